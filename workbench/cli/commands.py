@@ -1,0 +1,130 @@
+"""`workbench run` and `workbench check`."""
+
+import json
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from workbench import examples
+from workbench.catalog import CATALOG
+from workbench.cli import terminal
+from workbench.core.compiler import compile_flow
+from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY
+from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.files import Replacement
+from workbench.core.flow import Flow
+from workbench.core.flow_file import load_flow
+from workbench.core.monitor import State
+from workbench.core.params import describe
+from workbench.core.run import Run, report
+
+DONE, FAILED, WRONG = range(3)
+
+
+def complain(problems: Iterable[Problem | str]) -> None:
+    for problem in problems:
+        print(f"error: {terminal.plain(str(problem))}", file=sys.stderr)
+
+
+def load(name: str, settings: Sequence[str]) -> Flow:
+    """A flow with its `--set` options applied."""
+    flow = load_flow(examples.locate(name))
+    for setting in settings:
+        where, equals, text = setting.partition("=")
+        box, dot, key = where.partition(".")
+        if not (equals and dot):
+            raise FlowError(f'--set takes BOX.PARAM=VALUE, not "{setting}"')
+        if box not in flow.boxes:
+            raise FlowError(f'--set: no box named "{box}"{suggest(box, flow.boxes)}')
+        box_type = CATALOG.get(flow.boxes[box].run)
+        parameter = describe(box_type.params_model).get(key) if box_type else None
+        value = parameter.parse(text) if parameter else text
+        if parameter and parameter.role in ("input file", "output file") and value:
+            value = str(Path(text).absolute())
+        flow = flow.with_param(box, key, value)
+    return flow
+
+
+def check(flow: Flow) -> int:
+    plan = compile_flow(flow, CATALOG).checked()
+    lines = [f"The flow is valid: {len(plan.boxes)} box(es)."]
+    for name, box in plan.boxes.items():
+        lines += [f"{name}: reads {path.resolve()}" for path in box.reads]
+        lines += [f"{name}: writes {path.resolve()}" for path in box.writes]
+        lines += [f"{name}: {note}" for note in box.notes.values()]
+    print("\n".join(map(terminal.plain, lines)))
+    return DONE
+
+
+def run(
+    flow: Flow,
+    *,
+    k: int | None = None,
+    batch_rows: int = DEFAULT_BATCH_ROWS,
+    memory: int = DEFAULT_MEMORY,
+    report_path: Path | None = None,
+) -> int:
+    flow = flow if k is None else replace(flow, k=k)
+    runner = Run(flow, CATALOG, batch_rows=batch_rows, memory=memory)
+    draft = None if report_path is None else _begin_report(report_path, flow)
+    try:
+        with _stopping_on_signals(runner), terminal.Progress() as progress:
+            last = runner.execute(progress.show)
+        if last.problems:
+            complain(last.problems)
+            return WRONG if last.state is State.REFUSED else FAILED
+        if draft is not None:
+            try:
+                draft.file.write(json.dumps(report(last), indent=2).encode() + b"\n")
+                draft.publish()
+            except OSError as error:
+                complain([f"cannot write {report_path}: {error.strerror}"])
+                return FAILED
+    finally:
+        if draft is not None:
+            draft.discard()
+    terminal.summarise(last, flow.k)
+    return DONE if last.state is State.DONE or runner.endless else FAILED
+
+
+def _begin_report(path: Path, flow: Flow) -> Replacement:
+    """Find out before the run, not after it, that the report cannot be written."""
+    boxes = compile_flow(flow, CATALOG).checked().boxes.values()
+    used = {other.resolve() for box in boxes for other in (*box.reads, *box.writes)}
+    if path.resolve() in used or _is_flow(path):
+        raise FlowError(f"--report would overwrite {path}, which is a flow or one of its files")
+    if path.exists() and not path.is_file():
+        raise FlowError(f"cannot write {path}: it is not a file")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return Replacement(path)
+    except OSError as error:
+        raise FlowError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_flow(path: Path) -> bool:
+    try:
+        return path.is_file() and bool(load_flow(path))
+    except FlowError:
+        return False
+
+
+@contextmanager
+def _stopping_on_signals(runner: Run) -> Iterator[None]:
+    """The first Ctrl-C stops the run in good order. A second has its usual effect."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        runner.stop()
+
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

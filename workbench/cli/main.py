@@ -1,0 +1,115 @@
+"""The command line's grammar and exit statuses."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from workbench import examples
+from workbench.cli import commands, reference
+from workbench.cli.commands import WRONG, complain
+from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, MAX_BATCH_ROWS
+from workbench.core.errors import FlowError, suggest
+from workbench.core.flow import MAX_K
+from workbench.gui.display import why_no_window
+
+_COMMANDS = ("run", "check", "boxes")
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 2**10, "MI": 2**20, "GI": 2**30}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 1 if the run failed, and 2 if the flow or the call is wrong."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+    except FlowError as error:
+        complain(error.problems)
+        return WRONG
+    except BrokenPipeError:  # as with `workbench boxes | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if not arguments or not (arguments[0] in _COMMANDS or arguments[0].startswith("-")):
+        if len(arguments) > 1:
+            raise FlowError(f'unknown command "{arguments[0]}"{suggest(arguments[0], _COMMANDS)}')
+        return _open_window(arguments[0] if arguments else None)
+    options = _parser().parse_args(arguments)
+    if options.command == "boxes":
+        print(reference.describe_box(options.name) if options.name else reference.list_boxes())
+        return 0
+    flow = commands.load(options.flow, options.set)
+    if options.command == "check":
+        return commands.check(flow)
+    return commands.run(flow, k=options.k, batch_rows=options.batch, memory=options.memory, report_path=options.report)
+
+
+def _open_window(name: str | None) -> int:
+    flow = commands.load(name or examples.FIRST, [])
+    if reason := why_no_window():
+        if name is not None:
+            raise FlowError(f"{reason} To run the flow without a window: workbench run {name}")
+        print(f'{reason}\nRunning the example "{examples.FIRST}" in the terminal instead.', file=sys.stderr)
+        return commands.run(flow)
+    from workbench.gui.app import open_window
+
+    return open_window(None if name is None else examples.locate(name))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="workbench",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes} ...",
+        description="Mine data streams. Without a command, opens the window.",
+        epilog=f"FLOW is a flow file or an example: {', '.join(examples.examples())}.",
+    )
+    parser.add_argument("--version", action="version", version=version("stream-mining-workbench"))
+    subparsers = parser.add_subparsers(dest="command", required=True, prog="workbench")
+    run = subparsers.add_parser("run", help="run a flow without a window", allow_abbrev=False)
+    check = subparsers.add_parser("check", help="validate a flow, and list the files that it would touch")
+    for command in (run, check):
+        command.add_argument("flow", metavar="FLOW", help="a flow file, or the name of an example")
+        command.add_argument(
+            "--set", action="append", default=[], metavar="BOX.PARAM=VALUE", help="change a parameter; repeatable"
+        )
+    run.add_argument("--k", type=_whole(0, MAX_K), metavar="N", help="time steps of delay to trade for queue memory")
+    run.add_argument(
+        "--batch",
+        type=_whole(1, MAX_BATCH_ROWS),
+        default=DEFAULT_BATCH_ROWS,
+        metavar="ROWS",
+        help="the most rows in a batch (%(default)s)",
+    )
+    run.add_argument(
+        "--memory", type=_size, default=DEFAULT_MEMORY, metavar="SIZE", help="the queue budget, as 64MB (1GB)"
+    )
+    run.add_argument("--report", type=Path, metavar="FILE", help="write the run's figures there, as JSON")
+    subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(
+        "name", nargs="?", metavar="NAME"
+    )
+    return parser
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least:,} to {most:,}, not {text}")
+        return int(text)
+
+    return parse
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([KMG]I?|)B?", text.upper())
+    if not match or not (size := int(float(match[1]) * _UNITS[match[2]])):
+        raise argparse.ArgumentTypeError(f"must be a size such as 64MB, not {text}")
+    return size

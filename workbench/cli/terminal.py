@@ -1,0 +1,81 @@
+"""Progress and results in a terminal. Users' text is never taken for markup or control codes."""
+
+import re
+import sys
+import time
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from workbench.core import figures
+from workbench.core.monitor import Snapshot, State
+from workbench.core.views import Table
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
+_LOG_SECONDS = 2.0
+
+
+def plain(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+class Progress:
+    """One line on standard error that is rewritten in a terminal, or a line every two seconds in a log."""
+
+    def __init__(self) -> None:
+        self._is_live = sys.stderr.isatty()
+        self._shown_at = time.monotonic()
+        self._width = 0
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._width:
+            print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
+
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.state.is_over or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS):
+            return
+        self._shown_at = time.monotonic()
+        line = f"{plain(snapshot.activity)[:30]} (a first run compiles kernels)"
+        if snapshot.state is not State.PREPARING:
+            queued = figures.size(snapshot.memory["queues"][-1, 1])
+            response = figures.duration(snapshot.response_ms["mean"] / 1000)
+            line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
+        if self._is_live:
+            self._width = max(self._width, len(line))
+            print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+
+def summarise(last: Snapshot, k: int) -> None:
+    for name, status in last.boxes.items():
+        print(plain(f"{name}: {status.summary or f'{status.rows_in:,} rows in, {status.rows_out:,} out'}"))
+        for note in status.notes:
+            print(f"  {plain(note)}")
+        for view in last.views[name]:
+            if isinstance(view, Table) and view.is_result and view.rows.num_rows:
+                _print_table(view)
+    if last.state is State.STOPPED:
+        print("Stopped before the end.")
+    if last.reached_budget:
+        print("The queues reached their budget, so sources were held back.")
+    if last.boxes:
+        mean, p99 = (figures.duration(last.response_ms[name] / 1000) for name in ("mean", "p99"))
+        rate = last.rows / last.seconds if last.seconds else 0
+        print(f"{last.rows:,} rows in {figures.duration(last.seconds)} ({rate:,.0f} rows/s) at k = {k}.")
+        print(f"Response time: mean {mean}, p99 {p99}. Peak queues: {figures.size(last.peak_queue_bytes)}.")
+
+
+def _print_table(view: Table) -> None:
+    rows = view.rows.slice(0, _SHOWN_ROWS)
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False)
+    for name in rows.schema.names[:_SHOWN_COLUMNS]:
+        grid.add_column(Text(plain(name)))
+    for row in zip(*(column.to_pylist() for column in rows.columns[:_SHOWN_COLUMNS]), strict=True):
+        grid.add_row(*(Text(plain(figures.cell(value))) for value in row))
+    Console().print(grid)

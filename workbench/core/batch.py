@@ -1,0 +1,99 @@
+"""What travels on an arrow (`Batch`), and what is known of an arrow before anything does (`Stream`)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core.kernels import Ints, Ints2
+
+END = 2**63 - 1
+"""The frontier of a stream that has ended."""
+
+_NO_WINDOWS: Ints2 = np.empty((0, 3), np.int64)
+
+
+class Kind(StrEnum):
+    """What a stream's rows mean. A port accepts some kinds and refuses others."""
+
+    ROWS = "rows"
+    VERTICAL = "vertical rows"
+    BASKETS = "baskets"
+    PREDICTIONS = "predictions"
+    ITEMSETS = "itemsets"
+    CLUSTERS = "clustered rows"
+    SCORES = "scores"
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An output of a box. `about` holds facts that readers of its kind need, such as a miner's support.
+
+    `charted` names the columns to draw on the precision chart, and `of` the model that they describe. The compiler
+    fills in `name` (as an `on` would spell it) and `endless`.
+    """
+
+    schema: pa.Schema
+    kind: Kind = Kind.ROWS
+    about: object = None
+    charted: tuple[str, ...] = ()
+    of: str = ""
+    name: str = ""
+    endless: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Rows, each with the 1-based position in its source of the row that it came from. Never changed once made.
+
+    Positions never decrease along a stream; rows that share one keep their order. `windows` has a line (start, end,
+    records) for each windowed result that ends in this batch, even an empty one. A result's rows have its end as
+    their position.
+    """
+
+    rows: pa.RecordBatch
+    position: Ints
+    windows: Ints2 = field(default_factory=lambda: _NO_WINDOWS)
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.position) and not len(self.windows)
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.is_empty else self.rows.nbytes + self.position.nbytes + self.windows.nbytes
+
+    @property
+    def last_position(self) -> int:
+        """The highest position of any row or window, or 0."""
+        return int(max((*self.position[-1:], *self.windows[-1:, 1]), default=0))
+
+    def keep(self, mask: NDArray[np.bool_]) -> "Batch":
+        """A copy of the rows where `mask` is true, which holds on to none of this batch's buffers."""
+        return Batch(self.rows.filter(pa.array(mask)), self.position[mask], self.windows)
+
+    def split(self, position: int) -> tuple["Batch", "Batch"]:
+        """The rows and windows below `position`, and the rest."""
+        row = int(np.searchsorted(self.position, position))
+        window = int(np.searchsorted(self.windows[:, 1], position))
+        return (
+            Batch(self.rows.slice(0, row), self.position[:row], self.windows[:window]),
+            Batch(self.rows.slice(row), self.position[row:], self.windows[window:]),
+        )
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """One batch from one or more consecutive ones."""
+    if len(batches) == 1:
+        return batches[0]
+    return Batch(
+        pa.concat_batches([batch.rows for batch in batches]),
+        np.concatenate([batch.position for batch in batches]),
+        np.concatenate([batch.windows for batch in batches]),
+    )

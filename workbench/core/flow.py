@@ -1,0 +1,159 @@
+"""A flow as plain, immutable data. Each edit returns a new flow. It may be wrong: the compiler says how."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.core.box import Catalog
+from workbench.core.errors import FlowError
+from workbench.core.params import describe
+
+MAX_K = 1000
+
+
+@dataclass(frozen=True)
+class BoxSpec:
+    """One statement of a flow, as the file has it. `unknown` keeps keys that this version does not know."""
+
+    run: str
+    on: str | list[str] | Mapping[str, str | list[str]] | None = None
+    using: Mapping[str, Any] = field(default_factory=dict)
+    unknown: Mapping[str, Any] = field(default_factory=dict)
+
+    def wiring(self, catalog: Catalog) -> dict[str, list[str]]:
+        """The streams on each input port. A bare `on` means the first port, called "" if there is none."""
+        if self.on is None:
+            return {}
+        ports = catalog[self.run].inputs if self.run in catalog else ()
+        on = self.on if isinstance(self.on, Mapping) else {ports[0].name if ports else "": self.on}
+        return {port: [streams] if isinstance(streams, str) else list(streams) for port, streams in on.items()}
+
+    def rewired(self, wiring: Mapping[str, list[str]], catalog: Catalog) -> "BoxSpec":
+        """This box with other inputs, spelt the shortest way that is clear."""
+        if wiring == self.wiring(catalog):
+            return self
+        on = {port: streams[0] if len(streams) == 1 else streams for port, streams in wiring.items() if streams}
+        ports = [port.name for port in catalog[self.run].inputs] if self.run in catalog else []
+        if list(on) == (ports or [""]) and len(on) == 1:
+            return replace(self, on=next(iter(on.values())))
+        return replace(self, on=on or None)
+
+
+class Arrow(NamedTuple):
+    source: str
+    output: str
+    target: str
+    input: str
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Boxes and their wiring. Relative paths in it start from `folder`."""
+
+    boxes: Mapping[str, BoxSpec] = field(default_factory=dict)
+    name: str = ""
+    k: int = 0
+    notes: str = ""
+    canvas: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    unknown: Mapping[str, Any] = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+
+    def arrows(self, catalog: Catalog) -> Iterator[Arrow]:
+        """Every wire as written, with default ports spelt out where the box is known."""
+        for target, spec in self.boxes.items():
+            for port, streams in spec.wiring(catalog).items():
+                for stream in streams:
+                    yield Arrow(*self.resolve(stream, catalog), target, port)
+
+    def resolve(self, stream: str, catalog: Catalog) -> tuple[str, str]:
+        """The box and output port that `box` or `box.port` means."""
+        source, _, output = stream.partition(".")
+        box = catalog.get(self.boxes[source].run) if source in self.boxes else None
+        return source, output or (box.outputs[0].name if box and box.outputs else "")
+
+    def free_name(self, wanted: str) -> str:
+        taken = {name.casefold() for name in self.boxes}
+        candidates = (wanted if number == 1 else f"{wanted}_{number}" for number in range(1, len(taken) + 2))
+        return next(name for name in candidates if name.casefold() not in taken)
+
+    def with_box(self, name: str, spec: BoxSpec) -> "Flow":
+        return replace(self, boxes={**self.boxes, name: spec})
+
+    def with_positions(self, positions: Mapping[str, tuple[float, float]]) -> "Flow":
+        return replace(
+            self, canvas={**self.canvas, **{name: (round(x), round(y)) for name, (x, y) in positions.items()}}
+        )
+
+    def with_param(self, box: str, name: str, value: Any) -> "Flow":
+        return self.with_box(box, replace(self.boxes[box], using={**self.boxes[box].using, name: value}))
+
+    def without_param(self, box: str, name: str) -> "Flow":
+        using = {key: value for key, value in self.boxes[box].using.items() if key != name}
+        return self.with_box(box, replace(self.boxes[box], using=using))
+
+    def with_arrow(self, arrow: Arrow, catalog: Catalog) -> "Flow":
+        """Wire a port, in place of whatever it had."""
+        first = self.resolve(arrow.source, catalog)[1] == arrow.output
+        stream = arrow.source if first else f"{arrow.source}.{arrow.output}"
+        spec = self.boxes[arrow.target]
+        return self.with_box(arrow.target, spec.rewired({**spec.wiring(catalog), arrow.input: [stream]}, catalog))
+
+    def without_arrow(self, arrow: Arrow, catalog: Catalog) -> "Flow":
+        spec = self.boxes[arrow.target]
+        wiring = spec.wiring(catalog)
+        wiring[arrow.input] = [s for s in wiring.get(arrow.input, ()) if self.resolve(s, catalog) != arrow[:2]]
+        return self.with_box(arrow.target, spec.rewired(wiring, catalog))
+
+    def without_box(self, name: str, catalog: Catalog) -> "Flow":
+        flow = self
+        for arrow in self.arrows(catalog):
+            if arrow.source == name:
+                flow = flow.without_arrow(arrow, catalog)
+        return replace(
+            flow,
+            boxes={key: spec for key, spec in flow.boxes.items() if key != name},
+            canvas={key: at for key, at in flow.canvas.items() if key != name},
+        )
+
+    def renamed(self, old: str, new: str, catalog: Catalog) -> "Flow":
+        check_box_name(new, [name for name in self.boxes if name != old])
+
+        def rename(stream: str) -> str:
+            return new + stream[len(old) :] if stream.partition(".")[0] == old else stream
+
+        boxes = {
+            rename(name): spec.rewired({p: list(map(rename, s)) for p, s in spec.wiring(catalog).items()}, catalog)
+            for name, spec in self.boxes.items()
+        }
+        return replace(self, boxes=boxes, canvas={rename(name): at for name, at in self.canvas.items()})
+
+    def moved_to(self, folder: Path, catalog: Catalog) -> "Flow":
+        """The same flow as seen from another folder: its relative paths still lead to the same files."""
+        if folder.resolve() == self.folder.resolve():
+            return self
+        flow = replace(self, folder=folder)
+        for name, spec in self.boxes.items():
+            for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
+                path = spec.using.get(parameter.name)
+                is_file = parameter.role in ("input file", "output file")
+                if is_file and isinstance(path, str) and path and not Path(path).is_absolute():
+                    flow = flow.with_param(name, parameter.name, flow.relative(self.folder / path.replace("\\", "/")))
+        return flow
+
+    def relative(self, path: Path) -> str:
+        """How this flow should spell a path: from its own folder, where there is a way."""
+        path = path.parent.resolve() / path.name
+        try:
+            return Path(os.path.relpath(path, self.folder.resolve())).as_posix()
+        except ValueError:  # on another drive
+            return path.as_posix()
+
+
+def check_box_name(name: str, others: list[str]) -> None:
+    if not name.strip() or "." in name or not name.isprintable():
+        raise FlowError(f'"{name}" cannot name a box: a name is printable text without dots')
+    for other in others:
+        if other.casefold() == name.casefold():
+            raise FlowError(f'boxes "{other}" and "{name}" need names that differ by more than case')

@@ -1,0 +1,141 @@
+"""Reading and writing flow files."""
+
+import json
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.files import Replacement, guess_encoding
+from workbench.core.flow import MAX_K, BoxSpec, Flow, check_box_name
+
+FORMAT_VERSION = 1
+FLOW_KEYS = ("mmdl", "name", "k", "notes", "boxes", "canvas")
+BOX_KEYS = ("run", "on", "using")
+MAX_BYTES = 10_000_000
+MAX_BOXES = 2_000
+MAX_COORDINATE = 1_000_000
+
+
+def load_flow(path: str | Path) -> Flow:
+    """Read a flow file. This runs nothing, and accepts boxes and keys that it does not know."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise FlowError(f"a flow file is at most {MAX_BYTES // 10**6} MB")
+        text = data.decode(guess_encoding(data))
+        return from_json(json.loads(text, object_pairs_hook=_unique_keys), path.absolute().parent)
+    except OSError as error:
+        raise FlowError(f"cannot open {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise FlowError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise FlowError(f"{path}: nested too deeply to be a flow") from None
+    except ValueError:
+        raise FlowError(f"{path}: not a flow file") from None
+    except FlowError as error:
+        raise FlowError(f"{path}: {error}") from None
+
+
+def save_flow(flow: Flow, path: Path) -> None:
+    """Write a flow, all or nothing. Its paths are written as they stand: see `Flow.moved_to`."""
+    try:
+        with Replacement(path) as file:
+            file.write(to_text(flow).encode())
+    except OSError as error:
+        raise FlowError(f"cannot save {path}: {error.strerror}") from None
+
+
+def from_json(document: Any, folder: Path) -> Flow:
+    if not isinstance(document, dict):
+        raise FlowError('not a flow: expected an object with "mmdl" and "boxes"')
+    for key in ("mmdl", "boxes"):
+        if key not in document:
+            near = [other for other in document if other not in FLOW_KEYS and "did you" in suggest(other, [key])]
+            raise FlowError(f'not a flow: "{key}" is missing' + (f' (it has "{near[0]}")' if near else ""))
+    version = document["mmdl"]
+    _expect(_is_number(version) and version >= 1 and version == int(version), '"mmdl" must be the format version, 1')
+    _expect(version <= FORMAT_VERSION, f"it has format version {version}, so it needs a newer workbench")
+    try:
+        json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, TypeError) as error:
+        raise FlowError(f"it holds a value that JSON cannot: {error}") from None
+    k = document.get("k", 0)
+    _expect(_is_number(k) and k == int(k) and 0 <= k <= MAX_K, f"k must be a whole number from 0 to {MAX_K:,}")
+    for key in ("name", "notes"):
+        _expect(isinstance(document.get(key, ""), str), f'"{key}" must be text')
+    boxes, canvas = document["boxes"], document.get("canvas", {})
+    _expect(isinstance(boxes, dict), '"boxes" must be an object that maps names to boxes')
+    _expect(len(boxes) <= MAX_BOXES, f"a flow has at most {MAX_BOXES:,} boxes")
+    names = list(boxes)
+    for index, name in enumerate(names):
+        check_box_name(name, names[:index])
+    _expect(isinstance(canvas, dict) and all(map(_is_point, canvas.values())), '"canvas" must map box names to [x, y]')
+    return Flow(
+        boxes={name: _box(name, spec) for name, spec in boxes.items()},
+        name=document.get("name", ""),
+        k=int(k),
+        notes=document.get("notes", ""),
+        canvas={name: (x, y) for name, (x, y) in canvas.items()},
+        unknown={key: value for key, value in document.items() if key not in FLOW_KEYS},
+        folder=folder,
+    )
+
+
+def to_text(flow: Flow) -> str:
+    """The file's text, a line for each box, so that a diff shows which boxes changed."""
+
+    def dump(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def block(entries: dict[str, str], indent: str) -> str:
+        lines = ",\n".join(f"{indent}  {dump(key)}: {text}" for key, text in entries.items())
+        return f"{{\n{lines}\n{indent}}}" if entries else "{}"
+
+    def statement(spec: BoxSpec) -> str:
+        optional = {key: value for key, value in (("on", spec.on), ("using", spec.using)) if value}
+        return dump({"run": spec.run, **optional, **spec.unknown})
+
+    entries = {"mmdl": dump(FORMAT_VERSION)}
+    entries |= {"name": dump(flow.name)} if flow.name else {}
+    entries |= {"k": dump(flow.k)}
+    entries |= {"notes": dump(flow.notes)} if flow.notes else {}
+    entries |= {"boxes": block({name: statement(spec) for name, spec in flow.boxes.items()}, "  ")}
+    entries |= {"canvas": block({name: dump(at) for name, at in flow.canvas.items()}, "  ")} if flow.canvas else {}
+    entries |= {key: dump(value) for key, value in flow.unknown.items()}
+    return block(entries, "") + "\n"
+
+
+def _box(name: str, spec: Any) -> BoxSpec:
+    def is_streams(value: Any) -> bool:
+        return isinstance(value, str) or (isinstance(value, list) and all(isinstance(each, str) for each in value))
+
+    _expect(isinstance(spec, dict) and isinstance(spec.get("run"), str), 'needs "run", the name of a box to run', name)
+    on, using = spec.get("on"), spec.get("using", {})
+    wired = on is None or is_streams(on) or (isinstance(on, dict) and all(map(is_streams, on.values())))
+    _expect(wired, '"on" must be a stream, or an object that maps ports to streams', name)
+    _expect(isinstance(using, dict), '"using" must be an object that maps parameters to values', name)
+    return BoxSpec(spec["run"], on or None, using, {key: value for key, value in spec.items() if key not in BOX_KEYS})
+
+
+def _expect(holds: bool, message: str, box: str | None = None) -> None:
+    if not holds:
+        raise FlowError(Problem(box, message))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _is_point(value: Any) -> bool:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    return is_pair and all(_is_number(each) and abs(each) <= MAX_COORDINATE for each in value)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).items():
+        _expect(times == 1, f'"{key}" is given twice in one object')
+    return dict(pairs)

@@ -1,0 +1,112 @@
+"""Numba kernels, typed by their annotations and compiled no earlier than needed.
+
+Importing numba is slow and large, and the window needs only the boxes' declarations, so `@kernel` merely records a
+function. `load_kernels` compiles those of one module, or takes them from numba's cache. A box calls it from `open`,
+which keeps compile time out of the scheduler's measurements.
+
+A kernel may call only kernels of its own file: numba's cache does not notice a change to any other.
+"""
+
+import functools
+import sys
+import threading
+import typing
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Writable, C-ordered arrays. The number is how many dimensions they have.
+Floats = Annotated[NDArray[np.float64], "float64", 1]
+Floats2 = Annotated[NDArray[np.float64], "float64", 2]
+Ints = Annotated[NDArray[np.int64], "int64", 1]
+Ints2 = Annotated[NDArray[np.int64], "int64", 2]
+Codes = Annotated[NDArray[np.int32], "int32", 1]
+Codes2 = Annotated[NDArray[np.int32], "int32", 2]
+Bits = Annotated[NDArray[np.uint64], "uint64", 1]
+Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
+Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_waiting: dict[str, list[tuple[Callable[..., Any], bool]]] = defaultdict(list)
+_lock = threading.Lock()
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a function that Python calls. It releases the GIL and does not check array bounds."""
+    _waiting[function.__module__].append((function, False))
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if function.__module__ in _waiting:
+            load_kernels(function.__module__)
+        return function.__globals__[function.__name__](*args, **kwargs)
+
+    return call
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a function that only kernels call."""
+    _waiting[function.__module__].append((function, True))
+    return function
+
+
+def popcount(word: np.uint64) -> int:
+    """The number of bits set. In a kernel this is one instruction."""
+    return int(word).bit_count()
+
+
+def load_kernels(*modules: str) -> None:
+    """Replace the marked functions of each named module by compiled ones."""
+    with _lock:
+        for module in modules:
+            if module not in _waiting:
+                continue
+            _teach_popcount()
+            for function, inline in sorted(_waiting[module], key=lambda entry: not entry[1]):
+                setattr(sys.modules[module], function.__name__, _compile(function, inline))
+            del _waiting[module]
+
+
+def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
+    import numba
+
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if inline:
+        return numba.njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
+    hints = typing.get_type_hints(function, include_extras=True)
+    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable, so there is nowhere to cache
+        compiled = numba.njit(**options)(function)
+    compiled.compile(signature)
+    compiled.disable_compile()
+    return compiled
+
+
+def _numba_type(hint: Any) -> Any:
+    from numba import types
+
+    if typing.get_origin(hint) is Annotated:
+        dtype, dimensions = hint.__metadata__
+        return types.Array(getattr(types, dtype), dimensions, "C")
+    if issubclass(hint, tuple):
+        fields = typing.get_type_hints(hint, include_extras=True).values()
+        return types.BaseTuple.from_types([_numba_type(field) for field in fields], hint)
+    return {int: types.int64, float: types.float64, bool: types.boolean}[hint]
+
+
+@functools.cache
+def _teach_popcount() -> None:
+    from numba import extending, types
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    extending.type_callable(popcount)(lambda context: lambda word: types.int64 if word == types.uint64 else None)
+    extending.lower_builtin(popcount, types.uint64)(lower)

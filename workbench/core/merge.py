@@ -1,0 +1,91 @@
+"""Lining up the inputs of a box, so that it sees their rows in an order that does not depend on timing."""
+
+from collections import deque
+
+from workbench.core.batch import END, Batch, concatenate
+from workbench.core.box import Batches, Order
+
+
+class Merge:
+    """Holds each port's rows until the other ports' frontiers show that nothing can still come before them."""
+
+    def __init__(self, order: Order, ports: list[str]) -> None:
+        self._by = order.by
+        self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
+        self._frontier = dict.fromkeys(self.ports, 0)
+        self._held: dict[str, deque[Batch]] = {port: deque() for port in self.ports}
+        self.rows = 0
+        self.nbytes = 0
+
+    @property
+    def ended(self) -> bool:
+        return all(frontier == END for frontier in self._frontier.values())
+
+    @property
+    def frontier(self) -> int:
+        """No row below this position will be released later."""
+        return min(
+            min(self._frontier[port], _first_position(held[0]) if held else END) for port, held in self._held.items()
+        )
+
+    def would_hold(self, port: str, batch: Batch) -> bool:
+        return batch.last_position >= self._limit(port)
+
+    def holding(self) -> list[str]:
+        return [port for port, held in self._held.items() if held]
+
+    def awaited(self) -> list[str]:
+        """The ports that must move on before held rows can."""
+        return [
+            other
+            for port in self.holding()
+            for other in self.ports
+            if other != port and self._limit_from(other, port) <= _first_position(self._held[port][0])
+        ]
+
+    def push(self, port: str, batch: Batch | None, frontier: int) -> list[Batches]:
+        """Take a batch, and release what may now go. Each release holds rows that belong together by position."""
+        self._frontier[port] = frontier
+        if batch is not None:
+            if len(self.ports) == 1:
+                return [{port: batch}]
+            self._hold(port, batch)
+        released = {port: self._release(port) for port in self.holding()}
+        if self._by != "row":
+            return [{port: batch} for port, batches in released.items() for batch in batches]
+        together = {port: concatenate(batches) for port, batches in released.items() if batches}
+        return [together] if together else []
+
+    def _limit(self, port: str) -> int:
+        """Rows of `port` below this position may go."""
+        return min((self._limit_from(other, port) for other in self.ports if other != port), default=END)
+
+    def _limit_from(self, other: str, port: str) -> int:
+        frontier = self._frontier[other]
+        other_first = self.ports.index(other) < self.ports.index(port)
+        if frontier == END or self._by == "arrival":
+            return END
+        if self._by == "port":
+            return 0 if other_first else END
+        return frontier if other_first else frontier + 1
+
+    def _hold(self, port: str, batch: Batch, *, oldest: bool = False) -> None:
+        (self._held[port].appendleft if oldest else self._held[port].append)(batch)
+        self.rows += len(batch)
+        self.nbytes += batch.nbytes
+
+    def _release(self, port: str) -> list[Batch]:
+        limit, held, released = self._limit(port), self._held[port], []
+        while held and _first_position(held[0]) < limit:
+            batch = held.popleft()
+            self.rows -= len(batch)
+            self.nbytes -= batch.nbytes
+            if batch.last_position >= limit:
+                batch, rest = batch.split(limit)
+                self._hold(port, rest, oldest=True)
+            released.append(batch)
+        return released
+
+
+def _first_position(batch: Batch) -> int:
+    return int(min((*batch.position[:1], *batch.windows[:1, 1])))

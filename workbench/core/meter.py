@@ -1,0 +1,84 @@
+"""What the engine measures: each box's cost and selectivity, and the flow's response time."""
+
+import math
+
+import numpy as np
+
+_MEMORY = 0.8
+"""The share of its old value that a running average keeps at each new batch."""
+
+
+class Meter:
+    """A box's running totals, and its recent cost and selectivity.
+
+    Cost is kept for each power of two of batch size, because much of a small batch's cost is fixed.
+    """
+
+    def __init__(self) -> None:
+        self.rows_in = 0
+        self.rows_out = 0
+        self.seconds = 0.0
+        self._by_size: dict[int, tuple[float, float]] = {}
+        self._bytes_in = self._bytes_out = self._recent_seconds = 0.0
+
+    @property
+    def measured(self) -> bool:
+        return self._bytes_in > 0
+
+    @property
+    def selectivity(self) -> float:
+        """Bytes queued for each byte taken."""
+        return self._bytes_out / self._bytes_in
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return self._recent_seconds / self._bytes_in
+
+    def record(self, rows: int, seconds: float, bytes_in: int, bytes_out: int) -> None:
+        size = rows.bit_length()
+        old_rows, old_seconds = self._by_size.get(size, (rows, seconds))
+        self._by_size[size] = (_blend(old_rows, rows), _blend(old_seconds, seconds))
+        self._bytes_in = _blend(self._bytes_in, bytes_in)
+        self._bytes_out = _blend(self._bytes_out, bytes_out)
+        self._recent_seconds = _blend(self._recent_seconds, seconds)
+
+    def cost(self, rows: int) -> tuple[float, float]:
+        """The least and the most that a batch should take, from the nearest size seen.
+
+        One supposes that all of that size's cost was fixed, and the other that all of it was per row.
+        """
+        size = rows.bit_length()
+        seen_rows, seconds = self._by_size[min(self._by_size, key=lambda seen: abs(seen - size))]
+        scaled = seconds * rows / seen_rows
+        return min(seconds, scaled), max(seconds, scaled)
+
+
+def _blend(old: float, new: float) -> float:
+    return _MEMORY * old + (1 - _MEMORY) * new
+
+
+class ResponseTimes:
+    """Response times, weighted by rows, in a fixed histogram whose bins are 2% wide."""
+
+    _SHORTEST, _GROWTH, _BINS = 1e-6, 1.02, 1500
+
+    def __init__(self) -> None:
+        self._histogram = np.zeros(self._BINS)
+        self.rows = 0
+        self.total = 0.0
+        self.longest = 0.0
+
+    def record(self, seconds: float, rows: int) -> None:
+        index = int(math.log(max(seconds, self._SHORTEST) / self._SHORTEST, self._GROWTH))
+        self._histogram[min(index, self._BINS - 1)] += rows
+        self.rows += rows
+        self.total += seconds * rows
+        self.longest = max(self.longest, seconds)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.rows if self.rows else 0.0
+
+    def quantile(self, share: float) -> float:
+        index = int(np.searchsorted(np.cumsum(self._histogram), share * self.rows))
+        return min(self.longest, self._SHORTEST * self._GROWTH ** (index + 0.5))

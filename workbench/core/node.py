@@ -1,0 +1,152 @@
+"""A box as the engine holds it: with its queue, its place in the graph and its measurements."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from workbench.core.batch import END, Batch
+from workbench.core.box import Batches, Box, Output
+from workbench.core.merge import Merge
+from workbench.core.meter import Meter
+
+Stamp = tuple[int, ...]
+"""The number of the newest arrival that a piece of work waited for.
+
+When a box spreads its work over several steps, each later step extends the stamp, in such a way that everything
+downstream of one step sorts before the next. So a large result drains as it is made.
+"""
+
+Key = tuple[Stamp, int]
+"""A stamp and a topological position. FIFO is the order of keys."""
+
+
+@dataclass(slots=True)
+class Parcel:
+    """One batch, or just a frontier, shared by all the boxes that read a port. Its last reader frees it."""
+
+    batch: Batch | None
+    frontier: int
+    due: float
+    nbytes: int
+    readers: int
+
+
+class Work(NamedTuple):
+    stamp: Stamp
+    port_rank: int
+    serial: int
+    port: str
+    parcel: Parcel
+
+
+class Reader(NamedTuple):
+    node: "Node"
+    port: str
+
+
+@dataclass(slots=True)
+class Job:
+    """Work that a box has begun."""
+
+    work: Work
+    stamp: Stamp
+    pieces: Iterator[Batches] | None = None
+    steps: int = 0
+    rows_in: int = 0
+    rows_drawn: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Node:
+    """Whatever the schedule, a node takes its work in FIFO order, so its box sees the same batches at every k."""
+
+    name: str
+    box: Box[Any]
+    index: int
+    merge: Merge
+    readers: dict[str, list[Reader]]
+    ancestors: list["Node"]
+    writers: dict[str, "Node"] = field(default_factory=dict)
+    meter: Meter = field(default_factory=Meter)
+    queue: list[Work] = field(default_factory=list)
+    job: Job | None = None
+    key: Key | None = None
+    """The place in FIFO order of its next step, or None when it has nothing to do."""
+    frontier: int = 0
+    _stamp: Stamp = ()
+    _serials: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def is_merge(self) -> bool:
+        return len(self.merge.ports) > 1
+
+    @property
+    def is_last(self) -> bool:
+        """Nothing reads it, so response time is measured here."""
+        return not any(self.readers.values())
+
+    def seconds_queued(self) -> float:
+        """About how long its queue will take, here and downstream."""
+        return sum(work.parcel.nbytes for work in self.queue) * self._seconds_per_byte_onward()
+
+    def _seconds_per_byte_onward(self) -> float:
+        if not self.meter.measured:
+            return 0.0
+        onward = sum(reader.node._seconds_per_byte_onward() for readers in self.readers.values() for reader in readers)
+        return self.meter.seconds_per_byte + self.meter.selectivity * onward
+
+    def enqueue(self, port: str, parcel: Parcel, stamp: Stamp) -> None:
+        heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))
+        self._place()
+
+    def step(self) -> tuple[Job, Stamp, Batches]:
+        """Run one step. Returns its job, its stamp and what the box emitted; `self.job` is None if that ended it."""
+        assert self.key is not None
+        self._stamp = self.key[0]
+        job = self.job or Job(heapq.heappop(self.queue), self._stamp)
+        output: Batches | None = None
+        if job.pieces is None:
+            begun = self._begin(job)
+            output, job.pieces = (begun, None) if isinstance(begun, dict) else (None, begun)
+        if job.pieces is not None:
+            output = next(job.pieces, None)
+        job.steps += 1
+        self.job = job if job.pieces is not None and output is not None else None
+        if self.job is None:
+            held = None if self.merge.ended else self.box.held_from()
+            self.frontier = min(self.merge.frontier, END if held is None else held)
+        self._place()
+        return job, self._stamp, output or {}
+
+    def _begin(self, job: Job) -> Output:
+        parcel = job.work.parcel
+        releases = self.merge.push(job.work.port, parcel.batch, parcel.frontier)
+        for release in releases:
+            for port, batch in release.items():
+                job.rows_in += len(batch)
+                job.rows_drawn += 0 if port in self.box.extra_inputs else len(batch)
+                job.bytes_in += parcel.nbytes if batch is parcel.batch else batch.nbytes
+        if self.merge.ended or len(releases) > 1:
+            return self._in_turn(releases)
+        return self.box.process(releases[0]) if releases else {}
+
+    def _in_turn(self, releases: list[Batches]) -> Iterator[Batches]:
+        for release in releases:
+            yield from _pieces(self.box.process(release))
+        if self.merge.ended:
+            yield from _pieces(self.box.finish())
+
+    def _place(self) -> None:
+        if self.job is not None:
+            self.key = ((*self.job.stamp, -self.index, self.job.steps), self.index)
+        else:
+            self.key = (max(self.queue[0].stamp, self._stamp), self.index) if self.queue else None
+
+
+def _pieces(output: Output) -> Iterator[Batches]:
+    return iter([output]) if isinstance(output, dict) else output

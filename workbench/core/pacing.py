@@ -1,0 +1,116 @@
+"""When a paced source's rows are due. Pacing changes when rows come, never which."""
+
+import math
+import random
+from collections.abc import Callable
+
+from workbench.core.errors import BoxError
+from workbench.core.params import Params, param
+
+TICK = 0.01
+"""A paced source delivers what has come at least this often, in seconds."""
+
+_PROBE_SECONDS = 0.5
+_RESIZE_SECONDS = 1.0
+
+Workload = Callable[[], tuple[int, float]]
+"""Gives a source's rows so far, and the seconds that they cost the flow."""
+
+
+class PacedParams(Params):
+    """The parameters that every source has."""
+
+    rate: float | None = param(
+        None, "How fast rows come.", unit="rows/s", above=0, most=10**9, null="as fast as the flow takes them"
+    )
+    load: float | None = param(
+        None,
+        "Sets the rate to this multiple of what the flow is measured to manage. Above 1, a backlog builds.",
+        above=0,
+        most=100,
+        null="use rate",
+    )
+    burst: float | None = param(
+        None, "Rows come in bursts this long, with gaps between.", unit="seconds", least=0.001, null="steady"
+    )
+    gap: float = param(1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0)
+    gap_deviation: float = param(0.2, "The standard deviation of the gaps.", unit="seconds", least=0)
+    seconds: float | None = param(None, "The stream ends after this long.", above=0, null="no time limit")
+
+
+def check_pace(params: PacedParams) -> None:
+    if params.rate is not None and params.load is not None:
+        raise BoxError("set rate or load, not both", "load")
+    if params.burst is not None and params.rate is None and params.load is None:
+        raise BoxError("bursts need a rate or a load", "burst")
+
+
+class Pace:
+    """The timetable of one source: `rows` are due at `due`, in seconds from the start. None means on demand.
+
+    The timetable does not depend on when the engine looks at it, so a busy engine finds a backlog. With `load`, the
+    source first runs on demand for half a second to measure the flow, and sizes each burst from the latest measure.
+    """
+
+    def __init__(self, params: PacedParams, batch_rows: int, seed: int) -> None:
+        self._params = params
+        self._batch_rows = batch_rows
+        self._random = random.Random(seed)
+        self._rate = params.rate
+        self._start = 0.0
+        self._sent = 0
+        self._since = (0, 0.0)
+        self.due: float | None = None
+        self.rows = batch_rows if params.load is None else min(batch_rows, 1024)
+        if self._rate is not None:
+            self._schedule(self._rate)
+
+    def is_over(self, now: float) -> bool:
+        return self._params.seconds is not None and (now if self.due is None else self.due) > self._params.seconds
+
+    @property
+    def wake(self) -> float:
+        """When a paced source next needs attention: for its rows, or to end."""
+        return math.inf if self.due is None else min(self.due, self._params.seconds or math.inf)
+
+    def delivered(self, rows: int, now: float, workload: Workload) -> None:
+        """Move on by `rows`."""
+        load = self._params.load
+        if self._rate is not None:
+            self._sent += rows
+            if self._sent >= self._spell_rows(self._rate):
+                self._start += self._sent / self._rate + self._gap()
+                self._sent = 0
+                if load is not None:
+                    self._rate = load * self._capacity(workload)
+            self._schedule(self._rate)
+        elif load is not None and now < _PROBE_SECONDS / 2:  # the first rows meet empty models and cold caches
+            self._since = (0, 0.0)
+            self.rows = self._batch_size(load * self._capacity(workload))
+            self._since = workload()
+        elif load is not None and now >= _PROBE_SECONDS:
+            self._rate = load * self._capacity(workload)
+            self._start = now + self._gap() / 2
+            self._schedule(self._rate)
+
+    def _capacity(self, workload: Workload) -> float:
+        """Rows a second that the flow manages. Each measure halves the weight of those before it."""
+        rows, seconds = workload()
+        old_rows, old_seconds = self._since
+        self._since = ((old_rows + rows) // 2, (old_seconds + seconds) / 2)
+        return max(rows - old_rows, 1) / max(seconds - old_seconds, 1e-6)
+
+    def _gap(self) -> float:
+        params = self._params
+        return 0.0 if params.burst is None else max(0.0, self._random.gauss(params.gap, params.gap_deviation))
+
+    def _spell_rows(self, rate: float) -> int:
+        """The rows in a burst, or in a stretch of a steady stream."""
+        return max(1, round(rate * (self._params.burst or _RESIZE_SECONDS)))
+
+    def _batch_size(self, rate: float) -> int:
+        return max(1, min(self._batch_rows, int(rate * TICK)))
+
+    def _schedule(self, rate: float) -> None:
+        self.rows = min(self._batch_size(rate), self._spell_rows(rate) - self._sent)
+        self.due = self._start + (self._sent + self.rows - 1) / rate

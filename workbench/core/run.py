@@ -1,0 +1,157 @@
+"""One run of a flow: compile it, drive the engine, obey commands and publish snapshots."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from workbench.core.box import Catalog, Ending
+from workbench.core.compiler import compile_flow
+from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, Engine
+from workbench.core.errors import FlowError, Problem, RunError, explain
+from workbench.core.flow import Flow
+from workbench.core.monitor import Monitor, Snapshot, State
+
+_PUBLISH_SECONDS = 0.1
+
+
+class Run:
+    """`execute` runs the flow on the calling thread, and `start` on a new one.
+
+    Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
+    """
+
+    def __init__(
+        self, flow: Flow, catalog: Catalog, *, batch_rows: int = DEFAULT_BATCH_ROWS, memory: int = DEFAULT_MEMORY
+    ) -> None:
+        self.snapshot = Snapshot(activity="checking the flow")
+        self.endless = False
+        self._flow = flow
+        self._catalog = catalog
+        self._batch_rows = batch_rows
+        self._memory = memory
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._k = flow.k
+        self._watched: list[str] = []
+        self._stopping = False
+        self._paused_at: float | None = None
+        self._paused_for = 0.0
+
+    def start(self) -> None:
+        self._thread = threading.Thread(target=self.execute, name="engine")
+        self._thread.start()
+
+    def join(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+
+    def set_k(self, k: int) -> None:
+        self._commands.put(lambda: setattr(self, "_k", k))
+
+    def watch(self, box: str | None) -> None:
+        """Choose the box whose views go into snapshots. The last snapshot has those of every box."""
+        self._commands.put(lambda: setattr(self, "_watched", [] if box is None else [box]))
+
+    def pause(self, paused: bool) -> None:
+        """Stop or restart the run's clock, so that paced sources wait too."""
+        self._commands.put(lambda: self._set_paused(paused))
+
+    def stop(self) -> None:
+        """End the run now. Rows still queued are abandoned."""
+        self._commands.put(lambda: setattr(self, "_stopping", True))
+
+    def execute(self, on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None) -> Snapshot:
+        """Run to the end and return the last snapshot, whose state and problems say how it went."""
+
+        def publish(snapshot: Snapshot) -> None:
+            self.snapshot = snapshot
+            on_snapshot(snapshot)
+
+        try:
+            plan = compile_flow(self._flow, self._catalog)
+            engine = Engine(plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock)
+            self.endless = any(stream.endless for box in plan.boxes.values() for stream in box.streams.values())
+            last = self._drive(engine, publish)
+        except FlowError as error:
+            last = Snapshot(State.REFUSED, problems=error.problems)
+        except RunError as error:
+            last = replace(self.snapshot, state=State.FAILED, problems=(error.problem,))
+        except Exception as error:  # the window must hear of it, or it would wait for ever
+            last = replace(self.snapshot, state=State.FAILED, problems=(Problem(None, explain(error)),))
+        publish(last)
+        return last
+
+    def _drive(self, engine: Engine, publish: Callable[[Snapshot], None]) -> Snapshot:
+        ending = Ending.FAILED
+        try:
+            for name in engine.open():
+                publish(Snapshot(activity=f"preparing {name}"))
+                self._obey(0)
+                if self._stopping:
+                    return Snapshot(State.STOPPED)
+            monitor = Monitor(engine)
+            ending = self._loop(engine, monitor, publish)
+        finally:
+            engine.close(ending)
+        monitor.sample(last=True)
+        return monitor.snapshot(State(ending), list(engine.nodes))
+
+    def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
+        published_at = -_PUBLISH_SECONDS
+        while not self._stopping:
+            if self._k != engine.scheduler.k:
+                engine.scheduler.k = self._k
+                monitor.mark_k(self._k)
+            paused = self._paused_at is not None
+            wait = _PUBLISH_SECONDS if paused else engine.step()
+            if wait is None:
+                return Ending.DONE
+            monitor.sample()
+            if time.perf_counter() - published_at >= _PUBLISH_SECONDS:
+                publish(monitor.snapshot(State.PAUSED if paused else State.RUNNING, self._watched))
+                published_at = time.perf_counter()
+            self._obey(min(wait, _PUBLISH_SECONDS / 2))
+        return Ending.STOPPED
+
+    def _obey(self, wait: float) -> None:
+        """Apply the commands that have come, waiting up to `wait` seconds for the first."""
+        while wait > 0 or not self._commands.empty():
+            try:
+                self._commands.get(timeout=wait)()
+            except queue.Empty:
+                return
+            wait = 0
+
+    def _clock(self) -> float:
+        return (time.perf_counter() if self._paused_at is None else self._paused_at) - self._paused_for
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused and self._paused_at is None:
+            self._paused_at = time.perf_counter()
+        elif not paused and self._paused_at is not None:
+            self._paused_for += time.perf_counter() - self._paused_at
+            self._paused_at = None
+
+
+def report(snapshot: Snapshot) -> dict[str, Any]:
+    """The figures of a run, as `workbench run --report` writes them. No box sheds rows, so `shed` is 0."""
+    return {
+        "rows": snapshot.rows,
+        "seconds": snapshot.seconds,
+        "response_ms": dict(snapshot.response_ms),
+        "peak_queue_bytes": snapshot.peak_queue_bytes,
+        "boxes": {
+            name: {
+                "rows_in": box.rows_in,
+                "rows_out": box.rows_out,
+                "rejected": box.rejected,
+                "shed": 0,
+                "seconds": box.seconds,
+                "state_bytes": box.state_bytes,
+            }
+            for name, box in snapshot.boxes.items()
+        },
+    }

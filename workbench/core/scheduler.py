@@ -1,0 +1,97 @@
+"""RTOS-k: save queue memory, while no output comes more than k time steps later than it would under FIFO.
+
+Tickets are loans. To run work ahead of its FIFO turn borrows its cost, which is repaid when FIFO's head passes that
+work. When any output is made, the only work done that FIFO would not yet have done is the work on loan, so the delay
+is at most the loans outstanding, and those are kept within k time steps.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+
+from workbench.core.batch import END
+from workbench.core.node import Key, Node
+
+REFERENCE_ROWS = 1000
+"""A time step is the costliest box's time for a batch of this many rows."""
+
+
+class Scheduler:
+    """Chooses the next node to step. A choice takes time linear in the number of boxes, times the depth if k > 0."""
+
+    def __init__(self, nodes: list[Node], k: int) -> None:
+        self.k = k
+        self.on_loan = 0.0
+        self._nodes = nodes
+        self._loans: list[tuple[Key, float]] = []
+
+    @property
+    def time_step(self) -> float:
+        return max((node.meter.cost(REFERENCE_ROWS)[0] for node in self._nodes if node.meter.measured), default=0.0)
+
+    def head(self) -> Node | None:
+        """The node that FIFO would step."""
+        return min((node for node in self._nodes if node.key), key=lambda node: node.key or (), default=None)
+
+    def choose(self, head: Node) -> Node:
+        assert head.key is not None
+        while self._loans and self._loans[0][0] < head.key:
+            self.on_loan -= heapq.heappop(self._loans)[1]
+        if not self._loans:
+            self.on_loan = 0.0
+        if not self.k:
+            return head
+        credit = self.k * self.time_step - self.on_loan
+        best, steepest = head, self._slope(head, math.inf)
+        for node in self._nodes:
+            if node.key and node is not head and (slope := self._slope(node, credit)) > steepest and _may_go(node):
+                best, steepest = node, slope
+        return best
+
+    def borrow(self, key: Key, seconds: float) -> None:
+        """Record work that was run ahead of its turn."""
+        heapq.heappush(self._loans, (key, seconds))
+        self.on_loan += seconds
+
+    def _slope(self, node: Node, credit: float) -> float:
+        """Bytes freed a second by the node's next work; 0 unless that step itself frees some and costs under `credit`."""
+        if node.job is not None or credit <= 0:
+            return 0.0
+        _, _, _, port, parcel = node.queue[0]
+        if parcel.frontier == END:  # what finishing will cost has never been measured
+            return 0.0
+        if parcel.batch is None:  # a bare frontier is free, and hides the batches behind it
+            return 0.0 if node.merge.rows else math.inf
+        if parcel.readers > 1 or not node.meter.measured or node.meter.selectivity >= 1:
+            return 0.0
+        if (
+            node.merge.would_hold(port, parcel.batch)
+            or node.meter.cost(len(parcel.batch) + node.merge.rows)[1] > credit
+        ):
+            return 0.0
+        return _steepest_descent(node)
+
+
+def _may_go(node: Node) -> bool:
+    """A merge must not run ahead of earlier work that is still on its way to another of its ports."""
+    key = node.key
+    assert key is not None
+    return not node.is_merge or all(other.key is None or other.key > key for other in node.ancestors)
+
+
+def _steepest_descent(node: Node) -> float:
+    """Chain scheduling's priority: follow one byte downstream, and take the best ratio of bytes freed to time spent."""
+    shares: dict[Node, float] = {node: 1.0}
+    seconds = steepest = 0.0
+    while shares and all(each.meter.measured for each in shares):
+        onward: dict[Node, float] = defaultdict(float)
+        alive = 0.0
+        for each, share in shares.items():
+            seconds += share * each.meter.seconds_per_byte
+            alive += share * each.meter.selectivity
+            for readers in each.readers.values():
+                for reader in readers:
+                    onward[reader.node] += share * each.meter.selectivity
+        steepest = max(steepest, (1 - alive) / max(seconds, 1e-18))
+        shares = onward
+    return steepest

@@ -1,0 +1,27 @@
+"""The example flows that ship with the workbench."""
+
+from pathlib import Path
+
+from workbench.core.errors import FlowError, suggest
+
+FIRST = "bursts"
+"""What a first start shows."""
+
+_PACKAGE = Path(__file__).resolve().parent
+FOLDER = _PACKAGE / "flows" if (_PACKAGE / "flows").is_dir() else _PACKAGE.parent / "flows"
+
+
+def examples() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("*.json"))}
+
+
+def locate(flow: str | Path) -> Path:
+    """A flow file, or else the example of that name."""
+    path = Path(flow)
+    if path.is_file() or len(path.parts) != 1:
+        return path
+    if path.suffix in ("", ".json") and path.stem in examples():
+        return examples()[path.stem]
+    if not path.suffix and not path.exists():
+        raise FlowError(f'no flow file or example "{flow}"{suggest(path.name, examples())}')
+    return path

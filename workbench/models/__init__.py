@@ -1,0 +1,1 @@
+"""Mining methods, a folder for each family."""

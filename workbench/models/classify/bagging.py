@@ -1,0 +1,187 @@
+"""Accuracy-weighted bagging, from section III-A of the Stream Mill Miner paper."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.box import Batches, Output, Site
+from workbench.core.errors import BoxError, suggest
+from workbench.core.kernels import Codes, Floats, Floats2, Ints
+from workbench.core.params import param
+from workbench.core.views import Table, View
+from workbench.core.windows import MAX_WINDOW
+from workbench.models.classify.classifier import Classifier, ClassifierParams, Learner, cut_at
+from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.naive_bayes import NaiveBayes
+
+_FOLDS = 5
+_MEMBER_BLOCKS_PER_STEP = 1000
+
+
+class BaggingParams(ClassifierParams):
+    learner: str = param("naive_bayes", "The classifier box that the members are.", box_type=Classifier)
+    members: int = param(15, "How many members to keep.", least=1, most=1000)
+    block: int = param(
+        500, "Each block of this many rows trains one new member.", unit="rows", least=2, most=MAX_WINDOW
+    )
+
+
+@dataclass
+class Member:
+    """`error` is its mean squared error on the newest block, and `misses` its errors so far on the next."""
+
+    learner: Learner
+    block: int
+    misses: list[Floats]
+    error: float = 0.0
+    weight: float = 0.0
+
+
+class Ensemble(Learner):
+    """Until the first block is full, a starter that learns row by row answers for it."""
+
+    def __init__(self, encoder: Encoder, new_member: Callable[[Encoder], Learner], size: int, block: int) -> None:
+        super().__init__(encoder)
+        self.members: list[Member] = []
+        self._new_member = new_member
+        self._size = size
+        self._block = block
+        self._blocks = 0
+        self._starter: Learner | None = new_member(encoder)
+        self._waiting: list[Examples] = []
+        self._waiting_rows = 0
+
+    @property
+    def nbytes(self) -> int:
+        learners = [member.learner for member in self.members] + ([self._starter] if self._starter else [])
+        return sum(part.nbytes for part in (*learners, *self._waiting))
+
+    def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        out = np.zeros((len(ask), len(self.encoder.classes)))
+        first = answered = 0
+        while first < len(learn):
+            stop = min(len(learn), first + self._block - self._waiting_rows)
+            until = int(np.searchsorted(after, stop))
+            part = learn[first:stop]
+            asked = part if ask is learn else ask[answered:until]
+            out[answered:until] = self._absorb(part, asked, after[answered:until] - first)
+            if self._waiting_rows == self._block:
+                self.refresh()
+            first, answered = stop, until
+        if answered < len(ask):
+            rest = ask[answered:]
+            out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest, score=False)
+        return out
+
+    def refresh(self) -> None:
+        """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
+        block = Examples.joined([self.encoder.nothing, *self._waiting])
+        self._waiting, self._waiting_rows = [], 0
+        block = block[block.labels >= 0]
+        if not len(block):
+            return
+        for member in self.members:
+            member.error, member.misses = float(np.concatenate(member.misses).mean()), []
+        self._blocks += 1
+        self._starter = None
+        newest = Member(self._trained(block), self._blocks, [], self._cross_validate(block))
+        self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
+        shares = np.bincount(block.labels) / len(block)
+        guessing = float((shares * (1 - shares) ** 2).sum())
+        merits = [max(0.0, guessing - member.error) for member in self.members]
+        if not merits[0]:  # none beats guessing, as in a block of one class, so the least bad speaks alone
+            merits[0] = 1.0
+        for member, merit in zip(self.members, merits, strict=True):
+            member.weight = merit / sum(merits)
+
+    def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        """Take rows that fit in the current block."""
+        self._waiting.append(learn[np.arange(len(learn))])
+        self._waiting_rows += len(learn)
+        if self._starter:
+            return self._starter.run(learn, ask, after)
+        votes = self._vote(learn, score=True)
+        return votes if ask is learn else self._vote(ask, score=False)
+
+    def _vote(self, examples: Examples, *, score: bool) -> Floats2:
+        votes = np.zeros((len(examples), len(self.encoder.classes)))
+        cells = _true_cells(examples.labels, votes.shape[1])
+        for member in self.members:
+            if score or member.weight:
+                probabilities = member.learner.predict(examples)
+                votes += member.weight * probabilities
+                if score:
+                    member.misses.append((1 - probabilities.take(cells)) ** 2)
+        return np.minimum(votes, 1.0)
+
+    def _trained(self, examples: Examples) -> Learner:
+        learner = self._new_member(self.encoder)
+        learner.learn(examples)
+        learner.refresh()
+        return learner
+
+    def _cross_validate(self, block: Examples) -> float:
+        """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
+        fold, squares = np.arange(len(block)) % _FOLDS, 0.0
+        for held_out in range(min(_FOLDS, len(block))):
+            test = block[np.flatnonzero(fold == held_out)]
+            probabilities = self._trained(block[np.flatnonzero(fold != held_out)]).predict(test)
+            squares += ((1 - probabilities.take(_true_cells(test.labels, probabilities.shape[1]))) ** 2).sum()
+        return squares / len(block)
+
+
+def _true_cells(labels: Codes, classes: int) -> Ints:
+    """Where each labelled row's own class lies in a flattened table of probabilities."""
+    labelled = np.flatnonzero(labels >= 0)
+    return labelled * classes + labels[labelled]
+
+
+class Bagging(Classifier[BaggingParams]):
+    """Predicts a class with an ensemble that follows drift.
+
+    Each block of rows trains one new member. A member's weight is how far its mean squared error on the newest block
+    is below that of guessing. The best members stay, and their probabilities are averaged by weight.
+    """
+
+    name = "bagging"
+    icon = "account-group-outline"
+    params_model = BaggingParams
+    learner: Ensemble
+
+    def __init__(self, params: BaggingParams, site: Site) -> None:
+        super().__init__(params, site)
+        classifiers = {name: box for name, box in site.catalog.items() if issubclass(box, Classifier)}
+        if params.learner not in classifiers:
+            raise BoxError(
+                f'learner "{params.learner}" is not a classifier{suggest(params.learner, classifiers)}', "learner"
+            )
+        self._member_type = classifiers[params.learner]
+
+    def new_learner(self) -> Ensemble:
+        return Ensemble(self.encoder, self._member_type.new_member, self.params.members, self.params.block)
+
+    @classmethod
+    def new_member(cls, encoder: Encoder) -> Ensemble:
+        defaults = BaggingParams()
+        return Ensemble(encoder, NaiveBayes.new_member, defaults.members, defaults.block)
+
+    def process(self, arrived: Batches) -> Output:
+        wide = self.widened(arrived)
+        step = self.params.block * max(1, _MEMBER_BLOCKS_PER_STEP // (self.params.members + 3 * _FOLDS))
+        if "learn" not in wide or len(wide["learn"]) <= step:
+            return self.take(wide)
+        return self._take_in_steps(wide, step)
+
+    def views(self) -> list[View]:
+        members = self.learner.members
+        columns = {
+            "trained on block": pa.array([member.block for member in members], pa.int64()),
+            "weight": pa.array([member.weight for member in members], pa.float64()),
+            "squared error": pa.array([member.error for member in members], pa.float64()),
+        }
+        return [Table("Members", pa.record_batch(columns))]
+
+    def _take_in_steps(self, wide: Batches, step: int) -> Iterator[Batches]:
+        return map(self.take, cut_at(wide, np.arange(step, len(wide["learn"]), step)))

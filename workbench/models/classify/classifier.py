@@ -1,0 +1,192 @@
+"""What every classifier box shares: its ports, wide or vertical input, the order of rows, and its predictions."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Box, Order, Output, Port, Site
+from workbench.core.columns import as_text, choose, choose_target, is_number, require, type_name
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Floats2, Ints
+from workbench.core.params import Params, param
+from workbench.core.vertical import Verticalized
+from workbench.core.vocabulary import MISSING
+from workbench.models.classify.examples import Encoder, Examples
+
+PREDICTIONS = pa.schema(
+    {"row": pa.int64(), "prediction": pa.string(), "confidence": pa.float64(), "actual": pa.string()}
+)
+
+_TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
+_NO_ROWS: Ints = np.empty(0, np.int64)
+
+
+class Learner:
+    """A classification method, apart from any box."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+    def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        """Learn all of `learn`, predicting each row of `ask` on the way, once `after[row]` of them are learnt.
+
+        Returns a probability for each class that the encoder knows, or all zeros for a row that comes before any model.
+        """
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        """Bring rows that are waiting for a slide or a block to fill into the model."""
+
+    def learn(self, examples: Examples) -> None:
+        self.run(examples, self.encoder.nothing, _NO_ROWS)
+
+    def predict(self, examples: Examples) -> Floats2:
+        return self.run(self.encoder.nothing, examples, np.zeros(len(examples), np.int64))
+
+
+class ClassifierParams(Params):
+    target: str | None = param(None, "The column to predict.", null="the last", role="column")
+    columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column")
+    order: Literal["row", "learn_first", "arrival"] | None = param(
+        None,
+        "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
+        "read first; otherwise they go by row, and on a tie classify goes first.",
+        null="automatic",
+    )
+
+
+P = TypeVar("P", bound=ClassifierParams)
+
+
+class Classifier(Box[P]):
+    """A subclass supplies its `Learner`, for itself and as a member of an ensemble."""
+
+    family = "Classify"
+    inputs = (
+        Port("learn", "Labelled rows, wide or vertical.", _TABLES),
+        Port(
+            "classify", "Rows to predict. If unwired, each learn row is predicted before it is learnt.", _TABLES, False
+        ),
+    )
+    outputs: Any = (Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,)),)
+
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        learn = _as_wide(site.inputs["learn"])
+        form = site.inputs["learn"].about
+        labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
+        target = choose_target(learn, params.target or labelled_by, params.ignore)
+        columns = [learn.schema.field(name) for name in choose(learn, params.columns, params.ignore, target)]
+        self.encoder = Encoder(columns, target)
+        self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name)
+        self.notes["target"] = f'Predicts "{target}" from {len(columns):,} column(s).'
+        if "classify" in site.inputs:
+            _check_alike(columns, learn, _as_wide(site.inputs["classify"]))
+            apart = site.sources["learn"] != site.sources["classify"] and not learn.endless
+            order = params.order or ("learn_first" if apart else "row")
+            if order == "learn_first" and learn.endless:
+                raise BoxError(f"order cannot be learn_first, because {learn.name} never ends", "order")
+            self.order = (
+                Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
+            )
+        self._learnt = self._predicted = 0
+
+    def new_learner(self) -> Learner:
+        raise NotImplementedError
+
+    @classmethod
+    def new_member(cls, encoder: Encoder) -> Learner:
+        """A learner with default settings that forgets nothing, for an ensemble to train on one block."""
+        raise NotImplementedError
+
+    def open(self) -> None:
+        self.learner = self.new_learner()
+
+    def process(self, arrived: Batches) -> Output:
+        return self.take(self.widened(arrived))
+
+    def widened(self, arrived: Batches) -> Batches:
+        forms = {port: self.site.inputs[port].about for port in arrived}
+        return {
+            port: form.to_wide(arrived[port]) if isinstance(form, Verticalized) else arrived[port]
+            for port, form in forms.items()
+        }
+
+    def take(self, wide: Batches) -> Batches:
+        """Learn from and classify wide rows, which are in order of position."""
+        taught, asked = wide.get("learn"), wide.get("classify" if "classify" in self.site.inputs else "learn")
+        learn = self.encoder.nothing if taught is None else self.encoder.encode(taught.rows, learn=True)
+        self._learnt += len(learn)
+        if asked is None:
+            self.learner.learn(learn)
+            return {}
+        if "classify" not in self.site.inputs:
+            probabilities = self.learner.run(learn, learn, np.arange(len(learn)))
+        else:
+            if self.order.by == "port" and not self._predicted:
+                self.learner.refresh()
+            after = np.searchsorted(_NO_ROWS if taught is None else taught.position, asked.position)
+            probabilities = self.learner.run(learn, self.encoder.encode(asked.rows, learn=False), after)
+        self._predicted += len(asked)
+        return {"predictions": self._predictions(asked, probabilities)}
+
+    def state_bytes(self) -> int:
+        return self.encoder.nbytes + self.learner.nbytes
+
+    def summary(self) -> str:
+        return (
+            f"learnt {self._learnt:,} rows of {len(self.encoder.classes):,} classes and predicted {self._predicted:,}"
+        )
+
+    def _predictions(self, asked: Batch, probabilities: Floats2) -> Batch:
+        best, confidence = np.full(len(asked), MISSING, np.int32), np.zeros(len(asked))
+        for label, probability in enumerate(probabilities.T):  # a tie goes to the class seen first
+            np.putmask(best, probability > confidence, label)
+            np.maximum(confidence, probability, out=confidence)
+        target = self.encoder.target
+        actual = (
+            as_text(asked.rows.column(target))
+            if target in asked.rows.schema.names
+            else pa.nulls(len(asked), pa.string())
+        )
+        columns = [asked.position, self.encoder.classes.decode(best), pa.array(confidence, mask=best < 0), actual]
+        return Batch(pa.record_batch(columns, schema=PREDICTIONS), asked.position)
+
+
+def cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
+    """Wide rows in parts, each but the last ending just after one of the given numbers of learn rows."""
+    learn, classify, done = wide["learn"], wide.get("classify"), 0
+    for stop in (*learn_rows.tolist(), len(learn)):
+        part = {"learn": Batch(learn.rows.slice(done, stop - done), learn.position[done:stop])}
+        if classify is not None and stop > done:
+            part["classify"], classify = classify.split(int(learn.position[stop - 1]) + 1)
+        done = stop
+        yield part
+    if classify is not None:
+        yield {"classify": classify}
+
+
+def _as_wide(stream: Stream) -> Stream:
+    if stream.kind is not Kind.VERTICAL:
+        return stream
+    if not isinstance(stream.about, Verticalized):
+        raise BoxError(f"{stream.name} was made from baskets, which have no class to predict")
+    return Stream(stream.about.wide_schema, name=stream.name, endless=stream.endless)
+
+
+def _check_alike(columns: list[pa.Field], learn: Stream, classify: Stream) -> None:
+    require(classify, (column.name for column in columns), "columns")
+    for column in columns:
+        other = classify.schema.field(column.name).type
+        if is_number(other) != is_number(column.type) or pa.types.is_list(other):
+            raise BoxError(
+                f'column "{column.name}" is {type_name(column.type)} in {learn.name} but {type_name(other)} in {classify.name}'
+            )

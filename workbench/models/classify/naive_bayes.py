@@ -1,0 +1,108 @@
+"""The naive_bayes box, and its model as the Stream Mill Miner paper's table of counts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Kind, Stream
+from workbench.core.box import Batches, Output, Port, Site
+from workbench.core.params import slide_param, window_param
+from workbench.core.views import Table, View
+from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
+from workbench.models.classify.bayes_model import BayesModel
+from workbench.models.classify.classifier import Classifier, ClassifierParams, cut_at
+from workbench.models.classify.examples import Encoder
+
+_COUNTS = pa.schema(
+    {
+        "col": pa.int32(),
+        "name": pa.string(),
+        "val": pa.string(),
+        "label": pa.string(),
+        "count": pa.int64(),
+        "mean": pa.float64(),
+        "deviation": pa.float64(),
+    }
+)
+_MODEL = pa.schema([*_COUNTS, *WINDOW_COLUMNS])
+
+
+class NaiveBayesParams(ClassifierParams):
+    window: int | None = window_param(
+        5000, "How many recent rows the model is built from. Smaller follows drift sooner."
+    )
+    slide: int = slide_param(1, "How often the model is brought up to date, and the model port reports.")
+
+
+class NaiveBayes(Classifier[NaiveBayesParams]):
+    """Predicts a class with Naive Bayes over a sliding window.
+
+    Categories are counted, with Laplace smoothing, and numbers are taken as Gaussian. Missing values are passed over.
+    The `model` port gives the table of counts after every slide, so raise `slide` when you wire it.
+    """
+
+    name = "naive_bayes"
+    icon = "chart-bell-curve"
+    params_model = NaiveBayesParams
+    outputs = (*Classifier.outputs, Port("model", "A count for each column, value and label.", (Kind.ROWS,)))
+    learner: BayesModel
+
+    def __init__(self, params: NaiveBayesParams, site: Site) -> None:
+        super().__init__(params, site)
+        self.streams["model"] = Stream(_MODEL)
+        self._reports = Windows(params.window, params.slide)
+
+    def new_learner(self) -> BayesModel:
+        return BayesModel(self.encoder, self.params.window, self.params.slide)
+
+    @classmethod
+    def new_member(cls, encoder: Encoder) -> BayesModel:
+        return BayesModel(encoder)
+
+    def process(self, arrived: Batches) -> Output:
+        if "model" in self.site.wired and "learn" in arrived:
+            return self._take_and_report(self.widened(arrived))
+        return super().process(arrived)
+
+    def finish(self) -> Batches:
+        self.learner.refresh()
+        last = self._reports.flush()
+        return self._report(last) if len(last) else {}
+
+    def held_from(self) -> int | None:
+        return self._reports.held_from
+
+    def views(self) -> list[View]:
+        return [Table("Counts", self._counts())]
+
+    def _take_and_report(self, wide: Batches) -> Iterator[Batches]:
+        seen = self._reports.seen
+        due = self._reports.add(wide["learn"].position)
+        for index, part in enumerate(cut_at(wide, due.stop - seen)):
+            yield self.take(part) | (self._report(due[index]) if index < len(due) else {})
+
+    def _report(self, span: Spans) -> Batches:
+        counts = self._counts()
+        return {"model": span.report(_MODEL, counts.columns, counts.num_rows)}
+
+    def _counts(self) -> pa.RecordBatch:
+        """By column, then category and label in order of first appearance. A number has a mean and a deviation."""
+        encoder, counts = self.encoder, self.learner.counts
+        place = {name: index for index, name in enumerate(encoder.columns)}
+        value, value_label = np.nonzero(counts.with_value.T)
+        number, number_label = np.nonzero(counts.n.T)
+        cell = (number_label, number)
+        owners = np.array([place[name] for name in (*encoder.number_columns, *encoder.categories.columns)], np.int32)
+        column = owners[np.append(number, len(encoder.number_columns) + value)]
+        blank = pa.nulls(len(value), pa.float64())
+        columns = [
+            column + 1,
+            pa.array(encoder.columns).take(column),
+            encoder.categories.decode(np.append(np.full(len(number), -1), value).astype(np.int32)),
+            encoder.classes.decode(np.append(number_label, value_label).astype(np.int32)),
+            np.append(counts.n[cell], counts.with_value[value_label, value]).astype(np.int64),
+            pa.concat_arrays([pa.array(counts.mean[cell]), blank]),
+            pa.concat_arrays([pa.array(np.sqrt(counts.squares[cell] / counts.n[cell])), blank]),
+        ]
+        return pa.record_batch(columns, schema=_COUNTS).take(np.argsort(column, kind="stable"))

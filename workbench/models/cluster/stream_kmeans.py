@@ -1,0 +1,242 @@
+"""The stream_kmeans box: k-means over a small weighted summary of the stream, in the manner of STREAM."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import draws
+from workbench.core.batch import Batch, Kind, Stream, concatenate
+from workbench.core.box import Batches, Box, Output, Port, Site
+from workbench.core.columns import as_matrix, choose, followed_by, is_number
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Floats, Floats2, load_kernels
+from workbench.core.params import Params, param, seed_param, slide_param
+from workbench.core.views import Scatter, Table, View
+from workbench.core.windows import WINDOW_COLUMNS, Spans, Tail, Windows
+from workbench.models.cluster import kmeans
+
+_WARM_UP_PER_CLUSTER = 20
+_SUMMARY_PER_CLUSTER = 8
+_FIRST_STARTS, _LATER_STARTS = 10, 3
+_SHOWN = 2000
+_WORK_PER_STEP = 20_000_000
+
+
+@dataclass(frozen=True)
+class Clustered:
+    """Which columns of a clusterer's output it used, whether it scaled them, and which passed through as text."""
+
+    columns: tuple[str, ...]
+    scaled: bool
+    texts: tuple[str, ...]
+
+
+class StreamKMeansParams(Params):
+    clusters: int = param(5, "How many clusters to find.", least=1, most=200)
+    columns: list[str] | None = param(None, "The columns to cluster on.", null="all that are numbers", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column")
+    slide: int = slide_param(200, "How often the centres move, and the clusters port reports.")
+    half_life: int | None = param(
+        5000, "A row counts half as much after this many more.", unit="rows", least=1, null="never forget"
+    )
+    scale: bool = param(True, "Measure each column in its standard deviations, so that units do not matter.")
+    seed: int = seed_param()
+
+
+class Summary:
+    """A few weighted points that stand for all rows so far, and the centres that fit them."""
+
+    def __init__(self, params: StreamKMeansParams, width: int) -> None:
+        self.points: Floats2 = np.empty((0, width))
+        self.weights: Floats = np.empty(0)
+        self.scales: Floats = np.ones(width)
+        self.centres: Floats2 | None = None
+        self._params = params
+        self._variance: Floats = np.zeros(width)
+        self._updates = 0
+
+    def absorb(self, rows: Floats2) -> None:
+        params = self._params
+        old = np.maximum(self.weights * (0.5 ** (len(rows) / params.half_life) if params.half_life else 1.0), 1e-12)
+        points, weights = np.concatenate((self.points, rows)), np.concatenate((old, np.ones(len(rows))))
+        if params.scale:
+            self._rescale(points, weights, len(old))
+        self.points, self.weights = kmeans.reduce(points, weights, self.scales, _SUMMARY_PER_CLUSTER * params.clusters)
+        starts = _FIRST_STARTS if self.centres is None else _LATER_STARTS
+        chance = draws.uniform(params.seed, self._updates, 0, starts, params.clusters)
+        self.centres = kmeans.cluster(self.points, self.weights, self.scales, chance, self.centres)
+        self._updates += 1
+
+    def _rescale(self, points: Floats2, weights: Floats, old: int) -> None:
+        """The old points have the mean of the rows that they stand for, but not their variance, so that is kept."""
+        offsets = points - points[0]
+        mean = weights @ offsets / weights.sum()
+        squares = ((offsets[old:] - mean) ** 2).sum(axis=0)
+        if old:
+            old_weight = weights[:old].sum()
+            squares += old_weight * (self._variance + (weights[:old] @ offsets[:old] / old_weight - mean) ** 2)
+        self._variance = squares / weights.sum()
+        self.scales = np.divide(1, self._variance, out=np.zeros_like(squares), where=self._variance > 1e-280)
+
+
+class StreamKMeans(Box[StreamKMeansParams]):
+    """Groups rows into clusters that follow the stream.
+
+    It waits for 20 rows a cluster, and from then on labels each row at once with its nearest centre. After every
+    slide it folds the new rows into a summary of 8 weighted points a cluster and runs k-means on that, from the
+    current centres and from fresh starts, so a new group is found even far from every centre. Clusters are numbered
+    from 0 and keep their numbers. A row with a missing value gets no cluster.
+    """
+
+    name = "stream_kmeans"
+    family = "Cluster"
+    icon = "chart-bubble"
+    params_model = StreamKMeansParams
+    inputs = (Port("rows", "A table with numbers.", (Kind.ROWS, Kind.CLUSTERS)),)
+    outputs = (
+        Port("rows", "row, cluster and the input's columns.", (Kind.CLUSTERS,)),
+        Port("clusters", "cluster, weight and the centre, after every slide.", (Kind.ROWS,)),
+    )
+
+    def __init__(self, params: StreamKMeansParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        chosen = choose(stream, params.columns, params.ignore)
+        self._columns = [name for name in chosen if is_number(stream.schema.field(name).type)]
+        if texts := [name for name in chosen if name not in self._columns]:
+            if params.columns or not self._columns:
+                raise BoxError(f'column "{texts[0]}" is text, and clustering needs numbers', "columns")
+            self.notes["text"] = f"Left out, being text: {', '.join(texts[:10])}{', …' if len(texts) > 10 else ''}."
+        schema = followed_by([pa.field("row", pa.int64()), pa.field("cluster", pa.int64())], list(stream.schema))
+        renamed = dict(zip(stream.schema.names, schema.names[2:], strict=True))
+        passed_texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())
+        about = Clustered(tuple(renamed[name] for name in self._columns), params.scale, passed_texts)
+        own = [pa.field("cluster", pa.int64()), pa.field("weight", pa.float64()), *WINDOW_COLUMNS]
+        centre = list(followed_by(own, [pa.field(name, pa.float64()) for name in self._columns]))[len(own) :]
+        self.streams["rows"] = Stream(schema, Kind.CLUSTERS, about, of=site.name)
+        self.streams["clusters"] = Stream(pa.schema([*own[:2], *centre, *WINDOW_COLUMNS]))
+        self._summary = Summary(params, len(self._columns))
+        self._windows = Windows(None, params.slide)
+        self._points = Tail(np.float64, len(self._columns))
+        self._absorbed = self._incomplete = 0
+        self._unlabelled: list[Batch] = []
+        self._warm_up = _WARM_UP_PER_CLUSTER * params.clusters
+
+    def open(self) -> None:
+        load_kernels(kmeans.__name__, draws.__name__)
+
+    def process(self, arrived: Batches) -> Output:
+        batch, params = arrived["rows"], self.params
+        work_per_row = _SUMMARY_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
+        step = max(1, _WORK_PER_STEP // work_per_row)
+        return self._take(batch) if len(batch) <= step else self._take_in_steps(batch, step)
+
+    def finish(self) -> Batches:
+        self._absorb(self._windows.seen, is_last=True)
+        last = self._windows.flush()
+        labelled = self._release()
+        reports = [self._report(last)] if len(last) and self._summary.centres is not None else []
+        return {port: concatenate(parts) for port, parts in (("rows", labelled), ("clusters", reports)) if parts}
+
+    def held_from(self) -> int | None:
+        return int(self._unlabelled[0].position[0]) if self._unlabelled else self._windows.held_from
+
+    def state_bytes(self) -> int:
+        summary = self._summary
+        return sum(
+            part.nbytes for part in (summary.points, summary.weights, self._points, self._windows, *self._unlabelled)
+        )
+
+    def views(self) -> list[View]:
+        centres = self._summary.centres
+        if centres is None:
+            return []
+        points = _complete(self._points.kept()[-_SHOWN:])
+        groups = kmeans.nearest(points, centres, self._summary.scales)
+        names = self.streams["clusters"].schema.names[: -len(WINDOW_COLUMNS)]
+        table = pa.record_batch(self._centre_columns(), names=names)
+        return [
+            Scatter("Clusters", tuple(self._columns), points, groups, centres),
+            Table("Centres", table, is_result=True),
+        ]
+
+    def summary(self) -> str:
+        return f"{self.params.clusters:,} clusters over {self._windows.seen:,} rows"
+
+    def _take_in_steps(self, batch: Batch, step: int) -> Iterator[Batches]:
+        for first in range(0, len(batch), step):
+            yield self._take(Batch(batch.rows.slice(first, step), batch.position[first : first + step]))
+
+    def _take(self, batch: Batch) -> Batches:
+        """Label rows with the centres as they stand, moving them at the end of the warm-up and of each slide."""
+        if not len(batch):
+            return {}
+        summary, seen = self._summary, self._windows.seen
+        points = as_matrix(batch.rows, self._columns)
+        self._points.append(points)
+        due = self._windows.add(batch.position)
+        reports_at = {stop: index for index, stop in enumerate(due.stop.tolist())}
+        stops = {*reports_at, *([self._warm_up] if seen < self._warm_up <= self._windows.seen else [])}
+        clusters, done = np.full(len(batch), -1), 0
+        labelled, reports = [], []
+        for stop in sorted(stops | {self._windows.seen}):
+            had_centres = summary.centres is not None
+            if stop in stops and not had_centres:
+                self._absorb(stop)
+            if summary.centres is not None:
+                labelled += self._release()
+                clusters[done : stop - seen] = kmeans.nearest(
+                    points[done : stop - seen], summary.centres, summary.scales
+                )
+                done = stop - seen
+            if stop in stops and had_centres:
+                self._absorb(stop)
+            if stop in reports_at and summary.centres is not None and "clusters" in self.site.wired:
+                reports.append(self._report(due[reports_at[stop]]))
+        self._points.forget(min(self._absorbed, self._windows.seen - _SHOWN))
+        if summary.centres is None and (self._unlabelled or len(_complete(points))):
+            self._unlabelled.append(batch)
+        else:
+            labelled.append(self._labelled(batch, points, clusters))
+        return {port: concatenate(parts) for port, parts in (("rows", labelled), ("clusters", reports)) if parts}
+
+    def _absorb(self, stop: int, *, is_last: bool = False) -> None:
+        if stop >= self._warm_up or is_last:
+            rows = _complete(self._points.between(self._absorbed, stop))
+            self._absorbed = stop
+            if len(rows):
+                self._summary.absorb(rows)
+
+    def _release(self) -> list[Batch]:
+        """Label the rows that came before there were centres."""
+        centres, held = self._summary.centres, self._unlabelled
+        if not held or centres is None:
+            return []
+        batch, self._unlabelled = concatenate(held), []
+        points = as_matrix(batch.rows, self._columns)
+        return [self._labelled(batch, points, kmeans.nearest(points, centres, self._summary.scales))]
+
+    def _labelled(self, batch: Batch, points: Floats2, clusters: np.typing.NDArray[np.int64]) -> Batch:
+        incomplete = np.isnan(points.sum(axis=1))
+        if incomplete.any():
+            self._incomplete += int(incomplete.sum())
+            self.notes["missing"] = f"{self._incomplete:,} row(s) had a missing value, and so no cluster."
+        columns = [batch.position, pa.array(clusters, mask=incomplete), *batch.rows.columns]
+        return Batch(pa.record_batch(columns, schema=self.streams["rows"].schema), batch.position)
+
+    def _report(self, span: Spans) -> Batch:
+        return span.report(self.streams["clusters"].schema, self._centre_columns(), self.params.clusters)
+
+    def _centre_columns(self) -> list[pa.Array]:
+        summary, clusters = self._summary, self.params.clusters
+        assert summary.centres is not None
+        weights = np.bincount(
+            kmeans.nearest(summary.points, summary.centres, summary.scales), summary.weights, clusters
+        )
+        return list(map(pa.array, (np.arange(clusters), weights, *summary.centres.T)))
+
+
+def _complete(points: Floats2) -> Floats2:
+    return points[~np.isnan(points.sum(axis=1))]

@@ -1,0 +1,73 @@
+"""The evaluate box."""
+
+from collections.abc import Callable, Iterable
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Box, Order, Output, Port, Site
+from workbench.core.views import Curves, Series, View
+from workbench.models.classify.scores import PredictionScorer
+from workbench.models.cluster.scores import ClusterScorer
+from workbench.models.patterns.scores import ItemsetScorer
+from workbench.models.scoring import EvaluateParams, Scorer
+
+_SCORERS: dict[Kind, Callable[[EvaluateParams, Stream], Scorer]] = {
+    Kind.PREDICTIONS: PredictionScorer,
+    Kind.ITEMSETS: ItemsetScorer,
+    Kind.CLUSTERS: ClusterScorer,
+}
+
+
+class Evaluate(Box[EvaluateParams]):
+    """Measures how good a model is, and draws it on the precision chart.
+
+    For predictions: `accuracy`, `precision`, `recall` and `f1` (each a plain mean over the classes), `kappa` and
+    `overall_accuracy`. For itemsets: `precision` and `recall` against an exact recount of sampled windows, by a
+    separate method. For clusters: `silhouette`, and `purity` if the rows have labels.
+    """
+
+    name = "evaluate"
+    family = "Results"
+    icon = "bullseye-arrow"
+    params_model = EvaluateParams
+    inputs = (Port("results", "A model's first output.", tuple(_SCORERS)),)
+    outputs = (Port("scores", "model, the measures, window_start and window_end.", (Kind.SCORES,)),)
+
+    def __init__(self, params: EvaluateParams, site: Site) -> None:
+        super().__init__(params, site)
+        results = site.inputs["results"]
+        self._scorer = scorer = _SCORERS[results.kind](params, results)
+        self._history = {measure: Series() for measure in scorer.charted}
+        self.extra_inputs = scorer.extra_inputs
+        self.order = Order("row", (*scorer.extra_inputs, "results"))
+        self.streams["scores"] = Stream(scorer.schema, Kind.SCORES, charted=scorer.charted, of=results.of)
+
+    def open(self) -> None:
+        self._scorer.open()
+
+    def process(self, arrived: Batches) -> Output:
+        return self._emit(self._scorer.add(arrived))
+
+    def finish(self) -> Output:
+        return self._emit(self._scorer.finish())
+
+    def held_from(self) -> int | None:
+        return self._scorer.held_from
+
+    def state_bytes(self) -> int:
+        return self._scorer.nbytes
+
+    def views(self) -> list[View]:
+        return [Curves("Scores", "row", {measure: series.points for measure, series in self._history.items()})]
+
+    def summary(self) -> str:
+        return self._scorer.summary()
+
+    def _emit(self, scores: Iterable[Batch]) -> Output:
+        if isinstance(scores, list) and len(scores) <= 1:
+            return self._remembered(scores[0]) if scores else {}
+        return map(self._remembered, scores)
+
+    def _remembered(self, scores: Batch) -> Batches:
+        for measure, series in self._history.items() if len(scores) else ():
+            series.extend(scores.position, scores.rows.column(measure).to_numpy(zero_copy_only=False))
+        return {"scores": scores}

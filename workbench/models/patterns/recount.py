@@ -1,0 +1,123 @@
+"""Mining one stretch of baskets from scratch, depth first over lists of occurrences, as LCM does.
+
+It shares no counts and no search with the incremental miner, so `evaluate` uses it as the truth. It finds closed sets
+without visiting their subsets, so it also answers when all frequent sets would be too many to hold.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.kernels import Codes, Ints, inlined, kernel
+from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query, Stretch, TooManyItemsets
+
+_MAX_VISITS = 10 * MAX_ITEMSETS
+
+
+@inlined
+def _with_room(array: Codes, size: int) -> Codes:
+    if size <= len(array):
+        return array
+    larger = np.empty(2 * size, np.int32)
+    for index in range(len(array)):
+        larger[index] = array[index]
+    return larger
+
+
+@kernel
+def _search(
+    baskets: Stretch, kinds: int, least: int, max_length: int, closed: bool, maximal: bool
+) -> tuple[Codes, Codes, Codes, bool]:
+    """The lengths, unsorted items and counts of the sets wanted, and whether the search ended within its limits.
+
+    Items are below `kinds`, and ascend in each basket. A frame of the stack is a set yet to visit: the length of its
+    parent, the item added, and where its occurrences lie in `arena`.
+    """
+    offsets, items = baskets
+    arena = np.arange(len(offsets) - 1).astype(np.int32)
+    stack = [(0, -1, 0, len(arena))]
+    path, on_path, length = np.empty(kinds + 1, np.int32), np.zeros(kinds, np.bool_), 0
+    tally, touched, write_at = np.zeros(kinds, np.int64), np.empty(kinds, np.int32), np.full(kinds, -1, np.int64)
+    lengths, found, counts = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int32)
+    sets = filled = visits = 0
+    while stack and sets <= MAX_ITEMSETS and visits <= _MAX_VISITS:
+        parent_length, added, first, stop = stack.pop()
+        visits += 1
+        while length > parent_length:
+            length -= 1
+            on_path[path[length]] = False
+        if added >= 0:
+            path[length], on_path[added] = added, True
+            length += 1
+
+        seen, floor = 0, -1 if closed else added
+        for basket in arena[first:stop] if closed or length < max_length else arena[:0]:
+            at = offsets[basket + 1] - 1
+            while at >= offsets[basket] and items[at] > floor:
+                if tally[items[at]] == 0:
+                    touched[seen] = items[at]
+                    seen += 1
+                tally[items[at]] += 1
+                at -= 1
+
+        # Items in every occurrence close the set. If one is below the item added, another branch finds that set.
+        is_new, is_maximal = True, True
+        for item in touched[: seen if closed else 0]:
+            if not on_path[item] and tally[item] == stop - first:
+                is_new &= item > added
+                path[length], on_path[item] = item, True
+                length += 1
+            is_maximal &= on_path[item] or tally[item] < least
+        is_new &= length <= max_length
+        if is_new and length and (is_maximal or not maximal):
+            lengths, counts = _with_room(lengths, sets + 1), _with_room(counts, sets + 1)
+            found = _with_room(found, filled + length)
+            lengths[sets], counts[sets] = length, stop - first
+            for place in range(length):
+                found[filled + place] = path[place]
+            sets, filled = sets + 1, filled + length
+
+        top = stop
+        for item in touched[: seen if is_new and length < max_length else 0]:
+            if item > added and not on_path[item] and tally[item] >= least:
+                stack.append((length, np.int64(item), top, top + tally[item]))
+                write_at[item] = top
+                top += tally[item]
+        arena = _with_room(arena, top)
+        for basket in arena[first : stop if top > stop else first]:
+            at = offsets[basket + 1] - 1
+            while at >= offsets[basket] and items[at] > added:
+                if write_at[items[at]] >= 0:
+                    arena[write_at[items[at]]] = basket
+                    write_at[items[at]] += 1
+                at -= 1
+        for item in touched[:seen]:
+            tally[item], write_at[item] = 0, -1
+    return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and len(stack) == 0
+
+
+def recount(baskets: Baskets, first: int, stop: int, query: Query) -> tuple[pa.ListArray, Ints]:
+    """The itemsets of baskets `first` to `stop`, each sorted by name but in no order among themselves, and their counts."""
+    offsets, items = baskets.between(first, stop)
+    least = query.least_count(stop - first)
+    totals = np.bincount(items, minlength=len(baskets.names))
+    frequent, names = baskets.by_name(np.flatnonzero(totals >= least))
+    rarest_first = np.argsort(totals[frequent], kind="stable").astype(np.int32)
+    rank = np.full(len(totals), -1, np.int32)
+    rank[frequent[rarest_first]] = np.arange(len(frequent))
+    kept = rank[items] >= 0
+    offsets = np.append(0, np.cumsum(kept))[offsets]
+    ranked = Stretch(offsets, _sorted_within(offsets, rank[items[kept]]))
+    limit = query.max_length or len(names)
+    lengths, found, counts, is_whole = _search(
+        ranked, len(names), least, limit, query.report != "all", query.report == "maximal"
+    )
+    if not is_whole:
+        raise TooManyItemsets
+    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    sets = Itemsets(offsets, _sorted_within(offsets, rarest_first[found]), counts.astype(np.int64))
+    return sets.named(names), sets.counts
+
+
+def _sorted_within(offsets: Ints, items: Codes) -> Codes:
+    owner = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return (np.sort(owner << 32 | items) & 0xFFFFFFFF).astype(np.int32)

@@ -1,0 +1,120 @@
+"""The swim box, after section V of the Stream Mill Miner paper."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Kind, Stream
+from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.columns import ITEMS
+from workbench.core.kernels import Ints, load_kernels
+from workbench.core.params import Params, param, slide_param, window_param
+from workbench.core.views import Table, View
+from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
+from workbench.models.patterns import recount
+from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyItemsets
+from workbench.models.patterns.lattice import Lattice
+
+_SCHEMA = pa.schema([("items", ITEMS), ("count", pa.int64()), ("support", pa.float64()), *WINDOW_COLUMNS])
+_SHOWN = 1000
+
+
+class SwimParams(Params):
+    support: float = param(0.01, "The least share of a window's baskets that an itemset must be in.", above=0, most=1)
+    window: int | None = window_param(10_000, "How many recent baskets each report covers.")
+    slide: int = slide_param(1000, "How often to report.")
+    max_length: int | None = param(None, "The most items in a set.", least=1, most=10**6, null="no limit")
+    report: Report = param(
+        "all", "Closed sets have no superset with the same count. Maximal sets have no frequent superset."
+    )
+
+
+class Swim(Box[SwimParams]):
+    """Finds the frequent itemsets of a sliding window, exactly, at every slide.
+
+    Reports start with the first slide. Until the window is full they cover fewer baskets, so a low support may mean
+    a count of 1 or 2 and a flood of sets; such an early report is left out, with a note, if it has over 2,000,000.
+    A full window or the last report with that many stops the run.
+    """
+
+    name = "swim"
+    family = "Patterns"
+    icon = "set-center"
+    params_model = SwimParams
+    inputs = (Port("baskets", "Rows with a list of items.", (Kind.BASKETS,)),)
+    outputs = (Port("itemsets", "items, count, support, window_start and window_end.", (Kind.ITEMSETS,)),)
+
+    def __init__(self, params: SwimParams, site: Site) -> None:
+        super().__init__(params, site)
+        self._query = Query(site.inputs["baskets"].name, params.support, params.max_length, params.report, params.slide)
+        self._windows = Windows(params.window, params.slide)
+        self._latest: pa.RecordBatch | None = None
+        self._is_overdue = False
+        self._reports = self._reports_left_out = 0
+        self.streams["itemsets"] = Stream(_SCHEMA, Kind.ITEMSETS, self._query, of=site.name)
+
+    def open(self) -> None:
+        load_kernels(recount.__name__)
+        self._baskets = Baskets()
+        self._lattice = Lattice(self._baskets, self._query)
+
+    def process(self, arrived: Batches) -> Batches | Iterator[Batches]:
+        batch = arrived["baskets"]
+        self._baskets.add(batch.rows.column("items"))
+        due = self._windows.add(batch.position)
+        return (self._report(due[index]) for index in range(len(due))) if len(due) else {}
+
+    def finish(self) -> Batches:
+        last = self._windows.flush()
+        if not len(last) and self._is_overdue:
+            raise TooManyItemsets
+        return self._report(last, is_last=True) if len(last) else {}
+
+    def held_from(self) -> int | None:
+        return self._windows.held_from
+
+    def state_bytes(self) -> int:
+        return self._windows.nbytes + self._baskets.nbytes + self._lattice.nbytes
+
+    def views(self) -> list[View]:
+        if self._latest is None:
+            return []
+        commonest = np.argsort(-self._latest.column("count").to_numpy(), kind="stable")[:_SHOWN]
+        return [
+            Table(
+                "Commonest itemsets", self._latest.select(["items", "count", "support"]).take(commonest), is_result=True
+            )
+        ]
+
+    def summary(self) -> str:
+        if self._latest is None:
+            return "no report yet"
+        return f"{self._latest.num_rows:,} itemsets in the last of {self._reports:,} report(s)"
+
+    def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
+        first, stop = int(span.first[0]), int(span.stop[0])
+        try:
+            items, counts = self._mine(first, stop)
+        except TooManyItemsets:
+            if is_last or stop - first == self.params.window:
+                raise
+            self._is_overdue = True
+            self._reports_left_out += 1
+            self.notes["early"] = f"{self._reports_left_out:,} early report(s) had too many itemsets and were left out."
+            return {}
+        self._baskets.forget(first)
+        self._is_overdue = False
+        self._reports += 1
+        self.notes.pop("empty", None)
+        if not len(counts):
+            highest = self._lattice.index.item_counts.max(initial=0)
+            self.notes["empty"] = (
+                f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
+            )
+        batch = span.report(_SCHEMA, [items, counts, counts / (stop - first)], len(counts))
+        self._latest = batch.rows
+        return {"itemsets": batch}
+
+    def _mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints]:
+        return self._lattice.mine(first, stop) or recount.recount(self._baskets, first, stop, self._query)

@@ -1,0 +1,149 @@
+"""What is kept up to date about a window of baskets: counts of items and of pairs, and a bitset for each item.
+
+Only items that are frequent, or were lately, have a slot in the pair table and the bitsets. Basket number `b` is bit
+`b % capacity`, so an arriving basket reuses the bit of one that has expired. A slide costs time in the squared lengths
+of its baskets, and one pass over the window if any item has newly become frequent.
+"""
+
+import numpy as np
+
+from workbench.core.kernels import Bits2, Codes, Codes2, Ints, kernel, load_kernels
+from workbench.models.patterns.baskets import Baskets, Stretch
+
+MAX_SLOTS = 8192
+MAX_BITSET_BYTES = 1 << 29
+
+
+def words_for(bits: int) -> int:
+    return (bits + 63) // 64
+
+
+@kernel
+def _slide(
+    baskets: Stretch,
+    first: int,
+    change: int,
+    item_counts: Ints,
+    slot_of: Codes,
+    pairs: Codes2,
+    bits: Bits2,
+    slide_bits: Bits2,
+    slide_start: int,
+) -> None:
+    """Count baskets in (`change` 1) or out (-1), and mark them in `slide_bits` from bit `slide_start` on."""
+    slots = np.empty(len(pairs), np.int32)
+    for basket in range(len(baskets.offsets) - 1):
+        bit, slide_bit, size = (first + basket) % (64 * bits.shape[1]), slide_start + basket, 0
+        for item in baskets.items[baskets.offsets[basket] : baskets.offsets[basket + 1]]:
+            item_counts[item] += change
+            slot = slot_of[item]
+            if slot >= 0:
+                bits[slot, bit >> 6] ^= np.uint64(1) << np.uint64(bit & 63)
+                if slide_bits.shape[1]:
+                    slide_bits[slot, slide_bit >> 6] |= np.uint64(1) << np.uint64(slide_bit & 63)
+                for other in slots[:size]:
+                    pairs[min(slot, other), max(slot, other)] += change
+                slots[size] = slot
+                size += 1
+
+
+@kernel
+def _catch_up(window: Stretch, first: int, new_slot_of: Codes, slot_of: Codes, pairs: Codes2, bits: Bits2) -> None:
+    """Fill in the bits and pair counts of items that have just been given a slot."""
+    basket = 0
+    for at in range(len(window.items)):
+        slot = new_slot_of[window.items[at]]
+        if slot >= 0:
+            while window.offsets[basket + 1] <= at:
+                basket += 1
+            bit = (first + basket) % (64 * bits.shape[1])
+            bits[slot, bit >> 6] |= np.uint64(1) << np.uint64(bit & 63)
+            for item in window.items[window.offsets[basket] : window.offsets[basket + 1]]:
+                other = slot_of[item]
+                if other >= 0 and (new_slot_of[item] < 0 or other < slot):
+                    pairs[min(slot, other), max(slot, other)] += 1
+
+
+class WindowIndex:
+    """After `move`, `slide_bits` has a line for each slot: `arrived_words` of arrivals, and then the expired baskets.
+
+    It has no words at all when so much of the window changed that counting afresh is the quicker way.
+    """
+
+    def __init__(self) -> None:
+        load_kernels(__name__)
+        self.first = self.stop = 0
+        self.item_counts: Ints = np.zeros(0, np.int64)
+        self.slot_of: Codes = np.zeros(0, np.int32)
+        self.pairs: Codes2 = np.zeros((0, 0), np.int32)
+        self.bits: Bits2 = np.zeros((0, 1), np.uint64)
+        self.slide_bits: Bits2 = np.zeros((0, 0), np.uint64)
+        self.arrived_words = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits))
+
+    def move(self, baskets: Baskets, first: int, stop: int, least: int) -> bool:
+        """Cover baskets `first` to `stop`. False if the items that occur `least` times are too many to index."""
+        if new_items := len(baskets.names) - len(self.slot_of):
+            self.item_counts = np.pad(self.item_counts, (0, new_items))
+            self.slot_of = np.pad(self.slot_of, (0, new_items), constant_values=-1)
+        if words_for(stop - first) > self.bits.shape[1]:
+            self._widen(words_for(stop - first))
+        expired, arrived = (self.first, min(first, self.stop)), (max(first, self.stop), stop)
+        self.arrived_words = words_for(arrived[1] - arrived[0])
+        words = self.arrived_words + words_for(expired[1] - expired[0])
+        is_worth_it = 2 * words < self.bits.shape[1]
+        self.slide_bits = np.zeros((len(self.pairs), words if is_worth_it else 0), np.uint64)
+        for span, change, start in ((expired, -1, 64 * self.arrived_words), (arrived, 1, 0)):
+            stretch = baskets.between(*span)
+            _slide(
+                stretch, span[0], change, self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits, start
+            )
+        self.first, self.stop = first, stop
+        return self._assign_slots(baskets, least)
+
+    def _widen(self, words: int) -> None:
+        """While the first window fills, no bit has wrapped round, so the bitsets just grow."""
+        is_unwrapped = self.stop <= 64 * self.bits.shape[1]
+        if is_unwrapped and 8 * words * len(self.bits) <= MAX_BITSET_BYTES:
+            self.bits = np.pad(self.bits, ((0, 0), (0, words - self.bits.shape[1])))
+        else:
+            self._clear(words)
+
+    def _clear(self, words: int) -> None:
+        self.slot_of[:] = -1
+        self.pairs, self.bits = np.zeros((0, 0), np.int32), np.zeros((0, words), np.uint64)
+
+    def _assign_slots(self, baskets: Baskets, least: int) -> bool:
+        frequent = self.item_counts >= least
+        new = np.flatnonzero(frequent & (self.slot_of < 0))
+        needed, room = int(frequent.sum()), len(self.pairs)
+        limit = min(MAX_SLOTS, MAX_BITSET_BYTES // (8 * self.bits.shape[1]))
+        if needed > limit:
+            self._clear(self.bits.shape[1])
+            return False
+        if room < needed or room > 2 * needed + 64:
+            self._clear(self.bits.shape[1])
+            room, new = min(limit, needed + needed // 4 + 16), np.flatnonzero(frequent)
+            self.pairs, self.bits = np.zeros((room, room), np.int32), np.zeros((room, self.bits.shape[1]), np.uint64)
+            self.slide_bits = np.zeros((room, 0), np.uint64)
+        if len(new):
+            self._admit(baskets, new, frequent)
+        return True
+
+    def _admit(self, baskets: Baskets, new: Ints, frequent: np.typing.NDArray[np.bool_]) -> None:
+        """Give slots to new items: free ones first, then those of the rarest items that are no longer frequent."""
+        holders = np.flatnonzero(self.slot_of >= 0)
+        free = np.setdiff1d(np.arange(len(self.pairs)), self.slot_of[holders], assume_unique=True)
+        if len(free) < len(new):
+            lapsed = holders[~frequent[holders]]
+            evicted = lapsed[np.argsort(self.item_counts[lapsed], kind="stable")[: len(new) - len(free)]]
+            slots = self.slot_of[evicted]
+            self.slot_of[evicted] = -1
+            self.pairs[slots, :] = self.pairs[:, slots] = self.bits[slots] = 0
+            free = np.append(free, slots)
+        new_slot_of = np.full_like(self.slot_of, -1)
+        self.slot_of[new] = new_slot_of[new] = free[: len(new)]
+        _catch_up(baskets.between(self.first, self.stop), self.first, new_slot_of, self.slot_of, self.pairs, self.bits)

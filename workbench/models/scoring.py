@@ -1,0 +1,64 @@
+"""What the evaluate box needs from each family of models."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from workbench.core.batch import Batch
+from workbench.core.box import Batches
+from workbench.core.kernels import Floats2
+from workbench.core.params import Params, param, slide_param, window_param
+from workbench.core.windows import WINDOW_COLUMNS, Spans
+
+
+class EvaluateParams(Params):
+    window: int | None = window_param(1000, "How many recent rows each score covers. Itemsets use the miner's window.")
+    slide: int | None = slide_param(
+        None,
+        "How often to score. By default, a tenth of the window for predictions, the window for clusters, and every "
+        "tenth report for itemsets.",
+        null="automatic",
+    )
+    target: str | None = param(
+        None, "For clusters, the column with each row's true group.", null="the last text column, if any", role="column"
+    )
+
+
+class Scorer:
+    """Turns a model's results into a line of `measures` for each window, of which `charted` are drawn."""
+
+    def __init__(self, model: str, measures: Sequence[str], charted: Sequence[str]) -> None:
+        self.charted = tuple(charted)
+        self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *WINDOW_COLUMNS])
+        self.extra_inputs: dict[str, str] = {}
+        self._model = model
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def held_from(self) -> int | None:
+        raise NotImplementedError
+
+    def open(self) -> None:
+        """Load kernels."""
+
+    def add(self, arrived: Batches) -> Iterable[Batch]:
+        """A list is one step's work. An iterator does a step's work for each batch that it yields."""
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Batch]:
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        raise NotImplementedError
+
+    def report(self, spans: Spans, scores: Floats2) -> Batch:
+        """NaN marks a score that is not defined, and is written as null."""
+        columns = [pa.repeat(self._model, len(spans)), *(pa.array(column, from_pandas=True) for column in scores.T)]
+        return spans.report(self.schema, columns, 1)
+
+
+def percent(share: float) -> str:
+    return "not defined" if share != share else f"{share:.2%}"

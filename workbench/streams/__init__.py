@@ -1,0 +1,1 @@
+"""Boxes that read, generate, reshape and write rows."""

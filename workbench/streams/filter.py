@@ -1,0 +1,44 @@
+"""The filter box."""
+
+from dataclasses import replace
+
+from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.params import Params, param
+from workbench.streams.sql import Condition
+
+
+class FilterParams(Params):
+    where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql")
+
+
+class Filter(Box[FilterParams]):
+    """Keeps the rows for which a SQL condition is true.
+
+    The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For
+    baskets and itemsets, try `list_contains(items, 'tea')` or `len(items) > 1`. A row whose condition is null, as
+    with a missing value, is dropped.
+    """
+
+    name = "filter"
+    family = "Reshape"
+    icon = "filter-outline"
+    params_model = FilterParams
+    inputs = (Port("rows", "Any stream."),)
+    outputs = (Port("rows", "Those that pass, with the same columns."),)
+
+    def __init__(self, params: FilterParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self._condition = Condition(params.where.strip() or "true", stream, "where")
+        self._taken = self._kept = 0
+        self.streams["rows"] = replace(stream, charted=())
+
+    def process(self, arrived: Batches) -> Batches:
+        batch = arrived["rows"]
+        kept = batch.keep(self._condition.test(batch.rows))
+        self._taken += len(batch)
+        self._kept += len(kept)
+        return {"rows": kept}
+
+    def summary(self) -> str:
+        return f"kept {self._kept:,} of {self._taken:,} rows"

@@ -1,0 +1,1 @@
+"""Seeded sources. Each row depends only on the seed and its position."""

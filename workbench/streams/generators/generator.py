@@ -1,0 +1,59 @@
+"""What all generators share."""
+
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import draws
+from workbench.core.batch import Batch
+from workbench.core.box import Batches, Site, Source
+from workbench.core.kernels import load_kernels
+from workbench.core.pacing import PacedParams, check_pace
+from workbench.core.params import param, seed_param
+
+_MOST_AT_ONCE = 65_536
+
+
+class GeneratorParams(PacedParams):
+    rows: int | None = param(100_000, "How many rows to make.", least=0, null="until stopped")
+    seed: int = seed_param()
+
+
+P = TypeVar("P", bound=GeneratorParams)
+
+
+class Generator(Source[P]):
+    """A subclass describes its one output and implements `make`."""
+
+    family = "Sources"
+
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        check_pace(params)
+        self.endless = params.rows is None and params.seconds is None
+        self._made = 0
+
+    def open(self) -> None:
+        load_kernels(draws.__name__, type(self).__module__)
+
+    def make(self, first: int, count: int) -> list[pa.Array]:
+        """The columns of `count` rows, counted from 0."""
+        raise NotImplementedError
+
+    def read(self, limit: int) -> Batches | None:
+        first, total = self._made, self.params.rows
+        count = min(limit, _MOST_AT_ONCE, limit if total is None else total - first)
+        if not count:
+            return None
+        self._made += count
+        port = self.outputs[0].name
+        rows = pa.record_batch(self.make(first, count), schema=self.streams[port].schema)
+        return {port: Batch(rows, np.arange(first + 1, first + count + 1))}
+
+    def summary(self) -> str:
+        return f"made {self._made:,} rows"
+
+
+def names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{number}" for number in range(1, count + 1)]

@@ -1,0 +1,115 @@
+"""SQL conditions on batches, evaluated by a DuckDB that can reach no file, network or extension."""
+
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core.batch import Stream
+from workbench.core.columns import require
+from workbench.core.errors import BoxError
+
+_CLOCK_FUNCTIONS = frozenset(
+    "now today ago age current_date current_localtime current_localtimestamp get_current_time get_current_timestamp "
+    "transaction_timestamp pg_sleep".split()
+)
+
+
+class Condition:
+    """A test of each row by itself. Anything that looks at other rows, the clock or chance is refused."""
+
+    def __init__(self, text: str, stream: Stream, field: str) -> None:
+        self._field = field
+        self._text = f"(\n{text}\n)"
+        self._connection = _connect()
+        try:
+            self._columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
+            result = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema))
+        except RecursionError:
+            raise BoxError(f"{field} is nested too deeply", field) from None
+        if result.type != pa.bool_():
+            raise BoxError(f"{field} must be true or false for each row, as in price > 10", field)
+
+    def test(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
+        """As in SQL, a row whose result is null does not pass."""
+        return self._evaluate(rows).fill_null(False).to_numpy()
+
+    def _evaluate(self, rows: pa.RecordBatch) -> pa.ChunkedArray:
+        import duckdb
+
+        try:
+            return self._connection.from_arrow(rows.select(self._columns)).select(self._text).to_arrow_table().column(0)
+        except (duckdb.Error, OSError) as error:
+            reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
+            raise BoxError(f"{self._field}: {reason}", self._field) from None
+
+    def _parse(self, text: str) -> list[dict[str, Any]]:
+        """The nodes of the condition's syntax tree."""
+
+        def tree(condition: str) -> dict[str, Any]:
+            query = f"SELECT 1 WHERE {condition}"
+            return json.loads(self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
+
+        # Text that parses both bare and in brackets cannot close the brackets, so it is one expression.
+        bare, bracketed = tree(text), tree(self._text)
+        if bare["error"] or bracketed["error"]:
+            reason = bare.get("error_message") or "expected one condition and nothing after it"
+            raise BoxError(f"{self._field} is not a SQL condition: {reason}", self._field)
+        return list(_walk(bracketed["statements"][0]["node"]["where_clause"]))
+
+
+def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[str]:
+    """The columns that a condition uses. SQL ignores case, so an exact match is only preferred."""
+    for node in nodes:
+        if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE"):
+            raise BoxError(f"{field} may use only the named columns of the row that it tests", field)
+        if (function := node.get("function_name", "").lower()) in _unsteady_functions():
+            raise BoxError(f"{field} cannot use {function}(): the result must depend on one row alone", field)
+    local = {
+        name for node in nodes if "lhs" in node for each in _walk(node["lhs"]) for name in each.get("column_names", ())
+    }
+    by_folded = {name.lower(): name for name in stream.schema.names}
+    used = [node["column_names"] for node in nodes if node.get("class") == "COLUMN_REF"]
+    for parts in used:
+        if len(parts) > 1 and ".".join(parts) in stream.schema.names:
+            raise BoxError(f'write the column name in double quotes: "{".".join(parts)}"', field)
+    names = [parts[0] for parts in used if parts[0] not in local]
+    names = list(dict.fromkeys(n if n in stream.schema.names else by_folded.get(n.lower(), n) for n in names))
+    try:
+        require(stream, names, field)
+    except BoxError as error:
+        raise BoxError(
+            f"{error} (text goes in 'single quotes')" if "did you" not in str(error) else str(error), field
+        ) from None
+    if len({name.lower() for name in names}) < len(names):
+        raise BoxError(f"{field} cannot use two columns whose names differ only in case", field)
+    return names
+
+
+def _walk(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _walk(child)
+
+
+@functools.cache
+def _unsteady_functions() -> frozenset[str]:
+    query = (
+        "SELECT function_name FROM duckdb_functions() GROUP BY 1 "
+        "HAVING bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate')"
+    )
+    return _CLOCK_FUNCTIONS | {"unnest", "unlist"} | {name for (name,) in _connect().execute(query).fetchall()}
+
+
+def _connect() -> Any:
+    import duckdb
+
+    closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
+    connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
+    connection.execute("SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true").fetchall()
+    return connection
