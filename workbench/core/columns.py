@@ -73,10 +73,15 @@ def followed_by(ours: Sequence[pa.Field], passed: Sequence[pa.Field]) -> pa.Sche
     return pa.schema(fields)
 
 
+def text_scalar(text: str | None) -> pa.Scalar:
+    """For compute functions. Left to infer a scalar's type, pyarrow retries an optional import each time: 0.1 ms."""
+    return pa.scalar(text, pa.string())
+
+
 def as_text(values: pa.Array) -> pa.Array:
     """Values as category names. A whole number has no decimal point."""
     if pa.types.is_floating(values.type):
-        distinct = pc.add(values, 0.0).dictionary_encode()  # adding zero turns -0 into 0
+        distinct = pc.add(values, pa.scalar(0.0, values.type)).dictionary_encode()  # adding zero turns -0 into 0
         return distinct.dictionary.cast(pa.string()).take(distinct.indices)
     return values.cast(pa.string())
 

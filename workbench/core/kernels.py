@@ -29,6 +29,9 @@ Bits = Annotated[NDArray[np.uint64], "uint64", 1]
 Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
 
+Index = np.uint64
+"""An index that cannot be negative, which spares a hot loop numba's test for counting from the end."""
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -50,7 +53,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function that only kernels call."""
+    """Mark a function that only kernels call. It must not allocate or return an array."""
     _waiting[function.__module__].append((function, True))
     return function
 
@@ -77,7 +80,8 @@ def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
 
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if inline:
-        return numba.njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
+        # Without reference counting, which otherwise costs more than a row's arithmetic.
+        return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
     hints = typing.get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     try:
@@ -95,6 +99,8 @@ def _numba_type(hint: Any) -> Any:
     if typing.get_origin(hint) is Annotated:
         dtype, dimensions = hint.__metadata__
         return types.Array(getattr(types, dtype), dimensions, "C")
+    if typing.get_origin(hint) is tuple:
+        return types.BaseTuple.from_types([_numba_type(field) for field in typing.get_args(hint)])
     if issubclass(hint, tuple):
         fields = typing.get_type_hints(hint, include_extras=True).values()
         return types.BaseTuple.from_types([_numba_type(field) for field in fields], hint)

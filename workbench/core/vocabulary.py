@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -37,15 +38,16 @@ class Vocabulary:
         distinct = values.dictionary_encode()
         known = self._codes.setdefault(column, {})
         texts = distinct.dictionary.to_pylist()
-        if learn:
-            for text in [text for text in texts if text not in known]:
-                known[text] = len(self.texts)
-                self.texts.append(text)
-                self.columns.append(column)
-                self.nbytes += sys.getsizeof(text) + _BYTES_PER_ENTRY
+        table = np.array([*map(known.get, texts, repeat(MISSING)), MISSING], np.int32)
+        if learn and len(new := np.flatnonzero(table[:-1] == MISSING)):
+            table[new] = np.arange(len(self.texts), len(self.texts) + len(new))
+            fresh = [texts[index] for index in new.tolist()]
+            known.update(zip(fresh, table[new].tolist(), strict=True))
+            self.texts += fresh
+            self.columns += [column] * len(fresh)
+            self.nbytes += sum(map(sys.getsizeof, fresh)) + _BYTES_PER_ENTRY * len(fresh)
             if len(self.texts) > self._limit:
                 raise self._too_many(Counter(self.columns).most_common(1)[0][0])
-        table = np.array([*(known.get(text, MISSING) for text in texts), MISSING], np.int32)
         indices = distinct.indices.fill_null(MISSING) if distinct.null_count else distinct.indices
         return table[indices.to_numpy()]
 

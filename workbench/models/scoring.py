@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from workbench.core.batch import Batch
 from workbench.core.box import Batches
+from workbench.core.columns import text_scalar
 from workbench.core.kernels import Floats2
 from workbench.core.params import Params, param, slide_param, window_param
 from workbench.core.windows import WINDOW_COLUMNS, Spans
@@ -56,7 +57,7 @@ class Scorer:
 
     def report(self, spans: Spans, scores: Floats2) -> Batch:
         """NaN marks a score that is not defined, and is written as null."""
-        columns = [pa.repeat(self._model, len(spans)), *(pa.array(column, from_pandas=True) for column in scores.T)]
+        columns = [pa.repeat(text_scalar(self._model), len(spans)), *(pa.array(column, from_pandas=True) for column in scores.T)]
         return spans.report(self.schema, columns, 1)
 
 

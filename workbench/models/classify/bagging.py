@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from workbench.core.box import Batches, Output, Site
 from workbench.core.errors import BoxError, suggest
-from workbench.core.kernels import Codes, Floats, Floats2, Ints
+from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
 from workbench.core.params import param
 from workbench.core.views import Table, View
 from workbench.core.windows import MAX_WINDOW
@@ -30,13 +30,24 @@ class BaggingParams(ClassifierParams):
 
 @dataclass
 class Member:
-    """`error` is its mean squared error on the newest block, and `misses` its errors so far on the next."""
+    """`error` is its mean squared error on the newest block, and `misses` its summed error so far on the next."""
 
     learner: Learner
     block: int
-    misses: list[Floats]
-    error: float = 0.0
+    error: float
+    misses: float = 0.0
     weight: float = 0.0
+
+
+@kernel
+def _add_vote(votes: Floats2, weight: float, probabilities: Floats2, labels: Codes, misses: float) -> float:
+    """Add a member's probabilities to the votes, and return `misses` plus its squared error on the labelled rows."""
+    for row in range(len(labels)):
+        if labels[row] >= 0:
+            misses += (1 - probabilities[row, labels[row]]) ** 2
+        for label in range(votes.shape[1]):
+            votes[row, label] = min(votes[row, label] + weight * probabilities[row, label], 1.0)
+    return misses
 
 
 class Ensemble(Learner):
@@ -44,6 +55,7 @@ class Ensemble(Learner):
 
     def __init__(self, encoder: Encoder, new_member: Callable[[Encoder], Learner], size: int, block: int) -> None:
         super().__init__(encoder)
+        load_kernels(__name__)
         self.members: list[Member] = []
         self._new_member = new_member
         self._size = size
@@ -79,14 +91,14 @@ class Ensemble(Learner):
         """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
         block = Examples.joined([self.encoder.nothing, *self._waiting])
         self._waiting, self._waiting_rows = [], 0
-        block = block[block.labels >= 0]
+        block = block.take(np.flatnonzero(block.labels >= 0))
         if not len(block):
             return
         for member in self.members:
-            member.error, member.misses = float(np.concatenate(member.misses).mean()), []
+            member.error, member.misses = member.misses / len(block), 0.0
         self._blocks += 1
         self._starter = None
-        newest = Member(self._trained(block), self._blocks, [], self._cross_validate(block))
+        newest = Member(self._trained(block), self._blocks, self._cross_validate(block))
         self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
         shares = np.bincount(block.labels) / len(block)
         guessing = float((shares * (1 - shares) ** 2).sum())
@@ -98,7 +110,7 @@ class Ensemble(Learner):
 
     def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         """Take rows that fit in the current block."""
-        self._waiting.append(learn[np.arange(len(learn))])
+        self._waiting.append(Examples.joined([learn]))  # a copy, which lets go of the rest of the batch
         self._waiting_rows += len(learn)
         if self._starter:
             return self._starter.run(learn, ask, after)
@@ -107,14 +119,12 @@ class Ensemble(Learner):
 
     def _vote(self, examples: Examples, *, score: bool) -> Floats2:
         votes = np.zeros((len(examples), len(self.encoder.classes)))
-        cells = _true_cells(examples.labels, votes.shape[1])
         for member in self.members:
-            if score or member.weight:
-                probabilities = member.learner.predict(examples)
-                votes += member.weight * probabilities
-                if score:
-                    member.misses.append((1 - probabilities.take(cells)) ** 2)
-        return np.minimum(votes, 1.0)
+            if score:
+                member.misses = _add_vote(votes, member.weight, member.learner.predict(examples), examples.labels, member.misses)
+            elif member.weight:
+                _add_vote(votes, member.weight, member.learner.predict(examples), examples.labels, 0.0)
+        return votes
 
     def _trained(self, examples: Examples) -> Learner:
         learner = self._new_member(self.encoder)
@@ -126,16 +136,10 @@ class Ensemble(Learner):
         """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
         fold, squares = np.arange(len(block)) % _FOLDS, 0.0
         for held_out in range(min(_FOLDS, len(block))):
-            test = block[np.flatnonzero(fold == held_out)]
-            probabilities = self._trained(block[np.flatnonzero(fold != held_out)]).predict(test)
-            squares += ((1 - probabilities.take(_true_cells(test.labels, probabilities.shape[1]))) ** 2).sum()
+            test = block.take((fold == held_out).nonzero()[0])
+            probabilities = self._trained(block.take((fold != held_out).nonzero()[0])).predict(test)
+            squares = _add_vote(probabilities, 0.0, probabilities, test.labels, squares)
         return squares / len(block)
-
-
-def _true_cells(labels: Codes, classes: int) -> Ints:
-    """Where each labelled row's own class lies in a flattened table of probabilities."""
-    labelled = np.flatnonzero(labels >= 0)
-    return labelled * classes + labels[labelled]
 
 
 class Bagging(Classifier[BaggingParams]):

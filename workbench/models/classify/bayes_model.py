@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel, load_kernels
+from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
 from workbench.core.windows import Tail
 from workbench.models.classify.classifier import Learner
 from workbench.models.classify.examples import Encoder, Examples
@@ -22,6 +22,10 @@ VARIANCE_FLOOR = 1e-9
 
 _CANCELLED = 1e-6
 _REFIT_WINDOWS = 8
+_TINY = 1e-250
+
+History = tuple[Floats2, Codes2, Codes]
+"""The numbers, categories and labels of consecutive rows."""
 
 
 class Counts(NamedTuple):
@@ -42,16 +46,21 @@ class Counts(NamedTuple):
     peak_squares: Floats2
 
 
-class Gaussians(NamedTuple):
-    """Derived from the counts when a prediction needs them. `height` is 1 and `sharpness` 0 in a useless column."""
+class Fit(NamedTuple):
+    """Derived from the counts when a prediction needs it. `sharpness` is 1 / deviation, or 0 in a useless column.
+
+    A likelihood is kept as factor × e^exponent, which needs a logarithm only to stay in range. Here they hold each
+    class's prior and the normalising terms of all its columns.
+    """
 
     centre: Floats2
     sharpness: Floats2
-    height: Floats2
+    factor: Floats
+    exponent: Floats
 
 
 @inlined
-def _tally(counts: Counts, categories: Codes2, row: int, label: int, change: float) -> None:
+def _tally(counts: Counts, categories: Codes2, row: Index, label: Index, change: float) -> None:
     counts.rows[label] += change
     for column in range(categories.shape[1]):
         value = categories[row, column]
@@ -65,7 +74,7 @@ def _tally(counts: Counts, categories: Codes2, row: int, label: int, change: flo
 
 
 @inlined
-def _move_moments(counts: Counts, label: int, column: int, x: float, change: float) -> None:
+def _move_moments(counts: Counts, label: Index, column: int, x: float, change: float) -> None:
     """Welford's update, forwards or backwards."""
     n = counts.n[label, column] = counts.n[label, column] + change
     offset = x - counts.mean[label, column]
@@ -87,118 +96,128 @@ def _refit(counts: Counts, numbers: Floats2, labels: Codes, first: int, stop: in
 
 
 @inlined
-def _fit_gaussians(counts: Counts, gaussians: Gaussians) -> None:
-    """A class with under two values borrows the column's variance, and with none its mean too."""
-    classes, columns = counts.n.shape
-    for column in range(columns):
-        n = mean = squares = 0.0
-        for label in range(classes):
-            more = counts.n[label, column]
-            if more > 0:
-                offset, share = counts.mean[label, column] - mean, more / (n + more)
-                squares += counts.squares[label, column] + offset * offset * n * share
-                mean += offset * share
-                n += more
-        overall = squares / n if squares > 1e-280 else 0.0
-        deviation = np.sqrt(overall)
-        for label in range(classes):
-            seen = counts.n[label, column]
-            variance = max(counts.squares[label, column] / seen, VARIANCE_FLOOR * overall) if seen > 1 else overall
-            sharpness = 1 / np.sqrt(variance) if overall > 0 else 0.0
-            gaussians.centre[label, column] = counts.mean[label, column] if seen > 0 else mean
-            gaussians.sharpness[label, column] = sharpness
-            gaussians.height[label, column] = sharpness * deviation if overall > 0 else 1.0
+def _learn(counts: Counts, history: History, new: int, old: int, is_refit_due: bool) -> None:
+    """Count row `new` of the history in and, unless it is negative, row `old` out."""
+    numbers, categories, labels = history
+    for row, change in ((new, 1.0), (old, -1.0)):
+        if row >= 0 and labels[row] >= 0:
+            label = Index(labels[row])
+            _tally(counts, categories, Index(row), label, change)
+            for column in range(numbers.shape[1]):
+                if not np.isnan(numbers[row, column]):
+                    _move_moments(counts, label, column, numbers[row, column], change)
+    for column in range(numbers.shape[1] if old >= 0 and len(counts.rows) else 0):
+        label = max(labels[old], 0)
+        if is_refit_due or counts.squares[label, column] < _CANCELLED * counts.peak_squares[label, column]:
+            _refit(counts, numbers, labels, old + 1, new + 1, column)
 
 
 @inlined
-def _predict(
-    counts: Counts,
-    gaussians: Gaussians,
-    numbers: Floats2,
-    categories: Codes2,
-    row: int,
-    exponents: Floats,
-    out: Floats2,
-) -> None:
-    """Each class's likelihood is kept as factor × e^exponent, which needs a logarithm only to stay in range."""
-    top = -np.inf
+def _fit_gaussians(counts: Counts, fit: Fit) -> None:
+    """A class with under two values borrows the column's variance, and with none its mean too."""
+    classes, columns = counts.n.shape
+    for column in range(columns):
+        n = origin = offsets = squares = 0.0
+        for label in range(classes):
+            origin = origin if n else counts.mean[label, column]
+            offset = counts.mean[label, column] - origin
+            n += counts.n[label, column]
+            offsets += counts.n[label, column] * offset
+            squares += counts.squares[label, column] + counts.n[label, column] * offset * offset
+        share = 1 / max(n, 1.0)
+        overall = squares * share - (offsets * share) ** 2
+        for label in range(classes):
+            seen = counts.n[label, column]
+            own = max(counts.squares[label, column], VARIANCE_FLOOR * overall * seen) if seen > 1 else overall
+            fit.sharpness[label, column] = np.sqrt(max(seen, 1.0) / own) if overall > _TINY else 0.0
+            fit.centre[label, column] = counts.mean[label, column] if seen else origin + offsets * share
+
+
+@inlined
+def _in_range(factor: float, exponent: float) -> tuple[float, float]:
+    return (1.0, exponent + np.log(factor)) if 0 < factor < 1e-100 or factor > 1e100 else (factor, exponent)
+
+
+@inlined
+def _fit_normalisers(counts: Counts, fit: Fit) -> None:
     for label in range(len(counts.rows)):
         factor, exponent = counts.rows[label], 0.0
-        if factor == 0:
-            continue
-        for column in range(numbers.shape[1]):
-            if not np.isnan(numbers[row, column]):
-                z = (numbers[row, column] - gaussians.centre[label, column]) * gaussians.sharpness[label, column]
-                exponent -= 0.5 * min(z * z, 1e200)
-                factor *= gaussians.height[label, column]
-                if not 1e-100 < factor < 1e100:
-                    factor, exponent = 1.0, exponent + np.log(factor)
-        for column in range(categories.shape[1]):
+        for column in range(fit.sharpness.shape[1]):
+            if fit.sharpness[label, column] > 0:
+                factor, exponent = _in_range(factor * fit.sharpness[label, column], exponent)
+        for column in range(len(counts.distinct)):
+            if counts.distinct[column] > 1:
+                factor, exponent = _in_range(factor / (counts.with_column[label, column] + counts.distinct[column]), exponent)
+        fit.factor[label], fit.exponent[label] = factor, exponent
+
+
+@inlined
+def _likelihood(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, label: int) -> tuple[float, float]:
+    """Where a value is missing or unknown, its column's normalising term is taken out again."""
+    factor, exponent, squares = fit.factor[label], fit.exponent[label], 0.0
+    for column in range(numbers.shape[1]):
+        if not np.isnan(numbers[row, column]):
+            squares += ((numbers[row, column] - fit.centre[label, column]) * fit.sharpness[label, column]) ** 2
+        elif fit.sharpness[label, column] > 0:
+            factor, exponent = _in_range(factor / fit.sharpness[label, column], exponent)
+    for column in range(categories.shape[1]):
+        if counts.distinct[column] > 1:
             value = categories[row, column]
-            if value >= 0 and counts.value_total[value] > 0:
-                factor *= (counts.with_value[label, value] + 1) / (
-                    counts.with_column[label, column] + counts.distinct[column]
-                )
-                if factor < 1e-100:
-                    factor, exponent = 1.0, exponent + np.log(factor)
-        out[row, label], exponents[label] = factor, exponent
-        top = max(top, exponent)
+            if value >= 0 and counts.value_total[Index(value)] > 0:
+                factor *= counts.with_value[label, Index(value)] + 1
+            else:
+                factor *= counts.with_column[label, column] + counts.distinct[column]
+            if factor > 1e100:
+                factor, exponent = _in_range(factor, exponent)
+    return factor, exponent - 0.5 * min(squares, 1e300)
+
+
+@inlined
+def _predict(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, exponents: Floats, out: Floats2) -> None:
+    classes, top = len(counts.rows), -np.inf
+    for label in range(classes):
+        if counts.rows[label] > 0:
+            out[row, label], exponents[label] = _likelihood(counts, fit, numbers, categories, row, label)
+            top = max(top, exponents[label])
     total = 0.0
-    for label in range(len(counts.rows)):
+    for label in range(classes):
         if out[row, label] > 0 and exponents[label] < top:
             out[row, label] *= np.exp(exponents[label] - top)
         total += out[row, label]
-    for label in range(len(counts.rows) if total > 0 else 0):
+    for label in range(classes if total > 0 else 0):
         out[row, label] /= total
 
 
 @kernel
 def _run(
     counts: Counts,
-    gaussians: Gaussians,
-    numbers: Floats2,
-    categories: Codes2,
-    labels: Codes,
+    history: History,
     origin: int,
     learnt: int,
     window: int,
-    ask_numbers: Floats2,
-    ask_categories: Codes2,
+    numbers: Floats2,
+    categories: Codes2,
     goals: Ints,
+    last_goal: int,
 ) -> Floats2:
-    """Predict each asked row once the model has reached its goal, a number of rows. One more goal ends the call.
+    """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
 
-    The three arrays of history start at row `origin` of the stream. A `window` of 0 forgets nothing.
+    The history starts at row `origin` of the stream. A `window` of 0 forgets nothing.
     """
-    out, exponents = np.zeros((len(goals) - 1, len(counts.rows))), np.empty(len(counts.rows))
+    out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
+    fit = Fit(np.empty_like(counts.n), np.empty_like(counts.n), np.empty_like(exponents), np.empty_like(exponents))
     is_fitted = False
-    for asked in range(len(goals)):
-        while learnt < goals[asked]:
-            new, old = learnt - origin, learnt - origin - window
-            expires = 0 < window <= learnt and labels[old] >= 0
-            learnt += 1
-            is_fitted = False
-            if labels[new] >= 0:
-                _tally(counts, categories, new, labels[new], 1.0)
-            if expires:
-                _tally(counts, categories, old, labels[old], -1.0)
-            is_refit_due = window > 0 and learnt % (_REFIT_WINDOWS * window) == 0
-            for column in range(numbers.shape[1]):
-                is_spoilt = is_refit_due
-                if labels[new] >= 0 and not np.isnan(numbers[new, column]):
-                    _move_moments(counts, labels[new], column, numbers[new, column], 1.0)
-                if expires and not np.isnan(numbers[old, column]):
-                    _move_moments(counts, labels[old], column, numbers[old, column], -1.0)
-                    is_spoilt |= (
-                        counts.squares[labels[old], column] < _CANCELLED * counts.peak_squares[labels[old], column]
-                    )
-                if is_spoilt:
-                    _refit(counts, numbers, labels, old + 1, new + 1, column)
-        if asked < len(out):
+    for asked in range(len(goals) + 1):
+        for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
+            old = row - window - origin if 0 < window <= row else -1
+            _learn(counts, history, row - origin, old, old >= 0 and row % (_REFIT_WINDOWS * window) == 0)
+            learnt, is_fitted = row + 1, False
+        if asked < len(goals):
             if not is_fitted:
-                _fit_gaussians(counts, gaussians)
+                _fit_gaussians(counts, fit)
+                _fit_normalisers(counts, fit)
                 is_fitted = True
-            _predict(counts, gaussians, ask_numbers, ask_categories, asked, exponents, out)
+            _predict(counts, fit, numbers, categories, Index(asked), exponents, out)
     return out
 
 
@@ -210,66 +229,58 @@ class BayesModel(Learner):
         load_kernels(__name__)
         self._window = window or 0
         self._slide = slide
-        self._learnt = 0
-        self._numbers = Tail(np.float64, len(encoder.number_columns))
-        self._categories = Tail(np.int32, len(encoder.category_columns))
-        self._labels = Tail(np.int32)
-        self.counts, self._gaussians = self._allocate()
+        self._seen = self._learnt = 0
+        self._tails: tuple[Tail, ...] = ()
+        if window or slide > 1:
+            widths = (len(encoder.number_columns), len(encoder.category_columns))
+            self._tails = (Tail(np.float64, widths[0]), Tail(np.int32, widths[1]), Tail(np.int32))
+        self.counts = self._allocate()
 
     @property
     def nbytes(self) -> int:
-        return sum(
-            part.nbytes for part in (*self.counts, *self._gaussians, self._numbers, self._categories, self._labels)
-        )
+        return sum(part.nbytes for part in (*self.counts, *self._tails))
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
-        goals = np.append(after, len(learn)) + self._labels.stop
-        if len(learn):
-            self._numbers.append(learn.numbers)
-            self._categories.append(learn.categories)
-            self._labels.append(learn.labels)
-        return self._advance(ask, goals if self._slide == 1 else goals - goals % self._slide)
+        goals = after + self._seen
+        self._seen += len(learn)
+        if self._slide > 1:
+            goals -= goals % self._slide
+        return self._advance(learn, ask, goals, self._seen - self._seen % self._slide)
+
+    def predict(self, examples: Examples) -> Floats2:
+        if self.counts.with_value.shape != self.encoder.sizes:
+            self._grow()
+        history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
+        return _run(self.counts, history, 0, 0, 0, *history[:2], np.zeros(len(examples.labels), np.int64), 0)
 
     def refresh(self) -> None:
-        self._advance(self.encoder.nothing, np.array([self._labels.stop]))
+        if self._learnt < self._seen:
+            self._advance(self.encoder.nothing, self.encoder.nothing, np.empty(0, np.int64), self._seen)
 
-    def _advance(self, ask: Examples, goals: Ints) -> Floats2:
-        if self.counts.with_value.shape != (len(self.encoder.classes), len(self.encoder.categories)):
+    def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
+        if self.counts.with_value.shape != self.encoder.sizes:
             self._grow()
-        history = (self._numbers, self._categories, self._labels)
-        out = _run(
-            self.counts,
-            self._gaussians,
-            self._numbers.kept(),
-            self._categories.kept(),
-            self._labels.kept(),
-            self._labels.first,
-            self._learnt,
-            self._window,
-            ask.numbers,
-            ask.categories,
-            goals,
-        )
-        if goals[-1] > self._learnt:
-            self._learnt = int(goals[-1])
-            for tail in history:
+        history, origin = (learn.numbers, learn.categories, learn.labels), self._learnt
+        if self._tails:
+            for tail, entries in zip(self._tails, history, strict=True):
                 tail.forget(self._learnt - self._window)
+                tail.append(entries)
+            numbers, categories, labels = (tail.kept() for tail in self._tails)
+            history, origin = (numbers, categories, labels), self._tails[0].first
+        out = _run(self.counts, history, origin, self._learnt, self._window, ask.numbers, ask.categories, goals, last_goal)
+        self._learnt = max(self._learnt, last_goal)
         return out
 
-    def _allocate(self) -> tuple[Counts, Gaussians]:
+    def _allocate(self) -> Counts:
         encoder = self.encoder
-        classes, values, columns = len(encoder.classes), len(encoder.categories), len(encoder.category_columns)
+        (classes, values), columns = encoder.sizes, len(encoder.category_columns)
         if classes * values > MAX_COUNTS:
-            raise BoxError(
-                f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore"
-            )
-        n, mean, squares, peak, *gaussians = np.zeros((7, classes, len(encoder.number_columns)))
-        tallies = map(np.zeros, (classes, (classes, values), values, (classes, columns), columns))
-        return Counts._make((*tallies, n, mean, squares, peak)), Gaussians(*gaussians)
+            raise BoxError(f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore")
+        moments = [(classes, len(encoder.number_columns))] * 4
+        return Counts._make(map(np.zeros, (classes, (classes, values), values, (classes, columns), columns, *moments)))
 
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""
-        old = self.counts
-        self.counts, self._gaussians = self._allocate()
+        old, self.counts = self.counts, self._allocate()
         for small, large in zip(old, self.counts, strict=True):
             large[tuple(map(slice, small.shape))] = small

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from workbench.core.columns import as_matrix, as_text, is_number
 from workbench.core.errors import BoxError
@@ -27,8 +26,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | Ints | NDArray[np.bool_]) -> "Examples":
+    def __getitem__(self, rows: slice) -> "Examples":
         return Examples(self.numbers[rows], self.categories[rows], self.labels[rows])
+
+    def take(self, rows: Ints) -> "Examples":
+        return Examples(self.numbers.take(rows, axis=0), self.categories.take(rows, axis=0), self.labels.take(rows))
 
     @property
     def nbytes(self) -> int:
@@ -65,6 +67,8 @@ class Encoder:
                 f'there are over {MAX_CATEGORIES:,} categories, most of them in "{column}"; add it to ignore', "ignore"
             ),
         )
+        self.sizes = (0, 0)
+        """How many classes and categories have codes."""
         self.nothing = Examples(
             np.empty((0, len(self.number_columns))),
             np.empty((0, len(self.category_columns)), np.int32),
@@ -84,4 +88,5 @@ class Encoder:
             if learn
             else np.full(rows.num_rows, MISSING, np.int32)
         )
+        self.sizes = (len(self.classes), len(self.categories))
         return Examples(as_matrix(rows, self.number_columns), categories, labels)

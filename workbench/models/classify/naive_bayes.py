@@ -98,7 +98,7 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
         blank = pa.nulls(len(value), pa.float64())
         columns = [
             column + 1,
-            pa.array(encoder.columns).take(column),
+            pa.array(encoder.columns, pa.string()).take(column),
             encoder.categories.decode(np.append(np.full(len(number), -1), value).astype(np.int32)),
             encoder.classes.decode(np.append(number_label, value_label).astype(np.int32)),
             np.append(counts.n[cell], counts.with_value[value_label, value]).astype(np.int64),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.kernels import Bits2, Codes, Codes2, Ints, inlined, kernel, load_kernels, popcount
+from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels, popcount
 from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query
 from workbench.models.patterns.window_index import WindowIndex
 
@@ -19,6 +19,7 @@ _MAX_DEPTH = MAX_ITEMSETS.bit_length()
 """A frequent set longer than this has too many subsets by itself."""
 
 _OUT_OF_NODES, _TOO_MANY = -1, -2
+_CHUNK = 64
 
 
 class Tree(NamedTuple):
@@ -40,13 +41,13 @@ def _frequent_pairs(pairs: Codes2, rank_of_slot: Codes, ranks: int, least: int) 
     """A line for each rank, with a bit set for each higher rank that it is frequent with."""
     linked = np.zeros((ranks, (ranks + 63) // 64), np.uint64)
     for slot in range(len(pairs)):
-        if rank_of_slot[slot] >= 0:
-            for other in range(slot + 1, len(pairs)):
+        for chunk in range(slot + 1 if rank_of_slot[slot] >= 0 else len(pairs), len(pairs), _CHUNK):
+            first, stop, hits = Index(chunk), Index(min(chunk + _CHUNK, len(pairs))), np.int32(0)
+            for other in range(first, stop):  # vectorises, and nearly always finds nothing
+                hits |= np.int32(pairs[slot, other] >= np.int32(least))
+            for other in range(first, stop if hits else first):
                 if pairs[slot, other] >= least:
-                    low, high = (
-                        min(rank_of_slot[slot], rank_of_slot[other]),
-                        max(rank_of_slot[slot], rank_of_slot[other]),
-                    )
+                    low, high = min(rank_of_slot[slot], rank_of_slot[other]), max(rank_of_slot[slot], rank_of_slot[other])
                     linked[low, high >> 6] |= np.uint64(1) << np.uint64(high & 63)
     return linked
 
@@ -54,7 +55,7 @@ def _frequent_pairs(pairs: Codes2, rank_of_slot: Codes, ranks: int, least: int) 
 @inlined
 def _common(prefixes: Bits2, level: int, bits: Bits2, slot: int, first: int, stop: int) -> int:
     total = 0
-    for word in range(np.uint64(first), np.uint64(stop)):
+    for word in range(Index(first), Index(stop)):
         total += popcount(prefixes[level, word] & bits[slot, word])
     return total
 
@@ -63,7 +64,7 @@ def _common(prefixes: Bits2, level: int, bits: Bits2, slot: int, first: int, sto
 def _intersect_path(prefixes: Bits2, ready: int, level: int, bits: Bits2, path_slots: Codes) -> None:
     """Make line `l` of `prefixes` the baskets with the first `l` items of the path, from line `ready` up to `level`."""
     for line in range(ready, level):
-        for word in range(bits.shape[1]):
+        for word in range(prefixes.shape[1]):
             prefixes[line + 1, word] = prefixes[line, word] & bits[path_slots[line], word]
 
 
@@ -84,6 +85,7 @@ def _grow(
     pairs: Codes2,
     linked: Bits2,
     bits: Bits2,
+    window_words: int,
     slide_bits: Bits2,
     arrived_words: int,
     least: int,
@@ -101,8 +103,9 @@ def _grow(
         if new_rank[old_rank] >= 0:
             was[new_rank[old_rank]] = old_rank
     everything = np.uint64(0xFFFFFFFFFFFFFFFF)
-    in_window = np.full((levels, bits.shape[1]), everything)
+    in_window = np.full((levels, window_words), everything)
     in_slide = np.full((levels, slide_bits.shape[1]), everything)
+    frequent_siblings = np.full((levels, linked.shape[1]), everything)
     path_slots, cursor, stop = np.empty(levels, np.int32), np.zeros(levels, np.int64), np.full(levels, ranks)
     nodes, visited, level, window_ready, slide_ready = ranks, 0, 0, 0, 0
     while level >= 0:
@@ -126,28 +129,33 @@ def _grow(
         path_slots[level] = slots[item]
         window_ready, slide_ready = min(window_ready, level), min(slide_ready, level)
         known, known_stop = (old.first_child[was[node]], old.stop_child[was[node]]) if was[node] >= 0 else (0, 0)
-        for sibling in range(node + 1, stop[level]):
-            other = tree.item[sibling]
-            if not linked[item, other >> 6] >> np.uint64(other & 63) & np.uint64(1) or tree.total[sibling] < least:
-                continue
-            while known < known_stop and new_rank[old.item[known]] < other:
-                known += 1
-            if known < known_stop and new_rank[old.item[known]] == other:
-                was[nodes] = known
-            slot = slots[other]
-            if level == 0:
-                count = pairs[min(slot, slots[item]), max(slot, slots[item])]
-            elif was[nodes] >= 0:
-                _intersect_path(in_slide, slide_ready, level + 1, slide_bits, path_slots)
-                slide_ready = level + 1
-                count = old.total[known] + _common(in_slide, level + 1, slide_bits, slot, 0, arrived_words)
-                count -= _common(in_slide, level + 1, slide_bits, slot, arrived_words, slide_bits.shape[1])
-            else:
-                _intersect_path(in_window, window_ready, level + 1, bits, path_slots)
-                window_ready = level + 1
-                count = _common(in_window, level + 1, bits, slot, 0, bits.shape[1])
-            _add_node(tree, nodes, node, other, count, level + 2)
-            nodes += 1
+        for word in range(item >> 6, linked.shape[1]):
+            candidates = linked[item, word] & frequent_siblings[level, word]
+            frequent_siblings[level + 1, word] = 0
+            while candidates:
+                lowest = candidates & (~candidates + np.uint64(1))
+                candidates ^= lowest
+                other = 64 * word + popcount(lowest - np.uint64(1))
+                while known < known_stop and new_rank[old.item[known]] < other:
+                    known += 1
+                if known < known_stop and new_rank[old.item[known]] == other:
+                    was[nodes] = known
+                slot = slots[other]
+                if level == 0:
+                    count = pairs[min(slot, slots[item]), max(slot, slots[item])]
+                elif was[nodes] >= 0:
+                    _intersect_path(in_slide, slide_ready, level + 1, slide_bits, path_slots)
+                    slide_ready = level + 1
+                    count = old.total[known] + _common(in_slide, level + 1, slide_bits, slot, 0, arrived_words)
+                    count -= _common(in_slide, level + 1, slide_bits, slot, arrived_words, slide_bits.shape[1])
+                else:
+                    _intersect_path(in_window, window_ready, level + 1, bits, path_slots)
+                    window_ready = level + 1
+                    count = _common(in_window, level + 1, bits, slot, 0, window_words)
+                if count >= least:
+                    frequent_siblings[level + 1, word] |= lowest
+                _add_node(tree, nodes, node, other, count, level + 2)
+                nodes += 1
         tree.first_child[node], tree.stop_child[node] = first_child, nodes
         level += 1
         cursor[level], stop[level] = first_child, nodes
@@ -194,9 +202,9 @@ def _new_tree(capacity: int) -> Tree:
 class Lattice:
     """Answers one query over successive windows of the same baskets."""
 
-    def __init__(self, baskets: Baskets, query: Query) -> None:
+    def __init__(self, baskets: Baskets, query: Query, window: int | None) -> None:
         load_kernels(__name__)
-        self.index = WindowIndex()
+        self.index = WindowIndex(window)
         self._baskets = baskets
         self._query = query
         self._tree = _new_tree(0)
@@ -245,6 +253,7 @@ class Lattice:
                 index.pairs,
                 linked,
                 index.bits,
+                index.window_words,
                 index.slide_bits,
                 index.arrived_words,
                 least,

@@ -7,16 +7,14 @@ without visiting their subsets, so it also answers when all frequent sets would 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.kernels import Codes, Ints, inlined, kernel
+from workbench.core.kernels import Codes, Index, Ints, kernel
 from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query, Stretch, TooManyItemsets
 
 _MAX_VISITS = 10 * MAX_ITEMSETS
 
 
-@inlined
-def _with_room(array: Codes, size: int) -> Codes:
-    if size <= len(array):
-        return array
+@kernel
+def _enlarged(array: Codes, size: int) -> Codes:
     larger = np.empty(2 * size, np.int32)
     for index in range(len(array)):
         larger[index] = array[index]
@@ -36,7 +34,7 @@ def _search(
     arena = np.arange(len(offsets) - 1).astype(np.int32)
     stack = [(0, -1, 0, len(arena))]
     path, on_path, length = np.empty(kinds + 1, np.int32), np.zeros(kinds, np.bool_), 0
-    tally, touched, write_at = np.zeros(kinds, np.int64), np.empty(kinds, np.int32), np.full(kinds, -1, np.int64)
+    tally, touched, write_at = np.zeros(kinds, np.int64), np.empty(kinds + 1, np.int32), np.full(kinds, -1, np.int64)
     lengths, found, counts = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int32)
     sets = filled = visits = 0
     while stack and sets <= MAX_ITEMSETS and visits <= _MAX_VISITS:
@@ -53,10 +51,9 @@ def _search(
         for basket in arena[first:stop] if closed or length < max_length else arena[:0]:
             at = offsets[basket + 1] - 1
             while at >= offsets[basket] and items[at] > floor:
-                if tally[items[at]] == 0:
-                    touched[seen] = items[at]
-                    seen += 1
-                tally[items[at]] += 1
+                touched[seen] = items[at]
+                seen += tally[Index(items[at])] == 0
+                tally[Index(items[at])] += 1
                 at -= 1
 
         # Items in every occurrence close the set. If one is below the item added, another branch finds that set.
@@ -69,8 +66,10 @@ def _search(
             is_maximal &= on_path[item] or tally[item] < least
         is_new &= length <= max_length
         if is_new and length and (is_maximal or not maximal):
-            lengths, counts = _with_room(lengths, sets + 1), _with_room(counts, sets + 1)
-            found = _with_room(found, filled + length)
+            if sets == len(counts):
+                lengths, counts = _enlarged(lengths, sets + 1), _enlarged(counts, sets + 1)
+            if filled + length > len(found):
+                found = _enlarged(found, filled + length)
             lengths[sets], counts[sets] = length, stop - first
             for place in range(length):
                 found[filled + place] = path[place]
@@ -82,7 +81,8 @@ def _search(
                 stack.append((length, np.int64(item), top, top + tally[item]))
                 write_at[item] = top
                 top += tally[item]
-        arena = _with_room(arena, top)
+        if top > len(arena):
+            arena = _enlarged(arena, top)
         for basket in arena[first : stop if top > stop else first]:
             at = offsets[basket + 1] - 1
             while at >= offsets[basket] and items[at] > added:

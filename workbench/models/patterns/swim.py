@@ -57,7 +57,7 @@ class Swim(Box[SwimParams]):
     def open(self) -> None:
         load_kernels(recount.__name__)
         self._baskets = Baskets()
-        self._lattice = Lattice(self._baskets, self._query)
+        self._lattice = Lattice(self._baskets, self._query, self.params.window)
 
     def process(self, arrived: Batches) -> Batches | Iterator[Batches]:
         batch = arrived["baskets"]

@@ -7,7 +7,8 @@ of its baskets, and one pass over the window if any item has newly become freque
 
 import numpy as np
 
-from workbench.core.kernels import Bits2, Codes, Codes2, Ints, kernel, load_kernels
+from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, kernel, load_kernels
+from workbench.core.windows import MAX_WINDOW
 from workbench.models.patterns.baskets import Baskets, Stretch
 
 MAX_SLOTS = 8192
@@ -34,15 +35,16 @@ def _slide(
     slots = np.empty(len(pairs), np.int32)
     for basket in range(len(baskets.offsets) - 1):
         bit, slide_bit, size = (first + basket) % (64 * bits.shape[1]), slide_start + basket, 0
-        for item in baskets.items[baskets.offsets[basket] : baskets.offsets[basket + 1]]:
-            item_counts[item] += change
-            slot = slot_of[item]
+        for at in range(baskets.offsets[basket], baskets.offsets[basket + 1]):
+            item = baskets.items[at]
+            item_counts[Index(item)] += change
+            slot = slot_of[Index(item)]
             if slot >= 0:
                 bits[slot, bit >> 6] ^= np.uint64(1) << np.uint64(bit & 63)
                 if slide_bits.shape[1]:
                     slide_bits[slot, slide_bit >> 6] |= np.uint64(1) << np.uint64(slide_bit & 63)
-                for other in slots[:size]:
-                    pairs[min(slot, other), max(slot, other)] += change
+                for earlier in range(size):
+                    pairs[Index(min(slot, slots[earlier])), Index(max(slot, slots[earlier]))] += change
                 slots[size] = slot
                 size += 1
 
@@ -52,7 +54,7 @@ def _catch_up(window: Stretch, first: int, new_slot_of: Codes, slot_of: Codes, p
     """Fill in the bits and pair counts of items that have just been given a slot."""
     basket = 0
     for at in range(len(window.items)):
-        slot = new_slot_of[window.items[at]]
+        slot = new_slot_of[Index(window.items[at])]
         if slot >= 0:
             while window.offsets[basket + 1] <= at:
                 basket += 1
@@ -70,8 +72,9 @@ class WindowIndex:
     It has no words at all when so much of the window changed that counting afresh is the quicker way.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, window: int | None) -> None:
         load_kernels(__name__)
+        self._most_words = words_for(window or MAX_WINDOW)
         self.first = self.stop = 0
         self.item_counts: Ints = np.zeros(0, np.int64)
         self.slot_of: Codes = np.zeros(0, np.int32)
@@ -84,17 +87,22 @@ class WindowIndex:
     def nbytes(self) -> int:
         return sum(part.nbytes for part in (self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits))
 
+    @property
+    def window_words(self) -> int:
+        """How many words of each bitset are in use."""
+        return min(self.bits.shape[1], words_for(self.stop))
+
     def move(self, baskets: Baskets, first: int, stop: int, least: int) -> bool:
         """Cover baskets `first` to `stop`. False if the items that occur `least` times are too many to index."""
         if new_items := len(baskets.names) - len(self.slot_of):
             self.item_counts = np.pad(self.item_counts, (0, new_items))
             self.slot_of = np.pad(self.slot_of, (0, new_items), constant_values=-1)
         if words_for(stop - first) > self.bits.shape[1]:
-            self._widen(words_for(stop - first))
+            self._widen(max(words_for(stop - first), min(2 * self.bits.shape[1], self._most_words)))
         expired, arrived = (self.first, min(first, self.stop)), (max(first, self.stop), stop)
         self.arrived_words = words_for(arrived[1] - arrived[0])
         words = self.arrived_words + words_for(expired[1] - expired[0])
-        is_worth_it = 2 * words < self.bits.shape[1]
+        is_worth_it = 2 * words < words_for(stop - first)
         self.slide_bits = np.zeros((len(self.pairs), words if is_worth_it else 0), np.uint64)
         for span, change, start in ((expired, -1, 64 * self.arrived_words), (arrived, 1, 0)):
             stretch = baskets.between(*span)
@@ -124,9 +132,9 @@ class WindowIndex:
         if needed > limit:
             self._clear(self.bits.shape[1])
             return False
-        if room < needed or room > 2 * needed + 64:
+        if room < needed or room > needed + needed // 2 + 64:
             self._clear(self.bits.shape[1])
-            room, new = min(limit, needed + needed // 4 + 16), np.flatnonzero(frequent)
+            room, new = min(limit, needed + needed // 8 + 16), np.flatnonzero(frequent)
             self.pairs, self.bits = np.zeros((room, room), np.int32), np.zeros((room, self.bits.shape[1]), np.uint64)
             self.slide_bits = np.zeros((room, 0), np.uint64)
         if len(new):

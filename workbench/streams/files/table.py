@@ -55,6 +55,11 @@ def _split_quoted(lines: Sequence[str], start: int, delimiter: str) -> tuple[lis
         return next(csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True)), 1
 
 
+def _is_exact(numbers: pa.Array) -> bool:
+    """False if any is infinite, not a number, or so large that it may have been rounded."""
+    return bool((np.abs(numbers.drop_null().to_numpy()) < values.EXACT_LIMIT).all())
+
+
 @dataclass
 class TableLayout(Layout):
     """A record has `width` cells, of which those at `places` are the columns. Any others must be empty."""
@@ -107,7 +112,7 @@ class TableLayout(Layout):
                 columns[index] = values.clean_text(column, self._marks(column.type), unguard=unguard)
             elif (
                 column.type == pa.float64()
-                and pc.all(pc.less(pc.abs(column), float(values.EXACT_LIMIT))).as_py() is False
+                and not _is_exact(column)
             ):
                 return None
         may_have_blank_rows = all(column.null_count for column in columns)

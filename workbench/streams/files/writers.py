@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import is_number
+from workbench.core.columns import is_number, text_scalar
 from workbench.streams.files.values import FORMULA
 
 
@@ -19,7 +19,7 @@ def csv_lines(rows: pa.RecordBatch, guard: bool) -> pa.Buffer:
     # A lone missing value needs a mark, or its line would be blank and be skipped when it is read.
     missing = "?" if rows.num_columns == 1 else ""
     cells = [_csv_cells(column, guard).fill_null(missing) for column in rows.columns]
-    return _joined([part for column in cells for part in (",", column)][1:], "\n")
+    return _characters(_join(_join(*cells, between=","), "\n"))
 
 
 def json_lines(rows: pa.RecordBatch) -> pa.Buffer:
@@ -29,7 +29,7 @@ def json_lines(rows: pa.RecordBatch) -> pa.Buffer:
             f"{',' if parts else '{'}{json.dumps(name, ensure_ascii=False)}:",
             _json_values(column).fill_null("null"),
         ]
-    return _joined(parts, "}\n")
+    return _characters(_join(*parts, "}\n"))
 
 
 def _csv_cells(column: pa.Array, guard: bool) -> pa.Array:
@@ -40,7 +40,7 @@ def _csv_cells(column: pa.Array, guard: bool) -> pa.Array:
         cells = pc.replace_substring_regex(cells, f"(?s)^({FORMULA})", r"'\1")
     if not _has_any(cells, b'",\r\n'):
         return cells
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    quoted = _join('"', pc.replace_substring(cells, '"', '""'), '"')
     return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)
 
 
@@ -52,11 +52,11 @@ def _json_values(column: pa.Array) -> pa.Array:
         lists = pa.ListArray.from_arrays(
             offsets, _json_values(column.flatten()).fill_null("null"), mask=column.is_null()
         )
-        return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")
+        return _join("[", pc.binary_join(lists, text_scalar(",")), "]")
     if column.type != pa.string():
         return column.cast(pa.string())
     if not _has_any(column, b'"\\' + bytes(range(32))):
-        return pc.binary_join_element_wise('"', column, '"', "")
+        return _join('"', column, '"')
     distinct = column.dictionary_encode()
     escaped = [json.dumps(text, ensure_ascii=False) for text in distinct.dictionary.to_pylist()]
     return pa.array(escaped, pa.string()).take(distinct.indices)
@@ -76,5 +76,5 @@ def _has_any(texts: pa.Array, marks: bytes) -> bool:
     return any(mark in characters for mark in marks)
 
 
-def _joined(parts: list[str | pa.Array], ending: str) -> pa.Buffer:
-    return _characters(pc.binary_join_element_wise(*parts, ending, ""))
+def _join(*parts: str | pa.Array, between: str = "") -> pa.Array:
+    return pc.binary_join_element_wise(*(text_scalar(p) if isinstance(p, str) else p for p in (*parts, between)))

@@ -55,4 +55,4 @@ class GenerateBlobs(Generator[BlobsParams]):
         travelled = self._starts[blob] + self._steps[blob] * np.arange(first, first + count)[:, None]
         centres = 1 - np.abs(1 - travelled % 2)
         points = centres + params.spread * draws.normal(params.seed, _SCATTER, first, count, params.dimensions)
-        return [*map(pa.array, points.round(6).T), pa.array(names("blob", params.blobs)).take(blob)]
+        return [*map(pa.array, points.round(6).T), pa.array(names("blob", params.blobs), pa.string()).take(blob)]

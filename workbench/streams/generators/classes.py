@@ -84,6 +84,6 @@ class GenerateClasses(Generator[ClassesParams]):
         )
         return [
             *map(pa.array, numbers),
-            *(pa.array(_VALUES).take(column) for column in values),
-            pa.array(names("class", params.classes)).take(labels),
+            *(pa.array(_VALUES, pa.string()).take(column) for column in values),
+            pa.array(names("class", params.classes), pa.string()).take(labels),
         ]
