@@ -124,7 +124,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     CACHE.mkdir(exist_ok=True)
-    print("| Work | Ratio of rates: median (range) | Workbench: rate; whole process; result | Peer |\n|---|---|---|---|")
+    print(
+        "| Work | Ratio of rates: median (range) | Workbench: rate; whole process; result | Peer |\n|---|---|---|---|"
+    )
     if "bayes" in options.only:
         compare(
             "Naive Bayes, 1M rows, against MOA",
@@ -144,7 +146,9 @@ def main() -> None:
     elif "swim" in options.only:
         for name in ("T10I4D100K.dat", "retail.dat"):
             path = Path(os.environ["WORKBENCH_DATA"], name)
-            compare(f"SWIM, {name}, against pyfim", lambda p=path: our_swim(p), lambda p=path: remine(p), options.repeats)
+            compare(
+                f"SWIM, {name}, against pyfim", lambda p=path: our_swim(p), lambda p=path: remine(p), options.repeats
+            )
 
 
 if __name__ == "__main__":

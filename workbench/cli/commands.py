@@ -43,7 +43,7 @@ def load(name: str, settings: Sequence[str]) -> Flow:
         box_type = CATALOG.get(flow.boxes[box].run)
         parameter = describe(box_type.params_model).get(key) if box_type else None
         value = parameter.parse(text) if parameter else text
-        if parameter and parameter.role in ("input file", "output file") and value:
+        if parameter and parameter.is_file and value:
             value = str(Path(text).absolute())
         flow = flow.with_param(box, key, value)
     return flow

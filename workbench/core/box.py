@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.params import Params
@@ -63,6 +63,15 @@ class Site:
     def path(self, written: str) -> Path:
         """The file that a path in the flow means. Either slash separates folders, so flows move between systems."""
         return self.folder / written.replace("\\", "/")
+
+
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+def total_bytes(*parts: Sized) -> int:
+    return sum(part.nbytes for part in parts)
 
 
 class Ending(StrEnum):

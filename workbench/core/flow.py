@@ -129,26 +129,27 @@ class Flow:
         }
         return replace(self, boxes=boxes, canvas={rename(name): at for name, at in self.canvas.items()})
 
-    def moved_to(self, folder: Path, catalog: Catalog) -> "Flow":
-        """The same flow as seen from another folder: its relative paths still lead to the same files."""
-        if folder.resolve() == self.folder.resolve():
-            return self
+    def moved_to(self, folder: Path, catalog: Catalog, *, outputs_follow: bool = False) -> "Flow":
+        """The same flow as seen from another folder: its paths still lead to the same files.
+
+        With `outputs_follow`, relative output paths stay as written, and so move with the flow.
+        """
         flow = replace(self, folder=folder)
         for name, spec in self.boxes.items():
             for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
                 path = spec.using.get(parameter.name)
-                is_file = parameter.role in ("input file", "output file")
-                if is_file and isinstance(path, str) and path and not Path(path).is_absolute():
-                    flow = flow.with_param(name, parameter.name, flow.relative(self.folder / path.replace("\\", "/")))
+                if not (parameter.is_file and isinstance(path, str) and path):
+                    continue
+                if not (outputs_follow and parameter.role == "output file" and not Path(path).is_absolute()):
+                    flow = flow.with_param(name, parameter.name, flow.spelling(self.folder / path.replace("\\", "/")))
         return flow
 
-    def relative(self, path: Path) -> str:
-        """How this flow should spell a path: from its own folder, where there is a way."""
+    def spelling(self, path: Path) -> str:
+        """How this flow should spell a path: from its own folder if the file is near enough to travel with it."""
         path = path.parent.resolve() / path.name
-        try:
-            return Path(os.path.relpath(path, self.folder.resolve())).as_posix()
-        except ValueError:  # on another drive
-            return path.as_posix()
+        folder = self.folder.resolve()
+        is_near = any(path.is_relative_to(up) and up != up.parent for up in (folder, *folder.parents[:2]))
+        return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
 
 
 def check_box_name(name: str, others: list[str]) -> None:

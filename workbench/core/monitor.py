@@ -18,6 +18,7 @@ from workbench.core.views import Series, Table, View
 
 RECENT_ROWS = 200
 MAX_K_MARKS = 200
+_ONE_DRAG_SECONDS = 0.25
 
 
 class State(StrEnum):
@@ -86,7 +87,11 @@ class Monitor:
         engine.listeners.append(self._note)
 
     def mark_k(self, k: int) -> None:
-        self._k_marks.append((self._engine.now, k))
+        """Changes that follow each other closely, as in one drag of the slider, leave one mark."""
+        now = self._engine.now
+        if self._k_marks and now - self._k_marks[-1][0] < _ONE_DRAG_SECONDS:
+            self._k_marks.pop()
+        self._k_marks.append((now, k))
 
     def sample(self, *, last: bool = False) -> None:
         """Add a point to the charts if one is due. They come fast at first, so that a short run draws a curve too."""
@@ -124,12 +129,15 @@ class Monitor:
         )
 
     def _views(self, node: Node) -> list[View]:
-        views = node.box.views()
-        for port in node.readers:
-            rows = self._recent.get((node.name, port))
-            if rows is not None:
-                views.append(Table(f"Latest {port}", rows.slice(max(0, rows.num_rows - RECENT_ROWS))))
-        return views
+        """Its results and drawings first, then each output's latest rows, then the tables of its model."""
+        own = node.box.views()
+        details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
+        latest: list[View] = [
+            Table(f"Latest {port}", rows.slice(max(0, rows.num_rows - RECENT_ROWS)))
+            for port in node.readers
+            if (rows := self._recent.get((node.name, port))) is not None
+        ]
+        return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 
     def _note(self, node: Node, port: str, batch: Batch) -> None:
         rows = batch.rows

@@ -1,7 +1,9 @@
 """A box's parameters, declared once. Validation, the form and the reference page all come from the declaration."""
 
+import builtins
 import functools
 import json
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -73,7 +75,7 @@ class Parameter:
     """One declared parameter, as plain data."""
 
     name: str
-    type: type
+    type: builtins.type
     default: Any
     required: bool
     nullable: bool
@@ -82,10 +84,14 @@ class Parameter:
     unit: str
     null: str
     role: Role | None
-    box_type: "type | None"
+    box_type: builtins.type | None
     least: float | None
     above: float | None
     most: float | None
+
+    @property
+    def is_file(self) -> bool:
+        return self.role in ("input file", "output file")
 
     @property
     def allowed(self) -> str:
@@ -109,6 +115,10 @@ class Parameter:
             return text
         if self.type is list and not text.startswith("["):
             return [name.strip() for name in text.split(",") if name.strip()]
+        if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text) and self.type in (int, float):
+            text = text.replace(",", "")
+        if (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text)) and self.type is float:
+            return float(f"{match[1]}e-2")
         try:
             value = json.loads("0" + text if text.startswith(".") else text.lower() if self.type is bool else text)
             json.dumps(value, allow_nan=False)

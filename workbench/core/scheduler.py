@@ -54,7 +54,7 @@ class Scheduler:
         self.on_loan += seconds
 
     def _slope(self, node: Node, credit: float) -> float:
-        """Bytes freed a second by the node's next work; 0 unless that step itself frees some and costs under `credit`."""
+        """Bytes freed a second by a node's next work; 0 unless that step itself frees some, within `credit`."""
         if node.job is not None or credit <= 0:
             return 0.0
         _, _, _, port, parcel = node.queue[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
+from workbench.core.batch import Batch, Stream
 from workbench.core.columns import as_text, is_number
 
 VERTICAL_SCHEMA = pa.schema(
@@ -74,3 +74,10 @@ class Verticalized:
         if self.target is not None:
             columns.append(batch.rows.column("label").take(starts).cast(schema.field(-1).type))
         return Batch(pa.record_batch(columns, schema=schema), batch.position[starts], batch.windows)
+
+
+def as_wide(stream: Stream) -> Stream:
+    """The table that a vertical stream was made from. Any other stream is itself."""
+    if not isinstance(stream.about, Verticalized):
+        return stream
+    return Stream(stream.about.wide_schema, name=stream.name, endless=stream.endless)

@@ -57,7 +57,10 @@ class Scorer:
 
     def report(self, spans: Spans, scores: Floats2) -> Batch:
         """NaN marks a score that is not defined, and is written as null."""
-        columns = [pa.repeat(text_scalar(self._model), len(spans)), *(pa.array(column, from_pandas=True) for column in scores.T)]
+        columns = [
+            pa.repeat(text_scalar(self._model), len(spans)),
+            *(pa.array(column, from_pandas=True) for column in scores.T),
+        ]
         return spans.report(self.schema, columns, 1)
 
 

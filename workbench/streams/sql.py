@@ -14,8 +14,19 @@ from workbench.core.columns import require
 from workbench.core.errors import BoxError
 
 _CLOCK_FUNCTIONS = frozenset(
-    "now today ago age current_date current_localtime current_localtimestamp get_current_time get_current_timestamp "
-    "transaction_timestamp pg_sleep".split()
+    {
+        "now",
+        "today",
+        "ago",
+        "age",
+        "current_date",
+        "current_localtime",
+        "current_localtimestamp",
+        "get_current_time",
+        "get_current_timestamp",
+        "transaction_timestamp",
+        "pg_sleep",
+    }
 )
 
 
@@ -111,5 +122,7 @@ def _connect() -> Any:
 
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
-    connection.execute("SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true").fetchall()
+    connection.execute(
+        "SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true"
+    ).fetchall()
     return connection

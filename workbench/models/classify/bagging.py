@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Batches, Output, Site
+from workbench.core.box import Batches, Output, Site, total_bytes
 from workbench.core.errors import BoxError, suggest
 from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
 from workbench.core.params import param
@@ -68,7 +68,7 @@ class Ensemble(Learner):
     @property
     def nbytes(self) -> int:
         learners = [member.learner for member in self.members] + ([self._starter] if self._starter else [])
-        return sum(part.nbytes for part in (*learners, *self._waiting))
+        return total_bytes(*learners, *self._waiting)
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         out = np.zeros((len(ask), len(self.encoder.classes)))
@@ -121,7 +121,9 @@ class Ensemble(Learner):
         votes = np.zeros((len(examples), len(self.encoder.classes)))
         for member in self.members:
             if score:
-                member.misses = _add_vote(votes, member.weight, member.learner.predict(examples), examples.labels, member.misses)
+                member.misses = _add_vote(
+                    votes, member.weight, member.learner.predict(examples), examples.labels, member.misses
+                )
             elif member.weight:
                 _add_vote(votes, member.weight, member.learner.predict(examples), examples.labels, 0.0)
         return votes

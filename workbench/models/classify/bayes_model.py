@@ -5,10 +5,11 @@ category not in the window and a column that is constant in the window all count
 time in its columns, and predicting one in columns × classes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.box import total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
 from workbench.core.windows import Tail
@@ -107,8 +108,8 @@ def _learn(counts: Counts, history: History, new: int, old: int, is_refit_due: b
                 if not np.isnan(numbers[row, column]):
                     _move_moments(counts, label, column, numbers[row, column], change)
     for column in range(numbers.shape[1] if old >= 0 and len(counts.rows) else 0):
-        label = max(labels[old], 0)
-        if is_refit_due or counts.squares[label, column] < _CANCELLED * counts.peak_squares[label, column]:
+        loser = max(labels[old], 0)
+        if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
             _refit(counts, numbers, labels, old + 1, new + 1, column)
 
 
@@ -147,12 +148,16 @@ def _fit_normalisers(counts: Counts, fit: Fit) -> None:
                 factor, exponent = _in_range(factor * fit.sharpness[label, column], exponent)
         for column in range(len(counts.distinct)):
             if counts.distinct[column] > 1:
-                factor, exponent = _in_range(factor / (counts.with_column[label, column] + counts.distinct[column]), exponent)
+                factor, exponent = _in_range(
+                    factor / (counts.with_column[label, column] + counts.distinct[column]), exponent
+                )
         fit.factor[label], fit.exponent[label] = factor, exponent
 
 
 @inlined
-def _likelihood(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, label: int) -> tuple[float, float]:
+def _likelihood(
+    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, label: int
+) -> tuple[float, float]:
     """Where a value is missing or unknown, its column's normalising term is taken out again."""
     factor, exponent, squares = fit.factor[label], fit.exponent[label], 0.0
     for column in range(numbers.shape[1]):
@@ -173,7 +178,9 @@ def _likelihood(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, 
 
 
 @inlined
-def _predict(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, exponents: Floats, out: Floats2) -> None:
+def _predict(
+    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, exponents: Floats, out: Floats2
+) -> None:
     classes, top = len(counts.rows), -np.inf
     for label in range(classes):
         if counts.rows[label] > 0:
@@ -238,7 +245,7 @@ class BayesModel(Learner):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.counts, *self._tails))
+        return total_bytes(*self.counts, *self._tails)
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         goals = after + self._seen
@@ -262,12 +269,14 @@ class BayesModel(Learner):
             self._grow()
         history, origin = (learn.numbers, learn.categories, learn.labels), self._learnt
         if self._tails:
-            for tail, entries in zip(self._tails, history, strict=True):
+            for tail, entries in zip(self._tails, list[Any](history), strict=True):
                 tail.forget(self._learnt - self._window)
                 tail.append(entries)
             numbers, categories, labels = (tail.kept() for tail in self._tails)
             history, origin = (numbers, categories, labels), self._tails[0].first
-        out = _run(self.counts, history, origin, self._learnt, self._window, ask.numbers, ask.categories, goals, last_goal)
+        out = _run(
+            self.counts, history, origin, self._learnt, self._window, ask.numbers, ask.categories, goals, last_goal
+        )
         self._learnt = max(self._learnt, last_goal)
         return out
 
@@ -275,7 +284,9 @@ class BayesModel(Learner):
         encoder = self.encoder
         (classes, values), columns = encoder.sizes, len(encoder.category_columns)
         if classes * values > MAX_COUNTS:
-            raise BoxError(f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore")
+            raise BoxError(
+                f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore"
+            )
         moments = [(classes, len(encoder.number_columns))] * 4
         return Counts._make(map(np.zeros, (classes, (classes, values), values, (classes, columns), columns, *moments)))
 

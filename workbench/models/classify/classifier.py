@@ -1,7 +1,7 @@
 """What every classifier box shares: its ports, wide or vertical input, the order of rows, and its predictions."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from workbench.core.columns import as_text, choose, choose_target, is_number, re
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats2, Ints
 from workbench.core.params import Params, param
-from workbench.core.vertical import Verticalized
+from workbench.core.vertical import Verticalized, as_wide
 from workbench.core.vocabulary import MISSING
 from workbench.models.classify.examples import Encoder, Examples
 
@@ -76,11 +76,13 @@ class Classifier(Box[P]):
             "classify", "Rows to predict. If unwired, each learn row is predicted before it is learnt.", _TABLES, False
         ),
     )
-    outputs: Any = (Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,)),)
+    outputs: ClassVar[tuple[Port, ...]] = (
+        Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,)),
+    )
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
-        learn = _as_wide(site.inputs["learn"])
+        learn = _as_table(site.inputs["learn"])
         form = site.inputs["learn"].about
         labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
         target = choose_target(learn, params.target or labelled_by, params.ignore)
@@ -89,7 +91,7 @@ class Classifier(Box[P]):
         self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name)
         self.notes["target"] = f'Predicts "{target}" from {len(columns):,} column(s).'
         if "classify" in site.inputs:
-            _check_alike(columns, learn, _as_wide(site.inputs["classify"]))
+            _check_alike(columns, learn, _as_table(site.inputs["classify"]))
             apart = site.sources["learn"] != site.sources["classify"] and not learn.endless
             order = params.order or ("learn_first" if apart else "row")
             if order == "learn_first" and learn.endless:
@@ -174,12 +176,10 @@ def cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
         yield {"classify": classify}
 
 
-def _as_wide(stream: Stream) -> Stream:
-    if stream.kind is not Kind.VERTICAL:
-        return stream
-    if not isinstance(stream.about, Verticalized):
+def _as_table(stream: Stream) -> Stream:
+    if stream.kind is Kind.VERTICAL and stream.about is None:
         raise BoxError(f"{stream.name} was made from baskets, which have no class to predict")
-    return Stream(stream.about.wide_schema, name=stream.name, endless=stream.endless)
+    return as_wide(stream)
 
 
 def _check_alike(columns: list[pa.Field], learn: Stream, classify: Stream) -> None:
@@ -188,5 +188,6 @@ def _check_alike(columns: list[pa.Field], learn: Stream, classify: Stream) -> No
         other = classify.schema.field(column.name).type
         if is_number(other) != is_number(column.type) or pa.types.is_list(other):
             raise BoxError(
-                f'column "{column.name}" is {type_name(column.type)} in {learn.name} but {type_name(other)} in {classify.name}'
+                f'column "{column.name}" is {type_name(column.type)} in {learn.name} '
+                f"but {type_name(other)} in {classify.name}"
             )

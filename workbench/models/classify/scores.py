@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches
+from workbench.core.box import Batches, total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.vocabulary import Vocabulary
@@ -83,7 +83,7 @@ class PredictionScorer(Scorer):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self._windows, self._classes, self._predicted, self._actual, self._tallies))
+        return total_bytes(self._windows, self._classes, self._predicted, self._actual, self._tallies)
 
     @property
     def held_from(self) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches
+from workbench.core.box import Batches, total_bytes
 from workbench.core.columns import as_matrix, as_text, require
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
@@ -22,7 +22,7 @@ SILHOUETTE_ROWS = 1000
 
 @kernel
 def _silhouette(columns: Floats2, ends: Ints) -> float:
-    """The mean silhouette of points sorted by cluster, with a line for each column. `ends` is where each cluster stops."""
+    """The mean silhouette of points sorted by cluster. `columns` has a line each; `ends` says where clusters stop."""
     count = columns.shape[1]
     totals, squares = np.zeros((len(ends), count)), np.empty(count)
     own = 0
@@ -67,7 +67,7 @@ class ClusterScorer(Scorer):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self._windows, self._names, self._points, self._clusters, self._labels))
+        return total_bytes(self._windows, self._names, self._points, self._clusters, self._labels)
 
     @property
     def held_from(self) -> int | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from workbench.core import draws
 from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Output, Port, Site
+from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.columns import as_matrix, choose, followed_by, is_number
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats, Floats2, load_kernels
@@ -145,9 +145,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
 
     def state_bytes(self) -> int:
         summary = self._summary
-        return sum(
-            part.nbytes for part in (summary.points, summary.weights, self._points, self._windows, *self._unlabelled)
-        )
+        return total_bytes(summary.points, summary.weights, self._points, self._windows, *self._unlabelled)
 
     def views(self) -> list[View]:
         centres = self._summary.centres

@@ -23,7 +23,7 @@ Report = Literal["all", "closed", "maximal"]
 
 @dataclass(frozen=True)
 class Query:
-    """Which itemsets are wanted from the stream `baskets`. Closed and maximal are judged before `max_length` applies."""
+    """Which itemsets are wanted from the stream `baskets`. Closed and maximal are judged before `max_length`."""
 
     baskets: str
     support: float

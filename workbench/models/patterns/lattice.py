@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.box import total_bytes
 from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels, popcount
 from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query
 from workbench.models.patterns.window_index import WindowIndex
@@ -47,7 +48,10 @@ def _frequent_pairs(pairs: Codes2, rank_of_slot: Codes, ranks: int, least: int) 
                 hits |= np.int32(pairs[slot, other] >= np.int32(least))
             for other in range(first, stop if hits else first):
                 if pairs[slot, other] >= least:
-                    low, high = min(rank_of_slot[slot], rank_of_slot[other]), max(rank_of_slot[slot], rank_of_slot[other])
+                    low, high = (
+                        min(rank_of_slot[slot], rank_of_slot[other]),
+                        max(rank_of_slot[slot], rank_of_slot[other]),
+                    )
                     linked[low, high >> 6] |= np.uint64(1) << np.uint64(high & 63)
     return linked
 
@@ -212,7 +216,7 @@ class Lattice:
 
     @property
     def nbytes(self) -> int:
-        return self.index.nbytes + sum(part.nbytes for part in self._tree)
+        return self.index.nbytes + total_bytes(*self._tree)
 
     def mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints] | None:
         """The itemsets of the next window and their counts, or None if it has more frequent sets than a tree holds."""

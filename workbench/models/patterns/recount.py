@@ -78,7 +78,7 @@ def _search(
         top = stop
         for item in touched[: seen if is_new and length < max_length else 0]:
             if item > added and not on_path[item] and tally[item] >= least:
-                stack.append((length, np.int64(item), top, top + tally[item]))
+                stack.append((length, int(np.int64(item)), top, top + tally[item]))
                 write_at[item] = top
                 top += tally[item]
         if top > len(arena):
@@ -96,7 +96,7 @@ def _search(
 
 
 def recount(baskets: Baskets, first: int, stop: int, query: Query) -> tuple[pa.ListArray, Ints]:
-    """The itemsets of baskets `first` to `stop`, each sorted by name but in no order among themselves, and their counts."""
+    """The itemsets of baskets `first` to `stop`, in no order but each sorted by name, and their counts."""
     offsets, items = baskets.between(first, stop)
     least = query.least_count(stop - first)
     totals = np.bincount(items, minlength=len(baskets.names))

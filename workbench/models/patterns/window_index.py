@@ -7,6 +7,7 @@ of its baskets, and one pass over the window if any item has newly become freque
 
 import numpy as np
 
+from workbench.core.box import total_bytes
 from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, kernel, load_kernels
 from workbench.core.windows import MAX_WINDOW
 from workbench.models.patterns.baskets import Baskets, Stretch
@@ -85,7 +86,7 @@ class WindowIndex:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits))
+        return total_bytes(self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits)
 
     @property
     def window_words(self) -> int:

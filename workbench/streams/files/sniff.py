@@ -163,9 +163,11 @@ def _has_header(rows: Sequence[Sequence[str]]) -> bool:
             continue
         if sum(map(values.is_numeric, below)) > 0.8 * len(below) and not values.is_numeric(cell):
             return True
-        if values.is_numeric(cell) or below.count(cell) > (0 if len(body) < 20 else 1):
-            like_data += 1
-        elif re.search(r"\d", cell) and _shape(cell) == _shape(below[0]):
+        if (
+            values.is_numeric(cell)
+            or below.count(cell) > (0 if len(body) < 20 else 1)
+            or (re.search(r"\d", cell) and _shape(cell) == _shape(below[0]))
+        ):
             like_data += 1
         else:
             unlike_data += 1
@@ -181,7 +183,7 @@ def _shape(cell: str) -> str:
 
 
 def _guess_numerals(columns: Sequence[Sequence[str]], delimiter: str) -> values.Numerals:
-    """By the cells that make sense only one way. If there are none, 1,234 has a decimal comma only beside semicolons."""
+    """By the cells that make sense only one way. Failing those, 1,234 is a thousand only if commas also delimit."""
     marked = [cell for column in columns for cell in column[:_SAMPLE_ROWS] if "," in cell or "." in cell]
     readings = Counter((values.POINT.matches(cell), values.COMMA.matches(cell)) for cell in marked)
     if readings[True, False] != readings[False, True]:

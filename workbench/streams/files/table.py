@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from workbench.streams.files import values
@@ -110,10 +109,7 @@ class TableLayout(Layout):
         for index, column in enumerate(columns):
             if column.type == pa.string():
                 columns[index] = values.clean_text(column, self._marks(column.type), unguard=unguard)
-            elif (
-                column.type == pa.float64()
-                and not _is_exact(column)
-            ):
+            elif column.type == pa.float64() and not _is_exact(column):
                 return None
         may_have_blank_rows = all(column.null_count for column in columns)
         if (

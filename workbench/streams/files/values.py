@@ -32,7 +32,7 @@ class Numerals:
 
     @property
     def thousands(self) -> str:
-        return "[ \u00a0\u202f'’" + ("," if self.decimal == "." else ".") + "]"
+        return "[ \u00a0\u202f'\u2019" + ("," if self.decimal == "." else ".") + "]"
 
     @property
     def pattern(self) -> str:

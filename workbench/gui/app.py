@@ -1,0 +1,34 @@
+"""Starting and ending the application."""
+
+import signal
+import sys
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QTimer
+from PySide6.QtWidgets import QApplication
+
+from workbench.gui.window import Window
+
+_SWITCH_SECONDS = 0.0002
+"""How soon a thread must hand over the GIL. A repaint would wait Python's default of 5 ms many times over."""
+
+
+def open_window(path: Path | None) -> int:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    app = QApplication(sys.argv[:1])
+    app.setOrganizationName("stream-mining-workbench")
+    app.setApplicationName("workbench")
+    app.setStyle("Fusion")
+    window = Window()
+    window.flow_menu.open_at_start(path)
+    window.show()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+    heartbeat = QTimer(interval=200)  # Python sees a signal only when it runs
+    heartbeat.timeout.connect(lambda: None)
+    heartbeat.start()
+    window.closed.connect(app.quit)
+    status = app.exec()
+    window.deleteLater()
+    app.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    return status

@@ -1,0 +1,152 @@
+"""Run, Pause, Stop and the k slider, and the run that they steer."""
+
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QApplication, QSlider, QSpinBox, QToolBar
+
+from workbench.catalog import CATALOG
+from workbench.core import figures
+from workbench.core.flow import MAX_K, Flow
+from workbench.core.monitor import Snapshot
+from workbench.core.run import Run
+from workbench.gui import theme
+from workbench.gui.document import Document
+
+_POLL_MS = 50
+_K_HELP = (
+    "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "
+    "comes more than k time steps later for it, and none changes. A time step is the costliest box's time for 1,000 "
+    "rows. Without a backlog, k does nothing."
+)
+
+
+def commit_typing() -> None:
+    """Make a field that is being typed in hand over its value, which a shortcut or a toolbar button does not."""
+    if (widget := QApplication.focusWidget()) is not None:
+        widget.clearFocus()
+
+
+class Controls(QToolBar):
+    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow."""
+
+    updated = Signal()
+
+    def __init__(self, document: Document) -> None:
+        super().__init__("Run", movable=False, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.setIconSize(QSize(22, 22))
+        self.snapshot: Snapshot | None = None
+        self.ran = Flow()
+        self._document = document
+        self._run: Run | None = None
+        self._watched: str | None = None
+        self._is_paused = False
+        self.run_action = self._action("Run", "play", "Ctrl+R", theme.SERIES[2])
+        self.pause_action = self._action("Pause", "pause", "Ctrl+P", None)
+        self.stop_action = self._action("Stop", "stop", "Ctrl+.", theme.SERIES[5])
+        self.run_action.triggered.connect(self._start)
+        self.pause_action.triggered.connect(self._pause)
+        self.stop_action.triggered.connect(self._stop)
+        self.addSeparator()
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setRange(0, MAX_K)
+        self.slider.setSingleStep(10)
+        self.slider.setPageStep(100)
+        self.slider.setFixedWidth(280)
+        self.number = QSpinBox(maximum=MAX_K, prefix="k = ")
+        self.number.setKeyboardTracking(False)
+        self.slider.valueChanged.connect(self._set_k)
+        self.number.valueChanged.connect(self.slider.setValue)
+        self._delay = theme.label(colour=theme.colours().muted)
+        ends = [theme.label(text, theme.colours().muted) for text in ("  faster response ", " less memory  ")]
+        for label in (*ends, self._delay):
+            label.setWordWrap(False)
+            label.setMinimumWidth(0)
+        for widget in (ends[0], self.slider, ends[1], self.number, self._delay):
+            widget.setToolTip(theme.tip(_K_HELP))
+            self.addWidget(widget)
+        self._timer = QTimer(self, interval=_POLL_MS)
+        self._timer.timeout.connect(self._poll)
+        document.opened.connect(self._reset)
+        self._show_state()
+
+    @property
+    def is_running(self) -> bool:
+        return self._run is not None
+
+    def watch(self, box: str | None) -> None:
+        self._watched = box
+        if self._run is not None:
+            self._run.watch(box)
+
+    def end_run(self) -> None:
+        """Stop, and wait for the engine to close its files."""
+        if self._run is not None:
+            self._run.stop()
+            self._run.join()
+            self._poll()
+
+    def _action(self, text: str, icon: str, shortcut: str, colour: str | None) -> QAction:
+        action = self.addAction(theme.icon(icon, colour), text)
+        action.setShortcut(QKeySequence(shortcut))
+        action.setToolTip(f"{text} ({action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)})")
+        return action
+
+    def _start(self) -> None:
+        if self._run is None:
+            commit_typing()
+            self._document.recheck()
+            self.ran = self._document.flow
+            self._run = Run(self.ran, CATALOG)
+            self._run.watch(self._watched)
+            self._run.start()
+            self._timer.start()
+        self._run.pause(False)
+        self._is_paused = False
+        self._show_state()
+        self._poll()
+
+    def _pause(self) -> None:
+        if self._run is not None:
+            self._run.pause(True)
+            self._is_paused = True
+            self._show_state()
+
+    def _stop(self) -> None:
+        if self._run is not None:
+            self._run.stop()
+
+    def _reset(self) -> None:
+        if self._run is not None:
+            self._run.stop()  # it winds down by itself, and Python waits for its thread at exit
+        self._run = self.snapshot = None
+        self._timer.stop()
+        self.slider.setValue(self._document.flow.k)
+        self._show_state()
+        self.updated.emit()
+
+    def _set_k(self, k: int) -> None:
+        self.number.setValue(k)
+        self._document.set_k(k)
+        if self._run is not None:
+            self._run.set_k(k)
+        self._show_state()
+
+    def _poll(self) -> None:
+        if self._run is None or self._run.snapshot is self.snapshot:
+            return
+        self.snapshot = self._run.snapshot
+        if self.snapshot.state.is_over:
+            self._run.join()
+            self._run = None
+            self._timer.stop()
+        self._show_state()
+        self.updated.emit()
+
+    def _show_state(self) -> None:
+        self._is_paused &= self.is_running
+        self.run_action.setEnabled(not self.is_running or self._is_paused)
+        self.run_action.setText("Resume" if self._is_paused else "Run")
+        self.pause_action.setEnabled(self.is_running and not self._is_paused)
+        self.stop_action.setEnabled(self.is_running)
+        delay = self.slider.value() * self.snapshot.time_step if self.snapshot else 0
+        self._delay.setText(f"  results may come up to {figures.duration(delay)} later" if delay else "")

@@ -1,0 +1,156 @@
+"""The flow being edited: its file, its undo history, and what the compiler says of it."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QUndoCommand, QUndoStack
+
+from workbench import examples
+from workbench.catalog import CATALOG
+from workbench.core.batch import Stream
+from workbench.core.compiler import compile_flow
+from workbench.core.errors import Problem
+from workbench.core.flow import BoxSpec, Flow
+from workbench.core.flow_file import load_flow, save_flow
+from workbench.gui.layout import laid_out
+from workbench.models.evaluate import Evaluate
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream."""
+
+    problems: tuple[Problem, ...] = ()
+    inputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def problem(self, box: str | None) -> Problem | None:
+        return next((problem for problem in self.problems if problem.box == box), None)
+
+
+class Document(QObject):
+    """Used on the GUI thread only. Checks run on a thread of their own, since they read the start of files.
+
+    k is steering, not editing: it is saved with the flow, but is not undone and does not count as an unsaved change.
+    """
+
+    changed = Signal()
+    opened = Signal()
+    checked = Signal()
+    _check_done = Signal(int, object)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.flow = Flow()
+        self.path: Path | None = None
+        self.findings = Findings()
+        self.history = QUndoStack(self)
+        self.is_checked = True
+        self._checks = 0
+        self._checker = ThreadPoolExecutor(1, "checker")
+        self._check_done.connect(self._accept_findings)
+
+    def new(self) -> None:
+        self._begin(Flow(), None)
+
+    def open(self, path: Path) -> None:
+        """An example opens as an unsaved copy in the current folder. Raises FlowError."""
+        flow = laid_out(load_flow(path))
+        if path.resolve().parent == examples.FOLDER:
+            self._begin(flow.moved_to(Path.cwd(), CATALOG, outputs_follow=True), None)
+        else:
+            self._begin(flow, path.absolute())
+
+    def save(self, path: Path) -> None:
+        """Raises FlowError."""
+        path = path.absolute()
+        is_elsewhere = self.path is None or path.parent.resolve() != self.flow.folder.resolve()
+        flow = self.flow.moved_to(path.parent, CATALOG, outputs_follow=self.path is None) if is_elsewhere else self.flow
+        save_flow(flow, path)
+        self.path = path
+        self.history.setClean()
+        self._show(flow)
+
+    def edit(self, what: str, flow: Flow) -> None:
+        if repr(flow) != repr(self.flow):  # not ==, for which true is 1
+            self.history.push(_Edit(self, what, flow))
+
+    def set_k(self, k: int) -> None:
+        self.flow = replace(self.flow, k=k)
+
+    def add_box(self, run: str, at: tuple[float, float] | None) -> str:
+        name = self.flow.free_name(run)
+        flow = self.flow.with_box(name, BoxSpec(run))
+        self.edit(f"add {run}", laid_out(flow) if at is None else flow.with_positions({name: at}))
+        return name
+
+    def unscored_models(self) -> list[str]:
+        """The boxes that `evaluate` could measure and does not."""
+        flow, kinds = self.flow, set(Evaluate.inputs[0].kinds)
+        scored = {arrow.source for arrow in flow.arrows(CATALOG) if flow.boxes[arrow.target].run == Evaluate.name}
+        outputs = {name: CATALOG[spec.run].outputs for name, spec in flow.boxes.items() if spec.run in CATALOG}
+        return [name for name, ports in outputs.items() if ports and kinds & set(ports[0].kinds) and name not in scored]
+
+    def score_models(self) -> None:
+        flow = self.flow
+        for model in self.unscored_models():
+            flow = flow.with_box(flow.free_name(f"score_{model}"), BoxSpec(Evaluate.name, model))
+        self.edit("measure precision", laid_out(flow))
+
+    def recheck(self) -> None:
+        """Check the flow again, as when a file that it reads may have changed."""
+        self._checks += 1
+        self.is_checked = False
+        self._checker.submit(self._check, self._checks, self.flow)
+
+    def close(self) -> None:
+        self._checks += 1
+        self._checker.shutdown(cancel_futures=True)
+
+    def restore(self, flow: Flow) -> None:
+        """For undo and redo. The flow may date from before a save to another folder."""
+        if flow.folder != self.flow.folder:
+            flow = flow.moved_to(self.flow.folder, CATALOG, outputs_follow=True)
+        self._show(replace(flow, k=self.flow.k))
+
+    def _begin(self, flow: Flow, path: Path | None) -> None:
+        self.path, self.findings = path, Findings()
+        self.history.clear()
+        self._show(flow)
+        self.recheck()
+        self.opened.emit()
+
+    def _show(self, flow: Flow) -> None:
+        old, self.flow = self.flow, flow
+        if (repr(old.boxes), old.folder, old.unknown) != (repr(flow.boxes), flow.folder, flow.unknown):
+            self.recheck()
+        self.changed.emit()
+
+    def _check(self, number: int, flow: Flow) -> None:
+        """On the checker's thread."""
+        if number == self._checks:
+            plan = compile_flow(flow, CATALOG)
+            outputs = {name: box.streams for name, box in plan.boxes.items()}
+            notes = {name: tuple(box.notes.values()) for name, box in plan.boxes.items()}
+            self._check_done.emit(number, Findings(tuple(plan.problems), plan.inputs, outputs, notes))
+
+    def _accept_findings(self, number: int, findings: Findings) -> None:
+        if number == self._checks:
+            self.findings, self.is_checked = findings, True
+            self.checked.emit()
+
+
+class _Edit(QUndoCommand):
+    def __init__(self, document: Document, what: str, after: Flow) -> None:
+        super().__init__(what)
+        self._document, self._before, self._after = document, document.flow, after
+
+    def redo(self) -> None:
+        self._document.restore(self._after)
+
+    def undo(self) -> None:
+        self._document.restore(self._before)

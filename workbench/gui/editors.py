@@ -1,0 +1,192 @@
+"""A widget for each kind of parameter."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidget
+
+from workbench.catalog import CATALOG
+from workbench.core.params import Parameter
+from workbench.gui import theme
+from workbench.gui.document import Document
+
+DEFAULT = object()
+"""Stands for a parameter that the flow leaves unset."""
+
+_DATA_FILES = "Data (*.csv *.tsv *.txt *.arff *.dat *.data);;All files (*)"
+_RESULT_FILES = "CSV (*.csv);;JSON Lines (*.jsonl)"
+
+
+class Editor(QWidget):
+    """Emits `edited` with the new value, or DEFAULT. Showing a value never emits."""
+
+    edited = Signal(object)
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__()
+        self.parameter = parameter
+        self.row = QHBoxLayout(self)
+        self.row.setContentsMargins(0, 0, 0, 0)
+        self.row.setSpacing(2)
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        raise NotImplementedError
+
+
+def editor_for(parameter: Parameter, document: Document) -> Editor:
+    if parameter.type is bool and not parameter.nullable:
+        return Tick(parameter)
+    if parameter.choices or parameter.box_type or parameter.type is bool:
+        return Choice(parameter)
+    return FileEntry(parameter, document) if parameter.is_file else Entry(parameter)
+
+
+class Tick(Editor):
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter)
+        self.box = QCheckBox()
+        self.box.clicked.connect(self._tick)
+        self.row.addWidget(self.box)
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        self.box.setChecked(bool(self.parameter.default if value is DEFAULT else value))
+
+    def _tick(self) -> None:
+        self.edited.emit(self.box.isChecked())
+
+
+class _Combo(QComboBox):
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # scrolling the form must not change a setting
+
+
+class Choice(Editor):
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter)
+        boxes = [name for name, box in CATALOG.items() if parameter.box_type and issubclass(box, parameter.box_type)]
+        options: dict[str, Any] = (
+            {"yes": True, "no": False} if parameter.type is bool else {c: c for c in (*parameter.choices, *boxes)}
+        )
+        options = {parameter.null: None, **options} if parameter.nullable else options
+        self._values = list(options.values())
+        self.combo = _Combo()
+        self.combo.addItems(list(options))
+        self.combo.activated.connect(self._choose)
+        self.row.addWidget(self.combo)
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        value = self.parameter.default if value is DEFAULT else value
+        self.combo.setCurrentIndex(self._values.index(value) if value in self._values else -1)
+
+    def _choose(self, index: int) -> None:
+        self.edited.emit(DEFAULT if self._values[index] == self.parameter.default else self._values[index])
+
+
+class Entry(Editor):
+    """A line to type in, which shows the default when empty. Its menu offers null and the columns from upstream."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter)
+        self._value: Any = DEFAULT
+        self._columns: Sequence[str] = ()
+        self.line = QLineEdit()
+        self.line.setPlaceholderText("required" if parameter.required else self._text(parameter.default) or "none")
+        self.line.editingFinished.connect(self._finish)
+        self.row.addWidget(self.line, 1)
+        if parameter.unit:
+            unit = theme.label(parameter.unit, theme.colours().muted)
+            unit.setWordWrap(False)
+            self.row.addWidget(unit)
+        if parameter.role in ("column", "sql") or (parameter.nullable and parameter.default is not None):
+            self.menu = QMenu(self)
+            self.menu.aboutToShow.connect(self._fill_menu)
+            self.add_button("chevron-down", "Choose").clicked.connect(self._open_menu)
+
+    def add_button(self, icon: str, tip: str) -> QToolButton:
+        self.button = QToolButton()
+        self.button.setIcon(theme.icon(icon))
+        self.button.setToolTip(tip)
+        self.button.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.row.addWidget(self.button)
+        return self.button
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        self._value, self._columns = value, columns
+        text = "" if value is DEFAULT else self._text(value)
+        if not self.line.isModified() and text != self.line.text():
+            self.line.setText(text)
+
+    def parse(self, text: str) -> Any:
+        return None if self.parameter.nullable and text == self.parameter.null else self.parameter.parse(text)
+
+    def _text(self, value: Any) -> str:
+        if value is None:
+            return self.parameter.null or "null"
+        if isinstance(value, list) and all(
+            isinstance(name, str) and "," not in name and name[:1] != "[" for name in value
+        ):
+            return ", ".join(value)
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    def _finish(self) -> None:
+        if self.line.isModified():
+            self.line.setModified(False)
+            text = self.line.text().strip()
+            self.edited.emit(self.parse(text) if text else DEFAULT)
+
+    def _open_menu(self) -> None:
+        self.menu.popup(self.button.mapToGlobal(self.button.rect().bottomLeft()))
+
+    def _fill_menu(self) -> None:
+        self.menu.clear()
+        if self.parameter.nullable:
+            null = DEFAULT if self.parameter.default is None else None
+            self.menu.addAction(self.parameter.null, lambda: self.edited.emit(null))
+        if self.parameter.role is not None and not self._columns:
+            self.menu.addAction("Wire an input to see its columns").setEnabled(False)
+        for column in self._columns if self.parameter.role is not None else ():
+            action = self.menu.addAction(column.replace("&", "&&"), partial(self._pick, column))
+            action.setCheckable(self.parameter.type is list)
+            action.setChecked(isinstance(self._value, list) and column in self._value)
+
+    def _pick(self, column: str) -> None:
+        if self.parameter.role == "sql":
+            self.line.setFocus()
+            self.line.insert('"' + column.replace('"', '""') + '" ')
+        elif self.parameter.type is list:
+            chosen = self._value if isinstance(self._value, list) else []
+            self.edited.emit(
+                ([name for name in chosen if name != column] if column in chosen else [*chosen, column]) or DEFAULT
+            )
+        else:
+            self.edited.emit(column)
+
+
+class FileEntry(Entry):
+    """In a flow that has been saved, a file nearby is kept as a relative path, so that the two can travel together."""
+
+    def __init__(self, parameter: Parameter, document: Document) -> None:
+        super().__init__(parameter)
+        self._document = document
+        self.add_button("folder-open-outline", "Choose a file").clicked.connect(self._browse)
+
+    def parse(self, text: str) -> Any:
+        path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+        if not path.is_absolute():
+            return super().parse(text)
+        return self._document.flow.spelling(path) if self._document.path else path.as_posix()
+
+    def _browse(self) -> None:
+        start = str(self._document.flow.folder / self.line.text())
+        if self.parameter.role == "input file":
+            path, _ = QFileDialog.getOpenFileName(self, "Read", start, _DATA_FILES)
+        else:
+            path, kind = QFileDialog.getSaveFileName(self, "Write", start, _RESULT_FILES)
+            path += (".jsonl" if "jsonl" in kind else ".csv") if path and not Path(path).suffix else ""
+        if path:
+            self.edited.emit(self.parse(path))

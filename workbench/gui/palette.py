@@ -1,0 +1,74 @@
+"""The list of boxes to drag onto the canvas."""
+
+from itertools import groupby
+
+from PySide6.QtCore import QPoint, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent
+from PySide6.QtWidgets import QApplication, QFrame, QListWidget, QListWidgetItem
+
+from workbench.catalog import CATALOG
+from workbench.gui import theme
+
+
+class Palette(QListWidget):
+    """It follows the mouse itself, so a drag needs no drag-and-drop service and shows the real box on the way."""
+
+    dragged = Signal(str, QPoint)
+    dropped = Signal(str, QPoint)
+    chosen = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pressed: tuple[str, QPoint] | None = None
+        self._is_dragging = False
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setIconSize(QSize(20, 20))
+        self.setStyleSheet("QListWidget::item { padding: 4px 6px }")
+        for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
+            heading = QListWidgetItem(family, self)
+            heading.setFlags(Qt.ItemFlag.NoItemFlags)
+            heading.setForeground(QColor(theme.colours().muted))
+            font = heading.font()
+            font.setBold(True)
+            heading.setFont(font)
+            for box in boxes:
+                item = QListWidgetItem(theme.icon(box.icon, theme.family_colour(family)), box.name, self)
+                item.setToolTip(theme.tip(box.help()))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        super().mousePressEvent(event)
+        run = self._box_at(event)
+        self._pressed = (
+            (run, event.position().toPoint()) if run and event.button() == Qt.MouseButton.LeftButton else None
+        )
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._pressed is not None:
+            run, start = self._pressed
+            self._is_dragging |= (
+                event.position().toPoint() - start
+            ).manhattanLength() >= QApplication.startDragDistance()
+            if self._is_dragging:
+                self.viewport().setCursor(Qt.CursorShape.ClosedHandCursor)
+                self.dragged.emit(run, event.globalPosition().toPoint())
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        if self._pressed is not None and self._is_dragging:
+            self.dropped.emit(self._pressed[0], event.globalPosition().toPoint())
+        self._pressed, self._is_dragging = None, False
+        self.viewport().unsetCursor()
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        if run := self._box_at(event):
+            self.chosen.emit(run)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.selectedItems():
+            self.chosen.emit(self.selectedItems()[0].text())
+        else:
+            super().keyPressEvent(event)
+
+    def _box_at(self, event: QMouseEvent) -> str | None:
+        item = self.itemAt(event.position().toPoint())
+        return item.text() if item and item.text() in CATALOG else None

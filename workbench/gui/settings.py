@@ -1,0 +1,181 @@
+"""The side panel's form: the selected box's parameters, or the flow's name and notes."""
+
+import inspect
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QFocusEvent
+from PySide6.QtWidgets import QFormLayout, QFrame, QLineEdit, QPlainTextEdit, QPushButton, QScrollArea, QWidget
+
+from workbench.catalog import CATALOG
+from workbench.core.errors import FlowError
+from workbench.core.params import describe
+from workbench.core.vertical import as_wide
+from workbench.gui import theme
+from workbench.gui.document import Document
+from workbench.gui.editors import DEFAULT, Editor, editor_for
+
+
+class Form(QWidget):
+    """Has a name at the top, and says there what is wrong."""
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.document = document
+        self.rows = QFormLayout(self)
+        self.rows.setVerticalSpacing(5)
+        self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self.name = QLineEdit()
+        self.name.setStyleSheet("font-weight: 600")
+        self.problem = theme.label(colour=theme.colours().error)
+        self._forget_unknown = QPushButton("Remove what is unknown")
+        self._forget_unknown.clicked.connect(self.remove_unknown)
+        for widget in (self.name, self.problem, self._forget_unknown):
+            self.rows.addRow(widget)
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def remove_unknown(self) -> None:
+        raise NotImplementedError
+
+    def show_head(self, name: str, problem: str, *, has_unknown: bool) -> None:
+        if not self.name.isModified():
+            self.name.setText(name)
+        self.problem.setText(problem)
+        self.rows.setRowVisible(self.problem, bool(problem))
+        self.rows.setRowVisible(self._forget_unknown, has_unknown)
+
+
+class _Notes(QPlainTextEdit):
+    finished = Signal()
+
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        super().focusOutEvent(event)
+        self.finished.emit()
+
+
+class FlowForm(Form):
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.name.setPlaceholderText("Name of the flow")
+        self.name.editingFinished.connect(self._store)
+        self.notes = _Notes()
+        self.notes.setPlaceholderText("Notes for whoever opens it")
+        self.notes.setTabChangesFocus(True)
+        self.notes.finished.connect(self._store)
+        self.rows.addRow(self.notes)
+
+    def refresh(self) -> None:
+        flow, problem = self.document.flow, self.document.findings.problem(None)
+        self.show_head(flow.name, problem.message if problem and flow.boxes else "", has_unknown=bool(flow.unknown))
+        if not self.notes.document().isModified() and self.notes.toPlainText() != flow.notes:
+            self.notes.setPlainText(flow.notes)
+
+    def remove_unknown(self) -> None:
+        self.document.edit("remove unknown keys", replace(self.document.flow, unknown={}))
+
+    def _store(self) -> None:
+        flow = self.document.flow
+        name = self.name.text() if self.name.isModified() else flow.name
+        notes = self.notes.toPlainText() if self.notes.document().isModified() else flow.notes
+        self.name.setModified(False)
+        self.notes.document().setModified(False)
+        self.document.edit("describe the flow", replace(flow, name=name, notes=notes))
+
+
+class BoxForm(Form):
+    """Built from the box's declaration alone."""
+
+    renamed = Signal(str)
+
+    def __init__(self, document: Document, box: str) -> None:
+        super().__init__(document)
+        self.box, self.run = box, document.flow.boxes[box].run
+        self.editors: dict[str, Editor] = {}
+        self.name.editingFinished.connect(self._rename)
+        box_type = CATALOG.get(self.run)
+        self._declared = describe(box_type.params_model) if box_type else {}
+        about = theme.label(box_type.help() if box_type else "", theme.colours().muted)
+        about.setToolTip(theme.tip(" ".join((inspect.getdoc(box_type) or "").split()) if box_type else ""))
+        self.rows.insertRow(1, about)
+        self._errors = {name: theme.label(colour=theme.colours().error) for name in self._declared}
+        for name, parameter in self._declared.items():
+            editor = self.editors[name] = editor_for(parameter, document)
+            editor.edited.connect(partial(self._store, name))
+            self.rows.addRow(name, editor)
+            self.rows.addRow(self._errors[name])
+            for widget in (editor, self.rows.labelForField(editor)):
+                widget.setToolTip(theme.tip(f"{parameter.help}\nTakes {parameter.allowed}."))
+
+    def refresh(self) -> None:
+        spec, findings = self.document.flow.boxes[self.box], self.document.findings
+        problem = findings.problem(self.box)
+        general = problem.message if problem and problem.field not in self.editors else ""
+        has_unknown = self.run in CATALOG and bool(spec.unknown or spec.using.keys() - self._declared.keys())
+        self.show_head(self.box, general, has_unknown=has_unknown)
+        stream = next(iter(findings.inputs.get(self.box, {}).values()), None)
+        for name, editor in self.editors.items():
+            columns = (
+                ()
+                if stream is None
+                else (stream.schema if editor.parameter.role == "sql" else as_wide(stream).schema).names
+            )
+            editor.show_value(spec.using.get(name, DEFAULT), columns)
+            self._errors[name].setText(problem.message if problem and problem.field == name else "")
+            self.rows.setRowVisible(self._errors[name], bool(self._errors[name].text()))
+
+    def remove_unknown(self) -> None:
+        flow = self.document.flow
+        using = {name: value for name, value in flow.boxes[self.box].using.items() if name in self._declared}
+        self.document.edit(
+            "remove unknown keys", flow.with_box(self.box, replace(flow.boxes[self.box], using=using, unknown={}))
+        )
+
+    def _store(self, name: str, value: Any) -> None:
+        flow = self.document.flow
+        if self.box in flow.boxes:
+            changed = flow.without_param(self.box, name) if value is DEFAULT else flow.with_param(self.box, name, value)
+            self.document.edit(f"set {name}", changed)
+
+    def _rename(self) -> None:
+        name = self.name.text().strip()
+        if not self.name.isModified() or self.box not in self.document.flow.boxes:
+            return
+        self.name.setModified(False)
+        try:
+            self.document.edit("rename", self.document.flow.renamed(self.box, name, CATALOG))
+        except FlowError as error:
+            self.show_head(self.box, str(error), has_unknown=False)
+        else:
+            self.renamed.emit(name)
+
+
+class Settings(QScrollArea):
+    renamed = Signal(str)
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._document = document
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.form: Form = FlowForm(document)
+        self.setWidget(self.form)
+        document.checked.connect(self._refresh)
+
+    def show_box(self, box: str | None) -> None:
+        """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
+        shown = (self.form.box, self.form.run) if isinstance(self.form, BoxForm) else None
+        if shown != (None if box is None else (box, self._document.flow.boxes[box].run)):
+            old = self.takeWidget()
+            old.deleteLater()  # later, because one of its own signals may have led here
+            self.form = FlowForm(self._document) if box is None else BoxForm(self._document, box)
+            if isinstance(self.form, BoxForm):
+                self.form.renamed.connect(self.renamed)
+            self.setWidget(self.form)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.form.refresh()

@@ -1,0 +1,214 @@
+"""The main window, which only puts the parts together."""
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QKeySequence
+from PySide6.QtWidgets import QMainWindow, QSplitter, QVBoxLayout, QWidget
+
+from workbench.core import figures
+from workbench.core.errors import Problem
+from workbench.core.monitor import BoxStatus, Snapshot, State
+from workbench.gui import theme
+from workbench.gui.canvas import Canvas
+from workbench.gui.charts import Charts
+from workbench.gui.controls import Controls
+from workbench.gui.document import Document
+from workbench.gui.flow_menu import FlowMenu
+from workbench.gui.palette import Palette
+from workbench.gui.results import Results
+from workbench.gui.settings import Settings
+
+_REFUSAL_MS = 6000
+
+
+class Window(QMainWindow):
+    closed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.document = document = Document(self)
+        self.canvas, self.settings, self.controls = Canvas(document), Settings(document), Controls(document)
+        self.box_list, self.charts, self.results = Palette(), Charts(), Results()
+        self.flow_menu = FlowMenu(self, document)
+        self.banner = theme.label()
+        self.status = theme.label(colour=theme.colours().muted)
+        self._refusal = ""
+        self._refusal_timer = QTimer(self, singleShot=True, interval=_REFUSAL_MS)
+        self._arrange()
+        self._fill_menus()
+
+        self.box_list.dragged.connect(self.canvas.hover)
+        self.box_list.dropped.connect(self.canvas.drop)
+        self.box_list.chosen.connect(self._add_box)
+        self.canvas.selected.connect(self._show_selection)
+        self.canvas.refused.connect(self._show_refusal)
+        self._refusal_timer.timeout.connect(self._show_refusal)
+        self.settings.renamed.connect(self.canvas.select)
+        self.charts.measure.clicked.connect(self._measure_precision)
+        self.controls.updated.connect(self._show_run)
+        document.changed.connect(self._show_flow)
+        document.checked.connect(self._show_states)
+        document.history.cleanChanged.connect(self._show_title)
+        document.new()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self.flow_menu.may_leave():
+            event.ignore()
+            return
+        self.hide()
+        self.controls.end_run()
+        self.document.close()
+        self.document.history.blockSignals(True)
+        self.canvas.scene().blockSignals(True)
+        for plot in self.findChildren(pg.PlotWidget):  # one that is still open at exit crashes PySide
+            if plot.plotItem is not None:
+                plot.close()
+        self.closed.emit()
+
+    def _arrange(self) -> None:
+        def split(orientation: Qt.Orientation, *parts: tuple[QWidget, int, int]) -> QSplitter:
+            splitter = QSplitter(orientation, childrenCollapsible=False)
+            for index, (widget, _, stretch) in enumerate(parts):
+                splitter.addWidget(widget)
+                splitter.setStretchFactor(index, stretch)
+            splitter.setSizes([size for _, size, _ in parts])
+            return splitter
+
+        drawing = QWidget()
+        column = QVBoxLayout(drawing)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addWidget(self.canvas, 1)
+        column.addWidget(self.banner)
+        self.banner.setMargin(8)
+        middle = split(Qt.Orientation.Vertical, (drawing, 370, 1), (self.charts, 270, 1))
+        side = split(Qt.Orientation.Vertical, (self.settings, 280, 1), (self.results, 360, 1))
+        self.setCentralWidget(
+            split(Qt.Orientation.Horizontal, (self.box_list, 175, 0), (middle, 820, 1), (side, 350, 0))
+        )
+        self.addToolBar(self.controls)
+        self.statusBar().addWidget(self.status, 1)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+        self.setWindowIcon(theme.icon("waves", theme.SERIES[0]))
+        self.resize(1346, 710)
+
+    def _fill_menus(self) -> None:
+        keys, history, bar = QKeySequence.StandardKey, self.document.history, self.menuBar()
+        bar.addMenu(self.flow_menu)
+        edit = bar.addMenu("&Edit")
+        for action, shortcut in (
+            (history.createUndoAction(self), keys.Undo),
+            (history.createRedoAction(self), keys.Redo),
+        ):
+            action.setShortcuts(shortcut)
+            edit.addAction(action)
+        edit.addAction("&Delete\tDel", self.canvas.delete_selection)
+        view = bar.addMenu("&View")
+        view.addAction("Zoom &in", lambda: self.canvas.zoom(1.2)).setShortcuts(keys.ZoomIn)
+        view.addAction("Zoom &out", lambda: self.canvas.zoom(1 / 1.2)).setShortcuts(keys.ZoomOut)
+        view.addAction("&Fit the flow", self.canvas.fit).setShortcut("Ctrl+0")
+        bar.addMenu("&Run").addActions(
+            [self.controls.run_action, self.controls.pause_action, self.controls.stop_action]
+        )
+
+    def _add_box(self, run: str) -> None:
+        self.canvas.select(self.document.add_box(run, None))
+        self.canvas.reveal()
+
+    def _measure_precision(self) -> None:
+        self.document.score_models()
+        self.canvas.reveal()
+
+    def _show_title(self) -> None:
+        document = self.document
+        name = document.path.name if document.path else document.flow.name or "Untitled"
+        self.setWindowTitle(f"{name.replace('[*]', '')}[*] – Stream Mining Workbench")
+        self.setWindowModified(not document.history.isClean())
+
+    def _show_flow(self) -> None:
+        self._show_title()
+        self.charts.measure.setVisible(bool(self.document.unscored_models()))
+        self._show_refusal()
+
+    def _show_refusal(self, reason: str = "") -> None:
+        self._refusal = reason
+        if reason:
+            self._refusal_timer.start()
+        self._show_states()
+
+    def _show_selection(self, box: str | None) -> None:
+        self.settings.show_box(box)
+        self.controls.watch(box)
+        self._show_result()
+
+    def _show_run(self) -> None:
+        self.charts.show_snapshot(self.controls.snapshot or Snapshot())
+        self._show_states()
+
+    def _show_states(self) -> None:
+        """Problems and counts on the boxes, the banner, the status line and the result."""
+        snapshot, flow = self.controls.snapshot, self.document.flow
+        is_as_run = self.controls.ran.boxes == flow.boxes
+        failures = snapshot.problems if snapshot and snapshot.state is State.FAILED and is_as_run else ()
+        problems = (*self.document.findings.problems, *failures)
+        statuses = {name: _counts(status) for name, status in snapshot.boxes.items()} if snapshot else {}
+        self.canvas.show_states(statuses, {problem.box: problem.message for problem in problems})
+        self.status.setText(_progress(snapshot))
+        if self._refusal:
+            self._announce(self._refusal, is_error=True)
+        elif snapshot and snapshot.problems and is_as_run:
+            self._announce(_complaint(snapshot.state, snapshot.problems), is_error=True)
+        elif snapshot and snapshot.state is State.PREPARING:
+            doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
+            self._announce(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
+        else:
+            self._announce(
+                "Your changes take effect at the next run." if self.controls.is_running and not is_as_run else ""
+            )
+        self._show_result()
+
+    def _announce(self, text: str, *, is_error: bool = False) -> None:
+        if text != self.banner.text():
+            colours = theme.colours()
+            ink, ground = (colours.error, colours.error_ground) if is_error else (colours.text, colours.card)
+            self.banner.setStyleSheet(f"color: {ink}; background: {ground}")
+            self.banner.setText(text)
+        self.banner.setVisible(bool(text))
+
+    def _show_result(self) -> None:
+        box, snapshot = self.canvas.selection(), self.controls.snapshot
+        if box is None:
+            self.results.show_views(["Click a box to see its settings and its result."], ())
+        elif snapshot is None or box not in snapshot.boxes:
+            self.results.show_views([*self.document.findings.notes.get(box, ()), "Press Run to see its result."], ())
+        else:
+            status, is_stale = snapshot.boxes[box], self.controls.ran.boxes.get(box) != self.document.flow.boxes[box]
+            lines = [status.summary, *(self.document.findings.notes.get(box, ()) if is_stale else status.notes)]
+            lines.append("This result is from before your change." if is_stale else "")
+            self.results.show_views([line for line in lines if line], snapshot.views.get(box, ()))
+
+
+def _counts(status: BoxStatus) -> str:
+    rows = (
+        f"{status.rows_out:,} rows"
+        if status.rows_in == status.rows_out
+        else f"{status.rows_in:,} → {status.rows_out:,}"
+    )
+    return f"{status.rejected:,} rejected · {status.rows_out:,} rows" if status.rejected else rows
+
+
+def _complaint(state: State, problems: tuple[Problem, ...]) -> str:
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+    return f"{'The run failed' if state is State.FAILED else 'Cannot run'}. {problems[0]}{more}"
+
+
+def _progress(snapshot: Snapshot | None) -> str:
+    if snapshot is None or not snapshot.boxes:
+        return "Ready" if snapshot is None or snapshot.state is State.REFUSED else snapshot.state.capitalize()
+    parts = [
+        snapshot.state.capitalize(),
+        f"{snapshot.rows:,} rows in {figures.duration(snapshot.seconds)}",
+        f"mean response {figures.duration(snapshot.response_ms['mean'] / 1000)}",
+        f"peak queues {figures.size(snapshot.peak_queue_bytes)}",
+    ]
+    return "  ·  ".join(parts + (["queues reached their budget, so sources waited"] if snapshot.reached_budget else []))

@@ -1,0 +1,69 @@
+"""The gesture of drawing an arrow, from either end."""
+
+from collections.abc import Iterable
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPen
+from PySide6.QtWidgets import QGraphicsScene
+
+from workbench.catalog import CATALOG
+from workbench.core.compiler import refusal
+from workbench.core.flow import Arrow
+from workbench.gui import theme
+from workbench.gui.document import Document
+from workbench.gui.items import BoxItem, PortItem, curve
+
+
+class Wiring:
+    """Lives from the press on a port to the release. Ports that would fit light up meanwhile."""
+
+    def __init__(self, scene: QGraphicsScene, document: Document, origin: PortItem, boxes: Iterable[BoxItem]) -> None:
+        self._scene, self._document, self._origin = scene, document, origin
+        self._line = scene.addPath(curve(origin.scenePos(), origin.scenePos()))
+        self._line.setPen(QPen(QColor(theme.colours().accent), 2, Qt.PenStyle.DashLine))
+        self._refusals = {port: self._refusal(port) for box in boxes for port in self._opposite_ports(box)}
+        for port, reason in self._refusals.items():
+            port.fits = reason is None
+            port.update()
+
+    def move(self, to: QPointF) -> None:
+        start = self._origin.scenePos()
+        self._line.setPath(curve(start, to) if self._origin.is_output else curve(to, start))
+
+    def cancel(self) -> None:
+        self._scene.removeItem(self._line)
+        for port in self._refusals:
+            port.fits = None
+            port.update()
+
+    def drop(self, on: PortItem | BoxItem | None) -> str | None:
+        """Wire it if it can be, or say why not. On a box's body, the first free port that fits is meant."""
+        self.cancel()
+        if on is None or on is self._origin or on is self._origin.box:
+            return None
+        if isinstance(on, PortItem) and on in self._refusals:
+            ports = [on]
+        else:
+            box = on.box if isinstance(on, PortItem) else on
+            wired = {(arrow.target, arrow.input) for arrow in self._document.flow.arrows(CATALOG)}
+            ports = sorted(
+                self._opposite_ports(box), key=lambda port: not port.is_output and (box.name, port.name) in wired
+            )
+            if not ports:
+                return f"{box.name} has no {'input' if self._origin.is_output else 'output'}"
+        port = next((port for port in ports if self._refusals[port] is None), ports[0])
+        if self._refusals[port] is None:
+            self._document.edit("wire", self._document.flow.with_arrow(self._arrow(port), CATALOG))
+        return self._refusals[port]
+
+    def _opposite_ports(self, box: BoxItem) -> list[PortItem]:
+        return list((box.inputs if self._origin.is_output else box.outputs).values())
+
+    def _arrow(self, other: PortItem) -> Arrow:
+        start, end = (self._origin, other) if self._origin.is_output else (other, self._origin)
+        return Arrow(start.box.name, start.name, end.box.name, end.name)
+
+    def _refusal(self, other: PortItem) -> str | None:
+        arrow = self._arrow(other)
+        stream = self._document.findings.outputs.get(arrow.source, {}).get(arrow.output)
+        return refusal(arrow, self._document.flow, CATALOG, stream.kind if stream else None)
