@@ -1,6 +1,7 @@
 """The command line's grammar and exit statuses."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -23,6 +24,7 @@ _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 2**10, "MI": 2**20, "
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the run failed, and 2 if the flow or the call is wrong."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    gc.set_threshold(50_000)  # a full collection over numba's objects stalls the engine for 0.2 s
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

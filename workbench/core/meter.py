@@ -79,6 +79,10 @@ class ResponseTimes:
     def mean(self) -> float:
         return self.total / self.rows if self.rows else 0.0
 
+    def mean_since(self, rows: int, total: float) -> float:
+        """The mean of those recorded since `rows` and `total` had these values, or NaN."""
+        return (self.total - total) / (self.rows - rows) if self.rows > rows else math.nan
+
     def quantile(self, share: float) -> float:
         index = int(np.searchsorted(np.cumsum(self._histogram), share * self.rows))
         return min(self.longest, self._SHORTEST * self._GROWTH ** (index + 0.5))

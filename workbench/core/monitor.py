@@ -19,6 +19,8 @@ from workbench.core.views import Series, Table, View
 RECENT_ROWS = 200
 MAX_K_MARKS = 200
 _ONE_DRAG_SECONDS = 0.25
+_IDLE_SECONDS = 0.2
+"""After this long with nothing to do, the response time curve gets a gap."""
 
 
 class State(StrEnum):
@@ -73,7 +75,8 @@ class Monitor:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._process = psutil.Process()
-        self._response = Series()
+        self._response, self._mean_response = Series(), Series()
+        self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
         self._precision: dict[tuple[str, str], Series] = defaultdict(Series)
         streams = [stream for node in engine.nodes.values() for stream in node.box.streams.values()]
@@ -83,7 +86,7 @@ class Monitor:
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
         self._sampled_at = -1.0
         self._responses_sampled = (0, 0.0)
-        self._highest_queue = 0
+        self._highest_queue = self._unbroken_samples = 0
         engine.listeners.append(self._note)
 
     def mark_k(self, k: int) -> None:
@@ -92,6 +95,7 @@ class Monitor:
         if self._k_marks and now - self._k_marks[-1][0] < _ONE_DRAG_SECONDS:
             self._k_marks.pop()
         self._k_marks.append((now, k))
+        self._responses_before_k = (self._engine.response.rows, self._engine.response.total)
 
     def sample(self, *, last: bool = False) -> None:
         """Add a point to the charts if one is due. They come fast at first, so that a short run draws a curve too."""
@@ -100,10 +104,14 @@ class Monitor:
         if now - self._sampled_at < min(0.05, max(0.002, now / 50)) and not last:
             return
         self._sampled_at = now
-        rows, total = self._responses_sampled
-        if engine.response.rows > rows:
-            self._response.extend(now, (engine.response.total - total) / (engine.response.rows - rows))
+        if engine.response.rows > self._responses_sampled[0]:
+            self._response.extend(now, engine.response.mean_since(*self._responses_sampled))
+            self._mean_response.extend(now, engine.response.mean_since(*self._responses_before_k))
             self._responses_sampled = (engine.response.rows, engine.response.total)
+            self._unbroken_samples += 1
+        elif self._unbroken_samples > 1 and now - engine.last_active > _IDLE_SECONDS:
+            self._response.extend(now, np.nan)
+            self._unbroken_samples = 0
         self._memory["queues"].extend(now, self._highest_queue)
         self._memory["model state"].extend(now, sum(node.box.state_bytes() for node in engine.nodes.values()))
         self._memory["process"].extend(now, self._process.memory_info().rss)
@@ -122,7 +130,7 @@ class Monitor:
             response_ms={name: 1000 * seconds for name, seconds in (times | {"max": response.longest}).items()},
             boxes={name: _status(node) for name, node in engine.nodes.items()},
             views={name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes},
-            response={"response time": self._response.points},
+            response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
             precision={name: series.points for name, series in self._precision.items()},
             k_marks=tuple(self._k_marks),

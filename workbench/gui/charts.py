@@ -24,7 +24,10 @@ class Charts(QWidget):
     def show_snapshot(self, snapshot: Snapshot) -> None:
         for chart, curves in ((self.response, snapshot.response), (self.memory, snapshot.memory)):
             chart.show_lines(
-                {name: Line(name, points, index) for index, (name, points) in enumerate(curves.items())},
+                {
+                    name: Line(name, points, index, right=name == "process")
+                    for index, (name, points) in enumerate(curves.items())
+                },
                 snapshot.seconds,
             )
         models = sorted({model for model, _ in snapshot.precision})

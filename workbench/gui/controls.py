@@ -1,6 +1,6 @@
 """Run, Pause, Stop and the k slider, and the run that they steer."""
 
-from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QApplication, QSlider, QSpinBox, QToolBar
 
@@ -13,6 +13,7 @@ from workbench.gui import theme
 from workbench.gui.document import Document
 
 _POLL_MS = 50
+_TRAVEL, _CURVE = 1000, 3
 _K_HELP = (
     "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "
     "comes more than k time steps later for it, and none changes. A time step is the costliest box's time for 1,000 "
@@ -24,6 +25,11 @@ def commit_typing() -> None:
     """Make a field that is being typed in hand over its value, which a shortcut or a toolbar button does not."""
     if (widget := QApplication.focusWidget()) is not None:
         widget.clearFocus()
+
+
+def _k_at(position: int) -> int:
+    """Small values of k get most of the slider, because that is where it makes the most difference."""
+    return round(MAX_K * (position / _TRAVEL) ** _CURVE)
 
 
 class Controls(QToolBar):
@@ -48,14 +54,14 @@ class Controls(QToolBar):
         self.stop_action.triggered.connect(self._stop)
         self.addSeparator()
         self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setRange(0, MAX_K)
-        self.slider.setSingleStep(10)
+        self.slider.setRange(0, _TRAVEL)
+        self.slider.setSingleStep(25)
         self.slider.setPageStep(100)
         self.slider.setFixedWidth(280)
         self.number = QSpinBox(maximum=MAX_K, prefix="k = ")
         self.number.setKeyboardTracking(False)
-        self.slider.valueChanged.connect(self._set_k)
-        self.number.valueChanged.connect(self.slider.setValue)
+        self.slider.valueChanged.connect(self._slide)
+        self.number.valueChanged.connect(self._set_k)
         self._delay = theme.label(colour=theme.colours().muted)
         ends = [theme.label(text, theme.colours().muted) for text in ("  faster response ", " less memory  ")]
         for label in (*ends, self._delay):
@@ -120,12 +126,17 @@ class Controls(QToolBar):
             self._run.stop()  # it winds down by itself, and Python waits for its thread at exit
         self._run = self.snapshot = None
         self._timer.stop()
-        self.slider.setValue(self._document.flow.k)
+        self.number.setValue(self._document.flow.k)
         self._show_state()
         self.updated.emit()
 
+    def _slide(self, position: int) -> None:
+        self.number.setValue(_k_at(position))
+
     def _set_k(self, k: int) -> None:
-        self.number.setValue(k)
+        if _k_at(self.slider.value()) != k:
+            with QSignalBlocker(self.slider):
+                self.slider.setValue(round(_TRAVEL * (k / MAX_K) ** (1 / _CURVE)))
         self._document.set_k(k)
         if self._run is not None:
             self._run.set_k(k)
@@ -148,5 +159,5 @@ class Controls(QToolBar):
         self.run_action.setText("Resume" if self._is_paused else "Run")
         self.pause_action.setEnabled(self.is_running and not self._is_paused)
         self.stop_action.setEnabled(self.is_running)
-        delay = self.slider.value() * self.snapshot.time_step if self.snapshot else 0
+        delay = self.number.value() * self.snapshot.time_step if self.snapshot else 0
         self._delay.setText(f"  results may come up to {figures.duration(delay)} later" if delay else "")

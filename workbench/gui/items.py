@@ -58,7 +58,7 @@ class BoxItem(QGraphicsItem):
         self._bubble = QRectF()
         box = CATALOG.get(run)
         self._colour = theme.family_colour(box.family if box else "")
-        self._icon = theme.icon(box.icon if box else "help-box-outline", self._colour)
+        self._icon = theme.icon(box.icon if box else "help-box-outline", self._colour).pixmap(64)
         for ports, x, declared in (
             (self.inputs, 0, box.inputs if box else ()),
             (self.outputs, WIDTH, box.outputs if box else ()),
@@ -114,7 +114,7 @@ class BoxItem(QGraphicsItem):
         painter.setPen(QPen(QColor(edge), 2.2 if self.isSelected() else 1.2))
         painter.setBrush(QColor(colours.card))
         painter.drawRoundedRect(self._card, 8, 8)
-        self._icon.paint(painter, QRect(9, 8, 26, 26))
+        painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
         write(self.name, QRectF(42, 5, WIDTH - 48, 18), _font(13, bold=True), colours.text)
         write(self.run, QRectF(42, 22, WIDTH - 48, 15), _font(11), colours.muted)
         for port in (*self.inputs.values(), *self.outputs.values()):

@@ -9,7 +9,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel, QSizePolicy, QVBoxLayout, QWidget
 
-from workbench.core.kernels import Floats2
+from workbench.core.kernels import Floats, Floats2
 from workbench.gui import theme
 
 _MOST_POINTS = 600
@@ -17,10 +17,13 @@ _LABELLED_MARK_GAP = 0.12
 
 
 class Line(NamedTuple):
+    """A line on the `right` axis has a scale of its own, so that it does not flatten much smaller ones."""
+
     label: str
     points: Floats2
     colour: int
     dashed: bool = False
+    right: bool = False
 
 
 def new_plot() -> pg.PlotWidget:
@@ -30,17 +33,22 @@ def new_plot() -> pg.PlotWidget:
     plot.setMouseEnabled(False, False)
     plot.setMinimumSize(120, 90)
     plot.getPlotItem().layout.setContentsMargins(2, 8, 8, 0)
-    for side in ("left", "bottom"):
+    for side in ("left", "bottom", "right"):
         axis = plot.getAxis(side)
         axis.setPen(colours.line)
         axis.setTextPen(colours.muted)
         axis.enableAutoSIPrefix(False)
-        axis.setStyle(maxTickLevel=1, hideOverlappingLabels=False if side == "left" else 8)
+        axis.setStyle(maxTickLevel=1, hideOverlappingLabels=8 if side == "bottom" else False)
     return plot
 
 
+def _round_up(value: float) -> float:
+    power = 10.0 ** np.floor(np.log10(value)) if value > 0 else 1.0
+    return next(step * power for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10.001) if step * power >= value)
+
+
 class CurvePlot(QWidget):
-    """Values are multiplied by `scale` to be in `unit`. The y axis always includes 0, and 100 if the unit is %."""
+    """Values are multiplied by `scale` to be in `unit`. The y axis includes 0, and ends at 100 if the unit is %."""
 
     def __init__(self, title: str, unit: str, scale: float, x_label: str) -> None:
         super().__init__()
@@ -49,6 +57,7 @@ class CurvePlot(QWidget):
         self.plot = new_plot()
         self.plot.setLabel("bottom", x_label)
         self._unit, self._scale = unit, scale
+        self._ranges = (0.0, 0.0, 0.0, 0.0)
         self._legend = QLabel()
         self._legend.setTextFormat(Qt.TextFormat.RichText)
         self._legend.setWordWrap(True)
@@ -68,26 +77,48 @@ class CurvePlot(QWidget):
     def show_lines(self, lines: Mapping[Any, Line], until: float = 0.0) -> None:
         for name in self.curves.keys() - lines.keys():
             self.plot.removeItem(self.curves.pop(name))
-        entries, low, high = [], 0.0, 100.0 if self._unit == "%" else 0.0
-        for name, (label, points, colour_index, dashed) in lines.items():
-            colour = theme.series_colour(colour_index)
+        shown = {name: self._thinned(line.points) for name, line in lines.items()}
+        known = {name: y[np.isfinite(y)] for name, (_, y) in shown.items()}
+        left, right = (
+            np.concatenate([[0.0], *(known[name] for name in lines if lines[name].right == side)])
+            for side in (False, True)
+        )
+        top = 100.0 if self._unit == "%" else _round_up(left.max())
+        right_top = _round_up(right.max()) if right.max() else 0.0
+        self._set_ranges(
+            _round_up(max([until, *(x[-1] for x, _ in shown.values() if len(x))])),
+            -_round_up(-left.min()) if left.min() else 0.0,
+            top,
+            right_top,
+        )
+        entries = []
+        for name, line in lines.items():
+            colour = theme.series_colour(line.colour)
             if name not in self.curves:
-                self.curves[name] = pg.PlotCurveItem(connect="finite")
-                self.plot.addItem(self.curves[name])
-            x, y = points[::-1][:: len(points) // _MOST_POINTS + 1][::-1].T * [[1], [self._scale]]
-            if len(x) == 1:  # a single score would otherwise draw nothing
-                x, y = np.append(0, x), np.append(y, y)
-            self.curves[name].setData(
-                x, y, connect="finite", pen=pg.mkPen(colour, width=1 if dashed else 2, dash=[4, 3] if dashed else None)
-            )
-            known = y[np.isfinite(y)]
-            low, high, until = known.min(initial=low), known.max(initial=high), x.max(initial=until)
-            latest = f" {known[-1]:,.{0 if abs(known[-1]) >= 100 else 1}f}" if len(known) else ""
-            text = html.escape(label + latest).replace(" ", "&nbsp;")
-            entries.append(f'<b style="color: {colour.name()}">{"╌" if dashed else "━"}</b>&nbsp;{text}')
+                pen = pg.mkPen(colour, width=1, dash=[4, 3]) if line.dashed else pg.mkPen(colour, width=2)
+                self.curves[name] = pg.PlotCurveItem(pen=pen)
+                self.plot.addItem(self.curves[name], ignoreBounds=True)
+            x, y = shown[name]
+            self.curves[name].setData(x, y * top / right_top if line.right and right_top else y, connect="finite")
+            latest = f" {known[name][-1]:,.{0 if abs(known[name][-1]) >= 100 else 1}f}" if len(known[name]) else ""
+            text = html.escape(line.label + latest + (" (right axis)" if line.right else "")).replace(" ", "&nbsp;")
+            entries.append(f'<b style="color: {colour.name()}">{"╌" if line.dashed else "━"}</b>&nbsp;{text}')
         self._legend.setText(" &nbsp;".join(entries))
         self._legend.setToolTip("<br>".join(entries))
-        self.plot.setRange(xRange=(0, until or 1), yRange=(low, 1.05 * (high or 1)), padding=0)
+
+    def _thinned(self, points: Floats2) -> tuple[Floats, Floats]:
+        x, y = points[::-1][:: len(points) // _MOST_POINTS + 1][::-1].T
+        if len(x) == 1:  # a single score would otherwise draw nothing
+            x, y = np.append(0, x), np.append(y, y)
+        return x, y * self._scale
+
+    def _set_ranges(self, until: float, bottom: float, top: float, right_top: float) -> None:
+        """Ranges move in round steps: the chart holds still, and its axes are seldom drawn anew."""
+        if (until, bottom, top, right_top) != self._ranges:
+            self._ranges = (until, bottom, top, right_top)
+            self.plot.setRange(xRange=(0, until), yRange=(bottom, 1.03 * top), padding=0)
+            self.plot.getPlotItem().showAxis("right", bool(right_top))
+            self.plot.getAxis("right").setScale(right_top / top or 1)
 
     def show_marks(self, marks: Sequence[tuple[float, int]]) -> None:
         """A line at each change of k. Of several close together, only the last is labelled."""

@@ -87,6 +87,7 @@ class Window(QMainWindow):
             split(Qt.Orientation.Horizontal, (self.box_list, 175, 0), (middle, 820, 1), (side, 350, 0))
         )
         self.addToolBar(self.controls)
+        self.status.setWordWrap(False)
         self.statusBar().addWidget(self.status, 1)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
         self.setWindowIcon(theme.icon("waves", theme.SERIES[0]))
