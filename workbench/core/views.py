@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from workbench.core.kernels import Floats, Floats2, Ints
+from workbench.core.kernels import Floats2, Ints
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ View = Table | Curves | Scatter
 
 
 class Series:
-    """The history of a curve in bounded memory. When it is full, it keeps half as many points, evenly spaced in x."""
+    """The history of a curve in bounded memory. When it is full, it is thinned to at most half, evenly in x."""
 
     def __init__(self, capacity: int = 2000) -> None:
         self._capacity = capacity
@@ -53,6 +53,7 @@ class Series:
     def extend(self, x: ArrayLike, y: ArrayLike) -> None:
         points = np.concatenate((self.points, np.column_stack((x, y))))
         if len(points) > self._capacity:
-            targets: Floats = np.linspace(points[0, 0], points[-1, 0], self._capacity // 2)
-            points = points[np.unique(np.append(np.searchsorted(points[:, 0], targets[:-1]), len(points) - 1))]
+            along = (points[:, 0] - points[0, 0]) / (points[-1, 0] - points[0, 0] or 1)
+            _, first_in_bin = np.unique((along * (self._capacity // 2)).astype(np.int64), return_index=True)
+            points = points[first_in_bin]
         self.points = points

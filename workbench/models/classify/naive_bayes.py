@@ -73,6 +73,9 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
     def held_from(self) -> int | None:
         return self._reports.held_from
 
+    def state_bytes(self) -> int:
+        return super().state_bytes() + self._reports.nbytes
+
     def views(self) -> list[View]:
         return [Table("Counts", self._counts())]
 

@@ -110,7 +110,7 @@ def guess_table(
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
     if header is None:
         header = _has_header([cells for _, cells in rows[:_SAMPLE_ROWS]])
-    names = rows[0][1] if header else []
+    names = [values.unguarded(name) for name in rows[0][1]] if header else []
     skip_lines = rows[0][0] if header else skip_lines
     guesses.append("first row names the columns" if header else "no header")
     named = max((place + 1 for place, name in enumerate(names) if name), default=0)

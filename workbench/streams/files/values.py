@@ -68,6 +68,10 @@ def infer_type(cells: Sequence[str], numerals: Numerals) -> pa.DataType:
     return pa.int64() if fits else pa.string()
 
 
+def unguarded(cell: str) -> str:
+    return cell[1:] if re.match(f"(?s)'{FORMULA}", cell) else cell
+
+
 def clean_text(cells: pa.Array, missing: Sequence[str], *, unguard: bool) -> pa.Array:
     """Without spaces around it, and null where it is a mark of a missing value."""
     cells = pc.utf8_trim_whitespace(cells)

@@ -1,0 +1,51 @@
+"""The project's own virtual environment, .venv, made on first use from the lock file. Needs only the standard library."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FOLDER = ROOT / ".venv"
+PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+LOCK = ROOT / "requirements.lock"
+
+
+def pip(*arguments):
+    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
+    return subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode == 0
+
+
+def prepare(extra=""):
+    """Install the workbench, and perhaps an extra, at the locked versions. Does nothing if that is already done."""
+    if sys.version_info < (3, 11):  # noqa: UP036 - this runs before anything has checked the version
+        sys.exit(f"The workbench needs Python 3.11 or later; this is {sys.version.split()[0]}.")
+    wanted = hashlib.sha256(LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamp = FOLDER / f"installed-{extra or 'base'}"
+    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return False
+    print("Installing into .venv. This takes a minute or two, once.", file=sys.stderr)
+    if not PYTHON.exists() or subprocess.run([str(PYTHON), "-m", "pip", "--version"], capture_output=True).returncode:
+        create()
+    if not pip("--constraint", LOCK.name, "--editable", f".[{extra}]" if extra else "."):
+        sys.exit("The installation failed; pip's reasons are above. Run the same command to try again.")
+    stamp.write_text(wanted)
+    return True
+
+
+def create():
+    try:
+        import ensurepip  # noqa: F401
+    except ImportError:
+        sys.exit("This Python cannot make a virtual environment. On Debian or Ubuntu: sudo apt install python3-venv")
+    venv.create(FOLDER, clear=True, with_pip=True, symlinks=os.name != "nt")
+
+
+def hand_over(*arguments):
+    """Become the environment's Python, so that signals and the exit status are its own."""
+    command = [str(PYTHON), *arguments]
+    if os.name == "nt":
+        sys.exit(subprocess.call(command))
+    os.execv(PYTHON, command)

@@ -1,0 +1,8 @@
+"""Start the workbench, installing it first if need be. Arguments are passed on to the `workbench` command."""
+
+import sys
+
+import environment
+
+environment.prepare()
+environment.hand_over("-m", "workbench", *sys.argv[1:])

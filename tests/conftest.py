@@ -1,0 +1,26 @@
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def data():
+    if not os.environ.get("WORKBENCH_DATA"):
+        pytest.skip("WORKBENCH_DATA does not name a folder of public data sets")
+    return Path(os.environ["WORKBENCH_DATA"]).absolute()
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_threads():
+    before = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5)
+        assert not thread.is_alive(), f"{thread.name} is still running"

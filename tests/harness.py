@@ -1,0 +1,120 @@
+"""Running flows in tests: tables go in by name, and every box's output comes back."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.catalog import CATALOG
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Box, Ending, Port, Source
+from workbench.core.columns import ITEMS
+from workbench.core.compiler import compile_flow
+from workbench.core.engine import Engine
+from workbench.core.flow_file import from_json
+from workbench.core.pacing import PacedParams
+from workbench.core.params import Params
+
+
+class Clock:
+    """A virtual clock. With a `tick`, every look at it takes that long, so that boxes have a cost."""
+
+    def __init__(self, tick=0.0):
+        self.time, self.tick = 0.0, tick
+
+    def __call__(self):
+        self.time += self.tick
+        return self.time
+
+
+class Sink(Box):
+    params_model = Params
+    inputs = (Port("rows", ""),)
+
+    def process(self, arrived):
+        return {}
+
+
+def source_of(table):
+    rows = pa.concat_batches(table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)])
+
+    class Given(Source):
+        params_model = PacedParams
+        outputs = (Port("rows", ""),)
+
+        def __init__(self, params, site):
+            super().__init__(params, site)
+            self.streams["rows"] = Stream(rows.schema, Kind.BASKETS if rows.schema.names == ["items"] else Kind.ROWS)
+            self.sent = 0
+
+        def read(self, limit):
+            part = rows.slice(self.sent, limit)
+            self.sent += len(part)
+            return {"rows": Batch(part, np.arange(self.sent - len(part), self.sent) + 1)} if len(part) else None
+
+    return Given
+
+
+def box(run, on=None, **using):
+    return {"run": run, "on": on, "using": using}
+
+
+def baskets(lists):
+    return pa.table({"items": pa.array([list(map(str, items)) for items in lists], ITEMS)})
+
+
+def plan_of(boxes, *, folder=None, extra=None, pace=None):
+    """`boxes` maps each name to a statement, or to a table for a source."""
+    catalog, statements = {**CATALOG, "sink": Sink, **(extra or {})}, {}
+    for name, spec in boxes.items():
+        if isinstance(spec, pa.Table):
+            catalog[f"given {name}"] = source_of(spec)
+            spec = box(f"given {name}", **(pace or {}))
+        statements[name] = spec
+    return compile_flow(from_json({"mmdl": 1, "boxes": statements}, folder or Path.cwd()), catalog)
+
+
+def drive(engine, clock=None, after_step=lambda: None):
+    ending = Ending.FAILED
+    try:
+        list(engine.open())
+        while (wait := engine.step()) is not None:
+            if wait:
+                clock.time += wait + 1e-12
+            after_step()
+        ending = Ending.DONE
+    finally:
+        engine.close(ending)
+
+
+class Outcome:
+    """Indexed by stream, as an `on` spells it."""
+
+    def __init__(self, engine):
+        self.engine, self.batches = engine, defaultdict(list)
+        self.streams = {s.name: s for node in engine.nodes.values() for s in node.box.streams.values()}
+        engine.listeners.append(lambda node, port, batch: self.batches[node.box.streams[port].name].append(batch))
+
+    def __getitem__(self, stream):
+        return pa.Table.from_batches([batch.rows for batch in self.batches[stream]], self.streams[stream].schema)
+
+    def column(self, stream, name):
+        return self[stream].column(name).to_pylist()
+
+    def windows(self, stream):
+        return [tuple(window) for batch in self.batches[stream] for window in batch.windows.tolist()]
+
+    def box(self, name):
+        return self.engine.nodes[name].box
+
+
+def run(boxes, *, folder=None, extra=None, pace=None, clock=None, **options):
+    clock = clock or Clock()
+    outcome = Outcome(Engine(plan_of(boxes, folder=folder, extra=extra, pace=pace), clock=clock, **options))
+    drive(outcome.engine, clock)
+    return outcome
+
+
+def problems(boxes, **options):
+    return [str(problem) for problem in plan_of(boxes, **options).problems]

@@ -1,0 +1,264 @@
+"""What every box promises. A new box must add a case to CASES."""
+
+import gc
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, run
+from workbench.catalog import CATALOG
+from workbench.core.box import Box, Port, Source
+from workbench.core.engine import Engine
+from workbench.core.node import Node
+from workbench.core.params import Params, describe
+
+
+def table(rows, seed=0):
+    """Has drift, missing values, unlabelled rows, and a class and a category that come late."""
+    draw, at = np.random.default_rng(seed), np.arange(rows)
+    label = draw.integers(0, np.where(at < 150, 2, 3))
+    colour = np.array(["red", "green", "blue", "late"])[(label + draw.integers(0, np.where(at < 200, 1, 2))) % 4]
+    return pa.table(
+        {
+            "x": pa.array(draw.normal(label * np.where(at % 400 < 200, 2, -2)), mask=draw.random(rows) < 0.05),
+            "y": draw.normal(label, 0.5),
+            "colour": pa.array(colour, pa.string(), mask=draw.random(rows) < 0.05),
+            "class": pa.array(np.array(["a", "b", "c"])[label], pa.string(), mask=draw.random(rows) < 0.03),
+        }
+    )
+
+
+def shopping(rows):
+    draw = np.random.default_rng(1)
+    return baskets(draw.zipf(1.5, draw.integers(0, 6)) % 15 for _ in range(rows))
+
+
+def from_file(rows, folder):
+    lines = ("x,oops,extra" if row % 97 == 50 else f"{row / 8},v{row % 7}" for row in range(rows))
+    (folder / "in.csv").write_text("\n".join(["number,text", *lines]))
+    return {"it": box("read_file", path="in.csv")}
+
+
+def on_table(*steps):
+    """A selective filter first, so that k has something to reorder and positions have gaps."""
+    return lambda rows, _: {"data": table(rows), "rows": box("filter", "data", where="y < 2"), **dict(steps)}
+
+
+def on_baskets(*steps):
+    return lambda rows, _: {
+        "data": shopping(rows),
+        "rows": box("filter", "data", where="len(items) <> 3"),
+        **dict(steps),
+    }
+
+
+def two_sources(run_name, **using):
+    def flow(rows, _):
+        return {
+            "a": table(rows),
+            "b": table(rows // 2, 1),
+            "it": box(run_name, {"learn": "a", "classify": "b"}, **using),
+        }
+
+    return flow
+
+
+BOTH = {"learn": "rows", "classify": "data"}
+SWIM = {"support": 0.1, "window": 90, "slide": 40}
+CASES = {
+    "read_file": from_file,
+    "generate_classes": lambda rows, _: {"it": box("generate_classes", rows=rows, drift=100, drift_width=30)},
+    "generate_baskets": lambda rows, _: {"it": box("generate_baskets", rows=rows, drift=100)},
+    "generate_blobs": lambda rows, _: {"it": box("generate_blobs", rows=rows, dimensions=3)},
+    "filter": on_table(("it", box("filter", "rows", where="x > 0 OR colour = 'red'"))),
+    "verticalize": on_table(("it", box("verticalize", "rows", all=True))),
+    "verticalize baskets": on_baskets(("it", box("verticalize", "rows", all=True))),
+    "naive_bayes": on_table(("it", box("naive_bayes", "rows", window=11))),
+    "naive_bayes with its model": on_table(
+        ("it", box("naive_bayes", BOTH, window=70, slide=45)), ("m", box("sink", "it.model"))
+    ),
+    "naive_bayes vertical": on_table(("v", box("verticalize", "rows")), ("it", box("naive_bayes", "v", window=None))),
+    "naive_bayes learning first": two_sources("naive_bayes", window=100, slide=64),
+    "naive_bayes by row": two_sources("naive_bayes", window=100, order="row"),
+    "bagging": on_table(("it", box("bagging", "rows", members=3, block=60))),
+    "bagging with classify": on_table(("it", box("bagging", BOTH, members=3, block=60))),
+    "bagging learning first": two_sources("bagging", members=3, block=130),
+    "swim": on_baskets(("it", box("swim", "rows", **SWIM))),
+    "swim closed and hopping": on_baskets(
+        ("it", box("swim", "rows", support=0.1, window=30, slide=70, report="closed"))
+    ),
+    "stream_kmeans": on_table(
+        ("it", box("stream_kmeans", "rows", clusters=3, slide=47)), ("c", box("sink", "it.clusters"))
+    ),
+    "evaluate predictions": on_table(
+        ("m", box("naive_bayes", "rows", window=50)), ("it", box("evaluate", "m", window=50, slide=15))
+    ),
+    "evaluate itemsets": on_baskets(("m", box("swim", "rows", **SWIM)), ("it", box("evaluate", "m", slide=160))),
+    "evaluate clusters": on_table(
+        ("m", box("stream_kmeans", "rows", clusters=3)), ("it", box("evaluate", "m", window=80))
+    ),
+    "write_file csv": on_table(("it", box("write_file", "rows", path="out.csv"))),
+    "write_file jsonl": on_baskets(("it", box("write_file", "rows", path="out.jsonl"))),
+}
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def everything_from(outcome):
+    it = outcome.box("it")
+    streams = [stream.name for stream in it.streams.values()]
+    positions = [[p for batch in outcome.batches[name] for p in batch.position.tolist()] for name in streams]
+    rows = [outcome[name].to_pylist() for name in streams]
+    return rows, positions, [outcome.windows(name) for name in streams], [path.read_bytes() for path in it.writes]
+
+
+def check_same_for_every_k_and_batch_size(case, folder, extra=None):
+    expected = everything_from(run(case(333, folder), folder=folder, extra=extra))
+    assert any(expected[0]) or any(expected[3])
+    for k, batch_rows in ((0, 1), (1000, 7), (3, 50), (0, 200)):
+        backlog = {"pace": {"rate": 1e6}, "clock": Clock(tick=1e-4)}
+        outcome = run(case(333, folder), folder=folder, extra=extra, k=k, batch_rows=batch_rows, **backlog)
+        assert everything_from(outcome) == expected, f"k = {k}, batches of {batch_rows}"
+
+
+def check_input_is_left_alone(case, folder, extra=None):
+    def fingerprint(batch):
+        return batch.rows.serialize().to_pybytes(), batch.position.tobytes(), batch.windows.tobytes()
+
+    engine, seen = Engine(plan_of(case(333, folder), folder=folder, extra=extra), batch_rows=50), []
+    engine.listeners.append(lambda node, port, batch: seen.append((batch, fingerprint(batch))))
+    drive(engine)
+    assert seen and all(fingerprint(batch) == before for batch, before in seen)
+
+
+def check_memory_levels_off(case, folder, extra=None):
+    """Measures what Python, numpy and Arrow really hold, as well as what the box says that it does."""
+    engine = Engine(plan_of(case(24_000, folder), folder=folder, extra=extra), batch_rows=500)
+    first = next(iter(engine.nodes.values()))
+    held, claimed = {}, {}
+
+    def measure():
+        rows = first.meter.rows_in
+        claimed[rows > 12_000] = max(claimed.get(rows > 12_000, 0), engine.nodes["it"].box.state_bytes())
+        if rows in (8000, 23_000) and engine.scheduler.head() is None:
+            gc.collect()
+            held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+        elif rows >= 2000 and not tracemalloc.is_tracing():
+            tracemalloc.start()
+
+    try:
+        drive(engine, after_step=measure)
+    finally:
+        tracemalloc.stop()
+    assert held[23_000] - held[8000] < 4 * 15_000, "it grows by over 4 bytes a row"
+    assert claimed[True] <= 1.25 * claimed[False]
+
+
+def test_every_box_has_a_case(tmp_path):
+    assert {case(10, tmp_path)["it"]["run"] for case in CASES.values()} == set(CATALOG)
+
+
+@every_case
+def test_output_is_the_same_for_every_k_and_batch_size(case, tmp_path):
+    check_same_for_every_k_and_batch_size(case, tmp_path)
+
+
+@every_case
+def test_input_is_left_alone(case, tmp_path):
+    check_input_is_left_alone(case, tmp_path)
+
+
+@every_case
+def test_memory_levels_off(case, tmp_path):
+    def long_enough(rows, folder):
+        boxes = case(rows, folder)
+        return boxes | {"b": table(rows)} if "b" in boxes else boxes
+
+    check_memory_levels_off(long_enough, tmp_path)
+
+
+@every_case
+def test_empty_input_gives_empty_output(case, tmp_path):
+    outcome = run(case(0, tmp_path), folder=tmp_path)
+    assert not any(everything_from(outcome)[0])
+    assert isinstance(outcome.box("it").summary(), str) and isinstance(outcome.box("it").views(), list)
+
+
+@every_case
+def test_looking_at_a_box_changes_nothing(case, tmp_path):
+    expected = everything_from(run(case(333, tmp_path), folder=tmp_path, batch_rows=20))
+    watched = Outcome(Engine(plan_of(case(333, tmp_path), folder=tmp_path), batch_rows=20))
+    it = watched.box("it")
+    drive(watched.engine, after_step=lambda: (it.views(), it.summary(), it.state_bytes()))
+    assert everything_from(watched) == expected
+
+
+@every_case
+def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypatch):
+    boxes, enqueue, frontiers = case(333, tmp_path), Node.enqueue, {}
+    boxes |= {f"reads {port.name}": box("sink", f"it.{port.name}") for port in CATALOG[boxes["it"]["run"]].outputs}
+
+    def checked(node, port, parcel, stamp):
+        if parcel.batch is not None:
+            for positions in (parcel.batch.position, parcel.batch.windows[:, 1]):
+                assert (np.diff(positions, prepend=frontiers.get((node, port), 0)) >= 0).all()
+        frontiers[node, port] = max(parcel.frontier, frontiers.get((node, port), 0))
+        enqueue(node, port, parcel, stamp)
+
+    monkeypatch.setattr(Node, "enqueue", checked)
+    run(boxes, folder=tmp_path, batch_rows=9)
+    assert set(frontiers.values()) == {2**63 - 1}
+
+
+@pytest.mark.parametrize("name", CATALOG)
+def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
+    it = CATALOG[name]
+    feeds = {"swim": "baskets", "evaluate": "model"}
+    boxes = {"rows": table(300), "baskets": shopping(300), "model": box("naive_bayes", "rows")}
+    boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
+    boxes |= from_file(300, tmp_path) if name == "read_file" else {}
+    meter = run(boxes, folder=tmp_path).engine.nodes["it"].meter
+    assert meter.rows_out if it.outputs else meter.rows_in
+    assert it.help().endswith(".") and all(parameter.help for parameter in describe(it.params_model).values())
+
+
+class Faulty(Box):
+    params_model = Params
+    inputs = outputs = (Port("rows", ""),)
+
+    def __init__(self, params, site):
+        super().__init__(params, site)
+        self.streams["rows"] = site.inputs["rows"]
+        self.kept = []
+
+
+class FirstOfEachBatch(Faulty):
+    def process(self, arrived):
+        return {"rows": arrived["rows"].keep(np.arange(len(arrived["rows"])) == 0)}
+
+
+class Scribbler(Faulty):
+    def process(self, arrived):
+        arrived["rows"].position[:] += 1
+        return {"rows": replace(arrived["rows"])}
+
+
+class Hoarder(Faulty):
+    def process(self, arrived):
+        self.kept.append(arrived["rows"].position.copy())
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("check", "faulty"),
+    [
+        (check_same_for_every_k_and_batch_size, FirstOfEachBatch),
+        (check_input_is_left_alone, Scribbler),
+        (check_memory_levels_off, Hoarder),
+    ],
+)
+def test_each_check_catches_a_box_that_breaks_its_promise(check, faulty, tmp_path):
+    with pytest.raises(AssertionError):
+        check(on_table(("it", box("faulty", "rows"))), tmp_path, {"faulty": faulty})
