@@ -1,4 +1,4 @@
-"""The project's own virtual environment, .venv, made on first use from the lock file. Needs only the standard library."""
+"""The project's virtual environment, .venv, made on first use from the lock file with the standard library alone."""
 
 import hashlib
 import os
