@@ -51,6 +51,8 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
             'a,b\n"two\nlines",1\n5" nail,2\n"say ""hi""",3',
             {"a": ["two\nlines", '5" nail', 'say "hi"'], "b": [1, 2, 3]},
         ),
+        ("Who,,What,\na,b,c,d\nx,y,1,2", {"a": ["x"], "b": ["y"], "c": [1], "d": [2]}),
+        ("# exported today\ntea,jam\ntea\njam", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ("a,b\n", {"a": [], "b": []}),
         ("tea,jam\ntea,\njam,", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ('tea\n"jam, red",tea ,egg\n\negg,tea', {"items": [["tea"], ["jam, red", "tea", "egg"], ["egg", "tea"]]}),
@@ -59,6 +61,14 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
 def test_files_read_as_people_mean_them(read, content, expected):
     outcome = read(content)
     assert (outcome["file"].to_pydict(), outcome["file.rejected"].to_pylist()) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "cells", [["$5", "$7.50", "$1"], ["3 kg", "4 kg", "1 kg"], ["oops", "2", "3"], ["007", "12", "13"]]
+)
+def test_a_column_that_looks_like_numbers_but_is_read_as_text_says_why(read, cells):
+    outcome = read("n,amount\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert f'"amount" as text because of values like "{cells[0]}"' in outcome.box("file").notes["layout"]
 
 
 def test_baskets_may_be_split_at_spaces(read):

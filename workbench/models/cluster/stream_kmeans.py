@@ -11,15 +11,14 @@ from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.columns import as_matrix, choose, followed_by, is_number
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Floats2, load_kernels
+from workbench.core.kernels import Floats2, load_kernels
 from workbench.core.params import Params, param, seed_param, slide_param
 from workbench.core.views import Scatter, Table, View
 from workbench.core.windows import WINDOW_COLUMNS, Spans, Tail, Windows
 from workbench.models.cluster import kmeans
+from workbench.models.cluster.summary import POINTS_PER_CLUSTER, Summary
 
 _WARM_UP_PER_CLUSTER = 20
-_SUMMARY_PER_CLUSTER = 8
-_FIRST_STARTS, _LATER_STARTS = 10, 3
 _SHOWN = 2000
 _WORK_PER_STEP = 20_000_000
 
@@ -43,42 +42,6 @@ class StreamKMeansParams(Params):
     )
     scale: bool = param(True, "Measure each column in its standard deviations, so that units do not matter.")
     seed: int = seed_param()
-
-
-class Summary:
-    """A few weighted points that stand for all rows so far, and the centres that fit them."""
-
-    def __init__(self, params: StreamKMeansParams, width: int) -> None:
-        self.points: Floats2 = np.empty((0, width))
-        self.weights: Floats = np.empty(0)
-        self.scales: Floats = np.ones(width)
-        self.centres: Floats2 | None = None
-        self._params = params
-        self._variance: Floats = np.zeros(width)
-        self._updates = 0
-
-    def absorb(self, rows: Floats2) -> None:
-        params = self._params
-        old = np.maximum(self.weights * (0.5 ** (len(rows) / params.half_life) if params.half_life else 1.0), 1e-12)
-        points, weights = np.concatenate((self.points, rows)), np.concatenate((old, np.ones(len(rows))))
-        if params.scale:
-            self._rescale(points, weights, len(old))
-        self.points, self.weights = kmeans.reduce(points, weights, self.scales, _SUMMARY_PER_CLUSTER * params.clusters)
-        starts = _FIRST_STARTS if self.centres is None else _LATER_STARTS
-        chance = draws.uniform(params.seed, self._updates, 0, starts, params.clusters)
-        self.centres = kmeans.cluster(self.points, self.weights, self.scales, chance, self.centres)
-        self._updates += 1
-
-    def _rescale(self, points: Floats2, weights: Floats, old: int) -> None:
-        """The old points have the mean of the rows that they stand for, but not their variance, so that is kept."""
-        offsets = points - points[0]
-        mean = weights @ offsets / weights.sum()
-        squares = ((offsets[old:] - mean) ** 2).sum(axis=0)
-        if old:
-            old_weight = weights[:old].sum()
-            squares += old_weight * (self._variance + (weights[:old] @ offsets[:old] / old_weight - mean) ** 2)
-        self._variance = squares / weights.sum()
-        self.scales = np.divide(1, self._variance, out=np.zeros_like(squares), where=self._variance > 1e-280)
 
 
 class StreamKMeans(Box[StreamKMeansParams]):
@@ -117,7 +80,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
         centre = list(followed_by(own, [pa.field(name, pa.float64()) for name in self._columns]))[len(own) :]
         self.streams["rows"] = Stream(schema, Kind.CLUSTERS, about, of=site.name)
         self.streams["clusters"] = Stream(pa.schema([*own[:2], *centre, *WINDOW_COLUMNS]))
-        self._summary = Summary(params, len(self._columns))
+        self._summary = Summary(len(self._columns), params.clusters, params.half_life, params.scale, params.seed)
         self._windows = Windows(None, params.slide)
         self._points = Tail(np.float64, len(self._columns))
         self._absorbed = self._incomplete = 0
@@ -129,7 +92,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
 
     def process(self, arrived: Batches) -> Output:
         batch, params = arrived["rows"], self.params
-        work_per_row = _SUMMARY_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
+        work_per_row = POINTS_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
         step = max(1, _WORK_PER_STEP // work_per_row)
         return self._take(batch) if len(batch) <= step else self._take_in_steps(batch, step)
 

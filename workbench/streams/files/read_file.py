@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -86,7 +86,8 @@ class ReadFile(Source[ReadFileParams]):
             raise BoxError(f"{self._path.name} is JSON; read_file reads CSV, ARFF and baskets", "path")
         if params.format != "baskets" and not any(map(str.strip, lines)):
             raise BoxError(f"{self._path.name} is empty", "path")
-        skip = params.skip or 0
+        comments = len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
+        skip = comments if params.skip is None and comments < len(lines) else params.skip or 0
         delimiter = self._delimiter() or sniff.guess_delimiter(lines[skip:], spaces=suffix not in _TABLE_SUFFIXES)
         rows = sniff.sample(lines[skip:], delimiter)
         may_be_baskets = params.format is None and not params.header

@@ -126,6 +126,9 @@ def guess_table(
     guesses += ["decimal commas"] if numerals == values.COMMA else []
     types = [values.infer_type([c for c in columns[place] if c not in (missing or ())], numerals) for place in places]
     all_names = unique_names(names)
+    for place, column_type in zip(places, types, strict=True):
+        if column_type == pa.string() and (stray := values.why_not_numbers(columns[place][:_SAMPLE_ROWS], numerals)):
+            guesses.append(f'"{all_names[place]}" as text because of values like "{stray[:20]}"')
     return TableLayout(
         schema=pa.schema(zip([all_names[place] for place in places], types, strict=True)),
         skip_lines=skip_lines,
@@ -149,9 +152,16 @@ def _count_title_rows(rows: Sequence[Row]) -> int:
         is_lone = used == 1 and filled > 1 and not (width == 2 and cells[1:] and cells[1])
         is_comment = cells[0].startswith("#") and len(cells) != width
         is_sparse = len(cells) < width and used < filled - 1
-        if not (is_lone or is_comment or is_sparse) or values.is_numeric(cells[0]):
+        is_grouping = count + 2 < len(rows) and _groups_columns(cells, rows[count + 1][1], rows[count + 2][1])
+        if not (is_lone or is_comment or is_sparse or is_grouping) or values.is_numeric(cells[0]):
             return count
     return 0
+
+
+def _groups_columns(upper: Sequence[str], lower: Sequence[str], data: Sequence[str]) -> bool:
+    """Whether `upper` is a spreadsheet's row of merged cells over the real header."""
+    is_header = all(lower) and not any(map(values.is_numeric, (*upper, *lower))) and any(map(values.is_numeric, data))
+    return is_header and upper.count("") > 1
 
 
 def _has_header(rows: Sequence[Sequence[str]]) -> bool:

@@ -68,6 +68,15 @@ def infer_type(cells: Sequence[str], numerals: Numerals) -> pa.DataType:
     return pa.int64() if fits else pa.string()
 
 
+def why_not_numbers(cells: Sequence[str], numerals: Numerals) -> str | None:
+    """For a text column that is mostly numbers, or amounts such as $5 or 3 kg, a cell that is not a plain number."""
+    present = [cell for cell in cells if cell not in MISSING_NUMBER]
+    is_amount = re.compile(rf"-?[$€£¥]? ?{numerals.pattern}(?: ?[%$€£°]| [^\W\d]{{1,3}})?").fullmatch
+    if 2 * sum(bool(is_amount(cell)) for cell in present) <= len(present):
+        return None
+    return next((cell for cell in present if not numerals.matches(cell) or _PADDED.fullmatch(cell)), None)
+
+
 def unguarded(cell: str) -> str:
     return cell[1:] if re.match(f"(?s)'{FORMULA}", cell) else cell
 
