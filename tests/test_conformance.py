@@ -42,31 +42,33 @@ def from_file(rows, folder):
     return {"it": box("read_file", path="in.csv")}
 
 
+def thinned(name, rows):
+    """A selective filter behind a source, so that k has work to bring forward and positions have gaps."""
+    where = "len(items) IN (0, 4)" if "items" in rows.column_names else "(y * 1000)::INT % 3 = 0"
+    return {f"{name} in full": rows, name: box("filter", f"{name} in full", where=where)}
+
+
 def on_table(*steps):
-    """A selective filter first, so that k has something to reorder and positions have gaps."""
-    return lambda rows, _: {"data": table(rows), "rows": box("filter", "data", where="y < 2"), **dict(steps)}
+    return lambda rows, _: {**thinned("rows", table(2 * rows)), **dict(steps)}
 
 
 def on_baskets(*steps):
-    return lambda rows, _: {
-        "data": shopping(rows),
-        "rows": box("filter", "data", where="len(items) <> 3"),
-        **dict(steps),
-    }
+    return lambda rows, _: {**thinned("rows", shopping(2 * rows)), **dict(steps)}
+
+
+def on_both(*steps):
+    return on_table(("some", box("filter", "rows", where="colour IS DISTINCT FROM 'blue'")), *steps)
 
 
 def two_sources(run_name, **using):
     def flow(rows, _):
-        return {
-            "a": table(rows),
-            "b": table(rows // 2, 1),
-            "it": box(run_name, {"learn": "a", "classify": "b"}, **using),
-        }
+        it = box(run_name, {"learn": "a", "classify": "b"}, **using)
+        return {**thinned("a", table(2 * rows)), **thinned("b", table(2 * rows, 1)), "it": it}
 
     return flow
 
 
-BOTH = {"learn": "rows", "classify": "data"}
+BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
 CASES = {
     "read_file": from_file,
@@ -77,14 +79,14 @@ CASES = {
     "verticalize": on_table(("it", box("verticalize", "rows", all=True))),
     "verticalize baskets": on_baskets(("it", box("verticalize", "rows", all=True))),
     "naive_bayes": on_table(("it", box("naive_bayes", "rows", window=11))),
-    "naive_bayes with its model": on_table(
+    "naive_bayes with its model": on_both(
         ("it", box("naive_bayes", BOTH, window=70, slide=45)), ("m", box("sink", "it.model"))
     ),
     "naive_bayes vertical": on_table(("v", box("verticalize", "rows")), ("it", box("naive_bayes", "v", window=None))),
     "naive_bayes learning first": two_sources("naive_bayes", window=100, slide=64),
     "naive_bayes by row": two_sources("naive_bayes", window=100, order="row"),
     "bagging": on_table(("it", box("bagging", "rows", members=3, block=60))),
-    "bagging with classify": on_table(("it", box("bagging", BOTH, members=3, block=60))),
+    "bagging with classify": on_both(("it", box("bagging", BOTH, members=3, block=60))),
     "bagging learning first": two_sources("bagging", members=3, block=130),
     "swim": on_baskets(("it", box("swim", "rows", **SWIM))),
     "swim closed and hopping": on_baskets(
@@ -121,6 +123,10 @@ def check_same_for_every_k_and_batch_size(case, folder, extra=None):
         backlog = {"pace": {"rate": 1e6}, "clock": Clock(tick=1e-4)}
         outcome = run(case(333, folder), folder=folder, extra=extra, k=k, batch_rows=batch_rows, **backlog)
         assert everything_from(outcome) == expected, f"k = {k}, batches of {batch_rows}"
+        if k == 1000 and not isinstance(outcome.box("it"), Source):
+            backlog["clock"] = Clock(tick=1e-4)
+            fifo = run(case(333, folder), folder=folder, extra=extra, batch_rows=batch_rows, **backlog)
+            assert outcome.engine.response.mean != fifo.engine.response.mean, "k changed nothing, so it was not tested"
 
 
 def check_input_is_left_alone(case, folder, extra=None):
@@ -135,24 +141,24 @@ def check_input_is_left_alone(case, folder, extra=None):
 
 def check_memory_levels_off(case, folder, extra=None):
     """Measures what Python, numpy and Arrow really hold, as well as what the box says that it does."""
-    engine = Engine(plan_of(case(24_000, folder), folder=folder, extra=extra), batch_rows=500)
+    engine = Engine(plan_of(case(48_000, folder), folder=folder, extra=extra), batch_rows=2000)
     first = next(iter(engine.nodes.values()))
     held, claimed = {}, {}
 
     def measure():
         rows = first.meter.rows_in
-        claimed[rows > 12_000] = max(claimed.get(rows > 12_000, 0), engine.nodes["it"].box.state_bytes())
-        if rows in (8000, 23_000) and engine.scheduler.head() is None:
+        claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), engine.nodes["it"].box.state_bytes())
+        if rows in (16_000, 46_000) and engine.scheduler.head() is None:
             gc.collect()
             held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
-        elif rows >= 2000 and not tracemalloc.is_tracing():
+        elif rows >= 4000 and not tracemalloc.is_tracing():
             tracemalloc.start()
 
     try:
         drive(engine, after_step=measure)
     finally:
         tracemalloc.stop()
-    assert held[23_000] - held[8000] < 4 * 15_000, "it grows by over 4 bytes a row"
+    assert held[46_000] - held[16_000] < 50_000, "it grows by over 5 bytes for each row that reaches it"
     assert claimed[True] <= 1.25 * claimed[False]
 
 
@@ -172,11 +178,7 @@ def test_input_is_left_alone(case, tmp_path):
 
 @every_case
 def test_memory_levels_off(case, tmp_path):
-    def long_enough(rows, folder):
-        boxes = case(rows, folder)
-        return boxes | {"b": table(rows)} if "b" in boxes else boxes
-
-    check_memory_levels_off(long_enough, tmp_path)
+    check_memory_levels_off(case, tmp_path)
 
 
 @every_case

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
 from tests.test_conformance import table
 from workbench.core import engine as engine_module
+from workbench.core.box import Ending
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
 from workbench.core.meter import ResponseTimes
@@ -65,7 +66,7 @@ def test_a_paced_source_builds_a_backlog_and_an_unpaced_one_does_not():
 def test_over_budget_a_source_waits_and_no_row_is_lost():
     clock = Clock()
     boxes = {"g": box("generate_blobs", rows=10_000, rate=10_000), "out": box("slow", "g")}
-    engine = run(boxes, extra=slow_sink(clock, 2e-4), clock=clock, memory=20_000).engine
+    engine = run(boxes, extra=slow_sink(clock, 2e-4), clock=clock, memory=20_000, batch_rows=100).engine
     assert engine.reached_budget and engine.peak_queue_bytes < 24_000
     assert engine.nodes["out"].meter.rows_in == 10_000
     assert engine.response.longest == pytest.approx(1.01, abs=0.002), "waiting counts towards response time"
@@ -145,3 +146,60 @@ def test_a_chart_history_is_bounded_and_spans_the_whole_run():
         series.extend(x, 2 * x)
     assert len(series.points) <= 100 and series.points[[0, -1]].tolist() == [[0, 0], [4999, 9998]]
     assert np.diff(series.points[:, 0]).max() < 300
+
+
+def test_an_overloaded_paced_source_does_not_starve_an_unpaced_one():
+    clock = Clock()
+    boxes = {"live": box("generate_blobs", rows=None, rate=10_000), "file": box("generate_blobs", rows=20_000)}
+    plan = plan_of(boxes | {"a": box("slow", "live"), "b": box("slow", "file")}, extra=slow_sink(clock, 2e-4))
+    engine = Engine(plan, clock=clock, memory=100_000, batch_rows=1000)
+    list(engine.open())
+    while clock.time < 30:
+        wait = engine.step()
+        clock.time += wait
+    engine.close(Ending.STOPPED)
+    assert engine.reached_budget and engine.nodes["b"].meter.rows_in == 20_000
+
+
+def test_batches_grow_when_their_fixed_cost_would_sink_the_flow():
+    clock = Clock()
+
+    class Fussy(Sink):
+        def process(self, arrived):
+            clock.time += 0.03
+            return {}
+
+    boxes = {"g": box("generate_blobs", rows=300_000, rate=10_000), "out": box("fussy", "g")}
+    assert run(boxes, extra={"fussy": Fussy}, clock=clock).engine.response.longest < 0.3
+
+
+def test_tiny_batches_count_towards_the_budget_for_what_they_really_cost():
+    clock = Clock()
+    boxes = {"g": box("generate_blobs", rows=2000, rate=1e6), "out": box("slow", "g")}
+    engine = run(boxes, extra=slow_sink(clock, 1e-3), clock=clock, memory=400_000, batch_rows=1).engine
+    assert engine.reached_budget and engine.peak_queue_bytes < 4000
+
+
+def test_time_held_in_a_merge_counts_towards_response_time():
+    boxes = {
+        "slow": box("generate_classes", rows=1000, rate=100),
+        "quick": box("generate_classes", rows=1000, rate=1000),
+    }
+    boxes |= {"m": box("naive_bayes", {"learn": "slow", "classify": "quick"}), "out": box("sink", "m")}
+    response = run(boxes).engine.response
+    assert (response.mean, response.longest) == pytest.approx((9.5, 10), abs=0.05)
+
+
+@pytest.mark.parametrize("source", [box("generate_blobs", rows=100), box("read_file", path="in.csv")])
+def test_a_source_ends_with_its_last_row_and_not_after_the_next_gap(source, tmp_path):
+    (tmp_path / "in.csv").write_text("x\n" + "1\n" * 100)
+    paced = source | {"using": source["using"] | {"rate": 100, "burst": 1, "gap": 60}}
+    assert run({"source": paced}, folder=tmp_path).engine.last_active == pytest.approx(0.99)
+
+
+def test_a_report_that_is_pending_on_one_port_does_not_hold_back_another():
+    rows = run({"g": box("generate_blobs", rows=50_000)})["g"].append_column("n", pa.array(np.arange(50_000.0)))
+    boxes = {"g": rows, "early": box("filter", "g", where="n < 250"), "k": box("stream_kmeans", "early")}
+    boxes["m"] = box("naive_bayes", {"learn": "k", "classify": "g"}, target="blob")
+    outcome = run(boxes, batch_rows=1000)
+    assert outcome.engine.peak_queue_bytes < 4 * outcome.batches["g"][0].nbytes

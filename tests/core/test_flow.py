@@ -93,7 +93,11 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message, tmp_path):
         (box("naive_bayes", "row"), 'no box named "row"; did you mean "rows"?'),
         (box("naive_bayes", "rows.model"), 'rows has no output port "model"; choose from rows'),
         (box("naive_bayes", ["rows", "rows"]), 'port "learn" takes one stream, not 2'),
-        (box("swim", "rows"), 'port "baskets" takes baskets, but rows gives rows'),
+        (
+            box("swim", "rows"),
+            'port "baskets" takes baskets, but rows gives rows; '
+            "a file with one basket a line may need its format set to baskets",
+        ),
         (box("generate_blobs", "rows"), 'generate_blobs takes no input; remove its "on"'),
         (box("generate_blobs", burst=1), "bursts need a rate or a load"),
         (box("read_file"), "path is not set"),

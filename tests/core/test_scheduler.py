@@ -88,9 +88,10 @@ def test_queues_follow_the_papers_table(k, queue):
 
 
 def random_flow(seed):
+    """Rates are high enough that every batch is full, so both schedules see the same batches."""
     draw, boxes = random.Random(seed), {}
     for number in range(draw.choice([1, 1, 2, 3])):
-        pace = {"rate": draw.uniform(2e4, 2e5), "burst": draw.uniform(0.02, 0.2), "gap": draw.uniform(0, 0.5)}
+        pace = {"rate": draw.uniform(1e5, 3e5), "burst": draw.uniform(0.02, 0.2), "gap": draw.uniform(0, 0.5)}
         boxes[f"source{number}"] = box("numbers", rows=draw.randint(4000, 15_000), seed=seed, **pace)
     for number in range(draw.randint(2, 7)):
         streams = list(boxes)
@@ -161,3 +162,16 @@ def test_load_sizes_bursts_from_the_measured_capacity(slowness):
     }
     engine, _ = simulate(boxes, 0)
     assert engine.response.longest == pytest.approx(0.5, rel=0.1)  # a second of work arrives in half a second
+
+
+def test_load_is_not_misled_by_another_sources_work_on_a_shared_box():
+    def rows_with(other_rows):
+        boxes = {
+            "other": box("numbers", rows=other_rows),
+            "slow": box("costly", "other", per_row=1e-4, selectivity=0),
+            "source": box("numbers", rows=None, load=0.5, seconds=20),
+            "shared": box("costly", {"a": "slow", "b": "source"}, per_row=1e-4),
+        }
+        return simulate(boxes, 0)[0].nodes["source"].meter.rows_in
+
+    assert rows_with(20_000) == pytest.approx(rows_with(0), rel=0.2)

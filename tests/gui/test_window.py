@@ -20,6 +20,7 @@ from PySide6.QtWidgets import QFileDialog, QLabel, QMessageBox
 from workbench.core.engine import Engine
 from workbench.core.params import describe
 from workbench.core.views import Scatter
+from workbench.gui import theme
 from workbench.gui.plot import Line
 
 
@@ -80,7 +81,12 @@ def test_itemsets_and_clusters_show_their_results_and_get_a_curve_each(analyst, 
     analyst.qtbot.mouseClick(window.charts.measure, analyst.left)
     analyst.press("run")
     analyst.wait_for("done")
-    assert set(window.charts.precision.curves) == {("swim", "precision"), ("swim", "recall"), ("k", "purity")}
+    assert set(window.charts.precision.curves) == {
+        ("swim", "precision"),
+        ("swim", "recall"),
+        ("k", "purity"),
+        ("k", "silhouette"),
+    }
     analyst.click("swim")
     assert window.results.stack.currentWidget().model().index(0, 0).data().startswith("item")
     analyst.click("k")
@@ -213,6 +219,26 @@ def test_users_text_is_never_taken_for_markup(analyst, tmp_path):
     assert not any(
         tag in text for text in (*marked_up, analyst.window.canvas.boxes["<b>x"].toolTip()) for tag in ("<b>x", "<h1>")
     )
+
+
+def test_a_curve_keeps_the_colour_that_its_legend_gives_it(analyst):
+    chart, points = analyst.window.charts.precision, np.array([[0, 0.5], [1, 0.6]])
+    for colour in (0, 1):
+        chart.show_lines({"a": Line("a", points, colour)})
+        assert chart.curves["a"].opts["pen"].color().name() == theme.SERIES[colour]
+
+
+def test_results_outlive_an_edit_and_a_refused_run_and_say_that_they_are_old(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"g": box("generate_classes", rows=2000), "nb": box("naive_bayes", "g")})
+    analyst.press("run")
+    analyst.wait_for("done")
+    analyst.set("g", rows="many")
+    assert "has changed" in analyst.window.banner.text()
+    analyst.press("run")
+    analyst.wait_for("refused")
+    analyst.click("nb")
+    assert analyst.window.results.summary.text().startswith("Before your change: learnt 2,000")
+    assert analyst.window.charts.memory.curves
 
 
 def test_a_curve_with_gaps_has_finite_axes(analyst):

@@ -233,3 +233,39 @@ def test_electricity_scores_are_moas(data):
     assert outcome["wide"] == outcome["tall"]
     assert accuracy(outcome["wide"]) == pytest.approx(0.7336, abs=0.003)
     assert accuracy(outcome["bagging"]) == pytest.approx(0.7203, abs=0.015)
+
+
+def learn_then_classify(train, test, model, **using):
+    return run({"train": train, "test": test, "model": box(model, {"learn": "train", "classify": "test"}, **using)})[
+        "model"
+    ]
+
+
+@pytest.mark.parametrize("leftover", [1, 2, 3, 249])
+def test_a_few_rows_after_the_last_block_do_not_overthrow_the_ensemble(leftover):
+    rows = run({"g": box("generate_classes", rows=4000, drift=None)})["g"]
+    assert learn_then_classify(rows[: 3000 + leftover], rows[3500:], "bagging") == learn_then_classify(
+        rows[:3000], rows[3500:], "bagging"
+    )
+
+
+def test_a_training_file_is_used_whole_unless_a_window_is_set():
+    train = pa.table({"x": ["a"] * 6000 + ["b"] * 6000, "class": ["churn"] * 6000 + ["stay"] * 6000})
+    assert accuracy(learn_then_classify(train, train[5995:6005], "naive_bayes")) == 1
+    assert accuracy(learn_then_classify(train, train[5995:6005], "naive_bayes", window=5000)) == 0.5
+
+
+def test_a_column_left_empty_in_the_file_to_classify_is_missing_values(tmp_path):
+    (tmp_path / "train.csv").write_text("km,sky,late\n1,dry,no\n2,dry,no\n1,wet,yes\n2,wet,yes\n")
+    (tmp_path / "test.csv").write_text("km,sky\n,wet\nNA,dry\n")
+    boxes = {name: box("read_file", path=f"{name}.csv") for name in ("train", "test")}
+    outcome = run(boxes | {"nb": box("naive_bayes", {"learn": "train", "classify": "test"})}, folder=tmp_path)
+    assert outcome.column("nb", "prediction") == ["yes", "no"]
+
+
+@pytest.mark.parametrize("model", ["naive_bayes", "bagging"])
+def test_a_costly_batch_is_spread_over_steps_with_the_same_result(model):
+    boxes = {"g": box("generate_classes", rows=2500, classes=100, numbers=200), "m": box(model, "g")}
+    outcome = run(boxes)
+    assert len(outcome.batches["g"]) == 1 and max(map(len, outcome.batches["m"])) < 1000
+    assert outcome["m"] == run(boxes, batch_rows=30)["m"]

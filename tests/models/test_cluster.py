@@ -127,3 +127,34 @@ def test_all_fifteen_clusters_of_the_nearly_sorted_s_set_are_found(data):
         metrics.adjusted_rand_score(rows.column(2).to_pylist(), metrics.pairwise_distances_argmin(points, centres))
         > 0.98
     )
+
+
+def test_a_model_after_a_clusterer_leaves_out_row_and_cluster_unless_asked():
+    boxes = {
+        "rows": blobs(spread=0.1),
+        "first": box("stream_kmeans", "rows", clusters=2),
+        "second": box("stream_kmeans", "first"),
+    }
+    outcome = run(
+        boxes | {"nb": box("naive_bayes", "second"), "asked": box("naive_bayes", "first", columns=["cluster"])}
+    )
+    assert outcome.column("second", "cluster") == clusters(blobs(spread=0.1))
+    assert (outcome.box("nb").encoder.columns, outcome.box("asked").encoder.columns) == (["x1", "x2"], ["cluster"])
+
+
+def test_a_short_sorted_file_is_labelled_by_its_final_centres():
+    rows = blobs(150, blobs=3).sort_by("blob")
+    assert metrics.adjusted_rand_score(rows["blob"].to_pylist(), clusters(rows, clusters=3)) == 1
+
+
+def test_a_column_of_names_is_not_taken_for_true_groups():
+    rows = blobs(1000).append_column("name", pa.array(np.arange(1000).astype(str)))
+    outcome = run(
+        {
+            "rows": rows,
+            "k": box("stream_kmeans", "rows"),
+            "guess": box("evaluate", "k"),
+            "told": box("evaluate", "k", target="blob"),
+        }
+    )
+    assert (outcome.column("guess", "purity"), outcome.column("told", "purity")) == ([None], [1])

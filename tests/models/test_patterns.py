@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.harness import baskets, box, drive, plan_of, run
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
-from workbench.models.patterns import window_index
+from workbench.models.patterns import recount, window_index
 from workbench.models.patterns.lattice import Lattice
 
 
@@ -115,6 +115,12 @@ def test_a_flood_of_itemsets_stops_the_run_but_its_one_closed_set_is_found():
     for report in ("closed", "maximal"):
         assert reports(twins, support=1, report=report) == {(1, 2): {tuple(twins[0]): 2}}
     assert len(reports(twins, support=1, max_length=2)[1, 2]) == 40 + 780
+
+
+def test_a_flood_at_a_high_count_stops_at_once_even_without_a_window(monkeypatch):
+    monkeypatch.delattr(recount, "recount")
+    with pytest.raises(RunError, match="over 2,000,000"):
+        reports([range(40)] * 2000, support=1, window=None)
 
 
 def test_a_flood_before_the_window_fills_costs_only_that_report():

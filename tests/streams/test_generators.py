@@ -48,3 +48,8 @@ def test_a_blob_moves_at_its_speed():
     assert np.hypot(*(rows[name][-1].as_py() - rows[name][0].as_py() for name in ("x1", "x2"))) == pytest.approx(
         0.001, abs=1e-5
     )
+
+
+def test_a_batch_stays_small_when_every_row_has_a_concept_of_its_own():
+    outcome = run({"g": box("generate_classes", rows=50, drift=1, classes=100, numbers=1000)})
+    assert outcome["g"].num_rows == 50 and max(map(len, outcome.batches["g"])) < 25

@@ -53,6 +53,10 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
         ),
         ("Who,,What,\na,b,c,d\nx,y,1,2", {"a": ["x"], "b": ["y"], "c": [1], "d": [2]}),
         ("# exported today\ntea,jam\ntea\njam", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
+        (
+            "id,n,note\na,1,late\nb,2\nc,3\nd,4",
+            {"id": [*"abcd"], "n": [1, 2, 3, 4], "note": ["late", None, None, None]},
+        ),
         ("a,b\n", {"a": [], "b": []}),
         ("tea,jam\ntea,\njam,", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ('tea\n"jam, red",tea ,egg\n\negg,tea', {"items": [["tea"], ["jam, red", "tea", "egg"], ["egg", "tea"]]}),
@@ -108,7 +112,7 @@ def test_bad_rows_are_rejected_with_their_line_and_cost_no_other_row(read, monke
     assert sorted(rejected["row"] + [p for batch in outcome.batches["file"] for p in batch.position]) == list(
         range(1, 1608)
     )
-    reasons = ("not a number", "3 values", "1 values", "held exactly", "not a number", "encoding", "quote")
+    reasons = ("not a number", "3 values", "1 value,", "held exactly", "not a number", "encoding", "quote")
     assert all(reason in given for reason, given in zip(reasons, rejected["reason"], strict=True))
 
 

@@ -14,6 +14,7 @@ ROWS = pa.table({"Price": [5.0, None, 20.0], "home town": ["Oslo", "it's", None]
         ("NOT (Price > 10) -- null passes neither way", [0]),
         ("\"home town\" IN ('it''s', 'Bergen') OR Price BETWEEN 1 AND 6", [0, 1]),
         ("Price IS NULL", [1]),
+        ("nullif(Price, 5) IS NULL AND list_sum([1, 2]) = 3", [0, 1]),
         ("1 = 1", [0, 1, 2]),
         ("", [0, 1, 2]),
     ],
@@ -42,6 +43,10 @@ def test_filter_looks_inside_baskets():
         ("Price > avg(Price)", "avg()"),
         ("row_number() OVER () < 2", "the row that it tests"),
         ("(SELECT count(*) FROM read_csv('own.csv')) > 0", "the row that it tests"),
+        ("wavg(Price, Price) > 0", "wavg()"),
+        ("geomean(Price) > 0", "geomean()"),
+        ("pg_postmaster_start_time() IS NULL", "pg_postmaster_start_time()"),
+        ('"home town" > 5', "text columns here: home town"),
         ("nonesuch(Price)", "nonesuch"),
     ],
 )

@@ -104,6 +104,7 @@ def test_stopping_replaces_an_earlier_file_only_if_the_stream_is_endless(tmp_pat
     [
         ("in.csv", "because file reads it"),
         ("sub/../a.csv", "because a writes it too"),
+        ("a\0.csv", "not a usable path"),
         ("x.txt", ".csv or .jsonl"),
         ("in.csv/x.csv", "not a folder"),
     ],
@@ -117,3 +118,9 @@ def test_a_path_that_would_do_harm_or_fail_is_refused(tmp_path, path, message):
     }
     (problem,) = problems(boxes, folder=tmp_path)
     assert problem.startswith("b: ") and message in problem
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.jsonl"])
+def test_long_whole_numbers_keep_their_digits(tmp_path, name):
+    written = write(pa.table({"n": [4006381333931.0, 1.7e12, 0.25, -0.0], "m": [1.0] * 4}), tmp_path / name)
+    assert all(f"{digits}," in written for digits in ("4006381333931", "1700000000000", "0.25"))

@@ -15,6 +15,7 @@ from workbench.cli import terminal
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY
 from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.figures import count
 from workbench.core.files import Replacement
 from workbench.core.flow import Flow
 from workbench.core.flow_file import load_flow
@@ -44,14 +45,14 @@ def load(name: str, settings: Sequence[str]) -> Flow:
         parameter = describe(box_type.params_model).get(key) if box_type else None
         value = parameter.parse(text) if parameter else text
         if parameter and parameter.is_file and value:
-            value = str(Path(text).absolute())
+            value = text if text.startswith("~/") else str(Path(text).absolute())
         flow = flow.with_param(box, key, value)
     return flow
 
 
 def check(flow: Flow) -> int:
     plan = compile_flow(flow, CATALOG).checked()
-    lines = [f"The flow is valid: {len(plan.boxes)} box(es)."]
+    lines = [f"The flow is valid: {count(len(plan.boxes), 'box', 'boxes')}."]
     for name, box in plan.boxes.items():
         lines += [f"{name}: reads {path.resolve()}" for path in box.reads]
         lines += [f"{name}: writes {path.resolve()}" for path in box.writes]

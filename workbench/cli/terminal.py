@@ -63,11 +63,11 @@ def summarise(last: Snapshot, k: int) -> None:
     if last.state is State.STOPPED:
         print("Stopped before the end.")
     if last.reached_budget:
-        print("The queues reached their budget, so sources were held back.")
+        print("The queues reached their budget, so paced sources had to wait.")
     if last.boxes:
         mean, p99 = (figures.duration(last.response_ms[name] / 1000) for name in ("mean", "p99"))
         rate = last.rows / last.seconds if last.seconds else 0
-        print(f"{last.rows:,} rows in {figures.duration(last.seconds)} ({rate:,.0f} rows/s) at k = {k}.")
+        print(f"{figures.count(last.rows, 'row')} in {figures.duration(last.seconds)} ({rate:,.0f} rows/s) at k = {k}.")
         print(f"Response time: mean {mean}, p99 {p99}. Peak queues: {figures.size(last.peak_queue_bytes)}.")
 
 

@@ -32,6 +32,7 @@ class Kind(StrEnum):
 class Stream:
     """An output of a box. `about` holds facts that readers of its kind need, such as a miner's support.
 
+    `bookkeeping` names columns that a box added, which models use only if asked to.
     `charted` names the columns to draw on the precision chart, and `of` the model that they describe. The compiler
     fills in `name` (as an `on` would spell it) and `endless`.
     """
@@ -39,6 +40,7 @@ class Stream:
     schema: pa.Schema
     kind: Kind = Kind.ROWS
     about: object = None
+    bookkeeping: tuple[str, ...] = ()
     charted: tuple[str, ...] = ()
     of: str = ""
     name: str = ""

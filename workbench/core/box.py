@@ -7,13 +7,14 @@ What a box emits must not depend on how its input is cut into batches. It never 
 batch that it was given. All its methods are called on one thread.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import END, Batch, Kind, Stream
+from workbench.core.errors import BoxError
 from workbench.core.params import Params
 from workbench.core.views import View
 
@@ -30,12 +31,13 @@ Catalog = Mapping[str, type["Box[Any]"]]
 
 @dataclass(frozen=True)
 class Port:
-    """`kinds` are those that an input accepts or an output may give; empty means any."""
+    """`kinds` are those that an input accepts or an output may give; empty means any. `hint` follows a refusal."""
 
     name: str
     help: str
     kinds: tuple[Kind, ...] = ()
     required: bool = True
+    hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,13 @@ class Site:
 
     def path(self, written: str) -> Path:
         """The file that a path in the flow means. Either slash separates folders, so flows move between systems."""
-        return self.folder / written.replace("\\", "/")
+        try:
+            path = Path(written.replace("\\", "/"))
+            path = self.folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
+            path.resolve()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise BoxError(f'"{written}" is not a usable path: {error}', "path") from None
+        return path
 
 
 class Sized(Protocol):
@@ -72,6 +80,21 @@ class Sized(Protocol):
 
 def total_bytes(*parts: Sized) -> int:
     return sum(part.nbytes for part in parts)
+
+
+def in_steps(take: Callable[[Batches], Batches], arrived: Batches, rows: int) -> Output:
+    """Apply `take` to about `rows` rows a step, so that Stop and k need not wait for a costly batch."""
+    longest = max(arrived.values(), key=len)
+    if len(longest) <= rows:
+        return take(arrived)
+
+    def parts(rest: Batches) -> Iterator[Batches]:
+        for position in (*longest.position[rows::rows].tolist(), END):
+            halves = {port: batch.split(position) for port, batch in rest.items()}
+            rest = {port: later for port, (_, later) in halves.items()}
+            yield {port: now for port, (now, _) in halves.items()}
+
+    return map(take, parts(arrived))
 
 
 class Ending(StrEnum):
@@ -122,8 +145,8 @@ class Box(Generic[P]):
     def close(self, ending: Ending) -> None:
         """Release files, and publish or discard what was written. Called once the whole run is over."""
 
-    def held_from(self) -> int | None:
-        """The lowest position at which it may yet emit for rows that it has already taken."""
+    def held_from(self, output: str) -> int | None:
+        """The lowest position at which it may yet emit on a port, for rows that it has already taken."""
         return None
 
     def state_bytes(self) -> int:
@@ -142,6 +165,11 @@ class Source(Box[P]):
     """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room."""
 
     endless = False
+
+    @property
+    def is_spent(self) -> bool:
+        """True if it already knows that it has no more rows, so that the end need not wait for its timetable."""
+        return False
 
     def read(self, limit: int) -> Batches | None:
         """Up to `limit` more rows over all outputs, or None at the end."""

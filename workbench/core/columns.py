@@ -13,11 +13,23 @@ from workbench.core.kernels import Floats2
 ITEMS = pa.list_(pa.string())
 """The type of a basket and of an itemset."""
 
+NO_NUMBER = ("", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+"""What people write where a number is missing."""
+
 _LARGEST = 1e140
 
 
 def is_number(column_type: pa.DataType) -> bool:
     return pa.types.is_floating(column_type) or pa.types.is_integer(column_type)
+
+
+def blank(name: str) -> pa.Field:
+    """A column with no values to tell its type by. It is text, but may stand in for numbers."""
+    return pa.field(name, pa.string(), metadata={"blank": ""})
+
+
+def is_blank(column: pa.Field) -> bool:
+    return b"blank" in (column.metadata or {})
 
 
 def type_name(column_type: pa.DataType) -> str:
@@ -39,7 +51,8 @@ def choose(
     """The columns that the shared parameters `columns` and `ignore` select, without the target."""
     require(stream, columns or (), "columns")
     require(stream, ignore, "ignore")
-    chosen = [name for name in dict.fromkeys(columns or stream.schema.names) if name != target and name not in ignore]
+    usual = [name for name in stream.schema.names if name not in stream.bookkeeping]
+    chosen = [name for name in dict.fromkeys(columns or usual) if name != target and name not in ignore]
     if not chosen:
         raise BoxError(f"no columns of {stream.name} are left to use", "columns")
     for name in chosen:
@@ -79,18 +92,41 @@ def text_scalar(text: str | None) -> pa.Scalar:
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Values as category names. A whole number has no decimal point."""
-    if pa.types.is_floating(values.type):
-        distinct = pc.add(values, pa.scalar(0.0, values.type)).dictionary_encode()  # adding zero turns -0 into 0
-        return distinct.dictionary.cast(pa.string()).take(distinct.indices)
-    return values.cast(pa.string())
+    """Values as category names."""
+    if not is_number(values.type):
+        return values.cast(pa.string())
+    distinct = values.dictionary_encode()
+    return number_text(distinct.dictionary).take(distinct.indices)
+
+
+def number_text(numbers: pa.Array) -> pa.Array:
+    """The shortest text that reads back the same. A whole number is all digits, however long, as a barcode must be."""
+    if not pa.types.is_floating(numbers.type):
+        return numbers.cast(pa.string())
+    plain = numbers.to_numpy(zero_copy_only=False)
+    whole = (np.abs(plain) < 2**53) & (plain == np.trunc(plain))
+    if not whole.any():
+        return numbers.cast(pa.string())
+    digits = pa.array(np.where(whole, plain, 0).astype(np.int64)).cast(pa.string())
+    return digits if whole.all() else pc.if_else(pa.array(whole), digits, numbers.cast(pa.string()))
 
 
 def as_matrix(rows: pa.RecordBatch, names: Sequence[str]) -> Floats2:
     """Numeric columns side by side, with NaN for a missing value and for one whose square would overflow in a sum."""
     matrix = np.empty((rows.num_rows, len(names)))
     for index, name in enumerate(names):
-        matrix[:, index] = rows.column(name).to_numpy(zero_copy_only=False)
+        values = rows.column(name)
+        matrix[:, index] = (values if is_number(values.type) else _parsed(values, name)).to_numpy(zero_copy_only=False)
     if (huge := np.abs(matrix) > _LARGEST).any():
         matrix[huge] = np.nan
     return matrix
+
+
+def _parsed(texts: pa.Array, name: str) -> pa.Array:
+    """The values of a `blank` column that stands in for numbers."""
+    try:
+        return pc.if_else(pc.is_in(texts, pa.array(NO_NUMBER, pa.string())), text_scalar(None), texts).cast(
+            pa.float64()
+        )
+    except pa.ArrowInvalid as error:
+        raise BoxError(f'column "{name}" should hold numbers: {error}') from None

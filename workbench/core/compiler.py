@@ -70,7 +70,7 @@ def refusal(arrow: Arrow, flow: Flow, catalog: Catalog, kind: Kind | None = None
 def _misfit(port: Port, given: tuple[Kind, ...], stream: str) -> str | None:
     if not port.kinds or not given or set(given) & set(port.kinds):
         return None
-    return f'port "{port.name}" takes {" or ".join(port.kinds)}, but {stream} gives {" or ".join(given)}'
+    return f'port "{port.name}" takes {" or ".join(port.kinds)}, but {stream} gives {" or ".join(given)}{port.hint}'
 
 
 def _report_cycles(plan: Plan) -> set[str]:

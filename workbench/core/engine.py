@@ -1,22 +1,20 @@
 """The engine: one synchronous `step` over a compiled flow, on a clock that it is given."""
 
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
 import networkx as nx
 
+from workbench.core import figures
 from workbench.core.batch import END, Batch
-from workbench.core.box import Batches, Ending, Source
+from workbench.core.box import Batches, Ending
 from workbench.core.compiler import Plan
 from workbench.core.errors import BoxError, Problem, RunError, explain
+from workbench.core.intake import Feed, Intake
 from workbench.core.merge import Merge
 from workbench.core.meter import ResponseTimes
 from workbench.core.node import Node, Parcel, Reader, Stamp
-from workbench.core.pacing import Pace
 from workbench.core.scheduler import Scheduler
 
 DEFAULT_BATCH_ROWS = 16_384
@@ -25,32 +23,19 @@ DEFAULT_MEMORY = 1_000_000_000
 MAX_HELD_BYTES = 2_000_000_000
 """The most that one box may hold back while it waits for another of its inputs."""
 
+_BATCH_OVERHEAD = 4096
+"""About what a queued batch costs beyond its buffers. It counts towards the budget, which tiny batches would evade."""
+
 _LONGEST_INTAKE = 0.05
 """After this many seconds of taking in overdue rows, a step does some work, so that a source cannot starve the flow."""
 
 Listener = Callable[[Node, str, Batch], None]
 
 
-@dataclass(eq=False)
-class _Feed:
-    """A source that has not ended. `reach` is it and every box downstream."""
-
-    node: Node
-    source: Source[Any]
-    pace: Pace
-    reach: list[Node]
-    last_stamp: Stamp = ()
-
-    def workload(self) -> tuple[int, float]:
-        """The rows read so far, and the seconds that they will have cost the flow once the queues are empty."""
-        return self.node.meter.rows_in, sum(node.meter.seconds + node.seconds_queued() for node in self.reach)
-
-
 class Engine:
     """Runs a plan once: `open`, then `step` until it returns None, then `close`. Not safe to share between threads.
 
-    `memory` is the queue budget in bytes. Over it, sources are held back; their rows keep the times they were due.
-    Each of the `listeners` is told of every batch emitted.
+    `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted.
     """
 
     def __init__(
@@ -70,23 +55,14 @@ class Engine:
         self.queue_bytes = 0
         self.peak_queue_bytes = 0
         self.reached_budget = False
+        self._queued_batches = 0
         self.last_active = 0.0
         self._memory = memory
         self._clock = clock
         self._origin = clock()
         self._arrivals = 0
         self._opened: list[Node] = []
-        self._merges = [node for node in self.nodes.values() if node.is_merge]
-        self._feeds = [
-            _Feed(
-                node,
-                node.box,
-                Pace(node.box.params, batch_rows, seed=zlib.crc32(name.encode()) + getattr(node.box.params, "seed", 0)),
-                [other for other in self.nodes.values() if other is node or node in other.ancestors],
-            )
-            for name, node in self.nodes.items()
-            if isinstance(node.box, Source)
-        ]
+        self._intake = Intake(list(self.nodes.values()), batch_rows)
 
     @property
     def now(self) -> float:
@@ -109,7 +85,8 @@ class Engine:
         """
         self._take_due_rows()
         head = self.scheduler.head()
-        if self._pull(head):
+        if feed := self._intake.next_unpaced(head):
+            self._read(feed, head)
             head = self.scheduler.head()
         if head is not None:
             node = self.scheduler.choose(head)
@@ -119,10 +96,10 @@ class Engine:
             if node is not head:
                 self.scheduler.borrow(key, seconds)
             return 0.0
-        if not self._feeds:
+        if not self._intake.feeds:
             return None
-        waits = (0.0 if feed.pace.due is None else feed.pace.wake - self.now for feed in self._ready_feeds())
-        return max(0.0, min(waits, default=0.0))
+        paced = self._intake.next_paced(None, self._is_over_budget)
+        return 0.0 if paced is None or self._intake.next_unpaced(None) else max(0.0, paced.pace.wake - self.now)
 
     def close(self, ending: Ending) -> None:
         """Close every box that was opened. If one fails to, the rest are told that the run has failed."""
@@ -137,60 +114,40 @@ class Engine:
         if failure:
             raise failure
 
+    @property
+    def _is_over_budget(self) -> bool:
+        return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self._memory
+
     def _take_due_rows(self) -> None:
         now = self.now
-        while True:
-            due = [feed for feed in self._ready_feeds() if feed.pace.wake <= now]
-            if not due or self.now - now > _LONGEST_INTAKE:
+        while self.now - now <= _LONGEST_INTAKE:
+            head = self.scheduler.head()
+            feed = self._intake.next_paced(head, self._is_over_budget)
+            if feed is None or feed.pace.wake > now:
                 return
-            self._read(min(due, key=lambda feed: feed.pace.wake))
+            self._read(feed, head)
 
-    def _pull(self, head: Node | None) -> bool:
-        """Read from an unpaced source whose last batch has been dealt with, so that it builds no backlog."""
-        oldest = head.key[0][:1] if head and head.key else None
-        idle = [f for f in self._ready_feeds() if f.pace.due is None and (oldest is None or f.last_stamp < oldest)]
-        if idle:
-            self._read(min(idle, key=lambda feed: feed.last_stamp))
-        return bool(idle)
-
-    def _ready_feeds(self) -> list[_Feed]:
-        """The sources that may deliver. One that a merge is waiting for is held back only while work remains."""
-        over_budget = self.queue_bytes > self._memory
-        if over_budget and self.scheduler.head() is not None:
-            self.reached_budget |= any(feed.pace.wake <= self.now for feed in self._feeds)
-            return []
-        piling: set[Node] = set()
-        awaited: set[Node] = set()
-        for node in self._merges:
-            for ports, behind in ((node.merge.holding(), piling), (node.merge.awaited(), awaited)):
-                for port in ports:
-                    behind |= _upstream_of(node, port)
-        return [
-            feed
-            for feed in self._feeds
-            if feed.node in awaited or feed.node not in piling or (feed.pace.due is not None and not over_budget)
-        ]
-
-    def _read(self, feed: _Feed) -> None:
+    def _read(self, feed: Feed, head: Node | None) -> None:
         node, pace, began = feed.node, feed.pace, self.now
         with _blame(node):
             output = None if pace.is_over(began) else feed.source.read(pace.rows)
-        self.last_active = self.now
-        node.meter.seconds += self.last_active - began
+        self._charge(node, node, began)
         self._arrivals += 1
         feed.last_stamp = (self._arrivals,)
         due = began if pace.due is None else min(pace.due, began)
-        if output is None:
-            node.frontier = END
-            self._feeds.remove(feed)
-            self._emit(node, {}, feed.last_stamp, due)
-            return
-        rows = sum(map(len, output.values()))
-        self.rows += rows
-        node.meter.rows_in += rows
-        node.frontier = max([node.frontier, *(batch.last_position + 1 for batch in output.values())])
-        self._emit(node, output, feed.last_stamp, due)
-        pace.delivered(rows, self.last_active, feed.workload)
+        if output is not None:
+            rows = sum(map(len, output.values()))
+            self.rows += rows
+            node.meter.rows_in += rows
+            reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
+            node.frontiers = dict.fromkeys(node.frontiers, reached)
+            self._emit(node, output, feed.last_stamp, due, node)
+            pace.delivered(rows, self.last_active, began - (due if head is None else head.due), feed.workload)
+        if output is None or feed.source.is_spent:
+            self._arrivals += 1
+            node.frontiers = dict.fromkeys(node.frontiers, END)
+            self._intake.feeds.remove(feed)
+            self._emit(node, {}, (self._arrivals,), due, node)
 
     def _work(self, node: Node) -> float:
         began, held = self.now, node.merge.nbytes
@@ -199,27 +156,35 @@ class Engine:
             if node.merge.nbytes > max(self._memory, MAX_HELD_BYTES):
                 waiting, awaited = node.merge.holding()[0], node.merge.awaited()[0]
                 raise BoxError(
-                    f'holds {node.merge.nbytes // 10**6:,} MB on port "{waiting}" while it waits for "{awaited}"'
+                    f'holds {figures.size(node.merge.nbytes)} on port "{waiting}" while it waits for "{awaited}"'
                 )
-        self.last_active = self.now
-        seconds = self.last_active - began
-        node.meter.seconds += seconds
-        job.seconds += seconds
         parcel = job.work.parcel
+        seconds = self._charge(node, parcel.source, began)
+        job.seconds += seconds
         self.queue_bytes += node.merge.nbytes - held
         if node.job is None:
             parcel.readers -= 1
-            self.queue_bytes -= 0 if parcel.readers else parcel.nbytes
-        job.bytes_out += self._emit(node, output, stamp, parcel.due)
+            if not parcel.readers and parcel.batch is not None:
+                self.queue_bytes -= parcel.nbytes
+                self._queued_batches -= 1
+        job.bytes_out += self._emit(node, output, stamp, job.due, parcel.source)
         if node.job is None:
-            node.meter.rows_in += job.rows_drawn
+            node.meter.rows_in += sum(rows for _, rows in job.taken)
             if job.rows_in and not node.merge.ended:
                 node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out)
-            if node.is_last and job.rows_drawn:
-                self.response.record(self.last_active - parcel.due, job.rows_drawn)
+            for due, rows in job.taken if node.is_last else ():
+                self.response.record(self.last_active - due, rows)
         return seconds
 
-    def _emit(self, node: Node, output: Batches, stamp: Stamp, due: float) -> int:
+    def _charge(self, node: Node, source: Node, began: float) -> float:
+        """Put the time since `began` down to a box, and to the source whose rows it was spent on."""
+        self.last_active = self.now
+        seconds = self.last_active - began
+        node.meter.seconds += seconds
+        source.seconds_caused += seconds
+        return seconds
+
+    def _emit(self, node: Node, output: Batches, stamp: Stamp, due: float, source: Node) -> int:
         """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
         queued = 0
         for index, (port, readers) in enumerate(node.readers.items()):
@@ -231,13 +196,15 @@ class Engine:
                 for listener in self.listeners:
                     listener(node, port, batch)
             if readers and (batch is not None or node.job is None):
-                frontier = batch.last_position if node.job is not None and batch is not None else node.frontier
-                parcel = Parcel(batch, frontier, due, 0 if batch is None else batch.nbytes, len(readers))
+                frontier = batch.last_position if node.job is not None and batch is not None else node.frontiers[port]
+                parcel = Parcel(batch, frontier, due, source, 0 if batch is None else batch.nbytes, len(readers))
                 queued += parcel.nbytes
+                self._queued_batches += batch is not None
                 for reader in readers:
                     reader.node.enqueue(reader.port, parcel, stamp)
         self.queue_bytes += queued
         self.peak_queue_bytes = max(self.peak_queue_bytes, self.queue_bytes)
+        self.reached_budget |= self._is_over_budget
         return queued
 
 
@@ -252,10 +219,6 @@ def _nodes(plan: Plan) -> dict[str, Node]:
             nodes[arrow.source].readers[arrow.output].append(Reader(node, arrow.input))
             node.writers[arrow.input] = nodes[arrow.source]
     return nodes
-
-
-def _upstream_of(node: Node, port: str) -> set[Node]:
-    return {node.writers[port], *node.writers[port].ancestors}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Values and figures as people read them, for the terminal and the window alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -15,6 +16,14 @@ def cell(value: Any) -> str:
             else f"{value:.12g}"
         )
     return ", ".join(map(cell, value)) if isinstance(value, list) else str(value)
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join([*(name[:30] for name in names[:most]), *(["…"] if len(names) > most else [])])
 
 
 def size(nbytes: float) -> str:

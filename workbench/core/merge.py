@@ -1,9 +1,19 @@
 """Lining up the inputs of a box, so that it sees their rows in an order that does not depend on timing."""
 
 from collections import deque
+from typing import NamedTuple
 
-from workbench.core.batch import END, Batch, concatenate
-from workbench.core.box import Batches, Order
+from workbench.core.batch import END, Batch
+from workbench.core.box import Order
+
+
+class Held(NamedTuple):
+    batch: Batch
+    due: float
+
+
+Release = dict[str, list[Held]]
+"""Rows of some ports that belong together, to be taken in order of position."""
 
 
 class Merge:
@@ -13,7 +23,7 @@ class Merge:
         self._by = order.by
         self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
         self._frontier = dict.fromkeys(self.ports, 0)
-        self._held: dict[str, deque[Batch]] = {port: deque() for port in self.ports}
+        self._held: dict[str, deque[Held]] = {port: deque() for port in self.ports}
         self.rows = 0
         self.nbytes = 0
 
@@ -25,7 +35,8 @@ class Merge:
     def frontier(self) -> int:
         """No row below this position will be released later."""
         return min(
-            min(self._frontier[port], _first_position(held[0]) if held else END) for port, held in self._held.items()
+            min(self._frontier[port], _first_position(held[0].batch) if held else END)
+            for port, held in self._held.items()
         )
 
     def would_hold(self, port: str, batch: Batch) -> bool:
@@ -40,21 +51,20 @@ class Merge:
             other
             for port in self.holding()
             for other in self.ports
-            if other != port and self._limit_from(other, port) <= _first_position(self._held[port][0])
+            if other != port and self._limit_from(other, port) <= _first_position(self._held[port][0].batch)
         ]
 
-    def push(self, port: str, batch: Batch | None, frontier: int) -> list[Batches]:
-        """Take a batch, and release what may now go. Each release holds rows that belong together by position."""
+    def push(self, port: str, batch: Batch | None, frontier: int, due: float) -> list[Release]:
+        """Take a batch, and release what may now go."""
         self._frontier[port] = frontier
         if batch is not None:
             if len(self.ports) == 1:
-                return [{port: batch}]
-            self._hold(port, batch)
-        released = {port: self._release(port) for port in self.holding()}
+                return [{port: [Held(batch, due)]}]
+            self._hold(port, Held(batch, due))
+        released = {port: going for port in self.holding() if (going := self._release(port))}
         if self._by != "row":
-            return [{port: batch} for port, batches in released.items() for batch in batches]
-        together = {port: concatenate(batches) for port, batches in released.items() if batches}
-        return [together] if together else []
+            return [{port: [held]} for port, going in released.items() for held in going]
+        return [released] if released else []
 
     def _limit(self, port: str) -> int:
         """Rows of `port` below this position may go."""
@@ -69,21 +79,21 @@ class Merge:
             return 0 if other_first else END
         return frontier if other_first else frontier + 1
 
-    def _hold(self, port: str, batch: Batch, *, oldest: bool = False) -> None:
-        (self._held[port].appendleft if oldest else self._held[port].append)(batch)
-        self.rows += len(batch)
-        self.nbytes += batch.nbytes
+    def _hold(self, port: str, held: Held, *, oldest: bool = False) -> None:
+        (self._held[port].appendleft if oldest else self._held[port].append)(held)
+        self.rows += len(held.batch)
+        self.nbytes += held.batch.nbytes
 
-    def _release(self, port: str) -> list[Batch]:
+    def _release(self, port: str) -> list[Held]:
         limit, held, released = self._limit(port), self._held[port], []
-        while held and _first_position(held[0]) < limit:
-            batch = held.popleft()
+        while held and _first_position(held[0].batch) < limit:
+            batch, due = held.popleft()
             self.rows -= len(batch)
             self.nbytes -= batch.nbytes
             if batch.last_position >= limit:
                 batch, rest = batch.split(limit)
-                self._hold(port, rest, oldest=True)
-            released.append(batch)
+                self._hold(port, Held(rest, due), oldest=True)
+            released.append(Held(batch, due))
         return released
 
 

@@ -1,6 +1,6 @@
 """Watching an engine: chart histories, each box's latest rows, and the snapshots that other threads read."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -78,9 +78,11 @@ class Monitor:
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
-        self._precision: dict[tuple[str, str], Series] = defaultdict(Series)
         streams = [stream for node in engine.nodes.values() for stream in node.box.streams.values()]
-        self._times_scored = Counter(stream.of for stream in streams if stream.charted)
+        scores = [stream for stream in streams if stream.charted]
+        times_scored = Counter(stream.of for stream in scores)
+        self._labels = {s.name: s.of if times_scored[s.of] == 1 else f"{s.of} ({s.name})" for s in scores}
+        self._precision = {(self._labels[s.name], measure): Series() for s in scores for measure in s.charted}
         self._scored_at: dict[str, float] = {}
         self._recent: dict[tuple[str, str], pa.RecordBatch] = {}
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
@@ -160,7 +162,7 @@ class Monitor:
         now = self._engine.now
         times = np.linspace(self._scored_at.get(stream.name, 0.0), now, rows.num_rows + 1)[1:]
         self._scored_at[stream.name] = now
-        label = stream.of if self._times_scored[stream.of] == 1 else f"{stream.of} ({stream.name})"
+        label = self._labels[stream.name]
         for measure in stream.charted:
             self._precision[label, measure].extend(times, rows.column(measure).to_numpy(zero_copy_only=False))
 

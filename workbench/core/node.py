@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.core.batch import END, Batch
+from workbench.core.batch import END, Batch, concatenate
 from workbench.core.box import Batches, Box, Output
-from workbench.core.merge import Merge
+from workbench.core.merge import Merge, Release
 from workbench.core.meter import Meter
 
 Stamp = tuple[int, ...]
@@ -29,6 +29,7 @@ class Parcel:
     batch: Batch | None
     frontier: int
     due: float
+    source: "Node"
     nbytes: int
     readers: int
 
@@ -48,14 +49,19 @@ class Reader(NamedTuple):
 
 @dataclass(slots=True)
 class Job:
-    """Work that a box has begun."""
+    """Work that a box has begun.
+
+    `due` is when the rows now in hand were due, which for rows that a merge held is before the work's own time.
+    `taken` has the due time and size of each batch that came by an arrow.
+    """
 
     work: Work
     stamp: Stamp
+    due: float
+    taken: list[tuple[float, int]] = field(default_factory=list)
     pieces: Iterator[Batches] | None = None
     steps: int = 0
     rows_in: int = 0
-    rows_drawn: int = 0
     bytes_in: int = 0
     bytes_out: int = 0
     seconds: float = 0.0
@@ -77,9 +83,19 @@ class Node:
     job: Job | None = None
     key: Key | None = None
     """The place in FIFO order of its next step, or None when it has nothing to do."""
-    frontier: int = 0
+    frontiers: dict[str, int] = field(init=False)
+    seconds_caused: float = 0.0
+    """For a source, the time that all boxes have spent on its rows."""
     _stamp: Stamp = ()
     _serials: Iterator[int] = field(default_factory=itertools.count)
+
+    def __post_init__(self) -> None:
+        self.frontiers = dict.fromkeys(self.readers, 0)
+
+    @property
+    def due(self) -> float:
+        """When its next work was due. It must have some."""
+        return self.queue[0].parcel.due if self.job is None else self.job.work.parcel.due
 
     @property
     def is_merge(self) -> bool:
@@ -90,9 +106,10 @@ class Node:
         """Nothing reads it, so response time is measured here."""
         return not any(self.readers.values())
 
-    def seconds_queued(self) -> float:
-        """About how long its queue will take, here and downstream."""
-        return sum(work.parcel.nbytes for work in self.queue) * self._seconds_per_byte_onward()
+    def seconds_queued(self, source: "Node") -> float:
+        """About how long the queued rows of a source will take, here and downstream."""
+        queued = sum(work.parcel.nbytes for work in self.queue if work.parcel.source is source)
+        return queued * self._seconds_per_byte_onward()
 
     def _seconds_per_byte_onward(self) -> float:
         if not self.meter.measured:
@@ -108,7 +125,7 @@ class Node:
         """Run one step. Returns its job, its stamp and what the box emitted; `self.job` is None if that ended it."""
         assert self.key is not None
         self._stamp = self.key[0]
-        job = self.job or Job(heapq.heappop(self.queue), self._stamp)
+        job = self.job or Job(self.queue[0], self._stamp, heapq.heappop(self.queue).parcel.due)
         output: Batches | None = None
         if job.pieces is None:
             begun = self._begin(job)
@@ -118,26 +135,34 @@ class Node:
         job.steps += 1
         self.job = job if job.pieces is not None and output is not None else None
         if self.job is None:
-            held = None if self.merge.ended else self.box.held_from()
-            self.frontier = min(self.merge.frontier, END if held is None else held)
+            for port in self.frontiers:
+                held = None if self.merge.ended else self.box.held_from(port)
+                self.frontiers[port] = min(self.merge.frontier, END if held is None else held)
         self._place()
         return job, self._stamp, output or {}
 
     def _begin(self, job: Job) -> Output:
         parcel = job.work.parcel
-        releases = self.merge.push(job.work.port, parcel.batch, parcel.frontier)
-        for release in releases:
-            for port, batch in release.items():
-                job.rows_in += len(batch)
-                job.rows_drawn += 0 if port in self.box.extra_inputs else len(batch)
-                job.bytes_in += parcel.nbytes if batch is parcel.batch else batch.nbytes
+        releases = self.merge.push(job.work.port, parcel.batch, parcel.frontier, parcel.due)
         if self.merge.ended or len(releases) > 1:
-            return self._in_turn(releases)
-        return self.box.process(releases[0]) if releases else {}
+            return self._in_turn(job, releases)
+        return self._process(job, releases[0]) if releases else {}
 
-    def _in_turn(self, releases: list[Batches]) -> Iterator[Batches]:
+    def _process(self, job: Job, release: Release) -> Output:
+        parcel, dues = job.work.parcel, []
+        for port, held in release.items():
+            for batch, due in held:
+                job.rows_in += len(batch)
+                job.bytes_in += parcel.nbytes if batch is parcel.batch else batch.nbytes
+                if port not in self.box.extra_inputs and len(batch):
+                    job.taken.append((due, len(batch)))
+                    dues.append(due)
+        job.due = min(dues, default=parcel.due)
+        return self.box.process({port: concatenate([batch for batch, _ in held]) for port, held in release.items()})
+
+    def _in_turn(self, job: Job, releases: list[Release]) -> Iterator[Batches]:
         for release in releases:
-            yield from _pieces(self.box.process(release))
+            yield from _pieces(self._process(job, release))
         if self.merge.ended:
             yield from _pieces(self.box.finish())
 

@@ -8,7 +8,9 @@ from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
 
 TICK = 0.01
-"""A paced source delivers what has come at least this often, in seconds."""
+"""A paced source delivers what has come this often, in seconds, while the flow keeps up."""
+
+_LONGEST_TICK = 0.25
 
 _PROBE_SECONDS = 0.5
 _RESIZE_SECONDS = 1.0
@@ -21,20 +23,25 @@ class PacedParams(Params):
     """The parameters that every source has."""
 
     rate: float | None = param(
-        None, "How fast rows come.", unit="rows/s", above=0, most=10**9, null="as fast as the flow takes them"
+        None, "How fast rows come.", unit="rows/s", least=0.000001, most=10**9, null="as fast as the flow takes them"
     )
     load: float | None = param(
         None,
         "Sets the rate to this multiple of what the flow is measured to manage. Above 1, a backlog builds.",
-        above=0,
+        least=0.001,
         most=100,
         null="use rate",
     )
     burst: float | None = param(
-        None, "Rows come in bursts this long, with gaps between.", unit="seconds", least=0.001, null="steady"
+        None,
+        "Rows come in bursts this long, with gaps between.",
+        unit="seconds",
+        least=0.001,
+        most=10**9,
+        null="steady",
     )
-    gap: float = param(1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0)
-    gap_deviation: float = param(0.2, "The standard deviation of the gaps.", unit="seconds", least=0)
+    gap: float = param(1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0, most=10**9)
+    gap_deviation: float = param(0.2, "The standard deviation of the gaps.", unit="seconds", least=0, most=10**9)
     seconds: float | None = param(None, "The stream ends after this long.", above=0, null="no time limit")
 
 
@@ -59,6 +66,8 @@ class Pace:
         self._rate = params.rate
         self._start = 0.0
         self._sent = 0
+        self._tick = TICK
+        self._first_read = math.inf
         self._since = (0, 0.0)
         self.due: float | None = None
         self.rows = batch_rows if params.load is None else min(batch_rows, 1024)
@@ -73,9 +82,14 @@ class Pace:
         """When a paced source next needs attention: for its rows, or to end."""
         return math.inf if self.due is None else min(self.due, self._params.seconds or math.inf)
 
-    def delivered(self, rows: int, now: float, workload: Workload) -> None:
-        """Move on by `rows`."""
+    def delivered(self, rows: int, now: float, lag: float, workload: Workload) -> None:
+        """Move on by `rows`. When the flow lags, batches grow, since large ones cost less a row.
+
+        With `load` they do not, because the capacity was measured at one size.
+        """
         load = self._params.load
+        self._tick = TICK if load else min(max(TICK, lag / 2), _LONGEST_TICK)
+        self._first_read = min(self._first_read, now)
         if self._rate is not None:
             self._sent += rows
             if self._sent >= self._spell_rows(self._rate):
@@ -84,11 +98,11 @@ class Pace:
                 if load is not None:
                     self._rate = load * self._capacity(workload)
             self._schedule(self._rate)
-        elif load is not None and now < _PROBE_SECONDS / 2:  # the first rows meet empty models and cold caches
+        elif load is not None and now < self._first_read + _PROBE_SECONDS / 2:  # models and caches are still cold
             self._since = (0, 0.0)
             self.rows = self._batch_size(load * self._capacity(workload))
             self._since = workload()
-        elif load is not None and now >= _PROBE_SECONDS:
+        elif load is not None and now >= self._first_read + _PROBE_SECONDS:
             self._rate = load * self._capacity(workload)
             self._start = now + self._gap() / 2
             self._schedule(self._rate)
@@ -109,7 +123,7 @@ class Pace:
         return max(1, round(rate * (self._params.burst or _RESIZE_SECONDS)))
 
     def _batch_size(self, rate: float) -> int:
-        return max(1, min(self._batch_rows, int(rate * TICK)))
+        return max(1, min(self._batch_rows, int(rate * self._tick)))
 
     def _schedule(self, rate: float) -> None:
         self.rows = min(self._batch_size(rate), self._spell_rows(rate) - self._sent)

@@ -102,7 +102,8 @@ class Parameter:
             words += f" of {self.unit}"
         most = self.most if self.most is not None and self.most < 2**53 else None
         if self.least is not None:
-            words += f", at least {self.least:,}" if most is None else f" from {self.least:,} to {most:,}"
+            least = f"{self.least:,.9f}".rstrip("0").rstrip(".")
+            words += f", at least {least}" if most is None else f" from {least} to {most:,}"
         elif self.above is not None:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
         return words + (f", or null ({self.null})" if self.nullable else "")

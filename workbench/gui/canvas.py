@@ -7,7 +7,9 @@ from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent,
 from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 
 from workbench.catalog import CATALOG
+from workbench.core.figures import count
 from workbench.core.flow import Arrow
+from workbench.core.monitor import BoxStatus
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.items import WIDTH, ArrowItem, BoxItem, PortItem
@@ -55,9 +57,11 @@ class Canvas(QGraphicsView):
         if name in self.boxes:
             self.boxes[name].setSelected(True)
 
-    def show_states(self, statuses: Mapping[str, str], problems: Mapping[str | None, str]) -> None:
+    def show_states(self, statuses: Mapping[str, BoxStatus], problems: Mapping[str | None, str]) -> None:
         for name, box in self.boxes.items():
-            box.show_state(statuses.get(name, ""), problems.get(name, ""))
+            status = statuses.get(name)
+            counts = _counts(status, has_output=bool(box.outputs)) if status else ""
+            box.show_state(counts, problems.get(name, ""), warns=bool(status and status.rejected))
 
     def fit(self) -> None:
         """Show the whole flow, and keep doing so as the window is resized, until the analyst zooms or pans."""
@@ -216,6 +220,13 @@ class Canvas(QGraphicsView):
         self._scene.blockSignals(False)
         self._announce_selection()
         self.viewport().update()
+
+
+def _counts(status: BoxStatus, *, has_output: bool) -> str:
+    if status.rejected:
+        return f"{status.rejected:,} rejected of {status.rows_in:,}"
+    is_plain = status.rows_in == status.rows_out or not has_output
+    return count(status.rows_in, "row") if is_plain else f"{status.rows_in:,} → {status.rows_out:,}"
 
 
 def _ports(name: str, run: str, arrows: list[Arrow]) -> tuple[list[str], list[str]]:

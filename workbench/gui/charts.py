@@ -30,7 +30,7 @@ class Charts(QWidget):
                 },
                 snapshot.seconds,
             )
-        models = sorted({model for model, _ in snapshot.precision})
+        models = list(dict.fromkeys(model for model, _ in snapshot.precision))
         lines = {}
         for model in models:
             measures = [measure for owner, measure in snapshot.precision if owner == model]

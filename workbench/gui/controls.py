@@ -33,7 +33,10 @@ def _k_at(position: int) -> int:
 
 
 class Controls(QToolBar):
-    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow."""
+    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow.
+
+    `shown` and `shown_flow` are the same for the last run that got as far as results, so a refused one erases none.
+    """
 
     updated = Signal()
 
@@ -41,7 +44,8 @@ class Controls(QToolBar):
         super().__init__("Run", movable=False, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.setIconSize(QSize(22, 22))
         self.snapshot: Snapshot | None = None
-        self.ran = Flow()
+        self.shown = Snapshot()
+        self.ran = self.shown_flow = Flow()
         self._document = document
         self._run: Run | None = None
         self._watched: str | None = None
@@ -125,6 +129,7 @@ class Controls(QToolBar):
         if self._run is not None:
             self._run.stop()  # it winds down by itself, and Python waits for its thread at exit
         self._run = self.snapshot = None
+        self.shown = Snapshot()
         self._timer.stop()
         self.number.setValue(self._document.flow.k)
         self._show_state()
@@ -146,6 +151,8 @@ class Controls(QToolBar):
         if self._run is None or self._run.snapshot is self.snapshot:
             return
         self.snapshot = self._run.snapshot
+        if self.snapshot.boxes:
+            self.shown, self.shown_flow = self.snapshot, self.ran
         if self.snapshot.state.is_over:
             self._run.join()
             self._run = None
@@ -159,5 +166,5 @@ class Controls(QToolBar):
         self.run_action.setText("Resume" if self._is_paused else "Run")
         self.pause_action.setEnabled(self.is_running and not self._is_paused)
         self.stop_action.setEnabled(self.is_running)
-        delay = self.number.value() * self.snapshot.time_step if self.snapshot else 0
+        delay = self.number.value() * self.shown.time_step
         self._delay.setText(f"  results may come up to {figures.duration(delay)} later" if delay else "")

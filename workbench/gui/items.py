@@ -51,6 +51,7 @@ class BoxItem(QGraphicsItem):
         super().__init__()
         self.name, self.run = name, run
         self.status = self.problem = ""
+        self._warns = False
         self.arrows: list[ArrowItem] = []
         self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
         self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
@@ -70,7 +71,8 @@ class BoxItem(QGraphicsItem):
         flags = QGraphicsItem.GraphicsItemFlag
         self.setFlags(flags.ItemIsMovable | flags.ItemIsSelectable | flags.ItemSendsGeometryChanges)
 
-    def show_state(self, status: str, problem: str) -> None:
+    def show_state(self, status: str, problem: str, *, warns: bool) -> None:
+        self._warns = warns
         if problem != self.problem:
             self.prepareGeometryChange()
             text = QFontMetricsF(_font(11)).boundingRect(QRectF(0, 0, _PROBLEM_WIDTH - 12, 0), _WRAP, problem)
@@ -120,7 +122,12 @@ class BoxItem(QGraphicsItem):
         for port in (*self.inputs.values(), *self.outputs.values()):
             area = QRectF(WIDTH / 2 if port.is_output else 11, port.y() - 8, WIDTH / 2 - 11, 16)
             write(port.name, area, _font(11), colours.muted, right=port.is_output)
-        write(self.status, QRectF(11, self._card.bottom() - 19, WIDTH - 22, 16), _font(11), colours.accent)
+        write(
+            self.status,
+            QRectF(11, self._card.bottom() - 19, WIDTH - 22, 16),
+            _font(11),
+            colours.error if self._warns else colours.accent,
+        )
         if self.problem:
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(QColor(colours.error_ground))

@@ -5,7 +5,7 @@ import networkx as nx
 from workbench.catalog import CATALOG
 from workbench.core.flow import Flow
 
-COLUMN, ROW = 230, 120
+COLUMN, ROW = 230, 140
 
 
 def laid_out(flow: Flow) -> Flow:

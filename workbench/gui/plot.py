@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QLabel, QSizePolicy, QVBoxLayout, QWidget
 from workbench.core.kernels import Floats, Floats2
 from workbench.gui import theme
 
+_SIDES = ("left", "bottom", "right")
 _MOST_POINTS = 600
 _LABELLED_MARK_GAP = 0.12
 
@@ -28,18 +29,31 @@ class Line(NamedTuple):
 
 def new_plot() -> pg.PlotWidget:
     colours = theme.colours()
-    plot = pg.PlotWidget(background=colours.card, enableMenu=False)
+    plot = pg.PlotWidget(background=colours.card, enableMenu=False, axisItems={side: _Axis(side) for side in _SIDES})
     plot.hideButtons()
+    plot.getPlotItem().hideAxis("right")
     plot.setMouseEnabled(False, False)
     plot.setMinimumSize(120, 90)
     plot.getPlotItem().layout.setContentsMargins(2, 8, 8, 0)
-    for side in ("left", "bottom", "right"):
+    for side in _SIDES:
         axis = plot.getAxis(side)
         axis.setPen(colours.line)
         axis.setTextPen(colours.muted)
         axis.enableAutoSIPrefix(False)
         axis.setStyle(maxTickLevel=1, hideOverlappingLabels=8 if side == "bottom" else False)
     return plot
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{round(value, 3):g}"
+
+
+class _Axis(pg.AxisItem):
+    def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        """Never in scientific notation."""
+        step = spacing * scale
+        unit, suffix = (1e6, "M") if step >= 1e5 else (1e3, "k") if step >= 5e3 else (1, "")
+        return [f"{value * scale / unit:,.6f}".rstrip("0").rstrip(".") + (suffix if value else "") for value in values]
 
 
 def _round_up(value: float) -> float:
@@ -83,7 +97,7 @@ class CurvePlot(QWidget):
             np.concatenate([[0.0], *(known[name] for name in lines if lines[name].right == side)])
             for side in (False, True)
         )
-        top = 100.0 if self._unit == "%" else _round_up(left.max())
+        top = 100.0 if self._unit == "%" else _round_up(max(left.max(), 0.01) if lines else 0)
         right_top = _round_up(right.max()) if right.max() else 0.0
         self._set_ranges(
             _round_up(max([until, *(x[-1] for x, _ in shown.values() if len(x))])),
@@ -95,12 +109,14 @@ class CurvePlot(QWidget):
         for name, line in lines.items():
             colour = theme.series_colour(line.colour)
             if name not in self.curves:
-                pen = pg.mkPen(colour, width=1, dash=[4, 3]) if line.dashed else pg.mkPen(colour, width=2)
-                self.curves[name] = pg.PlotCurveItem(pen=pen)
+                self.curves[name] = pg.PlotCurveItem()
                 self.plot.addItem(self.curves[name], ignoreBounds=True)
+            pen = pg.mkPen(colour, width=1, dash=[4, 3]) if line.dashed else pg.mkPen(colour, width=2)
             x, y = shown[name]
-            self.curves[name].setData(x, y * top / right_top if line.right and right_top else y, connect="finite")
-            latest = f" {known[name][-1]:,.{0 if abs(known[name][-1]) >= 100 else 1}f}" if len(known[name]) else ""
+            self.curves[name].setData(
+                x, y * top / right_top if line.right and right_top else y, connect="finite", pen=pen
+            )
+            latest = f" {_figure(known[name][-1])}" if len(known[name]) else " (nothing to measure)" if len(x) else ""
             text = html.escape(line.label + latest + (" (right axis)" if line.right else "")).replace(" ", "&nbsp;")
             entries.append(f'<b style="color: {colour.name()}">{"╌" if line.dashed else "━"}</b>&nbsp;{text}')
         self._legend.setText(" &nbsp;".join(entries))

@@ -8,7 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyqtgraph as pg
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QStackedWidget, QTabBar, QTableView, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QComboBox,
+    QHBoxLayout,
+    QStackedWidget,
+    QStyledItemDelegate,
+    QTabBar,
+    QTableView,
+    QVBoxLayout,
+    QWidget,
+)
 
 from workbench.core import figures
 from workbench.core.columns import is_number
@@ -43,6 +52,13 @@ class _Rows(QAbstractTableModel):
         return self.rows.schema.field(section).name if is_name else None
 
 
+class _Padded(QStyledItemDelegate):
+    """Keeps a number clear of the text in the next column."""
+
+    def displayText(self, value: Any, locale: Any) -> str:
+        return f" {super().displayText(value, locale)} "
+
+
 class TablePane(QTableView):
     def __init__(self) -> None:
         super().__init__()
@@ -51,6 +67,7 @@ class TablePane(QTableView):
         self.setShowGrid(False)
         self.setAlternatingRowColors(True)
         self.setWordWrap(False)
+        self.setItemDelegate(_Padded(self))
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
         self.horizontalHeader().setResizeContentsPrecision(20)
@@ -83,7 +100,9 @@ class CurvesPane(CurvePlot):
 
     def show_view(self, view: Curves) -> None:
         self.plot.setLabel("bottom", html.escape(view.x_label))
-        self.show_lines({name: Line(name, points, index) for index, (name, points) in enumerate(view.lines.items())})
+        self.show_lines(
+            {name: Line(name, points, 0, dashed=index > 0) for index, (name, points) in enumerate(view.lines.items())}
+        )
 
 
 class ScatterPane(QWidget):

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QMainWindow, QSplitter, QVBoxLayout, QWidget
 
 from workbench.core import figures
 from workbench.core.errors import Problem
-from workbench.core.monitor import BoxStatus, Snapshot, State
+from workbench.core.monitor import Snapshot, State
 from workbench.gui import theme
 from workbench.gui.canvas import Canvas
 from workbench.gui.charts import Charts
@@ -143,7 +143,7 @@ class Window(QMainWindow):
         self._show_result()
 
     def _show_run(self) -> None:
-        self.charts.show_snapshot(self.controls.snapshot or Snapshot())
+        self.charts.show_snapshot(self.controls.shown)
         self._show_states()
 
     def _show_states(self) -> None:
@@ -152,8 +152,7 @@ class Window(QMainWindow):
         is_as_run = self.controls.ran.boxes == flow.boxes
         failures = snapshot.problems if snapshot and snapshot.state is State.FAILED and is_as_run else ()
         problems = (*self.document.findings.problems, *failures)
-        statuses = {name: _counts(status) for name, status in snapshot.boxes.items()} if snapshot else {}
-        self.canvas.show_states(statuses, {problem.box: problem.message for problem in problems})
+        self.canvas.show_states(self.controls.shown.boxes, {problem.box: problem.message for problem in problems})
         self.status.setText(_progress(snapshot))
         if self._refusal:
             self._announce(self._refusal, is_error=True)
@@ -162,10 +161,10 @@ class Window(QMainWindow):
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
             self._announce(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
+        elif self._is_stale():
+            self._announce("The flow has changed since this run began. Run it again to bring the results up to date.")
         else:
-            self._announce(
-                "Your changes take effect at the next run." if self.controls.is_running and not is_as_run else ""
-            )
+            self._announce("")
         self._show_result()
 
     def _announce(self, text: str, *, is_error: bool = False) -> None:
@@ -176,26 +175,20 @@ class Window(QMainWindow):
             self.banner.setText(text)
         self.banner.setVisible(bool(text))
 
+    def _is_stale(self) -> bool:
+        return bool(self.controls.shown.boxes) and self.controls.shown_flow.boxes != self.document.flow.boxes
+
     def _show_result(self) -> None:
-        box, snapshot = self.canvas.selection(), self.controls.snapshot
+        box, shown = self.canvas.selection(), self.controls.shown
         if box is None:
             self.results.show_views(["Click a box to see its settings and its result."], ())
-        elif snapshot is None or box not in snapshot.boxes:
+        elif box not in shown.boxes:
             self.results.show_views([*self.document.findings.notes.get(box, ()), "Press Run to see its result."], ())
         else:
-            status, is_stale = snapshot.boxes[box], self.controls.ran.boxes.get(box) != self.document.flow.boxes[box]
-            lines = [status.summary, *(self.document.findings.notes.get(box, ()) if is_stale else status.notes)]
-            lines.append("This result is from before your change." if is_stale else "")
-            self.results.show_views([line for line in lines if line], snapshot.views.get(box, ()))
-
-
-def _counts(status: BoxStatus) -> str:
-    rows = (
-        f"{status.rows_out:,} rows"
-        if status.rows_in == status.rows_out
-        else f"{status.rows_in:,} → {status.rows_out:,}"
-    )
-    return f"{status.rejected:,} rejected · {status.rows_out:,} rows" if status.rejected else rows
+            status, is_edited = shown.boxes[box], self.controls.shown_flow.boxes[box] != self.document.flow.boxes[box]
+            summary = f"Before your change: {status.summary}" if self._is_stale() and status.summary else status.summary
+            notes = self.document.findings.notes.get(box, ()) if is_edited else status.notes
+            self.results.show_views([line for line in (summary, *notes) if line], shown.views.get(box, ()))
 
 
 def _complaint(state: State, problems: tuple[Problem, ...]) -> str:
@@ -208,8 +201,10 @@ def _progress(snapshot: Snapshot | None) -> str:
         return "Ready" if snapshot is None or snapshot.state is State.REFUSED else snapshot.state.capitalize()
     parts = [
         snapshot.state.capitalize(),
-        f"{snapshot.rows:,} rows in {figures.duration(snapshot.seconds)}",
+        f"{figures.count(snapshot.rows, 'row')} in {figures.duration(snapshot.seconds)}",
         f"mean response {figures.duration(snapshot.response_ms['mean'] / 1000)}",
         f"peak queues {figures.size(snapshot.peak_queue_bytes)}",
     ]
-    return "  ·  ".join(parts + (["queues reached their budget, so sources waited"] if snapshot.reached_budget else []))
+    if rejected := sum(status.rejected for status in snapshot.boxes.values()):
+        parts.append(f"{rejected:,} rejected")
+    return "  ·  ".join(parts + (["the queues reached their budget"] if snapshot.reached_budget else []))

@@ -50,7 +50,7 @@ class Evaluate(Box[EvaluateParams]):
     def finish(self) -> Output:
         return self._emit(self._scorer.finish())
 
-    def held_from(self) -> int | None:
+    def held_from(self, output: str) -> int | None:
         return self._scorer.held_from
 
     def state_bytes(self) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.figures import count
 from workbench.core.params import Params, param
 from workbench.streams.sql import Condition
 
@@ -41,4 +42,4 @@ class Filter(Box[FilterParams]):
         return {"rows": kept}
 
     def summary(self) -> str:
-        return f"kept {self._kept:,} of {self._taken:,} rows"
+        return f"kept {self._kept:,} of {count(self._taken, 'row')}"

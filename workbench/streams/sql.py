@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from workbench.core.batch import Stream
 from workbench.core.columns import require
 from workbench.core.errors import BoxError
+from workbench.core.figures import listing
 
 _CLOCK_FUNCTIONS = frozenset(
     {
@@ -47,7 +49,10 @@ class Condition:
 
     def test(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
         """As in SQL, a row whose result is null does not pass."""
-        return self._evaluate(rows).fill_null(False).to_numpy()
+        result = self._evaluate(rows)
+        if len(result) != rows.num_rows:
+            raise BoxError(f"{self._field} must give one answer for each row", self._field)
+        return result.fill_null(pa.scalar(False, pa.bool_())).to_numpy()
 
     def _evaluate(self, rows: pa.RecordBatch) -> pa.ChunkedArray:
         import duckdb
@@ -56,7 +61,9 @@ class Condition:
             return self._connection.from_arrow(rows.select(self._columns)).select(self._text).to_arrow_table().column(0)
         except (duckdb.Error, OSError) as error:
             reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
-            raise BoxError(f"{self._field}: {reason}", self._field) from None
+            texts = [name for name in self._columns if rows.schema.field(name).type == pa.string()]
+            hint = f" (text columns here: {listing(texts)})" if texts and "VARCHAR" in reason else ""
+            raise BoxError(f"{self._field}: {reason}{hint}", self._field) from None
 
     def _parse(self, text: str) -> list[dict[str, Any]]:
         """The nodes of the condition's syntax tree."""
@@ -110,11 +117,27 @@ def _walk(tree: Any) -> Iterator[dict[str, Any]]:
 
 @functools.cache
 def _unsteady_functions() -> frozenset[str]:
+    """Those that depend on other rows, the clock or chance, or give several rows, and the macros built on them."""
     query = (
-        "SELECT function_name FROM duckdb_functions() GROUP BY 1 "
-        "HAVING bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate')"
+        "SELECT function_name, bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate'), "
+        "string_agg(macro_definition, ' ') FROM duckdb_functions() GROUP BY 1"
     )
-    return _CLOCK_FUNCTIONS | {"unnest", "unlist"} | {name for (name,) in _connect().execute(query).fetchall()}
+    functions = _connect().execute(query).fetchall()
+    unsteady = {
+        *_CLOCK_FUNCTIONS,
+        "current_timestamp",
+        "unnest",
+        "unlist",
+        *(name for name, bad, _ in functions if bad),
+    }
+    macros = {
+        name: set(re.findall(r"(\w+)\(", body.lower())) | {body.lower()}
+        for name, _, body in functions
+        if body and "SELECT" not in body  # a macro's own subquery sees only the row's values
+    }
+    while more := {name for name, calls in macros.items() if name not in unsteady and calls & unsteady - {"error"}}:
+        unsteady |= more
+    return frozenset(unsteady)
 
 
 def _connect() -> Any:

@@ -1,23 +1,26 @@
 """Accuracy-weighted bagging, from section III-A of the Stream Mill Miner paper."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Batches, Output, Site, total_bytes
+from workbench.core.box import Site, total_bytes
 from workbench.core.errors import BoxError, suggest
 from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
 from workbench.core.params import param
 from workbench.core.views import Table, View
 from workbench.core.windows import MAX_WINDOW
-from workbench.models.classify.classifier import Classifier, ClassifierParams, Learner, cut_at
+from workbench.models.classify.classifier import Classifier, ClassifierParams, Learner
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.naive_bayes import NaiveBayes
 
+MAX_ENSEMBLE_BYTES = 2_000_000_000
+
 _FOLDS = 5
-_MEMBER_BLOCKS_PER_STEP = 1000
+_ROWS_PER_CALL = 150
+"""Calling a member costs about as much as predicting this many rows."""
 
 
 class BaggingParams(ClassifierParams):
@@ -80,14 +83,19 @@ class Ensemble(Learner):
             asked = part if ask is learn else ask[answered:until]
             out[answered:until] = self._absorb(part, asked, after[answered:until] - first)
             if self._waiting_rows == self._block:
-                self.refresh()
+                self._close_block()
             first, answered = stop, until
         if answered < len(ask):
             rest = ask[answered:]
             out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest, score=False)
         return out
 
-    def refresh(self) -> None:
+    def conclude(self) -> None:
+        """A few leftover rows would be a poor judge of the members, so under half a block is not used."""
+        if not self.members or 2 * self._waiting_rows >= self._block:
+            self._close_block()
+
+    def _close_block(self) -> None:
         """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
         block = Examples.joined([self.encoder.nothing, *self._waiting])
         self._waiting, self._waiting_rows = [], 0
@@ -100,6 +108,10 @@ class Ensemble(Learner):
         self._starter = None
         newest = Member(self._trained(block), self._blocks, self._cross_validate(block))
         self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
+        if newest.learner.nbytes * len(self.members) > MAX_ENSEMBLE_BYTES:
+            raise BoxError(
+                "the members take over 2 GB; lower members, or ignore columns with many categories", "members"
+            )
         shares = np.bincount(block.labels) / len(block)
         guessing = float((shares * (1 - shares) ** 2).sum())
         merits = [max(0.0, guessing - member.error) for member in self.members]
@@ -131,7 +143,7 @@ class Ensemble(Learner):
     def _trained(self, examples: Examples) -> Learner:
         learner = self._new_member(self.encoder)
         learner.learn(examples)
-        learner.refresh()
+        learner.conclude()
         return learner
 
     def _cross_validate(self, block: Examples) -> float:
@@ -164,6 +176,10 @@ class Bagging(Classifier[BaggingParams]):
                 f'learner "{params.learner}" is not a classifier{suggest(params.learner, classifiers)}', "learner"
             )
         self._member_type = classifiers[params.learner]
+        if self.order.by == "port":
+            self.notes["order"] = (
+                f"The last block of {site.inputs['learn'].name} judges the members: do not sort it by class."
+            )
 
     def new_learner(self) -> Ensemble:
         return Ensemble(self.encoder, self._member_type.new_member, self.params.members, self.params.block)
@@ -173,12 +189,8 @@ class Bagging(Classifier[BaggingParams]):
         defaults = BaggingParams()
         return Ensemble(encoder, NaiveBayes.new_member, defaults.members, defaults.block)
 
-    def process(self, arrived: Batches) -> Output:
-        wide = self.widened(arrived)
-        step = self.params.block * max(1, _MEMBER_BLOCKS_PER_STEP // (self.params.members + 3 * _FOLDS))
-        if "learn" not in wide or len(wide["learn"]) <= step:
-            return self.take(wide)
-        return self._take_in_steps(wide, step)
+    def passes_per_row(self) -> int:
+        return (self.params.members + 2 * _FOLDS) * (1 + _ROWS_PER_CALL // self.params.block)
 
     def views(self) -> list[View]:
         members = self.learner.members
@@ -188,6 +200,3 @@ class Bagging(Classifier[BaggingParams]):
             "squared error": pa.array([member.error for member in members], pa.float64()),
         }
         return [Table("Members", pa.record_batch(columns))]
-
-    def _take_in_steps(self, wide: Batches, step: int) -> Iterator[Batches]:
-        return map(self.take, cut_at(wide, np.arange(step, len(wide["learn"]), step)))

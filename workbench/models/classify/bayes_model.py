@@ -16,7 +16,7 @@ from workbench.core.windows import Tail
 from workbench.models.classify.classifier import Learner
 from workbench.models.classify.examples import Encoder, Examples
 
-MAX_COUNTS = 50_000_000
+MAX_COUNTS = 10_000_000
 
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
@@ -260,7 +260,7 @@ class BayesModel(Learner):
         history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
         return _run(self.counts, history, 0, 0, 0, *history[:2], np.zeros(len(examples.labels), np.int64), 0)
 
-    def refresh(self) -> None:
+    def conclude(self) -> None:
         if self._learnt < self._seen:
             self._advance(self.encoder.nothing, self.encoder.nothing, np.empty(0, np.int64), self._seen)
 

@@ -1,26 +1,27 @@
 """What every classifier box shares: its ports, wide or vertical input, the order of rows, and its predictions."""
 
-from collections.abc import Iterator
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Order, Output, Port, Site
-from workbench.core.columns import as_text, choose, choose_target, is_number, require, type_name
+from workbench.core.box import Batches, Box, Order, Output, Port, Site, in_steps
+from workbench.core.columns import as_text, choose, choose_target, is_blank, is_number, require, type_name
 from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, Ints
 from workbench.core.params import Params, param
 from workbench.core.vertical import Verticalized, as_wide
 from workbench.core.vocabulary import MISSING
-from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 
 PREDICTIONS = pa.schema(
     {"row": pa.int64(), "prediction": pa.string(), "confidence": pa.float64(), "actual": pa.string()}
 )
 
 _TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
+_WORK_PER_STEP = 20_000_000
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
 
@@ -41,8 +42,8 @@ class Learner:
         """
         raise NotImplementedError
 
-    def refresh(self) -> None:
-        """Bring rows that are waiting for a slide or a block to fill into the model."""
+    def conclude(self) -> None:
+        """Training is over: make what use can be made of rows that are waiting for a slide or a block to fill."""
 
     def learn(self, examples: Examples) -> None:
         self.run(examples, self.encoder.nothing, _NO_ROWS)
@@ -89,7 +90,7 @@ class Classifier(Box[P]):
         columns = [learn.schema.field(name) for name in choose(learn, params.columns, params.ignore, target)]
         self.encoder = Encoder(columns, target)
         self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name)
-        self.notes["target"] = f'Predicts "{target}" from {len(columns):,} column(s).'
+        self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
         if "classify" in site.inputs:
             _check_alike(columns, learn, _as_table(site.inputs["classify"]))
             apart = site.sources["learn"] != site.sources["classify"] and not learn.endless
@@ -113,7 +114,16 @@ class Classifier(Box[P]):
         self.learner = self.new_learner()
 
     def process(self, arrived: Batches) -> Output:
-        return self.take(self.widened(arrived))
+        wide = self.widened(arrived)
+        classes = len(self.encoder.classes)
+        if not classes and "learn" in wide:
+            classes = len(wide["learn"].rows.column(self.encoder.target).unique())
+        work = self.passes_per_row() * (min(classes, MAX_CLASSES) + 1) * (len(self.encoder.columns) + 4)
+        return in_steps(self.take, wide, max(1, _WORK_PER_STEP // work))
+
+    def passes_per_row(self) -> int:
+        """About how many times each row meets each class and column."""
+        return 1
 
     def widened(self, arrived: Batches) -> Batches:
         forms = {port: self.site.inputs[port].about for port in arrived}
@@ -134,7 +144,7 @@ class Classifier(Box[P]):
             probabilities = self.learner.run(learn, learn, np.arange(len(learn)))
         else:
             if self.order.by == "port" and not self._predicted:
-                self.learner.refresh()
+                self.learner.conclude()
             after = np.searchsorted(_NO_ROWS if taught is None else taught.position, asked.position)
             probabilities = self.learner.run(learn, self.encoder.encode(asked.rows, learn=False), after)
         self._predicted += len(asked)
@@ -144,9 +154,9 @@ class Classifier(Box[P]):
         return self.encoder.nbytes + self.learner.nbytes
 
     def summary(self) -> str:
-        return (
-            f"learnt {self._learnt:,} rows of {len(self.encoder.classes):,} classes and predicted {self._predicted:,}"
-        )
+        classes = self.encoder.classes.texts
+        learnt = f"learnt {count(self._learnt, 'row')} of {count(len(classes), 'class', 'classes')}"
+        return f"{learnt} ({listing(classes, 4)}) and predicted {self._predicted:,}" if classes else learnt
 
     def _predictions(self, asked: Batch, probabilities: Floats2) -> Batch:
         best, confidence = np.full(len(asked), MISSING, np.int32), np.zeros(len(asked))
@@ -163,19 +173,6 @@ class Classifier(Box[P]):
         return Batch(pa.record_batch(columns, schema=PREDICTIONS), asked.position)
 
 
-def cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
-    """Wide rows in parts, each but the last ending just after one of the given numbers of learn rows."""
-    learn, classify, done = wide["learn"], wide.get("classify"), 0
-    for stop in (*learn_rows.tolist(), len(learn)):
-        part = {"learn": Batch(learn.rows.slice(done, stop - done), learn.position[done:stop])}
-        if classify is not None and stop > done:
-            part["classify"], classify = classify.split(int(learn.position[stop - 1]) + 1)
-        done = stop
-        yield part
-    if classify is not None:
-        yield {"classify": classify}
-
-
 def _as_table(stream: Stream) -> Stream:
     if stream.kind is Kind.VERTICAL and stream.about is None:
         raise BoxError(f"{stream.name} was made from baskets, which have no class to predict")
@@ -185,9 +182,10 @@ def _as_table(stream: Stream) -> Stream:
 def _check_alike(columns: list[pa.Field], learn: Stream, classify: Stream) -> None:
     require(classify, (column.name for column in columns), "columns")
     for column in columns:
-        other = classify.schema.field(column.name).type
-        if is_number(other) != is_number(column.type) or pa.types.is_list(other):
+        other = classify.schema.field(column.name)
+        is_either_blank = is_blank(column) or is_blank(other)
+        if pa.types.is_list(other.type) or (is_number(other.type) != is_number(column.type) and not is_either_blank):
             raise BoxError(
-                f'column "{column.name}" is {type_name(column.type)} in {learn.name} '
-                f"but {type_name(other)} in {classify.name}"
+                f'column "{column.name}" is {type_name(column.type)} in {learn.name} but {type_name(other.type)} in '
+                f"{classify.name}; to read it as text in both, use text_columns"
             )

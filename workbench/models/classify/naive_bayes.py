@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Output, Port, Site
+from workbench.core.kernels import Ints
 from workbench.core.params import slide_param, window_param
 from workbench.core.views import Table, View
 from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
 from workbench.models.classify.bayes_model import BayesModel
-from workbench.models.classify.classifier import Classifier, ClassifierParams, cut_at
+from workbench.models.classify.classifier import Classifier, ClassifierParams
 from workbench.models.classify.examples import Encoder
 
 _COUNTS = pa.schema(
@@ -30,7 +31,9 @@ _MODEL = pa.schema([*_COUNTS, *WINDOW_COLUMNS])
 
 class NaiveBayesParams(ClassifierParams):
     window: int | None = window_param(
-        5000, "How many recent rows the model is built from. Smaller follows drift sooner."
+        5000,
+        "How many recent rows the model is built from. Smaller follows drift sooner. If it is left unset, "
+        "a learn stream that is read first is used whole.",
     )
     slide: int = slide_param(1, "How often the model is brought up to date, and the model port reports.")
 
@@ -51,10 +54,13 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
     def __init__(self, params: NaiveBayesParams, site: Site) -> None:
         super().__init__(params, site)
         self.streams["model"] = Stream(_MODEL)
-        self._reports = Windows(params.window, params.slide)
+        learns_whole_file = self.order.by == "port" and "window" not in params.model_fields_set
+        self._reports = Windows(None if learns_whole_file else params.window, params.slide)
+        covered = "all rows" if self._reports.window is None else f"the last {self._reports.window:,} rows"
+        self.notes["window"] = f"The model covers {covered} of {site.inputs['learn'].name}."
 
     def new_learner(self) -> BayesModel:
-        return BayesModel(self.encoder, self.params.window, self.params.slide)
+        return BayesModel(self.encoder, self._reports.window, self.params.slide)
 
     @classmethod
     def new_member(cls, encoder: Encoder) -> BayesModel:
@@ -66,12 +72,12 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
         return super().process(arrived)
 
     def finish(self) -> Batches:
-        self.learner.refresh()
+        self.learner.conclude()
         last = self._reports.flush()
         return self._report(last) if len(last) else {}
 
-    def held_from(self) -> int | None:
-        return self._reports.held_from
+    def held_from(self, output: str) -> int | None:
+        return self._reports.held_from if output == "model" else None
 
     def state_bytes(self) -> int:
         return super().state_bytes() + self._reports.nbytes
@@ -82,7 +88,7 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
     def _take_and_report(self, wide: Batches) -> Iterator[Batches]:
         seen = self._reports.seen
         due = self._reports.add(wide["learn"].position)
-        for index, part in enumerate(cut_at(wide, due.stop - seen)):
+        for index, part in enumerate(_cut_at(wide, due.stop - seen)):
             yield self.take(part) | (self._report(due[index]) if index < len(due) else {})
 
     def _report(self, span: Spans) -> Batches:
@@ -109,3 +115,16 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
             pa.concat_arrays([pa.array(np.sqrt(counts.squares[cell] / counts.n[cell])), blank]),
         ]
         return pa.record_batch(columns, schema=_COUNTS).take(np.argsort(column, kind="stable"))
+
+
+def _cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
+    """Wide rows in parts, the first of which each end just after one of the given numbers of learn rows."""
+    learn, classify, done = wide["learn"], wide.get("classify"), 0
+    for stop in (*learn_rows.tolist(), len(learn)):
+        part = {"learn": Batch(learn.rows.slice(done, stop - done), learn.position[done:stop])}
+        if classify is not None and stop > done:
+            part["classify"], classify = classify.split(int(learn.position[stop - 1]) + 1)
+        done = stop
+        yield part
+    if classify is not None:
+        yield {"classify": classify}

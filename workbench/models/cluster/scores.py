@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, total_bytes
 from workbench.core.columns import as_matrix, as_text, require
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
-from workbench.core.vocabulary import MISSING, Vocabulary
+from workbench.core.vocabulary import MISSING
 from workbench.core.windows import MAX_WINDOW, Spans, Tail, Windows
 from workbench.models.cluster.stream_kmeans import Clustered
 from workbench.models.scoring import EvaluateParams, Scorer, percent
 
-MAX_LABELS = 1_000_000
+_FEW_LABELS = 10
 
 SILHOUETTE_ROWS = 1000
 """The silhouette takes time in the square of its rows, so a larger window is sampled."""
@@ -57,17 +58,17 @@ class ClusterScorer(Scorer):
         self._about = stream.about
         require(stream, [params.target] if params.target else [], "target")
         self._target = params.target or next(reversed(self._about.texts), None)
-        super().__init__(stream.of, ("purity", "silhouette"), ("purity",) if self._target else ("silhouette",))
+        self._is_guess = params.target is None
+        charted = [*(["purity"] if self._target else []), *(["silhouette"] if self._is_guess else [])]
+        super().__init__(stream.of, ("purity", "silhouette"), charted)
         self._windows = Windows(params.window, params.slide or params.window or 1000)
-        too_many = f'"{self._target}" has over {MAX_LABELS:,} values; set target to the column of true groups'
-        self._names = Vocabulary(MAX_LABELS, lambda _: BoxError(too_many, "target"))
         self._points = Tail(np.float64, len(self._about.columns))
-        self._clusters, self._labels = Tail(np.int64), Tail(np.int32)
+        self._clusters, self._labels = Tail(np.int64), Tail(np.int64)
         self._latest: Floats | None = None
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(self._windows, self._names, self._points, self._clusters, self._labels)
+        return total_bytes(self._windows, self._points, self._clusters, self._labels)
 
     @property
     def held_from(self) -> int | None:
@@ -85,9 +86,7 @@ class ClusterScorer(Scorer):
         self._points.append(as_matrix(batch.rows, self._about.columns))
         self._clusters.append(batch.rows.column("cluster").fill_null(MISSING).to_numpy())
         self._labels.append(
-            self._names.encode(as_text(batch.rows.column(self._target)))
-            if self._target
-            else np.full(len(batch), MISSING)
+            _fingerprints(as_text(batch.rows.column(self._target))) if self._target else np.full(len(batch), MISSING)
         )
         due = self._windows.add(batch.position)
         return (self._score(due[index]) for index in range(len(due))) if len(due) else []
@@ -100,7 +99,7 @@ class ClusterScorer(Scorer):
         if self._latest is None:
             return "no window scored yet"
         purity, silhouette = self._latest
-        labelled = f'purity {percent(purity)} against "{self._target}" and ' if self._target else ""
+        labelled = f'purity {percent(purity)} against "{self._target}" and ' if not np.isnan(purity) else ""
         return (
             f"{labelled}silhouette {'not defined' if np.isnan(silhouette) else f'{silhouette:.3f}'} in the last window"
         )
@@ -113,6 +112,9 @@ class ClusterScorer(Scorer):
         if len(scored) > SILHOUETTE_ROWS:
             scored = scored[np.random.default_rng(span.stop[0]).choice(len(scored), SILHOUETTE_ROWS, replace=False)]
         both = (clusters >= 0) & (labels >= 0)
+        distinct, labels = np.unique(labels, return_inverse=True)
+        if self._is_guess and len(distinct) > max(_FEW_LABELS, len(labels) / 2):  # names or identifiers, not groups
+            both[:] = False
         self._latest = np.array(
             [_purity(clusters[both], labels[both]), self._silhouette(points[scored], clusters[scored])]
         )
@@ -127,6 +129,13 @@ class ClusterScorer(Scorer):
             deviations = points.std(axis=0)
             points /= np.where(deviations > 0, deviations, 1)
         return _silhouette(np.ascontiguousarray(points.T), np.cumsum(sizes))
+
+
+def _fingerprints(labels: pa.Array) -> Ints:
+    """Labels need only be told apart, and unlike a vocabulary, hashes take no memory beyond the window."""
+    distinct = labels.dictionary_encode(null_encoding="encode")
+    hashes = [MISSING if text is None else abs(hash(text)) for text in distinct.dictionary.to_pylist()]
+    return np.array(hashes, np.int64)[distinct.indices.to_numpy()]
 
 
 def _purity(clusters: Ints, labels: Ints) -> float:

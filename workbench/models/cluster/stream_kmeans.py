@@ -1,6 +1,5 @@
 """The stream_kmeans box: k-means over a small weighted summary of the stream, in the manner of STREAM."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +7,10 @@ import pyarrow as pa
 
 from workbench.core import draws
 from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.columns import as_matrix, choose, followed_by, is_number
 from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, load_kernels
 from workbench.core.params import Params, param, seed_param, slide_param
 from workbench.core.views import Scatter, Table, View
@@ -19,6 +19,7 @@ from workbench.models.cluster import kmeans
 from workbench.models.cluster.summary import POINTS_PER_CLUSTER, Summary
 
 _WARM_UP_PER_CLUSTER = 20
+_LONGEST_FIRST_SLIDE = 1000
 _SHOWN = 2000
 _WORK_PER_STEP = 20_000_000
 
@@ -47,10 +48,10 @@ class StreamKMeansParams(Params):
 class StreamKMeans(Box[StreamKMeansParams]):
     """Groups rows into clusters that follow the stream.
 
-    It waits for 20 rows a cluster, and from then on labels each row at once with its nearest centre. After every
-    slide it folds the new rows into a summary of 8 weighted points a cluster and runs k-means on that, from the
-    current centres and from fresh starts, so a new group is found even far from every centre. Clusters are numbered
-    from 0 and keep their numbers. A row with a missing value gets no cluster.
+    It waits for the first slide (up to 1,000 rows) and at least 20 rows a cluster, and from then on labels each row
+    at once with its nearest centre. After every slide it folds the new rows into a summary of 8 weighted points a
+    cluster and runs k-means on that, from the current centres and from fresh starts, so a new group is found even far
+    from every centre. Clusters are numbered from 0 and keep their numbers. A row with a missing value gets no cluster.
     """
 
     name = "stream_kmeans"
@@ -71,30 +72,36 @@ class StreamKMeans(Box[StreamKMeansParams]):
         if texts := [name for name in chosen if name not in self._columns]:
             if params.columns or not self._columns:
                 raise BoxError(f'column "{texts[0]}" is text, and clustering needs numbers', "columns")
-            self.notes["text"] = f"Left out, being text: {', '.join(texts[:10])}{', …' if len(texts) > 10 else ''}."
+            self.notes["text"] = f"Left out, being text: {listing(texts)}."
         schema = followed_by([pa.field("row", pa.int64()), pa.field("cluster", pa.int64())], list(stream.schema))
         renamed = dict(zip(stream.schema.names, schema.names[2:], strict=True))
         passed_texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())
         about = Clustered(tuple(renamed[name] for name in self._columns), params.scale, passed_texts)
         own = [pa.field("cluster", pa.int64()), pa.field("weight", pa.float64()), *WINDOW_COLUMNS]
         centre = list(followed_by(own, [pa.field(name, pa.float64()) for name in self._columns]))[len(own) :]
-        self.streams["rows"] = Stream(schema, Kind.CLUSTERS, about, of=site.name)
+        self.streams["rows"] = Stream(
+            schema,
+            Kind.CLUSTERS,
+            about,
+            ("row", "cluster", *map(renamed.__getitem__, stream.bookkeeping)),
+            of=site.name,
+        )
         self.streams["clusters"] = Stream(pa.schema([*own[:2], *centre, *WINDOW_COLUMNS]))
         self._summary = Summary(len(self._columns), params.clusters, params.half_life, params.scale, params.seed)
         self._windows = Windows(None, params.slide)
         self._points = Tail(np.float64, len(self._columns))
         self._absorbed = self._incomplete = 0
         self._unlabelled: list[Batch] = []
-        self._warm_up = _WARM_UP_PER_CLUSTER * params.clusters
+        self._warm_up = max(_WARM_UP_PER_CLUSTER * params.clusters, min(params.slide, _LONGEST_FIRST_SLIDE))
 
     def open(self) -> None:
         load_kernels(kmeans.__name__, draws.__name__)
 
     def process(self, arrived: Batches) -> Output:
-        batch, params = arrived["rows"], self.params
+        params = self.params
         work_per_row = POINTS_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
         step = max(1, _WORK_PER_STEP // work_per_row)
-        return self._take(batch) if len(batch) <= step else self._take_in_steps(batch, step)
+        return in_steps(self._take, arrived, step)
 
     def finish(self) -> Batches:
         self._absorb(self._windows.seen, is_last=True)
@@ -103,8 +110,10 @@ class StreamKMeans(Box[StreamKMeansParams]):
         reports = [self._report(last)] if len(last) and self._summary.centres is not None else []
         return {port: concatenate(parts) for port, parts in (("rows", labelled), ("clusters", reports)) if parts}
 
-    def held_from(self) -> int | None:
-        return int(self._unlabelled[0].position[0]) if self._unlabelled else self._windows.held_from
+    def held_from(self, output: str) -> int | None:
+        if output == "clusters":
+            return self._windows.held_from
+        return int(self._unlabelled[0].position[0]) if self._unlabelled else None
 
     def state_bytes(self) -> int:
         summary = self._summary
@@ -124,14 +133,12 @@ class StreamKMeans(Box[StreamKMeansParams]):
         ]
 
     def summary(self) -> str:
-        return f"{self.params.clusters:,} clusters over {self._windows.seen:,} rows"
+        clusters, rows = count(self.params.clusters, "cluster"), count(self._windows.seen, "row")
+        return f"{clusters} over {rows} of {listing(self._columns)}"
 
-    def _take_in_steps(self, batch: Batch, step: int) -> Iterator[Batches]:
-        for first in range(0, len(batch), step):
-            yield self._take(Batch(batch.rows.slice(first, step), batch.position[first : first + step]))
-
-    def _take(self, batch: Batch) -> Batches:
+    def _take(self, arrived: Batches) -> Batches:
         """Label rows with the centres as they stand, moving them at the end of the warm-up and of each slide."""
+        batch = arrived["rows"]
         if not len(batch):
             return {}
         summary, seen = self._summary, self._windows.seen
@@ -183,7 +190,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
         incomplete = np.isnan(points.sum(axis=1))
         if incomplete.any():
             self._incomplete += int(incomplete.sum())
-            self.notes["missing"] = f"{self._incomplete:,} row(s) had a missing value, and so no cluster."
+            self.notes["missing"] = f"{count(self._incomplete, 'row')} had a missing value, and so no cluster."
         columns = [batch.position, pa.array(clusters, mask=incomplete), *batch.rows.columns]
         return Batch(pa.record_batch(columns, schema=self.streams["rows"].schema), batch.position)
 

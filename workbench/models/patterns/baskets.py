@@ -17,6 +17,8 @@ from workbench.core.windows import MAX_WINDOW, Tail
 
 MAX_ITEMS = 1_000_000
 MAX_ITEMSETS = 2_000_000
+LONGEST_SET = MAX_ITEMSETS.bit_length()
+"""A frequent set longer than this has too many subsets by itself."""
 
 Report = Literal["all", "closed", "maximal"]
 

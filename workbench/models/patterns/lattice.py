@@ -12,13 +12,10 @@ import pyarrow as pa
 
 from workbench.core.box import total_bytes
 from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels, popcount
-from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query
+from workbench.models.patterns.baskets import LONGEST_SET, MAX_ITEMSETS, Baskets, Itemsets, Query, TooManyItemsets
 from workbench.models.patterns.window_index import WindowIndex
 
 _MAX_NODES = 4 * MAX_ITEMSETS
-_MAX_DEPTH = MAX_ITEMSETS.bit_length()
-"""A frequent set longer than this has too many subsets by itself."""
-
 _OUT_OF_NODES, _TOO_MANY = -1, -2
 _CHUNK = 64
 
@@ -99,7 +96,7 @@ def _grow(
 
     Lists the frequent nodes in `visits`, in lexical order, and returns how many there are.
     """
-    ranks, capacity, levels = len(slots), len(tree.item), _MAX_DEPTH + 2
+    ranks, capacity, levels = len(slots), len(tree.item), LONGEST_SET + 2
     was = np.full(capacity, -1, np.int32)  # each node's place in the old tree
     for rank in range(ranks):
         _add_node(tree, rank, -1, rank, item_counts[rank], 1)
@@ -120,7 +117,7 @@ def _grow(
         cursor[level] += 1
         if tree.total[node] < least:
             continue
-        if visited == MAX_ITEMSETS or level == _MAX_DEPTH:
+        if visited == MAX_ITEMSETS or level == LONGEST_SET:
             return _TOO_MANY
         if nodes + stop[level] - node > capacity:
             return _OUT_OF_NODES
@@ -176,7 +173,7 @@ def _spell(tree: Tree, node: int, out: Codes, at: int) -> None:
 @kernel
 def _undominated(tree: Tree, frequent: Codes, maximal: bool) -> Codes:
     """Those with no frequent superset one item longer (`maximal`), or none with the same count (closed)."""
-    dominated, items = np.zeros(len(tree.item), np.bool_), np.empty(_MAX_DEPTH + 1, np.int32)
+    dominated, items = np.zeros(len(tree.item), np.bool_), np.empty(LONGEST_SET + 1, np.int32)
     for node in frequent:
         _spell(tree, node, items, 0)
         for left_out in range(tree.length[node] if tree.length[node] > 1 else 0):
@@ -219,7 +216,7 @@ class Lattice:
         return self.index.nbytes + total_bytes(*self._tree)
 
     def mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints] | None:
-        """The itemsets of the next window and their counts, or None if it has more frequent sets than a tree holds."""
+        """The itemsets of the next window and their counts, or None if a tree cannot hold what leads to them."""
         query, least = self._query, self._query.least_count(stop - first)
         old_codes, self._codes = self._codes, np.empty(0, np.int64)
         if not self.index.move(self._baskets, first, stop, least):
@@ -231,7 +228,7 @@ class Lattice:
         self._codes, tree = codes, self._tree
         if query.report != "all":
             nodes = _undominated(tree, nodes, query.report == "maximal")
-            nodes = nodes[tree.length[nodes] <= (query.max_length or _MAX_DEPTH)]
+            nodes = nodes[tree.length[nodes] <= (query.max_length or LONGEST_SET)]
         offsets = np.append(0, np.cumsum(tree.length[nodes], dtype=np.int64))
         sets = Itemsets(offsets, _spell_all(tree, nodes, offsets), tree.total[nodes].astype(np.int64))
         return sets.named(names), sets.counts
@@ -243,7 +240,7 @@ class Lattice:
         rank_of_slot[slots] = rank_of_code[codes] = np.arange(len(codes))
         linked = _frequent_pairs(index.pairs, rank_of_slot, len(codes), least)
         # Whether a set is closed or maximal depends on the sets one item longer.
-        depth = query.max_length + (query.report != "all") if query.max_length else _MAX_DEPTH + 1
+        depth = query.max_length + (query.report != "all") if query.max_length else LONGEST_SET + 1
         capacity = max(len(self._tree.item), 4 * len(codes), 1024)
         while True:
             tree, visits = _new_tree(capacity), np.empty(capacity, np.int32)
@@ -268,5 +265,7 @@ class Lattice:
                 return visits[:visited]
             if visited == _TOO_MANY or capacity >= _MAX_NODES:
                 self._tree = _new_tree(0)
+                if visited == _TOO_MANY and query.report == "all":
+                    raise TooManyItemsets
                 return None
             capacity = min(2 * capacity, _MAX_NODES)

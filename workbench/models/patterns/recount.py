@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.kernels import Codes, Index, Ints, kernel
-from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, Itemsets, Query, Stretch, TooManyItemsets
+from workbench.models.patterns.baskets import (
+    LONGEST_SET,
+    MAX_ITEMSETS,
+    Baskets,
+    Itemsets,
+    Query,
+    Stretch,
+    TooManyItemsets,
+)
 
 _MAX_VISITS = 10 * MAX_ITEMSETS
 
@@ -39,7 +47,7 @@ def _search(
     sets = filled = visits = 0
     while stack and sets <= MAX_ITEMSETS and visits <= _MAX_VISITS:
         parent_length, added, first, stop = stack.pop()
-        visits += 1
+        visits += 1 if closed or parent_length < LONGEST_SET else _MAX_VISITS
         while length > parent_length:
             length -= 1
             on_path[path[length]] = False
@@ -92,7 +100,7 @@ def _search(
                 at -= 1
         for item in touched[:seen]:
             tally[item], write_at[item] = 0, -1
-    return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and len(stack) == 0
+    return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and visits <= _MAX_VISITS
 
 
 def recount(baskets: Baskets, first: int, stop: int, query: Query) -> tuple[pa.ListArray, Ints]:

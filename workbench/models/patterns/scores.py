@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches
+from workbench.core.figures import count
 from workbench.core.kernels import load_kernels
 from workbench.core.windows import Spans, Tail
 from workbench.models.patterns import recount
@@ -56,7 +57,7 @@ class ItemsetScorer(Scorer):
         if not self._recounts:
             return "no report to recount yet"
         precision, recall = map(percent, self._lowest)
-        return f"precision at least {precision} and recall at least {recall} in {self._recounts:,} recounted window(s)"
+        return f"recounted {count(self._recounts, 'window')}; lowest precision {precision}, lowest recall {recall}"
 
     def _sample(self, results: Batch) -> Iterator[Batch]:
         for start, end, records in results.windows.tolist():

@@ -8,6 +8,7 @@ import pyarrow as pa
 from workbench.core.batch import Kind, Stream
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.columns import ITEMS
+from workbench.core.figures import count
 from workbench.core.kernels import Ints, load_kernels
 from workbench.core.params import Params, param, slide_param, window_param
 from workbench.core.views import Table, View
@@ -17,7 +18,9 @@ from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyIte
 from workbench.models.patterns.lattice import Lattice
 
 _SCHEMA = pa.schema([("items", ITEMS), ("count", pa.int64()), ("support", pa.float64()), *WINDOW_COLUMNS])
+_HINT = "; a file with one basket a line may need its format set to baskets"
 _SHOWN = 1000
+_EARLY_COUNT = 5
 
 
 class SwimParams(Params):
@@ -34,15 +37,15 @@ class Swim(Box[SwimParams]):
     """Finds the frequent itemsets of a sliding window, exactly, at every slide.
 
     Reports start with the first slide. Until the window is full they cover fewer baskets, so a low support may mean
-    a count of 1 or 2 and a flood of sets; such an early report is left out, with a note, if it has over 2,000,000.
-    A full window or the last report with that many stops the run.
+    a count of 5 or less and a flood of sets; such an early report is left out, with a note, if it has over 2,000,000.
+    Any other report with that many stops the run.
     """
 
     name = "swim"
     family = "Patterns"
     icon = "set-center"
     params_model = SwimParams
-    inputs = (Port("baskets", "Rows with a list of items.", (Kind.BASKETS,)),)
+    inputs = (Port("baskets", "Rows with a list of items.", (Kind.BASKETS,), hint=_HINT),)
     outputs = (Port("itemsets", "items, count, support, window_start and window_end.", (Kind.ITEMSETS,)),)
 
     def __init__(self, params: SwimParams, site: Site) -> None:
@@ -71,7 +74,7 @@ class Swim(Box[SwimParams]):
             raise TooManyItemsets
         return self._report(last, is_last=True) if len(last) else {}
 
-    def held_from(self) -> int | None:
+    def held_from(self, output: str) -> int | None:
         return self._windows.held_from
 
     def state_bytes(self) -> int:
@@ -90,18 +93,18 @@ class Swim(Box[SwimParams]):
     def summary(self) -> str:
         if self._latest is None:
             return "no report yet"
-        return f"{self._latest.num_rows:,} itemsets in the last of {self._reports:,} report(s)"
+        return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'itemset')}"
 
     def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
         first, stop = int(span.first[0]), int(span.stop[0])
         try:
             items, counts = self._mine(first, stop)
         except TooManyItemsets:
-            if is_last or stop - first == self.params.window:
+            if is_last or stop - first == self.params.window or self._query.least_count(stop - first) > _EARLY_COUNT:
                 raise
             self._is_overdue = True
             self._reports_left_out += 1
-            self.notes["early"] = f"{self._reports_left_out:,} early report(s) had too many itemsets and were left out."
+            self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many itemsets."
             return {}
         self._baskets.forget(first)
         self._is_overdue = False

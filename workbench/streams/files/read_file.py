@@ -13,6 +13,7 @@ from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Ending, Port, Site, Source
 from workbench.core.columns import require
 from workbench.core.errors import BoxError, suggest
+from workbench.core.figures import count, listing
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
@@ -34,6 +35,9 @@ class ReadFileParams(PacedParams):
     encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="guess")
     skip: int | None = param(None, "How many lines stand above the table.", least=0, most=1000, null="guess")
     missing: list[str] | None = param(None, "What marks a missing value, beside an empty cell.", null="the usual marks")
+    short_rows: Literal["pad", "reject"] | None = param(
+        None, "What to do with a row that lacks its last cells.", null="pad if many do"
+    )
     text_columns: list[str] = param([], "Columns to read as categories even if they look like numbers.")
 
 
@@ -63,10 +67,14 @@ class ReadFile(Source[ReadFileParams]):
         require(Stream(layout.schema, name=self._path.name), params.text_columns, "text_columns")
         if layout.kind is Kind.ROWS:
             layout.schema = pa.schema(
-                c.with_type(pa.string()) if c.name in params.text_columns else c for c in layout.schema
+                pa.field(c.name, pa.string()) if c.name in params.text_columns else c for c in layout.schema
             )
         guesses = [*layout.guesses, *([] if self._encoding.startswith("utf-8") else [self._encoding])]
         self.notes["layout"] = f"Read as {', '.join(guesses)}."
+        if layout.kind is Kind.ROWS:
+            texts = [column.name for column in layout.schema if column.type == pa.string()]
+            numbers = count(len(layout.schema) - len(texts), "column")
+            self.notes["types"] = f"Numbers in {numbers}; text in {listing(texts) or 'none'}."
         self.reads.append(self._path)
         self.streams = {"rows": Stream(layout.schema, layout.kind), "rejected": Stream(REJECTED_SCHEMA)}
         self._pool: ThreadPoolExecutor | None = None
@@ -97,7 +105,13 @@ class ReadFile(Source[ReadFileParams]):
                 delimiter, skip, ["baskets", f"split at {sniff.DELIMITER_NAMES.get(delimiter, delimiter)}"]
             )
         layout = sniff.guess_table(
-            lines, delimiter, header=params.header, skip=params.skip, decimal=params.decimal, missing=params.missing
+            lines,
+            delimiter,
+            header=params.header,
+            skip=params.skip,
+            decimal=params.decimal,
+            missing=params.missing,
+            short_rows=params.short_rows,
         )
         layout.guesses.insert(0, "a table")
         return layout
@@ -113,6 +127,10 @@ class ReadFile(Source[ReadFileParams]):
         load_kernels(text.__name__)
         self._blocks = text.blocks(self._path, self._encoding, self._layout.skip_lines, self._layout.quoted_after)
         self._pool = ThreadPoolExecutor(_PARSERS, "parser")
+
+    @property
+    def is_spent(self) -> bool:
+        return self._position == self._parsed_to and not self._ahead
 
     def read(self, limit: int) -> Batches | None:
         assert self._pool is not None
@@ -140,7 +158,9 @@ class ReadFile(Source[ReadFileParams]):
         self._ahead.clear()
 
     def summary(self) -> str:
-        return f"read {self._position:,} rows" + (f", of which {self.rejected:,} rejected" if self.rejected else "")
+        return f"read {count(self._position, 'row')}" + (
+            f", of which {self.rejected:,} rejected" if self.rejected else ""
+        )
 
 
 def _existing(path: Path) -> Path:

@@ -7,7 +7,9 @@ from itertools import islice, pairwise
 
 import pyarrow as pa
 
+from workbench.core.columns import blank
 from workbench.core.errors import BoxError
+from workbench.core.figures import count
 from workbench.streams.files import values
 from workbench.streams.files.layout import unique_names
 from workbench.streams.files.table import TableLayout, split_records
@@ -15,6 +17,7 @@ from workbench.streams.files.table import TableLayout, split_records
 DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_ROWS = 1000
 _REGULAR_SHARE = 0.7
+_SHORT_SHARE = 0.1
 _MOST_TITLE_ROWS = 20
 
 Row = tuple[int, list[str]]
@@ -72,6 +75,8 @@ def looks_like_baskets(rows: Sequence[Row], delimiter: str) -> bool:
     if delimiter == " " and all(cell.isdigit() for cell in cells):
         ascending = all(float(a) < float(b) for basket in baskets for a, b in pairwise(basket))
         return ascending or _is_ragged(baskets)
+    if _names_the_columns(lines):
+        return False
     placed = {(place, cell) for basket in baskets for place, cell in enumerate(basket)}
     wanderers = len(placed) - len(set(cells))
     if _is_ragged(lines):
@@ -80,6 +85,13 @@ def looks_like_baskets(rows: Sequence[Row], delimiter: str) -> bool:
         all(len(basket) > 0 and basket[0].isdigit() for basket in baskets[1:]) and not cells[0].isdigit()
     )
     return _is_ragged(baskets) and wanderers >= 0.2 * len(set(cells)) and not has_number_column
+
+
+def _names_the_columns(lines: Sequence[Sequence[str]]) -> bool:
+    """Whether the first line is the widest, is all words, and has none that turns up again."""
+    first, later = lines[0], {cell for cells in lines[1:] for cell in cells}
+    is_widest = len(first) >= max(map(len, lines))
+    return is_widest and not any(map(values.is_numeric, first)) and later.isdisjoint(first)
 
 
 def _is_ragged(lines: Sequence[Sequence[str]]) -> bool:
@@ -97,6 +109,7 @@ def guess_table(
     skip: int | None,
     decimal: str | None,
     missing: Sequence[str] | None,
+    short_rows: str | None,
 ) -> TableLayout:
     """Whatever is None is guessed."""
     rows = [row for row in sample(lines, delimiter, None) if row[0] > (skip or 0)]
@@ -105,7 +118,7 @@ def guess_table(
     titles = _count_title_rows(rows) if skip is None else 0
     skip_lines = rows[titles - 1][0] if titles else skip or (1 if stated_delimiter(lines) else 0)
     guesses = [f"split at {DELIMITER_NAMES.get(delimiter, delimiter)}"]
-    guesses += [f"{skip_lines} line(s) above the table skipped"] if titles else []
+    guesses += [f"{count(skip_lines, 'line')} above the table skipped"] if titles else []
     rows = rows[titles:]
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
     if header is None:
@@ -118,10 +131,17 @@ def guess_table(
     if header and usual == len(names) + 1 and any(cells[-1] for _, cells in rows[1:] if len(cells) == usual):
         names = ["", *names]  # as R writes a table with row names
     names = [*names, *[""] * width][:width]
-    body = [[*cells, *[""] * (width - len(cells))] for _, cells in rows[header:] if named <= len(cells) <= width]
+    short = sum(len(cells) < named for _, cells in rows)
+    pads = short_rows == "pad" or (short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
+    guesses += ["short rows padded"] if pads and short else []
+    body = [
+        [*cells, *[""] * (width - len(cells))]
+        for _, cells in rows[header:]
+        if (0 if pads else named) <= len(cells) <= width
+    ]
     columns = [[cells[place] for cells in body] for place in range(width)]
     places = [place for place in range(width) if names[place] or any(columns[place])] or [0]
-    guesses += [f"{width - len(places)} empty column(s) dropped"] if len(places) < width else []
+    guesses += [f"{count(width - len(places), 'empty column')} dropped"] if len(places) < width else []
     numerals = values.Numerals(decimal) if decimal else _guess_numerals(columns, delimiter)
     guesses += ["decimal commas"] if numerals == values.COMMA else []
     types = [values.infer_type([c for c in columns[place] if c not in (missing or ())], numerals) for place in places]
@@ -129,8 +149,14 @@ def guess_table(
     for place, column_type in zip(places, types, strict=True):
         if column_type == pa.string() and (stray := values.why_not_numbers(columns[place][:_SAMPLE_ROWS], numerals)):
             guesses.append(f'"{all_names[place]}" as text because of values like "{stray[:20]}"')
+    fields = [
+        blank(all_names[place])
+        if set(columns[place]) <= set(values.MISSING_NUMBER)
+        else pa.field(all_names[place], column_type)
+        for place, column_type in zip(places, types, strict=True)
+    ]
     return TableLayout(
-        schema=pa.schema(zip([all_names[place] for place in places], types, strict=True)),
+        schema=pa.schema(fields),
         skip_lines=skip_lines,
         quoted_after=delimiter,
         guesses=guesses,
@@ -139,6 +165,7 @@ def guess_table(
         places=places,
         numerals=numerals,
         missing=missing,
+        pads=pads,
     )
 
 
@@ -147,14 +174,14 @@ def _count_title_rows(rows: Sequence[Row]) -> int:
     body = [cells for _, cells in rows[-max(1, len(rows) // 2) :]]
     width = Counter(map(len, body)).most_common(1)[0][0]
     filled = max(sum(map(bool, cells)) for cells in body)
-    for count, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for above, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
         used = sum(map(bool, cells))
         is_lone = used == 1 and filled > 1 and not (width == 2 and cells[1:] and cells[1])
         is_comment = cells[0].startswith("#") and len(cells) != width
         is_sparse = len(cells) < width and used < filled - 1
-        is_grouping = count + 2 < len(rows) and _groups_columns(cells, rows[count + 1][1], rows[count + 2][1])
+        is_grouping = above + 2 < len(rows) and _groups_columns(cells, rows[above + 1][1], rows[above + 2][1])
         if not (is_lone or is_comment or is_sparse or is_grouping) or values.is_numeric(cells[0]):
-            return count
+            return above
     return 0
 
 
@@ -165,10 +192,10 @@ def _groups_columns(upper: Sequence[str], lower: Sequence[str], data: Sequence[s
 
 
 def _has_header(rows: Sequence[Sequence[str]]) -> bool:
-    first, body = rows[0], [cells for cells in rows[1:] if len(cells) >= len(rows[0])]
+    first, body = rows[0], rows[1:]
     like_data = unlike_data = 0
     for place, cell in enumerate(first):
-        below = [cells[place] for cells in body if cells[place] not in values.MISSING_NUMBER]
+        below = [cells[place] for cells in body if place < len(cells) and cells[place] not in values.MISSING_NUMBER]
         if cell in values.MISSING_NUMBER or not below:
             continue
         if sum(map(values.is_numeric, below)) > 0.8 * len(below) and not values.is_numeric(cell):

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from workbench.core.figures import count
 from workbench.streams.files import values
 from workbench.streams.files.layout import NOT_TEXT, Layout, Parsed, Rejection, is_unicode, reject
 from workbench.streams.files.text import MAX_RECORD_BYTES, Block
@@ -68,6 +69,7 @@ class TableLayout(Layout):
     places: Sequence[int] = ()
     numerals: values.Numerals = values.POINT
     missing: Sequence[str] | None = None
+    pads: bool = False
 
     def parse(self, block: Block) -> Parsed:
         rows = self._parse_quickly(block) if self.is_plain(block) else None
@@ -83,10 +85,12 @@ class TableLayout(Layout):
             if isinstance(record.cells, str) or any(map(str.strip, record.cells)):
                 yield record
 
-    def _marks(self, column_type: pa.DataType) -> Sequence[str]:
+    def _marks(self, column: pa.Field | None) -> Sequence[str]:
+        """What stands for a missing value in a column, or with None in any numeric one."""
         if self.missing is not None:
             return ("", *self.missing)
-        return values.MISSING_TEXT if column_type == pa.string() else values.MISSING_NUMBER
+        is_text = column is not None and column.type == pa.string()
+        return values.MISSING_TEXT if is_text else values.MISSING_NUMBER
 
     def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
         names = [str(place) for place in range(self.width)]
@@ -98,7 +102,7 @@ class TableLayout(Layout):
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.null()) | types,
-                    null_values=self._marks(pa.float64()),
+                    null_values=self._marks(None),
                     decimal_point=self.numerals.decimal,
                 ),
             )
@@ -108,7 +112,7 @@ class TableLayout(Layout):
         unguard = b"'" in block.data
         for index, column in enumerate(columns):
             if column.type == pa.string():
-                columns[index] = values.clean_text(column, self._marks(column.type), unguard=unguard)
+                columns[index] = values.clean_text(column, self._marks(self.schema.field(index)), unguard=unguard)
             elif column.type == pa.float64() and not _is_exact(column):
                 return None
         may_have_blank_rows = all(column.null_count for column in columns)
@@ -127,7 +131,7 @@ class TableLayout(Layout):
         columns = []
         for place, column in zip(self.places, self.schema, strict=True):
             cells = values.clean_text(
-                pa.array([cells[place] for cells in grid], pa.string()), self._marks(column.type), unguard=True
+                pa.array([cells[place] for cells in grid], pa.string()), self._marks(column), unguard=True
             )
             if column.type != pa.string():
                 texts, (cells, misfits) = cells, values.to_numbers(cells, column.type, self.numerals)
@@ -143,16 +147,18 @@ class TableLayout(Layout):
         return Parsed(pa.record_batch(columns, schema=self.schema).filter(pa.array(good)), rejections)
 
     def _fault(self, record: Record) -> str | None:
-        """Why a record cannot be a row. Pads one that lacks only cells that are not columns."""
+        """Why a record cannot be a row. Pads a short one, if that is allowed."""
         cells = record.cells
         if isinstance(cells, str):
             return cells
         if not record.text.isascii() and not is_unicode(record.text):
             return NOT_TEXT
+        if self.pads:
+            cells += [""] * (self.width - len(cells))
         if len(cells) == self.width == len(self.places):
             return None
         if len(cells) <= self.places[-1] or any(map(str.strip, cells[self.width :])):
-            return f"it has {len(cells)} values where {self.places[-1] + 1} were expected"
+            return f"it has {count(len(cells), 'value')}, not {self.places[-1] + 1}"
         for place in sorted(set(range(len(cells))).difference(self.places)):
             if cells[place].strip():
                 return f"it has a value in column {place + 1}, which has no name and was empty at the start of the file"

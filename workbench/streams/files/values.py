@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from workbench.core.columns import NO_NUMBER
+
 MISSING_TEXT = ("", "?")
-MISSING_NUMBER = (*MISSING_TEXT, "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
-"""Marks of a missing value. A text column keeps the likes of NA and None, which may be real values."""
+MISSING_NUMBER = NO_NUMBER
+"""A text column keeps the likes of NA and None, which may be real values."""
 
 EXACT_LIMIT = 2**53
 """From here on, a float cannot hold every whole number."""

@@ -1,11 +1,12 @@
 """The write_file box."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 
 from workbench.core.box import Batches, Box, Ending, Port, Site
 from workbench.core.errors import BoxError
+from workbench.core.figures import count
 from workbench.core.files import Replacement
 from workbench.core.params import Params, param
 from workbench.streams.files import writers
@@ -24,7 +25,7 @@ class WriteFile(Box[WriteFileParams]):
     """Writes rows to a CSV or JSON Lines file.
 
     The file is replaced when the run ends, so a run that fails leaves an earlier one as it was. If you stop a run
-    that would have ended by itself, an earlier file is kept too, and the rows so far go beside it, in NAME.partial.csv.
+    that would have ended by itself, the rows so far go to NAME.partial.csv instead.
     """
 
     name = "write_file"
@@ -76,10 +77,10 @@ class WriteFile(Box[WriteFileParams]):
         path, draft = self._path, self._draft
         cut_short = ending is Ending.STOPPED and not draft.file.closed
         try:
-            if cut_short and path.exists() and not (self.site.inputs["rows"].endless and self._written):
-                names = (path.with_suffix(f".partial{number or ''}{path.suffix}") for number in count())
+            if cut_short and not (self.site.inputs["rows"].endless and self._written):
+                names = (path.with_suffix(f".partial{number or ''}{path.suffix}") for number in itertools.count())
                 self._path = next(name for name in names if not name.exists())
-                self.notes["stopped"] = f"The run was stopped, so {path.name} is as it was."
+                self.notes["stopped"] = f"The run was stopped, so {path.name} was not written."
             if ending is not Ending.FAILED:
                 with self._explained():
                     draft.publish(self._path.resolve())
@@ -87,7 +88,7 @@ class WriteFile(Box[WriteFileParams]):
             draft.discard()
 
     def summary(self) -> str:
-        return f"wrote {self._written:,} rows to {self._path}"
+        return f"wrote {count(self._written, 'row')} to {self._path}"
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

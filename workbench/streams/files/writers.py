@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import is_number, text_scalar
+from workbench.core.columns import is_number, number_text, text_scalar
 from workbench.streams.files.values import FORMULA
 
 
@@ -34,7 +34,7 @@ def json_lines(rows: pa.RecordBatch) -> pa.Buffer:
 
 def _csv_cells(column: pa.Array, guard: bool) -> pa.Array:
     if is_number(column.type):
-        return column.cast(pa.string())
+        return number_text(column)
     cells = _json_values(column) if pa.types.is_list(column.type) else column.cast(pa.string())
     if guard and _has_any(cells, b"=+-@\t\r"):
         cells = pc.replace_substring_regex(cells, f"(?s)^({FORMULA})", r"'\1")
@@ -46,7 +46,7 @@ def _csv_cells(column: pa.Array, guard: bool) -> pa.Array:
 
 def _json_values(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(column.type):
-        return pc.if_else(pc.is_finite(column), column, None).cast(pa.string())
+        return number_text(pc.if_else(pc.is_finite(column), column, pa.scalar(None, column.type)))
     if pa.types.is_list(column.type):
         offsets = np.append(0, np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())).astype(np.int32)
         lists = pa.ListArray.from_arrays(

@@ -8,7 +8,7 @@ from workbench.core.batch import Kind, Stream
 from workbench.core.box import Port, Site
 from workbench.core.kernels import Floats2, Ints, Ints2, kernel
 from workbench.core.params import param
-from workbench.streams.generators.generator import Generator, GeneratorParams, names
+from workbench.streams.generators.generator import VALUES_AT_ONCE, Generator, GeneratorParams, names
 
 _ROW, _CENTRES, _FAVOURITES = range(3)
 _VALUES = ("a", "b", "c", "d")
@@ -69,6 +69,12 @@ class GenerateClasses(Generator[ClassesParams]):
         numbers = [(name, pa.float64()) for name in names("x", params.numbers)]
         texts = [(name, pa.string()) for name in (*names("c", params.categories), "class")]
         self.streams["rows"] = Stream(pa.schema(numbers + texts))
+
+    def most_rows(self) -> int:
+        """Each concept in a batch needs its own table of centres."""
+        params = self.params
+        concepts = VALUES_AT_ONCE // (params.classes * (params.numbers + params.categories))
+        return min(super().most_rows(), concepts * (params.drift or VALUES_AT_ONCE))
 
     def make(self, first: int, count: int) -> list[pa.Array]:
         params, seed = self.params, self.params.seed

@@ -5,14 +5,15 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
+from workbench.core import draws, figures
 from workbench.core.batch import Batch
 from workbench.core.box import Batches, Site, Source
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param, seed_param
 
-_MOST_AT_ONCE = 65_536
+VALUES_AT_ONCE = 2_000_000
+"""About the most that a generator works out for one batch."""
 
 
 class GeneratorParams(PacedParams):
@@ -41,9 +42,16 @@ class Generator(Source[P]):
         """The columns of `count` rows, counted from 0."""
         raise NotImplementedError
 
+    def most_rows(self) -> int:
+        return VALUES_AT_ONCE // max(32, len(self.streams[self.outputs[0].name].schema))
+
+    @property
+    def is_spent(self) -> bool:
+        return self._made == self.params.rows
+
     def read(self, limit: int) -> Batches | None:
         first, total = self._made, self.params.rows
-        count = min(limit, _MOST_AT_ONCE, limit if total is None else total - first)
+        count = min(limit, max(1, self.most_rows()), limit if total is None else total - first)
         if not count:
             return None
         self._made += count
@@ -52,7 +60,7 @@ class Generator(Source[P]):
         return {port: Batch(rows, np.arange(first + 1, first + count + 1))}
 
     def summary(self) -> str:
-        return f"made {self._made:,} rows"
+        return f"made {figures.count(self._made, 'row')}"
 
 
 def names(prefix: str, count: int) -> list[str]:
