@@ -11,9 +11,9 @@ from workbench.gui.window import Window
 
 def steer():
     snapshot = window.controls.snapshot
-    if snapshot.seconds > 9.5:
+    if snapshot.seconds > 8:
         window.controls.number.setValue(200)
-    if snapshot.seconds > 19 or snapshot.state.is_over:
+    if snapshot.seconds > 15 or snapshot.state.is_over:
         window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / "window.png"))
         window.controls.updated.disconnect(steer)
         window.close()

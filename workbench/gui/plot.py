@@ -144,7 +144,7 @@ class CurvePlot(QWidget):
         for mark, following in zip(marks, [*(at for at, _ in marks[1:]), np.inf], strict=False):
             if mark not in self.marks:
                 pen = pg.mkPen(colour, dash=[2, 3])
-                options = {"position": 0.93, "color": colour, "fill": theme.colours().card}
+                options = {"position": 0.96, "color": colour}
                 self.marks[mark] = pg.InfiniteLine(mark[0], pen=pen, label=f"k={mark[1]}", labelOpts=options)
                 self.plot.addItem(self.marks[mark], ignoreBounds=True)
             self.marks[mark].label.setVisible(bool(following - mark[0] > _LABELLED_MARK_GAP * span))

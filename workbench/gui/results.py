@@ -28,6 +28,7 @@ from workbench.gui.plot import CurvePlot, Line, new_plot
 Index = QModelIndex | QPersistentModelIndex
 _TOP = QModelIndex()
 _WIDEST_COLUMN = 190
+_COLUMNS_SIZED = 30
 
 
 class _Rows(QAbstractTableModel):
@@ -74,7 +75,7 @@ class TablePane(QTableView):
         self.horizontalHeader().setMaximumSectionSize(4 * _WIDEST_COLUMN)
 
     def show_view(self, view: Table) -> None:
-        """New rows with the same columns leave the scroll position and the widths alone."""
+        """New rows with the same columns leave the scroll position alone."""
         is_other = view.rows.schema != self._rows.rows.schema or not self._rows.rows.num_rows
         scrolled = 0 if is_other else self.verticalScrollBar().value()
         if is_other or view.rows.num_rows != self._rows.rows.num_rows:
@@ -84,14 +85,20 @@ class TablePane(QTableView):
             self.verticalScrollBar().setValue(scrolled)
         self._rows.rows = view.rows
         self.viewport().update()
-        for column in range(min(view.rows.num_columns, 30) if is_other else 0):
-            wanted = max(self.sizeHintForColumn(column), self.horizontalHeader().sectionSizeHint(column)) + 14
-            self.setColumnWidth(
-                column,
-                _WIDEST_COLUMN
-                if pa.types.is_list(view.rows.schema.field(column).type)
-                else min(wanted, _WIDEST_COLUMN),
-            )
+        for column in range(min(view.rows.num_columns, _COLUMNS_SIZED) if view.rows.num_rows else 0):
+            self._size(column, afresh=is_other)
+
+    def _size(self, column: int, *, afresh: bool) -> None:
+        """A column of whole numbers goes on widening as they grow."""
+        values = self._rows.rows.column(column)
+        if pa.types.is_list(values.type) and afresh:
+            self.setColumnWidth(column, _WIDEST_COLUMN)
+        elif afresh:
+            wanted = max(self.sizeHintForColumn(column), self.horizontalHeader().sectionSizeHint(column))
+            self.setColumnWidth(column, min(wanted + 8, _WIDEST_COLUMN))
+        elif pa.types.is_integer(values.type):
+            wanted = self.fontMetrics().horizontalAdvance(f" {values[-1].as_py()} ") + 12
+            self.setColumnWidth(column, max(wanted, self.columnWidth(column)))
 
 
 class CurvesPane(CurvePlot):

@@ -50,6 +50,7 @@ class Window(QMainWindow):
         document.checked.connect(self._show_states)
         document.history.cleanChanged.connect(self._show_title)
         document.new()
+        self.canvas.setFocus()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self.flow_menu.may_leave():
