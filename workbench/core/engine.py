@@ -131,7 +131,7 @@ class Engine:
         node, pace, began = feed.node, feed.pace, self.now
         with _blame(node):
             output = None if pace.is_over(began) else feed.source.read(pace.rows)
-        self._charge(node, node, began)
+        seconds = self._charge(node, began)
         self._arrivals += 1
         feed.last_stamp = (self._arrivals,)
         due = began if pace.due is None else min(pace.due, began)
@@ -141,13 +141,16 @@ class Engine:
             node.meter.rows_in += rows
             reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
             node.frontiers = dict.fromkeys(node.frontiers, reached)
-            self._emit(node, output, feed.last_stamp, due, node)
-            pace.delivered(rows, self.last_active, began - (due if head is None else head.due), feed.workload)
+            self._emit(node, output, feed.last_stamp, due)
+            pace.delivered(rows, lag=began - (due if head is None else head.due))
+            if feed.source.params.load is not None:
+                seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
+                pace.measured(rows, seconds, self.last_active)
         if output is None or feed.source.is_spent:
             self._arrivals += 1
             node.frontiers = dict.fromkeys(node.frontiers, END)
             self._intake.feeds.remove(feed)
-            self._emit(node, {}, (self._arrivals,), due, node)
+            self._emit(node, {}, (self._arrivals,), due)
 
     def _work(self, node: Node) -> float:
         began, held = self.now, node.merge.nbytes
@@ -159,7 +162,7 @@ class Engine:
                     f'holds {figures.size(node.merge.nbytes)} on port "{waiting}" while it waits for "{awaited}"'
                 )
         parcel = job.work.parcel
-        seconds = self._charge(node, parcel.source, began)
+        seconds = self._charge(node, began)
         job.seconds += seconds
         self.queue_bytes += node.merge.nbytes - held
         if node.job is None:
@@ -167,7 +170,7 @@ class Engine:
             if not parcel.readers and parcel.batch is not None:
                 self.queue_bytes -= parcel.nbytes
                 self._queued_batches -= 1
-        job.bytes_out += self._emit(node, output, stamp, job.due, parcel.source)
+        job.bytes_out += self._emit(node, output, stamp, job.due)
         if node.job is None:
             node.meter.rows_in += sum(rows for _, rows in job.taken)
             if job.rows_in and not node.merge.ended:
@@ -176,15 +179,13 @@ class Engine:
                 self.response.record(self.last_active - due, rows)
         return seconds
 
-    def _charge(self, node: Node, source: Node, began: float) -> float:
-        """Put the time since `began` down to a box, and to the source whose rows it was spent on."""
+    def _charge(self, node: Node, began: float) -> float:
         self.last_active = self.now
         seconds = self.last_active - began
         node.meter.seconds += seconds
-        source.seconds_caused += seconds
         return seconds
 
-    def _emit(self, node: Node, output: Batches, stamp: Stamp, due: float, source: Node) -> int:
+    def _emit(self, node: Node, output: Batches, stamp: Stamp, due: float) -> int:
         """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
         queued = 0
         for index, (port, readers) in enumerate(node.readers.items()):
@@ -197,7 +198,7 @@ class Engine:
                     listener(node, port, batch)
             if readers and (batch is not None or node.job is None):
                 frontier = batch.last_position if node.job is not None and batch is not None else node.frontiers[port]
-                parcel = Parcel(batch, frontier, due, source, 0 if batch is None else batch.nbytes, len(readers))
+                parcel = Parcel(batch, frontier, due, 0 if batch is None else batch.nbytes, len(readers))
                 queued += parcel.nbytes
                 self._queued_batches += batch is not None
                 for reader in readers:

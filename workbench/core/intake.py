@@ -17,25 +17,19 @@ from workbench.core.pacing import Pace
 
 @dataclass(eq=False)
 class Feed:
-    """A source that has not ended. `reach` is every box downstream of it."""
+    """A source that has not ended."""
 
     node: Node
     source: Source[Any]
     pace: Pace
-    reach: list[Node]
     last_stamp: Stamp = ()
-
-    def workload(self) -> tuple[int, float]:
-        """The rows read so far, and the seconds that they will have cost the flow once the queues are empty."""
-        queued = sum(node.seconds_queued(self.node) for node in self.reach)
-        return self.node.meter.rows_in, self.node.seconds_caused + queued
 
 
 class Intake:
     """`head` is the node that FIFO would step next, or None when nothing is queued."""
 
     def __init__(self, nodes: list[Node], batch_rows: int) -> None:
-        self.feeds = [_feed(node, node.box, nodes, batch_rows) for node in nodes if isinstance(node.box, Source)]
+        self.feeds = [_feed(node, node.box, batch_rows) for node in nodes if isinstance(node.box, Source)]
         self._merges = [node for node in nodes if node.is_merge]
 
     def next_paced(self, head: Node | None, over_budget: bool) -> Feed | None:
@@ -64,8 +58,6 @@ class Intake:
         return held - awaited
 
 
-def _feed(node: Node, source: Source[Any], nodes: list[Node], batch_rows: int) -> Feed:
+def _feed(node: Node, source: Source[Any], batch_rows: int) -> Feed:
     seed = zlib.crc32(node.name.encode()) + getattr(source.params, "seed", 0)
-    return Feed(
-        node, source, Pace(source.params, batch_rows, seed), [other for other in nodes if node in other.ancestors]
-    )
+    return Feed(node, source, Pace(source.params, batch_rows, seed))

@@ -29,7 +29,6 @@ class Parcel:
     batch: Batch | None
     frontier: int
     due: float
-    source: "Node"
     nbytes: int
     readers: int
 
@@ -84,8 +83,6 @@ class Node:
     key: Key | None = None
     """The place in FIFO order of its next step, or None when it has nothing to do."""
     frontiers: dict[str, int] = field(init=False)
-    seconds_caused: float = 0.0
-    """For a source, the time that all boxes have spent on its rows."""
     _stamp: Stamp = ()
     _serials: Iterator[int] = field(default_factory=itertools.count)
 
@@ -106,16 +103,14 @@ class Node:
         """Nothing reads it, so response time is measured here."""
         return not any(self.readers.values())
 
-    def seconds_queued(self, source: "Node") -> float:
-        """About how long the queued rows of a source will take, here and downstream."""
-        queued = sum(work.parcel.nbytes for work in self.queue if work.parcel.source is source)
-        return queued * self._seconds_per_byte_onward()
-
-    def _seconds_per_byte_onward(self) -> float:
-        if not self.meter.measured:
-            return 0.0
-        onward = sum(reader.node._seconds_per_byte_onward() for readers in self.readers.values() for reader in readers)
-        return self.meter.seconds_per_byte + self.meter.selectivity * onward
+    def cost_onward(self, port: str) -> float:
+        """The seconds that a byte emitted on a port has lately cost all the boxes downstream."""
+        seconds = 0.0
+        for node, _ in self.readers[port]:
+            if node.meter.measured:
+                further = max(map(node.cost_onward, node.readers), default=0.0)
+                seconds += node.meter.seconds_per_byte + node.meter.selectivity * further
+        return seconds
 
     def enqueue(self, port: str, parcel: Parcel, stamp: Stamp) -> None:
         heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))

@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Callable
 
 from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
@@ -13,10 +12,8 @@ TICK = 0.01
 _LONGEST_TICK = 0.25
 
 _PROBE_SECONDS = 0.5
-_RESIZE_SECONDS = 1.0
-
-Workload = Callable[[], tuple[int, float]]
-"""Gives a source's rows so far, and the seconds that they cost the flow."""
+_MEMORY = 0.85
+"""The share of its old value that the measured cost of a row keeps at each batch."""
 
 
 class PacedParams(Params):
@@ -56,7 +53,7 @@ class Pace:
     """The timetable of one source: `rows` are due at `due`, in seconds from the start. None means on demand.
 
     The timetable does not depend on when the engine looks at it, so a busy engine finds a backlog. With `load`, the
-    source first runs on demand for half a second to measure the flow, and sizes each burst from the latest measure.
+    source first runs on demand for half a second to measure the flow, and then keeps to the latest measure.
     """
 
     def __init__(self, params: PacedParams, batch_rows: int, seed: int) -> None:
@@ -68,7 +65,9 @@ class Pace:
         self._sent = 0
         self._tick = TICK
         self._first_read = math.inf
-        self._since = (0, 0.0)
+        self._spell = params.burst or 1.0
+        """The seconds from `_start` to the end of the burst, or of a stretch of a steady stream."""
+        self._recent_rows = self._recent_seconds = 0.0
         self.due: float | None = None
         self.rows = batch_rows if params.load is None else min(batch_rows, 1024)
         if self._rate is not None:
@@ -82,45 +81,44 @@ class Pace:
         """When a paced source next needs attention: for its rows, or to end."""
         return math.inf if self.due is None else min(self.due, self._params.seconds or math.inf)
 
-    def delivered(self, rows: int, now: float, lag: float, workload: Workload) -> None:
+    def delivered(self, rows: int, lag: float) -> None:
         """Move on by `rows`. When the flow lags, batches grow, since large ones cost less a row.
 
-        With `load` they do not, because the capacity was measured at one size.
+        With `load` they do not, because that would change the capacity that it follows.
         """
-        load = self._params.load
-        self._tick = TICK if load else min(max(TICK, lag / 2), _LONGEST_TICK)
-        self._first_read = min(self._first_read, now)
-        if self._rate is not None:
-            self._sent += rows
-            if self._sent >= self._spell_rows(self._rate):
-                self._start += self._sent / self._rate + self._gap()
-                self._sent = 0
-                if load is not None:
-                    self._rate = load * self._capacity(workload)
-            self._schedule(self._rate)
-        elif load is not None and now < self._first_read + _PROBE_SECONDS / 2:  # models and caches are still cold
-            self._since = (0, 0.0)
-            self.rows = self._batch_size(load * self._capacity(workload))
-            self._since = workload()
-        elif load is not None and now >= self._first_read + _PROBE_SECONDS:
-            self._rate = load * self._capacity(workload)
-            self._start = now + self._gap() / 2
-            self._schedule(self._rate)
+        if self._rate is None:
+            return
+        self._tick = TICK if self._params.load else min(max(TICK, lag / 2), _LONGEST_TICK)
+        self._sent += rows
+        if self._sent >= self._spell_rows(self._rate):
+            self._start += self._sent / self._rate + self._gap()
+            self._sent, self._spell = 0, self._params.burst or 1.0
+        self._schedule(self._rate)
 
-    def _capacity(self, workload: Workload) -> float:
-        """Rows a second that the flow manages. Each measure halves the weight of those before it."""
-        rows, seconds = workload()
-        old_rows, old_seconds = self._since
-        self._since = ((old_rows + rows) // 2, (old_seconds + seconds) / 2)
-        return max(rows - old_rows, 1) / max(seconds - old_seconds, 1e-6)
+    def measured(self, rows: int, seconds: float, now: float) -> None:
+        """For `load`: the rows just delivered should cost the flow this many seconds."""
+        assert self._params.load is not None
+        self._recent_rows = _MEMORY * self._recent_rows + rows
+        self._recent_seconds = _MEMORY * self._recent_seconds + seconds
+        self._first_read = min(self._first_read, now)
+        rate = self._params.load * max(self._recent_rows, 1) / max(self._recent_seconds, 1e-6)
+        if self._rate is not None:
+            elapsed, self._sent = self._sent / self._rate, 0
+            self._start, self._spell = self._start + elapsed, self._spell - elapsed
+        elif now >= self._first_read + _PROBE_SECONDS:
+            self._start = now + self._gap() / 2
+        else:
+            self.rows = min(2 * self.rows, self._batch_size(rate))
+            return
+        self._rate = rate
+        self._schedule(rate)
 
     def _gap(self) -> float:
         params = self._params
         return 0.0 if params.burst is None else max(0.0, self._random.gauss(params.gap, params.gap_deviation))
 
     def _spell_rows(self, rate: float) -> int:
-        """The rows in a burst, or in a stretch of a steady stream."""
-        return max(1, round(rate * (self._params.burst or _RESIZE_SECONDS)))
+        return max(1, round(rate * self._spell))
 
     def _batch_size(self, rate: float) -> int:
         return max(1, min(self._batch_rows, int(rate * self._tick)))
