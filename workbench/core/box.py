@@ -20,6 +20,8 @@ from workbench.core.views import View
 
 P = TypeVar("P", bound=Params)
 
+_WORK_PER_STEP = 20_000_000
+
 Batches = dict[str, Batch]
 """A batch for each of some ports."""
 
@@ -82,8 +84,9 @@ def total_bytes(*parts: Sized) -> int:
     return sum(part.nbytes for part in parts)
 
 
-def in_steps(take: Callable[[Batches], Batches], arrived: Batches, rows: int) -> Output:
-    """Apply `take` to about `rows` rows a step, so that Stop and k need not wait for a costly batch."""
+def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row: int) -> Output:
+    """Apply `take` to a costly batch in parts, so that Stop and k need not wait. Work is in inner-loop rounds."""
+    rows = max(1, _WORK_PER_STEP // work_per_row)
     longest = max(arrived.values(), key=len)
     if len(longest) <= rows:
         return take(arrived)

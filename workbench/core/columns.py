@@ -16,6 +16,9 @@ ITEMS = pa.list_(pa.string())
 NO_NUMBER = ("", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 """What people write where a number is missing."""
 
+EXACT_LIMIT = 2**53
+"""From here on, a float cannot hold every whole number."""
+
 _LARGEST = 1e140
 
 
@@ -104,7 +107,7 @@ def number_text(numbers: pa.Array) -> pa.Array:
     if not pa.types.is_floating(numbers.type):
         return numbers.cast(pa.string())
     plain = numbers.to_numpy(zero_copy_only=False)
-    whole = (np.abs(plain) < 2**53) & (plain == np.trunc(plain))
+    whole = (np.abs(plain) < EXACT_LIMIT) & (plain == np.trunc(plain))
     if not whole.any():
         return numbers.cast(pa.string())
     digits = pa.array(np.where(whole, plain, 0).astype(np.int64)).cast(pa.string())

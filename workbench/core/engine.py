@@ -83,8 +83,7 @@ class Engine:
 
         Returns how many seconds there will be nothing to do, or None when the run is complete.
         """
-        self._take_due_rows()
-        head = self.scheduler.head()
+        head = self._take_due_rows()
         if feed := self._intake.next_unpaced(head):
             self._read(feed, head)
             head = self.scheduler.head()
@@ -118,14 +117,16 @@ class Engine:
     def _is_over_budget(self) -> bool:
         return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self._memory
 
-    def _take_due_rows(self) -> None:
-        now = self.now
+    def _take_due_rows(self) -> Node | None:
+        """Returns FIFO's head as it then stands."""
+        now, head = self.now, self.scheduler.head()
         while self.now - now <= _LONGEST_INTAKE:
-            head = self.scheduler.head()
             feed = self._intake.next_paced(head, self._is_over_budget)
             if feed is None or feed.pace.wake > now:
-                return
+                break
             self._read(feed, head)
+            head = self.scheduler.head()
+        return head
 
     def _read(self, feed: Feed, head: Node | None) -> None:
         node, pace, began = feed.node, feed.pace, self.now

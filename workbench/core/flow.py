@@ -138,7 +138,9 @@ class Flow:
         for name, spec in self.boxes.items():
             for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
                 path = spec.using.get(parameter.name)
-                if not (parameter.is_file and isinstance(path, str) and path.isprintable() and path[:1] not in "~"):
+                if not (parameter.is_file and isinstance(path, str) and path and path.isprintable()):
+                    continue
+                if path.startswith("~"):  # it starts from the home folder, not from the flow's
                     continue
                 if not (outputs_follow and parameter.role == "output file" and not Path(path).is_absolute()):
                     flow = flow.with_param(name, parameter.name, flow.spelling(self.folder / path.replace("\\", "/")))

@@ -25,7 +25,6 @@ Ints = Annotated[NDArray[np.int64], "int64", 1]
 Ints2 = Annotated[NDArray[np.int64], "int64", 2]
 Codes = Annotated[NDArray[np.int32], "int32", 1]
 Codes2 = Annotated[NDArray[np.int32], "int32", 2]
-Bits = Annotated[NDArray[np.uint64], "uint64", 1]
 Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
 

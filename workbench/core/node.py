@@ -120,7 +120,10 @@ class Node:
         """Run one step. Returns its job, its stamp and what the box emitted; `self.job` is None if that ended it."""
         assert self.key is not None
         self._stamp = self.key[0]
-        job = self.job or Job(self.queue[0], self._stamp, heapq.heappop(self.queue).parcel.due)
+        job = self.job
+        if job is None:
+            work = heapq.heappop(self.queue)
+            job = Job(work, self._stamp, work.parcel.due)
         output: Batches | None = None
         if job.pieces is None:
             begun = self._begin(job)

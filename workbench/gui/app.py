@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QTimer
@@ -13,7 +14,8 @@ _SWITCH_SECONDS = 0.0002
 """How soon a thread must hand over the GIL. A repaint would wait Python's default of 5 ms many times over."""
 
 
-def open_window(path: Path | None) -> int:
+def open_window(path: Path | None, shown: Callable[[Window], None] = lambda window: None) -> int:
+    """Runs until the window is closed. `shown` is called once it is on screen."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = QApplication(sys.argv[:1])
     app.setOrganizationName("stream-mining-workbench")
@@ -28,6 +30,7 @@ def open_window(path: Path | None) -> int:
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
     window.closed.connect(app.quit)
+    shown(window)
     status = app.exec()
     window.deleteLater()
     app.sendPostedEvents(None, QEvent.Type.DeferredDelete)

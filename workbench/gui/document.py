@@ -120,8 +120,9 @@ class Document(QObject):
     def _begin(self, flow: Flow, path: Path | None) -> None:
         self.path, self.findings = path, Findings()
         self.history.clear()
-        self._show(flow)
+        self.flow = flow
         self.recheck()
+        self.changed.emit()
         self.opened.emit()
 
     def _show(self, flow: Flow) -> None:

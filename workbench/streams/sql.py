@@ -22,6 +22,7 @@ _CLOCK_FUNCTIONS = frozenset(
         "ago",
         "age",
         "current_date",
+        "current_timestamp",
         "current_localtime",
         "current_localtimestamp",
         "get_current_time",
@@ -125,7 +126,6 @@ def _unsteady_functions() -> frozenset[str]:
     functions = _connect().execute(query).fetchall()
     unsteady = {
         *_CLOCK_FUNCTIONS,
-        "current_timestamp",
         "unnest",
         "unlist",
         *(name for name, bad, _ in functions if bad),

@@ -132,12 +132,11 @@ class Ensemble(Learner):
     def _vote(self, examples: Examples, *, score: bool) -> Floats2:
         votes = np.zeros((len(examples), len(self.encoder.classes)))
         for member in self.members:
-            if score:
-                member.misses = _add_vote(
-                    votes, member.weight, member.learner.predict(examples), examples.labels, member.misses
-                )
-            elif member.weight:
-                _add_vote(votes, member.weight, member.learner.predict(examples), examples.labels, 0.0)
+            if score or member.weight:
+                probabilities = member.learner.predict(examples)
+                misses = _add_vote(votes, member.weight, probabilities, examples.labels, member.misses)
+                if score:
+                    member.misses = misses
         return votes
 
     def _trained(self, examples: Examples) -> Learner:

@@ -255,8 +255,7 @@ class BayesModel(Learner):
         return self._advance(learn, ask, goals, self._seen - self._seen % self._slide)
 
     def predict(self, examples: Examples) -> Floats2:
-        if self.counts.with_value.shape != self.encoder.sizes:
-            self._grow()
+        self._grow()
         history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
         return _run(self.counts, history, 0, 0, 0, *history[:2], np.zeros(len(examples.labels), np.int64), 0)
 
@@ -265,8 +264,7 @@ class BayesModel(Learner):
             self._advance(self.encoder.nothing, self.encoder.nothing, np.empty(0, np.int64), self._seen)
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
-        if self.counts.with_value.shape != self.encoder.sizes:
-            self._grow()
+        self._grow()
         history, origin = (learn.numbers, learn.categories, learn.labels), self._learnt
         if self._tails:
             for tail, entries in zip(self._tails, list[Any](history), strict=True):
@@ -292,6 +290,8 @@ class BayesModel(Learner):
 
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""
+        if self.counts.with_value.shape == self.encoder.sizes:
+            return
         old, self.counts = self.counts, self._allocate()
         for small, large in zip(old, self.counts, strict=True):
             large[tuple(map(slice, small.shape))] = small

@@ -21,7 +21,6 @@ PREDICTIONS = pa.schema(
 )
 
 _TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
-_WORK_PER_STEP = 20_000_000
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
 
@@ -119,7 +118,7 @@ class Classifier(Box[P]):
         if not classes and "learn" in wide:
             classes = len(wide["learn"].rows.column(self.encoder.target).unique())
         work = self.passes_per_row() * (min(classes, MAX_CLASSES) + 1) * (len(self.encoder.columns) + 4)
-        return in_steps(self.take, wide, max(1, _WORK_PER_STEP // work))
+        return in_steps(self.take, wide, work)
 
     def passes_per_row(self) -> int:
         """About how many times each row meets each class and column."""

@@ -21,7 +21,6 @@ from workbench.models.cluster.summary import POINTS_PER_CLUSTER, Summary
 _WARM_UP_PER_CLUSTER = 20
 _LONGEST_FIRST_SLIDE = 1000
 _SHOWN = 2000
-_WORK_PER_STEP = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
     def process(self, arrived: Batches) -> Output:
         params = self.params
         work_per_row = POINTS_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
-        step = max(1, _WORK_PER_STEP // work_per_row)
-        return in_steps(self._take, arrived, step)
+        return in_steps(self._take, arrived, work_per_row)
 
     def finish(self) -> Batches:
         self._absorb(self._windows.seen, is_last=True)

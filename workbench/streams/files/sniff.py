@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 import pyarrow as pa
 
-from workbench.core.columns import blank
+from workbench.core.columns import NO_NUMBER, blank
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.streams.files import values
@@ -150,9 +150,7 @@ def guess_table(
         if column_type == pa.string() and (stray := values.why_not_numbers(columns[place][:_SAMPLE_ROWS], numerals)):
             guesses.append(f'"{all_names[place]}" as text because of values like "{stray[:20]}"')
     fields = [
-        blank(all_names[place])
-        if set(columns[place]) <= set(values.MISSING_NUMBER)
-        else pa.field(all_names[place], column_type)
+        blank(all_names[place]) if set(columns[place]) <= set(NO_NUMBER) else pa.field(all_names[place], column_type)
         for place, column_type in zip(places, types, strict=True)
     ]
     return TableLayout(
@@ -195,8 +193,8 @@ def _has_header(rows: Sequence[Sequence[str]]) -> bool:
     first, body = rows[0], rows[1:]
     like_data = unlike_data = 0
     for place, cell in enumerate(first):
-        below = [cells[place] for cells in body if place < len(cells) and cells[place] not in values.MISSING_NUMBER]
-        if cell in values.MISSING_NUMBER or not below:
+        below = [cells[place] for cells in body if place < len(cells) and cells[place] not in NO_NUMBER]
+        if cell in NO_NUMBER or not below:
             continue
         if sum(map(values.is_numeric, below)) > 0.8 * len(below) and not values.is_numeric(cell):
             return True

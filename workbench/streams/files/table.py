@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from workbench.core.columns import EXACT_LIMIT, NO_NUMBER
 from workbench.core.figures import count
 from workbench.streams.files import values
 from workbench.streams.files.layout import NOT_TEXT, Layout, Parsed, Rejection, is_unicode, reject
@@ -57,7 +58,7 @@ def _split_quoted(lines: Sequence[str], start: int, delimiter: str) -> tuple[lis
 
 def _is_exact(numbers: pa.Array) -> bool:
     """False if any is infinite, not a number, or so large that it may have been rounded."""
-    return bool((np.abs(numbers.drop_null().to_numpy()) < values.EXACT_LIMIT).all())
+    return bool((np.abs(numbers.drop_null().to_numpy()) < EXACT_LIMIT).all())
 
 
 @dataclass
@@ -85,12 +86,10 @@ class TableLayout(Layout):
             if isinstance(record.cells, str) or any(map(str.strip, record.cells)):
                 yield record
 
-    def _marks(self, column: pa.Field | None) -> Sequence[str]:
-        """What stands for a missing value in a column, or with None in any numeric one."""
+    def _marks(self, column_type: pa.DataType) -> Sequence[str]:
         if self.missing is not None:
             return ("", *self.missing)
-        is_text = column is not None and column.type == pa.string()
-        return values.MISSING_TEXT if is_text else values.MISSING_NUMBER
+        return values.MISSING_TEXT if column_type == pa.string() else NO_NUMBER
 
     def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
         names = [str(place) for place in range(self.width)]
@@ -102,7 +101,7 @@ class TableLayout(Layout):
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.null()) | types,
-                    null_values=self._marks(None),
+                    null_values=self._marks(pa.float64()),
                     decimal_point=self.numerals.decimal,
                 ),
             )
@@ -112,7 +111,7 @@ class TableLayout(Layout):
         unguard = b"'" in block.data
         for index, column in enumerate(columns):
             if column.type == pa.string():
-                columns[index] = values.clean_text(column, self._marks(self.schema.field(index)), unguard=unguard)
+                columns[index] = values.clean_text(column, self._marks(column.type), unguard=unguard)
             elif column.type == pa.float64() and not _is_exact(column):
                 return None
         may_have_blank_rows = all(column.null_count for column in columns)
@@ -131,7 +130,7 @@ class TableLayout(Layout):
         columns = []
         for place, column in zip(self.places, self.schema, strict=True):
             cells = values.clean_text(
-                pa.array([cells[place] for cells in grid], pa.string()), self._marks(column), unguard=True
+                pa.array([cells[place] for cells in grid], pa.string()), self._marks(column.type), unguard=True
             )
             if column.type != pa.string():
                 texts, (cells, misfits) = cells, values.to_numbers(cells, column.type, self.numerals)

@@ -9,14 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.columns import NO_NUMBER
+from workbench.core.columns import EXACT_LIMIT, NO_NUMBER
 
 MISSING_TEXT = ("", "?")
-MISSING_NUMBER = NO_NUMBER
 """A text column keeps the likes of NA and None, which may be real values."""
-
-EXACT_LIMIT = 2**53
-"""From here on, a float cannot hold every whole number."""
 
 FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 """Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""
@@ -58,7 +54,7 @@ def infer_type(cells: Sequence[str], numerals: Numerals) -> pa.DataType:
 
     Up to one cell in twenty may be something else; the rows of those are rejected when they are read.
     """
-    present = [cell for cell in cells if cell not in MISSING_NUMBER]
+    present = [cell for cell in cells if cell not in NO_NUMBER]
     is_number = re.compile(numerals.pattern).fullmatch
     numbers = [cell for cell in present if is_number(cell)]
     if not numbers or len(present) - len(numbers) > _STRAY_SHARE * len(present) or any(map(_PADDED.fullmatch, numbers)):
@@ -72,7 +68,7 @@ def infer_type(cells: Sequence[str], numerals: Numerals) -> pa.DataType:
 
 def why_not_numbers(cells: Sequence[str], numerals: Numerals) -> str | None:
     """For a text column that is mostly numbers, or amounts such as $5 or 3 kg, a cell that is not a plain number."""
-    present = [cell for cell in cells if cell not in MISSING_NUMBER]
+    present = [cell for cell in cells if cell not in NO_NUMBER]
     is_amount = re.compile(rf"-?[$€£¥]? ?{numerals.pattern}(?: ?[%$€£°]| [^\W\d]{{1,3}})?").fullmatch
     if 2 * sum(bool(is_amount(cell)) for cell in present) <= len(present):
         return None

@@ -19,7 +19,7 @@ def csv_lines(rows: pa.RecordBatch, guard: bool) -> pa.Buffer:
     # A lone missing value needs a mark, or its line would be blank and be skipped when it is read.
     missing = "?" if rows.num_columns == 1 else ""
     cells = [_csv_cells(column, guard).fill_null(missing) for column in rows.columns]
-    return _characters(_join(_join(*cells, between=","), "\n"))
+    return _characters(_join(*[part for column in cells for part in (",", column)][1:], "\n"))
 
 
 def json_lines(rows: pa.RecordBatch) -> pa.Buffer:
@@ -76,5 +76,5 @@ def _has_any(texts: pa.Array, marks: bytes) -> bool:
     return any(mark in characters for mark in marks)
 
 
-def _join(*parts: str | pa.Array, between: str = "") -> pa.Array:
-    return pc.binary_join_element_wise(*(text_scalar(p) if isinstance(p, str) else p for p in (*parts, between)))
+def _join(*parts: str | pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*(text_scalar(p) if isinstance(p, str) else p for p in (*parts, "")))
