@@ -241,6 +241,16 @@ def test_results_outlive_an_edit_and_a_refused_run_and_say_that_they_are_old(ana
     assert analyst.window.charts.memory.curves
 
 
+@pytest.mark.parametrize(("count", "scrolls"), [(4, False), (30, True)])
+def test_a_long_legend_grows_and_then_scrolls_instead_of_being_cut_off(analyst, count, scrolls):
+    chart, points = analyst.window.charts.precision, np.array([[0, 0.5], [1, 0.6]])
+    chart.show_lines({index: Line(f"naive_bayes_{index}: precision", points, index) for index in range(count)})
+    analyst.qtbot.wait(50)
+    label = chart.legend.widget()
+    assert label.height() >= label.heightForWidth(label.width())
+    assert (chart.legend.verticalScrollBar().maximum() > 0) == scrolls
+
+
 def test_a_curve_with_gaps_has_finite_axes(analyst):
     chart = analyst.window.charts.precision
     chart.show_lines({"a": Line("a", np.column_stack([np.arange(6), [np.nan, 0.5, 0.6, np.nan, 0.7, 0.8]]), 0)})

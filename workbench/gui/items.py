@@ -12,6 +12,7 @@ from workbench.core.flow import Arrow
 from workbench.gui import theme
 
 WIDTH = 176
+_NAME_WIDTH = WIDTH - 48
 _HEAD, _PORT_STEP, _FOOT = 42, 16, 22
 _PROBLEM_WIDTH, _PROBLEM_HEIGHT = 210, 110
 _WRAP = Qt.TextFlag.TextWordWrap | Qt.AlignmentFlag.AlignLeft
@@ -22,6 +23,12 @@ def _font(pixels: int, *, bold: bool = False) -> QFont:
     font.setPixelSize(pixels)
     font.setBold(bold)
     return font
+
+
+def _font_to_fit(name: str) -> QFont:
+    """A long name is set smaller before it is cut short."""
+    fonts = [_font(pixels, bold=True) for pixels in (13, 12, 11, 10)]
+    return next((font for font in fonts if QFontMetricsF(font).horizontalAdvance(name) <= _NAME_WIDTH), fonts[-1])
 
 
 class PortItem(QGraphicsItem):
@@ -52,6 +59,7 @@ class BoxItem(QGraphicsItem):
         self.name, self.run = name, run
         self.status = self.problem = ""
         self._warns = False
+        self._name_font = _font_to_fit(name)
         self.arrows: list[ArrowItem] = []
         self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
         self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
@@ -117,8 +125,8 @@ class BoxItem(QGraphicsItem):
         painter.setBrush(QColor(colours.card))
         painter.drawRoundedRect(self._card, 8, 8)
         painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
-        write(self.name, QRectF(42, 5, WIDTH - 48, 18), _font(13, bold=True), colours.text)
-        write(self.run, QRectF(42, 22, WIDTH - 48, 15), _font(11), colours.muted)
+        write(self.name, QRectF(42, 5, _NAME_WIDTH, 18), self._name_font, colours.text)
+        write(self.run, QRectF(42, 22, _NAME_WIDTH, 15), _font(11), colours.muted)
         for port in (*self.inputs.values(), *self.outputs.values()):
             area = QRectF(WIDTH / 2 if port.is_output else 11, port.y() - 8, WIDTH / 2 - 11, 16)
             write(port.name, area, _font(11), colours.muted, right=port.is_output)

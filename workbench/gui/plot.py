@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLabel, QSizePolicy, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QLabel, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from workbench.core.kernels import Floats, Floats2
 from workbench.gui import theme
 
 _SIDES = ("left", "bottom", "right")
+_HEADROOM = 1.14
+"""Keeps the labels of k clear of the curves."""
+
+_LEGEND_HEIGHTS = (44, 96)
 _MOST_POINTS = 600
 _LABELLED_MARK_GAP = 0.12
 
@@ -61,6 +65,29 @@ def _round_up(value: float) -> float:
     return next(step * power for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10.001) if step * power >= value)
 
 
+class Legend(QScrollArea):
+    """Grows to hold its entries, and then scrolls. It shrinks only when emptied, so that the plot does not jump."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._label = QLabel()
+        self._label.setTextFormat(Qt.TextFormat.RichText)
+        self._label.setWordWrap(True)
+        self._label.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._label.setStyleSheet("font-size: 11px")
+        self.setWidget(self._label)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def show_entries(self, entries: Sequence[str]) -> None:
+        """Each entry is markup."""
+        self._label.setText(" &nbsp;".join(entries))
+        least, most = _LEGEND_HEIGHTS
+        wanted = max(self.height(), self._label.heightForWidth(self.viewport().width())) if entries else least
+        self.setFixedHeight(min(wanted, most))
+
+
 class CurvePlot(QWidget):
     """Values are multiplied by `scale` to be in `unit`. The y axis includes 0, and ends at 100 if the unit is %."""
 
@@ -72,20 +99,14 @@ class CurvePlot(QWidget):
         self.plot.setLabel("bottom", x_label)
         self._unit, self._scale = unit, scale
         self._ranges = (0.0, 0.0, 0.0, 0.0)
-        self._legend = QLabel()
-        self._legend.setTextFormat(Qt.TextFormat.RichText)
-        self._legend.setWordWrap(True)
-        self._legend.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self._legend.setStyleSheet("font-size: 11px")
-        self._legend.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self._legend.setFixedHeight(44)
+        self.legend = Legend()
         self.column = QVBoxLayout(self)
         self.column.setContentsMargins(4, 4, 4, 0)
         self.column.setSpacing(2)
         if title:
             self.column.addWidget(theme.label(f"{title} ({unit})", bold=True))
         self.column.addWidget(self.plot, 1)
-        self.column.addWidget(self._legend)
+        self.column.addWidget(self.legend)
         self.show_lines({})
 
     def show_lines(self, lines: Mapping[Any, Line], until: float = 0.0) -> None:
@@ -119,8 +140,7 @@ class CurvePlot(QWidget):
             latest = f" {_figure(known[name][-1])}" if len(known[name]) else " (nothing to measure)" if len(x) else ""
             text = html.escape(line.label + latest + (" (right axis)" if line.right else "")).replace(" ", "&nbsp;")
             entries.append(f'<b style="color: {colour.name()}">{"╌" if line.dashed else "━"}</b>&nbsp;{text}')
-        self._legend.setText(" &nbsp;".join(entries))
-        self._legend.setToolTip("<br>".join(entries))
+        self.legend.show_entries(entries)
 
     def _thinned(self, points: Floats2) -> tuple[Floats, Floats]:
         x, y = points[::-1][:: len(points) // _MOST_POINTS + 1][::-1].T
@@ -132,7 +152,7 @@ class CurvePlot(QWidget):
         """Ranges move in round steps: the chart holds still, and its axes are seldom drawn anew."""
         if (until, bottom, top, right_top) != self._ranges:
             self._ranges = (until, bottom, top, right_top)
-            self.plot.setRange(xRange=(0, until), yRange=(bottom, 1.03 * top), padding=0)
+            self.plot.setRange(xRange=(0, until), yRange=(bottom, _HEADROOM * top), padding=0)
             self.plot.getPlotItem().showAxis("right", bool(right_top))
             self.plot.getAxis("right").setScale(right_top / top or 1)
 
@@ -144,7 +164,7 @@ class CurvePlot(QWidget):
         for mark, following in zip(marks, [*(at for at, _ in marks[1:]), np.inf], strict=False):
             if mark not in self.marks:
                 pen = pg.mkPen(colour, dash=[2, 3])
-                options = {"position": 0.96, "color": colour}
+                options = {"position": 0.95, "color": colour}
                 self.marks[mark] = pg.InfiniteLine(mark[0], pen=pen, label=f"k={mark[1]}", labelOpts=options)
                 self.plot.addItem(self.marks[mark], ignoreBounds=True)
             self.marks[mark].label.setVisible(bool(following - mark[0] > _LABELLED_MARK_GAP * span))
