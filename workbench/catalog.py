@@ -7,12 +7,12 @@ from workbench.models.cluster.stream_kmeans import StreamKMeans
 from workbench.models.evaluate import Evaluate
 from workbench.models.patterns.swim import Swim
 from workbench.streams.files.read_file import ReadFile
-from workbench.streams.files.write_file import WriteFile
-from workbench.streams.filter import Filter
 from workbench.streams.generators.baskets import GenerateBaskets
 from workbench.streams.generators.blobs import GenerateBlobs
 from workbench.streams.generators.classes import GenerateClasses
-from workbench.streams.verticalize import Verticalize
+from workbench.streams.reshape.filter import Filter
+from workbench.streams.reshape.verticalize import Verticalize
+from workbench.streams.writing.write_file import WriteFile
 
 _BOXES = (
     ReadFile,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run
-from workbench.streams.files import table, text
+from workbench.streams.reading import csv_layout, text
 
 
 @pytest.fixture
@@ -158,7 +158,7 @@ def test_what_pythons_csv_writes_reads_back_by_either_parser_at_any_block_size(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", block)
         if careful:
-            patch.setattr(table.TableLayout, "is_plain", lambda *_: False)
+            patch.setattr(csv_layout.CsvLayout, "is_plain", lambda *_: False)
         outcome = run({"file": box("read_file", path=str(path))})
     assert [tuple(row.values()) for row in outcome["file"].to_pylist()] == rows
 

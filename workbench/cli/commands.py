@@ -16,8 +16,8 @@ from workbench.core.compiler import compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY
 from workbench.core.errors import FlowError, Problem, suggest
 from workbench.core.figures import count
-from workbench.core.files import Replacement
-from workbench.core.flow import Flow
+from workbench.core.files import Replacement, same_file
+from workbench.core.flow import Flow, starts_from_flow
 from workbench.core.flow_file import load_flow
 from workbench.core.monitor import State
 from workbench.core.params import describe
@@ -45,18 +45,20 @@ def load(name: str, settings: Sequence[str]) -> Flow:
         parameter = describe(box_type.params_model).get(key) if box_type else None
         value = parameter.parse(text) if parameter else text
         if parameter and parameter.is_file and value:
-            value = text if text.startswith("~/") else str(Path(text).absolute())
+            value = str(Path(text).absolute()) if starts_from_flow(text) else text
         flow = flow.with_param(box, key, value)
     return flow
 
 
 def check(flow: Flow) -> int:
     plan = compile_flow(flow, CATALOG).checked()
-    lines = [f"The flow is valid: {count(len(plan.boxes), 'box', 'boxes')}."]
-    for name, box in plan.boxes.items():
+    lines = [f"The flow is valid: {count(len(flow.boxes), 'box', 'boxes')}."]
+    for name, box in plan.known.items():
         lines += [f"{name}: reads {path.resolve()}" for path in box.reads]
         lines += [f"{name}: writes {path.resolve()}" for path in box.writes]
-        lines += [f"{name}: {note}" for note in box.notes.values()]
+        lines += [f"{name}: {note}" for note in (*box.uses, *box.notes.values())]
+    if plan.waiting:
+        lines.append(f"The columns of {', '.join(plan.waiting)} are checked when the first row comes.")
     print("\n".join(map(terminal.plain, lines)))
     return DONE
 
@@ -89,14 +91,14 @@ def run(
         if draft is not None:
             draft.discard()
     terminal.summarise(last, flow.k)
-    return DONE if last.state is State.DONE or runner.endless else FAILED
+    return DONE if last.state is State.DONE or runner.is_open_ended else FAILED
 
 
 def _begin_report(path: Path, flow: Flow) -> Replacement:
     """Find out before the run, not after it, that the report cannot be written."""
-    boxes = compile_flow(flow, CATALOG).checked().boxes.values()
-    used = {other.resolve() for box in boxes for other in (*box.reads, *box.writes)}
-    if path.resolve() in used or _is_flow(path):
+    boxes = compile_flow(flow, CATALOG).checked().known.values()
+    used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
+    if used or any(box.would_read(path.resolve()) for box in boxes) or _is_flow(path):
         raise FlowError(f"--report would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")

@@ -14,11 +14,11 @@ from workbench.cli import commands, reference
 from workbench.cli.commands import WRONG, complain
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
+from workbench.core.figures import parse_size
 from workbench.core.flow import MAX_K
 from workbench.gui.display import why_no_window
 
 _COMMANDS = ("run", "check", "boxes")
-_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 2**10, "MI": 2**20, "GI": 2**30}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("stream-mining-workbench"))
     subparsers = parser.add_subparsers(dest="command", required=True, prog="workbench")
     run = subparsers.add_parser("run", help="run a flow without a window", allow_abbrev=False)
-    check = subparsers.add_parser("check", help="validate a flow, and list the files that it would touch")
+    check = subparsers.add_parser("check", help="validate a flow, and list the files and addresses that it would touch")
     for command in (run, check):
         command.add_argument("flow", metavar="FLOW", help="a flow file, or the name of an example")
         command.add_argument(
@@ -111,7 +111,6 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([KMG]I?|)B?", text.upper())
-    if not match or not (size := int(float(match[1]) * _UNITS[match[2]])):
+    if not (size := parse_size(text)):
         raise argparse.ArgumentTypeError(f"must be a size such as 64MB, not {text}")
     return size

@@ -1,6 +1,7 @@
 """Progress and results in a terminal. Users' text is never taken for markup or control codes."""
 
 import re
+import shutil
 import sys
 import time
 
@@ -45,7 +46,9 @@ class Progress:
             queued = figures.size(snapshot.memory["queues"][-1, 1])
             response = figures.duration(snapshot.response_ms["mean"] / 1000)
             line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
+            line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
         if self._is_live:
+            line = line[: shutil.get_terminal_size().columns - 1]
             self._width = max(self._width, len(line))
             print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
         else:
@@ -60,6 +63,8 @@ def summarise(last: Snapshot, k: int) -> None:
         for view in last.views[name]:
             if isinstance(view, Table) and view.is_result and view.rows.num_rows:
                 _print_table(view)
+    for name in last.waiting:
+        print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
         print("Stopped before the end.")
     if last.reached_budget:

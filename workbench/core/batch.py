@@ -33,8 +33,10 @@ class Stream:
     """An output of a box. `about` holds facts that readers of its kind need, such as a miner's support.
 
     `bookkeeping` names columns that a box added, which models use only if asked to.
-    `charted` names the columns to draw on the precision chart, and `of` the model that they describe. The compiler
-    fills in `name` (as an `on` would spell it) and `endless`.
+    `charted` names the columns to draw on the precision chart, and `of` the model that they describe.
+    `time` names the column that says when each row happened.
+    `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
+    The compiler fills in `name` (as an `on` would spell it), `endless`, and `live` for rows that come when they will.
     """
 
     schema: pa.Schema
@@ -43,8 +45,16 @@ class Stream:
     bookkeeping: tuple[str, ...] = ()
     charted: tuple[str, ...] = ()
     of: str = ""
+    time: str | None = None
+    draws: int = 0
     name: str = ""
     endless: bool = False
+    live: bool = False
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Nobody can count on its end coming soon, so nothing should be put off until then."""
+        return self.endless or self.live
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +98,10 @@ class Batch:
             Batch(self.rows.slice(0, row), self.position[:row], self.windows[:window]),
             Batch(self.rows.slice(row), self.position[row:], self.windows[window:]),
         )
+
+
+def numbered(rows: pa.RecordBatch, after: int) -> Batch:
+    return Batch(rows, np.arange(after + 1, after + 1 + rows.num_rows))
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

@@ -7,6 +7,7 @@ What a box emits must not depend on how its input is cut into batches. It never 
 batch that it was given. All its methods are called on one thread.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,10 +16,14 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from workbench.core.batch import END, Batch, Kind, Stream
 from workbench.core.errors import BoxError
+from workbench.core.kernels import load_kernels
+from workbench.core.pacing import PacedParams
 from workbench.core.params import Params
 from workbench.core.views import View
 
 P = TypeVar("P", bound=Params)
+
+STANDARD_INPUT = "reads standard input"
 
 _WORK_PER_STEP = 20_000_000
 
@@ -33,13 +38,17 @@ Catalog = Mapping[str, type["Box[Any]"]]
 
 @dataclass(frozen=True)
 class Port:
-    """`kinds` are those that an input accepts or an output may give; empty means any. `hint` follows a refusal."""
+    """`kinds` are those that an input accepts or an output may give; empty means any. `hint` follows a refusal.
+
+    An input that takes `many` streams gives them to its box as the ports "NAME 1", "NAME 2" and so on.
+    """
 
     name: str
     help: str
     kinds: tuple[Kind, ...] = ()
     required: bool = True
     hint: str = ""
+    many: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,12 @@ class Order:
     """How a box with several inputs takes their rows.
 
     `row`: by position, with ties in the order of `ports`. `port`: all of each port in turn. `arrival`: as they come.
+    `time`: as `row`, but each row's position is replaced by the latest time so far in its port's column of `times`.
     """
 
-    by: Literal["row", "port", "arrival"] = "row"
+    by: Literal["row", "port", "arrival", "time"] = "row"
     ports: tuple[str, ...] = ()
+    times: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,6 +127,10 @@ class Box(Generic[P]):
     params_model: ClassVar[type[Params]]
     inputs: ClassVar[tuple[Port, ...]] = ()
     outputs: ClassVar[tuple[Port, ...]] = ()
+    needs_columns: ClassVar[bool] = True
+    """If false, it is checked on a stream without columns until the real ones are known, and then made again."""
+    renumbers = False
+    """It numbers its output rows itself. `held_from` must then always give the next number."""
 
     def __init__(self, params: P, site: Site) -> None:
         self.params = params
@@ -126,6 +141,16 @@ class Box(Generic[P]):
         """Streams from further upstream that the box also reads, by port. They are not drawn or saved."""
         self.reads: list[Path] = []
         self.writes: list[Path] = []
+        self.table: str | None = None
+        """The one table that it writes, if other boxes may write other tables of the same file."""
+        self.uses: list[str] = []
+        """What it touches other than files, as in "listens on 127.0.0.1:9000"."""
+        self.link = ""
+        """The state of its connection, in a word or two."""
+        self.guesses: dict[str, str] = {}
+        """What it decided for parameters that were left for it to guess."""
+        self.choices: dict[str, list[str]] = {}
+        """Values to offer for parameters, such as the sheets of a workbook."""
         self.notes: dict[str, str] = {}
         """What the analyst should know about guesses made and rows left out, by topic."""
         self.rejected = 0
@@ -133,6 +158,19 @@ class Box(Generic[P]):
     @classmethod
     def help(cls) -> str:
         return (cls.__doc__ or "").strip().splitlines()[0]
+
+    @classmethod
+    def warm_up(cls) -> None:
+        """Load its code while it waits to learn its input's columns, so that the first row need not wait for that."""
+        package = cls.__module__.rpartition(".")[0]
+        load_kernels(*[module for module in list(sys.modules) if module.startswith(package + ".")])
+
+    def would_read(self, path: Path) -> bool:
+        """Whether a file at this resolved path would be read, beyond those in `reads`."""
+        return False
+
+    def would_write(self, path: Path) -> bool:
+        return False
 
     def open(self) -> None:
         """Allocate state, load kernels and open files."""
@@ -144,6 +182,9 @@ class Box(Generic[P]):
     def finish(self) -> Output:
         """Emit what is left, once every input has ended."""
         return {}
+
+    def tick(self, now: float) -> None:
+        """Called about ten times a second, rows or no rows, with the seconds since the run began."""
 
     def close(self, ending: Ending) -> None:
         """Release files, and publish or discard what was written. Called once the whole run is over."""
@@ -165,9 +206,30 @@ class Box(Generic[P]):
 
 
 class Source(Box[P]):
-    """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room."""
+    """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room.
+
+    One that learns its columns from its first rows leaves `streams` empty until `ready_at` has seen them.
+    """
 
     endless = False
+    live = False
+    """Its rows come from outside, when they will."""
+    pushes = False
+    """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
+    wake: Callable[[], None] = staticmethod(lambda: None)
+    """Any thread may call this to rouse an idle engine."""
+
+    @property
+    def pacing(self) -> PacedParams:
+        return self.params if isinstance(self.params, PacedParams) else PacedParams()
+
+    def ready_at(self, now: float) -> float:
+        """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
+        return 0.0
+
+    def preview(self) -> list[View]:
+        """Its first rows, found without a run."""
+        return []
 
     @property
     def is_spent(self) -> bool:
@@ -175,5 +237,5 @@ class Source(Box[P]):
         return False
 
     def read(self, limit: int) -> Batches | None:
-        """Up to `limit` more rows over all outputs, or None at the end."""
+        """Up to `limit` more rows over all outputs, or None at the end. It must not wait for a live feed."""
         raise NotImplementedError

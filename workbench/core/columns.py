@@ -6,12 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Stream
+from workbench.core.batch import Kind, Stream
 from workbench.core.errors import BoxError, suggest
-from workbench.core.kernels import Floats2
+from workbench.core.kernels import Floats2, Ints
 
 ITEMS = pa.list_(pa.string())
 """The type of a basket and of an itemset."""
+
+TIME = pa.timestamp("us")
+"""The type of a date with a time of day. With a zone, it is an instant; without, a reading of the wall clock."""
 
 NO_NUMBER = ("", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 """What people write where a number is missing."""
@@ -26,6 +29,11 @@ def is_number(column_type: pa.DataType) -> bool:
     return pa.types.is_floating(column_type) or pa.types.is_integer(column_type)
 
 
+def is_time(column_type: pa.DataType) -> bool:
+    """A date, with or without a time of day."""
+    return pa.types.is_timestamp(column_type) or pa.types.is_date(column_type)
+
+
 def blank(name: str) -> pa.Field:
     """A column with no values to tell its type by. It is text, but may stand in for numbers."""
     return pa.field(name, pa.string(), metadata={"blank": ""})
@@ -37,7 +45,17 @@ def is_blank(column: pa.Field) -> bool:
 
 def type_name(column_type: pa.DataType) -> str:
     """A column's type in the analyst's words."""
-    return "number" if is_number(column_type) else "list" if pa.types.is_list(column_type) else "text"
+    if pa.types.is_timestamp(column_type):
+        return "date and time" + (f" ({column_type.tz})" if column_type.tz else "")
+    if is_number(column_type):
+        return "number"
+    return {pa.date32(): "date", pa.bool_(): "true or false", ITEMS: "list"}.get(column_type, "text")
+
+
+def table_stream(schema: pa.Schema, time: str | None = None, draws: int = 0) -> Stream:
+    """Plain rows, which count as baskets if they have a list called items."""
+    has_items = "items" in schema.names and schema.field("items").type == ITEMS
+    return Stream(schema, Kind.BASKETS if has_items else Kind.ROWS, time=time, draws=draws)
 
 
 def require(stream: Stream, names: Iterable[str], field: str) -> None:
@@ -49,12 +67,20 @@ def require(stream: Stream, names: Iterable[str], field: str) -> None:
 
 
 def choose(
-    stream: Stream, columns: Sequence[str] | None, ignore: Sequence[str], target: str | None = None
+    stream: Stream,
+    columns: Sequence[str] | None,
+    ignore: Sequence[str],
+    target: str | None = None,
+    *,
+    dates: bool = False,
 ) -> list[str]:
-    """The columns that the shared parameters `columns` and `ignore` select, without the target."""
+    """The columns that the shared parameters `columns` and `ignore` select, without the target.
+
+    A date seldom comes twice, so it teaches a model nothing: unless `dates`, it is used only if it is named.
+    """
     require(stream, columns or (), "columns")
     require(stream, ignore, "ignore")
-    usual = [name for name in stream.schema.names if name not in stream.bookkeeping]
+    usual = [c.name for c in stream.schema if c.name not in stream.bookkeeping and (dates or not is_time(c.type))]
     chosen = [name for name in dict.fromkeys(columns or usual) if name != target and name not in ignore]
     if not chosen:
         raise BoxError(f"no columns of {stream.name} are left to use", "columns")
@@ -62,6 +88,20 @@ def choose(
         if pa.types.is_list(stream.schema.field(name).type):
             raise BoxError(f'column "{name}" holds lists, which this box cannot use; add it to ignore', "ignore")
     return chosen
+
+
+def choose_numbers(stream: Stream, columns: Sequence[str] | None, ignore: Sequence[str]) -> list[str]:
+    """As `choose`, for a box that takes only numbers."""
+    require(stream, columns or (), "columns")
+    require(stream, ignore, "ignore")
+    types = {column.name: column.type for column in stream.schema}
+    for name in columns or ():
+        if not is_number(types[name]):
+            raise BoxError(f'column "{name}" is {type_name(types[name])}, and this box needs numbers', "columns")
+    others = [name for name in types if not is_number(types[name])]
+    if len(others) == len(types):
+        raise BoxError(f"{stream.name} has no column of numbers", "columns")
+    return choose(stream, columns, [*ignore, *others])
 
 
 def choose_target(stream: Stream, target: str | None, ignore: Sequence[str]) -> str:
@@ -96,10 +136,26 @@ def text_scalar(text: str | None) -> pa.Scalar:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Values as category names."""
+    if pa.types.is_timestamp(values.type):
+        return time_text(values)
+    if pa.types.is_list(values.type):
+        return pc.binary_join(values, text_scalar(", "))
     if not is_number(values.type):
         return values.cast(pa.string())
     distinct = values.dictionary_encode()
     return number_text(distinct.dictionary).take(distinct.indices)
+
+
+def time_text(times: pa.Array) -> pa.Array:
+    """As 2024-01-31 09:30:00, with a fraction of a second if there is one, and the zone's offset if there is a zone."""
+    texts = pc.replace_substring(times.cast(pa.string()), ".000000", "")
+    return pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2") if times.type.tz else texts
+
+
+def microseconds(times: pa.Array, missing: int) -> Ints:
+    """Since 1970."""
+    times = times if pa.types.is_timestamp(times.type) else times.cast(TIME)
+    return times.cast(pa.int64()).fill_null(pa.scalar(missing, pa.int64())).to_numpy()
 
 
 def number_text(numbers: pa.Array) -> pa.Array:

@@ -1,14 +1,17 @@
 """From a flow to a checked graph of boxes. Reads no more than the start of a file, and changes nothing."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
+import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
-from workbench.core.box import Box, Catalog, Port, Site, Source
+from workbench.core.box import STANDARD_INPUT, Box, Catalog, Port, Site, Source
 from workbench.core.errors import BoxError, FlowError, Problem, explain, suggest
+from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
 from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
 from workbench.core.params import validate
@@ -18,40 +21,62 @@ from workbench.core.params import validate
 class Plan:
     """A compiled flow, good for one run.
 
-    `boxes` holds those that could be built, in topological order. Each edge of `graph` has an `arrow`, and is `drawn`
-    unless a box asked for it itself. `inputs` has the streams that reach each box, even one that could not be built.
+    `boxes` holds those that could be built, each after its inputs. `wiring` gives the box and output behind each of
+    their ports, including those that a box asked for itself. `inputs` has the streams that reach each box, even one
+    that could not be built. `waiting` has the boxes that cannot be built before a live source has seen its columns,
+    and `stand_ins` those of them that could be checked without.
     """
 
+    flow: Flow
+    catalog: Catalog
     graph: nx.MultiDiGraph = field(default_factory=nx.MultiDiGraph)
     boxes: dict[str, Box[Any]] = field(default_factory=dict)
+    wiring: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
+    waiting: dict[str, type[Box[Any]]] = field(default_factory=dict)
+    stand_ins: dict[str, Box[Any]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    to_build: list[str] = field(default_factory=list)
+
+    @property
+    def known(self) -> dict[str, Box[Any]]:
+        """Every box that can say what it would touch."""
+        return self.boxes | self.stand_ins
 
     def checked(self) -> "Plan":
         if self.problems:
             raise FlowError(*self.problems)
         return self
 
+    def build(self) -> None:
+        """Build what can now be built. A box has at most one problem, and none for a fault upstream of it."""
+        self.waiting, self.stand_ins = {}, {}
+        for name in self.to_build:
+            try:
+                _build(name, self)
+            except Exception as error:
+                self.problems.append(Problem(name, explain(error), getattr(error, "field", None)))
+        self.to_build = list(self.waiting)
+        self.problems += _clashes(self.known)
+
+    def give_up_on(self, source: str) -> None:
+        """A source has ended without a row, so the boxes that wait for its columns never will be built."""
+        for name in nx.descendants(self.graph, source):
+            self.waiting.pop(name, None)
+        self.to_build = list(self.waiting)
+
 
 def compile_flow(flow: Flow, catalog: Catalog) -> Plan:
-    """Build every box that can be built. A box has at most one problem, and none for a fault upstream of it."""
-    plan = Plan()
+    plan = Plan(flow, catalog)
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
         plan.problems.append(Problem(None, "the flow has no boxes"))
     plan.graph.add_nodes_from(flow.boxes)
-    for arrow in flow.arrows(catalog):
-        if arrow.source in flow.boxes:
-            plan.graph.add_edge(arrow.source, arrow.target, arrow=arrow, drawn=True)
-    in_cycles = _report_cycles(plan)
+    plan.graph.add_edges_from((a.source, a.target) for a in flow.arrows(catalog) if a.source in flow.boxes)
     place = {name: index for index, name in enumerate(flow.boxes)}
-    acyclic = plan.graph.subgraph(flow.boxes.keys() - in_cycles)
-    for name in list(nx.lexicographical_topological_sort(acyclic, key=place.get)):
-        try:
-            _build(name, flow, catalog, plan)
-        except Exception as error:
-            plan.problems.append(Problem(name, explain(error), getattr(error, "field", None)))
-    _report_file_clashes(plan)
+    acyclic = plan.graph.subgraph(flow.boxes.keys() - _report_cycles(plan))
+    plan.to_build = list(nx.lexicographical_topological_sort(acyclic, key=place.get))
+    plan.build()
     return plan
 
 
@@ -85,7 +110,8 @@ def _report_cycles(plan: Plan) -> set[str]:
     return caught
 
 
-def _build(name: str, flow: Flow, catalog: Catalog, plan: Plan) -> None:
+def _build(name: str, plan: Plan) -> None:
+    flow, catalog = plan.flow, plan.catalog
     spec = flow.boxes[name]
     if spec.run not in catalog:
         raise BoxError(f'unknown box "{spec.run}"{suggest(spec.run, catalog)}')
@@ -94,66 +120,108 @@ def _build(name: str, flow: Flow, catalog: Catalog, plan: Plan) -> None:
     box_type = catalog[spec.run]
     wiring = _wiring(name, flow, catalog)
     inputs = plan.inputs[name] = {
-        port: plan.boxes[source].streams[output] for port, (source, output) in wiring.items() if source in plan.boxes
+        port: _stream(source, output, plan)
+        for port, (source, output) in wiring.items()
+        if source in plan.boxes and plan.boxes[source].streams
     }
     for port in box_type.inputs:
-        if port.required and port.name not in wiring:
+        wired_to = [each for each in wiring if each.partition(" ")[0] == port.name]
+        if port.required and not wired_to:
             raise BoxError(f'nothing is wired to its port "{port.name}"')
-        if port.name in inputs and (misfit := _misfit(port, (inputs[port.name].kind,), inputs[port.name].name)):
-            raise BoxError(misfit)
+        for stream in (inputs[each] for each in wired_to if each in inputs):
+            if misfit := _misfit(port, (stream.kind,), stream.name):
+                raise BoxError(misfit)
     params = validate(box_type.params_model, spec.using)
     if len(inputs) < len(wiring):
+        if all(source in plan.boxes or source in plan.waiting for source, _ in wiring.values()):
+            if not box_type.needs_columns:
+                unknown = dict.fromkeys(wiring, Stream(pa.schema([]), live=True))
+                plan.stand_ins[name] = box_type(params, Site(name, flow.folder, catalog, unknown))
+            plan.waiting[name] = box_type
         return
-    wired = frozenset(arrow.output for _, _, arrow in plan.graph.out_edges(name, data="arrow"))
+    wired = frozenset(arrow.output for arrow in flow.arrows(catalog) if arrow.source == name)
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
-    box = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
-    endless = box.endless if isinstance(box, Source) else any(stream.endless for stream in inputs.values())
-    for index, port in enumerate(box_type.outputs):
-        spelt = f"{name}.{port.name}" if index else name
-        box.streams[port.name] = replace(box.streams[port.name], name=spelt, endless=endless)
-    for extra, stream in box.extra_inputs.items():
-        arrow = Arrow(*flow.resolve(stream, catalog), name, extra)
-        plan.graph.add_edge(arrow.source, name, arrow=arrow, drawn=False)
-    plan.boxes[name] = box
+    box = plan.boxes[name] = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
+    plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
+    for output in box.streams:
+        _stream(name, output, plan)
+
+
+def _stream(name: str, output: str, plan: Plan) -> Stream:
+    """A box's output, with what the compiler knows of it filled in."""
+    box = plan.boxes[name]
+    if isinstance(box, Source):
+        endless, live = box.endless, box.live
+    else:
+        inputs = box.site.inputs.values()
+        endless, live = any(stream.endless for stream in inputs), any(stream.live for stream in inputs)
+    spelt = name if output == box.outputs[0].name else f"{name}.{output}"
+    box.streams[output] = replace(box.streams[output], name=spelt, endless=endless, live=live)
+    return box.streams[output]
 
 
 def _wiring(name: str, flow: Flow, catalog: Catalog) -> dict[str, tuple[str, str]]:
     """The box and output behind each wired input port, in the order that the ports are declared."""
     spec = flow.boxes[name]
-    ports = [port.name for port in catalog[spec.run].inputs]
-    wiring = {}
-    for port, streams in spec.wiring(catalog).items():
+    ports = {port.name: port for port in catalog[spec.run].inputs}
+    written = spec.wiring(catalog)
+    for port, streams in written.items():
         if not ports:
             raise BoxError(f'{spec.run} takes no input; remove its "on"')
         if port not in ports:
             raise BoxError(f'{spec.run} has no input port "{port}"{suggest(port, ports)}')
-        if len(streams) != 1:
+        if len(streams) != 1 and not ports[port].many:
             raise BoxError(f'port "{port}" takes one stream, not {len(streams)}')
-        source, output = wiring[port] = flow.resolve(streams[0], catalog)
-        if source not in flow.boxes:
-            raise BoxError(
-                f'no box named "{source}"{suggest(source, (other for other in flow.boxes if other != name))}'
-            )
-        if upstream := catalog.get(flow.boxes[source].run):
-            outputs = [port.name for port in upstream.outputs]
-            if not outputs:
-                raise BoxError(f"{source} has no output to read")
-            if output not in outputs:
-                raise BoxError(f'{source} has no output port "{output}"{suggest(output, outputs)}')
-    return {port: wiring[port] for port in ports if port in wiring}
+    return {
+        f"{port} {number}" if ports[port].many else port: _output_meant(stream, name, flow, catalog)
+        for port in ports
+        for number, stream in enumerate(written.get(port, ()), 1)
+    }
+
+
+def _output_meant(stream: str, reader: str, flow: Flow, catalog: Catalog) -> tuple[str, str]:
+    source, output = flow.resolve(stream, catalog)
+    if source not in flow.boxes:
+        raise BoxError(f'no box named "{source}"{suggest(source, (other for other in flow.boxes if other != reader))}')
+    if upstream := catalog.get(flow.boxes[source].run):
+        outputs = [port.name for port in upstream.outputs]
+        if not outputs:
+            raise BoxError(f"{source} has no output to read")
+        if output not in outputs:
+            raise BoxError(f'{source} has no output port "{output}"{suggest(output, outputs)}')
+    return source, output
 
 
 def _source_behind(name: str, plan: Plan) -> str:
-    """The source whose positions a box's output carries: that of its last wired port."""
-    return next(reversed(list(plan.boxes[name].site.sources.values())), name)
+    """The box whose positions a box's output carries: itself if it numbers them, or else that of its last port."""
+    box = plan.boxes[name]
+    return name if box.renumbers else next(reversed(list(box.site.sources.values())), name)
 
 
-def _report_file_clashes(plan: Plan) -> None:
-    used: dict[Path, str] = {
-        path.resolve(): f"{name} reads it" for name, box in plan.boxes.items() for path in box.reads
-    }
-    for name, box in plan.boxes.items():
-        for path in box.writes:
-            if use := used.get(path.resolve()):
-                plan.problems.append(Problem(name, f"cannot write {path}, because {use}", "path"))
-            used[path.resolve()] = f"{name} writes it too"
+def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
+    """Outputs that would overwrite an input, or an earlier box's output."""
+    files = {name: box for name, box in boxes.items() if box.reads or box.writes}
+    earlier: list[str] = []
+    for name, box in files.items():
+        if box.writes:
+            uses = [f"{other} reads it" for other, reader in files.items() if _overwrites(box, reader)]
+            uses += [f"{other} writes it too" for other in earlier if _collide(box, files[other])]
+            yield from (Problem(name, f"cannot write {box.writes[0]}, because {use}", "path") for use in uses[:1])
+            earlier.append(name)
+    readers = [name for name, box in boxes.items() if STANDARD_INPUT in box.uses]
+    yield from (Problem(name, f"{readers[0]} reads standard input already", "path") for name in readers[1:])
+
+
+def _overwrites(writer: Box[Any], reader: Box[Any]) -> bool:
+    return any(reader.would_read(path.resolve()) for path in writer.writes) or _touches(writer, reader.reads)
+
+
+def _collide(one: Box[Any], other: Box[Any]) -> bool:
+    are_apart = one.table and other.table and one.table.casefold() != other.table.casefold()
+    return not are_apart and (_touches(one, other.writes) or _touches(other, one.writes))
+
+
+def _touches(writer: Box[Any], paths: Sequence[Path]) -> bool:
+    return any(
+        writer.would_write(path.resolve()) or any(same_file(path, own) for own in writer.writes) for path in paths
+    )

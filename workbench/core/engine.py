@@ -8,7 +8,7 @@ import networkx as nx
 
 from workbench.core import figures
 from workbench.core.batch import END, Batch
-from workbench.core.box import Batches, Ending
+from workbench.core.box import Batches, Ending, Source
 from workbench.core.compiler import Plan
 from workbench.core.errors import BoxError, Problem, RunError, explain
 from workbench.core.intake import Feed, Intake
@@ -26,6 +26,9 @@ MAX_HELD_BYTES = 2_000_000_000
 _BATCH_OVERHEAD = 4096
 """About what a queued batch costs beyond its buffers. It counts towards the budget, which tiny batches would evade."""
 
+_TICK_SECONDS = 0.1
+_LONGEST_WAIT = 3600.0
+
 _LONGEST_INTAKE = 0.05
 """After this many seconds of taking in overdue rows, a step does some work, so that a source cannot starve the flow."""
 
@@ -35,7 +38,8 @@ Listener = Callable[[Node, str, Batch], None]
 class Engine:
     """Runs a plan once: `open`, then `step` until it returns None, then `close`. Not safe to share between threads.
 
-    `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted.
+    `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted. Live
+    sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
     """
 
     def __init__(
@@ -46,9 +50,11 @@ class Engine:
         batch_rows: int = DEFAULT_BATCH_ROWS,
         memory: int = DEFAULT_MEMORY,
         clock: Callable[[], float] = time.perf_counter,
+        wake: Callable[[], None] = lambda: None,
     ) -> None:
-        self.nodes = _nodes(plan.checked())
-        self.scheduler = Scheduler(list(self.nodes.values()), k)
+        self.plan = plan.checked()
+        self.nodes: dict[str, Node] = {}
+        self.scheduler = Scheduler(self.nodes.values(), k)
         self.listeners: list[Listener] = []
         self.response = ResponseTimes()
         self.rows = 0
@@ -62,7 +68,11 @@ class Engine:
         self._origin = clock()
         self._arrivals = 0
         self._opened: list[Node] = []
-        self._intake = Intake(list(self.nodes.values()), batch_rows)
+        self._ticked_at = 0.0
+        self._intake = Intake(batch_rows)
+        self._add_nodes()
+        for feed in self._intake.feeds:
+            feed.source.wake = wake
 
     @property
     def now(self) -> float:
@@ -71,11 +81,12 @@ class Engine:
 
     def open(self) -> Iterator[str]:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
-        for node in self.nodes.values():
-            yield node.name
-            with _blame(node):
-                self._opened.append(node)
-                node.box.open()
+        for name, box_type in self.plan.waiting.items():
+            yield name
+            box_type.warm_up()
+        for node in sorted(self.nodes.values(), key=lambda node: isinstance(node.box, Source) and node.box.live):
+            yield node.name  # live sources are last, so that no row waits for a compiler
+            self._open(node)
         self._origin = self._clock()
 
     def step(self) -> float | None:
@@ -83,8 +94,10 @@ class Engine:
 
         Returns how many seconds there will be nothing to do, or None when the run is complete.
         """
-        head = self._take_due_rows()
-        if feed := self._intake.next_unpaced(head):
+        now = self.now
+        self._look_around(now)
+        head = self._take_due_rows(now)
+        if feed := self._intake.next_unpaced(head, now):
             self._read(feed, head)
             head = self.scheduler.head()
         if head is not None:
@@ -97,8 +110,8 @@ class Engine:
             return 0.0
         if not self._intake.feeds:
             return None
-        paced = self._intake.next_paced(None, self._is_over_budget)
-        return 0.0 if paced is None or self._intake.next_unpaced(None) else max(0.0, paced.pace.wake - self.now)
+        now = self.now
+        return min(max(0.0, self._intake.next_wake(now, self._is_over_budget) - now), _LONGEST_WAIT)
 
     def close(self, ending: Ending) -> None:
         """Close every box that was opened. If one fails to, the rest are told that the run has failed."""
@@ -117,25 +130,73 @@ class Engine:
     def _is_over_budget(self) -> bool:
         return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self._memory
 
-    def _take_due_rows(self) -> Node | None:
+    def _open(self, node: Node) -> None:
+        with _blame(node):
+            self._opened.append(node)
+            node.box.open()
+
+    def _add_nodes(self) -> list[Node]:
+        """Give a node to each box of the plan that has none, and hold back the sources of those yet to be built."""
+        plan, added = self.plan, []
+        for name in [name for name in plan.boxes if name not in self.nodes]:
+            box, wiring = plan.boxes[name], plan.wiring[name]
+            ancestors = [self.nodes[ancestor] for ancestor in nx.ancestors(plan.graph, name)]
+            readers: dict[str, list[Reader]] = {port.name: [] for port in box.outputs}
+            node = self.nodes[name] = Node(
+                name, box, len(self.nodes), Merge(box.order, list(wiring)), readers, ancestors
+            )
+            for port, (source, output) in wiring.items():
+                self.nodes[source].readers[output].append(Reader(node, port))
+                node.writers[port] = self.nodes[source]
+            self._intake.add(node)
+            added.append(node)
+        for feed in self._intake.feeds:
+            feed.is_held = not plan.waiting.keys().isdisjoint(nx.descendants(plan.graph, feed.node.name))
+        return added
+
+    def _settle(self) -> None:
+        """Build and open the boxes whose input columns have just become known."""
+        self.plan.build()
+        if self.plan.problems:
+            raise RunError(self.plan.problems[0])
+        for node in self._add_nodes():
+            self._open(node)
+
+    def _look_around(self, now: float) -> None:
+        for feed in self._intake.feeds:
+            self._ask(feed, now)
+        if now - self._ticked_at >= _TICK_SECONDS:
+            self._ticked_at = now
+            for node in self._opened:
+                with _blame(node):
+                    node.box.tick(now)
+
+    def _ask(self, feed: Feed, now: float) -> None:
+        was_known = bool(feed.source.streams)
+        with _blame(feed.node):
+            feed.ready = feed.source.ready_at(now)
+        if feed.source.streams and not was_known:
+            self._settle()
+
+    def _take_due_rows(self, now: float) -> Node | None:
         """Returns FIFO's head as it then stands."""
-        now, head = self.now, self.scheduler.head()
+        head = self.scheduler.head()
         while self.now - now <= _LONGEST_INTAKE:
             feed = self._intake.next_paced(head, self._is_over_budget)
-            if feed is None or feed.pace.wake > now:
+            if feed is None or feed.wake > now:
                 break
             self._read(feed, head)
             head = self.scheduler.head()
         return head
 
     def _read(self, feed: Feed, head: Node | None) -> None:
-        node, pace, began = feed.node, feed.pace, self.now
+        node, pace, source, began = feed.node, feed.pace, feed.source, self.now
         with _blame(node):
-            output = None if pace.is_over(began) else feed.source.read(pace.rows)
+            output = None if feed.due(began) > feed.ends_at else source.read(pace.rows)
         seconds = self._charge(node, began)
         self._arrivals += 1
         feed.last_stamp = (self._arrivals,)
-        due = began if pace.due is None else min(pace.due, began)
+        due = min(feed.due(began), began)
         if output is not None:
             rows = sum(map(len, output.values()))
             self.rows += rows
@@ -144,14 +205,19 @@ class Engine:
             node.frontiers = dict.fromkeys(node.frontiers, reached)
             self._emit(node, output, feed.last_stamp, due)
             pace.delivered(rows, lag=began - (due if head is None else head.due))
-            if feed.source.params.load is not None:
+            if source.pacing.load is not None:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
                 pace.measured(rows, seconds, self.last_active)
-        if output is None or feed.source.is_spent:
+            self._ask(feed, self.last_active)
+            feed.rests_until = began + pace.tick if source.pushes and feed.ready > began else 0.0
+        if output is None or source.is_spent:
             self._arrivals += 1
             node.frontiers = dict.fromkeys(node.frontiers, END)
             self._intake.feeds.remove(feed)
             self._emit(node, {}, (self._arrivals,), due)
+            if not source.streams:
+                self.plan.give_up_on(node.name)
+                self._add_nodes()
 
     def _work(self, node: Node) -> float:
         began, held = self.now, node.merge.nbytes
@@ -208,19 +274,6 @@ class Engine:
         self.peak_queue_bytes = max(self.peak_queue_bytes, self.queue_bytes)
         self.reached_budget |= self._is_over_budget
         return queued
-
-
-def _nodes(plan: Plan) -> dict[str, Node]:
-    nodes: dict[str, Node] = {}
-    for index, (name, box) in enumerate(plan.boxes.items()):
-        arrows = [arrow for _, _, arrow in plan.graph.in_edges(name, data="arrow")]
-        merge = Merge(box.order, [arrow.input for arrow in arrows])
-        ancestors = [nodes[ancestor] for ancestor in nx.ancestors(plan.graph, name)]
-        node = nodes[name] = Node(name, box, index, merge, {port.name: [] for port in box.outputs}, ancestors)
-        for arrow in arrows:
-            nodes[arrow.source].readers[arrow.output].append(Reader(node, arrow.input))
-            node.writers[arrow.input] = nodes[arrow.source]
-    return nodes
 
 
 @contextmanager

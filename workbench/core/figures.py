@@ -1,12 +1,31 @@
 """Values and figures as people read them, for the terminal and the window alike."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+
+_BYTES = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 2**10, "MI": 2**20, "GI": 2**30}
+_SECONDS = {"s|secs?|seconds?": 1, "mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86_400, "weeks?": 604_800}
+_AMOUNT = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
+
+
+def parse_size(text: str) -> int | None:
+    """The bytes meant by the likes of 64MB."""
+    match = re.fullmatch(_AMOUNT + "([KMG]I?|)B?", text.upper())
+    return int(float(match[1]) * _BYTES[match[2]]) if match else None
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds meant by the likes of 10 min."""
+    matches = ((re.fullmatch(f"{_AMOUNT}(?:{unit})", text.lower()), seconds) for unit, seconds in _SECONDS.items())
+    return next((float(match[1]) * seconds for match, seconds in matches if match), None)
 
 
 def cell(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return (
             f"{value:.0f}"

@@ -19,7 +19,10 @@ _MARKS = (
 
 
 def guess_encoding(start: bytes) -> str:
-    """By byte-order mark, then UTF-16 if every other byte is zero, then strict UTF-8, then cp1252."""
+    """By byte-order mark, then UTF-16 if every other byte is zero, then UTF-8, then cp1252.
+
+    A few bad bytes among more characters that only UTF-8 explains are damage, not another encoding.
+    """
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding
@@ -27,11 +30,34 @@ def guess_encoding(start: bytes) -> str:
     for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if zeros.count(0) > 0.8 * len(zeros) and 0 not in letters:
             return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
+    bad = text.count("\ufffd") - start.count("\ufffd".encode())
+    return "cp1252" if bad and 2 * bad >= len(text) - len(text.encode("ascii", "ignore")) else "utf-8"
+
+
+def same_file(one: Path, other: Path) -> bool:
+    """Even through a link, or another spelling on a disk that ignores case."""
+    return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
+
+
+def draft_beside(target: Path) -> Path:
+    """A hidden name under which to write what will replace `target`."""
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
+    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+
+
+def move(source: Path, target: Path) -> None:
+    """Replace `target`, keeping its permissions."""
+    if target.exists():
+        shutil.copymode(target, source)
+    source.replace(target)
+
+
+def sync(file: BinaryIO) -> None:
+    """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
+    file.flush()
+    os.fsync(file.fileno())
 
 
 class Replacement:
@@ -39,24 +65,13 @@ class Replacement:
 
     def __init__(self, target: Path) -> None:
         self.target = target.resolve()
-        if self.target.exists() and not os.access(self.target, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
-        self._draft = self.target.with_name(f".{self.target.name[:100]}.{secrets.token_hex(4)}.part")
+        self._draft = draft_beside(self.target)
         self.file: BinaryIO = self._draft.open("xb")
 
-    def seal(self) -> None:
-        """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
-        if not self.file.closed:
-            self.file.flush()
-            os.fsync(self.file.fileno())
-            self.file.close()
-
-    def publish(self, target: Path | None = None) -> None:
-        target = target or self.target
-        self.seal()
-        if target.exists():
-            shutil.copymode(target, self._draft)
-        self._draft.replace(target)
+    def publish(self) -> None:
+        sync(self.file)
+        self.file.close()
+        move(self._draft, self.target)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):

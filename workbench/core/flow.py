@@ -94,11 +94,14 @@ class Flow:
         return self.with_box(box, replace(self.boxes[box], using=using))
 
     def with_arrow(self, arrow: Arrow, catalog: Catalog) -> "Flow":
-        """Wire a port, in place of whatever it had."""
+        """Wire a port, in place of whatever it had unless it takes many streams."""
         first = self.resolve(arrow.source, catalog)[1] == arrow.output
         stream = arrow.source if first else f"{arrow.source}.{arrow.output}"
         spec = self.boxes[arrow.target]
-        return self.with_box(arrow.target, spec.rewired({**spec.wiring(catalog), arrow.input: [stream]}, catalog))
+        wiring = spec.wiring(catalog)
+        many = spec.run in catalog and any(port.many and port.name == arrow.input for port in catalog[spec.run].inputs)
+        wiring[arrow.input] = list(dict.fromkeys([*(wiring.get(arrow.input, ()) if many else ()), stream]))
+        return self.with_box(arrow.target, spec.rewired(wiring, catalog))
 
     def without_arrow(self, arrow: Arrow, catalog: Catalog) -> "Flow":
         spec = self.boxes[arrow.target]
@@ -140,7 +143,7 @@ class Flow:
                 path = spec.using.get(parameter.name)
                 if not (parameter.is_file and isinstance(path, str) and path and path.isprintable()):
                     continue
-                if path.startswith("~"):  # it starts from the home folder, not from the flow's
+                if not starts_from_flow(path):
                     continue
                 if not (outputs_follow and parameter.role == "output file" and not Path(path).is_absolute()):
                     flow = flow.with_param(name, parameter.name, flow.spelling(self.folder / path.replace("\\", "/")))
@@ -152,6 +155,11 @@ class Flow:
         folder = self.folder.resolve()
         is_near = any(path.is_relative_to(up) and up != up.parent for up in (folder, *folder.parents[:2]))
         return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
+
+
+def starts_from_flow(written: str) -> bool:
+    """False for standard input, and for a path that starts from the home folder."""
+    return written != "-" and not written.startswith("~/")
 
 
 def check_box_name(name: str, others: list[str]) -> None:

@@ -27,6 +27,7 @@ Codes = Annotated[NDArray[np.int32], "int32", 1]
 Codes2 = Annotated[NDArray[np.int32], "int32", 2]
 Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
+Text = Annotated[NDArray[np.uint8], "uint8", 1, "read-only"]
 
 Index = np.uint64
 """An index that cannot be negative, which spares a hot loop numba's test for counting from the end."""
@@ -96,8 +97,8 @@ def _numba_type(hint: Any) -> Any:
     from numba import types
 
     if typing.get_origin(hint) is Annotated:
-        dtype, dimensions = hint.__metadata__
-        return types.Array(getattr(types, dtype), dimensions, "C")
+        dtype, dimensions, *read_only = hint.__metadata__
+        return types.Array(getattr(types, dtype), dimensions, "C", readonly=bool(read_only))
     if typing.get_origin(hint) is tuple:
         return types.BaseTuple.from_types([_numba_type(field) for field in typing.get_args(hint)])
     if issubclass(hint, tuple):

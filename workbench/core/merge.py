@@ -3,8 +3,13 @@
 from collections import deque
 from typing import NamedTuple
 
+import numpy as np
+
 from workbench.core.batch import END, Batch
 from workbench.core.box import Order
+from workbench.core.columns import microseconds
+
+_BEFORE_ALL_TIME = -(2**62)
 
 
 class Held(NamedTuple):
@@ -21,6 +26,7 @@ class Merge:
 
     def __init__(self, order: Order, ports: list[str]) -> None:
         self._by = order.by
+        self._times = order.times
         self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
         self._frontier = dict.fromkeys(self.ports, 0)
         self._held: dict[str, deque[Held]] = {port: deque() for port in self.ports}
@@ -40,7 +46,7 @@ class Merge:
         )
 
     def would_hold(self, port: str, batch: Batch) -> bool:
-        return batch.last_position >= self._limit(port)
+        return self._by == "time" or batch.last_position >= self._limit(port)
 
     def holding(self) -> list[str]:
         return [port for port, held in self._held.items() if held]
@@ -56,15 +62,24 @@ class Merge:
 
     def push(self, port: str, batch: Batch | None, frontier: int, due: float) -> list[Release]:
         """Take a batch, and release what may now go."""
+        if self._by == "time":
+            batch = None if batch is None or not len(batch) else self._by_time(port, batch)
+            if frontier != END:
+                frontier = self._frontier[port] if batch is None else batch.last_position
         self._frontier[port] = frontier
         if batch is not None:
             if len(self.ports) == 1:
                 return [{port: [Held(batch, due)]}]
             self._hold(port, Held(batch, due))
         released = {port: going for port in self.holding() if (going := self._release(port))}
-        if self._by != "row":
+        if self._by in ("port", "arrival"):
             return [{port: [held]} for port, going in released.items() for held in going]
         return [released] if released else []
+
+    def _by_time(self, port: str, batch: Batch) -> Batch:
+        """A row that is late, or has no time, stays right behind the one before it."""
+        times = microseconds(batch.rows.column(self._times[port]), _BEFORE_ALL_TIME) - _BEFORE_ALL_TIME
+        return Batch(batch.rows, np.maximum.accumulate(np.maximum(times, self._frontier[port])))
 
     def _limit(self, port: str) -> int:
         """Rows of `port` below this position may go."""

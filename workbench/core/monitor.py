@@ -46,11 +46,15 @@ class BoxStatus:
     state_bytes: int
     summary: str
     notes: tuple[str, ...]
+    link: str = ""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A run at one moment. Curves are arrays of (seconds, value); `precision` is keyed by model and measure."""
+    """A run at one moment. Curves are arrays of (seconds, value); `precision` is keyed by model and measure.
+
+    `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
+    """
 
     state: State = State.PREPARING
     activity: str = ""
@@ -62,6 +66,7 @@ class Snapshot:
     reached_budget: bool = False
     response_ms: Mapping[str, float] = field(default_factory=dict)
     boxes: Mapping[str, BoxStatus] = field(default_factory=dict)
+    waiting: tuple[str, ...] = ()
     views: Mapping[str, list[View]] = field(default_factory=dict)
     response: Mapping[str, Floats2] = field(default_factory=dict)
     memory: Mapping[str, Floats2] = field(default_factory=dict)
@@ -78,11 +83,9 @@ class Monitor:
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
-        streams = [stream for node in engine.nodes.values() for stream in node.box.streams.values()]
-        scores = [stream for stream in streams if stream.charted]
-        times_scored = Counter(stream.of for stream in scores)
-        self._labels = {s.name: s.of if times_scored[s.of] == 1 else f"{s.of} ({s.name})" for s in scores}
-        self._precision = {(self._labels[s.name], measure): Series() for s in scores for measure in s.charted}
+        self._labels: dict[str, str] = {}
+        self._precision: dict[tuple[str, str], Series] = {}
+        self._find_scores()
         self._scored_at: dict[str, float] = {}
         self._recent: dict[tuple[str, str], pa.RecordBatch] = {}
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
@@ -131,12 +134,21 @@ class Monitor:
             reached_budget=engine.reached_budget,
             response_ms={name: 1000 * seconds for name, seconds in (times | {"max": response.longest}).items()},
             boxes={name: _status(node) for name, node in engine.nodes.items()},
+            waiting=tuple(name for name in engine.plan.flow.boxes if name not in engine.nodes),
             views={name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes},
             response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
             precision={name: series.points for name, series in self._precision.items()},
             k_marks=tuple(self._k_marks),
         )
+
+    def _find_scores(self) -> None:
+        """Give a curve to each charted column that has none."""
+        streams = [stream for node in self._engine.nodes.values() for stream in node.box.streams.values()]
+        scores = [stream for stream in streams if stream.charted and stream.name not in self._labels]
+        times_scored = Counter(stream.of for stream in scores)
+        self._labels |= {s.name: s.of if times_scored[s.of] == 1 else f"{s.of} ({s.name})" for s in scores}
+        self._precision |= {(self._labels[s.name], measure): Series() for s in scores for measure in s.charted}
 
     def _views(self, node: Node) -> list[View]:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
@@ -162,6 +174,8 @@ class Monitor:
         now = self._engine.now
         times = np.linspace(self._scored_at.get(stream.name, 0.0), now, rows.num_rows + 1)[1:]
         self._scored_at[stream.name] = now
+        if stream.name not in self._labels:
+            self._find_scores()
         label = self._labels[stream.name]
         for measure in stream.charted:
             self._precision[label, measure].extend(times, rows.column(measure).to_numpy(zero_copy_only=False))
@@ -169,7 +183,7 @@ class Monitor:
 
 def _status(node: Node) -> BoxStatus:
     box, meter = node.box, node.meter
-    notes = tuple(box.notes.values())
+    notes = tuple(box.notes.copy().values())  # a reader's thread may be adding one
     return BoxStatus(
-        meter.rows_in, meter.rows_out, box.rejected, meter.seconds, box.state_bytes(), box.summary(), notes
+        meter.rows_in, meter.rows_out, box.rejected, meter.seconds, box.state_bytes(), box.summary(), notes, box.link
     )

@@ -135,7 +135,8 @@ class Node:
         if self.job is None:
             for port in self.frontiers:
                 held = None if self.merge.ended else self.box.held_from(port)
-                self.frontiers[port] = min(self.merge.frontier, END if held is None else held)
+                taken_to = END if self.box.renumbers else self.merge.frontier
+                self.frontiers[port] = min(taken_to, END if held is None else held)
         self._place()
         return job, self._stamp, output or {}
 

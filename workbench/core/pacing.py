@@ -2,6 +2,7 @@
 
 import math
 import random
+from typing import Any
 
 from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
@@ -16,8 +17,12 @@ _MEMORY = 0.85
 """The share of its old value that the measured cost of a row keeps at each batch."""
 
 
+def seconds_param() -> Any:
+    return param(None, "The stream ends after this long.", above=0, null="no time limit", rare=True)
+
+
 class PacedParams(Params):
-    """The parameters that every source has."""
+    """The parameters of a source whose rows can be made to come at any pace."""
 
     rate: float | None = param(
         None, "How fast rows come.", unit="rows/s", least=0.000001, most=10**9, null="as fast as the flow takes them"
@@ -28,6 +33,7 @@ class PacedParams(Params):
         least=0.001,
         most=100,
         null="use rate",
+        rare=True,
     )
     burst: float | None = param(
         None,
@@ -36,10 +42,15 @@ class PacedParams(Params):
         least=0.001,
         most=10**9,
         null="steady",
+        rare=True,
     )
-    gap: float = param(1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0, most=10**9)
-    gap_deviation: float = param(0.2, "The standard deviation of the gaps.", unit="seconds", least=0, most=10**9)
-    seconds: float | None = param(None, "The stream ends after this long.", above=0, null="no time limit")
+    gap: float = param(
+        1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0, most=10**9, rare=True
+    )
+    gap_deviation: float = param(
+        0.2, "The standard deviation of the gaps.", unit="seconds", least=0, most=10**9, rare=True
+    )
+    seconds: float | None = seconds_param()
 
 
 def check_pace(params: PacedParams) -> None:
@@ -63,7 +74,7 @@ class Pace:
         self._rate = params.rate
         self._start = 0.0
         self._sent = 0
-        self._tick = TICK
+        self.tick = TICK
         self._first_read = math.inf
         self._spell = params.burst or 1.0
         """The seconds from `_start` to the end of the burst, or of a stretch of a steady stream."""
@@ -73,22 +84,14 @@ class Pace:
         if self._rate is not None:
             self._schedule(self._rate)
 
-    def is_over(self, now: float) -> bool:
-        return self._params.seconds is not None and (now if self.due is None else self.due) > self._params.seconds
-
-    @property
-    def wake(self) -> float:
-        """When a paced source next needs attention: for its rows, or to end."""
-        return math.inf if self.due is None else min(self.due, self._params.seconds or math.inf)
-
     def delivered(self, rows: int, lag: float) -> None:
         """Move on by `rows`. When the flow lags, batches grow, since large ones cost less a row.
 
         With `load` they do not, because that would change the capacity that it follows.
         """
+        self.tick = TICK if self._params.load else min(max(TICK, lag / 2), _LONGEST_TICK)
         if self._rate is None:
             return
-        self._tick = TICK if self._params.load else min(max(TICK, lag / 2), _LONGEST_TICK)
         self._sent += rows
         if self._sent >= self._spell_rows(self._rate):
             self._start += self._sent / self._rate + self._gap()
@@ -121,7 +124,7 @@ class Pace:
         return max(1, round(rate * self._spell))
 
     def _batch_size(self, rate: float) -> int:
-        return max(1, min(self._batch_rows, int(rate * self._tick)))
+        return max(1, min(self._batch_rows, int(rate * self.tick)))
 
     def _schedule(self, rate: float) -> None:
         self.rows = min(self._batch_size(rate), self._spell_rows(rate) - self._sent)

@@ -19,7 +19,10 @@ Role = Literal["column", "input file", "output file", "sql"]
 
 
 class Params(pydantic.BaseModel):
-    """Subclass this, and give each field a `param(...)`. Types are int, float, bool, str, Literal and list[str]."""
+    """Subclass this, and give each field a `param(...)`.
+
+    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, str].
+    """
 
     model_config = pydantic.ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
@@ -35,6 +38,7 @@ class _Hints:
     null: str
     role: Role | None
     box_type: type | None
+    rare: bool
 
 
 def param(
@@ -48,13 +52,15 @@ def param(
     null: str = "",
     role: Role | None = None,
     box_type: type | None = None,
+    rare: bool = False,
 ) -> Any:
     """Declare a parameter. A default of `...` makes it required.
 
     `null` says what null means. `role` picks the form's editor. With `box_type`, the value names a box of that type.
+    The form folds `rare` parameters away until one is set.
     """
     field = pydantic.Field(default, description=help, ge=least, gt=above, le=most)
-    field.metadata.append(_Hints(unit, null, role, box_type))
+    field.metadata.append(_Hints(unit, null, role, box_type, rare))
     return field
 
 
@@ -85,6 +91,8 @@ class Parameter:
     null: str
     role: Role | None
     box_type: builtins.type | None
+    rare: bool
+    holds_numbers: bool
     least: float | None
     above: float | None
     most: float | None
@@ -96,7 +104,14 @@ class Parameter:
     @property
     def allowed(self) -> str:
         """What it accepts, in words."""
-        names = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list of names"}
+        names = {
+            int: "a whole number",
+            float: "a number",
+            bool: "true or false",
+            str: "text",
+            list: "a list of numbers" if self.holds_numbers else "a list of names",
+            dict: "pairs such as old=new",
+        }
         words = f"one of {', '.join(self.choices)}" if self.choices else names[self.type]
         if self.unit:
             words += f" of {self.unit}"
@@ -115,17 +130,25 @@ class Parameter:
         if self.type is str:
             return text
         if self.type is list and not text.startswith("["):
-            return [name.strip() for name in text.split(",") if name.strip()]
+            names = [name.strip() for name in text.split(",") if name.strip()]
+            return [_literal(name) for name in names] if self.holds_numbers else names
+        if self.type is dict and not text.startswith("{") and all("=" in pair for pair in text.split(",")):
+            return {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in text.split(","))}
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text) and self.type in (int, float):
             text = text.replace(",", "")
         if (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text)) and self.type is float:
             return float(f"{match[1]}e-2")
-        try:
-            value = json.loads("0" + text if text.startswith(".") else text.lower() if self.type is bool else text)
-            json.dumps(value, allow_nan=False)
-        except (ValueError, RecursionError):
-            return text
-        return value
+        return _literal(text.lower() if self.type is bool else text)
+
+
+def _literal(text: str) -> Any:
+    """The value that JSON would mean by this text, or else the text."""
+    try:
+        value = json.loads("0" + text if text.startswith(".") else text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    return value
 
 
 @functools.cache
@@ -154,6 +177,8 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
             null=hints.null,
             role=hints.role,
             box_type=hints.box_type,
+            rare=hints.rare,
+            holds_numbers=annotation == list[float],
             least=limits.get("ge"),
             above=limits.get("gt"),
             most=limits.get("le"),
@@ -170,7 +195,7 @@ def validate(model: type[P], using: Mapping[str, Any]) -> P:
             raise BoxError(f'unknown parameter "{name}"{suggest(name, declared)}', name)
         if declared[name].type is int and isinstance(value, float) and value.is_integer():
             value = int(value)
-        elif declared[name].type is list and isinstance(value, str):
+        elif declared[name].type is list and isinstance(value, str | int | float):
             value = [value]
         values[name] = value
     try:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog, Ending
+from workbench.core.box import Catalog, Ending, Source
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, Engine
 from workbench.core.errors import FlowError, Problem, RunError, explain
@@ -15,6 +15,8 @@ from workbench.core.flow import Flow
 from workbench.core.monitor import Monitor, Snapshot, State
 
 _PUBLISH_SECONDS = 0.1
+_LIVE_PUBLISH_SECONDS = 0.04
+"""Rows of a live feed are shown as soon as the flow has dealt with them, but no more often than this."""
 
 
 class Run:
@@ -27,7 +29,8 @@ class Run:
         self, flow: Flow, catalog: Catalog, *, batch_rows: int = DEFAULT_BATCH_ROWS, memory: int = DEFAULT_MEMORY
     ) -> None:
         self.snapshot = Snapshot(activity="checking the flow")
-        self.endless = False
+        self.is_open_ended = False
+        self._is_live = False
         self._flow = flow
         self._catalog = catalog
         self._batch_rows = batch_rows
@@ -72,8 +75,12 @@ class Run:
 
         try:
             plan = compile_flow(self._flow, self._catalog)
-            engine = Engine(plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock)
-            self.endless = any(stream.endless for box in plan.boxes.values() for stream in box.streams.values())
+            engine = Engine(
+                plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock, wake=self._wake
+            )
+            sources = [box for box in plan.boxes.values() if isinstance(box, Source)]
+            self._is_live = any(source.live for source in sources)
+            self.is_open_ended = self._is_live or any(source.endless for source in sources)
             last = self._drive(engine, publish)
         except FlowError as error:
             last = Snapshot(State.REFUSED, problems=error.problems)
@@ -100,7 +107,7 @@ class Run:
         return monitor.snapshot(State(ending), list(engine.nodes))
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
-        published_at = -_PUBLISH_SECONDS
+        published_at = shown_to = -_PUBLISH_SECONDS
         while not self._stopping:
             if self._k != engine.scheduler.k:
                 engine.scheduler.k = self._k
@@ -110,11 +117,17 @@ class Run:
             if wait is None:
                 return Ending.DONE
             monitor.sample()
-            if time.perf_counter() - published_at >= _PUBLISH_SECONDS:
+            has_news = self._is_live and wait > 0 and engine.last_active > shown_to
+            until_due = published_at + (_LIVE_PUBLISH_SECONDS if has_news else _PUBLISH_SECONDS) - time.perf_counter()
+            if until_due <= 0:
                 publish(monitor.snapshot(State.PAUSED if paused else State.RUNNING, self._watched))
-                published_at = time.perf_counter()
-            self._obey(min(wait, _PUBLISH_SECONDS / 2))
+                published_at, shown_to = time.perf_counter(), engine.last_active
+            self._obey(min(wait, _PUBLISH_SECONDS / 2, until_due))
         return Ending.STOPPED
+
+    def _wake(self) -> None:
+        if self._commands.empty():
+            self._commands.put(lambda: None)
 
     def _obey(self, wait: float) -> None:
         """Apply the commands that have come, waiting up to `wait` seconds for the first."""

@@ -8,6 +8,7 @@ is at most the loans outstanding, and those are kept within k time steps.
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from workbench.core.batch import END
 from workbench.core.node import Key, Node
@@ -19,7 +20,7 @@ REFERENCE_ROWS = 1000
 class Scheduler:
     """Chooses the next node to step. A choice takes time linear in the number of boxes, times the depth if k > 0."""
 
-    def __init__(self, nodes: list[Node], k: int) -> None:
+    def __init__(self, nodes: Iterable[Node], k: int) -> None:
         self.k = k
         self.on_loan = 0.0
         self._nodes = nodes

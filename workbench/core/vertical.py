@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
-from workbench.core.columns import as_text, is_number
+from workbench.core.columns import as_text, is_number, is_time
 
 VERTICAL_SCHEMA = pa.schema(
     {
@@ -80,4 +80,7 @@ def as_wide(stream: Stream) -> Stream:
     """The table that a vertical stream was made from. Any other stream is itself."""
     if not isinstance(stream.about, Verticalized):
         return stream
-    return Stream(stream.about.wide_schema, name=stream.name, endless=stream.endless)
+    dates = tuple(column.name for column in stream.about.columns if is_time(column.type))
+    return Stream(
+        stream.about.wide_schema, bookkeeping=dates, name=stream.name, endless=stream.endless, live=stream.live
+    )

@@ -8,8 +8,7 @@ import pyarrow as pa
 from workbench.core import draws
 from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
-from workbench.core.columns import as_matrix, choose, followed_by, is_number
-from workbench.core.errors import BoxError
+from workbench.core.columns import as_matrix, choose_numbers, followed_by
 from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, load_kernels
 from workbench.core.params import Params, param, seed_param, slide_param
@@ -66,12 +65,11 @@ class StreamKMeans(Box[StreamKMeansParams]):
     def __init__(self, params: StreamKMeansParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        chosen = choose(stream, params.columns, params.ignore)
-        self._columns = [name for name in chosen if is_number(stream.schema.field(name).type)]
-        if texts := [name for name in chosen if name not in self._columns]:
-            if params.columns or not self._columns:
-                raise BoxError(f'column "{texts[0]}" is text, and clustering needs numbers', "columns")
-            self.notes["text"] = f"Left out, being text: {listing(texts)}."
+        self._columns = choose_numbers(stream, params.columns, params.ignore)
+        used = {*params.ignore, *stream.bookkeeping, *self._columns}
+        others = [] if params.columns else [column for column in stream.schema if column.name not in used]
+        if others:
+            self.notes["text"] = f"Left out, not being numbers: {listing([column.name for column in others])}."
         schema = followed_by([pa.field("row", pa.int64()), pa.field("cluster", pa.int64())], list(stream.schema))
         renamed = dict(zip(stream.schema.names, schema.names[2:], strict=True))
         passed_texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())

@@ -1,1 +1,1 @@
-"""Reading and writing files."""
+"""Reading files, folders and pipes."""

@@ -1,176 +1,220 @@
 """The read_file box."""
 
+import datetime
+import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice, takewhile
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-import pyarrow as pa
-
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Ending, Port, Site, Source
-from workbench.core.columns import require
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import count, listing
-from workbench.core.kernels import load_kernels
+from workbench.core.box import STANDARD_INPUT, Batches, Ending, Site
+from workbench.core.errors import BoxError
+from workbench.core.figures import count
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
-from workbench.streams.files import arff, sniff, text
-from workbench.streams.files.baskets import BasketLayout
-from workbench.streams.files.layout import REJECTED_SCHEMA, Layout, Parsed
+from workbench.core.views import View
+from workbench.streams.files import pipe
+from workbench.streams.files.contents import Contents, binary_format
+from workbench.streams.files.follow import Follower
+from workbench.streams.files.parquet import ParquetFiles
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.replay import Replay
+from workbench.streams.files.sheets import Sheets
+from workbench.streams.files.sqlite import Databases
+from workbench.streams.files.text_files import TextFiles, is_compressed
+from workbench.streams.reading.channel import Job
+from workbench.streams.reading.layout import Parsed
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.reader import Reader
+from workbench.streams.reading.text import NeedsMore
 
 _PARSERS = 2
 _BLOCKS_AHEAD = 3
-_TABLE_SUFFIXES = (".csv", ".tsv")
+_PIPE_PATIENCE = 0.25
 
 
-class ReadFileParams(PacedParams):
-    path: str = param(..., "The file to read, relative to the flow file.", role="input file")
-    format: Literal["csv", "arff", "baskets"] | None = param(None, "The kind of file.", null="guess")
-    header: bool | None = param(None, "Whether the first row names the columns.", null="guess")
-    delimiter: str | None = param(None, 'The character between values; "tab" and "space" work too.', null="guess")
-    decimal: Literal[".", ","] | None = param(None, "The decimal mark.", null="guess")
-    encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="guess")
-    skip: int | None = param(None, "How many lines stand above the table.", least=0, most=1000, null="guess")
-    missing: list[str] | None = param(None, "What marks a missing value, beside an empty cell.", null="the usual marks")
-    short_rows: Literal["pad", "reject"] | None = param(
-        None, "What to do with a row that lacks its last cells.", null="pad if many do"
+class ReadFileParams(Options, PacedParams):
+    path: str = param(
+        ...,
+        "A file, a folder, a pattern such as logs/*.csv, or - for standard input. It is relative to the flow file.",
+        role="input file",
     )
-    text_columns: list[str] = param([], "Columns to read as categories even if they look like numbers.")
+    format: Literal["csv", "arff", "baskets", "jsonl", "json", "parquet", "xlsx", "sqlite", "log"] | None = param(
+        None, "The kind of file.", null="guess"
+    )
+    sheet: str | None = param(None, "The name or number of a workbook's sheet.", null="the first", rare=True)
+    table: str | None = param(None, "The table or view of a SQLite database.", null="the first", rare=True)
+    follow: bool = param(False, "Keep reading as the file grows, or as files appear in the folder.")
+    start: Literal["beginning", "end"] = param("beginning", "Where following starts.", rare=True)
+    speed: float | None = param(
+        None,
+        "Replays rows by their time column, this many times faster than they happened.",
+        above=0,
+        null="no replay",
+        rare=True,
+    )
 
 
-class ReadFile(Source[ReadFileParams]):
-    """Reads a CSV, ARFF or basket file.
+class ReadFile(Reader[ReadFileParams]):
+    """Reads a table, baskets or a log from a file, a folder or standard input.
 
-    The format, encoding, delimiter, header and column types are guessed from the start of the file. The guesses are
-    shown, and each has a parameter that overrides it. Baskets come as one column, `items`. A row that cannot be read
-    goes to `rejected`, with its line number and the reason.
+    It takes CSV, ARFF, baskets, JSON, JSON Lines, Parquet, workbooks, SQLite and log lines, compressed or not. The
+    layout and the column types are guessed from the start of the file. The guesses are shown, and each has a
+    parameter that overrides it. Baskets come as one column, `items`. A row that cannot be read goes to `rejected`,
+    with its line number and the reason.
     """
 
     name = "read_file"
     family = "Sources"
     icon = "file-table-outline"
     params_model = ReadFileParams
-    outputs = (
-        Port("rows", "The file's rows or baskets.", (Kind.ROWS, Kind.BASKETS)),
-        Port("rejected", "row, line, reason and text of each row that could not be read.", (Kind.ROWS,)),
-    )
 
     def __init__(self, params: ReadFileParams, site: Site) -> None:
         super().__init__(params, site)
         check_pace(params)
-        self._path = _existing(site.path(params.path))
-        lines, self._encoding = text.read_start(self._path, params.encoding)
-        self._layout = layout = self._guess_layout(lines)
-        require(Stream(layout.schema, name=self._path.name), params.text_columns, "text_columns")
-        if layout.kind is Kind.ROWS:
-            layout.schema = pa.schema(
-                pa.field(c.name, pa.string()) if c.name in params.text_columns else c for c in layout.schema
-            )
-        guesses = [*layout.guesses, *([] if self._encoding.startswith("utf-8") else [self._encoding])]
-        self.notes["layout"] = f"Read as {', '.join(guesses)}."
-        if layout.kind is Kind.ROWS:
-            texts = [column.name for column in layout.schema if column.type == pa.string()]
-            numbers = count(len(layout.schema) - len(texts), "column")
-            self.notes["types"] = f"Numbers in {numbers}; text in {listing(texts) or 'none'}."
-        self.reads.append(self._path)
-        self.streams = {"rows": Stream(layout.schema, layout.kind), "rejected": Stream(REJECTED_SCHEMA)}
+        _check(params)
+        self._paths = paths = Paths(site.path(params.path))
+        self._is_stdin = params.path in ("-", "/dev/stdin")
+        self._is_pipe = self._is_stdin or paths.path.is_fifo()
+        self.live = self._is_pipe or params.follow
+        self.endless = params.follow and not self._is_pipe and params.seconds is None
+        self.has_many_origins = paths.is_many
+        self.pushes = params.speed is not None
+        self._contents: Contents | None = None
+        self._follower: Follower | None = None
         self._pool: ThreadPoolExecutor | None = None
         self._ahead: deque[Future[Parsed]] = deque()
-        self._parsed: tuple[Batch, ...] = ()
-        self._position = self._parsed_to = 0
+        self._replay = Replay(params.time[0], params.speed) if params.speed else None
+        self._now = 0.0
+        if self._is_stdin:
+            self.uses.append(STANDARD_INPUT)
+        elif self._is_pipe:
+            self.reads.append(paths.path)
+        else:
+            self._look_at_files()
+        if self.live and (params.speed or params.format in ("parquet", "xlsx", "sqlite")):
+            field = "speed" if params.speed else "format"
+            raise BoxError(f"{field} cannot be {getattr(params, field)} for a pipe or a file that is followed", field)
 
-    def _guess_layout(self, lines: Sequence[str]) -> Layout:
-        params, suffix = self.params, self._path.suffix.lower()
-        layout: Layout
-        if params.format == "arff" or (params.format is None and (suffix == ".arff" or arff.looks_like_arff(lines))):
-            with self._path.open(encoding=self._encoding, errors="replace") as file:
-                layout = arff.read_header((line.lstrip("\ufeff") for line in file), params.missing)
-            layout.guesses.append("ARFF")
-            return layout
-        if params.format is None and suffix in (".json", ".jsonl", ".ndjson"):
-            raise BoxError(f"{self._path.name} is JSON; read_file reads CSV, ARFF and baskets", "path")
-        if params.format != "baskets" and not any(map(str.strip, lines)):
-            raise BoxError(f"{self._path.name} is empty", "path")
-        comments = len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
-        skip = comments if params.skip is None and comments < len(lines) else params.skip or 0
-        delimiter = self._delimiter() or sniff.guess_delimiter(lines[skip:], spaces=suffix not in _TABLE_SUFFIXES)
-        rows = sniff.sample(lines[skip:], delimiter)
-        may_be_baskets = params.format is None and not params.header
-        if params.format == "baskets" or (may_be_baskets and sniff.looks_like_baskets(rows, delimiter)):
-            skip += rows[0][0] if params.header and rows else 1 if sniff.stated_delimiter(lines[skip:]) else 0
-            return BasketLayout.of(
-                delimiter, skip, ["baskets", f"split at {sniff.DELIMITER_NAMES.get(delimiter, delimiter)}"]
-            )
-        layout = sniff.guess_table(
-            lines,
-            delimiter,
-            header=params.header,
-            skip=params.skip,
-            decimal=params.decimal,
-            missing=params.missing,
-            short_rows=params.short_rows,
-        )
-        layout.guesses.insert(0, "a table")
-        return layout
+    def _look_at_files(self) -> None:
+        params, paths = self.params, self._paths
+        may_come = params.follow and (paths.is_many or (paths.path.parent.is_dir() and not paths.path.exists()))
+        self.reads = paths.found() if may_come else paths.existing()
+        self.uses += [f"follows {paths.path}"] if params.follow else []
+        filled = [
+            path
+            for path in self.reads
+            if path.stat().st_size and not (params.follow and paths.is_many and _is_packed(path))
+        ]
+        self._files = filled or self.reads[:1]
+        for path in filled if params.follow else self._files[:1]:
+            with suppress(*([NeedsMore] if params.follow else [])):
+                self._contents = self._contents_of(path)
+                break
+        if self._contents is not None:
+            findings = self._contents.findings
+            findings.add(f"from {count(len(self.reads), 'file')}" if paths.is_many else "")
+            self.choices |= self._contents.choices
+            self.announce(self._contents.schema, findings, paths.path.name)
 
-    def _delimiter(self) -> str | None:
-        written = self.params.delimiter
-        delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(written or "", written)
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
-            raise BoxError("delimiter must be one ASCII character, other than a quote or a line end", "delimiter")
-        return delimiter
+    def _contents_of(self, path: Path) -> Contents:
+        params, format = self.params, binary_format(path) or self.params.format
+        calendar = self.calendar(datetime.date.fromtimestamp(path.stat().st_mtime))
+        if params.format not in (None, format):
+            raise BoxError(f"{path.name} is {format}, not {params.format}", "format")
+        if params.follow and (format in ("parquet", "xlsx", "sqlite") or _is_packed(path)):
+            raise BoxError(f"only plain text can be followed, and {path.name} is not", "follow")
+        if format == "parquet":
+            return ParquetFiles(path, params, calendar)
+        if format == "xlsx":
+            return Sheets(path, params, calendar, params.sheet)
+        if format == "sqlite":
+            return Databases(path, params, calendar, params.table)
+        return TextFiles(path, params, calendar, format, is_growing=params.follow)
+
+    def would_read(self, path: Path) -> bool:
+        return not self._is_stdin and self._paths.would_match(path)
+
+    def preview(self) -> list[View]:
+        if self._contents is None:
+            return []
+        with closing(self._all_jobs(start_only=True)) as jobs:
+            return self.preview_of(jobs)
 
     def open(self) -> None:
-        load_kernels(text.__name__)
-        self._blocks = text.blocks(self._path, self._encoding, self._layout.skip_lines, self._layout.quoted_after)
-        self._pool = ThreadPoolExecutor(_PARSERS, "parser")
+        super().open()
+        texts = self._contents if isinstance(self._contents, TextFiles) else None
+        if self._is_pipe:
+            pump = functools.partial(pipe.pump, None if self._is_stdin else self._paths.path)
+            self.listen(pump, None, self.params.format, _PIPE_PATIENCE)
+        elif self.params.follow:
+            from_end = texts.lines_above if texts and self.params.start == "end" else None
+            self._follower = Follower(self._paths, from_end, self.notes)
+            self.listen(self._follower.pump, texts.layout if texts else None, self.params.format)
+        else:
+            self._jobs = self._all_jobs(start_only=False)
+            self._pool = ThreadPoolExecutor(_PARSERS, "parser")
+
+    def tick(self, now: float) -> None:
+        if self._follower is not None:
+            self.link = "following" if self._follower.files else "waiting for a file"
+
+    def ready_at(self, now: float) -> float:
+        if self.live:
+            return super().ready_at(now)
+        self._now = now
+        return self._replay.due_after(self.position) if self._replay and self._load() else 0.0
 
     @property
     def is_spent(self) -> bool:
-        return self._position == self._parsed_to and not self._ahead
+        return super().is_spent if self.live else self.is_drained and not self._ahead
 
     def read(self, limit: int) -> Batches | None:
-        assert self._pool is not None
-        while self._position == self._parsed_to:
-            for block in islice(self._blocks, _BLOCKS_AHEAD - len(self._ahead)):
-                self._ahead.append(self._pool.submit(self._layout.parse, block))
-            if not self._ahead:
-                return None
-            parsed = self._ahead.popleft().result()
-            self._parsed = parsed.numbered_after(self._position)
-            self._parsed_to += len(parsed)
-        self._position = min(self._position + limit, self._parsed_to)
-        (rows, later_rows), (rejected, later_rejected) = (batch.split(self._position + 1) for batch in self._parsed)
-        self._parsed = (later_rows, later_rejected)
-        if len(rejected) and not self.rejected:
-            first = rejected.rows.slice(0, 1).to_pylist()[0]
-            self.notes["rejected"] = f"The first row rejected was on line {first['line']:,}: {first['reason']}."
-        self.rejected += len(rejected)
-        return {"rows": rows, "rejected": rejected}
+        if self.live:
+            return super().read(limit)
+        if not self._load():
+            return None
+        return self.hand_on(self._replay.records_due(self.position, self._now, limit) if self._replay else limit)
 
     def close(self, ending: Ending) -> None:
+        super().close(ending)
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
-            self._blocks.close()
+            self._jobs.close()
         self._ahead.clear()
 
-    def summary(self) -> str:
-        return f"read {count(self._position, 'row')}" + (
-            f", of which {self.rejected:,} rejected" if self.rejected else ""
-        )
+    def _all_jobs(self, *, start_only: bool) -> Generator[Job, None, None]:
+        assert self._contents is not None
+        for path in self._files[: 1 if start_only else None]:
+            if self._paths.is_many and binary_format(path) != binary_format(self._files[0]):
+                raise BoxError(f"{path.name} is not the same kind of file as {self._files[0].name}", "path")
+            yield from self._contents.jobs(path, self._paths.name_of(path), start_only=start_only)
+
+    def _load(self) -> bool:
+        """False at the end."""
+        assert self._pool is not None
+        while self.is_drained:
+            self._ahead += map(self._pool.submit, islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)))
+            if not self._ahead:
+                return False
+            self.load(self._ahead.popleft().result())
+            if self._replay:
+                self._replay.load(self.loaded[0])
+        return True
 
 
-def _existing(path: Path) -> Path:
-    if path.is_file():
-        return path
-    if path.exists():
-        raise BoxError(f"{path} is not a file", "path")
-    hint = (
-        suggest(path.name, (other.name for other in islice(path.parent.iterdir(), 2000)))
-        if path.parent.is_dir()
-        else ""
-    )
-    raise BoxError(f"no file {path}{hint if 'did you' in hint else ''}", "path")
+def _check(params: ReadFileParams) -> None:
+    if params.speed is not None and not params.time:
+        raise BoxError("to replay by timestamps, set time to the column that holds them", "time")
+    if params.speed is not None and (params.rate or params.load):
+        raise BoxError("set speed or a rate, not both", "speed")
+    if params.start == "end" and not params.follow:
+        raise BoxError("start can be end only if follow is set", "start")
+
+
+def _is_packed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_compressed(file.read(10))

@@ -39,7 +39,9 @@ class Verticalize(Box[VerticalizeParams]):
         self._all = followed_by(list(stream.schema), [pa.field("All", pa.string())]).field(-1)
         if stream.kind is not Kind.BASKETS:
             target = choose_target(stream, params.target, params.ignore)
-            columns = [stream.schema.field(name) for name in choose(stream, params.columns, params.ignore, target)]
+            columns = [
+                stream.schema.field(name) for name in choose(stream, params.columns, params.ignore, target, dates=True)
+            ]
             self._form = Verticalized((*columns, *([self._all] if params.all else [])), stream.schema.field(target))
         self.streams["tuples"] = Stream(VERTICAL_SCHEMA, Kind.VERTICAL, self._form)
 

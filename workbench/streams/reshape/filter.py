@@ -5,7 +5,7 @@ from dataclasses import replace
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.figures import count
 from workbench.core.params import Params, param
-from workbench.streams.sql import Condition
+from workbench.streams.reshape.sql import Condition
 
 
 class FilterParams(Params):

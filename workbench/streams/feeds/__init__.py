@@ -1,0 +1,1 @@
+"""Reading and writing over the network."""

@@ -1,0 +1,38 @@
+"""What every kind of file provides to read_file, and telling the kinds apart."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from workbench.streams.reading.channel import Job
+from workbench.streams.reading.infer import Findings
+
+_SIGNATURES = {b"PAR1": "parquet", b"SQLite format 3\0": "sqlite", b"\xd0\xcf\x11\xe0": "xlsx"}
+
+
+class Contents:
+    """Made from the start of a first file, whose columns it then reads from that file or any other."""
+
+    schema: pa.Schema
+
+    def __init__(self) -> None:
+        self.findings = Findings()
+        self.choices: dict[str, list[str]] = {}
+
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+        raise NotImplementedError
+
+
+def binary_format(path: Path) -> str | None:
+    """Parquet, SQLite or a workbook, by what the file holds rather than by its name."""
+    with path.open("rb") as file:
+        start = file.read(16)
+    if start.startswith(b"PK\x03\x04"):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return "xlsx" if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()) else None
+        except zipfile.BadZipFile:
+            return "xlsx" if path.suffix.lower() == ".xlsx" else None
+    return next((format for signature, format in _SIGNATURES.items() if start.startswith(signature)), None)

@@ -1,0 +1,152 @@
+"""Watching files as they grow, appear, and are rotated."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import is_compressed
+from workbench.streams.reading import text
+from workbench.streams.reading.inbox import Inbox
+
+_POLL_SECONDS = 0.015
+_GRACE_SECONDS = 5.0
+"""How long a file that was moved away is still read, since its writer may not have noticed."""
+
+_MOST_HELD = 0 if os.name == "nt" else 100
+"""Files are held open, to be read after a rename. On Windows that would forbid the rename."""
+
+_MARK_BYTES = 256
+
+
+@dataclass(eq=False)
+class _Tail:
+    """`mark` is what stands just before `offset`. If that changes, the file has been rewritten."""
+
+    path: Path
+    origin: str
+    offset: int = 0
+    mark: bytes = b""
+    seen: tuple[int, int] = (0, 0)
+    """Its size and time of change when it was last read to the end."""
+    file: BinaryIO | None = None
+    active_at: float = 0.0
+    lacks_header: bool = False
+    is_gone: bool = False
+
+
+class Follower:
+    """A file is known by its inode, so a new name does not make it new.
+
+    With `lines_above`, which tells how long a file's header is, rows that are there already are passed over.
+    """
+
+    def __init__(self, paths: Paths, lines_above: Callable[[Path], int] | None, notes: dict[str, str]) -> None:
+        self._paths, self._lines_above, self._notes = paths, lines_above, notes
+        self._tails: dict[tuple[int, int], _Tail] = {}
+        for tail, _ in self._look() if lines_above else ():
+            with tail.path.open("rb") as file:
+                start = file.seek(max(0, os.fstat(file.fileno()).st_size - text.START_BYTES))
+                last = file.read()
+                end = last.rfind(b"\n") + 1
+                end += last[end : end + 1] == b"\0" and (start + end) % 2  # the other half of a UTF-16 line feed
+                tail.offset, tail.mark, tail.lacks_header = start + end, last[:end][-_MARK_BYTES:], end > 0
+
+    @property
+    def files(self) -> int:
+        return len(self._tails)
+
+    def pump(self, inbox: Inbox) -> None:
+        try:
+            while not inbox.closing.is_set():
+                began = time.perf_counter()
+                found = self._look()
+                pause = max(_POLL_SECONDS, 3 * (time.perf_counter() - began))
+                for tail, stat in found:
+                    if (stat.st_size, stat.st_mtime_ns) != tail.seen:
+                        self._read(tail, stat, inbox)
+                self._tidy(inbox)
+                inbox.closing.wait(pause)
+        finally:
+            for tail in self._tails.values():
+                _release(tail)
+
+    def _look(self) -> list[tuple[_Tail, os.stat_result]]:
+        """Those that were moved away come first, then the rest in the order in which they were found."""
+        stats = {}
+        for path in self._paths.found():
+            try:
+                stat = path.stat()
+            except OSError:
+                continue
+            key = (stat.st_dev, stat.st_ino)
+            if key not in self._tails:
+                self._tails[key] = _Tail(path, f"{self._paths.name_of(path)}\0{stat.st_ino}")
+            stats[key], self._tails[key].path = stat, path
+        for key, tail in self._tails.items():
+            if key not in stats and not tail.is_gone:
+                tail.active_at = time.perf_counter()
+            tail.is_gone = key not in stats
+            if tail.is_gone and tail.file is not None:
+                stats[key] = os.fstat(tail.file.fileno())
+        return sorted(
+            ((tail, stats[key]) for key, tail in self._tails.items() if key in stats), key=lambda f: not f[0].is_gone
+        )
+
+    def _read(self, tail: _Tail, stat: os.stat_result, inbox: Inbox) -> None:
+        try:
+            file = tail.file = tail.file or tail.path.open("rb", buffering=0)
+        except FileNotFoundError:
+            return
+        if os.fstat(file.fileno()).st_ino != stat.st_ino:  # it was rotated just now
+            _release(tail)
+            return
+        tail.seen, tail.active_at = (stat.st_size, stat.st_mtime_ns), time.perf_counter()
+        file.seek(0)
+        if is_compressed(file.read(10)):
+            self._notes["compressed"] = f"Compressed files, such as {tail.path.name}, are not followed."
+            return
+        file.seek(tail.offset - len(tail.mark))
+        if file.read(len(tail.mark)) != tail.mark:
+            inbox.put(tail.origin, b"", is_last=True)
+            tail.offset, tail.mark, tail.lacks_header = file.seek(0), b"", False
+        while tail.offset < stat.st_size and not inbox.closing.is_set():
+            if not (data := file.read(min(text.BLOCK_BYTES, stat.st_size - tail.offset))):
+                break
+            inbox.put(tail.origin, (self._header(tail) if tail.lacks_header else b"") + data)
+            tail.offset, tail.mark = tail.offset + len(data), (tail.mark + data[-_MARK_BYTES:])[-_MARK_BYTES:]
+            tail.lacks_header = False
+        held = sorted((each for each in self._tails.values() if each.file), key=lambda each: -each.active_at)
+        for each in held[_MOST_HELD:]:
+            _release(each)
+
+    def _header(self, tail: _Tail) -> bytes:
+        assert self._lines_above is not None
+        if tail.is_gone:
+            return b""
+        with tail.path.open("rb") as file:
+            header = b"".join(file.readline() for _ in range(self._lines_above(tail.path)))
+            return (header + b"\0" * (len(header) % 2 and file.read(1) == b"\0"))[: tail.offset]
+
+    def _tidy(self, inbox: Inbox) -> None:
+        quiet = {key: t for key, t in self._tails.items() if time.perf_counter() > t.active_at + _GRACE_SECONDS}
+        for key, tail in quiet.items():
+            if tail.is_gone:
+                _release(self._tails.pop(key))
+                inbox.put(tail.origin, b"", is_last=True)
+        unfinished = [t for t in quiet.values() if not t.is_gone and t.mark.rstrip(b"\0")[-1:] not in b"\n]"]
+        if unfinished:
+            self._notes["unfinished"] = (
+                f"The last line of {unfinished[0].path.name} has no line end, so it is not read yet."
+            )
+        else:
+            self._notes.pop("unfinished", None)
+
+
+def _release(tail: _Tail) -> None:
+    if tail.file is not None:
+        tail.file.close()
+        tail.file = None

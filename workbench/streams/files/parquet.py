@@ -1,0 +1,116 @@
+"""Parquet files, with their many types brought down to ours."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.columns import ITEMS, as_text
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
+from workbench.streams.files.contents import Contents
+from workbench.streams.reading.channel import Job
+from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.grid import cell_text
+from workbench.streams.reading.layout import Parsed, differences, unique_names
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.retype import Retyper
+
+_BATCH_CELLS = 1_000_000
+_SAMPLE_ROWS = 1000
+
+
+class ParquetFiles(Contents):
+    def __init__(self, path: Path, options: Options, calendar: Calendar) -> None:
+        super().__init__()
+        sample = _plain(next(_batches(path, _SAMPLE_ROWS)))
+        self.findings.add("Parquet", format="parquet")
+        self._stored = sample.schema
+        self._retyper = Retyper(sample, options, calendar, self.findings)
+        self.schema = self._retyper.schema
+
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+        line = 1
+        for rows in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
+            yield functools.partial(self._parse, rows, line, name)
+            line += len(rows)
+
+    def _parse(self, stored: pa.RecordBatch, line: int, name: str) -> Parsed:
+        rows, notes = _plain(stored), {}
+        if rows.schema != self._stored:
+            notes = differences(self._stored.names, rows.schema.names, name)
+            arrays = [rows.column(c) if c in rows.schema.names else pa.nulls(len(rows)) for c in self._stored.names]
+            try:
+                rows = pa.record_batch(
+                    [a.cast(t) for a, t in zip(arrays, self._stored.types, strict=True)], self._stored
+                )
+            except pa.ArrowException as error:
+                raise BoxError(f"the types in {name} are not those of the first file: {error}", "path") from None
+        return replace(self._retyper.apply(rows, line), notes=notes, origin=name)
+
+
+def _batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
+    """At least one, even if it is empty."""
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            if not file.schema_arrow.names:
+                raise BoxError(f"{path.name} has no columns", "path")
+            yield from file.iter_batches(rows, use_threads=False)
+            yield pa.RecordBatch.from_pylist([], file.schema_arrow)
+    except (pa.ArrowException, OSError) as error:
+        raise BoxError(f"cannot read {path.name} as Parquet: {str(error).splitlines()[0]}", "path") from None
+
+
+def _plain(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [
+        each for name, values in zip(rows.schema.names, rows.columns, strict=True) for each in _flat(name, values)
+    ]
+    names = unique_names([name for name, _ in columns])
+    try:
+        return pa.record_batch([_converted(values) for _, values in columns], names=names)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise BoxError(f"cannot read one of the columns {listing(names)}: {error}", "path") from None
+
+
+def _flat(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    if pa.types.is_struct(values.type):
+        for inner, child in zip(values.type, values.flatten(), strict=True):
+            yield from _flat(f"{name}.{inner.name}", child)
+    else:
+        yield name, values
+
+
+def _converted(values: pa.Array) -> pa.Array:
+    stored, types = values.type, pa.types
+    if types.is_dictionary(stored):
+        return _converted(values.dictionary_decode())
+    if types.is_floating(stored):
+        floats = values.cast(pa.string() if stored == pa.float32() else pa.float64()).cast(pa.float64())
+        return pc.if_else(pc.is_nan(floats), pa.scalar(None, pa.float64()), floats)
+    if types.is_decimal(stored) and (stored.scale > 0 or stored.precision <= 18):
+        return values.cast(pa.string()).cast(pa.float64() if stored.scale > 0 else pa.int64())
+    if types.is_integer(stored) and stored != pa.uint64():
+        return values.cast(pa.int64())
+    if types.is_timestamp(stored):
+        return values.cast(pa.timestamp("us", stored.tz), safe=False)
+    if types.is_date(stored) or types.is_boolean(stored):
+        return values.cast(pa.date32() if types.is_date(stored) else stored)
+    if types.is_duration(stored):
+        return pc.divide(
+            values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
+        )
+    is_list = types.is_list(stored) or types.is_large_list(stored) or types.is_fixed_size_list(stored)
+    if is_list and not types.is_nested(stored.value_type):
+        lists = values.cast(pa.list_(stored.value_type))
+        return pa.ListArray.from_arrays(
+            lists.offsets.to_numpy(), as_text(_converted(lists.values)), ITEMS, mask=lists.is_null()
+        )
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowException:  # bytes that are not text, and values nested in lists or maps
+        return pa.array([cell_text(value) for value in values.to_pylist()], pa.string())

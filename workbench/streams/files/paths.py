@@ -1,0 +1,75 @@
+"""The files that a path means: one, all those in a folder, or all that match a pattern."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from workbench.core.errors import BoxError, suggest
+
+_WILD = re.compile(r"[*?]|\[.+\]")
+
+
+class Paths:
+    """A name that exists is never taken for a pattern. Hidden files, and Excel's lock files, match nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = self.folder = path
+        self._parts: tuple[str, ...] = ("*",) if path.is_dir() else ()
+        if not path.exists():
+            fixed = next(parent for parent in path.absolute().parents if parent.exists())
+            parts = path.absolute().relative_to(fixed).parts
+            if any(map(_WILD.search, parts)):
+                self.folder, self._parts = fixed, parts
+
+    @property
+    def is_many(self) -> bool:
+        return bool(self._parts)
+
+    def found(self) -> list[Path]:
+        """In the order of their names, with 2 before 10."""
+        if not self.is_many:
+            return [self.path] if self.path.is_file() else []
+        try:
+            matches = [path for path in self.folder.glob("/".join(self._parts)) if path.is_file()]
+        except ValueError as error:
+            raise BoxError(f"{self.path} is not a usable pattern: {error}", "path") from None
+        return sorted(
+            (path for path in matches if _match(path.relative_to(self.folder).parts, self._parts)), key=_natural
+        )
+
+    def existing(self) -> list[Path]:
+        """As `found`, but an error if there are none."""
+        path = self.path
+        if found := self.found():
+            return found
+        if self.is_many:
+            raise BoxError(f"no file in {path}" if path.is_dir() else f"no file matches {path}", "path")
+        if path.exists():
+            raise BoxError(f"{path} is not a file", "path")
+        others = islice(path.parent.iterdir(), 2000) if path.parent.is_dir() else ()
+        hint = suggest(path.name, (other.name for other in others))
+        raise BoxError(f"no file {path}{hint if 'did you' in hint else ''}", "path")
+
+    def would_match(self, resolved: Path) -> bool:
+        folder = self.folder.resolve()
+        if not self.is_many:
+            return resolved == folder
+        return resolved.is_relative_to(folder) and _match(resolved.relative_to(folder).parts, self._parts)
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix() if self.is_many else path.name
+
+
+def _match(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not parts or not pattern:
+        return not parts and not pattern
+    is_hidden = parts[0].startswith((".", "~$")) and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _match(parts, pattern[1:]) or (not is_hidden and _match(parts[1:], pattern))
+    return not is_hidden and fnmatch.fnmatch(parts[0], pattern[0]) and _match(parts[1:], pattern[1:])
+
+
+def _natural(path: Path) -> list[str | int]:
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,30})", str(path)))]

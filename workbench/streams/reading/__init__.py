@@ -1,0 +1,1 @@
+"""From bytes and cells to typed rows, for files and feeds alike."""

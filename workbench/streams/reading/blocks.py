@@ -1,0 +1,88 @@
+"""Cutting text that comes in pieces into blocks of whole records."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.kernels import Ints
+from workbench.streams.reading import delimited, text
+
+_LINE_FEED = ord("\n")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole records, each ending in a line feed.
+
+    `is_tidy` is false if its quotes are used in a way that pyarrow would misread. `line_numbers` is for records that
+    were rewritten as lines. A block with a `fault` is the start of one record that cannot be read.
+    """
+
+    data: bytes
+    first_line: int
+    is_tidy: bool = True
+    is_last: bool = False
+    line_numbers: Ints | None = None
+    fault: str = ""
+
+    def lines(self) -> tuple[pa.Array, Ints]:
+        """As binary, with their numbers."""
+        lines = pc.split_pattern(pa.array([self.data], pa.binary()), b"\n").flatten()[:-1]
+        return lines, self.first_line + np.arange(len(lines)) if self.line_numbers is None else self.line_numbers
+
+    def in_parts(self, most_lines: int) -> Iterator["Block"]:
+        """For formats with a record a line, where a short line may stand for a wide row."""
+        if len(self.data) <= most_lines:
+            yield self
+            return
+        ends = (np.flatnonzero(np.frombuffer(self.data, np.uint8) == _LINE_FEED) + 1).tolist()
+        for first in range(0, len(ends), most_lines):
+            last = min(first + most_lines, len(ends))
+            data = self.data[ends[first - 1] if first else 0 : ends[last - 1]]
+            numbers = None if self.line_numbers is None else self.line_numbers[first:last]
+            yield Block(data, self.first_line + first, is_last=self.is_last and last == len(ends), line_numbers=numbers)
+
+
+class Cutter:
+    """If `quoted_after` is a delimiter, a double quote that follows it opens a value that may hold line ends."""
+
+    def __init__(self, skip_lines: int = 0, quoted_after: str | None = None) -> None:
+        self.pending = b""
+        self.line = 1
+        self._skip_lines = skip_lines
+        self._quoted_after = quoted_after
+        self._is_discarding = False
+
+    def cut(self, data: bytes, *, is_last: bool = False, closes_quotes: bool = False) -> list[Block]:
+        """With `closes_quotes`, a quote that is still open is taken for a mistake, not for a long value."""
+        if self._is_discarding:
+            _, ended, data = data.partition(b"\n")
+            self._is_discarding = not ended
+        pending = self.pending + data
+        if self.line <= self._skip_lines:
+            *skipped, pending = pending.split(b"\n", self._skip_lines - self.line + 1)
+            self.line += len(skipped)
+        if is_last and pending and not pending.endswith(b"\n"):
+            pending += b"\n"
+        end, is_tidy = pending.rfind(b"\n") + 1, True
+        if self._quoted_after is not None and b'"' in pending:
+            gives_up = is_last or closes_quotes or len(pending) > text.MAX_RECORD_BYTES
+            end, is_tidy = delimited.last_record_end(
+                np.frombuffer(pending, np.uint8, end), ord(self._quoted_after), gives_up
+            )
+        blocks = []
+        if end and self.line > self._skip_lines:
+            blocks.append(Block(pending[:end], self.line, is_tidy, is_last))
+            self.line += int(np.count_nonzero(np.frombuffer(pending, np.uint8, end) == _LINE_FEED))
+        self.pending = pending[end:]
+        if len(self.pending) > text.MAX_RECORD_BYTES:
+            blocks.append(too_long(self.pending, self.line))
+            self.pending, self.line, self._is_discarding = b"", self.line + 1, True
+        return blocks
+
+
+def too_long(start: bytes, line: int) -> Block:
+    return Block(start[:1000], line, fault=f"a row is longer than {text.MAX_RECORD_BYTES >> 20} MiB")

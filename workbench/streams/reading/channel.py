@@ -1,0 +1,98 @@
+"""One file or connection, from the pieces of its bytes to jobs that parse them."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+
+from workbench.core.errors import BoxError
+from workbench.streams.reading import text
+from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.guess import guess_layout
+from workbench.streams.reading.layout import Layout, Parsed, Rejection
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.text import Decoder, NeedsMore, Start
+
+Job = Callable[[], Parsed]
+"""Safe to call on any thread."""
+
+
+class Channel:
+    """It gathers bytes until `guess` or `adopt` has given it a layout. `take` then passes them on.
+
+    In a file, a row past the limit on length is an error. On a live channel it is rejected, and the rest goes on.
+    """
+
+    def __init__(self, name: str, options: Options, *, is_live: bool = False) -> None:
+        self.name = name
+        self.layout: Layout | None = None
+        self.gathered = b""
+        self.has_ended = False
+        self._options = options
+        self._is_live = is_live
+        self._decoder: Decoder | None = None
+        self._cutter = Cutter()
+
+    @property
+    def holds_open_quote(self) -> bool:
+        return b"\n" in self._cutter.pending
+
+    def gather(self, data: bytes, *, is_last: bool = False) -> None:
+        self.gathered += data
+        self.has_ended = is_last
+
+    def guess(self, calendar: Calendar, format: str | None) -> Layout:
+        start, decoder = self._start()
+        wider = replace(calendar, more_text=lambda: start.text + calendar.more_text())
+        layout = guess_layout(start, self._options, wider, format)
+        is_utf8 = decoder.encoding.startswith("utf-8")
+        layout.findings.add("" if is_utf8 else decoder.encoding, encoding="utf-8" if is_utf8 else decoder.encoding)
+        layout.findings.add("", line_end=decoder.line_end)
+        return self._use(layout, decoder)
+
+    def adopt(self, first: Layout, *, as_it_is: bool = False) -> bool:
+        """Read the same columns as another channel. False if that must wait for more."""
+        start, decoder = self._start()
+        try:
+            self._use(first if as_it_is else first.adapt(start), decoder)
+        except NeedsMore:
+            if not start.is_live or len(self.gathered) > text.MAX_RECORD_BYTES:
+                raise
+        return self.layout is not None
+
+    def take(self, *, closes_quotes: bool = False) -> list[Job]:
+        assert self.layout is not None and self._decoder is not None
+        encoding = self._decoder.encoding
+        data, self.gathered = self._decoder.decode(self.gathered, self.has_ended), b""
+        blocks = self._cutter.cut(data, is_last=self.has_ended, closes_quotes=closes_quotes)
+        notes = dict(self.layout.notes)
+        if self._decoder.encoding != encoding:
+            notes["encoding"] = f"{self.name} turned out to be {self._decoder.encoding}."
+        for block in blocks:
+            if block.fault and not block.is_last and not self._is_live:
+                raise BoxError(f"{self.name}, line {block.first_line:,}: {block.fault}", "path")
+        parts = [part for block in blocks for part in ([block] if block.fault else self.layout.parts(block))]
+        return [functools.partial(_parse, self.layout, part, self.name, notes) for part in parts]
+
+    def _start(self) -> tuple[Start, Decoder]:
+        data = self.gathered
+        if text.is_enough(data[: text.START_BYTES]):
+            data = data[: text.START_BYTES]
+        is_whole = self.has_ended and len(data) == len(self.gathered)
+        decoded = Decoder(data, self.name, self._options).decode(data, is_whole).decode(errors="replace")
+        start = Start(decoded, self.name, is_whole, self._is_live and not self.has_ended)
+        return start, Decoder(data, self.name, self._options)
+
+    def _use(self, layout: Layout, decoder: Decoder) -> Layout:
+        self.layout, self._decoder, self._cutter = layout, decoder, layout.cutter()
+        return layout
+
+
+def _parse(layout: Layout, block: Block, origin: str, notes: dict[str, str]) -> Parsed:
+    if block.fault:
+        rejection = Rejection(0, block.first_line, block.fault, text.shown(block.data))
+        return Parsed(pa.RecordBatch.from_pylist([], layout.schema), [rejection], notes, origin)
+    parsed = layout.parse(block)
+    return replace(parsed, notes={**parsed.notes, **notes}, origin=origin)

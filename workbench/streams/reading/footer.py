@@ -1,0 +1,90 @@
+"""Telling totals and notes below a table from its rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.streams.reading.grid import Grid
+from workbench.streams.reading.numerals import is_numeric
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totale|totaal):?")
+_MOST_ROWS = 20
+_LOOKED_AT = 200
+
+
+class Row(NamedTuple):
+    """A record that holds something: its first line, its last, and its cells without spaces around them.
+
+    `quoted` has each cell as it stood between its quotes, or is empty where it had none.
+    """
+
+    line: int
+    last_line: int
+    cells: list[str]
+    quoted: Sequence[str]
+
+
+def rows_of(grid: Grid, records: Sequence[int]) -> list[Row]:
+    rows = []
+    for record in records:
+        line, cells, start = int(grid.lines[record]), grid.record(record), grid.starts[record]
+        quoted = [cell if is_quoted else "" for cell, is_quoted in zip(cells, grid.quoted[start:], strict=False)]
+        rows.append(Row(line, line, [cell.strip() for cell in cells], quoted))
+    return rows
+
+
+@dataclass(frozen=True)
+class Footer:
+    """`rows` is how many there are, or None to guess."""
+
+    rows: int | None
+
+    def records(self, grid: Grid, trusts_quotes: bool) -> list[int]:
+        """Those of a file's last grid that stand below the table."""
+        if self.rows == 0:
+            return []
+        last = np.flatnonzero((grid.per_record(grid.filled()) > 0) | (np.diff(grid.starts) == 0))[-_LOOKED_AT:].tolist()
+        return last[len(last) - self.count(rows_of(grid, last), trusts_quotes) :]
+
+    def count(self, rows: Sequence[Row], trusts_quotes: bool) -> int:
+        """Of the last rows of a table."""
+        if self.rows is not None:
+            return min(self.rows, len(rows))
+        rows = rows[-_LOOKED_AT:]
+        body = len(rows) - _notes(rows)
+        if (
+            body > 2
+            and _is_total(rows[body - 1], trusts_quotes)
+            and not any(_is_total(r, False) for r in rows[: body - 1])
+        ):
+            body -= 1
+        return len(rows) - body
+
+
+def _is_total(row: Row, trusts_quotes: bool) -> bool:
+    filled = [place for place, cell in enumerate(row.cells) if cell]
+    if len(filled) < 2 or (trusts_quotes and row.quoted[filled[0]]):
+        return False
+    return bool(_TOTAL.fullmatch(row.cells[filled[0]])) and all(is_numeric(row.cells[place]) for place in filled[1:])
+
+
+def _notes(rows: Sequence[Row]) -> int:
+    """Last rows that hold a few words where every row before is nearly full, and that read as prose or stand apart."""
+    used = [sum(map(bool, row.cells)) for row in rows]
+    full = max(used, default=0)
+    body = len(rows)
+    while (
+        body and full > 1 and 0 < used[body - 1] <= max(1, full // 3) and not any(map(is_numeric, rows[body - 1].cells))
+    ):
+        body -= 1
+    notes = rows[body:]
+    if not 0 < len(notes) <= _MOST_ROWS:
+        return 0
+    stands_apart = notes[0].line > rows[body - 1].line + 1 + sum(cell.count("\n") for cell in rows[body - 1].cells)
+    is_packed = rows[body - 1].line - rows[0].line < 1.5 * body
+    is_prose = any(re.search(r"\w \w+ \w|\w: |^# |^\(.* .*\)$", cell) for row in notes for cell in row.cells)
+    is_odd = min(used[:body]) > max(1, full // 3) and (len(notes) > 1 or len(notes[0].cells) == 1)
+    return len(notes) if (stands_apart and is_packed) or (is_prose and is_odd) else 0

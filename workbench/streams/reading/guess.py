@@ -1,0 +1,97 @@
+"""Telling the format of some text from its start and its name."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+
+from workbench.core.errors import BoxError
+from workbench.streams.reading import arff, baskets, json_layout, logs, records, sniff, text
+from workbench.streams.reading.csv_layout import CsvLayout
+from workbench.streams.reading.dates import Calendar, looks_like_date
+from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.layout import Layout
+from workbench.streams.reading.numerals import is_numeric
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.text import NeedsMore, Start
+
+_DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_SPELT = {"tab": "\t", "\\t": "\t", "space": " "}
+_SAMPLE_ROWS = 1000
+
+
+def check_options(options: Options) -> None:
+    """Refuse what is wrong whatever the text."""
+    delimiter = _SPELT.get(options.delimiter or "", options.delimiter)
+    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
+        raise BoxError("delimiter must be one ASCII character, other than a quote or a line end", "delimiter")
+    text.check_encoding(options.encoding)
+    if options.pattern is not None:
+        logs.compiled(options.pattern)
+
+
+def guess_layout(start: Start, options: Options, calendar: Calendar, format: str | None) -> Layout:
+    if start.text.count("\0") > max(1, len(start.text) // 100):
+        raise BoxError(f"{start.name} is not a text file", "path")
+    lines, name = start.lines, start.name.lower()
+    if not start.text.strip():
+        if format == "baskets" and start.is_whole:
+            return baskets.BasketLayout()
+        raise NeedsMore(f"{start.name} is empty", "path")
+    is_open = format is None and options.delimiter is None and options.pattern is None
+    is_json = json_layout.looks_like_json(start.text) or any(end in name for end in (".json", ".ndjson"))
+    if format in ("json", "jsonl") or ((is_open or format == "baskets") and is_json):
+        is_lines = format is None and options.records is None and (".jsonl" in name or ".ndjson" in name)
+        is_lines = is_lines and bool(lines) and lines[0].rstrip().endswith(("}", "]")) and not lines[0].startswith("[{")
+        return json_layout.guess_json(start, options, calendar, "jsonl" if is_lines else format)
+    if not lines:
+        raise NeedsMore(f"{start.name}: line 1 is longer than {text.MAX_RECORD_BYTES >> 20} MiB", "path")
+    if format == "arff" or (is_open and (".arff" in name or arff.looks_like_arff(lines))):
+        return arff.read_header(start, options, calendar)
+    if format == "log" or (format is None and options.pattern) or (is_open and logs.guess_preset(lines)):
+        return logs.guess_log(start, options, calendar)
+    return _guess_delimited(start, options, calendar, format)
+
+
+def _guess_delimited(start: Start, options: Options, calendar: Calendar, format: str | None) -> Layout:
+    lines, findings = start.lines, Findings()
+    comments = len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
+    skip = comments if options.skip is None and comments < len(lines) else options.skip or 0
+    delimiter = _SPELT.get(options.delimiter or "", options.delimiter) or _guess_delimiter(
+        lines[skip:], spaces=not any(end in start.name.lower() for end in (".csv", ".tsv"))
+    )
+    spelt = {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
+    split = f"split at {_DELIMITER_NAMES.get(delimiter, delimiter)}"
+    rows = records.sample(lines[skip:], delimiter, _SAMPLE_ROWS)
+    may_be_baskets = (
+        format is None and not options.header and not any(any(row.quoted) for row in rows[:1] if len(rows) < 4)
+    )
+    if format == "baskets" or (may_be_baskets and baskets.looks_like_baskets([row.cells for row in rows], delimiter)):
+        skip += rows[0].last_line if options.header and rows else 1 if records.stated_delimiter(lines[skip:]) else 0
+        findings.add(f"baskets, {split}", format="baskets", delimiter=spelt, skip=skip, header=False)
+        return baskets.BasketLayout(
+            skip_lines=skip, findings=findings, delimiter=delimiter, keeps_empty=options.keep_empty
+        )
+    is_prose = delimiter == " " and options.delimiter is None and len({len(row.cells) for row in rows}) > 1
+    if format is None and ".log" in start.name.lower() and is_prose:
+        return logs.guess_log(start, options, calendar)
+    findings.add(f"a table, {split}", format="csv", delimiter=spelt)
+    table = sniff.guess_table(records.sample(lines, delimiter), start, options, calendar, findings, delimiter=delimiter)
+    return CsvLayout(**vars(table), delimiter=delimiter)
+
+
+def _guess_delimiter(lines: Sequence[str], *, spaces: bool) -> str:
+    """The one that splits the most lines, and those most evenly. Commas lose a tie, as they also occur in values."""
+    if stated := records.stated_delimiter(lines):
+        return stated
+
+    def merit(delimiter: str) -> float:
+        widths = [len(row.cells) for row in records.sample(lines[:1000], delimiter, 200)]
+        split = Counter(width for width in widths if width > 1)
+        return (split.total() + max(split.values())) / len(widths) if split and 2 * split.total() >= len(widths) else 0
+
+    best = max("\t;|,", key=merit)
+    filled = [line.strip() for line in lines[:_SAMPLE_ROWS] if line.strip()]
+    has_one_name = len(filled) > 1 and "," not in filled[0] and not is_numeric(filled[0])
+    if has_one_name and best in ",\t" and all(is_numeric(line) or looks_like_date(line) for line in filled[1:]):
+        return ";" if any("," in line for line in filled) else ","  # one column, whatever its values hold
+    return best if merit(best) else " " if spaces and merit(" ") and not looks_like_date(filled[0]) else ","

@@ -1,0 +1,161 @@
+"""Telling the type of each column from a sample of its cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from workbench.core.batch import Stream
+from workbench.core.columns import EXACT_LIMIT, ITEMS, NO_NUMBER, blank, is_number, require
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
+from workbench.streams.reading.column import NO_TEXT, Column, as_list
+from workbench.streams.reading.dates import Calendar, guess_dates
+from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals
+from workbench.streams.reading.options import Options, ValueOptions
+
+_WHOLE = re.compile(r"[+-]?[0-9]+")
+_STRAY_SHARE = 0.05
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
+_NO_VALUE = frozenset((*NO_NUMBER, *_SPREADSHEET_ERRORS, ".", "--", "–", "—", "n.a.", "N.A.", "none", "NaT", "<NA>"))
+
+
+class Sample(NamedTuple):
+    """The first cells of a column. `is_text` if the file says so; then only `may_be_dates` lets it be anything else."""
+
+    name: str
+    cells: Sequence[str]
+    is_text: bool = False
+    may_be_dates: bool = False
+
+
+@dataclass
+class Findings:
+    """What was decided, in words for the analyst and as the values of the parameters that would override it."""
+
+    remarks: list[str] = field(default_factory=list)
+    guesses: dict[str, str] = field(default_factory=dict)
+
+    def add(self, remark: str, **guesses: object) -> None:
+        if remark and remark not in self.remarks:
+            self.remarks.append(remark)
+        self.guesses |= {
+            name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in guesses.items()
+        }
+
+
+def asked_types(options: ValueOptions) -> dict[str, str]:
+    """For each column whose type is given, the parameter that gives it."""
+    asked: dict[str, str] = {}
+    for parameter in ("text_columns", "number_columns", "date_columns"):
+        for name in getattr(options, parameter):
+            if asked.setdefault(name, parameter) != parameter:
+                raise BoxError(f'column "{name}" is in both {asked[name]} and {parameter}', parameter)
+    return (dict.fromkeys(options.time[:1], "time") if isinstance(options, Options) else {}) | asked
+
+
+def require_asked(options: ValueOptions, stream: Stream) -> None:
+    for name, parameter in asked_types(options).items():
+        require(stream, [name], parameter)
+
+
+def infer_columns(
+    samples: Sequence[Sample],
+    options: ValueOptions,
+    calendar: Calendar,
+    findings: Findings,
+    *,
+    commas_delimit: bool = True,
+) -> list[Column]:
+    asked = asked_types(options)
+    open_samples = [s for s in samples if asked.get(s.name, "" if s.is_text else "number_columns") == "number_columns"]
+    cells = (cell for sample in open_samples for cell in sample.cells[:1000])
+    numerals = guess_numerals(cells, options, commas_delimit=commas_delimit)
+    findings.add("", decimal=numerals.decimal, thousands="none")
+    columns = [_infer(sample, asked.get(sample.name), numerals, options, calendar, findings) for sample in samples]
+    seen = [set(sample.cells).intersection(column.marks) for sample, column in zip(samples, columns, strict=True)]
+    marks = sorted(set().union(*seen) - {""})
+    if marks:
+        findings.add(f"{listing(marks)} as missing", missing=", ".join(marks))
+    # A file that writes NA for a missing number means the same by it in text.
+    shared = tuple(mark for mark in marks if mark not in NO_TEXT and len(mark) > 1 and mark.lower() != "none")
+    return [replace(c, marks=(*c.marks, *shared)) if c.field.type == pa.string() else c for c in columns]
+
+
+def _infer(
+    sample: Sample, asked: str | None, numerals: Numerals, options: ValueOptions, calendar: Calendar, findings: Findings
+) -> Column:
+    name = sample.name
+    marks = tuple(sorted(_NO_VALUE)) if options.missing is None else ("", *options.missing)
+    text = Column(pa.field(name, pa.string()), NO_TEXT if options.missing is None else marks)
+    absent = set(marks)
+    present = [cell for cell in sample.cells if cell not in absent]
+    if asked == "text_columns" or (sample.is_text and not sample.may_be_dates and not asked):
+        return text
+    if not present and not asked:
+        return text if sample.is_text else replace(text, field=blank(name))
+    if asked != "number_columns" and (dates := guess_dates(name, present, options, calendar, asked=bool(asked))):
+        findings.add(
+            f"dates {dates.order}" if dates.order else "", **({"date_order": dates.order} if dates.order else {})
+        )
+        findings.add(f'"{name}" as {dates.epoch} since 1970' if dates.epoch else "")
+        if dates.lacks_years and calendar.latest:
+            findings.add(f"dates as of the year up to {calendar.latest:%B %Y}", year=calendar.latest.year)
+        return Column(pa.field(name, dates.type), marks, dates=dates)
+    if sample.is_text and not asked:
+        return text
+    if not asked and set(present) <= {"true", "false"}:
+        return Column(pa.field(name, pa.bool_()), marks)
+    if not asked and all(as_list(cell) is not None for cell in present):
+        return Column(pa.field(name, ITEMS), marks)
+    column = _numbers(name, present, numerals, marks, asked=bool(asked))
+    if not is_number(column.field.type):
+        if stray := _why_not_numbers(present[:1000], numerals):
+            findings.add(f'"{name}" as text because of values like "{stray[:20]}"')
+        return text
+    _describe(column, present, findings)
+    return column
+
+
+def _numbers(name: str, present: Sequence[str], numerals: Numerals, marks: Sequence[str], *, asked: bool) -> Column:
+    """float64, or int64 if some are too large for that, or else text, as for 007.
+
+    Up to one cell in twenty may be something else; the rows of those are rejected when they are read.
+    """
+    units = set(UNITS).intersection("".join(present))
+    readings = [numerals, *(replace(numerals, units=unit) for unit in units if len(units) == 1)]
+    numerals, numbers = max(((way, list(filter(way.matches, present))) for way in readings), key=lambda w: len(w[1]))
+    column_type = pa.float64()
+    if any(len(cell) > 15 and _WHOLE.fullmatch(cell) and abs(float(cell)) >= EXACT_LIMIT for cell in numbers):
+        fits = all(_WHOLE.fullmatch(cell) and len(cell) < 21 and -(2**63) <= int(cell) < 2**63 for cell in numbers)
+        column_type = pa.int64() if fits else pa.float64() if asked else pa.string()
+    is_padded = re.compile(PADDED).fullmatch
+    if not asked and (len(present) - len(numbers) > _STRAY_SHARE * len(present) or any(map(is_padded, numbers))):
+        column_type = pa.string()
+    is_plain = column_type == pa.float64() and not set("".join(numbers)) - set(f"0123456789eE+-{numerals.decimal}")
+    return Column(pa.field(name, column_type), marks, numerals, is_plain=is_plain, drops_zeros=asked)
+
+
+def _describe(column: Column, cells: Sequence[str], findings: Findings) -> None:
+    numerals, name = column.numerals, column.field.name
+    characters = set("".join(filter(numerals.matches, cells[:1000])))
+    if "," in characters and numerals.decimal == ",":
+        findings.add("decimal commas")
+    for mark in sorted(characters.intersection(numerals.thousands)):
+        if not (mark.isspace() and numerals.units):
+            mark = "space" if mark.isspace() else mark
+            findings.add(f'"{mark}" between thousands', thousands=mark)
+    if numerals.units:
+        findings.add(f'"{name}" as fractions' if numerals.units == "%" else f'"{name}" without its {numerals.units}')
+
+
+def _why_not_numbers(cells: Sequence[str], numerals: Numerals) -> str | None:
+    """For a text column that is mostly numbers, or amounts such as 3 kg, a cell that is not a plain number."""
+    is_amount = re.compile(
+        rf"-?[{UNITS}]? ?(?:{POINT.pattern}|{COMMA.pattern})(?: ?[{UNITS}°]| [^\W\d]{{1,3}})?"
+    ).fullmatch
+    if 2 * sum(bool(is_amount(cell)) for cell in cells) <= len(cells):
+        return None
+    return next((cell for cell in cells if not numerals.matches(cell) or re.fullmatch(PADDED, cell)), None)

@@ -1,0 +1,139 @@
+"""JSON that is not a record a line: one large array, or objects spread over lines. It is rewritten as lines."""
+
+import json
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Bytes, Ints, Text, kernel
+from workbench.streams.reading import text
+from workbench.streams.reading.blocks import Block, Cutter, too_long
+
+_QUOTE, _BACKSLASH, _COMMA, _LINE_FEED, _SPACE = b'"\\,\n '
+_OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:\s*\[(?=\s*[\[{\]]))?|[\[\]{}]')
+
+
+class Document(NamedTuple):
+    """The records start `offset` bytes in. If they are `in_array`, that is the value of `key`, or the whole text."""
+
+    offset: int
+    in_array: bool
+    key: str | None = None
+
+
+def find_records(start: text.Start, key: str | None) -> Document | None:
+    """None if there is a record a line. Otherwise the rows are in `key`, or the first array of objects or arrays."""
+    body = start.text.lstrip()
+    lead = len(start.text[: len(start.text) - len(body)].encode())
+    first, _, rest = body.partition("\n")
+    is_record = _is_json(first) and not re.match(r"\[\s*\{", first)
+    is_damaged_record = first.startswith('{"') and "[" not in first and _is_object(rest.partition("\n")[0])
+    if key is None and (is_record or is_damaged_record) and (rest.strip() or start.is_live):
+        return None
+    if body.startswith("["):
+        return Document(lead + 1, True)
+    depth = 0
+    for token in _TOKEN.finditer(body) if key != "none" else ():
+        depth += 1 if token[0] in "[{" else -1 if token[0] in "]}" else 0
+        name, is_empty = (token[1] or "")[1:-1], token[2] and body[token.end() :].lstrip().startswith("]")
+        if token[2] and (key == name if key else not is_empty and not _has_sibling(body)):
+            return Document(lead + len(body[: token.end()].encode()), True, name)
+        depth += bool(token[2])
+        if not depth:
+            break
+    if key not in (None, "none"):
+        raise BoxError(f'the start of {start.name} has no array of rows called "{key}"', "records")
+    return Document(lead, False)
+
+
+def _is_json(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_object(line: str) -> bool:
+    return line.startswith("{") and _is_json(line)
+
+
+def _has_sibling(body: str) -> bool:
+    """Whether another document follows the first, which is then a record itself."""
+    try:
+        return bool(body[json.JSONDecoder().raw_decode(body)[1] :].strip())
+    except (ValueError, RecursionError):
+        return False
+
+
+class DocumentCutter(Cutter):
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._to_skip = document.offset
+        self._document = document
+        self._is_closed = False
+
+    def cut(self, data: bytes, *, is_last: bool = False, closes_quotes: bool = False) -> list[Block]:
+        skipped, data = data[: self._to_skip], data[self._to_skip :]
+        self._to_skip -= len(skipped)
+        self.line += skipped.count(b"\n")
+        pending, blocks = self.pending + data, []
+        while pending.strip() and not (self._is_closed and self._document.key):
+            if self._is_closed:  # only another array may follow
+                gap, bracket, rest = pending.partition(b"[")
+                if gap.strip():
+                    break
+                pending, self.line, self._is_closed = rest, self.line + gap.count(b"\n"), not bracket
+            lines, above, used, self._is_closed = _as_lines(np.frombuffer(pending, np.uint8))
+            if len(above):
+                blocks.append(Block(lines.tobytes(), self.line, line_numbers=self.line + above))
+            pending, self.line = pending[used:], self.line + pending.count(b"\n", 0, used)
+            if not self._is_closed:
+                break
+        self.pending = b"" if self._is_closed and self._document.key else pending
+        line = self.line + self.pending.count(b"\n", 0, len(self.pending) - len(self.pending.lstrip(b", \r\n\t")))
+        if len(self.pending) > text.MAX_RECORD_BYTES:
+            blocks.append(too_long(self.pending, line))
+            self.pending = b""
+        elif is_last and (self.pending.strip() or (self._document.in_array and not self._is_closed)):
+            fault = "it follows the end of the array" if self._is_closed else "the JSON is cut short here"
+            blocks.append(Block(self.pending.strip(b", \r\n\t"), line, fault=fault, is_last=True))
+        return blocks
+
+
+@kernel
+def _as_lines(data: Text) -> tuple[Bytes, Ints, int, bool]:
+    """The whole values in `data` as lines, the line ends before each, the bytes used, and whether the array ended."""
+    out, above = np.empty(2 * len(data), np.uint8), np.empty(len(data), np.int64)
+    size = whole = used = values = depth = line = 0
+    in_string = is_escaped = False
+    for at in range(len(data)):
+        byte = data[at]
+        is_outside = not in_string and depth == 0
+        is_gap = is_outside and (byte <= _SPACE or byte in (_COMMA, _CLOSE_ARRAY))
+        ends = is_gap and size > whole
+        if not is_gap:
+            if size == whole:
+                above[values] = line
+            out[size] = _SPACE if byte == _LINE_FEED else byte
+            size += 1
+            if in_string:
+                in_string = byte != _LINE_FEED and (is_escaped or byte != _QUOTE)
+                is_escaped = byte == _BACKSLASH and not is_escaped
+            elif byte == _QUOTE:
+                in_string, is_escaped = True, False
+            elif byte in (_OPEN_ARRAY, _OPEN_OBJECT):
+                depth += 1
+            elif byte in (_CLOSE_ARRAY, _CLOSE_OBJECT):
+                depth = max(depth - 1, 0)
+                ends = depth == 0
+        line += byte == _LINE_FEED
+        if ends:
+            out[size] = _LINE_FEED
+            size, whole, values, used = size + 1, size + 1, values + 1, at + 1
+        if is_gap and byte == _CLOSE_ARRAY:
+            return out[:whole], above[:values], at + 1, True
+    return out[:whole], above[:values], used, False

@@ -1,0 +1,106 @@
+"""What every format provides: its columns, and a way to parse a block of its records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
+from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.text import Start
+
+MAX_COLUMNS = 10_000
+MAX_DEPTH = 32
+REJECTED_SCHEMA = pa.schema({"row": pa.int64(), "line": pa.int64(), "reason": pa.string(), "text": pa.string()})
+
+_BLOCK_CELLS = 4_000_000
+
+
+class Rejection(NamedTuple):
+    """A record that could not be read. `place` counts the block's records from 0."""
+
+    place: int
+    line: int
+    reason: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A block's good rows, its bad ones in order, and by topic what else the analyst should know."""
+
+    rows: pa.RecordBatch
+    rejections: Sequence[Rejection] = ()
+    notes: Mapping[str, str] = field(default_factory=dict)
+    origin: str = ""
+
+    def __len__(self) -> int:
+        return self.rows.num_rows + len(self.rejections)
+
+    def numbered_after(self, position: int) -> tuple[Batch, Batch]:
+        """Rows and rejections as batches. Both count towards position, so `row` is a record's place in the file."""
+        positions = np.arange(position + 1, position + 1 + len(self))
+        if not self.rejections:
+            return Batch(self.rows, positions), Batch(_NONE_REJECTED, positions[:0])
+        places, *details = zip(*self.rejections, strict=True)
+        at = positions[list(places)]
+        rejected = pa.record_batch([at, *map(list, details)], schema=REJECTED_SCHEMA)
+        return Batch(self.rows, np.delete(positions, places)), Batch(rejected, at)
+
+
+_NONE_REJECTED = pa.RecordBatch.from_pylist([], REJECTED_SCHEMA)
+
+
+@dataclass(kw_only=True)
+class Layout:
+    """How one text is laid out. Its records start after `skip_lines`."""
+
+    schema: pa.Schema
+    skip_lines: int = 0
+    findings: Findings = field(default_factory=Findings)
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """How it differs from the layout that it was adapted from."""
+
+    def cutter(self) -> Cutter:
+        return Cutter(self.skip_lines)
+
+    def parts(self, block: Block) -> Iterator[Block]:
+        """The block, in pieces small enough to parse at once."""
+        return block.in_parts(max(1, _BLOCK_CELLS // len(self.schema)))
+
+    def parse(self, block: Block) -> Parsed:
+        """Must be safe to call from several threads at once."""
+        raise NotImplementedError
+
+    def adapt(self, start: Start) -> "Layout":
+        """The layout that gives the same columns from another file or connection of the same kind."""
+        return replace(self, skip_lines=0)
+
+
+def differences(wanted: Sequence[str], found: Sequence[str], source: str) -> dict[str, str]:
+    """Notes on a file whose columns are not those of the first."""
+    lacking, extra = ([n for n in ours if n not in theirs] for ours, theirs in ((wanted, {*found}), (found, {*wanted})))
+    if len(lacking) == len(wanted):
+        raise BoxError(f"{source} has none of the columns {listing(wanted)}", "path")
+    notes = {"lacking": f"{source} lacks {listing(lacking)}, so its rows have missing values."} if lacking else {}
+    return notes | ({"extra": f"Left out columns of {source} that the first lacks: {listing(extra)}."} if extra else {})
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """An unnamed column is called after its place, and a repeated name gets a number."""
+    if len(names) > MAX_COLUMNS:
+        raise BoxError(f"there are {len(names):,} columns; the most is {MAX_COLUMNS:,}", "path")
+    taken, unique = set(names), dict[str, None]()
+    for place, name in enumerate(names, 1):
+        wanted, number = name or f"column{place}", 1
+        candidate = wanted
+        while candidate in unique or (candidate != name and candidate in taken):
+            number += 1
+            candidate = f"{wanted}_{number}"
+        unique[candidate] = None
+    return list(unique)

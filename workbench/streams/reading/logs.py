@@ -1,0 +1,107 @@
+"""Log lines, split by a regular expression with named groups."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.errors import BoxError
+from workbench.streams.reading.blocks import Block
+from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.grid import Grid
+from workbench.streams.reading.infer import Findings, Sample, infer_columns
+from workbench.streams.reading.layout import Parsed, unique_names
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.table import Table
+from workbench.streams.reading.text import NOT_TEXT, NeedsMore, Start, is_utf8, shown
+
+_IN_QUOTES = r'(?:[^"\\]|\\.)*'
+PRESETS = {
+    "syslog": (
+        r"^(?:<\d+>(?:1 )?)?(?P<time>[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
+        r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)) "
+        r"(?P<host>[^ ,;]+) (?P<program>[^ :\[]+)(?:\[(?P<pid>\d+)\])?:? ?(?P<message>.*)$"
+    ),
+    "web": (
+        r"^(?:\S+:\d+ )?(?P<client>\S+) \S+ (?P<user>\S+) \[(?P<time>[^\]]+)\] "
+        rf'"(?:(?P<method>[A-Z]+) )?(?P<path>{_IN_QUOTES}?)(?: (?P<protocol>HTTP/[\d.]+))?" (?P<status>\d{{3}}) '
+        rf'(?P<bytes>\d+|-)(?: "(?P<referrer>{_IN_QUOTES})" "(?P<agent>{_IN_QUOTES})")?'
+    ),
+}
+_NOT_TEXT_IN_PRESETS = ("time", "bytes")
+
+
+@dataclass(kw_only=True)
+class LogLayout(Table):
+    pattern: str
+
+    def parse(self, block: Block) -> Parsed:
+        written, numbers = block.lines()
+        faults, lines = {}, written
+        if not is_utf8(block.data):
+            faults = {record: NOT_TEXT for record, line in enumerate(written.to_pylist()) if not is_utf8(line)}
+            lines = Block(block.data.decode(errors="replace").encode(), 0).lines()[0]
+        lines = pc.utf8_rtrim(lines.cast(pa.string()), "\r \t")
+        groups = pc.extract_regex(lines, self.pattern)
+        is_unmatched = groups.is_null().to_numpy(zero_copy_only=False) & (pc.binary_length(lines).to_numpy() > 0)
+        faults = dict.fromkeys(np.flatnonzero(is_unmatched).tolist(), "it does not match the pattern") | faults
+        by_record = np.arange(self.width * len(lines)).reshape(self.width, -1).T.ravel()
+        cells = pa.concat_arrays(groups.flatten()).take(by_record)
+        starts = np.arange(len(lines) + 1) * self.width
+        quoted = np.zeros(len(cells), np.bool_)
+        return self.rows_of(Grid(cells, quoted, starts, numbers, lambda r: shown(written[r].as_py()), faults))
+
+
+def guess_preset(lines: Sequence[str]) -> str | None:
+    filled = pa.array([line for line in lines[:100] if line.strip()], pa.string())
+    matches = {name: pc.match_substring_regex(filled, pattern).true_count for name, pattern in PRESETS.items()}
+    return next((name for name, times in matches.items() if 2 * times > len(filled)), None)
+
+
+def compiled(written: str) -> str:
+    """The pattern as pyarrow wants it, with no group that lacks a name."""
+    pieces = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\((?!\?)|\(\?<(?=\w)")
+    pattern = PRESETS.get(written) or pieces.sub(lambda m: {"(": "(?:", "(?<": "(?P<"}.get(m[0], m[0]), written)
+    try:
+        groups = pc.extract_regex(pa.array([""], pa.string()), pattern).type.num_fields
+    except pa.ArrowInvalid as error:
+        raise BoxError(f"pattern is not a regular expression in RE2's syntax: {error}", "pattern") from None
+    if not groups:
+        raise BoxError(
+            r"pattern must be syslog, web, or name each column, as in (?P<level>\w+): (?P<text>.*)", "pattern"
+        )
+    return pattern
+
+
+def guess_log(start: Start, options: Options, calendar: Calendar) -> LogLayout:
+    lines = [line.rstrip() for line in start.lines[options.skip or 0 :] if line.strip()]
+    written = options.pattern or guess_preset(lines)
+    if written is None:
+        raise NeedsMore(f"{start.name} is neither syslog nor a web server's log; set pattern", "pattern")
+    pattern = compiled(written)
+    groups = pc.extract_regex(pa.array(lines, pa.string()), pattern).drop_null()
+    if not len(groups):
+        example = f', such as "{lines[0][:60]}"' if lines else ""
+        raise NeedsMore(f"pattern matches none of the first lines of {start.name}{example}", "pattern")
+    findings, is_preset = Findings(), written in PRESETS
+    findings.add(f"a {written} log" if is_preset else "log lines", format="log", pattern=written)
+    if is_preset and options.missing is None:
+        options = options.model_copy(update={"missing": ["-"]})
+    names = unique_names([group.name for group in groups.type])
+    samples = [
+        Sample(name, [cell.strip() for cell in cells.to_pylist()], is_preset and name not in _NOT_TEXT_IN_PRESETS)
+        for name, cells in zip(names, groups.flatten(), strict=True)
+    ]
+    columns = infer_columns(samples, options, calendar, findings)
+    return LogLayout(
+        schema=pa.schema(column.field for column in columns),
+        skip_lines=options.skip or 0,
+        findings=findings,
+        columns=columns,
+        width=len(names),
+        places=range(len(names)),
+        pattern=pattern,
+    )

@@ -1,0 +1,117 @@
+"""The ways that people write numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.columns import EXACT_LIMIT, text_scalar
+from workbench.core.errors import BoxError
+from workbench.streams.reading.options import ValueOptions
+
+PADDED = r"0[0-9]+"
+"""An identifier such as 007, which would lose its zeros as a number."""
+
+UNITS = "$€£¥₹%"
+_SPACES = " \u00a0\u202f"
+_MARKS = {"space": _SPACES, "'": "'\u2019", "none": ""}
+
+
+@dataclass(frozen=True)
+class Numerals:
+    """`thousands` holds each mark allowed between groups of digits, and `units` each sign that may go with a number."""
+
+    decimal: str = "."
+    thousands: str = f",'\u2019{_SPACES}"
+    units: str = ""
+
+    @cached_property
+    def pattern(self) -> str:
+        point, mark, sign = re.escape(self.decimal), f"[{self.thousands}]", "[+−-]?"
+        groups = rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:{mark}[0-9]{{2}})+{mark}[0-9]{{3}}|"
+        amount = rf"(?:(?:{groups if self.thousands else ''}[0-9]+)(?:{point}[0-9]*)?|{point}[0-9]+)"
+        plain = rf"{sign}(?:{amount}(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+        if not self.units:
+            return plain
+        unit, gap = f"[{self.units}]", f"[{_SPACES}]?"
+        marked = rf"{sign}{unit}{gap}{amount}|{unit}{gap}{sign}{amount}|{sign}{amount}{gap}{unit}|\({unit}{amount}\)"
+        return f"{marked}|{'0' if self.units == '%' else plain}"
+
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
+
+    def matches(self, cell: str) -> bool:
+        return self._compiled.fullmatch(cell) is not None
+
+    def parse(self, cells: pa.Array, column_type: pa.DataType) -> pa.Array:
+        """Null for a cell that is not a number, or that the type would not hold exactly. 5% is 0.05."""
+        if column_type == pa.float64() and self.decimal == "." and not self.units:
+            try:
+                if is_exact(floats := cells.cast(column_type)):
+                    return floats
+            except pa.ArrowInvalid:
+                pass
+        plain = pc.if_else(pc.match_substring_regex(cells, f"^(?:{self.pattern})$"), cells, text_scalar(None))
+        plain = pc.replace_substring_regex(plain, rf"[{self.thousands}{self.units}{_SPACES})]|^\+", "")
+        plain = pc.replace_substring_regex(pc.replace_substring(plain, self.decimal, "."), r"[−(]", "-")
+        if self.units == "%":
+            plain = pc.binary_join_element_wise(plain, text_scalar("e-2"), text_scalar(""))
+        size = np.abs(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        whole = _matching(plain, "^-?[0-9]+$")
+        if column_type == pa.int64():
+            fits = whole & (size < 2.0**63)
+            for index in np.flatnonzero(whole & (size == 2.0**63)):
+                fits[index] = -(2**63) <= int(plain[index].as_py()) < 2**63
+        else:
+            fits = (np.isfinite(size) & ~(whole & (size >= EXACT_LIMIT))) | _matching(plain, "(?i)inf")
+        return pc.if_else(pa.array(fits), plain, text_scalar(None)).cast(column_type)
+
+
+POINT, COMMA = Numerals(), Numerals(",", f".'\u2019{_SPACES}")
+
+
+def is_numeric(cell: str) -> bool:
+    bare = cell.strip(UNITS + _SPACES)
+    return POINT.matches(bare) or COMMA.matches(bare)
+
+
+def is_exact(numbers: pa.Array) -> bool:
+    """False if any is infinite, not a number, or so large that it may have been rounded."""
+    values = (numbers.drop_null() if numbers.null_count else numbers).to_numpy()
+    return not len(values) or bool(values.min() > -EXACT_LIMIT and values.max() < EXACT_LIMIT)
+
+
+def guess_numerals(cells: Iterable[str], options: ValueOptions, *, commas_delimit: bool) -> Numerals:
+    """By the cells that make sense only one way. Failing those, 1,234 is a thousand only if commas also delimit."""
+    decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
+    if decimal is None:
+        marked = [cell.strip(UNITS + _SPACES) for cell in cells if "," in cell or "." in cell]
+        readings = Counter((POINT.matches(cell), COMMA.matches(cell)) for cell in marked)
+        decimal = "," if readings[False, True] > readings[True, False] else "."
+        if readings[False, True] == readings[True, False]:
+            _refuse_if_unsure([cell for cell in marked if POINT.matches(cell) and COMMA.matches(cell)], commas_delimit)
+    if options.thousands == decimal:
+        raise BoxError("decimal and thousands cannot be the same mark", "thousands")
+    if options.thousands is None:
+        return POINT if decimal == "." else COMMA
+    return Numerals(decimal, _MARKS.get(options.thousands, options.thousands))
+
+
+def _refuse_if_unsure(either_way: list[str], commas_delimit: bool) -> None:
+    unsure = next((cell for cell in either_way if "," in cell), None)
+    if unsure and not commas_delimit:
+        raise BoxError(
+            f'cannot tell whether the comma in {unsure} marks decimals or thousands; set decimal to "," or "."',
+            "decimal",
+        )
+
+
+def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    matches = pc.match_substring_regex(cells, pattern)
+    return matches.fill_null(pa.scalar(False, pa.bool_())).to_numpy(zero_copy_only=False)

@@ -1,0 +1,53 @@
+"""The parameters that override what a reader guesses."""
+
+from typing import Any, Literal
+
+from workbench.core.params import Params, param
+
+
+def _guess(help: str, null: str = "guess", **limits: Any) -> Any:
+    return param(None, help, null=null, rare=True, **limits)
+
+
+class ValueOptions(Params):
+    """How text becomes numbers and dates."""
+
+    text_columns: list[str] = param([], "Columns to read as text, whatever they look like.", role="column", rare=True)
+    number_columns: list[str] = param([], "Columns to read as numbers.", role="column", rare=True)
+    date_columns: list[str] = param(
+        [], "Columns to read as dates, even 20240131 or seconds since 1970.", role="column", rare=True
+    )
+    decimal: Literal[".", ","] | None = _guess("The decimal mark.")
+    thousands: Literal[",", ".", "space", "'", "none"] | None = _guess("The mark between groups of three digits.")
+    date_order: Literal["day first", "month first", "year first"] | None = _guess("How to read 01/02/03.")
+    date_format: str | None = _guess("How dates are spelt, if they are not recognised. For example: %d%m%Y %H%M")
+    missing: list[str] | None = _guess("What marks a missing value, beside an empty cell.", null="the usual marks")
+
+
+class Options(ValueOptions):
+    """How a table is laid out, and when its rows happened."""
+
+    header: bool | None = _guess("Whether the first row names the columns.")
+    delimiter: str | None = _guess('The character between values; "tab" and "space" work too.')
+    encoding: str | None = _guess("Such as utf-8, cp1252 or utf-16.")
+    line_end: Literal["LF", "CRLF", "CR"] | None = _guess("What ends a line.")
+    skip: int | None = _guess("How many lines stand above the table.", least=0, most=1000)
+    footer: int | None = _guess("How many rows of totals or notes stand below the table.", least=0, most=100)
+    short_rows: Literal["pad", "reject"] | None = _guess(
+        "What to do with a row that lacks its last cells.", null="pad if many do"
+    )
+    keep_empty: bool = param(False, "Keep empty rows, and empty columns that have no name.", rare=True)
+    records: str | None = _guess('In a JSON document, the key of the array of rows; "none" if there is no such key.')
+    pattern: str | None = _guess(
+        r"For log lines: syslog, web, or a regular expression with named groups, such as (?P<level>\w+): (?P<text>.*)"
+    )
+    year: int | None = _guess("The year of dates that lack one, as in syslog.", least=1, most=9999)
+    time: list[str] = param(
+        [], "The column that says when each row happened, or a date column and a time column.", role="column", rare=True
+    )
+    timezone: str | None = param(
+        None, "The zone of times that state none, such as Europe/Oslo.", null="leave them as they are", rare=True
+    )
+    origin: str | None = param(
+        None, "Adds a column of this name with each row's file, client or topic.", null="no such column", rare=True
+    )

@@ -1,0 +1,155 @@
+"""What the sources that parse their rows share: numbering, rejections, notes and the preview."""
+
+import datetime
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Ending, Port, Site, Source
+from workbench.core.columns import is_number, is_time
+from workbench.core.figures import count, listing
+from workbench.core.kernels import load_kernels
+from workbench.core.views import Table, View
+from workbench.streams.reading import arff_rows, delimited, json_document
+from workbench.streams.reading.channel import Channel, Job
+from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.guess import check_options
+from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.layout import REJECTED_SCHEMA, Layout, Parsed
+from workbench.streams.reading.live import Live
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.timing import Timing, check_timing
+
+P = TypeVar("P", bound=Options)
+
+PREVIEW_ROWS = 200
+
+
+class Reader(Source[P]):
+    """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
+    other `load` whenever it `is_drained`.
+    """
+
+    outputs = (
+        Port("rows", "Rows or baskets.", (Kind.ROWS, Kind.BASKETS)),
+        Port("rejected", "row, line, reason and text of each row that could not be read.", (Kind.ROWS,)),
+    )
+    has_many_origins = False
+
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        check_options(params)
+        check_timing(params)
+        self.position = 0
+        self.loaded: tuple[Batch, ...] = ()
+        """The rows and the rejections that are yet to be handed on."""
+        self._loaded_to = 0
+        self._timing: Timing | None = None
+        self._live: Live | None = None
+        self._loaded_at = 0.0
+
+    def open(self) -> None:
+        load_kernels(delimited.__name__, arff_rows.__name__, json_document.__name__)
+
+    def listen(
+        self, pump: Callable[[Inbox], None], layout: Layout | None, format: str | None, patience: float = 0.02
+    ) -> None:
+        """Without a layout, it is guessed from what comes in the first `patience` seconds."""
+
+        def guess(channel: Channel) -> Layout:
+            guessed = channel.guess(self.calendar(datetime.date.today()), format)
+            self.announce(guessed.schema, guessed.findings, channel.name)
+            return guessed
+
+        self._live = Live(Inbox(pump, self.wake), self.params, layout, guess, patience)
+
+    def ready_at(self, now: float) -> float:
+        assert self._live is not None
+        if self.is_drained:
+            self._loaded_at = max(0.0, now + self._live.wait())
+        return self._loaded_at
+
+    @property
+    def is_spent(self) -> bool:
+        return self._live is not None and self.is_drained and self._live.has_ended
+
+    def read(self, limit: int) -> Batches | None:
+        assert self._live is not None
+        if self.is_drained and (job := self._live.next_job()):
+            self.load(job())
+        return {} if self.is_drained else self.hand_on(limit)
+
+    def close(self, ending: Ending) -> None:
+        if self._live is not None:
+            self._live.inbox.close()
+
+    @property
+    def is_drained(self) -> bool:
+        return self.position == self._loaded_to
+
+    def calendar(self, written: datetime.date, more_text: Callable[[], str] = str) -> Calendar:
+        """For text last written on this day."""
+        year = self.params.year
+        latest = written + datetime.timedelta(31) if year is None else datetime.date(year, 12, 31)
+        return Calendar(self.params.timezone, latest, more_text)
+
+    def announce(self, schema: pa.Schema, findings: Findings, source: str) -> None:
+        self._timing = Timing(schema, self.params, source)
+        stream = self._timing.stream
+        self.guesses |= findings.guesses
+        self.choices |= dict.fromkeys(("time", "text_columns", "number_columns", "date_columns"), schema.names)
+        self.notes["layout"] = f"Read as {', '.join(findings.remarks)}."
+        if stream.schema.names != ["items"]:
+            self.notes["types"] = _types(stream.schema)
+        self.streams = {"rows": stream, "rejected": Stream(REJECTED_SCHEMA)}
+
+    def load(self, parsed: Parsed) -> None:
+        self.loaded = self._finished(parsed).numbered_after(self.position)
+        self._loaded_to += len(parsed)
+
+    def hand_on(self, limit: int) -> Batches:
+        self.position = min(self.position + limit, self._loaded_to)
+        (rows, later_rows), (rejected, later_rejected) = (batch.split(self.position + 1) for batch in self.loaded)
+        self.loaded = (later_rows, later_rejected)
+        if len(rejected) and not self.rejected:
+            first = rejected.rows.slice(0, 1).to_pylist()[0]
+            self.notes["rejected"] = f"The first row rejected was on line {first['line']:,}: {first['reason']}."
+        self.rejected += len(rejected)
+        return {"rows": rows, "rejected": rejected}
+
+    def preview_of(self, jobs: Iterable[Job]) -> list[View]:
+        empty = Parsed(pa.RecordBatch.from_pylist([], self.streams["rows"].schema))
+        parsed = next((self._finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
+        rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))
+        return [Table("Rows", rows), Table("Rejected", rejected)]
+
+    def summary(self) -> str:
+        passed = f": {self.position - self.rejected:,} passed, {self.rejected:,} rejected" if self.rejected else ""
+        return f"read {count(self.position, 'row')}{passed}"
+
+    def _finished(self, parsed: Parsed) -> Parsed:
+        assert self._timing is not None
+        self.notes |= parsed.notes
+        rows = self._timing.apply(parsed.rows, parsed.origin)
+        if self._timing.untimed:
+            date, time = self.params.time
+            self.notes["untimed"] = (
+                f'"{date}" is missing in {count(self._timing.untimed, "row")} where "{time}" is no time of day.'
+            )
+        if self.has_many_origins and parsed.origin:
+            named = [each._replace(reason=f"{each.reason} (in {parsed.origin})") for each in parsed.rejections]
+            parsed = replace(parsed, rejections=named)
+        return replace(parsed, rows=rows)
+
+
+def _types(schema: pa.Schema) -> str:
+    numbers = sum(is_number(column.type) for column in schema)
+    dates = [column.name for column in schema if is_time(column.type)]
+    texts = [column.name for column in schema if column.type == pa.string()]
+    parts = [f"Numbers in {count(numbers, 'column')}", *([f"dates in {listing(dates)}"] if dates else [])]
+    return f"{'; '.join(parts)}; text in {listing(texts) or 'none'}."

@@ -1,0 +1,193 @@
+"""Guessing from its first rows where a table starts, what its columns are called and what they hold."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.columns import NO_NUMBER
+from workbench.core.figures import count
+from workbench.streams.reading.column import MISREAD, unguarded
+from workbench.streams.reading.dates import Calendar, looks_like_date
+from workbench.streams.reading.footer import Footer, Row
+from workbench.streams.reading.infer import Findings, Sample, infer_columns
+from workbench.streams.reading.layout import unique_names
+from workbench.streams.reading.numerals import is_numeric
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.table import Table
+from workbench.streams.reading.text import NeedsMore, Start
+
+_SAMPLE_ROWS = 1000
+_SHORT_SHARE = 0.1
+_MOST_TITLE_ROWS = 20
+
+
+def guess_table(
+    rows: Sequence[Row],
+    start: Start,
+    options: Options,
+    calendar: Calendar,
+    findings: Findings,
+    *,
+    delimiter: str | None = None,
+    trusts_quotes: bool = False,
+) -> Table:
+    """With a `delimiter`, whether quotes can be trusted is guessed too."""
+    rows = [row for row in rows if row.last_line > (options.skip or 0)]
+    if not rows:
+        raise NeedsMore(f"{start.name} has no rows", "path")
+    titles = _count_title_rows(rows) if options.skip is None else 0
+    rows = rows[titles:]
+    above = rows[0].line - 1 if options.skip is None else options.skip
+    findings.add(f"{count(above, 'line')} above the table skipped" if titles else "", skip=above)
+    is_exact = _quotes_mean_text(rows) if delimiter else trusts_quotes
+    header = (
+        _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter)) if options.header is None else options.header
+    )
+    findings.add("first row names the columns" if header else "no header", header=header)
+    if header and start.is_live and len(rows) == 1:
+        raise NeedsMore(f"{start.name} has no rows", "path")
+    trusts_quotes = is_exact and (header or not delimiter)
+    head, footer = rows[0], Footer(options.footer)
+    below = footer.count(rows[header:], trusts_quotes) if start.is_whole else 0
+    findings.add("", **({"footer": below} if start.is_whole else {}))
+    rows = rows[: len(rows) - below]
+    names, width, named = _name_cells(rows, header, is_guarded=bool(delimiter))
+    short = sum(len(row.cells) < named for row in rows)
+    pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
+    findings.add("short rows padded" if pads and short else "", short_rows="pad" if pads else "reject")
+    body = [
+        r
+        for r in rows[header:]
+        if (pads or named <= len(r.cells)) and not any(r.cells[width:]) and not (header and r.cells == head.cells)
+    ]
+    cells = [[row.cells[place] if place < len(row.cells) else "" for row in body] for place in range(width)]
+    places = [place for place in range(width) if names[place] or any(cells[place]) or options.keep_empty] or [0]
+    findings.add(f"{count(width - len(places), 'empty column')} dropped" if len(places) < width else "")
+    names = unique_names(names)
+    samples = [
+        Sample(names[place], cells[place], trusts_quotes and _is_quoted_text(body, place, delimiter), not delimiter)
+        for place in places
+    ]
+    for name in [sample.name for sample in samples if delimiter and sample.is_text and is_numeric(sample.cells[0])][:3]:
+        findings.add(f'"{name}" as text because it is in quotes')
+    columns = infer_columns(samples, options, calendar, findings, commas_delimit=delimiter in (",", None))
+    return Table(
+        schema=pa.schema(column.field for column in columns),
+        skip_lines=head.last_line if header else above,
+        findings=findings,
+        columns=columns,
+        width=width,
+        places=places,
+        header=head.cells if header else (),
+        footer=footer,
+        pads=pads,
+        keeps_empty=options.keep_empty,
+        trusts_quotes=trusts_quotes,
+        is_guarded=bool(delimiter),
+    )
+
+
+def _name_cells(rows: Sequence[Row], header: bool, *, is_guarded: bool) -> tuple[list[str], int, int]:
+    """The name at each place, how many places there are, and how many of them a row must fill."""
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    names = list(rows[0].cells) if header else []
+    if is_guarded:
+        names = unguarded(pa.array(names, pa.string())).to_pylist()
+    named = max((place + 1 for place, name in enumerate(names) if name), default=0)
+    width = max(usual, named)
+    if header and usual == len(names) + 1 and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
+        names = ["", *names]  # as R writes a table with row names
+    return [*names, *[""] * width][:width], width, named
+
+
+def _quotes_mean_text(rows: Sequence[Row]) -> bool:
+    """Whether only what could be misread is in quotes. Where plain words are too, quotes say nothing of types."""
+    quoted = pa.array({cell for row in rows for cell in row.quoted if cell and cell[0] != "'"}, pa.string())
+    return not pc.match_substring_regex(quoted, MISREAD).false_count
+
+
+def _is_quoted_text(rows: Sequence[Row], place: int, delimiter: str | None) -> bool:
+    """Whether every cell is quoted or a word, and one is quoted though it did not have to be."""
+    cells = [(row.cells[place], row.quoted[place]) for row in rows if place < len(row.cells)]
+    if any(not quoted and (is_numeric(cell) or looks_like_date(cell)) for cell, quoted in cells[:_SAMPLE_ROWS]):
+        return False
+    needs = re.compile(
+        r"^(\[.*\]|-?inf|-?[1-9][0-9]{15,18})$" if delimiter is None else rf'[,"\n{re.escape(delimiter)}]', re.DOTALL
+    )
+    return any(quoted and not needs.search(quoted) for _, quoted in cells)
+
+
+def _count_title_rows(rows: Sequence[Row]) -> int:
+    """Leading comments, and leading rows that are narrower than the table or fill little of it."""
+    body = [row.cells for row in rows[-max(1, len(rows) // 2) :]]
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    filled = max(sum(map(bool, cells)) for cells in body)
+    for above, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        cells = row.cells
+        used = sum(map(bool, cells))
+        is_lone = used == 1 and filled > 1 and not (width == 2 and cells[1:] and cells[1])
+        is_comment = cells[0].startswith("#") and len(cells) != width
+        is_sparse = len(cells) < width and used < filled - 1
+        is_over_header = above + 2 < len(rows) and _is_over_header(cells, rows[above + 1 : above + _MOST_TITLE_ROWS])
+        if not (is_over_header or ((is_lone or is_comment or is_sparse) and not is_numeric(cells[0]))):
+            return above
+    return 0
+
+
+def _is_over_header(upper: Sequence[str], later: Sequence[Row]) -> bool:
+    """Whether `upper` is a note or a row of merged cells: it has gaps, and so has all down to a row of names."""
+    if upper.count("") < 2:
+        return False
+    for row, following in pairwise(later):
+        if row.cells.count("") < 2:
+            is_names = all(row.cells) and not any(map(is_numeric, row.cells))
+            return is_names and any(map(is_numeric, following.cells))
+    return False
+
+
+def _has_header(rows: Sequence[Row], quotes_mean_text: bool) -> bool:
+    first, body = rows[0].cells, [row.cells for row in rows[1:] if row.cells != rows[0].cells]
+    if quotes_mean_text and any(rows[0].quoted) and not all(all(row.quoted) for row in rows[1:]):
+        numbers = [place for place, cell in enumerate(first) if is_numeric(cell) and "," not in cell]
+        if (
+            numbers
+            and all(rows[0].quoted[place] for place in numbers)
+            and not any(rows[1].quoted[numbers[0] : numbers[0] + 1])
+        ):
+            return True
+    like_data = unlike_data = 0
+    for place, cell in enumerate(first):
+        below = [cells[place] for cells in body if place < len(cells) and cells[place] not in NO_NUMBER]
+        if cell in NO_NUMBER or not below:
+            continue
+        for is_value in (is_numeric, looks_like_date):
+            might_be = not is_value(cell) and (is_value(below[0]) or is_value(below[-1]))
+            if might_be and sum(map(is_value, below)) > 0.8 * len(below):
+                return True
+        if (
+            is_numeric(cell)
+            or below.count(cell) > (0 if len(body) < 20 else 1)
+            or (re.search(r"\d", cell) and _shape(cell) == _shape(below[0]))
+        ):
+            like_data += 1
+        else:
+            unlike_data += 1
+    years = [int(cell) for cell in first if re.fullmatch(r"(19|20)\d\d", cell)]
+    if unlike_data and len(years) == like_data > 1 and all(later == year + 1 for year, later in pairwise(years)):
+        return True
+    has_values = any(is_numeric(cell) or looks_like_date(cell) for cell in first)
+    return not has_values and unlike_data >= like_data and not _is_one_more_row(first, body)
+
+
+def _is_one_more_row(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+    """Whether a cell of the first row is a common value of its column, as a name hardly ever is."""
+    times = [sum(cells[place : place + 1] == [cell] for cells in body) for place, cell in enumerate(first) if cell]
+    return max(times, default=0) >= max(5, len(body) // 10)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)

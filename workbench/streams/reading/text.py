@@ -1,0 +1,107 @@
+"""Text as UTF-8 with plain line feeds, whatever it was saved as."""
+
+import codecs
+import re
+from dataclasses import dataclass
+
+from workbench.core.errors import BoxError
+from workbench.core.files import guess_encoding
+from workbench.streams.reading.options import Options
+
+START_BYTES = 1 << 18
+"""Every guess about a file is made from this much of its start, or from its first lines if they are longer."""
+
+START_LINES = 100
+BLOCK_BYTES = 1 << 21
+MAX_RECORD_BYTES = 1 << 24
+
+NOT_TEXT = "it has bytes that are not text in the file's encoding; set encoding"
+
+
+class NeedsMore(BoxError):
+    """What has come so far does not show what the columns are. It is an error only if no more can come."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """The first of some text. `is_whole` if no more follows, and `is_live` if more may, but cannot be waited for."""
+
+    text: str
+    name: str
+    is_whole: bool
+    is_live: bool = False
+
+    @property
+    def lines(self) -> list[str]:
+        """Those that are complete."""
+        lines = self.text.split("\n")
+        return lines if self.is_whole and lines[-1] else lines[:-1]
+
+
+def is_enough(start: bytes) -> bool:
+    """Whether it has enough records to guess from."""
+    if not START_BYTES <= len(start) < MAX_RECORD_BYTES:
+        return len(start) >= MAX_RECORD_BYTES
+    is_in_arff_header = (lower := start.lower()).count(b"\n@attribute") > 1 and b"\n@data" not in lower
+    return max(map(start.count, (b"\n", b"\r", b"},", b"],"))) >= START_LINES and not is_in_arff_header
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        if not isinstance(b"    ".decode(encoding or "utf-8", "ignore"), str):
+            raise LookupError
+    except (LookupError, ValueError):
+        raise BoxError(f'unknown encoding "{encoding}"; try utf-8, cp1252 or utf-16', "encoding") from None
+
+
+class Decoder:
+    """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row.
+
+    While all has been ASCII the encoding is undecided, so an accent far into the file is still read rightly.
+    """
+
+    def __init__(self, start: bytes, name: str, options: Options) -> None:
+        self._name = name
+        self._is_first = True
+        self._carried = b""
+        self._is_decided = bool(options.encoding) or not start.isascii() or b"\0" in start[:200]
+        self._use(options.encoding or guess_encoding(start))
+        first = re.search("\r\n|\n|\r(?=.)", start[:START_BYTES].decode(self.encoding, "replace"), re.DOTALL)
+        self.line_end = options.line_end or {"\r\n": "CRLF", "\r": "CR"}.get(first[0] if first else "", "LF")
+
+    def decode(self, data: bytes, is_last: bool) -> bytes:
+        if not self._is_decided and not data.isascii():
+            self._is_decided = True
+            self._use("cp1252" if guess_encoding(b" " + data) == "cp1252" else "utf-8")
+        if self._decoder is not None:
+            try:
+                data = self._decoder.decode(data, is_last).encode(errors="surrogateescape")
+            except UnicodeError:
+                raise BoxError(f"{self._name} is not valid {self.encoding}; set encoding", "encoding") from None
+        while self._is_first and data.startswith(codecs.BOM_UTF8):
+            data = data.removeprefix(codecs.BOM_UTF8)
+        self._is_first = False
+        if self.line_end == "LF":
+            return data
+        data, self._carried = self._carried + data, b""
+        if data.endswith(b"\r") and not is_last:
+            data, self._carried = data[:-1], b"\r"
+        data = data.replace(b"\r\n", b"\n")
+        return data.replace(b"\r", b"\n") if self.line_end == "CR" else data
+
+    def _use(self, encoding: str) -> None:
+        self.encoding = encoding
+        is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        self._decoder = None if is_utf8 else codecs.getincrementaldecoder(encoding)("surrogateescape")
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def shown(data: bytes) -> str:
+    """A record as it goes to the `rejected` port."""
+    return data.removesuffix(b"\n").decode(errors="backslashreplace")

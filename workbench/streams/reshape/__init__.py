@@ -1,0 +1,1 @@
+"""Boxes that change which rows and columns a stream has."""

@@ -1,0 +1,120 @@
+"""A SQLite database as a shelf for outputs. Its other tables are never touched."""
+
+import contextlib
+import secrets
+import sqlite3
+from pathlib import Path
+
+import pyarrow as pa
+
+from workbench.core.columns import ITEMS, TIME, is_number
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
+from workbench.streams.writing import lines
+from workbench.streams.writing.output import Shelf, Writer
+
+DECLARED = {
+    pa.float64(): "REAL",
+    pa.int64(): "BIGINT",
+    pa.bool_(): "BOOLEAN",
+    pa.string(): "NVARCHAR",
+    pa.date32(): "DATE",
+    TIME: "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+    ITEMS: "JSON TEXT",
+}
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Database(Shelf):
+    """Each change is committed at once, so that other boxes can write other tables.
+
+    While `is_watched`, the database is in write-ahead mode, where readers and the writer do not hold each other up.
+    """
+
+    is_streamed = True
+
+    def __init__(self, path: Path, table: str, schema: pa.Schema, *, is_watched: bool, appends: bool) -> None:
+        self.target, self._path, self._schema = table, path, schema
+        self._is_new = not path.exists()
+        self._connection = sqlite3.connect(path, isolation_level=None, timeout=10)
+        try:
+            (self._journal,) = self._connection.execute("PRAGMA journal_mode").fetchone()
+            self._connection.execute("PRAGMA legacy_alter_table = ON")  # views keep to the name, not the old table
+            if appends:
+                self._check_fits()
+            if is_watched:
+                self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        except (sqlite3.Error, BoxError):
+            self._connection.close()
+            raise
+
+    def columns(self, name: str) -> list[str]:
+        return [column for (column,) in self._connection.execute("SELECT name FROM pragma_table_info(?)", [name])]
+
+    def _check_fits(self) -> None:
+        """That rows can be added to the target."""
+        known = {column.casefold() for column in self.columns(self.target)}
+        if known and (extra := [name for name in self._schema.names if name.casefold() not in known]):
+            raise BoxError(f'cannot append: table "{self.target}" has no column {listing(extra)}', "append")
+
+    def draft(self) -> str:
+        return self.tagged(f"draft_{secrets.token_hex(4)}")
+
+    def tagged(self, tag: str) -> str:
+        return f"{self.target}_{tag}"
+
+    def has(self, name: str) -> bool:
+        return bool(self.columns(name))
+
+    def writer(self, name: str) -> Writer:
+        columns = ", ".join(f"{quoted(c.name)} {DECLARED.get(c.type, 'TIMESTAMPTZ')}" for c in self._schema)
+        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {quoted(name)} ({columns})")
+        marks = ", ".join("?" * len(self._schema))
+        return _TableWriter(self._connection, f"INSERT INTO {quoted(name)} ({self._listed}) VALUES ({marks})")
+
+    def move(self, name: str, onto: str) -> None:
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self.remove(onto)
+            self._connection.execute(f"ALTER TABLE {quoted(name)} RENAME TO {quoted(onto)}")
+
+    def merge(self, name: str, into: str) -> None:
+        self._connection.execute(f"INSERT INTO {quoted(into)} ({self._listed}) SELECT * FROM {quoted(name)}")
+
+    def remove(self, name: str) -> None:
+        self._connection.execute(f"DROP TABLE IF EXISTS {quoted(name)}")
+
+    def close(self) -> None:
+        is_empty = False
+        with contextlib.closing(self._connection) as connection, contextlib.suppress(sqlite3.Error):
+            is_empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
+            connection.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_mode = {self._journal}")
+        if self._is_new and is_empty:
+            self._path.unlink(missing_ok=True)
+
+    @property
+    def _listed(self) -> str:
+        return ", ".join(map(quoted, self._schema.names))
+
+
+class _TableWriter(Writer):
+    def __init__(self, connection: sqlite3.Connection, insert: str) -> None:
+        self._connection, self._insert = connection, insert
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        columns = [
+            c if is_number(c.type) or c.type in (pa.bool_(), pa.string()) else lines.cell_texts(c) for c in rows.columns
+        ]
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._connection.executemany(self._insert, zip(*(column.to_pylist() for column in columns), strict=True))
+
+    def seal(self) -> None:
+        """Every batch has been committed."""
+
+    def abandon(self) -> None:
+        self._connection.rollback()

@@ -1,0 +1,51 @@
+"""Files as a shelf for outputs."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from workbench.core import files
+from workbench.streams.writing.output import Shelf, Writer
+
+
+class Folder(Shelf):
+    """Every file that `make` writes starts with `header`, where that is known beforehand."""
+
+    def __init__(self, path: Path, make: Callable[[Path], Writer], header: bytes | None) -> None:
+        self._path, self._make, self._header = path.resolve(), make, header
+        self.target, self.is_streamed = str(self._path), header is not None
+        self._permissions = self._path.stat().st_mode if self._path.exists() else None
+
+    def draft(self) -> str:
+        return str(files.draft_beside(self._path))
+
+    def tagged(self, tag: str) -> str:
+        return str(self._path.with_suffix(f".{tag}{self._path.suffix}"))
+
+    def has(self, name: str) -> bool:
+        return Path(name).exists()
+
+    def writer(self, name: str) -> Writer:
+        writer = self._make(Path(name))
+        if self._permissions is not None and self.has(name):
+            Path(name).chmod(self._permissions)
+        return writer
+
+    def move(self, name: str, onto: str) -> None:
+        files.move(Path(name), Path(onto))
+
+    def merge(self, name: str, into: str) -> None:
+        size = Path(into).stat().st_size
+        try:
+            self._make(Path(into)).seal()
+            with Path(name).open("rb") as rows, Path(into).open("ab") as file:
+                rows.seek(len(self._header or b""))
+                shutil.copyfileobj(rows, file)
+                files.sync(file)
+        except BaseException:
+            os.truncate(into, size)
+            raise
+
+    def remove(self, name: str) -> None:
+        Path(name).unlink(missing_ok=True)

@@ -1,0 +1,150 @@
+"""Writing one file or table so that what stood there before survives a run that fails."""
+
+import contextlib
+import itertools
+
+import pyarrow as pa
+
+from workbench.core.box import Ending
+
+
+class Writer:
+    """Puts rows into one file or table."""
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        raise NotImplementedError
+
+    def seal(self) -> None:
+        """Complete it and get it onto the disk, so that a full one is found out before anything is replaced."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """Let go of it, leaving only whole rows."""
+        raise NotImplementedError
+
+
+class Shelf:
+    """Where an output is kept, beside its namesakes: a folder of files, or a database of tables."""
+
+    target: str
+    is_streamed: bool
+    """Whether others can read the rows while they are being written."""
+
+    def draft(self) -> str:
+        raise NotImplementedError
+
+    def tagged(self, tag: str) -> str:
+        raise NotImplementedError
+
+    def has(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def writer(self, name: str) -> Writer:
+        """If the name is taken, rows are added to what is there."""
+        raise NotImplementedError
+
+    def move(self, name: str, onto: str) -> None:
+        raise NotImplementedError
+
+    def merge(self, name: str, into: str) -> None:
+        """Add its rows, all or none."""
+        raise NotImplementedError
+
+    def remove(self, name: str) -> None:
+        """If it is there."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class Output:
+    """Rows go to a draft that replaces the target at the end. If they must be readable at once, they go to the target
+    itself, and what stood there is set aside until the end.
+
+    `is_open_ended` means that stopping is the normal end. `holder` is the name that has the rows in the end.
+    """
+
+    def __init__(self, shelf: Shelf, *, is_open_ended: bool, appends: bool) -> None:
+        self._shelf = shelf
+        self._is_open_ended = is_open_ended
+        self._appends = appends
+        self._is_direct = is_open_ended and shelf.is_streamed
+        self._name = shelf.target if self._is_direct else shelf.draft()
+        self._earlier: str | None = None
+        self._is_sealed = False
+        self._writer: Writer | None = None
+        self.holder: str | None = None
+        self.rows = 0
+
+    def begin(self) -> None:
+        """Find out now whether it can be written, though the target is not touched before the first row."""
+        if self._is_direct:
+            self._shelf.writer(probe := self._shelf.draft()).abandon()
+            self._shelf.remove(probe)
+        else:
+            self._started()
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        self._started().write(rows)
+        self.rows += rows.num_rows
+
+    def seal(self) -> None:
+        if not self._is_sealed:
+            self._started().seal()
+            self._is_sealed = True
+
+    def close(self, ending: Ending) -> None:
+        shelf = self._shelf
+        try:
+            if ending is Ending.FAILED or not (self.rows or self._is_sealed):
+                self._give_up()
+                return
+            is_whole = self._is_sealed or self._is_open_ended
+            try:
+                self.seal()
+            except BaseException:
+                self._give_up()
+                raise
+            self.holder = shelf.target if is_whole else self._unused("partial")
+            if self._earlier is not None:
+                shelf.remove(self._earlier)
+            elif not self._is_direct:
+                adds = self._appends and is_whole and shelf.has(shelf.target)
+                (shelf.merge if adds else shelf.move)(self._name, self.holder)
+        finally:
+            if not self._is_direct:
+                with contextlib.suppress(Exception):
+                    shelf.remove(self._name)
+            shelf.close()
+
+    def _started(self) -> Writer:
+        if self._writer is None:
+            if self._is_direct and not self._appends and self._shelf.has(self._name):
+                earlier = self._unused("earlier")
+                self._shelf.move(self._name, earlier)
+                self._earlier = earlier
+            self._writer = self._shelf.writer(self._name)
+        return self._writer
+
+    def _give_up(self) -> None:
+        """Rows of an open-ended run cannot be had again, so they are kept if they can be."""
+        shelf = self._shelf
+        if self._writer is not None and self._is_open_ended and self.rows and not self._is_direct:
+            with contextlib.suppress(Exception):
+                self.seal()
+                shelf.move(self._name, partial := self._unused("partial"))
+                self.holder = partial
+        if self._writer is not None:
+            self._writer.abandon()
+        if self._is_direct and self.rows:
+            self.holder = shelf.target
+        if self._earlier is not None:
+            if self.rows:
+                shelf.move(self._name, partial := self._unused("partial"))
+                self.holder = partial
+            shelf.move(self._earlier, shelf.target)
+
+    def _unused(self, tag: str) -> str:
+        names = (self._shelf.tagged(f"{tag}{number or ''}") for number in itertools.count())
+        return next(name for name in names if not self._shelf.has(name))

@@ -1,0 +1,55 @@
+"""Rolling an output over to a new file by size, rows or time."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.core.errors import BoxError
+from workbench.core.figures import parse_duration, parse_size
+
+
+@dataclass(frozen=True)
+class Roll:
+    """One of the three is set."""
+
+    nbytes: int | None = None
+    rows: int | None = None
+    seconds: float | None = None
+
+
+def parse_roll(written: str) -> Roll:
+    text = written.strip()
+    rows = re.fullmatch(r"([0-9][0-9,]{0,18}) ?rows?", text)
+    roll = Roll(
+        parse_size(text) if text[-1:] in "Bb" else None,
+        int(rows[1].replace(",", "")) if rows else None,
+        parse_duration(text),
+    )
+    if not (roll.nbytes or roll.rows or roll.seconds):
+        raise BoxError(
+            f'roll must be a size, a number of rows or a time, such as 100MB, 5000 rows or 1 h; not "{text}"', "roll"
+        )
+    return roll
+
+
+class Parts:
+    """The files NAME-part000001.csv and so on. Numbers go on from those of earlier runs, so none is overwritten."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._name = re.compile(rf"{re.escape(path.stem)}-part([0-9]{{6,}}){re.escape(path.suffix)}")
+
+    def numbered(self, number: int) -> Path:
+        return self._path.with_stem(f"{self._path.stem}-part{number:06}")
+
+    def numbers(self) -> list[int]:
+        return sorted(
+            int(match[1]) for path in self._path.parent.iterdir() if (match := self._name.fullmatch(path.name))
+        )
+
+    def includes(self, resolved: Path) -> bool:
+        return resolved.parent == self._path.parent.resolve() and bool(self._name.fullmatch(resolved.name))
+
+    def prune(self, keep: int) -> None:
+        for number in self.numbers()[:-keep]:
+            self.numbered(number).unlink(missing_ok=True)

@@ -1,0 +1,220 @@
+"""The write_file box."""
+
+import functools
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core import box
+from workbench.core.box import Batches, Box, Ending, Port, Site, in_steps
+from workbench.core.errors import BoxError
+from workbench.core.figures import count
+from workbench.core.params import Params, param
+from workbench.streams.writing import lines, text_writers
+from workbench.streams.writing.database import Database
+from workbench.streams.writing.folder import Folder
+from workbench.streams.writing.output import Output, Shelf
+from workbench.streams.writing.parquet import ParquetWriter
+from workbench.streams.writing.parts import Parts, Roll, parse_roll
+from workbench.streams.writing.workbook import WorkbookWriter
+
+_FORMATS = {
+    **{f".{name}": name for name in ("csv", "tsv", "jsonl", "parquet", "arff", "xlsx", "sqlite")},
+    **{".ndjson": "jsonl", ".db": "sqlite", ".sqlite3": "sqlite"},
+}
+_ENDINGS = ".csv, .tsv, .jsonl, .parquet, .arff, .xlsx or .sqlite"
+_WORK_PER_CELL = {"xlsx": 2000, "sqlite": 200}
+
+
+class WriteFileParams(Params):
+    path: str | None = param(
+        None, f"The file to write, ending in {_ENDINGS}.", null="the box's name and .csv", role="output file"
+    )
+    append: bool = param(False, "Add rows to the file, rather than replace it. Not for Parquet or xlsx.")
+    roll: str | None = param(
+        None, "Start a new file after this much, such as 100MB, 5000 rows or 1 h.", null="one file"
+    )
+    keep: int | None = param(None, "Delete all but this many of the newest rolled files.", least=1, null="keep all")
+    table: str | None = param(None, "In SQLite, the table to write.", null="the box's name", rare=True)
+    guard_formulas: bool = param(
+        True, "In CSV, put an apostrophe before text that a spreadsheet would evaluate.", rare=True
+    )
+
+
+class WriteFile(Box[WriteFileParams]):
+    """Writes rows as CSV, JSON Lines, Parquet, ARFF, xlsx or a SQLite table.
+
+    A run that fails leaves an earlier file as it was. If you stop a run that would have ended by itself, the rows so
+    far go to NAME.partial.csv instead. Rows from an endless or live source can be read as soon as they are written,
+    except in Parquet and xlsx, which are complete only when the run ends or the file is rolled.
+    """
+
+    name = "write_file"
+    family = "Results"
+    icon = "content-save-outline"
+    params_model = WriteFileParams
+    inputs = (Port("rows", "Any stream."),)
+    needs_columns = False
+
+    def __init__(self, params: WriteFileParams, site: Site) -> None:
+        super().__init__(params, site)
+        self._path = path = site.path(params.path or f"{site.name}.csv")
+        self._stream = site.inputs["rows"]
+        self._format = _FORMATS.get(path.suffix.lower(), "")
+        self._roll = Roll() if params.roll is None else parse_roll(params.roll)
+        self._parts = None if params.roll is None else Parts(path)
+        self._check()
+        self.table = (params.table or site.name) if self._format == "sqlite" else None
+        self.writes.append(path if self._parts is None else self._parts.numbered(1))
+        self._output: Output | None = None
+        self._written = self._files = self._part_bytes = 0
+        self._now = self._part_began = 0.0
+        self._where = str(path)
+        if self._stream.is_open_ended and self._format in ("parquet", "xlsx") and self._parts is None:
+            self.notes["late"] = f"{path.name} is written when the run ends. To read rows sooner, set roll."
+
+    def _check(self) -> None:
+        path, params, names = self._path, self.params, self._stream.schema.names
+        if not self._format:
+            raise BoxError(f'cannot tell the format of "{path.name}"; end the name in {_ENDINGS}', "path")
+        if path.exists() and not path.is_file():
+            raise BoxError(f"cannot write {path}: it is not a file", "path")
+        if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+            raise BoxError(f"cannot write {path}: {nearest} is not a folder", "path")
+        if params.keep is not None and params.roll is None:
+            raise BoxError("keep counts rolled files, so it needs roll", "keep")
+        if self._format == "sqlite" and len({name.lower() for name in names}) < len(names):
+            raise BoxError("SQLite cannot hold two columns whose names differ only in case; rename one", "path")
+        if not params.append or params.roll is not None:
+            return
+        if self._format in ("parquet", "xlsx"):
+            raise BoxError(
+                f"a {path.suffix} file cannot be appended to; set roll to write a new one each time", "append"
+            )
+        if names and path.exists() and self._format != "sqlite" and not text_writers.starts_with(path, self._header()):
+            raise BoxError(
+                f"cannot append: {path.name} does not start with the columns of {self._stream.name}", "append"
+            )
+
+    def would_write(self, path: Path) -> bool:
+        return self._parts is not None and self._parts.includes(path)
+
+    def open(self) -> None:
+        with self._explained():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._next_output().begin()
+
+    def process(self, arrived: Batches) -> box.Output:
+        return in_steps(self._take, arrived, _WORK_PER_CELL.get(self._format, 1) * len(self._stream.schema))
+
+    def tick(self, now: float) -> None:
+        self._now = now
+        if self._output and self._output.rows and now >= self._part_began + (self._roll.seconds or np.inf):
+            with self._explained():
+                self._end_output(Ending.DONE)
+
+    def finish(self) -> Batches:
+        if self._output is not None:
+            with self._explained():
+                self._output.seal()
+        return {}
+
+    def close(self, ending: Ending) -> None:
+        with self._explained():
+            self._end_output(ending)
+
+    def summary(self) -> str:
+        where = f"{count(self._files, 'file')}, the last being {self._where}" if self._files > 1 else self._where
+        return f"wrote {count(self._written, 'row')} to {where}"
+
+    def _take(self, arrived: Batches) -> Batches:
+        rows = arrived["rows"].rows
+        sizes = pc.binary_length(self._encode(rows)).to_numpy() if self._roll.nbytes else np.zeros(len(rows), np.int64)
+        with self._explained():
+            while len(rows):
+                output = self._output or self._next_output()
+                if not (room := self._room(output, sizes)):
+                    self._end_output(Ending.DONE)
+                    continue
+                is_first = not output.rows
+                output.write(rows.slice(0, room))
+                self._written, self._part_bytes = self._written + room, self._part_bytes + int(sizes[:room].sum())
+                rows, sizes = rows.slice(room), sizes[room:]
+                if is_first:
+                    self._part_began = self._now
+                    self._prune()
+        return {}
+
+    def _room(self, output: Output, sizes: np.ndarray) -> int:
+        """How many rows of these sizes go into the current file. An empty one takes at least one."""
+        if self._roll.nbytes:
+            return max(
+                int(np.searchsorted(self._part_bytes + np.cumsum(sizes), self._roll.nbytes, "right")), not output.rows
+            )
+        return min(len(sizes), self._roll.rows - output.rows) if self._roll.rows else len(sizes)
+
+    def _next_output(self) -> Output:
+        path = self._path if self._parts is None else self._parts.numbered(max(self._parts.numbers(), default=0) + 1)
+        appends = self.params.append and self._parts is None
+        self._output = Output(self._shelf(path, appends), is_open_ended=self._stream.is_open_ended, appends=appends)
+        self._files, self._part_bytes, self._where = self._files + 1, len(self._header()), str(path)
+        return self._output
+
+    def _end_output(self, ending: Ending) -> None:
+        output, self._output = self._output, None
+        if output is None:
+            return
+        if ending is Ending.DONE:
+            try:
+                output.seal()
+            except BaseException:
+                output.close(Ending.FAILED)
+                raise
+        output.close(ending)
+        if output.holder not in (None, self.table, str(Path(self._where).resolve())):
+            self.notes["stopped"] = (
+                f"The run did not finish, so {self.table or Path(self._where).name} was not replaced."
+            )
+            self._where = f'table "{output.holder}" of {self._where}' if self.table else str(output.holder)
+        if ending is not Ending.FAILED:
+            self._prune()
+
+    def _prune(self) -> None:
+        if self._parts is not None and self.params.keep is not None:
+            self._parts.prune(self.params.keep)
+
+    def _shelf(self, path: Path, appends: bool) -> Shelf:
+        schema, is_open_ended = self._stream.schema, self._stream.is_open_ended
+        if self.table is not None:
+            return Database(path, self.table, schema, is_watched=is_open_ended, appends=appends)
+        if self._format in ("parquet", "xlsx"):
+            writer = ParquetWriter if self._format == "parquet" else WorkbookWriter
+            return Folder(path, functools.partial(writer, schema=schema), None)
+        if self._format == "arff" and not (is_open_ended or appends or self._parts):
+            return Folder(path, lambda draft: text_writers.ArffWriter(draft, schema, self._path.stem), None)
+        return Folder(path, lambda file: text_writers.LineWriter(file, self._header(), self._encode), self._header())
+
+    def _header(self) -> bytes:
+        if self._format == "arff":
+            return text_writers.arff_header(self._stream.schema, self._path.stem, {}, set())
+        if self._format == "jsonl":
+            return b""
+        return lines.csv_header(self._stream.schema, "\t" if self._format == "tsv" else ",", self.params.guard_formulas)
+
+    def _encode(self, rows: pa.RecordBatch) -> pa.Array:
+        """Formats that are not text are measured as CSV."""
+        if self._format in ("jsonl", "arff"):
+            return lines.json_lines(rows) if self._format == "jsonl" else lines.arff_lines(rows)
+        return lines.csv_lines(rows, "\t" if self._format == "tsv" else ",", self.params.guard_formulas)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise BoxError(f"cannot write {self._where}: {getattr(error, 'strerror', None) or error}", "path") from None
