@@ -6,11 +6,21 @@ from workbench.models.classify.naive_bayes import NaiveBayes
 from workbench.models.cluster.stream_kmeans import StreamKMeans
 from workbench.models.evaluate import Evaluate
 from workbench.models.patterns.swim import Swim
+from workbench.streams.feeds.kafka import ReadKafka, WriteKafka
+from workbench.streams.feeds.mqtt import ReadMqtt, WriteMqtt
+from workbench.streams.feeds.tcp import ReadTcp
 from workbench.streams.files.read_file import ReadFile
 from workbench.streams.generators.baskets import GenerateBaskets
 from workbench.streams.generators.blobs import GenerateBlobs
 from workbench.streams.generators.classes import GenerateClasses
+from workbench.streams.reshape.baskets import Baskets
+from workbench.streams.reshape.compute import Compute
+from workbench.streams.reshape.discretize import Discretize
 from workbench.streams.reshape.filter import Filter
+from workbench.streams.reshape.sample import Sample, Split
+from workbench.streams.reshape.select import Select
+from workbench.streams.reshape.standardize import Standardize
+from workbench.streams.reshape.union import Union
 from workbench.streams.reshape.verticalize import Verticalize
 from workbench.streams.writing.write_file import WriteFile
 
@@ -19,7 +29,15 @@ _BOXES = (
     GenerateClasses,
     GenerateBaskets,
     GenerateBlobs,
+    Select,
     Filter,
+    Compute,
+    Sample,
+    Split,
+    Union,
+    Discretize,
+    Standardize,
+    Baskets,
     Verticalize,
     NaiveBayes,
     Bagging,
@@ -27,6 +45,11 @@ _BOXES = (
     StreamKMeans,
     Evaluate,
     WriteFile,
+    ReadTcp,
+    ReadMqtt,
+    ReadKafka,
+    WriteMqtt,
+    WriteKafka,
 )
 
 CATALOG: Catalog = {box.name: box for box in _BOXES}

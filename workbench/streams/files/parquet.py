@@ -6,17 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from workbench.core.columns import ITEMS, as_text
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.files.contents import Contents
 from workbench.streams.reading.channel import Job
 from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.grid import cell_text
 from workbench.streams.reading.layout import Parsed, differences, unique_names
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.plain import plain_values
 from workbench.streams.reading.retype import Retyper
 
 _BATCH_CELLS = 1_000_000
@@ -72,7 +70,7 @@ def _plain(rows: pa.RecordBatch) -> pa.RecordBatch:
     ]
     names = unique_names([name for name, _ in columns])
     try:
-        return pa.record_batch([_converted(values) for _, values in columns], names=names)
+        return pa.record_batch([plain_values(values) for _, values in columns], names=names)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise BoxError(f"cannot read one of the columns {listing(names)}: {error}", "path") from None
 
@@ -83,34 +81,3 @@ def _flat(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
             yield from _flat(f"{name}.{inner.name}", child)
     else:
         yield name, values
-
-
-def _converted(values: pa.Array) -> pa.Array:
-    stored, types = values.type, pa.types
-    if types.is_dictionary(stored):
-        return _converted(values.dictionary_decode())
-    if types.is_floating(stored):
-        floats = values.cast(pa.string() if stored == pa.float32() else pa.float64()).cast(pa.float64())
-        return pc.if_else(pc.is_nan(floats), pa.scalar(None, pa.float64()), floats)
-    if types.is_decimal(stored) and (stored.scale > 0 or stored.precision <= 18):
-        return values.cast(pa.string()).cast(pa.float64() if stored.scale > 0 else pa.int64())
-    if types.is_integer(stored) and stored != pa.uint64():
-        return values.cast(pa.int64())
-    if types.is_timestamp(stored):
-        return values.cast(pa.timestamp("us", stored.tz), safe=False)
-    if types.is_date(stored) or types.is_boolean(stored):
-        return values.cast(pa.date32() if types.is_date(stored) else stored)
-    if types.is_duration(stored):
-        return pc.divide(
-            values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
-        )
-    is_list = types.is_list(stored) or types.is_large_list(stored) or types.is_fixed_size_list(stored)
-    if is_list and not types.is_nested(stored.value_type):
-        lists = values.cast(pa.list_(stored.value_type))
-        return pa.ListArray.from_arrays(
-            lists.offsets.to_numpy(), as_text(_converted(lists.values)), ITEMS, mask=lists.is_null()
-        )
-    try:
-        return values.cast(pa.string())
-    except pa.ArrowException:  # bytes that are not text, and values nested in lists or maps
-        return pa.array([cell_text(value) for value in values.to_pylist()], pa.string())

@@ -81,9 +81,10 @@ class Channel:
         if text.is_enough(data[: text.START_BYTES]):
             data = data[: text.START_BYTES]
         is_whole = self.has_ended and len(data) == len(self.gathered)
-        decoded = Decoder(data, self.name, self._options).decode(data, is_whole).decode(errors="replace")
+        decoder = functools.partial(Decoder, data, self.name, self._options, is_live=self._is_live)
+        decoded = decoder().decode(data, is_whole).decode(errors="replace")
         start = Start(decoded, self.name, is_whole, self._is_live and not self.has_ended)
-        return start, Decoder(data, self.name, self._options)
+        return start, decoder()
 
     def _use(self, layout: Layout, decoder: Decoder) -> Layout:
         self.layout, self._decoder, self._cutter = layout, decoder, layout.cutter()

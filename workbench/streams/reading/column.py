@@ -26,7 +26,7 @@ FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 _TRUTHS = ("false", "true", "0", "1")
 
 MISREAD = (
-    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#@-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
+    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
     rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
     r"|^(?i:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\b|^[A-Za-z]{3,9}\.?[-/ ]+[0-9]"
 )
@@ -69,9 +69,7 @@ class Column:
             problem = "would lose its leading zero"
         else:
             problem = "would not be held exactly" if self.numerals.matches(cell) else "is not a number"
-        return (
-            f'"{cell[:40]}" in column "{self.field.name}" {problem}; to keep it, read the column as text (text_columns)'
-        )
+        return f'"{cell[:40]}" in column "{self.field.name}" {problem}'
 
     def _parse(self, cells: pa.Array) -> pa.Array:
         if self.dates is not None:

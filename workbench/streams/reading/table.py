@@ -51,7 +51,7 @@ class Table(Layout):
             values, misfits = self.convert(column, cells, quoted if self.trusts_quotes else None)
             for record in np.flatnonzero(misfits).tolist():
                 if record not in reasons:
-                    reasons[record] = column.misfit(cells[record].as_py())
+                    reasons[record] = f"{column.misfit(cells[record].as_py())}; to keep it, set text_columns"
             arrays.append(values)
         order, bad = np.cumsum(is_row) - 1, sorted(record for record in reasons if is_row[record])
         rejections = [Rejection(int(order[r]), int(grid.lines[r]), reasons[r], grid.text(r)) for r in bad]

@@ -57,14 +57,15 @@ def check_encoding(encoding: str | None) -> None:
 class Decoder:
     """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row.
 
-    While all has been ASCII the encoding is undecided, so an accent far into the file is still read rightly.
+    While all of a file has been ASCII its encoding is undecided, so an accent far into it is still read rightly. On a
+    live feed that would let one damaged row spoil the rest.
     """
 
-    def __init__(self, start: bytes, name: str, options: Options) -> None:
+    def __init__(self, start: bytes, name: str, options: Options, *, is_live: bool) -> None:
         self._name = name
         self._is_first = True
         self._carried = b""
-        self._is_decided = bool(options.encoding) or not start.isascii() or b"\0" in start[:200]
+        self._is_decided = is_live or bool(options.encoding) or not start.isascii() or b"\0" in start[:200]
         self._use(options.encoding or guess_encoding(start))
         first = re.search("\r\n|\n|\r(?=.)", start[:START_BYTES].decode(self.encoding, "replace"), re.DOTALL)
         self.line_end = options.line_end or {"\r\n": "CRLF", "\r": "CR"}.get(first[0] if first else "", "LF")

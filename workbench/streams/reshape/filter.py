@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.box import Batches, Port, Site
 from workbench.core.figures import count
 from workbench.core.params import Params, param
-from workbench.streams.reshape.sql import Condition
+from workbench.streams.reshape.sql import Condition, SqlBox
 
 
 class FilterParams(Params):
     where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql")
 
 
-class Filter(Box[FilterParams]):
+class Filter(SqlBox[FilterParams]):
     """Keeps the rows for which a SQL condition is true.
 
     The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For

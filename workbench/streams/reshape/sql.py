@@ -1,19 +1,21 @@
-"""SQL conditions on batches, evaluated by a DuckDB that can reach no file, network or extension."""
+"""SQL expressions on batches, evaluated by a DuckDB that can reach no file, network or extension."""
 
 import functools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.batch import Stream
+from workbench.core.box import Box
 from workbench.core.columns import require
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
+from workbench.core.params import Params
 
 _CLOCK_FUNCTIONS = frozenset(
     {
@@ -33,8 +35,18 @@ _CLOCK_FUNCTIONS = frozenset(
 )
 
 
-class Condition:
-    """A test of each row by itself. Anything that looks at other rows, the clock or chance is refused."""
+P = TypeVar("P", bound=Params)
+
+
+class SqlBox(Box[P]):
+    @classmethod
+    def warm_up(cls) -> None:
+        super().warm_up()
+        Expression("x", Stream(pa.schema({"x": pa.int64()})), "")
+
+
+class Expression:
+    """A value from each row by itself. Anything that looks at other rows, the clock or chance is refused."""
 
     def __init__(self, text: str, stream: Stream, field: str) -> None:
         self._field = field
@@ -42,18 +54,15 @@ class Condition:
         self._connection = _connect()
         try:
             self._columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
-            result = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema))
+            self.type = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema)).type
         except RecursionError:
             raise BoxError(f"{field} is nested too deeply", field) from None
-        if result.type != pa.bool_():
-            raise BoxError(f"{field} must be true or false for each row, as in price > 10", field)
 
-    def test(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
-        """As in SQL, a row whose result is null does not pass."""
+    def evaluate(self, rows: pa.RecordBatch) -> pa.Array:
         result = self._evaluate(rows)
         if len(result) != rows.num_rows:
             raise BoxError(f"{self._field} must give one answer for each row", self._field)
-        return result.fill_null(pa.scalar(False, pa.bool_())).to_numpy()
+        return result.combine_chunks()
 
     def _evaluate(self, rows: pa.RecordBatch) -> pa.ChunkedArray:
         import duckdb
@@ -67,7 +76,7 @@ class Condition:
             raise BoxError(f"{self._field}: {reason}{hint}", self._field) from None
 
     def _parse(self, text: str) -> list[dict[str, Any]]:
-        """The nodes of the condition's syntax tree."""
+        """The nodes of the expression's syntax tree."""
 
         def tree(condition: str) -> dict[str, Any]:
             query = f"SELECT 1 WHERE {condition}"
@@ -76,16 +85,27 @@ class Condition:
         # Text that parses both bare and in brackets cannot close the brackets, so it is one expression.
         bare, bracketed = tree(text), tree(self._text)
         if bare["error"] or bracketed["error"]:
-            reason = bare.get("error_message") or "expected one condition and nothing after it"
-            raise BoxError(f"{self._field} is not a SQL condition: {reason}", self._field)
+            reason = bare.get("error_message") or "expected one expression and nothing after it"
+            raise BoxError(f"{self._field} is not valid SQL: {reason}", self._field)
         return list(_walk(bracketed["statements"][0]["node"]["where_clause"]))
 
 
+class Condition(Expression):
+    def __init__(self, text: str, stream: Stream, field: str) -> None:
+        super().__init__(text, stream, field)
+        if self.type != pa.bool_():
+            raise BoxError(f"{field} must be true or false for each row, as in price > 10", field)
+
+    def test(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
+        """As in SQL, a row whose result is null does not pass."""
+        return self.evaluate(rows).fill_null(pa.scalar(False, pa.bool_())).to_numpy(zero_copy_only=False)
+
+
 def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[str]:
-    """The columns that a condition uses. SQL ignores case, so an exact match is only preferred."""
+    """The columns that an expression uses. SQL ignores case, so an exact match is only preferred."""
     for node in nodes:
         if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE"):
-            raise BoxError(f"{field} may use only the named columns of the row that it tests", field)
+            raise BoxError(f"{field} may use only the named columns of one row", field)
         if (function := node.get("function_name", "").lower()) in _unsteady_functions():
             raise BoxError(f"{field} cannot use {function}(): the result must depend on one row alone", field)
     local = {
@@ -146,6 +166,6 @@ def _connect() -> Any:
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
     connection.execute(
-        "SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true"
+        "SET TimeZone = 'UTC'; SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection

@@ -22,7 +22,7 @@ def csv_lines(rows: pa.RecordBatch, delimiter: str, guard: bool) -> pa.Array:
     lines = _join(*[part for column in cells for part in (delimiter, column)][1:], "\n")
     if all(column.null_count for column in rows.columns):  # a row with no values needs a mark, or it would be skipped
         blank = delimiter * (rows.num_columns - 1) + "\n"
-        return pc.if_else(pc.equal(lines, text_scalar(blank)), text_scalar(f"?{blank}"), lines)
+        return pc.if_else(pc.equal(lines, text_scalar(blank)), text_scalar(f"#N/A{blank}"), lines)
     return lines
 
 

@@ -1,0 +1,87 @@
+"""What the boxes that read from the network share."""
+
+import datetime
+import importlib
+import json
+from types import ModuleType
+from typing import Literal, TypeVar
+
+from workbench.core.box import Site
+from workbench.core.errors import BoxError
+from workbench.core.pacing import PacedParams, seconds_param
+from workbench.core.params import param
+from workbench.core.views import View
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import TextFiles
+from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.reader import Reader
+
+
+class FeedParams(Options):
+    format: Literal["csv", "jsonl", "json", "baskets", "arff", "log"] | None = param(
+        None, "How rows are written.", null="guess"
+    )
+    example: str | None = param(
+        None,
+        "A file of rows like those to come. With it, the columns are known before the run.",
+        null="learn from the first rows",
+        role="input file",
+    )
+    seconds: float | None = seconds_param()
+
+
+P = TypeVar("P", bound=FeedParams)
+
+
+class Feed(Reader[P]):
+    family = "Feeds"
+    live = pushes = True
+
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        self.endless = params.seconds is None
+        self._example: TextFiles | None = None
+        if params.example is not None:
+            try:
+                self.reads = Paths(site.path(params.example)).existing()[:1]
+                self._example = TextFiles(self.reads[0], params, self.calendar(datetime.date.today()), params.format)
+            except BoxError as error:
+                raise BoxError(str(error), "example" if error.field == "path" else error.field) from None
+            self.announce(self._example.schema, self._example.findings, self.reads[0].name)
+
+    @property
+    def pacing(self) -> PacedParams:
+        return PacedParams(seconds=self.params.seconds)
+
+    def preview(self) -> list[View]:
+        return self.preview_of(self._example.jobs(self.reads[0], "", start_only=True)) if self._example else []
+
+    def open(self) -> None:
+        super().open()
+        self.listen(self.pump, self._example.layout if self._example else None, self.params.format)
+
+    def pump(self, inbox: Inbox) -> None:
+        """Fill the inbox until it is closing. This runs on a thread of its own."""
+        raise NotImplementedError
+
+
+def as_lines(message: bytes) -> bytes:
+    """A message holds whole rows. JSON in it may be spread over lines, or be an array of objects."""
+    body = message.strip()
+    if (body.startswith(b"{") and b"\n" in body) or (body.startswith(b"[") and body[1:].lstrip().startswith(b"{")):
+        try:
+            value = json.loads(body)
+            return "".join(f"{json.dumps(row)}\n" for row in (value if isinstance(value, list) else [value])).encode()
+        except (ValueError, RecursionError):
+            pass
+    return message if message.endswith(b"\n") else message + b"\n"
+
+
+def from_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise BoxError(
+            f'this box needs the {extra} extra; in the workbench\'s folder, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,102 @@
+"""The read_tcp box."""
+
+import os
+import selectors
+import socket
+from contextlib import suppress
+
+from workbench.core.box import Site
+from workbench.core.errors import BoxError
+from workbench.core.figures import count
+from workbench.core.params import param
+from workbench.streams.feeds.feed import Feed, FeedParams
+from workbench.streams.reading.inbox import Inbox
+
+MAX_CLIENTS = 500
+_PIECE_BYTES = 1 << 18
+
+
+class ReadTcpParams(FeedParams):
+    port: int = param(9000, "The port to listen on. With 0, a free one is chosen.", least=0, most=65_535)
+    host: str = param(
+        "127.0.0.1", "The address to listen on. With 0.0.0.0, anyone who can reach this machine can send."
+    )
+
+
+class ReadTcp(Feed[ReadTcpParams]):
+    """Listens on a TCP port for CSV or JSON lines.
+
+    Several clients may send at once, each with or without a header. The columns are those of the first rows to come,
+    or of `example`. There is no password and no encryption, so by default only this machine can connect.
+    """
+
+    name = "read_tcp"
+    icon = "lan-connect"
+    params_model = ReadTcpParams
+    has_many_origins = True
+
+    def __init__(self, params: ReadTcpParams, site: Site) -> None:
+        super().__init__(params, site)
+        if not params.host.strip():
+            raise BoxError("host is empty; use 127.0.0.1 for this machine alone", "host")
+        self.uses.append(f"listens on {params.host}:{params.port}")
+        self.port = params.port
+
+    def open(self) -> None:
+        host = self.params.host
+        try:
+            self._server = socket.create_server(
+                (host, self.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except (OSError, TypeError, ValueError) as error:
+            number = getattr(error, "errno", None) or 0
+            raise BoxError(
+                f"cannot listen on {host}:{self.port}: {os.strerror(number) if number > 0 else error}", "port"
+            ) from None
+        self._server.setblocking(False)
+        self.port = self._server.getsockname()[1]
+        self._show(0)
+        super().open()
+
+    def pump(self, inbox: Inbox) -> None:
+        with self._server, selectors.DefaultSelector() as selector:
+            selector.register(self._server, selectors.EVENT_READ)
+            clients: dict[socket.socket, str] = {}
+            while not inbox.closing.is_set():
+                for key, _ in selector.select(0.05):
+                    if key.data is None:
+                        self._accept(selector, clients, inbox)
+                    elif not _relay(key.data, clients[key.data], inbox):
+                        selector.unregister(key.data)
+                        del clients[key.data]
+                        key.data.close()
+                    self._show(len(clients))
+            for client in clients:
+                client.close()
+
+    def _accept(self, selector: selectors.BaseSelector, clients: dict[socket.socket, str], inbox: Inbox) -> None:
+        try:
+            client, address = self._server.accept()
+        except OSError:  # it gave up already, or there is no descriptor to spare
+            inbox.closing.wait(0.01)
+            return
+        if len(clients) >= MAX_CLIENTS:
+            self.notes["clients"] = f"Turned clients away, because {MAX_CLIENTS} were connected."
+            client.close()
+            return
+        client.setblocking(True)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        clients[client] = f"{address[0]}:{address[1]}"
+        selector.register(client, selectors.EVENT_READ, client)
+
+    def _show(self, clients: int) -> None:
+        self.link = f"{count(clients, 'client')} on {self.port}" if clients else f"listening on {self.port}"
+
+
+def _relay(client: socket.socket, origin: str, inbox: Inbox) -> bool:
+    """False once the client has gone."""
+    data = b""
+    with suppress(OSError):
+        data = client.recv(_PIECE_BYTES)
+    inbox.put(origin, data, is_last=not data)
+    return bool(data)

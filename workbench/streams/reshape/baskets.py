@@ -1,0 +1,120 @@
+"""The baskets box."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream, numbered
+from workbench.core.box import Batches, Box, Output, Port, Site
+from workbench.core.columns import ITEMS, choose, followed_by, require
+from workbench.core.errors import BoxError
+from workbench.core.figures import count
+from workbench.core.params import Params, param
+from workbench.streams.reshape.keyed_baskets import KeyedBaskets
+from workbench.streams.reshape.wide_baskets import WideBaskets
+
+_OPEN_ENDED_WITHIN = 1000
+_PIECE_ROWS = 65_536
+
+
+class BasketsParams(Params):
+    key: list[str] = param([], "The column or columns that say which basket a row is of.", role="column")
+    item: str | None = param(None, "The column of items.", null="each row is a basket", role="column")
+    within: int | None = param(
+        None,
+        "A basket is complete when this many rows have come without its key. Use 1 if its rows are adjacent.",
+        unit="rows",
+        least=1,
+        most=10**9,
+        null=f"at the end, or {_OPEN_ENDED_WITHIN:,} if live or endless",
+    )
+    columns: list[str] | None = param(None, "Without item: the columns to take items from.", null="all", role="column")
+    ignore: list[str] = param([], "Without item: columns to leave out.", role="column")
+    values: Literal["flags", "categories"] | None = param(
+        None, "Without item: whether a value says that its column is in the basket, or is an item itself.", null="guess"
+    )
+
+
+class Baskets(Box[BasketsParams]):
+    """Turns a table into baskets.
+
+    With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,
+    each row is a basket: a column of 0 and 1, yes and no, or t and missing gives its name, and any other gives
+    `column=value`. Baskets are numbered from 1, and hold each item once.
+    """
+
+    name = "baskets"
+    family = "Reshape"
+    icon = "basket-outline"
+    params_model = BasketsParams
+    inputs = (
+        Port(
+            "rows", "A line for each item, or for each basket.", (Kind.ROWS, Kind.CLUSTERS), hint="; it needs a table"
+        ),
+    )
+    outputs = (
+        Port("baskets", "items, with the key and the time of the first row.", (Kind.BASKETS,)),
+        Port("rejected", "Rows that have no key, with the input's columns.", (Kind.ROWS,)),
+    )
+    renumbers = True
+
+    def __init__(self, params: BasketsParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        require(stream, params.key, "key")
+        passed = list(dict.fromkeys([*params.key, *filter(None, [stream.time])]))
+        self._maker: KeyedBaskets | WideBaskets
+        if params.item is None:
+            columns = choose(stream, params.columns, [*params.ignore, *params.key])
+            self._maker = WideBaskets(columns, passed, params.values, self.notes, is_live=stream.live)
+        else:
+            require(stream, [params.item], "item")
+            if not params.key:
+                raise BoxError("set key to the column that says which basket an item is in", "key")
+            within = params.within or (_OPEN_ENDED_WITHIN if stream.is_open_ended else None)
+            self._maker = KeyedBaskets(params.key, params.item, passed, within)
+        schema = followed_by([pa.field("items", ITEMS)], [stream.schema.field(name) for name in passed])
+        time = stream.time and schema.names[1 + passed.index(stream.time)]
+        self.streams = {
+            "baskets": Stream(schema, Kind.BASKETS, time=time),
+            "rejected": replace(stream, kind=Kind.ROWS, about=None),
+        }
+        self._made = self._taken = 0
+
+    def process(self, arrived: Batches) -> Output:
+        batch, rejected = arrived["rows"], {}
+        self._taken += len(batch)
+        keys = [batch.rows.column(name) for name in self.params.key if self.params.item]
+        if any(key.null_count for key in keys):
+            lacks_key = np.any([key.is_null().to_numpy(zero_copy_only=False) for key in keys], axis=0)
+            rejected["rejected"] = numbered(batch.keep(lacks_key).rows, self.rejected)
+            self.rejected += int(lacks_key.sum())
+            self.notes["rejected"] = "Rows without a key were rejected."
+            batch = batch.keep(~lacks_key)
+        return rejected | self._numbered(self._maker.add(batch))
+
+    def finish(self) -> Output:
+        made = self._maker.add(None)
+        firsts = range(0, len(made[0]) if made else 0, _PIECE_ROWS)
+        return (self._numbered([column.slice(first, _PIECE_ROWS) for column in made]) for first in firsts)
+
+    def held_from(self, output: str) -> int | None:
+        return 1 + (self._made if output == "baskets" else self.rejected)
+
+    def state_bytes(self) -> int:
+        return self._maker.nbytes
+
+    def summary(self) -> str:
+        return f"made {count(self._made, 'basket')} of {count(self._taken, 'row')}"
+
+    def _numbered(self, columns: list[pa.Array]) -> dict[str, Batch]:
+        if not columns:
+            return {}
+        self._made += len(columns[0])
+        return {
+            "baskets": numbered(
+                pa.record_batch(columns, schema=self.streams["baskets"].schema), self._made - len(columns[0])
+            )
+        }

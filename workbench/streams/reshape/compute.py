@@ -1,0 +1,57 @@
+"""The compute box."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind
+from workbench.core.box import Batches, Port, Site
+from workbench.core.columns import is_time, table_stream, type_name
+from workbench.core.errors import BoxError
+from workbench.core.params import Params, param
+from workbench.streams.reading.plain import plain_values
+from workbench.streams.reshape.sql import Expression, SqlBox
+
+
+class ComputeParams(Params):
+    column: str = param("computed", "The new column's name. One that has this name already is replaced.")
+    formula: str = param("1", "A SQL expression, such as: price * quantity", role="sql")
+
+
+class Compute(SqlBox[ComputeParams]):
+    """Adds a column that is worked out from each row by a SQL expression.
+
+    The dialect is DuckDB's: try `ln(price)`, `hour(time)` or `CASE WHEN age < 18 THEN 'child' ELSE 'adult' END`. The
+    new column comes first, so the last column is still the default target.
+    """
+
+    name = "compute"
+    family = "Reshape"
+    icon = "function-variant"
+    params_model = ComputeParams
+    inputs = (Port("rows", "Any stream."),)
+    outputs = (Port("rows", "The new column and the input's."),)
+
+    def __init__(self, params: ComputeParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        if not params.column.strip():
+            raise BoxError("the new column needs a name", "column")
+        self._expression = Expression(params.formula, stream, "formula")
+        self._place = stream.schema.get_field_index(params.column)
+        schema = self._extended(pa.RecordBatch.from_pylist([], stream.schema)).schema
+        time = stream.time if stream.time and is_time(schema.field(stream.time).type) else None
+        is_plain = self._place >= 0 or stream.kind is Kind.ROWS
+        plain = replace(table_stream(schema, time, stream.draws), bookkeeping=stream.bookkeeping)
+        self.streams["rows"] = plain if is_plain else replace(stream, schema=schema, charted=())
+
+    def process(self, arrived: Batches) -> Batches:
+        batch = arrived["rows"]
+        return {"rows": Batch(self._extended(batch.rows), batch.position, batch.windows)}
+
+    def summary(self) -> str:
+        return f'"{self.params.column}" is {type_name(self.streams["rows"].schema.field(self.params.column).type)}'
+
+    def _extended(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        values, name = plain_values(self._expression.evaluate(rows)), self.params.column
+        return rows.add_column(0, name, values) if self._place < 0 else rows.set_column(self._place, name, values)

@@ -1,0 +1,114 @@
+"""The discretize box."""
+
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.box import Site
+from workbench.core.columns import number_text
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing
+from workbench.core.kernels import Floats
+from workbench.core.params import param
+from workbench.core.views import Table, View
+from workbench.streams.reshape.prefix import Scaler, ScalerParams
+
+
+class DiscretizeParams(ScalerParams):
+    bins: int = param(5, "How many ranges to make, at most.", least=2, most=10_000)
+    method: Literal["equal frequency", "equal width"] = param("equal frequency", "How the ranges are chosen.")
+    edges: list[float] | None = param(None, "Your own edges between ranges, such as 18, 65.", null="learn them")
+
+
+class Discretize(Scaler[DiscretizeParams]):
+    """Turns numbers into categories such as "2.5 to 4".
+
+    A range includes its lower edge. The edges are learnt from the first rows and then stay, so that a category always
+    means the same. They are rounded as far as that moves none of those rows to another range.
+    """
+
+    name = "discretize"
+    icon = "chart-histogram"
+    params_model = DiscretizeParams
+
+    def __init__(self, params: DiscretizeParams, site: Site) -> None:
+        super().__init__(params, site, pa.string(), params.warm_up if params.edges is None else 1)
+        if params.edges is not None and (not params.edges or any(a >= b for a, b in pairwise(params.edges))):
+            raise BoxError("edges must be one or more numbers that rise", "edges")
+        self._edges: list[Floats] = []
+        self._labels: list[pa.Array] = []
+        self._counts: list[np.ndarray] = []
+
+    def learn(self, first: pa.RecordBatch) -> None:
+        given = self.params.edges
+        self._edges = [
+            self._learnt(_floats(first, name)) if given is None else np.array(given, float) for name in self.columns
+        ]
+        self._labels = list(map(_labels, self._edges))
+        self._counts = [np.zeros(len(labels), np.int64) for labels in self._labels]
+        if flat := [name for name, edges in zip(self.columns, self._edges, strict=True) if not len(edges)]:
+            self.notes["flat"] = f"One range only, as the first rows do not differ: {listing(flat)}. Raise warm_up."
+
+    def changed(self, rows: pa.RecordBatch) -> list[pa.Array]:
+        arrays = []
+        for name, edges, labels, counts in zip(self.columns, self._edges, self._labels, self._counts, strict=True):
+            values = _floats(rows, name)
+            bins, missing = np.searchsorted(edges, values, "right"), np.isnan(values)
+            counts += np.bincount(bins[~missing], minlength=len(counts))
+            arrays.append(labels.take(pa.array(bins, mask=missing)))
+        return arrays
+
+    def views(self) -> list[View]:
+        if not self._labels:
+            return []
+        names = np.repeat(self.columns, list(map(len, self._labels))).tolist()
+        ranges = {"column": names, "range": pa.concat_arrays(self._labels), "rows": np.concatenate(self._counts)}
+        return [Table("Ranges", pa.record_batch(ranges))]
+
+    def summary(self) -> str:
+        return (
+            f"cut {count(len(self.columns), 'column')} into ranges"
+            if self._labels
+            else f"waiting for {self.prefix.rows:,} rows"
+        )
+
+    def _learnt(self, values: Floats) -> Floats:
+        values, bins = np.sort(values[np.isfinite(values)]), self.params.bins
+        if not len(values) or values[0] == values[-1]:
+            return np.empty(0)
+        if self.params.method == "equal width":
+            shares = np.arange(1, bins) / bins
+            edges = values[0] * (1 - shares) + values[-1] * shares
+            return np.unique([_rounded(edge, values, (values[-1] / bins - values[0] / bins) / 100) for edge in edges])
+        rises = np.flatnonzero(values[1:] > values[:-1]) + 1
+        cuts = np.unique([rises[np.abs(rises - len(values) * step / bins).argmin()] for step in range(1, bins)])
+        return np.array(
+            [
+                _rounded(
+                    max(values[cut - 1] / 2 + values[cut] / 2, np.nextafter(values[cut - 1], np.inf)), values, np.inf
+                )
+                for cut in cuts
+            ]
+        )
+
+
+def _floats(rows: pa.RecordBatch, name: str) -> Floats:
+    return rows.column(name).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _rounded(edge: float, ordered: Floats, tolerance: float) -> float:
+    below = np.searchsorted(ordered, edge)
+    candidates = (float(f"{edge:.{digits}g}") for digits in range(1, 18))
+    return next(c for c in candidates if np.searchsorted(ordered, c) == below and abs(c - edge) <= tolerance)
+
+
+def _labels(edges: Floats) -> pa.Array:
+    texts = number_text(pa.array(edges)).to_pylist()
+    labels = (
+        [f"< {texts[0]}", *(f"{low} to {high}" for low, high in pairwise(texts)), f"≥ {texts[-1]}"]
+        if texts
+        else ["any"]
+    )
+    return pa.array(labels, pa.string())

@@ -1,0 +1,94 @@
+"""Holding a stream's first rows back, to learn from them how to treat them and all that follow."""
+
+from typing import TypeVar
+
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream, concatenate
+from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.columns import choose_numbers
+from workbench.core.params import Params, param
+
+USUAL_ROWS = 1000
+LIVE_ROWS = 20
+
+
+class Prefix:
+    """By default it takes fewer rows of a live stream, whose rows may be slow to come."""
+
+    def __init__(self, rows: int | None, *, is_live: bool) -> None:
+        self.rows = (LIVE_ROWS if is_live else USUAL_ROWS) if rows is None else rows
+        self.is_over = False
+        self.held: list[Batch] = []
+        self._count = 0
+
+    def add(self, batch: Batch | None) -> Batch | None:
+        """All that it holds, once that is enough or the stream has ended, which None stands for."""
+        if batch is not None and len(batch):
+            self.held.append(Batch(batch.rows, batch.position))
+            self._count += len(batch)
+        if not self.held or (batch is not None and self._count < self.rows):
+            return None
+        whole, self.held, self.is_over = concatenate(self.held), [], True
+        return whole
+
+
+class ScalerParams(Params):
+    columns: list[str] | None = param(None, "The columns to change.", null="all with numbers", role="column")
+    ignore: list[str] = param([], "Columns to leave as they are.", role="column")
+    warm_up: int | None = param(
+        None,
+        "The first rows are held back, and learnt from together.",
+        unit="rows",
+        least=1,
+        most=10_000_000,
+        null=f"{USUAL_ROWS:,}, or {LIVE_ROWS} if live",
+    )
+
+
+P = TypeVar("P", bound=ScalerParams)
+
+
+class Scaler(Box[P]):
+    """Replaces columns of numbers. It `learn`s once, from the first rows, before any is `changed`."""
+
+    family = "Reshape"
+    inputs = (Port("rows", "Rows with numbers.", (Kind.ROWS, Kind.CLUSTERS, Kind.PREDICTIONS, Kind.SCORES)),)
+    outputs = (Port("rows", "The same rows and columns.", (Kind.ROWS,)),)
+
+    def __init__(self, params: P, site: Site, new_type: pa.DataType, warm_up: int | None) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self.columns = choose_numbers(stream, params.columns, params.ignore)
+        self.prefix = Prefix(warm_up, is_live=stream.live)
+        schema = pa.schema(pa.field(c.name, new_type) if c.name in self.columns else c for c in stream.schema)
+        self.streams["rows"] = Stream(schema, bookkeeping=stream.bookkeeping, time=stream.time, draws=stream.draws)
+
+    def learn(self, first: pa.RecordBatch) -> None:
+        raise NotImplementedError
+
+    def changed(self, rows: pa.RecordBatch) -> list[pa.Array]:
+        raise NotImplementedError
+
+    def process(self, arrived: Batches) -> Batches:
+        return self._take(arrived["rows"])
+
+    def finish(self) -> Batches:
+        return self._take(None)
+
+    def held_from(self, output: str) -> int | None:
+        return int(self.prefix.held[0].position[0]) if self.prefix.held else None
+
+    def state_bytes(self) -> int:
+        return sum(batch.nbytes for batch in self.prefix.held)
+
+    def _take(self, batch: Batch | None) -> Batches:
+        if not self.prefix.is_over and (batch := self.prefix.add(batch)) is not None:
+            self.learn(batch.rows.slice(0, self.prefix.rows))
+        if batch is None:
+            return {}
+        arrays = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
+        arrays.update(zip(self.columns, self.changed(batch.rows), strict=True))
+        return {
+            "rows": Batch(pa.record_batch(list(arrays.values()), schema=self.streams["rows"].schema), batch.position)
+        }

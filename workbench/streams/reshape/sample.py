@@ -1,0 +1,179 @@
+"""The sample and split boxes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.core import draws
+from workbench.core.batch import Batch, Kind, Stream, concatenate
+from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.errors import BoxError
+from workbench.core.figures import count
+from workbench.core.kernels import Floats, Ints, load_kernels
+from workbench.core.params import Params, param, seed_param
+from workbench.streams.reshape.sql import Condition, SqlBox
+
+_PURPOSE = 7000
+
+
+class _Records:
+    """Numbers the records that reach a box from 0, and draws for each. The cells of a vertical row are one record."""
+
+    def __init__(self, stream: Stream, seed: int) -> None:
+        self._is_vertical = stream.kind is Kind.VERTICAL
+        self._seed, self._purpose = seed, _PURPOSE + stream.draws
+        self.seen = 0
+
+    def number(self, batch: Batch) -> Ints:
+        begins = np.diff(batch.position, prepend=-1) != 0 if self._is_vertical else np.ones(len(batch), np.bool_)
+        numbers = self.seen - 1 + np.cumsum(begins)
+        self.seen += int(begins.sum())
+        return numbers
+
+    def draw(self, numbers: Ints) -> Floats:
+        first = int(numbers[0]) if len(numbers) else self.seen
+        return draws.uniform(self._seed, self._purpose, first, self.seen - first, 1)[numbers - first, 0]
+
+
+def _only_one(params: Params, *names: str) -> None:
+    given = [name for name in names if getattr(params, name) is not None]
+    if len(given) > 1:
+        raise BoxError(f"set {given[0]} or {given[1]}, not both", given[1])
+
+
+class SampleParams(Params):
+    fraction: float | None = param(None, "The chance of each row to be kept.", least=0, most=1, null="0.1, by default")
+    every: int | None = param(
+        None, "Instead, keep the first of every so many.", unit="rows", least=1, most=10**15, null="no"
+    )
+    rows: int | None = param(
+        None, "Instead, keep exactly this many, given out at the end.", least=1, most=10_000_000, null="no"
+    )
+    seed: int = seed_param()
+
+
+class Sample(Box[SampleParams]):
+    """Keeps a random share of the rows, every nth, or a fixed number.
+
+    The same seed keeps the same rows, in their order.
+    """
+
+    name = "sample"
+    family = "Reshape"
+    icon = "dice-5-outline"
+    params_model = SampleParams
+    inputs = (Port("rows", "Any stream."),)
+    outputs = (Port("rows", "Those kept, with the same columns."),)
+
+    def __init__(self, params: SampleParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        _only_one(params, "fraction", "every", "rows")
+        if params.rows is not None and (stream.endless or stream.kind is Kind.VERTICAL):
+            raise BoxError(
+                f"a fixed number needs whole rows and an end, which {stream.name} lacks; set fraction", "rows"
+            )
+        self._records = _Records(stream, params.seed)
+        self._kept = 0
+        self._held: list[Batch] = []
+        self._lots: list[Floats] = []
+        self._highest_lot = 1.0
+        self.streams["rows"] = replace(stream, charted=(), draws=stream.draws + 1)
+
+    def open(self) -> None:
+        load_kernels(draws.__name__)
+
+    def process(self, arrived: Batches) -> Batches:
+        batch, params = arrived["rows"], self.params
+        numbers = self._records.number(batch)
+        if params.rows is not None:
+            self._hold(batch, self._records.draw(numbers), params.rows)
+            return {}
+        share = 0.1 if params.fraction is None else params.fraction
+        keep = numbers % params.every == 0 if params.every else self._records.draw(numbers) < share
+        self._kept += int((np.diff(numbers[keep], prepend=-1) != 0).sum())
+        return {"rows": batch.keep(keep)}
+
+    def finish(self) -> Batches:
+        if not self._held or self.params.rows is None:
+            return {}
+        self._thin(self.params.rows)
+        self._kept = len(self._held[0])
+        return {"rows": self._held.pop()}
+
+    def held_from(self, output: str) -> int | None:
+        return int(self._held[0].position[0]) if self._held else None
+
+    def state_bytes(self) -> int:
+        return sum(batch.nbytes for batch in self._held)
+
+    def summary(self) -> str:
+        return f"kept {self._kept:,} of {count(self._records.seen, 'row')}"
+
+    def _hold(self, batch: Batch, lots: Floats, rows: int) -> None:
+        """The sample is the rows with the lowest lots."""
+        if (may_win := lots <= self._highest_lot).any():
+            self._held.append(Batch(batch.rows, batch.position).keep(may_win))
+            self._lots.append(lots[may_win])
+        if sum(map(len, self._lots)) > 2 * rows or len(self._lots) > 500:
+            self._thin(rows)
+
+    def _thin(self, rows: int) -> None:
+        lots = np.concatenate(self._lots)
+        if len(lots) > rows:
+            self._highest_lot = float(np.partition(lots, rows - 1)[rows - 1])
+        wins = lots <= self._highest_lot
+        self._held, self._lots = [concatenate(self._held).keep(wins)], [lots[wins]]
+
+
+class SplitParams(Params):
+    fraction: float | None = param(
+        None, "The chance of each row to go to rows.", least=0, most=1, null="0.7, by default"
+    )
+    first: int | None = param(
+        None, "Instead, this many go to rows, and the later ones to rest.", unit="rows", least=0, most=10**15, null="no"
+    )
+    where: str | None = param(None, "Instead, those for which this SQL condition is true.", null="no", role="sql")
+    seed: int = seed_param()
+
+
+class Split(SqlBox[SplitParams]):
+    """Sends each row one of two ways: at random, by its place, or by a condition.
+
+    Every row goes to exactly one output. Wire `rows` to a classifier's `learn` and `rest` to its `classify` to test
+    it on rows that it has not seen.
+    """
+
+    name = "split"
+    family = "Reshape"
+    icon = "call-split"
+    params_model = SplitParams
+    inputs = (Port("rows", "Any stream."),)
+    outputs = (Port("rows", "Those chosen."), Port("rest", "All the others."))
+
+    def __init__(self, params: SplitParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        _only_one(params, "fraction", "first", "where")
+        self._condition = None if params.where is None else Condition(params.where, stream, "where")
+        self._records = _Records(stream, params.seed)
+        self._chosen = self._others = 0
+        self.streams = dict.fromkeys(("rows", "rest"), replace(stream, charted=(), draws=stream.draws + 1))
+
+    def open(self) -> None:
+        load_kernels(draws.__name__)
+
+    def process(self, arrived: Batches) -> Batches:
+        batch, params = arrived["rows"], self.params
+        numbers = self._records.number(batch)
+        if self._condition is not None:
+            chosen = self._condition.test(batch.rows)
+        elif params.first is not None:
+            chosen = numbers < params.first
+        else:
+            chosen = self._records.draw(numbers) < (0.7 if params.fraction is None else params.fraction)
+        self._chosen, self._others = self._chosen + int(chosen.sum()), self._others + int((~chosen).sum())
+        return {"rows": batch.keep(chosen), "rest": batch.keep(~chosen)}
+
+    def summary(self) -> str:
+        return f"{self._chosen:,} to rows, {self._others:,} to rest"

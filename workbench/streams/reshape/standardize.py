@@ -1,0 +1,88 @@
+"""The standardize box."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.box import Site
+from workbench.core.columns import as_matrix
+from workbench.core.figures import count
+from workbench.core.kernels import Floats2, kernel, load_kernels
+from workbench.core.params import param
+from workbench.core.views import Table, View
+from workbench.streams.reshape.prefix import Scaler, ScalerParams
+
+_COUNT, _MEAN, _SQUARES, _LOW, _HIGH = range(5)
+
+
+class StandardizeParams(ScalerParams):
+    method: Literal["z-score", "min-max"] = param("z-score", "To mean 0 and deviation 1, or to the range 0 to 1.")
+    update: bool = param(True, "Go on learning after the first rows. If not, equal values always stay equal.")
+
+
+class Standardize(Scaler[StandardizeParams]):
+    """Puts columns of numbers on one scale.
+
+    The first rows are scaled together. Each later row is scaled by all the rows up to and including itself, so
+    nothing is learnt from the future. A column that has not varied gives 0.
+    """
+
+    name = "standardize"
+    icon = "ruler"
+    params_model = StandardizeParams
+
+    def __init__(self, params: StandardizeParams, site: Site) -> None:
+        super().__init__(params, site, pa.float64(), params.warm_up)
+        self._moments = np.tile([0.0, 0.0, 0.0, np.inf, -np.inf], (len(self.columns), 1))
+        self._already_learnt = 0
+
+    def open(self) -> None:
+        load_kernels(__name__)
+
+    def learn(self, first: pa.RecordBatch) -> None:
+        _scale(as_matrix(first, self.columns), self._moments, 0, False)
+        self._already_learnt = len(first)
+
+    def changed(self, rows: pa.RecordBatch) -> list[pa.Array]:
+        values = as_matrix(rows, self.columns)
+        _scale(
+            values,
+            self._moments,
+            self._already_learnt if self.params.update else len(rows),
+            self.params.method == "min-max",
+        )
+        self._already_learnt = 0
+        return [pa.array(column, from_pandas=True) for column in np.ascontiguousarray(values.T)]
+
+    def views(self) -> list[View]:
+        seen, mean, squares, low, high = np.where(self._moments[:, :1] > 0, self._moments, np.nan).T
+        figures = {"mean": mean, "deviation": np.sqrt(squares / seen), "least": low, "most": high}
+        arrays = {name: pa.array(values, from_pandas=True) for name, values in figures.items()}
+        return [Table("Scales", pa.record_batch({"column": self.columns} | arrays))]
+
+    def summary(self) -> str:
+        return (
+            f"scaled {count(len(self.columns), 'column')}"
+            if self.prefix.is_over
+            else f"waiting for {self.prefix.rows:,} rows"
+        )
+
+
+@kernel
+def _scale(values: Floats2, moments: Floats2, learn_from: int, by_range: bool) -> None:
+    """In place. Rows from `learn_from` on first update the moments, by Welford's method."""
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            value, own = values[row, column], moments[column]
+            if np.isnan(value):
+                continue
+            if row >= learn_from:
+                own[_COUNT] += 1
+                step = value - own[_MEAN]
+                own[_MEAN] += step / own[_COUNT]
+                own[_SQUARES] += step * (value - own[_MEAN])
+                own[_LOW], own[_HIGH] = min(own[_LOW], value), max(own[_HIGH], value)
+            centre = own[_LOW] if by_range else own[_MEAN]
+            spread = own[_HIGH] - own[_LOW] if by_range else np.sqrt(own[_SQUARES] / own[_COUNT])
+            values[row, column] = (value - centre) / spread if spread > 0 else 0.0

@@ -1,0 +1,120 @@
+"""The union box."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream, numbered
+from workbench.core.box import Batches, Box, Order, Port, Site
+from workbench.core.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing
+from workbench.core.params import Params, param
+
+
+class UnionParams(Params):
+    order: Literal["row", "time", "in_turn", "arrival"] | None = param(
+        None, "By row number, by time, all of each input in turn, or as they come.", null="what suits the inputs"
+    )
+    origin: str | None = param(None, "Adds a column of this name with each row's stream.", null="no such column")
+
+
+class Union(Box[UnionParams]):
+    """Joins several streams into one.
+
+    Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source
+    keep its order, streams with time columns merge by time, live ones by arrival, and others by row number. In any
+    order but `row`, the rows are numbered afresh.
+    """
+
+    name = "union"
+    family = "Reshape"
+    icon = "call-merge"
+    params_model = UnionParams
+    inputs = (
+        Port(
+            "rows",
+            "Any number of streams.",
+            tuple(k for k in Kind if k is not Kind.VERTICAL),
+            many=True,
+            hint="; join them before verticalize",
+        ),
+    )
+    outputs = (Port("rows", "All their rows.", (Kind.ROWS, Kind.BASKETS)),)
+
+    def __init__(self, params: UnionParams, site: Site) -> None:
+        super().__init__(params, site)
+        streams = list(site.inputs.values())
+        self._by = by = params.order or self._usual_order()
+        self.guesses["order"] = by
+        if by == "time" and (untimed := [stream.name for stream in streams if stream.time is None]):
+            raise BoxError(f"{untimed[0]} has no time column; set time on its source", "order")
+        if by == "in_turn" and (endless := [stream.name for stream in streams[:-1] if stream.endless]):
+            raise BoxError(f"{endless[0]} never ends, so the streams after it would never have their turn", "order")
+        times = {port: stream.time or "" for port, stream in site.inputs.items()}
+        self.order = Order("port" if by == "in_turn" else by, tuple(site.inputs), times)
+        self.renumbers = by != "row"
+        names = list(dict.fromkeys(name for stream in streams for name in stream.schema.names))
+        if params.origin in names:
+            raise BoxError(f'there is a column "{params.origin}" already', "origin")
+        if uneven := [name for name in names if any(name not in stream.schema.names for stream in streams)]:
+            self.notes["uneven"] = f"Not in every stream, so missing in some rows: {listing(uneven)}."
+        self._fields = [_common(name, streams) for name in names]
+        schema = pa.schema([*([pa.field(params.origin, pa.string())] if params.origin else []), *self._fields])
+        time = streams[0].time if len(set(times.values())) == 1 else None
+        joined = table_stream(schema, time, max(stream.draws for stream in streams))
+        self.streams["rows"] = replace(joined, bookkeeping=tuple({name: 0 for s in streams for name in s.bookkeeping}))
+        self._rows = 0
+
+    def process(self, arrived: Batches) -> Batches:
+        ports = [port for port in self.site.inputs if port in arrived]
+        rows = pa.concat_batches([self._conformed(port, arrived[port].rows) for port in ports])
+        position = np.concatenate([arrived[port].position for port in ports])
+        if len(ports) > 1:
+            order = np.argsort(position, kind="stable")
+            rows, position = rows.take(order), position[order]
+        self._rows += len(rows)
+        return {"rows": numbered(rows, self._rows - len(rows)) if self.renumbers else Batch(rows, position)}
+
+    def held_from(self, output: str) -> int | None:
+        return self._rows + 1 if self.renumbers else None
+
+    def summary(self) -> str:
+        return f"joined {count(self._rows, 'row')} {'in turn' if self._by == 'in_turn' else f'by {self._by}'}"
+
+    def _usual_order(self) -> Literal["row", "time", "arrival"]:
+        streams = self.site.inputs.values()
+        if len(set(self.site.sources.values())) == 1:
+            return "row"
+        if all(stream.time for stream in streams):
+            return "time"
+        return "arrival" if any(stream.live for stream in streams) else "row"
+
+    def _conformed(self, port: str, rows: pa.RecordBatch) -> pa.RecordBatch:
+        source = self.site.inputs[port].name
+        arrays = [pa.repeat(text_scalar(source), len(rows))] if self.params.origin else []
+        for column in self._fields:
+            values = rows.column(column.name) if column.name in rows.schema.names else pa.nulls(len(rows))
+            try:
+                arrays.append(values.cast(column.type))
+            except pa.ArrowException as error:
+                hint = f" Whole numbers from {EXACT_LIMIT:,} on must be text." if is_number(values.type) else ""
+                raise BoxError(f'column "{column.name}" of {source} does not fit the others: {error}.{hint}') from None
+        return pa.record_batch(arrays, schema=self.streams["rows"].schema)
+
+
+def _common(name: str, streams: list[Stream]) -> pa.Field:
+    fields = {stream.name: stream.schema.field(name) for stream in streams if name in stream.schema.names}
+    types = {source: column.type for source, column in fields.items() if not is_blank(column)}
+    distinct = set(types.values())
+    if len(distinct) <= 1:
+        return fields[next(iter(types or fields))]
+    if all(map(is_number, distinct)):
+        return pa.field(name, pa.float64())
+    zones = {getattr(each, "tz", None) for each in distinct}
+    if all(map(is_time, distinct)) and (zones == {None} or None not in zones):
+        return pa.field(name, pa.timestamp("us", None if None in zones else "UTC"))
+    kinds = " but ".join({each: f"{type_name(each)} in {source}" for source, each in types.items()}.values())
+    raise BoxError(f'column "{name}" is {kinds}; retype it with select, or set timezone on the sources')

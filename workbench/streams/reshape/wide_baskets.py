@@ -1,0 +1,74 @@
+"""Making a basket of each row of a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch
+from workbench.core.columns import ITEMS, as_text, is_number
+from workbench.core.figures import listing
+from workbench.streams.reshape.prefix import Prefix
+
+_YES = frozenset({"1", "true", "t", "yes", "y", "x"})
+_NO = frozenset({"0", "false", "f", "no", "n"})
+_PAIRS = ({"1", "0"}, {"true", "false"}, {"t", "f"}, {"yes", "no"}, {"y", "n"}, {"x"})
+_MANY_VALUES = 20
+
+
+class WideBaskets:
+    """Unless `values` says, a column is of flags if all its first values are one way of writing yes and no."""
+
+    def __init__(
+        self, columns: Sequence[str], passed: Sequence[str], values: str | None, notes: dict[str, str], *, is_live: bool
+    ) -> None:
+        self._columns, self._passed, self._values, self._notes = columns, passed, values, notes
+        self._prefix = Prefix(None if values is None else 1, is_live=is_live)
+        self._flags: set[str] = set()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(batch.nbytes for batch in self._prefix.held)
+
+    def add(self, batch: Batch | None) -> list[pa.Array]:
+        """The items and the passed columns of its baskets. None is the end of the stream."""
+        if not self._prefix.is_over and (batch := self._prefix.add(batch)) is not None:
+            self._learn(batch.rows.slice(0, self._prefix.rows))
+        if batch is None:
+            return []
+        names: list[str] = []
+        codes = np.empty((len(batch), len(self._columns)), np.int32)
+        for place, name in enumerate(self._columns):
+            values = batch.rows.column(name)
+            distinct = values.dictionary_encode(null_encoding="encode")
+            items = [
+                self._item(name, text, is_number(values.type)) for text in as_text(distinct.dictionary).to_pylist()
+            ]
+            table = np.array([-1 if item is None else len(names) + index for index, item in enumerate(items)], np.int32)
+            codes[:, place] = table[distinct.indices.to_numpy()]
+            names += [item or "" for item in items]
+        offsets = np.append(0, np.cumsum((codes >= 0).sum(axis=1))).astype(np.int32)
+        baskets = pa.ListArray.from_arrays(offsets, pa.array(names, pa.string()).take(codes[codes >= 0]), ITEMS)
+        return [baskets, *map(batch.rows.column, self._passed)]
+
+    def _item(self, column: str, value: str | None, is_amount: bool) -> str | None:
+        if value is None or (column in self._flags and value.lower() in _NO):
+            return None
+        is_yes = is_amount or value.lower() in _YES or self._values == "flags"
+        return column if column in self._flags and is_yes else f"{column}={value}"
+
+    def _learn(self, first: pa.RecordBatch) -> None:
+        if self._values is not None:
+            self._flags = set(self._columns if self._values == "flags" else ())
+            return
+        seen = {
+            name: {v.lower() for v in as_text(first.column(name).unique()).drop_null().to_pylist()}
+            for name in self._columns
+        }
+        self._flags = {name for name, values in seen.items() if any(values <= pair for pair in _PAIRS)}
+        flags, others = ([name for name in seen if (name in self._flags) == wanted] for wanted in (True, False))
+        self._notes["values"] = f"Flags in {listing(flags) or 'no column'}; categories in {listing(others) or 'none'}."
+        if many := [name for name in others if is_number(first.column(name).type) and len(seen[name]) > _MANY_VALUES]:
+            self._notes["many"] = (
+                f"Each different number in {listing(many)} is an item; discretize them first, or ignore them."
+            )
