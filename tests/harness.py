@@ -1,15 +1,17 @@
 """Running flows in tests: tables go in by name, and every box's output comes back."""
 
+import time
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import Batch
 from workbench.core.box import Box, Ending, Port, Source
-from workbench.core.columns import ITEMS
+from workbench.core.columns import ITEMS, table_stream
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
 from workbench.core.flow_file import from_json
@@ -45,7 +47,8 @@ def source_of(table):
 
         def __init__(self, params, site):
             super().__init__(params, site)
-            self.streams["rows"] = Stream(rows.schema, Kind.BASKETS if rows.schema.names == ["items"] else Kind.ROWS)
+            self.streams["rows"] = table_stream(rows.schema, "time" if "time" in rows.schema.names else None)
+            self.endless = b"endless" in (table.schema.metadata or {})
             self.sent = 0
 
         def read(self, limit):
@@ -54,6 +57,11 @@ def source_of(table):
             return {"rows": Batch(part, np.arange(self.sent - len(part), self.sent) + 1)} if len(part) else None
 
     return Given
+
+
+def endless(table):
+    """Its source claims that it will never end."""
+    return table.replace_schema_metadata({"endless": ""})
 
 
 def box(run, on=None, **using):
@@ -93,8 +101,26 @@ class Outcome:
 
     def __init__(self, engine):
         self.engine, self.batches = engine, defaultdict(list)
-        self.streams = {s.name: s for node in engine.nodes.values() for s in node.box.streams.values()}
         engine.listeners.append(lambda node, port, batch: self.batches[node.box.streams[port].name].append(batch))
+
+    @property
+    def streams(self):
+        return {s.name: s for node in self.engine.nodes.values() for s in node.box.streams.values()}
+
+    def until(self, condition, seconds=30):
+        """Step a live flow on the real clock, until the condition holds or the flow ends."""
+        gives_up_at = time.monotonic() + seconds
+        while not condition() and (wait := self.engine.step()) is not None:
+            assert time.monotonic() < gives_up_at, "it never happened"
+            time.sleep(min(wait, 0.005))
+
+    def until_rows(self, stream, rows):
+        self.until(lambda: sum(map(len, self.batches[stream])) >= rows)
+        return self[stream]
+
+    def idle(self, seconds):
+        until = time.monotonic() + seconds
+        self.until(lambda: time.monotonic() > until)
 
     def __getitem__(self, stream):
         return pa.Table.from_batches([batch.rows for batch in self.batches[stream]], self.streams[stream].schema)
@@ -114,6 +140,18 @@ def run(boxes, *, folder=None, extra=None, pace=None, clock=None, **options):
     outcome = Outcome(Engine(plan_of(boxes, folder=folder, extra=extra, pace=pace), clock=clock, **options))
     drive(outcome.engine, clock)
     return outcome
+
+
+@contextmanager
+def running(boxes, *, folder=None, **options):
+    """An open flow for the test to step. Leaving stops it."""
+    outcome, ending = Outcome(Engine(plan_of(boxes, folder=folder), **options)), Ending.FAILED
+    try:
+        list(outcome.engine.open())
+        yield outcome
+        ending = Ending.STOPPED
+    finally:
+        outcome.engine.close(ending)
 
 
 def problems(boxes, **options):

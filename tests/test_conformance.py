@@ -68,6 +68,17 @@ def two_sources(run_name, **using):
     return flow
 
 
+def two_in_time(rows, _):
+    def timed(seed):
+        times = np.cumsum(np.random.default_rng(seed).integers(0, 3, 2 * rows)).astype("datetime64[us]")
+        return table(2 * rows, seed).append_column("time", pa.array(times))
+
+    return {**thinned("a", timed(0)), **thinned("b", timed(1)), "it": box("union", {"rows": ["a", "b"]})}
+
+
+FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
+"""What these give depends on the network, so tests/streams/test_feeds.py checks them against real servers."""
+
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
 CASES = {
@@ -102,6 +113,18 @@ CASES = {
     "evaluate clusters": on_table(
         ("m", box("stream_kmeans", "rows", clusters=3)), ("it", box("evaluate", "m", window=80))
     ),
+    "select": on_table(("it", box("select", "rows", ignore=["y"], rename={"x": "z"}, retype={"x": "text"}))),
+    "compute": on_table(("it", box("compute", "rows", formula="x * y"))),
+    "sample": on_table(("it", box("sample", "rows", fraction=0.5))),
+    "sample a number": on_table(("it", box("sample", "rows", rows=20))),
+    "split": on_table(("it", box("split", "rows"))),
+    "union": on_both(("it", box("union", {"rows": ["some", "rows"]}, origin="from"))),
+    "union by time": two_in_time,
+    "discretize": on_table(("it", box("discretize", "rows", warm_up=50))),
+    "standardize": on_table(("it", box("standardize", "rows", warm_up=50))),
+    "baskets by key": on_table(("it", box("baskets", "rows", key="colour", item="class", within=2))),
+    "baskets of rows": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="categories"))),
+    "write_file arff": on_table(("it", box("write_file", "rows", path="out.arff"))),
     "write_file csv": on_table(("it", box("write_file", "rows", path="out.csv"))),
     "write_file jsonl": on_baskets(("it", box("write_file", "rows", path="out.jsonl"))),
 }
@@ -163,7 +186,7 @@ def check_memory_levels_off(case, folder, extra=None):
 
 
 def test_every_box_has_a_case(tmp_path):
-    assert {case(10, tmp_path)["it"]["run"] for case in CASES.values()} == set(CATALOG)
+    assert {case(10, tmp_path)["it"]["run"] for case in CASES.values()} == set(CATALOG) - FEEDS
 
 
 @every_case
@@ -214,11 +237,11 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
     assert set(frontiers.values()) == {2**63 - 1}
 
 
-@pytest.mark.parametrize("name", CATALOG)
+@pytest.mark.parametrize("name", [name for name in CATALOG if name not in FEEDS])
 def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     it = CATALOG[name]
-    feeds = {"swim": "baskets", "evaluate": "model"}
-    boxes = {"rows": table(300), "baskets": shopping(300), "model": box("naive_bayes", "rows")}
+    feeds = {"swim": "shopping", "evaluate": "model"}
+    boxes = {"rows": table(300), "shopping": shopping(300), "model": box("naive_bayes", "rows")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
     boxes |= from_file(300, tmp_path) if name == "read_file" else {}
     meter = run(boxes, folder=tmp_path).engine.nodes["it"].meter

@@ -1,23 +1,15 @@
 import csv
 import io
 
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run
-from workbench.streams.reading import csv_layout, text
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="x.csv", **using):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return run({"file": box("read_file", path=name, **using)}, folder=tmp_path)
-
-    return read
-
+from workbench.core.errors import RunError
+from workbench.core.params import describe
+from workbench.streams.reading import csv_layout, footer, records, text
+from workbench.streams.reading.blocks import Block
 
 PLAIN = {"a": [1, 2], "b": ["x", "é"]}
 
@@ -57,6 +49,18 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
             "id,n,note\na,1,late\nb,2\nc,3\nd,4",
             {"id": [*"abcd"], "n": [1, 2, 3, 4], "note": ["late", None, None, None]},
         ),
+        ("a,b\n1,x\na,b\n2,é\n", PLAIN),
+        ("a,b\n1,x\r\n2,é\r\n", PLAIN),
+        ("a,b\n1,x\n2,é\n\nSource: our own count\n", PLAIN),
+        ("who,n\nAnn,1\nBo,2\nCy,3\nTotal,6", {"who": ["Ann", "Bo", "Cy"], "n": [1, 2, 3]}),
+        ("who,n,m\nAnn,1,2\nBo,2,3\nCy,,", {"who": ["Ann", "Bo", "Cy"], "n": [1, 2, None], "m": [2, 3, None]}),
+        ('p,q\n"$1,200.50",5%\n-$3,12.5%', {"p": [1200.5, -3], "q": [0.05, 0.125]}),
+        ("p;q\n1 200,50 €;1\n3 €;2", {"p": [1200.5, 3], "q": [1, 2]}),
+        ("n,t\n1,NULL\nNA,NA\n2,x", {"n": [1, None, 2], "t": [None, None, "x"]}),
+        ("ok,n\ntrue,inf\nfalse,1e300", {"ok": [True, False], "n": [float("inf"), 1e300]}),
+        ('"id","n"\n"10","1.5"\n"11","2"', {"id": [10, 11], "n": [1.5, 2]}),
+        ('id,n\n"10",1.5\n"11",2', {"id": ["10", "11"], "n": [1.5, 2]}),
+        ("v,n\n1.2.10,1\n1.3.11,2", {"v": ["1.2.10", "1.3.11"], "n": [1, 2]}),
         ("a,b\n", {"a": [], "b": []}),
         ("tea,jam\ntea,\njam,", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ('tea\n"jam, red",tea ,egg\n\negg,tea', {"items": [["tea"], ["jam, red", "tea", "egg"], ["egg", "tea"]]}),
@@ -68,7 +72,7 @@ def test_files_read_as_people_mean_them(read, content, expected):
 
 
 @pytest.mark.parametrize(
-    "cells", [["$5", "$7.50", "$1"], ["3 kg", "4 kg", "1 kg"], ["oops", "2", "3"], ["007", "12", "13"]]
+    "cells", [["$5", "€7.50", "$1"], ["3 kg", "4 kg", "1 kg"], ["oops", "2", "3"], ["007", "12", "13"]]
 )
 def test_a_column_that_looks_like_numbers_but_is_read_as_text_says_why(read, cells):
     outcome = read("n,amount\n" + "".join(f"1,{cell}\n" for cell in cells))
@@ -103,17 +107,77 @@ def test_a_late_decimal_is_neither_rounded_nor_an_error(read):
 def test_bad_rows_are_rejected_with_their_line_and_cost_no_other_row(read, monkeypatch):
     monkeypatch.setattr(text, "START_BYTES", 500)
     monkeypatch.setattr(text, "BLOCK_BYTES", 700)
-    bad = [b"oops,x", b"1,2,3", b"4", b"9007199254740993,x", b"inf,x", b"5,caf\xe9", b'6,"never closed']
+    bad = [b"oops,x", b"1,2,3", b"4", b"9007199254740993,x", b"007,x", b"5,caf\xe9", b'6,"never closed']
     good = b"1,x\n" * 200
-    outcome = read(b"n,t\n" + good + b"".join(line + b"\n" + good for line in bad))
+    outcome = read("n,é\n".encode() + good + b"".join(line + b"\n" + good for line in bad))
     rejected = outcome["file.rejected"].to_pydict()
     assert rejected["line"] == [202 + 201 * index for index in range(len(bad))]
     assert rejected["text"][0] == "oops,x" and outcome.box("file").rejected == len(bad)
     assert sorted(rejected["row"] + [p for batch in outcome.batches["file"] for p in batch.position]) == list(
         range(1, 1608)
     )
-    reasons = ("not a number", "3 values", "1 value,", "held exactly", "not a number", "encoding", "quote")
+    reasons = ("not a number", "3 values", "1 value,", "held exactly", "leading zero", "encoding", "quote")
     assert all(reason in given for reason, given in zip(reasons, rejected["reason"], strict=True))
+
+
+def test_an_accent_far_into_a_file_still_shows_its_encoding(read):
+    outcome = read(("n,t\n" + "1,x\n" * 800_000 + "2,café\n").encode("cp1252"))
+    assert (outcome["file"]["t"][-1].as_py(), outcome.box("file").rejected) == ("café", 0)
+
+
+def test_every_guess_is_shown_as_a_value_that_gives_the_same_when_it_is_set(read):
+    content = "Report\r\n\r\nday;n;t\r\n31/01/2024;1.234,5;é\r\n01/02/2024;-;b\r\n02/02/2024;2;c\r\nTotal;1.236,5;\r\n"
+    guessed = read(content.encode("cp1252"))
+    guesses = guessed.box("file").guesses
+    assert guesses == {
+        **{"format": "csv", "delimiter": ";", "skip": "2", "header": "true", "footer": "1", "short_rows": "reject"},
+        **{"decimal": ",", "thousands": ".", "date_order": "day first", "missing": "-"},
+        **{"encoding": "cp1252", "line_end": "CRLF"},
+    }
+    declared = describe(type(guessed.box("file").params))
+    stated = read(content.encode("cp1252"), **{name: declared[name].parse(text) for name, text in guesses.items()})
+    assert stated["file"] == guessed["file"] and guessed.column("file", "n") == [1234.5, None, 2]
+
+
+def test_empty_rows_columns_and_totals_can_be_kept(read):
+    outcome = read("a,b,\nx,1,\n\ny,2,\nz,3,\nTotal,6,\n", keep_empty=True, footer=0, format="csv")
+    assert outcome["file"].to_pydict() == {
+        "a": ["x", None, "y", "z", "Total"],
+        "b": [1, None, 2, 3, 6],
+        "column3": [None] * 5,
+    }
+
+
+def test_a_row_past_the_limit_is_refused_with_its_line(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_RECORD_BYTES", 1 << 20)
+    with pytest.raises(RunError, match="line 100,002: a row is longer than 1 MiB"):
+        read("a,b\n" + "1,x\n" * 100_000 + "2," + "y" * 5_000_000 + "\n")
+
+
+@given(st.text('ab,"\n ;\t\r', max_size=40), st.sampled_from(",; \t"))
+def test_the_sample_and_the_kernels_split_any_text_alike(written, delimiter):
+    grid = csv_layout.split_block(Block(f"{written}\n".encode(), 1), delimiter)
+    by_kernel = [(row.line, row.cells) for row in footer.rows_of(grid, range(len(grid))) if any(row.cells)]
+    assert [(row.line, row.cells) for row in records.sample(written.split("\n"), delimiter)] == by_kernel
+
+
+@given(
+    st.lists(st.sampled_from(["1,x", "2,y", "3", "4,5,6", "z,z", '7,"', '8,"a', '9,"q"', "", ","]), max_size=30),
+    st.integers(8, 80),
+)
+def test_each_line_is_passed_or_rejected_wherever_the_blocks_end(tmp_path_factory, lines, block):
+    path = tmp_path_factory.mktemp("csv") / "x.csv"
+    path.write_text("\n".join(['"n",t', *["0,w"] * 700, *lines, ""]))
+    boxes = {"file": box("read_file", path=str(path), footer=0)}
+    whole = run(boxes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "START_BYTES", 2000)
+        patch.setattr(text, "BLOCK_BYTES", block)
+        cut = run(boxes)
+    assert (cut["file"], cut["file.rejected"]) == (whole["file"], whole["file.rejected"])
+    lines_used = sum(1 + (t or "").count("\n") for t in whole.column("file", "t")) + len(whole["file.rejected"])
+    assert whole.engine.rows == len(whole["file"]) + len(whole["file.rejected"])
+    assert 700 + sum(line not in ("", ",") for line in lines) <= lines_used <= 700 + len(lines)
 
 
 def test_each_guess_can_be_overridden(read):
@@ -127,15 +191,27 @@ def test_each_guess_can_be_overridden(read):
     ("name", "content", "using", "message"),
     [
         ("x.csv", b"", {}, "x.csv is empty"),
-        ("x.xlsx", b"PK\x03\x04abc", {}, "spreadsheet"),
+        ("x.xlsx", b"PK\x03\x04abc", {}, "as a workbook"),
         ("x.csv", bytes(range(8)) * 50, {}, "not a text file"),
         ("x.csv", b"a;b\n1,234;x", {}, "set decimal"),
         ("x.csv", b"a\n1", {"encoding": "klingon"}, 'unknown encoding "klingon"'),
         ("x.csv", b"a\n1", {"delimiter": "::"}, "one ASCII character"),
         ("x.csv", b"a\n1", {"path": "y.csv"}, 'did you mean "x.csv"'),
+        ("x.csv", ",".join(f"c{n}" for n in range(10_001)).encode(), {}, "the most is 10,000"),
+        ("x.csv", b"a\n1", {"text_columns": ["b"]}, 'no column "b"'),
+        ("x.csv", b"a\n1", {"timezone": "Mars/Olympus"}, "unknown time zone"),
+        ("x.csv", b"a\n1", {"speed": 2}, "set time"),
+        ("x.csv.gz", b"\x1f\x8b\x08\x00", {}, "damaged or cut short"),
+        ("x.parquet", b"PAR1 and no more", {}, "as Parquet"),
+        ("x.json", b'{"a":' * 40 + b"1" + b"}" * 40, {}, "nested more than 32"),
+        ("x.jsonl", b"[" * 100_000 + b"]" * 100_000, {}, "nested more than 32"),
+        ("x.log", b"a b\n", {"pattern": "(?P<x>a"}, "not a regular expression"),
+        ("x.log", b"a b\n", {"pattern": "(a) b"}, "name each column"),
+        ("x.log", b"a b\n", {"pattern": "(?P<x>z)"}, "matches none"),
         ("x.arff", b"@relation r\n@attribute a numeric\n", {}, "no @data"),
         ("x.arff", b"@relation r\n@attribute a relational\n@data", {}, "line 2"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_a_file_that_cannot_be_read_is_refused_before_the_run(tmp_path, name, content, using, message):
     (tmp_path / name).write_bytes(content)
@@ -145,10 +221,10 @@ def test_a_file_that_cannot_be_read_is_refused_before_the_run(tmp_path, name, co
 
 words = st.text("ab ,;\"\n='é", min_size=1, max_size=6).map(str.strip).filter(bool).map("w{}".format)
 numbers = st.floats(-1e15, 1e15) | st.integers(-999, 999).map(float)
-records = st.lists(st.tuples(st.none() | numbers, words, st.none() | words), min_size=1, max_size=30)
+tables = st.lists(st.tuples(st.none() | numbers, words, st.none() | words), min_size=1, max_size=30)
 
 
-@given(records, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.integers(8, 200), st.booleans())
+@given(tables, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.integers(8, 200), st.booleans())
 def test_what_pythons_csv_writes_reads_back_by_either_parser_at_any_block_size(
     tmp_path_factory, rows, delimiter, ending, block, careful
 ):
@@ -156,44 +232,10 @@ def test_what_pythons_csv_writes_reads_back_by_either_parser_at_any_block_size(
     csv.writer(written, delimiter=delimiter, lineterminator="\n").writerows([("n", "s", "t"), *rows])
     path.write_bytes(written.getvalue().replace("\n", ending).encode())
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "START_BYTES", 100)
+        patch.setattr(text, "START_LINES", 20)
         patch.setattr(text, "BLOCK_BYTES", block)
         if careful:
             patch.setattr(csv_layout.CsvLayout, "is_plain", lambda *_: False)
-        outcome = run({"file": box("read_file", path=str(path))})
+        outcome = run({"file": box("read_file", path=str(path), footer=0)})
     assert [tuple(row.values()) for row in outcome["file"].to_pylist()] == rows
-
-
-@pytest.mark.parametrize(
-    ("name", "rows", "first", "numeric", "other"),
-    [
-        ("electricity.arff", 45_312, "date", 7, 2),
-        ("nsl_kdd_train20.txt", 25_192, "column1", 39, 4),
-        ("iris.csv", 150, "column1", 4, 1),
-        ("processed.cleveland.data", 303, "(age)", 14, 0),
-        ("phishing.csv", 11_055, "0", 47, 0),
-        ("retail.dat", 88_162, "items", 0, 1),
-        ("T10I4D100K.dat", 100_000, "items", 0, 1),
-        ("mushroom.dat", 8_124, "items", 0, 1),
-        ("groceries.csv", 9_835, "items", 0, 1),
-        ("BreadBasket_DMS.csv", 21_293, "Date", 1, 3),
-        ("supermarket.arff", 4_627, "department1", 0, 217),
-        ("cluto-t4-8k.arff", 8_000, "x", 2, 1),
-        ("well_log.txt", 4_050, "column1", 1, 0),
-        ("nyc_taxi.csv", 10_320, "timestamp", 1, 1),
-        ("arff/labor.arff", 57, "duration", 8, 9),
-        ("arff/InstancesTest.arff", 21, "StringAtt1", 2, 4),
-        ("arff/quoted_nominal.arff", 6, "age", 1, 1),
-        ("arff/test5.arff", 3, "attr0", 4, 1),
-        ("arff/missing.arff", 3, "yop", 2, 0),
-        ("arff/nodata.arff", 0, "sepallength", 4, 1),
-    ],
-)
-def test_public_files_load_with_no_options(data, name, rows, first, numeric, other):
-    outcome = run({"file": box("read_file", path=str(data / name))})
-    types = outcome["file"].schema.types
-    assert (outcome["file"].num_rows, outcome["file.rejected"].num_rows, outcome["file"].column_names[0]) == (
-        rows,
-        0,
-        first,
-    )
-    assert (types.count(pa.float64()), len(types)) == (numeric, numeric + other)

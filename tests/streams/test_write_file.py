@@ -2,17 +2,25 @@ import csv
 import errno
 import json
 import os
+import resource
+import signal
+import sqlite3
+from contextlib import closing, contextmanager
 
+import openpyxl
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import arff
 
-from tests.harness import box, plan_of, problems, run
+from tests.harness import box, endless, plan_of, problems, run, running
 from workbench.core.box import Ending
 from workbench.core.columns import ITEMS
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
+from workbench.streams.writing import workbook
 
 SCHEMA = pa.schema({"n": pa.float64(), "i": pa.int64(), 'a "name", odd': pa.string(), "items": ITEMS})
 texts = st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from('",\n\\'), max_size=6)
@@ -45,6 +53,7 @@ def test_csv_reads_back_with_pythons_own_reader(tmp_path_factory, rows):
     with path.open(newline="", encoding="utf-8") as file:
         header, *lines = csv.reader(file)
     assert header == SCHEMA.names
+    lines = [[""] * 4 if line == ["#N/A", "", "", ""] else line for line in lines]
     parsed = [
         [parse(cell) if cell else None for parse, cell in zip((float, int, str, json.loads), line, strict=True)]
         for line in lines
@@ -56,7 +65,7 @@ def test_text_that_looks_like_a_formula_stays_text_and_reads_back_the_same(tmp_p
     values = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "'=x", "-1", "+", "<=50K", "it's"]
     rows = pa.table({"=name": values, "n": [-1.0] * len(values)})
     lines = write(rows, tmp_path / "x.csv").splitlines()
-    assert [line.split(",")[0] for line in lines] == [
+    assert [cells[0] for cells in csv.reader(lines)] == [
         "'=name",
         "'=1+1",
         "'@SUM(A1)",
@@ -105,7 +114,7 @@ def test_stopping_replaces_an_earlier_file_only_if_the_stream_is_endless(tmp_pat
         ("in.csv", "because file reads it"),
         ("sub/../a.csv", "because a writes it too"),
         ("a\0.csv", "not a usable path"),
-        ("x.txt", ".csv or .jsonl"),
+        ("x.txt", "end the name in .csv"),
         ("in.csv/x.csv", "not a folder"),
     ],
 )
@@ -124,3 +133,128 @@ def test_a_path_that_would_do_harm_or_fail_is_refused(tmp_path, path, message):
 def test_long_whole_numbers_keep_their_digits(tmp_path, name):
     written = write(pa.table({"n": [4006381333931.0, 1.7e12, 0.25, -0.0], "m": [1.0] * 4}), tmp_path / name)
     assert all(f"{digits}," in written for digits in ("4006381333931", "1700000000000", "0.25"))
+
+
+ENDINGS = ["csv", "jsonl", "parquet", "arff", "xlsx", "sqlite"]
+
+
+def numbers(first, stop):
+    return pa.table({"n": pa.array(range(first, stop), pa.float64()), "t": [f"t{n}" for n in range(first, stop)]})
+
+
+def stored(path, **using):
+    return run({"file": box("read_file", path=str(path), **using)}).column("file", "n")
+
+
+def save(rows, path, **using):
+    return run({"rows": rows, "out": box("write_file", "rows", path=str(path), **using)}, batch_rows=700)
+
+
+@contextmanager
+def room_for(nbytes):
+    """No file can grow past this, as on a disk that is full."""
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+def test_other_programs_read_our_files(tmp_path):
+    rows = pa.table({"n": [0.1 + 0.2, None], "=t": ["=1+1", "http://a.b"], "kind": ["a b", "c"]})
+    for ending in ENDINGS:
+        save(rows, tmp_path / f"x.{ending}")
+    expected = [tuple(row.values()) for row in rows.to_pylist()]
+    sheet = openpyxl.load_workbook(tmp_path / "x.xlsx").active
+    assert list(sheet.values) == [tuple(rows.column_names), *expected]
+    assert {cell.data_type for cell in sheet["B"]} == {"s"}
+    assert pyarrow.parquet.read_table(tmp_path / "x.parquet") == rows
+    with closing(sqlite3.connect(tmp_path / "x.sqlite")) as database:
+        assert database.execute("SELECT * FROM out").fetchall() == expected
+    records, declared = arff.loadarff(tmp_path / "x.arff")
+    assert (records["n"][0], declared["kind"]) == (0.1 + 0.2, ("nominal", ("a b", "c")))
+
+
+def test_a_long_table_goes_on_over_further_sheets(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "SHEET_ROWS", 11)
+    save(numbers(0, 25), tmp_path / "x.xlsx")
+    assert len(openpyxl.load_workbook(tmp_path / "x.xlsx").sheetnames) == 3
+    assert stored(tmp_path / "x.xlsx") == list(range(25))
+
+
+@pytest.mark.parametrize("is_endless", [False, True])
+@pytest.mark.parametrize(("ending", "append"), [*((e, False) for e in ENDINGS), ("csv", True), ("sqlite", True)])
+def test_a_full_disk_never_costs_the_earlier_output(tmp_path, ending, append, is_endless):
+    path, rows = tmp_path / f"x.{ending}", numbers(3, 30_000)
+    save(numbers(0, 3), path)
+    with room_for(100_000), pytest.raises(RunError, match="cannot write") as failure:
+        save(endless(rows) if is_endless else rows, path, append=append)
+    kept = stored(path, table="out_earlier" if "out_earlier" in str(failure.value) else "out")
+    assert kept == list(range(len(kept) if append and is_endless else 3))
+    assert not [file.name for file in tmp_path.iterdir() if file.name.startswith(".")]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_failed_endless_run_restores_the_earlier_output_and_keeps_its_own_rows(tmp_path, ending):
+    path = tmp_path / f"x.{ending}"
+    save(numbers(0, 3), path)
+    failing = box("filter", "rows", where="CASE WHEN n < 20 THEN true ELSE t::INT > 0 END")
+    with pytest.raises(RunError):
+        run(
+            {"rows": endless(numbers(10, 30)), "f": failing, "out": box("write_file", "f", path=str(path))},
+            batch_rows=10,
+        )
+    partial = stored(path, table="out_partial") if ending == "sqlite" else stored(tmp_path / f"x.partial.{ending}")
+    assert (stored(path, table="out"), partial) == ([0, 1, 2], list(range(10, 20)))
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "arff", "sqlite"])
+def test_rows_of_an_endless_run_can_be_read_at_once_and_appended_to(tmp_path, ending):
+    path = tmp_path / f"x.{ending}"
+    with running(
+        {"rows": endless(numbers(0, 100)), "out": box("write_file", "rows", path=str(path))}, batch_rows=5
+    ) as flow:
+        flow.until(lambda: flow.engine.nodes["out"].meter.rows_in)
+        assert stored(path) == list(range(5))
+    save(endless(numbers(5, 8)), path, append=True)
+    save(numbers(8, 10), path, append=True)
+    assert (stored(path), [file.name for file in tmp_path.iterdir()]) == (list(range(10)), [path.name])
+
+
+def test_appending_checks_the_columns_and_ends_an_unfinished_line(tmp_path):
+    (tmp_path / "x.csv").write_text("n,t\r\n0,t0")
+    save(numbers(1, 2), tmp_path / "x.csv", append=True)
+    assert stored(tmp_path / "x.csv") == [0, 1]
+    boxes = {"rows": pa.table({"n": [1]}), "out": box("write_file", "rows", path="x.csv", append=True)}
+    assert "cannot append" in problems(boxes, folder=tmp_path)[0]
+
+
+def test_boxes_share_a_database_and_leave_its_other_tables_alone(tmp_path):
+    path = tmp_path / "x.db"
+    save(numbers(0, 2), path, table='theirs"; --')
+    run({"rows": numbers(5, 7), **{name: box("write_file", "rows", path=str(path)) for name in "ab"}})
+    assert [stored(path, table=table) for table in ('theirs"; --', "a", "b")] == [[0, 1], [5, 6], [5, 6]]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_rolled_files_hold_every_row_once(tmp_path, ending):
+    save(endless(numbers(0, 1000)), tmp_path / f"x.{ending}", roll="4kB")
+    files = sorted(tmp_path.iterdir())
+    assert len(files) > 2 and stored(tmp_path / f"x-part*.{ending}") == list(range(1000))
+    assert ending not in ("csv", "jsonl", "arff") or all(3900 < file.stat().st_size <= 4000 for file in files[:-1])
+
+
+def test_only_the_newest_rolled_files_are_kept_and_numbers_go_on(tmp_path):
+    (tmp_path / "x-2024.csv").write_text("not ours")
+    for first in (0, 30):
+        save(numbers(first, first + 30), tmp_path / "x.csv", roll="10 rows", keep=4)
+    assert sorted(file.stem for file in tmp_path.iterdir()) == ["x-2024", *(f"x-part00000{n}" for n in range(3, 7))]
+    assert stored(tmp_path / "x-part*.csv") == list(range(20, 60))
+
+
+def test_files_roll_by_time_even_while_no_rows_come(tmp_path):
+    boxes = {"rows": endless(numbers(0, 3)), "out": box("write_file", "rows", path="x.parquet", roll="5 s")}
+    run(boxes, folder=tmp_path, pace={"rate": 0.1})
+    assert [stored(file) for file in sorted(tmp_path.iterdir())] == [[0], [1], [2]]

@@ -19,7 +19,7 @@ from workbench.core.errors import BoxError
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import PacedParams
 from workbench.core.params import Params
-from workbench.core.views import View
+from workbench.core.views import Table, View
 
 P = TypeVar("P", bound=Params)
 
@@ -227,8 +227,8 @@ class Source(Box[P]):
         """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
         return 0.0
 
-    def preview(self) -> list[View]:
-        """Its first rows, found without a run."""
+    def preview(self) -> list[Table]:
+        """Its first rows and those rejected among them, found without a run."""
         return []
 
     @property

@@ -56,6 +56,9 @@ class Plan:
                 _build(name, self)
             except Exception as error:
                 self.problems.append(Problem(name, explain(error), getattr(error, "field", None)))
+        for name, box in self.boxes.items():
+            for output in box.streams:
+                _stream(name, output, self)
         self.to_build = list(self.waiting)
         self.problems += _clashes(self.known)
 
@@ -143,8 +146,6 @@ def _build(name: str, plan: Plan) -> None:
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     box = plan.boxes[name] = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
     plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
-    for output in box.streams:
-        _stream(name, output, plan)
 
 
 def _stream(name: str, output: str, plan: Plan) -> Stream:

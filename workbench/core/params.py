@@ -15,7 +15,7 @@ import pydantic
 from workbench.core.errors import BoxError, suggest
 from workbench.core.windows import MAX_WINDOW
 
-Role = Literal["column", "input file", "output file", "sql"]
+Role = Literal["column", "offered", "input file", "output file", "sql"]
 
 
 class Params(pydantic.BaseModel):
@@ -56,7 +56,8 @@ def param(
 ) -> Any:
     """Declare a parameter. A default of `...` makes it required.
 
-    `null` says what null means. `role` picks the form's editor. With `box_type`, the value names a box of that type.
+    `null` says what null means. `role` picks the form's editor; a box puts `offered` values in its `choices`.
+    With `box_type`, the value names a box of that type.
     The form folds `rare` parameters away until one is set.
     """
     field = pydantic.Field(default, description=help, ge=least, gt=above, le=most)

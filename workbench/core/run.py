@@ -122,7 +122,7 @@ class Run:
             if until_due <= 0:
                 publish(monitor.snapshot(State.PAUSED if paused else State.RUNNING, self._watched))
                 published_at, shown_to = time.perf_counter(), engine.last_active
-            self._obey(min(wait, _PUBLISH_SECONDS / 2, until_due))
+            self._obey(min(wait, _PUBLISH_SECONDS / 2, max(0.0, until_due)))
         return Ending.STOPPED
 
     def _wake(self) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 from workbench.catalog import CATALOG
 from workbench.core.figures import count
 from workbench.core.flow import Arrow
-from workbench.core.monitor import BoxStatus
+from workbench.core.monitor import BoxStatus, Snapshot
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.items import WIDTH, ArrowItem, BoxItem, PortItem
@@ -24,6 +24,7 @@ class Canvas(QGraphicsView):
     selected = Signal(object)
     """The name of the one box selected, or None."""
     refused = Signal(str)
+    double_clicked = Signal(str)
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -57,11 +58,14 @@ class Canvas(QGraphicsView):
         if name in self.boxes:
             self.boxes[name].setSelected(True)
 
-    def show_states(self, statuses: Mapping[str, BoxStatus], problems: Mapping[str | None, str]) -> None:
+    def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str]) -> None:
+        is_running = not snapshot.state.is_over
         for name, box in self.boxes.items():
-            status = statuses.get(name)
-            counts = _counts(status, has_output=bool(box.outputs)) if status else ""
-            box.show_state(counts, problems.get(name, ""), warns=bool(status and status.rejected))
+            status = snapshot.boxes.get(name)
+            waits = "waiting for rows" if name in snapshot.waiting and is_running else ""
+            counts = _counts(status, has_output=bool(box.outputs)) if status else waits
+            link = status.link if status and is_running else ""
+            box.show_state(counts, problems.get(name, ""), link, warns=bool(status and status.rejected))
 
     def fit(self) -> None:
         """Show the whole flow, and keep doing so as the window is resized, until the analyst zooms or pans."""
@@ -122,6 +126,11 @@ class Canvas(QGraphicsView):
             self._wiring = Wiring(self._scene, self._document, item, self.boxes.values())
         else:
             super().mousePressEvent(event)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        super().mouseDoubleClickEvent(event)
+        if isinstance(item := self._item_at(event.position()), BoxItem):
+            self.double_clicked.emit(item.name)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()

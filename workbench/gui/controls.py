@@ -12,7 +12,7 @@ from workbench.core.run import Run
 from workbench.gui import theme
 from workbench.gui.document import Document
 
-_POLL_MS = 50
+_POLL_MS = 10
 _TRAVEL, _CURVE = 1000, 3
 _K_HELP = (
     "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "

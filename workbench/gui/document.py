@@ -1,7 +1,8 @@
 """The flow being edited: its file, its undo history, and what the compiler says of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,22 +12,36 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.core.batch import Stream
+from workbench.core.box import Site, Source
 from workbench.core.compiler import compile_flow
-from workbench.core.errors import Problem
+from workbench.core.errors import BoxError, Problem, explain
 from workbench.core.flow import BoxSpec, Flow
 from workbench.core.flow_file import load_flow, save_flow
+from workbench.core.views import Table
 from workbench.gui.layout import laid_out
 from workbench.models.evaluate import Evaluate
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import first_lines
+from workbench.streams.reading.options import Options
+
+WAITING = "It starts when its source has shown its columns, by its first rows or by an example file."
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream."""
+    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream.
+
+    `preview` and `first_lines` are those of the box that is being previewed.
+    """
 
     problems: tuple[Problem, ...] = ()
     inputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
     outputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
     notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    guesses: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    choices: Mapping[str, Mapping[str, list[str]]] = field(default_factory=dict)
+    preview: Sequence[Table] = ()
+    first_lines: Sequence[str] = ()
 
     def problem(self, box: str | None) -> Problem | None:
         return next((problem for problem in self.problems if problem.box == box), None)
@@ -51,6 +66,7 @@ class Document(QObject):
         self.history = QUndoStack(self)
         self.is_checked = True
         self._checks = 0
+        self._previewed: str | None = None
         self._checker = ThreadPoolExecutor(1, "checker")
         self._check_done.connect(self._accept_findings)
 
@@ -105,7 +121,13 @@ class Document(QObject):
         """Check the flow again, as when a file that it reads may have changed."""
         self._checks += 1
         self.is_checked = False
-        self._checker.submit(self._check, self._checks, self.flow)
+        self._checker.submit(self._check, self._checks, self.flow, self._previewed)
+
+    def preview(self, box: str | None) -> None:
+        """Have the findings include this source's first rows."""
+        self._previewed = box
+        if box is not None:
+            self.recheck()
 
     def close(self) -> None:
         self._checks += 1
@@ -131,18 +153,43 @@ class Document(QObject):
             self.recheck()
         self.changed.emit()
 
-    def _check(self, number: int, flow: Flow) -> None:
+    def _check(self, number: int, flow: Flow, previewed: str | None) -> None:
         """On the checker's thread."""
-        if number == self._checks:
-            plan = compile_flow(flow, CATALOG)
-            outputs = {name: box.streams for name, box in plan.boxes.items()}
-            notes = {name: tuple(box.notes.values()) for name, box in plan.boxes.items()}
-            self._check_done.emit(number, Findings(tuple(plan.problems), plan.inputs, outputs, notes))
+        if number != self._checks:
+            return
+        plan = compile_flow(flow, CATALOG)
+        boxes, source, preview = plan.known, plan.boxes.get(previewed or ""), list[Table]()
+        try:
+            preview = source.preview() if isinstance(source, Source) else []
+        except Exception as error:
+            plan.problems.append(Problem(previewed, explain(error), getattr(error, "field", None)))
+        findings = Findings(
+            tuple(plan.problems),
+            plan.inputs,
+            outputs={name: box.streams for name, box in plan.boxes.items()},
+            notes=dict.fromkeys(plan.waiting, (WAITING,))
+            | {name: tuple(box.notes.values()) for name, box in boxes.items()},
+            guesses={name: box.guesses for name, box in boxes.items()},
+            choices={name: box.choices for name, box in boxes.items()},
+            preview=preview,
+            first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
+        )
+        self._check_done.emit(number, findings)
 
     def _accept_findings(self, number: int, findings: Findings) -> None:
         if number == self._checks:
             self.findings, self.is_checked = findings, True
             self.checked.emit()
+
+
+def _first_lines(flow: Flow, box: str) -> list[str]:
+    """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
+    using = flow.boxes[box].using
+    with suppress(BoxError, OSError, LookupError, ValueError):
+        path = Site(box, flow.folder, CATALOG).path(str(using.get("path") or using["example"]))
+        options = Options.model_validate({name: using.get(name) for name in ("encoding", "line_end")})
+        return first_lines(Paths(path).found()[0], options)
+    return []
 
 
 class _Edit(QUndoCommand):

@@ -18,8 +18,16 @@ from workbench.gui.document import Document
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
 
-_DATA_FILES = "Data (*.csv *.tsv *.txt *.arff *.dat *.data);;All files (*)"
-_RESULT_FILES = "CSV (*.csv);;JSON Lines (*.jsonl)"
+_DATA_ENDINGS = "csv tsv txt arff dat data json jsonl ndjson parquet xlsx xls ods sqlite db log gz bz2 xz zip"
+_DATA_FILES = f"Data ({' '.join(f'*.{ending}' for ending in _DATA_ENDINGS.split())});;All files (*)"
+_RESULT_FILES = {
+    "CSV (*.csv)": ".csv",
+    "Excel workbook (*.xlsx)": ".xlsx",
+    "JSON Lines (*.jsonl)": ".jsonl",
+    "Parquet (*.parquet)": ".parquet",
+    "ARFF (*.arff)": ".arff",
+    "SQLite (*.sqlite *.db)": ".sqlite",
+}
 
 
 class Editor(QWidget):
@@ -37,6 +45,9 @@ class Editor(QWidget):
     def show_value(self, value: Any, columns: Sequence[str]) -> None:
         raise NotImplementedError
 
+    def show_guess(self, guess: str | None) -> None:
+        """Say what the box made of the parameter, where it was left to guess."""
+
 
 def editor_for(parameter: Parameter, document: Document) -> Editor:
     if parameter.type is bool and not parameter.nullable:
@@ -44,6 +55,12 @@ def editor_for(parameter: Parameter, document: Document) -> Editor:
     if parameter.choices or parameter.box_type or parameter.type is bool:
         return Choice(parameter)
     return FileEntry(parameter, document) if parameter.is_file else Entry(parameter)
+
+
+def _guessed(guess: str | None) -> str:
+    if not guess:
+        return ""
+    return f"guessed: {guess if any(map(str.isalnum, guess)) else f'“ {guess} ”'}"
 
 
 class Tick(Editor):
@@ -83,6 +100,12 @@ class Choice(Editor):
         value = self.parameter.default if value is DEFAULT else value
         self.combo.setCurrentIndex(self._values.index(value) if value in self._values else -1)
 
+    def show_guess(self, guess: str | None) -> None:
+        if self.parameter.nullable and self.parameter.default is None:
+            self.combo.setItemText(
+                0, _guessed({"true": "yes", "false": "no"}.get(guess or "", guess)) or self.parameter.null
+            )
+
     def _choose(self, index: int) -> None:
         self.edited.emit(DEFAULT if self._values[index] == self.parameter.default else self._values[index])
 
@@ -95,14 +118,14 @@ class Entry(Editor):
         self._value: Any = DEFAULT
         self._columns: Sequence[str] = ()
         self.line = QLineEdit()
-        self.line.setPlaceholderText("required" if parameter.required else self._text(parameter.default) or "none")
+        self.show_guess(None)
         self.line.editingFinished.connect(self._finish)
         self.row.addWidget(self.line, 1)
         if parameter.unit:
             unit = theme.label(parameter.unit, theme.colours().muted)
             unit.setWordWrap(False)
             self.row.addWidget(unit)
-        if parameter.role in ("column", "sql") or (parameter.nullable and parameter.default is not None):
+        if parameter.role in ("column", "sql", "offered") or (parameter.nullable and parameter.default is not None):
             self.menu = QMenu(self)
             self.menu.aboutToShow.connect(self._fill_menu)
             self.add_button("chevron-down", "Choose").clicked.connect(self._open_menu)
@@ -121,6 +144,10 @@ class Entry(Editor):
         if not self.line.isModified() and text != self.line.text():
             self.line.setText(text)
 
+    def show_guess(self, guess: str | None) -> None:
+        usual = "required" if self.parameter.required else self._text(self.parameter.default) or "none"
+        self.line.setPlaceholderText(_guessed(guess) or usual)
+
     def parse(self, text: str) -> Any:
         return None if self.parameter.nullable and text == self.parameter.null else self.parameter.parse(text)
 
@@ -131,6 +158,10 @@ class Entry(Editor):
             isinstance(name, str) and "," not in name and name[:1] != "[" for name in value
         ):
             return ", ".join(value)
+        if isinstance(value, list) and self.parameter.holds_numbers:
+            return ", ".join(map(json.dumps, value))
+        if isinstance(value, dict) and not set("".join(map(str, (*value, *value.values())))) & set(",={"):
+            return ", ".join(f"{old}={new}" for old, new in value.items())
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     def _finish(self) -> None:
@@ -148,7 +179,7 @@ class Entry(Editor):
             null = DEFAULT if self.parameter.default is None else None
             self.menu.addAction(self.parameter.null, lambda: self.edited.emit(null))
         if self.parameter.role is not None and not self._columns:
-            self.menu.addAction("Wire an input to see its columns").setEnabled(False)
+            self.menu.addAction("Nothing to choose from yet").setEnabled(False)
         for column in self._columns if self.parameter.role is not None else ():
             action = self.menu.addAction(column.replace("&", "&&"), partial(self._pick, column))
             action.setCheckable(self.parameter.type is list)
@@ -170,6 +201,8 @@ class Entry(Editor):
 class FileEntry(Entry):
     """In a flow that has been saved, a file nearby is kept as a relative path, so that the two can travel together."""
 
+    browsed = Signal()
+
     def __init__(self, parameter: Parameter, document: Document) -> None:
         super().__init__(parameter)
         self._document = document
@@ -186,7 +219,8 @@ class FileEntry(Entry):
         if self.parameter.role == "input file":
             path, _ = QFileDialog.getOpenFileName(self, "Read", start, _DATA_FILES)
         else:
-            path, kind = QFileDialog.getSaveFileName(self, "Write", start, _RESULT_FILES)
-            path += (".jsonl" if "jsonl" in kind else ".csv") if path and not Path(path).suffix else ""
+            path, kind = QFileDialog.getSaveFileName(self, "Write", start, ";;".join(_RESULT_FILES))
+            path += _RESULT_FILES.get(kind, ".csv") if path and not Path(path).suffix else ""
         if path:
             self.edited.emit(self.parse(path))
+            self.browsed.emit()

@@ -52,12 +52,15 @@ class PortItem(QGraphicsItem):
 
 
 class BoxItem(QGraphicsItem):
-    """A card with a name, ports and a line of status. Its problem, if it has one, hangs below it."""
+    """A card with a name, ports and a line of status. Its problem, if it has one, hangs below it.
+
+    The state of its connection, while it has one, stands in place of its kind.
+    """
 
     def __init__(self, name: str, run: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__()
         self.name, self.run = name, run
-        self.status = self.problem = ""
+        self.status = self.problem = self.link = ""
         self._warns = False
         self._name_font = _font_to_fit(name)
         self.arrows: list[ArrowItem] = []
@@ -79,7 +82,7 @@ class BoxItem(QGraphicsItem):
         flags = QGraphicsItem.GraphicsItemFlag
         self.setFlags(flags.ItemIsMovable | flags.ItemIsSelectable | flags.ItemSendsGeometryChanges)
 
-    def show_state(self, status: str, problem: str, *, warns: bool) -> None:
+    def show_state(self, status: str, problem: str, link: str, *, warns: bool) -> None:
         self._warns = warns
         if problem != self.problem:
             self.prepareGeometryChange()
@@ -92,8 +95,8 @@ class BoxItem(QGraphicsItem):
             )
             self.setToolTip(theme.tip(problem))
             self.setZValue(1 if problem else 0)
-        if (status, problem) != (self.status, self.problem):
-            self.status, self.problem = status, problem
+        if (status, problem, link) != (self.status, self.problem, self.link):
+            self.status, self.problem, self.link = status, problem, link
             self.update()
 
     def boundingRect(self) -> QRectF:
@@ -126,7 +129,13 @@ class BoxItem(QGraphicsItem):
         painter.drawRoundedRect(self._card, 8, 8)
         painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
         write(self.name, QRectF(42, 5, _NAME_WIDTH, 18), self._name_font, colours.text)
-        write(self.run, QRectF(42, 22, _NAME_WIDTH, 15), _font(11), colours.muted)
+        link_colour = colours.error if self.link.endswith("retrying") else colours.accent
+        write(
+            self.link or self.run,
+            QRectF(42, 22, _NAME_WIDTH, 15),
+            _font(11),
+            link_colour if self.link else colours.muted,
+        )
         for port in (*self.inputs.values(), *self.outputs.values()):
             area = QRectF(WIDTH / 2 if port.is_output else 11, port.y() - 8, WIDTH / 2 - 11, 16)
             write(port.name, area, _font(11), colours.muted, right=port.is_output)

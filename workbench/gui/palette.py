@@ -22,8 +22,8 @@ class Palette(QListWidget):
         self._pressed: tuple[str, QPoint] | None = None
         self._is_dragging = False
         self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setIconSize(QSize(20, 20))
-        self.setStyleSheet("QListWidget::item { padding: 4px 6px }")
+        self.setIconSize(QSize(18, 18))
+        self.setStyleSheet("QListWidget::item { padding: 1px 6px }")
         for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
             heading = QListWidgetItem(family, self)
             heading.setFlags(Qt.ItemFlag.NoItemFlags)

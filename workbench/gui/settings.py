@@ -15,7 +15,12 @@ from workbench.core.params import describe
 from workbench.core.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document
-from workbench.gui.editors import DEFAULT, Editor, editor_for
+from workbench.gui.editors import DEFAULT, Editor, FileEntry, editor_for
+from workbench.streams.reading.reader import Reader
+
+
+def can_preview(run: str) -> bool:
+    return run in CATALOG and issubclass(CATALOG[run], Reader)
 
 
 class Form(QWidget):
@@ -87,11 +92,12 @@ class FlowForm(Form):
 
 
 class BoxForm(Form):
-    """Built from the box's declaration alone."""
+    """Built from the box's declaration alone. A rare parameter is folded away unless it is set or needs attention."""
 
     renamed = Signal(str)
+    preview_wanted = Signal(str)
 
-    def __init__(self, document: Document, box: str) -> None:
+    def __init__(self, document: Document, box: str, *, is_in_preview: bool = False) -> None:
         super().__init__(document)
         self.box, self.run = box, document.flow.boxes[box].run
         self.editors: dict[str, Editor] = {}
@@ -102,6 +108,13 @@ class BoxForm(Form):
         about.setToolTip(theme.tip(" ".join((inspect.getdoc(box_type) or "").split()) if box_type else ""))
         self.rows.insertRow(1, about)
         self._errors = {name: theme.label(colour=theme.colours().error) for name in self._declared}
+        self.preview = QPushButton(theme.icon("table-eye"), "Preview…", autoDefault=False)
+        self.preview.clicked.connect(lambda: self.preview_wanted.emit(self.box))
+        self.rows.addRow(self.preview)
+        self.more = QPushButton(flat=True, autoDefault=False)
+        self.more.setCheckable(True)
+        self.more.setChecked(is_in_preview)
+        self.more.clicked.connect(self.refresh)
         for name, parameter in self._declared.items():
             editor = self.editors[name] = editor_for(parameter, document)
             editor.edited.connect(partial(self._store, name))
@@ -109,6 +122,13 @@ class BoxForm(Form):
             self.rows.addRow(self._errors[name])
             for widget in (editor, self.rows.labelForField(editor)):
                 widget.setToolTip(theme.tip(f"{parameter.help}\nTakes {parameter.allowed}."))
+            if isinstance(editor, FileEntry) and can_preview(self.run):
+                editor.browsed.connect(self.preview.click)
+        self.rows.addRow(self.more)
+        self.rows.setRowVisible(self.preview, can_preview(self.run) and not is_in_preview)
+        self.rows.setRowVisible(self.more, any(p.rare for p in self._declared.values()) and not is_in_preview)
+        for widget in (self.name, about):
+            self.rows.setRowVisible(widget, not is_in_preview)
 
     def refresh(self) -> None:
         spec, findings = self.document.flow.boxes[self.box], self.document.findings
@@ -117,15 +137,20 @@ class BoxForm(Form):
         has_unknown = self.run in CATALOG and bool(spec.unknown or spec.using.keys() - self._declared.keys())
         self.show_head(self.box, general, has_unknown=has_unknown)
         stream = next(iter(findings.inputs.get(self.box, {}).values()), None)
+        guesses, choices = findings.guesses.get(self.box, {}), findings.choices.get(self.box, {})
+        self.more.setIcon(theme.icon("chevron-up" if self.more.isChecked() else "chevron-down"))
+        self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
         for name, editor in self.editors.items():
-            columns = (
-                ()
-                if stream is None
-                else (stream.schema if editor.parameter.role == "sql" else as_wide(stream).schema).names
-            )
-            editor.show_value(spec.using.get(name, DEFAULT), columns)
-            self._errors[name].setText(problem.message if problem and problem.field == name else "")
-            self.rows.setRowVisible(self._errors[name], bool(self._errors[name].text()))
+            role, offered = editor.parameter.role, choices.get(name, [])
+            if stream is not None and role in ("sql", "column"):
+                offered = (stream if role == "sql" else as_wide(stream)).schema.names
+            editor.show_value(spec.using.get(name, DEFAULT), offered)
+            editor.show_guess(guesses.get(name))
+            error = problem.message if problem and problem.field == name else ""
+            self._errors[name].setText(error)
+            self.rows.setRowVisible(self._errors[name], bool(error))
+            stands_out = name in spec.using or bool(error) or (role == "offered" and len(offered) > 1)
+            self.rows.setRowVisible(editor, self.more.isChecked() or stands_out or not editor.parameter.rare)
 
     def remove_unknown(self) -> None:
         flow = self.document.flow
@@ -155,6 +180,7 @@ class BoxForm(Form):
 
 class Settings(QScrollArea):
     renamed = Signal(str)
+    preview_wanted = Signal(str)
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -174,6 +200,7 @@ class Settings(QScrollArea):
             self.form = FlowForm(self._document) if box is None else BoxForm(self._document, box)
             if isinstance(self.form, BoxForm):
                 self.form.renamed.connect(self.renamed)
+                self.form.preview_wanted.connect(self.preview_wanted)
             self.setWidget(self.form)
         self._refresh()
 

@@ -9,7 +9,7 @@ from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
 from PySide6.QtWidgets import QLabel
 
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
-_FAMILIES = {"Sources": 0, "Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4}
+_FAMILIES = {"Sources": 0, "Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from workbench.core.monitor import Snapshot, State
 from workbench.gui import theme
 from workbench.gui.canvas import Canvas
 from workbench.gui.charts import Charts
-from workbench.gui.controls import Controls
-from workbench.gui.document import Document
+from workbench.gui.controls import Controls, commit_typing
+from workbench.gui.document import WAITING, Document
 from workbench.gui.flow_menu import FlowMenu
 from workbench.gui.palette import Palette
+from workbench.gui.preview import Preview
 from workbench.gui.results import Results
-from workbench.gui.settings import Settings
+from workbench.gui.settings import Settings, can_preview
 
 _REFUSAL_MS = 6000
 
@@ -44,6 +45,8 @@ class Window(QMainWindow):
         self.canvas.refused.connect(self._show_refusal)
         self._refusal_timer.timeout.connect(self._show_refusal)
         self.settings.renamed.connect(self.canvas.select)
+        self.settings.preview_wanted.connect(self._preview)
+        self.canvas.double_clicked.connect(self._preview, Qt.ConnectionType.QueuedConnection)
         self.charts.measure.clicked.connect(self._measure_precision)
         self.controls.updated.connect(self._show_run)
         document.changed.connect(self._show_flow)
@@ -117,6 +120,11 @@ class Window(QMainWindow):
         self.canvas.select(self.document.add_box(run, None))
         self.canvas.reveal()
 
+    def _preview(self, box: str) -> None:
+        if box in self.document.flow.boxes and can_preview(self.document.flow.boxes[box].run):
+            commit_typing()
+            Preview(self.document, box, self).show()
+
     def _measure_precision(self) -> None:
         self.document.score_models()
         self.canvas.reveal()
@@ -153,7 +161,7 @@ class Window(QMainWindow):
         is_as_run = self.controls.ran.boxes == flow.boxes
         failures = snapshot.problems if snapshot and snapshot.state is State.FAILED and is_as_run else ()
         problems = (*self.document.findings.problems, *failures)
-        self.canvas.show_states(self.controls.shown.boxes, {problem.box: problem.message for problem in problems})
+        self.canvas.show_states(self.controls.shown, {problem.box: problem.message for problem in problems})
         self.status.setText(_progress(snapshot))
         if self._refusal:
             self._announce(self._refusal, is_error=True)
@@ -183,6 +191,8 @@ class Window(QMainWindow):
         box, shown = self.canvas.selection(), self.controls.shown
         if box is None:
             self.results.show_views(["Click a box to see its settings and its result."], ())
+        elif box in shown.waiting and self.controls.is_running:
+            self.results.show_views([WAITING], ())
         elif box not in shown.boxes:
             self.results.show_views([*self.document.findings.notes.get(box, ()), "Press Run to see its result."], ())
         else:

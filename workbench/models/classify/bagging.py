@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from workbench.core.box import Site, total_bytes
 from workbench.core.errors import BoxError, suggest
 from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
 from workbench.core.params import param
 from workbench.core.views import Table, View
+from workbench.core.vocabulary import renumbered
 from workbench.core.windows import MAX_WINDOW
 from workbench.models.classify.classifier import Classifier, ClassifierParams, Learner
 from workbench.models.classify.examples import Encoder, Examples
@@ -70,8 +72,17 @@ class Ensemble(Learner):
 
     @property
     def nbytes(self) -> int:
-        learners = [member.learner for member in self.members] + ([self._starter] if self._starter else [])
-        return total_bytes(*learners, *self._waiting)
+        return total_bytes(*self._learners, *self._waiting)
+
+    @property
+    def _learners(self) -> list[Learner]:
+        return [member.learner for member in self.members] + ([self._starter] if self._starter else [])
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        for learner in self._learners:
+            learner.forget(kept)
+        for examples in self._waiting:
+            examples.categories[:] = renumbered(examples.categories, kept)
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         out = np.zeros((len(ask), len(self.encoder.classes)))

@@ -8,15 +8,15 @@ time in its columns, and predicting one in columns × classes.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.core.box import total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
+from workbench.core.vocabulary import renumbered
 from workbench.core.windows import Tail
 from workbench.models.classify.classifier import Learner
-from workbench.models.classify.examples import Encoder, Examples
-
-MAX_COUNTS = 10_000_000
+from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
 
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
@@ -262,6 +262,19 @@ class BayesModel(Learner):
     def conclude(self) -> None:
         if self._learnt < self._seen:
             self._advance(self.encoder.nothing, self.encoder.nothing, np.empty(0, np.int64), self._seen)
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        self._grow()
+        counts, place = self.counts, {name: index for index, name in enumerate(self.encoder.category_columns)}
+        lost = np.flatnonzero(~kept & (counts.value_total > 0))
+        columns = np.array([place[self.encoder.categories.columns[code]] for code in lost.tolist()], np.int64)
+        np.subtract.at(counts.with_column.T, columns, counts.with_value.T[lost])
+        np.subtract.at(counts.distinct, columns, 1)
+        self.counts = counts._replace(
+            with_value=counts.with_value.compress(kept, 1), value_total=counts.value_total[kept]
+        )
+        if self._tails:
+            self._tails[1].kept()[:] = renumbered(self._tails[1].kept(), kept)
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
         self._grow()

@@ -1,13 +1,16 @@
 """What every classifier box shares: its ports, wide or vertical input, the order of rows, and its predictions."""
 
+from collections import Counter
+from itertools import compress
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Order, Output, Port, Site, in_steps
-from workbench.core.columns import as_text, choose, choose_target, is_blank, is_number, require, type_name
+from workbench.core.columns import as_text, choose, choose_target, is_blank, is_number, is_time, require, type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, Ints
@@ -44,6 +47,10 @@ class Learner:
     def conclude(self) -> None:
         """Training is over: make what use can be made of rows that are waiting for a slide or a block to fill."""
 
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        """Take the categories that are not `kept` to have been missing values, and renumber the others."""
+        raise NotImplementedError
+
     def learn(self, examples: Examples) -> None:
         self.run(examples, self.encoder.nothing, _NO_ROWS)
 
@@ -58,7 +65,7 @@ class ClassifierParams(Params):
     order: Literal["row", "learn_first", "arrival"] | None = param(
         None,
         "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
-        "read first; otherwise they go by row, and on a tie classify goes first.",
+        "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
         null="automatic",
     )
 
@@ -87,19 +94,22 @@ class Classifier(Box[P]):
         labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
         target = choose_target(learn, params.target or labelled_by, params.ignore)
         columns = [learn.schema.field(name) for name in choose(learn, params.columns, params.ignore, target)]
-        self.encoder = Encoder(columns, target)
+        self.encoder = Encoder(columns, target, evicts=learn.is_open_ended)
         self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name)
         self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
+        if not params.columns and (
+            dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
+        ):
+            self.notes["dates"] = f"Left out, being dates: {listing(dates)}."
         if "classify" in site.inputs:
             _check_alike(columns, learn, _as_table(site.inputs["classify"]))
-            apart = site.sources["learn"] != site.sources["classify"] and not learn.endless
-            order = params.order or ("learn_first" if apart else "row")
+            order = params.order or _usual_order(site)
             if order == "learn_first" and learn.endless:
                 raise BoxError(f"order cannot be learn_first, because {learn.name} never ends", "order")
             self.order = (
                 Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
             )
-        self._learnt = self._predicted = 0
+        self._learnt = self._predicted = self._evicted = 0
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
@@ -133,6 +143,32 @@ class Classifier(Box[P]):
 
     def take(self, wide: Batches) -> Batches:
         """Learn from and classify wide rows, which are in order of position."""
+        outputs: list[Batch] = []
+        while "learn" in wide and (room := self.encoder.room(wide["learn"].rows)) < len(wide["learn"]):
+            learn, now, later = wide["learn"], {}, {}
+            now["learn"], later["learn"] = (
+                Batch(learn.rows[part], learn.position[part]) for part in (slice(room), slice(room, None))
+            )
+            if "classify" in wide:
+                now["classify"], later["classify"] = wide["classify"].split(int(learn.position[room]) + 1)
+            outputs += self._take(now).values()
+            self._evict()
+            wide = later
+        outputs += self._take(wide).values()
+        return {"predictions": concatenate(outputs)} if outputs else {}
+
+    def _evict(self) -> None:
+        kept = self.encoder.recent()
+        column = Counter(compress(self.encoder.categories.columns, ~kept)).most_common(1)[0][0]
+        self.learner.forget(kept)
+        self.encoder.evict(kept)
+        self._evicted += int((~kept).sum())
+        self.notes["evicted"] = (
+            f"Out of room for categories: evicted the {self._evicted:,} seen longest ago, most of them in "
+            f'"{column}". If it identifies rows, add it to ignore.'
+        )
+
+    def _take(self, wide: Batches) -> Batches:
         taught, asked = wide.get("learn"), wide.get("classify" if "classify" in self.site.inputs else "learn")
         learn = self.encoder.nothing if taught is None else self.encoder.encode(taught.rows, learn=True)
         self._learnt += len(learn)
@@ -170,6 +206,15 @@ class Classifier(Box[P]):
         )
         columns = [asked.position, self.encoder.classes.decode(best), pa.array(confidence, mask=best < 0), actual]
         return Batch(pa.record_batch(columns, schema=PREDICTIONS), asked.position)
+
+
+def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
+    learn, classify = site.inputs["learn"], site.inputs["classify"]
+    if site.sources["learn"] == site.sources["classify"]:
+        return "row"
+    if not learn.is_open_ended:
+        return "learn_first"
+    return "arrival" if learn.live or classify.live else "row"
 
 
 def _as_table(stream: Stream) -> Stream:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from workbench.core.columns import as_matrix, as_text, is_number
 from workbench.core.errors import BoxError
@@ -13,6 +14,8 @@ from workbench.core.vocabulary import MISSING, Vocabulary
 
 MAX_CLASSES = 1_000
 MAX_CATEGORIES = 200_000
+MAX_COUNTS = 10_000_000
+"""Of classes × categories."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +53,11 @@ class Encoder:
 
     A batch is encoded before it is learnt, so a learner must treat a code that it has not met like an unknown value.
     Classes are numbered in order of first appearance. Categories are numbered across all columns.
+
+    If it `evicts`, its owner asks how many rows have `room`, and makes more by `evict`.
     """
 
-    def __init__(self, columns: Sequence[pa.Field], target: str) -> None:
+    def __init__(self, columns: Sequence[pa.Field], target: str, *, evicts: bool = False) -> None:
         self.columns = [column.name for column in columns]
         self.number_columns = [column.name for column in columns if is_number(column.type)]
         self.category_columns = [column.name for column in columns if not is_number(column.type)]
@@ -67,6 +72,8 @@ class Encoder:
                 f'there are over {MAX_CATEGORIES:,} categories, most of them in "{column}"; add it to ignore', "ignore"
             ),
         )
+        self._last_seen: Ints | None = np.zeros(0, np.int64) if evicts else None
+        self._rows = 0
         self.sizes = (0, 0)
         """How many classes and categories have codes."""
         self.nothing = Examples(
@@ -89,4 +96,38 @@ class Encoder:
             else np.full(rows.num_rows, MISSING, np.int32)
         )
         self.sizes = (len(self.classes), len(self.categories))
+        if learn and self._last_seen is not None and self.category_columns:
+            if self.sizes[1] >= len(self._last_seen):
+                self._last_seen = np.pad(self._last_seen, (0, self.sizes[1] + 1))  # the last entry takes MISSING
+            np.maximum.at(self._last_seen, categories, self._rows + np.arange(rows.num_rows)[:, None])
+            self._rows += rows.num_rows
         return Examples(as_matrix(rows, self.number_columns), categories, labels)
+
+    def room(self, rows: pa.RecordBatch) -> int:
+        """How many of these rows can be learnt before a limit on categories is passed."""
+        classes, categories = self.sizes
+        most = categories + rows.num_rows * len(self.category_columns)
+        if self._last_seen is None or (
+            most <= MAX_CATEGORIES and most * min(classes + len(rows), MAX_CLASSES) <= MAX_COUNTS
+        ):
+            return rows.num_rows
+        new = sum(
+            self.categories.newcomers(as_text(rows.column(name)), name).astype(np.int64)
+            for name in self.category_columns
+        )
+        totals = categories + np.cumsum(new + np.zeros(len(rows), np.int64))
+        counts = totals * (classes + np.cumsum(self.classes.newcomers(as_text(rows.column(self.target)))))
+        return int(((totals <= MAX_CATEGORIES) & (counts <= MAX_COUNTS)).sum())
+
+    def recent(self) -> NDArray[np.bool_]:
+        """Which categories are in the half that was seen last."""
+        assert self._last_seen is not None
+        last_seen = self._last_seen[: len(self.categories)]
+        return last_seen > np.median(last_seen)
+
+    def evict(self, kept: NDArray[np.bool_]) -> None:
+        """Every learner must have been told first."""
+        assert self._last_seen is not None
+        self._last_seen = self._last_seen[: len(kept)][kept]
+        self.categories.keep(kept)
+        self.sizes = (len(self.classes), len(self.categories))

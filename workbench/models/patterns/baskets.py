@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Ints, kernel, load_kernels
-from workbench.core.vocabulary import Vocabulary
+from workbench.core.vocabulary import Vocabulary, renumbered
 from workbench.core.windows import MAX_WINDOW, Tail
 
 MAX_ITEMS = 1_000_000
@@ -81,11 +81,18 @@ def _without_repeats(lengths: Ints, items: Codes, known: int) -> tuple[Ints, Cod
 
 
 class Baskets:
-    """The recent baskets of a stream, numbered from 0."""
+    """The recent baskets of a stream, numbered from 0.
 
-    def __init__(self) -> None:
+    When the vocabulary is full, it drops the items that are in none of them, which changes codes but no result. If too
+    many are left that is an error, unless the stream `is_open_ended`: then the limit on baskets is the only one.
+    """
+
+    def __init__(self, *, is_open_ended: bool) -> None:
         load_kernels(__name__)
-        self.names = Vocabulary(MAX_ITEMS, lambda _: BoxError(f"there are over {MAX_ITEMS:,} different items"))
+        self.names = Vocabulary(MAX_ITEMS, None)
+        self.evicted = 0
+        self._is_open_ended = is_open_ended
+        self._room = MAX_ITEMS
         self._items, self._offsets = Tail(np.int32), Tail(np.int64)
         self._offsets.append(np.zeros(1, np.int64))
 
@@ -101,6 +108,8 @@ class Baskets:
         ends, items = _without_repeats(lengths, codes, len(self.names))
         self._offsets.append(self._items.stop + ends)
         self._items.append(items)
+        if len(self.names) > self._room:
+            self._evict()
 
     def between(self, first: int, stop: int) -> Stretch:
         offsets = self._offsets.between(first, stop + 1)
@@ -109,6 +118,16 @@ class Baskets:
     def forget(self, before: int) -> None:
         self._offsets.forget(before)
         self._items.forget(self._offsets.kept()[0])
+
+    def _evict(self) -> None:
+        items = self._items.kept()
+        kept = np.bincount(items, minlength=len(self.names)) > 0
+        if kept.sum() > MAX_ITEMS and not self._is_open_ended:
+            raise BoxError(f"a window has over {MAX_ITEMS:,} different items; lower window", "window")
+        items[:] = renumbered(items, kept)
+        self.names.keep(kept)
+        self.evicted += int((~kept).sum())
+        self._room = max(MAX_ITEMS, len(self.names) * 5 // 4)
 
     def by_name(self, codes: Ints) -> tuple[Ints, list[str]]:
         """Item codes in the order of their names, and those names."""

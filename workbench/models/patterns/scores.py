@@ -24,7 +24,7 @@ class ItemsetScorer(Scorer):
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         super().__init__(stream.of, _MEASURES, _MEASURES)
         assert isinstance(stream.about, Query)
-        self._query = stream.about
+        self._query, self._is_open_ended = stream.about, stream.is_open_ended
         self.extra_inputs = {"baskets": self._query.baskets}
         self._every = max(1, params.slide // self._query.slide) if params.slide else 10
         self._positions = Tail(np.int64)
@@ -42,7 +42,7 @@ class ItemsetScorer(Scorer):
 
     def open(self) -> None:
         load_kernels(recount.__name__)
-        self._baskets = Baskets()
+        self._baskets = Baskets(is_open_ended=self._is_open_ended)
 
     def add(self, arrived: Batches) -> list[Batch] | Iterator[Batch]:
         if "baskets" in arrived:

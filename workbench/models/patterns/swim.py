@@ -18,7 +18,7 @@ from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyIte
 from workbench.models.patterns.lattice import Lattice
 
 _SCHEMA = pa.schema([("items", ITEMS), ("count", pa.int64()), ("support", pa.float64()), *WINDOW_COLUMNS])
-_HINT = "; a file with one basket a line may need its format set to baskets"
+_HINT = "; put a baskets box between, or for a file with one basket a line, set its format to baskets"
 _SHOWN = 1000
 _EARLY_COUNT = 5
 
@@ -59,12 +59,16 @@ class Swim(Box[SwimParams]):
 
     def open(self) -> None:
         load_kernels(recount.__name__)
-        self._baskets = Baskets()
+        self._baskets = Baskets(is_open_ended=self.site.inputs["baskets"].is_open_ended)
         self._lattice = Lattice(self._baskets, self._query, self.params.window)
 
     def process(self, arrived: Batches) -> Batches | Iterator[Batches]:
         batch = arrived["baskets"]
+        evicted = self._baskets.evicted
         self._baskets.add(batch.rows.column("items"))
+        if self._baskets.evicted > evicted:
+            self._lattice = Lattice(self._baskets, self._query, self.params.window)
+            self.notes["evicted"] = f"Evicted {count(self._baskets.evicted, 'item')} that had left the window."
         due = self._windows.add(batch.position)
         return (self._report(due[index]) for index in range(len(due))) if len(due) else {}
 

@@ -95,6 +95,8 @@ class WindowIndex:
 
     def move(self, baskets: Baskets, first: int, stop: int, least: int) -> bool:
         """Cover baskets `first` to `stop`. False if the items that occur `least` times are too many to index."""
+        if not self.stop:
+            self.first = self.stop = first
         if new_items := len(baskets.names) - len(self.slot_of):
             self.item_counts = np.pad(self.item_counts, (0, new_items))
             self.slot_of = np.pad(self.slot_of, (0, new_items), constant_values=-1)

@@ -10,7 +10,7 @@ from workbench.core.box import Site
 from workbench.core.errors import BoxError
 from workbench.core.pacing import PacedParams, seconds_param
 from workbench.core.params import param
-from workbench.core.views import View
+from workbench.core.views import Table
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import TextFiles
 from workbench.streams.reading.inbox import Inbox
@@ -54,7 +54,7 @@ class Feed(Reader[P]):
     def pacing(self) -> PacedParams:
         return PacedParams(seconds=self.params.seconds)
 
-    def preview(self) -> list[View]:
+    def preview(self) -> list[Table]:
         return self.preview_of(self._example.jobs(self.reads[0], "", start_only=True)) if self._example else []
 
     def open(self) -> None:
@@ -75,7 +75,7 @@ def as_lines(message: bytes) -> bytes:
             return "".join(f"{json.dumps(row)}\n" for row in (value if isinstance(value, list) else [value])).encode()
         except (ValueError, RecursionError):
             pass
-    return message if message.endswith(b"\n") else message + b"\n"
+    return message if not message or message.endswith(b"\n") else message + b"\n"
 
 
 def from_extra(module: str, extra: str) -> ModuleType:

@@ -5,6 +5,9 @@ import logging
 import os
 import re
 import secrets
+from collections import deque
+from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from workbench.core.box import Batches, Box, Site
@@ -83,13 +86,13 @@ class _Connection:
         if error.fatal() or re.search("AUTHENTICATION|AUTHORIZATION|_SSL", error.name()):
             self.refusal = error.str()
         elif error.name() == "_ALL_BROKERS_DOWN":
-            self._box.link = "cannot reach the broker; retrying"
+            self._box.link = "no broker; retrying"
 
     def _measured(self, statistics: str) -> None:
         if any(broker["state"] == "UP" for broker in json.loads(statistics)["brokers"].values()):
             self._box.link = "connected"
         elif self._box.link == "connected":
-            self._box.link = "connection lost; retrying"
+            self._box.link = "cut off; retrying"
 
 
 class ReadKafka(Feed[ReadKafkaParams]):
@@ -107,6 +110,8 @@ class ReadKafka(Feed[ReadKafkaParams]):
         super().__init__(params, site)
         self._connection = _Connection(self, params)
         self.uses.append(f"consumes {self._connection.address}")
+        self.pushes = params.group is None
+        self._dealt_with: deque[list[Any]] = deque()
 
     def pump(self, inbox: Inbox) -> None:
         params, connection = self.params, self._connection
@@ -115,6 +120,8 @@ class ReadKafka(Feed[ReadKafkaParams]):
             | {
                 "group.id": params.group or f"workbench-{secrets.token_hex(8)}",
                 "enable.auto.commit": params.group is not None,
+                "enable.auto.offset.store": False,
+                "session.timeout.ms": 10_000,
                 "auto.offset.reset": "earliest" if params.start == "beginning" else "latest",
                 "fetch.wait.max.ms": 25,
                 "fetch.queue.backoff.ms": 25,
@@ -128,7 +135,9 @@ class ReadKafka(Feed[ReadKafkaParams]):
                 if (first := consumer.poll(0.05)) is not None:
                     self._take([first, *consumer.consume(1000, 0)], inbox)
                 connection.check()
+                self._store_offsets(consumer)
         finally:
+            self._store_offsets(consumer)
             consumer.close()
             self.link = "closed"
 
@@ -138,7 +147,15 @@ class ReadKafka(Feed[ReadKafkaParams]):
             self.notes["broker"] = f"The broker says: {error.str()}"
         if rows := [as_lines(message.value()) for message in messages if not message.error() and message.value()]:
             self.notes.pop("broker", None)
-            inbox.put(self.params.topic, b"".join(rows))
+            latest = {message.partition(): message for message in messages if not message.error()}
+            receipt = None if self.pushes else partial(self._dealt_with.append, list(latest.values()))
+            inbox.put(self.params.topic, b"".join(rows), receipt=receipt)
+
+    def _store_offsets(self, consumer: Any) -> None:
+        while self._dealt_with:
+            for message in self._dealt_with.popleft():
+                with suppress(self._connection.library.KafkaException):  # its partition has gone to another consumer
+                    consumer.store_offsets(message)
 
 
 class WriteKafka(Publisher[WriteKafkaParams]):

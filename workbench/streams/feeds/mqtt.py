@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from workbench.core.box import Box, Site
@@ -46,15 +48,15 @@ class _Connection:
         self._box, self._params = box, params
         self.address = f"mqtt{'s' * params.tls}://{params.host}:{params.port}/{params.topic}"
         self.refusal = ""
-        self.on_connect = lambda: setattr(box, "link", "connected")
+        self.on_connect: Callable[[], object] = lambda: setattr(box, "link", "connected")
         self.client = client = paho.Client(
             paho.CallbackAPIVersion.VERSION2, client_id or "", clean_session=not client_id
         )
         client.reconnect_delay_set(1, 4)
         client.connect_timeout = 2
         client.on_connect = self._connected
-        client.on_connect_fail = lambda *_: setattr(box, "link", "cannot reach the broker; retrying")
-        client.on_disconnect = lambda *_: setattr(box, "link", "connection lost; retrying")
+        client.on_connect_fail = lambda *_: setattr(box, "link", "no broker; retrying")
+        client.on_disconnect = lambda *_: setattr(box, "link", "cut off; retrying")
 
     def start(self) -> None:
         params = self._params
@@ -100,6 +102,7 @@ class ReadMqtt(Feed[ReadMqttParams]):
         if any(len(level) > 1 and {*level} & {*"+#"} for level in levels) or "#" in levels[:-1]:
             raise BoxError("in a topic, + and # must each fill a level, and # must come last", "topic")
         self.uses.append(f"subscribes to {self._connection.address}")
+        self.pushes = params.client_id is None
 
     def pump(self, inbox: Inbox) -> None:
         params, connection = self.params, self._connection
@@ -109,11 +112,12 @@ class ReadMqtt(Feed[ReadMqttParams]):
             self.link = "connected"
 
         def heard(client: Any, data: Any, message: Any) -> None:
-            if message.payload:
-                inbox.put(message.topic if params.origin else params.topic, as_lines(message.payload))
+            receipt = None if self.pushes else partial(client.ack, message.mid, message.qos)
+            inbox.put(message.topic if params.origin else params.topic, as_lines(message.payload), receipt=receipt)
 
         connection.on_connect = lambda: connection.client.subscribe(params.topic, params.qos)
         connection.client.on_subscribe, connection.client.on_message = subscribed, heard
+        connection.client.manual_ack_set(not self.pushes)
         connection.start()
         try:
             while not inbox.closing.wait(0.1):
@@ -145,7 +149,7 @@ class WriteMqtt(Publisher[WriteMqttParams]):
 
     def open(self) -> None:
         self._connection.client.on_publish = self._published
-        self._connection.client.max_inflight_messages = 100
+        self._connection.client.max_inflight_messages = 20 if self.params.qos == 2 else 200  # as mosquitto allows
         self._connection.start()
 
     def send(self, message: bytes, key: str | None) -> None:

@@ -15,7 +15,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
-from workbench.core.views import View
+from workbench.core.views import Table
 from workbench.streams.files import pipe
 from workbench.streams.files.contents import Contents, binary_format
 from workbench.streams.files.follow import Follower
@@ -45,8 +45,12 @@ class ReadFileParams(Options, PacedParams):
     format: Literal["csv", "arff", "baskets", "jsonl", "json", "parquet", "xlsx", "sqlite", "log"] | None = param(
         None, "The kind of file.", null="guess"
     )
-    sheet: str | None = param(None, "The name or number of a workbook's sheet.", null="the first", rare=True)
-    table: str | None = param(None, "The table or view of a SQLite database.", null="the first", rare=True)
+    sheet: str | None = param(
+        None, "The name or number of a workbook's sheet.", null="the first", role="offered", rare=True
+    )
+    table: str | None = param(
+        None, "The table or view of a SQLite database.", null="the first", role="offered", rare=True
+    )
     follow: bool = param(False, "Keep reading as the file grows, or as files appear in the folder.")
     start: Literal["beginning", "end"] = param("beginning", "Where following starts.", rare=True)
     speed: float | None = param(
@@ -138,7 +142,7 @@ class ReadFile(Reader[ReadFileParams]):
     def would_read(self, path: Path) -> bool:
         return not self._is_stdin and self._paths.would_match(path)
 
-    def preview(self) -> list[View]:
+    def preview(self) -> list[Table]:
         if self._contents is None:
             return []
         with closing(self._all_jobs(start_only=True)) as jobs:

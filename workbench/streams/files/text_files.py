@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from workbench.core.errors import BoxError
 from workbench.core.files import guess_encoding
-from workbench.streams.files.contents import Contents
+from workbench.streams.files.contents import Contents, binary_format
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.dates import Calendar
@@ -44,8 +44,8 @@ class TextFiles(Contents):
             while not channel.has_ended and not start_only:
                 channel.gather(file.read(text.BLOCK_BYTES))
                 # The last block must be long enough to show what is a footer.
-                following = file.read(text.BLOCK_BYTES // 32)
-                if len(following) < max(1, text.BLOCK_BYTES // 32):
+                following = file.read(ahead := 1 + text.BLOCK_BYTES // 32)
+                if len(following) < ahead:
                     channel.gather(following, is_last=True)
                 else:
                     yield from channel.take()
@@ -71,6 +71,16 @@ class TextFiles(Contents):
             channel.gather(data)
         channel.gather(data := file.read(1), is_last=not data and not self._is_growing)
         return channel
+
+
+def first_lines(path: Path, options: Options) -> list[str]:
+    """As they are written, for the analyst to compare. Empty for a file that is not text."""
+    if binary_format(path):
+        return []
+    with _opened(path) as file:
+        start = file.read(_PROBE_BYTES)
+    decoded = text.Decoder(start, path.name, options, is_live=False).decode(start, False).decode(errors="replace")
+    return [line[:1000].rstrip("\r") for line in decoded.removesuffix("\n").split("\n")[:100]]
 
 
 def is_compressed(start: bytes) -> bool:

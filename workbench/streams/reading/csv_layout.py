@@ -60,7 +60,9 @@ class CsvLayout(Table):
                 if any(map(is_numeric, row.cells)) and not any(map(is_numeric, known)) and len(row.cells) >= self.width:
                     break
                 shared = known.intersection(map(str.casefold, row.cells))
-                if 2 * len(shared) >= min(len(known), len(row.cells)) and len(shared) >= min(2, len(known)):
+                if 2 * len(shared) >= min(len(known), len(row.cells)) and len(shared) >= min(
+                    2, len(known), len(row.cells)
+                ):
                     matched = self.matched_to(unique_names(row.cells), row.last_line, start.name)
                     return replace(matched, delimiter=delimiter, header=row.cells)
         return replace(self, skip_lines=0)

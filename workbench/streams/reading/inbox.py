@@ -23,6 +23,8 @@ class Piece(NamedTuple):
     data: bytes
     is_last: bool
     arrived: float
+    receipt: Callable[[], object] | None
+    """To call once the flow has dealt with it."""
 
 
 class Inbox:
@@ -39,10 +41,12 @@ class Inbox:
         self._thread = threading.Thread(target=self._run, args=(pump,), name="feed", daemon=True)
         self._thread.start()
 
-    def put(self, origin: str, data: bytes, *, is_last: bool = False) -> None:
+    def put(
+        self, origin: str, data: bytes, *, is_last: bool = False, receipt: Callable[[], object] | None = None
+    ) -> None:
         with self._room:
             self._room.wait_for(lambda: self._bytes < _CAPACITY or self.closing.is_set())
-            self._pieces.append(Piece(origin, data, is_last, time.perf_counter()))
+            self._pieces.append(Piece(origin, data, is_last, time.perf_counter(), receipt))
             self._bytes += len(data) + _PIECE_OVERHEAD
             is_first = len(self._pieces) == 1
         if is_first:

@@ -35,6 +35,7 @@ class Live:
         """When the oldest bytes came that are gathered or in jobs."""
         self._guess_at = math.inf
         self._open_quotes: dict[str, float] = {}
+        self._receipts: list[Callable[[], object]] = []
 
     @property
     def has_ended(self) -> bool:
@@ -51,14 +52,18 @@ class Live:
             self._arrived = now
         if self._jobs:
             return self._arrived - now
-        if self.has_ended:
+        if self.has_ended or (self._receipts and self._layout is not None and self.inbox.age < 0):
             return 0.0
         if self._layout is None and self.inbox.age < 0:
             return max(self._guess_at - now, 1e-6)
         return -self.inbox.age if self._layout is not None else 1e-6
 
     def next_job(self) -> Job | None:
+        """A source that does not push is asked for more only when the flow has dealt with all that it has given."""
         if not self._jobs and self._layout is not None:
+            for receipt in self._receipts:
+                receipt()
+            self._receipts.clear()
             self._gather()
         return self._jobs.popleft() if self._jobs else None
 
@@ -87,6 +92,7 @@ class Live:
         pieces: dict[str, list[bytes]] = {}
         taken = self.inbox.take()
         self._arrived = taken[0].arrived if taken else self._arrived
+        self._receipts += [piece.receipt for piece in taken if piece.receipt]
         for piece in taken:
             pieces.setdefault(piece.origin, []).append(piece.data)
             if piece.is_last:

@@ -13,7 +13,7 @@ from workbench.core.box import Batches, Ending, Port, Site, Source
 from workbench.core.columns import is_number, is_time
 from workbench.core.figures import count, listing
 from workbench.core.kernels import load_kernels
-from workbench.core.views import Table, View
+from workbench.core.views import Table
 from workbench.streams.reading import arff_rows, delimited, json_document
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.dates import Calendar
@@ -122,7 +122,7 @@ class Reader(Source[P]):
         self.rejected += len(rejected)
         return {"rows": rows, "rejected": rejected}
 
-    def preview_of(self, jobs: Iterable[Job]) -> list[View]:
+    def preview_of(self, jobs: Iterable[Job]) -> list[Table]:
         empty = Parsed(pa.RecordBatch.from_pylist([], self.streams["rows"].schema))
         parsed = next((self._finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
         rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))

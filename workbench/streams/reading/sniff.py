@@ -125,7 +125,7 @@ def _count_title_rows(rows: Sequence[Row]) -> int:
     """Leading comments, and leading rows that are narrower than the table or fill little of it."""
     body = [row.cells for row in rows[-max(1, len(rows) // 2) :]]
     width = Counter(map(len, body)).most_common(1)[0][0]
-    filled = max(sum(map(bool, cells)) for cells in body)
+    filled = max(sum(map(bool, row.cells)) for row in rows[:_SAMPLE_ROWS])
     for above, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         cells = row.cells
         used = sum(map(bool, cells))
@@ -140,12 +140,11 @@ def _count_title_rows(rows: Sequence[Row]) -> int:
 
 def _is_over_header(upper: Sequence[str], later: Sequence[Row]) -> bool:
     """Whether `upper` is a note or a row of merged cells: it has gaps, and so has all down to a row of names."""
-    if upper.count("") < 2:
-        return False
-    for row, following in pairwise(later):
-        if row.cells.count("") < 2:
-            is_names = all(row.cells) and not any(map(is_numeric, row.cells))
-            return is_names and any(map(is_numeric, following.cells))
+    for row, following in pairwise(later) if "" in upper[2:] or upper.count("") > 1 else ():
+        if any(map(is_numeric, row.cells)):
+            return False
+        if all(row.cells):
+            return any(map(is_numeric, following.cells))
     return False
 
 

@@ -27,7 +27,7 @@ _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _ZONE = r"(?P<z>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)"
 _HALF = r"(?P<p>[AaPp]\.?[Mm]\.?)"
 _CLOCK = r"(?P<H>\d\d?)[:.](?P<M>\d\d)(?:[:.](?P<S>\d\d)(?:[.,](?P<f>\d{1,9}))?)?"
-_TIME = rf"(?:(?:[T:_]|,? +(?:at )?){_CLOCK}[ {chr(0x202F)}]?{_HALF}? ?{_ZONE}?)?"
+_TIME = rf"(?:(?:[T_]|,? +(?:at )?){_CLOCK}[ {chr(0x202F)}]?{_HALF}? ?{_ZONE}?)?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
 
@@ -39,6 +39,7 @@ CLEAR = (
     rf"{_WEEKDAY}{_DAY}\.?[-/ ]?(?P<m>{_NAME})\.?,?[-/ ]?{_YEAR}{_TIME}",
     rf"{_WEEKDAY}(?P<m>{_NAME})\.?[-/ ]+{_DAY},?[-/ ]{_YEAR}{_TIME}",
     rf"{_WEEKDAY}(?P<m>{_NAME}) +{_DAY} {_CLOCK} (?:{_ZONE} )?(?P<y>\d{{4}})",
+    rf"(?P<d>\d\d?)/(?P<m>{_NAME})/(?P<y>\d{{4}}):{_CLOCK} ?{_ZONE}?",
     rf"(?P<y>\d{{4}})(?P<m>\d\d)(?P<d>\d\d)T(?P<H>\d\d)(?P<M>\d\d)(?P<S>\d\d){_ZONE}?",
     rf"(?P<m>{_NAME}) +(?P<d>\d\d?) {_CLOCK}",
 )

@@ -166,6 +166,7 @@ def _connect() -> Any:
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
     connection.execute(
-        "SET TimeZone = 'UTC'; SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true"
+        "SET TimeZone = 'UTC'; SET temp_directory = ''; "
+        "SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection

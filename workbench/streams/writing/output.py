@@ -6,6 +6,7 @@ import itertools
 import pyarrow as pa
 
 from workbench.core.box import Ending
+from workbench.core.errors import BoxError
 
 
 class Writer:
@@ -140,10 +141,15 @@ class Output:
         if self._is_direct and self.rows:
             self.holder = shelf.target
         if self._earlier is not None:
-            if self.rows:
-                shelf.move(self._name, partial := self._unused("partial"))
-                self.holder = partial
-            shelf.move(self._earlier, shelf.target)
+            try:
+                if self.rows:
+                    shelf.move(self._name, partial := self._unused("partial"))
+                    self.holder = partial
+                shelf.move(self._earlier, shelf.target)
+            except Exception as error:  # a database needs room even to rename a table
+                raise BoxError(
+                    f'cannot write {shelf.target}: {error}; what it held before is in "{self._earlier}"'
+                ) from None
 
     def _unused(self, tag: str) -> str:
         names = (self._shelf.tagged(f"{tag}{number or ''}") for number in itertools.count())

@@ -1,0 +1,219 @@
+"""TCP with real sockets, MQTT with a real mosquitto, and Kafka with librdkafka's mock cluster, all on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import pyarrow as pa
+import pytest
+
+from tests.harness import box, plan_of, problems, running
+from workbench.core.errors import RunError
+from workbench.streams.reading import text
+
+ROWS = pa.table({"n": [n / 3 for n in range(2500)], "items": [["tea", f"é{n}"] for n in range(2500)]})
+
+
+def connect(flow):
+    return closing(socket.create_connection(("127.0.0.1", flow.box("in").port)))
+
+
+def listening(folder=None, **using):
+    return running({"in": box("read_tcp", port=0, **using), "f": box("filter", "in")}, folder=folder)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_clients_send_at_once_with_or_without_a_header():
+    with listening() as flow, connect(flow) as first, connect(flow) as second, connect(flow) as third:
+        first.sendall(b"n,t\n")
+        flow.idle(0.1)
+        first.sendall(b"1,a\n2")
+        flow.until_rows("f", 1)
+        second.sendall(b"t,n\r\nb,3\r\n")
+        flow.until_rows("f", 2)
+        third.sendall(b"4,c\noops\n")
+        flow.until_rows("f", 3)
+        assert flow.box("in").link == f"3 clients on {flow.box('in').port}"
+        first.sendall(b"5,d")
+        first.close()
+        assert flow.until_rows("f", 4).to_pydict() == {"n": [1, 3, 4, 25], "t": [*"abcd"]}
+        assert flow.column("in.rejected", "text") == ["oops"]
+
+
+def test_an_example_gives_the_columns_before_the_run_and_a_huge_line_costs_only_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_RECORD_BYTES", 1 << 16)
+    (tmp_path / "like.jsonl").write_text('{"n": 1, "t": "a"}\n')
+    wrong = {"in": box("read_tcp", example="like.jsonl"), "f": box("filter", "in", where="m > 1")}
+    assert 'no column "m"' in problems(wrong, folder=tmp_path)[0]
+    with listening(tmp_path, example="like.jsonl") as flow, connect(flow) as client:
+        client.sendall(b'{"n": 2}\n' + b"x" * 100_000)
+        flow.until_rows("in.rejected", 1)
+        client.sendall(b'xx\n{"n": 3, "t": "b"}\n')
+        assert flow.until_rows("f", 2).to_pydict() == {"n": [2, 3], "t": [None, "b"]}
+        assert flow.column("in.rejected", "line") == [2]
+
+
+def test_a_feed_is_on_loopback_by_default_and_says_when_its_port_is_taken():
+    assert plan_of({"in": box("read_tcp")}).boxes["in"].uses == ["listens on 127.0.0.1:9000"]
+    with (
+        listening() as flow,
+        pytest.raises(RunError, match="already in use"),
+        running({"in": box("read_tcp", port=flow.box("in").port)}),
+    ):
+        pass
+
+
+def test_a_mistake_that_shows_only_with_the_first_row_fails_the_run_by_name():
+    boxes = {"in": box("read_tcp", port=0), "f": box("filter", "in", where="m > 1")}
+    with pytest.raises(RunError, match='f: no column "m"'), running(boxes) as flow, connect(flow) as client:
+        client.sendall(b'{"n": 1}\n')
+        flow.until(lambda: False)
+
+
+def test_a_silent_feed_ends_at_its_time_limit():
+    with listening(seconds=0.1) as flow:
+        flow.until(lambda: False)
+        assert flow.engine.rows == 0
+
+
+@pytest.mark.parametrize(("name", "module"), [("read_mqtt", "paho.mqtt.client"), ("read_kafka", "confluent_kafka")])
+def test_a_missing_extra_is_named(name, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"[{name[5:]}]" in problems({"in": box(name)})[0]
+
+
+class Mosquitto:
+    def __init__(self, program, folder):
+        self.port, self._program, self._settings = free_port(), program, folder / "mosquitto.conf"
+
+    def start(self, anonymous="true"):
+        self._settings.write_text(
+            f"listener {self.port} 127.0.0.1\nallow_anonymous {anonymous}\nmax_queued_messages 0\n"
+        )
+        self._process = subprocess.Popen([self._program, "-c", self._settings], stderr=subprocess.DEVNULL)
+        while self._process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.02)
+        pytest.fail("mosquitto did not start")
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def publish(self, topic, message):
+        pytest.importorskip("paho.mqtt.publish").single(topic, message, 1, hostname="127.0.0.1", port=self.port)
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    pytest.importorskip("paho.mqtt")
+    if not (program := shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")):
+        pytest.skip("mosquitto is not installed")
+    broker = Mosquitto(program, tmp_path)
+    broker.start()
+    yield broker
+    broker.stop()
+
+
+def until_link(flow, name, word):
+    flow.until(lambda: word in flow.box(name).link)
+
+
+def send(rows, name, **using):
+    with running({"rows": rows, "out": box(name, "rows", **using)}) as flow:
+        flow.until(lambda: False)
+        return flow.box("out").summary()
+
+
+@pytest.mark.parametrize(("format", "qos"), [("json", 1), ("json", 0), ("csv", 2)])
+def test_rows_go_through_mqtt_unchanged(mosquitto, format, qos):
+    with running({"in": box("read_mqtt", port=mosquitto.port, qos=qos)}) as flow:
+        until_link(flow, "in", "connected")
+        assert send(ROWS, "write_mqtt", port=mosquitto.port, format=format, qos=qos).startswith("sent 2,500 rows")
+        assert flow.until_rows("in", len(ROWS)).rename_columns(ROWS.column_names) == ROWS
+
+
+def test_mqtt_shows_its_state_and_reconnects(mosquitto):
+    with running({"in": box("read_mqtt", port=mosquitto.port, topic="room/+", origin="topic")}) as flow:
+        until_link(flow, "in", "connected")
+        mosquitto.publish("room/a", json.dumps({"n": 1}, indent=1))
+        flow.until_rows("in", 1)
+        mosquitto.stop()
+        until_link(flow, "in", "retrying")
+        mosquitto.start()
+        until_link(flow, "in", "connected")
+        mosquitto.publish("room/b", '[{"n": 2}, {"n": 3}]')
+        assert flow.until_rows("in", 3).to_pydict() == {"topic": ["room/a", "room/b", "room/b"], "n": [1, 2, 3]}
+
+
+def test_a_named_mqtt_client_gets_what_it_missed_or_did_not_deal_with(mosquitto):
+    boxes = {"in": box("read_mqtt", port=mosquitto.port, client_id="me")}
+    with running(boxes) as flow:
+        until_link(flow, "in", "connected")
+        mosquitto.publish("workbench", '{"n": 1}')
+        flow.until_rows("in", 1)
+        flow.idle(0.1)
+        mosquitto.publish("workbench", '{"n": 2}')
+        time.sleep(0.1)
+    mosquitto.publish("workbench", '{"n": 3}')
+    with running(boxes) as flow:
+        assert flow.until_rows("in", 2)["n"].to_pylist() == [2, 3]
+
+
+def test_rows_wait_for_an_mqtt_broker_that_is_away(mosquitto):
+    mosquitto.stop()
+    with pytest.raises(RunError, match="2,500 rows may not have arrived"):
+        send(ROWS, "write_mqtt", port=mosquitto.port, timeout=0.2)
+    with running({"rows": ROWS, "out": box("write_mqtt", "rows", port=mosquitto.port)}) as flow:
+        until_link(flow, "out", "retrying")
+        mosquitto.start()
+        flow.until(lambda: False)
+        assert flow.box("out").confirmed == len(ROWS)
+
+
+def test_a_refused_login_fails_the_run(mosquitto):
+    mosquitto.stop()
+    mosquitto.start(anonymous="false")
+    with (
+        pytest.raises(RunError, match="not authorized"),
+        running({"in": box("read_mqtt", port=mosquitto.port)}) as flow,
+    ):
+        flow.until(lambda: False)
+
+
+@pytest.fixture
+def kafka():
+    """The mock cluster lives as long as the client that asked for it."""
+    host = pytest.importorskip("confluent_kafka").Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (broker,) = host.list_topics("workbench", timeout=10).brokers.values()
+    yield f"{broker.host}:{broker.port}"
+    host.flush()
+
+
+def test_rows_go_through_kafka_unchanged_and_a_group_goes_on_where_it_stopped(kafka):
+    rows = ROWS.append_column("key", pa.array(["same"] * len(ROWS)))
+    for part in (rows, rows.slice(0, 3)):
+        send(part, "write_kafka", servers=kafka, key="key")
+        with running({"in": box("read_kafka", servers=kafka, group="g")}) as flow:
+            assert flow.until_rows("in", len(part)) == part
+            until_link(flow, "in", "connected")
+            flow.idle(0.05)
+
+
+def test_kafka_boxes_say_when_there_is_no_broker():
+    pytest.importorskip("confluent_kafka")
+    nobody = f"127.0.0.1:{free_port()}"
+    with running({"in": box("read_kafka", servers=nobody)}) as flow:
+        until_link(flow, "in", "no broker; retrying")
+    with pytest.raises(RunError, match="may not have arrived"):
+        send(ROWS, "write_kafka", servers=nobody, timeout=0.3)

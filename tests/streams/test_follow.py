@@ -1,0 +1,102 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import box, running
+from workbench.streams.reading import live
+
+
+def add(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def following(folder, path="x.csv", **using):
+    boxes = {"file": box("read_file", path=path, follow=True, **using), "f": box("filter", "file")}
+    return running(boxes, folder=folder)
+
+
+@pytest.mark.parametrize(("start", "before"), [("beginning", [1, 2]), ("end", [])])
+def test_a_growing_file_is_followed_through_half_written_lines(tmp_path, start, before):
+    add(path := tmp_path / "x.csv", "Title\n\nn,t\n1,a\n2,b\n3")
+    with following(tmp_path, start=start) as flow:
+        flow.idle(0.2)
+        assert flow.column("f", "n") == before
+        for piece in ('4,"two\n', 'lines"\n5', ",e\n"):
+            add(path, piece)
+            flow.idle(0.05)
+        rows = flow.until_rows("f", len(before) + 2)
+        assert (rows["n"].to_pylist(), rows["t"][-2].as_py()) == ([*before, 34, 5], "two\nlines")
+        assert flow.box("file").rejected == 0
+
+
+def test_rotation_by_renaming_loses_and_repeats_nothing(tmp_path):
+    add(path := tmp_path / "x.csv", "n,t\n1,a\n")
+    with following(tmp_path) as flow, path.open("a", buffering=1) as writer:
+        flow.until_rows("f", 1)
+        path.rename(tmp_path / "x.csv.1")
+        writer.write("2,b\n")
+        add(path, "t,n\nc,3\n")
+        flow.until_rows("f", 3)
+        writer.write("4,d\n")
+        assert flow.until_rows("f", 4).to_pydict() == {"n": [1, 2, 3, 4], "t": [*"abcd"]}
+
+
+@pytest.mark.parametrize("rewritten", [[7], [7, 8], [7, 8, 9]])
+def test_a_file_that_is_emptied_and_written_again_is_read_afresh(tmp_path, rewritten):
+    add(path := tmp_path / "x.csv", "n,t\n1,a\n2,a\n")
+    with following(tmp_path) as flow:
+        flow.until_rows("f", 2)
+        path.write_text("n,t\n" + "".join(f"{n},a\n" for n in rewritten))
+        assert flow.until_rows("f", 2 + len(rewritten))["n"].to_pylist() == [1, 2, *rewritten]
+
+
+def test_an_empty_folder_is_watched_for_files(tmp_path):
+    with following(tmp_path, ".", origin="file") as flow:
+        flow.idle(0.15)
+        assert flow.box("file").link == "waiting for a file" and "f" not in flow.engine.nodes
+        add(tmp_path / "a.jsonl", '{"n": 1}\n')
+        flow.until_rows("f", 1)
+        (tmp_path / "a.jsonl").rename(tmp_path / "old.jsonl")
+        (tmp_path / "older.gz").write_bytes(gzip.compress(b'{"n": 1}\n'))
+        add(tmp_path / "b.jsonl", '{"n": 2}\n')
+        flow.until_rows("f", 2)
+        flow.idle(0.1)
+        assert flow["f"].to_pydict() == {"file": ["a.jsonl", "b.jsonl"], "n": [1, 2]}
+
+
+def test_a_quote_left_open_does_not_hold_up_a_feed_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "_QUOTE_PATIENCE", 0.05)
+    add(path := tmp_path / "x.csv", "n,t\n1,a\n")
+    with following(tmp_path) as flow:
+        add(path, '2,"b\n3,c\n')
+        assert flow.until_rows("f", 2)["n"].to_pylist() == [1, 3]
+        assert flow.column("file.rejected", "line") == [3]
+
+
+def test_a_named_pipe_is_read_to_its_end(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with running({"file": box("read_file", path="pipe")}, folder=tmp_path) as flow:
+        add(tmp_path / "pipe", "n;t\n1,5;a\n2;b")
+        flow.until(lambda: False)
+        assert flow["file"].to_pydict() == {"n": [1.5, 2], "t": ["a", "b"]}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input(tmp_path, pack):
+    boxes = {
+        "in": box("read_file", path="-"),
+        "f": box("filter", "in", where="n % 2 = 0"),
+        "out": box("write_file", "f"),
+    }
+    (tmp_path / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    sent = pack(b"n,t\n" + b"".join(b"%d,a\n" % n for n in range(300_000)) + b"oops\n")
+    done = subprocess.run(
+        [sys.executable, "-m", "workbench", "run", tmp_path / "flow.json"], input=sent, capture_output=True
+    )
+    assert b"read 300,001 rows: 300,000 passed, 1 rejected" in done.stdout, done.stderr
+    assert (tmp_path / "out.csv").read_text().split()[1:] == [f"{n},a" for n in range(0, 300_000, 2)]

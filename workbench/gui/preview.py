@@ -1,0 +1,89 @@
+"""The import preview: a source's settings beside its first rows, as they are written and as they would be read."""
+
+import pyarrow as pa
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFontDatabase
+from PySide6.QtWidgets import (
+    QDialog,
+    QDialogButtonBox,
+    QFrame,
+    QPlainTextEdit,
+    QScrollArea,
+    QSplitter,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
+
+from workbench.core.columns import type_name
+from workbench.core.views import Table
+from workbench.gui import theme
+from workbench.gui.document import Document
+from workbench.gui.results import TablePane
+from workbench.gui.settings import BoxForm
+
+
+class Preview(QDialog):
+    """Every change is an edit of the flow, which can be undone."""
+
+    def __init__(self, document: Document, box: str, parent: QWidget) -> None:
+        super().__init__(parent, modal=True)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setWindowTitle(f"Import preview – {box}")
+        self._document, self._box = document, box
+        self.form = BoxForm(document, box, is_in_preview=True)
+        self.notes, self.problem = theme.label(), theme.label(colour=theme.colours().error)
+        self.rows, self.rejections = TablePane(), TablePane()
+        self.text = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
+        self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self.tabs = QTabWidget()
+        self._arrange()
+        document.checked.connect(self._refresh)
+        self.finished.connect(lambda: document.preview(None))
+        self.form.refresh()
+        self.notes.setText("Reading the start of the file…")
+        self.problem.hide()
+        document.preview(box)
+
+    def _arrange(self) -> None:
+        self.tabs.addTab(self.rows, "Rows")
+        self.tabs.addTab(self.rejections, "Rejected")
+        settings = QScrollArea(widgetResizable=True)
+        settings.setFrameShape(QFrame.Shape.NoFrame)
+        settings.setWidget(self.form)
+        tables = QSplitter(Qt.Orientation.Vertical)
+        tables.addWidget(self.tabs)
+        tables.addWidget(self.text)
+        tables.setSizes([360, 150])
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
+        buttons.rejected.connect(self.reject)
+        buttons.button(QDialogButtonBox.StandardButton.Close).setAutoDefault(False)  # Enter commits a field
+        result = QWidget()
+        column = QVBoxLayout(result)
+        for widget in (self.problem, self.notes, tables, buttons):
+            column.addWidget(widget, int(widget is tables))
+        halves = QSplitter(childrenCollapsible=False)
+        halves.addWidget(settings)
+        halves.addWidget(result)
+        halves.setSizes([370, 750])
+        halves.setStretchFactor(1, 1)
+        QVBoxLayout(self).addWidget(halves)
+        self.resize(1140, 660)
+
+    def _refresh(self) -> None:
+        findings = self._document.findings
+        self.form.refresh()
+        problem = findings.problem(self._box)
+        self.problem.setText(f"{problem.message[:1].upper()}{problem.message[1:]}." if problem else "")
+        self.problem.setVisible(problem is not None)
+        waits = [] if findings.preview or problem else ["Its columns will be learnt from the first rows to come."]
+        self.notes.setText("\n".join([*findings.notes.get(self._box, ()), *waits]))
+        rows, rejected = findings.preview or [Table("", pa.record_batch({}))] * 2
+        names = [f"{column.name}\n{type_name(column.type)}" for column in rows.rows.schema]
+        self.rows.show_view(Table("", rows.rows.rename_columns(names)))
+        self.rejections.show_view(rejected)
+        self.rejections.resizeColumnsToContents()
+        self.tabs.setTabText(0, f"First {rows.rows.num_rows:,} rows" if rows.rows.num_rows > 1 else "Rows")
+        self.tabs.setTabText(1, f"Rejected ({rejected.rows.num_rows:,})")
+        self.text.setPlainText("\n".join(f"{number:>3}  {line}" for number, line in enumerate(findings.first_lines, 1)))
+        self.text.setVisible(bool(findings.first_lines))
