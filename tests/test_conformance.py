@@ -122,7 +122,7 @@ CASES = {
     "union by time": two_in_time,
     "discretize": on_table(("it", box("discretize", "rows", warm_up=50))),
     "standardize": on_table(("it", box("standardize", "rows", warm_up=50))),
-    "baskets by key": on_table(("it", box("baskets", "rows", key="colour", item="class", within=2))),
+    "baskets by key": on_table(("it", box("baskets", "rows", key="y", item="class", within=20))),
     "baskets of rows": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="categories"))),
     "write_file arff": on_table(("it", box("write_file", "rows", path="out.arff"))),
     "write_file csv": on_table(("it", box("write_file", "rows", path="out.csv"))),

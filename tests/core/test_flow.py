@@ -96,7 +96,7 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message, tmp_path):
         (
             box("swim", "rows"),
             'port "baskets" takes baskets, but rows gives rows; '
-            "a file with one basket a line may need its format set to baskets",
+            "put a baskets box between, or for a file with one basket a line, set its format to baskets",
         ),
         (box("generate_blobs", "rows"), 'generate_blobs takes no input; remove its "on"'),
         (box("generate_blobs", burst=1), "bursts need a rate or a load"),

@@ -92,7 +92,7 @@ def test_input_columns_follow_ours_and_are_renamed_on_a_clash():
 
 def test_text_alone_cannot_be_clustered():
     assert problems({"rows": pa.table({"a": ["x"]}), "k": box("stream_kmeans", "rows")}) == [
-        'k: column "a" is text, and clustering needs numbers'
+        "k: rows has no column of numbers"
     ]
 
 

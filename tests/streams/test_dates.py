@@ -65,6 +65,7 @@ def test_a_date_that_cannot_be_is_rejected(read):
     ("written", "using", "meant"),
     [
         ("20240131", {"date_columns": ["t"]}, DAY),
+        ("45322.5034722222", {"date_columns": ["t"]}, NOON),
         ("31012024 1205", {"date_format": "%d%m%Y %H%M"}, NOON),
         ("1706702700", {"time": "t"}, NOON.replace(tzinfo=UTC)),
         ("1706702700000", {"time": "t"}, NOON.replace(tzinfo=UTC)),

@@ -31,6 +31,7 @@ ROWS = [{"a": 1, "b": "x"}, {"a": 2.5, "b": "é"}]
         ("\n".join(map(json.dumps, ROWS)), "x.jsonl", ROWS),
         ("\r\n\r\n".join(map(json.dumps, ROWS)), "x.txt", ROWS),
         (json.dumps(ROWS), "x.json", ROWS),
+        (f"// exported today\n{json.dumps(ROWS)}", "x.json", ROWS),
         (json.dumps(ROWS, indent=2).encode("utf-16"), "x", ROWS),
         ("".join(json.dumps(row, indent=1) for row in ROWS), "x.json", ROWS),
         (json.dumps({"tags": ["q"], "data": ROWS, "next": None}, indent=1), "x.json", ROWS),
@@ -158,7 +159,7 @@ def test_parquet_types_are_brought_down_to_ours(tmp_path):
 
 def test_a_workbook_as_people_make_them(tmp_path):
     book = openpyxl.Workbook()
-    book.active.title = "Empty"
+    book.active.title, book.active["A1"] = "Cover", "Exported today"
     sales = book.create_sheet("Sales")
     for row in ([], [None, "Sales of 2024"], [], [None, "day", "zip", "n"]):
         sales.append(row)
@@ -170,7 +171,7 @@ def test_a_workbook_as_people_make_them(tmp_path):
     outcome = run({"file": box("read_file", path="x.xlsx")}, folder=tmp_path)
     assert outcome["file"].to_pylist()[0] == {"day": date(2024, 1, 1), "zip": "00501", "n": 1.125}
     assert (len(outcome["file"]), outcome.column("file.rejected", "line")) == (29, [13])
-    assert outcome.box("file").choices["sheet"] == ["Empty", "Sales", "Other"]
+    assert outcome.box("file").choices["sheet"] == ["Cover", "Sales", "Other"]
     assert run({"file": box("read_file", path="x.xlsx", sheet="other")}, folder=tmp_path)["file"].column_names == ["q"]
     assert (
         'did you mean "Sales"' in problems({"file": box("read_file", path="x.xlsx", sheet="Sale")}, folder=tmp_path)[0]

@@ -9,7 +9,7 @@ from tests.harness import box, problems, run
 from workbench.core.errors import RunError
 from workbench.core.params import describe
 from workbench.streams.reading import csv_layout, footer, records, text
-from workbench.streams.reading.blocks import Block
+from workbench.streams.reading.blocks import Cutter
 
 PLAIN = {"a": [1, 2], "b": ["x", "é"]}
 
@@ -61,6 +61,7 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
         ('"id","n"\n"10","1.5"\n"11","2"', {"id": [10, 11], "n": [1.5, 2]}),
         ('id,n\n"10",1.5\n"11",2', {"id": ["10", "11"], "n": [1.5, 2]}),
         ("v,n\n1.2.10,1\n1.3.11,2", {"v": ["1.2.10", "1.3.11"], "n": [1, 2]}),
+        ("n,m,note\n(2.50),3-,(1)\n4,5,(2)", {"n": [-2.5, 4], "m": [-3, 5], "note": ["(1)", "(2)"]}),
         ("a,b\n", {"a": [], "b": []}),
         ("tea,jam\ntea,\njam,", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ('tea\n"jam, red",tea ,egg\n\negg,tea', {"items": [["tea"], ["jam, red", "tea", "egg"], ["egg", "tea"]]}),
@@ -156,7 +157,8 @@ def test_a_row_past_the_limit_is_refused_with_its_line(read, monkeypatch):
 
 @given(st.text('ab,"\n ;\t\r', max_size=40), st.sampled_from(",; \t"))
 def test_the_sample_and_the_kernels_split_any_text_alike(written, delimiter):
-    grid = csv_layout.split_block(Block(f"{written}\n".encode(), 1), delimiter)
+    (block,) = Cutter(0, delimiter).cut(f"{written}\n".encode(), is_last=True)
+    grid = csv_layout.split_block(block, delimiter)
     by_kernel = [(row.line, row.cells) for row in footer.rows_of(grid, range(len(grid))) if any(row.cells)]
     assert [(row.line, row.cells) for row in records.sample(written.split("\n"), delimiter)] == by_kernel
 
@@ -175,9 +177,9 @@ def test_each_line_is_passed_or_rejected_wherever_the_blocks_end(tmp_path_factor
         patch.setattr(text, "BLOCK_BYTES", block)
         cut = run(boxes)
     assert (cut["file"], cut["file.rejected"]) == (whole["file"], whole["file.rejected"])
-    lines_used = sum(1 + (t or "").count("\n") for t in whole.column("file", "t")) + len(whole["file.rejected"])
     assert whole.engine.rows == len(whole["file"]) + len(whole["file.rejected"])
-    assert 700 + sum(line not in ("", ",") for line in lines) <= lines_used <= 700 + len(lines)
+    if not {'7,"', '8,"a'} & set(lines):  # two of these make one row of several lines
+        assert whole.engine.rows == 700 + sum(line not in ("", ",") for line in lines)
 
 
 def test_each_guess_can_be_overridden(read):

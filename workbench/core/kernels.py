@@ -27,6 +27,7 @@ Codes = Annotated[NDArray[np.int32], "int32", 1]
 Codes2 = Annotated[NDArray[np.int32], "int32", 2]
 Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
+Offsets = Annotated[NDArray[np.int32], "int32", 1, "read-only"]
 Text = Annotated[NDArray[np.uint8], "uint8", 1, "read-only"]
 
 Index = np.uint64

@@ -29,6 +29,9 @@ MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000
 
 _START_XML_BYTES = 1 << 20
+_COVER_ROWS = 5
+"""A sheet with one column no longer than this is passed over if another has a table."""
+
 _START_CELLS = 50_000
 _BLOCK_CELLS = 100_000
 
@@ -110,7 +113,12 @@ class Sheets(Contents):
             for each in book.sheets_metadata
             if "Visible" in str(each.visible) and "WorkSheet" in str(each.typ)
         ]
-        first = next((name for name in shown or names if book.get_sheet_by_name(name).start is not None), None)
+        sheets = ((name, book.get_sheet_by_name(name)) for name in shown or names)
+        first = None
+        for name, sheet in sheets:
+            if sheet.height > _COVER_ROWS or min(sheet.height, sheet.width) > 1:
+                return [name]
+            first = first or (name if sheet.start is not None else None)
         if first is None:
             raise BoxError(f"{path.name} is empty", "path")
         return [first]

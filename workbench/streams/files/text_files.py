@@ -41,15 +41,14 @@ class TextFiles(Contents):
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
         with _opened(path) as file:
             channel = self._laid_out(file, path, name)
+            following = b""
             while not channel.has_ended and not start_only:
-                channel.gather(file.read(text.BLOCK_BYTES))
+                data = following or file.read(text.BLOCK_BYTES)
+                following = file.read(text.BLOCK_BYTES)
                 # The last block must be long enough to show what is a footer.
-                following = file.read(ahead := 1 + text.BLOCK_BYTES // 32)
-                if len(following) < ahead:
-                    channel.gather(following, is_last=True)
-                else:
-                    yield from channel.take()
-                    channel.gather(following)
+                is_last = len(following) < text.BLOCK_BYTES
+                channel.gather(data + following if is_last else data, is_last=is_last)
+                yield from () if is_last else channel.take()
             yield from channel.take()
 
     def lines_above(self, path: Path) -> int:

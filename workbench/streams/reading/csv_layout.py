@@ -1,5 +1,6 @@
 """Delimited tables. A block goes to pyarrow's parser first, and to our own if anything in it is irregular."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from workbench.core.columns import is_number
+from workbench.core.kernels import Bytes
 from workbench.streams.reading import delimited, records
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.grid import Grid, grid_of_tokens
@@ -23,6 +25,22 @@ _HEADER_WITHIN = 30
 def split_block(block: Block, delimiter: str) -> Grid:
     tokens = delimited.split(np.frombuffer(block.data, np.uint8), ord(delimiter))
     return grid_of_tokens(block, tokens, "a quote is not closed")
+
+
+def _is_clean(cells: pa.Array, marks: tuple[str, ...]) -> bool:
+    """Whether no cell needs trimming, unguarding or making null. It is quicker to look than to try."""
+    _, offsets, data = cells.buffers()
+    starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1]
+    return delimited.is_clean(starts, np.frombuffer(data or b"", np.uint8), _suspects(marks))
+
+
+@functools.lru_cache(64)
+def _suspects(marks: tuple[str, ...]) -> Bytes:
+    suspects = np.zeros((256, 16), np.uint8)
+    suspects[[*range(33), ord("'"), 0xC2, 0xE1, 0xE2, 0xE3]] = 1  # the last four start Unicode's other spaces
+    for mark in filter(None, map(str.encode, marks)):
+        suspects[mark[0], min(len(mark), 15)] = 1
+    return suspects.ravel()
 
 
 @dataclass(kw_only=True)
@@ -96,6 +114,9 @@ class CsvLayout(Table):
             values = cells = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
             if place in plain:
                 is_doubtful = not is_exact(values)
+            elif (column.dates or column.field.type == pa.string()) and _is_clean(cells, tuple(column.marks)):
+                values = column.dates.parse(cells) if column.dates else cells
+                is_doubtful = values.null_count > 0
             else:
                 values, misfits = self.convert(column, cells, None)
                 is_doubtful = bool(misfits.any()) or self._may_hide_quotes(block, cells, values)

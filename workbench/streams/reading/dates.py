@@ -20,7 +20,9 @@ _NONE = np.iinfo(np.int64).min
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 _MONTH_NAMES = {name: month for month, names in enumerate(spellings.MONTHS, 1) for name in names.split()}
 _ANY = re.compile("|".join(re.sub(r"\(\?P<\w>", "(?:", spelling) for spelling in spellings.CLEAR))
-_EPOCH_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
+_EPOCH_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3, "days": _DAY}
+_SERIAL_OF_1970 = 25_569
+"""In a spreadsheet's count of days."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Calendar:
 
 @dataclass(frozen=True)
 class Dates:
-    """How one column spells its dates: in any of `spellings`, or as a count of `epoch` units since 1970."""
+    """How one column spells its dates: in any of `spellings`, or as a count of `epoch` units."""
 
     type: pa.DataType
     spellings: Sequence[str] = ()
@@ -48,11 +50,17 @@ class Dates:
     def lacks_years(self) -> bool:
         return bool(self.spellings) and "<y>" not in self.spellings[0] and "<d>" in self.spellings[0]
 
+    @property
+    def first_year(self) -> int:
+        return 1900 if self.epoch == "days" else 1970
+
     def parse(self, cells: pa.Array) -> pa.Array:
         """Null for a cell that is no date, or says more than the type can hold."""
         if self.epoch:
             counts = POINT.parse(cells, pa.int64() if self.epoch == "nanoseconds" else pa.float64())
             micros = np.round(counts.to_numpy(zero_copy_only=False) * _EPOCH_UNITS[self.epoch])
+            if self.epoch == "days":
+                micros = np.round(micros - _SERIAL_OF_1970 * _DAY, -3)
             fits = (micros > -6e16) & (micros < 2.5e17)
             return pa.array(np.where(fits, micros, 0).astype(np.int64), self.type, mask=~fits)
         if self.is_iso:
@@ -114,6 +122,8 @@ def guess_dates(
     cells = list(dict.fromkeys(cells))
     dated = list(filter(is_date, cells))
     if asked and 2 * len(dated) < len(cells) and (numbers := [abs(float(c)) for c in cells if _is_count(c)]):
+        if name in options.date_columns and min(numbers) > 10_000 and max(numbers) < 80_000:
+            return Dates(TIME, epoch="days")
         unit = list(_EPOCH_UNITS)[int(np.searchsorted([1e11, 1e14, 1e17], np.median(numbers)))]
         return Dates(pa.timestamp("us", calendar.zone or "UTC"), epoch=unit)
     if not asked and len(cells) - len(dated) > max(1, len(cells) // 10):

@@ -6,7 +6,7 @@ that closes in the middle of a cell is ordinary text. As a delimiter, a space st
 
 import numpy as np
 
-from workbench.core.kernels import Bytes, Codes, Ints, Text, inlined, kernel
+from workbench.core.kernels import Bytes, Codes, Index, Ints, Offsets, Text, inlined, kernel
 
 _QUOTE, _LINE_FEED, _RETURN, _SPACE, _TAB, _ZERO, _NINE = b'"\n\r \t09'
 _LITERAL, _OPEN, _UNSEEN = -1, -2, -3
@@ -27,8 +27,8 @@ def _closing_quote(data: Text, at: int, delimiter: int) -> int:
     """Of the value that opens just before `at`."""
     spans_lines = False
     while at < len(data):
-        if data[at] != _QUOTE:
-            spans_lines |= data[at] == _LINE_FEED
+        if data[Index(at)] != _QUOTE:
+            spans_lines |= data[Index(at)] == _LINE_FEED
         elif data[at + 1] == _QUOTE:
             at += 1
         else:
@@ -46,21 +46,22 @@ def last_record_end(data: Text, delimiter: int, gives_up: bool) -> tuple[int, bo
     at = end = 0
     is_tidy = was_tidy = True
     while at < len(data):
-        cell = at
-        while _is_blank(data[at], delimiter):
+        while data[Index(at)] != _QUOTE and data[Index(at)] != _LINE_FEED:
             at += 1
-        stop = delimiter
-        if data[at] == _QUOTE:
+        cell = at
+        while cell and _is_blank(data[cell - 1], delimiter) and not _ends_cell(data[cell - 1], delimiter):
+            cell -= 1
+        if data[at] == _QUOTE and (not cell or _ends_cell(data[cell - 1], delimiter)):
             close = _closing_quote(data, at + 1, delimiter)
             if close == _UNSEEN and not gives_up:
                 break
             is_tidy = is_tidy and close >= 0 and at == cell and _ends_cell(data[close + 1], delimiter)
-            at, stop = max(at, close), _LINE_FEED if close < _LITERAL else delimiter
-        while not _ends_cell(data[at], stop):
-            at += 1
+            at = max(at, close)
+            while close < _LITERAL and data[at] != _LINE_FEED:
+                at += 1
+        if data[at] == _LINE_FEED:
+            end, was_tidy = at + 1, is_tidy
         at += 1
-        if data[at - 1] == _LINE_FEED:
-            end, was_tidy = at, is_tidy
     return end, was_tidy
 
 
@@ -114,6 +115,18 @@ def split(data: Text, delimiter: int) -> tuple[Bytes, Codes, Bytes, Ints, Ints, 
         begins[: records + 1],
         above[:records],
     )
+
+
+@kernel
+def is_clean(offsets: Offsets, data: Text, suspects: Bytes) -> bool:
+    """Whether no cell is empty, may have a space at either end, or is marked in `suspects` by first byte and length."""
+    for cell in range(len(offsets) - 1):
+        start, stop = offsets[cell], offsets[cell + 1]
+        if start == stop or data[stop - 1] <= _SPACE or suspects[16 * np.int64(data[start]) + min(stop - start, 15)]:
+            return False
+        if data[stop - 1] > 127 and stop - start > 1 and (data[stop - 2] < 0xC3):  # a symbol or space, not a letter
+            return False
+    return True
 
 
 @kernel

@@ -13,7 +13,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.reading.column import NO_TEXT, Column, as_list
 from workbench.streams.reading.dates import Calendar, guess_dates
-from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals
+from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals, is_numeric
 from workbench.streams.reading.options import Options, ValueOptions
 
 _WHOLE = re.compile(r"[+-]?[0-9]+")
@@ -75,6 +75,10 @@ def infer_columns(
     numerals = guess_numerals(cells, options, commas_delimit=commas_delimit)
     findings.add("", decimal=numerals.decimal, thousands="none")
     columns = [_infer(sample, asked.get(sample.name), numerals, options, calendar, findings) for sample in samples]
+    quoted = [
+        s.name for s in samples if s.is_text and s.name not in asked and s.cells and all(map(is_numeric, s.cells[:20]))
+    ]
+    findings.add(f"{listing(quoted)} as text, as written" if quoted else "")
     seen = [set(sample.cells).intersection(column.marks) for sample, column in zip(samples, columns, strict=True)]
     marks = sorted(set().union(*seen) - {""})
     if marks:
@@ -100,7 +104,7 @@ def _infer(
         findings.add(
             f"dates {dates.order}" if dates.order else "", **({"date_order": dates.order} if dates.order else {})
         )
-        findings.add(f'"{name}" as {dates.epoch} since 1970' if dates.epoch else "")
+        findings.add(f'"{name}" as {dates.epoch} since {dates.first_year}' if dates.epoch else "")
         if dates.lacks_years and calendar.latest:
             findings.add(f"dates as of the year up to {calendar.latest:%B %Y}", year=calendar.latest.year)
         return Column(pa.field(name, dates.type), marks, dates=dates)
@@ -126,6 +130,8 @@ def _numbers(name: str, present: Sequence[str], numerals: Numerals, marks: Seque
     """
     units = set(UNITS).intersection("".join(present))
     readings = [numerals, *(replace(numerals, units=unit) for unit in units if len(units) == 1)]
+    if any(map(numerals.matches, present)) and any(cell[-1] in ")-" for cell in present):
+        readings.append(replace(numerals, is_accounting=True))
     numerals, numbers = max(((way, list(filter(way.matches, present))) for way in readings), key=lambda w: len(w[1]))
     column_type = pa.float64()
     if any(len(cell) > 15 and _WHOLE.fullmatch(cell) and abs(float(cell)) >= EXACT_LIMIT for cell in numbers):
@@ -147,6 +153,7 @@ def _describe(column: Column, cells: Sequence[str], findings: Findings) -> None:
         if not (mark.isspace() and numerals.units):
             mark = "space" if mark.isspace() else mark
             findings.add(f'"{mark}" between thousands', thousands=mark)
+    findings.add("(5) and 5- as negative" if numerals.is_accounting else "")
     if numerals.units:
         findings.add(f'"{name}" as fractions' if numerals.units == "%" else f'"{name}" without its {numerals.units}')
 

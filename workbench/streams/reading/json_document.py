@@ -26,7 +26,7 @@ class Document(NamedTuple):
 
 def find_records(start: text.Start, key: str | None) -> Document | None:
     """None if there is a record a line. Otherwise the rows are in `key`, or the first array of objects or arrays."""
-    body = start.text.lstrip()
+    body = without_preamble(start.text)
     lead = len(start.text[: len(start.text) - len(body)].encode())
     first, _, rest = body.partition("\n")
     is_record = _is_json(first) and not re.match(r"\[\s*\{", first)
@@ -47,6 +47,11 @@ def find_records(start: text.Start, key: str | None) -> Document | None:
     if key not in (None, "none"):
         raise BoxError(f'the start of {start.name} has no array of rows called "{key}"', "records")
     return Document(lead, False)
+
+
+def without_preamble(text: str) -> str:
+    """From the first line that is not a comment or a code fence."""
+    return re.sub(r"\A(?:\s*(?://|#|```)[^\n]*\n)*\s*", "", text)
 
 
 def _is_json(line: str) -> bool:

@@ -29,6 +29,8 @@ class Numerals:
     decimal: str = "."
     thousands: str = f",'\u2019{_SPACES}"
     units: str = ""
+    is_accounting: bool = False
+    """Whether (5) and 5- mean -5."""
 
     @cached_property
     def pattern(self) -> str:
@@ -36,6 +38,7 @@ class Numerals:
         groups = rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:{mark}[0-9]{{2}})+{mark}[0-9]{{3}}|"
         amount = rf"(?:(?:{groups if self.thousands else ''}[0-9]+)(?:{point}[0-9]*)?|{point}[0-9]+)"
         plain = rf"{sign}(?:{amount}(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+        plain += rf"|\({amount}\)|{amount}-" if self.is_accounting else ""
         if not self.units:
             return plain
         unit, gap = f"[{self.units}]", f"[{_SPACES}]?"
@@ -60,6 +63,8 @@ class Numerals:
         plain = pc.if_else(pc.match_substring_regex(cells, f"^(?:{self.pattern})$"), cells, text_scalar(None))
         plain = pc.replace_substring_regex(plain, rf"[{self.thousands}{self.units}{_SPACES})]|^\+", "")
         plain = pc.replace_substring_regex(pc.replace_substring(plain, self.decimal, "."), r"[−(]", "-")
+        if self.is_accounting:
+            plain = pc.replace_substring_regex(plain, "^(.*)-$", r"-\1")
         if self.units == "%":
             plain = pc.binary_join_element_wise(plain, text_scalar("e-2"), text_scalar(""))
         size = np.abs(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
@@ -91,7 +96,7 @@ def guess_numerals(cells: Iterable[str], options: ValueOptions, *, commas_delimi
     """By the cells that make sense only one way. Failing those, 1,234 is a thousand only if commas also delimit."""
     decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
     if decimal is None:
-        marked = [cell.strip(UNITS + _SPACES) for cell in cells if "," in cell or "." in cell]
+        marked = [cell.strip(f"{UNITS}{_SPACES}()-") for cell in cells if "," in cell or "." in cell]
         readings = Counter((POINT.matches(cell), COMMA.matches(cell)) for cell in marked)
         decimal = "," if readings[False, True] > readings[True, False] else "."
         if readings[False, True] == readings[True, False]:

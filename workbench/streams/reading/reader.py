@@ -57,7 +57,7 @@ class Reader(Source[P]):
         load_kernels(delimited.__name__, arff_rows.__name__, json_document.__name__)
 
     def listen(
-        self, pump: Callable[[Inbox], None], layout: Layout | None, format: str | None, patience: float = 0.02
+        self, pump: Callable[[Inbox], None], layout: Layout | None, format: str | None, patience: float = 0.005
     ) -> None:
         """Without a layout, it is guessed from what comes in the first `patience` seconds."""
 

@@ -72,8 +72,6 @@ def guess_table(
         Sample(names[place], cells[place], trusts_quotes and _is_quoted_text(body, place, delimiter), not delimiter)
         for place in places
     ]
-    for name in [sample.name for sample in samples if delimiter and sample.is_text and is_numeric(sample.cells[0])][:3]:
-        findings.add(f'"{name}" as text because it is in quotes')
     columns = infer_columns(samples, options, calendar, findings, commas_delimit=delimiter in (",", None))
     return Table(
         schema=pa.schema(column.field for column in columns),

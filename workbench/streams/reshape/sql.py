@@ -161,12 +161,17 @@ def _unsteady_functions() -> frozenset[str]:
 
 
 def _connect() -> Any:
+    return _database().cursor()
+
+
+@functools.cache
+def _database() -> Any:
     import duckdb
 
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
     connection.execute(
-        "SET TimeZone = 'UTC'; SET temp_directory = ''; "
+        "SET GLOBAL TimeZone = 'UTC'; SET temp_directory = ''; "
         "SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection

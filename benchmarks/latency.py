@@ -1,0 +1,144 @@
+"""How long a single row on a quiet feed takes to be painted in the window.
+
+    python benchmarks/latency.py [--rows N]
+
+Each row goes through a filter, whose result is on show. Needs a display. MQTT is measured if mosquitto is installed,
+and Kafka on librdkafka's mock cluster.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer
+from PySide6.QtWidgets import QApplication
+
+from workbench.core.views import Table
+from workbench.gui.window import Window
+
+
+class Watcher(QObject):
+    """Notes when each number is first painted in the result table."""
+
+    def __init__(self, pane):
+        super().__init__()
+        self.pane, self.painted = pane, {}
+        pane.viewport().installEventFilter(self)
+
+    def eventFilter(self, watched, event):
+        if event.type() == QEvent.Type.Paint and len(rows := self.pane.model().rows):
+            number = rows.column(0)[-1].as_py()
+            QTimer.singleShot(0, lambda: self.painted.setdefault(number, time.perf_counter()))
+        return False
+
+
+def spin(seconds):
+    loop = QEventLoop()
+    QTimer.singleShot(int(1000 * seconds), loop.quit)
+    loop.exec()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def followed(folder, stack):
+    file = stack.enter_context((folder / "feed.jsonl").open("ab", buffering=0))
+    return "read_file", {"path": "feed.jsonl", "follow": True}, lambda: file.write
+
+
+def tcp(folder, stack):
+    port = free_port()
+    return (
+        "read_tcp",
+        {"port": port},
+        lambda: stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall,
+    )
+
+
+def mqtt(folder, stack):
+    from paho.mqtt.client import CallbackAPIVersion, Client
+
+    port = free_port()
+    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    broker = subprocess.Popen([MOSQUITTO, "-c", folder / "mosquitto.conf"], stderr=subprocess.DEVNULL)
+    stack.callback(broker.terminate)
+
+    def connect():
+        client = Client(CallbackAPIVersion.VERSION2)
+        client.connect("127.0.0.1", port)
+        client.loop(1)
+        stack.callback(client.disconnect)
+        return lambda row: client.publish("workbench", row)
+
+    return "read_mqtt", {"port": port}, connect
+
+
+def kafka(folder, stack):
+    from confluent_kafka import Producer
+
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 0})
+    (broker,) = producer.list_topics("workbench").brokers.values()
+    return (
+        "read_kafka",
+        {"servers": f"{broker.host}:{broker.port}"},
+        lambda: lambda row: producer.produce("workbench", row),
+    )
+
+
+MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def measure(window, watcher, feed, rows):
+    """The delay of each row. The first also has the columns learnt and the filter built."""
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        run, using, connect = feed(Path(name), stack)
+        boxes = {"feed": {"run": run, "using": using}, "filter": {"run": "filter", "on": "feed"}}
+        Path(name, "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+        window.document.open(Path(name, "flow.json"))
+        window.canvas.select("filter")
+        window.controls.run_action.trigger()
+        while not window.controls.shown.boxes:
+            spin(0.1)
+        spin(5)
+        send, sent = connect(), []
+        watcher.painted.clear()
+        for number in range(rows):
+            sent.append(time.perf_counter())
+            send(b'{"n": %d}\n' % number)
+            spin(random.uniform(0.4, 0.5))
+        window.controls.end_run()
+    return [1000 * (watcher.painted[number] - at) for number, at in enumerate(sent)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=41)
+    rows = parser.parse_args().rows
+    application = QApplication([])
+    window = Window()
+    window.show()
+    watcher = Watcher(window.results.panes[Table])
+    print("| Feed | Median | Slowest | The first row |\n|---|---|---|---|")
+    for feed in (followed, tcp, *([mqtt] if MOSQUITTO else []), kafka):
+        first, *later = measure(window, watcher, feed, rows)
+        print(
+            f"| {feed.__name__} | {statistics.median(later):.0f} ms | {max(later):.0f} ms | {first:.0f} ms |",
+            flush=True,
+        )
+    window.close()
+    application.quit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""read_file beside bare pyarrow on clean files, alternating in one run, and its peak memory on 1M and 10M rows.
+
+    python benchmarks/reading.py [--repeats N]
+
+The files are made once, in benchmarks/.cache, and take 1.3 GB.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+CACHE = Path(__file__).parent / ".cache"
+PEER = """
+import sys, time, pyarrow.csv
+began = time.perf_counter()
+whole = sys.argv[2] == "whole"
+rows = len(pyarrow.csv.read_csv(sys.argv[1])) if whole else sum(map(len, pyarrow.csv.open_csv(sys.argv[1])))
+print(rows / (time.perf_counter() - began))
+"""
+
+
+def table(kind: str, rows: int, seed: int) -> pa.Table:
+    draw = np.random.default_rng(seed)
+    words = pa.array(["north", "south", "east", "west", "inner city", "harbour"])
+    columns = {f"x{n}": draw.normal(50, 20, rows).round(3) for n in range(6 if kind == "numbers" else 3)}
+    columns |= {f"t{n}": words.take(draw.integers(0, 6, rows)) for n in range(1 if kind == "numbers" else 3)}
+    if kind != "numbers":
+        times = pa.array(1_700_000_000 + np.cumsum(draw.integers(0, 9, rows)), pa.timestamp("s"))
+        columns |= {"count": draw.integers(0, 5000, rows), "time": pc.strftime(times, "%Y-%m-%dT%H:%M:%S")}
+    return pa.table(columns)
+
+
+def clean_file(kind: str, millions: int) -> Path:
+    path = CACHE / f"{kind}-{millions}M.csv"
+    if not path.exists():
+        options = pyarrow.csv.WriteOptions(quoting_style="needed" if kind == "quoted" else "none")
+        with pyarrow.csv.CSVWriter(path, table(kind, 1, 0).schema, write_options=options) as writer:
+            for seed in range(10 * millions):
+                writer.write(table(kind, 100_000, seed))
+    return path
+
+
+def ours(path: Path, *, writes: bool = False) -> tuple[float, int]:
+    """Rows a second, and the process's peak memory in bytes."""
+    boxes = {"file": {"run": "read_file", "using": {"path": path.name}}}
+    boxes |= {"out": {"run": "write_file", "on": "file", "using": {"path": "out.parquet"}}} if writes else {}
+    (CACHE / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    command = [sys.executable, "-m", "workbench", "run", "flow.json", "--report", "report.json"]
+    process = subprocess.Popen(command, cwd=CACHE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    report = json.loads((CACHE / "report.json").read_text())
+    assert status == 0 and not report["boxes"]["file"]["rejected"]
+    return report["rows"] / report["seconds"], 1024 * usage.ru_maxrss
+
+
+def bare(path: Path, way: str) -> float:
+    return float(subprocess.run([sys.executable, "-c", PEER, path, way], check=True, capture_output=True).stdout)
+
+
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats = parser.parse_args().repeats
+    CACHE.mkdir(exist_ok=True)
+    print("| File | Rows a second | Ratio to `read_csv`: median (range) | Ratio to `open_csv` |\n|---|---|---|---|")
+    for kind in ("numbers", "mixed", "quoted"):
+        ours(path := clean_file(kind, 3))  # fills the kernel cache and the file cache
+        rounds = [(ours(path)[0], bare(path, "whole"), bare(path, "streamed")) for _ in range(repeats)]
+        ratios = [spread([each[0] / each[peer] for each in rounds]) for peer in (1, 2)]
+        print(f"| {kind} | {statistics.median(each[0] for each in rounds):,.0f} | {' | '.join(ratios)} |", flush=True)
+    print("\n| Flow | Peak memory, 1M rows | 10M rows | Ratio: median (range) |\n|---|---|---|---|")
+    for title, writes in (("Read", False), ("Read, and write Parquet", True)):
+        peaks = [[ours(clean_file("mixed", size), writes=writes)[1] for size in (1, 10)] for _ in range(3)]
+        small, large = (statistics.median(side) / 1e6 for side in zip(*peaks, strict=True))
+        print(f"| {title} | {small:.0f} MB | {large:.0f} MB | {spread([b / a for a, b in peaks])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
