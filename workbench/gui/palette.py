@@ -23,7 +23,7 @@ class Palette(QListWidget):
         self._is_dragging = False
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setIconSize(QSize(18, 18))
-        self.setStyleSheet("QListWidget::item { padding: 1px 6px }")
+        self.setStyleSheet("QListWidget::item { padding: 0 6px }")
         for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
             heading = QListWidgetItem(family, self)
             heading.setFlags(Qt.ItemFlag.NoItemFlags)

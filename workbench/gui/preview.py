@@ -1,12 +1,15 @@
 """The import preview: a source's settings beside its first rows, as they are written and as they would be read."""
 
+from functools import partial
+
 import pyarrow as pa
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFontDatabase
+from PySide6.QtGui import QCursor, QFontDatabase
 from PySide6.QtWidgets import (
     QDialog,
     QDialogButtonBox,
     QFrame,
+    QMenu,
     QPlainTextEdit,
     QScrollArea,
     QSplitter,
@@ -21,6 +24,8 @@ from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.results import TablePane
 from workbench.gui.settings import BoxForm
+
+_TYPES = {"text_columns": "Read as text", "number_columns": "Read as numbers", "date_columns": "Read as dates"}
 
 
 class Preview(QDialog):
@@ -38,6 +43,9 @@ class Preview(QDialog):
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.tabs = QTabWidget()
         self._arrange()
+        self.types = QMenu(self)
+        self.rows.horizontalHeader().sectionClicked.connect(self._offer_types)
+        self.rows.horizontalHeader().setToolTip("Click a column to change its type")
         document.checked.connect(self._refresh)
         self.finished.connect(lambda: document.preview(None))
         self.form.refresh()
@@ -69,6 +77,22 @@ class Preview(QDialog):
         halves.setStretchFactor(1, 1)
         QVBoxLayout(self).addWidget(halves)
         self.resize(1140, 660)
+
+    def _offer_types(self, place: int) -> None:
+        column = self._document.findings.preview[0].rows.schema.names[place]
+        self.types.clear()
+        for parameter, words in {**_TYPES, "": "Guess the type"}.items():
+            self.types.addAction(words, partial(self._retype, column, parameter))
+        self.types.popup(QCursor.pos())
+
+    def _retype(self, column: str, wanted: str) -> None:
+        flow = self._document.flow
+        for parameter in _TYPES:
+            given = flow.boxes[self._box].using.get(parameter, [])
+            names = [name for name in (given if isinstance(given, list) else [given]) if name != column]
+            names += [column] if parameter == wanted else []
+            flow = flow.with_param(self._box, parameter, names) if names else flow.without_param(self._box, parameter)
+        self._document.edit(f"retype {column}", flow)
 
     def _refresh(self) -> None:
         findings = self._document.findings

@@ -92,7 +92,10 @@ class FlowForm(Form):
 
 
 class BoxForm(Form):
-    """Built from the box's declaration alone. A rare parameter is folded away unless it is set or needs attention."""
+    """Built from the box's declaration alone. A rare parameter is folded away unless it is set or needs attention.
+
+    In the import preview, every guess needs attention.
+    """
 
     renamed = Signal(str)
     preview_wanted = Signal(str)
@@ -101,6 +104,7 @@ class BoxForm(Form):
         super().__init__(document)
         self.box, self.run = box, document.flow.boxes[box].run
         self.editors: dict[str, Editor] = {}
+        self._is_in_preview = is_in_preview
         self.name.editingFinished.connect(self._rename)
         box_type = CATALOG.get(self.run)
         self._declared = describe(box_type.params_model) if box_type else {}
@@ -113,7 +117,6 @@ class BoxForm(Form):
         self.rows.addRow(self.preview)
         self.more = QPushButton(flat=True, autoDefault=False)
         self.more.setCheckable(True)
-        self.more.setChecked(is_in_preview)
         self.more.clicked.connect(self.refresh)
         for name, parameter in self._declared.items():
             editor = self.editors[name] = editor_for(parameter, document)
@@ -126,7 +129,7 @@ class BoxForm(Form):
                 editor.browsed.connect(self.preview.click)
         self.rows.addRow(self.more)
         self.rows.setRowVisible(self.preview, can_preview(self.run) and not is_in_preview)
-        self.rows.setRowVisible(self.more, any(p.rare for p in self._declared.values()) and not is_in_preview)
+        self.rows.setRowVisible(self.more, any(parameter.rare for parameter in self._declared.values()))
         for widget in (self.name, about):
             self.rows.setRowVisible(widget, not is_in_preview)
 
@@ -150,6 +153,7 @@ class BoxForm(Form):
             self._errors[name].setText(error)
             self.rows.setRowVisible(self._errors[name], bool(error))
             stands_out = name in spec.using or bool(error) or (role == "offered" and len(offered) > 1)
+            stands_out |= self._is_in_preview and (name in guesses or (role == "column" and bool(offered)))
             self.rows.setRowVisible(editor, self.more.isChecked() or stands_out or not editor.parameter.rare)
 
     def remove_unknown(self) -> None:

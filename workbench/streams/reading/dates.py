@@ -159,8 +159,9 @@ def _order(name: str, cells: Sequence[str], calendar: Calendar) -> str:
         return "day first"
     if len(seen := seen or _orders_shown([calendar.more_text()])) == 1:
         return seen[0]
+    example = next((c for c in cells if (match := spellings.NUMERIC.search(c)) and match[1] != match[3]), cells[0])
     raise BoxError(
-        f'cannot tell whether the day or the month comes first in {cells[0]} in column "{name}"; '
+        f'cannot tell whether the day or the month comes first in {example} in column "{name}"; '
         'set date_order to "day first" or "month first"',
         "date_order",
     )

@@ -1,0 +1,62 @@
+import socket
+from datetime import date
+
+import pytest
+
+pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
+
+from PySide6.QtCore import QPoint
+
+from tests.harness import box
+from workbench.gui.preview import Preview
+
+
+def test_the_preview_shows_guesses_and_settles_what_is_ambiguous(analyst, tmp_path):
+    (tmp_path / "x.csv").write_text("Report\n\nday;zip;n\n" + "01/02/2024;10001;1,5\n" * 30 + "01/02/2024;10001;oops\n")
+    analyst.open(tmp_path / "flow.json", {"file": box("read_file", path="x.csv")})
+    analyst.click("file")
+    analyst.qtbot.mouseClick(analyst.window.settings.form.preview, analyst.left)
+    preview = analyst.window.findChild(Preview)
+    analyst.wait(lambda: "date_order" in preview.problem.text())
+    assert "day;zip;n" in preview.text.toPlainText() and not preview.form.editors["records"].isVisible()
+
+    order = preview.form.editors["date_order"].combo
+    assert order.isVisible()
+    analyst.qtbot.keyClicks(order, "m")
+    analyst.wait(lambda: len(preview.rows.model().rows))
+    assert preview.rows.model().rows.to_pylist()[0] == {
+        "day\ndate": date(2024, 1, 2),
+        "zip\nnumber": 10001,
+        "n\nnumber": 1.5,
+    }
+    assert ";" in preview.form.editors["delimiter"].line.placeholderText()
+    assert preview.rejections.model().rows["line"].to_pylist() == [34]
+
+    header = preview.rows.horizontalHeader()
+    analyst.qtbot.mouseClick(header.viewport(), analyst.left, pos=QPoint(header.sectionPosition(1) + 20, 5))
+    preview.types.actions()[0].trigger()
+    preview.types.close()
+    analyst.wait(lambda: "zip\ntext" in preview.rows.model().rows.schema.names)
+    preview.reject()
+    assert analyst.document.flow.boxes["file"].using == {
+        "path": "x.csv",
+        "date_order": "month first",
+        "text_columns": ["zip"],
+    }
+
+
+def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
+    analyst.open(
+        tmp_path / "flow.json", {"in": box("read_tcp", port=0), "twice": box("compute", "in", formula="2 * n")}
+    )
+    analyst.click("twice")
+    analyst.press("run")
+    boxes, results = analyst.window.canvas.boxes, analyst.window.results
+    analyst.wait(lambda: boxes["in"].link.startswith("listening on"))
+    assert boxes["twice"].status == "waiting for rows"
+    with socket.create_connection(("127.0.0.1", int(boxes["in"].link.split()[-1]))) as client:
+        client.sendall(b'{"n": 21}\n')
+        analyst.wait(lambda: boxes["twice"].status == "1 row" and results.tabs.count())
+        assert results.stack.currentWidget().model().rows.to_pylist() == [{"computed": 42, "n": 21}]
+        client.sendall(b"oops\n")
+        analyst.wait(lambda: boxes["in"].status == "1 rejected of 2")
