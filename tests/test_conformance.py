@@ -123,6 +123,7 @@ CASES = {
     "discretize": on_table(("it", box("discretize", "rows", warm_up=50))),
     "standardize": on_table(("it", box("standardize", "rows", warm_up=50))),
     "baskets by key": on_table(("it", box("baskets", "rows", key="y", item="class", within=20))),
+    "baskets whose keys recur": on_table(("it", box("baskets", "rows", key="colour", item="class", within=200))),
     "baskets of rows": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="categories"))),
     "write_file arff": on_table(("it", box("write_file", "rows", path="out.arff"))),
     "write_file csv": on_table(("it", box("write_file", "rows", path="out.csv"))),

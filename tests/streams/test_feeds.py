@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -60,6 +61,37 @@ def test_an_example_gives_the_columns_before_the_run_and_a_huge_line_costs_only_
         client.sendall(b'xx\n{"n": 3, "t": "b"}\n')
         assert flow.until_rows("f", 2).to_pydict() == {"n": [2, 3], "t": [None, "b"]}
         assert flow.column("in.rejected", "line") == [2]
+
+
+def test_a_client_that_sends_nonsense_or_is_cut_off_costs_only_its_own_rows():
+    with listening() as flow:
+        for sent in (b"\0\1\0\0\0\0\n", b"n,t\n1,a\n", b"price,qty\n7,8\n"):
+            with connect(flow) as client:
+                client.sendall(sent)
+            flow.idle(0.1)
+        with connect(flow) as client:
+            client.sendall(b"2,b\n3,hal")
+            flow.until_rows("f", 2)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # closing now resets
+        assert flow.until_rows("in.rejected", 4)["text"].to_pylist()[1:] == ["price,qty", "7,8", "3,hal"]
+        assert flow.column("f", "n") == [1, 2]
+
+
+def test_a_message_is_one_row_whatever_it_holds():
+    with listening() as flow:
+        for number in (1, 2):
+            with connect(flow) as client:
+                client.sendall(b'{"order": %d, "lines": [{"n": 5}]}\n' % number)
+            flow.until_rows("f", number)
+        assert flow.column("f", "order") == [1, 2]
+
+
+def test_a_union_goes_on_without_a_feed_that_ends_in_silence():
+    boxes = {"rows": ROWS, "in": box("read_tcp", port=0, seconds=0.1), "u": box("union", {"rows": ["in", "rows"]})}
+    with running(boxes) as flow:
+        assert "Waits" in flow.box("rows").notes["held"]
+        flow.until(lambda: False)
+        assert flow["u"] == ROWS
 
 
 def test_a_feed_is_on_loopback_by_default_and_says_when_its_port_is_taken():

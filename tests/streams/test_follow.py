@@ -3,10 +3,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from tests.harness import box, running
+from workbench.core.errors import RunError
 from workbench.streams.reading import live
 
 
@@ -69,12 +71,50 @@ def test_an_empty_folder_is_watched_for_files(tmp_path):
         assert flow["f"].to_pydict() == {"file": ["a.jsonl", "b.jsonl"], "n": [1, 2]}
 
 
+def test_rotation_by_copying_repeats_nothing_and_rejects_a_line_cut_short(tmp_path):
+    add(path := tmp_path / "x.csv", "n,t\n1,a\n2,b")
+    with following(tmp_path, ".") as flow:
+        flow.until_rows("f", 1)
+        (tmp_path / "x.csv.1").write_bytes(path.read_bytes())
+        path.write_text("n,t\n5,e\n")
+        flow.until_rows("f", 2)
+        flow.idle(0.1)
+        assert (flow.column("f", "n"), flow.column("file.rejected", "text")) == ([1, 5], ["2,b"])
+
+
+def test_a_followed_file_is_laid_out_as_if_it_were_not(tmp_path):
+    add(tmp_path / "x.csv", "basket\ntea,jam\njam\n")
+    with following(tmp_path, format="baskets", header=True) as flow:
+        assert flow.until_rows("f", 2)["items"].to_pylist() == [["tea", "jam"], ["jam"]]
+
+
+def test_a_pipe_that_cannot_be_read_fails_the_run(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (
+        pytest.raises(RunError, match="no JSON record"),
+        running({"file": box("read_file", path="pipe")}, folder=tmp_path) as flow,
+    ):
+        add(tmp_path / "pipe", '{"a": 1,')
+        flow.until(lambda: False)
+
+
+def test_stopping_a_pipe_does_not_replace_a_whole_output_by_a_part(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    add(tmp_path / "out.csv", "precious")
+    boxes = {"file": box("read_file", path="pipe"), "out": box("write_file", "file")}
+    with ExitStack() as stack, running(boxes, folder=tmp_path) as flow:
+        stack.enter_context((tmp_path / "pipe").open("w", buffering=1)).write("n\n1\n")
+        flow.until(lambda: (tmp_path / "out.earlier.csv").exists())
+    assert [(tmp_path / name).read_text() for name in ("out.csv", "out.partial.csv")] == ["precious", "n\n1\n"]
+
+
 def test_a_quote_left_open_does_not_hold_up_a_feed_for_ever(tmp_path, monkeypatch):
     monkeypatch.setattr(live, "_QUOTE_PATIENCE", 0.05)
     add(path := tmp_path / "x.csv", "n,t\n1,a\n")
     with following(tmp_path) as flow:
-        add(path, '2,"b\n3,c\n')
-        assert flow.until_rows("f", 2)["n"].to_pylist() == [1, 3]
+        add(path, '2,"b\n')
+        flow.until(lambda: add(path, "3,c\n") or flow.box("file").rejected, seconds=5)
+        assert flow.until_rows("f", 2)["n"].to_pylist()[:2] == [1, 3]
         assert flow.column("file.rejected", "line") == [3]
 
 

@@ -138,6 +138,37 @@ def test_a_pattern_of_files_is_read_in_order_with_columns_matched_by_name(tmp_pa
     assert "because file reads it" in problems(boxes, folder=tmp_path)[0]
 
 
+def test_every_page_of_a_paged_download_is_read(read):
+    pages = "".join(json.dumps({"data": [{"n": page}], "next": page + 1}) + "\n" for page in range(3))
+    assert read(pages, "x.json", records="data").column("file", "n") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("files", "using", "expected"),
+    [
+        (["id,kg\n1,1.5\n", "id;kg\n2;1,250\n3;4\n"], {}, [[1, 1.5], [3, 4]]),
+        (["id;kg\n" + "1;2\n" * 2000 + "2;1,250\n"], {}, [[1, 2]] * 2000),
+        (["Of,May\nAnn,Oslo\n", "Of,June\nBo,Rome\n"], {"skip": 1, "header": False}, [["Ann", "Oslo"], ["Bo", "Rome"]]),
+        (["x\n" * 40 + "a,b\n1,2\n", "x\n" * 40 + "b,a\n4,3\n"], {"skip": 40}, [[1, 2], [3, 4]]),
+    ],
+    ids=["another delimiter", "a late comma", "skip", "long titles"],
+)
+def test_what_comes_later_is_not_misread_for_what_came_first(tmp_path, files, using, expected):
+    for number, content in enumerate(files):
+        (tmp_path / f"{number}.csv").write_text(content)
+    rows = run({"file": box("read_file", path="*.csv", **using)}, folder=tmp_path)["file"].to_pylist()
+    assert [list(row.values()) for row in rows] == expected
+
+
+def test_a_later_file_with_other_columns_or_types_fails_the_run(tmp_path):
+    for name, content, value in (("a", "price,qty\n1,2\n", 1), ("b", "quantity,cost\n7,9.5\n", "007")):
+        (tmp_path / f"{name}.csv").write_text(content)
+        pyarrow.parquet.write_table(pa.table({"n": [value]}), tmp_path / f"{name}.parquet")
+    for pattern, message in (("*.csv", "has the columns quantity, cost"), ("*.parquet", '"n" is text in b')):
+        with pytest.raises(RunError, match=message):
+            run({"file": box("read_file", path=pattern)}, folder=tmp_path)
+
+
 def test_parquet_types_are_brought_down_to_ours(tmp_path):
     stored = {
         "small": pa.array([1, None], pa.int8()),

@@ -254,6 +254,19 @@ def test_only_the_newest_rolled_files_are_kept_and_numbers_go_on(tmp_path):
     assert stored(tmp_path / "x-part*.csv") == list(range(20, 60))
 
 
+def test_a_run_that_fails_late_has_replaced_and_pruned_nothing(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "x.db")) as database:
+        database.executescript("CREATE TABLE added (n UNIQUE, t); INSERT INTO added VALUES (5, 't')")
+    boxes = {"out": box("write_file", "rows"), "rolled": box("write_file", "rows", roll="2 rows", keep=1)}
+    run({"rows": numbers(0, 2), **boxes}, folder=tmp_path)
+    with pytest.raises(RunError, match="UNIQUE"):
+        run(
+            {"rows": numbers(3, 9), **boxes, "added": box("write_file", "rows", path="x.db", append=True)},
+            folder=tmp_path,
+        )
+    assert stored(tmp_path / "out.csv") == stored(tmp_path / "rolled-part000001.csv") == [0, 1]
+
+
 def test_files_roll_by_time_even_while_no_rows_come(tmp_path):
     boxes = {"rows": endless(numbers(0, 3)), "out": box("write_file", "rows", path="x.parquet", roll="5 s")}
     run(boxes, folder=tmp_path, pace={"rate": 0.1})

@@ -129,6 +129,8 @@ class Box(Generic[P]):
     outputs: ClassVar[tuple[Port, ...]] = ()
     needs_columns: ClassVar[bool] = True
     """If false, it is checked on a stream without columns until the real ones are known, and then made again."""
+    closes_first = False
+    """Its `close` has work that may fail, so it must come before any other box replaces a file."""
     renumbers = False
     """It numbers its output rows itself. `held_from` must then always give the next number."""
 

@@ -37,6 +37,8 @@ class Plan:
     stand_ins: dict[str, Box[Any]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     to_build: list[str] = field(default_factory=list)
+    silent: set[str] = field(default_factory=set)
+    """Sources that ended without a row, and so without columns, and the boxes that could not do without them."""
 
     @property
     def known(self) -> dict[str, Box[Any]]:
@@ -61,12 +63,6 @@ class Plan:
                 _stream(name, output, self)
         self.to_build = list(self.waiting)
         self.problems += _clashes(self.known)
-
-    def give_up_on(self, source: str) -> None:
-        """A source has ended without a row, so the boxes that wait for its columns never will be built."""
-        for name in nx.descendants(self.graph, source):
-            self.waiting.pop(name, None)
-        self.to_build = list(self.waiting)
 
 
 def compile_flow(flow: Flow, catalog: Catalog) -> Plan:
@@ -122,6 +118,11 @@ def _build(name: str, plan: Plan) -> None:
         raise BoxError(f'unknown key "{key}"{suggest(key, BOX_KEYS)}')
     box_type = catalog[spec.run]
     wiring = _wiring(name, flow, catalog)
+    heard = {port: output for port, output in wiring.items() if output[0] not in plan.silent}
+    if len(heard) < len(wiring) and not (heard and all(port.many for port in box_type.inputs)):
+        plan.silent.add(name)
+        return
+    wiring = heard
     inputs = plan.inputs[name] = {
         port: _stream(source, output, plan)
         for port, (source, output) in wiring.items()

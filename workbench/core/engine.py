@@ -116,6 +116,7 @@ class Engine:
     def close(self, ending: Ending) -> None:
         """Close every box that was opened. If one fails to, the rest are told that the run has failed."""
         failure: RunError | None = None
+        self._opened.sort(key=lambda node: not node.box.closes_first)
         while self._opened:
             node = self._opened.pop(0)
             try:
@@ -151,7 +152,11 @@ class Engine:
             self._intake.add(node)
             added.append(node)
         for feed in self._intake.feeds:
-            feed.is_held = not plan.waiting.keys().isdisjoint(nx.descendants(plan.graph, feed.node.name))
+            waiting = [name for name in plan.waiting if nx.has_path(plan.graph, feed.node.name, name)]
+            feed.is_held = bool(waiting)
+            feed.source.notes.pop("held", None)
+            if waiting and feed.source.streams:
+                feed.source.notes["held"] = f"Waits until the other inputs of {waiting[0]} have shown their columns."
         return added
 
     def _settle(self) -> None:
@@ -216,8 +221,8 @@ class Engine:
             self._intake.feeds.remove(feed)
             self._emit(node, {}, (self._arrivals,), due)
             if not source.streams:
-                self.plan.give_up_on(node.name)
-                self._add_nodes()
+                self.plan.silent.add(node.name)
+                self._settle()
 
     def _work(self, node: Node) -> float:
         began, held = self.now, node.merge.nbytes

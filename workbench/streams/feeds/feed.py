@@ -39,6 +39,9 @@ class Feed(Reader[P]):
     live = pushes = True
 
     def __init__(self, params: P, site: Site) -> None:
+        params = params.model_copy(
+            update={"records": params.records or "none"}
+        )  # a message is a row, whatever it holds
         super().__init__(params, site)
         self.endless = params.seconds is None
         self._example: TextFiles | None = None

@@ -16,7 +16,7 @@ from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines, from_extra
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
-from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.inbox import Inbox, Piece
 
 PASSWORD = "WORKBENCH_KAFKA_PASSWORD"
 
@@ -149,7 +149,7 @@ class ReadKafka(Feed[ReadKafkaParams]):
             self.notes.pop("broker", None)
             latest = {message.partition(): message for message in messages if not message.error()}
             receipt = None if self.pushes else partial(self._dealt_with.append, list(latest.values()))
-            inbox.put(self.params.topic, b"".join(rows), receipt=receipt)
+            inbox.put(Piece(self.params.topic, b"".join(rows), receipt=receipt))
 
     def _store_offsets(self, consumer: Any) -> None:
         while self._dealt_with:

@@ -11,7 +11,7 @@ from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines, from_extra
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
-from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.inbox import Inbox, Piece
 
 PASSWORD = "WORKBENCH_MQTT_PASSWORD"
 _KEEP_ALIVE_SECONDS = 10
@@ -113,7 +113,9 @@ class ReadMqtt(Feed[ReadMqttParams]):
 
         def heard(client: Any, data: Any, message: Any) -> None:
             receipt = None if self.pushes else partial(client.ack, message.mid, message.qos)
-            inbox.put(message.topic if params.origin else params.topic, as_lines(message.payload), receipt=receipt)
+            inbox.put(
+                Piece(message.topic if params.origin else params.topic, as_lines(message.payload), receipt=receipt)
+            )
 
         connection.on_connect = lambda: connection.client.subscribe(params.topic, params.qos)
         connection.client.on_subscribe, connection.client.on_message = subscribed, heard

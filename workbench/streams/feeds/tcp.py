@@ -3,14 +3,13 @@
 import os
 import selectors
 import socket
-from contextlib import suppress
 
 from workbench.core.box import Site
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import param
 from workbench.streams.feeds.feed import Feed, FeedParams
-from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.inbox import Inbox, Piece
 
 MAX_CLIENTS = 500
 _PIECE_BYTES = 1 << 18
@@ -95,8 +94,10 @@ class ReadTcp(Feed[ReadTcpParams]):
 
 def _relay(client: socket.socket, origin: str, inbox: Inbox) -> bool:
     """False once the client has gone."""
-    data = b""
-    with suppress(OSError):
+    try:
         data = client.recv(_PIECE_BYTES)
-    inbox.put(origin, data, is_last=not data)
+    except OSError:
+        inbox.put(Piece(origin, b"", is_last=True, is_cut=True))
+        return False
+    inbox.put(Piece(origin, data, is_last=not data))
     return bool(data)

@@ -1,16 +1,18 @@
 """Watching files as they grow, appear, and are rotated."""
 
 import os
+import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from workbench.streams.files.paths import Paths
-from workbench.streams.files.text_files import is_compressed
+from workbench.streams.files.text_files import is_plain_text
 from workbench.streams.reading import text
-from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.inbox import Inbox, Piece
 
 _POLL_SECONDS = 0.015
 _GRACE_SECONDS = 5.0
@@ -36,6 +38,8 @@ class _Tail:
     active_at: float = 0.0
     lacks_header: bool = False
     is_gone: bool = False
+    last_read: tuple[tuple[int, bytes], ...] = ()
+    """Its offset and mark now and the time before, by which to know a copy of it."""
 
 
 class Follower:
@@ -105,23 +109,37 @@ class Follower:
             _release(tail)
             return
         tail.seen, tail.active_at = (stat.st_size, stat.st_mtime_ns), time.perf_counter()
-        file.seek(0)
-        if is_compressed(file.read(10)):
-            self._notes["compressed"] = f"Compressed files, such as {tail.path.name}, are not followed."
+        if not tail.offset and not tail.is_gone and (reason := self._why_not(tail, file)):
+            self._notes["passed over"] = f"{tail.path.name} is not followed, because it is {reason}."
+            _release(tail)
             return
         file.seek(tail.offset - len(tail.mark))
         if file.read(len(tail.mark)) != tail.mark:
-            inbox.put(tail.origin, b"", is_last=True)
+            inbox.put(Piece(tail.origin, b"", is_last=True, is_cut=True))
             tail.offset, tail.mark, tail.lacks_header = file.seek(0), b"", False
         while tail.offset < stat.st_size and not inbox.closing.is_set():
             if not (data := file.read(min(text.BLOCK_BYTES, stat.st_size - tail.offset))):
                 break
-            inbox.put(tail.origin, (self._header(tail) if tail.lacks_header else b"") + data)
+            inbox.put(Piece(tail.origin, (self._header(tail) if tail.lacks_header else b"") + data))
             tail.offset, tail.mark = tail.offset + len(data), (tail.mark + data[-_MARK_BYTES:])[-_MARK_BYTES:]
             tail.lacks_header = False
+        tail.last_read = (*tail.last_read[-1:], (tail.offset, tail.mark))
         held = sorted((each for each in self._tails.values() if each.file), key=lambda each: -each.active_at)
         for each in held[_MOST_HELD:]:
             _release(each)
+
+    def _why_not(self, tail: _Tail, file: BinaryIO) -> str:
+        """Some rotate a log by copying it to a longer name and emptying it. A copy may be seen half made."""
+        with suppress(FileNotFoundError):
+            if not is_plain_text(tail.path):
+                return "not plain text"
+        for other in self._tails.values():
+            is_named_after = other is not tail and re.match(rf"{re.escape(other.path.name)}[._-]\d", tail.path.name)
+            for offset, mark in other.last_read if is_named_after else ():
+                file.seek(offset - len(mark))
+                if mark and mark.startswith(file.read(len(mark))):
+                    return f"a copy of {other.path.name}"
+        return ""
 
     def _header(self, tail: _Tail) -> bytes:
         assert self._lines_above is not None
@@ -136,7 +154,7 @@ class Follower:
         for key, tail in quiet.items():
             if tail.is_gone:
                 _release(self._tails.pop(key))
-                inbox.put(tail.origin, b"", is_last=True)
+                inbox.put(Piece(tail.origin, b"", is_last=True, is_cut=True))
         unfinished = [t for t in quiet.values() if not t.is_gone and t.mark.rstrip(b"\0")[-1:] not in b"\n]"]
         if unfinished:
             self._notes["unfinished"] = (

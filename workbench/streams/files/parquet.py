@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from workbench.core.columns import type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.files.contents import Contents
@@ -41,6 +42,14 @@ class ParquetFiles(Contents):
         if rows.schema != self._stored:
             notes = differences(self._stored.names, rows.schema.names, name)
             arrays = [rows.column(c) if c in rows.schema.names else pa.nulls(len(rows)) for c in self._stored.names]
+            for column, values in zip(self._stored, arrays, strict=True):
+                if values.null_count < len(values) and type_name(values.type) != type_name(column.type):
+                    raise BoxError(
+                        f'column "{column.name}" is {type_name(values.type)} in {name}, '
+                        f"but {type_name(column.type)} in the first file",
+                        "path",
+                    )
+            arrays = [pa.nulls(len(values)) if values.null_count == len(values) else values for values in arrays]
             try:
                 rows = pa.record_batch(
                     [a.cast(t) for a, t in zip(arrays, self._stored.types, strict=True)], self._stored

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench.core.errors import BoxError
 from workbench.streams.reading import text
-from workbench.streams.reading.inbox import Inbox
+from workbench.streams.reading.inbox import Inbox, Piece
 
 _GZIP = 16 + zlib.MAX_WBITS
 _NOT_STREAMS = (b"PK\x03\x04", b"PAR1", b"SQLite format 3\0")
@@ -27,9 +27,9 @@ def pump(path: Path | None, inbox: Inbox) -> None:
             # What is there at once goes on together, so that a short file comes with its end, as if it were on disk.
             held += data
             if not more_is_there or len(held) > text.BLOCK_BYTES:
-                inbox.put(name, held)
+                inbox.put(Piece(name, held))
                 held = b""
-        inbox.put(name, held, is_last=True)
+        inbox.put(Piece(name, held, is_last=True))
     finally:
         os.close(descriptor)
 

@@ -24,7 +24,7 @@ from workbench.streams.files.paths import Paths
 from workbench.streams.files.replay import Replay
 from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
-from workbench.streams.files.text_files import TextFiles, is_compressed
+from workbench.streams.files.text_files import TextFiles, is_plain_text
 from workbench.streams.reading.channel import Job
 from workbench.streams.reading.layout import Parsed
 from workbench.streams.reading.options import Options
@@ -33,7 +33,6 @@ from workbench.streams.reading.text import NeedsMore
 
 _PARSERS = 2
 _BLOCKS_AHEAD = 3
-_PIPE_PATIENCE = 0.25
 
 
 class ReadFileParams(Options, PacedParams):
@@ -111,7 +110,7 @@ class ReadFile(Reader[ReadFileParams]):
         filled = [
             path
             for path in self.reads
-            if path.stat().st_size and not (params.follow and paths.is_many and _is_packed(path))
+            if path.stat().st_size and not (params.follow and paths.is_many and not is_plain_text(path))
         ]
         self._files = filled or self.reads[:1]
         for path in filled if params.follow else self._files[:1]:
@@ -129,7 +128,7 @@ class ReadFile(Reader[ReadFileParams]):
         calendar = self.calendar(datetime.date.fromtimestamp(path.stat().st_mtime))
         if params.format not in (None, format):
             raise BoxError(f"{path.name} is {format}, not {params.format}", "format")
-        if params.follow and (format in ("parquet", "xlsx", "sqlite") or _is_packed(path)):
+        if params.follow and not is_plain_text(path):
             raise BoxError(f"only plain text can be followed, and {path.name} is not", "follow")
         if format == "parquet":
             return ParquetFiles(path, params, calendar)
@@ -153,11 +152,12 @@ class ReadFile(Reader[ReadFileParams]):
         texts = self._contents if isinstance(self._contents, TextFiles) else None
         if self._is_pipe:
             pump = functools.partial(pipe.pump, None if self._is_stdin else self._paths.path)
-            self.listen(pump, None, self.params.format, _PIPE_PATIENCE)
+            self.listen(pump, None, self.params.format, is_pipe=True)
         elif self.params.follow:
             from_end = texts.lines_above if texts and self.params.start == "end" else None
             self._follower = Follower(self._paths, from_end, self.notes)
-            self.listen(self._follower.pump, texts.layout if texts else None, self.params.format)
+            layout, first = (texts.layout, self._paths.name_of(texts.first)) if texts else (None, None)
+            self.listen(self._follower.pump, layout, self.params.format, first=first)
         else:
             self._jobs = self._all_jobs(start_only=False)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser")
@@ -217,8 +217,3 @@ def _check(params: ReadFileParams) -> None:
         raise BoxError("set speed or a rate, not both", "speed")
     if params.start == "end" and not params.follow:
         raise BoxError("start can be end only if follow is set", "start")
-
-
-def _is_packed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return is_compressed(file.read(10))

@@ -14,6 +14,7 @@ from typing import Any
 
 from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import listing, size
+from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.files.contents import Contents
 from workbench.streams.reading import footer, sniff
 from workbench.streams.reading.channel import Job
@@ -23,7 +24,6 @@ from workbench.streams.reading.layout import Parsed, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
 from workbench.streams.reading.text import Start
-from workbench.streams.writing.workbook import AUTHOR, SHEET
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000
@@ -42,7 +42,8 @@ class Sheets(Contents):
     def __init__(self, path: Path, options: Options, calendar: Calendar, sheet: str | None) -> None:
         super().__init__()
         stat = path.stat()
-        self._first, self._asked, self._decimal = path, sheet, options.decimal
+        self._first, self._asked = path, sheet
+        self._decimal: str | None = options.decimal
         self._is_own, self._start, is_cut = _start_of(path, stat.st_mtime_ns, stat.st_size)
         with _workbook(path, self._start) as book:
             self.choices["sheet"] = names = list(book.sheet_names)
@@ -62,7 +63,7 @@ class Sheets(Contents):
         self._table = sniff.guess_table(
             rows, start, options.model_copy(update=fixed), calendar, self.findings, trusts_quotes=self._is_own
         )
-        self.schema = self._table.schema
+        self.schema, self._decimal = self._table.schema, self.findings.guesses["decimal"]
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
         with _workbook(path, self._start if start_only else None) as book:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import listing
+from workbench.streams.conventions import SQLITE_TYPES, quoted
 from workbench.streams.files.contents import Contents
 from workbench.streams.reading import spellings
 from workbench.streams.reading.channel import Job
@@ -22,11 +23,10 @@ from workbench.streams.reading.infer import Sample, asked_types, infer_columns
 from workbench.streams.reading.layout import Parsed, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
-from workbench.streams.writing.database import DECLARED, quoted
 
 _SAMPLE_ROWS = 1000
 _BLOCK_CELLS = 100_000
-_TYPES = {declared: column_type for column_type, declared in DECLARED.items()}
+_TYPES = {declared: column_type for column_type, declared in SQLITE_TYPES.items()}
 
 
 class Databases(Contents):

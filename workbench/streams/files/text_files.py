@@ -32,7 +32,7 @@ class TextFiles(Contents):
         self, path: Path, options: Options, calendar: Calendar, format: str | None, *, is_growing: bool = False
     ) -> None:
         super().__init__()
-        self._first, self._options, self._is_growing = path, options, is_growing
+        self.first, self._options, self._is_growing = path, options, is_growing
         with _opened(path) as file:
             channel = self._started(file, path.name)
         self.layout = channel.guess(replace(calendar, more_text=lambda: _probe(path)), format)
@@ -59,7 +59,7 @@ class TextFiles(Contents):
 
     def _laid_out(self, file: IO[bytes], path: Path, name: str) -> Channel:
         channel = self._started(file, name)
-        channel.adopt(self.layout, as_it_is=path == self._first)
+        channel.adopt(self.layout, as_it_is=path == self.first)
         return channel
 
     def _started(self, file: IO[bytes], name: str) -> Channel:
@@ -82,7 +82,12 @@ def first_lines(path: Path, options: Options) -> list[str]:
     return [line[:1000].rstrip("\r") for line in decoded.removesuffix("\n").split("\n")[:100]]
 
 
-def is_compressed(start: bytes) -> bool:
+def is_plain_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        return not _is_compressed(file.read(10)) and binary_format(path) is None
+
+
+def _is_compressed(start: bytes) -> bool:
     return start.startswith(b"PK\x03\x04") or any(re.match(signature, start) for signature in _OPENERS)
 
 
@@ -99,7 +104,7 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
                 opener = next((opener for mark, opener in _OPENERS.items() if re.match(mark, start)), None)
                 yield file if opener is None else stack.enter_context(opener(raw))
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
-            if not is_compressed(start):
+            if not _is_compressed(start):
                 raise
             raise BoxError(f"{path.name} is damaged or cut short: {error}", "path") from None
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.columns import ITEMS, TIME
 from workbench.core.errors import BoxError
+from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading import arff_rows, spellings
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.column import Column
@@ -19,15 +19,6 @@ from workbench.streams.reading.infer import Findings, Sample, asked_types, infer
 from workbench.streams.reading.layout import Layout, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import NeedsMore, Start
-
-HINTS = {
-    "% holds lists": ITEMS,
-    "% holds true or false": pa.bool_(),
-    "% holds whole numbers": pa.int64(),
-    "% holds times": TIME,
-    "% holds times with offsets": pa.timestamp("us", "UTC"),
-}
-"""A comment above an attribute, for the types that ARFF lacks."""
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
@@ -94,7 +85,7 @@ def read_header(start: Start, options: Options, calendar: Calendar) -> ArffLayou
             declarations.append((match[2], hint, number))
         elif line and not line.lower().startswith(("%", "@relation")):
             raise BoxError(f'line {number}: expected @attribute or @data, not "{line[:40]}"', "path")
-        hint = HINTS.get(line)
+        hint = ARFF_HINTS.get(line)
     else:
         raise NeedsMore("the ARFF file has no @data line", "path")
     if not names:

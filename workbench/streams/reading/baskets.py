@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.columns import ITEMS
+from workbench.streams.reading import records
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.csv_layout import split_block
 from workbench.streams.reading.grid import Grid
@@ -26,6 +27,7 @@ class BasketLayout(Layout):
     schema: pa.Schema = field(default_factory=lambda: SCHEMA)
     delimiter: str = " "
     keeps_empty: bool = False
+    has_header: bool = False
 
     def cutter(self) -> Cutter:
         return Cutter(self.skip_lines, self.delimiter)
@@ -34,7 +36,7 @@ class BasketLayout(Layout):
         return baskets_of(split_block(block, self.delimiter), keeps_empty=self.keeps_empty)
 
     def adapt(self, start: Start) -> Layout:
-        return replace(self, skip_lines=0) if start.is_live else self
+        return self if self.has_header else replace(self, skip_lines=records.count_comments(start.lines))
 
 
 def baskets_of(grid: Grid, *, keeps_empty: bool) -> Parsed:

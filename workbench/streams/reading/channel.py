@@ -11,7 +11,7 @@ from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.guess import guess_layout
-from workbench.streams.reading.layout import Layout, Parsed, Rejection
+from workbench.streams.reading.layout import Layout, Parsed, Refusal, Rejection
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import Decoder, NeedsMore, Start
 
@@ -23,21 +23,25 @@ class Channel:
     """It gathers bytes until `guess` or `adopt` has given it a layout. `take` then passes them on.
 
     In a file, a row past the limit on length is an error. On a live channel it is rejected, and the rest goes on.
+    If it is one `of_many`, its end does not make it a whole file.
     """
 
-    def __init__(self, name: str, options: Options, *, is_live: bool = False) -> None:
+    def __init__(self, name: str, options: Options, *, is_live: bool = False, of_many: bool = False) -> None:
         self.name = name
         self.layout: Layout | None = None
         self.gathered = b""
-        self.has_ended = False
+        self.has_ended = self.is_cut = False
+        """`is_cut` if it ended in a way that may have cut its last row short."""
+        self._of_many = of_many
         self._options = options
         self._is_live = is_live
         self._decoder: Decoder | None = None
         self._cutter = Cutter()
 
     @property
-    def holds_open_quote(self) -> bool:
-        return b"\n" in self._cutter.pending
+    def open_quote(self) -> int | None:
+        """The line of a quote that holds up whole lines after it."""
+        return self._cutter.line if b"\n" in self._cutter.pending else None
 
     def gather(self, data: bytes, *, is_last: bool = False) -> None:
         self.gathered += data
@@ -56,17 +60,26 @@ class Channel:
         """Read the same columns as another channel. False if that must wait for more."""
         start, decoder = self._start()
         try:
-            self._use(first if as_it_is else first.adapt(start), decoder)
+            layout = first if as_it_is else first.adapt(start)
+            self._use(replace(layout, skip_lines=max(layout.skip_lines, self._options.skip or 0)), decoder)
         except NeedsMore:
-            if not start.is_live or len(self.gathered) > text.MAX_RECORD_BYTES:
+            if not start.is_live or self.has_ended or len(self.gathered) > text.MAX_RECORD_BYTES:
                 raise
         return self.layout is not None
+
+    def refuse(self, schema: pa.Schema, reason: str) -> None:
+        """Reject all that it has sent and will send."""
+        self._use(Refusal(schema=schema, reason=reason), Decoder(b"", self.name, Options(), is_live=True))
 
     def take(self, *, closes_quotes: bool = False) -> list[Job]:
         assert self.layout is not None and self._decoder is not None
         encoding = self._decoder.encoding
         data, self.gathered = self._decoder.decode(self.gathered, self.has_ended), b""
-        blocks = self._cutter.cut(data, is_last=self.has_ended, closes_quotes=closes_quotes)
+        blocks = self._cutter.cut(
+            data, is_last=self.has_ended and not self.is_cut, closes_quotes=closes_quotes or self.is_cut
+        )
+        if self.is_cut and self._cutter.pending.strip():
+            blocks.append(Block(self._cutter.pending, self._cutter.line, fault="it was cut off before its line end"))
         notes = dict(self.layout.notes)
         if self._decoder.encoding != encoding:
             notes["encoding"] = f"{self.name} turned out to be {self._decoder.encoding}."
@@ -83,7 +96,7 @@ class Channel:
         is_whole = self.has_ended and len(data) == len(self.gathered)
         decoder = functools.partial(Decoder, data, self.name, self._options, is_live=self._is_live)
         decoded = decoder().decode(data, is_whole).decode(errors="replace")
-        start = Start(decoded, self.name, is_whole, self._is_live and not self.has_ended)
+        start = Start(decoded, self.name, is_whole, self._is_live and (self._of_many or not self.has_ended))
         return start, decoder()
 
     def _use(self, layout: Layout, decoder: Decoder) -> Layout:

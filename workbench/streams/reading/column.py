@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.columns import ITEMS, NO_NUMBER, is_number, text_scalar
+from workbench.core.columns import ITEMS, is_number, text_scalar
+from workbench.streams.conventions import FORMULA
 from workbench.streams.reading.dates import Dates
 from workbench.streams.reading.numerals import PADDED, POINT, Numerals
 
@@ -20,17 +21,7 @@ Mask = NDArray[np.bool_]
 NO_TEXT = ("", "?", "\\N", "#N/A", "NULL")
 """A text column keeps the likes of NA and None, which may be real values."""
 
-FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
-"""Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""
-
 _TRUTHS = ("false", "true", "0", "1")
-
-MISREAD = (
-    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
-    rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
-    r"|^(?i:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\b|^[A-Za-z]{3,9}\.?[-/ ]+[0-9]"
-)
-"""Text that could be taken for something else. We write it in quotes, and no other text."""
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from workbench.core.columns import is_number
+from workbench.core.columns import NO_NUMBER, is_number
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
 from workbench.core.kernels import Bytes
 from workbench.streams.reading import delimited, records
 from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.footer import Row
 from workbench.streams.reading.grid import Grid, grid_of_tokens
 from workbench.streams.reading.layout import Layout, Parsed, unique_names
 from workbench.streams.reading.numerals import is_exact, is_numeric
@@ -70,20 +73,31 @@ class CsvLayout(Table):
         """Columns are matched by name if there is a header, and otherwise by place."""
         if start.is_live and not any(map(str.strip, start.lines)) and len(start.text) < MAX_RECORD_BYTES // 4:
             raise NeedsMore(f"{start.name} has no rows", "path")
-        known = {name.casefold() for name in self.header if name}
+        known, lines = (
+            {name.casefold() for name in self.header if name},
+            start.lines[: self.skip_lines + _HEADER_WITHIN],
+        )
         for delimiter in dict.fromkeys(self.delimiter + "\t;|,") if known else ():
-            for row in records.sample(start.lines[:_HEADER_WITHIN], delimiter):
-                if row.cells == self.header:
-                    return replace(self, skip_lines=row.last_line, delimiter=delimiter)
-                if any(map(is_numeric, row.cells)) and not any(map(is_numeric, known)) and len(row.cells) >= self.width:
-                    break
+            for row in records.sample(lines, delimiter):
                 shared = known.intersection(map(str.casefold, row.cells))
-                if 2 * len(shared) >= min(len(known), len(row.cells)) and len(shared) >= min(
-                    2, len(known), len(row.cells)
-                ):
-                    matched = self.matched_to(unique_names(row.cells), row.last_line, start.name)
-                    return replace(matched, delimiter=delimiter, header=row.cells)
-        return replace(self, skip_lines=0)
+                is_alike = 2 * len(shared) >= min(len(known), len(row.cells))
+                if is_alike and len(shared) >= min(2, len(known), len(row.cells)):
+                    return self._under(row, delimiter, start.name)
+                if any(map(is_numeric, row.cells)) and len(row.cells) >= self.width and row.line > self.skip_lines:
+                    break
+        for row in records.sample(lines, self.delimiter, 1) if known and any(map(is_number, self.schema.types)) else ():
+            if len(row.cells) > 1 and all(cell[:1].isalpha() and cell not in NO_NUMBER for cell in row.cells):
+                raise BoxError(f"{start.name} has the columns {listing(row.cells)}, not {listing(self.header)}", "path")
+        notes = {"by place": f"{start.name} has no header, so its columns were taken in order."}
+        return replace(self, skip_lines=0, notes=notes if known and start.lines and not start.is_live else {})
+
+    def _under(self, header: Row, delimiter: str, source: str) -> Layout:
+        layout = replace(self, skip_lines=header.last_line)
+        if header.cells != self.header:
+            layout = self.matched_to(unique_names(header.cells), header.last_line, source)
+        wary = [replace(column, numerals=column.numerals.wary()) for column in self.columns]
+        columns = self.columns if delimiter == self.delimiter else wary
+        return replace(layout, delimiter=delimiter, header=header.cells, columns=columns)
 
     def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
         names = [str(place) for place in range(self.width)]

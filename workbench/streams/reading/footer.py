@@ -86,5 +86,10 @@ def _notes(rows: Sequence[Row]) -> int:
     stands_apart = notes[0].line > rows[body - 1].line + 1 + sum(cell.count("\n") for cell in rows[body - 1].cells)
     is_packed = rows[body - 1].line - rows[0].line < 1.5 * body
     is_prose = any(re.search(r"\w \w+ \w|\w: |^# |^\(.* .*\)$", cell) for row in notes for cell in row.cells)
-    is_odd = min(used[:body]) > max(1, full // 3) and (len(notes) > 1 or len(notes[0].cells) == 1)
+    places = {place for row in notes for place, cell in enumerate(row.cells) if cell}
+    is_odd = (
+        (0 in places or len(places) > 1)
+        and min(used[:body]) > max(1, full // 3)
+        and (len(notes) > 1 or len(notes[0].cells) == 1)
+    )
     return len(notes) if (stands_apart and is_packed) or (is_prose and is_odd) else 0

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
 
 from workbench.core.errors import BoxError
 from workbench.streams.reading import arff, baskets, json_layout, logs, records, sniff, text
@@ -54,7 +53,7 @@ def guess_layout(start: Start, options: Options, calendar: Calendar, format: str
 
 def _guess_delimited(start: Start, options: Options, calendar: Calendar, format: str | None) -> Layout:
     lines, findings = start.lines, Findings()
-    comments = len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
+    comments = records.count_comments(lines)
     skip = comments if options.skip is None and comments < len(lines) else options.skip or 0
     delimiter = _SPELT.get(options.delimiter or "", options.delimiter) or _guess_delimiter(
         lines[skip:], spaces=not any(end in start.name.lower() for end in (".csv", ".tsv"))
@@ -69,7 +68,11 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
         skip += rows[0].last_line if options.header and rows else 1 if records.stated_delimiter(lines[skip:]) else 0
         findings.add(f"baskets, {split}", format="baskets", delimiter=spelt, skip=skip, header=False)
         return baskets.BasketLayout(
-            skip_lines=skip, findings=findings, delimiter=delimiter, keeps_empty=options.keep_empty
+            skip_lines=skip,
+            findings=findings,
+            delimiter=delimiter,
+            keeps_empty=options.keep_empty,
+            has_header=bool(options.header),
         )
     is_prose = delimiter == " " and options.delimiter is None and len({len(row.cells) for row in rows}) > 1
     if format is None and ".log" in start.name.lower() and is_prose:

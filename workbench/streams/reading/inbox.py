@@ -21,10 +21,12 @@ class Piece(NamedTuple):
 
     origin: str
     data: bytes
-    is_last: bool
-    arrived: float
-    receipt: Callable[[], object] | None
+    is_last: bool = False
+    is_cut: bool = False
+    """It ended abruptly, so an unfinished line is not a row."""
+    receipt: Callable[[], object] | None = None
     """To call once the flow has dealt with it."""
+    arrived: float = 0.0
 
 
 class Inbox:
@@ -41,13 +43,11 @@ class Inbox:
         self._thread = threading.Thread(target=self._run, args=(pump,), name="feed", daemon=True)
         self._thread.start()
 
-    def put(
-        self, origin: str, data: bytes, *, is_last: bool = False, receipt: Callable[[], object] | None = None
-    ) -> None:
+    def put(self, piece: Piece) -> None:
         with self._room:
             self._room.wait_for(lambda: self._bytes < _CAPACITY or self.closing.is_set())
-            self._pieces.append(Piece(origin, data, is_last, time.perf_counter(), receipt))
-            self._bytes += len(data) + _PIECE_OVERHEAD
+            self._pieces.append(piece._replace(arrived=time.perf_counter()))
+            self._bytes += len(piece.data) + _PIECE_OVERHEAD
             is_first = len(self._pieces) == 1
         if is_first:
             self._wake()

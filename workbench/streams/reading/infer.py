@@ -102,7 +102,7 @@ def _infer(
         return text if sample.is_text else replace(text, field=blank(name))
     if asked != "number_columns" and (dates := guess_dates(name, present, options, calendar, asked=bool(asked))):
         findings.add(
-            f"dates {dates.order}" if dates.order else "", **({"date_order": dates.order} if dates.order else {})
+            f'"{name}" {dates.order}' if dates.order else "", **({"date_order": dates.order} if dates.order else {})
         )
         findings.add(f'"{name}" as {dates.epoch} since {dates.first_year}' if dates.epoch else "")
         if dates.lacks_years and calendar.latest:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.errors import BoxError
+from workbench.core.figures import count
 from workbench.core.kernels import Bytes, Ints, Text, kernel
 from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter, too_long
@@ -29,9 +30,9 @@ def find_records(start: text.Start, key: str | None) -> Document | None:
     body = without_preamble(start.text)
     lead = len(start.text[: len(start.text) - len(body)].encode())
     first, _, rest = body.partition("\n")
-    is_record = _is_json(first) and not re.match(r"\[\s*\{", first)
+    is_record = _is_json(first) and not re.match(r"\[\s*[{\[]" if key else r"\[\s*\{", first)
     is_damaged_record = first.startswith('{"') and "[" not in first and _is_object(rest.partition("\n")[0])
-    if key is None and (is_record or is_damaged_record) and (rest.strip() or start.is_live):
+    if key in (None, "none") and (is_record or is_damaged_record) and (rest.strip() or start.is_live or key):
         return None
     if body.startswith("["):
         return Document(lead + 1, True)
@@ -75,36 +76,44 @@ def _has_sibling(body: str) -> bool:
 
 
 class DocumentCutter(Cutter):
+    """More documents of the same shape may follow the first."""
+
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._to_skip = document.offset
         self._document = document
         self._is_closed = False
+        key = re.escape((document.key or "").encode())
+        self._next_array = re.compile(rb'"%s"\s*:\s*\[' % key if key else rb"\A\s*\[")
 
     def cut(self, data: bytes, *, is_last: bool = False, closes_quotes: bool = False) -> list[Block]:
         skipped, data = data[: self._to_skip], data[self._to_skip :]
         self._to_skip -= len(skipped)
         self.line += skipped.count(b"\n")
         pending, blocks = self.pending + data, []
-        while pending.strip() and not (self._is_closed and self._document.key):
-            if self._is_closed:  # only another array may follow
-                gap, bracket, rest = pending.partition(b"[")
-                if gap.strip():
+        while pending.strip():
+            if self._is_closed:
+                if not (opening := self._next_array.search(pending)):
                     break
-                pending, self.line, self._is_closed = rest, self.line + gap.count(b"\n"), not bracket
+                pending, self.line = pending[opening.end() :], self.line + pending.count(b"\n", 0, opening.end())
             lines, above, used, self._is_closed = _as_lines(np.frombuffer(pending, np.uint8))
             if len(above):
                 blocks.append(Block(lines.tobytes(), self.line, line_numbers=self.line + above))
             pending, self.line = pending[used:], self.line + pending.count(b"\n", 0, used)
             if not self._is_closed:
                 break
-        self.pending = b"" if self._is_closed and self._document.key else pending
+        if self._is_closed and self._document.key:  # the document's other keys, and perhaps the start of ours
+            passed = len(pending) if is_last else max(0, len(pending) - 1000)
+            pending, self.line = pending[passed:], self.line + pending.count(b"\n", 0, passed)
+        self.pending = pending
         line = self.line + self.pending.count(b"\n", 0, len(self.pending) - len(self.pending.lstrip(b", \r\n\t")))
         if len(self.pending) > text.MAX_RECORD_BYTES:
             blocks.append(too_long(self.pending, line))
             self.pending = b""
         elif is_last and (self.pending.strip() or (self._document.in_array and not self._is_closed)):
-            fault = "it follows the end of the array" if self._is_closed else "the JSON is cut short here"
+            rest = count(len(self.pending.strip(b", \r\n\t").splitlines()), "line")
+            unclosed = f"the JSON is cut short, or a bracket here is never closed, which costs {rest}"
+            fault = "it follows the end of the array" if self._is_closed else unclosed
             blocks.append(Block(self.pending.strip(b", \r\n\t"), line, fault=fault, is_last=True))
         return blocks
 

@@ -12,7 +12,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.infer import Findings
-from workbench.streams.reading.text import Start
+from workbench.streams.reading.text import Start, shown
 
 MAX_COLUMNS = 10_000
 MAX_DEPTH = 32
@@ -80,6 +80,21 @@ class Layout:
     def adapt(self, start: Start) -> "Layout":
         """The layout that gives the same columns from another file or connection of the same kind."""
         return replace(self, skip_lines=0)
+
+
+@dataclass(kw_only=True)
+class Refusal(Layout):
+    """For a live connection whose text cannot be read, which must not end the run for the others."""
+
+    reason: str
+
+    def parse(self, block: Block) -> Parsed:
+        lines, numbers = block.lines()
+        filled = [
+            (number, line) for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True) if line.strip()
+        ]
+        rejections = [Rejection(place, number, self.reason, shown(line)) for place, (number, line) in enumerate(filled)]
+        return Parsed(pa.RecordBatch.from_pylist([], self.schema), rejections)
 
 
 def differences(wanted: Sequence[str], found: Sequence[str], source: str) -> dict[str, str]:

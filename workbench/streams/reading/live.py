@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from workbench.core.errors import BoxError
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.inbox import Inbox
@@ -13,28 +14,42 @@ from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import NeedsMore
 
 _QUOTE_PATIENCE = 2.0
-"""After this many seconds of silence, a quote that is still open is taken for a mistake."""
+"""After this many seconds, a quote that is still open is taken for a mistake."""
+
+_PIPE_PATIENCE, _FEED_PATIENCE = 0.25, 0.005
+"""How long to gather rows before guessing from them."""
 
 _MOST_CHANNELS = 10_000
 
 
 class Live:
-    """`guess` is called with a channel that has gathered for `patience` seconds, unless there is a `layout` already."""
+    """`guess` is called with a channel that has gathered for a moment, unless there is a `layout` already.
+
+    `first` names the file that the layout came from. If the inbox `is_pipe`, what cannot be read fails the run;
+    otherwise it costs only the rows of its own channel.
+    """
 
     def __init__(
-        self, inbox: Inbox, options: Options, layout: Layout | None, guess: Callable[[Channel], Layout], patience: float
+        self,
+        inbox: Inbox,
+        options: Options,
+        guess: Callable[[Channel], Layout],
+        notes: dict[str, str],
+        layout: Layout | None,
+        *,
+        first: str | None,
+        is_pipe: bool,
     ) -> None:
         self.inbox = inbox
-        self._options = options
-        self._layout = layout
-        self._guess = guess
-        self._patience = patience
+        self._options, self._guess, self._notes = options, guess, notes
+        self._layout, self._first, self._is_pipe = layout, first, is_pipe
         self._channels: dict[str, Channel] = {}
+        self._unreadable: set[str] = set()
         self._jobs: deque[Job] = deque()
         self._arrived = math.inf
         """When the oldest bytes came that are gathered or in jobs."""
         self._guess_at = math.inf
-        self._open_quotes: dict[str, float] = {}
+        self._open_quotes: dict[str, tuple[int, float]] = {}
         self._receipts: list[Callable[[], object]] = []
 
     @property
@@ -46,7 +61,7 @@ class Live:
         if self._layout is None:
             self._learn_layout()
         now = time.perf_counter()
-        for origin in [origin for origin, since in self._open_quotes.items() if now > since + _QUOTE_PATIENCE]:
+        for origin in [origin for origin, (_, since) in self._open_quotes.items() if now > since + _QUOTE_PATIENCE]:
             del self._open_quotes[origin]
             self._jobs += self._channels[origin].take(closes_quotes=True)
             self._arrived = now
@@ -70,23 +85,36 @@ class Live:
     def _learn_layout(self) -> None:
         if self.inbox.age >= 0 and not any(text.is_enough(channel.gathered) for channel in self._channels.values()):
             self._gather()
-            self._guess_at = min(self._guess_at, self._arrived + self._patience)
-        ripe = {origin: c for origin, c in self._channels.items() if c.has_ended or text.is_enough(c.gathered)}
+            self._guess_at = min(self._guess_at, self._arrived + (_PIPE_PATIENCE if self._is_pipe else _FEED_PATIENCE))
+        candidates = {origin: c for origin, c in self._channels.items() if origin not in self._unreadable}
+        ripe = {origin: c for origin, c in candidates.items() if c.has_ended or text.is_enough(c.gathered)}
         if not ripe and time.perf_counter() < self._guess_at:
             return
         self._guess_at = math.inf
-        for origin, channel in (ripe | self._channels).items():
+        for origin, channel in (ripe | candidates).items():
             try:
                 self._layout = self._guess(channel)
-            except NeedsMore:
-                if text.is_enough(channel.gathered) or (channel.has_ended and len(channel.gathered.split(b"\n")) > 2):
-                    raise
-                if channel.has_ended:  # it sent nothing, or only a header
-                    del self._channels[origin]
+            except BoxError as error:
+                self._put_off(origin, error)
             else:
+                self._notes.pop("unread", None)
                 for each in list(self._channels):
                     self._pass_on(each)
                 return
+
+    def _put_off(self, origin: str, error: BoxError) -> None:
+        """A channel has not shown what the columns are. If a parameter must be set, no other will either."""
+        channel, may_mend = self._channels[origin], isinstance(error, NeedsMore)
+        if not channel.gathered.strip():
+            if channel.has_ended:
+                self._forget(origin)
+            return
+        is_final = channel.has_ended or not may_mend
+        if text.is_enough(channel.gathered) or (is_final and self._is_pipe) or not (may_mend or error.field == "path"):
+            raise error
+        self._notes["unread"] = f"The columns are not known yet: {error}."
+        if is_final:
+            self._unreadable.add(origin)
 
     def _gather(self) -> None:
         pieces: dict[str, list[bytes]] = {}
@@ -96,30 +124,40 @@ class Live:
         for piece in taken:
             pieces.setdefault(piece.origin, []).append(piece.data)
             if piece.is_last:
-                self._feed(piece.origin, pieces.pop(piece.origin), is_last=True)
+                self._feed(piece.origin, pieces.pop(piece.origin), is_last=True, is_cut=piece.is_cut)
         for origin, data in pieces.items():
-            self._feed(origin, data, is_last=False)
+            self._feed(origin, data)
 
-    def _feed(self, origin: str, data: list[bytes], *, is_last: bool) -> None:
+    def _feed(self, origin: str, data: list[bytes], *, is_last: bool = False, is_cut: bool = False) -> None:
         if origin not in self._channels:
             if len(self._channels) >= _MOST_CHANNELS:
                 self._forget(next(iter(self._channels)))
-            self._channels[origin] = Channel(origin.partition("\0")[0], self._options, is_live=True)
+            name = origin.partition("\0")[0]
+            self._channels[origin] = Channel(name, self._options, is_live=True, of_many=not self._is_pipe)
         self._channels[origin].gather(b"".join(data), is_last=is_last)
+        self._channels[origin].is_cut = is_cut
         if self._layout is not None:
             self._pass_on(origin)
 
     def _pass_on(self, origin: str) -> None:
         assert self._layout is not None
         channel = self._channels[origin]
-        if channel.layout is not None or channel.adopt(self._layout):
+        is_first, self._first = channel.name == self._first, None if channel.name == self._first else self._first
+        try:
+            if channel.layout is not None or channel.adopt(self._layout, as_it_is=is_first):
+                self._jobs += channel.take()
+        except BoxError as error:
+            if self._is_pipe:
+                raise
+            channel.refuse(self._layout.schema, str(error))
             self._jobs += channel.take()
-        self._open_quotes.pop(origin, None)
+        earlier = self._open_quotes.pop(origin, (0, 0.0))
         if channel.has_ended:
             self._forget(origin)
-        elif channel.holds_open_quote:
-            self._open_quotes[origin] = time.perf_counter()
+        elif (line := channel.open_quote) is not None:
+            self._open_quotes[origin] = earlier if earlier[0] == line else (line, time.perf_counter())
 
     def _forget(self, origin: str) -> None:
         del self._channels[origin]
         self._open_quotes.pop(origin, None)
+        self._unreadable.discard(origin)

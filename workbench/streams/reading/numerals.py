@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +48,10 @@ class Numerals:
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
         return re.compile(self.pattern)
+
+    def wary(self) -> "Numerals":
+        """For text whose decimal mark may be the other one: 1,250 is then rejected, not taken for a thousand."""
+        return replace(self, thousands=self.thousands.replace(",", "").replace(".", ""))
 
     def matches(self, cell: str) -> bool:
         return self._compiled.fullmatch(cell) is not None
@@ -95,16 +99,17 @@ def is_exact(numbers: pa.Array) -> bool:
 def guess_numerals(cells: Iterable[str], options: ValueOptions, *, commas_delimit: bool) -> Numerals:
     """By the cells that make sense only one way. Failing those, 1,234 is a thousand only if commas also delimit."""
     decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
+    is_open = False
     if decimal is None:
         marked = [cell.strip(f"{UNITS}{_SPACES}()-") for cell in cells if "," in cell or "." in cell]
         readings = Counter((POINT.matches(cell), COMMA.matches(cell)) for cell in marked)
         decimal = "," if readings[False, True] > readings[True, False] else "."
-        if readings[False, True] == readings[True, False]:
+        if is_open := readings[False, True] == readings[True, False]:
             _refuse_if_unsure([cell for cell in marked if POINT.matches(cell) and COMMA.matches(cell)], commas_delimit)
     if options.thousands == decimal:
         raise BoxError("decimal and thousands cannot be the same mark", "thousands")
     if options.thousands is None:
-        return POINT if decimal == "." else COMMA
+        return POINT.wary() if is_open and not commas_delimit else POINT if decimal == "." else COMMA
     return Numerals(decimal, _MARKS.get(options.thousands, options.thousands))
 
 

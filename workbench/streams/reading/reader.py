@@ -57,16 +57,22 @@ class Reader(Source[P]):
         load_kernels(delimited.__name__, arff_rows.__name__, json_document.__name__)
 
     def listen(
-        self, pump: Callable[[Inbox], None], layout: Layout | None, format: str | None, patience: float = 0.005
+        self,
+        pump: Callable[[Inbox], None],
+        layout: Layout | None,
+        format: str | None,
+        *,
+        first: str | None = None,
+        is_pipe: bool = False,
     ) -> None:
-        """Without a layout, it is guessed from what comes in the first `patience` seconds."""
+        """Without a layout, it is guessed from the first rows to come."""
 
         def guess(channel: Channel) -> Layout:
             guessed = channel.guess(self.calendar(datetime.date.today()), format)
             self.announce(guessed.schema, guessed.findings, channel.name)
             return guessed
 
-        self._live = Live(Inbox(pump, self.wake), self.params, layout, guess, patience)
+        self._live = Live(Inbox(pump, self.wake), self.params, guess, self.notes, layout, first=first, is_pipe=is_pipe)
 
     def ready_at(self, now: float) -> float:
         assert self._live is not None

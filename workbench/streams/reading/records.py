@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from workbench.streams.reading.footer import Row
 
@@ -14,6 +14,11 @@ def stated_delimiter(lines: Sequence[str]) -> str | None:
     """Excel's way of naming the delimiter: a first line such as `sep=;`."""
     match = re.fullmatch(r'"?sep=(.)"?', lines[0]) if lines else None
     return match[1] if match else None
+
+
+def count_comments(lines: Sequence[str]) -> int:
+    """Of the lines at the top, blank ones included."""
+    return len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
 
 
 def sample(lines: Sequence[str], delimiter: str, limit: int | None = None) -> list[Row]:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from workbench.core.columns import NO_NUMBER
 from workbench.core.figures import count
-from workbench.streams.reading.column import MISREAD, unguarded
+from workbench.streams.conventions import MISREAD
+from workbench.streams.reading.column import unguarded
 from workbench.streams.reading.dates import Calendar, looks_like_date
 from workbench.streams.reading.footer import Footer, Row
 from workbench.streams.reading.infer import Findings, Sample, infer_columns

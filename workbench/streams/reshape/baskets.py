@@ -15,7 +15,7 @@ from workbench.core.params import Params, param
 from workbench.streams.reshape.keyed_baskets import KeyedBaskets
 from workbench.streams.reshape.wide_baskets import WideBaskets
 
-_OPEN_ENDED_WITHIN = 1000
+_ENDLESS_WITHIN = 1000
 _PIECE_ROWS = 65_536
 
 
@@ -28,7 +28,7 @@ class BasketsParams(Params):
         unit="rows",
         least=1,
         most=10**9,
-        null=f"at the end, or {_OPEN_ENDED_WITHIN:,} if live or endless",
+        null=f"at the end, or {_ENDLESS_WITHIN:,} if endless",
     )
     columns: list[str] | None = param(None, "Without item: the columns to take items from.", null="all", role="column")
     ignore: list[str] = param([], "Without item: columns to leave out.", role="column")
@@ -73,7 +73,11 @@ class Baskets(Box[BasketsParams]):
             require(stream, [params.item], "item")
             if not params.key:
                 raise BoxError("set key to the column that says which basket an item is in", "key")
-            within = params.within or (_OPEN_ENDED_WITHIN if stream.is_open_ended else None)
+            within = params.within or (_ENDLESS_WITHIN if stream.endless else None)
+            if within and not params.within:
+                self.notes["within"] = (
+                    f"A basket is complete once {within:,} rows have come without its key; set within."
+                )
             self._maker = KeyedBaskets(params.key, params.item, passed, within)
         schema = followed_by([pa.field("items", ITEMS)], [stream.schema.field(name) for name in passed])
         time = stream.time and schema.names[1 + passed.index(stream.time)]
@@ -107,7 +111,8 @@ class Baskets(Box[BasketsParams]):
         return self._maker.nbytes
 
     def summary(self) -> str:
-        return f"made {count(self._made, 'basket')} of {count(self._taken, 'row')}"
+        still_open = "; more are not yet complete" if self._maker.nbytes else ""
+        return f"made {count(self._made, 'basket')} of {count(self._taken, 'row')}{still_open}"
 
     def _numbered(self, columns: list[pa.Array]) -> dict[str, Batch]:
         if not columns:

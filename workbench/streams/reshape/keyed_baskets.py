@@ -43,14 +43,18 @@ class KeyedBaskets:
         basket = np.empty(len(held), np.int64)
         basket[order] = np.cumsum(begins) - 1
         is_complete = (held.position[last] + (self._within or 0) <= self._seen) | (batch is None)
-        still_open = held.keep(~is_complete[basket])
+        items = as_text(held.rows.column(self._item))
+        is_new = np.zeros(len(held), np.bool_)
+        is_new[np.unique(_codes([pa.array(basket), items]), return_index=True)[1]] = True
+        # An open basket keeps one row for each item, all numbered as its latest, so that it cannot grow for ever.
+        still_open = Batch(held.rows, held.position[last][basket]).keep(is_new & ~is_complete[basket])
         self._held, self.nbytes = [still_open] if len(still_open) else [], still_open.nbytes
         complete = np.flatnonzero(is_complete)
-        complete = complete[np.argsort((first if self._within is None else last)[complete])]
+        complete = complete[np.argsort((first if self._within is None else held.position[last])[complete])]
         rank = np.full(len(first), -1)
         rank[complete] = np.arange(len(complete))
-        items = _gathered(as_text(held.rows.column(self._item)), rank[basket], len(complete))
-        return [items, *(held.rows.column(name).take(first[complete]) for name in self._passed)]
+        lists = _gathered(items, np.where(is_new, rank[basket], -1), len(complete))
+        return [lists, *(held.rows.column(name).take(first[complete]) for name in self._passed)]
 
 
 def _codes(columns: Sequence[pa.Array]) -> Ints:
@@ -68,9 +72,8 @@ def _codes(columns: Sequence[pa.Array]) -> Ints:
 
 
 def _gathered(items: pa.Array, basket: Ints, baskets: int) -> pa.Array:
-    """Each basket's distinct items, in the order that they came. Rows whose basket is -1 are passed over."""
-    _, rows = np.unique(_codes([pa.array(basket), items]), return_index=True)
-    rows = rows[(basket[rows] >= 0) & items.is_valid().to_numpy(zero_copy_only=False)[rows]]
+    """Each basket's items, in the order that they came. Rows whose basket is -1 are passed over."""
+    rows = np.flatnonzero((basket >= 0) & items.is_valid().to_numpy(zero_copy_only=False))
     rows = rows[np.argsort(basket[rows], kind="stable")]
     offsets = np.searchsorted(basket[rows], np.arange(baskets + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, items.take(rows), ITEMS)

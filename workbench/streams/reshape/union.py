@@ -53,6 +53,10 @@ class Union(Box[UnionParams]):
             raise BoxError(f"{untimed[0]} has no time column; set time on its source", "order")
         if by == "in_turn" and (endless := [stream.name for stream in streams[:-1] if stream.endless]):
             raise BoxError(f"{endless[0]} never ends, so the streams after it would never have their turn", "order")
+        if by != "arrival" and len(set(site.sources.values())) > 1 and any(stream.live for stream in streams):
+            self.notes["order"] = (
+                "To keep the order, rows wait for the quietest input. For no wait, set order to arrival."
+            )
         times = {port: stream.time or "" for port, stream in site.inputs.items()}
         self.order = Order("port" if by == "in_turn" else by, tuple(site.inputs), times)
         self.renumbers = by != "row"

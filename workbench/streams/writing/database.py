@@ -7,26 +7,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.columns import ITEMS, TIME, is_number
+from workbench.core.columns import is_number
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
+from workbench.streams.conventions import SQLITE_TYPES, quoted
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Shelf, Writer
 
-DECLARED = {
-    pa.float64(): "REAL",
-    pa.int64(): "BIGINT",
-    pa.bool_(): "BOOLEAN",
-    pa.string(): "NVARCHAR",
-    pa.date32(): "DATE",
-    TIME: "TIMESTAMP",
-    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
-    ITEMS: "JSON TEXT",
-}
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+_usual_journals: dict[Path, str] = {}
+"""The mode to put each database back in, which a second box cannot see once the first has changed it."""
 
 
 class Database(Shelf):
@@ -42,7 +31,8 @@ class Database(Shelf):
         self._is_new = not path.exists()
         self._connection = sqlite3.connect(path, isolation_level=None, timeout=10)
         try:
-            (self._journal,) = self._connection.execute("PRAGMA journal_mode").fetchone()
+            (journal,) = self._connection.execute("PRAGMA journal_mode").fetchone()
+            self._journal = _usual_journals.setdefault(path.resolve(), journal)
             self._connection.execute("PRAGMA legacy_alter_table = ON")  # views keep to the name, not the old table
             if appends:
                 self._check_fits()
@@ -71,7 +61,7 @@ class Database(Shelf):
         return bool(self.columns(name))
 
     def writer(self, name: str) -> Writer:
-        columns = ", ".join(f"{quoted(c.name)} {DECLARED.get(c.type, 'TIMESTAMPTZ')}" for c in self._schema)
+        columns = ", ".join(f"{quoted(c.name)} {SQLITE_TYPES.get(c.type, 'TIMESTAMPTZ')}" for c in self._schema)
         self._connection.execute(f"CREATE TABLE IF NOT EXISTS {quoted(name)} ({columns})")
         marks = ", ".join("?" * len(self._schema))
         return _TableWriter(self._connection, f"INSERT INTO {quoted(name)} ({self._listed}) VALUES ({marks})")
@@ -93,6 +83,7 @@ class Database(Shelf):
         with contextlib.closing(self._connection) as connection, contextlib.suppress(sqlite3.Error):
             is_empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
             connection.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_mode = {self._journal}")
+            _usual_journals.pop(self._path.resolve(), None)
         if self._is_new and is_empty:
             self._path.unlink(missing_ok=True)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.columns import as_text, is_number, number_text, text_scalar
-from workbench.streams.reading.column import FORMULA, MISREAD
+from workbench.streams.conventions import FORMULA, MISREAD
 
 _ARFF_ESCAPES = {"\\": "\\", "'": "'", "\n": "n", "\r": "r", "\t": "t", '"': '"', "%": "%"}
 

@@ -5,6 +5,7 @@ import itertools
 
 import pyarrow as pa
 
+from workbench.core.batch import Stream
 from workbench.core.box import Ending
 from workbench.core.errors import BoxError
 
@@ -63,14 +64,14 @@ class Output:
     """Rows go to a draft that replaces the target at the end. If they must be readable at once, they go to the target
     itself, and what stood there is set aside until the end.
 
-    `is_open_ended` means that stopping is the normal end. `holder` is the name that has the rows in the end.
+    Only for an `endless` stream is stopping a normal end. `holder` is the name that has the rows in the end.
     """
 
-    def __init__(self, shelf: Shelf, *, is_open_ended: bool, appends: bool) -> None:
+    def __init__(self, shelf: Shelf, stream: Stream, *, appends: bool) -> None:
         self._shelf = shelf
-        self._is_open_ended = is_open_ended
+        self._is_open_ended, self._is_endless = stream.is_open_ended, stream.endless
         self._appends = appends
-        self._is_direct = is_open_ended and shelf.is_streamed
+        self._is_direct = stream.is_open_ended and shelf.is_streamed
         self._name = shelf.target if self._is_direct else shelf.draft()
         self._earlier: str | None = None
         self._is_sealed = False
@@ -98,10 +99,10 @@ class Output:
     def close(self, ending: Ending) -> None:
         shelf = self._shelf
         try:
-            if ending is Ending.FAILED or not (self.rows or self._is_sealed):
+            is_whole = self._is_sealed or self._is_endless
+            if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self._is_direct and not is_whole):
                 self._give_up()
                 return
-            is_whole = self._is_sealed or self._is_open_ended
             try:
                 self.seal()
             except BaseException:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from workbench.core import files
 from workbench.core.columns import microseconds
-from workbench.streams.reading.arff import HINTS
+from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Writer
 
@@ -97,7 +97,7 @@ class ArffWriter(Writer):
 def arff_header(schema: pa.Schema, relation: str, categories: dict[str, pa.Array], whole_seconds: set[str]) -> bytes:
     """Java reads no finer than milliseconds, so times that may have fractions are declared as text."""
     relation, *names = lines.arff_cells(pa.array([relation, *schema.names], pa.string())).to_pylist()
-    hints = {column_type: hint for hint, column_type in HINTS.items()}
+    hints = {column_type: hint for hint, column_type in ARFF_HINTS.items()}
     written = [f"@relation {relation}", ""]
     for name, column in zip(names, schema, strict=True):
         is_zoned = bool(getattr(column.type, "tz", None))

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import io
 import math
 import tempfile
 from pathlib import Path
@@ -12,11 +13,10 @@ import pyarrow as pa
 from workbench.core import files
 from workbench.core.columns import is_number
 from workbench.core.errors import BoxError
+from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Writer
 
-AUTHOR = "Stream Mining Workbench"
-SHEET = "rows"
 SHEET_ROWS = 1_048_576
 MAX_TEXT = 32_767
 MAX_COLUMNS = 16_384
@@ -42,9 +42,10 @@ class WorkbookWriter(Writer):
         if len(schema) > MAX_COLUMNS:
             raise BoxError(f"a sheet holds {MAX_COLUMNS:,} columns, not {len(schema):,}", "path")
         self._file, self._names = path.open("xb"), schema.names
+        self._zipped = io.BytesIO()  # a zip file that meets a full disk complains again when it is collected
         self._scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent, ignore_cleanup_errors=True)
         self._book = xlsxwriter.Workbook(
-            self._file, {"constant_memory": True, "tmpdir": self._scratch.name, "use_zip64": True}
+            self._zipped, {"constant_memory": True, "tmpdir": self._scratch.name, "use_zip64": True}
         )
         self._book.set_properties({"author": AUTHOR})
         self._bold = self._book.add_format({"bold": True})
@@ -71,6 +72,7 @@ class WorkbookWriter(Writer):
             self._book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
+        self._file.write(self._zipped.getbuffer())
         files.sync(self._file)
         self.abandon()
 

@@ -69,6 +69,7 @@ class WriteFile(Box[WriteFileParams]):
         self._roll = Roll() if params.roll is None else parse_roll(params.roll)
         self._parts = None if params.roll is None else Parts(path)
         self._check()
+        self.closes_first = params.append
         self.table = (params.table or site.name) if self._format == "sqlite" else None
         self.writes.append(path if self._parts is None else self._parts.numbered(1))
         self._output: Output | None = None
@@ -127,6 +128,8 @@ class WriteFile(Box[WriteFileParams]):
     def close(self, ending: Ending) -> None:
         with self._explained():
             self._end_output(ending)
+            if ending is Ending.DONE:
+                self._prune()
 
     def summary(self) -> str:
         where = f"{count(self._files, 'file')}, the last being {self._where}" if self._files > 1 else self._where
@@ -147,7 +150,7 @@ class WriteFile(Box[WriteFileParams]):
                 rows, sizes = rows.slice(room), sizes[room:]
                 if is_first:
                     self._part_began = self._now
-                    self._prune()
+                    self._prune_as_it_goes()
         return {}
 
     def _room(self, output: Output, sizes: np.ndarray) -> int:
@@ -161,7 +164,7 @@ class WriteFile(Box[WriteFileParams]):
     def _next_output(self) -> Output:
         path = self._path if self._parts is None else self._parts.numbered(max(self._parts.numbers(), default=0) + 1)
         appends = self.params.append and self._parts is None
-        self._output = Output(self._shelf(path, appends), is_open_ended=self._stream.is_open_ended, appends=appends)
+        self._output = Output(self._shelf(path, appends), self._stream, appends=appends)
         self._files, self._part_bytes, self._where = self._files + 1, len(self._header()), str(path)
         return self._output
 
@@ -182,6 +185,11 @@ class WriteFile(Box[WriteFileParams]):
             )
             self._where = f'table "{output.holder}" of {self._where}' if self.table else str(output.holder)
         if ending is not Ending.FAILED:
+            self._prune_as_it_goes()
+
+    def _prune_as_it_goes(self) -> None:
+        """A run that will end may yet fail, so it deletes nothing until then."""
+        if self._stream.is_open_ended:
             self._prune()
 
     def _prune(self) -> None:

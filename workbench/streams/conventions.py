@@ -1,0 +1,47 @@
+"""What our writers and readers agree on, so that what we write we read back the same."""
+
+import re
+
+import pyarrow as pa
+
+from workbench.core.columns import ITEMS, NO_NUMBER, TIME
+
+FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
+"""Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""
+
+MISREAD = (
+    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
+    rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
+    r"|^(?i:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\b|^[A-Za-z]{3,9}\.?[-/ ]+[0-9]"
+)
+"""Text that could be taken for something else. We write it in quotes, and no other text."""
+
+ARFF_HINTS = {
+    "% holds lists": ITEMS,
+    "% holds true or false": pa.bool_(),
+    "% holds whole numbers": pa.int64(),
+    "% holds times": TIME,
+    "% holds times with offsets": pa.timestamp("us", "UTC"),
+}
+"""A comment above an attribute, for the types that ARFF lacks."""
+
+AUTHOR = "Stream Mining Workbench"
+"""A workbook that was last saved under this name is ours, and has its rows on sheets named after SHEET."""
+
+SHEET = "rows"
+
+SQLITE_TYPES = {
+    pa.float64(): "REAL",
+    pa.int64(): "BIGINT",
+    pa.bool_(): "BOOLEAN",
+    pa.string(): "NVARCHAR",
+    pa.date32(): "DATE",
+    TIME: "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+    ITEMS: "JSON TEXT",
+}
+
+
+def quoted(name: str) -> str:
+    """As the name of a table or column in SQL."""
+    return '"' + name.replace('"', '""') + '"'
