@@ -18,4 +18,5 @@ if advice:
 if os.environ.get("WORKBENCH_DATA"):
     os.environ["WORKBENCH_DATA"] = str(Path(os.environ["WORKBENCH_DATA"]).absolute())
 os.chdir(environment.ROOT)
-environment.hand_over("-m", "pytest", *(["-p", "no:pytest-qt"] if advice else []), *sys.argv[1:])
+options = ["-n", "2", "--dist", "worksteal", *(["-p", "no:pytest-qt"] if advice else [])]
+environment.hand_over("-m", "pytest", *options, *sys.argv[1:])

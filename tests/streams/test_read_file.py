@@ -149,6 +149,10 @@ def test_empty_rows_columns_and_totals_can_be_kept(read):
     }
 
 
+def test_a_footer_longer_than_the_file_leaves_no_rows(read):
+    assert len(read("1,2\n", footer=3)["file"]) == 0
+
+
 def test_a_row_past_the_limit_is_refused_with_its_line(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_RECORD_BYTES", 1 << 20)
     with pytest.raises(RunError, match="line 100,002: a row is longer than 1 MiB"):

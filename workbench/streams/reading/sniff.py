@@ -55,7 +55,7 @@ def guess_table(
     head, footer = rows[0], Footer(options.footer)
     below = footer.count(rows[header:], trusts_quotes) if start.is_whole else 0
     findings.add("", **({"footer": below} if start.is_whole else {}))
-    rows = rows[: len(rows) - below]
+    rows = rows[: max(1, len(rows) - below)]
     names, width, named = _name_cells(rows, header, is_guarded=bool(delimiter))
     short = sum(len(row.cells) < named for row in rows)
     pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))

@@ -5,6 +5,7 @@ import datetime
 import io
 import math
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,7 @@ class WorkbookWriter(Writer):
         try:
             self._book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # so that the zip file is closed before its buffer
             raise error.args[0] from None
         self._file.write(self._zipped.getbuffer())
         files.sync(self._file)
