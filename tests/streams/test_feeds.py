@@ -65,16 +65,16 @@ def test_an_example_gives_the_columns_before_the_run_and_a_huge_line_costs_only_
 
 def test_a_client_that_sends_nonsense_or_is_cut_off_costs_only_its_own_rows():
     with listening() as flow:
-        for sent in (b"\0\1\0\0\0\0\n", b"n,t\n1,a\n", b"price,qty\n7,8\n"):
+        for sent in (b"\0\1\0\0\0\0\n", b"n,t\n1,a\n", b"D,err\n7,c\n"):
             with connect(flow) as client:
                 client.sendall(sent)
             flow.idle(0.1)
         with connect(flow) as client:
             client.sendall(b"2,b\n3,hal")
-            flow.until_rows("f", 2)
+            flow.until_rows("f", 3)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # closing now resets
-        assert flow.until_rows("in.rejected", 4)["text"].to_pylist()[1:] == ["price,qty", "7,8", "3,hal"]
-        assert flow.column("f", "n") == [1, 2]
+        assert flow.until_rows("in.rejected", 3)["text"].to_pylist()[1:] == ["D,err", "3,hal"]
+        assert flow.column("f", "n") == [1, 7, 2] and "D, err" in flow.box("in").notes["by place"]
 
 
 def test_a_message_is_one_row_whatever_it_holds():
@@ -173,6 +173,14 @@ def test_rows_go_through_mqtt_unchanged(mosquitto, format, qos):
         until_link(flow, "in", "connected")
         assert send(ROWS, "write_mqtt", port=mosquitto.port, format=format, qos=qos).startswith("sent 2,500 rows")
         assert flow.until_rows("in", len(ROWS)).rename_columns(ROWS.column_names) == ROWS
+
+
+def test_a_first_message_of_words_is_a_row(mosquitto):
+    with running({"in": box("read_mqtt", port=mosquitto.port)}) as flow:
+        until_link(flow, "in", "connected")
+        for message in ("ON", "OFF"):
+            mosquitto.publish("workbench", message)
+        assert flow.until_rows("in", 2).to_pydict() == {"column1": ["ON", "OFF"]}
 
 
 def test_mqtt_shows_its_state_and_reconnects(mosquitto):

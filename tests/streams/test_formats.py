@@ -34,7 +34,7 @@ ROWS = [{"a": 1, "b": "x"}, {"a": 2.5, "b": "é"}]
         (f"// exported today\n{json.dumps(ROWS)}", "x.json", ROWS),
         (json.dumps(ROWS, indent=2).encode("utf-16"), "x", ROWS),
         ("".join(json.dumps(row, indent=1) for row in ROWS), "x.json", ROWS),
-        (json.dumps({"tags": ["q"], "data": ROWS, "next": None}, indent=1), "x.json", ROWS),
+        (json.dumps({"tags": ["q"], "links": [{"to": 1}], "data": ROWS, "next": None}, indent=1), "x.json", ROWS),
         ('["a","b"]\n[1,"x"]\n[2.5,"é"]\n', "x.jsonl", ROWS),
         ('[["a","b"],[1,"x"],[2.5,"é"]]', "x.json", ROWS),
         ('["tea","jam"]\n[]\n["jam"]\n', "x.jsonl", [{"items": ["tea", "jam"]}, {"items": []}, {"items": ["jam"]}]),
@@ -95,6 +95,8 @@ def test_web_logs(read):
 def test_syslog_and_a_pattern_of_ones_own(read):
     (row,) = read("Mar  5 06:25:01 db sshd[812]: Failed, again\n", "auth.log", year=2020)["file"].to_pylist()
     assert list(row.values()) == [datetime(2020, 3, 5, 6, 25, 1), "db", "sshd", "812", "Failed, again"]
+    (row,) = read("2024-01-15 10:00:01,123 INFO Up, at last\n", "app.log")["file"].to_pylist()
+    assert list(row.values()) == [datetime(2024, 1, 15, 10, 0, 1, 123_000), None, "INFO", "Up, at last"]
     own = read("WARN took 12 ms\nINFO took 7 s\n", "app.log", pattern=r"(?<level>\w+) took (?P<n>[\d(]+) (ms|s)")
     assert own["file"].to_pydict() == {"level": ["WARN", "INFO"], "n": [12, 7]}
 
@@ -146,7 +148,7 @@ def test_every_page_of_a_paged_download_is_read(read):
 @pytest.mark.parametrize(
     ("files", "using", "expected"),
     [
-        (["id,kg\n1,1.5\n", "id;kg\n2;1,250\n3;4\n"], {}, [[1, 1.5], [3, 4]]),
+        (["id,kg\n1,1.5\n", "id;kg\n2;1.200\n3;4,5\n"], {}, [[1, 1.5], [2, 1200], [3, 4.5]]),
         (["id;kg\n" + "1;2\n" * 2000 + "2;1,250\n"], {}, [[1, 2]] * 2000),
         (["Of,May\nAnn,Oslo\n", "Of,June\nBo,Rome\n"], {"skip": 1, "header": False}, [["Ann", "Oslo"], ["Bo", "Rome"]]),
         (["x\n" * 40 + "a,b\n1,2\n", "x\n" * 40 + "b,a\n4,3\n"], {"skip": 40}, [[1, 2], [3, 4]]),

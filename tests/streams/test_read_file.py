@@ -62,6 +62,17 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
         ('id,n\n"10",1.5\n"11",2', {"id": ["10", "11"], "n": [1.5, 2]}),
         ("v,n\n1.2.10,1\n1.3.11,2", {"v": ["1.2.10", "1.3.11"], "n": [1, 2]}),
         ("n,m,note\n(2.50),3-,(1)\n4,5,(2)", {"n": [-2.5, 4], "m": [-3, 5], "note": ["(1)", "(2)"]}),
+        ("who,n\na,1\nb,2\nTotal (2 items),3\nAverage,1.5", {"who": ["a", "b"], "n": [1, 2]}),
+        ("who;n\na;1,5\nb;2\nc;3\nd;1\n;7,5", {"who": [*"abcd"], "n": [1.5, 2, 3, 1]}),
+        ("firm,n\nShell,380\nBP,240\nTotal,200", {"firm": ["Shell", "BP", "Total"], "n": [380, 240, 200]}),
+        (
+            "phone,sku\n+4791234567,12E3\n+14155550123,1E10",
+            {"phone": ["+4791234567", "+14155550123"], "sku": ["12E3", "1E10"]},
+        ),
+        ('p,n\n"$1,200.00",1\n$ -   ,2', {"p": [1200, 0], "n": [1, 2]}),
+        ("# device=12, fw=1.2\n# started, 2024\na,b\n1,x\n2,é", PLAIN),
+        ("# logger 12\n# start 2024\ntemp\n19.5", {"temp": [19.5]}),
+        ('"n","t"\n"r1",1,"x"\n"r2",2,"y"', {"column1": ["r1", "r2"], "n": [1, 2], "t": ["x", "y"]}),
         ("a,b\n", {"a": [], "b": []}),
         ("tea,jam\ntea,\njam,", {"items": [["tea", "jam"], ["tea"], ["jam"]]}),
         ('tea\n"jam, red",tea ,egg\n\negg,tea', {"items": [["tea"], ["jam, red", "tea", "egg"], ["egg", "tea"]]}),
@@ -153,6 +164,29 @@ def test_a_footer_longer_than_the_file_leaves_no_rows(read):
     assert len(read("1,2\n", footer=3)["file"]) == 0
 
 
+def test_a_comment_may_name_the_columns(read):
+    assert read("# logger\n# time temp\n1 19.5\n2 20.5\n", "x.txt")["file"].to_pydict() == {
+        "time": [1, 2],
+        "temp": [19.5, 20.5],
+    }
+
+
+def test_rows_with_an_unquoted_comma_are_rejected_even_if_they_are_many(read):
+    outcome = read("id,name,n\n1,Smith, John,5\n2,Lee,6\n3,Roe, Jane,7\n4,Wu, X,8\n")
+    assert (outcome.column("file", "name"), outcome.column("file.rejected", "line")) == (["Lee"], [2, 4, 5])
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        ("day,t\nMon,19,1\nTue,19,2\n", "only 2 names for 3"),
+        ('a,b,c\n1,"x,2\n2,y,3\n3,5",4\n', "lines 2 to 4 as one row"),
+    ],
+)
+def test_what_is_legal_but_suspect_is_pointed_out(read, content, doubt):
+    assert doubt in read(content).box("file").notes["layout"]
+
+
 def test_a_row_past_the_limit_is_refused_with_its_line(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_RECORD_BYTES", 1 << 20)
     with pytest.raises(RunError, match="line 100,002: a row is longer than 1 MiB"):
@@ -200,6 +234,9 @@ def test_each_guess_can_be_overridden(read):
         ("x.xlsx", b"PK\x03\x04abc", {}, "as a workbook"),
         ("x.csv", bytes(range(8)) * 50, {}, "not a text file"),
         ("x.csv", b"a;b\n1,234;x", {}, "set decimal"),
+        ("x.csv", b"a;b\n1.200;x\n350;y", {}, "point in 1.200"),
+        ("x.csv", b"a,b\n24-01-15,1\n24-01-16,2", {}, '"year first"'),
+        ("x.csv", b"a,b\n13/01/2024,1\n01/14/2024,2", {}, "13/01/2024 and 01/14/2024"),
         ("x.csv", b"a\n1", {"encoding": "klingon"}, 'unknown encoding "klingon"'),
         ("x.csv", b"a\n1", {"delimiter": "::"}, "one ASCII character"),
         ("x.csv", b"a\n1", {"path": "y.csv"}, 'did you mean "x.csv"'),

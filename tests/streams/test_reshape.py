@@ -216,6 +216,11 @@ def test_a_line_per_item_becomes_the_baskets_that_brute_force_gives(lines, withi
     assert len(outcome["b.rejected"]) == rows["k"].null_count
 
 
+def test_a_quantity_of_zero_is_not_bought():
+    rows = pa.table({"tea": [1, 2, 0], "milk": [0, 1, 1]})
+    assert run({"rows": rows, "b": box("baskets", "rows")}).column("b", "items") == [["tea"], ["tea", "milk"], ["milk"]]
+
+
 def test_flags_give_their_names_and_categories_their_values():
     rows = pa.table({"tea": [1, 0], "jam": ["yes", "no"], "egg": [None, "t"], "size": ["S", "y"], "grade": [1, 2]})
     assert run({"rows": rows, "b": box("baskets", "rows")}).column("b", "items") == [

@@ -228,7 +228,12 @@ def test_appending_checks_the_columns_and_ends_an_unfinished_line(tmp_path):
     save(numbers(1, 2), tmp_path / "x.csv", append=True)
     assert stored(tmp_path / "x.csv") == [0, 1]
     boxes = {"rows": pa.table({"n": [1]}), "out": box("write_file", "rows", path="x.csv", append=True)}
-    assert "cannot append" in problems(boxes, folder=tmp_path)[0]
+    assert 'has "n,t" where these rows need "n"' in problems(boxes, folder=tmp_path)[0]
+    (tmp_path / "x.csv").write_bytes("n\nü\n".encode("cp1252"))
+    assert "is cp1252" in problems(boxes, folder=tmp_path)[0]
+    save(numbers(0, 1), tmp_path / "x.db")
+    with pytest.raises(RunError, match='"n" is text here, but REAL'):
+        save(pa.table({"n": ["02134"]}), tmp_path / "x.db", append=True)
 
 
 def test_boxes_share_a_database_and_leave_its_other_tables_alone(tmp_path):

@@ -66,7 +66,7 @@ def summarise(last: Snapshot, k: int) -> None:
     for name in last.waiting:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
-        print("Stopped before the end.")
+        print("Stopped.")
     if last.reached_budget:
         print("The queues reached their budget, so paced sources had to wait.")
     if last.boxes:

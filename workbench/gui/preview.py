@@ -49,9 +49,14 @@ class Preview(QDialog):
         document.checked.connect(self._refresh)
         self.finished.connect(lambda: document.preview(None))
         self.form.refresh()
-        self.notes.setText("Reading the start of the file…")
-        self.problem.hide()
+        document.changed.connect(self._show_busy)
         document.preview(box)
+        self._show_busy()
+
+    def _show_busy(self) -> None:
+        if not self._document.is_checked:
+            self.notes.setText("Reading the start of the file…")
+            self.problem.hide()
 
     def _arrange(self) -> None:
         self.tabs.addTab(self.rows, "Rows")

@@ -12,7 +12,7 @@ FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 MISREAD = (
     r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
     rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
-    r"|^(?i:(?:grand )?totals?|sum|summe|gesamt|totale|totaal)\b|^[A-Za-z]{3,9}\.?[-/ ]+[0-9]"
+    r"|^(?i:(?:grand )?totals?|sum|summe|gesamt(?:summe)?|totale|totaal)\b|^[A-Za-z]{3,9}\.?[-/ ]+[0-9]"
 )
 """Text that could be taken for something else. We write it in quotes, and no other text."""
 

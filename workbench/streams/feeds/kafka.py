@@ -8,7 +8,7 @@ import secrets
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from workbench.core.box import Batches, Box, Site
 from workbench.core.columns import as_text, require
@@ -33,6 +33,8 @@ class _BrokerParams(Params):
 
 
 class ReadKafkaParams(_BrokerParams, FeedParams):
+    header_needs_proof: ClassVar[bool] = True
+
     start: Literal["beginning", "end"] = param("beginning", "Where to start, unless the group has read before.")
     group: str | None = param(
         None, "A consumer group, so that the next run goes on where this one stopped.", null="none", rare=True

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from workbench.core.box import Box, Site
 from workbench.core.errors import BoxError
@@ -27,6 +27,8 @@ class _BrokerParams(Params):
 
 
 class ReadMqttParams(_BrokerParams, FeedParams):
+    header_needs_proof: ClassVar[bool] = True
+
     client_id: str | None = param(
         None, "With a name, the broker keeps messages for it while it is away.", null="none are kept", rare=True
     )

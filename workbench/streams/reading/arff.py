@@ -109,6 +109,7 @@ def read_header(start: Start, options: Options, calendar: Calendar) -> ArffLayou
         width=len(names) + any(row.endswith(",") for row in rows[:1]),
         places=range(len(names)),
         trusts_quotes=True,
+        options=options,
         zeros=zeros,
     )
 

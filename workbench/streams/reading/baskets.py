@@ -84,7 +84,8 @@ def _names_the_columns(lines: Sequence[Sequence[str]]) -> bool:
     first = next((cells for cells in lines[:5] if len(cells) > 1 and all(cells[:2])), lines[0])
     is_unique = all(times[cell] == 1 for cell in first if cell)
     is_over_rows = first is lines[0] or len(lines) > 5
-    return len(first) >= widest and not any(map(is_numeric, first)) and is_unique and is_over_rows
+    is_over_numbers = len(first) > 1 and all(any(map(is_numeric, cells)) for cells in lines[1:])
+    return (len(first) >= widest or is_over_numbers) and not any(map(is_numeric, first)) and is_unique and is_over_rows
 
 
 def _is_ragged(lines: Sequence[Sequence[str]]) -> bool:

@@ -52,9 +52,7 @@ class Column:
         """Why a cell that did not fit did not."""
         cell = cell.strip()
         if not is_number(self.field.type):
-            wanted = {pa.bool_(): "true or false", ITEMS: "a list"}.get(
-                self.field.type, "a date like the column's first"
-            )
+            wanted = {pa.bool_(): "true or false", ITEMS: "a list"}.get(self.field.type, "a date of the kind expected")
             problem = f"is not {wanted}"
         elif re.fullmatch(PADDED, cell):
             problem = "would lose its leading zero"

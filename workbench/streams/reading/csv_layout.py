@@ -18,7 +18,8 @@ from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.footer import Row
 from workbench.streams.reading.grid import Grid, grid_of_tokens
 from workbench.streams.reading.layout import Layout, Parsed, unique_names
-from workbench.streams.reading.numerals import is_exact, is_numeric
+from workbench.streams.reading.numerals import guess_numerals, is_exact, is_numeric
+from workbench.streams.reading.options import ValueOptions
 from workbench.streams.reading.table import ABSENT, Table
 from workbench.streams.reading.text import MAX_RECORD_BYTES, NeedsMore, Start
 
@@ -49,6 +50,7 @@ def _suspects(marks: tuple[str, ...]) -> Bytes:
 @dataclass(kw_only=True)
 class CsvLayout(Table):
     delimiter: str = ","
+    options: ValueOptions
 
     def cutter(self) -> Cutter:
         return Cutter(self.skip_lines, self.delimiter)
@@ -82,21 +84,34 @@ class CsvLayout(Table):
                 shared = known.intersection(map(str.casefold, row.cells))
                 is_alike = 2 * len(shared) >= min(len(known), len(row.cells))
                 if is_alike and len(shared) >= min(2, len(known), len(row.cells)):
-                    return self._under(row, delimiter, start.name)
+                    return self._under(row, delimiter, start)
                 if any(map(is_numeric, row.cells)) and len(row.cells) >= self.width and row.line > self.skip_lines:
                     break
-        for row in records.sample(lines, self.delimiter, 1) if known and any(map(is_number, self.schema.types)) else ():
-            if len(row.cells) > 1 and all(cell[:1].isalpha() and cell not in NO_NUMBER for cell in row.cells):
-                raise BoxError(f"{start.name} has the columns {listing(row.cells)}, not {listing(self.header)}", "path")
-        notes = {"by place": f"{start.name} has no header, so its columns were taken in order."}
-        return replace(self, skip_lines=0, notes=notes if known and start.lines and not start.is_live else {})
+        first = next((row.cells for row in records.sample(lines, self.delimiter, 1)), [])
+        is_names = len(first) > 1 and all(cell[:1].isalpha() and cell not in NO_NUMBER for cell in first)
+        if known and is_names and any(map(is_number, self.schema.types)) and not start.is_live:
+            raise BoxError(f"{start.name} has the columns {listing(first)}, not {listing(self.header)}", "path")
+        note = f"{start.name} starts with {listing(first)} and not the header, so its columns were taken in order."
+        is_news = known and first and (is_names or not start.is_live)
+        return replace(self, skip_lines=0, notes={"by place": note} if is_news else {})
 
-    def _under(self, header: Row, delimiter: str, source: str) -> Layout:
+    def _under(self, header: Row, delimiter: str, start: Start) -> Layout:
+        """A file with another delimiter comes from another program, which may write numbers another way."""
         layout = replace(self, skip_lines=header.last_line)
         if header.cells != self.header:
-            layout = self.matched_to(unique_names(header.cells), header.last_line, source)
-        wary = [replace(column, numerals=column.numerals.wary()) for column in self.columns]
-        columns = self.columns if delimiter == self.delimiter else wary
+            layout = self.matched_to(unique_names(header.cells), header.last_line, start.name)
+        rows, columns = (
+            [row.cells for row in records.sample(start.lines[header.last_line :], delimiter, 1000)],
+            self.columns,
+        )
+        for place, column in zip(layout.places, columns, strict=True):
+            if column.dates and place != ABSENT:
+                column.dates.check_order([cell for cells in rows for cell in cells[place : place + 1]], start.name)
+        if delimiter != self.delimiter:
+            own = guess_numerals((cell for cells in rows for cell in cells), self.options, delimiter)
+            columns = [
+                replace(c, numerals=replace(c.numerals, decimal=own.decimal, thousands=own.thousands)) for c in columns
+            ]
         return replace(layout, delimiter=delimiter, header=header.cells, columns=columns)
 
     def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:

@@ -54,6 +54,13 @@ class Dates:
     def first_year(self) -> int:
         return 1900 if self.epoch == "days" else 1970
 
+    def check_order(self, cells: Sequence[str], source: str) -> None:
+        """That another file does not put days and months the other way round."""
+        if self.order in ("day first", "month first") and (shown := _orders_shown(cells)) and self.order not in shown:
+            raise BoxError(
+                f"{source} has its dates {shown[0]}, but the first file {self.order}; read them apart", "path"
+            )
+
     def parse(self, cells: pa.Array) -> pa.Array:
         """Null for a cell that is no date, or says more than the type can hold."""
         if self.epoch:
@@ -154,14 +161,25 @@ def _is_count(cell: str) -> bool:
 
 def _order(name: str, cells: Sequence[str], calendar: Calendar) -> str:
     """By a number above 12, here or further on. Dots mean day first wherever they are used."""
-    seen = _orders_shown(cells)
-    if not seen and all(match[2] == "." for cell in cells if (match := spellings.NUMERIC.search(cell))):
+    seen, found = _orders_shown(cells), [match for cell in cells if (match := spellings.NUMERIC.search(cell))]
+    firsts, lasts = ({match[part] for match in found} for part in (1, 4))
+    if (
+        len(lasts) > len(firsts)
+        and "month first" not in seen
+        and all(len(a) == len(b) == 2 and b <= "31" for a in firsts for b in lasts)
+    ):
+        doubt = f'the day or the year comes first in {cells[0]} in column "{name}"'
+        raise BoxError(f'cannot tell whether {doubt}; set date_order to "day first" or "year first"', "date_order")
+    if not seen and all(match[2] == "." for match in found):
         return "day first"
-    if len(seen := seen or _orders_shown([calendar.more_text()])) == 1:
-        return seen[0]
-    example = next((c for c in cells if (match := spellings.NUMERIC.search(c)) and match[1] != match[3]), cells[0])
+    if len(further := seen or _orders_shown([calendar.more_text()])) == 1:
+        return further[0]
+    examples = [
+        max(found, key=lambda match: (match[1] != match[3], int(match[part]) > 12))[0]
+        for part in (1, 3)[: len(seen) or 1]
+    ]
     raise BoxError(
-        f'cannot tell whether the day or the month comes first in {example} in column "{name}"; '
+        f'cannot tell whether the day or the month comes first in {" and ".join(examples)} in column "{name}"; '
         'set date_order to "day first" or "month first"',
         "date_order",
     )

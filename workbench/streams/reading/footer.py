@@ -1,16 +1,20 @@
 """Telling totals and notes below a table from its rows."""
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from workbench.streams.reading.grid import Grid
-from workbench.streams.reading.numerals import is_numeric
+from workbench.streams.reading.numerals import COMMA, POINT, is_numeric
 
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totale|totaal):?")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt(summe)?|totale|totaal)\b:?")
+_STATISTIC = re.compile(r"(?i)(average|mean|median|count|min(imum)?|max(imum)?):?")
 _MOST_ROWS = 20
 _LOOKED_AT = 200
 
@@ -55,20 +59,32 @@ class Footer:
             return min(self.rows, len(rows))
         rows = rows[-_LOOKED_AT:]
         body = len(rows) - _notes(rows)
-        if (
-            body > 2
-            and _is_total(rows[body - 1], trusts_quotes)
-            and not any(_is_total(r, False) for r in rows[: body - 1])
-        ):
-            body -= 1
-        return len(rows) - body
+        last = body
+        while last > 3 and _STATISTIC.fullmatch(rows[last - 1].cells[0] if rows[last - 1].cells else ""):
+            last -= 1
+        is_total = last > 2 and _is_total(rows[last - 1], rows[: last - 1], trusts_quotes)
+        return len(rows) - (last - 1 if is_total else body)
 
 
-def _is_total(row: Row, trusts_quotes: bool) -> bool:
-    filled = [place for place, cell in enumerate(row.cells) if cell]
-    if len(filled) < 2 or (trusts_quotes and row.quoted[filled[0]]):
+def _is_total(row: Row, above: Sequence[Row], trusts_quotes: bool) -> bool:
+    """One that is just called Total need only be large enough, as the rows above may not be all. Others must add up."""
+    words = [place for place, cell in enumerate(row.cells) if cell and not is_numeric(cell)]
+    label = row.cells[words[0]] if words else ""
+    if len(words) > 1 or (words and trusts_quotes and row.quoted[words[0]]):
         return False
-    return bool(_TOTAL.fullmatch(row.cells[filled[0]])) and all(is_numeric(row.cells[place]) for place in filled[1:])
+    is_unlabelled = not words and len(above) > 3 and not any(row.cells[:1]) and all(any(r.cells[:1]) for r in above)
+    if not (is_unlabelled or _TOTAL.match(label)):
+        return False
+    is_plain = _TOTAL.fullmatch(label) and not any(label in other.cells for other in above)
+    for place, marks in product(range(len(row.cells)), (POINT, COMMA)):
+        cells = pa.array([cell for each in (row, *above) for cell in each.cells[place : place + 1]], pa.string())
+        total, *parts = replace(marks, units="$€£").parse(cells, pa.float64()).to_numpy(zero_copy_only=False)
+        parts = [part for part in parts if not math.isnan(part)]
+        if len(parts) > 1 and total and math.isclose(total, sum(parts), rel_tol=1e-6):
+            return True
+        if is_plain and parts and not math.isnan(total) and (total >= max(parts) or min(parts) < 0):
+            return True
+    return False
 
 
 def _notes(rows: Sequence[Row]) -> int:

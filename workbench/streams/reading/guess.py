@@ -16,6 +16,7 @@ from workbench.streams.reading.text import NeedsMore, Start
 _DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SPELT = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_ROWS = 1000
+_LIVE_BASKET_ROWS = 5
 
 
 def check_options(options: Options) -> None:
@@ -65,6 +66,8 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
         format is None and not options.header and not any(any(row.quoted) for row in rows[:1] if len(rows) < 4)
     )
     if format == "baskets" or (may_be_baskets and baskets.looks_like_baskets([row.cells for row in rows], delimiter)):
+        if format is None and start.is_live and len(rows) < _LIVE_BASKET_ROWS:
+            raise NeedsMore(f"the first lines of {start.name} may be baskets, or a title and a table", "path")
         skip += rows[0].last_line if options.header and rows else 1 if records.stated_delimiter(lines[skip:]) else 0
         findings.add(f"baskets, {split}", format="baskets", delimiter=spelt, skip=skip, header=False)
         return baskets.BasketLayout(
@@ -78,8 +81,19 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
     if format is None and ".log" in start.name.lower() and is_prose:
         return logs.guess_log(start, options, calendar)
     findings.add(f"a table, {split}", format="csv", delimiter=spelt)
+    if options.skip is None and skip:
+        lines = _without_comments(lines, skip, delimiter)
     table = sniff.guess_table(records.sample(lines, delimiter), start, options, calendar, findings, delimiter=delimiter)
-    return CsvLayout(**vars(table), delimiter=delimiter)
+    return CsvLayout(**vars(table), delimiter=delimiter, options=options)
+
+
+def _without_comments(lines: Sequence[str], comments: int, delimiter: str) -> list[str]:
+    """The first lines made blank, but for a last one that names the columns of numbers below it."""
+    last = lines[comments - 1].removeprefix("# " if delimiter == " " else "")
+    rows = [row.cells for row in records.sample([last, lines[comments]], delimiter)]
+    is_header = len(rows) == 2 and len(rows[0]) == len(rows[1]) > 1 and any(map(is_numeric, rows[1]))
+    is_header = is_header and not any(map(is_numeric, rows[0]))
+    return [*[""] * (comments - 1), last if is_header else "", *lines[comments:]]
 
 
 def _guess_delimiter(lines: Sequence[str], *, spaces: bool) -> str:

@@ -17,6 +17,8 @@ from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Nume
 from workbench.streams.reading.options import Options, ValueOptions
 
 _WHOLE = re.compile(r"[+-]?[0-9]+")
+_IDENTIFIER = re.compile(rf"{PADDED}|\+[0-9]{{7,}}")
+_PART_NUMBER = re.compile(r"[0-9]+E[0-9]+")
 _STRAY_SHARE = 0.05
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
 _NO_VALUE = frozenset((*NO_NUMBER, *_SPREADSHEET_ERRORS, ".", "--", "–", "—", "n.a.", "N.A.", "none", "NaT", "<NA>"))
@@ -67,12 +69,12 @@ def infer_columns(
     calendar: Calendar,
     findings: Findings,
     *,
-    commas_delimit: bool = True,
+    delimiter: str = ",",
 ) -> list[Column]:
     asked = asked_types(options)
     open_samples = [s for s in samples if asked.get(s.name, "" if s.is_text else "number_columns") == "number_columns"]
     cells = (cell for sample in open_samples for cell in sample.cells[:1000])
-    numerals = guess_numerals(cells, options, commas_delimit=commas_delimit)
+    numerals = guess_numerals(cells, options, delimiter)
     findings.add("", decimal=numerals.decimal, thousands="none")
     columns = [_infer(sample, asked.get(sample.name), numerals, options, calendar, findings) for sample in samples]
     quoted = [
@@ -137,8 +139,8 @@ def _numbers(name: str, present: Sequence[str], numerals: Numerals, marks: Seque
     if any(len(cell) > 15 and _WHOLE.fullmatch(cell) and abs(float(cell)) >= EXACT_LIMIT for cell in numbers):
         fits = all(_WHOLE.fullmatch(cell) and len(cell) < 21 and -(2**63) <= int(cell) < 2**63 for cell in numbers)
         column_type = pa.int64() if fits else pa.float64() if asked else pa.string()
-    is_padded = re.compile(PADDED).fullmatch
-    if not asked and (len(present) - len(numbers) > _STRAY_SHARE * len(present) or any(map(is_padded, numbers))):
+    is_code = any(map(_IDENTIFIER.fullmatch, numbers)) or all(map(_PART_NUMBER.fullmatch, numbers))
+    if not asked and (len(present) - len(numbers) > _STRAY_SHARE * len(present) or is_code):
         column_type = pa.string()
     is_plain = column_type == pa.float64() and not set("".join(numbers)) - set(f"0123456789eE+-{numerals.decimal}")
     return Column(pa.field(name, column_type), marks, numerals, is_plain=is_plain, drops_zeros=asked)
@@ -165,4 +167,5 @@ def _why_not_numbers(cells: Sequence[str], numerals: Numerals) -> str | None:
     ).fullmatch
     if 2 * sum(bool(is_amount(cell)) for cell in cells) <= len(cells):
         return None
-    return next((cell for cell in cells if not numerals.matches(cell) or re.fullmatch(PADDED, cell)), None)
+    odd = [c for c in cells if not numerals.matches(c) or _IDENTIFIER.fullmatch(c) or _PART_NUMBER.fullmatch(c)]
+    return min(odd, key=lambda cell: bool(is_amount(cell)), default=None)

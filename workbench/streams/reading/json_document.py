@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,12 @@ class Document(NamedTuple):
     offset: int
     in_array: bool
     key: str | None = None
+    others: tuple[str, ...] = ()
+    """Other keys that might have held the rows."""
 
 
 def find_records(start: text.Start, key: str | None) -> Document | None:
-    """None if there is a record a line. Otherwise the rows are in `key`, or the first array of objects or arrays."""
+    """None if there is a record a line. Otherwise the rows are in `key`, or the longest array of objects or arrays."""
     body = without_preamble(start.text)
     lead = len(start.text[: len(start.text) - len(body)].encode())
     first, _, rest = body.partition("\n")
@@ -36,15 +39,11 @@ def find_records(start: text.Start, key: str | None) -> Document | None:
         return None
     if body.startswith("["):
         return Document(lead + 1, True)
-    depth = 0
-    for token in _TOKEN.finditer(body) if key != "none" else ():
-        depth += 1 if token[0] in "[{" else -1 if token[0] in "]}" else 0
-        name, is_empty = (token[1] or "")[1:-1], token[2] and body[token.end() :].lstrip().startswith("]")
-        if token[2] and (key == name if key else not is_empty and not _has_sibling(body)):
-            return Document(lead + len(body[: token.end()].encode()), True, name)
-        depth += bool(token[2])
-        if not depth:
-            break
+    arrays = dict(_arrays(body)) if key != "none" else {}
+    longest = max(arrays, key=lambda name: len(arrays[name]), default=None)
+    if chosen := key if key in arrays else longest if key is None and not _has_sibling(body) else None:
+        offset = lead + len(body[: arrays[chosen].start].encode())
+        return Document(offset, True, chosen, () if key else tuple(name for name in arrays if name != chosen))
     if key not in (None, "none"):
         raise BoxError(f'the start of {start.name} has no array of rows called "{key}"', "records")
     return Document(lead, False)
@@ -53,6 +52,23 @@ def find_records(start: text.Start, key: str | None) -> Document | None:
 def without_preamble(text: str) -> str:
     """From the first line that is not a comment or a code fence."""
     return re.sub(r"\A(?:\s*(?://|#|```)[^\n]*\n)*\s*", "", text)
+
+
+def _arrays(body: str) -> Iterator[tuple[str, range]]:
+    """The key and the extent of each array of rows in the first document, other than those inside another."""
+    depth, name, outer, first = 0, "", 0, 0
+    for token in _TOKEN.finditer(body):
+        if token[2] and not outer:
+            name, outer, first = token[1][1:-1], depth, token.end()
+        depth += 1 if token[2] or token[0] in "[{" else -1 if token[0] in "]}" else 0
+        if outer and depth == outer:
+            outer = 0
+            if body[first : token.start()].strip():
+                yield name, range(first, token.start())
+        if not depth:
+            return
+    if outer:
+        yield name, range(first, 2 * len(body))  # it goes on past the start
 
 
 def _is_json(line: str) -> bool:

@@ -128,6 +128,7 @@ def guess_json(start: Start, options: Options, calendar: Calendar, format: str |
     findings.add("JSON Lines" if document is None else "JSON", format="jsonl" if document is None else "json")
     if document is not None and document.key is not None:
         findings.add(f'the rows in "{document.key}"', records=document.key)
+        findings.add(f"not {listing(document.others)} (set records to choose)" if document.others else "")
     if 2 * sum(isinstance(value, list) for value in values) > len(values):
         return _guess_arrays(_grid_of_arrays(blocks[0]), start, options, calendar, findings, document, format)
     layout = _guess_objects(values, options, calendar, findings)

@@ -20,6 +20,10 @@ from workbench.streams.reading.text import NOT_TEXT, NeedsMore, Start, is_utf8, 
 
 _IN_QUOTES = r'(?:[^"\\]|\\.)*'
 PRESETS = {
+    "app": (
+        r"^\[?(?P<time>\d{4}-\d\d-\d\d[ T][\d:]{8}(?:[.,]\d+)?(?:Z|[+-][\d:]+)?)\]? [ -]*(?:(?P<source>\S+) - )?"
+        r"\[?(?P<level>TRACE|DEBUG|INFO|NOTICE|WARNING|WARN|ERROR|CRITICAL|FATAL)\]?:? [ -]*(?P<message>.*)$"
+    ),
     "syslog": (
         r"^(?:<\d+>(?:1 )?)?(?P<time>[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
         r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)) "
@@ -70,9 +74,7 @@ def compiled(written: str) -> str:
     except pa.ArrowInvalid as error:
         raise BoxError(f"pattern is not a regular expression in RE2's syntax: {error}", "pattern") from None
     if not groups:
-        raise BoxError(
-            r"pattern must be syslog, web, or name each column, as in (?P<level>\w+): (?P<text>.*)", "pattern"
-        )
+        raise BoxError(r"pattern must be a preset, or name each column, as in (?P<level>\w+): (?P<text>.*)", "pattern")
     return pattern
 
 
@@ -80,14 +82,14 @@ def guess_log(start: Start, options: Options, calendar: Calendar) -> LogLayout:
     lines = [line.rstrip() for line in start.lines[options.skip or 0 :] if line.strip()]
     written = options.pattern or guess_preset(lines)
     if written is None:
-        raise NeedsMore(f"{start.name} is neither syslog nor a web server's log; set pattern", "pattern")
+        raise NeedsMore(f"{start.name} is not a kind of log that has a preset; set pattern", "pattern")
     pattern = compiled(written)
     groups = pc.extract_regex(pa.array(lines, pa.string()), pattern).drop_null()
     if not len(groups):
         example = f', such as "{lines[0][:60]}"' if lines else ""
         raise NeedsMore(f"pattern matches none of the first lines of {start.name}{example}", "pattern")
     findings, is_preset = Findings(), written in PRESETS
-    findings.add(f"a {written} log" if is_preset else "log lines", format="log", pattern=written)
+    findings.add(f"{written} log lines" if is_preset else "log lines", format="log", pattern=written)
     if is_preset and options.missing is None:
         options = options.model_copy(update={"missing": ["-"]})
     names = unique_names([group.name for group in groups.type])

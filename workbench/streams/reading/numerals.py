@@ -43,14 +43,14 @@ class Numerals:
             return plain
         unit, gap = f"[{self.units}]", f"[{_SPACES}]?"
         marked = rf"{sign}{unit}{gap}{amount}|{unit}{gap}{sign}{amount}|{sign}{amount}{gap}{unit}|\({unit}{amount}\)"
-        return f"{marked}|{'0' if self.units == '%' else plain}"
+        return f"{marked}|{unit} *-|{'0' if self.units == '%' else plain}"
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
         return re.compile(self.pattern)
 
-    def wary(self) -> "Numerals":
-        """For text whose decimal mark may be the other one: 1,250 is then rejected, not taken for a thousand."""
+    def _wary(self) -> "Numerals":
+        """For text that has not shown its decimal mark: a late 1,250 is rejected, not taken for a thousand."""
         return replace(self, thousands=self.thousands.replace(",", "").replace(".", ""))
 
     def matches(self, cell: str) -> bool:
@@ -67,6 +67,8 @@ class Numerals:
         plain = pc.if_else(pc.match_substring_regex(cells, f"^(?:{self.pattern})$"), cells, text_scalar(None))
         plain = pc.replace_substring_regex(plain, rf"[{self.thousands}{self.units}{_SPACES})]|^\+", "")
         plain = pc.replace_substring_regex(pc.replace_substring(plain, self.decimal, "."), r"[−(]", "-")
+        if self.units:  # as a spreadsheet shows an amount of 0
+            plain = pc.replace_substring_regex(plain, "^-$", "0")
         if self.is_accounting:
             plain = pc.replace_substring_regex(plain, "^(.*)-$", r"-\1")
         if self.units == "%":
@@ -96,8 +98,10 @@ def is_exact(numbers: pa.Array) -> bool:
     return not len(values) or bool(values.min() > -EXACT_LIMIT and values.max() < EXACT_LIMIT)
 
 
-def guess_numerals(cells: Iterable[str], options: ValueOptions, *, commas_delimit: bool) -> Numerals:
-    """By the cells that make sense only one way. Failing those, 1,234 is a thousand only if commas also delimit."""
+def guess_numerals(cells: Iterable[str], options: ValueOptions, delimiter: str) -> Numerals:
+    """By the cells that make sense only one way. Failing those, commas between cells make 1,234 a thousand, and
+    semicolons leave even 1.234 in doubt.
+    """
     decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
     is_open = False
     if decimal is None:
@@ -105,19 +109,20 @@ def guess_numerals(cells: Iterable[str], options: ValueOptions, *, commas_delimi
         readings = Counter((POINT.matches(cell), COMMA.matches(cell)) for cell in marked)
         decimal = "," if readings[False, True] > readings[True, False] else "."
         if is_open := readings[False, True] == readings[True, False]:
-            _refuse_if_unsure([cell for cell in marked if POINT.matches(cell) and COMMA.matches(cell)], commas_delimit)
+            _refuse_if_unsure([cell for cell in marked if POINT.matches(cell) and COMMA.matches(cell)], delimiter)
     if options.thousands == decimal:
         raise BoxError("decimal and thousands cannot be the same mark", "thousands")
     if options.thousands is None:
-        return POINT.wary() if is_open and not commas_delimit else POINT if decimal == "." else COMMA
+        return POINT._wary() if is_open and delimiter != "," else POINT if decimal == "." else COMMA
     return Numerals(decimal, _MARKS.get(options.thousands, options.thousands))
 
 
-def _refuse_if_unsure(either_way: list[str], commas_delimit: bool) -> None:
-    unsure = next((cell for cell in either_way if "," in cell), None)
-    if unsure and not commas_delimit:
+def _refuse_if_unsure(either_way: list[str], delimiter: str) -> None:
+    unsure = next((cell for cell in either_way if "," in cell or delimiter == ";"), None)
+    if unsure and delimiter != ",":
+        mark = "comma" if "," in unsure else "point"
         raise BoxError(
-            f'cannot tell whether the comma in {unsure} marks decimals or thousands; set decimal to "," or "."',
+            f'cannot tell whether the {mark} in {unsure} marks decimals or thousands; set decimal to "," or "."',
             "decimal",
         )
 

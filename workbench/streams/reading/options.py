@@ -1,6 +1,6 @@
 """The parameters that override what a reader guesses."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from workbench.core.params import Params, param
 
@@ -27,6 +27,9 @@ class ValueOptions(Params):
 class Options(ValueOptions):
     """How a table is laid out, and when its rows happened."""
 
+    header_needs_proof: ClassVar[bool] = False
+    """Whether words above nothing but words are guessed to be a row."""
+
     header: bool | None = _guess("Whether the first row names the columns.")
     delimiter: str | None = _guess('The character between values; "tab" and "space" work too.')
     encoding: str | None = _guess("Such as utf-8, cp1252 or utf-16.")
@@ -39,7 +42,7 @@ class Options(ValueOptions):
     keep_empty: bool = param(False, "Keep empty rows, and empty columns that have no name.", rare=True)
     records: str | None = _guess('In a JSON document, the key of the array of rows; "none" if there is no such key.')
     pattern: str | None = _guess(
-        r"For log lines: syslog, web, or a regular expression with named groups, such as (?P<level>\w+): (?P<text>.*)"
+        r"For log lines: syslog, web, app, or a regular expression with named groups, as (?P<level>\w+): (?P<text>.*)"
     )
     year: int | None = _guess("The year of dates that lack one, as in syslog.", least=1, most=9999)
     time: list[str] = param(

@@ -110,8 +110,8 @@ class Reader(Source[P]):
         self.guesses |= findings.guesses
         self.choices |= dict.fromkeys(("time", "text_columns", "number_columns", "date_columns"), schema.names)
         self.notes["layout"] = f"Read as {', '.join(findings.remarks)}."
-        if stream.schema.names != ["items"]:
-            self.notes["types"] = _types(stream.schema)
+        if types := _types(stream.schema):
+            self.notes["types"] = types
         self.streams = {"rows": stream, "rejected": Stream(REJECTED_SCHEMA)}
 
     def load(self, parsed: Parsed) -> None:
@@ -154,8 +154,7 @@ class Reader(Source[P]):
 
 
 def _types(schema: pa.Schema) -> str:
-    numbers = sum(is_number(column.type) for column in schema)
-    dates = [column.name for column in schema if is_time(column.type)]
-    texts = [column.name for column in schema if column.type == pa.string()]
-    parts = [f"Numbers in {count(numbers, 'column')}", *([f"dates in {listing(dates)}"] if dates else [])]
-    return f"{'; '.join(parts)}; text in {listing(texts) or 'none'}."
+    kinds = {"numbers": is_number, "dates": is_time, "text": pa.types.is_string}
+    names = {kind: [column.name for column in schema if fits(column.type)] for kind, fits in kinds.items()}
+    words = "; ".join(f"{kind} in {listing(found)}" for kind, found in names.items() if found)
+    return words and f"{words[0].upper()}{words[1:]}."

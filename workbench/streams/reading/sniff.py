@@ -43,10 +43,14 @@ def guess_table(
     titles = _count_title_rows(rows) if options.skip is None else 0
     rows = rows[titles:]
     above = rows[0].line - 1 if options.skip is None else options.skip
-    findings.add(f"{count(above, 'line')} above the table skipped" if titles else "", skip=above)
+    findings.add(
+        f"{count(above, 'line')} above the table skipped" if above and options.skip is None else "", skip=above
+    )
     is_exact = _quotes_mean_text(rows) if delimiter else trusts_quotes
     header = (
-        _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter)) if options.header is None else options.header
+        _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter), options.header_needs_proof)
+        if options.header is None
+        else options.header
     )
     findings.add("first row names the columns" if header else "no header", header=header)
     if header and start.is_live and len(rows) == 1:
@@ -56,7 +60,7 @@ def guess_table(
     below = footer.count(rows[header:], trusts_quotes) if start.is_whole else 0
     findings.add("", **({"footer": below} if start.is_whole else {}))
     rows = rows[: max(1, len(rows) - below)]
-    names, width, named = _name_cells(rows, header, is_guarded=bool(delimiter))
+    names, width, named = _name_cells(rows, header, delimiter, findings)
     short = sum(len(row.cells) < named for row in rows)
     pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
     findings.add("short rows padded" if pads and short else "", short_rows="pad" if pads else "reject")
@@ -65,6 +69,8 @@ def guess_table(
         for r in rows[header:]
         if (pads or named <= len(r.cells)) and not any(r.cells[width:]) and not (header and r.cells == head.cells)
     ]
+    if swallower := next((row for row in body if delimiter and _holds_rows(row, delimiter, width)), None):
+        findings.add(f"lines {swallower.line} to {swallower.last_line} as one row (is a quote there a mistake?)")
     cells = [[row.cells[place] if place < len(row.cells) else "" for row in body] for place in range(width)]
     places = [place for place in range(width) if names[place] or any(cells[place]) or options.keep_empty] or [0]
     findings.add(f"{count(width - len(places), 'empty column')} dropped" if len(places) < width else "")
@@ -73,7 +79,7 @@ def guess_table(
         Sample(names[place], cells[place], trusts_quotes and _is_quoted_text(body, place, delimiter), not delimiter)
         for place in places
     ]
-    columns = infer_columns(samples, options, calendar, findings, commas_delimit=delimiter in (",", None))
+    columns = infer_columns(samples, options, calendar, findings, delimiter=delimiter or ",")
     return Table(
         schema=pa.schema(column.field for column in columns),
         skip_lines=head.last_line if header else above,
@@ -90,17 +96,31 @@ def guess_table(
     )
 
 
-def _name_cells(rows: Sequence[Row], header: bool, *, is_guarded: bool) -> tuple[list[str], int, int]:
+def _name_cells(
+    rows: Sequence[Row], header: bool, delimiter: str | None, findings: Findings
+) -> tuple[list[str], int, int]:
     """The name at each place, how many places there are, and how many of them a row must fill."""
-    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    names = list(rows[0].cells) if header else []
-    if is_guarded:
+    widths = Counter(len(row.cells) for row in rows[header:] or rows)
+    usual, names = widths.most_common(1)[0][0], list(rows[0].cells) if header else []
+    if delimiter:
         names = unguarded(pa.array(names, pa.string())).to_pylist()
     named = max((place + 1 for place, name in enumerate(names) if name), default=0)
+    if header and usual > len(names) and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
+        if widths[len(names)] and delimiter:  # some rows do fit the header, so the others have a delimiter too many
+            usual = len(names)
+        elif usual == len(names) + 1 and (delimiter != "," or any(rows[1].quoted[:1])):
+            names = ["", *names]
+            findings.add("a first column with no name, as R writes")
+        else:
+            findings.add(f"only {len(names)} names for {usual} values (does a value hold the delimiter?)")
     width = max(usual, named)
-    if header and usual == len(names) + 1 and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
-        names = ["", *names]  # as R writes a table with row names
     return [*names, *[""] * width][:width], width, named
+
+
+def _holds_rows(row: Row, delimiter: str, width: int) -> bool:
+    """Whether a quoted value spans lines that would each be a row."""
+    lines = delimiter.join(row.cells).split("\n") if row.last_line > row.line and width > 1 else []
+    return bool(lines) and all(line.count(delimiter) == width - 1 for line in lines)
 
 
 def _quotes_mean_text(rows: Sequence[Row]) -> bool:
@@ -112,7 +132,8 @@ def _quotes_mean_text(rows: Sequence[Row]) -> bool:
 def _is_quoted_text(rows: Sequence[Row], place: int, delimiter: str | None) -> bool:
     """Whether every cell is quoted or a word, and one is quoted though it did not have to be."""
     cells = [(row.cells[place], row.quoted[place]) for row in rows if place < len(row.cells)]
-    if any(not quoted and (is_numeric(cell) or looks_like_date(cell)) for cell, quoted in cells[:_SAMPLE_ROWS]):
+    bare = {cell for cell, quoted in cells[:_SAMPLE_ROWS] if not quoted}
+    if not any(quoted for _, quoted in cells) or any(is_numeric(cell) or looks_like_date(cell) for cell in bare):
         return False
     needs = re.compile(
         r"^(\[.*\]|-?inf|-?[1-9][0-9]{15,18})$" if delimiter is None else rf'[,"\n{re.escape(delimiter)}]', re.DOTALL
@@ -147,7 +168,7 @@ def _is_over_header(upper: Sequence[str], later: Sequence[Row]) -> bool:
     return False
 
 
-def _has_header(rows: Sequence[Row], quotes_mean_text: bool) -> bool:
+def _has_header(rows: Sequence[Row], quotes_mean_text: bool, needs_proof: bool) -> bool:
     first, body = rows[0].cells, [row.cells for row in rows[1:] if row.cells != rows[0].cells]
     if quotes_mean_text and any(rows[0].quoted) and not all(all(row.quoted) for row in rows[1:]):
         numbers = [place for place, cell in enumerate(first) if is_numeric(cell) and "," not in cell]
@@ -178,6 +199,8 @@ def _has_header(rows: Sequence[Row], quotes_mean_text: bool) -> bool:
     if unlike_data and len(years) == like_data > 1 and all(later == year + 1 for year, later in pairwise(years)):
         return True
     has_values = any(is_numeric(cell) or looks_like_date(cell) for cell in first)
+    if needs_proof and body:
+        return False
     return not has_values and unlike_data >= like_data and not _is_one_more_row(first, body)
 
 

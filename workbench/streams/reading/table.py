@@ -51,7 +51,8 @@ class Table(Layout):
             values, misfits = self.convert(column, cells, quoted if self.trusts_quotes else None)
             for record in np.flatnonzero(misfits).tolist():
                 if record not in reasons:
-                    reasons[record] = f"{column.misfit(cells[record].as_py())}; to keep it, set text_columns"
+                    cure = "date_format or text_columns" if column.dates else "text_columns"
+                    reasons[record] = f"{column.misfit(cells[record].as_py())}; set {cure} to keep it"
             arrays.append(values)
         order, bad = np.cumsum(is_row) - 1, sorted(record for record in reasons if is_row[record])
         rejections = [Rejection(int(order[r]), int(grid.lines[r]), reasons[r], grid.text(r)) for r in bad]

@@ -41,8 +41,8 @@ class Baskets(Box[BasketsParams]):
     """Turns a table into baskets.
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,
-    each row is a basket: a column of 0 and 1, yes and no, or t and missing gives its name, and any other gives
-    `column=value`. Baskets are numbered from 1, and hold each item once.
+    each row is a basket: a column of 0 and 1, yes and no, or t and missing gives its name, as do those of a
+    table of quantities. Any other gives `column=value`. Baskets are numbered from 1, and hold each item once.
     """
 
     name = "baskets"

@@ -22,7 +22,8 @@ class Compute(SqlBox[ComputeParams]):
     """Adds a column that is worked out from each row by a SQL expression.
 
     The dialect is DuckDB's: try `ln(price)`, `hour(time)` or `CASE WHEN age < 18 THEN 'child' ELSE 'adult' END`. The
-    new column comes first, so the last column is still the default target.
+    new column comes first, so the last column is still the default target. Numbers are floats, so to join one to text,
+    write `'no. ' || id::BIGINT`.
     """
 
     name = "compute"

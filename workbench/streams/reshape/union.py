@@ -121,4 +121,5 @@ def _common(name: str, streams: list[Stream]) -> pa.Field:
     if all(map(is_time, distinct)) and (zones == {None} or None not in zones):
         return pa.field(name, pa.timestamp("us", None if None in zones else "UTC"))
     kinds = " but ".join({each: f"{type_name(each)} in {source}" for source, each in types.items()}.values())
-    raise BoxError(f'column "{name}" is {kinds}; retype it with select, or set timezone on the sources')
+    cure = "set timezone on the sources" if all(map(is_time, distinct)) else "retype it with select"
+    raise BoxError(f'column "{name}" is {kinds}; {cure}')

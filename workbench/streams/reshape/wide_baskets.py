@@ -17,7 +17,10 @@ _MANY_VALUES = 20
 
 
 class WideBaskets:
-    """Unless `values` says, a column is of flags if all its first values are one way of writing yes and no."""
+    """Unless `values` says, a column is of flags if all its first values are one way of writing yes and no.
+
+    So is every column of a table of quantities: one that has only counts, and a 0 or a gap in each column.
+    """
 
     def __init__(
         self, columns: Sequence[str], passed: Sequence[str], values: str | None, notes: dict[str, str], *, is_live: bool
@@ -66,8 +69,15 @@ class WideBaskets:
             for name in self._columns
         }
         self._flags = {name for name, values in seen.items() if any(values <= pair for pair in _PAIRS)}
+        is_counts = all(value.isdigit() for values in seen.values() for value in values)
+        if is_counts and all(
+            "0" in values or not values or first.column(name).null_count for name, values in seen.items()
+        ):
+            self._flags = set(self._columns)
         flags, others = ([name for name in seen if (name in self._flags) == wanted] for wanted in (True, False))
-        self._notes["values"] = f"Flags in {listing(flags) or 'no column'}; categories in {listing(others) or 'none'}."
+        self._notes["values"] = " ".join(
+            f"{kind} in {listing(names)}." for kind, names in (("Flags", flags), ("Categories", others)) if names
+        )
         if many := [name for name in others if is_number(first.column(name).type) and len(seen[name]) > _MANY_VALUES]:
             self._notes["many"] = (
                 f"Each different number in {listing(many)} is an item; discretize them first, or ignore them."

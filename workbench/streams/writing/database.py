@@ -1,13 +1,14 @@
 """A SQLite database as a shelf for outputs. Its other tables are never touched."""
 
 import contextlib
+import re
 import secrets
 import sqlite3
 from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.columns import is_number
+from workbench.core.columns import is_blank, is_number
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
@@ -50,6 +51,13 @@ class Database(Shelf):
         known = {column.casefold() for column in self.columns(self.target)}
         if known and (extra := [name for name in self._schema.names if name.casefold() not in known]):
             raise BoxError(f'cannot append: table "{self.target}" has no column {listing(extra)}', "append")
+        declared = self._connection.execute("SELECT name, upper(type) FROM pragma_table_info(?)", [self.target])
+        texts = {
+            column.name.casefold() for column in self._schema if column.type == pa.string() and not is_blank(column)
+        }
+        for name, kind in declared.fetchall():  # in any but these, SQLite turns 007 into 7
+            if name.casefold() in texts and kind and not re.search("CHAR|CLOB|TEXT|BLOB", kind):
+                raise BoxError(f'cannot append: "{name}" is text here, but {kind} in table "{self.target}"', "append")
 
     def draft(self) -> str:
         return self.tagged(f"draft_{secrets.token_hex(4)}")

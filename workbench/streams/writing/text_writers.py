@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from workbench.core import files
 from workbench.core.columns import microseconds
 from workbench.streams.conventions import ARFF_HINTS
+from workbench.streams.reading.text import START_BYTES
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Writer
 
@@ -53,13 +55,22 @@ class LineWriter(Writer):
         self._whole += size
 
 
-def starts_with(path: Path, header: bytes) -> bool:
-    """Whether rows with this header can be added to a file. An empty one takes any."""
+def why_not_append(path: Path, header: bytes) -> str | None:
+    """What keeps rows with this header from being added to a file. An empty one takes any."""
     with path.open("rb") as file:
-        start = file.read(2 * len(header) + 10).removeprefix(codecs.BOM_UTF8)
+        start = file.read(max(2 * len(header), START_BYTES))
+    if not (encoding := files.guess_encoding(start)).startswith("utf-8"):
+        return f"is {encoding}, and rows are written as UTF-8"
+    start = start.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     if not header:
-        return start.lstrip()[:1] in (b"", b"{")
-    return not start or (start.replace(b"\r\n", b"\n").replace(b'"', b"") + b"\n").startswith(header.replace(b'"', b""))
+        return None if start.lstrip()[:1] in (b"", b"{") else "does not hold JSON objects"
+    for found, wanted in zip_longest(
+        start.split(b"\n")[: header.count(b"\n")], header.split(b"\n")[:-1], fillvalue=b""
+    ):
+        if start and found.replace(b'"', b"") != wanted.replace(b'"', b""):
+            theirs, ours = (line[:80].decode(errors="replace") for line in (found, wanted))
+            return f'has "{theirs}" where these rows need "{ours}"'
+    return None
 
 
 class ArffWriter(Writer):

@@ -97,10 +97,9 @@ class WriteFile(Box[WriteFileParams]):
             raise BoxError(
                 f"a {path.suffix} file cannot be appended to; set roll to write a new one each time", "append"
             )
-        if names and path.exists() and self._format != "sqlite" and not text_writers.starts_with(path, self._header()):
-            raise BoxError(
-                f"cannot append: {path.name} does not start with the columns of {self._stream.name}", "append"
-            )
+        is_text = names and path.exists() and self._format != "sqlite"
+        if is_text and (reason := text_writers.why_not_append(path, self._header())):
+            raise BoxError(f"cannot append: {path.name} {reason}", "append")
 
     def would_write(self, path: Path) -> bool:
         return self._parts is not None and self._parts.includes(path)
@@ -179,7 +178,9 @@ class WriteFile(Box[WriteFileParams]):
                 output.close(Ending.FAILED)
                 raise
         output.close(ending)
-        if output.holder not in (None, self.table, str(Path(self._where).resolve())):
+        if ending is Ending.STOPPED and not self._written:
+            self.notes["stopped"] = f"No row came, so {Path(self._where).name} was left as it was."
+        elif output.holder not in (None, self.table, str(Path(self._where).resolve())):
             self.notes["stopped"] = (
                 f"The run did not finish, so {self.table or Path(self._where).name} was not replaced."
             )
