@@ -45,6 +45,17 @@ def test_the_preview_shows_guesses_and_settles_what_is_ambiguous(analyst, tmp_pa
     }
 
 
+def test_union_takes_as_many_arrows_as_are_drawn(analyst, tmp_path):
+    analyst.open(
+        tmp_path / "flow.json", {name: box("generate_blobs", rows=5) for name in "ab"} | {"both": box("union")}
+    )
+    for name in "ab":
+        analyst.wire(name, "rows", "both", "rows")
+    analyst.press("run")
+    analyst.wait_for("done")
+    assert analyst.window.controls.snapshot.boxes["both"].rows_out == 10
+
+
 def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
     analyst.open(
         tmp_path / "flow.json", {"in": box("read_tcp", port=0), "twice": box("compute", "in", formula="2 * n")}

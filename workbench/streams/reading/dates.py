@@ -103,7 +103,7 @@ class Dates:
 
 def in_zone(times: pa.Array, zone: str) -> pa.Array:
     """Of an hour that the clocks repeat, the first is meant."""
-    if times.type.tz:
+    if times.type.tz or zone == "UTC":
         return times.cast(pa.timestamp("us", zone))
     return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
 

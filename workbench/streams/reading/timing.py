@@ -16,7 +16,8 @@ def check_timing(options: Options) -> None:
     if len(options.time) > 2:
         raise BoxError("time must name one column, or a date column and a time column", "time")
     try:
-        in_zone(pa.array([0], TIME), "UTC" if options.timezone is None else options.timezone)
+        if options.timezone is not None:
+            in_zone(pa.array([0], TIME), options.timezone)
     except (pa.ArrowInvalid, ValueError):
         raise BoxError(f'unknown time zone "{options.timezone}"; use a name such as Europe/Oslo', "timezone") from None
 
