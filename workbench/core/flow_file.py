@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,18 @@ def load_flow(path: str | Path) -> Flow:
         raise FlowError(f"{path}: not a flow file") from None
     except FlowError as error:
         raise FlowError(f"{path}: {error}") from None
+
+
+def looks_like_flow(path: Path) -> bool:
+    """As against JSON data, by its start."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(1 << 16)
+    except OSError:
+        return False
+    return re.match(r'(?s)\s*\{.*"mmdl"\s*:', start.decode(guess_encoding(start), "replace")) is not None
 
 
 def save_flow(flow: Flow, path: Path) -> None:

@@ -1,23 +1,41 @@
 """The canvas: it draws the document's flow, and turns gestures into edits."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
-from PySide6.QtCore import QPoint, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QTransform, QWheelEvent
+from PySide6.QtCore import QPoint, QPointF, QRectF, QSignalBlocker, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QDragEnterEvent,
+    QDragLeaveEvent,
+    QDragMoveEvent,
+    QDropEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QResizeEvent,
+    QTransform,
+    QWheelEvent,
+)
 from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 
 from workbench.catalog import CATALOG
 from workbench.core.figures import count
-from workbench.core.flow import Arrow
+from workbench.core.flow import Arrow, BoxSpec, Flow
 from workbench.core.monitor import BoxStatus, Snapshot
 from workbench.gui import theme
 from workbench.gui.document import Document
+from workbench.gui.drawing import spliced, with_new_box
 from workbench.gui.items import WIDTH, ArrowItem, BoxItem, PortItem
 from workbench.gui.wiring import Wiring
 
 _ZOOM_RANGE = (0.2, 2.5)
 _REACH = 3_000_000
-_HINT = "Drag a box here from the left, starting with a source.\nThen drag from its round port to the next box."
+_HINT = (
+    "Drop a data file here, or double-click to add a box.\nThen drag from its round port to an empty spot for the next."
+)
+_DIRECTIONS = {Qt.Key.Key_Right: 1 + 0j, Qt.Key.Key_Left: -1 + 0j, Qt.Key.Key_Down: 1j, Qt.Key.Key_Up: -1j}
 
 
 class Canvas(QGraphicsView):
@@ -25,6 +43,10 @@ class Canvas(QGraphicsView):
     """The name of the one box selected, or None."""
     refused = Signal(str)
     double_clicked = Signal(str)
+    entered = Signal()
+    box_wanted = Signal(object, object)
+    """Where, and the End that it is to be wired to, or None."""
+    files_dropped = Signal(list, QPointF)
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -37,6 +59,7 @@ class Canvas(QGraphicsView):
         self._ghost: BoxItem | None = None
         self._panned_from: QPoint | None = None
         self._is_fitted = True
+        self._wanted_at: QPointF | None = None
         self.setScene(self._scene)
         self.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
         self.setBackgroundBrush(QColor(theme.colours().canvas))
@@ -45,18 +68,24 @@ class Canvas(QGraphicsView):
         self.setTransformationAnchor(QGraphicsView.ViewportAnchor.AnchorUnderMouse)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setAcceptDrops(True)
         self._scene.selectionChanged.connect(self._announce_selection)
         document.changed.connect(self._redraw)
         document.opened.connect(self.fit)
 
+    def selected_boxes(self) -> list[str]:
+        return [name for name, box in self.boxes.items() if box.isSelected()]
+
     def selection(self) -> str | None:
-        names = [name for name, box in self.boxes.items() if box.isSelected()]
+        names = self.selected_boxes()
         return names[0] if len(names) == 1 else None
 
-    def select(self, name: str | None) -> None:
-        self._scene.clearSelection()
-        if name in self.boxes:
-            self.boxes[name].setSelected(True)
+    def select(self, *names: str) -> None:
+        with QSignalBlocker(self._scene):
+            self._scene.clearSelection()
+            for name in self.boxes.keys() & names:
+                self.boxes[name].setSelected(True)
+        self._announce_selection()
 
     def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str]) -> None:
         is_running = not snapshot.state.is_over
@@ -104,17 +133,39 @@ class Canvas(QGraphicsView):
             self._ghost.setOpacity(0.6)
             self._scene.addItem(self._ghost)
         self._ghost.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
+        flow = self._document.flow
+        self._splice(flow.with_box(name := flow.free_name(run), BoxSpec(run)), name, self._ghost)
 
     def drop(self, run: str, screen_point: QPoint) -> None:
         self.hover(run, screen_point)
         assert self._ghost is not None
-        at = self._ghost.pos()
+        name = self._document.flow.free_name(run)
+        flow = with_new_box(self._document.flow, BoxSpec(run), (self._ghost.x(), self._ghost.y()), None, {})
+        flow = self._splice(flow, name, self._ghost)
         self._scene.removeItem(self._ghost)
         self._ghost = None
+        self._light(None)
         if self.viewport().rect().contains(self.viewport().mapFromGlobal(screen_point)):
             self._is_fitted = False
-            self.select(self._document.add_box(run, (at.x(), at.y())))
+            self._document.edit(f"add {run}", flow)
+            self.select(name)
             self.setFocus()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        self.dragMoveEvent(event)
+
+    def dragMoveEvent(self, event: QDragMoveEvent) -> None:
+        event.setDropAction(Qt.DropAction.CopyAction)  # after a move, a file manager would delete the file
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if paths := [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]:
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+            self.files_dropped.emit(paths, self.mapToScene(event.position().toPoint()))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         item = self._item_at(event.position())
@@ -131,6 +182,8 @@ class Canvas(QGraphicsView):
         super().mouseDoubleClickEvent(event)
         if isinstance(item := self._item_at(event.position()), BoxItem):
             self.double_clicked.emit(item.name)
+        elif item is None and event.button() == Qt.MouseButton.LeftButton:
+            self._wanted_at = self.mapToScene(event.position().toPoint())
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()
@@ -141,26 +194,41 @@ class Canvas(QGraphicsView):
             self._panned_from = point
         else:
             super().mouseMoveEvent(event)
+            if self._scene.mouseGrabberItem() is not None and (name := self.selection()):
+                self._splice(self._document.flow, name, self.boxes[name])
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         wiring, self._wiring, self._panned_from = self._wiring, None, None
         if wiring is not None:
-            if reason := wiring.drop(self._item_at(event.position())):
+            item, point = self._item_at(event.position()), event.position().toPoint()
+            if reason := wiring.drop(item):
                 self.refused.emit(f"Cannot wire that: {reason}.")
+            elif item is None and self.viewport().rect().contains(point):
+                self.box_wanted.emit(self.mapToScene(point), wiring.end)
             return
         super().mouseReleaseEvent(event)
+        wanted_at, self._wanted_at = self._wanted_at, None
+        if wanted_at is not None:  # only now, or the list that pops up would take the release
+            self.box_wanted.emit(wanted_at, None)
         flow = self._document.flow
         moved = {
             name: (box.x(), box.y()) for name, box in self.boxes.items() if box.pos() != QPointF(*flow.canvas[name])
         }
-        if moved:
-            self._document.edit("move", flow.with_positions(moved))
+        flow = flow.with_positions(moved)
+        if len(moved) == 1:
+            flow = self._splice(flow, name := next(iter(moved)), self.boxes[name])
+        self._light(None)
+        self._document.edit("move", flow)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:
             self._cancel_wiring()
         elif event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace):
             self.delete_selection()
+        elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.entered.emit()
+        elif direction := _DIRECTIONS.get(Qt.Key(event.key())):
+            self._select_towards(direction)
         else:
             super().keyPressEvent(event)
 
@@ -182,6 +250,33 @@ class Canvas(QGraphicsView):
             with QPainter(self.viewport()) as painter:
                 painter.setPen(QColor(theme.colours().muted))
                 painter.drawText(self.viewport().rect(), Qt.AlignmentFlag.AlignCenter, _HINT)
+
+    def _select_towards(self, direction: complex) -> None:
+        """The nearest box that way, or the first if none is selected."""
+        places = {name: complex(box.x(), box.y()) for name, box in self.boxes.items()}
+        here = places.get(self.selection() or "")
+        ahead = {name: 1 if here is None else (place - here) / direction for name, place in places.items()}
+        costs = {name: step.real + 2 * abs(step.imag) for name, step in ahead.items() if step.real > 0}
+        if costs:
+            self.select(nearest := min(costs, key=costs.__getitem__))
+            self.ensureVisible(self.boxes[nearest])
+
+    def _splice(self, flow: Flow, name: str, box: BoxItem) -> Flow:
+        """The flow with this box put into the arrow that it covers, if it fits there. That arrow lights up."""
+        for item in self._arrows if not box.arrows else ():
+            if item.collidesWithItem(box) and (
+                changed := spliced(flow, name, item.arrow, self._document.findings.outputs)
+            ):
+                self._light(item)
+                return changed
+        self._light(None)
+        return flow
+
+    def _light(self, arrow: ArrowItem | None) -> None:
+        for item in self._arrows:
+            if item.is_lit != (item is arrow):
+                item.is_lit = item is arrow
+                item.update()
 
     def _announce_selection(self) -> None:
         self.selected.emit(self.selection())

@@ -98,12 +98,6 @@ class Document(QObject):
     def set_k(self, k: int) -> None:
         self.flow = replace(self.flow, k=k)
 
-    def add_box(self, run: str, at: tuple[float, float] | None) -> str:
-        name = self.flow.free_name(run)
-        flow = self.flow.with_box(name, BoxSpec(run))
-        self.edit(f"add {run}", laid_out(flow) if at is None else flow.with_positions({name: at}))
-        return name
-
     def unscored_models(self) -> list[str]:
         """The boxes that `evaluate` could measure and does not."""
         flow, kinds = self.flow, set(Evaluate.inputs[0].kinds)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QGraphicsScene, QMenu, QMessageBox, QWidget
 
 from workbench import examples
 from workbench.core.errors import FlowError
 from workbench.gui import theme
 from workbench.gui.controls import commit_typing
 from workbench.gui.document import Document
+from workbench.gui.picture import save_picture
 
 _FLOW_FILES = "Flows (*.json);;All files (*)"
 _LAST_FLOW = "last flow"
@@ -20,9 +21,9 @@ _Button = QMessageBox.StandardButton
 
 
 class FlowMenu(QMenu):
-    def __init__(self, window: QWidget, document: Document) -> None:
+    def __init__(self, window: QWidget, document: Document, scene: QGraphicsScene) -> None:
         super().__init__("&File", window)
-        self._window, self._document = window, document
+        self._window, self._document, self._scene = window, document, scene
         keys = QKeySequence.StandardKey
         self._add("&New", "file-outline", keys.New, self.new)
         self._add("&Open…", "folder-open-outline", keys.Open, self.open)
@@ -32,6 +33,7 @@ class FlowMenu(QMenu):
         self.addSeparator()
         self._add("&Save", "content-save-outline", keys.Save, self.save)
         self._add("Save &as…", "content-save-edit-outline", QKeySequence("Ctrl+Shift+S"), self.save_as)
+        self._add("Export a &picture…", "image-outline", QKeySequence("Ctrl+E"), self.export_picture)
         self.addSeparator()
         self._add("&Quit", "exit-to-app", QKeySequence("Ctrl+Q"), window.close)
 
@@ -75,6 +77,15 @@ class FlowMenu(QMenu):
             if path.exists() and self._ask(f"Replace {path.name}?", _Button.Yes | _Button.No) != _Button.Yes:
                 return False
         return self._attempt(self._document.save, path)
+
+    def export_picture(self) -> None:
+        suggestion = (self._document.path or self._document.flow.folder / "flow").with_suffix(".png")
+        chosen, _ = QFileDialog.getSaveFileName(
+            self._window, "Export a picture", str(suggestion), "PNG or SVG (*.png *.svg)"
+        )
+        if chosen:
+            self._scene.clearSelection()
+            self._attempt(partial(save_picture, self._scene), Path(chosen))
 
     def may_leave(self) -> bool:
         commit_typing()

@@ -169,6 +169,8 @@ class ArrowItem(QGraphicsPathItem):
         self.setFlag(QGraphicsItem.GraphicsItemFlag.ItemIsSelectable)
         self.setPen(QPen(Qt.GlobalColor.black, 14))  # only its width counts: it sizes the item
         self.setZValue(-1)
+        self.is_lit = False
+        """The box being dragged would be put into it."""
         self.follow()
 
     def follow(self) -> None:
@@ -178,8 +180,9 @@ class ArrowItem(QGraphicsPathItem):
         return QPainterPathStroker(self.pen()).createStroke(self.path())
 
     def paint(self, painter: QPainter, option: QStyleOptionGraphicsItem, widget: QWidget | None = None) -> None:
-        colour = QColor(theme.colours().accent if self.isSelected() else theme.colours().muted)
-        painter.strokePath(self.path(), QPen(colour, 3 if self.isSelected() else 1.6))
+        stands_out = self.isSelected() or self.is_lit
+        colour = QColor(theme.colours().accent if stands_out else theme.colours().muted)
+        painter.strokePath(self.path(), QPen(colour, 3 if stands_out else 1.6))
         tip = self.path().currentPosition()
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(colour)

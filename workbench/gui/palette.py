@@ -4,10 +4,11 @@ from itertools import groupby
 
 from PySide6.QtCore import QPoint, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent
-from PySide6.QtWidgets import QApplication, QFrame, QListWidget, QListWidgetItem
+from PySide6.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem
 
 from workbench.catalog import CATALOG
 from workbench.gui import theme
+from workbench.gui.picker import rank
 
 
 class Palette(QListWidget):
@@ -24,7 +25,22 @@ class Palette(QListWidget):
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setIconSize(QSize(18, 18))
         self.setStyleSheet("QListWidget::item { padding: 0 6px }")
-        for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
+        self.search = QLineEdit(placeholderText="Search the boxes", clearButtonEnabled=True)
+        """Its owner places this above it."""
+        self.search.textChanged.connect(self._fill)
+        self.search.returnPressed.connect(self._choose)
+        self._fill("")
+
+    def _choose(self) -> None:
+        if self.selectedItems():
+            self.chosen.emit(self.selectedItems()[0].text())
+
+    def _fill(self, query: str) -> None:
+        """The best match is selected."""
+        ranks = {name: at for name in CATALOG if (at := rank(query, name, name)) is not None}
+        best = min(ranks, key=ranks.__getitem__, default=None) if query.strip() else None
+        self.clear()
+        for family, boxes in groupby(map(CATALOG.__getitem__, ranks), lambda box: box.family):
             heading = QListWidgetItem(family, self)
             heading.setFlags(Qt.ItemFlag.NoItemFlags)
             heading.setForeground(QColor(theme.colours().muted))
@@ -34,6 +50,7 @@ class Palette(QListWidget):
             for box in boxes:
                 item = QListWidgetItem(theme.icon(box.icon, theme.family_colour(family)), box.name, self)
                 item.setToolTip(theme.tip(box.help()))
+                item.setSelected(box.name == best)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         super().mousePressEvent(event)
@@ -64,8 +81,8 @@ class Palette(QListWidget):
             self.chosen.emit(run)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.selectedItems():
-            self.chosen.emit(self.selectedItems()[0].text())
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self._choose()
         else:
             super().keyPressEvent(event)
 

@@ -195,6 +195,16 @@ class Settings(QScrollArea):
         self.setWidget(self.form)
         document.checked.connect(self._refresh)
 
+    def edit_name(self) -> None:
+        self.form.name.setFocus()
+        self.form.name.selectAll()
+
+    def edit_parameters(self) -> None:
+        """Put the cursor in the first field."""
+        editors = self.form.editors.values() if isinstance(self.form, BoxForm) else ()
+        first = next((editor.row.itemAt(0) for editor in editors if editor.isVisibleTo(self.form)), None)
+        ((first and first.widget()) or self.form.name).setFocus()
+
     def show_box(self, box: str | None) -> None:
         """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
         shown = (self.form.box, self.form.run) if isinstance(self.form, BoxForm) else None

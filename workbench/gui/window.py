@@ -1,18 +1,22 @@
 """The main window, which only puts the parts together."""
 
+from pathlib import Path
+
 import pyqtgraph as pg
-from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QCloseEvent, QKeySequence
+from PySide6.QtCore import QPointF, Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QSplitter, QVBoxLayout, QWidget
 
 from workbench.core import figures
 from workbench.core.errors import Problem
+from workbench.core.flow_file import looks_like_flow
 from workbench.core.monitor import Snapshot, State
 from workbench.gui import theme
 from workbench.gui.canvas import Canvas
 from workbench.gui.charts import Charts
 from workbench.gui.controls import Controls, commit_typing
 from workbench.gui.document import WAITING, Document
+from workbench.gui.edit_menu import EditMenu
 from workbench.gui.flow_menu import FlowMenu
 from workbench.gui.palette import Palette
 from workbench.gui.preview import Preview
@@ -30,7 +34,8 @@ class Window(QMainWindow):
         self.document = document = Document(self)
         self.canvas, self.settings, self.controls = Canvas(document), Settings(document), Controls(document)
         self.box_list, self.charts, self.results = Palette(), Charts(), Results()
-        self.flow_menu = FlowMenu(self, document)
+        self.flow_menu = FlowMenu(self, document, self.canvas.scene())
+        self.edit_menu = EditMenu(self, document, self.canvas)
         self.banner = theme.label()
         self.status = theme.label(colour=theme.colours().muted)
         self._refusal = ""
@@ -40,9 +45,13 @@ class Window(QMainWindow):
 
         self.box_list.dragged.connect(self.canvas.hover)
         self.box_list.dropped.connect(self.canvas.drop)
-        self.box_list.chosen.connect(self._add_box)
+        self.box_list.chosen.connect(self.edit_menu.add_box)
         self.canvas.selected.connect(self._show_selection)
         self.canvas.refused.connect(self._show_refusal)
+        self.canvas.entered.connect(self.settings.edit_parameters)
+        self.canvas.files_dropped.connect(self._take_files, Qt.ConnectionType.QueuedConnection)
+        self.edit_menu.refused.connect(self._show_refusal)
+        self.edit_menu.rename_wanted.connect(self.settings.edit_name)
         self._refusal_timer.timeout.connect(self._show_refusal)
         self.settings.renamed.connect(self.canvas.select)
         self.settings.preview_wanted.connect(self._preview)
@@ -54,6 +63,12 @@ class Window(QMainWindow):
         document.history.cleanChanged.connect(self._show_title)
         document.new()
         self.canvas.setFocus()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape:
+            self.canvas.setFocus()
+        else:
+            super().keyPressEvent(event)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self.flow_menu.may_leave():
@@ -78,18 +93,19 @@ class Window(QMainWindow):
             splitter.setSizes([size for _, size, _ in parts])
             return splitter
 
-        drawing = QWidget()
-        column = QVBoxLayout(drawing)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addWidget(self.canvas, 1)
-        column.addWidget(self.banner)
+        def stack(*parts: tuple[QWidget, int]) -> QWidget:
+            column = QVBoxLayout(stacked := QWidget())
+            column.setContentsMargins(0, 0, 0, 0)
+            column.setSpacing(0)
+            for widget, stretch in parts:
+                column.addWidget(widget, stretch)
+            return stacked
+
+        drawing, boxes = stack((self.canvas, 1), (self.banner, 0)), stack((self.box_list.search, 0), (self.box_list, 1))
         self.banner.setMargin(8)
         middle = split(Qt.Orientation.Vertical, (drawing, 370, 1), (self.charts, 270, 1))
         side = split(Qt.Orientation.Vertical, (self.settings, 280, 1), (self.results, 360, 1))
-        self.setCentralWidget(
-            split(Qt.Orientation.Horizontal, (self.box_list, 175, 0), (middle, 820, 1), (side, 350, 0))
-        )
+        self.setCentralWidget(split(Qt.Orientation.Horizontal, (boxes, 175, 0), (middle, 820, 1), (side, 350, 0)))
         self.addToolBar(self.controls)
         self.status.setWordWrap(False)
         self.statusBar().addWidget(self.status, 1)
@@ -98,27 +114,23 @@ class Window(QMainWindow):
         self.resize(1346, 710)
 
     def _fill_menus(self) -> None:
-        keys, history, bar = QKeySequence.StandardKey, self.document.history, self.menuBar()
+        keys, bar = QKeySequence.StandardKey, self.menuBar()
         bar.addMenu(self.flow_menu)
-        edit = bar.addMenu("&Edit")
-        for action, shortcut in (
-            (history.createUndoAction(self), keys.Undo),
-            (history.createRedoAction(self), keys.Redo),
-        ):
-            action.setShortcuts(shortcut)
-            edit.addAction(action)
-        edit.addAction("&Delete\tDel", self.canvas.delete_selection)
+        bar.addMenu(self.edit_menu)
         view = bar.addMenu("&View")
         view.addAction("Zoom &in", lambda: self.canvas.zoom(1.2)).setShortcuts(keys.ZoomIn)
         view.addAction("Zoom &out", lambda: self.canvas.zoom(1 / 1.2)).setShortcuts(keys.ZoomOut)
         view.addAction("&Fit the flow", self.canvas.fit).setShortcut("Ctrl+0")
+        view.addAction("&Search the boxes", self.box_list.search.setFocus).setShortcuts(keys.Find)
         bar.addMenu("&Run").addActions(
             [self.controls.run_action, self.controls.pause_action, self.controls.stop_action]
         )
 
-    def _add_box(self, run: str) -> None:
-        self.canvas.select(self.document.add_box(run, None))
-        self.canvas.reveal()
+    def _take_files(self, paths: list[Path], at: QPointF) -> None:
+        if flows := list(filter(looks_like_flow, paths)):
+            self.flow_menu.open(flows[0])
+        else:
+            self.edit_menu.add_readers(paths, at)
 
     def _preview(self, box: str) -> None:
         if box in self.document.flow.boxes and can_preview(self.document.flow.boxes[box].run):

@@ -7,10 +7,10 @@ from PySide6.QtGui import QColor, QPen
 from PySide6.QtWidgets import QGraphicsScene
 
 from workbench.catalog import CATALOG
-from workbench.core.compiler import refusal
 from workbench.core.flow import Arrow
 from workbench.gui import theme
 from workbench.gui.document import Document
+from workbench.gui.drawing import End, why_not
 from workbench.gui.items import BoxItem, PortItem, curve
 
 
@@ -19,9 +19,11 @@ class Wiring:
 
     def __init__(self, scene: QGraphicsScene, document: Document, origin: PortItem, boxes: Iterable[BoxItem]) -> None:
         self._scene, self._document, self._origin = scene, document, origin
+        self.end = End(origin.box.name, origin.name, origin.is_output)
         self._line = scene.addPath(curve(origin.scenePos(), origin.scenePos()))
         self._line.setPen(QPen(QColor(theme.colours().accent), 2, Qt.PenStyle.DashLine))
-        self._refusals = {port: self._refusal(port) for box in boxes for port in self._opposite_ports(box)}
+        ports = [port for box in boxes for port in self._opposite_ports(box)]
+        self._refusals = {port: why_not(self._arrow(port), document.flow, document.findings.outputs) for port in ports}
         for port, reason in self._refusals.items():
             port.fits = reason is None
             port.update()
@@ -60,10 +62,4 @@ class Wiring:
         return list((box.inputs if self._origin.is_output else box.outputs).values())
 
     def _arrow(self, other: PortItem) -> Arrow:
-        start, end = (self._origin, other) if self._origin.is_output else (other, self._origin)
-        return Arrow(start.box.name, start.name, end.box.name, end.name)
-
-    def _refusal(self, other: PortItem) -> str | None:
-        arrow = self._arrow(other)
-        stream = self._document.findings.outputs.get(arrow.source, {}).get(arrow.output)
-        return refusal(arrow, self._document.flow, CATALOG, stream.kind if stream else None)
+        return self.end.arrow_to(other.box.name, other.name)

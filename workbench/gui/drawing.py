@@ -1,0 +1,128 @@
+"""Edits that change several things in a flow at once. Each returns a new flow, and none needs Qt."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.catalog import CATALOG
+from workbench.core import flow_file
+from workbench.core.batch import Stream
+from workbench.core.compiler import refusal
+from workbench.core.errors import FlowError
+from workbench.core.flow import Arrow, BoxSpec, Flow
+from workbench.gui.layout import laid_out
+
+Point = tuple[float, float]
+Outputs = Mapping[str, Mapping[str, Stream]]
+"""The streams of each box that has been checked, by port."""
+
+_PASTE_OFFSET = 30
+
+
+class End(NamedTuple):
+    """A port, as one end of an arrow yet to be drawn."""
+
+    box: str
+    port: str
+    is_output: bool
+
+    def arrow_to(self, box: str, port: str) -> Arrow:
+        return Arrow(self.box, self.port, box, port) if self.is_output else Arrow(box, port, self.box, self.port)
+
+
+def why_not(arrow: Arrow, flow: Flow, outputs: Outputs) -> str | None:
+    stream = outputs.get(arrow.source, {}).get(arrow.output)
+    return refusal(arrow, flow, CATALOG, stream.kind if stream else None)
+
+
+def arrows_that_fit(end: End, box: str, flow: Flow, outputs: Outputs) -> Iterator[Arrow]:
+    declared = CATALOG.get(flow.boxes[box].run)
+    ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
+    return (arrow for port in ports if not why_not(arrow := end.arrow_to(box, port.name), flow, outputs))
+
+
+def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
+    """The kinds of box that could be added at the other end. Nobody adds a source for its rejected rows."""
+    name = flow.free_name("new")
+    pair = Flow({end.box: replace(flow.boxes[end.box], on=None)})
+    firsts = {
+        run: next(arrows_that_fit(end, name, pair.with_box(name, BoxSpec(run)), outputs), None) for run in CATALOG
+    }
+    return [
+        run
+        for run, arrow in firsts.items()
+        if arrow and (end.is_output or arrow.output == CATALOG[run].outputs[0].name)
+    ]
+
+
+def with_new_box(
+    flow: Flow, spec: BoxSpec, at: Point | None, end: End | None, outputs: Outputs, name: str = ""
+) -> Flow:
+    """The new box is the last. It is wired to `end` if it fits, and laid out if it has no place."""
+    name = flow.free_name(name or spec.run)
+    flow = flow.with_box(name, spec)
+    if end is not None and (arrow := next(arrows_that_fit(end, name, flow, outputs), None)):
+        flow = flow.with_arrow(arrow, CATALOG)
+    return laid_out(flow) if at is None else flow.with_positions({name: at})
+
+
+def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None:
+    """With a box put into an arrow, or None if it is wired already or does not fit there."""
+    declared = CATALOG.get(flow.boxes[box].run)
+    if not declared or not declared.outputs or any(box in (each.source, each.target) for each in flow.arrows(CATALOG)):
+        return None
+    before = next(arrows_that_fit(End(arrow.source, arrow.output, True), box, flow, outputs), None)
+    after = Arrow(box, declared.outputs[0].name, arrow.target, arrow.input)
+    if before is None or why_not(after, flow, {}):
+        return None
+    target = flow.boxes[arrow.target]
+    wiring = target.wiring(CATALOG)
+    wiring[arrow.input] = [box if flow.resolve(each, CATALOG) == arrow[:2] else each for each in wiring[arrow.input]]
+    return flow.with_box(arrow.target, target.rewired(wiring, CATALOG)).with_arrow(before, CATALOG)
+
+
+def copied(flow: Flow, boxes: Collection[str]) -> str:
+    """These boxes and the arrows between them, as a flow file that finds its inputs from any folder."""
+    for name in [name for name in flow.boxes if name not in boxes]:
+        flow = flow.without_box(name, CATALOG)
+    part = Flow(flow.boxes, canvas=flow.canvas, folder=flow.folder)
+    return flow_file.to_text(part.moved_to(Path(flow.folder.absolute().anchor), CATALOG, outputs_follow=True))
+
+
+def pasted(flow: Flow, text: str) -> Flow:
+    """The new boxes are the last, renamed and moved aside where they would clash. Raises FlowError."""
+    if len(text) > flow_file.MAX_BYTES:
+        raise FlowError("it is too long to be a flow")
+    try:
+        part = flow_file.from_json(json.loads(text), flow.folder)
+    except (ValueError, RecursionError):
+        raise FlowError("it is not a flow") from None
+    return _joined(flow, laid_out(part.moved_to(flow.folder, CATALOG, outputs_follow=True)))
+
+
+def duplicated(flow: Flow, boxes: Collection[str]) -> Flow:
+    """The copies read the same streams as their originals, which is how one tries other settings. Raises FlowError."""
+    return _joined(flow, replace(flow, boxes={name: spec for name, spec in flow.boxes.items() if name in boxes}))
+
+
+def tidied(flow: Flow) -> Flow:
+    return laid_out(replace(flow, canvas={}))
+
+
+def _joined(flow: Flow, part: Flow) -> Flow:
+    if len(flow.boxes) + len(part.boxes) > flow_file.MAX_BOXES:
+        raise FlowError(f"a flow has at most {flow_file.MAX_BOXES:,} boxes")
+    names: dict[str, str] = {}
+    for name, spec in part.boxes.items():
+        names[name] = flow.free_name(name)
+        flow = flow.with_box(names[name], spec)
+    for name, spec in part.boxes.items():
+        streams = {port: [stream.partition(".") for stream in each] for port, each in spec.wiring(CATALOG).items()}
+        wiring = {port: [names.get(box, box) + dot + rest for box, dot, rest in each] for port, each in streams.items()}
+        flow = flow.with_box(names[name], spec.rewired(wiring, CATALOG))
+    places, taken = {names[name]: part.canvas[name] for name in part.boxes}, set(flow.canvas.values())
+    while not taken.isdisjoint(places.values()):
+        places = {name: (x + _PASTE_OFFSET, y + _PASTE_OFFSET) for name, (x, y) in places.items()}
+    return flow.with_positions(places)

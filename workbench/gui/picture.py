@@ -1,0 +1,46 @@
+"""The canvas as a PNG or SVG file."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QBuffer, QRectF, QSize
+from PySide6.QtGui import QColor, QImage, QImageWriter, QPaintDevice, QPainter
+from PySide6.QtSvg import QSvgGenerator
+from PySide6.QtWidgets import QGraphicsScene
+
+from workbench.core.errors import FlowError
+from workbench.core.files import Replacement
+from workbench.gui import theme
+
+_MARGIN = 20
+_MOST_PIXELS = 8000
+
+
+def save_picture(scene: QGraphicsScene, path: Path) -> None:
+    """A PNG has two pixels to the point, unless the flow is huge. Raises FlowError."""
+    if path.suffix.lower() not in (".png", ".svg"):
+        raise FlowError(f'cannot tell the format of "{path.name}"; end the name in .png or .svg')
+    area, buffer = scene.itemsBoundingRect().adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN), QBuffer()
+    if path.suffix.lower() == ".svg":
+        drawing = QSvgGenerator()
+        drawing.setOutputDevice(buffer)
+        drawing.setSize(area.size().toSize())
+        drawing.setViewBox(QRectF(0, 0, area.width(), area.height()))
+        _render(scene, area, drawing)
+    else:
+        scale = min(2.0, _MOST_PIXELS / max(area.width(), area.height()))
+        image = QImage((area.size() * scale).toSize().expandedTo(QSize(1, 1)), QImage.Format.Format_RGB32)
+        _render(scene, area, image)
+        QImageWriter(buffer, b"png").write(image)
+    try:
+        with Replacement(path) as file:
+            file.write(buffer.data().data())
+    except OSError as error:
+        raise FlowError(f"cannot save {path}: {error.strerror}") from None
+
+
+def _render(scene: QGraphicsScene, area: QRectF, device: QPaintDevice) -> None:
+    whole = QRectF(0, 0, device.width(), device.height())
+    with QPainter(device) as painter:
+        painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
+        painter.fillRect(whole, QColor(theme.colours().canvas))
+        scene.render(painter, whole, area)
