@@ -28,7 +28,7 @@ def drop_file(analyst, path):
     data, view = QMimeData(), analyst.window.canvas.viewport()
     data.setUrls([QUrl.fromLocalFile(str(path))])
     how = (Qt.DropAction.CopyAction, data, analyst.left, Qt.KeyboardModifier.NoModifier)
-    QApplication.sendEvent(view, QDragEnterEvent(QPoint(120, 100), *how))
+    QApplication.sendEvent(view, QDragEnterEvent(QPointF(120, 100), *how))
     before = analyst.document.flow
     QApplication.sendEvent(view, QDropEvent(QPointF(120, 100), *how))
     analyst.wait(lambda: analyst.document.flow is not before and analyst.document.is_checked)
@@ -134,7 +134,7 @@ def test_a_double_click_and_the_palette_both_search_the_help(analyst):
     analyst.qtbot.mouseDClick(view, analyst.left, pos=QPoint(200, 100))
     analyst.qtbot.mouseRelease(view, analyst.left, pos=QPoint(200, 100))
     analyst.type(picker(analyst).search, "frequent itemsets")
-    analyst.type(analyst.window.box_list.search, "k-means")
+    analyst.type(analyst.window.box_list.search, "cluster")
     assert list(analyst.document.flow.boxes) == ["swim", "stream_kmeans"]
 
 

@@ -23,12 +23,14 @@ class Option(NamedTuple):
 
 
 def rank(query: str, label: str, run: str) -> int | None:
-    """Lower is better: at the start of the label, then in it, in the help, or in the reference. None is no match."""
+    """Lower is better: words that start the label, then any in it, in the help, or in the reference."""
     box, words = CATALOG[run], _folded(query).split()
     if _folded(label).startswith(" ".join(words)):
         return 0
-    places = (label, f"{label} {box.family} {box.help()}", f"{label} {inspect.getdoc(box)}")
-    return next((at for at, text in enumerate(places, 1) if all(word in _folded(text) for word in words)), None)
+    places = (label, f"{label} {box.family} {box.help()}", f"{label} {' '.join((inspect.getdoc(box) or '').split())}")
+    return next(
+        (at for at, text in enumerate(places, 1) if all(f" {word}" in f" {_folded(text)}" for word in words)), None
+    )
 
 
 def _folded(text: str) -> str:
