@@ -16,6 +16,8 @@ ITEMS = pa.list_(pa.string())
 TIME = pa.timestamp("us")
 """The type of a date with a time of day. With a zone, it is an instant; without, a reading of the wall clock."""
 
+BEFORE_ALL_TIME = -(2**62)
+
 NO_NUMBER = ("", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 """What people write where a number is missing."""
 
@@ -156,6 +158,11 @@ def microseconds(times: pa.Array, missing: int) -> Ints:
     """Since 1970."""
     times = times if pa.types.is_timestamp(times.type) else times.cast(TIME)
     return times.cast(pa.int64()).fill_null(pa.scalar(missing, pa.int64())).to_numpy()
+
+
+def latest_times(times: pa.Array, earlier: int) -> Ints:
+    """At each row, the latest time so far, in microseconds since 1970. `earlier` is that before the first row."""
+    return np.maximum.accumulate(np.maximum(microseconds(times, earlier), earlier))
 
 
 def number_text(numbers: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
 from workbench.core.box import STANDARD_INPUT, Box, Catalog, Port, Site, Source
-from workbench.core.errors import BoxError, FlowError, Problem, explain, suggest
+from workbench.core.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
 from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
@@ -57,7 +57,7 @@ class Plan:
             try:
                 _build(name, self)
             except Exception as error:
-                self.problems.append(Problem(name, explain(error), getattr(error, "field", None)))
+                self.problems.append(Problem.of(name, error))
         for name, box in self.boxes.items():
             for output in box.streams:
                 _stream(name, output, self)

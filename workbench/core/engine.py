@@ -10,7 +10,7 @@ from workbench.core import figures
 from workbench.core.batch import END, Batch
 from workbench.core.box import Batches, Ending, Source
 from workbench.core.compiler import Plan
-from workbench.core.errors import BoxError, Problem, RunError, explain
+from workbench.core.errors import BoxError, Problem, RunError
 from workbench.core.intake import Feed, Intake
 from workbench.core.merge import Merge
 from workbench.core.meter import ResponseTimes
@@ -286,4 +286,4 @@ def _blame(node: Node) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(Problem(node.name, explain(error), getattr(error, "field", None))) from error
+        raise RunError(Problem.of(node.name, error)) from error

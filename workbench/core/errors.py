@@ -13,6 +13,11 @@ class Problem:
     message: str
     field: str | None = None
 
+    @classmethod
+    def of(cls, box: str | None, error: Exception) -> "Problem":
+        """From anything that a box may raise."""
+        return cls(box, explain(error), getattr(error, "field", None))
+
     def __str__(self) -> str:
         return f"{self.box}: {self.message}" if self.box else self.message
 

@@ -9,6 +9,8 @@ import shutil
 from pathlib import Path
 from typing import BinaryIO
 
+from workbench.core.errors import FlowError
+
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -58,6 +60,15 @@ def sync(file: BinaryIO) -> None:
     """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
     file.flush()
     os.fsync(file.fileno())
+
+
+def save(data: bytes, path: Path) -> None:
+    """Write a file, all or nothing. Raises FlowError."""
+    try:
+        with Replacement(path) as file:
+            file.write(data)
+    except OSError as error:
+        raise FlowError(f"cannot save {path}: {error.strerror}") from None
 
 
 class Replacement:

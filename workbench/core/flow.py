@@ -40,6 +40,15 @@ class BoxSpec:
             return replace(self, on=next(iter(on.values())))
         return replace(self, on=on or None)
 
+    def after_renaming(self, names: Mapping[str, str], catalog: Catalog) -> "BoxSpec":
+        """This box once the boxes that it reads have these new names."""
+
+        def renamed(stream: str) -> str:
+            box, dot, port = stream.partition(".")
+            return names.get(box, box) + dot + port
+
+        return self.rewired({port: list(map(renamed, each)) for port, each in self.wiring(catalog).items()}, catalog)
+
 
 class Arrow(NamedTuple):
     source: str
@@ -122,15 +131,9 @@ class Flow:
 
     def renamed(self, old: str, new: str, catalog: Catalog) -> "Flow":
         check_box_name(new, [name for name in self.boxes if name != old])
-
-        def rename(stream: str) -> str:
-            return new + stream[len(old) :] if stream.partition(".")[0] == old else stream
-
-        boxes = {
-            rename(name): spec.rewired({p: list(map(rename, s)) for p, s in spec.wiring(catalog).items()}, catalog)
-            for name, spec in self.boxes.items()
-        }
-        return replace(self, boxes=boxes, canvas={rename(name): at for name, at in self.canvas.items()})
+        names = {old: new}
+        boxes = {names.get(name, name): spec.after_renaming(names, catalog) for name, spec in self.boxes.items()}
+        return replace(self, boxes=boxes, canvas={names.get(name, name): at for name, at in self.canvas.items()})
 
     def moved_to(self, folder: Path, catalog: Catalog, *, outputs_follow: bool = False) -> "Flow":
         """The same flow as seen from another folder: its paths still lead to the same files.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import FlowError, Problem, suggest
-from workbench.core.files import Replacement, guess_encoding
+from workbench.core.files import guess_encoding, save
 from workbench.core.flow import MAX_K, BoxSpec, Flow, check_box_name
 
 FORMAT_VERSION = 1
@@ -55,11 +55,7 @@ def looks_like_flow(path: Path) -> bool:
 
 def save_flow(flow: Flow, path: Path) -> None:
     """Write a flow, all or nothing. Its paths are written as they stand: see `Flow.moved_to`."""
-    try:
-        with Replacement(path) as file:
-            file.write(to_text(flow).encode())
-    except OSError as error:
-        raise FlowError(f"cannot save {path}: {error.strerror}") from None
+    save(to_text(flow).encode(), path)
 
 
 def from_json(document: Any, folder: Path) -> Flow:

@@ -3,13 +3,9 @@
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.core.batch import END, Batch
 from workbench.core.box import Order
-from workbench.core.columns import microseconds
-
-_BEFORE_ALL_TIME = -(2**62)
+from workbench.core.columns import BEFORE_ALL_TIME, latest_times
 
 
 class Held(NamedTuple):
@@ -78,8 +74,8 @@ class Merge:
 
     def _by_time(self, port: str, batch: Batch) -> Batch:
         """A row that is late, or has no time, stays right behind the one before it."""
-        times = microseconds(batch.rows.column(self._times[port]), _BEFORE_ALL_TIME) - _BEFORE_ALL_TIME
-        return Batch(batch.rows, np.maximum.accumulate(np.maximum(times, self._frontier[port])))
+        times = latest_times(batch.rows.column(self._times[port]), self._frontier[port] + BEFORE_ALL_TIME)
+        return Batch(batch.rows, times - BEFORE_ALL_TIME)
 
     def _limit(self, port: str) -> int:
         """Rows of `port` below this position may go."""

@@ -5,7 +5,7 @@ import random
 from typing import Any
 
 from workbench.core.errors import BoxError
-from workbench.core.params import Params, param
+from workbench.core.params import Params, at_most_one, param
 
 TICK = 0.01
 """A paced source delivers what has come this often, in seconds, while the flow keeps up."""
@@ -54,8 +54,7 @@ class PacedParams(Params):
 
 
 def check_pace(params: PacedParams) -> None:
-    if params.rate is not None and params.load is not None:
-        raise BoxError("set rate or load, not both", "load")
+    at_most_one(params, "rate", "load")
     if params.burst is not None and params.rate is None and params.load is None:
         raise BoxError("bursts need a rate or a load", "burst")
 

@@ -77,6 +77,13 @@ def seed_param() -> Any:
     return param(1, "The same seed gives the same random choices.", least=0, most=2**63 - 1)
 
 
+def at_most_one(params: Params, *names: str) -> None:
+    """Refuse parameters that stand in for each other, if more than one is set."""
+    given = [name for name in names if getattr(params, name) is not None]
+    if len(given) > 1:
+        raise BoxError(f"set {given[0]} or {given[1]}, not both", given[1])
+
+
 @dataclass(frozen=True)
 class Parameter:
     """One declared parameter, as plain data."""

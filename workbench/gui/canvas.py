@@ -218,7 +218,8 @@ class Canvas(QGraphicsView):
         if len(moved) == 1:
             flow = self._splice(flow, name := next(iter(moved)), self.boxes[name])
         self._light(None)
-        self._document.edit("move", flow)
+        if moved:
+            self._document.edit("move", flow)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:

@@ -14,7 +14,7 @@ from workbench.catalog import CATALOG
 from workbench.core.batch import Stream
 from workbench.core.box import Site, Source
 from workbench.core.compiler import compile_flow
-from workbench.core.errors import BoxError, Problem, explain
+from workbench.core.errors import BoxError, Problem
 from workbench.core.flow import BoxSpec, Flow
 from workbench.core.flow_file import load_flow, save_flow
 from workbench.core.views import Table
@@ -95,6 +95,10 @@ class Document(QObject):
         if repr(flow) != repr(self.flow):  # not ==, for which true is 1
             self.history.push(_Edit(self, what, flow))
 
+    def spelling(self, path: Path) -> str:
+        """Once the flow is saved, a file nearby is kept as a relative path, so that the two can travel together."""
+        return self.flow.spelling(path) if self.path else path.as_posix()
+
     def set_k(self, k: int) -> None:
         self.flow = replace(self.flow, k=k)
 
@@ -156,7 +160,7 @@ class Document(QObject):
         try:
             preview = source.preview() if isinstance(source, Source) else []
         except Exception as error:
-            plan.problems.append(Problem(previewed, explain(error), getattr(error, "field", None)))
+            plan.problems.append(Problem.of(previewed, error))
         findings = Findings(
             tuple(plan.problems),
             plan.inputs,

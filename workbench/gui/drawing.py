@@ -119,9 +119,7 @@ def _joined(flow: Flow, part: Flow) -> Flow:
         names[name] = flow.free_name(name)
         flow = flow.with_box(names[name], spec)
     for name, spec in part.boxes.items():
-        streams = {port: [stream.partition(".") for stream in each] for port, each in spec.wiring(CATALOG).items()}
-        wiring = {port: [names.get(box, box) + dot + rest for box, dot, rest in each] for port, each in streams.items()}
-        flow = flow.with_box(names[name], spec.rewired(wiring, CATALOG))
+        flow = flow.with_box(names[name], spec.after_renaming(names, CATALOG))
     places, taken = {names[name]: part.canvas[name] for name in part.boxes}, set(flow.canvas.values())
     while not taken.isdisjoint(places.values()):
         places = {name: (x + _PASTE_OFFSET, y + _PASTE_OFFSET) for name, (x, y) in places.items()}

@@ -58,7 +58,7 @@ class EditMenu(QMenu):
         document = self._document
         flow = document.flow
         for row, path in enumerate(paths):
-            spec = BoxSpec(ReadFile.name, using={"path": flow.spelling(path) if document.path else path.as_posix()})
+            spec = BoxSpec(ReadFile.name, using={"path": document.spelling(path)})
             name = "".join(filter(str.isprintable, path.name.partition(".")[0])).strip()
             flow = drawing.with_new_box(flow, spec, (at.x() - WIDTH / 2, at.y() - 30 + row * ROW), None, {}, name)
         self._grow("add a file", flow)

@@ -14,6 +14,7 @@ from workbench.catalog import CATALOG
 from workbench.core.params import Parameter
 from workbench.gui import theme
 from workbench.gui.document import Document
+from workbench.streams.conventions import quoted
 
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
@@ -188,7 +189,7 @@ class Entry(Editor):
     def _pick(self, column: str) -> None:
         if self.parameter.role == "sql":
             self.line.setFocus()
-            self.line.insert('"' + column.replace('"', '""') + '" ')
+            self.line.insert(f"{quoted(column)} ")
         elif self.parameter.type is list:
             chosen = self._value if isinstance(self._value, list) else []
             self.edited.emit(
@@ -199,8 +200,6 @@ class Entry(Editor):
 
 
 class FileEntry(Entry):
-    """In a flow that has been saved, a file nearby is kept as a relative path, so that the two can travel together."""
-
     browsed = Signal()
 
     def __init__(self, parameter: Parameter, document: Document) -> None:
@@ -212,7 +211,7 @@ class FileEntry(Entry):
         path = Path(text).expanduser() if text.startswith("~/") else Path(text)
         if not path.is_absolute():
             return super().parse(text)
-        return self._document.flow.spelling(path) if self._document.path else path.as_posix()
+        return self._document.spelling(path)
 
     def _browse(self) -> None:
         start = str(self._document.flow.folder / self.line.text())

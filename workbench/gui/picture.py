@@ -8,7 +8,7 @@ from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QGraphicsScene
 
 from workbench.core.errors import FlowError
-from workbench.core.files import Replacement
+from workbench.core.files import save
 from workbench.gui import theme
 
 _MARGIN = 20
@@ -31,11 +31,7 @@ def save_picture(scene: QGraphicsScene, path: Path) -> None:
         image = QImage((area.size() * scale).toSize().expandedTo(QSize(1, 1)), QImage.Format.Format_RGB32)
         _render(scene, area, image)
         QImageWriter(buffer, b"png").write(image)
-    try:
-        with Replacement(path) as file:
-            file.write(buffer.data().data())
-    except OSError as error:
-        raise FlowError(f"cannot save {path}: {error.strerror}") from None
+    save(bytes(buffer.data().data()), path)
 
 
 def _render(scene: QGraphicsScene, area: QRectF, device: QPaintDevice) -> None:

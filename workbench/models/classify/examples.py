@@ -105,11 +105,11 @@ class Encoder:
 
     def room(self, rows: pa.RecordBatch) -> int:
         """How many of these rows can be learnt before a limit on categories is passed."""
+        if self._last_seen is None:
+            return rows.num_rows
         classes, categories = self.sizes
         most = categories + rows.num_rows * len(self.category_columns)
-        if self._last_seen is None or (
-            most <= MAX_CATEGORIES and most * min(classes + len(rows), MAX_CLASSES) <= MAX_COUNTS
-        ):
+        if most <= MAX_CATEGORIES and most * (classes + len(rows.column(self.target).unique())) <= MAX_COUNTS:
             return rows.num_rows
         new = sum(
             self.categories.newcomers(as_text(rows.column(name)), name).astype(np.int64)

@@ -39,11 +39,11 @@ class Feed(Reader[P]):
     live = pushes = True
 
     def __init__(self, params: P, site: Site) -> None:
-        params = params.model_copy(
-            update={"records": params.records or "none"}
-        )  # a message is a row, whatever it holds
+        # A message is a row, whatever it holds.
+        params = params.model_copy(update={"records": params.records or "none"})
         super().__init__(params, site)
         self.endless = params.seconds is None
+        self._pacing = PacedParams(seconds=params.seconds)
         self._example: TextFiles | None = None
         if params.example is not None:
             try:
@@ -55,7 +55,7 @@ class Feed(Reader[P]):
 
     @property
     def pacing(self) -> PacedParams:
-        return PacedParams(seconds=self.params.seconds)
+        return self._pacing
 
     def preview(self) -> list[Table]:
         return self.preview_of(self._example.jobs(self.reads[0], "", start_only=True)) if self._example else []

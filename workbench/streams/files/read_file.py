@@ -192,9 +192,10 @@ class ReadFile(Reader[ReadFileParams]):
 
     def _all_jobs(self, *, start_only: bool) -> Generator[Job, None, None]:
         assert self._contents is not None
+        first, kind = self._files[0], binary_format(self._files[0])
         for path in self._files[: 1 if start_only else None]:
-            if self._paths.is_many and binary_format(path) != binary_format(self._files[0]):
-                raise BoxError(f"{path.name} is not the same kind of file as {self._files[0].name}", "path")
+            if path != first and binary_format(path) != kind:
+                raise BoxError(f"{path.name} is not the same kind of file as {first.name}", "path")
             yield from self._contents.jobs(path, self._paths.name_of(path), start_only=start_only)
 
     def _load(self) -> bool:

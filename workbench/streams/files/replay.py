@@ -3,9 +3,7 @@
 import numpy as np
 
 from workbench.core.batch import Batch
-from workbench.core.columns import microseconds
-
-_NO_TIME = -(2**62)
+from workbench.core.columns import BEFORE_ALL_TIME, latest_times
 
 
 class Replay:
@@ -13,12 +11,12 @@ class Replay:
 
     def __init__(self, column: str, speed: float) -> None:
         self._column, self._speed = column, speed
-        self._first = self._latest = _NO_TIME
+        self._first = self._latest = BEFORE_ALL_TIME
         self._positions, self._due = np.empty(0, np.int64), np.empty(0)
 
     def load(self, batch: Batch) -> None:
-        times = np.maximum.accumulate(np.maximum(microseconds(batch.rows.column(self._column), _NO_TIME), self._latest))
-        if self._first == _NO_TIME and len(known := times[times != _NO_TIME]):
+        times = latest_times(batch.rows.column(self._column), self._latest)
+        if self._first == BEFORE_ALL_TIME and len(known := times[times != BEFORE_ALL_TIME]):
             self._first = int(known[0])
         self._latest = int(times.max(initial=self._latest))
         self._positions, self._due = batch.position, np.maximum(times - self._first, 0) / 1e6 / self._speed

@@ -14,10 +14,9 @@ from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
 from workbench.streams.files.contents import Contents
-from workbench.streams.reading import spellings
 from workbench.streams.reading.channel import Job
-from workbench.streams.reading.column import Column
-from workbench.streams.reading.dates import Calendar, Dates
+from workbench.streams.reading.column import of_type
+from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import cell_text, grid_of_values
 from workbench.streams.reading.infer import Sample, asked_types, infer_columns
 from workbench.streams.reading.layout import Parsed, unique_names
@@ -50,7 +49,8 @@ class Databases(Contents):
         for place, (name, (stated,)) in enumerate(zip(names, declared, strict=True)):
             values = [record[place] for record in records if record[place] is not None]
             cells = [cell_text(value) or "" for value in values]
-            column = None if name in asked_types(options) else _as_declared(name, stated, calendar)
+            column_type = None if name in asked_types(options) else _TYPES.get(stated.upper())
+            column = None if column_type is None else of_type(name, column_type, calendar)
             if column is None or column.convert(pa.array(cells, pa.string()))[1].any():
                 sample = Sample(name, cells, {*map(type, values)} == {str}, may_be_dates=True)
                 (column,) = infer_columns([sample], options, calendar, self.findings)
@@ -77,14 +77,6 @@ class Databases(Contents):
 def _parse(table: Table, records: list[Any], line: int, name: str) -> Parsed:
     parsed = table.rows_of(grid_of_values(records, range(line, line + len(records))))
     return replace(parsed, notes=table.notes, origin=name)
-
-
-def _as_declared(name: str, stated: str, calendar: Calendar) -> Column | None:
-    if (column_type := _TYPES.get(stated.upper())) is None:
-        return None
-    is_time = pa.types.is_temporal(column_type)
-    dates = Dates(column_type, spellings.CLEAR, calendar, is_iso=True) if is_time else None
-    return Column(pa.field(name, column_type), dates=dates)
 
 
 def _chosen(table: str | None, tables: list[str], path: Path) -> str:

@@ -11,7 +11,7 @@ from workbench.core.errors import BoxError
 from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading import arff_rows, spellings
 from workbench.streams.reading.blocks import Block, Cutter
-from workbench.streams.reading.column import Column
+from workbench.streams.reading.column import Column, of_type
 from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar, Dates
 from workbench.streams.reading.grid import Grid, grid_of_tokens
@@ -123,8 +123,7 @@ def _declared(
     assert first is not None
     kind, value = kind.lower(), _unquote(first[1].strip())
     if hint is not None:
-        dates = Dates(hint, spellings.CLEAR, calendar, is_iso=True) if pa.types.is_timestamp(hint) else None
-        return Column(pa.field(name, hint), dates=dates), "0" if hint == pa.int64() else None
+        return of_type(name, hint, calendar), "0" if hint == pa.int64() else None
     if kind in ("{", "string"):
         return Column(pa.field(name, pa.string())), value if kind == "{" else None
     if re.match(r"(numeric|real|integer)\b", kind):

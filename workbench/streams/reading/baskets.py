@@ -14,8 +14,9 @@ from workbench.streams.reading import records
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.csv_layout import split_block
 from workbench.streams.reading.grid import Grid
-from workbench.streams.reading.layout import Layout, Parsed, Rejection
+from workbench.streams.reading.layout import Layout, Parsed
 from workbench.streams.reading.numerals import is_numeric
+from workbench.streams.reading.table import sorted_out
 from workbench.streams.reading.text import Start
 
 SCHEMA = pa.schema({"items": ITEMS})
@@ -43,14 +44,11 @@ def baskets_of(grid: Grid, *, keeps_empty: bool) -> Parsed:
     """Spaces around an item are dropped, and so are empty items."""
     grid = replace(grid, cells=pc.utf8_trim_whitespace(grid.cells))
     filled = grid.filled()
-    sizes, bad = grid.per_record(filled), sorted(grid.faults)
+    sizes = grid.per_record(filled)
     baskets = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)).astype(np.int32), grid.cells.filter(filled))
     is_row = (sizes > 0) | keeps_empty
-    is_row[bad] = True
-    order = np.cumsum(is_row) - 1
-    rejections = [Rejection(int(order[r]), int(grid.lines[r]), grid.faults[r], grid.text(r)) for r in bad]
-    is_row[bad] = False
-    return Parsed(pa.record_batch([baskets if is_row.all() else baskets.filter(is_row)], schema=SCHEMA), rejections)
+    is_row[list(grid.faults)] = True
+    return sorted_out(grid, pa.record_batch([baskets], schema=SCHEMA), is_row, grid.faults)
 
 
 def looks_like_baskets(lines: Sequence[Sequence[str]], delimiter: str) -> bool:

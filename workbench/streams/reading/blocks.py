@@ -33,9 +33,15 @@ class Block:
         lines = pc.split_pattern(pa.array([self.data], pa.binary()), b"\n").flatten()[:-1]
         return lines, self.first_line + np.arange(len(lines)) if self.line_numbers is None else self.line_numbers
 
+    def filled_lines(self) -> tuple[list[bytes], list[int]]:
+        """Those that hold anything, with their numbers."""
+        lines, numbers = self.lines()
+        filled = [pair for pair in zip(lines.to_pylist(), numbers.tolist(), strict=True) if pair[0].strip()]
+        return [line for line, _ in filled], [number for _, number in filled]
+
     def in_parts(self, most_lines: int) -> Iterator["Block"]:
         """For formats with a record a line, where a short line may stand for a wide row."""
-        if len(self.data) <= most_lines:
+        if count_lines(self.data) <= most_lines:
             yield self
             return
         ends = (np.flatnonzero(np.frombuffer(self.data, np.uint8) == _LINE_FEED) + 1).tolist()
@@ -76,12 +82,17 @@ class Cutter:
         blocks = []
         if end and self.line > self._skip_lines:
             blocks.append(Block(pending[:end], self.line, is_tidy, is_last))
-            self.line += int(np.count_nonzero(np.frombuffer(pending, np.uint8, end) == _LINE_FEED))
+            self.line += count_lines(blocks[0].data)
         self.pending = pending[end:]
         if len(self.pending) > text.MAX_RECORD_BYTES:
             blocks.append(too_long(self.pending, self.line))
             self.pending, self.line, self._is_discarding = b"", self.line + 1, True
         return blocks
+
+
+def count_lines(data: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LINE_FEED))
 
 
 def too_long(start: bytes, line: int) -> Block:

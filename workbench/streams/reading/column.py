@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.columns import ITEMS, is_number, text_scalar
+from workbench.core.columns import ITEMS, is_number, is_time, text_scalar
 from workbench.streams.conventions import FORMULA
-from workbench.streams.reading.dates import Dates
+from workbench.streams.reading import spellings
+from workbench.streams.reading.dates import Calendar, Dates
 from workbench.streams.reading.numerals import PADDED, POINT, Numerals
 
 Mask = NDArray[np.bool_]
@@ -69,11 +70,17 @@ class Column:
             )
         if self.field.type == ITEMS:
             return _lists(cells)
-        if not self.drops_zeros and pc.starts_with(cells, "0").true_count:
-            padded = pc.and_(pc.starts_with(cells, "0"), pc.ascii_is_decimal(cells))
+        if not self.drops_zeros and (from_zero := pc.starts_with(cells, "0")).true_count:
+            padded = pc.and_(from_zero, pc.ascii_is_decimal(cells))
             padded = pc.and_(padded, pc.greater(pc.binary_length(cells), pa.scalar(1, pa.int32())))
             cells = pc.if_else(padded, text_scalar(None), cells)
         return self.numerals.parse(cells, self.field.type)
+
+
+def of_type(name: str, column_type: pa.DataType, calendar: Calendar) -> Column:
+    """For a file that states a column's type, and writes the values as we do."""
+    dates = Dates(column_type, spellings.CLEAR, calendar, is_iso=True) if is_time(column_type) else None
+    return Column(pa.field(name, column_type), dates=dates)
 
 
 def unguarded(cells: pa.Array) -> pa.Array:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from workbench.streams.conventions import TOTAL
 from workbench.streams.reading.grid import Grid
 from workbench.streams.reading.numerals import COMMA, POINT, is_numeric
 
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt(summe)?|totale|totaal)\b:?")
+_TOTAL = re.compile(f"{TOTAL}:?")
 _STATISTIC = re.compile(r"(?i)(average|mean|median|count|min(imum)?|max(imum)?):?")
 _MOST_ROWS = 20
 _LOOKED_AT = 200

@@ -13,7 +13,7 @@ from workbench.core.columns import ITEMS, is_blank
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.reading import baskets, footer, sniff
-from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.blocks import Block, Cutter, count_lines
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
 from workbench.streams.reading.infer import Findings, Sample, infer_columns
@@ -73,7 +73,7 @@ class JsonLayout(Table):
         return replace(parsed, notes={"late keys": note} if late else {})
 
     def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
-        data, lines = block.data, int(np.count_nonzero(np.frombuffer(block.data, np.uint8) == ord("\n")))
+        data, lines = block.data, count_lines(block.data)
         if self.written is None or data[:1] != b"{" or data.count(b"}\n{") != lines - 1 or not is_utf8(data):
             return None
         try:
@@ -222,12 +222,9 @@ def _written_schema(found: dict[Path, list[Any]]) -> pa.Schema | None:
 
 def _decode(block: Block) -> tuple[list[bytes], list[int], list[Any], dict[int, str]]:
     """The lines that hold anything, their numbers, their values, and why some have none."""
-    lines, all_numbers = block.lines()
-    filled = [
-        (line, number) for line, number in zip(lines.to_pylist(), all_numbers.tolist(), strict=True) if line.strip()
-    ]
+    lines, numbers = block.filled_lines()
     values, faults = [], {}
-    for record, (line, _) in enumerate(filled):
+    for record, line in enumerate(lines):
         value = None
         try:
             decoded = json.loads(line.decode().strip("\ufeff\x1e, \r"))
@@ -242,7 +239,7 @@ def _decode(block: Block) -> tuple[list[bytes], list[int], list[Any], dict[int, 
             where = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
             faults[record] = f"it is not JSON ({where})"
         values.append(value)
-    return [line for line, _ in filled], [number for _, number in filled], values, faults
+    return lines, numbers, values, faults
 
 
 def _grid_of_arrays(block: Block) -> Grid:

@@ -89,11 +89,8 @@ class Refusal(Layout):
     reason: str
 
     def parse(self, block: Block) -> Parsed:
-        lines, numbers = block.lines()
-        filled = [
-            (number, line) for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True) if line.strip()
-        ]
-        rejections = [Rejection(place, number, self.reason, shown(line)) for place, (number, line) in enumerate(filled)]
+        lines, numbers = block.filled_lines()
+        rejections = [Rejection(place, numbers[place], self.reason, shown(line)) for place, line in enumerate(lines)]
         return Parsed(pa.RecordBatch.from_pylist([], self.schema), rejections)
 
 

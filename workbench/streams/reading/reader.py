@@ -98,11 +98,11 @@ class Reader(Source[P]):
     def is_drained(self) -> bool:
         return self.position == self._loaded_to
 
-    def calendar(self, written: datetime.date, more_text: Callable[[], str] = str) -> Calendar:
+    def calendar(self, written: datetime.date) -> Calendar:
         """For text last written on this day."""
         year = self.params.year
         latest = written + datetime.timedelta(31) if year is None else datetime.date(year, 12, 31)
-        return Calendar(self.params.timezone, latest, more_text)
+        return Calendar(self.params.timezone, latest)
 
     def announce(self, schema: pa.Schema, findings: Findings, source: str) -> None:
         self._timing = Timing(schema, self.params, source)

@@ -1,7 +1,5 @@
 """Giving other types to columns that have types already."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,8 +31,8 @@ class Retyper:
                 (self._columns[name],) = infer_columns([Sample(name, cells)], options, calendar, findings)
         self.schema = self.apply(sample.slice(0, 0), 1).rows.schema
 
-    def apply(self, rows: pa.RecordBatch, first_line: int, faults: Mapping[int, str] | None = None) -> Parsed:
-        given, reasons = rows, dict(faults or {})
+    def apply(self, rows: pa.RecordBatch, first_line: int) -> Parsed:
+        given, reasons = rows, dict[int, str]()
         for name, column in self._columns.items():
             values = as_text(rows.column(name))
             if column is not None:

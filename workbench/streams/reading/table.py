@@ -1,6 +1,6 @@
 """From a grid of cells to typed rows, for every format that has columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +18,15 @@ ABSENT = -1
 """The place of a column that this file lacks."""
 
 _NO_FOOTER = Footer(0)
+
+
+def sorted_out(grid: Grid, rows: pa.RecordBatch, is_row: Mask, reasons: Mapping[int, str]) -> Parsed:
+    """Of `rows`, one for each record: those that are not rows are dropped, and those with a reason rejected."""
+    order, bad = np.cumsum(is_row) - 1, sorted(record for record in reasons if is_row[record])
+    rejections = [Rejection(int(order[r]), int(grid.lines[r]), reasons[r], grid.text(r)) for r in bad]
+    is_good = is_row.copy()
+    is_good[bad] = False
+    return Parsed(rows if is_good.all() else rows.filter(pa.array(is_good)), rejections)
 
 
 @dataclass(kw_only=True)
@@ -54,11 +63,7 @@ class Table(Layout):
                     cure = "date_format or text_columns" if column.dates else "text_columns"
                     reasons[record] = f"{column.misfit(cells[record].as_py())}; set {cure} to keep it"
             arrays.append(values)
-        order, bad = np.cumsum(is_row) - 1, sorted(record for record in reasons if is_row[record])
-        rejections = [Rejection(int(order[r]), int(grid.lines[r]), reasons[r], grid.text(r)) for r in bad]
-        is_row[bad] = False
-        rows = pa.record_batch(arrays, schema=self.schema)
-        return Parsed(rows if is_row.all() else rows.filter(pa.array(is_row)), rejections, notes)
+        return replace(sorted_out(grid, pa.record_batch(arrays, schema=self.schema), is_row, reasons), notes=notes)
 
     def convert(self, column: Column, cells: pa.Array, verbatim: Mask | None) -> tuple[pa.Array, Mask]:
         values, misfits = column.convert(cells, verbatim)

@@ -3,6 +3,7 @@
 import codecs
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from workbench.core.errors import BoxError
 from workbench.core.files import guess_encoding
@@ -31,7 +32,7 @@ class Start:
     is_whole: bool
     is_live: bool = False
 
-    @property
+    @cached_property
     def lines(self) -> list[str]:
         """Those that are complete."""
         lines = self.text.split("\n")

@@ -5,7 +5,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.columns import choose_numbers
 from workbench.core.params import Params, param
 
@@ -21,6 +21,10 @@ class Prefix:
         self.is_over = False
         self.held: list[Batch] = []
         self._count = 0
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(*self.held)
 
     def add(self, batch: Batch | None) -> Batch | None:
         """All that it holds, once that is enough or the stream has ended, which None stands for."""
@@ -80,7 +84,7 @@ class Scaler(Box[P]):
         return int(self.prefix.held[0].position[0]) if self.prefix.held else None
 
     def state_bytes(self) -> int:
-        return sum(batch.nbytes for batch in self.prefix.held)
+        return self.prefix.nbytes
 
     def _take(self, batch: Batch | None) -> Batches:
         if not self.prefix.is_over and (batch := self.prefix.add(batch)) is not None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from workbench.core import draws
 from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.kernels import Floats, Ints, load_kernels
-from workbench.core.params import Params, param, seed_param
+from workbench.core.params import Params, at_most_one, param, seed_param
 from workbench.streams.reshape.sql import Condition, SqlBox
 
 _PURPOSE = 7000
@@ -33,12 +33,6 @@ class _Records:
     def draw(self, numbers: Ints) -> Floats:
         first = int(numbers[0]) if len(numbers) else self.seen
         return draws.uniform(self._seed, self._purpose, first, self.seen - first, 1)[numbers - first, 0]
-
-
-def _only_one(params: Params, *names: str) -> None:
-    given = [name for name in names if getattr(params, name) is not None]
-    if len(given) > 1:
-        raise BoxError(f"set {given[0]} or {given[1]}, not both", given[1])
 
 
 class SampleParams(Params):
@@ -68,7 +62,7 @@ class Sample(Box[SampleParams]):
     def __init__(self, params: SampleParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        _only_one(params, "fraction", "every", "rows")
+        at_most_one(params, "fraction", "every", "rows")
         if params.rows is not None and (stream.endless or stream.kind is Kind.VERTICAL):
             raise BoxError(
                 f"a fixed number needs whole rows and an end, which {stream.name} lacks; set fraction", "rows"
@@ -105,7 +99,7 @@ class Sample(Box[SampleParams]):
         return int(self._held[0].position[0]) if self._held else None
 
     def state_bytes(self) -> int:
-        return sum(batch.nbytes for batch in self._held)
+        return total_bytes(*self._held)
 
     def summary(self) -> str:
         return f"kept {self._kept:,} of {count(self._records.seen, 'row')}"
@@ -154,7 +148,7 @@ class Split(SqlBox[SplitParams]):
     def __init__(self, params: SplitParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        _only_one(params, "fraction", "first", "where")
+        at_most_one(params, "fraction", "first", "where")
         self._condition = None if params.where is None else Condition(params.where, stream, "where")
         self._records = _Records(stream, params.seed)
         self._chosen = self._others = 0

@@ -31,7 +31,7 @@ class WideBaskets:
 
     @property
     def nbytes(self) -> int:
-        return sum(batch.nbytes for batch in self._prefix.held)
+        return self._prefix.nbytes
 
     def add(self, batch: Batch | None) -> list[pa.Array]:
         """The items and the passed columns of its baskets. None is the end of the stream."""

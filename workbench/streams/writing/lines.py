@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import as_text, is_number, number_text, text_scalar
+from workbench.core.columns import EXACT_LIMIT, as_text, is_number, number_text, text_scalar
 from workbench.streams.conventions import FORMULA, MISREAD
 
 _ARFF_ESCAPES = {"\\": "\\", "'": "'", "\n": "n", "\r": "r", "\t": "t", '"': '"', "%": "%"}
@@ -70,7 +70,8 @@ def _numbers(column: pa.Array) -> pa.Array:
         return number_text(column)
     plain = column.to_numpy(zero_copy_only=False)
     texts = number_text(column if np.isnan(plain).sum() == column.null_count else pa.array(plain, from_pandas=True))
-    return pc.replace_substring_regex(texts, r"^(-?[0-9]{16,})$", r"\1.0") if (np.abs(plain) >= 2**53).any() else texts
+    is_large = (np.abs(plain) >= EXACT_LIMIT).any()
+    return pc.replace_substring_regex(texts, r"^(-?[0-9]{16,})$", r"\1.0") if is_large else texts
 
 
 def _csv_cells(column: pa.Array, guard: bool) -> pa.Array:

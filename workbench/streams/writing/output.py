@@ -99,7 +99,7 @@ class Output:
     def close(self, ending: Ending) -> None:
         shelf = self._shelf
         try:
-            is_whole = self._is_sealed or self._is_endless
+            is_whole = ending is Ending.DONE or self._is_sealed or self._is_endless
             if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self._is_direct and not is_whole):
                 self._give_up()
                 return

@@ -171,12 +171,6 @@ class WriteFile(Box[WriteFileParams]):
         output, self._output = self._output, None
         if output is None:
             return
-        if ending is Ending.DONE:
-            try:
-                output.seal()
-            except BaseException:
-                output.close(Ending.FAILED)
-                raise
         output.close(ending)
         if ending is Ending.STOPPED and not self._written:
             self.notes["stopped"] = f"No row came, so {Path(self._where).name} was left as it was."
