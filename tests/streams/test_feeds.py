@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, suppress
 
@@ -161,6 +162,14 @@ def until_link(flow, name, word):
     flow.until(lambda: word in flow.box(name).link)
 
 
+def sit_until(condition):
+    """Wait without stepping the flow."""
+    gives_up_at = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < gives_up_at, "it never happened"
+        time.sleep(0.01)
+
+
 def send(rows, name, **using):
     with running({"rows": rows, "out": box(name, "rows", **using)}) as flow:
         flow.until(lambda: False)
@@ -219,6 +228,39 @@ def test_rows_wait_for_an_mqtt_broker_that_is_away(mosquitto):
         mosquitto.start()
         flow.until(lambda: False)
         assert flow.box("out").confirmed == len(ROWS)
+
+
+@pytest.mark.parametrize("was_connected", [False, True])
+def test_rows_sent_while_mqtt_connects_do_not_overtake_those_that_wait(mosquitto, was_connected):
+    connecting, may_go_on, confirmed = threading.Event(), threading.Event(), []
+
+    def watch(client, data, level, line):
+        """Hold up the handshake at the broker's answer, and note the messages' serial numbers."""
+        if line.startswith("Received CONNACK"):
+            connecting.set()
+            may_go_on.wait(10)
+        elif line.startswith("Received PUBACK"):
+            confirmed.append(int(line.split()[-1].rstrip(")")))
+
+    if not was_connected:
+        mosquitto.stop()
+    with running({"rows": ROWS, "out": box("write_mqtt", "rows", port=mosquitto.port)}, batch_rows=10) as flow:
+        writer = flow.box("out")
+        if was_connected:
+            sit_until(lambda: writer.link == "connected")
+            flow.until(lambda: writer.sent)
+            mosquitto.stop()
+        sit_until(lambda: "retrying" in writer.link)
+        writer._connection.client.on_log = watch
+        before = writer.sent
+        flow.until(lambda: writer.sent > before)
+        mosquitto.start()
+        assert connecting.wait(10)
+        before = writer.sent
+        flow.until(lambda: writer.sent > before)
+        may_go_on.set()
+        flow.until(lambda: False)
+    assert confirmed == list(range(confirmed[0], len(ROWS) + 1))
 
 
 def test_a_refused_login_fails_the_run(mosquitto):

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -149,21 +150,28 @@ class WriteMqtt(Publisher[WriteMqttParams]):
         self.address = self._connection.address
         self.uses.append(f"publishes to {self.address}")
         self._answered = threading.Event()
-        self._dropped = 0
+        self._dropped = self._given = 0
+        self._held: deque[bytes] = deque()
+        self._is_resending = False
 
     def open(self) -> None:
+        self._connection.on_connect = self._connected
         self._connection.client.on_publish = self._published
         self._connection.client.max_inflight_messages = 20 if self.params.qos == 2 else 200  # as mosquitto allows
         self._connection.start()
 
     def send(self, message: bytes, key: str | None) -> None:
-        if self._connection.client.publish(self.params.topic, message, self.params.qos).rc and not self.params.qos:
+        if self.params.qos:
+            self._held.append(message)
+            self._hand_over()
+        elif self._connection.client.publish(self.params.topic, message).rc:
             self.sent, self._dropped = self.sent - 1, self._dropped + 1
             self.notes["dropped"] = f"With qos 0, {self._dropped:,} rows were dropped while the broker was away."
 
     def attend(self, seconds: float) -> None:
         self._connection.check()
         self._answered.clear()
+        self._hand_over()
         self._answered.wait(seconds)
 
     def is_ready(self) -> bool:
@@ -172,7 +180,18 @@ class WriteMqtt(Publisher[WriteMqttParams]):
     def disconnect(self) -> None:
         self._connection.stop()
 
+    def _hand_over(self) -> None:
+        """While paho connects or resends, it would put a new message ahead of those that it holds."""
+        while self._held and self.link == "connected" and not self._is_resending:
+            self._given += 1
+            self._connection.client.publish(self.params.topic, self._held.popleft(), self.params.qos)
+
+    def _connected(self) -> None:
+        self._is_resending = self._given > self.confirmed
+        self.link = "connected"
+
     def _published(self, *_: Any) -> None:
+        self._is_resending = False
         self.confirmed += 1
         if self.confirmed >= self.sent:
             self._answered.set()
