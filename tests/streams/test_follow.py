@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.harness import box, running
+from tests.harness import box, problems, running
 from workbench.core.errors import RunError
 from workbench.streams.reading import live
 
@@ -140,3 +140,23 @@ def test_standard_input(tmp_path, pack):
     )
     assert b"read 300,001 rows: 300,000 passed, 1 rejected" in done.stdout, done.stderr
     assert (tmp_path / "out.csv").read_text().split()[1:] == [f"{n},a" for n in range(0, 300_000, 2)]
+
+
+@pytest.mark.parametrize("path", [".", "*.csv", "out.csv"])
+def test_a_flow_cannot_write_what_it_is_waiting_to_follow(tmp_path, path):
+    boxes = {
+        "file": box("read_file", path=path, follow=True),
+        "rows": box("generate_blobs"),
+        "out": box("write_file", "rows"),
+    }
+    (problem,) = problems(boxes, folder=tmp_path)
+    assert "because file reads it" in problem
+
+
+def test_a_half_written_first_line_is_waited_for(tmp_path):
+    add(path := tmp_path / "x.csv", "n,")
+    with following(tmp_path) as flow:
+        flow.until(lambda: "unread" in flow.box("file").notes)
+        assert "line 1 has no line end" in flow.box("file").notes["unread"]
+        add(path, "t\n1,a\n")
+        assert flow.until_rows("f", 1).to_pydict() == {"n": [1], "t": ["a"]}

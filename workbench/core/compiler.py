@@ -202,12 +202,11 @@ def _source_behind(name: str, plan: Plan) -> str:
 
 def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
     """Outputs that would overwrite an input, or an earlier box's output."""
-    files = {name: box for name, box in boxes.items() if box.reads or box.writes}
     earlier: list[str] = []
-    for name, box in files.items():
+    for name, box in boxes.items():
         if box.writes:
-            uses = [f"{other} reads it" for other, reader in files.items() if _overwrites(box, reader)]
-            uses += [f"{other} writes it too" for other in earlier if _collide(box, files[other])]
+            uses = [f"{other} reads it" for other, reader in boxes.items() if _overwrites(box, reader)]
+            uses += [f"{other} writes it too" for other in earlier if _collide(box, boxes[other])]
             yield from (Problem(name, f"cannot write {box.writes[0]}, because {use}", "path") for use in uses[:1])
             earlier.append(name)
     readers = [name for name, box in boxes.items() if STANDARD_INPUT in box.uses]

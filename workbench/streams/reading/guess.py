@@ -43,6 +43,8 @@ def guess_layout(start: Start, options: Options, calendar: Calendar, format: str
         is_lines = format is None and options.records is None and (".jsonl" in name or ".ndjson" in name)
         is_lines = is_lines and bool(lines) and lines[0].rstrip().endswith(("}", "]")) and not lines[0].startswith("[{")
         return json_layout.guess_json(start, options, calendar, "jsonl" if is_lines else format)
+    if not lines and start.is_live and len(start.text.encode(errors="replace")) < text.MAX_RECORD_BYTES:
+        raise NeedsMore(f"{start.name}: line 1 has no line end yet", "path")
     if not lines:
         raise NeedsMore(f"{start.name}: line 1 is longer than {text.MAX_RECORD_BYTES >> 20} MiB", "path")
     if format == "arff" or (is_open and (".arff" in name or arff.looks_like_arff(lines))):
