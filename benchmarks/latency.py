@@ -7,7 +7,6 @@ and Kafka on librdkafka's mock cluster.
 """
 
 import argparse
-import json
 import os
 import random
 import shutil
@@ -22,20 +21,22 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer
 from PySide6.QtWidgets import QApplication
 
-from workbench.core.views import Table
+from workbench.core.flow_file import from_json
+from workbench.gui.document import Document
+from workbench.gui.results.grid import Grid
 from workbench.gui.window import Window
 
 
 class Watcher(QObject):
     """Notes when each number is first painted in the result table."""
 
-    def __init__(self, pane):
+    def __init__(self):
         super().__init__()
-        self.pane, self.painted = pane, {}
-        pane.viewport().installEventFilter(self)
+        self.painted = {}
 
     def eventFilter(self, watched, event):
-        if event.type() == QEvent.Type.Paint and len(rows := self.pane.model().rows):
+        is_table = event.type() == QEvent.Type.Paint and isinstance(watched.parent(), Grid)
+        if is_table and len(rows := watched.parent().rows.rows):
             number = rows.column(0)[-1].as_py()
             QTimer.singleShot(0, lambda: self.painted.setdefault(number, time.perf_counter()))
         return False
@@ -104,11 +105,10 @@ def measure(window, watcher, feed, rows):
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         run, using, connect = feed(Path(name), stack)
         boxes = {"feed": {"run": run, "using": using}, "filter": {"run": "filter", "on": "feed"}}
-        Path(name, "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
-        window.document.open(Path(name, "flow.json"))
-        window.canvas.select("filter")
-        window.controls.run_action.trigger()
-        while not window.controls.shown.boxes:
+        tab = window.tabs.add(Document(from_json({"mmdl": 1, "boxes": boxes}, Path(name))))
+        tab.diagram.select("filter")
+        tab.controls.run_action.trigger()
+        while not tab.controls.shown.boxes:
             spin(0.1)
         spin(5)
         send, sent = connect(), []
@@ -117,7 +117,8 @@ def measure(window, watcher, feed, rows):
             sent.append(time.perf_counter())
             send(b'{"n": %d}\n' % number)
             spin(random.uniform(0.4, 0.5))
-        window.controls.end_run()
+        window.tabs.close_tab(tab)
+        spin(1)
     return [1000 * (watcher.painted[number] - at) for number, at in enumerate(sent)]
 
 
@@ -128,7 +129,7 @@ def main():
     application = QApplication([])
     window = Window()
     window.show()
-    watcher = Watcher(window.results.panes[Table])
+    application.installEventFilter(watcher := Watcher())
     print("| Feed | Median | Slowest | The first row |\n|---|---|---|---|")
     for feed in (followed, tcp, *([mqtt] if MOSQUITTO else []), kafka):
         first, *later = measure(window, watcher, feed, rows)

@@ -9,17 +9,20 @@ from workbench.gui.app import open_window
 
 def run_and_photograph(window):
     def steer():
-        snapshot = window.controls.snapshot
+        snapshot = tab.controls.snapshot
         if snapshot.seconds > 8:
-            window.controls.number.setValue(200)
-        if snapshot.seconds > 15 or snapshot.state.is_over:
+            tab.controls.number.setValue(200)
+        if (
+            snapshot.seconds > 13 and any(arrow.gauge[1] for arrow in tab.diagram.arrows.values())
+        ) or snapshot.seconds > 15:
             window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / "window.png"))
-            window.controls.updated.disconnect(steer)
+            tab.controls.updated.disconnect(steer)
             window.close()
 
-    window.canvas.select("ensemble")
-    window.controls.updated.connect(steer)
-    window.controls.run_action.trigger()
+    tab = window.tabs.tab
+    tab.diagram.select("ensemble")
+    tab.controls.updated.connect(steer)
+    tab.controls.run_action.trigger()
 
 
 sys.exit(open_window(examples.locate(examples.FIRST), run_and_photograph))

@@ -14,6 +14,7 @@ from workbench.core.box import Box, Port, Source
 from workbench.core.engine import Engine
 from workbench.core.node import Node
 from workbench.core.params import Params, describe
+from workbench.sharing.tables import save_table
 
 
 def table(rows, seed=0):
@@ -219,6 +220,16 @@ def test_looking_at_a_box_changes_nothing(case, tmp_path):
     it = watched.box("it")
     drive(watched.engine, after_step=lambda: (it.views(), it.summary(), it.state_bytes()))
     assert everything_from(watched) == expected
+
+
+@every_case
+def test_a_view_stays_as_it_was_given_and_is_exported_in_full(case, tmp_path):
+    watched, seen = Outcome(Engine(plan_of(case(333, tmp_path), folder=tmp_path), batch_rows=100)), []
+    drive(watched.engine, after_step=lambda: seen.extend((v, v.table().to_pylist()) for v in watched.box("it").views()))
+    assert all(repr(view.table().to_pylist()) == repr(rows) for view, rows in seen)
+    for view in watched.box("it").views():
+        save_table(view.table(), tmp_path / "view.jsonl")
+        assert len((tmp_path / "view.jsonl").read_text().splitlines()) == len(view.table())
 
 
 @every_case

@@ -10,8 +10,8 @@ from workbench.catalog import CATALOG
 from workbench.core import flow_file
 from workbench.core.errors import FlowError, RunError
 from workbench.core.flow import MAX_K
-from workbench.core.monitor import State
 from workbench.core.run import Run, report
+from workbench.core.snapshot import State
 
 
 def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[str, Any]:

@@ -81,14 +81,16 @@ def test_a_path_given_with_set_starts_from_the_current_folder(folder):
         (["run", "flow.json", "--set", "window"], 2, "BOX.PARAM=VALUE"),
         (["run", "flow.json", "--report", "in.csv"], 2, "would overwrite"),
         (["run", "flow.json", "--report", "flow.json"], 2, "would overwrite"),
-        (["run", "failing.json", "--report", "report.json"], 1, "bad: where:"),
+        (["run", "flow.json", "--html", "in.csv"], 2, "--html would overwrite"),
+        (["run", "flow.json", "--html", "x", "--report", "x"], 2, "different files"),
+        (["run", "failing.json", "--report", "report.json"], 1, "in: where:"),
         (["rnu", "flow.json"], 2, 'did you mean "run"'),
         (["boxes", "swm"], 2, 'did you mean "swim"'),
     ],
 )
 def test_a_mistake_gives_one_message_and_changes_no_file(folder, capsys, arguments, status, message):
     save(GOOD | {"nb": box("naive_bays", "in")}, "unknown.json")
-    save(GOOD | {"bad": box("filter", "in", where="y::INT > 0")}, "failing.json")
+    save(GOOD | {"in": box("filter", "raw", where="y::INT > 0"), "raw": GOOD["in"]}, "failing.json")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert main(arguments) == status
     (line,) = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("preparing")]
@@ -101,6 +103,15 @@ def test_a_bad_option_is_refused(folder, capsys, option):
     with pytest.raises(SystemExit, match="2"):
         main(["run", "flow.json", *option])
     assert f"{option[0]}: must be" in capsys.readouterr().err
+
+
+def test_a_failed_branch_gives_status_one_while_the_others_finish(folder, capsys):
+    save(GOOD | {"bad": box("filter", "in", where="y::INT > 0"), "new": box("write_file", "nb")})
+    assert main(["run", "flow.json", "--html", "page.html"]) == 1
+    output = capsys.readouterr()
+    assert output.err.count("error: bad: where:") == 1 and "Another branch failed, so out.csv was not" in output.out
+    assert Path("out.csv").read_text() == "precious" and "bad: where:" in Path("page.html").read_text()
+    assert Path("out.partial.csv").read_text() == Path("new.csv").read_text() != ""
 
 
 def test_check_lists_the_files_and_touches_none(folder, capsys):

@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 
 from tests.harness import box
 from workbench.catalog import CATALOG
-from workbench.core.flow_file import to_text
+from workbench.core.flow_file import load_flow, to_text
+from workbench.gui.forms.editors import Entry
 from workbench.gui.picker import Picker
-from workbench.gui.results import ScatterPane
+from workbench.gui.results.scatter import ScatterPane
 
-CONTROL = Qt.KeyboardModifier.ControlModifier
 CHAIN = {"a": box("generate_blobs", rows=50), "b": box("filter", "a", where="true"), "c": box("stream_kmeans", "b")}
 
 
@@ -25,7 +25,7 @@ def arrows(analyst):
 
 
 def drop_file(analyst, path):
-    data, view = QMimeData(), analyst.window.canvas.viewport()
+    data, view = QMimeData(), analyst.tab.canvas.viewport()
     data.setUrls([QUrl.fromLocalFile(str(path))])
     how = (Qt.DropAction.CopyAction, data, analyst.left, Qt.KeyboardModifier.NoModifier)
     QApplication.sendEvent(view, QDragEnterEvent(QPointF(120, 100), *how))
@@ -44,8 +44,8 @@ def picker(analyst):
 
 def pull(analyst, name):
     """Drag from a box's first output to an empty spot."""
-    canvas = analyst.window.canvas
-    start = canvas.mapFromScene(next(iter(canvas.boxes[name].outputs.values())).scenePos())
+    canvas = analyst.tab.canvas
+    start = canvas.mapFromScene(next(iter(canvas.diagram.boxes[name].outputs.values())).scenePos())
     analyst.drag(canvas.viewport(), start, start + QPoint(60, 0))
     return picker(analyst)
 
@@ -55,13 +55,6 @@ def pick(analyst, popup, run):
     popup.list.scrollToItem(item)
     analyst.qtbot.mouseClick(popup.list.viewport(), analyst.left, pos=popup.list.visualItemRect(item).center())
     analyst.wait(lambda: analyst.document.is_checked)
-
-
-def press(analyst, key, modifier=CONTROL):
-    """As the keyboard would, to whatever has the focus."""
-    analyst.window.activateWindow()
-    analyst.wait(analyst.window.isActiveWindow)
-    analyst.qtbot.keyClick(QApplication.focusWidget(), key, modifier)
 
 
 @pytest.fixture
@@ -75,10 +68,10 @@ def table(tmp_path):
 def test_accuracy_over_time_takes_five_gestures(analyst, table):
     drop_file(analyst, table)
     pick(analyst, pull(analyst, "sales"), "naive_bayes")
-    analyst.qtbot.mouseClick(analyst.window.charts.measure, analyst.left)
+    analyst.qtbot.mouseClick(analyst.tab.charts.measure, analyst.left)
     analyst.press("run")
     analyst.wait_for("done")
-    curve = analyst.window.controls.shown.precision["naive_bayes", "accuracy"]
+    curve = analyst.tab.charts.precision.view.lines["naive_bayes", "accuracy"].points
     assert len(curve) > 1 and curve[-1, 1] > 0.95
 
 
@@ -87,8 +80,8 @@ def test_clusters_on_screen_take_four_gestures(analyst, table):
     pick(analyst, pull(analyst, "sales"), "stream_kmeans")
     analyst.press("run")
     analyst.wait_for("done")
-    pane = analyst.window.results.stack.currentWidget()
-    assert isinstance(pane, ScatterPane) and len({brush.color().name() for brush in pane.points.data["brush"]}) > 1
+    pane = analyst.tab.results.pane
+    assert isinstance(pane, ScatterPane) and sum(len(item.data) > 0 for item in pane.groups) > 1
 
 
 def test_itemsets_to_a_file_take_six_gestures(analyst, tmp_path):
@@ -105,23 +98,21 @@ def test_itemsets_to_a_file_take_six_gestures(analyst, tmp_path):
 
 
 def test_a_flow_is_built_by_keyboard_alone(analyst):
-    plain = Qt.KeyboardModifier.NoModifier
-
     def choose(key, typed):
-        press(analyst, key)
+        analyst.shortcut(key)
         analyst.type(picker(analyst).search, typed)
         analyst.wait(lambda: analyst.document.is_checked)
 
-    choose(Qt.Key.Key_B, "generate cl")
-    press(analyst, Qt.Key.Key_F2, plain)
+    choose("Ctrl+B", "generate cl")
+    analyst.shortcut("F2")
     analyst.type(QApplication.focusWidget(), "rows")
-    choose(Qt.Key.Key_B, "split")
-    press(analyst, Qt.Key.Key_Return, plain)
+    choose("Ctrl+B", "split")
+    analyst.shortcut("Return")
     analyst.type(QApplication.focusWidget(), "0.5")
-    press(analyst, Qt.Key.Key_Escape, plain)
-    choose(Qt.Key.Key_B, "bayes")
-    press(analyst, Qt.Key.Key_Left, plain)
-    choose(Qt.Key.Key_L, "bayes rest classify")
+    analyst.shortcut("Esc")
+    choose("Ctrl+B", "bayes")
+    analyst.shortcut("Left")
+    choose("Ctrl+L", "bayes rest classify")
     assert json.loads(to_text(analyst.document.flow))["boxes"] == {
         "rows": {"run": "generate_classes"},
         "split": {"run": "split", "on": "rows", "using": {"fraction": 0.5}},
@@ -130,11 +121,11 @@ def test_a_flow_is_built_by_keyboard_alone(analyst):
 
 
 def test_a_double_click_and_the_palette_both_search_the_help(analyst):
-    view = analyst.window.canvas.viewport()
+    view = analyst.tab.canvas.viewport()
     analyst.qtbot.mouseDClick(view, analyst.left, pos=QPoint(200, 100))
     analyst.qtbot.mouseRelease(view, analyst.left, pos=QPoint(200, 100))
     analyst.type(picker(analyst).search, "frequent itemsets")
-    analyst.type(analyst.window.box_list.search, "cluster")
+    analyst.type(analyst.tab.box_list.search, "cluster")
     assert list(analyst.document.flow.boxes) == ["swim", "stream_kmeans"]
 
 
@@ -154,20 +145,20 @@ def test_a_box_dropped_on_an_arrow_goes_into_it_if_it_fits(analyst, tmp_path, ru
 def test_copies_keep_their_settings_their_own_arrows_and_their_files(analyst, tmp_path, table):
     analyst.open(tmp_path / "flow.json", {**CHAIN, "a": box("read_file", path=table.name)})
     analyst.click("b")
-    press(analyst, Qt.Key.Key_D)
+    analyst.shortcut("Ctrl+D")
     assert analyst.document.flow.boxes["b_2"] == analyst.document.flow.boxes["b"]
-    press(analyst, Qt.Key.Key_A)
-    press(analyst, Qt.Key.Key_C)
-    press(analyst, Qt.Key.Key_V)
+    analyst.shortcut("Ctrl+A")
+    analyst.shortcut("Ctrl+C")
+    analyst.shortcut("Ctrl+V")
     assert [arrow for arrow in arrows(analyst) if arrow[0] == "a_2"] == [("a_2", "b_2_2"), ("a_2", "b_3")]
     (tmp_path / "other").mkdir()
     analyst.document.history.setClean()
     analyst.open(tmp_path / "other" / "flow.json", {})
-    press(analyst, Qt.Key.Key_V)
+    analyst.shortcut("Ctrl+V")
     assert analyst.problems() == {} and analyst.document.flow.boxes["a"].using == {"path": f"../{table.name}"}
     QApplication.clipboard().setText("[1, 2")
-    press(analyst, Qt.Key.Key_V)
-    assert analyst.window.banner.text() == "Cannot paste that: it is not a flow."
+    analyst.shortcut("Ctrl+V")
+    assert analyst.tab.banner.text() == "Cannot paste that: it is not a flow."
 
 
 def test_a_dropped_flow_opens_and_is_exported_as_a_picture(analyst, tmp_path, monkeypatch):
@@ -175,27 +166,76 @@ def test_a_dropped_flow_opens_and_is_exported_as_a_picture(analyst, tmp_path, mo
     drop_file(analyst, tmp_path / "theirs.json")
     for name in ("x.png", "x.svg"):
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, name=name: (str(tmp_path / name), ""))
-        press(analyst, Qt.Key.Key_E)
+        analyst.shortcut("Ctrl+E")
     assert QImage(str(tmp_path / "x.png")).width() > 400
     assert "<b>&" in [text.strip() for text in xml.parse(tmp_path / "x.svg").getroot().itertext()]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_edits_undo_redo_save_and_load(analyst, tmp_path, seed):
-    draw, document, canvas = random.Random(seed), analyst.document, analyst.window.canvas
     analyst.open(tmp_path / "flow.json", CHAIN)
+    draw, document, canvas = random.Random(seed), analyst.document, analyst.tab.canvas
     states, runs = [to_text(document.flow)], [name for name, it in CATALOG.items() if it.family != "Feeds"]
-    for _ in range(40):
-        canvas.select(*draw.sample(list(canvas.boxes), min(len(canvas.boxes), draw.randint(1, 2))))
-        key = draw.choice([None, None, Qt.Key.Key_D, Qt.Key.Key_X, Qt.Key.Key_C, Qt.Key.Key_V, Qt.Key.Key_T])
+    for _ in range(60):
+        boxes, notes = list(canvas.diagram.boxes), range(len(canvas.diagram.notes))
+        canvas.diagram.select(
+            *draw.sample(boxes, min(len(boxes), draw.randint(1, 2))), notes=[n for n in notes if draw.random() < 0.3]
+        )
+        canvas.setFocus()
+        key = draw.choice([None, None, "Ctrl+D", "Ctrl+X", "Ctrl+C", "Ctrl+V", "Ctrl+T", "Shift+Down", "note", "set"])
         if key is None:
             analyst.add(draw.choice(runs), draw.randint(50, 600), draw.randint(50, 300))
+        elif key == "note":
+            analyst.shortcut("Ctrl+Shift+N")
+            analyst.qtbot.keyClicks(canvas, draw.choice(["", "why"]))
+            analyst.shortcut("Esc")
+        elif key == "set":
+            fields = [each.line for each in analyst.tab.settings.findChildren(Entry) if each.isVisible()]
+            for line in draw.sample(fields, min(1, len(fields))):
+                analyst.type(line, draw.choice(["", "7", "x1"]))
         else:
-            press(analyst, key)
+            analyst.shortcut(key)
         states += [to_text(document.flow)] if to_text(document.flow) != states[-1] else []
-        assert {source for source, _ in arrows(analyst)} <= set(canvas.boxes) == set(document.flow.canvas)
+        assert {source for source, _ in arrows(analyst)} <= set(canvas.diagram.boxes) == set(document.flow.canvas)
     for move, expected in ((document.history.undo, states[-2::-1]), (document.history.redo, states[1:])):
         assert [move() or to_text(document.flow) for _ in expected] == expected
     document.save(tmp_path / "flow.json")
-    document.open(tmp_path / "flow.json")
-    assert to_text(document.flow) == states[-1]
+    assert to_text(load_flow(tmp_path / "flow.json")) == states[-1]
+
+
+def test_a_note_is_written_in_place_and_stays_plain_text(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", CHAIN)
+    canvas = analyst.tab.canvas
+    analyst.click("a")
+    analyst.shortcut("Ctrl+Shift+N")
+    analyst.qtbot.keyClicks(canvas, "<b>whyy")
+    analyst.shortcut("Backspace")
+    analyst.shortcut("Ctrl+S")
+    assert [note.text for note in load_flow(tmp_path / "flow.json").canvas_notes] == ["<b>why"]
+    (before,), (item,) = analyst.document.flow.canvas_notes, canvas.diagram.notes
+    grip = canvas.mapFromScene(item.sceneBoundingRect().center())
+    analyst.drag(canvas.viewport(), grip, grip + QPoint(0, 40))
+    analyst.shortcut("Return")
+    analyst.qtbot.keyClicks(canvas, " not")
+    analyst.click("b")
+    assert analyst.document.flow.canvas_notes == (("<b>why not", (before.at[0], before.at[1] + 40)),)
+    for _ in range(2):
+        analyst.shortcut("Ctrl+Z")
+    assert item.note() == before and len(analyst.document.flow.boxes) == 3
+
+
+def test_a_rubber_band_selects_and_an_arrow_is_removed_by_keyboard(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", CHAIN)
+    analyst.drag(analyst.tab.canvas.viewport(), QPoint(3, 3), analyst.point_of("b"))
+    assert analyst.tab.diagram.selected_boxes() == ["a", "b"]
+    analyst.click("c")
+    analyst.shortcut("Ctrl+L")
+    analyst.type(picker(analyst).search, "unwire")
+    assert arrows(analyst) == [("a", "b")]
+
+
+def test_a_field_explains_its_unit_and_range_while_it_is_edited(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"swim": box("swim")})
+    analyst.click("swim")
+    analyst.shortcut("Return")
+    assert analyst.tab.settings.help.isVisible() and "above 0 and at most 1" in analyst.tab.settings.help.text()

@@ -8,14 +8,14 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 from PySide6.QtCore import QPoint
 
 from tests.harness import box
-from workbench.gui.preview import Preview
+from workbench.gui.forms.preview import Preview
 
 
 def test_the_preview_shows_guesses_and_settles_what_is_ambiguous(analyst, tmp_path):
     (tmp_path / "x.csv").write_text("Report\n\nday;zip;n\n" + "01/02/2024;10001;1,5\n" * 30 + "01/02/2024;10001;oops\n")
     analyst.open(tmp_path / "flow.json", {"file": box("read_file", path="x.csv")})
     analyst.click("file")
-    analyst.qtbot.mouseClick(analyst.window.settings.form.preview, analyst.left)
+    analyst.qtbot.mouseClick(analyst.tab.settings.form.preview, analyst.left)
     preview = analyst.window.findChild(Preview)
     analyst.wait(lambda: "date_order" in preview.problem.text())
     assert "day;zip;n" in preview.text.toPlainText() and not preview.form.editors["records"].isVisible()
@@ -53,21 +53,22 @@ def test_union_takes_as_many_arrows_as_are_drawn(analyst, tmp_path):
         analyst.wire(name, "rows", "both", "rows")
     analyst.press("run")
     analyst.wait_for("done")
-    assert analyst.window.controls.snapshot.boxes["both"].rows_out == 10
+    assert analyst.tab.controls.snapshot.boxes["both"].rows_out == 10
 
 
 def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
     analyst.open(
         tmp_path / "flow.json", {"in": box("read_tcp", port=0), "twice": box("compute", "in", formula="2 * n")}
     )
+    analyst.document.is_foreign = False
     analyst.click("twice")
     analyst.press("run")
-    boxes, results = analyst.window.canvas.boxes, analyst.window.results
-    analyst.wait(lambda: boxes["in"].link.startswith("listening on"))
-    assert boxes["twice"].status == "waiting for rows"
-    with socket.create_connection(("127.0.0.1", int(boxes["in"].link.split()[-1]))) as client:
+    boxes, results = analyst.tab.diagram.boxes, analyst.tab.results
+    analyst.wait(lambda: boxes["in"].face.link.startswith("listening on"))
+    assert boxes["twice"].face.count == "waiting for rows"
+    with socket.create_connection(("127.0.0.1", int(boxes["in"].face.link.split()[-1]))) as client:
         client.sendall(b'{"n": 21}\n')
-        analyst.wait(lambda: boxes["twice"].status == "1 row" and results.tabs.count())
-        assert results.stack.currentWidget().model().rows.to_pylist() == [{"computed": 42, "n": 21}]
+        analyst.wait(lambda: boxes["twice"].face.count == "1 row" and results.tabs.count())
+        assert results.pane.grid.model().rows.to_pylist() == [{"computed": 42, "n": 21}]
         client.sendall(b"oops\n")
-        analyst.wait(lambda: boxes["in"].status == "1 rejected of 2")
+        analyst.wait(lambda: boxes["in"].face.count == "1 rejected of 2")

@@ -15,13 +15,16 @@ if advice := missing_libraries(x11=False):
     pytest.skip(advice, allow_module_level=True)
 
 from PySide6.QtCore import QPoint, Qt
-from PySide6.QtWidgets import QFileDialog, QLabel, QMessageBox
+from PySide6.QtWidgets import QFileDialog, QLabel
 
 from workbench.core.engine import Engine
 from workbench.core.params import describe
-from workbench.core.views import Scatter
+from workbench.core.views import Curves, Line
 from workbench.gui import theme
-from workbench.gui.plot import Line
+
+
+def curves(*lines):
+    return Curves("", "x", dict(enumerate(lines)))
 
 
 def has_data(chart):
@@ -29,7 +32,7 @@ def has_data(chart):
 
 
 def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_three_charts(analyst, monkeypatch):
-    window, stepped, step = analyst.window, set(), Engine.step
+    tab, stepped, step = analyst.tab, set(), Engine.step
     monkeypatch.setattr(
         Engine, "step", lambda self: stepped.add((threading.current_thread().name, self.scheduler.k)) or step(self)
     )
@@ -39,59 +42,58 @@ def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_three_charts(analy
     analyst.wire("generate_classes", "rows", "verticalize", "rows")
     analyst.wire("verticalize", "tuples", "naive_bayes")
     analyst.set("generate_classes", rows="until stopped", rate="20,000")
-    analyst.qtbot.mouseClick(window.charts.measure, analyst.left)
-    assert analyst.problems() == {} and not window.charts.measure.isVisible()
+    analyst.qtbot.mouseClick(tab.charts.measure, analyst.left)
+    assert analyst.problems() == {} and not tab.charts.measure.isVisible()
 
     analyst.press("run")
     analyst.wait_for("running")
-    slider = window.controls.slider
+    slider = tab.controls.slider
     analyst.drag(slider, QPoint(6, slider.height() // 2), QPoint(slider.width() * 3 // 4, slider.height() // 2))
-    k = window.controls.number.value()
-    charts = (window.charts.response, window.charts.memory, window.charts.precision)
-    analyst.wait(lambda: all(has_data(chart) and k in [marked for _, marked in chart.marks] for chart in charts))
+    k = tab.controls.number.value()
+    charts = (tab.charts.response, tab.charts.memory, tab.charts.precision)
+    analyst.wait(lambda: all(has_data(chart) and f"k={k}" in dict(chart.marks.keys()).values() for chart in charts))
     assert k > 100 and ("engine", k) in stepped and {thread for thread, _ in stepped} == {"engine"}
-    assert list(window.charts.memory.curves) == ["queues", "model state", "process"]
-    assert list(window.charts.precision.curves) == [("naive_bayes", "precision"), ("naive_bayes", "accuracy")]
+    assert list(tab.charts.memory.curves) == ["queues", "model state", "process"]
+    assert list(tab.charts.precision.curves) == [("naive_bayes", "precision"), ("naive_bayes", "accuracy")]
 
     analyst.click("naive_bayes")
-    analyst.wait(lambda: window.results.tabs.count())
-    model = window.results.stack.currentWidget().model()
-    assert model.headerData(1, Qt.Orientation.Horizontal) == "prediction" and model.index(0, 1).data().startswith(
-        "class"
-    )
+    analyst.wait(lambda: tab.results.tabs.count())
+    model = tab.results.pane.grid.model()
+    assert model.headerData(1, Qt.Orientation.Horizontal) == "prediction" and model.index(
+        model.rowCount() - 1, 1
+    ).data().startswith("class")
 
     analyst.press("pause")
     analyst.wait_for("paused")
-    paused = window.controls.snapshot
-    analyst.wait(lambda: window.controls.snapshot is not paused)
-    assert (window.controls.snapshot.rows, window.controls.snapshot.seconds) == (paused.rows, paused.seconds)
+    paused = tab.controls.snapshot
+    analyst.wait(lambda: tab.controls.snapshot is not paused)
+    assert (tab.controls.snapshot.rows, tab.controls.snapshot.seconds) == (paused.rows, paused.seconds)
     analyst.press("run")
-    analyst.wait(lambda: window.controls.snapshot.rows > paused.rows)
+    analyst.wait(lambda: tab.controls.snapshot.rows > paused.rows)
     analyst.press("stop")
     analyst.wait_for("stopped")
-    assert window.controls.run_action.isEnabled() and not window.controls.stop_action.isEnabled()
+    assert tab.controls.run_action.isEnabled() and not tab.controls.stop_action.isEnabled()
 
 
 def test_itemsets_and_clusters_show_their_results_and_get_a_curve_each(analyst, tmp_path):
-    window = analyst.window
     boxes = {"shop": box("generate_baskets", rows=4000), "swim": box("swim", "shop")}
     analyst.open(
         tmp_path / "flow.json", boxes | {"dots": box("generate_blobs", rows=4000), "k": box("stream_kmeans", "dots")}
     )
-    analyst.qtbot.mouseClick(window.charts.measure, analyst.left)
+    tab = analyst.tab
+    analyst.qtbot.mouseClick(tab.charts.measure, analyst.left)
     analyst.press("run")
     analyst.wait_for("done")
-    assert set(window.charts.precision.curves) == {
+    assert set(tab.charts.precision.curves) == {
         ("swim", "precision"),
         ("swim", "recall"),
         ("k", "purity"),
         ("k", "silhouette"),
     }
     analyst.click("swim")
-    assert window.results.stack.currentWidget().model().index(0, 0).data().startswith("item")
+    assert tab.results.pane.grid.model().index(0, 0).data().startswith("item")
     analyst.click("k")
-    assert window.results.stack.currentWidget() is window.results.panes[Scatter]
-    assert len({point.brush().color().name() for point in window.results.panes[Scatter].points.points()}) == 5
+    assert len({item.opts["brush"].color().name() for item in tab.results.pane.groups if len(item.data)}) == 5
 
 
 def test_a_cycle_a_wrong_port_and_a_missing_column_are_shown_on_their_boxes_and_nothing_runs(analyst, tmp_path):
@@ -112,7 +114,7 @@ def test_a_cycle_a_wrong_port_and_a_missing_column_are_shown_on_their_boxes_and_
     assert problems.keys() == expected.keys() and all(expected[name] in problems[name] for name in expected)
     analyst.press("run")
     analyst.wait_for("refused")
-    assert analyst.window.banner.text().startswith("Cannot run") and not list(tmp_path.glob("*out*"))
+    assert analyst.tab.banner.text().startswith("Cannot run") and not list(tmp_path.glob("*out*"))
     analyst.set("column", target="class")
     assert "column" not in analyst.problems()
 
@@ -125,9 +127,9 @@ def test_an_arrow_that_cannot_work_is_refused_with_the_reason(analyst, tmp_path)
     analyst.problems()
     before = analyst.document.flow
     analyst.wire("b", "rows", "a", "rows")
-    assert "cycle" in analyst.window.banner.text()
+    assert "cycle" in analyst.tab.banner.text()
     analyst.wire("b", "rows", "swim")
-    assert "takes baskets" in analyst.window.banner.text() and analyst.document.flow == before
+    assert "takes baskets" in analyst.tab.banner.text() and analyst.document.flow == before
 
 
 def test_a_box_that_fails_in_the_run_is_marked(analyst, tmp_path):
@@ -144,23 +146,23 @@ def test_a_drawn_flow_is_saved_and_runs_from_another_folder(analyst, tmp_path, m
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(here / "data.csv"), ""))
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(here / "mine"), ""))
     analyst.add("read_file", 110, 80)
-    analyst.qtbot.mouseClick(analyst.window.settings.form.editors["path"].button, analyst.left)
+    analyst.qtbot.mouseClick(analyst.tab.settings.form.editors["path"].button, analyst.left)
     analyst.add("write_file", 400, 80)
-    analyst.type(analyst.window.settings.form.name, "copy")
+    analyst.type(analyst.tab.settings.form.name, "copy")
     analyst.wire("read_file", "rows", "copy")
     analyst.set("copy", path="copy.jsonl")
-    analyst.drag(analyst.window.canvas.viewport(), analyst.point_of("copy"), analyst.point_of("copy") + QPoint(30, 70))
+    analyst.drag(analyst.tab.canvas.viewport(), analyst.point_of("copy"), analyst.point_of("copy") + QPoint(30, 70))
     drawn = analyst.document.flow.canvas
-    assert drawn["copy"][1] == drawn["read_file"][1] + 70 and analyst.window.flow_menu.save()
+    assert drawn["copy"][1] == drawn["read_file"][1] + 70 and analyst.window.tabs.save(analyst.tab)
 
     there = here.rename(tmp_path / "there")
     saved = (there / "mine.json").read_bytes()
-    analyst.window.flow_menu.open(there / "mine.json")
+    analyst.window.tabs.open(there / "mine.json")
     analyst.press("run")
     analyst.wait_for("done")
     assert json.loads((there / "copy.jsonl").read_text().splitlines()[1]) == {"x": 2, "y": "b"}
     assert analyst.document.flow.canvas == drawn
-    assert analyst.window.flow_menu.save() and (there / "mine.json").read_bytes() == saved
+    assert analyst.window.tabs.save(analyst.tab) and (there / "mine.json").read_bytes() == saved
 
 
 def test_a_deleted_box_comes_back_whole_however_often_it_is_undone(analyst, tmp_path):
@@ -170,20 +172,23 @@ def test_a_deleted_box_comes_back_whole_however_often_it_is_undone(analyst, tmp_
     )
     before = analyst.document.flow
     analyst.click("b")
-    analyst.qtbot.keyClick(analyst.window.canvas, Qt.Key.Key_Delete)
-    assert list(analyst.window.canvas.boxes) == ["a", "c"] and analyst.document.flow.boxes["c"].on is None
+    analyst.qtbot.keyClick(analyst.tab.canvas, Qt.Key.Key_Delete)
+    assert list(analyst.tab.diagram.boxes) == ["a", "c"] and analyst.document.flow.boxes["c"].on is None
     for _ in range(20):
         analyst.document.history.redo()
         analyst.document.history.undo()
-    assert analyst.document.flow == before and len(analyst.window.canvas.boxes["b"].arrows) == 2
+    analyst.shortcut("Ctrl+S")
+    analyst.shortcut("Ctrl+W")
+    analyst.window.tabs.open(tmp_path / "flow.json")
+    assert analyst.document.flow == before and len(analyst.tab.diagram.boxes["b"].arrows) == 2
 
 
 def test_every_box_has_a_form_with_all_its_parameters_and_looking_changes_nothing(analyst, tmp_path):
     analyst.open(tmp_path / "flow.json", {name: box(name) for name in CATALOG} | {"odd": box("future", "swim", x=1)})
     for name, box_type in CATALOG.items():
-        analyst.window.canvas.select(name)
-        assert list(analyst.window.settings.form.editors) == list(describe(box_type.params_model))
-    analyst.window.canvas.select("odd")
+        analyst.tab.diagram.select(name)
+        assert list(analyst.tab.settings.form.editors) == list(describe(box_type.params_model))
+    analyst.tab.diagram.select("odd")
     assert "unknown box" in analyst.problems()["odd"] and analyst.document.history.isClean()
 
 
@@ -194,14 +199,14 @@ def test_columns_are_offered_from_upstream_and_a_bad_value_is_explained_in_place
     )
     analyst.problems()
     analyst.click("nb")
-    menu = analyst.window.settings.form.editors["ignore"].menu
+    menu = analyst.tab.settings.form.editors["ignore"].menu
     menu.aboutToShow.emit()
     assert [action.text() for action in menu.actions()] == ["x1", "x2", "blob"]
     menu.actions()[1].trigger()
     analyst.set("nb", window="soon")
     assert analyst.document.flow.boxes["nb"].using == {"ignore": ["x2"], "window": "soon"}
     problem = analyst.problems()["nb"]
-    assert problem in [label.text() for label in analyst.window.settings.findChildren(QLabel) if label.isVisible()]
+    assert problem in [label.text() for label in analyst.tab.settings.findChildren(QLabel) if label.isVisible()]
 
 
 def test_users_text_is_never_taken_for_markup(analyst, tmp_path):
@@ -217,15 +222,15 @@ def test_users_text_is_never_taken_for_markup(analyst, tmp_path):
     ]
     assert any("&lt;b&gt;x" in text for text in marked_up)
     assert not any(
-        tag in text for text in (*marked_up, analyst.window.canvas.boxes["<b>x"].toolTip()) for tag in ("<b>x", "<h1>")
+        tag in text for text in (*marked_up, analyst.tab.diagram.boxes["<b>x"].toolTip()) for tag in ("<b>x", "<h1>")
     )
 
 
 def test_a_curve_keeps_the_colour_that_its_legend_gives_it(analyst):
-    chart, points = analyst.window.charts.precision, np.array([[0, 0.5], [1, 0.6]])
+    chart, points = analyst.tab.charts.precision, np.array([[0, 0.5], [1, 0.6]])
     for colour in (0, 1):
-        chart.show_lines({"a": Line("a", points, colour)})
-        assert chart.curves["a"].opts["pen"].color().name() == theme.SERIES[colour]
+        chart.show_view(curves(Line("a", points, colour)))
+        assert chart.curves[0].opts["pen"].color().name() == theme.SERIES[colour]
 
 
 def test_results_outlive_an_edit_and_a_refused_run_and_say_that_they_are_old(analyst, tmp_path):
@@ -233,18 +238,18 @@ def test_results_outlive_an_edit_and_a_refused_run_and_say_that_they_are_old(ana
     analyst.press("run")
     analyst.wait_for("done")
     analyst.set("g", rows="many")
-    assert "has changed" in analyst.window.banner.text()
+    assert "has changed" in analyst.tab.banner.text()
     analyst.press("run")
     analyst.wait_for("refused")
     analyst.click("nb")
-    assert analyst.window.results.summary.text().startswith("Before your change: learnt 2,000")
-    assert analyst.window.charts.memory.curves
+    assert analyst.tab.results.summary.text().startswith("Before your change: learnt 2,000")
+    assert analyst.tab.charts.memory.curves
 
 
 @pytest.mark.parametrize(("count", "scrolls"), [(4, False), (30, True)])
 def test_a_long_legend_grows_and_then_scrolls_instead_of_being_cut_off(analyst, count, scrolls):
-    chart, points = analyst.window.charts.precision, np.array([[0, 0.5], [1, 0.6]])
-    chart.show_lines({index: Line(f"naive_bayes_{index}: precision", points, index) for index in range(count)})
+    chart, points = analyst.tab.charts.precision, np.array([[0, 0.5], [1, 0.6]])
+    chart.show_view(curves(*(Line(f"naive_bayes_{index}: precision", points, index) for index in range(count))))
     analyst.qtbot.wait(50)
     label = chart.legend.widget()
     assert label.height() >= label.heightForWidth(label.width())
@@ -252,24 +257,9 @@ def test_a_long_legend_grows_and_then_scrolls_instead_of_being_cut_off(analyst, 
 
 
 def test_a_curve_with_gaps_has_finite_axes(analyst):
-    chart = analyst.window.charts.precision
-    chart.show_lines({"a": Line("a", np.column_stack([np.arange(6), [np.nan, 0.5, 0.6, np.nan, 0.7, 0.8]]), 0)})
-    assert np.isfinite(chart.plot.viewRange()).all() and len(chart.curves["a"].getPath().toSubpathPolygons()) == 2
-
-
-def test_a_first_start_shows_the_bursts_example_and_a_later_one_the_last_flow(analyst, tmp_path):
-    analyst.window.flow_menu.open_at_start(None)
-    assert "Bursts" in analyst.window.windowTitle() and not analyst.window.controls.is_running
-    analyst.open(tmp_path / "mine.json", {"g": box("generate_blobs")})
-    analyst.window.flow_menu.new()
-    analyst.window.flow_menu.open_at_start(None)
-    assert analyst.document.path == tmp_path / "mine.json"
-
-
-def test_unsaved_work_is_not_lost_by_closing(analyst, monkeypatch):
-    analyst.add("swim", 200, 100)
-    monkeypatch.setattr(QMessageBox, "exec", lambda _: QMessageBox.StandardButton.Cancel)
-    assert not analyst.window.close() and analyst.window.isVisible()
+    chart = analyst.tab.charts.precision
+    chart.show_view(curves(Line("a", np.column_stack([np.arange(6), [np.nan, 0.5, 0.6, np.nan, 0.7, 0.8]]))))
+    assert np.isfinite(chart.plot.viewRange()).all() and len(chart.curves[0].getPath().toSubpathPolygons()) == 2
 
 
 CLOSE_IN_MID_RUN = """
@@ -279,15 +269,17 @@ from workbench.cli.main import main
 from workbench.gui.window import Window
 
 def show_and_run(window, show=Window.show):
+    tab = window.tabs.tab
+
     def close_when_busy():
-        snapshot = window.controls.snapshot
-        if snapshot and snapshot.state == sys.argv[1] and (snapshot.precision or sys.argv[1] == "preparing"):
+        snapshot = tab.controls.snapshot
+        if snapshot and snapshot.state == sys.argv[1] and (snapshot.scores or sys.argv[1] == "preparing"):
             print("closing")
             QTimer.singleShot(0, window.close)
     show(window)
-    window.controls.updated.connect(close_when_busy)
-    window.controls.run_action.trigger()
-    window.canvas.select("ensemble")
+    tab.controls.updated.connect(close_when_busy)
+    tab.controls.run_action.trigger()
+    tab.diagram.select("ensemble")
 
 Window.show = show_and_run
 sys.exit(main(["bursts"]))

@@ -93,7 +93,8 @@ def test_a_full_disk_under_one_output_leaves_every_earlier_output_as_it_was(tmp_
             {"rows": pa.table({"x": [1]}), "a": box("write_file", "rows"), "b": box("write_file", "rows")},
             folder=tmp_path,
         )
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.csv": "precious", "b.csv": "precious"}
+    files = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert files == {"a.csv": "precious", "b.csv": "precious", "a.partial.csv": "x\n1\n"}
 
 
 @pytest.mark.parametrize(("rows", "files"), [(1000, {"out.csv": 1, "out.partial.csv": 11}), (None, {"out.csv": 11})])

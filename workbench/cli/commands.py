@@ -4,31 +4,28 @@ import json
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.cli import terminal
+from workbench.cli.terminal import complain
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY
-from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import count
 from workbench.core.files import Replacement, same_file
 from workbench.core.flow import Flow, starts_from_flow
-from workbench.core.flow_file import load_flow
-from workbench.core.monitor import State
+from workbench.core.flow_file import load_flow, looks_like_flow
 from workbench.core.params import describe
 from workbench.core.run import Run, report
+from workbench.core.snapshot import State
+from workbench.sharing.page import OUTPUT_ROWS, page
 
 DONE, FAILED, WRONG = range(3)
-
-
-def complain(problems: Iterable[Problem | str]) -> None:
-    for problem in problems:
-        print(f"error: {terminal.plain(str(problem))}", file=sys.stderr)
 
 
 def load(name: str, settings: Sequence[str]) -> Flow:
@@ -70,50 +67,55 @@ def run(
     batch_rows: int = DEFAULT_BATCH_ROWS,
     memory: int = DEFAULT_MEMORY,
     report_path: Path | None = None,
+    page_path: Path | None = None,
 ) -> int:
     flow = flow if k is None else replace(flow, k=k)
-    runner = Run(flow, CATALOG, batch_rows=batch_rows, memory=memory)
-    draft = None if report_path is None else _begin_report(report_path, flow)
-    try:
+    runner = Run(flow, CATALOG, batch_rows=batch_rows, memory=memory, kept_rows=OUTPUT_ROWS if page_path else 0)
+    if report_path and page_path and same_file(report_path, page_path):
+        raise FlowError("--report and --html need different files")
+    with ExitStack() as drafts:
+        figures = report_path and _begin("--report", report_path, flow, drafts)
+        results = page_path and _begin("--html", page_path, flow, drafts)
         with _stopping_on_signals(runner), terminal.Progress() as progress:
             last = runner.execute(progress.show)
-        if last.problems:
-            complain(last.problems)
-            return WRONG if last.state is State.REFUSED else FAILED
-        if draft is not None:
-            try:
-                draft.file.write(json.dumps(report(last), indent=2).encode() + b"\n")
-                draft.publish()
-            except OSError as error:
-                complain([f"cannot write {report_path}: {error.strerror}"])
-                return FAILED
-    finally:
-        if draft is not None:
-            draft.discard()
+        if last.state is State.REFUSED:
+            return WRONG
+        is_whole = not last.problems and (last.state is State.DONE or runner.is_open_ended)
+        if figures and not last.problems:
+            is_whole &= _publish(figures, json.dumps(report(last), indent=2).encode() + b"\n")
+        if results and last.problems and results.target.exists():
+            print(terminal.plain(f"The run failed, so {page_path} was not replaced."), file=sys.stderr)
+        elif results:
+            is_whole &= _publish(results, page(flow, last))
     terminal.summarise(last, flow.k)
-    return DONE if last.state is State.DONE or runner.is_open_ended else FAILED
+    return DONE if is_whole else FAILED
 
 
-def _begin_report(path: Path, flow: Flow) -> Replacement:
-    """Find out before the run, not after it, that the report cannot be written."""
+def _begin(option: str, path: Path, flow: Flow, drafts: ExitStack) -> Replacement:
+    """Find out before the run, not after it, that a file cannot be written."""
     boxes = compile_flow(flow, CATALOG).checked().known.values()
     used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
-    if used or any(box.would_read(path.resolve()) for box in boxes) or _is_flow(path):
-        raise FlowError(f"--report would overwrite {path}, which is a flow or one of its files")
+    if used or any(box.would_read(path.resolve()) for box in boxes) or looks_like_flow(path):
+        raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return Replacement(path)
+        draft = Replacement(path)
     except OSError as error:
         raise FlowError(f"cannot write {path}: {error.strerror}") from None
+    drafts.callback(draft.discard)
+    return draft
 
 
-def _is_flow(path: Path) -> bool:
+def _publish(draft: Replacement, data: bytes) -> bool:
     try:
-        return path.is_file() and bool(load_flow(path))
-    except FlowError:
+        draft.file.write(data)
+        draft.publish()
+    except OSError as error:
+        complain([f"cannot write {draft.target}: {error.strerror}"])
         return False
+    return True
 
 
 @contextmanager

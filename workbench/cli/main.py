@@ -11,12 +11,14 @@ from pathlib import Path
 
 from workbench import examples
 from workbench.cli import commands, reference
-from workbench.cli.commands import WRONG, complain
+from workbench.cli.commands import WRONG
+from workbench.cli.terminal import complain
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import parse_size
 from workbench.core.flow import MAX_K
 from workbench.gui.display import why_no_window
+from workbench.sharing.unpacking import is_archive
 
 _COMMANDS = ("run", "check", "boxes")
 
@@ -52,16 +54,24 @@ def _dispatch(arguments: list[str]) -> int:
     flow = commands.load(options.flow, options.set)
     if options.command == "check":
         return commands.check(flow)
-    return commands.run(flow, k=options.k, batch_rows=options.batch, memory=options.memory, report_path=options.report)
+    return commands.run(
+        flow,
+        k=options.k,
+        batch_rows=options.batch,
+        memory=options.memory,
+        report_path=options.report,
+        page_path=options.html,
+    )
 
 
 def _open_window(name: str | None) -> int:
-    flow = commands.load(name or examples.FIRST, [])
+    if name is not None and not is_archive(Path(name)):
+        commands.load(name, [])
     if reason := why_no_window():
         if name is not None:
             raise FlowError(f"{reason} To run the flow without a window: workbench run {name}")
         print(f'{reason}\nRunning the example "{examples.FIRST}" in the terminal instead.', file=sys.stderr)
-        return commands.run(flow)
+        return commands.run(commands.load(examples.FIRST, []))
     from workbench.gui.app import open_window
 
     return open_window(None if name is None else examples.locate(name))
@@ -95,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
         "--memory", type=_size, default=DEFAULT_MEMORY, metavar="SIZE", help="the queue budget, as 64MB (1GB)"
     )
     run.add_argument("--report", type=Path, metavar="FILE", help="write the run's figures there, as JSON")
+    run.add_argument("--html", type=Path, metavar="FILE", help="write the run's charts and results there, as one page")
     subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(
         "name", nargs="?", metavar="NAME"
     )

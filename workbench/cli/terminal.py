@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import time
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
@@ -11,7 +12,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from workbench.core import figures
-from workbench.core.monitor import Snapshot, State
+from workbench.core.errors import Problem
+from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
@@ -22,6 +24,11 @@ def plain(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
+def complain(problems: Iterable[Problem | str]) -> None:
+    for problem in problems:
+        print(f"error: {plain(str(problem))}", file=sys.stderr, flush=True)
+
+
 class Progress:
     """One line on standard error that is rewritten in a terminal, or a line every two seconds in a log."""
 
@@ -29,15 +36,24 @@ class Progress:
         self._is_live = sys.stderr.isatty()
         self._shown_at = time.monotonic()
         self._width = 0
+        self._told: set[Problem] = set()
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._erase()
+
+    def _erase(self) -> None:
         if self._width:
             print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
 
     def show(self, snapshot: Snapshot) -> None:
+        """Each problem is told once, as soon as it is known, since the other branches may run on for long."""
+        if untold := [problem for problem in snapshot.problems if problem not in self._told]:
+            self._erase()
+            complain(untold)
+            self._told.update(untold)
         if snapshot.state.is_over or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS):
             return
         self._shown_at = time.monotonic()
@@ -46,6 +62,8 @@ class Progress:
             queued = figures.size(snapshot.memory["queues"][-1, 1])
             response = figures.duration(snapshot.response_ms["mean"] / 1000)
             line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
+            if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
+                line += f", {figures.time_left(max(left))}"
             line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
         if self._is_live:
             line = line[: shutil.get_terminal_size().columns - 1]
@@ -57,6 +75,9 @@ class Progress:
 
 def summarise(last: Snapshot, k: int) -> None:
     for name, status in last.boxes.items():
+        if status.phase in (Phase.FAILED, Phase.HALTED):
+            print(plain(f"{name}: {status.phase} after {figures.count(status.rows_in, 'row')}"))
+            continue
         print(plain(f"{name}: {status.summary or f'{status.rows_in:,} rows in, {status.rows_out:,} out'}"))
         for note in status.notes:
             print(f"  {plain(note)}")

@@ -112,8 +112,11 @@ def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row:
 
 
 class Ending(StrEnum):
+    """A run is `flawed` for a box whose own branch was sound, when another branch has failed."""
+
     DONE = "done"
     STOPPED = "stopped"
+    FLAWED = "flawed"
     FAILED = "failed"
 
 
@@ -131,6 +134,8 @@ class Box(Generic[P]):
     """If false, it is checked on a stream without columns until the real ones are known, and then made again."""
     closes_first = False
     """Its `close` has work that may fail, so it must come before any other box replaces a file."""
+    is_networked = False
+    """What it `uses` are addresses, which a flow from elsewhere may not use unasked."""
     renumbers = False
     """It numbers its output rows itself. `held_from` must then always give the next number."""
 
@@ -189,7 +194,7 @@ class Box(Generic[P]):
         """Called about ten times a second, rows or no rows, with the seconds since the run began."""
 
     def close(self, ending: Ending) -> None:
-        """Release files, and publish or discard what was written. Called once the whole run is over."""
+        """Release files, and publish or discard what was written. Called when the run is over, or its branch fails."""
 
     def held_from(self, output: str) -> int | None:
         """The lowest position at which it may yet emit on a port, for rows that it has already taken."""
@@ -228,6 +233,10 @@ class Source(Box[P]):
     def ready_at(self, now: float) -> float:
         """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
         return 0.0
+
+    def progress(self) -> float | None:
+        """The share of its rows that it has given, if it can tell."""
+        return None
 
     def preview(self) -> list[Table]:
         """Its first rows and those rejected among them, found without a run."""

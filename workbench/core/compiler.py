@@ -39,6 +39,7 @@ class Plan:
     to_build: list[str] = field(default_factory=list)
     silent: set[str] = field(default_factory=set)
     """Sources that ended without a row, and so without columns, and the boxes that could not do without them."""
+    given_up: set[str] = field(default_factory=set)
 
     @property
     def known(self) -> dict[str, Box[Any]]:
@@ -49,6 +50,16 @@ class Plan:
         if self.problems:
             raise FlowError(*self.problems)
         return self
+
+    def give_up(self, name: str) -> set[str]:
+        """On a box, on those after it, and on those that serve only these. Returns all that have been given up on."""
+        self.given_up |= {name, *nx.descendants(self.graph, name)}
+        for other in reversed(list(nx.topological_sort(self.graph))):
+            if (readers := set(self.graph.successors(other))) and readers <= self.given_up:
+                self.given_up.add(other)
+        self.waiting = {other: box for other, box in self.waiting.items() if other not in self.given_up}
+        self.to_build = list(self.waiting)
+        return self.given_up
 
     def build(self) -> None:
         """Build what can now be built. A box has at most one problem, and none for a fault upstream of it."""

@@ -1,5 +1,6 @@
 """The engine: one synchronous `step` over a compiled flow, on a clock that it is given."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,9 @@ class Engine:
 
     `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted. Live
     sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
+
+    A box that fails joins `failures`. It is `halted`, with the boxes after it and those that served only these, and
+    the rest go on. `close` raises the first failure.
     """
 
     def __init__(
@@ -57,13 +61,15 @@ class Engine:
         self.scheduler = Scheduler(self.nodes.values(), k)
         self.listeners: list[Listener] = []
         self.response = ResponseTimes()
+        self.failures: dict[str | None, Problem] = {}
+        self.halted: set[str] = set()
+        self.memory = memory
         self.rows = 0
         self.queue_bytes = 0
         self.peak_queue_bytes = 0
         self.reached_budget = False
         self._queued_batches = 0
         self.last_active = 0.0
-        self._memory = memory
         self._clock = clock
         self._origin = clock()
         self._arrivals = 0
@@ -81,7 +87,7 @@ class Engine:
 
     def open(self) -> Iterator[str]:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
-        for name, box_type in self.plan.waiting.items():
+        for name, box_type in list(self.plan.waiting.items()):
             yield name
             box_type.warm_up()
         for node in sorted(self.nodes.values(), key=lambda node: isinstance(node.box, Source) and node.box.live):
@@ -94,6 +100,31 @@ class Engine:
 
         Returns how many seconds there will be nothing to do, or None when the run is complete.
         """
+        try:
+            return self._step()
+        except RunError as error:
+            self._fail(error.problem)
+            return 0.0
+
+    def close(self, ending: Ending) -> None:
+        """Close every box that is open. If one fails to, the rest are told that the run has failed."""
+        ending = Ending.FLAWED if self.failures and ending is not Ending.FAILED else ending
+        for node in sorted(self._opened, key=lambda node: not node.box.closes_first):
+            if not self._close(node, ending):
+                ending = Ending.FAILED
+        if self.failures:
+            raise RunError(next(iter(self.failures.values())))
+
+    def progress(self) -> dict[str, float]:
+        """How far each source has got, of those that are still going and can tell."""
+        shares = {}
+        for feed in self._intake.feeds:
+            known = [feed.source.progress(), self.now / feed.ends_at if math.isfinite(feed.ends_at) else None]
+            if known != [None, None]:
+                shares[feed.node.name] = min(1.0, max(share or 0.0 for share in known))
+        return shares
+
+    def _step(self) -> float | None:
         now = self.now
         self._look_around(now)
         head = self._take_due_rows(now)
@@ -113,33 +144,59 @@ class Engine:
         now = self.now
         return min(max(0.0, self._intake.next_wake(now, self._is_over_budget) - now), _LONGEST_WAIT)
 
-    def close(self, ending: Ending) -> None:
-        """Close every box that was opened. If one fails to, the rest are told that the run has failed."""
-        failure: RunError | None = None
-        self._opened.sort(key=lambda node: not node.box.closes_first)
-        while self._opened:
-            node = self._opened.pop(0)
-            try:
-                with _blame(node):
-                    node.box.close(Ending.FAILED if failure else ending)
-            except RunError as error:
-                failure = failure or error
-        if failure:
-            raise failure
-
     @property
     def _is_over_budget(self) -> bool:
-        return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self._memory
+        return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self.memory
 
     def _open(self, node: Node) -> None:
-        with _blame(node):
-            self._opened.append(node)
+        if node.name in self.halted:
+            return
+        self._opened.append(node)
+        try:
             node.box.open()
+        except Exception as error:
+            self._fail(Problem.of(node.name, error))
+
+    def _close(self, node: Node, ending: Ending) -> bool:
+        self._opened.remove(node)
+        try:
+            node.box.close(ending)
+        except Exception as error:
+            self.failures[node.name] = Problem.of(node.name, error)  # it may say where earlier rows have gone
+            return False
+        return True
+
+    def _fail(self, problem: Problem) -> None:
+        assert problem.box is not None
+        self.failures.setdefault(problem.box, problem)
+        self.halted = self.plan.give_up(problem.box)
+        for node in self.nodes.values():
+            for readers in node.readers.values():
+                readers[:] = [reader for reader in readers if reader.node.name not in self.halted]
+            if node.name in self.halted:
+                node.halt()
+                self._intake.remove(node)
+                if node in self._opened:
+                    self._close(node, Ending.FAILED)
+        self._hold_sources()
+        self._recount()
+
+    def _recount(self) -> None:
+        """Work out the queues afresh, since a box may have failed at any point of its step."""
+        waiting = [parcel for node in self.nodes.values() for parcel in node.parcels()]
+        for parcel in waiting:
+            parcel.readers = 0
+        self.queue_bytes, self._queued_batches = sum(node.merge.nbytes for node in self.nodes.values()), 0
+        for parcel in waiting:
+            parcel.readers += 1
+            if parcel.readers == 1 and parcel.batch is not None:
+                self.queue_bytes += parcel.nbytes
+                self._queued_batches += 1
 
     def _add_nodes(self) -> list[Node]:
-        """Give a node to each box of the plan that has none, and hold back the sources of those yet to be built."""
+        """Give a node to each box of the plan that has none."""
         plan, added = self.plan, []
-        for name in [name for name in plan.boxes if name not in self.nodes]:
+        for name in [name for name in plan.boxes if name not in self.nodes and name not in self.halted]:
             box, wiring = plan.boxes[name], plan.wiring[name]
             ancestors = [self.nodes[ancestor] for ancestor in nx.ancestors(plan.graph, name)]
             readers: dict[str, list[Reader]] = {port.name: [] for port in box.outputs}
@@ -151,25 +208,31 @@ class Engine:
                 node.writers[port] = self.nodes[source]
             self._intake.add(node)
             added.append(node)
+        self._hold_sources()
+        return added
+
+    def _hold_sources(self) -> None:
+        """Those of boxes that are yet to be built."""
+        plan = self.plan
         for feed in self._intake.feeds:
             waiting = [name for name in plan.waiting if nx.has_path(plan.graph, feed.node.name, name)]
             feed.is_held = bool(waiting)
             feed.source.notes.pop("held", None)
             if waiting and feed.source.streams:
                 feed.source.notes["held"] = f"Waits until the other inputs of {waiting[0]} have shown their columns."
-        return added
 
     def _settle(self) -> None:
         """Build and open the boxes whose input columns have just become known."""
         self.plan.build()
-        if self.plan.problems:
-            raise RunError(self.plan.problems[0])
+        while self.plan.problems:
+            self._fail(self.plan.problems.pop(0))
         for node in self._add_nodes():
             self._open(node)
 
     def _look_around(self, now: float) -> None:
         for feed in self._intake.feeds:
-            self._ask(feed, now)
+            if feed.node.name not in self.halted:  # as it may be, by what another has just led to
+                self._ask(feed, now)
         if now - self._ticked_at >= _TICK_SECONDS:
             self._ticked_at = now
             for node in self._opened:
@@ -215,10 +278,10 @@ class Engine:
                 pace.measured(rows, seconds, self.last_active)
             self._ask(feed, self.last_active)
             feed.rests_until = began + pace.tick if source.pushes and feed.ready > began else 0.0
-        if output is None or source.is_spent:
+        if node.name not in self.halted and (output is None or source.is_spent):
             self._arrivals += 1
             node.frontiers = dict.fromkeys(node.frontiers, END)
-            self._intake.feeds.remove(feed)
+            self._intake.remove(node)
             self._emit(node, {}, (self._arrivals,), due)
             if not source.streams:
                 self.plan.silent.add(node.name)
@@ -228,7 +291,7 @@ class Engine:
         began, held = self.now, node.merge.nbytes
         with _blame(node):
             job, stamp, output = node.step()
-            if node.merge.nbytes > max(self._memory, MAX_HELD_BYTES):
+            if node.merge.nbytes > max(self.memory, MAX_HELD_BYTES):
                 waiting, awaited = node.merge.holding()[0], node.merge.awaited()[0]
                 raise BoxError(
                     f'holds {figures.size(node.merge.nbytes)} on port "{waiting}" while it waits for "{awaited}"'

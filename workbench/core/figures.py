@@ -41,6 +41,19 @@ def count(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+def brief(number: float) -> str:
+    """In about three digits, as 12.3k."""
+    for suffix, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= 0.9995 * scale:
+            return f"{number / scale:.3g}{suffix}"
+    return f"{number:.0f}" if number >= 10 else f"{round(number, 1):g}"
+
+
+def time_left(seconds: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("days", 86_400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1))
+    return f"{max(1, round(seconds / scale)):,} {unit} left"
+
+
 def listing(names: Sequence[str], most: int = 6) -> str:
     return ", ".join([*(name[:30] for name in names[:most]), *(["…"] if len(names) > most else [])])
 

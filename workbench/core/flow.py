@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from workbench.core.box import Catalog
 from workbench.core.errors import FlowError
-from workbench.core.params import describe
+from workbench.core.params import Parameter, describe
 
 MAX_K = 1000
+MAX_COORDINATE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class Arrow(NamedTuple):
     input: str
 
 
+class Note(NamedTuple):
+    """Text that stands on the canvas."""
+
+    text: str
+    at: tuple[float, float]
+
+
 @dataclass(frozen=True)
 class Flow:
     """Boxes and their wiring. Relative paths in it start from `folder`."""
@@ -68,6 +76,7 @@ class Flow:
     canvas: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     unknown: Mapping[str, Any] = field(default_factory=dict)
     folder: Path = field(default_factory=Path.cwd)
+    canvas_notes: tuple[Note, ...] = ()
 
     def arrows(self, catalog: Catalog) -> Iterator[Arrow]:
         """Every wire as written, with default ports spelt out where the box is known."""
@@ -82,6 +91,14 @@ class Flow:
         box = catalog.get(self.boxes[source].run) if source in self.boxes else None
         return source, output or (box.outputs[0].name if box and box.outputs else "")
 
+    def paths(self, catalog: Catalog) -> Iterator[tuple[str, Parameter, str]]:
+        """Each box and parameter that names a file, with the path as written."""
+        for name, spec in self.boxes.items():
+            for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
+                path = spec.using.get(parameter.name)
+                if parameter.is_file and isinstance(path, str) and path and path.isprintable():
+                    yield name, parameter, path
+
     def free_name(self, wanted: str) -> str:
         taken = {name.casefold() for name in self.boxes}
         candidates = (wanted if number == 1 else f"{wanted}_{number}" for number in range(1, len(taken) + 2))
@@ -91,9 +108,7 @@ class Flow:
         return replace(self, boxes={**self.boxes, name: spec})
 
     def with_positions(self, positions: Mapping[str, tuple[float, float]]) -> "Flow":
-        return replace(
-            self, canvas={**self.canvas, **{name: (round(x), round(y)) for name, (x, y) in positions.items()}}
-        )
+        return replace(self, canvas={**self.canvas, **{name: rounded(at) for name, at in positions.items()}})
 
     def with_param(self, box: str, name: str, value: Any) -> "Flow":
         return self.with_box(box, replace(self.boxes[box], using={**self.boxes[box].using, name: value}))
@@ -141,15 +156,10 @@ class Flow:
         With `outputs_follow`, relative output paths stay as written, and so move with the flow.
         """
         flow = replace(self, folder=folder)
-        for name, spec in self.boxes.items():
-            for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
-                path = spec.using.get(parameter.name)
-                if not (parameter.is_file and isinstance(path, str) and path and path.isprintable()):
-                    continue
-                if not starts_from_flow(path):
-                    continue
-                if not (outputs_follow and parameter.role == "output file" and not Path(path).is_absolute()):
-                    flow = flow.with_param(name, parameter.name, flow.spelling(self.folder / path.replace("\\", "/")))
+        for name, parameter, path in self.paths(catalog):
+            follows = outputs_follow and parameter.role == "output file" and not Path(path).is_absolute()
+            if starts_from_flow(path) and not follows:
+                flow = flow.with_param(name, parameter.name, flow.spelling(self.folder / path.replace("\\", "/")))
         return flow
 
     def spelling(self, path: Path) -> str:
@@ -158,6 +168,12 @@ class Flow:
         folder = self.folder.resolve()
         is_near = any(path.is_relative_to(up) and up != up.parent for up in (folder, *folder.parents[:2]))
         return Path(os.path.relpath(path, folder) if is_near else path).as_posix()
+
+
+def rounded(at: tuple[float, float]) -> tuple[float, float]:
+    """A place on the canvas as a flow file may have it."""
+    x, y = (round(min(max(each, -MAX_COORDINATE), MAX_COORDINATE)) for each in at)
+    return x, y
 
 
 def starts_from_flow(written: str) -> bool:

@@ -9,36 +9,37 @@ from typing import Any
 
 from workbench.core.errors import FlowError, Problem, suggest
 from workbench.core.files import guess_encoding, save
-from workbench.core.flow import MAX_K, BoxSpec, Flow, check_box_name
+from workbench.core.flow import MAX_COORDINATE, MAX_K, BoxSpec, Flow, Note, check_box_name
 
 FORMAT_VERSION = 1
-FLOW_KEYS = ("mmdl", "name", "k", "notes", "boxes", "canvas")
+FLOW_KEYS = ("mmdl", "name", "k", "notes", "boxes", "canvas", "canvas_notes")
 BOX_KEYS = ("run", "on", "using")
 MAX_BYTES = 10_000_000
 MAX_BOXES = 2_000
-MAX_COORDINATE = 1_000_000
 
 
-def load_flow(path: str | Path) -> Flow:
+def load_flow(path: str | Path, *, shown_as: str = "") -> Flow:
     """Read a flow file. This runs nothing, and accepts boxes and keys that it does not know."""
-    path = Path(path)
+    path, name = Path(path), shown_as or path
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
+        if data.startswith(b"PK\x03\x04"):
+            raise FlowError("it is a zip archive; unpack it, and use the flow.json in it")
         if len(data) > MAX_BYTES:
             raise FlowError(f"a flow file is at most {MAX_BYTES // 10**6} MB")
         text = data.decode(guess_encoding(data))
         return from_json(json.loads(text, object_pairs_hook=_unique_keys), path.absolute().parent)
     except OSError as error:
-        raise FlowError(f"cannot open {path}: {error.strerror}") from None
+        raise FlowError(f"cannot open {name}: {error.strerror}") from None
     except json.JSONDecodeError as error:
-        raise FlowError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+        raise FlowError(f"{name}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
     except RecursionError:
-        raise FlowError(f"{path}: nested too deeply to be a flow") from None
+        raise FlowError(f"{name}: nested too deeply to be a flow") from None
     except ValueError:
-        raise FlowError(f"{path}: not a flow file") from None
+        raise FlowError(f"{name}: not a flow file") from None
     except FlowError as error:
-        raise FlowError(f"{path}: {error}") from None
+        raise FlowError(f"{name}: {error}") from None
 
 
 def looks_like_flow(path: Path) -> bool:
@@ -83,6 +84,9 @@ def from_json(document: Any, folder: Path) -> Flow:
     for index, name in enumerate(names):
         check_box_name(name, names[:index])
     _expect(isinstance(canvas, dict) and all(map(_is_point, canvas.values())), '"canvas" must map box names to [x, y]')
+    notes = document.get("canvas_notes", [])
+    is_listed = isinstance(notes, list) and len(notes) <= MAX_BOXES and all(map(_is_note, notes))
+    _expect(is_listed, f'"canvas_notes" must be a list of up to {MAX_BOXES:,} like {{"text": "…", "at": [x, y]}}')
     return Flow(
         boxes={name: _box(name, spec) for name, spec in boxes.items()},
         name=document.get("name", ""),
@@ -91,6 +95,7 @@ def from_json(document: Any, folder: Path) -> Flow:
         canvas={name: (x, y) for name, (x, y) in canvas.items()},
         unknown={key: value for key, value in document.items() if key not in FLOW_KEYS},
         folder=folder,
+        canvas_notes=tuple(Note(note["text"], tuple(note["at"])) for note in notes),
     )
 
 
@@ -114,6 +119,8 @@ def to_text(flow: Flow) -> str:
     entries |= {"notes": dump(flow.notes)} if flow.notes else {}
     entries |= {"boxes": block({name: statement(spec) for name, spec in flow.boxes.items()}, "  ")}
     entries |= {"canvas": block({name: dump(at) for name, at in flow.canvas.items()}, "  ")} if flow.canvas else {}
+    notes = ",\n".join(f"    {dump(note._asdict())}" for note in flow.canvas_notes)
+    entries |= {"canvas_notes": f"[\n{notes}\n  ]"} if notes else {}
     entries |= {key: dump(value) for key, value in flow.unknown.items()}
     return block(entries, "") + "\n"
 
@@ -142,6 +149,11 @@ def _is_number(value: Any) -> bool:
 def _is_point(value: Any) -> bool:
     is_pair = isinstance(value, list | tuple) and len(value) == 2
     return is_pair and all(_is_number(each) and abs(each) <= MAX_COORDINATE for each in value)
+
+
+def _is_note(value: Any) -> bool:
+    has_keys = isinstance(value, dict) and value.keys() == {"text", "at"}
+    return has_keys and isinstance(value["text"], str) and _is_point(value["at"])
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

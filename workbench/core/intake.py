@@ -64,6 +64,10 @@ class Intake:
         elif node.is_merge:
             self._merges.append(node)
 
+    def remove(self, node: Node) -> None:
+        self.feeds = [feed for feed in self.feeds if feed.node is not node]
+        self._merges = [merge for merge in self._merges if merge is not node]
+
     def next_paced(self, head: Node | None, over_budget: bool) -> Feed | None:
         """The paced source that is due first, of those that may deliver."""
         if over_budget and head is not None:

@@ -26,8 +26,16 @@ class Merge:
         self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
         self._frontier = dict.fromkeys(self.ports, 0)
         self._held: dict[str, deque[Held]] = {port: deque() for port in self.ports}
-        self.rows = 0
-        self.nbytes = 0
+        self.rows_on = dict.fromkeys(self.ports, 0)
+        self.bytes_on = dict.fromkeys(self.ports, 0)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_on.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.bytes_on.values())
 
     @property
     def ended(self) -> bool:
@@ -92,15 +100,15 @@ class Merge:
 
     def _hold(self, port: str, held: Held, *, oldest: bool = False) -> None:
         (self._held[port].appendleft if oldest else self._held[port].append)(held)
-        self.rows += len(held.batch)
-        self.nbytes += held.batch.nbytes
+        self.rows_on[port] += len(held.batch)
+        self.bytes_on[port] += held.batch.nbytes
 
     def _release(self, port: str) -> list[Held]:
         limit, held, released = self._limit(port), self._held[port], []
         while held and _first_position(held[0].batch) < limit:
             batch, due = held.popleft()
-            self.rows -= len(batch)
-            self.nbytes -= batch.nbytes
+            self.rows_on[port] -= len(batch)
+            self.bytes_on[port] -= batch.nbytes
             if batch.last_position >= limit:
                 batch, rest = batch.split(limit)
                 self._hold(port, Held(rest, due), oldest=True)

@@ -1,9 +1,9 @@
-"""Watching an engine: chart histories, each box's latest rows, and the snapshots that other threads read."""
+"""Watching an engine: chart histories, each box's state and latest rows, and snapshots of them."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -11,87 +11,60 @@ import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.engine import Engine
-from workbench.core.errors import Problem
-from workbench.core.kernels import Floats2
+from workbench.core.flow import Arrow
 from workbench.core.node import Node
+from workbench.core.recent import RecentRows
+from workbench.core.snapshot import BoxStatus, Phase, Queued, Scores, Snapshot, State
 from workbench.core.views import Series, Table, View
 
-RECENT_ROWS = 200
+T = TypeVar("T")
+_Totals = dict[str, tuple[int, float]]
+"""The rows that each box has taken, and the seconds that it has worked."""
+
 MAX_K_MARKS = 200
 _ONE_DRAG_SECONDS = 0.25
+_RECENT_SECONDS = 2.0
 _IDLE_SECONDS = 0.2
 """After this long with nothing to do, the response time curve gets a gap."""
 
 
-class State(StrEnum):
-    PREPARING = "preparing"
-    RUNNING = "running"
-    PAUSED = "paused"
-    DONE = "done"
-    STOPPED = "stopped"
-    FAILED = "failed"
-    REFUSED = "refused"
+class _ScoreHistory:
+    def __init__(self, stream: Stream) -> None:
+        self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
+        self._charted = stream.charted
+        self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
+        self._scored_at = 0.0
 
-    @property
-    def is_over(self) -> bool:
-        return self not in (State.PREPARING, State.RUNNING, State.PAUSED)
+    def add(self, batch: Batch, now: float) -> None:
+        """Scores that come in one batch are spread over the time since the batch before."""
+        values = np.column_stack([batch.rows.column(name).to_numpy(zero_copy_only=False) for name in self._measures])
+        self._by_seconds.extend(np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
+        self._by_row.extend(batch.position, values)
+        self._scored_at = now
 
-
-@dataclass(frozen=True)
-class BoxStatus:
-    rows_in: int
-    rows_out: int
-    rejected: int
-    seconds: float
-    state_bytes: int
-    summary: str
-    notes: tuple[str, ...]
-    link: str = ""
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A run at one moment. Curves are arrays of (seconds, value); `precision` is keyed by model and measure.
-
-    `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
-    """
-
-    state: State = State.PREPARING
-    activity: str = ""
-    problems: tuple[Problem, ...] = ()
-    seconds: float = 0.0
-    rows: int = 0
-    time_step: float = 0.0
-    peak_queue_bytes: int = 0
-    reached_budget: bool = False
-    response_ms: Mapping[str, float] = field(default_factory=dict)
-    boxes: Mapping[str, BoxStatus] = field(default_factory=dict)
-    waiting: tuple[str, ...] = ()
-    views: Mapping[str, list[View]] = field(default_factory=dict)
-    response: Mapping[str, Floats2] = field(default_factory=dict)
-    memory: Mapping[str, Floats2] = field(default_factory=dict)
-    precision: Mapping[tuple[str, str], Floats2] = field(default_factory=dict)
-    k_marks: tuple[tuple[float, int], ...] = ()
+    def scores(self) -> Scores:
+        return Scores(self._measures, self._charted, self._by_seconds.points, self._by_row.points)
 
 
 class Monitor:
-    """Lives on the engine's thread."""
+    """Lives on the engine's thread. It keeps up to `kept_rows` of each output."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, kept_rows: int) -> None:
         self._engine = engine
         self._process = psutil.Process()
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
-        self._labels: dict[str, str] = {}
-        self._precision: dict[tuple[str, str], Series] = {}
+        self._scores: dict[str, tuple[str, _ScoreHistory]] = {}
+        """A label and a history for each stream of scores."""
         self._find_scores()
-        self._scored_at: dict[str, float] = {}
-        self._recent: dict[tuple[str, str], pa.RecordBatch] = {}
+        self._recent = RecentRows(kept_rows) if kept_rows else None
+        self._totals: deque[tuple[float, _Totals]] = deque([(0.0, {})])
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
         self._sampled_at = -1.0
         self._responses_sampled = (0, 0.0)
         self._highest_queue = self._unbroken_samples = 0
+        self._first_rows_at: dict[str, float] = {}
         engine.listeners.append(self._note)
 
     def mark_k(self, k: int) -> None:
@@ -117,73 +90,127 @@ class Monitor:
         elif self._unbroken_samples > 1 and now - engine.last_active > _IDLE_SECONDS:
             self._response.extend(now, np.nan)
             self._unbroken_samples = 0
+        state_bytes = sum(self._ask(node, node.box.state_bytes, 0) for node in engine.nodes.values())
         self._memory["queues"].extend(now, self._highest_queue)
-        self._memory["model state"].extend(now, sum(node.box.state_bytes() for node in engine.nodes.values()))
+        self._memory["model state"].extend(now, state_bytes)
         self._memory["process"].extend(now, self._process.memory_info().rss)
         self._highest_queue = 0
 
     def snapshot(self, state: State, viewed: list[str]) -> Snapshot:
         engine, response = self._engine, self._engine.response
         times = {"mean": response.mean, "p50": response.quantile(0.5), "p99": response.quantile(0.99)}
+        seconds = engine.last_active if state is State.DONE else engine.now
         return Snapshot(
             state=state,
-            seconds=engine.last_active if state is State.DONE else engine.now,
+            problems=tuple(engine.failures.values()),
+            seconds=seconds,
             rows=engine.rows,
             time_step=engine.scheduler.time_step,
+            budget=engine.memory,
             peak_queue_bytes=engine.peak_queue_bytes,
             reached_budget=engine.reached_budget,
             response_ms={name: 1000 * seconds for name, seconds in (times | {"max": response.longest}).items()},
-            boxes={name: _status(node) for name, node in engine.nodes.items()},
-            waiting=tuple(name for name in engine.plan.flow.boxes if name not in engine.nodes),
+            boxes=self._statuses(state, seconds),
+            queues={} if state.is_over else self._queues(),
+            waiting=tuple(engine.plan.waiting if not state.is_over else self._unstarted()),
             views={name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes},
             response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
-            precision={name: series.points for name, series in self._precision.items()},
+            scores={label: history.scores() for label, history in self._scores.values()},
             k_marks=tuple(self._k_marks),
         )
 
+    def _unstarted(self) -> list[str]:
+        engine = self._engine
+        return [name for name in engine.plan.flow.boxes if name not in engine.nodes and name not in engine.halted]
+
+    def _statuses(self, state: State, now: float) -> dict[str, BoxStatus]:
+        engine, statuses = self._engine, {}
+        since, before = (0.0, _Totals()) if state.is_over else self._totals_a_while_ago(now)
+        elapsed, step = max(now - since, 1e-9), engine.scheduler.time_step
+        shares = {} if state.is_over else engine.progress()
+        for name, node in engine.nodes.items():
+            box, meter, (rows, seconds) = node.box, node.meter, before.get(name, (0, 0.0))
+            share, reading = shares.get(name), now - self._first_rows_at.get(name, now)
+            statuses[name] = BoxStatus(
+                phase=self._phase(node, state, is_active=meter.rows_in > rows or node.key is not None),
+                rows_in=meter.rows_in,
+                rows_out=meter.rows_out,
+                rejected=box.rejected,
+                seconds=meter.seconds,
+                rate=(meter.rows_in - rows) / elapsed,
+                busy=min(1.0, (meter.seconds - seconds) / elapsed),
+                queued=Queued(*map(sum, zip(Queued(), *map(node.queued, node.merge.ports), strict=True))),
+                tickets=engine.scheduler.on_loan_to(node) / step if step and not state.is_over else 0.0,
+                state_bytes=self._ask(node, box.state_bytes, 0),
+                summary=self._ask(node, box.summary, ""),
+                notes=tuple(box.notes.copy().values()),  # a reader's thread may be adding one
+                link=box.link,
+                progress=share,
+                seconds_left=reading * (1 - share) / share if share and reading else None,
+            )
+        return statuses
+
+    def _totals_a_while_ago(self, now: float) -> tuple[float, _Totals]:
+        totals = self._totals
+        if now > totals[-1][0]:
+            totals.append((now, {name: (n.meter.rows_in, n.meter.seconds) for name, n in self._engine.nodes.items()}))
+        while len(totals) > 1 and totals[1][0] <= now - _RECENT_SECONDS:
+            totals.popleft()
+        return totals[0]
+
+    def _phase(self, node: Node, state: State, *, is_active: bool) -> Phase:
+        if node.name in self._engine.failures:
+            return Phase.FAILED
+        if node.name in self._engine.halted:
+            return Phase.HALTED
+        if node.is_finished:
+            return Phase.DONE
+        if state is not State.RUNNING:
+            return Phase.PAUSED if state is State.PAUSED else Phase.STOPPED
+        return Phase.RUNNING if is_active else Phase.IDLE
+
+    def _queues(self) -> dict[Arrow, Queued]:
+        """A port that takes many streams is known to the engine as "NAME 1", "NAME 2" and so on."""
+        return {
+            Arrow(*self._engine.plan.wiring[name][port], name, port.partition(" ")[0]): Queued(*node.queued(port))
+            for name, node in self._engine.nodes.items()
+            for port in node.merge.ports
+            if port not in node.box.extra_inputs
+        }
+
+    def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
+        """A halted box may never have been opened, or have failed half way through a change."""
+        if node.name not in self._engine.halted:
+            return question()
+        with suppress(Exception):
+            return question()
+        return otherwise
+
     def _find_scores(self) -> None:
-        """Give a curve to each charted column that has none."""
+        """Give a history to each stream of scores that has none."""
         streams = [stream for node in self._engine.nodes.values() for stream in node.box.streams.values()]
-        scores = [stream for stream in streams if stream.charted and stream.name not in self._labels]
-        times_scored = Counter(stream.of for stream in scores)
-        self._labels |= {s.name: s.of if times_scored[s.of] == 1 else f"{s.of} ({s.name})" for s in scores}
-        self._precision |= {(self._labels[s.name], measure): Series() for s in scores for measure in s.charted}
+        times_scored = Counter(stream.of for stream in streams if stream.charted)
+        for stream in streams:
+            if stream.charted and stream.name not in self._scores:
+                label = stream.of if times_scored[stream.of] == 1 else f"{stream.of} ({stream.name})"
+                self._scores[stream.name] = (label, _ScoreHistory(stream))
 
     def _views(self, node: Node) -> list[View]:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
-        own = node.box.views()
+        own = self._ask(node, node.box.views, list[View]())
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
         latest: list[View] = [
-            Table(f"Latest {port}", rows.slice(max(0, rows.num_rows - RECENT_ROWS)))
-            for port in node.readers
-            if (rows := self._recent.get((node.name, port))) is not None
+            view for port in node.readers if self._recent and (view := self._recent.view(node.name, port))
         ]
         return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 
     def _note(self, node: Node, port: str, batch: Batch) -> None:
-        rows = batch.rows
-        if rows.num_rows < RECENT_ROWS and (earlier := self._recent.get((node.name, port))) is not None:
-            rows = pa.concat_batches([earlier.slice(max(0, earlier.num_rows + rows.num_rows - RECENT_ROWS)), rows])
-        self._recent[node.name, port] = rows
-        if node.box.streams[port].charted and len(batch):
-            self._chart(node.box.streams[port], batch.rows)
-
-    def _chart(self, stream: Stream, rows: pa.RecordBatch) -> None:
-        """Scores that come in one batch are spread over the time since the batch before."""
-        now = self._engine.now
-        times = np.linspace(self._scored_at.get(stream.name, 0.0), now, rows.num_rows + 1)[1:]
-        self._scored_at[stream.name] = now
-        if stream.name not in self._labels:
-            self._find_scores()
-        label = self._labels[stream.name]
-        for measure in stream.charted:
-            self._precision[label, measure].extend(times, rows.column(measure).to_numpy(zero_copy_only=False))
-
-
-def _status(node: Node) -> BoxStatus:
-    box, meter = node.box, node.meter
-    notes = tuple(box.notes.copy().values())  # a reader's thread may be adding one
-    return BoxStatus(
-        meter.rows_in, meter.rows_out, box.rejected, meter.seconds, box.state_bytes(), box.summary(), notes, box.link
-    )
+        if node.name not in self._first_rows_at:
+            self._first_rows_at[node.name] = self._engine.now
+        if self._recent is not None:
+            self._recent.add(node.name, port, batch.rows)
+        if (stream := node.box.streams[port]).charted and len(batch):
+            if stream.name not in self._scores:
+                self._find_scores()
+            self._scores[stream.name][1].add(batch, self._engine.now)

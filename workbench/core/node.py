@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -83,6 +84,8 @@ class Node:
     key: Key | None = None
     """The place in FIFO order of its next step, or None when it has nothing to do."""
     frontiers: dict[str, int] = field(init=False)
+    _rows_on: Counter[str] = field(default_factory=Counter)
+    _bytes_on: Counter[str] = field(default_factory=Counter)
     _stamp: Stamp = ()
     _serials: Iterator[int] = field(default_factory=itertools.count)
 
@@ -103,6 +106,26 @@ class Node:
         """Nothing reads it, so response time is measured here."""
         return not any(self.readers.values())
 
+    @property
+    def is_finished(self) -> bool:
+        if not self.merge.ports:
+            return END in self.frontiers.values()
+        return self.merge.ended and self.job is None
+
+    def queued(self, port: str) -> tuple[int, int]:
+        """The rows and bytes that wait on an input port, in the queue or in the merge."""
+        return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
+
+    def parcels(self) -> list[Parcel]:
+        """Those that it has yet to free."""
+        return [work.parcel for work in (*self.queue, *([self.job.work] if self.job else []))]
+
+    def halt(self) -> None:
+        """Forget all its work."""
+        self.queue, self.job, self.key, self.merge = [], None, None, Merge(self.box.order, self.merge.ports)
+        self._rows_on.clear()
+        self._bytes_on.clear()
+
     def cost_onward(self, port: str) -> float:
         """The seconds that a byte emitted on a port has lately cost all the boxes downstream."""
         seconds = 0.0
@@ -114,6 +137,7 @@ class Node:
 
     def enqueue(self, port: str, parcel: Parcel, stamp: Stamp) -> None:
         heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))
+        self._count(port, parcel, 1)
         self._place()
 
     def step(self) -> tuple[Job, Stamp, Batches]:
@@ -123,6 +147,7 @@ class Node:
         job = self.job
         if job is None:
             work = heapq.heappop(self.queue)
+            self._count(work.port, work.parcel, -1)
             job = Job(work, self._stamp, work.parcel.due)
         output: Batches | None = None
         if job.pieces is None:
@@ -139,6 +164,11 @@ class Node:
                 self.frontiers[port] = min(taken_to, END if held is None else held)
         self._place()
         return job, self._stamp, output or {}
+
+    def _count(self, port: str, parcel: Parcel, sign: int) -> None:
+        if parcel.batch is not None:
+            self._rows_on[port] += sign * len(parcel.batch)
+            self._bytes_on[port] += sign * parcel.nbytes
 
     def _begin(self, job: Job) -> Output:
         parcel = job.work.parcel

@@ -4,15 +4,17 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from workbench.core.box import Catalog, Ending, Source
-from workbench.core.compiler import compile_flow
+from workbench.core.compiler import Plan, compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, Engine
 from workbench.core.errors import FlowError, Problem, RunError, explain
 from workbench.core.flow import Flow
-from workbench.core.monitor import Monitor, Snapshot, State
+from workbench.core.monitor import Monitor
+from workbench.core.snapshot import Snapshot, State
 
 _PUBLISH_SECONDS = 0.1
 _LIVE_PUBLISH_SECONDS = 0.04
@@ -23,10 +25,18 @@ class Run:
     """`execute` runs the flow on the calling thread, and `start` on a new one.
 
     Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
+    Its views have up to `kept_rows` of each output. `vet` sees the checked plan first, and may raise FlowError.
     """
 
     def __init__(
-        self, flow: Flow, catalog: Catalog, *, batch_rows: int = DEFAULT_BATCH_ROWS, memory: int = DEFAULT_MEMORY
+        self,
+        flow: Flow,
+        catalog: Catalog,
+        *,
+        batch_rows: int = DEFAULT_BATCH_ROWS,
+        memory: int = DEFAULT_MEMORY,
+        kept_rows: int = 0,
+        vet: Callable[[Plan], None] = lambda plan: None,
     ) -> None:
         self.snapshot = Snapshot(activity="checking the flow")
         self.is_open_ended = False
@@ -35,10 +45,13 @@ class Run:
         self._catalog = catalog
         self._batch_rows = batch_rows
         self._memory = memory
+        self._kept_rows = kept_rows
+        self._vet = vet
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._k = flow.k
         self._watched: list[str] = []
+        self._askers: list[queue.SimpleQueue[Snapshot]] = []
         self._stopping = False
         self._paused_at: float | None = None
         self._paused_for = 0.0
@@ -58,6 +71,15 @@ class Run:
         """Choose the box whose views go into snapshots. The last snapshot has those of every box."""
         self._commands.put(lambda: setattr(self, "_watched", [] if box is None else [box]))
 
+    def in_full(self) -> Snapshot:
+        """Waits for a snapshot with the views of every box."""
+        asked: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
+        self._commands.put(lambda: self._askers.append(asked))
+        while not self.snapshot.state.is_over:
+            with suppress(queue.Empty):
+                return asked.get(timeout=_PUBLISH_SECONDS)
+        return self.snapshot
+
     def pause(self, paused: bool) -> None:
         """Stop or restart the run's clock, so that paced sources wait too."""
         self._commands.put(lambda: self._set_paused(paused))
@@ -74,7 +96,8 @@ class Run:
             on_snapshot(snapshot)
 
         try:
-            plan = compile_flow(self._flow, self._catalog)
+            plan = compile_flow(self._flow, self._catalog).checked()
+            self._vet(plan)
             engine = Engine(
                 plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock, wake=self._wake
             )
@@ -84,8 +107,6 @@ class Run:
             last = self._drive(engine, publish)
         except FlowError as error:
             last = Snapshot(State.REFUSED, problems=error.problems)
-        except RunError as error:
-            last = replace(self.snapshot, state=State.FAILED, problems=(error.problem,))
         except Exception as error:  # the window must hear of it, or it would wait for ever
             last = replace(self.snapshot, state=State.FAILED, problems=(Problem(None, explain(error)),))
         publish(last)
@@ -99,12 +120,13 @@ class Run:
                 self._obey(0)
                 if self._stopping:
                     return Snapshot(State.STOPPED)
-            monitor = Monitor(engine)
+            monitor = Monitor(engine, self._kept_rows)
             ending = self._loop(engine, monitor, publish)
         finally:
-            engine.close(ending)
+            with suppress(RunError):  # the snapshot has every failure
+                engine.close(ending)
         monitor.sample(last=True)
-        return monitor.snapshot(State(ending), list(engine.nodes))
+        return monitor.snapshot(State.FAILED if engine.failures else State(ending), list(engine.nodes))
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
         published_at = shown_to = -_PUBLISH_SECONDS
@@ -117,10 +139,13 @@ class Run:
             if wait is None:
                 return Ending.DONE
             monitor.sample()
+            state = State.PAUSED if paused else State.RUNNING
+            while self._askers:
+                self._askers.pop().put(monitor.snapshot(state, list(engine.nodes)))
             has_news = self._is_live and wait > 0 and engine.last_active > shown_to
             until_due = published_at + (_LIVE_PUBLISH_SECONDS if has_news else _PUBLISH_SECONDS) - time.perf_counter()
             if until_due <= 0:
-                publish(monitor.snapshot(State.PAUSED if paused else State.RUNNING, self._watched))
+                publish(monitor.snapshot(state, self._watched))
                 published_at, shown_to = time.perf_counter(), engine.last_active
             self._obey(min(wait, _PUBLISH_SECONDS / 2, max(0.0, until_due)))
         return Ending.STOPPED

@@ -25,6 +25,7 @@ class Scheduler:
         self.on_loan = 0.0
         self._nodes = nodes
         self._loans: list[tuple[Key, float]] = []
+        self._owed: dict[int, float] = defaultdict(float)
 
     @property
     def time_step(self) -> float:
@@ -37,9 +38,12 @@ class Scheduler:
     def choose(self, head: Node) -> Node:
         assert head.key is not None
         while self._loans and self._loans[0][0] < head.key:
-            self.on_loan -= heapq.heappop(self._loans)[1]
+            (_, borrower), seconds = heapq.heappop(self._loans)
+            self.on_loan -= seconds
+            self._owed[borrower] -= seconds
         if not self._loans:
             self.on_loan = 0.0
+            self._owed.clear()
         if not self.k:
             return head
         credit = self.k * self.time_step - self.on_loan
@@ -53,6 +57,12 @@ class Scheduler:
         """Record work that was run ahead of its turn."""
         heapq.heappush(self._loans, (key, seconds))
         self.on_loan += seconds
+        self._owed[key[1]] += seconds
+
+    def on_loan_to(self, node: Node) -> float:
+        """In seconds. With nothing queued, FIFO's head has passed every loan."""
+        owed = self._owed.get(node.index, 0.0)
+        return owed if owed > 0 and self.head() else 0.0
 
     def _slope(self, node: Node, credit: float) -> float:
         """Bytes freed a second by a node's next work; 0 unless that step itself frees some, within `credit`."""

@@ -1,31 +1,68 @@
-"""What a box shows. Views are immutable, so the engine thread can hand them to the window."""
+"""What a box shows. Views are immutable, so the engine thread can hand them to the window.
 
-from collections.abc import Mapping
+Each can give all that it shows as a table, which is how it is exported.
+"""
+
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from workbench.core.kernels import Floats2, Ints
+from workbench.core.columns import followed_by
+from workbench.core.kernels import Floats2, Ints, Ints2
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
+"""After Okabe and Ito, whose colours people with colour blindness can tell apart."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """If it `is_result`, its first rows belong in the summary of a run."""
+    """If it `is_result`, its first rows belong in the summary of a run.
+
+    One that holds the latest rows of an `output` says how many `earlier` ones it has let go of.
+    """
 
     title: str
-    rows: pa.RecordBatch
+    rows: pa.RecordBatch | pa.Table
     is_result: bool = False
+    output: str = ""
+    earlier: int = 0
+
+    def table(self) -> pa.Table:
+        return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches([self.rows])
+
+
+class Line(NamedTuple):
+    """An array of (x, y). On the `right` axis it has a scale of its own, so that it does not flatten smaller lines."""
+
+    label: str
+    points: Floats2
+    colour: int = 0
+    dashed: bool = False
+    right: bool = False
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Fractions against a shared x. Each line is an array of (x, y)."""
+    """Lines against a shared x, whose values are in `unit` once multiplied by `scale`. `marks` label points of x."""
 
     title: str
     x_label: str
-    lines: Mapping[str, Floats2]
+    lines: Mapping[Hashable, Line]
+    unit: str = "%"
+    scale: float = 100.0
+    marks: tuple[tuple[float, str], ...] = ()
+
+    def table(self) -> pa.Table:
+        lines = self.lines.values()
+        x, y = np.concatenate([np.empty((0, 2)), *(line.points for line in lines)]).T
+        labels = pa.array([line.label for line in lines], pa.string())
+        owners = np.repeat(np.arange(len(lines)), [len(line.points) for line in lines])
+        columns = [labels.take(owners), pa.array(x), pa.array(y * self.scale, from_pandas=True)]
+        return pa.table(columns, names=["curve", self.x_label, f"value ({self.unit})" if self.unit else "value"])
 
 
 @dataclass(frozen=True)
@@ -38,16 +75,71 @@ class Scatter:
     groups: Ints
     centres: Floats2
 
+    def table(self) -> pa.Table:
+        schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
+        return pa.table([self.groups, *self.points.T], schema=schema)
 
-View = Table | Curves | Scatter
+
+@dataclass(frozen=True)
+class Histogram:
+    """For each column, the names of its ranges and how many rows fell in each."""
+
+    title: str
+    columns: Mapping[str, tuple[pa.Array, Ints]]
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(
+            pa.table({"column": pa.array([name] * len(counts), pa.string()), "range": ranges, "rows": counts})
+            for name, (ranges, counts) in self.columns.items()
+        )
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A row for each node, named by its first column. `parents` has the place of each one's parent, or -1."""
+
+    title: str
+    rows: pa.RecordBatch
+    parents: Ints
+
+    def table(self) -> pa.Table:
+        schema = followed_by([pa.field("node", pa.int64()), pa.field("parent", pa.int64())], list(self.rows.schema))
+        numbers = [np.arange(1, len(self.parents) + 1), pa.array(self.parents + 1, mask=self.parents < 0)]
+        return pa.table([*numbers, *self.rows.columns], schema=schema)
+
+    def children(self) -> dict[int, list[int]]:
+        """Of every node, and of -1."""
+        children: dict[int, list[int]] = {node: [] for node in range(-1, len(self.parents))}
+        for node, parent in enumerate(self.parents.tolist()):
+            children[parent].append(node)
+        return children
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Rows counted by actual class (down) and prediction (across). One more column counts those not predicted."""
+
+    title: str
+    classes: tuple[str, ...]
+    counts: Ints2
+
+    def table(self) -> pa.Table:
+        actual, predicted = np.nonzero(self.counts)
+        names = pa.array([*self.classes, None], pa.string())
+        return pa.table(
+            {"actual": names.take(actual), "prediction": names.take(predicted), "rows": self.counts[actual, predicted]}
+        )
+
+
+View = Table | Curves | Scatter | Histogram | Tree | Confusion
 
 
 class Series:
-    """The history of a curve in bounded memory. When it is full, it is thinned to at most half, evenly in x."""
+    """The history of `width` values against x, in bounded memory. When full, it is thinned to half, evenly in x."""
 
-    def __init__(self, capacity: int = 2000) -> None:
+    def __init__(self, capacity: int = 2000, width: int = 1) -> None:
         self._capacity = capacity
-        self.points: Floats2 = np.empty((0, 2))
+        self.points: Floats2 = np.empty((0, 1 + width))
         """Replaced at each change and never altered, so it is safe to share."""
 
     def extend(self, x: ArrayLike, y: ArrayLike) -> None:
@@ -55,5 +147,8 @@ class Series:
         if len(points) > self._capacity:
             along = (points[:, 0] - points[0, 0]) / (points[-1, 0] - points[0, 0] or 1)
             _, first_in_bin = np.unique((along * (self._capacity // 2)).astype(np.int64), return_index=True)
-            points = points[first_in_bin]
+            points = points[np.union1d(first_in_bin, len(points) - 1)]
         self.points = points
+
+    def curve(self, value: int) -> Floats2:
+        return self.points[:, [0, 1 + value]]

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,20 +19,22 @@ def open_window(path: Path | None, shown: Callable[[Window], None] = lambda wind
     """Runs until the window is closed. `shown` is called once it is on screen."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = QApplication(sys.argv[:1])
-    app.setOrganizationName("stream-mining-workbench")
     app.setApplicationName("workbench")
     app.setStyle("Fusion")
     window = Window()
-    window.flow_menu.open_at_start(path)
+    window.begin(path)
     window.show()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close_unasked))
     heartbeat = QTimer(interval=200)  # Python sees a signal only when it runs
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
     window.closed.connect(app.quit)
     shown(window)
     status = app.exec()
+    for thread in threading.enumerate():
+        if thread.name.startswith(("engine", "task")):  # they close their files, which takes a working interpreter
+            thread.join()
     window.deleteLater()
     app.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     return status

@@ -1,5 +1,8 @@
 """Run, Pause, Stop and the k slider, and the run that they steer."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QApplication, QSlider, QSpinBox, QToolBar
@@ -7,10 +10,14 @@ from PySide6.QtWidgets import QApplication, QSlider, QSpinBox, QToolBar
 from workbench.catalog import CATALOG
 from workbench.core import figures
 from workbench.core.flow import MAX_K, Flow
-from workbench.core.monitor import Snapshot
+from workbench.core.recent import MOST_ROWS
 from workbench.core.run import Run
-from workbench.gui import theme
+from workbench.core.snapshot import Snapshot
+from workbench.core.views import Curves
+from workbench.gui import dialogs, theme
+from workbench.gui.admission import Admission
 from workbench.gui.document import Document
+from workbench.gui.storage import trust
 
 _POLL_MS = 10
 _TRAVEL, _CURVE = 1000, 3
@@ -32,20 +39,31 @@ def _k_at(position: int) -> int:
     return round(MAX_K * (position / _TRAVEL) ** _CURVE)
 
 
+def _only_curves(snapshot: Snapshot) -> Snapshot:
+    """So that its rows can be freed."""
+    return replace(
+        snapshot, views={box: [v for v in own if isinstance(v, Curves)] for box, own in snapshot.views.items()}
+    )
+
+
 class Controls(QToolBar):
     """`snapshot` is the newest from the current or last run, and `ran` is that run's flow.
 
     `shown` and `shown_flow` are the same for the last run that got as far as results, so a refused one erases none.
+    `last` has the curves of the one before that, and `runs` counts them.
     """
 
     updated = Signal()
 
     def __init__(self, document: Document) -> None:
         super().__init__("Run", movable=False, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
-        self.setIconSize(QSize(22, 22))
+        self.setIconSize(QSize(20, 20))
         self.snapshot: Snapshot | None = None
         self.shown = Snapshot()
+        self.last: Snapshot | None = None
+        self.runs = 0
         self.ran = self.shown_flow = Flow()
+        self._is_shown = False
         self._document = document
         self._run: Run | None = None
         self._watched: str | None = None
@@ -66,17 +84,14 @@ class Controls(QToolBar):
         self.number.setKeyboardTracking(False)
         self.slider.valueChanged.connect(self._slide)
         self.number.valueChanged.connect(self._set_k)
-        self._delay = theme.label(colour=theme.colours().muted)
-        ends = [theme.label(text, theme.colours().muted) for text in ("  faster response ", " less memory  ")]
-        for label in (*ends, self._delay):
-            label.setWordWrap(False)
-            label.setMinimumWidth(0)
+        self._delay = theme.label(role=theme.MUTED, wraps=False)
+        ends = [theme.label(text, theme.MUTED, wraps=False) for text in ("  faster response ", " less memory  ")]
         for widget in (ends[0], self.slider, ends[1], self.number, self._delay):
             widget.setToolTip(theme.tip(_K_HELP))
             self.addWidget(widget)
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._poll)
-        document.opened.connect(self._reset)
+        self.number.setValue(document.flow.k)
         self._show_state()
 
     @property
@@ -88,12 +103,15 @@ class Controls(QToolBar):
         if self._run is not None:
             self._run.watch(box)
 
-    def end_run(self) -> None:
-        """Stop, and wait for the engine to close its files."""
-        if self._run is not None:
-            self._run.stop()
-            self._run.join()
-            self._poll()
+    def in_full(self) -> Callable[[], Snapshot]:
+        """What gives the results of every box. It may wait for the engine, so call it on another thread."""
+        run, shown = self._run, self.shown
+        return run.in_full if run is not None and self._is_shown else lambda: shown
+
+    def abandon(self) -> None:
+        """The run winds down by itself, and Python waits for its thread at exit."""
+        self._stop()
+        self._timer.stop()
 
     def _action(self, text: str, icon: str, shortcut: str, colour: str | None) -> QAction:
         action = self.addAction(theme.icon(icon, colour), text)
@@ -106,7 +124,9 @@ class Controls(QToolBar):
             commit_typing()
             self._document.recheck()
             self.ran = self._document.flow
-            self._run = Run(self.ran, CATALOG)
+            self._admission = Admission(self._document)
+            self._run = self._admission.run = Run(self.ran, CATALOG, kept_rows=MOST_ROWS, vet=self._admission.vet)
+            self._is_shown = False
             self._run.watch(self._watched)
             self._run.start()
             self._timer.start()
@@ -125,16 +145,6 @@ class Controls(QToolBar):
         if self._run is not None:
             self._run.stop()
 
-    def _reset(self) -> None:
-        if self._run is not None:
-            self._run.stop()  # it winds down by itself, and Python waits for its thread at exit
-        self._run = self.snapshot = None
-        self.shown = Snapshot()
-        self._timer.stop()
-        self.number.setValue(self._document.flow.k)
-        self._show_state()
-        self.updated.emit()
-
     def _slide(self, position: int) -> None:
         self.number.setValue(_k_at(position))
 
@@ -152,13 +162,19 @@ class Controls(QToolBar):
             return
         self.snapshot = self._run.snapshot
         if self.snapshot.boxes:
-            self.shown, self.shown_flow = self.snapshot, self.ran
+            if not self._is_shown:
+                self._is_shown, self.runs = True, self.runs + 1
+                self.last = _only_curves(self.shown) if self.shown.boxes else None
+            self.shown, self.shown_flow = self.snapshot, replace(self.ran, k=self.number.value())
         if self.snapshot.state.is_over:
             self._run.join()
             self._run = None
             self._timer.stop()
         self._show_state()
         self.updated.emit()
+        if self._run is None and (lines := self._admission.to_ask) and dialogs.may_reach(self, lines):
+            trust.allow(self._document.path, lines)
+            self._start()
 
     def _show_state(self) -> None:
         self._is_paused &= self.is_running

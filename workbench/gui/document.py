@@ -19,7 +19,10 @@ from workbench.core.flow import BoxSpec, Flow
 from workbench.core.flow_file import load_flow, save_flow
 from workbench.core.views import Table
 from workbench.gui.layout import laid_out
+from workbench.gui.relinking import Missing, missing_files
+from workbench.gui.storage import trust
 from workbench.models.evaluate import Evaluate
+from workbench.sharing.unpacking import FLOW_NAME, portable
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import first_lines
 from workbench.streams.reading.options import Options
@@ -31,7 +34,8 @@ WAITING = "It starts when its source has shown its columns, by its first rows or
 class Findings:
     """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream.
 
-    `preview` and `first_lines` are those of the box that is being previewed.
+    `preview` and `first_lines` are those of the box that is being previewed. `missing` has the input files that
+    are not where the flow says.
     """
 
     problems: tuple[Problem, ...] = ()
@@ -42,6 +46,7 @@ class Findings:
     choices: Mapping[str, Mapping[str, list[str]]] = field(default_factory=dict)
     preview: Sequence[Table] = ()
     first_lines: Sequence[str] = ()
+    missing: Sequence[Missing] = ()
 
     def problem(self, box: str | None) -> Problem | None:
         return next((problem for problem in self.problems if problem.box == box), None)
@@ -51,35 +56,48 @@ class Document(QObject):
     """Used on the GUI thread only. Checks run on a thread of their own, since they read the start of files.
 
     k is steering, not editing: it is saved with the flow, but is not undone and does not count as an unsaved change.
+    It `is_foreign` if any of it came from another machine.
     """
 
     changed = Signal()
-    opened = Signal()
     checked = Signal()
     _check_done = Signal(int, object)
 
-    def __init__(self, parent: QObject | None = None) -> None:
-        super().__init__(parent)
-        self.flow = Flow()
-        self.path: Path | None = None
+    def __init__(self, flow: Flow, path: Path | None = None, *, is_foreign: bool = False) -> None:
+        super().__init__()
+        self.flow, self.path, self.is_foreign = laid_out(flow), path, is_foreign
+        self.file_version = _version(path)
         self.findings = Findings()
         self.history = QUndoStack(self)
-        self.is_checked = True
+        self.is_checked = False
         self._checks = 0
         self._previewed: str | None = None
         self._checker = ThreadPoolExecutor(1, "checker")
         self._check_done.connect(self._accept_findings)
 
-    def new(self) -> None:
-        self._begin(Flow(), None)
-
-    def open(self, path: Path) -> None:
+    @classmethod
+    def opened(cls, path: Path) -> "Document":
         """An example opens as an unsaved copy in the current folder. Raises FlowError."""
-        flow = laid_out(load_flow(path))
+        flow = load_flow(path)
         if path.resolve().parent == examples.FOLDER:
-            self._begin(flow.moved_to(Path.cwd(), CATALOG, outputs_follow=True), None)
-        else:
-            self._begin(flow, path.absolute())
+            return cls(flow.moved_to(Path.cwd(), CATALOG, outputs_follow=True))
+        return cls(flow, path.absolute(), is_foreign=not trust.is_own(flow))
+
+    @property
+    def title(self) -> str:
+        """Every unpacked archive has a flow of the same name, so that one goes by its folder."""
+        if self.path is None:
+            return self.flow.name or "Untitled"
+        return f"{self.path.parent.name}/{self.path.name}" if self.path.name == FLOW_NAME else self.path.name
+
+    @property
+    def stem(self) -> str:
+        """A name for the files that are exported from it."""
+        return portable(self.title.removesuffix(f"/{FLOW_NAME}").removesuffix(".json").replace(".", " "))
+
+    @property
+    def has_changed_on_disk(self) -> bool:
+        return _version(self.path) not in (None, self.file_version)
 
     def save(self, path: Path) -> None:
         """Raises FlowError."""
@@ -87,7 +105,9 @@ class Document(QObject):
         is_elsewhere = self.path is None or path.parent.resolve() != self.flow.folder.resolve()
         flow = self.flow.moved_to(path.parent, CATALOG, outputs_follow=self.path is None) if is_elsewhere else self.flow
         save_flow(flow, path)
-        self.path = path
+        if not self.is_foreign:
+            trust.mark_own(flow)
+        self.path, self.file_version = path, _version(path)
         self.history.setClean()
         self._show(flow)
 
@@ -129,21 +149,13 @@ class Document(QObject):
 
     def close(self) -> None:
         self._checks += 1
-        self._checker.shutdown(cancel_futures=True)
+        self._checker.shutdown(wait=False, cancel_futures=True)
 
     def restore(self, flow: Flow) -> None:
         """For undo and redo. The flow may date from before a save to another folder."""
         if flow.folder != self.flow.folder:
             flow = flow.moved_to(self.flow.folder, CATALOG, outputs_follow=True)
         self._show(replace(flow, k=self.flow.k))
-
-    def _begin(self, flow: Flow, path: Path | None) -> None:
-        self.path, self.findings = path, Findings()
-        self.history.clear()
-        self.flow = flow
-        self.recheck()
-        self.changed.emit()
-        self.opened.emit()
 
     def _show(self, flow: Flow) -> None:
         old, self.flow = self.flow, flow
@@ -171,13 +183,23 @@ class Document(QObject):
             choices={name: box.choices for name, box in boxes.items()},
             preview=preview,
             first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
+            missing=missing_files(flow, plan.problems),
         )
-        self._check_done.emit(number, findings)
+        with suppress(RuntimeError):  # its tab has been closed meanwhile
+            self._check_done.emit(number, findings)
 
     def _accept_findings(self, number: int, findings: Findings) -> None:
         if number == self._checks:
             self.findings, self.is_checked = findings, True
             self.checked.emit()
+
+
+def _version(path: Path | None) -> list[int] | None:
+    """Of a file: what differs once another program has written it."""
+    with suppress(OSError):
+        if path is not None:
+            return [(stat := path.stat()).st_mtime_ns, stat.st_size]
+    return None
 
 
 def _first_lines(flow: Flow, box: str) -> list[str]:

@@ -11,7 +11,7 @@ from workbench.core import flow_file
 from workbench.core.batch import Stream
 from workbench.core.compiler import refusal
 from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow, BoxSpec, Flow
+from workbench.core.flow import Arrow, BoxSpec, Flow, rounded
 from workbench.gui.layout import laid_out
 
 Point = tuple[float, float]
@@ -83,44 +83,55 @@ def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None
     return flow.with_box(arrow.target, target.rewired(wiring, CATALOG)).with_arrow(before, CATALOG)
 
 
-def copied(flow: Flow, boxes: Collection[str]) -> str:
-    """These boxes and the arrows between them, as a flow file that finds its inputs from any folder."""
-    for name in [name for name in flow.boxes if name not in boxes]:
-        flow = flow.without_box(name, CATALOG)
-    part = Flow(flow.boxes, canvas=flow.canvas, folder=flow.folder)
-    return flow_file.to_text(part.moved_to(Path(flow.folder.absolute().anchor), CATALOG, outputs_follow=True))
+def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
+    """These boxes, still reading what they read, and these notes."""
+    return Flow(
+        {name: spec for name, spec in flow.boxes.items() if name in boxes},
+        canvas={name: at for name, at in flow.canvas.items() if name in boxes},
+        canvas_notes=tuple(flow.canvas_notes[index] for index in notes),
+        folder=flow.folder,
+    )
 
 
-def pasted(flow: Flow, text: str) -> Flow:
-    """The new boxes are the last, renamed and moved aside where they would clash. Raises FlowError."""
+def detached(part: Flow) -> Flow:
+    """With only the arrows between its own boxes, and paths that find their files from any folder."""
+    for arrow in list(part.arrows(CATALOG)):
+        part = part if arrow.source in part.boxes else part.without_arrow(arrow, CATALOG)
+    return part.moved_to(Path(part.folder.absolute().anchor), CATALOG, outputs_follow=True)
+
+
+def parsed(text: str, folder: Path) -> Flow:
+    """From the clipboard. Raises FlowError."""
     if len(text) > flow_file.MAX_BYTES:
         raise FlowError("it is too long to be a flow")
     try:
-        part = flow_file.from_json(json.loads(text), flow.folder)
+        return flow_file.from_json(json.loads(text), folder)
     except (ValueError, RecursionError):
         raise FlowError("it is not a flow") from None
-    return _joined(flow, laid_out(part.moved_to(flow.folder, CATALOG, outputs_follow=True)))
 
 
-def duplicated(flow: Flow, boxes: Collection[str]) -> Flow:
-    """The copies read the same streams as their originals, which is how one tries other settings. Raises FlowError."""
-    return _joined(flow, replace(flow, boxes={name: spec for name, spec in flow.boxes.items() if name in boxes}))
+def pasted(flow: Flow, part: Flow) -> Flow:
+    return joined(flow, laid_out(part.moved_to(flow.folder, CATALOG, outputs_follow=True)))
 
 
 def tidied(flow: Flow) -> Flow:
     return laid_out(replace(flow, canvas={}))
 
 
-def _joined(flow: Flow, part: Flow) -> Flow:
-    if len(flow.boxes) + len(part.boxes) > flow_file.MAX_BOXES:
-        raise FlowError(f"a flow has at most {flow_file.MAX_BOXES:,} boxes")
+def joined(flow: Flow, part: Flow) -> Flow:
+    """The new boxes and notes are the last, renamed and moved aside where they would clash. Raises FlowError."""
+    if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > flow_file.MAX_BOXES:
+        raise FlowError(f"a flow has at most {flow_file.MAX_BOXES:,} boxes, and as many notes")
     names: dict[str, str] = {}
     for name, spec in part.boxes.items():
         names[name] = flow.free_name(name)
         flow = flow.with_box(names[name], spec)
     for name, spec in part.boxes.items():
         flow = flow.with_box(names[name], spec.after_renaming(names, CATALOG))
-    places, taken = {names[name]: part.canvas[name] for name in part.boxes}, set(flow.canvas.values())
-    while not taken.isdisjoint(places.values()):
-        places = {name: (x + _PASTE_OFFSET, y + _PASTE_OFFSET) for name, (x, y) in places.items()}
-    return flow.with_positions(places)
+    taken = {*flow.canvas.values(), *(note.at for note in flow.canvas_notes)}
+    places = [*(part.canvas[name] for name in part.boxes), *(note.at for note in part.canvas_notes)]
+    while not taken.isdisjoint(places):
+        places = [(x + _PASTE_OFFSET, y + _PASTE_OFFSET) for x, y in places]
+    notes = (n._replace(at=rounded(at)) for n, at in zip(part.canvas_notes, places[len(names) :], strict=True))
+    flow = flow.with_positions(dict(zip(names.values(), places, strict=False)))
+    return replace(flow, canvas_notes=(*flow.canvas_notes, *notes))

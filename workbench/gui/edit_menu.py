@@ -5,19 +5,21 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QPoint, QPointF, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QKeySequence
+from PySide6.QtGui import QCursor, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
 from workbench.catalog import CATALOG
 from workbench.core.errors import FlowError
 from workbench.core.flow import Arrow, BoxSpec, Flow
+from workbench.core.flow_file import to_text
 from workbench.gui import drawing
-from workbench.gui.canvas import Canvas
+from workbench.gui.canvas.box_item import WIDTH
+from workbench.gui.canvas.view import Canvas
 from workbench.gui.document import Document
 from workbench.gui.drawing import End
-from workbench.gui.items import WIDTH
 from workbench.gui.layout import ROW
 from workbench.gui.picker import Option, Picker
+from workbench.gui.storage import trust
 from workbench.streams.files.read_file import ReadFile
 
 
@@ -29,58 +31,86 @@ class EditMenu(QMenu):
 
     def __init__(self, window: QWidget, document: Document, canvas: Canvas) -> None:
         super().__init__("&Edit", window)
-        self._document, self._canvas = document, canvas
+        self._document, self._canvas, self._diagram = document, canvas, canvas.diagram
+        self._pointed: QPointF | None = None
         keys, history = QKeySequence.StandardKey, document.history
         for action, key in ((history.createUndoAction(self), keys.Undo), (history.createRedoAction(self), keys.Redo)):
             action.setShortcuts(key)
             self.addAction(action)
         self.addSeparator()
         self._add("&Add a box…", "Ctrl+B", self._add_after_selection)
-        self._add("&Wire to…", "Ctrl+L", self._wire_selection)
+        self._add("Add a n&ote", "Ctrl+Shift+N", self._add_note)
+        self._add("&Wire or unwire…", "Ctrl+L", self._wire_selection)
         self._add("Re&name", "F2", self.rename_wanted.emit)
         self.addSeparator()
         self._add("Cu&t", keys.Cut, self._cut)
         self._add("&Copy", keys.Copy, self._copy)
         self._add("&Paste", keys.Paste, self._paste)
         self._add("D&uplicate", "Ctrl+D", self._duplicate)
-        self.addAction("&Delete\tDel", canvas.delete_selection)
+        self.addAction("&Delete\tDel", canvas.diagram.delete_selection)
         self.addSeparator()
-        self._add("&Select all", keys.SelectAll, lambda: canvas.select(*canvas.boxes))
+        self._add("&Select all", keys.SelectAll, self._select_all)
         self._add("T&idy the layout", "Ctrl+T", self._tidy)
         canvas.box_wanted.connect(self._offer_boxes, Qt.ConnectionType.QueuedConnection)
+        canvas.menu_wanted.connect(self._pop_up)
 
     def add_box(self, run: str, at: drawing.Point | None = None, end: End | None = None) -> None:
         document = self._document
         self._grow(f"add {run}", drawing.with_new_box(document.flow, BoxSpec(run), at, end, document.findings.outputs))
 
-    def add_readers(self, paths: list[Path], at: QPointF) -> None:
+    def add_readers(self, paths: list[Path], at: QPointF | None) -> None:
         """Each is named after its file."""
         document = self._document
         flow = document.flow
         for row, path in enumerate(paths):
             spec = BoxSpec(ReadFile.name, using={"path": document.spelling(path)})
             name = "".join(filter(str.isprintable, path.name.partition(".")[0])).strip()
-            flow = drawing.with_new_box(flow, spec, (at.x() - WIDTH / 2, at.y() - 30 + row * ROW), None, {}, name)
+            place = None if at is None else (at.x() - WIDTH / 2, at.y() - 30 + row * ROW)
+            flow = drawing.with_new_box(flow, spec, place, None, {}, name)
         self._grow("add a file", flow)
 
     def _add(self, text: str, keys: str | QKeySequence.StandardKey, slot: Callable[[], object]) -> None:
         self.addAction(text, lambda: slot()).setShortcut(QKeySequence(keys))
 
     def _grow(self, what: str, flow: Flow) -> None:
-        """Make an edit that adds boxes, and select them."""
-        added = [name for name in flow.boxes if name not in self._document.flow.boxes]
+        """Make an edit that adds boxes or notes, and select them."""
+        before = self._document.flow
         self._document.edit(what, flow)
-        self._canvas.select(*added)
+        added = [name for name in flow.boxes if name not in before.boxes]
+        self._diagram.select(*added, notes=range(len(before.canvas_notes), len(flow.canvas_notes)))
         self._canvas.reveal()
         self._canvas.setFocus()
 
+    def _pop_up(self, at: QPoint) -> None:
+        self._pointed = self._canvas.mapToScene(self._canvas.viewport().mapFromGlobal(at))
+        self.exec(at)
+        self._pointed = None
+
+    def _add_note(self) -> None:
+        """Where the menu was asked for, or else at the pointer, or else in the corner."""
+        view = self._canvas.viewport()
+        point = view.mapFromGlobal(QCursor.pos())
+        self._canvas.setFocus()
+        self._diagram.clearFocus()
+        self._diagram.setFocus()
+        self._diagram.add_note(
+            self._pointed or self._canvas.mapToScene(point if view.rect().contains(point) else QPoint(12, 12))
+        )
+
+    def _select_all(self) -> None:
+        self._diagram.select(*self._diagram.boxes, notes=range(len(self._document.flow.canvas_notes)))
+
+    def _selected(self) -> Flow:
+        return drawing.part_of(self._document.flow, self._diagram.selected_boxes(), self._diagram.selected_notes())
+
     def _selected_output(self) -> End | None:
-        name = self._canvas.selection()
-        ports = self._canvas.boxes[name].outputs if name else {}
+        name = self._diagram.selection()
+        ports = self._diagram.boxes[name].outputs if name else {}
         return End(name, next(iter(ports)), True) if name and ports else None
 
     def _add_after_selection(self) -> None:
-        self._offer_boxes(None, self._selected_output())
+        end = self._selected_output()
+        self._offer_boxes(None if end else self._pointed, end)
 
     def _offer_boxes(self, at: QPointF | None, end: End | None) -> None:
         document = self._document
@@ -91,22 +121,31 @@ class EditMenu(QMenu):
         self._pick(prompt, [Option(run, run, partial(self.add_box, run, place, end)) for run in runs], at)
 
     def _wire_selection(self) -> None:
-        flow, name, outputs = self._document.flow, self._canvas.selection(), self._document.findings.outputs
+        flow, name, outputs = self._document.flow, self._diagram.selection(), self._document.findings.outputs
         if name is None:
             self.refused.emit("Select the box that the arrow is to start from.")
             return
-        ends = [End(name, port, True) for port in self._canvas.boxes[name].outputs]
+        ends = [End(name, port, True) for port in self._diagram.boxes[name].outputs]
         arrows = [a for end in ends for box in flow.boxes for a in drawing.arrows_that_fit(end, box, flow, outputs)]
-        drawn = set(flow.arrows(CATALOG))
+        drawn = list(flow.arrows(CATALOG))
         options = [
             Option(f"{a.target}: {a.output} → {a.input}", flow.boxes[a.target].run, partial(self._wire, a))
             for a in arrows
             if a not in drawn
         ]
+        options += [
+            Option(f"Unwire {a.source} → {a.target}: {a.input}", flow.boxes[name].run, partial(self._unwire, a))
+            for a in drawn
+            if name in (a.source, a.target) and flow.boxes[name].run in CATALOG
+        ]
         self._pick(f"Wire {name} to", options, None)
 
     def _wire(self, arrow: Arrow) -> None:
         self._document.edit("wire", self._document.flow.with_arrow(arrow, CATALOG))
+        self._canvas.setFocus()
+
+    def _unwire(self, arrow: Arrow) -> None:
+        self._document.edit("unwire", self._document.flow.without_arrow(arrow, CATALOG))
         self._canvas.setFocus()
 
     def _pick(self, prompt: str, options: list[Option], at: QPointF | None) -> None:
@@ -115,22 +154,28 @@ class EditMenu(QMenu):
         Picker(self._canvas, prompt, options).pop_up(view.mapToGlobal(point))
 
     def _copy(self) -> None:
-        if boxes := self._canvas.selected_boxes():
-            QGuiApplication.clipboard().setText(drawing.copied(self._document.flow, boxes))
+        part = drawing.detached(self._selected())
+        if part.boxes or part.canvas_notes:
+            QGuiApplication.clipboard().setText(to_text(part))
+            if not self._document.is_foreign:
+                trust.mark_own(part)
 
     def _cut(self) -> None:
         self._copy()
-        self._canvas.delete_selection()
+        self._diagram.delete_selection()
 
     def _paste(self) -> None:
         try:
-            self._grow("paste", drawing.pasted(self._document.flow, QGuiApplication.clipboard().text()))
+            part = drawing.parsed(QGuiApplication.clipboard().text(), self._document.flow.folder)
+            self._grow("paste", drawing.pasted(self._document.flow, part))
+            self._document.is_foreign |= not trust.is_own(part)
         except FlowError as error:
             self.refused.emit(f"Cannot paste that: {error}.")
 
     def _duplicate(self) -> None:
+        """The copies read the same streams as their originals, which is how one tries other settings."""
         try:
-            self._grow("duplicate", drawing.duplicated(self._document.flow, self._canvas.selected_boxes()))
+            self._grow("duplicate", drawing.joined(self._document.flow, self._selected()))
         except FlowError as error:
             self.refused.emit(f"Cannot duplicate that: {error}.")
 

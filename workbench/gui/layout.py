@@ -5,7 +5,7 @@ import networkx as nx
 from workbench.catalog import CATALOG
 from workbench.core.flow import Flow
 
-COLUMN, ROW = 230, 140
+COLUMN, ROW = 240, 140
 
 
 def laid_out(flow: Flow) -> Flow:

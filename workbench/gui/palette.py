@@ -10,6 +10,8 @@ from workbench.catalog import CATALOG
 from workbench.gui import theme
 from workbench.gui.picker import rank
 
+_HINT = "Drag a box onto the canvas, or double-click it."
+
 
 class Palette(QListWidget):
     """It follows the mouse itself, so a drag needs no drag-and-drop service and shows the real box on the way."""
@@ -24,9 +26,15 @@ class Palette(QListWidget):
         self._is_dragging = False
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setIconSize(QSize(18, 18))
-        self.setStyleSheet("QListWidget::item { padding: 0 6px }")
+        self.setMouseTracking(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.search = QLineEdit(placeholderText="Search the boxes", clearButtonEnabled=True)
-        """Its owner places this above it."""
+        self.help = theme.label(_HINT, theme.MUTED, points=-1)
+        """Its owner places `search` above it, and this below."""
+        self.help.setMargin(5)
+        self.help.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.help.setFixedHeight(4 * self.help.fontMetrics().lineSpacing() + 10)
+        self.itemSelectionChanged.connect(self._explain_selection)
         self.search.textChanged.connect(self._fill)
         self.search.returnPressed.connect(self._choose)
         self._fill("")
@@ -34,6 +42,12 @@ class Palette(QListWidget):
     def _choose(self) -> None:
         if self.selectedItems():
             self.chosen.emit(self.selectedItems()[0].text())
+
+    def _explain(self, run: str | None) -> None:
+        self.help.setText(CATALOG[run].help() if run else _HINT)
+
+    def _explain_selection(self) -> None:
+        self._explain(next((item.text() for item in self.selectedItems()), None))
 
     def _fill(self, query: str) -> None:
         """The best match is selected."""
@@ -43,13 +57,12 @@ class Palette(QListWidget):
         for family, boxes in groupby(map(CATALOG.__getitem__, ranks), lambda box: box.family):
             heading = QListWidgetItem(family, self)
             heading.setFlags(Qt.ItemFlag.NoItemFlags)
-            heading.setForeground(QColor(theme.colours().muted))
+            heading.setForeground(QColor(theme.SERIES[6]))
             font = heading.font()
             font.setBold(True)
             heading.setFont(font)
             for box in boxes:
                 item = QListWidgetItem(theme.icon(box.icon, theme.family_colour(family)), box.name, self)
-                item.setToolTip(theme.tip(box.help()))
                 item.setSelected(box.name == best)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -60,7 +73,9 @@ class Palette(QListWidget):
         )
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._pressed is not None:
+        if self._pressed is None:
+            self._explain(self._box_at(event))
+        else:
             run, start = self._pressed
             self._is_dragging |= (
                 event.position().toPoint() - start

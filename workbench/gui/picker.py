@@ -45,7 +45,7 @@ class Picker(QFrame):
         self._options = list(options)
         self._shown: Sequence[Option] = ()
         self.search, self.list = QLineEdit(placeholderText=prompt), QListWidget()
-        self.help = theme.label(colour=theme.colours().muted)
+        self.help = theme.label(role=theme.MUTED)
         self.help.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 4)
         self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.list.setMouseTracking(True)

@@ -1,39 +1,106 @@
-"""Colours, icons and labels. Series colours are Okabe and Ito's, which people with colour blindness can tell apart."""
+"""Colours, icons and labels. They follow the system's light or dark theme, even while the window is open.
 
+Widgets take their colours from the palette. One that paints itself asks `colours` when it does.
+"""
+
+import functools
 import html
 from dataclasses import dataclass
 
 import qtawesome
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QApplication, QLabel, QToolButton
 
-SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
+from workbench.core.views import COLOURS
+from workbench.gui.storage.places import settings
+
+SERIES = COLOURS
+Role = QPalette.ColorRole
+TEXT, MUTED, ERROR = Role.WindowText, Role.PlaceholderText, Role.BrightText
+THEMES = ("system", "light", "dark")
 _FAMILIES = {"Sources": 0, "Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
 
 
 @dataclass(frozen=True)
 class Colours:
+    window: str
     canvas: str
     card: str
     line: str
     text: str
     muted: str
     accent: str
+    warning: str
     error: str
     error_ground: str
 
 
-_LIGHT = Colours("#f4f5f7", "#ffffff", "#b9bfc9", "#1d232b", "#5c6672", "#0072b2", "#b3261e", "#fdecea")
-_DARK = Colours("#1c1f24", "#2a2e35", "#565e6a", "#e7eaee", "#a2abb7", "#56b4e9", "#ffb4ab", "#4a2220")
+LIGHT = Colours(
+    "#eceef1", "#f7f8fa", "#ffffff", "#b9bfc9", "#1d232b", "#5c6672", "#0072b2", "#a85f00", "#b3261e", "#fdecea"
+)
+DARK = Colours(
+    "#2b2f36", "#191c20", "#22262c", "#565e6a", "#e7eaee", "#a2abb7", "#56b4e9", "#e69f00", "#ffb4ab", "#4a2220"
+)
+
+_current = LIGHT
+_inks = {"color": QColor(LIGHT.text), "color_disabled": QColor(LIGHT.line)}
+"""Icons read these as they are painted, so changing them in place recolours every icon."""
 
 
 def colours() -> Colours:
-    return _DARK if QGuiApplication.palette().color(QPalette.ColorRole.Window).lightness() < 128 else _LIGHT
+    return _current
+
+
+def chosen() -> str:
+    return str(settings().value("theme", THEMES[0]))
+
+
+def choose(theme: str) -> None:
+    settings().setValue("theme", theme)
+    apply()
+
+
+def apply() -> None:
+    global _current
+    starts_dark, scheme = _watch_system(), QGuiApplication.styleHints().colorScheme()
+    is_system_dark = starts_dark if scheme == Qt.ColorScheme.Unknown else scheme == Qt.ColorScheme.Dark
+    _current = own = DARK if {"light": False, "dark": True}.get(chosen(), is_system_dark) else LIGHT
+    _inks["color"].setRgb(QColor(own.text).rgb())
+    _inks["color_disabled"].setRgb(QColor(own.line).rgb())
+    palette = QPalette(QColor(own.window), QColor(own.window))
+    for colour, roles in {
+        own.card: (Role.Base, Role.ToolTipBase, Role.HighlightedText),
+        own.canvas: (Role.AlternateBase,),
+        own.text: (TEXT, Role.Text, Role.ButtonText, Role.ToolTipText),
+        own.muted: (MUTED,),
+        own.error: (ERROR,),
+        own.accent: (Role.Highlight, Role.Accent, Role.Link),
+    }.items():
+        for role in roles:
+            palette.setColor(role, QColor(colour))
+    for role in (TEXT, Role.Text, Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, faded(own.muted, 0.6))
+    QApplication.setPalette(palette)
+
+
+@functools.cache
+def _watch_system() -> bool:
+    """Whether the platform's own palette is dark, which is all that some desktops tell."""
+    QGuiApplication.styleHints().colorSchemeChanged.connect(lambda _: apply())
+    return QGuiApplication.palette().color(Role.Window).lightness() < 128
 
 
 def series_colour(index: int) -> QColor:
-    return QColor(SERIES[index]) if index < len(SERIES) else QColor.fromHsv(index * 137 % 360, 170, 200)
+    """Past the last, the colours come again, darker and then lighter."""
+    turn, place = divmod(index, len(SERIES))
+    return QColor(SERIES[place]).darker((100, 150, 70)[turn % 3])
+
+
+def faded(colour: str | QColor, opacity: float) -> QColor:
+    made = QColor(colour)
+    made.setAlphaF(opacity)
+    return made
 
 
 def family_colour(family: str) -> str:
@@ -41,20 +108,36 @@ def family_colour(family: str) -> str:
 
 
 def icon(name: str, colour: str | None = None) -> QIcon:
-    return qtawesome.icon(f"mdi6.{name}", color=colour or colours().text, color_disabled=colours().line)
+    """Without a colour, it has that of text."""
+    return qtawesome.icon(f"mdi6.{name}", **(_inks | ({"color": colour} if colour else {})))
 
 
-def label(text: str = "", colour: str | None = None, *, bold: bool = False) -> QLabel:
-    """A wrapping label that never takes its text for markup."""
-    made = QLabel()
-    made.setTextFormat(Qt.TextFormat.PlainText)
-    made.setWordWrap(True)
-    made.setMinimumWidth(1)
+def tool_button(name: str, words: str) -> QToolButton:
+    button = QToolButton(autoRaise=True)
+    button.setToolTip(words)
+    button.setAccessibleName(words)
+    button.setIcon(icon(name))
+    return button
+
+
+def label(text: str = "", role: Role = TEXT, *, bold: bool = False, wraps: bool = True, points: float = 0) -> QLabel:
+    """One that never takes its text for markup. `points` is how much larger than usual it is."""
+    made = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=wraps)
+    made.setMinimumWidth(int(wraps))
     made.setText(text)
-    made.setStyleSheet(f"QLabel {{ color: {colour or colours().text}; font-weight: {600 if bold else 400} }}")
+    made.setForegroundRole(role)
+    font = made.font()
+    font.setBold(bold)
+    font.setPointSizeF(font.pointSizeF() + points)
+    made.setFont(font)
     return made
 
 
 def tip(text: str) -> str:
     """Text for a tooltip, which Qt always reads as markup if it can."""
     return f"<p>{html.escape(text).replace(chr(10), '<br>')}</p>" if text else ""
+
+
+def caption(text: str) -> str:
+    """Text for a button, tab or menu, where Qt takes & to mark a shortcut."""
+    return text.replace("&", "&&")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Order, Output, Port, Site
-from workbench.core.views import Curves, Series, View
+from workbench.core.views import Curves, Line, Series, View
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
 from workbench.models.patterns.scores import ItemsetScorer
@@ -57,7 +57,8 @@ class Evaluate(Box[EvaluateParams]):
         return self._scorer.nbytes
 
     def views(self) -> list[View]:
-        return [Curves("Scores", "row", {measure: series.points for measure, series in self._history.items()})]
+        lines = {name: Line(name, series.points, at) for at, (name, series) in enumerate(self._history.items())}
+        return [Curves("Over time", "row", dict(lines.items())), *self._scorer.views()]
 
     def summary(self) -> str:
         return self._scorer.summary()

@@ -9,6 +9,7 @@ from workbench.core.box import Batches
 from workbench.core.columns import text_scalar
 from workbench.core.kernels import Floats2
 from workbench.core.params import Params, param, slide_param, window_param
+from workbench.core.views import View
 from workbench.core.windows import WINDOW_COLUMNS, Spans
 
 
@@ -54,6 +55,9 @@ class Scorer:
 
     def summary(self) -> str:
         raise NotImplementedError
+
+    def views(self) -> list[View]:
+        return []
 
     def report(self, spans: Spans, scores: Floats2) -> Batch:
         """NaN marks a score that is not defined, and is written as null."""

@@ -6,6 +6,7 @@ from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.views import Confusion, View
 from workbench.core.vocabulary import Vocabulary
 from workbench.core.windows import Spans, Tail, Windows
 from workbench.models.classify.examples import MAX_CLASSES
@@ -46,6 +47,7 @@ def _measure(tallies: Ints2, classes: Ints, out: Floats) -> None:
 def _score(
     tallies: Ints2,
     totals: Ints,
+    confusion: Ints2,
     classes: Ints,
     predicted: Codes,
     actual: Codes,
@@ -54,13 +56,18 @@ def _score(
     window: int,
     stops: Ints,
 ) -> Floats2:
-    """Count on to each of `stops` and measure there. `totals` holds all hits and all labelled rows."""
+    """Count on to each of `stops` and measure there. `totals` holds all hits and all labelled rows.
+
+    The first column of `confusion` is for rows without a prediction.
+    """
     scores = np.empty((len(stops), len(_MEASURES)))
     for report in range(len(stops)):
         for row in range(counted - origin, stops[report] - origin):
             _tally(tallies, predicted[row], actual[row], 1)
             totals[0] += actual[row] >= 0 and predicted[row] == actual[row]
-            totals[1] += actual[row] >= 0
+            if actual[row] >= 0:
+                totals[1] += 1
+                confusion[actual[row], predicted[row] + 1] += 1
             if 0 < window <= row + origin:
                 _tally(tallies, predicted[row - window], actual[row - window], -1)
         counted = stops[report]
@@ -79,11 +86,12 @@ class PredictionScorer(Scorer):
         self._predicted, self._actual = Tail(np.int32), Tail(np.int32)
         self._tallies: Ints2 = np.zeros((0, 3), np.int64)
         self._totals: Ints = np.zeros(2, np.int64)
+        self._confusion: Ints2 = np.zeros((0, 1), np.int64)
         self._latest: Floats = np.full(len(_MEASURES), np.nan)
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(self._windows, self._classes, self._predicted, self._actual, self._tallies)
+        return total_bytes(self._windows, self._classes, self._predicted, self._actual, self._tallies, self._confusion)
 
     @property
     def held_from(self) -> int | None:
@@ -108,15 +116,30 @@ class PredictionScorer(Scorer):
         latest = f"; in the last window, accuracy {percent(self._latest[0])} and precision {percent(self._latest[1])}"
         return f"accuracy {hits / rows:.2%} over {rows:,} rows" + ("" if np.isnan(self._latest[0]) else latest)
 
+    def views(self) -> list[View]:
+        order = self._by_name()
+        classes = tuple(self._classes.texts[code] for code in order)
+        return (
+            [Confusion("Confusion", classes, self._confusion[np.ix_(order, np.append(order + 1, 0))])]
+            if classes
+            else []
+        )
+
+    def _by_name(self) -> Ints:
+        """The classes' codes, which themselves depend on batching."""
+        texts = self._classes.texts
+        return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+
     def _scored(self, spans: Spans, counted: int) -> Batch:
-        texts, windows = self._classes.texts, self._windows
-        if len(texts) > len(self._tallies):
-            self._tallies = np.pad(self._tallies, ((0, len(texts) - len(self._tallies)), (0, 0)))
-        by_name = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)  # codes depend on batching
+        windows = self._windows
+        if new := len(self._classes) - len(self._tallies):
+            self._tallies = np.pad(self._tallies, ((0, new), (0, 0)))
+            self._confusion = np.pad(self._confusion, (0, new))
         scores = _score(
             self._tallies,
             self._totals,
-            by_name,
+            self._confusion,
+            self._by_name(),
             self._predicted.kept(),
             self._actual.kept(),
             self._actual.first,

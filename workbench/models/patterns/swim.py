@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
@@ -11,15 +10,15 @@ from workbench.core.columns import ITEMS
 from workbench.core.figures import count
 from workbench.core.kernels import Ints, load_kernels
 from workbench.core.params import Params, param, slide_param, window_param
-from workbench.core.views import Table, View
+from workbench.core.views import View
 from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
 from workbench.models.patterns import recount
 from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyItemsets
 from workbench.models.patterns.lattice import Lattice
+from workbench.models.patterns.views import itemset_views
 
 _SCHEMA = pa.schema([("items", ITEMS), ("count", pa.int64()), ("support", pa.float64()), *WINDOW_COLUMNS])
 _HINT = "; put a baskets box between, or for a file with one basket a line, set its format to baskets"
-_SHOWN = 1000
 _EARLY_COUNT = 5
 
 
@@ -53,6 +52,7 @@ class Swim(Box[SwimParams]):
         self._query = Query(site.inputs["baskets"].name, params.support, params.max_length, params.report, params.slide)
         self._windows = Windows(params.window, params.slide)
         self._latest: pa.RecordBatch | None = None
+        self._views: list[View] = []
         self._is_overdue = False
         self._reports = self._reports_left_out = 0
         self.streams["itemsets"] = Stream(_SCHEMA, Kind.ITEMSETS, self._query, of=site.name)
@@ -85,14 +85,9 @@ class Swim(Box[SwimParams]):
         return self._windows.nbytes + self._baskets.nbytes + self._lattice.nbytes
 
     def views(self) -> list[View]:
-        if self._latest is None:
-            return []
-        commonest = np.argsort(-self._latest.column("count").to_numpy(), kind="stable")[:_SHOWN]
-        return [
-            Table(
-                "Commonest itemsets", self._latest.select(["items", "count", "support"]).take(commonest), is_result=True
-            )
-        ]
+        if self._latest is not None and not self._views:
+            self._views = itemset_views(self._latest)
+        return self._views
 
     def summary(self) -> str:
         if self._latest is None:
@@ -120,7 +115,7 @@ class Swim(Box[SwimParams]):
                 f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
             )
         batch = span.report(_SCHEMA, [items, counts, counts / (stop - first)], len(counts))
-        self._latest = batch.rows
+        self._latest, self._views = batch.rows, []
         return {"itemsets": batch}
 
     def _mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints]:

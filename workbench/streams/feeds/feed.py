@@ -36,7 +36,7 @@ P = TypeVar("P", bound=FeedParams)
 
 class Feed(Reader[P]):
     family = "Feeds"
-    live = pushes = True
+    live = pushes = is_networked = True
 
     def __init__(self, params: P, site: Site) -> None:
         # A message is a row, whatever it holds.
@@ -58,7 +58,9 @@ class Feed(Reader[P]):
         return self._pacing
 
     def preview(self) -> list[Table]:
-        return self.preview_of(self._example.jobs(self.reads[0], "", start_only=True)) if self._example else []
+        if self._example is None:
+            return []
+        return self.preview_of(job for job, _ in self._example.jobs(self.reads[0], "", start_only=True))
 
     def open(self) -> None:
         super().open()

@@ -35,6 +35,7 @@ class Publisher(Box[P]):
     family = "Feeds"
     inputs = (Port("rows", "Any stream."),)
     needs_columns = False
+    is_networked = True
     address = ""
     sent = confirmed = 0
 

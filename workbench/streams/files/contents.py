@@ -11,6 +11,9 @@ from workbench.streams.reading.infer import Findings
 
 _SIGNATURES = {b"PAR1": "parquet", b"SQLite format 3\0": "sqlite", b"\xd0\xcf\x11\xe0": "xlsx"}
 
+Stretch = tuple[Job, float | None]
+"""A job, and the share of its file that has been read once it is done, if that is known."""
+
 
 class Contents:
     """Made from the start of a first file, whose columns it then reads from that file or any other."""
@@ -21,7 +24,7 @@ class Contents:
         self.findings = Findings()
         self.choices: dict[str, list[str]] = {}
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         raise NotImplementedError
 
 

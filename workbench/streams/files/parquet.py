@@ -10,8 +10,7 @@ import pyarrow as pa
 from workbench.core.columns import type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
-from workbench.streams.files.contents import Contents
-from workbench.streams.reading.channel import Job
+from workbench.streams.files.contents import Contents, Stretch
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.layout import Parsed, differences, unique_names
 from workbench.streams.reading.options import Options
@@ -25,16 +24,16 @@ _SAMPLE_ROWS = 1000
 class ParquetFiles(Contents):
     def __init__(self, path: Path, options: Options, calendar: Calendar) -> None:
         super().__init__()
-        sample = _plain(next(_batches(path, _SAMPLE_ROWS)))
+        sample = _plain(next(_batches(path, _SAMPLE_ROWS))[0])
         self.findings.add("Parquet", format="parquet")
         self._stored = sample.schema
         self._retyper = Retyper(sample, options, calendar, self.findings)
         self.schema = self._retyper.schema
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         line = 1
-        for rows in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
-            yield functools.partial(self._parse, rows, line, name)
+        for rows, total in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
+            yield functools.partial(self._parse, rows, line, name), (line - 1 + len(rows)) / max(1, total)
             line += len(rows)
 
     def _parse(self, stored: pa.RecordBatch, line: int, name: str) -> Parsed:
@@ -59,16 +58,17 @@ class ParquetFiles(Contents):
         return replace(self._retyper.apply(rows, line), notes=notes, origin=name)
 
 
-def _batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
-    """At least one, even if it is empty."""
+def _batches(path: Path, rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """At least one, even if it is empty. Each comes with the number of rows in the file."""
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             if not file.schema_arrow.names:
                 raise BoxError(f"{path.name} has no columns", "path")
-            yield from file.iter_batches(rows, use_threads=False)
-            yield pa.RecordBatch.from_pylist([], file.schema_arrow)
+            total = file.metadata.num_rows
+            yield from ((batch, total) for batch in file.iter_batches(rows, use_threads=False))
+            yield pa.RecordBatch.from_pylist([], file.schema_arrow), total
     except (pa.ArrowException, OSError) as error:
         raise BoxError(f"cannot read {path.name} as Parquet: {str(error).splitlines()[0]}", "path") from None
 

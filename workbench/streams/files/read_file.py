@@ -17,7 +17,7 @@ from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
 from workbench.core.views import Table
 from workbench.streams.files import pipe
-from workbench.streams.files.contents import Contents, binary_format
+from workbench.streams.files.contents import Contents, Stretch, binary_format
 from workbench.streams.files.follow import Follower
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
@@ -25,7 +25,6 @@ from workbench.streams.files.replay import Replay
 from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
 from workbench.streams.files.text_files import TextFiles, is_plain_text
-from workbench.streams.reading.channel import Job
 from workbench.streams.reading.layout import Parsed
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.reader import Reader
@@ -89,7 +88,9 @@ class ReadFile(Reader[ReadFileParams]):
         self._contents: Contents | None = None
         self._follower: Follower | None = None
         self._pool: ThreadPoolExecutor | None = None
-        self._ahead: deque[Future[Parsed]] = deque()
+        self._ahead: deque[tuple[Future[Parsed], float | None]] = deque()
+        self._stretch: tuple[range, float, float | None] = (range(1), 0.0, None)
+        """The positions of the rows loaded, and the share of all input that lies before and after them."""
         self._replay = Replay(params.time[0], params.speed) if params.speed else None
         self._now = 0.0
         if self._is_stdin:
@@ -145,7 +146,7 @@ class ReadFile(Reader[ReadFileParams]):
         if self._contents is None:
             return []
         with closing(self._all_jobs(start_only=True)) as jobs:
-            return self.preview_of(jobs)
+            return self.preview_of(job for job, _ in jobs)
 
     def open(self) -> None:
         super().open()
@@ -176,6 +177,12 @@ class ReadFile(Reader[ReadFileParams]):
     def is_spent(self) -> bool:
         return super().is_spent if self.live else self.is_drained and not self._ahead
 
+    def progress(self) -> float | None:
+        positions, before, after = self._stretch
+        if after is None:
+            return None
+        return before + (after - before) * ((self.position - positions.start) / len(positions) if positions else 1)
+
     def read(self, limit: int) -> Batches | None:
         if self.live:
             return super().read(limit)
@@ -190,22 +197,31 @@ class ReadFile(Reader[ReadFileParams]):
             self._jobs.close()
         self._ahead.clear()
 
-    def _all_jobs(self, *, start_only: bool) -> Generator[Job, None, None]:
+    def _all_jobs(self, *, start_only: bool) -> Generator[Stretch, None, None]:
+        """Files weigh by their sizes."""
         assert self._contents is not None
         first, kind = self._files[0], binary_format(self._files[0])
-        for path in self._files[: 1 if start_only else None]:
+        files, done = self._files[: 1 if start_only else None], 0
+        sizes = [path.stat().st_size for path in files]
+        total = max(1, sum(sizes))
+        for path, size in zip(files, sizes, strict=True):
             if path != first and binary_format(path) != kind:
                 raise BoxError(f"{path.name} is not the same kind of file as {first.name}", "path")
-            yield from self._contents.jobs(path, self._paths.name_of(path), start_only=start_only)
+            for job, share in self._contents.jobs(path, self._paths.name_of(path), start_only=start_only):
+                yield job, share and (done + share * size) / total
+            done += size
 
     def _load(self) -> bool:
         """False at the end."""
         assert self._pool is not None
         while self.is_drained:
-            self._ahead += map(self._pool.submit, islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)))
+            for job, share in islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)):
+                self._ahead.append((self._pool.submit(job), share))
             if not self._ahead:
                 return False
-            self.load(self._ahead.popleft().result())
+            parsing, share = self._ahead.popleft()
+            self.load(parsed := parsing.result())
+            self._stretch = (range(self.position, self.position + len(parsed)), self._stretch[2] or 0.0, share)
             if self._replay:
                 self._replay.load(self.loaded[0])
         return True

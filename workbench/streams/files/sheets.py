@@ -15,9 +15,8 @@ from typing import Any
 from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import listing, size
 from workbench.streams.conventions import AUTHOR, SHEET
-from workbench.streams.files.contents import Contents
+from workbench.streams.files.contents import Contents, Stretch
 from workbench.streams.reading import footer, sniff
-from workbench.streams.reading.channel import Job
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
 from workbench.streams.reading.layout import Parsed, unique_names
@@ -65,9 +64,10 @@ class Sheets(Contents):
         )
         self.schema, self._decimal = self._table.schema, self.findings.guesses["decimal"]
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         with _workbook(path, self._start if start_only else None) as book:
-            for sheet in self._chosen(book, path):
+            for number, sheet in enumerate(sheets := self._chosen(book, path)):
+                height = book.get_sheet_by_name(sheet).total_height + 1
                 rows, most = _records(book, sheet), max(400, _BLOCK_CELLS // _width(book, sheet))
                 records, line, table = list(islice(rows, most)), 1, self._table
                 table = table if path == self._first else self._adapted(records, name)
@@ -76,7 +76,8 @@ class Sheets(Contents):
                     following = list(islice(rows, most))
                     if len(following) < most:
                         records, following = records + following, []
-                    yield functools.partial(self._parse, table, records, line, name, not following)
+                    share = (number + min(1, (line - 1 + len(records)) / height)) / len(sheets)
+                    yield functools.partial(self._parse, table, records, line, name, not following), share
                     records, line = following, line + len(records)
 
     def _parse(self, table: Table, records: list[list[Any]], line: int, name: str, is_last: bool) -> Parsed:

@@ -13,8 +13,7 @@ import pyarrow as pa
 from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
-from workbench.streams.files.contents import Contents
-from workbench.streams.reading.channel import Job
+from workbench.streams.files.contents import Contents, Stretch
 from workbench.streams.reading.column import of_type
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import cell_text, grid_of_values
@@ -65,13 +64,21 @@ class Databases(Contents):
             trusts_quotes=options.missing is None,
         )
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         with _connected(path) as database:
+            total = None if start_only else _length(database, self._name)
             cursor, line = database.execute(f"SELECT * FROM {quoted(self._name)}"), 1
             table = self._table.matched_to(unique_names([each[0] for each in cursor.description]), 0, name)
             while records := cursor.fetchmany(_SAMPLE_ROWS if start_only else max(1, _BLOCK_CELLS // table.width)):
-                yield functools.partial(_parse, table, records, line, name)
+                yield functools.partial(_parse, table, records, line, name), total and (line - 1 + len(records)) / total
                 line += len(records)
+
+
+def _length(database: sqlite3.Connection, table: str) -> int | None:
+    """None for a view, whose rows would have to be worked out twice."""
+    if database.execute("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", [table]).fetchone():
+        return None
+    return database.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
 
 
 def _parse(table: Table, records: list[Any], line: int, name: str) -> Parsed:

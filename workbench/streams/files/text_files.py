@@ -10,14 +10,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
 from workbench.core.errors import BoxError
 from workbench.core.files import guess_encoding
-from workbench.streams.files.contents import Contents, binary_format
+from workbench.streams.files.contents import Contents, Stretch, binary_format
 from workbench.streams.reading import text
-from workbench.streams.reading.channel import Channel, Job
+from workbench.streams.reading.channel import Channel
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.options import Options
 
@@ -38,18 +39,18 @@ class TextFiles(Contents):
         self.layout = channel.guess(replace(calendar, more_text=lambda: _probe(path)), format)
         self.schema, self.findings = self.layout.schema, self.layout.findings
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Job]:
-        with _opened(path) as file:
-            channel = self._laid_out(file, path, name)
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
+        with path.open("rb") as raw, _unpacked(raw, path) as file:
+            channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
             following = b""
             while not channel.has_ended and not start_only:
                 data = following or file.read(text.BLOCK_BYTES)
-                following = file.read(text.BLOCK_BYTES)
+                share, following = raw.tell() / size, file.read(text.BLOCK_BYTES)
                 # The last block must be long enough to show what is a footer.
                 is_last = len(following) < text.BLOCK_BYTES
                 channel.gather(data + following if is_last else data, is_last=is_last)
-                yield from () if is_last else channel.take()
-            yield from channel.take()
+                yield from () if is_last else zip(channel.take(), repeat(share))
+            yield from zip(channel.take(), repeat(1.0))
 
     def lines_above(self, path: Path) -> int:
         """How many lines of a file come before its rows."""
@@ -93,8 +94,13 @@ def _is_compressed(start: bytes) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("rb") as raw, _unpacked(raw, path) as file:
+        yield file
+
+
+@contextmanager
+def _unpacked(raw: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
-        raw = stack.enter_context(path.open("rb"))
         start, file = raw.peek(10)[:10], raw
         try:
             if start.startswith(b"PK\x03\x04"):

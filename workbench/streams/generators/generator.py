@@ -49,6 +49,9 @@ class Generator(Source[P]):
     def is_spent(self) -> bool:
         return self._made == self.params.rows
 
+    def progress(self) -> float | None:
+        return self._made / self.params.rows if self.params.rows else None
+
     def read(self, limit: int) -> Batches | None:
         first, total = self._made, self.params.rows
         count = min(limit, max(1, self.most_rows()), limit if total is None else total - first)

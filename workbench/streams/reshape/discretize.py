@@ -12,7 +12,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats
 from workbench.core.params import param
-from workbench.core.views import Table, View
+from workbench.core.views import Histogram, View
 from workbench.streams.reshape.prefix import Scaler, ScalerParams
 
 
@@ -61,11 +61,9 @@ class Discretize(Scaler[DiscretizeParams]):
         return arrays
 
     def views(self) -> list[View]:
-        if not self._labels:
-            return []
-        names = np.repeat(self.columns, list(map(len, self._labels))).tolist()
-        ranges = {"column": names, "range": pa.concat_arrays(self._labels), "rows": np.concatenate(self._counts)}
-        return [Table("Ranges", pa.record_batch(ranges))]
+        ranges = zip(self.columns, self._labels, self._counts, strict=False)
+        columns = {name: (labels, counts.copy()) for name, labels, counts in ranges}
+        return [Histogram("Ranges", columns)] if columns else []
 
     def summary(self) -> str:
         return (

@@ -100,6 +100,8 @@ class Output:
         shelf = self._shelf
         try:
             is_whole = ending is Ending.DONE or self._is_sealed or self._is_endless
+            if ending is Ending.FLAWED and (self._earlier or (not self._is_direct and shelf.has(shelf.target))):
+                is_whole = False
             if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self._is_direct and not is_whole):
                 self._give_up()
                 return

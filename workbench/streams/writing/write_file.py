@@ -175,9 +175,8 @@ class WriteFile(Box[WriteFileParams]):
         if ending is Ending.STOPPED and not self._written:
             self.notes["stopped"] = f"No row came, so {Path(self._where).name} was left as it was."
         elif output.holder not in (None, self.table, str(Path(self._where).resolve())):
-            self.notes["stopped"] = (
-                f"The run did not finish, so {self.table or Path(self._where).name} was not replaced."
-            )
+            cause = "Another branch failed" if ending is Ending.FLAWED else "The run did not finish"
+            self.notes["stopped"] = f"{cause}, so {self.table or Path(self._where).name} was not replaced."
             self._where = f'table "{output.holder}" of {self._where}' if self.table else str(output.holder)
         if ending is not Ending.FAILED:
             self._prune_as_it_goes()

@@ -22,8 +22,8 @@ from workbench.core.columns import type_name
 from workbench.core.views import Table
 from workbench.gui import theme
 from workbench.gui.document import Document
-from workbench.gui.results import TablePane
-from workbench.gui.settings import BoxForm
+from workbench.gui.forms.settings import BoxForm
+from workbench.gui.results.grid import Grid
 
 _TYPES = {"text_columns": "Read as text", "number_columns": "Read as numbers", "date_columns": "Read as dates"}
 
@@ -37,8 +37,8 @@ class Preview(QDialog):
         self.setWindowTitle(f"Import preview – {box}")
         self._document, self._box = document, box
         self.form = BoxForm(document, box, is_in_preview=True)
-        self.notes, self.problem = theme.label(), theme.label(colour=theme.colours().error)
-        self.rows, self.rejections = TablePane(), TablePane()
+        self.notes, self.problem = theme.label(), theme.label(role=theme.ERROR)
+        self.rows, self.rejections = Grid(), Grid()
         self.text = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.tabs = QTabWidget()
@@ -109,8 +109,8 @@ class Preview(QDialog):
         self.notes.setText("\n".join([*findings.notes.get(self._box, ()), *waits]))
         rows, rejected = findings.preview or [Table("", pa.record_batch({}))] * 2
         names = [f"{column.name}\n{type_name(column.type)}" for column in rows.rows.schema]
-        self.rows.show_view(Table("", rows.rows.rename_columns(names)))
-        self.rejections.show_view(rejected)
+        self.rows.show_rows(rows.table().rename_columns(names))
+        self.rejections.show_rows(rejected.table())
         self.rejections.resizeColumnsToContents()
         self.tabs.setTabText(0, f"First {rows.rows.num_rows:,} rows" if rows.rows.num_rows > 1 else "Rows")
         self.tabs.setTabText(1, f"Rejected ({rejected.rows.num_rows:,})")

@@ -5,7 +5,7 @@ from pathlib import Path
 from PySide6.QtCore import QBuffer, QRectF, QSize
 from PySide6.QtGui import QColor, QImage, QImageWriter, QPaintDevice, QPainter
 from PySide6.QtSvg import QSvgGenerator
-from PySide6.QtWidgets import QGraphicsScene
+from PySide6.QtWidgets import QGraphicsItem, QGraphicsScene
 
 from workbench.core.errors import FlowError
 from workbench.core.files import save
@@ -15,12 +15,17 @@ _MARGIN = 20
 _MOST_PIXELS = 8000
 
 
-def save_picture(scene: QGraphicsScene, path: Path) -> None:
-    """A PNG has two pixels to the point, unless the flow is huge. Raises FlowError."""
+def picture_format(path: Path) -> str:
+    """Raises FlowError."""
     if path.suffix.lower() not in (".png", ".svg"):
         raise FlowError(f'cannot tell the format of "{path.name}"; end the name in .png or .svg')
+    return path.suffix.lower()[1:]
+
+
+def save_picture(scene: QGraphicsScene, path: Path) -> None:
+    """A PNG has two pixels to the point, unless the flow is huge. Raises FlowError."""
     area, buffer = scene.itemsBoundingRect().adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN), QBuffer()
-    if path.suffix.lower() == ".svg":
+    if picture_format(path) == "svg":
         drawing = QSvgGenerator()
         drawing.setOutputDevice(buffer)
         drawing.setSize(area.size().toSize())
@@ -36,7 +41,12 @@ def save_picture(scene: QGraphicsScene, path: Path) -> None:
 
 def _render(scene: QGraphicsScene, area: QRectF, device: QPaintDevice) -> None:
     whole = QRectF(0, 0, device.width(), device.height())
+    caching = {item: item.cacheMode() for item in scene.items()}
+    for item in caching:  # or boxes would be drawn as bitmaps
+        item.setCacheMode(QGraphicsItem.CacheMode.NoCache)
     with QPainter(device) as painter:
         painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
         painter.fillRect(whole, QColor(theme.colours().canvas))
         scene.render(painter, whole, area)
+    for item, mode in caching.items():
+        item.setCacheMode(mode)

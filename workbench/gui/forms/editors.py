@@ -8,27 +8,16 @@ from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidget
 
 from workbench.catalog import CATALOG
 from workbench.core.params import Parameter
-from workbench.gui import theme
+from workbench.gui import dialogs, theme
 from workbench.gui.document import Document
 from workbench.streams.conventions import quoted
 
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
-
-_DATA_ENDINGS = "csv tsv txt arff dat data json jsonl ndjson parquet xlsx xls ods sqlite db log gz bz2 xz zip"
-_DATA_FILES = f"Data ({' '.join(f'*.{ending}' for ending in _DATA_ENDINGS.split())});;All files (*)"
-_RESULT_FILES = {
-    "CSV (*.csv)": ".csv",
-    "Excel workbook (*.xlsx)": ".xlsx",
-    "JSON Lines (*.jsonl)": ".jsonl",
-    "Parquet (*.parquet)": ".parquet",
-    "ARFF (*.arff)": ".arff",
-    "SQLite (*.sqlite *.db)": ".sqlite",
-}
 
 
 class Editor(QWidget):
@@ -123,9 +112,7 @@ class Entry(Editor):
         self.line.editingFinished.connect(self._finish)
         self.row.addWidget(self.line, 1)
         if parameter.unit:
-            unit = theme.label(parameter.unit, theme.colours().muted)
-            unit.setWordWrap(False)
-            self.row.addWidget(unit)
+            self.row.addWidget(theme.label(parameter.unit, theme.MUTED, wraps=False))
         if parameter.role in ("column", "sql", "offered") or (parameter.nullable and parameter.default is not None):
             self.menu = QMenu(self)
             self.menu.aboutToShow.connect(self._fill_menu)
@@ -182,7 +169,7 @@ class Entry(Editor):
         if self.parameter.role is not None and not self._columns:
             self.menu.addAction("Nothing to choose from yet").setEnabled(False)
         for column in self._columns if self.parameter.role is not None else ():
-            action = self.menu.addAction(column.replace("&", "&&"), partial(self._pick, column))
+            action = self.menu.addAction(theme.caption(column), partial(self._pick, column))
             action.setCheckable(self.parameter.type is list)
             action.setChecked(isinstance(self._value, list) and column in self._value)
 
@@ -214,12 +201,11 @@ class FileEntry(Entry):
         return self._document.spelling(path)
 
     def _browse(self) -> None:
-        start = str(self._document.flow.folder / self.line.text())
+        start = self._document.flow.folder / self.line.text()
         if self.parameter.role == "input file":
-            path, _ = QFileDialog.getOpenFileName(self, "Read", start, _DATA_FILES)
+            path = dialogs.file_to_open(self, "Read", start, dialogs.DATA_FILES)
         else:
-            path, kind = QFileDialog.getSaveFileName(self, "Write", start, ";;".join(_RESULT_FILES))
-            path += _RESULT_FILES.get(kind, ".csv") if path and not Path(path).suffix else ""
+            path = dialogs.file_to_write(self, "Write", start, dialogs.TABLE_FILES)
         if path:
-            self.edited.emit(self.parse(path))
+            self.edited.emit(self.parse(str(path)))
             self.browsed.emit()

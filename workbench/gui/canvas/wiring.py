@@ -9,9 +9,10 @@ from PySide6.QtWidgets import QGraphicsScene
 from workbench.catalog import CATALOG
 from workbench.core.flow import Arrow
 from workbench.gui import theme
+from workbench.gui.canvas.arrow_item import curve
+from workbench.gui.canvas.box_item import BoxItem, PortItem
 from workbench.gui.document import Document
 from workbench.gui.drawing import End, why_not
-from workbench.gui.items import BoxItem, PortItem, curve
 
 
 class Wiring:
@@ -26,7 +27,7 @@ class Wiring:
         self._refusals = {port: why_not(self._arrow(port), document.flow, document.findings.outputs) for port in ports}
         for port, reason in self._refusals.items():
             port.fits = reason is None
-            port.update()
+            port.box.update()
 
     def move(self, to: QPointF) -> None:
         start = self._origin.scenePos()
@@ -36,7 +37,7 @@ class Wiring:
         self._scene.removeItem(self._line)
         for port in self._refusals:
             port.fits = None
-            port.update()
+            port.box.update()
 
     def drop(self, on: PortItem | BoxItem | None) -> str | None:
         """Wire it if it can be, or say why not. On a box's body, the first free port that fits is meant."""

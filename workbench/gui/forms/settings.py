@@ -7,20 +7,35 @@ from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QFocusEvent
-from PySide6.QtWidgets import QFormLayout, QFrame, QLineEdit, QPlainTextEdit, QPushButton, QScrollArea, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QFormLayout,
+    QFrame,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 
 from workbench.catalog import CATALOG
 from workbench.core.errors import FlowError
-from workbench.core.params import describe
+from workbench.core.params import Parameter, describe
 from workbench.core.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document
-from workbench.gui.editors import DEFAULT, Editor, FileEntry, editor_for
+from workbench.gui.forms.editors import DEFAULT, Editor, FileEntry, editor_for
 from workbench.streams.reading.reader import Reader
 
 
 def can_preview(run: str) -> bool:
     return run in CATALOG and issubclass(CATALOG[run], Reader)
+
+
+def _explained(parameter: Parameter) -> str:
+    is_obvious = parameter.choices or parameter.type in (bool, str)
+    return parameter.help + ("" if is_obvious else f" Takes {parameter.allowed}.")
 
 
 class Form(QWidget):
@@ -33,8 +48,8 @@ class Form(QWidget):
         self.rows.setVerticalSpacing(5)
         self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         self.name = QLineEdit()
-        self.name.setStyleSheet("font-weight: 600")
-        self.problem = theme.label(colour=theme.colours().error)
+        self.name.setFont(theme.label(bold=True).font())
+        self.problem = theme.label(role=theme.ERROR)
         self._forget_unknown = QPushButton("Remove what is unknown")
         self._forget_unknown.clicked.connect(self.remove_unknown)
         for widget in (self.name, self.problem, self._forget_unknown):
@@ -108,10 +123,10 @@ class BoxForm(Form):
         self.name.editingFinished.connect(self._rename)
         box_type = CATALOG.get(self.run)
         self._declared = describe(box_type.params_model) if box_type else {}
-        about = theme.label(box_type.help() if box_type else "", theme.colours().muted)
+        about = theme.label(box_type.help() if box_type else "", theme.MUTED)
         about.setToolTip(theme.tip(" ".join((inspect.getdoc(box_type) or "").split()) if box_type else ""))
         self.rows.insertRow(1, about)
-        self._errors = {name: theme.label(colour=theme.colours().error) for name in self._declared}
+        self._errors = {name: theme.label(role=theme.ERROR) for name in self._declared}
         self.preview = QPushButton(theme.icon("table-eye"), "Preview…", autoDefault=False)
         self.preview.clicked.connect(lambda: self.preview_wanted.emit(self.box))
         self.rows.addRow(self.preview)
@@ -124,7 +139,7 @@ class BoxForm(Form):
             self.rows.addRow(name, editor)
             self.rows.addRow(self._errors[name])
             for widget in (editor, self.rows.labelForField(editor)):
-                widget.setToolTip(theme.tip(f"{parameter.help}\nTakes {parameter.allowed}."))
+                widget.setToolTip(theme.tip(_explained(parameter)))
             if isinstance(editor, FileEntry) and can_preview(self.run):
                 editor.browsed.connect(self.preview.click)
         self.rows.addRow(self.more)
@@ -182,18 +197,31 @@ class BoxForm(Form):
             self.renamed.emit(name)
 
 
-class Settings(QScrollArea):
+class Settings(QWidget):
+    """The form, and under it the help for the field that is being edited."""
+
     renamed = Signal(str)
     preview_wanted = Signal(str)
 
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
-        self.setWidgetResizable(True)
-        self.setFrameShape(QFrame.Shape.NoFrame)
+        self._area = QScrollArea(widgetResizable=True)
+        self._area.setFrameShape(QFrame.Shape.NoFrame)
         self.form: Form = FlowForm(document)
-        self.setWidget(self.form)
+        self._area.setWidget(self.form)
+        self.help = theme.label(role=theme.MUTED, points=-1)
+        self.help.setContentsMargins(9, 2, 9, 2)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addWidget(self._area, 1)
+        column.addWidget(self.help)
+        self.help.hide()
         document.checked.connect(self._refresh)
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._explain)
 
     def edit_name(self) -> None:
         self.form.name.setFocus()
@@ -209,14 +237,20 @@ class Settings(QScrollArea):
         """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
         shown = (self.form.box, self.form.run) if isinstance(self.form, BoxForm) else None
         if shown != (None if box is None else (box, self._document.flow.boxes[box].run)):
-            old = self.takeWidget()
+            old = self._area.takeWidget()
             old.deleteLater()  # later, because one of its own signals may have led here
             self.form = FlowForm(self._document) if box is None else BoxForm(self._document, box)
             if isinstance(self.form, BoxForm):
                 self.form.renamed.connect(self.renamed)
                 self.form.preview_wanted.connect(self.preview_wanted)
-            self.setWidget(self.form)
+            self._area.setWidget(self.form)
         self._refresh()
 
     def _refresh(self) -> None:
         self.form.refresh()
+
+    def _explain(self, _: QWidget | None, focus: QWidget | None) -> None:
+        editor = focus and focus.parentWidget()
+        text = _explained(editor.parameter) if isinstance(editor, Editor) and self.isAncestorOf(editor) else ""
+        self.help.setText(text)
+        self.help.setVisible(bool(text))

@@ -1,0 +1,219 @@
+import csv
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
+
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QApplication
+
+from tests.harness import box
+from workbench.core.flow import Arrow
+from workbench.core.views import Table
+from workbench.gui import theme
+from workbench.gui.results.queries import Query, answer, distributions
+
+MODELS = {"g": box("generate_classes", rows=3000), "nb": box("naive_bayes", "g"), "bag": box("bagging", "g")}
+MODELS |= {"one": box("evaluate", "nb"), "two": box("evaluate", "bag")}
+
+
+def export(analyst, button, label, path):
+    button.menu().aboutToShow.emit()
+    next(action for action in button.menu().actions() if action.text().startswith(label)).trigger()
+    analyst.wait(lambda: str(path) in analyst.window.statusBar().currentMessage())
+
+
+def point_at(analyst, plot, x, y):
+    analyst.qtbot.mouseMove(plot.viewport(), plot.mapFromScene(plot.plotItem.vb.mapViewToScene(QPointF(x, y))))
+
+
+def test_a_running_flow_shows_rates_queues_progress_and_its_bottleneck(analyst, tmp_path):
+    source = box("generate_classes", rows=None, seconds=600, rate=1_000_000)
+    analyst.open(tmp_path / "flow.json", {"g": source, "slow": box("bagging", "g", members=50, block=200)})
+    tab = analyst.tab
+    analyst.run("running")
+    boxes, arrow = tab.diagram.boxes, tab.diagram.arrows[Arrow("g", "rows", "slow", "learn")]
+    analyst.wait(
+        lambda: boxes["slow"].face.is_bottleneck and arrow.gauge[1] > 0.2 and "min left" in boxes["g"].face.left
+    )
+    assert boxes["slow"].face.rate.endswith("k rows/s") and not boxes["g"].face.is_bottleneck
+
+    middle = tab.canvas.mapFromScene(arrow.path().pointAtPercent(0.5))
+    analyst.qtbot.mouseClick(tab.canvas.viewport(), analyst.left, pos=middle)
+    analyst.wait(lambda: tab.results.pane)
+    assert tab.results.title.text() == "Rows from g to slow" and "class" in tab.results.pane.view.rows.schema.names
+    analyst.choose_tab(tab.charts.tabs, "Operators")
+    source, slow = tab.charts.operators.view.rows.to_pylist()
+    assert slow["queue (rows)"] > 10_000 and source["rate (rows/s)"] > slow["rate (rows/s)"] > 0
+
+
+def test_a_failed_box_is_marked_while_the_other_branch_goes_on(analyst, tmp_path):
+    boxes = {"g": box("generate_blobs", rows=None, rate=1000), "bad": box("filter", "g", where="blob::INT > 0")}
+    analyst.open(tmp_path / "flow.json", boxes | {"after": box("sample", "bad"), "good": box("sample", "g")})
+    analyst.run("running")
+    analyst.wait(analyst.problems)
+    rows = analyst.tab.controls.snapshot.boxes["good"].rows_in
+    analyst.wait(lambda: analyst.tab.controls.snapshot.boxes["good"].rows_in > rows)
+    assert list(analyst.problems()) == ["bad"] and analyst.tab.diagram.boxes["after"].face.rate == "halted"
+    assert analyst.tab.banner.text().startswith("A branch failed; the rest go on. bad: ")
+
+
+def test_a_million_rows_are_sorted_searched_copied_and_exported(analyst, tmp_path, pick_file):
+    analyst.open(tmp_path / "flow.json", {"g": box("generate_blobs", rows=1_000_000)})
+    analyst.run()
+    analyst.click("g")
+    pane = analyst.tab.results.pane
+    rows, header = pane.view.rows, pane.grid.horizontalHeader()
+    assert pane.count.text() == "1,000,000 rows"
+    for _ in range(2):
+        analyst.qtbot.mouseClick(header.viewport(), analyst.left, pos=QPoint(20, 5))
+    analyst.qtbot.keyClicks(pane.search, "BLOB3")
+    analyst.wait(lambda: pane.is_settled)
+    found = np.sort(rows["x1"].to_numpy()[rows["blob"].to_numpy() == "blob3"])[::-1]
+    assert (pane.grid.rows.length, pane.grid.rows.value(0, 0)) == (len(found), found[0])
+
+    analyst.qtbot.mouseClick(pane.grid.viewport(), analyst.left, pos=QPoint(20, 5))
+    analyst.shortcut("Ctrl+C")
+    assert QApplication.clipboard().text().startswith(f"x1\tx2\tblob\n{found[0]}\t")
+    for label, name, length in (("All 1,000,000", "all.csv", 10**6), (f"The {len(found):,}", "some.csv", len(found))):
+        pick_file(tmp_path / name)
+        export(analyst, analyst.tab.results.export, label, tmp_path / name)
+        assert (tmp_path / name).read_text().count("\n") == 1 + length
+
+    analyst.qtbot.mouseClick(pane.as_histogram, analyst.left)
+    analyst.wait(lambda: pane.is_settled)
+    assert pane.histogram.isVisible() and pane.histogram.view.columns["blob"][1].tolist() == [len(found)]
+
+
+def test_a_growing_table_is_followed_at_its_end_and_holds_still_elsewhere(analyst):
+    def show(first, stop):
+        view = Table("Rows", pa.table({"n": np.arange(first, stop)}), output="rows", earlier=first)
+        analyst.tab.results.show_views([view], is_running=True)
+        grid = analyst.tab.results.pane.grid
+        return grid, grid.rows.value(grid.rowAt(0), 0)
+
+    show(0, 2)
+    analyst.qtbot.wait(1)
+    grid, top = show(0, 500)
+    assert top > 450
+    grid.verticalScrollBar().setValue(300)
+    assert show(100, 900)[1] == 300
+
+
+@given(
+    st.lists(st.tuples(st.none() | st.integers(0, 30), st.none() | st.text("aB.*", max_size=3)), max_size=30),
+    st.lists(st.text("Ab.*1", min_size=1, max_size=2), max_size=2),
+    st.integers(-1, 1),
+    st.booleans(),
+)
+def test_search_and_sort_agree_with_brute_force(rows, words, column, descending):
+    table = pa.table([[n for n, _ in rows], [t for _, t in rows]], pa.schema({"n": pa.int64(), "t": pa.string()}))
+    table = pa.concat_tables([table.slice(0, 5), table.slice(min(5, len(rows)))])
+    texts = [[str(cell).lower() for cell in row if cell is not None] for row in rows]
+    places = [at for at, row in enumerate(texts) if all(any(word.lower() in cell for cell in row) for word in words)]
+    if column >= 0:
+        known = [at for at in places if rows[at][column] is not None]
+        places = sorted(known, key=lambda at: rows[at][column], reverse=descending) + sorted({*places} - {*known})
+    assert answer(table, Query(tuple(words), column, descending)).tolist() == places
+
+
+@given(st.lists(st.none() | st.floats(), max_size=60) | st.lists(st.floats(-1e3, 1e3), min_size=30, max_size=60))
+def test_a_histogram_counts_every_row_once(values):
+    ((labels, counts),) = distributions("", pa.table({"x": pa.array(values, pa.float64())})).columns.values()
+    assert counts.sum() == len(values) and len(labels) == len(counts) < 30
+
+
+def test_every_kind_of_view_is_drawn_and_exported(analyst, tmp_path, pick_file):
+    boxes = {"cut": box("discretize", "g"), "k": box("stream_kmeans", "g")}
+    analyst.open(tmp_path / "flow.json", MODELS | boxes | {"bags": box("baskets", "cut"), "swim": box("swim", "bags")})
+    analyst.run()
+    results = analyst.tab.results
+    wanted = [("one", "Over time"), ("one", "Confusion"), ("cut", "Ranges"), ("k", "Clusters")]
+    for name, title in [*wanted, ("swim", "Commonest, as a tree")]:
+        analyst.click(name)
+        analyst.choose_tab(results.tabs, title)
+        assert not results.pane.grab().toImage().allGray()
+        pick_file(path := tmp_path / f"{title}.csv")
+        export(analyst, results.export, "Its data", path)
+        with path.open() as file:
+            assert len(list(csv.DictReader(file))) == len(results.pane.view.table()) > 3
+    root = results.pane.tree.topLevelItem(0)
+    root.setExpanded(True)
+    assert root.child(0).text(0).startswith("+ ")
+    analyst.click("k")
+    pick_file(tmp_path / "k.png")
+    export(analyst, results.export, "A picture", tmp_path / "k.png")
+    assert QImage(str(tmp_path / "k.png")).width() > 1000
+
+    view = results.pane.view
+    point_at(analyst, results.pane.plot, *view.points[view.points[:, 0].argmax(), :2])
+    assert f"x1&nbsp;{view.points[:, 0].max():.6g}" in results.pane.legend.label.text()
+
+
+def test_models_are_compared_with_each_other_and_with_the_last_run(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", MODELS)
+    charts = analyst.tab.charts
+    analyst.run()
+    analyst.choose_tab(charts.tabs, "Compare models")
+    first = charts.compared.view.lines["nb"].points
+    assert list(charts.compared.curves) == ["nb", "bag"] and not charts.under.isEnabled()
+    analyst.set("nb", window="20")
+    analyst.run()
+    analyst.qtbot.mouseClick(charts.under, analyst.left)
+    now = charts.compared.view.lines["nb"].points
+    assert np.allclose(charts.compared.last_curves["nb"].getData()[1], 100 * first[:, 1]) and now[9, 1] < first[9, 1]
+    point_at(analyst, charts.compared.plot, 1000, 50)
+    read_out = charts.compared.legend.label.text().replace("&nbsp;", " ")
+    assert f"nb {100 * now[9, 1]:.1f} (last run {100 * first[9, 1]:.1f})" in read_out
+
+
+def test_the_results_of_a_flow_that_is_still_running_export_as_a_page(analyst, tmp_path, pick_file):
+    analyst.open(tmp_path / "flow.json", MODELS | {"g": box("generate_classes", rows=None, rate=5000)})
+    analyst.run("running")
+    analyst.wait(lambda: analyst.tab.controls.shown.rows > 1000)
+    pick_file(tmp_path / "page")
+    analyst.shortcut("Ctrl+Shift+E")
+    analyst.wait((tmp_path / "page.html").exists)
+    assert (tmp_path / "page.html").read_text().count("Confusion") == 2 and analyst.tab.controls.is_running
+
+
+def test_an_open_window_follows_the_systems_theme(analyst, tmp_path, monkeypatch):
+    analyst.open(tmp_path / "flow.json", MODELS)
+    analyst.run()
+    analyst.click("nb")
+    hints = QApplication.styleHints()
+    for scheme, is_dark in ((Qt.ColorScheme.Dark, True), (Qt.ColorScheme.Light, False)):
+        monkeypatch.setattr(type(hints), "colorScheme", lambda _, scheme=scheme: scheme)
+        hints.colorSchemeChanged.emit(scheme)
+        analyst.qtbot.wait(1)
+        for part in (analyst.tab.canvas, analyst.tab.charts.memory, analyst.tab.results, analyst.tab.settings):
+            image = part.grab().toImage().convertToFormat(QImage.Format.Format_Grayscale8)
+            is_light = np.frombuffer(image.constBits(), np.uint8) > 128
+            assert is_light.mean() < 0.12 if is_dark else is_light.mean() > 0.88
+
+
+@pytest.mark.parametrize("colours", [theme.LIGHT, theme.DARK])
+def test_text_has_the_contrast_that_wcag_asks_for(colours):
+    def luminance(colour):
+        parts = np.array([int(colour[at : at + 2], 16) for at in (1, 3, 5)]) / 255
+        return np.where(parts > 0.04045, ((parts + 0.055) / 1.055) ** 2.4, parts / 12.92) @ (0.2126, 0.7152, 0.0722)
+
+    pairs = [(ink, "card") for ink in ("accent", "warning")] + [("error", "error_ground")]
+    for pair in [*pairs, *((ink, ground) for ink in ("text", "muted", "error") for ground in ("card", "window"))]:
+        low, high = sorted(luminance(getattr(colours, name)) + 0.05 for name in pair)
+        assert high / low >= 4.5, pair
+
+
+def test_the_window_fits_a_small_screen_whatever_is_selected(analyst, tmp_path):
+    name = "a very long name " * 20
+    analyst.open(tmp_path / "flow.json", MODELS | {name: box("read_file", path=f"{'x' * 200}.csv")})
+    for selected in (name, "one"):
+        analyst.tab.diagram.select(selected)
+        analyst.problems()
+        analyst.qtbot.wait(1)
+        assert analyst.window.minimumSizeHint().width() <= 1346 and analyst.window.minimumSizeHint().height() <= 700

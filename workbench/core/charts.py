@@ -1,0 +1,68 @@
+"""A run's own figures as views, for the window and the exported page alike."""
+
+from collections.abc import Hashable
+
+import pyarrow as pa
+
+from workbench.core.snapshot import Snapshot
+from workbench.core.views import Curves, Line, Table
+
+
+def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
+    """Response time, memory and precision."""
+    marks = tuple((at, f"k={k}") for at, k in snapshot.k_marks)
+    response, memory = (
+        {name: Line(name, points, at, right=name == "process") for at, (name, points) in enumerate(curves.items())}
+        for curves in (snapshot.response, snapshot.memory)
+    )
+    precision: dict[Hashable, Line] = {}
+    for colour, (model, scores) in enumerate(snapshot.scores.items()):
+        for index, measure in enumerate(scores.charted):
+            label = measure if len(snapshot.scores) == 1 else f"{model}: {measure}"
+            points = scores.by_seconds[:, [0, 1 + scores.measures.index(measure)]]
+            precision[model, measure] = Line(label, points, colour, dashed=index > 0)
+    return (
+        Curves("Response time", "seconds", dict(response.items()), "ms", 1e3, marks),
+        Curves("Memory", "seconds", dict(memory.items()), "MB", 1e-6, marks),
+        Curves("Precision", "seconds", precision, marks=marks),
+    )
+
+
+def measures(snapshot: Snapshot) -> list[str]:
+    return list(dict.fromkeys(measure for scores in snapshot.scores.values() for measure in scores.measures))
+
+
+def comparison(snapshot: Snapshot, measure: str) -> Curves:
+    """Every model that has this measure, by row, in its colour of the precision chart."""
+    lines: dict[Hashable, Line] = {
+        model: Line(model, scores.by_row[:, [0, 1 + scores.measures.index(measure)]], colour)
+        for colour, (model, scores) in enumerate(snapshot.scores.items())
+        if measure in scores.measures
+    }
+    return Curves(measure, "row", lines)
+
+
+def latest_scores(snapshot: Snapshot) -> Table:
+    latest = [
+        {"model": model, **dict(zip(scores.measures, (100 * scores.by_row[-1, 1:]).round(2).tolist(), strict=True))}
+        for model, scores in snapshot.scores.items()
+        if len(scores.by_row)
+    ]
+    columns = {"model": pa.array([row["model"] for row in latest], pa.string())}
+    for measure in measures(snapshot):
+        columns[measure] = pa.array([row.get(measure) for row in latest], pa.float64(), from_pandas=True)
+    return Table("Latest scores (%)", pa.record_batch(columns))
+
+
+def operators(snapshot: Snapshot) -> Table:
+    """Queue, rate and selectivity as the disk-aware paper defines them: the rate is over the time spent working."""
+    boxes = snapshot.boxes.values()
+    figures = {
+        "busy (%)": [round(100 * box.busy) for box in boxes],
+        "queue (rows)": [box.queued.rows for box in boxes],
+        "rate (rows/s)": [round(box.rows_in / box.seconds) if box.seconds else None for box in boxes],
+        "selectivity": [float(f"{box.rows_out / box.rows_in:.3g}") if box.rows_in else None for box in boxes],
+        "tickets on loan": [round(box.tickets, 1) for box in boxes],
+    }
+    columns = {name: pa.array(values, pa.float64()) for name, values in figures.items()}
+    return Table("Operators", pa.record_batch({"box": pa.array(list(snapshot.boxes), pa.string())} | columns))

@@ -1,0 +1,128 @@
+"""A run at one moment, as plain data that any thread may read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from workbench.core import figures
+from workbench.core.errors import Problem
+from workbench.core.flow import Arrow
+from workbench.core.kernels import Floats2
+from workbench.core.views import View
+
+_BOTTLENECK_SHARE = 0.2
+
+
+class State(StrEnum):
+    PREPARING = "preparing"
+    RUNNING = "running"
+    PAUSED = "paused"
+    DONE = "done"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    REFUSED = "refused"
+
+    @property
+    def is_over(self) -> bool:
+        return self not in (State.PREPARING, State.RUNNING, State.PAUSED)
+
+
+class Phase(StrEnum):
+    """Where a box is in its run. It is `halted` when another box's failure has left it nothing to do."""
+
+    RUNNING = "running"
+    IDLE = "idle"
+    PAUSED = "paused"
+    DONE = "done"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    HALTED = "halted"
+
+
+class Queued(NamedTuple):
+    rows: int = 0
+    nbytes: int = 0
+
+
+@dataclass(frozen=True)
+class BoxStatus:
+    """`rate` (rows a second) and `busy` (its share of the time) are recent, or those of the whole run once it is over.
+
+    `tickets` are the time steps that it has on loan. Only a source that knows its end has `progress`, from 0 to 1.
+    """
+
+    phase: Phase
+    rows_in: int
+    rows_out: int
+    rejected: int
+    seconds: float
+    rate: float
+    busy: float
+    queued: Queued
+    tickets: float
+    state_bytes: int
+    summary: str
+    notes: tuple[str, ...]
+    link: str = ""
+    progress: float | None = None
+    seconds_left: float | None = None
+
+
+class Scores(NamedTuple):
+    """The history of a model's measures, of which the `charted` go on the precision chart.
+
+    Each array has x, and then a column for each measure.
+    """
+
+    measures: tuple[str, ...]
+    charted: tuple[str, ...]
+    by_seconds: Floats2
+    by_row: Floats2
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Curves are arrays of (seconds, value). A run that is going on has `problems` if some of its branches failed.
+
+    `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
+    """
+
+    state: State = State.PREPARING
+    activity: str = ""
+    problems: tuple[Problem, ...] = ()
+    seconds: float = 0.0
+    rows: int = 0
+    time_step: float = 0.0
+    budget: int = 0
+    peak_queue_bytes: int = 0
+    reached_budget: bool = False
+    response_ms: Mapping[str, float] = field(default_factory=dict)
+    boxes: Mapping[str, BoxStatus] = field(default_factory=dict)
+    queues: Mapping[Arrow, Queued] = field(default_factory=dict)
+    waiting: tuple[str, ...] = ()
+    views: Mapping[str, list[View]] = field(default_factory=dict)
+    response: Mapping[str, Floats2] = field(default_factory=dict)
+    memory: Mapping[str, Floats2] = field(default_factory=dict)
+    scores: Mapping[str, Scores] = field(default_factory=dict)
+    k_marks: tuple[tuple[float, int], ...] = ()
+
+    @property
+    def headline(self) -> str:
+        if not self.boxes:
+            return self.state.capitalize()
+        parts = [
+            self.state.capitalize(),
+            f"{figures.count(self.rows, 'row')} in {figures.duration(self.seconds)}",
+            f"mean response {figures.duration(self.response_ms['mean'] / 1000)}",
+            f"peak queues {figures.size(self.peak_queue_bytes)}",
+        ]
+        if rejected := sum(status.rejected for status in self.boxes.values()):
+            parts.append(f"{rejected:,} rejected")
+        return "  ·  ".join(parts + (["the queues reached their budget"] if self.reached_budget else []))
+
+    @property
+    def bottleneck(self) -> str | None:
+        """The busiest of several boxes, unless even that one is idle most of the time."""
+        busiest = max(self.boxes, key=lambda name: self.boxes[name].busy, default="")
+        return busiest if len(self.boxes) > 1 and self.boxes[busiest].busy >= _BOTTLENECK_SHARE else None

@@ -1,0 +1,147 @@
+"""How a box and its ports look on the canvas."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QPointF, QRect, QRectF, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPixmap
+from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGraphicsItem, QWidget
+
+from workbench.catalog import CATALOG
+from workbench.gui import theme
+from workbench.gui.canvas.face import Face
+
+if TYPE_CHECKING:
+    from workbench.gui.canvas.arrow_item import ArrowItem
+
+WIDTH = 176
+_NAME_WIDTH = WIDTH - 48
+_HEAD, _PORT_STEP, _FOOT = 42, 15, 38
+_INSET = 11
+_LEGIBLE = 0.4
+"""Below this zoom, only names are written."""
+
+
+@functools.cache
+def font(pixels: int, *, bold: bool = False) -> QFont:
+    made = QFont()
+    made.setPixelSize(pixels)
+    made.setBold(bold)
+    return made
+
+
+@functools.cache
+def _glyph(name: str, colour: str) -> QPixmap:
+    return theme.icon(name, colour).pixmap(96)
+
+
+def _font_to_fit(name: str) -> QFont:
+    """A long name is set smaller before it is cut short."""
+    fonts = [font(pixels, bold=True) for pixels in (13, 12, 11, 10)]
+    return next((each for each in fonts if QFontMetricsF(each).horizontalAdvance(name) <= _NAME_WIDTH), fonts[-1])
+
+
+class PortItem(QGraphicsRectItem):
+    """The part of a box that takes a press on a port. `fits` is None unless an arrow is being drawn."""
+
+    def __init__(self, box: "BoxItem", name: str, *, is_output: bool) -> None:
+        super().__init__(QRectF(-12, -7, 24, 14), box)
+        self.box, self.name, self.is_output = box, name, is_output
+        self.fits: bool | None = None
+        self.setFlag(QGraphicsItem.GraphicsItemFlag.ItemHasNoContents)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+
+
+class BoxItem(QGraphicsRectItem):
+    """A card with a name, ports, and two lines for its figures or its problem."""
+
+    def __init__(self, name: str, run: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.name, self.run = name, run
+        self.face = Face()
+        self._name_font = _font_to_fit(name)
+        self.arrows: list[ArrowItem] = []
+        self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
+        self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
+        self._card = QRectF(0, 0, WIDTH, _HEAD + _PORT_STEP * max(2, len(inputs), len(outputs)) + _FOOT)
+        self.setRect(self._card.adjusted(-8, -2, 8, 2))
+        box = CATALOG.get(run)
+        self._icon = _glyph(box.icon if box else "help-box-outline", theme.family_colour(box.family if box else ""))
+        for ports, x, declared in (
+            (self.inputs, 0, box.inputs if box else ()),
+            (self.outputs, WIDTH, box.outputs if box else ()),
+        ):
+            helps = {port.name: f"{port.name}: {port.help}" for port in declared}
+            for index, port in enumerate(ports.values()):
+                port.setPos(x, _HEAD + _PORT_STEP * (index + 0.5))
+                port.setToolTip(theme.tip(helps.get(port.name, port.name)))
+        self.setFlags(QGraphicsItem.GraphicsItemFlag.ItemIsMovable | QGraphicsItem.GraphicsItemFlag.ItemIsSelectable)
+        self.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
+
+    def show_face(self, face: Face) -> None:
+        if face != self.face:
+            if face.tip != self.face.tip:
+                self.setToolTip(theme.tip(face.tip))
+            self.face = face
+            self.update()
+
+    def paint(self, painter: QPainter, option: QStyleOptionGraphicsItem, widget: QWidget | None = None) -> None:
+        colours, face, is_selected = theme.colours(), self.face, self.isSelected()
+        edge = colours.error if face.problem else colours.warning if face.is_bottleneck else colours.line
+        painter.setPen(QPen(QColor(colours.accent if is_selected else edge), 2.2 if is_selected else 1.3))
+        painter.setBrush(QColor(colours.error_ground if face.problem else colours.card))
+        painter.drawRoundedRect(self._card, 8, 8)
+        painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
+        _write(painter, self.name, QRectF(42, 5, _NAME_WIDTH, 18), self._name_font, colours.text)
+        for port in (*self.inputs.values(), *self.outputs.values()):
+            painter.setPen(QPen(QColor(colours.line if port.fits is False else colours.muted), 1.5))
+            painter.setBrush(QColor(colours.accent if port.fits else colours.card))
+            painter.drawEllipse(QPointF(port.pos()), *[7 if port.fits else 5] * 2)
+        _bar(painter, _HEAD - 3, face.progress, colours.accent)
+        _bar(painter, self._card.bottom() - 7, face.busy, colours.warning if face.is_bottleneck else colours.muted)
+        if painter.worldTransform().m11() >= _LEGIBLE or widget is None:
+            self._paint_words(painter)
+
+    def _paint_words(self, painter: QPainter) -> None:
+        colours, face, small = theme.colours(), self.face, font(11)
+        link_colour = colours.error if face.link.endswith("retrying") else colours.accent
+        kind = QRectF(42, 22, _NAME_WIDTH - 14 * bool(face.icon), 15)
+        _write(painter, face.link or self.run, kind, small, link_colour if face.link else colours.muted)
+        if face.icon:
+            painter.drawPixmap(QRect(WIDTH - 21, 22, 15, 15), _glyph(face.icon, getattr(colours, face.tone)))
+        for port in (*self.inputs.values(), *self.outputs.values()):
+            area = QRectF(WIDTH / 2 if port.is_output else _INSET, port.y() - 8, WIDTH / 2 - _INSET, 16)
+            _write(painter, port.name, area, small, colours.muted, right=port.is_output)
+        upper = QRectF(_INSET, self._card.bottom() - _FOOT, WIDTH - 2 * _INSET, 15)
+        lower = upper.translated(0, 15)
+        if face.problem:
+            for area, text in zip((upper, lower), _two_lines(face.problem, upper.width()), strict=True):
+                _write(painter, text, area, small, colours.error)
+            return
+        _write(painter, face.count, upper, small, colours.error if face.warns else colours.text)
+        _write(painter, face.left, upper, small, colours.accent, right=True)
+        _write(painter, face.rate, lower, small, colours.muted)
+        stress = (font(11, bold=True), colours.warning) if face.is_bottleneck else (small, colours.muted)
+        _write(painter, "" if face.busy is None else f"busy {face.busy:.0%}", lower, *stress, right=True)
+
+
+def _write(painter: QPainter, text: str, area: QRectF, face: QFont, colour: str, *, right: bool = False) -> None:
+    if text:
+        painter.setFont(face)
+        painter.setPen(QColor(colour))
+        side = Qt.AlignmentFlag.AlignRight if right else Qt.AlignmentFlag.AlignLeft
+        shown = QFontMetricsF(face).elidedText(text, Qt.TextElideMode.ElideRight, area.width())
+        painter.drawText(area, side | Qt.AlignmentFlag.AlignVCenter, shown)
+
+
+def _bar(painter: QPainter, y: float, share: float | None, colour: str) -> None:
+    if share is not None:
+        painter.fillRect(QRectF(_INSET, y, WIDTH - 2 * _INSET, 3), theme.faded(theme.colours().line, 0.35))
+        painter.fillRect(QRectF(_INSET, y, (WIDTH - 2 * _INSET) * share, 3), QColor(colour))
+
+
+def _two_lines(text: str, width: float) -> tuple[str, str]:
+    words, metrics = text[:300].split(), QFontMetricsF(font(11))
+    fitting = max(1, sum(metrics.horizontalAdvance(" ".join(words[: n + 1])) <= width for n in range(len(words))))
+    return " ".join(words[:fitting]), " ".join(words[fitting:])

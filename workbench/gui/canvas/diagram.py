@@ -1,0 +1,199 @@
+"""The items that stand for a document's flow, kept in line with it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from PySide6.QtCore import QObject, QPointF, QSignalBlocker, Signal
+from PySide6.QtWidgets import QGraphicsScene
+
+from workbench.catalog import CATALOG
+from workbench.core.flow import Arrow, Flow, Note, rounded
+from workbench.core.snapshot import Snapshot
+from workbench.gui.canvas.arrow_item import ArrowItem
+from workbench.gui.canvas.box_item import BoxItem
+from workbench.gui.canvas.face import face_of
+from workbench.gui.canvas.note_item import NoteItem
+from workbench.gui.document import Document
+from workbench.gui.drawing import spliced
+
+_REACH = 3_000_000
+
+
+class Diagram(QGraphicsScene):
+    """`notes` are in the order of the flow's. One that is still being written comes after them."""
+
+    selected = Signal()
+
+    def __init__(self, document: Document, parent: QObject) -> None:
+        super().__init__(-_REACH, -_REACH, 2 * _REACH, 2 * _REACH, parent)
+        self.boxes: dict[str, BoxItem] = {}
+        self.arrows: dict[Arrow, ArrowItem] = {}
+        self.notes: list[NoteItem] = []
+        self._document = document
+        self.setItemIndexMethod(QGraphicsScene.ItemIndexMethod.NoIndex)
+        self.selectionChanged.connect(self.selected)
+        document.changed.connect(self._redraw)
+        self._redraw()
+
+    def selected_boxes(self) -> list[str]:
+        return [name for name, box in self.boxes.items() if box.isSelected()]
+
+    def selected_notes(self) -> list[int]:
+        return [index for index, note in enumerate(self.notes) if note.isSelected()]
+
+    def selection(self) -> str | None:
+        """The one box selected."""
+        names = self.selected_boxes()
+        return names[0] if len(names) == 1 else None
+
+    def selected_arrow(self) -> Arrow | None:
+        items = self.selectedItems()
+        return items[0].arrow if len(items) == 1 and isinstance(items[0], ArrowItem) else None
+
+    def select(self, *names: str, notes: Collection[int] = ()) -> None:
+        with QSignalBlocker(self):
+            self.clearSelection()
+            for item in (*(self.boxes[name] for name in self.boxes.keys() & names), *(self.notes[n] for n in notes)):
+                item.setSelected(True)
+        self.selected.emit()
+
+    def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str]) -> None:
+        bottleneck = snapshot.bottleneck
+        for name, box in self.boxes.items():
+            problem = problems.get(name, "")
+            box.show_face(
+                face_of(name, snapshot, problem, has_output=bool(box.outputs), is_bottleneck=name == bottleneck)
+            )
+        for arrow, item in self.arrows.items():
+            item.show_queue(snapshot.queues.get(arrow), snapshot.budget)
+
+    def add_note(self, at: QPointF) -> None:
+        """It joins the flow once something is written in it."""
+        self._new_note().setPos(at)
+        self.select(notes=[len(self.notes) - 1])
+        self.notes[-1].edit()
+
+    def delete_selection(self) -> None:
+        flow, notes = self._document.flow, self.selected_notes()
+        for arrow, item in self.arrows.items():
+            flow = flow.without_arrow(arrow, CATALOG) if item.isSelected() else flow
+        for name in self.selected_boxes():
+            flow = flow.without_box(name, CATALOG)
+        kept = tuple(note for index, note in enumerate(flow.canvas_notes) if index not in notes)
+        self.select()
+        self._document.edit("delete", replace(flow, canvas_notes=kept))
+
+    def follow_drag(self) -> None:
+        names = self.selected_boxes()
+        for name in names:
+            for arrow in self.boxes[name].arrows:
+                arrow.follow()
+        if len(names) == 1:
+            self.splice(self._document.flow, names[0], self.boxes[names[0]])
+
+    def commit_moves(self, *, may_splice: bool) -> None:
+        """Make an edit of where the items now stand."""
+        flow = self._document.flow
+        moved = {
+            name: (box.x(), box.y()) for name, box in self.boxes.items() if box.pos() != QPointF(*flow.canvas[name])
+        }
+        notes = tuple(
+            note if item.pos() == QPointF(*note.at) else note._replace(at=rounded(item.note().at))
+            for note, item in zip(flow.canvas_notes, self.notes, strict=False)
+        )
+        flow = replace(flow.with_positions(moved), canvas_notes=notes)
+        if len(moved) == 1 and may_splice:
+            flow = self.splice(flow, name := next(iter(moved)), self.boxes[name])
+        self.light(None)
+        self._document.edit("move", flow)
+
+    def splice(self, flow: Flow, name: str, box: BoxItem) -> Flow:
+        """The flow with this box put into the arrow that it covers, if it fits there. That arrow lights up."""
+        for item in box.collidingItems() if not box.arrows else ():
+            if isinstance(item, ArrowItem) and (
+                changed := spliced(flow, name, item.arrow, self._document.findings.outputs)
+            ):
+                self.light(item)
+                return changed
+        self.light(None)
+        return flow
+
+    def light(self, arrow: ArrowItem | None) -> None:
+        for item in self.arrows.values():
+            if item.is_lit != (item is arrow):
+                item.is_lit = item is arrow
+                item.update()
+
+    def _new_note(self) -> NoteItem:
+        self.notes.append(note := NoteItem())
+        note.edited.connect(self._commit_notes)
+        self.addItem(note)
+        return note
+
+    def _commit_notes(self) -> None:
+        """A note that is left empty goes."""
+        flow = self._document.flow
+        notes = list(flow.canvas_notes)
+        notes += [Note("", rounded(item.note().at)) for item in self.notes[len(notes) :]]
+        written = (note._replace(text=item.toPlainText()) for note, item in zip(notes, self.notes, strict=True))
+        self._document.edit("write a note", replace(flow, canvas_notes=tuple(n for n in written if n.text.strip())))
+        self._redraw_notes()
+
+    def _redraw(self) -> None:
+        """Items that still look the same are kept."""
+        flow = self._document.flow
+        arrows = [arrow for arrow in flow.arrows(CATALOG) if arrow.source in flow.boxes]
+        with QSignalBlocker(self):
+            self._redraw_boxes(arrows)
+            self._redraw_arrows(arrows)
+            self._redraw_notes()
+        self.selected.emit()
+
+    def _redraw_boxes(self, arrows: list[Arrow]) -> None:
+        """Ports that are wired but not declared are drawn too, so that a wrong arrow can be seen and deleted."""
+        flow, old, self.boxes = self._document.flow, self.boxes, {}
+        wired_in, wired_out = defaultdict(list), defaultdict(list)
+        for arrow in arrows:
+            wired_in[arrow.target].append(arrow.input)
+            wired_out[arrow.source].append(arrow.output)
+        for name, spec in flow.boxes.items():
+            kind, box = CATALOG.get(spec.run), old.get(name)
+            inputs, outputs = (
+                list(dict.fromkeys([*(port.name for port in declared), *wired[name]]))
+                for declared, wired in zip(
+                    (kind.inputs, kind.outputs) if kind else ((), ()), (wired_in, wired_out), strict=True
+                )
+            )
+            if box is None or (box.run, list(box.inputs), list(box.outputs)) != (spec.run, inputs, outputs):
+                box = BoxItem(name, spec.run, inputs, outputs)
+                self.addItem(box)
+            else:
+                del old[name]
+            box.arrows.clear()
+            box.setPos(*flow.canvas[name])
+            self.boxes[name] = box
+        for box in old.values():
+            self.removeItem(box)
+
+    def _redraw_arrows(self, arrows: list[Arrow]) -> None:
+        old, self.arrows = self.arrows, {}
+        for arrow in dict.fromkeys(arrows):
+            start, end = self.boxes[arrow.source].outputs[arrow.output], self.boxes[arrow.target].inputs[arrow.input]
+            is_same = arrow in old and old[arrow].start is start and old[arrow].end is end
+            item = self.arrows[arrow] = old.pop(arrow) if is_same else ArrowItem(arrow, start, end)
+            item.follow()
+            start.box.arrows.append(item)
+            end.box.arrows.append(item)
+            if not is_same:
+                self.addItem(item)
+        for item in old.values():
+            self.removeItem(item)
+
+    def _redraw_notes(self) -> None:
+        notes = self._document.flow.canvas_notes
+        while len(self.notes) > len(notes) and not self.notes[-1].is_editing:
+            self.notes[-1].hide()
+            self.notes.pop().deleteLater()  # later, because its own loss of focus may have led here
+        for index, note in enumerate(notes):
+            (self.notes[index] if index < len(self.notes) else self._new_note()).show_note(note)

@@ -1,0 +1,197 @@
+"""Shows what checks and runs have found: on the canvas, in the banner, in the charts and in the result."""
+
+from collections import deque
+from collections.abc import Callable
+
+from PySide6.QtCore import QEvent, QObject, QTimer
+
+from workbench.core.errors import Problem
+from workbench.core.flow import Arrow
+from workbench.core.snapshot import State
+from workbench.core.views import Table
+from workbench.gui import dialogs
+from workbench.gui.banner import Banner
+from workbench.gui.canvas.diagram import Diagram
+from workbench.gui.controls import Controls
+from workbench.gui.document import WAITING, Document
+from workbench.gui.relinking import new_places
+from workbench.gui.results.charts import Charts
+from workbench.gui.results.panel import Results
+
+_COMPLAINT_MS = 6000
+_PIECE_MS = 60
+"""While a flow runs, the canvas and the charts are redrawn in turn, this far apart, so that no pause is long."""
+
+
+class Presenter(QObject):
+    """A tab that is out of sight draws nothing."""
+
+    def __init__(
+        self, document: Document, controls: Controls, diagram: Diagram, charts: Charts, results: Results, banner: Banner
+    ) -> None:
+        super().__init__(document)
+        self._document, self._controls, self._diagram = document, controls, diagram
+        self._charts, self._results, self._banner = charts, results, banner
+        self._notice = self._complaint = ""
+        self._is_closed = False
+        self._state: tuple[State, tuple[Problem, ...]] | None = None
+        self._pieces: deque[Callable[[], None]] = deque()
+        self._complaint_timer = QTimer(self, singleShot=True, interval=_COMPLAINT_MS)
+        self._complaint_timer.timeout.connect(self.complain)
+        self._piece_timer = QTimer(self, interval=_PIECE_MS)
+        self._piece_timer.timeout.connect(self._do_a_piece)
+        controls.updated.connect(self._show_run)
+        controls.installEventFilter(self)
+        charts.changed.connect(self._show_all)
+        diagram.selected.connect(self._show_selection)
+        document.changed.connect(self._show_flow)
+        document.checked.connect(self._show_findings)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._piece_timer.stop()
+
+    def notify(self, notice: str) -> None:
+        """Until the flow is saved or run."""
+        self._notice = notice
+        self._show_banner()
+
+    def complain(self, reason: str = "") -> None:
+        """For a few seconds."""
+        self._complaint = reason
+        if reason:
+            self._complaint_timer.start()
+        self._show_banner()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Show, QEvent.Type.PaletteChange):
+            self._show_all()
+        return False
+
+    @property
+    def _is_seen(self) -> bool:
+        return not self._is_closed and self._controls.isVisible()
+
+    def _show_all(self) -> None:
+        if self._is_seen:
+            self._pieces.clear()
+            self._show_flow()
+            self._show_result()
+            for piece in self._charts.updates(self._controls.shown, self._controls.last):
+                piece()
+
+    def _show_run(self) -> None:
+        snapshot = self._controls.snapshot
+        state = (snapshot.state, snapshot.problems) if snapshot else None
+        self._notice = ""
+        if state != self._state or not self._controls.is_running:
+            self._state = state
+            self._show_all()
+        elif self._is_seen:
+            self._show_banner()
+            self._show_result()
+        if not self._controls.is_running:
+            self._piece_timer.stop()
+        elif not self._piece_timer.isActive():
+            self._piece_timer.start()
+
+    def _do_a_piece(self) -> None:
+        if self._is_seen:
+            if not self._pieces:
+                self._pieces += [*self._charts.updates(self._controls.shown, self._controls.last), self._show_boxes]
+            self._pieces.popleft()()
+
+    def _show_flow(self) -> None:
+        self._charts.measure.setVisible(bool(self._document.unscored_models()))
+        self._show_boxes()
+        self.complain()
+
+    def _show_findings(self) -> None:
+        self._show_boxes()
+        self._show_banner()
+        self._show_result()
+
+    def _show_selection(self) -> None:
+        arrow = self._diagram.selected_arrow()
+        self._controls.watch(arrow.source if arrow else self._diagram.selection())
+        self._show_result()
+
+    def _failures(self) -> tuple[Problem, ...]:
+        """Of a run that got under way, for the boxes that are still as they were."""
+        snapshot, ran, boxes = self._controls.snapshot, self._controls.ran.boxes, self._document.flow.boxes
+        problems = snapshot.problems if snapshot and snapshot.state is not State.REFUSED else ()
+        return tuple(problem for problem in problems if ran.get(problem.box or "") == boxes.get(problem.box or ""))
+
+    def _show_boxes(self) -> None:
+        problems = (*self._document.findings.problems, *self._failures())
+        self._diagram.show_states(self._controls.shown, {problem.box: problem.message for problem in problems})
+
+    def _show_banner(self) -> None:
+        snapshot, say, missing = self._controls.snapshot, self._banner.say, self._document.findings.missing
+        if self._complaint:
+            say(self._complaint, is_error=True)
+        elif missing and not self._controls.is_running:
+            others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+            say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
+        elif snapshot and snapshot.problems and self._controls.ran.boxes == self._document.flow.boxes:
+            say(_complaint(snapshot.state, snapshot.problems), is_error=True)
+        elif snapshot and snapshot.state is State.PREPARING:
+            doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
+            say(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
+        elif self._is_stale():
+            say("The flow has changed since this run began. Run it again to bring the results up to date.")
+        else:
+            say("" if self._document.history.isClean() else self._notice)
+
+    def _is_stale(self) -> bool:
+        return bool(self._controls.shown.boxes) and self._controls.shown_flow.boxes != self._document.flow.boxes
+
+    def _show_result(self) -> None:
+        box, arrow, results = self._diagram.selection(), self._diagram.selected_arrow(), self._results
+        controls, document, shown = self._controls, self._document, self._controls.shown
+        if arrow is not None:
+            self._show_arrow(arrow)
+        elif box is None or box not in shown.boxes:
+            lines = ["Click a box to see its settings and its result, or an arrow to see its rows."]
+            if box in shown.waiting and controls.is_running:
+                lines = [WAITING]
+            elif box is not None:
+                lines = [*document.findings.notes.get(box, ()), "Press Run to see its result."]
+            results.show_words("Result", lines)
+            results.show_views(())
+        else:
+            status, is_edited = shown.boxes[box], controls.shown_flow.boxes[box] != document.flow.boxes.get(box)
+            summary = f"Before your change: {status.summary}" if self._is_stale() and status.summary else status.summary
+            failed = [f"Failed: {problem.message}" for problem in self._failures() if problem.box == box]
+            notes = document.findings.notes.get(box, ()) if is_edited else status.notes
+            last = controls.last.views.get(box, ()) if controls.last and self._charts.under.isChecked() else ()
+            results.show_words(f"Result of {box}", [*failed, summary, *notes])
+            results.show_views(shown.views.get(box, ()), (controls.runs, box), last, is_running=controls.is_running)
+
+    def _show_arrow(self, arrow: Arrow) -> None:
+        controls = self._controls
+        views = controls.shown.views.get(arrow.source, ())
+        tables = [view for view in views if isinstance(view, Table) and view.output == arrow.output]
+        nothing = "No row has come this way." if controls.shown.boxes else "Press Run to see its rows."
+        self._results.show_words(f"Rows from {arrow.source} to {arrow.target}", [] if tables else [nothing])
+        self._results.show_views(tables, (controls.runs, arrow.source), is_running=controls.is_running)
+
+    def _relink(self) -> None:
+        document, missing = self._document, self._document.findings.missing
+        title, start = f"Locate {missing[0].path.name}", document.flow.folder
+        if chosen := dialogs.file_to_open(self._banner, title, start, dialogs.DATA_FILES):
+            flow = document.flow
+            for each, path in new_places(missing, chosen).items():
+                flow = (
+                    flow.with_param(each.box, each.parameter, document.spelling(path))
+                    if each.box in flow.boxes
+                    else flow
+                )
+            document.edit("relink", flow)
+            document.recheck()
+
+
+def _complaint(state: State, problems: tuple[Problem, ...]) -> str:
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+    lead = {State.REFUSED: "Cannot run", State.FAILED: "The run failed"}.get(state, "A branch failed; the rest go on")
+    return f"{lead}. {problems[0]}{more}"

@@ -1,0 +1,1 @@
+"""Results and charts, with a pane for each kind of view."""

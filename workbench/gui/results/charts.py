@@ -1,0 +1,128 @@
+"""What stands under the canvas: the three live charts, the operator chart, and models side by side."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QHBoxLayout,
+    QPushButton,
+    QStackedWidget,
+    QTabBar,
+    QVBoxLayout,
+    QWidget,
+)
+
+from workbench.core import charts
+from workbench.core.snapshot import Snapshot
+from workbench.core.views import Curves
+from workbench.gui import theme
+from workbench.gui.results.curves import CurvesPane
+from workbench.gui.results.export import export_button
+from workbench.gui.results.pane import Pane
+from workbench.gui.results.table import TablePane
+
+_OPERATORS = (
+    "Rate is over the time spent working. Selectivity is rows out for each row in. "
+    "Tickets are time steps of work done ahead of its turn, and add up to at most k."
+)
+
+
+def _titled(title: QWidget, pane: Pane[Curves] | TablePane) -> QWidget:
+    column = QVBoxLayout(whole := QWidget())
+    column.setContentsMargins(0, 0, 0, 0)
+    column.setSpacing(0)
+    column.addLayout(head := QHBoxLayout())
+    head.addWidget(title, 0 if isinstance(title, QComboBox) else 100)
+    head.addStretch(1)
+    head.addWidget(export_button(pane.offers))
+    column.addWidget(pane, 1)
+    return whole
+
+
+def _side_by_side(*parts: QWidget) -> QWidget:
+    row = QHBoxLayout(page := QWidget())
+    row.setContentsMargins(6, 2, 6, 0)
+    row.setSpacing(10)
+    for part in parts:
+        row.addWidget(part, 1)
+    return page
+
+
+class Charts(QWidget):
+    changed = Signal()
+    """The analyst wants something else drawn."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.response, self.memory, self.precision, self.compared = (CurvesPane() for _ in range(4))
+        self._live = (self.response, self.memory, self.precision)
+        self.operators, self.scores = TablePane(bars=True), TablePane(bars=True)
+        self.measure = QPushButton(theme.icon("bullseye-arrow"), "Measure precision")
+        self.measure.setToolTip("Add an evaluate box to each model that has none")
+        self.under = QCheckBox("Show the last run")
+        self.under.setToolTip("Lay the last run's curves faintly under this one's")
+        self.compared_by = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.compared_by.setPlaceholderText("No model has been scored yet")
+        self.tabs, pages = QTabBar(expanding=False, drawBase=False), QStackedWidget()
+        titled = []
+        for pane, view in zip(self._live, charts.run_charts(Snapshot()), strict=True):
+            pane.names_unit = False
+            titled.append(_titled(theme.label(f"{view.title} ({view.unit})", bold=True), pane))
+        for name, parts in {
+            "Charts": titled,
+            "Operators": [_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators)],
+            "Compare models": [
+                _titled(self.compared_by, self.compared),
+                _titled(theme.label("Latest scores (%)", bold=True), self.scores),
+            ],
+        }.items():
+            self.tabs.addTab(name)
+            pages.addWidget(_side_by_side(*parts))
+        self.tabs.currentChanged.connect(pages.setCurrentIndex)
+        for signal in (self.tabs.currentChanged, self.under.toggled, self.compared_by.activated):
+            signal.connect(self.changed)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(head := QHBoxLayout())
+        head.setContentsMargins(6, 0, 6, 0)
+        head.setSpacing(10)
+        for widget in (self.tabs, self.measure, self.under):
+            head.addWidget(widget, int(widget is self.tabs))
+        column.addWidget(pages, 1)
+
+    def updates(self, snapshot: Snapshot, last: Snapshot | None) -> Iterator[Callable[[], None]]:
+        """The pieces of work that bring the page on show up to date."""
+        self.under.setEnabled(last is not None)
+        last = last if self.under.isChecked() else None
+        if self.tabs.currentIndex() == 0:
+            before = charts.run_charts(last) if last else (None,) * len(self._live)
+            for each in zip(self._live, charts.run_charts(snapshot), before, strict=True):
+                yield partial(_draw, *each)
+        elif self.tabs.currentIndex() == 1:
+            yield partial(self.operators.show_view, charts.operators(snapshot))
+        else:
+            measure = self._measure(charts.measures(snapshot))
+            yield partial(
+                _draw,
+                self.compared,
+                charts.comparison(snapshot, measure),
+                charts.comparison(last, measure) if last else None,
+            )
+            yield partial(self.scores.show_view, charts.latest_scores(snapshot))
+
+    def _measure(self, known: list[str]) -> str:
+        choice, chosen = self.compared_by, self.compared_by.currentText()
+        if known != [choice.itemText(index) for index in range(choice.count())]:
+            choice.clear()
+            choice.addItems(known)
+            choice.setCurrentIndex(max(0, choice.findText(chosen)))
+        return choice.currentText()
+
+
+def _draw(pane: CurvesPane, view: Curves, last: Curves | None) -> None:
+    pane.lay_under(last)
+    pane.show_view(view)

@@ -1,0 +1,65 @@
+"""A confusion matrix, shaded by each count's share of its actual class."""
+
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QAbstractTableModel, Qt
+from PySide6.QtWidgets import QTableView
+
+from workbench.core.views import Confusion
+from workbench.gui import theme
+from workbench.gui.results.grid import ALIGNMENT, DISPLAY, RIGHT, TIP, TOP, Index
+from workbench.gui.results.pane import Pane
+
+_COLUMNS_SIZED = 30
+
+
+class _Counts(QAbstractTableModel):
+    view = Confusion("", (), np.zeros((0, 1), np.int64))
+
+    def rowCount(self, parent: Index = TOP) -> int:
+        return len(self.view.classes)
+
+    def columnCount(self, parent: Index = TOP) -> int:
+        return len(self.view.classes) + 1
+
+    def data(self, index: Index, role: int = DISPLAY) -> Any:
+        if role not in (DISPLAY, TIP, Qt.ItemDataRole.BackgroundRole):
+            return RIGHT if role == ALIGNMENT else None
+        actual, predicted = index.row(), index.column()
+        rows, total = int(self.view.counts[actual, predicted]), int(self.view.counts[actual].sum())
+        if role == DISPLAY:
+            return f"{rows:,} "
+        share = rows / max(1, total)
+        if role == TIP:
+            what = self.headerData(predicted, Qt.Orientation.Horizontal)
+            return theme.tip(
+                f"{share:.1%} of the {total:,} rows of {self.view.classes[actual]} were predicted as {what}"
+            )
+        return theme.faded(theme.SERIES[0 if actual == predicted else 1], 0.6 * share)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = DISPLAY) -> Any:
+        classes = self.view.classes
+        return None if role != DISPLAY else classes[section][:30] if section < len(classes) else "(nothing)"
+
+
+class ConfusionPane(Pane[Confusion]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.table, self._counts = QTableView(wordWrap=False), _Counts(self)
+        self.table.setTabKeyNavigation(False)
+        self.table.setModel(self._counts)
+        self.table.setSelectionMode(QTableView.SelectionMode.NoSelection)
+        self.column.addWidget(theme.label("All rows so far: actual ↓, predicted →", theme.MUTED, points=-1))
+        self.column.addWidget(self.table, 1)
+
+    def draw(self, view: Confusion) -> None:
+        if view.classes != self._counts.view.classes:
+            self._counts.beginResetModel()
+            self._counts.view = view
+            self._counts.endResetModel()
+        self._counts.view = view
+        self.table.viewport().update()
+        for column, most in enumerate(view.counts[:, :_COLUMNS_SIZED].max(axis=0).tolist()):
+            wanted = self.fontMetrics().horizontalAdvance(f"{most:,}") + 16
+            self.table.setColumnWidth(column, max(wanted, self.table.horizontalHeader().sectionSizeHint(column)))

@@ -1,0 +1,67 @@
+"""Exporting a view, as data in full or as a picture."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+from PySide6.QtWidgets import QMenu, QToolButton, QWidget
+
+from workbench.core.files import save
+from workbench.core.views import Curves, Histogram, Scatter
+from workbench.gui import dialogs, theme
+from workbench.gui.canvas.picture import picture_format
+from workbench.gui.storage import places
+from workbench.gui.tasks import with_progress
+from workbench.sharing.progress import Progress
+from workbench.sharing.tables import save_table
+from workbench.sharing.unpacking import portable
+
+
+class Offer(NamedTuple):
+    """`write` runs on a thread of its own."""
+
+    label: str
+    name: str
+    kinds: Mapping[str, str]
+    write: Callable[[Path, Progress], object]
+
+
+def as_data(name: str, table: Callable[[], pa.Table], label: str = "Its data…") -> Offer:
+    return Offer(label, name, dialogs.TABLE_FILES, lambda path, progress: save_table(table(), path, progress))
+
+
+def as_drawing(view: Curves | Scatter | Histogram, columns: Sequence[str] = ()) -> list[Offer]:
+    def write(path: Path, _: Progress) -> None:
+        from workbench.sharing.drawings import draw
+
+        save(draw(view, picture_format(path), columns), path)
+
+    return [as_data(view.title, view.table), Offer("A picture…", view.title, dialogs.PICTURE_FILES, write)]
+
+
+def export(parent: QWidget, offer: Offer) -> None:
+    folder = Path(str(places.settings().value("export folder", Path.cwd())))
+    if path := dialogs.file_to_write(parent, "Export", folder / portable(offer.name.replace(".", " ")), offer.kinds):
+        places.settings().setValue("export folder", str(path.parent))
+        said = partial(dialogs.mention, parent.window(), f"Exported {path}")
+        with_progress(parent, f"Writing {path.name}", partial(offer.write, path), lambda _: said())
+
+
+def export_button(offers: Callable[[], Sequence[Offer]]) -> QToolButton:
+    """Its menu offers what is on show at the moment that it opens."""
+    button = theme.tool_button("tray-arrow-down", "Export")
+    menu = QMenu(button)
+
+    def fill() -> None:
+        menu.clear()
+        for offer in offers():
+            menu.addAction(offer.label, partial(export, button, offer))
+        if menu.isEmpty():
+            menu.addAction("Nothing to export yet").setEnabled(False)
+
+    menu.aboutToShow.connect(fill)
+    button.setMenu(menu)
+    button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+    return button

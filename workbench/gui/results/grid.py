@@ -1,0 +1,180 @@
+"""Rows of an Arrow table in a Qt table. Only the cells in sight are ever looked at."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRect, Qt
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QPainter
+from PySide6.QtWidgets import (
+    QHeaderView,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionHeader,
+    QStyleOptionViewItem,
+    QTableView,
+)
+
+from workbench.core import figures
+from workbench.core.columns import is_number
+from workbench.core.kernels import Ints
+from workbench.gui import theme
+from workbench.streams.writing import lines
+
+Index = QModelIndex | QPersistentModelIndex
+TOP = QModelIndex()
+DISPLAY, TIP, ALIGNMENT = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.TextAlignmentRole
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_WIDEST_COLUMN = 190
+_COLUMNS_SIZED = 30
+_LONGEST_TEXT = 1000
+MOST_COPIED = 100_000
+
+
+class Rows(QAbstractTableModel):
+    """`order` has the places in `rows` of those shown, or is None for all of them as they stand."""
+
+    rows = pa.table({})
+    order: Ints | None = None
+    length = 0
+    numeric: tuple[bool, ...] = ()
+
+    def show(self, rows: pa.Table, order: Ints | None) -> bool:
+        """Returns whether the columns are other ones. If they are not, the selection stays."""
+        length, is_other = len(rows if order is None else order), rows.schema != self.rows.schema
+        if is_other:
+            self.beginResetModel()
+            self.numeric, finish = tuple(map(is_number, rows.schema.types)), self.endResetModel
+        elif length > self.length:
+            self.beginInsertRows(TOP, self.length, length - 1)
+            finish = self.endInsertRows
+        elif length < self.length:
+            self.beginRemoveRows(TOP, length, self.length - 1)
+            finish = self.endRemoveRows
+        else:
+            finish = None
+        self.rows, self.order, self.length = rows, order, length
+        if finish:
+            finish()
+        return is_other
+
+    def value(self, row: int, column: int) -> Any:
+        return self.rows.column(column)[row if self.order is None else int(self.order[row])].as_py()
+
+    def rowCount(self, parent: Index = TOP) -> int:
+        return self.length
+
+    def columnCount(self, parent: Index = TOP) -> int:
+        return len(self.numeric)
+
+    def data(self, index: Index, role: int = DISPLAY) -> Any:
+        if role in (DISPLAY, TIP):
+            text = figures.cell(self.value(index.row(), index.column()))[:_LONGEST_TEXT]
+            return text if role == DISPLAY else theme.tip(text)
+        return None
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = DISPLAY) -> Any:
+        is_name = role == DISPLAY and orientation == Qt.Orientation.Horizontal
+        return self.rows.field(section).name if is_name else None
+
+
+class _Cells(QStyledItemDelegate):
+    """One call into Python for each cell, where Qt's own delegate would make seven."""
+
+    has_bars = False
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        rows, area, column = index.model(), option.rect, index.column()
+        assert isinstance(rows, Rows)
+        value, colours = rows.value(index.row(), column), theme.colours()
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(area, theme.faded(colours.accent, 0.25))
+        if self.has_bars and rows.numeric[column] and value:
+            width = round((area.width() - 8) * value / pc.max(rows.rows.column(column)).as_py())
+            bar = QRect(area.x() + 4, area.y() + 2, width, area.height() - 4)
+            painter.fillRect(bar, theme.faded(theme.series_colour(column - 1), 0.4))
+        text = f"{value:,.10g}" if self.has_bars and isinstance(value, float) else figures.cell(value)
+        area = area.adjusted(6, 0, -6, 0)
+        text = option.fontMetrics.elidedText(text[:_LONGEST_TEXT], Qt.TextElideMode.ElideRight, area.width())
+        painter.setPen(colours.text)
+        side = RIGHT if rows.numeric[column] else Qt.AlignmentFlag.AlignVCenter
+        painter.drawText(area, side | Qt.TextFlag.TextSingleLine, text)
+
+
+class _Header(QHeaderView):
+    def paintSection(self, painter: QPainter, rect: QRect, logicalIndex: int) -> None:
+        """Qt's own would ask, row by row, whether whole columns are selected."""
+        option = QStyleOptionHeader()
+        self.initStyleOption(option)
+        option.rect, option.textAlignment = rect, Qt.AlignmentFlag.AlignCenter
+        option.text = theme.caption(self.model().headerData(logicalIndex, Qt.Orientation.Horizontal))
+        if self.isSortIndicatorShown() and logicalIndex == self.sortIndicatorSection():
+            rises, arrows = self.sortIndicatorOrder() == Qt.SortOrder.AscendingOrder, QStyleOptionHeader.SortIndicator
+            option.sortIndicator = arrows.SortDown if rises else arrows.SortUp
+        self.style().drawControl(QStyle.ControlElement.CE_Header, option, painter, self)
+
+
+class Grid(QTableView):
+    """With `bars`, each number also has a bar, in proportion to the greatest of its column."""
+
+    def __init__(self, *, bars: bool = False) -> None:
+        super().__init__(showGrid=False, wordWrap=False)
+        self.setAlternatingRowColors(True)
+        self.setTabKeyNavigation(False)
+        self.rows, cells = Rows(self), _Cells(self)
+        cells.has_bars = self._has_bars = bars
+        self.setHorizontalHeader(header := _Header(Qt.Orientation.Horizontal, self))
+        self.setModel(self.rows)
+        self.setItemDelegate(cells)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.ContiguousSelection)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.verticalHeader().hide()
+        self.verticalHeader().setMinimumSectionSize(1)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
+        header.setSectionsClickable(True)
+        header.setResizeContentsPrecision(20)
+        header.setMaximumSectionSize(4 * _WIDEST_COLUMN)
+        if bars:
+            header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+
+    def show_rows(self, rows: pa.Table, order: Ints | None = None) -> None:
+        was_empty = not self.rows.length
+        is_other = self.rows.show(rows, order)
+        self.viewport().update()
+        for column in range(min(rows.num_columns, _COLUMNS_SIZED) if self.rows.length and not self._has_bars else 0):
+            self._size(column, afresh=is_other or was_empty)
+
+    def event(self, event: QEvent) -> bool:
+        keys = (QKeySequence.StandardKey.Copy, QKeySequence.StandardKey.SelectAll)
+        if (
+            event.type() == QEvent.Type.ShortcutOverride
+            and isinstance(event, QKeyEvent)
+            and any(map(event.matches, keys))
+        ):
+            event.accept()  # or the canvas would get them
+            return True
+        return super().event(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if not event.matches(QKeySequence.StandardKey.Copy):
+            super().keyPressEvent(event)
+        elif not (selection := self.selectionModel().selection()).isEmpty():
+            self._copy(np.arange(selection.first().top(), selection.last().bottom() + 1)[:MOST_COPIED])
+
+    def _copy(self, places: Ints) -> None:
+        """As a spreadsheet takes it: tabs between cells, and nothing that it would evaluate."""
+        rows = self.rows.rows.take(places if self.rows.order is None else self.rows.order[places])
+        body = (bytes(lines.characters(lines.csv_lines(part, "\t", True))) for part in rows.to_batches() if len(part))
+        QGuiApplication.clipboard().setText((lines.csv_header(rows.schema, "\t", True) + b"".join(body)).decode())
+
+    def _size(self, column: int, *, afresh: bool) -> None:
+        """To fit its first rows and its last, and then wider as whole numbers grow."""
+        rows, kind = self.rows, self.rows.rows.field(column).type
+        if afresh or pa.types.is_integer(kind):
+            sampled = [*range(min(20, rows.length) if afresh else 0), rows.length - 1]
+            texts = (figures.cell(rows.value(row, column))[:60] for row in sampled)
+            wanted = _WIDEST_COLUMN if pa.types.is_list(kind) else max(map(self.fontMetrics().horizontalAdvance, texts))
+            least = self.horizontalHeader().sectionSizeHint(column) if afresh else self.columnWidth(column)
+            self.setColumnWidth(column, max(min(wanted + 16, _WIDEST_COLUMN), least))

@@ -1,0 +1,58 @@
+"""Bars for the ranges of one chosen column."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QComboBox
+
+from workbench.core import figures
+from workbench.core.views import Histogram
+from workbench.gui import theme
+from workbench.gui.results.export import Offer, as_drawing
+from workbench.gui.results.legend import Legend, entry
+from workbench.gui.results.pane import Pane
+from workbench.gui.results.plot import Plot
+
+_MOST_LABELS = 30
+
+
+class HistogramPane(Pane[Histogram]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.choice, self.plot, self.legend = QComboBox(), Plot(), Legend()
+        self.choice.setMinimumWidth(60)
+        self.bars = pg.BarGraphItem(x=[0], height=[0], width=0.9, brush=theme.SERIES[0], pen=pg.mkPen(None))
+        self._names: list[str] = []
+        self.plot.addItem(self.bars)
+        self.plot.setLabel("left", "rows")
+        self.plot.getAxis("bottom").setStyle(textFillLimits=[(0, 1)])
+        self.plot.pointed.connect(self._read_out)
+        self.choice.activated.connect(self.redraw)
+        for widget in (self.choice, self.plot, self.legend):
+            self.column.addWidget(widget, int(widget is self.plot))
+
+    def offers(self) -> list[Offer]:
+        return as_drawing(self.view, [self.choice.currentText()]) if self.view else []
+
+    def draw(self, view: Histogram) -> None:
+        if list(view.columns) != self._names:
+            self._names = list(view.columns)
+            self.choice.clear()
+            self.choice.addItems(self._names)
+        ranges, counts = view.columns[self.choice.currentText()]
+        self.bars.setOpts(x=np.arange(max(1, len(counts))) + 0.5, height=counts if len(counts) else [0])
+        self.plot.setRange(xRange=(0, max(1, len(counts))), yRange=(0, 1.05 * counts.max(initial=1)), padding=0)
+        labels = [label[:20] for label in ranges.to_pylist()]
+        widest = max(map(self.fontMetrics().horizontalAdvance, labels[:_MOST_LABELS]), default=0) + 8
+        step = -(-len(labels) * widest // max(1, self.width() - 70)) or 1
+        self.plot.getAxis("bottom").setTicks([[(at + 0.5, labels[at]) for at in range(step // 2, len(labels), step)]])
+        self._read_out()
+
+    def _read_out(self) -> None:
+        if self.view is None:
+            return
+        (ranges, counts), pointer = self.view.columns[self.choice.currentText()], self.plot.pointer
+        text = f"{int(counts.sum()):,} in all. Point at a bar for its count."
+        if pointer is not None and 0 <= (at := int(pointer.x())) < len(counts):
+            share = counts[at] / max(1, counts.sum())
+            text = f"{ranges[at].as_py()[:60]}: {figures.count(counts[at], 'row')} ({share:.1%})"
+        self.legend.show_entries([entry(text)])

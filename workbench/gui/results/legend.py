@@ -1,0 +1,39 @@
+"""The legend under a plot, which is also its read-out."""
+
+import html
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QFrame, QScrollArea, QSizePolicy
+
+from workbench.gui import theme
+
+_MOST_LINES = 5
+
+
+def entry(text: str, mark: str = "", colour: QColor | None = None) -> str:
+    """Markup that is kept on one line."""
+    sign = f'<b style="color: {colour.name()}">{mark}</b>&nbsp;' if colour else ""
+    return sign + html.escape(text).replace(" ", "&nbsp;")
+
+
+class Legend(QScrollArea):
+    """Grows to hold its entries, and then scrolls. It shrinks only when emptied, so that the plot does not jump."""
+
+    def __init__(self) -> None:
+        super().__init__(widgetResizable=True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.label = theme.label(points=-1)
+        self.label.setTextFormat(Qt.TextFormat.RichText)
+        self.label.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.setWidget(self.label)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.show_entries([])
+
+    def show_entries(self, entries: Sequence[str]) -> None:
+        self.label.setText(" &nbsp;".join(entries))
+        line = self.label.fontMetrics().lineSpacing() + 1
+        wanted = max(self.height(), self.label.heightForWidth(self.viewport().width())) if entries else 2 * line
+        self.setFixedHeight(min(wanted, _MOST_LINES * line))

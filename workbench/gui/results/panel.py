@@ -1,0 +1,104 @@
+"""The selected box's live result, drawn from whichever views it gives."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
+
+from workbench.core.views import Confusion, Curves, Histogram, Scatter, Table, Tree, View
+from workbench.gui import theme
+from workbench.gui.results.confusion import ConfusionPane
+from workbench.gui.results.curves import CurvesPane
+from workbench.gui.results.export import export_button
+from workbench.gui.results.histogram import HistogramPane
+from workbench.gui.results.pane import Pane
+from workbench.gui.results.scatter import ScatterPane
+from workbench.gui.results.table import TablePane
+from workbench.gui.results.tree import TreePane
+
+_PANES: dict[type, Callable[[], Pane[Any]]] = {
+    Table: TablePane,
+    Curves: CurvesPane,
+    Scatter: ScatterPane,
+    Histogram: HistogramPane,
+    Tree: TreePane,
+    Confusion: ConfusionPane,
+}
+_LONGEST_LINE = 400
+
+
+class Results(QWidget):
+    """A tab for each view. It remembers the tab chosen, by title. `pane` is the one on show."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pane: Pane[Any] | None = None
+        self.title, self.summary = theme.label("Result", bold=True), theme.label(points=-1)
+        self.summary.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.export = export_button(lambda: self.pane.offers() if self.pane else [])
+        self.enlarge = theme.tool_button("arrow-expand", "Enlarge the result (Ctrl+M)")
+        self.enlarge.setCheckable(True)
+        self.tabs = QTabBar(expanding=False, drawBase=False)
+        self.tabs.currentChanged.connect(self._choose)
+        self._stack = QStackedWidget()
+        self._stack.addWidget(QWidget())
+        self._panes: dict[type, Pane[Any]] = {}
+        self._views: Sequence[View] = ()
+        self._last: Sequence[View] = ()
+        self._chosen = ""
+        self._subject: Hashable = None
+        self._drawn: Hashable = None
+        self._is_running = False
+        column = QVBoxLayout(self)
+        column.setContentsMargins(9, 0, 6, 2)
+        column.setSpacing(3)
+        column.addLayout(head := QHBoxLayout())
+        for widget in (self.title, self.export, self.enlarge):
+            head.addWidget(widget, int(widget is self.title))
+        for part in (self.summary, self.tabs, self._stack):
+            column.addWidget(part, int(part is self._stack))
+
+    def show_words(self, title: str, lines: Sequence[str]) -> None:
+        self.title.setText(title)
+        self.summary.setText("\n".join(line[:_LONGEST_LINE] for line in lines if line))
+
+    def show_views(
+        self, views: Sequence[View], subject: Hashable = None, last: Sequence[View] = (), *, is_running: bool = False
+    ) -> None:
+        """`subject` says whose they are. `last` are its views from the last run, to lay under these."""
+        if [view.title for view in views] != [view.title for view in self._views]:
+            self.tabs.blockSignals(True)
+            while self.tabs.count():
+                self.tabs.removeTab(0)
+            for view in views:
+                self.tabs.addTab(theme.caption(view.title))
+            self.tabs.setCurrentIndex(next((at for at, view in enumerate(views) if view.title == self._chosen), 0))
+            self.tabs.blockSignals(False)
+        self._views, self._subject, self._last, self._is_running = views, subject, last, is_running
+        self.tabs.setVisible(len(views) > 1)
+        self.export.setEnabled(bool(views))
+        self._draw()
+
+    def _choose(self, index: int) -> None:
+        self._chosen = self._views[index].title
+        self._draw()
+
+    def _draw(self) -> None:
+        if not self._views:
+            self.pane = None
+            self._stack.setCurrentIndex(0)
+            return
+        view = self._views[self.tabs.currentIndex()]
+        if type(view) not in self._panes:
+            self._stack.addWidget(self._panes.setdefault(type(view), _PANES[type(view)]()))
+        self.pane = pane = self._panes[type(view)]
+        self._stack.setCurrentWidget(pane)
+        if self._drawn != (self._subject, view.title):
+            self._drawn = (self._subject, view.title)
+            pane.start_afresh(is_running=self._is_running)
+        if isinstance(pane, CurvesPane):
+            pane.lay_under(
+                next((old for old in self._last if isinstance(old, Curves) and old.title == view.title), None)
+            )
+        pane.show_view(view)

@@ -1,0 +1,90 @@
+"""Searching, sorting and counting the rows of a table. Arrow does the work, without holding the GIL."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core import figures
+from workbench.core.columns import is_number, text_scalar
+from workbench.core.kernels import Ints
+from workbench.core.views import Histogram
+from workbench.streams.writing.lines import cell_texts
+
+_BINS = 24
+_MOST_COLUMNS = 100
+_NUMERALS = set("0123456789.+-einfa")
+
+
+class Query(NamedTuple):
+    """Rows that have all the `words`, sorted by the `column` at that place, if any."""
+
+    words: tuple[str, ...] = ()
+    column: int = -1
+    descending: bool = False
+
+
+def answer(table: pa.Table, query: Query) -> Ints:
+    """The places of its rows. Missing values sort last, and ties keep their order."""
+    places = np.arange(len(table))
+    for word in query.words:
+        rows = table if len(places) == len(table) else table.take(places)
+        found = np.zeros(len(rows), bool)
+        for column in rows.columns:
+            if not is_number(column.type) or set(word.lower()) <= _NUMERALS:
+                matches = pc.match_substring(_texts(column), word, ignore_case=word.lower() != word.upper())
+                found |= matches.fill_null(False).to_numpy(zero_copy_only=False)
+        places = places[found]
+    if 0 <= query.column < table.num_columns:
+        keys = table.column(query.column).take(places)
+        keys = _texts(keys) if pa.types.is_list(keys.type) else keys
+        order = pc.array_sort_indices(keys.combine_chunks(), "descending" if query.descending else "ascending")
+        places = places[order.to_numpy()]
+    return places
+
+
+def distributions(title: str, table: pa.Table) -> Histogram:
+    """Equal ranges for numbers, and the commonest values or items of any other column."""
+    columns = zip(table.schema.names[:_MOST_COLUMNS], table.columns, strict=False)
+    return Histogram(title, {name: _distribution(column) for name, column in columns})
+
+
+def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As they are shown."""
+    if column.type == pa.list_(pa.string()):
+        return pc.binary_join(column, text_scalar(", "))
+    return pa.chunked_array([cell_texts(chunk) for chunk in column.chunks], pa.string())
+
+
+def _distribution(column: pa.ChunkedArray) -> tuple[pa.Array, Ints]:
+    values = (pc.list_flatten(column) if pa.types.is_list(column.type) else column).drop_null()
+    labels, counts = _ranges(values) if is_number(values.type) else _commonest(values)
+    if column.null_count:
+        labels, counts = [*labels, "(missing)"], [*counts, column.null_count]
+    return pa.array(labels, pa.string()), np.array(counts, np.int64)
+
+
+def _ranges(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
+    numbers = values.cast(pa.float64(), safe=False).to_numpy()
+    finite = numbers[np.isfinite(numbers)]
+    if len(np.unique(finite[:1000])) <= _BINS and len((distinct := np.unique(finite, return_counts=True))[0]) <= _BINS:
+        labels, counts = list(map(figures.cell, distinct[0].tolist())), distinct[1].tolist()
+    else:
+        low, high = finite.min(), finite.max()
+        rough = high / _BINS - low / _BINS
+        step = next(s for s in np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(rough)) if s >= rough)
+        bins = np.floor(finite / step + 1e-9)
+        counts = np.bincount((bins - bins.min()).astype(np.int64)).tolist()
+        edges = [f"{edge:.12g}" for edge in (bins.min() + np.arange(len(counts) + 1)) * step]
+        labels = [f"{edges[at]} to {edges[at + 1]}" for at in range(len(counts))]
+    others = len(numbers) - len(finite)
+    return labels + ["(not finite)"] * bool(others), counts + [others] * bool(others)
+
+
+def _commonest(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
+    distinct, counts = pc.value_counts(values).flatten()
+    order = np.argsort(-counts.to_numpy(), kind="stable")[:_BINS]
+    labels, shown = list(map(figures.cell, distinct.take(order).to_pylist())), counts.take(order).to_pylist()
+    others = len(values) - sum(shown)
+    return labels + ["(others)"] * bool(others), shown + [others] * bool(others)

@@ -1,0 +1,156 @@
+"""A table that can be searched and sorted while it grows, and seen as histograms."""
+
+import time
+from typing import NamedTuple
+
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QStackedWidget
+
+from workbench.core import figures
+from workbench.core.kernels import Ints
+from workbench.core.views import Histogram, Table
+from workbench.gui import theme
+from workbench.gui.results.export import Offer, as_data
+from workbench.gui.results.grid import Grid
+from workbench.gui.results.histogram import HistogramPane
+from workbench.gui.results.pane import Pane
+from workbench.gui.results.queries import Query, answer, distributions
+from workbench.gui.tasks import Task
+
+_REST = 3
+"""While rows keep coming, a query is answered again only after this many times as long as it took."""
+
+
+class _Answer(NamedTuple):
+    view: Table
+    query: Query
+    order: Ints | None = None
+    histogram: Histogram | None = None
+
+
+class TablePane(Pane[Table]):
+    """An output is followed while it is scrolled to its end. Elsewhere, the rows in sight stay there."""
+
+    def __init__(self, *, bars: bool = False) -> None:
+        super().__init__()
+        self.grid = Grid(bars=bars)
+        self.search = QLineEdit(placeholderText="Search", clearButtonEnabled=True)
+        self.count = theme.label(role=theme.MUTED, wraps=False, points=-1)
+        self.as_histogram = theme.tool_button("chart-histogram", "Show each column as a histogram")
+        self.as_histogram.setCheckable(True)
+        self.histogram: HistogramPane | None = None
+        self._shown: _Answer | None = None
+        self._is_working = self._follows = False
+        self._rested = QTimer(self, singleShot=True)
+        self._rested.timeout.connect(self._refresh)
+        self._stack = QStackedWidget()
+        self._stack.addWidget(self.grid)
+        if not bars:
+            self.column.addLayout(row := QHBoxLayout())
+            for widget in (self.search, self.count, self.as_histogram):
+                row.addWidget(widget, int(widget is self.search))
+        self.column.addWidget(self._stack, 1)
+        header = self.grid.horizontalHeader()
+        header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        header.setSortIndicatorClearable(True)
+        self.grid.setSortingEnabled(True)
+        for signal in (header.sortIndicatorChanged, self.search.textChanged, self.as_histogram.toggled):
+            signal.connect(self._ask_again)
+
+    @property
+    def is_settled(self) -> bool:
+        """What is on show answers the latest query on the latest rows."""
+        shown = self._shown
+        if shown is None or shown.view is not self.view:
+            return self.view is None
+        return shown.query == self._query() and (shown.histogram is not None) == self.as_histogram.isChecked()
+
+    def start_afresh(self, *, is_running: bool) -> None:
+        self.view, self._shown, self._follows = None, None, is_running
+        self.search.clear()
+        self.as_histogram.setChecked(False)
+        with QSignalBlocker(header := self.grid.horizontalHeader()):
+            header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        self.grid.clearSelection()
+
+    def draw(self, view: Table) -> None:
+        if not self._rested.isActive():
+            self._refresh()
+
+    def offers(self) -> list[Offer]:
+        if self._shown is None:
+            return []
+        view, query, order, histogram = self._shown
+        if histogram is not None and self.histogram is not None:
+            return self.histogram.offers()
+        rows = figures.count(len(view.rows), "row")
+        offers = [as_data(view.title, view.table, f"{'The last' if view.earlier else 'All'} {rows}…")]
+        if order is not None:
+            label = f"The {figures.count(len(order), 'row')} found…" if query.words else "The same, as sorted…"
+            offers.append(as_data(view.title, lambda: view.table().take(order), label))
+        return offers
+
+    def _query(self) -> Query:
+        header = self.grid.horizontalHeader()
+        column = header.sortIndicatorSection()
+        is_descending = column >= 0 and header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
+        return Query(tuple(self.search.text().split()), column, is_descending)
+
+    def _ask_again(self) -> None:
+        self._rested.stop()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        view, query, wants_histogram = self.view, self._query(), self.as_histogram.isChecked()
+        if view is None or self.is_settled:
+            return
+        if query == Query() and not wants_histogram:
+            self._show(_Answer(view, query))
+        elif not self._is_working:
+
+            def work(_: object) -> _Answer:
+                order = answer(view.table(), query)
+                histogram = distributions(view.title, view.table().take(order)) if wants_histogram else None
+                return _Answer(view, query, order, histogram)
+
+            self._is_working, self._began = True, time.perf_counter()
+            Task(self, work, self._accept, self._fail)
+
+    def _accept(self, found: _Answer) -> None:
+        self._is_working = False
+        if found.query == self._query() and (found.histogram is not None) == self.as_histogram.isChecked():
+            self._show(found)
+            self._rested.start(round(1000 * _REST * (time.perf_counter() - self._began)))
+        else:
+            self._refresh()
+
+    def _fail(self, reason: str) -> None:
+        self._is_working = False
+        self.count.setText("cannot do that")
+        self.count.setToolTip(theme.tip(reason))
+
+    def _show(self, found: _Answer) -> None:
+        before, self._shown, view, bar = self._shown, found, found.view, self.grid.verticalScrollBar()
+        if before is None or before.query != found.query:
+            place, follows = 0, self._follows and found.query.column < 0
+        else:
+            place = bar.value() - (view.earlier - before.view.earlier) * (found.order is None)
+            follows = bar.value() == bar.maximum() and found.query.column < 0 and (self._follows or bar.value() > 0)
+        self.grid.show_rows(view.table(), found.order)
+        self.grid.updateGeometries()
+        bar.setValue(bar.maximum() if follows and view.output else place)
+        self._show_count(found)
+        if found.histogram is not None:
+            if self.histogram is None:
+                self._stack.addWidget(histogram := HistogramPane())
+                self.histogram = histogram
+            self.histogram.show_view(found.histogram)
+        self._stack.setCurrentIndex(int(found.histogram is not None))
+
+    def _show_count(self, found: _Answer) -> None:
+        kept, earlier = len(found.view.rows), found.view.earlier
+        whole = f"the last {kept:,}" if earlier else figures.count(kept, "row")
+        self.count.setText(
+            f"{len(found.order):,} of {whole}" if found.order is not None and found.query.words else whole
+        )
+        self.count.setToolTip(f"Of {kept + earlier:,} rows. To keep them all, wire a write_file." if earlier else "")

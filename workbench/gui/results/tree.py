@@ -1,0 +1,65 @@
+"""A tree whose branches open on a click, and stay open as it changes."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+
+from workbench.core import figures
+from workbench.core.columns import is_number
+from workbench.core.views import Tree
+from workbench.gui.results.grid import RIGHT
+from workbench.gui.results.pane import Pane
+
+_NODE = Qt.ItemDataRole.UserRole
+
+
+def _path(item: QTreeWidgetItem | None) -> tuple[str, ...]:
+    return () if item is None else (*_path(item.parent()), item.text(0))
+
+
+class TreePane(Pane[Tree]):
+    """Only the nodes that can be seen are made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tree = QTreeWidget()
+        self.tree.setUniformRowHeights(True)
+        self.tree.header().setStretchLastSection(False)
+        self.tree.header().setDefaultSectionSize(76)
+        self.tree.itemExpanded.connect(self._open)
+        self.tree.itemCollapsed.connect(lambda item: self._opened.discard(_path(item)))
+        self._opened: set[tuple[str, ...]] = set()
+        self._children: dict[int, list[int]] = {}
+        self.column.addWidget(self.tree)
+
+    def start_afresh(self, *, is_running: bool) -> None:
+        self._opened.clear()
+
+    def draw(self, view: Tree) -> None:
+        scrolled, self._children = self.tree.verticalScrollBar().value(), view.children()
+        self.tree.clear()
+        self.tree.setColumnCount(view.rows.num_columns)
+        self.tree.setHeaderLabels(view.rows.schema.names)
+        self.tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self._fill(self.tree.invisibleRootItem(), -1)
+        self.tree.doItemsLayout()
+        self.tree.verticalScrollBar().setValue(scrolled)
+
+    def _open(self, item: QTreeWidgetItem) -> None:
+        self._opened.add(_path(item))
+        if not item.childCount():
+            self._fill(item, item.data(0, _NODE))
+
+    def _fill(self, parent: QTreeWidgetItem, node: int) -> None:
+        assert self.view is not None
+        if not (nodes := self._children[node]):
+            return
+        rows = self.view.rows.take(nodes)
+        numeric = [at for at, kind in enumerate(rows.schema.types) if is_number(kind)]
+        for child, *values in zip(nodes, *(column.to_pylist() for column in rows.columns), strict=True):
+            item = QTreeWidgetItem(parent, list(map(figures.cell, values)))
+            item.setData(0, _NODE, child)
+            for at in numeric:
+                item.setTextAlignment(at, RIGHT)
+            if self._children[child]:
+                item.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+                item.setExpanded(_path(item) in self._opened)

@@ -1,0 +1,1 @@
+"""What the window keeps on this machine between starts."""

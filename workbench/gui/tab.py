@@ -1,0 +1,125 @@
+"""One open flow, with its own canvas, run and results."""
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QMenu, QSplitter, QVBoxLayout, QWidget
+
+from workbench.gui.banner import Banner
+from workbench.gui.canvas.view import Canvas
+from workbench.gui.controls import Controls, commit_typing
+from workbench.gui.document import Document
+from workbench.gui.edit_menu import EditMenu
+from workbench.gui.forms.preview import Preview
+from workbench.gui.forms.settings import Settings, can_preview
+from workbench.gui.palette import Palette
+from workbench.gui.presenter import Presenter
+from workbench.gui.results.charts import Charts
+from workbench.gui.results.panel import Results
+from workbench.gui.storage.recovery import Autosave, Copy
+
+
+class FlowTab(QWidget):
+    """It only puts the parts together."""
+
+    def __init__(self, document: Document, copy: Copy | None = None) -> None:
+        super().__init__()
+        self.document = document
+        document.setParent(self)
+        self.canvas, self.settings, self.controls = Canvas(document), Settings(document), Controls(document)
+        self.diagram = self.canvas.diagram
+        self.box_list, self.charts, self.results, self.banner = Palette(), Charts(), Results(), Banner()
+        self.edit_menu, self.run_menu = EditMenu(self, document, self.canvas), QMenu("&Run", self)
+        self.run_menu.addActions([self.controls.run_action, self.controls.pause_action, self.controls.stop_action])
+        self._autosave = Autosave(document, copy or Copy())
+        self._arrange()
+        self.presenter = Presenter(document, self.controls, self.diagram, self.charts, self.results, self.banner)
+        self.setFocusProxy(self.canvas)
+
+        self.box_list.dragged.connect(self.canvas.hover)
+        self.box_list.dropped.connect(self.canvas.drop)
+        self.box_list.chosen.connect(self.edit_menu.add_box)
+        self.diagram.selected.connect(self._show_settings)
+        self.canvas.entered.connect(self.settings.edit_parameters)
+        self.canvas.double_clicked.connect(self._preview, Qt.ConnectionType.QueuedConnection)
+        for signal in (self.canvas.refused, self.edit_menu.refused, self._autosave.failed):
+            signal.connect(self.presenter.complain)
+        self.edit_menu.rename_wanted.connect(self.settings.edit_name)
+        self.settings.renamed.connect(self.diagram.select)
+        self.settings.preview_wanted.connect(self._preview)
+        self.charts.measure.clicked.connect(self._measure_precision)
+        self.results.enlarge.toggled.connect(self._enlarge)
+        document.recheck()
+        self._show_settings()
+
+    @property
+    def is_untouched(self) -> bool:
+        return self.document.path is None and not self.document.flow.boxes and self.document.history.isClean()
+
+    def shut(self, *, keep_copy: bool) -> None:
+        """Its run is told to stop, and winds down by itself."""
+        self.presenter.close()
+        self.controls.abandon()
+        self._autosave.close(keep=keep_copy)
+        self.document.close()
+        self.document.history.blockSignals(True)
+        self.diagram.blockSignals(True)
+        for plot in self.findChildren(pg.PlotWidget):  # one that is still open at exit crashes PySide
+            if plot.plotItem is not None:
+                plot.close()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape:
+            self.results.enlarge.setChecked(False)
+            self.canvas.setFocus()
+        else:
+            super().keyPressEvent(event)
+
+    def _arrange(self) -> None:
+        self._boxes = _stack(QWidget(), (self.box_list.search, 0), (self.box_list, 1), (self.box_list.help, 0))
+        drawing = _stack(QWidget(), (self.canvas, 1), (self.banner, 0))
+        middle = _split(Qt.Orientation.Vertical, (drawing, 340, 1), (self.charts, 265, 1))
+        side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self.results, 340, 1))
+        self._columns = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (middle, 820, 1), (side, 355, 0))
+        self._usual_sizes = self._columns.sizes()
+        _stack(self, (self.controls, 0), (self._columns, 1))
+
+    def _enlarge(self, is_large: bool) -> None:
+        """The result takes the room of all but a strip of the canvas, on which to pick another box."""
+        if is_large:
+            self._usual_sizes = self._columns.sizes()
+        for widget in (self._boxes, self.settings, self.charts):
+            widget.setVisible(not is_large)
+        self._columns.setSizes([0, self.width() // 3, 2 * self.width() // 3] if is_large else self._usual_sizes)
+        self.canvas.reveal()
+
+    def _show_settings(self) -> None:
+        self.settings.show_box(self.diagram.selection())
+
+    def _preview(self, box: str) -> None:
+        if box in self.document.flow.boxes and can_preview(self.document.flow.boxes[box].run):
+            commit_typing()
+            Preview(self.document, box, self).show()
+
+    def _measure_precision(self) -> None:
+        self.document.score_models()
+        self.canvas.reveal()
+
+
+def _split(orientation: Qt.Orientation, *parts: tuple[QWidget, int, int]) -> QSplitter:
+    """Each part has a size and a stretch."""
+    splitter = QSplitter(orientation, childrenCollapsible=False)
+    for index, (widget, _, stretch) in enumerate(parts):
+        splitter.addWidget(widget)
+        splitter.setStretchFactor(index, stretch)
+    splitter.setSizes([size for _, size, _ in parts])
+    return splitter
+
+
+def _stack(whole: QWidget, *parts: tuple[QWidget, int]) -> QWidget:
+    column = QVBoxLayout(whole)
+    column.setContentsMargins(0, 0, 0, 0)
+    column.setSpacing(0)
+    for widget, stretch in parts:
+        column.addWidget(widget, stretch)
+    return whole

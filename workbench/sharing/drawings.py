@@ -1,0 +1,114 @@
+"""Curves, scatters and histograms as SVG or PNG. Matplotlib is slow to import, so import this only to use it."""
+
+import io
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from workbench.core.views import COLOURS, Curves, Histogram, Scatter
+
+_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "workbench",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "legend.frameon": False,
+}
+_MOST_NAMED = 16
+_MOST_BARS = 100
+_lock = threading.Lock()
+
+
+def draw(view: Curves | Scatter | Histogram, format: str, columns: Sequence[str] = ()) -> bytes:
+    """`columns` are the two of a scatter, or the one of a histogram; by default the first."""
+    with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        figure = Figure(figsize=(5.4, 3.4), layout="constrained")
+        axes = figure.add_subplot()
+        axes.set_title(_printable(view.title))
+        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+        if isinstance(view, Curves):
+            _curves(view, axes)
+        elif isinstance(view, Scatter):
+            _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
+        else:
+            _histogram(view, axes, columns[0] if columns else next(iter(view.columns)))
+        buffer = io.BytesIO()
+        blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(buffer, format=format, dpi=250, metadata=blank if format == "svg" else None)
+    return buffer.getvalue()
+
+
+def _printable(text: str) -> str:
+    """XML cannot hold control characters."""
+    return "".join(filter(str.isprintable, text[:60]))
+
+
+def _tick(value: float, _: int) -> str:
+    return f"{value:,.10g}"
+
+
+def _legend(axes: Axes, named: list[tuple[Any, str]]) -> None:
+    if named := named[:_MOST_NAMED]:
+        handles, labels = zip(*named, strict=True)
+        columns = 2 if max(map(len, labels)) > 14 else 4
+        axes.figure.legend(handles, list(map(_printable, labels)), loc="outside lower left", ncols=columns)
+
+
+def _curves(view: Curves, axes: Axes) -> None:
+    right = axes.twinx() if any(line.right for line in view.lines.values()) else axes
+    named = []
+    for line in view.lines.values():
+        x, y = line.points.T
+        (drawn,) = (right if line.right else axes).plot(
+            x,
+            y * view.scale,
+            color=COLOURS[line.colour % len(COLOURS)],
+            linestyle="--" if line.dashed else "-",
+            linewidth=1 if line.dashed else 1.5,
+            marker="o" if len(x) == 1 else "",
+        )
+        named.append((drawn, line.label + " (right axis)" * line.right))
+    for at, label in view.marks:
+        axes.axvline(at, color="grey", linestyle=":", linewidth=1)
+        axes.annotate(label, (at, 0.96), xycoords=("data", "axes fraction"), color="grey")
+    for each in (axes, right):
+        each.set_ylim(min(0, each.dataLim.ymin), 102 if view.unit == "%" else None)
+    right.spines["right"].set_visible(right is not axes)
+    axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
+    axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+    axes.locator_params("x", nbins=5)
+    _legend(axes, named)
+
+
+def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
+    across, up, named = view.columns.index(x), view.columns.index(y), []
+    for group in np.unique(view.groups).tolist():
+        points, colour = view.points[view.groups == group], COLOURS[group % len(COLOURS)]
+        named.append((axes.scatter(points[:, across], points[:, up], s=6, color=colour, linewidths=0), str(group)))
+    centres = axes.scatter(view.centres[:, across], view.centres[:, up], marker="+", s=90, color="black")
+    axes.set(xlabel=_printable(x), ylabel=_printable(y))
+    _legend(axes, [(centres, "centres"), *named])
+
+
+def _histogram(view: Histogram, axes: Axes, column: str) -> None:
+    ranges, counts = view.columns[column]
+    if len(counts) > _MOST_BARS:
+        axes.stairs(counts, fill=True, color=COLOURS[0])
+    else:
+        axes.bar(np.arange(len(counts)) + 0.5, counts, color=COLOURS[0])
+    labelled = np.arange(0, len(counts), len(counts) // _MOST_NAMED + 1)
+    labels = list(map(_printable, ranges.take(labelled).to_pylist()))
+    axes.set_xticks(labelled + 0.5, labels, rotation=30, horizontalalignment="right")
+    axes.set(xlabel=_printable(column), ylabel="rows")

@@ -1,0 +1,131 @@
+"""A flow and its data as one zip archive."""
+
+import glob
+import sqlite3
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from enum import StrEnum
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from workbench.catalog import CATALOG
+from workbench.core.box import Site
+from workbench.core.errors import BoxError, FlowError, Problem, explain
+from workbench.core.files import Replacement, same_file
+from workbench.core.flow import Flow
+from workbench.core.flow_file import to_text
+from workbench.sharing.progress import Progress, unwatched
+from workbench.sharing.samples import sample
+from workbench.sharing.unpacking import COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES, portable
+from workbench.streams.files.contents import binary_format
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.read_file import ReadFile
+
+_BLOCK = 1 << 20
+
+
+class Data(StrEnum):
+    NONE = "none"
+    SAMPLE = "sample"
+    ALL = "all"
+
+
+def pack(flow: Flow, path: Path, data: Data, progress: Progress = unwatched) -> None:
+    """All or nothing. The flow in it reads and writes only in its own folder. Raises FlowError."""
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            packer = _Packer(flow, data, Path(scratch))
+            if any(same_file(path, file) for file in packer.read):
+                raise FlowError(f"cannot write {path}, because the flow reads it")
+            if len(packer.files) >= MOST_FILES:
+                raise FlowError(f"an archive holds fewer than {MOST_FILES:,} data files, not {len(packer.files):,}")
+            with Replacement(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+                packed.comment = COMMENT % FORMAT_VERSION
+                packed.writestr(FLOW_NAME, to_text(packer.flow))
+                _copy(packer.files, packed, progress)
+    except (OSError, sqlite3.Error) as error:
+        raise FlowError(f"cannot make {path}: {explain(error) if isinstance(error, OSError) else error}") from None
+
+
+def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: Progress) -> None:
+    """A file that is still growing is taken as far as it went at the start."""
+    sizes = {member: path.stat().st_size for member, path in files.items()}
+    done, total = 0, sum(sizes.values())
+    for member, left in sizes.items():
+        with files[member].open("rb") as source, packed.open(str(member), "w", force_zip64=left > 1 << 30) as target:
+            while block := source.read(min(_BLOCK, left)):
+                target.write(block)
+                done, left = done + len(block), left - len(block)
+                progress(done / total)
+
+
+class _Packer:
+    """Works out the `flow` to pack, and the file behind each member. `read` are the files that the flow reads."""
+
+    def __init__(self, flow: Flow, data: Data, scratch: Path) -> None:
+        self.flow = flow
+        self.files: dict[PurePosixPath, Path] = {}
+        self.read: list[Path] = []
+        self._original, self._data, self._scratch = flow, data, scratch
+        self._places: dict[Path, PurePosixPath] = {}
+        for box, parameter, written in flow.paths(CATALOG):
+            if written in ("-", "/dev/stdin"):
+                continue
+            try:
+                path = Site(box, flow.folder, CATALOG).path(written)
+                place = self._output(path) if parameter.role == "output file" else self._input(box, Paths(path))
+            except BoxError as error:
+                raise FlowError(Problem.of(box, error)) from None
+            self.flow = self.flow.with_param(box, parameter.name, str(place))
+
+    def _output(self, path: Path) -> PurePosixPath:
+        folder = self._original.folder.resolve()
+        inside = path.resolve().relative_to(folder).parts if path.resolve().is_relative_to(folder) else ()
+        is_plain = inside and inside[0].casefold() != DATA_FOLDER
+        return self._place(path, PurePosixPath(*inside) if is_plain else PurePosixPath(path.name))
+
+    def _input(self, box: str, paths: Paths) -> PurePosixPath:
+        spec, found = self.flow.boxes[box], paths.found()
+        self.read += found
+        if not found and self._data is not Data.NONE and not spec.using.get("follow") and not paths.path.is_fifo():
+            paths.existing()
+        if found and self._data is Data.SAMPLE and spec.run == ReadFile.name:
+            file, spec = sample(box, self._original, found[0], Path(tempfile.mkdtemp(dir=self._scratch)))
+            self.flow = self.flow.with_box(box, spec)
+            self.files[place := self._place(file, PurePosixPath(DATA_FOLDER, file.name))] = file
+            return place
+        top = paths.folder if paths.is_many else paths.path
+        place = self._place(top, PurePosixPath(DATA_FOLDER, top.resolve().name if paths.is_many else top.name))
+        for file in found if self._data is not Data.NONE else ():
+            member = place.joinpath(*map(portable, file.relative_to(top).parts))
+            if self.files.get(member, file).name != file.name:
+                raise BoxError(f"{file.name} and {self.files[member].name} would have the same name on some systems")
+            self.files[member] = self._settled(file)
+        pattern = paths.path.absolute().relative_to(top.absolute())
+        return PurePosixPath(glob.escape(str(place)), *pattern.parts) if pattern.parts else place
+
+    def _place(self, path: Path, wanted: PurePosixPath) -> PurePosixPath:
+        """The same for the same file, and never that of another."""
+        wanted, taken = PurePosixPath(*map(portable, wanted.parts)), {str(p).casefold() for p in self._places.values()}
+        free = (place for place in _numbered(wanted) if str(place).casefold() not in taken)
+        return self._places.setdefault(path.resolve(), next(free))
+
+    def _settled(self, file: Path) -> Path:
+        """A database in use has rows in its journal, so it is copied by SQLite."""
+        if binary_format(file) != "sqlite":
+            return file
+        copy = Path(tempfile.mkdtemp(dir=self._scratch), file.name)
+        with (
+            closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as source,
+            closing(sqlite3.connect(copy)) as target,
+        ):
+            source.backup(target)
+        return copy
+
+
+def _numbered(path: PurePosixPath) -> Iterator[PurePosixPath]:
+    yield path
+    stem, dot, endings = path.name.partition(".")
+    yield from (path.with_name(f"{stem}_{number}{dot}{endings}") for number in count(2))

@@ -1,0 +1,144 @@
+"""A run's charts and results as one HTML page, which has no script and fetches nothing."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from itertools import islice
+
+from workbench.catalog import CATALOG
+from workbench.core import charts, figures
+from workbench.core.columns import is_number
+from workbench.core.flow import Flow
+from workbench.core.snapshot import Snapshot
+from workbench.core.views import Confusion, Curves, Histogram, Scatter, Table, Tree, View
+from workbench.sharing.progress import Progress, unwatched
+
+OUTPUT_ROWS = 100
+TABLE_ROWS = 1000
+_COLUMNS = 50
+_HISTOGRAMS = 12
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d232b; background: #fff; max-width: 76rem; margin: 2rem auto;
+  padding: 0 1rem }
+h2 { border-top: 1px solid #d5d9e0; padding-top: 1rem; margin: 2rem 0 .3rem }
+h3 { font-size: 1em; margin: .5rem 0 }
+p { margin: .3rem 0; white-space: pre-wrap; overflow-wrap: anywhere }
+small, .muted { color: #5c6672; font-weight: 400 }
+.problem { color: #b3261e }
+.views { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem; margin-top: 1rem }
+.views > div { max-width: 100% }
+svg { width: 24rem; max-width: 100%; height: auto }
+.scroll { max-height: 20rem; overflow: auto }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
+th, td { padding: .15rem .6rem; text-align: left; white-space: pre }
+thead th { position: sticky; top: 0; background: #eceef2 }
+tbody tr:nth-child(even) { background: #f7f8fa }
+.number { text-align: right }
+</style>
+"""
+
+
+def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> bytes:
+    title = escape(flow.name or "A run")
+    own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
+    if len(snapshot.scores) > 1:
+        own.append(charts.latest_scores(snapshot))
+    parts = [
+        f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>",
+        _paragraph(f"{snapshot.headline}  ·  k = {flow.k}", "muted"),
+        *(_paragraph(str(problem), "problem") for problem in snapshot.problems),
+        _paragraph(flow.notes),
+        *(_paragraph(note.text) for note in flow.canvas_notes),
+        _views([*own, charts.operators(snapshot)]),
+    ]
+    for done, (name, status) in enumerate(snapshot.boxes.items()):
+        progress(done / len(snapshot.boxes))
+        parts += [
+            f"<h2>{escape(name)} <small>{escape(_statement(name, flow))}</small></h2>",
+            _paragraph(status.summary),
+            _paragraph("\n".join(status.notes), "muted"),
+            _views(snapshot.views.get(name, ())),
+        ]
+    return "\n".join([*filter(None, parts), "</html>\n"]).encode(errors="replace")
+
+
+def _statement(name: str, flow: Flow) -> str:
+    spec = flow.boxes[name]
+    streams = [stream for each in spec.wiring(CATALOG).values() for stream in each]
+    settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
+    return spec.run + (f" on {', '.join(streams)}" if streams else "") + (f" ({settings})" if settings else "")
+
+
+def _paragraph(text: str, style: str = "") -> str:
+    return text and f'<p class="{style}">{escape(text)}</p>'
+
+
+def _views(views: Iterable[View]) -> str:
+    return f'<div class="views">{"".join(f"<div>{part}</div>" for view in views for part in _parts(view))}</div>'
+
+
+def _parts(view: View) -> Iterator[str]:
+    if isinstance(view, Curves | Scatter):
+        yield _drawing(view, ())
+    elif isinstance(view, Histogram):
+        yield from (_drawing(view, [column]) for column in islice(view.columns, _HISTOGRAMS))
+    elif isinstance(view, Tree):
+        yield _tree(view)
+    elif isinstance(view, Confusion) and len(view.classes) < _COLUMNS:
+        rows = (
+            [name, *map("{:,}".format, counts)] for name, counts in zip(view.classes, view.counts.tolist(), strict=True)
+        )
+        names = ["actual ↓  predicted →", *view.classes, "(no prediction)"]
+        yield _grid(view.title, "", names, [False] + [True] * (len(names) - 1), rows)
+    elif isinstance(view, Confusion):
+        yield _table(Table(view.title, view.table()))
+    elif len(view.rows):
+        yield _table(view)
+
+
+def _drawing(view: Curves | Scatter | Histogram, columns: Sequence[str]) -> str:
+    from workbench.sharing.drawings import draw
+
+    svg = draw(view, "svg", columns).decode()
+    return svg[svg.index("<svg") :]
+
+
+def _table(view: Table) -> str:
+    """The end of an output, or the start of any other table."""
+    table, total = view.table(), len(view.rows) + view.earlier
+    shown = table.slice(max(0, len(table) - OUTPUT_ROWS)) if view.output else table.slice(0, TABLE_ROWS)
+    shown = shown.select(range(min(_COLUMNS, table.num_columns)))
+    cuts = [f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows"] * (len(shown) < total)
+    cuts += [f"{_COLUMNS} of {table.num_columns:,} columns"] * (table.num_columns > _COLUMNS)
+    rows = zip(*(map(figures.cell, column.to_pylist()) for column in shown.columns), strict=True)
+    return _grid(view.title, ", ".join(cuts), shown.schema.names, list(map(is_number, shown.schema.types)), rows)
+
+
+def _tree(view: Tree) -> str:
+    children, rows = view.children(), []
+    cells = list(zip(*(map(figures.cell, column.to_pylist()) for column in view.rows.columns), strict=True))
+    ahead = [(node, 0) for node in reversed(children[-1])]
+    while ahead:
+        node, depth = ahead.pop()
+        rows.append(["    " * depth + cells[node][0], *cells[node][1:]])
+        ahead += [(child, depth + 1) for child in reversed(children[node])]
+    return _grid(view.title, "", view.rows.schema.names, list(map(is_number, view.rows.schema.types)), rows)
+
+
+def _grid(title: str, cut: str, names: Sequence[str], numeric: Sequence[bool], rows: Iterable[Sequence[str]]) -> str:
+    styles = [' class="number"' * each for each in numeric]
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}{at}>{escape(c)}</{tag}>' for at, c in zip(styles, cells, strict=True))}</tr>"
+
+    body = "\n".join(line("td", row) for row in rows)
+    return (
+        f"<h3>{escape(title)} <small>{cut}</small></h3>"
+        f'<div class="scroll"><table><thead>{line("th", names)}</thead><tbody>{body}</tbody></table></div>'
+    )

@@ -1,0 +1,74 @@
+"""The first rows of a source's files, in a small file that reads the same."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from workbench.catalog import CATALOG
+from workbench.core.batch import Stream
+from workbench.core.box import Ending
+from workbench.core.compiler import compile_flow
+from workbench.core.engine import Engine
+from workbench.core.errors import FlowError, RunError
+from workbench.core.flow import BoxSpec, Flow
+from workbench.core.pacing import PacedParams
+from workbench.sharing.tables import save_table
+from workbench.streams.files.text_files import is_plain_text
+
+SAMPLE_ROWS = 1000
+_PACING = {*PacedParams.model_fields, "speed"}
+_MOST_BYTES = 1 << 24
+_TRIES = 8
+"""At finding the last line, since titles, the header and empty lines are not rows."""
+
+
+def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxSpec]:
+    """Writes a sample for a read_file box into an empty folder. Returns it, and the box as it must be to read it.
+
+    The file's first lines are used if they read as the whole does, so that the box keeps its settings. Otherwise the
+    rows are written as Parquet. Raises FlowError.
+    """
+    spec = flow.boxes[name]
+    spec = replace(spec, using={key: value for key, value in spec.using.items() if key not in ("follow", "start")})
+    rows, stream = _first_rows(name, spec, flow.folder, SAMPLE_ROWS)
+    if is_plain_text(first):
+        with first.open("rb") as file:
+            lines = file.read(_MOST_BYTES).splitlines(keepends=True)
+        cut = folder / first.name
+        in_place = replace(spec, using={**spec.using, "path": str(cut)})
+        length = SAMPLE_ROWS
+        for _ in range(_TRIES):
+            cut.write_bytes(b"".join(lines[:length]))
+            try:
+                found, _ = _first_rows(name, in_place, folder, _TRIES * SAMPLE_ROWS)
+            except FlowError:
+                found = rows.slice(0, 0)
+            if found.equals(rows):
+                return cut, spec
+            length += len(rows) - len(found)
+        cut.unlink()
+    save_table(rows, path := folder / f"{first.name.partition('.')[0]}.parquet")
+    using = {key: value for key, value in spec.using.items() if key in ("path", *_PACING)}
+    return path, replace(spec, using=using | ({"time": [stream.time]} if stream.time else {}))
+
+
+def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.Table, Stream]:
+    """Those that are not rejected, of the first `most`."""
+    unpaced = replace(spec, using={key: value for key, value in spec.using.items() if key not in _PACING})
+    engine = Engine(compile_flow(Flow({name: unpaced}, folder=folder), CATALOG), batch_rows=SAMPLE_ROWS)
+    batches: list[pa.RecordBatch] = []
+    engine.listeners.append(
+        lambda _, port, batch: batches.append(batch.split(most + 1)[0].rows) if port == "rows" else None
+    )
+    try:
+        try:
+            list(engine.open())
+            while engine.rows < most and engine.step() is not None:
+                pass
+        finally:
+            engine.close(Ending.STOPPED)
+    except RunError as error:
+        raise FlowError(error.problem) from None
+    stream = engine.nodes[name].box.streams["rows"]
+    return pa.Table.from_batches(batches, stream.schema), stream

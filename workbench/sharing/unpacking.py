@@ -1,0 +1,102 @@
+"""Opening an archive that anyone may have made. It can only ever fill a new folder with plain files."""
+
+import lzma
+import re
+import shutil
+import stat
+import tempfile
+import zipfile
+import zlib
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from workbench.core.errors import FlowError
+from workbench.core.figures import size
+from workbench.core.flow_file import load_flow
+from workbench.sharing.progress import Progress, unwatched
+
+FORMAT_VERSION = 1
+COMMENT = b"stream-mining-workbench archive %d"
+FLOW_NAME = "flow.json"
+DATA_FOLDER = "data"
+MOST_FILES = 10_000
+MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 200, 100_000_000
+"""An archive may unpack to this many times its size, or else to this many bytes."""
+
+_BLOCK = 1 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, UnicodeError)
+
+
+def portable(name: str) -> str:
+    """A file name that means the same on every system, and is neither a way up nor a device."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|[. ]$', "_", name) or "_"
+    return f"_{name}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name) else name
+
+
+def is_archive(path: Path) -> bool:
+    """As against zipped data."""
+    try:
+        if not path.is_file():
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return _root(archive) is not None
+    except (OSError, *_DAMAGE):
+        return False
+
+
+def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
+    """Makes a folder in `into`, named after the archive, and returns the flow file there. Raises FlowError."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = _members(archive)
+            total = sum(member.file_size for member in members.values())
+            if total > (most := max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * path.stat().st_size)):
+                raise FlowError(f"it would unpack to {size(total)}, and the most for its size is {size(most)}")
+            if total > shutil.disk_usage(into).free:
+                raise FlowError(f"it would unpack to {size(total)}, which is more than the disk has free")
+            with tempfile.TemporaryDirectory(prefix=".", dir=into) as scratch:
+                draft, done = Path(scratch, "draft"), 0
+                for place, member in members.items():
+                    (draft / place).parent.mkdir(parents=True, exist_ok=True)
+                    with archive.open(member) as source, (draft / place).open("xb") as target:
+                        while block := source.read(_BLOCK):
+                            done += target.write(block)
+                            progress(done / total)
+                load_flow(draft / FLOW_NAME, shown_as=FLOW_NAME)
+                folders = (into / (path.stem if n == 1 else f"{path.stem} ({n})") for n in count(1))
+                return draft.rename(next(folder for folder in folders if not folder.exists())) / FLOW_NAME
+    except FlowError as error:
+        raise FlowError(f"cannot open {path.name}: {error}") from None
+    except _DAMAGE as error:
+        raise FlowError(f"cannot open {path.name}: it is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise FlowError(f"cannot unpack {path.name} into {into}: {error.strerror or error}") from None
+
+
+def _root(archive: zipfile.ZipFile) -> str | None:
+    """What the names start with. Someone may have unpacked it and zipped the folder."""
+    roots = (re.fullmatch(rf"([^/]+/)?{re.escape(FLOW_NAME)}", name) for name in archive.namelist())
+    return min((match[1] or "" for match in roots if match), key=len, default=None)
+
+
+def _members(archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
+    """The flow and its data, by where they go. Anything else is left in the archive."""
+    stated = re.fullmatch(COMMENT.replace(b"%d", rb"(\d{1,9})"), archive.comment)
+    if stated and int(stated[1]) > FORMAT_VERSION:
+        raise FlowError(f"it has format version {int(stated[1])}, so it needs a newer workbench")
+    if (root := _root(archive)) is None:
+        raise FlowError(f"it has no {FLOW_NAME}")
+    if len(archive.infolist()) > MOST_FILES:
+        raise FlowError(f"it holds more than {MOST_FILES:,} files")
+    members = {}
+    for member in archive.infolist():
+        name, parts = member.filename, member.filename.removesuffix("/").split("/")
+        if any(portable(part) != part for part in parts):
+            raise FlowError(f"it holds {name!r}, which is not a plain name inside its folder")
+        if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
+            raise FlowError(f"it holds {name!r}, which is a link or a device")
+        if member.flag_bits & 1:
+            raise FlowError("it has a password")
+        if not member.is_dir() and (name == root + FLOW_NAME or name.startswith(f"{root}{DATA_FOLDER}/")):
+            members[PurePosixPath(name.removeprefix(root))] = member
+    return members
