@@ -1,4 +1,5 @@
 import csv
+import gc
 
 import numpy as np
 import pyarrow as pa
@@ -88,6 +89,23 @@ def test_a_million_rows_are_sorted_searched_copied_and_exported(analyst, tmp_pat
     analyst.qtbot.mouseClick(pane.as_histogram, analyst.left)
     analyst.wait(lambda: pane.is_settled)
     assert pane.histogram.isVisible() and pane.histogram.view.columns["blob"][1].tolist() == [len(found)]
+
+
+def test_rows_are_freed_without_a_collection_when_a_run_is_repeated_or_its_tab_closed(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"g": box("generate_blobs", rows=300_000), "f": box("filter", "g")})
+    analyst.click("f")
+    gc.collect()
+    gc.disable()
+    try:
+        held = [pa.total_allocated_bytes()]
+        for _ in range(3):
+            analyst.run()
+            held.append(pa.total_allocated_bytes())
+        analyst.shortcut("Ctrl+W")
+        assert held[3] - held[0] < 1.2 * (held[1] - held[0]) > 10**6
+        assert pa.total_allocated_bytes() - held[0] < 0.2 * (held[1] - held[0])
+    finally:
+        gc.enable()
 
 
 def test_a_growing_table_is_followed_at_its_end_and_holds_still_elsewhere(analyst):

@@ -1,7 +1,6 @@
 """The command line's grammar and exit statuses."""
 
 import argparse
-import gc
 import os
 import re
 import sys
@@ -26,7 +25,6 @@ _COMMANDS = ("run", "check", "boxes")
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the run failed, and 2 if the flow or the call is wrong."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    gc.set_threshold(50_000)  # a full collection over numba's objects stalls the engine for 0.2 s
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -6,11 +6,6 @@ import sys
 import time
 from collections.abc import Iterable
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as Grid
-from rich.text import Text
-
 from workbench.core import figures
 from workbench.core.errors import Problem
 from workbench.core.snapshot import Phase, Snapshot, State
@@ -98,6 +93,11 @@ def summarise(last: Snapshot, k: int) -> None:
 
 
 def _print_table(view: Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
     rows = view.rows.slice(0, _SHOWN_ROWS)
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False)
     for name in rows.schema.names[:_SHOWN_COLUMNS]:

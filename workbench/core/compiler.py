@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
@@ -14,6 +13,7 @@ from workbench.core.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
 from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
+from workbench.core.graph import Graph
 from workbench.core.params import validate
 
 
@@ -29,7 +29,7 @@ class Plan:
 
     flow: Flow
     catalog: Catalog
-    graph: nx.MultiDiGraph = field(default_factory=nx.MultiDiGraph)
+    graph: Graph
     boxes: dict[str, Box[Any]] = field(default_factory=dict)
     wiring: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
@@ -53,9 +53,9 @@ class Plan:
 
     def give_up(self, name: str) -> set[str]:
         """On a box, on those after it, and on those that serve only these. Returns all that have been given up on."""
-        self.given_up |= {name, *nx.descendants(self.graph, name)}
-        for other in reversed(list(nx.topological_sort(self.graph))):
-            if (readers := set(self.graph.successors(other))) and readers <= self.given_up:
+        self.given_up |= {name, *self.graph.downstream(name)}
+        for other in reversed(self.graph.in_order()):
+            if (readers := self.graph.readers(other)) and readers <= self.given_up:
                 self.given_up.add(other)
         self.waiting = {other: box for other, box in self.waiting.items() if other not in self.given_up}
         self.to_build = list(self.waiting)
@@ -77,24 +77,19 @@ class Plan:
 
 
 def compile_flow(flow: Flow, catalog: Catalog) -> Plan:
-    plan = Plan(flow, catalog)
+    plan = Plan(flow, catalog, flow.graph(catalog))
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
         plan.problems.append(Problem(None, "the flow has no boxes"))
-    plan.graph.add_nodes_from(flow.boxes)
-    plan.graph.add_edges_from((a.source, a.target) for a in flow.arrows(catalog) if a.source in flow.boxes)
-    place = {name: index for index, name in enumerate(flow.boxes)}
-    acyclic = plan.graph.subgraph(flow.boxes.keys() - _report_cycles(plan))
-    plan.to_build = list(nx.lexicographical_topological_sort(acyclic, key=place.get))
+    caught = _report_cycles(plan)
+    plan.to_build = [name for name in plan.graph.in_order() if name not in caught]
     plan.build()
     return plan
 
 
 def refusal(arrow: Arrow, flow: Flow, catalog: Catalog, kind: Kind | None = None) -> str | None:
     """Why this arrow cannot be drawn, or None. `kind` is that of its stream, where it is known."""
-    graph = nx.DiGraph([(other.source, other.target) for other in flow.arrows(catalog)])
-    graph.add_nodes_from((arrow.source, arrow.target))
-    if nx.has_path(graph, arrow.target, arrow.source):
+    if arrow.source == arrow.target or arrow.source in flow.graph(catalog).downstream(arrow.target):
         return "that would make a cycle"
     source, target = (catalog.get(flow.boxes[name].run) for name in (arrow.source, arrow.target))
     given = next((port.kinds for port in source.outputs if port.name == arrow.output), ()) if source else ()
@@ -110,13 +105,10 @@ def _misfit(port: Port, given: tuple[Kind, ...], stream: str) -> str | None:
 
 def _report_cycles(plan: Plan) -> set[str]:
     caught: set[str] = set()
-    for group in nx.strongly_connected_components(plan.graph):
-        start = min(group)
-        if len(group) > 1 or plan.graph.has_edge(start, start):
-            path = [edge[0] for edge in nx.find_cycle(plan.graph.subgraph(group), start)]
-            message = f"is in a cycle ({' → '.join([*path, path[0]])}); remove one of its arrows"
-            plan.problems += [Problem(name, message) for name in path]
-            caught |= group
+    for group, path in plan.graph.cycles():
+        message = f"is in a cycle ({' → '.join([*path, path[0]])}); remove one of its arrows"
+        plan.problems += [Problem(name, message) for name in path]
+        caught |= group
     return caught
 
 

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import networkx as nx
-
 from workbench.core import figures
 from workbench.core.batch import END, Batch
 from workbench.core.box import Batches, Ending, Source
@@ -112,6 +110,9 @@ class Engine:
         for node in sorted(self._opened, key=lambda node: not node.box.closes_first):
             if not self._close(node, ending):
                 ending = Ending.FAILED
+        self.listeners.clear()
+        for node in self.nodes.values():  # they refer to each other, so their rows would wait for a collection
+            node.halt()
         if self.failures:
             raise RunError(next(iter(self.failures.values())))
 
@@ -198,7 +199,7 @@ class Engine:
         plan, added = self.plan, []
         for name in [name for name in plan.boxes if name not in self.nodes and name not in self.halted]:
             box, wiring = plan.boxes[name], plan.wiring[name]
-            ancestors = [self.nodes[ancestor] for ancestor in nx.ancestors(plan.graph, name)]
+            ancestors = [self.nodes[ancestor] for ancestor in plan.graph.upstream(name)]
             readers: dict[str, list[Reader]] = {port.name: [] for port in box.outputs}
             node = self.nodes[name] = Node(
                 name, box, len(self.nodes), Merge(box.order, list(wiring)), readers, ancestors
@@ -215,7 +216,7 @@ class Engine:
         """Those of boxes that are yet to be built."""
         plan = self.plan
         for feed in self._intake.feeds:
-            waiting = [name for name in plan.waiting if nx.has_path(plan.graph, feed.node.name, name)]
+            waiting = [name for name in plan.waiting if feed.node.name in plan.graph.upstream(name)]
             feed.is_held = bool(waiting)
             feed.source.notes.pop("held", None)
             if waiting and feed.source.streams:
@@ -280,7 +281,7 @@ class Engine:
             feed.rests_until = began + pace.tick if source.pushes and feed.ready > began else 0.0
         if node.name not in self.halted and (output is None or source.is_spent):
             self._arrivals += 1
-            node.frontiers = dict.fromkeys(node.frontiers, END)
+            node.frontiers, node.is_finished = dict.fromkeys(node.frontiers, END), True
             self._intake.remove(node)
             self._emit(node, {}, (self._arrivals,), due)
             if not source.streams:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.box import Catalog
 from workbench.core.errors import FlowError
+from workbench.core.graph import Graph
 from workbench.core.params import Parameter, describe
 
 MAX_K = 1000
@@ -84,6 +85,9 @@ class Flow:
             for port, streams in spec.wiring(catalog).items():
                 for stream in streams:
                     yield Arrow(*self.resolve(stream, catalog), target, port)
+
+    def graph(self, catalog: Catalog) -> Graph:
+        return Graph(self.boxes, ((arrow.source, arrow.target) for arrow in self.arrows(catalog)))
 
     def resolve(self, stream: str, catalog: Catalog) -> tuple[str, str]:
         """The box and output port that `box` or `box.port` means."""

@@ -80,6 +80,11 @@ class Merge:
             return [{port: [held]} for port, going in released.items() for held in going]
         return [released] if released else []
 
+    def clear(self) -> None:
+        for port, held in self._held.items():
+            held.clear()
+            self.rows_on[port] = self.bytes_on[port] = 0
+
     def _by_time(self, port: str, batch: Batch) -> Batch:
         """A row that is late, or has no time, stays right behind the one before it."""
         times = latest_times(batch.rows.column(self._times[port]), self._frontier[port] + BEFORE_ALL_TIME)

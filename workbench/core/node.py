@@ -83,6 +83,7 @@ class Node:
     job: Job | None = None
     key: Key | None = None
     """The place in FIFO order of its next step, or None when it has nothing to do."""
+    is_finished: bool = False
     frontiers: dict[str, int] = field(init=False)
     _rows_on: Counter[str] = field(default_factory=Counter)
     _bytes_on: Counter[str] = field(default_factory=Counter)
@@ -106,12 +107,6 @@ class Node:
         """Nothing reads it, so response time is measured here."""
         return not any(self.readers.values())
 
-    @property
-    def is_finished(self) -> bool:
-        if not self.merge.ports:
-            return END in self.frontiers.values()
-        return self.merge.ended and self.job is None
-
     def queued(self, port: str) -> tuple[int, int]:
         """The rows and bytes that wait on an input port, in the queue or in the merge."""
         return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
@@ -121,8 +116,10 @@ class Node:
         return [work.parcel for work in (*self.queue, *([self.job.work] if self.job else []))]
 
     def halt(self) -> None:
-        """Forget all its work."""
-        self.queue, self.job, self.key, self.merge = [], None, None, Merge(self.box.order, self.merge.ports)
+        """Forget all its work, and its readers."""
+        self.queue, self.job, self.key = [], None, None
+        self.merge.clear()
+        self.readers = {port: [] for port in self.readers}
         self._rows_on.clear()
         self._bytes_on.clear()
 
@@ -158,6 +155,7 @@ class Node:
         job.steps += 1
         self.job = job if job.pieces is not None and output is not None else None
         if self.job is None:
+            self.is_finished = self.merge.ended
             for port in self.frontiers:
                 held = None if self.merge.ended else self.box.held_from(port)
                 taken_to = END if self.box.renumbers else self.merge.frontier

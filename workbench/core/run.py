@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ class Run:
     """`execute` runs the flow on the calling thread, and `start` on a new one.
 
     Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
-    Its views have up to `kept_rows` of each output. `vet` sees the checked plan first, and may raise FlowError.
+    Its views have up to `kept_rows` of each output. The run takes place within `admit`, which may refuse its plan.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Run:
         batch_rows: int = DEFAULT_BATCH_ROWS,
         memory: int = DEFAULT_MEMORY,
         kept_rows: int = 0,
-        vet: Callable[[Plan], None] = lambda plan: None,
+        admit: Callable[[Plan], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.snapshot = Snapshot(activity="checking the flow")
         self.is_open_ended = False
@@ -46,7 +46,7 @@ class Run:
         self._batch_rows = batch_rows
         self._memory = memory
         self._kept_rows = kept_rows
-        self._vet = vet
+        self._admit = admit
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._k = flow.k
@@ -97,19 +97,20 @@ class Run:
 
         try:
             plan = compile_flow(self._flow, self._catalog).checked()
-            self._vet(plan)
             engine = Engine(
                 plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock, wake=self._wake
             )
             sources = [box for box in plan.boxes.values() if isinstance(box, Source)]
             self._is_live = any(source.live for source in sources)
             self.is_open_ended = self._is_live or any(source.endless for source in sources)
-            last = self._drive(engine, publish)
+            with self._admit(plan):
+                last = self._drive(engine, publish)
         except FlowError as error:
             last = Snapshot(State.REFUSED, problems=error.problems)
         except Exception as error:  # the window must hear of it, or it would wait for ever
             last = replace(self.snapshot, state=State.FAILED, problems=(Problem(None, explain(error)),))
         publish(last)
+        self._obey(0)  # a command left in the queue would keep this run and its rows alive
         return last
 
     def _drive(self, engine: Engine, publish: Callable[[Snapshot], None]) -> Snapshot:

@@ -12,6 +12,7 @@ from workbench.core.kernels import Floats2
 from workbench.core.views import View
 
 _BOTTLENECK_SHARE = 0.2
+_SATURATED_SHARE = 0.5
 
 
 class State(StrEnum):
@@ -120,6 +121,11 @@ class Snapshot:
         if rejected := sum(status.rejected for status in self.boxes.values()):
             parts.append(f"{rejected:,} rejected")
         return "  ·  ".join(parts + (["the queues reached their budget"] if self.reached_budget else []))
+
+    @property
+    def is_saturated(self) -> bool:
+        """The boxes are at work most of the time."""
+        return sum(status.busy for status in self.boxes.values()) > _SATURATED_SHARE
 
     @property
     def bottleneck(self) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
+from workbench.gui.collector import collect_here
 from workbench.gui.window import Window
 
 _SWITCH_SECONDS = 0.0002
@@ -21,14 +22,12 @@ def open_window(path: Path | None, shown: Callable[[Window], None] = lambda wind
     app = QApplication(sys.argv[:1])
     app.setApplicationName("workbench")
     app.setStyle("Fusion")
+    collect_here(app)  # its timer also lets Python see signals
     window = Window()
     window.begin(path)
     window.show()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close_unasked))
-    heartbeat = QTimer(interval=200)  # Python sees a signal only when it runs
-    heartbeat.timeout.connect(lambda: None)
-    heartbeat.start()
     window.closed.connect(app.quit)
     shown(window)
     status = app.exec()

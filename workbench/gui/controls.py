@@ -32,6 +32,7 @@ def commit_typing() -> None:
     """Make a field that is being typed in hand over its value, which a shortcut or a toolbar button does not."""
     if (widget := QApplication.focusWidget()) is not None:
         widget.clearFocus()
+        widget.setFocus()
 
 
 def _k_at(position: int) -> int:
@@ -112,6 +113,7 @@ class Controls(QToolBar):
         """The run winds down by itself, and Python waits for its thread at exit."""
         self._stop()
         self._timer.stop()
+        self._run, self.snapshot, self.shown = None, None, Snapshot()
 
     def _action(self, text: str, icon: str, shortcut: str, colour: str | None) -> QAction:
         action = self.addAction(theme.icon(icon, colour), text)
@@ -125,7 +127,7 @@ class Controls(QToolBar):
             self._document.recheck()
             self.ran = self._document.flow
             self._admission = Admission(self._document)
-            self._run = self._admission.run = Run(self.ran, CATALOG, kept_rows=MOST_ROWS, vet=self._admission.vet)
+            self._run = Run(self.ran, CATALOG, kept_rows=MOST_ROWS, admit=self._admission.admit)
             self._is_shown = False
             self._run.watch(self._watched)
             self._run.start()

@@ -69,7 +69,7 @@ class Document(QObject):
         self.file_version = _version(path)
         self.findings = Findings()
         self.history = QUndoStack(self)
-        self.is_checked = False
+        self.is_checked = self._is_closed = False
         self._checks = 0
         self._previewed: str | None = None
         self._checker = ThreadPoolExecutor(1, "checker")
@@ -139,7 +139,8 @@ class Document(QObject):
         """Check the flow again, as when a file that it reads may have changed."""
         self._checks += 1
         self.is_checked = False
-        self._checker.submit(self._check, self._checks, self.flow, self._previewed)
+        if not self._is_closed:
+            self._checker.submit(self._check, self._checks, self.flow, self._previewed)
 
     def preview(self, box: str | None) -> None:
         """Have the findings include this source's first rows."""
@@ -148,7 +149,7 @@ class Document(QObject):
             self.recheck()
 
     def close(self) -> None:
-        self._checks += 1
+        self._checks, self._is_closed = self._checks + 1, True
         self._checker.shutdown(wait=False, cancel_futures=True)
 
     def restore(self, flow: Flow) -> None:

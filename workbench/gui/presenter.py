@@ -1,13 +1,13 @@
 """Shows what checks and runs have found: on the canvas, in the banner, in the charts and in the result."""
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, QTimer
 
 from workbench.core.errors import Problem
 from workbench.core.flow import Arrow
-from workbench.core.snapshot import State
+from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
 from workbench.gui import dialogs
 from workbench.gui.banner import Banner
@@ -17,10 +17,10 @@ from workbench.gui.document import WAITING, Document
 from workbench.gui.relinking import new_places
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import Results
+from workbench.gui.turns import Piece, Turns
 
 _COMPLAINT_MS = 6000
-_PIECE_MS = 60
-"""While a flow runs, the canvas and the charts are redrawn in turn, this far apart, so that no pause is long."""
+_BOXES_AT_ONCE = 12
 
 
 class Presenter(QObject):
@@ -35,11 +35,9 @@ class Presenter(QObject):
         self._notice = self._complaint = ""
         self._is_closed = False
         self._state: tuple[State, tuple[Problem, ...]] | None = None
-        self._pieces: deque[Callable[[], None]] = deque()
+        self._turns = Turns(self, self._pieces, lambda: controls.shown.is_saturated)
         self._complaint_timer = QTimer(self, singleShot=True, interval=_COMPLAINT_MS)
         self._complaint_timer.timeout.connect(self.complain)
-        self._piece_timer = QTimer(self, interval=_PIECE_MS)
-        self._piece_timer.timeout.connect(self._do_a_piece)
         controls.updated.connect(self._show_run)
         controls.installEventFilter(self)
         charts.changed.connect(self._show_all)
@@ -49,7 +47,7 @@ class Presenter(QObject):
 
     def close(self) -> None:
         self._is_closed = True
-        self._piece_timer.stop()
+        self._turns.stop()
 
     def notify(self, notice: str) -> None:
         """Until the flow is saved or run."""
@@ -73,8 +71,10 @@ class Presenter(QObject):
         return not self._is_closed and self._controls.isVisible()
 
     def _show_all(self) -> None:
+        self._turns.stop()
         if self._is_seen:
-            self._pieces.clear()
+            if self._controls.is_running:
+                self._turns.start()
             self._show_flow()
             self._show_result()
             for piece in self._charts.updates(self._controls.shown, self._controls.last):
@@ -89,17 +89,16 @@ class Presenter(QObject):
             self._show_all()
         elif self._is_seen:
             self._show_banner()
-            self._show_result()
-        if not self._controls.is_running:
-            self._piece_timer.stop()
-        elif not self._piece_timer.isActive():
-            self._piece_timer.start()
+            if not self._controls.shown.is_saturated or self._results.pane is None:
+                self._show_result()
 
-    def _do_a_piece(self) -> None:
+    def _pieces(self) -> Iterator[Piece]:
         if self._is_seen:
-            if not self._pieces:
-                self._pieces += [*self._charts.updates(self._controls.shown, self._controls.last), self._show_boxes]
-            self._pieces.popleft()()
+            yield self._show_result
+            yield from self._charts.updates(self._controls.shown, self._controls.last)
+            names = self._diagram.boxes_in_sight()
+            for first in range(0, len(names), _BOXES_AT_ONCE):
+                yield partial(self._show_boxes, names[first : first + _BOXES_AT_ONCE])
 
     def _show_flow(self) -> None:
         self._charts.measure.setVisible(bool(self._document.unscored_models()))
@@ -122,9 +121,9 @@ class Presenter(QObject):
         problems = snapshot.problems if snapshot and snapshot.state is not State.REFUSED else ()
         return tuple(problem for problem in problems if ran.get(problem.box or "") == boxes.get(problem.box or ""))
 
-    def _show_boxes(self) -> None:
-        problems = (*self._document.findings.problems, *self._failures())
-        self._diagram.show_states(self._controls.shown, {problem.box: problem.message for problem in problems})
+    def _show_boxes(self, names: Iterable[str] | None = None) -> None:
+        problems = {problem.box: problem.message for problem in (*self._document.findings.problems, *self._failures())}
+        self._diagram.show_states(self._controls.shown, problems, self._diagram.boxes if names is None else names)
 
     def _show_banner(self) -> None:
         snapshot, say, missing = self._controls.snapshot, self._banner.say, self._document.findings.missing
@@ -134,7 +133,7 @@ class Presenter(QObject):
             others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
         elif snapshot and snapshot.problems and self._controls.ran.boxes == self._document.flow.boxes:
-            say(_complaint(snapshot.state, snapshot.problems), is_error=True)
+            say(_complaint(snapshot), is_error=True)
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
             say(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
@@ -191,7 +190,13 @@ class Presenter(QObject):
             document.recheck()
 
 
-def _complaint(state: State, problems: tuple[Problem, ...]) -> str:
-    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-    lead = {State.REFUSED: "Cannot run", State.FAILED: "The run failed"}.get(state, "A branch failed; the rest go on")
-    return f"{lead}. {problems[0]}{more}"
+def _complaint(snapshot: Snapshot) -> str:
+    first, *others = snapshot.problems
+    if snapshot.state is State.REFUSED:
+        lead = "Cannot run"
+    elif not snapshot.state.is_over:
+        lead = "A branch failed; the rest go on"
+    else:
+        phases = {status.phase for status in snapshot.boxes.values()}
+        lead = "A branch failed" if phases - {Phase.FAILED, Phase.HALTED} else "The run failed"
+    return f"{lead}. {first}" + (f" (and {len(others)} more)" if others else "")

@@ -46,10 +46,12 @@ class Start(QScrollArea):
         self.recent.viewport().setAutoFillBackground(False)
         for signal in (self.recent.itemClicked, self.recent.itemActivated):
             signal.connect(lambda item: self.chosen.emit(item.data(_PATH)))
-        self.cards = {name: _card(path) for name, path in examples.examples().items()}
-        self._arrange()
+        self.cards: dict[str, QPushButton] = {}
 
     def showEvent(self, event: QShowEvent) -> None:
+        if not self.cards:
+            self.cards = {name: _card(path) for name, path in examples.examples().items()}
+            self._arrange()
         self.recent.clear()
         for path in recent_flows():
             item = QListWidgetItem(theme.icon("sitemap-outline"), f"{path.stem}  –  {path.parent.name}", self.recent)

@@ -1,7 +1,7 @@
 """One open flow, with its own canvas, run and results."""
 
 import pyqtgraph as pg
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QVBoxLayout, QWidget
 
@@ -17,6 +17,9 @@ from workbench.gui.presenter import Presenter
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import Results
 from workbench.gui.storage.recovery import Autosave, Copy
+
+_FIRST_CHECK_MS = 30
+"""The check would take the GIL from the tab's first painting."""
 
 
 class FlowTab(QWidget):
@@ -49,7 +52,7 @@ class FlowTab(QWidget):
         self.settings.preview_wanted.connect(self._preview)
         self.charts.measure.clicked.connect(self._measure_precision)
         self.results.enlarge.toggled.connect(self._enlarge)
-        document.recheck()
+        QTimer.singleShot(_FIRST_CHECK_MS, document, document.recheck)
         self._show_settings()
 
     @property
@@ -60,6 +63,7 @@ class FlowTab(QWidget):
         """Its run is told to stop, and winds down by itself."""
         self.presenter.close()
         self.controls.abandon()
+        self.results.show_views(())
         self._autosave.close(keep=keep_copy)
         self.document.close()
         self.document.history.blockSignals(True)

@@ -81,7 +81,7 @@ class Window(QMainWindow):
         menu.addSeparator()
         themes, group = menu.addMenu("&Theme"), QActionGroup(menu)
         for name in theme.THEMES:
-            action = group.addAction(themes.addAction(name.capitalize(), partial(theme.choose, name)))
+            action = group.addAction(themes.addAction(f"&{name.capitalize()}", partial(theme.choose, name)))
             action.setCheckable(True)
             action.setChecked(name == theme.chosen())
         return menu

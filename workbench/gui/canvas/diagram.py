@@ -1,7 +1,7 @@
 """The items that stand for a document's flow, kept in line with it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from PySide6.QtCore import QObject, QPointF, QSignalBlocker, Signal
@@ -58,15 +58,19 @@ class Diagram(QGraphicsScene):
                 item.setSelected(True)
         self.selected.emit()
 
-    def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str]) -> None:
+    def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str], names: Iterable[str]) -> None:
+        """On these boxes and their arrows."""
         bottleneck = snapshot.bottleneck
-        for name, box in self.boxes.items():
-            problem = problems.get(name, "")
+        for name in self.boxes.keys() & names:
+            box, problem = self.boxes[name], problems.get(name, "")
             box.show_face(
                 face_of(name, snapshot, problem, has_output=bool(box.outputs), is_bottleneck=name == bottleneck)
             )
-        for arrow, item in self.arrows.items():
-            item.show_queue(snapshot.queues.get(arrow), snapshot.budget)
+            for item in box.arrows:
+                item.show_queue(snapshot.queues.get(item.arrow), snapshot.budget)
+
+    def boxes_in_sight(self) -> list[str]:
+        return [item.name for view in self.views() for item in view.items(view.rect()) if isinstance(item, BoxItem)]
 
     def add_note(self, at: QPointF) -> None:
         """It joins the flow once something is written in it."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRect, Qt
-from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QPainter
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyle,
@@ -26,6 +26,9 @@ Index = QModelIndex | QPersistentModelIndex
 TOP = QModelIndex()
 DISPLAY, TIP, ALIGNMENT = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.TextAlignmentRole
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
+_FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
+"""For text and for a number."""
 _WIDEST_COLUMN = 190
 _COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
@@ -82,24 +85,23 @@ class Rows(QAbstractTableModel):
 class _Cells(QStyledItemDelegate):
     """One call into Python for each cell, where Qt's own delegate would make seven."""
 
-    has_bars = False
+    def __init__(self, grid: QTableView, rows: Rows, *, has_bars: bool) -> None:
+        super().__init__(grid)
+        self.rows, self.has_bars, self._metrics = rows, has_bars, grid.fontMetrics()
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        rows, area, column = index.model(), option.rect, index.column()
-        assert isinstance(rows, Rows)
-        value, colours = rows.value(index.row(), column), theme.colours()
-        if option.state & QStyle.StateFlag.State_Selected:
+        rows, area, column, colours = self.rows, option.rect, index.column(), theme.colours()
+        value = rows.value(index.row(), column)
+        if _SELECTED in option.state:
             painter.fillRect(area, theme.faded(colours.accent, 0.25))
-        if self.has_bars and rows.numeric[column] and value:
-            width = round((area.width() - 8) * value / pc.max(rows.rows.column(column)).as_py())
-            bar = QRect(area.x() + 4, area.y() + 2, width, area.height() - 4)
+        text = figures.cell(value)[:_LONGEST_TEXT]
+        if self.has_bars and isinstance(value, float):
+            text, share = f"{value:,.10g}", value / pc.max(rows.rows.column(column)).as_py() if value > 0 else 0
+            bar = QRect(area.x() + 4, area.y() + 2, round((area.width() - 8) * share), area.height() - 4)
             painter.fillRect(bar, theme.faded(theme.series_colour(column - 1), 0.4))
-        text = f"{value:,.10g}" if self.has_bars and isinstance(value, float) else figures.cell(value)
-        area = area.adjusted(6, 0, -6, 0)
-        text = option.fontMetrics.elidedText(text[:_LONGEST_TEXT], Qt.TextElideMode.ElideRight, area.width())
+        area.adjust(6, 0, -6, 0)
         painter.setPen(colours.text)
-        side = RIGHT if rows.numeric[column] else Qt.AlignmentFlag.AlignVCenter
-        painter.drawText(area, side | Qt.TextFlag.TextSingleLine, text)
+        painter.drawText(area, _FLAGS[rows.numeric[column]], self._metrics.elidedText(text, _ELIDE, area.width()))
 
 
 class _Header(QHeaderView):
@@ -122,11 +124,10 @@ class Grid(QTableView):
         super().__init__(showGrid=False, wordWrap=False)
         self.setAlternatingRowColors(True)
         self.setTabKeyNavigation(False)
-        self.rows, cells = Rows(self), _Cells(self)
-        cells.has_bars = self._has_bars = bars
+        self.rows, self._has_bars = Rows(self), bars
         self.setHorizontalHeader(header := _Header(Qt.Orientation.Horizontal, self))
         self.setModel(self.rows)
-        self.setItemDelegate(cells)
+        self.setItemDelegate(_Cells(self, self.rows, has_bars=bars))
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.ContiguousSelection)
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
@@ -136,15 +137,19 @@ class Grid(QTableView):
         header.setSectionsClickable(True)
         header.setResizeContentsPrecision(20)
         header.setMaximumSectionSize(4 * _WIDEST_COLUMN)
-        if bars:
-            header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
 
     def show_rows(self, rows: pa.Table, order: Ints | None = None) -> None:
         was_empty = not self.rows.length
         is_other = self.rows.show(rows, order)
         self.viewport().update()
-        for column in range(min(rows.num_columns, _COLUMNS_SIZED) if self.rows.length and not self._has_bars else 0):
+        for column in range(min(rows.num_columns, _COLUMNS_SIZED) if self.rows.length else 0):
             self._size(column, afresh=is_other or was_empty)
+        if is_other or was_empty:
+            self._spread()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._spread()
 
     def event(self, event: QEvent) -> bool:
         keys = (QKeySequence.StandardKey.Copy, QKeySequence.StandardKey.SelectAll)
@@ -162,6 +167,15 @@ class Grid(QTableView):
             super().keyPressEvent(event)
         elif not (selection := self.selectionModel().selection()).isEmpty():
             self._copy(np.arange(selection.first().top(), selection.last().bottom() + 1)[:MOST_COPIED])
+
+    def _spread(self) -> None:
+        """Bars get all the room that there is."""
+        columns = range(self.rows.columnCount() if self._has_bars and self.rows.length else 0)
+        for column in columns:
+            self._size(column, afresh=True)
+        spare = max(0, self.viewport().width() - self.horizontalHeader().length())
+        for column in columns:
+            self.setColumnWidth(column, self.columnWidth(column) + spare // len(columns))
 
     def _copy(self, places: Ints) -> None:
         """As a spreadsheet takes it: tabs between cells, and nothing that it would evaluate."""

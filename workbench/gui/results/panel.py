@@ -85,18 +85,20 @@ class Results(QWidget):
         self._draw()
 
     def _draw(self) -> None:
-        if not self._views:
+        view = self._views[self.tabs.currentIndex()] if self._views else None
+        if self._drawn != (drawn := (self._subject, view.title) if view else None):
+            self._drawn = drawn
+            for each in self._panes.values():
+                each.start_afresh(is_running=self._is_running)
+        if view is None:
             self.pane = None
             self._stack.setCurrentIndex(0)
             return
-        view = self._views[self.tabs.currentIndex()]
         if type(view) not in self._panes:
-            self._stack.addWidget(self._panes.setdefault(type(view), _PANES[type(view)]()))
+            self._stack.addWidget(made := self._panes.setdefault(type(view), _PANES[type(view)]()))
+            made.start_afresh(is_running=self._is_running)
         self.pane = pane = self._panes[type(view)]
         self._stack.setCurrentWidget(pane)
-        if self._drawn != (self._subject, view.title):
-            self._drawn = (self._subject, view.title)
-            pane.start_afresh(is_running=self._is_running)
         if isinstance(pane, CurvesPane):
             pane.lay_under(
                 next((old for old in self._last if isinstance(old, Curves) and old.title == view.title), None)

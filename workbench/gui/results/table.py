@@ -3,6 +3,7 @@
 import time
 from typing import NamedTuple
 
+import pyarrow as pa
 from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QStackedWidget
 
@@ -71,7 +72,7 @@ class TablePane(Pane[Table]):
         self.as_histogram.setChecked(False)
         with QSignalBlocker(header := self.grid.horizontalHeader()):
             header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
-        self.grid.clearSelection()
+        self.grid.show_rows(pa.table({}))
 
     def draw(self, view: Table) -> None:
         if not self._rested.isActive():
@@ -118,7 +119,12 @@ class TablePane(Pane[Table]):
 
     def _accept(self, found: _Answer) -> None:
         self._is_working = False
-        if found.query == self._query() and (found.histogram is not None) == self.as_histogram.isChecked():
+        is_wanted = self.view is not None and found.view.title == self.view.title
+        if (
+            is_wanted
+            and found.query == self._query()
+            and (found.histogram is not None) == self.as_histogram.isChecked()
+        ):
             self._show(found)
             self._rested.start(round(1000 * _REST * (time.perf_counter() - self._began)))
         else:
