@@ -227,6 +227,8 @@ def test_a_view_stays_as_it_was_given_and_is_exported_in_full(case, tmp_path):
     watched, seen = Outcome(Engine(plan_of(case(333, tmp_path), folder=tmp_path), batch_rows=100)), []
     drive(watched.engine, after_step=lambda: seen.extend((v, v.table().to_pylist()) for v in watched.box("it").views()))
     assert all(repr(view.table().to_pylist()) == repr(rows) for view, rows in seen)
+    titles = [view.title.lower() for view in watched.box("it").views()] + list(watched.box("it").streams)
+    assert len(set(titles)) == len(titles), "the window tells them apart by title"
     for view in watched.box("it").views():
         save_table(view.table(), tmp_path / "view.jsonl")
         assert len((tmp_path / "view.jsonl").read_text().splitlines()) == len(view.table())

@@ -34,7 +34,7 @@ def draw(view: Curves | Scatter | Histogram, format: str, columns: Sequence[str]
     """`columns` are the two of a scatter, or the one of a histogram; by default the first."""
     with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        figure = Figure(figsize=(5.4, 3.4), layout="constrained")
+        figure = Figure(figsize=(4.8, 3.2), layout="constrained")
         axes = figure.add_subplot()
         axes.set_title(_printable(view.title))
         axes.yaxis.set_major_formatter(FuncFormatter(_tick))
@@ -84,7 +84,7 @@ def _curves(view: Curves, axes: Axes) -> None:
         axes.axvline(at, color="grey", linestyle=":", linewidth=1)
         axes.annotate(label, (at, 0.96), xycoords=("data", "axes fraction"), color="grey")
     for each in (axes, right):
-        each.set_ylim(min(0, each.dataLim.ymin), 102 if view.unit == "%" else None)
+        each.set_ylim(min(0, each.dataLim.ymin), 102 if view.unit == "%" else 1.08 * max(0, each.dataLim.ymax) or 1)
     right.spines["right"].set_visible(right is not axes)
     axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))

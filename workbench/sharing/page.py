@@ -34,7 +34,7 @@ small, .muted { color: #5c6672; font-weight: 400 }
 .views { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem; margin-top: 1rem }
 .views > div { max-width: 100% }
 svg { width: 24rem; max-width: 100%; height: auto }
-.scroll { max-height: 20rem; overflow: auto }
+.scroll { max-height: 20rem; overflow: auto; scrollbar-gutter: stable }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .6rem; text-align: left; white-space: pre }
 thead th { position: sticky; top: 0; background: #eceef2 }
