@@ -117,8 +117,10 @@ def measure(window, watcher, feed, rows):
             sent.append(time.perf_counter())
             send(b'{"n": %d}\n' % number)
             spin(random.uniform(0.4, 0.5))
+        tab.controls.stop_action.trigger()
+        while tab.controls.is_running:
+            spin(0.1)
         window.tabs.close_tab(tab)
-        spin(1)
     return [1000 * (watcher.painted[number] - at) for number, at in enumerate(sent)]
 
 

@@ -65,6 +65,12 @@ def until(condition):
         spin(0.005)
 
 
+def close(window, tab):
+    tab.controls.stop_action.trigger()
+    until(lambda: not tab.controls.is_running)
+    window.tabs.close_tab(tab)
+
+
 def report(what, seconds, more=""):
     median, p99, worst = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
     print(f"| {what} | {median:.1f} | {p99:.0f} | {worst:.0f} | {more} |", flush=True)
@@ -97,7 +103,7 @@ def load(window):
             tab.diagram.select(shown)
             tab.controls.run_action.trigger()
             rate, seconds = rate_during(lateness, partial(getattr, tab.controls, "shown"))
-            window.tabs.close_tab(tab)
+            close(window, tab)
             (run := Run(flow_of(boxes), CATALOG)).start()
             bare, _ = rate_during(partial(time.sleep, SECONDS), partial(getattr, run, "snapshot"))
             run.stop()
@@ -143,7 +149,7 @@ def drag(window):
     tab.controls.run_action.trigger()
     until(lambda: tab.controls.shown.seconds > 1)
     dragged("Dragging one, while all run", ["b105"])
-    window.tabs.close_tab(tab)
+    close(window, tab)
 
 
 def table(window):

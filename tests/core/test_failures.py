@@ -101,3 +101,11 @@ def test_a_box_that_fails_once_its_live_columns_are_known_does_not_hold_the_feed
             client.sendall(b'{"n": 1}\n')
             assert outcome.until_rows("good", 1).to_pylist() == [{"n": 1}]
     assert outcome.engine.halted == {"bad", "after"}
+
+
+def test_rows_are_appended_once_when_a_run_is_repeated_after_another_branch_failed(tmp_path):
+    boxes = {"rows": table(5), "out": box("write_file", "rows", append=True)}
+    with pytest.raises(RunError):
+        run(boxes | {"bad": box("faulty", "rows", when="process")}, extra={"faulty": Faulty}, folder=tmp_path)
+    run(boxes, folder=tmp_path)
+    assert (tmp_path / "out.csv").read_text().count("\n") == 6

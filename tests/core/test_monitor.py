@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
 from tests.core.test_engine import slow_sink
-from tests.harness import Clock, baskets, box, drive, plan_of, run
+from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
 from tests.test_conformance import table
 from workbench.core import charts
 from workbench.core.engine import Engine
@@ -46,7 +46,7 @@ def test_rates_shares_and_queues_are_those_of_a_flow_with_known_costs():
     assert (now.bottleneck, slow.phase, slow.progress) == ("slow", "running", None)
     assert {status.phase for status in last.boxes.values()} == {"done"}
     operators = charts.operators(last).rows.to_pylist()
-    assert (operators[1]["selectivity"], operators[2]["rate (rows/s)"]) == pytest.approx((0.5, 10_000), rel=0.01)
+    assert (operators[1]["selectivity"], operators[2]["rows/s at work"]) == pytest.approx((0.5, 10_000), rel=0.01)
 
 
 def test_each_arrow_has_its_own_queue_and_loans_add_up_to_at_most_k():
@@ -88,6 +88,16 @@ def test_recent_rows_are_the_latest_and_keep_to_their_limits(batches, budget):
         assert np.array_equal(view.rows["n"], np.arange(view.earlier, emitted[port]))
         assert len(view.rows) == min(10_000, emitted[port]) or budget < 10**9
         assert recent.nbytes <= max(budget, 2 * 8 * 9000)
+
+
+def test_a_box_that_cannot_show_its_result_says_so_and_runs_on():
+    class Shy(Sink):
+        def views(self):
+            raise KeyError("x")
+
+    _, last = snapshots({"rows": table(9), "shy": box("shy", "rows")}, Clock(), extra={"shy": Shy})
+    assert (last.views["shy"], last.boxes["shy"].rows_in, last.problems) == ([], 9, ())
+    assert "cannot be shown: internal error (KeyError" in last.boxes["shy"].notes[0]
 
 
 def test_a_trickle_is_kept_in_few_chunks():

@@ -1,6 +1,7 @@
 import json
 import random
 import xml.etree.ElementTree as xml
+from itertools import combinations
 
 import pytest
 
@@ -22,6 +23,10 @@ CHAIN = {"a": box("generate_blobs", rows=50), "b": box("filter", "a", where="tru
 
 def arrows(analyst):
     return sorted((arrow.source, arrow.target) for arrow in analyst.document.flow.arrows(CATALOG))
+
+
+def overlaps(analyst):
+    return any(one.collidesWithItem(other) for one, other in combinations(analyst.tab.diagram.boxes.values(), 2))
 
 
 def drop_file(analyst, path):
@@ -138,6 +143,7 @@ def test_a_box_dropped_on_an_arrow_goes_into_it_if_it_fits(analyst, tmp_path, ru
     before, middle = arrows(analyst), (analyst.point_of("b") + analyst.point_of("c")) / 2
     analyst.add(run, middle.x(), middle.y())
     assert arrows(analyst) == (expected or before)
+    assert overlaps(analyst) == (expected is None)
     analyst.document.history.undo()
     assert (arrows(analyst), len(analyst.document.flow.boxes)) == (before, 3)
 
@@ -151,6 +157,7 @@ def test_copies_keep_their_settings_their_own_arrows_and_their_files(analyst, tm
     analyst.shortcut("Ctrl+C")
     analyst.shortcut("Ctrl+V")
     assert [arrow for arrow in arrows(analyst) if arrow[0] == "a_2"] == [("a_2", "b_2_2"), ("a_2", "b_3")]
+    assert not overlaps(analyst)
     (tmp_path / "other").mkdir()
     analyst.document.history.setClean()
     analyst.open(tmp_path / "other" / "flow.json", {})
@@ -232,6 +239,16 @@ def test_a_rubber_band_selects_and_an_arrow_is_removed_by_keyboard(analyst, tmp_
     analyst.shortcut("Ctrl+L")
     analyst.type(picker(analyst).search, "unwire")
     assert arrows(analyst) == [("a", "b")]
+
+
+def test_undo_in_a_field_undoes_the_setting_and_a_stray_box_does_not_stop_a_run(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", CHAIN | {"spare": box("swim")})
+    analyst.click("a")
+    (line := analyst.tab.settings.form.editors["rows"].line).setFocus()
+    analyst.type(line, "77")
+    analyst.shortcut("Ctrl+Z")
+    analyst.run()
+    assert (line.text(), analyst.tab.controls.shown.rows, list(analyst.problems())) == ("50", 50, ["spare"])
 
 
 def test_a_field_explains_its_unit_and_range_while_it_is_edited(analyst, tmp_path):

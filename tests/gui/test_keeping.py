@@ -59,7 +59,7 @@ def test_a_first_start_shows_an_example_and_a_later_one_the_start_screen(new_ana
     later.wait(lambda: later.document.title == "Three classifiers through drift")
 
 
-def test_flows_run_side_by_side_and_keys_go_to_the_one_in_front(analyst, tmp_path):
+def test_flows_run_side_by_side_and_keys_go_to_the_one_in_front(analyst, answer, tmp_path):
     for name in "ab":
         analyst.open(tmp_path / f"{name}.json", ENDLESS)
         analyst.shortcut("Ctrl+R")
@@ -71,8 +71,10 @@ def test_flows_run_side_by_side_and_keys_go_to_the_one_in_front(analyst, tmp_pat
     analyst.wait(lambda: behind.controls.snapshot.rows > rows)
     analyst.window.tabs.open(tmp_path / "a.json")
     assert analyst.tab is behind and behind.charts.memory.curves
-    analyst.shortcut("Ctrl+W")
-    assert analyst.window.tabs.flows == [front]
+    for button, left in ((Button.No, [behind, front]), (Button.Yes, [front])):
+        asked = answer(button)
+        analyst.shortcut("Ctrl+W")
+        assert (asked, analyst.window.tabs.flows) == (["a.json is running. Stop it?"], left)
 
 
 def test_two_tabs_cannot_write_one_file_at_once(analyst, tmp_path):
@@ -197,6 +199,42 @@ def test_a_flow_from_elsewhere_asks_before_it_reaches_beyond_its_folder(analyst,
     analyst.open(home / "flow.json", boxes | {"far": box("write_file", "g", path="../other.csv")})
     analyst.run()
     assert len(asked) == 2, "it asks again when the file has been changed to do something else"
+
+
+def test_a_strangers_boxes_replace_no_file_unasked_but_their_own(analyst, answer, tmp_path):
+    boxes = {"g": box("generate_blobs", rows=5), "out": box("write_file", "g", path="accounts.csv")}
+    QApplication.clipboard().setText(json.dumps({"mmdl": 1, "boxes": boxes}))
+    analyst.shortcut("Ctrl+V")
+    asked = answer(QDialog.DialogCode.Rejected)
+    analyst.run("refused")
+    analyst.open(tmp_path / "first.json", boxes)
+    for _ in range(2):
+        analyst.run()
+    analyst.open(tmp_path / "second.json", boxes)
+    analyst.run("refused")
+    assert asked == [f"out writes {tmp_path / 'accounts.csv'}{more}" for more in ("", ", which exists")]
+
+
+def test_notes_are_autosaved_as_they_are_typed_and_undone_whole(analyst):
+    analyst.qtbot.keyClicks(analyst.tab.settings.form.notes, "on the flow")
+    analyst.shortcut("Ctrl+Shift+N")
+    analyst.qtbot.keyClicks(analyst.tab.canvas, "on the canvas")
+    analyst.wait(lambda: any("on the canvas" in path.read_text() for path in places.folder().glob("recovery/*.json")))
+    assert analyst.document.flow.notes == "on the flow" and analyst.document.history.count() == 2
+
+
+def test_saving_elsewhere_changes_neither_results_nor_where_undo_writes(analyst, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    analyst.open(
+        tmp_path / "a" / "f.json", {"g": box("generate_blobs", rows=5), "out": box("write_file", "g", path="o.csv")}
+    )
+    analyst.set("g", rows="6")
+    analyst.run()
+    analyst.document.save(tmp_path / "b" / "f.json")
+    assert not analyst.tab.banner.text()
+    analyst.document.history.undo()
+    assert analyst.document.flow.boxes["out"].using == {"path": "../a/o.csv"} and "changed" in analyst.tab.banner.text()
 
 
 def test_a_flow_made_here_is_not_asked_about_until_a_strangers_boxes_are_pasted_in(

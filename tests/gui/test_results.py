@@ -50,7 +50,7 @@ def test_a_running_flow_shows_rates_queues_progress_and_its_bottleneck(analyst, 
     assert tab.results.title.text() == "Rows from g to slow" and "class" in tab.results.pane.view.rows.schema.names
     analyst.choose_tab(tab.charts.tabs, "Operators")
     source, slow = tab.charts.operators.view.rows.to_pylist()
-    assert slow["queue (rows)"] > 10_000 and source["rate (rows/s)"] > slow["rate (rows/s)"] > 0
+    assert slow["queue (rows)"] > 10_000 and source["rows/s at work"] > slow["rows/s at work"] > 0
 
 
 def test_a_failed_box_is_marked_while_the_other_branch_goes_on(analyst, tmp_path):
@@ -108,6 +108,27 @@ def test_rows_are_freed_without_a_collection_when_a_run_is_repeated_or_its_tab_c
         gc.enable()
 
 
+def test_results_follow_a_box_through_changes_of_name(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", MODELS | {"g": box("generate_classes", rows=None, rate=2000)})
+    analyst.run("running")
+    for old, new in (("nb", "model"), ("g", "nb")):
+        analyst.click(old)
+        analyst.type(analyst.tab.settings.form.name, new)
+    for name, column in (("model", "prediction"), ("nb", "x1")):
+        analyst.click(name)
+        analyst.wait(lambda: analyst.tab.results.pane)
+        assert column in analyst.tab.results.pane.view.rows.schema.names and not analyst.tab.banner.text()
+    analyst.wait(lambda: all(arrow.gauge for arrow in analyst.tab.diagram.arrows.values()))
+
+
+def test_numbers_are_found_as_they_are_shown_and_any_date_can_be_shown(analyst):
+    table = pa.table({"x": [0.1234567, 1e-7, 0.12345], "day": pa.array([0, 1, 3_000_000], pa.date32())})
+    analyst.tab.results.show_views([Table("Rows", table)])
+    rows = analyst.tab.results.pane.grid.rows
+    assert [answer(table, Query((rows.index(row, 0).data(),))).tolist() for row in (0, 1)] == [[0], [1]]
+    assert rows.index(2, 1).data().startswith("10183-") and len(distributions("", table).columns["day"][1]) == 3
+
+
 def test_a_growing_table_is_followed_at_its_end_and_holds_still_elsewhere(analyst):
     def show(first, stop):
         view = Table("Rows", pa.table({"n": np.arange(first, stop)}), output="rows", earlier=first)
@@ -151,7 +172,7 @@ def test_every_kind_of_view_is_drawn_and_exported(analyst, tmp_path, pick_file):
     analyst.open(tmp_path / "flow.json", MODELS | boxes | {"bags": box("baskets", "cut"), "swim": box("swim", "bags")})
     analyst.run()
     results = analyst.tab.results
-    wanted = [("one", "Over time"), ("one", "Confusion"), ("cut", "Ranges"), ("k", "Scatter")]
+    wanted = [("one", "Over time"), ("one", "Confusion"), ("cut", "Ranges"), ("k", "Recent points")]
     for name, title in [*wanted, ("swim", "Commonest, as a tree")]:
         analyst.click(name)
         analyst.choose_tab(results.tabs, title)

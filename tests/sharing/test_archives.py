@@ -52,6 +52,15 @@ def test_a_sample_whose_dates_would_be_ambiguous_is_sent_with_its_types(home):
     assert boxes["in"]["using"] == {"path": "data/x.parquet", "time": ["day"]}
 
 
+def test_a_sample_holds_nothing_but_the_sample(home):
+    (home / "x.json").write_text(json.dumps({"rows": [{"n": 1}], "staff": [{"name": "secret"}]}))
+    (home / "like.csv").write_text("n\n" + "1\n" * 2000 + "secret\n")
+    boxes = {"in": box("read_file", path="x.json", records="rows"), "feed": box("read_tcp", example="like.csv")}
+    _, folder = sent(home, boxes | {"later": box("read_file", path="secret/*.csv", follow=True)}, Data.SAMPLE)
+    files = list(folder.glob("**/*.*"))
+    assert len(files) == 3 and not any(b"secret" in file.read_bytes() for file in files)
+
+
 def test_namesakes_patterns_and_outputs_each_get_a_place_of_their_own(home):
     for number, name in enumerate(["a/x.csv", "b/x.csv", "logs[1]/1.csv", "logs[1]/2.csv", "logs[1]/secret.txt"]):
         (home / name).parent.mkdir(exist_ok=True)

@@ -35,3 +35,14 @@ def test_a_page_has_every_kind_of_view_and_keeps_users_text_as_text(tmp_path, mo
     assert page.tags.count("svg") == 3 + 2 + 1 + 2, "the run's charts, two scores, a scatter and two histograms"
     wanted = {"Confusion", "Commonest, as a tree", "Operators", "the last 100 of 2,500 rows", "_e: accuracy"}
     assert wanted | {NASTY, NASTY[:-1], "<b>: accuracy"} <= set(page.texts)
+
+
+def test_a_page_copes_with_no_scores_and_far_dates_and_names_no_folder(tmp_path):
+    (tmp_path / "x.csv").write_text("day,n,class\n9999-12-31,1,a\n")
+    boxes = {"in": box("read_file", path=str(tmp_path / "x.csv")), "none": box("filter", "in", where="false")}
+    boxes |= {"later": box("compute", "in", formula="day + 1"), "out": box("write_file", "in", path="sub/o.csv")}
+    boxes |= {"nb": box("naive_bayes", "none"), "score": box("evaluate", "nb")}
+    (tmp_path / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    assert main(["run", str(tmp_path / "flow.json"), "--html", str(tmp_path / "page.html")]) == 0
+    text = (tmp_path / "page.html").read_text()
+    assert "10000-01-01" in text and "x.csv" in text and tmp_path.name not in text

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 
 from workbench.core import figures
+from workbench.core.columns import to_show
 from workbench.core.errors import Problem
 from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
@@ -102,6 +103,6 @@ def _print_table(view: Table) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False)
     for name in rows.schema.names[:_SHOWN_COLUMNS]:
         grid.add_column(Text(plain(name)))
-    for row in zip(*(column.to_pylist() for column in rows.columns[:_SHOWN_COLUMNS]), strict=True):
+    for row in zip(*(to_show(column) for column in rows.columns[:_SHOWN_COLUMNS]), strict=True):
         grid.add_row(*(Text(plain(figures.cell(value))) for value in row))
     Console().print(grid)

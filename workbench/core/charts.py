@@ -60,7 +60,7 @@ def operators(snapshot: Snapshot) -> Table:
     figures = {
         "busy (%)": [round(100 * box.busy) for box in boxes],
         "queue (rows)": [box.queued.rows for box in boxes],
-        "rate (rows/s)": [round(box.rows_in / box.seconds) if box.seconds else None for box in boxes],
+        "rows/s at work": [round(box.rows_in / box.seconds) if box.seconds else None for box in boxes],
         "selectivity": [float(f"{box.rows_out / box.rows_in:.3g}") if box.rows_in else None for box in boxes],
         "tickets on loan": [round(box.tickets, 1) for box in boxes],
     }

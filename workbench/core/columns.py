@@ -1,6 +1,7 @@
 """Choosing, naming and converting columns."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -146,6 +147,14 @@ def as_text(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     distinct = values.dictionary_encode()
     return number_text(distinct.dictionary).take(distinct.indices)
+
+
+def to_show(values: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """As Python's values, or as text if they are dates that Python has no room for."""
+    try:
+        return values.to_pylist()
+    except (OverflowError, ValueError):
+        return values.cast(pa.string()).to_pylist()
 
 
 def time_text(times: pa.Array) -> pa.Array:

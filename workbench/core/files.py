@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import errno
 import os
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -35,6 +36,12 @@ def guess_encoding(start: bytes) -> str:
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
     bad = text.count("\ufffd") - start.count("\ufffd".encode())
     return "cp1252" if bad and 2 * bad >= len(text) - len(text.encode("ascii", "ignore")) else "utf-8"
+
+
+def portable(name: str) -> str:
+    """A file name that means the same on every system, and is neither a way up nor a device."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|[. ]$', "_", name) or "_"
+    return f"_{name}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name) else name
 
 
 def same_file(one: Path, other: Path) -> bool:

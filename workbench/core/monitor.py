@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.engine import Engine
+from workbench.core.errors import explain
 from workbench.core.flow import Arrow
 from workbench.core.node import Node
 from workbench.core.recent import RecentRows
@@ -100,6 +100,7 @@ class Monitor:
         engine, response = self._engine, self._engine.response
         times = {"mean": response.mean, "p50": response.quantile(0.5), "p99": response.quantile(0.99)}
         seconds = engine.last_active if state is State.DONE else engine.now
+        views = {name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes}
         return Snapshot(
             state=state,
             problems=tuple(engine.failures.values()),
@@ -113,7 +114,7 @@ class Monitor:
             boxes=self._statuses(state, seconds),
             queues={} if state.is_over else self._queues(),
             waiting=tuple(engine.plan.waiting if not state.is_over else self._unstarted()),
-            views={name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes},
+            views=views,
             response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
             scores={label: history.scores() for label, history in self._scores.values()},
@@ -180,12 +181,13 @@ class Monitor:
         }
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
-        """A halted box may never have been opened, or have failed half way through a change."""
-        if node.name not in self._engine.halted:
+        """A fault in showing a box must not end the run. A halted one may not even have been opened."""
+        try:
             return question()
-        with suppress(Exception):
-            return question()
-        return otherwise
+        except Exception as error:
+            if node.name not in self._engine.halted:
+                node.box.notes["unshown"] = f"Part of its result cannot be shown: {explain(error)}."
+            return otherwise
 
     def _find_scores(self) -> None:
         """Give a history to each stream of scores that has none."""

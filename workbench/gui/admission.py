@@ -19,21 +19,27 @@ class Admission:
     """For one run, on its thread. If it is refused for want of the analyst's leave, `to_ask` lists what it would do."""
 
     def __init__(self, document: Document) -> None:
-        self.to_ask: list[str] = []
+        self.to_ask: dict[str, str] = {}
         self._path, self._is_foreign = document.path, document.is_foreign
 
     @contextmanager
     def admit(self, plan: Plan) -> Iterator[None]:
-        if self._is_foreign and (lines := trust.reach(plan)) and not trust.is_allowed(self._path, lines):
-            self.to_ask = lines
-            raise FlowError("This flow comes from elsewhere, and needs your leave to reach beyond its folder.")
         writes = {(path.resolve(), box.table): name for name, box in plan.known.items() for path in box.writes}
         with _lock:
             for path, table in writes.keys() & set().union(*_writing.values()):
                 raise FlowError(Problem(writes[path, table], f"another tab's run is writing {path}", "path"))
+            self._check_leave(plan)
             _writing[self] = set(writes)
         try:
             yield
         finally:
             with _lock:
                 del _writing[self]
+
+    def _check_leave(self, plan: Plan) -> None:
+        if self._is_foreign:
+            asked, harmless = trust.reach(plan, self._path)
+            if not trust.is_allowed(self._path, asked):
+                self.to_ask = asked
+                raise FlowError("This flow comes from elsewhere, and needs your leave.")
+            trust.allow(self._path, harmless)  # so that it may replace what it has itself written

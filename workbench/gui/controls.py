@@ -16,7 +16,8 @@ from workbench.core.snapshot import Snapshot
 from workbench.core.views import Curves
 from workbench.gui import dialogs, theme
 from workbench.gui.admission import Admission
-from workbench.gui.document import Document
+from workbench.gui.document import Document, Version
+from workbench.gui.drawing import without_strays
 from workbench.gui.storage import trust
 
 _POLL_MS = 10
@@ -50,8 +51,8 @@ def _only_curves(snapshot: Snapshot) -> Snapshot:
 class Controls(QToolBar):
     """`snapshot` is the newest from the current or last run, and `ran` is that run's flow.
 
-    `shown` and `shown_flow` are the same for the last run that got as far as results, so a refused one erases none.
-    `last` has the curves of the one before that, and `runs` counts them.
+    `shown` and `shown_version` are the same for the last that got as far as results, so a refused one erases none.
+    `last` and `last_version` have the curves of the one before that, and `runs` counts them.
     """
 
     updated = Signal()
@@ -63,7 +64,7 @@ class Controls(QToolBar):
         self.shown = Snapshot()
         self.last: Snapshot | None = None
         self.runs = 0
-        self.ran = self.shown_flow = Flow()
+        self.ran = self.shown_version = self.last_version = Version(Flow(), {}, 0)
         self._is_shown = False
         self._document = document
         self._run: Run | None = None
@@ -102,7 +103,7 @@ class Controls(QToolBar):
     def watch(self, box: str | None) -> None:
         self._watched = box
         if self._run is not None:
-            self._run.watch(box)
+            self._run.watch(self._document.names_in(self.ran).get(box or ""))
 
     def in_full(self) -> Callable[[], Snapshot]:
         """What gives the results of every box. It may wait for the engine, so call it on another thread."""
@@ -125,9 +126,9 @@ class Controls(QToolBar):
         if self._run is None:
             commit_typing()
             self._document.recheck()
-            self.ran = self._document.flow
+            self.ran = self._document.version
             self._admission = Admission(self._document)
-            self._run = Run(self.ran, CATALOG, kept_rows=MOST_ROWS, admit=self._admission.admit)
+            self._run = Run(without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, admit=self._admission.admit)
             self._is_shown = False
             self._run.watch(self._watched)
             self._run.start()
@@ -167,16 +168,17 @@ class Controls(QToolBar):
             if not self._is_shown:
                 self._is_shown, self.runs = True, self.runs + 1
                 self.last = _only_curves(self.shown) if self.shown.boxes else None
-            self.shown, self.shown_flow = self.snapshot, replace(self.ran, k=self.number.value())
+                self.last_version = self.shown_version
+            self.shown, self.shown_version = self.snapshot, self.ran
         if self.snapshot.state.is_over:
             self._run.join()
             self._run = None
             self._timer.stop()
         self._show_state()
-        self.updated.emit()
-        if self._run is None and (lines := self._admission.to_ask) and dialogs.may_reach(self, lines):
-            trust.allow(self._document.path, lines)
+        if self._run is None and (asked := self._admission.to_ask) and dialogs.may_reach(self, list(asked.values())):
+            trust.allow(self._document.path, asked)
             self._start()
+        self.updated.emit()
 
     def _show_state(self) -> None:
         self._is_paused &= self.is_running

@@ -96,5 +96,5 @@ class Question(QDialog):
 def may_reach(parent: QWidget, lines: Sequence[str]) -> bool:
     listed = QPlainTextEdit(readOnly=True)
     listed.setPlainText("\n".join("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines))
-    words = "This flow was not made on this machine, and it reaches beyond its own folder. Run it only if you expect:"
+    words = "This flow was not made on this machine. Run it only if you expect it to do all of this:"
     return Question(parent, words, [listed], "Allow and run", is_risky=True).is_agreed()

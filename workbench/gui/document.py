@@ -1,55 +1,37 @@
 """The flow being edited: its file, its undo history, and what the compiler says of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from workbench import examples
 from workbench.catalog import CATALOG
-from workbench.core.batch import Stream
-from workbench.core.box import Site, Source
-from workbench.core.compiler import compile_flow
-from workbench.core.errors import BoxError, Problem
+from workbench.core.files import portable
 from workbench.core.flow import BoxSpec, Flow
 from workbench.core.flow_file import load_flow, save_flow
-from workbench.core.views import Table
+from workbench.gui.findings import Findings, check
 from workbench.gui.layout import laid_out
-from workbench.gui.relinking import Missing, missing_files
+from workbench.gui.relinking import new_places
 from workbench.gui.storage import trust
 from workbench.models.evaluate import Evaluate
-from workbench.sharing.unpacking import FLOW_NAME, portable
-from workbench.streams.files.paths import Paths
-from workbench.streams.files.text_files import first_lines
-from workbench.streams.reading.options import Options
-
-WAITING = "It starts when its source has shown its columns, by its first rows or by an example file."
+from workbench.sharing.unpacking import FLOW_NAME
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream.
+class Version(NamedTuple):
+    """A flow as it once stood.
 
-    `preview` and `first_lines` are those of the box that is being previewed. `missing` has the input files that
-    are not where the flow says.
+    Each box has an identity, which outlasts a change of name. `moves` counts the saves to other folders before it.
     """
 
-    problems: tuple[Problem, ...] = ()
-    inputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
-    outputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
-    notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    guesses: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    choices: Mapping[str, Mapping[str, list[str]]] = field(default_factory=dict)
-    preview: Sequence[Table] = ()
-    first_lines: Sequence[str] = ()
-    missing: Sequence[Missing] = ()
-
-    def problem(self, box: str | None) -> Problem | None:
-        return next((problem for problem in self.problems if problem.box == box), None)
+    flow: Flow
+    identities: Mapping[str, object]
+    moves: int
 
 
 class Document(QObject):
@@ -67,6 +49,10 @@ class Document(QObject):
         super().__init__()
         self.flow, self.path, self.is_foreign = laid_out(flow), path, is_foreign
         self.file_version = _version(path)
+        self.untitled = "Untitled"
+        self._identities: Mapping[str, object] = {name: object() for name in flow.boxes}
+        self._moves: list[tuple[Path, bool]] = []
+        """Each folder that it was saved to, and whether its outputs followed."""
         self.findings = Findings()
         self.history = QUndoStack(self)
         self.is_checked = self._is_closed = False
@@ -87,13 +73,31 @@ class Document(QObject):
     def title(self) -> str:
         """Every unpacked archive has a flow of the same name, so that one goes by its folder."""
         if self.path is None:
-            return self.flow.name or "Untitled"
+            return self.flow.name or self.untitled
         return f"{self.path.parent.name}/{self.path.name}" if self.path.name == FLOW_NAME else self.path.name
 
     @property
     def stem(self) -> str:
         """A name for the files that are exported from it."""
         return portable(self.title.removesuffix(f"/{FLOW_NAME}").removesuffix(".json").replace(".", " "))
+
+    @property
+    def version(self) -> Version:
+        return Version(self.flow, self._identities, len(self._moves))
+
+    def names_in(self, version: Version) -> dict[str, str]:
+        """What each box that it shares with that version was called there."""
+        then = {identity: name for name, identity in version.identities.items()}
+        return {name: then[identity] for name, identity in self._identities.items() if identity in then}
+
+    def changed_since(self, version: Version) -> set[str]:
+        """The boxes that have been added or altered since, with "" if any has gone. Names and folders do not count."""
+        names, before = self.names_in(version), self._moved(version).boxes
+        now = {then: name for name, then in names.items()}
+        same = {
+            name for name, then in names.items() if before[then].after_renaming(now, CATALOG) == self.flow.boxes[name]
+        }
+        return (self.flow.boxes.keys() - same) | ({""} if len(names) < len(before) else set())
 
     @property
     def has_changed_on_disk(self) -> bool:
@@ -105,15 +109,34 @@ class Document(QObject):
         is_elsewhere = self.path is None or path.parent.resolve() != self.flow.folder.resolve()
         flow = self.flow.moved_to(path.parent, CATALOG, outputs_follow=self.path is None) if is_elsewhere else self.flow
         save_flow(flow, path)
+        self._moves += [(path.parent, self.path is None)] if is_elsewhere else []
         if not self.is_foreign:
             trust.mark_own(flow)
         self.path, self.file_version = path, _version(path)
         self.history.setClean()
         self._show(flow)
 
-    def edit(self, what: str, flow: Flow) -> None:
+    def edit(self, what: str, flow: Flow, *, part_of: object = None) -> None:
+        """Edits in a row that are `part_of` the same thing, as keystrokes are, are undone together."""
         if repr(flow) != repr(self.flow):  # not ==, for which true is 1
-            self.history.push(_Edit(self, what, flow))
+            identities = {name: self._identities.get(name) or object() for name in flow.boxes}
+            self.history.push(_Edit(self, what, Version(flow, identities, len(self._moves)), part_of))
+
+    def rename(self, old: str, new: str) -> None:
+        """Raises FlowError."""
+        if new != old:
+            identities = {new if name == old else name: identity for name, identity in self._identities.items()}
+            renamed = Version(self.flow.renamed(old, new, CATALOG), identities, len(self._moves))
+            self.history.push(_Edit(self, "rename", renamed, None))
+
+    def relink(self, chosen: Path) -> None:
+        """The first file that is missing is here now."""
+        flow = self.flow
+        for missing, path in new_places(self.findings.missing, chosen).items():
+            if missing.box in flow.boxes:
+                flow = flow.with_param(missing.box, missing.parameter, self.spelling(path))
+        self.edit("relink", flow)
+        self.recheck()
 
     def spelling(self, path: Path) -> str:
         """Once the flow is saved, a file nearby is kept as a relative path, so that the two can travel together."""
@@ -152,11 +175,16 @@ class Document(QObject):
         self._checks, self._is_closed = self._checks + 1, True
         self._checker.shutdown(wait=False, cancel_futures=True)
 
-    def restore(self, flow: Flow) -> None:
-        """For undo and redo. The flow may date from before a save to another folder."""
-        if flow.folder != self.flow.folder:
-            flow = flow.moved_to(self.flow.folder, CATALOG, outputs_follow=True)
-        self._show(replace(flow, k=self.flow.k))
+    def restore(self, version: Version) -> None:
+        """For undo and redo."""
+        self._identities = version.identities
+        self._show(replace(self._moved(version), k=self.flow.k))
+
+    def _moved(self, version: Version) -> Flow:
+        flow = version.flow
+        for folder, outputs_follow in self._moves[version.moves :]:
+            flow = flow.moved_to(folder, CATALOG, outputs_follow=outputs_follow)
+        return flow
 
     def _show(self, flow: Flow) -> None:
         old, self.flow = self.flow, flow
@@ -168,24 +196,7 @@ class Document(QObject):
         """On the checker's thread."""
         if number != self._checks:
             return
-        plan = compile_flow(flow, CATALOG)
-        boxes, source, preview = plan.known, plan.boxes.get(previewed or ""), list[Table]()
-        try:
-            preview = source.preview() if isinstance(source, Source) else []
-        except Exception as error:
-            plan.problems.append(Problem.of(previewed, error))
-        findings = Findings(
-            tuple(plan.problems),
-            plan.inputs,
-            outputs={name: box.streams for name, box in plan.boxes.items()},
-            notes=dict.fromkeys(plan.waiting, (WAITING,))
-            | {name: tuple(box.notes.values()) for name, box in boxes.items()},
-            guesses={name: box.guesses for name, box in boxes.items()},
-            choices={name: box.choices for name, box in boxes.items()},
-            preview=preview,
-            first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
-            missing=missing_files(flow, plan.problems),
-        )
+        findings = check(flow, previewed)
         with suppress(RuntimeError):  # its tab has been closed meanwhile
             self._check_done.emit(number, findings)
 
@@ -203,20 +214,20 @@ def _version(path: Path | None) -> list[int] | None:
     return None
 
 
-def _first_lines(flow: Flow, box: str) -> list[str]:
-    """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
-    using = flow.boxes[box].using
-    with suppress(BoxError, OSError, LookupError, ValueError):
-        path = Site(box, flow.folder, CATALOG).path(str(using.get("path") or using["example"]))
-        options = Options.model_validate({name: using.get(name) for name in ("encoding", "line_end")})
-        return first_lines(Paths(path).found()[0], options)
-    return []
-
-
 class _Edit(QUndoCommand):
-    def __init__(self, document: Document, what: str, after: Flow) -> None:
+    def __init__(self, document: Document, what: str, after: Version, part_of: object) -> None:
         super().__init__(what)
-        self._document, self._before, self._after = document, document.flow, after
+        self._document, self._before, self._after, self._part_of = document, document.version, after, part_of
+
+    def id(self) -> int:
+        return -1 if self._part_of is None else 1
+
+    def mergeWith(self, other: QUndoCommand) -> bool:
+        if not isinstance(other, _Edit) or other._part_of is not self._part_of:
+            return False
+        self._after = other._after
+        self.setObsolete(self._after.flow == self._before.flow)
+        return True
 
     def redo(self) -> None:
         self._document.restore(self._after)

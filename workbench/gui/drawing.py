@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 from workbench.catalog import CATALOG
 from workbench.core import flow_file
-from workbench.core.batch import Stream
+from workbench.core.batch import Kind, Stream
 from workbench.core.compiler import refusal
 from workbench.core.errors import FlowError
 from workbench.core.flow import Arrow, BoxSpec, Flow, rounded
-from workbench.gui.layout import laid_out
+from workbench.gui.layout import COLUMN, ROW, laid_out
 
 Point = tuple[float, float]
 Outputs = Mapping[str, Mapping[str, Stream]]
 """The streams of each box that has been checked, by port."""
-
-_PASTE_OFFSET = 30
 
 
 class End(NamedTuple):
@@ -44,17 +42,21 @@ def arrows_that_fit(end: End, box: str, flow: Flow, outputs: Outputs) -> Iterato
 
 
 def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
-    """The kinds of box that could be added at the other end. Nobody adds a source for its rejected rows."""
+    """The kinds of box that could be added at the other end. Nobody adds a source for its rejected rows.
+
+    Those made for just this kind of stream come first.
+    """
     name = flow.free_name("new")
     pair = Flow({end.box: replace(flow.boxes[end.box], on=None)})
     firsts = {
         run: next(arrows_that_fit(end, name, pair.with_box(name, BoxSpec(run)), outputs), None) for run in CATALOG
     }
-    return [
+    fitting = [
         run
         for run, arrow in firsts.items()
         if arrow and (end.is_output or arrow.output == CATALOG[run].outputs[0].name)
     ]
+    return sorted(fitting, key=lambda run: end.is_output and Kind.ROWS in (CATALOG[run].inputs[0].kinds or Kind))
 
 
 def with_new_box(
@@ -81,6 +83,26 @@ def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None
     wiring = target.wiring(CATALOG)
     wiring[arrow.input] = [box if flow.resolve(each, CATALOG) == arrow[:2] else each for each in wiring[arrow.input]]
     return flow.with_box(arrow.target, target.rewired(wiring, CATALOG)).with_arrow(before, CATALOG)
+
+
+def with_room_for(flow: Flow, box: str) -> Flow:
+    """The box stands clear of what it reads, and all that comes after it moves right as far as is needed."""
+    graph, (x, y) = flow.graph(CATALOG), flow.canvas[box]
+    x = max([x, *(flow.canvas[writer][0] + COLUMN for writer in graph.writers(box))])
+    shift = max([0, *(x + COLUMN - flow.canvas[reader][0] for reader in graph.readers(box))])
+    after = {name: (flow.canvas[name][0] + shift, flow.canvas[name][1]) for name in graph.downstream(box) if shift}
+    return flow.with_positions(after | {box: (x, y)})
+
+
+def without_strays(flow: Flow) -> Flow:
+    """A box that needs an input and has no arrow at all is only lying about, and need not hold up the rest."""
+    wired = {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+    kept = {
+        name: spec
+        for name, spec in flow.boxes.items()
+        if name in wired or spec.run not in CATALOG or not CATALOG[spec.run].inputs
+    }
+    return replace(flow, boxes=kept or flow.boxes)
 
 
 def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
@@ -118,6 +140,14 @@ def tidied(flow: Flow) -> Flow:
     return laid_out(replace(flow, canvas={}))
 
 
+def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
+    """How far down new things must go, if they would cover any that are there."""
+    if not any(abs(x - at) < COLUMN - 40 and abs(y - up) < ROW - 20 for x, y in places for at, up in taken):
+        return 0
+    left, right = min(x for x, _ in places) - COLUMN + 40, max(x for x, _ in places) + COLUMN - 40
+    return max(y for x, y in taken if left < x < right) + ROW - min(y for _, y in places)
+
+
 def joined(flow: Flow, part: Flow) -> Flow:
     """The new boxes and notes are the last, renamed and moved aside where they would clash. Raises FlowError."""
     if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > flow_file.MAX_BOXES:
@@ -130,8 +160,8 @@ def joined(flow: Flow, part: Flow) -> Flow:
         flow = flow.with_box(names[name], spec.after_renaming(names, CATALOG))
     taken = {*flow.canvas.values(), *(note.at for note in flow.canvas_notes)}
     places = [*(part.canvas[name] for name in part.boxes), *(note.at for note in part.canvas_notes)]
-    while not taken.isdisjoint(places):
-        places = [(x + _PASTE_OFFSET, y + _PASTE_OFFSET) for x, y in places]
+    drop = _drop_to_clear(places, taken)
+    places = [(x, y + drop) for x, y in places]
     notes = (n._replace(at=rounded(at)) for n, at in zip(part.canvas_notes, places[len(names) :], strict=True))
     flow = flow.with_positions(dict(zip(names.values(), places, strict=False)))
     return replace(flow, canvas_notes=(*flow.canvas_notes, *notes))

@@ -1,6 +1,7 @@
 """The File menu, and its exports."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -105,8 +106,12 @@ class FileMenu(QMenu):
             export(tab, Offer("", tab.document.stem, kinds, lambda path, progress: pack(flow, path, data, progress)))
 
     def _page(self, tab: FlowTab) -> None:
-        flow, snapshot = tab.controls.shown_flow, tab.controls.in_full()
-        kinds = {"Web page (*.html)": ".html"}
+        flow, snapshot = tab.controls.shown_version.flow, tab.controls.in_full()
+        flow = replace(
+            flow,
+            name=flow.name or tab.document.stem,
+        )
+        kinds = {"Web page, with the last rows of every box (*.html)": ".html"}
         export(tab, Offer("", tab.document.stem, kinds, lambda path, told: save(page(flow, snapshot(), told), path)))
 
     def _picture(self, tab: FlowTab) -> None:

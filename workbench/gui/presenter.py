@@ -1,20 +1,20 @@
 """Shows what checks and runs have found: on the canvas, in the banner, in the charts and in the result."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, QTimer
 
 from workbench.core.errors import Problem
-from workbench.core.flow import Arrow
 from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
 from workbench.gui import dialogs
 from workbench.gui.banner import Banner
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.controls import Controls
-from workbench.gui.document import WAITING, Document
-from workbench.gui.relinking import new_places
+from workbench.gui.document import Document
+from workbench.gui.findings import WAITING
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import Results
 from workbench.gui.turns import Piece, Turns
@@ -33,7 +33,9 @@ class Presenter(QObject):
         self._document, self._controls, self._diagram = document, controls, diagram
         self._charts, self._results, self._banner = charts, results, banner
         self._notice = self._complaint = ""
-        self._is_closed = False
+        self._is_closed = self._is_stale = False
+        self._compared: tuple[int, object] = (0, None)
+        """The run and the flow of which `_is_stale` was worked out."""
         self._state: tuple[State, tuple[Problem, ...]] | None = None
         self._turns = Turns(self, self._pieces, lambda: controls.shown.is_saturated)
         self._complaint_timer = QTimer(self, singleShot=True, interval=_COMPLAINT_MS)
@@ -115,83 +117,90 @@ class Presenter(QObject):
         self._controls.watch(arrow.source if arrow else self._diagram.selection())
         self._show_result()
 
-    def _failures(self) -> tuple[Problem, ...]:
-        """Of a run that got under way, for the boxes that are still as they were."""
-        snapshot, ran, boxes = self._controls.snapshot, self._controls.ran.boxes, self._document.flow.boxes
-        problems = snapshot.problems if snapshot and snapshot.state is not State.REFUSED else ()
-        return tuple(problem for problem in problems if ran.get(problem.box or "") == boxes.get(problem.box or ""))
+    def _problems_of_run(self) -> list[Problem]:
+        """Under today's names, for the boxes that are still as they were."""
+        snapshot, ran = self._controls.snapshot, self._controls.ran
+        if snapshot is None or not snapshot.problems:
+            return []
+        changed = self._document.changed_since(ran)
+        now = {then: name for name, then in self._document.names_in(ran).items() if name not in changed}
+        return [
+            replace(p, box=p.box and now[p.box]) for p in snapshot.problems if p.box in now or not (p.box or changed)
+        ]
 
     def _show_boxes(self, names: Iterable[str] | None = None) -> None:
-        problems = {problem.box: problem.message for problem in (*self._document.findings.problems, *self._failures())}
-        self._diagram.show_states(self._controls.shown, problems, self._diagram.boxes if names is None else names)
+        snapshot, document = self._controls.snapshot, self._document
+        failures = self._problems_of_run() if snapshot and snapshot.state is not State.REFUSED else []
+        problems = {problem.box: problem.message for problem in (*document.findings.problems, *failures)}
+        then = document.names_in(self._controls.shown_version)
+        self._diagram.show_states(self._controls.shown, then, problems, self._diagram.boxes if names is None else names)
 
     def _show_banner(self) -> None:
         snapshot, say, missing = self._controls.snapshot, self._banner.say, self._document.findings.missing
+        self._note_changes()
         if self._complaint:
             say(self._complaint, is_error=True)
         elif missing and not self._controls.is_running:
             others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
-        elif snapshot and snapshot.problems and self._controls.ran.boxes == self._document.flow.boxes:
-            say(_complaint(snapshot), is_error=True)
+        elif snapshot and (problems := self._problems_of_run()):
+            say(_complaint(snapshot, problems), is_error=True)
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
             say(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
-        elif self._is_stale():
+        elif self._is_stale:
             say("The flow has changed since this run began. Run it again to bring the results up to date.")
         else:
             say("" if self._document.history.isClean() else self._notice)
 
-    def _is_stale(self) -> bool:
-        return bool(self._controls.shown.boxes) and self._controls.shown_flow.boxes != self._document.flow.boxes
+    def _note_changes(self) -> None:
+        controls, key = self._controls, (self._controls.runs, self._document.flow)
+        if self._compared[0] != key[0] or self._compared[1] is not key[1]:
+            self._compared = key
+            self._is_stale = bool(controls.shown.boxes and self._document.changed_since(controls.shown_version))
 
     def _show_result(self) -> None:
         box, arrow, results = self._diagram.selection(), self._diagram.selected_arrow(), self._results
         controls, document, shown = self._controls, self._document, self._controls.shown
+        then = document.names_in(controls.shown_version).get(arrow.source if arrow else box or "", "")
+        views, subject = shown.views.get(then, []), (controls.runs, then)
+        self._note_changes()
         if arrow is not None:
-            self._show_arrow(arrow)
-        elif box is None or box not in shown.boxes:
+            tables = [view for view in views if isinstance(view, Table) and view.output == arrow.output]
+            nothing = "No row has come this way." if then in shown.boxes else self._how_to_see("its rows")
+            results.show_words(f"Rows from {arrow.source} to {arrow.target}", [] if tables else [nothing])
+            results.show_views(tables, subject, is_running=controls.is_running)
+        elif box is None or then not in shown.boxes:
             lines = ["Click a box to see its settings and its result, or an arrow to see its rows."]
-            if box in shown.waiting and controls.is_running:
+            if then in shown.waiting and controls.is_running:
                 lines = [WAITING]
             elif box is not None:
-                lines = [*document.findings.notes.get(box, ()), "Press Run to see its result."]
+                lines = [*document.findings.notes.get(box, ()), self._how_to_see("its result")]
             results.show_words("Result", lines)
             results.show_views(())
         else:
-            status, is_edited = shown.boxes[box], controls.shown_flow.boxes[box] != document.flow.boxes.get(box)
-            summary = f"Before your change: {status.summary}" if self._is_stale() and status.summary else status.summary
-            failed = [f"Failed: {problem.message}" for problem in self._failures() if problem.box == box]
-            notes = document.findings.notes.get(box, ()) if is_edited else status.notes
-            last = controls.last.views.get(box, ()) if controls.last and self._charts.under.isChecked() else ()
-            results.show_words(f"Result of {box}", [*failed, summary, *notes])
-            results.show_views(shown.views.get(box, ()), (controls.runs, box), last, is_running=controls.is_running)
+            status, before = shown.boxes[then], document.names_in(controls.last_version).get(box, "")
+            summary = f"Before your change: {status.summary}" if self._is_stale and status.summary else status.summary
+            failed = [f"Failed: {problem.message}" for problem in shown.problems if problem.box == then]
+            last = controls.last.views.get(before, ()) if controls.last and self._charts.under.isChecked() else ()
+            results.show_words(f"Result of {box}", [*failed, summary, *status.notes])
+            results.show_views(views, subject, last, is_running=controls.is_running)
 
-    def _show_arrow(self, arrow: Arrow) -> None:
-        controls = self._controls
-        views = controls.shown.views.get(arrow.source, ())
-        tables = [view for view in views if isinstance(view, Table) and view.output == arrow.output]
-        nothing = "No row has come this way." if controls.shown.boxes else "Press Run to see its rows."
-        self._results.show_words(f"Rows from {arrow.source} to {arrow.target}", [] if tables else [nothing])
-        self._results.show_views(tables, (controls.runs, arrow.source), is_running=controls.is_running)
+    def _how_to_see(self, what: str) -> str:
+        return (
+            "It is not part of this run."
+            if self._controls.is_running and self._controls.shown_version is self._controls.ran
+            else f"Press Run to see {what}."
+        )
 
     def _relink(self) -> None:
-        document, missing = self._document, self._document.findings.missing
-        title, start = f"Locate {missing[0].path.name}", document.flow.folder
+        title, start = f"Locate {self._document.findings.missing[0].path.name}", self._document.flow.folder
         if chosen := dialogs.file_to_open(self._banner, title, start, dialogs.DATA_FILES):
-            flow = document.flow
-            for each, path in new_places(missing, chosen).items():
-                flow = (
-                    flow.with_param(each.box, each.parameter, document.spelling(path))
-                    if each.box in flow.boxes
-                    else flow
-                )
-            document.edit("relink", flow)
-            document.recheck()
+            self._document.relink(chosen)
 
 
-def _complaint(snapshot: Snapshot) -> str:
-    first, *others = snapshot.problems
+def _complaint(snapshot: Snapshot, problems: list[Problem]) -> str:
+    first, *others = problems
     if snapshot.state is State.REFUSED:
         lead = "Cannot run"
     elif not snapshot.state.is_over:

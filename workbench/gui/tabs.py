@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from PySide6.QtCore import QPointF, Qt, Signal
@@ -52,7 +53,10 @@ class Tabs(QTabWidget):
         return tab if isinstance(tab := self.currentWidget(), FlowTab) else None
 
     def new(self) -> FlowTab:
-        return self.add(Document(Flow()))
+        document, taken = Document(Flow()), {tab.document.title for tab in self.flows}
+        titles = (f"Untitled {number}" if number > 1 else "Untitled" for number in count(1))
+        document.untitled = next(title for title in titles if title not in taken)
+        return self.add(document)
 
     def open(self, path: Path) -> None:
         """A flow or an archive. One that is open already is brought to the front."""
@@ -98,8 +102,13 @@ class Tabs(QTabWidget):
         path = dialogs.file_to_write(self, "Save the flow", suggestion, {"Flows (*.json)": ".json"})
         return path is not None and self._attempt(partial(tab.document.save, path))
 
-    def may_close(self, tab: FlowTab) -> bool:
+    def may_close(self, tab: FlowTab, *, spares: float = 0.0) -> bool:
+        """A run that has gone on for less than `spares` seconds is stopped unasked."""
         commit_typing()
+        if tab.controls.is_running and tab.controls.shown.seconds >= spares:
+            self.setCurrentWidget(tab)
+            if dialogs.ask(self, f"{tab.document.title} is running. Stop it?", Button.Yes | Button.No) != Button.Yes:
+                return False
         if tab.document.history.isClean():
             return True
         self.setCurrentWidget(tab)
@@ -152,12 +161,20 @@ class Tabs(QTabWidget):
         for index, tab in enumerate(self.flows, 1):
             document, snapshot = tab.document, tab.controls.snapshot
             title = document.title[:_LONGEST_TITLE] + " •" * (not document.history.isClean())
-            icon = "play" if tab.controls.is_running else ""
+            icon = (
+                ""
+                if not tab.controls.is_running
+                else "pause"
+                if snapshot and snapshot.state is State.PAUSED
+                else "play"
+            )
             if snapshot and snapshot.problems and snapshot.state is not State.REFUSED:
                 icon = "alert-circle"
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))
-                self.setTabIcon(index, theme.icon(icon, theme.SERIES[2 if icon == "play" else 5]) if icon else QIcon())
+                self.setTabIcon(
+                    index, theme.icon(icon, theme.SERIES[5 if icon == "alert-circle" else 2]) if icon else QIcon()
+                )
                 self.setTabToolTip(index, theme.tip(str(document.path or "")))
         self.changed.emit()

@@ -19,7 +19,9 @@ SERIES = COLOURS
 Role = QPalette.ColorRole
 TEXT, MUTED, ERROR = Role.WindowText, Role.PlaceholderText, Role.BrightText
 THEMES = ("system", "light", "dark")
-_FAMILIES = {"Sources": 0, "Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
+_BLUE = "#2b8fe0"
+"""In place of the first colour, where that would be lost on a dark ground."""
+_FAMILIES = {"Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ LIGHT = Colours(
     "#eceef1", "#f7f8fa", "#ffffff", "#b9bfc9", "#1d232b", "#5c6672", "#0072b2", "#a85f00", "#b3261e", "#fdecea"
 )
 DARK = Colours(
-    "#2b2f36", "#191c20", "#22262c", "#565e6a", "#e7eaee", "#a2abb7", "#56b4e9", "#e69f00", "#ffb4ab", "#4a2220"
+    "#23272d", "#191c20", "#363c45", "#6b7480", "#e7eaee", "#b0b8c3", "#56b4e9", "#e69f00", "#ffb4ab", "#4a2220"
 )
 
 _current = LIGHT
@@ -68,10 +70,9 @@ def apply() -> None:
     _current = own = DARK if {"light": False, "dark": True}.get(chosen(), is_system_dark) else LIGHT
     _inks["color"].setRgb(QColor(own.text).rgb())
     _inks["color_disabled"].setRgb(QColor(own.line).rgb())
-    palette = QPalette(QColor(own.window), QColor(own.window))
+    palette = QPalette(QColor(own.window if own is LIGHT else own.card), QColor(own.window))
     for colour, roles in {
         own.card: (Role.Base, Role.ToolTipBase, Role.HighlightedText),
-        own.canvas: (Role.AlternateBase,),
         own.text: (TEXT, Role.Text, Role.ButtonText, Role.ToolTipText),
         own.muted: (MUTED,),
         own.error: (ERROR,),
@@ -79,6 +80,7 @@ def apply() -> None:
     }.items():
         for role in roles:
             palette.setColor(role, QColor(colour))
+    palette.setColor(Role.AlternateBase, QColor(own.card).darker(103 if own is LIGHT else 112))
     for role in (TEXT, Role.Text, Role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, role, faded(own.muted, 0.6))
     QApplication.setPalette(palette)
@@ -94,7 +96,7 @@ def _watch_system() -> bool:
 def series_colour(index: int) -> QColor:
     """Past the last, the colours come again, darker and then lighter."""
     turn, place = divmod(index, len(SERIES))
-    return QColor(SERIES[place]).darker((100, 150, 70)[turn % 3])
+    return QColor(_BLUE if not place and _current is DARK else SERIES[place]).darker((100, 150, 70)[turn % 3])
 
 
 def faded(colour: str | QColor, opacity: float) -> QColor:
@@ -104,7 +106,7 @@ def faded(colour: str | QColor, opacity: float) -> QColor:
 
 
 def family_colour(family: str) -> str:
-    return SERIES[_FAMILIES.get(family, 6)]
+    return _BLUE if family == "Sources" else SERIES[_FAMILIES.get(family, 6)]
 
 
 def icon(name: str, colour: str | None = None) -> QIcon:

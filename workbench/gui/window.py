@@ -17,6 +17,9 @@ from workbench.gui.storage.places import settings
 from workbench.gui.tab import FlowTab
 from workbench.gui.tabs import Tabs
 
+_SHORT_RUN = 60.0
+"""Quitting asks before it stops a run that has gone on for this many seconds."""
+
 
 class Window(QMainWindow):
     closed = Signal()
@@ -57,7 +60,7 @@ class Window(QMainWindow):
     def closeEvent(self, event: QCloseEvent) -> None:
         if self._is_closed:
             return
-        if not self._keeps_copies and not all(map(self.tabs.may_close, self.tabs.flows)):
+        if not self._keeps_copies and not all(self.tabs.may_close(tab, spares=_SHORT_RUN) for tab in self.tabs.flows):
             event.ignore()
             return
         self._is_closed = True

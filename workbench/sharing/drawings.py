@@ -84,7 +84,10 @@ def _curves(view: Curves, axes: Axes) -> None:
         axes.axvline(at, color="grey", linestyle=":", linewidth=1)
         axes.annotate(label, (at, 0.96), xycoords=("data", "axes fraction"), color="grey")
     for each in (axes, right):
-        each.set_ylim(min(0, each.dataLim.ymin), 102 if view.unit == "%" else 1.08 * max(0, each.dataLim.ymax) or 1)
+        own = [line.points[:, 1] for line in view.lines.values() if (right if line.right else axes) is each]
+        values = np.concatenate([[0.0], *own]) * view.scale
+        values = values[np.isfinite(values)]
+        each.set_ylim(values.min(), 102 if view.unit == "%" else 1.08 * values.max() or 1)
     right.spines["right"].set_visible(right is not axes)
     axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))

@@ -13,17 +13,15 @@ from pathlib import Path, PurePosixPath
 from workbench.catalog import CATALOG
 from workbench.core.box import Site
 from workbench.core.errors import BoxError, FlowError, Problem, explain
-from workbench.core.files import Replacement, same_file
+from workbench.core.files import Replacement, portable, same_file
 from workbench.core.flow import Flow
 from workbench.core.flow_file import to_text
 from workbench.sharing.progress import Progress, unwatched
-from workbench.sharing.samples import sample
-from workbench.sharing.unpacking import COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES, portable
+from workbench.sharing.samples import first_lines, sample
+from workbench.sharing.unpacking import BLOCK, COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES
 from workbench.streams.files.contents import binary_format
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.read_file import ReadFile
-
-_BLOCK = 1 << 20
 
 
 class Data(StrEnum):
@@ -55,7 +53,7 @@ def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: P
     done, total = 0, sum(sizes.values())
     for member, left in sizes.items():
         with files[member].open("rb") as source, packed.open(str(member), "w", force_zip64=left > 1 << 30) as target:
-            while block := source.read(min(_BLOCK, left)):
+            while block := source.read(min(BLOCK, left)):
                 target.write(block)
                 done, left = done + len(block), left - len(block)
                 progress(done / total)
@@ -91,12 +89,18 @@ class _Packer:
         self.read += found
         if not found and self._data is not Data.NONE and not spec.using.get("follow") and not paths.path.is_fifo():
             paths.existing()
-        if found and self._data is Data.SAMPLE and spec.run == ReadFile.name:
-            file, spec = sample(box, self._original, found[0], Path(tempfile.mkdtemp(dir=self._scratch)))
+        if found and self._data is Data.SAMPLE:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            is_file = spec.run == ReadFile.name
+            file, spec = (
+                sample(box, self._original, found[0], folder) if is_file else (first_lines(found[0], folder), spec)
+            )
             self.flow = self.flow.with_box(box, spec)
             self.files[place := self._place(file, PurePosixPath(DATA_FOLDER, file.name))] = file
             return place
         top = paths.folder if paths.is_many else paths.path
+        if paths.is_many and not found and paths.path != top:  # the folders that are missing are no business of theirs
+            return PurePosixPath(DATA_FOLDER, paths.path.name)
         place = self._place(top, PurePosixPath(DATA_FOLDER, top.resolve().name if paths.is_many else top.name))
         for file in found if self._data is not Data.NONE else ():
             member = place.joinpath(*map(portable, file.relative_to(top).parts))

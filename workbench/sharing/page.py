@@ -1,13 +1,19 @@
 """A run's charts and results as one HTML page, which has no script and fetches nothing."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from html import escape
 from itertools import islice
+from pathlib import PureWindowsPath
 
 from workbench.catalog import CATALOG
 from workbench.core import charts, figures
-from workbench.core.columns import is_number
+from workbench.core.box import Site
+from workbench.core.columns import is_number, to_show
 from workbench.core.flow import Flow
 from workbench.core.snapshot import Snapshot
 from workbench.core.views import Confusion, Curves, Histogram, Scatter, Table, Tree, View
@@ -45,31 +51,43 @@ tbody tr:nth-child(even) { background: #f7f8fa }
 
 
 def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> bytes:
+    """The boxes go from last to first, so that results come before raw rows. Files are named without their folders."""
+    private = _without_folders(flow)
     title = escape(flow.name or "A run")
     own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
-    if len(snapshot.scores) > 1:
+    if snapshot.scores:
         own.append(charts.latest_scores(snapshot))
     parts = [
         f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>",
-        _paragraph(f"{snapshot.headline}  ·  k = {flow.k}", "muted"),
-        *(_paragraph(str(problem), "problem") for problem in snapshot.problems),
+        _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k_marks[-1][1] if snapshot.k_marks else flow.k}", "muted"),
+        *(_paragraph(private(str(problem)), "problem") for problem in snapshot.problems),
         _paragraph(flow.notes),
         *(_paragraph(note.text) for note in flow.canvas_notes),
         _views([*own, charts.operators(snapshot)]),
     ]
-    for done, (name, status) in enumerate(snapshot.boxes.items()):
+    for done, (name, status) in enumerate(reversed(list(snapshot.boxes.items()))):
         progress(done / len(snapshot.boxes))
         parts += [
             f"<h2>{escape(name)} <small>{escape(_statement(name, flow))}</small></h2>",
-            _paragraph(status.summary),
-            _paragraph("\n".join(status.notes), "muted"),
+            _paragraph(private(status.summary)),
+            _paragraph(private("\n".join(status.notes)), "muted"),
             _views(snapshot.views.get(name, ())),
         ]
     return "\n".join([*filter(None, parts), "</html>\n"]).encode(errors="replace")
 
 
+def _without_folders(flow: Flow) -> Callable[[str], str]:
+    paths = [
+        flow.folder / "file",
+        *(Site(box, flow.folder, CATALOG).path(path) for box, _, path in flow.paths(CATALOG)),
+    ]
+    folders = {f"{each.parent}{os.sep}" for path in paths for each in (path, path.resolve()) if each.parent.name}
+    return partial(re.compile("|".join(map(re.escape, sorted(folders, key=len, reverse=True)))).sub, "")
+
+
 def _statement(name: str, flow: Flow) -> str:
-    spec = flow.boxes[name]
+    files = {key.name: PureWindowsPath(path).name for box, key, path in flow.paths(CATALOG) if box == name}
+    spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
     streams = [stream for each in spec.wiring(CATALOG).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
     return spec.run + (f" on {', '.join(streams)}" if streams else "") + (f" ({settings})" if settings else "")
@@ -116,7 +134,7 @@ def _table(view: Table) -> str:
     shown = shown.select(range(min(_COLUMNS, table.num_columns)))
     cuts = [f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows"] * (len(shown) < total)
     cuts += [f"{_COLUMNS} of {table.num_columns:,} columns"] * (table.num_columns > _COLUMNS)
-    rows = zip(*(map(figures.cell, column.to_pylist()) for column in shown.columns), strict=True)
+    rows = zip(*(map(figures.cell, to_show(column)) for column in shown.columns), strict=True)
     return _grid(view.title, ", ".join(cuts), shown.schema.names, list(map(is_number, shown.schema.types)), rows)
 
 

@@ -1,16 +1,17 @@
 """The first rows of a source's files, in a small file that reads the same."""
 
+import codecs
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.batch import Stream
-from workbench.core.box import Ending
+from workbench.core.box import Box, Ending
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
-from workbench.core.errors import FlowError, RunError
+from workbench.core.errors import BoxError, FlowError, RunError
 from workbench.core.flow import BoxSpec, Flow
 from workbench.core.pacing import PacedParams
 from workbench.sharing.tables import save_table
@@ -31,8 +32,9 @@ def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxS
     """
     spec = flow.boxes[name]
     spec = replace(spec, using={key: value for key, value in spec.using.items() if key not in ("follow", "start")})
-    rows, stream = _first_rows(name, spec, flow.folder, SAMPLE_ROWS)
-    if is_plain_text(first):
+    rows, box = _first_rows(name, spec, flow.folder, SAMPLE_ROWS)
+    stream, format = box.streams["rows"], box.guesses.get("format", spec.using.get("format"))
+    if is_plain_text(first) and format != "json":  # a document may hold far more than its rows
         with first.open("rb") as file:
             lines = file.read(_MOST_BYTES).splitlines(keepends=True)
         cut = folder / first.name
@@ -53,7 +55,19 @@ def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxS
     return path, replace(spec, using=using | ({"time": [stream.time]} if stream.time else {}))
 
 
-def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.Table, Stream]:
+def first_lines(example: Path, folder: Path) -> Path:
+    """A sample of a feed's example file, which must stay text."""
+    with example.open("rb") as file:
+        lines = file.read(_MOST_BYTES).splitlines(keepends=True)[:SAMPLE_ROWS]
+    if not is_plain_text(example) or b"".join(lines[:3]).lstrip(codecs.BOM_UTF8 + b" \r\n").startswith(
+        (b"[{", b"[\n", b"[\r")
+    ):
+        raise BoxError(f"cannot take a sample of {example.name}, which is not plain text with a row to a line")
+    (folder / example.name).write_bytes(b"".join(lines))
+    return folder / example.name
+
+
+def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.Table, Box[Any]]:
     """Those that are not rejected, of the first `most`."""
     unpaced = replace(spec, using={key: value for key, value in spec.using.items() if key not in _PACING})
     engine = Engine(compile_flow(Flow({name: unpaced}, folder=folder), CATALOG), batch_rows=SAMPLE_ROWS)
@@ -70,5 +84,5 @@ def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.T
             engine.close(Ending.STOPPED)
     except RunError as error:
         raise FlowError(error.problem) from None
-    stream = engine.nodes[name].box.streams["rows"]
-    return pa.Table.from_batches(batches, stream.schema), stream
+    box = engine.nodes[name].box
+    return pa.Table.from_batches(batches, box.streams["rows"].schema), box

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from workbench.core.errors import FlowError
 from workbench.core.figures import size
+from workbench.core.files import portable
 from workbench.core.flow_file import load_flow
 from workbench.sharing.progress import Progress, unwatched
 
@@ -23,14 +24,8 @@ MOST_FILES = 10_000
 MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 200, 100_000_000
 """An archive may unpack to this many times its size, or else to this many bytes."""
 
-_BLOCK = 1 << 20
+BLOCK = 1 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, UnicodeError)
-
-
-def portable(name: str) -> str:
-    """A file name that means the same on every system, and is neither a way up nor a device."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|[. ]$', "_", name) or "_"
-    return f"_{name}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name) else name
 
 
 def is_archive(path: Path) -> bool:
@@ -59,7 +54,7 @@ def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
                 for place, member in members.items():
                     (draft / place).parent.mkdir(parents=True, exist_ok=True)
                     with archive.open(member) as source, (draft / place).open("xb") as target:
-                        while block := source.read(_BLOCK):
+                        while block := source.read(BLOCK):
                             done += target.write(block)
                             progress(done / total)
                 load_flow(draft / FLOW_NAME, shown_as=FLOW_NAME)

@@ -15,7 +15,7 @@ from workbench.gui.canvas.box_item import BoxItem
 from workbench.gui.canvas.face import face_of
 from workbench.gui.canvas.note_item import NoteItem
 from workbench.gui.document import Document
-from workbench.gui.drawing import spliced
+from workbench.gui.drawing import spliced, with_room_for
 
 _REACH = 3_000_000
 
@@ -58,16 +58,20 @@ class Diagram(QGraphicsScene):
                 item.setSelected(True)
         self.selected.emit()
 
-    def show_states(self, snapshot: Snapshot, problems: Mapping[str | None, str], names: Iterable[str]) -> None:
-        """On these boxes and their arrows."""
+    def show_states(
+        self, snapshot: Snapshot, then: Mapping[str, str], problems: Mapping[str | None, str], names: Iterable[str]
+    ) -> None:
+        """On the boxes with these `names`, and their arrows. `then` says what the snapshot calls each box."""
         bottleneck = snapshot.bottleneck
         for name in self.boxes.keys() & names:
-            box, problem = self.boxes[name], problems.get(name, "")
+            box, problem, old = self.boxes[name], problems.get(name, ""), then.get(name, "")
             box.show_face(
-                face_of(name, snapshot, problem, has_output=bool(box.outputs), is_bottleneck=name == bottleneck)
+                face_of(old, snapshot, problem, has_output=bool(box.outputs), is_bottleneck=old == bottleneck)
             )
             for item in box.arrows:
-                item.show_queue(snapshot.queues.get(item.arrow), snapshot.budget)
+                source, output, target, port = item.arrow
+                queued = snapshot.queues.get(Arrow(then.get(source, ""), output, then.get(target, ""), port))
+                item.show_queue(queued, snapshot.budget)
 
     def boxes_in_sight(self) -> list[str]:
         return [item.name for view in self.views() for item in view.items(view.rect()) if isinstance(item, BoxItem)]
@@ -119,7 +123,7 @@ class Diagram(QGraphicsScene):
                 changed := spliced(flow, name, item.arrow, self._document.findings.outputs)
             ):
                 self.light(item)
-                return changed
+                return with_room_for(changed, name) if name in changed.canvas else changed
         self.light(None)
         return flow
 
@@ -135,13 +139,17 @@ class Diagram(QGraphicsScene):
         self.addItem(note)
         return note
 
-    def _commit_notes(self) -> None:
+    def _commit_notes(self, sitting: object) -> None:
         """A note that is left empty goes."""
         flow = self._document.flow
         notes = list(flow.canvas_notes)
         notes += [Note("", rounded(item.note().at)) for item in self.notes[len(notes) :]]
-        written = (note._replace(text=item.toPlainText()) for note, item in zip(notes, self.notes, strict=True))
-        self._document.edit("write a note", replace(flow, canvas_notes=tuple(n for n in written if n.text.strip())))
+        written = tuple(
+            note._replace(text=item.toPlainText())
+            for note, item in zip(notes, self.notes, strict=True)
+            if item.is_editing or item.toPlainText().strip()
+        )
+        self._document.edit("write a note", replace(flow, canvas_notes=written), part_of=sitting)
         self._redraw_notes()
 
     def _redraw(self) -> None:

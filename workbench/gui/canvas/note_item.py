@@ -20,7 +20,8 @@ _PAPER, _INK = "#f7e9a8", "#3b3413"
 
 
 class NoteItem(QGraphicsTextItem):
-    edited = Signal()
+    edited = Signal(object)
+    """At each keystroke and at the end, with something that stands for this sitting."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,6 +32,7 @@ class NoteItem(QGraphicsTextItem):
         self.setTextWidth(_WIDTH)
         self.setAcceptDrops(False)
         self.setZValue(-2)
+        self._sitting = object()
 
     @property
     def is_editing(self) -> bool:
@@ -45,6 +47,7 @@ class NoteItem(QGraphicsTextItem):
             self.setPlainText(note.text)
 
     def edit(self) -> None:
+        self._sitting = object()
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextEditorInteraction)
         self.setFocus()
         self._cursor_to_end()
@@ -62,13 +65,15 @@ class NoteItem(QGraphicsTextItem):
             self.textCursor().insertText(QGuiApplication.clipboard().text())
         else:
             super().keyPressEvent(event)
+        if self.is_editing:
+            self.edited.emit(self._sitting)
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
         if self.is_editing:
             self.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
             self._cursor_to_end()
-            self.edited.emit()
+            self.edited.emit(self._sitting)
 
     def paint(self, painter: QPainter, option: QStyleOptionGraphicsItem, widget: QWidget | None = None) -> None:
         painter.setPen(QColor(theme.colours().accent if self.isSelected() else _PAPER))

@@ -74,6 +74,7 @@ class Canvas(QGraphicsView):
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setAcceptDrops(True)
         document.changed.connect(self._cancel_wiring)
+        document.changed.connect(self.viewport().update)  # for the hint
 
     def fit(self) -> None:
         """Show the whole flow, and keep doing so as the window is resized, until the analyst zooms or pans."""
@@ -123,6 +124,8 @@ class Canvas(QGraphicsView):
             self._document.edit(f"add {run}", flow)
             self.diagram.select(name)
             self.setFocus()
+            if flow.boxes[name].on:
+                self.reveal()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         take_files(event)

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QWheelEvent
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QKeySequence, QWheelEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidget
 
 from workbench.catalog import CATALOG
@@ -18,6 +18,17 @@ from workbench.streams.conventions import quoted
 
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
+
+
+class Field(QLineEdit):
+    """Once its value has been handed over, undo and redo are the flow's."""
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ShortcutOverride and isinstance(event, QKeyEvent) and not self.isModified():
+            keys = QKeySequence.StandardKey
+            if any(map(event.matches, (keys.Undo, keys.Redo, keys.MoveToEndOfLine))):  # the last may be Ctrl+E
+                return False
+        return super().event(event)
 
 
 class Editor(QWidget):
@@ -107,7 +118,7 @@ class Entry(Editor):
         super().__init__(parameter)
         self._value: Any = DEFAULT
         self._columns: Sequence[str] = ()
-        self.line = QLineEdit()
+        self.line = Field()
         self.show_guess(None)
         self.line.editingFinished.connect(self._finish)
         self.row.addWidget(self.line, 1)

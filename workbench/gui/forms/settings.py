@@ -5,13 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QFocusEvent
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import (
     QApplication,
     QFormLayout,
     QFrame,
-    QLineEdit,
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
@@ -25,7 +23,7 @@ from workbench.core.params import Parameter, describe
 from workbench.core.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document
-from workbench.gui.forms.editors import DEFAULT, Editor, FileEntry, editor_for
+from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for
 from workbench.streams.reading.reader import Reader
 
 
@@ -34,8 +32,9 @@ def can_preview(run: str) -> bool:
 
 
 def _explained(parameter: Parameter) -> str:
+    allowed = parameter.allowed.replace(f"null ({parameter.null})", f"“{parameter.null}”")
     is_obvious = parameter.choices or parameter.type in (bool, str)
-    return parameter.help + ("" if is_obvious else f" Takes {parameter.allowed}.")
+    return parameter.help + ("" if is_obvious else f" Takes {allowed}.")
 
 
 class Form(QWidget):
@@ -47,7 +46,7 @@ class Form(QWidget):
         self.rows = QFormLayout(self)
         self.rows.setVerticalSpacing(5)
         self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        self.name = QLineEdit()
+        self.name = Field()
         self.name.setFont(theme.label(bold=True).font())
         self.problem = theme.label(role=theme.ERROR)
         self._forget_unknown = QPushButton("Remove what is unknown")
@@ -69,41 +68,35 @@ class Form(QWidget):
         self.rows.setRowVisible(self._forget_unknown, has_unknown)
 
 
-class _Notes(QPlainTextEdit):
-    finished = Signal()
-
-    def focusOutEvent(self, event: QFocusEvent) -> None:
-        super().focusOutEvent(event)
-        self.finished.emit()
-
-
 class FlowForm(Form):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.name.setPlaceholderText("Name of the flow")
-        self.name.editingFinished.connect(self._store)
-        self.notes = _Notes()
+        self.name.editingFinished.connect(self._store_name)
+        self.notes = QPlainTextEdit()
         self.notes.setPlaceholderText("Notes for whoever opens it")
         self.notes.setTabChangesFocus(True)
-        self.notes.finished.connect(self._store)
+        self.notes.textChanged.connect(self._store_notes)
         self.rows.addRow(self.notes)
 
     def refresh(self) -> None:
         flow, problem = self.document.flow, self.document.findings.problem(None)
         self.show_head(flow.name, problem.message if problem and flow.boxes else "", has_unknown=bool(flow.unknown))
-        if not self.notes.document().isModified() and self.notes.toPlainText() != flow.notes:
-            self.notes.setPlainText(flow.notes)
+        if self.notes.toPlainText() != flow.notes:
+            with QSignalBlocker(self.notes):
+                self.notes.setPlainText(flow.notes)
 
     def remove_unknown(self) -> None:
         self.document.edit("remove unknown keys", replace(self.document.flow, unknown={}))
 
-    def _store(self) -> None:
-        flow = self.document.flow
-        name = self.name.text() if self.name.isModified() else flow.name
-        notes = self.notes.toPlainText() if self.notes.document().isModified() else flow.notes
-        self.name.setModified(False)
-        self.notes.document().setModified(False)
-        self.document.edit("describe the flow", replace(flow, name=name, notes=notes))
+    def _store_name(self) -> None:
+        if self.name.isModified():
+            self.name.setModified(False)
+            self.document.edit("name the flow", replace(self.document.flow, name=self.name.text()))
+
+    def _store_notes(self) -> None:
+        described = replace(self.document.flow, notes=self.notes.toPlainText())
+        self.document.edit("describe the flow", described, part_of=self.notes)
 
 
 class BoxForm(Form):
@@ -190,7 +183,7 @@ class BoxForm(Form):
             return
         self.name.setModified(False)
         try:
-            self.document.edit("rename", self.document.flow.renamed(self.box, name, CATALOG))
+            self.document.rename(self.box, name)
         except FlowError as error:
             self.show_head(self.box, str(error), has_unknown=False)
         else:

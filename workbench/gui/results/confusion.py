@@ -8,10 +8,8 @@ from PySide6.QtWidgets import QTableView
 
 from workbench.core.views import Confusion
 from workbench.gui import theme
-from workbench.gui.results.grid import ALIGNMENT, DISPLAY, RIGHT, TIP, TOP, Index
+from workbench.gui.results.grid import ALIGNMENT, COLUMNS_SIZED, DISPLAY, RIGHT, TIP, TOP, Index
 from workbench.gui.results.pane import Pane
-
-_COLUMNS_SIZED = 30
 
 
 class _Counts(QAbstractTableModel):
@@ -60,6 +58,6 @@ class ConfusionPane(Pane[Confusion]):
             self._counts.endResetModel()
         self._counts.view = view
         self.table.viewport().update()
-        for column, most in enumerate(view.counts[:, :_COLUMNS_SIZED].max(axis=0).tolist()):
+        for column, most in enumerate(view.counts[:, :COLUMNS_SIZED].max(axis=0).tolist()):
             wanted = self.fontMetrics().horizontalAdvance(f"{most:,}") + 16
             self.table.setColumnWidth(column, max(wanted, self.table.horizontalHeader().sectionSizeHint(column)))

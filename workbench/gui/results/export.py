@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 
-from workbench.core.files import save
+from workbench.core.files import portable, save
 from workbench.core.views import Curves, Histogram, Scatter
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.picture import picture_format
@@ -16,7 +16,6 @@ from workbench.gui.storage import places
 from workbench.gui.tasks import with_progress
 from workbench.sharing.progress import Progress
 from workbench.sharing.tables import save_table
-from workbench.sharing.unpacking import portable
 
 
 class Offer(NamedTuple):

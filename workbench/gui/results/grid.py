@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.core import figures
-from workbench.core.columns import is_number
+from workbench.core.columns import is_number, to_show
 from workbench.core.kernels import Ints
 from workbench.gui import theme
 from workbench.streams.writing import lines
@@ -30,7 +30,7 @@ _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
 """For text and for a number."""
 _WIDEST_COLUMN = 190
-_COLUMNS_SIZED = 30
+COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
 MOST_COPIED = 100_000
 
@@ -63,7 +63,7 @@ class Rows(QAbstractTableModel):
         return is_other
 
     def value(self, row: int, column: int) -> Any:
-        return self.rows.column(column)[row if self.order is None else int(self.order[row])].as_py()
+        return to_show(self.rows.column(column).slice(row if self.order is None else int(self.order[row]), 1))[0]
 
     def rowCount(self, parent: Index = TOP) -> int:
         return self.length
@@ -142,7 +142,7 @@ class Grid(QTableView):
         was_empty = not self.rows.length
         is_other = self.rows.show(rows, order)
         self.viewport().update()
-        for column in range(min(rows.num_columns, _COLUMNS_SIZED) if self.rows.length else 0):
+        for column in range(min(rows.num_columns, COLUMNS_SIZED) if self.rows.length else 0):
             self._size(column, afresh=is_other or was_empty)
         if is_other or was_empty:
             self._spread()

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from workbench.core import figures
-from workbench.core.columns import is_number, text_scalar
+from workbench.core.columns import is_number, text_scalar, to_show
 from workbench.core.kernels import Ints
 from workbench.core.views import Histogram
 from workbench.streams.writing.lines import cell_texts
@@ -35,6 +36,8 @@ def answer(table: pa.Table, query: Query) -> Ints:
             if not is_number(column.type) or set(word.lower()) <= _NUMERALS:
                 matches = pc.match_substring(_texts(column), word, ignore_case=word.lower() != word.upper())
                 found |= matches.fill_null(False).to_numpy(zero_copy_only=False)
+            if pa.types.is_floating(column.type):
+                found |= _is_shown_as(column, word)
         places = places[found]
     if 0 <= query.column < table.num_columns:
         keys = table.column(query.column).take(places)
@@ -50,8 +53,19 @@ def distributions(title: str, table: pa.Table) -> Histogram:
     return Histogram(title, {name: _distribution(column) for name, column in columns})
 
 
+def _is_shown_as(numbers: pa.ChunkedArray, word: str) -> NDArray[np.bool_] | bool:
+    """A table rounds small numbers to six digits."""
+    try:
+        wanted = float(word)
+    except ValueError:
+        return False
+    if not 0 < abs(wanted) < 1e5:
+        return False
+    with np.errstate(over="ignore"):
+        return np.abs(numbers.to_numpy() - wanted) <= 0.5 * 10 ** (np.floor(np.log10(abs(wanted))) - 5)
+
+
 def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """As they are shown."""
     if column.type == pa.list_(pa.string()):
         return pc.binary_join(column, text_scalar(", "))
     return pa.chunked_array([cell_texts(chunk) for chunk in column.chunks], pa.string())
@@ -76,7 +90,7 @@ def _ranges(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
         step = next(s for s in np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(rough)) if s >= rough)
         bins = np.floor(finite / step + 1e-9)
         counts = np.bincount((bins - bins.min()).astype(np.int64)).tolist()
-        edges = [f"{edge:.12g}" for edge in (bins.min() + np.arange(len(counts) + 1)) * step]
+        edges = [f"{edge:.15g}" for edge in (bins.min() + np.arange(len(counts) + 1)) * step]
         labels = [f"{edges[at]} to {edges[at + 1]}" for at in range(len(counts))]
     others = len(numbers) - len(finite)
     return labels + ["(not finite)"] * bool(others), counts + [others] * bool(others)
@@ -85,6 +99,6 @@ def _ranges(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
 def _commonest(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
     distinct, counts = pc.value_counts(values).flatten()
     order = np.argsort(-counts.to_numpy(), kind="stable")[:_BINS]
-    labels, shown = list(map(figures.cell, distinct.take(order).to_pylist())), counts.take(order).to_pylist()
+    labels, shown = list(map(figures.cell, to_show(distinct.take(order)))), counts.take(order).to_pylist()
     others = len(values) - sum(shown)
     return labels + ["(others)"] * bool(others), shown + [others] * bool(others)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from workbench.core.compiler import Plan
@@ -20,28 +21,39 @@ def mark_own(flow: Flow) -> None:
     remember(_KEY, _digest(_statements(flow)), _MOST)
 
 
-def reach(plan: Plan) -> list[str]:
-    """What a run would do beyond its flow's folder. Reading there is listed only beside what could carry it off."""
-    folder = plan.flow.folder.resolve()
+def reach(plan: Plan, flow_path: Path | None) -> tuple[dict[str, str], list[str]]:
+    """What a run would do that needs the analyst's leave, in words by a key for each, and the keys of the rest.
 
-    def outside(paths: list[Path]) -> list[Path]:
-        return [path for path in map(Path.resolve, paths) if not path.is_relative_to(folder)]
+    Writing a new file in the flow's own folder needs none; an unsaved flow has no such folder. Reading outside it
+    needs leave only beside something that could carry the rows off.
+    """
 
-    lines, reads = [], []
+    def is_outside(path: Path) -> bool:
+        return flow_path is None or not path.is_relative_to(plan.flow.folder.resolve())
+
+    asked, reads, harmless = {}, {}, []
     for name, box in plan.known.items():
-        lines += [f"{name} writes {path}" for path in outside(box.writes)]
-        lines += [f"{name} {use}" for use in box.uses if box.is_networked]
-        if files := outside(box.reads):
-            reads.append(f"{name} reads {files[0]}" + (" and other files" if len(files) > 1 else ""))
-    return lines and lines + reads
+        for path in map(Path.resolve, box.writes):
+            doing = f"{name} writes {path}{', which exists' * path.exists()}"
+            if is_outside(path) or path.exists() or box.uses:
+                asked[f"write {path} {box.uses}"] = ", and ".join([doing, *box.uses])
+            else:
+                harmless.append(f"write {path} {box.uses}")
+        asked |= {use: f"{name} {use}" for use in box.uses if box.is_networked}
+        if files := list(filter(is_outside, map(Path.resolve, box.reads))):
+            reads[f"read {files[0]}"] = f"{name} reads {files[0]}{' and other files' * (len(files) > 1)}"
+    boxes = plan.known.values()
+    carries_off = any(box.is_networked or any(map(is_outside, map(Path.resolve, box.writes))) for box in boxes)
+    return asked | (reads if carries_off else {}), harmless
 
 
-def is_allowed(flow_path: Path | None, lines: list[str]) -> bool:
-    return _digest([str(flow_path), lines]) in remembered(_KEY)
+def is_allowed(flow_path: Path | None, keys: Iterable[str]) -> bool:
+    return {_digest([str(flow_path), key]) for key in keys} <= set(remembered(_KEY))
 
 
-def allow(flow_path: Path | None, lines: list[str]) -> None:
-    remember(_KEY, _digest([str(flow_path), lines]), _MOST)
+def allow(flow_path: Path | None, keys: Iterable[str]) -> None:
+    for key in keys:
+        remember(_KEY, _digest([str(flow_path), key]), _MOST)
 
 
 def _statements(flow: Flow) -> object:

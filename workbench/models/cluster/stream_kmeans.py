@@ -124,7 +124,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
         names = self.streams["clusters"].schema.names[: -len(WINDOW_COLUMNS)]
         table = pa.record_batch(self._centre_columns(), names=names)
         return [
-            Scatter("Scatter", tuple(self._columns), points, groups, centres),
+            Scatter("Recent points", tuple(self._columns), points, groups, centres),
             Table("Centres", table, is_result=True),
         ]
 

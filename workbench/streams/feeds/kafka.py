@@ -58,6 +58,7 @@ class _Connection:
             raise BoxError("servers is empty", "servers")
         self._box, self._params = box, params
         self.address = f"kafka://{params.servers}/{params.topic}"
+        box.uses += [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
         self.refusal = ""
 
     def settings(self) -> dict[str, Any]:

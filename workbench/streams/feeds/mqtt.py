@@ -50,6 +50,7 @@ class _Connection:
             raise BoxError("host is empty", "host")
         self._box, self._params = box, params
         self.address = f"mqtt{'s' * params.tls}://{params.host}:{params.port}/{params.topic}"
+        box.uses += [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
         self.refusal = ""
         self.on_connect: Callable[[], object] = lambda: setattr(box, "link", "connected")
         self.client = client = paho.Client(

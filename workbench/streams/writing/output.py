@@ -71,8 +71,8 @@ class Output:
         self._shelf = shelf
         self._is_open_ended, self._is_endless = stream.is_open_ended, stream.endless
         self._appends = appends
-        self._is_direct = stream.is_open_ended and shelf.is_streamed
-        self._name = shelf.target if self._is_direct else shelf.draft()
+        self.is_direct = stream.is_open_ended and shelf.is_streamed
+        self._name = shelf.target if self.is_direct else shelf.draft()
         self._earlier: str | None = None
         self._is_sealed = False
         self._writer: Writer | None = None
@@ -81,7 +81,7 @@ class Output:
 
     def begin(self) -> None:
         """Find out now whether it can be written, though the target is not touched before the first row."""
-        if self._is_direct:
+        if self.is_direct:
             self._shelf.writer(probe := self._shelf.draft()).abandon()
             self._shelf.remove(probe)
         else:
@@ -100,9 +100,10 @@ class Output:
         shelf = self._shelf
         try:
             is_whole = ending is Ending.DONE or self._is_sealed or self._is_endless
-            if ending is Ending.FLAWED and (self._earlier or (not self._is_direct and shelf.has(shelf.target))):
+            is_at_stake = self._earlier if self.is_direct else self._appends or shelf.has(shelf.target)
+            if ending is Ending.FLAWED and is_at_stake:  # the run will be repeated, and must then add its rows once
                 is_whole = False
-            if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self._is_direct and not is_whole):
+            if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self.is_direct and not is_whole):
                 self._give_up()
                 return
             try:
@@ -113,18 +114,18 @@ class Output:
             self.holder = shelf.target if is_whole else self._unused("partial")
             if self._earlier is not None:
                 shelf.remove(self._earlier)
-            elif not self._is_direct:
+            elif not self.is_direct:
                 adds = self._appends and is_whole and shelf.has(shelf.target)
                 (shelf.merge if adds else shelf.move)(self._name, self.holder)
         finally:
-            if not self._is_direct:
+            if not self.is_direct:
                 with contextlib.suppress(Exception):
                     shelf.remove(self._name)
             shelf.close()
 
     def _started(self) -> Writer:
         if self._writer is None:
-            if self._is_direct and not self._appends and self._shelf.has(self._name):
+            if self.is_direct and not self._appends and self._shelf.has(self._name):
                 earlier = self._unused("earlier")
                 self._shelf.move(self._name, earlier)
                 self._earlier = earlier
@@ -134,14 +135,14 @@ class Output:
     def _give_up(self) -> None:
         """Rows of an open-ended run cannot be had again, so they are kept if they can be."""
         shelf = self._shelf
-        if self._writer is not None and self._is_open_ended and self.rows and not self._is_direct:
+        if self._writer is not None and self._is_open_ended and self.rows and not self.is_direct:
             with contextlib.suppress(Exception):
                 self.seal()
                 shelf.move(self._name, partial := self._unused("partial"))
                 self.holder = partial
         if self._writer is not None:
             self._writer.abandon()
-        if self._is_direct and self.rows:
+        if self.is_direct and self.rows:
             self.holder = shelf.target
         if self._earlier is not None:
             try:

@@ -72,6 +72,9 @@ class WriteFile(Box[WriteFileParams]):
         self.closes_first = params.append
         self.table = (params.table or site.name) if self._format == "sqlite" else None
         self.writes.append(path if self._parts is None else self._parts.numbered(1))
+        self.uses += (
+            [] if params.keep is None else [f"deletes all but the newest {params.keep:,} of its numbered files"]
+        )
         self._output: Output | None = None
         self._written = self._files = self._part_bytes = 0
         self._now = self._part_began = 0.0
@@ -132,7 +135,8 @@ class WriteFile(Box[WriteFileParams]):
 
     def summary(self) -> str:
         where = f"{count(self._files, 'file')}, the last being {self._where}" if self._files > 1 else self._where
-        return f"wrote {count(self._written, 'row')} to {where}"
+        is_draft = self._output is not None and not self._output.is_direct
+        return f"wrote {count(self._written, 'row')}{', which at the end of the run will go' * is_draft} to {where}"
 
     def _take(self, arrived: Batches) -> Batches:
         rows = arrived["rows"].rows

@@ -1,0 +1,72 @@
+"""What checking a flow shows. A check reads the start of files, so it does not belong on the GUI thread."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from workbench.catalog import CATALOG
+from workbench.core.batch import Stream
+from workbench.core.box import Site, Source
+from workbench.core.compiler import compile_flow
+from workbench.core.errors import BoxError, Problem
+from workbench.core.flow import Flow
+from workbench.core.views import Table
+from workbench.gui.relinking import Missing, missing_files
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import first_lines
+from workbench.streams.reading.options import Options
+
+WAITING = "It starts when its source has shown its columns, by its first rows or by an example file."
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream.
+
+    `preview` and `first_lines` are those of the box that is being previewed. `missing` has the input files that
+    are not where the flow says.
+    """
+
+    problems: tuple[Problem, ...] = ()
+    inputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    guesses: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    choices: Mapping[str, Mapping[str, list[str]]] = field(default_factory=dict)
+    preview: Sequence[Table] = ()
+    first_lines: Sequence[str] = ()
+    missing: Sequence[Missing] = ()
+
+    def problem(self, box: str | None) -> Problem | None:
+        return next((problem for problem in self.problems if problem.box == box), None)
+
+
+def check(flow: Flow, previewed: str | None) -> Findings:
+    plan = compile_flow(flow, CATALOG)
+    boxes, source, preview = plan.known, plan.boxes.get(previewed or ""), list[Table]()
+    try:
+        preview = source.preview() if isinstance(source, Source) else []
+    except Exception as error:
+        plan.problems.append(Problem.of(previewed, error))
+    return Findings(
+        tuple(plan.problems),
+        plan.inputs,
+        outputs={name: box.streams for name, box in plan.boxes.items()},
+        notes=dict.fromkeys(plan.waiting, (WAITING,))
+        | {name: tuple(box.notes.values()) for name, box in boxes.items()},
+        guesses={name: box.guesses for name, box in boxes.items()},
+        choices={name: box.choices for name, box in boxes.items()},
+        preview=preview,
+        first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
+        missing=missing_files(flow, plan.problems),
+    )
+
+
+def _first_lines(flow: Flow, box: str) -> list[str]:
+    """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
+    using = flow.boxes[box].using
+    with suppress(BoxError, OSError, LookupError, ValueError):
+        path = Site(box, flow.folder, CATALOG).path(str(using.get("path") or using["example"]))
+        options = Options.model_validate({name: using.get(name) for name in ("encoding", "line_end")})
+        return first_lines(Paths(path).found()[0], options)
+    return []
