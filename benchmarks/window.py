@@ -1,6 +1,6 @@
 """How the window answers: with the engine at full load, with 200 boxes, and with a million rows.
 
-    python benchmarks/window.py [load] [drag] [table]
+    python benchmarks/window.py [load] [drag] [table] [stop]
 
 Needs a display.
 """
@@ -170,11 +170,30 @@ def table(window):
     window.tabs.close_tab(tab)
 
 
+def stop(window):
+    """From Stop until the run is over and shown so, part of the way through a large file."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "large.csv")).write_text("x,y,class\n" + "1.5,2,a\n3,4.5,b\n" * 2_500_000)
+        tab = window.tabs.add(
+            Document(flow_of({"file": box("read_file", path=str(path)), "m": box("bagging", "file")}))
+        )
+        seconds = []
+        for _ in range(10):
+            tab.controls.run_action.trigger()
+            until(lambda: tab.controls.snapshot.rows > 100_000 and not tab.controls.snapshot.state.is_over)
+            began = time.perf_counter()
+            tab.controls.stop_action.trigger()
+            until(lambda: not tab.controls.is_running)
+            seconds.append(time.perf_counter() - began)
+        window.tabs.close_tab(tab)
+    report("Stopping on five million rows", seconds)
+
+
 def measure(window):
     print("| Milliseconds | Median | p99 | Worst | |\n|---|---|---|---|---|")
     try:
         spin(2)
-        for part in (load, drag, table):
+        for part in (load, drag, table, stop):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(window)
     finally:

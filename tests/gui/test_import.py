@@ -72,3 +72,20 @@ def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
         assert results.pane.grid.model().rows.to_pylist() == [{"computed": 42, "n": 21}]
         client.sendall(b"oops\n")
         analyst.wait(lambda: boxes["in"].face.count == "1 rejected of 2")
+
+
+def test_a_file_of_five_million_rows_is_previewed_run_and_stopped(analyst, tmp_path):
+    (tmp_path / "x.csv").write_text("x,class\n" + "1,a\n2,b\n" * 2_500_000)
+    analyst.open(
+        tmp_path / "flow.json", {"file": box("read_file", path="x.csv"), "m": box("bagging", "file", block=50)}
+    )
+    analyst.click("file")
+    analyst.qtbot.mouseClick(analyst.tab.settings.form.preview, analyst.left)
+    preview = analyst.window.findChild(Preview)
+    analyst.wait(lambda: preview.rows.rows.length == 200)
+    preview.reject()
+    analyst.run("running")
+    analyst.wait(lambda: analyst.tab.diagram.boxes["file"].face.left)
+    analyst.press("stop")
+    analyst.wait_for("stopped")
+    assert 0 < analyst.tab.controls.shown.rows < 5_000_000

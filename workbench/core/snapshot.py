@@ -12,7 +12,7 @@ from workbench.core.kernels import Floats2
 from workbench.core.views import View
 
 _BOTTLENECK_SHARE = 0.2
-_SATURATED_SHARE = 0.5
+_SATURATED_SHARE = 0.6
 
 
 class State(StrEnum):

@@ -1,6 +1,6 @@
 """Shows what checks and runs have found: on the canvas, in the banner, in the charts and in the result."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -79,8 +79,12 @@ class Presenter(QObject):
                 self._turns.start()
             self._show_flow()
             self._show_result()
-            for piece in self._charts.updates(self._controls.shown, self._controls.last):
-                piece()
+            self._charts.under.setEnabled(self._controls.last is not None)
+            for draw in self._charts.pieces():
+                self._show_chart(draw)
+
+    def _show_chart(self, draw: Callable[[Snapshot, Snapshot | None], None]) -> None:
+        draw(self._controls.shown, self._controls.last if self._charts.under.isChecked() else None)
 
     def _show_run(self) -> None:
         snapshot = self._controls.snapshot
@@ -97,7 +101,7 @@ class Presenter(QObject):
     def _pieces(self) -> Iterator[Piece]:
         if self._is_seen:
             yield self._show_result
-            yield from self._charts.updates(self._controls.shown, self._controls.last)
+            yield from (partial(self._show_chart, draw) for draw in self._charts.pieces())
             names = self._diagram.boxes_in_sight()
             for first in range(0, len(names), _BOXES_AT_ONCE):
                 yield partial(self._show_boxes, names[first : first + _BOXES_AT_ONCE])

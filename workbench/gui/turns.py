@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, QTimer
 
 Piece = Callable[[], None]
 
-_SHORTEST_MS, _LONGEST_MS = 60, 400
+_SHORTEST_MS, _LONGEST_MS = 60, 180
 _SHARE = 0.06
 """Of the time, the most to spend on drawing while the engine needs it all."""
 

@@ -31,7 +31,7 @@ class NoteItem(QGraphicsTextItem):
         self.document().setDocumentMargin(8)
         self.setTextWidth(_WIDTH)
         self.setAcceptDrops(False)
-        self.setZValue(-2)
+        self.setZValue(1)
         self._sitting = object()
 
     @property

@@ -251,7 +251,7 @@ class Canvas(QGraphicsView):
                 self.diagram.select(nearest.name)
             else:
                 self.diagram.select(notes=[at for at, note in enumerate(self.diagram.notes) if note is nearest])
-            self.ensureVisible(nearest)
+            self.ensureVisible(nearest, 0, 0)
 
     def _pan(self, by: QPoint) -> None:
         self.horizontalScrollBar().setValue(self.horizontalScrollBar().value() - by.x())

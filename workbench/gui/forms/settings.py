@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import (
     QApplication,
     QFormLayout,
     QFrame,
+    QLabel,
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
@@ -59,6 +61,16 @@ class Form(QWidget):
 
     def remove_unknown(self) -> None:
         raise NotImplementedError
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.fit_messages()
+
+    def fit_messages(self) -> None:
+        """A form with hidden rows gives wrapped text too little height."""
+        margins = self.rows.contentsMargins()
+        for label in self.findChildren(QLabel):
+            if label.foregroundRole() == theme.ERROR:
+                label.setMinimumHeight(max(0, label.heightForWidth(self.width() - margins.left() - margins.right())))
 
     def show_head(self, name: str, problem: str, *, has_unknown: bool) -> None:
         if not self.name.isModified():
@@ -224,7 +236,7 @@ class Settings(QWidget):
         """Put the cursor in the first field."""
         editors = self.form.editors.values() if isinstance(self.form, BoxForm) else ()
         first = next((editor.row.itemAt(0) for editor in editors if editor.isVisibleTo(self.form)), None)
-        ((first and first.widget()) or self.form.name).setFocus()
+        ((first and first.widget()) or self.form.name).setFocus(Qt.FocusReason.TabFocusReason)
 
     def show_box(self, box: str | None) -> None:
         """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
@@ -241,6 +253,7 @@ class Settings(QWidget):
 
     def _refresh(self) -> None:
         self.form.refresh()
+        self.form.fit_messages()
 
     def _explain(self, _: QWidget | None, focus: QWidget | None) -> None:
         editor = focus and focus.parentWidget()

@@ -1,6 +1,6 @@
 """What stands under the canvas: the three live charts, the operator chart, and models side by side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Signal
@@ -94,25 +94,24 @@ class Charts(QWidget):
             head.addWidget(widget, int(widget is self.tabs))
         column.addWidget(pages, 1)
 
-    def updates(self, snapshot: Snapshot, last: Snapshot | None) -> Iterator[Callable[[], None]]:
-        """The pieces of work that bring the page on show up to date."""
-        self.under.setEnabled(last is not None)
-        last = last if self.under.isChecked() else None
+    def pieces(self) -> list[Callable[[Snapshot, Snapshot | None], None]]:
+        """Each brings one part of the page on show up to date, given this run and the last."""
         if self.tabs.currentIndex() == 0:
-            before = charts.run_charts(last) if last else (None,) * len(self._live)
-            for each in zip(self._live, charts.run_charts(snapshot), before, strict=True):
-                yield partial(_draw, *each)
-        elif self.tabs.currentIndex() == 1:
-            yield partial(self.operators.show_view, charts.operators(snapshot))
-        else:
-            measure = self._measure(charts.measures(snapshot))
-            yield partial(
-                _draw,
-                self.compared,
-                charts.comparison(snapshot, measure),
-                charts.comparison(last, measure) if last else None,
-            )
-            yield partial(self.scores.show_view, charts.latest_scores(snapshot))
+            return [partial(self._draw_live, index) for index in range(len(self._live))]
+        return [self._draw_operators if self.tabs.currentIndex() == 1 else self._draw_comparison]
+
+    def _draw_live(self, index: int, snapshot: Snapshot, last: Snapshot | None) -> None:
+        self._live[index].lay_under(charts.run_charts(last)[index] if last else None)
+        self._live[index].show_view(charts.run_charts(snapshot)[index])
+
+    def _draw_operators(self, snapshot: Snapshot, last: Snapshot | None) -> None:
+        self.operators.show_view(charts.operators(snapshot))
+
+    def _draw_comparison(self, snapshot: Snapshot, last: Snapshot | None) -> None:
+        measure = self._measure(charts.measures(snapshot))
+        self.compared.lay_under(charts.comparison(last, measure) if last else None)
+        self.compared.show_view(charts.comparison(snapshot, measure))
+        self.scores.show_view(charts.latest_scores(snapshot))
 
     def _measure(self, known: list[str]) -> str:
         choice, chosen = self.compared_by, self.compared_by.currentText()
@@ -121,8 +120,3 @@ class Charts(QWidget):
             choice.addItems(known)
             choice.setCurrentIndex(max(0, choice.findText(chosen)))
         return choice.currentText()
-
-
-def _draw(pane: CurvesPane, view: Curves, last: Curves | None) -> None:
-    pane.lay_under(last)
-    pane.show_view(view)

@@ -29,7 +29,7 @@ RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
 """For text and for a number."""
-_WIDEST_COLUMN = 190
+_WIDEST_COLUMN = 180
 COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
 MOST_COPIED = 100_000
@@ -92,15 +92,15 @@ class _Cells(QStyledItemDelegate):
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         rows, area, column, colours = self.rows, option.rect, index.column(), theme.colours()
         value = rows.value(index.row(), column)
-        if _SELECTED in option.state:
-            painter.fillRect(area, theme.faded(colours.accent, 0.25))
+        if is_selected := _SELECTED in option.state:
+            painter.fillRect(area, colours.accent)
         text = figures.cell(value)[:_LONGEST_TEXT]
         if self.has_bars and isinstance(value, float):
             text, share = f"{value:,.10g}", value / pc.max(rows.rows.column(column)).as_py() if value > 0 else 0
             bar = QRect(area.x() + 4, area.y() + 2, round((area.width() - 8) * share), area.height() - 4)
-            painter.fillRect(bar, theme.faded(theme.series_colour(column - 1), 0.4))
+            painter.fillRect(bar, theme.faded(theme.SERIES[4], 0.45))
         area.adjust(6, 0, -6, 0)
-        painter.setPen(colours.text)
+        painter.setPen(colours.card if is_selected else colours.text)
         painter.drawText(area, _FLAGS[rows.numeric[column]], self._metrics.elidedText(text, _ELIDE, area.width()))
 
 
@@ -145,6 +145,7 @@ class Grid(QTableView):
         for column in range(min(rows.num_columns, COLUMNS_SIZED) if self.rows.length else 0):
             self._size(column, afresh=is_other or was_empty)
         if is_other or was_empty:
+            self.horizontalHeader().setStretchLastSection(any(map(pa.types.is_list, rows.schema.types[-1:])))
             self._spread()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -190,5 +191,6 @@ class Grid(QTableView):
             sampled = [*range(min(20, rows.length) if afresh else 0), rows.length - 1]
             texts = (figures.cell(rows.value(row, column))[:60] for row in sampled)
             wanted = _WIDEST_COLUMN if pa.types.is_list(kind) else max(map(self.fontMetrics().horizontalAdvance, texts))
-            least = self.horizontalHeader().sectionSizeHint(column) if afresh else self.columnWidth(column)
+            heading = max(map(self.fontMetrics().horizontalAdvance, rows.rows.field(column).name.split("\n")))
+            least = heading + (10 if self._has_bars else 24) if afresh else self.columnWidth(column)
             self.setColumnWidth(column, max(min(wanted + 16, _WIDEST_COLUMN), least))
