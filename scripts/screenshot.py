@@ -11,7 +11,7 @@ def run_and_photograph(window):
     def steer():
         snapshot = tab.controls.snapshot
         if snapshot.seconds > 8:
-            tab.controls.number.setValue(200)
+            tab.controls.steering.number.setValue(200)
         if (
             snapshot.seconds > 13 and any(arrow.gauge[1] for arrow in tab.diagram.arrows.values())
         ) or snapshot.seconds > 15:

@@ -1,7 +1,6 @@
 """Loading and running a flow from Python."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[s
     )
     if k is not None and not (isinstance(k, int) and 0 <= k <= MAX_K):
         raise FlowError(f"k must be a whole number from 0 to {MAX_K:,}")
-    last = Run(loaded if k is None else replace(loaded, k=k), CATALOG).execute()
+    last = Run(loaded.with_k(k), CATALOG).execute()
     if last.state is State.REFUSED:
         raise FlowError(*last.problems)
     if last.state is State.FAILED:

@@ -10,6 +10,7 @@ from tests.harness import Clock, box, drive, plan_of
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Box, Port
 from workbench.core.engine import Engine
+from workbench.core.flow import Policy
 from workbench.core.params import Params, param
 from workbench.core.scheduler import REFERENCE_ROWS, Scheduler
 from workbench.streams.generators.generator import Generator, GeneratorParams
@@ -36,7 +37,7 @@ class Numbers(Generator):
         return [pa.array(np.arange(first, first + count))]
 
 
-def simulate(boxes, k, batch_rows=REFERENCE_ROWS, watch=None):
+def simulate(boxes, k, batch_rows=REFERENCE_ROWS, watch=None, policy=Policy.POOL, prepare=lambda engine: None):
     """Returns the engine, and for each box the time and the rows of everything it emitted."""
     clock, log = Clock(), {name: [] for name in boxes}
 
@@ -62,7 +63,8 @@ def simulate(boxes, k, batch_rows=REFERENCE_ROWS, watch=None):
             return {"rows": Batch(pa.record_batch([kept], schema=SCHEMA), kept)}
 
     plan = plan_of(boxes, extra={"costly": Costly, "numbers": Numbers})
-    engine = Engine(plan, k=k, batch_rows=batch_rows, clock=clock)
+    engine = Engine(plan, k=k, policy=policy, batch_rows=batch_rows, clock=clock)
+    prepare(engine)
     engine.listeners += [lambda *event: watch(engine, *event)] if watch else []
     drive(engine, clock)
     return engine, log
@@ -108,12 +110,12 @@ def random_flow(seed):
     return boxes, draw.choice([1, 2, 3, 10]), draw.choice([400, 1000])
 
 
-def delay_in_steps(seed):
+def delay_in_steps(seed, policy=Policy.POOL):
     """The most that any output came after its time under FIFO, in time steps; and k."""
     boxes, k, batch_rows = random_flow(seed)
     costs = [spec["using"] for spec in boxes.values() if spec["run"] == "costly"]
     step = max(cost["fixed"] + cost["per_row"] * REFERENCE_ROWS for cost in costs)
-    (_, fifo), (engine, log) = simulate(boxes, 0, batch_rows), simulate(boxes, k, batch_rows)
+    (_, fifo), (engine, log) = simulate(boxes, 0, batch_rows), simulate(boxes, k, batch_rows, policy=policy)
     assert engine.queue_bytes == 0
     delay = 0.0
     for name in boxes:
@@ -122,8 +124,9 @@ def delay_in_steps(seed):
     return delay / step, k
 
 
-def test_no_output_is_more_than_k_steps_behind_fifo_on_random_graphs():
-    results = {seed: delay_in_steps(seed) for seed in range(300)}
+@pytest.mark.parametrize("policy", Policy)
+def test_no_output_is_more_than_k_steps_behind_fifo_on_random_graphs(policy):
+    results = {seed: delay_in_steps(seed, policy) for seed in range(300)}
     assert {seed: (delay, k) for seed, (delay, k) in results.items() if delay > k + 1e-6} == {}
     assert sum(delay > k / 2 for delay, k in results.values()) >= 10, "too few graphs came near the bound to test it"
 

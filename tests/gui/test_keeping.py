@@ -138,7 +138,7 @@ def test_a_copy_of_version_one_is_recovered_and_a_damaged_one_is_named_and_kept(
     shutil.copy(Path(__file__).parents[1] / "fixtures" / "recovery_v1.json", folder)
     (folder / "torn.json").write_text("{")
     analyst.window.begin(None)
-    assert (analyst.document.title, analyst.document.is_foreign, analyst.tab.controls.number.value()) == (
+    assert (analyst.document.title, analyst.document.is_foreign, analyst.tab.controls.steering.number.value()) == (
         "Unsaved",
         True,
         3,

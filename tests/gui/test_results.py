@@ -15,6 +15,7 @@ from PySide6.QtWidgets import QApplication
 
 from tests.harness import box
 from workbench.core.flow import Arrow
+from workbench.core.flow_file import load_flow
 from workbench.core.views import Table
 from workbench.gui import theme
 from workbench.gui.results.queries import Query, answer, distributions
@@ -256,3 +257,17 @@ def test_the_window_fits_a_small_screen_whatever_is_selected(analyst, tmp_path):
         analyst.problems()
         analyst.qtbot.wait(1)
         assert analyst.window.minimumSizeHint().width() <= 1346 and analyst.window.minimumSizeHint().height() <= 700
+
+
+def test_the_window_says_when_k_would_change_nothing_and_saves_its_terms(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"g": box("generate_blobs", rows=None, rate=100), "f": box("filter", "g")})
+    steering = analyst.tab.controls.steering
+    steering.number.setValue(50)
+    analyst.run("running")
+    analyst.wait(lambda: "k would change nothing" in steering.words.text())
+    assert "ms later" in steering.words.text()
+    steering.keeps.click()
+    steering.quotas.trigger()
+    analyst.wait(lambda: steering.number.value() == analyst.tab.controls.shown.k == 0)
+    analyst.shortcut("Ctrl+S")
+    assert load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1000) and not steering.slider.isEnabled()

@@ -47,9 +47,9 @@ def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_three_charts(analy
 
     analyst.press("run")
     analyst.wait_for("running")
-    slider = tab.controls.slider
+    slider = tab.controls.steering.slider
     analyst.drag(slider, QPoint(6, slider.height() // 2), QPoint(slider.width() * 3 // 4, slider.height() // 2))
-    k = tab.controls.number.value()
+    k = tab.controls.steering.number.value()
     charts = (tab.charts.response, tab.charts.memory, tab.charts.precision)
     analyst.wait(lambda: all(has_data(chart) and f"k={k}" in dict(chart.marks.keys()).values() for chart in charts))
     assert k > 100 and ("engine", k) in stepped and {thread for thread, _ in stepped} == {"engine"}

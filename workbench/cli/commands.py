@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from workbench import examples
@@ -63,13 +62,11 @@ def check(flow: Flow) -> int:
 def run(
     flow: Flow,
     *,
-    k: int | None = None,
     batch_rows: int = DEFAULT_BATCH_ROWS,
     memory: int = DEFAULT_MEMORY,
     report_path: Path | None = None,
     page_path: Path | None = None,
 ) -> int:
-    flow = flow if k is None else replace(flow, k=k)
     runner = Run(flow, CATALOG, batch_rows=batch_rows, memory=memory, kept_rows=OUTPUT_ROWS if page_path else 0)
     if report_path and page_path and same_file(report_path, page_path):
         raise FlowError("--report and --html need different files")
@@ -87,7 +84,7 @@ def run(
             print(terminal.plain(f"The run failed, so {page_path} was not replaced."), file=sys.stderr)
         elif results:
             is_whole &= _publish(results, page(flow, last))
-    terminal.summarise(last, flow.k)
+    terminal.summarise(last, flow.terms.respond_within_ms)
     return DONE if is_whole else FAILED
 
 

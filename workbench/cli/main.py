@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from workbench.cli.terminal import complain
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import parse_size
-from workbench.core.flow import MAX_K
+from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
 from workbench.gui.display import why_no_window
 from workbench.sharing.unpacking import is_archive
 
@@ -52,9 +53,13 @@ def _dispatch(arguments: list[str]) -> int:
     flow = commands.load(options.flow, options.set)
     if options.command == "check":
         return commands.check(flow)
+    terms = flow.with_k(options.k).terms
+    terms = terms._replace(
+        policy=Policy(options.policy or terms.policy),
+        respond_within_ms=options.respond_within or terms.respond_within_ms,
+    )
     return commands.run(
-        flow,
-        k=options.k,
+        replace(flow, terms=terms),
         batch_rows=options.batch,
         memory=options.memory,
         report_path=options.report,
@@ -91,7 +96,12 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--set", action="append", default=[], metavar="BOX.PARAM=VALUE", help="change a parameter; repeatable"
         )
-    run.add_argument("--k", type=_whole(0, MAX_K), metavar="N", help="time steps of delay to trade for queue memory")
+    delay = run.add_mutually_exclusive_group()
+    delay.add_argument("--k", type=_whole(0, MAX_K), metavar="N", help="time steps of delay to trade for queue memory")
+    delay.add_argument(
+        "--respond-within", type=_whole(1, MAX_RESPONSE_MS), metavar="MS", help="choose k to keep this response time"
+    )
+    run.add_argument("--policy", choices=list(map(str, Policy)), help="one pool of k tickets, or a quota for each box")
     run.add_argument(
         "--batch",
         type=_whole(1, MAX_BATCH_ROWS),

@@ -69,7 +69,7 @@ class Progress:
             print(line, file=sys.stderr, flush=True)
 
 
-def summarise(last: Snapshot, k: int) -> None:
+def summarise(last: Snapshot, within_ms: int | None) -> None:
     for name, status in last.boxes.items():
         if status.phase in (Phase.FAILED, Phase.HALTED):
             print(plain(f"{name}: {status.phase} after {figures.count(status.rows_in, 'row')}"))
@@ -89,8 +89,11 @@ def summarise(last: Snapshot, k: int) -> None:
     if last.boxes:
         mean, p99 = (figures.duration(last.response_ms[name] / 1000) for name in ("mean", "p99"))
         rate = last.rows / last.seconds if last.seconds else 0
-        print(f"{figures.count(last.rows, 'row')} in {figures.duration(last.seconds)} ({rate:,.0f} rows/s) at k = {k}.")
+        rows = figures.count(last.rows, "row")
+        print(f"{rows} in {figures.duration(last.seconds)} ({rate:,.0f} rows/s) at k = {last.k}.")
         print(f"Response time: mean {mean}, p99 {p99}. Peak queues: {figures.size(last.peak_queue_bytes)}.")
+        if within_ms is not None and last.response_ms["max"] > within_ms:
+            print(f"The slowest response took {last.response_ms['max']:,.0f} ms, over the {within_ms:,} ms asked for.")
 
 
 def _print_table(view: Table) -> None:

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 from workbench.core.batch import END, Batch, Kind, Stream
 from workbench.core.errors import BoxError
 from workbench.core.kernels import load_kernels
-from workbench.core.pacing import PacedParams
+from workbench.core.pacing import Pace, PacedParams
 from workbench.core.params import Params
 from workbench.core.views import Table, View
 
@@ -229,6 +229,9 @@ class Source(Box[P]):
     @property
     def pacing(self) -> PacedParams:
         return self.params if isinstance(self.params, PacedParams) else PacedParams()
+
+    def timetable(self, batch_rows: int, seed: int) -> Pace:
+        return Pace(self.pacing, batch_rows, seed)
 
     def ready_at(self, now: float) -> float:
         """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""

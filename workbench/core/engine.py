@@ -10,6 +10,7 @@ from workbench.core.batch import END, Batch
 from workbench.core.box import Batches, Ending, Source
 from workbench.core.compiler import Plan
 from workbench.core.errors import BoxError, Problem, RunError
+from workbench.core.flow import Policy
 from workbench.core.intake import Feed, Intake
 from workbench.core.merge import Merge
 from workbench.core.meter import ResponseTimes
@@ -49,6 +50,7 @@ class Engine:
         plan: Plan,
         *,
         k: int = 0,
+        policy: Policy = Policy.POOL,
         batch_rows: int = DEFAULT_BATCH_ROWS,
         memory: int = DEFAULT_MEMORY,
         clock: Callable[[], float] = time.perf_counter,
@@ -56,8 +58,10 @@ class Engine:
     ) -> None:
         self.plan = plan.checked()
         self.nodes: dict[str, Node] = {}
-        self.scheduler = Scheduler(self.nodes.values(), k)
+        self.scheduler = Scheduler(self.nodes.values(), k, policy)
         self.listeners: list[Listener] = []
+        self.arrival_listeners: list[Callable[[Node, float, float, Batches], None]] = []
+        """Told when each read from a source was due, how long it took, and what it gave."""
         self.response = ResponseTimes()
         self.failures: dict[str | None, Problem] = {}
         self.halted: set[str] = set()
@@ -111,6 +115,7 @@ class Engine:
             if not self._close(node, ending):
                 ending = Ending.FAILED
         self.listeners.clear()
+        self.arrival_listeners.clear()
         for node in self.nodes.values():  # they refer to each other, so their rows would wait for a collection
             node.halt()
         if self.failures:
@@ -273,6 +278,8 @@ class Engine:
             reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
             node.frontiers = dict.fromkeys(node.frontiers, reached)
             self._emit(node, output, feed.last_stamp, due)
+            for listener in self.arrival_listeners:
+                listener(node, due, seconds, output)
             pace.delivered(rows, lag=began - (due if head is None else head.due))
             if source.pacing.load is not None:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
@@ -310,7 +317,7 @@ class Engine:
         if node.job is None:
             node.meter.rows_in += sum(rows for _, rows in job.taken)
             if job.rows_in and not node.merge.ended:
-                node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out)
+                node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out, job.steps)
             for due, rows in job.taken if node.is_last else ():
                 self.response.record(self.last_active - due, rows)
         return seconds

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,23 @@ from workbench.core.graph import Graph
 from workbench.core.params import Parameter, describe
 
 MAX_K = 1000
+MAX_RESPONSE_MS = 3_600_000
 MAX_COORDINATE = 1_000_000
+
+
+class Policy(StrEnum):
+    """Whether boxes borrow from one pool of k tickets, or each from a quota of its own."""
+
+    POOL = "pool"
+    QUOTAS = "quotas"
+
+
+class Terms(NamedTuple):
+    """How a run is steered. With `respond_within_ms`, the engine chooses k."""
+
+    k: int = 0
+    policy: Policy = Policy.POOL
+    respond_within_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,7 @@ class Flow:
 
     boxes: Mapping[str, BoxSpec] = field(default_factory=dict)
     name: str = ""
-    k: int = 0
+    terms: Terms = field(default_factory=Terms)
     notes: str = ""
     canvas: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     unknown: Mapping[str, Any] = field(default_factory=dict)
@@ -107,6 +124,10 @@ class Flow:
         taken = {name.casefold() for name in self.boxes}
         candidates = (wanted if number == 1 else f"{wanted}_{number}" for number in range(1, len(taken) + 2))
         return next(name for name in candidates if name.casefold() not in taken)
+
+    def with_k(self, k: int | None) -> "Flow":
+        """A k that is given stands in place of a response time to keep."""
+        return self if k is None else replace(self, terms=Terms(k, self.terms.policy))
 
     def with_box(self, name: str, spec: BoxSpec) -> "Flow":
         return replace(self, boxes={**self.boxes, name: spec})

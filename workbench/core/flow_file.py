@@ -9,10 +9,20 @@ from typing import Any
 
 from workbench.core.errors import FlowError, Problem, suggest
 from workbench.core.files import guess_encoding, save
-from workbench.core.flow import MAX_COORDINATE, MAX_K, BoxSpec, Flow, Note, check_box_name
+from workbench.core.flow import (
+    MAX_COORDINATE,
+    MAX_K,
+    MAX_RESPONSE_MS,
+    BoxSpec,
+    Flow,
+    Note,
+    Policy,
+    Terms,
+    check_box_name,
+)
 
 FORMAT_VERSION = 1
-FLOW_KEYS = ("mmdl", "name", "k", "notes", "boxes", "canvas", "canvas_notes")
+FLOW_KEYS = ("mmdl", "name", "k", "policy", "respond_within_ms", "notes", "boxes", "canvas", "canvas_notes")
 BOX_KEYS = ("run", "on", "using")
 MAX_BYTES = 10_000_000
 MAX_BOXES = 2_000
@@ -73,8 +83,6 @@ def from_json(document: Any, folder: Path) -> Flow:
         json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, TypeError) as error:
         raise FlowError(f"it holds a value that JSON cannot: {error}") from None
-    k = document.get("k", 0)
-    _expect(_is_number(k) and k == int(k) and 0 <= k <= MAX_K, f"k must be a whole number from 0 to {MAX_K:,}")
     for key in ("name", "notes"):
         _expect(isinstance(document.get(key, ""), str), f'"{key}" must be text')
     boxes, canvas = document["boxes"], document.get("canvas", {})
@@ -90,7 +98,7 @@ def from_json(document: Any, folder: Path) -> Flow:
     return Flow(
         boxes={name: _box(name, spec) for name, spec in boxes.items()},
         name=document.get("name", ""),
-        k=int(k),
+        terms=_terms(document),
         notes=document.get("notes", ""),
         canvas={name: (x, y) for name, (x, y) in canvas.items()},
         unknown={key: value for key, value in document.items() if key not in FLOW_KEYS},
@@ -115,7 +123,7 @@ def to_text(flow: Flow) -> str:
 
     entries = {"mmdl": dump(FORMAT_VERSION)}
     entries |= {"name": dump(flow.name)} if flow.name else {}
-    entries |= {"k": dump(flow.k)}
+    entries |= {key: dump(it) for key, it in flow.terms._asdict().items() if key == "k" or it != getattr(Terms(), key)}
     entries |= {"notes": dump(flow.notes)} if flow.notes else {}
     entries |= {"boxes": block({name: statement(spec) for name, spec in flow.boxes.items()}, "  ")}
     entries |= {"canvas": block({name: dump(at) for name, at in flow.canvas.items()}, "  ")} if flow.canvas else {}
@@ -123,6 +131,15 @@ def to_text(flow: Flow) -> str:
     entries |= {"canvas_notes": f"[\n{notes}\n  ]"} if notes else {}
     entries |= {key: dump(value) for key, value in flow.unknown.items()}
     return block(entries, "") + "\n"
+
+
+def _terms(document: dict[str, Any]) -> Terms:
+    k, policy, within = document.get("k", 0), document.get("policy", Policy.POOL), document.get("respond_within_ms")
+    _expect(_is_number(k) and k == int(k) and 0 <= k <= MAX_K, f"k must be a whole number from 0 to {MAX_K:,}")
+    _expect(policy in list(Policy), f'"policy" must be {" or ".join(Policy)}')
+    fits = within is None or (_is_number(within) and within == int(within) and 1 <= within <= MAX_RESPONSE_MS)
+    _expect(fits, f'"respond_within_ms" must be a whole number from 1 to {MAX_RESPONSE_MS:,}')
+    return Terms(int(k), Policy(policy), within and int(within))
 
 
 def _box(name: str, spec: Any) -> BoxSpec:

@@ -59,8 +59,8 @@ class Intake:
     def add(self, node: Node) -> None:
         if isinstance(source := node.box, Source):
             seed = zlib.crc32(node.name.encode()) + getattr(source.params, "seed", 0)
-            pacing = source.pacing
-            self.feeds.append(Feed(node, source, Pace(pacing, self._batch_rows, seed), pacing.seconds or math.inf))
+            pace = source.timetable(self._batch_rows, seed)
+            self.feeds.append(Feed(node, source, pace, source.pacing.seconds or math.inf))
         elif node.is_merge:
             self._merges.append(node)
 

@@ -18,6 +18,8 @@ class Meter:
         self.rows_in = 0
         self.rows_out = 0
         self.seconds = 0.0
+        self.steps = 0.0
+        """How many a batch has lately taken."""
         self._by_size: dict[int, tuple[float, float]] = {}
         self._bytes_in = self._bytes_out = self._recent_seconds = 0.0
 
@@ -34,7 +36,8 @@ class Meter:
     def seconds_per_byte(self) -> float:
         return self._recent_seconds / self._bytes_in
 
-    def record(self, rows: int, seconds: float, bytes_in: int, bytes_out: int) -> None:
+    def record(self, rows: int, seconds: float, bytes_in: int, bytes_out: int, steps: int) -> None:
+        self.steps = _blend(self.steps or steps, steps)
         size = rows.bit_length()
         old_rows, old_seconds = self._by_size.get(size, (rows, seconds))
         self._by_size[size] = (_blend(old_rows, rows), _blend(old_seconds, seconds))

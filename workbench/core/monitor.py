@@ -12,6 +12,7 @@ from workbench.core.batch import Batch, Stream
 from workbench.core.engine import Engine
 from workbench.core.errors import explain
 from workbench.core.flow import Arrow
+from workbench.core.forecast import Forecast
 from workbench.core.node import Node
 from workbench.core.recent import RecentRows
 from workbench.core.snapshot import BoxStatus, Phase, Queued, Scores, Snapshot, State
@@ -51,6 +52,7 @@ class Monitor:
 
     def __init__(self, engine: Engine, kept_rows: int) -> None:
         self._engine = engine
+        self.forecast: Forecast | None = None
         self._process = psutil.Process()
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
@@ -106,6 +108,8 @@ class Monitor:
             problems=tuple(engine.failures.values()),
             seconds=seconds,
             rows=engine.rows,
+            k=engine.scheduler.k,
+            forecast=self.forecast,
             time_step=engine.scheduler.time_step,
             budget=engine.memory,
             peak_queue_bytes=engine.peak_queue_bytes,

@@ -12,9 +12,10 @@ from workbench.core.box import Catalog, Ending, Source
 from workbench.core.compiler import Plan, compile_flow
 from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, Engine
 from workbench.core.errors import FlowError, Problem, RunError, explain
-from workbench.core.flow import Flow
+from workbench.core.flow import Flow, Terms
+from workbench.core.forecast import Forecaster
 from workbench.core.monitor import Monitor
-from workbench.core.snapshot import Snapshot, State
+from workbench.core.snapshot import Phase, Snapshot, State
 
 _PUBLISH_SECONDS = 0.1
 _LIVE_PUBLISH_SECONDS = 0.04
@@ -26,6 +27,7 @@ class Run:
 
     Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
     Its views have up to `kept_rows` of each output. The run takes place within `admit`, which may refuse its plan.
+    Its snapshots have a forecast if it `forecasts`, or if it starts with a response time to keep.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Run:
         batch_rows: int = DEFAULT_BATCH_ROWS,
         memory: int = DEFAULT_MEMORY,
         kept_rows: int = 0,
+        forecasts: bool = False,
         admit: Callable[[Plan], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.snapshot = Snapshot(activity="checking the flow")
@@ -49,7 +52,9 @@ class Run:
         self._admit = admit
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._k = flow.k
+        self._terms = flow.terms
+        self._forecasts = forecasts or flow.terms.respond_within_ms is not None
+        self._kept: object = None
         self._watched: list[str] = []
         self._askers: list[queue.SimpleQueue[Snapshot]] = []
         self._stopping = False
@@ -64,8 +69,8 @@ class Run:
         if self._thread is not None:
             self._thread.join()
 
-    def set_k(self, k: int) -> None:
-        self._commands.put(lambda: setattr(self, "_k", k))
+    def steer(self, terms: Terms) -> None:
+        self._commands.put(lambda: setattr(self, "_terms", terms))
 
     def watch(self, box: str | None) -> None:
         """Choose the box whose views go into snapshots. The last snapshot has those of every box."""
@@ -98,7 +103,12 @@ class Run:
         try:
             plan = compile_flow(self._flow, self._catalog).checked()
             engine = Engine(
-                plan, k=self._k, batch_rows=self._batch_rows, memory=self._memory, clock=self._clock, wake=self._wake
+                plan,
+                k=self._terms.k,
+                batch_rows=self._batch_rows,
+                memory=self._memory,
+                clock=self._clock,
+                wake=self._wake,
             )
             sources = [box for box in plan.boxes.values() if isinstance(box, Source)]
             self._is_live = any(source.live for source in sources)
@@ -108,7 +118,9 @@ class Run:
         except FlowError as error:
             last = Snapshot(State.REFUSED, problems=error.problems)
         except Exception as error:  # the window must hear of it, or it would wait for ever
-            last = replace(self.snapshot, state=State.FAILED, problems=(Problem(None, explain(error)),))
+            halted = {name: replace(status, phase=Phase.HALTED) for name, status in self.snapshot.boxes.items()}
+            problems = (Problem(None, explain(error)),)
+            last = replace(self.snapshot, state=State.FAILED, problems=problems, boxes=halted, queues={})
         publish(last)
         self._obey(0)  # a command left in the queue would keep this run and its rows alive
         return last
@@ -130,11 +142,10 @@ class Run:
         return monitor.snapshot(State.FAILED if engine.failures else State(ending), list(engine.nodes))
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
+        forecaster = Forecaster(engine) if self._forecasts else None
         published_at = shown_to = -_PUBLISH_SECONDS
         while not self._stopping:
-            if self._k != engine.scheduler.k:
-                engine.scheduler.k = self._k
-                monitor.mark_k(self._k)
+            self._keep_terms(engine, monitor)
             paused = self._paused_at is not None
             wait = _PUBLISH_SECONDS if paused else engine.step()
             if wait is None:
@@ -148,8 +159,22 @@ class Run:
             if until_due <= 0:
                 publish(monitor.snapshot(state, self._watched))
                 published_at, shown_to = time.perf_counter(), engine.last_active
+            if forecaster is not None:
+                wait, monitor.forecast = forecaster.use(wait), forecaster.latest
             self._obey(min(wait, _PUBLISH_SECONDS / 2, max(0.0, until_due)))
         return Ending.STOPPED
+
+    def _keep_terms(self, engine: Engine, monitor: Monitor) -> None:
+        """Until there is a forecast, only k = 0 is sure to keep a response time if any k does."""
+        if self._kept == (self._terms, monitor.forecast):
+            return
+        self._kept = (self._terms, forecast := monitor.forecast)
+        k, engine.scheduler.policy, within = self._terms
+        if within is not None:
+            k = forecast.best(within / 1000).k if forecast else 0
+        if k != engine.scheduler.k:
+            engine.scheduler.k = k
+            monitor.mark_k(k)
 
     def _wake(self) -> None:
         if self._commands.empty():

@@ -11,17 +11,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from workbench.core.batch import END
+from workbench.core.flow import Policy
 from workbench.core.node import Key, Node
+from workbench.core.quotas import Quotas
 
 REFERENCE_ROWS = 1000
 """A time step is the costliest box's time for a batch of this many rows."""
+
+_LEAST_SELECTIVITY = 0.01
+"""Or a box that emits nothing would weigh infinitely much."""
 
 
 class Scheduler:
     """Chooses the next node to step. A choice takes time linear in the number of boxes, times the depth if k > 0."""
 
-    def __init__(self, nodes: Iterable[Node], k: int) -> None:
-        self.k = k
+    def __init__(self, nodes: Iterable[Node], k: int, policy: Policy) -> None:
+        self.k, self.policy = k, policy
+        self.quotas = Quotas()
         self.on_loan = 0.0
         self._nodes = nodes
         self._loans: list[tuple[Key, float]] = []
@@ -46,11 +52,19 @@ class Scheduler:
             self._owed.clear()
         if not self.k:
             return head
-        credit = self.k * self.time_step - self.on_loan
+        step, has_quotas = self.time_step, self.policy is Policy.QUOTAS
+        if has_quotas:
+            self.quotas.update(self.k, {node.index: weight for node in self._nodes if (weight := _weight(node))})
         best, steepest = head, self._slope(head, math.inf)
         for node in self._nodes:
-            if node.key and node is not head and (slope := self._slope(node, credit)) > steepest and _may_go(node):
-                best, steepest = node, slope
+            if node.key and node is not head:
+                credit = self.k * step - self.on_loan
+                if has_quotas:  # the pool still binds, since a box may owe more than a quota that has shrunk
+                    credit = min(
+                        credit, self.quotas.tickets.get(node.index, 0) * step - self._owed.get(node.index, 0.0)
+                    )
+                if (slope := self._slope(node, credit)) > steepest and _may_go(node):
+                    best, steepest = node, slope
         return best
 
     def borrow(self, key: Key, seconds: float) -> None:
@@ -81,6 +95,17 @@ class Scheduler:
         ):
             return 0.0
         return _steepest_descent(node)
+
+
+def _weight(node: Node) -> float:
+    """Rate over selectivity, or 0 for a box that could not use a ticket.
+
+    One that ends a branch has a backlog of its own only if it reads a source.
+    """
+    meter = node.meter
+    if not meter.measured or meter.selectivity >= 1 or (node.is_last and len(node.ancestors) > 1):
+        return 0.0
+    return 1 / max(meter.seconds_per_byte, 1e-18) / max(meter.selectivity, _LEAST_SELECTIVITY)
 
 
 def _may_go(node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from workbench.core import figures
 from workbench.core.errors import Problem
 from workbench.core.flow import Arrow
+from workbench.core.forecast import Forecast
 from workbench.core.kernels import Floats2
 from workbench.core.views import View
 
@@ -94,6 +95,8 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     seconds: float = 0.0
     rows: int = 0
+    k: int = 0
+    forecast: Forecast | None = None
     time_step: float = 0.0
     budget: int = 0
     peak_queue_bytes: int = 0

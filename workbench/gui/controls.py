@@ -1,15 +1,14 @@
-"""Run, Pause, Stop and the k slider, and the run that they steer."""
+"""Run, Pause and Stop, and the run that they control."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QApplication, QSlider, QSpinBox, QToolBar
+from PySide6.QtWidgets import QApplication, QToolBar
 
 from workbench.catalog import CATALOG
-from workbench.core import figures
-from workbench.core.flow import MAX_K, Flow
+from workbench.core.flow import Flow, Terms
 from workbench.core.recent import MOST_ROWS
 from workbench.core.run import Run
 from workbench.core.snapshot import Snapshot
@@ -18,15 +17,10 @@ from workbench.gui import dialogs, theme
 from workbench.gui.admission import Admission
 from workbench.gui.document import Document, Version
 from workbench.gui.drawing import without_strays
+from workbench.gui.steering import Steering
 from workbench.gui.storage import trust
 
 _POLL_MS = 10
-_TRAVEL, _CURVE = 1000, 3
-_K_HELP = (
-    "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "
-    "comes more than k time steps later for it, and none changes. A time step is the costliest box's time for 1,000 "
-    "rows. Without a backlog, k does nothing."
-)
 
 
 def commit_typing() -> None:
@@ -34,11 +28,6 @@ def commit_typing() -> None:
     if (widget := QApplication.focusWidget()) is not None:
         widget.clearFocus()
         widget.setFocus()
-
-
-def _k_at(position: int) -> int:
-    """Small values of k get most of the slider, because that is where it makes the most difference."""
-    return round(MAX_K * (position / _TRAVEL) ** _CURVE)
 
 
 def _only_curves(snapshot: Snapshot) -> Snapshot:
@@ -77,23 +66,11 @@ class Controls(QToolBar):
         self.pause_action.triggered.connect(self._pause)
         self.stop_action.triggered.connect(self._stop)
         self.addSeparator()
-        self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setRange(0, _TRAVEL)
-        self.slider.setSingleStep(25)
-        self.slider.setPageStep(100)
-        self.slider.setFixedWidth(280)
-        self.number = QSpinBox(maximum=MAX_K, prefix="k = ")
-        self.number.setKeyboardTracking(False)
-        self.slider.valueChanged.connect(self._slide)
-        self.number.valueChanged.connect(self._set_k)
-        self._delay = theme.label(role=theme.MUTED, wraps=False)
-        ends = [theme.label(text, theme.MUTED, wraps=False) for text in ("  faster response ", " less memory  ")]
-        for widget in (ends[0], self.slider, ends[1], self.number, self._delay):
-            widget.setToolTip(theme.tip(_K_HELP))
-            self.addWidget(widget)
+        self.steering = Steering(document.flow.terms)
+        self.steering.changed.connect(self._steer)
+        self.addWidget(self.steering)
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._poll)
-        self.number.setValue(document.flow.k)
         self._show_state()
 
     @property
@@ -128,7 +105,9 @@ class Controls(QToolBar):
             self._document.recheck()
             self.ran = self._document.version
             self._admission = Admission(self._document)
-            self._run = Run(without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, admit=self._admission.admit)
+            self._run = Run(
+                without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, forecasts=True, admit=self._admission.admit
+            )
             self._is_shown = False
             self._run.watch(self._watched)
             self._run.start()
@@ -148,17 +127,10 @@ class Controls(QToolBar):
         if self._run is not None:
             self._run.stop()
 
-    def _slide(self, position: int) -> None:
-        self.number.setValue(_k_at(position))
-
-    def _set_k(self, k: int) -> None:
-        if _k_at(self.slider.value()) != k:
-            with QSignalBlocker(self.slider):
-                self.slider.setValue(round(_TRAVEL * (k / MAX_K) ** (1 / _CURVE)))
-        self._document.set_k(k)
+    def _steer(self, terms: Terms) -> None:
+        self._document.set_terms(terms)
         if self._run is not None:
-            self._run.set_k(k)
-        self._show_state()
+            self._run.steer(terms)
 
     def _poll(self) -> None:
         if self._run is None or self._run.snapshot is self.snapshot:
@@ -186,5 +158,4 @@ class Controls(QToolBar):
         self.run_action.setText("Resume" if self._is_paused else "Run")
         self.pause_action.setEnabled(self.is_running and not self._is_paused)
         self.stop_action.setEnabled(self.is_running)
-        delay = self.number.value() * self.shown.time_step
-        self._delay.setText(f"  results may come up to {figures.duration(delay)} later" if delay else "")
+        self.steering.show_run(self.shown, is_running=self.is_running)

@@ -13,7 +13,7 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.core.files import portable
-from workbench.core.flow import BoxSpec, Flow
+from workbench.core.flow import BoxSpec, Flow, Terms
 from workbench.core.flow_file import load_flow, save_flow
 from workbench.gui.findings import Findings, check
 from workbench.gui.layout import laid_out
@@ -37,7 +37,7 @@ class Version(NamedTuple):
 class Document(QObject):
     """Used on the GUI thread only. Checks run on a thread of their own, since they read the start of files.
 
-    k is steering, not editing: it is saved with the flow, but is not undone and does not count as an unsaved change.
+    k and the other terms are steering, not editing: saved with the flow, but not undone, and no unsaved change.
     It `is_foreign` if any of it came from another machine.
     """
 
@@ -142,8 +142,8 @@ class Document(QObject):
         """Once the flow is saved, a file nearby is kept as a relative path, so that the two can travel together."""
         return self.flow.spelling(path) if self.path else path.as_posix()
 
-    def set_k(self, k: int) -> None:
-        self.flow = replace(self.flow, k=k)
+    def set_terms(self, terms: Terms) -> None:
+        self.flow = replace(self.flow, terms=terms)
 
     def unscored_models(self) -> list[str]:
         """The boxes that `evaluate` could measure and does not."""
@@ -178,7 +178,7 @@ class Document(QObject):
     def restore(self, version: Version) -> None:
         """For undo and redo."""
         self._identities = version.identities
-        self._show(replace(self._moved(version), k=self.flow.k))
+        self._show(replace(self._moved(version), terms=self.flow.terms))
 
     def _moved(self, version: Version) -> Flow:
         flow = version.flow

@@ -34,6 +34,8 @@ class FlowTab(QWidget):
         self.box_list, self.charts, self.results, self.banner = Palette(), Charts(), Results(), Banner()
         self.edit_menu, self.run_menu = EditMenu(self, document, self.canvas), QMenu("&Run", self)
         self.run_menu.addActions([self.controls.run_action, self.controls.pause_action, self.controls.stop_action])
+        self.run_menu.addSeparator()
+        self.run_menu.addAction(self.controls.steering.quotas)
         self._autosave = Autosave(document, copy or Copy())
         self._arrange()
         self.presenter = Presenter(document, self.controls, self.diagram, self.charts, self.results, self.banner)

@@ -6,6 +6,7 @@ Widgets take their colours from the palette. One that paints itself asks `colour
 import functools
 import html
 from dataclasses import dataclass
+from pathlib import Path
 
 import qtawesome
 from PySide6.QtCore import Qt
@@ -109,9 +110,17 @@ def family_colour(family: str) -> str:
     return _BLUE if family == "Sources" else SERIES[_FAMILIES.get(family, 6)]
 
 
+@functools.cache
+def _icon_font() -> qtawesome.IconicFont:
+    """Left to itself, qtawesome would load and checksum all twelve of its fonts."""
+    files = Path(qtawesome.__file__).with_name("fonts").glob("materialdesignicons6-webfont*")
+    by_ending = {file.suffix: file.name for file in files}
+    return qtawesome.IconicFont(("mdi6", by_ending[".ttf"], by_ending[".json"]))
+
+
 def icon(name: str, colour: str | None = None) -> QIcon:
     """Without a colour, it has that of text."""
-    return qtawesome.icon(f"mdi6.{name}", **(_inks | ({"color": colour} if colour else {})))
+    return _icon_font().icon(f"mdi6.{name}", **(_inks | ({"color": colour} if colour else {})))
 
 
 def tool_button(name: str, words: str) -> QToolButton:

@@ -59,7 +59,7 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
         own.append(charts.latest_scores(snapshot))
     parts = [
         f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>",
-        _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k_marks[-1][1] if snapshot.k_marks else flow.k}", "muted"),
+        _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k}", "muted"),
         *(_paragraph(private(str(problem)), "problem") for problem in snapshot.problems),
         _paragraph(flow.notes),
         *(_paragraph(note.text) for note in flow.canvas_notes),

@@ -1,0 +1,147 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.core.test_scheduler import random_flow, simulate
+from tests.harness import box
+from workbench.cli.main import main
+from workbench.core.errors import FlowError
+from workbench.core.flow import Policy, Terms
+from workbench.core.flow_file import from_json, to_text
+from workbench.core.forecast import KS, Forecast, forecast
+from workbench.core.quotas import Quotas
+from workbench.core.replay import Outcome, Recorder, replay
+
+WEIGHTS = st.lists(st.floats(0.01, 100), min_size=1, max_size=6)
+BURSTS = {
+    "source": box("numbers", rows=200_000, rate=100_000, burst=1.0, gap=3.0, gap_deviation=0),
+    "cheap": box("costly", "source", per_row=5e-6, selectivity=0.3),
+    "middling": box("costly", "cheap", per_row=1e-5, selectivity=0.4),
+    "dear": box("costly", "middling", per_row=1.6e-4),
+}
+
+
+def distance(tickets, k, weights):
+    return sum((own - k * weight / sum(weights)) ** 2 for own, weight in zip(tickets, weights, strict=True))
+
+
+def as_in_the_paper(k, weights):
+    tickets = [0] * len(weights)
+    for _ in range(k):
+        choices = ([own + (at == box) for at, own in enumerate(tickets)] for box in range(len(weights)))
+        tickets = min(choices, key=lambda choice: distance(choice, k, weights))
+    return tickets
+
+
+@given(st.lists(st.tuples(st.integers(0, 60), WEIGHTS), min_size=1, max_size=4))
+def test_quotas_are_as_near_their_targets_as_the_papers_after_every_change(states):
+    quotas = Quotas()
+    for k, weights in states:
+        for each in (weights, weights[::-1]):
+            quotas.update(k, dict(enumerate(each)))
+            tickets = list(quotas.tickets.values())
+            assert sum(tickets) == k
+            assert distance(tickets, k, each) == pytest.approx(distance(as_in_the_paper(k, each), k, each))
+
+
+def test_quotas_are_reassigned_only_when_a_change_matters():
+    quotas = Quotas()
+    for weight, tickets, assignments in ((3, [3, 7], 1), (3.5, [3, 7], 1), (2.5, [3, 7], 1), (5, [4, 6], 2)):
+        quotas.update(10, {0: weight, 1: 7})
+        assert (list(quotas.tickets.values()), quotas.assignments) == (tickets, assignments)
+
+
+def test_no_box_borrows_more_than_its_quota():
+    def watch(engine, *_):
+        step = engine.scheduler.time_step
+        for node in engine.nodes.values():
+            owed = engine.scheduler.on_loan_to(node) / step if step else 0
+            most[node.name] = max(most.get(node.name, 0), owed)
+            assert owed <= engine.scheduler.quotas.tickets.get(node.index, 0) + 1e-6
+
+    most = {}
+    simulate(BURSTS, 3, watch=watch, policy=Policy.QUOTAS)
+    assert most["cheap"] > 1.5 and most["middling"] > 0.5
+
+
+def finished(work):
+    try:
+        while True:
+            next(work)
+    except StopIteration as done:
+        return done.value
+
+
+def load_of(boxes, k=0, batch_rows=1000):
+    def record(engine):
+        recorder, close = Recorder(engine), engine.close
+        engine.close = lambda ending: loads.append(recorder.recent()) or close(ending)
+
+    loads = []
+    simulate(boxes, k, batch_rows, prepare=record)
+    return loads[0]
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_a_forecast_made_at_one_k_is_what_the_others_then_do(policy):
+    found = finished(forecast(load_of(BURSTS), 0, policy))
+    assert [outcome.k for outcome in found.outcomes] == list(KS)
+    for outcome in found.outcomes[:5] + found.outcomes[-2:]:
+        engine, _ = simulate(BURSTS, outcome.k, policy=policy)
+        actual = (engine.response.mean, engine.response.longest, engine.peak_queue_bytes)
+        assert outcome[1:4] == pytest.approx(actual, rel=0.03)
+    fifo, best = found.outcomes[0], found.best()
+    assert best.peak_queue_bytes < fifo.peak_queue_bytes / 3 and found.best(fifo.worst_response / 2) == fifo
+
+
+def test_forecasts_are_near_the_truth_on_random_graphs_without_merges():
+    errors = []
+    for seed in range(60):
+        boxes, k, batch_rows = random_flow(seed)
+        if not any("b" in (spec["on"] or ()) for spec in boxes.values()):
+            outcome, (engine, _) = (
+                finished(replay(load_of(boxes, 0, batch_rows), k, Policy.POOL)),
+                simulate(boxes, k, batch_rows),
+            )
+            errors.append(abs(outcome.peak_queue_bytes / engine.peak_queue_bytes - 1))
+    assert len(errors) > 15 and sum(error < 0.1 for error in errors) >= 0.9 * len(errors)
+
+
+@pytest.mark.parametrize(
+    "change", [{"source": box("numbers", rows=50_000)}, {"cheap": box("costly", "source", per_row=1e-4)}]
+)
+def test_k_is_said_to_change_nothing_without_a_backlog_or_a_cheap_selective_box(change):
+    boxes = {name: spec for name, spec in (BURSTS | change).items() if name != "middling"}
+    boxes["dear"] = box("costly", "cheap", per_row=1e-4)
+    assert not finished(forecast(load_of(boxes), 0, Policy.POOL)).helps
+
+
+def test_terms_are_saved_only_when_they_are_not_the_usual(tmp_path):
+    flow = from_json({"mmdl": 1, "boxes": {}, "policy": "quotas", "respond_within_ms": 250}, tmp_path)
+    assert from_json(json.loads(to_text(flow)), tmp_path).terms == Terms(0, Policy.QUOTAS, 250)
+    assert flow.with_k(5).terms == Terms(5, Policy.QUOTAS) and "policy" not in to_text(
+        from_json({"mmdl": 1, "boxes": {}}, tmp_path)
+    )
+    for key, value in (("policy", ["pool"]), ("respond_within_ms", 0), ("respond_within_ms", "1 s")):
+        with pytest.raises(FlowError, match=f'"{key}" must be'):
+            from_json({"mmdl": 1, "boxes": {}, key: value}, tmp_path)
+
+
+@pytest.mark.parametrize(("within", "k"), [("9000", 40), ("2500", 10), ("500", 0)])
+def test_a_run_takes_the_least_k_that_saves_most_within_the_response_time(tmp_path, capsys, monkeypatch, within, k):
+    def foreseen(*_):
+        yield
+        queues = {0: 100, 10: 50, 40: 12, 80: 10}
+        return Forecast(tuple(Outcome(k, 1, 1 + k / 10, peak, 0) for k, peak in queues.items()))
+
+    monkeypatch.setattr("workbench.core.forecast.forecast", foreseen)
+    monkeypatch.setattr("workbench.core.forecast._LEAST_REST", 0)
+    (tmp_path / "f.json").write_text(
+        json.dumps(
+            {"mmdl": 1, "k": 7, "boxes": {"g": box("generate_blobs", rows=20, rate=20), "s": box("sample", "g")}}
+        )
+    )
+    assert main(["run", str(tmp_path / "f.json"), "--respond-within", within, "--batch", "1"]) == 0
+    assert f"at k = {k}." in capsys.readouterr().out
