@@ -19,7 +19,7 @@ def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
     for colour, (model, scores) in enumerate(snapshot.scores.items()):
         for index, measure in enumerate(scores.charted):
             label = measure if len(snapshot.scores) == 1 else f"{model}: {measure}"
-            points = scores.by_seconds[:, [0, 1 + scores.measures.index(measure)]]
+            points = scores.curve(scores.by_seconds, measure)
             precision[model, measure] = Line(label, points, colour, dashed=index > 0)
     return (
         Curves("Response time", "seconds", dict(response.items()), "ms", 1e3, marks),
@@ -35,7 +35,7 @@ def measures(snapshot: Snapshot) -> list[str]:
 def comparison(snapshot: Snapshot, measure: str) -> Curves:
     """Every model that has this measure, by row, in its colour of the precision chart."""
     lines: dict[Hashable, Line] = {
-        model: Line(model, scores.by_row[:, [0, 1 + scores.measures.index(measure)]], colour)
+        model: Line(model, scores.curve(scores.by_row, measure), colour)
         for colour, (model, scores) in enumerate(snapshot.scores.items())
         if measure in scores.measures
     }

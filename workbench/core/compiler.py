@@ -51,15 +51,14 @@ class Plan:
             raise FlowError(*self.problems)
         return self
 
-    def give_up(self, name: str) -> set[str]:
-        """On a box, on those after it, and on those that serve only these. Returns all that have been given up on."""
+    def give_up(self, name: str) -> None:
+        """On a box, on those after it, and on those that serve only these."""
         self.given_up |= {name, *self.graph.downstream(name)}
         for other in reversed(self.graph.in_order()):
             if (readers := self.graph.readers(other)) and readers <= self.given_up:
                 self.given_up.add(other)
         self.waiting = {other: box for other, box in self.waiting.items() if other not in self.given_up}
         self.to_build = list(self.waiting)
-        return self.given_up
 
     def build(self) -> None:
         """Build what can now be built. A box has at most one problem, and none for a fault upstream of it."""
@@ -87,9 +86,9 @@ def compile_flow(flow: Flow, catalog: Catalog) -> Plan:
     return plan
 
 
-def refusal(arrow: Arrow, flow: Flow, catalog: Catalog, kind: Kind | None = None) -> str | None:
-    """Why this arrow cannot be drawn, or None. `kind` is that of its stream, where it is known."""
-    if arrow.source == arrow.target or arrow.source in flow.graph(catalog).downstream(arrow.target):
+def refusal(arrow: Arrow, flow: Flow, catalog: Catalog, graph: Graph, kind: Kind | None = None) -> str | None:
+    """Why this arrow cannot be drawn, or None. `graph` is the flow's, and `kind` its stream's, where that is known."""
+    if arrow.source == arrow.target or arrow.source in graph.downstream(arrow.target):
         return "that would make a cycle"
     source, target = (catalog.get(flow.boxes[name].run) for name in (arrow.source, arrow.target))
     given = next((port.kinds for port in source.outputs if port.name == arrow.output), ()) if source else ()

@@ -64,7 +64,6 @@ class Engine:
         """Told when each read from a source was due, how long it took, and what it gave."""
         self.response = ResponseTimes()
         self.failures: dict[str | None, Problem] = {}
-        self.halted: set[str] = set()
         self.memory = memory
         self.rows = 0
         self.queue_bytes = 0
@@ -86,6 +85,10 @@ class Engine:
     def now(self) -> float:
         """Seconds since the run began."""
         return self._clock() - self._origin
+
+    @property
+    def halted(self) -> set[str]:
+        return self.plan.given_up
 
     def open(self) -> Iterator[str]:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
@@ -175,7 +178,7 @@ class Engine:
     def _fail(self, problem: Problem) -> None:
         assert problem.box is not None
         self.failures.setdefault(problem.box, problem)
-        self.halted = self.plan.give_up(problem.box)
+        self.plan.give_up(problem.box)
         for node in self.nodes.values():
             for readers in node.readers.values():
                 readers[:] = [reader for reader in readers if reader.node.name not in self.halted]

@@ -101,7 +101,7 @@ class Run:
             on_snapshot(snapshot)
 
         try:
-            plan = compile_flow(self._flow, self._catalog).checked()
+            plan = compile_flow(self._flow, self._catalog)
             engine = Engine(
                 plan,
                 k=self._terms.k,

@@ -82,6 +82,9 @@ class Scores(NamedTuple):
     by_seconds: Floats2
     by_row: Floats2
 
+    def curve(self, history: Floats2, measure: str) -> Floats2:
+        return history[:, [0, 1 + self.measures.index(measure)]]
+
 
 @dataclass(frozen=True)
 class Snapshot:

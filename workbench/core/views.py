@@ -149,6 +149,3 @@ class Series:
             _, first_in_bin = np.unique((along * (self._capacity // 2)).astype(np.int64), return_index=True)
             points = points[np.union1d(first_in_bin, len(points) - 1)]
         self.points = points
-
-    def curve(self, value: int) -> Floats2:
-        return self.points[:, [0, 1 + value]]

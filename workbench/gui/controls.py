@@ -54,7 +54,6 @@ class Controls(QToolBar):
         self.last: Snapshot | None = None
         self.runs = 0
         self.ran = self.shown_version = self.last_version = Version(Flow(), {}, 0)
-        self._is_shown = False
         self._document = document
         self._run: Run | None = None
         self._watched: str | None = None
@@ -77,6 +76,10 @@ class Controls(QToolBar):
     def is_running(self) -> bool:
         return self._run is not None
 
+    @property
+    def shows_this_run(self) -> bool:
+        return self.shown_version is self.ran
+
     def watch(self, box: str | None) -> None:
         self._watched = box
         if self._run is not None:
@@ -85,7 +88,7 @@ class Controls(QToolBar):
     def in_full(self) -> Callable[[], Snapshot]:
         """What gives the results of every box. It may wait for the engine, so call it on another thread."""
         run, shown = self._run, self.shown
-        return run.in_full if run is not None and self._is_shown else lambda: shown
+        return run.in_full if run is not None and self.shows_this_run else lambda: shown
 
     def abandon(self) -> None:
         """The run winds down by itself, and Python waits for its thread at exit."""
@@ -108,7 +111,6 @@ class Controls(QToolBar):
             self._run = Run(
                 without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, forecasts=True, admit=self._admission.admit
             )
-            self._is_shown = False
             self._run.watch(self._watched)
             self._run.start()
             self._timer.start()
@@ -137,8 +139,8 @@ class Controls(QToolBar):
             return
         self.snapshot = self._run.snapshot
         if self.snapshot.boxes:
-            if not self._is_shown:
-                self._is_shown, self.runs = True, self.runs + 1
+            if not self.shows_this_run:
+                self.runs += 1
                 self.last = _only_curves(self.shown) if self.shown.boxes else None
                 self.last_version = self.shown_version
             self.shown, self.shown_version = self.snapshot, self.ran

@@ -1,7 +1,7 @@
 """Edits that change several things in a flow at once. Each returns a new flow, and none needs Qt."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from workbench.core.batch import Kind, Stream
 from workbench.core.compiler import refusal
 from workbench.core.errors import FlowError
 from workbench.core.flow import Arrow, BoxSpec, Flow, rounded
-from workbench.gui.layout import COLUMN, ROW, laid_out
+from workbench.core.graph import Graph
+from workbench.gui.layout import COLUMN, NEAR_X, NEAR_Y, ROW, laid_out
 
 Point = tuple[float, float]
 Outputs = Mapping[str, Mapping[str, Stream]]
@@ -30,15 +31,18 @@ class End(NamedTuple):
         return Arrow(self.box, self.port, box, port) if self.is_output else Arrow(box, port, self.box, self.port)
 
 
-def why_not(arrow: Arrow, flow: Flow, outputs: Outputs) -> str | None:
+def why_not(arrow: Arrow, flow: Flow, graph: Graph, outputs: Outputs) -> str | None:
     stream = outputs.get(arrow.source, {}).get(arrow.output)
-    return refusal(arrow, flow, CATALOG, stream.kind if stream else None)
+    return refusal(arrow, flow, CATALOG, graph, stream.kind if stream else None)
 
 
-def arrows_that_fit(end: End, box: str, flow: Flow, outputs: Outputs) -> Iterator[Arrow]:
-    declared = CATALOG.get(flow.boxes[box].run)
-    ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
-    return (arrow for port in ports if not why_not(arrow := end.arrow_to(box, port.name), flow, outputs))
+def arrows_that_fit(end: End, boxes: Iterable[str], flow: Flow, outputs: Outputs) -> Iterator[Arrow]:
+    graph = flow.graph(CATALOG)
+    for box in boxes:
+        declared = CATALOG.get(flow.boxes[box].run)
+        ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
+        arrows = (end.arrow_to(box, port.name) for port in ports)
+        yield from (arrow for arrow in arrows if not why_not(arrow, flow, graph, outputs))
 
 
 def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
@@ -49,7 +53,7 @@ def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
     name = flow.free_name("new")
     pair = Flow({end.box: replace(flow.boxes[end.box], on=None)})
     firsts = {
-        run: next(arrows_that_fit(end, name, pair.with_box(name, BoxSpec(run)), outputs), None) for run in CATALOG
+        run: next(arrows_that_fit(end, [name], pair.with_box(name, BoxSpec(run)), outputs), None) for run in CATALOG
     }
     fitting = [
         run
@@ -65,7 +69,7 @@ def with_new_box(
     """The new box is the last. It is wired to `end` if it fits, and laid out if it has no place."""
     name = flow.free_name(name or spec.run)
     flow = flow.with_box(name, spec)
-    if end is not None and (arrow := next(arrows_that_fit(end, name, flow, outputs), None)):
+    if end is not None and (arrow := next(arrows_that_fit(end, [name], flow, outputs), None)):
         flow = flow.with_arrow(arrow, CATALOG)
     return laid_out(flow) if at is None else flow.with_positions({name: at})
 
@@ -75,9 +79,9 @@ def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None
     declared = CATALOG.get(flow.boxes[box].run)
     if not declared or not declared.outputs or any(box in (each.source, each.target) for each in flow.arrows(CATALOG)):
         return None
-    before = next(arrows_that_fit(End(arrow.source, arrow.output, True), box, flow, outputs), None)
+    before = next(arrows_that_fit(End(arrow.source, arrow.output, True), [box], flow, outputs), None)
     after = Arrow(box, declared.outputs[0].name, arrow.target, arrow.input)
-    if before is None or why_not(after, flow, {}):
+    if before is None or why_not(after, flow, flow.graph(CATALOG), {}):
         return None
     target = flow.boxes[arrow.target]
     wiring = target.wiring(CATALOG)
@@ -142,9 +146,9 @@ def tidied(flow: Flow) -> Flow:
 
 def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
     """How far down new things must go, if they would cover any that are there."""
-    if not any(abs(x - at) < COLUMN - 40 and abs(y - up) < ROW - 20 for x, y in places for at, up in taken):
+    if not any(abs(x - at) < NEAR_X and abs(y - up) < NEAR_Y for x, y in places for at, up in taken):
         return 0
-    left, right = min(x for x, _ in places) - COLUMN + 40, max(x for x, _ in places) + COLUMN - 40
+    left, right = min(x for x, _ in places) - NEAR_X, max(x for x, _ in places) + NEAR_X
     return max(y for x, y in taken if left < x < right) + ROW - min(y for _, y in places)
 
 

@@ -107,10 +107,7 @@ class FileMenu(QMenu):
 
     def _page(self, tab: FlowTab) -> None:
         flow, snapshot = tab.controls.shown_version.flow, tab.controls.in_full()
-        flow = replace(
-            flow,
-            name=flow.name or tab.document.stem,
-        )
+        flow = replace(flow, name=flow.name or tab.document.stem)
         kinds = {"Web page, with the last rows of every box (*.html)": ".html"}
         export(tab, Offer("", tab.document.stem, kinds, lambda path, told: save(page(flow, snapshot(), told), path)))
 

@@ -4,6 +4,8 @@ from workbench.catalog import CATALOG
 from workbench.core.flow import Flow
 
 COLUMN, ROW = 240, 140
+NEAR_X, NEAR_Y = COLUMN - 40, ROW - 20
+"""Boxes closer than this both ways are in each other's way."""
 
 
 def laid_out(flow: Flow) -> Flow:
@@ -16,8 +18,8 @@ def laid_out(flow: Flow) -> Flow:
     for name in filter(unplaced.__contains__, graph.in_order()):
         x, y = max((placed[source] for source in graph.writers(name) if source in placed), default=(-COLUMN, 0))
         x += COLUMN
-        neighbours = [other_y for other_x, other_y in placed.values() if abs(x - other_x) < COLUMN - 40]
-        while any(abs(y - other_y) < ROW - 20 for other_y in neighbours):
+        neighbours = [other_y for other_x, other_y in placed.values() if abs(x - other_x) < NEAR_X]
+        while any(abs(y - other_y) < NEAR_Y for other_y in neighbours):
             y += ROW
         placed[name] = (x, y)
     return flow.with_positions({name: at for name, at in placed.items() if name in unplaced})

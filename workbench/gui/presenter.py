@@ -191,11 +191,8 @@ class Presenter(QObject):
             results.show_views(views, subject, last, is_running=controls.is_running)
 
     def _how_to_see(self, what: str) -> str:
-        return (
-            "It is not part of this run."
-            if self._controls.is_running and self._controls.shown_version is self._controls.ran
-            else f"Press Run to see {what}."
-        )
+        is_left_out = self._controls.is_running and self._controls.shows_this_run
+        return "It is not part of this run." if is_left_out else f"Press Run to see {what}."
 
     def _relink(self) -> None:
         title, start = f"Locate {self._document.findings.missing[0].path.name}", self._document.flow.folder

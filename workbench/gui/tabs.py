@@ -159,17 +159,8 @@ class Tabs(QTabWidget):
     def _mark(self) -> None:
         """Each tab says whether its flow is unsaved, and whether it is running or has failed."""
         for index, tab in enumerate(self.flows, 1):
-            document, snapshot = tab.document, tab.controls.snapshot
+            document, icon = tab.document, _state_icon(tab)
             title = document.title[:_LONGEST_TITLE] + " •" * (not document.history.isClean())
-            icon = (
-                ""
-                if not tab.controls.is_running
-                else "pause"
-                if snapshot and snapshot.state is State.PAUSED
-                else "play"
-            )
-            if snapshot and snapshot.problems and snapshot.state is not State.REFUSED:
-                icon = "alert-circle"
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))
@@ -178,3 +169,12 @@ class Tabs(QTabWidget):
                 )
                 self.setTabToolTip(index, theme.tip(str(document.path or "")))
         self.changed.emit()
+
+
+def _state_icon(tab: FlowTab) -> str:
+    snapshot = tab.controls.snapshot
+    if snapshot and snapshot.problems and snapshot.state is not State.REFUSED:
+        return "alert-circle"
+    if not tab.controls.is_running:
+        return ""
+    return "pause" if snapshot and snapshot.state is State.PAUSED else "play"

@@ -10,6 +10,8 @@ from html import escape
 from itertools import islice
 from pathlib import PureWindowsPath
 
+import pyarrow as pa
+
 from workbench.catalog import CATALOG
 from workbench.core import charts, figures
 from workbench.core.box import Site
@@ -134,13 +136,17 @@ def _table(view: Table) -> str:
     shown = shown.select(range(min(_COLUMNS, table.num_columns)))
     cuts = [f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows"] * (len(shown) < total)
     cuts += [f"{_COLUMNS} of {table.num_columns:,} columns"] * (table.num_columns > _COLUMNS)
-    rows = zip(*(map(figures.cell, to_show(column)) for column in shown.columns), strict=True)
+    rows = _cells(shown)
     return _grid(view.title, ", ".join(cuts), shown.schema.names, list(map(is_number, shown.schema.types)), rows)
+
+
+def _cells(rows: pa.Table | pa.RecordBatch) -> list[tuple[str, ...]]:
+    return list(zip(*(map(figures.cell, to_show(column)) for column in rows.columns), strict=True))
 
 
 def _tree(view: Tree) -> str:
     children, rows = view.children(), []
-    cells = list(zip(*(map(figures.cell, column.to_pylist()) for column in view.rows.columns), strict=True))
+    cells = _cells(view.rows)
     ahead = [(node, 0) for node in reversed(children[-1])]
     while ahead:
         node, depth = ahead.pop()

@@ -123,7 +123,7 @@ class Diagram(QGraphicsScene):
                 changed := spliced(flow, name, item.arrow, self._document.findings.outputs)
             ):
                 self.light(item)
-                return with_room_for(changed, name) if name in changed.canvas else changed
+                return with_room_for(changed, name)
         self.light(None)
         return flow
 

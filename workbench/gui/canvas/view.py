@@ -21,7 +21,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QFrame, QGraphicsView
 
 from workbench.catalog import CATALOG
-from workbench.core.flow import BoxSpec
+from workbench.core.flow import BoxSpec, Flow
 from workbench.gui import theme
 from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram
@@ -98,8 +98,8 @@ class Canvas(QGraphicsView):
         self.scale(factor, factor)
         self._is_fitted = False
 
-    def hover(self, run: str, screen_point: QPoint) -> None:
-        """Show where a box that is being dragged from the palette would land."""
+    def hover(self, run: str, screen_point: QPoint) -> Flow:
+        """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be."""
         if self._ghost is None:
             self._ghost = BoxItem(
                 run, run, *([port.name for port in ports] for ports in (CATALOG[run].inputs, CATALOG[run].outputs))
@@ -107,15 +107,12 @@ class Canvas(QGraphicsView):
             self._ghost.setOpacity(0.6)
             self.diagram.addItem(self._ghost)
         self._ghost.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
-        flow = self._document.flow
-        self.diagram.splice(flow.with_box(name := flow.free_name(run), BoxSpec(run)), name, self._ghost)
+        flow, at = self._document.flow, (self._ghost.x(), self._ghost.y())
+        return self.diagram.splice(with_new_box(flow, BoxSpec(run), at, None, {}), flow.free_name(run), self._ghost)
 
     def drop(self, run: str, screen_point: QPoint) -> None:
-        self.hover(run, screen_point)
+        name, flow = self._document.flow.free_name(run), self.hover(run, screen_point)
         assert self._ghost is not None
-        name = self._document.flow.free_name(run)
-        flow = with_new_box(self._document.flow, BoxSpec(run), (self._ghost.x(), self._ghost.y()), None, {})
-        flow = self.diagram.splice(flow, name, self._ghost)
         self.diagram.removeItem(self._ghost)
         self._ghost = None
         self.diagram.light(None)

@@ -24,7 +24,8 @@ class Wiring:
         self._line = scene.addPath(curve(origin.scenePos(), origin.scenePos()))
         self._line.setPen(QPen(QColor(theme.colours().accent), 2, Qt.PenStyle.DashLine))
         ports = [port for box in boxes for port in self._opposite_ports(box)]
-        self._refusals = {port: why_not(self._arrow(port), document.flow, document.findings.outputs) for port in ports}
+        flow, graph, outputs = document.flow, document.flow.graph(CATALOG), document.findings.outputs
+        self._refusals = {port: why_not(self._arrow(port), flow, graph, outputs) for port in ports}
         for port, reason in self._refusals.items():
             port.fits = reason is None
             port.box.update()

@@ -64,7 +64,7 @@ class TablePane(Pane[Table]):
         shown = self._shown
         if shown is None or shown.view is not self.view:
             return self.view is None
-        return shown.query == self._query() and (shown.histogram is not None) == self.as_histogram.isChecked()
+        return self._is_as_asked(shown)
 
     def start_afresh(self, *, is_running: bool) -> None:
         self.view, self._shown, self._follows = None, None, is_running
@@ -97,6 +97,9 @@ class TablePane(Pane[Table]):
         is_descending = column >= 0 and header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
         return Query(tuple(self.search.text().split()), column, is_descending)
 
+    def _is_as_asked(self, found: _Answer) -> bool:
+        return found.query == self._query() and (found.histogram is not None) == self.as_histogram.isChecked()
+
     def _ask_again(self) -> None:
         self._rested.stop()
         self._refresh()
@@ -119,12 +122,7 @@ class TablePane(Pane[Table]):
 
     def _accept(self, found: _Answer) -> None:
         self._is_working = False
-        is_wanted = self.view is not None and found.view.title == self.view.title
-        if (
-            is_wanted
-            and found.query == self._query()
-            and (found.histogram is not None) == self.as_histogram.isChecked()
-        ):
+        if self.view is not None and found.view.title == self.view.title and self._is_as_asked(found):
             self._show(found)
             self._rested.start(round(1000 * _REST * (time.perf_counter() - self._began)))
         else:
