@@ -42,12 +42,12 @@ def _titled(title: QWidget, pane: Pane[Curves] | TablePane) -> QWidget:
     return whole
 
 
-def _side_by_side(*parts: QWidget) -> QWidget:
+def _side_by_side(parts: dict[QWidget, int]) -> QWidget:
     row = QHBoxLayout(page := QWidget())
     row.setContentsMargins(6, 2, 6, 0)
     row.setSpacing(10)
-    for part in parts:
-        row.addWidget(part, 1)
+    for part, share in parts.items():
+        row.addWidget(part, share)
     return page
 
 
@@ -72,15 +72,15 @@ class Charts(QWidget):
             pane.names_unit = False
             titled.append(_titled(theme.label(f"{view.title} ({view.unit})", bold=True), pane))
         for name, parts in {
-            "Charts": titled,
-            "Operators": [_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators)],
-            "Compare models": [
-                _titled(self.compared_by, self.compared),
-                _titled(theme.label("Latest scores (%)", bold=True), self.scores),
-            ],
+            "Charts": dict.fromkeys(titled, 1),
+            "Operators": {_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators): 1},
+            "Compare models": {
+                _titled(self.compared_by, self.compared): 3,
+                _titled(theme.label("Latest scores (%)", bold=True), self.scores): 5,
+            },
         }.items():
             self.tabs.addTab(name)
-            pages.addWidget(_side_by_side(*parts))
+            pages.addWidget(_side_by_side(parts))
         self.tabs.currentChanged.connect(pages.setCurrentIndex)
         for signal in (self.tabs.currentChanged, self.under.toggled, self.compared_by.activated):
             signal.connect(self.changed)

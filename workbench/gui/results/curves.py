@@ -147,6 +147,7 @@ class CurvesPane(Pane[Curves]):
             self.marks[mark].label.setVisible(bool(following - mark[0] > _LABELLED_MARK_GAP * span))
 
     def _read_out(self) -> None:
+        """Of the labels "model: one" and "model: other", the second is shown as "other"."""
         if (view := self.view) is None:
             return
         last = self._last_lines(view)
@@ -154,10 +155,12 @@ class CurvesPane(Pane[Curves]):
         self._cursor.setVisible(at is not None)
         self._cursor.setValue(at or 0)
         entries = [] if at is None else [entry(f"{view.x_label} {_figure(at)}:")]
+        owner = ""
         for name, line in {**view.lines, **{n: line for n, line in last.items() if n not in view.lines}}.items():
             now, before = (_value(lines[name].points, at) if name in lines else None for lines in (view.lines, last))
             is_undefined = at is None and name in view.lines and len(line.points)
-            text = line.label + (
+            label, owner = line.label.removeprefix(owner), "".join(line.label.rpartition(": ")[:2])
+            text = label + (
                 f" {_figure(now * view.scale)}" if now is not None else " (nothing to measure)" * bool(is_undefined)
             )
             text += " (right axis)" * line.right + (

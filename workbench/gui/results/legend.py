@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame, QScrollArea, QSizePolicy
 
 from workbench.gui import theme
 
-_MOST_LINES = 5
+_MOST_LINES = 6
 
 
 def entry(text: str, mark: str = "", colour: QColor | None = None) -> str:
