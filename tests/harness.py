@@ -11,7 +11,7 @@ import pyarrow as pa
 from workbench.catalog import CATALOG
 from workbench.core.batch import Batch
 from workbench.core.box import Box, Ending, Port, Source
-from workbench.core.columns import ITEMS, table_stream
+from workbench.core.columns import ITEMS, is_time, table_stream
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
 from workbench.core.flow_file import from_json
@@ -47,7 +47,8 @@ def source_of(table):
 
         def __init__(self, params, site):
             super().__init__(params, site)
-            self.streams["rows"] = table_stream(rows.schema, "time" if "time" in rows.schema.names else None)
+            is_timed = "time" in rows.schema.names and is_time(rows.schema.field("time").type)
+            self.streams["rows"] = table_stream(rows.schema, "time" if is_timed else None)
             self.endless = b"endless" in (table.schema.metadata or {})
             self.sent = 0
 
@@ -156,3 +157,27 @@ def running(boxes, *, folder=None, **options):
 
 def problems(boxes, **options):
     return [str(problem) for problem in plan_of(boxes, **options).problems]
+
+
+def timed(seconds, **columns):
+    times = pa.array([None if s is None else int(s) * 10**6 for s in seconds], pa.int64()).cast(pa.timestamp("us"))
+    return pa.table({"time": times, **columns})
+
+
+def windows_by_hand(seconds, window, slide):
+    """The records of each report. Durations are in whole seconds, as "3 s"."""
+    clock, records = np.maximum.accumulate(seconds).tolist(), range(len(seconds))
+    span, step = (int(each.split()[0]) if isinstance(each, str) else None for each in (window, slide))
+    if not clock:
+        return []
+    if step:
+        edges = range((clock[0] // step + 1) * step, clock[-1] + step + 1, step)
+        ends = [(sum(at < edge for at in clock), edge) for edge in edges]
+        ends = ends if span else sorted(dict(reversed(ends)).items())
+    else:
+        ends = [(stop, clock[stop - 1] + 1) for stop in sorted({*records[slide::slide], len(clock)})]
+    covered = [
+        [r for r in records[:stop] if (clock[r] >= edge - span if span else window is None or r >= stop - window)]
+        for stop, edge in ends
+    ]
+    return list(filter(None, covered))

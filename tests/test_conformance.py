@@ -69,12 +69,30 @@ def two_sources(run_name, **using):
     return flow
 
 
-def two_in_time(rows, _):
-    def timed(seed):
-        times = np.cumsum(np.random.default_rng(seed).integers(0, 3, 2 * rows)).astype("datetime64[us]")
-        return table(2 * rows, seed).append_column("time", pa.array(times))
+def timed(rows, seed=0):
+    """About a row a second, with ties, gaps of minutes, rows out of order and rows without a time."""
+    draw = np.random.default_rng(seed)
+    seconds = np.cumsum(draw.choice([0, 1, 2, 150], len(rows), p=[0.33, 0.33, 0.335, 0.005]))
+    seconds -= 20 * (draw.random(len(rows)) < 0.05)
+    times = pa.array(seconds * 10**6, mask=draw.random(len(rows)) < 0.03).cast(pa.timestamp("us"))
+    return rows.add_column(0, "time", times)
 
-    return {**thinned("a", timed(0)), **thinned("b", timed(1)), "it": box("union", {"rows": ["a", "b"]})}
+
+def in_time(*steps, make=table):
+    return lambda rows, _: {**thinned("rows", timed(make(2 * rows))), **dict(steps)}
+
+
+def two_in_time(it):
+    def flow(rows, _):
+        a, b = table(2 * rows), table(2 * rows, 1)
+        return {**thinned("a", timed(a)), **thinned("b", timed(b)), "it": it}
+
+    return flow
+
+
+def with_table(rows, _):
+    codes = pa.table({"colour": ["red", "blue", "red", None], "code": [1, 2, 3, 4]})
+    return {"codes": codes, **thinned("rows", table(2 * rows)), "it": box("lookup", {"rows": "rows", "table": "codes"})}
 
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
@@ -82,6 +100,8 @@ FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
+MINUTES = {"window": "2 min", "slide": "40 s"}
+MEASURES = ["count", "sum", "deviation", "max", "p90"]
 CASES = {
     "read_file": from_file,
     "generate_classes": lambda rows, _: {"it": box("generate_classes", rows=rows, drift=100, drift_width=30)},
@@ -120,7 +140,26 @@ CASES = {
     "sample a number": on_table(("it", box("sample", "rows", rows=20))),
     "split": on_table(("it", box("split", "rows"))),
     "union": on_both(("it", box("union", {"rows": ["some", "rows"]}, origin="from"))),
-    "union by time": two_in_time,
+    "union by time": two_in_time(box("union", {"rows": ["a", "b"]})),
+    "aggregate": on_table(("it", box("aggregate", "rows", by="colour", measures=MEASURES, window=70, slide=30))),
+    "aggregate by ever new keys": on_table(("it", box("aggregate", "rows", by="y", window=100))),
+    "aggregate in time": in_time(("it", box("aggregate", "rows", by="class", measures=MEASURES, **MINUTES))),
+    "join": on_both(("it", box("join", {"left": "some", "right": "rows"}, key="class", window=5))),
+    "join in time": two_in_time(box("join", {"left": "a", "right": "b"}, key="colour", window="15 s")),
+    "lookup": with_table,
+    "reorder": in_time(("it", box("reorder", "rows", lateness="4 min"))),
+    "naive_bayes in time": in_time(
+        ("some", box("filter", "rows", where="colour IS DISTINCT FROM 'blue'")),
+        ("it", box("naive_bayes", BOTH, **MINUTES)),
+        ("m", box("sink", "it.model")),
+    ),
+    "swim in time": in_time(("it", box("swim", "rows", support=0.2, window="10 min", slide="4 min")), make=shopping),
+    "stream_kmeans in time": in_time(
+        ("it", box("stream_kmeans", "rows", clusters=3, slide="2 min")), ("c", box("sink", "it.clusters"))
+    ),
+    "evaluate in time": in_time(
+        ("m", box("naive_bayes", "rows", window="1 min")), ("it", box("evaluate", "m", **MINUTES))
+    ),
     "discretize": on_table(("it", box("discretize", "rows", warm_up=50))),
     "standardize": on_table(("it", box("standardize", "rows", warm_up=50))),
     "baskets by key": on_table(("it", box("baskets", "rows", key="y", item="class", within=20))),
@@ -167,13 +206,13 @@ def check_input_is_left_alone(case, folder, extra=None):
 def check_memory_levels_off(case, folder, extra=None):
     """Measures what Python, numpy and Arrow really hold, as well as what the box says that it does."""
     engine = Engine(plan_of(case(48_000, folder), folder=folder, extra=extra), batch_rows=2000)
-    first = next(iter(engine.nodes.values()))
+    first = next(node for name, node in engine.nodes.items() if name != "codes")
     held, claimed = {}, {}
 
     def measure():
         rows = first.meter.rows_in
         claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), engine.nodes["it"].box.state_bytes())
-        if rows in (16_000, 46_000) and engine.scheduler.head() is None:
+        if rows in (16_000, 46_000) and rows not in held:
             gc.collect()
             held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
         elif rows >= 4000 and not tracemalloc.is_tracing():
@@ -254,8 +293,14 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
 @pytest.mark.parametrize("name", [name for name in CATALOG if name not in FEEDS])
 def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     it = CATALOG[name]
-    feeds = {"swim": "shopping", "evaluate": "model"}
-    boxes = {"rows": table(300), "shopping": shopping(300), "model": box("naive_bayes", "rows")}
+    feeds = {"swim": "shopping", "evaluate": "model", "reorder": "timed"}
+    feeds |= {"join": {"left": "rows", "right": "rows"}, "lookup": {"rows": "rows", "table": "rows"}}
+    boxes = {
+        "rows": table(300),
+        "timed": timed(table(300)),
+        "shopping": shopping(300),
+        "model": box("naive_bayes", "rows"),
+    }
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
     boxes |= from_file(300, tmp_path) if name == "read_file" else {}
     meter = run(boxes, folder=tmp_path).engine.nodes["it"].meter

@@ -6,6 +6,10 @@ from workbench.models.classify.naive_bayes import NaiveBayes
 from workbench.models.cluster.stream_kmeans import StreamKMeans
 from workbench.models.evaluate import Evaluate
 from workbench.models.patterns.swim import Swim
+from workbench.streams.combine.aggregate import Aggregate
+from workbench.streams.combine.join import Join
+from workbench.streams.combine.lookup import Lookup
+from workbench.streams.combine.reorder import Reorder
 from workbench.streams.feeds.kafka import ReadKafka, WriteKafka
 from workbench.streams.feeds.mqtt import ReadMqtt, WriteMqtt
 from workbench.streams.feeds.tcp import ReadTcp
@@ -39,6 +43,10 @@ _BOXES = (
     Standardize,
     Baskets,
     Verticalize,
+    Aggregate,
+    Join,
+    Lookup,
+    Reorder,
     NaiveBayes,
     Bagging,
     Swim,

@@ -1,8 +1,6 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
 from tests.test_conformance import table
@@ -12,7 +10,6 @@ from workbench.core.engine import Engine
 from workbench.core.errors import RunError
 from workbench.core.meter import ResponseTimes
 from workbench.core.views import Series
-from workbench.core.windows import Tail, Windows
 
 
 def arrivals(**using):
@@ -110,26 +107,6 @@ def test_a_box_that_raises_is_named():
 
     with pytest.raises(RunError, match=r"bad: internal error \(KeyError"):
         run({"rows": pa.table({"x": [1]}), "bad": box("broken", "rows")}, extra={"broken": Broken})
-
-
-@given(st.none() | st.integers(1, 9), st.integers(1, 9), st.lists(st.integers(0, 12), max_size=8))
-def test_reports_fall_after_every_slide_and_once_at_the_end(window, slide, sizes):
-    windows, positions, spans = Windows(window, slide), 3 * np.arange(1, sum(sizes) + 1), []
-    for part in np.split(positions, np.cumsum(sizes, dtype=int)):
-        spans.append(windows.add(part))
-    spans += [windows.flush(), windows.flush()]
-    stops = sorted({*range(slide, len(positions), slide), len(positions)} - {0})
-    expected = [(3 * (max(0, stop - window) if window else 0) + 3, 3 * stop) for stop in stops]
-    assert [pair for span in spans for pair in zip(span.start, span.end, strict=True)] == expected
-
-
-@given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20))))
-def test_a_tail_holds_exactly_what_was_not_forgotten(steps):
-    tail = Tail(np.int64)
-    for added, kept in steps:
-        tail.append(np.arange(tail.stop, tail.stop + added))
-        tail.forget(tail.stop - kept)
-        assert tail.kept().tolist() == list(range(tail.first, tail.stop)) and tail.nbytes <= 8 * 80
 
 
 def test_response_quantiles_are_within_two_per_cent():

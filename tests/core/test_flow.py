@@ -86,7 +86,11 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message, tmp_path):
         (box("naive_bays", "rows"), 'unknown box "naive_bays"; did you mean "naive_bayes"?'),
         (box("naive_bayes", "rows", target="Class"), 'no column "Class" in rows; did you mean "class"?'),
         (box("naive_bayes", "rows", windw=5), 'unknown parameter "windw"; did you mean "window"?'),
-        (box("naive_bayes", "rows", slide=True), "slide must be a whole number of rows from 1 to 10,000,000, not true"),
+        (
+            box("naive_bayes", "rows", slide=True),
+            "slide must be a whole number of rows from 1 to 10,000,000, "
+            'or a duration such as "10 min" (ms, s, min, h, days, weeks), not true',
+        ),
         (box("swim", "shop", support=0), "support must be a number above 0 and at most 1, not 0"),
         (box("naive_bayes", {"lern": "rows"}), 'naive_bayes has no input port "lern"; did you mean "learn"?'),
         (box("naive_bayes", {"classify": "rows"}), 'nothing is wired to its port "learn"'),

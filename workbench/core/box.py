@@ -56,12 +56,13 @@ class Order:
     """How a box with several inputs takes their rows.
 
     `row`: by position, with ties in the order of `ports`. `port`: all of each port in turn. `arrival`: as they come.
-    `time`: as `row`, but each row's position is replaced by the latest time so far in its port's column of `times`.
+    `time`: as `row`, but each row's position is replaced by the latest time so far in its port's column of `times`,
+    or in the hidden time where that is None.
     """
 
     by: Literal["row", "port", "arrival", "time"] = "row"
     ports: tuple[str, ...] = ()
-    times: Mapping[str, str] = field(default_factory=dict)
+    times: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,18 @@ class Site:
     inputs: Mapping[str, Stream] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     wired: frozenset[str] = frozenset()
+
+    @property
+    def has_one_source(self) -> bool:
+        return len(set(self.sources.values())) == 1
+
+    def usual_order(self) -> Literal["row", "time", "arrival"]:
+        """In which to take the rows of all its inputs, unless the analyst says otherwise."""
+        if self.has_one_source:
+            return "row"
+        if all(stream.time for stream in self.inputs.values()):
+            return "time"
+        return "arrival" if any(stream.live for stream in self.inputs.values()) else "row"
 
     def path(self, written: str) -> Path:
         """The file that a path in the flow means. Either slash separates folders, so flows move between systems."""
@@ -138,6 +151,15 @@ class Box(Generic[P]):
     """What it `uses` are addresses, which a flow from elsewhere may not use unasked."""
     renumbers = False
     """It numbers its output rows itself. `held_from` must then always give the next number."""
+    numbering_port: ClassVar[str | None] = None
+    """Otherwise its rows have the positions of this input, or by default of the last."""
+    sampled_port: ClassVar[str | None] = None
+    """The input of which it can make do with a sample, when the flow sheds load."""
+    sensitivity: ClassVar[float] = 0.0
+    """How fast its error grows as that sample shrinks, where a count has 1. It needs a `weight_param` called weight.
+
+    With 0 it treats each row by itself, so its input is sampled only as far as its readers all allow.
+    """
 
     def __init__(self, params: P, site: Site) -> None:
         self.params = params

@@ -117,8 +117,8 @@ def choose_target(stream: Stream, target: str | None, ignore: Sequence[str]) -> 
     return target
 
 
-def followed_by(ours: Sequence[pa.Field], passed: Sequence[pa.Field]) -> pa.Schema:
-    """A box's own columns and then those it passes through, which get `_in` on a clash until they are unique."""
+def followed_by(ours: Sequence[pa.Field], passed: Sequence[pa.Field], suffix: str = "_in") -> pa.Schema:
+    """A box's own columns and then those it passes through, which get `suffix` on a clash until they are unique."""
     own = {column.name for column in ours}
     taken = own | {column.name for column in passed}
     fields = list(ours)
@@ -126,7 +126,7 @@ def followed_by(ours: Sequence[pa.Field], passed: Sequence[pa.Field]) -> pa.Sche
         name = column.name
         if name in own:
             while name in taken:
-                name += "_in"
+                name += suffix
             taken.add(name)
         fields.append(column.with_name(name))
     return pa.schema(fields)

@@ -197,9 +197,10 @@ def _output_meant(stream: str, reader: str, flow: Flow, catalog: Catalog) -> tup
 
 
 def _source_behind(name: str, plan: Plan) -> str:
-    """The box whose positions a box's output carries: itself if it numbers them, or else that of its last port."""
+    """The box whose positions a box's output carries: itself if it numbers them, or else that of one of its ports."""
     box = plan.boxes[name]
-    return name if box.renumbers else next(reversed(list(box.site.sources.values())), name)
+    sources = box.site.sources
+    return name if box.renumbers or not sources else sources[box.numbering_port or list(sources)[-1]]
 
 
 def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:

@@ -1,11 +1,19 @@
 """Values and figures as people read them, for the terminal and the window alike."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 _BYTES = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 2**10, "MI": 2**20, "GI": 2**30}
-_SECONDS = {"s|secs?|seconds?": 1, "mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86_400, "weeks?": 604_800}
+_SECONDS = {
+    "ms": 0.001,
+    "s|secs?|seconds?": 1,
+    "mins?|minutes?": 60,
+    "h|hrs?|hours?": 3600,
+    "d|days?": 86_400,
+    "weeks?": 604_800,
+}
 _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
 
@@ -52,6 +60,13 @@ def brief(number: float) -> str:
 def time_left(seconds: float) -> str:
     unit, scale = next(((u, s) for u, s in (("days", 86_400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1))
     return f"{max(1, round(seconds / scale)):,} {unit} left"
+
+
+def period(seconds: float) -> str:
+    """As a parameter would spell it, rounded up."""
+    units = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+    unit, scale = next(((unit, scale) for unit, scale in units if seconds >= 2 * scale), ("ms", 0.001))
+    return f"{math.ceil(round(seconds / scale, 6))} {unit}"
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

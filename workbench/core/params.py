@@ -3,6 +3,7 @@
 import builtins
 import functools
 import json
+import operator
 import re
 import types
 import typing
@@ -13,15 +14,19 @@ from typing import Any, Literal, TypeVar
 import pydantic
 
 from workbench.core.errors import BoxError, suggest
+from workbench.core.figures import parse_duration
 from workbench.core.windows import MAX_WINDOW
 
 Role = Literal["column", "offered", "input file", "output file", "sql"]
+
+_SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 
 
 class Params(pydantic.BaseModel):
     """Subclass this, and give each field a `param(...)`.
 
-    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, str].
+    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, str]. One that takes a number or a
+    duration is `int | str` or `float | str`.
     """
 
     model_config = pydantic.ConfigDict(
@@ -39,6 +44,11 @@ class _Hints:
     role: Role | None
     box_type: type | None
     rare: bool
+    live: bool
+    or_duration: bool
+    least: float | None
+    above: float | None
+    most: float | None
 
 
 def param(
@@ -53,24 +63,54 @@ def param(
     role: Role | None = None,
     box_type: type | None = None,
     rare: bool = False,
+    live: bool = False,
+    or_duration: bool = False,
 ) -> Any:
     """Declare a parameter. A default of `...` makes it required.
 
     `null` says what null means. `role` picks the form's editor; a box puts `offered` values in its `choices`.
     With `box_type`, the value names a box of that type.
-    The form folds `rare` parameters away until one is set.
+    The form folds `rare` parameters away until one is set. A `live` one can change without restarting its box.
     """
-    field = pydantic.Field(default, description=help, ge=least, gt=above, le=most)
-    field.metadata.append(_Hints(unit, null, role, box_type, rare))
+    hints = _Hints(unit, null, role, box_type, rare, live, or_duration, least, above, most)
+    field = pydantic.Field(default, description=help)
+    field.metadata += [hints, pydantic.AfterValidator(functools.partial(_within_limits, hints))]
     return field
 
 
-def window_param(default: int | None, help: str) -> Any:
-    return param(default, help, unit="rows", least=1, most=MAX_WINDOW, null="everything so far")
+def _within_limits(hints: _Hints, value: Any) -> Any:
+    if isinstance(value, str) and hints.or_duration:
+        seconds = parse_duration(value)
+        fits = seconds is not None and (_SHORTEST <= seconds <= _LONGEST or seconds == hints.least == 0)
+    else:
+        limits = ((hints.least, operator.ge), (hints.above, operator.gt), (hints.most, operator.le))
+        fits = value is None or all(limit is None or holds(value, limit) for limit, holds in limits)
+    if not fits:
+        raise ValueError
+    return value
+
+
+def window_param(default: int | None, help: str, null: str = "everything so far") -> Any:
+    return param(default, help, unit="rows", least=1, most=MAX_WINDOW, null=null, or_duration=True)
 
 
 def slide_param(default: int | None, help: str, null: str = "") -> Any:
-    return param(default, help, unit="rows", least=1, most=MAX_WINDOW, null=null)
+    return window_param(default, help, null)
+
+
+def duration_param(default: str | None, help: str, *, least: float = 0, null: str = "", live: bool = False) -> Any:
+    """Read it with `seconds_in`."""
+    return param(default, help, unit="seconds", least=least, most=_LONGEST, null=null, live=live, or_duration=True)
+
+
+def seconds_in(value: float | str) -> float:
+    return (parse_duration(value) or 0.0) if isinstance(value, str) else value
+
+
+def weight_param() -> Any:
+    """For a box that has a `sensitivity`."""
+    help = "How much its accuracy matters beside that of other boxes, when the flow sheds load."
+    return param(1.0, help, above=0, most=10**9, null="never shed its rows", rare=True, live=True)
 
 
 def seed_param() -> Any:
@@ -100,6 +140,8 @@ class Parameter:
     role: Role | None
     box_type: builtins.type | None
     rare: bool
+    live: bool
+    or_duration: bool
     holds_numbers: bool
     least: float | None
     above: float | None
@@ -123,12 +165,13 @@ class Parameter:
         words = f"one of {', '.join(self.choices)}" if self.choices else names[self.type]
         if self.unit:
             words += f" of {self.unit}"
-        most = self.most if self.most is not None and self.most < 2**53 else None
+        most = self.most if self.most is not None and self.most < 2**53 and self.most != _LONGEST else None
         if self.least is not None:
             least = f"{self.least:,.9f}".rstrip("0").rstrip(".")
             words += f", at least {least}" if most is None else f" from {least} to {most:,}"
         elif self.above is not None:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
+        words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)' * self.or_duration
         return words + (f", or null ({self.null})" if self.nullable else "")
 
     def parse(self, text: str) -> Any:
@@ -170,15 +213,12 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
         annotation = typing.get_args(field.annotation)[0] if union else field.annotation
         choices = typing.get_args(annotation) if typing.get_origin(annotation) is Literal else ()
         hints = next(entry for entry in field.metadata if isinstance(entry, _Hints))
-        limits = {
-            key: getattr(entry, key) for entry in field.metadata for key in ("ge", "gt", "le") if hasattr(entry, key)
-        }
         described[name] = Parameter(
             name=name,
             type=str if choices else typing.cast(type, typing.get_origin(annotation) or annotation),
             default=None if field.is_required() else field.default,
             required=field.is_required(),
-            nullable=union,
+            nullable=union and types.NoneType in typing.get_args(field.annotation),
             choices=choices,
             help=field.description or "",
             unit=hints.unit,
@@ -187,9 +227,11 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
             box_type=hints.box_type,
             rare=hints.rare,
             holds_numbers=annotation == list[float],
-            least=limits.get("ge"),
-            above=limits.get("gt"),
-            most=limits.get("le"),
+            live=hints.live,
+            or_duration=hints.or_duration,
+            least=hints.least,
+            above=hints.above,
+            most=hints.most,
         )
     return described
 

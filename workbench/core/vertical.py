@@ -1,11 +1,11 @@
 """The vertical form of a table, one tuple for each value, and the way back from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
+from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.columns import as_text, is_number, is_time
 
 VERTICAL_SCHEMA = pa.schema(
@@ -47,16 +47,15 @@ class Verticalized:
                 text_at[:, index] = 1 + (len(texts) - 1) * count + np.arange(count)
                 texts.append(as_text(values))
         label = pa.nulls(count, pa.string()) if self.target is None else as_text(batch.rows.column(self.target.name))
-        position = batch.position[record]
         columns = [
-            position,
+            batch.position[record],
             column + 1,
             pa.array([field.name for field in self.columns], pa.string()).take(column),
             pa.concat_arrays(texts).take(text_at.ravel()),
             pa.array(numbers.ravel(), mask=np.isnan(numbers.ravel())),
             label.take(record),
         ]
-        return Batch(pa.record_batch(columns, schema=VERTICAL_SCHEMA), position, batch.windows)
+        return batch.derived(pa.record_batch(columns, schema=VERTICAL_SCHEMA), record)
 
     def to_wide(self, batch: Batch) -> Batch:
         """The records of a vertical batch. A tuple that was filtered out comes back as a missing value."""
@@ -73,7 +72,7 @@ class Verticalized:
         schema = self.wide_schema
         if self.target is not None:
             columns.append(batch.rows.column("label").take(starts).cast(schema.field(-1).type))
-        return Batch(pa.record_batch(columns, schema=schema), batch.position[starts], batch.windows)
+        return batch.derived(pa.record_batch(columns, schema=schema), starts)
 
 
 def as_wide(stream: Stream) -> Stream:
@@ -81,6 +80,4 @@ def as_wide(stream: Stream) -> Stream:
     if not isinstance(stream.about, Verticalized):
         return stream
     dates = tuple(column.name for column in stream.about.columns if is_time(column.type))
-    return Stream(
-        stream.about.wide_schema, bookkeeping=dates, name=stream.name, endless=stream.endless, live=stream.live
-    )
+    return replace(stream, schema=stream.about.wide_schema, kind=Kind.ROWS, about=None, bookkeeping=dates, draws=0)

@@ -22,7 +22,7 @@ TEXT, MUTED, ERROR = Role.WindowText, Role.PlaceholderText, Role.BrightText
 THEMES = ("system", "light", "dark")
 _BLUE = "#2b8fe0"
 """In place of the first colour, where that would be lost on a dark ground."""
-_FAMILIES = {"Reshape": 6, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
+_FAMILIES = {"Reshape": 6, "Combine": 7, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Order, Output, Port, Site
 from workbench.core.views import Curves, Line, Series, View
+from workbench.core.windows import Windows
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
 from workbench.models.patterns.scores import ItemsetScorer
@@ -39,13 +40,17 @@ class Evaluate(Box[EvaluateParams]):
         self._history = {measure: Series() for measure in scorer.charted}
         self.extra_inputs = scorer.extra_inputs
         self.order = Order("row", (*scorer.extra_inputs, "results"))
-        self.streams["scores"] = Stream(scorer.schema, Kind.SCORES, charted=scorer.charted, of=results.of)
+        time = "window_start_time" if "window_start_time" in scorer.schema.names else None
+        self.streams["scores"] = Stream(scorer.schema, Kind.SCORES, charted=scorer.charted, of=results.of, time=time)
 
     def open(self) -> None:
         self._scorer.open()
 
     def process(self, arrived: Batches) -> Output:
-        return self._emit(self._scorer.add(arrived))
+        if (windows := self._scorer.windows) is None or windows.timeline is None:
+            return self._emit(self._scorer.add(arrived))
+        parts = windows.parts(arrived["results"])
+        return self._emit(scores for part in parts for scores in self._add(windows, part))
 
     def finish(self) -> Output:
         return self._emit(self._scorer.finish())
@@ -62,6 +67,11 @@ class Evaluate(Box[EvaluateParams]):
 
     def summary(self) -> str:
         return self._scorer.summary()
+
+    def _add(self, windows: Windows, results: Batch) -> Iterable[Batch]:
+        scores = self._scorer.add({"results": results})
+        self.notes |= windows.notes
+        return scores
 
     def _emit(self, scores: Iterable[Batch]) -> Output:
         if isinstance(scores, list) and len(scores) <= 1:

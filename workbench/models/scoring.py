@@ -10,15 +10,17 @@ from workbench.core.columns import text_scalar
 from workbench.core.kernels import Floats2
 from workbench.core.params import Params, param, slide_param, window_param
 from workbench.core.views import View
-from workbench.core.windows import WINDOW_COLUMNS, Spans
+from workbench.core.windows import Extent, Spans, Windows
 
 
 class EvaluateParams(Params):
-    window: int | None = window_param(1000, "How many recent rows each score covers. Itemsets use the miner's window.")
-    slide: int | None = slide_param(
+    window: Extent | None = window_param(
+        1000, "How many recent rows each score covers. Itemsets use the miner's window."
+    )
+    slide: Extent | None = slide_param(
         None,
-        "How often to score. By default, a tenth of the window for predictions, the window for clusters, and every "
-        "tenth report for itemsets.",
+        "How often to score. By default, a tenth of a window of rows for predictions, every tenth report for "
+        "itemsets, and otherwise the window.",
         null="automatic",
     )
     target: str | None = param(
@@ -29,9 +31,11 @@ class EvaluateParams(Params):
 class Scorer:
     """Turns a model's results into a line of `measures` for each window, of which `charted` are drawn."""
 
-    def __init__(self, model: str, measures: Sequence[str], charted: Sequence[str]) -> None:
+    windows: Windows | None = None
+
+    def __init__(self, model: str, measures: Sequence[str], charted: Sequence[str], bounds: Sequence[pa.Field]) -> None:
         self.charted = tuple(charted)
-        self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *WINDOW_COLUMNS])
+        self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *bounds])
         self.extra_inputs: dict[str, str] = {}
         self._model = model
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from workbench.core.box import total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
+from workbench.core.tail import Tail
 from workbench.core.vocabulary import renumbered
-from workbench.core.windows import Tail
+from workbench.core.windows import Extent
 from workbench.models.classify.classifier import Learner
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
 
@@ -97,20 +98,25 @@ def _refit(counts: Counts, numbers: Floats2, labels: Codes, first: int, stop: in
 
 
 @inlined
-def _learn(counts: Counts, history: History, new: int, old: int, is_refit_due: bool) -> None:
-    """Count row `new` of the history in and, unless it is negative, row `old` out."""
+def _count(counts: Counts, history: History, row: int, change: float) -> None:
     numbers, categories, labels = history
-    for row, change in ((new, 1.0), (old, -1.0)):
-        if row >= 0 and labels[row] >= 0:
-            label = Index(labels[row])
-            _tally(counts, categories, Index(row), label, change)
-            for column in range(numbers.shape[1]):
-                if not np.isnan(numbers[row, column]):
-                    _move_moments(counts, label, column, numbers[row, column], change)
-    for column in range(numbers.shape[1] if old >= 0 and len(counts.rows) else 0):
-        loser = max(labels[old], 0)
+    if labels[row] >= 0:
+        label = Index(labels[row])
+        _tally(counts, categories, Index(row), label, change)
+        for column in range(numbers.shape[1]):
+            if not np.isnan(numbers[row, column]):
+                _move_moments(counts, label, column, numbers[row, column], change)
+
+
+@inlined
+def _expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: bool) -> None:
+    """Count row `old` of the history out. The rows after it stay, up to `stop`."""
+    numbers, _, labels = history
+    _count(counts, history, old, -1.0)
+    loser = max(labels[old], 0)
+    for column in range(numbers.shape[1] if len(counts.rows) else 0):
         if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
-            _refit(counts, numbers, labels, old + 1, new + 1, column)
+            _refit(counts, numbers, labels, old + 1, stop, column)
 
 
 @inlined
@@ -200,8 +206,9 @@ def _run(
     counts: Counts,
     history: History,
     origin: int,
-    learnt: int,
+    progress: Ints,
     window: int,
+    firsts: Ints,
     numbers: Floats2,
     categories: Codes2,
     goals: Ints,
@@ -209,15 +216,22 @@ def _run(
 ) -> Floats2:
     """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
 
-    The history starts at row `origin` of the stream. A `window` of 0 forgets nothing.
+    The history starts at row `origin` of the stream. A window is so many rows, or begins where `firsts` says for each
+    row of the history; with neither, nothing is forgotten. `progress` has the rows learnt, those forgotten, and those
+    forgotten at the last refit.
     """
+    learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
     fit = Fit(np.empty_like(counts.n), np.empty_like(counts.n), np.empty_like(exponents), np.empty_like(exponents))
     is_fitted = False
     for asked in range(len(goals) + 1):
         for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
-            old = row - window - origin if 0 < window <= row else -1
-            _learn(counts, history, row - origin, old, old >= 0 and row % (_REFIT_WINDOWS * window) == 0)
+            _count(counts, history, row - origin, 1.0)
+            first = firsts[row - origin] if len(firsts) else row + 1 - window if window else 0
+            while forgotten < first:
+                is_refit_due = forgotten - refitted >= _REFIT_WINDOWS * (row - forgotten)
+                _expire(counts, history, forgotten - origin, row + 1 - origin, is_refit_due)
+                forgotten, refitted = forgotten + 1, forgotten if is_refit_due else refitted
             learnt, is_fitted = row + 1, False
         if asked < len(goals):
             if not is_fitted:
@@ -225,31 +239,51 @@ def _run(
                 _fit_normalisers(counts, fit)
                 is_fitted = True
             _predict(counts, fit, numbers, categories, Index(asked), exponents, out)
+    progress[0], progress[1], progress[2] = learnt, forgotten, refitted
     return out
 
 
 class BayesModel(Learner):
-    """The model of the last `window` rows (None: all), brought up to date after every `slide`."""
+    """The model of the last `window` rows (None: all), brought up to date after every `slide`.
 
-    def __init__(self, encoder: Encoder, window: int | None = None, slide: int = 1) -> None:
+    If either is a time, `expect` must say where its windows begin and its slides end.
+    """
+
+    def __init__(self, encoder: Encoder, window: Extent | None = None, slide: Extent = 1) -> None:
         super().__init__(encoder)
         load_kernels(__name__)
-        self._window = window or 0
-        self._slide = slide
-        self._seen = self._learnt = 0
+        is_scheduled = isinstance(window, str) or isinstance(slide, str)
+        self._window = window if isinstance(window, int) else 0
+        self._forgets = window is not None
+        self._slide = slide if isinstance(slide, int) else 1
+        self._seen = 0
+        self._progress: Ints = np.zeros(3, np.int64)
+        self._firsts = Tail(np.int64)
+        self._ready: Ints | None = np.zeros(1, np.int64) if is_scheduled else None
+        """How many rows it may learn: now, and after each of those expected."""
+        self._lead = 0
         self._tails: tuple[Tail, ...] = ()
-        if window or slide > 1:
+        if window or self._slide > 1 or is_scheduled:
             widths = (len(encoder.number_columns), len(encoder.category_columns))
             self._tails = (Tail(np.float64, widths[0]), Tail(np.int32, widths[1]), Tail(np.int32))
         self.counts = self._allocate()
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(*self.counts, *self._tails)
+        return total_bytes(*self.counts, *self._tails, self._firsts)
+
+    def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
+        """For the next rows to learn. One that is `tested_first` shows by its time that a slide is over."""
+        assert self._ready is not None
+        self._firsts.append(firsts)
+        self._ready, self._lead = np.append(self._ready[-1], ready), int(tested_first)
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         goals = after + self._seen
         self._seen += len(learn)
+        if self._ready is not None:
+            ready, self._ready = self._ready, self._ready[-1:]
+            return self._advance(learn, ask, np.minimum(goals, ready[after + self._lead]), int(ready[-1]))
         if self._slide > 1:
             goals -= goals % self._slide
         return self._advance(learn, ask, goals, self._seen - self._seen % self._slide)
@@ -257,10 +291,11 @@ class BayesModel(Learner):
     def predict(self, examples: Examples) -> Floats2:
         self._grow()
         history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
-        return _run(self.counts, history, 0, 0, 0, *history[:2], np.zeros(len(examples.labels), np.int64), 0)
+        goals = np.zeros(len(examples.labels), np.int64)
+        return _run(self.counts, history, 0, self._progress, 0, goals[:0], *history[:2], goals, 0)
 
     def conclude(self) -> None:
-        if self._learnt < self._seen:
+        if self._progress[0] < self._seen:
             self._advance(self.encoder.nothing, self.encoder.nothing, np.empty(0, np.int64), self._seen)
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
@@ -278,18 +313,18 @@ class BayesModel(Learner):
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
         self._grow()
-        history, origin = (learn.numbers, learn.categories, learn.labels), self._learnt
+        learnt, forgotten, _ = self._progress.tolist()
+        history, origin, firsts = (learn.numbers, learn.categories, learn.labels), learnt, goals[:0]
         if self._tails:
             for tail, entries in zip(self._tails, list[Any](history), strict=True):
-                tail.forget(self._learnt - self._window)
+                tail.forget(forgotten if self._forgets else learnt)
                 tail.append(entries)
             numbers, categories, labels = (tail.kept() for tail in self._tails)
             history, origin = (numbers, categories, labels), self._tails[0].first
-        out = _run(
-            self.counts, history, origin, self._learnt, self._window, ask.numbers, ask.categories, goals, last_goal
-        )
-        self._learnt = max(self._learnt, last_goal)
-        return out
+            self._firsts.forget(origin)
+            firsts = self._firsts.kept()
+        asked = (ask.numbers, ask.categories)
+        return _run(self.counts, history, origin, self._progress, self._window, firsts, *asked, goals, last_goal)
 
     def _allocate(self) -> Counts:
         encoder = self.encoder

@@ -14,7 +14,8 @@ from workbench.core.columns import as_text, choose, choose_target, is_blank, is_
 from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, Ints
-from workbench.core.params import Params, param
+from workbench.core.params import Params, param, weight_param
+from workbench.core.timeline import time_column, time_type, with_hidden_time
 from workbench.core.vertical import Verticalized, as_wide
 from workbench.core.vocabulary import MISSING
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
@@ -68,6 +69,7 @@ class ClassifierParams(Params):
         "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
         null="automatic",
     )
+    weight: float | None = weight_param()
 
 
 P = TypeVar("P", bound=ClassifierParams)
@@ -86,6 +88,7 @@ class Classifier(Box[P]):
     outputs: ClassVar[tuple[Port, ...]] = (
         Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,)),
     )
+    sampled_port, sensitivity = "learn", 0.5
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
@@ -95,7 +98,9 @@ class Classifier(Box[P]):
         target = choose_target(learn, params.target or labelled_by, params.ignore)
         columns = [learn.schema.field(name) for name in choose(learn, params.columns, params.ignore, target)]
         self.encoder = Encoder(columns, target, evicts=learn.is_open_ended)
-        self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name)
+        asked = site.inputs.get("classify", site.inputs["learn"])
+        self._time = time_column(asked)
+        self.streams["predictions"] = Stream(PREDICTIONS, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked))
         self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
         if not params.columns and (
             dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
@@ -134,6 +139,9 @@ class Classifier(Box[P]):
         """About how many times each row meets each class and column."""
         return 1
 
+    def before_learning(self, batch: Batch) -> None:
+        """These rows are the next that the learner will be given."""
+
     def widened(self, arrived: Batches) -> Batches:
         forms = {port: self.site.inputs[port].about for port in arrived}
         return {
@@ -146,9 +154,7 @@ class Classifier(Box[P]):
         outputs: list[Batch] = []
         while "learn" in wide and (room := self.encoder.room(wide["learn"].rows)) < len(wide["learn"]):
             learn, now, later = wide["learn"], {}, {}
-            now["learn"], later["learn"] = (
-                Batch(learn.rows[part], learn.position[part]) for part in (slice(room), slice(room, None))
-            )
+            now["learn"], later["learn"] = learn.part(0, room), learn.part(room)
             if "classify" in wide:
                 now["classify"], later["classify"] = wide["classify"].split(int(learn.position[room]) + 1)
             outputs += self._take(now).values()
@@ -172,6 +178,8 @@ class Classifier(Box[P]):
         taught, asked = wide.get("learn"), wide.get("classify" if "classify" in self.site.inputs else "learn")
         learn = self.encoder.nothing if taught is None else self.encoder.encode(taught.rows, learn=True)
         self._learnt += len(learn)
+        if taught is not None:
+            self.before_learning(taught)
         if asked is None:
             self.learner.learn(learn)
             return {}
@@ -205,12 +213,12 @@ class Classifier(Box[P]):
             else pa.nulls(len(asked), pa.string())
         )
         columns = [asked.position, self.encoder.classes.decode(best), pa.array(confidence, mask=best < 0), actual]
-        return Batch(pa.record_batch(columns, schema=PREDICTIONS), asked.position)
+        return with_hidden_time(asked.part(0), self._time).derived(pa.record_batch(columns, schema=PREDICTIONS))
 
 
 def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
     learn, classify = site.inputs["learn"], site.inputs["classify"]
-    if site.sources["learn"] == site.sources["classify"]:
+    if site.has_one_source:
         return "row"
     if not learn.is_open_ended:
         return "learn_first"

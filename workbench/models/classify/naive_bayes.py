@@ -10,7 +10,7 @@ from workbench.core.box import Batches, Output, Port, Site
 from workbench.core.kernels import Ints
 from workbench.core.params import slide_param, window_param
 from workbench.core.views import Table, View
-from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
+from workbench.core.windows import Extent, Spans, Windows, in_words
 from workbench.models.classify.bayes_model import BayesModel
 from workbench.models.classify.classifier import Classifier, ClassifierParams
 from workbench.models.classify.examples import Encoder
@@ -26,16 +26,15 @@ _COUNTS = pa.schema(
         "deviation": pa.float64(),
     }
 )
-_MODEL = pa.schema([*_COUNTS, *WINDOW_COLUMNS])
 
 
 class NaiveBayesParams(ClassifierParams):
-    window: int | None = window_param(
+    window: Extent | None = window_param(
         5000,
         "How many recent rows the model is built from. Smaller follows drift sooner. If it is left unset, "
         "a learn stream that is read first is used whole.",
     )
-    slide: int = slide_param(1, "How often the model is brought up to date, and the model port reports.")
+    slide: Extent = slide_param(1, "How often the model is brought up to date, and the model port reports.")
 
 
 class NaiveBayes(Classifier[NaiveBayesParams]):
@@ -53,14 +52,23 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
 
     def __init__(self, params: NaiveBayesParams, site: Site) -> None:
         super().__init__(params, site)
-        self.streams["model"] = Stream(_MODEL)
         learns_whole_file = self.order.by == "port" and "window" not in params.model_fields_set
-        self._reports = Windows(None if learns_whole_file else params.window, params.slide)
-        covered = "all rows" if self._reports.window is None else f"the last {self._reports.window:,} rows"
-        self.notes["window"] = f"The model covers {covered} of {site.inputs['learn'].name}."
+        window, learn = None if learns_whole_file else params.window, site.inputs["learn"]
+        self._reports, self._windows = (Windows(window, params.slide, learn, repeats=False) for _ in range(2))
+        self._schema = pa.schema([*_COUNTS, *self._reports.columns])
+        self.streams["model"] = Stream(self._schema, time=self._reports.time)
+        self.notes["window"] = f"The model covers {in_words(window)} of {learn.name}."
 
     def new_learner(self) -> BayesModel:
-        return BayesModel(self.encoder, self._reports.window, self.params.slide)
+        return BayesModel(self.encoder, self._windows.window, self.params.slide)
+
+    def before_learning(self, batch: Batch) -> None:
+        if (windows := self._windows).timeline:
+            windows.add(batch)
+            if windows.window is not None:
+                windows.check_size()
+            self.learner.expect(*windows.schedule(len(batch)), tested_first="classify" not in self.site.inputs)
+            self.notes |= windows.notes
 
     @classmethod
     def new_member(cls, encoder: Encoder) -> BayesModel:
@@ -80,20 +88,22 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
         return self._reports.held_from if output == "model" else None
 
     def state_bytes(self) -> int:
-        return super().state_bytes() + self._reports.nbytes
+        return super().state_bytes() + self._reports.nbytes + self._windows.nbytes
 
     def views(self) -> list[View]:
         return [Table("Counts", self._counts())]
 
     def _take_and_report(self, wide: Batches) -> Iterator[Batches]:
         seen = self._reports.seen
-        due = self._reports.add(wide["learn"].position)
-        for index, part in enumerate(_cut_at(wide, due.stop - seen)):
+        due = self._reports.add(wide["learn"])
+        shown_by = due.stop + isinstance(self.params.slide, str)  # only a later row shows that a slide of time is over
+        for index, part in enumerate(_cut_at(wide, shown_by - seen)):
             yield self.take(part) | (self._report(due[index]) if index < len(due) else {})
 
     def _report(self, span: Spans) -> Batches:
         counts = self._counts()
-        return {"model": span.report(_MODEL, counts.columns, counts.num_rows)}
+        counts = counts.set_column(4, "count", pa.array(span.scaled(counts.column("count").to_numpy())))
+        return {"model": span.report(self._schema, counts.columns, counts.num_rows)}
 
     def _counts(self) -> pa.RecordBatch:
         """By column, then category and label in order of first appearance. A number has a mean and a deviation."""
@@ -121,7 +131,7 @@ def _cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
     """Wide rows in parts, the first of which each end just after one of the given numbers of learn rows."""
     learn, classify, done = wide["learn"], wide.get("classify"), 0
     for stop in (*learn_rows.tolist(), len(learn)):
-        part = {"learn": Batch(learn.rows.slice(done, stop - done), learn.position[done:stop])}
+        part = {"learn": learn.part(done, stop)}
         if classify is not None and stop > done:
             part["classify"], classify = classify.split(int(learn.position[stop - 1]) + 1)
         done = stop

@@ -6,9 +6,10 @@ from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.tail import Tail
 from workbench.core.views import Confusion, View
 from workbench.core.vocabulary import Vocabulary
-from workbench.core.windows import Spans, Tail, Windows
+from workbench.core.windows import Spans, Windows
 from workbench.models.classify.examples import MAX_CLASSES
 from workbench.models.scoring import EvaluateParams, Scorer, percent
 
@@ -53,14 +54,15 @@ def _score(
     actual: Codes,
     origin: int,
     counted: int,
-    window: int,
+    firsts: Ints,
     stops: Ints,
 ) -> Floats2:
-    """Count on to each of `stops` and measure there. `totals` holds all hits and all labelled rows.
+    """Count on to each of `stops`, drop the rows from `origin` to its `firsts`, and measure there.
 
-    The first column of `confusion` is for rows without a prediction.
+    `totals` holds all hits and all labelled rows. The first column of `confusion` is for rows without a prediction.
     """
     scores = np.empty((len(stops), len(_MEASURES)))
+    dropped = origin
     for report in range(len(stops)):
         for row in range(counted - origin, stops[report] - origin):
             _tally(tallies, predicted[row], actual[row], 1)
@@ -68,9 +70,9 @@ def _score(
             if actual[row] >= 0:
                 totals[1] += 1
                 confusion[actual[row], predicted[row] + 1] += 1
-            if 0 < window <= row + origin:
-                _tally(tallies, predicted[row - window], actual[row - window], -1)
-        counted = stops[report]
+        for row in range(dropped - origin, firsts[report] - origin):
+            _tally(tallies, predicted[row], actual[row], -1)
+        counted, dropped = stops[report], max(dropped, firsts[report])
         _measure(tallies, classes, scores[report])
         scores[report, 5] = totals[0] / totals[1]
     return scores
@@ -80,8 +82,9 @@ class PredictionScorer(Scorer):
     """A null prediction is wrong. A row whose true class is missing takes up room in the window but is not scored."""
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
-        super().__init__(stream.of, _MEASURES, ("precision", "accuracy"))
-        self._windows = Windows(params.window, params.slide or max(1, (params.window or 10_000) // 10))
+        usual = params.window if isinstance(params.window, str) else max(1, (params.window or 10_000) // 10)
+        self.windows = self._windows = Windows(params.window, params.slide or usual, stream)
+        super().__init__(stream.of, _MEASURES, ("precision", "accuracy"), self._windows.columns)
         self._classes = Vocabulary(2 * MAX_CLASSES, lambda _: BoxError(f"there are over {2 * MAX_CLASSES:,} classes"))
         self._predicted, self._actual = Tail(np.int32), Tail(np.int32)
         self._tallies: Ints2 = np.zeros((0, 3), np.int64)
@@ -104,7 +107,7 @@ class PredictionScorer(Scorer):
         batch, counted = arrived["results"], self._windows.seen
         self._predicted.append(self._classes.encode(batch.rows.column("prediction")))
         self._actual.append(self._classes.encode(batch.rows.column("actual")))
-        return [self._scored(self._windows.add(batch.position), counted)]
+        return [self._scored(self._windows.add(batch), counted)]
 
     def finish(self) -> list[Batch]:
         return [self._scored(self._windows.flush(), self._windows.seen)]
@@ -144,11 +147,13 @@ class PredictionScorer(Scorer):
             self._actual.kept(),
             self._actual.first,
             counted,
-            windows.window or 0,
+            np.append(spans.first, windows.oldest),
             np.append(spans.stop, windows.seen),
         )[:-1]
         for tail in (self._predicted, self._actual):
-            tail.forget(windows.seen - (windows.window or 0))
+            tail.forget(windows.seen if windows.window is None else windows.oldest)
+        if windows.window is not None:
+            windows.check_size()
         if len(scores):
             self._latest = scores[-1].copy()
         return self.report(spans, scores)

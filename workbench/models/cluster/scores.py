@@ -8,10 +8,10 @@ import pyarrow as pa
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, total_bytes
 from workbench.core.columns import as_matrix, as_text, require
-from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.tail import Tail
 from workbench.core.vocabulary import MISSING
-from workbench.core.windows import MAX_WINDOW, Spans, Tail, Windows
+from workbench.core.windows import Spans, Windows
 from workbench.models.cluster.stream_kmeans import Clustered
 from workbench.models.scoring import EvaluateParams, Scorer, percent
 
@@ -60,8 +60,8 @@ class ClusterScorer(Scorer):
         self._target = params.target or next(reversed(self._about.texts), None)
         self._is_guess = params.target is None
         charted = [*(["purity"] if self._target else []), *(["silhouette"] if self._is_guess else [])]
-        super().__init__(stream.of, ("purity", "silhouette"), charted)
-        self._windows = Windows(params.window, params.slide or params.window or 1000)
+        self.windows = self._windows = Windows(params.window, params.slide or params.window or 1000, stream)
+        super().__init__(stream.of, ("purity", "silhouette"), charted, self._windows.columns)
         self._points = Tail(np.float64, len(self._about.columns))
         self._clusters, self._labels = Tail(np.int64), Tail(np.int64)
         self._latest: Floats | None = None
@@ -79,8 +79,7 @@ class ClusterScorer(Scorer):
 
     def add(self, arrived: Batches) -> list[Batch] | Iterator[Batch]:
         batch = arrived["results"]
-        if self._windows.seen - self._windows.oldest > MAX_WINDOW:
-            raise BoxError(f"it would have to keep over {MAX_WINDOW:,} rows; set window", "window")
+        self._windows.check_size()
         for tail in (self._points, self._clusters, self._labels):
             tail.forget(self._windows.oldest)
         self._points.append(as_matrix(batch.rows, self._about.columns))
@@ -88,7 +87,7 @@ class ClusterScorer(Scorer):
         self._labels.append(
             _fingerprints(as_text(batch.rows.column(self._target))) if self._target else np.full(len(batch), MISSING)
         )
-        due = self._windows.add(batch.position)
+        due = self._windows.add(batch)
         return (self._score(due[index]) for index in range(len(due))) if len(due) else []
 
     def finish(self) -> list[Batch]:

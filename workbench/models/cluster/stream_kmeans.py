@@ -9,16 +9,20 @@ from workbench.core import draws
 from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.columns import as_matrix, choose_numbers, followed_by
+from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
 from workbench.core.kernels import Floats2, load_kernels
-from workbench.core.params import Params, param, seed_param, slide_param
+from workbench.core.params import Params, param, seed_param, slide_param, weight_param
+from workbench.core.tail import Tail
 from workbench.core.views import Scatter, Table, View
-from workbench.core.windows import WINDOW_COLUMNS, Spans, Tail, Windows
+from workbench.core.windows import MAX_WINDOW, Extent, Spans, Windows
 from workbench.models.cluster import kmeans
 from workbench.models.cluster.summary import POINTS_PER_CLUSTER, Summary
 
 _WARM_UP_PER_CLUSTER = 20
 _LONGEST_FIRST_SLIDE = 1000
+_LONGEST_TIMED_WAIT = 200
+"""In rows, for the first centres when slides are times."""
 _SHOWN = 2000
 
 
@@ -35,12 +39,13 @@ class StreamKMeansParams(Params):
     clusters: int = param(5, "How many clusters to find.", least=1, most=200)
     columns: list[str] | None = param(None, "The columns to cluster on.", null="all that are numbers", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column")
-    slide: int = slide_param(200, "How often the centres move, and the clusters port reports.")
+    slide: Extent = slide_param(200, "How often the centres move, and the clusters port reports.")
     half_life: int | None = param(
         5000, "A row counts half as much after this many more.", unit="rows", least=1, null="never forget"
     )
     scale: bool = param(True, "Measure each column in its standard deviations, so that units do not matter.")
     seed: int = seed_param()
+    weight: float | None = weight_param()
 
 
 class StreamKMeans(Box[StreamKMeansParams]):
@@ -61,6 +66,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
         Port("rows", "row, cluster and the input's columns.", (Kind.CLUSTERS,)),
         Port("clusters", "cluster, weight and the centre, after every slide.", (Kind.ROWS,)),
     )
+    sampled_port, sensitivity = "rows", 0.25
 
     def __init__(self, params: StreamKMeansParams, site: Site) -> None:
         super().__init__(params, site)
@@ -74,7 +80,8 @@ class StreamKMeans(Box[StreamKMeansParams]):
         renamed = dict(zip(stream.schema.names, schema.names[2:], strict=True))
         passed_texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())
         about = Clustered(tuple(renamed[name] for name in self._columns), params.scale, passed_texts)
-        own = [pa.field("cluster", pa.int64()), pa.field("weight", pa.float64()), *WINDOW_COLUMNS]
+        self._windows = windows = Windows(None, params.slide, stream)
+        own = [pa.field("cluster", pa.int64()), pa.field("weight", pa.float64()), *windows.columns]
         centre = list(followed_by(own, [pa.field(name, pa.float64()) for name in self._columns]))[len(own) :]
         self.streams["rows"] = Stream(
             schema,
@@ -82,21 +89,22 @@ class StreamKMeans(Box[StreamKMeansParams]):
             about,
             ("row", "cluster", *map(renamed.__getitem__, stream.bookkeeping)),
             of=site.name,
+            time=renamed.get(stream.time or ""),
         )
-        self.streams["clusters"] = Stream(pa.schema([*own[:2], *centre, *WINDOW_COLUMNS]))
+        self.streams["clusters"] = Stream(pa.schema([*own[:2], *centre, *windows.columns]), time=windows.time)
         self._summary = Summary(len(self._columns), params.clusters, params.half_life, params.scale, params.seed)
-        self._windows = Windows(None, params.slide)
+        self._slide_rows = params.slide if isinstance(params.slide, int) else _LONGEST_TIMED_WAIT
         self._points = Tail(np.float64, len(self._columns))
         self._absorbed = self._incomplete = 0
         self._unlabelled: list[Batch] = []
-        self._warm_up = max(_WARM_UP_PER_CLUSTER * params.clusters, min(params.slide, _LONGEST_FIRST_SLIDE))
+        self._warm_up = max(_WARM_UP_PER_CLUSTER * params.clusters, min(self._slide_rows, _LONGEST_FIRST_SLIDE))
 
     def open(self) -> None:
         load_kernels(kmeans.__name__, draws.__name__)
 
     def process(self, arrived: Batches) -> Output:
         params = self.params
-        work_per_row = POINTS_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // params.slide
+        work_per_row = POINTS_PER_CLUSTER * params.clusters * (len(self._columns) + 4) + 100_000 // self._slide_rows
         return in_steps(self._take, arrived, work_per_row)
 
     def finish(self) -> Batches:
@@ -121,7 +129,7 @@ class StreamKMeans(Box[StreamKMeansParams]):
             return []
         points = _complete(self._points.kept()[-_SHOWN:])
         groups = kmeans.nearest(points, centres, self._summary.scales)
-        names = self.streams["clusters"].schema.names[: -len(WINDOW_COLUMNS)]
+        names = self.streams["clusters"].schema.names[: -len(self._windows.columns)]
         table = pa.record_batch(self._centre_columns(), names=names)
         return [
             Scatter("Recent points", tuple(self._columns), points, groups, centres),
@@ -140,7 +148,10 @@ class StreamKMeans(Box[StreamKMeansParams]):
         summary, seen = self._summary, self._windows.seen
         points = as_matrix(batch.rows, self._columns)
         self._points.append(points)
-        due = self._windows.add(batch.position)
+        due = self._windows.add(batch)
+        self.notes |= self._windows.notes
+        if self._windows.seen - self._absorbed > MAX_WINDOW + len(batch):
+            raise BoxError(f"a slide has over {MAX_WINDOW:,} rows; set a shorter one", "slide")
         reports_at = {stop: index for index, stop in enumerate(due.stop.tolist())}
         stops = {*reports_at, *([self._warm_up] if seen < self._warm_up <= self._windows.seen else [])}
         clusters, done = np.full(len(batch), -1), 0
@@ -188,10 +199,12 @@ class StreamKMeans(Box[StreamKMeansParams]):
             self._incomplete += int(incomplete.sum())
             self.notes["missing"] = f"{count(self._incomplete, 'row')} had a missing value, and so no cluster."
         columns = [batch.position, pa.array(clusters, mask=incomplete), *batch.rows.columns]
-        return Batch(pa.record_batch(columns, schema=self.streams["rows"].schema), batch.position)
+        return batch.part(0).derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
 
     def _report(self, span: Spans) -> Batch:
-        return span.report(self.streams["clusters"].schema, self._centre_columns(), self.params.clusters)
+        numbers, weights, *centres = self._centre_columns()
+        weights = weights if span.scale is None else weights.to_numpy() * span.scale[0]
+        return span.report(self.streams["clusters"].schema, [numbers, weights, *centres], self.params.clusters)
 
     def _centre_columns(self) -> list[pa.Array]:
         summary, clusters = self._summary, self.params.clusters

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Ints, kernel, load_kernels
+from workbench.core.tail import Tail
 from workbench.core.vocabulary import Vocabulary, renumbered
-from workbench.core.windows import MAX_WINDOW, Tail
+from workbench.core.windows import MAX_WINDOW, Extent
 
 MAX_ITEMS = 1_000_000
 MAX_ITEMSETS = 2_000_000
@@ -31,7 +32,7 @@ class Query:
     support: float
     max_length: int | None
     report: Report
-    slide: int
+    slide: Extent
 
     def least_count(self, baskets: int) -> int:
         """In exact arithmetic on the support as it was written, so that 0.07 of 100 is 7."""

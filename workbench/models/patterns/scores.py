@@ -1,6 +1,7 @@
 """Scoring reported itemsets against an exact recount of the same baskets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,11 @@ import pyarrow.compute as pc
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches
+from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.kernels import load_kernels
-from workbench.core.windows import Spans, Tail
+from workbench.core.tail import Tail
+from workbench.core.windows import Extent, Spans, span_of, window_columns
 from workbench.models.patterns import recount
 from workbench.models.patterns.baskets import Baskets, Query
 from workbench.models.scoring import EvaluateParams, Scorer, percent
@@ -22,11 +25,13 @@ class ItemsetScorer(Scorer):
     """Reads the miner's own input as well as its reports, and recounts the first, the last and a sample between."""
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
-        super().__init__(stream.of, _MEASURES, _MEASURES)
+        time = stream.schema.field(stream.time).type if stream.time else None
+        super().__init__(stream.of, _MEASURES, _MEASURES, window_columns(time))
         assert isinstance(stream.about, Query)
         self._query, self._is_open_ended = stream.about, stream.is_open_ended
         self.extra_inputs = {"baskets": self._query.baskets}
-        self._every = max(1, params.slide // self._query.slide) if params.slide else 10
+        self._every = 10 if params.slide is None else _slides_in(params.slide, self._query.slide)
+        self._is_timed = time is not None
         self._positions = Tail(np.int64)
         self._unscored: tuple[Spans, pa.ListArray] | None = None
         self._reports = self._recounts = 0
@@ -60,13 +65,22 @@ class ItemsetScorer(Scorer):
         return f"recounted {count(self._recounts, 'window')}; lowest precision {precision}, lowest recall {recall}"
 
     def _sample(self, results: Batch) -> Iterator[Batch]:
+        starts = results.rows.column("window_start").to_numpy()
         for start, end, records in results.windows.tolist():
-            stop = self._positions.first + int(np.searchsorted(self._positions.kept(), end, "right"))
-            span = Spans(*(np.array([value]) for value in (stop - records, stop, start, end)))
-            low, high = np.searchsorted(results.position, [end, end + 1])
-            self._unscored = (span, results.rows.column("items")[low:high])
-            self._baskets.forget(stop - records)
-            self._positions.forget(stop - records)
+            positions = self._positions.kept()
+            begin, stop = (self._positions.first + np.searchsorted(positions, [start, end], "right")).tolist()
+            first = min(stop - records, begin - 1)  # the miner has fewer if it was given a sample
+            if first < self._positions.first:  # it began before this box did
+                continue
+            rows = results.rows.filter(pa.array((results.position == end) & (starts == start)))
+            span = Spans(*(np.array([value]) for value in (first, stop, start, end)))
+            if self._is_timed:
+                times = rows.select(self.schema.names[-2:]).take(pa.array([0 if len(rows) else None], pa.int64()))
+                rows = rows.filter(pc.equal(rows.column("window_end_time"), times.column(1)[0]))
+                span = replace(span, times=times.to_struct_array())
+            self._unscored = (span, rows.column("items"))
+            self._baskets.forget(first)
+            self._positions.forget(first)
             self._reports += 1
             if (self._reports - 1) % self._every == 0:
                 yield self._score(*self._unscored)
@@ -79,3 +93,11 @@ class ItemsetScorer(Scorer):
         self._recounts += 1
         self._lowest = np.minimum(self._lowest, scores)
         return self.report(span, scores[None])
+
+
+def _slides_in(slide: Extent, miners: Extent) -> int:
+    if isinstance(slide, int) and isinstance(miners, int):
+        return max(1, slide // miners)
+    if isinstance(slide, str) and isinstance(miners, str):
+        return max(1, span_of(slide) // span_of(miners))
+    raise BoxError(f"slide must be {'a duration' if isinstance(miners, str) else 'rows'}, as the miner's is", "slide")

@@ -4,32 +4,35 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from workbench.core.batch import Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.columns import ITEMS
 from workbench.core.figures import count
 from workbench.core.kernels import Ints, load_kernels
-from workbench.core.params import Params, param, slide_param, window_param
+from workbench.core.params import Params, param, slide_param, weight_param, window_param
 from workbench.core.views import View
-from workbench.core.windows import WINDOW_COLUMNS, Spans, Windows
+from workbench.core.windows import Extent, Spans, Windows
 from workbench.models.patterns import recount
 from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyItemsets
 from workbench.models.patterns.lattice import Lattice
 from workbench.models.patterns.views import itemset_views
 
-_SCHEMA = pa.schema([("items", ITEMS), ("count", pa.int64()), ("support", pa.float64()), *WINDOW_COLUMNS])
+_ITEMSETS = pa.schema({"items": ITEMS, "count": pa.int64(), "support": pa.float64()})
 _HINT = "; put a baskets box between, or for a file with one basket a line, set its format to baskets"
 _EARLY_COUNT = 5
 
 
 class SwimParams(Params):
-    support: float = param(0.01, "The least share of a window's baskets that an itemset must be in.", above=0, most=1)
-    window: int | None = window_param(10_000, "How many recent baskets each report covers.")
-    slide: int = slide_param(1000, "How often to report.")
-    max_length: int | None = param(None, "The most items in a set.", least=1, most=10**6, null="no limit")
-    report: Report = param(
-        "all", "Closed sets have no superset with the same count. Maximal sets have no frequent superset."
+    support: float = param(
+        0.01, "The least share of a window's baskets that an itemset must be in.", above=0, most=1, live=True
     )
+    window: Extent | None = window_param(10_000, "How many recent baskets each report covers.")
+    slide: Extent = slide_param(1000, "How often to report. If it is left unset, a window of time is its own slide.")
+    max_length: int | None = param(None, "The most items in a set.", least=1, most=10**6, null="no limit", live=True)
+    report: Report = param(
+        "all", "Closed sets have no superset with the same count. Maximal sets have no frequent superset.", live=True
+    )
+    weight: float | None = weight_param()
 
 
 class Swim(Box[SwimParams]):
@@ -46,31 +49,37 @@ class Swim(Box[SwimParams]):
     params_model = SwimParams
     inputs = (Port("baskets", "Rows with a list of items.", (Kind.BASKETS,), hint=_HINT),)
     outputs = (Port("itemsets", "items, count, support, window_start and window_end.", (Kind.ITEMSETS,)),)
+    sampled_port, sensitivity = "baskets", 2.0
 
     def __init__(self, params: SwimParams, site: Site) -> None:
         super().__init__(params, site)
-        self._query = Query(site.inputs["baskets"].name, params.support, params.max_length, params.report, params.slide)
-        self._windows = Windows(params.window, params.slide)
+        baskets, slide = site.inputs["baskets"], params.slide
+        if isinstance(params.window, str) and "slide" not in params.model_fields_set:
+            slide = self.guesses["slide"] = params.window
+        self._query = Query(baskets.name, params.support, params.max_length, params.report, slide)
+        self._windows = windows = Windows(params.window, slide, baskets)
+        self._schema = pa.schema([*_ITEMSETS, *windows.columns])
         self._latest: pa.RecordBatch | None = None
         self._views: list[View] = []
         self._is_overdue = False
         self._reports = self._reports_left_out = 0
-        self.streams["itemsets"] = Stream(_SCHEMA, Kind.ITEMSETS, self._query, of=site.name)
+        self.streams["itemsets"] = Stream(self._schema, Kind.ITEMSETS, self._query, of=site.name, time=windows.time)
 
     def open(self) -> None:
         load_kernels(recount.__name__)
         self._baskets = Baskets(is_open_ended=self.site.inputs["baskets"].is_open_ended)
-        self._lattice = Lattice(self._baskets, self._query, self.params.window)
+        self._lattice = Lattice(self._baskets, self._query, self._windows.rows)
 
     def process(self, arrived: Batches) -> Batches | Iterator[Batches]:
         batch = arrived["baskets"]
         evicted = self._baskets.evicted
         self._baskets.add(batch.rows.column("items"))
         if self._baskets.evicted > evicted:
-            self._lattice = Lattice(self._baskets, self._query, self.params.window)
+            self._lattice = Lattice(self._baskets, self._query, self._windows.rows)
             self.notes["evicted"] = f"Evicted {count(self._baskets.evicted, 'item')} that had left the window."
-        due = self._windows.add(batch.position)
-        return (self._report(due[index]) for index in range(len(due))) if len(due) else {}
+        if self._windows.timeline:
+            return (report for part in self._windows.parts(batch) for report in self._reports_in(self._add(part)))
+        return self._reports_in(due) if len(due := self._add(batch)) else {}
 
     def finish(self) -> Batches:
         last = self._windows.flush()
@@ -94,12 +103,20 @@ class Swim(Box[SwimParams]):
             return "no report yet"
         return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'itemset')}"
 
+    def _add(self, batch: Batch) -> Spans:
+        due = self._windows.add(batch)
+        self.notes |= self._windows.notes
+        return due
+
+    def _reports_in(self, due: Spans) -> Iterator[Batches]:
+        return (self._report(due[index]) for index in range(len(due)))
+
     def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
         first, stop = int(span.first[0]), int(span.stop[0])
         try:
             items, counts = self._mine(first, stop)
         except TooManyItemsets:
-            if is_last or stop - first == self.params.window or self._query.least_count(stop - first) > _EARLY_COUNT:
+            if is_last or stop - first == self._windows.rows or self._query.least_count(stop - first) > _EARLY_COUNT:
                 raise
             self._is_overdue = True
             self._reports_left_out += 1
@@ -114,7 +131,7 @@ class Swim(Box[SwimParams]):
             self.notes["empty"] = (
                 f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
             )
-        batch = span.report(_SCHEMA, [items, counts, counts / (stop - first)], len(counts))
+        batch = span.report(self._schema, [items, span.scaled(counts), counts / (stop - first)], len(counts))
         self._latest, self._views = batch.rows, []
         return {"itemsets": batch}
 

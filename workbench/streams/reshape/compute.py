@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind
+from workbench.core.batch import Kind
 from workbench.core.box import Batches, Port, Site
 from workbench.core.columns import is_time, table_stream, type_name
 from workbench.core.errors import BoxError
@@ -32,6 +32,7 @@ class Compute(SqlBox[ComputeParams]):
     params_model = ComputeParams
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "The new column and the input's."),)
+    sampled_port = "rows"
 
     def __init__(self, params: ComputeParams, site: Site) -> None:
         super().__init__(params, site)
@@ -48,7 +49,7 @@ class Compute(SqlBox[ComputeParams]):
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]
-        return {"rows": Batch(self._extended(batch.rows), batch.position, batch.windows)}
+        return {"rows": batch.derived(self._extended(batch.rows))}
 
     def summary(self) -> str:
         return f'"{self.params.column}" is {type_name(self.streams["rows"].schema.field(self.params.column).type)}'

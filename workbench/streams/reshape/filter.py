@@ -26,6 +26,7 @@ class Filter(SqlBox[FilterParams]):
     params_model = FilterParams
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "Those that pass, with the same columns."),)
+    sampled_port = "rows"
 
     def __init__(self, params: FilterParams, site: Site) -> None:
         super().__init__(params, site)

@@ -107,7 +107,7 @@ class Sample(Box[SampleParams]):
     def _hold(self, batch: Batch, lots: Floats, rows: int) -> None:
         """The sample is the rows with the lowest lots."""
         if (may_win := lots <= self._highest_lot).any():
-            self._held.append(Batch(batch.rows, batch.position).keep(may_win))
+            self._held.append(batch.part(0).keep(may_win))
             self._lots.append(lots[may_win])
         if sum(map(len, self._lots)) > 2 * rows or len(self._lots) > 500:
             self._thin(rows)

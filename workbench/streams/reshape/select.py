@@ -50,6 +50,7 @@ class Select(Box[SelectParams]):
         Port("rows", "The same rows, with the chosen columns.", (Kind.ROWS, Kind.BASKETS)),
         Port("rejected", "row, reason and text of each row that could not be retyped.", (Kind.ROWS,)),
     )
+    sampled_port = "rows"
 
     def __init__(self, params: SelectParams, site: Site) -> None:
         super().__init__(params, site)
@@ -81,20 +82,23 @@ class Select(Box[SelectParams]):
         time = fields[stream.time].name if stream.time in fields and is_time(fields[stream.time].type) else None
         selected = table_stream(pa.schema(fields.values()), time, stream.draws)
         bookkeeping = tuple(fields[name].name for name in stream.bookkeeping if name in fields and not params.columns)
-        self.streams = {"rows": replace(selected, bookkeeping=bookkeeping), "rejected": Stream(_REASON)}
+        self.streams = {
+            "rows": replace(selected, bookkeeping=bookkeeping, hidden_time=stream.hidden_time),
+            "rejected": Stream(_REASON),
+        }
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]
         parsed = self._retyper.apply(batch.rows.select(self._kept), 0)
         rows = pa.record_batch(parsed.rows.columns, schema=self.streams["rows"].schema)
         if not parsed.rejections:
-            return {"rows": Batch(rows, batch.position)}
+            return {"rows": batch.part(0).derived(rows)}
         places, _, reasons, texts = map(list, zip(*parsed.rejections, strict=True))
         at = batch.position[places]
         self.notes.setdefault("rejected", f"The first row rejected was row {at[0]:,}: {reasons[0]}.")
         self.rejected += len(at)
         rejected = Batch(pa.record_batch([at, reasons, texts], schema=_REASON), at)
-        return {"rows": Batch(rows, np.delete(batch.position, places)), "rejected": rejected}
+        return {"rows": batch.part(0).derived(rows, np.delete(np.arange(len(batch)), places)), "rejected": rejected}
 
     def summary(self) -> str:
         return f"kept {count(len(self._kept), 'column')}" + (

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, numbered
+from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Order, Port, Site
 from workbench.core.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 from workbench.core.errors import BoxError
@@ -22,7 +22,7 @@ class UnionParams(Params):
 
 
 class Union(Box[UnionParams]):
-    """Joins several streams into one.
+    """Merges several streams into one.
 
     Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source
     keep its order, streams with time columns merge by time, live ones by arrival, and others by row number. In any
@@ -47,17 +47,17 @@ class Union(Box[UnionParams]):
     def __init__(self, params: UnionParams, site: Site) -> None:
         super().__init__(params, site)
         streams = list(site.inputs.values())
-        self._by = by = params.order or self._usual_order()
+        self._by = by = params.order or site.usual_order()
         self.guesses["order"] = by
         if by == "time" and (untimed := [stream.name for stream in streams if stream.time is None]):
             raise BoxError(f"{untimed[0]} has no time column; set time on its source", "order")
         if by == "in_turn" and (endless := [stream.name for stream in streams[:-1] if stream.endless]):
             raise BoxError(f"{endless[0]} never ends, so the streams after it would never have their turn", "order")
-        if by != "arrival" and len(set(site.sources.values())) > 1 and any(stream.live for stream in streams):
+        if by != "arrival" and not site.has_one_source and any(stream.live for stream in streams):
             self.notes["order"] = (
                 "To keep the order, rows wait for the quietest input. For no wait, set order to arrival."
             )
-        times = {port: stream.time or "" for port, stream in site.inputs.items()}
+        times = {port: stream.time for port, stream in site.inputs.items()}
         self.order = Order("port" if by == "in_turn" else by, tuple(site.inputs), times)
         self.renumbers = by != "row"
         names = list(dict.fromkeys(name for stream in streams for name in stream.schema.names))
@@ -74,13 +74,14 @@ class Union(Box[UnionParams]):
 
     def process(self, arrived: Batches) -> Batches:
         ports = [port for port in self.site.inputs if port in arrived]
-        rows = pa.concat_batches([self._conformed(port, arrived[port].rows) for port in ports])
-        position = np.concatenate([arrived[port].position for port in ports])
+        batch = concatenate([self._conformed(port, arrived[port]) for port in ports])
         if len(ports) > 1:
-            order = np.argsort(position, kind="stable")
-            rows, position = rows.take(order), position[order]
-        self._rows += len(rows)
-        return {"rows": numbered(rows, self._rows - len(rows)) if self.renumbers else Batch(rows, position)}
+            order = np.argsort(batch.position, kind="stable")
+            batch = batch.derived(batch.rows.take(order), order)
+        self._rows += len(batch)
+        if self.renumbers:
+            batch = replace(batch, position=np.arange(self._rows - len(batch), self._rows) + 1)
+        return {"rows": batch}
 
     def held_from(self, output: str) -> int | None:
         return self._rows + 1 if self.renumbers else None
@@ -88,16 +89,8 @@ class Union(Box[UnionParams]):
     def summary(self) -> str:
         return f"joined {count(self._rows, 'row')} {'in turn' if self._by == 'in_turn' else f'by {self._by}'}"
 
-    def _usual_order(self) -> Literal["row", "time", "arrival"]:
-        streams = self.site.inputs.values()
-        if len(set(self.site.sources.values())) == 1:
-            return "row"
-        if all(stream.time for stream in streams):
-            return "time"
-        return "arrival" if any(stream.live for stream in streams) else "row"
-
-    def _conformed(self, port: str, rows: pa.RecordBatch) -> pa.RecordBatch:
-        source = self.site.inputs[port].name
+    def _conformed(self, port: str, batch: Batch) -> Batch:
+        source, rows = self.site.inputs[port].name, batch.rows
         arrays = [pa.repeat(text_scalar(source), len(rows))] if self.params.origin else []
         for column in self._fields:
             values = rows.column(column.name) if column.name in rows.schema.names else pa.nulls(len(rows))
@@ -106,7 +99,7 @@ class Union(Box[UnionParams]):
             except pa.ArrowException as error:
                 hint = f" Whole numbers from {EXACT_LIMIT:,} on must be text." if is_number(values.type) else ""
                 raise BoxError(f'column "{column.name}" of {source} does not fit the others: {error}.{hint}') from None
-        return pa.record_batch(arrays, schema=self.streams["rows"].schema)
+        return Batch(pa.record_batch(arrays, schema=self.streams["rows"].schema), batch.position, weight=batch.weight)
 
 
 def _common(name: str, streams: list[Stream]) -> pa.Field:

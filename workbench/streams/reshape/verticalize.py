@@ -8,6 +8,7 @@ from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.columns import choose, choose_target, followed_by
 from workbench.core.params import Params, param
+from workbench.core.timeline import time_column, time_type, with_hidden_time
 from workbench.core.vertical import VERTICAL_SCHEMA, Verticalized
 
 
@@ -31,6 +32,7 @@ class Verticalize(Box[VerticalizeParams]):
     params_model = VerticalizeParams
     inputs = (Port("rows", "A table or baskets.", (Kind.ROWS, Kind.BASKETS, Kind.CLUSTERS)),)
     outputs = (Port("tuples", "One for each value.", (Kind.VERTICAL,)),)
+    sampled_port = "rows"
 
     def __init__(self, params: VerticalizeParams, site: Site) -> None:
         super().__init__(params, site)
@@ -43,14 +45,15 @@ class Verticalize(Box[VerticalizeParams]):
                 stream.schema.field(name) for name in choose(stream, params.columns, params.ignore, target, dates=True)
             ]
             self._form = Verticalized((*columns, *([self._all] if params.all else [])), stream.schema.field(target))
-        self.streams["tuples"] = Stream(VERTICAL_SCHEMA, Kind.VERTICAL, self._form)
+        self._time = time_column(stream)
+        self.streams["tuples"] = Stream(VERTICAL_SCHEMA, Kind.VERTICAL, self._form, hidden_time=time_type(stream))
 
     def process(self, arrived: Batches) -> Batches:
-        batch = arrived["rows"]
+        batch = with_hidden_time(arrived["rows"], self._time)
         if self._form is None:
             return {"tuples": _item_tuples(batch, self.params.all)}
         if self.params.all:
-            batch = Batch(batch.rows.append_column(self._all, pa.repeat("All", len(batch))), batch.position)
+            batch = batch.derived(batch.rows.append_column(self._all, pa.repeat("All", len(batch))))
         return {"tuples": self._form.to_vertical(batch)}
 
 
@@ -62,13 +65,12 @@ def _item_tuples(batch: Batch, with_all: bool) -> Batch:
     place = np.arange(len(basket)) - np.searchsorted(basket, basket)
     is_all = place == lengths[basket]
     value_at = np.where(is_all, len(items), np.cumsum(~is_all) - 1)
-    position = batch.position[basket]
     columns = [
-        position,
+        batch.position[basket],
         (place + 1).astype(np.int32),
         pc.if_else(is_all, "All", "items"),
         pa.concat_arrays([items, pa.array(["All"])]).take(value_at),
         pa.nulls(len(basket), pa.float64()),
         pa.nulls(len(basket), pa.string()),
     ]
-    return Batch(pa.record_batch(columns, schema=VERTICAL_SCHEMA), position)
+    return batch.derived(pa.record_batch(columns, schema=VERTICAL_SCHEMA), basket)

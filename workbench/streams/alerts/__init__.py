@@ -1,0 +1,1 @@
+"""The alert box, and its ways of reaching people."""

@@ -1,0 +1,1 @@
+"""Boxes that put rows together: in groups, in pairs, and in order of time."""

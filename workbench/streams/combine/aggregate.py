@@ -1,0 +1,239 @@
+"""The aggregate box."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
+from workbench.core.errors import BoxError, suggest
+from workbench.core.figures import count, size
+from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.keys import Keys, first_appearances
+from workbench.core.params import Params, param, slide_param, weight_param, window_param
+from workbench.core.tail import RowTail, Tail
+from workbench.core.views import Table, View
+from workbench.core.windows import Extent, Spans, Windows
+from workbench.streams.combine import panes, quantiles
+from workbench.streams.combine.matching import TABLES
+from workbench.streams.combine.panes import Panes, Rows
+
+MAX_GROUPS = 1_000_000
+MAX_BYTES = 2_000_000_000
+
+_MEASURES = ("count", "sum", "mean", "deviation", "min", "max", "median")
+_OFFERED = (*_MEASURES, "p25", "p75", "p95", "p99")
+_QUANTILE_WORK = 2_000_000
+_LEAST_ROOM = 200
+"""Groups that have left the window are evicted once there are this many in all."""
+_NEVER = 2**62
+
+
+class AggregateParams(Params):
+    by: list[str] = param([], "The columns to group by.", role="column")
+    measures: list[str] = param(
+        ["count", "mean"],
+        "Any of count, sum, mean, deviation, min, max, median, and percentiles such as p95.",
+        role="offered",
+    )
+    columns: list[str] | None = param(None, "The columns to measure.", null="all that are numbers", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column", rare=True)
+    window: Extent | None = window_param(1000, "What each report covers.")
+    slide: Extent | None = slide_param(
+        None,
+        "How often to report. Without a window, that is by default at the end, or every 1,000 rows of a live or "
+        "endless stream.",
+        null="the window",
+    )
+    weight: float | None = weight_param()
+
+
+class Aggregate(Box[AggregateParams]):
+    """Counts, sums and averages groups of rows over a window.
+
+    Each report has a row for each group in the window, sorted by group, with `count` and a column such as `price_mean`
+    for each column and measure. Missing values are passed over, but are a group of their own in `by`. `deviation` is
+    that of a sample. Quantiles are exact, and linear between ranks. With windows of time, a row that is late or has no
+    time is left out, and goes to `late`.
+    """
+
+    name = "aggregate"
+    family = "Combine"
+    icon = "sigma"
+    params_model = AggregateParams
+    inputs = (Port("rows", "Any stream but vertical rows.", TABLES),)
+    outputs = (
+        Port("groups", "The columns of by, the measures, window_start and window_end.", (Kind.ROWS,)),
+        Port("late", "Rows that were left out, with the input's columns.", (Kind.ROWS,)),
+    )
+    sampled_port, sensitivity = "rows", 1.0
+
+    def __init__(self, params: AggregateParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        require(stream, params.by, "by")
+        self.choices["measures"] = list(_OFFERED)
+        self._by, measures = list(dict.fromkeys(params.by)), list(dict.fromkeys(params.measures))
+        self._shares = {name: _share(name) for name in measures if name not in _MEASURES or name == "median"}
+        self._measures = [name for name in measures if name != "count"]
+        self._columns = self._measured(stream)
+        slide = params.slide or params.window or (1000 if stream.is_open_ended else _NEVER)
+        self._windows = windows = Windows(params.window, slide, stream)
+        own = [pa.field("count", pa.int64())] * ("count" in measures)
+        own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
+        keys = [stream.schema.field(name) for name in self._by]
+        renamed = list(followed_by([*own, *windows.columns], keys))[len(own) + len(windows.columns) :]
+        self._schema, self._key_schema = pa.schema([*renamed, *own, *windows.columns]), pa.schema(keys)
+        bounds = tuple(column.name for column in windows.columns)
+        self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=windows.time)
+        self.streams["late"] = replace(stream, kind=Kind.ROWS, about=None, charted=())
+        # A last window of rows may begin in the middle of a pane.
+        self._keeps_rows = bool(self._shares or windows.rows)
+        self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)
+        self._kept = (Tail(np.int64), Tail(np.float64, len(self._columns)), Tail(np.float64))
+        self._latest: pa.RecordBatch | None = None
+        self._reports, self._room = 0, _LEAST_ROOM
+
+    def _measured(self, stream: Stream) -> list[str]:
+        params = self.params
+        has_numbers = any(
+            is_number(c.type) and c.name not in (*self._by, *params.ignore, *stream.bookkeeping) for c in stream.schema
+        )
+        if not self._measures or not (has_numbers or params.columns or "measures" in params.model_fields_set):
+            if "count" not in params.measures:
+                raise BoxError("choose at least one measure", "measures")
+            return []
+        return choose_numbers(stream, params.columns, [*params.ignore, *([] if params.columns else self._by)])
+
+    def open(self) -> None:
+        self._panes = Panes(len(self._columns))
+        load_kernels(*[quantiles.__name__] * bool(self._shares))
+
+    def process(self, arrived: Batches) -> Iterator[Batches]:
+        batch, timeline = arrived["rows"].part(0), self._windows.timeline
+        if timeline and len(batch) and (is_late := timeline.read(batch)[1]).any():
+            timeline.count_late(batch, is_late)
+            self.rejected += int(is_late.sum())
+            self.notes |= timeline.note("left out")
+            yield {"late": batch.keep(is_late)}
+            batch = batch.keep(~is_late)
+        for part in self._windows.parts(batch) if len(batch) else ():
+            yield from self._take(part)
+
+    def finish(self) -> Output:
+        last, first = self._windows.flush(), self._windows.seen
+        if len(last) and self._windows.rows:
+            first = int(last.first[0])
+            self._panes = Panes(len(self._columns), first)
+        groups, values, weights = (tail.kept()[first - tail.first :] for tail in self._kept)
+        rows = Rows(first, groups, values, weights, np.zeros_like(groups))
+        self._panes.make_room(rows, len(self._keys))
+        return self._reports_of(rows, last)
+
+    def held_from(self, output: str) -> int | None:
+        return self._windows.held_from if output == "groups" else None
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._windows, self._panes, self._keys, self._key_rows, *self._kept)
+
+    def views(self) -> list[View]:
+        return [] if self._latest is None else [Table("Last window", self._latest, is_result=True)]
+
+    def summary(self) -> str:
+        if self._latest is None:
+            return f"no report yet, after {count(self._windows.seen, 'row')}"
+        return f"{count(self._reports, 'report')}; the last has {count(len(self._latest), 'group')}"
+
+    def _take(self, batch: Batch) -> Iterator[Batches]:
+        windows, known = self._windows, len(self._keys)
+        groups = self._keys.encode(batch.rows, self._by)
+        if self._by and len(self._keys) > known:
+            self._key_rows.append(batch.rows.select(self._by).take(first_appearances(groups, known)))
+        origin, due = windows.seen, windows.add(batch)
+        rows = Rows(origin, groups, as_matrix(batch.rows, self._columns), batch.weights(), windows.panes(len(batch)))
+        for tail, entries in zip(self._kept, rows[1:4], strict=True) if self._keeps_rows else ():
+            tail.append(entries)
+        self._panes.make_room(rows, len(self._keys))
+        yield from self._reports_of(rows, due)
+        self._panes.fold_rest(rows, windows.oldest)
+        for tail in self._kept:
+            tail.forget(windows.oldest)
+        self._stay_in_bounds()
+
+    def _stay_in_bounds(self) -> None:
+        if len(self._keys) > self._room:
+            kept = np.zeros(len(self._keys), np.bool_)
+            kept[self._panes.groups] = kept[self._kept[0].kept()] = True
+            if kept.sum() > MAX_GROUPS:
+                raise BoxError(f"a window has over {MAX_GROUPS:,} groups; group by less, or set a smaller window", "by")
+            codes, keys = self._keys.keep(kept), self._key_rows.take(np.flatnonzero(kept))
+            self._panes.renumber(codes)
+            self._kept[0].kept()[:] = codes[self._kept[0].kept()]
+            self._key_rows, self._room = RowTail(self._key_schema), max(_LEAST_ROOM, 2 * len(keys))
+            self._key_rows.append(keys)
+        if self._keeps_rows:
+            self._windows.check_size()
+        if self.state_bytes() > MAX_BYTES:
+            raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; set a smaller window, or columns", "window")
+
+    def _reports_of(self, rows: Rows, due: Spans) -> Iterator[Batches]:
+        while len(due):
+            work = (due.stop - due.first)[:10_000].cumsum() * len(self._shares) * len(self._columns)
+            most = max(1, int(np.searchsorted(work, _QUANTILE_WORK)))
+            lines, groups, ends = self._panes.report(rows, due.first[:most], due.stop[:most])
+            done, due = due[: len(ends)], due[len(ends) :]
+            yield {"groups": self._report(done, lines, groups, ends)}
+
+    def _report(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Batch:
+        sizes, measured = np.diff(ends, prepend=0), self._measures_of(spans, lines, groups, ends)
+        columns = [pa.array(np.rint(lines[:, -1]).astype(np.int64))] * ("count" in self.params.measures)
+        columns += [pa.array(values, from_pandas=True) for values in measured]
+        if self._by:
+            keys = self._key_rows.take(groups).columns
+            sortable = [
+                np.repeat(np.arange(len(spans)), sizes),
+                *(as_text(k) if k.type.num_fields else k for k in keys),
+            ]
+            names = list(map(str, range(len(sortable))))
+            order = pc.sort_indices(pa.record_batch(sortable, names=names), [(name, "ascending") for name in names])
+            columns = [column.take(order) for column in (*keys, *columns)]
+        report = spans.report(self._schema, columns, sizes)
+        self._reports, self._latest = self._reports + len(spans), report.rows.slice(len(report) - sizes[-1])
+        return report
+
+    def _measures_of(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Iterator[Floats]:
+        ranked = np.empty((0, 0))
+        if self._shares:
+            codes, values, _ = self._kept
+            bounds, shares = (spans.first - codes.first, spans.stop - codes.first), np.array([*self._shares.values()])
+            ranked = quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, shares, len(self._keys))
+        for column in range(len(self._columns)):
+            for name in self._measures:
+                if name in self._shares:
+                    yield ranked[:, column * len(self._shares) + list(self._shares).index(name)]
+                else:
+                    yield _measure(name, lines[:, column * panes.STATISTICS :].T)
+
+
+def _share(name: str) -> float:
+    if name == "median":
+        return 0.5
+    if not re.fullmatch(r"p(100|[0-9]{1,2}(\.[0-9]+)?)", name):
+        raise BoxError(f'unknown measure "{name}"{suggest(name, _OFFERED)}', "measures")
+    return float(name[1:]) / 100
+
+
+def _measure(name: str, statistics: Floats2) -> Floats:
+    """NaN where there are too few values."""
+    values = np.where(statistics[panes.COUNT] > (name == "deviation"), statistics[panes.COUNT], np.nan)
+    if name == "deviation":
+        return np.sqrt(statistics[panes.SQUARES] / (values - 1))
+    if name == "mean":
+        return statistics[panes.SUM] / values
+    plain = statistics[{"sum": panes.SUM, "min": panes.LEAST, "max": panes.MOST}[name]]
+    return np.where(np.isnan(values), np.nan, plain)

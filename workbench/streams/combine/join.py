@@ -1,0 +1,223 @@
+"""The join box."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream, numbered
+from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing, size
+from workbench.core.kernels import Ints, Ints2, load_kernels
+from workbench.core.keys import Keys
+from workbench.core.params import Params, param, window_param
+from workbench.core.tail import RowTail, Tail
+from workbench.core.timeline import require_time, time_column, time_type, times_of
+from workbench.core.windows import MAX_WINDOW, Extent, span_of
+from workbench.streams.combine import pairs
+from workbench.streams.combine.matching import TABLES, key_columns
+
+MAX_BYTES = 2_000_000_000
+_PORTS = ("left", "right")
+
+
+class JoinParams(Params):
+    key: list[str] | None = param(
+        None, "The columns to match on.", null="those that both have, but for dates", role="column"
+    )
+    right_key: list[str] | None = param(None, "Their names on the right.", null="the same", role="offered")
+    window: Extent = window_param(1000, "How far back a row looks for partners on the other side.", null="")
+    match: Literal["all", "latest"] = param(
+        "all", "Every pair in the window, or each left row with the newest right row that came no later."
+    )
+    order: Literal["row", "time", "arrival"] | None = param(
+        None, "How the two sides take turns: by row number, by time, or as they come.", null="what suits the inputs"
+    )
+
+
+class _Side:
+    """The rows of one input that can still find a partner."""
+
+    def __init__(self, stream: Stream, key: list[str], columns: list[str]) -> None:
+        self.key, self.columns, self.time = key, columns, time_column(stream)
+        self.rows = RowTail(pa.schema([stream.schema.field(name) for name in columns]))
+        self.codes, self.chain, self.times, self.readings = (Tail(np.int64) for _ in range(4))
+        self.weights = Tail(np.float64)
+        self.latest = BEFORE_ALL_TIME
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(self.rows, self.codes, self.chain, self.times, self.readings, self.weights)
+
+    def forget(self, before: int) -> None:
+        for tail in (self.rows, self.codes, self.chain, self.times, self.readings, self.weights):
+            tail.forget(before)
+
+
+class Join(Box[JoinParams]):
+    """Pairs the rows of two streams that have the same key and come close together.
+
+    Each row is paired, as it comes, with those among the last `window` rows of the other side, or with those less than
+    a `window` of time from it. A row without a partner gives nothing. Keys are compared as text, and a missing one
+    matches nothing. The output has the left's columns, and then the right's other than the key, with `_right` on a
+    clash. In any order but `row`, the pairs are numbered afresh.
+    """
+
+    name = "join"
+    family = "Combine"
+    icon = "set-center-right"
+    params_model = JoinParams
+    inputs = (Port("left", "A stream.", TABLES), Port("right", "Another.", TABLES))
+    outputs = (Port("pairs", "The columns of both.", (Kind.ROWS, Kind.BASKETS)),)
+
+    def __init__(self, params: JoinParams, site: Site) -> None:
+        super().__init__(params, site)
+        left, right = (site.inputs[port] for port in _PORTS)
+        self.choices["right_key"] = right.schema.names
+        dates = {column.name for column in left.schema if is_time(column.type)}
+        key, right_key = key_columns(left, right, params.key, params.right_key, "right_key", dates)
+        self._span = span_of(params.window)
+        by = params.order or ("time" if self._span and not site.has_one_source else site.usual_order())
+        self.guesses |= {"key": listing(key), "order": by}
+        self._time = self._common_time("window" if self._span else "order" if by == "time" else None)
+        if by != "arrival" and not site.has_one_source and (left.live or right.live):
+            self.notes["order"] = (
+                "To keep the order, rows wait for the quieter side. For no wait, set order to arrival."
+            )
+        others = [column for column in right.schema if column.name not in right_key]
+        self._sides = (_Side(left, key, left.schema.names), _Side(right, right_key, [c.name for c in others]))
+        times = {port: side.time for port, side in zip(_PORTS, self._sides, strict=True)}
+        self.order = Order(by, _PORTS[::-1] if params.match == "latest" else _PORTS, times)
+        self.renumbers, self._has_one_clock = by != "row", by == "time" or site.has_one_source
+        self._schema = followed_by(list(left.schema), others, "_right")
+        joined = table_stream(self._schema, None, max(left.draws, right.draws))
+        self.streams["pairs"] = replace(joined, bookkeeping=left.bookkeeping, hidden_time=self._time)
+        self._keys, self._room = Keys(nulls_match=False), 1000
+        self._newest: Ints2 = np.empty((0, 2), np.int64)
+        self._pairs = self._late = 0
+        self._is_weighted = False
+
+    def _common_time(self, needed_by: str | None) -> pa.DataType | None:
+        streams = self.site.inputs.values()
+        types = [require_time(stream, needed_by) if needed_by else time_type(stream) for stream in streams]
+        if len({each and bool(each.tz) for each in types}) == 1:
+            return types[0]
+        if needed_by:
+            raise BoxError("only one side's times have a zone; set timezone on both sources", needed_by)
+        return None
+
+    def open(self) -> None:
+        load_kernels(pairs.__name__)
+
+    def process(self, arrived: Batches) -> Iterator[Batches]:
+        batches = {_PORTS.index(port): arrived[port] for port in self.order.ports if len(arrived.get(port, ()))}
+        if not batches:
+            return
+        position = np.concatenate([batch.position for batch in batches.values()])
+        turn = np.argsort(position, kind="stable")
+        sides = np.repeat(list(batches), list(map(len, batches.values())))[turn]
+        numbers, heads, floors = self._take(batches, sides, turn)
+        if self.params.match == "latest":
+            heads[sides == 1] = -1
+        chains = (self._sides[0].chain.kept(), self._sides[1].chain.kept())
+        origins, done = np.array([side.chain.first for side in self._sides]), 0
+        most_each = 1 if self.params.match == "latest" else 2**62
+        while done < len(sides):
+            rows, others, done = pairs.partners(sides, heads, floors, chains, origins, done, most_each)
+            ends = np.where(sides[rows] == 0, (numbers[rows], others), (others, numbers[rows]))
+            yield {"pairs": self._joined(ends, position[turn[rows]])}
+        self._forget()
+
+    def held_from(self, output: str) -> int | None:
+        return self._pairs + 1 if self.renumbers else None
+
+    def state_bytes(self) -> int:
+        return total_bytes(*self._sides, self._keys, self._newest)
+
+    def summary(self) -> str:
+        left, right = (side.codes.stop for side in self._sides)
+        return f"made {count(self._pairs, 'pair')} of {count(left, 'row')} on the left and {right:,} on the right"
+
+    def _take(self, batches: dict[int, Batch], sides: Ints, turn: Ints) -> tuple[Ints, Ints, Ints]:
+        """Keep the rows. Gives for each in turn its number on its side, and its newest and oldest possible partner."""
+        codes = np.concatenate([self._keys.encode(b.rows, self._sides[at].key) for at, b in batches.items()])[turn]
+        if len(self._keys) > len(self._newest):
+            self._newest = np.pad(
+                self._newest, ((0, 2 * len(self._keys) - len(self._newest)), (0, 0)), constant_values=-1
+            )
+        counts = np.array([side.codes.stop for side in self._sides])
+        numbers, chain, heads, floors = pairs.link(sides, codes, self._newest, counts)
+        for at, batch in batches.items():
+            side = self._sides[at]
+            side.rows.append(batch.rows.select(side.columns))
+            side.codes.append(codes[sides == at])
+            side.chain.append(chain[sides == at])
+            side.weights.append(batch.weights())
+            self._is_weighted |= batch.weight is not None
+        if self._time is not None:
+            times = np.concatenate([times_of(batch, self._sides[at].time) for at, batch in batches.items()])[turn]
+            for at in batches:
+                self._sides[at].times.append(times[sides == at])
+            if self._span:
+                return numbers, heads, self._floors(sides, times)
+        assert isinstance(self.params.window, int)
+        return numbers, heads, np.maximum(floors - self.params.window, 0)
+
+    def _floors(self, sides: Ints, times: Ints) -> Ints:
+        """A row is kept until the other side's clock is a window past its own."""
+        readings, floors = np.empty_like(times), np.empty_like(times)
+        for at, side in enumerate(self._sides):
+            moves = np.where((sides == at) | self._has_one_clock, times, BEFORE_ALL_TIME)
+            clock = np.maximum.accumulate(np.maximum(moves, side.latest))
+            side.latest, readings[sides == at] = int(clock[-1]), clock[sides == at]
+            side.readings.append(readings[sides == at])
+        for at, other in enumerate(reversed(self._sides)):
+            floors[sides == at] = _first_after(other, readings[sides == at] - self._span)
+        self._late += int((times < readings).sum())
+        if self._late:
+            self.notes["late"] = (
+                f"{count(self._late, 'row')} came late or had no time, and may have missed partners. "
+                "To wait for late rows, put a reorder box first."
+            )
+        return floors
+
+    def _joined(self, ends: Ints2, position: Ints) -> Batch:
+        time = None
+        if self._time is not None:
+            left, right = (s.times.kept()[at - s.times.first] for s, at in zip(self._sides, ends, strict=True))
+            time = np.maximum(left, right)
+            if self._span:
+                is_near = (time - self._span < np.minimum(left, right)) & (time != BEFORE_ALL_TIME)
+                ends, position, time = ends[:, is_near], position[is_near], time[is_near]
+        parts = list(zip(self._sides, ends, strict=True))
+        columns = [column for side, at in parts if side.columns for column in side.rows.take(at).columns]
+        rows, self._pairs = pa.record_batch(columns, schema=self._schema), self._pairs + len(position)
+        batch = numbered(rows, self._pairs - len(rows)) if self.renumbers else Batch(rows, position)
+        weights = [side.weights.kept()[at - side.weights.first] for side, at in parts if self._is_weighted]
+        return replace(batch, time=time, weight=weights[0] * weights[1] if weights else None)
+
+    def _forget(self) -> None:
+        for side, other in (self._sides, self._sides[::-1]):
+            if isinstance(self.params.window, int):
+                side.forget(side.codes.stop - self.params.window)
+            else:
+                side.forget(int(_first_after(side, np.array([other.latest - self._span]))[0]))
+            if side.codes.stop - side.codes.first > MAX_WINDOW or side.nbytes > MAX_BYTES:
+                most = f"{MAX_WINDOW:,} rows or {size(MAX_BYTES)}"
+                raise BoxError(f"it would have to keep over {most} of one side; set a smaller window", "window")
+        if len(self._keys) > self._room:
+            kept = np.zeros(len(self._keys) + 1, np.bool_)
+            for side in self._sides:
+                kept[side.codes.kept()] = True
+            codes, self._newest = self._keys.keep(kept[:-1]), self._newest[np.flatnonzero(kept[:-1])]
+            for side in self._sides:
+                side.codes.kept()[:] = codes[side.codes.kept()]
+            self._room = max(1000, 2 * len(self._keys), sum(len(side.codes.kept()) for side in self._sides) // 4)
+
+
+def _first_after(side: _Side, readings: Ints) -> Ints:
+    return side.readings.first + np.searchsorted(side.readings.kept(), readings, "right")

@@ -1,0 +1,173 @@
+"""Statistics of groups over sliding windows.
+
+A pane is a stretch of rows in which no window begins. Each row is folded once, into the entry of its group and pane,
+and a report merges the entries of its window. Nothing is ever subtracted, so no rounding error outlives its rows.
+"""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+
+COUNT, SUM, MEAN, SQUARES, LEAST, MOST = range(6)
+STATISTICS = 6
+"""Of each column. An entry has them for one column after another, and last the count of its rows."""
+
+_GROUP, _BORN = range(2)
+_HEAD, _TAIL, _FOLDED, _PANE, _PANE_BEGAN = range(5)
+_MOST_LINES, _MOST_WORK = 50_000, 10_000_000
+
+
+class Entries(NamedTuple):
+    """Those from head to tail are in use. `labels` has each one's group and first record."""
+
+    statistics: Floats2
+    labels: Ints2
+    cursor: Ints
+    newest: Ints
+    """Each group's latest entry."""
+    line_of: Ints
+    """Each group's line in the report being made, and otherwise -1."""
+
+
+class Rows(NamedTuple):
+    """Consecutive records, from number `origin` on."""
+
+    origin: int
+    groups: Ints
+    values: Floats2
+    weights: Floats
+    panes: Ints
+
+
+@inlined
+def _clear(statistics: Floats2, entry: int) -> None:
+    for at in range(statistics.shape[1]):
+        statistics[entry, at] = np.inf if at % STATISTICS == LEAST else -np.inf if at % STATISTICS == MOST else 0.0
+
+
+@inlined
+def _join(
+    into: Floats2,
+    entry: int,
+    at: int,
+    count: float,
+    total: float,
+    mean: float,
+    squares: float,
+    least: float,
+    most: float,
+) -> None:
+    """Chan's rule for the moments of two sets together."""
+    before, offset = into[entry, at + COUNT], mean - into[entry, at + MEAN]
+    share = count / (before + count)
+    into[entry, at + COUNT] += count
+    into[entry, at + SUM] += total
+    into[entry, at + MEAN] += offset * share
+    into[entry, at + SQUARES] += squares + offset * before * share * offset
+    into[entry, at + LEAST] = min(into[entry, at + LEAST], least)
+    into[entry, at + MOST] = max(into[entry, at + MOST], most)
+
+
+@kernel
+def _fold(entries: Entries, rows: Rows, stop: int) -> None:
+    statistics, labels, cursor, newest, _ = entries
+    for row in range(cursor[_FOLDED] - rows.origin, stop - rows.origin):
+        if rows.panes[row] != cursor[_PANE]:
+            cursor[_PANE], cursor[_PANE_BEGAN] = rows.panes[row], cursor[_TAIL]
+        group, weight = rows.groups[row], rows.weights[row]
+        if newest[group] < max(cursor[_PANE_BEGAN], cursor[_HEAD]):
+            newest[group] = cursor[_TAIL]
+            labels[newest[group], _GROUP], labels[newest[group], _BORN] = group, rows.origin + row
+            _clear(statistics, newest[group])
+            cursor[_TAIL] += 1
+        entry = newest[group]
+        statistics[entry, -1] += weight
+        for column in range(rows.values.shape[1]):
+            x = rows.values[row, column]
+            if not np.isnan(x):
+                _join(statistics, entry, column * STATISTICS, weight, weight * x, x, 0.0, x, x)
+    cursor[_FOLDED] = max(cursor[_FOLDED], stop)
+
+
+@kernel
+def _report(entries: Entries, rows: Rows, firsts: Ints, stops: Ints, lines: Floats2) -> tuple[Ints, Ints]:
+    """Fill `lines` for as many windows as make one step. Returns each line's group, and each window's end."""
+    statistics, labels, cursor, _, line_of = entries
+    groups, ends = np.empty(len(lines), np.int64), np.empty(len(stops), np.int64)
+    filled = work = done = 0
+    while done < len(stops) and filled + len(line_of) <= len(lines) and work < _MOST_WORK:
+        _fold(entries, rows, stops[done])
+        while labels[cursor[_HEAD], _BORN] < firsts[done]:
+            cursor[_HEAD] += 1
+        began = filled
+        for entry in range(cursor[_HEAD], cursor[_TAIL]):
+            group = labels[entry, _GROUP]
+            if line_of[group] < 0:
+                line_of[group], groups[filled] = filled, group
+                _clear(lines, filled)
+                filled += 1
+            its = statistics[entry]
+            lines[line_of[group], -1] += its[-1]
+            for at in range(0, len(its) - 1, STATISTICS):
+                if its[at + COUNT]:
+                    count, total, mean, squares = its[at + COUNT], its[at + SUM], its[at + MEAN], its[at + SQUARES]
+                    _join(lines, line_of[group], at, count, total, mean, squares, its[at + LEAST], its[at + MOST])
+        for line in range(began, filled):
+            line_of[groups[line]] = -1
+        work += (cursor[_TAIL] - cursor[_HEAD]) * (1 + rows.values.shape[1])
+        ends[done] = filled
+        done += 1
+    return groups[:filled], ends[:done]
+
+
+class Panes:
+    """A report takes time in the entries of its window: at most its rows, and at most its panes times its groups."""
+
+    def __init__(self, columns: int, first: int = 0) -> None:
+        load_kernels(__name__)
+        cursor, none = np.array([0, 0, first, 0, 0]), np.empty(0, np.int64)
+        self._entries = Entries(np.empty((0, columns * STATISTICS + 1)), np.empty((0, 2), np.int64), cursor, none, none)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._entries)
+
+    @property
+    def groups(self) -> Ints:
+        """Of each entry in use."""
+        cursor = self._entries.cursor
+        return self._entries.labels[cursor[_HEAD] : cursor[_TAIL], _GROUP]
+
+    def make_room(self, rows: Rows, groups: int) -> None:
+        statistics, labels, cursor, newest, line_of = self._entries
+        if groups > len(newest):
+            newest, line_of = (np.pad(each, (0, groups - len(each)), constant_values=-1) for each in (newest, line_of))
+        head, tail = cursor[_HEAD], cursor[_TAIL]
+        wanted = min(len(rows.panes), groups * (1 + np.count_nonzero(np.diff(rows.panes))))
+        if tail + wanted > len(labels):
+            size = (tail - head + wanted) * 3 // 2
+            statistics, labels = (np.resize(each[head:tail], (size, each.shape[1])) for each in (statistics, labels))
+            newest, cursor[[_HEAD, _TAIL, _PANE_BEGAN]] = newest - head, cursor[[_HEAD, _TAIL, _PANE_BEGAN]] - head
+        self._entries = Entries(statistics, labels, cursor, newest, line_of)
+
+    def report(self, rows: Rows, firsts: Ints, stops: Ints) -> tuple[Floats2, Ints, Ints]:
+        """For one or more of these windows: a line for each group in them, its group, and where each one ends."""
+        groups = len(self._entries.newest)
+        lines = np.empty((groups + min(_MOST_LINES, groups * (len(stops) - 1)), self._entries.statistics.shape[1]))
+        owners, ends = _report(self._entries, rows, firsts, stops, lines)
+        return lines[: len(owners)], owners, ends
+
+    def fold_rest(self, rows: Rows, oldest: int) -> None:
+        """And drop what comes before the record `oldest`."""
+        _fold(self._entries, rows, rows.origin + len(rows.groups))
+        cursor = self._entries.cursor
+        cursor[_HEAD] += bisect.bisect_left(self._entries.labels[cursor[_HEAD] : cursor[_TAIL], _BORN], oldest)
+
+    def renumber(self, codes: Ints) -> None:
+        """`codes` has each group's new number, or -1, and then one more."""
+        self.groups[:] = codes[self.groups]
+        kept, entries = codes[:-1] >= 0, self._entries
+        self._entries = entries._replace(newest=entries.newest[kept], line_of=entries.line_of[kept])

@@ -1,0 +1,122 @@
+"""The reorder box."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.core.batch import END, Batch, Kind, concatenate
+from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.columns import BEFORE_ALL_TIME, is_time, require, table_stream
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, period, size
+from workbench.core.kernels import Ints
+from workbench.core.params import Params, duration_param, param, seconds_in
+from workbench.core.timeline import SECOND, require_time, time_column, times_of
+from workbench.streams.combine.matching import TABLES
+
+MAX_BYTES = 1_500_000_000
+_OPEN_ENDED_LATENESS = "1 min"
+_PIECE_ROWS = 65_536
+
+
+class ReorderParams(Params):
+    lateness: float | str | None = duration_param(
+        None,
+        "How far behind the newest a row may be, and still be put in its place. Rows wait that long.",
+        null=f"any, or {_OPEN_ENDED_LATENESS} if live or endless",
+    )
+    time: str | None = param(None, "The column of dates to go by.", null="the stream's time", role="column")
+
+
+class Reorder(Box[ReorderParams]):
+    """Puts rows in order of time, so that windows of time lose none that come late.
+
+    It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,
+    and counted. Rows of equal time keep their order, and one without a time goes with the newest. They are numbered
+    afresh.
+    """
+
+    name = "reorder"
+    family = "Combine"
+    icon = "sort-clock-ascending-outline"
+    params_model = ReorderParams
+    inputs = (Port("rows", "A stream with a time.", TABLES),)
+    outputs = (Port("rows", "The same rows, in order.", (Kind.ROWS, Kind.BASKETS)),)
+    renumbers = True
+
+    def __init__(self, params: ReorderParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        if params.time is None:
+            require_time(stream, "time")
+        else:
+            require(stream, [params.time], "time")
+            if not is_time(stream.schema.field(params.time).type):
+                raise BoxError(f'column "{params.time}" is not dates; retype it with select', "time")
+        self._column = params.time or time_column(stream)
+        lateness = _OPEN_ENDED_LATENESS if params.lateness is None and stream.is_open_ended else params.lateness
+        self._lateness = None if lateness is None else round(seconds_in(lateness) * SECOND)
+        plain = table_stream(stream.schema, self._column, stream.draws)
+        self.streams["rows"] = replace(plain, bookkeeping=stream.bookkeeping, hidden_time=stream.hidden_time)
+        self._runs: list[Batch] = []
+        """Each is sorted, with its rows' times for positions, and is less than half as long as the one before."""
+        self._latest = BEFORE_ALL_TIME
+        self._passed = self._behind = self._too_late = self._most_behind = 0
+
+    def process(self, arrived: Batches) -> Output:
+        batch = arrived["rows"].part(0)
+        if not len(batch):
+            return {}
+        times = times_of(batch, self._column)
+        latest = np.maximum.accumulate(np.maximum(times, self._latest))
+        times, self._latest = np.where(times == BEFORE_ALL_TIME, latest, times), int(latest[-1])
+        self._behind += int((times < latest).sum())
+        if self._lateness is not None:
+            self._note_late(latest - times, self._lateness)
+            times = np.maximum(times, latest - self._lateness)
+        parts = [replace(batch, position=times)]
+        while self._runs and len(self._runs[-1]) < 2 * sum(map(len, parts)):
+            parts.insert(0, self._runs.pop())
+        self._runs.append(_sorted(parts))
+        if self.state_bytes() > MAX_BYTES:
+            raise BoxError(f"it would have to hold over {size(MAX_BYTES)}; set a shorter lateness", "lateness")
+        return {} if self._lateness is None else self._release(self._latest - self._lateness + 1)
+
+    def finish(self) -> Output:
+        return self._release(END)
+
+    def held_from(self, output: str) -> int | None:
+        return self._passed + 1
+
+    def state_bytes(self) -> int:
+        return total_bytes(*self._runs)
+
+    def summary(self) -> str:
+        held = f"; holds {held_rows:,}" if (held_rows := sum(map(len, self._runs))) else ""
+        return f"passed on {count(self._passed, 'row')}{held}; {self._behind:,} came out of order"
+
+    def _note_late(self, behind: Ints, lateness: int) -> None:
+        if too_late := int((behind > lateness).sum()):
+            self._too_late, self._most_behind = self._too_late + too_late, max(self._most_behind, int(behind.max()))
+            self.notes["late"] = (
+                f"{count(self._too_late, 'row')} came too late to be put in order, by up to "
+                f"{period(self._most_behind / SECOND)}; raise lateness."
+            )
+
+    def _release(self, before: int) -> Iterator[Batches]:
+        halves = [run.split(before) for run in self._runs]
+        self._runs = [later for _, later in halves if len(later)]
+        if not halves:
+            return
+        going = _sorted([now for now, _ in halves])
+        for first in range(0, len(going), _PIECE_ROWS):
+            piece = going.part(first, first + _PIECE_ROWS)
+            self._passed += len(piece)
+            yield {"rows": replace(piece, position=np.arange(self._passed - len(piece), self._passed) + 1)}
+
+
+def _sorted(parts: list[Batch]) -> Batch:
+    whole = concatenate(parts)
+    order = np.argsort(whole.position, kind="stable")
+    return whole.derived(whole.rows.take(order), order)
