@@ -1,5 +1,6 @@
 """Running flows in tests: tables go in by name, and every box's output comes back."""
 
+import socket
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -38,6 +39,15 @@ class Sink(Box):
         return {}
 
 
+def slow_sink(clock, seconds_a_row):
+    class Slow(Sink):
+        def process(self, arrived):
+            clock.time += seconds_a_row * len(arrived["rows"])
+            return {}
+
+    return {"slow": Slow}
+
+
 def source_of(table):
     rows = pa.concat_batches(table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)])
 
@@ -73,15 +83,15 @@ def baskets(lists):
     return pa.table({"items": pa.array([list(map(str, items)) for items in lists], ITEMS)})
 
 
-def plan_of(boxes, *, folder=None, extra=None, pace=None):
-    """`boxes` maps each name to a statement, or to a table for a source."""
+def plan_of(boxes, *, folder=None, extra=None, pace=None, paces=None, **terms):
+    """`boxes` maps each name to a statement, or to a table for a source, which has its own pace or else `pace`."""
     catalog, statements = {**CATALOG, "sink": Sink, **(extra or {})}, {}
     for name, spec in boxes.items():
         if isinstance(spec, pa.Table):
             catalog[f"given {name}"] = source_of(spec)
-            spec = box(f"given {name}", **(pace or {}))
+            spec = box(f"given {name}", **(paces or {}).get(name, pace or {}))
         statements[name] = spec
-    return compile_flow(from_json({"mmdl": 1, "boxes": statements}, folder or Path.cwd()), catalog)
+    return compile_flow(from_json({"mmdl": 1, "boxes": statements, **terms}, folder or Path.cwd()), catalog)
 
 
 def drive(engine, clock=None, after_step=lambda: None):
@@ -124,7 +134,8 @@ class Outcome:
         self.until(lambda: time.monotonic() > until)
 
     def __getitem__(self, stream):
-        return pa.Table.from_batches([batch.rows for batch in self.batches[stream]], self.streams[stream].schema)
+        rows = [batch.rows for batch in self.batches[stream]]
+        return pa.Table.from_batches(rows, None if rows else self.streams[stream].schema)
 
     def column(self, stream, name):
         return self[stream].column(name).to_pylist()
@@ -153,6 +164,12 @@ def running(boxes, *, folder=None, **options):
         ending = Ending.STOPPED
     finally:
         outcome.engine.close(ending)
+
+
+def send(flow, feed, data):
+    """To a read_tcp box of a running flow."""
+    with socket.create_connection(("127.0.0.1", flow.box(feed).port)) as client:
+        client.sendall(data)
 
 
 def problems(boxes, **options):

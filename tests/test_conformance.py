@@ -147,6 +147,7 @@ CASES = {
     "join": on_both(("it", box("join", {"left": "some", "right": "rows"}, key="class", window=5))),
     "join in time": two_in_time(box("join", {"left": "a", "right": "b"}, key="colour", window="15 s")),
     "lookup": with_table,
+    "alert": in_time(("it", box("alert", "rows", where="y > 1", by="class", cooldown="9 s", path="alerts.csv"))),
     "reorder": in_time(("it", box("reorder", "rows", lateness="4 min"))),
     "naive_bayes in time": in_time(
         ("some", box("filter", "rows", where="colour IS DISTINCT FROM 'blue'")),
@@ -172,12 +173,21 @@ CASES = {
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
+def written(path):
+    """Alerts are appended, and say when they were sent."""
+    if path.name != "alerts.csv":
+        return path.read_bytes()
+    lines = [line.partition(",")[2] for line in path.read_text().splitlines()]
+    path.unlink()
+    return lines
+
+
 def everything_from(outcome):
     it = outcome.box("it")
     streams = [stream.name for stream in it.streams.values()]
     positions = [[p for batch in outcome.batches[name] for p in batch.position.tolist()] for name in streams]
     rows = [outcome[name].to_pylist() for name in streams]
-    return rows, positions, [outcome.windows(name) for name in streams], [path.read_bytes() for path in it.writes]
+    return rows, positions, [outcome.windows(name) for name in streams], list(map(written, it.writes))
 
 
 def check_same_for_every_k_and_batch_size(case, folder, extra=None):
@@ -279,8 +289,8 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
     boxes |= {f"reads {port.name}": box("sink", f"it.{port.name}") for port in CATALOG[boxes["it"]["run"]].outputs}
 
     def checked(node, port, parcel, stamp):
-        if parcel.batch is not None:
-            for positions in (parcel.batch.position, parcel.batch.windows[:, 1]):
+        if parcel.cargo is not None:
+            for positions in (parcel.cargo.batch.position, parcel.cargo.batch.windows[:, 1]):
                 assert (np.diff(positions, prepend=frontiers.get((node, port), 0)) >= 0).all()
         frontiers[node, port] = max(parcel.frontier, frontiers.get((node, port), 0))
         enqueue(node, port, parcel, stamp)

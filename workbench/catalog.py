@@ -6,6 +6,7 @@ from workbench.models.classify.naive_bayes import NaiveBayes
 from workbench.models.cluster.stream_kmeans import StreamKMeans
 from workbench.models.evaluate import Evaluate
 from workbench.models.patterns.swim import Swim
+from workbench.streams.alerts.alert import Alert
 from workbench.streams.combine.aggregate import Aggregate
 from workbench.streams.combine.join import Join
 from workbench.streams.combine.lookup import Lookup
@@ -53,6 +54,7 @@ _BOXES = (
     StreamKMeans,
     Evaluate,
     WriteFile,
+    Alert,
     ReadTcp,
     ReadMqtt,
     ReadKafka,

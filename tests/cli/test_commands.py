@@ -151,7 +151,8 @@ def test_each_example_is_laid_out_has_notes_and_runs(name, tmp_path, monkeypatch
         for change in ("rate=null", "load=null", "burst=null", "rows=30000")
     ]
     assert main(["run", name, *unpaced, "--report", "report.json"]) == 0
-    assert all(status["rows_out"] for status in json.loads(Path("report.json").read_text())["boxes"].values())
+    for box_name, status in json.loads(Path("report.json").read_text())["boxes"].items():
+        assert status["rows_in" if flow["boxes"][box_name]["run"] == "alert" else "rows_out"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")

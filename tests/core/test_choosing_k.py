@@ -134,7 +134,7 @@ def test_a_run_takes_the_least_k_that_saves_most_within_the_response_time(tmp_pa
     def foreseen(*_):
         yield
         queues = {0: 100, 10: 50, 40: 12, 80: 10}
-        return Forecast(tuple(Outcome(k, 1, 1 + k / 10, peak, 0) for k, peak in queues.items()))
+        return Forecast(tuple(Outcome(k, 1, 1 + k / 10, peak * 10**6, 0) for k, peak in queues.items()))
 
     monkeypatch.setattr("workbench.core.forecast.forecast", foreseen)
     monkeypatch.setattr("workbench.core.forecast._LEAST_REST", 0)

@@ -2,9 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
+from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run, slow_sink
 from tests.test_conformance import table
-from workbench.core import engine as engine_module
 from workbench.core.box import Ending
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
@@ -18,15 +17,6 @@ def arrivals(**using):
     engine.listeners.append(lambda node, port, batch: seen.append((engine.now, len(batch))))
     drive(engine, clock)
     return np.array(seen).T
-
-
-def slow_sink(clock, seconds_a_row):
-    class Slow(Sink):
-        def process(self, arrived):
-            clock.time += seconds_a_row * len(arrived["rows"])
-            return {}
-
-    return {"slow": Slow}
 
 
 def test_a_trickle_comes_a_row_at_a_time_and_a_torrent_in_batches():
@@ -80,13 +70,6 @@ def test_a_merge_never_deadlocks_or_piles_up_rows_at_any_budget(order, pace):
     outcome = run(boxes, pace=pace, memory=1, batch_rows=50)
     assert outcome["m"] == run(boxes)["m"]
     assert outcome.engine.peak_queue_bytes < 4 * outcome.batches["a"][0].nbytes
-
-
-def test_a_merge_that_would_hold_a_whole_stream_stops_at_its_limit(monkeypatch):
-    monkeypatch.setattr(engine_module, "MAX_HELD_BYTES", 10_000)
-    boxes = {"a": table(5000), "m": box("naive_bayes", {"learn": "a", "classify": "a"}, order="learn_first")}
-    with pytest.raises(RunError, match='on port "classify" while it waits for "learn"'):
-        run(boxes, memory=1000, batch_rows=50)
 
 
 def test_a_large_result_drains_as_it_is_made():

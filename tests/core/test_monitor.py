@@ -53,7 +53,7 @@ def test_each_arrow_has_its_own_queue_and_loans_add_up_to_at_most_k():
     def check(engine, snapshot):
         for arrow, queued in snapshot.queues.items():
             node = engine.nodes[arrow.target]
-            assert queued.rows == sum(len(work.parcel.batch or ()) for work in node.queue)
+            assert queued.rows == sum((work.parcel.cargo.rows if work.parcel.cargo else 0) for work in node.queue)
         tickets = sum(status.tickets for status in snapshot.boxes.values())
         assert not tickets or tickets * snapshot.time_step == pytest.approx(engine.scheduler.on_loan)
 

@@ -37,7 +37,9 @@ class Numbers(Generator):
         return [pa.array(np.arange(first, first + count))]
 
 
-def simulate(boxes, k, batch_rows=REFERENCE_ROWS, watch=None, policy=Policy.POOL, prepare=lambda engine: None):
+def simulate(
+    boxes, k, batch_rows=REFERENCE_ROWS, watch=None, policy=Policy.POOL, prepare=lambda engine: None, **options
+):
     """Returns the engine, and for each box the time and the rows of everything it emitted."""
     clock, log = Clock(), {name: [] for name in boxes}
 
@@ -63,7 +65,7 @@ def simulate(boxes, k, batch_rows=REFERENCE_ROWS, watch=None, policy=Policy.POOL
             return {"rows": Batch(pa.record_batch([kept], schema=SCHEMA), kept)}
 
     plan = plan_of(boxes, extra={"costly": Costly, "numbers": Numbers})
-    engine = Engine(plan, k=k, policy=policy, batch_rows=batch_rows, clock=clock)
+    engine = Engine(plan, k=k, policy=policy, batch_rows=batch_rows, clock=clock, **options)
     prepare(engine)
     engine.listeners += [lambda *event: watch(engine, *event)] if watch else []
     drive(engine, clock)

@@ -270,4 +270,6 @@ def test_the_window_says_when_k_would_change_nothing_and_saves_its_terms(analyst
     steering.quotas.trigger()
     analyst.wait(lambda: steering.number.value() == analyst.tab.controls.shown.k == 0)
     analyst.shortcut("Ctrl+S")
-    assert load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1000) and not steering.slider.isEnabled()
+    assert (
+        load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1000, None, False) and not steering.slider.isEnabled()
+    )

@@ -13,7 +13,7 @@ from workbench.catalog import CATALOG
 from workbench.cli import terminal
 from workbench.cli.terminal import complain
 from workbench.core.compiler import compile_flow
-from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY
+from workbench.core.engine import DEFAULT_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import count
 from workbench.core.files import Replacement, same_file
@@ -63,11 +63,10 @@ def run(
     flow: Flow,
     *,
     batch_rows: int = DEFAULT_BATCH_ROWS,
-    memory: int = DEFAULT_MEMORY,
     report_path: Path | None = None,
     page_path: Path | None = None,
 ) -> int:
-    runner = Run(flow, CATALOG, batch_rows=batch_rows, memory=memory, kept_rows=OUTPUT_ROWS if page_path else 0)
+    runner = Run(flow, CATALOG, batch_rows=batch_rows, kept_rows=OUTPUT_ROWS if page_path else 0)
     if report_path and page_path and same_file(report_path, page_path):
         raise FlowError("--report and --html need different files")
     with ExitStack() as drafts:

@@ -13,7 +13,7 @@ from workbench import examples
 from workbench.cli import commands, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.terminal import complain
-from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, MAX_BATCH_ROWS
+from workbench.core.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import parse_size
 from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
@@ -57,11 +57,12 @@ def _dispatch(arguments: list[str]) -> int:
     terms = terms._replace(
         policy=Policy(options.policy or terms.policy),
         respond_within_ms=options.respond_within or terms.respond_within_ms,
+        memory=options.memory or terms.memory,
+        shed=terms.shed if options.shed is None else options.shed,
     )
     return commands.run(
         replace(flow, terms=terms),
         batch_rows=options.batch,
-        memory=options.memory,
         report_path=options.report,
         page_path=options.html,
     )
@@ -109,9 +110,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ROWS",
         help="the most rows in a batch (%(default)s)",
     )
-    run.add_argument(
-        "--memory", type=_size, default=DEFAULT_MEMORY, metavar="SIZE", help="the queue budget, as 64MB (1GB)"
-    )
+    run.add_argument("--memory", type=_size, metavar="SIZE", help="the queue budget, as 64MB (the flow's, or 1GB)")
+    run.add_argument("--shed", action=argparse.BooleanOptionalAction, help="sample rows when the flow cannot keep up")
     run.add_argument("--report", type=Path, metavar="FILE", help="write the run's figures there, as JSON")
     run.add_argument("--html", type=Path, metavar="FILE", help="write the run's charts and results there, as one page")
     subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(

@@ -27,7 +27,7 @@ def describe_box(name: str) -> str:
         "Inputs": [(port.name, port.help) for port in box.inputs],
         "Outputs": [(port.name, port.help) for port in box.outputs],
         "Parameters": [
-            (p.name, f"{p.help} Takes {p.allowed}. Default: {_default(p)}.")
+            (p.name, f"{p.help} Takes {p.allowed}. Default: {_default(p)}." + " Can change live." * p.live)
             for p in describe(box.params_model).values()
         ],
     }
@@ -47,9 +47,14 @@ def markdown() -> str:
         lines += [f"## {name}", "", inspect.getdoc(box) or "", "", "| Port | Carries |", "|---|---|"]
         lines += [f"| in: `{port.name}` | {port.help} |" for port in box.inputs]
         lines += [f"| out: `{port.name}` | {port.help} |" for port in box.outputs]
-        lines += ["", "| Parameter | Meaning | Takes | Default |", "|---|---|---|---|"]
         lines += [
-            f"| `{p.name}` | {p.help} | {p.allowed} | {_default(p)} |" for p in describe(box.params_model).values()
+            "",
+            "| Parameter | Meaning | Takes | Default | [Live](steering.md#editing-a-running-flow) |",
+            "|---|---|---|---|---|",
+        ]
+        lines += [
+            f"| `{p.name}` | {p.help} | {p.allowed} | {_default(p)} | {'yes' * p.live} |"
+            for p in describe(box.params_model).values()
         ]
         lines.append("")
     return "\n".join(lines)

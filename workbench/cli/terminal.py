@@ -33,6 +33,7 @@ class Progress:
         self._shown_at = time.monotonic()
         self._width = 0
         self._told: set[Problem] = set()
+        self._alerts = 0
 
     def __enter__(self) -> "Progress":
         return self
@@ -50,6 +51,7 @@ class Progress:
             self._erase()
             complain(untold)
             self._told.update(untold)
+        self._tell_alerts(snapshot)
         if snapshot.state.is_over or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS):
             return
         self._shown_at = time.monotonic()
@@ -58,6 +60,9 @@ class Progress:
             queued = figures.size(snapshot.memory["queues"][-1, 1])
             response = figures.duration(snapshot.response_ms["mean"] / 1000)
             line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
+            if (on_disk := snapshot.memory.get("on disk")) is not None and on_disk[-1, 1]:
+                line += f", {figures.size(on_disk[-1, 1])} on disk"
+            line += f", {snapshot.why_full}" * bool(snapshot.why_full) + ", shedding" * snapshot.is_shedding
             if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
                 line += f", {figures.time_left(max(left))}"
             line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
@@ -67,6 +72,14 @@ class Progress:
             print("\r" + line.ljust(self._width), end="", file=sys.stderr, flush=True)
         else:
             print(line, file=sys.stderr, flush=True)
+
+    def _tell_alerts(self, snapshot: Snapshot) -> None:
+        for alert in (alert for alert in snapshot.alerts if alert.number > self._alerts):
+            self._erase()
+            if skipped := alert.number - self._alerts - 1:
+                print(f"({figures.count(skipped, 'alert')} not shown)", file=sys.stderr)
+            print(plain(f"alert: {alert.box}: {alert.text}"), file=sys.stderr, flush=True)
+            self._alerts = alert.number
 
 
 def summarise(last: Snapshot, within_ms: int | None) -> None:
@@ -84,7 +97,9 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
         print("Stopped.")
-    if last.reached_budget:
+    if last.peak_spill_bytes:
+        print(f"The queues reached their budget, and up to {figures.size(last.peak_spill_bytes)} waited on disk.")
+    elif last.reached_budget:
         print("The queues reached their budget, so paced sources had to wait.")
     if last.boxes:
         mean, p99 = (figures.duration(last.response_ms[name] / 1000) for name in ("mean", "p99"))

@@ -8,11 +8,11 @@ batch that it was given. All its methods are called on one thread.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from workbench.core.batch import END, Batch, Kind, Stream
 from workbench.core.errors import BoxError
@@ -32,6 +32,9 @@ Batches = dict[str, Batch]
 
 Output = Batches | Iterator[Batches]
 """What a box gives back. It yields pieces to spread long work, or a large result, over several engine steps."""
+
+Target = tuple[Path, str | None]
+"""A resolved path, and the table in it if that is all that is written."""
 
 Catalog = Mapping[str, type["Box[Any]"]]
 
@@ -149,6 +152,10 @@ class Box(Generic[P]):
     """Its `close` has work that may fail, so it must come before any other box replaces a file."""
     is_networked = False
     """What it `uses` are addresses, which a flow from elsewhere may not use unasked."""
+    keeps_watch = False
+    """Without `needs_columns`: its stand-in is opened and ticks while it waits for them."""
+    alert: Callable[[str], None] = staticmethod(lambda text: None)
+    """Puts a line before the analyst, in the window or the terminal."""
     renumbers = False
     """It numbers its output rows itself. `held_from` must then always give the next number."""
     numbering_port: ClassVar[str | None] = None
@@ -201,6 +208,13 @@ class Box(Generic[P]):
     def would_write(self, path: Path) -> bool:
         return False
 
+    def spare(self, written: Collection[Target]) -> None:
+        """Before `open`: boxes that an edit has removed wrote these in this run, so they must not be replaced."""
+
+    def retune(self, fresh: Self) -> None:
+        """Take over the `live` parameters of a box that was built after an edit, and will never be opened."""
+        self.params, self.site, self.streams = fresh.params, fresh.site, fresh.streams
+
     def open(self) -> None:
         """Allocate state, load kernels and open files."""
 
@@ -251,6 +265,14 @@ class Source(Box[P]):
     @property
     def pacing(self) -> PacedParams:
         return self.params if isinstance(self.params, PacedParams) else PacedParams()
+
+    @property
+    def can_wait(self) -> bool:
+        """If not, it delivers even when the queues are over their budget, and they spill."""
+        return self.pacing.can_wait and not (self.live and self.pushes)
+
+    def retune(self, fresh: Self) -> None:
+        self.params = fresh.params
 
     def timetable(self, batch_rows: int, seed: int) -> Pace:
         return Pace(self.pacing, batch_rows, seed)

@@ -12,7 +12,10 @@ def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
     """Response time, memory and precision."""
     marks = tuple((at, f"k={k}") for at, k in snapshot.k_marks)
     response, memory = (
-        {name: Line(name, points, at, right=name == "process") for at, (name, points) in enumerate(curves.items())}
+        {
+            name: Line(name, points, at, right=name in ("process", "on disk"))
+            for at, (name, points) in enumerate(curves.items())
+        }
         for curves in (snapshot.response, snapshot.memory)
     )
     precision: dict[Hashable, Line] = {}
@@ -64,5 +67,8 @@ def operators(snapshot: Snapshot) -> Table:
         "selectivity": [float(f"{box.rows_out / box.rows_in:.3g}") if box.rows_in else None for box in boxes],
         "tickets on loan": [round(box.tickets, 1) for box in boxes],
     }
+    if any(box.shed for box in boxes):
+        figures["taking (%)"] = [round(100 * box.share, 1) for box in boxes]
+        figures["shed (rows)"] = [box.shed for box in boxes]
     columns = {name: pa.array(values, pa.float64()) for name, values in figures.items()}
     return Table("Operators", pa.record_batch({"box": pa.array(list(snapshot.boxes), pa.string())} | columns))

@@ -1,6 +1,6 @@
 """From a flow to a checked graph of boxes. Reads no more than the start of a file, and changes nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from workbench.core.flow import Arrow, Flow
 from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
 from workbench.core.graph import Graph
 from workbench.core.params import validate
+from workbench.core.sampling import marked_stream
 
 
 @dataclass
@@ -40,6 +41,13 @@ class Plan:
     silent: set[str] = field(default_factory=set)
     """Sources that ended without a row, and so without columns, and the boxes that could not do without them."""
     given_up: set[str] = field(default_factory=set)
+    marks: bool = False
+    """The results of boxes whose input may be shed have a column that says so."""
+
+    def stream(self, name: str, output: str) -> Stream:
+        """As its readers see it."""
+        stream = _completed(name, output, self)
+        return marked_stream(stream) if self.marks and self.boxes[name].sensitivity else stream
 
     @property
     def known(self) -> dict[str, Box[Any]]:
@@ -70,18 +78,27 @@ class Plan:
                 self.problems.append(Problem.of(name, error))
         for name, box in self.boxes.items():
             for output in box.streams:
-                _stream(name, output, self)
+                _completed(name, output, self)
         self.to_build = list(self.waiting)
         self.problems += _clashes(self.known)
 
 
-def compile_flow(flow: Flow, catalog: Catalog) -> Plan:
-    plan = Plan(flow, catalog, flow.graph(catalog))
+def compile_flow(
+    flow: Flow,
+    catalog: Catalog,
+    running: Mapping[str, Box[Any]] | None = None,
+    *,
+    silent: Collection[str] = (),
+    marks: bool | None = None,
+) -> Plan:
+    """After an edit: `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
+    plan = Plan(flow, catalog, flow.graph(catalog), dict(running or {}), silent=set(silent))
+    plan.marks, plan.wiring = flow.terms.shed if marks is None else marks, {name: {} for name in plan.boxes}
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
         plan.problems.append(Problem(None, "the flow has no boxes"))
     caught = _report_cycles(plan)
-    plan.to_build = [name for name in plan.graph.in_order() if name not in caught]
+    plan.to_build = [name for name in plan.graph.in_order() if name not in caught and name not in plan.boxes]
     plan.build()
     return plan
 
@@ -126,7 +143,7 @@ def _build(name: str, plan: Plan) -> None:
         return
     wiring = heard
     inputs = plan.inputs[name] = {
-        port: _stream(source, output, plan)
+        port: plan.stream(source, output)
         for port, (source, output) in wiring.items()
         if source in plan.boxes and plan.boxes[source].streams
     }
@@ -141,7 +158,7 @@ def _build(name: str, plan: Plan) -> None:
     if len(inputs) < len(wiring):
         if all(source in plan.boxes or source in plan.waiting for source, _ in wiring.values()):
             if not box_type.needs_columns:
-                unknown = dict.fromkeys(wiring, Stream(pa.schema([]), live=True))
+                unknown = {port: Stream(pa.schema([]), name=source, live=True) for port, (source, _) in wiring.items()}
                 plan.stand_ins[name] = box_type(params, Site(name, flow.folder, catalog, unknown))
             plan.waiting[name] = box_type
         return
@@ -151,7 +168,7 @@ def _build(name: str, plan: Plan) -> None:
     plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
 
 
-def _stream(name: str, output: str, plan: Plan) -> Stream:
+def _completed(name: str, output: str, plan: Plan) -> Stream:
     """A box's output, with what the compiler knows of it filled in."""
     box = plan.boxes[name]
     if isinstance(box, Source):

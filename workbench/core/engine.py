@@ -1,30 +1,34 @@
 """The engine: one synchronous `step` over a compiled flow, on a clock that it is given."""
 
-import math
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 from workbench.core import figures
 from workbench.core.batch import END, Batch
-from workbench.core.box import Batches, Ending, Source
+from workbench.core.box import Batches, Box, Ending, Source
+from workbench.core.circuit import Circuit
 from workbench.core.compiler import Plan
 from workbench.core.errors import BoxError, Problem, RunError
-from workbench.core.flow import Policy
+from workbench.core.flow import Flow, Policy
 from workbench.core.intake import Feed, Intake
-from workbench.core.merge import Merge
 from workbench.core.meter import ResponseTimes
-from workbench.core.node import Node, Parcel, Reader, Stamp
+from workbench.core.node import Node, Parcel
+from workbench.core.queues import DEFAULT_MEMORY, Queues
+from workbench.core.revision import Revision, revise
 from workbench.core.scheduler import Scheduler
+from workbench.core.shedding import Shedder
+from workbench.core.spill import Disk
 
 DEFAULT_BATCH_ROWS = 16_384
 MAX_BATCH_ROWS = 10_000_000
-DEFAULT_MEMORY = 1_000_000_000
-MAX_HELD_BYTES = 2_000_000_000
-"""The most that one box may hold back while it waits for another of its inputs."""
+MAX_OVER_BUDGET = 2_000_000_000
+"""How far rows that a box holds for another of its inputs may pass the budget, once they cannot spill."""
 
-_BATCH_OVERHEAD = 4096
-"""About what a queued batch costs beyond its buffers. It counts towards the budget, which tiny batches would evade."""
+KEPT_ALERTS = 200
 
 _TICK_SECONDS = 0.1
 _LONGEST_WAIT = 3600.0
@@ -35,8 +39,26 @@ _LONGEST_INTAKE = 0.05
 Listener = Callable[[Node, str, Batch], None]
 
 
+class Alert(NamedTuple):
+    """`number` counts from 1 in a run."""
+
+    number: int
+    seconds: float
+    box: str
+    text: str
+
+
+class Abandoned(BaseException):
+    """Raised on the engine's thread when a box returns to it after `abandon`."""
+
+
+class _Failure(Exception):
+    def __init__(self, node: Node, problem: Problem) -> None:
+        self.node, self.problem = node, problem
+
+
 class Engine:
-    """Runs a plan once: `open`, then `step` until it returns None, then `close`. Not safe to share between threads.
+    """Runs a plan once: `open`, then `step` until it returns None, then `close`. Only `abandon` is for other threads.
 
     `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted. Live
     sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
@@ -53,33 +75,31 @@ class Engine:
         policy: Policy = Policy.POOL,
         batch_rows: int = DEFAULT_BATCH_ROWS,
         memory: int = DEFAULT_MEMORY,
+        disk: Disk | None = None,
         clock: Callable[[], float] = time.perf_counter,
         wake: Callable[[], None] = lambda: None,
     ) -> None:
-        self.plan = plan.checked()
-        self.nodes: dict[str, Node] = {}
-        self.scheduler = Scheduler(self.nodes.values(), k, policy)
+        self.queues = Queues(memory, disk)
+        self.shedder = Shedder()
         self.listeners: list[Listener] = []
         self.arrival_listeners: list[Callable[[Node, float, float, Batches], None]] = []
         """Told when each read from a source was due, how long it took, and what it gave."""
         self.response = ResponseTimes()
-        self.failures: dict[str | None, Problem] = {}
-        self.memory = memory
+        self.alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
         self.rows = 0
-        self.queue_bytes = 0
-        self.peak_queue_bytes = 0
         self.reached_budget = False
-        self._queued_batches = 0
         self.last_active = 0.0
-        self._clock = clock
+        self.abandoned: Node | None = None
+        self._clock, self._wake = clock, wake
         self._origin = clock()
         self._arrivals = 0
-        self._opened: list[Node] = []
         self._ticked_at = 0.0
-        self._intake = Intake(batch_rows)
-        self._add_nodes()
-        for feed in self._intake.feeds:
-            feed.source.wake = wake
+        self._inside: Node | None = None
+        self._door = threading.Lock()
+        self._intake = Intake(batch_rows, self.queues)
+        self._circuit = Circuit(plan.checked(), self.queues, self._intake)
+        self.nodes = self._circuit.nodes
+        self.scheduler = Scheduler(self._circuit.working, k, policy)
 
     @property
     def now(self) -> float:
@@ -87,17 +107,33 @@ class Engine:
         return self._clock() - self._origin
 
     @property
+    def plan(self) -> Plan:
+        return self._circuit.plan
+
+    @property
+    def failures(self) -> dict[str | None, Problem]:
+        return self._circuit.failures
+
+    @property
     def halted(self) -> set[str]:
         return self.plan.given_up
 
+    @property
+    def queue_bytes(self) -> int:
+        return self.queues.nbytes
+
+    @property
+    def peak_queue_bytes(self) -> int:
+        return self.queues.peak
+
+    @property
+    def sources(self) -> list[Source[Any]]:
+        return [node.box for node in self.nodes.values() if isinstance(node.box, Source)]
+
     def open(self) -> Iterator[str]:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
-        for name, box_type in list(self.plan.waiting.items()):
-            yield name
-            box_type.warm_up()
-        for node in sorted(self.nodes.values(), key=lambda node: isinstance(node.box, Source) and node.box.live):
-            yield node.name  # live sources are last, so that no row waits for a compiler
-            self._open(node)
+        self._circuit.opening = self._opening
+        yield from self._circuit.open()
         self._origin = self._clock()
 
     def step(self) -> float | None:
@@ -107,20 +143,36 @@ class Engine:
         """
         try:
             return self._step()
-        except RunError as error:
-            self._fail(error.problem)
+        except _Failure as failure:
+            self._circuit.fail(failure.node, failure.problem)
             return 0.0
 
+    def revise(self, flow: Flow) -> Revision:
+        """What it would take to run this flow from now on. Raises FlowError."""
+        begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
+        ended = {name for name, node in self.nodes.items() if node.is_finished}
+        return revise(self.plan, flow, begun=begun, ended=ended, failed=set(filter(None, self.failures)))
+
+    def apply(self, revision: Revision) -> None:
+        """There must have been no step since it was made."""
+        self._circuit.apply(revision, self.now)
+
+    def abandon(self) -> bool:
+        """If the engine's thread is inside a box, that box is given up, and the calling thread may close the rest."""
+        with self._door:
+            if self._inside is not None:
+                self.abandoned = self._inside
+                self._circuit.opened.remove(self._inside)
+            return self.abandoned is not None
+
     def close(self, ending: Ending) -> None:
-        """Close every box that is open. If one fails to, the rest are told that the run has failed."""
-        ending = Ending.FLAWED if self.failures and ending is not Ending.FAILED else ending
-        for node in sorted(self._opened, key=lambda node: not node.box.closes_first):
-            if not self._close(node, ending):
-                ending = Ending.FAILED
+        """Close every box that is open."""
+        self._circuit.close(ending, self.abandoned)
         self.listeners.clear()
         self.arrival_listeners.clear()
-        for node in self.nodes.values():  # they refer to each other, so their rows would wait for a collection
-            node.halt()
+        self.queues.close()
+        for node in self._circuit.working:  # or each would keep the run's rows alive until a collection
+            vars(node.box).pop("alert", None)
         if self.failures:
             raise RunError(next(iter(self.failures.values())))
 
@@ -128,7 +180,8 @@ class Engine:
         """How far each source has got, of those that are still going and can tell."""
         shares = {}
         for feed in self._intake.feeds:
-            known = [feed.source.progress(), self.now / feed.ends_at if math.isfinite(feed.ends_at) else None]
+            seconds = feed.pacing.seconds
+            known = [feed.source.progress(), (self.now - feed.began) / seconds if seconds else None]
             if known != [None, None]:
                 shares[feed.node.name] = min(1.0, max(share or 0.0 for share in known))
         return shares
@@ -140,8 +193,10 @@ class Engine:
         if feed := self._intake.next_unpaced(head, now):
             self._read(feed, head)
             head = self.scheduler.head()
+        if self.shedder.is_due(now):
+            self.shedder.update(self.nodes.values(), now, min(now, head.next_parcel.arrived) if head else now)
         if head is not None:
-            node = self.scheduler.choose(head)
+            node = self.scheduler.choose(head, may_borrow=not self._circuit.is_changing)
             key = node.key
             assert key is not None
             seconds = self._work(node)
@@ -151,92 +206,29 @@ class Engine:
         if not self._intake.feeds:
             return None
         now = self.now
-        return min(max(0.0, self._intake.next_wake(now, self._is_over_budget) - now), _LONGEST_WAIT)
+        wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
+        watches = self._circuit.sentries or any(node.box.keeps_watch for node in self._circuit.opened)
+        return min(wait, _TICK_SECONDS) if watches else wait
 
-    @property
-    def _is_over_budget(self) -> bool:
-        return self.queue_bytes + _BATCH_OVERHEAD * self._queued_batches > self.memory
+    def _opening(self, box: Box[Any], node: Node | None) -> AbstractContextManager[None]:
+        def alert(text: str) -> None:
+            self.alerts.append(Alert(self.alerts[-1].number + 1 if self.alerts else 1, self.now, box.site.name, text))
 
-    def _open(self, node: Node) -> None:
-        if node.name in self.halted:
-            return
-        self._opened.append(node)
+        box.alert = alert
+        if isinstance(box, Source):
+            box.wake = self._wake
+        return nullcontext() if node is None else self._within(node)
+
+    @contextmanager
+    def _within(self, node: Node) -> Iterator[None]:
+        self._inside = node
         try:
-            node.box.open()
-        except Exception as error:
-            self._fail(Problem.of(node.name, error))
-
-    def _close(self, node: Node, ending: Ending) -> bool:
-        self._opened.remove(node)
-        try:
-            node.box.close(ending)
-        except Exception as error:
-            self.failures[node.name] = Problem.of(node.name, error)  # it may say where earlier rows have gone
-            return False
-        return True
-
-    def _fail(self, problem: Problem) -> None:
-        assert problem.box is not None
-        self.failures.setdefault(problem.box, problem)
-        self.plan.give_up(problem.box)
-        for node in self.nodes.values():
-            for readers in node.readers.values():
-                readers[:] = [reader for reader in readers if reader.node.name not in self.halted]
-            if node.name in self.halted:
-                node.halt()
-                self._intake.remove(node)
-                if node in self._opened:
-                    self._close(node, Ending.FAILED)
-        self._hold_sources()
-        self._recount()
-
-    def _recount(self) -> None:
-        """Work out the queues afresh, since a box may have failed at any point of its step."""
-        waiting = [parcel for node in self.nodes.values() for parcel in node.parcels()]
-        for parcel in waiting:
-            parcel.readers = 0
-        self.queue_bytes, self._queued_batches = sum(node.merge.nbytes for node in self.nodes.values()), 0
-        for parcel in waiting:
-            parcel.readers += 1
-            if parcel.readers == 1 and parcel.batch is not None:
-                self.queue_bytes += parcel.nbytes
-                self._queued_batches += 1
-
-    def _add_nodes(self) -> list[Node]:
-        """Give a node to each box of the plan that has none."""
-        plan, added = self.plan, []
-        for name in [name for name in plan.boxes if name not in self.nodes and name not in self.halted]:
-            box, wiring = plan.boxes[name], plan.wiring[name]
-            ancestors = [self.nodes[ancestor] for ancestor in plan.graph.upstream(name)]
-            readers: dict[str, list[Reader]] = {port.name: [] for port in box.outputs}
-            node = self.nodes[name] = Node(
-                name, box, len(self.nodes), Merge(box.order, list(wiring)), readers, ancestors
-            )
-            for port, (source, output) in wiring.items():
-                self.nodes[source].readers[output].append(Reader(node, port))
-                node.writers[port] = self.nodes[source]
-            self._intake.add(node)
-            added.append(node)
-        self._hold_sources()
-        return added
-
-    def _hold_sources(self) -> None:
-        """Those of boxes that are yet to be built."""
-        plan = self.plan
-        for feed in self._intake.feeds:
-            waiting = [name for name in plan.waiting if feed.node.name in plan.graph.upstream(name)]
-            feed.is_held = bool(waiting)
-            feed.source.notes.pop("held", None)
-            if waiting and feed.source.streams:
-                feed.source.notes["held"] = f"Waits until the other inputs of {waiting[0]} have shown their columns."
-
-    def _settle(self) -> None:
-        """Build and open the boxes whose input columns have just become known."""
-        self.plan.build()
-        while self.plan.problems:
-            self._fail(self.plan.problems.pop(0))
-        for node in self._add_nodes():
-            self._open(node)
+            yield
+        finally:
+            with self._door:
+                self._inside = None
+                if self.abandoned is not None:
+                    raise Abandoned
 
     def _look_around(self, now: float) -> None:
         for feed in self._intake.feeds:
@@ -244,22 +236,24 @@ class Engine:
                 self._ask(feed, now)
         if now - self._ticked_at >= _TICK_SECONDS:
             self._ticked_at = now
-            for node in self._opened:
+            for node in self._circuit.opened:
                 with _blame(node):
                     node.box.tick(now)
+            self._circuit.tick_sentries(now)
+            self._keep_budget()
 
     def _ask(self, feed: Feed, now: float) -> None:
         was_known = bool(feed.source.streams)
         with _blame(feed.node):
-            feed.ready = feed.source.ready_at(now)
+            feed.ready = feed.began + feed.source.ready_at(now - feed.began)
         if feed.source.streams and not was_known:
-            self._settle()
+            self._circuit.settle(now)
 
     def _take_due_rows(self, now: float) -> Node | None:
         """Returns FIFO's head as it then stands."""
         head = self.scheduler.head()
         while self.now - now <= _LONGEST_INTAKE:
-            feed = self._intake.next_paced(head, self._is_over_budget)
+            feed = self._intake.next_paced(head)
             if feed is None or feed.wake > now:
                 break
             self._read(feed, head)
@@ -268,22 +262,22 @@ class Engine:
 
     def _read(self, feed: Feed, head: Node | None) -> None:
         node, pace, source, began = feed.node, feed.pace, feed.source, self.now
-        with _blame(node):
+        with _blame(node), self._within(node):
             output = None if feed.due(began) > feed.ends_at else source.read(pace.rows)
         seconds = self._charge(node, began)
         self._arrivals += 1
-        feed.last_stamp = (self._arrivals,)
-        due = min(feed.due(began), began)
+        node.stamp, node.is_paced = (self._arrivals,), feed.is_paced
+        due = node.arrived = min(feed.due(began), began)
         if output is not None:
             rows = sum(map(len, output.values()))
             self.rows += rows
             node.meter.rows_in += rows
             reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
             node.frontiers = dict.fromkeys(node.frontiers, reached)
-            self._emit(node, output, feed.last_stamp, due)
+            self._intake.measured(feed, rows, self._emit(node, output, due))
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
-            pace.delivered(rows, lag=began - (due if head is None else head.due))
+            pace.delivered(rows, lag=began - (due if head is None else head.next_parcel.due))
             if source.pacing.load is not None:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
                 pace.measured(rows, seconds, self.last_active)
@@ -292,37 +286,35 @@ class Engine:
         if node.name not in self.halted and (output is None or source.is_spent):
             self._arrivals += 1
             node.frontiers, node.is_finished = dict.fromkeys(node.frontiers, END), True
+            node.stamp = (self._arrivals,)
             self._intake.remove(node)
-            self._emit(node, {}, (self._arrivals,), due)
+            self._emit(node, {}, due)
             if not source.streams:
                 self.plan.silent.add(node.name)
-                self._settle()
+                self._circuit.settle(began)
+        self._keep_budget()
+        self.reached_budget |= feed.is_paced and source.can_wait and self.queues.is_crowded
 
     def _work(self, node: Node) -> float:
-        began, held = self.now, node.merge.nbytes
+        began = self.now
         with _blame(node):
-            job, stamp, output = node.step()
-            if node.merge.nbytes > max(self.memory, MAX_HELD_BYTES):
-                waiting, awaited = node.merge.holding()[0], node.merge.awaited()[0]
-                raise BoxError(
-                    f'holds {figures.size(node.merge.nbytes)} on port "{waiting}" while it waits for "{awaited}"'
-                )
-        parcel = job.work.parcel
+            with self._within(node):
+                job, pieces = node.step()
+            output = node.end_step(job, pieces)
+            if self.queues.why_full and self.queues.nbytes > self.queues.budget + MAX_OVER_BUDGET:
+                _refuse_to_hold(node, self.queues.why_full)
         seconds = self._charge(node, began)
         job.seconds += seconds
-        self.queue_bytes += node.merge.nbytes - held
-        if node.job is None:
-            parcel.readers -= 1
-            if not parcel.readers and parcel.batch is not None:
-                self.queue_bytes -= parcel.nbytes
-                self._queued_batches -= 1
-        job.bytes_out += self._emit(node, output, stamp, job.due)
+        job.bytes_out += self._emit(node, output, job.due)
         if node.job is None:
             node.meter.rows_in += sum(rows for _, rows in job.taken)
             if job.rows_in and not node.merge.ended:
                 node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out, job.steps)
             for due, rows in job.taken if node.is_last else ():
                 self.response.record(self.last_active - due, rows)
+            if node.is_retiring and node.is_finished:
+                self._circuit.retire(node)
+        self._keep_budget()
         return seconds
 
     def _charge(self, node: Node, began: float) -> float:
@@ -331,7 +323,7 @@ class Engine:
         node.meter.seconds += seconds
         return seconds
 
-    def _emit(self, node: Node, output: Batches, stamp: Stamp, due: float) -> int:
+    def _emit(self, node: Node, output: Batches, due: float) -> int:
         """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
         queued = 0
         for index, (port, readers) in enumerate(node.readers.items()):
@@ -343,16 +335,27 @@ class Engine:
                 for listener in self.listeners:
                     listener(node, port, batch)
             if readers and (batch is not None or node.job is None):
-                frontier = batch.last_position if node.job is not None and batch is not None else node.frontiers[port]
-                parcel = Parcel(batch, frontier, due, 0 if batch is None else batch.nbytes, len(readers))
-                queued += parcel.nbytes
-                self._queued_batches += batch is not None
+                cargo = None if batch is None else self.queues.put(batch, len(readers), node.stamp[0])
+                queued += cargo.nbytes if cargo else 0
                 for reader in readers:
-                    reader.node.enqueue(reader.port, parcel, stamp)
-        self.queue_bytes += queued
-        self.peak_queue_bytes = max(self.peak_queue_bytes, self.queue_bytes)
-        self.reached_budget |= self._is_over_budget
+                    is_open = node.job is not None or reader.is_parting
+                    frontier = node.frontiers[port] if not is_open else 0 if batch is None else batch.last_position
+                    reader.node.enqueue(reader.port, Parcel(cargo, frontier, due, node.arrived), node.stamp)
         return queued
+
+    def _keep_budget(self) -> None:
+        queues = self.queues
+        if queues.is_over_budget or queues.why_full:
+            head = self.scheduler.head()
+            queues.spill(head.key[0][0] if head and head.key and head.key[0] else None)
+            self.reached_budget |= bool(queues.on_disk)
+        queues.peak = max(queues.peak, queues.nbytes)
+
+
+def _refuse_to_hold(node: Node, why_full: str) -> None:
+    if (holding := node.merge.holding()) and (awaited := node.merge.awaited()):
+        held = figures.size(node.merge.bytes_on[holding[0]])
+        raise BoxError(f'holds {held} on port "{holding[0]}" while it waits for "{awaited[0]}", and {why_full}')
 
 
 @contextmanager
@@ -360,4 +363,4 @@ def _blame(node: Node) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(Problem.of(node.name, error)) from error
+        raise _Failure(node, Problem.of(node.name, error)) from error

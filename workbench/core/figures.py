@@ -19,8 +19,14 @@ _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
 def parse_size(text: str) -> int | None:
     """The bytes meant by the likes of 64MB."""
-    match = re.fullmatch(_AMOUNT + "([KMG]I?|)B?", text.upper())
+    match = re.fullmatch(_AMOUNT + "([KMG]I?|)B?", text.strip().upper())
     return int(float(match[1]) * _BYTES[match[2]]) if match else None
+
+
+def exact_size(nbytes: int) -> str:
+    """As `parse_size` reads it."""
+    unit, scale = max(((unit, scale) for unit, scale in _BYTES.items() if not nbytes % scale), key=lambda each: each[1])
+    return f"{nbytes // scale}{unit.replace('I', 'i')}B"
 
 
 def parse_duration(text: str) -> float | None:

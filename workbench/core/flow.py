@@ -25,11 +25,16 @@ class Policy(StrEnum):
 
 
 class Terms(NamedTuple):
-    """How a run is steered. With `respond_within_ms`, the engine chooses k."""
+    """How a run is steered. With `respond_within_ms`, the engine chooses k.
+
+    `memory` is the queue budget in bytes, if not the usual one.
+    """
 
     k: int = 0
     policy: Policy = Policy.POOL
     respond_within_ms: int | None = None
+    memory: int | None = None
+    shed: bool = False
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ class Flow:
 
     def with_k(self, k: int | None) -> "Flow":
         """A k that is given stands in place of a response time to keep."""
-        return self if k is None else replace(self, terms=Terms(k, self.terms.policy))
+        return self if k is None else replace(self, terms=self.terms._replace(k=k, respond_within_ms=None))
 
     def with_box(self, name: str, spec: BoxSpec) -> "Flow":
         return replace(self, boxes={**self.boxes, name: spec})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.figures import exact_size, parse_size
 from workbench.core.files import guess_encoding, save
 from workbench.core.flow import (
     MAX_COORDINATE,
@@ -22,7 +23,19 @@ from workbench.core.flow import (
 )
 
 FORMAT_VERSION = 1
-FLOW_KEYS = ("mmdl", "name", "k", "policy", "respond_within_ms", "notes", "boxes", "canvas", "canvas_notes")
+FLOW_KEYS = (
+    "mmdl",
+    "name",
+    "k",
+    "policy",
+    "respond_within_ms",
+    "memory",
+    "shed",
+    "notes",
+    "boxes",
+    "canvas",
+    "canvas_notes",
+)
 BOX_KEYS = ("run", "on", "using")
 MAX_BYTES = 10_000_000
 MAX_BOXES = 2_000
@@ -123,7 +136,8 @@ def to_text(flow: Flow) -> str:
 
     entries = {"mmdl": dump(FORMAT_VERSION)}
     entries |= {"name": dump(flow.name)} if flow.name else {}
-    entries |= {key: dump(it) for key, it in flow.terms._asdict().items() if key == "k" or it != getattr(Terms(), key)}
+    terms = flow.terms._asdict() | {"memory": flow.terms.memory and exact_size(flow.terms.memory)}
+    entries |= {key: dump(it) for key, it in terms.items() if key == "k" or it != getattr(Terms(), key)}
     entries |= {"notes": dump(flow.notes)} if flow.notes else {}
     entries |= {"boxes": block({name: statement(spec) for name, spec in flow.boxes.items()}, "  ")}
     entries |= {"canvas": block({name: dump(at) for name, at in flow.canvas.items()}, "  ")} if flow.canvas else {}
@@ -139,7 +153,11 @@ def _terms(document: dict[str, Any]) -> Terms:
     _expect(policy in list(Policy), f'"policy" must be {" or ".join(Policy)}')
     fits = within is None or (_is_number(within) and within == int(within) and 1 <= within <= MAX_RESPONSE_MS)
     _expect(fits, f'"respond_within_ms" must be a whole number from 1 to {MAX_RESPONSE_MS:,}')
-    return Terms(int(k), Policy(policy), within and int(within))
+    memory, shed = document.get("memory"), document.get("shed", False)
+    budget = parse_size(memory) if isinstance(memory, str) else None
+    _expect(memory is None or bool(budget), '"memory" must be a size such as "64MB"')
+    _expect(isinstance(shed, bool), '"shed" must be true or false')
+    return Terms(int(k), Policy(policy), within and int(within), budget, shed)
 
 
 def _box(name: str, spec: Any) -> BoxSpec:

@@ -10,8 +10,8 @@ from workbench.core.flow import Policy
 from workbench.core.replay import Load, Outcome, Recorder, replay
 
 KS = (0, 1, 3, 10, 20, 40, 80, 160, 320, 640, 1000)
-_WORTHWHILE = 0.05
-"""A smaller share of the queues is not worth waiting for."""
+_WORTHWHILE, _TRIFLE = 0.05, 100_000
+"""A smaller share of the queues, or fewer bytes, is not worth waiting for."""
 
 _LEAST_REST, _REST_FOR_WORK = 1.5, 6
 """Between forecasts: this many seconds, or this many times as long as the last one took to work out."""
@@ -34,7 +34,7 @@ class Forecast:
         """The least k that saves about as much as any whose worst response is `within` these seconds, or else 0."""
         allowed = [outcome for outcome in self.outcomes if outcome.worst_response <= within] or [self.outcomes[0]]
         least = min(outcome.peak_queue_bytes for outcome in allowed)
-        enough = least + _WORTHWHILE * self.outcomes[0].peak_queue_bytes
+        enough = least + max(_WORTHWHILE * self.outcomes[0].peak_queue_bytes, _TRIFLE)
         return next(outcome for outcome in allowed if outcome.peak_queue_bytes <= enough)
 
 
@@ -66,6 +66,8 @@ class Forecaster:
     def use(self, spare: float) -> float:
         """Given how long the engine has nothing to do, returns how long it may now wait."""
         engine, began = self._engine, time.perf_counter()
+        if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
+            self._finish(None)
         if self._work is None and engine.now >= self._due and engine.response.rows:
             self._work, self._spent = (
                 forecast(self._recorder.recent(), engine.scheduler.k, engine.scheduler.policy),

@@ -1,31 +1,40 @@
 """Lining up the inputs of a box, so that it sees their rows in an order that does not depend on timing."""
 
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from workbench.core.batch import END, Batch
 from workbench.core.box import Order
-from workbench.core.columns import BEFORE_ALL_TIME, latest_times
+from workbench.core.columns import BEFORE_ALL_TIME
+from workbench.core.queues import Cargo, Queues
+from workbench.core.timeline import times_of
+
+_RELEASE_BYTES = 4_000_000
+"""About the most of one port that is let go at once, since what it holds may be more than fits in memory."""
 
 
-class Held(NamedTuple):
-    batch: Batch
+class _Held(NamedTuple):
+    cargo: Cargo
     due: float
+    first: int
+    last: int
 
 
-Release = dict[str, list[Held]]
-"""Rows of some ports that belong together, to be taken in order of position."""
+Release = dict[str, list[tuple[Batch, float]]]
+"""Batches of some ports, with their due times, that belong together and are to be taken in order of position."""
 
 
 class Merge:
     """Holds each port's rows until the other ports' frontiers show that nothing can still come before them."""
 
-    def __init__(self, order: Order, ports: list[str]) -> None:
-        self._by = order.by
-        self._times = order.times
+    def __init__(self, order: Order, ports: list[str], queues: Queues) -> None:
+        self._by, self._times, self._queues = order.by, order.times, queues
         self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
         self._frontier = dict.fromkeys(self.ports, 0)
-        self._held: dict[str, deque[Held]] = {port: deque() for port in self.ports}
+        self._held: dict[str, deque[_Held]] = {port: deque() for port in self.ports}
         self.rows_on = dict.fromkeys(self.ports, 0)
         self.bytes_on = dict.fromkeys(self.ports, 0)
 
@@ -34,20 +43,17 @@ class Merge:
         return sum(self.rows_on.values())
 
     @property
-    def nbytes(self) -> int:
-        return sum(self.bytes_on.values())
-
-    @property
     def ended(self) -> bool:
         return all(frontier == END for frontier in self._frontier.values())
 
     @property
     def frontier(self) -> int:
         """No row below this position will be released later."""
-        return min(
-            min(self._frontier[port], _first_position(held[0].batch) if held else END)
-            for port, held in self._held.items()
-        )
+        return min(min(self._frontier[port], held[0].first if held else END) for port, held in self._held.items())
+
+    @property
+    def can_release(self) -> bool:
+        return any(held and held[0].first < self._limit(port) for port, held in self._held.items())
 
     def would_hold(self, port: str, batch: Batch) -> bool:
         return self._by == "time" or batch.last_position >= self._limit(port)
@@ -61,34 +67,46 @@ class Merge:
             other
             for port in self.holding()
             for other in self.ports
-            if other != port and self._limit_from(other, port) <= _first_position(self._held[port][0].batch)
+            if other != port and self._limit_from(other, port) <= self._held[port][0].first
         ]
 
-    def push(self, port: str, batch: Batch | None, frontier: int, due: float) -> list[Release]:
-        """Take a batch, and release what may now go."""
+    def push(self, port: str, batch: Batch | None, frontier: int, due: float) -> Release:
+        """Take a batch, and release the first of what may now go."""
+        reached = self._frontier[port]
         if self._by == "time":
             batch = None if batch is None or not len(batch) else self._by_time(port, batch)
             if frontier != END:
-                frontier = self._frontier[port] if batch is None else batch.last_position
-        self._frontier[port] = frontier
-        if batch is not None:
+                frontier = reached if batch is None else batch.last_position
+        elif batch is not None and len(batch) and batch.position[0] < reached:  # its writer has just been replaced
+            batch = replace(batch, position=np.maximum(batch.position, reached))
+        self._frontier[port] = max(frontier, reached)
+        if batch is not None and not batch.is_empty:
             if len(self.ports) == 1:
-                return [{port: [Held(batch, due)]}]
-            self._hold(port, Held(batch, due))
-        released = {port: going for port in self.holding() if (going := self._release(port))}
+                return {port: [(batch, due)]}
+            self._hold(port, batch, due)
+        return self.release()
+
+    def release(self) -> Release:
+        limits = {port: limit for port in self.holding() if self._held[port][0].first < (limit := self._limit(port))}
         if self._by in ("port", "arrival"):
-            return [{port: [held]} for port, going in released.items() for held in going]
-        return [released] if released else []
+            return {port: [self._pop(port, END)] for port in list(limits)[:1]}
+        cut = min((self._cut(port) for port in limits), default=END)
+        released: Release = {}
+        for port, limit in limits.items():
+            while self._held[port] and self._held[port][0].first < min(limit, cut):
+                released.setdefault(port, []).append(self._pop(port, min(limit, cut)))
+        return released
 
     def clear(self) -> None:
         for port, held in self._held.items():
-            held.clear()
+            while held:
+                self._queues.free(held.pop().cargo)
             self.rows_on[port] = self.bytes_on[port] = 0
 
     def _by_time(self, port: str, batch: Batch) -> Batch:
         """A row that is late, or has no time, stays right behind the one before it."""
-        times = latest_times(batch.rows.column(self._times[port]), self._frontier[port] + BEFORE_ALL_TIME)
-        return Batch(batch.rows, times - BEFORE_ALL_TIME)
+        times = times_of(batch, self._times[port]) - BEFORE_ALL_TIME
+        return replace(batch.part(0), position=np.maximum.accumulate(np.maximum(times, self._frontier[port])))
 
     def _limit(self, port: str) -> int:
         """Rows of `port` below this position may go."""
@@ -103,23 +121,26 @@ class Merge:
             return 0 if other_first else END
         return frontier if other_first else frontier + 1
 
-    def _hold(self, port: str, held: Held, *, oldest: bool = False) -> None:
+    def _cut(self, port: str) -> int:
+        nbytes = 0
+        for held in self._held[port]:
+            if (nbytes := nbytes + held.cargo.nbytes) > _RELEASE_BYTES:
+                return held.last + 1
+        return END
+
+    def _hold(self, port: str, batch: Batch, due: float, *, oldest: bool = False) -> None:
+        held = _Held(self._queues.put(batch), due, batch.first_position, batch.last_position)
         (self._held[port].appendleft if oldest else self._held[port].append)(held)
-        self.rows_on[port] += len(held.batch)
-        self.bytes_on[port] += held.batch.nbytes
+        self.rows_on[port] += held.cargo.rows
+        self.bytes_on[port] += held.cargo.nbytes
 
-    def _release(self, port: str) -> list[Held]:
-        limit, held, released = self._limit(port), self._held[port], []
-        while held and _first_position(held[0].batch) < limit:
-            batch, due = held.popleft()
-            self.rows_on[port] -= len(batch)
-            self.bytes_on[port] -= batch.nbytes
-            if batch.last_position >= limit:
-                batch, rest = batch.split(limit)
-                self._hold(port, Held(rest, due), oldest=True)
-            released.append(Held(batch, due))
-        return released
-
-
-def _first_position(batch: Batch) -> int:
-    return int(min((*batch.position[:1], *batch.windows[:1, 1])))
+    def _pop(self, port: str, limit: int) -> tuple[Batch, float]:
+        batch = self._queues.read(self._held[port][0].cargo)
+        cargo, due, _, last = self._held[port].popleft()
+        self._queues.free(cargo)
+        self.rows_on[port] -= cargo.rows
+        self.bytes_on[port] -= cargo.nbytes
+        if last >= limit:
+            batch, rest = batch.split(limit)
+            self._hold(port, rest, due, oldest=True)
+        return batch, due

@@ -1,7 +1,7 @@
 """Watching an engine: chart histories, each box's state and latest rows, and snapshots of them."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from workbench.core.batch import Batch, Stream
 from workbench.core.engine import Engine
 from workbench.core.errors import explain
+from workbench.core.figures import count, listing
 from workbench.core.flow import Arrow
 from workbench.core.forecast import Forecast
 from workbench.core.node import Node
@@ -30,21 +31,41 @@ _IDLE_SECONDS = 0.2
 
 
 class _ScoreHistory:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, now: float) -> None:
         self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
-        self._charted = stream.charted
+        self._charted, self._stream = stream.charted, stream
         self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
-        self._scored_at = 0.0
+        self._scored_at = now
+
+    def suits(self, stream: Stream | None) -> bool:
+        return stream is not None and (stream.schema, stream.of) == (self._stream.schema, self._stream.of)
 
     def add(self, batch: Batch, now: float) -> None:
         """Scores that come in one batch are spread over the time since the batch before."""
         values = np.column_stack([batch.rows.column(name).to_numpy(zero_copy_only=False) for name in self._measures])
         self._by_seconds.extend(np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
+        if len(self._by_row.points) and batch.position[0] < self._by_row.points[-1, 0]:  # its source has restarted
+            self._by_row = Series(width=len(self._measures))
         self._by_row.extend(batch.position, values)
         self._scored_at = now
 
     def scores(self) -> Scores:
         return Scores(self._measures, self._charted, self._by_seconds.points, self._by_row.points)
+
+
+def _standing(node: Node, engine: Engine) -> Iterator[str]:
+    """What the engine has to say of a box."""
+    if node is engine.abandoned:
+        yield "It was stopped in the middle of a long step, so it has no result to show."
+    if node.awaits is not None:
+        yield "It starts once the rows that came before the edit have been dealt with."
+    if node.shed:
+        yield f"Shed {node.shed:,} of {count(node.meter.rows_in, 'row')} to keep up."
+    if (shedders := sorted(each.name for each in node.ancestors if each.shed)) or (node.shed and node.box.sensitivity):
+        before = f", as rows were shed at {listing(shedders)}" if shedders else ""
+        yield f"Its results are from a sample{before}." + " Any counts in them are scaled up." * bool(
+            node.box.sensitivity
+        )
 
 
 class Monitor:
@@ -77,6 +98,19 @@ class Monitor:
         self._k_marks.append((now, k))
         self._responses_before_k = (self._engine.response.rows, self._engine.response.total)
 
+    def after_edit(self, before: Mapping[str, Node]) -> None:
+        """Forget the rows and rates of boxes that have gone or started afresh. Their curves go on."""
+        nodes = self._engine.nodes
+        for name in (name for name, node in before.items() if nodes.get(name) is not node):
+            self._first_rows_at.pop(name, None)
+            for _, totals in self._totals:
+                totals.pop(name, None)
+            if self._recent is not None:
+                self._recent.forget(name)
+        streams = {stream.name: stream for node in nodes.values() for stream in node.box.streams.values()}
+        self._scores = {name: each for name, each in self._scores.items() if each[1].suits(streams.get(name))}
+        self._find_scores()
+
     def sample(self, *, last: bool = False) -> None:
         """Add a point to the charts if one is due. They come fast at first, so that a short run draws a curve too."""
         engine, now = self._engine, self._engine.now
@@ -95,6 +129,8 @@ class Monitor:
         state_bytes = sum(self._ask(node, node.box.state_bytes, 0) for node in engine.nodes.values())
         self._memory["queues"].extend(now, self._highest_queue)
         self._memory["model state"].extend(now, state_bytes)
+        if engine.queues.peak_on_disk:
+            self._memory.setdefault("on disk", Series()).extend(now, engine.queues.on_disk)
         self._memory["process"].extend(now, self._process.memory_info().rss)
         self._highest_queue = 0
 
@@ -111,7 +147,11 @@ class Monitor:
             k=engine.scheduler.k,
             forecast=self.forecast,
             time_step=engine.scheduler.time_step,
-            budget=engine.memory,
+            budget=engine.queues.budget,
+            peak_spill_bytes=engine.queues.peak_on_disk,
+            why_full=engine.queues.why_full,
+            is_shedding=engine.shedder.is_active and not state.is_over,
+            alerts=tuple(engine.alerts),
             peak_queue_bytes=engine.peak_queue_bytes,
             reached_budget=engine.reached_budget,
             response_ms={name: 1000 * seconds for name, seconds in (times | {"max": response.longest}).items()},
@@ -149,8 +189,11 @@ class Monitor:
                 tickets=engine.scheduler.on_loan_to(node) / step if step and not state.is_over else 0.0,
                 state_bytes=self._ask(node, box.state_bytes, 0),
                 summary=self._ask(node, box.summary, ""),
-                notes=tuple(box.notes.copy().values()),  # a reader's thread may be adding one
+                notes=(*_standing(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
                 link=box.link,
+                share=node.share if state is State.RUNNING else 1.0,
+                shed=node.shed,
+                is_sampled=any(each.shed for each in (node, *node.ancestors)),
                 progress=share,
                 seconds_left=reading * (1 - share) / share if share and reading else None,
             )
@@ -186,6 +229,8 @@ class Monitor:
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
         """A fault in showing a box must not end the run. A halted one may not even have been opened."""
+        if node.awaits is not None or node is self._engine.abandoned:
+            return otherwise
         try:
             return question()
         except Exception as error:
@@ -200,7 +245,7 @@ class Monitor:
         for stream in streams:
             if stream.charted and stream.name not in self._scores:
                 label = stream.of if times_scored[stream.of] == 1 else f"{stream.of} ({stream.name})"
-                self._scores[stream.name] = (label, _ScoreHistory(stream))
+                self._scores[stream.name] = (label, _ScoreHistory(stream, self._engine.now))
 
     def _views(self, node: Node) -> list[View]:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
@@ -212,6 +257,8 @@ class Monitor:
         return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 
     def _note(self, node: Node, port: str, batch: Batch) -> None:
+        if node.is_retiring:
+            return
         if node.name not in self._first_rows_at:
             self._first_rows_at[node.name] = self._engine.now
         if self._recent is not None:

@@ -4,13 +4,18 @@ import heapq
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from workbench.core.batch import END, Batch, concatenate
 from workbench.core.box import Batches, Box, Output
 from workbench.core.merge import Merge, Release
 from workbench.core.meter import Meter
+from workbench.core.queues import Cargo, Queues
+from workbench.core.sampling import marked, thinned
 
 Stamp = tuple[int, ...]
 """The number of the newest arrival that a piece of work waited for.
@@ -20,18 +25,16 @@ downstream of one step sorts before the next. So a large result drains as it is 
 """
 
 Key = tuple[Stamp, int]
-"""A stamp and a topological position. FIFO is the order of keys."""
+"""A stamp and the number of a box, which is topological until an edit. FIFO is the order of keys."""
 
 
-@dataclass(slots=True)
-class Parcel:
-    """One batch, or just a frontier, shared by all the boxes that read a port. Its last reader frees it."""
+class Parcel(NamedTuple):
+    """A batch, or just a frontier. `due` is that of its rows, and `arrived` that of the arrival that set them going."""
 
-    batch: Batch | None
+    cargo: Cargo | None
     frontier: int
     due: float
-    nbytes: int
-    readers: int
+    arrived: float
 
 
 class Work(NamedTuple):
@@ -43,8 +46,11 @@ class Work(NamedTuple):
 
 
 class Reader(NamedTuple):
+    """One that `is_parting` has a new writer, which will go on where this one stops."""
+
     node: "Node"
     port: str
+    is_parting: bool = False
 
 
 @dataclass(slots=True)
@@ -58,6 +64,7 @@ class Job:
     work: Work
     stamp: Stamp
     due: float
+    rank: int
     taken: list[tuple[float, int]] = field(default_factory=list)
     pieces: Iterator[Batches] | None = None
     steps: int = 0
@@ -65,6 +72,8 @@ class Job:
     bytes_in: int = 0
     bytes_out: int = 0
     seconds: float = 0.0
+    weight: float = 1.0
+    """How many rows each of those in hand stands for."""
 
 
 @dataclass(eq=False)
@@ -75,8 +84,10 @@ class Node:
     box: Box[Any]
     index: int
     merge: Merge
-    readers: dict[str, list[Reader]]
-    ancestors: list["Node"]
+    queues: Queues
+    rank: int = 0
+    """Its topological position."""
+    ancestors: list["Node"] = field(default_factory=list)
     writers: dict[str, "Node"] = field(default_factory=dict)
     meter: Meter = field(default_factory=Meter)
     queue: list[Work] = field(default_factory=list)
@@ -84,19 +95,33 @@ class Node:
     key: Key | None = None
     """The place in FIFO order of its next step, or None when it has nothing to do."""
     is_finished: bool = False
+    is_paced: bool = False
+    is_retiring: bool = False
+    awaits: "Node | None" = None
+    """Its predecessor, while that is still at work."""
+    stamp: Stamp = ()
+    arrived: float = 0.0
+    """Those of its last step."""
+    share: float = 1.0
+    """Of the rows for its sampled port, how many it is to take."""
+    shed: int = 0
+    marks: dict[str, pa.Field] = field(default_factory=dict)
+    readers: dict[str, list[Reader]] = field(init=False)
     frontiers: dict[str, int] = field(init=False)
+    _reached: Counter[str] = field(default_factory=Counter)
+    _shifts: Counter[str] = field(default_factory=Counter)
     _rows_on: Counter[str] = field(default_factory=Counter)
     _bytes_on: Counter[str] = field(default_factory=Counter)
-    _stamp: Stamp = ()
     _serials: Iterator[int] = field(default_factory=itertools.count)
 
     def __post_init__(self) -> None:
+        self.readers = {port.name: [] for port in self.box.outputs}
         self.frontiers = dict.fromkeys(self.readers, 0)
 
     @property
-    def due(self) -> float:
-        """When its next work was due. It must have some."""
-        return self.queue[0].parcel.due if self.job is None else self.job.work.parcel.due
+    def next_parcel(self) -> Parcel:
+        """It must have work."""
+        return self.queue[0].parcel if self.job is None else self.job.work.parcel
 
     @property
     def is_merge(self) -> bool:
@@ -111,12 +136,17 @@ class Node:
         """The rows and bytes that wait on an input port, in the queue or in the merge."""
         return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
 
-    def parcels(self) -> list[Parcel]:
-        """Those that it has yet to free."""
-        return [work.parcel for work in (*self.queue, *([self.job.work] if self.job else []))]
+    def succeed(self, predecessor: "Node") -> None:
+        """Go on from where it stopped, in FIFO order and in the numbering of rows."""
+        self.awaits, self.stamp = None, (*max(predecessor.stamp, self.stamp, (0,)), 1)
+        if self.box.renumbers and predecessor.box.renumbers:
+            self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
+        self._place()
 
     def halt(self) -> None:
         """Forget all its work, and its readers."""
+        for work in (*self.queue, *([self.job.work] if self.job else [])):
+            self._free(work)
         self.queue, self.job, self.key = [], None, None
         self.merge.clear()
         self.readers = {port: [] for port in self.readers}
@@ -126,7 +156,7 @@ class Node:
     def cost_onward(self, port: str) -> float:
         """The seconds that a byte emitted on a port has lately cost all the boxes downstream."""
         seconds = 0.0
-        for node, _ in self.readers[port]:
+        for node, _, _ in self.readers[port]:
             if node.meter.measured:
                 further = max(map(node.cost_onward, node.readers), default=0.0)
                 seconds += node.meter.seconds_per_byte + node.meter.selectivity * further
@@ -137,15 +167,16 @@ class Node:
         self._count(port, parcel, 1)
         self._place()
 
-    def step(self) -> tuple[Job, Stamp, Batches]:
-        """Run one step. Returns its job, its stamp and what the box emitted; `self.job` is None if that ended it."""
+    def step(self) -> tuple[Job, Batches | None]:
+        """Run the box for one step, which `end_step` must then conclude."""
         assert self.key is not None
-        self._stamp = self.key[0]
+        self.stamp = self.key[0]
         job = self.job
         if job is None:
             work = heapq.heappop(self.queue)
             self._count(work.port, work.parcel, -1)
-            job = Job(work, self._stamp, work.parcel.due)
+            job = self.job = Job(work, self.stamp, work.parcel.due, self.rank)
+        self.arrived = job.work.parcel.arrived
         output: Batches | None = None
         if job.pieces is None:
             begun = self._begin(job)
@@ -153,51 +184,81 @@ class Node:
         if job.pieces is not None:
             output = next(job.pieces, None)
         job.steps += 1
-        self.job = job if job.pieces is not None and output is not None else None
-        if self.job is None:
+        return job, output
+
+    def end_step(self, job: Job, output: Batches | None) -> Batches:
+        """Returns what its readers are to get. `self.job` is None if that was the last step of the job."""
+        batches = {port: self._stamped(port, batch, job) for port, batch in (output or {}).items()}
+        if job.pieces is None or output is None:
             self.is_finished = self.merge.ended
             for port in self.frontiers:
                 held = None if self.merge.ended else self.box.held_from(port)
                 taken_to = END if self.box.renumbers else self.merge.frontier
-                self.frontiers[port] = min(taken_to, END if held is None else held)
+                self.frontiers[port] = min(taken_to, END if held is None else held + self._shifts[port])
+            self.job = None
+            self._free(job.work)
         self._place()
-        return job, self._stamp, output or {}
+        return batches
+
+    def _stamped(self, port: str, batch: Batch, job: Job) -> Batch:
+        """A windowed result has had its counts scaled. Any other row stands for as many as those that it came from."""
+        if self.box.renumbers and len(batch):
+            batch = replace(batch, position=batch.position + self._shifts[port]) if self._shifts[port] else batch
+            self._reached[port] = batch.last_position
+        if port in self.marks:
+            batch = marked(batch, self.marks[port], self.share)
+        if len(batch.windows):
+            return batch if batch.weight is None else replace(batch, weight=None)
+        if job.weight > 1 and batch.weight is None and not self.is_merge:
+            return replace(batch, weight=np.full(len(batch), job.weight))
+        return batch
+
+    def _free(self, work: Work) -> None:
+        if work.parcel.cargo is not None:
+            self.queues.free(work.parcel.cargo)
 
     def _count(self, port: str, parcel: Parcel, sign: int) -> None:
-        if parcel.batch is not None:
-            self._rows_on[port] += sign * len(parcel.batch)
-            self._bytes_on[port] += sign * parcel.nbytes
+        if parcel.cargo is not None:
+            self._rows_on[port] += sign * parcel.cargo.rows
+            self._bytes_on[port] += sign * parcel.cargo.nbytes
 
     def _begin(self, job: Job) -> Output:
-        parcel = job.work.parcel
-        releases = self.merge.push(job.work.port, parcel.batch, parcel.frontier, parcel.due)
-        if self.merge.ended or len(releases) > 1:
-            return self._in_turn(job, releases)
-        return self._process(job, releases[0]) if releases else {}
+        port, parcel = job.work.port, job.work.parcel
+        batch = None if parcel.cargo is None else self.queues.read(parcel.cargo)
+        if batch is not None and port == self.box.sampled_port and self.share < 1:
+            rows, batch = len(batch), thinned(batch, self.share)
+            self.shed, self.meter.rows_in = self.shed + rows - len(batch), self.meter.rows_in + rows - len(batch)
+        first = self.merge.push(port, batch, parcel.frontier, parcel.due)
+        if self.merge.ended or self.merge.can_release:
+            return self._in_turn(job, first)
+        return self._process(job, first) if first else {}
 
     def _process(self, job: Job, release: Release) -> Output:
         parcel, dues = job.work.parcel, []
         for port, held in release.items():
             for batch, due in held:
                 job.rows_in += len(batch)
-                job.bytes_in += parcel.nbytes if batch is parcel.batch else batch.nbytes
+                job.bytes_in += parcel.cargo.nbytes if parcel.cargo and batch is parcel.cargo.batch else batch.nbytes
+                if batch.weight is not None and len(batch):
+                    job.weight = float(batch.weight.mean())
                 if port not in self.box.extra_inputs and len(batch):
                     job.taken.append((due, len(batch)))
                     dues.append(due)
         job.due = min(dues, default=parcel.due)
         return self.box.process({port: concatenate([batch for batch, _ in held]) for port, held in release.items()})
 
-    def _in_turn(self, job: Job, releases: list[Release]) -> Iterator[Batches]:
-        for release in releases:
+    def _in_turn(self, job: Job, release: Release) -> Iterator[Batches]:
+        while release:
             yield from _pieces(self._process(job, release))
+            release = self.merge.release()
         if self.merge.ended:
             yield from _pieces(self.box.finish())
 
     def _place(self) -> None:
         if self.job is not None:
-            self.key = ((*self.job.stamp, -self.index, self.job.steps), self.index)
+            self.key = ((*self.job.stamp, -self.job.rank, self.job.steps), self.index)
         else:
-            self.key = (max(self.queue[0].stamp, self._stamp), self.index) if self.queue else None
+            self.key = (max(self.queue[0].stamp, self.stamp), self.index) if self.queue and not self.awaits else None
 
 
 def _pieces(output: Output) -> Iterator[Batches]:

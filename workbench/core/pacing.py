@@ -17,15 +17,21 @@ _MEMORY = 0.85
 """The share of its old value that the measured cost of a row keeps at each batch."""
 
 
-def seconds_param() -> Any:
-    return param(None, "The stream ends after this long.", above=0, null="no time limit", rare=True)
+def seconds_param(*, live: bool = False) -> Any:
+    return param(None, "The stream ends after this long.", above=0, null="no time limit", rare=True, live=live)
 
 
 class PacedParams(Params):
     """The parameters of a source whose rows can be made to come at any pace."""
 
     rate: float | None = param(
-        None, "How fast rows come.", unit="rows/s", least=0.000001, most=10**9, null="as fast as the flow takes them"
+        None,
+        "How fast rows come.",
+        unit="rows/s",
+        least=0.000001,
+        most=10**9,
+        null="as fast as the flow takes them",
+        live=True,
     )
     load: float | None = param(
         None,
@@ -33,6 +39,7 @@ class PacedParams(Params):
         least=0.001,
         most=100,
         null="use rate",
+        live=True,
         rare=True,
     )
     burst: float | None = param(
@@ -42,15 +49,28 @@ class PacedParams(Params):
         least=0.001,
         most=10**9,
         null="steady",
+        live=True,
         rare=True,
     )
     gap: float = param(
-        1.0, "The mean gap between bursts. Gaps are Gaussian.", unit="seconds", least=0, most=10**9, rare=True
+        1.0,
+        "The mean gap between bursts. Gaps are Gaussian.",
+        unit="seconds",
+        least=0,
+        most=10**9,
+        rare=True,
+        live=True,
     )
     gap_deviation: float = param(
-        0.2, "The standard deviation of the gaps.", unit="seconds", least=0, most=10**9, rare=True
+        0.2, "The standard deviation of the gaps.", unit="seconds", least=0, most=10**9, rare=True, live=True
     )
-    seconds: float | None = seconds_param()
+    seconds: float | None = seconds_param(live=True)
+    can_wait: bool = param(
+        True,
+        "Over the queue budget, hold its rows back. Otherwise they come on time, like a feed's, and spill to disk.",
+        rare=True,
+        live=True,
+    )
 
 
 def check_pace(params: PacedParams) -> None:
@@ -68,7 +88,8 @@ class Pace:
 
     def __init__(self, params: PacedParams, batch_rows: int, seed: int) -> None:
         self._params = params
-        self._batch_rows = batch_rows
+        self.batch_rows = batch_rows
+        """The most in a batch. A change applies from the next delivery."""
         self._random = random.Random(seed)
         self._rate = params.rate
         self._start = 0.0
@@ -83,6 +104,11 @@ class Pace:
         if self._rate is not None:
             self._schedule(self._rate)
 
+    def begin_at(self, now: float) -> None:
+        self._start = now
+        if self._rate is not None:
+            self._schedule(self._rate)
+
     def delivered(self, rows: int, lag: float) -> None:
         """Move on by `rows`. When the flow lags, batches grow, since large ones cost less a row.
 
@@ -90,6 +116,7 @@ class Pace:
         """
         self.tick = TICK if self._params.load else min(max(TICK, lag / 2), _LONGEST_TICK)
         if self._rate is None:
+            self.rows = self.rows if self._params.load else self.batch_rows
             return
         self._sent += rows
         if self._sent >= self._spell_rows(self._rate):
@@ -123,7 +150,7 @@ class Pace:
         return max(1, round(rate * self._spell))
 
     def _batch_size(self, rate: float) -> int:
-        return max(1, min(self._batch_rows, int(rate * self.tick)))
+        return max(1, min(self.batch_rows, int(rate * self.tick)))
 
     def _schedule(self, rate: float) -> None:
         self.rows = min(self._batch_size(rate), self._spell_rows(rate) - self._sent)

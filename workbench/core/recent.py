@@ -45,6 +45,10 @@ class RecentRows:
         while self.nbytes > self._most_bytes and (spare := [k for k in self._kept.values() if len(k.chunks) > 1]):
             self._drop_oldest(max(spare, key=lambda each: each.nbytes))
 
+    def forget(self, box: str) -> None:
+        for key in [key for key in self._kept if key[0] == box]:
+            self.nbytes -= self._kept.pop(key).nbytes
+
     def view(self, box: str, port: str) -> Table | None:
         """The same object until more rows come."""
         kept = self._kept.get((box, port))

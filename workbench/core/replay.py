@@ -23,6 +23,7 @@ from workbench.core.graph import Graph
 from workbench.core.meter import Meter
 from workbench.core.node import Node
 from workbench.core.pacing import Pace, PacedParams
+from workbench.core.spill import Disk
 
 RECENT_SECONDS = 10.0
 MOST_STEPS = 2000
@@ -47,6 +48,7 @@ class _Costs(NamedTuple):
     meter: Meter
     wiring: Mapping[str, tuple[str, str]]
     yields: Mapping[str, float]
+    can_wait: bool
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,15 @@ class Recorder:
         return Load(
             arrivals[-max(1, MOST_STEPS // max(1, len(nodes))) :],
             {name: self._costs(node) for name, node in nodes.items()},
-            engine.memory,
-            engine.now - head.due if head else 0.0,
+            engine.queues.budget,
+            engine.now - head.next_parcel.due if head else 0.0,
         )
 
     def _costs(self, node: Node) -> _Costs:
         read = [port for port, readers in node.readers.items() if readers]
         yields = {port: self._rows_out[node.name, port] / max(1, node.meter.rows_in) for port in read}
-        return _Costs(copy.deepcopy(node.meter), dict(self._engine.plan.wiring[node.name]), yields)
+        can_wait = not isinstance(node.box, Source) or node.box.can_wait
+        return _Costs(copy.deepcopy(node.meter), dict(self._engine.plan.wiring[node.name]), yields, can_wait)
 
     def _count(self, node: Node, port: str, batch: Batch) -> None:
         self._rows_out[node.name, port] += len(batch)
@@ -114,7 +117,10 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
     for name, costs in load.boxes.items():
         own = [each._replace(due=each.due - start) for each in load.arrivals if each.source == name]
         plan.boxes[name] = _Worker(costs, clock) if costs.wiring else _Feeder(costs, clock, own)
-    engine, most_on_loan = Engine(plan, k=k, policy=policy, memory=load.memory, clock=lambda: clock.time), 0.0
+    engine, most_on_loan = (
+        Engine(plan, k=k, policy=policy, memory=load.memory, disk=_NoDisk(), clock=lambda: clock.time),
+        0.0,
+    )
     for name, node in engine.nodes.items():
         node.meter = copy.deepcopy(load.boxes[name].meter)
     list(engine.open())
@@ -125,6 +131,19 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
     engine.close(Ending.DONE)
     steps = most_on_loan and most_on_loan / engine.scheduler.time_step
     return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, steps)
+
+
+class _NoDisk(Disk):
+    """It takes no time, and never fills."""
+
+    def write(self, batch: Batch) -> Batch:
+        return batch
+
+    def read(self, place: Batch) -> Batch:
+        return place
+
+    def free(self, place: Batch) -> None:
+        pass
 
 
 class _Clock:
@@ -148,7 +167,7 @@ def _batch(rows: int, nbytes: float) -> Batch:
 
 class _StandIn(Box[Any]):
     def __init__(self, costs: _Costs, clock: _Clock) -> None:
-        super().__init__(PacedParams(), Site("", Path(), {}))
+        super().__init__(PacedParams(can_wait=costs.can_wait), Site("", Path(), {}))
         self.outputs = tuple(Port(port, "") for port in costs.yields or ["unread"])  # type: ignore[misc]
         self.streams, self.order = dict.fromkeys(costs.yields, Stream(_NO_ROWS.schema)), Order("arrival")
         self.costs, self.clock = costs, clock
@@ -171,7 +190,7 @@ class _Worker(_StandIn):
         return (self._piece(rows / pieces, nbytes / pieces, seconds / pieces) for _ in range(pieces))
 
     def _piece(self, rows: float, nbytes: float, seconds: float) -> Batches:
-        (meter, _, yields), output = self.costs, {}
+        meter, yields, output = self.costs.meter, self.costs.yields, {}
         self.clock.time += seconds
         for port, share in yields.items():
             made, self._owed[port] = divmod(self._owed[port] + share * rows, 1)

@@ -1,21 +1,28 @@
 """One run of a flow: compile it, drive the engine, obey commands and publish snapshots."""
 
+import math
 import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog, Ending, Source
+from workbench.core.box import Catalog, Ending
 from workbench.core.compiler import Plan, compile_flow
-from workbench.core.engine import DEFAULT_BATCH_ROWS, DEFAULT_MEMORY, Engine
+from workbench.core.engine import DEFAULT_BATCH_ROWS, Abandoned, Engine
 from workbench.core.errors import FlowError, Problem, RunError, explain
 from workbench.core.flow import Flow, Terms
 from workbench.core.forecast import Forecaster
 from workbench.core.monitor import Monitor
+from workbench.core.queues import DEFAULT_MEMORY
+from workbench.core.shedding import DEFAULT_RESPONSE
 from workbench.core.snapshot import Phase, Snapshot, State
+
+_PATIENCE = 0.3
+"""How long Stop waits for a box to end its step."""
 
 _PUBLISH_SECONDS = 0.1
 _LIVE_PUBLISH_SECONDS = 0.04
@@ -23,10 +30,11 @@ _LIVE_PUBLISH_SECONDS = 0.04
 
 
 class Run:
-    """`execute` runs the flow on the calling thread, and `start` on a new one.
+    """The engine has a thread of its own. `execute` waits for it, and after `start` another thread does.
 
     Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
-    Its views have up to `kept_rows` of each output. The run takes place within `admit`, which may refuse its plan.
+    Its views have up to `kept_rows` of each output. The run takes place within `admit`, which may refuse its plan,
+    and is entered again for each edit.
     Its snapshots have a forecast if it `forecasts`, or if it starts with a response time to keep.
     """
 
@@ -36,7 +44,6 @@ class Run:
         catalog: Catalog,
         *,
         batch_rows: int = DEFAULT_BATCH_ROWS,
-        memory: int = DEFAULT_MEMORY,
         kept_rows: int = 0,
         forecasts: bool = False,
         admit: Callable[[Plan], AbstractContextManager[object]] = nullcontext,
@@ -47,7 +54,6 @@ class Run:
         self._flow = flow
         self._catalog = catalog
         self._batch_rows = batch_rows
-        self._memory = memory
         self._kept_rows = kept_rows
         self._admit = admit
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -58,11 +64,18 @@ class Run:
         self._watched: list[str] = []
         self._askers: list[queue.SimpleQueue[Snapshot]] = []
         self._stopping = False
+        self._stopped_at = math.inf
+        self._edits: list[Flow] = []
+        self._edits_done, self._refusal = 0, tuple[Problem, ...]()
+        self._preparer = ThreadPoolExecutor(1, "preparer")
+        self._admitted = ExitStack()
+        self._engine: Engine | None = None
+        self._monitor: Monitor | None = None
         self._paused_at: float | None = None
         self._paused_for = 0.0
 
     def start(self) -> None:
-        self._thread = threading.Thread(target=self.execute, name="engine")
+        self._thread = threading.Thread(target=self.execute, name="run")
         self._thread.start()
 
     def join(self) -> None:
@@ -71,6 +84,19 @@ class Run:
 
     def steer(self, terms: Terms) -> None:
         self._commands.put(lambda: setattr(self, "_terms", terms))
+
+    def edit(self, flow: Flow) -> None:
+        """Run this flow from now on, if it can be. Snapshots tell how that went."""
+
+        def prepare() -> None:
+            for box in {self._catalog[spec.run] for spec in flow.boxes.values() if spec.run in self._catalog} - warm:
+                with suppress(Exception):  # it will be told when the box opens
+                    box.warm_up()
+            self._commands.put(lambda: self._edits.append(flow))
+
+        warm = {self._catalog.get(spec.run) for spec in self._flow.boxes.values()}
+        with suppress(RuntimeError):  # the run is over
+            self._preparer.submit(prepare)
 
     def watch(self, box: str | None) -> None:
         """Choose the box whose views go into snapshots. The last snapshot has those of every box."""
@@ -91,60 +117,112 @@ class Run:
 
     def stop(self) -> None:
         """End the run now. Rows still queued are abandoned."""
+        self._stopped_at = min(self._stopped_at, time.perf_counter())
         self._commands.put(lambda: setattr(self, "_stopping", True))
 
     def execute(self, on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None) -> Snapshot:
         """Run to the end and return the last snapshot, whose state and problems say how it went."""
 
         def publish(snapshot: Snapshot) -> None:
-            self.snapshot = snapshot
-            on_snapshot(snapshot)
+            self.snapshot = replace(snapshot, edits=self._edits_done, refusal=self._refusal)
+            on_snapshot(self.snapshot)
 
+        ends: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
+        threading.Thread(target=self._work, args=(publish, ends.put), name="engine", daemon=True).start()
         try:
-            plan = compile_flow(self._flow, self._catalog)
+            last = self._supervise(ends)
+        except KeyboardInterrupt:
+            self.stop()
+            self._supervise(ends)
+            raise
+        finally:
+            self._admitted.close()
+            self._preparer.shutdown(wait=False, cancel_futures=True)
+        publish(last)
+        self._obey(0)  # a command left in the queue would keep this run and its rows alive
+        self._engine = self._monitor = None
+        return self.snapshot
+
+    def _supervise(self, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
+        """A kernel cannot be interrupted, so one that holds up Stop is left to end by itself."""
+        while True:
+            with suppress(queue.Empty):
+                return ends.get(timeout=_PUBLISH_SECONDS / 2)
+            if time.perf_counter() > self._stopped_at + _PATIENCE and self._engine and self._engine.abandon():
+                return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
+
+    def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
+        try:
             engine = Engine(
-                plan,
+                compile_flow(self._flow, self._catalog),
                 k=self._terms.k,
                 batch_rows=self._batch_rows,
-                memory=self._memory,
+                memory=self._terms.memory or DEFAULT_MEMORY,
                 clock=self._clock,
                 wake=self._wake,
             )
-            sources = [box for box in plan.boxes.values() if isinstance(box, Source)]
-            self._is_live = any(source.live for source in sources)
-            self.is_open_ended = self._is_live or any(source.endless for source in sources)
-            with self._admit(plan):
-                last = self._drive(engine, publish)
+            self._note_sources(engine)
+            self._admitted.enter_context(self._admit(engine.plan))
+            self._engine = engine
+            end(self._drive(engine, publish))
+        except Abandoned:
+            with suppress(Exception):
+                assert engine.abandoned is not None
+                engine.abandoned.box.close(Ending.STOPPED if engine.abandoned.meter.rows_in else Ending.FAILED)
         except FlowError as error:
-            last = Snapshot(State.REFUSED, problems=error.problems)
+            end(Snapshot(State.REFUSED, problems=error.problems))
         except Exception as error:  # the window must hear of it, or it would wait for ever
             halted = {name: replace(status, phase=Phase.HALTED) for name, status in self.snapshot.boxes.items()}
             problems = (Problem(None, explain(error)),)
-            last = replace(self.snapshot, state=State.FAILED, problems=problems, boxes=halted, queues={})
-        publish(last)
-        self._obey(0)  # a command left in the queue would keep this run and its rows alive
-        return last
+            end(replace(self.snapshot, state=State.FAILED, problems=problems, boxes=halted, queues={}))
 
     def _drive(self, engine: Engine, publish: Callable[[Snapshot], None]) -> Snapshot:
-        ending = Ending.FAILED
         try:
             for name in engine.open():
                 publish(Snapshot(activity=f"preparing {name}"))
                 self._obey(0)
                 if self._stopping:
-                    return Snapshot(State.STOPPED)
-            monitor = Monitor(engine, self._kept_rows)
-            ending = self._loop(engine, monitor, publish)
-        finally:
-            with suppress(RunError):  # the snapshot has every failure
-                engine.close(ending)
-        monitor.sample(last=True)
-        return monitor.snapshot(State.FAILED if engine.failures else State(ending), list(engine.nodes))
+                    return self._conclude(engine, Ending.FAILED)
+            self._monitor = Monitor(engine, self._kept_rows)
+            ending = self._loop(engine, self._monitor, publish)
+        except Exception:
+            with suppress(RunError):
+                engine.close(Ending.FAILED)
+            raise
+        return self._conclude(engine, ending)
+
+    def _conclude(self, engine: Engine, ending: Ending) -> Snapshot:
+        with suppress(RunError):  # the snapshot has every failure
+            engine.close(ending)
+        if self._monitor is None:
+            return Snapshot(State.STOPPED)
+        self._monitor.sample(last=True)
+        return self._monitor.snapshot(State.FAILED if engine.failures else State(ending), list(engine.nodes))
+
+    def _note_sources(self, engine: Engine) -> None:
+        self._is_live = any(source.live for source in engine.sources)
+        self.is_open_ended = self._is_live or any(source.endless for source in engine.sources)
+
+    def _apply(self, flow: Flow, engine: Engine, monitor: Monitor) -> None:
+        try:
+            revision, before = engine.revise(flow), dict(engine.nodes)
+            self._admitted.enter_context(self._admit(revision.plan))
+        except FlowError as error:
+            self._refusal = error.problems
+        else:
+            engine.apply(revision)
+            monitor.after_edit(before)
+            self._note_sources(engine)
+            self._flow, self._refusal = flow, ()
+        self._edits_done += 1
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
         forecaster = Forecaster(engine) if self._forecasts else None
         published_at = shown_to = -_PUBLISH_SECONDS
         while not self._stopping:
+            if self._edits:
+                self._apply(self._edits.pop(0), engine, monitor)
+                publish(monitor.snapshot(State.RUNNING if self._paused_at is None else State.PAUSED, self._watched))
             self._keep_terms(engine, monitor)
             paused = self._paused_at is not None
             wait = _PUBLISH_SECONDS if paused else engine.step()
@@ -169,7 +247,9 @@ class Run:
         if self._kept == (self._terms, monitor.forecast):
             return
         self._kept = (self._terms, forecast := monitor.forecast)
-        k, engine.scheduler.policy, within = self._terms
+        k, engine.scheduler.policy, within, memory, sheds = self._terms
+        engine.queues.budget = memory or DEFAULT_MEMORY
+        engine.shedder.within = (within / 1000 if within else DEFAULT_RESPONSE) if sheds else None
         if within is not None:
             k = forecast.best(within / 1000).k if forecast else 0
         if k != engine.scheduler.k:
@@ -201,18 +281,19 @@ class Run:
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:
-    """The figures of a run, as `workbench run --report` writes them. No box sheds rows, so `shed` is 0."""
+    """The figures of a run, as `workbench run --report` writes them."""
     return {
         "rows": snapshot.rows,
         "seconds": snapshot.seconds,
         "response_ms": dict(snapshot.response_ms),
         "peak_queue_bytes": snapshot.peak_queue_bytes,
+        "peak_spill_bytes": snapshot.peak_spill_bytes,
         "boxes": {
             name: {
                 "rows_in": box.rows_in,
                 "rows_out": box.rows_out,
                 "rejected": box.rejected,
-                "shed": 0,
+                "shed": box.shed,
                 "seconds": box.seconds,
                 "state_bytes": box.state_bytes,
             }

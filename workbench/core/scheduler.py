@@ -41,7 +41,7 @@ class Scheduler:
         """The node that FIFO would step."""
         return min((node for node in self._nodes if node.key), key=lambda node: node.key or (), default=None)
 
-    def choose(self, head: Node) -> Node:
+    def choose(self, head: Node, *, may_borrow: bool = True) -> Node:
         assert head.key is not None
         while self._loans and self._loans[0][0] < head.key:
             (_, borrower), seconds = heapq.heappop(self._loans)
@@ -50,7 +50,7 @@ class Scheduler:
         if not self._loans:
             self.on_loan = 0.0
             self._owed.clear()
-        if not self.k:
+        if not self.k or not may_borrow:
             return head
         step, has_quotas = self.time_step, self.policy is Policy.QUOTAS
         if has_quotas:
@@ -85,14 +85,11 @@ class Scheduler:
         _, _, _, port, parcel = node.queue[0]
         if parcel.frontier == END:  # what finishing will cost has never been measured
             return 0.0
-        if parcel.batch is None:  # a bare frontier is free, and hides the batches behind it
+        if (cargo := parcel.cargo) is None:  # a bare frontier is free, and hides the batches behind it
             return 0.0 if node.merge.rows else math.inf
-        if parcel.readers > 1 or not node.meter.measured or node.meter.selectivity >= 1:
+        if cargo.batch is None or cargo.readers > 1 or not node.meter.measured or node.meter.selectivity >= 1:
             return 0.0
-        if (
-            node.merge.would_hold(port, parcel.batch)
-            or node.meter.cost(len(parcel.batch) + node.merge.rows)[1] > credit
-        ):
+        if node.merge.would_hold(port, cargo.batch) or node.meter.cost(cargo.rows + node.merge.rows)[1] > credit:
             return 0.0
         return _steepest_descent(node)
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from workbench.core import figures
+from workbench.core.engine import Alert
 from workbench.core.errors import Problem
 from workbench.core.flow import Arrow
 from workbench.core.forecast import Forecast
@@ -52,6 +53,7 @@ class BoxStatus:
     """`rate` (rows a second) and `busy` (its share of the time) are recent, or those of the whole run once it is over.
 
     `tickets` are the time steps that it has on loan. Only a source that knows its end has `progress`, from 0 to 1.
+    It now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
     """
 
     phase: Phase
@@ -69,6 +71,9 @@ class BoxStatus:
     link: str = ""
     progress: float | None = None
     seconds_left: float | None = None
+    share: float = 1.0
+    shed: int = 0
+    is_sampled: bool = False
 
 
 class Scores(NamedTuple):
@@ -91,6 +96,7 @@ class Snapshot:
     """Curves are arrays of (seconds, value). A run that is going on has `problems` if some of its branches failed.
 
     `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
+    `edits` counts those that the run has dealt with, and `refusal` says why it could not apply the last.
     """
 
     state: State = State.PREPARING
@@ -104,6 +110,12 @@ class Snapshot:
     budget: int = 0
     peak_queue_bytes: int = 0
     reached_budget: bool = False
+    peak_spill_bytes: int = 0
+    why_full: str = ""
+    is_shedding: bool = False
+    alerts: tuple[Alert, ...] = ()
+    edits: int = 0
+    refusal: tuple[Problem, ...] = ()
     response_ms: Mapping[str, float] = field(default_factory=dict)
     boxes: Mapping[str, BoxStatus] = field(default_factory=dict)
     queues: Mapping[Arrow, Queued] = field(default_factory=dict)
@@ -126,7 +138,13 @@ class Snapshot:
         ]
         if rejected := sum(status.rejected for status in self.boxes.values()):
             parts.append(f"{rejected:,} rejected")
-        return "  ·  ".join(parts + (["the queues reached their budget"] if self.reached_budget else []))
+        if shed := sum(status.shed for status in self.boxes.values()):
+            parts.append(f"{shed:,} shed")
+        if self.peak_spill_bytes:
+            parts.append(f"up to {figures.size(self.peak_spill_bytes)} on disk")
+        elif self.reached_budget:
+            parts.append("sources waited for room in the queues")
+        return "  ·  ".join(parts)
 
     @property
     def is_saturated(self) -> bool:

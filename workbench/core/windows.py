@@ -137,8 +137,8 @@ class Windows:
         cuts = [0, *(1 + np.flatnonzero(np.diff(reports // MAX_SLIDES))).tolist(), len(batch)]
         yield from (batch.part(first, stop) for first, stop in pairwise(cuts))
 
-    def add(self, batch: Batch) -> Spans:
-        """Count these records, and return the reports that they complete."""
+    def add(self, batch: Batch, *, is_heard: bool = True) -> Spans:
+        """Count these records, and return the reports that they complete, unless nobody would hear them."""
         seen, before = self.seen, self.timeline.latest if self.timeline else 0
         if not len(batch):
             self._readings = _NONE
@@ -147,7 +147,9 @@ class Windows:
         self._mark(batch, before)
         self._weights.add(batch, seen, seen if self.window is None else self.oldest)
         self.seen += len(batch)
-        if self._step:
+        if not is_heard:
+            stop = until = end = _NONE
+        elif self._step:
             stop, until = self._crossings(np.append(before, readings), seen)
             end = np.append(self._last_position, batch.position)[stop - seen]
         else:

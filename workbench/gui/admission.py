@@ -1,4 +1,4 @@
-"""Whether a run may begin, judged on the very plan that would run."""
+"""Whether a run may begin or take an edit, judged on the very plan that would run."""
 
 import threading
 from collections.abc import Iterator
@@ -16,25 +16,31 @@ _lock = threading.Lock()
 
 
 class Admission:
-    """For one run, on its thread. If it is refused for want of the analyst's leave, `to_ask` lists what it would do."""
+    """For one run. If it is refused for want of the analyst's leave, `to_ask` lists what it would do."""
 
     def __init__(self, document: Document) -> None:
         self.to_ask: dict[str, str] = {}
+        self.follow(document)
+
+    def follow(self, document: Document) -> None:
+        """It may have been saved elsewhere since the run began."""
         self._path, self._is_foreign = document.path, document.is_foreign
 
     @contextmanager
     def admit(self, plan: Plan) -> Iterator[None]:
         writes = {(path.resolve(), box.table): name for name, box in plan.known.items() for path in box.writes}
         with _lock:
-            for path, table in writes.keys() & set().union(*_writing.values()):
+            for path, table in writes.keys() & set().union(
+                *(each for run, each in _writing.items() if run is not self)
+            ):
                 raise FlowError(Problem(writes[path, table], f"another tab's run is writing {path}", "path"))
             self._check_leave(plan)
-            _writing[self] = set(writes)
+            _writing.setdefault(self, set()).update(writes)
         try:
             yield
         finally:
             with _lock:
-                del _writing[self]
+                _writing.pop(self, None)
 
     def _check_leave(self, plan: Plan) -> None:
         if self._is_foreign:

@@ -17,6 +17,7 @@ from workbench.gui import dialogs, theme
 from workbench.gui.admission import Admission
 from workbench.gui.document import Document, Version
 from workbench.gui.drawing import without_strays
+from workbench.gui.live_edits import LiveEdits
 from workbench.gui.steering import Steering
 from workbench.gui.storage import trust
 
@@ -38,7 +39,7 @@ def _only_curves(snapshot: Snapshot) -> Snapshot:
 
 
 class Controls(QToolBar):
-    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow.
+    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow, edits included.
 
     `shown` and `shown_version` are the same for the last that got as far as results, so a refused one erases none.
     `last` and `last_version` have the curves of the one before that, and `runs` counts them.
@@ -56,6 +57,7 @@ class Controls(QToolBar):
         self.ran = self.shown_version = self.last_version = Version(Flow(), {}, 0)
         self._document = document
         self._run: Run | None = None
+        self.edits: LiveEdits | None = None
         self._watched: str | None = None
         self._is_paused = False
         self.run_action = self._action("Run", "play", "Ctrl+R", theme.SERIES[2])
@@ -70,6 +72,7 @@ class Controls(QToolBar):
         self.addWidget(self.steering)
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._poll)
+        document.changed.connect(self._offer_edits)
         self._show_state()
 
     @property
@@ -94,7 +97,7 @@ class Controls(QToolBar):
         """The run winds down by itself, and Python waits for its thread at exit."""
         self._stop()
         self._timer.stop()
-        self._run, self.snapshot, self.shown = None, None, Snapshot()
+        self._run, self.edits, self.snapshot, self.shown = None, None, None, Snapshot()
 
     def _action(self, text: str, icon: str, shortcut: str, colour: str | None) -> QAction:
         action = self.addAction(theme.icon(icon, colour), text)
@@ -111,6 +114,7 @@ class Controls(QToolBar):
             self._run = Run(
                 without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, forecasts=True, admit=self._admission.admit
             )
+            self.edits = LiveEdits(self._document, self._run)
             self._run.watch(self._watched)
             self._run.start()
             self._timer.start()
@@ -138,6 +142,9 @@ class Controls(QToolBar):
         if self._run is None or self._run.snapshot is self.snapshot:
             return
         self.snapshot = self._run.snapshot
+        if self.edits is not None and (edited := self.edits.outcome(self.snapshot)):
+            self.ran = self.shown_version = edited
+            self.watch(self._watched)
         if self.snapshot.boxes:
             if not self.shows_this_run:
                 self.runs += 1
@@ -146,13 +153,27 @@ class Controls(QToolBar):
             self.shown, self.shown_version = self.snapshot, self.ran
         if self.snapshot.state.is_over:
             self._run.join()
-            self._run = None
+            self._run = self.edits = None
             self._timer.stop()
         self._show_state()
-        if self._run is None and (asked := self._admission.to_ask) and dialogs.may_reach(self, list(asked.values())):
-            trust.allow(self._document.path, asked)
-            self._start()
+        self._offer_edits()
         self.updated.emit()
+        if self._run is None or (self.edits is not None and self.edits.refusal):
+            self._ask_leave()
+
+    def _ask_leave(self) -> None:
+        asked, self._admission.to_ask, was_running = self._admission.to_ask, {}, self.is_running
+        if asked and dialogs.may_reach(self, list(asked.values())):
+            trust.allow(self._document.path, asked)
+            if was_running:
+                self._offer_edits(again=True)
+            else:
+                self._start()
+
+    def _offer_edits(self, *, again: bool = False) -> None:
+        if self.edits is not None and self.shows_this_run:
+            self._admission.follow(self._document)
+            self.edits.offer(self.ran, self.shown, again=again)
 
     def _show_state(self) -> None:
         self._is_paused &= self.is_running

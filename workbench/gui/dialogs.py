@@ -8,6 +8,7 @@ from PySide6.QtWidgets import (
     QDialog,
     QDialogButtonBox,
     QFileDialog,
+    QInputDialog,
     QMainWindow,
     QMessageBox,
     QPlainTextEdit,
@@ -44,6 +45,11 @@ def ask(parent: QWidget, text: str, buttons: Button) -> int:
 
 def tell(parent: QWidget, text: str) -> None:
     ask(parent, text[:1].upper() + text[1:], Button.Ok)
+
+
+def line_of_text(parent: QWidget, title: str, question: str, text: str) -> str | None:
+    answer, is_given = QInputDialog.getText(parent, title, question, text=text)
+    return answer if is_given else None
 
 
 def mention(window: QWidget, text: str) -> None:

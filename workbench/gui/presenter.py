@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QEvent, QObject, QTimer
+from PySide6.QtCore import QEvent, QObject, QTimer, Signal
+from PySide6.QtWidgets import QApplication
 
 from workbench.core.errors import Problem
 from workbench.core.snapshot import Phase, Snapshot, State
@@ -26,6 +27,9 @@ _BOXES_AT_ONCE = 12
 class Presenter(QObject):
     """A tab that is out of sight draws nothing."""
 
+    alerted = Signal()
+    """There is a new alert, or none any more."""
+
     def __init__(
         self, document: Document, controls: Controls, diagram: Diagram, charts: Charts, results: Results, banner: Banner
     ) -> None:
@@ -33,10 +37,12 @@ class Presenter(QObject):
         self._document, self._controls, self._diagram = document, controls, diagram
         self._charts, self._results, self._banner = charts, results, banner
         self._notice = self._complaint = ""
+        self._dismissed = self._heralded = (0, 0)
+        """The run and the number of the last alert that was."""
         self._is_closed = self._is_stale = False
-        self._compared: tuple[int, object] = (0, None)
-        """The run and the flow of which `_is_stale` was worked out."""
-        self._state: tuple[State, tuple[Problem, ...]] | None = None
+        self._compared: tuple[object, object] = (None, None)
+        """The version and the flow of which `_is_stale` was worked out."""
+        self._state: tuple[State, tuple[Problem, ...], int] | None = None
         self._turns = Turns(self, self._pieces, lambda: controls.shown.is_saturated)
         self._complaint_timer = QTimer(self, singleShot=True, interval=_COMPLAINT_MS)
         self._complaint_timer.timeout.connect(self.complain)
@@ -69,6 +75,24 @@ class Presenter(QObject):
         return False
 
     @property
+    def has_alerts(self) -> bool:
+        return bool(self._new_alerts(self._dismissed))
+
+    @property
+    def _last_alert(self) -> tuple[int, int]:
+        alerts = self._controls.shown.alerts
+        return self._controls.runs, alerts[-1].number if alerts else 0
+
+    def _new_alerts(self, since: tuple[int, int]) -> int:
+        run, number = self._last_alert
+        return number - (since[1] if since[0] == run else 0)
+
+    def _dismiss(self) -> None:
+        self._dismissed = self._last_alert
+        self._show_banner()
+        self.alerted.emit()
+
+    @property
     def _is_seen(self) -> bool:
         return not self._is_closed and self._controls.isVisible()
 
@@ -88,8 +112,12 @@ class Presenter(QObject):
 
     def _show_run(self) -> None:
         snapshot = self._controls.snapshot
-        state = (snapshot.state, snapshot.problems) if snapshot else None
+        state = (snapshot.state, snapshot.problems, snapshot.edits) if snapshot else None
         self._notice = ""
+        if self._new_alerts(self._heralded):
+            self._heralded = self._last_alert
+            QApplication.alert(self._controls.window())
+            self.alerted.emit()
         if state != self._state or not self._controls.is_running:
             self._state = state
             self._show_all()
@@ -147,19 +175,30 @@ class Presenter(QObject):
         elif missing and not self._controls.is_running:
             others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
+        elif (edits := self._controls.edits) and edits.refusal:
+            say(f"The run goes on without your change. {edits.refusal[0]}")
         elif snapshot and (problems := self._problems_of_run()):
             say(_complaint(snapshot, problems), is_error=True)
+        elif alerts := self._new_alerts(self._dismissed):
+            _, seconds, box, text = self._controls.shown.alerts[-1]
+            others = f"  ·  {alerts - 1:,} earlier" * (alerts > 1)
+            say(
+                f"Alert from {box} at {seconds:,.0f} s: {text}{others}", is_error=True, offer=("Dismiss", self._dismiss)
+            )
+        elif snapshot and snapshot.why_full and self._controls.is_running:
+            say(f"The queues cannot spill, so every source has to wait: {snapshot.why_full}.", is_error=True)
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
             say(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
         elif self._is_stale:
-            say("The flow has changed since this run began. Run it again to bring the results up to date.")
+            stale = "The flow has changed since this run. Run it again to bring the results up to date."
+            say("" if self._controls.is_running else stale)
         else:
             say("" if self._document.history.isClean() else self._notice)
 
     def _note_changes(self) -> None:
-        controls, key = self._controls, (self._controls.runs, self._document.flow)
-        if self._compared[0] != key[0] or self._compared[1] is not key[1]:
+        controls, key = self._controls, (self._controls.shown_version, self._document.flow)
+        if self._compared[0] is not key[0] or self._compared[1] is not key[1]:
             self._compared = key
             self._is_stale = bool(controls.shown.boxes and self._document.changed_since(controls.shown_version))
 
@@ -192,7 +231,7 @@ class Presenter(QObject):
 
     def _how_to_see(self, what: str) -> str:
         is_left_out = self._controls.is_running and self._controls.shows_this_run
-        return "It is not part of this run." if is_left_out else f"Press Run to see {what}."
+        return "It joins the run once it is wired and has no error." if is_left_out else f"Press Run to see {what}."
 
     def _relink(self) -> None:
         title, start = f"Locate {self._document.findings.missing[0].path.name}", self._document.flow.folder

@@ -8,14 +8,19 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QSizePolicy, QSlider, QSpi
 from workbench.core import figures
 from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy, Terms
 from workbench.core.forecast import Forecast
+from workbench.core.queues import DEFAULT_MEMORY
 from workbench.core.snapshot import Snapshot
-from workbench.gui import theme
+from workbench.gui import dialogs, theme
 
 _TRAVEL, _CURVE = 1000, 3
 _K_HELP = (
     "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "
     "comes more than k time steps later for it, and none changes. A time step is the costliest box's time for 1,000 "
     "rows. Without a backlog, k does nothing."
+)
+_SHED_HELP = (
+    "When rows come faster than the flow can take them, give models and aggregates a sample, so as to respond within "
+    "the time set here, or else a second. Counts are scaled up, and results are marked."
 )
 
 
@@ -61,7 +66,7 @@ class Steering(QWidget):
     def __init__(self, terms: Terms) -> None:
         super().__init__()
         self._forecast: Forecast | None = None
-        self._time_step = 0.0
+        self._time_step, self._shedding = 0.0, ""
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setRange(0, _TRAVEL)
         self.slider.setSingleStep(25)
@@ -71,6 +76,10 @@ class Steering(QWidget):
         self.keeps = QCheckBox("Respond within")
         self.within = QSpinBox(minimum=1, maximum=MAX_RESPONSE_MS, suffix=" ms", singleStep=100)
         self.quotas = QAction("Share k out as &quotas (K-ASSIGN)", self, checkable=True)
+        self.budget, self._memory = QAction(self), terms.memory
+        self.budget.triggered.connect(self._ask_budget)
+        self.sheds = QCheckBox("Shed load")
+        self.sheds.setChecked(terms.shed)
         self.curves, self.words = _Curves(), theme.label(role=theme.MUTED, wraps=False, points=-1.5)
         self.words.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
@@ -82,6 +91,8 @@ class Steering(QWidget):
         for widget in (ends[0], self.slider, ends[1], self.number, self.curves, self.words, self.keeps, self.within):
             row.addWidget(widget, int(widget is self.words))
             widget.setToolTip(theme.tip(_K_HELP))
+        row.addWidget(self.sheds)
+        self.sheds.setToolTip(theme.tip(_SHED_HELP))
         for widget in (self.keeps, self.within):
             widget.setToolTip(
                 theme.tip("Choose the k that saves most memory with no response forecast to take longer.")
@@ -93,20 +104,37 @@ class Steering(QWidget):
         for spin in (self.number, self.within):
             spin.setKeyboardTracking(False)
         self.slider.valueChanged.connect(lambda position: self.number.setValue(_k_at(position)))
-        for signal in (self.number.valueChanged, self.within.valueChanged, self.keeps.toggled, self.quotas.toggled):
+        ticks = (self.keeps, self.quotas, self.sheds)
+        for signal in (self.number.valueChanged, self.within.valueChanged, *(each.toggled for each in ticks)):
             signal.connect(self._announce)
         self._explain()
 
     @property
     def terms(self) -> Terms:
         policy = Policy.QUOTAS if self.quotas.isChecked() else Policy.POOL
-        return Terms(self.number.value(), policy, self.within.value() if self.keeps.isChecked() else None)
+        within = self.within.value() if self.keeps.isChecked() else None
+        return Terms(self.number.value(), policy, within, self._memory, self.sheds.isChecked())
 
     def show_run(self, snapshot: Snapshot, *, is_running: bool) -> None:
         self._forecast, self._time_step = snapshot.forecast, snapshot.time_step
+        least = min((status.share for status in snapshot.boxes.values()), default=1.0)
+        self._shedding = f"Shedding: the least that a box takes is {100 * least:.2g}%." * (least < 0.995)
         if is_running and self.keeps.isChecked() and snapshot.boxes:
             self._show_k(snapshot.k)
         self._explain()
+
+    def _ask_budget(self) -> None:
+        asked, text = "The most memory for queues. Beyond it, sources wait or rows go to disk.", self._budget_text
+        while (answer := dialogs.line_of_text(self, "Queue budget", asked, text)) is not None:
+            if size := figures.parse_size(answer):
+                self._memory = None if size == DEFAULT_MEMORY else size
+                self._announce()
+                return
+            asked, text = "That is no size. Write it like 64MB or 2GB.", answer
+
+    @property
+    def _budget_text(self) -> str:
+        return figures.exact_size(self._memory or DEFAULT_MEMORY)
 
     def _announce(self) -> None:
         self._show_k(self.number.value())
@@ -120,13 +148,15 @@ class Steering(QWidget):
                 self.slider.setValue(round(_TRAVEL * _share_of_travel(k)))
 
     def _explain(self) -> None:
-        (k, _, within), forecast = self.terms, self._forecast
+        (k, _, within, _, _), forecast = self.terms, self._forecast
         for widget in (self.slider, self.number):
             widget.setEnabled(within is None)
         self.within.setEnabled(within is not None)
         delay = k * self._time_step
         lines = [f"Results may come up to {1000 * delay:,.0f} ms later."] if delay else []
-        self.words.setText("\n".join([*lines, _verdict(forecast, k, within)] if forecast else lines))
+        verdict = self._shedding or (_verdict(forecast, k, within) if forecast else "")
+        self.words.setText("\n".join(filter(None, [*lines, verdict])))
+        self.budget.setText(f"Queue &budget: {self._budget_text}…")
         if (self.curves.forecast, self.curves.k) != (forecast, k):
             self.curves.forecast, self.curves.k = forecast, k
             self.curves.setToolTip(theme.tip(_table(forecast) if forecast else ""))

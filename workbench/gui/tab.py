@@ -36,6 +36,7 @@ class FlowTab(QWidget):
         self.run_menu.addActions([self.controls.run_action, self.controls.pause_action, self.controls.stop_action])
         self.run_menu.addSeparator()
         self.run_menu.addAction(self.controls.steering.quotas)
+        self.run_menu.addAction(self.controls.steering.budget)
         self._autosave = Autosave(document, copy or Copy())
         self._arrange()
         self.presenter = Presenter(document, self.controls, self.diagram, self.charts, self.results, self.banner)
@@ -52,6 +53,7 @@ class FlowTab(QWidget):
         self.edit_menu.rename_wanted.connect(self.settings.edit_name)
         self.settings.renamed.connect(self.diagram.select)
         self.settings.preview_wanted.connect(self._preview)
+        self.controls.updated.connect(self._show_running)
         self.charts.measure.clicked.connect(self._measure_precision)
         self.results.enlarge.toggled.connect(self._enlarge)
         QTimer.singleShot(_FIRST_CHECK_MS, document, document.recheck)
@@ -101,6 +103,9 @@ class FlowTab(QWidget):
 
     def _show_settings(self) -> None:
         self.settings.show_box(self.diagram.selection())
+
+    def _show_running(self) -> None:
+        self.settings.show_running(self.controls.is_running)
 
     def _preview(self, box: str) -> None:
         if box in self.document.flow.boxes and can_preview(self.document.flow.boxes[box].run):

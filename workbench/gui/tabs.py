@@ -135,6 +135,7 @@ class Tabs(QTabWidget):
         tab.canvas.files_dropped.connect(self._dropped.emit)
         for signal in (tab.document.changed, tab.document.history.cleanChanged, tab.controls.updated):
             signal.connect(self._mark)
+        tab.presenter.alerted.connect(self._mark)
         closer = theme.tool_button("close", "Close the flow (Ctrl+W)")
         closer.setFixedSize(18, 18)
         closer.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -157,15 +158,18 @@ class Tabs(QTabWidget):
         return True
 
     def _mark(self) -> None:
-        """Each tab says whether its flow is unsaved, and whether it is running or has failed."""
+        """Each tab says whether its flow is unsaved, and whether it is running, has failed or has an alert."""
         for index, tab in enumerate(self.flows, 1):
-            document, icon = tab.document, _state_icon(tab)
+            document, icon = tab.document, "bell-ring" if tab.presenter.has_alerts else _state_icon(tab)
             title = document.title[:_LONGEST_TITLE] + " •" * (not document.history.isClean())
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))
                 self.setTabIcon(
-                    index, theme.icon(icon, theme.SERIES[5 if icon == "alert-circle" else 2]) if icon else QIcon()
+                    index,
+                    theme.icon(icon, theme.SERIES[5 if icon in ("alert-circle", "bell-ring") else 2])
+                    if icon
+                    else QIcon(),
                 )
                 self.setTabToolTip(index, theme.tip(str(document.path or "")))
         self.changed.emit()

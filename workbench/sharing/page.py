@@ -92,6 +92,7 @@ def _statement(name: str, flow: Flow) -> str:
     spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
     streams = [stream for each in spec.wiring(CATALOG).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
+    settings = re.sub(r'(https?://[^/?#"]*)[/?#][^"]+', r"\1/…", settings)  # the rest of an address is often a secret
     return spec.run + (f" on {', '.join(streams)}" if streams else "") + (f" ({settings})" if settings else "")
 
 

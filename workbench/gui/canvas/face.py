@@ -45,23 +45,33 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
     icon, tone, tip = _PHASES[status.phase]
     if status.phase in (Phase.HALTED, Phase.FAILED):
         return Face(icon, tone, tip, count=_count(status, has_output), rate=status.phase)
-    left = "" if status.seconds_left is None or status.rejected else figures.time_left(status.seconds_left)
+    left = (
+        "" if status.seconds_left is None or status.rejected or status.shed else figures.time_left(status.seconds_left)
+    )
     return Face(
         icon,
         tone,
         tip + ". It is the bottleneck: the box that takes most of the time." * is_bottleneck,
-        link=status.link if is_running else "",
+        link=_sampled(status) or (status.link if is_running else ""),
         count=f"{figures.brief(status.rows_in)} rows" if left else _count(status, has_output),
         left=left and f"{status.progress:.0%}, {left}",
         rate=f"{figures.brief(status.rate)} rows/s",
         busy=round(status.busy, 2),
         progress=status.progress and round(status.progress, 3),
-        warns=bool(status.rejected),
+        warns=bool(status.rejected or status.shed),
         is_bottleneck=is_bottleneck,
     )
 
 
+def _sampled(status: BoxStatus) -> str:
+    if status.share < 0.995:
+        return f"≈ takes {100 * status.share:.2g}% of rows"
+    return "≈ from a sample" * status.is_sampled
+
+
 def _count(status: BoxStatus, has_output: bool) -> str:
+    if status.shed:
+        return f"{figures.brief(status.shed)} shed of {figures.brief(status.rows_in)}"
     if status.rejected:
         return f"{status.rejected:,} rejected of {status.rows_in:,}"
     is_plain = status.rows_in == status.rows_out or not has_output

@@ -123,7 +123,8 @@ class Entry(Editor):
         self.line.editingFinished.connect(self._finish)
         self.row.addWidget(self.line, 1)
         if parameter.unit:
-            self.row.addWidget(theme.label(parameter.unit, theme.MUTED, wraps=False))
+            self._unit = theme.label(parameter.unit, theme.MUTED, wraps=False)
+            self.row.addWidget(self._unit)
         if parameter.role in ("column", "sql", "offered") or (parameter.nullable and parameter.default is not None):
             self.menu = QMenu(self)
             self.menu.aboutToShow.connect(self._fill_menu)
@@ -139,6 +140,8 @@ class Entry(Editor):
 
     def show_value(self, value: Any, columns: Sequence[str]) -> None:
         self._value, self._columns = value, columns
+        if self.parameter.or_duration:
+            self._unit.setVisible(not isinstance(self.parameter.default if value is DEFAULT else value, str))
         text = "" if value is DEFAULT else self._text(value)
         if not self.line.isModified() and text != self.line.text():
             self.line.setText(text)
@@ -182,14 +185,18 @@ class Entry(Editor):
         for column in self._columns if self.parameter.role is not None else ():
             action = self.menu.addAction(theme.caption(column), partial(self._pick, column))
             action.setCheckable(self.parameter.type is list)
-            action.setChecked(isinstance(self._value, list) and column in self._value)
+            action.setChecked(column in self._chosen())
+
+    def _chosen(self) -> list[Any]:
+        value = self.parameter.default if self._value is DEFAULT else self._value
+        return value if isinstance(value, list) else [value] * (self.parameter.type is list and value is not None)
 
     def _pick(self, column: str) -> None:
         if self.parameter.role == "sql":
             self.line.setFocus()
             self.line.insert(f"{quoted(column)} ")
         elif self.parameter.type is list:
-            chosen = self._value if isinstance(self._value, list) else []
+            chosen = self._chosen()
             self.edited.emit(
                 ([name for name in chosen if name != column] if column in chosen else [*chosen, column]) or DEFAULT
             )

@@ -20,6 +20,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.catalog import CATALOG
+from workbench.core.box import Source
 from workbench.core.errors import FlowError
 from workbench.core.params import Parameter, describe
 from workbench.core.vertical import as_wide
@@ -27,6 +28,8 @@ from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for
 from workbench.streams.reading.reader import Reader
+
+_RESTARTS = "↻"
 
 
 def can_preview(run: str) -> bool:
@@ -37,6 +40,15 @@ def _explained(parameter: Parameter) -> str:
     allowed = parameter.allowed.replace(f"null ({parameter.null})", f"“{parameter.null}”")
     is_obvious = parameter.choices or parameter.type in (bool, str)
     return parameter.help + ("" if is_obvious else f" Takes {allowed}.")
+
+
+def _about_restarts(run: str) -> str:
+    box = CATALOG[run]
+    what = "this box and those after it" if issubclass(box, Source) else "this box"
+    are_live = {parameter.live for parameter in describe(box.params_model).values()}
+    if len(are_live) < 2:
+        return f"A change {'applies at once' if True in are_live else f'restarts {what}'}."
+    return f"A change marked {_RESTARTS} restarts {what}. The others apply at once."
 
 
 class Form(QWidget):
@@ -61,6 +73,9 @@ class Form(QWidget):
 
     def remove_unknown(self) -> None:
         raise NotImplementedError
+
+    def show_running(self, is_running: bool) -> None:
+        """Say what an edit would do to the run."""
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self.fit_messages()
@@ -124,6 +139,8 @@ class BoxForm(Form):
         super().__init__(document)
         self.box, self.run = box, document.flow.boxes[box].run
         self.editors: dict[str, Editor] = {}
+        self._offered: dict[str, list[str]] = {}
+        """The last choices that the box could be built to offer."""
         self._is_in_preview = is_in_preview
         self.name.editingFinished.connect(self._rename)
         box_type = CATALOG.get(self.run)
@@ -131,6 +148,9 @@ class BoxForm(Form):
         about = theme.label(box_type.help() if box_type else "", theme.MUTED)
         about.setToolTip(theme.tip(" ".join((inspect.getdoc(box_type) or "").split()) if box_type else ""))
         self.rows.insertRow(1, about)
+        self.restarts = theme.label(_about_restarts(self.run) if box_type else "", theme.MUTED, points=-1)
+        self.rows.addRow(self.restarts)
+        self.rows.setRowVisible(self.restarts, False)
         self._errors = {name: theme.label(role=theme.ERROR) for name in self._declared}
         self.preview = QPushButton(theme.icon("table-eye"), "Preview…", autoDefault=False)
         self.preview.clicked.connect(lambda: self.preview_wanted.emit(self.box))
@@ -165,6 +185,9 @@ class BoxForm(Form):
         self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
         for name, editor in self.editors.items():
             role, offered = editor.parameter.role, choices.get(name, [])
+            if role == "offered" and not offered and editor.parameter.type is list:
+                offered = self._offered.get(name, [])
+            self._offered[name] = offered
             if stream is not None and role in ("sql", "column"):
                 offered = (stream if role == "sql" else as_wide(stream)).schema.names
             editor.show_value(spec.using.get(name, DEFAULT), offered)
@@ -175,6 +198,13 @@ class BoxForm(Form):
             stands_out = name in spec.using or bool(error) or (role == "offered" and len(offered) > 1)
             stands_out |= self._is_in_preview and (name in guesses or (role == "column" and bool(offered)))
             self.rows.setRowVisible(editor, self.more.isChecked() or stands_out or not editor.parameter.rare)
+
+    def show_running(self, is_running: bool) -> None:
+        self.rows.setRowVisible(self.restarts, is_running and bool(self.editors))
+        for name, editor in self.editors.items():
+            label = self.rows.labelForField(editor)
+            assert isinstance(label, QLabel)
+            label.setText(f"{name} {_RESTARTS}" if is_running and not editor.parameter.live else name)
 
     def remove_unknown(self) -> None:
         flow = self.document.flow
@@ -211,6 +241,7 @@ class Settings(QWidget):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
+        self._is_running = False
         self._area = QScrollArea(widgetResizable=True)
         self._area.setFrameShape(QFrame.Shape.NoFrame)
         self.form: Form = FlowForm(document)
@@ -251,7 +282,13 @@ class Settings(QWidget):
             self._area.setWidget(self.form)
         self._refresh()
 
+    def show_running(self, is_running: bool) -> None:
+        if is_running != self._is_running:
+            self._is_running = is_running
+            self._refresh()
+
     def _refresh(self) -> None:
+        self.form.show_running(self._is_running)
         self.form.refresh()
         self.form.fit_messages()
 

@@ -114,7 +114,7 @@ class Classifier(Box[P]):
             self.order = (
                 Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
             )
-        self._learnt = self._predicted = self._evicted = 0
+        self.learnt = self._predicted = self._evicted = 0
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
@@ -177,7 +177,7 @@ class Classifier(Box[P]):
     def _take(self, wide: Batches) -> Batches:
         taught, asked = wide.get("learn"), wide.get("classify" if "classify" in self.site.inputs else "learn")
         learn = self.encoder.nothing if taught is None else self.encoder.encode(taught.rows, learn=True)
-        self._learnt += len(learn)
+        self.learnt += len(learn)
         if taught is not None:
             self.before_learning(taught)
         if asked is None:
@@ -198,7 +198,7 @@ class Classifier(Box[P]):
 
     def summary(self) -> str:
         classes = self.encoder.classes.texts
-        learnt = f"learnt {count(self._learnt, 'row')} of {count(len(classes), 'class', 'classes')}"
+        learnt = f"learnt {count(self.learnt, 'row')} of {count(len(classes), 'class', 'classes')}"
         return f"{learnt} ({listing(classes, 4)}) and predicted {self._predicted:,}" if classes else learnt
 
     def _predictions(self, asked: Batch, probabilities: Floats2) -> Batch:

@@ -63,8 +63,10 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
         return BayesModel(self.encoder, self._windows.window, self.params.slide)
 
     def before_learning(self, batch: Batch) -> None:
+        if self._reports.seen < self.learnt:  # the model port may yet be wired
+            self._reports.add(batch, is_heard=False)
         if (windows := self._windows).timeline:
-            windows.add(batch)
+            windows.add(batch, is_heard=False)
             if windows.window is not None:
                 windows.check_size()
             self.learner.expect(*windows.schedule(len(batch)), tested_first="classify" not in self.site.inputs)
@@ -82,7 +84,7 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
     def finish(self) -> Batches:
         self.learner.conclude()
         last = self._reports.flush()
-        return self._report(last) if len(last) else {}
+        return self._report(last) if len(last) and "model" in self.site.wired else {}
 
     def held_from(self, output: str) -> int | None:
         return self._reports.held_from if output == "model" else None

@@ -1,6 +1,7 @@
 """The swim box, after section V of the Stream Mill Miner paper."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.columns import ITEMS
 from workbench.core.figures import count
-from workbench.core.kernels import Ints, load_kernels
+from workbench.core.kernels import load_kernels
 from workbench.core.params import Params, param, slide_param, weight_param, window_param
 from workbench.core.views import View
 from workbench.core.windows import Extent, Spans, Windows
@@ -16,6 +17,7 @@ from workbench.models.patterns import recount
 from workbench.models.patterns.baskets import Baskets, Query, Report, TooManyItemsets
 from workbench.models.patterns.lattice import Lattice
 from workbench.models.patterns.views import itemset_views
+from workbench.models.patterns.window_index import WindowIndex
 
 _ITEMSETS = pa.schema({"items": ITEMS, "count": pa.int64(), "support": pa.float64()})
 _HINT = "; put a baskets box between, or for a file with one basket a line, set its format to baskets"
@@ -61,6 +63,7 @@ class Swim(Box[SwimParams]):
         self._schema = pa.schema([*_ITEMSETS, *windows.columns])
         self._latest: pa.RecordBatch | None = None
         self._views: list[View] = []
+        self._lattice: Lattice | None = None
         self._is_overdue = False
         self._reports = self._reports_left_out = 0
         self.streams["itemsets"] = Stream(self._schema, Kind.ITEMSETS, self._query, of=site.name, time=windows.time)
@@ -68,14 +71,20 @@ class Swim(Box[SwimParams]):
     def open(self) -> None:
         load_kernels(recount.__name__)
         self._baskets = Baskets(is_open_ended=self.site.inputs["baskets"].is_open_ended)
-        self._lattice = Lattice(self._baskets, self._query, self._windows.rows)
+        load_kernels(Lattice.__module__, WindowIndex.__module__)
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        if fresh._query != self._query:
+            self._query = fresh._query
+            self._lattice = None
 
     def process(self, arrived: Batches) -> Batches | Iterator[Batches]:
         batch = arrived["baskets"]
         evicted = self._baskets.evicted
         self._baskets.add(batch.rows.column("items"))
         if self._baskets.evicted > evicted:
-            self._lattice = Lattice(self._baskets, self._query, self._windows.rows)
+            self._lattice = None
             self.notes["evicted"] = f"Evicted {count(self._baskets.evicted, 'item')} that had left the window."
         if self._windows.timeline:
             return (report for part in self._windows.parts(batch) for report in self._reports_in(self._add(part)))
@@ -91,7 +100,7 @@ class Swim(Box[SwimParams]):
         return self._windows.held_from
 
     def state_bytes(self) -> int:
-        return self._windows.nbytes + self._baskets.nbytes + self._lattice.nbytes
+        return self._windows.nbytes + self._baskets.nbytes + (self._lattice.nbytes if self._lattice else 0)
 
     def views(self) -> list[View]:
         if self._latest is not None and not self._views:
@@ -113,8 +122,9 @@ class Swim(Box[SwimParams]):
 
     def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
         first, stop = int(span.first[0]), int(span.stop[0])
+        lattice = self._lattice = self._lattice or Lattice(self._baskets, self._query, self._windows.rows)
         try:
-            items, counts = self._mine(first, stop)
+            items, counts = lattice.mine(first, stop) or recount.recount(self._baskets, first, stop, self._query)
         except TooManyItemsets:
             if is_last or stop - first == self._windows.rows or self._query.least_count(stop - first) > _EARLY_COUNT:
                 raise
@@ -127,13 +137,10 @@ class Swim(Box[SwimParams]):
         self._reports += 1
         self.notes.pop("empty", None)
         if not len(counts):
-            highest = self._lattice.index.item_counts.max(initial=0)
+            highest = lattice.index.item_counts.max(initial=0)
             self.notes["empty"] = (
                 f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
             )
         batch = span.report(self._schema, [items, span.scaled(counts), counts / (stop - first)], len(counts))
         self._latest, self._views = batch.rows, []
         return {"itemsets": batch}
-
-    def _mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints]:
-        return self._lattice.mine(first, stop) or recount.recount(self._baskets, first, stop, self._query)

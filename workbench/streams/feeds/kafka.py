@@ -116,6 +116,11 @@ class ReadKafka(Feed[ReadKafkaParams]):
         self.pushes = params.group is None
         self._dealt_with: deque[list[Any]] = deque()
 
+    @property
+    def can_wait(self) -> bool:
+        """The broker keeps what has not been read."""
+        return True
+
     def pump(self, inbox: Inbox) -> None:
         params, connection = self.params, self._connection
         consumer = connection.library.Consumer(

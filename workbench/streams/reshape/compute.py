@@ -1,6 +1,7 @@
 """The compute box."""
 
 from dataclasses import replace
+from typing import Self
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from workbench.streams.reshape.sql import Expression, SqlBox
 
 class ComputeParams(Params):
     column: str = param("computed", "The new column's name. One that has this name already is replaced.")
-    formula: str = param("1", "A SQL expression, such as: price * quantity", role="sql")
+    formula: str = param("1", "A SQL expression, such as: price * quantity", role="sql", live=True)
 
 
 class Compute(SqlBox[ComputeParams]):
@@ -46,6 +47,10 @@ class Compute(SqlBox[ComputeParams]):
         is_plain = self._place >= 0 or stream.kind is Kind.ROWS
         plain = replace(table_stream(schema, time, stream.draws), bookkeeping=stream.bookkeeping)
         self.streams["rows"] = plain if is_plain else replace(stream, schema=schema, charted=())
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._expression = fresh._expression
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]

@@ -1,6 +1,7 @@
 """The filter box."""
 
 from dataclasses import replace
+from typing import Self
 
 from workbench.core.box import Batches, Port, Site
 from workbench.core.figures import count
@@ -9,7 +10,7 @@ from workbench.streams.reshape.sql import Condition, SqlBox
 
 
 class FilterParams(Params):
-    where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql")
+    where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql", live=True)
 
 
 class Filter(SqlBox[FilterParams]):
@@ -34,6 +35,10 @@ class Filter(SqlBox[FilterParams]):
         self._condition = Condition(params.where.strip() or "true", stream, "where")
         self._taken = self._kept = 0
         self.streams["rows"] = replace(stream, charted=())
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._condition = fresh._condition
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]

@@ -36,9 +36,11 @@ class _Records:
 
 
 class SampleParams(Params):
-    fraction: float | None = param(None, "The chance of each row to be kept.", least=0, most=1, null="0.1, by default")
+    fraction: float | None = param(
+        None, "The chance of each row to be kept.", least=0, most=1, null="0.1, by default", live=True
+    )
     every: int | None = param(
-        None, "Instead, keep the first of every so many.", unit="rows", least=1, most=10**15, null="no"
+        None, "Instead, keep the first of every so many.", unit="rows", least=1, most=10**15, null="no", live=True
     )
     rows: int | None = param(
         None, "Instead, keep exactly this many, given out at the end.", least=1, most=10_000_000, null="no"

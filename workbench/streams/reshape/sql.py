@@ -53,7 +53,7 @@ class Expression:
         self._text = f"(\n{text}\n)"
         self._connection = _connect()
         try:
-            self._columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
+            self.columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
             self.type = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema)).type
         except RecursionError:
             raise BoxError(f"{field} is nested too deeply", field) from None
@@ -68,10 +68,10 @@ class Expression:
         import duckdb
 
         try:
-            return self._connection.from_arrow(rows.select(self._columns)).select(self._text).to_arrow_table().column(0)
+            return self._connection.from_arrow(rows.select(self.columns)).select(self._text).to_arrow_table().column(0)
         except (duckdb.Error, OSError) as error:
             reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
-            texts = [name for name in self._columns if rows.schema.field(name).type == pa.string()]
+            texts = [name for name in self.columns if rows.schema.field(name).type == pa.string()]
             hint = f" (text columns here: {listing(texts)})" if texts and "VARCHAR" in reason else ""
             raise BoxError(f"{self._field}: {reason}{hint}", self._field) from None
 

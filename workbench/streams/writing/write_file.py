@@ -1,8 +1,9 @@
 """The write_file box."""
 
 import functools
+import itertools
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core import box
-from workbench.core.box import Batches, Box, Ending, Port, Site, in_steps
+from workbench.core.box import Batches, Box, Ending, Port, Site, Target, in_steps
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import Params, param
@@ -106,6 +107,22 @@ class WriteFile(Box[WriteFileParams]):
 
     def would_write(self, path: Path) -> bool:
         return self._parts is not None and self._parts.includes(path)
+
+    def spare(self, written: Collection[Target]) -> None:
+        if self.params.append or self._parts is not None or (self._path.resolve(), self.table) not in written:
+            return
+        path, table = self._path, self.table
+        for number in itertools.count(2):
+            if table is None:
+                self._path = path.with_stem(f"{path.stem}_{number}")
+            else:
+                self.table = f"{table}_{number}"
+            if (self._path.resolve(), self.table) not in written and (table or not self._path.exists()):
+                break
+        self.writes = [self._path]
+        self.notes["spared"] = (
+            f"Earlier rows stay in {table or path.name}, so these go to {self.table or self._path.name}."
+        )
 
     def open(self) -> None:
         with self._explained():

@@ -1,0 +1,162 @@
+import csv
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow as pa
+import pytest
+
+from tests.harness import box, plan_of, problems, run, running, send, timed
+from workbench.streams.alerts import webhook
+
+HEAT = timed([0, 10, 20, 59, 60, 61, 200], room=list("abaabab"), temp=[50, 51, 20, 52, 53, 54, None])
+
+
+def alerts(outcome):
+    return [alert.text for alert in outcome.engine.alerts]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """On loopback. It answers with each of `statuses` in turn, and then with 200."""
+    monkeypatch.setattr(webhook, "PAUSES", (0.01, 0.01))
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            it.posts.append((self.path, self.headers["Content-Type"], body))
+            it.may_answer.wait(10)
+            self.send_response(it.statuses.pop(0) if it.statuses else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as it:
+        it.posts, it.statuses, it.may_answer, it.address = (
+            [],
+            [],
+            threading.Event(),
+            f"http://127.0.0.1:{it.server_port}",
+        )
+        it.may_answer.set()
+        threading.Thread(target=it.serve_forever, args=(0.01,)).start()
+        yield it
+        it.may_answer.set()
+        it.shutdown()
+
+
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_the_cool_down_goes_by_the_rows_own_time_and_counts_what_it_suppresses(batch_rows):
+    def fired(**using):
+        it = box("alert", "rows", where="temp > 40", message="{room} is at {temp}", **using)
+        return alerts(run({"rows": HEAT, "it": it}, batch_rows=batch_rows))
+
+    assert fired() == ["a is at 50", "b is at 53 (and 2 more in the cool-down)"]
+    assert fired(by="room") == ["a is at 50", "b is at 51", "a is at 54 (and 1 more in the cool-down)"]
+    assert len(fired(cooldown=0)) == 5
+
+
+def test_rows_without_a_time_cool_down_by_the_clock_and_the_text_starts_with_what_was_tested():
+    it = box("alert", "rows", where="b >= 0", cooldown="3.5 s")
+    found = alerts(run({"rows": pa.table({"a": [None] * 10, "b": range(10)}), "it": it}, pace={"rate": 1}))
+    assert [text.partition(" (")[0] for text in found] == [f"b = {b}, a = missing" for b in (0, 4, 8)]
+
+
+def test_a_silence_fires_once_each_time_and_not_after_the_end():
+    boxes = {
+        "g": box("generate_blobs", rows=30, rate=10, burst=1, gap=20, gap_deviation=0),
+        "it": box("alert", "g", silence=5),
+    }
+    outcome = run(boxes | {"longer": box("generate_blobs", rows=100, rate=1)})
+    assert alerts(outcome) == ["no row has come from g for 5 s"] * 2
+    assert [alert.seconds for alert in outcome.engine.alerts] == pytest.approx([6, 27], abs=0.3)
+
+
+def test_a_feed_that_never_sends_a_row_is_silent_too(tmp_path):
+    it = box("alert", "feed", silence=0.2, where="n > 1", path="alerts.jsonl")
+    with running({"feed": box("read_tcp", port=0), "it": it}, folder=tmp_path) as flow:
+        flow.until(lambda: flow.engine.alerts)
+        send(flow, "feed", b'{"n": 2}\n')
+        flow.until(lambda: "n = 2" in alerts(flow))
+    reasons = [json.loads(line)["reason"] for line in (tmp_path / "alerts.jsonl").read_text().splitlines()]
+    assert reasons[:2] == ["silence", "condition"]
+
+
+def test_a_file_is_added_to_run_after_run_and_text_stays_text(tmp_path):
+    boxes = {
+        "rows": pa.table({"note": ['=1+1, "so"\n']}),
+        "it": box("alert", "rows", message="{note}", path="log/a.csv"),
+    }
+    run(boxes, folder=tmp_path)
+    (path := tmp_path / "log/a.csv").write_bytes(path.read_bytes().rstrip(b"\r\n"))
+    run(boxes, folder=tmp_path)
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        assert [(row["text"], row["row"]) for row in csv.DictReader(file)] == [('\'=1+1, "so"\n', "1")] * 2
+    path.write_text("other,columns\n")
+    assert "cannot append" in problems(boxes, folder=tmp_path)[0]
+
+
+def test_a_webhook_gets_json_in_order_and_is_tried_again_after_a_passing_fault(server, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_WEBHOOK_OPS", f"{server.address}/secret")
+    server.statuses = [503]
+    it = box("alert", "rows", where="temp > 40", message="é {temp}", webhook="$WORKBENCH_WEBHOOK_OPS")
+    outcome = run({"rows": HEAT, "it": it})
+    assert [(path, kind, body["text"], body["row"], body["suppressed"]) for path, kind, body in server.posts] == [
+        ("/secret", "application/json", *each) for each in (("é 50", 1, 0), ("é 50", 1, 0), ("é 53", 5, 2))
+    ]
+    assert outcome.box("it").uses == [f"posts alerts to {server.address}"] and not outcome.box("it").notes
+
+
+@pytest.mark.parametrize(("statuses", "posts"), [([404], 1), ([302], 1), ([500] * 3, 3)])
+def test_an_alert_that_cannot_be_delivered_is_reported_and_the_run_goes_on(server, statuses, posts):
+    server.statuses = list(statuses)
+    outcome = run({"rows": HEAT[:1], "it": box("alert", "rows", webhook=f"{server.address}/secret")})
+    why = f"did not reach the webhook: {server.address} answered {statuses[0]}"
+    assert len(server.posts) == posts and outcome.box("it").notes["the webhook"] == f"1 alert {why}."
+    assert alerts(outcome)[-1] == f"an alert {why}"
+
+
+def test_a_webhook_that_hangs_holds_up_neither_the_flow_nor_stop(server):
+    server.may_answer.clear()
+    boxes = {"g": box("generate_blobs", rows=None), "it": box("alert", "g", cooldown=0, webhook=server.address)}
+    with running(boxes, batch_rows=400) as flow:
+        flow.until(lambda: server.posts and flow.engine.nodes["it"].meter.rows_in > 3000)
+    assert len(server.posts) == 1
+    assert (
+        flow.box("it")
+        .notes["the webhook"]
+        .startswith(f"{flow.engine.nodes['it'].meter.rows_in:,} alerts did not reach")
+    )
+
+
+def test_the_desktop_is_given_plain_text(tmp_path, monkeypatch):
+    boxes = {"rows": pa.table({"x": ["-u <b>$(id)</b> \\n"]}), "it": box("alert", "rows", message="{x}", desktop=True)}
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "need notify-send" in plan_of(boxes).boxes["it"].notes["the desktop"]
+    (tmp_path / "notify-send").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > {tmp_path}/said\n')
+    (tmp_path / "notify-send").chmod(0o755)
+    run(boxes)
+    assert (tmp_path / "said").read_text().splitlines()[1:] == [
+        "--",
+        "Workbench: it",
+        "-u &lt;b&gt;$(id)&lt;/b&gt; \\\\n",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("using", "words"),
+    [
+        ({"message": "{Temp}"}, 'did you mean "temp"'),
+        ({"where": "temp"}, "must be true or false"),
+        ({"cooldown": "soon"}, 'or a duration such as "10 min"'),
+        ({"path": "alerts.xlsx"}, "ends in .csv or .jsonl"),
+        ({"webhook": "file:///tmp/x"}, "must be an address"),
+        ({"webhook": "http://127.0.0.1:port"}, "must be an address"),
+        ({"webhook": "$HOME"}, "must start with WORKBENCH_WEBHOOK"),
+        ({"webhook": "$WORKBENCH_WEBHOOK_UNSET"}, "is not set"),
+    ],
+)
+def test_a_mistake_is_named(using, words):
+    assert words in problems({"rows": HEAT, "it": box("alert", "rows", **using)})[0]

@@ -1,0 +1,263 @@
+"""The boxes of a run, wired together: how they are added, opened, halted, replaced and closed.
+
+A box that an edit removes or restarts retires. It is unhooked from its writers, deals with the rows that it has been
+sent, and is closed, and only then does its successor open. So each row meets exactly one of the two.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from workbench.core.batch import END
+from workbench.core.box import Box, Ending, Source, Target
+from workbench.core.compiler import Plan
+from workbench.core.errors import Problem
+from workbench.core.intake import Intake
+from workbench.core.merge import Merge
+from workbench.core.node import Node, Parcel, Reader
+from workbench.core.queues import Queues
+from workbench.core.revision import Revision
+
+
+class Circuit:
+    """`nodes` has the boxes of the plan that could be built, and `working` those and the ones that are retiring.
+
+    Each box opens within `opening`, which is told its node too, unless it is a sentry.
+    """
+
+    def __init__(self, plan: Plan, queues: Queues, intake: Intake) -> None:
+        self.opening: Callable[[Box[Any], Node | None], AbstractContextManager[object]] = _unguarded
+        self.plan = plan
+        self.nodes: dict[str, Node] = {}
+        self.working: list[Node] = []
+        self.opened: list[Node] = []
+        self.sentries: dict[str, Box[Any]] = {}
+        """Stand-ins that keep watch for boxes whose columns are not known yet."""
+        self.failures: dict[str | None, Problem] = {}
+        self._queues, self._intake = queues, intake
+        self._indexes = itertools.count()
+        self._written: set[Target] = set()
+        self._add_nodes(0.0)
+
+    @property
+    def is_changing(self) -> bool:
+        return len(self.working) > len(self.nodes)
+
+    def open(self) -> Iterator[str]:
+        for name, box_type in list(self.plan.waiting.items()):
+            yield name
+            box_type.warm_up()
+        for node in sorted(self.nodes.values(), key=lambda node: isinstance(node.box, Source) and node.box.live):
+            yield node.name  # live sources are last, so that no row waits for a compiler
+            self._open(node)
+        self._post_sentries()
+
+    def close(self, ending: Ending, busy: Node | None) -> None:
+        """If one box fails to, the rest are told that the run has failed. One that is still `busy` is left alone."""
+        ending = Ending.FLAWED if self.failures and ending is not Ending.FAILED else ending
+        for node in sorted(self.opened, key=lambda node: not node.box.closes_first):
+            if not self._close(node, ending):
+                ending = Ending.FAILED
+        for name in list(self.sentries):
+            self.sentries.pop(name).close(ending)
+        for node in self.working:  # they refer to each other, so their rows would wait for a collection
+            if node is not busy:
+                node.halt()
+        self.opening = _unguarded
+
+    def tick_sentries(self, now: float) -> None:
+        for name, box in list(self.sentries.items()):
+            try:
+                box.tick(now)
+            except Exception as error:
+                self._give_up(Problem.of(name, error))
+                self._post_sentries()
+
+    def fail(self, node: Node, problem: Problem) -> None:
+        if not node.is_retiring:
+            self._give_up(problem)
+            return
+        self.failures.setdefault(_blamed(node), problem)
+        self._end_readers(node)
+        self.retire(node, Ending.FAILED)
+
+    def settle(self, now: float) -> None:
+        """Build and open the boxes whose input columns have just become known."""
+        self.plan.build()
+        while self.plan.problems:
+            self._give_up(self.plan.problems.pop(0))
+        self._start(self._add_nodes(now))
+
+    def apply(self, revision: Revision, now: float) -> None:
+        old, self.plan = dict(self.nodes), revision.plan
+        halted = {name for name in old if name in self.plan.given_up}
+        leaving = [node for name, node in old.items() if name not in revision.kept and name not in halted]
+        self.failures = {
+            name: it for name, it in self.failures.items() if name in self.plan.given_up or "." in (name or "")
+        }
+        for node in leaving:
+            node.is_retiring = True
+            del self.nodes[node.name]
+        for name, fresh in revision.kept.items():
+            self._unhook(old[name])
+            old[name].box.retune(fresh)
+            self._intake.retune(old[name], now)
+        self._halt_given_up()
+        for node in leaving:
+            for readers in node.readers.values():
+                readers[:] = [reader._replace(is_parting=not reader.node.is_retiring) for reader in readers]
+        for node in sorted(leaving, key=lambda node: -node.rank):
+            if not self._has_rows_to_pass_on(node):
+                self._end_readers(node)
+                self.retire(node)
+        for name in list(self.sentries):
+            self.sentries.pop(name).close(Ending.STOPPED)
+        added = self._add_nodes(now, rewire=True)
+        for node in added:
+            node.box.notes["started"] = f"Started by an edit, {now:,.0f} s into the run."
+            if node.name in old and old[node.name] not in self.working:
+                node.succeed(old[node.name])
+        self._start(added)
+
+    def retire(self, node: Node, ending: Ending = Ending.STOPPED) -> None:
+        """It has done its last work."""
+        self._detach([node])
+        self.working.remove(node)
+        if node in self.opened:
+            self._close(node, ending)
+        for successor in [each for each in self.working if each.awaits is node]:
+            successor.succeed(node)
+            self._open(successor)
+
+    def _has_rows_to_pass_on(self, node: Node) -> bool:
+        if isinstance(node.box, Source) or node.is_finished or (node not in self.opened and node.awaits is None):
+            return False
+        return node.name in self.plan.flow.boxes or not node.box.outputs or not node.is_last
+
+    def _unhook(self, node: Node) -> None:
+        """What it emits from now on comes, in FIFO order, after all that retiring boxes make of what it has emitted."""
+        self._end_readers(node)
+        node.readers = {port: [] for port in node.readers}
+        node.stamp = (*(node.stamp or (0,)), 1)
+
+    def _end_readers(self, node: Node) -> None:
+        for reader in (reader for readers in node.readers.values() for reader in readers):
+            if reader.node.is_retiring and not reader.is_parting and not node.is_finished:
+                reader.node.enqueue(reader.port, Parcel(None, END, node.arrived, node.arrived), node.stamp)
+
+    def _give_up(self, problem: Problem) -> None:
+        assert problem.box is not None
+        self.failures.setdefault(problem.box, problem)
+        self.plan.give_up(problem.box)
+        self._halt_given_up()
+        self._intake.hold_for(self.plan)
+
+    def _halt_given_up(self) -> None:
+        halted = [node for name, node in self.nodes.items() if name in self.plan.given_up]
+        self._detach(halted)
+        for node in halted:
+            if node in self.opened:
+                self._close(node, Ending.FAILED)
+
+    def _detach(self, gone: list[Node]) -> None:
+        for node in self.working:
+            for readers in node.readers.values():
+                readers[:] = [reader for reader in readers if reader.node not in gone]
+        for node in gone:
+            node.halt()
+            self._intake.remove(node)
+
+    def _start(self, nodes: list[Node]) -> None:
+        self._post_sentries()
+        for node in nodes:
+            if node.awaits is None:
+                self._open(node)
+
+    def _post_sentries(self) -> None:
+        for name in [name for name in self.sentries if name not in self.plan.waiting]:
+            self.sentries.pop(name).close(Ending.STOPPED)
+        for name, box in list(self.plan.stand_ins.items()):
+            if box.keeps_watch and name in self.plan.waiting and name not in self.sentries:
+                try:
+                    with self.opening(box, None):
+                        box.open()
+                except Exception as error:
+                    self._give_up(Problem.of(name, error))
+                else:
+                    self.sentries[name] = box
+
+    def _open(self, node: Node) -> None:
+        if node.name in self.plan.given_up and not node.is_retiring:
+            return
+        self.opened.append(node)
+        try:
+            with self.opening(node.box, node):
+                node.box.spare(self._written | self._being_written(node))
+                node.box.open()
+        except Exception as error:
+            self.fail(node, Problem.of(node.name, error))
+
+    def _being_written(self, by_others_than: Node) -> set[Target]:
+        return set().union(*(_targets(node) for node in self.opened if node.is_retiring and node is not by_others_than))
+
+    def _close(self, node: Node, ending: Ending) -> bool:
+        self.opened.remove(node)
+        try:
+            node.box.close(ending)
+        except Exception as error:
+            self.failures[_blamed(node)] = Problem.of(node.name, error)  # it may say where earlier rows have gone
+            return False
+        finally:
+            self._written |= _targets(node) if node.meter.rows_in else set()
+        return True
+
+    def _add_nodes(self, now: float, *, rewire: bool = False) -> list[Node]:
+        """Give a node to each box of the plan that has none."""
+        plan, added = self.plan, []
+        for rank, name in enumerate(plan.graph.in_order()):
+            if name not in plan.boxes or name in plan.given_up:
+                continue
+            if is_new := name not in self.nodes:
+                added.append(self._new_node(name, now))
+            node = self.nodes[name]
+            node.rank = rank
+            if is_new or rewire:
+                self._hook(node)
+        self._intake.hold_for(plan)
+        return added
+
+    def _new_node(self, name: str, now: float) -> Node:
+        box = self.plan.boxes[name]
+        merge = Merge(box.order, list(self.plan.wiring[name]), self._queues)
+        node = self.nodes[name] = Node(name, box, next(self._indexes), merge, self._queues)
+        node.awaits = next((each for each in reversed(self.working) if each.name == name), None)
+        if self.plan.marks and box.sensitivity:
+            node.marks = {port: self.plan.stream(name, port).schema.field(0) for port in box.streams}
+        self.working.append(node)
+        self._intake.add(node, now)
+        return node
+
+    def _hook(self, node: Node) -> None:
+        node.ancestors = [self.nodes[ancestor] for ancestor in self.plan.graph.upstream(node.name)]
+        for port, (source, output) in self.plan.wiring[node.name].items():
+            writer, before = self.nodes[source], node.writers.get(port)
+            writer.readers[output].append(Reader(node, port))
+            node.writers[port] = writer
+            if before is None:
+                node.stamp = max(node.stamp, writer.stamp)
+            if writer.is_finished and writer is not before:
+                node.enqueue(port, Parcel(None, END, writer.arrived, writer.arrived), writer.stamp)
+
+
+def _blamed(node: Node) -> str:
+    """The failure of a retiring box is not its successor's."""
+    return f"{node.name}.{node.index}" if node.is_retiring else node.name
+
+
+def _unguarded(box: Box[Any], node: Node | None) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
+def _targets(node: Node) -> set[Target]:
+    return {(path.resolve(), node.box.table) for path in node.box.writes}

@@ -1,0 +1,118 @@
+"""What an edit means for a running flow: which boxes go on as they are, and which start afresh."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.core.batch import Stream
+from workbench.core.box import Box, Site, Source
+from workbench.core.compiler import Plan, compile_flow
+from workbench.core.errors import FlowError, Problem
+from workbench.core.flow import Flow
+from workbench.core.params import describe
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The plan has the running boxes that are `kept`. Each maps to the box as it would be built now, to `retune` by."""
+
+    plan: Plan
+    kept: Mapping[str, Box[Any]]
+
+
+def revise(
+    old: Plan, flow: Flow, *, begun: Collection[str], ended: Collection[str], failed: Collection[str]
+) -> Revision:
+    """Changes nothing, and raises FlowError if the edit cannot apply. A box has `begun` once it has emitted rows."""
+    changes = {name: _changes(old, flow, name) for name in flow.boxes}
+    tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
+    sources = {name: box for name in tunable if isinstance(box := old.boxes.get(name), Source)}
+    plan = _compile(old, flow, {name: box for name, box in sources.items() if not changes[name]})
+    tuned = {name: plan.boxes[name] for name in sources}
+    tuned = {
+        name: box for name, box in tuned.items() if isinstance(box, Source) and box.endless == sources[name].endless
+    }
+    while True:
+        if any((plan.boxes[name] is box) != (name in tuned) for name, box in sources.items()):
+            plan = _compile(old, flow, {name: sources[name] for name in tuned})
+        for name in set(failed) & set(changes):
+            if all(_is_as_it_was(old, flow, each, changes) for each in (name, *plan.graph.upstream(name))):
+                plan.give_up(name)
+        kept = {name: box for name, box in tuned.items() if name not in plan.given_up}
+        for name, box in plan.boxes.items():
+            if name in tunable - plan.given_up and box.inputs and _can_go_on(old, plan, name, kept, ended):
+                kept[name] = box
+        if not (again := _to_read_again(plan, kept, begun, ended)):
+            plan.boxes |= {name: old.boxes[name] for name in kept}
+            return Revision(plan, kept)
+        tuned = {name: box for name, box in tuned.items() if name not in again}
+
+
+def _compile(old: Plan, flow: Flow, sources: Mapping[str, Box[Any]]) -> Plan:
+    return compile_flow(flow, old.catalog, sources, silent=old.silent & set(sources), marks=old.marks).checked()
+
+
+def _changes(old: Plan, flow: Flow, name: str) -> set[str] | None:
+    """The live parameters that have changed, or None if anything else has but its inputs."""
+    before, now = old.flow.boxes.get(name), flow.boxes[name]
+    if before is None or before.run != now.run or now.run not in old.catalog or now.unknown:
+        return None
+    declared = describe(old.catalog[now.run].params_model)
+    one, other = (_settled(each, name, old) for each in (old.flow, flow))
+    changed = {
+        key for key in (*one, *other) if key not in one or key not in other or repr(one[key]) != repr(other[key])
+    }
+    return changed if all(key in declared and declared[key].live for key in changed) else None
+
+
+def _settled(flow: Flow, name: str, old: Plan) -> dict[str, Any]:
+    """Parameters, with paths that do not depend on where the flow has been saved."""
+    site, one = Site(name, flow.folder, old.catalog), replace(flow, boxes={name: flow.boxes[name]})
+    paths = {each.name: site.path(path).resolve() for _, each, path in one.paths(old.catalog) if path != "-"}
+    return {**flow.boxes[name].using, **paths}
+
+
+def _is_as_it_was(old: Plan, flow: Flow, name: str, changes: Mapping[str, set[str] | None]) -> bool:
+    return changes[name] == set() and old.flow.boxes[name].wiring(old.catalog) == flow.boxes[name].wiring(old.catalog)
+
+
+def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: Collection[str]) -> bool:
+    """It can if its inputs look as they did, and their rows go on being numbered where they left off."""
+    before, now = old.boxes.get(name), plan.boxes[name]
+    if before is None or (before.order, before.site.sources) != (now.order, now.site.sources):
+        return False
+    if old.wiring[name].keys() != plan.wiring[name].keys() or before.streams.keys() != now.streams.keys():
+        return False
+    if any(_shape(stream) != _shape(before.site.inputs[port]) for port, stream in now.site.inputs.items()):
+        return False
+    if any(stream.schema != before.streams[port].schema for port, stream in now.streams.items()):
+        return False
+    if any(isinstance(plan.boxes[source], Source) and source not in kept for source in now.site.sources.values()):
+        return False
+    for port, (writer, _) in old.wiring[name].items():
+        if writer in ended and (plan.wiring[name][port] != old.wiring[name][port] or writer not in kept):
+            return False
+    # Rows on their way between two boxes that change places would pass one of them twice, or never.
+    was, becomes = old.graph, plan.graph
+    return not (was.upstream(name) & becomes.downstream(name) or was.downstream(name) & becomes.upstream(name))
+
+
+def _shape(stream: Stream) -> Stream:
+    return replace(stream, name="", draws=0, charted=())
+
+
+def _to_read_again(plan: Plan, kept: Collection[str], begun: Collection[str], ended: Collection[str]) -> set[str]:
+    """The sources of rows that have gone by, and that a new box cannot do without."""
+    again: set[str] = set()
+    for name, box in plan.boxes.items():
+        first = box.order.ports[:-1] if box.order.by == "port" else ()
+        for port, (writer, _) in plan.wiring[name].items() if name not in kept and name not in plan.given_up else ():
+            behind = {each for each in (writer, *plan.graph.upstream(writer)) if each in kept}
+            if not (writer in kept and writer in ended) and not (port in first and behind & set(begun)):
+                continue
+            sources = {each: it for each in behind if isinstance(it := plan.boxes[each], Source)}
+            its_own = {name, *plan.graph.upstream(name), *plan.graph.downstream(name)}
+            if any(it.live or plan.graph.downstream(each) - its_own for each, it in sources.items()):
+                raise FlowError(Problem(name, f"needs rows of {writer} that have gone by, so this takes a new run"))
+            again.update(sources)
+    return again

@@ -1,0 +1,61 @@
+"""Passing the analyst's edits on to the run."""
+
+from dataclasses import replace
+
+from workbench.catalog import CATALOG
+from workbench.core.errors import Problem
+from workbench.core.flow import Flow
+from workbench.core.run import Run
+from workbench.core.snapshot import Snapshot
+from workbench.gui.document import Document, Version
+
+
+class LiveEdits:
+    """One edit is with the run at a time. `refusal` says why it could not take the last.
+
+    A run knows each box by the name that it first had there, so that a change of name restarts nothing.
+    """
+
+    def __init__(self, document: Document, run: Run) -> None:
+        self.refusal: tuple[Problem, ...] = ()
+        self._document, self._run = document, run
+        self._sent: Version | None = None
+        self._offered: object = document.flow.boxes
+        self._count = 0
+
+    @property
+    def is_pending(self) -> bool:
+        return self._sent is not None or self._offered is not self._document.flow.boxes
+
+    def offer(self, ran: Version, snapshot: Snapshot, *, again: bool = False) -> None:
+        """Send what has changed since the run was last told, if anything has."""
+        document = self._document
+        if self._sent is not None or not snapshot.boxes or (self._offered is document.flow.boxes and not again):
+            return
+        self._offered, self.refusal = document.flow.boxes, ()
+        if document.changed_since(ran):
+            self._sent, self._count = _under_old_names(document, ran), self._count + 1
+            self._run.edit(_without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting}))
+
+    def outcome(self, snapshot: Snapshot) -> Version | None:
+        """The flow that now runs, if this snapshot is the first to show it."""
+        if self._sent is None or snapshot.edits < self._count:
+            return None
+        sent, self._sent = self._sent, None
+        now = {then: name for name, then in self._document.names_in(sent).items()}
+        self.refusal = tuple(replace(each, box=now.get(each.box or "", each.box)) for each in snapshot.refusal)
+        return None if self.refusal else sent
+
+
+def _under_old_names(document: Document, ran: Version) -> Version:
+    (flow, identities, moves), names = document.version, document.names_in(ran)
+    for name in (name for name in flow.boxes if name not in names):
+        names[name] = Flow(dict.fromkeys(names.values(), flow.boxes[name])).free_name(name)
+    boxes = {names[name]: spec.after_renaming(names, CATALOG) for name, spec in flow.boxes.items()}
+    return Version(replace(flow, boxes=boxes), {names[name]: it for name, it in identities.items()}, moves)
+
+
+def _without_new_strays(flow: Flow, running: set[str]) -> Flow:
+    """A box that has just been dropped, even a source, waits for its first arrow."""
+    wanted = running | {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+    return replace(flow, boxes={name: spec for name, spec in flow.boxes.items() if name in wanted})

@@ -1,0 +1,270 @@
+"""The alert box."""
+
+import datetime
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, Self
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch
+from workbench.core.box import Batches, Ending, Port, Site, total_bytes
+from workbench.core.columns import BEFORE_ALL_TIME, require
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, period
+from workbench.core.kernels import Ints, Ints2, kernel, load_kernels
+from workbench.core.keys import Keys
+from workbench.core.params import Params, duration_param, param, seconds_in
+from workbench.core.tail import RowTail
+from workbench.core.timeline import SECOND, time_column, time_type, times_of
+from workbench.core.views import Table, View
+from workbench.streams.alerts import desktop, webhook
+from workbench.streams.alerts.courier import MOST_WAITING, Courier
+from workbench.streams.alerts.wording import Wording
+from workbench.streams.reshape.sql import Condition, SqlBox
+from workbench.streams.writing import lines, text_writers
+
+MAX_KEYS = 1_000_000
+
+_ALERTS = pa.schema(
+    {
+        "time": pa.timestamp("us", "UTC"),
+        "box": pa.string(),
+        "reason": pa.string(),
+        "text": pa.string(),
+        "row": pa.int64(),
+        "suppressed": pa.int64(),
+    }
+)
+_FIRED_AT, _SUPPRESSED = range(2)
+_SHOWN, _ANNOUNCED, _ON_DESKTOP = 1000, 200, 5
+_LAST_WAIT, _LAST_CHANCE = 15.0, 0.25
+
+
+class AlertParams(Params):
+    where: str | None = param(
+        None,
+        "Fire on a row for which this SQL condition is true.",
+        null="every row, unless silence is set",
+        role="sql",
+        live=True,
+    )
+    silence: float | str | None = duration_param(
+        None, "Fire when no row has come for this long.", least=0.1, null="never", live=True
+    )
+    cooldown: float | str = duration_param("1 min", "After firing on a row, stay quiet for this long.", live=True)
+    by: list[str] = param(
+        [], "Columns that give each of their groups a cool-down of its own.", role="column", rare=True
+    )
+    message: str | None = param(
+        None, "The text, in which {price} stands for that column's value.", null="the first columns", live=True
+    )
+    desktop: bool = param(False, "Show a desktop notification.")
+    path: str | None = param(None, "A .csv or .jsonl file to add each alert to.", null="no file", role="output file")
+    webhook: str | None = param(
+        None,
+        f"An address to post each alert to as JSON, or ${webhook.VARIABLE} for the one in that environment variable.",
+        null="none",
+    )
+
+
+@kernel
+def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
+    """For each row, -1 if it is suppressed, and otherwise how many of its group were since the last that fired."""
+    fired = np.full(len(groups), -1)
+    for row, group in enumerate(groups):
+        if clock[row] - cooldown >= states[group, _FIRED_AT]:
+            fired[row] = states[group, _SUPPRESSED]
+            states[group, _FIRED_AT], states[group, _SUPPRESSED] = clock[row], 0
+        else:
+            states[group, _SUPPRESSED] += 1
+    return fired
+
+
+class Alert(SqlBox[AlertParams]):
+    """Tells you when a row meets a condition, or when rows stop coming.
+
+    An alert always shows in the window or the terminal, and can also go to the desktop, a file and a webhook. It has
+    `time`, `box`, `reason`, `text`, `row`, and how many the cool-down `suppressed` before it. The cool-down goes
+    by the rows' own time if they have one, and otherwise by the clock. A silence fires once, however long it lasts.
+    """
+
+    name = "alert"
+    family = "Results"
+    icon = "bell-ring-outline"
+    params_model = AlertParams
+    inputs = (Port("rows", "Any stream."),)
+    needs_columns, keeps_watch = False, True
+
+    def __init__(self, params: AlertParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self._rule: tuple[Condition | None, Wording] | None = None
+        if len(stream.schema) and (params.where or params.silence is None):
+            require(stream, params.by, "by")
+            condition = Condition(params.where, stream, "where") if params.where else None
+            self._rule = (
+                condition,
+                Wording(params.message, stream, params.by + (condition.columns if condition else [])),
+            )
+        self._time, self._is_timed = time_column(stream), time_type(stream) is not None
+        self._webhook = None if params.webhook is None else webhook.Webhook(params.webhook)
+        if self._webhook is not None:
+            self.is_networked = True
+            self.uses.append(f"posts alerts to {self._webhook.origin}")
+        if params.desktop and (reason := desktop.why_not()):
+            self.notes["the desktop"] = reason
+        self._header = b""
+        if params.path is not None:
+            self._check_file(params.path)
+        self._file: BinaryIO | None = None
+        self._couriers: dict[str, Courier] = {}
+        self._keys, self._fired, self._room = Keys(nulls_match=True), RowTail(_ALERTS), 1000
+        self._states: Ints2 = np.empty((0, 2), np.int64)
+        self._now = self._quiet_since = 0.0
+        self._latest, self._suppressed = BEFORE_ALL_TIME, 0
+        self._has_news, self._is_armed = True, False
+
+    def _check_file(self, written: str) -> None:
+        path = self.site.path(written)
+        if path.suffix.lower() not in (".csv", ".jsonl"):
+            raise BoxError("alerts go to a file whose name ends in .csv or .jsonl", "path")
+        if path.exists() and not path.is_file():
+            raise BoxError(f"cannot write {path}: it is not a file", "path")
+        self._header = lines.csv_header(_ALERTS, ",", True) if path.suffix.lower() == ".csv" else b""
+        if path.exists() and (reason := text_writers.why_not_append(path, self._header)):
+            raise BoxError(f"cannot append: {path.name} {reason}", "path")
+        self.writes.append(path)
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._rule = fresh._rule
+
+    def open(self) -> None:
+        load_kernels(__name__)
+        for path in self.writes:
+            with self._explained():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = file = path.open("a+b")
+                size = file.seek(0, 2)
+                file.seek(max(0, size - 1))
+                file.write(self._header if not size else b"" if file.read(1) == b"\n" else b"\n")
+                file.flush()
+        if self._webhook is not None:
+            self._couriers["the webhook"] = Courier(self._webhook.post, webhook.PAUSES)
+        if self.params.desktop and not desktop.why_not():
+            self._couriers["the desktop"] = Courier(desktop.notify)
+
+    def process(self, arrived: Batches) -> Batches:
+        batch = arrived["rows"]
+        self._has_news |= bool(len(batch))
+        if self._rule is not None and len(batch):
+            condition, wording = self._rule
+            clock = self._clock(batch)
+            hits = np.arange(len(batch)) if condition is None else np.flatnonzero(condition.test(batch.rows))
+            suppressed = self._cooled(batch.rows.take(hits), clock[hits]) if len(hits) else hits
+            if len(fired := hits[suppressed >= 0]):
+                texts = wording.of(batch.rows.take(fired))
+                self._send("condition", texts, pa.array(batch.position[fired]), suppressed[suppressed >= 0])
+        return {}
+
+    def tick(self, now: float) -> None:
+        self._now, silence = now, self.params.silence
+        if self._has_news:
+            self._has_news, self._is_armed, self._quiet_since = False, True, now
+        if self._is_armed and silence is not None and now - self._quiet_since >= seconds_in(silence):
+            self._is_armed = False
+            text = f"no row has come from {self.site.inputs['rows'].name} for {period(seconds_in(silence))}"
+            self._send("silence", pa.array([text]), pa.nulls(1, pa.int64()), np.zeros(1, np.int64))
+        self._note_deliveries()
+
+    def finish(self) -> Iterator[Batches]:
+        self._has_news = self._is_armed = False
+        gives_up_at = time.perf_counter() + _LAST_WAIT
+        for courier in self._couriers.values():
+            while courier.waiting and time.perf_counter() < gives_up_at:
+                courier.wait(0.01)
+                yield {}
+
+    def close(self, ending: Ending) -> None:
+        for courier in self._couriers.values():
+            courier.wait(_LAST_CHANCE)
+            courier.close()
+        self._note_deliveries(is_over=True)
+        if self._file is not None:
+            with self._explained():
+                self._file.close()
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._keys, self._states, self._fired)
+
+    def views(self) -> list[View]:
+        newest_first = np.arange(self._fired.stop - 1, max(0, self._fired.stop - _SHOWN) - 1, -1)
+        return [
+            Table(
+                "Alerts", self._fired.take(newest_first).select(["text", "time", "row", "suppressed"]), is_result=True
+            )
+        ]
+
+    def summary(self) -> str:
+        return f"fired {count(self._fired.stop, 'time')}; the cool-down suppressed {self._suppressed:,}"
+
+    def _clock(self, batch: Batch) -> Ints:
+        times = times_of(batch, self._time) if self._is_timed else np.full(len(batch), round(self._now * SECOND))
+        clock = np.maximum.accumulate(np.maximum(times, self._latest))
+        self._latest = int(clock[-1])
+        return clock
+
+    def _cooled(self, rows: pa.RecordBatch, clock: Ints) -> Ints:
+        cooldown = round(seconds_in(self.params.cooldown) * SECOND)
+        if len(self._keys) > self._room:
+            kept = (self._states[:, _FIRED_AT] > clock[0] - cooldown) | (self._states[:, _SUPPRESSED] > 0)
+            if kept.sum() > MAX_KEYS:
+                kept &= self._states[:, _FIRED_AT] > np.median(self._states[kept, _FIRED_AT])
+            self._keys.keep(kept)
+            self._states, self._room = self._states[kept], max(1000, 2 * len(self._keys))
+        groups = self._keys.encode(rows, self.params.by)
+        fresh = np.tile([3 * BEFORE_ALL_TIME // 2, 0], (len(self._keys) - len(self._states), 1))
+        self._states = np.concatenate((self._states, fresh)) if len(fresh) else self._states
+        fired = _fire(groups, clock, cooldown, self._states)
+        self._suppressed += int((fired < 0).sum())
+        return fired
+
+    def _send(self, reason: str, texts: pa.Array, rows: pa.Array, suppressed: Ints) -> None:
+        same = (datetime.datetime.now(datetime.UTC), self.site.name, reason)
+        columns = [
+            pa.repeat(pa.scalar(value, column.type), len(texts)) for value, column in zip(same, _ALERTS, strict=False)
+        ]
+        alerts = pa.record_batch([*columns, texts, rows, suppressed], schema=_ALERTS)
+        self._fired.append(alerts)
+        self._fired.forget(self._fired.stop - _SHOWN)
+        for text, more in zip(texts[-_ANNOUNCED:].to_pylist(), suppressed[-_ANNOUNCED:].tolist(), strict=True):
+            self.alert(text + f" (and {more:,} more in the cool-down)" * bool(more))
+        for name, courier in self._couriers.items():
+            posted = alerts.slice(0, (_ON_DESKTOP if name == "the desktop" else MOST_WAITING) - courier.waiting)
+            courier.refused += len(alerts) - len(posted)
+            courier.post(list(map(json.loads, lines.json_lines(posted).to_pylist())) if len(posted) else [])
+        if self._file is not None:
+            with self._explained():
+                self._file.write(
+                    lines.characters(lines.csv_lines(alerts, ",", True) if self._header else lines.json_lines(alerts))
+                )
+                self._file.flush()
+
+    def _note_deliveries(self, *, is_over: bool = False) -> None:
+        for name, courier in self._couriers.items():
+            if lost := courier.failed + courier.refused + courier.waiting * is_over:
+                why = courier.error or ("they came too fast" if courier.refused else "the run ended first")
+                if name not in self.notes:
+                    self.alert(f"an alert did not reach {name}: {why}")
+                self.notes[name] = f"{count(lost, 'alert')} did not reach {name}: {why}."
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BoxError(f"cannot write {self.writes[0]}: {error.strerror}", "path") from None

@@ -1,0 +1,77 @@
+"""Delivering alerts on a thread of their own, so that a slow or absent receiver never holds up the flow."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from workbench.core.errors import BoxError, explain
+
+MOST_WAITING = 1000
+
+Message = dict[str, Any]
+
+
+class Transient(BoxError):
+    """A delivery failed in a way that may pass."""
+
+
+class Courier:
+    """Delivers in order. After a `Transient` error it tries again, once for each of `pauses`."""
+
+    def __init__(self, deliver: Callable[[Message], None], pauses: Iterable[float] = ()) -> None:
+        self.delivered = self.failed = self.refused = 0
+        """`refused` found too many waiting. Only the engine's thread counts those."""
+        self.error = ""
+        self._deliver, self._pauses = deliver, tuple(pauses)
+        self._waiting: deque[Message] = deque()
+        self._changed = threading.Condition()
+        self._is_closed = False
+        threading.Thread(target=self._run, name="courier", daemon=True).start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def post(self, messages: list[Message]) -> None:
+        with self._changed:
+            self._waiting.extend(messages)
+            self._changed.notify_all()
+
+    def wait(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, seconds)
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._is_closed)
+                if self._is_closed:
+                    return
+            is_delivered = self._try(self._waiting[0])
+            with self._changed:
+                self.delivered, self.failed = self.delivered + is_delivered, self.failed + (not is_delivered)
+                self._waiting.popleft()
+                self._changed.notify_all()
+
+    def _try(self, message: Message) -> bool:
+        for pause in (*self._pauses, None):
+            try:
+                self._deliver(message)
+            except Exception as error:
+                self.error = explain(error)
+                with self._changed:
+                    if (
+                        pause is None
+                        or not isinstance(error, Transient)
+                        or self._changed.wait_for(lambda: self._is_closed, pause)
+                    ):
+                        break
+            else:
+                return True
+        return False
