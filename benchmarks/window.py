@@ -12,21 +12,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from driving import box, flow_of
 from PySide6.QtCore import QEventLoop, QPoint, QSettings, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from workbench.catalog import CATALOG
-from workbench.core.flow_file import from_json
 from workbench.core.run import Run
 from workbench.gui.app import open_window
 from workbench.gui.document import Document
 
 TICK_MS, SECONDS, ROUNDS = 5, 6, 3
-
-
-def box(run, on=None, **using):
-    return {"run": run, "on": on, "using": using}
 
 
 def endless(run):
@@ -48,10 +44,6 @@ LOADS = {
         "k",
     ),
 }
-
-
-def flow_of(boxes, **rest):
-    return from_json({"mmdl": 1, "boxes": boxes, **rest}, Path.cwd())
 
 
 def spin(seconds):

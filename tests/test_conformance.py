@@ -1,6 +1,7 @@
 """What every box promises. A new box must add a case to CASES."""
 
 import gc
+import re
 import tracemalloc
 from dataclasses import replace
 
@@ -90,9 +91,17 @@ def two_in_time(it):
     return flow
 
 
+def alerting(rows, folder):
+    (folder / "alerts.csv").unlink(missing_ok=True)
+    return in_time(("it", box("alert", "rows", where="y > 1", by="class", cooldown="9 s", path="alerts.csv")))(
+        rows, folder
+    )
+
+
 def with_table(rows, _):
     codes = pa.table({"colour": ["red", "blue", "red", None], "code": [1, 2, 3, 4]})
-    return {"codes": codes, **thinned("rows", table(2 * rows)), "it": box("lookup", {"rows": "rows", "table": "codes"})}
+    it = box("lookup", {"rows": "rows", "table": "codes"})
+    return {"codes": codes, **thinned("rows", table(2 * rows)), "it": it, "out": box("sink", "it")}
 
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
@@ -147,7 +156,7 @@ CASES = {
     "join": on_both(("it", box("join", {"left": "some", "right": "rows"}, key="class", window=5))),
     "join in time": two_in_time(box("join", {"left": "a", "right": "b"}, key="colour", window="15 s")),
     "lookup": with_table,
-    "alert": in_time(("it", box("alert", "rows", where="y > 1", by="class", cooldown="9 s", path="alerts.csv"))),
+    "alert": alerting,
     "reorder": in_time(("it", box("reorder", "rows", lateness="4 min"))),
     "naive_bayes in time": in_time(
         ("some", box("filter", "rows", where="colour IS DISTINCT FROM 'blue'")),
@@ -174,12 +183,8 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def written(path):
-    """Alerts are appended, and say when they were sent."""
-    if path.name != "alerts.csv":
-        return path.read_bytes()
-    lines = [line.partition(",")[2] for line in path.read_text().splitlines()]
-    path.unlink()
-    return lines
+    """Alerts say when they were sent."""
+    return re.sub(rb"(?m)^20\d\d-.*?,", b"", path.read_bytes())
 
 
 def everything_from(outcome):

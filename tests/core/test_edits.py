@@ -189,6 +189,49 @@ def test_a_restarted_writer_does_not_replace_what_it_has_written(path, tmp_path)
     assert first["n"].to_pylist() + second["n"].to_pylist() == list(range(1, 2001))
 
 
+@pytest.mark.parametrize("steps", [0, 12])
+@pytest.mark.parametrize("append", [False, True])
+def test_no_edit_lets_part_of_a_stream_replace_a_file_or_two_writers_share_one(steps, append, tmp_path):
+    (tmp_path / "o.csv").write_text(before := "a,n\n0,0\n")
+    out = box("write_file", "more", path="o.csv", append=append)
+    boxes = {"rows": NUMBERS, "more": box("compute", "rows", column="a"), "out": out}
+    live = Live(boxes | {"other": box("write_file", "rows", path="o_2.csv")}, folder=tmp_path)
+    live.steps(steps)
+    live.edit(out=box("write_file", "more", path="o.csv", append=append, guard_formulas=False))
+    live.steps(1)
+    live.edit(out=None, again=out)
+    live.finish()
+    texts = {path.name: path.read_text("utf-8-sig") for path in tmp_path.iterdir()}
+    assert texts.pop("o_2.csv").count("\n") == 2001 and texts["o.csv"].startswith(before)
+    numbers = [line.split(",")[1] for text in texts.values() for line in text.splitlines()[1:]]
+    assert sorted(map(int, numbers)) == list(range(2001))
+
+
+def looked_up(formula):
+    it = box("lookup", {"rows": "rows", "table": "table"})
+    return {"codes": NUMBERS, "table": box("compute", "codes", column="a", formula=formula), "rows": NUMBERS, "it": it}
+
+
+@pytest.mark.parametrize("steps", [6, 120])
+@pytest.mark.parametrize(
+    "change", [{"table": looked_up("2")["table"]}, {"it": looked_up("2")["it"] | {"using": {"key": "n"}}}]
+)
+def test_a_lookup_answers_only_from_a_whole_table_as_it_now_stands(steps, change):
+    live = Live(looked_up("1"), rate=1e4)
+    live.steps(steps)
+    live.edit(**change)
+    found = live.finish().column("it", "a")
+    assert len(found) == 2000 and None not in found and found[-1] == 1 + ("table" in change)
+
+
+def test_a_halted_box_may_be_changed_for_another_kind():
+    boxes = {"rows": NUMBERS, "bad": box("faulty", "rows", when="process"), "after": box("filter", "bad")}
+    live = Live(boxes | {"good": box("filter", "rows")}, rate=5000)
+    live.steps(10)
+    live.edit(after=box("join", {"left": "bad", "right": "bad"}))
+    assert not live.steps(10_000) and len(live["good"]) == 2000
+
+
 def test_a_feed_keeps_its_connection_and_boxes_may_be_added_before_its_columns_are_known():
     boxes = {"in": box("read_tcp", port=0), "a": box("filter", "in")}
     with running(boxes) as flow:

@@ -150,6 +150,17 @@ def test_more_k_trades_response_time_for_memory_step_by_step():
     assert responses[0] < responses[1] < responses[2]
 
 
+def test_a_stream_that_starts_behind_a_backlog_is_thinned_without_waiting_for_its_turn():
+    boxes = {
+        "first": box("numbers", rows=50_000, rate=10**7),
+        "dear": box("costly", "first", per_row=1e-4, selectivity=0.9),
+        "second": box("numbers", rows=500_000, rate=10**5),
+        "cheap": box("costly", "second", per_row=1e-7, selectivity=0.01),
+        "end": box("costly", "cheap"),
+    }
+    assert simulate(boxes, 500)[0].peak_queue_bytes < simulate(boxes, 0)[0].peak_queue_bytes / 4
+
+
 def test_nothing_is_borrowed_for_a_box_that_would_grow_the_queues():
     boxes = {
         "source": box("numbers", rows=30_000, rate=100_000),

@@ -47,13 +47,13 @@ def overloaded(boxes, *, shed=True, rate=30_000, costs=None, within=1.0):
     extra = {"tally": Tally} | {name: costing(name, seconds) for name, seconds in (costs or {}).items()}
     outcome = Outcome(Engine(plan_of(boxes, extra=extra, pace={"rate": rate}, shed=shed), clock=clock))
     outcome.engine.shedder.within = within if shed else None
-    monitor, outcome.shares = Monitor(outcome.engine, 0), {}
+    monitor, outcome.at_first = Monitor(outcome.engine, 0), {}
 
-    def note_shares():
-        if clock.time < 15:
-            outcome.shares = {name: node.share for name, node in outcome.engine.nodes.items()}
+    def note_the_start():
+        if clock.time < 4:
+            outcome.at_first = {name: node.meter.rows_in - node.shed for name, node in outcome.engine.nodes.items()}
 
-    drive(outcome.engine, clock, note_shares)
+    drive(outcome.engine, clock, note_the_start)
     monitor.sample(last=True)
     outcome.last = monitor.snapshot(State.DONE, [])
     return outcome
@@ -91,7 +91,8 @@ def test_rates_go_as_the_root_of_weight_over_cost_up_to_one():
         "exact": box("tally", "rows", cost=5e-6, weight=None),
     }
     outcome = overloaded(boxes)
-    ratios = [outcome.shares[name] / outcome.shares["usual"] for name in ("weighty", "dear")]
+    later = {name: 600_000 * taken(outcome, name) - outcome.at_first[name] for name in boxes}
+    ratios = [later[name] / later["usual"] for name in ("weighty", "dear")]
     assert ratios == pytest.approx([2, 1 / 3], rel=0.05)
     assert taken(outcome, "cheap") == taken(outcome, "exact") == 1
 
@@ -140,6 +141,20 @@ def test_counts_and_sums_are_scaled_and_each_result_says_what_share_it_rests_on(
     statuses = outcome.last.boxes
     assert statuses["out"].is_sampled and "from a sample, as rows were shed at it" in statuses["out"].notes[0]
     assert f"{statuses['it'].shed:,} shed" in outcome.last.headline and not statuses["rows"].is_sampled
+
+
+def test_nothing_is_shed_before_a_join_and_the_mark_is_no_key():
+    boxes = {"rows": table(20_000), "a": box("naive_bayes", "rows"), "b": box("naive_bayes", "rows")}
+    outcome = overloaded(boxes | {"it": box("join", {"left": "a", "right": "b"})}, costs={"naive_bayes": 1e-4})
+    assert len(outcome["a"]) == len(outcome["b"]) == 20_000 and "sampled" not in outcome.box("it").guesses["key"]
+
+
+def test_a_roll_up_of_sampled_results_is_marked_and_not_scaled_again():
+    boxes = {"rows": timed(np.arange(150_000) // 1000), "each": box("aggregate", "rows", window="10 s")}
+    boxes |= {"it": box("aggregate", "each", columns="count", measures="sum", window="50 s")}
+    outcome = overloaded(boxes, costs={"aggregate": 1e-4})
+    assert outcome.column("it", "count_sum") == pytest.approx([50_000] * 3, rel=0.01)
+    assert outcome.column("it", "sampled")[1] < 0.5
 
 
 def test_the_column_is_there_only_in_a_flow_that_may_shed():

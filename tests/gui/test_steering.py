@@ -118,7 +118,7 @@ def test_the_budget_and_shedding_are_set_while_it_runs_and_saved(analyst, tmp_pa
     assert analyst.tab.controls.shown.budget == 2_000_000 and not status(analyst, "model").shed
     steering.sheds.click()
     analyst.wait(
-        lambda: "% of rows" in analyst.tab.diagram.boxes["model"].face.link and "Shedding" in steering.words.text()
+        lambda: "takes" in analyst.tab.diagram.boxes["model"].face.link and "Shedding" in steering.words.text()
     )
     analyst.document.save(tmp_path / "flow.json")
     saved = json.loads((tmp_path / "flow.json").read_text())

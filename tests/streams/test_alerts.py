@@ -58,6 +58,11 @@ def test_the_cool_down_goes_by_the_rows_own_time_and_counts_what_it_suppresses(b
     assert len(fired(cooldown=0)) == 5
 
 
+@pytest.mark.parametrize("days", [[4, 3, 2, 1], [1, 9999, 2, 3], [1, 2, 1, 2]])
+def test_rows_out_of_order_are_not_taken_to_be_in_the_cool_down(days):
+    assert len(alerts(run({"rows": timed(86_400 * day for day in days), "it": box("alert", "rows")}))) == 4
+
+
 def test_rows_without_a_time_cool_down_by_the_clock_and_the_text_starts_with_what_was_tested():
     it = box("alert", "rows", where="b >= 0", cooldown="3.5 s")
     found = alerts(run({"rows": pa.table({"a": [None] * 10, "b": range(10)}), "it": it}, pace={"rate": 1}))

@@ -161,6 +161,14 @@ def test_a_join_evicts_old_keys_and_still_finds_every_pair():
     assert found.to_pydict() == {"order": list(range(8960)), "paid": list(range(40, 9000))}
 
 
+def test_a_join_goes_by_each_sides_only_column_of_dates():
+    a, b = (
+        timed(times, k=[1, 1]).rename_columns([name, "k"]) for name, times in (("at", [5, 600]), ("since", [500, 550]))
+    )
+    outcome = run({"a": a, "b": b, "it": box("join", {"left": "a", "right": "b"}, match="latest")})
+    assert [(row["at"].minute, row["since"].minute) for row in outcome["it"].to_pylist()] == [(10, 9)]
+
+
 def test_pairs_have_the_time_of_their_later_row():
     a, b = timed([8, 21], k=[1, 2]), timed([11, 19], k=[1, 2])
     boxes = {"a": a, "b": b, "pairs": box("join", {"left": "a", "right": "b"}, window="5 s")}

@@ -17,6 +17,7 @@ from workbench.core.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import parse_size
 from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.run import is_box_at_work
 from workbench.gui.display import why_no_window
 from workbench.sharing.unpacking import is_archive
 
@@ -38,6 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as with `workbench boxes | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    if is_box_at_work():
+        sys.stderr.flush()
+        os._exit(status)
     return status
 
 

@@ -162,6 +162,8 @@ class Box(Generic[P]):
     """Otherwise its rows have the positions of this input, or by default of the last."""
     sampled_port: ClassVar[str | None] = None
     """The input of which it can make do with a sample, when the flow sheds load."""
+    whole_ports: ClassVar[tuple[str, ...]] = ()
+    """Inputs of which no sample will do, so that nothing is shed anywhere before them."""
     sensitivity: ClassVar[float] = 0.0
     """How fast its error grows as that sample shrinks, where a count has 1. It needs a `weight_param` called weight.
 
@@ -190,6 +192,8 @@ class Box(Generic[P]):
         self.notes: dict[str, str] = {}
         """What the analyst should know about guesses made and rows left out, by topic."""
         self.rejected = 0
+        self.is_cut_short = False
+        """An edit is taking it out of the flow, so `finish` does not mean that it has had all its rows."""
 
     @classmethod
     def help(cls) -> str:
@@ -208,8 +212,8 @@ class Box(Generic[P]):
     def would_write(self, path: Path) -> bool:
         return False
 
-    def spare(self, written: Collection[Target]) -> None:
-        """Before `open`: boxes that an edit has removed wrote these in this run, so they must not be replaced."""
+    def spare(self, taken: Collection[Target]) -> None:
+        """Before `open`, if an edit starts it. Lacking the earlier rows, it must replace no file, nor any `taken`."""
 
     def retune(self, fresh: Self) -> None:
         """Take over the `live` parameters of a box that was built after an edit, and will never be opened."""

@@ -38,6 +38,7 @@ class Circuit:
         self._queues, self._intake = queues, intake
         self._indexes = itertools.count()
         self._written: set[Target] = set()
+        self._by_edit: set[str] = set()
         self._add_nodes(0.0)
 
     @property
@@ -90,6 +91,7 @@ class Circuit:
         self._start(self._add_nodes(now))
 
     def apply(self, revision: Revision, now: float) -> None:
+        self._by_edit |= revision.plan.flow.boxes.keys() - revision.kept.keys() - self.plan.waiting.keys()
         old, self.plan = dict(self.nodes), revision.plan
         halted = {name for name in old if name in self.plan.given_up}
         leaving = [node for name, node in old.items() if name not in revision.kept and name not in halted]
@@ -97,7 +99,7 @@ class Circuit:
             name: it for name, it in self.failures.items() if name in self.plan.given_up or "." in (name or "")
         }
         for node in leaving:
-            node.is_retiring = True
+            node.is_retiring = node.box.is_cut_short = True
             del self.nodes[node.name]
         for name, fresh in revision.kept.items():
             self._unhook(old[name])
@@ -115,7 +117,9 @@ class Circuit:
             self.sentries.pop(name).close(Ending.STOPPED)
         added = self._add_nodes(now, rewire=True)
         for node in added:
-            node.box.notes["started"] = f"Started by an edit, {now:,.0f} s into the run."
+            node.box.notes["started"] = (
+                f"Started by an edit, {now:,.0f} s into the run, so it knows nothing from before."
+            )
             if node.name in old and old[node.name] not in self.working:
                 node.succeed(old[node.name])
         self._start(added)
@@ -132,6 +136,8 @@ class Circuit:
 
     def _has_rows_to_pass_on(self, node: Node) -> bool:
         if isinstance(node.box, Source) or node.is_finished or (node not in self.opened and node.awaits is None):
+            return False
+        if node.merge.is_loading:  # it could only answer from part of its table
             return False
         return node.name in self.plan.flow.boxes or not node.box.outputs or not node.is_last
 
@@ -193,13 +199,11 @@ class Circuit:
         self.opened.append(node)
         try:
             with self.opening(node.box, node):
-                node.box.spare(self._written | self._being_written(node))
+                if node.name in self._by_edit:
+                    node.box.spare(self._written.union(*(_targets(each) for each in self.working if each is not node)))
                 node.box.open()
         except Exception as error:
             self.fail(node, Problem.of(node.name, error))
-
-    def _being_written(self, by_others_than: Node) -> set[Target]:
-        return set().union(*(_targets(node) for node in self.opened if node.is_retiring and node is not by_others_than))
 
     def _close(self, node: Node, ending: Ending) -> bool:
         self.opened.remove(node)

@@ -18,7 +18,7 @@ from workbench.core.intake import Feed, Intake
 from workbench.core.meter import ResponseTimes
 from workbench.core.node import Node, Parcel
 from workbench.core.queues import DEFAULT_MEMORY, Queues
-from workbench.core.revision import Revision, revise
+from workbench.core.revision import Progress, Revision, revise
 from workbench.core.scheduler import Scheduler
 from workbench.core.shedding import Shedder
 from workbench.core.spill import Disk
@@ -151,16 +151,20 @@ class Engine:
         """What it would take to run this flow from now on. Raises FlowError."""
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
         ended = {name for name, node in self.nodes.items() if node.is_finished}
-        return revise(self.plan, flow, begun=begun, ended=ended, failed=set(filter(None, self.failures)))
+        loading = {name for name, node in self.nodes.items() if node.merge.is_loading}
+        return revise(self.plan, flow, Progress(begun, loading, ended, set(filter(None, self.failures))))
 
     def apply(self, revision: Revision) -> None:
         """There must have been no step since it was made."""
         self._circuit.apply(revision, self.now)
 
     def abandon(self) -> bool:
-        """If the engine's thread is inside a box, that box is given up, and the calling thread may close the rest."""
+        """If the engine's thread is inside a box, that box is given up, and the calling thread may close the rest.
+
+        One that writes a file never is, since the file would be lost.
+        """
         with self._door:
-            if self._inside is not None:
+            if self._inside is not None and not self._inside.box.writes:
                 self.abandoned = self._inside
                 self._circuit.opened.remove(self._inside)
             return self.abandoned is not None
@@ -193,8 +197,8 @@ class Engine:
         if feed := self._intake.next_unpaced(head, now):
             self._read(feed, head)
             head = self.scheduler.head()
-        if self.shedder.is_due(now):
-            self.shedder.update(self.nodes.values(), now, min(now, head.next_parcel.arrived) if head else now)
+        if self.shedder.is_due(now, reached := head.next_parcel.arrived if head else now):
+            self.shedder.update(self.nodes.values(), now, reached)
         if head is not None:
             node = self.scheduler.choose(head, may_borrow=not self._circuit.is_changing)
             key = node.key
@@ -278,7 +282,7 @@ class Engine:
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
             pace.delivered(rows, lag=began - (due if head is None else head.next_parcel.due))
-            if source.pacing.load is not None:
+            if source.pacing.load is not None and not self.shedder.is_active:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
                 pace.measured(rows, seconds, self.last_active)
             self._ask(feed, self.last_active)

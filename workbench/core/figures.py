@@ -71,7 +71,8 @@ def time_left(seconds: float) -> str:
 def period(seconds: float) -> str:
     """As a parameter would spell it, rounded up."""
     units = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
-    unit, scale = next(((unit, scale) for unit, scale in units if seconds >= 2 * scale), ("ms", 0.001))
+    fitting = ((unit, scale) for unit, scale in units if seconds >= 2 * scale or seconds == scale != 86_400)
+    unit, scale = next(fitting, ("ms", 0.001))
     return f"{math.ceil(round(seconds / scale, 6))} {unit}"
 
 

@@ -52,6 +52,11 @@ class Merge:
         return min(min(self._frontier[port], held[0].first if held else END) for port, held in self._held.items())
 
     @property
+    def is_loading(self) -> bool:
+        """A port that is read first has not ended."""
+        return self._by == "port" and any(self._frontier[port] != END for port in self.ports[:-1])
+
+    @property
     def can_release(self) -> bool:
         return any(held and held[0].first < self._limit(port) for port, held in self._held.items())
 

@@ -224,7 +224,7 @@ class Monitor:
             Arrow(*self._engine.plan.wiring[name][port], name, port.partition(" ")[0]): Queued(*node.queued(port))
             for name, node in self._engine.nodes.items()
             for port in node.merge.ports
-            if port not in node.box.extra_inputs
+            if port not in node.box.extra_inputs and name not in self._engine.halted
         }
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:

@@ -206,7 +206,8 @@ class Node:
             batch = replace(batch, position=batch.position + self._shifts[port]) if self._shifts[port] else batch
             self._reached[port] = batch.last_position
         if port in self.marks:
-            batch = marked(batch, self.marks[port], self.share)
+            shares = [each.share for each in self.ancestors if each.box.sensitivity]
+            batch = marked(batch, self.marks[port], min(shares, default=1.0 if len(batch.windows) else self.share))
         if len(batch.windows):
             return batch if batch.weight is None else replace(batch, weight=None)
         if job.weight > 1 and batch.weight is None and not self.is_merge:

@@ -27,7 +27,7 @@ from workbench.core.spill import Disk
 
 RECENT_SECONDS = 10.0
 MOST_STEPS = 2000
-"""Arrivals times boxes. It bounds what one replay costs."""
+"""Of arrivals at boxes. It bounds what one replay costs."""
 
 _MOST_PIECES = 4
 _NO_ROWS = pa.record_batch({})
@@ -86,8 +86,10 @@ class Recorder:
         nodes = {name: node for name, node in engine.nodes.items() if name not in engine.halted}
         latest = max((arrival.due for arrival in self._arrivals), default=0.0)
         arrivals = [each for each in self._arrivals if each.due >= latest - RECENT_SECONDS and each.source in nodes]
+        served = Counter(each.name for node in nodes.values() for each in (node, *node.ancestors))
+        steps = np.cumsum([served[each.source] for each in reversed(arrivals)])
         return Load(
-            arrivals[-max(1, MOST_STEPS // max(1, len(nodes))) :],
+            arrivals[-max(1, int(np.searchsorted(steps, MOST_STEPS, "right"))) :],
             {name: self._costs(node) for name, node in nodes.items()},
             engine.queues.budget,
             engine.now - head.next_parcel.due if head else 0.0,

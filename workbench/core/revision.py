@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.core.batch import Stream
 from workbench.core.box import Box, Site, Source
@@ -20,12 +20,21 @@ class Revision:
     kept: Mapping[str, Box[Any]]
 
 
-def revise(
-    old: Plan, flow: Flow, *, begun: Collection[str], ended: Collection[str], failed: Collection[str]
-) -> Revision:
-    """Changes nothing, and raises FlowError if the edit cannot apply. A box has `begun` once it has emitted rows."""
+class Progress(NamedTuple):
+    """Boxes by name. One has `begun` once it has emitted rows, and is `loading` while it reads a port first."""
+
+    begun: set[str]
+    loading: set[str]
+    ended: set[str]
+    failed: set[str]
+
+
+def revise(old: Plan, flow: Flow, progress: Progress) -> Revision:
+    """Changes nothing, and raises FlowError if the edit cannot apply."""
     changes = {name: _changes(old, flow, name) for name in flow.boxes}
     tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
+    same = {name for name in flow.boxes if _is_as_it_was(old, flow, name, changes)}
+    tunable -= progress.ended - same  # no row is left for a change to apply to
     sources = {name: box for name in tunable if isinstance(box := old.boxes.get(name), Source)}
     plan = _compile(old, flow, {name: box for name, box in sources.items() if not changes[name]})
     tuned = {name: plan.boxes[name] for name in sources}
@@ -35,14 +44,18 @@ def revise(
     while True:
         if any((plan.boxes[name] is box) != (name in tuned) for name, box in sources.items()):
             plan = _compile(old, flow, {name: sources[name] for name in tuned})
-        for name in set(failed) & set(changes):
-            if all(_is_as_it_was(old, flow, each, changes) for each in (name, *plan.graph.upstream(name))):
+        for name in progress.failed & set(changes):
+            if same >= {name, *plan.graph.upstream(name)}:
                 plan.give_up(name)
         kept = {name: box for name, box in tuned.items() if name not in plan.given_up}
         for name, box in plan.boxes.items():
-            if name in tunable - plan.given_up and box.inputs and _can_go_on(old, plan, name, kept, ended):
-                kept[name] = box
-        if not (again := _to_read_again(plan, kept, begun, ended)):
+            if name in tunable and name not in plan.given_up and box.inputs:
+                loaded = {each for port in _read_first(box) for each in _behind(plan, name, port)}
+                if loaded <= (same | sources.keys()) & kept.keys() and _can_go_on(
+                    old, plan, name, kept, progress.ended
+                ):
+                    kept[name] = box
+        if not (again := _to_read_again(plan, kept, progress)):
             plan.boxes |= {name: old.boxes[name] for name in kept}
             return Revision(plan, kept)
         tuned = {name: box for name, box in tuned.items() if name not in again}
@@ -101,14 +114,23 @@ def _shape(stream: Stream) -> Stream:
     return replace(stream, name="", draws=0, charted=())
 
 
-def _to_read_again(plan: Plan, kept: Collection[str], begun: Collection[str], ended: Collection[str]) -> set[str]:
+def _read_first(box: Box[Any]) -> tuple[str, ...]:
+    return box.order.ports[:-1] if box.order.by == "port" else ()
+
+
+def _behind(plan: Plan, name: str, port: str) -> set[str]:
+    writer, _ = plan.wiring[name][port]
+    return {writer, *plan.graph.upstream(writer)}
+
+
+def _to_read_again(plan: Plan, kept: Collection[str], progress: Progress) -> set[str]:
     """The sources of rows that have gone by, and that a new box cannot do without."""
     again: set[str] = set()
-    for name, box in plan.boxes.items():
-        first = box.order.ports[:-1] if box.order.by == "port" else ()
-        for port, (writer, _) in plan.wiring[name].items() if name not in kept and name not in plan.given_up else ():
-            behind = {each for each in (writer, *plan.graph.upstream(writer)) if each in kept}
-            if not (writer in kept and writer in ended) and not (port in first and behind & set(begun)):
+    for name in (name for name in plan.boxes if name not in kept and name not in plan.given_up):
+        for port, (writer, _) in plan.wiring[name].items():
+            behind = _behind(plan, name, port).intersection(kept)
+            needs_all = port in _read_first(plan.boxes[name]) or name in progress.loading
+            if not (writer in kept and writer in progress.ended) and not (needs_all and behind & progress.begun):
                 continue
             sources = {each: it for each in behind if isinstance(it := plan.boxes[each], Source)}
             its_own = {name, *plan.graph.upstream(name), *plan.graph.downstream(name)}

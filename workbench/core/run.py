@@ -21,12 +21,21 @@ from workbench.core.queues import DEFAULT_MEMORY
 from workbench.core.shedding import DEFAULT_RESPONSE
 from workbench.core.snapshot import Phase, Snapshot, State
 
+RUN_THREAD = "run"
+
 _PATIENCE = 0.3
 """How long Stop waits for a box to end its step."""
 
 _PUBLISH_SECONDS = 0.1
 _LIVE_PUBLISH_SECONDS = 0.04
 """Rows of a live feed are shown as soon as the flow has dealt with them, but no more often than this."""
+
+_left_behind: list[threading.Thread] = []
+
+
+def is_box_at_work() -> bool:
+    """One that Stop did not wait for. Its library may abort the process if Python shuts down under it."""
+    return any(thread.is_alive() for thread in _left_behind)
 
 
 class Run:
@@ -75,7 +84,7 @@ class Run:
         self._paused_for = 0.0
 
     def start(self) -> None:
-        self._thread = threading.Thread(target=self.execute, name="run")
+        self._thread = threading.Thread(target=self.execute, name=RUN_THREAD)
         self._thread.start()
 
     def join(self) -> None:
@@ -128,12 +137,13 @@ class Run:
             on_snapshot(self.snapshot)
 
         ends: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
-        threading.Thread(target=self._work, args=(publish, ends.put), name="engine", daemon=True).start()
+        worker = threading.Thread(target=self._work, args=(publish, ends.put), name="engine", daemon=True)
+        worker.start()
         try:
-            last = self._supervise(ends)
+            last = self._supervise(worker, ends)
         except KeyboardInterrupt:
             self.stop()
-            self._supervise(ends)
+            self._supervise(worker, ends)
             raise
         finally:
             self._admitted.close()
@@ -143,12 +153,13 @@ class Run:
         self._engine = self._monitor = None
         return self.snapshot
 
-    def _supervise(self, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
+    def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
         """A kernel cannot be interrupted, so one that holds up Stop is left to end by itself."""
         while True:
             with suppress(queue.Empty):
                 return ends.get(timeout=_PUBLISH_SECONDS / 2)
             if time.perf_counter() > self._stopped_at + _PATIENCE and self._engine and self._engine.abandon():
+                _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
                 return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
 
     def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:

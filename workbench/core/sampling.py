@@ -8,6 +8,8 @@ import pyarrow as pa
 from workbench.core.batch import Batch, Stream
 from workbench.core.columns import followed_by
 
+MARK = "sampled"
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -25,12 +27,11 @@ def thinned(batch: Batch, share: float) -> Batch:
 
 def marked_stream(stream: Stream) -> Stream:
     """Its new column comes first, so that the last is still the default target."""
-    mark = followed_by(list(stream.schema), [pa.field("sampled", pa.float64())], "_here").field(-1)
+    mark = followed_by(list(stream.schema), [pa.field(MARK, pa.float64())], "_here").field(-1)
     return replace(stream, schema=stream.schema.insert(0, mark), bookkeeping=(mark.name, *stream.bookkeeping))
 
 
 def marked(batch: Batch, mark: pa.Field, share: float) -> Batch:
     """With the share of its box's input that each row is based on. `share` is for rows that do not say."""
-    usual = 1.0 if len(batch.windows) else share
-    shares = np.full(len(batch), usual) if batch.weight is None else 1 / batch.weight
+    shares = np.full(len(batch), share) if batch.weight is None else 1 / batch.weight
     return replace(batch, rows=batch.rows.add_column(0, mark, pa.array(shares)))

@@ -57,7 +57,8 @@ class Scheduler:
             self.quotas.update(self.k, {node.index: weight for node in self._nodes if (weight := _weight(node))})
         best, steepest = head, self._slope(head, math.inf)
         for node in self._nodes:
-            if node.key and node is not head:
+            # Only a source's first readers go before a box that is yet to be measured, which might outrank all others.
+            if node.key and node is not head and (head.meter.measured or len(node.ancestors) == 1):
                 credit = self.k * step - self.on_loan
                 if has_quotas:  # the pool still binds, since a box may owe more than a quota that has shrunk
                     credit = min(
@@ -87,7 +88,14 @@ class Scheduler:
             return 0.0
         if (cargo := parcel.cargo) is None:  # a bare frontier is free, and hides the batches behind it
             return 0.0 if node.merge.rows else math.inf
-        if cargo.batch is None or cargo.readers > 1 or not node.meter.measured or node.meter.selectivity >= 1:
+        if cargo.batch is None or cargo.readers > 1:
+            return 0.0
+        if not node.meter.measured:
+            # A source's first reader is tried once, or its backlog would stand untouched. No box takes over a time
+            # step for the reference rows, so that much credit is enough.
+            is_first = len(node.ancestors) == 1 and not node.is_merge
+            return math.inf if is_first and credit >= math.ceil(cargo.rows / REFERENCE_ROWS) * self.time_step else 0.0
+        if node.meter.selectivity >= 1:
             return 0.0
         if node.merge.would_hold(port, cargo.batch) or node.meter.cost(cargo.rows + node.merge.rows)[1] > credit:
             return 0.0

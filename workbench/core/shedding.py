@@ -18,6 +18,10 @@ _PERIOD = 0.05
 _MEMORY_SECONDS = 1.0
 _AIM, _ONSET = 1 / 4, 1 / 12
 """As shares of the response time to keep: the backlog that it steers towards, and that at which it starts."""
+_GAIN, _LEAST_EASE = 0.7, 0.2
+"""To clear an old backlog, the boxes take no less than this part of what they could keep up with."""
+_LEAST_BUDGET = 0.05
+"""Of the engine's time, even when what cannot be sampled takes it all."""
 
 
 @dataclass
@@ -64,14 +68,17 @@ class Shedder:
         self.within: float | None = None
         """The response time to keep, or None to shed nothing."""
         self.is_active = False
-        self._looked_at = self._reached = self._span = self._lag = 0.0
+        self._looked_at = self._reached = self._lag = 0.0
         self._seconds: dict[Node, float] = {}
-        self._work: dict[Node, float] = {}
-        """The seconds that each would lately have worked if nothing had been shed."""
+        self._recent: dict[Node, tuple[float, float]] = {}
+        """The seconds that each has lately worked, and how many seconds' worth of its rows it took in them."""
         self._shares: dict[Node, float] = {}
 
-    def is_due(self, now: float) -> bool:
-        return self.is_active if self.within is None else now - self._looked_at >= min(_PERIOD, self.within / 10)
+    def is_due(self, now: float, reached: float) -> bool:
+        """Only between arrivals, so that every box takes each batch at rates that were chosen together."""
+        if self.within is None:
+            return self.is_active
+        return now - self._looked_at >= min(_PERIOD, self.within / 10) and reached != self._reached
 
     def update(self, nodes: Iterable[Node], now: float, reached: float) -> None:
         """The flow has dealt with what was due before `reached`."""
@@ -81,8 +88,8 @@ class Shedder:
             trees = list(_trees(loads))
             sampled = {member for tree in trees for block in pooled(tree) for member in block.members}
             fixed = sum(load for node, load in loads.items() if node not in sampled)
-            budget = max(0.0, 1 - fixed) + 0.05
-            self._shares = allot(trees, budget * math.exp(1 - self._lag / (_AIM * self.within)))
+            ease = max(_LEAST_EASE, math.exp(_GAIN * (1 - self._lag / (_AIM * self.within))))
+            self._shares = allot(trees, max(_LEAST_BUDGET, 1 - fixed) * ease)
         for node in loads:
             node.share = self._shares.get(node, 1.0) if node.box.sampled_port and not _follows_a_query(node) else 1.0
         self.is_active = any(node.share < 1 for node in loads)
@@ -91,14 +98,13 @@ class Shedder:
         """Load is work over the time in which its rows came, which under overload is less than it took."""
         elapsed = max(0.0, reached - self._reached)
         decay = math.exp(-elapsed / _MEMORY_SECONDS)
-        self._reached, self._span = self._reached + elapsed, self._span * decay + elapsed
-        self._work = {
-            node: self._work.get(node, 0.0) * decay
-            + (node.meter.seconds - self._seconds.get(node, 0.0)) / self._shares.get(node, 1.0)
-            for node in nodes
-        }
-        self._seconds = {node: node.meter.seconds for node in nodes}
-        return {node: work / max(self._span, 1e-3) for node, work in self._work.items()}
+        self._reached, recent = reached, {}
+        for node in nodes:
+            worked, taken = self._recent.get(node, (0.0, 0.0))
+            worked = worked * decay + node.meter.seconds - self._seconds.get(node, 0.0)
+            recent[node] = (worked, taken * decay + elapsed * self._shares.get(node, 1.0))
+        self._recent, self._seconds = recent, {node: node.meter.seconds for node in nodes}
+        return {node: worked / max(taken, 1e-4) for node, (worked, taken) in recent.items()}
 
 
 def _follows_a_query(node: Node) -> bool:
@@ -115,7 +121,8 @@ def _trees(loads: Mapping[Node, float]) -> Iterator[Block]:
         if node.box.sensitivity:
             after = [each for each in loads if node in each.ancestors]
             weights = [each.box.params.weight for each in (node, *after) if each.box.sensitivity]
-            if None not in weights:
+            writers = [each.writers[port] for each in after for port in each.box.whole_ports]
+            if None not in weights and not any(node in (each, *each.ancestors) for each in writers):
                 members = [node, *(each for each in after if each not in claimed)]
                 worth = sum(each.box.params.weight * each.box.sensitivity for each in members if each.box.sensitivity)
                 blocks[node] = Block(members, sum(map(loads.__getitem__, members)), worth)

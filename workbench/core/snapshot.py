@@ -138,8 +138,8 @@ class Snapshot:
         ]
         if rejected := sum(status.rejected for status in self.boxes.values()):
             parts.append(f"{rejected:,} rejected")
-        if shed := sum(status.shed for status in self.boxes.values()):
-            parts.append(f"{shed:,} shed")
+        if shed := sorted((status.shed, name) for name, status in self.boxes.items() if status.shed):
+            parts.append(f"{shed[-1][0]:,} shed at {shed[-1][1]}" + ", and fewer elsewhere" * (len(shed) > 1))
         if self.peak_spill_bytes:
             parts.append(f"up to {figures.size(self.peak_spill_bytes)} on disk")
         elif self.reached_budget:

@@ -40,9 +40,8 @@ def require_time(stream: Stream, field: str) -> pa.DataType:
     if (found := time_type(stream)) is None:
         dates = _dates(stream)
         lack = f"has several columns of dates ({listing(dates)})" if dates else "has no time column"
-        raise BoxError(
-            f"{field} needs to know when rows happened, but {stream.name} {lack}; set time on its source", field
-        )
+        cure = "set time on its source, and keep that column"
+        raise BoxError(f"{field} needs to know when rows happened, but {stream.name} {lack}; {cure}", field)
     return found
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
+from workbench.core.run import RUN_THREAD
 from workbench.gui.collector import collect_here
 from workbench.gui.window import Window
 
@@ -32,7 +33,7 @@ def open_window(path: Path | None, shown: Callable[[Window], None] = lambda wind
     shown(window)
     status = app.exec()
     for thread in threading.enumerate():
-        if thread.name.startswith(("engine", "task")):  # they close their files, which takes a working interpreter
+        if thread.name.startswith((RUN_THREAD, "task")):  # they close their files, which takes a working interpreter
             thread.join()
     window.deleteLater()
     app.sendPostedEvents(None, QEvent.Type.DeferredDelete)

@@ -65,7 +65,7 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
 
 def _sampled(status: BoxStatus) -> str:
     if status.share < 0.995:
-        return f"≈ takes {100 * status.share:.2g}% of rows"
+        return f"≈ takes {100 * status.share:.2g}%"
     return "≈ from a sample" * status.is_sampled
 
 

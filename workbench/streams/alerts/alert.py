@@ -40,6 +40,7 @@ _ALERTS = pa.schema(
     }
 )
 _FIRED_AT, _SUPPRESSED = range(2)
+_NEVER = BEFORE_ALL_TIME - 1
 _SHOWN, _ANNOUNCED, _ON_DESKTOP = 1000, 200, 5
 _LAST_WAIT, _LAST_CHANCE = 15.0, 0.25
 
@@ -76,7 +77,7 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
     """For each row, -1 if it is suppressed, and otherwise how many of its group were since the last that fired."""
     fired = np.full(len(groups), -1)
     for row, group in enumerate(groups):
-        if clock[row] - cooldown >= states[group, _FIRED_AT]:
+        if states[group, _FIRED_AT] == _NEVER or abs(clock[row] - states[group, _FIRED_AT]) >= cooldown:
             fired[row] = states[group, _SUPPRESSED]
             states[group, _FIRED_AT], states[group, _SUPPRESSED] = clock[row], 0
         else:
@@ -213,21 +214,23 @@ class Alert(SqlBox[AlertParams]):
         return f"fired {count(self._fired.stop, 'time')}; the cool-down suppressed {self._suppressed:,}"
 
     def _clock(self, batch: Batch) -> Ints:
+        """It may run backwards, so that rows in any order can fire. One without a time has that of the row before."""
         times = times_of(batch, self._time) if self._is_timed else np.full(len(batch), round(self._now * SECOND))
-        clock = np.maximum.accumulate(np.maximum(times, self._latest))
+        timed = np.maximum.accumulate(np.where(times == BEFORE_ALL_TIME, 0, np.arange(1, len(times) + 1)))
+        clock = np.append(self._latest, times)[timed]
         self._latest = int(clock[-1])
         return clock
 
     def _cooled(self, rows: pa.RecordBatch, clock: Ints) -> Ints:
         cooldown = round(seconds_in(self.params.cooldown) * SECOND)
         if len(self._keys) > self._room:
-            kept = (self._states[:, _FIRED_AT] > clock[0] - cooldown) | (self._states[:, _SUPPRESSED] > 0)
+            kept = (np.abs(self._states[:, _FIRED_AT] - clock[0]) < cooldown) | (self._states[:, _SUPPRESSED] > 0)
             if kept.sum() > MAX_KEYS:
                 kept &= self._states[:, _FIRED_AT] > np.median(self._states[kept, _FIRED_AT])
             self._keys.keep(kept)
             self._states, self._room = self._states[kept], max(1000, 2 * len(self._keys))
         groups = self._keys.encode(rows, self.params.by)
-        fresh = np.tile([3 * BEFORE_ALL_TIME // 2, 0], (len(self._keys) - len(self._states), 1))
+        fresh = np.tile([_NEVER, 0], (len(self._keys) - len(self._states), 1))
         self._states = np.concatenate((self._states, fresh)) if len(fresh) else self._states
         fired = _fire(groups, clock, cooldown, self._states)
         self._suppressed += int((fired < 0).sum())

@@ -46,15 +46,14 @@ class _Side:
         self.key, self.columns, self.time = key, columns, time_column(stream)
         self.rows = RowTail(pa.schema([stream.schema.field(name) for name in columns]))
         self.codes, self.chain, self.times, self.readings = (Tail(np.int64) for _ in range(4))
-        self.weights = Tail(np.float64)
         self.latest = BEFORE_ALL_TIME
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(self.rows, self.codes, self.chain, self.times, self.readings, self.weights)
+        return total_bytes(self.rows, self.codes, self.chain, self.times, self.readings)
 
     def forget(self, before: int) -> None:
-        for tail in (self.rows, self.codes, self.chain, self.times, self.readings, self.weights):
+        for tail in (self.rows, self.codes, self.chain, self.times, self.readings):
             tail.forget(before)
 
 
@@ -73,6 +72,7 @@ class Join(Box[JoinParams]):
     params_model = JoinParams
     inputs = (Port("left", "A stream.", TABLES), Port("right", "Another.", TABLES))
     outputs = (Port("pairs", "The columns of both.", (Kind.ROWS, Kind.BASKETS)),)
+    whole_ports = _PORTS
 
     def __init__(self, params: JoinParams, site: Site) -> None:
         super().__init__(params, site)
@@ -81,7 +81,8 @@ class Join(Box[JoinParams]):
         dates = {column.name for column in left.schema if is_time(column.type)}
         key, right_key = key_columns(left, right, params.key, params.right_key, "right_key", dates)
         self._span = span_of(params.window)
-        by = params.order or ("time" if self._span and not site.has_one_source else site.usual_order())
+        is_timed = self._span or self._common_time(None) is not None
+        by = params.order or ("time" if is_timed and not site.has_one_source else site.usual_order())
         self.guesses |= {"key": listing(key), "order": by}
         self._time = self._common_time("window" if self._span else "order" if by == "time" else None)
         if by != "arrival" and not site.has_one_source and (left.live or right.live):
@@ -99,7 +100,6 @@ class Join(Box[JoinParams]):
         self._keys, self._room = Keys(nulls_match=False), 1000
         self._newest: Ints2 = np.empty((0, 2), np.int64)
         self._pairs = self._late = 0
-        self._is_weighted = False
 
     def _common_time(self, needed_by: str | None) -> pa.DataType | None:
         streams = self.site.inputs.values()
@@ -156,8 +156,6 @@ class Join(Box[JoinParams]):
             side.rows.append(batch.rows.select(side.columns))
             side.codes.append(codes[sides == at])
             side.chain.append(chain[sides == at])
-            side.weights.append(batch.weights())
-            self._is_weighted |= batch.weight is not None
         if self._time is not None:
             times = np.concatenate([times_of(batch, self._sides[at].time) for at, batch in batches.items()])[turn]
             for at in batches:
@@ -197,8 +195,7 @@ class Join(Box[JoinParams]):
         columns = [column for side, at in parts if side.columns for column in side.rows.take(at).columns]
         rows, self._pairs = pa.record_batch(columns, schema=self._schema), self._pairs + len(position)
         batch = numbered(rows, self._pairs - len(rows)) if self.renumbers else Batch(rows, position)
-        weights = [side.weights.kept()[at - side.weights.first] for side, at in parts if self._is_weighted]
-        return replace(batch, time=time, weight=weights[0] * weights[1] if weights else None)
+        return replace(batch, time=time)
 
     def _forget(self) -> None:
         for side, other in (self._sides, self._sides[::-1]):

@@ -42,6 +42,7 @@ class Lookup(Box[LookupParams]):
     inputs = (Port("rows", "The stream.", TABLES), Port("table", "A stream that ends, such as a file.", TABLES))
     outputs = (Port("rows", "The table's columns and the stream's.", (Kind.ROWS, Kind.BASKETS)),)
     sampled_port = numbering_port = "rows"
+    whole_ports = ("table",)
 
     def __init__(self, params: LookupParams, site: Site) -> None:
         super().__init__(params, site)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from workbench.core.batch import Kind, Stream
 from workbench.core.columns import is_blank, is_time, require, type_name
 from workbench.core.errors import BoxError
+from workbench.core.sampling import MARK
 
 TABLES = tuple(kind for kind in Kind if kind is not Kind.VERTICAL)
 
@@ -19,6 +20,7 @@ def key_columns(
 ) -> tuple[list[str], list[str]]:
     """By default, the columns of the same name but for those to `skip`."""
     if key is None:
+        skip = skip | {name for name in one.bookkeeping if name.startswith(MARK)}
         key = other_key or [name for name in one.schema.names if name in other.schema.names and name not in skip]
         if not key:
             raise BoxError(f"{one.name} and {other.name} have no column in common; set key and {other_field}", "key")

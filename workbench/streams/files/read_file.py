@@ -162,6 +162,8 @@ class ReadFile(Reader[ReadFileParams]):
         else:
             self._jobs = self._all_jobs(start_only=False)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser")
+            if self.params.rate or self.params.speed:  # so that the first rows are not late for it
+                self._load()
 
     def tick(self, now: float) -> None:
         if self._follower is not None:

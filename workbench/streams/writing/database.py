@@ -4,6 +4,7 @@ import contextlib
 import re
 import secrets
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +18,11 @@ from workbench.streams.writing.output import Shelf, Writer
 
 _usual_journals: dict[Path, str] = {}
 """The mode to put each database back in, which a second box cannot see once the first has changed it."""
+
+
+def has_table(path: Path, table: str) -> bool:
+    with closing(sqlite3.connect(path)) as connection:
+        return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", [table]).fetchall())
 
 
 class Database(Shelf):

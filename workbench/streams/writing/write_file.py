@@ -1,7 +1,6 @@
 """The write_file box."""
 
 import functools
-import itertools
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import Params, param
 from workbench.streams.writing import lines, text_writers
-from workbench.streams.writing.database import Database
+from workbench.streams.writing.database import Database, has_table
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.output import Output, Shelf
 from workbench.streams.writing.parquet import ParquetWriter
@@ -108,21 +107,25 @@ class WriteFile(Box[WriteFileParams]):
     def would_write(self, path: Path) -> bool:
         return self._parts is not None and self._parts.includes(path)
 
-    def spare(self, written: Collection[Target]) -> None:
-        if self.params.append or self._parts is not None or (self._path.resolve(), self.table) not in written:
+    def spare(self, taken: Collection[Target]) -> None:
+        def is_in_use() -> bool:
+            exists = self._path.exists() and (self.table is None or has_table(self._path, self.table))
+            return (self._path.resolve(), self.table) in taken or (exists and not (self.params.append and number == 1))
+
+        path, table, number = self._path, self.table, 1
+        if self._parts is not None or (self.params.append and self._stream.is_open_ended):
             return
-        path, table = self._path, self.table
-        for number in itertools.count(2):
+        while is_in_use():
+            number += 1
             if table is None:
                 self._path = path.with_stem(f"{path.stem}_{number}")
             else:
                 self.table = f"{table}_{number}"
-            if (self._path.resolve(), self.table) not in written and (table or not self._path.exists()):
-                break
-        self.writes = [self._path]
-        self.notes["spared"] = (
-            f"Earlier rows stay in {table or path.name}, so these go to {self.table or self._path.name}."
-        )
+        if number > 1:
+            self.writes = [self._path]
+            self.notes["spared"] = (
+                f"So as not to replace {table or path.name}, it writes {self.table or self._path.name}."
+            )
 
     def open(self) -> None:
         with self._explained():
@@ -139,7 +142,7 @@ class WriteFile(Box[WriteFileParams]):
                 self._end_output(Ending.DONE)
 
     def finish(self) -> Batches:
-        if self._output is not None:
+        if self._output is not None and not self.is_cut_short:
             with self._explained():
                 self._output.seal()
         return {}
