@@ -224,6 +224,14 @@ def test_a_lookup_answers_only_from_a_whole_table_as_it_now_stands(steps, change
     assert len(found) == 2000 and None not in found and found[-1] == 1 + ("table" in change)
 
 
+def test_a_box_retires_even_if_its_going_leaves_its_source_nothing_to_serve(tmp_path):
+    boxes = {"rows": NUMBERS, "bad": box("faulty", "rows", when="process"), "out": box("write_file", "rows")}
+    live = Live(boxes | {"other": box("generate_blobs", rows=None, rate=10)}, rate=5000, folder=tmp_path)
+    live.steps(10)
+    live.edit(out=None)
+    assert live.steps(50) and live.engine.halted == {"rows", "bad"} and (tmp_path / "out.partial.csv").exists()
+
+
 def test_a_halted_box_may_be_changed_for_another_kind():
     boxes = {"rows": NUMBERS, "bad": box("faulty", "rows", when="process"), "after": box("filter", "bad")}
     live = Live(boxes | {"good": box("filter", "rows")}, rate=5000)

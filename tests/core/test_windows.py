@@ -73,6 +73,11 @@ def test_hours_follow_a_zone_that_is_half_an_hour_off():
     assert found == [("Mon 05:00", "Mon 06:00", 2), ("Mon 06:00", "Mon 07:00", 1)]
 
 
+def test_the_last_hour_of_each_day_ends_at_local_midnight():
+    found = counts("2024-01-01 21:00", range(0, 180, 30), "Europe/Oslo", window="1 h", slide="1 day")
+    assert found == [("Mon 23:00", "Tue 00:00", 2)]
+
+
 def test_rows_far_apart_make_their_reports_in_steps():
     outcome = run(
         {"rows": timed([0, 10**6, 10**9, 2 * 10**9]), "it": box("aggregate", "rows", window="1 day", slide="1 s")}

@@ -21,7 +21,7 @@ def status(analyst, name):
 
 
 def settled(analyst):
-    analyst.wait(lambda: not analyst.tab.controls.edits.is_pending)
+    analyst.wait(lambda: not analyst.tab.controls.edits.waited)
 
 
 @pytest.fixture

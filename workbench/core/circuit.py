@@ -105,6 +105,8 @@ class Circuit:
             self._unhook(old[name])
             old[name].box.retune(fresh)
             self._intake.retune(old[name], now)
+        for name in halted:
+            self._end_readers(old[name])
         self._halt_given_up()
         for node in leaving:
             for readers in node.readers.values():
@@ -120,7 +122,7 @@ class Circuit:
             node.box.notes["started"] = (
                 f"Started by an edit, {now:,.0f} s into the run, so it knows nothing from before."
             )
-            if node.name in old and old[node.name] not in self.working:
+            if node.name in old and node.awaits is None:
                 node.succeed(old[node.name])
         self._start(added)
 

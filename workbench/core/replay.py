@@ -77,7 +77,7 @@ class Recorder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._arrivals: deque[Arrival] = deque(maxlen=MOST_STEPS)
-        self._rows_out: Counter[tuple[str, str]] = Counter()
+        self._rows_out: Counter[tuple[int, str]] = Counter()
         engine.listeners.append(self._count)
         engine.arrival_listeners.append(self._arrive)
 
@@ -97,12 +97,12 @@ class Recorder:
 
     def _costs(self, node: Node) -> _Costs:
         read = [port for port, readers in node.readers.items() if readers]
-        yields = {port: self._rows_out[node.name, port] / max(1, node.meter.rows_in) for port in read}
+        yields = {port: self._rows_out[node.index, port] / max(1, node.meter.rows_in) for port in read}
         can_wait = not isinstance(node.box, Source) or node.box.can_wait
         return _Costs(copy.deepcopy(node.meter), dict(self._engine.plan.wiring[node.name]), yields, can_wait)
 
     def _count(self, node: Node, port: str, batch: Batch) -> None:
-        self._rows_out[node.name, port] += len(batch)
+        self._rows_out[node.index, port] += len(batch)
 
     def _arrive(self, node: Node, due: float, seconds: float, output: Batches) -> None:
         sizes = {

@@ -73,7 +73,7 @@ class Timeline:
         self._grain, self._is_aligned = grain, bool(aligned)
         self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK else 0
         # A day may have 23 or 25 hours, but an hour that the wall clock repeats is two windows.
-        self._by_wall = bool(aligned and self.type.tz and _HOUR % grain)
+        self._by_wall = bool(aligned and self.type.tz and _HOUR % aligned)
 
     def read(self, batch: Batch) -> tuple[Ints, NDArray[np.bool_]]:
         """Each row's reading, and whether it is late or has no time. This changes nothing."""
@@ -119,7 +119,7 @@ class Timeline:
             instants = self._wall(np.where(has_time, instants, 0))
         elif self._is_aligned and self.type.tz and self.latest == BEFORE_ALL_TIME and has_time.any():
             first = instants[has_time][:1]  # in some zones the hour begins at half past
-            self._origin = self._origin // _HOUR * _HOUR - int((self._wall(first) - first)[0] % _HOUR)
+            self._origin = -int((self._wall(first) - first)[0] % _HOUR)
         return instants - self._origin
 
     def _wall(self, instants: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """Passing the analyst's edits on to the run."""
 
+import time
 from dataclasses import replace
 
 from workbench.catalog import CATALOG
@@ -21,11 +22,12 @@ class LiveEdits:
         self._document, self._run = document, run
         self._sent: Version | None = None
         self._offered: object = document.flow.boxes
-        self._count = 0
+        self._count, self._sent_at = 0, 0.0
 
     @property
-    def is_pending(self) -> bool:
-        return self._sent is not None or self._offered is not self._document.flow.boxes
+    def waited(self) -> float:
+        """The seconds for which the run has had an edit that it has yet to take, or 0."""
+        return 0.0 if self._sent is None else time.perf_counter() - self._sent_at
 
     def offer(self, ran: Version, snapshot: Snapshot, *, again: bool = False) -> None:
         """Send what has changed since the run was last told, if anything has."""
@@ -35,6 +37,7 @@ class LiveEdits:
         self._offered, self.refusal = document.flow.boxes, ()
         if document.changed_since(ran):
             self._sent, self._count = _under_old_names(document, ran), self._count + 1
+            self._sent_at = time.perf_counter()
             self._run.edit(_without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting}))
 
     def outcome(self, snapshot: Snapshot) -> Version | None:

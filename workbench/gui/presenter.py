@@ -21,6 +21,7 @@ from workbench.gui.results.panel import Results
 from workbench.gui.turns import Piece, Turns
 
 _COMPLAINT_MS = 6000
+_SLOW_EDIT_SECONDS = 0.7
 _BOXES_AT_ONCE = 12
 
 
@@ -177,6 +178,8 @@ class Presenter(QObject):
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
         elif (edits := self._controls.edits) and edits.refusal:
             say(f"The run goes on without your change. {edits.refusal[0]}")
+        elif edits and edits.waited > _SLOW_EDIT_SECONDS:
+            say("Preparing your change… The first use of each kind of box compiles it, which takes a few seconds.")
         elif snapshot and (problems := self._problems_of_run()):
             say(_complaint(snapshot, problems), is_error=True)
         elif alerts := self._new_alerts(self._dismissed):
