@@ -265,7 +265,7 @@ def passing(draw, on):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 215])
 def test_through_any_edits_of_a_chain_each_row_reaches_its_end_once_and_in_order(seed):
     draw = random.Random(seed)
     rows = timed(range(3000), n=np.arange(3000), x=np.arange(3000) % 9)

@@ -2,6 +2,7 @@
 
 A box that an edit removes or restarts retires. It is unhooked from its writers, deals with the rows that it has been
 sent, and is closed, and only then does its successor open. So each row meets exactly one of the two.
+Its readers take all that it sends before anything from their new writers.
 """
 
 import itertools
@@ -36,14 +37,10 @@ class Circuit:
         """Stand-ins that keep watch for boxes whose columns are not known yet."""
         self.failures: dict[str | None, Problem] = {}
         self._queues, self._intake = queues, intake
-        self._indexes = itertools.count()
+        self._indexes, self._edits = itertools.count(), 0
         self._written: set[Target] = set()
         self._by_edit: set[str] = set()
         self._add_nodes(0.0)
-
-    @property
-    def is_changing(self) -> bool:
-        return len(self.working) > len(self.nodes)
 
     def open(self) -> Iterator[str]:
         for name, box_type in list(self.plan.waiting.items()):
@@ -92,7 +89,7 @@ class Circuit:
 
     def apply(self, revision: Revision, now: float) -> None:
         self._by_edit |= revision.plan.flow.boxes.keys() - revision.kept.keys() - self.plan.waiting.keys()
-        old, self.plan = dict(self.nodes), revision.plan
+        old, self.plan, self._edits = dict(self.nodes), revision.plan, self._edits + 1
         halted = {name for name in old if name in self.plan.given_up}
         leaving = [node for name, node in old.items() if name not in revision.kept and name not in halted]
         self.failures = {
@@ -102,7 +99,8 @@ class Circuit:
             node.is_retiring = node.box.is_cut_short = True
             del self.nodes[node.name]
         for name, fresh in revision.kept.items():
-            self._unhook(old[name])
+            self._end_readers(old[name])
+            old[name].readers = {port: [] for port in old[name].readers}
             old[name].box.retune(fresh)
             self._intake.retune(old[name], now)
         for name in halted:
@@ -111,6 +109,8 @@ class Circuit:
         for node in leaving:
             for readers in node.readers.values():
                 readers[:] = [reader._replace(is_parting=not reader.node.is_retiring) for reader in readers]
+                for reader in (reader for reader in readers if reader.is_parting):
+                    reader.node.parting.append(reader)
         for node in sorted(leaving, key=lambda node: -node.rank):
             if not self._has_rows_to_pass_on(node):
                 self._end_readers(node)
@@ -128,6 +128,8 @@ class Circuit:
 
     def retire(self, node: Node, ending: Ending = Ending.STOPPED) -> None:
         """It has done its last work."""
+        for reader in (reader for readers in node.readers.values() for reader in readers if reader.is_parting):
+            reader.node.part_from(reader)
         self._detach([node])
         self.working.remove(node)
         if node in self.opened:
@@ -143,16 +145,10 @@ class Circuit:
             return False
         return node.name in self.plan.flow.boxes or not node.box.outputs or not node.is_last
 
-    def _unhook(self, node: Node) -> None:
-        """What it emits from now on comes, in FIFO order, after all that retiring boxes make of what it has emitted."""
-        self._end_readers(node)
-        node.readers = {port: [] for port in node.readers}
-        node.stamp = (*(node.stamp or (0,)), 1)
-
     def _end_readers(self, node: Node) -> None:
         for reader in (reader for readers in node.readers.values() for reader in readers):
             if reader.node.is_retiring and not reader.is_parting and not node.is_finished:
-                reader.node.enqueue(reader.port, Parcel(None, END, node.arrived, node.arrived), node.stamp)
+                reader.send(Parcel(None, END, node.arrived, node.arrived), node.stamp)
 
     def _give_up(self, problem: Problem) -> None:
         assert problem.box is not None
@@ -248,12 +244,10 @@ class Circuit:
         node.ancestors = [self.nodes[ancestor] for ancestor in self.plan.graph.upstream(node.name)]
         for port, (source, output) in self.plan.wiring[node.name].items():
             writer, before = self.nodes[source], node.writers.get(port)
-            writer.readers[output].append(Reader(node, port))
+            writer.readers[output].append(reader := Reader(node, port, self._edits))
             node.writers[port] = writer
-            if before is None:
-                node.stamp = max(node.stamp, writer.stamp)
             if writer.is_finished and writer is not before:
-                node.enqueue(port, Parcel(None, END, writer.arrived, writer.arrived), writer.stamp)
+                reader.send(Parcel(None, END, writer.arrived, writer.arrived), writer.stamp)
 
 
 def _blamed(node: Node) -> str:

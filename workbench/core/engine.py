@@ -200,7 +200,7 @@ class Engine:
         if self.shedder.is_due(now, reached := head.next_parcel.arrived if head else now):
             self.shedder.update(self.nodes.values(), now, reached)
         if head is not None:
-            node = self.scheduler.choose(head, may_borrow=not self._circuit.is_changing)
+            node = self.scheduler.choose(head)
             key = node.key
             assert key is not None
             seconds = self._work(node)
@@ -344,14 +344,14 @@ class Engine:
                 for reader in readers:
                     is_open = node.job is not None or reader.is_parting
                     frontier = node.frontiers[port] if not is_open else 0 if batch is None else batch.last_position
-                    reader.node.enqueue(reader.port, Parcel(cargo, frontier, due, node.arrived), node.stamp)
+                    reader.send(Parcel(cargo, frontier, due, node.arrived), node.stamp)
         return queued
 
     def _keep_budget(self) -> None:
         queues = self.queues
         if queues.is_over_budget or queues.why_full:
             head = self.scheduler.head()
-            queues.spill(head.key[0][0] if head and head.key and head.key[0] else None)
+            queues.spill(head.key[0][0] if head and head.key else None)
             self.reached_budget |= bool(queues.on_disk)
         queues.peak = max(queues.peak, queues.nbytes)
 

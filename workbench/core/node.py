@@ -46,11 +46,18 @@ class Work(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """One that `is_parting` has a new writer, which will go on where this one stops."""
+    """It was wired after so many `edits`. If it `is_parting`, it has a newer writer, which must wait for this one."""
 
     node: "Node"
     port: str
+    edits: int = 0
     is_parting: bool = False
+
+    def send(self, parcel: Parcel, stamp: Stamp) -> None:
+        if self.node.parting and any(each.port == self.port and each.edits < self.edits for each in self.node.parting):
+            self.node.deferred.append((self, parcel, stamp))
+        else:
+            self.node.enqueue(self.port, parcel, stamp)
 
 
 @dataclass(slots=True)
@@ -99,7 +106,10 @@ class Node:
     is_retiring: bool = False
     awaits: "Node | None" = None
     """Its predecessor, while that is still at work."""
-    stamp: Stamp = ()
+    parting: list[Reader] = field(default_factory=list)
+    """The arrows from retiring boxes that still have rows for it."""
+    deferred: list[tuple[Reader, Parcel, Stamp]] = field(default_factory=list)
+    stamp: Stamp = (0,)
     arrived: float = 0.0
     """Those of its last step."""
     share: float = 1.0
@@ -108,6 +118,7 @@ class Node:
     marks: dict[str, pa.Field] = field(default_factory=dict)
     readers: dict[str, list[Reader]] = field(init=False)
     frontiers: dict[str, int] = field(init=False)
+    _newest: dict[str, Stamp] = field(default_factory=dict)
     _reached: Counter[str] = field(default_factory=Counter)
     _shifts: Counter[str] = field(default_factory=Counter)
     _rows_on: Counter[str] = field(default_factory=Counter)
@@ -137,17 +148,26 @@ class Node:
         return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
 
     def succeed(self, predecessor: "Node") -> None:
-        """Go on from where it stopped, in FIFO order and in the numbering of rows."""
-        self.awaits, self.stamp = None, (*max(predecessor.stamp, self.stamp, (0,)), 1)
+        """Go on from where it stopped, in the numbering of rows too."""
+        self.awaits = None
         if self.box.renumbers and predecessor.box.renumbers:
             self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
         self._place()
 
+    def part_from(self, arrow: Reader) -> None:
+        """Its writer has sent its last."""
+        self.parting.remove(arrow)
+        deferred, self.deferred = self.deferred, []
+        for reader, parcel, stamp in sorted(deferred, key=lambda each: each[0].edits):
+            reader.send(parcel, stamp)
+
     def halt(self) -> None:
         """Forget all its work, and its readers."""
         for work in (*self.queue, *([self.job.work] if self.job else [])):
-            self._free(work)
-        self.queue, self.job, self.key = [], None, None
+            self._free(work.parcel)
+        for _, parcel, _ in self.deferred:
+            self._free(parcel)
+        self.queue, self.deferred, self.parting, self.job, self.key = [], [], [], None, None
         self.merge.clear()
         self.readers = {port: [] for port in self.readers}
         self._rows_on.clear()
@@ -156,13 +176,14 @@ class Node:
     def cost_onward(self, port: str) -> float:
         """The seconds that a byte emitted on a port has lately cost all the boxes downstream."""
         seconds = 0.0
-        for node, _, _ in self.readers[port]:
+        for node, *_ in self.readers[port]:
             if node.meter.measured:
                 further = max(map(node.cost_onward, node.readers), default=0.0)
                 seconds += node.meter.seconds_per_byte + node.meter.selectivity * further
         return seconds
 
     def enqueue(self, port: str, parcel: Parcel, stamp: Stamp) -> None:
+        stamp = self._newest[port] = max(stamp, self._newest.get(port, ()))  # a new writer may be behind the old
         heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))
         self._count(port, parcel, 1)
         self._place()
@@ -196,7 +217,7 @@ class Node:
                 taken_to = END if self.box.renumbers else self.merge.frontier
                 self.frontiers[port] = min(taken_to, END if held is None else held + self._shifts[port])
             self.job = None
-            self._free(job.work)
+            self._free(job.work.parcel)
         self._place()
         return batches
 
@@ -214,9 +235,9 @@ class Node:
             return replace(batch, weight=np.full(len(batch), job.weight))
         return batch
 
-    def _free(self, work: Work) -> None:
-        if work.parcel.cargo is not None:
-            self.queues.free(work.parcel.cargo)
+    def _free(self, parcel: Parcel) -> None:
+        if parcel.cargo is not None:
+            self.queues.free(parcel.cargo)
 
     def _count(self, port: str, parcel: Parcel, sign: int) -> None:
         if parcel.cargo is not None:

@@ -41,7 +41,7 @@ class Scheduler:
         """The node that FIFO would step."""
         return min((node for node in self._nodes if node.key), key=lambda node: node.key or (), default=None)
 
-    def choose(self, head: Node, *, may_borrow: bool = True) -> Node:
+    def choose(self, head: Node) -> Node:
         assert head.key is not None
         while self._loans and self._loans[0][0] < head.key:
             (_, borrower), seconds = heapq.heappop(self._loans)
@@ -50,7 +50,7 @@ class Scheduler:
         if not self._loans:
             self.on_loan = 0.0
             self._owed.clear()
-        if not self.k or not may_borrow:
+        if not self.k:
             return head
         step, has_quotas = self.time_step, self.policy is Policy.QUOTAS
         if has_quotas:

@@ -176,18 +176,18 @@ class Presenter(QObject):
         elif missing and not self._controls.is_running:
             others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
-        elif (edits := self._controls.edits) and edits.refusal:
-            say(f"The run goes on without your change. {edits.refusal[0]}")
-        elif edits and edits.waited > _SLOW_EDIT_SECONDS:
-            say("Preparing your change… The first use of each kind of box compiles it, which takes a few seconds.")
-        elif snapshot and (problems := self._problems_of_run()):
-            say(_complaint(snapshot, problems), is_error=True)
         elif alerts := self._new_alerts(self._dismissed):
             _, seconds, box, text = self._controls.shown.alerts[-1]
             others = f"  ·  {alerts - 1:,} earlier" * (alerts > 1)
             say(
                 f"Alert from {box} at {seconds:,.0f} s: {text}{others}", is_error=True, offer=("Dismiss", self._dismiss)
             )
+        elif (edits := self._controls.edits) and edits.refusal:
+            say(f"The run goes on without your change. {edits.refusal[0]}")
+        elif edits and edits.waited > _SLOW_EDIT_SECONDS:
+            say("Preparing your change… The first use of each kind of box compiles it, which takes a few seconds.")
+        elif snapshot and (problems := self._problems_of_run()):
+            say(_complaint(snapshot, problems), is_error=True)
         elif snapshot and snapshot.why_full and self._controls.is_running:
             say(f"The queues cannot spill, so every source has to wait: {snapshot.why_full}.", is_error=True)
         elif snapshot and snapshot.state is State.PREPARING:
