@@ -101,7 +101,7 @@ def alerting(rows, folder):
 def with_table(rows, _):
     codes = pa.table({"colour": ["red", "blue", "red", None], "code": [1, 2, 3, 4]})
     it = box("lookup", {"rows": "rows", "table": "codes"})
-    return {"codes": codes, **thinned("rows", table(2 * rows)), "it": it, "out": box("sink", "it")}
+    return {"codes": codes, **thinned("rows", table(2 * rows)), "it": it}
 
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
@@ -165,7 +165,9 @@ CASES = {
     ),
     "swim in time": in_time(("it", box("swim", "rows", support=0.2, window="10 min", slide="4 min")), make=shopping),
     "stream_kmeans in time": in_time(
-        ("it", box("stream_kmeans", "rows", clusters=3, slide="2 min")), ("c", box("sink", "it.clusters"))
+        ("it", box("stream_kmeans", "rows", clusters=3, slide="10 s")),
+        ("c", box("sink", "it.clusters")),
+        ("r", box("sink", "it")),
     ),
     "evaluate in time": in_time(
         ("m", box("naive_bayes", "rows", window="1 min")), ("it", box("evaluate", "m", **MINUTES))

@@ -119,6 +119,12 @@ def test_the_rate_changes_without_restarting_the_stream():
     assert live.finish().clock.time == pytest.approx(4, abs=0.1) and live.engine.rows == 2000
 
 
+def test_a_new_rate_does_not_restart_a_source_that_has_ended():
+    live = Live({"g": box("generate_blobs", rows=2000, rate=1e9), "out": box("sink", "g")})
+    live.steps(3)
+    assert live.engine.nodes["g"].is_finished and live.edit(g=box("generate_blobs", rows=2000, rate=5)) == {"g", "out"}
+
+
 def test_a_restarted_source_keeps_its_pace_from_then_and_restarts_what_it_feeds():
     boxes = {"g": box("generate_blobs", rows=300, rate=100), "n": box("aggregate", "g", window=None)}
     live = Live(boxes | {"other": box("generate_blobs", rows=300, rate=100)})

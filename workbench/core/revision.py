@@ -32,33 +32,34 @@ class Progress(NamedTuple):
 def revise(old: Plan, flow: Flow, progress: Progress) -> Revision:
     """Changes nothing, and raises FlowError if the edit cannot apply."""
     changes = {name: _changes(old, flow, name) for name in flow.boxes}
-    tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
     same = {name for name in flow.boxes if _is_as_it_was(old, flow, name, changes)}
-    tunable -= progress.ended - same  # no row is left for a change to apply to
+    tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
     sources = {name: box for name in tunable if isinstance(box := old.boxes.get(name), Source)}
+    same |= sources.keys()  # a source's pace does not change its rows
+    tunable -= progress.ended - same  # no row is left for a change to apply to
     plan = _compile(old, flow, {name: box for name, box in sources.items() if not changes[name]})
-    tuned = {name: plan.boxes[name] for name in sources}
-    tuned = {
-        name: box for name, box in tuned.items() if isinstance(box, Source) and box.endless == sources[name].endless
-    }
+    going_on = {name: it for name, box in sources.items() if _ends_alike(box, it := plan.boxes[name])}
     while True:
-        if any((plan.boxes[name] is box) != (name in tuned) for name, box in sources.items()):
-            plan = _compile(old, flow, {name: sources[name] for name in tuned})
+        if any((plan.boxes[name] is box) != (name in going_on) for name, box in sources.items()):
+            plan = _compile(old, flow, {name: sources[name] for name in going_on})
         for name in progress.failed & set(changes):
             if same >= {name, *plan.graph.upstream(name)}:
                 plan.give_up(name)
-        kept = {name: box for name, box in tuned.items() if name not in plan.given_up}
+        kept = {name: box for name, box in going_on.items() if name not in plan.given_up}
         for name, box in plan.boxes.items():
-            if name in tunable and name not in plan.given_up and box.inputs:
-                loaded = {each for port in _read_first(box) for each in _behind(plan, name, port)}
-                if loaded <= (same | sources.keys()) & kept.keys() and _can_go_on(
-                    old, plan, name, kept, progress.ended
-                ):
-                    kept[name] = box
+            loaded = {each for port in _read_first(box) for each in _behind(plan, name, port)}
+            may = name in tunable and name not in plan.given_up and box.inputs and loaded <= same & kept.keys()
+            if may and _can_go_on(old, plan, name, kept, progress.ended):
+                kept[name] = box
         if not (again := _to_read_again(plan, kept, progress)):
             plan.boxes |= {name: old.boxes[name] for name in kept}
             return Revision(plan, kept)
-        tuned = {name: box for name, box in tuned.items() if name not in again}
+        going_on = {name: box for name, box in going_on.items() if name not in again}
+
+
+def _ends_alike(running: Source[Any], fresh: Box[Any]) -> bool:
+    """Boxes are built for a stream that ends, or for one that does not."""
+    return isinstance(fresh, Source) and fresh.endless == running.endless
 
 
 def _compile(old: Plan, flow: Flow, sources: Mapping[str, Box[Any]]) -> Plan:
