@@ -126,12 +126,22 @@ class Batch:
             replace(self.part(row), windows=self.windows[window:]),
         )
 
+    def numbered_after(self, position: int) -> "Batch":
+        return replace(self, position=np.arange(position + 1, position + 1 + len(self)))
+
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.weight is None else self.weight
 
 
 def numbered(rows: pa.RecordBatch, after: int) -> Batch:
     return Batch(rows, np.arange(after + 1, after + 1 + rows.num_rows))
+
+
+def by_position(batches: Sequence[Batch]) -> Batch:
+    """One batch from several whose positions may interleave. Rows that share one keep their order."""
+    whole = concatenate(batches)
+    order = np.argsort(whole.position, kind="stable")
+    return whole.derived(whole.rows.take(order), order)
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

@@ -195,6 +195,10 @@ class Box(Generic[P]):
         self.is_cut_short = False
         """An edit is taking it out of the flow, so `finish` does not mean that it has had all its rows."""
 
+    @property
+    def targets(self) -> set[Target]:
+        return {(path.resolve(), self.table) for path in self.writes}
+
     @classmethod
     def help(cls) -> str:
         return (cls.__doc__ or "").strip().splitlines()[0]

@@ -6,7 +6,7 @@ Its readers take all that it sends before anything from their new writers.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -57,8 +57,7 @@ class Circuit:
         for node in sorted(self.opened, key=lambda node: not node.box.closes_first):
             if not self._close(node, ending):
                 ending = Ending.FAILED
-        for name in list(self.sentries):
-            self.sentries.pop(name).close(ending)
+        self._dismiss_sentries(ending)
         for node in self.working:  # they refer to each other, so their rows would wait for a collection
             if node is not busy:
                 node.halt()
@@ -109,14 +108,14 @@ class Circuit:
         for node in leaving:
             for readers in node.readers.values():
                 readers[:] = [reader._replace(is_parting=not reader.node.is_retiring) for reader in readers]
-                for reader in (reader for reader in readers if reader.is_parting):
+            for reader in node.all_readers:
+                if reader.is_parting:
                     reader.node.parting.append(reader)
         for node in sorted(leaving, key=lambda node: -node.rank):
             if not self._has_rows_to_pass_on(node):
                 self._end_readers(node)
                 self.retire(node)
-        for name in list(self.sentries):
-            self.sentries.pop(name).close(Ending.STOPPED)
+        self._dismiss_sentries(Ending.STOPPED)
         added = self._add_nodes(now, rewire=True)
         for node in added:
             node.box.notes["started"] = (
@@ -128,8 +127,9 @@ class Circuit:
 
     def retire(self, node: Node, ending: Ending = Ending.STOPPED) -> None:
         """It has done its last work."""
-        for reader in (reader for readers in node.readers.values() for reader in readers if reader.is_parting):
-            reader.node.part_from(reader)
+        for reader in node.all_readers:
+            if reader.is_parting:
+                reader.node.part_from(reader)
         self._detach([node])
         self.working.remove(node)
         if node in self.opened:
@@ -146,7 +146,7 @@ class Circuit:
         return node.name in self.plan.flow.boxes or not node.box.outputs or not node.is_last
 
     def _end_readers(self, node: Node) -> None:
-        for reader in (reader for readers in node.readers.values() for reader in readers):
+        for reader in node.all_readers:
             if reader.node.is_retiring and not reader.is_parting and not node.is_finished:
                 reader.send(Parcel(None, END, node.arrived, node.arrived), node.stamp)
 
@@ -178,9 +178,12 @@ class Circuit:
             if node.awaits is None:
                 self._open(node)
 
+    def _dismiss_sentries(self, ending: Ending, but_for: Collection[str] = ()) -> None:
+        for name in [name for name in self.sentries if name not in but_for]:
+            self.sentries.pop(name).close(ending)
+
     def _post_sentries(self) -> None:
-        for name in [name for name in self.sentries if name not in self.plan.waiting]:
-            self.sentries.pop(name).close(Ending.STOPPED)
+        self._dismiss_sentries(Ending.STOPPED, but_for=self.plan.waiting)
         for name, box in list(self.plan.stand_ins.items()):
             if box.keeps_watch and name in self.plan.waiting and name not in self.sentries:
                 try:
@@ -198,7 +201,9 @@ class Circuit:
         try:
             with self.opening(node.box, node):
                 if node.name in self._by_edit:
-                    node.box.spare(self._written.union(*(_targets(each) for each in self.working if each is not node)))
+                    node.box.spare(
+                        self._written.union(*(each.box.targets for each in self.working if each is not node))
+                    )
                 node.box.open()
         except Exception as error:
             self.fail(node, Problem.of(node.name, error))
@@ -211,7 +216,7 @@ class Circuit:
             self.failures[_blamed(node)] = Problem.of(node.name, error)  # it may say where earlier rows have gone
             return False
         finally:
-            self._written |= _targets(node) if node.meter.rows_in else set()
+            self._written |= node.box.targets if node.meter.rows_in else set()
         return True
 
     def _add_nodes(self, now: float, *, rewire: bool = False) -> list[Node]:
@@ -257,7 +262,3 @@ def _blamed(node: Node) -> str:
 
 def _unguarded(box: Box[Any], node: Node | None) -> AbstractContextManager[object]:
     return nullcontext()
-
-
-def _targets(node: Node) -> set[Target]:
-    return {(path.resolve(), node.box.table) for path in node.box.writes}

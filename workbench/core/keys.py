@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.core.columns import as_text, is_time, microseconds
 from workbench.core.kernels import Ints
+from workbench.core.vocabulary import new_codes
 
 _BYTES_PER_KEY, _BYTES_PER_PART = 140, 70
 
@@ -53,7 +54,7 @@ class Keys:
     def keep(self, kept: NDArray[np.bool_]) -> Ints:
         """Evict the rest. Returns the new code for each old one, and last for -1."""
         self._codes = {key: code for code, key in enumerate(compress(self._codes, kept.tolist()))}
-        return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        return new_codes(kept)
 
 
 def first_appearances(codes: Ints, known: int) -> Ints:

@@ -33,7 +33,7 @@ _IDLE_SECONDS = 0.2
 class _ScoreHistory:
     def __init__(self, stream: Stream, now: float) -> None:
         self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
-        self._charted, self._stream = stream.charted, stream
+        self._stream = stream
         self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
         self._scored_at = now
 
@@ -50,7 +50,7 @@ class _ScoreHistory:
         self._scored_at = now
 
     def scores(self) -> Scores:
-        return Scores(self._measures, self._charted, self._by_seconds.points, self._by_row.points)
+        return Scores(self._measures, self._stream.charted, self._by_seconds.points, self._by_row.points)
 
 
 def _standing(node: Node, engine: Engine) -> Iterator[str]:

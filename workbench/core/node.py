@@ -135,6 +135,10 @@ class Node:
         return self.queue[0].parcel if self.job is None else self.job.work.parcel
 
     @property
+    def all_readers(self) -> list[Reader]:
+        return [reader for readers in self.readers.values() for reader in readers]
+
+    @property
     def is_merge(self) -> bool:
         return len(self.merge.ports) > 1
 

@@ -128,7 +128,7 @@ def _trees(loads: Mapping[Node, float]) -> Iterator[Block]:
                 blocks[node] = Block(members, sum(map(loads.__getitem__, members)), worth)
                 claimed.update(after)
             continue
-        readers = [reader for readers in node.readers.values() for reader in readers]
+        readers = node.all_readers
         if readers and all(each.node in blocks and each.port == each.node.box.sampled_port for each in readers):
             blocks[node] = Block([node], loads[node], feeds=[blocks.pop(each.node) for each in readers])
     yield from blocks.values()

@@ -10,15 +10,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes
+from workbench.core.kernels import Codes, Ints
 
 MISSING = -1
 _BYTES_PER_ENTRY = 120  # a dictionary slot, an integer and two list slots
 
 
+def new_codes(kept: NDArray[np.bool_]) -> Ints:
+    """What each code becomes once only the `kept` remain, and last what MISSING does. The evicted become MISSING."""
+    return np.append(np.where(kept, np.cumsum(kept) - 1, MISSING), MISSING)
+
+
 def renumbered(codes: NDArray[np.int32], kept: NDArray[np.bool_]) -> NDArray[np.int32]:
-    """Codes as they are once only the `kept` remain. The evicted become MISSING."""
-    return np.append(np.where(kept, np.cumsum(kept) - 1, MISSING), MISSING).astype(np.int32)[codes]
+    return new_codes(kept).astype(np.int32)[codes]
 
 
 class Vocabulary:

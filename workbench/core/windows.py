@@ -91,7 +91,7 @@ class Windows:
     """
 
     def __init__(self, window: Extent | None, slide: Extent, stream: Stream, *, repeats: bool = True) -> None:
-        self.window, self.slide = window, slide
+        self.window = window
         self.rows = window if isinstance(window, int) else None
         """The window, if it counts rows."""
         self._span, self._step = span_of(window), span_of(slide)

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+from workbench.core.box import Target
 from workbench.core.compiler import Plan
 from workbench.core.errors import FlowError, Problem
 from workbench.gui.document import Document
 from workbench.gui.storage import trust
 
-_writing: dict["Admission", set[tuple[Path, str | None]]] = {}
+_writing: dict["Admission", set[Target]] = {}
 """The files and tables of every tab's run."""
 _lock = threading.Lock()
 
@@ -28,7 +28,7 @@ class Admission:
 
     @contextmanager
     def admit(self, plan: Plan) -> Iterator[None]:
-        writes = {(path.resolve(), box.table): name for name, box in plan.known.items() for path in box.writes}
+        writes = {target: name for name, box in plan.known.items() for target in box.targets}
         with _lock:
             for path, table in writes.keys() & set().union(
                 *(each for run, each in _writing.items() if run is not self)

@@ -98,9 +98,13 @@ def with_room_for(flow: Flow, box: str) -> Flow:
     return flow.with_positions(after | {box: (x, y)})
 
 
+def wired_boxes(flow: Flow) -> set[str]:
+    return {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+
+
 def without_strays(flow: Flow) -> Flow:
     """A box that needs an input and has no arrow at all is only lying about, and need not hold up the rest."""
-    wired = {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+    wired = wired_boxes(flow)
     kept = {
         name: spec
         for name, spec in flow.boxes.items()

@@ -9,6 +9,7 @@ from workbench.core.flow import Flow
 from workbench.core.run import Run
 from workbench.core.snapshot import Snapshot
 from workbench.gui.document import Document, Version
+from workbench.gui.drawing import wired_boxes
 
 
 class LiveEdits:
@@ -60,5 +61,5 @@ def _under_old_names(document: Document, ran: Version) -> Version:
 
 def _without_new_strays(flow: Flow, running: set[str]) -> Flow:
     """A box that has just been dropped, even a source, waits for its first arrow."""
-    wanted = running | {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+    wanted = running | wired_boxes(flow)
     return replace(flow, boxes={name: spec for name, spec in flow.boxes.items() if name in wanted})

@@ -20,7 +20,7 @@ class Courier:
     """Delivers in order. After a `Transient` error it tries again, once for each of `pauses`."""
 
     def __init__(self, deliver: Callable[[Message], None], pauses: Iterable[float] = ()) -> None:
-        self.delivered = self.failed = self.refused = 0
+        self.failed = self.refused = 0
         """`refused` found too many waiting. Only the engine's thread counts those."""
         self.error = ""
         self._deliver, self._pauses = deliver, tuple(pauses)
@@ -55,7 +55,7 @@ class Courier:
                     return
             is_delivered = self._try(self._waiting[0])
             with self._changed:
-                self.delivered, self.failed = self.delivered + is_delivered, self.failed + (not is_delivered)
+                self.failed += not is_delivered
                 self._waiting.popleft()
                 self._changed.notify_all()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.batch import END, Batch, Kind, concatenate
+from workbench.core.batch import END, Batch, Kind, by_position
 from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.columns import BEFORE_ALL_TIME, is_time, require, table_stream
 from workbench.core.errors import BoxError
@@ -78,7 +78,7 @@ class Reorder(Box[ReorderParams]):
         parts = [replace(batch, position=times)]
         while self._runs and len(self._runs[-1]) < 2 * sum(map(len, parts)):
             parts.insert(0, self._runs.pop())
-        self._runs.append(_sorted(parts))
+        self._runs.append(by_position(parts))
         if self.state_bytes() > MAX_BYTES:
             raise BoxError(f"it would have to hold over {size(MAX_BYTES)}; set a shorter lateness", "lateness")
         return {} if self._lateness is None else self._release(self._latest - self._lateness + 1)
@@ -109,14 +109,8 @@ class Reorder(Box[ReorderParams]):
         self._runs = [later for _, later in halves if len(later)]
         if not halves:
             return
-        going = _sorted([now for now, _ in halves])
+        going = by_position([now for now, _ in halves])
         for first in range(0, len(going), _PIECE_ROWS):
             piece = going.part(first, first + _PIECE_ROWS)
             self._passed += len(piece)
-            yield {"rows": replace(piece, position=np.arange(self._passed - len(piece), self._passed) + 1)}
-
-
-def _sorted(parts: list[Batch]) -> Batch:
-    whole = concatenate(parts)
-    order = np.argsort(whole.position, kind="stable")
-    return whole.derived(whole.rows.take(order), order)
+            yield {"rows": piece.numbered_after(self._passed - len(piece))}

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, concatenate
+from workbench.core.batch import Batch, Kind, Stream, by_position
 from workbench.core.box import Batches, Box, Order, Port, Site
 from workbench.core.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 from workbench.core.errors import BoxError
@@ -73,15 +72,10 @@ class Union(Box[UnionParams]):
         self._rows = 0
 
     def process(self, arrived: Batches) -> Batches:
-        ports = [port for port in self.site.inputs if port in arrived]
-        batch = concatenate([self._conformed(port, arrived[port]) for port in ports])
-        if len(ports) > 1:
-            order = np.argsort(batch.position, kind="stable")
-            batch = batch.derived(batch.rows.take(order), order)
+        batches = [self._conformed(port, arrived[port]) for port in self.site.inputs if port in arrived]
+        batch = by_position(batches) if len(batches) > 1 else batches[0]
         self._rows += len(batch)
-        if self.renumbers:
-            batch = replace(batch, position=np.arange(self._rows - len(batch), self._rows) + 1)
-        return {"rows": batch}
+        return {"rows": batch.numbered_after(self._rows - len(batch)) if self.renumbers else batch}
 
     def held_from(self, output: str) -> int | None:
         return self._rows + 1 if self.renumbers else None
