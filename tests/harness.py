@@ -62,6 +62,9 @@ def source_of(table):
             self.endless = b"endless" in (table.schema.metadata or {})
             self.sent = 0
 
+        def beginning(self):
+            return [] if self.endless else list(map(repr, rows[:5].to_pylist()))
+
         def read(self, limit):
             part = rows.slice(self.sent, limit)
             self.sent += len(part)
@@ -112,7 +115,11 @@ class Outcome:
 
     def __init__(self, engine):
         self.engine, self.batches = engine, defaultdict(list)
-        engine.listeners.append(lambda node, port, batch: self.batches[node.box.streams[port].name].append(batch))
+        engine.listeners.append(self._hear)
+
+    def _hear(self, node, port, batch):
+        if "." not in node.name:  # as the unseen boxes that bring the past have
+            self.batches[node.box.streams[port].name].append(batch)
 
     @property
     def streams(self):

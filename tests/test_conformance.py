@@ -2,11 +2,13 @@
 
 import gc
 import re
+import shutil
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, run
@@ -98,6 +100,11 @@ def alerting(rows, folder):
     )
 
 
+def remembering(rows, folder):
+    shutil.rmtree(folder / "it.history", ignore_errors=True)
+    return on_table(("it", box("history", "rows")))(rows, folder)
+
+
 def with_table(rows, _):
     codes = pa.table({"colour": ["red", "blue", "red", None], "code": [1, 2, 3, 4]})
     it = box("lookup", {"rows": "rows", "table": "codes"})
@@ -172,6 +179,7 @@ CASES = {
     "evaluate in time": in_time(
         ("m", box("naive_bayes", "rows", window="1 min")), ("it", box("evaluate", "m", **MINUTES))
     ),
+    "history": remembering,
     "discretize": on_table(("it", box("discretize", "rows", warm_up=50))),
     "standardize": on_table(("it", box("standardize", "rows", warm_up=50))),
     "baskets by key": on_table(("it", box("baskets", "rows", key="y", item="class", within=20))),
@@ -186,6 +194,8 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 def written(path):
     """Alerts say when they were sent."""
+    if path.is_dir():
+        return repr([pq.read_table(each).to_pylist() for each in path.glob("archive/*")]).strip("[]")
     return re.sub(rb"(?m)^20\d\d-.*?,", b"", path.read_bytes())
 
 

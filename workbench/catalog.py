@@ -18,6 +18,7 @@ from workbench.streams.files.read_file import ReadFile
 from workbench.streams.generators.baskets import GenerateBaskets
 from workbench.streams.generators.blobs import GenerateBlobs
 from workbench.streams.generators.classes import GenerateClasses
+from workbench.streams.keeping.history import History
 from workbench.streams.reshape.baskets import Baskets
 from workbench.streams.reshape.compute import Compute
 from workbench.streams.reshape.discretize import Discretize
@@ -48,6 +49,7 @@ _BOXES = (
     Join,
     Lookup,
     Reorder,
+    History,
     NaiveBayes,
     Bagging,
     Swim,

@@ -42,7 +42,8 @@ def describe_box(name: str) -> str:
 
 
 def markdown() -> str:
-    lines = ["# Boxes", "", "`python scripts/reference.py` makes this page from the boxes' own declarations.", ""]
+    lines = ["# Boxes", "", "`python scripts/reference.py` makes this page from the boxes' own declarations."]
+    lines += ["Every box that has an input also takes [`start_from`](history.md#starting-from-the-past).", ""]
     for name, box in CATALOG.items():
         lines += [f"## {name}", "", inspect.getdoc(box) or "", "", "| Port | Carries |", "|---|---|"]
         lines += [f"| in: `{port.name}` | {port.help} |" for port in box.inputs]
@@ -55,6 +56,7 @@ def markdown() -> str:
         lines += [
             f"| `{p.name}` | {p.help} | {p.allowed} | {_default(p)} | {'yes' * p.live} |"
             for p in describe(box.params_model).values()
+            if p.name != "start_from"
         ]
         lines.append("")
     return "\n".join(lines)

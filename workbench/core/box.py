@@ -18,7 +18,7 @@ from workbench.core.batch import END, Batch, Kind, Stream
 from workbench.core.errors import BoxError
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import Pace, PacedParams
-from workbench.core.params import Params
+from workbench.core.params import Params, with_start_from
 from workbench.core.views import Table, View
 
 P = TypeVar("P", bound=Params)
@@ -170,6 +170,11 @@ class Box(Generic[P]):
     With 0 it treats each row by itself, so its input is sampled only as far as its readers all allow.
     """
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.inputs and hasattr(cls, "params_model"):
+            cls.params_model = with_start_from(cls.params_model)
+
     def __init__(self, params: P, site: Site) -> None:
         self.params = params
         self.site = site
@@ -244,6 +249,10 @@ class Box(Generic[P]):
         """The lowest position at which it may yet emit on a port, for rows that it has already taken."""
         return None
 
+    def number_for(self, position: int) -> int:
+        """The lowest position at which it would emit a row that came at this one or later."""
+        return position
+
     def state_bytes(self) -> int:
         return 0
 
@@ -281,6 +290,13 @@ class Source(Box[P]):
 
     def retune(self, fresh: Self) -> None:
         self.params = fresh.params
+
+    def beginning(self) -> list[str]:
+        """Digests of how its rows begin, if another run would give them again.
+
+        Two runs have the same rows, as far as both go, if the digests of one begin those of the other.
+        """
+        return []
 
     def timetable(self, batch_rows: int, seed: int) -> Pace:
         return Pace(self.pacing, batch_rows, seed)

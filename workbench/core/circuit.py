@@ -12,8 +12,10 @@ from typing import Any
 
 from workbench.core.batch import END
 from workbench.core.box import Box, Ending, Source, Target
+from workbench.core.catch_up import CatchUp
 from workbench.core.compiler import Plan
 from workbench.core.errors import Problem
+from workbench.core.history.keeper import Keeper
 from workbench.core.intake import Intake
 from workbench.core.merge import Merge
 from workbench.core.node import Node, Parcel, Reader
@@ -40,7 +42,12 @@ class Circuit:
         self._indexes, self._edits = itertools.count(), 0
         self._written: set[Target] = set()
         self._by_edit: set[str] = set()
+        self._catch_ups: list[CatchUp] = []
         self._add_nodes(0.0)
+
+    @property
+    def catching_up(self) -> set[str]:
+        return {each.target.name for each in self._catch_ups if not each.is_over}
 
     def open(self) -> Iterator[str]:
         for name, box_type in list(self.plan.waiting.items()):
@@ -61,6 +68,7 @@ class Circuit:
         for node in self.working:  # they refer to each other, so their rows would wait for a collection
             if node is not busy:
                 node.halt()
+        self._catch_ups.clear()
         self.opening = _unguarded
 
     def tick_sentries(self, now: float) -> None:
@@ -72,8 +80,9 @@ class Circuit:
                 self._post_sentries()
 
     def fail(self, node: Node, problem: Problem) -> None:
-        if not node.is_retiring:
-            self._give_up(problem)
+        target = next((each.target for each in self._catch_ups if node in each.helpers), node)
+        if not target.is_retiring:
+            self._give_up(problem if target is node else Problem(target.name, problem.message))
             return
         self.failures.setdefault(_blamed(node), problem)
         self._end_readers(node)
@@ -118,9 +127,10 @@ class Circuit:
         self._dismiss_sentries(Ending.STOPPED)
         added = self._add_nodes(now, rewire=True)
         for node in added:
-            node.box.notes["started"] = (
-                f"Started by an edit, {now:,.0f} s into the run, so it knows nothing from before."
-            )
+            if not any(self.plan.routes.get(each.name) for each in (node, *node.ancestors)):
+                node.box.notes["started"] = (
+                    f"Started by an edit, {now:,.0f} s into the run, so it knows nothing from before."
+                )
             if node.name in old and node.awaits is None:
                 node.succeed(old[node.name])
         self._start(added)
@@ -134,6 +144,8 @@ class Circuit:
         self.working.remove(node)
         if node in self.opened:
             self._close(node, ending)
+        for catch_up in (each for each in self._catch_ups if node in each.helpers):
+            catch_up.tell()
         for successor in [each for each in self.working if each.awaits is node]:
             successor.succeed(node)
             self._open(successor)
@@ -141,7 +153,7 @@ class Circuit:
     def _has_rows_to_pass_on(self, node: Node) -> bool:
         if isinstance(node.box, Source) or node.is_finished or (node not in self.opened and node.awaits is None):
             return False
-        if node.merge.is_loading:  # it could only answer from part of its table
+        if node.merge.is_loading or node.name in self.catching_up:  # it could only answer from part of its rows
             return False
         return node.name in self.plan.flow.boxes or not node.box.outputs or not node.is_last
 
@@ -165,6 +177,12 @@ class Circuit:
                 self._close(node, Ending.FAILED)
 
     def _detach(self, gone: list[Node]) -> None:
+        for catch_up in [each for each in self._catch_ups if each.target in gone]:
+            self._catch_ups.remove(catch_up)
+            catch_up.is_called_off = True
+            for helper in [each for each in catch_up.helpers if each in self.working]:
+                helper.readers = {port: [] for port in helper.readers}
+                self.retire(helper)
         for node in self.working:
             for readers in node.readers.values():
                 readers[:] = [reader for reader in readers if reader.node not in gone]
@@ -204,6 +222,9 @@ class Circuit:
                     node.box.spare(
                         self._written.union(*(each.box.targets for each in self.working if each is not node))
                     )
+                if isinstance(node.box, Keeper):
+                    sources = sorted(node.ancestors, key=lambda each: each.rank)
+                    node.box.hear_of([each.box for each in sources if isinstance(each.box, Source)])
                 node.box.open()
         except Exception as error:
             self.fail(node, Problem.of(node.name, error))
@@ -231,6 +252,9 @@ class Circuit:
             node.rank = rank
             if is_new or rewire:
                 self._hook(node)
+            for port, route in plan.routes.get(name, {}).items() if is_new else ():
+                way = [(self.nodes[box], output) for box, output in route.outputs]
+                self._catch_ups.append(CatchUp(node, port, way, route.past, self._enlist, self.fail))
         self._intake.hold_for(plan)
         return added
 
@@ -239,10 +263,20 @@ class Circuit:
         merge = Merge(box.order, list(self.plan.wiring[name]), self._queues)
         node = self.nodes[name] = Node(name, box, next(self._indexes), merge, self._queues)
         node.awaits = next((each for each in reversed(self.working) if each.name == name), None)
+        node.shut = set(self.plan.routes.get(name, ()))
         if self.plan.marks and box.sensitivity:
             node.marks = {port: self.plan.stream(name, port).schema.field(0) for port in box.streams}
         self.working.append(node)
         self._intake.add(node, now)
+        return node
+
+    def _enlist(self, target: Node, box: Box[Any], ports: list[str]) -> Node:
+        """It counts as retiring from the start: nothing shows it, and it goes when its rows have ended."""
+        index, merge = next(self._indexes), Merge(box.order, ports, self._queues)
+        node = Node(f"{target.name}.{index}", box, index, merge, self._queues, is_retiring=True)
+        self.working.append(node)
+        self.opened.append(node)
+        self._intake.add(node, target.arrived)
         return node
 
     def _hook(self, node: Node) -> None:
@@ -253,6 +287,8 @@ class Circuit:
             node.writers[port] = writer
             if writer.is_finished and writer is not before:
                 reader.send(Parcel(None, END, writer.arrived, writer.arrived), writer.stamp)
+            elif before is None and isinstance(node.box, Keeper):  # it must know which of its rows have gone by
+                node.merge.push(port, None, min(writer.frontiers[output], END - 1), writer.arrived)
 
 
 def _blamed(node: Node) -> str:

@@ -14,6 +14,8 @@ from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
 from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
 from workbench.core.graph import Graph
+from workbench.core.history.keeper import Keeper
+from workbench.core.history.routes import Route, routes_to
 from workbench.core.params import validate
 from workbench.core.sampling import marked_stream
 
@@ -34,6 +36,8 @@ class Plan:
     boxes: dict[str, Box[Any]] = field(default_factory=dict)
     wiring: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
+    routes: dict[str, dict[str, Route]] = field(default_factory=dict)
+    """For the ports that start from the past."""
     waiting: dict[str, type[Box[Any]]] = field(default_factory=dict)
     stand_ins: dict[str, Box[Any]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -166,6 +170,22 @@ def _build(name: str, plan: Plan) -> None:
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     box = plan.boxes[name] = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
     plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
+    try:
+        plan.routes[name] = _borrowed_routes(name, plan) | routes_to(name, plan.boxes, plan.wiring)
+    except BoxError:
+        del plan.boxes[name]
+        raise
+
+
+def _borrowed_routes(name: str, plan: Plan) -> dict[str, Route]:
+    """A box that looks at the input of one before it is given the same past as that."""
+    return {
+        port: route
+        for port in plan.boxes[name].extra_inputs
+        for other in sorted(plan.graph.upstream(name))
+        for route in plan.routes.get(other, {}).values()
+        if route.outputs[-1] == plan.wiring[name][port]
+    }
 
 
 def _completed(name: str, output: str, plan: Plan) -> Stream:
@@ -217,7 +237,8 @@ def _source_behind(name: str, plan: Plan) -> str:
     """The box whose positions a box's output carries: itself if it numbers them, or else that of one of its ports."""
     box = plan.boxes[name]
     sources = box.site.sources
-    return name if box.renumbers or not sources else sources[box.numbering_port or list(sources)[-1]]
+    is_origin = box.renumbers or isinstance(box, Keeper) or not sources
+    return name if is_origin else sources[box.numbering_port or list(sources)[-1]]
 
 
 def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.core.kernels import Floats2, inlined, kernel
+from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
 
 
 @inlined
@@ -28,6 +28,15 @@ def uniform(seed: int, purpose: int, first: int, rows: int, width: int) -> Float
         row_key = _mix(key + np.uint64(first + row))
         for index in range(width):
             draws[row, index] = _fraction(row_key, index)
+    return draws
+
+
+@kernel
+def for_positions(positions: Ints) -> Floats:
+    """A draw from (0, 1) for each. Histories on disk are laid out by these, so they must never change."""
+    draws = np.empty(len(positions))
+    for row in range(len(positions)):
+        draws[row] = _fraction(_mix(np.uint64(positions[row])), 0)
     return draws
 
 

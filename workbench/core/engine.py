@@ -152,7 +152,8 @@ class Engine:
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
         ended = {name for name, node in self.nodes.items() if node.is_finished}
         loading = {name for name, node in self.nodes.items() if node.merge.is_loading}
-        return revise(self.plan, flow, Progress(begun, loading, ended, set(filter(None, self.failures))))
+        failed = set(filter(None, self.failures))
+        return revise(self.plan, flow, Progress(begun, loading, ended, failed, self._circuit.catching_up))
 
     def apply(self, revision: Revision) -> None:
         """There must have been no step since it was made."""
@@ -181,13 +182,13 @@ class Engine:
             raise RunError(next(iter(self.failures.values())))
 
     def progress(self) -> dict[str, float]:
-        """How far each source has got, of those that are still going and can tell."""
+        """How far each source has got, or each box with the past, of those that are still going and can tell."""
         shares = {}
         for feed in self._intake.feeds:
             seconds = feed.pacing.seconds
             known = [feed.source.progress(), (self.now - feed.began) / seconds if seconds else None]
             if known != [None, None]:
-                shares[feed.node.name] = min(1.0, max(share or 0.0 for share in known))
+                shares[feed.node.name.partition(".")[0]] = min(1.0, max(share or 0.0 for share in known))
         return shares
 
     def _step(self) -> float | None:
@@ -274,7 +275,7 @@ class Engine:
         due = node.arrived = min(feed.due(began), began)
         if output is not None:
             rows = sum(map(len, output.values()))
-            self.rows += rows
+            self.rows += 0 if node.is_retiring else rows
             node.meter.rows_in += rows
             reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
             node.frontiers = dict.fromkeys(node.frontiers, reached)
@@ -296,11 +297,16 @@ class Engine:
             if not source.streams:
                 self.plan.silent.add(node.name)
                 self._circuit.settle(began)
+            if node.is_retiring:
+                self._circuit.retire(node)
         self._keep_budget()
         self.reached_budget |= feed.is_paced and source.can_wait and self.queues.is_crowded
 
     def _work(self, node: Node) -> float:
         began = self.now
+        if errand := node.take_errand():
+            errand()
+            return self.now - began
         with _blame(node):
             with self._within(node):
                 job, pieces = node.step()

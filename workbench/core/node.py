@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -28,13 +28,21 @@ Key = tuple[Stamp, int]
 """A stamp and the number of a box, which is topological until an edit. FIFO is the order of keys."""
 
 
+FROM_DISK = -1
+"""The `edits` of an arrow that brings the past, which goes before any other."""
+
+
 class Parcel(NamedTuple):
-    """A batch, or just a frontier. `due` is that of its rows, and `arrived` that of the arrival that set them going."""
+    """A batch, or just a frontier. `due` is that of its rows, and `arrived` that of the arrival that set them going.
+
+    One with an `errand` is not for the box: that is run instead, once the box has dealt with all that came before.
+    """
 
     cargo: Cargo | None
     frontier: int
     due: float
     arrived: float
+    errand: Callable[[], None] | None = None
 
 
 class Work(NamedTuple):
@@ -54,7 +62,11 @@ class Reader(NamedTuple):
     is_parting: bool = False
 
     def send(self, parcel: Parcel, stamp: Stamp) -> None:
-        if self.node.parting and any(each.port == self.port and each.edits < self.edits for each in self.node.parting):
+        if self.port in self.node.shut and self.edits != FROM_DISK:
+            self.node.free(parcel)
+        elif self.node.parting and any(
+            each.port == self.port and each.edits < self.edits for each in self.node.parting
+        ):
             self.node.deferred.append((self, parcel, stamp))
         else:
             self.node.enqueue(self.port, parcel, stamp)
@@ -104,6 +116,10 @@ class Node:
     is_finished: bool = False
     is_paced: bool = False
     is_retiring: bool = False
+    is_unfinished: bool = False
+    """It is a copy of a box that goes on, so the end of its input is not the end of the stream."""
+    shut: set[str] = field(default_factory=set)
+    """Ports that drop live rows, since these will come from the disk."""
     awaits: "Node | None" = None
     """Its predecessor, while that is still at work."""
     parting: list[Reader] = field(default_factory=list)
@@ -168,9 +184,9 @@ class Node:
     def halt(self) -> None:
         """Forget all its work, and its readers."""
         for work in (*self.queue, *([self.job.work] if self.job else [])):
-            self._free(work.parcel)
+            self.free(work.parcel)
         for _, parcel, _ in self.deferred:
-            self._free(parcel)
+            self.free(parcel)
         self.queue, self.deferred, self.parting, self.job, self.key = [], [], [], None, None
         self.merge.clear()
         self.readers = {port: [] for port in self.readers}
@@ -191,6 +207,15 @@ class Node:
         heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))
         self._count(port, parcel, 1)
         self._place()
+
+    def take_errand(self) -> Callable[[], None] | None:
+        """If that is its next work."""
+        if self.job is not None or self.queue[0].parcel.errand is None:
+            return None
+        work = heapq.heappop(self.queue)
+        self.stamp = max(self.stamp, work.stamp)
+        self._place()
+        return work.parcel.errand
 
     def step(self) -> tuple[Job, Batches | None]:
         """Run the box for one step, which `end_step` must then conclude."""
@@ -218,10 +243,10 @@ class Node:
             self.is_finished = self.merge.ended
             for port in self.frontiers:
                 held = None if self.merge.ended else self.box.held_from(port)
-                taken_to = END if self.box.renumbers else self.merge.frontier
+                taken_to = END if self.box.renumbers or self.merge.ended else self.box.number_for(self.merge.frontier)
                 self.frontiers[port] = min(taken_to, END if held is None else held + self._shifts[port])
             self.job = None
-            self._free(job.work.parcel)
+            self.free(job.work.parcel)
         self._place()
         return batches
 
@@ -239,7 +264,7 @@ class Node:
             return replace(batch, weight=np.full(len(batch), job.weight))
         return batch
 
-    def _free(self, parcel: Parcel) -> None:
+    def free(self, parcel: Parcel) -> None:
         if parcel.cargo is not None:
             self.queues.free(parcel.cargo)
 
@@ -277,7 +302,7 @@ class Node:
         while release:
             yield from _pieces(self._process(job, release))
             release = self.merge.release()
-        if self.merge.ended:
+        if self.merge.ended and not self.is_unfinished:
             yield from _pieces(self.box.finish())
 
     def _place(self) -> None:

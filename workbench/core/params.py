@@ -117,6 +117,16 @@ def seed_param() -> Any:
     return param(1, "The same seed gives the same random choices.", least=0, most=2**63 - 1)
 
 
+@functools.cache
+def with_start_from(model: type[P]) -> type[P]:
+    """Every box that has an input has this parameter too. The engine sees to it."""
+    if "start_from" in model.model_fields:
+        return model
+    help = 'With a history box before it: "the past", "the last 500 rows", "a sample of 500 rows" or a range.'
+    field = param(None, help, null="now", role="offered", rare=True)
+    return pydantic.create_model(model.__name__, __base__=model, start_from=(str | None, field))
+
+
 def at_most_one(params: Params, *names: str) -> None:
     """Refuse parameters that stand in for each other, if more than one is set."""
     given = [name for name in names if getattr(params, name) is not None]
@@ -204,10 +214,10 @@ def _literal(text: str) -> Any:
 
 @functools.cache
 def describe(model: type[Params]) -> dict[str, Parameter]:
-    """The parameters of a model: its own first, then those it inherits."""
+    """The parameters of a model: its own first, then those it inherits, and last the one that all have."""
     order = [name for base in model.__mro__ for name in getattr(base, "__annotations__", ())]
     described = {}
-    for name in sorted(model.model_fields, key=order.index):
+    for name in sorted(model.model_fields, key=lambda name: (name == "start_from", order.index(name))):
         field = model.model_fields[name]
         union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
         annotation = typing.get_args(field.annotation)[0] if union else field.annotation

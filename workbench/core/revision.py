@@ -9,6 +9,7 @@ from workbench.core.box import Box, Site, Source
 from workbench.core.compiler import Plan, compile_flow
 from workbench.core.errors import FlowError, Problem
 from workbench.core.flow import Flow
+from workbench.core.history.keeper import Keeper
 from workbench.core.params import describe
 
 
@@ -21,12 +22,16 @@ class Revision:
 
 
 class Progress(NamedTuple):
-    """Boxes by name. One has `begun` once it has emitted rows, and is `loading` while it reads a port first."""
+    """Boxes by name. One has `begun` once it has emitted rows, and is `loading` while it reads a port first.
+
+    One that is `catching_up` has yet to be sent all of the past.
+    """
 
     begun: set[str]
     loading: set[str]
     ended: set[str]
     failed: set[str]
+    catching_up: set[str]
 
 
 def revise(old: Plan, flow: Flow, progress: Progress) -> Revision:
@@ -48,7 +53,10 @@ def revise(old: Plan, flow: Flow, progress: Progress) -> Revision:
         kept = {name: box for name, box in going_on.items() if name not in plan.given_up}
         for name, box in plan.boxes.items():
             loaded = {each for port in _read_first(box) for each in _behind(plan, name, port)}
+            if name in progress.catching_up:
+                loaded = plan.graph.upstream(name)
             may = name in tunable and name not in plan.given_up and box.inputs and loaded <= same & kept.keys()
+            may = may and (name not in progress.catching_up or old.wiring[name] == plan.wiring[name])
             if may and _can_go_on(old, plan, name, kept, progress.ended):
                 kept[name] = box
         if not (again := _to_read_again(plan, kept, progress)):
@@ -101,7 +109,9 @@ def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: C
         return False
     if any(stream.schema != before.streams[port].schema for port, stream in now.streams.items()):
         return False
-    if any(isinstance(plan.boxes[source], Source) and source not in kept for source in now.site.sources.values()):
+    if any(isinstance(plan.boxes[it], Source | Keeper) and it not in kept for it in now.site.sources.values()):
+        return False
+    if any(plan.routes.get(other) and other not in kept for other in plan.graph.upstream(name)):
         return False
     for port, (writer, _) in old.wiring[name].items():
         if writer in ended and (plan.wiring[name][port] != old.wiring[name][port] or writer not in kept):
@@ -129,6 +139,8 @@ def _to_read_again(plan: Plan, kept: Collection[str], progress: Progress) -> set
     again: set[str] = set()
     for name in (name for name in plan.boxes if name not in kept and name not in plan.given_up):
         for port, (writer, _) in plan.wiring[name].items():
+            if port in plan.routes.get(name, ()):
+                continue
             behind = _behind(plan, name, port).intersection(kept)
             needs_all = port in _read_first(plan.boxes[name]) or name in progress.loading
             if not (writer in kept and writer in progress.ended) and not (needs_all and behind & progress.begun):

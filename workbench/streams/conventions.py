@@ -1,5 +1,7 @@
 """What our writers and readers agree on, so that what we write we read back the same."""
 
+import hashlib
+import json
 import re
 
 import pyarrow as pa
@@ -48,3 +50,8 @@ SQLITE_TYPES = {
 def quoted(name: str) -> str:
     """As the name of a table or column in SQL."""
     return '"' + name.replace('"', '""') + '"'
+
+
+def digest(*values: object) -> str:
+    """For `Source.beginning`."""
+    return hashlib.blake2b(json.dumps(values, default=str, sort_keys=True).encode(), digest_size=6).hexdigest()

@@ -14,6 +14,7 @@ from workbench.core.box import Batches, Box, Site
 from workbench.core.columns import as_text, require
 from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
+from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines, from_extra
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece
@@ -115,11 +116,15 @@ class ReadKafka(Feed[ReadKafkaParams]):
         self.uses.append(f"consumes {self._connection.address}")
         self.pushes = params.group is None
         self._dealt_with: deque[list[Any]] = deque()
+        self._first_message: list[str] = []
 
     @property
     def can_wait(self) -> bool:
         """The broker keeps what has not been read."""
         return True
+
+    def beginning(self) -> list[str]:
+        return self._first_message
 
     def pump(self, inbox: Inbox) -> None:
         params, connection = self.params, self._connection
@@ -155,6 +160,10 @@ class ReadKafka(Feed[ReadKafkaParams]):
             self.notes["broker"] = f"The broker says: {error.str()}"
         if rows := [as_lines(message.value()) for message in messages if not message.error() and message.value()]:
             self.notes.pop("broker", None)
+            if not self._first_message:
+                self._first_message = [
+                    digest(self.params.topic, messages[0].partition(), messages[0].offset(), rows[0])
+                ]
             latest = {message.partition(): message for message in messages if not message.error()}
             receipt = None if self.pushes else partial(self._dealt_with.append, list(latest.values()))
             inbox.put(Piece(self.params.topic, b"".join(rows), receipt=receipt))

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.core.box import STANDARD_INPUT, Batches, Ending, Site
+from workbench.core.columns import to_show
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
 from workbench.core.views import Table
+from workbench.streams.conventions import digest
 from workbench.streams.files import pipe
 from workbench.streams.files.contents import Contents, Stretch, binary_format
 from workbench.streams.files.follow import Follower
@@ -147,6 +149,12 @@ class ReadFile(Reader[ReadFileParams]):
             return []
         with closing(self._all_jobs(start_only=True)) as jobs:
             return self.preview_of(job for job, _ in jobs)
+
+    def beginning(self) -> list[str]:
+        if self._is_pipe or self.params.start == "end":
+            return []
+        tables = ReadFile(self.params, self.site).preview()  # this one may be in the middle of reading
+        return [digest(*row) for row in zip(*map(to_show, tables[0].rows.columns), strict=True)] if tables else []
 
     def open(self) -> None:
         super().open()

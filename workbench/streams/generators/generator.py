@@ -11,6 +11,7 @@ from workbench.core.box import Batches, Site, Source
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param, seed_param
+from workbench.streams.conventions import digest
 
 VALUES_AT_ONCE = 2_000_000
 """About the most that a generator works out for one batch."""
@@ -41,6 +42,9 @@ class Generator(Source[P]):
     def make(self, first: int, count: int) -> list[pa.Array]:
         """The columns of `count` rows, counted from 0."""
         raise NotImplementedError
+
+    def beginning(self) -> list[str]:
+        return [digest(self.name, self.params.model_dump(exclude={"rows", *PacedParams.model_fields}))]
 
     def most_rows(self) -> int:
         return VALUES_AT_ONCE // max(32, len(self.streams[self.outputs[0].name].schema))

@@ -1,0 +1,1 @@
+"""A stream's past on disk, after section 4 of the disk-aware paper."""

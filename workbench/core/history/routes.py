@@ -1,0 +1,50 @@
+"""By which way the past reaches a box."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from workbench.core.box import Box
+from workbench.core.errors import BoxError
+from workbench.core.history.keeper import Keeper
+from workbench.core.history.past import FIELD, Past, parse_past, spellings
+
+Output = tuple[str, str]
+Wiring = Mapping[str, Mapping[str, Output]]
+
+
+class Route(NamedTuple):
+    """`outputs` lead from that of a keeper to the one that the box reads."""
+
+    past: Past
+    outputs: tuple[Output, ...]
+
+
+def routes_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[str, Route]:
+    """One for each of a box's ports that is to have the past. This also fills in the box's `choices`."""
+    box, routes = boxes[name], {}
+    wanted, ways = (
+        getattr(box.params, FIELD, None),
+        {port: _way(it, boxes, wiring) for port, it in wiring[name].items()},
+    )
+    for port, way in ways.items():
+        if isinstance(way, str):
+            continue
+        (keeper, output), *_ = way
+        box.choices[FIELD] = spellings(stream := boxes[keeper].streams[output])
+        if wanted is not None:
+            routes[port] = Route(parse_past(wanted, stream), way)
+    if wanted is not None and not routes:
+        raise BoxError(f"cannot start from the past: {next(iter(ways.values()))}", FIELD)
+    return routes
+
+
+def _way(output: Output, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple[Output, ...] | str:
+    """Or else why there is none. The past goes through a copy of each box on the way."""
+    way, obstacle = [output], ""
+    while not isinstance(box := boxes[name := way[0][0]], Keeper):
+        if not wiring[name]:
+            return f"nothing keeps it; put a history box after {obstacle or name}"
+        if len(wiring[name]) > 1 or box.renumbers or box.writes or box.uses or box.keeps_watch:
+            obstacle = obstacle or name
+        way.insert(0, next(iter(wiring[name].values())))
+    return f"it cannot pass through {obstacle}; put the history box after that" if obstacle else tuple(way)

@@ -1,0 +1,231 @@
+"""One stream's history in a folder, with the paper's three calls: `place`, `archive` and `extract`."""
+
+import os
+from bisect import bisect_left, insort
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import draws
+from workbench.core.batch import END, Batch, Stream
+from workbench.core.columns import BEFORE_ALL_TIME, followed_by
+from workbench.core.errors import BoxError
+from workbench.core.figures import parse_size
+from workbench.core.files import sync
+from workbench.core.history.disk_stream import DiskStream
+from workbench.core.history.epochs import Epoch, Loaded, encoded, numbers_of
+from workbench.core.history.journal import Journal
+from workbench.core.history.past import Past
+from workbench.core.kernels import load_kernels
+from workbench.core.params import param
+from workbench.core.timeline import time_column, time_type, times_of
+
+EPOCH_ROWS, LEAST_BIN = 32_768, 64
+ARCHIVE = "archive"
+
+_LEAST_QUOTA = 1_000_000
+_EPOCH_BYTES, _EPOCH_WRITES = 32_000_000, 4096
+_WRITE_OVERHEAD = 200
+"""About what each column adds to a write to the journal."""
+_FIRST, _LAST = attrgetter("first"), attrgetter("last")
+
+
+def quota_param(*, rare: bool = False) -> Any:
+    return param("1GB", "The most disk that the past may take. Beyond it, the oldest rows go.", rare=rare, live=True)
+
+
+def parse_quota(text: str) -> int:
+    if (quota := parse_size(text) or 0) < _LEAST_QUOTA:
+        raise BoxError(f'quota must be a size of at least 1MB, such as 500MB or 20GB, not "{text[:30]}"', "quota")
+    return quota
+
+
+def stored_schema(stream: Stream) -> pa.Schema:
+    ours = ["row", *["microseconds"] * (stream.hidden_time is not None)]
+    return followed_by([pa.field(name, pa.int64()) for name in ours], list(stream.schema)).remove_metadata()
+
+
+class History:
+    """Rows are numbered by their positions, and stored within `quota` bytes by dropping the lowest-numbered epochs.
+
+    An epoch has up to `epoch_rows`, in bins that halve down to `least_bin`. Unless it `is_durable`, nothing is synced.
+    Opening mends what a crash has left: `losses` says what could not be saved. It keeps no row in memory.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        stream: Stream,
+        quota: int,
+        *,
+        epoch_rows: int = EPOCH_ROWS,
+        least_bin: int = LEAST_BIN,
+        is_durable: bool = True,
+    ) -> None:
+        load_kernels(draws.__name__)
+        self.quota, self.dropped, self.losses = quota, 0, list[str]()
+        self.epochs: list[Epoch] = []
+        self._stream, self._schema, self._archive = stream, stored_schema(stream), folder / ARCHIVE
+        self._epoch_rows, self._least_bin, self._is_durable = epoch_rows, least_bin, is_durable
+        self._archived_bytes = self._archived_rows = 0
+        self._archive.mkdir(parents=True, exist_ok=True)
+        self._draft = folder / "epoch.part"
+        self._journal = Journal(folder / "journal", self._schema)
+        try:
+            self._recover()
+        except BaseException:
+            self._journal.close()
+            raise
+
+    @property
+    def nbytes(self) -> int:
+        return self._archived_bytes + self._journal.nbytes
+
+    @property
+    def rows(self) -> int:
+        return self._archived_rows + self._journal.rows
+
+    def place(self, batch: Batch) -> None:
+        """Add rows to the open epoch. Their numbers must ascend, with no archived epoch in between."""
+        ours = [batch.position, *([batch.time] if self._stream.hidden_time is not None else [])]
+        rows, journal = pa.record_batch([*ours, *batch.rows.columns], schema=self._schema), self._journal
+        while len(rows):
+            most_bytes, overhead = min(_EPOCH_BYTES, self.quota // 8), _WRITE_OVERHEAD * len(self._schema)
+            room = min(self._epoch_rows - journal.rows, (most_bytes - journal.nbytes) * len(rows) // rows.nbytes)
+            numbers = numbers_of(rows)
+            cut = int(np.searchsorted(numbers, numbers[min(max(room, 1), len(rows)) - 1], "right"))
+            self._make_room(rows[:cut].nbytes + overhead)
+            journal.append(rows[:cut])
+            rows = rows[cut:]
+            if cut >= room or journal.writes >= _EPOCH_WRITES:
+                self.archive()
+
+    def archive(self) -> None:
+        """End the open epoch, and move its rows to the archive."""
+        if self._journal.nbytes:
+            self._seal(self._journal.read())
+
+    def extract(self, past: Past, before: int = END) -> DiskStream:
+        """A disk-stream of the rows numbered below `before`. Its reader must take the `sample`, if one is wanted."""
+        first, last = past.first, min(past.last, before - 1)
+        parts = [self._between(epoch, first, last) for epoch in self.overlapping(first, last)]
+        if self._journal.rows:
+            rows = self._journal.read()
+            at = sum(epoch.first <= numbers_of(rows)[0] for epoch in self.overlapping(first, last))
+            parts.insert(at, _cut(rows, first, last))
+        if past.rows is not None:
+            parts = _newest(parts, past.rows)
+        if past.span is not None:
+            latest = max((self._times(part)[1] for part in parts), default=BEFORE_ALL_TIME)
+            past = replace(past, since=max(latest - past.span, BEFORE_ALL_TIME) + 1)
+        if (past.since, past.until) == (BEFORE_ALL_TIME, END):
+            return DiskStream(parts, self.unpack)
+
+        def in_time(rows: pa.RecordBatch) -> Batch:
+            times = times_of(batch := self.unpack(rows), time_column(self._stream))
+            return batch.keep((past.since <= times) & (times < past.until))
+
+        spans = zip(parts, map(self._times, parts), strict=True)
+        return DiskStream([part for part, (low, high) in spans if high >= past.since and low < past.until], in_time)
+
+    def overlapping(self, first: int, last: int) -> list[Epoch]:
+        return self.epochs[bisect_left(self.epochs, first, key=_LAST) : bisect_left(self.epochs, last + 1, key=_FIRST)]
+
+    def unpack(self, rows: pa.RecordBatch) -> Batch:
+        time = rows.column(1).to_numpy().copy() if self._stream.hidden_time is not None else None
+        columns = rows.columns[1 + (time is not None) :]
+        return Batch(pa.record_batch(columns, schema=self._stream.schema), numbers_of(rows).copy(), time=time)
+
+    def tend(self) -> None:
+        """Get the open epoch safely onto the disk, and keep to a quota that has been lowered."""
+        self._journal.sync()
+        self._make_room(0)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _recover(self) -> None:
+        self._draft.unlink(missing_ok=True)
+        for epoch in filter(None, (Epoch.at(path, self._schema) for path in sorted(self._archive.iterdir()))):
+            if epoch.is_whole():
+                self._add(epoch)
+            else:
+                epoch.path.replace(self._archive.parent / f"{epoch.path.name}.damaged")
+                self.losses.append(f"rows {epoch.first:,} to {epoch.last:,}, whose file was cut short")
+        rows = self._journal.read()
+        self.losses += ["a write that was torn"] * bool(self._journal.torn)
+        is_archived = len(rows) and any(each.path.name == Epoch.name_for(rows) for each in self.epochs)
+        self._seal(rows[:0] if is_archived else rows)
+
+    def _seal(self, rows: pa.RecordBatch) -> None:
+        if len(rows):
+            data = encoded(rows, self._least_bin, self._times(Loaded(rows)))
+            self._make_room(len(data))
+            try:
+                with self._draft.open("wb") as file:
+                    file.write(data)
+                    if self._is_durable:
+                        sync(file)
+                path = self._draft.replace(self._archive / Epoch.name_for(rows))
+            finally:
+                self._draft.unlink(missing_ok=True)
+            if self._is_durable and os.name == "posix":
+                _sync_folder(self._archive)
+            epoch = Epoch.at(path, self._schema)
+            assert epoch is not None
+            self._add(epoch)
+        self._journal.clear()
+
+    def _add(self, epoch: Epoch) -> None:
+        insort(self.epochs, epoch, key=_FIRST)
+        self._archived_bytes, self._archived_rows = (
+            self._archived_bytes + epoch.nbytes,
+            self._archived_rows + epoch.rows,
+        )
+
+    def _make_room(self, nbytes: int) -> None:
+        while self.nbytes + nbytes > self.quota and self.epochs and not self.epochs[0].readers:
+            self.epochs[0].path.unlink(missing_ok=True)
+            epoch = self.epochs.pop(0)
+            self._archived_bytes -= epoch.nbytes
+            self._archived_rows, self.dropped = self._archived_rows - epoch.rows, self.dropped + epoch.rows
+
+    def _between(self, epoch: Epoch, first: int, last: int) -> Epoch | Loaded:
+        if first <= epoch.first and epoch.last <= last:
+            return epoch
+        return _cut(epoch.read(0, epoch.rows)[0], first, last)
+
+    def _times(self, part: Epoch | Loaded) -> tuple[int, int]:
+        if isinstance(part, Epoch):
+            return part.times()
+        if time_type(self._stream) is None:
+            return BEFORE_ALL_TIME, BEFORE_ALL_TIME
+        times = times_of(self.unpack(part.table), time_column(self._stream))
+        return int(times.min(initial=END)), int(times.max(initial=BEFORE_ALL_TIME))
+
+
+def _cut(rows: pa.RecordBatch, first: int, last: int) -> Loaded:
+    numbers = numbers_of(rows)
+    return Loaded(rows[np.searchsorted(numbers, first) : np.searchsorted(numbers, last, "right")])
+
+
+def _newest(parts: list[Epoch | Loaded], rows: int) -> list[Epoch | Loaded]:
+    for at in reversed(range(len(parts))):
+        if parts[at].rows >= rows:
+            oldest, _ = parts[at].read(0, parts[at].rows)
+            return [_cut(oldest, numbers_of(oldest)[-rows], END), *parts[at + 1 :]]
+        rows -= parts[at].rows
+    return parts
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could undo the renaming of an epoch, but not the clearing of the journal."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)

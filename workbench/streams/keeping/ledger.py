@@ -1,0 +1,93 @@
+"""What a history knows of itself: its columns, and the numbers of the rows of each source that it has met."""
+
+import base64
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from workbench.core.batch import END
+from workbench.core.errors import BoxError
+from workbench.core.files import Replacement
+
+FORMAT_VERSION = 1
+NAME = "history.json"
+
+
+@dataclass
+class Piece:
+    """From this `position` of the input on, a row's number is its position plus `shift`, while that is below `stop`."""
+
+    position: int
+    shift: int
+    stop: int = END
+
+
+@dataclass
+class Origin:
+    """`beginnings` has the `Source.beginning` of each source behind the box."""
+
+    beginnings: list[list[str]]
+    pieces: list[Piece] = field(default_factory=list)
+
+    def is_like(self, beginnings: list[list[str]]) -> bool:
+        return len(beginnings) == len(self.beginnings) and all(
+            ours and theirs and ours[: len(theirs)] == theirs[: len(ours)]
+            for ours, theirs in zip(self.beginnings, beginnings, strict=True)
+        )
+
+    def piece_at(self, position: int) -> tuple[int, int] | None:
+        """The shift there, and the position at which it ends. None if that position has no number yet."""
+        until = END
+        for piece in reversed(self.pieces):
+            if piece.position <= position:
+                until = min(until, piece.stop - piece.shift)
+                return (piece.shift, until) if position < until else None
+            until = piece.position
+        return None
+
+
+@dataclass
+class Ledger:
+    """At most one piece is open-ended, and it has the highest numbers."""
+
+    schema: pa.Schema
+    origins: list[Origin] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Ledger | None":
+        try:
+            saved = json.loads((folder / NAME).read_bytes())
+            if saved["version"] > FORMAT_VERSION:
+                raise BoxError(f"{folder} was written by a newer workbench", "path")
+            origins = [Origin(it["beginnings"], [Piece(**each) for each in it["pieces"]]) for it in saved["origins"]]
+            return cls(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"]))), origins)
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError, OSError, pa.ArrowException) as error:
+            raise BoxError(f"cannot read {folder / NAME} ({error}); choose another path", "path") from None
+
+    def save(self, folder: Path) -> None:
+        schema = base64.b64encode(self.schema.serialize()).decode()
+        with Replacement(folder / NAME) as file:
+            saved = {"version": FORMAT_VERSION, "schema": schema, "origins": list(map(asdict, self.origins))}
+            file.write(json.dumps(saved).encode())
+
+    def origin_like(self, beginnings: list[list[str]], oldest: int) -> Origin:
+        """Those with no row from the number `oldest` on are forgotten."""
+        found = next((origin for origin in self.origins if origin.is_like(beginnings)), Origin(beginnings))
+        found.beginnings = [max(pair, key=len) for pair in zip(found.beginnings, beginnings, strict=True)]
+        self.origins = [
+            origin
+            for origin in self.origins
+            if origin is not found and all(origin.beginnings) and any(it.stop > oldest for it in origin.pieces)
+        ] + [found]
+        return found
+
+    def go_on_after(self, highest: int, origin: Origin, position: int) -> None:
+        """Give numbers above `highest` to an origin's rows from this position on."""
+        for piece in (piece for each in self.origins for piece in each.pieces):
+            piece.stop = min(piece.stop, highest + 1)
+        kept = [piece for piece in origin.pieces if piece.position < position]
+        origin.pieces = [*kept, Piece(position, max(0, highest + 1 - position))]
