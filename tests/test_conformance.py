@@ -116,6 +116,7 @@ FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
+CONSTRAINTS = {"top": 9, "ignore_items": ["2"], "accept": ["5 + 9"], "reject": ["1 + 3"]}
 MINUTES = {"window": "2 min", "slide": "40 s"}
 MEASURES = ["count", "sum", "deviation", "max", "p90"]
 CASES = {
@@ -139,6 +140,13 @@ CASES = {
     "swim": on_baskets(("it", box("swim", "rows", **SWIM))),
     "swim closed and hopping": on_baskets(
         ("it", box("swim", "rows", support=0.1, window=30, slide=70, report="closed"))
+    ),
+    "swim with constraints": on_baskets(("it", box("swim", "rows", **SWIM, **CONSTRAINTS))),
+    "itemsets": on_baskets(("it", box("itemsets", "rows", support=0.1, slide=70, **CONSTRAINTS))),
+    "lossy_counting": on_baskets(("it", box("lossy_counting", "rows", support=0.15, error=0.1, slide=70))),
+    "contrast": on_baskets(
+        ("some", box("filter", "rows", where="list_contains(items, '3')")),
+        ("it", box("contrast", {"left": "rows", "right": "some"}, **SWIM)),
     ),
     "stream_kmeans": on_table(
         ("it", box("stream_kmeans", "rows", clusters=3, slide=47)), ("c", box("sink", "it.clusters"))

@@ -5,6 +5,9 @@ from workbench.models.classify.bagging import Bagging
 from workbench.models.classify.naive_bayes import NaiveBayes
 from workbench.models.cluster.stream_kmeans import StreamKMeans
 from workbench.models.evaluate import Evaluate
+from workbench.models.patterns.contrast import Contrast
+from workbench.models.patterns.itemsets import Itemsets
+from workbench.models.patterns.lossy_counting import LossyCounting
 from workbench.models.patterns.swim import Swim
 from workbench.streams.alerts.alert import Alert
 from workbench.streams.combine.aggregate import Aggregate
@@ -53,6 +56,9 @@ _BOXES = (
     NaiveBayes,
     Bagging,
     Swim,
+    Itemsets,
+    LossyCounting,
+    Contrast,
     StreamKMeans,
     Evaluate,
     WriteFile,

@@ -118,7 +118,7 @@ def test_a_flood_of_itemsets_stops_the_run_but_its_one_closed_set_is_found():
 
 
 def test_a_flood_at_a_high_count_stops_at_once_even_without_a_window(monkeypatch):
-    monkeypatch.delattr(recount, "recount")
+    monkeypatch.delattr(recount, "frequent")
     with pytest.raises(RunError, match="over 2,000,000"):
         reports([range(40)] * 2000, support=1, window=None)
 
@@ -146,8 +146,8 @@ def test_evaluate_recounts_the_first_the_last_and_a_sample_and_notices_missing_i
 def test_evaluate_notices_itemsets_that_are_not_frequent(monkeypatch):
     mine = Lattice.mine
 
-    def careless(self, first, stop):
-        items, counts = mine(self, first, stop)
+    def careless(*arguments):
+        items, counts = mine(*arguments)
         return baskets([*items.to_pylist(), ["ghost"]])["items"].combine_chunks(), np.append(counts, 1)
 
     monkeypatch.setattr(Lattice, "mine", careless)

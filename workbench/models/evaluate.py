@@ -1,6 +1,7 @@
 """The evaluate box."""
 
 from collections.abc import Callable, Iterable
+from typing import Self
 
 from workbench.core.batch import Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Order, Output, Port, Site
@@ -45,6 +46,10 @@ class Evaluate(Box[EvaluateParams]):
 
     def open(self) -> None:
         self._scorer.open()
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._scorer.retune(fresh.site.inputs["results"])
 
     def process(self, arrived: Batches) -> Output:
         if (windows := self._scorer.windows) is None or windows.timeline is None:

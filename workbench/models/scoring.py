@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch
+from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches
 from workbench.core.columns import text_scalar
 from workbench.core.kernels import Floats2
@@ -49,6 +49,9 @@ class Scorer:
 
     def open(self) -> None:
         """Load kernels."""
+
+    def retune(self, stream: Stream) -> None:
+        """The model's output, as it is after an edit."""
 
     def add(self, arrived: Batches) -> Iterable[Batch]:
         """A list is one step's work. An iterator does a step's work for each batch that it yields."""

@@ -1,51 +1,30 @@
-"""What itemset miners share: the question asked, the baskets kept, and the form of an answer."""
+"""What itemset miners share: baskets and sets, as lists of names and as numbers."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from workbench.core.columns import ITEMS
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Ints, kernel, load_kernels
+from workbench.core.kernels import Codes, Codes2, Ints, kernel, load_kernels
 from workbench.core.tail import Tail
 from workbench.core.vocabulary import Vocabulary, renumbered
-from workbench.core.windows import MAX_WINDOW, Extent
+from workbench.core.windows import MAX_WINDOW
 
 MAX_ITEMS = 1_000_000
 MAX_ITEMSETS = 2_000_000
 LONGEST_SET = MAX_ITEMSETS.bit_length()
 """A frequent set longer than this has too many subsets by itself."""
 
-Report = Literal["all", "closed", "maximal"]
-
-
-@dataclass(frozen=True)
-class Query:
-    """Which itemsets are wanted from the stream `baskets`. Closed and maximal are judged before `max_length`."""
-
-    baskets: str
-    support: float
-    max_length: int | None
-    report: Report
-    slide: Extent
-
-    def least_count(self, baskets: int) -> int:
-        """In exact arithmetic on the support as it was written, so that 0.07 of 100 is 7."""
-        return max(1, math.ceil(Fraction(repr(self.support)) * baskets))
-
 
 class TooManyItemsets(BoxError):
-    def __init__(self) -> None:
-        super().__init__(
-            f"a window has over {MAX_ITEMSETS:,} frequent itemsets; raise support, set max_length, "
-            "or set report to closed or maximal",
-            "support",
-        )
+    def __init__(
+        self, cure: str = "raise support, set max_length, or set report to closed or maximal", field: str = "support"
+    ) -> None:
+        super().__init__(f"there are over {MAX_ITEMSETS:,} itemsets to count; {cure}", field)
 
 
 class Stretch(NamedTuple):
@@ -62,8 +41,15 @@ class Itemsets(NamedTuple):
     items: Codes
     counts: Ints
 
-    def named(self, names: Sequence[str]) -> pa.ListArray:
-        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), pa.array(names, pa.string()).take(self.items))
+    def named(self, names: pa.StringArray) -> pa.ListArray:
+        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), names.take(self.items))
+
+    def by_length(self) -> Iterator[tuple[Ints, Codes2]]:
+        """For each length that occurs, shortest first: the places of those sets, and a line of items for each."""
+        lengths = np.diff(self.offsets)
+        for length in np.flatnonzero(np.bincount(lengths)):
+            places = np.flatnonzero(lengths == length)
+            yield places, self.items[self.offsets[places, None] + np.arange(length)]
 
 
 @kernel
@@ -79,6 +65,51 @@ def _without_repeats(lengths: Ints, items: Codes, known: int) -> tuple[Ints, Cod
         read += lengths[basket]
         ends[basket] = filled
     return ends, kept[:filled]
+
+
+def _stretch(lists: pa.ListArray, codes: Codes, known: int) -> Stretch:
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    ends, items = _without_repeats(lengths, codes, known)
+    return Stretch(np.append(0, ends), items)
+
+
+def places_in(texts: pa.StringArray, names: pa.StringArray) -> Codes:
+    """Where each text stands among the names, or else -1."""
+    return pc.index_in(texts, names).fill_null(-1).to_numpy().copy()
+
+
+def coded(lists: pa.ListArray, names: pa.StringArray) -> Stretch:
+    """With only these items, each as its place among them."""
+    return _stretch(lists, places_in(lists.flatten(), names), len(names))
+
+
+def tally(baskets: pa.ListArray) -> tuple[pa.StringArray, Ints]:
+    """Their items, and how many of them have each."""
+    distinct = baskets.flatten().dictionary_encode()
+    names, codes = distinct.dictionary, distinct.indices.fill_null(-1).to_numpy().copy()
+    return names, np.bincount(_stretch(baskets, codes, len(names)).items, minlength=len(names))
+
+
+class Pending:
+    """Baskets that wait to be counted."""
+
+    def __init__(self) -> None:
+        self._parts = [pa.array([], ITEMS)]
+        self.nbytes = 0
+
+    def add(self, baskets: pa.ListArray) -> None:
+        self._parts.append(baskets)
+        self.nbytes += baskets.nbytes
+        while len(self._parts) > 1 and len(self._parts[-2]) < 2 * len(self._parts[-1]):
+            self._parts[-2:] = [pa.concat_arrays(self._parts[-2:])]
+
+    def first(self, rows: int) -> pa.ListArray:
+        return pa.concat_arrays(pa.chunked_array(self._parts)[:rows].chunks or [self._parts[0][:0]])
+
+    def take(self, rows: int) -> pa.ListArray:
+        taken, rest = self.first(rows), pa.chunked_array(self._parts)[rows:]
+        self._parts, self.nbytes = rest.chunks if len(rest) else [pa.array([], ITEMS)], rest.nbytes
+        return taken
 
 
 class Baskets:
@@ -103,11 +134,10 @@ class Baskets:
 
     def add(self, baskets: pa.ListArray) -> None:
         if self._offsets.stop - self._offsets.first > 2 * MAX_WINDOW:
-            raise BoxError(f"it would have to keep over {2 * MAX_WINDOW:,} baskets; set the miner's window", "window")
+            raise BoxError(f"it would have to keep over {2 * MAX_WINDOW:,} baskets; mine a smaller window", "window")
         codes = self.names.encode(baskets.flatten())
-        lengths = pc.list_value_length(baskets).fill_null(0).to_numpy().astype(np.int64)
-        ends, items = _without_repeats(lengths, codes, len(self.names))
-        self._offsets.append(self._items.stop + ends)
+        offsets, items = _stretch(baskets, codes, len(self.names))
+        self._offsets.append(self._items.stop + offsets[1:])
         self._items.append(items)
         if len(self.names) > self._room:
             self._evict()
@@ -130,8 +160,12 @@ class Baskets:
         self.evicted += int((~kept).sum())
         self._room = max(MAX_ITEMS, len(self.names) * 5 // 4)
 
-    def by_name(self, codes: Ints) -> tuple[Ints, list[str]]:
+    def codes_of(self, names: Sequence[str] | pa.StringArray) -> Codes:
+        """An item that it does not know has -1."""
+        return self.names.encode(pa.array(names, pa.string()), learn=False) if len(names) else np.zeros(0, np.int32)
+
+    def by_name(self, codes: Ints) -> tuple[Ints, pa.StringArray]:
         """Item codes in the order of their names, and those names."""
         texts = self.names.texts
         ordered = sorted(codes.tolist(), key=texts.__getitem__)
-        return np.array(ordered, np.int64), [texts[code] for code in ordered]
+        return np.array(ordered, np.int64), pa.array([texts[code] for code in ordered], pa.string())

@@ -12,12 +12,23 @@ import pyarrow as pa
 
 from workbench.core.box import total_bytes
 from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels, popcount
-from workbench.models.patterns.baskets import LONGEST_SET, MAX_ITEMSETS, Baskets, Itemsets, Query, TooManyItemsets
+from workbench.models.patterns.answers import as_sets
+from workbench.models.patterns.baskets import (
+    LONGEST_SET,
+    MAX_ITEMSETS,
+    Baskets,
+    Itemsets,
+    Stretch,
+    TooManyItemsets,
+    coded,
+)
+from workbench.models.patterns.query import Terms
 from workbench.models.patterns.window_index import WindowIndex
 
 _MAX_NODES = 4 * MAX_ITEMSETS
 _OUT_OF_NODES, _TOO_MANY = -1, -2
 _CHUNK = 64
+_NOTHING = Stretch(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
 class Tree(NamedTuple):
@@ -75,6 +86,20 @@ def _add_node(tree: Tree, node: int, parent: int, item: int, count: int, length:
     tree.first_child[node] = tree.stop_child[node] = 0
 
 
+@inlined
+def _completing(pruned: Stretch, slots: Codes, path_slots: Codes, length: int, word: int) -> np.uint64:
+    """The bits, within one word, of the ranks that would complete a pruned set."""
+    found = np.uint64(0)
+    for pattern in range(len(pruned.offsets) - 1):
+        first, last = pruned.offsets[pattern], pruned.offsets[pattern + 1] - 1
+        lacking = last - first
+        for at in range(first, last if pruned.items[last] >> 6 == word else first):
+            for place in range(length):
+                lacking -= path_slots[place] == slots[pruned.items[at]]
+        found |= np.uint64(lacking == 0) << np.uint64(pruned.items[last] & 63)
+    return found
+
+
 @kernel
 def _grow(
     tree: Tree,
@@ -91,6 +116,7 @@ def _grow(
     arrived_words: int,
     least: int,
     max_length: int,
+    pruned: Stretch,
 ) -> int:
     """Build this window's tree depth first beside the last one, whose ranks `new_rank` translates.
 
@@ -132,6 +158,7 @@ def _grow(
         known, known_stop = (old.first_child[was[node]], old.stop_child[was[node]]) if was[node] >= 0 else (0, 0)
         for word in range(item >> 6, linked.shape[1]):
             candidates = linked[item, word] & frequent_siblings[level, word]
+            candidates &= ~_completing(pruned, slots, path_slots, level + 1, word)
             frequent_siblings[level + 1, word] = 0
             while candidates:
                 lowest = candidates & (~candidates + np.uint64(1))
@@ -203,11 +230,11 @@ def _new_tree(capacity: int) -> Tree:
 class Lattice:
     """Answers one query over successive windows of the same baskets."""
 
-    def __init__(self, baskets: Baskets, query: Query, window: int | None) -> None:
+    def __init__(self, baskets: Baskets, terms: Terms, window: int | None) -> None:
         load_kernels(__name__)
         self.index = WindowIndex(window)
         self._baskets = baskets
-        self._query = query
+        self.terms = terms
         self._tree = _new_tree(0)
         self._codes: Ints = np.empty(0, np.int64)
 
@@ -215,32 +242,32 @@ class Lattice:
     def nbytes(self) -> int:
         return self.index.nbytes + total_bytes(*self._tree)
 
-    def mine(self, first: int, stop: int) -> tuple[pa.ListArray, Ints] | None:
+    def mine(self, first: int, stop: int, least: int) -> tuple[pa.ListArray, Ints] | None:
         """The itemsets of the next window and their counts, or None if a tree cannot hold what leads to them."""
-        query, least = self._query, self._query.least_count(stop - first)
+        terms, left_out = self.terms, self._baskets.codes_of(self.terms.left_out)
         old_codes, self._codes = self._codes, np.empty(0, np.int64)
-        if not self.index.move(self._baskets, first, stop, least):
+        if (frequent := self.index.move(self._baskets, first, stop, least, left_out)) is None:
             return None
-        codes, names = self._baskets.by_name(np.flatnonzero(self.index.item_counts >= least))
-        nodes = self._regrow(codes, old_codes if self.index.slide_bits.shape[1] else old_codes[:0], least)
+        codes, names = self._baskets.by_name(frequent)
+        known = set(names.to_pylist() if terms.pruned else ())
+        pruned = coded(as_sets(list(filter(known.issuperset, terms.pruned))), names) if known else _NOTHING
+        nodes = self._regrow(codes, old_codes if self.index.slide_bits.shape[1] else old_codes[:0], least, pruned)
         if nodes is None:
             return None
         self._codes, tree = codes, self._tree
-        if query.report != "all":
-            nodes = _undominated(tree, nodes, query.report == "maximal")
-            nodes = nodes[tree.length[nodes] <= (query.max_length or LONGEST_SET)]
+        if terms.report != "all":
+            nodes = _undominated(tree, nodes, terms.report == "maximal")
+            nodes = nodes[tree.length[nodes] <= (terms.max_length or LONGEST_SET)]
         offsets = np.append(0, np.cumsum(tree.length[nodes], dtype=np.int64))
         sets = Itemsets(offsets, _spell_all(tree, nodes, offsets), tree.total[nodes].astype(np.int64))
         return sets.named(names), sets.counts
 
-    def _regrow(self, codes: Ints, old_codes: Ints, least: int) -> Codes | None:
-        index, query = self.index, self._query
+    def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: Stretch) -> Codes | None:
+        index = self.index
         slots = index.slot_of[codes]
         rank_of_slot, rank_of_code = np.full(len(index.pairs), -1, np.int32), np.full_like(index.slot_of, -1)
         rank_of_slot[slots] = rank_of_code[codes] = np.arange(len(codes))
         linked = _frequent_pairs(index.pairs, rank_of_slot, len(codes), least)
-        # Whether a set is closed or maximal depends on the sets one item longer.
-        depth = query.max_length + (query.report != "all") if query.max_length else LONGEST_SET + 1
         capacity = max(len(self._tree.item), 4 * len(codes), 1024)
         while True:
             tree, visits = _new_tree(capacity), np.empty(capacity, np.int32)
@@ -258,14 +285,15 @@ class Lattice:
                 index.slide_bits,
                 index.arrived_words,
                 least,
-                depth,
+                self.terms.depth or LONGEST_SET + 1,
+                pruned,
             )
             if visited >= 0:
                 self._tree = tree
                 return visits[:visited]
             if visited == _TOO_MANY or capacity >= _MAX_NODES:
                 self._tree = _new_tree(0)
-                if visited == _TOO_MANY and query.report == "all":
+                if visited == _TOO_MANY and self.terms.report == "all":
                     raise TooManyItemsets
                 return None
             capacity = min(2 * capacity, _MAX_NODES)

@@ -6,17 +6,21 @@ without visiting their subsets, so it also answers when all frequent sets would 
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.core.kernels import Codes, Index, Ints, kernel
+from workbench.models.patterns.answers import Answer, Search, as_sets, at_once, finished, with_accepted
 from workbench.models.patterns.baskets import (
     LONGEST_SET,
     MAX_ITEMSETS,
     Baskets,
     Itemsets,
-    Query,
     Stretch,
     TooManyItemsets,
+    coded,
 )
+from workbench.models.patterns.counting import count_coded
+from workbench.models.patterns.query import Report, Terms
 
 _MAX_VISITS = 10 * MAX_ITEMSETS
 
@@ -103,27 +107,56 @@ def _search(
     return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and visits <= _MAX_VISITS
 
 
-def recount(baskets: Baskets, first: int, stop: int, query: Query) -> tuple[pa.ListArray, Ints]:
-    """The itemsets of baskets `first` to `stop`, in no order but each sorted by name, and their counts."""
-    offsets, items = baskets.between(first, stop)
-    least = query.least_count(stop - first)
-    totals = np.bincount(items, minlength=len(baskets.names))
-    frequent, names = baskets.by_name(np.flatnonzero(totals >= least))
-    rarest_first = np.argsort(totals[frequent], kind="stable").astype(np.int32)
-    rank = np.full(len(totals), -1, np.int32)
-    rank[frequent[rarest_first]] = np.arange(len(frequent))
-    kept = rank[items] >= 0
-    offsets = np.append(0, np.cumsum(kept))[offsets]
-    ranked = Stretch(offsets, _sorted_within(offsets, rank[items[kept]]))
-    limit = query.max_length or len(names)
+def search(baskets: Stretch, kinds: int, least: int, max_length: int | None, report: Report) -> Itemsets:
+    """The sets come in no order, but each one's items ascend."""
+    totals = np.bincount(baskets.items, minlength=kinds)
+    rarest_first = np.argsort(totals, kind="stable")[(totals < least).sum() :].astype(np.int32)
+    offsets, items = _only(baskets, rarest_first, kinds)
+    ranked, limit = Stretch(offsets, _sorted_within(offsets, items)), max_length or len(rarest_first)
     lengths, found, counts, is_whole = _search(
-        ranked, len(names), least, limit, query.report != "all", query.report == "maximal"
+        ranked, len(rarest_first), least, limit, report != "all", report == "maximal"
     )
     if not is_whole:
         raise TooManyItemsets
     offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
-    sets = Itemsets(offsets, _sorted_within(offsets, rarest_first[found]), counts.astype(np.int64))
+    return Itemsets(offsets, _sorted_within(offsets, rarest_first[found]), counts.astype(np.int64))
+
+
+def frequent(baskets: Baskets, first: int, stop: int, least: int, terms: Terms) -> tuple[pa.ListArray, Ints]:
+    """The sets in at least so many of baskets `first` to `stop`, and their counts."""
+    window, kinds = baskets.between(first, stop), len(baskets.names)
+    common = np.flatnonzero(np.bincount(window.items, minlength=kinds) >= least)
+    codes, names = baskets.by_name(np.setdiff1d(common, baskets.codes_of(terms.left_out)))
+    sets = search(_only(window, codes, kinds), len(codes), least, terms.max_length, terms.report)
     return sets.named(names), sets.counts
+
+
+def counts_of(baskets: Baskets, first: int, stop: int, sets: pa.ListArray) -> Ints:
+    if not len(sets):
+        return np.zeros(0, np.int64)
+    names = pc.unique(sets.flatten())
+    window = _only(baskets.between(first, stop), baskets.codes_of(names), len(baskets.names))
+    return count_coded(window, len(names), coded(sets, names))
+
+
+def accepted(baskets: Baskets, first: int, stop: int, terms: Terms) -> Answer:
+    return Answer.exact(sets := as_sets(terms.accepted), counts_of(baskets, first, stop, sets))
+
+
+def recount(baskets: Baskets, first: int, stop: int, terms: Terms) -> Answer:
+    """All that a miner should report."""
+    work = Search().answer(
+        terms, stop - first, lambda least: at_once(Answer.exact(*frequent(baskets, first, stop, least, terms)))
+    )
+    return with_accepted(finished(work), accepted(baskets, first, stop, terms))
+
+
+def _only(baskets: Stretch, codes: Ints | Codes, kinds: int) -> Stretch:
+    """With only the items that have these codes, each as its place among them. A code of -1 stands for none."""
+    places = np.full(kinds + 1, -1, np.int32)
+    places[codes] = np.arange(len(codes))
+    items = places[baskets.items]
+    return Stretch(np.append(0, np.cumsum(items >= 0))[baskets.offsets], items[items >= 0])
 
 
 def _sorted_within(offsets: Ints, items: Codes) -> Codes:

@@ -14,11 +14,16 @@ from workbench.core.figures import count
 from workbench.core.kernels import load_kernels
 from workbench.core.tail import Tail
 from workbench.core.windows import Extent, Spans, span_of, window_columns
-from workbench.models.patterns import recount
-from workbench.models.patterns.baskets import Baskets, Query
+from workbench.models.patterns import counting, recount
+from workbench.models.patterns.answers import keys_of
+from workbench.models.patterns.baskets import Baskets
+from workbench.models.patterns.query import Query, Terms
 from workbench.models.scoring import EvaluateParams, Scorer, percent
 
 _MEASURES = ("precision", "recall")
+_USUAL_GAP = 10
+_GROWTH = 1.05
+"""Unless told how often, it recounts a window that only grows when it has grown this much, so the cost stays linear."""
 
 
 class ItemsetScorer(Scorer):
@@ -30,11 +35,14 @@ class ItemsetScorer(Scorer):
         assert isinstance(stream.about, Query)
         self._query, self._is_open_ended = stream.about, stream.is_open_ended
         self.extra_inputs = {"baskets": self._query.baskets}
-        self._every = 10 if params.slide is None else _slides_in(params.slide, self._query.slide)
+        self._every = None if params.slide is None else _slides_in(params.slide, self._query.slide)
+        self._asked = [self._query]
+        """The query of the next report, and any that are still to come into force."""
         self._is_timed = time is not None
         self._positions = Tail(np.int64)
-        self._unscored: tuple[Spans, pa.ListArray] | None = None
-        self._reports = self._recounts = 0
+        self._unscored: tuple[Spans, pa.ListArray, Terms] | None = None
+        self._recounts = self._due_in = self._since_change = 0
+        self._scored = (-1, 0)
         self._lowest = np.ones(2)
 
     @property
@@ -46,8 +54,13 @@ class ItemsetScorer(Scorer):
         return None if self._unscored is None else int(self._unscored[0].end[0])
 
     def open(self) -> None:
-        load_kernels(recount.__name__)
+        load_kernels(recount.__name__, counting.__name__)
         self._baskets = Baskets(is_open_ended=self._is_open_ended)
+
+    def retune(self, stream: Stream) -> None:
+        assert isinstance(stream.about, Query)
+        if stream.about.terms != self._asked[-1].terms:
+            self._asked.append(stream.about)
 
     def add(self, arrived: Batches) -> list[Batch] | Iterator[Batch]:
         if "baskets" in arrived:
@@ -78,17 +91,26 @@ class ItemsetScorer(Scorer):
                 times = rows.select(self.schema.names[-2:]).take(pa.array([0 if len(rows) else None], pa.int64()))
                 rows = rows.filter(pc.equal(rows.column("window_end_time"), times.column(1)[0]))
                 span = replace(span, times=times.to_struct_array())
-            self._unscored = (span, rows.column("items"))
+            while len(self._asked) > 1 and end > self._asked[1].since:
+                self._asked, self._since_change = self._asked[1:], _USUAL_GAP
+            self._unscored = (span, rows.column("items"), self._asked[0].terms)
             self._baskets.forget(first)
             self._positions.forget(first)
-            self._reports += 1
-            if (self._reports - 1) % self._every == 0:
+            if self._is_due(first, stop):
+                self._scored, self._due_in = (first, stop), self._every or _USUAL_GAP
                 yield self._score(*self._unscored)
 
-    def _score(self, span: Spans, reported: pa.ListArray) -> Batch:
+    def _is_due(self, first: int, stop: int) -> bool:
+        self._due_in, self._since_change = self._due_in - 1, self._since_change - 1
+        if self._every:
+            return self._due_in <= 0
+        has_moved = first != self._scored[0] or stop - first >= _GROWTH * (self._scored[1] - first)
+        return self._since_change >= 0 or (self._due_in <= 0 and has_moved)
+
+    def _score(self, span: Spans, reported: pa.ListArray, terms: Terms) -> Batch:
         self._unscored = None
-        true, _ = recount.recount(self._baskets, int(span.first[0]), int(span.stop[0]), self._query)
-        right = pc.is_in(pc.binary_join(true, "\0"), pc.binary_join(reported, "\0")).true_count
+        true = recount.recount(self._baskets, int(span.first[0]), int(span.stop[0]), terms).items
+        right = pc.is_in(keys_of(true), keys_of(reported)).true_count
         scores = np.array([right / len(sets) if len(sets) else 1.0 for sets in (reported, true)])
         self._recounts += 1
         self._lowest = np.minimum(self._lowest, scores)

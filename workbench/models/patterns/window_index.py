@@ -93,8 +93,8 @@ class WindowIndex:
         """How many words of each bitset are in use."""
         return min(self.bits.shape[1], words_for(self.stop))
 
-    def move(self, baskets: Baskets, first: int, stop: int, least: int) -> bool:
-        """Cover baskets `first` to `stop`. False if the items that occur `least` times are too many to index."""
+    def move(self, baskets: Baskets, first: int, stop: int, least: int, left_out: Codes) -> Ints | None:
+        """Cover baskets `first` to `stop`. Returns the items that occur `least` times, unless too many to index."""
         if not self.stop:
             self.first = self.stop = first
         if new_items := len(baskets.names) - len(self.slot_of):
@@ -113,7 +113,9 @@ class WindowIndex:
                 stretch, span[0], change, self.item_counts, self.slot_of, self.pairs, self.bits, self.slide_bits, start
             )
         self.first, self.stop = first, stop
-        return self._assign_slots(baskets, least)
+        frequent = self.item_counts >= least
+        frequent[left_out[left_out >= 0]] = False
+        return np.flatnonzero(frequent) if self._assign_slots(baskets, frequent) else None
 
     def _widen(self, words: int) -> None:
         """While the first window fills, no bit has wrapped round, so the bitsets just grow."""
@@ -127,8 +129,7 @@ class WindowIndex:
         self.slot_of[:] = -1
         self.pairs, self.bits = np.zeros((0, 0), np.int32), np.zeros((0, words), np.uint64)
 
-    def _assign_slots(self, baskets: Baskets, least: int) -> bool:
-        frequent = self.item_counts >= least
+    def _assign_slots(self, baskets: Baskets, frequent: np.typing.NDArray[np.bool_]) -> bool:
         new = np.flatnonzero(frequent & (self.slot_of < 0))
         needed, room = int(frequent.sum()), len(self.pairs)
         limit = min(MAX_SLOTS, MAX_BITSET_BYTES // (8 * self.bits.shape[1]))

@@ -1,0 +1,147 @@
+"""Counting sets in a stream's past by progressive sampling, after section 5.1 of the disk-aware paper."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import count
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core.batch import Stream, numbered
+from workbench.core.columns import ITEMS
+from workbench.core.errors import BoxError
+from workbench.core.history.disk_stream import DiskStream
+from workbench.core.history.past import Past
+from workbench.core.history.scratch import Scratch
+from workbench.core.history.store import History
+from workbench.core.kernels import Codes2, Floats, Ints
+from workbench.models.patterns.answers import Work
+from workbench.models.patterns.baskets import Stretch, coded
+from workbench.models.patterns.counting import count_paths
+
+T = TypeVar("T")
+
+SURE = 3.0
+"""An estimate is too close to call within this many standard errors of the least count."""
+_FINEST = 0.02
+"""A standard error of this share of the least count is as good as any reading is worth."""
+_FIRST_HITS, _FIRST_ROWS = 16, 1024
+"""The first sample has at least this many baskets with a set at the least count, and this many in all."""
+_SIMILAR = 0.95
+_REPRESENTED = 4
+_KEPT_BYTES = 32_000_000
+_SCHEMA = pa.schema({"items": ITEMS})
+
+
+class PastBaskets:
+    """The `total` baskets placed so far, on disk for the length of a run, less any that the quota has dropped."""
+
+    def __init__(self, quota: int) -> None:
+        self._scratch = Scratch()
+        self.history = History(self._scratch.folder, Stream(_SCHEMA), quota, is_durable=False)
+        self.total = self.baskets_read = 0
+        self._streams: list[DiskStream] = []
+
+    def place(self, baskets: pa.ListArray) -> None:
+        self.history.place(numbered(pa.record_batch([baskets], schema=_SCHEMA), self.total))
+        self.total += len(baskets)
+
+    def stream(self) -> DiskStream:
+        """It stays open until `rest`."""
+        self._streams.append(stream := self.history.extract(Past()))
+        return stream
+
+    def everything(self, where: Callable[[pa.ListArray], T]) -> Iterator[T]:
+        return self.stream().read(1, lambda batch: where(batch.rows.column("items")))
+
+    def require_whole(self) -> None:
+        if dropped := self.history.dropped:
+            raise BoxError(
+                f"exact needs all the past, but the oldest {dropped:,} baskets did not fit in quota", "quota"
+            )
+
+    def rest(self) -> None:
+        while self._streams:
+            with closing(self._streams.pop()) as stream:
+                self.baskets_read += stream.taken
+
+    def close(self) -> None:
+        self.rest()
+        self.history.close()
+        self._scratch.remove()
+
+
+class Sampler:
+    """Judges sets of these `names` against a `least` count. Samples are kept, up to a limit, to serve each level."""
+
+    def __init__(self, past: PastBaskets, names: pa.StringArray, least: int, *, is_exact: bool) -> None:
+        self._past, self._names, self._least, self._is_exact = past, names, least, is_exact
+        self._finest = max(1, int(_FINEST * least))
+        self._stream: DiskStream | None = None
+        self._rounds: list[list[Stretch]] = []
+        self._bytes = 0
+
+    def is_unsettled(self, counts: Ints, doubt: Ints) -> NDArray[np.bool_]:
+        if self._is_exact:
+            return doubt > 0
+        return (doubt > self._finest) & (np.abs(counts - self._least) < SURE * doubt)
+
+    def count(self, paths: Codes2, recent: Ints) -> Work[tuple[Ints, Ints]]:
+        """Totals with the `recent` counts, which are not yet on disk, and their standard errors: 0 if exact."""
+        counts, seen, doubt = recent.copy(), np.zeros_like(recent), np.zeros_like(recent)
+        total, kept = self._past.total, self._past.history.rows
+        if not total or not len(paths):
+            return counts, doubt
+        if self._is_exact:
+            self._past.require_whole()
+        if self._stream is None or self._bytes > _KEPT_BYTES:
+            self._stream, self._rounds, self._bytes = self._past.stream(), [], 0
+        wanted = kept if self._is_exact else max(_FIRST_ROWS, _FIRST_HITS * total / self._least)
+        halvings = max(0, math.floor(math.log2(max(1, kept) / max(1, wanted))))
+        active, taken, is_similar = np.arange(len(paths)), 0, False
+        for turn in count():
+            some = paths if len(active) == len(paths) else paths[active]
+            for baskets in self._round(turn, 0.5 ** (halvings - turn)):
+                seen[active] += count_paths(baskets, len(self._names), some)
+                taken += len(baskets.offsets) - 1
+                yield
+            before, scale = counts[active], total / max(1, taken)
+            counts[active] = now = recent[active] + np.rint(seen[active] * scale).astype(np.int64)
+            # The 4 keeps a set that a small sample has missed by luck from looking surely rare.
+            doubt[active] = np.ceil(scale * np.sqrt((seen[active] + 4) * (1 - taken / total)))
+            if turn == halvings:
+                doubt[active] = np.minimum(doubt[active], self._finest)
+                break
+            is_similar = is_similar or (turn > 0 and similarity(some, before, now, self._least) >= _SIMILAR)
+            active = active[self.is_unsettled(now, doubt[active]) | ((now >= self._least) & (not is_similar))]
+            if not len(active):
+                break
+        return counts, doubt
+
+    def _round(self, turn: int, share: float) -> Iterator[Stretch]:
+        assert self._stream is not None
+        if turn < len(self._rounds):
+            yield from self._rounds[turn]
+            return
+        self._rounds.append([])
+        for baskets in self._stream.read(share, lambda batch: coded(batch.rows.column("items"), self._names)):
+            self._bytes += baskets.offsets.nbytes + baskets.items.nbytes
+            self._rounds[turn] += [baskets] * (self._bytes <= _KEPT_BYTES)
+            yield baskets
+
+
+def similarity(paths: Codes2, one: Ints, other: Ints, least: int) -> float:
+    """The paper's Sim of two samples, over the frequent sets with the few items that occur together most.
+
+    Its scale is the reciprocal of a set's support. With the paper's 1, any two samples of rare sets would look alike.
+    """
+    higher = np.maximum(one, other)
+    if not (is_frequent := higher >= least).any():
+        return 1.0
+    together = np.bincount(paths[is_frequent].ravel(), np.repeat(higher[is_frequent], paths.shape[1]))
+    chosen = is_frequent & np.isin(paths, np.argsort(-together, kind="stable")[:_REPRESENTED]).any(axis=1)
+    gaps: Floats = np.abs(one - other)[chosen] / higher[chosen]
+    return float(1 - gaps.mean())
