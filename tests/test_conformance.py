@@ -3,6 +3,7 @@
 import gc
 import re
 import shutil
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -58,6 +59,10 @@ def on_table(*steps):
 
 def on_baskets(*steps):
     return lambda rows, _: {**thinned("rows", shopping(2 * rows)), **dict(steps)}
+
+
+def on_rules(it):
+    return on_baskets(("m", box("swim", "rows", **RULES)), ("r", box("rules", "m", confidence=0.3)), ("it", it))
 
 
 def on_both(*steps):
@@ -117,6 +122,7 @@ FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
 CONSTRAINTS = {"top": 9, "ignore_items": ["2"], "accept": ["5 + 9"], "reject": ["1 + 3"]}
+RULES = {"support": 0.05, "window": 200, "slide": 100}
 MINUTES = {"window": "2 min", "slide": "40 s"}
 MEASURES = ["count", "sum", "deviation", "max", "p90"]
 CASES = {
@@ -148,6 +154,9 @@ CASES = {
         ("some", box("filter", "rows", where="list_contains(items, '3')")),
         ("it", box("contrast", {"left": "rows", "right": "some"}, **SWIM)),
     ),
+    "rules": on_baskets(("m", box("swim", "rows", **RULES)), ("it", box("rules", "m", confidence=0.3))),
+    "prune_rules": on_rules(box("prune_rules", "r", significance=0.5)),
+    "new_rules": on_rules(box("new_rules", "r", significance=0.9, history=2)),
     "stream_kmeans": on_table(
         ("it", box("stream_kmeans", "rows", clusters=3, slide=47)), ("c", box("sink", "it.clusters"))
     ),
@@ -249,6 +258,8 @@ def check_memory_levels_off(case, folder, extra=None):
         claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), engine.nodes["it"].box.state_bytes())
         if rows in (16_000, 46_000) and rows not in held:
             gc.collect()
+            # Each call of a kernel on a named tuple leaves new strings in this cache, until its 4,096 places are full.
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
             held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
         elif rows >= 4000 and not tracemalloc.is_tracing():
             tracemalloc.start()
@@ -329,6 +340,7 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
 def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     it = CATALOG[name]
     feeds = {"swim": "shopping", "evaluate": "model", "reorder": "timed"}
+    feeds |= {"rules": "itemsets", "prune_rules": "found", "new_rules": "found"}
     feeds |= {"join": {"left": "rows", "right": "rows"}, "lookup": {"rows": "rows", "table": "rows"}}
     boxes = {
         "rows": table(300),
@@ -336,6 +348,8 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
         "shopping": shopping(300),
         "model": box("naive_bayes", "rows"),
     }
+    if name.endswith("rules"):
+        boxes |= {"itemsets": box("swim", "shopping"), "found": box("rules", "itemsets")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
     boxes |= from_file(300, tmp_path) if name == "read_file" else {}
     meter = run(boxes, folder=tmp_path).engine.nodes["it"].meter

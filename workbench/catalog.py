@@ -9,6 +9,9 @@ from workbench.models.patterns.contrast import Contrast
 from workbench.models.patterns.itemsets import Itemsets
 from workbench.models.patterns.lossy_counting import LossyCounting
 from workbench.models.patterns.swim import Swim
+from workbench.models.rules.new_rules import NewRules
+from workbench.models.rules.prune_rules import PruneRules
+from workbench.models.rules.rules import Rules
 from workbench.streams.alerts.alert import Alert
 from workbench.streams.combine.aggregate import Aggregate
 from workbench.streams.combine.join import Join
@@ -59,6 +62,9 @@ _BOXES = (
     Itemsets,
     LossyCounting,
     Contrast,
+    Rules,
+    PruneRules,
+    NewRules,
     StreamKMeans,
     Evaluate,
     WriteFile,

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterable
 
 from workbench.core import figures
-from workbench.core.columns import to_show
+from workbench.core.columns import ARROW, holds_rules, to_show
 from workbench.core.errors import Problem
 from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
+_RULE_COLUMNS = ("change", "rule", "confidence", "lift", "support", "count")
 _LOG_SECONDS = 2.0
 
 
@@ -118,9 +119,15 @@ def _print_table(view: Table) -> None:
     from rich.text import Text
 
     rows = view.rows.slice(0, _SHOWN_ROWS)
+    if has_rules := holds_rules(rows.schema):  # their text needs the room
+        rows = rows.select([name for name in _RULE_COLUMNS if name in rows.schema.names])
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False)
     for name in rows.schema.names[:_SHOWN_COLUMNS]:
-        grid.add_column(Text(plain(name)))
+        grid.add_column(
+            Text(plain(name)), no_wrap=has_rules and name != "rule", overflow="fold" if has_rules else "ellipsis"
+        )
+    arrow = "->" if Console().options.ascii_only else ARROW
     for row in zip(*(to_show(column) for column in rows.columns[:_SHOWN_COLUMNS]), strict=True):
-        grid.add_row(*(Text(plain(figures.cell(value))) for value in row))
+        values = (float(f"{value:.3g}") if has_rules and isinstance(value, float) else value for value in row)
+        grid.add_row(*(Text(plain(figures.cell(value)).replace(ARROW, arrow)) for value in values))
     Console().print(grid)

@@ -26,6 +26,7 @@ class Kind(StrEnum):
     BASKETS = "baskets"
     PREDICTIONS = "predictions"
     ITEMSETS = "itemsets"
+    RULES = "rules"
     CLUSTERS = "clustered rows"
     SCORES = "scores"
 

@@ -14,6 +14,10 @@ from workbench.core.kernels import Floats2, Ints
 ITEMS = pa.list_(pa.string())
 """The type of a basket and of an itemset."""
 
+SIDES = ("antecedent", "consequent")
+ARROW = "→"
+"""A rule has these two lists of items, and in `rule` their text with this between."""
+
 TIME = pa.timestamp("us")
 """The type of a date with a time of day. With a zone, it is an instant; without, a reading of the wall clock."""
 
@@ -35,6 +39,11 @@ def is_number(column_type: pa.DataType) -> bool:
 def is_time(column_type: pa.DataType) -> bool:
     """A date, with or without a time of day."""
     return pa.types.is_timestamp(column_type) or pa.types.is_date(column_type)
+
+
+def holds_rules(schema: pa.Schema) -> bool:
+    types = dict(zip(schema.names, schema.types, strict=True))
+    return types.get("rule") == pa.string() and all(types.get(side) == ITEMS for side in SIDES)
 
 
 def blank(name: str) -> pa.Field:

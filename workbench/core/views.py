@@ -3,7 +3,7 @@
 Each can give all that it shows as a table, which is how it is exported.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,17 +12,24 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from workbench.core.columns import followed_by
+from workbench.core.figures import cell
 from workbench.core.kernels import Floats2, Ints, Ints2
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
 """After Okabe and Ito, whose colours people with colour blindness can tell apart."""
+
+SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
+"""From low to high, for a light ground or a dark one."""
+
+MOST_PLOTTED = 5000
 
 
 @dataclass(frozen=True)
 class Table:
     """If it `is_result`, its first rows belong in the summary of a run.
 
-    One that holds the latest rows of an `output` says how many `earlier` ones it has let go of.
+    One that holds the latest rows of an `output` says how many `earlier` ones it has let go of. `linked` makes,
+    on any thread, the same result as several named tables that refer to each other.
     """
 
     title: str
@@ -30,6 +37,7 @@ class Table:
     is_result: bool = False
     output: str = ""
     earlier: int = 0
+    linked: Mapping[str, Callable[[], pa.Table]] | None = None
 
     def table(self) -> pa.Table:
         return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches([self.rows])
@@ -78,6 +86,38 @@ class Scatter:
     def table(self) -> pa.Table:
         schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
         return pa.table([self.groups, *self.points.T], schema=schema)
+
+
+@dataclass(frozen=True)
+class RulePlot:
+    """Rules by their support and confidence, shaded by lift. `rows` has those columns and `rule`."""
+
+    title: str
+    rows: pa.RecordBatch
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches([self.rows])
+
+    @property
+    def caveat(self) -> str:
+        return f"{MOST_PLOTTED:,} of {len(self.rows):,} rules" * (len(self.rows) > MOST_PLOTTED)
+
+    def bands(self) -> list[tuple[str, str, pa.RecordBatch]]:
+        """A label, a shade and the rules to draw, for like-sized ranges of lift. Too many are thinned evenly."""
+        rows = self.rows.take(np.linspace(0, len(self.rows) - 1, min(len(self.rows), MOST_PLOTTED)).astype(np.int64))
+        if not len(lift := rows.column("lift").to_numpy()):
+            return []
+        edges = [_rounded(edge) for edge in np.quantile(lift, np.arange(1, len(SHADES)) / len(SHADES))]
+        bands, labelled = np.searchsorted(edges, lift, "right"), []
+        for band in np.unique(bands).tolist():
+            within = lift[bands == band]
+            label = "–".join(dict.fromkeys(cell(_rounded(end)) for end in (within.min(), within.max())))
+            labelled.append((label, SHADES[band], rows.filter(pa.array(bands == band))))
+        return labelled
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
 
 
 @dataclass(frozen=True)
@@ -131,7 +171,10 @@ class Confusion:
         )
 
 
-View = Table | Curves | Scatter | Histogram | Tree | Confusion
+Drawn = Curves | Scatter | RulePlot | Histogram
+"""The views that can be exported as pictures."""
+
+View = Table | Drawn | Tree | Confusion
 
 
 class Series:

@@ -1,4 +1,4 @@
-"""Curves, scatters and histograms as SVG or PNG. Matplotlib is slow to import, so import this only to use it."""
+"""Views as SVG or PNG. Matplotlib is slow to import, so import this only to use it."""
 
 import io
 import threading
@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.core.views import COLOURS, Curves, Histogram, Scatter
+from workbench.core.views import COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -27,10 +27,11 @@ _STYLE: Any = {
 }
 _MOST_NAMED = 16
 _MOST_BARS = 100
+_FEW_RULES = 200
 _lock = threading.Lock()
 
 
-def draw(view: Curves | Scatter | Histogram, format: str, columns: Sequence[str] = ()) -> bytes:
+def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
     """`columns` are the two of a scatter, or the one of a histogram; by default the first."""
     with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
@@ -42,6 +43,8 @@ def draw(view: Curves | Scatter | Histogram, format: str, columns: Sequence[str]
             _curves(view, axes)
         elif isinstance(view, Scatter):
             _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
+        elif isinstance(view, RulePlot):
+            _rules(view, axes)
         else:
             _histogram(view, axes, columns[0] if columns else next(iter(view.columns)))
         buffer = io.BytesIO()
@@ -59,10 +62,10 @@ def _tick(value: float, _: int) -> str:
     return f"{value:,.10g}"
 
 
-def _legend(axes: Axes, named: list[tuple[Any, str]]) -> None:
+def _legend(axes: Axes, named: list[tuple[Any, str]], across: int = 4) -> None:
     if named := named[:_MOST_NAMED]:
         handles, labels = zip(*named, strict=True)
-        columns = 2 if max(map(len, labels)) > 14 else 4
+        columns = 2 if max(map(len, labels)) > 14 else across
         axes.figure.legend(handles, list(map(_printable, labels)), loc="outside lower left", ncols=columns)
 
 
@@ -103,6 +106,17 @@ def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
     centres = axes.scatter(view.centres[:, across], view.centres[:, up], marker="+", s=90, color="black")
     axes.set(xlabel=_printable(x), ylabel=_printable(y))
     _legend(axes, [(centres, "centres"), *named])
+
+
+def _rules(view: RulePlot, axes: Axes) -> None:
+    named, size = [], 6 if len(view.rows) > _FEW_RULES else 20
+    for label, shade, rules in view.bands():
+        x, y = (rules.column(name).to_numpy() for name in ("support", "confidence"))
+        named.append((axes.scatter(x, y, s=size, color=shade, linewidths=0), f"lift {label}"))
+    axes.set_title(view.caveat, loc="right", fontsize="small", fontweight="normal")
+    axes.set(xlabel="support", ylabel="confidence")
+    axes.locator_params("x", nbins=5)
+    _legend(axes, named, 3)
 
 
 def _histogram(view: Histogram, axes: Axes, column: str) -> None:

@@ -18,7 +18,7 @@ from workbench.core.box import Site
 from workbench.core.columns import is_number, to_show
 from workbench.core.flow import Flow
 from workbench.core.snapshot import Snapshot
-from workbench.core.views import Confusion, Curves, Histogram, Scatter, Table, Tree, View
+from workbench.core.views import Confusion, Curves, Drawn, Histogram, RulePlot, Scatter, Table, Tree, View
 from workbench.sharing.progress import Progress, unwatched
 
 OUTPUT_ROWS = 100
@@ -105,7 +105,7 @@ def _views(views: Iterable[View]) -> str:
 
 
 def _parts(view: View) -> Iterator[str]:
-    if isinstance(view, Curves | Scatter):
+    if isinstance(view, Curves | Scatter | RulePlot):
         yield _drawing(view, ())
     elif isinstance(view, Histogram):
         yield from (_drawing(view, [column]) for column in islice(view.columns, _HISTOGRAMS))
@@ -123,7 +123,7 @@ def _parts(view: View) -> Iterator[str]:
         yield _table(view)
 
 
-def _drawing(view: Curves | Scatter | Histogram, columns: Sequence[str]) -> str:
+def _drawing(view: Drawn, columns: Sequence[str]) -> str:
     from workbench.sharing.drawings import draw
 
     svg = draw(view, "svg", columns).decode()

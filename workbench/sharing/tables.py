@@ -1,6 +1,8 @@
-"""A table in memory as a file, in any format that write_file has."""
+"""Tables in memory as a file, in any format that write_file has."""
 
 from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,19 +18,27 @@ _BATCH_ROWS = 16_384
 
 def save_table(table: pa.Table, path: Path, progress: Progress = unwatched) -> None:
     """All or nothing. In SQLite, the table is named after the file. Raises FlowError."""
-    site = Site(path.stem, path.parent, {}, {"rows": Stream(table.schema)})
+    save_tables({path.stem: table}, path, progress)
+
+
+def save_tables(tables: Mapping[str, pa.Table], path: Path, progress: Progress = unwatched) -> None:
+    """None replaces anything until all are written. Only SQLite holds more than one. Raises FlowError."""
+    ending, done, total = Ending.FAILED, 0, sum(map(len, tables.values()))
     try:
-        writer, ending = WriteFile(WriteFileParams(path=path.name), site), Ending.FAILED
-        try:
-            writer.open()
-            done = 0
-            for rows in table.to_batches(_BATCH_ROWS):
-                progress(done / max(1, len(table)))
-                deque(writer.process({"rows": numbered(rows, done)}), maxlen=0)
-                done += len(rows)
-            writer.finish()
+        sites = (Site(name, path.parent, {}, {"rows": Stream(table.schema)}) for name, table in tables.items())
+        writers = [WriteFile(WriteFileParams(path=path.name), site) for site in sites]
+        if len(writers) > 1 and writers[0].table is None:
+            raise BoxError(f'only SQLite holds several tables, so end the name in .sqlite, not "{path.suffix}"')
+        with ExitStack() as opened:
+            for writer, table in zip(writers, tables.values(), strict=True):
+                opened.callback(lambda writer: writer.close(ending), writer)
+                writer.open()
+                for rows in table.to_batches(_BATCH_ROWS):
+                    progress(done / max(1, total))
+                    deque(writer.process({"rows": numbered(rows, done)}), maxlen=0)
+                    done += len(rows)
+            for writer in writers:
+                writer.finish()
             ending = Ending.DONE
-        finally:
-            writer.close(ending)
     except BoxError as error:
         raise FlowError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Association rules: finding them, pruning them, and telling which are news."""

@@ -1,0 +1,164 @@
+"""The rules box, after section V of the Stream Mill Miner paper."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Box, Port, Site
+from workbench.core.errors import BoxError, suggest
+from workbench.core.figures import count
+from workbench.core.kernels import load_kernels
+from workbench.core.params import Params, param
+from workbench.core.views import View
+from workbench.models.patterns.baskets import Query
+from workbench.models.rules import trie
+from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, TooManyRules, derive
+from workbench.models.rules.reports import Report, Thresholds, framed, reports_in
+from workbench.models.rules.views import Linked, rule_views
+
+_EARLY_COUNT = 5
+_EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
+
+
+class RulesParams(Params):
+    confidence: float = param(
+        0.5,
+        "The least share of the baskets with a rule's antecedent that have its consequent.",
+        least=0,
+        most=1,
+        live=True,
+    )
+    lift: float | None = param(
+        None, "The least ratio of a rule's confidence to its consequent's support.", least=0, null="any", live=True
+    )
+    antecedent: list[str] = param([], "Items that must all be on the left of a rule.", live=True)
+    consequent: list[str] = param([], "Items that must all be on the right of a rule.", live=True)
+
+
+class Rules(Box[RulesParams]):
+    """Turns frequent itemsets into association rules, such as tea, jam → scones.
+
+    Each report of the miner gives one of rules, the most confident first. Conviction is infinite for a rule that never
+    fails. The other three outputs are the Sets, Supports and Rules tables of the Stream Mill Miner paper, in which no
+    id is used for two windows. A report with over 1,000,000 rules stops the run.
+    """
+
+    name = "rules"
+    family = "Patterns"
+    icon = "arrow-right-bold-box-outline"
+    params_model = RulesParams
+    inputs = (Port("itemsets", "From a miner with report: all.", (Kind.ITEMSETS,), hint="; put a swim box between"),)
+    outputs = (
+        Port("rules", f"{', '.join(RULES.names)} and the window.", (Kind.RULES,)),
+        Port("sets", "sid, item and the window: a row for each item of each itemset.", (Kind.ROWS,)),
+        Port("supports", "sid, supp and the window.", (Kind.ROWS,)),
+        Port("rule_ids", "rid, sida, sidc, sid, conf and the window: each rule by its sets.", (Kind.ROWS,)),
+    )
+
+    def __init__(self, params: RulesParams, site: Site) -> None:
+        super().__init__(params, site)
+        itemsets = site.inputs["itemsets"]
+        for item in (item for item in params.antecedent if item in params.consequent):
+            raise BoxError(f'no rule has "{item}" on both sides; require it on one', "consequent")
+        thresholds = Thresholds(_least_support(itemsets), params.confidence, params.lift or 0.0)
+        estimated = [ESTIMATED] * (ESTIMATED in itemsets.schema)
+        self.streams["rules"] = framed(itemsets, [*RULES, *estimated], about=thresholds)
+        self.streams |= {port: framed(itemsets, list(schema), Kind.ROWS) for port, schema in TABLES.items()}
+        self._columns = [column.name for column in (*RULES, *estimated)]
+        self._latest: pa.RecordBatch | None = None
+        self._linked: Linked | None = None
+        self._views: list[View] = []
+        self._first_start: int | None = None
+        self._overdue: TooManyRules | None = None
+        self._reports = self._reports_left_out = self._sets = self._rules = self._bytes = 0
+
+    def open(self) -> None:
+        load_kernels(trie.__name__)
+
+    def process(self, arrived: Batches) -> Iterator[Batches]:
+        return map(self._report, reports_in(arrived["itemsets"]))
+
+    def finish(self) -> Batches:
+        if self._overdue is not None and not self.is_cut_short:
+            raise self._overdue
+        return {}
+
+    def state_bytes(self) -> int:
+        return self._bytes
+
+    def views(self) -> list[View]:
+        if self._latest is not None and not self._views:
+            self._views = rule_views(self._latest, self._linked)
+        return self._views
+
+    def summary(self) -> str:
+        if self._latest is None:
+            return "no report yet"
+        return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'rule')}"
+
+    def _report(self, itemsets: Report) -> Batches:
+        params, start = self.params, int(itemsets.window[0, 0])
+        self._first_start = self._first_start or start
+        try:
+            found = derive(itemsets, params.confidence, params.lift or 0.0, params.antecedent, params.consequent)
+        except TooManyRules as error:
+            # As with swim: in a window that is still filling, a few like baskets make a flood that will pass.
+            if start != self._first_start or itemsets.seen().min() > _EARLY_COUNT:
+                raise
+            self._overdue, self._reports_left_out = error.with_traceback(None), self._reports_left_out + 1
+            self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
+            return {}
+        rules = itemsets.batch(self.streams["rules"].schema, found.rules())
+        table = partial(_table, found, self.streams, self._sets, self._rules)
+        self._latest, self._views, self._overdue = rules.rows.select(self._columns), [], None
+        self._linked = {
+            name: partial(lambda port: pa.table(table(port).rows), port) for port, name in _EXPORTED_AS.items()
+        }
+        self._bytes = rules.rows.nbytes + itemsets.rows.nbytes + found.places.nbytes
+        self._reports += 1
+        self._sets += len(itemsets.rows)
+        self._rules += len(rules)
+        self._explain(found)
+        return {"rules": rules} | {port: table(port) for port in TABLES if port in self.site.wired}
+
+    def _explain(self, found: Derivation) -> None:
+        for topic in ("lacking", "empty"):
+            self.notes.pop(topic, None)
+        if found.lacking:
+            self.notes["lacking"] = "Skipped the rules whose antecedent or consequent is not among the itemsets."
+        if not len(found.places) and (why := self._why_none(found)):
+            self.notes["empty"] = f"No rule to report; {why}" + "." * (not why.endswith("?"))
+
+    def _why_none(self, found: Derivation) -> str:
+        items, miner = found.itemsets.rows.column("items"), self.site.inputs["itemsets"].of
+        if not len(items):
+            return f"no itemset came, so see what {miner} says of the highest support"
+        required = [*self.params.antecedent, *self.params.consequent]
+        known = pc.unique(items.flatten()).to_pylist() if required else []
+        for item in (item for item in required if item not in known):
+            return f'"{item}" is in no frequent itemset{suggest(item, known)}'
+        if found.highest >= self.params.confidence and found.highest:
+            return "none that has the confidence has the lift"
+        if found.highest:
+            return f"the highest confidence is {int(found.highest * 1000) / 1000:g}"
+        wanted = "has the required items and both sides of a rule" if required else "has two items"
+        return "" if found.lacking else f"no itemset {wanted}, so lower the support of {miner}"
+
+
+def _table(found: Derivation, streams: dict[str, Stream], sets_before: int, rules_before: int, port: str) -> Batch:
+    return found.itemsets.batch(streams[port].schema, found.table(port, sets_before, rules_before))
+
+
+def _least_support(itemsets: Stream) -> float:
+    """All that this box needs to know of the miner."""
+    if not isinstance(query := itemsets.about, Query):
+        raise BoxError(f"it needs the reports of one miner, which {itemsets.name} does not give")
+    if query.report != "all":
+        raise BoxError(
+            f"a rule needs the counts of both its sides, which a report of {query.report} sets leaves out; "
+            f"set report to all in {itemsets.of}"
+        )
+    return query.support
