@@ -24,13 +24,14 @@ Button = QMessageBox.StandardButton
 _MENTION_MS = 8000
 _DATA_ENDINGS = "csv tsv txt arff dat data json jsonl ndjson parquet xlsx xls ods sqlite db log gz bz2 xz zip"
 DATA_FILES = f"Data ({' '.join(f'*.{ending}' for ending in _DATA_ENDINGS.split())});;All files (*)"
+DATABASE_FILES = {"SQLite (*.sqlite *.db)": ".sqlite"}
 TABLE_FILES = {
     "CSV (*.csv)": ".csv",
     "Excel workbook (*.xlsx)": ".xlsx",
     "JSON Lines (*.jsonl)": ".jsonl",
     "Parquet (*.parquet)": ".parquet",
     "ARFF (*.arff)": ".arff",
-    "SQLite (*.sqlite *.db)": ".sqlite",
+    **DATABASE_FILES,
 }
 PICTURE_FILES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
 

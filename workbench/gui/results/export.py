@@ -9,13 +9,13 @@ import pyarrow as pa
 from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 
 from workbench.core.files import portable, save
-from workbench.core.views import Curves, Histogram, Scatter
+from workbench.core.views import Drawn
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.picture import picture_format
 from workbench.gui.storage import places
 from workbench.gui.tasks import with_progress
 from workbench.sharing.progress import Progress
-from workbench.sharing.tables import save_table
+from workbench.sharing.tables import save_table, save_tables
 
 
 class Offer(NamedTuple):
@@ -31,7 +31,16 @@ def as_data(name: str, table: Callable[[], pa.Table], label: str = "Its data…"
     return Offer(label, name, dialogs.TABLE_FILES, lambda path, progress: save_table(table(), path, progress))
 
 
-def as_drawing(view: Curves | Scatter | Histogram, columns: Sequence[str] = ()) -> list[Offer]:
+def as_database(name: str, tables: Mapping[str, Callable[[], pa.Table]]) -> Offer:
+    *others, last = tables
+
+    def write(path: Path, progress: Progress) -> None:
+        save_tables({title: table() for title, table in tables.items()}, path, progress)
+
+    return Offer(f"The {', '.join(others)} and {last} tables…", name, dialogs.DATABASE_FILES, write)
+
+
+def as_drawing(view: Drawn, columns: Sequence[str] = ()) -> list[Offer]:
     def write(path: Path, _: Progress) -> None:
         from workbench.sharing.drawings import draw
 

@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.core import figures
-from workbench.core.columns import is_number, to_show
+from workbench.core.columns import ARROW, holds_rules, is_number, to_show
 from workbench.core.kernels import Ints
 from workbench.gui import theme
 from workbench.streams.writing import lines
@@ -29,7 +29,7 @@ RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
 """For text and for a number."""
-_WIDEST_COLUMN = 180
+_WIDEST_COLUMN, _WIDEST_RULE = 180, 20_000
 COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
 MOST_COPIED = 100_000
@@ -136,7 +136,8 @@ class Grid(QTableView):
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
         header.setSectionsClickable(True)
         header.setResizeContentsPrecision(20)
-        header.setMaximumSectionSize(4 * _WIDEST_COLUMN)
+        header.setMaximumSectionSize(_WIDEST_RULE)
+        self.verticalScrollBar().valueChanged.connect(self._fit_rules)
 
     def show_rows(self, rows: pa.Table, order: Ints | None = None) -> None:
         was_empty = not self.rows.length
@@ -147,10 +148,12 @@ class Grid(QTableView):
         if is_other or was_empty:
             self.horizontalHeader().setStretchLastSection(any(map(pa.types.is_list, rows.schema.types[-1:])))
             self._spread()
+        self._fit_rules()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._spread()
+        self._fit_rules()
 
     def event(self, event: QEvent) -> bool:
         keys = (QKeySequence.StandardKey.Copy, QKeySequence.StandardKey.SelectAll)
@@ -177,6 +180,17 @@ class Grid(QTableView):
         spare = max(0, self.viewport().width() - self.horizontalHeader().length())
         for column in columns:
             self.setColumnWidth(column, self.columnWidth(column) + spare // len(columns))
+
+    def _fit_rules(self) -> None:
+        """A rule without its end says nothing, so its column grows to hold those in sight."""
+        rows, top = self.rows, self.verticalScrollBar().value()
+        if not holds_rules(rows.rows.schema):
+            return
+        in_sight = range(top, rows.length)[: self.height() // self.verticalHeader().defaultSectionSize() + 1]
+        for column, kind in enumerate(rows.rows.schema.types):
+            texts = [rows.value(row, column) or "" for row in in_sight] if kind == pa.string() else []
+            widths = [self.fontMetrics().horizontalAdvance(text[:_LONGEST_TEXT]) for text in texts if ARROW in text]
+            self.setColumnWidth(column, max([self.columnWidth(column), *(width + 16 for width in widths)]))
 
     def _copy(self, places: Ints) -> None:
         """As a spreadsheet takes it: tabs between cells, and nothing that it would evaluate."""

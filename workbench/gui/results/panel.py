@@ -6,13 +6,14 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
-from workbench.core.views import Confusion, Curves, Histogram, Scatter, Table, Tree, View
+from workbench.core.views import Confusion, Curves, Histogram, RulePlot, Scatter, Table, Tree, View
 from workbench.gui import theme
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
 from workbench.gui.results.histogram import HistogramPane
 from workbench.gui.results.pane import Pane
+from workbench.gui.results.rule_plot import RulePlotPane
 from workbench.gui.results.scatter import ScatterPane
 from workbench.gui.results.table import TablePane
 from workbench.gui.results.tree import TreePane
@@ -21,6 +22,7 @@ _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Table: TablePane,
     Curves: CurvesPane,
     Scatter: ScatterPane,
+    RulePlot: RulePlotPane,
     Histogram: HistogramPane,
     Tree: TreePane,
     Confusion: ConfusionPane,

@@ -11,6 +11,7 @@ from workbench.core import figures
 from workbench.core.columns import is_number, text_scalar, to_show
 from workbench.core.kernels import Ints
 from workbench.core.views import Histogram
+from workbench.gui.results.item_filter import with_items
 from workbench.streams.writing.lines import cell_texts
 
 _BINS = 24
@@ -26,10 +27,15 @@ class Query(NamedTuple):
     descending: bool = False
 
 
-def answer(table: pa.Table, query: Query) -> Ints:
-    """The places of its rows. Missing values sort last, and ties keep their order."""
+def answer(table: pa.Table, query: Query, items: list[str] | None = None) -> Ints:
+    """The places of its rows. Missing values sort last, and ties keep their order.
+
+    Given the `items` of a table of rules, the words are taken to name whole items.
+    """
     places = np.arange(len(table))
-    for word in query.words:
+    if items is not None:
+        places = places[with_items(table, " ".join(query.words), items)]
+    for word in query.words if items is None else ():
         rows = table if len(places) == len(table) else table.take(places)
         found = np.zeros(len(rows), bool)
         for column in rows.columns:

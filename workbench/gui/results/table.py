@@ -8,10 +8,12 @@ from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QStackedWidget
 
 from workbench.core import figures
+from workbench.core.columns import holds_rules
 from workbench.core.kernels import Ints
 from workbench.core.views import Histogram, Table
 from workbench.gui import theme
-from workbench.gui.results.export import Offer, as_data
+from workbench.gui.results import item_filter
+from workbench.gui.results.export import Offer, as_data, as_database
 from workbench.gui.results.grid import Grid
 from workbench.gui.results.histogram import HistogramPane
 from workbench.gui.results.pane import Pane
@@ -27,6 +29,7 @@ class _Answer(NamedTuple):
     query: Query
     order: Ints | None = None
     histogram: Histogram | None = None
+    items: list[str] | None = None
 
 
 class TablePane(Pane[Table]):
@@ -36,6 +39,7 @@ class TablePane(Pane[Table]):
         super().__init__()
         self.grid = Grid(bars=bars)
         self.search = QLineEdit(placeholderText="Search", clearButtonEnabled=True)
+        self.completer = item_filter.ItemCompleter(self)
         self.count = theme.label(role=theme.MUTED, wraps=False, points=-1)
         self.as_histogram = theme.tool_button("chart-histogram", "Show each column as a histogram")
         self.as_histogram.setCheckable(True)
@@ -69,19 +73,24 @@ class TablePane(Pane[Table]):
     def start_afresh(self, *, is_running: bool) -> None:
         self.view, self._shown, self._follows = None, None, is_running
         self.search.clear()
+        self.completer.forget()
         self.as_histogram.setChecked(False)
         with QSignalBlocker(header := self.grid.horizontalHeader()):
             header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self.grid.show_rows(pa.table({}))
 
     def draw(self, view: Table) -> None:
+        if (has_rules := holds_rules(view.rows.schema)) != (self.search.completer() is not None):
+            self.search.setCompleter(self.completer if has_rules else None)  # type: ignore[arg-type]
+            self.search.setPlaceholderText(item_filter.PROMPT if has_rules else "Search")
+            self.search.setToolTip(theme.tip(item_filter.HELP * has_rules))
         if not self._rested.isActive():
             self._refresh()
 
     def offers(self) -> list[Offer]:
         if self._shown is None:
             return []
-        view, query, order, histogram = self._shown
+        view, query, order, histogram, _ = self._shown
         if histogram is not None and self.histogram is not None:
             return self.histogram.offers()
         rows = figures.count(len(view.rows), "row")
@@ -89,7 +98,7 @@ class TablePane(Pane[Table]):
         if order is not None:
             label = f"The {figures.count(len(order), 'row')} found…" if query.words else "The same, as sorted…"
             offers.append(as_data(view.title, lambda: view.table().take(order), label))
-        return offers
+        return offers + ([as_database(view.title, view.linked)] if view.linked else [])
 
     def _query(self) -> Query:
         header = self.grid.horizontalHeader()
@@ -113,9 +122,10 @@ class TablePane(Pane[Table]):
         elif not self._is_working:
 
             def work(_: object) -> _Answer:
-                order = answer(view.table(), query)
+                items = item_filter.items_in(view.table()) if holds_rules(view.rows.schema) else None
+                order = answer(view.table(), query, items)
                 histogram = distributions(view.title, view.table().take(order)) if wants_histogram else None
-                return _Answer(view, query, order, histogram)
+                return _Answer(view, query, order, histogram, items)
 
             self._is_working, self._began = True, time.perf_counter()
             Task(self, work, self._accept, self._fail)
@@ -144,6 +154,8 @@ class TablePane(Pane[Table]):
         self.grid.updateGeometries()
         bar.setValue(bar.maximum() if follows and view.output else place)
         self._show_count(found)
+        if found.items is not None:
+            self.completer.offer(found.items)
         if found.histogram is not None:
             if self.histogram is None:
                 self._stack.addWidget(histogram := HistogramPane())

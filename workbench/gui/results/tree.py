@@ -39,7 +39,8 @@ class TreePane(Pane[Tree]):
         self.tree.clear()
         self.tree.setColumnCount(view.rows.num_columns)
         self.tree.setHeaderLabels(view.rows.schema.names)
-        self.tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        is_rule, modes = view.rows.schema.names[0] == "rule", QHeaderView.ResizeMode
+        self.tree.header().setSectionResizeMode(0, modes.ResizeToContents if is_rule else modes.Stretch)
         self._fill(self.tree.invisibleRootItem(), -1)
         self.tree.doItemsLayout()
         self.tree.verticalScrollBar().setValue(scrolled)

@@ -1,0 +1,71 @@
+"""Rules by support and confidence, shaded by lift."""
+
+import numpy as np
+import pyarrow as pa
+import pyqtgraph as pg
+from PySide6.QtGui import QColor
+
+from workbench.core.views import SHADES, RulePlot
+from workbench.gui import theme
+from workbench.gui.results.export import Offer, as_drawing
+from workbench.gui.results.legend import Legend, entry
+from workbench.gui.results.pane import Pane
+from workbench.gui.results.plot import Plot
+
+_NEAR_PIXELS = 12
+_FEW = 200
+_MEASURES = ("support", "confidence", "lift")
+
+
+class RulePlotPane(Pane[RulePlot]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.plot, self.legend = Plot(), Legend()
+        self.shades = {shade: pg.ScatterPlotItem(pen=None, brush=shade) for shade in SHADES}
+        self._ring = pg.ScatterPlotItem(size=13, brush=None)
+        for item in (*self.shades.values(), self._ring):
+            self.plot.addItem(item, ignoreBounds=item is self._ring)
+        self.plot.setLabels(bottom="support", left="confidence")
+        self.plot.pointed.connect(self._read_out)
+        self._drawn = pa.table({})
+        self._points = np.empty((0, 2))
+        self._key: list[str] = []
+        self.column.addWidget(self.plot, 1)
+        self.column.addWidget(self.legend)
+
+    def offers(self) -> list[Offer]:
+        return as_drawing(self.view) if self.view else []
+
+    def draw(self, view: RulePlot) -> None:
+        bands = view.bands()
+        for item in self.shades.values():
+            item.clear()
+        for _, shade, rules in bands:
+            self.shades[shade].setData(*_places(rules).T, size=7 if len(view.rows) <= _FEW else 4)
+        self._drawn = pa.Table.from_batches([rules for *_, rules in reversed(bands)], view.rows.schema)
+        self._points = _places(self._drawn)
+        self._key = [entry("lift"), *(entry(label, "●", QColor(shade)) for label, shade, _ in bands)] * bool(bands)
+        self._key += [entry(f"({view.caveat})")] * bool(view.caveat)
+        self._read_out()
+
+    def _read_out(self) -> None:
+        """Of rules on one spot, it names the one drawn on top."""
+        self._ring.clear()
+        if (pointer := self.plot.pointer) is not None and len(self._points):
+            offsets = (self._points - (pointer.x(), pointer.y())) / self.plot.plotItem.vb.viewPixelSize()
+            distances = np.hypot(*offsets.T)
+            if distances[nearest := int(distances.argmin())] <= _NEAR_PIXELS:
+                (rule,) = self._drawn.slice(nearest, 1).to_pylist()
+                others = int((self._points == self._points[nearest]).all(axis=1).sum()) - 1
+                self._ring.setData(pos=self._points[[nearest]], pen=theme.colours().text)
+                words = " ".join(map(entry, rule["rule"].split(" ")))  # so that a long rule wraps
+                values = [entry(f"{name} {rule[name]:.3g}") for name in _MEASURES]
+                self.legend.show_entries(
+                    [f"<b>{words}</b>", *values, *[entry(f"(and {others:,} more)")] * bool(others)]
+                )
+                return
+        self.legend.show_entries(self._key)
+
+
+def _places(rules: pa.RecordBatch | pa.Table) -> np.ndarray:
+    return np.column_stack([rules.column(name).to_numpy() for name in _MEASURES[:2]])
