@@ -122,7 +122,7 @@ FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
 CONSTRAINTS = {"top": 9, "ignore_items": ["2"], "accept": ["5 + 9"], "reject": ["1 + 3"]}
-RULES = {"support": 0.05, "window": 200, "slide": 100}
+RULES = {"support": 0.03, "window": 900, "slide": 100}
 MINUTES = {"window": "2 min", "slide": "40 s"}
 MEASURES = ["count", "sum", "deviation", "max", "p90"]
 CASES = {
@@ -156,7 +156,7 @@ CASES = {
     ),
     "rules": on_baskets(("m", box("swim", "rows", **RULES)), ("it", box("rules", "m", confidence=0.3))),
     "prune_rules": on_rules(box("prune_rules", "r", significance=0.5)),
-    "new_rules": on_rules(box("new_rules", "r", significance=0.9, history=2)),
+    "new_rules": on_rules(box("new_rules", "r", significance=0.9, patience=2)),
     "stream_kmeans": on_table(
         ("it", box("stream_kmeans", "rows", clusters=3, slide=47)), ("c", box("sink", "it.clusters"))
     ),

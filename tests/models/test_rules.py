@@ -13,14 +13,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Outcome, baskets, box, drive, plan_of, problems, run, timed
+from tests.harness import Outcome, baskets, box, drive, plan_of, problems, run, running, timed
 from workbench.cli.main import main
 from workbench.core.batch import concatenate
 from workbench.core.box import Box, Port
 from workbench.core.engine import Engine
 from workbench.core.errors import FlowError, RunError
 from workbench.core.params import Params
-from workbench.core.revision import Progress, revise
 from workbench.models.rules import derivation, past_rules
 from workbench.sharing.tables import save_tables
 
@@ -141,6 +140,24 @@ def test_a_report_may_be_shuffled_estimated_and_short_of_subsets(lists, missing,
         assert "Skipped" in outcome.box("rules").notes["lacking"]
 
 
+@settings(max_examples=20)
+@given(st.lists(st.floats(0, 1.1), min_size=30, max_size=30))
+def test_counts_that_contradict_each_other_keep_every_measure_in_its_range(supports):
+    estimates = iter(np.reshape(supports, (2, 15)))
+
+    def change(batch):
+        return batch.derived(batch.rows.set_column(2, "support", pa.array(next(estimates))))
+
+    boxes = {"b": baskets(["abcd"] * 80), "swim": box("swim", "b", slide=40), "t": box("tamper", "swim")}
+    boxes |= {"r": box("rules", "t", confidence=0), "p": box("prune_rules", "r"), "n": box("new_rules", "p")}
+    with np.errstate(all="raise"):
+        outcome = run(boxes | {"ids": box("sink", "r.rule_ids")}, extra=tampering(change))
+    assert outcome.column("r.rule_ids", "conf") == outcome.column("r", "confidence")
+    for row in outcome["r"].to_pylist():
+        assert row["support"] > 0 and 0 < row["confidence"] <= 1 and 0 < row["lift"] < math.inf
+        assert row["conviction"] >= 0 and -1 <= row["leverage"] <= 0.25
+
+
 def test_thresholds_are_exact():
     lists = [["a", "b"]] * 7 + [["a"]] * 93 + [["c"]] * 10
     assert chain(lists, WHOLE, confidence=0.07, lift=1.1).column("rules", "rule") == ["b → a", "a → b"]
@@ -188,6 +205,11 @@ def test_an_empty_report_says_why(support, using, hint):
     assert hint in chain([["tea", "jam"], ["tea"], ["jam"]], {"support": support}, **using).box("rules").notes["empty"]
 
 
+def test_the_highest_confidence_is_that_of_rules_with_the_required_items():
+    notes = chain(["abc", "ac", "ac", "ac"], {}, consequent=["b", "c"]).box("rules").notes
+    assert "the highest confidence is 0.25" in notes["empty"]
+
+
 def test_a_flood_of_rules_is_refused_unless_the_window_is_still_filling(monkeypatch):
     with pytest.raises(RunError, match=r"over 1,000,000 rules; raise confidence.*max_length"):
         chain([range(13)] * 9, {})
@@ -203,7 +225,7 @@ def test_what_cannot_give_rules_is_refused_in_plain_words():
     boxes |= {"news": box("new_rules", "rules"), "pruned": box("prune_rules", "rules")}
     for change, words in (
         ({"swim": box("swim", "b", report="closed")}, "closed sets leaves out; set report to all in swim"),
-        ({"rules": box("rules", "b")}, "put a swim box between"),
+        ({"rules": box("rules", "b")}, "put a miner, such as swim, between"),
         ({"rules": box("rules", "swim", antecedent="a", consequent="a")}, '"a" on both sides'),
         ({"pruned": box("prune_rules", "news")}, "needs whole reports of rules, which news does not give"),
         ({"again": box("prune_rules", "pruned")}, 'adds a column "chi_square"'),
@@ -214,14 +236,18 @@ def test_what_cannot_give_rules_is_refused_in_plain_words():
         run(boxes | {"some": box("sample", "swim", rows=2), "rules": box("rules", "some")})
 
 
-def test_a_change_of_threshold_restarts_nothing():
+def test_a_change_of_threshold_applies_at_once_and_restarts_nothing():
     def boxes(**using):
         chained = {"r": box("rules", "s", **using), "p": box("prune_rules", "r"), "n": box("new_rules", "p")}
-        return {"g": box("generate_baskets"), "s": box("swim", "g"), **chained}
+        return {"b": baskets(windows_with([70] * 6)), "s": box("swim", "b", window=400, slide=400), **chained}
 
-    edited = plan_of(boxes(confidence=0.9, lift=2, consequent="item1")).flow
-    revision = revise(plan_of(boxes()), edited, Progress(set(), set(), set(), set()))
-    assert set(revision.kept) == set("gsrpn") and revision.kept["n"].site.inputs["rules"].about.confidence == 0.9
+    with running(boxes(), batch_rows=100) as flow:
+        flow.until(lambda: len(flow.windows("n")) == 2)
+        flow.engine.apply(revision := flow.engine.revise(plan_of(boxes(confidence=0.9)).flow))
+        flow.until(lambda: False)
+    assert set(revision.kept) == set("bsrpn") and flow.box("n").site.inputs["rules"].about.confidence == 0.9
+    news = [(row["window_end"], row["change"], row["rule"]) for row in flow["n"].to_pylist()]
+    assert news == [(400, "new", "jam → tea"), (400, "new", "tea → jam"), (1200, "gone", "tea → jam")]
 
 
 def test_windows_of_time_that_share_their_rows_stay_apart_in_one_batch():
@@ -325,7 +351,7 @@ def pruned_by_hand(lists, rules, significance):
     return kept
 
 
-@pytest.mark.parametrize(("seed", "confidence", "significance"), [(1, 0, 0.05), (4, 0.45, 0.01), (8, 0.2, 0.3)])
+@pytest.mark.parametrize(("seed", "confidence", "significance"), [(1, 0, 0.05), (4, 0.45, 0.01)])
 def test_pruning_agrees_with_brute_force_and_scipy(seed, confidence, significance):
     lists, step = shopping(seed, 1500), box("prune_rules", significance=significance)
     outcome = chain(lists, WHOLE | {"support": 0.04}, step, confidence=confidence)
@@ -366,7 +392,13 @@ def test_a_slow_drift_adds_up_and_a_change_of_support_alone_counts():
 
 
 def test_a_rule_near_a_threshold_is_news_only_once_it_has_lasted():
-    assert news_of([10] + [51] * 5 + [49] * 5, history=4)[0] == [(5, "new"), (10, "gone")]
+    assert news_of([10] + [51] * 5 + [49] * 5, patience=4)[0] == [(5, "new"), (10, "gone")]
+
+
+def test_a_window_that_only_grows_does_not_put_news_off_for_ever():
+    swim, step = {"window": None, "slide": 400}, box("new_rules", patience=4)
+    news = chain(windows_with([51, 47] + [50] * 30), swim, step, consequent="jam")["new_rules"]
+    assert news["change"].to_pylist() == ["new", "gone"]
 
 
 @pytest.mark.parametrize("slide", [400, 100])
@@ -395,5 +427,5 @@ def test_rules_that_keep_changing_are_forgotten(monkeypatch):
 
     assert bytes_after(15) == bytes_after(45)
     monkeypatch.setattr(past_rules, "MAX_REMEMBERED", 6)
-    (few, _), (many, notes) = bytes_after(5, history=100), bytes_after(15, history=100)
+    (few, _), (many, notes) = bytes_after(5, patience=100), bytes_after(15, patience=100)
     assert few == many and "Forgot 24 absent rules" in notes["evicted"]

@@ -1,4 +1,4 @@
-"""The rules of one report of itemsets, and the Sets, Supports and Rules tables of Calders et al."""
+"""The rules of one report of itemsets, and the Sets, Supports and Rules tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from workbench.core.columns import ARROW, ITEMS, as_text, text_scalar
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Ints2
+from workbench.core.kernels import Floats, Ints2
 from workbench.models.rules import trie
 from workbench.models.rules.reports import Report, set_keys
 
@@ -53,7 +53,7 @@ class Derivation:
     def rules(self) -> dict[str, Any]:
         rows, baskets, seen = self.itemsets.rows, self.itemsets.baskets, self.itemsets.seen()
         whole, left, right = map(np.ascontiguousarray, self.places.T)
-        both = seen[whole]
+        both = seen[whole]  # an estimate may put it above a subset's count, which is then raised to match
         before, after = np.maximum(both, seen[left]), np.maximum(both, seen[right])
         items, texts, misses = rows.column("items"), as_text(rows.column("items")), baskets * (before - both)
         columns = {
@@ -80,9 +80,9 @@ class Derivation:
             return {"sid": first + pc.list_parent_indices(items).to_numpy(), "item": items.flatten()}
         if name == "supports":
             return {"sid": first + np.arange(len(rows)), "supp": rows.column("support")}
-        seen, (whole, left, right) = self.itemsets.seen(), self.places.T
+        whole, left, right = self.places.T
         ids = {"rid": rules_before + 1 + np.arange(len(whole)), "sida": first + left, "sidc": first + right}
-        return ids | {"sid": first + whole, "conf": np.minimum(seen[whole] / seen[left], 1)}
+        return ids | {"sid": first + whole, "conf": _confidences(self.itemsets.seen(), self.places)}
 
 
 def derive(
@@ -97,14 +97,20 @@ def derive(
     for side, required in ((trie.ANTECEDENT, antecedent), (trie.CONSEQUENT, consequent)):
         sides[np.asarray(pc.is_in(names, pa.array(required, pa.string())))] = side
     required_in = np.diff(np.append(0, np.cumsum(sides[sets.items] > 0))[sets.offsets])
-    wholes = np.flatnonzero(required_in == len({*antecedent, *consequent}))
+    seen = report.seen()
+    wholes = np.flatnonzero((required_in == len({*antecedent, *consequent})) & (seen > 0))
     room = int(min(MAX_RULES, np.exp2(np.minimum(sets.lengths[wholes], 30)).sum())) + 1
-    seen, places = report.seen(), np.empty((room, 3), np.int64)
+    places = np.empty((room, 3), np.int64)
     limits = (float(report.baskets), float(confidence), float(lift), MAX_TRIES + 1)
     found, tried, lacking, highest = trie.splits(
         trie.trie_of(sets), sets, wholes, seen, sides, limits, trie.path_for(sets), places
     )
     if found > MAX_RULES or tried > MAX_TRIES:
         raise TooManyRules(f"{MAX_RULES:,} rules" if found > MAX_RULES else f"{MAX_TRIES:,} possible rules to try")
-    confidences = np.minimum(seen[places[:found, 0]] / seen[places[:found, 1]], 1)
-    return Derivation(report, places[np.argsort(-confidences, kind="stable")], lacking, highest)
+    order = np.argsort(-_confidences(seen, places[:found]), kind="stable")
+    return Derivation(report, places[order], lacking, highest)
+
+
+def _confidences(seen: Floats, places: Ints2) -> Floats:
+    both = seen[places[:, 0]]
+    return both / np.maximum(both, seen[places[:, 1]])

@@ -23,9 +23,9 @@ class NewParams(Params):
     significance: float = param(
         0.01, "About how often sampling error alone may make news in a report.", above=0, most=1, live=True
     )
-    history: int = param(
+    patience: int = param(
         10,
-        "How long an absent rule is remembered, and a rule near a threshold must stay or stay away to be news.",
+        "How long a rule near a threshold must stay, or stay away, to be news.",
         unit="windows",
         least=1,
         most=10_000,
@@ -83,7 +83,7 @@ class NewRules(Box[NewParams]):
 
     def _report(self, report: Report) -> Batches:
         thresholds = thresholds_of(self.site.inputs["rules"])
-        news = self._past.add(report, thresholds, self.params.significance, self.params.history)
+        news = self._past.add(report, thresholds, self.params.significance, self.params.patience)
         places = pa.array(news.places, mask=news.places < 0)
         columns = {"change": pa.array(CHANGES, pa.string()).take(news.changes)}
         columns |= {name: news.names.column(name) for name in NAMING}

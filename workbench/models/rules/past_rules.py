@@ -17,6 +17,8 @@ CHANGES = ("new", "changed", "gone")
 NAMING = ("rule", *SIDES)
 MEASURES = ("support", "confidence", "lift")
 
+_LEAST_TICK = 0.1
+"""What a report adds to the clock at least while its window only grows, or such a clock would all but stop."""
 _FAR = 50.0
 """No margin counts for more standard deviations than this."""
 _ENTRY = np.dtype(
@@ -43,17 +45,18 @@ class PastRules:
     def __init__(self, schema: pa.Schema) -> None:
         self._names = pa.RecordBatch.from_pylist([], pa.schema([*map(schema.field, NAMING), ("key", pa.string())]))
         self._entries: NDArray[np.void] = np.zeros(0, _ENTRY)
-        self._clock, self._end = 0.0, 0
+        self._clock, self._start, self._end = 0.0, 0, 0
         self.evicted = 0
 
     @property
     def nbytes(self) -> int:
         return self._names.nbytes + self._entries.nbytes
 
-    def add(self, report: Report, thresholds: Thresholds, significance: float, windows: int) -> News:
+    def add(self, report: Report, thresholds: Thresholds, significance: float, patience: int) -> News:
         is_first, (start, end, _) = not self._end, report.window[0].tolist()
         fresh = min(1.0, max(0, end - self._end) / (end - start + 1))
-        self._clock, self._end = self._clock + fresh, end
+        fresh = max(fresh, _LEAST_TICK * (start == self._start and end > self._end))
+        self._clock, self._start, self._end = self._clock + fresh, start, end
         at, counts = self._enter(report.rows), report.counts()
         known, places = self._entries, np.full(len(self._entries), -1)
         places[at] = np.arange(len(at))
@@ -62,12 +65,14 @@ class PastRules:
         known["since"][is_present != known["is_present"]] = self._clock
         known["is_present"] = is_present
         known["sightings"][at] += 1
-        known["margin"][at] += (margins - known["margin"])[at] * np.maximum(1 / known["sightings"][at], fresh / windows)
+        known["margin"][at] += (margins - known["margin"])[at] * np.maximum(
+            1 / known["sightings"][at], fresh / patience
+        )
 
         # The level is shared among the rules, or a large report would always have news.
         critical = critical_score(significance / max(1, int((is_present | known["is_told"]).sum())))
         lasted = 1 + self._clock - known["since"]
-        has_lasted = lasted > windows - 1e-9
+        has_lasted = lasted > patience - 1e-9
         is_clear = np.maximum(margins, known["margin"] * np.sqrt(lasted)) > critical
         is_new = is_present & ~known["is_told"] & (is_clear | has_lasted | is_first)
         is_gone = ~is_present & known["is_told"] & (is_clear & ~known["wavers"] | has_lasted)

@@ -31,7 +31,7 @@ class PruneRules(Box[PruneParams]):
 
     A rule stays if a chi-square test finds its consequent commoner in its baskets than in all others, and than in the
     other baskets of each more general rule that stays. Those whose effect could not be expected from their parts set a
-    direction, after Liu, Hsu and Ma. Each of the rest names one of them in `follows`.
+    direction. Each of the rest names one of them in `follows`.
     """
 
     name = "prune_rules"

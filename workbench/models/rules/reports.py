@@ -56,8 +56,8 @@ class Report(NamedTuple):
         return self.rows.column(name).to_numpy(zero_copy_only=False)
 
     def seen(self) -> Floats:
-        """In how many baskets each row's items were."""
-        return np.maximum(np.rint(self.numbers("support") * self.baskets), 1)
+        """In how many baskets each row's items were. An estimate may claim more than there are."""
+        return np.clip(np.rint(self.numbers("support") * self.baskets), 0, self.baskets)
 
     def counts(self) -> Counts:
         """For a report of rules."""

@@ -50,7 +50,11 @@ class Rules(Box[RulesParams]):
     family = "Patterns"
     icon = "arrow-right-bold-box-outline"
     params_model = RulesParams
-    inputs = (Port("itemsets", "From a miner with report: all.", (Kind.ITEMSETS,), hint="; put a swim box between"),)
+    inputs = (
+        Port(
+            "itemsets", "From a miner with report: all.", (Kind.ITEMSETS,), hint="; put a miner, such as swim, between"
+        ),
+    )
     outputs = (
         Port("rules", f"{', '.join(RULES.names)} and the window.", (Kind.RULES,)),
         Port("sets", "sid, item and the window: a row for each item of each itemset.", (Kind.ROWS,)),
@@ -106,7 +110,8 @@ class Rules(Box[RulesParams]):
             found = derive(itemsets, params.confidence, params.lift or 0.0, params.antecedent, params.consequent)
         except TooManyRules as error:
             # As with swim: in a window that is still filling, a few like baskets make a flood that will pass.
-            if start != self._first_start or itemsets.seen().min() > _EARLY_COUNT:
+            least_count = _least_support(self.site.inputs["itemsets"]) * itemsets.baskets
+            if start != self._first_start or least_count > _EARLY_COUNT:
                 raise
             self._overdue, self._reports_left_out = error.with_traceback(None), self._reports_left_out + 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
@@ -128,7 +133,10 @@ class Rules(Box[RulesParams]):
         for topic in ("lacking", "empty"):
             self.notes.pop(topic, None)
         if found.lacking:
-            self.notes["lacking"] = "Skipped the rules whose antecedent or consequent is not among the itemsets."
+            self.notes["lacking"] = (
+                "Skipped the rules that need the count of a side that is not among the itemsets. "
+                f"A constraint of {self.site.inputs['itemsets'].of}, or a filter after it, can leave such sets out."
+            )
         if not len(found.places) and (why := self._why_none(found)):
             self.notes["empty"] = f"No rule to report; {why}" + "." * (not why.endswith("?"))
 

@@ -142,6 +142,14 @@ def subsets(trie: Trie, sets: Sets, path: Ints2, pairs: Ints2) -> int:
     return found
 
 
+@inlined
+def _are_required(sets: Sets, sides: Bytes, chosen: Ints, many: int) -> bool:
+    required = 0
+    for at in chosen[:many]:
+        required += sides[sets.items[at]] == CONSEQUENT
+    return required == many
+
+
 @kernel
 def splits(
     trie: Trie,
@@ -158,7 +166,8 @@ def splits(
     `limits` are the baskets, the least confidence and lift, and the most splits to try. It stops there, or when `rules`
     is full. Returns the rules found, the splits tried, those that lacked a side, and the highest confidence.
 
-    A consequent grows an item at a time. That can only lower confidence, so one that fails is not extended.
+    A consequent grows an item at a time. That can only lower confidence, so one that fails is not extended, unless it
+    is on its way to the required items alone, which have the highest confidence.
     """
     baskets, least_confidence, least_lift, most_tries = limits
     chosen, nodes = path[0], path[1]
@@ -189,7 +198,7 @@ def splits(
                     if is_confident and count * baskets / (before * max(count, counts[right])) >= least_lift:
                         rules[found, 0], rules[found, 1], rules[found, 2] = whole, left, right
                         found += 1
-                if node and is_confident:
+                if node and (is_confident or (at < last_required and _are_required(sets, sides, chosen, depth + 1))):
                     depth, at = depth + 1, at + 1
                     nodes[depth] = node
                     continue

@@ -11,7 +11,7 @@ from workbench.core.views import RulePlot, Table, Tree, View
 
 Linked = Mapping[str, Callable[[], pa.Table]]
 
-_FIRST = ("change", "rule", "confidence", "lift", "support")
+_FIRST = ("change", "rule", "confidence", "lift", "support", "window_end")
 _LEADERS, _FOLLOWERS = 500, 5000
 
 
