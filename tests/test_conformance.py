@@ -339,13 +339,15 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
 @pytest.mark.parametrize("name", [name for name in CATALOG if name not in FEEDS])
 def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     it = CATALOG[name]
-    feeds = {"swim": "shopping", "evaluate": "model", "reorder": "timed"}
+    feeds = dict.fromkeys(("swim", "itemsets", "lossy_counting"), "shopping")
+    feeds |= {"evaluate": "model", "reorder": "timed", "contrast": {"left": "shopping", "right": "teas"}}
     feeds |= {"rules": "itemsets", "prune_rules": "found", "new_rules": "found"}
     feeds |= {"join": {"left": "rows", "right": "rows"}, "lookup": {"rows": "rows", "table": "rows"}}
     boxes = {
         "rows": table(300),
         "timed": timed(table(300)),
         "shopping": shopping(300),
+        "teas": baskets([["tea"]] * 300),
         "model": box("naive_bayes", "rows"),
     }
     if name.endswith("rules"):

@@ -35,6 +35,10 @@ class Live(Outcome):
             self.clock.time += wait
         return True
 
+    def until_reports(self, stream, count):
+        while len(self.windows(stream)) < count:
+            assert self.steps(1), "it ended first"
+
     def edit(self, **changes):
         """Returns the boxes that went on as they were."""
         boxes = {name: spec for name, spec in (self.boxes | changes).items() if spec is not None}

@@ -19,8 +19,8 @@ class EvaluateParams(Params):
     )
     slide: Extent | None = slide_param(
         None,
-        "How often to score. By default, a tenth of a window of rows for predictions, every tenth report for "
-        "itemsets, and otherwise the window.",
+        "How often to score. By default, a tenth of a window of rows for predictions, about every tenth report for "
+        "itemsets (each one, just after a change), and otherwise the window.",
         null="automatic",
     )
     target: str | None = param(

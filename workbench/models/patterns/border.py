@@ -25,6 +25,7 @@ from workbench.models.patterns.singles import Singles
 _LAPSED = 0.9
 """A frequent set is let go below this share of the least count, so one that hovers there is not reread each time."""
 _MOST_FROM_SCRATCH = 1_000_000
+_SUSPECT = 50_000
 
 
 class _Level(NamedTuple):
@@ -138,6 +139,8 @@ class Border:
         for was in chain(old.longer, repeat(None)):
             if len(found) == terms.depth or not len(paths := levels.candidates(found[-1][0], pruned)):
                 break
+            if len(paths) > _SUSPECT >= len(found[-1][0]) and not pruned:
+                recount.search(recent, len(names), least, terms.depth, "all")  # depth first, it meets a flood sooner
             counts, doubt = count_paths(recent, len(names), paths), np.zeros(len(paths), np.int64)
             rows, old_paths = np.full(len(paths), -1), np.zeros((0, paths.shape[1]), np.int32)
             if was is not None:

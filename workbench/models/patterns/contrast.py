@@ -172,6 +172,8 @@ class Contrast(Box[ContrastParams]):
         self.notes.pop("empty", None)
         if 0 in sizes:
             self.notes["empty"] = f"Nothing to compare: the window has no basket on the {_PORTS[sizes.index(0)]}."
+            for side, (first, _) in zip(self._sides, ranges, strict=True):
+                side.sliding.skip_to(first)
             return {}
         try:
             mined = [side.sliding.mine(*each, terms) for side, each in zip(self._sides, ranges, strict=True)]

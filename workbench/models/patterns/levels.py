@@ -23,7 +23,8 @@ NO_NAMES = pa.array([], pa.string())
 @inlined
 def _compare(level: Codes2, row: int, paths: Codes2, path: int, skip: int) -> int:
     for place in range(level.shape[1]):
-        if difference := level[row, place] - paths[path, place + (place >= skip)]:
+        difference = level[row, place] - paths[path, place + 1 if place >= skip else place]
+        if difference:
             return difference
     return 0
 
@@ -35,7 +36,8 @@ def _row_of(level: Codes2, paths: Codes2, path: int, skip: int, guess: int) -> i
     low, high = 0, len(level)
     while low < high:
         middle = (low + high) >> 1
-        if not (difference := _compare(level, middle, paths, path, skip)):
+        difference = _compare(level, middle, paths, path, skip)
+        if not difference:
             return middle
         low, high = (middle + 1, high) if difference < 0 else (low, middle)
     return -1

@@ -44,6 +44,11 @@ class Sliding:
         self.baskets.forget(first)
         return with_accepted(found, recount.accepted(self.baskets, first, stop, terms))
 
+    def skip_to(self, first: int) -> None:
+        """Move the window without mining it."""
+        self._lattice = None
+        self.baskets.forget(first)
+
     def highest_count(self) -> int:
         assert self._lattice is not None
         left_out = self.baskets.codes_of(self._lattice.terms.left_out)

@@ -13,13 +13,13 @@ from workbench.core.figures import count
 from workbench.core.kernels import load_kernels
 from workbench.core.params import Params, param
 from workbench.core.views import View
-from workbench.models.patterns.baskets import Query
+from workbench.models.patterns.miner import EARLY_COUNT
+from workbench.models.patterns.query import Query
 from workbench.models.rules import trie
 from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, TooManyRules, derive
 from workbench.models.rules.reports import Report, Thresholds, framed, reports_in
 from workbench.models.rules.views import Linked, rule_views
 
-_EARLY_COUNT = 5
 _EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
 
 
@@ -111,7 +111,7 @@ class Rules(Box[RulesParams]):
         except TooManyRules as error:
             # As with swim: in a window that is still filling, a few like baskets make a flood that will pass.
             least_count = _least_support(self.site.inputs["itemsets"]) * itemsets.baskets
-            if start != self._first_start or least_count > _EARLY_COUNT:
+            if start != self._first_start or least_count > EARLY_COUNT:
                 raise
             self._overdue, self._reports_left_out = error.with_traceback(None), self._reports_left_out + 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
@@ -164,9 +164,9 @@ def _least_support(itemsets: Stream) -> float:
     """All that this box needs to know of the miner."""
     if not isinstance(query := itemsets.about, Query):
         raise BoxError(f"it needs the reports of one miner, which {itemsets.name} does not give")
-    if query.report != "all":
+    if query.terms.report != "all":
         raise BoxError(
-            f"a rule needs the counts of both its sides, which a report of {query.report} sets leaves out; "
+            f"a rule needs the counts of both its sides, which a report of {query.terms.report} sets leaves out; "
             f"set report to all in {itemsets.of}"
         )
-    return query.support
+    return query.terms.support
