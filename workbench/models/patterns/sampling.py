@@ -24,7 +24,7 @@ from workbench.models.patterns.counting import count_paths
 
 T = TypeVar("T")
 
-SURE = 3.0
+SURE = 4.0
 """An estimate is too close to call within this many standard errors of the least count."""
 _FINEST = 0.02
 """A standard error of this share of the least count is as good as any reading is worth."""
