@@ -128,6 +128,11 @@ MEASURES = ["count", "sum", "deviation", "max", "p90"]
 CASES = {
     "read_file": from_file,
     "generate_classes": lambda rows, _: {"it": box("generate_classes", rows=rows, drift=100, drift_width=30)},
+    "generate_sea": lambda rows, _: {"it": box("generate_sea", rows=rows, drift=100, drift_width=30)},
+    "generate_agrawal": lambda rows, _: {"it": box("generate_agrawal", rows=rows, drift=100, drift_width=30)},
+    "generate_hyperplane": lambda rows, _: {
+        "it": box("generate_hyperplane", rows=rows, speed=0.05, drift=100, drift_width=30)
+    },
     "generate_baskets": lambda rows, _: {"it": box("generate_baskets", rows=rows, drift=100)},
     "generate_blobs": lambda rows, _: {"it": box("generate_blobs", rows=rows, dimensions=3)},
     "filter": on_table(("it", box("filter", "rows", where="x > 0 OR colour = 'red'"))),

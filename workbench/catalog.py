@@ -21,9 +21,12 @@ from workbench.streams.feeds.kafka import ReadKafka, WriteKafka
 from workbench.streams.feeds.mqtt import ReadMqtt, WriteMqtt
 from workbench.streams.feeds.tcp import ReadTcp
 from workbench.streams.files.read_file import ReadFile
+from workbench.streams.generators.agrawal import GenerateAgrawal
 from workbench.streams.generators.baskets import GenerateBaskets
 from workbench.streams.generators.blobs import GenerateBlobs
 from workbench.streams.generators.classes import GenerateClasses
+from workbench.streams.generators.hyperplane import GenerateHyperplane
+from workbench.streams.generators.sea import GenerateSea
 from workbench.streams.keeping.history import History
 from workbench.streams.reshape.baskets import Baskets
 from workbench.streams.reshape.compute import Compute
@@ -39,6 +42,9 @@ from workbench.streams.writing.write_file import WriteFile
 _BOXES = (
     ReadFile,
     GenerateClasses,
+    GenerateSea,
+    GenerateAgrawal,
+    GenerateHyperplane,
     GenerateBaskets,
     GenerateBlobs,
     Select,

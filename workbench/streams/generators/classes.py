@@ -8,6 +8,7 @@ from workbench.core.batch import Kind, Stream
 from workbench.core.box import Port, Site
 from workbench.core.kernels import Floats2, Ints, Ints2, kernel
 from workbench.core.params import param
+from workbench.streams.generators.drift import drift_param, drift_width_param, stages
 from workbench.streams.generators.generator import VALUES_AT_ONCE, Generator, GeneratorParams, names
 
 _ROW, _CENTRES, _FAVOURITES = range(3)
@@ -20,12 +21,8 @@ class ClassesParams(GeneratorParams):
     classes: int = param(3, "How many classes there are.", least=2, most=100)
     numbers: int = param(4, "How many numeric columns: x1, x2, …", least=1, most=1000)
     categories: int = param(2, "How many category columns: c1, c2, …", least=0, most=1000)
-    drift: int | None = param(
-        25_000, "A new concept begins this often.", unit="rows", least=1, most=10**15, null="never"
-    )
-    drift_width: int = param(
-        0, "The old concept fades out over this stretch; 0 is abrupt.", unit="rows", least=0, most=10**15
-    )
+    drift: int | None = drift_param(25_000)
+    drift_width: int = drift_width_param()
     noise: float = param(0.02, "The share of rows whose class is drawn again at random.", least=0, most=1)
 
 
@@ -79,8 +76,7 @@ class GenerateClasses(Generator[ClassesParams]):
     def make(self, first: int, count: int) -> list[pa.Array]:
         params, seed = self.params, self.params.seed
         chance = draws.uniform(seed, _ROW, first, count, 3 + params.numbers + params.categories)
-        concept, into = np.divmod(np.arange(first, first + count), params.drift or 2**62)
-        concept -= (concept > 0) & (chance[:, 0] * params.drift_width > into)
+        concept = stages(first, chance[:, 0], params.drift, params.drift_width)
         oldest = int(concept.min())
         lines = (oldest * params.classes, (int(concept.max()) - oldest + 1) * params.classes)
         centres = _CENTRE_SPREAD * draws.normal(seed, _CENTRES, *lines, params.numbers)
