@@ -168,6 +168,13 @@ CASES = {
     "evaluate predictions": on_table(
         ("m", box("naive_bayes", "rows", window=50)), ("it", box("evaluate", "m", window=50, slide=15))
     ),
+    "evaluate several": in_time(
+        ("two", box("filter", "rows", where="class IS DISTINCT FROM 'c'")),
+        ("m", box("naive_bayes", "rows", window=50)),
+        ("n", box("naive_bayes", "two", window=20)),
+        ("it", box("evaluate", ["m", "n"], window=50, slide="4 min")),
+        ("c", box("sink", "it.classes")),
+    ),
     "evaluate itemsets": on_baskets(("m", box("swim", "rows", **SWIM)), ("it", box("evaluate", "m", slide=160))),
     "evaluate clusters": on_table(
         ("m", box("stream_kmeans", "rows", clusters=3)), ("it", box("evaluate", "m", window=80))

@@ -110,7 +110,7 @@ def test_a_trickle_is_kept_in_few_chunks():
 def test_the_confusion_matrix_is_scikit_learns():
     outcome = run({"t": table(900), "m": box("naive_bayes", "t"), "score": box("evaluate", "m")}, batch_rows=7)
     pairs = [(row["actual"], row["prediction"] or "~") for row in outcome["m"].to_pylist() if row["actual"]]
-    _, view = outcome.box("score").views()
+    view = outcome.box("score").views()[1]
     assert view.classes == ("a", "b", "c") and view.counts[:, -1].sum() == 1
     assert view.counts.tolist() == confusion_matrix(*zip(*pairs, strict=True))[:-1].tolist()
 

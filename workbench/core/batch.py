@@ -61,6 +61,14 @@ class Stream:
         return self.endless or self.live
 
 
+@dataclass(frozen=True)
+class Scored:
+    """What a stream of scores is `about`: those in its column `model`, and the measures that are not shares."""
+
+    models: tuple[str, ...]
+    amounts: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Rows, each with the 1-based position in its source of the row that it came from. Never changed once made.

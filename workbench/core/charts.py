@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import pyarrow as pa
 
 from workbench.core.snapshot import Snapshot
@@ -35,6 +36,10 @@ def measures(snapshot: Snapshot) -> list[str]:
     return list(dict.fromkeys(measure for scores in snapshot.scores.values() for measure in scores.measures))
 
 
+def _amounts(snapshot: Snapshot) -> set[str]:
+    return {measure for scores in snapshot.scores.values() for measure in scores.amounts}
+
+
 def comparison(snapshot: Snapshot, measure: str) -> Curves:
     """Every model that has this measure, by row, in its colour of the precision chart."""
     lines: dict[Hashable, Line] = {
@@ -42,19 +47,23 @@ def comparison(snapshot: Snapshot, measure: str) -> Curves:
         for colour, (model, scores) in enumerate(snapshot.scores.items())
         if measure in scores.measures
     }
-    return Curves(measure, "row", lines)
+    return Curves(measure, "row", lines, "", 1.0) if measure in _amounts(snapshot) else Curves(measure, "row", lines)
 
 
 def latest_scores(snapshot: Snapshot) -> Table:
-    latest = [
-        {"model": model, **dict(zip(scores.measures, (100 * scores.by_row[-1, 1:]).round(2).tolist(), strict=True))}
+    """Shares are in percent. If there are amounts too, the headings say which are which."""
+    latest = {
+        model: dict(zip(scores.measures, scores.by_row[-1, 1:].tolist(), strict=True))
         for model, scores in snapshot.scores.items()
         if len(scores.by_row)
-    ]
-    columns = {"model": pa.array([row["model"] for row in latest], pa.string())}
+    }
+    columns, amounts = {"model": pa.array(list(latest), pa.string())}, _amounts(snapshot)
     for measure in measures(snapshot):
-        columns[measure] = pa.array([row.get(measure) for row in latest], pa.float64(), from_pandas=True)
-    return Table("Latest scores (%)", pa.record_batch(columns))
+        values = np.array([row.get(measure, np.nan) for row in latest.values()])
+        if measure not in amounts:
+            measure, values = measure + " (%)" * bool(amounts), (100 * values).round(2)
+        columns[measure] = pa.array(values, pa.float64(), from_pandas=True)
+    return Table("Latest scores" + " (%)" * (not amounts), pa.record_batch(columns))
 
 
 def operators(snapshot: Snapshot) -> Table:

@@ -7,8 +7,10 @@ from typing import TypeVar
 import numpy as np
 import psutil
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Stream
+from workbench.core.batch import Batch, Scored, Stream
+from workbench.core.columns import text_scalar
 from workbench.core.engine import Engine
 from workbench.core.errors import explain
 from workbench.core.figures import count, listing
@@ -30,18 +32,31 @@ _IDLE_SECONDS = 0.2
 """After this long with nothing to do, the response time curve gets a gap."""
 
 
+def _scored(stream: Stream) -> Scored:
+    return stream.about if isinstance(stream.about, Scored) else Scored((stream.of,))
+
+
 class _ScoreHistory:
-    def __init__(self, stream: Stream, now: float) -> None:
+    """Of one of the models in a stream of scores."""
+
+    def __init__(self, stream: Stream, model: str, now: float) -> None:
+        self._model = model
         self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
         self._stream = stream
         self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
         self._scored_at = now
 
     def suits(self, stream: Stream | None) -> bool:
-        return stream is not None and (stream.schema, stream.of) == (self._stream.schema, self._stream.of)
+        if stream is None or stream.schema != self._stream.schema:
+            return False
+        return self._model in _scored(stream).models
 
-    def add(self, batch: Batch, now: float) -> None:
+    def add(self, batch: Batch, now: float, *, is_shared: bool) -> None:
         """Scores that come in one batch are spread over the time since the batch before."""
+        if is_shared:
+            batch = batch.keep(np.asarray(pc.equal(batch.rows.column("model"), text_scalar(self._model))))
+            if not len(batch):
+                return
         values = np.column_stack([batch.rows.column(name).to_numpy(zero_copy_only=False) for name in self._measures])
         self._by_seconds.extend(np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
         if len(self._by_row.points) and batch.position[0] < self._by_row.points[-1, 0]:  # its source has restarted
@@ -50,7 +65,8 @@ class _ScoreHistory:
         self._scored_at = now
 
     def scores(self) -> Scores:
-        return Scores(self._measures, self._stream.charted, self._by_seconds.points, self._by_row.points)
+        charted, amounts = self._stream.charted, _scored(self._stream).amounts
+        return Scores(self._measures, charted, self._by_seconds.points, self._by_row.points, amounts)
 
 
 def _standing(node: Node, engine: Engine) -> Iterator[str]:
@@ -78,8 +94,8 @@ class Monitor:
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
-        self._scores: dict[str, tuple[str, _ScoreHistory]] = {}
-        """A label and a history for each stream of scores."""
+        self._scores: dict[tuple[str, str], tuple[str, _ScoreHistory]] = {}
+        """A label and a history for each stream of scores and model in it."""
         self._find_scores()
         self._recent = RecentRows(kept_rows) if kept_rows else None
         self._totals: deque[tuple[float, _Totals]] = deque([(0.0, {})])
@@ -108,7 +124,7 @@ class Monitor:
             if self._recent is not None:
                 self._recent.forget(name)
         streams = {stream.name: stream for node in nodes.values() for stream in node.box.streams.values()}
-        self._scores = {name: each for name, each in self._scores.items() if each[1].suits(streams.get(name))}
+        self._scores = {key: each for key, each in self._scores.items() if each[1].suits(streams.get(key[0]))}
         self._find_scores()
 
     def sample(self, *, last: bool = False) -> None:
@@ -239,13 +255,14 @@ class Monitor:
             return otherwise
 
     def _find_scores(self) -> None:
-        """Give a history to each stream of scores that has none."""
+        """Give a history to each scored model that has none."""
         streams = [stream for node in self._engine.nodes.values() for stream in node.box.streams.values()]
-        times_scored = Counter(stream.of for stream in streams if stream.charted)
-        for stream in streams:
-            if stream.charted and stream.name not in self._scores:
-                label = stream.of if times_scored[stream.of] == 1 else f"{stream.of} ({stream.name})"
-                self._scores[stream.name] = (label, _ScoreHistory(stream, self._engine.now))
+        scored = [(stream, model) for stream in streams if stream.charted for model in _scored(stream).models]
+        times_scored = Counter(model for _, model in scored)
+        for stream, model in scored:
+            if (stream.name, model) not in self._scores:
+                label = model if times_scored[model] == 1 else f"{model} ({stream.name})"
+                self._scores[stream.name, model] = (label, _ScoreHistory(stream, model, self._engine.now))
 
     def _views(self, node: Node) -> list[View]:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
@@ -264,6 +281,7 @@ class Monitor:
         if self._recent is not None:
             self._recent.add(node.name, port, batch.rows)
         if (stream := node.box.streams[port]).charted and len(batch):
-            if stream.name not in self._scores:
-                self._find_scores()
-            self._scores[stream.name][1].add(batch, self._engine.now)
+            for model in (models := _scored(stream).models):
+                if (stream.name, model) not in self._scores:
+                    self._find_scores()
+                self._scores[stream.name, model][1].add(batch, self._engine.now, is_shared=len(models) > 1)

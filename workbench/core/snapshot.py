@@ -79,13 +79,14 @@ class BoxStatus:
 class Scores(NamedTuple):
     """The history of a model's measures, of which the `charted` go on the precision chart.
 
-    Each array has x, and then a column for each measure.
+    Each array has x, and then a column for each measure. Measures are shares, except for the `amounts`.
     """
 
     measures: tuple[str, ...]
     charted: tuple[str, ...]
     by_seconds: Floats2
     by_row: Floats2
+    amounts: tuple[str, ...] = ()
 
     def curve(self, history: Floats2, measure: str) -> Floats2:
         return history[:, [0, 1 + self.measures.index(measure)]]

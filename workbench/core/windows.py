@@ -95,7 +95,8 @@ class Windows:
         self.rows = window if isinstance(window, int) else None
         """The window, if it counts rows."""
         self._span, self._step = span_of(window), span_of(slide)
-        self._every = slide if isinstance(slide, int) else 0
+        self.every = slide if isinstance(slide, int) else 0
+        """The slide, if it counts rows."""
         if self._span > MAX_SLIDES * self._step > 0:
             raise BoxError(f"a window may be at most {MAX_SLIDES:,} slides long; raise slide", "slide")
         self._grain = math.gcd(self._span, self._step)
@@ -153,7 +154,7 @@ class Windows:
             stop, until = self._crossings(np.append(before, readings), seen)
             end = np.append(self._last_position, batch.position)[stop - seen]
         else:
-            stop = np.arange((seen // self._every + 1) * self._every, self.seen + 1, self._every)
+            stop = np.arange((seen // self.every + 1) * self.every, self.seen + 1, self.every)
             until, end = readings[stop - 1 - seen] + 1 if self.timeline else stop, batch.position[stop - 1 - seen]
         self._last_position = int(batch.position[-1])
         self.oldest = int(self._firsts(np.array([self.seen]), self._until(readings[-1:]))[0])
@@ -178,14 +179,14 @@ class Windows:
             return np.zeros(rows, np.int64)
         if self._span and self._step:
             return self._readings // self._grain
-        return (records + self.rows) // self._every if self.rows and self._every else records
+        return (records + self.rows) // self.every if self.rows and self.every else records
 
     def schedule(self, rows: int) -> tuple[Ints, Ints]:
         """For each of the `rows` just added: where its slide's window begins, and how many are in ended slides."""
         stop = np.arange(self.seen - rows, self.seen) + 1
         firsts = self._firsts(stop, self._until(self._readings))
         if not self._step:
-            return firsts, stop - stop % self._every
+            return firsts, stop - stop % self.every
         slides = self._readings // self._step
         begins = np.diff(slides, prepend=self._earlier // self._step) > 0
         ended = np.maximum.accumulate(np.where(begins, stop - 1, self._slide_began))

@@ -1,89 +1,188 @@
 """The evaluate box."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Self
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Order, Output, Port, Site
-from workbench.core.views import Curves, Line, Series, View
-from workbench.core.windows import Windows
+from workbench.core.batch import END, Batch, Kind, Scored, Stream
+from workbench.core.box import Batches, Box, Order, Output, Port, Site, total_bytes
+from workbench.core.columns import is_number, type_name
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Ints
+from workbench.core.views import View
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
+from workbench.models.evaluation.regression import RegressionScorer
+from workbench.models.evaluation.scoreboard import Scoreboard
+from workbench.models.evaluation.turns import Turns
 from workbench.models.patterns.scores import ItemsetScorer
-from workbench.models.scoring import EvaluateParams, Scorer
-
-_SCORERS: dict[Kind, Callable[[EvaluateParams, Stream], Scorer]] = {
-    Kind.PREDICTIONS: PredictionScorer,
-    Kind.ITEMSETS: ItemsetScorer,
-    Kind.CLUSTERS: ClusterScorer,
-}
+from workbench.models.scoring import EvaluateParams, Report, Scorer
 
 
 class Evaluate(Box[EvaluateParams]):
-    """Measures how good a model is, and draws it on the precision chart.
+    """Measures how good models are, side by side, and draws them on the precision chart.
 
-    For predictions: `accuracy`, `precision`, `recall` and `f1` (each a plain mean over the classes), `kappa` and
-    `overall_accuracy`. For itemsets: `precision` and `recall` against an exact recount of sampled windows, by a
-    separate method. For clusters: `silhouette`, and `purity` if the rows have labels.
+    For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the
+    majority and repeat-the-last-label baselines. For regression: `mae`, `rmse` and `r2`, beside the running mean and
+    the last value. Each is over the window, and with `overall_` before its name, over all rows so far. For itemsets:
+    `precision` and `recall` against an exact recount of sampled windows, by a separate method. For clusters:
+    `silhouette`, and `purity` if the rows have labels.
     """
 
     name = "evaluate"
     family = "Results"
     icon = "bullseye-arrow"
     params_model = EvaluateParams
-    inputs = (Port("results", "A model's first output.", tuple(_SCORERS)),)
-    outputs = (Port("scores", "model, the measures, window_start and window_end.", (Kind.SCORES,)),)
+    inputs = (
+        Port(
+            "results",
+            "The first outputs of one or more models of a kind.",
+            (Kind.PREDICTIONS, Kind.ITEMSETS, Kind.CLUSTERS),
+            many=True,
+        ),
+    )
+    outputs = (
+        Port("scores", "model, the measures, window_start and window_end.", (Kind.SCORES,)),
+        Port("classes", "For classifiers, the precision, recall, f1 and rows of each class.", (Kind.SCORES,)),
+    )
 
     def __init__(self, params: EvaluateParams, site: Site) -> None:
         super().__init__(params, site)
-        results = site.inputs["results"]
-        self._scorer = scorer = _SCORERS[results.kind](params, results)
-        self._history = {measure: Series() for measure in scorer.charted}
-        self.extra_inputs = scorer.extra_inputs
-        self.order = Order("row", (*scorer.extra_inputs, "results"))
-        time = "window_start_time" if "window_start_time" in scorer.schema.names else None
-        self.streams["scores"] = Stream(scorer.schema, Kind.SCORES, charted=scorer.charted, of=results.of, time=time)
+        self._scorers = {port: _scorer_for(params, stream) for port, stream in _labelled(site).items()}
+        scorers = list(self._scorers.values())
+        first = scorers[0]
+        for other in scorers[1:]:
+            _check_alike(first, other)
+        self._board, self._turns = Scoreboard(scorers), Turns()
+        self._ports = {
+            port: {"results": port} | {name: port.replace("results", name) for name in scorer.extra_inputs}
+            for port, scorer in self._scorers.items()
+        }
+        """For each scorer, the box's ports by its own names for them."""
+        self.extra_inputs = {
+            self._ports[port][name]: stream
+            for port, scorer in self._scorers.items()
+            for name, stream in scorer.extra_inputs.items()
+        }
+        is_live = not site.has_one_source and any(stream.live for stream in site.inputs.values())
+        by_arrival = is_live and not self.extra_inputs  # a recount needs its baskets before the report
+        self.order = Order("arrival" if by_arrival else "row", (*self.extra_inputs, *site.inputs))
+        time = "window_start_time" if "window_start_time" in first.schema.names else None
+        about = Scored(tuple(scorer.model for scorer in scorers), first.amounts)
+        charted = tuple(dict.fromkeys(measure for scorer in scorers for measure in scorer.charted))
+        of = ", ".join(about.models)
+        self.streams["scores"] = Stream(first.schema, Kind.SCORES, about, charted=charted, of=of, time=time)
+        self.streams["classes"] = Stream(first.class_schema, Kind.SCORES, of=of, time=time)
+        self._heed_wiring()
 
     def open(self) -> None:
-        self._scorer.open()
+        for scorer in self._scorers.values():
+            scorer.open()
 
     def retune(self, fresh: Self) -> None:
-        super().retune(fresh)
-        self._scorer.retune(fresh.site.inputs["results"])
+        """Its streams stay, since its models keep the names that they have in the rows so far."""
+        self.params, self.site = fresh.params, fresh.site
+        self._heed_wiring()
+        for port, scorer in self._scorers.items():
+            scorer.retune(fresh.site.inputs[port])
 
     def process(self, arrived: Batches) -> Output:
-        if (windows := self._scorer.windows) is None or windows.timeline is None:
-            return self._emit(self._scorer.add(arrived))
-        parts = windows.parts(arrived["results"])
-        return self._emit(scores for part in parts for scores in self._add(windows, part))
+        cuts = {at for port, scorer in self._scorers.items() if port in arrived for at in scorer.cuts(arrived[port])}
+        return self._in_parts(arrived, sorted(cuts)) if cuts else self._take(arrived)
 
     def finish(self) -> Output:
-        return self._emit(self._scorer.finish())
+        return self._emit([(scorer, scorer.finish(), None) for scorer in self._scorers.values()])
 
     def held_from(self, output: str) -> int | None:
-        return self._scorer.held_from
+        held = [scorer.held_from for scorer in self._scorers.values() if scorer.held_from is not None]
+        return max(min(held), self._turns.reached) if held else None
 
     def state_bytes(self) -> int:
-        return self._scorer.nbytes
+        return total_bytes(*self._scorers.values())
 
     def views(self) -> list[View]:
-        lines = {name: Line(name, series.points, at) for at, (name, series) in enumerate(self._history.items())}
-        return [Curves("Over time", "row", dict(lines.items())), *self._scorer.views()]
+        return self._board.views()
 
     def summary(self) -> str:
-        return self._scorer.summary()
+        return self._board.summary()
 
-    def _add(self, windows: Windows, results: Batch) -> Iterable[Batch]:
-        scores = self._scorer.add({"results": results})
-        self.notes |= windows.notes
-        return scores
+    def _heed_wiring(self) -> None:
+        self.notes.pop("classes", None)
+        for scorer in self._scorers.values():
+            scorer.reports_classes = "classes" in self.site.wired
+            if scorer.reports_classes and not isinstance(scorer, PredictionScorer):
+                self.notes["classes"] = f"Its output classes is empty, because {scorer.model} {scorer.subject}."
 
-    def _emit(self, scores: Iterable[Batch]) -> Output:
-        if isinstance(scores, list) and len(scores) <= 1:
-            return self._remembered(scores[0]) if scores else {}
-        return map(self._remembered, scores)
+    def _in_parts(self, rest: Batches, cuts: list[int]) -> Iterator[Batches]:
+        for position in (*cuts, END):
+            halves = {port: batch.split(position) for port, batch in rest.items()}
+            rest = {port: later for port, (_, later) in halves.items()}
+            output = self._take({port: now for port, (now, _) in halves.items() if not now.is_empty})
+            yield from [output] if isinstance(output, dict) else output
 
-    def _remembered(self, scores: Batch) -> Batches:
-        for measure, series in self._history.items() if len(scores) else ():
-            series.extend(scores.position, scores.rows.column(measure).to_numpy(zero_copy_only=False))
-        return {"scores": scores}
+    def _take(self, arrived: Batches) -> Output:
+        work: list[tuple[Scorer, Iterable[Report], Batch | None]] = []
+        for port, scorer in self._scorers.items():
+            if own := {name: arrived[each] for name, each in self._ports[port].items() if each in arrived}:
+                work.append((scorer, scorer.add(own), own.get("results")))
+                self.notes |= scorer.notes | (scorer.windows.notes if scorer.windows else {})
+        return self._emit(work)
+
+    def _emit(self, work: list[tuple[Scorer, Iterable[Report], Batch | None]]) -> Output:
+        """`work` has each scorer's reports, and the results that completed them."""
+        steps = self._steps(work)
+        if all(isinstance(reports, list) and len(reports) <= 1 for _, reports, _ in work):
+            return next(filter(None, steps), {})
+        return steps
+
+    def _steps(self, work: list[tuple[Scorer, Iterable[Report], Batch | None]]) -> Iterator[Batches]:
+        gathered: list[tuple[Report, Ints]] = []
+        for scorer, reports, results in work:
+            for report in reports:
+                self._board.note(scorer, report.scores)
+                if len(self._scorers) == 1:
+                    yield {"scores": report.scores} | ({} if report.classes is None else {"classes": report.classes})
+                else:
+                    gathered.append((report, scorer.completed_at(report, results)))
+                    yield {}
+        if gathered:
+            yield self._turns.merge(gathered)
+
+
+def _labelled(site: Site) -> dict[str, Stream]:
+    """Each input, with a name of its own for its model: that of its stream, if two come from one model."""
+    for name, times in Counter(stream.name for stream in site.inputs.values()).items():
+        if times > 1:
+            raise BoxError(f"{name} is wired to it more than once")
+    names = Counter(name for stream in site.inputs.values() for name in {stream.of, stream.name})
+    return {
+        port: stream if stream.of and names[stream.of] == 1 else replace(stream, of=stream.name)
+        for port, stream in site.inputs.items()
+    }
+
+
+def _scorer_for(params: EvaluateParams, stream: Stream) -> Scorer:
+    if stream.kind is not Kind.PREDICTIONS:
+        return ItemsetScorer(params, stream) if stream.kind is Kind.ITEMSETS else ClusterScorer(params, stream)
+    for name in ("prediction", "actual"):
+        if name not in stream.schema.names:
+            raise BoxError(f'{stream.name} has no column "{name}", so it cannot be scored')
+    predicted, actual = (stream.schema.field(name).type for name in ("prediction", "actual"))
+    if type_name(predicted) != type_name(actual):
+        raise BoxError(f"in {stream.name}, prediction is {type_name(predicted)} but actual is {type_name(actual)}")
+    return RegressionScorer(params, stream) if is_number(actual) else PredictionScorer(params, stream)
+
+
+def _check_alike(one: Scorer, other: Scorer) -> None:
+    cure = "give each an evaluate box of its own"
+    if one.subject != other.subject:
+        raise BoxError(f"{one.model} {one.subject} but {other.model} {other.subject}; {cure}")
+    if one.schema != other.schema:
+        clocks = [
+            type_name(each.schema.types[-1]) if "window_end_time" in each.schema.names else "rows"
+            for each in (one, other)
+        ]
+        raise BoxError(
+            f"the windows of {one.model} go by {clocks[0]} but those of {other.model} by {clocks[1]}; {cure}"
+        )

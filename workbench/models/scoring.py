@@ -1,16 +1,24 @@
 """What the evaluate box needs from each family of models."""
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches
 from workbench.core.columns import text_scalar
-from workbench.core.kernels import Floats2
+from workbench.core.kernels import Floats2, Ints
 from workbench.core.params import Params, param, slide_param, window_param
-from workbench.core.views import View
+from workbench.core.views import Confusion
 from workbench.core.windows import Extent, Spans, Windows
+
+_OF_A_CLASS = {"precision": pa.float64(), "recall": pa.float64(), "f1": pa.float64(), "rows": pa.int64()}
+BY_CLASS = pa.schema(
+    {"model": pa.string(), "class": pa.string()}
+    | {scope + name: kind for scope in ("", "overall_") for name, kind in _OF_A_CLASS.items()}
+)
 
 
 class EvaluateParams(Params):
@@ -28,16 +36,51 @@ class EvaluateParams(Params):
     )
 
 
-class Scorer:
-    """Turns a model's results into a line of `measures` for each window, of which `charted` are drawn."""
+def prediction_windows(params: EvaluateParams, stream: Stream) -> Windows:
+    usual = params.window if isinstance(params.window, str) else max(1, (params.window or 10_000) // 10)
+    return Windows(params.window, params.slide or usual, stream)
 
+
+class Report(NamedTuple):
+    """A line of `scores` for each window, which ends before record `stop`, and `classes_each` lines of `classes`."""
+
+    scores: Batch
+    stop: Ints
+    classes: Batch | None = None
+    classes_each: Ints = np.empty(0, np.int64)
+
+
+class Standing(NamedTuple):
+    """A model's scores over all its rows so far, and those of each baseline on the same rows."""
+
+    rows: int
+    scores: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+
+
+class Scorer:
+    """Turns a model's results into a line of `measures` for each window, of which `charted` are shares to draw."""
+
+    subject: ClassVar[str]
+    """What its models do, for a message."""
+    compared: ClassVar[str] = ""
+    """The measure by which models and baselines are ranked."""
+    baselines: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """The name of each, and its column for that measure."""
     windows: Windows | None = None
+    amounts: tuple[str, ...] = ()
+    """The measures that are errors in the target's unit, and not shares."""
+    reports_classes = False
 
     def __init__(self, model: str, measures: Sequence[str], charted: Sequence[str], bounds: Sequence[pa.Field]) -> None:
+        self.model, self._label = model, text_scalar(model)
         self.charted = tuple(charted)
+        self.drawn = self.charted
+        """On the box's own curves."""
         self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *bounds])
+        self.class_schema = pa.schema([*BY_CLASS, *bounds])
         self.extra_inputs: dict[str, str] = {}
-        self._model = model
+        self.notes: dict[str, str] = {}
 
     @property
     def nbytes(self) -> int:
@@ -53,27 +96,46 @@ class Scorer:
     def retune(self, stream: Stream) -> None:
         """The model's output, as it is after an edit."""
 
-    def add(self, arrived: Batches) -> Iterable[Batch]:
-        """A list is one step's work. An iterator does a step's work for each batch that it yields."""
+    def cuts(self, results: Batch) -> list[int]:
+        """The positions before which to cut a batch, lest it complete a flood of reports at once."""
+        return [part.first_position for part in list(self.windows.parts(results))[1:]] if self.windows else []
+
+    def add(self, arrived: Batches) -> Iterable[Report]:
+        """A list is one step's work. An iterator does a step's work for each report that it yields."""
         raise NotImplementedError
 
-    def finish(self) -> Iterable[Batch]:
+    def finish(self) -> Iterable[Report]:
         raise NotImplementedError
 
     def summary(self) -> str:
         raise NotImplementedError
 
-    def views(self) -> list[View]:
+    def standing(self) -> Standing | None:
+        return None
+
+    def confusions(self) -> list[Confusion]:
         return []
 
-    def report(self, spans: Spans, scores: Floats2) -> Batch:
+    def by_class(self) -> pa.RecordBatch | None:
+        return None
+
+    def completed_at(self, report: Report, results: Batch | None) -> Ints:
+        """The position of the row that completed each window, given the `results` last added, or None at the end."""
+        if results is None or self.windows is None or self.windows.every:
+            return report.scores.position
+        return results.position[report.stop - (self.windows.seen - len(results))]
+
+    def report(self, spans: Spans, scores: Floats2) -> Report:
         """NaN marks a score that is not defined, and is written as null."""
-        columns = [
-            pa.repeat(text_scalar(self._model), len(spans)),
-            *(pa.array(column, from_pandas=True) for column in scores.T),
-        ]
-        return spans.report(self.schema, columns, 1)
+        values, rows = pa.array(scores.ravel("F"), pa.float64(), from_pandas=True), len(spans)
+        columns = [pa.repeat(self._label, rows), *(values.slice(at * rows, rows) for at in range(scores.shape[1]))]
+        return Report(spans.report(self.schema, columns, 1), spans.stop)
 
 
 def percent(share: float) -> str:
     return "not defined" if share != share else f"{share:.2%}"
+
+
+def amount(number: float) -> str:
+    """In about four digits."""
+    return "not defined" if number != number else f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"

@@ -90,7 +90,8 @@ def _curves(view: Curves, axes: Axes) -> None:
         own = [line.points[:, 1] for line in view.lines.values() if (right if line.right else axes) is each]
         values = np.concatenate([[0.0], *own]) * view.scale
         values = values[np.isfinite(values)]
-        each.set_ylim(values.min(), 102 if view.unit == "%" else 1.08 * values.max() or 1)
+        least, most = values.min(), 1.08 * values.max() or 1
+        each.set_ylim((max(least, -100), 102) if view.unit == "%" else (least, most))
     right.spines["right"].set_visible(right is not axes)
     axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))

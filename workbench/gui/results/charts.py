@@ -60,6 +60,7 @@ class Charts(QWidget):
         self.response, self.memory, self.precision, self.compared = (CurvesPane() for _ in range(4))
         self._live = (self.response, self.memory, self.precision)
         self.operators, self.scores = TablePane(bars=True), TablePane(bars=True)
+        self.scores_title = theme.label(charts.latest_scores(Snapshot()).title, bold=True)
         self.measure = QPushButton(theme.icon("bullseye-arrow"), "Measure precision")
         self.measure.setToolTip("Add an evaluate box to each model that has none")
         self.under = QCheckBox("Show the last run")
@@ -76,7 +77,7 @@ class Charts(QWidget):
             "Operators": {_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators): 1},
             "Compare models": {
                 _titled(self.compared_by, self.compared): 3,
-                _titled(theme.label("Latest scores (%)", bold=True), self.scores): 5,
+                _titled(self.scores_title, self.scores): 5,
             },
         }.items():
             self.tabs.addTab(name)
@@ -111,7 +112,8 @@ class Charts(QWidget):
         measure = self._measure(charts.measures(snapshot))
         self.compared.lay_under(charts.comparison(last, measure) if last else None)
         self.compared.show_view(charts.comparison(snapshot, measure))
-        self.scores.show_view(charts.latest_scores(snapshot))
+        self.scores.show_view(latest := charts.latest_scores(snapshot))
+        self.scores_title.setText(latest.title)
 
     def _measure(self, known: list[str]) -> str:
         choice, chosen = self.compared_by, self.compared_by.currentText()

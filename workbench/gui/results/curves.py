@@ -49,7 +49,7 @@ def _value(points: Floats2, at: float | None) -> float | None:
 
 
 class CurvesPane(Pane[Curves]):
-    """The y axis includes 0, and ends at 100 if the unit is %. The legend has the values under the pointer."""
+    """The y axis includes 0, and stays within ±100 if the unit is %. The legend has the values under the pointer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +93,8 @@ class CurvesPane(Pane[Curves]):
         top = 100.0 if view.unit == "%" else _round_up(max(left.max(), 0.01) if drawn else 0)
         right_top = _round_up(right.max()) if right.max() else 0.0
         until = _round_up(max((x[-1] for _, (x, _) in drawn if len(x)), default=0))
-        self._set_axes(view, until, -_round_up(-left.min()) if left.min() else 0.0, top, right_top)
+        bottom = -_round_up(-left.min()) if left.min() else 0.0
+        self._set_axes(view, until, max(bottom, -top) if view.unit == "%" else bottom, top, right_top)
         for items, lines, points in ((self.last_curves, last, before), (self.curves, view.lines, now)):
             for name in items.keys() - lines.keys():
                 self.plot.removeItem(items.pop(name))

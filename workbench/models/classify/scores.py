@@ -1,35 +1,92 @@
-"""Scoring predictions against what turned out to be true."""
+"""Scoring predicted classes against what turned out to be true."""
+
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, total_bytes
+from workbench.core.columns import as_matrix, is_number
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.tail import Tail
-from workbench.core.views import Confusion, View
+from workbench.core.views import Confusion
 from workbench.core.vocabulary import Vocabulary
-from workbench.core.windows import Spans, Windows
+from workbench.core.windows import Spans
 from workbench.models.classify.examples import MAX_CLASSES
-from workbench.models.scoring import EvaluateParams, Scorer, percent
+from workbench.models.evaluation import auc
+from workbench.models.scoring import (
+    BY_CLASS,
+    EvaluateParams,
+    Report,
+    Scorer,
+    Standing,
+    percent,
+    prediction_windows,
+)
 
-_MEASURES = ("accuracy", "precision", "recall", "f1", "kappa", "overall_accuracy")
+_OWN = ("accuracy", "precision", "recall", "f1", "kappa", "temporal_kappa", "g_mean", "auc")
+_BASELINES = {"majority baseline": "majority_accuracy", "repeat-the-last-label baseline": "last_label_accuracy"}
+_MEASURES = (*_OWN, *_BASELINES.values())
+_EACH, _AUC = len(_MEASURES), _MEASURES.index("auc")
 _HITS, _PREDICTED, _ACTUAL = range(3)
+_MAJORITY, _LAST_LABEL = range(2)
+_REPORTS_AT_ONCE = 200
+"""When each has a line for every class."""
+
+
+class _Counts(NamedTuple):
+    """`tallies` has a line for each class, and `baselines` the hits of each.
+
+    The first column of `confusion` is for rows without a prediction.
+    """
+
+    tallies: Ints2
+    confusion: Ints2
+    baselines: Ints
+
+    def widened(self, more: int) -> "_Counts":
+        return _Counts(np.pad(self.tallies, ((0, more), (0, 0))), np.pad(self.confusion, (0, more)), self.baselines)
+
+
+class _Rows(NamedTuple):
+    """`guessed` has a bit for each baseline that was right."""
+
+    predicted: Codes
+    actual: Codes
+    guessed: Bytes
 
 
 @inlined
-def _tally(tallies: Ints2, predicted: int, actual: int, change: int) -> None:
+def _tally(counts: _Counts, rows: _Rows, row: int, change: int) -> None:
+    predicted, actual = rows.predicted[row], rows.actual[row]
     if actual >= 0:
-        tallies[actual, _ACTUAL] += change
+        counts.tallies[actual, _ACTUAL] += change
+        counts.confusion[actual, predicted + 1] += change
+        for baseline in range(2):
+            counts.baselines[baseline] += change * (rows.guessed[row] >> baseline & 1)
         if predicted >= 0:
-            tallies[predicted, _PREDICTED] += change
-            tallies[predicted, _HITS] += change * (predicted == actual)
+            counts.tallies[predicted, _PREDICTED] += change
+            counts.tallies[predicted, _HITS] += change * (predicted == actual)
 
 
 @inlined
-def _measure(tallies: Ints2, classes: Ints, out: Floats) -> None:
-    """Precision, recall and F1 are plain means over the classes that occur or are predicted."""
-    rows = hits = chance = precision = recall = f1 = present = 0.0
+def _guess(guesses: Ints, tallies: Ints2, actual: int) -> int:
+    """Test both baselines on a label, and then teach it to them. On a tie, the majority stays as it was."""
+    majority = guesses[_MAJORITY]
+    right = (actual == majority) << _MAJORITY | (actual == guesses[_LAST_LABEL]) << _LAST_LABEL
+    if majority < 0 or tallies[actual, _ACTUAL] + (actual != majority) > tallies[majority, _ACTUAL]:
+        guesses[_MAJORITY] = actual
+    guesses[_LAST_LABEL] = actual
+    return right
+
+
+@inlined
+def _measure(counts: _Counts, classes: Ints, out: Floats) -> None:
+    """Precision, recall and F1 are plain means over the classes that occur or are predicted. AUC is left out."""
+    tallies = counts.tallies
+    rows = hits = chance = precision = recall = f1 = present = log_recall = occurring = 0.0
     for label in classes:
         right, predicted, actual = tallies[label, _HITS], tallies[label, _PREDICTED], tallies[label, _ACTUAL]
         if predicted + actual:
@@ -40,120 +97,181 @@ def _measure(tallies: Ints2, classes: Ints, out: Floats) -> None:
             precision += right / max(predicted, 1)
             recall += right / max(actual, 1)
             f1 += 2 * right / (predicted + actual)
+        if actual:
+            occurring += 1
+            log_recall += np.log(right / actual)
+    repeats = counts.baselines[_LAST_LABEL]
     out[0], out[1], out[2], out[3] = hits / rows, precision / present, recall / present, f1 / present
     out[4] = (hits * rows - chance) / (rows * rows - chance)
+    out[5] = (hits - repeats) / (rows - repeats) if rows > repeats else np.nan
+    out[6], out[7] = np.exp(log_recall / occurring), np.nan
+    out[8], out[9] = counts.baselines[_MAJORITY] / rows, repeats / rows
 
 
 @kernel
 def _score(
-    tallies: Ints2,
-    totals: Ints,
-    confusion: Ints2,
+    window: _Counts,
+    overall: _Counts,
+    guesses: Ints,
     classes: Ints,
-    predicted: Codes,
-    actual: Codes,
-    origin: int,
+    rows: _Rows,
     counted: int,
     firsts: Ints,
     stops: Ints,
+    by_class: Ints2,
 ) -> Floats2:
-    """Count on to each of `stops`, drop the rows from `origin` to its `firsts`, and measure there.
+    """Count on to each of `stops`, drop the rows before its `firsts`, and measure the window and all rows there.
 
-    `totals` holds all hits and all labelled rows. The first column of `confusion` is for rows without a prediction.
+    While there is room in `by_class`, each report adds both tallies of every class to it.
     """
-    scores = np.empty((len(stops), len(_MEASURES)))
-    dropped = origin
+    scores = np.empty((len(stops), 2 * _EACH))
+    dropped = 0
     for report in range(len(stops)):
-        for row in range(counted - origin, stops[report] - origin):
-            _tally(tallies, predicted[row], actual[row], 1)
-            totals[0] += actual[row] >= 0 and predicted[row] == actual[row]
-            if actual[row] >= 0:
-                totals[1] += 1
-                confusion[actual[row], predicted[row] + 1] += 1
-        for row in range(dropped - origin, firsts[report] - origin):
-            _tally(tallies, predicted[row], actual[row], -1)
+        for row in range(counted, stops[report]):
+            if rows.actual[row] >= 0:
+                rows.guessed[row] = _guess(guesses, overall.tallies, rows.actual[row])
+                _tally(overall, rows, row, 1)
+                _tally(window, rows, row, 1)
+        for row in range(dropped, firsts[report]):
+            _tally(window, rows, row, -1)
         counted, dropped = stops[report], max(dropped, firsts[report])
-        _measure(tallies, classes, scores[report])
-        scores[report, 5] = totals[0] / totals[1]
+        _measure(window, classes, scores[report, :_EACH])
+        _measure(overall, classes, scores[report, _EACH:])
+        for line in range(report * len(classes), min((report + 1) * len(classes), len(by_class))):
+            label = classes[line % len(classes)]
+            for column in range(3):
+                by_class[line, column] = window.tallies[label, column]
+                by_class[line, 3 + column] = overall.tallies[label, column]
     return scores
+
+
+def _class_measures(tallies: Ints2) -> list[pa.Array]:
+    """Precision, recall, F1 and rows. The first three are null for a class that neither occurs nor is predicted."""
+    hits, predicted, actual = tallies.T
+    shares = ((hits, predicted), (hits, actual), (2 * hits, predicted + actual))
+    is_absent = predicted + actual == 0
+    return [*(pa.array(part / np.maximum(whole, 1), mask=is_absent) for part, whole in shares), pa.array(actual)]
 
 
 class PredictionScorer(Scorer):
     """A null prediction is wrong. A row whose true class is missing takes up room in the window but is not scored."""
 
+    subject = "predicts classes"
+    compared = "accuracy"
+    baselines = tuple(_BASELINES.items())
+
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
-        usual = params.window if isinstance(params.window, str) else max(1, (params.window or 10_000) // 10)
-        self.windows = self._windows = Windows(params.window, params.slide or usual, stream)
-        super().__init__(stream.of, _MEASURES, ("precision", "accuracy"), self._windows.columns)
+        self.windows = self._windows = prediction_windows(params, stream)
+        overall = [f"overall_{measure}" for measure in _MEASURES]
+        columns = [*_MEASURES[:5], overall[0], *_MEASURES[5:], *overall[1:]]
+        super().__init__(stream.of, columns, ("precision", "accuracy"), self._windows.columns)
+        self._places = [[*_MEASURES, *overall].index(name) for name in columns]
+        self._has_confidence = any(each.name == "confidence" and is_number(each.type) for each in stream.schema)
         self._classes = Vocabulary(2 * MAX_CLASSES, lambda _: BoxError(f"there are over {2 * MAX_CLASSES:,} classes"))
-        self._predicted, self._actual = Tail(np.int32), Tail(np.int32)
-        self._tallies: Ints2 = np.zeros((0, 3), np.int64)
-        self._totals: Ints = np.zeros(2, np.int64)
-        self._confusion: Ints2 = np.zeros((0, 1), np.int64)
-        self._latest: Floats = np.full(len(_MEASURES), np.nan)
+        self._tails = (Tail(np.int32), Tail(np.int32), Tail(np.uint8))
+        self._window, self._overall = (
+            _Counts(np.zeros((0, 3), np.int64), np.zeros((0, 1), np.int64), np.zeros(2, np.int64)) for _ in range(2)
+        )
+        self._guesses: Ints = np.full(2, -1, np.int64)
+        self._by_name: Ints = np.empty(0, np.int64)
+        """The classes' codes, which themselves depend on batching."""
+        self._auc: auc.Auc | None = None
+        self._latest: Floats = np.full(_EACH, np.nan)
+        self._so_far: Floats = np.full(_EACH, np.nan)
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(self._windows, self._classes, self._predicted, self._actual, self._tallies, self._confusion)
+        areas = self._auc.nbytes if self._auc else 0
+        return areas + total_bytes(self._windows, self._classes, *self._tails, *self._window, *self._overall)
 
     @property
     def held_from(self) -> int | None:
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__)
+        load_kernels(__name__, auc.__name__)
+        self._auc = auc.Auc(is_windowed=self._windows.window is not None) if self._has_confidence else None
 
-    def add(self, arrived: Batches) -> list[Batch]:
-        batch, counted = arrived["results"], self._windows.seen
-        self._predicted.append(self._classes.encode(batch.rows.column("prediction")))
-        self._actual.append(self._classes.encode(batch.rows.column("actual")))
-        return [self._scored(self._windows.add(batch), counted)]
+    def cuts(self, results: Batch) -> list[int]:
+        rows = _REPORTS_AT_ONCE * max(1, self._windows.every)
+        return super().cuts(results) + (results.position[rows::rows].tolist() if self.reports_classes else [])
 
-    def finish(self) -> list[Batch]:
-        return [self._scored(self._windows.flush(), self._windows.seen)]
+    def add(self, arrived: Batches) -> list[Report]:
+        batch = arrived["results"]
+        predicted, actual = (self._classes.encode(batch.rows.column(n)) for n in ("prediction", "actual"))
+        confidence = as_matrix(batch.rows, ["confidence"]).ravel() if self._auc else np.empty(0)
+        return [self._scored(self._windows.add(batch), predicted, actual, confidence)]
+
+    def finish(self) -> list[Report]:
+        none = np.empty(0, np.int32)
+        return [self._scored(self._windows.flush(), none, none, np.empty(0))]
 
     def summary(self) -> str:
-        hits, rows = self._totals.tolist()
-        if not rows:
+        if not (rows := self.standing().rows):
             return "no labelled rows to score"
         latest = f"; in the last window, accuracy {percent(self._latest[0])} and precision {percent(self._latest[1])}"
-        return f"accuracy {hits / rows:.2%} over {rows:,} rows" + ("" if np.isnan(self._latest[0]) else latest)
+        return f"accuracy {self._so_far[0]:.2%} over {rows:,} rows" + ("" if np.isnan(self._latest[0]) else latest)
 
-    def views(self) -> list[View]:
-        order = self._by_name()
-        classes = tuple(self._classes.texts[code] for code in order)
-        return (
-            [Confusion("Confusion", classes, self._confusion[np.ix_(order, np.append(order + 1, 0))])]
-            if classes
-            else []
-        )
+    def standing(self) -> Standing:
+        scores = dict(zip(_MEASURES, self._so_far.tolist(), strict=True))
+        baselines = {name: {"accuracy": scores.pop(column)} for name, column in _BASELINES.items()}
+        return Standing(int(self._overall.tallies[:, _ACTUAL].sum()), scores, baselines)
 
-    def _by_name(self) -> Ints:
-        """The classes' codes, which themselves depend on batching."""
+    def confusions(self) -> list[Confusion]:
+        order = self._by_name
+        classes, cells = tuple(self._classes.texts[code] for code in order), np.ix_(order, np.append(order + 1, 0))
+        scopes = {"Confusion": self._overall} | ({"Recent confusion": self._window} if self._windows.window else {})
+        return [Confusion(title, classes, counts.confusion[cells]) for title, counts in scopes.items() if classes]
+
+    def by_class(self) -> pa.RecordBatch:
+        tallies = np.hstack((self._window.tallies, self._overall.tallies))[self._by_name]
+        return pa.record_batch(self._class_columns(tallies)[0], schema=BY_CLASS)
+
+    def _class_columns(self, tallies: Ints2) -> tuple[list[pa.Array], Ints]:
+        """For runs of a line a class: the columns of the classes that had been scored by then, and their lines."""
+        lines = np.flatnonzero(tallies[:, 3:].any(axis=1))
+        names = self._classes.decode(self._by_name[lines % max(1, len(self._by_name))].astype(np.int32))
+        measures = [*_class_measures(tallies[lines, :3]), *_class_measures(tallies[lines, 3:])]
+        return [pa.repeat(self._label, len(lines)), names, *measures], lines
+
+    def _admit_classes(self) -> None:
         texts = self._classes.texts
-        return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+        if new := len(texts) - len(self._by_name):
+            self._window, self._overall = self._window.widened(new), self._overall.widened(new)
+            self._by_name = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
 
-    def _scored(self, spans: Spans, counted: int) -> Batch:
-        windows = self._windows
-        if new := len(self._classes) - len(self._tallies):
-            self._tallies = np.pad(self._tallies, ((0, new), (0, 0)))
-            self._confusion = np.pad(self._confusion, (0, new))
+    def _scored(self, spans: Spans, predicted: Codes, actual: Codes, confidence: Floats) -> Report:
+        """After the reports that are due comes a line for the rows so far, which is not reported."""
+        self._admit_classes()
+        windows, origin, counted = self._windows, self._tails[0].first, self._tails[0].stop
+        for tail, entries in zip(self._tails, _Rows(predicted, actual, np.zeros(len(actual), np.uint8)), strict=True):
+            tail.append(np.asarray(entries))
+        firsts, stops = np.append(spans.first, windows.oldest), np.append(spans.stop, windows.seen)
+        by_class = np.empty((len(spans) * len(self._by_name) * self.reports_classes, 6), np.int64)
         scores = _score(
-            self._tallies,
-            self._totals,
-            self._confusion,
-            self._by_name(),
-            self._predicted.kept(),
-            self._actual.kept(),
-            self._actual.first,
-            counted,
-            np.append(spans.first, windows.oldest),
-            np.append(spans.stop, windows.seen),
-        )[:-1]
-        for tail in (self._predicted, self._actual):
+            self._window,
+            self._overall,
+            self._guesses,
+            self._by_name,
+            _Rows(*(tail.kept() for tail in self._tails)),
+            counted - origin,
+            firsts - origin,
+            stops - origin,
+            by_class,
+        )
+        if self._auc:
+            scores[:, _AUC::_EACH] = self._auc.add(predicted, actual, confidence, firsts, stops)
+            self._auc = self._auc if self._auc.is_defined else None
+        for tail in self._tails:
             tail.forget(windows.seen if windows.window is None else windows.oldest)
         if windows.window is not None:
             windows.check_size()
-        if len(scores):
-            self._latest = scores[-1].copy()
-        return self.report(spans, scores)
+        self._so_far = scores[-1, _EACH:].copy()
+        if len(spans):
+            self._latest = scores[-2].copy()
+        report = self.report(spans, scores[:-1].T[self._places].T)
+        if not self.reports_classes:
+            return report
+        columns, lines = self._class_columns(by_class)
+        each = np.bincount(lines // max(1, len(self._by_name)), minlength=len(spans))
+        return report._replace(classes=spans.report(self.class_schema, columns, each), classes_each=each)

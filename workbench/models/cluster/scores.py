@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
+from workbench.core.batch import Stream
 from workbench.core.box import Batches, total_bytes
 from workbench.core.columns import as_matrix, as_text, require
 from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
@@ -13,7 +13,7 @@ from workbench.core.tail import Tail
 from workbench.core.vocabulary import MISSING
 from workbench.core.windows import Spans, Windows
 from workbench.models.cluster.stream_kmeans import Clustered
-from workbench.models.scoring import EvaluateParams, Scorer, percent
+from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
 
 _FEW_LABELS = 10
 
@@ -53,6 +53,8 @@ def _silhouette(columns: Floats2, ends: Ints) -> float:
 class ClusterScorer(Scorer):
     """Rows without a cluster are not scored. Distances are scaled within the window if the clusterer scaled its own."""
 
+    subject = "finds clusters"
+
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         assert isinstance(stream.about, Clustered)
         self._about = stream.about
@@ -77,7 +79,7 @@ class ClusterScorer(Scorer):
     def open(self) -> None:
         load_kernels(__name__)
 
-    def add(self, arrived: Batches) -> list[Batch] | Iterator[Batch]:
+    def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         batch = arrived["results"]
         self._windows.check_size()
         for tail in (self._points, self._clusters, self._labels):
@@ -90,7 +92,7 @@ class ClusterScorer(Scorer):
         due = self._windows.add(batch)
         return (self._score(due[index]) for index in range(len(due))) if len(due) else []
 
-    def finish(self) -> list[Batch]:
+    def finish(self) -> list[Report]:
         last = self._windows.flush()
         return [self._score(last)] if len(last) else []
 
@@ -103,7 +105,7 @@ class ClusterScorer(Scorer):
             f"{labelled}silhouette {'not defined' if np.isnan(silhouette) else f'{silhouette:.3f}'} in the last window"
         )
 
-    def _score(self, span: Spans) -> Batch:
+    def _score(self, span: Spans) -> Report:
         points, clusters, labels = (
             tail.between(span.first[0], span.stop[0]) for tail in (self._points, self._clusters, self._labels)
         )

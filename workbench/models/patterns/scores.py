@@ -18,7 +18,7 @@ from workbench.models.patterns import counting, recount
 from workbench.models.patterns.answers import keys_of
 from workbench.models.patterns.baskets import Baskets
 from workbench.models.patterns.query import Query, Terms
-from workbench.models.scoring import EvaluateParams, Scorer, percent
+from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
 
 _MEASURES = ("precision", "recall")
 _USUAL_GAP = 10
@@ -28,6 +28,8 @@ _GROWTH = 1.05
 
 class ItemsetScorer(Scorer):
     """Reads the miner's own input as well as its reports, and recounts the first, the last and a sample between."""
+
+    subject = "finds itemsets"
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         time = stream.schema.field(stream.time).type if stream.time else None
@@ -62,13 +64,13 @@ class ItemsetScorer(Scorer):
         if stream.about.terms != self._asked[-1].terms:
             self._asked.append(stream.about)
 
-    def add(self, arrived: Batches) -> list[Batch] | Iterator[Batch]:
+    def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         if "baskets" in arrived:
             self._baskets.add(arrived["baskets"].rows.column("items"))
             self._positions.append(arrived["baskets"].position)
         return self._sample(arrived["results"]) if "results" in arrived else []
 
-    def finish(self) -> list[Batch]:
+    def finish(self) -> list[Report]:
         return [] if self._unscored is None else [self._score(*self._unscored)]
 
     def summary(self) -> str:
@@ -77,7 +79,7 @@ class ItemsetScorer(Scorer):
         precision, recall = map(percent, self._lowest)
         return f"recounted {count(self._recounts, 'window')}; lowest precision {precision}, lowest recall {recall}"
 
-    def _sample(self, results: Batch) -> Iterator[Batch]:
+    def _sample(self, results: Batch) -> Iterator[Report]:
         starts = results.rows.column("window_start").to_numpy()
         for start, end, records in results.windows.tolist():
             positions = self._positions.kept()
@@ -107,7 +109,7 @@ class ItemsetScorer(Scorer):
         has_moved = first != self._scored[0] or stop - first >= _GROWTH * (self._scored[1] - first)
         return self._since_change >= 0 or (self._due_in <= 0 and has_moved)
 
-    def _score(self, span: Spans, reported: pa.ListArray, terms: Terms) -> Batch:
+    def _score(self, span: Spans, reported: pa.ListArray, terms: Terms) -> Report:
         self._unscored = None
         true = recount.recount(self._baskets, int(span.first[0]), int(span.stop[0]), terms).items
         right = pc.is_in(keys_of(true), keys_of(reported)).true_count
