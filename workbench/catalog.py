@@ -1,9 +1,17 @@
 """Every box there is, in the order of the palette."""
 
-from workbench.core.box import Catalog
+from typing import Any
+
+from workbench.core.box import Box, Catalog
+from workbench.models.change import boxes as change
 from workbench.models.classify.bagging import Bagging
+from workbench.models.classify.decision_tree import DecisionTree
+from workbench.models.classify.hoeffding.boxes import AdaptiveForest, HoeffdingTree
+from workbench.models.classify.knn import Knn
+from workbench.models.classify.linear_regression import LinearRegression
 from workbench.models.classify.naive_bayes import NaiveBayes
-from workbench.models.cluster.stream_kmeans import StreamKMeans
+from workbench.models.classify.saved_model import SavedModel
+from workbench.models.cluster import boxes as cluster
 from workbench.models.evaluate import Evaluate
 from workbench.models.patterns.contrast import Contrast
 from workbench.models.patterns.itemsets import Itemsets
@@ -39,7 +47,7 @@ from workbench.streams.reshape.union import Union
 from workbench.streams.reshape.verticalize import Verticalize
 from workbench.streams.writing.write_file import WriteFile
 
-_BOXES = (
+_BOXES: tuple[type[Box[Any]], ...] = (
     ReadFile,
     GenerateClasses,
     GenerateSea,
@@ -57,13 +65,19 @@ _BOXES = (
     Standardize,
     Baskets,
     Verticalize,
+    History,
     Aggregate,
     Join,
     Lookup,
     Reorder,
-    History,
     NaiveBayes,
+    DecisionTree,
+    HoeffdingTree,
+    AdaptiveForest,
+    Knn,
     Bagging,
+    LinearRegression,
+    SavedModel,
     Swim,
     Itemsets,
     LossyCounting,
@@ -71,7 +85,8 @@ _BOXES = (
     Rules,
     PruneRules,
     NewRules,
-    StreamKMeans,
+    *cluster.BOXES,
+    *change.BOXES,
     Evaluate,
     WriteFile,
     Alert,

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.cases.flows import shopping, table
 from tests.core.test_failures import Faulty
 from tests.harness import Clock, Outcome, box, endless, plan_of, running, send, timed
-from tests.test_conformance import shopping, table
 from workbench.core.box import Ending
 from workbench.core.engine import Engine
 from workbench.core.errors import FlowError

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.cases.flows import table
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run, slow_sink
-from tests.test_conformance import table
 from workbench.core.box import Ending
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
+from tests.cases.flows import table
 from tests.harness import Clock, Outcome, Sink, box, drive, plan_of, run, running
-from tests.test_conformance import table
 from workbench.core.box import Ending, Port
 from workbench.core.engine import Engine
 from workbench.core.errors import BoxError, RunError

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import workbench
+from tests.cases.flows import table
 from tests.harness import baskets, box, problems
-from tests.test_conformance import table
 from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.core.errors import FlowError

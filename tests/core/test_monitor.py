@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
+from tests.cases.flows import table
 from tests.core.test_engine import slow_sink
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
-from tests.test_conformance import table
 from workbench.core import charts
 from workbench.core.engine import Engine
 from workbench.core.flow import Arrow

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.cases.flows import table
 from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, timed
-from tests.test_conformance import table
 from workbench.catalog import CATALOG
 from workbench.core.box import Box, Port
 from workbench.core.engine import Engine

@@ -8,9 +8,9 @@ import psutil
 import pyarrow as pa
 import pytest
 
+from tests.cases.flows import table, timed
 from tests.core.test_scheduler import random_flow, simulate
 from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, slow_sink
-from tests.test_conformance import table, timed
 from workbench.core import engine as engine_module
 from workbench.core import merge, spill
 from workbench.core.batch import Batch

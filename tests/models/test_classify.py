@@ -7,8 +7,8 @@ import pytest
 from sklearn import metrics
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
+from tests.cases.flows import table
 from tests.harness import box, problems, run
-from tests.test_conformance import table
 from workbench.core.errors import RunError
 
 

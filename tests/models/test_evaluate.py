@@ -7,6 +7,7 @@ from scipy.stats import gmean
 from sklearn import metrics
 
 from tests import test_conformance as conformance
+from tests.cases import flows
 from tests.harness import Outcome, baskets, box, drive, plan_of, problems, run, timed
 from workbench.core import charts
 from workbench.core.batch import Kind, Stream
@@ -203,8 +204,8 @@ def test_the_r2_of_a_constant_target_is_as_in_scikit_learn():
 )
 def test_regression_keeps_the_promises_of_every_box(check, tmp_path):
     def case(rows, _):
-        rows = estimates(2 * rows, 1.7e9).append_column("y", [conformance.table(2 * rows)["y"].to_numpy()])
-        return conformance.thinned("rows", rows) | {
+        rows = estimates(2 * rows, 1.7e9).append_column("y", [flows.table(2 * rows)["y"].to_numpy()])
+        return flows.thinned("rows", rows) | {
             "m": box("model", "rows"),
             "it": box("evaluate", "m", window=50, slide=40),
         }
@@ -253,7 +254,7 @@ def test_models_score_together_as_they_do_apart_even_if_one_ends_early(using):
 
 
 def test_miners_and_clusterers_are_scored_together_as_they_are_apart():
-    rows = {"bags": conformance.shopping(400), "rows": conformance.table(400)}
+    rows = {"bags": flows.shopping(400), "rows": flows.table(400)}
     miners = {"a": box("swim", "bags", window=90, slide=40), "b": box("lossy_counting", "bags", support=0.2, slide=70)}
     clusterers = {"a": box("stream_kmeans", "rows", clusters=2), "b": box("stream_kmeans", "rows", clusters=3)}
     for models in (miners, clusterers):

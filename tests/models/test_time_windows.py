@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.cases.flows import shopping, table
 from tests.harness import box, run, timed, windows_by_hand
-from tests.test_conformance import shopping, table
 
 SECONDS = np.cumsum(np.random.default_rng(3).choice([0, 1, 2, 90], 400, p=[0.33, 0.33, 0.33, 0.01]))
 EXTENTS = [("60 s", "20 s"), ("30 s", "50 s"), ("60 s", 25), (70, "45 s"), (None, "100 s")]

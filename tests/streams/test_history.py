@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.cases.flows import shopping, table
 from tests.core.test_edits import NUMBERS, Live
 from tests.harness import box, endless, problems, run, running, send
-from tests.test_conformance import shopping, table
 from workbench.core.errors import RunError
 from workbench.core.flow_file import from_json, save_flow
 

@@ -37,6 +37,7 @@ class Stream:
 
     `bookkeeping` names columns that a box added, which models use only if asked to.
     `charted` names the columns to draw on the precision chart, and `of` the model that they describe.
+    Predictions that come before their labels name the stream that they are `scored_as`.
     `time` names the column that says when each row happened. Rows that have lost it may carry a `hidden_time`.
     `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
     The compiler fills in `name` (as an `on` would spell it), `endless`, and `live` for rows that come when they will.
@@ -48,6 +49,7 @@ class Stream:
     bookkeeping: tuple[str, ...] = ()
     charted: tuple[str, ...] = ()
     of: str = ""
+    scored_as: str = ""
     time: str | None = None
     hidden_time: pa.DataType | None = None
     draws: int = 0

@@ -4,15 +4,19 @@ Importing numba is slow and large, and the window needs only the boxes' declarat
 function. `load_kernels` compiles those of one module, or takes them from numba's cache. A box calls it from `open`,
 which keeps compile time out of the scheduler's measurements.
 
-A kernel may call only kernels of its own file: numba's cache does not notice a change to any other.
+A kernel reaches another file's functions and constants only through that module, as `leaves.vote(...)`. numba's cache
+notices changes to the kernel's own file alone, so the text of such modules is made part of its name there.
 """
 
 import functools
+import hashlib
 import sys
 import threading
 import typing
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -21,10 +25,13 @@ from numpy.typing import NDArray
 # Writable, C-ordered arrays. The number is how many dimensions they have.
 Floats = Annotated[NDArray[np.float64], "float64", 1]
 Floats2 = Annotated[NDArray[np.float64], "float64", 2]
+Floats4 = Annotated[NDArray[np.float64], "float64", 4]
+Floats3 = Annotated[NDArray[np.float64], "float64", 3]
 Ints = Annotated[NDArray[np.int64], "int64", 1]
 Ints2 = Annotated[NDArray[np.int64], "int64", 2]
 Codes = Annotated[NDArray[np.int32], "int32", 1]
 Codes2 = Annotated[NDArray[np.int32], "int32", 2]
+Codes3 = Annotated[NDArray[np.int32], "int32", 3]
 Bits2 = Annotated[NDArray[np.uint64], "uint64", 2]
 Bytes = Annotated[NDArray[np.uint8], "uint8", 1]
 Offsets = Annotated[NDArray[np.int32], "int32", 1, "read-only"]
@@ -37,7 +44,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _waiting: dict[str, list[tuple[Callable[..., Any], bool]]] = defaultdict(list)
-_lock = threading.Lock()
+_texts: dict[str, str] = {}
+"""For each module with marked functions, once it is loaded: a digest of its text, and that of those it uses."""
+_lock = threading.RLock()
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -71,9 +80,23 @@ def load_kernels(*modules: str) -> None:
             if module not in _waiting:
                 continue
             _teach_popcount()
+            load_kernels(*(used := _modules_used_by(module)))
+            theirs = "".join(_texts[each] for each in used)
+            _texts[module] = _digest(Path(sys.modules[module].__file__ or "").read_bytes() + theirs.encode())
             for function, inline in sorted(_waiting[module], key=lambda entry: not entry[1]):
+                function.__qualname__ = function.__name__ + f"_{_digest(theirs.encode())}" * bool(used)
                 setattr(sys.modules[module], function.__name__, _compile(function, inline))
             del _waiting[module]
+
+
+def _modules_used_by(module: str) -> list[str]:
+    names = {name for function, _ in _waiting[module] for name in function.__code__.co_names}
+    values = (vars(sys.modules[module]).get(name) for name in names)
+    return sorted({it.__name__ for it in values if isinstance(it, ModuleType)} & {*_waiting, *_texts})
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:12]
 
 
 def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from workbench.core.figures import parse_duration
 from workbench.core.windows import MAX_WINDOW
 
 Role = Literal["column", "offered", "input file", "output file", "sql"]
+Contents = Literal["table", "model", "folder"]
 
 _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 
@@ -25,7 +26,7 @@ _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 class Params(pydantic.BaseModel):
     """Subclass this, and give each field a `param(...)`.
 
-    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, str]. One that takes a number or a
+    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, Any]. One that takes a number or a
     duration is `int | str` or `float | str`.
     """
 
@@ -42,7 +43,9 @@ class _Hints:
     unit: str
     null: str
     role: Role | None
+    holds: Contents
     box_type: type | None
+    settings_of: str
     rare: bool
     live: bool
     or_duration: bool
@@ -61,7 +64,9 @@ def param(
     most: float | None = None,
     null: str = "",
     role: Role | None = None,
+    holds: Contents = "table",
     box_type: type | None = None,
+    settings_of: str = "",
     rare: bool = False,
     live: bool = False,
     or_duration: bool = False,
@@ -69,10 +74,11 @@ def param(
     """Declare a parameter. A default of `...` makes it required.
 
     `null` says what null means. `role` picks the form's editor; a box puts `offered` values in its `choices`.
-    With `box_type`, the value names a box of that type.
+    A path `holds` some kind of file. With `box_type`, the value names a box of that type, and another parameter may
+    hold the `settings_of` that one.
     The form folds `rare` parameters away until one is set. A `live` one can change without restarting its box.
     """
-    hints = _Hints(unit, null, role, box_type, rare, live, or_duration, least, above, most)
+    hints = _Hints(unit, null, role, holds, box_type, settings_of, rare, live, or_duration, least, above, most)
     field = pydantic.Field(default, description=help)
     field.metadata += [hints, pydantic.AfterValidator(functools.partial(_within_limits, hints))]
     return field
@@ -148,7 +154,9 @@ class Parameter:
     unit: str
     null: str
     role: Role | None
+    holds: Contents
     box_type: builtins.type | None
+    settings_of: str
     rare: bool
     live: bool
     or_duration: bool
@@ -170,7 +178,7 @@ class Parameter:
             bool: "true or false",
             str: "text",
             list: "a list of numbers" if self.holds_numbers else "a list of names",
-            dict: "pairs such as old=new",
+            dict: "pairs such as name=value",
         }
         words = f"one of {', '.join(self.choices)}" if self.choices else names[self.type]
         if self.unit:
@@ -234,7 +242,9 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
             unit=hints.unit,
             null=hints.null,
             role=hints.role,
+            holds=hints.holds,
             box_type=hints.box_type,
+            settings_of=hints.settings_of,
             rare=hints.rare,
             holds_numbers=annotation == list[float],
             live=hints.live,

@@ -73,8 +73,11 @@ class Vocabulary:
 
     def keep(self, kept: NDArray[np.bool_]) -> None:
         """Evict the rest. Codes change as `renumbered` says."""
-        self.texts, self.columns = (list(compress(each, kept.tolist())) for each in (self.texts, self.columns))
-        self._codes = {column: {} for column in self._codes}
+        self.restore(*(list(compress(each, kept.tolist())) for each in (self.columns, self.texts)))
+
+    def restore(self, columns: list[str], texts: list[str]) -> None:
+        """Hold these values, each of its column, and no others."""
+        self.columns, self.texts, self._codes = columns, texts, {column: {} for column in columns}
         for code, (text, column) in enumerate(zip(self.texts, self.columns, strict=True)):
             self._codes[column][text] = code
         self.nbytes = sum(map(sys.getsizeof, self.texts)) + _BYTES_PER_ENTRY * len(self.texts)

@@ -16,8 +16,8 @@ from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, 
 from workbench.core.tail import Tail
 from workbench.core.vocabulary import renumbered
 from workbench.core.windows import Extent
-from workbench.models.classify.classifier import Learner
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
+from workbench.models.classify.learner import Learner, Predict, Saved
 
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
@@ -273,7 +273,6 @@ class BayesModel(Learner):
         return total_bytes(*self.counts, *self._tails, self._firsts)
 
     def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
-        """For the next rows to learn. One that is `tested_first` shows by its time that a slide is over."""
         assert self._ready is not None
         self._firsts.append(firsts)
         self._ready, self._lead = np.append(self._ready[-1], ready), int(tested_first)
@@ -310,6 +309,17 @@ class BayesModel(Learner):
         )
         if self._tails:
             self._tails[1].kept()[:] = renumbered(self._tails[1].kept(), kept)
+
+    def saved(self) -> Saved:
+        self._grow()
+        return Saved("bayes", self.counts._asdict())
+
+    @classmethod
+    def restored(cls, encoder: Encoder, saved: Saved) -> Predict:
+        model = cls(encoder)
+        shapes = {name: array.shape for name, array in model.counts._asdict().items()}
+        model.counts = Counts(**{name: saved.array(name, np.float64, *shape) for name, shape in shapes.items()})
+        return model.predict
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
         self._grow()

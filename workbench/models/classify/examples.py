@@ -20,7 +20,10 @@ MAX_COUNTS = 10_000_000
 
 @dataclass(frozen=True, slots=True)
 class Examples:
-    """A line for each row. A missing number is NaN; a missing category or label is MISSING."""
+    """A line for each row. A missing number is NaN; a missing category or label is MISSING.
+
+    A target of numbers is the last of the `numbers`, and a row that has it has the label 0.
+    """
 
     numbers: Floats2
     categories: Codes2
@@ -34,6 +37,9 @@ class Examples:
 
     def take(self, rows: Ints) -> "Examples":
         return Examples(self.numbers.take(rows, axis=0), self.categories.take(rows, axis=0), self.labels.take(rows))
+
+    def unlabelled(self) -> "Examples":
+        return Examples(self.numbers, self.categories, np.full(len(self), MISSING, np.int32))
 
     @property
     def nbytes(self) -> int:
@@ -57,8 +63,10 @@ class Encoder:
     If it `evicts`, its owner asks how many rows have `room`, and makes more by `evict`.
     """
 
-    def __init__(self, columns: Sequence[pa.Field], target: str, *, evicts: bool = False) -> None:
-        self.columns = [column.name for column in columns]
+    def __init__(
+        self, columns: Sequence[pa.Field], target: str, *, evicts: bool = False, is_numeric: bool = False
+    ) -> None:
+        self.fields, self.columns, self.is_numeric = columns, [column.name for column in columns], is_numeric
         self.number_columns = [column.name for column in columns if is_number(column.type)]
         self.category_columns = [column.name for column in columns if not is_number(column.type)]
         self.target = target
@@ -77,7 +85,7 @@ class Encoder:
         self.sizes = (0, 0)
         """How many classes and categories have codes."""
         self.nothing = Examples(
-            np.empty((0, len(self.number_columns))),
+            np.empty((0, len(self.number_columns) + is_numeric)),
             np.empty((0, len(self.category_columns)), np.int32),
             np.empty(0, np.int32),
         )
@@ -90,33 +98,40 @@ class Encoder:
         categories = np.empty((rows.num_rows, len(self.category_columns)), np.int32)
         for index, name in enumerate(self.category_columns):
             categories[:, index] = self.categories.encode(as_text(rows.column(name)), name, learn=learn)
-        labels = (
-            self.classes.encode(as_text(rows.column(self.target)))
-            if learn
-            else np.full(rows.num_rows, MISSING, np.int32)
-        )
+        numbers = as_matrix(rows, [*self.number_columns, *[self.target] * (self.is_numeric and learn)])
+        if not learn:
+            numbers = np.column_stack([numbers, np.full(len(rows), np.nan)]) if self.is_numeric else numbers
+            labels = np.full(rows.num_rows, MISSING, np.int32)
+        elif self.is_numeric:
+            labels = np.where(np.isnan(numbers[:, -1]), MISSING, 0).astype(np.int32)
+        else:
+            labels = self.classes.encode(as_text(rows.column(self.target)))
         self.sizes = (len(self.classes), len(self.categories))
         if learn and self._last_seen is not None and self.category_columns:
             if self.sizes[1] >= len(self._last_seen):
                 self._last_seen = np.pad(self._last_seen, (0, self.sizes[1] + 1))  # the last entry takes MISSING
             np.maximum.at(self._last_seen, categories, self._rows + np.arange(rows.num_rows)[:, None])
             self._rows += rows.num_rows
-        return Examples(as_matrix(rows, self.number_columns), categories, labels)
+        return Examples(numbers, categories, labels)
+
+    def no_answers(self, rows: int) -> Floats2:
+        return np.full((rows, 1), np.nan) if self.is_numeric else np.zeros((rows, len(self.classes)))
 
     def room(self, rows: pa.RecordBatch) -> int:
         """How many of these rows can be learnt before a limit on categories is passed."""
-        if self._last_seen is None:
+        if self._last_seen is None or not len(rows):
             return rows.num_rows
         classes, categories = self.sizes
         most = categories + rows.num_rows * len(self.category_columns)
-        if most <= MAX_CATEGORIES and most * (classes + len(rows.column(self.target).unique())) <= MAX_COUNTS:
+        labels = pa.nulls(len(rows), pa.string()) if self.is_numeric else rows.column(self.target)
+        if most <= MAX_CATEGORIES and most * (classes + len(labels.unique())) <= MAX_COUNTS:
             return rows.num_rows
         new = sum(
             self.categories.newcomers(as_text(rows.column(name)), name).astype(np.int64)
             for name in self.category_columns
         )
         totals = categories + np.cumsum(new + np.zeros(len(rows), np.int64))
-        counts = totals * (classes + np.cumsum(self.classes.newcomers(as_text(rows.column(self.target)))))
+        counts = totals * (classes + np.cumsum(self.classes.newcomers(as_text(labels))))
         return int(((totals <= MAX_CATEGORIES) & (counts <= MAX_COUNTS)).sum())
 
     def recent(self) -> NDArray[np.bool_]:

@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Output, Port, Site
-from workbench.core.kernels import Ints
-from workbench.core.params import slide_param, window_param
+from workbench.core.box import Batches, Port, Site
+from workbench.core.params import slide_param
 from workbench.core.views import Table, View
-from workbench.core.windows import Extent, Spans, Windows, in_words
+from workbench.core.windows import Extent, Spans, Windows
 from workbench.models.classify.bayes_model import BayesModel
-from workbench.models.classify.classifier import Classifier, ClassifierParams
 from workbench.models.classify.examples import Encoder
+from workbench.models.classify.lessons import Lesson
+from workbench.models.classify.predictor import Classifier
+from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
 
 _COUNTS = pa.schema(
     {
@@ -26,18 +27,15 @@ _COUNTS = pa.schema(
         "deviation": pa.float64(),
     }
 )
+_MODEL = Port("model", "A count for each column, value and label.", (Kind.ROWS,))
 
 
-class NaiveBayesParams(ClassifierParams):
-    window: Extent | None = window_param(
-        5000,
-        "How many recent rows the model is built from. Smaller follows drift sooner. If it is left unset, "
-        "a learn stream that is read first is used whole.",
-    )
+class NaiveBayesParams(WindowedParams):
+    window: Extent | None = model_window(5000)
     slide: Extent = slide_param(1, "How often the model is brought up to date, and the model port reports.")
 
 
-class NaiveBayes(Classifier[NaiveBayesParams]):
+class NaiveBayes(Windowed[NaiveBayesParams], Classifier[NaiveBayesParams]):
     """Predicts a class with Naive Bayes over a sliding window.
 
     Categories are counted, with Laplace smoothing, and numbers are taken as Gaussian. Missing values are passed over.
@@ -47,60 +45,53 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
     name = "naive_bayes"
     icon = "chart-bell-curve"
     params_model = NaiveBayesParams
-    outputs = (*Classifier.outputs, Port("model", "A count for each column, value and label.", (Kind.ROWS,)))
+    outputs = (Classifier.outputs[0], _MODEL, *Classifier.outputs[1:])
     learner: BayesModel
 
     def __init__(self, params: NaiveBayesParams, site: Site) -> None:
         super().__init__(params, site)
-        learns_whole_file = self.order.by == "port" and "window" not in params.model_fields_set
-        window, learn = None if learns_whole_file else params.window, site.inputs["learn"]
-        self._reports, self._windows = (Windows(window, params.slide, learn, repeats=False) for _ in range(2))
+        self._reports = Windows(self.window, params.slide, site.inputs["learn"], repeats=False)
         self._schema = pa.schema([*_COUNTS, *self._reports.columns])
         self.streams["model"] = Stream(self._schema, time=self._reports.time)
-        self.notes["window"] = f"The model covers {in_words(window)} of {learn.name}."
 
     def new_learner(self) -> BayesModel:
-        return BayesModel(self.encoder, self._windows.window, self.params.slide)
+        return BayesModel(self.encoder, self.window, self.params.slide)
+
+    @classmethod
+    def new_member(cls, encoder: Encoder, params: NaiveBayesParams, seed: int, *, is_for_block: bool) -> BayesModel:
+        return BayesModel(encoder) if is_for_block else BayesModel(encoder, params.window, params.slide)
 
     def before_learning(self, batch: Batch) -> None:
         if self._reports.seen < self.learnt:  # the model port may yet be wired
             self._reports.add(batch, is_heard=False)
-        if (windows := self._windows).timeline:
-            windows.add(batch, is_heard=False)
-            if windows.window is not None:
-                windows.check_size()
-            self.learner.expect(*windows.schedule(len(batch)), tested_first="classify" not in self.site.inputs)
-            self.notes |= windows.notes
+        super().before_learning(batch)
 
-    @classmethod
-    def new_member(cls, encoder: Encoder) -> BayesModel:
-        return BayesModel(encoder)
-
-    def process(self, arrived: Batches) -> Output:
-        if "model" in self.site.wired and "learn" in arrived:
-            return self._take_and_report(self.widened(arrived))
-        return super().process(arrived)
-
-    def finish(self) -> Batches:
-        self.learner.conclude()
-        last = self._reports.flush()
-        return self._report(last) if len(last) and "model" in self.site.wired else {}
+    def finish(self) -> Iterator[Batches]:
+        yield from super().finish()
+        if len(last := self._reports.flush()) and self.is_reporting():
+            yield self._report(last)
 
     def held_from(self, output: str) -> int | None:
-        return self._reports.held_from if output == "model" else None
+        held = self._reports.held_from if output == "model" else None
+        return super().held_from(output) if held is None else held
 
     def state_bytes(self) -> int:
-        return super().state_bytes() + self._reports.nbytes + self._windows.nbytes
+        return super().state_bytes() + self._reports.nbytes
 
     def views(self) -> list[View]:
         return [Table("Counts", self._counts())]
 
-    def _take_and_report(self, wide: Batches) -> Iterator[Batches]:
+    def is_reporting(self) -> bool:
+        return "model" in self.site.wired
+
+    def take_and_report(self, lesson: Lesson) -> Iterator[Batches]:
         seen = self._reports.seen
-        due = self._reports.add(wide["learn"])
+        due = self._reports.add(lesson.learn)
         shown_by = due.stop + isinstance(self.params.slide, str)  # only a later row shows that a slide of time is over
-        for index, part in enumerate(_cut_at(wide, shown_by - seen)):
-            yield self.take(part) | (self._report(due[index]) if index < len(due) else {})
+        for index, rows in enumerate(np.diff(shown_by, prepend=seen).tolist()):
+            part, lesson = lesson.split(rows, with_next=False)
+            yield self.take(part) | self._report(due[index])
+        yield self.take(lesson)
 
     def _report(self, span: Spans) -> Batches:
         counts = self._counts()
@@ -127,16 +118,3 @@ class NaiveBayes(Classifier[NaiveBayesParams]):
             pa.concat_arrays([pa.array(np.sqrt(counts.squares[cell] / counts.n[cell])), blank]),
         ]
         return pa.record_batch(columns, schema=_COUNTS).take(np.argsort(column, kind="stable"))
-
-
-def _cut_at(wide: Batches, learn_rows: Ints) -> Iterator[Batches]:
-    """Wide rows in parts, the first of which each end just after one of the given numbers of learn rows."""
-    learn, classify, done = wide["learn"], wide.get("classify"), 0
-    for stop in (*learn_rows.tolist(), len(learn)):
-        part = {"learn": learn.part(done, stop)}
-        if classify is not None and stop > done:
-            part["classify"], classify = classify.split(int(learn.position[stop - 1]) + 1)
-        done = stop
-        yield part
-    if classify is not None:
-        yield {"classify": classify}

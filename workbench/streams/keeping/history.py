@@ -30,7 +30,9 @@ _SYNC_SECONDS = 1.0
 
 
 class HistoryParams(Params):
-    path: str | None = param(None, "The folder to keep it in.", null="the box's name and .history", role="output file")
+    path: str | None = param(
+        None, "The folder to keep it in.", null="the box's name and .history", role="output file", holds="folder"
+    )
     quota: str = store.quota_param()
 
 

@@ -1,0 +1,5 @@
+"""A flow for each box, with that box named "it". Each takes a number of rows and a folder."""
+
+from tests.cases import change, classify, cluster, patterns, streams
+
+CASES = streams.CASES | classify.CASES | patterns.CASES | cluster.CASES | change.CASES

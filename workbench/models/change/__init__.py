@@ -1,0 +1,1 @@
+"""Histograms, changes and anomalies."""

@@ -1,0 +1,249 @@
+"""Accuracy-weighted bagging, from section III-A of the Stream Mill Miner paper, and Oza and Russell's online bagging."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core import draws
+from workbench.core.box import total_bytes
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
+from workbench.core.views import Curves, Line, Table, View
+from workbench.core.vocabulary import renumbered
+from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.learner import Learner, Predict, Saved
+from workbench.models.classify.poisson import poisson
+
+MAX_ENSEMBLE_BYTES = 2_000_000_000
+FOLDS = 5
+_MOST_CURVES = 16
+
+NewMember = Callable[[int], Learner]
+"""It takes a number that tells this member's random choices from the others'."""
+
+
+@dataclass
+class Member:
+    """`error` is its mean squared error on the newest block, and `misses` its summed error so far on the next."""
+
+    learner: Learner
+    block: int
+    error: float
+    misses: float = 0.0
+    weight: float = 0.0
+    weights: list[tuple[int, float]] = field(default_factory=list)
+    """After each block since it joined, thinned as they grow."""
+
+
+@kernel
+def _add_vote(votes: Floats2, weight: float, probabilities: Floats2, labels: Codes, misses: float) -> float:
+    """Add a member's probabilities to the votes, and return `misses` plus its squared error on the labelled rows."""
+    for row in range(len(labels)):
+        if labels[row] >= 0:
+            misses += (1 - probabilities[row, labels[row]]) ** 2
+        for label in range(votes.shape[1]):
+            votes[row, label] = min(votes[row, label] + weight * probabilities[row, label], 1.0)
+    return misses
+
+
+class Ensemble(Learner):
+    """Until the first block is full, a starter that learns row by row answers for it."""
+
+    def __init__(self, encoder: Encoder, new_member: NewMember, starter: Learner, size: int, block: int) -> None:
+        super().__init__(encoder)
+        load_kernels(__name__)
+        self.members: list[Member] = []
+        self._new_member = new_member
+        self._size = size
+        self._block = block
+        self._blocks = self._seen = 0
+        self._starter: Learner | None = starter
+        self._waiting: list[Examples] = []
+        self._waiting_rows = 0
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(*self._learners, *self._waiting)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return self._learners[0].notes
+
+    @property
+    def _learners(self) -> list[Learner]:
+        return [member.learner for member in self.members] + ([self._starter] if self._starter else [])
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        for learner in self._learners:
+            learner.forget(kept)
+        for examples in self._waiting:
+            examples.categories[:] = renumbered(examples.categories, kept)
+
+    def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        out = np.zeros((len(ask), len(self.encoder.classes)))
+        first = answered = 0
+        while first < len(learn):
+            stop = min(len(learn), first + self._block - self._waiting_rows)
+            until = int(np.searchsorted(after, stop))
+            part = learn[first:stop]
+            asked = part if ask is learn else ask[answered:until]
+            out[answered:until] = self._absorb(part, asked, after[answered:until] - first)
+            if self._waiting_rows == self._block:
+                self._close_block()
+            first, answered = stop, until
+        if answered < len(ask):
+            rest = ask[answered:]
+            out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest, score=False)
+        return out
+
+    def conclude(self) -> None:
+        """A few leftover rows would be a poor judge of the members, so under half a block is not used."""
+        if not self.members or 2 * self._waiting_rows >= self._block:
+            self._close_block()
+
+    def saved(self) -> Saved:
+        voters = [member for member in self.members if member.weight]
+        return _saved([member.learner for member in voters], [member.weight for member in voters])
+
+    def views(self) -> list[View]:
+        members = self.members
+        columns = {
+            "trained on block": pa.array([member.block for member in members], pa.int64()),
+            "weight": pa.array([member.weight for member in members], pa.float64()),
+            "squared error": pa.array([member.error for member in members], pa.float64()),
+        }
+        lines = [Line(f"block {it.block}", np.array(it.weights), it.block) for it in members[:_MOST_CURVES]]
+        return [Table("Members", pa.record_batch(columns)), Curves("Weights", "row", {it.label: it for it in lines})]
+
+    def _close_block(self) -> None:
+        """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
+        block = Examples.joined([self.encoder.nothing, *self._waiting])
+        self._waiting, self._waiting_rows = [], 0
+        block = block.take(np.flatnonzero(block.labels >= 0))
+        if not len(block):
+            return
+        for member in self.members:
+            member.error, member.misses = member.misses / len(block), 0.0
+        self._blocks += 1
+        self._starter = None
+        newest = Member(self._trained(block), self._blocks, self._cross_validate(block))
+        self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
+        _check_size(newest.learner.nbytes * len(self.members))
+        shares = np.bincount(block.labels) / len(block)
+        guessing = float((shares * (1 - shares) ** 2).sum())
+        merits = [max(0.0, guessing - member.error) for member in self.members]
+        if not merits[0]:  # none beats guessing, as in a block of one class, so the least bad speaks alone
+            merits[0] = 1.0
+        for member, merit in zip(self.members, merits, strict=True):
+            member.weight = merit / sum(merits)
+            member.weights = member.weights[:: 1 + (len(member.weights) >= 50)]
+            member.weights.append((self._seen, member.weight))
+
+    def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        """Take rows that fit in the current block."""
+        self._waiting.append(Examples.joined([learn]))  # a copy, which lets go of the rest of the batch
+        self._waiting_rows, self._seen = self._waiting_rows + len(learn), self._seen + len(learn)
+        if self._starter:
+            return self._starter.run(learn, ask, after)
+        votes = self._vote(learn, score=True)
+        return votes if ask is learn else self._vote(ask, score=False)
+
+    def _vote(self, examples: Examples, *, score: bool) -> Floats2:
+        votes = np.zeros((len(examples), len(self.encoder.classes)))
+        for member in self.members:
+            if score or member.weight:
+                probabilities = member.learner.predict(examples)
+                misses = _add_vote(votes, member.weight, probabilities, examples.labels, member.misses)
+                if score:
+                    member.misses = misses
+        return votes
+
+    def _trained(self, examples: Examples) -> Learner:
+        learner = self._new_member(self._blocks)
+        learner.learn(examples)
+        learner.conclude()
+        return learner
+
+    def _cross_validate(self, block: Examples) -> float:
+        """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
+        fold, squares = np.arange(len(block)) % FOLDS, 0.0
+        for held_out in range(min(FOLDS, len(block))):
+            test = block.take((fold == held_out).nonzero()[0])
+            probabilities = self._trained(block.take((fold != held_out).nonzero()[0])).predict(test)
+            squares = _add_vote(probabilities, 0.0, probabilities, test.labels, squares)
+        return squares / len(block)
+
+
+class Online(Learner):
+    """Each member learns each row a Poisson(1) number of times, and they all have the same say."""
+
+    def __init__(self, encoder: Encoder, new_member: NewMember, size: int, seed: int) -> None:
+        super().__init__(encoder)
+        load_kernels(draws.__name__)
+        self.members, self._seed, self._seen = list(map(new_member, range(size))), seed, 0
+        self._learnt, self._right, self._tried = np.zeros((3, size), np.int64)
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(*self.members)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return self.members[0].notes
+
+    def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        times = poisson(draws.uniform(self._seed, 0, self._seen, len(learn), len(self.members)), 1.0)
+        votes, self._seen = self.encoder.no_answers(len(ask)), self._seen + len(learn)
+        for at, (member, own) in enumerate(zip(self.members, times.T, strict=True)):
+            rows = learn.take(np.repeat(np.arange(len(learn)), own))
+            votes += (vote := member.run(rows, ask, np.append(0, np.cumsum(own))[after]))
+            self._learnt[at] += len(rows)
+            if vote.size:
+                self._right[at] += ((vote.argmax(axis=1) == ask.labels) & vote.any(axis=1)).sum()
+                self._tried[at] += (ask.labels >= 0).sum()
+        _check_size(self.nbytes)
+        return _shares(votes)
+
+    def conclude(self) -> None:
+        for member in self.members:
+            member.conclude()
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        for member in self.members:
+            member.forget(kept)
+
+    def saved(self) -> Saved:
+        return _saved(self.members, [1.0] * len(self.members))
+
+    def views(self) -> list[View]:
+        columns = {
+            "member": np.arange(1, len(self.members) + 1),
+            "weight": np.full(len(self.members), 1 / len(self.members)),
+            "rows learnt": self._learnt.copy(),
+            "accuracy": pa.array(self._right / np.maximum(self._tried, 1), mask=self._tried == 0),
+        }
+        return [Table("Members", pa.record_batch(columns))]
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > MAX_ENSEMBLE_BYTES:
+        raise BoxError("the members take over 2 GB; lower members, or ignore columns with many categories", "members")
+
+
+def _shares(votes: Floats2) -> Floats2:
+    """Summed class by class, since numpy's own order would depend on how many classes have been met."""
+    totals = sum(votes.T, np.zeros(len(votes)))[:, None]
+    return np.divide(votes, totals, votes, where=totals > 0)
+
+
+def _saved(members: Sequence[Learner], weights: Sequence[float]) -> Saved:
+    return Saved("vote", {"weights": np.array(weights)}, tuple(member.saved() for member in members))
+
+
+def restored(encoder: Encoder, saved: Saved, restore: Callable[[Encoder, Saved], Predict]) -> Predict:
+    weights = saved.array("weights", np.float64, len(saved.members))
+    members = [(weight, restore(encoder, member)) for weight, member in zip(weights, saved.members, strict=True)]
+    return lambda ask: _shares(sum((weight * it(ask) for weight, it in members), encoder.no_answers(len(ask))))

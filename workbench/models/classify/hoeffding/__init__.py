@@ -1,0 +1,1 @@
+"""Hoeffding trees, alone and as an adaptive forest."""

@@ -1,0 +1,204 @@
+"""What a leaf knows of its rows: how it predicts, and where it would split."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.kernels import Codes2, Floats, Floats2, Floats3, Floats4, Index, Ints, inlined
+
+PRIOR, SEEN = 0, 1
+COUNT, MEAN, SQUARES, LEAST, MOST = range(5)
+DISTINCT = MEAN
+"""Of a category column, kept with its first class."""
+WEIGHT, TRIED_AT, BAYES_LEAD, MARKS = range(4)
+"""The marks of a leaf. After them comes one for each column, which is 1 if the leaf leaves it out."""
+
+_CUTS = 10
+_LEAST_BRANCH = 0.01
+_NARROWEST = 1e-6
+"""The least variance of a class, as a share of the square of the column's range."""
+
+
+class Leaves(NamedTuple):
+    """Each array has a line for each leaf. Columns of numbers come first, and then those of categories."""
+
+    marks: Floats2
+    classes: Floats3
+    """The PRIOR of each class, which includes what the leaf inherited, and the weight that it has SEEN itself."""
+    moments: Floats4
+    """By column, class and figure."""
+    counts: Floats3
+    """By category and class. A column's categories begin at its `offsets`."""
+    offsets: Ints
+
+
+@inlined
+def clear(leaves: Leaves, leaf: int) -> None:
+    for mark in range(leaves.marks.shape[1]):
+        leaves.marks[leaf, mark] = 0
+    for label in range(leaves.classes.shape[2]):
+        leaves.classes[leaf, PRIOR, label] = leaves.classes[leaf, SEEN, label] = 0
+        for value in range(leaves.counts.shape[1]):
+            leaves.counts[leaf, value, label] = 0
+        for column in range(leaves.moments.shape[1]):
+            for figure in range(leaves.moments.shape[3]):
+                leaves.moments[leaf, column, label, figure] = 0
+
+
+@inlined
+def learn(
+    leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, label: Index, weight: float
+) -> None:
+    moments = leaves.moments
+    leaves.marks[leaf, WEIGHT] += weight
+    leaves.classes[leaf, PRIOR, label] += weight
+    leaves.classes[leaf, SEEN, label] += weight
+    for column in range(numbers.shape[1]):
+        x = numbers[row, column]
+        if not np.isnan(x) and not leaves.marks[leaf, MARKS + column]:
+            before, offset = moments[leaf, column, label, COUNT], x - moments[leaf, column, label, MEAN]
+            mean = moments[leaf, column, label, MEAN] + offset * weight / (before + weight) if before else x
+            moments[leaf, column, label, COUNT], moments[leaf, column, label, MEAN] = before + weight, mean
+            moments[leaf, column, label, SQUARES] += weight * offset * (x - mean)
+            moments[leaf, column, label, LEAST] = min(x, moments[leaf, column, label, LEAST]) if before else x
+            moments[leaf, column, label, MOST] = max(x, moments[leaf, column, label, MOST]) if before else x
+    for place in range(ranks.shape[1]):
+        column, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
+        if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + column]:
+            if not leaves.counts[leaf, value, label]:
+                moments[leaf, column, 0, DISTINCT] += not _total(leaves, leaf, value)
+            leaves.counts[leaf, value, label] += weight
+            moments[leaf, column, label, COUNT] += weight
+
+
+@inlined
+def _total(leaves: Leaves, leaf: Index, value: Index) -> float:
+    total = 0.0
+    for label in range(leaves.counts.shape[2]):
+        total += leaves.counts[leaf, value, label]
+    return total
+
+
+@inlined
+def _range(leaves: Leaves, leaf: Index, column: int) -> tuple[float, float, bool]:
+    """And whether each class that the leaf has seen has had a value in the column."""
+    least, most, is_whole = np.inf, -np.inf, True
+    for label in range(leaves.classes.shape[2]):
+        if leaves.moments[leaf, column, label, COUNT]:
+            least = min(least, leaves.moments[leaf, column, label, LEAST])
+            most = max(most, leaves.moments[leaf, column, label, MOST])
+        elif leaves.classes[leaf, SEEN, label]:
+            is_whole = False
+    return least, most, is_whole
+
+
+@inlined
+def bayes(
+    leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, factors: Floats, scores: Floats
+) -> None:
+    """Leave in `scores` each class's log-likelihood, doubled, or -inf. `factors` is for rough work."""
+    moments, classes = leaves.moments, leaves.classes.shape[2]
+    for label in range(classes):
+        factors[label], scores[label] = leaves.classes[leaf, PRIOR, label] ** 2, 0.0
+    for column in range(moments.shape[1]):
+        place = column - numbers.shape[1]
+        if leaves.marks[leaf, MARKS + column]:
+            continue
+        if place < 0:
+            least, most, is_whole = _range(leaves, leaf, column)
+            square = (most - least) ** 2
+            if not (is_whole and most > least and square > 1e-280) or np.isnan(numbers[row, column]):
+                continue
+            for label in range(classes):
+                spread = max(moments[leaf, column, label, COUNT] - 1, 1.0)
+                sharpness = spread / max(moments[leaf, column, label, SQUARES], _NARROWEST * square * spread)
+                scores[label] -= min(
+                    (numbers[row, column] - moments[leaf, column, label, MEAN]) ** 2 * sharpness, 1e300
+                )
+                factors[label] *= sharpness * square
+        elif ranks[row, place] >= 0 and moments[leaf, column, 0, DISTINCT] > 1:
+            value, distinct = Index(leaves.offsets[place] + ranks[row, place]), moments[leaf, column, 0, DISTINCT]
+            for label in range(classes if _total(leaves, leaf, value) else 0):
+                share = (leaves.counts[leaf, value, label] + 1) / (moments[leaf, column, label, COUNT] + distinct)
+                factors[label] *= share * share
+        else:
+            continue
+        for label in range(classes):
+            if factors[label] > 1e200 or 0 < factors[label] < 1e-200:
+                factors[label], scores[label] = 1.0, scores[label] + np.log(factors[label])
+    for label in range(classes):
+        scores[label] = scores[label] + np.log(factors[label]) if leaves.classes[leaf, SEEN, label] else -np.inf
+
+
+@inlined
+def _xlogx(x: float) -> float:
+    return x * np.log2(x) if x > 0 else 0.0
+
+
+@inlined
+def below(leaves: Leaves, leaf: Index, column: int, label: int, cut: float) -> float:
+    """The weight of a class at or below a cut, taking it to be Gaussian within its range."""
+    count = leaves.moments[leaf, column, label, COUNT]
+    if not count or cut < leaves.moments[leaf, column, label, LEAST]:
+        return 0.0
+    if cut >= leaves.moments[leaf, column, label, MOST]:
+        return count
+    width = np.sqrt(2 * max(leaves.moments[leaf, column, label, SQUARES], 1e-300) / max(count - 1, 1.0))
+    return count * 0.5 * math.erfc((leaves.moments[leaf, column, label, MEAN] - cut) / width)
+
+
+@inlined
+def _number_split(leaves: Leaves, leaf: Index, column: int, known: float) -> tuple[float, float]:
+    """The least entropy left by a cut, times the weight, and that cut."""
+    least, most, _ = _range(leaves, leaf, column)
+    lowest, best = np.inf, 0.0
+    for step in range(1, _CUTS + 1 if most > least else 0):
+        cut, left, terms = least + (most - least) * step / (_CUTS + 1), 0.0, 0.0
+        for label in range(leaves.classes.shape[2]):
+            part = below(leaves, leaf, column, label, cut)
+            left += part
+            terms += _xlogx(part) + _xlogx(leaves.moments[leaf, column, label, COUNT] - part)
+        entropy = _xlogx(left) + _xlogx(known - left) - terms
+        if entropy < lowest and min(left, known - left) > _LEAST_BRANCH * known:
+            lowest, best = entropy, cut
+    return lowest, best
+
+
+@inlined
+def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> float:
+    """As `_number_split`, with a branch for each category."""
+    entropy, large = 0.0, 0
+    for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
+        total = _total(leaves, leaf, Index(value))
+        entropy, large = entropy + _xlogx(total), large + (total > _LEAST_BRANCH * known)
+        for label in range(leaves.counts.shape[2] if total else 0):
+            entropy -= _xlogx(leaves.counts[leaf, value, label])
+    return entropy if large > 1 else np.inf
+
+
+@inlined
+def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float) -> tuple[int, float]:
+    """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1."""
+    weight, present = leaves.marks[leaf, WEIGHT], 0
+    for label in range(leaves.classes.shape[2]):
+        present += leaves.classes[leaf, SEEN, label] > 0
+    first_category = leaves.moments.shape[1] - (len(leaves.offsets) - 1)
+    chosen, chosen_cut, best, second = -1, 0.0, 1e-9, 0.0
+    for column in range(leaves.moments.shape[1] if present > 1 else 0):
+        known = terms = cut = 0.0
+        for label in range(leaves.classes.shape[2]):
+            known += leaves.moments[leaf, column, label, COUNT]
+            terms += _xlogx(leaves.moments[leaf, column, label, COUNT])
+        if column < first_category:
+            entropy, cut = _number_split(leaves, leaf, column, known)
+        else:
+            # Each branch beyond two gains this much by chance alone, which would favour columns of many categories.
+            luck = (leaves.moments[leaf, column, 0, DISTINCT] - 2) * (present - 1) / (2 * np.log(2))
+            entropy = _category_split(leaves, leaf, column - first_category, known) + luck
+        gain = (_xlogx(known) - terms - entropy) / weight
+        second = max(second, min(gain, best))
+        if gain > best:
+            chosen, chosen_cut, best = column, cut, gain
+    bound = np.log2(max(present, 2)) * np.sqrt(-np.log(doubt) / (2 * weight))
+    return chosen if best - second > bound or bound < tie else -1, chosen_cut

@@ -1,0 +1,46 @@
+"""Noticing columns that name rows, and so teach a model nothing that carries over."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.columns import as_text, is_number, is_time
+from workbench.core.figures import listing
+
+_ENOUGH, _FEWEST = 500, 12
+_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$)|[a-z]I[dD]$")
+
+
+class Identifiers:
+    """It judges the first rows, and then lets go of them."""
+
+    def __init__(self, columns: list[str]) -> None:
+        self._columns = columns
+        self._rows: pa.RecordBatch | None = None
+        self._is_done = False
+
+    def watch(self, rows: pa.RecordBatch) -> dict[str, str]:
+        """For a box's notes."""
+        if self._is_done or not len(rows):
+            return {}
+        earlier = [] if self._rows is None else [self._rows]
+        self._rows = pa.concat_batches([*earlier, rows[: _ENOUGH - sum(map(len, earlier))].select(self._columns)])
+        return self.verdict() if len(self._rows) == _ENOUGH else {}
+
+    def verdict(self) -> dict[str, str]:
+        rows, self._rows, self._is_done = self._rows, None, True
+        found = [] if rows is None else [name for name in self._columns if _identifies(name, rows.column(name))]
+        return {"identifiers": f"Seem to identify rows, so consider ignore: {listing(found)}."} if found else {}
+
+
+def _identifies(name: str, values: pa.Array) -> bool:
+    """Hardly any value comes twice; and it is text, or whole numbers that count up or have a telling name."""
+    values = values.drop_null()
+    if is_time(values.type) or len(values) < _FEWEST or len(pc.unique(as_text(values))) < 0.98 * len(values):
+        return False
+    if not is_number(values.type):
+        return True
+    numbers = values.to_numpy().astype(np.float64)
+    return bool((numbers == np.rint(numbers)).all() and ((np.diff(numbers) > 0).all() or _NAME.search(name)))

@@ -1,0 +1,159 @@
+"""Least squares over a window that slides, by Givens rotations, so that no sum of squares is formed or subtracted from.
+
+A triangle is the R of a QR factorization of some rows' terms: 1, then each column's terms, then the target. That of a
+window is put together from two: `front` has one for each block of the rows before a pivot, covering the rest of those
+rows, and `back` covers the rows since. When the window has passed the pivot, the front is made anew.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Floats3, Ints, inlined, kernel
+
+BASE, PIVOT, COUNTED, BLOCK, SOLVED_FIRST, SOLVED_STOP = range(6)
+_COLLINEAR, _CONSTANT = 1e-9, 1e-12
+"""A term is left out if the earlier ones leave this little of its spread, or of its size, unexplained."""
+
+Rows = tuple[Floats2, Codes2, Codes]
+
+
+class Terms(NamedTuple):
+    """A column's terms begin at its offset. A number has its value less a `shift`, and maybe one for being missing.
+
+    A column of categories has one for each, and a row that has none of them is the base.
+    """
+
+    offsets: Ints
+    shifts: Floats
+
+
+class State(NamedTuple):
+    front: Floats3
+    back: Floats2
+    progress: Ints
+    coefficients: Floats
+    means: Floats
+    """Of each term. The first is 0 if there are no rows."""
+
+
+@inlined
+def _fill(terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats) -> None:
+    for term in range(len(line)):
+        line[term] = term == 0
+    for column in range(numbers.shape[1]):
+        if not np.isnan(numbers[row, column]):
+            term = terms.offsets[column] if column + 1 < numbers.shape[1] else len(line) - 1
+            line[term] = numbers[row, column] - terms.shifts[column]
+        elif column + 1 < numbers.shape[1] and terms.offsets[column] + 1 < terms.offsets[column + 1]:
+            line[terms.offsets[column] + 1] = 1.0
+    for place in range(ranks.shape[1]):
+        if ranks[row, place] >= 0:
+            line[terms.offsets[numbers.shape[1] - 1 + place] + ranks[row, place]] = 1.0
+
+
+@inlined
+def _rotate_in(triangle: Floats2, line: Floats) -> None:
+    for term in range(len(line)):
+        if abs(line[term]) > 1e-150:
+            length = np.sqrt(triangle[term, term] ** 2 + line[term] ** 2)
+            cosine, sine = triangle[term, term] / length, line[term] / length
+            triangle[term, term] = length
+            for later in range(np.uint64(term + 1), np.uint64(len(line))):
+                old = triangle[term, later]
+                triangle[term, later], line[later] = (
+                    cosine * old + sine * line[later],
+                    cosine * line[later] - sine * old,
+                )
+
+
+@kernel
+def _take(triangle: Floats2, terms: Terms, rows: Rows, first: int, stop: int, line: Floats) -> None:
+    for row in range(first, stop):
+        if rows[2][row] >= 0:
+            _fill(terms, rows[0], rows[1], row, line)
+            _rotate_in(triangle, line)
+
+
+@kernel
+def _solve(triangle: Floats2, state: State, line: Floats) -> None:
+    """It uses up the triangle."""
+    last, sizes = len(line) - 1, state.coefficients
+    for term in range(last + 1):
+        state.means[term] = triangle[0, term] / triangle[0, 0] if triangle[0, 0] else 0.0
+        spread = 0.0
+        for above in range(1, term + 1):
+            spread += triangle[above, term] ** 2
+        sizes[term] = max(_COLLINEAR * np.sqrt(spread), _CONSTANT * abs(triangle[0, term]))
+        if not spread and not triangle[0, term]:
+            state.means[term] = 0.0
+    for term in range(1, last):
+        if 0 < triangle[term, term] <= sizes[term]:  # what its line says of later terms must not be lost with it
+            for other in range(last + 1):
+                line[other], triangle[term, other] = triangle[term, other] * (other > term), 0.0
+            _rotate_in(triangle, line)
+    state.coefficients[last] = 0.0
+    for term in range(last - 1, -1, -1):
+        rest = triangle[term, last]
+        for later in range(term + 1, last):
+            rest -= triangle[term, later] * state.coefficients[later]
+        state.coefficients[term] = rest / triangle[term, term] if triangle[term, term] else 0.0
+
+
+@kernel
+def estimate(state: State, terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats) -> float:
+    """A column in which the row is like none of the window's, being missing or of a new category, counts as average."""
+    _fill(terms, numbers, ranks, row, line)
+    total = state.coefficients[0]
+    for column in range(len(terms.offsets) - 1):
+        first, stop, place = terms.offsets[column], terms.offsets[column + 1], column - (numbers.shape[1] - 1)
+        if place < 0:
+            is_new = np.isnan(numbers[row, column]) and not (first + 1 < stop and state.means[first + 1])
+        else:
+            is_new = ranks[row, place] < 0 or not state.means[first + ranks[row, place]]
+        for term in range(first, stop):
+            total += state.coefficients[term] * (state.means[term] if is_new else line[term])
+    return total + terms.shifts[-1] if state.means[0] else np.nan
+
+
+@kernel
+def run(
+    state: State, terms: Terms, rows: Rows, origin: int, asked: tuple[Floats2, Codes2], spans: tuple[Ints, Ints]
+) -> Floats2:
+    """`rows` begin at `origin`. A span beyond the last question is solved too."""
+    front, back, progress = state.front, state.back, state.progress
+    out, line, triangle = np.empty((len(asked[0]), 1)), np.empty(len(back)), np.empty_like(back)
+    for ask in range(len(spans[0])):
+        first, stop, size = spans[0][ask], spans[1][ask], progress[BLOCK]
+        if first != progress[SOLVED_FIRST] or stop != progress[SOLVED_STOP]:
+            if first > progress[PIVOT]:
+                progress[BASE], progress[PIVOT], progress[COUNTED] = first, stop, stop
+                size = progress[BLOCK] = (stop - first) // (len(front) - 1) + 1
+                triangle.fill(0.0)
+                back.fill(0.0)
+                for block in range((stop - first) // size + 1, -1, -1):
+                    since = first + block * size
+                    _take(triangle, terms, rows, since - origin, min(since + size, stop) - origin, line)
+                    _copy(triangle, front[block])
+            _take(back, terms, rows, progress[COUNTED] - origin, stop - origin, line)
+            progress[COUNTED], progress[SOLVED_FIRST], progress[SOLVED_STOP] = stop, first, stop
+            _copy(back, triangle)
+            if first < progress[PIVOT]:
+                block = (first - progress[BASE] + size - 1) // size
+                until = min(progress[BASE] + block * size, progress[PIVOT])
+                _take(triangle, terms, rows, first - origin, until - origin, line)
+                for term in range(len(line)):
+                    for other in range(len(line)):
+                        line[other] = front[block, term, other]
+                    _rotate_in(triangle, line)
+            _solve(triangle, state, line)
+        if ask < len(out):
+            out[ask, 0] = estimate(state, terms, asked[0], asked[1], ask, line)
+    return out
+
+
+@inlined
+def _copy(source: Floats2, target: Floats2) -> None:
+    for row in range(len(source)):
+        for column in range(len(source)):
+            target[row, column] = source[row, column]

@@ -1,0 +1,349 @@
+"""What every box that learns to predict shares: its ports, wide or vertical input, and the order of rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream, concatenate, numbered
+from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, in_steps, total_bytes
+from workbench.core.columns import choose, choose_target, is_number, is_time, require, type_name
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing
+from workbench.core.files import Replacement
+from workbench.core.kernels import load_kernels
+from workbench.core.params import Params, describe, param, weight_param
+from workbench.core.tail import RowTail
+from workbench.core.timeline import time_column
+from workbench.core.vertical import Verticalized
+from workbench.core.views import View
+from workbench.core.windows import MAX_WINDOW, Extent
+from workbench.models.classify.examples import MAX_CLASSES, Encoder
+from workbench.models.classify.identifiers import Identifiers
+from workbench.models.classify.late_labels import Delay, Matcher
+from workbench.models.classify.learner import NO_ROWS, Learner
+from workbench.models.classify.lessons import Lesson
+from workbench.models.classify.model_file import write_model
+from workbench.models.classify.predictions import (
+    PREDICTED,
+    PROBABLE,
+    TABLES,
+    Predictions,
+    as_table,
+    check_alike,
+    widened,
+)
+
+CHECKED = Port("checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,))
+
+
+class PredictorParams(Params):
+    target: str | None = param(None, "The column to predict.", null="the last", role="column")
+    columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column")
+    order: Literal["row", "learn_first", "arrival"] | None = param(
+        None,
+        "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
+        "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
+        null="automatic",
+    )
+    save: str | None = param(
+        None,
+        "A file to save the model in when the run ends, for a saved_model box.",
+        null="none",
+        role="output file",
+        holds="model",
+    )
+    delay: Extent | None = param(
+        None,
+        "How long after a row is predicted its label may be learnt.",
+        unit="rows",
+        least=1,
+        most=MAX_WINDOW,
+        null="at once",
+        or_duration=True,
+        rare=True,
+    )
+    key: list[str] = param(
+        [], "With labels wired: the columns that match a label to its row.", role="column", rare=True
+    )
+    patience: int = param(
+        100_000, "How long a row waits for its label.", unit="rows", least=1, most=MAX_WINDOW, rare=True
+    )
+    weight: float | None = weight_param()
+
+
+P = TypeVar("P", bound=PredictorParams)
+
+
+class Predictor(Box[P]):
+    """A subclass supplies its `Learner`."""
+
+    family = "Classify"
+    inputs = (
+        Port("learn", "Labelled rows, wide or vertical.", TABLES),
+        Port(
+            "classify", "Rows to predict. If unwired, each learn row is predicted before it is learnt.", TABLES, False
+        ),
+        Port("labels", "The key and target of learn rows, if their labels come separately.", (Kind.ROWS,), False),
+    )
+    outputs: ClassVar[tuple[Port, ...]] = (PREDICTED, PROBABLE, CHECKED)
+    sampled_port, sensitivity = "learn", 0.5
+    params_model: ClassVar[type[Params]] = PredictorParams
+    can_be_saved: ClassVar[bool] = True
+
+    def __init__(self, params: P, site: Site, *, is_numeric: bool = False) -> None:
+        super().__init__(params, site)
+        self._tables = tables = {port: as_table(stream) for port, stream in site.inputs.items()}
+        learn, target = tables["learn"], self._target(is_numeric)
+        ignore = [*params.ignore, *(name for name in params.key if name not in (params.columns or ()))]
+        columns = [learn.schema.field(name) for name in choose(learn, params.columns, ignore, target)]
+        self.encoder = Encoder(columns, target, evicts=learn.is_open_ended, is_numeric=is_numeric)
+        self._predictions = Predictions(self.encoder, site.inputs.get("classify", site.inputs["learn"]), site)
+        streams = self._predictions.streams | {
+            "checked": Stream(self._predictions.schema, Kind.PREDICTIONS, of=site.name)
+        }
+        self.streams |= {port.name: streams[port.name] for port in self.outputs if port.name in streams}
+        self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
+        if not params.columns and (
+            dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
+        ):
+            self.notes["dates"] = f"Left out, being dates: {listing(dates)}."
+        self._late = self._late_labels()
+        if "classify" in tables:
+            check_alike(columns, learn.name, tables["classify"], "columns")
+            order = params.order or _usual_order(site)
+            if order == "learn_first" and learn.endless:
+                raise BoxError(f"order cannot be learn_first, because {learn.name} never ends", "order")
+            self.order = (
+                Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
+            )
+        self.is_tested_first = "classify" not in tables and not self._late
+        if params.save and not self.can_be_saved:
+            raise BoxError("this model cannot be saved, since that would take a pickle", "save")
+        if params.save:
+            self.writes, self.closes_first = [site.path(params.save)], True
+        self._draft: Replacement | None = None
+        self._identifiers, self._unchecked = Identifiers(self.encoder.columns), RowTail(self._predictions.schema)
+        self.learnt = self._predicted = self._evicted = 0
+
+    def new_learner(self) -> Learner:
+        raise NotImplementedError
+
+    def open(self) -> None:
+        self.learner = self.new_learner()
+        load_kernels(*[Matcher.__module__] * isinstance(self._late, Matcher))
+        for path in self.writes:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._draft = Replacement(path)
+            except OSError as error:
+                raise BoxError(f"cannot write {path}: {error.strerror}", "save") from None
+
+    def process(self, arrived: Batches) -> Output:
+        wide = {port: widened(batch, self.site.inputs[port]) for port, batch in arrived.items()}
+        classes = len(self.encoder.classes)
+        if not classes and "learn" in wide and not self.encoder.is_numeric and "labels" not in self._tables:
+            classes = len(wide["learn"].rows.column(self.encoder.target).unique())
+        work = self.passes_per_row() * (min(classes, MAX_CLASSES) + 1) * (len(self.encoder.columns) + 4)
+        if self.is_reporting():
+            return self.take_and_report(self._lesson(wide))
+        return in_steps(lambda part: self.take(self._lesson(part)), wide, work)
+
+    def finish(self) -> Iterator[Batches]:
+        if isinstance(self._late, Delay):
+            rest = Lesson(self._late.rest(), self._nothing("learn"), NO_ROWS)
+            yield from self.take_and_report(rest) if self.is_reporting() else [self.take(rest)]
+        self.learner.conclude()
+        self.notes |= self._identifiers.verdict()
+
+    def close(self, ending: Ending) -> None:
+        if (draft := self._draft) is None:
+            return
+        is_partial = (ending is Ending.STOPPED or self.is_cut_short) and not self._tables["learn"].is_open_ended
+        is_partial |= ending is Ending.FLAWED
+        if ending is Ending.FAILED or not self.learnt or (is_partial and draft.target.exists()):
+            self.notes["saved"] = (
+                f"Saved no model in {draft.target}, since the run did not end with all its rows learnt."
+            )
+            draft.discard()
+            return
+        with draft as file:
+            self.learner.conclude()
+            write_model(file, self.name, self.learnt, self.encoder, self.learner.saved())
+        self.notes["saved"] = f"Saved the model in {draft.target}."
+
+    def held_from(self, output: str) -> int | None:
+        if self._late is None:
+            return None
+        return self._late.position + (output in ("predictions", "probabilities") and self.renumbers)
+
+    def passes_per_row(self) -> int:
+        """About how many times each row meets each class and column."""
+        return 1
+
+    def before_learning(self, batch: Batch) -> None:
+        """These rows are the next that the learner will be given."""
+
+    def after_learning(self) -> None:
+        """A chance to note something for its views."""
+
+    def is_reporting(self) -> bool:
+        """Whether it has to stop between rows to give out its model, in `take_and_report`."""
+        return False
+
+    def take_and_report(self, lesson: Lesson) -> Iterator[Batches]:
+        raise NotImplementedError
+
+    def take(self, lesson: Lesson) -> Batches:
+        parts = []
+        while (room := self.encoder.room(lesson.learn.rows)) < len(lesson.learn):
+            now, lesson = lesson.split(room, with_next=True)
+            parts.append(self._take(now))
+            self._evict()
+        parts.append(self._take(lesson))
+        ports = {port for part in parts for port in part}
+        return {port: concatenate([part[port] for part in parts if port in part]) for port in sorted(ports)}
+
+    def state_bytes(self) -> int:
+        return total_bytes(self.encoder, self.learner, self._unchecked, *[self._late] if self._late else [])
+
+    def views(self) -> list[View]:
+        return self.learner.views()
+
+    def summary(self) -> str:
+        learnt, classes = f"learnt {count(self.learnt, 'row')}", self.encoder.classes.texts
+        if not self.encoder.is_numeric:
+            learnt += f" of {count(len(classes), 'class', 'classes')}" + f" ({listing(classes, 4)})" * bool(classes)
+        return learnt + f" and predicted {self._predicted:,}" * bool(classes or self.encoder.is_numeric)
+
+    def _target(self, is_numeric: bool) -> str:
+        params, form = self.params, self.site.inputs["learn"].about
+        labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
+        if (labels := self._tables.get("labels")) is None:
+            labels, target = self._tables["learn"], params.target or labelled_by
+            target = choose_target(labels, target, params.ignore)
+        else:
+            times = [column.name for column in labels.schema if is_time(column.type)]
+            target = choose_target(labels, params.target, [*params.key, *times])
+        if is_numeric and not is_number(found := labels.schema.field(target).type):
+            raise BoxError(f'column "{target}" is {type_name(found)}, and this box predicts numbers', "target")
+        return target
+
+    def _late_labels(self) -> Delay | Matcher | None:
+        params, tables = self.params, self._tables
+        ways = [
+            *(f"{port} wired" for port in ("classify", "labels") if port in tables),
+            *["delay"] * bool(params.delay),
+        ]
+        if len(ways) > 1:
+            raise BoxError(f"{ways[0]} and {ways[1]} each say when a row is predicted and learnt; keep one")
+        if "labels" not in tables:
+            return Delay(params.delay, tables["learn"]) if params.delay else None
+        if not params.key:
+            raise BoxError("set key, to the columns that match a label to its row", "key")
+        for table in tables.values():
+            require(table, params.key, "key")
+        if params.order == "learn_first":
+            raise BoxError("order cannot be learn_first with labels wired", "order")
+        times = {port: time_column(stream) for port, stream in self.site.inputs.items()}
+        self.order, self.renumbers = Order(params.order or self.site.usual_order(), ("learn", "labels"), times), True
+        self.streams["predictions"] = replace(self.streams["predictions"], scored_as=f"{self.site.name}.checked")
+        return Matcher(tables["learn"], tables["labels"], params.key, self.encoder.target, params.patience)
+
+    def _nothing(self, port: str) -> Batch:
+        stream = self._tables[port]
+        batch = numbered(pa.RecordBatch.from_pylist([], stream.schema), 0)
+        return batch if stream.hidden_time is None else replace(batch, time=NO_ROWS)
+
+    def _lesson(self, wide: Batches) -> Lesson:
+        wide = {port: wide[port] if port in wide else self._nothing(port) for port in self._tables}
+        learn = wide["learn"]
+        self.notes |= self._identifiers.watch(learn.rows)
+        if isinstance(self._late, Matcher):
+            self._unchecked.forget(self._late.oldest)
+            lesson, self.notes["matched"] = self._late.add(learn, wide["labels"]), self._late.note
+            self._to_check, self._rows = self._late.paired, (learn if self.order.by == "row" else lesson.ask).position
+            return lesson
+        if self._late:
+            return self._late.add(learn)
+        if self.is_tested_first:
+            return Lesson.tested_first(learn)
+        return Lesson(learn, wide["classify"], np.searchsorted(learn.position, wide["classify"].position))
+
+    def _evict(self) -> None:
+        kept = self.encoder.recent()
+        column = Counter(compress(self.encoder.categories.columns, ~kept)).most_common(1)[0][0]
+        self.learner.forget(kept)
+        self.encoder.evict(kept)
+        self._evicted += int((~kept).sum())
+        self.notes["evicted"] = (
+            f"Out of room for categories: evicted the {self._evicted:,} seen longest ago, most of them in "
+            f'"{column}". If it identifies rows, add it to ignore.'
+        )
+
+    def _take(self, lesson: Lesson) -> Batches:
+        taught, asked, after = lesson
+        learn = self.encoder.encode(taught.rows, learn=True) if len(taught) else self.encoder.nothing
+        self.learnt += len(learn)
+        self.before_learning(taught)
+        made: Batches = {}
+        if not len(asked):
+            self.learner.learn(learn)
+        else:
+            if self.order.by == "port" and not self._predicted:
+                self.learner.conclude()
+            ask = learn if asked is taught else self.encoder.encode(asked.rows, learn=False)
+            answers, rows = self.learner.run(learn, ask, after), asked.position
+            if self.renumbers:
+                rows, self._rows = np.split(self._rows, [len(asked)])
+            made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
+            self._predicted += len(asked)
+        self.notes |= self.learner.notes
+        if len(learn):
+            self.after_learning()
+        return made | self._checked(taught, made) if self.renumbers else made
+
+    def _checked(self, taught: Batch, made: Batches) -> Batches:
+        if made:
+            self._unchecked.append(made["predictions"].rows)
+        rows, self._to_check = np.split(self._to_check, [len(taught)])
+        columns = [*self._unchecked.take(rows).columns[:-1], self._predictions.actual(taught)]
+        return {"checked": Batch(pa.record_batch(columns, schema=self._predictions.schema), taught.position)}
+
+
+class Classifier(Predictor[P]):
+    """One that can also be the member of an ensemble."""
+
+    @classmethod
+    def own_parameters(cls) -> list[str]:
+        shared = describe(Predictor.params_model)
+        return [name for name in describe(cls.params_model) if name not in shared]
+
+    @classmethod
+    def recipe(cls, params: Any, catalog: Catalog) -> Any:
+        """What `new_member` needs. Raises BoxError."""
+        return params
+
+    @classmethod
+    def new_member(cls, encoder: Encoder, recipe: Any, seed: int, /, *, is_for_block: bool) -> Learner:
+        """One that `is_for_block` has no window."""
+        raise NotImplementedError
+
+    @classmethod
+    def member_cost(cls, params: Any, block: int | None) -> int:
+        """As `passes_per_row`."""
+        return 1
+
+
+def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
+    learn, classify = site.inputs["learn"], site.inputs["classify"]
+    if site.has_one_source:
+        return "row"
+    if not learn.is_open_ended:
+        return "learn_first"
+    return "arrival" if learn.live or classify.live else "row"
