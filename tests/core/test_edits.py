@@ -99,14 +99,14 @@ def test_a_restarted_model_takes_over_without_a_gap_and_its_score_keeps_its_hist
     assert live.column("score", "window_end") == list(range(100, 2001, 100))
 
 
-def test_support_changes_on_the_window_that_swim_has_and_a_new_score_agrees():
+def test_support_changes_on_the_window_that_swim_has_and_the_score_agrees():
     def swim(support):
         return box("swim", "rows", support=support, window=600, slide=100)
 
     live = Live({"rows": shopping(2000), "swim": swim(0.3), "score": box("evaluate", "swim", slide=100)}, rate=5000)
     live.steps(100)
     reported = len(live.batches["swim"])
-    assert live.edit(swim=swim(0.05)) == {"rows", "swim"} and 0 < reported < 12
+    assert live.edit(swim=swim(0.05)) == {"rows", "swim", "score"} and 0 < reported < 12
     lower = Live({"rows": shopping(2000), "swim": swim(0.05)}).finish()
     assert [b.rows for b in live.finish().batches["swim"][reported:]] == [
         b.rows for b in lower.batches["swim"][reported:]

@@ -34,7 +34,9 @@ def at_work(analyst, tmp_path, monkeypatch):
 
 def test_the_form_says_what_restarts_a_box_and_only_that_does(at_work):
     at_work.set("some", where="x1 > 0")
-    assert at_work.tab.settings.form.restarts.text() == "A change applies at once."
+    form = at_work.tab.settings.form
+    assert form.restarts.text() == "A change marked ↻ restarts this box. The others apply at once."
+    assert form.rows.labelForField(form.editors["where"]).text() == "where"
     at_work.document.rename("model", "renamed")
     settled(at_work)
     at_work.wait(lambda: status(at_work, "some").rows_out < status(at_work, "some").rows_in)

@@ -112,7 +112,7 @@ def test_a_folder_that_is_not_this_stream_s_history_is_refused(tmp_path):
     run(KEPT, folder=tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     for using, rows, reason in (
-        ({}, pa.table({"m": [1]}), "keeps other columns, differing in n (number), m (number)"),
+        ({}, pa.table({"m": [1]}), "keeps n (number), which the input lacks, and lacks the input's m (number)"),
         ({"path": "."}, NUMBERS, "holds other files"),
         ({"path": "notes.txt"}, NUMBERS, "is a file"),
         ({"quota": "lots"}, NUMBERS, "at least 1MB"),
@@ -124,12 +124,31 @@ def test_a_box_is_told_why_it_cannot_start_from_the_past(tmp_path):
     assert "put a history box after rows" in problems({"rows": NUMBERS, "it": box("filter", "rows", **PAST)})[0]
     boxes = KEPT | {"bags": box("baskets", "kept"), "it": box("swim", "bags", **PAST)}
     assert "cannot pass through bags" in problems(boxes, folder=tmp_path)[0]
+    for between in ("aggregate", "sample", "split", "standardize", "naive_bayes"):
+        boxes = {"rows": table(9), "kept": KEPT["kept"], "mind": box(between, "kept"), "plain": box("filter", "mind")}
+        (problem,) = problems(boxes | {"it": box("filter", "plain", **PAST)}, folder=tmp_path)
+        assert "mind remembers earlier rows; set start_from on that box" in problem
+
+
+def test_rows_from_before_and_after_a_history_are_not_merged_by_number_unasked(tmp_path):
+    boxes = {"rows": table(9), "kept": KEPT["kept"], "it": box("naive_bayes", {"learn": "kept", "classify": "rows"})}
+    assert "both before and after kept" in problems(boxes, folder=tmp_path)[0]
+    boxes |= {"other": table(9), "it": box("union", {"rows": ["kept", "other"]})}
+    assert "kept numbers its own on" in run(boxes, folder=tmp_path).box("it").notes["in step"]
+
+
+def test_the_analyst_is_told_when_kept_rows_are_not_past_and_when_an_input_is_new(tmp_path):
+    assert "new" not in run_on(tmp_path, [0, 1, 2]).box("kept").notes
+    second = run_on(tmp_path, [7, 8])
+    assert "new" in second.box("kept").notes and second.box("late").notes["started"].endswith("3 rows of the past.")
+    again = run_on(tmp_path, [0, 1, 2])
+    assert "new" not in again.box("kept").notes and "kept keeps more" in again.box("late").notes["started"]
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_new_boxes_catch_up_with_no_gap_and_no_repeat_whatever_the_backlog(tmp_path, seed):
     draw = random.Random(seed)
-    boxes = KEPT | {"odd": box("filter", "kept", where="n % 2 = 1"), "sums": box("aggregate", "odd", window=30)}
+    boxes = KEPT | {"odd": box("filter", "kept", where="n % 2 = 1"), "sums": box("compute", "odd", formula="n + 1")}
     options = {"k": draw.choice([0, 1000]), "memory": draw.choice([1, 10**9]), "rate": draw.choice([3000, 1e5])}
     live = Live(boxes | {"other": NUMBERS, "end": box("sink", "other")}, folder=tmp_path, **options)
     for name in draw.sample(["kept", "odd", "sums"], 3):

@@ -56,7 +56,7 @@ class Progress:
         if snapshot.state.is_over or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS):
             return
         self._shown_at = time.monotonic()
-        line = f"{plain(snapshot.activity)[:30]} (a first run compiles kernels)"
+        line = f"{plain(snapshot.activity)[:30]} (slow only the first time)"
         if snapshot.state is not State.PREPARING:
             queued = figures.size(snapshot.memory["queues"][-1, 1])
             response = figures.duration(snapshot.response_ms["mean"] / 1000)

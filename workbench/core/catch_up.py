@@ -33,7 +33,7 @@ class CatchUp:
         self._port, self._way, self._past, self._enlist, self._fail = port, way, past, enlist, fail
         self._recall: Recall | None = None
         keeper, _ = way[0]
-        self._is_joined = False
+        self._is_joined = self._leaves_some_out = False
         self.tell()
         keeper.enqueue(keeper.merge.ports[0], self._errand(keeper, self._begin), keeper.stamp)
 
@@ -43,11 +43,17 @@ class CatchUp:
 
     def tell(self) -> None:
         """Say in the box's notes how it stands."""
-        self.target.box.notes["started"] = (
-            f"Started from {count(self._recall.rows, 'row')} of the past."
-            if self._recall is not None and self.is_over
-            else "Catching up with the past. Live rows wait meanwhile."
-        )
+        notes, topic = self.target.box.notes, "started" + f" {self._port}" * (len(self.target.merge.ports) > 1)
+        if self._recall is None or not self.is_over:
+            notes[topic] = "Catching up with the past. Live rows wait meanwhile."
+            return
+        port = f" on {self._port}" * (len(self.target.merge.ports) > 1)
+        notes[topic] = f"Started from {count(self._recall.rows, 'row')} of the past{port}."
+        if self._leaves_some_out:
+            notes[topic] += (
+                f" {self._way[0][0].name} keeps more, but its input is being read again, and the past ends where that "
+                "had got to."
+            )
 
     def _errand(self, node: Node, work: Callable[[], None]) -> Parcel:
         def errand() -> None:
@@ -63,6 +69,7 @@ class CatchUp:
         keeper, _ = self._way[0]
         assert isinstance(keeper.box, Keeper)
         self._recall = Recall(keeper.box, keeper.box.recall(self._past, keeper.merge.frontier), self._past.sample)
+        self._leaves_some_out = keeper.box.keeps_later_rows(keeper.merge.frontier)
         writer, output = self._enlist(self.target, self._recall, []), "rows"
         self.helpers.append(writer)
         for node, its_output in self._way[1:]:

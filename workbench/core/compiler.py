@@ -171,10 +171,23 @@ def _build(name: str, plan: Plan) -> None:
     box = plan.boxes[name] = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
     plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
     try:
+        _check_in_step(box, plan)
         plan.routes[name] = _borrowed_routes(name, plan) | routes_to(name, plan.boxes, plan.wiring)
     except BoxError:
         del plan.boxes[name]
         raise
+
+
+def _check_in_step(box: Box[Any], plan: Plan) -> None:
+    """A keeper numbers its rows on from earlier runs, which upsets an order that goes by their numbers."""
+    sources = set(box.site.sources.values())
+    if len(sources) < 2 or box.order.by not in ("row", "port"):
+        return
+    for keeper in sorted(it for it in sources if isinstance(plan.boxes[it], Keeper)):
+        if box.order.by == "row":
+            box.notes["in step"] = f"Rows take turns by number, and {keeper} numbers its own on from earlier runs."
+        if sources & set(plan.boxes[keeper].site.sources.values()) and not getattr(box.params, "order", None):
+            raise BoxError(f"it takes rows from both before and after {keeper}; wire all its inputs after that")
 
 
 def _borrowed_routes(name: str, plan: Plan) -> dict[str, Route]:

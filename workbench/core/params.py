@@ -199,7 +199,8 @@ class Parameter:
         if self.type is str:
             return text
         if self.type is list and not text.startswith("["):
-            names = [name.strip() for name in text.split(",") if name.strip()]
+            quoted = re.findall(r'\s*(?:"([^"]*)"\s*|([^,]*))(?:,|$)', text)
+            names = [name for inside, bare in quoted if (name := inside or bare.strip())]
             return [_literal(name) for name in names] if self.holds_numbers else names
         if self.type is dict and not text.startswith("{") and all("=" in pair for pair in text.split(",")):
             return {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in text.split(","))}

@@ -33,6 +33,8 @@ TABLE_FILES = {
     "ARFF (*.arff)": ".arff",
     **DATABASE_FILES,
 }
+MODEL_FILES = {"Saved model (*.model)": ".model"}
+MODELS = ";;".join([*MODEL_FILES, "All files (*)"])
 PICTURE_FILES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
 
 
@@ -61,6 +63,11 @@ def mention(window: QWidget, text: str) -> None:
 
 def file_to_open(parent: QWidget, title: str, start: Path, kinds: str) -> Path | None:
     chosen, _ = QFileDialog.getOpenFileName(parent, title, str(start), kinds)
+    return Path(chosen) if chosen else None
+
+
+def folder_to_use(parent: QWidget, title: str, start: Path) -> Path | None:
+    chosen = QFileDialog.getExistingDirectory(parent, title, str(start))
     return Path(chosen) if chosen else None
 
 

@@ -73,7 +73,7 @@ class _Packer:
                 continue
             try:
                 path = Site(box, flow.folder, CATALOG).path(written)
-                place = self._output(path) if parameter.role == "output file" else self._input(box, Paths(path))
+                place = self._output(path) if parameter.role == "output file" else self._input(box, Paths(path), can_be_cut=parameter.holds == "table")
             except BoxError as error:
                 raise FlowError(Problem.of(box, error)) from None
             self.flow = self.flow.with_param(box, parameter.name, str(place))
@@ -84,12 +84,12 @@ class _Packer:
         is_plain = inside and inside[0].casefold() != DATA_FOLDER
         return self._place(path, PurePosixPath(*inside) if is_plain else PurePosixPath(path.name))
 
-    def _input(self, box: str, paths: Paths) -> PurePosixPath:
+    def _input(self, box: str, paths: Paths, *, can_be_cut: bool) -> PurePosixPath:
         spec, found = self.flow.boxes[box], paths.found()
         self.read += found
         if not found and self._data is not Data.NONE and not spec.using.get("follow") and not paths.path.is_fifo():
             paths.existing()
-        if found and self._data is Data.SAMPLE:
+        if found and self._data is Data.SAMPLE and can_be_cut:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             is_file = spec.run == ReadFile.name
             file, spec = (

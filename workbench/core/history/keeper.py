@@ -20,6 +20,10 @@ class Keeper(Box[P]):
         """Of the rows before all that it has yet to emit. Its input has reached `frontier`."""
         raise NotImplementedError
 
+    def keeps_later_rows(self, frontier: int) -> bool:
+        """Beyond those that it would `recall`, as when an input is read a second time."""
+        return False
+
 
 class Recall(Source[Params]):
     name = "recall"

@@ -39,12 +39,16 @@ def routes_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[
 
 
 def _way(output: Output, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple[Output, ...] | str:
-    """Or else why there is none. The past goes through a copy of each box on the way."""
-    way, obstacle = [output], ""
+    """Or else why there is none. The past goes through a copy of each box on the way, so none may have a memory."""
+    way, obstacle, remembering = [output], "", ""
     while not isinstance(box := boxes[name := way[0][0]], Keeper):
         if not wiring[name]:
             return f"nothing keeps it; put a history box after {obstacle or name}"
         if len(wiring[name]) > 1 or box.renumbers or box.writes or box.uses or box.keeps_watch:
             obstacle = obstacle or name
+        elif box.sensitivity or not box.sampled_port:
+            remembering = name
         way.insert(0, next(iter(wiring[name].values())))
-    return f"it cannot pass through {obstacle}; put the history box after that" if obstacle else tuple(way)
+    if obstacle:
+        return f"it cannot pass through {obstacle}; put the history box after that"
+    return f"{remembering} remembers earlier rows; set {FIELD} on that box instead" if remembering else tuple(way)

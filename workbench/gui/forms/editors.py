@@ -58,6 +58,12 @@ def editor_for(parameter: Parameter, document: Document) -> Editor:
     return FileEntry(parameter, document) if parameter.is_file else Entry(parameter)
 
 
+def explained(parameter: Parameter) -> str:
+    allowed = parameter.allowed.replace(f"null ({parameter.null})", f"“{parameter.null}”")
+    is_obvious = parameter.choices or parameter.settings_of or parameter.type in (bool, str)
+    return parameter.help + ("" if is_obvious else f" Takes {allowed}.")
+
+
 def _guessed(guess: str | None) -> str:
     if not guess:
         return ""
@@ -210,7 +216,7 @@ class FileEntry(Entry):
     def __init__(self, parameter: Parameter, document: Document) -> None:
         super().__init__(parameter)
         self._document = document
-        self.add_button("folder-open-outline", "Choose a file").clicked.connect(self._browse)
+        self.add_button("folder-open-outline", f"Choose a {'folder' if parameter.holds == 'folder' else 'file'}").clicked.connect(self._browse)
 
     def parse(self, text: str) -> Any:
         path = Path(text).expanduser() if text.startswith("~/") else Path(text)
@@ -220,10 +226,13 @@ class FileEntry(Entry):
 
     def _browse(self) -> None:
         start = self._document.flow.folder / self.line.text()
-        if self.parameter.role == "input file":
-            path = dialogs.file_to_open(self, "Read", start, dialogs.DATA_FILES)
+        is_model = self.parameter.holds == "model"
+        if self.parameter.holds == "folder":
+            path = dialogs.folder_to_use(self, "Keep in", start)
+        elif self.parameter.role == "input file":
+            path = dialogs.file_to_open(self, "Read", start, dialogs.MODELS if is_model else dialogs.DATA_FILES)
         else:
-            path = dialogs.file_to_write(self, "Write", start, dialogs.TABLE_FILES)
+            path = dialogs.file_to_write(self, "Write", start, dialogs.MODEL_FILES if is_model else dialogs.TABLE_FILES)
         if path:
             self.edited.emit(self.parse(str(path)))
             self.browsed.emit()

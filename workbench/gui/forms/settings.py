@@ -22,11 +22,12 @@ from PySide6.QtWidgets import (
 from workbench.catalog import CATALOG
 from workbench.core.box import Source
 from workbench.core.errors import FlowError
-from workbench.core.params import Parameter, describe
+from workbench.core.params import describe
 from workbench.core.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document
-from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for
+from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for, explained
+from workbench.gui.forms.members import MemberSettings
 from workbench.streams.reading.reader import Reader
 
 _RESTARTS = "↻"
@@ -34,12 +35,6 @@ _RESTARTS = "↻"
 
 def can_preview(run: str) -> bool:
     return run in CATALOG and issubclass(CATALOG[run], Reader)
-
-
-def _explained(parameter: Parameter) -> str:
-    allowed = parameter.allowed.replace(f"null ({parameter.null})", f"“{parameter.null}”")
-    is_obvious = parameter.choices or parameter.type in (bool, str)
-    return parameter.help + ("" if is_obvious else f" Takes {allowed}.")
 
 
 def _about_restarts(run: str) -> str:
@@ -159,12 +154,12 @@ class BoxForm(Form):
         self.more.setCheckable(True)
         self.more.clicked.connect(self.refresh)
         for name, parameter in self._declared.items():
-            editor = self.editors[name] = editor_for(parameter, document)
+            editor = self.editors[name] = (MemberSettings if parameter.settings_of else editor_for)(parameter, document)
             editor.edited.connect(partial(self._store, name))
             self.rows.addRow(name, editor)
             self.rows.addRow(self._errors[name])
             for widget in (editor, self.rows.labelForField(editor)):
-                widget.setToolTip(theme.tip(_explained(parameter)))
+                widget.setToolTip(theme.tip(explained(parameter)))
             if isinstance(editor, FileEntry) and can_preview(self.run):
                 editor.browsed.connect(self.preview.click)
         self.rows.addRow(self.more)
@@ -190,6 +185,9 @@ class BoxForm(Form):
             self._offered[name] = offered
             if stream is not None and role in ("sql", "column"):
                 offered = (stream if role == "sql" else as_wide(stream)).schema.names
+            if isinstance(editor, MemberSettings):
+                chosen_by = self._declared[editor.parameter.settings_of]
+                editor.show_member(spec.using.get(chosen_by.name, chosen_by.default), choices.get(name))
             editor.show_value(spec.using.get(name, DEFAULT), offered)
             editor.show_guess(guesses.get(name))
             error = problem.message if problem and problem.field == name else ""
@@ -217,6 +215,9 @@ class BoxForm(Form):
         flow = self.document.flow
         if self.box in flow.boxes:
             changed = flow.without_param(self.box, name) if value is DEFAULT else flow.with_param(self.box, name, value)
+            for other in self._declared.values():
+                if other.settings_of == name and changed != flow:  # they were another box's
+                    changed = changed.without_param(self.box, other.name)
             self.document.edit(f"set {name}", changed)
 
     def _rename(self) -> None:
@@ -294,6 +295,6 @@ class Settings(QWidget):
 
     def _explain(self, _: QWidget | None, focus: QWidget | None) -> None:
         editor = focus and focus.parentWidget()
-        text = _explained(editor.parameter) if isinstance(editor, Editor) and self.isAncestorOf(editor) else ""
+        text = explained(editor.parameter) if isinstance(editor, Editor) and self.isAncestorOf(editor) else ""
         self.help.setText(text)
         self.help.setVisible(bool(text))

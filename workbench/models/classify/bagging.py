@@ -12,6 +12,7 @@ from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Learner
 from workbench.models.classify.predictor import Classifier, PredictorParams
 
+_EXTENTS = ("window", "slide")
 _ROWS_PER_CALL = 150
 """Calling a member costs about as much as predicting this many rows."""
 
@@ -47,8 +48,10 @@ class Bagging(Classifier[BaggingParams]):
         member, settings = _member(params, site.catalog)
         if params.save and not member.can_be_saved:
             raise BoxError(f"an ensemble of {params.learner} cannot be saved, since that would take a pickle", "save")
-        self._cost = member.member_cost(settings, params.block if params.mode == "blocks" else None)
-        if self.order.by == "port" and params.mode == "blocks":
+        is_by_blocks = params.mode == "blocks"
+        self.choices["settings"] = [name for name in member.own_parameters() if not is_by_blocks or name not in _EXTENTS]
+        self._cost = member.member_cost(settings, params.block if is_by_blocks else None)
+        if self.order.by == "port" and is_by_blocks:
             self.notes["order"] = (
                 f"The last block of {site.inputs['learn'].name} judges the members: do not sort it by class."
             )
@@ -92,10 +95,10 @@ def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[Classifier[An
             f'learner "{params.learner}" is not a classifier{suggest(params.learner, classifiers)}', "learner"
         )
     declared, own = describe(member.params_model), member.own_parameters()
-    for name in params.settings.keys() - own:
+    for name in sorted(params.settings.keys() - own):
         raise BoxError(f'a member that is a {params.learner} has no setting "{name}"{suggest(name, own)}', "settings")
     using = {name: declared[name].parse(it) if isinstance(it, str) else it for name, it in params.settings.items()}
-    for name in (name for name in ("window", "slide") if name in using):
+    for name in (name for name in _EXTENTS if name in using):
         if params.mode == "blocks":
             raise BoxError(f"by blocks, a member has its whole block and no {name}; set block instead", "settings")
         if isinstance(using[name], str):

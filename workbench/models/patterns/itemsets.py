@@ -30,7 +30,7 @@ class ItemsetsParams(ConstraintParams):
 
 
 class Itemsets(Miner[ItemsetsParams]):
-    """Finds the frequent itemsets of everything so far, keeping the baskets on disk instead of in memory.
+    """Finds the frequent itemsets of everything so far, keeping the baskets on disk.
 
     It holds only the frequent sets and those just above them. When a set turns frequent, or you lower the support, the
     new candidates are counted in ever larger samples of the past, until it is clear which of them are frequent. Such

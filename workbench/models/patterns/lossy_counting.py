@@ -42,7 +42,7 @@ class LossyCountingParams(ConstraintParams):
 
 
 class LossyCounting(Miner[LossyCountingParams]):
-    """Finds the frequent items and itemsets of everything so far in one pass, within a stated error.
+    """Finds the frequent items and itemsets so far in one pass, within a stated error.
 
     It misses no set with at least `support`, and reports none with less than `support` minus `error`. A count is never
     too high, and is too low by at most `error` times the baskets so far; it is marked `estimated` if it may be low at

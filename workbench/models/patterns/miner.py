@@ -151,6 +151,8 @@ class Miner(Box[P]):
             self.notes["empty"] = (
                 f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
             )
+            if self._terms.min_length > 1 or self._terms.rejected:
+                self.notes["empty"] += " Some may have been left out by min_length or reject."
         columns = [found.items, span.scaled(found.counts), found.counts / (stop - first), found.estimated]
         batch = span.report(self._schema, columns[: 3 + self.estimates], len(found.counts))
         self._latest, self._views = batch.rows, []

@@ -59,6 +59,8 @@ class History(Keeper[HistoryParams]):
         self.streams["rows"] = stream = site.inputs["rows"]
         self._schema = store.stored_schema(stream)
         self._load_ledger()
+        if not params.path:
+            self.notes["folder"] = f"Keeps its past in {self._folder.name}. Set path before you rename the box."
         self.writes.append(self._folder)
         self._history: store.History | None = None
         self._beginnings: list[list[str]] = []
@@ -94,6 +96,8 @@ class History(Keeper[HistoryParams]):
         self._origin = self._ledger.origin_like(self._beginnings, history.epochs[0].first if history.epochs else 0)
         if not self._origin.pieces:
             self._ledger.go_on_after(self._highest, self._origin, 1)
+            if history.epochs and all(self._beginnings):
+                self.notes["new"] = "The input begins unlike any earlier one, so all its rows are kept as new."
         self._ledger.save(self._folder)
         if history.losses:
             self.notes["lost"] = f"Lost {'; and '.join(history.losses[:3])}. The rest of the history is whole."
@@ -117,7 +121,10 @@ class History(Keeper[HistoryParams]):
 
     def recall(self, past: Past, frontier: int) -> DiskStream:
         assert self._history is not None
-        return self._history.extract(past, max(self._emitted + 1, 0 if frontier == END else self.number_for(frontier)))
+        return self._history.extract(past, self._first_to_come(frontier))
+
+    def keeps_later_rows(self, frontier: int) -> bool:
+        return self._highest >= self._first_to_come(frontier)
 
     def number_for(self, position: int) -> int:
         piece = self._origin.piece_at(position := max(1, position))
@@ -138,6 +145,9 @@ class History(Keeper[HistoryParams]):
         lines += [f"{self._stored:,} are new"] * bool(self._earlier)
         return "; ".join(lines + [f"dropped the oldest {history.dropped:,}"] * bool(history.dropped))
 
+    def _first_to_come(self, frontier: int) -> int:
+        return max(self._emitted + 1, 0 if frontier == END else self.number_for(frontier))
+
     def _load_ledger(self) -> Ledger:
         folder = self._folder
         if folder.exists() and not folder.is_dir():
@@ -147,9 +157,7 @@ class History(Keeper[HistoryParams]):
                 raise BoxError(f"{folder} holds other files and no {ledger.NAME}; choose a new folder", "path")
             return Ledger(self._schema)
         if found.schema != self._schema:
-            was, now = ([f"{it.name} ({type_name(it.type)})" for it in each] for each in (found.schema, self._schema))
-            differing = listing([each for each in (*was, *now) if (each in was) != (each in now)]) or "their order"
-            raise BoxError(f"{folder} keeps other columns, differing in {differing}; choose another path", "path")
+            raise BoxError(f"{folder} {_unlike(found.schema, self._schema)}, or choose another path", "path")
         return found
 
     def _number_afresh(self, position: int) -> None:
@@ -191,6 +199,16 @@ class History(Keeper[HistoryParams]):
             return batch
         differs = np.any([_differs(*pair) for pair in zip(ours.rows.columns, theirs.columns, strict=True)], axis=0)
         return batch.split(int(ours.position[differs][0]))[0] if differs.any() else batch
+
+
+def _unlike(kept: pa.Schema, given: pa.Schema) -> str:
+    was, now = ([f"{it.name} ({type_name(it.type)})" for it in each] for each in (kept, given))
+    only_was, only_now = ([it for it in one if it not in other] for one, other in ((was, now), (now, was)))
+    if not only_was and not only_now:
+        return "keeps these columns in another order; reorder them with a select box"
+    parts = [f"keeps {listing(only_was)}, which the input lacks"] * bool(only_was)
+    parts += [f"lacks the input's {listing(only_now)}"] * bool(only_now)
+    return ", and ".join(parts) + "; make them alike with a select box"
 
 
 def _differs(one: pa.Array, other: pa.Array) -> np.ndarray:

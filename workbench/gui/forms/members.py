@@ -1,0 +1,58 @@
+"""The part of an ensemble's form that has its members' own parameters."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from PySide6.QtWidgets import QFormLayout
+
+from workbench.catalog import CATALOG
+from workbench.core.params import Parameter, describe
+from workbench.gui import theme
+from workbench.gui.document import Document
+from workbench.gui.forms.editors import DEFAULT, Editor, editor_for, explained
+from workbench.models.classify.predictor import Classifier
+
+
+class MemberSettings(Editor):
+    def __init__(self, parameter: Parameter, document: Document) -> None:
+        super().__init__(parameter)
+        self._document, self._value = document, dict[str, Any]()
+        self._member: Any = None
+        self._in_use: Sequence[str] | None = None
+        self.editors: dict[str, Editor] = {}
+        self.rows = QFormLayout()
+        self.rows.setVerticalSpacing(3)
+        self.rows.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapLongRows)
+        self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self._none = theme.label("none to set", theme.MUTED)
+        self.rows.addRow(self._none)
+        self.row.addLayout(self.rows)
+
+    def show_member(self, member: Any, in_use: Sequence[str] | None) -> None:
+        """`in_use` names the parameters that have an effect, if that is known."""
+        self._in_use = in_use
+        if member == self._member:
+            return
+        self._member, box = member, CATALOG.get(str(member))
+        for editor in self.editors.values():
+            self.rows.removeRow(editor)
+        self.editors = {}
+        if box is not None and issubclass(box, Classifier):
+            for name in box.own_parameters():
+                editor = self.editors[name] = editor_for(describe(box.params_model)[name], self._document)
+                editor.edited.connect(partial(self._store, name))
+                editor.setToolTip(theme.tip(explained(editor.parameter)))
+                self.rows.addRow(name, editor)
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        self._value = value if isinstance(value, dict) else {}
+        shown = {name for name in self.editors if self._in_use is None or name in self._in_use or name in self._value}
+        self.rows.setRowVisible(self._none, not shown)
+        for name, editor in self.editors.items():
+            editor.show_value(self._value.get(name, DEFAULT), ())
+            self.rows.setRowVisible(editor, name in shown)
+
+    def _store(self, name: str, value: Any) -> None:
+        settings = {key: it for key, it in (self._value | {name: value}).items() if it is not DEFAULT}
+        self.edited.emit(settings or DEFAULT)
