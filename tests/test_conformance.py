@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.cases import CASES
-from tests.cases.flows import from_file, on_table, shopping, table, timed
+from tests.cases.flows import on_table, shopping, table, timed
 from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, run
 from workbench.catalog import CATALOG
 from workbench.core.box import Box, Port, Source
@@ -171,7 +171,10 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     if name.endswith("rules"):
         boxes |= {"itemsets": box("swim", "shopping"), "found": box("rules", "itemsets")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
-    boxes |= from_file(300, tmp_path) if name == "read_file" else {}
+    if name in ("read_file", "saved_model"):  # a path has no default
+        boxes |= CASES[name](300, tmp_path)
+    if name == "linear_regression":
+        boxes["rows"] = table(300).select(["x", "colour", "y"])
     meter = run(boxes, folder=tmp_path).engine.nodes["it"].meter
     assert meter.rows_out if it.outputs else meter.rows_in
     assert it.help().endswith(".") and all(parameter.help for parameter in describe(it.params_model).values())

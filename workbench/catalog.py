@@ -10,6 +10,8 @@ from workbench.models.classify.hoeffding.boxes import AdaptiveForest, HoeffdingT
 from workbench.models.classify.knn import Knn
 from workbench.models.classify.linear_regression import LinearRegression
 from workbench.models.classify.naive_bayes import NaiveBayes
+from workbench.models.classify.outside.river import River
+from workbench.models.classify.outside.scikit_learn import ScikitLearn
 from workbench.models.classify.saved_model import SavedModel
 from workbench.models.cluster import boxes as cluster
 from workbench.models.evaluate import Evaluate
@@ -77,6 +79,8 @@ _BOXES: tuple[type[Box[Any]], ...] = (
     Knn,
     Bagging,
     LinearRegression,
+    ScikitLearn,
+    River,
     SavedModel,
     Swim,
     Itemsets,

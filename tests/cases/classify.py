@@ -4,9 +4,19 @@ from tests.cases.flows import (
     in_time,
     on_both,
     on_table,
+    table,
     two_sources,
 )
-from tests.harness import box
+from tests.harness import box, run
+
+SMALL_TREES = {"max_leaves": 5, "grace": 10, "doubt": 0.1}
+
+
+def with_saved_model(rows, folder):
+    if not (folder / "saved.model").exists():
+        run({"rows": table(200), "model": box("knn", "rows", save="saved.model")}, folder=folder)
+    return on_table(("it", box("saved_model", "rows", path="saved.model")))(rows, folder)
+
 
 CASES = {
     "naive_bayes": on_table(("it", box("naive_bayes", "rows", window=11))),
@@ -19,6 +29,24 @@ CASES = {
     "bagging": on_table(("it", box("bagging", "rows", members=3, block=60))),
     "bagging with classify": on_both(("it", box("bagging", BOTH, members=3, block=60))),
     "bagging learning first": two_sources("bagging", members=3, block=130),
+    "decision_tree": on_table(("it", box("decision_tree", "rows", window=150, slide=100))),
+    "decision_tree in time": in_time(("it", box("decision_tree", "rows", window="30 min", slide="9 min"))),
+    "hoeffding_tree": on_table(("it", box("hoeffding_tree", "rows", adaptive=True, **SMALL_TREES))),
+    "adaptive_forest": on_both(("it", box("adaptive_forest", BOTH, members=3, **SMALL_TREES))),
+    "knn with a delay": on_table(
+        ("it", box("knn", "rows", window=40, delay=9)), ("p", box("sink", "it.probabilities"))
+    ),
+    "linear_regression": on_table(("it", box("linear_regression", "rows", target="y", window=60))),
+    "linear_regression of all": on_table(("it", box("linear_regression", "rows", target="x", window=None, slide=7))),
+    "bagging online": on_table(("it", box("bagging", "rows", mode="online", members=3, settings={"window": 50}))),
+    "labels by key": on_table(
+        ("known", box("select", "rows", columns=["y", "class"])),
+        ("it", box("naive_bayes", {"learn": "rows", "labels": "known"}, key=["y"], window=50, patience=30)),
+        ("c", box("sink", "it.checked")),
+    ),
+    "scikit_learn": on_table(("it", box("scikit_learn", "rows", estimator="GaussianNB", window=200, slide=200))),
+    "river": on_table(("it", box("river", "rows", estimator="PriorClassifier", standardize=False))),
+    "saved_model": with_saved_model,
     "evaluate predictions": on_table(
         ("m", box("naive_bayes", "rows", window=50)), ("it", box("evaluate", "m", window=50, slide=15))
     ),

@@ -187,9 +187,8 @@ def test_bagging_weighs_members_by_their_error_on_the_newest_block():
 
 def test_bagging_takes_any_classifier_box_and_nothing_else():
     assert accuracy(predict(table(3000).drop_columns("x"), "bagging", learner="bagging", block=1000, members=2)) > 0.75
-    assert problems({"rows": table(5), "bag": box("bagging", "rows", learner="swim")}) == [
-        'bag: learner "swim" is not a classifier; choose from naive_bayes, bagging'
-    ]
+    (problem,) = problems({"rows": table(5), "bag": box("bagging", "rows", learner="swim")})
+    assert problem.startswith('bag: learner "swim" is not a classifier; choose from naive_bayes, decision_tree')
 
 
 def test_a_target_with_too_many_values_is_named():

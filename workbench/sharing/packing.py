@@ -73,7 +73,11 @@ class _Packer:
                 continue
             try:
                 path = Site(box, flow.folder, CATALOG).path(written)
-                place = self._output(path) if parameter.role == "output file" else self._input(box, Paths(path), can_be_cut=parameter.holds == "table")
+                place = (
+                    self._output(path)
+                    if parameter.role == "output file"
+                    else self._input(box, Paths(path), can_be_cut=parameter.holds == "table")
+                )
             except BoxError as error:
                 raise FlowError(Problem.of(box, error)) from None
             self.flow = self.flow.with_param(box, parameter.name, str(place))

@@ -216,7 +216,9 @@ class FileEntry(Entry):
     def __init__(self, parameter: Parameter, document: Document) -> None:
         super().__init__(parameter)
         self._document = document
-        self.add_button("folder-open-outline", f"Choose a {'folder' if parameter.holds == 'folder' else 'file'}").clicked.connect(self._browse)
+        self.add_button(
+            "folder-open-outline", f"Choose a {'folder' if parameter.holds == 'folder' else 'file'}"
+        ).clicked.connect(self._browse)
 
     def parse(self, text: str) -> Any:
         path = Path(text).expanduser() if text.startswith("~/") else Path(text)

@@ -1,6 +1,6 @@
 """The part of an ensemble's form that has its members' own parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ class MemberSettings(Editor):
         super().__init__(parameter)
         self._document, self._value = document, dict[str, Any]()
         self._member: Any = None
-        self._in_use: Sequence[str] | None = None
+        self._choices: Mapping[str, Sequence[str]] = {}
         self.editors: dict[str, Editor] = {}
         self.rows = QFormLayout()
         self.rows.setVerticalSpacing(3)
@@ -29,9 +29,9 @@ class MemberSettings(Editor):
         self.rows.addRow(self._none)
         self.row.addLayout(self.rows)
 
-    def show_member(self, member: Any, in_use: Sequence[str] | None) -> None:
-        """`in_use` names the parameters that have an effect, if that is known."""
-        self._in_use = in_use
+    def show_member(self, member: Any, choices: Mapping[str, Sequence[str]]) -> None:
+        """Once the box is wired, its `choices` name the parameters that have an effect, and values for some."""
+        self._choices = choices
         if member == self._member:
             return
         self._member, box = member, CATALOG.get(str(member))
@@ -47,10 +47,10 @@ class MemberSettings(Editor):
 
     def show_value(self, value: Any, columns: Sequence[str]) -> None:
         self._value = value if isinstance(value, dict) else {}
-        shown = {name for name in self.editors if self._in_use is None or name in self._in_use or name in self._value}
+        shown = {*self._choices.get(self.parameter.name, self.editors), *self._value} & self.editors.keys()
         self.rows.setRowVisible(self._none, not shown)
         for name, editor in self.editors.items():
-            editor.show_value(self._value.get(name, DEFAULT), ())
+            editor.show_value(self._value.get(name, DEFAULT), self._choices.get(f"{self.parameter.name} {name}", ()))
             self.rows.setRowVisible(editor, name in shown)
 
     def _store(self, name: str, value: Any) -> None:

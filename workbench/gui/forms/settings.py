@@ -187,7 +187,7 @@ class BoxForm(Form):
                 offered = (stream if role == "sql" else as_wide(stream)).schema.names
             if isinstance(editor, MemberSettings):
                 chosen_by = self._declared[editor.parameter.settings_of]
-                editor.show_member(spec.using.get(chosen_by.name, chosen_by.default), choices.get(name))
+                editor.show_member(spec.using.get(chosen_by.name, chosen_by.default), choices)
             editor.show_value(spec.using.get(name, DEFAULT), offered)
             editor.show_guess(guesses.get(name))
             error = problem.message if problem and problem.field == name else ""

@@ -49,7 +49,10 @@ class Bagging(Classifier[BaggingParams]):
         if params.save and not member.can_be_saved:
             raise BoxError(f"an ensemble of {params.learner} cannot be saved, since that would take a pickle", "save")
         is_by_blocks = params.mode == "blocks"
-        self.choices["settings"] = [name for name in member.own_parameters() if not is_by_blocks or name not in _EXTENTS]
+        self.choices["settings"] = [
+            name for name in member.own_parameters() if not is_by_blocks or name not in _EXTENTS
+        ]
+        self.choices |= {f"settings {name}": offered for name, offered in member.member_choices().items()}
         self._cost = member.member_cost(settings, params.block if is_by_blocks else None)
         if self.order.by == "port" and is_by_blocks:
             self.notes["order"] = (

@@ -48,11 +48,9 @@ def _best_cut(
         is_cut = x[order[at + 1]] > x[row] and min(left, known - left) >= least - _TINY
         cuts += is_cut
         # Within a run of one class the entropy is concave, so only its ends, and the first and last cut, can be best.
-        if labels[order[at + 1]] == label and (not is_cut or (cuts > 1 and known - left >= least + 1)):
-            if not is_cut or (
-                x[order[at - 1]] < x[row] and at + 2 < len(order) and x[order[at + 2]] > x[order[at + 1]]
-            ):
-                continue
+        is_alone = is_cut and at + 2 < len(order) and x[order[at - 1]] < x[row] and x[order[at + 2]] > x[order[at + 1]]
+        if labels[order[at + 1]] == label and (not is_cut or (is_alone and cuts > 1 and known - left >= least + 1)):
+            continue
         term = _xlogx(counts[1, label]) + _xlogx(counts[0, label] - counts[1, label])
         terms, counts[2, label] = terms + term - counts[2, label], term
         if is_cut:

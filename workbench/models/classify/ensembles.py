@@ -1,4 +1,4 @@
-"""Accuracy-weighted bagging, from section III-A of the Stream Mill Miner paper, and Oza and Russell's online bagging."""
+"""Accuracy-weighted bagging, from section III-A of the Stream Mill paper, and Oza and Russell's online bagging."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """The knn box."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
@@ -92,8 +94,7 @@ class Neighbours(OverWindow):
 
     def saved(self) -> Saved:
         rows = self.rows(*self.covered)
-        arrays = {"numbers": rows.numbers, "categories": rows.categories, "labels": rows.labels}
-        return Saved("neighbours", {**arrays, "neighbours": np.array(self._neighbours)})
+        return Saved("neighbours", {**asdict(rows), "neighbours": np.array(self._neighbours)})
 
     @classmethod
     def restored(cls, encoder: Encoder, saved: Saved) -> Predict:

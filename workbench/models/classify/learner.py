@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from workbench.core.box import total_bytes
 from workbench.core.kernels import Floats2, Ints
 from workbench.core.views import View
 from workbench.models.classify.examples import Encoder, Examples
@@ -24,7 +25,7 @@ class Saved(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.arrays.values(), *self.members))
+        return total_bytes(*self.arrays.values(), *self.members)
 
     def array(self, name: str, dtype: DTypeLike, *shape: int | None) -> NDArray[Any]:
         """Kernels check no bounds, so nothing from a file may reach them unchecked. Raises ValueError."""

@@ -26,11 +26,8 @@ class Regression(OverWindow):
     def __init__(self, encoder: Encoder, window: Extent | None, slide: Extent) -> None:
         super().__init__(encoder, window, slide)
         load_kernels(least_squares.__name__)
-        self._ranks, self._forgets, numbers = (
-            Ranks(encoder, _MOST_CATEGORIES),
-            window is not None,
-            len(encoder.number_columns),
-        )
+        self._ranks, self._forgets = Ranks(encoder, _MOST_CATEGORIES), window is not None
+        numbers = len(encoder.number_columns)
         self._has_gaps, self._has_shift = np.zeros(numbers, np.bool_), np.zeros(numbers + 1, np.bool_)
         self.terms = Terms(np.ones(len(encoder.columns) + 1, np.int64), np.zeros(numbers + 1))
         front = np.zeros(((_BLOCKS + 2) * self._forgets, 2, 2))
@@ -77,8 +74,8 @@ class Regression(OverWindow):
 
     def saved(self) -> Saved:
         state = self._current()
-        arrays = {"coefficients": state.coefficients, "means": state.means, "ranks": self._ranks.table}
-        return Saved("linear", arrays | self.terms._asdict())
+        fit = {"coefficients": state.coefficients, "means": state.means}
+        return Saved("linear", {**fit, "ranks": self._ranks.table, **self.terms._asdict()})
 
     @classmethod
     def restored(cls, encoder: Encoder, saved: Saved) -> Predict:
@@ -99,7 +96,7 @@ class Regression(OverWindow):
     def _current(self) -> State:
         """Solved for the rows that it now covers, in a copy."""
         state = State._make(each.copy() for each in self.state)
-        self._solve(self.encoder.nothing, *np.array([self.covered]).T.copy(), state)
+        self._solve(self.encoder.nothing, np.array(self.covered[:1]), np.array(self.covered[1:]), state)
         return state
 
     def _solve(self, ask: Examples, firsts: Ints, stops: Ints, state: State | None = None) -> Floats2:

@@ -44,8 +44,8 @@ class Predictions:
             columns = [self._encoder.classes.decode(best), pa.array(confidence, mask=best < 0)]
         made = {"predictions": asked.derived(pa.record_batch([rows, *columns, self.actual(asked)], schema=self.schema))}
         if in_full:
-            row, label = np.nonzero(answers * (not self._encoder.is_numeric) > 0)
-            columns = [rows[row], self._encoder.classes.decode(label.astype(np.int32)), answers[row, label]]
+            row, code = np.nonzero(answers * (not self._encoder.is_numeric) > 0)
+            columns = [rows[row], self._encoder.classes.decode(code.astype(np.int32)), answers[row, code]]
             made["probabilities"] = asked.derived(pa.record_batch(columns, schema=_PROBABILITIES), row)
         return made
 
@@ -61,6 +61,11 @@ def as_table(stream: Stream) -> Stream:
     if stream.kind is Kind.VERTICAL and stream.about is None:
         raise BoxError(f"{stream.name} was made from baskets, which have no class to predict")
     return as_wide(stream)
+
+
+def require_labels(predictions: Stream) -> None:
+    if predictions.scored_as:
+        raise BoxError(f"{predictions.name} gives its predictions before their labels; wire {predictions.scored_as}")
 
 
 def widened(batch: Batch, stream: Stream) -> Batch:

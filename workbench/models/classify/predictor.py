@@ -325,6 +325,11 @@ class Classifier(Predictor[P]):
         return [name for name in describe(cls.params_model) if name not in shared]
 
     @classmethod
+    def member_choices(cls) -> dict[str, list[str]]:
+        """What a form may offer for those."""
+        return {}
+
+    @classmethod
     def recipe(cls, params: Any, catalog: Catalog) -> Any:
         """What `new_member` needs. Raises BoxError."""
         return params

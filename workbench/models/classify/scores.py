@@ -15,6 +15,7 @@ from workbench.core.views import Confusion
 from workbench.core.vocabulary import Vocabulary
 from workbench.core.windows import Spans
 from workbench.models.classify.examples import MAX_CLASSES
+from workbench.models.classify.predictions import require_labels
 from workbench.models.evaluation import auc
 from workbench.models.scoring import (
     BY_CLASS,
@@ -161,6 +162,7 @@ class PredictionScorer(Scorer):
     baselines = tuple(_BASELINES.items())
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
+        require_labels(stream)
         self.windows = self._windows = prediction_windows(params, stream)
         overall = [f"overall_{measure}" for measure in _MEASURES]
         columns = [*_MEASURES[:5], overall[0], *_MEASURES[5:], *overall[1:]]

@@ -104,7 +104,8 @@ class OverWindow(Learner):
         self._firsts.forget(self.covered[1])
         if seen - self.origin > MAX_WINDOW:
             raise BoxError(f"it would have to keep over {MAX_WINDOW:,} rows; set a smaller window", "window")
-        for tail, entries in zip(self._tails, (learn.numbers, learn.categories, learn.labels), strict=True):
+        parts: list[NDArray[Any]] = [learn.numbers, learn.categories, learn.labels]
+        for tail, entries in zip(self._tails, parts, strict=True):
             tail.append(entries)
         goals = seen + np.append(after, len(learn))
         if isinstance(self._slide, str):

@@ -14,6 +14,7 @@ from workbench.core.figures import count
 from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel, load_kernels
 from workbench.core.tail import Tail
 from workbench.core.windows import Spans
+from workbench.models.classify.predictions import require_labels
 from workbench.models.scoring import EvaluateParams, Report, Scorer, Standing, amount, prediction_windows
 
 _OWN = ("mae", "rmse", "r2")
@@ -115,6 +116,7 @@ class RegressionScorer(Scorer):
     baselines = tuple((name, f"{column}_rmse") for name, column in _BASELINES.items())
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
+        require_labels(stream)
         self.windows = self._windows = prediction_windows(params, stream)
         measures = (*_MEASURES, *(f"overall_{measure}" for measure in _MEASURES))
         super().__init__(stream.of, measures, ("r2",), self._windows.columns)

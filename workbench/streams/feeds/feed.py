@@ -1,9 +1,7 @@
 """What the boxes that read from the network share."""
 
 import datetime
-import importlib
 import json
-from types import ModuleType
 from typing import Literal, TypeVar
 
 from workbench.core.box import Site
@@ -81,12 +79,3 @@ def as_lines(message: bytes) -> bytes:
         except (ValueError, RecursionError):
             pass
     return message if not message or message.endswith(b"\n") else message + b"\n"
-
-
-def from_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise BoxError(
-            f'this box needs the {extra} extra; in the workbench\'s folder, run: pip install ".[{extra}]"'
-        ) from None

@@ -13,9 +13,10 @@ from typing import Any, ClassVar, Literal
 from workbench.core.box import Batches, Box, Site
 from workbench.core.columns import as_text, require
 from workbench.core.errors import BoxError
+from workbench.core.extras import from_extra
 from workbench.core.params import Params, param
 from workbench.streams.conventions import digest
-from workbench.streams.feeds.feed import Feed, FeedParams, as_lines, from_extra
+from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece
 

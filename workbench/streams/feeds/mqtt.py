@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 
 from workbench.core.box import Box, Site
 from workbench.core.errors import BoxError
+from workbench.core.extras import from_extra
 from workbench.core.params import Params, param
-from workbench.streams.feeds.feed import Feed, FeedParams, as_lines, from_extra
+from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece
 

@@ -143,7 +143,8 @@ class Grove(RowByRow):
         columns, classes, members = len(encoder.columns), max(1, len(encoder.classes)), len(records)
         offsets = saved.array("offsets", np.int64, len(encoder.category_columns) + 1)
         insist(offsets[0] == 0 and (np.diff(offsets) >= 0).all() and 0 < members <= len(links), "offsets")
-        marks, grove = saved.array("marks", np.float64, None, leaves.MARKS + columns), cls(encoder, Rules(1, 1, 1, 1))
+        marks = saved.array("marks", np.float64, None, leaves.MARKS + columns)
+        grove = cls(encoder, Rules(1.0, 1.0, 1.0, 1))
         shapes = {"classes": (2, classes), "moments": (columns, classes, 5), "counts": (int(offsets[-1]), classes)}
         arrays = {name: saved.array(name, np.float64, len(marks), *shape) for name, shape in shapes.items()}
         is_leaf, chain, own = links[:, COLUMN] == NONE, links[:, [CHILD, SIBLING]], np.arange(len(links))[:, None]

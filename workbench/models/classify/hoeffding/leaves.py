@@ -64,12 +64,12 @@ def learn(
             moments[leaf, column, label, LEAST] = min(x, moments[leaf, column, label, LEAST]) if before else x
             moments[leaf, column, label, MOST] = max(x, moments[leaf, column, label, MOST]) if before else x
     for place in range(ranks.shape[1]):
-        column, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
-        if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + column]:
+        own, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
+        if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + own]:
             if not leaves.counts[leaf, value, label]:
-                moments[leaf, column, 0, DISTINCT] += not _total(leaves, leaf, value)
+                moments[leaf, own, 0, DISTINCT] += not _total(leaves, leaf, value)
             leaves.counts[leaf, value, label] += weight
-            moments[leaf, column, label, COUNT] += weight
+            moments[leaf, own, label, COUNT] += weight
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Estimators of other libraries, as boxes and as members of ensembles."""
