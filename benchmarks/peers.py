@@ -2,8 +2,8 @@
 
     python benchmarks/peers.py [--repeats N] [bayes] [bagging] [tree] [forest] [swim]
 
-Needs Java, River and pyfim. MOA's jar is taken from the capymoa wheel into benchmarks/.cache. SWIM reads T10I4D100K.dat and
-retail.dat from the folder named by WORKBENCH_DATA.
+Needs Java, River and pyfim. MOA's jar is taken from the capymoa wheel into benchmarks/.cache. SWIM reads
+T10I4D100K.dat and retail.dat from the folder named by WORKBENCH_DATA.
 """
 
 import argparse
@@ -165,9 +165,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     CACHE.mkdir(exist_ok=True)
-    print(
-        "| Work | Ratio of rates: median (range) | Workbench: rate; whole process; peak memory; result | Peer |\n|---|---|---|---|"
-    )
+    print("| Work | Ratio of rates: median (range) | Workbench: rate; whole process; peak memory; result | Peer |")
+    print("|---|---|---|---|")
     for it in (CLASSIFIERS[name] for name in options.only if name in CLASSIFIERS):
         ours = partial(our_classifier, it.box, it.using, path := agrawal(it.rows))
         theirs = partial(moa_classifier, it.moa, path, it.rows)

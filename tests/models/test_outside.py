@@ -90,7 +90,7 @@ def test_an_ensemble_refuses_a_regressor():
 
 
 def test_its_errors_name_it_and_its_warnings_become_notes():
-    with pytest.raises(RunError, match="m: MultinomialNB failed: Negative values.* turn standardize off"):
+    with pytest.raises(RunError, match=r"m: MultinomialNB failed: Negative values.* turn standardize off"):
         run({"rows": table(300), "m": box("scikit_learn", "rows", estimator="MultinomialNB")})
     outcome = run({"rows": table(300), "m": box("scikit_learn", "rows", arguments={"max_iter": 1})})
     assert outcome.box("m").notes["warning"].startswith("LogisticRegression warned")

@@ -10,6 +10,7 @@ notices changes to the kernel's own file alone, so the text of such modules is m
 
 import functools
 import hashlib
+import importlib
 import sys
 import threading
 import typing
@@ -21,6 +22,8 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from workbench.core.imports import hidden
 
 # Writable, C-ordered arrays. The number is how many dimensions they have.
 Floats = Annotated[NDArray[np.float64], "float64", 1]
@@ -79,7 +82,7 @@ def load_kernels(*modules: str) -> None:
         for module in modules:
             if module not in _waiting:
                 continue
-            _teach_popcount()
+            _prepare_numba()
             load_kernels(*(used := _modules_used_by(module)))
             theirs = "".join(_texts[each] for each in used)
             _texts[module] = _digest(Path(sys.modules[module].__file__ or "").read_bytes() + theirs.encode())
@@ -132,8 +135,11 @@ def _numba_type(hint: Any) -> Any:
 
 
 @functools.cache
-def _teach_popcount() -> None:
+def _prepare_numba() -> None:
     from numba import extending, types
+
+    with hidden("scipy.linalg"):  # numba would load it for matrix products, which no kernel has
+        importlib.import_module("numba.np.arraymath")
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])

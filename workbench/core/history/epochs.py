@@ -10,11 +10,10 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from workbench.core import draws
 from workbench.core.errors import BoxError
@@ -47,8 +46,8 @@ def encoded(rows: pa.RecordBatch, least_bin: int, times: tuple[int, int]) -> pa.
     drawn, sink = _draws_of(rows), pa.BufferOutputStream()
     sizes = [size for halvings in range(1, 63) if (size := len(rows) >> halvings) >= least_bin]
     bins = np.searchsorted(np.unique(np.sort(drawn)[sizes]), drawn, "right")
-    number, *others = pq.read_metadata(_empty_file(rows.schema)).schema
-    with pq.ParquetWriter(
+    number, *others = _parquet().read_metadata(_empty_file(rows.schema)).schema
+    with _parquet().ParquetWriter(
         sink,
         rows.schema,
         compression="zstd",
@@ -63,9 +62,16 @@ def encoded(rows: pa.RecordBatch, least_bin: int, times: tuple[int, int]) -> pa.
     return sink.getvalue()
 
 
+def _parquet() -> Any:
+    """It takes 14 MB, which most flows can do without."""
+    import pyarrow.parquet
+
+    return pyarrow.parquet
+
+
 def _empty_file(schema: pa.Schema) -> pa.BufferReader:
     """It tells how Parquet names and stores each column."""
-    pq.write_metadata(schema, sink := pa.BufferOutputStream())
+    _parquet().write_metadata(schema, sink := pa.BufferOutputStream())
     return pa.BufferReader(sink.getvalue())
 
 
@@ -122,7 +128,7 @@ class Epoch:
             groups = [footer.row_group(each) for each in range(footer.num_row_groups)]
             edges = np.cumsum([0, *(group.num_rows for group in groups)])
             wanted = range(int(np.searchsorted(edges, low, "right")) - 1, int(np.searchsorted(edges, high)))
-            with pq.ParquetFile(self.path, metadata=footer, page_checksum_verification=True) as parquet:
+            with _parquet().ParquetFile(self.path, metadata=footer, page_checksum_verification=True) as parquet:
                 (rows,) = parquet.read_row_groups(wanted, use_threads=False).combine_chunks().to_batches()
         except (OSError, ValueError, pa.ArrowException) as error:
             raise BoxError(f"cannot read {self.path}: {error}; delete it to go on without its rows") from None
@@ -130,8 +136,8 @@ class Epoch:
         nbytes = footer.serialized_size + sum(chunk.total_compressed_size for chunk in chunks)
         return _ranked(rows.cast(self.schema), low - edges[wanted[0]], high - edges[wanted[0]]), nbytes
 
-    def _footer(self, file: BinaryIO) -> pq.FileMetaData:
+    def _footer(self, file: BinaryIO) -> Any:
         """Left to itself, pyarrow reads the last 64 kB, which may be far more than the sample."""
         file.seek(-8, os.SEEK_END)
         file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-        return pq.read_metadata(pa.BufferReader(b"PAR1" + file.read()))
+        return _parquet().read_metadata(pa.BufferReader(b"PAR1" + file.read()))
