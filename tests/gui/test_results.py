@@ -11,7 +11,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QTreeWidget
 
 from tests.harness import box
 from workbench.core.flow import Arrow
@@ -273,3 +273,41 @@ def test_the_window_says_when_k_would_change_nothing_and_saves_its_terms(analyst
     assert (
         load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1000, None, False) and not steering.slider.isEnabled()
     )
+
+
+def test_an_ensembles_form_has_its_members_own_settings(analyst, tmp_path):
+    bags = {"run": "bagging", "on": "rows", "using": {"learner": "knn"}}
+    analyst.open(tmp_path / "flow.json", {"rows": {"run": "generate_sea"}, "bags": bags})
+    assert not analyst.problems()
+    analyst.click("bags")
+    form = analyst.tab.settings.form
+    members = form.editors["settings"]
+    assert [name for name, editor in members.editors.items() if editor.isVisibleTo(form)] == ["neighbours"]
+    analyst.type(members.editors["neighbours"].line, "3")
+    assert analyst.document.flow.boxes["bags"].using["settings"] == {"neighbours": 3}
+    learner = form.editors["learner"].combo
+    learner.activated.emit(learner.findText("hoeffding_tree"))
+    assert analyst.document.flow.boxes["bags"].using == {"learner": "hoeffding_tree"} and "adaptive" in members.editors
+
+
+def test_a_rare_port_shows_while_its_box_is_selected_and_once_it_is_wired(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"rows": {"run": "generate_sea"}, "tree": {"run": "knn", "on": "rows"}})
+    boxes = lambda: analyst.tab.diagram.boxes  # noqa: E731
+    assert not boxes()["tree"].inputs["labels"].isVisible()
+    analyst.click("tree")
+    canvas = analyst.tab.canvas
+    analyst.drag(
+        canvas.viewport(), canvas.mapFromScene(boxes()["tree"].inputs["labels"].scenePos()), analyst.point_of("rows")
+    )
+    analyst.click("rows")
+    assert boxes()["tree"].inputs["labels"].isVisible() and not boxes()["tree"].outputs["checked"].isVisible()
+
+
+def test_a_decision_tree_opens_its_first_levels(analyst, tmp_path):
+    rows = {"run": "generate_sea", "using": {"rows": 3000}}
+    analyst.open(tmp_path / "flow.json", {"rows": rows, "tree": {"run": "decision_tree", "on": "rows"}})
+    analyst.run()
+    analyst.click("tree")
+    analyst.wait(lambda: [it for it in analyst.window.findChildren(QTreeWidget) if it.isVisible()])
+    (tree,) = [it for it in analyst.window.findChildren(QTreeWidget) if it.isVisible()]
+    assert tree.topLevelItem(0).isExpanded() and "≤" in tree.topLevelItem(0).child(0).text(0)

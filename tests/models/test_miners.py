@@ -171,14 +171,14 @@ def test_sampling_reads_part_of_the_past_and_marks_what_it_estimated():
 
 
 def test_turning_exact_on_replaces_every_estimate():
-    lists = steady(9000)
-    live = Live(flow("itemsets", lists, slide=1000, support=0.3, exact=False), batch_rows=500)
+    lists = steady(54_000)
+    live = Live(flow("itemsets", lists, slide=6000, support=0.3, exact=False), batch_rows=3000)
     for reports, using in ((6, {"exact": False}), (8, {})):
         live.until_reports("it", reports)
-        live.edit(it=flow("itemsets", lists, slide=1000, support=0.1, max_length=2, **using)["it"])
-    assert reports_of(live.finish())[9000] == brute_force(lists, 0.1, 2)
+        live.edit(it=flow("itemsets", lists, slide=6000, support=0.1, max_length=2, **using)["it"])
+    assert reports_of(live.finish())[54_000] == brute_force(lists, 0.1, 2)
     estimates = {row["window_end"] for row in live["it"].to_pylist() if row["estimated"]}
-    assert 8000 in estimates and 9000 not in estimates
+    assert 48_000 in estimates and 54_000 not in estimates
 
 
 def test_a_past_that_outgrows_its_quota_is_estimated_or_else_refused_when_exact():

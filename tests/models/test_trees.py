@@ -21,7 +21,7 @@ def paths(tree):
     rows, tests = tree.rows.to_pylist(), {0: ()}
     for node in range(1, len(rows)):
         tests[node] = (*tests[tree.parents[node]], rows[node]["if"])
-    return {" & ".join(tests[node]): it["commonest class"] for node, it in enumerate(rows) if it["commonest class"]}
+    return {" & ".join(tests[node]): it["class"] for node, it in enumerate(rows) if it["class"]}
 
 
 def tree_of(rows, model="decision_tree", **using):

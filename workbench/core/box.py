@@ -43,7 +43,8 @@ Catalog = Mapping[str, type["Box[Any]"]]
 class Port:
     """`kinds` are those that an input accepts or an output may give; empty means any. `hint` follows a refusal.
 
-    An input that takes `many` streams gives them to its box as the ports "NAME 1", "NAME 2" and so on.
+    An input that takes `many` streams gives them to its box as the ports "NAME 1", "NAME 2" and so on. The canvas
+    folds a `rare` port away unless it is wired or its box is selected.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Port:
     required: bool = True
     hint: str = ""
     many: bool = False
+    rare: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """How a box and its ports look on the canvas."""
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPixmap
@@ -56,7 +56,10 @@ class PortItem(QGraphicsRectItem):
 class BoxItem(QGraphicsRectItem):
     """A card with a name, ports, and two lines for its figures or its problem."""
 
-    def __init__(self, name: str, run: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, run: str, inputs: Sequence[str], outputs: Sequence[str], folded: Collection[str] = ()
+    ) -> None:
+        """The `folded` ports come last, and show only while it is selected."""
         super().__init__()
         self.name, self.run = name, run
         self.face = Face()
@@ -64,8 +67,8 @@ class BoxItem(QGraphicsRectItem):
         self.arrows: list[ArrowItem] = []
         self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
         self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
-        self._card = QRectF(0, 0, WIDTH, _HEAD + _PORT_STEP * max(2, len(inputs), len(outputs)) + _FOOT)
-        self.setRect(self._card.adjusted(-8, -2, 8, 2))
+        self.folded = set(folded)
+        self._fit()
         box = CATALOG.get(run)
         self._icon = _glyph(box.icon if box else "help-box-outline", theme.family_colour(box.family if box else ""))
         for ports, x, declared in (
@@ -78,6 +81,23 @@ class BoxItem(QGraphicsRectItem):
                 port.setToolTip(theme.tip(helps.get(port.name, port.name)))
         self.setFlags(QGraphicsItem.GraphicsItemFlag.ItemIsMovable | QGraphicsItem.GraphicsItemFlag.ItemIsSelectable)
         self.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
+
+    def itemChange(self, change: QGraphicsItem.GraphicsItemChange, value: Any) -> Any:
+        if change == QGraphicsItem.GraphicsItemChange.ItemSelectedHasChanged and self.folded:
+            self._fit()
+        return value
+
+    def shown(self, *sides: dict[str, PortItem]) -> list[PortItem]:
+        ports = (port for side in sides or (self.inputs, self.outputs) for port in side.values())
+        return [port for port in ports if self.isSelected() or port.name not in self.folded]
+
+    def _fit(self) -> None:
+        lines = max(2, len(self.shown(self.inputs)), len(self.shown(self.outputs)))
+        self._card = QRectF(0, 0, WIDTH, _HEAD + _PORT_STEP * lines + _FOOT)
+        self.setRect(self._card.adjusted(-8, -2, 8, 2))
+        self.setZValue(self.isSelected())
+        for port in (*self.inputs.values(), *self.outputs.values()):
+            port.setVisible(port in self.shown())
 
     def show_face(self, face: Face) -> None:
         if face != self.face:
@@ -94,7 +114,7 @@ class BoxItem(QGraphicsRectItem):
         painter.drawRoundedRect(self._card, 8, 8)
         painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
         _write(painter, self.name, QRectF(42, 5, _NAME_WIDTH, 18), self._name_font, colours.text)
-        for port in (*self.inputs.values(), *self.outputs.values()):
+        for port in self.shown():
             painter.setPen(QPen(QColor(colours.line if port.fits is False else colours.muted), 1.5))
             painter.setBrush(QColor(colours.accent if port.fits else colours.card))
             painter.drawEllipse(QPointF(port.pos()), *[7 if port.fits else 5] * 2)
@@ -110,7 +130,7 @@ class BoxItem(QGraphicsRectItem):
         _write(painter, face.link or self.run, kind, small, link_colour if face.link else colours.muted)
         if face.icon:
             painter.drawPixmap(QRect(WIDTH - 21, 22, 15, 15), _glyph(face.icon, getattr(colours, face.tone)))
-        for port in (*self.inputs.values(), *self.outputs.values()):
+        for port in self.shown():
             area = QRectF(WIDTH / 2 if port.is_output else _INSET, port.y() - 8, WIDTH / 2 - _INSET, 16)
             _write(painter, port.name, area, small, colours.muted, right=port.is_output)
         upper = QRectF(_INSET, self._card.bottom() - _FOOT, WIDTH - 2 * _INSET, 15)

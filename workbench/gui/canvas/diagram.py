@@ -171,14 +171,17 @@ class Diagram(QGraphicsScene):
             wired_out[arrow.source].append(arrow.output)
         for name, spec in flow.boxes.items():
             kind, box = CATALOG.get(spec.run), old.get(name)
+            declared = (kind.inputs, kind.outputs) if kind else ((), ())
+            folded = {port.name for side in declared for port in side if port.rare}
+            folded -= {*wired_in[name], *wired_out[name]}
             inputs, outputs = (
-                list(dict.fromkeys([*(port.name for port in declared), *wired[name]]))
-                for declared, wired in zip(
-                    (kind.inputs, kind.outputs) if kind else ((), ()), (wired_in, wired_out), strict=True
-                )
+                sorted(dict.fromkeys([*(port.name for port in side), *wired[name]]), key=folded.__contains__)
+                for side, wired in zip(declared, (wired_in, wired_out), strict=True)
             )
-            if box is None or (box.run, list(box.inputs), list(box.outputs)) != (spec.run, inputs, outputs):
-                box = BoxItem(name, spec.run, inputs, outputs)
+            looks = (spec.run, inputs, outputs, folded)
+            if box is None or (box.run, list(box.inputs), list(box.outputs), box.folded) != looks:
+                was_selected, box = box is not None and box.isSelected(), BoxItem(name, *looks)
+                box.setSelected(was_selected)
                 self.addItem(box)
             else:
                 del old[name]

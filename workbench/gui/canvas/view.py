@@ -101,9 +101,9 @@ class Canvas(QGraphicsView):
     def hover(self, run: str, screen_point: QPoint) -> Flow:
         """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be."""
         if self._ghost is None:
-            self._ghost = BoxItem(
-                run, run, *([port.name for port in ports] for ports in (CATALOG[run].inputs, CATALOG[run].outputs))
-            )
+            sides = (CATALOG[run].inputs, CATALOG[run].outputs)
+            inputs, outputs = ([port.name for port in side if not port.rare] for side in sides)
+            self._ghost = BoxItem(run, run, inputs, outputs)
             self._ghost.setOpacity(0.6)
             self.diagram.addItem(self._ghost)
         self._ghost.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))

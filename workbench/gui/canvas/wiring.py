@@ -61,7 +61,7 @@ class Wiring:
         return self._refusals[port]
 
     def _opposite_ports(self, box: BoxItem) -> list[PortItem]:
-        return list((box.inputs if self._origin.is_output else box.outputs).values())
+        return box.shown(box.inputs if self._origin.is_output else box.outputs)
 
     def _arrow(self, other: PortItem) -> Arrow:
         return self.end.arrow_to(other.box.name, other.name)

@@ -10,6 +10,8 @@ from workbench.gui.results.grid import RIGHT
 from workbench.gui.results.pane import Pane
 
 _NODE = Qt.ItemDataRole.UserRole
+_OPEN_LEVELS = 4
+"""Of a tree that has a single root, until the analyst says otherwise."""
 
 
 def _path(item: QTreeWidgetItem | None) -> tuple[str, ...]:
@@ -24,29 +26,27 @@ class TreePane(Pane[Tree]):
         self.tree = QTreeWidget()
         self.tree.setUniformRowHeights(True)
         self.tree.header().setStretchLastSection(False)
-        self.tree.header().setDefaultSectionSize(76)
+        self.tree.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.tree.itemExpanded.connect(self._open)
-        self.tree.itemCollapsed.connect(lambda item: self._opened.discard(_path(item)))
-        self._opened: set[tuple[str, ...]] = set()
+        self.tree.itemCollapsed.connect(lambda item: self._is_open.update({_path(item): False}))
+        self._is_open: dict[tuple[str, ...], bool] = {}
         self._children: dict[int, list[int]] = {}
         self.column.addWidget(self.tree)
 
     def start_afresh(self, *, is_running: bool) -> None:
-        self._opened.clear()
+        self._is_open.clear()
 
     def draw(self, view: Tree) -> None:
         scrolled, self._children = self.tree.verticalScrollBar().value(), view.children()
         self.tree.clear()
         self.tree.setColumnCount(view.rows.num_columns)
         self.tree.setHeaderLabels(view.rows.schema.names)
-        is_rule, modes = view.rows.schema.names[0] == "rule", QHeaderView.ResizeMode
-        self.tree.header().setSectionResizeMode(0, modes.ResizeToContents if is_rule else modes.Stretch)
         self._fill(self.tree.invisibleRootItem(), -1)
         self.tree.doItemsLayout()
         self.tree.verticalScrollBar().setValue(scrolled)
 
     def _open(self, item: QTreeWidgetItem) -> None:
-        self._opened.add(_path(item))
+        self._is_open[_path(item)] = True
         if not item.childCount():
             self._fill(item, item.data(0, _NODE))
 
@@ -63,4 +63,5 @@ class TreePane(Pane[Tree]):
                 item.setTextAlignment(at, RIGHT)
             if self._children[child]:
                 item.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
-                item.setExpanded(_path(item) in self._opened)
+                is_usual = len(self._children[-1]) == 1 and len(_path(item)) <= _OPEN_LEVELS
+                item.setExpanded(self._is_open.get(_path(item), is_usual))

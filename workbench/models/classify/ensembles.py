@@ -19,7 +19,7 @@ from workbench.models.classify.poisson import poisson
 
 MAX_ENSEMBLE_BYTES = 2_000_000_000
 FOLDS = 5
-_MOST_CURVES = 16
+_MOST_CURVES = 8
 
 NewMember = Callable[[int], Learner]
 """It takes a number that tells this member's random choices from the others'."""
@@ -115,7 +115,7 @@ class Ensemble(Learner):
             "weight": pa.array([member.weight for member in members], pa.float64()),
             "squared error": pa.array([member.error for member in members], pa.float64()),
         }
-        lines = [Line(f"block {it.block}", np.array(it.weights), it.block) for it in members[:_MOST_CURVES]]
+        lines = [Line(f"block {it.block}:", np.array(it.weights), it.block) for it in members[:_MOST_CURVES]]
         return [Table("Members", pa.record_batch(columns)), Curves("Weights", "row", {it.label: it for it in lines})]
 
     def _close_block(self) -> None:
@@ -130,6 +130,7 @@ class Ensemble(Learner):
         self._blocks += 1
         self._starter = None
         newest = Member(self._trained(block), self._blocks, self._cross_validate(block))
+        newest.weights.append((self._seen, 0.0))
         self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
         _check_size(newest.learner.nbytes * len(self.members))
         shares = np.bincount(block.labels) / len(block)

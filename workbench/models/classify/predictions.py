@@ -15,7 +15,7 @@ from workbench.models.classify.examples import Encoder
 
 TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
 PREDICTED = Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,))
-PROBABLE = Port("probabilities", "row, label and probability, for each class that has any.", (Kind.ROWS,))
+PROBABLE = Port("probabilities", "row, label and probability, for each class that has any.", (Kind.ROWS,), rare=True)
 
 _CLASSES = pa.schema({"row": pa.int64(), "prediction": pa.string(), "confidence": pa.float64(), "actual": pa.string()})
 _NUMBERS = pa.schema({"row": pa.int64(), "prediction": pa.float64(), "actual": pa.float64()})

@@ -38,7 +38,9 @@ from workbench.models.classify.predictions import (
     widened,
 )
 
-CHECKED = Port("checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,))
+CHECKED = Port(
+    "checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,), rare=True
+)
 
 
 class PredictorParams(Params):
@@ -89,7 +91,13 @@ class Predictor(Box[P]):
         Port(
             "classify", "Rows to predict. If unwired, each learn row is predicted before it is learnt.", TABLES, False
         ),
-        Port("labels", "The key and target of learn rows, if their labels come separately.", (Kind.ROWS,), False),
+        Port(
+            "labels",
+            "The key and target of learn rows, if their labels come separately.",
+            (Kind.ROWS,),
+            False,
+            rare=True,
+        ),
     )
     outputs: ClassVar[tuple[Port, ...]] = (PREDICTED, PROBABLE, CHECKED)
     sampled_port, sensitivity = "learn", 0.5

@@ -46,8 +46,8 @@ def tree_view(
     ends = [it if it is not None and it.sum() else None for it in (classes(node) for node, _ in shown)]
     columns = {
         "if": pa.array([test + " …" * (at in cut_short) for at, (_, test) in enumerate(shown)], pa.string()),
-        "commonest class": pa.array([None if it is None else names[int(it.argmax())] for it in ends], pa.string()),
-        "its share": pa.array([None if it is None else it.max() / it.sum() for it in ends], pa.float64()),
+        "class": pa.array([None if it is None else names[int(it.argmax())] for it in ends], pa.string()),
+        "share": pa.array([None if it is None else it.max() / it.sum() for it in ends], pa.float64()),
         "rows": pa.array([None if it is None else round(it.sum(), 1) for it in ends], pa.float64()),
     }
     return Tree(title, pa.record_batch(columns), np.array(parents, np.int64))

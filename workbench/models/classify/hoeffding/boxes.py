@@ -132,7 +132,7 @@ class AdaptiveForest(Classifier[ForestParams]):
             "leaves": grove.shape.sizes.copy(),
             "has background tree": grove.shape.links[: len(shares), RIVAL] != NONE,
         }
-        lines = [Line(f"tree {at}", points[:, [0, at]], at - 1) for at in range(1, points.shape[1])]
+        lines = [Line(f"tree {at}:", points[:, [0, at]], at - 1) for at in range(1, points.shape[1])]
         return [
             Table("Members", pa.record_batch(columns)),
             Curves("Weights", "row", dict(enumerate(lines))),

@@ -23,7 +23,6 @@ from workbench.models.classify.tree_view import Branch, tree_view
 MOST_CATEGORIES = 256
 """Of one column."""
 _MOST_BYTES = 2_000_000_000
-_RESAMPLING = 6.0
 _WEIGHTS, _COLUMNS = range(2)
 
 
@@ -80,7 +79,7 @@ class Grove(RowByRow):
         chances = [np.zeros((0, members))] * 2
         if self._seed is not None:
             chances = [draws.uniform(self._seed, it, self.learnt, learnt[-1], members) for it in (_WEIGHTS, _COLUMNS)]
-            chances[0] = poisson(chances[0], _RESAMPLING).astype(np.float64)
+            chances[0] = poisson(chances[0], growth.RESAMPLING).astype(np.float64)
         while True:
             rest = (examples.numbers[done:], ranks[done:], examples.labels[done:])
             weights, choices = (each[learnt[done] :] for each in chances)

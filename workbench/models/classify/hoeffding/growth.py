@@ -14,6 +14,8 @@ from workbench.models.classify.hoeffding.leaves import Leaves
 from workbench.models.classify.hoeffding.nodes import Nodes
 
 MAX_DEPTH = 60
+RESAMPLING = 6.0
+"""How many times a tree of a forest learns a row, on average."""
 RIGHT, TRIED, REPLACED = range(3)
 _BRANCH_DOUBT = 0.002
 _FADE, _MARGIN, _TRIAL = 0.999, 3.0, 3000
@@ -175,7 +177,7 @@ def test_then_train(
                     leaves.learn(pool, leaf, numbers, ranks, Index(row), Index(label), weight)
                     if pool.marks[leaf, leaves.WEIGHT] - pool.marks[leaf, leaves.TRIED_AT] >= rules.grace and may_grow:
                         pool.marks[leaf, leaves.TRIED_AT] = pool.marks[leaf, leaves.WEIGHT]
-                        column, cut = leaves.best_split(pool, leaf, rules.doubt, rules.tie)
+                        column, cut = leaves.best_split(pool, leaf, rules.doubt, rules.tie, 1 + is_forest * RESAMPLING)
                         if column >= 0 and steps < MAX_DEPTH:
                             nodes.split(shape, pool, tree, node, column, cut)
                 visit += 1

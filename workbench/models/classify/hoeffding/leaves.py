@@ -178,8 +178,11 @@ def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> fl
 
 
 @inlined
-def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float) -> tuple[int, float]:
-    """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1."""
+def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float, dispersion: float) -> tuple[int, float]:
+    """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1.
+
+    Resampling makes counts vary `dispersion` times as much as rows alone would.
+    """
     weight, present = leaves.marks[leaf, WEIGHT], 0
     for label in range(leaves.classes.shape[2]):
         present += leaves.classes[leaf, SEEN, label] > 0
@@ -194,7 +197,7 @@ def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float) -> tuple[i
             entropy, cut = _number_split(leaves, leaf, column, known)
         else:
             # Each branch beyond two gains this much by chance alone, which would favour columns of many categories.
-            luck = (leaves.moments[leaf, column, 0, DISTINCT] - 2) * (present - 1) / (2 * np.log(2))
+            luck = dispersion * (leaves.moments[leaf, column, 0, DISTINCT] - 2) * (present - 1) / (2 * np.log(2))
             entropy = _category_split(leaves, leaf, column - first_category, known) + luck
         gain = (_xlogx(known) - terms - entropy) / weight
         second = max(second, min(gain, best))
