@@ -241,3 +241,13 @@ def test_exact_itemsets_find_the_known_numbers(data, name, support, expected):
         it = box("itemsets", "file", support=support, exact=True, slide=30_000 if count < 600 else 5000, report=report)
         found = reports_of(run({"file": box("read_file", path=str(data / name)), "it": it}))
         assert len(found[max(found)]) == count
+
+
+def test_lossy_counting_reports_nothing_too_rare_after_the_support_is_lowered():
+    lists = steady(12_000)
+    live = Live(flow("lossy_counting", lists, slide=1000, support=0.3, error=None, max_length=3), batch_rows=500)
+    live.until_reports("it", 4)
+    live.edit(it=flow("lossy_counting", lists, slide=1000, support=0.02, error=None, max_length=3)["it"])
+    found, allowed = reports_of(live.finish())[12_000], brute_force(lists, 0.018, 3)
+    assert len(found) > 150 and all(count <= allowed[items] for items, count in found.items())
+    assert "may be missing" in live.box("it").notes["forgotten"]

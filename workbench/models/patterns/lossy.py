@@ -69,9 +69,13 @@ class Synopsis(NamedTuple):
             entries.append(_Entries(levels.narrow(below), levels.narrow(counts[order]), levels.narrow(slack[order])))
         return Synopsis(names, tuple(entries), floor)
 
-    def answer(self, terms: Terms) -> Answer:
-        """All that it holds."""
-        held = [(it.paths.astype(np.int32), it.counts.astype(np.int64), it.slack > 0) for it in self.entries]
+    def answer(self, terms: Terms, fewest: int) -> Answer:
+        """Those that it has counted at least so many times."""
+        held = [
+            (it.paths[kept].astype(np.int32), it.counts[kept].astype(np.int64), it.slack[kept] > 0)
+            for it in self.entries
+            if (kept := it.counts >= max(fewest, 0)).any()
+        ]
         nothing = (np.zeros((0, 1), np.int32), np.zeros(0, np.int64), np.zeros(0, np.bool_))
         return levels.answer(self.names, held or [nothing], 0, terms)
 

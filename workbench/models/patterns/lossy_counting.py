@@ -118,14 +118,14 @@ class LossyCounting(Miner[LossyCountingParams]):
         terms, floor = self._terms, self.synopsis.floor
         self._recent = baskets = self._pending.first(stop - self._digested)
         self.notes.pop("forgotten", None)
-        if floor >= terms.least_count(stop):
+        if floor > (allowed := math.floor(self._error() * stop)):  # as it may be once the error has been lowered
             self.notes["forgotten"] = f"Sets with a support up to {floor / stop:.3g} were let go, and may be missing."
 
         def mine(least: int) -> Work[Answer]:
             if self._digested:
                 # One more than the floor would take on every subset of every recent basket.
                 lowest = least if least > floor else floor + 1 + _BUCKETS
-                return at_once(self.synopsis.after(baskets, lowest - 1, terms).answer(terms))
+                return at_once(self.synopsis.after(baskets, lowest - 1, terms).answer(terms, least - allowed))
             everything = Baskets(is_open_ended=True)
             everything.add(baskets)
             return at_once(Answer.exact(*recount.frequent(everything, 0, stop, least, terms)))
