@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from workbench.core.columns import followed_by
 from workbench.core.figures import cell
@@ -63,6 +63,8 @@ class Curves:
     unit: str = "%"
     scale: float = 100.0
     marks: tuple[tuple[float, str], ...] = ()
+    from_zero: bool = True
+    """If false, the y axis spans only the values."""
 
     def table(self) -> pa.Table:
         lines = self.lines.values()
@@ -126,6 +128,17 @@ class Histogram:
 
     title: str
     columns: Mapping[str, tuple[pa.Array, Ints]]
+    edges: NDArray[np.float64] | None = None
+    """Of a lone column's ranges, to draw them to scale. They ascend strictly."""
+
+    def heights(self) -> tuple[NDArray[np.float64], str]:
+        """Of bars between the `edges`, whose areas stand for their rows, and what they measure."""
+        assert self.edges is not None
+        ((_, counts),), widths = self.columns.values(), np.diff(self.edges)
+        if np.allclose(widths, widths[0], 0.01, 0):
+            return counts.astype(np.float64), "rows"
+        unit = 10.0 ** np.round(np.log10(np.median(widths)))
+        return counts * (unit / widths), f"rows per {cell(float(unit))}"
 
     def table(self) -> pa.Table:
         return pa.concat_tables(

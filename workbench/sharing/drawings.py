@@ -91,7 +91,8 @@ def _curves(view: Curves, axes: Axes) -> None:
         values = np.concatenate([[0.0], *own]) * view.scale
         values = values[np.isfinite(values)]
         least, most = values.min(), 1.08 * values.max() or 1
-        each.set_ylim((max(least, -100), 102) if view.unit == "%" else (least, most))
+        if view.from_zero:
+            each.set_ylim((max(least, -100), 102) if view.unit == "%" else (least, most))
     right.spines["right"].set_visible(right is not axes)
     axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))
@@ -122,6 +123,11 @@ def _rules(view: RulePlot, axes: Axes) -> None:
 
 def _histogram(view: Histogram, axes: Axes, column: str) -> None:
     ranges, counts = view.columns[column]
+    if view.edges is not None:
+        heights, measure = view.heights()
+        axes.bar(view.edges[:-1], heights, np.diff(view.edges), align="edge", color=COLOURS[0], ec="white", lw=0.3)
+        axes.set(xlabel=_printable(column), ylabel=measure)
+        return
     if len(counts) > _MOST_BARS:
         axes.stairs(counts, fill=True, color=COLOURS[0])
     else:
