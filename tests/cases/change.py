@@ -1,1 +1,12 @@
-CASES = {}
+from tests.cases.flows import in_time, on_table
+from tests.harness import box
+
+CASES = {
+    "cusum": on_table(("it", box("cusum", "rows", column="x", threshold=3))),
+    "cusum of errors": in_time(("m", box("naive_bayes", "rows", window=100)), ("it", box("cusum", "m", threshold=2))),
+    "adwin": in_time(("it", box("adwin", "rows", column="x", delta=0.5))),
+    "two_windows": on_table(("it", box("two_windows", "rows", column="x", window=20, threshold=0.4))),
+    "two_windows of categories": on_table(
+        ("it", box("two_windows", "rows", column="colour", window=20, threshold=0.3))
+    ),
+}

@@ -1,11 +1,12 @@
 """A run's own figures as views, for the window and the exported page alike."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.snapshot import Snapshot
+from workbench.core.marks import Marks
+from workbench.core.snapshot import Scores, Snapshot
 from workbench.core.views import Curves, Line, Table
 
 
@@ -28,8 +29,21 @@ def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
     return (
         Curves("Response time", "seconds", dict(response.items()), "ms", 1e3, marks),
         Curves("Memory", "seconds", dict(memory.items()), "MB", 1e-6, marks),
-        Curves("Precision", "seconds", precision, marks=marks),
+        Curves("Precision", "seconds", precision, marks=tuple(sorted((*marks, *_changes_by_seconds(snapshot))))),
     )
+
+
+def _changes_by_seconds(snapshot: Snapshot) -> Marks:
+    """Models may reach a row at different times. Each change is marked once, for the first model that has it."""
+    seconds: dict[tuple[int, str], float] = {}
+    for scores in snapshot.scores.values():
+        for row, second, detector in scores.changes:
+            seconds.setdefault((row, detector), second)
+    return tuple((second, detector) for (_, detector), second in seconds.items())
+
+
+def changes_by_row(models: Iterable[Scores]) -> Marks:
+    return tuple(sorted({(row, detector) for scores in models for row, _, detector in scores.changes}))
 
 
 def measures(snapshot: Snapshot) -> list[str]:
@@ -47,7 +61,9 @@ def comparison(snapshot: Snapshot, measure: str) -> Curves:
         for colour, (model, scores) in enumerate(snapshot.scores.items())
         if measure in scores.measures
     }
-    return Curves(measure, "row", lines, "", 1.0) if measure in _amounts(snapshot) else Curves(measure, "row", lines)
+    unit, scale = ("", 1.0) if measure in _amounts(snapshot) else ("%", 100.0)
+    marks = changes_by_row(scores for scores in snapshot.scores.values() if measure in scores.measures)
+    return Curves(measure, "row", lines, unit, scale, marks)
 
 
 def latest_scores(snapshot: Snapshot) -> Table:

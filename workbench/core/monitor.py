@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,16 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.batch import Batch, Scored, Stream
+from workbench.core.charts import changes_by_row
 from workbench.core.columns import text_scalar
 from workbench.core.engine import Engine
 from workbench.core.errors import explain
 from workbench.core.figures import count, listing
 from workbench.core.flow import Arrow
 from workbench.core.forecast import Forecast
+from workbench.core.marks import MOST_MARKS, Changes
 from workbench.core.node import Node
 from workbench.core.recent import RecentRows
 from workbench.core.snapshot import BoxStatus, Phase, Queued, Scores, Snapshot, State
-from workbench.core.views import Series, Table, View
+from workbench.core.views import Curves, Series, Table, View
 
 T = TypeVar("T")
 _Totals = dict[str, tuple[int, float]]
@@ -44,6 +47,7 @@ class _ScoreHistory:
         self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
         self._stream = stream
         self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
+        self._seconds_by_row = Series()
         self._scored_at = now
 
     def suits(self, stream: Stream | None) -> bool:
@@ -58,15 +62,21 @@ class _ScoreHistory:
             if not len(batch):
                 return
         values = np.column_stack([batch.rows.column(name).to_numpy(zero_copy_only=False) for name in self._measures])
-        self._by_seconds.extend(np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
+        self._by_seconds.extend(seconds := np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
         if len(self._by_row.points) and batch.position[0] < self._by_row.points[-1, 0]:  # its source has restarted
-            self._by_row = Series(width=len(self._measures))
+            self._by_row, self._seconds_by_row = Series(width=len(self._measures)), Series()
         self._by_row.extend(batch.position, values)
+        self._seconds_by_row.extend(batch.position, seconds)
         self._scored_at = now
 
-    def scores(self) -> Scores:
+    def scores(self, changes: list[tuple[int, str]]) -> Scores:
+        """`changes` has the row and the detector of each."""
+        rows, seconds = self._seconds_by_row.points.T
+        reached = [(row, detector) for row, detector in changes if len(rows) and row <= rows[-1]]
+        when = np.interp([row for row, _ in reached], rows, seconds).tolist() if reached else []
+        timed = tuple((row, second, detector) for (row, detector), second in zip(reached, when, strict=True))
         charted, amounts = self._stream.charted, _scored(self._stream).amounts
-        return Scores(self._measures, charted, self._by_seconds.points, self._by_row.points, amounts)
+        return Scores(self._measures, charted, self._by_seconds.points, self._by_row.points, amounts, timed)
 
 
 def _standing(node: Node, engine: Engine) -> Iterator[str]:
@@ -100,6 +110,8 @@ class Monitor:
         self._recent = RecentRows(kept_rows) if kept_rows else None
         self._totals: deque[tuple[float, _Totals]] = deque([(0.0, {})])
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
+        self._changes: dict[str, deque[int]] = {}
+        """For each detector, the rows of its latest changes."""
         self._sampled_at = -1.0
         self._responses_sampled = (0, 0.0)
         self._highest_queue = self._unbroken_samples = 0
@@ -119,6 +131,7 @@ class Monitor:
         nodes = self._engine.nodes
         for name in (name for name, node in before.items() if nodes.get(name) is not node):
             self._first_rows_at.pop(name, None)
+            self._changes.pop(name, None)
             for _, totals in self._totals:
                 totals.pop(name, None)
             if self._recent is not None:
@@ -154,7 +167,8 @@ class Monitor:
         engine, response = self._engine, self._engine.response
         times = {"mean": response.mean, "p50": response.quantile(0.5), "p99": response.quantile(0.99)}
         seconds = engine.last_active if state is State.DONE else engine.now
-        views = {name: self._views(engine.nodes[name]) for name in viewed if name in engine.nodes}
+        scores = {key: history.scores(self._changes_behind(*key)) for key, (_, history) in self._scores.items()}
+        views = {name: self._views(engine.nodes[name], scores) for name in viewed if name in engine.nodes}
         return Snapshot(
             state=state,
             problems=tuple(engine.failures.values()),
@@ -177,7 +191,7 @@ class Monitor:
             views=views,
             response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
-            scores={label: history.scores() for label, history in self._scores.values()},
+            scores={label: scores[key] for key, (label, _) in self._scores.items()},
             k_marks=tuple(self._k_marks),
         )
 
@@ -264,9 +278,26 @@ class Monitor:
                 label = model if times_scored[model] == 1 else f"{model} ({stream.name})"
                 self._scores[stream.name, model] = (label, _ScoreHistory(stream, model, self._engine.now))
 
-    def _views(self, node: Node) -> list[View]:
+    def _changes_behind(self, scores: str, model: str) -> list[tuple[int, str]]:
+        """Those that were found in rows of the same source as a scored model's."""
+        nodes = self._engine.nodes
+        if not self._changes or (node := nodes.get(scores.partition(".")[0])) is None:
+            return []
+        site = node.box.site
+        own = {site.sources[port] for port, stream in site.inputs.items() if model in (stream.of, stream.name)}
+        return [
+            (row, detector)
+            for detector, rows in self._changes.items()
+            if detector in nodes and own & set(nodes[detector].box.site.sources.values())
+            for row in rows
+        ]
+
+    def _views(self, node: Node, scores: Mapping[tuple[str, str], Scores]) -> list[View]:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
         own = self._ask(node, node.box.views, list[View]())
+        outputs = {stream.name for stream in node.box.streams.values()}
+        if marks := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
+            own = [replace(view, marks=marks) if isinstance(view, Curves) else view for view in own]
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
         latest: list[View] = [
             view for port in node.readers if self._recent and (view := self._recent.view(node.name, port))
@@ -280,7 +311,10 @@ class Monitor:
             self._first_rows_at[node.name] = self._engine.now
         if self._recent is not None:
             self._recent.add(node.name, port, batch.rows)
-        if (stream := node.box.streams[port]).charted and len(batch):
+        stream = node.box.streams[port]
+        if isinstance(stream.about, Changes) and stream.about.box == node.name:
+            self._changes.setdefault(node.name, deque(maxlen=MOST_MARKS)).extend(batch.position[-MOST_MARKS:].tolist())
+        if stream.charted and len(batch):
             for model in (models := _scored(stream).models):
                 if (stream.name, model) not in self._scores:
                     self._find_scores()

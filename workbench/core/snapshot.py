@@ -87,6 +87,8 @@ class Scores(NamedTuple):
     by_seconds: Floats2
     by_row: Floats2
     amounts: tuple[str, ...] = ()
+    changes: tuple[tuple[int, float, str], ...] = ()
+    """Those found in the rows of its source so far scored: the row, the second, and the detector."""
 
     def curve(self, history: Floats2, measure: str) -> Floats2:
         return history[:, [0, 1 + self.measures.index(measure)]]

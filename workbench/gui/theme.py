@@ -23,6 +23,7 @@ THEMES = ("system", "light", "dark")
 _BLUE = "#2b8fe0"
 """In place of the first colour, where that would be lost on a dark ground."""
 _FAMILIES = {"Reshape": 6, "Combine": 7, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
+_OWN_COLOURS = {"Sources": _BLUE, "Watch": "#9470dc"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def faded(colour: str | QColor, opacity: float) -> QColor:
 
 
 def family_colour(family: str) -> str:
-    return _BLUE if family == "Sources" else SERIES[_FAMILIES.get(family, 6)]
+    return _OWN_COLOURS.get(family) or SERIES[_FAMILIES.get(family, 6)]
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
 
-_HEADROOM = 1.14
+_HEADROOM = 0.14
 """Keeps the labels of marks clear of the curves."""
 
 _MOST_POINTS = 600
@@ -29,6 +29,11 @@ def _figure(value: float) -> str:
 def _round_up(value: float) -> float:
     power = 10.0 ** np.floor(np.log10(value)) if value > 0 else 1.0
     return next(step * power for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10.001) if step * power >= value)
+
+
+def _around(least: float, most: float) -> tuple[float, float]:
+    step = _round_up(max(most - least, 1e-9 * abs(most)) / 8 if most > least else abs(most) / 10)
+    return np.floor(least / step) * step, (np.floor(most / step) + 1) * step
 
 
 def _thinned(points: Floats2, scale: float) -> tuple[Floats, Floats]:
@@ -49,7 +54,7 @@ def _value(points: Floats2, at: float | None) -> float | None:
 
 
 class CurvesPane(Pane[Curves]):
-    """The y axis includes 0, and stays within ±100 if the unit is %. The legend has the values under the pointer."""
+    """The y axis stays within ±100 if the unit is %. The legend has the values under the pointer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -94,7 +99,10 @@ class CurvesPane(Pane[Curves]):
         right_top = _round_up(right.max()) if right.max() else 0.0
         until = _round_up(max((x[-1] for _, (x, _) in drawn if len(x)), default=0))
         bottom = -_round_up(-left.min()) if left.min() else 0.0
-        self._set_axes(view, until, max(bottom, -top) if view.unit == "%" else bottom, top, right_top)
+        bottom = max(bottom, -top) if view.unit == "%" else bottom
+        if not view.from_zero and len(left) > 1:
+            bottom, top = _around(left[1:].min(), left[1:].max())
+        self._set_axes(view, until, bottom, top, right_top)
         for items, lines, points in ((self.last_curves, last, before), (self.curves, view.lines, now)):
             for name in items.keys() - lines.keys():
                 self.plot.removeItem(items.pop(name))
@@ -124,10 +132,10 @@ class CurvesPane(Pane[Curves]):
     def _set_axes(self, view: Curves, until: float, bottom: float, top: float, right_top: float) -> None:
         """Ranges move in round steps: the chart holds still, and its axes are seldom drawn anew."""
         if (until, bottom, top, right_top) != self._ranges:
-            self._ranges = (until, bottom, top, right_top)
-            self.plot.setRange(xRange=(0, until), yRange=(bottom, _HEADROOM * top), padding=0)
+            self._ranges, height = (until, bottom, top, right_top), top if view.from_zero else top - bottom
+            self.plot.setRange(xRange=(0, until), yRange=(bottom, top + _HEADROOM * height), padding=0)
             self.plot.plotItem.showAxis("right", bool(right_top))
-            self.plot.getAxis("right").setScale(right_top / top or 1)
+            self.plot.getAxis("right").setScale(right_top / top if right_top else 1)
         if (view.x_label, view.unit) != self._labels:
             self._labels = (view.x_label, view.unit)
             self.plot.setLabel("bottom", html.escape(view.x_label))

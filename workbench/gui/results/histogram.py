@@ -13,6 +13,8 @@ from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
 
 _MOST_LABELS = 30
+_GAP = 0.004
+"""Between bars that are drawn to scale, as a share of the axis."""
 
 
 class HistogramPane(Pane[Histogram]):
@@ -22,8 +24,8 @@ class HistogramPane(Pane[Histogram]):
         self.choice.setMinimumWidth(60)
         self.bars = pg.BarGraphItem(x=[0], height=[0], width=0.9, brush=theme.SERIES[0], pen=pg.mkPen(None))
         self._names: list[str] = []
+        self._edges, self._measure = np.arange(2.0), ""
         self.plot.addItem(self.bars)
-        self.plot.setLabel("left", "rows")
         self.plot.getAxis("bottom").setStyle(textFillLimits=[(0, 1)])
         self.plot.pointed.connect(self._read_out)
         self.choice.activated.connect(self.redraw)
@@ -39,20 +41,34 @@ class HistogramPane(Pane[Histogram]):
             self.choice.clear()
             self.choice.addItems(self._names)
         ranges, counts = view.columns[self.choice.currentText()]
-        self.bars.setOpts(x=np.arange(max(1, len(counts))) + 0.5, height=counts if len(counts) else [0])
-        self.plot.setRange(xRange=(0, max(1, len(counts))), yRange=(0, 1.05 * counts.max(initial=1)), padding=0)
-        labels = [label[:20] for label in ranges.to_pylist()]
+        if view.edges is None:
+            self._edges, heights, measure = np.arange(max(1, len(counts)) + 1.0), counts.astype(np.float64), "rows"
+        else:
+            self._edges, (heights, measure) = view.edges, view.heights()
+        edges, widths = self._edges, np.diff(self._edges)
+        gaps = np.minimum(0.1 * widths, 0.1 if view.edges is None else _GAP * (edges[-1] - edges[0]))
+        self.bars.setOpts(x=edges[:-1] + widths / 2, width=widths - gaps, height=heights if len(counts) else [0])
+        self.plot.setRange(xRange=(edges[0], edges[-1]), yRange=(0, 1.05 * heights.max(initial=1)), padding=0)
+        if measure != self._measure:
+            self._measure = measure
+            self.plot.setLabel("left", measure)
+        self.plot.getAxis("bottom").setTicks([self._ticks(ranges.to_pylist())] if view.edges is None else None)
+        self._read_out()
+
+    def _ticks(self, ranges: list[str]) -> list[tuple[float, str]]:
+        labels = [label[:20] for label in ranges]
         widest = max(map(self.fontMetrics().horizontalAdvance, labels[:_MOST_LABELS]), default=0) + 8
         step = -(-len(labels) * widest // max(1, self.width() - 70)) or 1
-        self.plot.getAxis("bottom").setTicks([[(at + 0.5, labels[at]) for at in range(step // 2, len(labels), step)]])
-        self._read_out()
+        return [(at + 0.5, labels[at]) for at in range(step // 2, len(labels), step)]
 
     def _read_out(self) -> None:
         if self.view is None:
             return
         (ranges, counts), pointer = self.view.columns[self.choice.currentText()], self.plot.pointer
         text = f"{int(counts.sum()):,} in all. Point at a bar for its count."
-        if pointer is not None and 0 <= (at := int(pointer.x())) < len(counts):
+        if pointer is not None and 0 <= (at := int(np.searchsorted(self._edges, pointer.x(), "right")) - 1) < len(
+            counts
+        ):
             share = counts[at] / max(1, counts.sum())
             text = f"{ranges[at].as_py()[:60]}: {figures.count(counts[at], 'row')} ({share:.1%})"
         self.legend.show_entries([entry(text)])

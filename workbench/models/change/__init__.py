@@ -1,1 +1,1 @@
-"""Histograms, changes and anomalies."""
+"""Changes in a column, or in a model's errors."""

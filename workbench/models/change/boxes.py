@@ -3,5 +3,6 @@
 from typing import Any
 
 from workbench.core.box import Box
+from workbench.models.change.watchers import Adwin, Cusum, TwoWindows
 
-BOXES: tuple[type[Box[Any]], ...] = ()
+BOXES: tuple[type[Box[Any]], ...] = (Cusum, TwoWindows, Adwin)

@@ -1,0 +1,15 @@
+"""Changes, as marks on the curves of a run."""
+
+from dataclasses import dataclass
+
+MOST_MARKS = 100
+"""Of one detector, only the latest are drawn."""
+
+Marks = tuple[tuple[float, str], ...]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a stream is `about` if each of its rows is a change that this box has found."""
+
+    box: str

@@ -1,0 +1,98 @@
+"""Page's CUSUM, in both directions, on values standardized by all those since the last change.
+
+For a shift s, the sum adds s z - log E[exp(s z)] and never falls below 0. For Gaussian z that is the textbook
+s (z - s/2). Here the expectation is measured, so that the sum stays a log likelihood ratio, and false alarms stay rare,
+on skewed and 0/1 values too. Sums are kept as their exponentials. It takes constant time and memory.
+"""
+
+import numpy as np
+
+from workbench.core.kernels import Floats, Floats2, inlined, kernel
+from workbench.models.change.detector import Detector
+
+SHIFT, THRESHOLD = 0.25, 15.0
+
+_SIZES = 3
+"""There is a sum up and a sum down for the shift, for twice that, and so on."""
+_WARM_UP = 20
+_REACH = 3.0
+"""A value counts as at most this many deviations beyond the shift, so that a lone outlier is no change."""
+_COUNT, _MEAN, _SQUARES = range(3)
+_RATIO, _EXPECTED, _ALLOWANCE, _RUN, _RUN_TOTAL, _BASE = range(6)
+"""Of each sum. Its run is the values since it was last 0, and its base the mean before them."""
+
+
+class Cusum(Detector):
+    """`shift` is the smallest to look for, in standard deviations, and `threshold` a log likelihood ratio."""
+
+    def __init__(self, shift: float = SHIFT, threshold: float = THRESHOLD) -> None:
+        self._shift, self._most = shift, float(np.exp(threshold))
+        super().__init__()
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._level.nbytes + self._sums.nbytes
+
+    def reset(self) -> None:
+        super().reset()
+        self._level, self._sums = np.zeros(_SQUARES + 1), np.zeros((2 * _SIZES, _BASE + 1))
+
+    def _scan(self, values: Floats, found: Floats2) -> int:
+        return _scan(values, self._level, self._sums, self._shift, self._most, found)
+
+
+@inlined
+def _standardized(value: float, level: Floats, most: float) -> float:
+    gap = value - level[_MEAN]
+    return min(max(gap / np.sqrt(level[_SQUARES] / (level[_COUNT] - 1)), -most), most) if gap else 0.0
+
+
+@inlined
+def _start(sums: Floats2, shift: float) -> None:
+    """The values of the warm-up count as Gaussian, with a mean that may be off by two standard errors."""
+    for at in range(len(sums)):
+        size = shift * 2 ** (at // 2)
+        sums[at, _RATIO], sums[at, _EXPECTED] = 1, np.exp(size * size / 2 + 2 * size / np.sqrt(_WARM_UP))
+
+
+@inlined
+def _climb(sums: Floats2, at: int, factor: float, value: float, level: Floats) -> None:
+    """A run is judged by what was expected before it, lest it explain itself away, unless few values came before."""
+    if sums[at, _RATIO] == 1:
+        sums[at, _RUN], sums[at, _RUN_TOTAL], sums[at, _BASE] = 0, 0, level[_MEAN]
+    if not sums[at, _RUN] or 2 * sums[at, _RUN] > level[_COUNT]:
+        sums[at, _ALLOWANCE] = 1 / sums[at, _EXPECTED]
+    sums[at, _RATIO] = max(1.0, sums[at, _RATIO] * factor * sums[at, _ALLOWANCE])
+    sums[at, _EXPECTED] += (factor - sums[at, _EXPECTED]) * (1 / (level[_COUNT] + 1))
+    sums[at, _RUN] += 1
+    sums[at, _RUN_TOTAL] += value
+
+
+@kernel
+def _scan(values: Floats, level: Floats, sums: Floats2, shift: float, most: float, found: Floats2) -> int:
+    changes = 0
+    for at, value in enumerate(values):
+        if np.isnan(value):
+            continue
+        if level[_COUNT] == _WARM_UP:
+            _start(sums, shift)
+        if level[_COUNT] >= _WARM_UP:
+            up = np.exp(shift * _standardized(value, level, shift + _REACH))
+            down, highest = 1 / up, 0
+            for size in range(_SIZES):
+                _climb(sums, 2 * size, up, value, level)
+                _climb(sums, 2 * size + 1, down, value, level)
+                up, down = up * up, down * down
+            for each in range(2 * _SIZES):
+                highest = each if sums[each, _RATIO] > sums[highest, _RATIO] else highest
+            if sums[highest, _RATIO] > most:
+                after = sums[highest, _RUN_TOTAL] / sums[highest, _RUN]
+                found[changes] = float(at), sums[highest, _BASE], after, np.nan
+                changes += 1
+                level[:] = 0
+                continue
+        gap = value - level[_MEAN]
+        level[_COUNT] += 1
+        level[_MEAN] += gap / level[_COUNT]
+        level[_SQUARES] += gap * (value - level[_MEAN])
+    return changes

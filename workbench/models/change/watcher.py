@@ -1,0 +1,148 @@
+"""What the boxes that report changes share."""
+
+from collections import deque
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import hashes
+from workbench.core.batch import Batch, Stream
+from workbench.core.box import Batches, Box, Port, Site, total_bytes
+from workbench.core.columns import followed_by
+from workbench.core.figures import cell, count
+from workbench.core.kernels import Floats, load_kernels
+from workbench.core.marks import MOST_MARKS, Changes
+from workbench.core.params import Params
+from workbench.core.timeline import time_column
+from workbench.core.trace import Trace
+from workbench.core.views import Curves, Line, View
+from workbench.core.watched import Watched, column_param
+from workbench.models.change.detector import Detector
+
+_ERRORS_A_POINT = 50
+_ALIKE, _ENOUGH = 0.5, 10
+"""With this correlation between neighbours, and this many changes, the analyst is told why there are so many."""
+
+
+class WatcherParams(Params):
+    column: str | None = column_param("The column to watch.")
+
+
+P = TypeVar("P", bound=WatcherParams)
+
+
+class Watcher(Box[P]):
+    family = "Watch"
+    inputs = (Port("rows", "Any stream, such as a model's predictions."),)
+    outputs = (Port("changes", "row, direction, before, after and any time, for each change."),)
+    cure: ClassVar[str | None] = "two_windows can watch categories"
+
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self.watched = watched = Watched(stream, params.column, self.cure)
+        self.guesses |= {"column": watched.name} if params.column is None else {}
+        self.detector, self._time = self.make_detector(), time_column(stream)
+        own = {"row": pa.int64(), "direction": pa.string(), "before": pa.float64(), "after": pa.float64()}
+        own |= {"category": pa.string()} if watched.of_categories else {}
+        self._schema = followed_by(list(pa.schema(own)), [stream.schema.field(self._time)] if self._time else [])
+        self.streams["changes"] = Stream(
+            self._schema,
+            about=Changes(site.name),
+            bookkeeping=("row",),
+            time=self._schema.names[-1] if self._time else None,
+            hidden_time=stream.hidden_time,
+        )
+        self._trace = Trace(_ERRORS_A_POINT if watched.is_errors else 1)
+        self._marks: deque[tuple[float, str]] = deque(maxlen=MOST_MARKS)
+        self._values = self._lacking = self._changes = 0
+        self._latest = ""
+        self._neighbours = _Neighbours()
+
+    def make_detector(self) -> Detector:
+        raise NotImplementedError
+
+    def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
+        """Any further columns about the changes just found. It is asked about every batch."""
+        return []
+
+    def open(self) -> None:
+        self.detector.load()
+        load_kernels(*[hashes.__name__] * self.watched.of_categories)
+
+    def process(self, arrived: Batches) -> Batches:
+        batch, detector = arrived["rows"].part(0), self.detector
+        values = self.watched.values(batch.rows)
+        at = detector.watch(values)
+        further = self.describe(batch, values)
+        self._changes += len(at)
+        self._tally(batch, values)
+        if not len(at):
+            return {}
+        columns = [batch.position[at], np.where(detector.rises, "up", "down"), detector.before, detector.after]
+        columns += [*further, *([batch.rows.column(self._time).take(at)] if self._time else [])]
+        rows = pa.record_batch([pa.array(column) for column in columns], schema=self._schema)
+        self._remember(rows)
+        return {"changes": batch.derived(rows, at)}
+
+    def state_bytes(self) -> int:
+        return total_bytes(self.detector, self._trace)
+
+    def views(self) -> list[View]:
+        if self.watched.of_categories:
+            return []
+        stretch, name = self._trace.stretch, self.watched.name.removeprefix("the " * self.watched.is_errors)
+        line = Line(name + f", mean of each {stretch:,}" * (stretch > 1), self._trace.means())
+        return [Curves("Over time", "row", {"level": line}, "", 1.0, tuple(self._marks), from_zero=False)]
+
+    def summary(self) -> str:
+        changes = count(self._changes, "change") if self._changes else "no change"
+        return f"{changes} in {self.watched.name} over {count(self._values, 'row')}{self._latest}"
+
+    def _remember(self, rows: pa.RecordBatch) -> None:
+        latest = rows[-MOST_MARKS:].select([name for name in rows.schema.names if name != self.streams["changes"].time])
+        changes = latest.to_pylist()
+        self._marks.extend((change["row"], change["direction"]) for change in changes)
+        last = changes[-1]
+        what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
+        self._latest = f"; the last at row {last['row']:,}, {what}from {cell(last['before'])} to {cell(last['after'])}"
+
+    def _tally(self, batch: Batch, values: Floats) -> None:
+        known = values[~np.isnan(values)]
+        self._values, self._lacking = self._values + len(known), self._lacking + len(values) - len(known)
+        if self._lacking:
+            lack = "a prediction or an actual value" if self.watched.is_errors else "a value"
+            self.notes["missing"] = f"Passed over {count(self._lacking, 'row')} without {lack}."
+        if self.watched.of_categories:
+            return
+        self._trace.extend(batch.position, values)
+        self._neighbours.add(known)
+        self.notes.pop("alike", None)
+        if self._changes >= _ENOUGH and (correlation := self._neighbours.correlation) > _ALIKE:
+            self.notes["alike"] = (
+                f"Each value is much like the one before (correlation {correlation:.2f}). If the cause is a cycle or a "
+                "trend, its every turn is a change: aggregate over whole cycles first."
+            )
+
+
+class _Neighbours:
+    """The correlation of each value with the next, from von Neumann's ratio of their squared steps to the variance."""
+
+    def __init__(self) -> None:
+        self._first = self._last = self._total = self._squares = self._steps = 0.0
+        self._count = 0
+
+    def add(self, values: Floats) -> None:
+        if not len(values):
+            return
+        if not self._count:
+            self._first = self._last = float(values[0])
+        gaps, steps = values - self._first, np.diff(values, prepend=self._last)
+        self._count, self._last, self._total = self._count + len(values), values[-1], self._total + gaps.sum()
+        self._squares, self._steps = self._squares + (gaps * gaps).sum(), self._steps + (steps * steps).sum()
+
+    @property
+    def correlation(self) -> float:
+        squares = self._squares - self._total * (self._total / max(1, self._count))
+        return 1 - self._steps / (2 * squares) if squares > 0 else 0.0

@@ -1,0 +1,114 @@
+"""The cusum, two_windows and adwin boxes."""
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch
+from workbench.core.box import Port, Site
+from workbench.core.columns import as_text
+from workbench.core.errors import BoxError
+from workbench.core.kernels import Floats
+from workbench.core.params import param
+from workbench.models.change import adwin, cusum, two_windows
+from workbench.models.change.two_windows import Distance
+from workbench.models.change.watcher import Watcher, WatcherParams
+
+
+class CusumParams(WatcherParams):
+    shift: float = param(cusum.SHIFT, "The smallest shift to look for.", unit="deviations", least=0.01, most=3)
+    threshold: float = param(
+        cusum.THRESHOLD, "The evidence needed. Each 1 more makes false alarms 2.7 times rarer.", least=1, most=300
+    )
+
+
+class Cusum(Watcher[CusumParams]):
+    """Reports when the mean of a column, or a model's error, moves up or down.
+
+    It adds up how far values lie above and below the mean since the last change, in standard deviations, and reports
+    when a sum passes `threshold`. Of the detectors, it is the quickest to find a sudden shift. Wired to a model's
+    predictions, it watches the model's errors.
+    """
+
+    name = "cusum"
+    icon = "stairs-up"
+    params_model = CusumParams
+
+    def make_detector(self) -> cusum.Cusum:
+        return cusum.Cusum(self.params.shift, self.params.threshold)
+
+
+class AdwinParams(WatcherParams):
+    delta: float = param(adwin.DELTA, "Lower gives fewer false alarms, and later reports.", least=1e-9, most=1)
+
+
+class Adwin(Watcher[AdwinParams]):
+    """Reports when the mean of a column, or a model's error, drifts at any pace.
+
+    It keeps a window that grows while its older and newer parts agree. When they differ by more than chance, it reports
+    a change and drops the older part, so even a small or slow drift is found in the end. Wired to a model's
+    predictions, it watches the model's errors.
+    """
+
+    name = "adwin"
+    icon = "arrow-expand-horizontal"
+    params_model = AdwinParams
+    detector: adwin.Adwin
+
+    def make_detector(self) -> adwin.Adwin:
+        return adwin.Adwin(self.params.delta)
+
+    def summary(self) -> str:
+        return f"{super().summary()}; the window has {self.detector.width:,}"
+
+
+class TwoWindowsParams(WatcherParams):
+    window: int = param(two_windows.WINDOW, "How many of the latest values to test.", unit="rows", least=10, most=10**6)
+    reference: int = param(
+        two_windows.REFERENCE,
+        "They are compared with up to this many from just after the last change, and at least a window.",
+        unit="rows",
+        least=10,
+        most=10**9,
+    )
+    distance: Distance = param("jensen_shannon", "How to measure the gap between the two.")
+    threshold: float | None = param(
+        None, "A greater distance is a change.", above=0, most=1, null="the least that chance seldom passes"
+    )
+
+
+class TwoWindows(Watcher[TwoWindowsParams]):
+    """Reports when the distribution of a column of numbers or categories changes.
+
+    It compares the latest `window` values with the first since the last change, so it finds a new spread or shape as
+    well as a new mean. It needs two windows of values before it can report, and again after each change. For categories
+    it names the one whose share moved most. Wired to a model's predictions, it watches the model's errors.
+    """
+
+    name = "two_windows"
+    icon = "compare-horizontal"
+    params_model = TwoWindowsParams
+    outputs = (Port("changes", "row, direction, before, after, for text its category, and any time."),)
+    cure = None
+    detector: two_windows.TwoWindows
+
+    def __init__(self, params: TwoWindowsParams, site: Site) -> None:
+        super().__init__(params, site)
+        if self.watched.of_categories and params.distance == "kolmogorov_smirnov":
+            raise BoxError(f'{params.distance} needs an order, which "{self.watched.name}" lacks', "distance")
+        self._names: dict[float, str] = {}
+
+    def make_detector(self) -> two_windows.TwoWindows:
+        params, of_categories = self.params, self.watched.of_categories
+        return two_windows.TwoWindows(
+            params.window, params.reference, params.distance, params.threshold, of_categories=of_categories
+        )
+
+    def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
+        if not self.watched.of_categories:
+            return []
+        keys, places = np.unique(values, return_index=True)
+        is_new = np.isin(keys, np.append(self.detector.categories, kept := self.detector.known))
+        texts = as_text(batch.rows.column(self.watched.name).take(places[is_new])).to_pylist()
+        names = self._names | dict(zip(keys[is_new].tolist(), texts, strict=True))
+        self._names = {key: names[key] for key in kept.tolist()}
+        return [pa.array(map(names.get, self.detector.categories.tolist()), pa.string())]
