@@ -18,13 +18,13 @@ from workbench.core.figures import count, period
 from workbench.core.kernels import Ints, Ints2, kernel, load_kernels
 from workbench.core.keys import Keys
 from workbench.core.params import Params, duration_param, param, seconds_in
+from workbench.core.sql import Condition, SqlBox
 from workbench.core.tail import RowTail
 from workbench.core.timeline import SECOND, time_column, time_type, times_of
 from workbench.core.views import Table, View
 from workbench.streams.alerts import desktop, webhook
 from workbench.streams.alerts.courier import MOST_WAITING, Courier
 from workbench.streams.alerts.wording import Wording
-from workbench.streams.reshape.sql import Condition, SqlBox
 from workbench.streams.writing import lines, text_writers
 
 MAX_KEYS = 1_000_000

@@ -10,8 +10,8 @@ from workbench.core.box import Batches, Port, Site
 from workbench.core.columns import is_time, table_stream, type_name
 from workbench.core.errors import BoxError
 from workbench.core.params import Params, param
+from workbench.core.sql import Expression, SqlBox
 from workbench.streams.reading.plain import plain_values
-from workbench.streams.reshape.sql import Expression, SqlBox
 
 
 class ComputeParams(Params):

@@ -6,7 +6,7 @@ from typing import Self
 from workbench.core.box import Batches, Port, Site
 from workbench.core.figures import count
 from workbench.core.params import Params, param
-from workbench.streams.reshape.sql import Condition, SqlBox
+from workbench.core.sql import Condition, SqlBox
 
 
 class FilterParams(Params):

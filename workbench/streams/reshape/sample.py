@@ -11,7 +11,7 @@ from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.kernels import Floats, Ints, load_kernels
 from workbench.core.params import Params, at_most_one, param, seed_param
-from workbench.streams.reshape.sql import Condition, SqlBox
+from workbench.core.sql import Condition, SqlBox
 
 _PURPOSE = 7000
 
