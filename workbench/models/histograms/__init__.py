@@ -1,0 +1,1 @@
+"""Histograms of a column, and counts over a window."""

@@ -1,0 +1,113 @@
+"""The count_ones box."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core.batch import Batch, Stream
+from workbench.core.box import Batches, Output, Port, Site, total_bytes
+from workbench.core.figures import cell, count
+from workbench.core.kernels import Ints, Ints2
+from workbench.core.params import Params, at_most_one, param, slide_param, window_param
+from workbench.core.sql import Condition, SqlBox
+from workbench.core.views import Curves, Line, Series, View
+from workbench.core.watched import Watched, column_param
+from workbench.core.windows import Extent, Spans, Windows, in_words
+from workbench.models.histograms.exponential import ExponentialHistogram
+from workbench.models.histograms.landmarks import LandmarkWindows
+
+_NONE: Ints = np.empty(0, np.int64)
+_COLUMNS = pa.schema({"count": pa.float64(), "share": pa.float64(), "least": pa.int64(), "most": pa.int64()})
+
+
+class CountOnesParams(Params):
+    column: str | None = column_param("Count the rows in which this column is true, or not 0.")
+    where: str | None = param(
+        None, "Or count those that meet a SQL condition, such as: status >= 500", null="use column", role="sql"
+    )
+    window: Extent | None = window_param(10_000, "The rows to count in.")
+    slide: Extent = slide_param(100, "How often to report.")
+    error: float = param(0.01, "The count is off by at most this share of itself.", least=0.0001, most=1)
+
+
+class CountOnes(SqlBox[CountOnesParams]):
+    """Counts the rows of a long window that meet a condition, in very little memory.
+
+    It keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of the truth. The
+    truth is never below `least` or above `most`. Wired to a classifier's predictions, it counts the mistakes.
+    """
+
+    name = "count_ones"
+    family = "Watch"
+    icon = "counter"
+    params_model = CountOnesParams
+    inputs = (Port("rows", "Any stream."),)
+    outputs = (Port("counts", "count, share, least, most, window_start and window_end."),)
+
+    def __init__(self, params: CountOnesParams, site: Site) -> None:
+        super().__init__(params, site)
+        at_most_one(params, "column", "where")
+        stream, window = site.inputs["rows"], params.window
+        self._test: Condition | Watched
+        if where := (params.where or "").strip():
+            self._test, self._subject = Condition(where, stream, "where"), f"where {' '.join(where.split())}"
+        else:
+            self._test = Watched(stream, params.column, "set where to a condition instead")
+            self._subject = "wrongly predicted" if self._test.is_errors else f"with {self._test.name} true or not 0"
+            self.guesses |= {"column": self._test.name} if params.column is None else {}
+        self._windows = windows = (
+            LandmarkWindows(window, params.slide, stream)
+            if isinstance(window, int)
+            else Windows(window, params.slide, stream)
+        )
+        if isinstance(window, str) and windows.every:
+            self.notes["memory"] = "It has to keep the time of each row. To spare that, make slide a duration too."
+        self._histogram = ExponentialHistogram(params.error, window if isinstance(window, int) else 2**62)
+        self._schema, self._shares, self._latest = pa.schema([*_COLUMNS, *windows.columns]), Series(), "no report yet"
+        self.streams["counts"] = Stream(self._schema, time=windows.time)
+
+    def open(self) -> None:
+        self._histogram.load()
+
+    def process(self, arrived: Batches) -> Output:
+        return (self._take(part) for part in self._windows.parts(arrived["rows"]) if len(part))
+
+    def finish(self) -> Output:
+        last = self._windows.flush()
+        return self._emit(last, self._histogram.count(_NONE, _NONE, last.first, last.stop))
+
+    def held_from(self, output: str) -> int | None:
+        return self._windows.held_from
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._histogram, self._windows)
+
+    def views(self) -> list[View]:
+        return [Curves("Over time", "row", {"share": Line("% of the window", self._shares.points)}, "")]
+
+    def summary(self) -> str:
+        return self._latest
+
+    def _is_one(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
+        return self._test.test(rows) if isinstance(self._test, Condition) else np.abs(self._test.values(rows)) > 0
+
+    def _take(self, batch: Batch) -> Batches:
+        ones, seen = np.flatnonzero(self._is_one(batch.rows)), self._windows.seen
+        due = self._windows.add(batch)
+        begins, _ = self._windows.schedule(len(batch))
+        self.notes |= self._windows.notes
+        return self._emit(due, self._histogram.count(seen + ones, begins[ones], due.first, due.stop))
+
+    def _emit(self, spans: Spans, bounds: Ints2) -> Batches:
+        if not len(spans):
+            return {}
+        shares = bounds.mean(axis=1) / (spans.stop - spans.first)
+        bounds = bounds if spans.scale is None else np.rint(bounds * spans.scale[:, None]).astype(np.int64)
+        self._shares.extend(spans.end, shares)
+        least, most = bounds[-1].tolist()
+        ones = count(most, "row") if least == most else f"{least:,} to {most:,} rows"
+        self._latest = (
+            f"{ones} ({cell(round(100 * float(shares[-1]), 2))}%) {self._subject}, of {in_words(self.params.window)}; "
+            f"keeps {count(self._histogram.buckets, 'bucket')}"
+        )
+        return {"counts": spans.report(self._schema, [bounds.mean(axis=1), shares, *bounds.T], 1)}

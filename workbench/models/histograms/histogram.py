@@ -1,0 +1,162 @@
+"""The histogram box."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import views
+from workbench.core.batch import Batch, Stream
+from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.errors import BoxError
+from workbench.core.figures import cell, count
+from workbench.core.kernels import Floats, Ints
+from workbench.core.params import Params, param, slide_param, window_param
+from workbench.core.watched import Watched, column_param
+from workbench.core.windows import Extent, Spans, Windows, in_words
+from workbench.models.histograms.buckets import Reading
+from workbench.models.histograms.equal_frequency import EqualFrequency
+from workbench.models.histograms.equal_width import EqualWidth
+
+_REPORTS_A_STEP = 256
+_MOST_QUANTILES = 100
+
+
+class HistogramParams(Params):
+    column: str | None = column_param("The column of numbers to count.")
+    method: Literal["equal_width", "equal_frequency"] = param(
+        "equal_width", "Buckets of one width, or with about the same number of rows, which suits a long tail."
+    )
+    buckets: int = param(30, "The most buckets there may be.", least=2, most=500)
+    window: Extent | None = window_param(None, "The rows to count.")
+    slide: Extent = slide_param(1000, "How often to report.")
+    quantiles: list[float] = param([0.25, 0.5, 0.75], "Shares of the rows, whose values to estimate.")
+    between: list[float] = param([], "A low and a high value: the rows from one to the other are estimated too.")
+
+
+class _Report(NamedTuple):
+    reading: Reading
+    estimates: Floats
+
+
+class Histogram(Box[HistogramParams]):
+    """Draws the distribution of a column as it changes, and estimates its quantiles.
+
+    With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
+    `equal_frequency`, buckets are split and merged so that each holds from half to twice its share of the rows.
+    """
+
+    name = "histogram"
+    family = "Watch"
+    icon = "chart-histogram"
+    params_model = HistogramParams
+    inputs = (Port("rows", "Any stream with numbers."),)
+    outputs = (
+        Port("buckets", "low, high, count, window_start and window_end."),
+        Port("estimates", "count, the quantiles as p25 and so on, count_between, window_start and window_end."),
+    )
+
+    def __init__(self, params: HistogramParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self._watched = Watched(stream, params.column, "to count categories, use aggregate")
+        self.guesses |= {"column": self._watched.name} if params.column is None else {}
+        if not all(0 <= share <= 1 for share in params.quantiles) or len(params.quantiles) > _MOST_QUANTILES:
+            raise BoxError(f"quantiles must be up to {_MOST_QUANTILES} numbers from 0 to 1, such as 0.5", "quantiles")
+        if params.between and (len(params.between) != 2 or params.between[0] > params.between[1]):
+            raise BoxError("between must be two numbers, the lower first", "between")
+        self._quantiles = {f"p{round(100 * share, 6):g}".replace(".", "_"): share for share in params.quantiles}
+        self._estimated = [*self._quantiles, *["count_between"] * bool(params.between)]
+        self._windows = windows = Windows(params.window, params.slide, stream)
+        kind = EqualWidth if params.method == "equal_width" else EqualFrequency
+        self._buckets = kind(params.buckets, has_window=params.window is not None)
+        self._lacking = 0
+        for port, columns in {
+            "buckets": {"low": pa.float64(), "high": pa.float64(), "count": pa.int64()},
+            "estimates": {"count": pa.int64()} | dict.fromkeys(self._estimated, pa.float64()),
+        }.items():
+            self.streams[port] = Stream(pa.schema([*pa.schema(columns), *windows.columns]), time=windows.time)
+
+    def open(self) -> None:
+        self._buckets.load()
+
+    def process(self, arrived: Batches) -> Output:
+        return (output for part in self._windows.parts(arrived["rows"]) if len(part) for output in self._take(part))
+
+    def finish(self) -> Output:
+        last = self._windows.flush()
+        return self._emit(last, [self._report(int(last.first[0]))]) if len(last) else {}
+
+    def held_from(self, output: str) -> int | None:
+        return self._windows.held_from
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._buckets, self._windows)
+
+    def views(self) -> list[views.View]:
+        edges, counts = reading = self._buckets.read()
+        if not len(counts):
+            return []
+        estimates = {"estimate": pa.array(self._estimated, pa.string()), "value": self._estimates(reading)}
+        return [_drawing(self._watched.name, edges, counts), views.Table("Now", pa.record_batch(estimates), True)]
+
+    def summary(self) -> str:
+        counts = self._buckets.read().counts
+        values = f"{count(int(counts.sum()), 'value')} of {self._watched.name} in {in_words(self.params.window)}"
+        return f"{values}; {count(len(counts), 'bucket')}"
+
+    def _take(self, batch: Batch) -> Iterator[Batches]:
+        buckets, windows, seen = self._buckets, self._windows, self._windows.seen
+        buckets.offer(values := self._watched.values(batch.rows))
+        due = windows.add(batch)
+        firsts, _ = windows.schedule(len(batch))
+        if self.params.window is not None:
+            windows.check_size()
+        self._lacking += int(np.isnan(values).sum())
+        self.notes |= windows.notes
+        if self._lacking:
+            self.notes["missing"] = f"Passed over {count(self._lacking, 'row')} without a value."
+        for at in range(0, len(due), _REPORTS_A_STEP):
+            spans, reports = due[at : at + _REPORTS_A_STEP], []
+            for first, stop in zip(spans.first.tolist(), spans.stop.tolist(), strict=True):
+                buckets.add(firsts[buckets.stop - seen : stop - seen])
+                reports.append(self._report(first))
+            yield self._emit(spans, reports)
+        buckets.add(firsts[buckets.stop - seen :])
+
+    def _report(self, first: int) -> _Report:
+        self._buckets.expire(first)
+        reading = self._buckets.read()
+        return _Report(reading, self._estimates(reading))
+
+    def _estimates(self, reading: Reading) -> Floats:
+        shares, buckets = np.array(list(self._quantiles.values()), np.float64), self._buckets
+        quantiles = buckets.quantiles(shares) if len(reading.counts) else np.full(len(shares), np.nan)
+        return np.append(quantiles, buckets.count_between(*self.params.between)) if self.params.between else quantiles
+
+    def _emit(self, spans: Spans, reports: list[_Report]) -> Batches:
+        readings, estimates = [each.reading for each in reports], np.array([each.estimates for each in reports])
+        sizes, scale = np.array([len(each.counts) for each in readings]), spans.scale
+        counts = np.concatenate([each.counts for each in readings])
+        totals = np.array([each.counts.sum() for each in readings])
+        if scale is not None:
+            counts, totals = (np.rint(it).astype(np.int64) for it in (counts * np.repeat(scale, sizes), totals * scale))
+            estimates[:, len(self._quantiles) :] *= scale[:, None]
+        ends = [np.concatenate([each.edges[side] for each in readings]) for side in (slice(-1), slice(1, None))]
+        values = [pa.array(column, from_pandas=True) for column in estimates.T]
+        return {
+            "buckets": spans.report(self.streams["buckets"].schema, [*ends, counts], sizes),
+            "estimates": spans.report(self.streams["estimates"].schema, [totals, *values], 1),
+        }
+
+
+def _drawing(name: str, edges: Floats, counts: Ints) -> views.Histogram:
+    """A bucket of one repeated value has no width to draw, so it joins the one before, or at the start the next."""
+    if edges[-1] - edges[0] <= 1e-12 * abs(edges[0]) + 1e-290:
+        return views.Histogram("Histogram", {name: (pa.array([cell(float(edges[0]))]), counts.sum(keepdims=True))})
+    starts = np.append(0, np.flatnonzero(np.diff(edges) > 0)[1:])
+    edges = np.append(edges[starts], edges[-1])
+    ranges = pa.array([f"{cell(low)} to {cell(high)}" for low, high in pairwise(edges.tolist())])
+    return views.Histogram("Histogram", {name: (ranges, np.add.reduceat(counts, starts))}, edges)
