@@ -1,0 +1,196 @@
+"""The anomaly box."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from workbench.core import draws, hashes
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Box, Ending, Output, Port, Site, total_bytes
+from workbench.core.columns import as_matrix, choose, followed_by, is_number, text_scalar
+from workbench.core.errors import BoxError
+from workbench.core.figures import count, listing, size
+from workbench.core.history.store import parse_quota, quota_param
+from workbench.core.kernels import Floats, Floats2, load_kernels
+from workbench.core.params import Params, param, seed_param, slide_param, window_param
+from workbench.core.tail import Tail
+from workbench.core.views import View
+from workbench.core.windows import Extent, Windows
+from workbench.models.anomaly import neighbours, precedents
+from workbench.models.anomaly.findings import Findings
+from workbench.models.anomaly.neighbours import Neighbours
+from workbench.models.anomaly.precedents import ENOUGH, Precedents
+
+LEAST_ROWS = 32
+
+_EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
+"""It also learns after this many rows, so that scores need not wait for the first slide."""
+_ROWS_A_STEP = 4096
+_MOST_NAMED, _NOTABLE = 3, 0.25
+"""A column stands out if its part of the distance is this much of the greatest."""
+
+
+class AnomalyParams(Params):
+    columns: list[str] | None = param(None, "The columns to judge by.", null="all but dates", role="column")
+    ignore: list[str] = param([], "Columns to leave out, such as a label.", role="column")
+    threshold: float = param(3.0, "A row with a higher score is a suspect.", least=0, most=1000, live=True)
+    window: Extent = window_param(5000, "The recent rows that say what is usual.")
+    slide: Extent = slide_param(1000, "How often it learns from them again.")
+    past: int | None = param(
+        None,
+        f"Keep older rows on disk, and clear a suspect if {ENOUGH} like it are in a sample of up to this many.",
+        unit="rows",
+        least=ENOUGH,
+        most=10**9,
+        null="every suspect is an anomaly",
+    )
+    quota: str = quota_param(rare=True)
+    seed: int = seed_param()
+
+
+class Anomaly(Box[AnomalyParams]):
+    """Scores how unusual each row is, and says which columns stand out.
+
+    It needs no labels, and takes numbers and categories at any scale. A row's score grows with its distance from the
+    most similar rows of the window: half of all rows score below 0, and nine in ten below 1. The first 32 rows get no
+    score. With `past`, a suspect is also looked for among older rows, so that what is rare but has often happened, such
+    as a monthly job, is no anomaly.
+    """
+
+    name = "anomaly"
+    family = "Watch"
+    icon = "alert-decagram-outline"
+    params_model = AnomalyParams
+    inputs = (Port("rows", "A table of numbers, categories or both.", (Kind.ROWS, Kind.CLUSTERS)),)
+    outputs = (
+        Port("rows", "row, score, anomaly, stands_out, with past precedents, and the input's columns.", (Kind.ROWS,)),
+        Port("anomalies", "Only the anomalies, with the same columns.", (Kind.ROWS,)),
+    )
+
+    def __init__(self, params: AnomalyParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        chosen = choose(stream, params.columns, params.ignore)
+        if isinstance(params.window, int) and params.window < LEAST_ROWS:
+            raise BoxError(f"window must be at least {LEAST_ROWS} rows, to show what is usual", "window")
+        self._numbers = [name for name in chosen if is_number(stream.schema.field(name).type)]
+        self._names = self._numbers + [name for name in chosen if name not in self._numbers]
+        own = {"row": pa.int64(), "score": pa.float64(), "anomaly": pa.bool_(), "stands_out": pa.string()}
+        own |= {"precedents": pa.int64()} if params.past else {}
+        self._schema = followed_by(list(pa.schema(own)), list(stream.schema))
+        renamed = dict(zip(stream.schema.names, self._schema.names[len(own) :], strict=True))
+        self.streams["rows"] = self.streams["anomalies"] = Stream(
+            self._schema,
+            bookkeeping=(*own, *map(renamed.__getitem__, stream.bookkeeping)),
+            time=renamed.get(stream.time or ""),
+            hidden_time=stream.hidden_time,
+            draws=stream.draws,
+        )
+        self._quota, self._windows = parse_quota(params.quota), Windows(params.window, params.slide, stream)
+        self._rows, self._findings = Tail(np.float64, len(self._names)), Findings(self._names)
+        self._model: Neighbours | None = None
+        self._past: Precedents | None = None
+        self._cleared = 0
+
+    def open(self) -> None:
+        load_kernels(neighbours.__name__, hashes.__name__, draws.__name__)
+        if self.params.past:
+            load_kernels(precedents.__name__)
+            self._past = Precedents(len(self._names), self._quota)
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        if self._past is not None:
+            self._past.history.quota = fresh._quota
+
+    def close(self, ending: Ending) -> None:
+        if self._past is not None:
+            self._past.close()
+
+    def process(self, arrived: Batches) -> Output:
+        batch = arrived["rows"]
+        parts = (batch.part(first, first + _ROWS_A_STEP) for first in range(0, len(batch), _ROWS_A_STEP))
+        return (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._rows, self._windows, self._findings, *[self._model] if self._model else [])
+
+    def views(self) -> list[View]:
+        return self._findings.views(self.params.threshold)
+
+    def summary(self) -> str:
+        if self._model is None:
+            return f"no scores until a window has {LEAST_ROWS} rows"
+        if (past := self._past) is None:
+            return self._findings.summary()
+        return (
+            f"{self._findings.summary()}; {count(self._cleared, 'more was', 'more were')} cleared by the past; "
+            f"has {size(past.history.nbytes)} on disk, and has read back {count(past.rows_read, 'row')}"
+        )
+
+    def _take(self, batch: Batch) -> Iterator[Batches]:
+        """Score each row by what was learnt at the last turn before it."""
+        windows, seen = self._windows, self._windows.seen
+        categories = [hashes.hashed(batch.rows.column(name)) for name in self._names[len(self._numbers) :]]
+        self._rows.append(rows := np.column_stack([as_matrix(batch.rows, self._numbers), *categories]))
+        due = windows.add(batch)
+        windows.check_size()
+        self.notes |= windows.notes
+        stops, fullest = np.unique(due.stop, return_index=True)  # a gap in time ends several windows at one row
+        turns, done = list(zip(stops.tolist(), due.first[fullest].tolist(), strict=True)), 0
+        if early := [stop for stop in _EARLY_TURNS if seen < stop <= windows.seen]:
+            firsts, _ = windows.schedule(len(batch))
+            turns += [(stop, int(firsts[stop - 1 - seen])) for stop in early]
+        for stop, first in [*sorted(turns), (windows.seen, None)]:
+            if stop - seen > done:
+                yield self._judge(batch.part(done, stop - seen), rows[done : stop - seen])
+                done = stop - seen
+            if first is not None:
+                self._learn(first, stop)
+        self._rows.forget(self._past.placed if self._past else windows.oldest)
+
+    def _learn(self, first: int, stop: int) -> None:
+        if (past := self._past) is not None and first > past.placed:
+            past.place(self._rows.between(past.placed, first))
+            if past.history.dropped:
+                self.notes["dropped"] = f"The oldest {count(past.history.dropped, 'row')} did not fit in quota."
+        if stop - first < LEAST_ROWS:
+            return
+        window, numbers, params = self._rows.between(first, stop), len(self._numbers), self.params
+        self._model = Neighbours(window, numbers, params.seed, stop, drops_counters=params.columns is None)
+        self.notes.pop("counters", None)
+        if counters := [self._numbers[at] for at in np.flatnonzero(self._model.counters)]:
+            self.notes["counters"] = f"Left out, as they only rise or only fall: {listing(counters)}."
+
+    def _judge(self, batch: Batch, rows: Floats2) -> Batches:
+        model = self._model
+        scores: Floats = np.full(len(rows), np.nan) if model is None else model.scores(rows)
+        is_suspect = scores > self.params.threshold
+        is_anomaly, alike, blamed = is_suspect.copy(), np.zeros(len(rows), np.int64), np.empty((0, 0), np.int64)
+        stands_out = pa.nulls(len(rows), pa.string())
+        if model is not None and len(suspects := rows[is_suspect]):
+            stands_out, blamed = self._standing_out(model.blame(suspects), is_suspect)
+            if self._past is not None:
+                found, alike[is_suspect] = self._past.count(suspects, model.scales, model.reach, self.params.past or 0)
+                is_anomaly[is_suspect] = found < ENOUGH
+                self._cleared += int((found >= ENOUGH).sum())
+        own = [batch.position, pa.array(scores, from_pandas=True), is_anomaly, stands_out]
+        own += [pa.array(alike, mask=~is_suspect)] if self._past else []
+        judged = batch.derived(pa.record_batch([*own, *batch.rows.columns], schema=self._schema))
+        anomalies = judged.keep(is_anomaly)
+        self._findings.add(batch.position, scores, anomalies.rows, blamed[is_anomaly[is_suspect]])
+        return {"rows": judged, "anomalies": anomalies}
+
+    def _standing_out(self, parts: Floats2, is_suspect: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.int64]]:
+        """The names for each row, the chief first, and for each suspect their places, filled up with -1."""
+        places = np.argsort(-parts, axis=1, kind="stable")[:, :_MOST_NAMED]
+        ranked = np.take_along_axis(parts, places, axis=1)
+        is_named, sizes = ranked >= _NOTABLE * ranked[:, :1], np.zeros(len(is_suspect) + 1, np.int32)
+        sizes[1:][is_suspect] = is_named.sum(axis=1)
+        names = pa.array(self._names, pa.string()).take(places[is_named])
+        lists = pa.ListArray.from_arrays(np.cumsum(sizes, dtype=np.int32), names, mask=pa.array(~is_suspect))
+        return pc.binary_join(lists, text_scalar(", ")), np.where(is_named, places, -1)

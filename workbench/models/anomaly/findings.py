@@ -1,0 +1,51 @@
+"""What the anomaly box shows of the rows that it has judged."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.figures import cell, count
+from workbench.core.kernels import Floats, Ints, Ints2
+from workbench.core.trace import Trace
+from workbench.core.views import Curves, Histogram, Line, Table, View
+
+_MOST_LISTED = 100
+_MOST_BARS = 12
+
+
+class Findings:
+    def __init__(self, names: list[str]) -> None:
+        self._names, self._blamed, self._trace = names, np.zeros(len(names), np.int64), Trace()
+        self._highest: pa.RecordBatch | None = None
+        self._scored = self._anomalies = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._trace.nbytes + (0 if self._highest is None else self._highest.nbytes)
+
+    def add(self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints2) -> None:
+        """`blamed` has a line for each anomaly: the places of the columns that stand out, or -1."""
+        self._trace.extend(positions, scores)
+        self._scored, self._anomalies = self._scored + int((~np.isnan(scores)).sum()), self._anomalies + len(anomalies)
+        if len(anomalies):
+            self._blamed += np.bincount(blamed[blamed >= 0], minlength=len(self._names))
+            rows = anomalies if self._highest is None else pa.concat_batches([self._highest, anomalies])
+            self._highest = rows.take(np.argsort(-rows.column("score").to_numpy(), kind="stable")[:_MOST_LISTED])
+
+    def summary(self) -> str:
+        share = f" ({cell(round(100 * self._anomalies / self._scored, 2))}%)" if self._anomalies else ""
+        return f"{count(self._anomalies, 'anomaly', 'anomalies')}{share} in {count(self._scored, 'row')}"
+
+    def views(self, threshold: float) -> list[View]:
+        peaks, stretch = self._trace.peaks(), self._trace.stretch
+        lines: dict[Hashable, Line] = {
+            "score": Line("score" + f", highest of each {stretch:,}" * (stretch > 1), peaks),
+            "threshold": Line("threshold", np.column_stack((peaks[:, 0], np.full(len(peaks), threshold))), 5, True),
+        }
+        views: list[View] = [Curves("Over time", "row", lines, "", 1.0)]
+        if self._highest is not None:
+            order = np.argsort(-self._blamed, kind="stable")[: min(_MOST_BARS, np.count_nonzero(self._blamed))]
+            bars = {"columns that stand out": (pa.array(self._names, pa.string()).take(order), self._blamed[order])}
+            views += [Table("Highest", self._highest, is_result=True), Histogram("Why", bars)]
+        return views

@@ -1,0 +1,107 @@
+"""What a difference in each column counts for, judged from a sample of rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+
+_TRIMMED, _MOST_INFLATION = 0.005, 3.0
+_ROUNDING = 1e-13
+_MISMATCH, _RARITY = 2.0, 0.1
+"""Two values of a standardized column differ by 2 in square, on average. A rare category differs by more."""
+
+
+class Scales(NamedTuple):
+    """The first columns are numbers, and have a centre and a deviation: 0 if constant, NaN if not to be used.
+
+    Each later column has a line of `keys`, its categories in order and then infinity. `costs` has the squared distance
+    from each of those to any other. That of infinity is for a category that the sample lacks.
+    """
+
+    centres: Floats
+    deviations: Floats
+    keys: Floats2
+    costs: Floats2
+    rows: int
+
+
+def measure(sample: Floats2, numbers: int, left_out: NDArray[np.bool_]) -> Scales:
+    """`left_out` says which of the columns of `numbers` are not to be used."""
+    ordered = np.sort(np.ascontiguousarray(sample.T), axis=1)
+    known = (~np.isnan(ordered)).sum(axis=1)
+    known[:numbers] *= ~left_out
+    return Scales(*_spreads(ordered[:numbers], known), *_rarities(ordered[numbers:], known[numbers:]), len(sample))
+
+
+def counters(sample: Floats2) -> NDArray[np.bool_]:
+    """Columns that only ever move one way, as a serial number does. Every new row would be far from the old in them."""
+    rises, falls = ((test(sample[1:], sample[:-1])).mean(axis=0) for test in (np.greater, np.less))
+    return (np.maximum(rises, falls) > 0.5) & (np.minimum(rises, falls) == 0)
+
+
+@inlined
+def _moments(values: Floats, count: int, trimmed: int) -> tuple[float, float]:
+    """Of ordered values, the outermost of which are moved in to the next."""
+    low, high, total, squares = values[trimmed], values[count - 1 - trimmed], 0.0, 0.0
+    for at in range(count):
+        total += min(max(values[at], low), high) - low
+    mean = low + total / count
+    for at in range(count):
+        squares += (min(max(values[at], low), high) - mean) ** 2
+    return mean, np.sqrt(squares / count)
+
+
+@kernel
+def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats]:
+    """A few wild values may not inflate a deviation without limit, or they would hide all others in their column."""
+    centres, deviations = np.zeros(len(ordered)), np.full(len(ordered), np.nan)
+    for column, values in enumerate(ordered):
+        if known[column] > 2:
+            centres[column], inner = _moments(values, known[column], 1 + int(_TRIMMED * known[column]))
+            whole = _moments(values, known[column], 0)[1]
+            deviation = min(whole, _MOST_INFLATION * inner) if inner else whole
+            deviations[column] = deviation if deviation > _ROUNDING * abs(centres[column]) else 0.0
+    return centres, deviations
+
+
+@kernel
+def _rarities(ordered: Floats2, known: Ints) -> tuple[Floats2, Floats2]:
+    """A category's rarity is the share of rows whose own is as rare or rarer.
+
+    As Good and Turing have it, a new one is as likely as all those seen once. So in a column of identifiers, where
+    every value is new, none stands out.
+    """
+    shape = (len(ordered), ordered.shape[1] + 1)
+    keys, costs = np.full(shape, np.inf), np.zeros(shape)
+    for column, values in enumerate(ordered):
+        counts, rarer, used = np.zeros(shape[1], np.int64), np.zeros(shape[1] + 1), 0
+        for at in range(known[column]):
+            used += at == 0 or values[at] != values[at - 1]
+            keys[column, used - 1] = values[at]
+            counts[used - 1] += 1
+        for count in counts[:used]:
+            rarer[count] += count
+        rarer = np.cumsum(rarer)
+        for at in range(used + 1 if used else 0):
+            share = (rarer[max(1, counts[at])] + 1) / (known[column] + 1)
+            costs[column, at] = _MISMATCH * (1 - rarer[1] / known[column]) + _RARITY * (1 / share - 1)
+    return keys, costs
+
+
+@inlined
+def standardized(value: float, column: int, scales: Scales) -> float:
+    """A new value in a constant column is as far out as it would be, had the sample held it once."""
+    gap, deviation = value - scales.centres[column], scales.deviations[column]
+    if deviation == 0:
+        return 0.0 if abs(gap) <= 4 * _ROUNDING * abs(value) else np.sign(gap) * np.sqrt(scales.rows)
+    return gap / deviation
+
+
+@inlined
+def place_of(key: float, line: int, scales: Scales) -> int:
+    """In a line of `keys`: the category's own, or that of the first infinity."""
+    keys = scales.keys[line]
+    place = np.searchsorted(keys, key)
+    return int(place if keys[place] == key else np.searchsorted(keys, np.inf))
