@@ -2,7 +2,7 @@ from tests.cases.flows import MINUTES, in_time, on_table
 from tests.harness import box
 
 CASES = {
-    "anomaly": in_time(("it", box("anomaly", "rows", threshold=1, window="2 min", slide="5 min", past=5000))),
+    "anomaly": in_time(("it", box("anomaly", "rows", threshold=1, window="2 min", slide=100))),
     "histogram": on_table(("it", box("histogram", "rows", column="x", slide=40, between=[0, 1]))),
     "histogram in time": in_time(("it", box("histogram", "rows", column="x", method="equal_frequency", **MINUTES))),
     "count_ones": in_time(("it", box("count_ones", "rows", where="x > 0", window=90, slide="40 s", error=0.2))),

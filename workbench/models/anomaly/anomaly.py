@@ -19,7 +19,7 @@ from workbench.core.kernels import Floats, Floats2, load_kernels
 from workbench.core.params import Params, param, seed_param, slide_param, window_param
 from workbench.core.tail import Tail
 from workbench.core.views import View
-from workbench.core.windows import Extent, Windows
+from workbench.core.windows import MAX_WINDOW, Extent, Windows
 from workbench.models.anomaly import neighbours, precedents
 from workbench.models.anomaly.findings import Findings
 from workbench.models.anomaly.neighbours import Neighbours
@@ -30,8 +30,10 @@ LEAST_ROWS = 32
 _EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
 """It also learns after this many rows, so that scores need not wait for the first slide."""
 _ROWS_A_STEP = 4096
-_MOST_NAMED, _NOTABLE = 3, 0.25
+_MOST_NAMED, _NOTABLE = 3, 0.5
 """A column stands out if its part of the distance is this much of the greatest."""
+_CLOSE = 0.25
+"""In a column that stands out, a precedent may be at most this share of the neighbours' gap away."""
 
 
 class AnomalyParams(Params):
@@ -56,9 +58,9 @@ class Anomaly(Box[AnomalyParams]):
     """Scores how unusual each row is, and says which columns stand out.
 
     It needs no labels, and takes numbers and categories at any scale. A row's score grows with its distance from the
-    most similar rows of the window: half of all rows score below 0, and nine in ten below 1. The first 32 rows get no
-    score. With `past`, a suspect is also looked for among older rows, so that what is rare but has often happened, such
-    as a monthly job, is no anomaly.
+    most similar rows of the window: about half of all rows score below 0, and nine in ten below 1. The first 32 rows
+    get no score. With `past`, a suspect is also looked for among older rows, so that what is rare but has often
+    happened, such as a monthly job, is no anomaly.
     """
 
     name = "anomaly"
@@ -139,6 +141,8 @@ class Anomaly(Box[AnomalyParams]):
         self._rows.append(rows := np.column_stack([as_matrix(batch.rows, self._numbers), *categories]))
         due = windows.add(batch)
         windows.check_size()
+        if self._rows.stop - self._rows.first > 2 * MAX_WINDOW + len(batch):
+            raise BoxError(f"a slide has over {MAX_WINDOW:,} rows; set a shorter one", "slide")
         self.notes |= windows.notes
         stops, fullest = np.unique(due.stop, return_index=True)  # a gap in time ends several windows at one row
         turns, done = list(zip(stops.tolist(), due.first[fullest].tolist(), strict=True)), 0
@@ -167,30 +171,34 @@ class Anomaly(Box[AnomalyParams]):
             self.notes["counters"] = f"Left out, as they only rise or only fall: {listing(counters)}."
 
     def _judge(self, batch: Batch, rows: Floats2) -> Batches:
-        model = self._model
+        model, past = self._model, self._past
         scores: Floats = np.full(len(rows), np.nan) if model is None else model.scores(rows)
         is_suspect = scores > self.params.threshold
-        is_anomaly, alike, blamed = is_suspect.copy(), np.zeros(len(rows), np.int64), np.empty((0, 0), np.int64)
-        stands_out = pa.nulls(len(rows), pa.string())
+        is_anomaly, alike = is_suspect.copy(), np.zeros(len(rows), np.int64)
+        stands_out, is_named = pa.nulls(len(rows), pa.string()), np.zeros((0, len(self._names)), np.bool_)
         if model is not None and len(suspects := rows[is_suspect]):
-            stands_out, blamed = self._standing_out(model.blame(suspects), is_suspect)
-            if self._past is not None:
-                found, alike[is_suspect] = self._past.count(suspects, model.scales, model.reach, self.params.past or 0)
+            parts = model.blame(suspects)
+            stands_out, is_named = self._standing_out(parts, is_suspect)
+            if past is not None:
+                limits, reach = np.where(is_named, _CLOSE * parts, np.inf), model.distance_for(self.params.threshold)
+                found, alike[is_suspect] = past.count(suspects, limits, model.scales, reach, self.params.past or 0)
                 is_anomaly[is_suspect] = found < ENOUGH
                 self._cleared += int((found >= ENOUGH).sum())
         own = [batch.position, pa.array(scores, from_pandas=True), is_anomaly, stands_out]
-        own += [pa.array(alike, mask=~is_suspect)] if self._past else []
+        own += [pa.array(alike, mask=~is_suspect)] if past else []
         judged = batch.derived(pa.record_batch([*own, *batch.rows.columns], schema=self._schema))
         anomalies = judged.keep(is_anomaly)
-        self._findings.add(batch.position, scores, anomalies.rows, blamed[is_anomaly[is_suspect]])
+        self._findings.add(batch.position, scores, anomalies.rows, is_named[is_anomaly[is_suspect]].sum(axis=0))
         return {"rows": judged, "anomalies": anomalies}
 
-    def _standing_out(self, parts: Floats2, is_suspect: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.int64]]:
-        """The names for each row, the chief first, and for each suspect their places, filled up with -1."""
+    def _standing_out(self, parts: Floats2, is_suspect: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.bool_]]:
+        """The names for each row, the chief first, and for each suspect which columns those are."""
         places = np.argsort(-parts, axis=1, kind="stable")[:, :_MOST_NAMED]
         ranked = np.take_along_axis(parts, places, axis=1)
-        is_named, sizes = ranked >= _NOTABLE * ranked[:, :1], np.zeros(len(is_suspect) + 1, np.int32)
-        sizes[1:][is_suspect] = is_named.sum(axis=1)
-        names = pa.array(self._names, pa.string()).take(places[is_named])
-        lists = pa.ListArray.from_arrays(np.cumsum(sizes, dtype=np.int32), names, mask=pa.array(~is_suspect))
-        return pc.binary_join(lists, text_scalar(", ")), np.where(is_named, places, -1)
+        is_notable, is_named = ranked >= _NOTABLE * ranked[:, :1], np.zeros(parts.shape, np.bool_)
+        np.put_along_axis(is_named, places, is_notable, axis=1)
+        ends = np.zeros(len(is_suspect) + 1, np.int32)
+        ends[1:][is_suspect] = is_notable.sum(axis=1)
+        names = pa.array(self._names, pa.string()).take(places[is_notable])
+        lists = pa.ListArray.from_arrays(np.cumsum(ends, dtype=np.int32), names, mask=pa.array(~is_suspect))
+        return pc.binary_join(lists, text_scalar(", ")), is_named

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.figures import cell, count
-from workbench.core.kernels import Floats, Ints, Ints2
+from workbench.core.kernels import Floats, Ints
 from workbench.core.trace import Trace
 from workbench.core.views import Curves, Histogram, Line, Table, View
 
@@ -24,12 +24,12 @@ class Findings:
     def nbytes(self) -> int:
         return self._trace.nbytes + (0 if self._highest is None else self._highest.nbytes)
 
-    def add(self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints2) -> None:
-        """`blamed` has a line for each anomaly: the places of the columns that stand out, or -1."""
+    def add(self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints) -> None:
+        """`blamed` says in how many of the anomalies each column stands out."""
         self._trace.extend(positions, scores)
         self._scored, self._anomalies = self._scored + int((~np.isnan(scores)).sum()), self._anomalies + len(anomalies)
         if len(anomalies):
-            self._blamed += np.bincount(blamed[blamed >= 0], minlength=len(self._names))
+            self._blamed += blamed
             rows = anomalies if self._highest is None else pa.concat_batches([self._highest, anomalies])
             self._highest = rows.take(np.argsort(-rows.column("score").to_numpy(), kind="stable")[:_MOST_LISTED])
 

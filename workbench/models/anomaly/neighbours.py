@@ -2,7 +2,8 @@
 
 Like half-space trees, this judges a row by the mass around it in a subsample of the last window, and a small sample
 keeps a clump of anomalies from vouching for each other. Unlike them it needs no ranges, looks at every column, and
-gives a distance that can be divided among the columns. A row takes time in `POINTS` times the columns.
+gives a distance that can be divided among the columns: the sum of their gaps, which unlike a sum of squares is not
+ruled by one column with a long tail. A row takes time in `POINTS` times the columns.
 """
 
 from typing import Annotated
@@ -32,7 +33,9 @@ class Neighbours:
     """Made from a window of rows, whose first columns are `numbers` and the rest hashed categories. It never changes.
 
     A score is how much further a row is from its neighbours than the median row, in units of how much further the
-    ninetieth in a hundred is. `counters` are the columns that it leaves out for only ever rising or falling.
+    ninetieth in a hundred is. Among many columns one wild value adds little to that, so the score is at least how far
+    any value is beyond its own column's tail. `counters` are the columns that it leaves out for only ever rising or
+    falling.
     """
 
     def __init__(self, window: Floats2, numbers: int, seed: int, turn: int, *, drops_counters: bool) -> None:
@@ -43,21 +46,22 @@ class Neighbours:
         own = _distances(points, self._points, self.scales, self._nearest, 1)
         own = np.sort(own[~np.isnan(own)])
         self._usual, far = (own[int(share * len(own))] if len(own) else 0.0 for share in (0.5, 0.9))
-        self.reach = float(far + _LEAST_SPREAD)
-        """The distance that scores 1. Rows that are no further apart are alike."""
+        self._spread = far - self._usual + _LEAST_SPREAD
 
     @property
     def nbytes(self) -> int:
-        return self._points.nbytes + self.scales.keys.nbytes + self.scales.costs.nbytes
+        return self._points.nbytes + sum(part.nbytes for part in self.scales[:-1])
 
     def scores(self, rows: Floats2) -> Floats:
         """NaN for a row without any value."""
-        return (_distances(rows, self._points, self.scales, self._nearest, 0) - self._usual) / (
-            self.reach - self._usual
-        )
+        distances = _distances(rows, self._points, self.scales, self._nearest, 0)
+        return np.maximum((distances - self._usual) / self._spread, _excesses(rows, self.scales))
+
+    def distance_for(self, score: float) -> float:
+        return float(self._usual + score * self._spread)
 
     def blame(self, rows: Floats2) -> Floats2:
-        """Each column's part of the squared distance from each row to its neighbours."""
+        """Each column's part of the distance from each row to its neighbours."""
         return _blame(rows, self._points, self.scales, self._nearest)
 
 
@@ -98,9 +102,9 @@ def _laid_out(points: Floats2, scales: Scales) -> Singles2:
 
 
 @inlined
-def _squares(row: Floats, points: Singles2, scales: Scales, squares: Singles) -> bool:
-    """Fill in the squared distance to each point, over the columns that the row has. Whether it has any."""
-    squares[:] = 0
+def _measure(row: Floats, points: Singles2, scales: Scales, gaps: Singles) -> bool:
+    """Fill in the distance to each point, over the columns that the row has. Whether it has any."""
+    gaps[:] = 0
     has_any = False
     for column in range(len(row)):
         code, cost = _coded(row[column], column, scales)
@@ -109,52 +113,65 @@ def _squares(row: Floats, points: Singles2, scales: Scales, squares: Singles) ->
             continue
         has_any = True
         if column < len(scales.centres):
-            for at in range(len(squares)):
-                squares[at] += (line[at] - own) * (line[at] - own)
+            for at in range(len(gaps)):
+                gaps[at] += abs(line[at] - own)
         else:
-            for at in range(len(squares)):
-                squares[at] += mismatch if line[at] != own else np.float32(0)
+            for at in range(len(gaps)):
+                gaps[at] += mismatch if line[at] != own else np.float32(0)
     return has_any
 
 
 @inlined
-def _find_nearest(squares: Singles, nearest: Ints) -> None:
+def _find_nearest(gaps: Singles, nearest: Ints) -> None:
     """The nearest first."""
     last, bar = len(nearest) - 1, np.float32(np.inf)
-    for at in range(len(squares)):
-        if squares[at] < bar:
+    for at in range(len(gaps)):
+        if gaps[at] < bar:
             place = min(at, last)
-            while place and squares[nearest[place - 1]] > squares[at]:
+            while place and gaps[nearest[place - 1]] > gaps[at]:
                 nearest[place] = nearest[place - 1]
                 place -= 1
             nearest[place] = at
-            bar = squares[nearest[last]] if at >= last else bar
+            bar = gaps[nearest[last]] if at >= last else bar
 
 
 @kernel
 def _distances(rows: Floats2, points: Singles2, scales: Scales, count: int, skipped: int) -> Floats:
     """The mean over the nearest `count`, after the `skipped`: a point is its own nearest."""
     distances = np.full(len(rows), np.nan)
-    squares, nearest = np.empty(points.shape[1], np.float32), np.empty(count + skipped, np.int64)
+    gaps, nearest = np.empty(points.shape[1], np.float32), np.empty(count + skipped, np.int64)
     for at, row in enumerate(rows):
-        if _squares(row, points, scales, squares):
-            _find_nearest(squares, nearest)
+        if _measure(row, points, scales, gaps):
+            _find_nearest(gaps, nearest)
             distances[at] = 0
             for rank in range(skipped, len(nearest)):
-                distances[at] += np.sqrt(squares[nearest[rank]]) / count
+                distances[at] += gaps[nearest[rank]] / count
     return distances
+
+
+@kernel
+def _excesses(rows: Floats2, scales: Scales) -> Floats:
+    """The greatest in each row, if any is above 0."""
+    greatest = np.full(len(rows), -np.inf)
+    for at, row in enumerate(rows):
+        for column, value in enumerate(row):
+            code, cost = _coded(value, column, scales)
+            excess = scaling.excess(code, cost, column, scales)
+            if excess > max(0.0, greatest[at]):
+                greatest[at] = excess
+    return greatest
 
 
 @kernel
 def _blame(rows: Floats2, points: Singles2, scales: Scales, count: int) -> Floats2:
     parts = np.zeros(rows.shape)
-    squares, nearest = np.empty(points.shape[1], np.float32), np.empty(count, np.int64)
+    gaps, nearest = np.empty(points.shape[1], np.float32), np.empty(count, np.int64)
     for at, row in enumerate(rows):
-        _squares(row, points, scales, squares)
-        _find_nearest(squares, nearest)
+        _measure(row, points, scales, gaps)
+        _find_nearest(gaps, nearest)
         for column in range(len(row)):
             code, cost = _coded(row[column], column, scales)
             for point in nearest[: 0 if np.isnan(code) else count]:
                 gap = points[column, point] - code
-                parts[at, column] += gap * gap if column < len(scales.centres) else cost * (gap != 0)
+                parts[at, column] += (abs(gap) if column < len(scales.centres) else cost * (gap != 0)) / count
     return parts

@@ -37,8 +37,12 @@ class Precedents:
         self.history.place(numbered(pa.record_batch(list(rows.T), schema=self._schema), self.placed))
         self.placed += len(rows)
 
-    def count(self, suspects: Floats2, scales: Scales, reach: float, most_read: int) -> tuple[Ints, Ints]:
-        """How many rows within `reach` of each were found, and how many that makes in all of the past.
+    def count(
+        self, suspects: Floats2, limits: Floats2, scales: Scales, reach: float, most_read: int
+    ) -> tuple[Ints, Ints]:
+        """How many rows like each were found, and how many that makes in all of the past.
+
+        A row is alike if it is within `reach`, and its gap in each column is within the suspect's `limits`.
 
         Ever larger samples are read, up to `most_read` rows, for those that have not yet found enough. So a suspect's
         answer does not depend on which others are asked about with it.
@@ -48,7 +52,9 @@ class Precedents:
             wanted, most = 0, min(most_read, past.rows)
             while wanted < most and len(open_ := np.flatnonzero(found < ENOUGH)):
                 wanted = min(most, max(_FIRST_SAMPLE, _GROWTH * wanted))
-                for counts in past.read(wanted / past.rows, partial(_alike, suspects[open_], scales, reach)):
+                for counts in past.read(
+                    wanted / past.rows, partial(_alike, suspects[open_], limits[open_], scales, reach)
+                ):
                     found[open_] += counts
                 estimates[open_] = np.rint(found[open_] * past.rows / max(1, past.taken))
             self.rows_read += past.taken
@@ -59,19 +65,21 @@ class Precedents:
         self._scratch.remove()
 
 
-def _alike(suspects: Floats2, scales: Scales, reach: float, batch: Batch) -> Ints:
-    return _count_within(suspects, np.array([column.to_numpy() for column in batch.rows.columns]), scales, reach)
+def _alike(suspects: Floats2, limits: Floats2, scales: Scales, reach: float, batch: Batch) -> Ints:
+    return _count_within(
+        suspects, limits, np.array([column.to_numpy() for column in batch.rows.columns]), scales, reach
+    )
 
 
 @kernel
-def _count_within(suspects: Floats2, columns: Floats2, scales: Scales, reach: float) -> Ints:
+def _count_within(suspects: Floats2, limits: Floats2, columns: Floats2, scales: Scales, reach: float) -> Ints:
     """A row that lacks one of the suspect's values is taken to have the usual number there, or another category."""
     counts, numbers = np.zeros(len(suspects), np.int64), len(scales.centres)
-    squares = np.empty(columns.shape[1])
+    gaps = np.empty(columns.shape[1])
     for at, suspect in enumerate(suspects):
-        squares[:] = 0
+        gaps[:] = 0
         for column, own in enumerate(suspect):
-            line = columns[column]
+            line, limit = columns[column], limits[at, column]
             if np.isnan(own) or (column < numbers and np.isnan(scales.deviations[column])):
                 continue
             if column < numbers:
@@ -79,11 +87,13 @@ def _count_within(suspects: Floats2, columns: Floats2, scales: Scales, reach: fl
                 centre = scales.centres[column]
                 factor = 1 / (scales.deviations[column] or abs(own - centre) / 10 or 1e-140)
                 for row in range(len(line)):
-                    squares[row] += ((own - (centre if np.isnan(line[row]) else line[row])) * factor) ** 2
+                    gap = abs(own - (centre if np.isnan(line[row]) else line[row])) * factor
+                    gaps[row] += gap if gap <= limit else np.inf
             else:
                 cost = scales.costs[column - numbers, scaling.place_of(own, column - numbers, scales)]
+                mismatch = cost if cost <= limit else np.inf
                 for row in range(len(line)):
-                    squares[row] += cost * (line[row] != own)
-        for square in squares:
-            counts[at] += square <= reach * reach
+                    gaps[row] += mismatch if line[row] != own else 0.0
+        for gap in gaps:
+            counts[at] += gap <= reach
     return counts

@@ -5,23 +5,31 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
 
 _TRIMMED, _MOST_INFLATION = 0.005, 3.0
 _ROUNDING = 1e-13
+_TAIL, _LEAST_FOR_TAILS = 20, 256
+"""A tail ends at the second most extreme value, and its spacing is from there back to this one."""
+_END, _SPACING = 0, 1
+_ORDINARY_COST = 7.0
+"""Only a category that is new, in a column where new ones are not seen, costs over 3 more."""
 _MISMATCH, _RARITY = 2.0, 0.1
-"""Two values of a standardized column differ by 2 in square, on average. A rare category differs by more."""
+"""In squares. Two values of a standardized column differ by 2 on average, and a rare category differs by more."""
 
 
 class Scales(NamedTuple):
     """The first columns are numbers, and have a centre and a deviation: 0 if constant, NaN if not to be used.
 
-    Each later column has a line of `keys`, its categories in order and then infinity. `costs` has the squared distance
+    Their `tails` say where each side's values end and how thinly they lie there, in deviations.
+
+    Each later column has a line of `keys`, its categories in order and then infinity. `costs` has the distance
     from each of those to any other. That of infinity is for a category that the sample lacks.
     """
 
     centres: Floats
     deviations: Floats
+    tails: Floats3
     keys: Floats2
     costs: Floats2
     rows: int
@@ -54,16 +62,25 @@ def _moments(values: Floats, count: int, trimmed: int) -> tuple[float, float]:
 
 
 @kernel
-def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats]:
+def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats, Floats3]:
     """A few wild values may not inflate a deviation without limit, or they would hide all others in their column."""
     centres, deviations = np.zeros(len(ordered)), np.full(len(ordered), np.nan)
+    tails = np.full((len(ordered), 2, 2), np.nan)
     for column, values in enumerate(ordered):
         if known[column] > 2:
             centres[column], inner = _moments(values, known[column], 1 + int(_TRIMMED * known[column]))
             whole = _moments(values, known[column], 0)[1]
             deviation = min(whole, _MOST_INFLATION * inner) if inner else whole
             deviations[column] = deviation if deviation > _ROUNDING * abs(centres[column]) else 0.0
-    return centres, deviations
+            for side in range(2 if known[column] >= _LEAST_FOR_TAILS and deviations[column] else 0):
+                end, before = (
+                    (values[known[column] - 2], values[known[column] - _TAIL])
+                    if side
+                    else (values[1], values[_TAIL - 1])
+                )
+                tails[column, side, _END] = abs(end - centres[column]) / deviation
+                tails[column, side, _SPACING] = max(abs(end - before), inner or whole) / deviation
+    return centres, deviations, tails
 
 
 @kernel
@@ -86,7 +103,7 @@ def _rarities(ordered: Floats2, known: Ints) -> tuple[Floats2, Floats2]:
         rarer = np.cumsum(rarer)
         for at in range(used + 1 if used else 0):
             share = (rarer[max(1, counts[at])] + 1) / (known[column] + 1)
-            costs[column, at] = _MISMATCH * (1 - rarer[1] / known[column]) + _RARITY * (1 / share - 1)
+            costs[column, at] = np.sqrt(_MISMATCH * (1 - rarer[1] / known[column]) + _RARITY * (1 / share - 1))
     return keys, costs
 
 
@@ -97,6 +114,15 @@ def standardized(value: float, column: int, scales: Scales) -> float:
     if deviation == 0:
         return 0.0 if abs(gap) <= 4 * _ROUNDING * abs(value) else np.sign(gap) * np.sqrt(scales.rows)
     return gap / deviation
+
+
+@inlined
+def excess(code: float, cost: float, column: int, scales: Scales) -> float:
+    """How far a standardized number, or a category of this cost, is beyond its column's tail. NaN if unknown."""
+    if column >= len(scales.centres):
+        return cost - _ORDINARY_COST
+    side = int(code > 0)
+    return (abs(code) - scales.tails[column, side, _END]) / scales.tails[column, side, _SPACING]
 
 
 @inlined

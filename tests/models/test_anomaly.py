@@ -1,0 +1,127 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestNeighbors
+
+from tests.harness import box, problems, run, timed
+from workbench.models.anomaly.neighbours import NEAREST, POINTS, Neighbours
+
+
+def sensors(rows=3000, width=4, seed=0):
+    draw = np.random.default_rng(seed)
+    return {f"x{at}": draw.normal(size=rows) for at in range(width)} | {"kind": draw.choice(["aa", "bb", "cc"], rows)}
+
+
+def judge(columns, **using):
+    return run({"rows": pa.table(columns), "it": box("anomaly", "rows", **using)})
+
+
+def found(outcome):
+    return dict(zip(outcome.column("it.anomalies", "row"), outcome.column("it.anomalies", "stands_out"), strict=True))
+
+
+def test_scores_follow_scikit_learns_distances_to_the_nearest_rows():
+    draw = np.random.default_rng(0)
+    window, rows = draw.normal(size=(POINTS - 1, 5)) * [1, 10, 100, 0.1, 1], draw.normal(size=(50, 5))
+    model = Neighbours(window, 5, 1, 0, drops_counters=True)
+    search = NearestNeighbors(n_neighbors=NEAREST, metric="manhattan").fit(window / window.std(axis=0))
+    usual, far = np.sort(search.kneighbors()[0].mean(axis=1))[[127, 229]]
+    distances = search.kneighbors(rows / window.std(axis=0))[0].mean(axis=1)
+    assert model.scores(rows) == pytest.approx((distances - usual) / (far + 0.4 - usual), abs=1e-4)
+    assert model.blame(rows).sum(axis=1) == pytest.approx(distances, abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 4, 40])
+def test_steady_rows_are_seldom_anomalies_and_planted_ones_are_explained(width):
+    columns = sensors(10_000, width)
+    columns["x0"][[1999, 2999]], columns["kind"][3999] = (1e9, -9), "zz"
+    outcome = judge(columns)
+    anomalies, scores = found(outcome), outcome["it"]["score"].to_numpy()
+    assert [anomalies.get(row) for row in (2000, 3000, 4000)] == ["x0", "x0", "kind"] and len(anomalies) < 13
+    assert np.isnan(scores[:32]).all() and np.quantile(scores[32:], 0.9) < 1.1
+    assert outcome.box("it").views()[1].table()["row"][0].as_py() == 2000
+
+
+def test_usual_values_in_an_unusual_combination_are_found():
+    columns = sensors(width=2)
+    columns["x1"] = columns["x0"] + columns["x1"] / 20
+    columns["x0"][2500], columns["x1"][2500] = 2, -2
+    assert set(found(judge(columns))[2501].split(", ")) <= {"x0", "x1"}
+
+
+def test_units_offsets_counters_and_identifiers_do_not_matter():
+    columns = sensors()
+    columns["x1"][2500] = 9
+    plain = judge(columns)
+    dressed = columns | {"x1": columns["x1"] * 1e-9, "x2": columns["x2"] + 1.7e9, "flat": np.full(3000, 0.1)}
+    dressed = judge(dressed | {"serial": np.arange(3000), "id": [f"id {row}" for row in range(3000)]})
+    assert found(dressed) == found(plain) and 2501 in found(plain)
+    assert dressed.column("it", "score")[32:] == pytest.approx(plain.column("it", "score")[32:], abs=1e-3)
+    assert dressed.box("it").notes == {"counters": "Left out, as they only rise or only fall: serial."}
+
+
+def test_missing_values_are_left_out_and_a_constant_that_moves_is_found():
+    columns = {name: values.tolist() for name, values in sensors().items()} | {"flat": [0.0] * 2999 + [1e-6]}
+    for values in columns.values():
+        values[1500] = None
+    columns["x0"][1600], columns["x1"][1600], columns["x2"][1700] = None, 50, float("inf")
+    outcome = judge(columns | {"empty": pa.nulls(3000, pa.float64())})
+    assert found(outcome) == {1601: "x1", 3000: "flat"} and outcome.column("it", "score")[1500] is None
+
+
+@pytest.mark.parametrize(("window", "slide"), [(500, 100), ("500 s", "100 s")])
+def test_a_new_level_is_anomalous_only_until_the_window_has_it(window, slide):
+    values = sensors()["x0"] + np.repeat([0, 20], 1500)
+    it = box("anomaly", "rows", window=window, slide=slide)
+    rows = np.array(run({"rows": timed(range(3000), x=values), "it": it}).column("it.anomalies", "row"))
+    assert set(range(1501, 1601)) <= set(rows) and len(rows) < 110
+
+
+def monthly():
+    """A job that comes rarer than the window is long, and at the end a stranger that is as far out."""
+    columns = sensors(12_000, 8)
+    for start in (2000, 6000, 10_000):
+        columns["x0"][start : start + 60] += 15
+    columns["x1"][11_500] = 15
+    return columns
+
+
+def test_the_past_clears_what_has_happened_before_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.core.history.scratch.spill_folder", lambda: tmp_path)
+    without, checked = (judge(monthly(), window=1000, past=past) for past in (None, 20_000))
+    first, later = set(range(2001, 2061)), {*range(6001, 6061), *range(10_001, 10_061)}
+    assert first | later | {11_501} <= found(without).keys()
+    assert first | {11_501} <= found(checked).keys() and len(later & found(checked).keys()) < 30
+    precedents = checked.column("it", "precedents")
+    assert (precedents[2000], precedents[11_500], precedents[100]) == (0, 0, None)
+    assert 20 < np.median(precedents[10_000:10_060]) <= 120
+    assert "cleared by the past" in checked.box("it").summary() and not list(tmp_path.iterdir())
+
+
+def test_precedents_do_not_depend_on_batches_even_when_they_are_from_a_sample():
+    boxes = {"rows": pa.table(monthly()), "it": box("anomaly", "rows", window=1000, past=5000)}
+    one, other = (run(boxes, batch_rows=rows)["it"] for rows in (8000, 37))
+    assert one.equals(other) and pa.compute.max(one["precedents"]).as_py() > 10
+
+
+def test_a_window_too_short_to_learn_from_is_refused():
+    boxes = {"rows": pa.table(sensors()), "it": box("anomaly", "rows", window=10)}
+    assert problems(boxes) == ["it: window must be at least 32 rows, to show what is usual"]
+
+
+def test_attacks_on_a_network_are_ranked_at_least_as_well_as_by_rivers_trees(data):
+    from river import anomaly, preprocessing
+
+    options = pyarrow.csv.ReadOptions(autogenerate_column_names=True)
+    rows = pyarrow.csv.read_csv(data / "nsl_kdd_train20.txt", options)
+    is_attack = np.array(rows.column(41).to_pylist()) != "normal"
+    kept = ~is_attack | (np.random.default_rng(0).random(len(rows)) < 0.0234)
+    rows, is_attack, theirs = rows.select(range(41)).filter(kept), is_attack[kept], []
+    trees = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
+    for record in rows.drop_columns(["f1", "f2", "f3"]).to_pylist():
+        theirs.append(trees.score_one(record))
+        trees.learn_one(record)
+    ours = judge(rows).column("it", "score")
+    assert roc_auc_score(is_attack[250:], ours[250:]) >= roc_auc_score(is_attack[250:], theirs[250:]) > 0.9
