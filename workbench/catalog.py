@@ -47,6 +47,7 @@ from workbench.streams.reshape.select import Select
 from workbench.streams.reshape.standardize import Standardize
 from workbench.streams.reshape.union import Union
 from workbench.streams.reshape.verticalize import Verticalize
+from workbench.streams.sequences import boxes as sequences
 from workbench.streams.writing.write_file import WriteFile
 
 _BOXES: tuple[type[Box[Any]], ...] = (
@@ -72,6 +73,7 @@ _BOXES: tuple[type[Box[Any]], ...] = (
     Join,
     Lookup,
     Reorder,
+    *sequences.BOXES,
     NaiveBayes,
     DecisionTree,
     HoeffdingTree,
