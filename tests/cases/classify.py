@@ -44,6 +44,10 @@ CASES = {
         ("it", box("naive_bayes", {"learn": "rows", "labels": "known"}, key=["y"], window=50, patience=30)),
         ("c", box("sink", "it.checked")),
     ),
+    "reset by a port": in_time(
+        ("odd", box("filter", "rows", where="y > 3.3")),
+        ("it", box("naive_bayes", {"learn": "rows", "reset": "odd"}, **MINUTES)),
+    ),
     "scikit_learn": on_table(("it", box("scikit_learn", "rows", estimator="GaussianNB", window=200, slide=200))),
     "river": on_table(("it", box("river", "rows", estimator="PriorClassifier", standardize=False))),
     "saved_model": with_saved_model,

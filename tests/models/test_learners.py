@@ -186,3 +186,45 @@ def test_online_members_learn_each_row_once_on_average_and_differ():
     outcome = run({"rows": table(4000), "m": box("bagging", "rows", mode="online", members=20)})
     learnt = outcome.box("m").views()[0].table()["rows learnt"].to_numpy()
     assert learnt.mean() == pytest.approx(4000, rel=0.02) and learnt.std() == pytest.approx(4000**0.5, rel=0.4)
+
+
+def reversal(rows=3000):
+    draw = np.random.default_rng(0)
+    x, is_late = draw.integers(0, 2, rows), np.arange(rows) >= rows - 1000
+    label = x ^ is_late ^ (draw.random(rows) < 0.05)
+    return timed(range(rows), x=x.astype(str), level=draw.normal(3 * is_late), y=label * 1.0)
+
+
+@every
+def test_after_a_reset_a_learner_is_as_a_new_one(learner):
+    rows = table(700)[200:].append_column("n", [np.arange(500.0)]).select([4, 1, 3])
+    boxes = {"rows": rows, "at": box("filter", "rows", where="n = 199")}
+    outcome = run(boxes | {"m": learner({"learn": "rows", "reset": "at"}, ignore=["n"])}, batch_rows=64)
+    fresh = predictions(learner, rows[200:], ignore=["n"])
+    assert outcome.column("m", "confidence")[200] is None and "after row 200" in outcome.box("m").notes["resets"]
+    assert accuracy(outcome["m"][200:]) == pytest.approx(accuracy(fresh), abs=0.03)
+
+
+def test_a_detector_upstream_resets_a_learner():
+    model = box("naive_bayes", {"learn": "rows", "reset": "change"}, columns=["x"], window=None)
+    boxes = {"rows": reversal(), "change": box("cusum", "rows", column="level"), "m": model}
+    assert accuracy(run(boxes)["m"][2100:]) > 0.9
+    assert "source of learn" in problems(boxes | {"change": reversal()})[0]
+
+
+@pytest.mark.parametrize("detector", ["adwin", "cusum", "two_windows"])
+@pytest.mark.parametrize(
+    ("name", "on", "using"),
+    [
+        ("naive_bayes", "rows", {"window": "1 h", "slide": "20 s"}),
+        ("hoeffding_tree", {"learn": "rows", "classify": "rows"}, {}),
+        ("naive_bayes", "rows", {"delay": 5}),
+        ("linear_regression", "rows", {}),
+    ],
+)
+def test_a_learner_resets_itself_when_its_errors_rise_whatever_the_batches(detector, name, on, using):
+    boxes = {"rows": reversal(), "m": box(name, on, columns=["x"], reset_on=detector, **using)}
+    whole, cut = (run(boxes, batch_rows=rows) for rows in (10_000, 130))
+    last = whole["m"][2500:].to_pandas()
+    assert whole["m"] == cut["m"] and "1 time" in whole.box("m").notes["resets"]
+    assert (last["prediction"].astype(float).round() == last["actual"].astype(float)).mean() > 0.9

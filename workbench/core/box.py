@@ -160,7 +160,7 @@ class Box(Generic[P]):
     """Puts a line before the analyst, in the window or the terminal."""
     renumbers = False
     """It numbers its output rows itself. `held_from` must then always give the next number."""
-    numbering_port: ClassVar[str | None] = None
+    numbering_port: str | None = None
     """Otherwise its rows have the positions of this input, or by default of the last."""
     sampled_port: ClassVar[str | None] = None
     """The input of which it can make do with a sample, when the flow sheds load."""

@@ -9,20 +9,20 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, concatenate, numbered
+from workbench.core.batch import END, Batch, Kind, Stream, concatenate, numbered
 from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, in_steps, total_bytes
 from workbench.core.columns import choose, choose_target, is_number, is_time, require, type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
 from workbench.core.files import Replacement
-from workbench.core.kernels import load_kernels
+from workbench.core.kernels import Floats2, Ints, load_kernels
 from workbench.core.params import Params, describe, param, weight_param
 from workbench.core.tail import RowTail
 from workbench.core.timeline import time_column
 from workbench.core.vertical import Verticalized
 from workbench.core.views import View
 from workbench.core.windows import MAX_WINDOW, Extent
-from workbench.models.classify.examples import MAX_CLASSES, Encoder
+from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.identifiers import Identifiers
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner
@@ -37,6 +37,7 @@ from workbench.models.classify.predictions import (
     check_alike,
     widened,
 )
+from workbench.models.classify.resets import Watchdog
 
 CHECKED = Port(
     "checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,), rare=True
@@ -59,6 +60,9 @@ class PredictorParams(Params):
         null="none",
         role="output file",
         holds="model",
+    )
+    reset_on: Literal["adwin", "cusum", "two_windows"] | None = param(
+        None, "Start afresh when this detector finds that the model's errors have risen.", null="never", rare=True
     )
     delay: Extent | None = param(
         None,
@@ -98,6 +102,7 @@ class Predictor(Box[P]):
             False,
             rare=True,
         ),
+        Port("reset", "Changes found in the same source. The model starts afresh after each.", (), False, rare=True),
     )
     outputs: ClassVar[tuple[Port, ...]] = (PREDICTED, PROBABLE, CHECKED)
     sampled_port, sensitivity = "learn", 0.5
@@ -106,7 +111,7 @@ class Predictor(Box[P]):
 
     def __init__(self, params: P, site: Site, *, is_numeric: bool = False) -> None:
         super().__init__(params, site)
-        self._tables = tables = {port: as_table(stream) for port, stream in site.inputs.items()}
+        self._tables = tables = {port: as_table(stream) for port, stream in site.inputs.items() if port != "reset"}
         learn, target = tables["learn"], self._target(is_numeric)
         ignore = [*params.ignore, *(name for name in params.key if name not in (params.columns or ()))]
         columns = [learn.schema.field(name) for name in choose(learn, params.columns, ignore, target)]
@@ -130,6 +135,11 @@ class Predictor(Box[P]):
             self.order = (
                 Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
             )
+        self.numbering_port = "classify" if "classify" in tables else "learn"
+        if "reset" in site.inputs and self.order.by != "arrival":
+            if self.order.by != "row" or site.sources["reset"] != site.sources["learn"]:
+                raise BoxError("reset needs changes in the source of learn, and the inputs taken by row or arrival")
+            self.order = Order("row", (*(self.order.ports or ["learn"]), "reset"))
         self.is_tested_first = "classify" not in tables and not self._late
         if params.save and not self.can_be_saved:
             raise BoxError("this model cannot be saved, since that would take a pickle", "save")
@@ -137,13 +147,14 @@ class Predictor(Box[P]):
             self.writes, self.closes_first = [site.path(params.save)], True
         self._draft: Replacement | None = None
         self._identifiers, self._unchecked = Identifiers(self.encoder.columns), RowTail(self._predictions.schema)
-        self.learnt = self._predicted = self._evicted = 0
+        self.learnt = self._predicted = self._evicted = self._resets = 0
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
 
     def open(self) -> None:
         self.learner = self.new_learner()
+        self._watchdog = Watchdog(self.params.reset_on) if self.params.reset_on else None
         load_kernels(*[Matcher.__module__] * isinstance(self._late, Matcher))
         for path in self.writes:
             try:
@@ -153,6 +164,25 @@ class Predictor(Box[P]):
                 raise BoxError(f"cannot write {path}: {error.strerror}", "save") from None
 
     def process(self, arrived: Batches) -> Output:
+        return self._between_resets(arrived) if "reset" in arrived else self._process(arrived)
+
+    def restart(self, row: int) -> None:
+        """Forget all that has been learnt, up to this row."""
+        self.learner, self._resets = self.new_learner(), self._resets + 1
+        self.notes["resets"] = f"Started afresh {count(self._resets, 'time')}, last after row {row:,}."
+
+    def _between_resets(self, arrived: Batches) -> Iterator[Batches]:
+        rest = {port: batch for port, batch in arrived.items() if port != "reset"}
+        for row in (*np.unique(arrived["reset"].position).tolist(), None):
+            halves = {port: batch.split(END if row is None else row + 1) for port, batch in rest.items()}
+            rest = {port: later for port, (_, later) in halves.items()}
+            if now := {port: batch for port, (batch, _) in halves.items() if len(batch)}:
+                made = self._process(now)
+                yield from [made] if isinstance(made, dict) else made
+            if row is not None:
+                self.restart(row)
+
+    def _process(self, arrived: Batches) -> Output:
         wide = {port: widened(batch, self.site.inputs[port]) for port, batch in arrived.items()}
         classes = len(self.encoder.classes)
         if not classes and "learn" in wide and not self.encoder.is_numeric and "labels" not in self._tables:
@@ -301,12 +331,12 @@ class Predictor(Box[P]):
         self.before_learning(taught)
         made: Batches = {}
         if not len(asked):
-            self.learner.learn(learn)
+            self._run(taught, learn, self.encoder.nothing, NO_ROWS)
         else:
             if self.order.by == "port" and not self._predicted:
                 self.learner.conclude()
             ask = learn if asked is taught else self.encoder.encode(asked.rows, learn=False)
-            answers, rows = self.learner.run(learn, ask, after), asked.position
+            answers, rows = self._run(taught, learn, ask, after), asked.position
             if self.renumbers:
                 rows, self._rows = np.split(self._rows, [len(asked)])
             made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
@@ -315,6 +345,16 @@ class Predictor(Box[P]):
         if len(learn):
             self.after_learning()
         return made | self._checked(taught, made) if self.renumbers else made
+
+    def _run(self, taught: Batch, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        def restart(done: int) -> Learner:
+            self.restart(int(taught.position[done - 1]))
+            self.before_learning(taught.part(done))
+            return self.learner
+
+        if self._watchdog is None:
+            return self.learner.run(learn, ask, after)
+        return self._watchdog.run(self.learner, learn, ask, after, restart)
 
     def _checked(self, taught: Batch, made: Batches) -> Batches:
         if made:
@@ -355,7 +395,7 @@ class Classifier(Predictor[P]):
 
 def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
     learn, classify = site.inputs["learn"], site.inputs["classify"]
-    if site.has_one_source:
+    if site.sources["learn"] == site.sources["classify"]:
         return "row"
     if not learn.is_open_ended:
         return "learn_first"

@@ -42,6 +42,10 @@ class Windowed(Predictor[P]):
         self._windows = Windows(self.window, params.slide, learn, repeats=False)
         self.notes["window"] = f"The model covers {in_words(self.window)} of {learn.name}."
 
+    def restart(self, row: int) -> None:
+        super().restart(row)
+        self._windows = Windows(self.window, self.params.slide, self.site.inputs["learn"], repeats=False)
+
     def before_learning(self, batch: Batch) -> None:
         if (windows := self._windows).timeline:
             windows.add(batch, is_heard=False)
