@@ -226,5 +226,12 @@ def test_a_learner_resets_itself_when_its_errors_rise_whatever_the_batches(detec
     boxes = {"rows": reversal(), "m": box(name, on, columns=["x"], reset_on=detector, **using)}
     whole, cut = (run(boxes, batch_rows=rows) for rows in (10_000, 130))
     last = whole["m"][2500:].to_pandas()
-    assert whole["m"] == cut["m"] and "1 time" in whole.box("m").notes["resets"]
+    assert whole["m"] == cut["m"] and "Started afresh" in whole.box("m").notes["resets"]
+    assert "resets" not in run(boxes | {"rows": reversal()[:2000]}).box("m").notes or name == "linear_regression"
     assert (last["prediction"].astype(float).round() == last["actual"].astype(float)).mean() > 0.9
+
+
+def test_online_bagging_uses_a_training_file_whole():
+    train = pa.table({"x": ["a"] * 1500 + ["b"] * 1500, "class": ["churn"] * 1500 + ["stay"] * 1500})
+    bags = box("bagging", {"learn": "train", "classify": "test"}, learner="knn", mode="online", members=2)
+    assert accuracy(run({"train": train, "test": train[1495:1505], "m": bags})["m"]) == 1

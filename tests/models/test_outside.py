@@ -100,3 +100,10 @@ def test_without_the_extra_the_box_says_how_to_get_it(monkeypatch):
     River.estimators.cache_clear()
     monkeypatch.setitem(sys.modules, "river.base", None)
     assert 'pip install ".[river]"' in problems({"rows": pa.table({"x": [1], "y": [2]}), "m": box("river", "rows")})[0]
+
+
+def test_too_few_rows_are_put_up_with_only_until_the_first_slide_or_the_end():
+    many = box("scikit_learn", "rows", estimator="KNeighborsClassifier", arguments={"n_neighbors": 150})
+    assert run({"rows": table(300), "m": many}).box("m").notes["unfitted"] == "Had no model before row 256."
+    with pytest.raises(RunError, match="n_neighbors"):
+        run({"rows": table(64), "m": many})

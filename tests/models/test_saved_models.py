@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import table
+from tests.core.test_edits import Live
 from tests.harness import box, problems, run
 from tests.models.test_learners import LEARNERS, each_of
 from workbench.core.errors import FlowError, RunError
@@ -107,3 +108,19 @@ def test_a_flow_that_is_shared_with_samples_has_its_whole_model(tmp_path):
     saving(lambda on, **using: box("knn", on, **using), tmp_path)
     pack(from_json({"mmdl": 1, "boxes": scoring(box("generate_sea"))}, tmp_path), tmp_path / "flow.zip", Data.SAMPLE)
     assert zipfile.ZipFile(tmp_path / "flow.zip").read("data/m.model") == (tmp_path / "m.model").read_bytes()
+
+
+def test_a_model_of_a_window_says_so(tmp_path):
+    notes = (
+        run({"rows": table(300), "m": box("knn", "rows", window=99, save="m.model")}, folder=tmp_path).box("m").notes
+    )
+    assert "set window to null" in notes["window"] and "model of 99 rows" in notes["saved"]
+    assert "model of 99 rows" in run(scoring(table(5)), folder=tmp_path).box("m").notes["model"]
+
+
+def test_a_box_that_an_edit_restarts_does_not_replace_a_whole_model(tmp_path):
+    boxes = {"rows": table(2000), "m": box("knn", "rows", save="m.model")}
+    run(boxes, folder=tmp_path)
+    before, live = (tmp_path / "m.model").read_bytes(), Live(boxes, folder=tmp_path, rate=5000)
+    live.steps(40), live.edit(m=box("knn", "rows", save="m.model", neighbours=3)), live.finish()
+    assert 0 < live.box("m").learnt < 2000 and (tmp_path / "m.model").read_bytes() == before

@@ -149,3 +149,10 @@ def test_electricity_is_predicted_about_as_well_as_by_moa(data):
     prices = box("read_file", path=str(data / "electricity.arff"))
     outcome = run({"rows": prices, "tree": box("hoeffding_tree", "rows"), "forest": box("adaptive_forest", "rows")})
     assert accuracy(outcome["tree"]) >= 0.785 and accuracy(outcome["forest"]) >= 0.885
+
+
+def test_a_leaf_keeps_the_class_that_it_inherited_but_has_not_seen_since():
+    x = np.random.default_rng(0).normal(np.repeat([0, 6], [3000, 7000]))
+    train = pa.table({"x": x, "y": ["a"] * 3000 + ["b"] * 7000})
+    found = learn_then_classify(train, pa.table({"x": [-1.0, 0, 1, 6]}), "hoeffding_tree")
+    assert found["prediction"].to_pylist() == ["a", "a", "a", "b"]

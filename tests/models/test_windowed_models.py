@@ -95,3 +95,21 @@ def test_categories_and_missing_values_have_coefficients():
 def test_regression_refuses_a_target_of_text():
     (problem,) = problems({"rows": pa.table({"x": [1.0], "y": ["a"]}), "m": box("linear_regression", "rows")})
     assert problem == 'm: column "y" is text, and this box predicts numbers'
+
+
+def test_a_missing_category_is_predicted_as_it_was_learnt_and_a_new_one_as_average():
+    shop = np.random.default_rng(0).integers(0, 3, 600)
+    rows = pa.table({"shop": pa.array(shop.astype(str), mask=shop == 2), "y": np.array([10.0, 20, 100])[shop]})
+    assert run({"rows": rows, "m": box("linear_regression", "rows")}).column("m", "prediction")[50:] == pytest.approx(
+        rows["y"].to_pylist()[50:]
+    )
+    found = learn_then_classify(rows.drop_null(), pa.table({"shop": ["new", None]}), "linear_regression")
+    assert found["prediction"].to_pylist() == pytest.approx([rows.drop_null()["y"].to_numpy().mean()] * 2)
+
+
+def test_an_outlier_in_the_very_first_row_leaves_no_trace_either():
+    x = np.random.default_rng(0).normal(size=(400, 1))
+    y = 3 * x[:, 0] + 1
+    x[0], y[0] = 1e15, 9.97e36
+    found = run({"rows": as_table(x, y), "m": box("linear_regression", "rows", window=100)})["m"][101:]
+    assert found["prediction"].to_numpy() == pytest.approx(y[101:], abs=1e-9)

@@ -15,7 +15,7 @@ _WIDTH = 100
 def list_boxes() -> str:
     lines = []
     for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
-        lines += [family, *(f"  {box.name:<18}{box.help()}" for box in boxes)]
+        lines += [family, *(f"  {box.name:<17} {box.help()}" for box in boxes)]
     return "\n".join(lines)
 
 

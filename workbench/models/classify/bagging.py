@@ -60,7 +60,8 @@ class Bagging(Classifier[BaggingParams]):
             )
 
     def new_learner(self) -> Learner:
-        return self.new_member(self.encoder, self._recipe, 0, is_for_block=False)
+        learns_whole_file = self.order.by == "port" and "window" not in self.params.settings
+        return self.new_member(self.encoder, self._recipe, 0, is_for_block=learns_whole_file)
 
     @classmethod
     def recipe(cls, params: BaggingParams, catalog: Catalog) -> Any:

@@ -109,11 +109,30 @@ def estimate(state: State, terms: Terms, numbers: Floats2, ranks: Codes2, row: i
         first, stop, place = terms.offsets[column], terms.offsets[column + 1], column - (numbers.shape[1] - 1)
         if place < 0:
             is_new = np.isnan(numbers[row, column]) and not (first + 1 < stop and state.means[first + 1])
+        elif ranks[row, place] >= 0:
+            is_new = not state.means[first + ranks[row, place]]
         else:
-            is_new = ranks[row, place] < 0 or not state.means[first + ranks[row, place]]
+            is_new = state.means[first:stop].sum() > 1 - 1e-10
         for term in range(first, stop):
             total += state.coefficients[term] * (state.means[term] if is_new else line[term])
     return total + terms.shifts[-1] if state.means[0] else np.nan
+
+
+@inlined
+def _shift(shifts: Floats, rows: Rows, first: int, stop: int) -> None:
+    """By each column's smallest value, which is near the rest if they share an offset, and is never an outlier."""
+    for column in range(len(shifts)):
+        smallest = np.inf
+        for row in range(first, stop):
+            if rows[2][row] >= 0 and abs(rows[0][row, column]) < smallest:
+                smallest, shifts[column] = abs(rows[0][row, column]), rows[0][row, column]
+
+
+@kernel
+def count(state: State, terms: Terms, rows: Rows, origin: int, stop: int) -> None:
+    """For a window that only grows: take rows in, so that they need not be kept."""
+    _take(state.back, terms, rows, state.progress[COUNTED] - origin, stop - origin, np.empty(len(state.back)))
+    state.progress[COUNTED] = stop
 
 
 @kernel
@@ -129,6 +148,7 @@ def run(
             if first > progress[PIVOT]:
                 progress[BASE], progress[PIVOT], progress[COUNTED] = first, stop, stop
                 size = progress[BLOCK] = (stop - first) // (len(front) - 1) + 1
+                _shift(terms.shifts, rows, first - origin, stop - origin)
                 triangle.fill(0.0)
                 back.fill(0.0)
                 for block in range((stop - first) // size + 1, -1, -1):

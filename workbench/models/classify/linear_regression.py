@@ -47,7 +47,7 @@ class Regression(OverWindow):
         firsts, stops = self.add(learn, after)
         out = self._solve(ask, firsts, stops)
         if not self._forgets:  # rows that have been counted are not needed again
-            self._solve(self.encoder.nothing, *np.array([self.covered]).T.copy())
+            least_squares.count(self.state, self.terms, self._kept(), self.origin, self.covered[1])
             self.release(self.covered[1])
         return out
 
@@ -56,7 +56,7 @@ class Regression(OverWindow):
         self._ranks.forget(kept)
 
     def views(self) -> list[View]:
-        encoder, (offsets, shifts), state = self.encoder, self.terms, self._current()
+        encoder, (state, (offsets, shifts)) = self.encoder, self._current()
         numbers, names = len(encoder.number_columns), {0: "(intercept)"}
         coefficients = state.coefficients.copy()
         coefficients[0] += shifts[-1] - coefficients[offsets[:numbers]] @ shifts[:-1]
@@ -73,9 +73,9 @@ class Regression(OverWindow):
         return [Table("Coefficients", pa.record_batch(columns), is_result=True)]
 
     def saved(self) -> Saved:
-        state = self._current()
+        state, terms = self._current()
         fit = {"coefficients": state.coefficients, "means": state.means}
-        return Saved("linear", {**fit, "ranks": self._ranks.table, **self.terms._asdict()})
+        return Saved("linear", {**fit, "ranks": self._ranks.table, **terms._asdict()})
 
     @classmethod
     def restored(cls, encoder: Encoder, saved: Saved) -> Predict:
@@ -93,19 +93,21 @@ class Regression(OverWindow):
         )
         return lambda ask: model._solve(ask, *np.zeros((2, len(ask)), np.int64))
 
-    def _current(self) -> State:
+    def _current(self) -> tuple[State, Terms]:
         """Solved for the rows that it now covers, in a copy."""
-        state = State._make(each.copy() for each in self.state)
-        self._solve(self.encoder.nothing, np.array(self.covered[:1]), np.array(self.covered[1:]), state)
-        return state
+        state, terms = State._make(it.copy() for it in self.state), Terms._make(it.copy() for it in self.terms)
+        spans, nothing = (np.array(self.covered[:1]), np.array(self.covered[1:])), self.encoder.nothing
+        least_squares.run(state, terms, self._kept(), self.origin, (nothing.numbers, nothing.categories), spans)
+        return state, terms
 
-    def _solve(self, ask: Examples, firsts: Ints, stops: Ints, state: State | None = None) -> Floats2:
-        kept = self.rows() if len(firsts) else self.encoder.nothing
-        rows, asked = (
-            (kept.numbers, self._ranks.of(kept.categories), kept.labels),
-            (ask.numbers, self._ranks.of(ask.categories)),
-        )
-        return least_squares.run(state or self.state, self.terms, rows, self.origin, asked, (firsts, stops))
+    def _kept(self) -> least_squares.Rows:
+        return (kept := self.rows()).numbers, self._ranks.of(kept.categories), kept.labels
+
+    def _solve(self, ask: Examples, firsts: Ints, stops: Ints) -> Floats2:
+        if not len(ask):
+            return self.encoder.no_answers(0)
+        asked = (ask.numbers, self._ranks.of(ask.categories))
+        return least_squares.run(self.state, self.terms, self._kept(), self.origin, asked, (firsts, stops))
 
     def _widen(self, learn: Examples) -> None:
         """Add terms for what these rows are the first to have. Until then they were all zeros, which change nothing."""
@@ -138,7 +140,7 @@ class LinearRegression(Windowed[RegressionParams]):
     """Predicts a number by least squares over a sliding window.
 
     Each category has a coefficient, and so does a number's being missing. A column that the earlier ones already
-    explain gets 0. The fit is that of the window alone, however the columns are scaled.
+    explain gets 0. It does not matter how the columns are scaled.
     """
 
     name = "linear_regression"
@@ -154,5 +156,8 @@ class LinearRegression(Windowed[RegressionParams]):
         return Regression(self.encoder, self.window, self.params.slide)
 
     def passes_per_row(self) -> int:
-        terms = len(self.learner.state.back)
+        to_come = _MOST_CATEGORIES * len(self.encoder.category_columns) * (not self.learnt)
+        terms = len(self.learner.state.back) + to_come
+        if self.order.by == "port":
+            return terms
         return terms + terms * (terms + self.rows_covered() // _BLOCKS) // self.rows_a_slide()

@@ -1,7 +1,7 @@
 """What every box that learns to predict shares: its ports, wide or vertical input, and the order of rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, Literal, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import END, Batch, Kind, Stream, concatenate, numbered
-from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, Target, in_steps, total_bytes
 from workbench.core.columns import choose, choose_target, is_number, is_time, require, type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import count, listing
@@ -38,6 +38,8 @@ from workbench.models.classify.predictions import (
     widened,
 )
 from workbench.models.classify.resets import Watchdog
+
+_MANY_CLASSES = 50
 
 CHECKED = Port(
     "checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,), rare=True
@@ -108,6 +110,7 @@ class Predictor(Box[P]):
     sampled_port, sensitivity = "learn", 0.5
     params_model: ClassVar[type[Params]] = PredictorParams
     can_be_saved: ClassVar[bool] = True
+    _began_late = False
 
     def __init__(self, params: P, site: Site, *, is_numeric: bool = False) -> None:
         super().__init__(params, site)
@@ -116,6 +119,7 @@ class Predictor(Box[P]):
         ignore = [*params.ignore, *(name for name in params.key if name not in (params.columns or ()))]
         columns = [learn.schema.field(name) for name in choose(learn, params.columns, ignore, target)]
         self.encoder = Encoder(columns, target, evicts=learn.is_open_ended, is_numeric=is_numeric)
+        self._has_numbers_for_labels = is_number(tables.get("labels", learn).schema.field(target).type)
         self._predictions = Predictions(self.encoder, site.inputs.get("classify", site.inputs["learn"]), site)
         streams = self._predictions.streams | {
             "checked": Stream(self._predictions.schema, Kind.PREDICTIONS, of=site.name)
@@ -126,6 +130,8 @@ class Predictor(Box[P]):
             dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
         ):
             self.notes["dates"] = f"Left out, being dates: {listing(dates)}."
+        if dates := [column.name for column in columns if is_time(column.type)]:
+            self.notes["dates"] = f"Each date is a category; for a trend, compute epoch() of: {listing(dates)}."
         self._late = self._late_labels()
         if "classify" in tables:
             check_alike(columns, learn.name, tables["classify"], "columns")
@@ -147,10 +153,13 @@ class Predictor(Box[P]):
             self.writes, self.closes_first = [site.path(params.save)], True
         self._draft: Replacement | None = None
         self._identifiers, self._unchecked = Identifiers(self.encoder.columns), RowTail(self._predictions.schema)
-        self.learnt = self._predicted = self._evicted = self._resets = 0
+        self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
+
+    def spare(self, taken: Collection[Target]) -> None:
+        self._began_late = not getattr(self.params, "start_from", None)
 
     def open(self) -> None:
         self.learner = self.new_learner()
@@ -169,6 +178,7 @@ class Predictor(Box[P]):
     def restart(self, row: int) -> None:
         """Forget all that has been learnt, up to this row."""
         self.learner, self._resets = self.new_learner(), self._resets + 1
+        self._forgotten = self.learnt
         self.notes["resets"] = f"Started afresh {count(self._resets, 'time')}, last after row {row:,}."
 
     def _between_resets(self, arrived: Batches) -> Iterator[Batches]:
@@ -202,7 +212,8 @@ class Predictor(Box[P]):
     def close(self, ending: Ending) -> None:
         if (draft := self._draft) is None:
             return
-        is_partial = (ending is Ending.STOPPED or self.is_cut_short) and not self._tables["learn"].is_open_ended
+        is_partial = ending is Ending.STOPPED or self.is_cut_short or self._began_late
+        is_partial &= not self._tables["learn"].is_open_ended
         is_partial |= ending is Ending.FLAWED
         if ending is Ending.FAILED or not self.learnt or (is_partial and draft.target.exists()):
             self.notes["saved"] = (
@@ -212,13 +223,16 @@ class Predictor(Box[P]):
             return
         with draft as file:
             self.learner.conclude()
-            write_model(file, self.name, self.learnt, self.encoder, self.learner.saved())
-        self.notes["saved"] = f"Saved the model in {draft.target}."
+            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved())
+        self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {draft.target}."
 
     def held_from(self, output: str) -> int | None:
         if self._late is None:
             return None
         return self._late.position + (output in ("predictions", "probabilities") and self.renumbers)
+
+    def rows_in_model(self) -> int:
+        return self.learnt - self._forgotten
 
     def passes_per_row(self) -> int:
         """About how many times each row meets each class and column."""
@@ -342,6 +356,8 @@ class Predictor(Box[P]):
             made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
+        if len(self.encoder.classes) > _MANY_CLASSES and self._has_numbers_for_labels:
+            self.notes["classes"] = "Each value of the target is a class. To predict an amount, use linear_regression."
         if len(learn):
             self.after_learning()
         return made | self._checked(taught, made) if self.renumbers else made
@@ -349,6 +365,7 @@ class Predictor(Box[P]):
     def _run(self, taught: Batch, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         def restart(done: int) -> Learner:
             self.restart(int(taught.position[done - 1]))
+            self._forgotten -= len(taught) - done
             self.before_learning(taught.part(done))
             return self.learner
 

@@ -66,7 +66,7 @@ class SavedModel(Box[SavedModelParams]):
         self._encoder = Encoder(head.fields, head.target, is_numeric=head.is_numeric)
         self._predictions, self._predicted = Predictions(self._encoder, site.inputs["rows"], site), 0
         self.streams = dict(self._predictions.streams)
-        self.notes["model"] = f'A {head.box} that predicts "{head.target}", trained on {count(head.rows, "row")}.'
+        self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'
 
     def open(self) -> None:
         saved = read_model(self.reads[0], self._head, self._encoder)

@@ -41,6 +41,9 @@ class Windowed(Predictor[P]):
         self.window, learn = None if learns_whole_file else params.window, site.inputs["learn"]
         self._windows = Windows(self.window, params.slide, learn, repeats=False)
         self.notes["window"] = f"The model covers {in_words(self.window)} of {learn.name}."
+        if params.save and self.window is not None and not learn.is_open_ended:
+            self.notes["window"] += " To save a model of them all, set window to null."
+        self._slides = 0
 
     def restart(self, row: int) -> None:
         super().restart(row)
@@ -51,18 +54,25 @@ class Windowed(Predictor[P]):
             windows.add(batch, is_heard=False)
             if windows.window is not None:
                 windows.check_size()
-            self.learner.expect(*windows.schedule(len(batch)), tested_first=self.is_tested_first)
+            firsts, ready = windows.schedule(len(batch))
+            self.learner.expect(firsts, ready, tested_first=self.is_tested_first)
+            self._slides += int(np.count_nonzero(np.diff(ready)))
             self.notes |= windows.notes
 
     def state_bytes(self) -> int:
         return super().state_bytes() + self._windows.nbytes
+
+    def rows_in_model(self) -> int:
+        if isinstance(self.window, str):
+            return self._windows.seen - self._windows.oldest
+        return min(super().rows_in_model(), self.window or self.learnt)
 
     def rows_covered(self) -> int:
         """At a guess, for the next batch."""
         return self.window if isinstance(self.window, int) else self.learnt - self._windows.oldest + 1000
 
     def rows_a_slide(self) -> int:
-        return self.params.slide if isinstance(self.params.slide, int) else 1000
+        return self.params.slide if isinstance(self.params.slide, int) else 1 + self.learnt // (1 + self._slides)
 
 
 class OverWindow(Learner):
@@ -145,7 +155,7 @@ class Refitted(OverWindow):
 
     def __init__(self, encoder: Encoder, window: Extent | None, slide: Extent) -> None:
         super().__init__(encoder, window, slide, starts_early=True)
-        self.fitted = (0, 0)
+        self.fitted, self.is_concluded = (0, 0), False
 
     def fit(self, examples: Examples) -> None:
         """They all have labels, and there may be none."""
@@ -164,6 +174,7 @@ class Refitted(OverWindow):
 
     def conclude(self) -> None:
         super().conclude()
+        self.is_concluded = True
         self._fit_to(*self.covered)
 
     def _fit_to(self, first: int, stop: int) -> None:

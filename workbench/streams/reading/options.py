@@ -31,6 +31,7 @@ class Options(ValueOptions):
     """Whether words above nothing but words are guessed to be a row."""
 
     header: bool | None = _guess("Whether the first row names the columns.")
+    names: list[str] = param([], "The names of the columns, in order, if no row gives them.", rare=True)
     delimiter: str | None = _guess('The character between values; "tab" and "space" work too.')
     encoding: str | None = _guess("Such as utf-8, cp1252 or utf-16.")
     line_end: Literal["LF", "CRLF", "CR"] | None = _guess("What ends a line.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.columns import NO_NUMBER
+from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.streams.conventions import MISREAD
 from workbench.streams.reading.column import unguarded
@@ -47,11 +48,11 @@ def guess_table(
         f"{count(above, 'line')} above the table skipped" if above and options.skip is None else "", skip=above
     )
     is_exact = _quotes_mean_text(rows) if delimiter else trusts_quotes
-    header = (
-        _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter), options.header_needs_proof)
-        if options.header is None
-        else options.header
-    )
+    header = options.header
+    if header is None:
+        needs_proof = options.header_needs_proof or bool(options.names)
+        is_named = {name.casefold() for name in options.names} == {cell.casefold() for cell in rows[0].cells}
+        header = is_named or _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter), needs_proof)
     findings.add("first row names the columns" if header else "no header", header=header)
     if header and start.is_live and len(rows) == 1:
         raise NeedsMore(f"{start.name} has no rows", "path")
@@ -61,6 +62,12 @@ def guess_table(
     findings.add("", **({"footer": below} if start.is_whole else {}))
     rows = rows[: max(1, len(rows) - below)]
     names, width, named = _name_cells(rows, header, delimiter, findings)
+    if options.names and not header:
+        if len(options.names) != width:
+            raise BoxError(
+                f"{len(options.names)} columns are named, but the rows of {start.name} have {width}", "names"
+            )
+        names = options.names
     short = sum(len(row.cells) < named for row in rows)
     pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
     findings.add("short rows padded" if pads and short else "", short_rows="pad" if pads else "reject")

@@ -127,8 +127,16 @@ def bayes(
         for label in range(classes):
             if factors[label] > 1e200 or 0 < factors[label] < 1e-200:
                 factors[label], scores[label] = 1.0, scores[label] + np.log(factors[label])
+    top, seen, unseen = -np.inf, 0.0, 0.0
     for label in range(classes):
-        scores[label] = scores[label] + np.log(factors[label]) if leaves.classes[leaf, SEEN, label] else -np.inf
+        if leaves.classes[leaf, SEEN, label]:
+            scores[label] += np.log(factors[label])
+            top, seen = max(top, scores[label]), seen + leaves.classes[leaf, PRIOR, label]
+        else:
+            scores[label], unseen = -np.inf, unseen + leaves.classes[leaf, PRIOR, label]
+    for label in range(classes if seen and unseen else 0):  # one that it only inherited keeps its prior odds
+        if not leaves.classes[leaf, SEEN, label]:
+            scores[label] = top + 2 * np.log(leaves.classes[leaf, PRIOR, label] / seen)
 
 
 @inlined

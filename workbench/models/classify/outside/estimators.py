@@ -109,7 +109,8 @@ class Outside(Classifier[P]):
             raise BoxError(f'{params.estimator} cannot be given "{name}"{suggest(name, allowed)}', "arguments")
         estimator = Estimator(kind, {name: _meant(it) for name, it in params.arguments.items()}, is_numeric, params)
         try:
-            getattr(estimator.new(0), "_validate_params", lambda: None)()  # scikit-learn's would wait for a fit
+            with _hearing, warnings.catch_warnings(action="ignore"):
+                getattr(estimator.new(0), "_validate_params", lambda: None)()  # scikit-learn's would wait for a fit
         except Exception as error:
             raise BoxError(_first_line(error), "arguments") from None
         return estimator

@@ -59,6 +59,8 @@ class Fitted(Refitted):
         super().__init__(encoder, window, slide)
         self._estimator, self._seed, self._notes, self._model_bytes = estimator, seed, dict[str, str](), 0
         self._model: Any = None
+        self._is_late = False
+        """Its last fit failed."""
         self._features: Features | None = None
         self._prior = encoder.no_answers(1)[0]
 
@@ -80,14 +82,22 @@ class Fitted(Refitted):
         self._features = Features(inputs, standardizes=self._estimator.params.standardize)
         if target.min() == target.max() or not (table := self._features.of(examples)).size:
             return
+        is_warming_up = len(examples) <= _FEW_ROWS or (isinstance(self._slide, int) and self.fitted[1] < self._slide)
         try:
-            with self._estimator.blamed(self._notes if len(examples) > _FEW_ROWS else {}):
+            with self._estimator.blamed(self._notes if len(examples) > _FEW_ROWS or self.is_concluded else {}):
                 (model := self._estimator.new(self._seed).fit(table, target)).predict(table[:1])
-        except BoxError:
-            if len(examples) > _FEW_ROWS:
+        except BoxError as error:
+            if self.is_concluded or not is_warming_up:
                 raise
+            self._notes["unfitted"] = f"Answers without a model for now. On {len(examples):,} rows, {error}."
         else:
             self._model, self._model_bytes = model, size_of(model)
+            self._notes |= {"unfitted": f"Had no model before row {self.fitted[1]:,}."} if self._is_late else {}
+        self._is_late = self._model is None
+
+    def conclude(self) -> None:
+        self.fitted = (0, 0) if self._is_late else self.fitted
+        super().conclude()
 
     def answer(self, examples: Examples) -> Floats2:
         out, model = self.encoder.no_answers(len(examples)), self._model
@@ -140,7 +150,7 @@ class ScikitLearn(Windowed[ScikitParams], Outside[ScikitParams]):
             name: (kind, role == "regressor")
             for role in ("classifier", "regressor")
             for name, kind in listed(role)
-            if needs_nothing(kind) and not name.startswith(("MultiTask", "SelfTraining", "Isotonic"))
+            if needs_nothing(kind) and not name.startswith(("MultiTask", "SelfTraining", "Isotonic", "CCA", "PLSCanon"))
         }
 
     def new_learner(self) -> Fitted:
