@@ -21,6 +21,8 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8
 SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
 """From low to high, for a light ground or a dark one."""
 
+CHANGE_COLOUR = "#9470dc"
+
 MOST_PLOTTED = 5000
 
 
@@ -65,6 +67,8 @@ class Curves:
     marks: tuple[tuple[float, str], ...] = ()
     from_zero: bool = True
     """If false, the y axis spans only the values."""
+    changes: tuple[tuple[float, str], ...] = ()
+    """Points of x at which a change was found. They may be many, so each is named only under the pointer."""
 
     def table(self) -> pa.Table:
         lines = self.lines.values()

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.core.views import COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
+from workbench.core.views import CHANGE_COLOUR, COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -83,6 +83,8 @@ def _curves(view: Curves, axes: Axes) -> None:
             marker="o" if len(x) == 1 else "",
         )
         named.append((drawn, line.label + " (right axis)" * line.right))
+    changes = [axes.axvline(at, color=CHANGE_COLOUR, linewidth=0.7, zorder=1) for at, _ in view.changes]
+    named += [(line, "change") for line in changes[:1]]
     for at, label in view.marks:
         axes.axvline(at, color="grey", linestyle=":", linewidth=1)
         axes.annotate(label, (at, 0.96), xycoords=("data", "axes fraction"), color="grey")
