@@ -79,6 +79,12 @@ def test_a_new_level_is_anomalous_only_until_the_window_has_it(window, slide):
     assert set(range(1501, 1601)) <= set(rows) and len(rows) < 110
 
 
+def test_categories_alone_will_do():
+    columns = {"kind": sensors()["kind"], "flag": np.arange(3000) % 2 == 0}
+    columns["kind"][2000] = "zz"
+    assert found(judge(columns)) == {2001: "kind"}
+
+
 def monthly():
     """A job that comes rarer than the window is long, and at the end a stranger that is as far out."""
     columns = sensors(12_000, 8)

@@ -137,6 +137,13 @@ def test_two_windows_names_the_category_that_moved(distance):
     assert (change["category"], change["direction"], change["before"]) == ("new", "up", 0) and change["row"] < 2300
 
 
+def test_the_shares_of_categories_are_drawn_with_their_changes():
+    outcome = run({"rows": pa.table({"x": ["a", "b"] * 500 + ["b"] * 1000}), "it": box("two_windows", "rows")})
+    (curves,) = outcome.box("it").views()
+    assert curves.lines["a"].points[[0, -1]].tolist() == [[50, 0.5], [2000, 0]]
+    assert curves.changes == ((outcome.column("it", "row")[0], "down"),)
+
+
 def test_identifiers_are_no_change_until_one_keeps_coming():
     values = [f"id {row}" for row in range(20_000)] + [f"id {-row * (row % 2)}" for row in range(1000)]
     assert [change["row"] // 1000 for change in changes("two_windows", values)] == [20]
@@ -183,12 +190,12 @@ def test_changes_are_marked_on_the_curves_of_models_of_the_same_source_only():
     boxes |= {"model": box("naive_bayes", "a"), "other": box("naive_bayes", "b"), "watch": box("cusum", "model")}
     boxes |= {"score": box("evaluate", "model"), "apart": box("evaluate", "other"), "copy": box("filter", "watch")}
     _, last = snapshots(boxes, Clock(), batch_rows=100)
-    own = last.views["watch"][0].marks
+    own = last.views["watch"][0].changes
     assert own[0][1] == "up" and 3000 < own[0][0] < 3100
     expected = tuple((row, "watch") for row, _ in own)
-    assert last.views["score"][0].marks == charts.comparison(last, "accuracy").marks == expected
-    assert last.views["apart"][0].marks == ()
-    seconds = [second for second, _ in charts.run_charts(last)[2].marks]
+    assert last.views["score"][0].changes == charts.comparison(last, "accuracy").changes == expected
+    assert last.views["apart"][0].changes == ()
+    seconds = [second for second, _ in charts.run_charts(last)[2].changes]
     assert seconds == pytest.approx([row / 1000 for row, _ in own], abs=0.15)
 
 

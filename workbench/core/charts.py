@@ -29,7 +29,7 @@ def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
     return (
         Curves("Response time", "seconds", dict(response.items()), "ms", 1e3, marks),
         Curves("Memory", "seconds", dict(memory.items()), "MB", 1e-6, marks),
-        Curves("Precision", "seconds", precision, marks=tuple(sorted((*marks, *_changes_by_seconds(snapshot))))),
+        Curves("Precision", "seconds", precision, marks=marks, changes=_changes_by_seconds(snapshot)),
     )
 
 
@@ -62,8 +62,8 @@ def comparison(snapshot: Snapshot, measure: str) -> Curves:
         if measure in scores.measures
     }
     unit, scale = ("", 1.0) if measure in _amounts(snapshot) else ("%", 100.0)
-    marks = changes_by_row(scores for scores in snapshot.scores.values() if measure in scores.measures)
-    return Curves(measure, "row", lines, unit, scale, marks)
+    changes = changes_by_row(scores for scores in snapshot.scores.values() if measure in scores.measures)
+    return Curves(measure, "row", lines, unit, scale, changes=changes)
 
 
 def latest_scores(snapshot: Snapshot) -> Table:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MOST_MARKS = 100
+MOST_MARKS = 200
 """Of one detector, only the latest are drawn."""
 
 Marks = tuple[tuple[float, str], ...]

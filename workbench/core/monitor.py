@@ -296,8 +296,8 @@ class Monitor:
         """Its results and drawings first, then each output's latest rows, then the tables of its model."""
         own = self._ask(node, node.box.views, list[View]())
         outputs = {stream.name for stream in node.box.streams.values()}
-        if marks := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
-            own = [replace(view, marks=marks) if isinstance(view, Curves) else view for view in own]
+        if changes := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
+            own = [replace(view, changes=changes) if isinstance(view, Curves) else view for view in own]
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
         latest: list[View] = [
             view for port in node.readers if self._recent and (view := self._recent.view(node.name, port))

@@ -13,7 +13,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
 from PySide6.QtWidgets import QApplication, QLabel, QToolButton
 
-from workbench.core.views import COLOURS
+from workbench.core.views import CHANGE_COLOUR, COLOURS
 from workbench.gui.storage.places import settings
 
 SERIES = COLOURS
@@ -23,7 +23,7 @@ THEMES = ("system", "light", "dark")
 _BLUE = "#2b8fe0"
 """In place of the first colour, where that would be lost on a dark ground."""
 _FAMILIES = {"Reshape": 6, "Combine": 7, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
-_OWN_COLOURS = {"Sources": _BLUE, "Watch": "#9470dc"}
+_OWN_COLOURS = {"Sources": _BLUE, "Watch": CHANGE_COLOUR}
 
 
 @dataclass(frozen=True)

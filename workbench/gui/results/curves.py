@@ -7,8 +7,9 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
+from workbench.core.figures import listing
 from workbench.core.kernels import Floats, Floats2
-from workbench.core.views import Curves, Line
+from workbench.core.views import CHANGE_COLOUR, Curves, Line
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
@@ -20,9 +21,12 @@ _HEADROOM = 0.14
 
 _MOST_POINTS = 600
 _LABELLED_MARK_GAP = 0.12
+_NEAR = 0.015
 
 
-def _figure(value: float) -> str:
+def _figure(value: float, is_level: bool = False) -> str:
+    if 0 < abs(value) < 0.001 and is_level:
+        return f"{value:.3g}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 1 else f"{round(value, 3):g}"
 
 
@@ -68,6 +72,8 @@ class CurvesPane(Pane[Curves]):
         self._cursor.hide()
         self._ranges = (0.0, 0.0, 0.0, 0.0)
         self._labels = ("", "")
+        self.changes = pg.PlotCurveItem(pen=pg.mkPen(CHANGE_COLOUR), connect="pairs")
+        self.plot.addItem(self.changes, ignoreBounds=True)
         self.plot.addItem(self._cursor, ignoreBounds=True)
         self.plot.pointed.connect(self._read_out)
         self.column.addWidget(self.plot, 1)
@@ -118,6 +124,8 @@ class CurvesPane(Pane[Curves]):
                     x, y * top / right_top if line.right and right_top else y, connect="finite", pen=pen
                 )
         self._draw_marks(view, until)
+        changes = np.array([at for at, _ in view.changes], np.float64)
+        self.changes.setData(changes.repeat(2), np.tile([bottom, top], len(changes)), connect="pairs")
         self._read_out()
 
     def _last_lines(self, view: Curves) -> dict[Hashable, Line]:
@@ -170,10 +178,16 @@ class CurvesPane(Pane[Curves]):
             is_undefined = at is None and name in view.lines and len(line.points)
             label, owner = line.label.removeprefix(owner), "".join(line.label.rpartition(": ")[:2])
             text = label + (
-                f" {_figure(now * view.scale)}" if now is not None else " (nothing to measure)" * bool(is_undefined)
+                f" {_figure(now * view.scale, not view.from_zero)}"
+                if now is not None
+                else " (nothing to measure)" * bool(is_undefined)
             )
             text += " (right axis)" * line.right + (
                 "" if before is None else f" (last run {_figure(before * view.scale)})"
             )
             entries.append(entry(text, "╌" if line.dashed else "━", theme.series_colour(line.colour)))
+        if view.changes:
+            near = [name for x, name in view.changes if at is not None and abs(x - at) < _NEAR * self._ranges[0]]
+            names = f": {listing(list(dict.fromkeys(near)))}" * bool(near)
+            entries.append(entry(f"change{names}", "│", QColor(CHANGE_COLOUR)))
         self.legend.show_entries(entries)

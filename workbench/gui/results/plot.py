@@ -1,5 +1,6 @@
 """A pyqtgraph plot in the theme's colours, which says where the pointer is."""
 
+import math
 from collections.abc import Sequence
 
 import pyqtgraph as pg
@@ -16,7 +17,9 @@ class _Axis(pg.AxisItem):
         """Never in scientific notation."""
         step = spacing * scale
         unit, suffix = (1e6, "M") if step >= 1e5 else (1e3, "k") if step >= 5e3 else (1, "")
-        return [f"{value * scale / unit:,.6f}".rstrip("0").rstrip(".") + (suffix if value else "") for value in values]
+        decimals = max(6, 1 - math.floor(math.log10(step))) if step > 0 else 6
+        texts = (f"{value * scale / unit:,.{decimals}f}".rstrip("0").rstrip(".") for value in values)
+        return [text + (suffix if value else "") for text, value in zip(texts, values, strict=True)]
 
 
 class Plot(pg.PlotWidget):

@@ -41,7 +41,7 @@ class AnomalyParams(Params):
     ignore: list[str] = param([], "Columns to leave out, such as a label.", role="column")
     threshold: float = param(3.0, "A row with a higher score is a suspect.", least=0, most=1000, live=True)
     window: Extent = window_param(5000, "The recent rows that say what is usual.")
-    slide: Extent = slide_param(1000, "How often it learns from them again.")
+    slide: Extent = slide_param(500, "How often it learns from them again.")
     past: int | None = param(
         None,
         f"Keep older rows on disk, and clear a suspect if {ENOUGH} like it are in a sample of up to this many.",
@@ -138,7 +138,8 @@ class Anomaly(Box[AnomalyParams]):
         """Score each row by what was learnt at the last turn before it."""
         windows, seen = self._windows, self._windows.seen
         categories = [hashes.hashed(batch.rows.column(name)) for name in self._names[len(self._numbers) :]]
-        self._rows.append(rows := np.column_stack([as_matrix(batch.rows, self._numbers), *categories]))
+        rows = np.ascontiguousarray(np.column_stack([as_matrix(batch.rows, self._numbers), *categories]))
+        self._rows.append(rows)
         due = windows.add(batch)
         windows.check_size()
         if self._rows.stop - self._rows.first > 2 * MAX_WINDOW + len(batch):

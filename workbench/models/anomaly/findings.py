@@ -40,7 +40,7 @@ class Findings:
     def views(self, threshold: float) -> list[View]:
         peaks, stretch = self._trace.peaks(), self._trace.stretch
         lines: dict[Hashable, Line] = {
-            "score": Line("score" + f", highest of each {stretch:,}" * (stretch > 1), peaks),
+            "score": Line("score" + f" (highest of each {stretch:,})" * (stretch > 1), peaks),
             "threshold": Line("threshold", np.column_stack((peaks[:, 0], np.full(len(peaks), threshold))), 5, True),
         }
         views: list[View] = [Curves("Over time", "row", lines, "", 1.0)]

@@ -1,6 +1,8 @@
 """What the boxes that report changes share."""
 
+import math
 from collections import deque
+from collections.abc import Hashable
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -17,16 +19,18 @@ from workbench.core.params import Params
 from workbench.core.timeline import time_column
 from workbench.core.trace import Trace
 from workbench.core.views import Curves, Line, View
-from workbench.core.watched import Watched, column_param
+from workbench.core.watched import Watched
 from workbench.models.change.detector import Detector
 
-_ERRORS_A_POINT = 50
+_FLAGS_A_POINT = 50
 _ALIKE, _ENOUGH = 0.5, 10
 """With this correlation between neighbours, and this many changes, the analyst is told why there are so many."""
 
 
 class WatcherParams(Params):
-    column: str | None = column_param("The column to watch.")
+    """Each box declares `column` again, to have it first in its form."""
+
+    column: str | None
 
 
 P = TypeVar("P", bound=WatcherParams)
@@ -54,7 +58,7 @@ class Watcher(Box[P]):
             time=self._schema.names[-1] if self._time else None,
             hidden_time=stream.hidden_time,
         )
-        self._trace = Trace(_ERRORS_A_POINT if watched.is_errors else 1)
+        self._traces: dict[str, Trace] = {}
         self._marks: deque[tuple[float, str]] = deque(maxlen=MOST_MARKS)
         self._values = self._lacking = self._changes = 0
         self._latest = ""
@@ -66,6 +70,10 @@ class Watcher(Box[P]):
     def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
         """Any further columns about the changes just found. It is asked about every batch."""
         return []
+
+    def drawn(self, batch: Batch, values: Floats) -> dict[str, Floats]:
+        """The series for its curves, by name."""
+        return {self.watched.name.removeprefix("the " * self.watched.is_errors): values}
 
     def open(self) -> None:
         self.detector.load()
@@ -87,14 +95,15 @@ class Watcher(Box[P]):
         return {"changes": batch.derived(rows, at)}
 
     def state_bytes(self) -> int:
-        return total_bytes(self.detector, self._trace)
+        return total_bytes(self.detector, *self._traces.values())
 
     def views(self) -> list[View]:
-        if self.watched.of_categories:
-            return []
-        stretch, name = self._trace.stretch, self.watched.name.removeprefix("the " * self.watched.is_errors)
-        line = Line(name + f", mean of each {stretch:,}" * (stretch > 1), self._trace.means())
-        return [Curves("Over time", "row", {"level": line}, "", 1.0, tuple(self._marks), from_zero=False)]
+        are_shares, lines = self.watched.of_categories, dict[Hashable, Line]()
+        for name, trace in self._traces.items():
+            label = name + f" (mean of each {trace.stretch:,})" * (trace.stretch > 1 and not are_shares)
+            lines[name] = Line(label, trace.means(), len(lines))
+        unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
+        return [Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=tuple(self._marks))]
 
     def summary(self) -> str:
         changes = count(self._changes, "change") if self._changes else "no change"
@@ -106,7 +115,9 @@ class Watcher(Box[P]):
         self._marks.extend((change["row"], change["direction"]) for change in changes)
         last = changes[-1]
         what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
-        self._latest = f"; the last at row {last['row']:,}, {what}from {cell(last['before'])} to {cell(last['after'])}"
+        decimals = 2 - math.floor(math.log10(abs(last["after"] - last["before"]) or 1))
+        before, after = (cell(round(last[level], decimals)) for level in ("before", "after"))
+        self._latest = f"; the last at row {last['row']:,}, {what}from {before} to {after}"
 
     def _tally(self, batch: Batch, values: Floats) -> None:
         known = values[~np.isnan(values)]
@@ -114,9 +125,14 @@ class Watcher(Box[P]):
         if self._lacking:
             lack = "a prediction or an actual value" if self.watched.is_errors else "a value"
             self.notes["missing"] = f"Passed over {count(self._lacking, 'row')} without {lack}."
+        for name, series in self.drawn(batch, values).items():
+            if name not in self._traces:
+                self._traces[name] = Trace(
+                    _FLAGS_A_POINT if self.watched.is_errors or self.watched.of_categories else 1
+                )
+            self._traces[name].extend(batch.position, series)
         if self.watched.of_categories:
             return
-        self._trace.extend(batch.position, values)
         self._neighbours.add(known)
         self.notes.pop("alike", None)
         if self._changes >= _ENOUGH and (correlation := self._neighbours.correlation) > _ALIKE:

@@ -1,5 +1,7 @@
 """The cusum, two_windows and adwin boxes."""
 
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,12 +11,16 @@ from workbench.core.columns import as_text
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats
 from workbench.core.params import param
+from workbench.core.watched import column_param
 from workbench.models.change import adwin, cusum, two_windows
 from workbench.models.change.two_windows import Distance
 from workbench.models.change.watcher import Watcher, WatcherParams
 
+_MOST_DRAWN = 6
+
 
 class CusumParams(WatcherParams):
+    column: str | None = column_param("The column to watch.")
     shift: float = param(cusum.SHIFT, "The smallest shift to look for.", unit="deviations", least=0.01, most=3)
     threshold: float = param(
         cusum.THRESHOLD, "The evidence needed. Each 1 more makes false alarms 2.7 times rarer.", least=1, most=300
@@ -38,6 +44,7 @@ class Cusum(Watcher[CusumParams]):
 
 
 class AdwinParams(WatcherParams):
+    column: str | None = column_param("The column to watch.")
     delta: float = param(adwin.DELTA, "Lower gives fewer false alarms, and later reports.", least=1e-9, most=1)
 
 
@@ -62,6 +69,7 @@ class Adwin(Watcher[AdwinParams]):
 
 
 class TwoWindowsParams(WatcherParams):
+    column: str | None = column_param("The column to watch.")
     window: int = param(two_windows.WINDOW, "How many of the latest values to test.", unit="rows", least=10, most=10**6)
     reference: int = param(
         two_windows.REFERENCE,
@@ -96,12 +104,21 @@ class TwoWindows(Watcher[TwoWindowsParams]):
         if self.watched.of_categories and params.distance == "kolmogorov_smirnov":
             raise BoxError(f'{params.distance} needs an order, which "{self.watched.name}" lacks', "distance")
         self._names: dict[float, str] = {}
+        """Of the categories that have bins, which are those that a later change can be about."""
+        self._drawn: dict[float, str] = {}
 
     def make_detector(self) -> two_windows.TwoWindows:
         params, of_categories = self.params, self.watched.of_categories
         return two_windows.TwoWindows(
             params.window, params.reference, params.distance, params.threshold, of_categories=of_categories
         )
+
+    def drawn(self, batch: Batch, values: Floats) -> dict[str, Floats]:
+        """For categories, the shares of the first few."""
+        if not self.watched.of_categories:
+            return super().drawn(batch, values)
+        self._drawn = dict(islice((self._drawn | self._names).items(), _MOST_DRAWN))
+        return {name: np.where(np.isnan(values), np.nan, values == key) for key, name in self._drawn.items()}
 
     def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
         if not self.watched.of_categories:
