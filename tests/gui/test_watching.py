@@ -6,6 +6,13 @@ from tests.gui.test_results import point_at
 from tests.harness import box
 
 
+def read_out(analyst, x, y):
+    """The plot may still be finding its size."""
+    pane = analyst.tab.results.pane
+    point_at(analyst, pane.plot, x, y)
+    return pane.legend.label.text().replace("&nbsp;", " ")
+
+
 def test_changes_are_drawn_and_named_under_the_pointer_and_buckets_are_to_scale(analyst, tmp_path):
     boxes = {"g": box("generate_classes", rows=6000, drift=3000), "nb": box("naive_bayes", "g")}
     boxes |= {"score": box("evaluate", "nb"), "watch": box("cusum", "nb")}
@@ -16,8 +23,8 @@ def test_changes_are_drawn_and_named_under_the_pointer_and_buckets_are_to_scale(
     analyst.wait(lambda: len(analyst.tab.charts.precision.changes.getData()[0]))
     analyst.click("score")
     row = results.pane.changes.getData()[0][0]
-    point_at(analyst, results.pane.plot, row, 50)
-    assert 3000 < row < 3100 and "watch" in results.pane.legend.label.text()
+    assert 3000 < row < 3100
+    analyst.wait(lambda: "change: watch" in read_out(analyst, row, 50))
 
     analyst.click("level")
     low, high = results.pane.plot.viewRange()[1]
@@ -25,6 +32,5 @@ def test_changes_are_drawn_and_named_under_the_pointer_and_buckets_are_to_scale(
 
     analyst.click("bars")
     edges, ((ranges, counts),) = results.pane.view.edges, results.pane.view.columns.values()
-    point_at(analyst, results.pane.plot, edges[:2].mean(), 1)
-    assert f"{ranges[0]}: {counts[0]} rows" in results.pane.legend.label.text().replace("&nbsp;", " ")
+    analyst.wait(lambda: f"{ranges[0]}: {counts[0]} rows" in read_out(analyst, edges[:2].mean(), 1))
     assert results.pane.plot.viewRange()[0] == pytest.approx(edges[[0, -1]])

@@ -1,7 +1,5 @@
 """The cusum, two_windows and adwin boxes."""
 
-from itertools import islice
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,7 +7,7 @@ from workbench.core.batch import Batch
 from workbench.core.box import Port, Site
 from workbench.core.columns import as_text
 from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats
+from workbench.core.kernels import Floats, Ints
 from workbench.core.params import param
 from workbench.core.watched import column_param
 from workbench.models.change import adwin, cusum, two_windows
@@ -117,7 +115,10 @@ class TwoWindows(Watcher[TwoWindowsParams]):
         """For categories, the shares of the first few."""
         if not self.watched.of_categories:
             return super().drawn(batch, values)
-        self._drawn = dict(islice((self._drawn | self._names).items(), _MOST_DRAWN))
+        if room := _MOST_DRAWN - len(self._drawn):
+            is_new = ~np.isin(values, list(self._drawn)) & ~np.isnan(values)
+            firsts = np.flatnonzero(is_new)[np.sort(np.unique(values[is_new], return_index=True)[1])[:room]]
+            self._drawn |= self._named(batch, values, firsts)
         return {name: np.where(np.isnan(values), np.nan, values == key) for key, name in self._drawn.items()}
 
     def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
@@ -125,7 +126,10 @@ class TwoWindows(Watcher[TwoWindowsParams]):
             return []
         keys, places = np.unique(values, return_index=True)
         is_new = np.isin(keys, np.append(self.detector.categories, kept := self.detector.known))
-        texts = as_text(batch.rows.column(self.watched.name).take(places[is_new])).to_pylist()
-        names = self._names | dict(zip(keys[is_new].tolist(), texts, strict=True))
+        names = self._names | self._named(batch, values, places[is_new])
         self._names = {key: names[key] for key in kept.tolist()}
         return [pa.array(map(names.get, self.detector.categories.tolist()), pa.string())]
+
+    def _named(self, batch: Batch, values: Floats, rows: Ints) -> dict[float, str]:
+        texts = as_text(batch.rows.column(self.watched.name).take(rows)).to_pylist()
+        return dict(zip(values[rows].tolist(), texts, strict=True))
