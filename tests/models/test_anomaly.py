@@ -59,7 +59,9 @@ def test_units_offsets_counters_and_identifiers_do_not_matter():
     dressed = judge(dressed | {"serial": np.arange(3000), "id": [f"id {row}" for row in range(3000)]})
     assert found(dressed) == found(plain) and 2501 in found(plain)
     assert dressed.column("it", "score")[32:] == pytest.approx(plain.column("it", "score")[32:], abs=1e-3)
-    assert dressed.box("it").notes == {"counters": "Left out, as they only rise or only fall: serial."}
+    assert dressed.box("it").notes == {
+        "counters": "Left out unless named in columns, as they only rise or fall: serial."
+    }
 
 
 def test_missing_values_are_left_out_and_a_constant_that_moves_is_found():

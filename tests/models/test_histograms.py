@@ -106,7 +106,9 @@ def test_estimates_are_those_of_each_window(method, slack, window, slide):
 
 
 @pytest.mark.parametrize("method", ["equal_width", "equal_frequency"])
-@pytest.mark.parametrize("values", [[5.0] * 90, [0.0] * 60 + list(range(30)), [None] * 20 + [1.0, 2.0] * 45])
+@pytest.mark.parametrize(
+    "values", [[5.0] * 90, [0.0, 5e-324, 1e100] * 30, [0.0] * 60 + list(range(30)), [None] * 20 + [1.0, 2.0] * 45]
+)
 def test_repeated_values_are_drawn_before_any_report(method, values):
     it = run({"rows": pa.table({"x": values}), "it": box("histogram", "rows", method=method)}).box("it")
     drawing, now = it.views()

@@ -169,7 +169,9 @@ class Anomaly(Box[AnomalyParams]):
         self._model = Neighbours(window, numbers, params.seed, stop, drops_counters=params.columns is None)
         self.notes.pop("counters", None)
         if counters := [self._numbers[at] for at in np.flatnonzero(self._model.counters)]:
-            self.notes["counters"] = f"Left out, as they only rise or only fall: {listing(counters)}."
+            self.notes["counters"] = (
+                f"Left out unless named in columns, as they only rise or fall: {listing(counters)}."
+            )
 
     def _judge(self, batch: Batch, rows: Floats2) -> Batches:
         model, past = self._model, self._past

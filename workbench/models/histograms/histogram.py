@@ -22,6 +22,7 @@ from workbench.models.histograms.equal_width import EqualWidth
 
 _REPORTS_A_STEP = 256
 _MOST_QUANTILES = 100
+_NEGLIGIBLE = 1e-12
 
 
 class HistogramParams(Params):
@@ -154,9 +155,9 @@ class Histogram(Box[HistogramParams]):
 
 def _drawing(name: str, edges: Floats, counts: Ints) -> views.Histogram:
     """A bucket of one repeated value has no width to draw, so it joins the one before, or at the start the next."""
-    if edges[-1] - edges[0] <= 1e-12 * abs(edges[0]) + 1e-290:
+    if edges[-1] - edges[0] <= _NEGLIGIBLE * abs(edges[0]) + 1e-290:
         return views.Histogram("Histogram", {name: (pa.array([cell(float(edges[0]))]), counts.sum(keepdims=True))})
-    starts = np.append(0, np.flatnonzero(np.diff(edges) > 0)[1:])
+    starts = np.append(0, np.flatnonzero(np.diff(edges) > _NEGLIGIBLE * (edges[-1] - edges[0]))[1:])
     edges = np.append(edges[starts], edges[-1])
     ranges = pa.array([f"{cell(low)} to {cell(high)}" for low, high in pairwise(edges.tolist())])
     return views.Histogram("Histogram", {name: (ranges, np.add.reduceat(counts, starts))}, edges)
