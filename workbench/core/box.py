@@ -4,7 +4,7 @@ A box is made in two stages. Its constructor checks the parameters against the i
 in `streams`; it is quick, changes nothing, and runs at every edit of a flow. `open` then prepares it for one run.
 
 What a box emits must not depend on how its input is cut into batches. It never sleeps, touches a widget or changes a
-batch that it was given. All its methods are called on one thread.
+batch that it was given. All its methods but `interrupt` are called on one thread.
 """
 
 import sys
@@ -63,11 +63,18 @@ class Order:
     `row`: by position, with ties in the order of `ports`. `port`: all of each port in turn. `arrival`: as they come.
     `time`: as `row`, but each row's position is replaced by the latest time so far in its port's column of `times`,
     or in the hidden time where that is None.
+
+    Whatever the rest do, the ports that are `loaded` are read first, each in full.
     """
 
     by: Literal["row", "port", "arrival", "time"] = "row"
     ports: tuple[str, ...] = ()
     times: Mapping[str, str | None] = field(default_factory=dict)
+    loaded: tuple[str, ...] = ()
+
+    @property
+    def read_first(self) -> tuple[str, ...]:
+        return (*self.loaded, *(self.ports[:-1] if self.by == "port" else ()))
 
 
 @dataclass(frozen=True)
@@ -243,6 +250,9 @@ class Box(Generic[P]):
 
     def tick(self, now: float) -> None:
         """Called about ten times a second, rows or no rows, with the seconds since the run began."""
+
+    def interrupt(self) -> None:
+        """Another thread calls this when Stop will wait no longer for the step that it is in."""
 
     def close(self, ending: Ending) -> None:
         """Release files, and publish or discard what was written. Called when the run is over, or its branch fails."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
 from workbench.core.box import STANDARD_INPUT, Box, Catalog, Port, Site, Source
+from workbench.core.composites import Expansion, expand
 from workbench.core.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
@@ -33,6 +34,8 @@ class Plan:
     flow: Flow
     catalog: Catalog
     graph: Graph
+    expansion: Expansion
+    """How the flow as it was written became `flow`, which has the boxes within instances in place of these."""
     boxes: dict[str, Box[Any]] = field(default_factory=dict)
     wiring: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
@@ -60,7 +63,7 @@ class Plan:
 
     def checked(self) -> "Plan":
         if self.problems:
-            raise FlowError(*self.problems)
+            raise FlowError(*map(self.expansion.blame, self.problems))
         return self
 
     def give_up(self, name: str) -> None:
@@ -96,7 +99,8 @@ def compile_flow(
     marks: bool | None = None,
 ) -> Plan:
     """After an edit: `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
-    plan = Plan(flow, catalog, flow.graph(catalog), dict(running or {}), silent=set(silent))
+    flow = (expansion := expand(flow, catalog)).flow
+    plan = Plan(flow, catalog, flow.graph(catalog), expansion, dict(running or {}), silent=set(silent))
     plan.marks, plan.wiring = flow.terms.shed if marks is None else marks, {name: {} for name in plan.boxes}
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
@@ -180,7 +184,7 @@ def _build(name: str, plan: Plan) -> None:
 
 def _check_in_step(box: Box[Any], plan: Plan) -> None:
     """A keeper numbers its rows on from earlier runs, which upsets an order that goes by their numbers."""
-    sources = set(box.site.sources.values())
+    sources = {source for port, source in box.site.sources.items() if port not in box.order.loaded}
     if len(sources) < 2 or box.order.by not in ("row", "port"):
         return
     for keeper in sorted(it for it in sources if isinstance(plan.boxes[it], Keeper)):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.core import figures
 from workbench.core.batch import END, Batch
-from workbench.core.box import Batches, Box, Ending, Source
+from workbench.core.box import Batches, Box, Catalog, Ending, Source
 from workbench.core.circuit import Circuit
 from workbench.core.compiler import Plan
 from workbench.core.errors import BoxError, Problem, RunError
@@ -147,13 +147,14 @@ class Engine:
             self._circuit.fail(failure.node, failure.problem)
             return 0.0
 
-    def revise(self, flow: Flow) -> Revision:
+    def revise(self, flow: Flow, catalog: Catalog | None = None) -> Revision:
         """What it would take to run this flow from now on. Raises FlowError."""
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
         ended = {name for name, node in self.nodes.items() if node.is_finished}
         loading = {name for name, node in self.nodes.items() if node.merge.is_loading}
         failed = set(filter(None, self.failures))
-        return revise(self.plan, flow, Progress(begun, loading, ended, failed, self._circuit.catching_up))
+        progress = Progress(begun, loading, ended, failed, self._circuit.catching_up)
+        return revise(self.plan, flow, catalog or self.plan.catalog, progress)
 
     def apply(self, revision: Revision) -> None:
         """There must have been no step since it was made."""
@@ -168,6 +169,7 @@ class Engine:
             if self._inside is not None and not self._inside.box.writes:
                 self.abandoned = self._inside
                 self._circuit.opened.remove(self._inside)
+                self._inside.box.interrupt()
             return self.abandoned is not None
 
     def close(self, ending: Ending) -> None:

@@ -12,6 +12,7 @@ from workbench.core.errors import FlowError
 from workbench.core.graph import Graph
 from workbench.core.params import Parameter, describe
 
+MAX_BOXES = 2_000
 MAX_K = 1000
 MAX_RESPONSE_MS = 3_600_000
 MAX_COORDINATE = 1_000_000
@@ -89,8 +90,23 @@ class Note(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Composite:
+    """A model type that is made of boxes. Its ports and parameters stand for theirs, each spelt `box.name`."""
+
+    boxes: Mapping[str, BoxSpec]
+    inputs: Mapping[str, list[str]] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, list[str]] = field(default_factory=dict)
+    canvas: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    notes: str = ""
+
+
+@dataclass(frozen=True)
 class Flow:
-    """Boxes and their wiring. Relative paths in it start from `folder`."""
+    """Boxes and their wiring. Relative paths in it start from `folder`.
+
+    Its own `aggregates`, and those of its `model_types` that are written in SQL, are kept as their text.
+    """
 
     boxes: Mapping[str, BoxSpec] = field(default_factory=dict)
     name: str = ""
@@ -100,6 +116,8 @@ class Flow:
     unknown: Mapping[str, Any] = field(default_factory=dict)
     folder: Path = field(default_factory=Path.cwd)
     canvas_notes: tuple[Note, ...] = ()
+    aggregates: Mapping[str, str] = field(default_factory=dict)
+    model_types: Mapping[str, Composite | str] = field(default_factory=dict)
 
     def arrows(self, catalog: Catalog) -> Iterator[Arrow]:
         """Every wire as written, with default ports spelt out where the box is known."""

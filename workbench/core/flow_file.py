@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ from workbench.core.errors import FlowError, Problem, suggest
 from workbench.core.figures import exact_size, parse_size
 from workbench.core.files import guess_encoding, save
 from workbench.core.flow import (
+    MAX_BOXES,
     MAX_COORDINATE,
     MAX_K,
     MAX_RESPONSE_MS,
     BoxSpec,
+    Composite,
     Flow,
     Note,
     Policy,
@@ -32,16 +35,22 @@ FLOW_KEYS = (
     "memory",
     "shed",
     "notes",
+    "aggregates",
+    "model_types",
     "boxes",
     "canvas",
     "canvas_notes",
 )
 BOX_KEYS = ("run", "on", "using")
+TYPE_KEYS = ("notes", "inputs", "outputs", "parameters", "boxes", "canvas")
 MAX_BYTES = 10_000_000
-MAX_BOXES = 2_000
 
 
-def load_flow(path: str | Path, *, shown_as: str = "") -> Flow:
+def parse_json(text: str, folder: Path) -> Flow:
+    return from_json(json.loads(text, object_pairs_hook=_unique_keys), folder)
+
+
+def load_flow(path: str | Path, *, shown_as: str = "", parse: Callable[[str, Path], Flow] = parse_json) -> Flow:
     """Read a flow file. This runs nothing, and accepts boxes and keys that it does not know."""
     path, name = Path(path), shown_as or path
     try:
@@ -51,8 +60,7 @@ def load_flow(path: str | Path, *, shown_as: str = "") -> Flow:
             raise FlowError("it is a zip archive; unpack it, and use the flow.json in it")
         if len(data) > MAX_BYTES:
             raise FlowError(f"a flow file is at most {MAX_BYTES // 10**6} MB")
-        text = data.decode(guess_encoding(data))
-        return from_json(json.loads(text, object_pairs_hook=_unique_keys), path.absolute().parent)
+        return parse(data.decode(guess_encoding(data)), path.absolute().parent)
     except OSError as error:
         raise FlowError(f"cannot open {name}: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -98,25 +106,43 @@ def from_json(document: Any, folder: Path) -> Flow:
         raise FlowError(f"it holds a value that JSON cannot: {error}") from None
     for key in ("name", "notes"):
         _expect(isinstance(document.get(key, ""), str), f'"{key}" must be text')
-    boxes, canvas = document["boxes"], document.get("canvas", {})
-    _expect(isinstance(boxes, dict), '"boxes" must be an object that maps names to boxes')
-    _expect(len(boxes) <= MAX_BOXES, f"a flow has at most {MAX_BOXES:,} boxes")
-    names = list(boxes)
-    for index, name in enumerate(names):
-        check_box_name(name, names[:index])
-    _expect(isinstance(canvas, dict) and all(map(_is_point, canvas.values())), '"canvas" must map box names to [x, y]')
+    aggregates, types = document.get("aggregates", {}), document.get("model_types", {})
+    _expect(_maps_to(aggregates, _is_text), '"aggregates" must be an object that maps names to their text')
+    _expect(isinstance(types, dict), '"model_types" must be an object that maps names to model types')
     notes = document.get("canvas_notes", [])
     is_listed = isinstance(notes, list) and len(notes) <= MAX_BOXES and all(map(_is_note, notes))
     _expect(is_listed, f'"canvas_notes" must be a list of up to {MAX_BOXES:,} like {{"text": "…", "at": [x, y]}}')
     return Flow(
-        boxes={name: _box(name, spec) for name, spec in boxes.items()},
+        boxes=_boxes(document),
         name=document.get("name", ""),
         terms=_terms(document),
         notes=document.get("notes", ""),
-        canvas={name: (x, y) for name, (x, y) in canvas.items()},
+        canvas=_canvas(document),
         unknown={key: value for key, value in document.items() if key not in FLOW_KEYS},
         folder=folder,
         canvas_notes=tuple(Note(note["text"], tuple(note["at"])) for note in notes),
+        aggregates=aggregates,
+        model_types={name: it if isinstance(it, str) else _composite(name, it) for name, it in types.items()},
+    )
+
+
+def to_json(flow: Flow) -> dict[str, Any]:
+    """What is usual or empty is left out, but for k and the boxes."""
+    terms = flow.terms._asdict() | {"memory": flow.terms.memory and exact_size(flow.terms.memory)}
+    entries = {
+        "name": flow.name,
+        **{key: it for key, it in terms.items() if key == "k" or it != getattr(Terms(), key)},
+        "notes": flow.notes,
+        "aggregates": flow.aggregates,
+        "model_types": {name: it if isinstance(it, str) else _type_json(it) for name, it in flow.model_types.items()},
+        "boxes": _statements(flow.boxes),
+        "canvas": flow.canvas,
+        "canvas_notes": [note._asdict() for note in flow.canvas_notes],
+    }
+    return (
+        {"mmdl": FORMAT_VERSION}
+        | {key: it for key, it in entries.items() if it or key in ("k", "boxes")}
+        | dict(flow.unknown)
     )
 
 
@@ -126,25 +152,65 @@ def to_text(flow: Flow) -> str:
     def dump(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
-    def block(entries: dict[str, str], indent: str) -> str:
-        lines = ",\n".join(f"{indent}  {dump(key)}: {text}" for key, text in entries.items())
-        return f"{{\n{lines}\n{indent}}}" if entries else "{}"
+    def block(value: Any, path: tuple[str, ...]) -> str:
+        indent, is_type = "  " * len(path), path[:1] == ("model_types",) and isinstance(value, dict)
+        if path == ("canvas_notes",):
+            return "[\n" + ",\n".join(f"    {dump(note)}" for note in value) + "\n  ]"
+        is_spread = path in ((), ("aggregates",), ("boxes",), ("canvas",))
+        if not value or not (is_spread or (is_type and path[2:] in ((), ("boxes",)))):
+            return dump(value)
+        lines = (f"{indent}  {dump(key)}: {block(it, (*path, key))}" for key, it in value.items())
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
-    def statement(spec: BoxSpec) -> str:
-        optional = {key: value for key, value in (("on", spec.on), ("using", spec.using)) if value}
-        return dump({"run": spec.run, **optional, **spec.unknown})
+    return block(to_json(flow), ()) + "\n"
 
-    entries = {"mmdl": dump(FORMAT_VERSION)}
-    entries |= {"name": dump(flow.name)} if flow.name else {}
-    terms = flow.terms._asdict() | {"memory": flow.terms.memory and exact_size(flow.terms.memory)}
-    entries |= {key: dump(it) for key, it in terms.items() if key == "k" or it != getattr(Terms(), key)}
-    entries |= {"notes": dump(flow.notes)} if flow.notes else {}
-    entries |= {"boxes": block({name: statement(spec) for name, spec in flow.boxes.items()}, "  ")}
-    entries |= {"canvas": block({name: dump(at) for name, at in flow.canvas.items()}, "  ")} if flow.canvas else {}
-    notes = ",\n".join(f"    {dump(note._asdict())}" for note in flow.canvas_notes)
-    entries |= {"canvas_notes": f"[\n{notes}\n  ]"} if notes else {}
-    entries |= {key: dump(value) for key, value in flow.unknown.items()}
-    return block(entries, "") + "\n"
+
+def _statements(boxes: Mapping[str, BoxSpec]) -> dict[str, Any]:
+    return {
+        name: {
+            "run": spec.run,
+            **{key: it for key, it in (("on", spec.on), ("using", spec.using)) if it},
+            **spec.unknown,
+        }
+        for name, spec in boxes.items()
+    }
+
+
+def _type_json(composite: Composite) -> dict[str, Any]:
+    entries = {key: getattr(composite, key) for key in TYPE_KEYS} | {"boxes": _statements(composite.boxes)}
+    return {key: it for key, it in entries.items() if it or key == "boxes"}
+
+
+def _composite(name: str, document: Any) -> Composite:
+    def is_list(value: Any) -> bool:
+        return isinstance(value, list) and bool(value) and all(map(_is_text, value))
+
+    try:
+        _expect(isinstance(document, dict) and "boxes" in document, 'it must be its text, or an object with "boxes"')
+        for key in document:
+            _expect(key in TYPE_KEYS, f'unknown key "{key}"{suggest(key, TYPE_KEYS)}')
+        inputs, outputs, parameters = (document.get(key, {}) for key in ("inputs", "outputs", "parameters"))
+        _expect(_maps_to(inputs, is_list), '"inputs" must map names to lists such as ["box.port"]')
+        _expect(_maps_to(outputs, _is_text), '"outputs" must map names to streams')
+        _expect(_maps_to(parameters, is_list), '"parameters" must map names to lists such as ["box.parameter"]')
+        _expect(_is_text(notes := document.get("notes", "")), '"notes" must be text')
+        return Composite(_boxes(document), inputs, outputs, parameters, _canvas(document), notes)
+    except FlowError as error:
+        raise FlowError(f'model type "{name}": {error}') from None
+
+
+def _boxes(document: dict[str, Any]) -> dict[str, BoxSpec]:
+    _expect(isinstance(boxes := document["boxes"], dict), '"boxes" must be an object that maps names to boxes')
+    _expect(len(boxes) <= MAX_BOXES, f"a flow has at most {MAX_BOXES:,} boxes")
+    names = list(boxes)
+    for index, name in enumerate(names):
+        check_box_name(name, names[:index])
+    return {name: _box(name, spec) for name, spec in boxes.items()}
+
+
+def _canvas(document: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    _expect(_maps_to(canvas := document.get("canvas", {}), _is_point), '"canvas" must map box names to [x, y]')
+    return {name: (x, y) for name, (x, y) in canvas.items()}
 
 
 def _terms(document: dict[str, Any]) -> Terms:
@@ -175,6 +241,14 @@ def _box(name: str, spec: Any) -> BoxSpec:
 def _expect(holds: bool, message: str, box: str | None = None) -> None:
     if not holds:
         raise FlowError(Problem(box, message))
+
+
+def _maps_to(value: Any, fits: Callable[[Any], bool]) -> bool:
+    return isinstance(value, dict) and all(map(fits, value.values()))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
 
 
 def _is_number(value: Any) -> bool:

@@ -32,7 +32,8 @@ class Merge:
 
     def __init__(self, order: Order, ports: list[str], queues: Queues) -> None:
         self._by, self._times, self._queues = order.by, order.times, queues
-        self.ports = [*(port for port in order.ports if port in ports), *(p for p in ports if p not in order.ports)]
+        self.ports = [port for port in dict.fromkeys((*order.loaded, *order.ports, *ports)) if port in ports]
+        self._first = set(self.ports[:-1] if order.by == "port" else order.loaded)
         self._frontier = dict.fromkeys(self.ports, 0)
         self._held: dict[str, deque[_Held]] = {port: deque() for port in self.ports}
         self.rows_on = dict.fromkeys(self.ports, 0)
@@ -54,7 +55,7 @@ class Merge:
     @property
     def is_loading(self) -> bool:
         """A port that is read first has not ended."""
-        return self._by == "port" and any(self._frontier[port] != END for port in self.ports[:-1])
+        return any(self._frontier[port] != END for port in self._first)
 
     @property
     def can_release(self) -> bool:
@@ -93,7 +94,7 @@ class Merge:
 
     def release(self) -> Release:
         limits = {port: limit for port in self.holding() if self._held[port][0].first < (limit := self._limit(port))}
-        if self._by in ("port", "arrival"):
+        if self._by in ("port", "arrival") or self._first & limits.keys():
             return {port: [self._pop(port, END)] for port in list(limits)[:1]}
         cut = min((self._cut(port) for port in limits), default=END)
         released: Release = {}
@@ -120,10 +121,10 @@ class Merge:
     def _limit_from(self, other: str, port: str) -> int:
         frontier = self._frontier[other]
         other_first = self.ports.index(other) < self.ports.index(port)
+        if frontier != END and (other in self._first or port in self._first):
+            return 0 if other_first else END
         if frontier == END or self._by == "arrival":
             return END
-        if self._by == "port":
-            return 0 if other_first else END
         return frontier if other_first else frontier + 1
 
     def _cut(self, port: str) -> int:

@@ -17,6 +17,7 @@ import pyarrow as pa
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Batches, Box, Ending, Order, Output, Port, Site, Source
 from workbench.core.compiler import Plan
+from workbench.core.composites import Expansion
 from workbench.core.engine import Engine
 from workbench.core.flow import Flow, Policy
 from workbench.core.graph import Graph
@@ -115,7 +116,8 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
     """From empty queues, until the last arrival has been dealt with. It yields after every step."""
     clock, start = _Clock(), min((arrival.due for arrival in load.arrivals), default=0.0)
     edges = [(source, name) for name, costs in load.boxes.items() for source, _ in costs.wiring.values()]
-    plan = Plan(Flow(), {}, Graph(load.boxes, edges), wiring={name: dict(c.wiring) for name, c in load.boxes.items()})
+    plan = Plan(Flow(), {}, Graph(load.boxes, edges), Expansion(Flow()))
+    plan.wiring = {name: dict(costs.wiring) for name, costs in load.boxes.items()}
     for name, costs in load.boxes.items():
         own = [each._replace(due=each.due - start) for each in load.arrivals if each.source == name]
         plan.boxes[name] = _Worker(costs, clock) if costs.wiring else _Feeder(costs, clock, own)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.core.batch import Stream
-from workbench.core.box import Box, Site, Source
+from workbench.core.box import Box, Catalog, Site, Source
 from workbench.core.compiler import Plan, compile_flow
+from workbench.core.composites import expand
 from workbench.core.errors import FlowError, Problem
 from workbench.core.flow import Flow
 from workbench.core.history.keeper import Keeper
@@ -34,25 +35,30 @@ class Progress(NamedTuple):
     catching_up: set[str]
 
 
-def revise(old: Plan, flow: Flow, progress: Progress) -> Revision:
+def revise(old: Plan, written: Flow, catalog: Catalog, progress: Progress) -> Revision:
     """Changes nothing, and raises FlowError if the edit cannot apply."""
-    changes = {name: _changes(old, flow, name) for name in flow.boxes}
+
+    def compiled(sources: Mapping[str, Box[Any]]) -> Plan:
+        return compile_flow(written, catalog, sources, silent=old.silent & set(sources), marks=old.marks).checked()
+
+    flow = expand(written, catalog).flow
+    changes = {name: _changes(old, flow, name, catalog) for name in flow.boxes}
     same = {name for name in flow.boxes if _is_as_it_was(old, flow, name, changes)}
     tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
     sources = {name: box for name in tunable if isinstance(box := old.boxes.get(name), Source)}
     same |= sources.keys()  # a source's pace does not change its rows
     tunable -= progress.ended - same  # no row is left for a change to apply to
-    plan = _compile(old, flow, {name: box for name, box in sources.items() if not changes[name]})
+    plan = compiled({name: box for name, box in sources.items() if not changes[name]})
     going_on = {name: it for name, box in sources.items() if _ends_alike(box, it := plan.boxes[name])}
     while True:
         if any((plan.boxes[name] is box) != (name in going_on) for name, box in sources.items()):
-            plan = _compile(old, flow, {name: sources[name] for name in going_on})
+            plan = compiled({name: sources[name] for name in going_on})
         for name in progress.failed & set(changes):
             if same >= {name, *plan.graph.upstream(name)}:
                 plan.give_up(name)
         kept = {name: box for name, box in going_on.items() if name not in plan.given_up}
         for name, box in plan.boxes.items():
-            loaded = {each for port in _read_first(box) for each in _behind(plan, name, port)}
+            loaded = {each for port in box.order.read_first for each in _behind(plan, name, port)}
             if name in progress.catching_up:
                 loaded = plan.graph.upstream(name)
             may = name in tunable and name not in plan.given_up and box.inputs and loaded <= same & kept.keys()
@@ -70,14 +76,12 @@ def _ends_alike(running: Source[Any], fresh: Box[Any]) -> bool:
     return isinstance(fresh, Source) and fresh.endless == running.endless
 
 
-def _compile(old: Plan, flow: Flow, sources: Mapping[str, Box[Any]]) -> Plan:
-    return compile_flow(flow, old.catalog, sources, silent=old.silent & set(sources), marks=old.marks).checked()
-
-
-def _changes(old: Plan, flow: Flow, name: str) -> set[str] | None:
+def _changes(old: Plan, flow: Flow, name: str, catalog: Catalog) -> set[str] | None:
     """The live parameters that have changed, or None if anything else has but its inputs."""
     before, now = old.flow.boxes.get(name), flow.boxes[name]
     if before is None or before.run != now.run or now.run not in old.catalog or now.unknown:
+        return None
+    if catalog.get(now.run) is not old.catalog[now.run]:  # what it is defined by has changed
         return None
     declared = describe(old.catalog[now.run].params_model)
     one, other = (_settled(each, name, old) for each in (old.flow, flow))
@@ -125,10 +129,6 @@ def _shape(stream: Stream) -> Stream:
     return replace(stream, name="", draws=0, charted=())
 
 
-def _read_first(box: Box[Any]) -> tuple[str, ...]:
-    return box.order.ports[:-1] if box.order.by == "port" else ()
-
-
 def _behind(plan: Plan, name: str, port: str) -> set[str]:
     writer, _ = plan.wiring[name][port]
     return {writer, *plan.graph.upstream(writer)}
@@ -142,7 +142,7 @@ def _to_read_again(plan: Plan, kept: Collection[str], progress: Progress) -> set
             if port in plan.routes.get(name, ()):
                 continue
             behind = _behind(plan, name, port).intersection(kept)
-            needs_all = port in _read_first(plan.boxes[name]) or name in progress.loading
+            needs_all = port in plan.boxes[name].order.read_first or name in progress.loading
             if not (writer in kept and writer in progress.ended) and not (needs_all and behind & progress.begun):
                 continue
             sources = {each: it for each in behind if isinstance(it := plan.boxes[each], Source)}

@@ -10,11 +10,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog, Ending
+from workbench.core.box import Box, Catalog, Ending
 from workbench.core.compiler import Plan, compile_flow
+from workbench.core.composites import expand
 from workbench.core.engine import DEFAULT_BATCH_ROWS, Abandoned, Engine
 from workbench.core.errors import FlowError, Problem, RunError, explain
 from workbench.core.flow import Flow, Terms
+from workbench.core.folding import folded
 from workbench.core.forecast import Forecaster
 from workbench.core.monitor import Monitor
 from workbench.core.queues import DEFAULT_MEMORY
@@ -74,7 +76,7 @@ class Run:
         self._askers: list[queue.SimpleQueue[Snapshot]] = []
         self._stopping = False
         self._stopped_at = math.inf
-        self._edits: list[Flow] = []
+        self._edits: list[tuple[Flow, Catalog]] = []
         self._edits_done, self._refusal = 0, tuple[Problem, ...]()
         self._preparer = ThreadPoolExecutor(1, "preparer")
         self._admitted = ExitStack()
@@ -94,16 +96,16 @@ class Run:
     def steer(self, terms: Terms) -> None:
         self._commands.put(lambda: setattr(self, "_terms", terms))
 
-    def edit(self, flow: Flow) -> None:
+    def edit(self, flow: Flow, catalog: Catalog | None = None) -> None:
         """Run this flow from now on, if it can be. Snapshots tell how that went."""
 
         def prepare() -> None:
-            for box in {self._catalog[spec.run] for spec in flow.boxes.values() if spec.run in self._catalog} - warm:
+            for box in _kinds(flow, known) - _kinds(self._flow, self._catalog):
                 with suppress(Exception):  # it will be told when the box opens
                     box.warm_up()
-            self._commands.put(lambda: self._edits.append(flow))
+            self._commands.put(lambda: self._edits.append((flow, known)))
 
-        warm = {self._catalog.get(spec.run) for spec in self._flow.boxes.values()}
+        known = catalog or self._catalog
         with suppress(RuntimeError):  # the run is over
             self._preparer.submit(prepare)
 
@@ -208,23 +210,23 @@ class Run:
         if self._monitor is None:
             return Snapshot(State.STOPPED)
         self._monitor.sample(last=True)
-        return self._monitor.snapshot(State.FAILED if engine.failures else State(ending), list(engine.nodes))
+        return _shown(engine, self._monitor, State.FAILED if engine.failures else State(ending), None)
 
     def _note_sources(self, engine: Engine) -> None:
         self._is_live = any(source.live for source in engine.sources)
         self.is_open_ended = self._is_live or any(source.endless for source in engine.sources)
 
-    def _apply(self, flow: Flow, engine: Engine, monitor: Monitor) -> None:
+    def _apply(self, flow: Flow, catalog: Catalog, engine: Engine, monitor: Monitor) -> None:
         try:
-            revision, before = engine.revise(flow), dict(engine.nodes)
+            revision, before = engine.revise(flow, catalog), dict(engine.nodes)
             self._admitted.enter_context(self._admit(revision.plan))
         except FlowError as error:
-            self._refusal = error.problems
+            self._refusal = tuple(map(engine.plan.expansion.blame, error.problems))
         else:
             engine.apply(revision)
             monitor.after_edit(before)
             self._note_sources(engine)
-            self._flow, self._refusal = flow, ()
+            self._flow, self._catalog, self._refusal = flow, catalog, ()
         self._edits_done += 1
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
@@ -232,8 +234,8 @@ class Run:
         published_at = shown_to = -_PUBLISH_SECONDS
         while not self._stopping:
             if self._edits:
-                self._apply(self._edits.pop(0), engine, monitor)
-                publish(monitor.snapshot(State.RUNNING if self._paused_at is None else State.PAUSED, self._watched))
+                self._apply(*self._edits.pop(0), engine, monitor)
+                publish(_shown(engine, monitor, State.PAUSED if self._paused_at else State.RUNNING, self._watched))
             self._keep_terms(engine, monitor)
             paused = self._paused_at is not None
             wait = _PUBLISH_SECONDS if paused else engine.step()
@@ -242,11 +244,11 @@ class Run:
             monitor.sample()
             state = State.PAUSED if paused else State.RUNNING
             while self._askers:
-                self._askers.pop().put(monitor.snapshot(state, list(engine.nodes)))
+                self._askers.pop().put(_shown(engine, monitor, state, None))
             has_news = self._is_live and wait > 0 and engine.last_active > shown_to
             until_due = published_at + (_LIVE_PUBLISH_SECONDS if has_news else _PUBLISH_SECONDS) - time.perf_counter()
             if until_due <= 0:
-                publish(monitor.snapshot(state, self._watched))
+                publish(_shown(engine, monitor, state, self._watched))
                 published_at, shown_to = time.perf_counter(), engine.last_active
             if forecaster is not None:
                 wait, monitor.forecast = forecaster.use(wait), forecaster.latest
@@ -289,6 +291,19 @@ class Run:
         elif not paused and self._paused_at is not None:
             self._paused_for += time.perf_counter() - self._paused_at
             self._paused_at = None
+
+
+def _kinds(flow: Flow, catalog: Catalog) -> set[type[Box[Any]]]:
+    with suppress(FlowError):  # it will be refused when it is compiled
+        flow = expand(flow, catalog).flow
+    return {catalog[spec.run] for spec in flow.boxes.values() if spec.run in catalog}
+
+
+def _shown(engine: Engine, monitor: Monitor, state: State, watched: list[str] | None) -> Snapshot:
+    """With the views of the `watched` boxes, or of all."""
+    expansion = engine.plan.expansion
+    names = [name for name in engine.nodes if watched is None or expansion.owner(name) in watched]
+    return folded(monitor.snapshot(state, names), expansion)
 
 
 def report(snapshot: Snapshot) -> dict[str, Any]:

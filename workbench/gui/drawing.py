@@ -11,7 +11,7 @@ from workbench.core import flow_file
 from workbench.core.batch import Kind, Stream
 from workbench.core.compiler import refusal
 from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow, BoxSpec, Flow, rounded
+from workbench.core.flow import MAX_BOXES, Arrow, BoxSpec, Flow, rounded
 from workbench.core.graph import Graph
 from workbench.gui.layout import COLUMN, NEAR_X, NEAR_Y, ROW, laid_out
 
@@ -158,8 +158,8 @@ def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
 
 def joined(flow: Flow, part: Flow) -> Flow:
     """The new boxes and notes are the last, renamed and moved aside where they would clash. Raises FlowError."""
-    if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > flow_file.MAX_BOXES:
-        raise FlowError(f"a flow has at most {flow_file.MAX_BOXES:,} boxes, and as many notes")
+    if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > MAX_BOXES:
+        raise FlowError(f"a flow has at most {MAX_BOXES:,} boxes, and as many notes")
     names: dict[str, str] = {}
     for name, spec in part.boxes.items():
         names[name] = flow.free_name(name)

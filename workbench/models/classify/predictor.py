@@ -325,7 +325,8 @@ class Predictor(Box[P]):
             return self._late.add(learn)
         if self.is_tested_first:
             return Lesson.tested_first(learn)
-        return Lesson(learn, wide["classify"], np.searchsorted(learn.position, wide["classify"].position))
+        ask = wide["classify"].part(0)  # not the same batch as learn, even if one stream is wired to both
+        return Lesson(learn, ask, np.searchsorted(learn.position, ask.position))
 
     def _evict(self) -> None:
         kept = self.encoder.recent()

@@ -65,7 +65,10 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
     split = f"split at {_DELIMITER_NAMES.get(delimiter, delimiter)}"
     rows = records.sample(lines[skip:], delimiter, _SAMPLE_ROWS)
     may_be_baskets = (
-        format is None and not options.header and not any(any(row.quoted) for row in rows[:1] if len(rows) < 4)
+        format is None
+        and not options.header
+        and not options.names
+        and not any(any(row.quoted) for row in rows[:1] if len(rows) < 4)
     )
     if format == "baskets" or (may_be_baskets and baskets.looks_like_baskets([row.cells for row in rows], delimiter)):
         if format is None and start.is_live and len(rows) < _LIVE_BASKET_ROWS:
