@@ -16,6 +16,7 @@ from workbench.core.columns import require
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.core.params import Params
+from workbench.core.sql_tokens import ClauseError
 
 _CLOCK_FUNCTIONS = frozenset(
     {
@@ -175,3 +176,28 @@ def _database() -> Any:
         "SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection
+
+
+def tree_of(text: str) -> dict[str, Any]:
+    """DuckDB's syntax tree of one expression, with locations in bytes. Raises ClauseError, with an offset in bytes."""
+    before = "SELECT 1 WHERE ("
+    tree = _serialized(f"{before}{text}\n)")
+    if tree["error"]:
+        raise ClauseError(tree["error_message"], max(0, int(tree.get("position", 0)) - len(before)))
+    expression = tree["statements"][0]["node"]["where_clause"]
+    for node in _walk(expression):
+        if "query_location" in node:
+            node["query_location"] -= len(before)
+    return expression
+
+
+def text_of(expression: dict[str, Any]) -> str:
+    """The SQL for a tree such as `tree_of` gives."""
+    query = _serialized("SELECT 1")
+    query["statements"][0]["node"]["select_list"] = [expression]
+    text = _connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
+    return text.removeprefix("SELECT ")
+
+
+def _serialized(query: str) -> dict[str, Any]:
+    return json.loads(_connect().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
