@@ -1,8 +1,16 @@
 """Every box there is, in the order of the palette."""
 
+import functools
+import json
+from collections import ChainMap
+from pathlib import Path
 from typing import Any
 
+from workbench.core import flow_file
 from workbench.core.box import Box, Catalog
+from workbench.core.composites import faulty_type, model_type
+from workbench.core.flow import Flow
+from workbench.core.graph import Graph
 from workbench.models.change import boxes as change
 from workbench.models.classify.bagging import Bagging
 from workbench.models.classify.decision_tree import DecisionTree
@@ -48,6 +56,9 @@ from workbench.streams.reshape.standardize import Standardize
 from workbench.streams.reshape.union import Union
 from workbench.streams.reshape.verticalize import Verticalize
 from workbench.streams.sequences import boxes as sequences
+from workbench.streams.sql.model import sql_model_type
+from workbench.streams.sql.query import Sql
+from workbench.streams.sql.table import Table
 from workbench.streams.writing.write_file import WriteFile
 
 _BOXES: tuple[type[Box[Any]], ...] = (
@@ -58,6 +69,7 @@ _BOXES: tuple[type[Box[Any]], ...] = (
     GenerateHyperplane,
     GenerateBaskets,
     GenerateBlobs,
+    Table,
     Select,
     Filter,
     Compute,
@@ -69,6 +81,7 @@ _BOXES: tuple[type[Box[Any]], ...] = (
     Baskets,
     Verticalize,
     History,
+    Sql,
     Aggregate,
     Join,
     Lookup,
@@ -104,3 +117,40 @@ _BOXES: tuple[type[Box[Any]], ...] = (
 )
 
 CATALOG: Catalog = {box.name: box for box in _BOXES}
+
+
+def catalog_of(flow: Flow) -> Catalog:
+    """With the flow's own model types, and a sql box that knows its aggregates."""
+    if not flow.aggregates and not flow.model_types:
+        return CATALOG
+    own = flow_file.to_json(Flow(aggregates=flow.aggregates, model_types=flow.model_types))
+    return _with_definitions(json.dumps(own))
+
+
+@functools.lru_cache(64)
+def _with_definitions(document: str) -> Catalog:
+    flow, own = flow_file.parse_json(document, Path()), dict[str, type[Box[Any]]]()
+    catalog, aggregates = ChainMap(own, dict(CATALOG)), tuple(flow.aggregates.items())
+    own |= {Sql.name: _knowing(aggregates, "", "")} if aggregates else {}
+    types = {name: it for name, it in flow.model_types.items() if name not in CATALOG}
+    uses = [(spec.run, name) for name, it in types.items() if not isinstance(it, str) for spec in it.boxes.values()]
+    graph = Graph(types, uses)
+    caught = {name for group, _ in graph.cycles() for name in group}
+    for name in graph.in_order():
+        if name in caught:
+            own[name] = faulty_type(name, "there is an instance of itself")
+        else:
+            own[name] = (
+                _knowing(aggregates, name, it) if isinstance(it := types[name], str) else model_type(name, it, catalog)
+            )
+    return catalog
+
+
+@functools.lru_cache(64)
+def _knowing(aggregates: tuple[tuple[str, str], ...], name: str, text: str) -> type[Box[Any]]:
+    """The same class for the same text, so that an edit elsewhere does not restart its boxes."""
+    if name:
+        return sql_model_type(name, text, dict(aggregates))
+    return type(
+        Sql.__name__, (Sql,), {"aggregates": dict(aggregates), "__doc__": Sql.__doc__, "__module__": Sql.__module__}
+    )

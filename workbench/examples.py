@@ -12,7 +12,7 @@ FOLDER = _PACKAGE / "flows" if (_PACKAGE / "flows").is_dir() else _PACKAGE.paren
 
 
 def examples() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(FOLDER.glob("*.json"))}
+    return {path.stem: path for path in sorted(FOLDER.iterdir()) if path.suffix in (".json", ".mmdl")}
 
 
 def locate(flow: str | Path) -> Path:
@@ -20,7 +20,7 @@ def locate(flow: str | Path) -> Path:
     path = Path(flow)
     if path.is_file() or len(path.parts) != 1:
         return path
-    if path.suffix in ("", ".json") and path.stem in examples():
+    if path.suffix in ("", ".json", ".mmdl") and path.stem in examples():
         return examples()[path.stem]
     if not path.suffix and not path.exists():
         raise FlowError(f'no flow file or example "{flow}"{suggest(path.name, examples())}')

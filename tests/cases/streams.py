@@ -13,6 +13,14 @@ from tests.cases.flows import (
 )
 from tests.harness import box
 
+
+def with_query(query):
+    def flow(rows, folder):
+        return with_table(rows, folder) | {"it": box("sql", {"rows": "rows", "tables": "codes"}, query=query)}
+
+    return flow
+
+
 CASES = {
     "read_file": from_file,
     "generate_classes": lambda rows, _: {"it": box("generate_classes", rows=rows, drift=100, drift_width=30)},
@@ -26,6 +34,17 @@ CASES = {
     "filter": on_table(("it", box("filter", "rows", where="x > 0 OR colour = 'red'"))),
     "verticalize": on_table(("it", box("verticalize", "rows", all=True))),
     "verticalize baskets": on_baskets(("it", box("verticalize", "rows", all=True))),
+    "table": lambda rows, _: {"it": box("table", columns="n INT", values=", ".join(["(7)"] * rows))},
+    "sql with a table": with_query(
+        "SELECT x, code, col FROM rows JOIN codes USING (colour), TABLE(verticalize(x, y)) v"
+    ),
+    "sql over rows": with_query("SELECT y - avg(x) OVER (PARTITION BY class ROWS 20 PRECEDING SLIDE 3) FROM rows"),
+    "sql in time": in_time(
+        (
+            "it",
+            box("sql", "rows", query="SELECT max(x) OVER (PARTITION BY y RANGE 2 MINUTES PRECEDING SLIDE 40 S) FROM r"),
+        )
+    ),
     "select": on_table(("it", box("select", "rows", ignore=["y"], rename={"x": "z"}, retype={"x": "text"}))),
     "compute": on_table(("it", box("compute", "rows", formula="x * y"))),
     "sample": on_table(("it", box("sample", "rows", fraction=0.5))),

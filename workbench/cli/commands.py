@@ -1,4 +1,4 @@
-"""`workbench run` and `workbench check`."""
+"""`workbench run`, `check` and `convert`."""
 
 import json
 import signal
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from workbench import examples
-from workbench.catalog import CATALOG
+from workbench import documents, examples
+from workbench.catalog import catalog_of
 from workbench.cli import terminal
 from workbench.cli.terminal import complain
 from workbench.core.compiler import compile_flow
@@ -18,7 +18,7 @@ from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import count
 from workbench.core.files import Replacement, same_file
 from workbench.core.flow import Flow, starts_from_flow
-from workbench.core.flow_file import load_flow, looks_like_flow
+from workbench.core.flow_file import looks_like_flow
 from workbench.core.params import describe
 from workbench.core.run import Run, report
 from workbench.core.snapshot import State
@@ -29,7 +29,7 @@ DONE, FAILED, WRONG = range(3)
 
 def load(name: str, settings: Sequence[str]) -> Flow:
     """A flow with its `--set` options applied."""
-    flow = load_flow(examples.locate(name))
+    flow = documents.load(examples.locate(name))
     for setting in settings:
         where, equals, text = setting.partition("=")
         box, dot, key = where.partition(".")
@@ -37,7 +37,7 @@ def load(name: str, settings: Sequence[str]) -> Flow:
             raise FlowError(f'--set takes BOX.PARAM=VALUE, not "{setting}"')
         if box not in flow.boxes:
             raise FlowError(f'--set: no box named "{box}"{suggest(box, flow.boxes)}')
-        box_type = CATALOG.get(flow.boxes[box].run)
+        box_type = catalog_of(flow).get(flow.boxes[box].run)
         parameter = describe(box_type.params_model).get(key) if box_type else None
         value = parameter.parse(text) if parameter else text
         if parameter and parameter.is_file and value:
@@ -46,8 +46,19 @@ def load(name: str, settings: Sequence[str]) -> Flow:
     return flow
 
 
+def convert(source: str, target: Path) -> int:
+    if target.suffix.lower() not in (".json", ".mmdl"):
+        raise FlowError(f"{target} must end in .json or .mmdl")
+    if same_file(path := examples.locate(source), target):
+        raise FlowError(f"{target} would replace itself, and lose its comments and layout")
+    if target.exists() and not (documents.is_text(target) or looks_like_flow(target)):
+        raise FlowError(f"{target} is there already, and is not a flow")
+    documents.store(documents.load(path), target)
+    return DONE
+
+
 def check(flow: Flow) -> int:
-    plan = compile_flow(flow, CATALOG).checked()
+    plan = compile_flow(flow, catalog_of(flow)).checked()
     lines = [f"The flow is valid: {count(len(flow.boxes), 'box', 'boxes')}."]
     for name, box in plan.known.items():
         lines += [f"{name}: reads {path.resolve()}" for path in box.reads]
@@ -66,7 +77,7 @@ def run(
     report_path: Path | None = None,
     page_path: Path | None = None,
 ) -> int:
-    runner = Run(flow, CATALOG, batch_rows=batch_rows, kept_rows=OUTPUT_ROWS if page_path else 0)
+    runner = Run(flow, catalog_of(flow), batch_rows=batch_rows, kept_rows=OUTPUT_ROWS if page_path else 0)
     if report_path and page_path and same_file(report_path, page_path):
         raise FlowError("--report and --html need different files")
     with ExitStack() as drafts:
@@ -89,9 +100,9 @@ def run(
 
 def _begin(option: str, path: Path, flow: Flow, drafts: ExitStack) -> Replacement:
     """Find out before the run, not after it, that a file cannot be written."""
-    boxes = compile_flow(flow, CATALOG).checked().known.values()
+    boxes = compile_flow(flow, catalog_of(flow)).checked().known.values()
     used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
-    if used or any(box.would_read(path.resolve()) for box in boxes) or looks_like_flow(path):
+    if used or any(box.would_read(path.resolve()) for box in boxes) or looks_like_flow(path) or documents.is_text(path):
         raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")

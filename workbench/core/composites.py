@@ -198,7 +198,9 @@ def _replace(name: str, expansion: Expansion, catalog: Catalog) -> None:
         (expansion.inputs, expansion.outputs, expansion.parameters), (inputs, outputs, parameters), strict=True
     ):
         for outer, ends in known.items():
-            known[outer] = [new for box, own in ends for new in (own_ends.get(own, []) if box == name else [(box, own)])]
+            known[outer] = [
+                new for box, own in ends for new in (own_ends.get(own, []) if box == name else [(box, own)])
+            ]
         known |= {(name, own): ends for own, ends in own_ends.items() if owner == name}
 
 

@@ -46,6 +46,7 @@ class _Hints:
     holds: Contents
     box_type: type | None
     settings_of: str
+    lines: bool
     rare: bool
     live: bool
     or_duration: bool
@@ -67,6 +68,7 @@ def param(
     holds: Contents = "table",
     box_type: type | None = None,
     settings_of: str = "",
+    lines: bool = False,
     rare: bool = False,
     live: bool = False,
     or_duration: bool = False,
@@ -76,9 +78,10 @@ def param(
     `null` says what null means. `role` picks the form's editor; a box puts `offered` values in its `choices`.
     A path `holds` some kind of file. With `box_type`, the value names a box of that type, and another parameter may
     hold the `settings_of` that one.
-    The form folds `rare` parameters away until one is set. A `live` one can change without restarting its box.
+    Text may have several `lines`. The form folds `rare` parameters away until one is set. A `live` one can
+    change without restarting its box.
     """
-    hints = _Hints(unit, null, role, holds, box_type, settings_of, rare, live, or_duration, least, above, most)
+    hints = _Hints(unit, null, role, holds, box_type, settings_of, lines, rare, live, or_duration, least, above, most)
     field = pydantic.Field(default, description=help)
     field.metadata += [hints, pydantic.AfterValidator(functools.partial(_within_limits, hints))]
     return field
@@ -157,6 +160,7 @@ class Parameter:
     holds: Contents
     box_type: builtins.type | None
     settings_of: str
+    lines: bool
     rare: bool
     live: bool
     or_duration: bool
@@ -246,6 +250,7 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
             holds=hints.holds,
             box_type=hints.box_type,
             settings_of=hints.settings_of,
+            lines=hints.lines,
             rare=hints.rare,
             holds_numbers=annotation == list[float],
             live=hints.live,

@@ -52,7 +52,7 @@ class Expression:
     def __init__(self, text: str, stream: Stream, field: str) -> None:
         self._field = field
         self._text = f"(\n{text}\n)"
-        self._connection = _connect()
+        self._connection = connect()
         try:
             self.columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
             self.type = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema)).type
@@ -88,7 +88,7 @@ class Expression:
         if bare["error"] or bracketed["error"]:
             reason = bare.get("error_message") or "expected one expression and nothing after it"
             raise BoxError(f"{self._field} is not valid SQL: {reason}", self._field)
-        return list(_walk(bracketed["statements"][0]["node"]["where_clause"]))
+        return list(walk(bracketed["statements"][0]["node"]["where_clause"]))
 
 
 class Condition(Expression):
@@ -107,10 +107,10 @@ def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[st
     for node in nodes:
         if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE"):
             raise BoxError(f"{field} may use only the named columns of one row", field)
-        if (function := node.get("function_name", "").lower()) in _unsteady_functions():
+        if (function := node.get("function_name", "").lower()) in unsteady_functions():
             raise BoxError(f"{field} cannot use {function}(): the result must depend on one row alone", field)
     local = {
-        name for node in nodes if "lhs" in node for each in _walk(node["lhs"]) for name in each.get("column_names", ())
+        name for node in nodes if "lhs" in node for each in walk(node["lhs"]) for name in each.get("column_names", ())
     }
     by_folded = {name.lower(): name for name in stream.schema.names}
     used = [node["column_names"] for node in nodes if node.get("class") == "COLUMN_REF"]
@@ -130,21 +130,21 @@ def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[st
     return names
 
 
-def _walk(tree: Any) -> Iterator[dict[str, Any]]:
+def walk(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _walk(child)
+        yield from walk(child)
 
 
 @functools.cache
-def _unsteady_functions() -> frozenset[str]:
+def unsteady_functions() -> frozenset[str]:
     """Those that depend on other rows, the clock or chance, or give several rows, and the macros built on them."""
     query = (
         "SELECT function_name, bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate'), "
         "string_agg(macro_definition, ' ') FROM duckdb_functions() GROUP BY 1"
     )
-    functions = _connect().execute(query).fetchall()
+    functions = connect().execute(query).fetchall()
     unsteady = {
         *_CLOCK_FUNCTIONS,
         "unnest",
@@ -161,7 +161,13 @@ def _unsteady_functions() -> frozenset[str]:
     return frozenset(unsteady)
 
 
-def _connect() -> Any:
+@functools.cache
+def aggregate_functions() -> frozenset[str]:
+    query = "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type = 'aggregate')"
+    return frozenset(name for (name,) in connect().execute(query).fetchall())
+
+
+def connect() -> Any:
     return _database().cursor()
 
 
@@ -181,11 +187,11 @@ def _database() -> Any:
 def tree_of(text: str) -> dict[str, Any]:
     """DuckDB's syntax tree of one expression, with locations in bytes. Raises ClauseError, with an offset in bytes."""
     before = "SELECT 1 WHERE ("
-    tree = _serialized(f"{before}{text}\n)")
+    tree = serialized(f"{before}{text}\n)")
     if tree["error"]:
         raise ClauseError(tree["error_message"], max(0, int(tree.get("position", 0)) - len(before)))
     expression = tree["statements"][0]["node"]["where_clause"]
-    for node in _walk(expression):
+    for node in walk(expression):
         if "query_location" in node:
             node["query_location"] -= len(before)
     return expression
@@ -193,11 +199,11 @@ def tree_of(text: str) -> dict[str, Any]:
 
 def text_of(expression: dict[str, Any]) -> str:
     """The SQL for a tree such as `tree_of` gives."""
-    query = _serialized("SELECT 1")
+    query = serialized("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [expression]
-    text = _connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
+    text = connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
     return text.removeprefix("SELECT ")
 
 
-def _serialized(query: str) -> dict[str, Any]:
-    return json.loads(_connect().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
+def serialized(query: str) -> dict[str, Any]:
+    return json.loads(connect().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])

@@ -1,0 +1,1 @@
+"""CSL and MMDL text, to and from a flow."""

@@ -1,0 +1,126 @@
+"""From a flow to MMDL text that reads back as the same flow."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from textwrap import indent
+from typing import Any
+
+from workbench.core import flow_file
+from workbench.core.box import Catalog
+from workbench.core.flow import BoxSpec, Composite, Flow
+from workbench.core.sql_tokens import ClauseError
+from workbench.lang.cursor import in_quotes, match_name
+from workbench.lang.reading import CatalogOf, read_text
+
+_RESERVED = {"AS", "ON", "WITH", "USING", "RUN", "SELECT", "KEEPING", "TYPE", "AND"}
+_WIDTH = 100
+_LAST = ("canvas", "canvas_notes")
+
+
+def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
+    """Queries, tables and definitions are in their own syntax, unless something in them would not survive that."""
+    catalog, wanted = catalog_of(flow), json.dumps(flow_file.to_json(flow))
+    for has_queries, has_definitions in ((True, True), (False, True), (False, False)):
+        text = "\n".join(_Writer(flow, catalog, has_queries, has_definitions).lines()).strip() + "\n"
+        with suppress(ClauseError):
+            if json.dumps(flow_file.to_json(read_text(text, flow.folder, catalog_of).flow)) == wanted:
+                break
+    return text
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_value(key)}: {_value(it)}" for key, it in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    return json.dumps(value).upper()
+
+
+def _name(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) and name.upper() not in _RESERVED else in_quotes(name)
+
+
+def _known(name: str, known: Collection[str]) -> str:
+    """One that is not known is in quotes, so that it is not corrected or refused."""
+    return _name(name) if name in known else in_quotes(name) if name and "." not in name else _value(name)
+
+
+def _end(spelt: str) -> str:
+    return ".".join(map(_name, spelt.split(".", 1)))
+
+
+class _Writer:
+    def __init__(self, flow: Flow, catalog: Catalog, has_queries: bool, has_definitions: bool) -> None:
+        self._flow, self._catalog, self._has_queries = flow, catalog, has_queries
+        self._elsewhere = {"mmdl", "boxes", *_LAST, *("aggregates", "model_types") * has_definitions}
+
+    def lines(self) -> Iterator[str]:
+        flow, document = self._flow, flow_file.to_json(self._flow)
+        for key, value in document.items():
+            if key not in self._elsewhere and (key, value) != ("k", 0):
+                yield f"SET {key if key in flow_file.FLOW_KEYS else _value(key)} = {_value(value)};"
+        if "aggregates" in self._elsewhere:
+            yield from (f"\n{text};" for text in flow.aggregates.values())
+            for name, it in flow.model_types.items():
+                yield f"\n{it if isinstance(it, str) else self._composite(name, it)};"
+        yield ""
+        yield from self._statements(flow.boxes)
+        yield ""
+        yield from (f"SET {key} = {_value(document[key])};" for key in _LAST if key in document)
+
+    def _composite(self, name: str, composite: Composite) -> str:
+        def ends(spellings: str | list[str]) -> str:
+            spellings = [spellings] if isinstance(spellings, str) else spellings
+            return _end(spellings[0]) if len(spellings) == 1 else f"[{', '.join(map(_end, spellings))}]"
+
+        parts = [f"  NOTES {_value(composite.notes)}"] * bool(composite.notes)
+        for part in ("inputs", "outputs", "parameters"):
+            pairs = [f"{_name(key)} = {ends(it)}" for key, it in getattr(composite, part).items()]
+            parts += [f"  {part.upper()} ({', '.join(pairs)})"] * bool(pairs)
+        statements = (it if "\n" in it else indent(it, "    ") for it in self._statements(composite.boxes))
+        parts.append("\n".join(["  BOXES (", *statements, "  )"]))
+        parts += [f"  CANVAS {_value(composite.canvas)}"] * bool(composite.canvas)
+        return f"CREATE MODEL TYPE {_name(name)} {{\n" + ",\n".join(parts) + "\n}"
+
+    def _statements(self, boxes: Mapping[str, BoxSpec]) -> Iterator[str]:
+        for name, spec in boxes.items():
+            own, using = _name(name), spec.using
+            is_plain = self._has_queries and not spec.unknown and all(isinstance(it, str) for it in using.values())
+            if is_plain and spec.run == "table" and list(using) == ["columns", "values"]:
+                yield f"CREATE TABLE {own} ({using['columns']});"
+                yield from [f"INSERT INTO {own} VALUES {using['values']};"] * bool(using["values"])
+            elif is_plain and spec.run == "sql" and list(using) == ["query"] and _names_its_stream(spec):
+                yield f"CREATE STREAM {own} AS\n  {using['query']};"
+            else:
+                yield self._run(own, spec, boxes)
+
+    def _run(self, name: str, spec: BoxSpec, boxes: Collection[str]) -> str:
+        def streams(on: str | list[str]) -> str:
+            if not isinstance(on, str):
+                return f"[{', '.join(map(streams, on))}]"
+            is_plain = on.partition(".")[0] in boxes and not on.endswith(".")
+            return _end(on) if is_plain else _value(on)
+
+        kind = self._catalog.get(spec.run)
+        ports, declared = (
+            [it.name for it in kind.inputs] if kind else [],
+            kind.params_model.model_fields if kind else {},
+        )
+        head = f"CREATE STREAM {name} AS RUN {_known(spec.run, self._catalog)}"
+        if isinstance(spec.on, Mapping):
+            head += f" ON ({', '.join(f'{_known(port, ports)} = {streams(it)}' for port, it in spec.on.items())})"
+        elif spec.on:
+            head += f" ON {streams(spec.on)}"
+        tail = ", ".join(f"{_known(key, declared)} = {_value(it)}" for key, it in spec.using.items())
+        tail = f"USING ({tail})" * bool(tail) + f" KEEPING {_value(spec.unknown)}" * bool(spec.unknown)
+        return f"{head}{(' ' if len(head + tail) < _WIDTH else chr(10) + '  ') * bool(tail)}{tail.strip()};"
+
+
+def _names_its_stream(spec: BoxSpec) -> bool:
+    stream = spec.on.get("rows") if isinstance(spec.on, Mapping) else spec.on
+    words = re.findall(r'"([^"]+)"|(\w+)', spec.using["query"])
+    return isinstance(stream, str) and bool(match_name(stream.partition(".")[0], [a or b for a, b in words]))

@@ -1,0 +1,1 @@
+"""Continuous queries, and aggregates and model types that are written in SQL."""

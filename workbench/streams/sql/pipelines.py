@@ -1,0 +1,122 @@
+"""The tasks and flows of a model type that is written in SQL. A row goes all the way through before the next begins."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.core.errors import BoxError
+from workbench.core.sql_tokens import ClauseError, Token
+from workbench.core.windows import MAX_WINDOW, span_of
+from workbench.lang.aggregates import Aggregate
+from workbench.lang.cursor import in_quotes, joined, match_name
+from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
+from workbench.lang.queries import Frame, mentions
+from workbench.lang.statements import Run, Select
+from workbench.streams.sql.database import Database, Row
+from workbench.streams.sql.task import Task
+
+
+def steps_of(model: ModelType, port: str) -> list[Step]:
+    """A task by itself is a flow of one step."""
+    return model.flows.get(port) or [Step(OUTSTREAM, Run(port, "", INSTREAM, {}, {}, set(), 0, {}))]
+
+
+class Pipeline:
+    """`frame` is for the tasks that take a window and are not given one. `made` gathers the rows of OUTSTREAM."""
+
+    def __init__(
+        self, model: ModelType, port: str, columns: list[str], frame: Frame | None, database: Database
+    ) -> None:
+        self.tasks, self.frames, self.made = list[Task](), list[Frame](), list[Row]()
+        self.last: Aggregate | None = None
+        self._readers: dict[str, list[Callable[[Row], None]]] = defaultdict(list, {OUTSTREAM: [self.made.append]})
+        self._model, self._frame, self._database, self._columns = model, frame, database, {INSTREAM: columns}
+        self._outputs: list[str] = []
+        self._time = self._seen = 0
+        for stream, query in steps_of(model, port):
+            self._add_task(stream, query) if isinstance(query, Run) else self._add_select(stream, query)
+
+    def add(self, row: Row, time: int) -> None:
+        self._time, self._seen = time, self._seen + 1
+        self._send(INSTREAM, [row])
+
+    def finish(self) -> None:
+        for task, stream in zip(self.tasks, self._outputs, strict=True):
+            task.finish()
+            self._pass_on(task, stream)
+
+    def _send(self, stream: str, rows: Sequence[Row]) -> None:
+        for row in rows:
+            for read in self._readers[stream]:
+                read(row)
+
+    def _pass_on(self, task: Task, stream: str) -> None:
+        made, task.made = task.made, []
+        self._send(stream, [row for _, row in made])
+
+    def _add_task(self, stream: str, run: Run) -> None:
+        declared, known = self._model.tasks[run.what], self._database.aggregates
+        if (name := match_name(declared.uda, known)) is None:
+            raise ClauseError(f'no aggregate "{declared.uda}"', declared.offset)
+        frame = _frame(run) or (self._frame if declared.is_windowed else None)
+        task, places = (
+            Task(known[name], frame, self._database),
+            _places(known[name], self._columns[str(run.on)], run.what),
+        )
+
+        def read(row: Row) -> None:
+            task.add((), self._time, tuple(row[at] for at in places), self._seen)
+            if task.made:
+                self._pass_on(task, stream)
+
+        self._readers[str(run.on)].append(read)
+        self._columns[stream], self.last = (
+            task.aggregate.results.names,
+            task.aggregate if stream == OUTSTREAM else self.last,
+        )
+        self.tasks.append(task)
+        self._outputs.append(stream)
+        self.frames += [frame] if frame else []
+
+    def _add_select(self, stream: str, query: Select) -> None:
+        tokens, offset, execute = query.tokens, query.tokens[0].start, self._database.execute
+        found = [(it, on) for it in mentions(tokens) if (on := match_name(it.name, self._columns))]
+        if len(found) != 1 or stream == OUTSTREAM:
+            raise ClauseError("a query here reads one stream of its flow, and OUTSTREAM must come from a task", offset)
+        ((it, on),) = found
+        row = f"(SELECT {', '.join(f'? AS {in_quotes(name)}' for name in self._columns[on])})"
+        parts: list[Token | str] = [*tokens[: it.first], row, *[f"AS {in_quotes(it.name)}"] * (not it.alias)]
+        sql = joined([*parts, *tokens[it.stop :]])
+        try:
+            described = execute(f"SELECT * FROM ({sql}) LIMIT 0", [None] * len(self._columns[on])).description
+        except (sqlite3.Error, ValueError) as error:
+            raise ClauseError(str(error), offset) from None
+
+        def read(row: Row) -> None:
+            try:
+                self._send(stream, execute(sql, row).fetchall())
+            except sqlite3.Error as error:
+                raise BoxError(f"in the query of {stream}: {error}") from None
+
+        self._readers[on].append(read)
+        self._columns[stream] = [name for name, *_ in described]
+
+
+def _frame(run: Run) -> Frame | None:
+    using: dict[str, Any] = {key.lower(): value for key, value in run.using.items()}
+    for key, value in using.items():
+        if key not in Frame._fields or not ((type(value) is int and 0 < value <= MAX_WINDOW) or span_of(value)):
+            raise ClauseError("within a flow, a task is given only a window and a slide, of rows or time", run.offset)
+    return Frame(**using) if using else None
+
+
+def _places(aggregate: Aggregate, columns: list[str], task: str) -> list[int]:
+    """Its parameters are filled by name, or else by place."""
+    names = [match_name(name, columns) for name in aggregate.parameters.names]
+    if None not in names:
+        return [columns.index(name) for name in names if name]
+    if len(names) != len(columns):
+        wanted = ", ".join(aggregate.parameters.names)
+        raise BoxError(f"{task} takes ({wanted}) but is given ({', '.join(columns)}); select those columns first")
+    return list(range(len(names)))

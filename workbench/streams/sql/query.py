@@ -1,0 +1,174 @@
+"""The sql box."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.box import Batches, Ending, Order, Output, Port, Site, in_steps
+from workbench.core.columns import table_stream
+from workbench.core.errors import BoxError
+from workbench.core.figures import listing
+from workbench.core.params import Params, param
+from workbench.core.sql import SqlBox
+from workbench.core.sql_tokens import ClauseError
+from workbench.core.timeline import time_column, time_type, with_hidden_time
+from workbench.core.views import View
+from workbench.lang.aggregates import Aggregate, parse_aggregate
+from workbench.lang.cursor import Cursor, joined, located
+from workbench.streams.sql.database import Database
+from workbench.streams.sql.plans import Plan, RowByRow, Whole, no_rows
+from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls
+from workbench.streams.sql.statement import FIELD, Statement
+from workbench.streams.sql.table import TABLES, tables_at
+from workbench.streams.sql.windowed import Windowed, waits_for_ever
+
+STATEMENT_COST = 4000
+
+
+def parsed(aggregates: Mapping[str, str]) -> dict[str, Aggregate]:
+    found = {}
+    for name, text in aggregates.items():
+        try:
+            found[name] = parse_aggregate(text)
+        except ClauseError as error:
+            raise BoxError(f"in the aggregate {name}, {located(error, text)}") from None
+    return found
+
+
+def results_stream(schema: pa.Schema, of: str, after: Stream) -> Stream:
+    """Rows with a prediction and an actual can be scored."""
+    is_scored = {"prediction", "actual"} <= set(schema.names)
+    stream = Stream(schema, Kind.PREDICTIONS, of=of) if is_scored else table_stream(schema)
+    return replace(stream, hidden_time=time_type(after), draws=after.draws)
+
+
+class SqlParams(Params):
+    query: str = param("SELECT * FROM rows", "One SELECT, in CSL.", role="sql", lines=True)
+    columns: list[str] = param([], "New names for its columns, in order.", rare=True)
+
+
+class Sql(SqlBox[SqlParams]):
+    """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
+
+    The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
+    can call the flow's own aggregates. A table goes by the name of its box, and any other name means the stream.
+    """
+
+    name = "sql"
+    family = "Combine"
+    icon = "database-search-outline"
+    params_model = SqlParams
+    inputs = (Port("rows", "The stream that it reads."), TABLES)
+    outputs = (Port("rows", "What it selects."),)
+    numbering_port = "rows"
+    aggregates: ClassVar[Mapping[str, str]] = {}
+    """A flow that has some has a subclass of its own."""
+
+    def __init__(self, params: SqlParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream, self._ports = site.inputs["rows"], tables_at(site)
+        self.order, self._time = Order(loaded=tuple(self._ports.values())), time_column(stream)
+        self._tables = {port: [no_rows(site.inputs[port].schema)] for port in self._ports.values()}
+        self._database = Database(parsed(self.aggregates), {name: site.inputs[it] for name, it in self._ports.items()})
+        try:
+            tokens = Cursor.of(params.query).tokens
+            query = bound(tokens[:-1] if tokens and tokens[-1].text == ";" else tokens, self._ports)
+            self._plan = self._plan_for(query, replace(stream, time=None, hidden_time=time_type(stream)))
+        except ClauseError as error:
+            raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
+        self._give_tables()
+        self._is_ready, self.renumbers = not self._tables, isinstance(self._plan, Whole)
+        self._schema = schema = self._named(self._plan.schema())
+        is_plain = isinstance(self._plan, RowByRow)
+        if is_plain and schema == stream.schema:
+            self.streams["rows"] = replace(stream, charted=())
+        else:
+            self.streams["rows"] = made = results_stream(schema, site.name, stream)
+            keeps_time = self._time in schema.names and schema.field(self._time) == stream.schema.field(self._time)
+            if keeps_time or self.renumbers:
+                self.streams["rows"] = replace(made, time=self._time if keeps_time else None, hidden_time=None)
+        self._keeps_windows = is_plain and schema == stream.schema
+        if changed := [name for name in self._ports if name.casefold() in self._database.written]:
+            self.notes["copy"] = f"Changes its own copy of {listing(changed)}. To share a table, use a model type."
+
+    def process(self, arrived: Batches) -> Output:
+        for name, port in self._ports.items():
+            if port in arrived:
+                self._tables[port].append(arrived[port].rows)
+                if self._database.aggregates:
+                    self._database.load(name, arrived[port].rows)
+        if "rows" not in arrived:
+            return {}
+        cost = STATEMENT_COST if self._database.aggregates and isinstance(self._plan, Windowed) else 1
+        return in_steps(self._take, {"rows": arrived["rows"]}, cost)
+
+    def finish(self) -> Batches:
+        self._give_tables()
+        return self._emit(self._plan.finish())
+
+    def interrupt(self) -> None:
+        self._database.interrupt()
+        for statement in self._plan.statements:
+            statement.interrupt()
+
+    def close(self, ending: Ending) -> None:
+        self._database.close()
+
+    def held_from(self, output: str) -> int | None:
+        return self._plan.held_from
+
+    def state_bytes(self) -> int:
+        tables = sum(rows.nbytes for parts in self._tables.values() for rows in parts)
+        return self._plan.nbytes + tables + self._database.nbytes
+
+    def views(self) -> list[View]:
+        return self._database.views()
+
+    def _plan_for(self, query: Bound, stream: Stream) -> Plan:
+        known = self._database.aggregates
+        try:
+            if any(calls(query.tokens, known)):
+                return Windowed(query, stream, self._database)
+        except ClauseError:
+            words = {token.word for token in query.tokens}
+            if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or "ORDER" not in words:
+                raise
+        statement = Statement(joined(query.tokens))
+        if not (reason := statement.why_it_waits(STREAM)):
+            return RowByRow(query, stream)
+        if stream.is_open_ended:
+            raise BoxError(waits_for_ever(reason, stream), FIELD)
+        self.notes["waits"] = f"Gives its rows when {stream.name} ends, because of {reason}."
+        return Whole(statement, stream)
+
+    def _named(self, schema: pa.Schema) -> pa.Schema:
+        names = self.params.columns or schema.names
+        if len(names) != len(schema):
+            raise BoxError(f"{len(names)} names are given for {len(schema)} columns", "columns")
+        unique: list[str] = []
+        for name in names:
+            while name in unique:
+                name += "_in"
+            unique.append(name)
+        return pa.schema(zip(unique, schema.types, strict=True))
+
+    def _give_tables(self) -> None:
+        self._plan.give({port: pa.Table.from_batches(it).combine_chunks() for port, it in self._tables.items()})
+        self._is_ready = True
+
+    def _take(self, arrived: Batches) -> Batches:
+        if not self._is_ready:
+            self._give_tables()
+        batch = arrived["rows"] if self._keeps_windows else arrived["rows"].part(0)
+        made = self._emit(self._plan.process(with_hidden_time(batch, self._time)))
+        self.notes |= self._plan.notes
+        return made
+
+    def _emit(self, batch: Batch | None) -> Batches:
+        if batch is None:
+            return {}
+        time = None if self.streams["rows"].hidden_time is None else batch.time
+        return {"rows": replace(batch, rows=pa.record_batch(batch.rows.columns, schema=self._schema), time=time)}

@@ -1,0 +1,96 @@
+"""One SELECT, checked to read only the tables that it is given and to depend on nothing else."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from workbench.core.errors import BoxError
+from workbench.core.sql import aggregate_functions, connect, serialized, unsteady_functions, walk
+from workbench.streams.reading.plain import plain_values
+
+FIELD = "query"
+_TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
+_KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
+
+
+class Statement:
+    def __init__(self, text: str) -> None:
+        self.text, self._connection = text, connect()
+        try:
+            if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:
+                raise BoxError(f"{FIELD} is not valid SQL: {tree.get('error_message', 'it must be one SELECT')}", FIELD)
+            self.node = tree["statements"][0]["node"]
+            for node in walk(self.node):
+                _check(node)
+        except RecursionError:
+            raise BoxError(f"{FIELD} is nested too deeply", FIELD) from None
+
+    def give(self, tables: Mapping[str, pa.RecordBatch | pa.Table]) -> None:
+        for name, rows in tables.items():
+            self._connection.register(name, pa.table(rows))
+
+    def run(self) -> pa.RecordBatch:
+        with _explained():
+            found = self._connection.execute(self.text).to_arrow_table()
+        return pa.record_batch([plain_values(it.combine_chunks()) for it in found.columns], names=found.column_names)
+
+    def interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def why_it_waits(self, stream: str) -> str:
+        """What in it needs all of a stream's rows before it can give any, if anything does."""
+        node = self.node
+        if node["type"] != "SELECT_NODE" or node["cte_map"]["map"]:
+            return "WITH or a set operation such as UNION"
+        if node["group_expressions"] or node["having"] or node["aggregate_handling"] != "STANDARD_HANDLING":
+            return "GROUP BY"
+        for each in _outside_subqueries([node["select_list"], node["qualify"]]):
+            if each.get("class") == "WINDOW" or each.get("function_name", "").lower() in aggregate_functions():
+                return f"{each.get('function_name', 'a window function').removesuffix('_star')}()"
+        if node["modifiers"] or node["sample"]:
+            return "DISTINCT, ORDER BY, LIMIT or SAMPLE"
+        uses = sum(each.get("table_name") == stream for each in walk(node))
+        return "" if uses == 1 and _leads(node["from_table"], stream) else "a subquery or outer join of the stream"
+
+
+def _leads(source: dict[str, Any], stream: str) -> bool:
+    """Whether every row of a FROM comes from one row of the stream."""
+    if source["type"] != "JOIN":
+        return source.get("table_name") == stream and not source["sample"]
+    if source["ref_type"] == "POSITIONAL":
+        return False
+    is_left = source["join_type"] in _KEEPS_STREAM and _leads(source["left"], stream)
+    is_right = source["join_type"] in ("INNER", "RIGHT") and source["ref_type"] != "ASOF"
+    return is_left or (is_right and _leads(source["right"], stream))
+
+
+def _outside_subqueries(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = [child for key, child in tree.items() if key != "subquery"]
+    for child in tree if isinstance(tree, list) else ():
+        yield from _outside_subqueries(child)
+
+
+def _check(node: dict[str, Any]) -> None:
+    if node.get("type") == "SHOW_REF" or node.get("class") == "PARAMETER":
+        raise BoxError(f"{FIELD} must be a SELECT, without parameters", FIELD)
+    if node.get("type") == "TABLE_FUNCTION" and (name := node["function"].get("function_name")) not in _TABLE_FUNCTIONS:
+        raise BoxError(f"{FIELD} cannot use {name}(): it reads only what is wired to its box", FIELD)
+    name = node.get("function_name", "").lower()
+    if name in unsteady_functions() and name not in (*aggregate_functions(), "unnest") and node["class"] != "WINDOW":
+        raise BoxError(f"{FIELD} cannot use {name}(): the result must depend on the rows alone", FIELD)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        lines = [line for line in str(error).split("\n\nLINE")[0].splitlines()[:2] if "\t" not in line]
+        reason = " ".join(line for line in lines if '"__' not in line or line is lines[0]).split("Error: ", 1)[-1]
+        raise BoxError(f"{FIELD}: {reason[:300]}", FIELD) from None

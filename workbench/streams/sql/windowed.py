@@ -1,0 +1,169 @@
+"""A query with aggregates: its rows are worked out first, then the aggregates, then the items that use them."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.batch import Batch, Stream
+from workbench.core.errors import suggest
+from workbench.core.sql import text_of, tree_of, walk
+from workbench.core.sql_tokens import ClauseError, Token, between_commas
+from workbench.core.timeline import Timeline
+from workbench.core.windows import span_of
+from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
+from workbench.lang.queries import Frame, clauses
+from workbench.streams.sql.database import Database
+from workbench.streams.sql.plans import Plan, RowByRow, no_rows
+from workbench.streams.sql.reporters import FUNCTIONS, Made, Own, Reporter, Standard
+from workbench.streams.sql.rewriting import STREAM, Bound, Call, calls
+from workbench.streams.sql.statement import FIELD, Statement
+from workbench.streams.sql.task import Task
+
+_SLOT, _KEY, _ARGUMENT, _COLUMN, _RESULT, _KEEP = (f"__{it}" for it in ("slot", "key", "arg", "col", "result", "keep"))
+
+
+def timeline_for(frame: Frame | None, stream: Stream, field: str) -> Timeline | None:
+    span, step = map(span_of, frame or Frame())
+    return Timeline(stream, field, math.gcd(span, step), aligned=step) if span or step else None
+
+
+class Windowed(Plan):
+    def __init__(self, query: Bound, stream: Stream, database: Database) -> None:
+        parts, self._aggregates, self._stream = clauses(query.tokens), database.aggregates, stream
+        for clause in parts.keys() - {"SELECT", "FROM", "WHERE", "GROUP BY", "HAVING"}:
+            raise ClauseError(f"{clause} cannot go with a window; put it in a query of its own", parts[clause][0].start)
+        self._calls, self._carried = list[Call](), list[str]()
+        early, late = list[str](), list[str]()
+        for item in between_commas(parts["SELECT"]):
+            results = self._with_results(item)
+            early += [f"NULL AS {_SLOT}{len(late) + at}" for at in range(len(results))] or [joined(item)]
+            late += results
+        keep = self._expression(parts["HAVING"]) if "HAVING" in parts else "true"
+        call, groups = self._calls[0], list(map(joined, between_commas(parts.get("GROUP BY", ()))))
+        self._reporter, arguments = self._reporter_for(stream, database)
+        named = ((_KEY, [*groups, *call.keys]), (_ARGUMENT, arguments), (_COLUMN, self._carried))
+        early += [f"{text} AS {prefix}{at}" for prefix, texts in named for at, text in enumerate(texts)]
+        self._early, self._timeline = RowByRow(query, stream, ", ".join(early)), timeline_for(call.frame, stream, FIELD)
+        self._late = Statement(f"SELECT {', '.join(late)}, {keep} AS {_KEEP} FROM {STREAM}")
+        self.statements = [*self._early.statements, self._late]
+        if reason := self._late.why_it_waits(STREAM) or self._early.statements[0].why_it_waits(STREAM):
+            raise ClauseError(f"{reason} cannot go with a window, unless it has the same OVER", call.offset)
+        self._seen, self._last = 0, Batch(no_rows(stream.schema), np.zeros(0, np.int64))
+        self._numbers = np.zeros(0, np.int64)
+
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        return self._reporter.nbytes + self._held.nbytes
+
+    def schema(self) -> pa.Schema:
+        self._held = no_rows(self._early.schema())
+        return self._result(self._reporter.finish(), self._held, self._last).rows.schema
+
+    def process(self, batch: Batch) -> Batch | None:
+        if not len(found := self._early.process(batch.part(0))):
+            return None
+        times = np.zeros(len(found), np.int64)
+        if self._timeline is not None:
+            times, self.notes = self._timeline.advance(found), self._timeline.note("counted with the newest rows")
+        keys, arguments = (_named(found.rows, prefix) for prefix in (_KEY, _ARGUMENT))
+        made = self._reporter.add(keys, times, arguments.columns, self._seen)
+        self._numbers = np.append(self._numbers, self._seen + np.arange(len(found)))
+        rows, self._seen = pa.concat_batches([self._held, found.rows]), self._seen + len(found)
+        result, awaited = self._result(made, rows, found), np.sort(self._reporter.awaited())
+        self._held, self._numbers = rows.take(np.searchsorted(self._numbers, awaited)), awaited
+        self._last = found.keep(np.arange(len(found)) == len(found) - 1)
+        self.held_from = self._last.last_position if len(awaited) else None
+        return result
+
+    def finish(self) -> Batch:
+        return self._result(self._reporter.finish(), self._held, self._last)
+
+    def _result(self, made: Made, rows: pa.RecordBatch, due: Batch) -> Batch:
+        rows = rows.take(np.searchsorted(self._numbers, made.rows))
+        carried = _named(rows, _COLUMN)
+        names = [*carried.schema.names, *(f"{_RESULT}{at}" for at in range(len(made.columns)))]
+        self._late.give({STREAM: pa.record_batch([*carried.columns, *made.columns], names=names)})
+        late, columns, names = self._late.run(), list[pa.Array](), list[str]()
+        for name, values in zip(rows.schema.names, rows.columns, strict=True):
+            if name.startswith(_SLOT):
+                name, values = late.schema.names[at := int(name.removeprefix(_SLOT))], late.column(at)
+            if not name.startswith((_KEY, _ARGUMENT, _COLUMN)):
+                columns, names = [*columns, values], [*names, name]
+        result = due.derived(pa.record_batch(columns, names=names), made.due)
+        kept = late.column(_KEEP).cast(pa.bool_()).fill_null(False)
+        return result if kept.true_count == len(kept) else result.keep(kept.to_numpy(zero_copy_only=False))
+
+    def _with_results(self, item: Tokens) -> list[str]:
+        """What the late query selects for an item. There is nothing if it has no aggregate."""
+        if not (found := list(calls(item, self._aggregates))):
+            return []
+        call, ends_in_name = found[-1], is_name(item[-1]) and item[-1].word not in ("END", "NULL")
+        has_alias = ends_in_name and (item[-2].word == "AS" or len(item) == call.stop + 1)
+        alias, item = (item[-1].name, item[: -2 if item[-2].word == "AS" else -1]) if has_alias else ("", item)
+        results = self._aggregates[call.name].results.names if call.name in self._aggregates else [""]
+        is_alone = (call.first, call.stop) == (0, len(item))
+        if len(results) > 1 and (alias or not is_alone):
+            raise ClauseError(f"{call.name} returns several columns, so it must stand alone", call.offset)
+        if len(results) > 1:
+            self._calls.append(call)
+            return [f"{_RESULT}{at} AS {in_quotes(name)}" for at, name in enumerate(results)]
+        words = [it.name for argument in call.arguments for it in argument if is_name(it)][-1:]
+        usual = results[0] or "_".join([call.name, *words])
+        return [f"{self._expression(item)} AS {in_quotes(alias or usual)}"]
+
+    def _expression(self, tokens: Tokens) -> str:
+        """With its aggregates and its columns taken from the rows that the late query is given."""
+        parts: list[Token | str] = list(tokens)
+        found, before = list(calls(tokens, self._aggregates)), len(self._calls)
+        self._calls += found
+        for at, call in reversed(list(enumerate(found, before))):
+            parts[call.first : call.stop] = [f"{_RESULT}{0 if call.name in self._aggregates else at}"]
+        try:
+            tree = tree_of(joined(parts))
+        except ClauseError as error:
+            raise ClauseError(str(error), tokens[0].start) from None
+        for node in walk(tree):
+            if node.get("class") == "SUBQUERY":
+                raise ClauseError("a subquery cannot share an expression with a window", tokens[0].start)
+            if node.get("class") == "COLUMN_REF" and not node["column_names"][0].startswith(_RESULT):
+                self._carried.append(".".join(map(in_quotes, node["column_names"])))
+                node["column_names"] = [f"{_COLUMN}{len(self._carried) - 1}"]
+        return f"({text_of(tree)})"
+
+    def _reporter_for(self, stream: Stream, database: Database) -> tuple[Reporter, list[str]]:
+        first, *others = self._calls
+        for call in others:
+            is_same = (call.name, list(map(joined, call.arguments))) == (first.name, list(map(joined, first.arguments)))
+            if (call.frame, call.keys) != (first.frame, first.keys) or (
+                {call.name, first.name} & self._aggregates.keys() and not is_same
+            ):
+                raise ClauseError("a query has one window, and one of the flow's own aggregates at most", call.offset)
+        if first.name not in self._aggregates:
+            return Standard([it.name for it in self._calls], first.frame or Frame()), list(map(_number, self._calls))
+        task = Task(aggregate := self._aggregates[first.name], first.frame, database)
+        if len(first.arguments) != len(aggregate.parameters):
+            raise ClauseError(f"{first.name} takes ({', '.join(aggregate.parameters.names)})", first.offset)
+        if task.is_blocking and stream.is_open_ended:
+            raise ClauseError(waits_for_ever(f"{first.name}, having TERMINATE,", stream), first.offset)
+        return Own(task), list(map(joined, first.arguments))
+
+
+def waits_for_ever(what: str, stream: Stream) -> str:
+    fix = "give each aggregate a window, as in OVER (PARTITION BY key ROWS 999 PRECEDING SLIDE 1000)"
+    return f"{what} waits for the end of {stream.name}, which may never come; {fix}"
+
+
+def _number(call: Call) -> str:
+    if call.name not in FUNCTIONS:
+        raise ClauseError(f"{call.name} cannot have a window{suggest(call.name, FUNCTIONS)}", call.offset)
+    if len(call.arguments) != 1 or call.arguments[0][0].word == "DISTINCT":
+        raise ClauseError(f"over a window, {call.name} takes one value, without DISTINCT", call.offset)
+    value = joined(call.arguments[0])
+    if call.name == "count":
+        return "1" if value == "*" else f"CASE WHEN ({value}) IS NOT NULL THEN 1 END"
+    return f"CAST(({value}) * 1 AS DOUBLE)"
+
+
+def _named(rows: pa.RecordBatch, prefix: str) -> pa.RecordBatch:
+    return rows.select([at for at, name in enumerate(rows.schema.names) if name.startswith(prefix)])
