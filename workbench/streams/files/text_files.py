@@ -40,7 +40,7 @@ class TextFiles(Contents):
         self.schema, self.findings = self.layout.schema, self.layout.findings
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
-        with path.open("rb") as raw, _unpacked(raw, path) as file:
+        with path.open("rb") as raw, unpacked(raw, path) as file:
             channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
             following = b""
             while not channel.has_ended and not start_only:
@@ -94,12 +94,12 @@ def _is_compressed(start: bytes) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
-    with path.open("rb") as raw, _unpacked(raw, path) as file:
+    with path.open("rb") as raw, unpacked(raw, path) as file:
         yield file
 
 
 @contextmanager
-def _unpacked(raw: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
+def unpacked(raw: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         start, file = raw.peek(10)[:10], raw
         try:
