@@ -3,5 +3,6 @@
 from typing import Any
 
 from workbench.core.box import Box
+from workbench.streams.sequences.match import Match
 
-BOXES: tuple[type[Box[Any]], ...] = ()
+BOXES: tuple[type[Box[Any]], ...] = (Match,)
