@@ -11,7 +11,7 @@ import pytest
 
 from tests.harness import box, run
 from tests.streams import brute_match as brute
-from workbench.streams.sequences import matcher, search
+from workbench.streams.sequences import matcher
 
 ROUNDS = int(os.environ.get("MATCH_ROUNDS", "1"))
 """Raise it for a longer search."""

@@ -1,0 +1,103 @@
+"""The read_xml box."""
+
+from collections.abc import Generator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from workbench.core.batch import Stream, numbered
+from workbench.core.box import Batches, Ending, Port, Site, Source
+from workbench.core.figures import count
+from workbench.core.pacing import PacedParams, check_pace
+from workbench.core.params import param
+from workbench.streams.conventions import digest
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import unpacked
+from workbench.streams.reading.text import MAX_RECORD_BYTES, check_encoding
+from workbench.streams.sequences.xml_events import Document, Event
+
+_SCHEMA = pa.schema(
+    dict.fromkeys(("kind", "element", "attribute", "value"), pa.string()) | dict.fromkeys(("depth", "line"), pa.int64())
+)
+_ROWS_AT_ONCE = 16_384
+_BLOCKS_CHECKED = 4
+
+
+class ReadXmlParams(PacedParams):
+    path: str = param(
+        ..., "A file, a folder or a pattern such as orders/*.xml. It is relative to the flow file.", role="input file"
+    )
+    encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="as the file says", rare=True)
+
+
+class ReadXml(Source[ReadXmlParams]):
+    """Reads XML as a row for each opening tag, attribute, text and closing tag.
+
+    `kind` is `open`, `attribute`, `text` or `close`. `element` and `depth` are those of the element that the row
+    belongs to, and `value` holds a text or an attribute's value. To turn elements into records, add a `match` box.
+    A file may be of any size, and compressed. One that declares entities is refused, and a DTD is never fetched.
+    """
+
+    name = "read_xml"
+    family = "Sources"
+    icon = "xml"
+    params_model = ReadXmlParams
+    outputs = (Port("rows", "The events, in the order of the file."),)
+
+    def __init__(self, params: ReadXmlParams, site: Site) -> None:
+        super().__init__(params, site)
+        check_pace(params)
+        check_encoding(params.encoding)
+        self._paths = Paths(site.path(params.path))
+        self.reads = self._paths.existing()
+        self.streams["rows"] = Stream(_SCHEMA, bookkeeping=("line",))
+        self._given, self._share = 0, 0.0
+        self._waiting: list[Event] = []
+        with closing(self._all_blocks()) as blocks:
+            self._first = list(chain.from_iterable(islice(blocks, _BLOCKS_CHECKED)))[:100]
+        self._blocks, self._share = self._all_blocks(), 0.0
+
+    def would_read(self, path: Path) -> bool:
+        return self._paths.would_match(path)
+
+    def beginning(self) -> list[str]:
+        return [digest(*event) for event in self._first]
+
+    def progress(self) -> float | None:
+        return self._share
+
+    def read(self, limit: int) -> Batches | None:
+        limit, characters = min(limit, _ROWS_AT_ONCE), 0
+        while len(self._waiting) < limit and characters < MAX_RECORD_BYTES:
+            if (events := next(self._blocks, None)) is None:
+                break
+            self._waiting += events
+            characters += sum([len(event[3] or "") for event in events])
+        events, self._waiting = self._waiting[:limit], self._waiting[limit:]
+        if not events:
+            return None
+        self._given += len(events)
+        rows = pa.record_batch(list(zip(*events, strict=True)), schema=_SCHEMA)
+        return {"rows": numbered(rows, self._given - len(events))}
+
+    def close(self, ending: Ending) -> None:
+        self._blocks.close()
+
+    def summary(self) -> str:
+        return f"read {count(self._given, 'row')}"
+
+    def _all_blocks(self) -> Generator[list[Event], None, None]:
+        sizes, done = [path.stat().st_size for path in self.reads], 0
+        total = max(1, sum(sizes))
+        for path, size in zip(self.reads, sizes, strict=True):
+            with path.open("rb") as raw, unpacked(raw, path) as file:
+                document = Document(file, self._paths.name_of(path), self.params.encoding)
+                if self.params.encoding is None:
+                    self.guesses.setdefault("encoding", document.encoding.removesuffix("-sig"))
+                self.notes |= {"encoding": document.doubt} if document.doubt else {}
+                for events in document.events():
+                    self._share = (done + raw.tell()) / total
+                    yield events
+            done += size
