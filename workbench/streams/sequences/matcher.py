@@ -137,7 +137,7 @@ class Matcher:
         if outcome == search.TOO_MANY:
             raise BoxError(
                 f"at row {self._position(counters[search.NEXT]):,}, one partition has over "
-                f"{search.MAX_PARTIAL_MATCHES:,} partial matches; set a smaller within, or make the conditions stricter",
+                f"{search.MAX_PARTIAL_MATCHES:,} partial matches; set a smaller within, or stricter conditions",
                 "within",
             )
         if outcome == search.STUCK:
