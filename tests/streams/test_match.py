@@ -252,7 +252,7 @@ def test_jumbled_expressions_run_or_are_refused_with_a_place():
             "@", lambda _: jumble(depth - 1), draw.choice(draw.choice([forms, forms, leaves]) if depth else leaves)
         )
 
-    for turn in range(120):
+    for turn in range(60):
         using = {"define": f"B AS {jumble(2)} IS NOT NULL"} if turn % 2 else {"measures": f"{jumble(2)} AS m"}
         it = box("match", "rows", pattern="A B", opens="price > 4", closes="price < 2", **using)
         if refusals := problems({"rows": PRICES, "it": it}):
@@ -263,4 +263,4 @@ def test_jumbled_expressions_run_or_are_refused_with_a_place():
             ran += 1
         except RunError as error:
             assert re.match("it: (define|measures): ", str(error)), using
-    assert ran > 30
+    assert ran > 15

@@ -11,7 +11,8 @@ import pytest
 
 from tests.harness import box, run
 from tests.streams import brute_match as brute
-from workbench.streams.sequences import matcher
+from workbench.streams.sequences import interpreter, matcher
+from workbench.streams.sequences.conditions import Conditions
 
 ROUNDS = int(os.environ.get("MATCH_ROUNDS", "1"))
 """Raise it for a longer search."""
@@ -55,10 +56,17 @@ def trial(seed):
     """The box's parameters, its input, and the rows that it should give for each partition."""
     draw = random.Random(seed)
     pattern, rows = usable_pattern(draw, draw.choice([2, 3])), random_rows(draw)
-    pattern = ("series", ("variable", "S"), pattern, ("variable", "Z")) if seed % 3 == 0 else pattern
+    if seed % 3 == 0:
+        pattern = ("series", ("variable", "S"), pattern, ("variable", "Z"))
+    elif seed % 3 == 1:  # many ways lead to Z, whose condition tells them apart
+        loops = [("repeat", ("variable", name), draw.choice("*+"), draw.choice(["", "?"])) for name in "AB"]
+        pattern = ("series", ("variable", "S"), *loops, ("variable", "Z"))
     variables = sorted(set(re.findall("[A-Z]", brute.spelt(pattern))))
     defined = {name: (draw.choice(list(brute.CONDITIONS)), draw.choice(variables)) for name in variables}
     defined |= {"S": ("true", "S")} if "S" in variables else {}
+    if seed % 3 == 1:
+        defined |= {name: (draw.choice(["true", "s <> 'a'"]), name) for name in "AB"}
+        defined["Z"] = (draw.choice([sql for sql in brute.CONDITIONS if "@" in sql]), draw.choice("AB"))
     measured = [(sql, draw.choice(variables)) for sql in [*brute.MEASURES][:3] + draw.sample([*brute.MEASURES][3:], 3)]
     within, all_rows, budget = draw.choice([None, None, 3, 7, "6 s", "15 s"]), draw.random() < 0.3, iter(range(20_000))
     skips = {"past last row": lambda m: m.places()[-1] + 1, "to next row": lambda m: m.start + 1}
@@ -91,9 +99,10 @@ def trial(seed):
     return using | {"within": within, "skip": skip, "all_rows": all_rows}, pa.Table.from_pylist(rows), expected
 
 
-def test_random_patterns_and_conditions_match_as_brute_force_does():
+def check_against_brute_force(seeds):
+    """Returns how many of the trials had a match."""
     fruitful = 0
-    for seed in range(45 * ROUNDS):
+    for seed in seeds:
         try:
             using, rows, expected = trial(seed)
         except TooSlow:
@@ -108,7 +117,18 @@ def test_random_patterns_and_conditions_match_as_brute_force_does():
         if seed % 5 == 0:
             assert run(flow, batch_rows=11)["it"].to_pylist() == found, (seed, using)
         fruitful += bool(found)
-    assert fruitful > 25 * ROUNDS
+    return fruitful
+
+
+def test_random_patterns_and_conditions_match_as_brute_force_does():
+    assert check_against_brute_force(range(45 * ROUNDS)) > 25 * ROUNDS
+
+
+def test_brute_force_catches_a_matcher_that_merges_partial_matches_with_different_futures(monkeypatch):
+    program = Conditions.program
+    monkeypatch.setattr(Conditions, "program", lambda self: program(self)._replace(keyed=interpreter.REGISTERS))
+    with pytest.raises(AssertionError):
+        check_against_brute_force(range(45))
 
 
 def test_plain_patterns_prefer_what_pythons_re_does():

@@ -102,7 +102,8 @@ def test_a_folder_is_read_in_the_order_of_its_names_and_an_error_names_its_file(
     for name, text in {"10.xml": "<b/>", "2.xml": "<a/>", "3.xml": ""}.items():
         (tmp_path / name).write_text(text)
     flow = {"it": box("read_xml", path="*.xml")}
-    assert run(flow, folder=tmp_path).column("it", "element") == list("aabb")
+    outcome = run(flow, folder=tmp_path)
+    assert outcome.column("it", "element") == list("aabb") and outcome.box("it").notes == {"empty": "3.xml is empty."}
     (tmp_path / "11.xml").write_text("<c>\n<d></c>")
     with pytest.raises(RunError, match=r"11\.xml, line 2, column 6: expected </d>"):
         run(flow, folder=tmp_path)

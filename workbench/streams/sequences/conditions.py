@@ -20,7 +20,7 @@ from workbench.streams.sequences.references import (
 )
 from workbench.streams.sequences.terms import Sort, Terms
 
-MAX_INSTRUCTIONS = 5000
+MAX_INSTRUCTIONS = 1000
 MAX_REGISTERS = 1000
 
 _DAY = 86_400_000_000

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -79,7 +80,10 @@ class ReadXml(Source[ReadXmlParams]):
         if not events:
             return None
         self._given += len(events)
-        rows = pa.record_batch(list(zip(*events, strict=True)), schema=_SCHEMA)
+        columns = [
+            pa.array(map(itemgetter(at), events), kind, size=len(events)) for at, kind in enumerate(_SCHEMA.types)
+        ]
+        rows = pa.record_batch(columns, schema=_SCHEMA)
         return {"rows": numbered(rows, self._given - len(events))}
 
     def close(self, ending: Ending) -> None:
@@ -97,6 +101,8 @@ class ReadXml(Source[ReadXmlParams]):
                 if self.params.encoding is None:
                     self.guesses.setdefault("encoding", document.encoding.removesuffix("-sig"))
                 self.notes |= {"encoding": document.doubt} if document.doubt else {}
+                if document.is_empty:
+                    self.notes["empty"] = f"{self._paths.name_of(path)} is empty."
                 for events in document.events():
                     self._share = (done + raw.tell()) / total
                     yield events

@@ -21,7 +21,8 @@ from workbench.core.sql_tokens import ClauseError, Token
 from workbench.streams.conventions import quoted
 
 MAX_OFFSET = 100
-MAX_TOKENS = 2000
+MAX_TOKENS = 5000
+"""In all of a box's expressions together."""
 
 Tree = dict[str, Any]
 
@@ -71,7 +72,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class _Context:
-    """`within` names the function whose argument is being read, and `row` makes that function's tally."""
+    """`within` names the function whose argument is being read, and `row` is the one that its columns mean."""
 
     within: str = ""
     row: Tally = CURRENT
@@ -86,6 +87,7 @@ class Scope:
     def __init__(self, stream: Stream, variables: Sequence[str]) -> None:
         self.stream, self.variables = stream, variables
         self.cells = {Cell(None): pa.int64()}
+        self._tokens_left = MAX_TOKENS
 
     @property
     def cell_stream(self) -> Stream:
@@ -114,8 +116,10 @@ class Scope:
 
     def bind(self, tokens: Sequence[Token], field: str, defining: str | None = None) -> Tree:
         """Raises ClauseError. In the condition that is `defining` a variable, its last row is the current one."""
-        if len(tokens) > MAX_TOKENS:
-            raise ClauseError("this expression is too long", tokens[MAX_TOKENS].start)
+        if len(tokens) > self._tokens_left:
+            too_long = f"the box's expressions have over {MAX_TOKENS:,} words and signs"
+            raise ClauseError(too_long, tokens[self._tokens_left].start)
+        self._tokens_left -= len(tokens)
         return _Binder(self, tokens, field, defining).tree()
 
 
@@ -201,7 +205,7 @@ class _Binder:
             if token.word in ("RUNNING", "FINAL") and signs[1:] == ["("] and signs[0] in _OURS:
                 self._finals |= {following[0].start} if token.word == "FINAL" else set()
                 continue
-            is_nested = [each.word for each in tokens[:at][-2:]] in (["CLOSES", "("], ["INSIDE", "("])
+            is_nested = [each.word for each in tokens[max(0, at - 2) : at]] in (["CLOSES", "("], ["INSIDE", "("])
             is_variable = token.kind == "word" and token.text.lower() in variables and (signs[:1] == ["."] or is_nested)
             text = quoted(token.text) if is_variable else token.text  # it may be a keyword, such as END
             text += " " * (not following or following[0].start > token.stop)

@@ -9,9 +9,12 @@ from workbench.core.columns import is_number
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats2
 from workbench.core.sql import Expression
+from workbench.streams.conventions import quoted
 from workbench.streams.sequences.references import Scope
 
 MAX_TERMS = 200
+
+_PLAIN = (pa.float64(), pa.string())
 
 Sort = Literal["number", "big", "text", "time", "date", "interval", "null"]
 """What the interpreter's float stands for. True and false are numbers. A `big` one may be too large to be exact."""
@@ -25,6 +28,8 @@ class Terms:
         self._sorts: dict[str, Sort] = {}
         self._columns: dict[str, int] = {}
         self._fields: dict[str, list[str]] = {}
+        self._plain: dict[int, str] = {}
+        """The label of each that is just a cell, and needs no query."""
         self._queries: list[tuple[Expression, list[int]]] = []
         self.texts: list[int] = []
         """The columns that hold texts."""
@@ -48,6 +53,7 @@ class Terms:
         """If `exact`, a big number is given as a text that sorts as it does."""
         sort = self.sort_of(sql, field)
         is_text = sort == "text" or (exact and sort == "big")
+        plain = {quoted(cell.label): cell.label for cell, kind in self._scope.cells.items() if kind in _PLAIN}.get(sql)
         if sort == "big" and exact:
             sql = f"lpad((({sql})::HUGEINT + {2**63})::VARCHAR, 20, '0')"
         elif not is_text:
@@ -57,7 +63,10 @@ class Terms:
                 raise BoxError(f"the conditions and aggregates have over {MAX_TERMS} different parts", field)
             self.texts += [len(self)] * is_text
             self._columns[sql] = len(self)
-            self._fields.setdefault(field, []).append(sql)
+            if plain is None:
+                self._fields.setdefault(field, []).append(sql)
+            else:
+                self._plain[self._columns[sql]] = plain
         return self._columns[sql]
 
     def prepare(self) -> None:
@@ -69,13 +78,12 @@ class Terms:
 
     def evaluate(self, cells: pa.RecordBatch) -> tuple[Floats2, dict[int, pa.Array]]:
         """The numbers, with a gap for each column of texts, and those texts."""
-        values, texts = np.empty((len(cells), len(self))), {}
+        results = {column: cells.column(label) for column, label in self._plain.items()}
         for query, columns in self._queries:
-            for column, result in zip(columns, query.evaluate(cells).flatten(), strict=True):
-                if column in self.texts:
-                    texts[column] = result
-                else:
-                    values[:, column] = result.to_numpy(zero_copy_only=False)
+            results.update(zip(columns, query.evaluate(cells).flatten(), strict=True))
+        values, texts = np.empty((len(cells), len(self))), {column: results.pop(column) for column in self.texts}
+        for column, numbers in results.items():
+            values[:, column] = numbers.to_numpy(zero_copy_only=False)
         return values, texts
 
 

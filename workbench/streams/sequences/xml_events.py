@@ -43,6 +43,7 @@ class Document:
         self._start = file.read(START_BYTES)
         self.doubt = ""
         """Why the encoding may be wrong."""
+        self.is_empty = not self._start
         self.encoding = encoding or self._found_encoding()
         self._events: list[Event] = []
         self._open: list[str] = []
@@ -70,7 +71,7 @@ class Document:
                 if barren > MAX_RECORD_BYTES:
                     self._refuse(f"a tag, text or comment is over {MAX_RECORD_BYTES >> 20} MiB long")
                 yield events
-            yield self._parse(decoder.decode(b"", True), is_last=True) if start else []
+            yield self._parse(decoder.decode(b"", True), is_last=True) if not self.is_empty else []
         except UnicodeError:
             raise BoxError(f"{self._name} is not valid {self.encoding}; set encoding", "encoding") from None
         finally:
