@@ -16,6 +16,10 @@ _SECONDS = {
 }
 _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
+SIZE_PATTERN = f" *{_AMOUNT}(?:{'|'.join(_BYTES)})B? *"
+DURATION_PATTERN = f"{_AMOUNT}(?:{'|'.join(_SECONDS)})"
+"""What `parse_size` and `parse_duration` accept, in either case."""
+
 
 def parse_size(text: str) -> int | None:
     """The bytes meant by the likes of 64MB."""
