@@ -24,3 +24,14 @@ def no_leaked_threads():
     for thread in set(threading.enumerate()) - before:
         thread.join(5)
         assert not thread.is_alive(), f"{thread.name} is still running"
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    """An empty folder for plug-ins. Any that the test installs are taken out of the catalog afterwards."""
+    from workbench.plugins import discovery
+
+    monkeypatch.delenv(discovery.VARIABLE, raising=False)
+    (folder := tmp_path / "plugins").mkdir()
+    yield folder
+    discovery.install(discovery.Found())

@@ -2,7 +2,6 @@
 
 import socket
 import time
-from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
+from workbench.conformance.bench import Clock, Recording, drive
 from workbench.core.batch import Batch
 from workbench.core.box import Box, Ending, Port, Source
 from workbench.core.columns import ITEMS, is_time, table_stream
@@ -18,17 +18,6 @@ from workbench.core.engine import Engine
 from workbench.core.flow_file import from_json
 from workbench.core.pacing import PacedParams
 from workbench.core.params import Params
-
-
-class Clock:
-    """A virtual clock. With a `tick`, every look at it takes that long, so that boxes have a cost."""
-
-    def __init__(self, tick=0.0):
-        self.time, self.tick = 0.0, tick
-
-    def __call__(self):
-        self.time += self.tick
-        return self.time
 
 
 class Sink(Box):
@@ -97,34 +86,7 @@ def plan_of(boxes, *, folder=None, extra=None, pace=None, paces=None, **terms):
     return compile_flow(from_json({"mmdl": 1, "boxes": statements, **terms}, folder or Path.cwd()), catalog)
 
 
-def drive(engine, clock=None, after_step=lambda: None):
-    ending = Ending.FAILED
-    try:
-        list(engine.open())
-        while (wait := engine.step()) is not None:
-            if wait:
-                clock.time += wait + 1e-12
-            after_step()
-        ending = Ending.DONE
-    finally:
-        engine.close(ending)
-
-
-class Outcome:
-    """Indexed by stream, as an `on` spells it."""
-
-    def __init__(self, engine):
-        self.engine, self.batches = engine, defaultdict(list)
-        engine.listeners.append(self._hear)
-
-    def _hear(self, node, port, batch):
-        if "." not in node.name:  # as the unseen boxes that bring the past have
-            self.batches[node.box.streams[port].name].append(batch)
-
-    @property
-    def streams(self):
-        return {s.name: s for node in self.engine.nodes.values() for s in node.box.streams.values()}
-
+class Outcome(Recording):
     def until(self, condition, seconds=30):
         """Step a live flow on the real clock, until the condition holds or the flow ends."""
         gives_up_at = time.monotonic() + seconds
@@ -140,18 +102,8 @@ class Outcome:
         until = time.monotonic() + seconds
         self.until(lambda: time.monotonic() > until)
 
-    def __getitem__(self, stream):
-        rows = [batch.rows for batch in self.batches[stream]]
-        return pa.Table.from_batches(rows, None if rows else self.streams[stream].schema)
-
     def column(self, stream, name):
         return self[stream].column(name).to_pylist()
-
-    def windows(self, stream):
-        return [tuple(window) for batch in self.batches[stream] for window in batch.windows.tolist()]
-
-    def box(self, name):
-        return self.engine.nodes[name].box
 
 
 def run(boxes, *, folder=None, extra=None, pace=None, clock=None, **options):

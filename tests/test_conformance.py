@@ -1,20 +1,18 @@
 """What every box promises. A new box must add a case in tests/cases."""
 
-import gc
 import re
-import sys
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.cases import CASES
 from tests.cases.flows import on_table, shopping, table, timed
-from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, run
+from tests.harness import Outcome, baskets, box, drive, plan_of, run
 from workbench.catalog import CATALOG
+from workbench.conformance import checks
+from workbench.core.batch import numbered
 from workbench.core.box import Box, Port, Source
 from workbench.core.engine import Engine
 from workbench.core.node import Node
@@ -34,60 +32,30 @@ def written(path):
     return re.sub(rb"(?m)^20\d\d-.*?,", b"", path.read_bytes())
 
 
-def everything_from(outcome):
-    it = outcome.box("it")
-    streams = [stream.name for stream in it.streams.values()]
-    positions = [[p for batch in outcome.batches[name] for p in batch.position.tolist()] for name in streams]
-    rows = [outcome[name].to_pylist() for name in streams]
-    return rows, positions, [outcome.windows(name) for name in streams], list(map(written, it.writes))
+def subject(case, folder, extra=None):
+    return checks.Subject(
+        lambda rows, pace: plan_of(case(rows, folder), folder=folder, extra=extra, pace=pace), "it", written
+    )
 
 
 def check_same_for_every_k_and_batch_size(case, folder, extra=None):
-    expected = everything_from(run(case(333, folder), folder=folder, extra=extra))
-    assert any(expected[0]) or any(expected[3])
-    for k, batch_rows in ((0, 1), (1000, 7), (3, 50), (0, 200)):
-        backlog = {"pace": {"rate": 1e6}, "clock": Clock(tick=1e-4)}
-        outcome = run(case(333, folder), folder=folder, extra=extra, k=k, batch_rows=batch_rows, **backlog)
-        assert everything_from(outcome) == expected, f"k = {k}, batches of {batch_rows}"
-        if k == 1000 and not isinstance(outcome.box("it"), Source):
-            backlog["clock"] = Clock(tick=1e-4)
-            fifo = run(case(333, folder), folder=folder, extra=extra, batch_rows=batch_rows, **backlog)
-            assert outcome.engine.response.mean != fifo.engine.response.mean, "k changed nothing, so it was not tested"
+    assert checks.same_for_every_k_and_batch_size(subject(case, folder, extra)), "k changed nothing, so was not tested"
 
 
 def check_input_is_left_alone(case, folder, extra=None):
-    def fingerprint(batch):
-        return batch.rows.serialize().to_pybytes(), batch.position.tobytes(), batch.windows.tobytes()
-
-    engine, seen = Engine(plan_of(case(333, folder), folder=folder, extra=extra), batch_rows=50), []
-    engine.listeners.append(lambda node, port, batch: seen.append((batch, fingerprint(batch))))
-    drive(engine)
-    assert seen and all(fingerprint(batch) == before for batch, before in seen)
+    checks.input_is_left_alone(subject(case, folder, extra))
 
 
 def check_memory_levels_off(case, folder, extra=None):
-    """Measures what Python, numpy and Arrow really hold, as well as what the box says that it does."""
-    engine = Engine(plan_of(case(48_000, folder), folder=folder, extra=extra), batch_rows=2000)
-    first = next(node for name, node in engine.nodes.items() if name != "codes")
-    held, claimed = {}, {}
+    checks.memory_levels_off(subject(case, folder, extra))
 
-    def measure():
-        rows = first.meter.rows_in
-        claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), engine.nodes["it"].box.state_bytes())
-        if rows in (16_000, 46_000) and rows not in held:
-            gc.collect()
-            # Each call of a kernel on a named tuple leaves new strings in this cache, until its 4,096 places are full.
-            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-            held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
-        elif rows >= 4000 and not tracemalloc.is_tracing():
-            tracemalloc.start()
 
-    try:
-        drive(engine, after_step=measure)
-    finally:
-        tracemalloc.stop()
-    assert held[46_000] - held[16_000] < 50_000, "it grows by over 5 bytes for each row that reaches it"
-    assert claimed[True] <= 1.25 * claimed[False]
+def check_empty_input_gives_empty_output(case, folder, extra=None):
+    checks.empty_input_gives_empty_output(subject(case, folder, extra))
+
+
+def check_looking_changes_nothing(case, folder, extra=None):
+    checks.looking_changes_nothing(subject(case, folder, extra))
 
 
 def test_every_box_has_a_case(tmp_path):
@@ -111,18 +79,12 @@ def test_memory_levels_off(case, tmp_path):
 
 @every_case
 def test_empty_input_gives_empty_output(case, tmp_path):
-    outcome = run(case(0, tmp_path), folder=tmp_path)
-    assert not any(everything_from(outcome)[0])
-    assert isinstance(outcome.box("it").summary(), str) and isinstance(outcome.box("it").views(), list)
+    check_empty_input_gives_empty_output(case, tmp_path)
 
 
 @every_case
 def test_looking_at_a_box_changes_nothing(case, tmp_path):
-    expected = everything_from(run(case(333, tmp_path), folder=tmp_path, batch_rows=20))
-    watched = Outcome(Engine(plan_of(case(333, tmp_path), folder=tmp_path), batch_rows=20))
-    it = watched.box("it")
-    drive(watched.engine, after_step=lambda: (it.views(), it.summary(), it.state_bytes()))
-    assert everything_from(watched) == expected
+    check_looking_changes_nothing(case, tmp_path)
 
 
 @every_case
@@ -207,12 +169,28 @@ class Hoarder(Faulty):
         return {}
 
 
+class Inventor(Hoarder):
+    def finish(self):
+        return {"rows": numbered(table(1).to_batches()[0], 0)}
+
+
+class Shy(Faulty):
+    def process(self, arrived):
+        return {} if self.kept else arrived
+
+    def summary(self):
+        self.kept.append("seen")
+        return ""
+
+
 @pytest.mark.parametrize(
     ("check", "faulty"),
     [
         (check_same_for_every_k_and_batch_size, FirstOfEachBatch),
         (check_input_is_left_alone, Scribbler),
         (check_memory_levels_off, Hoarder),
+        (check_empty_input_gives_empty_output, Inventor),
+        (check_looking_changes_nothing, Shy),
     ],
 )
 def test_each_check_catches_a_box_that_breaks_its_promise(check, faulty, tmp_path):

@@ -1,6 +1,7 @@
 """The command line's grammar and exit statuses."""
 
 import argparse
+import json
 import os
 import re
 import sys
@@ -10,18 +11,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 from workbench import examples
+from workbench.catalog import CATALOG
 from workbench.cli import commands, reference
 from workbench.cli.commands import WRONG
-from workbench.cli.terminal import complain
+from workbench.cli.terminal import complain, plain
 from workbench.core.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import parse_size
 from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
 from workbench.core.run import is_box_at_work
 from workbench.gui.display import why_no_window
+from workbench.plugins import discovery
+from workbench.schema import flow_schema
 from workbench.sharing.unpacking import is_archive
 
-_COMMANDS = ("run", "check", "boxes")
+_COMMANDS = ("run", "check", "boxes", "schema")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,11 +50,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    folders, arguments = _plugin_folders(arguments)
     if not arguments or not (arguments[0] in _COMMANDS or arguments[0].startswith("-")):
         if len(arguments) > 1:
             raise FlowError(f'unknown command "{arguments[0]}"{suggest(arguments[0], _COMMANDS)}')
-        return _open_window(arguments[0] if arguments else None)
+        return _open_window(arguments[0] if arguments else None, folders)
     options = _parser().parse_args(arguments)
+    _install_plugins(folders)
+    if options.command == "schema":
+        print(json.dumps(flow_schema(CATALOG), indent=2))
+        return 0
     if options.command == "boxes":
         print(reference.describe_box(options.name) if options.name else reference.list_boxes())
         return 0
@@ -72,7 +81,21 @@ def _dispatch(arguments: list[str]) -> int:
     )
 
 
-def _open_window(name: str | None) -> int:
+def _plugin_folders(arguments: list[str]) -> tuple[list[Path], list[str]]:
+    """And the other arguments. The option goes with every command and with none, so it is taken out first."""
+    options, others = _plugin_parser().parse_known_args(arguments)
+    for folder in (folder for folder in options.plugins if not folder.is_dir()):
+        raise FlowError(f"--plugins takes a folder, and {folder} is not one")
+    return options.plugins, others
+
+
+def _install_plugins(folders: list[Path]) -> None:
+    discovery.install(found := discovery.discover(folders))
+    for problem in found.problems:
+        print(f"warning: a plug-in was left out: {plain(problem)}", file=sys.stderr)
+
+
+def _open_window(name: str | None, plugins: list[Path]) -> int:
     if name is not None and not is_archive(Path(name)):
         commands.load(name, [])
     if reason := why_no_window():
@@ -82,13 +105,22 @@ def _open_window(name: str | None) -> int:
         return commands.run(commands.load(examples.FIRST, []))
     from workbench.gui.app import open_window
 
-    return open_window(None if name is None else examples.locate(name))
+    return open_window(None if name is None else examples.locate(name), plugins=plugins)
+
+
+def _plugin_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="workbench", add_help=False, allow_abbrev=False)
+    parser.add_argument(
+        "--plugins", action="append", default=[], type=Path, metavar="DIR", help="a folder of plug-ins; repeatable"
+    )
+    return parser
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench",
-        usage="workbench [FLOW]\n       workbench {run,check,boxes} ...",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes,schema} ...",
+        parents=[_plugin_parser()],
         description="Mine data streams. Without a command, opens the window.",
         epilog=f"FLOW is a flow file or an example: {', '.join(examples.examples())}.",
     )
@@ -121,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(
         "name", nargs="?", metavar="NAME"
     )
+    subparsers.add_parser("schema", help="print a JSON Schema for flow files")
     return parser
 
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QTimer
@@ -17,14 +17,17 @@ _SWITCH_SECONDS = 0.0002
 """How soon a thread must hand over the GIL. A repaint would wait Python's default of 5 ms many times over."""
 
 
-def open_window(path: Path | None, shown: Callable[[Window], None] = lambda window: None) -> int:
-    """Runs until the window is closed. `shown` is called once it is on screen."""
+def open_window(
+    path: Path | None, shown: Callable[[Window], None] = lambda window: None, plugins: Sequence[Path] = ()
+) -> int:
+    """Runs until the window is closed. `shown` is called once it is on screen. `plugins` are folders."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = QApplication(sys.argv[:1])
     app.setApplicationName("workbench")
     app.setStyle("Fusion")
     collect_here(app)  # its timer also lets Python see signals
     window = Window()
+    window.plugin_menu.begin(plugins)
     window.begin(path)
     window.show()
     for number in (signal.SIGINT, signal.SIGTERM):

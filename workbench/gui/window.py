@@ -13,6 +13,7 @@ from workbench.core.snapshot import State
 from workbench.gui import dialogs, theme
 from workbench.gui.controls import commit_typing
 from workbench.gui.file_menu import FileMenu
+from workbench.gui.plugins import PluginMenu
 from workbench.gui.storage.places import settings
 from workbench.gui.tab import FlowTab
 from workbench.gui.tabs import Tabs
@@ -30,6 +31,9 @@ class Window(QMainWindow):
         theme.apply()
         self.tabs = Tabs()
         self.file_menu, self.view_menu = FileMenu(self, self.tabs), self._view_menu()
+        self.plugin_menu = PluginMenu(self, self.tabs)
+        self.file_menu.insertMenu(self.file_menu.actions()[-2], self.plugin_menu)
+        self.file_menu.insertSeparator(self.file_menu.actions()[-2])
         self.status = theme.label(role=theme.MUTED)
         self.status.setWordWrap(False)
         self._keeps_copies = self._is_closed = False

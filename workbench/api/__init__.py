@@ -1,0 +1,1 @@
+"""Building, feeding and running flows from Python."""

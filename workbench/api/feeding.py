@@ -1,0 +1,136 @@
+"""The source that gives a flow the caller's data."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from workbench.api import tables
+from workbench.api.handover import Handover
+from workbench.api.tables import Piece
+from workbench.core.batch import Stream, numbered
+from workbench.core.box import Batches, Ending, Port, Site, Source
+from workbench.core.columns import is_time, require, table_stream, type_name
+from workbench.core.errors import BoxError
+from workbench.core.pacing import PacedParams, check_pace
+from workbench.core.params import param
+
+ROWS_AHEAD = 4096
+_SECONDS_TO_LET_GO = 0.1
+
+
+class Data:
+    """What was fed. A table or a list serves many runs, and an iterator one, though a refused run does not count."""
+
+    def __init__(self, data: object, schema: pa.Schema | None, *, live: bool) -> None:
+        self.live, self.is_chosen = live, schema is not None
+        self.schema: pa.Schema | None = None
+        self._data, self._chosen = data, schema
+        self._is_once = isinstance(data, Iterator | pa.RecordBatchReader)
+        self._is_spent = False
+        self._pieces: Iterator[Piece] | None = None
+
+    def prepare(self) -> None:
+        """Learn its columns, which may mean waiting for its first rows. Without any, `schema` stays None."""
+        if self._is_spent:
+            raise BoxError("its iterator has been read by an earlier run; feed it another")
+        if self._pieces is not None and self._is_once:
+            return
+        pieces, self._is_spent = tables.pieces_of(self._data), self._is_once
+        if self._chosen is not None:
+            self.schema = tables.plain_schema(self._chosen)
+        else:
+            is_listed = isinstance(self._data, Sequence) and all(isinstance(row, Mapping) for row in self._data)
+            prefix = list(pieces) if is_listed else tables.prefix_of(pieces)
+            self.schema, pieces = tables.schema_of(prefix) if prefix else None, chain(prefix, pieces)
+        self._pieces, self._is_spent = pieces, False
+
+    def pieces(self) -> Iterator[Piece]:
+        assert self._pieces is not None
+        pieces, self._pieces, self._is_spent = self._pieces, None, self._is_once
+        return pieces
+
+
+class FedParams(PacedParams):
+    time: str | None = param(None, "The column that says when each row happened.", null="none", role="column")
+
+
+class Fed(Source[FedParams]):
+    """A thread of its own reads the data a little ahead, since an iterator may wait for long."""
+
+    params_model = FedParams
+    outputs = (Port("rows", "The caller's rows."),)
+    data: ClassVar[Data]
+
+    def __init__(self, params: FedParams, site: Site) -> None:
+        super().__init__(params, site)
+        check_pace(params)
+        self.live = self.data.live
+        self.endless = self.live and params.seconds is None
+        if (schema := self.data.schema) is not None:
+            stream = self.streams["rows"] = table_stream(schema, params.time)
+            if params.time is not None:
+                require(Stream(schema, name="the data"), [params.time], "time")
+                if not is_time(given := stream.schema.field(params.time).type):
+                    raise BoxError(f'column "{params.time}" is {type_name(given)}, and time needs dates', "time")
+        self._ahead: Handover[Piece] = Handover(ROWS_AHEAD)
+        self._in_hand: deque[Piece] = deque()
+        self._error: BaseException | None = None
+        self._thread: threading.Thread | None = None
+        self._sent = 0
+
+    def open(self) -> None:
+        self._thread = threading.Thread(target=self._pump, args=(self.data.pieces(),), name="feed", daemon=True)
+        self._thread.start()
+
+    def ready_at(self, now: float) -> float:
+        return 0.0 if self._in_hand or self._ahead or self._ahead.is_closed else math.inf
+
+    def read(self, limit: int) -> Batches | None:
+        has_ended = self._ahead.is_closed
+        in_hand = self._in_hand = self._in_hand or self._ahead.take()
+        if not in_hand:
+            if self._error is not None:
+                raise data_fault(self._error)
+            return None if has_ended else {}
+        rows: Any = []
+        while in_hand and len(rows) < limit and isinstance(in_hand[0], dict):
+            rows.append(in_hand.popleft())
+        if not rows:
+            rows = in_hand.popleft()
+            in_hand.extendleft([rows.slice(limit)] * (len(rows) > limit))
+            rows = rows.slice(0, limit)
+        rows = tables.conformed(rows, self.streams["rows"].schema, self._sent, is_chosen=self.data.is_chosen)
+        batch, self._sent = numbered(rows, self._sent), self._sent + len(rows)
+        return {"rows": batch}
+
+    def close(self, ending: Ending) -> None:
+        self._ahead.close()
+        if self._thread is not None:
+            self._thread.join(_SECONDS_TO_LET_GO)
+
+    def _pump(self, pieces: Iterator[Piece]) -> None:
+        try:
+            for piece in pieces:
+                if self._ahead.put(piece, 1 if isinstance(piece, dict) else max(1, len(piece))):
+                    self.wake()
+                if self._ahead.is_closed:
+                    return
+        except BaseException as error:
+            self._error = error
+        self._ahead.close()
+        self.wake()
+
+
+def source_of(data: Data) -> type[Fed]:
+    return type("Fed", (Fed,), {"data": data})
+
+
+def data_fault(error: BaseException) -> BoxError:
+    if isinstance(error, BoxError):
+        return error
+    return BoxError(f"reading its data raised {type(error).__name__}: {error}")

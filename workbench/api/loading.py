@@ -1,0 +1,51 @@
+"""Where the API gets a flow, and the catalog to run it with."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from workbench import examples
+from workbench.catalog import CATALOG
+from workbench.core import flow_file
+from workbench.core.box import Catalog
+from workbench.core.errors import BoxError, FlowError
+from workbench.core.flow import Flow
+from workbench.plugins import discovery
+from workbench.plugins.adapter import Adapter
+from workbench.plugins.bases import Plugin
+from workbench.plugins.boxes import box_type
+from workbench.plugins.declaration import declare, is_box
+
+
+def load(flow: str | Path | Mapping[str, Any]) -> Flow:
+    if isinstance(flow, Mapping):
+        return flow_file.from_json(dict(flow), Path.cwd())
+    return flow_file.load_flow(examples.locate(flow))
+
+
+def catalog_for(flow: Flow, own: Catalog) -> Catalog:
+    """The caller's `own` boxes take the place of installed plug-ins that have their names."""
+    _install_plugins()
+    return {**CATALOG, **own}
+
+
+def adapted(box: type[Plugin]) -> type[Adapter]:
+    """A class of the caller's, to run in this process."""
+    if not is_box(box):
+        raise FlowError(f"{box!r} is not a subclass of workbench.Transform or workbench.Aggregate")
+    try:
+        declared = declare(box)
+        if discovery.is_built_in(declared.name):
+            raise declared.place.fault(f'"{declared.name}" is already the name of a built-in box; give this another')
+        return box_type(declared, box)
+    except BoxError as error:
+        raise FlowError(str(error)) from None
+
+
+@functools.cache
+def _install_plugins() -> None:
+    discovery.install(found := discovery.discover())
+    for problem in found.problems:
+        warnings.warn(f"a plug-in was left out: {problem}", RuntimeWarning, stacklevel=1)

@@ -1,0 +1,148 @@
+"""The checks. Each raises AssertionError if the box breaks its promise."""
+
+import gc
+import sys
+import tracemalloc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from workbench.conformance.bench import Clock, Recording, drive
+from workbench.core.batch import Batch
+from workbench.core.box import Source
+from workbench.core.compiler import Plan
+from workbench.core.engine import DEFAULT_BATCH_ROWS, Engine
+
+Everything = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`plan` compiles a flow around the box, for about so many rows, whose sources have these pacing parameters.
+
+    `written` gives what matters of a file that the box wrote.
+    """
+
+    plan: Callable[[int, Mapping[str, Any]], Plan]
+    box: str
+    written: Callable[[Path], Any] = Path.read_bytes
+    rows: int = 333
+
+
+def same_for_every_k_and_batch_size(subject: Subject) -> bool:
+    """Returns whether k had any bearing on the schedule, without which only the batch size was put to the test."""
+    expected, k_was_tried = _everything(subject, _run(subject)), True
+    _expect(_has_output(expected), "it gave no rows, so there was nothing to compare")
+    for k, batch_rows in ((0, 1), (1000, 7), (3, 50), (0, 200)):
+        run = _run(subject, k=k, batch_rows=batch_rows, has_backlog=True)
+        _expect_same(_everything(subject, run), expected, f"in batches of {batch_rows} at k = {k}", "in one batch")
+        if k == 1000 and not isinstance(run.box(subject.box), Source):
+            fifo = _run(subject, batch_rows=batch_rows, has_backlog=True)
+            k_was_tried = run.engine.response.mean != fifo.engine.response.mean
+    return k_was_tried
+
+
+def input_is_left_alone(subject: Subject) -> None:
+    def fingerprint(batch: Batch) -> tuple[bytes, ...]:
+        return batch.rows.serialize().to_pybytes(), batch.position.tobytes(), batch.windows.tobytes()
+
+    engine, seen = Engine(subject.plan(subject.rows, {}), batch_rows=50), []
+    engine.listeners.append(lambda node, port, batch: seen.append((batch, fingerprint(batch))))
+    drive(engine)
+    _expect(seen, "no rows flowed")
+    is_intact = all(fingerprint(batch) == before for batch, before in seen)
+    _expect(is_intact, "it changed rows that it had been given or had passed on, which other boxes share")
+
+
+def memory_levels_off(subject: Subject, *, beyond_its_claim: bool = False) -> None:
+    """Measures what Python, numpy and Arrow really hold, as well as what the box says that it does.
+
+    `beyond_its_claim` looks only at the difference, for when all that it claims is a window that has its own cap.
+    """
+    engine = Engine(subject.plan(48_000, {}), batch_rows=2000)
+    box, sources = engine.nodes[subject.box].box, [it for it in engine.nodes.values() if isinstance(it.box, Source)]
+    held: dict[int, int] = {}
+    claimed: dict[bool, int] = {}
+    was_tracing = tracemalloc.is_tracing()
+
+    def measure() -> None:
+        rows, claim = max(source.meter.rows_in for source in sources), box.state_bytes()
+        claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), claim)
+        if rows in (16_000, 46_000) and rows not in held:
+            gc.collect()
+            # Each call of a kernel on a named tuple leaves new strings in this cache, until its 4,096 places are full.
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+            held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - claim * beyond_its_claim
+        elif rows >= 4000 and not tracemalloc.is_tracing():
+            tracemalloc.start()
+
+    try:
+        drive(engine, after_step=measure)
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
+    growth = held[46_000] - held[16_000]
+    _expect(growth < 50_000, f"it grew by {growth:,} bytes while its source gave 30,000 rows")
+    _expect(beyond_its_claim or claimed[True] <= 1.25 * claimed[False], "the size that it reports keeps growing")
+
+
+def empty_input_gives_empty_output(subject: Subject) -> None:
+    run = _run(subject, rows=0)
+    box = run.box(subject.box)
+    _expect(not any(len(run[stream.name]) for stream in box.streams.values()), "it gave rows without being given any")
+    _expect(isinstance(box.summary(), str) and isinstance(box.views(), list), "without rows it cannot be shown")
+
+
+def looking_changes_nothing(subject: Subject) -> None:
+    expected = _everything(subject, _run(subject, batch_rows=20))
+    watched = Recording(Engine(subject.plan(subject.rows, {}), batch_rows=20))
+    box = watched.box(subject.box)
+    drive(watched.engine, after_step=lambda: (box.views(), box.summary(), box.state_bytes()))
+    _expect_same(_everything(subject, watched), expected, "when it is looked at", "when it is not")
+
+
+def _run(
+    subject: Subject,
+    *,
+    rows: int | None = None,
+    k: int = 0,
+    batch_rows: int = DEFAULT_BATCH_ROWS,
+    has_backlog: bool = False,
+) -> Recording:
+    clock = Clock(tick=1e-4 * has_backlog)
+    plan = subject.plan(subject.rows if rows is None else rows, {"rate": 1e6} if has_backlog else {})
+    run = Recording(Engine(plan, k=k, batch_rows=batch_rows, clock=clock))
+    drive(run.engine, clock)
+    return run
+
+
+def _everything(subject: Subject, run: Recording) -> Everything:
+    box = run.box(subject.box)
+    everything: Everything = {"file": list(map(subject.written, box.writes))}
+    for port, stream in box.streams.items():
+        batches = run.batches[stream.name]
+        everything[f"row of {port}"] = run[stream.name].to_pylist()
+        everything[f"position of {port}"] = [position for batch in batches for position in batch.position.tolist()]
+        everything[f"window of {port}"] = run.windows(stream.name)
+    return everything
+
+
+def _has_output(everything: Everything) -> bool:
+    return any(everything["file"]) or any(entries for what, entries in everything.items() if what.startswith("row"))
+
+
+def _expect_same(found: Everything, expected: Everything, how: str, otherwise: str) -> None:
+    for what in (what for what in expected if found[what] != expected[what]):
+        for number, (one, other) in enumerate(zip_longest(found[what], expected[what], fillvalue="missing"), 1):
+            if one != other:
+                which = what.partition(" ")[0]
+                raise AssertionError(f"output {which} {number} is {one!s:.300} {how}, but {other!s:.300} {otherwise}")
+
+
+def _expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise AssertionError(otherwise)

@@ -1,0 +1,45 @@
+"""A Transform as a box."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from workbench.core.box import Batches, Port, Site
+from workbench.core.columns import followed_by, table_stream
+from workbench.core.figures import count
+from workbench.core.params import Params
+from workbench.plugins.adapter import Adapter
+
+
+class Transforming(Adapter):
+    outputs = (Port("rows", "The rows that it keeps: its own columns, and then the input's."),)
+
+    def __init__(self, params: Params, site: Site) -> None:
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        schema = followed_by(self.made, list(stream.schema))
+        names = dict(zip(stream.schema.names, schema.names[len(self.made) :], strict=True))
+        if any(old != new for old, new in names.items()):  # readers of its kind would look for the old names
+            plain = table_stream(schema, names.get(stream.time), stream.draws)
+            bookkeeping = tuple(names.get(name, name) for name in stream.bookkeeping)
+            stream = replace(plain, bookkeeping=bookkeeping, hidden_time=stream.hidden_time)
+        self.streams["rows"] = replace(stream, schema=schema, charted=())
+        self._taken = self._kept = 0
+
+    def process(self, arrived: Batches) -> Iterator[Batches]:
+        batch, schema = arrived["rows"], self.streams["rows"].schema
+        if not len(batch):
+            yield {"rows": batch.derived(pa.RecordBatch.from_pylist([], schema))}
+            return
+        reply = yield from self.call("transform", "add" if self.made else "keep", batch.rows, names=schema.names)
+        assert reply.rows is not None
+        *added, kept = reply.rows.columns
+        output = batch.derived(pa.record_batch([*added, *batch.rows.columns], schema=schema))
+        output = output.keep(kept.to_numpy(zero_copy_only=False)) if kept.false_count else output
+        self._taken, self._kept = self._taken + len(batch), self._kept + len(output)
+        yield {"rows": output}
+
+    def summary(self) -> str:
+        counted = f"kept {self._kept:,} of {count(self._taken, 'row')}"
+        return super().summary() or (counted if "keep" in self.declared.places else "")
