@@ -4,7 +4,7 @@ Each can give all that it shows as a table, which is how it is exported.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.core.columns import followed_by
 from workbench.core.figures import cell
-from workbench.core.kernels import Floats2, Ints, Ints2
+from workbench.core.kernels import Floats, Floats2, Ints, Ints2
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
 """After Okabe and Ito, whose colours people with colour blindness can tell apart."""
@@ -24,6 +24,8 @@ SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
 CHANGE_COLOUR = "#9470dc"
 
 MOST_PLOTTED = 5000
+
+_PROJECTION_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,62 @@ class Curves:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Points in the named columns, the group of each, and a centre for each group."""
+    """Points in the named columns, and the group of each, which is negative for noise.
+
+    `numbers` has the group of each of the `centres`. `outliers` says of each point whether it is one. A model that
+    summarises its points has `microclusters`, with their `weights`. If it is `scaled`, the columns' units mean nothing.
+    """
 
     title: str
     columns: tuple[str, ...]
     points: Floats2
     groups: Ints
     centres: Floats2
+    numbers: Ints
+    outliers: NDArray[np.bool_]
+    microclusters: Floats2
+    weights: Floats
+    scaled: bool
 
     def table(self) -> pa.Table:
         schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
         return pa.table([self.groups, *self.points.T], schema=schema)
+
+    def diameters(self) -> Floats:
+        """Of the microclusters' rings, in points of type. Their areas follow the weights."""
+        return 4 + 12 * np.sqrt(self.weights / self.weights.max(initial=1e-300))
+
+    def plane(self, earlier: Floats2 | None = None) -> Floats2:
+        """Two directions that span the points' first two principal components. There must be three columns or more.
+
+        Given the `earlier` plane, it is turned to match that, so that a live picture neither flips nor spins.
+        """
+        points = self._standardized(self.points)
+        points = points / (np.abs(points).max(initial=0) or 1)
+        start = np.random.default_rng(0).normal(size=(len(self.columns), 3))
+        basis = start if earlier is None else np.column_stack((earlier, start[:, 0]))
+        for _ in range(_PROJECTION_ROUNDS):
+            basis = np.linalg.qr(points.T @ (points @ basis) + 1e-9 * basis)[0]
+        seen = points @ basis
+        plane = basis @ np.linalg.eigh(seen.T @ seen)[1][:, :0:-1]
+        if earlier is None:
+            return plane * np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])
+        left, _, right = np.linalg.svd(plane.T @ earlier)
+        return plane @ left @ right
+
+    def projected(self, plane: Floats2) -> "Scatter":
+        points, centres, microclusters = (
+            self._standardized(each) @ plane for each in (self.points, self.centres, self.microclusters)
+        )
+        columns = ("projection 1", "projection 2")
+        return replace(self, columns=columns, points=points, centres=centres, microclusters=microclusters)
+
+    def _standardized(self, places: Floats2) -> Floats2:
+        if not len(self.points):
+            return places
+        offsets = self.points - self.points[0]
+        deviations = offsets.std(axis=0) if self.scaled else np.ones(1)
+        return (places - self.points[0] - offsets.mean(axis=0)) / np.where(deviations > 0, deviations, np.inf)
 
 
 @dataclass(frozen=True)

@@ -1,45 +1,79 @@
-"""Weighted k-means, and reducing many weighted points to a few. `scales` multiplies each column's squared distance."""
+"""Weighted k-means and k-medians, and reducing many weighted points to a few.
+
+The two differ in the cost of a point, which is its squared distance or its distance, and so in where a centre moves.
+"""
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core import draws
+from workbench.core.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.models.cluster import nearest
+from workbench.models.cluster.features import Features
 
 _MOST_ROUNDS = 30
+_FIRST_STARTS, _LATER_STARTS = 10, 3
 
 _WORTH_A_JUMP = 0.9
 """A fresh start replaces the current centres only if its cost is below this share of theirs."""
 
-
-@inlined
-def _distance(points: Floats2, row: int, others: Floats2, other: int, scales: Floats) -> float:
-    total = 0.0
-    for column in range(points.shape[1]):
-        total += scales[column] * (points[row, column] - others[other, column]) ** 2
-    return total
+_WORTH_A_ROUND = 0.9995
+"""Medians only approach their places, so they stop once a round leaves more than this share of the cost."""
 
 
 @inlined
-def _closest(points: Floats2, row: int, centres: Floats2, scales: Floats) -> tuple[int, float]:
-    best, least = 0, np.inf
+def _cost(gap: float, by_medians: bool) -> float:
+    return np.sqrt(gap) if by_medians else gap
+
+
+@inlined
+def _drawn(chances: Floats, draw: float) -> int:
+    """A negative draw takes the likeliest."""
+    pick, total, greatest = 0, 0.0, 0.0
+    for row in range(len(chances)):
+        total += chances[row]
+        if chances[row] > greatest:
+            pick, greatest = row, chances[row]
+    if draw >= 0:
+        pick, left = 0, draw * total
+        while pick < len(chances) - 1 and left > chances[pick]:
+            left -= chances[pick]
+            pick += 1
+    return pick
+
+
+@kernel
+def _spread_out(
+    places: Floats2, lanes: Floats2, weights: Floats, chance: Floats2, by_medians: bool
+) -> tuple[Ints, Ints]:
+    """Choose a point for each line of `chance`, in proportion to its cost so far, as k-means++ does.
+
+    Of several draws in a line, the one that leaves the least cost wins. Returns the points chosen, and which of those
+    is nearest to each point.
+    """
+    count = len(places)
+    chosen, owners = np.empty(len(chance), np.int64), np.zeros(count, np.int64)
+    gaps, distances, chances = np.full(count, np.inf), np.empty(count), weights.copy()
+    for index in range(len(chance)):
+        chosen[index], least = _drawn(chances, chance[index, 0]), np.inf
+        for trial in range(chance.shape[1] if chance.shape[1] > 1 else 0):
+            pick, cost = _drawn(chances, chance[index, trial]), 0.0
+            nearest.measure(lanes, places, pick, distances)
+            for row in range(count):
+                cost += weights[row] * _cost(min(gaps[row], distances[row]), by_medians)
+            if cost < least:
+                chosen[index], least = pick, cost
+        nearest.measure(lanes, places, chosen[index], distances)
+        nearest.claim(distances, index, gaps, owners)
+        for row in range(count):
+            chances[row] = weights[row] * _cost(gaps[row], by_medians)
+    return chosen, owners
+
+
+@inlined
+def _move_to_means(points: Floats2, weights: Floats, owners: Ints, centres: Floats2, totals: Floats) -> None:
+    """A centre that owns nothing stays where it is."""
     for centre in range(len(centres)):
-        distance = _distance(points, row, centres, centre, scales)
-        if distance < least:
-            best, least = centre, distance
-    return best, least
-
-
-@kernel
-def nearest(points: Floats2, centres: Floats2, scales: Floats) -> Ints:
-    owners = np.empty(len(points), np.int64)
-    for row in range(len(points)):
-        owners[row] = _closest(points, row, centres, scales)[0]
-    return owners
-
-
-@kernel
-def _move_to_means(points: Floats2, weights: Floats, owners: Ints, centres: Floats2) -> Floats:
-    """Returns each centre's weight. One that owns nothing stays where it is."""
-    totals = np.zeros(len(centres))
+        totals[centre] = 0.0
     for row in range(len(points)):
         owner = owners[row]
         totals[owner] += weights[row]
@@ -47,74 +81,136 @@ def _move_to_means(points: Floats2, weights: Floats, owners: Ints, centres: Floa
         for column in range(points.shape[1]):
             moved = centres[owner, column] + share * (points[row, column] - centres[owner, column])
             centres[owner, column] = points[row, column] if share == 1 else moved
-    return totals
 
 
 @kernel
-def _spread_out(points: Floats2, weights: Floats, scales: Floats, draws: Floats) -> tuple[Floats2, Ints]:
-    """Choose a point for each draw, in proportion to weight × squared distance from those chosen, as k-means++ does.
-
-    A negative draw takes the point where that is greatest. Returns the points chosen and the nearest to each point.
-    """
-    chosen, owners = np.empty((len(draws), points.shape[1])), np.zeros(len(points), np.int64)
-    gaps = np.ones(len(points))
-    for index in range(len(draws)):
-        pick, total, greatest = 0, 0.0, 0.0
-        for row in range(len(points)):
-            total += weights[row] * gaps[row]
-            if weights[row] * gaps[row] > greatest:
-                pick, greatest = row, weights[row] * gaps[row]
-        if draws[index] >= 0:
-            pick, left = 0, draws[index] * total
-            while pick < len(points) - 1 and left > weights[pick] * gaps[pick]:
-                left -= weights[pick] * gaps[pick]
-                pick += 1
-        for column in range(points.shape[1]):
-            chosen[index, column] = points[pick, column]
-        for row in range(len(points)):
-            distance = _distance(points, row, points, pick, scales)
-            if index == 0 or distance < gaps[row]:
-                gaps[row], owners[row] = distance, index
-    return chosen, owners
+def _move_towards_medians(places: Floats2, weights: Floats, owners: Ints, gaps: Floats, centres: Floats2) -> None:
+    """One step of Weiszfeld's method, with Vardi and Zhang's rule for a centre that stands on a point."""
+    pulls, stiffness, anchors = np.zeros(centres.shape), np.zeros(len(centres)), np.zeros(len(centres))
+    for row in range(len(places)):
+        owner = owners[row]
+        if gaps[row] == 0:
+            anchors[owner] += weights[row]
+            continue
+        share = weights[row] / np.sqrt(gaps[row])
+        stiffness[owner] += share
+        for column in range(places.shape[1]):
+            pulls[owner, column] += share * (places[row, column] - centres[owner, column])
+    for centre in range(len(centres)):
+        force = 0.0
+        for column in range(places.shape[1]):
+            force += pulls[centre, column] ** 2
+        if np.sqrt(force) > anchors[centre]:
+            step = (1 - anchors[centre] / np.sqrt(force)) / stiffness[centre]
+            for column in range(places.shape[1]):
+                centres[centre, column] += step * pulls[centre, column]
 
 
 @kernel
-def _settle(points: Floats2, weights: Floats, scales: Floats, centres: Floats2) -> float:
-    """Lloyd's rounds, moving `centres`. Returns the weighted sum of squared distances."""
-    owners, cost = np.full(len(points), -1), 0.0
+def _settle(
+    places: Floats2, lanes: Floats2, weights: Floats, centres: Floats2, by_medians: bool
+) -> tuple[float, Ints, Floats]:
+    """Lloyd's rounds, moving `centres`. Returns the cost, and each point's centre and squared distance."""
+    count, before, cost = len(places), np.inf, 0.0
+    owners, earlier = np.empty(count, np.int64), np.full(count, -1)
+    gaps, distances, totals = np.empty(count), np.empty(count), np.empty(len(centres))
     for _ in range(_MOST_ROUNDS):
+        nearest.share_out(lanes, centres, distances, gaps, owners)
         cost, moved = 0.0, False
-        for row in range(len(points)):
-            owner, distance = _closest(points, row, centres, scales)
-            cost += weights[row] * distance
-            moved |= owner != owners[row]
-            owners[row] = owner
-        if not moved:
+        for row in range(count):
+            cost += weights[row] * _cost(gaps[row], by_medians)
+            moved |= owners[row] != earlier[row]
+            earlier[row] = owners[row]
+        if by_medians and cost < _WORTH_A_ROUND * before:
+            _move_towards_medians(places, weights, owners, gaps, centres)
+        elif moved and not by_medians:
+            _move_to_means(places, weights, owners, centres, totals)
+        else:
             break
-        _move_to_means(points, weights, owners, centres)
-    return cost
+        before = cost
+    return cost, owners, gaps
 
 
-def reduce(points: Floats2, weights: Floats, scales: Floats, size: int) -> tuple[Floats2, Floats]:
-    """At most `size` weighted means that stand for the points. Takes time in points × size × columns."""
-    means, owners = _spread_out(points, weights, scales, np.full(min(size, len(points)), -1.0))
-    totals = _move_to_means(points, weights, owners, means)
-    return means[totals > 0], totals[totals > 0]
+@kernel
+def _lines(points: Floats2, rows: Ints) -> Floats2:
+    lines = np.empty((len(rows), points.shape[1]))
+    for line in range(len(rows)):
+        for column in range(points.shape[1]):
+            lines[line, column] = points[rows[line], column]
+    return lines
 
 
-def cluster(points: Floats2, weights: Floats, scales: Floats, draws: Floats2, current: Floats2 | None) -> Floats2:
-    """The best of carrying on from `current` and a fresh start for each line of `draws`. Centres keep their numbers."""
-    starts = [_spread_out(points, weights, scales, line)[0] for line in draws]
-    costs = [_settle(points, weights, scales, centres) for centres in starts]
-    best = starts[costs.index(min(costs))]
-    if current is None:
-        return best
-    settled = current.copy()
-    if min(costs) >= _WORTH_A_JUMP * _settle(points, weights, scales, settled):
-        return settled
-    gaps = np.array([((best - centre) ** 2 * scales).sum(axis=1) for centre in current])
-    for _ in range(len(best)):
-        number, match = np.unravel_index(gaps.argmin(), gaps.shape)
-        settled[number] = best[match]
-        gaps[number, :] = gaps[:, match] = np.inf
-    return settled
+@kernel
+def _cluster(
+    points: Floats2, weights: Floats, scales: Floats, chance: Floats3, current: Floats2, by_medians: bool
+) -> Floats2:
+    """The best of carrying on from the `current` centres, if there are any, and a fresh start for each `chance`."""
+    places = nearest.placed(points, points[0], scales)
+    lanes, best, least = nearest.lanes_of(places), current.copy(), np.inf
+    owners, gaps = np.zeros(len(points), np.int64), np.zeros(len(points))
+    if len(current):
+        cost, owners, gaps = _settle(places, lanes, weights, nearest.placed(current, points[0], scales), by_medians)
+        least = _WORTH_A_JUMP * cost
+    for start in range(len(chance)):
+        chosen = _spread_out(places, lanes, weights, chance[start], by_medians)[0]
+        cost, its_owners, its_gaps = _settle(places, lanes, weights, _lines(places, chosen), by_medians)
+        if cost < least or not len(best):
+            best, least, owners, gaps = _lines(points, chosen), cost, its_owners, its_gaps
+    # One more move, among the points as they were given, brings back the units and any column without a scale.
+    pulls = weights.copy()
+    if by_medians:
+        for row in range(len(points)):
+            pulls[row] /= max(np.sqrt(gaps[row]), 1e-140)
+    _move_to_means(points, pulls, owners, best, np.empty(len(best)))
+    return best
+
+
+@kernel
+def _farthest_first(points: Floats2, weights: Floats, scales: Floats, size: int) -> Ints:
+    places = nearest.placed(points, points[0], scales)
+    return _spread_out(places, nearest.lanes_of(places), weights, np.full((size, 1), -1.0), False)[1]
+
+
+def reduce(features: Features, scales: Floats, size: int) -> Features:
+    """At most `size` features that stand for these. Takes time in lines × size × columns."""
+    size = min(size, len(features.weights))
+    groups = features.grouped(_farthest_first(features.means, features.weights, scales, size), size)
+    return groups if groups.weights[-1] else groups.take(groups.weights > 0)
+
+
+def refined(features: Features, scales: Floats, size: int) -> Features:
+    """As `reduce`, followed by Lloyd's rounds."""
+    centres = reduce(features, scales, size).means
+    centres = _cluster(features.means, features.weights, scales, np.empty((0, 0, 0)), centres, False)
+    groups = features.grouped(nearest.nearest(features.means, centres, scales)[0], len(centres))
+    return groups.take(groups.weights > 0)
+
+
+class Search:
+    """Finds centres again and again, as the points change. Its draws depend only on how often it has been asked.
+
+    Each centre of a fresh start is the best of so many `trials`.
+    """
+
+    def __init__(self, seed: int, *, trials: int = 3, by_medians: bool = False) -> None:
+        self._seed, self._trials, self._by_medians = seed, trials, by_medians
+        self._searches = 0
+        self._centres: Floats2 | None = None
+
+    def follow(self, points: Floats2, weights: Floats, scales: Floats, clusters: int) -> Floats2:
+        """The centres carry on from the last ones, and in their order, unless a fresh start is much better."""
+        current = self._centres if self._centres is not None and len(self._centres) == clusters else points[:0]
+        starts = _LATER_STARTS if len(current) else _FIRST_STARTS
+        self._centres = _cluster(points, weights, scales, self._chance(starts, clusters), current, self._by_medians)
+        return self._centres
+
+    def once(self, points: Floats2, weights: Floats, scales: Floats, size: int) -> tuple[Floats2, Floats]:
+        """At most `size` centres from one start, and the weight that each stands for."""
+        centres = _cluster(points, weights, scales, self._chance(1, size), points[:0], self._by_medians)
+        totals = np.bincount(nearest.nearest(points, centres, scales)[0], weights, size).astype(np.float64)
+        return centres[totals > 0], totals[totals > 0]
+
+    def _chance(self, starts: int, clusters: int) -> Floats3:
+        self._searches += 1
+        chance = draws.uniform(self._seed, self._searches - 1, 0, starts, clusters * self._trials)
+        return chance.reshape(starts, clusters, self._trials)

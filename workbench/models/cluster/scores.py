@@ -12,7 +12,7 @@ from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.tail import Tail
 from workbench.core.vocabulary import MISSING
 from workbench.core.windows import Spans, Windows
-from workbench.models.cluster.stream_kmeans import Clustered
+from workbench.models.cluster.clusterer import Clustered
 from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
 
 _FEW_LABELS = 10

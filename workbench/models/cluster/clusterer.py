@@ -1,0 +1,301 @@
+"""What every clustering box shares: its ports, its slides, labelling rows, and saying what became of clusters."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core import draws
+from workbench.core.batch import Batch, Kind, Stream, concatenate
+from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
+from workbench.core.columns import followed_by
+from workbench.core.figures import count, listing
+from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.views import Scatter, Table, View
+from workbench.core.windows import Spans, Windows
+from workbench.models.cluster import clustering, kmeans
+from workbench.models.cluster.clustering import NOISE, Clustering
+from workbench.models.cluster.lineage import Event, Lineage
+from workbench.models.cluster.params import ColumnsParams
+from workbench.models.cluster.points import Points
+
+SHOWN = 2000
+_EVENTS_SHOWN = 200
+_WARM_UP_PER_CLUSTER = 20
+_LONGEST_FIRST_SLIDE = 1000
+_LONGEST_TIMED_WAIT = 200
+"""In rows, for the first clusters when slides are times."""
+
+_EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
+_NOISE = np.array([NOISE])
+
+P = TypeVar("P", bound=ColumnsParams)
+
+
+@dataclass(frozen=True)
+class Clustered:
+    """Which columns of a clusterer's output it used, whether it scaled them, and which passed through as text."""
+
+    columns: tuple[str, ...]
+    scaled: bool
+    texts: tuple[str, ...]
+
+
+def warm_up_for(clusters: int, windows: Windows) -> int:
+    """The rows to wait for before labelling any."""
+    return max(_WARM_UP_PER_CLUSTER * clusters, min(windows.every or _LONGEST_TIMED_WAIT, _LONGEST_FIRST_SLIDE))
+
+
+class Clusterer(Box[P]):
+    """A subclass implements `update`, which is called at the end of the warm-up and of each slide.
+
+    Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand.
+    """
+
+    family = "Cluster"
+    inputs = (Port("rows", "A table with numbers.", (Kind.ROWS, Kind.CLUSTERS)),)
+    outputs = (
+        Port("rows", "row, cluster and the input's columns.", (Kind.CLUSTERS,)),
+        Port("clusters", "cluster, weight and the centre, after every slide.", (Kind.ROWS,)),
+        Port("outliers", "row, cluster, distance in radii and the input's columns, for each outlier.", (Kind.ROWS,)),
+        Port("events", "event (birth, death, merge or split), cluster and other, after every slide.", (Kind.ROWS,)),
+    )
+    keeps_window: ClassVar[bool] = False
+    """It clusters the rows of a window. So it reports from its first slide, though labels wait for the warm-up."""
+    labels_late: ClassVar[bool] = False
+    """A row is labelled by the clusters at the end of its slide."""
+    reuses_numbers: ClassVar[bool] = True
+    shows_microclusters: ClassVar[bool] = False
+    """The evidence for its clusters is a summary, and so worth drawing."""
+
+    def __init__(
+        self, params: P, site: Site, windows: Windows, *, warm_up: int, scaled: bool, spare: Sequence[str] = ()
+    ) -> None:
+        """`spare` names numbers that are not for clustering on."""
+        super().__init__(params, site)
+        stream = site.inputs["rows"]
+        self.windows, self.scaled, self._warm_up = windows, scaled, warm_up
+        self.points = Points(stream, params, spare)
+        self.notes |= self.points.notes
+        self.lineage = Lineage(reuses=self.reuses_numbers)
+        self.updated = self.labelled = 0
+        """How many records the clusters have been told of, and how many have been given a cluster."""
+        self._describe_outputs(stream)
+        self._held: list[Batch] = []
+        self._labels: list[tuple[Ints, Floats]] = []
+        """For the first held rows that are complete: their clusters' numbers, and their distances in radii."""
+        self._released = self._outliers = 0
+        self._unreported: list[Event] = []
+        self._latest_events: deque[tuple[int, Event]] = deque(maxlen=_EVENTS_SHOWN)
+
+    def update(self, first: int, stop: int) -> None:
+        """Take in the records from `self.updated` to `stop`, and `adopt` clusters. The window begins at `first`."""
+        raise NotImplementedError
+
+    def work_per_row(self) -> int:
+        """As `in_steps` counts it."""
+        raise NotImplementedError
+
+    def arrive(self, batch: Batch) -> None:
+        """For a box that needs more of its rows than their points."""
+
+    def label(self, points: Floats2) -> tuple[Ints, Floats]:
+        """Called once for each complete row, in order. Returns cluster numbers, and distances in radii."""
+        assert self.lineage.current is not None
+        owners, distances = self.lineage.current.assign(points)
+        return _numbered(owners, self.lineage.numbers), distances
+
+    def covered(self, span: Spans) -> Spans:
+        """The rows that a report is about."""
+        return span
+
+    def standing(self) -> tuple[Clustering | None, Ints]:
+        """The clusters to show, and their numbers."""
+        return self.lineage.current, self.lineage.numbers
+
+    def details(self) -> list[str]:
+        """For the summary."""
+        return []
+
+    def adopt(self, found: Clustering, numbers: Ints | None = None) -> None:
+        self._unreported += self.lineage.follow(found) if numbers is None else self.lineage.replace(found, numbers)
+
+    def window_rows(self) -> int:
+        """About how many the next windows will have."""
+        return self.windows.rows or max(self.windows.seen - self.windows.oldest, SHOWN)
+
+    def open(self) -> None:
+        load_kernels(draws.__name__, kmeans.__name__, clustering.__name__, type(self).__module__)
+
+    def process(self, arrived: Batches) -> Output:
+        return in_steps(self._take, arrived, self.work_per_row())
+
+    def finish(self) -> Batches:
+        reports: dict[str, list[Batch]] = defaultdict(list)
+        last = self.windows.flush()
+        self._update(int(last.first[0]) if len(last) else self.windows.oldest, self.windows.seen)
+        if len(last):
+            self._report(last, 0, reports)
+        self.label_to(self.windows.seen)
+        return self._output(reports)
+
+    def held_from(self, output: str) -> int | None:
+        if output in ("clusters", "events"):
+            return self.windows.held_from
+        return int(self._held[0].position[0]) if self._held else None
+
+    def state_bytes(self) -> int:
+        found = [self.lineage.current] if self.lineage.current else []
+        return total_bytes(self.points, self.windows, *self._held, *found)
+
+    def views(self) -> list[View]:
+        found, numbers = self.standing()
+        if found is None:
+            return []
+        points = self.points.latest(SHOWN)
+        owners, distances = found.assign(points)
+        shown = slice(None if self.shows_microclusters else 0)
+        scatter = Scatter(
+            "Recent points",
+            tuple(self.points.columns),
+            points,
+            _numbered(owners, numbers),
+            found.centres[found.weights > 0],
+            numbers[found.weights > 0],
+            distances > found.reach,
+            found.evidence.means[shown],
+            found.evidence.weights[shown],
+            self.scaled,
+        )
+        names = self.streams["clusters"].schema.names[: -len(self.windows.columns)]
+        rows, events = zip(*reversed(self._latest_events), strict=True) if self._latest_events else ((), ())
+        schema = pa.schema([pa.field("row", pa.int64()), *_EVENT])
+        return [
+            scatter,
+            Table("Centres", pa.record_batch(_centre_columns(found, numbers), names=names), is_result=True),
+            Table("Latest events", pa.record_batch([list(rows), *_event_columns(events)], schema=schema)),
+        ]
+
+    def summary(self) -> str:
+        found, _ = self.standing()
+        clusters = count(np.count_nonzero(found.weights), "cluster") if found else "no clusters yet"
+        about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(self.points.columns)}"
+        return "; ".join([about, *([count(self._outliers, "outlier"), *self.details()] if found else [])])
+
+    def label_to(self, stop: int) -> None:
+        if stop > self.labelled:
+            if len(points := self.points.between(self.labelled, stop)):
+                self._labels.append(self.label(points))
+            self.labelled = stop
+
+    def _describe_outputs(self, stream: Stream) -> None:
+        windows, own = self.windows, [pa.field("row", pa.int64()), pa.field("cluster", pa.int64())]
+        for port, ours in (("rows", own), ("outliers", [*own, pa.field("distance", pa.float64())])):
+            schema = followed_by(ours, list(stream.schema))
+            renamed = dict(zip(stream.schema.names, schema.names[len(ours) :], strict=True))
+            texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())
+            about = Clustered(tuple(renamed[name] for name in self.points.columns), self.scaled, texts)
+            self.streams[port] = Stream(
+                schema,
+                *((Kind.CLUSTERS, about) if port == "rows" else (Kind.ROWS, None)),
+                (*schema.names[: len(ours)], *map(renamed.__getitem__, stream.bookkeeping)),
+                of=self.site.name,
+                time=renamed.get(stream.time or ""),
+            )
+        ours = [pa.field("cluster", pa.int64()), pa.field("weight", pa.float64()), *windows.columns]
+        centre = list(followed_by(ours, [pa.field(name, pa.float64()) for name in self.points.columns]))[len(ours) :]
+        self.streams["clusters"] = Stream(pa.schema([*ours[:2], *centre, *windows.columns]), time=windows.time)
+        self.streams["events"] = Stream(pa.schema([*_EVENT, *windows.columns]), time=windows.time)
+
+    @property
+    def _is_ready(self) -> bool:
+        return self.lineage.current is not None and self.updated >= self._warm_up
+
+    def _take(self, arrived: Batches) -> Batches:
+        batch, windows = arrived["rows"], self.windows
+        if not len(batch):
+            return {}
+        seen = windows.seen
+        self.points.add(batch, self.updated)
+        self.arrive(batch)
+        self._held.append(batch)
+        due = windows.add(batch)
+        self.notes |= windows.notes | self.points.notes
+        reports_at = {stop: index for index, stop in enumerate(due.stop.tolist())}
+        warms_up = not self.keeps_window and seen < self._warm_up <= windows.seen
+        reports: dict[str, list[Batch]] = defaultdict(list)
+        for stop in sorted({*reports_at, *[self._warm_up] * warms_up}):
+            if self._is_ready and not self.labels_late:
+                self.label_to(stop)
+            if self.keeps_window or stop >= self._warm_up:
+                self._update(int(due.first[reports_at[stop]]) if self.keeps_window else 0, stop)
+            if self._is_ready:
+                self.label_to(stop)
+            if stop in reports_at:
+                self._report(due, reports_at[stop], reports)
+        if (self._is_ready and not self.labels_late) or self.points.are_incomplete_from(self.labelled):
+            self.label_to(windows.seen)
+        output = self._output(reports)
+        if self.keeps_window:
+            windows.check_size()
+        oldest = windows.oldest if self.keeps_window else self.updated
+        self.points.forget(min(oldest, self.labelled, self.updated - SHOWN))
+        return output
+
+    def _update(self, first: int, stop: int) -> None:
+        if stop > self.updated:
+            self.update(first, stop)
+            self.updated = stop
+
+    def _report(self, due: Spans, index: int, reports: dict[str, list[Batch]]) -> None:
+        found, wired = self.lineage.current, self.site.wired
+        if found is None:
+            return
+        events, self._unreported = self._unreported, []
+        if events:
+            self._latest_events.extend((int(due.end[index]), event) for event in events[-_EVENTS_SHOWN:])
+        if "clusters" in wired:
+            span = self.covered(due[index])
+            columns = _centre_columns(found, self.lineage.numbers, 1.0 if span.scale is None else span.scale[0])
+            reports["clusters"].append(span.report(self.streams["clusters"].schema, columns, len(found.centres)))
+        if "events" in wired:
+            span = self.covered(due[index])
+            reports["events"].append(span.report(self.streams["events"].schema, _event_columns(events), len(events)))
+
+    def _output(self, reports: dict[str, list[Batch]]) -> Batches:
+        """The reports, and the held rows that have been labelled."""
+        output = {port: concatenate(parts) for port, parts in reports.items()}
+        if not (rows := self.labelled - self._released):
+            return output
+        held = concatenate(self._held)
+        batch, self._held = held.part(0, rows), [held.part(rows)] * (rows < len(held))
+        is_complete = self.points.are_complete(self._released, self.labelled)
+        numbers, distances = np.zeros(rows, np.int64), np.zeros(rows)
+        if self._labels:
+            numbers[is_complete], distances[is_complete] = map(np.concatenate, zip(*self._labels, strict=True))
+        self._labels, self._released = [], self.labelled
+        columns = [batch.position, pa.array(numbers, mask=~is_complete), *batch.rows.columns]
+        output["rows"] = batch.derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
+        far = np.flatnonzero(distances > (self.lineage.current or Clustering).reach)
+        self._outliers += len(far)
+        if len(far) and "outliers" in self.site.wired:
+            distance = pa.array(distances[far], mask=np.isinf(distances[far]))
+            columns = [batch.position[far], numbers[far], distance, *batch.rows.take(far).columns]
+            output["outliers"] = batch.derived(pa.record_batch(columns, schema=self.streams["outliers"].schema), far)
+        return output
+
+
+def _numbered(owners: Ints, numbers: Ints) -> Ints:
+    return np.concatenate((numbers, _NOISE))[owners]
+
+
+def _centre_columns(found: Clustering, numbers: Ints, scale: float = 1.0) -> list[pa.Array]:
+    order = np.argsort(numbers)
+    return list(map(pa.array, (numbers[order], scale * found.weights[order], *found.centres[order].T)))
+
+
+def _event_columns(events: Sequence[Event]) -> list[pa.Array]:
+    return [pa.array([event[at] for event in events], column.type) for at, column in enumerate(_EVENT)]

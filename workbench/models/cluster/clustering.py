@@ -1,0 +1,82 @@
+"""The clusters that a method has found at one moment, and how it tells a point's cluster from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.core.kernels import Floats, Floats2, Ints, kernel
+from workbench.models.cluster import features, nearest
+from workbench.models.cluster.features import Features
+
+NOISE = -1
+
+OUTLIER_RADII = 3.0
+
+_PRIOR_ROWS = 5.0
+"""A cluster's radius is reckoned as if it had so many more rows, with the spread of all clusters together."""
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Never changed once made. Clusters are known here by their index in `centres`, not by the numbers that rows get.
+
+    `evidence` has the weighted points that it was made from, and `members` the cluster of each, or NOISE for an
+    outlier. A cluster without weight is only a spare centre.
+    """
+
+    centres: Floats2
+    weights: Floats
+    scales: Floats
+    radii: Floats
+    evidence: Features
+    members: Ints
+
+    reach = OUTLIER_RADII
+    """In radii. A point that is further from its cluster is an outlier."""
+
+    @classmethod
+    def around(cls, centres: Floats2, evidence: Features, scales: Floats) -> "Clustering":
+        """Each cluster's radius is the root mean square of its points' distances from its centre."""
+        weights, radii, members = _describe(evidence, centres, scales)
+        return cls(centres, weights, scales, radii, evidence, members)
+
+    @property
+    def nbytes(self) -> int:
+        return self.centres.nbytes + self.evidence.nbytes + self.members.nbytes
+
+    def assign(self, points: Floats2) -> tuple[Ints, Floats]:
+        """Each point's cluster, and its distance in radii."""
+        return _assign(points, self.centres, self.scales, self.radii)
+
+    def holders(self, points: Floats2) -> Ints:
+        """Each point's cluster, or NOISE for an outlier."""
+        owners, distances = self.assign(points)
+        owners[distances > self.reach] = NOISE
+        return owners
+
+
+@kernel
+def _assign(points: Floats2, centres: Floats2, scales: Floats, radii: Floats) -> tuple[Ints, Floats]:
+    owners, gaps = nearest.nearest(points, centres, scales)
+    for row in range(len(points)):
+        gaps[row] = np.sqrt(gaps[row]) / radii[owners[row]] if gaps[row] else 0.0
+    return owners, gaps
+
+
+@kernel
+def _describe(evidence: Features, centres: Floats2, scales: Floats) -> tuple[Floats, Floats, Ints]:
+    owners, gaps = nearest.nearest(evidence.means, centres, scales)
+    weights, radii, all_weight, all_errors = np.zeros(len(centres)), np.zeros(len(centres)), 0.0, 0.0
+    for line in range(len(owners)):
+        error = evidence.weights[line] * gaps[line] + features.spread(evidence, line, scales)
+        weights[owners[line]] += evidence.weights[line]
+        radii[owners[line]] += error
+        all_weight, all_errors = all_weight + evidence.weights[line], all_errors + error
+    for centre in range(len(centres)):
+        radii[centre] = np.sqrt(
+            (radii[centre] + _PRIOR_ROWS * all_errors / all_weight) / (weights[centre] + _PRIOR_ROWS)
+        )
+    for line in range(len(owners)):
+        if np.sqrt(gaps[line]) > OUTLIER_RADII * radii[owners[line]]:
+            owners[line] = NOISE
+    return weights, radii, owners

@@ -1,0 +1,71 @@
+"""The parameters that clusterers share."""
+
+from typing import Any
+
+from workbench.core.errors import BoxError
+from workbench.core.params import Params, param, slide_param
+from workbench.core.windows import Extent
+
+MOST_CLUSTERS = 200
+LONGEST_RADIUS = 1e140
+
+
+class ColumnsParams(Params):
+    columns: list[str] | None = param(None, "The columns to cluster on.", null="all that are numbers", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column")
+
+
+def clusters_param(*, live: bool = False) -> Any:
+    return param(5, "How many clusters to find.", least=1, most=MOST_CLUSTERS, live=live)
+
+
+def centres_slide_param(default: int) -> Any:
+    return slide_param(default, "How often the centres move, and the clusters port reports.")
+
+
+def half_life_param() -> Any:
+    return param(5000, "A row counts half as much after this many more.", unit="rows", least=1, null="never forget")
+
+
+def scale_param() -> Any:
+    return param(True, "Measure each column in its standard deviations, so that units do not matter.")
+
+
+def radius_param(help: str) -> Any:
+    return param(None, help, above=0, most=LONGEST_RADIUS, null="derive it from the rows")
+
+
+def radius_scale_param() -> Any:
+    """Read it with `is_scaled`."""
+    help = "Measure each column, and the radius, in standard deviations, so that units do not matter."
+    return param(None, help, null="unless radius is set")
+
+
+def is_scaled(scale: bool | None, radius: float | None) -> bool:
+    """Whoever gives a radius means it in the columns' own units, unless they say otherwise."""
+    return radius is None if scale is None else scale
+
+
+def radius_in_words(radius: float, *, scaled: bool) -> str:
+    return f"radius {radius:.4g}" + " standard deviations" * scaled
+
+
+def window_slide_param(usual: int) -> Any:
+    """Read it with `slide_within`."""
+    null = f"{usual:,} rows, or the window if that is shorter or a duration"
+    return slide_param(None, "How often the window is clustered, and the clusters port reports.", null)
+
+
+def slide_within(window: Extent | None, slide: Extent | None, usual: int) -> Extent:
+    return slide or (window if isinstance(window, str) else min(window or usual, usual))
+
+
+def microclusters_param(each: int, least: int) -> Any:
+    null = f"{each} for each cluster, and at least {least}"
+    return param(None, "The most microclusters to keep. More give finer detail.", least=10, most=10_000, null=null)
+
+
+def check_microclusters(microclusters: int | None, clusters: int) -> None:
+    if microclusters is not None and microclusters < 2 * clusters:
+        cure = f"raise microclusters to at least {2 * clusters}"
+        raise BoxError(f"{microclusters} microclusters are too few for {clusters} clusters; {cure}", "microclusters")

@@ -1,0 +1,57 @@
+"""The window_kmeans box: k-means on the rows of a sliding window, as in the Stream Mill library."""
+
+import numpy as np
+
+from workbench.core.box import Site
+from workbench.core.params import seed_param, weight_param, window_param
+from workbench.core.windows import Extent, Windows, in_words
+from workbench.models.cluster import features, kmeans
+from workbench.models.cluster.clusterer import Clusterer, warm_up_for
+from workbench.models.cluster.clustering import Clustering
+from workbench.models.cluster.features import Features
+from workbench.models.cluster.params import ColumnsParams, clusters_param, scale_param, slide_within, window_slide_param
+
+_USUAL_SLIDE = 500
+
+
+class WindowKMeansParams(ColumnsParams):
+    clusters: int = clusters_param()
+    window: Extent | None = window_param(2000, "How many recent rows to cluster.")
+    slide: Extent | None = window_slide_param(_USUAL_SLIDE)
+    scale: bool = scale_param()
+    seed: int = seed_param()
+    weight: float | None = weight_param()
+
+
+class WindowKMeans(Clusterer[WindowKMeansParams]):
+    """Runs k-means on the most recent rows, and forgets older ones entirely.
+
+    After every slide it clusters the window, from the current centres and from fresh starts. Once a slide has ended
+    with 20 rows a cluster, it labels each row at once with its nearest centre. It keeps the rows of the window.
+    """
+
+    name = "window_kmeans"
+    icon = "dock-window"
+    params_model = WindowKMeansParams
+    sampled_port, sensitivity = "rows", 0.25
+    keeps_window = True
+
+    def __init__(self, params: WindowKMeansParams, site: Site) -> None:
+        slide = slide_within(params.window, params.slide, _USUAL_SLIDE)
+        windows = Windows(params.window, slide, site.inputs["rows"], repeats=False)
+        super().__init__(params, site, windows, warm_up=warm_up_for(params.clusters, windows), scaled=params.scale)
+        self._search = kmeans.Search(params.seed)
+
+    def update(self, first: int, stop: int) -> None:
+        if len(points := self.points.between(first, stop).copy()):
+            rows = Features.of(points)
+            scales = features.standard_scales(rows) if self.scaled else np.ones(points.shape[1])
+            centres = self._search.follow(points, rows.weights, scales, self.params.clusters)
+            self.adopt(Clustering.around(centres, rows, scales))
+
+    def work_per_row(self) -> int:
+        each = 20 * self.params.clusters * (len(self.points.columns) + 4)
+        return each + (100_000 + each * self.window_rows()) // (self.windows.every or _USUAL_SLIDE)
+
+    def details(self) -> list[str]:
+        return [f"from {in_words(self.params.window)}"]
