@@ -155,7 +155,7 @@ def _radii_to_merge(nodes: Nodes, lines: Ints, scales: Floats) -> Floats:
 
 
 class CFTree:
-    """Keeps at most `most` microclusters, each within `radius` when it last grew. That is never below `least_radius`."""
+    """Up to `most` microclusters, each within `radius` when it last grew. That is never below `least_radius`."""
 
     def __init__(self, width: int, branching: int, most: int, least_radius: float) -> None:
         self.radius = self._least_radius = least_radius

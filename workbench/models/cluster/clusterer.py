@@ -181,7 +181,7 @@ class Clusterer(Box[P]):
 
     def summary(self) -> str:
         found, _ = self.standing()
-        clusters = count(np.count_nonzero(found.weights), "cluster") if found else "no clusters yet"
+        clusters = count(int(np.count_nonzero(found.weights)), "cluster") if found else "no clusters yet"
         about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(self.points.columns)}"
         return "; ".join([about, *([count(self._outliers, "outlier"), *self.details()] if found else [])])
 
@@ -200,7 +200,8 @@ class Clusterer(Box[P]):
             about = Clustered(tuple(renamed[name] for name in self.points.columns), self.scaled, texts)
             self.streams[port] = Stream(
                 schema,
-                *((Kind.CLUSTERS, about) if port == "rows" else (Kind.ROWS, None)),
+                Kind.CLUSTERS if port == "rows" else Kind.ROWS,
+                about if port == "rows" else None,
                 (*schema.names[: len(ours)], *map(renamed.__getitem__, stream.bookkeeping)),
                 of=self.site.name,
                 time=renamed.get(stream.time or ""),

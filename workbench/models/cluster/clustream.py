@@ -162,7 +162,7 @@ class CluStream(Clusterer[CluStreamParams]):
     def details(self) -> list[str]:
         assert self.snapshots is not None and self.lineage.current is not None
         rows = count(round(self.lineage.current.weights.sum()), "row")
-        kept = f"{count(len(self.snapshots.moments), 'snapshot')} take {size(self.snapshots.disk_bytes)} on disk"
+        kept = f"{count(len(self.snapshots.moments), 'snapshot')} on disk ({size(self.snapshots.disk_bytes)})"
         return [f"from {rows}" + (f", since row {self._since.position:,}" if self._since else ""), kept]
 
     def _patience(self, stop: int) -> float:

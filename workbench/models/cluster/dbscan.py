@@ -24,6 +24,10 @@ from workbench.models.cluster.params import (
 
 _USUAL_SLIDE = 1000
 
+_STEPS = (1.0, 1.2, 1.5, 2.0, 3.0)
+_LARGE = 0.01
+"""A cluster is large if its core has this share of the window."""
+
 
 @dataclass(frozen=True)
 class Dense(Clustering):
@@ -58,7 +62,7 @@ def dbscan(points: Floats2, min_points: int, radius: float | None, *, scaled: bo
         origin, scales = points[0], features.robust_scales(points, rows.weights)
     places = (points - origin) * np.sqrt(scales)
     gaps, _ = kd_tree.neighbours(kd_tree.tree_of(places), places, min_points)
-    radius = radius or _knee(np.sqrt(gaps[np.isfinite(gaps)]))
+    radius = radius or _natural_radius(places, gaps)
     is_core = gaps <= radius**2
     cores = kd_tree.tree_of(places[is_core])
     owners = np.append(kd_tree.components(cores, radius**2), NOISE)
@@ -69,8 +73,23 @@ def dbscan(points: Floats2, min_points: int, radius: float | None, *, scaled: bo
     return Dense(centres, weights, scales, np.full(len(centres), radius), rows, members, radius, origin, cores, owners)
 
 
+def _natural_radius(places: Floats2, gaps: Floats) -> float:
+    """`gaps` has each point's squared distance to the furthest neighbour that it needs to be a core.
+
+    At the knee, the fringes of clusters are still noise. So the radius is raised in steps, through the first stretch
+    over which the number of large clusters holds steady, to just before two of them join.
+    """
+    radii, counts = _knee(np.sqrt(gaps[np.isfinite(gaps)])) * np.array(_STEPS), []
+    for step, radius in enumerate(radii):
+        owners = kd_tree.components(kd_tree.tree_of(places[gaps <= radius**2]), radius**2)
+        counts.append(np.count_nonzero(np.bincount(owners) >= _LARGE * len(places)))
+        if step > 1 and counts[-1] != counts[-2] == counts[-3]:
+            return float(radii[step - 1])
+    return float(radii[-1] if counts[-1] == counts[-2] > 1 or counts[-1] == counts[1] else radii[0])
+
+
 def _knee(distances: Floats) -> float:
-    """Where the sorted distances to the farthest of each point's neighbours turn upwards, as the paper finds by eye.
+    """Where the sorted distances turn upwards, which the paper finds by eye.
 
     That is where they lie furthest below their chord, once the hundredth that is most isolated has been set aside.
     """

@@ -207,7 +207,7 @@ class KMedian(Clusterer[KMedianParams]):
         radii = _radii(self.points.latest(SHOWN, stop), centres, scales)
         owners, gaps = nearest.nearest(kept.means, centres, scales)
         members = np.where(np.sqrt(gaps) > Clustering.reach * radii[owners], NOISE, owners)
-        self.adopt(Clustering(centres, np.bincount(owners, kept.weights, clusters), scales, radii, kept, members))
+        self.adopt(Clustering(centres, kept.grouped(owners, clusters).weights, scales, radii, kept, members))
 
     def work_per_row(self) -> int:
         return _work_per_row(self.params.clusters, self.points, self.windows)

@@ -1,4 +1,4 @@
-"""A k-d tree, for DBSCAN's questions about neighbours. It takes time in n log n for few columns, and up to n² for many."""
+"""A k-d tree, for questions about neighbours. They take time in n log n for few columns, and up to n² for many."""
 
 from typing import NamedTuple
 

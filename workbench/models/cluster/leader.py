@@ -51,7 +51,7 @@ def _follow(leaders: Leaders, points: Floats2, scales: Floats, radius: float) ->
                 slot, least = each, gap
         distances[row] = np.sqrt(least) / radius if least else 0.0
         if distances[row] > _INSIDE:
-            slot = tally[_LEADERS] if tally[_LEADERS] < len(leaders.weights) else leaders.latest.argmin()
+            slot = tally[_LEADERS] if tally[_LEADERS] < len(leaders.weights) else int(leaders.latest.argmin())
             for column in range(points.shape[1]):
                 leaders.points[slot, column] = points[row, column]
             leaders.weights[slot], leaders.numbers[slot] = 0, tally[_FOUNDED]
@@ -77,7 +77,9 @@ def _natural_radius(places: Floats2) -> float:
         furthest.append(np.sqrt(gaps.max()))
         gaps = np.minimum(gaps, ((places - places[gaps.argmax()]) ** 2).sum(axis=1))
     before, after = np.array(furthest[:-1]), np.array(furthest[1:])
-    sharpest = np.divide(after, before, out=np.ones_like(after), where=before > 0).argmin()
+    taken = np.arange(1, len(before) + 1)
+    even_fall = (taken / (taken + 1)) ** (1 / places.shape[1])  # what points without groups would show
+    sharpest = np.divide(after, before * even_fall, out=np.full_like(after, np.inf), where=before > 0).argmin()
     return float(0.75 * before[sharpest] + 0.25 * after[sharpest])
 
 
@@ -137,9 +139,10 @@ class Leader(Clusterer[LeaderParams]):
         return labels
 
     def standing(self) -> tuple[Clustering | None, Ints]:
-        if self._scales is None or not hasattr(self, "_leaders") or not (size := self._leaders.tally[_LEADERS]):
+        if self._scales is None or not self.labelled or not (size := self._leaders.tally[_LEADERS]):
             return None, self.lineage.numbers
-        points, weights, numbers = (each[:size].copy() for each in self._leaders[:3])
+        points, weights = self._leaders.points[:size].copy(), self._leaders.weights[:size].copy()
+        numbers = self._leaders.numbers[:size].copy()
         evidence = Features.blank(0, points.shape[1])
         return Led(points, weights, self._scales, np.full(size, self._radius), evidence, numbers[:0]), numbers
 
