@@ -13,11 +13,11 @@ from workbench.core.batch import Batch, Kind, Stream, concatenate
 from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.columns import followed_by
 from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.views import Scatter, Table, View
 from workbench.core.windows import Spans, Windows
-from workbench.models.cluster import clustering, kmeans
-from workbench.models.cluster.clustering import NOISE, Clustering
+from workbench.models.cluster import kmeans, lineage
+from workbench.models.cluster.clustering import Clustering
 from workbench.models.cluster.lineage import Event, Lineage
 from workbench.models.cluster.params import ColumnsParams
 from workbench.models.cluster.points import Points
@@ -30,7 +30,7 @@ _LONGEST_TIMED_WAIT = 200
 """In rows, for the first clusters when slides are times."""
 
 _EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
-_NOISE = np.array([NOISE])
+_NO_LABELS = np.empty(0, np.int64), np.empty(0)
 
 P = TypeVar("P", bound=ColumnsParams)
 
@@ -128,7 +128,7 @@ class Clusterer(Box[P]):
         return self.windows.rows or max(self.windows.seen - self.windows.oldest, SHOWN)
 
     def open(self) -> None:
-        load_kernels(draws.__name__, kmeans.__name__, clustering.__name__, type(self).__module__)
+        load_kernels(__name__, draws.__name__, kmeans.__name__, lineage.__name__, type(self).__module__)
 
     def process(self, arrived: Batches) -> Output:
         return in_steps(self._take, arrived, self.work_per_row())
@@ -274,23 +274,29 @@ class Clusterer(Box[P]):
         held = concatenate(self._held)
         batch, self._held = held.part(0, rows), [held.part(rows)] * (rows < len(held))
         is_complete = self.points.are_complete(self._released, self.labelled)
-        numbers, distances = np.zeros(rows, np.int64), np.zeros(rows)
-        if self._labels:
-            numbers[is_complete], distances[is_complete] = map(np.concatenate, zip(*self._labels, strict=True))
+        numbers, distances = map(np.concatenate, zip(*self._labels or [_NO_LABELS], strict=True))
         self._labels, self._released = [], self.labelled
-        columns = [batch.position, pa.array(numbers, mask=~is_complete), *batch.rows.columns]
+        origins, clusters = np.flatnonzero(is_complete), pa.array(numbers)
+        if len(origins) < rows:
+            clusters = clusters.take(pa.array(np.cumsum(is_complete) - 1, mask=~is_complete))
+        columns = [batch.position, clusters, *batch.rows.columns]
         output["rows"] = batch.derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
-        far = np.flatnonzero(distances > (self.lineage.current or Clustering).reach)
-        self._outliers += len(far)
+        is_far = distances > (self.lineage.current or Clustering).reach
+        self._outliers += len(far := origins[is_far])
         if len(far) and "outliers" in self.site.wired:
-            distance = pa.array(distances[far], mask=np.isinf(distances[far]))
-            columns = [batch.position[far], numbers[far], distance, *batch.rows.take(far).columns]
+            distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
+            columns = [batch.position[far], numbers[is_far], distance, *batch.rows.take(far).columns]
             output["outliers"] = batch.derived(pa.record_batch(columns, schema=self.streams["outliers"].schema), far)
         return output
 
 
+@kernel
 def _numbered(owners: Ints, numbers: Ints) -> Ints:
-    return np.concatenate((numbers, _NOISE))[owners]
+    """Each owner is replaced by its number."""
+    for row in range(len(owners)):
+        if owners[row] >= 0:
+            owners[row] = numbers[owners[row]]
+    return owners
 
 
 def _centre_columns(found: Clustering, numbers: Ints, scale: float = 1.0) -> list[pa.Array]:

@@ -16,7 +16,7 @@ _PRIOR_ROWS = 5.0
 """A cluster's radius is reckoned as if it had so many more rows, with the spread of all clusters together."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Clustering:
     """Never changed once made. Clusters are known here by their index in `centres`, not by the numbers that rows get.
 
@@ -50,9 +50,7 @@ class Clustering:
 
     def holders(self, points: Floats2) -> Ints:
         """Each point's cluster, or NOISE for an outlier."""
-        owners, distances = self.assign(points)
-        owners[distances > self.reach] = NOISE
-        return owners
+        return _within(*self.assign(points), self.reach)
 
 
 @kernel
@@ -61,6 +59,14 @@ def _assign(points: Floats2, centres: Floats2, scales: Floats, radii: Floats) ->
     for row in range(len(points)):
         gaps[row] = np.sqrt(gaps[row]) / radii[owners[row]] if gaps[row] else 0.0
     return owners, gaps
+
+
+@kernel
+def _within(owners: Ints, distances: Floats, reach: float) -> Ints:
+    for row in range(len(owners)):
+        if distances[row] > reach:
+            owners[row] = NOISE
+    return owners
 
 
 @kernel

@@ -29,7 +29,7 @@ _LARGE = 0.01
 """A cluster is large if its core has this share of the window."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dense(Clustering):
     """A point is in the cluster of its nearest core point, if that is within the radius."""
 
@@ -130,7 +130,8 @@ class Dbscan(Clusterer[DbscanParams]):
         super().__init__(params, site, windows, warm_up=0, scaled=is_scaled(params.scale, params.radius))
 
     def open(self) -> None:
-        load_kernels(features.__name__, kd_tree.__name__)
+        super().open()
+        load_kernels(kd_tree.__name__)
 
     def update(self, first: int, stop: int) -> None:
         points = self.points.between(first, stop).copy()

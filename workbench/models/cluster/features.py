@@ -51,7 +51,7 @@ class Features(NamedTuple):
     def grouped(self, owners: Ints, size: int) -> "Features":
         """The sum of the lines that each of `size` groups owns. A line whose owner is negative is left out."""
         groups = Features.blank(size, self.means.shape[1])
-        _gather(self, owners, groups)
+        gather(self, owners, groups)
         return groups
 
     def without(self, part: "Features") -> "Features":
@@ -106,7 +106,7 @@ def add(into: Features, target: int, features: Features, line: int) -> None:
 
 
 @kernel
-def _gather(features: Features, owners: Ints, groups: Features) -> None:
+def gather(features: Features, owners: Ints, groups: Features) -> None:
     for line in range(len(owners)):
         if owners[line] >= 0:
             add(groups, owners[line], features, line)

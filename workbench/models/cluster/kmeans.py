@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.core import draws
 from workbench.core.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
-from workbench.models.cluster import nearest
+from workbench.models.cluster import features, nearest
 from workbench.models.cluster.features import Features
 
 _MOST_ROUNDS = 30
@@ -27,31 +27,24 @@ def _cost(gap: float, by_medians: bool) -> float:
 
 @inlined
 def _drawn(chances: Floats, draw: float) -> int:
-    """A negative draw takes the likeliest."""
-    pick, total, greatest = 0, 0.0, 0.0
+    total = 0.0
     for row in range(len(chances)):
         total += chances[row]
-        if chances[row] > greatest:
-            pick, greatest = row, chances[row]
-    if draw >= 0:
-        pick, left = 0, draw * total
-        while pick < len(chances) - 1 and left > chances[pick]:
-            left -= chances[pick]
-            pick += 1
+    pick, left = 0, draw * total
+    while pick < len(chances) - 1 and left > chances[pick]:
+        left -= chances[pick]
+        pick += 1
     return pick
 
 
 @kernel
-def _spread_out(
-    places: Floats2, lanes: Floats2, weights: Floats, chance: Floats2, by_medians: bool
-) -> tuple[Ints, Ints]:
+def _spread_out(places: Floats2, lanes: Floats2, weights: Floats, chance: Floats2, by_medians: bool) -> Ints:
     """Choose a point for each line of `chance`, in proportion to its cost so far, as k-means++ does.
 
-    Of several draws in a line, the one that leaves the least cost wins. Returns the points chosen, and which of those
-    is nearest to each point.
+    Of several draws in a line, the one that leaves the least cost wins.
     """
     count = len(places)
-    chosen, owners = np.empty(len(chance), np.int64), np.zeros(count, np.int64)
+    chosen = np.empty(len(chance), np.int64)
     gaps, distances, chances = np.full(count, np.inf), np.empty(count), weights.copy()
     for index in range(len(chance)):
         chosen[index], least = _drawn(chances, chance[index, 0]), np.inf
@@ -63,10 +56,10 @@ def _spread_out(
             if cost < least:
                 chosen[index], least = pick, cost
         nearest.measure(lanes, places, chosen[index], distances)
-        nearest.claim(distances, index, gaps, owners)
         for row in range(count):
+            gaps[row] = min(gaps[row], distances[row])
             chances[row] = weights[row] * _cost(gaps[row], by_medians)
-    return chosen, owners
+    return chosen
 
 
 @inlined
@@ -152,7 +145,7 @@ def _cluster(
         cost, owners, gaps = _settle(places, lanes, weights, nearest.placed(current, points[0], scales), by_medians)
         least = _WORTH_A_JUMP * cost
     for start in range(len(chance)):
-        chosen = _spread_out(places, lanes, weights, chance[start], by_medians)[0]
+        chosen = _spread_out(places, lanes, weights, chance[start], by_medians)
         cost, its_owners, its_gaps = _settle(places, lanes, weights, _lines(places, chosen), by_medians)
         if cost < least or not len(best):
             best, least, owners, gaps = _lines(points, chosen), cost, its_owners, its_gaps
@@ -167,22 +160,40 @@ def _cluster(
 
 @kernel
 def _farthest_first(points: Floats2, weights: Floats, scales: Floats, size: int) -> Ints:
-    places = nearest.placed(points, points[0], scales)
-    return _spread_out(places, nearest.lanes_of(places), weights, np.full((size, 1), -1.0), False)[1]
+    """Choose `size` points, each time the one with the greatest cost so far. Returns the nearest to each point."""
+    count, places = len(points), nearest.placed(points, points[0], scales)
+    lanes, owners = nearest.lanes_of(places), np.zeros(count, np.int64)
+    gaps, distances, costs = np.full(count, np.inf), np.empty(count), weights.copy()
+    ranks = costs.view(np.int64)  # in the same order, and the greatest integer is found by vector instructions
+    for index in range(min(size, count)):
+        greatest, pick = 0, count
+        for row in range(count):
+            greatest = max(greatest, ranks[row])
+        for row in range(count):
+            pick = min(pick, row if ranks[row] == greatest else count)
+        nearest.measure(lanes, places, pick, distances)
+        nearest.claim(distances, index, gaps, owners)
+        for row in range(count):
+            costs[row] = weights[row] * gaps[row]
+    return owners
 
 
-def reduce(features: Features, scales: Floats, size: int) -> Features:
-    """At most `size` features that stand for these. Takes time in lines × size × columns."""
-    size = min(size, len(features.weights))
-    groups = features.grouped(_farthest_first(features.means, features.weights, scales, size), size)
-    return groups if groups.weights[-1] else groups.take(groups.weights > 0)
+@kernel
+def reduce(lines: Features, scales: Floats, size: int) -> tuple[Floats, Floats2, Floats2]:
+    """The parts of at most `size` features that stand for these. Takes time in lines × size × columns."""
+    owners, width, used = _farthest_first(lines.means, lines.weights, scales, size), len(scales), 0
+    for line in range(len(owners)):
+        used = max(used, owners[line] + 1)
+    groups = Features(np.zeros(used), np.zeros((used, width)), np.zeros((used, width)))
+    features.gather(lines, owners, groups)
+    return groups.weights, groups.means, groups.squares
 
 
-def refined(features: Features, scales: Floats, size: int) -> Features:
+def refined(lines: Features, scales: Floats, size: int) -> Features:
     """As `reduce`, followed by Lloyd's rounds."""
-    centres = reduce(features, scales, size).means
-    centres = _cluster(features.means, features.weights, scales, np.empty((0, 0, 0)), centres, False)
-    groups = features.grouped(nearest.nearest(features.means, centres, scales)[0], len(centres))
+    _, centres, _ = reduce(lines, scales, size)
+    centres = _cluster(lines.means, lines.weights, scales, np.empty((0, 0, 0)), centres, False)
+    groups = lines.grouped(nearest.nearest(lines.means, centres, scales)[0], len(centres))
     return groups.take(groups.weights > 0)
 
 

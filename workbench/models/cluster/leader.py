@@ -1,13 +1,12 @@
 """The leader box (Späth, 1980)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.box import Site
 from workbench.core.figures import count
-from workbench.core.kernels import Floats, Floats2, Ints, kernel
+from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.params import param, slide_param, weight_param
 from workbench.core.windows import Extent, Windows
 from workbench.models.cluster import features, kd_tree, nearest
@@ -34,7 +33,6 @@ class Leaders(NamedTuple):
     tally: Ints
 
 
-@dataclass(frozen=True)
 class Led(Clustering):
     reach = _INSIDE
 
@@ -116,6 +114,7 @@ class Leader(Clusterer[LeaderParams]):
 
     def open(self) -> None:
         super().open()
+        load_kernels(kd_tree.__name__)
         most, width = self.params.max_clusters, len(self.points.columns)
         numbers, latest, tally = (np.zeros(size, np.int64) for size in (most, most, 3))
         self._leaders = Leaders(np.zeros((most, width)), np.zeros(most), numbers, latest, tally)

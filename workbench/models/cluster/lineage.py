@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints
+from workbench.core.kernels import Floats, Ints, kernel
+from workbench.models.cluster import clustering
 from workbench.models.cluster.clustering import NOISE, Clustering
 
 _KINDRED = 0.25
@@ -46,7 +47,7 @@ class Lineage:
             self.numbers = np.fromiter(self._unused, np.int64, len(new.centres))
             return [Event("birth", number) for number in self.numbers[new.weights > 0].tolist()]
         were = old.holders(new.evidence.means)
-        if _is_unchanged(old, were, new):
+        if _is_unchanged(were, new.members, old.weights, len(new.centres)):
             return []
         before, numbers = self.numbers, np.full(len(new.centres), _NEW)
         heirs: dict[int, int] = {}
@@ -101,12 +102,16 @@ class Lineage:
         numbers[rest] = np.fromiter(free, np.int64, len(rest))
 
 
-def _is_unchanged(old: Clustering, were: Ints, new: Clustering) -> bool:
+@kernel
+def _is_unchanged(were: Ints, are: Ints, old_weights: Floats, clusters: int) -> bool:
     """The usual case, told quickly: each cluster has points, and those that it would have had before."""
-    if len(old.centres) != len(new.centres) or were.tobytes() != new.members.tobytes():
-        return False
-    sizes = np.bincount(were - NOISE, minlength=1 + len(new.centres))
-    return np.count_nonzero(sizes[1:]) == np.count_nonzero(old.weights) == len(new.centres)
+    unseen, is_seen = clusters, np.zeros(clusters, np.bool_)
+    for point in range(len(are)):
+        if were[point] != are[point]:
+            return False
+        if are[point] != clustering.NOISE and not is_seen[are[point]] and old_weights[are[point]] > 0:
+            unseen, is_seen[are[point]] = unseen - 1, True
+    return unseen == 0 and len(old_weights) == clusters
 
 
 def _overlaps(were: Ints, are: Ints, weights: Floats) -> Iterator[tuple[float, int, int]]:

@@ -37,14 +37,25 @@ def measure(lanes: Floats2, places: Floats2, place: int, distances: Floats) -> N
     width, count = lanes.shape
     for row in range(count):
         distances[row] = 0.0
-    for column in range(0, width - 1, 2):
-        one, other = places[place, column], places[place, column + 1]
+    for column in range(0, width - 3, 4):  # a pass costs more than its arithmetic, so each takes several columns
+        a, b, c, d = (
+            places[place, column],
+            places[place, column + 1],
+            places[place, column + 2],
+            places[place, column + 3],
+        )
         for row in range(count):
-            distances[row] += (lanes[column, row] - one) ** 2 + (lanes[column + 1, row] - other) ** 2
+            first = (lanes[column, row] - a) ** 2 + (lanes[column + 1, row] - b) ** 2
+            distances[row] += first + ((lanes[column + 2, row] - c) ** 2 + (lanes[column + 3, row] - d) ** 2)
+    if width % 4 > 1:
+        column = width - width % 4
+        a, b = places[place, column], places[place, column + 1]
+        for row in range(count):
+            distances[row] += (lanes[column, row] - a) ** 2 + (lanes[column + 1, row] - b) ** 2
     if width % 2:
-        last = places[place, width - 1]
+        a = places[place, width - 1]
         for row in range(count):
-            distances[row] += (lanes[width - 1, row] - last) ** 2
+            distances[row] += (lanes[width - 1, row] - a) ** 2
 
 
 @inlined

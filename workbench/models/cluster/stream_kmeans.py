@@ -3,6 +3,7 @@
 import numpy as np
 
 from workbench.core.box import Site
+from workbench.core.kernels import Floats, Floats2, kernel
 from workbench.core.params import seed_param, weight_param
 from workbench.core.windows import Extent, Windows
 from workbench.models.cluster import features, kmeans
@@ -18,6 +19,24 @@ from workbench.models.cluster.params import (
 )
 
 _POINTS_PER_CLUSTER = 8
+
+
+@kernel
+def _fold(
+    weights: Floats, means: Floats2, squares: Floats2, rows: Floats2, share: float, scaled: bool, size: int
+) -> tuple[tuple[Floats, Floats2, Floats2], Floats]:
+    """Fade the parts of a summary to a `share`, add rows and reduce it to `size`. Returns its parts, and the scales."""
+    old, (new, width) = len(weights), rows.shape
+    both = Features(np.ones(old + new), np.empty((old + new, width)), np.zeros((old + new, width)))
+    summary = Features(weights, means, squares)
+    for line in range(old):
+        features.copy(both, line, summary, line)
+    features.fade(Features(both.weights[:old], both.means[:old], both.squares[:old]), share)
+    for row in range(new):
+        for column in range(width):
+            both.means[old + row, column] = rows[row, column]
+    scales = features.standard_scales(both) if scaled else np.ones(width)
+    return kmeans.reduce(both, scales, size), scales
 
 
 class StreamKMeansParams(ColumnsParams):
@@ -54,9 +73,9 @@ class StreamKMeans(Clusterer[StreamKMeansParams]):
         params, rows = self.params, self.points.between(self.updated, stop)
         if not len(rows):
             return
-        both = self._summary.faded(len(rows), params.half_life).followed_by(Features.of(rows))
-        scales = features.standard_scales(both) if self.scaled else np.ones(rows.shape[1])
-        summary = self._summary = kmeans.reduce(both, scales, _POINTS_PER_CLUSTER * params.clusters)
+        share = 0.5 ** (len(rows) / params.half_life) if params.half_life else 1.0
+        parts, scales = _fold(*self._summary, rows, share, self.scaled, _POINTS_PER_CLUSTER * params.clusters)
+        summary = self._summary = Features(*parts)
         centres = self._search.follow(summary.means, summary.weights, scales, params.clusters)
         self.adopt(Clustering.around(centres, summary, scales))
 
