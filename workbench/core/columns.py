@@ -201,8 +201,8 @@ def as_matrix(rows: pa.RecordBatch, names: Sequence[str]) -> Floats2:
     for index, name in enumerate(names):
         values = rows.column(name)
         matrix[:, index] = (values if is_number(values.type) else _parsed(values, name)).to_numpy(zero_copy_only=False)
-    if (huge := np.abs(matrix) > _LARGEST).any():
-        matrix[huge] = np.nan
+    if np.fmax.reduce(matrix, None, initial=0) > _LARGEST or np.fmin.reduce(matrix, None, initial=0) < -_LARGEST:
+        matrix[np.abs(matrix) > _LARGEST] = np.nan
     return matrix
 
 
