@@ -1,8 +1,11 @@
-from tests.cases.flows import (
-    in_time,
-    on_table,
-)
+from tests.cases.flows import in_time, on_table
 from tests.harness import box
+
+
+def clustering(name, flow=on_table, **using):
+    readers = [(f"{port} reader", box("sink", f"it.{port}")) for port in ("rows", "clusters", "outliers", "events")]
+    return flow(("it", box(name, "rows", **using)), *readers)
+
 
 CASES = {
     "stream_kmeans": on_table(
@@ -16,4 +19,11 @@ CASES = {
         ("c", box("sink", "it.clusters")),
         ("r", box("sink", "it")),
     ),
+    "window_kmeans": clustering("window_kmeans", clusters=3, window=130, slide=103),
+    "clustream": clustering("clustream", clusters=3, slide=103, horizon=60, microclusters=20, stale_after=50),
+    "birch": clustering("birch", clusters=3, slide=103, microclusters=40, branching=4),
+    "dbscan": clustering("dbscan", min_points=4, window=130, slide=103),
+    "leader": clustering("leader", radius=1.0, slide=103, max_clusters=10),
+    "k_median": clustering("k_median", clusters=3, slide=103),
+    "k_median_leaf": in_time(("it", box("k_median_leaf", "rows", clusters=2, slide="5 min"))),
 }

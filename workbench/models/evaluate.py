@@ -27,7 +27,7 @@ class Evaluate(Box[EvaluateParams]):
     majority and repeat-the-last-label baselines. For regression: `mae`, `rmse` and `r2`, beside the running mean and
     the last value. Each is over the window, and with `overall_` before its name, over all rows so far. For itemsets:
     `precision` and `recall` against an exact recount of sampled windows, by a separate method. For clusters:
-    `silhouette`, and `purity` if the rows have labels.
+    `squared_error` and `silhouette`, and `purity` and `adjusted_rand` if the rows have labels.
     """
 
     name = "evaluate"

@@ -113,6 +113,10 @@ class Scorer:
     def standing(self) -> Standing | None:
         return None
 
+    def latest(self) -> dict[str, float]:
+        """For a model without a `standing`: the scores of its last window, if it has more than are drawn."""
+        return {}
+
     def confusions(self) -> list[Confusion]:
         return []
 

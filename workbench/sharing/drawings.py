@@ -9,9 +9,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from workbench.core.kernels import Floats2
 from workbench.core.views import CHANGE_COLOUR, COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
 
 _STYLE: Any = {
@@ -26,13 +28,14 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MOST_NAMED = 16
+_MOST_NUMBERED = 24
 _MOST_BARS = 100
 _FEW_RULES = 200
 _lock = threading.Lock()
 
 
 def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
-    """`columns` are the two of a scatter, or the one of a histogram; by default the first."""
+    """`columns` are the two of a scatter, or the one of a histogram; by default a projection, or the first."""
     with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
         figure = Figure(figsize=(4.8, 3.2), layout="constrained")
@@ -42,6 +45,7 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
         if isinstance(view, Curves):
             _curves(view, axes)
         elif isinstance(view, Scatter):
+            view = view if columns or len(view.columns) < 3 else view.projected(view.plane())
             _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
         elif isinstance(view, RulePlot):
             _rules(view, axes)
@@ -102,14 +106,36 @@ def _curves(view: Curves, axes: Axes) -> None:
     _legend(axes, named)
 
 
+def _group_colour(group: int) -> tuple[float, ...]:
+    """Past the last, the colours come again, darker and then lighter, as they do in the window."""
+    turn, place = divmod(group, len(COLOURS))
+    hue, saturation, value = rgb_to_hsv(to_rgb(COLOURS[place])) * (1, 1, (1, 1 / 1.5, 1 / 0.7)[turn % 3])
+    return tuple(hsv_to_rgb((hue, max(0, saturation - max(0, value - 1)), min(value, 1))))
+
+
 def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
-    across, up, named = view.columns.index(x), view.columns.index(y), []
-    for group in np.unique(view.groups).tolist():
-        points, colour = view.points[view.groups == group], COLOURS[group % len(COLOURS)]
-        named.append((axes.scatter(points[:, across], points[:, up], s=6, color=colour, linewidths=0), str(group)))
-    centres = axes.scatter(view.centres[:, across], view.centres[:, up], marker="+", s=90, color="black")
+    places, named = [view.columns.index(x), view.columns.index(y)], []
+    for group in np.unique(view.groups[~view.outliers]).tolist():
+        across, up = view.points[(view.groups == group) & ~view.outliers][:, places].T
+        named.append((axes.scatter(across, up, s=6, color=_group_colour(group), linewidths=0), str(group)))
+    marks: list[tuple[str, Floats2, dict[str, Any]]] = [
+        (
+            "microclusters",
+            view.microclusters,
+            {"s": (0.6 * view.diameters()) ** 2, "fc": "none", "ec": "#0006", "lw": 0.5},
+        ),
+        ("outliers", view.points[view.outliers], {"marker": "x", "s": 10, "color": "black", "lw": 0.5}),
+        ("centres", view.centres, {"marker": "+", "s": 90, "color": "black"}),
+    ]
+    for label, points, style in marks:
+        if len(points):
+            across, up = points[:, places].T
+            named.insert(0, (axes.scatter(across, up, **style), label))
+    if len(view.numbers) <= _MOST_NUMBERED:
+        for number, centre in zip(view.numbers.tolist(), view.centres[:, places], strict=True):
+            axes.annotate(str(number), centre, xytext=(4, 4), textcoords="offset points", fontweight="bold")
     axes.set(xlabel=_printable(x), ylabel=_printable(y))
-    _legend(axes, [(centres, "centres"), *named])
+    _legend(axes, named)
 
 
 def _rules(view: RulePlot, axes: Axes) -> None:

@@ -1,11 +1,12 @@
-"""Points in two chosen columns, coloured by group."""
+"""Points coloured by group, in two chosen columns or a projection, with the model's centres and microclusters."""
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtWidgets import QComboBox, QHBoxLayout
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout
 
 from workbench.core import figures
-from workbench.core.views import Scatter
+from workbench.core.kernels import Floats2
+from workbench.core.views import COLOURS, Scatter
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
@@ -14,20 +15,30 @@ from workbench.gui.results.plot import Plot
 
 _NEAR_PIXELS = 12
 _MOST_NAMED = 24
+_SHADES = 3 * len(COLOURS)
+"""After so many, the theme's colours come again."""
 
 
 class ScatterPane(Pane[Scatter]):
+    """`shown` is the view as it is drawn, which may be a projection of it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.plot, self.legend = Plot(), Legend()
+        self.shown: Scatter | None = None
         self.groups: list[pg.ScatterPlotItem] = []
         """An item for each colour, which pyqtgraph draws much faster than a colour for each point."""
-        self._centres = pg.ScatterPlotItem(size=14, symbol="+")
-        self._centres.setZValue(1)
-        self.plot.addItem(self._centres)
+        self.outliers = pg.ScatterPlotItem(size=7, symbol="x", pen=None)
+        self.microclusters = pg.ScatterPlotItem(brush=None)
+        self.centres = pg.ScatterPlotItem(size=14, symbol="+")
+        self._numbers: list[pg.TextItem] = []
+        for height, item in enumerate((self.microclusters, self.outliers, self.centres), 1):
+            item.setZValue(height)
+            self.plot.addItem(item)
         self.plot.pointed.connect(self._read_out)
         self.plot.recoloured.connect(self.redraw)
         self._columns: tuple[str, ...] = ()
+        self._plane: Floats2 | None = None
         self._axes = (QComboBox(), QComboBox())
         self.column.addLayout(pickers := QHBoxLayout())
         for name, axis in zip("xy", self._axes, strict=True):
@@ -35,41 +46,90 @@ class ScatterPane(Pane[Scatter]):
             axis.activated.connect(self.redraw)
             pickers.addWidget(theme.label(name, wraps=False))
             pickers.addWidget(axis, 1)
+        self.projection = QCheckBox("Projection")
+        self.projection.setToolTip("Show all the columns at once, by their first two principal components")
+        self.projection.clicked.connect(self.redraw)
+        pickers.addWidget(self.projection)
         self.column.addWidget(self.plot, 1)
         self.column.addWidget(self.legend)
 
+    def start_afresh(self, *, is_running: bool) -> None:
+        self._plane = None
+
     def offers(self) -> list[Offer]:
-        return as_drawing(self.view, [axis.currentText() for axis in self._axes]) if self.view else []
+        if self.view is None or self.shown is None:
+            return []
+        _, picture = as_drawing(self.shown, [self.shown.columns[at] for at in self._places()])
+        return [*super().offers(), picture]
 
     def draw(self, view: Scatter) -> None:
-        if view.columns != self._columns:
-            self._columns = view.columns
-            for index, axis in enumerate(self._axes):
-                axis.clear()
-                axis.addItems(view.columns)
-                axis.setCurrentIndex(min(index, len(view.columns) - 1))
-        while len(self.groups) < min(len(view.centres), _MOST_NAMED):
+        self._offer_columns(view.columns)
+        if self._is_projected():
+            self._plane = view.plane(self._plane)
+            view = view.projected(self._plane)
+        self.shown, (x, y), colours = view, self._places(), theme.colours()
+        shades = np.where(view.outliers, -1, view.groups % _SHADES)
+        while len(self.groups) <= shades.max(initial=-1):
             self.groups.append(pg.ScatterPlotItem(size=4, pen=None, brush=theme.series_colour(len(self.groups))))
             self.plot.addItem(self.groups[-1])
-        x, y = (axis.currentIndex() for axis in self._axes)
-        for group, item in enumerate(self.groups):
-            points = view.points[view.groups % _MOST_NAMED == group]
-            item.setData(points[:, x], points[:, y])
-        colours = theme.colours()
-        self._centres.setData(view.centres[:, x], view.centres[:, y], pen=colours.card, brush=colours.text)
+        for shade, item in enumerate(self.groups):
+            item.setData(*view.points[shades == shade][:, [x, y]].T)
+        self.outliers.setData(*view.points[view.outliers][:, [x, y]].T, brush=colours.text)
+        rings = {"size": view.diameters().round(), "pen": theme.faded(colours.text, 0.4)}
+        self.microclusters.setData(*view.microclusters[:, [x, y]].T, **rings if len(view.weights) else {})
+        self.centres.setData(*view.centres[:, [x, y]].T, pen=colours.card, brush=colours.text)
+        self._number_centres(view.numbers.tolist(), view.centres[:, [x, y]])
         self._read_out()
 
+    def _offer_columns(self, columns: tuple[str, ...]) -> None:
+        if columns != self._columns:
+            self._columns, self._plane = columns, None
+            self.projection.setVisible(len(columns) > 2)
+            for index, axis in enumerate(self._axes):
+                axis.clear()
+                axis.addItems(columns)
+                axis.setCurrentIndex(min(index, len(columns) - 1))
+        for axis in self._axes:
+            axis.setEnabled(not self._is_projected())
+
+    def _is_projected(self) -> bool:
+        return self.projection.isChecked() and len(self._columns) > 2
+
+    def _places(self) -> list[int]:
+        """Of the two columns on show, among those of `shown`."""
+        return [0, 1] if self._is_projected() else [axis.currentIndex() for axis in self._axes]
+
+    def _number_centres(self, numbers: list[int], centres: Floats2) -> None:
+        named = len(numbers) if len(numbers) <= _MOST_NAMED else 0
+        while len(self._numbers) < named:
+            self._numbers.append(item := pg.TextItem(anchor=(-0.1, 0.9)))
+            item.setZValue(4)
+            self.plot.addItem(item, ignoreBounds=True)
+        for at, item in enumerate(self._numbers):
+            item.setVisible(at < named)
+            if at < named:
+                item.setText(str(numbers[at]), theme.colours().text)
+                item.setPos(*centres[at])
+
     def _read_out(self) -> None:
-        if (view := self.view) is None:
+        if (view := self.shown) is None:
             return
-        places, pointer = [axis.currentIndex() for axis in self._axes], self.plot.pointer
+        places, pointer = self._places(), self.plot.pointer
         if pointer is not None and len(view.points):
             offsets = (view.points[:, places] - (pointer.x(), pointer.y())) / self.plot.plotItem.vb.viewPixelSize()
             distances = np.hypot(*offsets.T)
             if distances[nearest := distances.argmin()] <= _NEAR_PIXELS:
                 group = int(view.groups[nearest])
+                name = "noise" if group < 0 else f"{group}, outlier" if view.outliers[nearest] else str(group)
+                mark = (
+                    entry(f"✖ {name}:")
+                    if view.outliers[nearest]
+                    else entry(f"{name}:", "●", theme.series_colour(group))
+                )
                 values = (entry(f"{view.columns[at]} {figures.cell(view.points[nearest, at])}") for at in places)
-                self.legend.show_entries([entry(f"{group}:", "●", theme.series_colour(group)), *values])
+                self.legend.show_entries([mark, *values])
                 return
-        groups = range(min(len(view.centres), _MOST_NAMED))
-        self.legend.show_entries([*(entry(str(n), "●", theme.series_colour(n)) for n in groups), entry("✚ centres")])
+        numbers = np.sort(view.numbers)[:_MOST_NAMED].tolist()
+        marks = ["…"] * (len(view.numbers) > _MOST_NAMED) + ["✚ centres", "✖ outliers"]
+        marks += ["○ microclusters"] * bool(len(view.weights))
+        self.legend.show_entries([*(entry(str(n), "●", theme.series_colour(n)) for n in numbers), *map(entry, marks)])

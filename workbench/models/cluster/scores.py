@@ -12,10 +12,15 @@ from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.tail import Tail
 from workbench.core.vocabulary import MISSING
 from workbench.core.windows import Spans, Windows
+from workbench.models.cluster import features
 from workbench.models.cluster.clusterer import Clustered
-from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
+from workbench.models.cluster.clustering import NOISE
+from workbench.models.cluster.features import Features
+from workbench.models.scoring import EvaluateParams, Report, Scorer, amount, percent
 
+_MEASURES = ("purity", "silhouette", "adjusted_rand", "squared_error")
 _FEW_LABELS = 10
+_NO_CLUSTER = NOISE - 1
 
 SILHOUETTE_ROWS = 1000
 """The silhouette takes time in the square of its rows, so a larger window is sampled."""
@@ -51,9 +56,13 @@ def _silhouette(columns: Floats2, ends: Ints) -> float:
 
 
 class ClusterScorer(Scorer):
-    """Rows without a cluster are not scored. Distances are scaled within the window if the clusterer scaled its own."""
+    """Rows without a cluster are not scored. Noise is one more group against labels, but has no distances to score.
+
+    Distances are scaled within the window if the clusterer scaled its own.
+    """
 
     subject = "finds clusters"
+    amounts = ("squared_error",)
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         assert isinstance(stream.about, Clustered)
@@ -63,7 +72,8 @@ class ClusterScorer(Scorer):
         self._is_guess = params.target is None
         charted = [*(["purity"] if self._target else []), *(["silhouette"] if self._is_guess else [])]
         self.windows = self._windows = Windows(params.window, params.slide or params.window or 1000, stream)
-        super().__init__(stream.of, ("purity", "silhouette"), charted, self._windows.columns)
+        super().__init__(stream.of, _MEASURES, charted, self._windows.columns)
+        self.drawn = (*charted, *["adjusted_rand"] * bool(self._target))
         self._points = Tail(np.float64, len(self._about.columns))
         self._clusters, self._labels = Tail(np.int64), Tail(np.int64)
         self._latest: Floats | None = None
@@ -77,7 +87,7 @@ class ClusterScorer(Scorer):
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__)
+        load_kernels(__name__, features.__name__)
 
     def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         batch = arrived["results"]
@@ -85,7 +95,7 @@ class ClusterScorer(Scorer):
         for tail in (self._points, self._clusters, self._labels):
             tail.forget(self._windows.oldest)
         self._points.append(as_matrix(batch.rows, self._about.columns))
-        self._clusters.append(batch.rows.column("cluster").fill_null(MISSING).to_numpy())
+        self._clusters.append(batch.rows.column("cluster").fill_null(_NO_CLUSTER).to_numpy())
         self._labels.append(
             _fingerprints(as_text(batch.rows.column(self._target))) if self._target else np.full(len(batch), MISSING)
         )
@@ -99,37 +109,47 @@ class ClusterScorer(Scorer):
     def summary(self) -> str:
         if self._latest is None:
             return "no window scored yet"
-        purity, silhouette = self._latest
-        labelled = f'purity {percent(purity)} against "{self._target}" and ' if not np.isnan(purity) else ""
-        return (
-            f"{labelled}silhouette {'not defined' if np.isnan(silhouette) else f'{silhouette:.3f}'} in the last window"
-        )
+        purity, silhouette, adjusted_rand, squared_error = self._latest
+        labelled = f'purity {percent(purity)} against "{self._target}", adjusted Rand index {_index(adjusted_rand)}, '
+        distances = f"squared error {amount(squared_error)} and silhouette {_index(silhouette)}"
+        return f"{'' if np.isnan(purity) else labelled}{distances} in the last window"
+
+    def latest(self) -> dict[str, float]:
+        return dict(zip(_MEASURES, [np.nan] * len(_MEASURES) if self._latest is None else self._latest, strict=True))
 
     def _score(self, span: Spans) -> Report:
         points, clusters, labels = (
             tail.between(span.first[0], span.stop[0]) for tail in (self._points, self._clusters, self._labels)
         )
-        scored = np.flatnonzero(clusters >= 0)
-        if len(scored) > SILHOUETTE_ROWS:
-            scored = scored[np.random.default_rng(span.stop[0]).choice(len(scored), SILHOUETTE_ROWS, replace=False)]
-        both = (clusters >= 0) & (labels >= 0)
+        both = (clusters != _NO_CLUSTER) & (labels != MISSING)
         distinct, labels = np.unique(labels, return_inverse=True)
         if self._is_guess and len(distinct) > max(_FEW_LABELS, len(labels) / 2):  # names or identifiers, not groups
             both[:] = False
-        self._latest = np.array(
-            [_purity(clusters[both], labels[both]), self._silhouette(points[scored], clusters[scored])]
-        )
+        purity, adjusted_rand = _agreement(np.unique(clusters[both], return_inverse=True)[1], labels[both])
+        placed = (clusters >= 0) & ~np.isnan(points.sum(axis=1))
+        silhouette, squared_error = self._compactness(points[placed], clusters[placed], seed=span.stop[0])
+        self._latest = np.array([purity, silhouette, adjusted_rand, squared_error])
         return self.report(span, self._latest[None])
 
-    def _silhouette(self, points: Floats2, clusters: Ints) -> float:
+    def _compactness(self, points: Floats2, clusters: Ints, seed: int) -> tuple[float, float]:
+        """The silhouette, and the mean squared distance of a point from the mean of its cluster."""
+        if not len(points):
+            return np.nan, np.nan
+        numbers, clusters = np.unique(clusters, return_inverse=True)
+        points = points - points[0]
+        groups = Features.of(points).grouped(clusters, len(numbers))
+        scales = features.standard_scales(groups) if self._about.scaled else np.ones(points.shape[1])
+        squared_error = groups.squares.sum(axis=0) @ scales / len(points)
+        if len(points) > SILHOUETTE_ROWS:
+            sample = np.random.default_rng(seed).choice(len(points), SILHOUETTE_ROWS, replace=False)
+            points, clusters = points[sample], clusters[sample]
         _, sizes = np.unique(clusters, return_counts=True)
-        if len(sizes) < 2:
-            return np.nan
-        points = points[np.argsort(clusters, kind="stable")] - points[0]
-        if self._about.scaled:
-            deviations = points.std(axis=0)
-            points /= np.where(deviations > 0, deviations, 1)
-        return _silhouette(np.ascontiguousarray(points.T), np.cumsum(sizes))
+        columns = np.ascontiguousarray((points[np.argsort(clusters, kind="stable")] * np.sqrt(scales)).T)
+        return _silhouette(columns, np.cumsum(sizes)) if len(sizes) > 1 else np.nan, squared_error
+
+
+def _index(score: float) -> str:
+    return "not defined" if np.isnan(score) else f"{score:.3f}"
 
 
 def _fingerprints(labels: pa.Array) -> Ints:
@@ -139,10 +159,19 @@ def _fingerprints(labels: pa.Array) -> Ints:
     return np.array(hashes, np.int64)[distinct.indices.to_numpy()]
 
 
-def _purity(clusters: Ints, labels: Ints) -> float:
-    """The share of rows that have the commonest label of their cluster."""
+def _agreement(clusters: Ints, labels: Ints) -> tuple[float, float]:
+    """The share of rows that have the commonest label of their cluster, and the adjusted Rand index.
+
+    Clusters and labels are numbered from 0.
+    """
     if not len(clusters):
-        return np.nan
+        return np.nan, np.nan
     cells, counts = np.unique(clusters << 32 | labels, return_counts=True)
     _, starts = np.unique(cells >> 32, return_index=True)
-    return np.maximum.reduceat(counts, starts).sum() / len(clusters)
+    purity = np.maximum.reduceat(counts, starts).sum() / len(clusters)
+    in_both, in_clusters, in_labels, in_all = (
+        int(sizes @ (sizes - 1)) for sizes in (counts, np.bincount(clusters), np.bincount(labels), counts.sum()[None])
+    )
+    by_chance = 2 * in_clusters * in_labels
+    at_best = (in_clusters + in_labels) * in_all - by_chance
+    return purity, (2 * in_both * in_all - by_chance) / at_best if at_best else 1.0

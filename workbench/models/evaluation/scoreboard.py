@@ -130,7 +130,7 @@ class Scoreboard:
                 entries.append((scorer.model, standing.scores | {"rows": standing.rows}))
             else:
                 latest = self._history[scorer.model].points[-1:, 1:].ravel().tolist()
-                entries.append((scorer.model, dict(zip(self._kept, latest, strict=False))))
+                entries.append((scorer.model, scorer.latest() or dict(zip(self._kept, latest, strict=False))))
         for _, suffix, standing in self._baseline_owners():
             entries += [(name + suffix, each | {"rows": standing.rows}) for name, each in standing.baselines.items()]
         columns = {"model": pa.array([name for name, _ in entries], pa.string())}
