@@ -46,7 +46,7 @@ def phases(*centres_of_each, rows=600, spread=0.3):
 
 
 def events(outcome):
-    return [tuple(row.values())[:3] + (row["window_end"],) for row in outcome["it.events"].to_pylist()]
+    return [(row["event"], row["cluster"], row["other"], row["window_end"]) for row in outcome["it.events"].to_pylist()]
 
 
 @pytest.mark.parametrize("name", TAKE_CLUSTERS)
@@ -207,12 +207,8 @@ def test_a_group_that_replaces_another_takes_its_number_and_the_rest_keep_theirs
 
 
 def test_when_two_groups_meet_and_a_third_parts_k_means_reports_a_merge_and_a_split():
-    wide = [(20, -1), (20, 0), (20, 1)]
-    rows = phases(
-        [(0, 0), (0, 0), (0, 0), (3, 0), (3, 0), *wide],
-        [(0, 0), (0, 0), (2.8, 0), *[(20, -2.2), (20, 2.2)] * 30],
-        rows=630,
-    )
+    near = [(0, 0), (0, 0), (0, 0), (1.5, 0), (1.5, 0)]
+    rows = phases([*near, (20, -1), (20, 0), (20, 1)], [*near, (20, -2), (20, 2), (20, 2)], rows=630)
     outcome = clustered("window_kmeans", rows, clusters=3, window=630, slide=630, scale=False)
     first, second, parted = (outcome.column("it", "cluster")[at] for at in (0, 3, 5))
     assert events(outcome)[3:] == [("merge", second, first, 1260), ("split", second, parted, 1260)]

@@ -128,6 +128,15 @@ def test_leader_equals_the_lectures_algorithm(most):
     assert ("full" in outcome.box("it").notes) == ("death" in kinds) == (most == 12)
 
 
+def test_with_a_radius_leader_holds_no_row_back():
+    rows = pa.table({"x": [None, 1.0, 5.0, 1.5] * 100})
+    flow = Live({"rows": rows, "it": box("leader", "rows", radius=2)}, batch_rows=4)
+    while not flow.batches["it"]:
+        flow.steps(1)
+    assert flow.column("it", "cluster") == [None, 0, 1, 0]
+    flow.engine.close(Ending.STOPPED)
+
+
 def check_node(tree, node, branching):
     """Returns its depth."""
     nodes, depths = tree.nodes, set()

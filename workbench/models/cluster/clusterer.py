@@ -68,6 +68,7 @@ class Clusterer(Box[P]):
     labels_late: ClassVar[bool] = False
     """A row is labelled by the clusters at the end of its slide."""
     reuses_numbers: ClassVar[bool] = True
+    reach: ClassVar[float] = Clustering.reach
     shows_microclusters: ClassVar[bool] = False
     """The evidence for its clusters is a summary, and so worth drawing."""
 
@@ -101,6 +102,11 @@ class Clusterer(Box[P]):
 
     def arrive(self, batch: Batch) -> None:
         """For a box that needs more of its rows than their points."""
+
+    @property
+    def is_ready(self) -> bool:
+        """It can label rows."""
+        return self.lineage.current is not None and self.updated >= self._warm_up
 
     def label(self, points: Floats2) -> tuple[Ints, Floats]:
         """Called once for each complete row, in order. Returns cluster numbers, and distances in radii."""
@@ -165,7 +171,7 @@ class Clusterer(Box[P]):
             _numbered(owners, numbers),
             found.centres[found.weights > 0],
             numbers[found.weights > 0],
-            distances > found.reach,
+            distances > self.reach,
             found.evidence.means[shown],
             found.evidence.weights[shown],
             self.scaled,
@@ -211,10 +217,6 @@ class Clusterer(Box[P]):
         self.streams["clusters"] = Stream(pa.schema([*ours[:2], *centre, *windows.columns]), time=windows.time)
         self.streams["events"] = Stream(pa.schema([*_EVENT, *windows.columns]), time=windows.time)
 
-    @property
-    def _is_ready(self) -> bool:
-        return self.lineage.current is not None and self.updated >= self._warm_up
-
     def _take(self, arrived: Batches) -> Batches:
         batch, windows = arrived["rows"], self.windows
         if not len(batch):
@@ -229,15 +231,15 @@ class Clusterer(Box[P]):
         warms_up = not self.keeps_window and seen < self._warm_up <= windows.seen
         reports: dict[str, list[Batch]] = defaultdict(list)
         for stop in sorted({*reports_at, *[self._warm_up] * warms_up}):
-            if self._is_ready and not self.labels_late:
+            if self.is_ready and not self.labels_late:
                 self.label_to(stop)
             if self.keeps_window or stop >= self._warm_up:
                 self._update(int(due.first[reports_at[stop]]) if self.keeps_window else 0, stop)
-            if self._is_ready:
+            if self.is_ready:
                 self.label_to(stop)
             if stop in reports_at:
                 self._report(due, reports_at[stop], reports)
-        if (self._is_ready and not self.labels_late) or self.points.are_incomplete_from(self.labelled):
+        if (self.is_ready and not self.labels_late) or self.points.are_incomplete_from(self.labelled):
             self.label_to(windows.seen)
         output = self._output(reports)
         if self.keeps_window:
@@ -281,7 +283,7 @@ class Clusterer(Box[P]):
             clusters = clusters.take(pa.array(np.cumsum(is_complete) - 1, mask=~is_complete))
         columns = [batch.position, clusters, *batch.rows.columns]
         output["rows"] = batch.derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
-        is_far = distances > (self.lineage.current or Clustering).reach
+        is_far = distances > self.reach
         self._outliers += len(far := origins[is_far])
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))

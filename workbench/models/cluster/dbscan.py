@@ -123,6 +123,7 @@ class Dbscan(Clusterer[DbscanParams]):
     params_model = DbscanParams
     keeps_window = labels_late = True
     reuses_numbers = False
+    reach = Dense.reach
 
     def __init__(self, params: DbscanParams, site: Site) -> None:
         slide = slide_within(params.window, params.slide, _USUAL_SLIDE)

@@ -33,10 +33,6 @@ class Leaders(NamedTuple):
     tally: Ints
 
 
-class Led(Clustering):
-    reach = _INSIDE
-
-
 @kernel
 def _follow(leaders: Leaders, points: Floats2, scales: Floats, radius: float) -> tuple[Ints, Floats]:
     """Each point's cluster, and its distance in radii from the nearest leader that there was."""
@@ -103,13 +99,14 @@ class Leader(Clusterer[LeaderParams]):
     icon = "account-supervisor-circle-outline"
     params_model = LeaderParams
     sampled_port, sensitivity = "rows", 0.25
+    reach = _INSIDE
     _leaders: Leaders
 
     def __init__(self, params: LeaderParams, site: Site) -> None:
         windows, scaled = Windows(None, params.slide, site.inputs["rows"]), is_scaled(params.scale, params.radius)
-        warm_up = warm_up_for(_LIKELY_CLUSTERS, windows) if scaled or params.radius is None else 1
+        warm_up = warm_up_for(_LIKELY_CLUSTERS, windows) if scaled or params.radius is None else 0
         super().__init__(params, site, windows, warm_up=warm_up, scaled=scaled)
-        self._scales: Floats | None = None if warm_up > 1 else np.ones(len(self.points.columns))
+        self._scales: Floats | None = None if warm_up else np.ones(len(self.points.columns))
         self._radius = params.radius or 0.0
 
     def open(self) -> None:
@@ -129,6 +126,10 @@ class Leader(Clusterer[LeaderParams]):
         if found is not None:
             self.adopt(found, numbers)
 
+    @property
+    def is_ready(self) -> bool:
+        return self._scales is not None
+
     def label(self, points: Floats2) -> tuple[Ints, Floats]:
         assert self._scales is not None
         labels = _follow(self._leaders, points, self._scales, self._radius)
@@ -143,7 +144,7 @@ class Leader(Clusterer[LeaderParams]):
         points, weights = self._leaders.points[:size].copy(), self._leaders.weights[:size].copy()
         numbers = self._leaders.numbers[:size].copy()
         evidence = Features.blank(0, points.shape[1])
-        return Led(points, weights, self._scales, np.full(size, self._radius), evidence, numbers[:0]), numbers
+        return Clustering(points, weights, self._scales, np.full(size, self._radius), evidence, numbers[:0]), numbers
 
     def work_per_row(self) -> int:
         each = 2 * (self._leaders.tally[_LEADERS] + 100) * len(self.points.columns)
