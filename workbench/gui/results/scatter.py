@@ -75,7 +75,7 @@ class ScatterPane(Pane[Scatter]):
         for shade, item in enumerate(self.groups):
             item.setData(*view.points[shades == shade][:, [x, y]].T)
         self.outliers.setData(*view.points[view.outliers][:, [x, y]].T, brush=colours.text)
-        rings = {"size": view.diameters().round(), "pen": theme.faded(colours.text, 0.4)}
+        rings = {"size": view.diameters().round(), "pen": theme.faded(colours.text, 0.6)}
         self.microclusters.setData(*view.microclusters[:, [x, y]].T, **rings if len(view.weights) else {})
         self.centres.setData(*view.centres[:, [x, y]].T, pen=colours.card, brush=colours.text)
         self._number_centres(view.numbers.tolist(), view.centres[:, [x, y]])
@@ -102,13 +102,15 @@ class ScatterPane(Pane[Scatter]):
     def _number_centres(self, numbers: list[int], centres: Floats2) -> None:
         named = len(numbers) if len(numbers) <= _MOST_NAMED else 0
         while len(self._numbers) < named:
-            self._numbers.append(item := pg.TextItem(anchor=(-0.1, 0.9)))
+            self._numbers.append(item := pg.TextItem(anchor=(-0.4, 1.2)))
+            item.textItem.document().setDocumentMargin(1)
             item.setZValue(4)
             self.plot.addItem(item, ignoreBounds=True)
         for at, item in enumerate(self._numbers):
             item.setVisible(at < named)
             if at < named:
                 item.setText(str(numbers[at]), theme.colours().text)
+                item.fill = pg.mkBrush(theme.faded(theme.colours().card, 0.7))
                 item.setPos(*centres[at])
 
     def _read_out(self) -> None:

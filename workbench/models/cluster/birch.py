@@ -16,7 +16,9 @@ from workbench.models.cluster.params import (
     centres_slide_param,
     check_microclusters,
     clusters_param,
+    columns_param,
     half_life_param,
+    ignore_param,
     is_scaled,
     microclusters_param,
     radius_in_words,
@@ -29,6 +31,8 @@ _EACH, _LEAST = 20, 200
 
 class BirchParams(ColumnsParams):
     clusters: int = clusters_param()
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     slide: Extent = centres_slide_param(1000)
     half_life: int | None = half_life_param()
     microclusters: int | None = microclusters_param(_EACH, _LEAST)

@@ -25,6 +25,8 @@ from workbench.models.cluster.params import (
     centres_slide_param,
     check_microclusters,
     clusters_param,
+    columns_param,
+    ignore_param,
     microclusters_param,
     scale_param,
 )
@@ -35,6 +37,8 @@ _EACH, _LEAST = 10, 100
 
 class CluStreamParams(ColumnsParams):
     clusters: int = clusters_param(live=True)
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     horizon: Extent | None = param(
         5000,
         "How far back the clusters look.",

@@ -14,6 +14,8 @@ from workbench.models.cluster.clustering import NOISE, Clustering
 from workbench.models.cluster.features import Features
 from workbench.models.cluster.params import (
     ColumnsParams,
+    columns_param,
+    ignore_param,
     is_scaled,
     radius_in_words,
     radius_param,
@@ -102,6 +104,8 @@ def _knee(distances: Floats) -> float:
 
 class DbscanParams(ColumnsParams):
     radius: float | None = radius_param("Rows this close, or closer, are neighbours.")
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     min_points: int = param(
         10, "A row with so many neighbours, itself among them, is at the core of a cluster.", least=1, most=10_000
     )

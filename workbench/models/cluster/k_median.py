@@ -28,7 +28,9 @@ from workbench.models.cluster.params import (
     ColumnsParams,
     centres_slide_param,
     clusters_param,
+    columns_param,
     half_life_param,
+    ignore_param,
     scale_param,
 )
 from workbench.models.cluster.points import Points
@@ -78,6 +80,8 @@ def _scales(points: Floats2, weights: Floats, *, scaled: bool) -> Floats:
 
 class KMedianLeafParams(ColumnsParams):
     clusters: int = param(5, "How many clusters the root is to find.", least=1, most=MOST_CLUSTERS)
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     slide: Extent = slide_param(1000, "How many rows to reduce at a time. With a duration, that follows their rate.")
     scale: bool = scale_param()
     seed: int = seed_param()
@@ -160,6 +164,8 @@ class KMedianLeaf(Box[KMedianLeafParams]):
 
 class KMedianParams(ColumnsParams):
     clusters: int = clusters_param()
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     slide: Extent = centres_slide_param(500)
     half_life: int | None = half_life_param()
     scale: bool = scale_param()

@@ -13,7 +13,15 @@ from workbench.models.cluster import features, kd_tree, nearest
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.clustering import Clustering
 from workbench.models.cluster.features import Features
-from workbench.models.cluster.params import ColumnsParams, is_scaled, radius_in_words, radius_param, radius_scale_param
+from workbench.models.cluster.params import (
+    ColumnsParams,
+    columns_param,
+    ignore_param,
+    is_scaled,
+    radius_in_words,
+    radius_param,
+    radius_scale_param,
+)
 
 _LIKELY_CLUSTERS = 25
 """What the wait for a radius is sized for."""
@@ -79,6 +87,8 @@ def _natural_radius(places: Floats2) -> float:
 
 class LeaderParams(ColumnsParams):
     radius: float | None = radius_param("A row that is this far from every leader, or further, starts a cluster.")
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     slide: Extent = slide_param(1000, "How often the clusters port reports.")
     max_clusters: int = param(
         1000, "With so many, a new cluster replaces the one that has gone longest without a row.", least=1, most=100_000

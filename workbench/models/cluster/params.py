@@ -10,9 +10,19 @@ MOST_CLUSTERS = 200
 LONGEST_RADIUS = 1e140
 
 
+def columns_param() -> Any:
+    return param(None, "The columns to cluster on.", null="all that are numbers", role="column")
+
+
+def ignore_param() -> Any:
+    return param([], "Columns to leave out.", role="column")
+
+
 class ColumnsParams(Params):
-    columns: list[str] | None = param(None, "The columns to cluster on.", null="all that are numbers", role="column")
-    ignore: list[str] = param([], "Columns to leave out.", role="column")
+    """A box declares these again, since the form shows inherited parameters last."""
+
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
 
 
 def clusters_param(*, live: bool = False) -> Any:
@@ -61,7 +71,7 @@ def slide_within(window: Extent | None, slide: Extent | None, usual: int) -> Ext
 
 
 def microclusters_param(each: int, least: int) -> Any:
-    null = f"{each} for each cluster, and at least {least}"
+    null = f"{each} a cluster, at least {least}"
     return param(None, "The most microclusters to keep. More give finer detail.", least=10, most=10_000, null=null)
 
 

@@ -14,7 +14,9 @@ from workbench.models.cluster.params import (
     ColumnsParams,
     centres_slide_param,
     clusters_param,
+    columns_param,
     half_life_param,
+    ignore_param,
     scale_param,
 )
 
@@ -41,6 +43,8 @@ def _fold(
 
 class StreamKMeansParams(ColumnsParams):
     clusters: int = clusters_param()
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     slide: Extent = centres_slide_param(200)
     half_life: int | None = half_life_param()
     scale: bool = scale_param()

@@ -9,13 +9,23 @@ from workbench.models.cluster import features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.clustering import Clustering
 from workbench.models.cluster.features import Features
-from workbench.models.cluster.params import ColumnsParams, clusters_param, scale_param, slide_within, window_slide_param
+from workbench.models.cluster.params import (
+    ColumnsParams,
+    clusters_param,
+    columns_param,
+    ignore_param,
+    scale_param,
+    slide_within,
+    window_slide_param,
+)
 
 _USUAL_SLIDE = 500
 
 
 class WindowKMeansParams(ColumnsParams):
     clusters: int = clusters_param()
+    columns: list[str] | None = columns_param()
+    ignore: list[str] = ignore_param()
     window: Extent | None = window_param(2000, "How many recent rows to cluster.")
     slide: Extent | None = window_slide_param(_USUAL_SLIDE)
     scale: bool = scale_param()
