@@ -77,14 +77,18 @@ def timed(command: list[str]) -> Ran:
         return Ran(seconds, output.read(), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
-def moa(task: str) -> Ran:
+def moa_jar() -> Path:
     jar = CACHE / "moa.jar"
     if not jar.exists():
         with tempfile.TemporaryDirectory() as folder:
             timed([sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, CAPYMOA])
             with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
                 jar.write_bytes(wheel.read("capymoa/jar/moa.jar"))
-    return timed(["java", "-cp", jar.name, "moa.DoTask", task])
+    return jar
+
+
+def moa(task: str) -> Ran:
+    return timed(["java", "-cp", moa_jar().name, "moa.DoTask", task])
 
 
 def agrawal(rows: int) -> Path:
