@@ -1,0 +1,217 @@
+"""The clusterers: their rates beside their peers', their quality with no tuning, and the disk-aware paper's Figure 12.
+
+    WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [rates] [quality] [figure]
+
+`rates` needs River, scikit-learn and a JDK. Without WORKBENCH_DATA, only generated data is used.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import figures
+import numpy as np
+import peers
+import pyarrow as pa
+import pyarrow.parquet as pq
+from driving import box, drive, engine_of
+from matplotlib.figure import Figure
+from sklearn import cluster, metrics
+from threadpoolctl import threadpool_limits
+
+from workbench.catalog import CATALOG
+from workbench.core.batch import Stream, numbered
+from workbench.core.box import Port, Source
+from workbench.core.params import Params
+
+TAKE_CLUSTERS = ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median")
+ROWS, WIDTH, CLUSTERS, MINI_BATCH = 500_000, 10, 5, 1024
+
+
+def rows_of(boxes, catalog=CATALOG):
+    """The first output of the last box."""
+    engine, batches, last = engine_of(boxes, catalog), [], list(boxes)[-1]
+    engine.listeners.append(
+        lambda node, port, batch: (node.name, port) == (last, "rows") and batches.append(batch.rows)
+    )
+    drive(engine)
+    return pa.concat_batches(batches)
+
+
+def public(name):
+    return rows_of({"file": box("read_file", path=str(Path(os.environ["WORKBENCH_DATA"], name)))})
+
+
+def catalog_with(rows):
+    """Its box `given` reads these rows from memory, as the peers do."""
+
+    class Given(Source):
+        params_model, outputs = Params, (Port("rows", ""),)
+
+        def __init__(self, params, site):
+            super().__init__(params, site)
+            self.streams["rows"], self.sent = Stream(rows.schema), 0
+
+        def read(self, limit):
+            batch = numbered(rows.slice(self.sent, limit), self.sent)
+            self.sent += len(batch)
+            return {"rows": batch} if len(batch) else None
+
+    return {**CATALOG, "given": Given}
+
+
+def rate(rows, work):
+    """Per second of this process's CPU time."""
+    began = time.process_time()
+    work()
+    return rows / (time.process_time() - began)
+
+
+def ours(name, rows):
+    """The whole engine, with the box's defaults. It labels every row too."""
+    engine = engine_of({"rows": box("given"), "it": box(name, "rows")}, catalog_with(rows))
+    return rate(len(rows), lambda: drive(engine))
+
+
+def moa_clustream(points, horizon):
+    path, driver = peers.CACHE / "points.bin", Path(__file__).with_name("TimeCluStream.java").resolve()
+    points.astype("<f8").tofile(path)
+    options = f"-h {horizon} -m 100 -k {CLUSTERS}"
+    _, seconds = peers.timed(["java", "-cp", peers.moa_jar().name, str(driver), path.name, str(WIDTH), options])
+    return len(points) / float(seconds)
+
+
+def river_clustream(points, horizon):
+    from river.cluster import CluStream
+
+    model = CluStream(CLUSTERS, max_micro_clusters=100, time_window=horizon, time_gap=1000, seed=0)
+    rows = [dict(enumerate(point)) for point in points.tolist()]
+    return rate(len(rows), lambda: list(map(model.learn_one, rows)))
+
+
+def scikit_learn(make, points, rows):
+    model = make()
+    return rate(len(points), lambda: [model.partial_fit(points[at : at + rows]) for at in range(0, len(points), rows)])
+
+
+def rates(repeats):
+    rows = rows_of({"blobs": box("generate_blobs", rows=ROWS, dimensions=WIDTH, blobs=CLUSTERS)})
+    points = np.column_stack(rows.columns[:WIDTH])
+    birch = partial(cluster.Birch, threshold=0.15, n_clusters=None, compute_labels=False)
+    mini_batch = partial(cluster.MiniBatchKMeans, CLUSTERS, random_state=0)
+    rivals = [
+        ("clustream", "MOA, horizon 1,000 (its default)", lambda: moa_clustream(points[:40_000], 1000)),
+        ("clustream", "MOA, horizon 5,000", lambda: moa_clustream(points[:40_000], 5000)),
+        ("clustream", "River, horizon 1,000 (its default)", lambda: river_clustream(points[:20_000], 1000)),
+        ("clustream", "River, horizon 5,000", lambda: river_clustream(points[:20_000], 5000)),
+        ("birch", "scikit-learn's Birch", lambda: scikit_learn(birch, points[:100_000], 10_000)),
+        (
+            "stream_kmeans",
+            "MiniBatchKMeans, batches of 1,024 (its default)",
+            lambda: scikit_learn(mini_batch, points, MINI_BATCH),
+        ),
+        (
+            "stream_kmeans",
+            "MiniBatchKMeans, batches of 200 (our slide)",
+            lambda: scikit_learn(mini_batch, points[:100_000], 200),
+        ),
+    ]
+    print("| Box | Peer | Rows/s: ours | The peer's | Ratio: median (range) |\n|---|---|---|---|---|")
+    for name, peer, theirs in rivals:
+        ours(name, rows[:5000])  # loads the kernels
+        pairs = [(ours(name, rows), theirs()) for _ in range(repeats)]
+        ratios = sorted(own / other for own, other in pairs)
+        own, other = map(statistics.median, zip(*pairs, strict=True))
+        ratio = f"{statistics.median(ratios):.3g}× ({ratios[0]:.3g} to {ratios[-1]:.3g})"
+        print(f"| `{name}` | {peer} | {own:,.0f} | {other:,.0f} | {ratio} |", flush=True)
+    for name in ("window_kmeans", "k_median", "leader", "dbscan"):
+        some = rows[: 30_000 if name == "dbscan" else ROWS]
+        ours(name, rows[:5000])
+        print(f"| `{name}` | | {statistics.median(ours(name, some) for _ in range(repeats)):,.0f} | | |", flush=True)
+
+
+def agreements(name, rows, clusters, window):
+    """The adjusted Rand index of each window against the last column."""
+    using = {"columns": rows.schema.names[:-1]} | ({"clusters": clusters} if name in TAKE_CLUSTERS else {})
+    found = rows_of({"rows": box("given"), "it": box(name, "rows", **using)}, catalog_with(rows))["cluster"].to_numpy()
+    truth = rows.columns[-1].dictionary_encode().indices.to_numpy()
+    windows = (slice(at, at + window) for at in range(0, len(rows), window))
+    return [metrics.adjusted_rand_score(truth[each], found[each]) for each in windows]
+
+
+def quality():
+    sets = {"Moving blobs": ([rows_of({"blobs": box("generate_blobs", seed=seed)}) for seed in (1, 2, 3)], 5, 1000)}
+    if "WORKBENCH_DATA" in os.environ:
+        rows = public("s-set1.arff")
+        sets["s-set1"] = [rows.take(np.random.default_rng(seed).permutation(5000)) for seed in range(10)], 15, 5000
+    print(f"| Box | {' | '.join(f'{title}: median (least)' for title in sets)} |\n|---|{'---|' * len(sets)}")
+    for name in (*TAKE_CLUSTERS, "dbscan", "leader"):
+        scores = [
+            [each for rows in tables for each in agreements(name, rows, *terms)] for tables, *terms in sets.values()
+        ]
+        print(f"| `{name}` | {' | '.join(f'{np.median(each):.3f} ({min(each):.3f})' for each in scores)} |", flush=True)
+
+
+def hierarchy(rows, folder):
+    """Four streams are replayed by their times, and two have a burst. Each leaf reduces 20 ms of rows at a time."""
+    boxes, columns = {}, [column.name for column in rows.schema if pa.types.is_floating(column.type)]
+    for at, (usual, burst) in enumerate(((3000, 90_000), (4000, 60_000), (5000, 5000), (6000, 6000))):
+        stretches = ((0.3, usual), (0.6, burst), (1.6, usual))
+        gaps = np.concatenate([np.full(round(seconds * pace), 1e6 / pace) for seconds, pace in stretches])
+        times = pa.array(np.cumsum(gaps).astype(np.int64)).cast(pa.timestamp("us"))
+        some = rows.select(columns).take((6000 * at + np.arange(len(times))) % len(rows)).append_column("time", times)
+        pq.write_table(pa.table(some), path := folder / f"{at}.parquet")
+        boxes[f"stream {at}"] = box("read_file", path=str(path), time="time", speed=1.0)
+        boxes[f"leaf {at}"] = box("k_median_leaf", f"stream {at}", clusters=20, slide="20 ms")
+    boxes["medians"] = box("union", [f"leaf {at}" for at in range(4)], order="arrival")
+    return boxes | {"root": box("k_median", "medians", clusters=20, slide=160)}
+
+
+def figure_12(repeats, picture):
+    sets = {"generated": rows_of({"blobs": box("generate_blobs", rows=60_000, dimensions=38, blobs=20)})}
+    if "WORKBENCH_DATA" in os.environ:
+        sets["NSL-KDD"] = public("nsl_kdd_train20.txt")
+    figure = Figure(figsize=(12, 2.3 * len(sets)), layout="constrained")
+    grid = figure.subplots(len(sets), 4, squeeze=False)
+    print(f"| Data | Measure | {' | '.join(f'k = {k}' for k in figures.KS)} |\n|---|---|{'---|' * len(figures.KS)}")
+    for axes, (name, rows) in zip(grid, sets.items(), strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            boxes = hierarchy(rows, Path(folder))
+            figures.measure(boxes, 0)  # loads the kernels
+            rounds = [[figures.measure(boxes, k) for k in figures.KS] for _ in range(repeats)]
+        measured = np.median([[run[:2] for run in runs] for runs in rounds], axis=0)
+        predicted = np.median([[figures.predict(runs[0][3], k) for k in figures.KS] for runs in rounds], axis=0)
+        figures.draw(axes, name, rounds[-1], measured, predicted)
+        for title, values in (("Peak queues (MB)", measured[:, 1] / 1e6), ("Mean response (s)", measured[:, 0])):
+            print(f"| {name} | {title} | {' | '.join(f'{value:.3g}' for value in values)} |", flush=True)
+    titles = ("Response time (s)", "Queues (MB)", "Mean response (s)", "Peak queues (MB)")
+    for top, bottom, title, x in zip(grid[0], grid[-1], titles, ("seconds", "seconds", "k", "k"), strict=True):
+        top.set_title(title)
+        bottom.set_xlabel(x)
+    for at in (1, 3):
+        grid[0][at].legend(fontsize=8)
+    figure.savefig(picture, dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", default=["rates", "quality", "figure"])
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--picture", type=Path, default=Path("clusters.png"))
+    options = parser.parse_args()
+    peers.CACHE.mkdir(exist_ok=True)
+    if "rates" in options.only:
+        with threadpool_limits(1):  # idle threads spin, which would count against scikit-learn
+            rates(options.repeats)
+    if "quality" in options.only:
+        quality()
+    if "figure" in options.only:
+        figure_12(options.repeats, options.picture)
+
+
+if __name__ == "__main__":
+    main()
