@@ -13,7 +13,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-import figures
 import numpy as np
 import peers
 import pyarrow as pa
@@ -25,10 +24,14 @@ from threadpoolctl import threadpool_limits
 
 from workbench.catalog import CATALOG
 from workbench.core.batch import Stream, numbered
-from workbench.core.box import Port, Source
+from workbench.core.box import Ending, Port, Source
+from workbench.core.monitor import Monitor
 from workbench.core.params import Params
+from workbench.core.snapshot import State
+from workbench.core.views import COLOURS
 
 TAKE_CLUSTERS = ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median")
+KS = (0, 5, 15, 500)
 ROWS, WIDTH, CLUSTERS, MINI_BATCH = 500_000, 10, 5, 1024
 
 
@@ -77,18 +80,18 @@ def ours(name, rows):
     return rate(len(rows), lambda: drive(engine))
 
 
-def moa_clustream(points, horizon):
+def moa_clustream(points):
     path, driver = peers.CACHE / "points.bin", Path(__file__).with_name("TimeCluStream.java").resolve()
     points.astype("<f8").tofile(path)
-    options = f"-h {horizon} -m 100 -k {CLUSTERS}"
+    options = f"-h 5000 -m 100 -k {CLUSTERS}"
     _, seconds = peers.timed(["java", "-cp", peers.moa_jar().name, str(driver), path.name, str(WIDTH), options])
     return len(points) / float(seconds)
 
 
-def river_clustream(points, horizon):
+def river_clustream(points, reach):
     from river.cluster import CluStream
 
-    model = CluStream(CLUSTERS, max_micro_clusters=100, time_window=horizon, time_gap=1000, seed=0)
+    model = CluStream(CLUSTERS, 100, reach, time_window=5000, time_gap=1000, seed=0)
     rows = [dict(enumerate(point)) for point in points.tolist()]
     return rate(len(rows), lambda: list(map(model.learn_one, rows)))
 
@@ -104,10 +107,10 @@ def rates(repeats):
     birch = partial(cluster.Birch, threshold=0.15, n_clusters=None, compute_labels=False)
     mini_batch = partial(cluster.MiniBatchKMeans, CLUSTERS, random_state=0)
     rivals = [
-        ("clustream", "MOA, horizon 1,000 (its default)", lambda: moa_clustream(points[:40_000], 1000)),
-        ("clustream", "MOA, horizon 5,000", lambda: moa_clustream(points[:40_000], 5000)),
-        ("clustream", "River, horizon 1,000 (its default)", lambda: river_clustream(points[:20_000], 1000)),
-        ("clustream", "River, horizon 5,000", lambda: river_clustream(points[:20_000], 5000)),
+        ("clustream", "MOA", lambda: moa_clustream(points[:30_000])),
+        ("clustream", "River, with its default boundary", lambda: river_clustream(points[:3000], 2)),
+        # River's radius is that of one column, and ours that of all of them.
+        ("clustream", "River, with our boundary", lambda: river_clustream(points[:30_000], 2 * WIDTH**0.5)),
         ("birch", "scikit-learn's Birch", lambda: scikit_learn(birch, points[:100_000], 10_000)),
         (
             "stream_kmeans",
@@ -126,7 +129,7 @@ def rates(repeats):
         pairs = [(ours(name, rows), theirs()) for _ in range(repeats)]
         ratios = sorted(own / other for own, other in pairs)
         own, other = map(statistics.median, zip(*pairs, strict=True))
-        ratio = f"{statistics.median(ratios):.3g}× ({ratios[0]:.3g} to {ratios[-1]:.3g})"
+        ratio = f"{statistics.median(ratios):,.1f}× ({ratios[0]:,.1f} to {ratios[-1]:,.1f})"
         print(f"| `{name}` | {peer} | {own:,.0f} | {other:,.0f} | {ratio} |", flush=True)
     for name in ("window_kmeans", "k_median", "leader", "dbscan"):
         some = rows[: 30_000 if name == "dbscan" else ROWS]
@@ -157,43 +160,59 @@ def quality():
 
 
 def hierarchy(rows, folder):
-    """Four streams are replayed by their times, and two have a burst. Each leaf reduces 20 ms of rows at a time."""
+    """Four streams are replayed by their times, and two have a burst. Each leaf reduces 50 ms of rows at a time."""
     boxes, columns = {}, [column.name for column in rows.schema if pa.types.is_floating(column.type)]
-    for at, (usual, burst) in enumerate(((3000, 90_000), (4000, 60_000), (5000, 5000), (6000, 6000))):
-        stretches = ((0.3, usual), (0.6, burst), (1.6, usual))
+    for at, (usual, burst) in enumerate(((1000, 35_000), (2000, 25_000), (3000, 3000), (4000, 4000))):
+        stretches = ((0.3, usual), (1.0, burst), (1.7, usual))
         gaps = np.concatenate([np.full(round(seconds * pace), 1e6 / pace) for seconds, pace in stretches])
         times = pa.array(np.cumsum(gaps).astype(np.int64)).cast(pa.timestamp("us"))
         some = rows.select(columns).take((6000 * at + np.arange(len(times))) % len(rows)).append_column("time", times)
         pq.write_table(pa.table(some), path := folder / f"{at}.parquet")
         boxes[f"stream {at}"] = box("read_file", path=str(path), time="time", speed=1.0)
-        boxes[f"leaf {at}"] = box("k_median_leaf", f"stream {at}", clusters=20, slide="20 ms")
+        boxes[f"leaf {at}"] = box("k_median_leaf", f"stream {at}", clusters=20, slide="50 ms")
     boxes["medians"] = box("union", [f"leaf {at}" for at in range(4)], order="arrival")
-    return boxes | {"root": box("k_median", "medians", clusters=20, slide=160)}
+    return boxes | {"root": box("k_median", "medians", clusters=20, slide=40)}
+
+
+def measure(boxes, k):
+    """Mean response, peak queues and the last snapshot.
+
+    The clock counts this thread's CPU time and skips waits, so that other processes disturb it less.
+    """
+    skipped = -time.thread_time()
+    engine = engine_of(boxes, k=k, batch_rows=1000, clock=lambda: time.thread_time() + skipped)
+    monitor = Monitor(engine, 0)
+    list(engine.open())
+    while (wait := engine.step()) is not None:
+        monitor.sample()
+        skipped += min(wait, 0.01)
+    engine.close(Ending.DONE)
+    return engine.response.mean, engine.peak_queue_bytes, monitor.snapshot(State.DONE, [])
 
 
 def figure_12(repeats, picture):
-    sets = {"generated": rows_of({"blobs": box("generate_blobs", rows=60_000, dimensions=38, blobs=20)})}
+    sets = {"Generated": rows_of({"blobs": box("generate_blobs", rows=60_000, dimensions=38, blobs=20)})}
     if "WORKBENCH_DATA" in os.environ:
         sets["NSL-KDD"] = public("nsl_kdd_train20.txt")
-    figure = Figure(figsize=(12, 2.3 * len(sets)), layout="constrained")
-    grid = figure.subplots(len(sets), 4, squeeze=False)
-    print(f"| Data | Measure | {' | '.join(f'k = {k}' for k in figures.KS)} |\n|---|---|{'---|' * len(figures.KS)}")
-    for axes, (name, rows) in zip(grid, sets.items(), strict=True):
+    figure = Figure(figsize=(6 * len(sets), 2.6), layout="constrained")
+    panels = iter(figure.subplots(1, 2 * len(sets)))
+    print(f"| Data | Measure | {' | '.join(f'k = {k}' for k in KS)} |\n|---|---|{'---|' * len(KS)}")
+    for name, rows in sets.items():
         with tempfile.TemporaryDirectory() as folder:
             boxes = hierarchy(rows, Path(folder))
-            figures.measure(boxes, 0)  # loads the kernels
-            rounds = [[figures.measure(boxes, k) for k in figures.KS] for _ in range(repeats)]
-        measured = np.median([[run[:2] for run in runs] for runs in rounds], axis=0)
-        predicted = np.median([[figures.predict(runs[0][3], k) for k in figures.KS] for runs in rounds], axis=0)
-        figures.draw(axes, name, rounds[-1], measured, predicted)
-        for title, values in (("Peak queues (MB)", measured[:, 1] / 1e6), ("Mean response (s)", measured[:, 0])):
-            print(f"| {name} | {title} | {' | '.join(f'{value:.3g}' for value in values)} |", flush=True)
-    titles = ("Response time (s)", "Queues (MB)", "Mean response (s)", "Peak queues (MB)")
-    for top, bottom, title, x in zip(grid[0], grid[-1], titles, ("seconds", "seconds", "k", "k"), strict=True):
-        top.set_title(title)
-        bottom.set_xlabel(x)
-    for at in (1, 3):
-        grid[0][at].legend(fontsize=8)
+            measure(boxes, 0)  # loads the kernels
+            rounds = [[measure(boxes, k) for k in KS] for _ in range(repeats)]
+        response, queues = next(panels), next(panels)
+        for colour, k, runs in zip(COLOURS, KS, zip(*rounds, strict=True), strict=False):
+            *_, snapshot = sorted(runs, key=lambda run: run[1])[len(runs) // 2]
+            response.plot(*snapshot.response["latest"].T, color=colour, linewidth=1)
+            queues.plot(*(snapshot.memory["queues"] * (1, 1e-6)).T, color=colour, linewidth=1, label=f"k = {k}")
+        response.set(title=f"{name}: response (s)", xlabel="seconds")
+        queues.set(title=f"{name}: queues (MB)", xlabel="seconds")
+        queues.legend(fontsize=8)
+        means, peaks = np.median([[run[:2] for run in runs] for runs in rounds], axis=0).T
+        for title, values in (("Peak queues (MB)", peaks / 1e6), ("Mean response (s)", means)):
+            print(f"| {name} | {title} | {' | '.join(f'{value:.2f}' for value in values)} |", flush=True)
     figure.savefig(picture, dpi=80)
 
 

@@ -85,7 +85,7 @@ class Birch(Clusterer[BirchParams]):
 
     def work_per_row(self) -> int:
         width = len(self.points.columns) + 4
-        global_step = 100_000 + 20 * self.params.clusters * self._most * width
+        global_step = 100_000 + 5 * self.params.clusters * self._most * width
         return 3 * self.params.branching * width + global_step // (self.windows.every or 200)
 
     def state_bytes(self) -> int:

@@ -157,8 +157,8 @@ class CluStream(Clusterer[CluStreamParams]):
 
     def work_per_row(self) -> int:
         width = len(self.points.columns) + 4
-        macro = 100_000 + 20 * self.params.clusters * self._size * width
-        return self._size * width + macro // (self.windows.every or 200)
+        macro = 100_000 + 5 * self.params.clusters * self._size * width
+        return self._size * width // 2 + macro // (self.windows.every or 200)
 
     def state_bytes(self) -> int:
         return super().state_bytes() + (total_bytes(self._micro, self.snapshots, self._marks) if self.snapshots else 0)

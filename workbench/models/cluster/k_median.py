@@ -216,7 +216,7 @@ class KMedian(Clusterer[KMedianParams]):
         self.adopt(Clustering(centres, kept.grouped(owners, clusters).weights, scales, radii, kept, members))
 
     def work_per_row(self) -> int:
-        return _work_per_row(self.params.clusters, self.points, self.windows)
+        return _work_per_row(self.params.clusters, self.points, self.windows, kept=len(self._kept.weights))
 
     def state_bytes(self) -> int:
         return super().state_bytes() + self._weights.nbytes
@@ -232,6 +232,7 @@ def _radii(points: Floats2, centres: Floats2, scales: Floats) -> Floats:
     return np.sqrt(np.where(sizes > _FEW_ROWS, gaps[order[np.minimum(ranks, len(gaps) - 1)]], usual))
 
 
-def _work_per_row(clusters: int, points: Points, windows: Windows) -> int:
-    each = 20 * _PER_CLUSTER * clusters * (len(points.columns) + 4)
-    return each + (300_000 + 20 * clusters * each) // (windows.every or 200)
+def _work_per_row(clusters: int, points: Points, windows: Windows, *, kept: int = 0) -> int:
+    """A root also works on the medians that it has `kept`, at every slide."""
+    each = 4 * _PER_CLUSTER * clusters * (len(points.columns) + 4)
+    return each + (300_000 + kept * each) // (windows.every or 200)

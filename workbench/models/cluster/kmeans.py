@@ -26,6 +26,12 @@ def _cost(gap: float, by_medians: bool) -> float:
 
 
 @inlined
+def _rank(cost: float) -> int:
+    """Its bits. They are in the same order as costs, and vector instructions can find the greatest of integers."""
+    return int(np.float64(cost).view(np.int64))
+
+
+@inlined
 def _drawn(chances: Floats, draw: float) -> int:
     total = 0.0
     for row in range(len(chances)):
@@ -163,18 +169,19 @@ def _farthest_first(points: Floats2, weights: Floats, scales: Floats, size: int)
     """Choose `size` points, each time the one with the greatest cost so far. Returns the nearest to each point."""
     count, places = len(points), nearest.placed(points, points[0], scales)
     lanes, owners = nearest.lanes_of(places), np.zeros(count, np.int64)
-    gaps, distances, costs = np.full(count, np.inf), np.empty(count), weights.copy()
-    ranks = costs.view(np.int64)  # in the same order, and the greatest integer is found by vector instructions
+    gaps, distances, pick = np.full(count, np.inf), np.empty(count), 0
+    for row in range(count):
+        pick = row if weights[row] > weights[pick] else pick
     for index in range(min(size, count)):
-        greatest, pick = 0, count
-        for row in range(count):
-            greatest = max(greatest, ranks[row])
-        for row in range(count):
-            pick = min(pick, row if ranks[row] == greatest else count)
         nearest.measure(lanes, places, pick, distances)
-        nearest.claim(distances, index, gaps, owners)
+        greatest = 0
         for row in range(count):
-            costs[row] = weights[row] * gaps[row]
+            owners[row] = index if distances[row] < gaps[row] else owners[row]
+            gaps[row] = distances[row] if distances[row] < gaps[row] else gaps[row]
+            greatest = max(greatest, _rank(weights[row] * gaps[row]))
+        pick = count
+        for row in range(count):
+            pick = min(pick, row if _rank(weights[row] * gaps[row]) == greatest else count)
     return owners
 
 

@@ -60,7 +60,7 @@ class WindowKMeans(Clusterer[WindowKMeansParams]):
             self.adopt(Clustering.around(centres, rows, scales))
 
     def work_per_row(self) -> int:
-        each = 20 * self.params.clusters * (len(self.points.columns) + 4)
+        each = 5 * self.params.clusters * (len(self.points.columns) + 4)
         return each + (100_000 + each * self.window_rows()) // (self.windows.every or _USUAL_SLIDE)
 
     def details(self) -> list[str]:
