@@ -143,7 +143,13 @@ def test_planted_outliers_are_reported_and_few_others_are(name):
     assert f"{len(outliers)} outliers" in outcome.box("it").summary()
 
 
-@pytest.mark.parametrize("name", ["stream_kmeans", "birch", "k_median", "clustream", "window_kmeans"])
+@pytest.mark.parametrize("name", TAKE_CLUSTERS)
+def test_columns_with_heavy_tails_do_not_hide_the_attacks_of_nsl_kdd(name, data):
+    rows = run({"file": box("read_file", path=str(data / "nsl_kdd_train20.txt"))})["file"][:8000]
+    assert metrics.adjusted_rand_score(rows["column42"].to_pylist(), labels(name, rows)) > 0.4
+
+
+@pytest.mark.parametrize("name", TAKE_CLUSTERS)
 def test_the_table_of_clusters_has_the_true_centres_and_sizes(name):
     rows = blobs(4000)
     forever = {"clustream": "horizon", "window_kmeans": "window"}.get(name, "half_life")

@@ -86,7 +86,7 @@ class Scatter:
     """Points in the named columns, and the group of each, which is negative for noise.
 
     `numbers` has the group of each of the `centres`. `outliers` says of each point whether it is one. A model that
-    summarises its points has `microclusters`, with their `weights`. If it is `scaled`, the columns' units mean nothing.
+    summarises its points has `microclusters`, with their `weights`. `factors` make the columns' units comparable.
     """
 
     title: str
@@ -98,7 +98,7 @@ class Scatter:
     outliers: NDArray[np.bool_]
     microclusters: Floats2
     weights: Floats
-    scaled: bool
+    factors: Floats
 
     def table(self) -> pa.Table:
         schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
@@ -134,11 +134,8 @@ class Scatter:
         return replace(self, columns=columns, points=points, centres=centres, microclusters=microclusters)
 
     def _standardized(self, places: Floats2) -> Floats2:
-        if not len(self.points):
-            return places
-        offsets = self.points - self.points[0]
-        deviations = offsets.std(axis=0) if self.scaled else np.ones(1)
-        return (places - self.points[0] - offsets.mean(axis=0)) / np.where(deviations > 0, deviations, np.inf)
+        middle = self.points.mean(axis=0) if len(self.points) else 0.0
+        return (places - middle) * self.factors
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ _STYLE: Any = {
 }
 _MOST_NAMED = 16
 _MOST_NUMBERED = 24
+_LABEL_GROUND = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.9}
 _MOST_BARS = 100
 _FEW_RULES = 200
 _lock = threading.Lock()
@@ -133,7 +134,8 @@ def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
             named.insert(0, (axes.scatter(across, up, **style), label))
     if len(view.numbers) <= _MOST_NUMBERED:
         for number, centre in zip(view.numbers.tolist(), view.centres[:, places], strict=True):
-            axes.annotate(str(number), centre, xytext=(4, 4), textcoords="offset points", fontweight="bold")
+            look: Any = {"color": _group_colour(number), "fontweight": "bold", "bbox": _LABEL_GROUND}
+            axes.annotate(str(number), centre, xytext=(5, 5), textcoords="offset points", **look)
     axes.set(xlabel=_printable(x), ylabel=_printable(y))
     _legend(axes, named)
 

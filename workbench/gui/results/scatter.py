@@ -109,8 +109,8 @@ class ScatterPane(Pane[Scatter]):
         for at, item in enumerate(self._numbers):
             item.setVisible(at < named)
             if at < named:
-                item.setText(str(numbers[at]), theme.colours().text)
-                item.fill = pg.mkBrush(theme.faded(theme.colours().card, 0.7))
+                item.setText(str(numbers[at]), theme.series_colour(numbers[at]))
+                item.fill = pg.mkBrush(theme.faded(theme.colours().card, 0.9))
                 item.setPos(*centres[at])
 
     def _read_out(self) -> None:

@@ -174,7 +174,7 @@ class Clusterer(Box[P]):
             distances > self.reach,
             found.evidence.means[shown],
             found.evidence.weights[shown],
-            self.scaled,
+            np.sqrt(found.scales),
         )
         names = self.streams["clusters"].schema.names[: -len(self.windows.columns)]
         rows, events = zip(*reversed(self._latest_events), strict=True) if self._latest_events else ((), ())

@@ -61,7 +61,7 @@ def dbscan(points: Floats2, min_points: int, radius: float | None, *, scaled: bo
     rows, width = Features.of(points), points.shape[1]
     origin, scales = np.zeros(width), np.ones(width)
     if scaled and len(points):
-        origin, scales = points[0], features.robust_scales(points, rows.weights)
+        origin, scales = points[0], features.robust_scales(points)
     places = (points - origin) * np.sqrt(scales)
     gaps, _ = kd_tree.neighbours(kd_tree.tree_of(places), places, min_points)
     radius = radius or _natural_radius(places, gaps)

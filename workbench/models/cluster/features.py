@@ -138,14 +138,12 @@ def standard_scales(features: Features) -> Floats:
     return scales
 
 
-def robust_scales(points: Floats2, weights: Floats) -> Floats:
+def robust_scales(points: Floats2) -> Floats:
     """As `standard_scales`, but a few wild values cannot flatten their column.
 
-    Each value is first pulled in to the range of the middle nine tenths of the weight, widened by its own length on
+    Each value is first pulled in to the range between the 1st and the 99th percentile, widened by its own length on
     either side.
     """
-    order = np.argsort(points, axis=0)
-    below, columns = np.cumsum(weights[order], axis=0), np.arange(points.shape[1])
-    low, high = (points[order[(below < share * below[-1]).sum(axis=0), columns], columns] for share in (0.05, 0.95))
+    low, high = np.quantile(points, (0.01, 0.99), axis=0, method="nearest")
     room = np.where(high > low, high - low, np.inf)
-    return standard_scales(Features.of(np.clip(points, low - room, high + room), weights))
+    return standard_scales(Features.of(np.clip(points, low - room, high + room)))

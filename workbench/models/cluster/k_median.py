@@ -74,8 +74,8 @@ class _Weights:
         return self._values.between(first, stop)[points.are_complete(first, stop)]
 
 
-def _scales(points: Floats2, weights: Floats, *, scaled: bool) -> Floats:
-    return features.robust_scales(points, weights) if scaled else np.ones(points.shape[1])
+def _scales(rows: Features, *, scaled: bool) -> Floats:
+    return features.standard_scales(rows) if scaled else np.ones(rows.means.shape[1])
 
 
 class KMedianLeafParams(ColumnsParams):
@@ -154,7 +154,7 @@ class KMedianLeaf(Box[KMedianLeafParams]):
             first, self._reduced = self._reduced, stop
             points, weights = self._points.between(first, stop), self._weights.of(self._points, first, stop)
             if len(points):
-                scales = _scales(points, weights, scaled=self.params.scale)
+                scales = _scales(Features.of(points, weights), scaled=self.params.scale)
                 points, weights = self._search.once(points, weights, scales, _PER_CLUSTER * self.params.clusters)
             span = replace(due[index], first=np.array([first]), start=self._positions.between(first, first + 1).copy())
             reports.append(span.report(self.streams["medians"].schema, [weights, *points.T], len(points)))
@@ -193,7 +193,8 @@ class KMedian(Clusterer[KMedianParams]):
         windows, self._weights = Windows(None, params.slide, stream), _Weights(stream)
         warm_up = _PER_CLUSTER * params.clusters if self._weights.columns else warm_up_for(params.clusters, windows)
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale, spare=self._weights.columns)
-        self._kept = Features.blank(0, len(self.points.columns))
+        self._kept = self._total = Features.blank(0, len(self.points.columns))
+        """The medians, and one feature of all the rows, since medians do not have their variance."""
         self._search = kmeans.Search(params.seed, by_medians=True)
 
     def arrive(self, batch: Batch) -> None:
@@ -204,8 +205,9 @@ class KMedian(Clusterer[KMedianParams]):
         if not len(points):
             return
         clusters, kept = self.params.clusters, self._kept.faded(weights.sum(), self.params.half_life)
-        both = kept.followed_by(Features.of(points, weights))
-        scales = _scales(both.means, both.weights, scaled=self.scaled)
+        both = self._total.faded(weights.sum(), self.params.half_life).followed_by(Features.of(points, weights))
+        self._total = both.grouped(np.zeros(len(both.weights), np.int64), 1)
+        scales = _scales(self._total, scaled=self.scaled)
         kept = kept.followed_by(Features.of(*self._search.once(points, weights, scales, _PER_CLUSTER * clusters)))
         if len(kept.weights) > 2 * _KEPT_PER_CLUSTER * clusters:
             kept = Features.of(*self._search.once(kept.means, kept.weights, scales, _KEPT_PER_CLUSTER * clusters))

@@ -169,6 +169,6 @@ class Leader(Clusterer[LeaderParams]):
 
     def _calibrate(self, points: Floats2) -> None:
         """A column that has not varied yet is left in its own units, since it may vary later."""
-        scales = features.robust_scales(points, np.ones(len(points))) if self.scaled else np.ones(points.shape[1])
+        scales = features.robust_scales(points) if self.scaled else np.ones(points.shape[1])
         self._scales = np.where(scales > 0, scales, 1.0)
         self._radius = self._radius or _natural_radius(nearest.placed(points, points[0], self._scales))
