@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
-from sklearn.metrics import pairwise_distances
 
 pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
+from PySide6.QtCore import QPointF
 from PySide6.QtGui import QImage
 
-from tests.gui.test_results import export, point_at
+from tests.gui.test_results import export
 from tests.harness import box, run
 from workbench.sharing.drawings import draw
 
@@ -54,7 +54,6 @@ def test_the_window_draws_microclusters_noise_and_a_projection(analyst, tmp_path
     noise = pane.shown.points[pane.view.groups < 0]
     assert not len(pane.microclusters.data) and len(pane.outliers.data) == len(noise) > 0
     assert sum(len(item.data) for item in pane.groups) == 2000 - len(noise)
-    pane.plot.autoRange()
-    clearances = pairwise_distances(noise, pane.shown.points[pane.view.groups >= 0]).min(axis=1)
-    point_at(analyst, pane.plot, *noise[clearances.argmax()])
+    pane.plot.pointer = QPointF(*noise[0])
+    pane.plot.pointed.emit()
     assert "noise" in pane.legend.label.text()

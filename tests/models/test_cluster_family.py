@@ -178,6 +178,21 @@ def test_windows_of_time_give_the_same_for_any_batch_size(name, using, tmp_path)
     assert small == large and all(small[0][port] for port in (0, 1, 3))
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_the_events_account_for_every_cluster_of_every_report(name):
+    restless = {"dbscan": {"window": 150, "min_points": 4}, "leader": {"radius": 0.2, "max_clusters": 4}}
+    restless |= {"window_kmeans": {"window": 100}, "clustream": {"horizon": 100}}
+    outcome = clustered(name, blobs(speed=2, blobs=7), slide=100, **restless.get(name, {"half_life": 50}))
+    history, table, alive = events(outcome), outcome["it.clusters"].to_pylist(), set()
+    for _, end, _ in outcome.windows("it.clusters"):
+        before = alive.copy()
+        for event, cluster, other, _ in (each for each in history if each[3] == end):
+            assert (cluster in alive) == (event in ("death", "merge")) and (event != "split" or other in before)
+            alive ^= {cluster}
+        assert alive == {row["cluster"] for row in table if row["window_end"] == end and row["weight"]}
+    assert len(history) > 20
+
+
 def test_dbscan_reports_births_merges_splits_and_deaths_and_never_reuses_a_number():
     apart, bridge = [(0, 0), (0, 0), (4, 0)], [(0, 0), (0, 0), (1, 0), (2, 0), (3, 0), (4, 0)]
     rows = phases(apart, [(9, 9), *apart], [(9, 9), *bridge], [(9, 9), *apart], apart)
