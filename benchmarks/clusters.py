@@ -6,6 +6,7 @@
 """
 
 import argparse
+import gc
 import os
 import statistics
 import tempfile
@@ -31,7 +32,7 @@ from workbench.core.snapshot import State
 from workbench.core.views import COLOURS
 
 TAKE_CLUSTERS = ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median")
-KS = (0, 5, 15, 500)
+KS = (0, 10, 30, 500)
 ROWS, WIDTH, CLUSTERS, MINI_BATCH = 500_000, 10, 5, 1024
 
 
@@ -162,7 +163,7 @@ def quality():
 def hierarchy(rows, folder):
     """Four streams are replayed by their times, and two have a burst. Each leaf reduces 50 ms of rows at a time."""
     boxes, columns = {}, [column.name for column in rows.schema if pa.types.is_floating(column.type)]
-    for at, (usual, burst) in enumerate(((1000, 35_000), (2000, 25_000), (3000, 3000), (4000, 4000))):
+    for at, (usual, burst) in enumerate(((1000, 40_000), (2000, 25_000), (3000, 3000), (4000, 4000))):
         stretches = ((0.3, usual), (1.0, burst), (1.7, usual))
         gaps = np.concatenate([np.full(round(seconds * pace), 1e6 / pace) for seconds, pace in stretches])
         times = pa.array(np.cumsum(gaps).astype(np.int64)).cast(pa.timestamp("us"))
@@ -179,6 +180,8 @@ def measure(boxes, k):
 
     The clock counts this thread's CPU time and skips waits, so that other processes disturb it less.
     """
+    gc.collect()
+    gc.freeze()  # a collection among the peers' modules would stall the flow for longer than any box does
     skipped = -time.thread_time()
     engine = engine_of(boxes, k=k, batch_rows=1000, clock=lambda: time.thread_time() + skipped)
     monitor = Monitor(engine, 0)
