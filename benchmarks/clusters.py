@@ -161,36 +161,54 @@ def quality():
 
 
 def hierarchy(rows, folder):
-    """Four streams are replayed by their times, and two have a burst. Each leaf reduces 50 ms of rows at a time."""
+    """Two streams burst for a second, and two are steady. Each leaf reduces 50 ms of rows at a time."""
     boxes, columns = {}, [column.name for column in rows.schema if pa.types.is_floating(column.type)]
-    for at, (usual, burst) in enumerate(((1000, 40_000), (2000, 25_000), (3000, 3000), (4000, 4000))):
-        stretches = ((0.3, usual), (1.0, burst), (1.7, usual))
-        gaps = np.concatenate([np.full(round(seconds * pace), 1e6 / pace) for seconds, pace in stretches])
-        times = pa.array(np.cumsum(gaps).astype(np.int64)).cast(pa.timestamp("us"))
+    for at, (pace, seconds) in enumerate(((60_000, 1), (40_000, 1), (4000, 3), (2000, 3))):
+        times = pa.array(np.arange(pace * seconds) * 10**6 // pace).cast(pa.timestamp("us"))
         some = rows.select(columns).take((6000 * at + np.arange(len(times))) % len(rows)).append_column("time", times)
         pq.write_table(pa.table(some), path := folder / f"{at}.parquet")
-        boxes[f"stream {at}"] = box("read_file", path=str(path), time="time", speed=1.0)
+        boxes[f"stream {at}"] = box("read_file", path=str(path), time="time", rate=pace)
         boxes[f"leaf {at}"] = box("k_median_leaf", f"stream {at}", clusters=20, slide="50 ms")
     boxes["medians"] = box("union", [f"leaf {at}" for at in range(4)], order="arrival")
     return boxes | {"root": box("k_median", "medians", clusters=20, slide=40)}
 
 
-def measure(boxes, k):
-    """Mean response, peak queues and the last snapshot.
+class Trial:
+    """A run on a clock of its own, which counts the CPU time of its steps and skips its waits."""
 
-    The clock counts this thread's CPU time and skips waits, so that other processes disturb it less.
-    """
+    def __init__(self, boxes, k):
+        self.now, self._resumed = 0.0, None
+        self.engine = engine_of(boxes, k=k, batch_rows=1000, clock=self._clock)
+        self.monitor = Monitor(self.engine, 0)
+        list(self.engine.open())
+
+    def step(self):
+        """False at the end."""
+        self._resumed = time.thread_time()
+        wait = self.engine.step()
+        self.now, self._resumed = self._clock() + min(wait or 0, 0.01), None
+        self.monitor.sample()
+        return wait is not None
+
+    def result(self):
+        """Mean response, peak queues and the last snapshot."""
+        self.engine.close(Ending.DONE)
+        return self.engine.response.mean, self.engine.peak_queue_bytes, self.monitor.snapshot(State.DONE, [])
+
+    def _clock(self):
+        return self.now if self._resumed is None else self.now + time.thread_time() - self._resumed
+
+
+def measure(boxes, ks):
+    """The runs take turns, step by step, so that a spell in which the machine is slow hits them all alike."""
     gc.collect()
-    gc.freeze()  # a collection among the peers' modules would stall the flow for longer than any box does
-    skipped = -time.thread_time()
-    engine = engine_of(boxes, k=k, batch_rows=1000, clock=lambda: time.thread_time() + skipped)
-    monitor = Monitor(engine, 0)
-    list(engine.open())
-    while (wait := engine.step()) is not None:
-        monitor.sample()
-        skipped += min(wait, 0.01)
-    engine.close(Ending.DONE)
-    return engine.response.mean, engine.peak_queue_bytes, monitor.snapshot(State.DONE, [])
+    gc.freeze()  # a collection among the peers' modules would stall one run for longer than any box does
+    trials = [Trial(boxes, k) for k in ks]
+    running = list(trials)
+    while running:
+        if not (behind := min(running, key=lambda trial: trial.now)).step():
+            running.remove(behind)
+    return [trial.result() for trial in trials]
 
 
 def figure_12(repeats, picture):
@@ -203,11 +221,10 @@ def figure_12(repeats, picture):
     for name, rows in sets.items():
         with tempfile.TemporaryDirectory() as folder:
             boxes = hierarchy(rows, Path(folder))
-            measure(boxes, 0)  # loads the kernels
-            rounds = [[measure(boxes, k) for k in KS] for _ in range(repeats)]
+            measure(boxes, [0])  # loads the kernels
+            rounds = sorted((measure(boxes, KS) for _ in range(repeats)), key=lambda runs: runs[0][1])
         response, queues = next(panels), next(panels)
-        for colour, k, runs in zip(COLOURS, KS, zip(*rounds, strict=True), strict=False):
-            *_, snapshot = sorted(runs, key=lambda run: run[1])[len(runs) // 2]
+        for colour, k, (*_, snapshot) in zip(COLOURS, KS, rounds[len(rounds) // 2], strict=False):
             response.plot(*snapshot.response["latest"].T, color=colour, linewidth=1)
             queues.plot(*(snapshot.memory["queues"] * (1, 1e-6)).T, color=colour, linewidth=1, label=f"k = {k}")
         response.set(title=f"{name}: response (s)", xlabel="seconds")
