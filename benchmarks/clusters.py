@@ -85,8 +85,8 @@ def moa_clustream(points):
     path, driver = peers.CACHE / "points.bin", Path(__file__).with_name("TimeCluStream.java").resolve()
     points.astype("<f8").tofile(path)
     options = f"-h 5000 -m 100 -k {CLUSTERS}"
-    _, seconds = peers.timed(["java", "-cp", peers.moa_jar().name, str(driver), path.name, str(WIDTH), options])
-    return len(points) / float(seconds)
+    ran = peers.timed(["java", "-cp", peers.moa_jar().name, str(driver), path.name, str(WIDTH), options])
+    return len(points) / float(ran.output)
 
 
 def river_clustream(points, reach):

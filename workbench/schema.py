@@ -8,8 +8,8 @@ from typing import Any
 
 from workbench.core.box import Box, Catalog
 from workbench.core.figures import DURATION_PATTERN, SIZE_PATTERN
-from workbench.core.flow import MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
-from workbench.core.flow_file import FORMAT_VERSION, MAX_BOXES
+from workbench.core.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.flow_file import FORMAT_VERSION
 from workbench.core.params import Parameter, describe
 
 Schema = dict[str, Any]

@@ -173,7 +173,8 @@ def test_the_papers_views_count_and_look_up_a_table_of_examples():
     text = """
     CREATE TABLE Days (sky CHAR(10), wind CHAR(10), played CHAR(3));
     INSERT INTO Days VALUES ('clear', 'calm', 'no'), ('clear', 'gusty', 'yes'), ('grey', 'calm', 'yes');
-    CREATE VIEW Cells SELECT t.Col, t.Val, d.played FROM Days AS d, TABLE(verticalize(sky, wind, 'All')) AS t (Col, Val);
+    CREATE VIEW Cells SELECT t.Col, t.Val, d.played
+        FROM Days AS d, TABLE(verticalize(sky, wind, 'All')) AS t (Col, Val);
     CREATE VIEW Tallies AS SELECT Col, Val, played, count(*) AS total FROM Cells GROUP BY Col, Val, played ORDER BY ALL;
     CREATE VIEW Odds(id, played, logged) AS SELECT n.id, d.played, log(d.total)
       FROM Tallies AS d, fresh AS n, TABLE(verticalize(n.sky, n.wind, 'All')) AS t(Col, Val)

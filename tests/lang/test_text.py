@@ -28,7 +28,7 @@ TEXTS = [
     SOURCE
     + "CREATE VIEW v(a, b) AS SELECT t.col, count(*) FROM s, TABLE(verticalize(x1, x2)) AS t (col, val) GROUP BY 1;",
     "SET k = 5; CREATE STREAM t (a TIMESTAMP, b INT) ORDER BY a SOURCE 'none.csv'; CREATE STREAM u (b INT);"
-    "INSERT INTO u SELECT * FROM t MATCH_RECOGNIZE (MEASURES A.b AS b PATTERN (A B+) DEFINE B AS b > PREV(b)) WHERE b > 0;",
+    "INSERT INTO u SELECT * FROM t MATCH_RECOGNIZE (MEASURES A.b AS b PATTERN (A B+) DEFINE B AS b>PREV(b)) WHERE b>0;",
 ]
 
 
