@@ -15,7 +15,7 @@ from workbench.catalog import catalog_of
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
-from workbench.core.run import Run
+from workbench.core.run import Run, is_box_at_work
 from workbench.core.snapshot import State
 
 ROWS = pa.table({"k": list("ababa"), "v": [1.0, 2, 3, 4, 5]})
@@ -89,11 +89,15 @@ def test_a_failure_on_a_row_names_the_aggregate():
 def test_a_runaway_one_can_be_stopped_and_its_thread_ends(text):
     plan = plan_of_text(text, s=ROWS)
     (runner := Run(plan.flow, plan.catalog)).start()
-    while runner.snapshot.activity != "preparing s" and runner.snapshot.state is State.PREPARING:
+    while runner.snapshot.state is State.PREPARING:
         time.sleep(0.01)
     time.sleep(0.5)
     runner.stop(), runner.join()
     assert runner.snapshot.state is State.STOPPED
+    deadline = time.monotonic() + 20
+    while is_box_at_work():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def outcome_of(flow, batch_rows=16_384):

@@ -2,6 +2,7 @@
 
 import math
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -39,6 +40,8 @@ class Database:
             f"PRAGMA max_page_count = {_MOST_BYTES // 4096}; PRAGMA hard_heap_limit = {4 * _MOST_BYTES}; BEGIN"
         )
         _add_mathematics(connection)
+        self._is_halted = threading.Event()  # SQLite forgets an interrupt that comes between two statements
+        connection.set_progress_handler(self._is_halted.is_set, 1_000_000)
         self.execute, self._count, self._is_ours = connection.cursor().execute, 0, False
         connection.set_authorizer(self._authorize)
         for name, stream in tables.items():
@@ -76,7 +79,7 @@ class Database:
         return [Table(f"Table {name}", self._shown(name)) for name in self.tables if name.casefold() in self.written]
 
     def interrupt(self) -> None:
-        self._connection.interrupt()
+        self._is_halted.set()
 
     def close(self) -> None:
         """Its tables can still be shown."""
