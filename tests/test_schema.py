@@ -5,11 +5,11 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.harness import box
-from workbench import examples
+from workbench import documents, examples
 from workbench.catalog import CATALOG
 from workbench.cli.main import main
 from workbench.core.errors import BoxError
-from workbench.core.flow_file import FLOW_KEYS
+from workbench.core.flow_file import FLOW_KEYS, to_text
 from workbench.core.params import describe, validate
 from workbench.schema import flow_schema
 
@@ -30,7 +30,7 @@ def test_the_command_prints_a_valid_schema_that_has_every_key(capsys):
 
 @pytest.mark.parametrize("path", [*examples.examples().values(), *FIXTURES.glob("flow_*.json")], ids=lambda it: it.stem)
 def test_every_example_and_fixture_is_valid(path):
-    VALIDATOR.validate(json.loads(path.read_text("utf-8")))
+    VALIDATOR.validate(json.loads(to_text(documents.load(path))))
 
 
 def test_model_types_and_unknown_boxes_are_valid():

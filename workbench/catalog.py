@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
@@ -119,20 +118,21 @@ _BOXES: tuple[type[Box[Any]], ...] = (
 CATALOG: Catalog = {box.name: box for box in _BOXES}
 
 
-def catalog_of(flow: Flow) -> Catalog:
-    """With the flow's own model types, and a sql box that knows its aggregates."""
+def catalog_of(flow: Flow, more: Catalog | None = None) -> Catalog:
+    """With the flow's own model types, which may use `more` boxes, and a sql box that knows its aggregates."""
     if not flow.aggregates and not flow.model_types:
-        return CATALOG
+        return {**CATALOG, **more} if more else CATALOG
     own = flow_file.to_json(Flow(aggregates=flow.aggregates, model_types=flow.model_types))
-    return _with_definitions(json.dumps(own))
+    boxes: dict[str, Any] = {**CATALOG, **(more or {})}
+    return _with_definitions(json.dumps(own), tuple(boxes.items()))
 
 
 @functools.lru_cache(64)
-def _with_definitions(document: str) -> Catalog:
-    flow, own = flow_file.parse_json(document, Path()), dict[str, type[Box[Any]]]()
-    catalog, aggregates = ChainMap(own, dict(CATALOG)), tuple(flow.aggregates.items())
+def _with_definitions(document: str, boxes: tuple[tuple[str, Any], ...]) -> Catalog:
+    flow, own = flow_file.parse_json(document, Path()), dict(boxes)
+    aggregates = tuple(flow.aggregates.items())
+    types = {name: it for name, it in flow.model_types.items() if name not in own}
     own |= {Sql.name: _knowing(aggregates, "", "")} if aggregates else {}
-    types = {name: it for name, it in flow.model_types.items() if name not in CATALOG}
     uses = [(spec.run, name) for name, it in types.items() if not isinstance(it, str) for spec in it.boxes.values()]
     graph = Graph(types, uses)
     caught = {name for group, _ in graph.cycles() for name in group}
@@ -140,10 +140,9 @@ def _with_definitions(document: str) -> Catalog:
         if name in caught:
             own[name] = faulty_type(name, "there is an instance of itself")
         else:
-            own[name] = (
-                _knowing(aggregates, name, it) if isinstance(it := types[name], str) else model_type(name, it, catalog)
-            )
-    return catalog
+            it = types[name]
+            own[name] = _knowing(aggregates, name, it) if isinstance(it, str) else model_type(name, it, own)
+    return own
 
 
 @functools.lru_cache(64)

@@ -1,9 +1,12 @@
 """Flows in files, as JSON or as MMDL text."""
 
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench.catalog import catalog_of
 from workbench.core import flow_file
+from workbench.core.box import Catalog
 from workbench.core.errors import FlowError
 from workbench.core.files import save
 from workbench.core.flow import Flow
@@ -17,20 +20,45 @@ def is_text(path: Path) -> bool:
     return path.suffix.lower() == SUFFIX
 
 
-def load(path: Path) -> Flow:
-    """It runs nothing. Raises FlowError."""
-    return flow_file.load_flow(path, parse=from_text if is_text(path) else flow_file.parse_json)
+def looks_like_flow(path: Path) -> bool:
+    """As against data."""
+    return is_text(path) or flow_file.looks_like_flow(path)
 
 
-def from_text(text: str, folder: Path) -> Flow:
+class Loaded(NamedTuple):
+    flow: Flow
+    text: str | None
+    """As it was written, if it is MMDL text."""
+
+
+def load(path: Path, more: Catalog | None = None) -> Flow:
+    """It runs nothing, and may use `more` boxes than those installed. Raises FlowError."""
+    return load_with_text(path, more).flow
+
+
+def load_with_text(path: Path, more: Catalog | None = None) -> Loaded:
+    def parse(text: str, folder: Path) -> Flow:
+        if "\n" not in text.replace("\r\n", ""):  # otherwise a carriage return is part of a value
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        texts.append(text)
+        return from_text(text, folder, more)
+
+    texts: list[str] = []
+    return Loaded(
+        flow_file.load_flow(path, parse=parse if is_text(path) else flow_file.parse_json), next(iter(texts), None)
+    )
+
+
+def from_text(text: str, folder: Path, more: Catalog | None = None) -> Flow:
     try:
-        return read_text(text, folder, catalog_of).flow
+        return read_text(text, folder, partial(catalog_of, more=more)).flow
     except ClauseError as error:
         raise FlowError(located(error, text)) from None
 
 
-def store(flow: Flow, path: Path) -> None:
+def store(flow: Flow, path: Path, more: Catalog | None = None) -> None:
     """All or nothing. Its paths still lead to the same files."""
     if path.absolute().parent.resolve() != flow.folder.resolve():
-        flow = flow.moved_to(path.absolute().parent, catalog_of(flow))
-    save((write_text(flow, catalog_of) if is_text(path) else flow_file.to_text(flow)).encode(), path)
+        flow = flow.moved_to(path.absolute().parent, catalog_of(flow, more))
+    text = write_text(flow, partial(catalog_of, more=more)) if is_text(path) else flow_file.to_text(flow)
+    save(text.encode(), path)

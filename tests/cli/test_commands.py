@@ -9,10 +9,11 @@ import pytest
 
 import workbench
 from tests.harness import box
-from workbench import examples
+from workbench import documents, examples
 from workbench.catalog import CATALOG
 from workbench.cli import reference
 from workbench.cli.main import main
+from workbench.core.flow_file import to_json
 from workbench.gui import display
 
 GOOD = {
@@ -142,13 +143,18 @@ def test_the_reference_page_is_current():
 @pytest.mark.parametrize("name", examples.examples())
 def test_each_example_is_laid_out_has_notes_and_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    flow = json.loads(examples.locate(name).read_text("utf-8"))
+    flow = to_json(documents.load(examples.locate(name)))
     assert flow["notes"] and flow["canvas"].keys() == flow["boxes"].keys()
     sources = [box_name for box_name, spec in flow["boxes"].items() if spec["run"].startswith("generate")]
     unpaced = [
         f"--set={source}.{change}"
         for source in sources
-        for change in ("rate=null", "load=null", "burst=null", "rows=30000")
+        for change in (
+            "rate=null",
+            "load=null",
+            "burst=null",
+            f"rows={min(30000, flow['boxes'][source]['using'].get('rows') or 30000)}",
+        )
     ]
     assert main(["run", name, *unpaced, "--report", "report.json"]) == 0
     for box_name, status in json.loads(Path("report.json").read_text())["boxes"].items():

@@ -17,7 +17,9 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSION_1 = FIXTURES / "flow_v1.json"
 
 
-@pytest.mark.parametrize("path", [VERSION_1, *examples.examples().values()], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [*FIXTURES.glob("flow_*.json"), *examples.FOLDER.glob("*.json")], ids=lambda path: path.name
+)
 def test_open_and_save_changes_no_byte(path, tmp_path):
     save_flow(load_flow(path), tmp_path / "copy.json")
     assert (tmp_path / "copy.json").read_bytes() == path.read_bytes()

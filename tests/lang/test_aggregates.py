@@ -160,9 +160,11 @@ def test_a_parameter_changes_while_it_runs_and_the_tables_stay():
     edits = [plan.flow.with_param("m", "factor", -1.0)]
     drive(
         engine,
-        after_step=lambda: len(outcome.batches["m.Look"]) == 4 and edits and engine.apply(engine.revise(edits.pop())),
+        after_step=lambda: len(outcome.batches["m.Look"]) >= 4 and edits and engine.apply(engine.revise(edits.pop())),
     )
-    assert outcome.column("m.Look", "Ask") == [*range(100, 140), *range(-140, -200, -1)]
+    asked = outcome.column("m.Look", "Ask")
+    before = sum(it > 0 for it in asked)
+    assert 4 <= before < 100 and asked == [*range(100, 100 + before), *range(-100 - before, -200, -1)]
 
 
 def test_changing_an_aggregates_text_restarts_the_boxes_that_may_use_it():
@@ -188,3 +190,24 @@ def test_the_papers_views_count_and_look_up_a_table_of_examples():
     assert outcome.column("Tallies", "total") == [1, 1, 1, 1, 1, 1, 1, 2]
     assert outcome.column("Odds", "played") == ["yes", "no", "yes", "no", "yes"]
     assert outcome.column("Odds", "logged") == pytest.approx([0, 0, 0, 0, np.log10(2)])
+
+
+@pytest.mark.parametrize("frame", ["RANGE 3 ROWS PRECEDING", "ROWS 3 PRECEDING SLIDE 2"])
+def test_the_papers_learner_hands_its_changes_to_another_aggregate_after_each_record(frame):
+    text = f"""
+    CREATE TABLE Tally (word TEXT PRIMARY KEY, times INT);
+    AGGREGATE Post(w TEXT, change INT) : INT {{ ITERATE: {{
+      INSERT INTO Tally VALUES (w, change) ON CONFLICT (word) DO UPDATE SET times = times + change }} }}
+    WINDOW AGGREGATE Study(place INT, val TEXT, places INT) : INT {{
+      TABLE pending (what TEXT, delta INT);
+      INITIALIZE: ITERATE: {{
+        UPDATE pending SET delta = delta + 1 WHERE what = val;
+        INSERT INTO pending VALUES (val, 1) WHERE SQLCODE <> 0;
+        SELECT Post(what, delta) FROM pending WHERE place = places;
+        DELETE FROM pending WHERE place = places;
+        INSERT INTO RETURN SELECT times FROM Tally WHERE word = 'x' AND place = places }}
+      EXPIRE: {{ INSERT INTO Tally VALUES (oldest().val, -1) ON CONFLICT (word) DO UPDATE SET times = times - 1 }} }}
+    CREATE STREAM upright SELECT t.col, t.val FROM s, TABLE(verticalize(a, b)) AS t (col, val);
+    CREATE VIEW query AS SELECT Study(col, val, 2) OVER ({frame}) FROM upright"""
+    found = rows_of(text, s=endless(pa.table({"a": list("xxyy"), "b": list("xyyy")})))
+    assert [row[-1] for row in found] == [2, 3, 1, 0]

@@ -7,8 +7,11 @@ import pytest
 from tests.cases.flows import shopping, table
 from tests.harness import box, run
 from tests.lang.texts import plan_of_text, problem_of, run_text
+from workbench.catalog import catalog_of
+from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
-from workbench.core.flow import Arrow, BoxSpec, Composite
+from workbench.core.errors import FlowError
+from workbench.core.flow import Arrow, BoxSpec, Composite, Flow
 from workbench.core.run import Run
 
 MINER = """
@@ -78,11 +81,14 @@ def test_an_instance_is_one_box_in_a_snapshot():
     written = replace(
         plan.flow, boxes={"s": plan.flow.boxes["s"], "miner": BoxSpec("RuleMiner", "s", {"support": 0.03})}
     )
-    last = Run(written.with_box("after", BoxSpec("filter", "miner")), plan.catalog, kept_rows=9).execute()
+    seen = []
+    last = Run(written.with_box("after", BoxSpec("filter", "miner")), plan.catalog, kept_rows=9).execute(seen.append)
     assert list(last.boxes) == ["s", "miner", "after"] and last.boxes["miner"].rows_in == 2000
     assert last.boxes["miner"].rows_out == last.boxes["after"].rows_in
     assert {"Sets: Last report", "Derive: Plot"} <= {view.title for view in last.views["miner"]}
-    assert {Arrow("s", "rows", "miner", "Mine"), Arrow("miner", "Mine", "after", "rows")} <= last.queues.keys()
+    assert {Arrow("s", "rows", "miner", "Mine"), Arrow("miner", "Mine", "after", "rows")} <= next(
+        it.queues for it in seen if it.boxes
+    ).keys()
 
 
 def test_a_live_parameter_of_an_instance_restarts_nothing():
@@ -112,11 +118,6 @@ def test_a_problem_within_an_instance_is_the_instances(statement, reason):
 
 
 def test_types_nest_but_not_in_themselves_nor_without_end():
-    from workbench.catalog import catalog_of
-    from workbench.core.compiler import compile_flow
-    from workbench.core.errors import FlowError
-    from workbench.core.flow import Flow
-
     def twice(kind):
         boxes = {"a": BoxSpec(kind), "b": BoxSpec(kind, "a")}
         return Composite(boxes, {"rows": ["a"]}, {"rows": "b"}, {"where": ["a.where", "b.where"]})

@@ -2,24 +2,30 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import workbench
 from tests.lang.test_aggregates import COUNTING, RISES
 from tests.lang.test_model_types import BAGGING, MINER
 from workbench import documents, examples
 from workbench.catalog import catalog_of
+from workbench.cli.main import main
 from workbench.core.compiler import compile_flow
 from workbench.core.errors import FlowError
+from workbench.core.flow import BoxSpec
 from workbench.core.flow_file import from_json, parse_json, to_text
 from workbench.core.sql_tokens import tokens_of
-from workbench.lang.writing import write_text
+from workbench.lang.locating import problem_offset
+from workbench.lang.reading import read_text
+from workbench.lang.writing import reworded, write_text
 
 HERE = Path.cwd()
-SOURCE = "CREATE STREAM s AS RUN generate_sea USING (rows = 9);"
+SOURCE = "CREATE STREAM s AS RUN generate_classes USING (rows = 9);"
 TEXTS = [
     SOURCE + MINER,
     SOURCE + BAGGING + "RUN Bags ON (Training = s);",
@@ -48,6 +54,48 @@ def test_text_survives_the_way_to_a_flow_and_back_in_its_own_syntax(text):
     written = write_text(flow, catalog_of)
     assert "SET aggregates" not in written and "SET model_types" not in written
     assert "rises" not in text or "CREATE STREAM query AS\n  SELECT class, rises(x1)" in written
+
+
+def test_convert_goes_both_ways_and_keeps_paths_leading_to_their_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("n\n1\n2\n")
+    Path("there").mkdir()
+    Path("a.mmdl").write_text("CREATE STREAM s (n INT) SOURCE 'a.csv'; SELECT sum(n) AS total FROM s")
+    assert main(["convert", "a.mmdl", "there/b.json"]) == main(["convert", "there/b.json", "c.mmdl"]) == 0
+    assert [workbench.Flow(it).run()["query"]["total"].to_pylist() for it in ("there/b.json", "c.mmdl")] == [[3], [3]]
+    assert [main(["convert", "a.mmdl", it]) for it in ("a.mmdl", "a.csv")] == [2, 2]
+    assert "would replace itself" in capsys.readouterr().err and Path("a.csv").read_text() == "n\n1\n2\n"
+
+
+@pytest.mark.parametrize("name", ["flow_v1.mmdl", "flow_v1_definitions.json"])
+def test_definitions_of_version_one_run(name):
+    found = workbench.Flow(Path(__file__).parents[1] / "fixtures" / name).run("large", "ledger", "steps")
+    assert found["large"]["v"].to_pylist() == [3, 7] and found["ledger"]["total"].to_pylist() == [2, 8, 22]
+    assert found["steps"]["step"].to_pylist() == [2, 4]
+
+
+@pytest.mark.parametrize("text", ["-- mine\nSET k = 5; " + SOURCE, SOURCE[:-1] + " -- mine", "set 'k' = 1 -- mine"])
+def test_ones_own_words_survive_a_change_of_settings_but_not_of_boxes(text):
+    then = documents.from_text(text, HERE)
+    now = replace(then.with_k(7), name="it's", canvas={"s": (1, 2)})
+    assert "-- mine" in (again := reworded(text, then, now)) and documents.from_text(again, HERE) == now
+    assert documents.from_text(reworded(again, now, then), HERE) == then
+    assert reworded(text, then, then.with_box("t", BoxSpec("filter"))) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "RUN naive_bayes ON s USING (window = 5, ^slid = 1)",
+        "RUN hoeffding_tree ON s USING (^target = 'none')",
+        "SELECT x1,\n  sum(x2) OVER (ROWS ^-1 PRECEDING) FROM s",
+        "AGGREGATE a(x REAL): REAL {\n ITERATE: { ^DELETE FROM none } }; SELECT a(x1) FROM s",
+    ],
+)
+def test_a_problem_that_the_compiler_finds_has_its_place_in_the_text(text):
+    read = read_text(clean := (SOURCE + text).replace("^", ""), HERE, catalog_of)
+    (problem,) = compile_flow(read.flow, catalog_of(read.flow)).problems
+    assert problem_offset(problem, read, clean) == (SOURCE + text).index("^")
 
 
 words = st.sampled_from(["a", "A", "ON", "select", "a.b", "", "x y", "it's", '"', "é;", "--", "sql", "table", "query"])
@@ -113,7 +161,7 @@ def test_mangled_text_gives_a_flow_or_a_located_error_and_no_internal_one():
     [
         (SOURCE + "\nSELECT * FROM z", 'line 2, column 15: no stream or table "z"'),
         (SOURCE + "\n  RUN naiv_bayes ON s", 'line 2, column 7: unknown box "naiv_bayes"; did you mean "naive_bayes"?'),
-        (SOURCE + SOURCE, "line 1, column 68"),
+        (SOURCE + SOURCE, "line 1, column 72"),
         ("CREATE STREAM s AS RUN swim\nCREATE", "line 2, column 1: expected a semicolon, not CREATE"),
         ("SET k = 5000", "line 1, column 5: k must be"),
         ("CREATE STREAM s (a TXT) SOURCE 'x'", 'line 1, column 20: unknown type TXT; did you mean "TEXT"?'),

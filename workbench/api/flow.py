@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from workbench import documents
 from workbench.api import loading
 from workbench.api.feeding import Data, data_fault, source_of
 from workbench.api.running import Results, Tapped
@@ -32,11 +33,12 @@ class Flow:
     """
 
     def __init__(self, source: str | Path | Mapping[str, Any] | None = None, *, boxes: Iterable[_Own] = ()) -> None:
-        self._flow = loading.load({"mmdl": flow_file.FORMAT_VERSION, "boxes": {}} if source is None else source)
         self._own: dict[str, type[Adapter]] = {}
         self._fed: dict[str, Data] = {}
         for box in boxes:
             self._adopt(box)
+        empty = {"mmdl": flow_file.FORMAT_VERSION, "boxes": {}}
+        self._flow = loading.load(empty if source is None else source, self._own)
 
     def __repr__(self) -> str:
         return f"<Flow: {', '.join(self._flow.boxes) or 'no boxes'}>"
@@ -98,12 +100,10 @@ class Flow:
         yield from self._tapped(streams, k, batch_rows).follow()
 
     def save(self, path: str | Path) -> None:
-        """Write a flow file. Its paths still lead to the same files."""
+        """Write a flow file, or MMDL text if its name ends in .mmdl. Its paths still lead to the same files."""
         for name in self._fed:
             raise FlowError(Problem(name, "is fed from Python, which a flow file cannot say"))
-        path = Path(path).absolute()
-        flow = self._flow if path.parent == self._flow.folder else self._flow.moved_to(path.parent, self._catalog())
-        flow_file.save_flow(flow, path)
+        documents.store(self._flow, Path(path), self._own)
 
     def _adopt(self, box: _Own) -> str:
         adapted = loading.adapted(box)
@@ -113,7 +113,7 @@ class Flow:
 
     def _catalog(self) -> Catalog:
         sources = {_feed_type(name): source_of(data) for name, data in self._fed.items()}
-        return loading.catalog_for(self._flow, {**self._own, **sources})
+        return {**loading.catalog_for(self._flow, self._own), **sources}
 
     def _tapped(self, streams: Sequence[str], k: int | None, batch_rows: int) -> Tapped:
         flow, catalog = self._flow, self._catalog()
@@ -136,7 +136,7 @@ def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[s
     `flow` is a flow file, the name of an example, or a flow as a dictionary, whose paths start from the current
     folder. Raises FlowError if the flow is wrong, and RunError if the run fails.
     """
-    loaded = loading.load(flow)
+    loaded = loading.load(flow, {})
     return Tapped(loaded, loading.catalog_for(loaded, {}), (), k, DEFAULT_BATCH_ROWS).collect(keep_going=False).report
 
 

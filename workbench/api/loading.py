@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench import examples
-from workbench.catalog import CATALOG
+from workbench import documents, examples
+from workbench.catalog import catalog_of
 from workbench.core import flow_file
 from workbench.core.box import Catalog
 from workbench.core.errors import BoxError, FlowError
@@ -19,16 +19,17 @@ from workbench.plugins.boxes import box_type
 from workbench.plugins.declaration import declare, is_box
 
 
-def load(flow: str | Path | Mapping[str, Any]) -> Flow:
+def load(flow: str | Path | Mapping[str, Any], own: Catalog) -> Flow:
     if isinstance(flow, Mapping):
         return flow_file.from_json(dict(flow), Path.cwd())
-    return flow_file.load_flow(examples.locate(flow))
+    _install_plugins()
+    return documents.load(examples.locate(flow), own)
 
 
 def catalog_for(flow: Flow, own: Catalog) -> Catalog:
     """The caller's `own` boxes take the place of installed plug-ins that have their names."""
     _install_plugins()
-    return {**CATALOG, **own}
+    return catalog_of(flow, own)
 
 
 def adapted(box: type[Plugin]) -> type[Adapter]:

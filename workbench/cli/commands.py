@@ -18,7 +18,6 @@ from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import count
 from workbench.core.files import Replacement, same_file
 from workbench.core.flow import Flow, starts_from_flow
-from workbench.core.flow_file import looks_like_flow
 from workbench.core.params import describe
 from workbench.core.run import Run, report
 from workbench.core.snapshot import State
@@ -51,7 +50,7 @@ def convert(source: str, target: Path) -> int:
         raise FlowError(f"{target} must end in .json or .mmdl")
     if same_file(path := examples.locate(source), target):
         raise FlowError(f"{target} would replace itself, and lose its comments and layout")
-    if target.exists() and not (documents.is_text(target) or looks_like_flow(target)):
+    if target.exists() and not documents.looks_like_flow(target):
         raise FlowError(f"{target} is there already, and is not a flow")
     documents.store(documents.load(path), target)
     return DONE
@@ -102,7 +101,7 @@ def _begin(option: str, path: Path, flow: Flow, drafts: ExitStack) -> Replacemen
     """Find out before the run, not after it, that a file cannot be written."""
     boxes = compile_flow(flow, catalog_of(flow)).checked().known.values()
     used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
-    if used or any(box.would_read(path.resolve()) for box in boxes) or looks_like_flow(path) or documents.is_text(path):
+    if used or any(box.would_read(path.resolve()) for box in boxes) or documents.looks_like_flow(path):
         raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")

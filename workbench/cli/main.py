@@ -25,7 +25,7 @@ from workbench.plugins import discovery
 from workbench.schema import flow_schema
 from workbench.sharing.unpacking import is_archive
 
-_COMMANDS = ("run", "check", "boxes", "schema")
+_COMMANDS = ("run", "check", "boxes", "convert", "schema")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,6 +63,8 @@ def _dispatch(arguments: list[str]) -> int:
     if options.command == "boxes":
         print(reference.describe_box(options.name) if options.name else reference.list_boxes())
         return 0
+    if options.command == "convert":
+        return commands.convert(options.flow, options.out)
     flow = commands.load(options.flow, options.set)
     if options.command == "check":
         return commands.check(flow)
@@ -119,10 +121,10 @@ def _plugin_parser() -> argparse.ArgumentParser:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench",
-        usage="workbench [FLOW]\n       workbench {run,check,boxes,schema} ...",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema} ...",
         parents=[_plugin_parser()],
         description="Mine data streams. Without a command, opens the window.",
-        epilog=f"FLOW is a flow file or an example: {', '.join(examples.examples())}.",
+        epilog=f"FLOW is a flow file, MMDL text or an example: {', '.join(examples.examples())}.",
     )
     parser.add_argument("--version", action="version", version=version("stream-mining-workbench"))
     subparsers = parser.add_subparsers(dest="command", required=True, prog="workbench")
@@ -153,6 +155,9 @@ def _parser() -> argparse.ArgumentParser:
     subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(
         "name", nargs="?", metavar="NAME"
     )
+    convert = subparsers.add_parser("convert", help="turn MMDL text into a flow file, or a flow file into MMDL text")
+    convert.add_argument("flow", metavar="IN", help="a .mmdl or .json file, or the name of an example")
+    convert.add_argument("out", metavar="OUT", type=Path, help="the file to write: .json or .mmdl")
     subparsers.add_parser("schema", help="print a JSON Schema for flow files")
     return parser
 

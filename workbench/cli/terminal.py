@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable
 
 from workbench.core import figures
-from workbench.core.columns import ARROW, holds_rules, to_show
+from workbench.core.columns import ARROW, holds_rules, is_number, to_show
 from workbench.core.errors import Problem
 from workbench.core.snapshot import Phase, Snapshot, State
 from workbench.core.views import Table
 
-_SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
+_SHOWN_ROWS, _SHOWN_COLUMNS, _FOLDED_WIDTH = 8, 8, 22
 _RULE_COLUMNS = ("change", "rule", "confidence", "lift", "support", "count")
 _LOG_SECONDS = 2.0
 
@@ -114,6 +114,7 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
 
 def _print_table(view: Table) -> None:
     from rich import box
+    from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table as Grid
     from rich.text import Text
@@ -121,13 +122,17 @@ def _print_table(view: Table) -> None:
     rows = view.rows.slice(0, _SHOWN_ROWS)
     if has_rules := holds_rules(rows.schema):  # their text needs the room
         rows = rows.select([name for name in _RULE_COLUMNS if name in rows.schema.names])
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False)
-    for name in rows.schema.names[:_SHOWN_COLUMNS]:
-        grid.add_column(
-            Text(plain(name)), no_wrap=has_rules and name != "rule", overflow="fold" if has_rules else "ellipsis"
-        )
-    arrow = "->" if Console().options.ascii_only else ARROW
-    for row in zip(*(to_show(column) for column in rows.columns[:_SHOWN_COLUMNS]), strict=True):
-        values = (float(f"{value:.3g}") if has_rules and isinstance(value, float) else value for value in row)
-        grid.add_row(*(Text(plain(figures.cell(value)).replace(ARROW, arrow)) for value in values))
-    Console().print(grid)
+    console, grid = Console(), Grid(box=box.SIMPLE_HEAD, show_edge=False)
+    arrow, room, columns = "->" if console.options.ascii_only else ARROW, console.width, list[list[str]]()
+    for name, values in zip(rows.schema.names[:_SHOWN_COLUMNS], rows.columns, strict=False):
+        shown = (float(f"{it:.3g}") if has_rules and isinstance(it, float) else it for it in to_show(values))
+        cells = [plain(figures.cell(it)).replace(ARROW, arrow) for it in shown]
+        widest = max(map(cell_len, [plain(name), *cells]))
+        least = min(widest, _FOLDED_WIDTH) if not is_number(values.type) else widest
+        if (room := room - least - 3) < -1 and columns:  # a number that is cut short would mislead
+            break
+        grid.add_column(Text(plain(name)), min_width=least, no_wrap=least == widest, overflow="fold")
+        columns.append(cells)
+    for row in zip(*columns, strict=True):
+        grid.add_row(*map(Text, row))
+    console.print(grid)

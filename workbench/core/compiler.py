@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.core.batch import Kind, Stream
 from workbench.core.box import STANDARD_INPUT, Box, Catalog, Port, Site, Source
-from workbench.core.composites import Expansion, expand
+from workbench.core.composites import Expansion, Instance, expand
 from workbench.core.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.files import same_file
 from workbench.core.flow import Arrow, Flow
@@ -143,7 +143,8 @@ def _build(name: str, plan: Plan) -> None:
         raise BoxError(f'unknown box "{spec.run}"{suggest(spec.run, catalog)}')
     for key in spec.unknown:
         raise BoxError(f'unknown key "{key}"{suggest(key, BOX_KEYS)}')
-    box_type = catalog[spec.run]
+    if issubclass(box_type := catalog[spec.run], Instance) and box_type.fault:
+        raise BoxError(box_type.fault)
     wiring = _wiring(name, flow, catalog)
     heard = {port: output for port, output in wiring.items() if output[0] not in plan.silent}
     if len(heard) < len(wiring) and not (heard and all(port.many for port in box_type.inputs)):

@@ -13,11 +13,12 @@ import pydantic
 
 from workbench.core.box import Box, Catalog, Port, Site
 from workbench.core.errors import BoxError, FlowError, Problem, suggest
-from workbench.core.flow import MAX_BOXES, Composite, Flow
+from workbench.core.flow import MAX_BOXES, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
 from workbench.core.params import Params, describe
 
 FAMILY = "Model types"
+MAX_INSTANCES = 100
 WITHIN = " › "
 """Between the name of an instance and that of a box in it."""
 
@@ -31,9 +32,11 @@ class Instance(Box[Params]):
     family, icon, params_model = FAMILY, "package-variant-closed", Params
     composite: ClassVar[Composite]
     fault: ClassVar[str] = ""
+    size: ClassVar[tuple[int, int]] = (0, 0)
+    """The instances and the boxes in one, however deep, with itself."""
 
     def __init__(self, params: Params, site: Site) -> None:
-        raise BoxError(self.fault or "nothing is wired to it")
+        raise BoxError("nothing is wired to it")
 
 
 def faulty_type(name: str, fault: str) -> type[Instance]:
@@ -54,7 +57,14 @@ def model_type(name: str, composite: Composite, catalog: Catalog) -> type[Instan
     except BoxError as error:
         return faulty_type(name, str(error))
     help = composite.notes.strip() or f"A model type made of {', '.join(composite.boxes)}."
-    return type(name, (Instance,), {"name": name, "composite": composite, "__doc__": help, **declared})
+    instances, boxes = _size(composite.boxes, catalog)
+    own = {"name": name, "composite": composite, "size": (instances + 1, boxes), "__doc__": help}
+    return type(name, (Instance,), own | declared)
+
+
+def _size(boxes: Mapping[str, BoxSpec], catalog: Catalog) -> tuple[int, int]:
+    sizes = [kind.size if issubclass(kind := catalog.get(it.run, Box), Instance) else (0, 1) for it in boxes.values()]
+    return sum(instances for instances, _ in sizes), sum(inner for _, inner in sizes)
 
 
 def _kind_of(box: str, composite: Composite, catalog: Catalog) -> type[Box[Any]]:
@@ -133,12 +143,12 @@ class Expansion:
 
 def expand(flow: Flow, catalog: Catalog) -> Expansion:
     """An instance that is wired or set wrongly stays as it is, for the compiler to complain of."""
-    expansion = Expansion(flow)
+    expansion, (instances, boxes) = Expansion(flow), _size(flow.boxes, catalog)
+    if instances > MAX_INSTANCES or (instances and boxes > MAX_BOXES):
+        raise FlowError(f"a flow has at most {MAX_INSTANCES} instances, and {MAX_BOXES:,} boxes with the boxes in them")
     while ready := [name for name in expansion.flow.boxes if _can_expand(name, expansion.flow, catalog)]:
         for name in ready:
             _replace(name, expansion, catalog)
-            if len(expansion.owners) > 2 * MAX_BOXES:
-                raise FlowError(f"its instances have over {2 * MAX_BOXES:,} boxes in them")
     return expansion
 
 

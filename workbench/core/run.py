@@ -232,6 +232,7 @@ class Run:
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
         forecaster = Forecaster(engine) if self._forecasts else None
         published_at = shown_to = -_PUBLISH_SECONDS
+        monitor.sample(last=True)
         publish(_shown(engine, monitor, State.RUNNING, []))  # the first step may be a long one
         while not self._stopping:
             if self._edits:

@@ -7,7 +7,6 @@ from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QApplication, QToolBar
 
-from workbench.catalog import CATALOG
 from workbench.core.flow import Flow, Terms
 from workbench.core.recent import MOST_ROWS
 from workbench.core.run import Run
@@ -112,7 +111,11 @@ class Controls(QToolBar):
             self.ran = self._document.version
             self._admission = Admission(self._document)
             self._run = Run(
-                without_strays(self.ran.flow), CATALOG, kept_rows=MOST_ROWS, forecasts=True, admit=self._admission.admit
+                without_strays(self.ran.flow),
+                self._document.catalog,
+                kept_rows=MOST_ROWS,
+                forecasts=True,
+                admit=self._admission.admit,
             )
             self.edits = LiveEdits(self._document, self._run)
             self._run.watch(self._watched)
@@ -132,6 +135,10 @@ class Controls(QToolBar):
     def _stop(self) -> None:
         if self._run is not None:
             self._run.stop()
+
+    def set_terms(self, terms: Terms) -> None:
+        self.steering.show_terms(terms)
+        self._steer(terms)
 
     def _steer(self, terms: Terms) -> None:
         self._document.set_terms(terms)

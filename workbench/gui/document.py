@@ -10,17 +10,20 @@ from typing import NamedTuple
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
-from workbench import examples
-from workbench.catalog import CATALOG
-from workbench.core.files import portable
+from workbench import documents, examples
+from workbench.catalog import catalog_of
+from workbench.core.box import Catalog
+from workbench.core.files import portable, save
 from workbench.core.flow import BoxSpec, Flow, Terms
-from workbench.core.flow_file import load_flow, save_flow
+from workbench.core.flow_file import save_flow
 from workbench.gui.findings import Findings, check
 from workbench.gui.layout import laid_out
 from workbench.gui.relinking import new_places
 from workbench.gui.storage import trust
+from workbench.lang.writing import reworded, write_text
 from workbench.models.evaluate import Evaluate
 from workbench.sharing.unpacking import FLOW_NAME
+from workbench.streams.sql.query import Sql
 
 
 class Version(NamedTuple):
@@ -38,7 +41,8 @@ class Document(QObject):
     """Used on the GUI thread only. Checks run on a thread of their own, since they read the start of files.
 
     k and the other terms are steering, not editing: saved with the flow, but not undone, and no unsaved change.
-    It `is_foreign` if any of it came from another machine.
+    It `is_foreign` if any of it came from another machine. `draft_error` says why the text that is being typed is
+    not yet the flow.
     """
 
     changed = Signal()
@@ -49,7 +53,8 @@ class Document(QObject):
         super().__init__()
         self.flow, self.path, self.is_foreign = laid_out(flow), path, is_foreign
         self.file_version = _version(path)
-        self.untitled = "Untitled"
+        self.untitled, self.draft_error = "Untitled", ""
+        self._typed: tuple[str, Flow] | None = None
         self._identities: Mapping[str, object] = {name: object() for name in flow.boxes}
         self._moves: list[tuple[Path, bool]] = []
         """Each folder that it was saved to, and whether its outputs followed."""
@@ -64,10 +69,43 @@ class Document(QObject):
     @classmethod
     def opened(cls, path: Path) -> "Document":
         """An example opens as an unsaved copy in the current folder. Raises FlowError."""
-        flow = load_flow(path)
+        flow, text = documents.load_with_text(path)
         if path.resolve().parent == examples.FOLDER:
-            return cls(flow.moved_to(Path.cwd(), CATALOG, outputs_follow=True))
-        return cls(flow, path.absolute(), is_foreign=not trust.is_own(flow))
+            document = cls(flow.moved_to(Path.cwd(), catalog_of(flow), outputs_follow=True))
+        else:
+            document = cls(flow, path.absolute(), is_foreign=not trust.is_own(flow))
+        if text is not None:
+            document._typed = (text, laid_out(flow))
+        return document
+
+    @property
+    def catalog(self) -> Catalog:
+        return catalog_of(self.flow)
+
+    @property
+    def text(self) -> str:
+        """In the analyst's own words, for as long as they describe the flow."""
+        return self._own_words() or write_text(self.flow, catalog_of)
+
+    @property
+    def has_lost_words(self) -> bool:
+        """Whether its text is written afresh, where it once had comments or a layout of its own."""
+        if self._typed is None or self._own_words():
+            return False
+        text, then = self._typed
+        return text != write_text(then, catalog_of)
+
+    def edit_text(self, text: str, flow: Flow, *, part_of: object) -> None:
+        """Boxes that the text gives no place stay where they are."""
+        places = {name: at for name, at in self.flow.canvas.items() if name in flow.boxes}
+        placed = laid_out(replace(flow, canvas=places | dict(flow.canvas)))
+        self._typed = (text, laid_out(flow))
+        self.edit("edit the text", placed, part_of=part_of)
+
+    def take_new_boxes(self) -> None:
+        """After plug-ins have come or gone."""
+        self.recheck()
+        self.changed.emit()
 
     @property
     def title(self) -> str:
@@ -79,7 +117,9 @@ class Document(QObject):
     @property
     def stem(self) -> str:
         """A name for the files that are exported from it."""
-        return portable(self.title.removesuffix(f"/{FLOW_NAME}").removesuffix(".json").replace(".", " "))
+        return portable(
+            self.title.removesuffix(f"/{FLOW_NAME}").removesuffix(".json").removesuffix(".mmdl").replace(".", " ")
+        )
 
     @property
     def version(self) -> Version:
@@ -92,12 +132,16 @@ class Document(QObject):
 
     def changed_since(self, version: Version) -> set[str]:
         """The boxes that have been added or altered since, with "" if any has gone. Names and folders do not count."""
-        names, before = self.names_in(version), self._moved(version).boxes
-        now = {then: name for name, then in names.items()}
+        names, old, flow = self.names_in(version), self._moved(version), self.flow
+        now, catalog = {then: name for name, then in names.items()}, self.catalog
+        is_redefined = (old.aggregates, old.model_types) != (flow.aggregates, flow.model_types)
         same = {
-            name for name, then in names.items() if before[then].after_renaming(now, CATALOG) == self.flow.boxes[name]
+            name
+            for name, then in names.items()
+            if old.boxes[then].after_renaming(now, catalog) == flow.boxes[name]
+            and not (is_redefined and flow.boxes[name].run in (Sql.name, *old.model_types, *flow.model_types))
         }
-        return (self.flow.boxes.keys() - same) | ({""} if len(names) < len(before) else set())
+        return (flow.boxes.keys() - same) | ({""} if len(names) < len(old.boxes) else set())
 
     @property
     def has_changed_on_disk(self) -> bool:
@@ -107,8 +151,17 @@ class Document(QObject):
         """Raises FlowError."""
         path = path.absolute()
         is_elsewhere = self.path is None or path.parent.resolve() != self.flow.folder.resolve()
-        flow = self.flow.moved_to(path.parent, CATALOG, outputs_follow=self.path is None) if is_elsewhere else self.flow
-        save_flow(flow, path)
+        flow = (
+            self.flow.moved_to(path.parent, self.catalog, outputs_follow=self.path is None)
+            if is_elsewhere
+            else self.flow
+        )
+        if documents.is_text(path):
+            text = (self._typed and reworded(*self._typed, flow)) or write_text(flow, catalog_of)
+            save(text.encode(), path)
+            self._typed = (text, flow)
+        else:
+            save_flow(flow, path)
         self._moves += [(path.parent, self.path is None)] if is_elsewhere else []
         if not self.is_foreign:
             trust.mark_own(flow)
@@ -126,7 +179,7 @@ class Document(QObject):
         """Raises FlowError."""
         if new != old:
             identities = {new if name == old else name: identity for name, identity in self._identities.items()}
-            renamed = Version(self.flow.renamed(old, new, CATALOG), identities, len(self._moves))
+            renamed = Version(self.flow.renamed(old, new, self.catalog), identities, len(self._moves))
             self.history.push(_Edit(self, "rename", renamed, None))
 
     def relink(self, chosen: Path) -> None:
@@ -147,9 +200,9 @@ class Document(QObject):
 
     def unscored_models(self) -> list[str]:
         """The boxes that `evaluate` could measure and does not."""
-        flow, kinds = self.flow, set(Evaluate.inputs[0].kinds)
-        scored = {arrow.source for arrow in flow.arrows(CATALOG) if flow.boxes[arrow.target].run == Evaluate.name}
-        outputs = {name: CATALOG[spec.run].outputs for name, spec in flow.boxes.items() if spec.run in CATALOG}
+        flow, catalog, kinds = self.flow, self.catalog, set(Evaluate.inputs[0].kinds)
+        scored = {arrow.source for arrow in flow.arrows(catalog) if flow.boxes[arrow.target].run == Evaluate.name}
+        outputs = {name: catalog[spec.run].outputs for name, spec in flow.boxes.items() if spec.run in catalog}
         return [name for name, ports in outputs.items() if ports and kinds & set(ports[0].kinds) and name not in scored]
 
     def score_models(self) -> None:
@@ -180,15 +233,18 @@ class Document(QObject):
         self._identities = version.identities
         self._show(replace(self._moved(version), terms=self.flow.terms))
 
+    def _own_words(self) -> str | None:
+        return self._typed and reworded(*self._typed, self.flow)
+
     def _moved(self, version: Version) -> Flow:
         flow = version.flow
         for folder, outputs_follow in self._moves[version.moves :]:
-            flow = flow.moved_to(folder, CATALOG, outputs_follow=outputs_follow)
+            flow = flow.moved_to(folder, catalog_of(flow), outputs_follow=outputs_follow)
         return flow
 
     def _show(self, flow: Flow) -> None:
         old, self.flow = self.flow, flow
-        if (repr(old.boxes), old.folder, old.unknown) != (repr(flow.boxes), flow.folder, flow.unknown):
+        if len({repr((it.boxes, it.folder, it.unknown, it.aggregates, it.model_types)) for it in (old, flow)}) > 1:
             self.recheck()
         self.changed.emit()
 

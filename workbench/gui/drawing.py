@@ -1,17 +1,18 @@
 """Edits that change several things in a flow at once. Each returns a new flow, and none needs Qt."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core import flow_file
 from workbench.core.batch import Kind, Stream
 from workbench.core.compiler import refusal
 from workbench.core.errors import FlowError
-from workbench.core.flow import MAX_BOXES, Arrow, BoxSpec, Flow, rounded
+from workbench.core.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
 from workbench.core.graph import Graph
 from workbench.gui.layout import COLUMN, NEAR_X, NEAR_Y, ROW, laid_out
 
@@ -33,13 +34,13 @@ class End(NamedTuple):
 
 def why_not(arrow: Arrow, flow: Flow, graph: Graph, outputs: Outputs) -> str | None:
     stream = outputs.get(arrow.source, {}).get(arrow.output)
-    return refusal(arrow, flow, CATALOG, graph, stream.kind if stream else None)
+    return refusal(arrow, flow, catalog_of(flow), graph, stream.kind if stream else None)
 
 
 def arrows_that_fit(end: End, boxes: Iterable[str], flow: Flow, outputs: Outputs) -> Iterator[Arrow]:
-    graph = flow.graph(CATALOG)
+    graph = flow.graph(catalog_of(flow))
     for box in boxes:
-        declared = CATALOG.get(flow.boxes[box].run)
+        declared = catalog_of(flow).get(flow.boxes[box].run)
         ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
         arrows = (end.arrow_to(box, port.name) for port in ports)
         yield from (arrow for arrow in arrows if not why_not(arrow, flow, graph, outputs))
@@ -51,16 +52,16 @@ def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
     Those made for just this kind of stream come first.
     """
     name = flow.free_name("new")
-    pair = Flow({end.box: replace(flow.boxes[end.box], on=None)})
+    pair, catalog = replace(flow, boxes={end.box: replace(flow.boxes[end.box], on=None)}), catalog_of(flow)
     firsts = {
-        run: next(arrows_that_fit(end, [name], pair.with_box(name, BoxSpec(run)), outputs), None) for run in CATALOG
+        run: next(arrows_that_fit(end, [name], pair.with_box(name, BoxSpec(run)), outputs), None) for run in catalog
     }
     fitting = [
         run
         for run, arrow in firsts.items()
-        if arrow and (end.is_output or arrow.output == CATALOG[run].outputs[0].name)
+        if arrow and (end.is_output or arrow.output == catalog[run].outputs[0].name)
     ]
-    return sorted(fitting, key=lambda run: end.is_output and Kind.ROWS in (CATALOG[run].inputs[0].kinds or Kind))
+    return sorted(fitting, key=lambda run: end.is_output and Kind.ROWS in (catalog[run].inputs[0].kinds or Kind))
 
 
 def with_new_box(
@@ -70,28 +71,34 @@ def with_new_box(
     name = flow.free_name(name or spec.run)
     flow = flow.with_box(name, spec)
     if end is not None and (arrow := next(arrows_that_fit(end, [name], flow, outputs), None)):
-        flow = flow.with_arrow(arrow, CATALOG)
+        flow = flow.with_arrow(arrow, catalog_of(flow))
     return laid_out(flow) if at is None else flow.with_positions({name: at})
 
 
 def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None:
     """With a box put into an arrow, or None if it is wired already or does not fit there."""
-    declared = CATALOG.get(flow.boxes[box].run)
-    if not declared or not declared.outputs or any(box in (each.source, each.target) for each in flow.arrows(CATALOG)):
+    declared = catalog_of(flow).get(flow.boxes[box].run)
+    if (
+        not declared
+        or not declared.outputs
+        or any(box in (each.source, each.target) for each in flow.arrows(catalog_of(flow)))
+    ):
         return None
     before = next(arrows_that_fit(End(arrow.source, arrow.output, True), [box], flow, outputs), None)
     after = Arrow(box, declared.outputs[0].name, arrow.target, arrow.input)
-    if before is None or why_not(after, flow, flow.graph(CATALOG), {}):
+    if before is None or why_not(after, flow, flow.graph(catalog_of(flow)), {}):
         return None
     target = flow.boxes[arrow.target]
-    wiring = target.wiring(CATALOG)
-    wiring[arrow.input] = [box if flow.resolve(each, CATALOG) == arrow[:2] else each for each in wiring[arrow.input]]
-    return flow.with_box(arrow.target, target.rewired(wiring, CATALOG)).with_arrow(before, CATALOG)
+    wiring = target.wiring(catalog_of(flow))
+    wiring[arrow.input] = [
+        box if flow.resolve(each, catalog_of(flow)) == arrow[:2] else each for each in wiring[arrow.input]
+    ]
+    return flow.with_box(arrow.target, target.rewired(wiring, catalog_of(flow))).with_arrow(before, catalog_of(flow))
 
 
 def with_room_for(flow: Flow, box: str) -> Flow:
     """The box stands clear of what it reads, and all that comes after it moves right as far as is needed."""
-    graph, (x, y) = flow.graph(CATALOG), flow.canvas[box]
+    graph, (x, y) = flow.graph(catalog_of(flow)), flow.canvas[box]
     x = max([x, *(flow.canvas[writer][0] + COLUMN for writer in graph.writers(box))])
     shift = max([0, *(x + COLUMN - flow.canvas[reader][0] for reader in graph.readers(box))])
     after = {name: (flow.canvas[name][0] + shift, flow.canvas[name][1]) for name in graph.downstream(box) if shift}
@@ -99,35 +106,56 @@ def with_room_for(flow: Flow, box: str) -> Flow:
 
 
 def wired_boxes(flow: Flow) -> set[str]:
-    return {name for arrow in flow.arrows(CATALOG) for name in (arrow.source, arrow.target)}
+    return {name for arrow in flow.arrows(catalog_of(flow)) for name in (arrow.source, arrow.target)}
 
 
 def without_strays(flow: Flow) -> Flow:
     """A box that needs an input and has no arrow at all is only lying about, and need not hold up the rest."""
-    wired = wired_boxes(flow)
+    wired, catalog = wired_boxes(flow), catalog_of(flow)
     kept = {
         name: spec
         for name, spec in flow.boxes.items()
-        if name in wired or spec.run not in CATALOG or not CATALOG[spec.run].inputs
+        if name in wired or spec.run not in catalog or not catalog[spec.run].inputs
     }
     return replace(flow, boxes=kept or flow.boxes)
 
 
 def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
-    """These boxes, still reading what they read, and these notes."""
-    return Flow(
-        {name: spec for name, spec in flow.boxes.items() if name in boxes},
+    """These boxes, still reading what they read, with the definitions that they use, and these notes."""
+    part = replace(
+        flow,
+        boxes={name: spec for name, spec in flow.boxes.items() if name in boxes},
         canvas={name: at for name, at in flow.canvas.items() if name in boxes},
         canvas_notes=tuple(flow.canvas_notes[index] for index in notes),
-        folder=flow.folder,
+    )
+    return without_unused_definitions(replace(part, name="", terms=Terms(), notes="", unknown={}))
+
+
+def without_unused_definitions(flow: Flow) -> Flow:
+    """An aggregate counts as used if its name stands in a query or a definition that is."""
+    definitions, used = {**flow.aggregates, **flow.model_types}, set[str]()
+    waiting: list[BoxSpec | str] = list(flow.boxes.values())
+    while waiting:
+        if isinstance(it := waiting.pop(), str):
+            found = {name for name in flow.aggregates if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", it)}
+        else:
+            found = {it.run} & flow.model_types.keys()
+            waiting += [value for value in it.using.values() if isinstance(value, str)]
+        for definition in map(definitions.__getitem__, found - used):
+            waiting += [definition] if isinstance(definition, str) else definition.boxes.values()
+        used |= found
+    return replace(
+        flow,
+        aggregates={name: it for name, it in flow.aggregates.items() if name in used},
+        model_types={name: it for name, it in flow.model_types.items() if name in used},
     )
 
 
 def detached(part: Flow) -> Flow:
     """With only the arrows between its own boxes, and paths that find their files from any folder."""
-    for arrow in list(part.arrows(CATALOG)):
-        part = part if arrow.source in part.boxes else part.without_arrow(arrow, CATALOG)
-    return part.moved_to(Path(part.folder.absolute().anchor), CATALOG, outputs_follow=True)
+    for arrow in list(part.arrows(catalog := catalog_of(part))):
+        part = part if arrow.source in part.boxes else part.without_arrow(arrow, catalog)
+    return part.moved_to(Path(part.folder.absolute().anchor), catalog_of(part), outputs_follow=True)
 
 
 def parsed(text: str, folder: Path) -> Flow:
@@ -141,7 +169,7 @@ def parsed(text: str, folder: Path) -> Flow:
 
 
 def pasted(flow: Flow, part: Flow) -> Flow:
-    return joined(flow, laid_out(part.moved_to(flow.folder, CATALOG, outputs_follow=True)))
+    return joined(flow, laid_out(part.moved_to(flow.folder, catalog_of(part), outputs_follow=True)))
 
 
 def tidied(flow: Flow) -> Flow:
@@ -160,12 +188,21 @@ def joined(flow: Flow, part: Flow) -> Flow:
     """The new boxes and notes are the last, renamed and moved aside where they would clash. Raises FlowError."""
     if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > MAX_BOXES:
         raise FlowError(f"a flow has at most {MAX_BOXES:,} boxes, and as many notes")
+    for kind, own, new in (
+        ("aggregate", flow.aggregates, part.aggregates),
+        ("model type", flow.model_types, part.model_types),
+    ):
+        for name in (name for name in new if name in own and own[name] != new[name]):
+            raise FlowError(f"this flow has another {kind} called {name}")
+    flow = replace(
+        flow, aggregates={**flow.aggregates, **part.aggregates}, model_types={**flow.model_types, **part.model_types}
+    )
     names: dict[str, str] = {}
     for name, spec in part.boxes.items():
         names[name] = flow.free_name(name)
         flow = flow.with_box(names[name], spec)
     for name, spec in part.boxes.items():
-        flow = flow.with_box(names[name], spec.after_renaming(names, CATALOG))
+        flow = flow.with_box(names[name], spec.after_renaming(names, catalog_of(flow)))
     taken = {*flow.canvas.values(), *(note.at for note in flow.canvas_notes)}
     places = [*(part.canvas[name] for name in part.boxes), *(note.at for note in part.canvas_notes)]
     drop = _drop_to_clear(places, taken)

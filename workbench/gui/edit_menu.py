@@ -8,7 +8,6 @@ from PySide6.QtCore import QPoint, QPointF, Qt, Signal
 from PySide6.QtGui import QCursor, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
-from workbench.catalog import CATALOG
 from workbench.core.errors import FlowError
 from workbench.core.flow import Arrow, BoxSpec, Flow
 from workbench.core.flow_file import to_text
@@ -28,6 +27,7 @@ class EditMenu(QMenu):
 
     refused = Signal(str)
     rename_wanted = Signal()
+    type_wanted = Signal()
 
     def __init__(self, window: QWidget, document: Document, canvas: Canvas) -> None:
         super().__init__("&Edit", window)
@@ -48,6 +48,10 @@ class EditMenu(QMenu):
         self._add("&Paste", keys.Paste, self._paste)
         self._add("D&uplicate", "Ctrl+D", self._duplicate)
         self.addAction("&Delete\tDel", canvas.diagram.delete_selection)
+        self.addSeparator()
+        self._add("Make a &model type…", "Ctrl+G", self.type_wanted.emit)
+        self.prune = self.addAction("Remove unused model types and aggre&gates", self._prune)
+        self.aboutToShow.connect(self._offer_pruning)
         self.addSeparator()
         self._add("&Select all", keys.SelectAll, self._select_all)
         self._add("T&idy the layout", "Ctrl+T", self._tidy)
@@ -114,11 +118,15 @@ class EditMenu(QMenu):
 
     def _offer_boxes(self, at: QPointF | None, end: End | None) -> None:
         document = self._document
-        runs = CATALOG if end is None else drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
+        runs = (
+            document.catalog if end is None else drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
+        )
         left = WIDTH / 2 if end is None else 0 if end.is_output else WIDTH
         place = None if at is None else (at.x() - left, at.y() - 50)
         prompt = "Add a box" if end is None else f"Add a box {'after' if end.is_output else 'before'} {end.box}"
-        self._pick(prompt, [Option(run, run, partial(self.add_box, run, place, end)) for run in runs], at)
+        self._pick(
+            prompt, [Option(run, document.catalog[run], partial(self.add_box, run, place, end)) for run in runs], at
+        )
 
     def _wire_selection(self) -> None:
         flow, name, outputs = self._document.flow, self._diagram.selection(), self._document.findings.outputs
@@ -127,25 +135,27 @@ class EditMenu(QMenu):
             return
         ends = [End(name, port, True) for port in self._diagram.boxes[name].outputs]
         arrows = [a for end in ends for a in drawing.arrows_that_fit(end, flow.boxes, flow, outputs)]
-        drawn = list(flow.arrows(CATALOG))
+        drawn = list(flow.arrows(catalog := self._document.catalog))
         options = [
-            Option(f"{a.target}: {a.output} → {a.input}", flow.boxes[a.target].run, partial(self._wire, a))
+            Option(f"{a.target}: {a.output} → {a.input}", catalog[flow.boxes[a.target].run], partial(self._wire, a))
             for a in arrows
             if a not in drawn
         ]
         options += [
-            Option(f"Unwire {a.source} → {a.target}: {a.input}", flow.boxes[name].run, partial(self._unwire, a))
+            Option(
+                f"Unwire {a.source} → {a.target}: {a.input}", catalog[flow.boxes[name].run], partial(self._unwire, a)
+            )
             for a in drawn
-            if name in (a.source, a.target) and flow.boxes[name].run in CATALOG
+            if name in (a.source, a.target) and flow.boxes[name].run in catalog
         ]
         self._pick(f"Wire {name} to", options, None)
 
     def _wire(self, arrow: Arrow) -> None:
-        self._document.edit("wire", self._document.flow.with_arrow(arrow, CATALOG))
+        self._document.edit("wire", self._document.flow.with_arrow(arrow, self._document.catalog))
         self._canvas.setFocus()
 
     def _unwire(self, arrow: Arrow) -> None:
-        self._document.edit("unwire", self._document.flow.without_arrow(arrow, CATALOG))
+        self._document.edit("unwire", self._document.flow.without_arrow(arrow, self._document.catalog))
         self._canvas.setFocus()
 
     def _pick(self, prompt: str, options: list[Option], at: QPointF | None) -> None:
@@ -178,6 +188,12 @@ class EditMenu(QMenu):
             self._grow("duplicate", drawing.joined(self._document.flow, self._selected()))
         except FlowError as error:
             self.refused.emit(f"Cannot duplicate that: {error}.")
+
+    def _offer_pruning(self) -> None:
+        self.prune.setVisible(drawing.without_unused_definitions(self._document.flow) != self._document.flow)
+
+    def _prune(self) -> None:
+        self._document.edit("remove unused definitions", drawing.without_unused_definitions(self._document.flow))
 
     def _tidy(self) -> None:
         self._document.edit("tidy the layout", drawing.tidied(self._document.flow))

@@ -22,7 +22,7 @@ from workbench.sharing.packing import Data, pack
 from workbench.sharing.page import page
 from workbench.sharing.samples import SAMPLE_ROWS
 
-_FLOW_FILES = "Flows and archives (*.json *.zip);;All files (*)"
+_FLOW_FILES = "Flows and archives (*.json *.mmdl *.zip);;All files (*)"
 _SHARING = {
     Data.NONE: "No data. Whoever opens it locates their own",
     Data.SAMPLE: f"A sample: the first {SAMPLE_ROWS:,} rows of each source",

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core.batch import Stream
 from workbench.core.box import Site, Source
 from workbench.core.compiler import compile_flow
-from workbench.core.errors import BoxError, Problem
+from workbench.core.composites import End
+from workbench.core.errors import BoxError, FlowError, Problem
 from workbench.core.flow import Flow
 from workbench.core.views import Table
 from workbench.gui.relinking import Missing, missing_files
@@ -16,6 +18,7 @@ from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import first_lines
 from workbench.streams.reading.options import Options
 
+T = TypeVar("T")
 WAITING = "It starts when its source has shown its columns, by its first rows or by an example file."
 
 
@@ -42,31 +45,47 @@ class Findings:
 
 
 def check(flow: Flow, previewed: str | None) -> Findings:
-    plan = compile_flow(flow, CATALOG)
-    boxes, source, preview = plan.known, plan.boxes.get(previewed or ""), list[Table]()
+    try:
+        plan = compile_flow(flow, catalog_of(flow))
+    except FlowError as error:
+        return Findings(error.problems)
+    expansion, source, preview = plan.expansion, plan.boxes.get(previewed or ""), list[Table]()
     try:
         preview = source.preview() if isinstance(source, Source) else []
     except Exception as error:
         plan.problems.append(Problem.of(previewed, error))
+    notes: dict[str, tuple[str, ...]] = dict.fromkeys(map(expansion.owner, plan.waiting), (WAITING,)) | dict.fromkeys(
+        plan.known, ()
+    )
+    for name, box in plan.known.items():
+        notes[expansion.owner(name)] = (*notes.get(expansion.owner(name), ()), *box.notes.values())
     return Findings(
-        tuple(plan.problems),
-        plan.inputs,
-        outputs={name: box.streams for name, box in plan.boxes.items()},
-        notes=dict.fromkeys(plan.waiting, (WAITING,))
-        | {name: tuple(box.notes.values()) for name, box in boxes.items()},
-        guesses={name: box.guesses for name, box in boxes.items()},
-        choices={name: box.choices for name, box in boxes.items()},
+        problems := tuple(map(expansion.blame, plan.problems)),
+        _with_instances(plan.inputs, expansion.inputs),
+        outputs=_with_instances({name: box.streams for name, box in plan.boxes.items()}, expansion.outputs),
+        notes=notes,
+        guesses=_with_instances({name: box.guesses for name, box in plan.known.items()}, expansion.parameters),
+        choices=_with_instances({name: box.choices for name, box in plan.known.items()}, expansion.parameters),
         preview=preview,
         first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
-        missing=missing_files(flow, plan.problems),
+        missing=missing_files(flow, problems),
     )
+
+
+def _with_instances(found: Mapping[str, Mapping[str, T]], ends: Mapping[End, list[End]]) -> dict[str, Mapping[str, T]]:
+    """A port or parameter of an instance has what was found of the first that it stands for."""
+    whole = dict(found)
+    for (instance, name), inner in ends.items():
+        for box, own in [(box, own) for box, own in inner if own in found.get(box, {})][:1]:
+            whole[instance] = {**whole.get(instance, {}), name: found[box][own]}
+    return whole
 
 
 def _first_lines(flow: Flow, box: str) -> list[str]:
     """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
     using = flow.boxes[box].using
     with suppress(BoxError, OSError, LookupError, ValueError):
-        path = Site(box, flow.folder, CATALOG).path(str(using.get("path") or using["example"]))
+        path = Site(box, flow.folder, catalog_of(flow)).path(str(using.get("path") or using["example"]))
         options = Options.model_validate({name: using.get(name) for name in ("encoding", "line_end")})
         return first_lines(Paths(path).found()[0], options)
     return []

@@ -1,6 +1,6 @@
 """Places for boxes that have none."""
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core.flow import Flow
 
 COLUMN, ROW = 240, 140
@@ -13,7 +13,7 @@ def laid_out(flow: Flow) -> Flow:
     unplaced = {name for name in flow.boxes if name not in flow.canvas}
     if not unplaced:
         return flow
-    graph = flow.graph(CATALOG)
+    graph = flow.graph(catalog_of(flow))
     placed = {name: at for name, at in flow.canvas.items() if name in flow.boxes}
     for name in filter(unplaced.__contains__, graph.in_order()):
         x, y = max((placed[source] for source in graph.writers(name) if source in placed), default=(-COLUMN, 0))

@@ -2,8 +2,9 @@
 
 import time
 from dataclasses import replace
+from operator import is_
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core.errors import Problem
 from workbench.core.flow import Flow
 from workbench.core.run import Run
@@ -22,7 +23,7 @@ class LiveEdits:
         self.refusal: tuple[Problem, ...] = ()
         self._document, self._run = document, run
         self._sent: Version | None = None
-        self._offered: object = document.flow.boxes
+        self._offered = _substance(document.flow)
         self._count, self._sent_at = 0, 0.0
 
     @property
@@ -33,13 +34,17 @@ class LiveEdits:
     def offer(self, ran: Version, snapshot: Snapshot, *, again: bool = False) -> None:
         """Send what has changed since the run was last told, if anything has."""
         document = self._document
-        if self._sent is not None or not snapshot.boxes or (self._offered is document.flow.boxes and not again):
+        if (
+            self._sent is not None
+            or not snapshot.boxes
+            or (all(map(is_, self._offered, _substance(document.flow))) and not again)
+        ):
             return
-        self._offered, self.refusal = document.flow.boxes, ()
+        self._offered, self.refusal = _substance(document.flow), ()
         if document.changed_since(ran):
             self._sent, self._count = _under_old_names(document, ran), self._count + 1
             self._sent_at = time.perf_counter()
-            self._run.edit(_without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting}))
+            self._run.edit(_without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting}), document.catalog)
 
     def outcome(self, snapshot: Snapshot) -> Version | None:
         """The flow that now runs, if this snapshot is the first to show it."""
@@ -51,11 +56,15 @@ class LiveEdits:
         return None if self.refusal else sent
 
 
+def _substance(flow: Flow) -> tuple[object, ...]:
+    return flow.boxes, flow.aggregates, flow.model_types
+
+
 def _under_old_names(document: Document, ran: Version) -> Version:
     (flow, identities, moves), names = document.version, document.names_in(ran)
     for name in (name for name in flow.boxes if name not in names):
         names[name] = Flow(dict.fromkeys(names.values(), flow.boxes[name])).free_name(name)
-    boxes = {names[name]: spec.after_renaming(names, CATALOG) for name, spec in flow.boxes.items()}
+    boxes = {names[name]: spec.after_renaming(names, catalog_of(flow)) for name, spec in flow.boxes.items()}
     return Version(replace(flow, boxes=boxes), {names[name]: it for name, it in identities.items()}, moves)
 
 

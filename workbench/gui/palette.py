@@ -6,8 +6,9 @@ from PySide6.QtCore import QPoint, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem
 
-from workbench.catalog import CATALOG
+from workbench.core.composites import FAMILY
 from workbench.gui import theme
+from workbench.gui.document import Document
 from workbench.gui.picker import rank
 
 _HINT = "Drag a box onto the canvas, or double-click it."
@@ -20,8 +21,9 @@ class Palette(QListWidget):
     dropped = Signal(str, QPoint)
     chosen = Signal(str)
 
-    def __init__(self) -> None:
+    def __init__(self, document: Document) -> None:
         super().__init__()
+        self._document, self._catalog = document, dict(document.catalog)
         self._pressed: tuple[str, QPoint] | None = None
         self._is_dragging = False
         self.setFrameShape(QFrame.Shape.NoFrame)
@@ -37,24 +39,31 @@ class Palette(QListWidget):
         self.itemSelectionChanged.connect(self._explain_selection)
         self.search.textChanged.connect(self._fill)
         self.search.returnPressed.connect(self._choose)
+        document.changed.connect(self._follow_catalog)
         self._fill("")
+
+    def _follow_catalog(self) -> None:
+        if self._catalog != self._document.catalog:
+            self._catalog = dict(self._document.catalog)
+            self._fill(self.search.text())
 
     def _choose(self) -> None:
         if self.selectedItems():
             self.chosen.emit(self.selectedItems()[0].text())
 
     def _explain(self, run: str | None) -> None:
-        self.help.setText(CATALOG[run].help() if run else _HINT)
+        self.help.setText(self._catalog[run].help() if run else _HINT)
 
     def _explain_selection(self) -> None:
         self._explain(next((item.text() for item in self.selectedItems()), None))
 
     def _fill(self, query: str) -> None:
-        """The best match is selected."""
-        ranks = {name: at for name in CATALOG if (at := rank(query, name, name)) is not None}
+        """The flow's own model types come first. The best match is selected."""
+        kinds = sorted(self._catalog.items(), key=lambda it: it[1].family != FAMILY)
+        ranks = {name: at for name, kind in kinds if (at := rank(query, name, kind)) is not None}
         best = min(ranks, key=ranks.__getitem__, default=None) if query.strip() else None
         self.clear()
-        for family, boxes in groupby(map(CATALOG.__getitem__, ranks), lambda box: box.family):
+        for family, boxes in groupby(map(self._catalog.__getitem__, ranks), lambda box: box.family):
             heading = QListWidgetItem(family, self)
             heading.setFlags(Qt.ItemFlag.NoItemFlags)
             heading.setForeground(QColor(theme.SERIES[6]))
@@ -103,4 +112,4 @@ class Palette(QListWidget):
 
     def _box_at(self, event: QMouseEvent) -> str | None:
         item = self.itemAt(event.position().toPoint())
-        return item.text() if item and item.text() in CATALOG else None
+        return item.text() if item and item.flags() & Qt.ItemFlag.ItemIsEnabled else None

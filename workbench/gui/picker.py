@@ -2,29 +2,29 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
 
-from workbench.catalog import CATALOG
+from workbench.core.box import Box
 from workbench.gui import theme
 
 _STEPS = {Qt.Key.Key_Down: 1, Qt.Key.Key_Up: -1, Qt.Key.Key_PageDown: 8, Qt.Key.Key_PageUp: -8}
 
 
 class Option(NamedTuple):
-    """`run` is the kind of box that it concerns, which gives it an icon and help."""
+    """The `kind` of box that it concerns gives it an icon and help."""
 
     label: str
-    run: str
+    kind: type[Box[Any]]
     choose: Callable[[], object]
 
 
-def rank(query: str, label: str, run: str) -> int | None:
+def rank(query: str, label: str, box: type[Box[Any]]) -> int | None:
     """Lower is better: words that start the label, then any in it, in the help, or in the reference."""
-    box, words = CATALOG[run], _folded(query).split()
+    words = _folded(query).split()
     if _folded(label).startswith(" ".join(words)):
         return 0
     places = (label, f"{label} {box.family} {box.help()}", f"{label} {' '.join((inspect.getdoc(box) or '').split())}")
@@ -74,17 +74,17 @@ class Picker(QFrame):
             super().keyPressEvent(event)
 
     def _narrow(self) -> None:
-        ranks = {option: rank(self.search.text(), option.label, option.run) for option in self._options}
+        ranks = {option: rank(self.search.text(), option.label, option.kind) for option in self._options}
         self.list.clear()
         self._shown = sorted((o for o in ranks if ranks[o] is not None), key=lambda option: ranks[option] or 0)
         for option in self._shown:
-            box = CATALOG[option.run]
+            box = option.kind
             QListWidgetItem(theme.icon(box.icon, theme.family_colour(box.family)), option.label, self.list)
         self.list.setCurrentRow(0)
         self._explain(self.list.currentRow())
 
     def _explain(self, row: int) -> None:
-        self.help.setText(CATALOG[self._shown[row].run].help() if 0 <= row < len(self._shown) else "Nothing fits.")
+        self.help.setText(self._shown[row].kind.help() if 0 <= row < len(self._shown) else "Nothing fits.")
 
     def _choose(self) -> None:
         if (row := self.list.currentRow()) >= 0:

@@ -10,7 +10,6 @@ from PySide6.QtWidgets import QMenu, QWidget
 from workbench.core.figures import count
 from workbench.gui import dialogs, theme
 from workbench.gui.storage.places import settings
-from workbench.gui.tab import FlowTab
 from workbench.gui.tabs import Tabs
 from workbench.gui.tasks import Task
 from workbench.plugins import discovery
@@ -68,9 +67,9 @@ class PluginMenu(QMenu):
     def _accept(self, found: discovery.Found, number: int) -> None:
         if number != self._searches:
             return
-        changed = discovery.install(found)
+        discovery.install(found)
         for tab in self._tabs.flows:
-            _redraw(tab, changed)
+            tab.document.take_new_boxes()
         dialogs.mention(self._window, f"Found {count(len(found.boxes), 'plug-in box', 'plug-in boxes')}")
         self._complain(found)
 
@@ -92,14 +91,3 @@ class PluginMenu(QMenu):
 def _chosen() -> Path | None:
     folder = settings().value(_KEY)
     return Path(folder) if folder and isinstance(folder, str) else None
-
-
-def _redraw(tab: FlowTab, changed: set[str]) -> None:
-    """The palette, the boxes and the form are each made once from the catalog."""
-    tab.box_list.search.textChanged.emit(tab.box_list.search.text())
-    for item in tab.diagram.boxes.values():
-        if item.run in changed:
-            item.run = ""  # the diagram replaces an item that no longer matches its statement
-    tab.settings.show_box(None)
-    tab.document.recheck()
-    tab.document.changed.emit()

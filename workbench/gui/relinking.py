@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core.box import Site
 from workbench.core.errors import BoxError, Problem
 from workbench.core.flow import Flow
@@ -21,10 +21,10 @@ class Missing(NamedTuple):
 
 def missing_files(flow: Flow, problems: Sequence[Problem]) -> list[Missing]:
     faulty, missing = {(problem.box, problem.field) for problem in problems}, []
-    for box, parameter, written in flow.paths(CATALOG):
+    for box, parameter, written in flow.paths(catalog_of(flow)):
         if parameter.role == "input file" and (box, parameter.name) in faulty and written != "-":
             with suppress(BoxError, OSError):
-                path = Path(os.path.normpath(Site(box, flow.folder, CATALOG).path(written)))
+                path = Path(os.path.normpath(Site(box, flow.folder, catalog_of(flow)).path(written)))
                 missing += [] if path.exists() or Paths(path).found() else [Missing(box, parameter.name, path)]
     return missing
 

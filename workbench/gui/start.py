@@ -18,9 +18,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from workbench import examples
-from workbench.catalog import CATALOG
-from workbench.core.flow_file import load_flow
+from workbench import documents, examples
+from workbench.catalog import catalog_of
 from workbench.gui import dialogs, theme
 from workbench.gui.storage.places import recent_flows
 
@@ -92,14 +91,14 @@ class Start(QScrollArea):
 
 
 def _card(path: Path) -> QPushButton:
-    flow = load_flow(path)
+    flow = documents.load(path)
     card = QPushButton()
     card.setAccessibleName(flow.name)
     card.setFixedSize(_CARD)
     column = QVBoxLayout(card)
     column.setContentsMargins(12, 10, 12, 8)
     column.addLayout(icons := QHBoxLayout())
-    for box in dict.fromkeys(CATALOG[spec.run] for spec in flow.boxes.values()):
+    for box in dict.fromkeys(catalog_of(flow)[spec.run] for spec in flow.boxes.values()):
         icons.addWidget(QLabel(pixmap=theme.icon(box.icon, theme.family_colour(box.family)).pixmap(24)))
     icons.addStretch(1)
     about = theme.label(flow.notes.partition("\n")[0], theme.MUTED, points=-1)

@@ -76,10 +76,9 @@ class Steering(QWidget):
         self.keeps = QCheckBox("Respond within")
         self.within = QSpinBox(minimum=1, maximum=MAX_RESPONSE_MS, suffix=" ms", singleStep=100)
         self.quotas = QAction("Share k out as &quotas (K-ASSIGN)", self, checkable=True)
-        self.budget, self._memory = QAction(self), terms.memory
+        self.budget = QAction(self)
         self.budget.triggered.connect(self._ask_budget)
         self.sheds = QCheckBox("Shed load")
-        self.sheds.setChecked(terms.shed)
         self.curves, self.words = _Curves(), theme.label(role=theme.MUTED, wraps=False, points=-1.5)
         self.words.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
@@ -97,23 +96,29 @@ class Steering(QWidget):
             widget.setToolTip(
                 theme.tip("Choose the k that saves most memory with no response forecast to take longer.")
             )
-        self._show_k(terms.k)
-        self.within.setValue(terms.respond_within_ms or 1000)
-        self.keeps.setChecked(terms.respond_within_ms is not None)
-        self.quotas.setChecked(terms.policy is Policy.QUOTAS)
+        self.show_terms(terms)
         for spin in (self.number, self.within):
             spin.setKeyboardTracking(False)
         self.slider.valueChanged.connect(lambda position: self.number.setValue(_k_at(position)))
         ticks = (self.keeps, self.quotas, self.sheds)
         for signal in (self.number.valueChanged, self.within.valueChanged, *(each.toggled for each in ticks)):
             signal.connect(self._announce)
-        self._explain()
 
     @property
     def terms(self) -> Terms:
         policy = Policy.QUOTAS if self.quotas.isChecked() else Policy.POOL
         within = self.within.value() if self.keeps.isChecked() else None
         return Terms(self.number.value(), policy, within, self._memory, self.sheds.isChecked())
+
+    def show_terms(self, terms: Terms) -> None:
+        with QSignalBlocker(self):
+            self._memory = terms.memory
+            self._show_k(terms.k)
+            self.within.setValue(terms.respond_within_ms or 1000)
+            self.keeps.setChecked(terms.respond_within_ms is not None)
+            self.quotas.setChecked(terms.policy is Policy.QUOTAS)
+            self.sheds.setChecked(terms.shed)
+            self._explain()
 
     def show_run(self, snapshot: Snapshot, *, is_running: bool) -> None:
         self._forecast, self._time_step = snapshot.forecast, snapshot.time_step

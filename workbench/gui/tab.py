@@ -3,7 +3,7 @@
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QMenu, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QMenu, QSplitter, QTabWidget, QVBoxLayout, QWidget
 
 from workbench.gui.banner import Banner
 from workbench.gui.canvas.view import Canvas
@@ -12,11 +12,13 @@ from workbench.gui.document import Document
 from workbench.gui.edit_menu import EditMenu
 from workbench.gui.forms.preview import Preview
 from workbench.gui.forms.settings import Settings, can_preview
+from workbench.gui.model_types.editing import TypeEditing
 from workbench.gui.palette import Palette
 from workbench.gui.presenter import Presenter
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import Results
 from workbench.gui.storage.recovery import Autosave, Copy
+from workbench.gui.text_view import TextView
 
 _FIRST_CHECK_MS = 30
 """The check would take the GIL from the tab's first painting."""
@@ -31,12 +33,13 @@ class FlowTab(QWidget):
         document.setParent(self)
         self.canvas, self.settings, self.controls = Canvas(document), Settings(document), Controls(document)
         self.diagram = self.canvas.diagram
-        self.box_list, self.charts, self.results, self.banner = Palette(), Charts(), Results(), Banner()
+        self.box_list, self.charts, self.results, self.banner = Palette(document), Charts(), Results(), Banner()
         self.edit_menu, self.run_menu = EditMenu(self, document, self.canvas), QMenu("&Run", self)
         self.run_menu.addActions([self.controls.run_action, self.controls.pause_action, self.controls.stop_action])
         self.run_menu.addSeparator()
         self.run_menu.addAction(self.controls.steering.quotas)
         self.run_menu.addAction(self.controls.steering.budget)
+        self.text, self.types = TextView(document, self.controls), TypeEditing(document, self.canvas)
         self._autosave = Autosave(document, copy or Copy())
         self._arrange()
         self.presenter = Presenter(document, self.controls, self.diagram, self.charts, self.results, self.banner)
@@ -47,12 +50,15 @@ class FlowTab(QWidget):
         self.box_list.chosen.connect(self.edit_menu.add_box)
         self.diagram.selected.connect(self._show_settings)
         self.canvas.entered.connect(self.settings.edit_parameters)
-        self.canvas.double_clicked.connect(self._preview, Qt.ConnectionType.QueuedConnection)
-        for signal in (self.canvas.refused, self.edit_menu.refused, self._autosave.failed):
+        self.canvas.double_clicked.connect(self._look_inside, Qt.ConnectionType.QueuedConnection)
+        for signal in (self.canvas.refused, self.edit_menu.refused, self.types.refused, self._autosave.failed):
             signal.connect(self.presenter.complain)
         self.edit_menu.rename_wanted.connect(self.settings.edit_name)
         self.settings.renamed.connect(self.diagram.select)
-        self.settings.preview_wanted.connect(self._preview)
+        self.settings.inside_wanted.connect(self._look_inside)
+        self.edit_menu.type_wanted.connect(self.types.make)
+        self.text.box_chosen.connect(self.diagram.select)
+        self.views.currentChanged.connect(self._show_view)
         self.controls.updated.connect(self._show_running)
         self.charts.measure.clicked.connect(self._measure_precision)
         self.results.enlarge.toggled.connect(self._enlarge)
@@ -66,6 +72,7 @@ class FlowTab(QWidget):
     def shut(self, *, keep_copy: bool) -> None:
         """Its run is told to stop, and winds down by itself."""
         self.presenter.close()
+        self.text.shut()
         self.controls.abandon()
         self.results.show_views(())
         self._autosave.close(keep=keep_copy)
@@ -85,8 +92,12 @@ class FlowTab(QWidget):
 
     def _arrange(self) -> None:
         self._boxes = _stack(QWidget(), (self.box_list.search, 0), (self.box_list, 1), (self.box_list.help, 0))
-        drawing = _stack(QWidget(), (self.canvas, 1), (self.banner, 0))
-        middle = _split(Qt.Orientation.Vertical, (drawing, 340, 1), (self.charts, 265, 1))
+        self.views = QTabWidget(documentMode=True, tabPosition=QTabWidget.TabPosition.South)
+        self.views.addTab(self.canvas, "Canvas")
+        self.views.addTab(self.text, "Text")
+        self.views.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        drawing = _stack(QWidget(), (self.views, 1), (self.text.banner, 0), (self.types.banner, 0), (self.banner, 0))
+        middle = _split(Qt.Orientation.Vertical, (drawing, 355, 1), (self.charts, 250, 1))
         side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self.results, 340, 1))
         self._columns = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (middle, 820, 1), (side, 355, 0))
         self._usual_sizes = self._columns.sizes()
@@ -106,11 +117,32 @@ class FlowTab(QWidget):
 
     def _show_running(self) -> None:
         self.settings.show_running(self.controls.is_running)
+        self.charts.setHidden(self.results.enlarge.isChecked())
 
-    def _preview(self, box: str) -> None:
-        if box in self.document.flow.boxes and can_preview(self.document.flow.boxes[box].run):
-            commit_typing()
+    def _show_view(self) -> None:
+        """The text takes the room of the palette, and until there is a run, that of the charts."""
+        is_canvas = self.views.currentWidget() is self.canvas
+        if not self.results.enlarge.isChecked():
+            self._boxes.setVisible(is_canvas)
+            self.charts.setVisible(is_canvas or self.controls.snapshot is not None)
+        if is_canvas:
+            self.canvas.reveal()
+        (self.canvas if is_canvas else self.text).setFocus()
+
+    def _look_inside(self, box: str) -> None:
+        """At a reader's first rows, or at an instance's model type."""
+        commit_typing()
+        flow = self.document.flow
+        if box not in flow.boxes:
+            return
+        if can_preview(run := flow.boxes[box].run):
             Preview(self.document, box, self).show()
+        elif run in flow.model_types and self.types.can_open(box):
+            self.views.setCurrentWidget(self.canvas)
+            self.types.open(box)
+        elif run in flow.model_types:
+            self.views.setCurrentWidget(self.text)
+            self.text.show_type(run)
 
     def _measure_precision(self) -> None:
         self.document.score_models()

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QTabBar, QTabWidget
 from workbench.core.errors import FlowError
 from workbench.core.files import same_file
 from workbench.core.flow import Flow
-from workbench.core.flow_file import looks_like_flow
 from workbench.core.snapshot import State
+from workbench.documents import is_text, looks_like_flow
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.view import take_files
 from workbench.gui.controls import commit_typing
@@ -27,6 +27,7 @@ from workbench.sharing.unpacking import is_archive, unpack
 
 _RECOVERED = "These unsaved changes were recovered after the workbench ended unexpectedly. Save them to keep them."
 _LONGEST_TITLE = 32
+_KINDS = {"Flows (*.json)": ".json", "MMDL text (*.mmdl)": ".mmdl"}
 
 
 class Tabs(QTabWidget):
@@ -94,13 +95,17 @@ class Tabs(QTabWidget):
         question = f"{document.path.name} has been changed by another program. Replace it?"
         if document.has_changed_on_disk and dialogs.ask(self, question, Button.Yes | Button.No) != Button.Yes:
             return False
-        return self._attempt(partial(document.save, document.path))
+        question = f"{document.path.name} would be written afresh from the canvas, without its comments. Go on?"
+        is_lossy = is_text(document.path) and document.has_lost_words
+        if is_lossy and dialogs.ask(self, question, Button.Yes | Button.No) != Button.Yes:
+            return False
+        return self._save(document, document.path)
 
     def save_as(self, tab: FlowTab) -> bool:
         commit_typing()
         suggestion = tab.document.path or tab.document.flow.folder / "untitled.json"
-        path = dialogs.file_to_write(self, "Save the flow", suggestion, {"Flows (*.json)": ".json"})
-        return path is not None and self._attempt(partial(tab.document.save, path))
+        path = dialogs.file_to_write(self, "Save the flow", suggestion, _KINDS)
+        return path is not None and self._save(tab.document, path)
 
     def may_close(self, tab: FlowTab, *, spares: float = 0.0) -> bool:
         """A run that has gone on for less than `spares` seconds is stopped unasked."""
@@ -109,7 +114,7 @@ class Tabs(QTabWidget):
             self.setCurrentWidget(tab)
             if dialogs.ask(self, f"{tab.document.title} is running. Stop it?", Button.Yes | Button.No) != Button.Yes:
                 return False
-        if tab.document.history.isClean():
+        if tab.document.history.isClean() and not tab.document.draft_error:
             return True
         self.setCurrentWidget(tab)
         question = f"Save the changes to {tab.document.title}?"
@@ -145,6 +150,14 @@ class Tabs(QTabWidget):
         self.setCurrentWidget(tab)
         tab.setFocus()
         return tab
+
+    def _save(self, document: Document, path: Path) -> bool:
+        if document.draft_error:
+            dialogs.tell(
+                self, f"The flow cannot be saved until its text is mended or discarded: {document.draft_error}."
+            )
+            return False
+        return self._attempt(partial(document.save, path))
 
     def _attempt(self, act: Callable[[], object]) -> bool:
         """To open or save the flow that is then in front."""

@@ -38,13 +38,34 @@ class Colours:
     warning: str
     error: str
     error_ground: str
+    quotation: str
 
 
 LIGHT = Colours(
-    "#eceef1", "#f7f8fa", "#ffffff", "#b9bfc9", "#1d232b", "#5c6672", "#0072b2", "#a85f00", "#b3261e", "#fdecea"
+    "#eceef1",
+    "#f7f8fa",
+    "#ffffff",
+    "#b9bfc9",
+    "#1d232b",
+    "#5c6672",
+    "#0072b2",
+    "#a85f00",
+    "#b3261e",
+    "#fdecea",
+    "#0a7550",
 )
 DARK = Colours(
-    "#23272d", "#191c20", "#363c45", "#6b7480", "#e7eaee", "#b0b8c3", "#56b4e9", "#e69f00", "#ffb4ab", "#4a2220"
+    "#23272d",
+    "#191c20",
+    "#363c45",
+    "#6b7480",
+    "#e7eaee",
+    "#b0b8c3",
+    "#56b4e9",
+    "#e69f00",
+    "#ffb4ab",
+    "#4a2220",
+    "#7fd6b0",
 )
 
 _current = LIGHT

@@ -83,6 +83,7 @@ class Window(QMainWindow):
         menu.actions()[-1].setShortcuts([QKeySequence(keys.ZoomIn), QKeySequence("Ctrl+=")])
         add("Zoom &out", keys.ZoomOut, lambda tab: tab.canvas.zoom(1 / 1.2))
         add("&Fit the flow", "Ctrl+0", lambda tab: tab.canvas.fit())
+        add("Te&xt or canvas", "Ctrl+U", lambda tab: tab.views.setCurrentIndex(1 - tab.views.currentIndex()))
         add("&Search the boxes", keys.Find, lambda tab: tab.box_list.search.setFocus())
         add("&Enlarge the result", "Ctrl+M", lambda tab: tab.results.enlarge.toggle())
         menu.addSeparator()

@@ -180,13 +180,15 @@ class Streaming:
         return run.what if run.what in run.exact else match_name(run.what, self._catalog) or run.what
 
     def _sql(self, query: str, tokens: Tokens, columns: list[str], shift: int) -> BoxSpec:
-        """Its stream is the first thing in it that is not a table, or a view of tables alone."""
+        """Its stream is the first and outermost thing in it that is not a table, or a view of tables alone."""
         named = list(mentions(tokens))
         read = list(dict.fromkeys(self._stream(it.name) for it in named if self._is_known(it.name)))
         if not read:
             fault = self._unknown(named[0].name) if named else "a query needs FROM and a stream"
             raise ClauseError(fault, shift + tokens[named[0].first if named else 0].start)
-        stream = next((it for it in read if not self._is_table(it, set())), read[0])
+        outermost_first = sorted(named, key=lambda it: tokens[it.first].depth)
+        streams = (self._stream(it.name) for it in outermost_first if self._is_known(it.name))
+        stream = next((it for it in streams if not self._is_table(it, set())), read[0])
         called = filter(None, (match_name(token.name, self._tables_of) for token in tokens if is_name(token)))
         wanted = self._tables_named(name for aggregate in called for name in self._tables_of[aggregate])
         tables = [it for it in dict.fromkeys([*read, *wanted]) if it != stream]

@@ -11,7 +11,7 @@ from workbench.core import flow_file
 from workbench.core.box import Catalog
 from workbench.core.flow import BoxSpec, Composite, Flow
 from workbench.core.sql_tokens import ClauseError
-from workbench.lang.cursor import in_quotes, match_name
+from workbench.lang.cursor import Cursor, in_quotes, match_name
 from workbench.lang.reading import CatalogOf, read_text
 
 _RESERVED = {"AS", "ON", "WITH", "USING", "RUN", "SELECT", "KEEPING", "TYPE", "AND"}
@@ -27,6 +27,25 @@ def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
         with suppress(ClauseError):
             if json.dumps(flow_file.to_json(read_text(text, flow.folder, catalog_of).flow)) == wanted:
                 break
+    return text
+
+
+def reworded(text: str, then: Flow, now: Flow) -> str | None:
+    """Someone's own text of a flow, brought up to date, if it needs no more than other SET statements."""
+    before, after = flow_file.to_json(then), flow_file.to_json(now)
+    changed = [key for key in before | after if json.dumps(before.get(key)) != json.dumps(after.get(key))]
+    if not set(changed) <= set(flow_file.FLOW_KEYS) - {"boxes", "aggregates", "model_types"}:
+        return None
+    for key in changed:
+        cursor, statement = Cursor.of(text), f"SET {key} = {_value(after[key])};" if key in after else ""
+        cursor.until(f"SET {key.upper()} =", f"SET '{key.upper()}' =", f'SET "{key.upper()}" =')
+        if cursor:
+            start, last = cursor.offset, cursor.until(";")[-1]
+            text = text[:start] + statement + text[cursor.offset + 1 if cursor else last.stop :]
+        elif statement:
+            is_ended = not cursor.tokens or cursor.tokens[-1].text == ";"
+            stop = len(text) if is_ended else cursor.tokens[-1].stop
+            text = f"{text[:stop]}{';' * (not is_ended)}{text[stop:]}".rstrip("\n") + f"\n{statement}\n"
     return text
 
 

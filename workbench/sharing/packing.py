@@ -10,7 +10,7 @@ from enum import StrEnum
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core.box import Site
 from workbench.core.errors import BoxError, FlowError, Problem, explain
 from workbench.core.files import Replacement, portable, same_file
@@ -68,11 +68,11 @@ class _Packer:
         self.read: list[Path] = []
         self._original, self._data, self._scratch = flow, data, scratch
         self._places: dict[Path, PurePosixPath] = {}
-        for box, parameter, written in flow.paths(CATALOG):
+        for box, parameter, written in flow.paths(catalog_of(flow)):
             if written in ("-", "/dev/stdin"):
                 continue
             try:
-                path = Site(box, flow.folder, CATALOG).path(written)
+                path = Site(box, flow.folder, catalog_of(flow)).path(written)
                 place = (
                     self._output(path)
                     if parameter.role == "output file"

@@ -12,7 +12,7 @@ from pathlib import PureWindowsPath
 
 import pyarrow as pa
 
-from workbench.catalog import CATALOG
+from workbench.catalog import catalog_of
 from workbench.core import charts, figures
 from workbench.core.box import Site
 from workbench.core.columns import is_number, to_show
@@ -81,16 +81,16 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
 def _without_folders(flow: Flow) -> Callable[[str], str]:
     paths = [
         flow.folder / "file",
-        *(Site(box, flow.folder, CATALOG).path(path) for box, _, path in flow.paths(CATALOG)),
+        *(Site(box, flow.folder, catalog_of(flow)).path(path) for box, _, path in flow.paths(catalog_of(flow))),
     ]
     folders = {f"{each.parent}{os.sep}" for path in paths for each in (path, path.resolve()) if each.parent.name}
     return partial(re.compile("|".join(map(re.escape, sorted(folders, key=len, reverse=True)))).sub, "")
 
 
 def _statement(name: str, flow: Flow) -> str:
-    files = {key.name: PureWindowsPath(path).name for box, key, path in flow.paths(CATALOG) if box == name}
+    files = {key.name: PureWindowsPath(path).name for box, key, path in flow.paths(catalog_of(flow)) if box == name}
     spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
-    streams = [stream for each in spec.wiring(CATALOG).values() for stream in each]
+    streams = [stream for each in spec.wiring(catalog_of(flow)).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
     settings = re.sub(r'(https?://[^/?#"]*)[/?#][^"]+', r"\1/…", settings)  # the rest of an address is often a secret
     return spec.run + (f" on {', '.join(streams)}" if streams else "") + (f" ({settings})" if settings else "")

@@ -8,7 +8,7 @@ from PySide6.QtCore import QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPixmap
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGraphicsItem, QWidget
 
-from workbench.catalog import CATALOG
+from workbench.core.box import Box
 from workbench.gui import theme
 from workbench.gui.canvas.face import Face
 
@@ -57,11 +57,17 @@ class BoxItem(QGraphicsRectItem):
     """A card with a name, ports, and two lines for its figures or its problem."""
 
     def __init__(
-        self, name: str, run: str, inputs: Sequence[str], outputs: Sequence[str], folded: Collection[str] = ()
+        self,
+        name: str,
+        box: type[Box[Any]] | None,
+        run: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        folded: Collection[str] = (),
     ) -> None:
         """The `folded` ports come last, and show only while it is selected."""
         super().__init__()
-        self.name, self.run = name, run
+        self.name, self.kind, self.run = name, box, run
         self.face = Face()
         self._name_font = _font_to_fit(name)
         self.arrows: list[ArrowItem] = []
@@ -69,7 +75,6 @@ class BoxItem(QGraphicsRectItem):
         self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
         self.folded = set(folded)
         self._fit()
-        box = CATALOG.get(run)
         self._icon = _glyph(box.icon if box else "help-box-outline", theme.family_colour(box.family if box else ""))
         for ports, x, declared in (
             (self.inputs, 0, box.inputs if box else ()),

@@ -7,7 +7,6 @@ from dataclasses import replace
 from PySide6.QtCore import QObject, QPointF, QSignalBlocker, Signal
 from PySide6.QtWidgets import QGraphicsScene
 
-from workbench.catalog import CATALOG
 from workbench.core.flow import Arrow, Flow, Note, rounded
 from workbench.core.snapshot import Snapshot
 from workbench.gui.canvas.arrow_item import ArrowItem
@@ -85,9 +84,9 @@ class Diagram(QGraphicsScene):
     def delete_selection(self) -> None:
         flow, notes = self._document.flow, self.selected_notes()
         for arrow, item in self.arrows.items():
-            flow = flow.without_arrow(arrow, CATALOG) if item.isSelected() else flow
+            flow = flow.without_arrow(arrow, self._document.catalog) if item.isSelected() else flow
         for name in self.selected_boxes():
-            flow = flow.without_box(name, CATALOG)
+            flow = flow.without_box(name, self._document.catalog)
         kept = tuple(note for index, note in enumerate(flow.canvas_notes) if index not in notes)
         self.select()
         self._document.edit("delete", replace(flow, canvas_notes=kept))
@@ -155,7 +154,7 @@ class Diagram(QGraphicsScene):
     def _redraw(self) -> None:
         """Items that still look the same are kept."""
         flow = self._document.flow
-        arrows = [arrow for arrow in flow.arrows(CATALOG) if arrow.source in flow.boxes]
+        arrows = [arrow for arrow in flow.arrows(self._document.catalog) if arrow.source in flow.boxes]
         with QSignalBlocker(self):
             self._redraw_boxes(arrows)
             self._redraw_arrows(arrows)
@@ -170,7 +169,7 @@ class Diagram(QGraphicsScene):
             wired_in[arrow.target].append(arrow.input)
             wired_out[arrow.source].append(arrow.output)
         for name, spec in flow.boxes.items():
-            kind, box = CATALOG.get(spec.run), old.get(name)
+            kind, box = self._document.catalog.get(spec.run), old.get(name)
             declared = (kind.inputs, kind.outputs) if kind else ((), ())
             folded = {port.name for side in declared for port in side if port.rare}
             folded -= {*wired_in[name], *wired_out[name]}
@@ -178,8 +177,8 @@ class Diagram(QGraphicsScene):
                 sorted(dict.fromkeys([*(port.name for port in side), *wired[name]]), key=folded.__contains__)
                 for side, wired in zip(declared, (wired_in, wired_out), strict=True)
             )
-            looks = (spec.run, inputs, outputs, folded)
-            if box is None or (box.run, list(box.inputs), list(box.outputs), box.folded) != looks:
+            looks = (kind, spec.run, inputs, outputs, folded)
+            if box is None or (box.kind, box.run, list(box.inputs), list(box.outputs), box.folded) != looks:
                 was_selected, box = box is not None and box.isSelected(), BoxItem(name, *looks)
                 box.setSelected(was_selected)
                 self.addItem(box)

@@ -20,7 +20,6 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QFrame, QGraphicsView
 
-from workbench.catalog import CATALOG
 from workbench.core.flow import BoxSpec, Flow
 from workbench.gui import theme
 from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
@@ -101,9 +100,9 @@ class Canvas(QGraphicsView):
     def hover(self, run: str, screen_point: QPoint) -> Flow:
         """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be."""
         if self._ghost is None:
-            sides = (CATALOG[run].inputs, CATALOG[run].outputs)
-            inputs, outputs = ([port.name for port in side if not port.rare] for side in sides)
-            self._ghost = BoxItem(run, run, inputs, outputs)
+            kind = self._document.catalog[run]
+            inputs, outputs = ([port.name for port in side if not port.rare] for side in (kind.inputs, kind.outputs))
+            self._ghost = BoxItem(run, kind, run, inputs, outputs)
             self._ghost.setOpacity(0.6)
             self.diagram.addItem(self._ghost)
         self._ghost.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))

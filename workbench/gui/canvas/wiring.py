@@ -6,7 +6,6 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPen
 from PySide6.QtWidgets import QGraphicsScene
 
-from workbench.catalog import CATALOG
 from workbench.core.flow import Arrow
 from workbench.gui import theme
 from workbench.gui.canvas.arrow_item import curve
@@ -24,7 +23,7 @@ class Wiring:
         self._line = scene.addPath(curve(origin.scenePos(), origin.scenePos()))
         self._line.setPen(QPen(QColor(theme.colours().accent), 2, Qt.PenStyle.DashLine))
         ports = [port for box in boxes for port in self._opposite_ports(box)]
-        flow, graph, outputs = document.flow, document.flow.graph(CATALOG), document.findings.outputs
+        flow, graph, outputs = document.flow, document.flow.graph(document.catalog), document.findings.outputs
         self._refusals = {port: why_not(self._arrow(port), flow, graph, outputs) for port in ports}
         for port, reason in self._refusals.items():
             port.fits = reason is None
@@ -49,7 +48,7 @@ class Wiring:
             ports = [on]
         else:
             box = on.box if isinstance(on, PortItem) else on
-            wired = {(arrow.target, arrow.input) for arrow in self._document.flow.arrows(CATALOG)}
+            wired = {(arrow.target, arrow.input) for arrow in self._document.flow.arrows(self._document.catalog)}
             ports = sorted(
                 self._opposite_ports(box), key=lambda port: not port.is_output and (box.name, port.name) in wired
             )
@@ -57,7 +56,7 @@ class Wiring:
                 return f"{box.name} has no {'input' if self._origin.is_output else 'output'}"
         port = next((port for port in ports if self._refusals[port] is None), ports[0])
         if self._refusals[port] is None:
-            self._document.edit("wire", self._document.flow.with_arrow(self._arrow(port), CATALOG))
+            self._document.edit("wire", self._document.flow.with_arrow(self._arrow(port), self._document.catalog))
         return self._refusals[port]
 
     def _opposite_ports(self, box: BoxItem) -> list[PortItem]:

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMen
 from workbench.catalog import CATALOG
 from workbench.core.params import Parameter
 from workbench.gui import dialogs, theme
+from workbench.gui.code_edit import CodeEdit
 from workbench.gui.document import Document
 from workbench.streams.conventions import quoted
 
@@ -55,12 +56,16 @@ def editor_for(parameter: Parameter, document: Document) -> Editor:
         return Tick(parameter)
     if parameter.choices or parameter.box_type or parameter.type is bool:
         return Choice(parameter)
+    if parameter.lines:
+        return Lines(parameter)
     return FileEntry(parameter, document) if parameter.is_file else Entry(parameter)
 
 
 def explained(parameter: Parameter) -> str:
     allowed = parameter.allowed.replace(f"null ({parameter.null})", f"“{parameter.null}”")
     is_obvious = parameter.choices or parameter.settings_of or parameter.type in (bool, str)
+    if parameter.lines:
+        return f"{parameter.help} Ctrl+Enter applies it."
     return parameter.help + ("" if is_obvious else f" Takes {allowed}.")
 
 
@@ -208,6 +213,28 @@ class Entry(Editor):
             )
         else:
             self.edited.emit(column)
+
+
+class Lines(Editor):
+    """SQL of several lines. It is handed over with Ctrl+Enter, or when the cursor leaves."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter)
+        self.code = CodeEdit(is_numbered=False)
+        self.code.setTabChangesFocus(True)
+        self.code.setFixedHeight(7 * self.code.fontMetrics().lineSpacing() + 10)
+        self.code.finished.connect(self._finish)
+        self.row.addWidget(self.code)
+
+    def show_value(self, value: Any, columns: Sequence[str]) -> None:
+        self.code.setToolTip(theme.tip(f"Columns: {', '.join(columns)}" if columns else ""))
+        if not self.code.document().isModified():
+            self.code.show_text(str(self.parameter.default if value is DEFAULT else value))
+
+    def _finish(self) -> None:
+        if self.code.document().isModified():
+            self.code.document().setModified(False)
+            self.edited.emit(self.code.text().strip() or DEFAULT)
 
 
 class FileEntry(Entry):

@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.catalog import CATALOG
-from workbench.core.box import Source
+from workbench.core.box import Box, Source
 from workbench.core.errors import FlowError
 from workbench.core.params import describe
 from workbench.core.vertical import as_wide
@@ -37,8 +37,7 @@ def can_preview(run: str) -> bool:
     return run in CATALOG and issubclass(CATALOG[run], Reader)
 
 
-def _about_restarts(run: str) -> str:
-    box = CATALOG[run]
+def _about_restarts(box: type[Box[Any]]) -> str:
     what = "this box and those after it" if issubclass(box, Source) else "this box"
     are_live = {parameter.live for parameter in describe(box.params_model).values()}
     if len(are_live) < 2:
@@ -128,7 +127,7 @@ class BoxForm(Form):
     """
 
     renamed = Signal(str)
-    preview_wanted = Signal(str)
+    inside_wanted = Signal(str)
 
     def __init__(self, document: Document, box: str, *, is_in_preview: bool = False) -> None:
         super().__init__(document)
@@ -138,18 +137,22 @@ class BoxForm(Form):
         """The last choices that the box could be built to offer."""
         self._is_in_preview = is_in_preview
         self.name.editingFinished.connect(self._rename)
-        box_type = CATALOG.get(self.run)
+        self.kind = box_type = document.catalog.get(self.run)
         self._declared = describe(box_type.params_model) if box_type else {}
         about = theme.label(box_type.help() if box_type else "", theme.MUTED)
         about.setToolTip(theme.tip(" ".join((inspect.getdoc(box_type) or "").split()) if box_type else ""))
         self.rows.insertRow(1, about)
-        self.restarts = theme.label(_about_restarts(self.run) if box_type else "", theme.MUTED, points=-1)
+        self.restarts = theme.label(_about_restarts(box_type) if box_type else "", theme.MUTED, points=-1)
         self.rows.addRow(self.restarts)
         self.rows.setRowVisible(self.restarts, False)
         self._errors = {name: theme.label(role=theme.ERROR) for name in self._declared}
         self.preview = QPushButton(theme.icon("table-eye"), "Preview…", autoDefault=False)
-        self.preview.clicked.connect(lambda: self.preview_wanted.emit(self.box))
+        self.preview.clicked.connect(lambda: self.inside_wanted.emit(self.box))
         self.rows.addRow(self.preview)
+        self.open = QPushButton(theme.icon("package-variant"), "Open the model type", autoDefault=False)
+        self.open.clicked.connect(lambda: self.inside_wanted.emit(self.box))
+        self.rows.addRow(self.open)
+        self.rows.setRowVisible(self.open, self.run in document.flow.model_types)
         self.more = QPushButton(flat=True, autoDefault=False)
         self.more.setCheckable(True)
         self.more.clicked.connect(self.refresh)
@@ -172,7 +175,7 @@ class BoxForm(Form):
         spec, findings = self.document.flow.boxes[self.box], self.document.findings
         problem = findings.problem(self.box)
         general = problem.message if problem and problem.field not in self.editors else ""
-        has_unknown = self.run in CATALOG and bool(spec.unknown or spec.using.keys() - self._declared.keys())
+        has_unknown = self.kind is not None and bool(spec.unknown or spec.using.keys() - self._declared.keys())
         self.show_head(self.box, general, has_unknown=has_unknown)
         stream = next(iter(findings.inputs.get(self.box, {}).values()), None)
         guesses, choices = findings.guesses.get(self.box, {}), findings.choices.get(self.box, {})
@@ -237,7 +240,7 @@ class Settings(QWidget):
     """The form, and under it the help for the field that is being edited."""
 
     renamed = Signal(str)
-    preview_wanted = Signal(str)
+    inside_wanted = Signal(str)
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -272,14 +275,15 @@ class Settings(QWidget):
 
     def show_box(self, box: str | None) -> None:
         """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
-        shown = (self.form.box, self.form.run) if isinstance(self.form, BoxForm) else None
-        if shown != (None if box is None else (box, self._document.flow.boxes[box].run)):
+        shown = (self.form.box, self.form.run, self.form.kind) if isinstance(self.form, BoxForm) else None
+        run = "" if box is None else self._document.flow.boxes[box].run
+        if shown != (None if box is None else (box, run, self._document.catalog.get(run))):
             old = self._area.takeWidget()
             old.deleteLater()  # later, because one of its own signals may have led here
             self.form = FlowForm(self._document) if box is None else BoxForm(self._document, box)
             if isinstance(self.form, BoxForm):
                 self.form.renamed.connect(self.renamed)
-                self.form.preview_wanted.connect(self.preview_wanted)
+                self.form.inside_wanted.connect(self.inside_wanted)
             self._area.setWidget(self.form)
         self._refresh()
 

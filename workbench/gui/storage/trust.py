@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workbench.core.compiler import Plan
 from workbench.core.flow import Flow
+from workbench.core.flow_file import to_json
 from workbench.gui.storage.places import remember, remembered
 
 _KEY = "trusted"
@@ -57,7 +58,8 @@ def allow(flow_path: Path | None, keys: Iterable[str]) -> None:
 
 
 def _statements(flow: Flow) -> object:
-    return {name: [spec.run, spec.on, spec.using] for name, spec in flow.boxes.items()}
+    boxes = {name: [spec.run, spec.on, spec.using] for name, spec in flow.boxes.items()}
+    return [boxes, to_json(flow)["model_types"]] if flow.model_types else boxes
 
 
 def _digest(value: object) -> str:

@@ -19,7 +19,7 @@ _CENTRE_SPREAD = 0.7
 
 class ClassesParams(GeneratorParams):
     classes: int = param(3, "How many classes there are.", least=2, most=100)
-    numbers: int = param(4, "How many numeric columns: x1, x2, …", least=1, most=1000)
+    numbers: int = param(4, "How many numeric columns: x1, x2, …", least=0, most=1000)
     categories: int = param(2, "How many category columns: c1, c2, …", least=0, most=1000)
     drift: int | None = drift_param(25_000)
     drift_width: int = drift_width_param()
@@ -70,7 +70,7 @@ class GenerateClasses(Generator[ClassesParams]):
     def most_rows(self) -> int:
         """Each concept in a batch needs its own table of centres."""
         params = self.params
-        concepts = VALUES_AT_ONCE // (params.classes * (params.numbers + params.categories))
+        concepts = VALUES_AT_ONCE // (params.classes * max(1, params.numbers + params.categories))
         return min(super().most_rows(), concepts * (params.drift or VALUES_AT_ONCE))
 
     def make(self, first: int, count: int) -> list[pa.Array]:

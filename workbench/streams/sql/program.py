@@ -109,6 +109,8 @@ class Program:
                 cursor.inside()
             head = tokens[: cursor.at]
         body = _as_select(cursor) if target else tokens
+        if not body:
+            cursor.fail("VALUES or SELECT")
         inner, body = self._nested(body)
         returns = target.upper() == "RETURN"
         if inner is None and not returns and tokens[0].word != "SELECT":
@@ -142,11 +144,8 @@ class Program:
             return None, body
         if name in self._callers or len(self._callers) > 4:
             raise ClauseError(f"{name} would call itself, or lie over five calls deep", tokens[1].start)
-        return Program(known[name], self._database, self._callers), [
-            "SELECT",
-            *cursor.inside().tokens,
-            *tokens[cursor.at :],
-        ]
+        selected = [tokens[0], *cursor.inside().tokens, *tokens[cursor.at :]]
+        return Program(known[name], self._database, self._callers), selected
 
     def _checked(
         self, parts: Sequence[Token | str], offset: int, width: int = 0, marks: int = 0

@@ -33,7 +33,7 @@ class Statement:
 
     def run(self) -> pa.RecordBatch:
         with _explained():
-            found = self._connection.execute(self.text).to_arrow_table()
+            found = self._connection.sql(self.text).to_arrow_table()
         return pa.record_batch([plain_values(it.combine_chunks()) for it in found.columns], names=found.column_names)
 
     def interrupt(self) -> None:

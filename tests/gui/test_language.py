@@ -1,0 +1,175 @@
+"""The text of a flow, and model types on the canvas."""
+
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QMessageBox
+
+import workbench
+from tests.harness import box
+from workbench import documents, examples
+from workbench.core.errors import FlowError
+from workbench.core.flow_file import to_json
+from workbench.gui import drawing
+from workbench.gui.layout import laid_out
+from workbench.gui.model_types.grouping import grouped, openings, ungrouped
+from workbench.gui.storage import trust
+
+CHAIN = {
+    "sea": box("generate_classes", rows=300),
+    "some": box("filter", "sea", where="x1 > 2"),
+    "fewer": box("filter", "some", where="x2 > 2"),
+    "bayes": box("naive_bayes", {"learn": "fewer", "classify": "sea"}, window=50),
+    "score": box("evaluate", "bayes"),
+}
+
+
+def write(analyst, text):
+    analyst.tab.views.setCurrentWidget(analyst.tab.text)
+    analyst.tab.text.code.selectAll()
+    analyst.tab.text.code.insertPlainText(text)
+
+
+def apply(analyst):
+    analyst.qtbot.keyClick(analyst.tab.text.code, Qt.Key.Key_Return, Qt.KeyboardModifier.ControlModifier)
+
+
+def answer(monkeypatch, name=None, act=lambda dialog: None):
+    def fill_in(dialog):
+        dialog.name.setText(name or dialog.name.text())
+        act(dialog)
+        dialog.go.click()
+        assert dialog.problem.isHidden(), dialog.problem.text()
+        return dialog.result()
+
+    monkeypatch.setattr(QDialog, "exec", fill_in)
+
+
+def result(flow, stream="score"):
+    return workbench.Flow(to_json(flow)).run(stream)[stream].to_pydict()
+
+
+def test_typed_text_becomes_the_canvas_and_the_canvas_the_text(analyst):
+    write(analyst, "-- mine\nSET k = 40; CREATE STREAM s AS RUN generate_classes; RUN naive_bayes ON s")
+    analyst.wait(lambda: list(analyst.tab.diagram.boxes) == ["s", "naive_bayes"])
+    assert analyst.tab.controls.steering.terms.k == analyst.document.flow.terms.k == 40
+    analyst.document.edit("move", analyst.document.flow.with_positions({"s": (5, 6)}))
+    assert "-- mine" in analyst.tab.text.code.text() and "'s': [5, 6]" in analyst.tab.text.code.text()
+    analyst.document.rename("s", "sea")
+    assert "RUN naive_bayes ON (learn = sea)" in analyst.tab.text.code.text()
+    analyst.document.history.undo()
+    assert "-- mine" in analyst.tab.text.code.text()
+
+
+def test_errors_are_marked_and_broken_text_is_kept_until_it_is_discarded(analyst, monkeypatch, tmp_path):
+    view = analyst.tab.text
+    write(analyst, "CREATE STREAM s AS RUN generate_classes; -- 😀\nRUN naive_bayes ON s USING (windw = 5)")
+    analyst.wait(lambda: "Line 2, column 29: naive_bayes: unknown" in view.status.text())
+    write(analyst, broken := "-- 😀\n\nRUN swim ON nothing")
+    apply(analyst)
+    assert "line 3, column 13" in view.banner.text() and view.code.marked_lines == {2}
+    analyst.document.rename("s", "sea")
+    told = []
+    monkeypatch.setattr(QMessageBox, "exec", lambda it: told.append(it.text()))
+    analyst.document.path = tmp_path / "a.json"
+    assert not analyst.window.tabs.save(analyst.tab) and "cannot be saved" in told[0] and view.code.text() == broken
+    view.banner.button.click()
+    assert "learn = sea" in view.code.text() and not view.banner.text() and analyst.window.tabs.save(analyst.tab)
+
+
+def test_a_text_file_is_saved_in_its_own_words_or_only_after_asking(analyst, tmp_path, monkeypatch):
+    (path := tmp_path / "a.mmdl").write_text(text := "-- mine\ncreate stream s as run generate_classes\n")
+    analyst.window.tabs.take([path], None)
+    assert analyst.window.tabs.save(analyst.tab) and path.read_text() == text
+    analyst.document.edit("set", analyst.document.flow.with_param("s", "rows", 5))
+    for button, is_saved in ((QMessageBox.StandardButton.No, False), (QMessageBox.StandardButton.Yes, True)):
+        monkeypatch.setattr(QMessageBox, "exec", lambda _, button=button: button)
+        assert analyst.window.tabs.save(analyst.tab) == is_saved == ("rows = 5" in path.read_text())
+
+
+def test_during_a_run_text_waits_to_be_handed_over(analyst):
+    text = """CREATE STREAM s AS RUN generate_classes USING (rows = NULL, rate = 200);
+        AGGREGATE f(v REAL) : REAL { ITERATE: { INSERT INTO RETURN VALUES (1) } }; SELECT f(x1) FROM s"""
+    write(analyst, text)
+    apply(analyst)
+    analyst.run("running")
+    write(analyst, text.replace("(1)", "(2)"))
+    analyst.wait(lambda: "Ctrl+Enter" in analyst.tab.text.status.text())
+    assert "(1)" in analyst.document.flow.aggregates["f"]
+    apply(analyst)
+    analyst.tab.diagram.select("query")
+    analyst.wait(
+        lambda: any(2 in it.table()["f"].to_pylist() for it in analyst.tab.controls.shown.views.get("query", ()))
+    )
+
+
+def test_a_selection_becomes_a_model_type_that_can_be_reused_opened_and_changed(analyst, tmp_path, monkeypatch):
+    analyst.open(tmp_path / "a.json", CHAIN)
+    tab, document, before = analyst.tab, analyst.document, result(analyst.document.flow)
+    tab.diagram.select("some", "fewer", "bayes")
+    answer(monkeypatch, "Picky")
+    analyst.shortcut("Ctrl+G")
+    assert list(document.flow.boxes) == ["sea", "picky", "score"] and not analyst.problems()
+    assert list(tab.settings.form.editors) == ["some_where", "fewer_where", "window"]
+    assert tab.box_list.item(1).text() == "Picky" and result(document.flow)["accuracy"] == before["accuracy"]
+    analyst.set("picky", window="20")
+    analyst.shortcut("Ctrl+D")
+    tab.diagram.select("picky")
+    tab.settings.form.open.click()
+    assert document.flow.boxes["bayes"].using == {"window": 20} and "Picky is open" in tab.types.banner.text()
+    analyst.set("bayes", slide="5")
+    answer(monkeypatch)
+    tab.types.banner.button.click()
+    assert document.flow.model_types["Picky"].boxes["bayes"].using == {"window": 50, "slide": 5}
+    assert document.flow.boxes["picky"] == document.flow.boxes["picky_2"] and not tab.types.banner.text()
+    analyst.run()
+    assert tab.controls.shown.boxes["picky_2"].rows_out == 300
+    document.save(tmp_path / "a.json")
+    assert documents.load(tmp_path / "a.json").model_types == document.flow.model_types
+
+
+@pytest.mark.parametrize("boxes", [["some"], ["sea", "some"], ["bayes", "score"], ["fewer", "bayes"], list(CHAIN)])
+def test_grouping_and_opening_gives_back_the_same_boxes(boxes, tmp_path):
+    flow = laid_out(workbench.Flow({"mmdl": 1, "boxes": CHAIN})._flow)
+    made, instance = grouped(flow, boxes, "T", "", [it for it in openings(flow, boxes) if it.is_chosen])
+    again, _ = ungrouped(made, instance)
+    assert again.boxes == flow.boxes and len(set(again.canvas.values())) == len(CHAIN)
+
+
+def test_what_cannot_be_a_model_type_is_explained_and_a_path_stays_with_the_instance():
+    boxes = CHAIN | {"save": box("write_file", "bayes", path="out.csv")}
+    flow = laid_out(workbench.Flow({"mmdl": 1, "boxes": boxes})._flow)
+    with pytest.raises(FlowError, match="fewer lies between them"):
+        openings(flow, ["some", "bayes"])
+    chosen = [it for it in openings(flow, ["bayes", "save"]) if it.is_chosen]
+    with pytest.raises(FlowError, match="already a box"):
+        grouped(flow, ["bayes", "save"], "Filter", "", chosen)
+    with pytest.raises(FlowError, match="read different streams"):
+        grouped(
+            flow, ["bayes", "save"], "T", "", [it._replace(name="x") if it.side == "inputs" else it for it in chosen]
+        )
+    assert grouped(flow, ["bayes", "save"], "T", "", chosen)[0].boxes["t"].using == {"path": "out.csv"}
+
+
+def test_a_copy_takes_its_definitions_along_and_trust_covers_them(analyst):
+    flow = laid_out(documents.load(examples.locate("bayes_in_sql")))
+    part = drawing.part_of(flow, ["in_sql"], [])
+    assert part.aggregates == flow.aggregates and not drawing.part_of(flow, ["built_in"], []).aggregates
+    assert drawing.pasted(analyst.document.flow, part).model_types == flow.model_types
+    other = replace(flow, model_types={"SqlBayes": "another"})
+    with pytest.raises(FlowError, match="another model type called SqlBayes"):
+        drawing.pasted(other, part)
+    trust.mark_own(flow)
+    assert trust.is_own(flow) and not trust.is_own(other)
+
+
+def test_a_query_is_typed_over_several_lines(analyst, tmp_path):
+    analyst.open(tmp_path / "a.json", {"sea": CHAIN["sea"], "q": box("sql", "sea")})
+    analyst.click("q")
+    code = analyst.tab.settings.form.editors["query"].code
+    code.setFocus()
+    code.selectAll()
+    code.insertPlainText("SELECT x1\nFROM sea")
+    analyst.qtbot.keyClick(code, Qt.Key.Key_Return, Qt.KeyboardModifier.ControlModifier)
+    assert analyst.document.flow.boxes["q"].using == {"query": "SELECT x1\nFROM sea"} and not analyst.problems()

@@ -1,0 +1,1 @@
+"""Making model types of boxes on the canvas, and opening them."""
