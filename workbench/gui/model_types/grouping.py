@@ -161,7 +161,7 @@ def _cut_loose(
                     if it.own in usual
                     else inner.without_param(it.box, it.own)
                 )
-    return inner, using
+    return inner, using | {key: it for key, it in (opened.spec.using if opened else {}).items() if key == FIELD}
 
 
 def _as_type(

@@ -15,9 +15,24 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
 
 
+class _Slot:
+    """A table whose rows can be changed without the query being bound again, which would take a third of its time."""
+
+    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self.rows = rows
+
+    def __arrow_c_schema__(self) -> object:
+        return self.rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__(requested_schema)
+
+
 class Statement:
     def __init__(self, text: str) -> None:
         self.text, self._connection = text, connect()
+        self._slots: dict[str, _Slot] = {}
+        self._bound: Any = None
         try:
             if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:
                 raise BoxError(f"{FIELD} is not valid SQL: {tree.get('error_message', 'it must be one SELECT')}", FIELD)
@@ -29,12 +44,19 @@ class Statement:
 
     def give(self, tables: Mapping[str, pa.RecordBatch | pa.Table]) -> None:
         for name, rows in tables.items():
-            self._connection.register(name, pa.table(rows))
+            if name in self._slots and self._slots[name].rows.schema == rows.schema:
+                self._slots[name].rows = rows
+            else:
+                self._slots[name], self._bound = _Slot(rows), None
+                self._connection.register(name, self._slots[name])
 
     def run(self) -> pa.RecordBatch:
         with _explained():
-            found = self._connection.sql(self.text).to_arrow_table()
-        return pa.record_batch([plain_values(it.combine_chunks()) for it in found.columns], names=found.column_names)
+            if self._bound is None:
+                self._bound = self._connection.sql(self.text)
+            found = self._bound.to_arrow_table()
+        columns = (it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in found.columns)
+        return pa.record_batch(list(map(plain_values, columns)), names=found.column_names)
 
     def interrupt(self) -> None:
         self._connection.interrupt()
