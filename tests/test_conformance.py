@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -133,7 +134,9 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     if name.endswith("rules"):
         boxes |= {"itemsets": box("swim", "shopping"), "found": box("rules", "itemsets")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
-    if name in ("read_file", "saved_model"):  # a path has no default
+    if name in ("cusum", "two_windows", "adwin"):
+        boxes["rows"] = pa.table({"x": [0.0] * 2000 + [1.0] * 2000})
+    if name in ("read_file", "read_xml", "saved_model"):  # a path has no default
         boxes |= CASES[name](300, tmp_path)
     if name == "linear_regression":
         boxes["rows"] = table(300).select(["x", "colour", "y"])

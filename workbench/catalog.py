@@ -54,7 +54,8 @@ from workbench.streams.reshape.select import Select
 from workbench.streams.reshape.standardize import Standardize
 from workbench.streams.reshape.union import Union
 from workbench.streams.reshape.verticalize import Verticalize
-from workbench.streams.sequences import boxes as sequences
+from workbench.streams.sequences.match import Match
+from workbench.streams.sequences.read_xml import ReadXml
 from workbench.streams.sql.model import sql_model_type
 from workbench.streams.sql.query import Sql
 from workbench.streams.sql.table import Table
@@ -62,6 +63,7 @@ from workbench.streams.writing.write_file import WriteFile
 
 _BOXES: tuple[type[Box[Any]], ...] = (
     ReadFile,
+    ReadXml,
     GenerateClasses,
     GenerateSea,
     GenerateAgrawal,
@@ -85,7 +87,7 @@ _BOXES: tuple[type[Box[Any]], ...] = (
     Join,
     Lookup,
     Reorder,
-    *sequences.BOXES,
+    Match,
     NaiveBayes,
     DecisionTree,
     HoeffdingTree,

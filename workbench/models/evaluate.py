@@ -44,7 +44,9 @@ class Evaluate(Box[EvaluateParams]):
     )
     outputs = (
         Port("scores", "model, the measures, window_start and window_end.", (Kind.SCORES,)),
-        Port("classes", "For classifiers, the precision, recall, f1 and rows of each class.", (Kind.SCORES,)),
+        Port(
+            "classes", "For classifiers, the precision, recall, f1 and rows of each class.", (Kind.SCORES,), rare=True
+        ),
     )
 
     def __init__(self, params: EvaluateParams, site: Site) -> None:

@@ -60,8 +60,18 @@ class Clusterer(Box[P]):
     outputs = (
         Port("rows", "row, cluster and the input's columns.", (Kind.CLUSTERS,)),
         Port("clusters", "cluster, weight and the centre, after every slide.", (Kind.ROWS,)),
-        Port("outliers", "row, cluster, distance in radii and the input's columns, for each outlier.", (Kind.ROWS,)),
-        Port("events", "event (birth, death, merge or split), cluster and other, after every slide.", (Kind.ROWS,)),
+        Port(
+            "outliers",
+            "row, cluster, distance in radii and the input's columns, for each outlier.",
+            (Kind.ROWS,),
+            rare=True,
+        ),
+        Port(
+            "events",
+            "event (birth, death, merge or split), cluster and other, after every slide.",
+            (Kind.ROWS,),
+            rare=True,
+        ),
     )
     keeps_window: ClassVar[bool] = False
     """It clusters the rows of a window. So it reports from its first slide, though labels wait for the warm-up."""

@@ -57,9 +57,9 @@ class Rules(Box[RulesParams]):
     )
     outputs = (
         Port("rules", f"{', '.join(RULES.names)} and the window.", (Kind.RULES,)),
-        Port("sets", "sid, item and the window: a row for each item of each itemset.", (Kind.ROWS,)),
-        Port("supports", "sid, supp and the window.", (Kind.ROWS,)),
-        Port("rule_ids", "rid, sida, sidc, sid, conf and the window: each rule by its sets.", (Kind.ROWS,)),
+        Port("sets", "sid, item and the window: a row for each item of each itemset.", (Kind.ROWS,), rare=True),
+        Port("supports", "sid, supp and the window.", (Kind.ROWS,), rare=True),
+        Port("rule_ids", "rid, sida, sidc, sid, conf and the window: each rule by its sets.", (Kind.ROWS,), rare=True),
     )
 
     def __init__(self, params: RulesParams, site: Site) -> None:

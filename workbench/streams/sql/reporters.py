@@ -65,8 +65,12 @@ class Own:
 
     def add(self, keys: pa.RecordBatch, times: Ints, arguments: Sequence[pa.Array], seen: int) -> Made:
         task, due, size = self._task, list[int](), len(times)
-        names = as_rows([as_text(it) for it in keys.columns], size)
         values = as_rows(arguments, size, task.aggregate.parameters)
+        if task.answers_each_row and not keys.num_columns:
+            returned, counts = task.answer(values)
+            places = np.repeat(np.arange(size), np.diff(counts, prepend=0))
+            return Made(places, seen + places, as_columns(returned, task.aggregate))
+        names = as_rows([as_text(it) for it in keys.columns], size)
         for at, key, time, row in zip(range(size), names, times.tolist(), values, strict=True):
             task.add(key, time, row, seen + at)
             due += [at] * (len(task.made) - len(due))

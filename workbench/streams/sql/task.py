@@ -1,6 +1,7 @@
 """One use of a user-defined aggregate: its partitions, their windows, and when it reports."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,6 +80,27 @@ class Task:
         elif self.is_blocking:
             self.made += [(mark, it) for it in part.returned]
             part.returned = []
+
+    @property
+    def answers_each_row(self) -> bool:
+        """Then rows without a partition can go through `answer`, which spares a third of the time."""
+        return self._every == 1 and not (self._span or self._replays or self._program.terminate)
+
+    def answer(self, rows: Iterable[Row]) -> tuple[list[Row], list[int]]:
+        """What it returns, and how much of that it had after each row."""
+        part, program, returned, counts = self._parts.get(()) or self._new_part(()), self._program, list[Row](), []
+        window, size, expire = part.window, self._rows, program.expire
+        act = program.iterate if part.has_begun else program.initialize
+        for row in rows:
+            if size and expire:
+                if len(window) == size:
+                    expire(window.popleft(), [])
+                window.append(row)
+            act(row, returned)
+            act = program.iterate
+            counts.append(len(returned))
+        part.has_begun, self._held = part.has_begun or bool(counts), len(window)
+        return returned, counts
 
     def finish(self) -> None:
         if self._step:
