@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from pathlib import Path
@@ -8,6 +9,14 @@ from hypothesis import settings
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """What outlives a test is mostly numba's and pytest's. Going through it at each collection is slow."""
+    gc.collect()
+    gc.freeze()
+    return (yield)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Running flows in tests: tables go in by name, and every box's output comes back."""
 
+import os
 import socket
 import time
 from contextlib import contextmanager
@@ -26,6 +27,28 @@ class Sink(Box):
 
     def process(self, arrived):
         return {}
+
+
+class Thin(Box):
+    """Keeps about a third of the rows, by their values. It costs far less than a filter on tiny batches."""
+
+    params_model = Params
+    inputs = outputs = (Port("rows", ""),)
+
+    def __init__(self, params, site):
+        super().__init__(params, site)
+        self.streams["rows"] = site.inputs["rows"]
+
+    def process(self, arrived):
+        rows = arrived["rows"].rows
+        if "items" in rows.schema.names:
+            return {"rows": arrived["rows"].keep(np.diff(rows["items"].offsets.to_numpy()) % 4 == 0)}
+        return {"rows": arrived["rows"].keep(np.rint(rows["y"].to_numpy() * 1000) % 3 == 0)}
+
+
+def sized(usual, thorough):
+    """How much a long test tries."""
+    return thorough if os.environ.get("WORKBENCH_THOROUGH") else usual
 
 
 def slow_sink(clock, seconds_a_row):
@@ -77,7 +100,7 @@ def baskets(lists):
 
 def plan_of(boxes, *, folder=None, extra=None, pace=None, paces=None, **terms):
     """`boxes` maps each name to a statement, or to a table for a source, which has its own pace or else `pace`."""
-    catalog, statements = {**CATALOG, "sink": Sink, **(extra or {})}, {}
+    catalog, statements = {**CATALOG, "sink": Sink, "thin": Thin, **(extra or {})}, {}
     for name, spec in boxes.items():
         if isinstance(spec, pa.Table):
             catalog[f"given {name}"] = source_of(spec)

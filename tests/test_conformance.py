@@ -10,7 +10,7 @@ import pytest
 
 from tests.cases import CASES
 from tests.cases.flows import on_table, shopping, table, timed
-from tests.harness import Outcome, baskets, box, drive, plan_of, run
+from tests.harness import Outcome, baskets, box, drive, plan_of, run, sized
 from workbench.catalog import CATALOG
 from workbench.conformance import checks
 from workbench.core.batch import numbered
@@ -35,7 +35,10 @@ def written(path):
 
 def subject(case, folder, extra=None):
     return checks.Subject(
-        lambda rows, pace: plan_of(case(rows, folder), folder=folder, extra=extra, pace=pace), "it", written
+        lambda rows, pace: plan_of(case(rows, folder), folder=folder, extra=extra, pace=pace),
+        "it",
+        written,
+        single_rows=sized(60, None),
     )
 
 
@@ -113,7 +116,7 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
         enqueue(node, port, parcel, stamp)
 
     monkeypatch.setattr(Node, "enqueue", checked)
-    run(boxes, folder=tmp_path, batch_rows=9)
+    run(boxes, folder=tmp_path, batch_rows=sized(23, 9))
     assert set(frontiers.values()) == {2**63 - 1}
 
 
@@ -135,7 +138,7 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
         boxes |= {"itemsets": box("swim", "shopping"), "found": box("rules", "itemsets")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
     if name in ("cusum", "two_windows", "adwin"):
-        boxes["rows"] = pa.table({"x": [0.0] * 2000 + [1.0] * 2000})
+        boxes = {"rows": pa.table({"x": [0.0] * 2000 + [1.0] * 2000}), "it": boxes["it"]}
     if name in ("read_file", "read_xml", "saved_model"):  # a path has no default
         boxes |= CASES[name](300, tmp_path)
     if name == "linear_regression":

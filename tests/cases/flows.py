@@ -1,5 +1,6 @@
 """Rows, and the flows around a box under test."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -30,6 +31,7 @@ def table(rows, seed=0):
     )
 
 
+@functools.cache
 def shopping(rows):
     draw = np.random.default_rng(1)
     return baskets(draw.zipf(1.5, draw.integers(0, 6)) % 15 for _ in range(rows))
@@ -43,8 +45,7 @@ def from_file(rows, folder):
 
 def thinned(name, rows):
     """A selective filter behind a source, so that k has work to bring forward and positions have gaps."""
-    where = "len(items) IN (0, 4)" if "items" in rows.column_names else "(y * 1000)::INT % 3 = 0"
-    return {f"{name} in full": rows, name: box("filter", f"{name} in full", where=where)}
+    return {f"{name} in full": rows, name: box("thin", f"{name} in full")}
 
 
 def on_table(*steps):

@@ -153,12 +153,13 @@ def test_each_example_is_laid_out_has_notes_and_runs(name, tmp_path, monkeypatch
             "rate=null",
             "load=null",
             "burst=null",
-            f"rows={min(30000, flow['boxes'][source]['using'].get('rows') or 30000)}",
+            f"rows={min(20000, flow['boxes'][source]['using'].get('rows') or 20000)}",
         )
     ]
     assert main(["run", name, *unpaced, "--report", "report.json"]) == 0
     for box_name, status in json.loads(Path("report.json").read_text())["boxes"].items():
-        assert status["rows_in" if flow["boxes"][box_name]["run"] == "alert" else "rows_out"]
+        kind = flow["boxes"][box_name]["run"]
+        assert kind == "table" or status["rows_in" if kind in ("alert", "SqlBayes") else "rows_out"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")

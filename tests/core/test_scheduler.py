@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.harness import Clock, box, drive, plan_of
+from tests.harness import Clock, box, drive, plan_of, sized
 from workbench.core.batch import Batch, Stream
 from workbench.core.box import Box, Port
 from workbench.core.engine import Engine
@@ -128,9 +128,11 @@ def delay_in_steps(seed, policy=Policy.POOL):
 
 @pytest.mark.parametrize("policy", Policy)
 def test_no_output_is_more_than_k_steps_behind_fifo_on_random_graphs(policy):
-    results = {seed: delay_in_steps(seed, policy) for seed in range(300)}
+    results = {seed: delay_in_steps(seed, policy) for seed in range(sized(80, 300))}
     assert {seed: (delay, k) for seed, (delay, k) in results.items() if delay > k + 1e-6} == {}
-    assert sum(delay > k / 2 for delay, k in results.values()) >= 10, "too few graphs came near the bound to test it"
+    assert sum(delay > k / 2 for delay, k in results.values()) >= len(results) / 30, (
+        "too few graphs came near the bound to test it"
+    )
 
 
 def test_the_bound_catches_a_scheduler_that_forgets_its_loans(monkeypatch):

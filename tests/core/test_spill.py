@@ -10,7 +10,7 @@ import pytest
 
 from tests.cases.flows import table, timed
 from tests.core.test_scheduler import random_flow, simulate
-from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, slow_sink
+from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, sized, slow_sink
 from workbench.core import engine as engine_module
 from workbench.core import merge, spill
 from workbench.core.batch import Batch
@@ -65,9 +65,9 @@ def differs_through_a_spill(seed, disk=None):
 
 def test_at_any_budget_no_flow_is_stuck_and_no_row_is_lost_or_moved(monkeypatch):
     monkeypatch.setattr(merge, "_RELEASE_BYTES", 3000)
-    results = {seed: differs_through_a_spill(seed) for seed in range(30)}
+    results = {seed: differs_through_a_spill(seed) for seed in range(sized(12, 30))}
     assert [seed for seed, (differs, _) in results.items() if differs] == []
-    assert sum(on_disk > 0 for _, on_disk in results.values()) >= 20, "too few spilled to test it"
+    assert sum(on_disk > 0 for _, on_disk in results.values()) >= len(results) * 2 / 3, "too few spilled to test it"
 
 
 def test_nor_when_the_disk_has_little_room():

@@ -10,7 +10,6 @@ from sklearn import metrics
 from tests.cases.cluster import clustering
 from tests.cases.flows import in_time
 from tests.harness import box, problems, run
-from tests.test_conformance import everything_from
 
 TAKE_CLUSTERS = ["stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"]
 ALL = [*TAKE_CLUSTERS, "leader", "dbscan"]
@@ -174,8 +173,10 @@ def test_the_table_of_clusters_has_the_true_centres_and_sizes(name):
 )
 def test_windows_of_time_give_the_same_for_any_batch_size(name, using, tmp_path):
     boxes = clustering(name, in_time, **using)(900, tmp_path)
-    small, large = (everything_from(run(boxes, batch_rows=rows)) for rows in (31, 5000))
-    assert small == large and all(small[0][port] for port in (0, 1, 3))
+    small, large = (run(boxes, batch_rows=rows) for rows in (31, 5000))
+    for stream in ("it", *(f"it.{port}" for port in PORTS)):
+        assert small[stream] == large[stream] and small.windows(stream) == large.windows(stream)
+        assert len(small[stream]) or stream == "it.outliers"
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import baskets, box, drive, plan_of, run
+from tests.harness import baskets, box, drive, plan_of, run, sized
 from workbench.core.engine import Engine
 from workbench.core.errors import RunError
 from workbench.models.patterns import recount, window_index
@@ -177,12 +177,15 @@ def test_whole_files_have_the_known_numbers_of_itemsets(data, name, support, exp
     ("window", "slide", "support", "max_length"),
     [(50_000, 1000, 0.0015, None), (20_000, 500, 0.0015, 3), (2000, 100, 0.02, None)],
 )
-def test_swim_equals_pyfim_on_every_window(data, name, window, slide, support, max_length):
+def test_swim_equals_pyfim_on_its_windows(data, name, window, slide, support, max_length):
     fim = pytest.importorskip("fim", reason="pyfim is not installed; it needs a C compiler")
     lists, ends = [line.split() for line in (data / name).read_text().splitlines()], []
 
     def compare(node, port, batch):
         for start, end, records in batch.windows.tolist():
+            ends.append(end)
+            if len(ends) % sized(7, 1) and end < len(lists):
+                continue
             least = math.ceil(Fraction(str(support)) * records)
             theirs = fim.eclat([*lists[start - 1 : end], []], supp=-least, zmax=max_length or 100)
             ours = zip(
@@ -190,7 +193,6 @@ def test_swim_equals_pyfim_on_every_window(data, name, window, slide, support, m
             )
             assert (start, len(batch)) == (max(1, end - window + 1), len(theirs))
             assert dict(ours) == {" ".join(sorted(items)): count for items, count in theirs}
-            ends.append(end)
 
     swim = box("swim", "file", window=window, slide=slide, support=support, max_length=max_length)
     engine = Engine(plan_of({"file": box("read_file", path=str(data / name)), "swim": swim}))

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import box, run
+from tests.harness import box, run, sized
 from workbench.core.columns import ITEMS, TIME
 
 TRAPS = [
@@ -75,7 +75,7 @@ def read_back(path):
 
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "parquet", "arff", "xlsx", "sqlite"])
-@settings(max_examples=80)
+@settings(max_examples=sized(30, 80))
 @given(table=tables())
 def test_what_we_write_we_read_back(tmp_path_factory, ending, table):
     path = tmp_path_factory.mktemp("out") / f"x.{ending}"

@@ -23,17 +23,22 @@ class Clock:
         return self.time
 
 
-def drive(engine: Engine, clock: Clock | None = None, after_step: Callable[[], object] = lambda: None) -> None:
+def drive(
+    engine: Engine,
+    clock: Clock | None = None,
+    after_step: Callable[[], object] = lambda: None,
+    until: Callable[[], bool] = lambda: False,
+) -> None:
     """It needs the engine's `clock` if any source is paced."""
     ending = Ending.FAILED
     try:
         list(engine.open())
-        while (wait := engine.step()) is not None:
+        while not until() and (wait := engine.step()) is not None:
             if wait:
                 assert clock is not None
                 clock.time += wait + 1e-12
             after_step()
-        ending = Ending.DONE
+        ending = Ending.STOPPED if until() else Ending.DONE
     finally:
         engine.close(ending)
 

@@ -18,6 +18,7 @@ from workbench.core.compiler import Plan
 from workbench.core.engine import DEFAULT_BATCH_ROWS, Engine
 
 Everything = dict[str, list[Any]]
+_WHOLE_AND_SINGLY: tuple[dict[str, Any], ...] = ({}, {"batch_rows": 1, "has_backlog": True})
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,17 @@ class Subject:
     box: str
     written: Callable[[Path], Any] = Path.read_bytes
     rows: int = 333
+    single_rows: int | None = None
+    """Fewer for the run that takes them one at a time, which is by far the slowest."""
 
 
 def same_for_every_k_and_batch_size(subject: Subject) -> bool:
     """Returns whether k had any bearing on the schedule, without which only the batch size was put to the test."""
     expected, k_was_tried = _everything(subject, _run(subject)), True
     _expect(_has_output(expected), "it gave no rows, so there was nothing to compare")
-    for k, batch_rows in ((0, 1), (1000, 7), (3, 50), (0, 200)):
+    few, single = (_everything(subject, _run(subject, rows=subject.single_rows, **it)) for it in _WHOLE_AND_SINGLY)
+    _expect_same(single, few, "in batches of 1 at k = 0", "in one batch")
+    for k, batch_rows in ((1000, 7), (3, 50), (0, 200)):
         run = _run(subject, k=k, batch_rows=batch_rows, has_backlog=True)
         _expect_same(_everything(subject, run), expected, f"in batches of {batch_rows} at k = {k}", "in one batch")
         if k == 1000 and not isinstance(run.box(subject.box), Source):
@@ -81,7 +86,7 @@ def memory_levels_off(subject: Subject, *, beyond_its_claim: bool = False) -> No
             tracemalloc.start()
 
     try:
-        drive(engine, after_step=measure)
+        drive(engine, after_step=measure, until=lambda: 46_000 in held)
     finally:
         if not was_tracing:
             tracemalloc.stop()

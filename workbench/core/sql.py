@@ -36,6 +36,7 @@ _CLOCK_FUNCTIONS = frozenset(
 )
 
 
+_NONE = np.zeros(0, np.int64)
 P = TypeVar("P", bound=Params)
 
 
@@ -46,6 +47,19 @@ class SqlBox(Box[P]):
         Expression("x", Stream(pa.schema({"x": pa.int64()})), "")
 
 
+class Slot:
+    """A table whose rows can be changed without a query on it being bound again, which takes a millisecond or two."""
+
+    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self.rows = rows
+
+    def __arrow_c_schema__(self) -> object:
+        return self.rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__(requested_schema)
+
+
 class Expression:
     """A value from each row by itself. Anything that looks at other rows, the clock or chance is refused."""
 
@@ -53,6 +67,7 @@ class Expression:
         self._field = field
         self._text = f"(\n{text}\n)"
         self._connection = connect()
+        self._bound: tuple[Slot, Any] | None = None
         try:
             self.columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
             self.type = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema)).type
@@ -68,8 +83,16 @@ class Expression:
     def _evaluate(self, rows: pa.RecordBatch) -> pa.ChunkedArray:
         import duckdb
 
+        rows = rows.select(self.columns)
         try:
-            return self._connection.from_arrow(rows.select(self.columns)).select(self._text).to_arrow_table().column(0)
+            if self._bound is None or self._bound[0].rows.schema != rows.schema:
+                self._bound = (slot := Slot(rows), self._connection.from_arrow(slot).select(self._text))
+            slot, query = self._bound
+            slot.rows = rows
+            try:
+                return query.to_arrow_table().column(0)
+            finally:
+                slot.rows = rows.take(_NONE)  # a slice would keep them alive
         except (duckdb.Error, OSError) as error:
             reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
             texts = [name for name in self.columns if rows.schema.field(name).type == pa.string()]

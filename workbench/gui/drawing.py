@@ -37,12 +37,15 @@ def why_not(arrow: Arrow, flow: Flow, graph: Graph, outputs: Outputs) -> str | N
     return refusal(arrow, flow, catalog_of(flow), graph, stream.kind if stream else None)
 
 
-def arrows_that_fit(end: End, boxes: Iterable[str], flow: Flow, outputs: Outputs) -> Iterator[Arrow]:
+def arrows_that_fit(
+    end: End, boxes: Iterable[str], flow: Flow, outputs: Outputs, *, is_any: bool = False
+) -> Iterator[Arrow]:
+    """Rare ports count only if it `is_any`."""
     graph = flow.graph(catalog_of(flow))
     for box in boxes:
         declared = catalog_of(flow).get(flow.boxes[box].run)
         ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
-        arrows = (end.arrow_to(box, port.name) for port in ports)
+        arrows = (end.arrow_to(box, port.name) for port in ports if is_any or not port.rare)
         yield from (arrow for arrow in arrows if not why_not(arrow, flow, graph, outputs))
 
 

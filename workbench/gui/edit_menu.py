@@ -134,7 +134,7 @@ class EditMenu(QMenu):
             self.refused.emit("Select the box that the arrow is to start from.")
             return
         ends = [End(name, port, True) for port in self._diagram.boxes[name].outputs]
-        arrows = [a for end in ends for a in drawing.arrows_that_fit(end, flow.boxes, flow, outputs)]
+        arrows = [a for end in ends for a in drawing.arrows_that_fit(end, flow.boxes, flow, outputs, is_any=True)]
         drawn = list(flow.arrows(catalog := self._document.catalog))
         options = [
             Option(f"{a.target}: {a.output} → {a.input}", catalog[flow.boxes[a.target].run], partial(self._wire, a))

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.core.errors import BoxError
-from workbench.core.sql import aggregate_functions, connect, serialized, unsteady_functions, walk
+from workbench.core.sql import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
 from workbench.streams.reading.plain import plain_values
 
 FIELD = "query"
@@ -15,23 +15,10 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
 
 
-class _Slot:
-    """A table whose rows can be changed without the query being bound again, which would take a third of its time."""
-
-    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
-        self.rows = rows
-
-    def __arrow_c_schema__(self) -> object:
-        return self.rows.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.rows.__arrow_c_stream__(requested_schema)
-
-
 class Statement:
     def __init__(self, text: str) -> None:
         self.text, self._connection = text, connect()
-        self._slots: dict[str, _Slot] = {}
+        self._slots: dict[str, Slot] = {}
         self._bound: Any = None
         try:
             if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:
@@ -47,7 +34,7 @@ class Statement:
             if name in self._slots and self._slots[name].rows.schema == rows.schema:
                 self._slots[name].rows = rows
             else:
-                self._slots[name], self._bound = _Slot(rows), None
+                self._slots[name], self._bound = Slot(rows), None
                 self._connection.register(name, self._slots[name])
 
     def run(self) -> pa.RecordBatch:
