@@ -9,8 +9,10 @@ from PySide6.QtWidgets import QDialog, QMessageBox
 import workbench
 from tests.harness import box
 from workbench import documents, examples
+from workbench.catalog import catalog_of
 from workbench.core.errors import FlowError
 from workbench.core.flow_file import to_json
+from workbench.core.params import describe
 from workbench.gui import drawing
 from workbench.gui.layout import laid_out
 from workbench.gui.model_types.grouping import grouped, openings, ungrouped
@@ -113,6 +115,8 @@ def test_a_selection_becomes_a_model_type_that_can_be_reused_opened_and_changed(
     assert list(document.flow.boxes) == ["sea", "picky", "score"] and not analyst.problems()
     assert list(tab.settings.form.editors) == ["some_where", "fewer_where", "window", "start_from"]
     assert tab.box_list.item(1).text() == "Picky" and result(document.flow)["accuracy"] == before["accuracy"]
+    tab.box_list.item(1).setSelected(True)
+    document.history.undo(), document.history.redo()
     analyst.set("picky", window="20")
     analyst.shortcut("Ctrl+D")
     tab.diagram.select("picky")
@@ -135,6 +139,21 @@ def test_grouping_and_opening_gives_back_the_same_boxes(boxes, tmp_path):
     made, instance = grouped(flow, boxes, "T", "", [it for it in openings(flow, boxes) if it.is_chosen])
     again, _ = ungrouped(made, instance)
     assert again.boxes == flow.boxes and len(set(again.canvas.values())) == len(CHAIN)
+
+
+@pytest.mark.parametrize("instance", ["strict", "voters"])
+def test_opening_and_closing_an_instance_changes_nothing_that_others_rely_on(instance):
+    def declared(flow):
+        kind = catalog_of(flow)[flow.boxes[instance].run]
+        return [it.name for it in kind.inputs], [it.name for it in kind.outputs], repr(describe(kind.params_model))
+
+    flow = documents.load(examples.locate("model_types"))
+    loose, opened = ungrouped(flow, instance)
+    chosen = [it for it in openings(loose, opened.names, opened) if it.is_chosen]
+    again, _ = grouped(loose, opened.names, opened.spec.run, "", chosen, opened)
+    assert declared(again) == declared(flow) and again.canvas == flow.canvas
+    assert set(again.arrows(catalog_of(again))) == set(flow.arrows(catalog_of(flow)))
+    assert again.boxes[instance].using == flow.boxes[instance].using
 
 
 def test_what_cannot_be_a_model_type_is_explained_and_a_path_stays_with_the_instance():

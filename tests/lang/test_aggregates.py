@@ -71,6 +71,11 @@ def test_a_wrong_or_forbidden_statement_is_refused_before_any_row(text, reason):
     assert reason in problem_of(text, s=ROWS)
 
 
+def test_a_misspelt_name_in_quotes_is_not_taken_for_text():
+    assert "no such column: vv" in problem_of(aggregate('INSERT INTO RETURN SELECT "vv"'), s=ROWS)
+    assert rows_of(aggregate('INSERT INTO RETURN SELECT t."a b" FROM (SELECT "v" AS "a b") t'), s=ROWS)[0][-1] == 1
+
+
 def test_a_failure_on_a_row_names_the_aggregate():
     with pytest.raises(RunError, match="in it, line 2: UNIQUE"):
         run_text(aggregate("INSERT INTO t VALUES (1)", "TABLE t(a REAL PRIMARY KEY);"), s=ROWS)

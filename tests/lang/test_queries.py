@@ -157,6 +157,12 @@ def test_the_stream_may_go_by_any_name_but_a_tables():
         ("SELECT sum(x) OVER (RANGE 5 MINUTES PRECEDING) FROM s", "has no time column"),
         ("SELECT sum(x) OVER (ROWS 99M PRECEDING) FROM s", "expected 0 to 9,999,999 rows"),
         ("SELECT sum(colour) OVER () FROM s", "VARCHAR"),
+        ("SELECT max(colour) OVER () FROM s", "take numbers, not VARCHAR"),
+        ("SELECT sum(x) OVER () FROM s ORDER BY y", "ORDER BY cannot go with a window"),
+        ("SELECT sum(x) OVER (), lag(x) OVER (ORDER BY y) FROM s", "leave out ORDER BY"),
+        ("SELECT sum(x) OVER (RANGE 2 PRECEDING) FROM s", "write ROWS 9 PRECEDING"),
+        ("SELECT sum(x) OVER (ROWS 2 MINUTES PRECEDING) FROM s", "write ROWS 9 PRECEDING"),
+        ("SELECT sum(x) FILTER (WHERE y > 0) OVER () FROM s", "use CASE WHEN"),
         ("SELECT random() FROM s", "depend on the rows alone"),
         ("SELECT now() FROM s", "depend on the rows alone"),
     ],
@@ -196,6 +202,23 @@ def test_a_declared_stream_reads_a_file_with_or_without_a_header(tmp_path):
         assert rows_of(text, folder=tmp_path) == [("10115", 1), ("20095", 3)]
     (tmp_path / "in.csv").write_text("2024-01-01 09:00,1\n")
     assert "3 columns are named" in str(plan_of_text(text, tmp_path).problems[0])
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
+def test_a_declared_int_is_whole_and_a_row_that_does_not_fit_is_rejected(name, tmp_path):
+    lines = ["v,w", "1,1", "2.5,1", "5,1"] if name == "in.csv" else [f'{{"v": {v}, "w": 1}}' for v in (1, 2.5, 5)]
+    (tmp_path / name).write_text("\n".join(lines))
+    outcome = run_text(
+        f"CREATE STREAM s (v INT, w REAL) SOURCE '{name}'; SELECT v // 2 AS h, 'no' || v AS t FROM s", tmp_path
+    )
+    assert outcome["query"].to_pydict() == {"h": [0, 2], "t": ["no1", "no5"]}
+    assert "not written as a whole number" in outcome.column("s.rejected", "reason")[0]
+
+
+def test_what_is_inserted_takes_the_declared_names_and_having_knows_aliases():
+    text = """CREATE STREAM o (v REAL); INSERT INTO o SELECT n FROM s;
+        SELECT sum(v) OVER (ROWS 1 PRECEDING) + v AS v, count(*) OVER (ROWS 1 PRECEDING) c FROM o HAVING v > 4 AND c = 2"""
+    assert rows_of(text, s=pa.table({"n": [9, 1, 2, 1]})) == [(11, 2), (5, 2)]
 
 
 def test_a_declared_stream_listens_on_a_port():

@@ -213,3 +213,11 @@ def test_hashes_tell_values_apart_wherever_they_stand():
     keys = hashed(texts)
     assert np.isnan(keys[0]) and len(set(keys[1:])) == 50_001 and hashed(texts[9:10])[0] == keys[-1]
     assert np.isnan(hashed(pa.nulls(2, pa.string()))).all()
+
+
+@pytest.mark.parametrize(("name", "fewest"), [("cusum", 100), ("adwin", 100), ("two_windows", 400)])
+def test_no_change_is_not_claimed_from_too_few_rows(name, fewest):
+    using = {"window": 200} if name == "two_windows" else {}
+    for rows in (fewest - 1, fewest):
+        summary = run({"r": pa.table({"v": [1.0] * rows}), "it": box(name, "r", **using)}).box("it").summary()
+        assert ("too few to tell" in summary) == (rows < fewest)

@@ -93,7 +93,7 @@ def test_rows_with_a_missing_value_are_counted_and_text_is_left_out(name):
     assert metrics.adjusted_rand_score(np.array(rows["blob"])[~holes], found[~holes].astype(int)) > 0.98
     assert outcome.box("it").notes == {
         "text": "Left out, not being numbers: blob.",
-        "missing": "30 rows had a missing value, and so no cluster.",
+        "missing": "30 rows had a missing value, most often in x1, and so no cluster.",
     }
     assert np.isfinite(as_points(outcome["it.clusters"])).all()
 
@@ -177,6 +177,13 @@ def test_windows_of_time_give_the_same_for_any_batch_size(name, using, tmp_path)
     for stream in ("it", *(f"it.{port}" for port in PORTS)):
         assert small[stream] == large[stream] and small.windows(stream) == large.windows(stream)
         assert len(small[stream]) or stream == "it.outliers"
+
+
+def test_a_column_that_numbers_the_rows_and_rows_sorted_by_group_are_pointed_out():
+    rows = blobs().append_column("id", pa.array(np.arange(3000.0)))
+    assert run({"r": rows[:99], "it": box("birch", "r")}).box("it").notes["identifiers"].endswith("ignore: id.")
+    for table, is_noted in ((blobs(), False), (blobs().sort_by("blob"), True)):
+        assert ("outliers" in run({"r": table, "it": box("stream_kmeans", "r", slide=500)}).box("it").notes) == is_noted
 
 
 @pytest.mark.parametrize("name", ALL)

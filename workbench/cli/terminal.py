@@ -136,3 +136,5 @@ def _print_table(view: Table) -> None:
     for row in zip(*columns, strict=True):
         grid.add_row(*map(Text, row))
     console.print(grid)
+    if more := view.rows.num_rows - rows.num_rows:
+        print(f" and {figures.count(more, 'more row')}")

@@ -1,5 +1,6 @@
 """The flow being edited: its file, its undo history, and what the compiler says of it."""
 
+from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +25,8 @@ from workbench.lang.writing import reworded, write_text
 from workbench.models.evaluate import Evaluate
 from workbench.sharing.unpacking import FLOW_NAME
 from workbench.streams.sql.query import Sql
+
+_WORDINGS = 30
 
 
 class Version(NamedTuple):
@@ -54,7 +57,8 @@ class Document(QObject):
         self.flow, self.path, self.is_foreign = laid_out(flow), path, is_foreign
         self.file_version = _version(path)
         self.untitled, self.draft_error = "Untitled", ""
-        self._typed: tuple[str, Flow] | None = None
+        self._typed: deque[tuple[str, Flow]] = deque(maxlen=_WORDINGS)
+        """Texts that it has had, the newest first, each with the flow that it describes."""
         self._identities: Mapping[str, object] = {name: object() for name in flow.boxes}
         self._moves: list[tuple[Path, bool]] = []
         """Each folder that it was saved to, and whether its outputs followed."""
@@ -75,7 +79,7 @@ class Document(QObject):
         else:
             document = cls(flow, path.absolute(), is_foreign=not trust.is_own(flow))
         if text is not None:
-            document._typed = (text, laid_out(flow))
+            document._typed.appendleft((text, laid_out(flow)))
         return document
 
     @property
@@ -85,21 +89,21 @@ class Document(QObject):
     @property
     def text(self) -> str:
         """In the analyst's own words, for as long as they describe the flow."""
-        return self._own_words() or write_text(self.flow, catalog_of)
+        return self._own_words(self.flow) or write_text(self.flow, catalog_of)
 
     @property
     def has_lost_words(self) -> bool:
         """Whether its text is written afresh, where it once had comments or a layout of its own."""
-        if self._typed is None or self._own_words():
+        if not self._typed or self._own_words(self.flow):
             return False
-        text, then = self._typed
+        text, then = self._typed[0]
         return text != write_text(then, catalog_of)
 
     def edit_text(self, text: str, flow: Flow, *, part_of: object) -> None:
         """Boxes that the text gives no place stay where they are."""
         places = {name: at for name, at in self.flow.canvas.items() if name in flow.boxes}
         placed = laid_out(replace(flow, canvas=places | dict(flow.canvas)))
-        self._typed = (text, laid_out(flow))
+        self._typed.appendleft((text, laid_out(flow)))
         self.edit("edit the text", placed, part_of=part_of)
 
     def take_new_boxes(self) -> None:
@@ -157,9 +161,9 @@ class Document(QObject):
             else self.flow
         )
         if documents.is_text(path):
-            text = (self._typed and reworded(*self._typed, flow)) or write_text(flow, catalog_of)
+            text = self._own_words(flow) or write_text(flow, catalog_of)
             save(text.encode(), path)
-            self._typed = (text, flow)
+            self._typed.appendleft((text, flow))
         else:
             save_flow(flow, path)
         self._moves += [(path.parent, self.path is None)] if is_elsewhere else []
@@ -233,8 +237,8 @@ class Document(QObject):
         self._identities = version.identities
         self._show(replace(self._moved(version), terms=self.flow.terms))
 
-    def _own_words(self) -> str | None:
-        return self._typed and reworded(*self._typed, self.flow)
+    def _own_words(self, flow: Flow) -> str | None:
+        return next(filter(None, (reworded(text, then, flow) for text, then in self._typed)), None)
 
     def _moved(self, version: Version) -> Flow:
         flow = version.flow

@@ -52,7 +52,7 @@ class Palette(QListWidget):
             self.chosen.emit(self.selectedItems()[0].text())
 
     def _explain(self, run: str | None) -> None:
-        self.help.setText(self._catalog[run].help() if run else _HINT)
+        self.help.setText(self._catalog[run].help() if run in self._catalog and run else _HINT)
 
     def _explain_selection(self) -> None:
         self._explain(next((item.text() for item in self.selectedItems()), None))

@@ -99,13 +99,13 @@ class Tabs(QTabWidget):
         is_lossy = is_text(document.path) and document.has_lost_words
         if is_lossy and dialogs.ask(self, question, Button.Yes | Button.No) != Button.Yes:
             return False
-        return self._save(document, document.path)
+        return self._save(tab, document.path)
 
     def save_as(self, tab: FlowTab) -> bool:
         commit_typing()
         suggestion = tab.document.path or tab.document.flow.folder / "untitled.json"
         path = dialogs.file_to_write(self, "Save the flow", suggestion, _KINDS)
-        return path is not None and self._save(tab.document, path)
+        return path is not None and self._save(tab, path)
 
     def may_close(self, tab: FlowTab, *, spares: float = 0.0) -> bool:
         """A run that has gone on for less than `spares` seconds is stopped unasked."""
@@ -151,7 +151,11 @@ class Tabs(QTabWidget):
         tab.setFocus()
         return tab
 
-    def _save(self, document: Document, path: Path) -> bool:
+    def _save(self, tab: FlowTab, path: Path) -> bool:
+        document, opened = tab.document, tab.types.open_type
+        question = f"{opened} is open, so its boxes would be saved in place of its instance. Go on?"
+        if opened and dialogs.ask(self, question, Button.Yes | Button.No) != Button.Yes:
+            return False
         if document.draft_error:
             dialogs.tell(
                 self, f"The flow cannot be saved until its text is mended or discarded: {document.draft_error}."

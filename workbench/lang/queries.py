@@ -73,9 +73,12 @@ def read_window(cursor: Cursor) -> tuple[Tokens, Frame]:
     if cursor.sees("ORDER BY"):
         raise ClauseError("rows are taken in the stream's order, so leave out ORDER BY", cursor.offset)
     window = slide = None
-    if cursor.takes("ROWS", "RANGE"):
+    if unit := cursor.takes("ROWS", "RANGE"):
         is_between = cursor.takes("BETWEEN")
-        window = None if cursor.takes("UNBOUNDED") else _extent(cursor, 0)
+        offset, window = cursor.offset, None if cursor.takes("UNBOUNDED") else _extent(cursor, 0)
+        says_rows = "ROWS" in (unit, cursor.tokens[cursor.at - 1].word)
+        if window is not None and isinstance(window, int) != says_rows:
+            raise ClauseError("write ROWS 9 PRECEDING for rows, or RANGE 9 MINUTES PRECEDING for time", offset)
         window = window + 1 if isinstance(window, int) else window
         cursor.expect("PRECEDING")
         if is_between:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.core.box import Catalog
-from workbench.core.columns import is_number, is_time
+from workbench.core.columns import is_time
 from workbench.core.errors import FlowError, suggest
 from workbench.core.flow import MAX_BOXES, BoxSpec, Flow, check_box_name
 from workbench.core.recognize import using_of
@@ -35,6 +35,7 @@ class Streaming:
         self._tasks: list[Run] = []
         self._aliases: dict[str, Run] = {}
         self._tables: set[str] = set()
+        self._columns: dict[str, list[str]] = {}
         self._inserts: list[tuple[str, int, Select | Run | str]] = []
 
     def read(self, cursor: Cursor) -> None:
@@ -50,6 +51,8 @@ class Streaming:
             self._add(name, made := Run(kind, "", None, read_using(cursor, exact), {}, exact, at, {}), offset)
             self._instances[name] = made
         elif opening == "INSERT INTO":
+            if cursor.sees("("):
+                raise ClauseError("give every column, in its declared order, without a list of names", cursor.offset)
             cursor.takes("AS")
             values = cursor.takes("VALUES") and (cursor.until(";") or cursor.fail("a row, as in (1, 'a')"))
             self._inserts.append((name, offset, source_of(values, self._text) if values else read_query(cursor)))
@@ -98,7 +101,7 @@ class Streaming:
         elif is_table:
             made = BoxSpec("table", using={"columns": source_of(declared.tokens, self._text), "values": ""})
         else:
-            made = BoxSpec("union")
+            made, self._columns[name] = BoxSpec("union"), schema.names
         self._add(name, made, offset)
         self._tables.update([name] * is_table)
 
@@ -136,6 +139,7 @@ class Streaming:
             values = ", ".join(filter(None, [target.using["values"], what]))
             self._made[name] = replace(target, using={**target.using, "values": values})
         else:
+            what = replace(what, columns=self._columns.get(name, [])) if isinstance(what, Select) else what
             part = self._add_query(self._free(f"{name}_part"), what, offset)
             self._made[name] = replace(target, on=[*(target.on or ()), self._stream(part)])
 
@@ -150,7 +154,9 @@ class Streaming:
                     spec = BoxSpec("match", self._stream(it.name), using_of(source_of(clause, self._text)))
                 except ClauseError as error:
                     raise ClauseError(str(error), clause[0].start + error.offset) from None
-                if [token.word for token in tokens[: it.first]] == ["SELECT", "*", "FROM"] and not cursor:
+                if [token.word for token in tokens[: it.first]] == ["SELECT", "*", "FROM"] and not (
+                    cursor or query.columns
+                ):
                     return spec
                 self._add(matches := self._free(f"{name}_matches"), spec, tokens[it.stop].start)
                 before, after = self._text[tokens[0].start : tokens[it.first].start], cursor.tokens[cursor.at :]
@@ -240,7 +246,12 @@ class Streaming:
 
 
 def _reader(source: str, schema: pa.Schema, using: dict[str, Any]) -> BoxSpec:
-    fits = {"text_columns": pa.types.is_string, "number_columns": is_number, "date_columns": is_time}
+    fits = {
+        "text_columns": pa.types.is_string,
+        "number_columns": pa.types.is_floating,
+        "whole_columns": pa.types.is_integer,
+        "date_columns": is_time,
+    }
     typed = {key: names for key, fit in fits.items() if (names := [it.name for it in schema if fit(it.type)])}
     using = {"names": schema.names, **typed, **using}
     if (address := _ADDRESS.fullmatch(source)) is None:

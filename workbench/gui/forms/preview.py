@@ -25,7 +25,12 @@ from workbench.gui.document import Document
 from workbench.gui.forms.settings import BoxForm
 from workbench.gui.results.grid import Grid
 
-_TYPES = {"text_columns": "Read as text", "number_columns": "Read as numbers", "date_columns": "Read as dates"}
+_TYPES = {
+    "text_columns": "Read as text",
+    "number_columns": "Read as numbers",
+    "whole_columns": "Read as whole numbers",
+    "date_columns": "Read as dates",
+}
 
 
 class Preview(QDialog):

@@ -11,7 +11,7 @@ from workbench.gui.model_types.grouping import SIDES, Opening
 
 _WORDS = (
     "Tick the ports and parameters that its instances show, and name them. Those with one name act as one. "
-    "The present values become the defaults."
+    "The present values become the defaults, except for files and what an opened instance had set."
 )
 
 

@@ -28,6 +28,10 @@ class TypeEditing(QObject):
         document.changed.connect(self._show_banner)
         self._show_banner()
 
+    @property
+    def open_type(self) -> str:
+        return opened.spec.run if (opened := self._opened()) else ""
+
     def can_open(self, box: str) -> bool:
         kind = self._document.catalog[self._document.flow.boxes[box].run]
         return issubclass(kind, Instance) and not kind.fault

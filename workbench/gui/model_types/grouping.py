@@ -24,6 +24,8 @@ class Opening(NamedTuple):
     name: str
     is_chosen: bool
     is_needed: bool
+    is_named: bool = False
+    """By the type that was opened."""
 
 
 class Opened(NamedTuple):
@@ -32,6 +34,10 @@ class Opened(NamedTuple):
     instance: str
     spec: BoxSpec
     names: Mapping[str, str]
+    read: Collection[str]
+    """The outputs that were wired."""
+    moved: Mapping[tuple[float, float], tuple[float, float]]
+    """From where other boxes were put to make way, to where they stood."""
 
 
 def openings(flow: Flow, boxes: Collection[str], opened: Opened | None = None) -> list[Opening]:
@@ -45,7 +51,7 @@ def openings(flow: Flow, boxes: Collection[str], opened: Opened | None = None) -
         raise FlowError(f"{box} lies between them, so it must be selected too")
     found = [it for box in graph.in_order() if box in boxes for it in _openings_of(box, flow, boxes)]
     found.sort(key=lambda it: (SIDES.index(it.side), not it.is_needed and it.side != "parameters"))
-    return list(_named(found, flow, _former_names(flow, opened) if opened else None))
+    return list(_named(found if opened is None else _as_before(found, flow, opened), flow))
 
 
 def _openings_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterator[Opening]:
@@ -68,30 +74,38 @@ def _openings_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterator[Openi
             yield Opening("parameters", box, name, name, is_needed or name in spec.using, is_needed)
 
 
-def _former_names(flow: Flow, opened: Opened) -> dict[tuple[str, str, str], str]:
+def _as_before(found: list[Opening], flow: Flow, opened: Opened) -> Iterator[Opening]:
+    """The type's own come first, in their order, since the first port is the usual one. An end may have many names."""
     composite, now = _composite(flow, opened.spec.run), {then: name for name, then in opened.names.items()}
-    catalog, names = catalog_of(flow), dict[tuple[str, str, str], str]()
+    catalog, known, boxes = catalog_of(flow), {it[:3]: it for it in found}, {it.box for it in found}
+    former = []
     for side in SIDES:
         for name, ends in getattr(composite, side).items():
             for box, _, own in (end.partition(".") for end in ([ends] if isinstance(ends, str) else ends)):
-                own = own or getattr(catalog[composite.boxes[box].run], side)[0].name
-                names.setdefault((side, now.get(box, ""), own), name)
-    return names
+                if now.get(box) in boxes:
+                    own = own or getattr(catalog[composite.boxes[box].run], side)[0].name
+                    former.append(Opening(side, now[box], own, name, True, False, is_named=True))
+    used = {"inputs": opened.spec.wiring(catalog), "outputs": opened.read, "parameters": opened.spec.using}
+    for it in former:
+        first = min(
+            (other for other in former if other[:3] == it[:3]), key=lambda other: other.name not in used[it.side]
+        )
+        yield it._replace(is_needed=it[:3] in known and known[it[:3]].is_needed and it is first)
+    taken = {it[:3] for it in former}
+    yield from (it._replace(is_chosen=it.is_needed) for it in found if it[:3] not in taken)
 
 
-def _named(found: list[Opening], flow: Flow, former: Mapping[tuple[str, str, str], str] | None) -> Iterator[Opening]:
+def _named(found: Iterable[Opening], flow: Flow) -> Iterator[Opening]:
     """A name is its own if no other needs that. Inputs that read the same streams share one."""
-    catalog = catalog_of(flow)
-    if former is not None:
-        found = [it._replace(is_chosen=it.is_needed or it[:3] in former) for it in found]
-    times = Counter((it.side, it.own) for it in found if it.is_chosen)
+    catalog, found = catalog_of(flow), list(found)
+    times = Counter((it.side, it.name) for it in found if it.is_chosen)
     reading: dict[tuple[str, ...], str] = {}
     for it in found:
-        is_shared = times[it.side, it.own] > it.is_chosen
-        name = "".join(c if c.isalnum() else "_" for c in f"{it.box}_{it.own}") if is_shared else it.own
-        if it.side == "inputs" and it.is_needed:
+        is_shared = times[it.side, it.name] > it.is_chosen and not it.is_named
+        name = "".join(c if c.isalnum() else "_" for c in f"{it.box}_{it.own}") if is_shared else it.name
+        if it.side == "inputs" and it.is_needed and not it.is_named:
             name = reading.setdefault(tuple(flow.boxes[it.box].wiring(catalog)[it.own]), name)
-        yield it._replace(name=(former or {}).get(it[:3], name))
+        yield it._replace(name=name)
 
 
 def grouped(
@@ -120,7 +134,7 @@ def grouped(
         raise FlowError(fault)
     wiring = {port: _streams(port, own, flow, boxes) for port, own in ends["inputs"].items()}
     spec = BoxSpec(name, using=using).rewired(wiring, catalog_of(outer))
-    ports = {(own[0].box, own[0].own): port for port, own in ends["outputs"].items()}
+    ports = {(own[0].box, own[0].own): port for port, own in ends["outputs"].items() if own[0].is_needed}
 
     def led_outside(stream: str) -> str:
         port = ports.get(flow.resolve(stream, catalog))
@@ -134,7 +148,7 @@ def grouped(
             made[box] = it.rewired(
                 {port: list(map(led_outside, own)) for port, own in it.wiring(catalog).items()}, catalog
             )
-    canvas = {box: at for box, at in flow.canvas.items() if box not in boxes}
+    canvas = {box: opened.moved.get(at, at) if opened else at for box, at in flow.canvas.items() if box not in boxes}
     return replace(outer, boxes=made, canvas=canvas | {instance: min(flow.canvas[box] for box in boxes)}), instance
 
 
@@ -187,7 +201,7 @@ def _as_type(
 
 def _streams(port: str, own: list[Opening], flow: Flow, boxes: Collection[str]) -> list[str]:
     """Those from outside that an input of the instance is to read."""
-    wired = (flow.boxes[it.box].wiring(catalog_of(flow)).get(it.own, ()) for it in own)
+    wired = (flow.boxes[it.box].wiring(catalog_of(flow)).get(it.own, ()) if it.is_needed else () for it in own)
     streams, *others = ([stream for stream in each if stream.partition(".")[0] not in boxes] for each in wired)
     if any(other != streams for other in others):
         raise FlowError(f"the inputs that are called {port} read different streams")
@@ -232,7 +246,11 @@ def ungrouped(flow: Flow, instance: str) -> tuple[Flow, Opened]:
             made = made.with_box(arrow.target, reader.rewired(wiring, catalog))
     places = laid_out(replace(flow, boxes=composite.boxes, canvas=composite.canvas)).canvas
     made = _with_boxes_at(made, instance, {names[box]: places[box] for box in names})
-    return made.without_box(instance, catalog), Opened(instance, spec, {name: box for box, name in names.items()})
+    read = {arrow.output for arrow in flow.arrows(catalog) if arrow.source == instance}
+    moved = {made.canvas[box]: at for box, at in flow.canvas.items()}
+    return made.without_box(instance, catalog), Opened(
+        instance, spec, {name: box for box, name in names.items()}, read, moved
+    )
 
 
 def _with_boxes_at(flow: Flow, instance: str, places: Mapping[str, tuple[float, float]]) -> Flow:

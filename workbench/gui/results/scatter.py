@@ -109,7 +109,7 @@ class ScatterPane(Pane[Scatter]):
         for at, item in enumerate(self._numbers):
             item.setVisible(at < named)
             if at < named:
-                item.setText(str(numbers[at]), theme.series_colour(numbers[at]))
+                item.setText(str(numbers[at]), theme.colours().text)
                 item.fill = pg.mkBrush(theme.faded(theme.colours().card, 0.9))
                 item.setPos(*centres[at])
 

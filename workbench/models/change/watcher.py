@@ -67,6 +67,11 @@ class Watcher(Box[P]):
     def make_detector(self) -> Detector:
         raise NotImplementedError
 
+    @property
+    def fewest_rows(self) -> int:
+        """With fewer, that it has found no change says little."""
+        return 100
+
     def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
         """Any further columns about the changes just found. It is asked about every batch."""
         return []
@@ -107,7 +112,8 @@ class Watcher(Box[P]):
 
     def summary(self) -> str:
         changes = count(self._changes, "change") if self._changes else "no change"
-        return f"{changes} in {self.watched.name} over {count(self._values, 'row')}{self._latest}"
+        early = f", which is too few to tell: it needs {self.fewest_rows:,}" * (self._values < self.fewest_rows)
+        return f"{changes} in {self.watched.name} over {count(self._values, 'row')}{self._latest or early}"
 
     def _remember(self, rows: pa.RecordBatch) -> None:
         latest = rows[-MOST_MARKS:].select([name for name in rows.schema.names if name != self.streams["changes"].time])
@@ -116,7 +122,7 @@ class Watcher(Box[P]):
         last = changes[-1]
         what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
         decimals = 2 - math.floor(math.log10(abs(last["after"] - last["before"]) or 1))
-        before, after = (cell(round(last[level], decimals)) for level in ("before", "after"))
+        before, after = (cell(round(last[level], decimals) + 0.0) for level in ("before", "after"))
         self._latest = f"; the last at row {last['row']:,}, {what}from {before} to {after}"
 
     def _tally(self, batch: Batch, values: Floats) -> None:

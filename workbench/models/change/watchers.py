@@ -105,6 +105,10 @@ class TwoWindows(Watcher[TwoWindowsParams]):
         """Of the categories that have bins, which are those that a later change can be about."""
         self._drawn: dict[float, str] = {}
 
+    @property
+    def fewest_rows(self) -> int:
+        return 2 * self.params.window
+
     def make_detector(self) -> two_windows.TwoWindows:
         params, of_categories = self.params, self.watched.of_categories
         return two_windows.TwoWindows(

@@ -23,7 +23,6 @@ from workbench.core.vertical import Verticalized
 from workbench.core.views import View
 from workbench.core.windows import MAX_WINDOW, Extent
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
-from workbench.models.classify.identifiers import Identifiers
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner
 from workbench.models.classify.lessons import Lesson
@@ -38,6 +37,7 @@ from workbench.models.classify.predictions import (
     widened,
 )
 from workbench.models.classify.resets import Watchdog
+from workbench.models.identifiers import Identifiers
 
 _MANY_CLASSES = 50
 

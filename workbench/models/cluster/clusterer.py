@@ -30,6 +30,10 @@ _LONGEST_TIMED_WAIT = 200
 """In rows, for the first clusters when slides are times."""
 
 _EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
+_MANY_OUTLIERS = (
+    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, shuffle "
+    "them, since each is labelled by the clusters so far."
+)
 _NO_LABELS = np.empty(0, np.int64), np.empty(0)
 
 P = TypeVar("P", bound=ColumnsParams)
@@ -152,6 +156,8 @@ class Clusterer(Box[P]):
     def finish(self) -> Batches:
         reports: dict[str, list[Batch]] = defaultdict(list)
         last = self.windows.flush()
+        self.points.finish()
+        self.notes |= self.points.notes
         self._update(int(last.first[0]) if len(last) else self.windows.oldest, self.windows.seen)
         if len(last):
             self._report(last, 0, reports)
@@ -295,6 +301,9 @@ class Clusterer(Box[P]):
         output["rows"] = batch.derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
         is_far = distances > self.reach
         self._outliers += len(far := origins[is_far])
+        self.notes.pop("outliers", None)
+        if self.reuses_numbers and self._outliers > max(20, self._released / 5):
+            self.notes["outliers"] = _MANY_OUTLIERS
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
             columns = [batch.position[far], numbers[is_far], distance, *batch.rows.take(far).columns]

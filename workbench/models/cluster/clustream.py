@@ -167,7 +167,7 @@ class CluStream(Clusterer[CluStreamParams]):
         assert self.snapshots is not None and self.lineage.current is not None
         rows = count(round(self.lineage.current.weights.sum()), "row")
         kept = f"{count(len(self.snapshots.moments), 'snapshot')} on disk ({size(self.snapshots.disk_bytes)})"
-        return [f"from {rows}" + (f", since row {self._since.position:,}" if self._since else ""), kept]
+        return [f"the horizon has {rows}" + (f", since row {self._since.position:,}" if self._since else ""), kept]
 
     def _patience(self, stop: int) -> float:
         if self.params.stale_after is None or self.params.horizon is None:

@@ -13,6 +13,7 @@ from workbench.core.kernels import Floats2
 from workbench.core.tail import Tail
 from workbench.core.windows import MAX_WINDOW
 from workbench.models.cluster.params import ColumnsParams
+from workbench.models.identifiers import Identifiers
 
 
 class Points:
@@ -24,7 +25,8 @@ class Points:
         others = [] if params.columns else [name for name in stream.schema.names if name not in used]
         self.notes = {"text": f"Left out, not being numbers: {listing(others)}."} if others else {}
         self._values, self._complete = Tail(np.float64, len(self.columns)), Tail(np.bool_)
-        self._incomplete = 0
+        self._incomplete, self._gaps = 0, np.zeros(len(self.columns), np.int64)
+        self._identifiers = Identifiers([] if params.columns else self.columns)
         self._last_complete = self._last_incomplete = -1
 
     @property
@@ -36,6 +38,7 @@ class Points:
         if seen - slide_began > MAX_WINDOW:
             raise BoxError(f"a slide has over {MAX_WINDOW:,} rows; set a shorter one", "slide")
         is_complete = ~np.isnan(values.sum(axis=1) if np.isnan(values.sum()) else values[:, 0])
+        self.notes |= self._identifiers.watch(batch.rows)
         self._values.append(values)
         self._complete.append(is_complete)
         if len(complete := np.flatnonzero(is_complete)):
@@ -43,7 +46,12 @@ class Points:
         if len(incomplete := np.flatnonzero(~is_complete)):
             self._last_incomplete = seen + int(incomplete[-1])
             self._incomplete += len(incomplete)
-            self.notes["missing"] = f"{count(self._incomplete, 'row')} had a missing value, and so no cluster."
+            self._gaps += np.isnan(values[incomplete]).sum(axis=0)
+            rows, worst = count(self._incomplete, "row"), self.columns[self._gaps.argmax()]
+            self.notes["missing"] = f"{rows} had a missing value, most often in {worst}, and so no cluster."
+
+    def finish(self) -> None:
+        self.notes |= self._identifiers.verdict()
 
     def between(self, first: int, stop: int) -> Floats2:
         """The points among these records. It may be a view, which the next `add` spoils."""

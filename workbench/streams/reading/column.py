@@ -57,6 +57,8 @@ class Column:
             problem = f"is not {wanted}"
         elif re.fullmatch(PADDED, cell):
             problem = "would lose its leading zero"
+        elif self.field.type == pa.int64() and self.numerals.matches(cell) and not cell.lstrip("+-").isdigit():
+            problem = "is not written as a whole number"
         else:
             problem = "would not be held exactly" if self.numerals.matches(cell) else "is not a number"
         return f'"{cell[:40]}" in column "{self.field.name}" {problem}'

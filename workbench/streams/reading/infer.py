@@ -17,6 +17,8 @@ from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Nume
 from workbench.streams.reading.options import Options, ValueOptions
 
 _WHOLE = re.compile(r"[+-]?[0-9]+")
+TYPE_PARAMETERS = ("text_columns", "number_columns", "whole_columns", "date_columns")
+_NUMBERS = TYPE_PARAMETERS[1:3]
 _IDENTIFIER = re.compile(rf"{PADDED}|\+[0-9]{{7,}}")
 _PART_NUMBER = re.compile(r"[0-9]+E[0-9]+")
 _STRAY_SHARE = 0.05
@@ -51,7 +53,7 @@ class Findings:
 def asked_types(options: ValueOptions) -> dict[str, str]:
     """For each column whose type is given, the parameter that gives it."""
     asked: dict[str, str] = {}
-    for parameter in ("text_columns", "number_columns", "date_columns"):
+    for parameter in TYPE_PARAMETERS:
         for name in getattr(options, parameter):
             if asked.setdefault(name, parameter) != parameter:
                 raise BoxError(f'column "{name}" is in both {asked[name]} and {parameter}', parameter)
@@ -72,7 +74,7 @@ def infer_columns(
     delimiter: str = ",",
 ) -> list[Column]:
     asked = asked_types(options)
-    open_samples = [s for s in samples if asked.get(s.name, "" if s.is_text else "number_columns") == "number_columns"]
+    open_samples = [s for s in samples if asked.get(s.name, "" if s.is_text else "number_columns") in _NUMBERS]
     cells = (cell for sample in open_samples for cell in sample.cells[:1000])
     numerals = guess_numerals(cells, options, delimiter)
     findings.add("", decimal=numerals.decimal, thousands="none")
@@ -102,7 +104,7 @@ def _infer(
         return text
     if not present and not asked:
         return text if sample.is_text else replace(text, field=blank(name))
-    if asked != "number_columns" and (dates := guess_dates(name, present, options, calendar, asked=bool(asked))):
+    if asked not in _NUMBERS and (dates := guess_dates(name, present, options, calendar, asked=bool(asked))):
         findings.add(
             f'"{name}" {dates.order}' if dates.order else "", **({"date_order": dates.order} if dates.order else {})
         )
@@ -117,6 +119,8 @@ def _infer(
     if not asked and all(as_list(cell) is not None for cell in present):
         return Column(pa.field(name, ITEMS), marks)
     column = _numbers(name, present, numerals, marks, asked=bool(asked))
+    if asked == "whole_columns":
+        column = replace(column, field=pa.field(name, pa.int64()), is_plain=False)
     if not is_number(column.field.type):
         if stray := _why_not_numbers(present[:1000], numerals):
             findings.add(f'"{name}" as text because of values like "{stray[:20]}"')

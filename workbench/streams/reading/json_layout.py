@@ -151,7 +151,7 @@ def _guess_objects(values: Sequence[Any], options: Options, calendar: Calendar, 
     if not found:
         raise NeedsMore(f"the first records have no values{f': {too_deep}' if too_deep else ''}", "path")
     taken = {".".join(path) or "value" for path in found}
-    promised = [*options.text_columns, *options.number_columns, *options.date_columns]
+    promised = [*options.text_columns, *options.number_columns, *options.whole_columns, *options.date_columns]
     found |= {tuple(name.split(".")): [] for name in promised if name not in taken}
     names = unique_names([".".join(path) or "value" for path in found])
     samples = [

@@ -14,6 +14,7 @@ class ValueOptions(Params):
 
     text_columns: list[str] = param([], "Columns to read as text, whatever they look like.", role="column", rare=True)
     number_columns: list[str] = param([], "Columns to read as numbers.", role="column", rare=True)
+    whole_columns: list[str] = param([], "Columns to read as whole numbers.", role="column", rare=True)
     date_columns: list[str] = param(
         [], "Columns to read as dates, even 20240131 or seconds since 1970.", role="column", rare=True
     )

@@ -19,7 +19,7 @@ from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.guess import check_options
 from workbench.streams.reading.inbox import Inbox
-from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.infer import TYPE_PARAMETERS, Findings
 from workbench.streams.reading.layout import REJECTED_SCHEMA, Layout, Parsed
 from workbench.streams.reading.live import Live
 from workbench.streams.reading.options import Options
@@ -108,7 +108,7 @@ class Reader(Source[P]):
         self._timing = Timing(schema, self.params, source)
         stream = self._timing.stream
         self.guesses |= findings.guesses
-        self.choices |= dict.fromkeys(("time", "text_columns", "number_columns", "date_columns"), schema.names)
+        self.choices |= dict.fromkeys(("time", *TYPE_PARAMETERS), schema.names)
         self.notes["layout"] = f"Read as {', '.join(findings.remarks)}."
         if types := _types(stream.schema):
             self.notes["types"] = types

@@ -26,7 +26,9 @@ class Retyper:
             elif as_dates and is_number(values.type) and not len(values):
                 seconds = Dates(pa.timestamp("us", calendar.zone or "UTC"), epoch="seconds")
                 self._columns[name] = Column(pa.field(name, seconds.type), dates=seconds)
-            elif not (is_time if as_dates else is_number)(values.type):
+            elif not (is_time if as_dates else pa.types.is_integer if asked == "whole_columns" else is_number)(
+                values.type
+            ):
                 cells = [cell.strip() for cell in _spelt(values).drop_null().to_pylist()]
                 (self._columns[name],) = infer_columns([Sample(name, cells)], options, calendar, findings)
         self.schema = self.apply(sample.slice(0, 0), 1).rows.schema

@@ -13,9 +13,10 @@ import pyarrow as pa
 from workbench.core.batch import Stream
 from workbench.core.columns import as_text, is_number, is_time, type_name
 from workbench.core.errors import BoxError
+from workbench.core.sql_tokens import Token
 from workbench.core.views import Table, View
 from workbench.lang.aggregates import Aggregate
-from workbench.lang.cursor import in_quotes
+from workbench.lang.cursor import in_quotes, joined
 from workbench.lang.tables import Layout
 from workbench.streams.sql.table import Keyed
 
@@ -135,6 +136,15 @@ def _add_mathematics(connection: sqlite3.Connection) -> None:
     except sqlite3.OperationalError:
         for name, function in _MATHEMATICS.items():
             connection.create_function(name, -1, or_null(function), deterministic=True)
+
+
+def for_sqlite(parts: Iterable[Token | str]) -> str:
+    """It would take a misspelt name in double quotes for text, but not one in backticks."""
+
+    def spelt(it: Token | str) -> Token | str:
+        return f"`{it.name.replace('`', '``')}`" if isinstance(it, Token) and it.kind == "quoted" else it
+
+    return joined(map(spelt, parts))
 
 
 def _affinity(kind: pa.DataType) -> str:

@@ -9,11 +9,11 @@ from workbench.core.errors import BoxError
 from workbench.core.sql_tokens import ClauseError, Token
 from workbench.core.windows import MAX_WINDOW, span_of
 from workbench.lang.aggregates import Aggregate
-from workbench.lang.cursor import in_quotes, joined, match_name
+from workbench.lang.cursor import in_quotes, match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import Frame, mentions
 from workbench.lang.statements import Run, Select
-from workbench.streams.sql.database import Database, Row
+from workbench.streams.sql.database import Database, Row, for_sqlite
 from workbench.streams.sql.task import Task
 
 
@@ -87,7 +87,7 @@ class Pipeline:
         ((it, on),) = found
         row = f"(SELECT {', '.join(f'? AS {in_quotes(name)}' for name in self._columns[on])})"
         parts: list[Token | str] = [*tokens[: it.first], row, *[f"AS {in_quotes(it.name)}"] * (not it.alias)]
-        sql = joined([*parts, *tokens[it.stop :]])
+        sql = for_sqlite([*parts, *tokens[it.stop :]])
         try:
             described = execute(f"SELECT * FROM ({sql}) LIMIT 0", [None] * len(self._columns[on])).description
         except (sqlite3.Error, ValueError) as error:

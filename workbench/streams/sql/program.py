@@ -8,9 +8,9 @@ from typing import NamedTuple
 from workbench.core.errors import BoxError
 from workbench.core.sql_tokens import ClauseError, Token
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, Aggregate
-from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, joined, located, match_name, place
+from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
 from workbench.lang.queries import mentions
-from workbench.streams.sql.database import Database, Row
+from workbench.streams.sql.database import Database, Row, for_sqlite
 
 Action = Callable[[Row, list[Row]], None]
 """It is given the values of the parameters, and a list for what it returns."""
@@ -164,7 +164,7 @@ class Program:
             made.append(part)
             at += 1
         scope = [f"{in_quotes(name)}" for name in self._tables]
-        sql = joined(self._renamed(made)) + f" ({', '.join('?' * marks)})" * bool(marks)
+        sql = for_sqlite(self._renamed(made)) + f" ({', '.join('?' * marks)})" * bool(marks)
         try:
             self._database.check(sql, len(places) + marks)
         except (sqlite3.Error, ValueError) as error:

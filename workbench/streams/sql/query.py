@@ -20,7 +20,7 @@ from workbench.lang.aggregates import Aggregate, parse_aggregate
 from workbench.lang.cursor import Cursor, joined, located
 from workbench.streams.sql.database import Database
 from workbench.streams.sql.plans import Plan, RowByRow, Whole, no_rows
-from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls
+from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at
 from workbench.streams.sql.windowed import Windowed, waits_for_ever
@@ -134,7 +134,7 @@ class Sql(SqlBox[SqlParams]):
                 return Windowed(query, stream, self._database)
         except ClauseError:
             words = {token.word for token in query.tokens}
-            if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or "ORDER" not in words:
+            if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or not is_standard(query.tokens):
                 raise
         statement = Statement(joined(query.tokens))
         if not (reason := statement.why_it_waits(STREAM)):

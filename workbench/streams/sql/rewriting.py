@@ -83,6 +83,13 @@ class Call(NamedTuple):
     offset: int
 
 
+def is_standard(tokens: Tokens) -> bool:
+    """Every OVER has ORDER BY, which none of CSL's has, so each can have its meaning in standard SQL."""
+    windows = (Cursor(tokens[at + 1 :]) for at, token in enumerate(tokens) if token.word == "OVER")
+    found = [not it.sees("(") or any(token.word == "ORDER" for token in it.inside().tokens) for it in windows]
+    return bool(found) and all(found)
+
+
 def calls(tokens: Tokens, aggregates: Collection[str]) -> Iterator[Call]:
     """Those of the flow's own `aggregates`, and any with OVER."""
     cursor = Cursor(tokens)
@@ -92,6 +99,8 @@ def calls(tokens: Tokens, aggregates: Collection[str]) -> Iterator[Call]:
         if not is_name(token) or not cursor.sees("("):
             continue
         own, arguments = match_name(token.name, aggregates), cursor.inside().tokens
+        if cursor.sees("FILTER (") and any(it.word == "OVER" for it in tokens[cursor.at :]):
+            raise ClauseError("a window cannot have FILTER; use CASE WHEN within the aggregate", cursor.offset)
         keys, frame = read_window(cursor.inside()) if cursor.takes("OVER") else ((), None)
         if own or frame:
             listed: list[Tokens] = list(between_commas(arguments))

@@ -43,7 +43,7 @@ class Statement:
                 self._bound = self._connection.sql(self.text)
             found = self._bound.to_arrow_table()
         columns = (it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in found.columns)
-        return pa.record_batch(list(map(plain_values, columns)), names=found.column_names)
+        return pa.record_batch(list(map(_plain, columns)), names=found.column_names)
 
     def interrupt(self) -> None:
         self._connection.interrupt()
@@ -62,6 +62,16 @@ class Statement:
             return "DISTINCT, ORDER BY, LIMIT or SAMPLE"
         uses = sum(each.get("table_name") == stream for each in walk(node))
         return "" if uses == 1 and _leads(node["from_table"], stream) else "a subquery or outer join of the stream"
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """DuckDB sums whole numbers in 128 bits."""
+    if not pa.types.is_decimal(values.type) or values.type.scale:
+        return plain_values(values)
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        raise BoxError(f"{FIELD}: a whole number is too large for 64 bits; cast it to DOUBLE or TEXT", FIELD) from None
 
 
 def _leads(source: dict[str, Any], stream: str) -> bool:

@@ -1,12 +1,14 @@
 """A query with aggregates: its rows are worked out first, then the aggregates, then the items that use them."""
 
 import math
+import re
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.batch import Batch, Stream
-from workbench.core.errors import suggest
+from workbench.core.errors import BoxError, suggest
 from workbench.core.sql import text_of, tree_of, walk
 from workbench.core.sql_tokens import ClauseError, Token, between_commas
 from workbench.core.timeline import Timeline
@@ -34,12 +36,13 @@ class Windowed(Plan):
         for clause in parts.keys() - {"SELECT", "FROM", "WHERE", "GROUP BY", "HAVING"}:
             raise ClauseError(f"{clause} cannot go with a window; put it in a query of its own", parts[clause][0].start)
         self._calls, self._carried = list[Call](), list[str]()
+        self._aliases: dict[str, str] = {}
         early, late = list[str](), list[str]()
         for item in between_commas(parts["SELECT"]):
             results = self._with_results(item)
             early += [f"NULL AS {_SLOT}{len(late) + at}" for at in range(len(results))] or [joined(item)]
             late += results
-        keep = self._expression(parts["HAVING"]) if "HAVING" in parts else "true"
+        keep = self._expression(parts["HAVING"], self._aliases) if "HAVING" in parts else "true"
         call, groups = self._calls[0], list(map(joined, between_commas(parts.get("GROUP BY", ()))))
         self._reporter, arguments = self._reporter_for(stream, database)
         named = ((_KEY, [*groups, *call.keys]), (_ARGUMENT, arguments), (_COLUMN, self._carried))
@@ -48,7 +51,10 @@ class Windowed(Plan):
         self._late = Statement(f"SELECT {', '.join(late)}, {keep} AS {_KEEP} FROM {STREAM}")
         self.statements = [*self._early.statements, self._late]
         if reason := self._late.why_it_waits(STREAM) or self._early.statements[0].why_it_waits(STREAM):
-            raise ClauseError(f"{reason} cannot go with a window, unless it has the same OVER", call.offset)
+            raise ClauseError(
+                f"{reason} cannot go with {'a window, unless it has the same OVER' if call.frame else call.name}",
+                call.offset,
+            )
         self._seen, self._last = 0, Batch(no_rows(stream.schema), np.zeros(0, np.int64))
         self._numbers = np.zeros(0, np.int64)
 
@@ -57,7 +63,12 @@ class Windowed(Plan):
         return self._reporter.nbytes + self._held.nbytes
 
     def schema(self) -> pa.Schema:
-        self._held = no_rows(self._early.schema())
+        try:
+            self._held = no_rows(self._early.schema())
+        except BoxError as error:
+            if isinstance(self._reporter, Standard) and (found := re.search(r"'\*\((.+), INTEGER_LITERAL", str(error))):
+                raise BoxError(f"{FIELD}: a window's aggregates take numbers, not {found[1]}", FIELD) from None
+            raise
         return self._result(self._reporter.finish(), self._held, self._last).rows.schema
 
     def process(self, batch: Batch) -> Batch | None:
@@ -107,12 +118,14 @@ class Windowed(Plan):
             raise ClauseError(f"{call.name} returns several columns, so it must stand alone", call.offset)
         if len(results) > 1:
             self._calls.append(call)
+            self._aliases |= {name.casefold(): f"{_RESULT}{at}" for at, name in enumerate(results)}
             return [f"{_RESULT}{at} AS {in_quotes(name)}" for at, name in enumerate(results)]
         words = [it.name for argument in call.arguments for it in argument if is_name(it)][-1:]
         usual = results[0] or "_".join([call.name, *words])
-        return [f"{self._expression(item)} AS {in_quotes(alias or usual)}"]
+        text = self._aliases[(alias or usual).casefold()] = self._expression(item, {})
+        return [f"{text} AS {in_quotes(alias or usual)}"]
 
-    def _expression(self, tokens: Tokens) -> str:
+    def _expression(self, tokens: Tokens, aliases: Mapping[str, str]) -> str:
         """With its aggregates and its columns taken from the rows that the late query is given."""
         parts: list[Token | str] = list(tokens)
         found, before = list(calls(tokens, self._aggregates)), len(self._calls)
@@ -123,10 +136,15 @@ class Windowed(Plan):
             tree = tree_of(joined(parts))
         except ClauseError as error:
             raise ClauseError(str(error), tokens[0].start) from None
-        for node in walk(tree):
+        for node in list(walk(tree)):
             if node.get("class") == "SUBQUERY":
                 raise ClauseError("a subquery cannot share an expression with a window", tokens[0].start)
-            if node.get("class") == "COLUMN_REF" and not node["column_names"][0].startswith(_RESULT):
+            if node.get("class") != "COLUMN_REF" or node["column_names"][0].startswith(_RESULT):
+                continue
+            if text := aliases.get(".".join(node["column_names"]).casefold()):
+                node.clear()
+                node.update(tree_of(text))
+            else:
                 self._carried.append(".".join(map(in_quotes, node["column_names"])))
                 node["column_names"] = [f"{_COLUMN}{len(self._carried) - 1}"]
         return f"({text_of(tree)})"

@@ -19,7 +19,7 @@ class Identifiers:
     def __init__(self, columns: list[str]) -> None:
         self._columns = columns
         self._rows: pa.RecordBatch | None = None
-        self._is_done = False
+        self._is_done = not columns
 
     def watch(self, rows: pa.RecordBatch) -> dict[str, str]:
         """For a box's notes."""
