@@ -217,7 +217,8 @@ def test_a_declared_int_is_whole_and_a_row_that_does_not_fit_is_rejected(name, t
 
 def test_what_is_inserted_takes_the_declared_names_and_having_knows_aliases():
     text = """CREATE STREAM o (v REAL); INSERT INTO o SELECT n FROM s;
-        SELECT sum(v) OVER (ROWS 1 PRECEDING) + v AS v, count(*) OVER (ROWS 1 PRECEDING) c FROM o HAVING v > 4 AND c = 2"""
+        SELECT sum(v) OVER (ROWS 1 PRECEDING) + v AS v, count(*) OVER (ROWS 1 PRECEDING) c FROM o
+        HAVING v > 4 AND c = 2"""
     assert rows_of(text, s=pa.table({"n": [9, 1, 2, 1]})) == [(11, 2), (5, 2)]
 
 
