@@ -1,10 +1,14 @@
 import gc
 import os
+import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from workbench.core.kernels import load_kernels
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -17,6 +21,16 @@ def pytest_runtest_protocol():
     gc.collect()
     gc.freeze()
     return (yield)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_shared_out(request, tmp_path_factory):
+    """Before the whole suite, or else both processes would compile the same ones at once."""
+    if hasattr(request.config, "workerinput") and len(request.session.items) > 1000:
+        for module in sorted(name for name in sys.modules if name.startswith("workbench.")):
+            with suppress(FileExistsError):
+                (tmp_path_factory.getbasetemp().parent / module).mkdir()
+                load_kernels(module)
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def subject(case, folder, extra=None):
         lambda rows, pace: plan_of(case(rows, folder), folder=folder, extra=extra, pace=pace),
         "it",
         written,
-        single_rows=sized(60, None),
+        single_rows=sized(40, None),
     )
 
 

@@ -153,7 +153,7 @@ def test_each_example_is_laid_out_has_notes_and_runs(name, tmp_path, monkeypatch
             "rate=null",
             "load=null",
             "burst=null",
-            f"rows={min(20000, flow['boxes'][source]['using'].get('rows') or 20000)}",
+            f"rows={min(24000, flow['boxes'][source]['using'].get('rows') or 24000)}",
         )
     ]
     assert main(["run", name, *unpaced, "--report", "report.json"]) == 0

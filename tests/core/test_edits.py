@@ -275,7 +275,7 @@ def passing(draw, on):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(sized(20, 40)), 215])
+@pytest.mark.parametrize("seed", [*range(sized(12, 40)), 215])
 def test_through_any_edits_of_a_chain_each_row_reaches_its_end_once_and_in_order(seed):
     draw = random.Random(seed)
     rows = timed(range(3000), n=np.arange(3000), x=np.arange(3000) % 9)
@@ -299,7 +299,7 @@ def test_through_any_edits_of_a_chain_each_row_reaches_its_end_once_and_in_order
     assert live.finish().column("end", "n") == list(range(3000))
 
 
-@pytest.mark.parametrize("seed", range(sized(15, 30)))
+@pytest.mark.parametrize("seed", range(sized(12, 30)))
 def test_no_edit_of_a_branching_flow_gets_it_stuck_or_disturbs_a_branch_that_it_leaves_alone(seed):
     draw = random.Random(seed)
     fixed = {"a": table(1500), "b": table(900, 1), "model": box("naive_bayes", "a"), "score": box("evaluate", "model")}

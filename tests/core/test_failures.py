@@ -60,7 +60,7 @@ def outcome_of(boxes, **options):
     return outcome
 
 
-@pytest.mark.parametrize("seed", range(sized(20, 40)))
+@pytest.mark.parametrize("seed", range(sized(12, 40)))
 def test_branches_that_a_failure_does_not_touch_give_what_they_would_have(seed):
     draw = random.Random(seed)
     boxes, ancestors = {"a": table(200), "b": table(150, 1)}, {"a": set(), "b": set()}

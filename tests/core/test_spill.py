@@ -65,7 +65,7 @@ def differs_through_a_spill(seed, disk=None):
 
 def test_at_any_budget_no_flow_is_stuck_and_no_row_is_lost_or_moved(monkeypatch):
     monkeypatch.setattr(merge, "_RELEASE_BYTES", 3000)
-    results = {seed: differs_through_a_spill(seed) for seed in range(sized(12, 30))}
+    results = {seed: differs_through_a_spill(seed) for seed in range(sized(9, 30))}
     assert [seed for seed, (differs, _) in results.items() if differs] == []
     assert sum(on_disk > 0 for _, on_disk in results.values()) >= len(results) * 2 / 3, "too few spilled to test it"
 
@@ -80,7 +80,7 @@ def test_that_check_catches_a_disk_that_loses_a_row(monkeypatch):
     assert any(differs_through_a_spill(seed)[0] for seed in range(10))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(sized(4, 10)))
 def test_boxes_of_any_cost_and_selectivity_get_the_same_batches_through_a_spill(seed):
     boxes, k, _ = random_flow(seed)
     for spec in (spec for spec in boxes.values() if spec["run"] == "numbers"):

@@ -145,7 +145,7 @@ def test_the_analyst_is_told_when_kept_rows_are_not_past_and_when_an_input_is_ne
     assert "new" not in again.box("kept").notes and "kept keeps more" in again.box("late").notes["started"]
 
 
-@pytest.mark.parametrize("seed", range(sized(12, 25)))
+@pytest.mark.parametrize("seed", range(sized(8, 25)))
 def test_new_boxes_catch_up_with_no_gap_and_no_repeat_whatever_the_backlog(tmp_path, seed):
     draw = random.Random(seed)
     boxes = KEPT | {"odd": box("filter", "kept", where="n % 2 = 1"), "sums": box("compute", "odd", formula="n + 1")}

@@ -53,7 +53,12 @@ class Progress:
             complain(untold)
             self._told.update(untold)
         self._tell_alerts(snapshot)
-        if snapshot.state.is_over or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS):
+        is_early = snapshot.state is State.RUNNING and snapshot.seconds < 0.05
+        if (
+            snapshot.state.is_over
+            or is_early
+            or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS)
+        ):
             return
         self._shown_at = time.monotonic()
         line = f"{plain(snapshot.activity)[:30]} (slow only the first time)"
