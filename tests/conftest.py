@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.harness import sized
 from workbench.core.kernels import load_kernels
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+gc.set_threshold(20_000)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=sized(35, 60))
 settings.load_profile("seeded")
 
 

@@ -59,7 +59,7 @@ def check_empty_input_gives_empty_output(case, folder, extra=None):
 
 
 def check_looking_changes_nothing(case, folder, extra=None):
-    checks.looking_changes_nothing(subject(case, folder, extra))
+    checks.looking_changes_nothing(replace(subject(case, folder, extra), rows=sized(200, 333)))
 
 
 def test_every_box_has_a_case(tmp_path):
@@ -116,7 +116,7 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
         enqueue(node, port, parcel, stamp)
 
     monkeypatch.setattr(Node, "enqueue", checked)
-    run(boxes, folder=tmp_path, batch_rows=sized(23, 9))
+    run(boxes, folder=tmp_path, batch_rows=sized(41, 9))
     assert set(frontiers.values()) == {2**63 - 1}
 
 

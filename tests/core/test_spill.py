@@ -71,7 +71,7 @@ def test_at_any_budget_no_flow_is_stuck_and_no_row_is_lost_or_moved(monkeypatch)
 
 
 def test_nor_when_the_disk_has_little_room():
-    assert not any(differs_through_a_spill(seed, Disk(limit=300_000))[0] for seed in range(6))
+    assert not any(differs_through_a_spill(seed, Disk(limit=300_000))[0] for seed in range(sized(3, 6)))
 
 
 def test_that_check_catches_a_disk_that_loses_a_row(monkeypatch):

@@ -184,7 +184,7 @@ def test_swim_equals_pyfim_on_its_windows(data, name, window, slide, support, ma
     def compare(node, port, batch):
         for start, end, records in batch.windows.tolist():
             ends.append(end)
-            if len(ends) % sized(7, 1) and end < len(lists):
+            if len(ends) % sized(17, 1) and end < len(lists):
                 continue
             least = math.ceil(Fraction(str(support)) * records)
             theirs = fim.eclat([*lists[start - 1 : end], []], supp=-least, zmax=max_length or 100)

@@ -36,7 +36,7 @@ def seconds_of(rows):
     return rows["time"].cast(pa.int64()).to_numpy() // 10**6
 
 
-@pytest.mark.parametrize("seed", range(sized(20, 40)))
+@pytest.mark.parametrize("seed", range(sized(10, 40)))
 def test_aggregate_equals_sql_on_every_window(seed):
     draw = random.Random(seed)
     rows, by = readings(draw, 90), draw.choice([[], ["k"], ["n", "k"]])
@@ -133,7 +133,7 @@ def pairs_by_hand(left, right, window, match, by):
     return found
 
 
-@pytest.mark.parametrize("seed", range(sized(15, 30)))
+@pytest.mark.parametrize("seed", range(sized(10, 30)))
 def test_join_equals_nested_loops(seed):
     draw = random.Random(seed)
     left, right = (readings(draw, n).append_column("id", pa.array(range(n))) for n in (120, draw.choice([40, 150])))

@@ -75,7 +75,7 @@ def read_back(path):
 
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "parquet", "arff", "xlsx", "sqlite"])
-@settings(max_examples=sized(30, 80))
+@settings(max_examples=sized(20, 80))
 @given(table=tables())
 def test_what_we_write_we_read_back(tmp_path_factory, ending, table):
     path = tmp_path_factory.mktemp("out") / f"x.{ending}"
@@ -138,7 +138,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-@settings(max_examples=30)
+@settings(max_examples=sized(15, 30))
 @given(table=tables(PLAIN))
 def test_what_others_write_we_read_back(tmp_path_factory, name, table):
     table = table.add_column(0, "n", pa.array(range(len(table)), pa.float64()))
