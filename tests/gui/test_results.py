@@ -43,7 +43,8 @@ def test_a_running_flow_shows_rates_queues_progress_and_its_bottleneck(analyst, 
     analyst.wait(
         lambda: boxes["slow"].face.is_bottleneck and arrow.gauge[1] > 0.2 and "min left" in boxes["g"].face.left
     )
-    assert boxes["slow"].face.rate.endswith("k rows/s") and not boxes["g"].face.is_bottleneck
+    analyst.wait(lambda: boxes["slow"].face.rate.endswith("k rows/s"))  # once its first batch is done
+    assert not boxes["g"].face.is_bottleneck
 
     middle = tab.canvas.mapFromScene(arrow.path().pointAtPercent(0.5))
     analyst.qtbot.mouseClick(tab.canvas.viewport(), analyst.left, pos=middle)
