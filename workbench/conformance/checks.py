@@ -18,7 +18,6 @@ from workbench.core.compiler import Plan
 from workbench.core.engine import DEFAULT_BATCH_ROWS, Engine
 
 Everything = dict[str, list[Any]]
-_WHOLE_AND_SINGLY: tuple[dict[str, Any], ...] = ({}, {"batch_rows": 1, "has_backlog": True})
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,8 @@ def same_for_every_k_and_batch_size(subject: Subject) -> bool:
     """Returns whether k had any bearing on the schedule, without which only the batch size was put to the test."""
     expected, k_was_tried = _everything(subject, _run(subject)), True
     _expect(_has_output(expected), "it gave no rows, so there was nothing to compare")
-    few, single = (_everything(subject, _run(subject, rows=subject.single_rows, **it)) for it in _WHOLE_AND_SINGLY)
+    few = expected if subject.single_rows is None else _everything(subject, _run(subject, rows=subject.single_rows))
+    single = _everything(subject, _run(subject, rows=subject.single_rows, batch_rows=1, has_backlog=True))
     _expect_same(single, few, "in batches of 1 at k = 0", "in one batch")
     for k, batch_rows in ((1000, 7), (3, 50), (0, 200)):
         run = _run(subject, k=k, batch_rows=batch_rows, has_backlog=True)

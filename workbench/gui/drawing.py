@@ -41,9 +41,10 @@ def arrows_that_fit(
     end: End, boxes: Iterable[str], flow: Flow, outputs: Outputs, *, is_any: bool = False
 ) -> Iterator[Arrow]:
     """Rare ports count only if it `is_any`."""
-    graph = flow.graph(catalog_of(flow))
+    catalog = catalog_of(flow)
+    graph = flow.graph(catalog)
     for box in boxes:
-        declared = catalog_of(flow).get(flow.boxes[box].run)
+        declared = catalog.get(flow.boxes[box].run)
         ports = (declared.inputs if end.is_output else declared.outputs) if declared else ()
         arrows = (end.arrow_to(box, port.name) for port in ports if is_any or not port.rare)
         yield from (arrow for arrow in arrows if not why_not(arrow, flow, graph, outputs))
@@ -80,23 +81,18 @@ def with_new_box(
 
 def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None:
     """With a box put into an arrow, or None if it is wired already or does not fit there."""
-    declared = catalog_of(flow).get(flow.boxes[box].run)
-    if (
-        not declared
-        or not declared.outputs
-        or any(box in (each.source, each.target) for each in flow.arrows(catalog_of(flow)))
-    ):
+    catalog = catalog_of(flow)
+    declared = catalog.get(flow.boxes[box].run)
+    if not declared or not declared.outputs or any(box in (each.source, each.target) for each in flow.arrows(catalog)):
         return None
     before = next(arrows_that_fit(End(arrow.source, arrow.output, True), [box], flow, outputs), None)
     after = Arrow(box, declared.outputs[0].name, arrow.target, arrow.input)
-    if before is None or why_not(after, flow, flow.graph(catalog_of(flow)), {}):
+    if before is None or why_not(after, flow, flow.graph(catalog), {}):
         return None
     target = flow.boxes[arrow.target]
-    wiring = target.wiring(catalog_of(flow))
-    wiring[arrow.input] = [
-        box if flow.resolve(each, catalog_of(flow)) == arrow[:2] else each for each in wiring[arrow.input]
-    ]
-    return flow.with_box(arrow.target, target.rewired(wiring, catalog_of(flow))).with_arrow(before, catalog_of(flow))
+    wiring = target.wiring(catalog)
+    wiring[arrow.input] = [box if flow.resolve(each, catalog) == arrow[:2] else each for each in wiring[arrow.input]]
+    return flow.with_box(arrow.target, target.rewired(wiring, catalog)).with_arrow(before, catalog)
 
 
 def with_room_for(flow: Flow, box: str) -> Flow:

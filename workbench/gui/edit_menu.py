@@ -118,15 +118,12 @@ class EditMenu(QMenu):
 
     def _offer_boxes(self, at: QPointF | None, end: End | None) -> None:
         document = self._document
-        runs = (
-            document.catalog if end is None else drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
-        )
+        catalog = document.catalog
+        runs = catalog if end is None else drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
         left = WIDTH / 2 if end is None else 0 if end.is_output else WIDTH
         place = None if at is None else (at.x() - left, at.y() - 50)
         prompt = "Add a box" if end is None else f"Add a box {'after' if end.is_output else 'before'} {end.box}"
-        self._pick(
-            prompt, [Option(run, document.catalog[run], partial(self.add_box, run, place, end)) for run in runs], at
-        )
+        self._pick(prompt, [Option(run, catalog[run], partial(self.add_box, run, place, end)) for run in runs], at)
 
     def _wire_selection(self) -> None:
         flow, name, outputs = self._document.flow, self._diagram.selection(), self._document.findings.outputs

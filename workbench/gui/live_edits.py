@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 from operator import is_
 
-from workbench.catalog import catalog_of
 from workbench.core.errors import Problem
 from workbench.core.flow import Flow
 from workbench.core.run import Run
@@ -64,7 +63,8 @@ def _under_old_names(document: Document, ran: Version) -> Version:
     (flow, identities, moves), names = document.version, document.names_in(ran)
     for name in (name for name in flow.boxes if name not in names):
         names[name] = Flow(dict.fromkeys(names.values(), flow.boxes[name])).free_name(name)
-    boxes = {names[name]: spec.after_renaming(names, catalog_of(flow)) for name, spec in flow.boxes.items()}
+    catalog = document.catalog
+    boxes = {names[name]: spec.after_renaming(names, catalog) for name, spec in flow.boxes.items()}
     return Version(replace(flow, boxes=boxes), {names[name]: it for name, it in identities.items()}, moves)
 
 

@@ -3,8 +3,9 @@
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QMenu, QSplitter, QTabWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QMenu, QSplitter, QTabWidget, QWidget
 
+from workbench.gui import theme
 from workbench.gui.banner import Banner
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.controls import Controls, commit_typing
@@ -91,17 +92,19 @@ class FlowTab(QWidget):
             super().keyPressEvent(event)
 
     def _arrange(self) -> None:
-        self._boxes = _stack(QWidget(), (self.box_list.search, 0), (self.box_list, 1), (self.box_list.help, 0))
+        self._boxes = theme.stack(QWidget(), (self.box_list.search, 0), (self.box_list, 1), (self.box_list.help, 0))
         self.views = QTabWidget(documentMode=True, tabPosition=QTabWidget.TabPosition.South)
         self.views.addTab(self.canvas, "Canvas")
         self.views.addTab(self.text, "Text")
         self.views.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        drawing = _stack(QWidget(), (self.views, 1), (self.text.banner, 0), (self.types.banner, 0), (self.banner, 0))
+        drawing = theme.stack(
+            QWidget(), (self.views, 1), (self.text.banner, 0), (self.types.banner, 0), (self.banner, 0)
+        )
         middle = _split(Qt.Orientation.Vertical, (drawing, 355, 1), (self.charts, 250, 1))
         side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self.results, 340, 1))
         self._columns = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (middle, 820, 1), (side, 355, 0))
         self._usual_sizes = self._columns.sizes()
-        _stack(self, (self.controls, 0), (self._columns, 1))
+        theme.stack(self, (self.controls, 0), (self._columns, 1))
 
     def _enlarge(self, is_large: bool) -> None:
         """The result takes the room of all but a strip of the canvas, on which to pick another box."""
@@ -157,12 +160,3 @@ def _split(orientation: Qt.Orientation, *parts: tuple[QWidget, int, int]) -> QSp
         splitter.setStretchFactor(index, stretch)
     splitter.setSizes([size for _, size, _ in parts])
     return splitter
-
-
-def _stack(whole: QWidget, *parts: tuple[QWidget, int]) -> QWidget:
-    column = QVBoxLayout(whole)
-    column.setContentsMargins(0, 0, 0, 0)
-    column.setSpacing(0)
-    for widget, stretch in parts:
-        column.addWidget(widget, stretch)
-    return whole

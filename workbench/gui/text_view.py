@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
 from workbench.catalog import catalog_of
 from workbench.core.sql_tokens import ClauseError
@@ -14,7 +14,7 @@ from workbench.gui.banner import Banner
 from workbench.gui.code_edit import CodeEdit
 from workbench.gui.controls import Controls
 from workbench.gui.document import Document
-from workbench.lang.cursor import place
+from workbench.lang.cursor import located
 from workbench.lang.locating import problem_offset
 from workbench.lang.reading import Read, read_text
 
@@ -44,11 +44,7 @@ class TextView(QWidget):
         self.status = theme.label(role=theme.MUTED, points=-1)
         self.status.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self.status.setContentsMargins(8, 3, 8, 3)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addWidget(self.code, 1)
-        column.addWidget(self.status)
+        theme.stack(self, (self.code, 1), (self.status, 0))
         self.setFocusProxy(self.code)
         self.banner.say("")
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
@@ -139,7 +135,7 @@ class TextView(QWidget):
                     errors[problem_offset(problem, self._read, text)] = str(problem)
         if text == self.code.text():
             self.code.mark(errors)
-        said = ["line {}, column {}: {}".format(*place(text, at), errors[at]) for at in sorted(errors)]
+        said = [located(ClauseError(errors[at], at), text) for at in sorted(errors)]
         document.draft_error = said[0] if self._error is not None and self._is_typed else ""
         if document.draft_error:
             self.banner.say(f"The text is not applied: {said[0]}", is_error=True, offer=("Discard it", self._discard))

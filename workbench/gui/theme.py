@@ -11,7 +11,7 @@ from pathlib import Path
 import qtawesome
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
-from PySide6.QtWidgets import QApplication, QLabel, QToolButton
+from PySide6.QtWidgets import QApplication, QLabel, QToolButton, QVBoxLayout, QWidget
 
 from workbench.core.views import CHANGE_COLOUR, COLOURS
 from workbench.gui.storage.places import settings
@@ -164,6 +164,15 @@ def label(text: str = "", role: Role = TEXT, *, bold: bool = False, wraps: bool 
     font.setPointSizeF(font.pointSizeF() + points)
     made.setFont(font)
     return made
+
+
+def stack(whole: QWidget, *parts: tuple[QWidget, int]) -> QWidget:
+    column = QVBoxLayout(whole)
+    column.setContentsMargins(0, 0, 0, 0)
+    column.setSpacing(0)
+    for widget, stretch in parts:
+        column.addWidget(widget, stretch)
+    return whole
 
 
 def tip(text: str) -> str:

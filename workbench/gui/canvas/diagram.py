@@ -164,12 +164,13 @@ class Diagram(QGraphicsScene):
     def _redraw_boxes(self, arrows: list[Arrow]) -> None:
         """Ports that are wired but not declared are drawn too, so that a wrong arrow can be seen and deleted."""
         flow, old, self.boxes = self._document.flow, self.boxes, {}
+        catalog = self._document.catalog
         wired_in, wired_out = defaultdict(list), defaultdict(list)
         for arrow in arrows:
             wired_in[arrow.target].append(arrow.input)
             wired_out[arrow.source].append(arrow.output)
         for name, spec in flow.boxes.items():
-            kind, box = self._document.catalog.get(spec.run), old.get(name)
+            kind, box = catalog.get(spec.run), old.get(name)
             declared = (kind.inputs, kind.outputs) if kind else ((), ())
             folded = {port.name for side in declared for port in side if port.rare}
             folded -= {*wired_in[name], *wired_out[name]}

@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
-    QVBoxLayout,
     QWidget,
 )
 
@@ -252,11 +251,7 @@ class Settings(QWidget):
         self._area.setWidget(self.form)
         self.help = theme.label(role=theme.MUTED, points=-1)
         self.help.setContentsMargins(9, 2, 9, 2)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addWidget(self._area, 1)
-        column.addWidget(self.help)
+        theme.stack(self, (self._area, 1), (self.help, 0))
         self.help.hide()
         document.checked.connect(self._refresh)
         application = QApplication.instance()
