@@ -16,6 +16,7 @@ from workbench.conformance import checks
 from workbench.core.batch import numbered
 from workbench.core.box import Box, Port, Source
 from workbench.core.engine import Engine
+from workbench.core.errors import FlowError
 from workbench.core.node import Node
 from workbench.core.params import Params, describe
 from workbench.sharing.tables import save_table
@@ -27,9 +28,10 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
 def written(path):
-    """Alerts say when they were sent."""
+    """Alerts say when they were sent, and a history begins a new file at each run."""
     if path.is_dir():
-        return repr([pq.read_table(each).to_pylist() for each in path.glob("archive/*")]).strip("[]")
+        rows = [row for each in path.glob("archive/*") for row in pq.read_table(each).to_pylist()]
+        return repr(sorted(rows, key=lambda row: row["row"])).strip("[]")
     return re.sub(rb"(?m)^20\d\d-.*?,", b"", path.read_bytes())
 
 
@@ -62,6 +64,11 @@ def check_looking_changes_nothing(case, folder, extra=None):
     checks.looking_changes_nothing(replace(subject(case, folder, extra), rows=sized(200, 333)))
 
 
+def check_resuming_changes_nothing(case, folder, extra=None):
+    once = case(333, folder)  # a case clears its folder
+    checks.resuming_changes_nothing(subject(lambda rows, folder: once, folder, extra))
+
+
 def test_every_box_has_a_case(tmp_path):
     assert {case(10, tmp_path)["it"]["run"] for case in CASES.values()} == set(CATALOG) - FEEDS
 
@@ -89,6 +96,15 @@ def test_empty_input_gives_empty_output(case, tmp_path):
 @every_case
 def test_looking_at_a_box_changes_nothing(case, tmp_path):
     check_looking_changes_nothing(case, tmp_path)
+
+
+@every_case
+def test_a_box_resumes_as_if_nothing_had_happened(case, tmp_path):
+    if case(10, tmp_path)["it"]["run"] == "river":
+        with pytest.raises(FlowError, match="it: cannot be saved in a checkpoint, since a River model"):
+            check_resuming_changes_nothing(case, tmp_path)
+    else:
+        check_resuming_changes_nothing(case, tmp_path)
 
 
 @every_case
@@ -189,6 +205,14 @@ class Shy(Faulty):
         return ""
 
 
+class Forgetful(Faulty):
+    unsaved = ("kept",)
+
+    def process(self, arrived):
+        batch, self.kept = arrived["rows"], [*self.kept, *arrived["rows"].position]
+        return {"rows": batch.keep(np.arange(len(self.kept))[-len(batch) :] % 7 == 0)}
+
+
 @pytest.mark.parametrize(
     ("check", "faulty"),
     [
@@ -197,6 +221,7 @@ class Shy(Faulty):
         (check_memory_levels_off, Hoarder),
         (check_empty_input_gives_empty_output, Inventor),
         (check_looking_changes_nothing, Shy),
+        (check_resuming_changes_nothing, Forgetful),
     ],
 )
 def test_each_check_catches_a_box_that_breaks_its_promise(check, faulty, tmp_path):

@@ -2,4 +2,5 @@ import sys
 
 from workbench.cli.main import main
 
-sys.exit(main())
+if __name__ == "__main__":  # a local cluster's processes import this too
+    sys.exit(main())

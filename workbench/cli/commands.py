@@ -1,26 +1,26 @@
 """`workbench run`, `check` and `convert`."""
 
-import json
+import itertools
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.cli import terminal
-from workbench.cli.terminal import complain
+from workbench.cli import records, terminal
 from workbench.core.compiler import compile_flow
-from workbench.core.engine import DEFAULT_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
 from workbench.core.figures import count
-from workbench.core.files import Replacement, same_file
+from workbench.core.files import same_file
 from workbench.core.flow import Flow, starts_from_flow
 from workbench.core.params import describe
-from workbench.core.run import Run, report
-from workbench.core.snapshot import State
+from workbench.core.run import Run
+from workbench.core.snapshot import Snapshot, State
+from workbench.distributed import new_run
 from workbench.sharing.page import OUTPUT_ROWS, page
 
 DONE, FAILED, WRONG = range(3)
@@ -69,59 +69,51 @@ def check(flow: Flow) -> int:
     return DONE
 
 
-def run(
-    flow: Flow,
-    *,
-    batch_rows: int = DEFAULT_BATCH_ROWS,
-    report_path: Path | None = None,
-    page_path: Path | None = None,
-) -> int:
-    runner = Run(flow, catalog_of(flow), batch_rows=batch_rows, kept_rows=OUTPUT_ROWS if page_path else 0)
-    if report_path and page_path and same_file(report_path, page_path):
-        raise FlowError("--report and --html need different files")
-    with ExitStack() as drafts:
-        figures = report_path and _begin("--report", report_path, flow, drafts)
-        results = page_path and _begin("--html", page_path, flow, drafts)
-        with _stopping_on_signals(runner), terminal.Progress() as progress:
-            last = runner.execute(progress.show)
-        if last.state is State.REFUSED:
-            return WRONG
-        is_whole = not last.problems and (last.state is State.DONE or runner.is_open_ended)
-        if figures and not last.problems:
-            is_whole &= _publish(figures, json.dumps(report(last), indent=2).encode() + b"\n")
-        if results and last.problems and results.target.exists():
-            print(terminal.plain(f"The run failed, so {page_path} was not replaced."), file=sys.stderr)
-        elif results:
-            is_whole &= _publish(results, page(flow, last))
+class Records(NamedTuple):
+    report: Path | None = None
+    html: Path | None = None
+    log: Path | None = None
+    log_bytes: int = records.LOG_BYTES
+
+
+def run(flow: Flow, kept: Records = Records(), *, cluster: str | None = None, **options: Any) -> int:  # noqa: B008
+    """`options` are those of a `Run`."""
+    runner = new_run(flow, catalog_of(flow), cluster, kept_rows=OUTPUT_ROWS if kept.html else 0, **options)
+    _check_records(kept, flow, is_here=cluster is None)
+    report = records.Report(kept.report) if kept.report else None
+    log = records.Log(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
+    with _stopping_on_signals(runner), terminal.Progress() as progress, closing(log) if log else nullcontext():
+
+        def show(snapshot: Snapshot) -> None:
+            for each in filter(None, (progress, report, log)):
+                each.show(snapshot)
+
+        last = runner.execute(show)
+    if last.unresumable:
+        print("With --afresh, the run starts from the beginning and the checkpoints are discarded.", file=sys.stderr)
+    if last.state is State.REFUSED:
+        return WRONG
+    is_whole = not last.problems and (last.state is State.DONE or runner.is_open_ended)
+    is_whole &= report.end(last) if report else True
+    if kept.html and last.problems and kept.html.exists():
+        print(terminal.plain(f"The run failed, so {kept.html} was not replaced."), file=sys.stderr)
+    elif kept.html:
+        is_whole &= records.publish(kept.html, page(flow, last))
     terminal.summarise(last, flow.terms.respond_within_ms)
     return DONE if is_whole else FAILED
 
 
-def _begin(option: str, path: Path, flow: Flow, drafts: ExitStack) -> Replacement:
-    """Find out before the run, not after it, that a file cannot be written."""
-    boxes = compile_flow(flow, catalog_of(flow)).checked().known.values()
-    used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
-    if used or any(box.would_read(path.resolve()) for box in boxes) or documents.looks_like_flow(path):
-        raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
-    if path.exists() and not path.is_file():
-        raise FlowError(f"cannot write {path}: it is not a file")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = Replacement(path)
-    except OSError as error:
-        raise FlowError(f"cannot write {path}: {error.strerror}") from None
-    drafts.callback(draft.discard)
-    return draft
-
-
-def _publish(draft: Replacement, data: bytes) -> bool:
-    try:
-        draft.file.write(data)
-        draft.publish()
-    except OSError as error:
-        complain([f"cannot write {draft.target}: {error.strerror}"])
-        return False
-    return True
+def _check_records(kept: Records, flow: Flow, *, is_here: bool) -> None:
+    """On a cluster, a source's files need not be on this machine."""
+    paths = {f"--{name}": path for name, path in kept._asdict().items() if isinstance(path, Path)}
+    for one, other in itertools.combinations(paths, 2):
+        if same_file(paths[one], paths[other]):
+            raise FlowError(f"{one} and {other} need different files")
+    if paths:
+        plan = compile_flow(flow, catalog_of(flow))
+        boxes = list((plan.checked() if is_here else plan).known.values())
+        for option, path in paths.items():
+            records.check_path(option, path, boxes)
 
 
 @contextmanager

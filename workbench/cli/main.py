@@ -14,12 +14,16 @@ from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.cli import commands, reference
 from workbench.cli.commands import WRONG
+from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
+from workbench.core.checkpoints.checkpointer import DEFAULT_SECONDS, Checkpoints
+from workbench.core.checkpoints.store import DEFAULT_QUOTA
 from workbench.core.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, suggest
-from workbench.core.figures import parse_size
+from workbench.core.figures import parse_duration, parse_size
 from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
 from workbench.core.run import is_box_at_work
+from workbench.core.spill import MAX_SPILL_BYTES
 from workbench.gui.display import why_no_window
 from workbench.plugins import discovery
 from workbench.schema import flow_schema
@@ -77,10 +81,21 @@ def _dispatch(arguments: list[str]) -> int:
     )
     return commands.run(
         replace(flow, terms=terms),
+        commands.Records(options.report, options.html, options.log, options.log_size),
+        cluster=options.cluster,
         batch_rows=options.batch,
-        report_path=options.report,
-        page_path=options.html,
+        checkpoints=_checkpoints(options),
+        spill=options.spill,
     )
+
+
+def _checkpoints(options: argparse.Namespace) -> Checkpoints | None:
+    if options.checkpoint is None:
+        for name in (name for name in ("checkpoint_every", "checkpoint_quota", "afresh") if getattr(options, name)):
+            raise FlowError(f"--{name.replace('_', '-')} needs --checkpoint")
+        return None
+    seconds, quota = options.checkpoint_every or DEFAULT_SECONDS, options.checkpoint_quota or DEFAULT_QUOTA
+    return Checkpoints(options.checkpoint, seconds, quota, options.afresh)
 
 
 def _plugin_folders(arguments: list[str]) -> tuple[list[Path], list[str]]:
@@ -152,6 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--shed", action=argparse.BooleanOptionalAction, help="sample rows when the flow cannot keep up")
     run.add_argument("--report", type=Path, metavar="FILE", help="write the run's figures there, as JSON")
     run.add_argument("--html", type=Path, metavar="FILE", help="write the run's charts and results there, as one page")
+    _add_unattended(run)
     subparsers.add_parser("boxes", help="list the boxes, or describe one").add_argument(
         "name", nargs="?", metavar="NAME"
     )
@@ -160,6 +176,24 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write: .json or .mmdl")
     subparsers.add_parser("schema", help="print a JSON Schema for flow files")
     return parser
+
+
+def _add_unattended(run: argparse.ArgumentParser) -> None:
+    add = run.add_argument_group("unattended, and on several machines").add_argument
+    add("--checkpoint", type=Path, metavar="DIR", help="save checkpoints there, and resume if it holds one")
+    add("--checkpoint-every", type=_duration, metavar="TIME", help="as 10s, the default, or 5min")
+    add("--checkpoint-quota", type=_size, metavar="SIZE", help="the most disk that checkpoints may take (10GB)")
+    add("--afresh", action="store_true", help="discard the checkpoints in DIR, and start from the beginning")
+    add("--spill", type=_size, default=MAX_SPILL_BYTES, metavar="SIZE", help="the most disk for queues (20GB)")
+    add("--log", type=Path, metavar="FILE", help=f"add events and figures to this file, and rotate it over {LOG_FILES}")
+    add("--log-size", type=_size, default=LOG_BYTES, metavar="SIZE", help="of each log file (10MB)")
+    add("--cluster", metavar="local:N|ADDRESS", help="run on N new Dask workers, or on those of a Dask scheduler")
+
+
+def _duration(text: str) -> float:
+    if not (seconds := parse_duration(text) or parse_duration(f"{text} s")):
+        raise argparse.ArgumentTypeError(f"must be a time such as 10s or 5min, not {text}")
+    return seconds
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:

@@ -14,7 +14,7 @@ from workbench.core.views import Table
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _FOLDED_WIDTH = 8, 8, 22
 _RULE_COLUMNS = ("change", "rule", "confidence", "lift", "support", "count")
-_LOG_SECONDS = 2.0
+_LOG_SECONDS, _LONGEST_LOG_SECONDS = 2.0, 600.0
 
 
 def plain(text: str) -> str:
@@ -27,13 +27,13 @@ def complain(problems: Iterable[Problem | str]) -> None:
 
 
 class Progress:
-    """One line on standard error that is rewritten in a terminal, or a line every two seconds in a log."""
+    """One line on standard error that is rewritten in a terminal. In a log, lines come ever less often."""
 
     def __init__(self) -> None:
         self._is_live = sys.stderr.isatty()
-        self._shown_at = time.monotonic()
+        self._shown_at = self._began = time.monotonic()
         self._width = 0
-        self._told: set[Problem] = set()
+        self._told: set[Problem | str] = set()
         self._alerts = 0
 
     def __enter__(self) -> "Progress":
@@ -52,26 +52,18 @@ class Progress:
             self._erase()
             complain(untold)
             self._told.update(untold)
+        for remark in (remark for remark in snapshot.remarks if remark not in self._told):
+            self._erase()
+            print(plain(remark), file=sys.stderr, flush=True)
+            self._told.add(remark)
         self._tell_alerts(snapshot)
+        pause = min(max(_LOG_SECONDS, (self._shown_at - self._began) / 30), _LONGEST_LOG_SECONDS)
         is_early = snapshot.state is State.RUNNING and snapshot.seconds < 0.05
-        if (
-            snapshot.state.is_over
-            or is_early
-            or not (self._is_live or time.monotonic() - self._shown_at >= _LOG_SECONDS)
-        ):
+        if snapshot.state.is_over or is_early or not (self._is_live or time.monotonic() - self._shown_at >= pause):
             return
         self._shown_at = time.monotonic()
-        line = f"{plain(snapshot.activity)[:30]} (slow only the first time)"
-        if snapshot.state is not State.PREPARING:
-            queued = figures.size(snapshot.memory["queues"][-1, 1])
-            response = figures.duration(snapshot.response_ms["mean"] / 1000)
-            line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
-            if (on_disk := snapshot.memory.get("on disk")) is not None and on_disk[-1, 1]:
-                line += f", {figures.size(on_disk[-1, 1])} on disk"
-            line += f", {snapshot.why_full}" * bool(snapshot.why_full) + ", shedding" * snapshot.is_shedding
-            if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
-                line += f", {figures.time_left(max(left))}"
-            line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
+        line = f"{plain(snapshot.activity)[:30]}{' (slow only the first time)' * ('prepar' in snapshot.activity)}"
+        line = line if snapshot.state is State.PREPARING else status(snapshot)
         if self._is_live:
             line = line[: shutil.get_terminal_size().columns - 1]
             self._width = max(self._width, len(line))
@@ -88,6 +80,20 @@ class Progress:
             self._alerts = alert.number
 
 
+def status(snapshot: Snapshot) -> str:
+    """Of a run that is under way."""
+    queued = figures.size(snapshot.memory["queues"][-1, 1])
+    response = figures.duration(snapshot.response_ms["mean"] / 1000)
+    line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
+    if (on_disk := snapshot.memory.get("on disk")) is not None and on_disk[-1, 1]:
+        line += f", {figures.size(on_disk[-1, 1])} on disk"
+    line += f", {snapshot.why_full}" * bool(snapshot.why_full) + ", shedding" * snapshot.is_shedding
+    if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
+        line += f", {figures.time_left(max(left))}"
+    line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
+    return line + f"; {snapshot.activity}" * bool(snapshot.activity)
+
+
 def summarise(last: Snapshot, within_ms: int | None) -> None:
     for name, status in last.boxes.items():
         if status.phase in (Phase.FAILED, Phase.HALTED):
@@ -102,7 +108,7 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
     for name in last.waiting:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
-        print("Stopped.")
+        print("Stopped." + " The same command goes on from the checkpoint." * (last.saved_at is not None))
     if last.peak_spill_bytes:
         print(f"The queues reached their budget, and up to {figures.size(last.peak_spill_bytes)} waited on disk.")
     elif last.reached_budget:

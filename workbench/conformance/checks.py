@@ -1,7 +1,9 @@
 """The checks. Each raises AssertionError if the box breaks its promise."""
 
 import gc
+import shutil
 import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.conformance.bench import Clock, Recording, drive
+from workbench.conformance.crashes import Story
 from workbench.core.batch import Batch
 from workbench.core.box import Source
 from workbench.core.compiler import Plan
@@ -108,6 +111,24 @@ def looking_changes_nothing(subject: Subject) -> None:
     box = watched.box(subject.box)
     drive(watched.engine, after_step=lambda: (box.views(), box.summary(), box.state_bytes()))
     _expect_same(_everything(subject, watched), expected, "when it is looked at", "when it is not")
+
+
+def resuming_changes_nothing(subject: Subject) -> None:
+    """It crashes twice, each time some steps after a checkpoint, and is run once more after it has ended."""
+    expected = _everything(subject, whole := _run(subject, batch_rows=50))
+    summary, rows = whole.box(subject.box).summary(), whole.engine.rows
+    for path in whole.box(subject.box).writes:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        story = Story(lambda: subject.plan(subject.rows, {}), Path(folder))
+        story.run(batch_rows=29, saves_at=0.3 * rows, crashes_at=0.5 * rows)
+        story.run(batch_rows=50, saves_at=0.7 * rows, crashes_at=0.85 * rows)
+        for how in ("after two crashes", "when a finished run is resumed"):
+            run = story.run(batch_rows=50)
+            _expect_same(_everything(subject, run), expected, how, "in an unbroken run")
+    box = run.box(subject.box)
+    _expect(isinstance(box.views(), list), "after a resume it cannot be shown")
+    _expect(box.writes or box.summary() == summary, f'it says "{box.summary()}" after a resume, not "{summary}"')
 
 
 def _run(

@@ -5,6 +5,8 @@ in `streams`; it is quick, changes nothing, and runs at every edit of a flow. `o
 
 What a box emits must not depend on how its input is cut into batches. It never sleeps, touches a widget or changes a
 batch that it was given. All its methods but `interrupt` are called on one thread.
+
+A run that resumes calls `open`, then `restore` with what `snapshot` gave, and then `go_on`.
 """
 
 import sys
@@ -19,6 +21,7 @@ from workbench.core.errors import BoxError
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import Pace, PacedParams
 from workbench.core.params import Params, with_start_from
+from workbench.core.restorable import Recovery, Restorable, Saved
 from workbench.core.views import Table, View
 
 P = TypeVar("P", bound=Params)
@@ -137,15 +140,19 @@ def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row:
 
 
 class Ending(StrEnum):
-    """A run is `flawed` for a box whose own branch was sound, when another branch has failed."""
+    """A run is `flawed` for a box whose own branch was sound, when another branch has failed.
+
+    One that is `suspended` leaves its files as they are, for a box that goes on from a checkpoint.
+    """
 
     DONE = "done"
     STOPPED = "stopped"
     FLAWED = "flawed"
     FAILED = "failed"
+    SUSPENDED = "suspended"
 
 
-class Box(Generic[P]):
+class Box(Restorable, Generic[P]):
     """An operator. The first line of a subclass's docstring is its help in the palette; the rest is its reference."""
 
     name: ClassVar[str]
@@ -178,6 +185,14 @@ class Box(Generic[P]):
 
     With 0 it treats each row by itself, so its input is sampled only as far as its readers all allow.
     """
+
+    follows_its_stream: ClassVar[bool] = False
+    """On a cluster, it runs where its rows arrive."""
+    recovery: Recovery | None = None
+    unsaved: ClassVar[tuple[str, ...]] = (
+        *("params", "site", "streams", "order", "extra_inputs", "reads", "writes", "table", "uses", "link", "guesses"),
+        *("choices", "notes", "is_cut_short", "alert", "wake", "recovery", "closes_first", "is_networked"),
+    )
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -223,6 +238,16 @@ class Box(Generic[P]):
         package = cls.__module__.rpartition(".")[0]
         load_kernels(*[module for module in list(sys.modules) if module.startswith(package + ".")])
 
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        """Those that may change between a checkpoint and the run that resumes from it."""
+        return {"weight"} if cls.sensitivity else set()
+
+    @classmethod
+    def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
+        """With these parameters, if that is known beforehand."""
+        return ""
+
     def would_read(self, path: Path) -> bool:
         """Whether a file at this resolved path would be read, beyond those in `reads`."""
         return False
@@ -239,6 +264,20 @@ class Box(Generic[P]):
 
     def open(self) -> None:
         """Allocate state, load kernels and open files."""
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"told": self.notes.copy()}
+
+    def restore(self, saved: Saved) -> None:
+        self.notes |= saved.pop("told")
+        super().restore(saved)
+
+    def go_on(self) -> None:
+        """Every box has been restored, so it may now undo what it wrote after the checkpoint, or start to listen."""
+
+    def extent(self) -> int | None:
+        """How much there is now of an output that others may add to, by which to tell that they have."""
+        return None
 
     def process(self, arrived: Batches) -> Output:
         """Take rows. When several ports have some, take them in the `row` sense of `self.order`."""
@@ -290,6 +329,17 @@ class Source(Box[P]):
     """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
     wake: Callable[[], None] = staticmethod(lambda: None)
     """Any thread may call this to rouse an idle engine."""
+
+    unsaved: ClassVar[tuple[str, ...]] = ("endless", "live", "pushes")
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return set(PacedParams.model_fields)
+
+    @property
+    def can_replay(self) -> bool:
+        """After a resume, it gives again the rows that followed the checkpoint."""
+        return not self.live
 
     @property
     def pacing(self) -> PacedParams:

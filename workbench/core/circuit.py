@@ -26,10 +26,11 @@ from workbench.core.revision import Revision
 class Circuit:
     """`nodes` has the boxes of the plan that could be built, and `working` those and the ones that are retiring.
 
-    Each box opens within `opening`, which is told its node too, unless it is a sentry.
+    Each box opens within `opening`, which is told its node too, unless it is a sentry. Those that are
+    `caught_up` had the past before a checkpoint.
     """
 
-    def __init__(self, plan: Plan, queues: Queues, intake: Intake) -> None:
+    def __init__(self, plan: Plan, queues: Queues, intake: Intake, now: float, caught_up: set[str]) -> None:
         self.opening: Callable[[Box[Any], Node | None], AbstractContextManager[object]] = _unguarded
         self.plan = plan
         self.nodes: dict[str, Node] = {}
@@ -43,7 +44,12 @@ class Circuit:
         self._written: set[Target] = set()
         self._by_edit: set[str] = set()
         self._catch_ups: list[CatchUp] = []
-        self._add_nodes(0.0)
+        self._caught_up = caught_up
+        self._add_nodes(now)
+
+    @property
+    def is_changing(self) -> bool:
+        return any(node.is_retiring or node.awaits for node in self.working)
 
     @property
     def catching_up(self) -> set[str]:
@@ -60,7 +66,7 @@ class Circuit:
 
     def close(self, ending: Ending, busy: Node | None) -> None:
         """If one box fails to, the rest are told that the run has failed. One that is still `busy` is left alone."""
-        ending = Ending.FLAWED if self.failures and ending is not Ending.FAILED else ending
+        ending = Ending.FLAWED if self.failures and ending not in (Ending.FAILED, Ending.SUSPENDED) else ending
         for node in sorted(self.opened, key=lambda node: not node.box.closes_first):
             if not self._close(node, ending):
                 ending = Ending.FAILED
@@ -96,6 +102,7 @@ class Circuit:
         self._start(self._add_nodes(now))
 
     def apply(self, revision: Revision, now: float) -> None:
+        self._caught_up = set()
         self._by_edit |= revision.plan.flow.boxes.keys() - revision.kept.keys() - self.plan.waiting.keys()
         old, self.plan, self._edits = dict(self.nodes), revision.plan, self._edits + 1
         halted = {name for name in old if name in self.plan.given_up}
@@ -252,7 +259,7 @@ class Circuit:
             node.rank = rank
             if is_new or rewire:
                 self._hook(node)
-            for port, route in plan.routes.get(name, {}).items() if is_new else ():
+            for port, route in plan.routes.get(name, {}).items() if is_new and node.shut else ():
                 way = [(self.nodes[box], output) for box, output in route.outputs]
                 self._catch_ups.append(CatchUp(node, port, way, route.past, self._enlist, self.fail))
         self._intake.hold_for(plan)
@@ -263,7 +270,7 @@ class Circuit:
         merge = Merge(box.order, list(self.plan.wiring[name]), self._queues)
         node = self.nodes[name] = Node(name, box, next(self._indexes), merge, self._queues)
         node.awaits = next((each for each in reversed(self.working) if each.name == name), None)
-        node.shut = set(self.plan.routes.get(name, ()))
+        node.shut, node.arrived = set(() if name in self._caught_up else self.plan.routes.get(name, ())), now
         if self.plan.marks and box.sensitivity:
             node.marks = {port: self.plan.stream(name, port).schema.field(0) for port in box.streams}
         self.working.append(node)

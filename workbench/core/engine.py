@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from workbench.core import figures
 from workbench.core.batch import END, Batch
@@ -48,6 +48,22 @@ class Alert(NamedTuple):
     text: str
 
 
+class Origin(Protocol):
+    """What a run that saves checkpoints starts from."""
+
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def caught_up(self) -> set[str]: ...
+
+    def tell(self, node: Node) -> None:
+        """Its box is about to open."""
+
+
 class Abandoned(BaseException):
     """Raised on the engine's thread when a box returns to it after `abandon`."""
 
@@ -78,6 +94,7 @@ class Engine:
         disk: Disk | None = None,
         clock: Callable[[], float] = time.perf_counter,
         wake: Callable[[], None] = lambda: None,
+        origin: Origin | None = None,
     ) -> None:
         self.queues = Queues(memory, disk)
         self.shedder = Shedder()
@@ -86,25 +103,37 @@ class Engine:
         """Told when each read from a source was due, how long it took, and what it gave."""
         self.response = ResponseTimes()
         self.alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
-        self.rows = 0
+        self.before_work: Callable[[Node], None] | None = None
+        self.at_end: Callable[[Node], None] | None = None
+        """It is told of a source that has no more rows, and must see to `end_source`."""
+        self.rows, self.began = (origin.rows, origin.seconds) if origin else (0, 0.0)
+        self.arrivals = 0
+        self.has_begun = bool(origin and origin.caught_up)
         self.reached_budget = False
-        self.last_active = 0.0
+        self.last_active = self.began
         self.abandoned: Node | None = None
         self._clock, self._wake = clock, wake
-        self._origin = clock()
-        self._arrivals = 0
+        self._origin, self._zero = origin, clock() - self.began
         self._ticked_at = 0.0
         self._inside: Node | None = None
         self._door = threading.Lock()
         self._intake = Intake(batch_rows, self.queues)
-        self._circuit = Circuit(plan.checked(), self.queues, self._intake)
+        self._circuit = Circuit(
+            plan.checked(), self.queues, self._intake, self.began, origin.caught_up if origin else set()
+        )
         self.nodes = self._circuit.nodes
         self.scheduler = Scheduler(self._circuit.working, k, policy)
 
     @property
     def now(self) -> float:
         """Seconds since the run began."""
-        return self._clock() - self._origin
+        return self._clock() - self._zero
+
+    @property
+    def is_settled(self) -> bool:
+        """No box has failed, is being replaced or is on its way through the past, so there can be a checkpoint."""
+        circuit = self._circuit
+        return not (circuit.failures or circuit.is_changing or (self.has_begun and circuit.catching_up))
 
     @property
     def plan(self) -> Plan:
@@ -134,13 +163,41 @@ class Engine:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
         self._circuit.opening = self._opening
         yield from self._circuit.open()
-        self._origin = self._clock()
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        """Before the first step, so that no row is late for what was done to prepare."""
+        self._zero = self._clock() - self.began
+
+    def settle(self) -> None:
+        """Build and open the boxes whose input columns have become known."""
+        self._circuit.settle(self.now if self.arrivals else self.began)
+
+    def shut_intake(self, is_shut: bool = True) -> None:
+        self._intake.is_shut = is_shut
+
+    def forget_source(self, node: Node) -> None:
+        self._intake.remove(node)
+        if not node.box.streams:
+            self.plan.silent.add(node.name)
+
+    def end_source(self, node: Node) -> None:
+        self.arrivals += 1
+        node.frontiers, node.is_finished = dict.fromkeys(node.frontiers, END), True
+        node.stamp = (self.arrivals,)
+        self.forget_source(node)
+        self._emit(node, {}, node.arrived)
+        if not node.box.streams:
+            self.settle()
+        if node.is_retiring:
+            self._circuit.retire(node)
 
     def step(self) -> float | None:
         """Take in the rows that are due and do one piece of work.
 
         Returns how many seconds there will be nothing to do, or None when the run is complete.
         """
+        self.has_begun = True
         try:
             return self._step()
         except _Failure as failure:
@@ -175,6 +232,7 @@ class Engine:
     def close(self, ending: Ending) -> None:
         """Close every box that is open."""
         self._circuit.close(ending, self.abandoned)
+        self.before_work = self.at_end = self._origin = None
         self.listeners.clear()
         self.arrival_listeners.clear()
         self.queues.close()
@@ -204,6 +262,8 @@ class Engine:
             self.shedder.update(self.nodes.values(), now, reached)
         if head is not None:
             node = self.scheduler.choose(head)
+            if self.before_work is not None:
+                self.before_work(node)
             key = node.key
             assert key is not None
             seconds = self._work(node)
@@ -222,6 +282,8 @@ class Engine:
             self.alerts.append(Alert(self.alerts[-1].number + 1 if self.alerts else 1, self.now, box.site.name, text))
 
         box.alert = alert
+        if self._origin is not None and node is not None:
+            self._origin.tell(node)
         if isinstance(box, Source):
             box.wake = self._wake
         return nullcontext() if node is None else self._within(node)
@@ -272,8 +334,8 @@ class Engine:
         with _blame(node), self._within(node):
             output = None if feed.due(began) > feed.ends_at else source.read(pace.rows)
         seconds = self._charge(node, began)
-        self._arrivals += 1
-        node.stamp, node.is_paced = (self._arrivals,), feed.is_paced
+        self.arrivals += 1
+        node.stamp, node.is_paced = (self.arrivals,), feed.is_paced
         due = node.arrived = min(feed.due(began), began)
         if output is not None:
             rows = sum(map(len, output.values()))
@@ -291,16 +353,8 @@ class Engine:
             self._ask(feed, self.last_active)
             feed.rests_until = began + pace.tick if source.pushes and feed.ready > began else 0.0
         if node.name not in self.halted and (output is None or source.is_spent):
-            self._arrivals += 1
-            node.frontiers, node.is_finished = dict.fromkeys(node.frontiers, END), True
-            node.stamp = (self._arrivals,)
             self._intake.remove(node)
-            self._emit(node, {}, due)
-            if not source.streams:
-                self.plan.silent.add(node.name)
-                self._circuit.settle(began)
-            if node.is_retiring:
-                self._circuit.retire(node)
+            (self.end_source if self.at_end is None or node.is_retiring else self.at_end)(node)
         self._keep_budget()
         self.reached_budget |= feed.is_paced and source.can_wait and self.queues.is_crowded
 
@@ -344,6 +398,7 @@ class Engine:
                 batch = None
             if batch is not None:
                 node.meter.rows_out += 0 if index else len(batch)
+                node.batches_out[port] += 1
                 for listener in self.listeners:
                     listener(node, port, batch)
             if readers and (batch is not None or node.job is None):

@@ -49,11 +49,11 @@ def same_file(one: Path, other: Path) -> bool:
     return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
 
 
-def draft_beside(target: Path) -> Path:
+def draft_beside(target: Path, token: str = "") -> Path:
     """A hidden name under which to write what will replace `target`."""
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
-    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    return target.with_name(f".{target.name[:100]}.{token or secrets.token_hex(4)}.part")
 
 
 def move(source: Path, target: Path) -> None:
@@ -67,6 +67,16 @@ def sync(file: BinaryIO) -> None:
     """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
     file.flush()
     os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Or a power cut could undo a renaming in it, and leave what was done after that. Windows has no such call."""
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def save(data: bytes, path: Path) -> None:

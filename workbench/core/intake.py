@@ -66,6 +66,8 @@ class Intake:
 
     def __init__(self, batch_rows: int, queues: Queues) -> None:
         self.feeds: list[Feed] = []
+        self.is_shut = False
+        """No source delivers, so that the queues drain."""
         self._merges: list[Node] = []
         self._batch_rows, self._queues = batch_rows, queues
 
@@ -101,7 +103,7 @@ class Intake:
 
     def next_paced(self, head: Node | None) -> Feed | None:
         """The paced source that is due first, of those that may deliver."""
-        paced = [feed for feed in self.feeds if feed.is_paced]
+        paced = [feed for feed in self._open if feed.is_paced]
         if paced and self._queues.is_crowded:
             pressing = [] if self._queues.why_full else [feed for feed in paced if not feed.source.can_wait]
             paced = pressing + self._on_demand(paced, head)
@@ -109,7 +111,7 @@ class Intake:
 
     def next_unpaced(self, head: Node | None, now: float) -> Feed | None:
         """The unpaced source that has waited longest, of those that may deliver now."""
-        ready = [feed for feed in self.feeds if not feed.is_paced and feed.wake <= now]
+        ready = [feed for feed in self._open if not feed.is_paced and feed.wake <= now]
         return min(self._on_demand(ready, head), key=lambda feed: feed.node.stamp, default=None)
 
     def next_wake(self, now: float) -> float:
@@ -117,8 +119,12 @@ class Intake:
         if self.next_unpaced(None, now):
             return now
         paced = self.next_paced(None)
-        later = (feed.wake for feed in self.feeds if not feed.is_paced and feed.wake > now)
+        later = (feed.wake for feed in self._open if not feed.is_paced and feed.wake > now)
         return min((*later, math.inf if paced is None else paced.wake))
+
+    @property
+    def _open(self) -> list[Feed]:
+        return [] if self.is_shut else self.feeds
 
     def _on_demand(self, feeds: list[Feed], head: Node | None) -> list[Feed]:
         """Those whose last rows have been dealt with, and whose next would not just pile up."""

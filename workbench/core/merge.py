@@ -10,6 +10,7 @@ from workbench.core.batch import END, Batch
 from workbench.core.box import Order
 from workbench.core.columns import BEFORE_ALL_TIME
 from workbench.core.queues import Cargo, Queues
+from workbench.core.restorable import Saved
 from workbench.core.timeline import times_of
 
 _RELEASE_BYTES = 4_000_000
@@ -102,6 +103,16 @@ class Merge:
             while self._held[port] and self._held[port][0].first < min(limit, cut):
                 released.setdefault(port, []).append(self._pop(port, min(limit, cut)))
         return released
+
+    def snapshot(self) -> Saved:
+        held = {port: [self._queues.read(it.cargo) for it in each] for port, each in self._held.items()}
+        return {"frontiers": self._frontier, "held": held}
+
+    def restore(self, saved: Saved, now: float) -> None:
+        self._frontier = saved["frontiers"]
+        for port, batches in saved["held"].items():
+            for batch in batches:
+                self._hold(port, batch, now)
 
     def clear(self) -> None:
         for port, held in self._held.items():

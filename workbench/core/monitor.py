@@ -108,7 +108,7 @@ class Monitor:
         """A label and a history for each stream of scores and model in it."""
         self._find_scores()
         self._recent = RecentRows(kept_rows) if kept_rows else None
-        self._totals: deque[tuple[float, _Totals]] = deque([(0.0, {})])
+        self._totals: deque[tuple[float, _Totals]] = deque([(engine.began, self._totals_now())])
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
         self._changes: dict[str, deque[int]] = {}
         """For each detector, the rows of its latest changes."""
@@ -116,6 +116,7 @@ class Monitor:
         self._responses_sampled = (0, 0.0)
         self._highest_queue = self._unbroken_samples = 0
         self._first_rows_at: dict[str, float] = {}
+        self._first_shares = engine.progress() if engine.began else {}
         engine.listeners.append(self._note)
 
     def mark_k(self, k: int) -> None:
@@ -132,6 +133,7 @@ class Monitor:
         for name in (name for name, node in before.items() if nodes.get(name) is not node):
             self._first_rows_at.pop(name, None)
             self._changes.pop(name, None)
+            self._first_shares.pop(name, None)
             for _, totals in self._totals:
                 totals.pop(name, None)
             if self._recent is not None:
@@ -144,7 +146,7 @@ class Monitor:
         """Add a point to the charts if one is due. They come fast at first, so that a short run draws a curve too."""
         engine, now = self._engine, self._engine.now
         self._highest_queue = max(self._highest_queue, engine.queue_bytes)
-        if now - self._sampled_at < min(0.05, max(0.002, now / 50)) and not last:
+        if now - self._sampled_at < min(0.05, max(0.002, (now - engine.began) / 50)) and not last:
             return
         self._sampled_at = now
         if engine.response.rows > self._responses_sampled[0]:
@@ -207,6 +209,7 @@ class Monitor:
         for name, node in engine.nodes.items():
             box, meter, (rows, seconds) = node.box, node.meter, before.get(name, (0, 0.0))
             share, reading = shares.get(name), now - self._first_rows_at.get(name, now)
+            gained = (share or 0.0) - self._first_shares.get(name, 0.0)
             statuses[name] = BoxStatus(
                 phase=self._phase(node, state, is_active=meter.rows_in > rows or node.key is not None),
                 rows_in=meter.rows_in,
@@ -225,14 +228,17 @@ class Monitor:
                 shed=node.shed,
                 is_sampled=any(each.shed for each in (node, *node.ancestors)),
                 progress=share,
-                seconds_left=reading * (1 - share) / share if share and reading else None,
+                seconds_left=reading * (1 - share) / gained if share and gained > 0 and reading else None,
             )
         return statuses
+
+    def _totals_now(self) -> _Totals:
+        return {name: (node.meter.rows_in, node.meter.seconds) for name, node in self._engine.nodes.items()}
 
     def _totals_a_while_ago(self, now: float) -> tuple[float, _Totals]:
         totals = self._totals
         if now > totals[-1][0]:
-            totals.append((now, {name: (n.meter.rows_in, n.meter.seconds) for name, n in self._engine.nodes.items()}))
+            totals.append((now, self._totals_now()))
         while len(totals) > 1 and totals[1][0] <= now - _RECENT_SECONDS:
             totals.popleft()
         return totals[0]

@@ -15,6 +15,7 @@ from workbench.core.box import Batches, Box, Output
 from workbench.core.merge import Merge, Release
 from workbench.core.meter import Meter
 from workbench.core.queues import Cargo, Queues
+from workbench.core.restorable import Saved
 from workbench.core.sampling import marked, thinned
 
 Stamp = tuple[int, ...]
@@ -131,6 +132,7 @@ class Node:
     share: float = 1.0
     """Of the rows for its sampled port, how many it is to take."""
     shed: int = 0
+    batches_out: Counter[str] = field(default_factory=Counter)
     marks: dict[str, pa.Field] = field(default_factory=dict)
     readers: dict[str, list[Reader]] = field(init=False)
     frontiers: dict[str, int] = field(init=False)
@@ -173,6 +175,23 @@ class Node:
         if self.box.renumbers and predecessor.box.renumbers:
             self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
         self._place()
+
+    def snapshot(self) -> Saved:
+        """What a checkpoint needs beside the state of its box. It must be between jobs."""
+        meter = self.meter
+        return {
+            "merge": self.merge.snapshot(),
+            "frontiers": self.frontiers,
+            "has_ended": self.is_finished,
+            "numbering": (self._shifts, self._reached),
+            "totals": (meter.rows_in, meter.rows_out, meter.seconds, self.shed, self.batches_out),
+        }
+
+    def restore(self, saved: Saved) -> None:
+        self.merge.restore(saved["merge"], self.arrived)
+        self.frontiers, self.is_finished = saved["frontiers"], saved["has_ended"]
+        self._shifts, self._reached = saved["numbering"]
+        self.meter.rows_in, self.meter.rows_out, self.meter.seconds, self.shed, self.batches_out = saved["totals"]
 
     def part_from(self, arrow: Reader) -> None:
         """Its writer has sent its last."""

@@ -21,6 +21,10 @@ def seconds_param(*, live: bool = False) -> Any:
     return param(None, "The stream ends after this long.", above=0, null="no time limit", rare=True, live=live)
 
 
+def worker_param() -> Any:
+    return param(None, "On a cluster: the name or host of the worker to run on.", null="any", rare=True)
+
+
 class PacedParams(Params):
     """The parameters of a source whose rows can be made to come at any pace."""
 
@@ -71,6 +75,7 @@ class PacedParams(Params):
         rare=True,
         live=True,
     )
+    worker: str | None = worker_param()
 
 
 def check_pace(params: PacedParams) -> None:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.core.box import Box, Catalog, Ending
+from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints, unsavable
+from workbench.core.checkpoints.store import CannotResume
 from workbench.core.compiler import Plan, compile_flow
 from workbench.core.composites import expand
 from workbench.core.engine import DEFAULT_BATCH_ROWS, Abandoned, Engine
@@ -22,11 +24,15 @@ from workbench.core.monitor import Monitor
 from workbench.core.queues import DEFAULT_MEMORY
 from workbench.core.shedding import DEFAULT_RESPONSE
 from workbench.core.snapshot import Phase, Snapshot, State
+from workbench.core.spill import MAX_SPILL_BYTES, Disk
 
 RUN_THREAD = "run"
 
 _PATIENCE = 0.3
 """How long Stop waits for a box to end its step."""
+
+SAVING_PATIENCE = 30.0
+"""How long a first Stop waits for the queues to drain, so that there can be a checkpoint."""
 
 _PUBLISH_SECONDS = 0.1
 _LIVE_PUBLISH_SECONDS = 0.04
@@ -58,6 +64,8 @@ class Run:
         kept_rows: int = 0,
         forecasts: bool = False,
         admit: Callable[[Plan], AbstractContextManager[object]] = nullcontext,
+        checkpoints: Checkpoints | None = None,
+        spill: int = MAX_SPILL_BYTES,
     ) -> None:
         self.snapshot = Snapshot(activity="checking the flow")
         self.is_open_ended = False
@@ -67,6 +75,8 @@ class Run:
         self._batch_rows = batch_rows
         self._kept_rows = kept_rows
         self._admit = admit
+        self._checkpoints, self._spill = checkpoints, spill
+        self._checkpointer: Checkpointer | None = None
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._terms = flow.terms
@@ -127,14 +137,17 @@ class Run:
         self._commands.put(lambda: self._set_paused(paused))
 
     def stop(self) -> None:
-        """End the run now. Rows still queued are abandoned."""
-        self._stopped_at = min(self._stopped_at, time.perf_counter())
+        """End the run now, and abandon the rows still queued. With checkpoints, that takes a second call."""
+        may_wait = self._checkpoints is not None and self._monitor is not None and self._stopped_at == math.inf
+        self._stopped_at = min(self._stopped_at, time.perf_counter() + SAVING_PATIENCE * may_wait)
         self._commands.put(lambda: setattr(self, "_stopping", True))
 
     def execute(self, on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None) -> Snapshot:
         """Run to the end and return the last snapshot, whose state and problems say how it went."""
 
         def publish(snapshot: Snapshot) -> None:
+            if (keeping := self._checkpointer) is not None and snapshot.boxes:
+                snapshot = replace(snapshot, remarks=keeping.remarks(snapshot.problems), saved_at=keeping.saved_at)
             self.snapshot = replace(snapshot, edits=self._edits_done, refusal=self._refusal)
             on_snapshot(self.snapshot)
 
@@ -148,11 +161,13 @@ class Run:
             self._supervise(worker, ends)
             raise
         finally:
+            if self._checkpointer is not None:
+                self._checkpointer.end(self._engine)
             self._admitted.close()
             self._preparer.shutdown(wait=False, cancel_futures=True)
         publish(last)
         self._obey(0)  # a command left in the queue would keep this run and its rows alive
-        self._engine = self._monitor = None
+        self._engine = self._monitor = self._checkpointer = None
         return self.snapshot
 
     def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
@@ -166,8 +181,14 @@ class Run:
 
     def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
         try:
+            plan = compile_flow(self._flow, self._catalog).checked()
+            self._admitted.enter_context(self._admit(plan))
+            if self._checkpoints is not None:
+                self._checkpointer = Checkpointer(self._checkpoints, plan)
             engine = Engine(
-                compile_flow(self._flow, self._catalog),
+                plan,
+                origin=self._checkpointer.origin if self._checkpointer else None,
+                disk=Disk(self._spill),
                 k=self._terms.k,
                 batch_rows=self._batch_rows,
                 memory=self._terms.memory or DEFAULT_MEMORY,
@@ -175,7 +196,6 @@ class Run:
                 wake=self._wake,
             )
             self._note_sources(engine)
-            self._admitted.enter_context(self._admit(engine.plan))
             self._engine = engine
             end(self._drive(engine, publish))
         except Abandoned:
@@ -183,7 +203,7 @@ class Run:
                 assert engine.abandoned is not None
                 engine.abandoned.box.close(Ending.STOPPED if engine.abandoned.meter.rows_in else Ending.FAILED)
         except FlowError as error:
-            end(Snapshot(State.REFUSED, problems=error.problems))
+            end(Snapshot(State.REFUSED, problems=error.problems, unresumable=isinstance(error, CannotResume)))
         except Exception as error:  # the window must hear of it, or it would wait for ever
             halted = {name: replace(status, phase=Phase.HALTED) for name, status in self.snapshot.boxes.items()}
             problems = (Problem(None, explain(error)),)
@@ -196,8 +216,13 @@ class Run:
                 self._obey(0)
                 if self._stopping:
                     return self._conclude(engine, Ending.FAILED)
+            if self._checkpointer is not None:
+                publish(Snapshot(activity="resuming" if self._checkpointer.origin.head else "saving a checkpoint"))
+                self._checkpointer.begin(engine)
             self._monitor = Monitor(engine, self._kept_rows)
             ending = self._loop(engine, self._monitor, publish)
+        except RunError as error:  # there can be no checkpoint
+            engine.failures[error.problem.box], ending = error.problem, Ending.FAILED
         except Exception:
             with suppress(RunError):
                 engine.close(Ending.FAILED)
@@ -208,7 +233,7 @@ class Run:
         with suppress(RunError):  # the snapshot has every failure
             engine.close(ending)
         if self._monitor is None:
-            return Snapshot(State.STOPPED)
+            return Snapshot(State.FAILED if engine.failures else State.STOPPED, problems=(*engine.failures.values(),))
         self._monitor.sample(last=True)
         return _shown(engine, self._monitor, State.FAILED if engine.failures else State(ending), None)
 
@@ -219,11 +244,15 @@ class Run:
     def _apply(self, flow: Flow, catalog: Catalog, engine: Engine, monitor: Monitor) -> None:
         try:
             revision, before = engine.revise(flow, catalog), dict(engine.nodes)
+            if self._checkpoints is not None and (problems := unsavable(revision.plan)):
+                raise FlowError(*problems)
             self._admitted.enter_context(self._admit(revision.plan))
         except FlowError as error:
             self._refusal = tuple(map(engine.plan.expansion.blame, error.problems))
         else:
             engine.apply(revision)
+            if self._checkpointer is not None:
+                self._checkpointer.after_edit()
             monitor.after_edit(before)
             self._note_sources(engine)
             self._flow, self._catalog, self._refusal = flow, catalog, ()
@@ -243,6 +272,8 @@ class Run:
             wait = _PUBLISH_SECONDS if paused else engine.step()
             if wait is None:
                 return Ending.DONE
+            if self._checkpointer is not None:
+                self._checkpointer.tend(engine)
             monitor.sample()
             state = State.PAUSED if paused else State.RUNNING
             while self._askers:
@@ -255,6 +286,9 @@ class Run:
             if forecaster is not None:
                 wait, monitor.forecast = forecaster.use(wait), forecaster.latest
             self._obey(min(wait, _PUBLISH_SECONDS / 2, max(0.0, until_due)))
+        if self._checkpointer is not None:
+            publish(replace(_shown(engine, monitor, State.RUNNING, self._watched), activity="saving a checkpoint"))
+            self._checkpointer.save_at_stop(engine, lambda: time.perf_counter() > self._stopped_at)
         return Ending.STOPPED
 
     def _keep_terms(self, engine: Engine, monitor: Monitor) -> None:

@@ -100,6 +100,8 @@ class Snapshot:
 
     `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
     `edits` counts those that the run has dealt with, and `refusal` says why it could not apply the last.
+    `remarks` say how it resumed, and `saved_at` is the second of its last checkpoint. One that was refused may be
+    `unresumable`, and so could start afresh.
     """
 
     state: State = State.PREPARING
@@ -117,6 +119,9 @@ class Snapshot:
     why_full: str = ""
     is_shedding: bool = False
     alerts: tuple[Alert, ...] = ()
+    remarks: tuple[str, ...] = ()
+    saved_at: float | None = None
+    unresumable: bool = False
     edits: int = 0
     refusal: tuple[Problem, ...] = ()
     response_ms: Mapping[str, float] = field(default_factory=dict)

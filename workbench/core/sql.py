@@ -16,6 +16,7 @@ from workbench.core.columns import require
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.core.params import Params
+from workbench.core.restorable import Unchanging
 from workbench.core.sql_tokens import ClauseError
 
 _CLOCK_FUNCTIONS = frozenset(
@@ -60,7 +61,7 @@ class Slot:
         return self.rows.__arrow_c_stream__(requested_schema)
 
 
-class Expression:
+class Expression(Unchanging):
     """A value from each row by itself. Anything that looks at other rows, the clock or chance is refused."""
 
     def __init__(self, text: str, stream: Stream, field: str) -> None:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from workbench.core import draws
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats, Ints
+from workbench.core.restorable import Bulk
 
 _NAME = re.compile(r"([0-9]{15,19})-([0-9]{15,19})-([0-9]+)\.parquet")
 _TIMES = b"times"
@@ -100,6 +101,7 @@ class Epoch:
     rows: int
     nbytes: int
     readers: int = 0
+    bulk: Bulk | None = None
 
     @staticmethod
     def name_for(rows: pa.RecordBatch) -> str:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from workbench.core.restorable import Restorable, Saved
+
 _HEAD = struct.Struct("<QI")
 """The length and the checksum of the Arrow message that follows."""
 
 
-class Journal:
+class Journal(Restorable):
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self._file = path.open("a+b", buffering=0)
         self._schema = schema
@@ -44,6 +46,16 @@ class Journal:
             else:
                 self.torn += 1
         return pa.concat_batches(found or [pa.RecordBatch.from_pylist([], self._schema)])
+
+    def snapshot(self) -> Saved:
+        self._file.seek(0)
+        return {"data": self._file.readall(), "rows": self.rows, "writes": self.writes}
+
+    def restore(self, saved: Saved) -> None:
+        rest = memoryview(saved["data"])
+        while rest:
+            rest = rest[self._file.write(rest) :]
+        self.nbytes, self.rows, self.writes = len(saved["data"]), saved["rows"], saved["writes"]
 
     def sync(self) -> None:
         if self._synced != self.nbytes:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from workbench.core.restorable import Unchanging
 from workbench.core.spill import spill_folder
 
 _PREFIX = "workbench-history-"
@@ -20,7 +21,7 @@ def lock_on(folder: Path) -> FileLock:
     return FileLock(folder / "lock", timeout=0, thread_local=False)
 
 
-class Scratch:
+class Scratch(Unchanging):
     """Making one removes those that killed runs have left behind."""
 
     def __init__(self) -> None:

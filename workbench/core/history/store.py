@@ -1,6 +1,5 @@
 """One stream's history in a folder, with the paper's three calls: `place`, `archive` and `extract`."""
 
-import os
 from bisect import bisect_left, insort
 from dataclasses import replace
 from operator import attrgetter
@@ -15,13 +14,14 @@ from workbench.core.batch import END, Batch, Stream
 from workbench.core.columns import BEFORE_ALL_TIME, followed_by
 from workbench.core.errors import BoxError
 from workbench.core.figures import parse_size
-from workbench.core.files import sync
+from workbench.core.files import sync, sync_folder
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch, Loaded, encoded, numbers_of
 from workbench.core.history.journal import Journal
 from workbench.core.history.past import Past
 from workbench.core.kernels import load_kernels
 from workbench.core.params import param
+from workbench.core.restorable import Bulk, Restorable, Saved
 from workbench.core.timeline import time_column, time_type, times_of
 
 EPOCH_ROWS, LEAST_BIN = 32_768, 64
@@ -49,7 +49,7 @@ def stored_schema(stream: Stream) -> pa.Schema:
     return followed_by([pa.field(name, pa.int64()) for name in ours], list(stream.schema)).remove_metadata()
 
 
-class History:
+class History(Restorable):
     """Rows are numbered by their positions, and stored within `quota` bytes by dropping the lowest-numbered epochs.
 
     An epoch has up to `epoch_rows`, in bins that halve down to `least_bin`. Unless it `is_durable`, nothing is synced.
@@ -145,6 +145,22 @@ class History:
         self._journal.sync()
         self._make_room(0)
 
+    def snapshot(self) -> Saved:
+        """All its rows, for one that lasts no longer than its run."""
+        for epoch in self.epochs:
+            epoch.bulk = epoch.bulk or Bulk(epoch.path.read_bytes)
+        epochs = {epoch.path.name: epoch.bulk for epoch in self.epochs}
+        return {"epochs": epochs, "_journal": self._journal, "dropped": self.dropped}
+
+    def restore(self, saved: Saved) -> None:
+        for name, bulk in saved["epochs"].items():
+            (path := self._archive / Path(name).name).write_bytes(bulk.read())
+            epoch = Epoch.at(path, self._schema)
+            assert epoch is not None
+            epoch.bulk = Bulk(path.read_bytes, bulk.key)
+            self._add(epoch)
+        self.dropped = saved["dropped"]
+
     def close(self) -> None:
         self._journal.close()
 
@@ -173,8 +189,8 @@ class History:
                 path = self._draft.replace(self._archive / Epoch.name_for(rows))
             finally:
                 self._draft.unlink(missing_ok=True)
-            if self._is_durable and os.name == "posix":
-                _sync_folder(self._archive)
+            if self._is_durable:
+                sync_folder(self._archive)
             epoch = Epoch.at(path, self._schema)
             assert epoch is not None
             self._add(epoch)
@@ -220,12 +236,3 @@ def _newest(parts: list[Epoch | Loaded], rows: int) -> list[Epoch | Loaded]:
             return [_cut(oldest, numbers_of(oldest)[-rows], END), *parts[at + 1 :]]
         rows -= parts[at].rows
     return parts
-
-
-def _sync_folder(folder: Path) -> None:
-    """Or a power cut could undo the renaming of an epoch, but not the clearing of the journal."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

@@ -1,6 +1,7 @@
 """The bagging box."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.core.box import Catalog, Site
@@ -30,6 +31,20 @@ class BaggingParams(PredictorParams):
     seed: int = seed_param()
 
 
+@dataclass(frozen=True)
+class Recruiter:
+    """Makes the members. Unlike a closure, it can be in a checkpoint."""
+
+    encoder: Encoder
+    member: type[Classifier[Any]]
+    settings: Any
+    seed: int
+    is_for_block: bool
+
+    def __call__(self, number: int) -> Learner:
+        return self.member.new_member(self.encoder, self.settings, self.seed + number, is_for_block=self.is_for_block)
+
+
 class Bagging(Classifier[BaggingParams]):
     """Predicts a class with an ensemble of any classifier.
 
@@ -41,6 +56,7 @@ class Bagging(Classifier[BaggingParams]):
     name = "bagging"
     icon = "account-group-outline"
     params_model = BaggingParams
+    unsaved = ("_recipe",)
 
     def __init__(self, params: BaggingParams, site: Site) -> None:
         super().__init__(params, site)
@@ -76,14 +92,15 @@ class Bagging(Classifier[BaggingParams]):
         params, member, settings = recipe
         seed = (params.seed + 1009 * seed) % 2**62
 
-        def new(number: int, *, is_for_block: bool) -> Learner:
-            return member.new_member(encoder, settings, seed + number, is_for_block=is_for_block)
-
         if params.mode == "online":
-            return Online(encoder, partial(new, is_for_block=is_for_block), params.members, seed)
-        return Ensemble(
-            encoder, partial(new, is_for_block=True), new(0, is_for_block=True), params.members, params.block
-        )
+            return Online(encoder, Recruiter(encoder, member, settings, seed, is_for_block), params.members, seed)
+        new = Recruiter(encoder, member, settings, seed, is_for_block=True)
+        return Ensemble(encoder, new, new(0), params.members, params.block)
+
+    @classmethod
+    def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
+        member = catalog.get(using.get("learner", ""))
+        return member.why_unsavable(using.get("settings", {}), catalog) if member else ""
 
     def passes_per_row(self) -> int:
         params = self.params

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import compress
+from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -151,7 +152,7 @@ class Predictor(Box[P]):
             raise BoxError("this model cannot be saved, since that would take a pickle", "save")
         if params.save:
             self.writes, self.closes_first = [site.path(params.save)], True
-        self._draft: Replacement | None = None
+        self._target_file: Path | None = None
         self._identifiers, self._unchecked = Identifiers(self.encoder.columns), RowTail(self._predictions.schema)
         self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
 
@@ -168,7 +169,8 @@ class Predictor(Box[P]):
         for path in self.writes:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                self._draft = Replacement(path)
+                Replacement(path).discard()
+                self._target_file = path.resolve()
             except OSError as error:
                 raise BoxError(f"cannot write {path}: {error.strerror}", "save") from None
 
@@ -210,21 +212,18 @@ class Predictor(Box[P]):
         self.notes |= self._identifiers.verdict()
 
     def close(self, ending: Ending) -> None:
-        if (draft := self._draft) is None:
+        if (target := self._target_file) is None or ending is Ending.SUSPENDED:
             return
         is_partial = ending is Ending.STOPPED or self.is_cut_short or self._began_late
         is_partial &= not self._tables["learn"].is_open_ended
         is_partial |= ending is Ending.FLAWED
-        if ending is Ending.FAILED or not self.learnt or (is_partial and draft.target.exists()):
-            self.notes["saved"] = (
-                f"Saved no model in {draft.target}, since the run did not end with all its rows learnt."
-            )
-            draft.discard()
+        if ending is Ending.FAILED or not self.learnt or (is_partial and target.exists()):
+            self.notes["saved"] = f"Saved no model in {target}, since the run did not end with all its rows learnt."
             return
-        with draft as file:
+        with Replacement(target) as file:
             self.learner.conclude()
             write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved())
-        self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {draft.target}."
+        self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
     def held_from(self, output: str) -> int | None:
         if self._late is None:

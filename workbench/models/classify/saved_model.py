@@ -1,8 +1,11 @@
 """The saved_model box."""
 
+import zipfile
 from collections.abc import Callable
 
+from workbench.core import restorable
 from workbench.core.box import Batches, Box, Output, Port, Site, in_steps
+from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import Params, param
 from workbench.models.classify import ensembles
@@ -73,6 +76,16 @@ class SavedModel(Box[SavedModelParams]):
         with refusing_damage(self.reads[0]):
             self._predict = _restored(self._encoder, saved)
         self._bytes = saved.nbytes
+        with zipfile.ZipFile(self.reads[0]) as archive:
+            self._digest = [entry.CRC for entry in archive.infolist()]
+
+    def snapshot(self) -> restorable.Saved:
+        return {"model": self._digest, "predicted": self._predicted}
+
+    def restore(self, saved: restorable.Saved) -> None:
+        self._predicted = saved["predicted"]
+        if saved["model"] != self._digest:
+            raise BoxError(f"{self.reads[0].name} holds another model now", "path")
 
     def process(self, arrived: Batches) -> Output:
         rows = {"rows": widened(arrived["rows"], self.site.inputs["rows"])}

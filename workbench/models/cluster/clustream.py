@@ -9,7 +9,9 @@ import pyarrow as pa
 from workbench.core.batch import Batch
 from workbench.core.box import Ending, Site, total_bytes
 from workbench.core.columns import BEFORE_ALL_TIME
+from workbench.core.errors import BoxError
 from workbench.core.figures import count, size
+from workbench.core.history.store import parse_quota
 from workbench.core.kernels import Floats, load_kernels
 from workbench.core.params import param, seed_param, weight_param
 from workbench.core.tail import Tail
@@ -63,6 +65,7 @@ class CluStreamParams(ColumnsParams):
     scale: bool = scale_param()
     seed: int = seed_param()
     weight: float | None = weight_param()
+    quota: str = param("1GB", "The most disk that snapshots may take. Beyond it, the oldest go.", rare=True)
 
 
 class CluStream(Clusterer[CluStreamParams]):
@@ -91,6 +94,9 @@ class CluStream(Clusterer[CluStreamParams]):
         if isinstance(params.horizon, str):
             require_time(stream, "horizon")
         self._has_time, self._time_column = time_type(stream) is not None, time_column(stream)
+        self._quota = parse_quota(params.quota)
+        if self._quota < (least := 2 * Features.blank(self._size, len(self.points.columns) + 1).nbytes):
+            raise BoxError(f"quota must be at least {size(least)}, to hold two snapshots", "quota")
         self._search = kmeans.Search(params.seed)
         self._origin: Floats | None = None
         """Subtracting snapshots magnifies the rounding of means, so they are kept as offsets from the first point."""
@@ -107,7 +113,7 @@ class CluStream(Clusterer[CluStreamParams]):
         super().open()
         load_kernels(microclusters.__name__)
         self._micro = Microclusters(self._size, len(self.points.columns))
-        self.snapshots = Snapshots(self._size, len(self.points.columns) + 1)
+        self.snapshots = Snapshots(self._size, len(self.points.columns) + 1, self._quota)
 
     def close(self, ending: Ending) -> None:
         if self.snapshots is not None:
@@ -136,6 +142,8 @@ class CluStream(Clusterer[CluStreamParams]):
             self._origin = points[0].copy()
         else:
             self.snapshots.take(self._micro.features, self._now._replace(position=int(marks[0, 1])))
+        if self.snapshots.is_full:
+            self.notes["quota"] = "The oldest snapshots did not fit in quota, so a long horizon is met only roughly."
         records = self.updated + np.flatnonzero(self.points.are_complete(self.updated, stop))
         rows = Features.of(np.column_stack((points - self._origin, records)))
         scales = (

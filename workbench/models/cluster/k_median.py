@@ -99,7 +99,7 @@ class KMedianLeaf(Box[KMedianLeafParams]):
     family = "Cluster"
     icon = "leaf"
     params_model = KMedianLeafParams
-    inputs = Clusterer.inputs
+    inputs, follows_its_stream = Clusterer.inputs, True
     outputs = (Port("medians", f"{STANDS_FOR} (so many rows) and the median, after every slide.", (Kind.ROWS,)),)
 
     def __init__(self, params: KMedianLeafParams, site: Site) -> None:

@@ -5,7 +5,6 @@ are related, as in MONIC (Spiliopoulou and others, 2006).
 """
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -38,13 +37,13 @@ class Lineage:
         self.current: Clustering | None = None
         self.numbers: Ints = np.empty(0, np.int64)
         self._reuses = reuses
-        self._unused = count()
+        self._unused = 0
 
     def follow(self, new: Clustering) -> list[Event]:
         """Number the clusters that replace the current ones, and say what has happened."""
         old, self.current = self.current, new
         if old is None:
-            self.numbers = np.fromiter(self._unused, np.int64, len(new.centres))
+            self.numbers = self._fresh(len(new.centres))
             return [Event("birth", number) for number in self.numbers[new.weights > 0].tolist()]
         were = old.holders(new.evidence.means)
         if _is_unchanged(were, new.members, old.weights, len(new.centres)):
@@ -98,8 +97,12 @@ class Lineage:
                 numbers[come[now]] = self.numbers[gone[was]]
                 gaps[was, :] = gaps[:, now] = np.inf
         rest = np.flatnonzero(numbers == _NEW)
-        free = iter(np.setdiff1d(np.arange(len(numbers)), numbers).tolist()) if self._reuses else self._unused
-        numbers[rest] = np.fromiter(free, np.int64, len(rest))
+        free = np.setdiff1d(np.arange(len(numbers)), numbers) if self._reuses else self._fresh(len(rest))
+        numbers[rest] = free[: len(rest)]
+
+    def _fresh(self, count: int) -> Ints:
+        self._unused += count
+        return np.arange(self._unused - count, self._unused)
 
 
 @kernel

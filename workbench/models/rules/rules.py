@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,13 +13,14 @@ from workbench.core.errors import BoxError, suggest
 from workbench.core.figures import count
 from workbench.core.kernels import load_kernels
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.core.views import View
 from workbench.models.patterns.miner import EARLY_COUNT
 from workbench.models.patterns.query import Query
 from workbench.models.rules import trie
 from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, TooManyRules, derive
 from workbench.models.rules.reports import Report, Thresholds, framed, reports_in
-from workbench.models.rules.views import Linked, rule_views
+from workbench.models.rules.views import rule_views
 
 _EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
 
@@ -73,11 +75,14 @@ class Rules(Box[RulesParams]):
         self.streams |= {port: framed(itemsets, list(schema), Kind.ROWS) for port, schema in TABLES.items()}
         self._columns = [column.name for column in (*RULES, *estimated)]
         self._latest: pa.RecordBatch | None = None
-        self._linked: Linked | None = None
+        self._tables: _Tables | None = None
         self._views: list[View] = []
         self._first_start: int | None = None
         self._overdue: TooManyRules | None = None
         self._reports = self._reports_left_out = self._sets = self._rules = self._bytes = 0
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"_views": []}
 
     def open(self) -> None:
         load_kernels(trie.__name__)
@@ -95,7 +100,9 @@ class Rules(Box[RulesParams]):
 
     def views(self) -> list[View]:
         if self._latest is not None and not self._views:
-            self._views = rule_views(self._latest, self._linked)
+            tables = self._tables
+            linked = tables and {name: partial(tables.table, port) for port, name in _EXPORTED_AS.items()}
+            self._views = rule_views(self._latest, linked)
         return self._views
 
     def summary(self) -> str:
@@ -117,17 +124,14 @@ class Rules(Box[RulesParams]):
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
             return {}
         rules = itemsets.batch(self.streams["rules"].schema, found.rules())
-        table = partial(_table, found, self.streams, self._sets, self._rules)
+        self._tables = tables = _Tables(found, self.streams, self._sets, self._rules)
         self._latest, self._views, self._overdue = rules.rows.select(self._columns), [], None
-        self._linked = {
-            name: partial(lambda port: pa.table(table(port).rows), port) for port, name in _EXPORTED_AS.items()
-        }
         self._bytes = rules.rows.nbytes + itemsets.rows.nbytes + found.places.nbytes
         self._reports += 1
         self._sets += len(itemsets.rows)
         self._rules += len(rules)
         self._explain(found)
-        return {"rules": rules} | {port: table(port) for port in TABLES if port in self.site.wired}
+        return {"rules": rules} | {port: tables.batch(port) for port in TABLES if port in self.site.wired}
 
     def _explain(self, found: Derivation) -> None:
         for topic in ("lacking", "empty"):
@@ -156,8 +160,18 @@ class Rules(Box[RulesParams]):
         return "" if found.lacking else f"no itemset {wanted}, so lower the support of {miner}"
 
 
-def _table(found: Derivation, streams: dict[str, Stream], sets_before: int, rules_before: int, port: str) -> Batch:
-    return found.itemsets.batch(streams[port].schema, found.table(port, sets_before, rules_before))
+class _Tables(NamedTuple):
+    found: Derivation
+    streams: dict[str, Stream]
+    sets_before: int
+    rules_before: int
+
+    def batch(self, port: str) -> Batch:
+        found = self.found
+        return found.itemsets.batch(self.streams[port].schema, found.table(port, self.sets_before, self.rules_before))
+
+    def table(self, port: str) -> pa.Table:
+        return pa.table(self.batch(port).rows)
 
 
 def _least_support(itemsets: Stream) -> float:

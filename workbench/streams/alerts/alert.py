@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from workbench.core.figures import count, period
 from workbench.core.kernels import Ints, Ints2, kernel, load_kernels
 from workbench.core.keys import Keys
 from workbench.core.params import Params, duration_param, param, seconds_in
+from workbench.core.restorable import Saved
 from workbench.core.sql import Condition, SqlBox
 from workbench.core.tail import RowTail
 from workbench.core.timeline import SECOND, time_column, time_type, times_of
@@ -25,7 +27,8 @@ from workbench.core.views import Table, View
 from workbench.streams.alerts import desktop, webhook
 from workbench.streams.alerts.courier import MOST_WAITING, Courier
 from workbench.streams.alerts.wording import Wording
-from workbench.streams.writing import lines, text_writers
+from workbench.streams.writing import lines, marks, text_writers
+from workbench.streams.writing.marks import Mark
 
 MAX_KEYS = 1_000_000
 
@@ -99,6 +102,7 @@ class Alert(SqlBox[AlertParams]):
     params_model = AlertParams
     inputs = (Port("rows", "Any stream."),)
     needs_columns, keeps_watch = False, True
+    unsaved = ("_rule", "_webhook", "_file", "_couriers")
 
     def __init__(self, params: AlertParams, site: Site) -> None:
         super().__init__(params, site)
@@ -118,7 +122,7 @@ class Alert(SqlBox[AlertParams]):
             self.uses.append(f"posts alerts to {self._webhook.origin}")
         if params.desktop and (reason := desktop.why_not()):
             self.notes["the desktop"] = reason
-        self._header = b""
+        self._header, self._mark = b"", Mark()
         if params.path is not None:
             self._check_file(params.path)
         self._file: BinaryIO | None = None
@@ -158,6 +162,20 @@ class Alert(SqlBox[AlertParams]):
             self._couriers["the webhook"] = Courier(self._webhook.post, webhook.PAUSES)
         if self.params.desktop and not desktop.why_not():
             self._couriers["the desktop"] = Courier(desktop.notify)
+
+    def snapshot(self) -> Saved:
+        with self._explained():
+            return super().snapshot() | {"_mark": marks.mark_of(self.writes[0]) if self.writes else Mark()}
+
+    def go_on(self) -> None:
+        assert self.recovery is not None
+        if self.writes and self.recovery.is_replayed and self.recovery.extent in (None, self.extent()):
+            with self._explained():
+                if marks.holds(self.writes[0], self._mark):
+                    os.truncate(self.writes[0], self._mark.length)
+
+    def extent(self) -> int | None:
+        return next((path.stat().st_size for path in self.writes if path.exists()), None)
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from workbench.core.box import Site
 from workbench.core.errors import BoxError
-from workbench.core.pacing import PacedParams, seconds_param
+from workbench.core.pacing import PacedParams, seconds_param, worker_param
 from workbench.core.params import param
 from workbench.core.views import Table
 from workbench.streams.files.paths import Paths
@@ -27,6 +27,7 @@ class FeedParams(Options):
         role="input file",
     )
     seconds: float | None = seconds_param()
+    worker: str | None = worker_param()
 
 
 P = TypeVar("P", bound=FeedParams)

@@ -15,6 +15,7 @@ from workbench.core.columns import as_text, require
 from workbench.core.errors import BoxError
 from workbench.core.extras import from_extra
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
@@ -22,6 +23,7 @@ from workbench.streams.reading.inbox import Inbox, Piece
 
 PASSWORD = "WORKBENCH_KAFKA_PASSWORD"
 
+_PATIENCE = 30.0
 _LOG = logging.getLogger(__name__)
 _LOG.addHandler(logging.NullHandler())
 
@@ -118,11 +120,23 @@ class ReadKafka(Feed[ReadKafkaParams]):
         self.pushes = params.group is None
         self._dealt_with: deque[list[Any]] = deque()
         self._first_message: list[str] = []
+        self._offsets: dict[int, int] = {}
 
     @property
     def can_wait(self) -> bool:
         """The broker keeps what has not been read."""
         return True
+
+    @property
+    def can_replay(self) -> bool:
+        return True
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"first": self._first_message}
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self._first_message = saved["first"]
 
     def beginning(self) -> list[str]:
         return self._first_message
@@ -143,8 +157,9 @@ class ReadKafka(Feed[ReadKafkaParams]):
                 "max.poll.interval.ms": 86_400_000,  # a paused run takes nothing
             }
         )
+        self._offsets = dict(self.places)
         try:
-            consumer.subscribe([params.topic])
+            consumer.subscribe([params.topic], **({"on_assign": partial(self._seek, inbox)} if self.recovery else {}))
             while not inbox.closing.is_set():
                 if (first := consumer.poll(0.05)) is not None:
                     self._take([first, *consumer.consume(1000, 0)], inbox)
@@ -154,6 +169,19 @@ class ReadKafka(Feed[ReadKafkaParams]):
             self._store_offsets(consumer)
             consumer.close()
             self.link = "closed"
+
+    def _seek(self, inbox: Inbox, consumer: Any, partitions: list[Any]) -> None:
+        """A checkpoint overrules the group. It also needs to know where a partition began that has been silent."""
+        for each in consumer.committed(partitions, _PATIENCE) if self.params.group else partitions:
+            first, stop = consumer.get_watermark_offsets(each, _PATIENCE)
+            begin = each.offset if each.offset >= 0 else first if self.params.start == "beginning" else stop
+            if not first <= (offset := self._offsets.get(each.partition, max(first, begin))) <= stop:
+                self.notes["gap"] = f"Partition {each.partition} no longer has offset {offset:,}, so rows are missing."
+            self._offsets[each.partition] = offset if first <= offset <= stop else first
+        for each in partitions:
+            each.offset = self._offsets[each.partition]
+        consumer.assign(partitions)
+        inbox.put(Piece(self.params.topic, b"", places=dict(self._offsets)))
 
     def _take(self, messages: list[Any], inbox: Inbox) -> None:
         for error in filter(None, (message.error() for message in messages)):
@@ -167,7 +195,8 @@ class ReadKafka(Feed[ReadKafkaParams]):
                 ]
             latest = {message.partition(): message for message in messages if not message.error()}
             receipt = None if self.pushes else partial(self._dealt_with.append, list(latest.values()))
-            inbox.put(Piece(self.params.topic, b"".join(rows), receipt=receipt))
+            self._offsets |= (places := {partition: it.offset() + 1 for partition, it in latest.items()})
+            inbox.put(Piece(self.params.topic, b"".join(rows), receipt=receipt, places=places))
 
     def _store_offsets(self, consumer: Any) -> None:
         while self._dealt_with:

@@ -11,6 +11,7 @@ from workbench.core.box import Box, Site
 from workbench.core.errors import BoxError
 from workbench.core.extras import from_extra
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece
@@ -181,6 +182,10 @@ class WriteMqtt(Publisher[WriteMqttParams]):
 
     def disconnect(self) -> None:
         self._connection.stop()
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self._given = self.sent
 
     def _hand_over(self) -> None:
         """While paho connects or resends, it would put a new message ahead of those that it holds."""

@@ -1,18 +1,20 @@
 """What the boxes that send rows to a broker share."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
-from workbench.core.box import Batches, Box, Ending, Port
+from workbench.core.box import Batches, Box, Ending, Port, Site
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.streams.writing import lines
 
 MAX_UNCONFIRMED = 10_000
 _STEP_ROWS = 1000
-_LAST_CHANCE = 0.8
+_LAST_CHANCE, _MOMENT = 0.8, 0.1
 
 
 class PublisherParams(Params):
@@ -39,6 +41,28 @@ class Publisher(Box[P]):
     address = ""
     sent = confirmed = 0
 
+    def __init__(self, params: P, site: Site) -> None:
+        super().__init__(params, site)
+        self._in_doubt: deque[tuple[bytes, str | None]] = deque(maxlen=2 * MAX_UNCONFIRMED)
+        """Those sent since all were last confirmed. A resumed run sends them again."""
+
+    def snapshot(self) -> Saved:
+        gives_up_at = time.perf_counter() + _MOMENT
+        while self.confirmed < self.sent and time.perf_counter() < gives_up_at:
+            self.attend(0.002)
+        if self.confirmed >= self.sent:
+            self._in_doubt.clear()
+        return {"told": self.notes, "sent": self.sent, "_in_doubt": self._in_doubt}
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self.sent = self.confirmed = self.sent - len(self._in_doubt)
+
+    def go_on(self) -> None:
+        for message, key in self._in_doubt:
+            self.send(message, key)
+            self.sent += 1
+
     def send(self, message: bytes, key: str | None) -> None:
         raise NotImplementedError
 
@@ -62,7 +86,9 @@ class Publisher(Box[P]):
         for first in range(0, len(rows), _STEP_ROWS):
             yield from self._until(MAX_UNCONFIRMED - _STEP_ROWS)
             for text, key in zip(texts[first : first + _STEP_ROWS].to_pylist(), keys[first:], strict=False):
-                self.send(text[:-1].encode(), key)
+                self.send(message := text[:-1].encode(), key)
+                if self.recovery is not None:
+                    self._in_doubt.append((message, key))
                 self.sent += 1
             yield {}
 

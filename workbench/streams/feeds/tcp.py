@@ -3,8 +3,9 @@
 import os
 import selectors
 import socket
+from typing import Any
 
-from workbench.core.box import Site
+from workbench.core.box import Ending, Site
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.params import param
@@ -40,6 +41,7 @@ class ReadTcp(Feed[ReadTcpParams]):
             raise BoxError("host is empty; use 127.0.0.1 for this machine alone", "host")
         self.uses.append(f"listens on {params.host}:{params.port}")
         self.port = params.port
+        self._server: Any = None
 
     def open(self) -> None:
         host = self.params.host
@@ -56,6 +58,11 @@ class ReadTcp(Feed[ReadTcpParams]):
         self.port = self._server.getsockname()[1]
         self._show(0)
         super().open()
+
+    def close(self, ending: Ending) -> None:
+        super().close(ending)
+        if self._server is not None:
+            self._server.close()
 
     def pump(self, inbox: Inbox) -> None:
         with self._server, selectors.DefaultSelector() as selector:

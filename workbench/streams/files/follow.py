@@ -3,11 +3,11 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import is_plain_text
@@ -22,6 +22,15 @@ _MOST_HELD = 0 if os.name == "nt" else 100
 """Files are held open, to be read after a rename. On Windows that would forbid the rename."""
 
 _MARK_BYTES = 256
+
+
+class Place(NamedTuple):
+    """What a checkpoint has of a file."""
+
+    inode: int
+    offset: int
+    mark: bytes
+    lacks_header: bool
 
 
 @dataclass(eq=False)
@@ -40,6 +49,15 @@ class _Tail:
     is_gone: bool = False
     last_read: tuple[tuple[int, bytes], ...] = ()
     """Its offset and mark now and the time before, by which to know a copy of it."""
+    inode: int = 0
+
+    @property
+    def places(self) -> dict[str, Place]:
+        return {self.origin: Place(self.inode, self.offset, self.mark, self.lacks_header)}
+
+    @property
+    def end(self) -> Piece:
+        return Piece(self.origin, b"", is_last=True, is_cut=True, places={self.origin: None})
 
 
 class Follower:
@@ -62,6 +80,26 @@ class Follower:
     @property
     def files(self) -> int:
         return len(self._tails)
+
+    @property
+    def places(self) -> dict[str, Place]:
+        return {origin: it for tail in self._tails.values() for origin, it in tail.places.items()}
+
+    def go_on_from(self, places: Mapping[str, Place]) -> list[Piece]:
+        """Returns the ends of the files that have gone. One that was only renamed in its folder is read to its end."""
+        self._tails, ends = {}, []
+        for origin, place in places.items():
+            name = origin.partition("\0")[0]
+            usual = self._paths.folder / name if self._paths.is_many else self._paths.path
+            tail = _Tail(usual, origin, place.offset, place.mark, lacks_header=place.lacks_header)
+            if (path := _find(usual, place)) is None:
+                self._notes["replaced"] = f"{name} was replaced or removed after the checkpoint, so its end is unread."
+                ends.append(tail.end)
+                continue
+            tail.path, tail.inode, tail.active_at = path, (stat := path.stat()).st_ino, time.perf_counter()
+            tail.file = None if self._paths.would_match(path.resolve()) else path.open("rb", buffering=0)
+            self._tails[stat.st_dev, stat.st_ino] = tail
+        return ends
 
     def pump(self, inbox: Inbox) -> None:
         try:
@@ -88,7 +126,7 @@ class Follower:
                 continue
             key = (stat.st_dev, stat.st_ino)
             if key not in self._tails:
-                self._tails[key] = _Tail(path, f"{self._paths.name_of(path)}\0{stat.st_ino}")
+                self._tails[key] = _Tail(path, f"{self._paths.name_of(path)}\0{stat.st_ino}", inode=stat.st_ino)
             stats[key], self._tails[key].path = stat, path
         for key, tail in self._tails.items():
             if key not in stats and not tail.is_gone:
@@ -115,14 +153,15 @@ class Follower:
             return
         file.seek(tail.offset - len(tail.mark))
         if file.read(len(tail.mark)) != tail.mark:
-            inbox.put(Piece(tail.origin, b"", is_last=True, is_cut=True))
+            inbox.put(tail.end)
             tail.offset, tail.mark, tail.lacks_header = file.seek(0), b"", False
         while tail.offset < stat.st_size and not inbox.closing.is_set():
             if not (data := file.read(min(text.BLOCK_BYTES, stat.st_size - tail.offset))):
                 break
-            inbox.put(Piece(tail.origin, (self._header(tail) if tail.lacks_header else b"") + data))
+            header = self._header(tail) if tail.lacks_header else b""
             tail.offset, tail.mark = tail.offset + len(data), (tail.mark + data[-_MARK_BYTES:])[-_MARK_BYTES:]
             tail.lacks_header = False
+            inbox.put(Piece(tail.origin, header + data, places=tail.places))
         tail.last_read = (*tail.last_read[-1:], (tail.offset, tail.mark))
         held = sorted((each for each in self._tails.values() if each.file), key=lambda each: -each.active_at)
         for each in held[_MOST_HELD:]:
@@ -154,7 +193,7 @@ class Follower:
         for key, tail in quiet.items():
             if tail.is_gone:
                 _release(self._tails.pop(key))
-                inbox.put(Piece(tail.origin, b"", is_last=True, is_cut=True))
+                inbox.put(tail.end)
         unfinished = [t for t in quiet.values() if not t.is_gone and t.mark.rstrip(b"\0")[-1:] not in b"\n]"]
         if unfinished:
             self._notes["unfinished"] = (
@@ -162,6 +201,18 @@ class Follower:
             )
         else:
             self._notes.pop("unfinished", None)
+
+
+def _find(usual: Path, place: Place) -> Path | None:
+    """By its inode, or else by its name, as in a folder that has been copied."""
+    with suppress(OSError):
+        same = [Path(it) for it in os.scandir(usual.parent) if it.inode() == place.inode and it.is_file()]
+        for path in (*same, usual):
+            with path.open("rb") as file:
+                file.seek(place.offset - len(place.mark))
+                if file.read(len(place.mark)) == place.mark:
+                    return path
+    return None
 
 
 def _release(tail: _Tail) -> None:

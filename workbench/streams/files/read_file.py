@@ -3,26 +3,29 @@
 import datetime
 import functools
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from workbench.core.batch import Batch
 from workbench.core.box import STANDARD_INPUT, Batches, Ending, Site
 from workbench.core.columns import to_show
 from workbench.core.errors import BoxError
-from workbench.core.figures import count
+from workbench.core.figures import count, listing
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
+from workbench.core.restorable import Saved
 from workbench.core.views import Table
 from workbench.streams.conventions import digest
-from workbench.streams.files import pipe
+from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, Stretch, binary_format
 from workbench.streams.files.follow import Follower
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
+from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
 from workbench.streams.files.replay import Replay
 from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
@@ -95,6 +98,10 @@ class ReadFile(Reader[ReadFileParams]):
         """The positions of the rows loaded, and the share of all input that lies before and after them."""
         self._replay = Replay(params.time[0], params.speed) if params.speed else None
         self._now = 0.0
+        self._readings: dict[str, Reading] = {}
+        """For checkpoints: of the files that it has left, by name."""
+        self._stamps: dict[str, tuple[int, int]] = {}
+        self._in_hand: tuple[str, Fingerprint] | None = None
         if self._is_stdin:
             self.uses.append(STANDARD_INPUT)
         elif self._is_pipe:
@@ -166,12 +173,49 @@ class ReadFile(Reader[ReadFileParams]):
             from_end = texts.lines_above if texts and self.params.start == "end" else None
             self._follower = Follower(self._paths, from_end, self.notes)
             layout, first = (texts.layout, self._paths.name_of(texts.first)) if texts else (None, None)
-            self.listen(self._follower.pump, layout, self.params.format, first=first)
+            places = self._follower.places
+            self.listen(self._follower.pump, layout, self.params.format, first=first, places=places)
         else:
+            self._stamps = {self._paths.name_of(it): stamp_of(it) for it in self._files} if self.recovery else {}
             self._jobs = self._all_jobs(start_only=False)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser")
-            if self.params.rate or self.params.speed:  # so that the first rows are not late for it
+            if (self.params.rate or self.params.speed) and not self.is_resuming:  # so that no row is late for it
                 self._load()
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return super().free_parameters() | {"speed"}
+
+    @property
+    def can_replay(self) -> bool:
+        return not self._is_pipe
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"readings": self._readings | self._reading(is_whole=self.is_spent)}
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self._readings = saved["readings"]
+        if self.live:
+            return
+        paths = {self._paths.name_of(path): path for path in self._files}
+        for name, reading in self._readings.items():
+            if name not in paths and not reading.is_whole:
+                raise BoxError(f"{name} has gone or is empty, and had been read only in part", "path")
+            if name in paths and self._stamps[name] != reading.stamp:
+                readings.check(name, reading, self._blocks_of(paths[name]))
+        names = list(paths)
+        last = max((at for at, name in enumerate(names) if name in self._readings), default=0)
+        if late := [name for name in names[:last] if name not in self._readings]:
+            self.notes["late"] = f"{listing(late)} came after files with later names had been read."
+
+    def go_on(self) -> None:
+        if self._follower is not None and self._live is not None:
+            for end in self._follower.go_on_from(self.places):
+                self._live.inbox.put(end)
+        super().go_on()
+        if not self.live:
+            self._load()
 
     def tick(self, now: float) -> None:
         if self._follower is not None:
@@ -200,6 +244,12 @@ class ReadFile(Reader[ReadFileParams]):
             return None
         return self.hand_on(self._replay.records_due(self.position, self._now, limit) if self._replay else limit)
 
+    def hand_on(self, limit: int) -> Batches:
+        given = super().hand_on(limit)
+        if self._in_hand is not None:
+            self._in_hand[1].add(given["rows"].rows, len(given["rejected"]))
+        return given
+
     def close(self, ending: Ending) -> None:
         super().close(ending)
         if self._pool is not None:
@@ -217,7 +267,9 @@ class ReadFile(Reader[ReadFileParams]):
         for path, size in zip(files, sizes, strict=True):
             if path != first and binary_format(path) != kind:
                 raise BoxError(f"{path.name} is not the same kind of file as {first.name}", "path")
-            for job, share in self._contents.jobs(path, self._paths.name_of(path), start_only=start_only):
+            reading = self._readings.get(name := self._paths.name_of(path))
+            is_done = reading is not None and reading.is_whole and reading.stamp == self._stamps[name]
+            for job, share in () if is_done else self._contents.jobs(path, name, start_only=start_only):
                 yield job, share and (done + share * size) / total
             done += size
 
@@ -231,10 +283,36 @@ class ReadFile(Reader[ReadFileParams]):
                 return False
             parsing, share = self._ahead.popleft()
             self.load(parsed := parsing.result())
-            self._stretch = (range(self.position, self.position + len(parsed)), self._stretch[2] or 0.0, share)
+            if self.recovery is not None and len(parsed):
+                self._pass_over_what_was_read(parsed.origin, len(parsed))
+            self._stretch = (range(self.position, self._loaded_to), self._stretch[2] or 0.0, share)
             if self._replay:
                 self._replay.load(self.loaded[0])
         return True
+
+    def _reading(self, *, is_whole: bool) -> dict[str, Reading]:
+        """Of the file in hand."""
+        if self._in_hand is None:
+            return {}
+        name, seen = self._in_hand
+        return {name: Reading(self._stamps[name], seen.records, seen.digest, is_whole)}
+
+    def _pass_over_what_was_read(self, name: str, loaded: int) -> None:
+        """By an earlier run, of the records that have just been loaded from this file."""
+        if self._in_hand is None or self._in_hand[0] != name:
+            self._readings |= self._reading(is_whole=True)
+            self._in_hand = (name, Fingerprint())
+        seen = self._in_hand[1]
+        if name in self._readings and (over := min(loaded, self._readings[name].records - seen.records)) > 0:
+            rows, rejected = self.pass_over(over)
+            seen.add(rows.rows, len(rejected))
+
+    def _blocks_of(self, path: Path) -> Iterator[tuple[Batch, Batch]]:
+        assert self._contents is not None
+        records = 0
+        for job, _ in self._contents.jobs(path, self._paths.name_of(path)):
+            yield self.finished(parsed := job()).numbered_after(records)
+            records += len(parsed)
 
 
 def _check(params: ReadFileParams) -> None:

@@ -8,9 +8,11 @@ import pyarrow as pa
 from workbench.core import draws, figures
 from workbench.core.batch import Batch
 from workbench.core.box import Batches, Site, Source
+from workbench.core.errors import BoxError
 from workbench.core.kernels import load_kernels
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param, seed_param
+from workbench.core.restorable import Saved
 from workbench.streams.conventions import digest
 
 VALUES_AT_ONCE = 2_000_000
@@ -38,6 +40,15 @@ class Generator(Source[P]):
 
     def open(self) -> None:
         load_kernels(draws.__name__, type(self).__module__)
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return super().free_parameters() | {"rows"}
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        if self.params.rows is not None and self._made > self.params.rows:
+            raise BoxError(f"rows is {self.params.rows:,}, and it had made {self._made:,}", "rows")
 
     def make(self, first: int, count: int) -> list[pa.Array]:
         """The columns of `count` rows, counted from 0."""

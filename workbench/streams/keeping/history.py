@@ -22,6 +22,7 @@ from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import lock_on
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.streams.keeping import ledger
 from workbench.streams.keeping.ledger import Ledger
 
@@ -65,9 +66,13 @@ class History(Keeper[HistoryParams]):
         self._history: store.History | None = None
         self._beginnings: list[list[str]] = []
         self._opened = ExitStack()
-        self._emitted = self._stored = 0
+        self._emitted = self._stored = self._reached = 0
         self._synced_at = 0.0
         self._compared: tuple[Epoch, Batch] | None = None
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return {"quota"}
 
     def would_write(self, path: Path) -> bool:
         return path.is_relative_to(self._folder.resolve())
@@ -93,16 +98,44 @@ class History(Keeper[HistoryParams]):
         self._opened.callback(history.close)
         self._opened.callback(history.archive)
         self._earlier, self._highest = set(history.epochs), history.epochs[-1].last if history.epochs else 0
+        if history.losses:
+            self.notes["lost"] = f"Lost {'; and '.join(history.losses[:3])}. The rest of the history is whole."
+        if not (self.recovery and self.recovery.is_resuming):
+            self._find_origin(history)
+
+    def snapshot(self) -> Saved:
+        """Its rows stay in its folder. Those that come again after a resume are known there, as in any other run."""
+        assert self._history is not None
+        self._history.tend()
+        counts = (self._emitted, self._stored, self._reached)
+        return {"told": self.notes, "origin": self._origin, "counts": counts}
+
+    def restore(self, saved: Saved) -> None:
+        self.notes |= saved["told"]
+        self._origin, (self._emitted, self._stored, self._reached) = saved["origin"], saved["counts"]
+
+    def go_on(self) -> None:
+        assert self.recovery is not None
+        first = self._origin.pieces[0]
+        same = (
+            it for it in reversed(self._ledger.origins) if it.is_like(self._origin.beginnings) or not all(it.beginnings)
+        )
+        known = next((it for it in same if it.pieces and it.pieces[0].shift == first.shift), None)
+        self._origin, self._highest = known or self._origin, max(self._highest, self._emitted)
+        self._ledger.origins += [self._origin] * (known is None)
+        if not self.recovery.is_replayed:
+            self._number_afresh(self._reached + 1)
+
+    def _find_origin(self, history: store.History) -> None:
         self._origin = self._ledger.origin_like(self._beginnings, history.epochs[0].first if history.epochs else 0)
         if not self._origin.pieces:
             self._ledger.go_on_after(self._highest, self._origin, 1)
             if history.epochs and all(self._beginnings):
                 self.notes["new"] = "The input begins unlike any earlier one, so all its rows are kept as new."
         self._ledger.save(self._folder)
-        if history.losses:
-            self.notes["lost"] = f"Lost {'; and '.join(history.losses[:3])}. The rest of the history is whole."
 
     def process(self, arrived: Batches) -> Batches:
+        self._reached = max(self._reached, arrived["rows"].last_position)
         rest, parts = arrived["rows"].part(0), []
         while len(rest):
             if (piece := self._origin.piece_at(position := int(rest.position[0]))) is None:

@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from workbench.streams.reading import text
 
@@ -27,10 +27,12 @@ class Piece(NamedTuple):
     receipt: Callable[[], object] | None = None
     """To call once the flow has dealt with it."""
     arrived: float = 0.0
+    places: Mapping[Any, Any] | None = None
+    """Where its pump would go on, in each file or partition that has moved. None is for one that has gone."""
 
 
 class Inbox:
-    """Runs `pump` on a thread of its own. When the inbox is full, `put` waits, which holds the sender back."""
+    """Runs `pump` on a thread of its own, from `start` on. When the inbox is full, `put` waits, which holds the sender back."""
 
     def __init__(self, pump: Callable[["Inbox"], None], wake: Callable[[], None]) -> None:
         self.closing = threading.Event()
@@ -41,6 +43,8 @@ class Inbox:
         self._error: Exception | None = None
         self._wake = wake
         self._thread = threading.Thread(target=self._run, args=(pump,), name="feed", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def put(self, piece: Piece) -> None:
@@ -74,7 +78,8 @@ class Inbox:
         with self._room:
             self.closing.set()
             self._room.notify_all()
-        self._thread.join(5)
+        if self._thread.is_alive():
+            self._thread.join(5)
 
     def _run(self, pump: Callable[["Inbox"], None]) -> None:
         try:

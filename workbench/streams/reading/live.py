@@ -4,12 +4,15 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from workbench.core.errors import BoxError
+from workbench.core.restorable import Restorable, Saved
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.inbox import Inbox
-from workbench.streams.reading.layout import Layout
+from workbench.streams.reading.layout import Layout, Parsed
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import NeedsMore
 
@@ -22,7 +25,7 @@ _PIPE_PATIENCE, _FEED_PATIENCE = 0.25, 0.005
 _MOST_CHANNELS = 10_000
 
 
-class Live:
+class Live(Restorable):
     """`guess` is called with a channel that has gathered for a moment, unless there is a `layout` already.
 
     `first` names the file that the layout came from. If the inbox `is_pipe`, what cannot be read fails the run;
@@ -41,6 +44,8 @@ class Live:
         is_pipe: bool,
     ) -> None:
         self.inbox = inbox
+        self.places: dict[Any, Any] = {}
+        """Those of the pieces that it has taken. Any that are still in the inbox are in no checkpoint."""
         self._options, self._guess, self._notes = options, guess, notes
         self._layout, self._first, self._is_pipe = layout, first, is_pipe
         self._channels: dict[str, Channel] = {}
@@ -55,6 +60,28 @@ class Live:
     @property
     def has_ended(self) -> bool:
         return self.inbox.has_ended and self.inbox.age < 0 and not self._jobs and self._guess_at == math.inf
+
+    @property
+    def layout(self) -> Layout | None:
+        return self._layout
+
+    def snapshot(self) -> Saved:
+        parsed = [job() for job in self._jobs]
+        self._jobs = deque(partial(_given, each) for each in parsed)
+        names = ("places", "_layout", "_first", "_channels", "_unreadable")
+        return {name: getattr(self, name) for name in names} | {"parsed": parsed}
+
+    def restore(self, saved: Saved) -> None:
+        self._jobs = deque(partial(_given, each) for each in saved.pop("parsed"))
+        super().restore(saved)
+        self._arrived = now = time.perf_counter()
+        self._guess_at = now if self._channels and self._layout is None else math.inf
+        self._open_quotes = {origin: (line, now) for origin, it in self._channels.items() if (line := it.open_quote)}
+
+    def hang_up(self) -> None:
+        """Those who were sending are gone, and what comes next is from new ones."""
+        for origin in list(self._channels):
+            self._feed(origin, [], is_last=True, is_cut=True)
 
     def wait(self) -> float:
         """The seconds until there is something to read: negative if there has been, and infinite if unknown."""
@@ -122,7 +149,10 @@ class Live:
         self._arrived = taken[0].arrived if taken else self._arrived
         self._receipts += [piece.receipt for piece in taken if piece.receipt]
         for piece in taken:
-            pieces.setdefault(piece.origin, []).append(piece.data)
+            if piece.places:
+                self.places = {key: it for key, it in {**self.places, **piece.places}.items() if it is not None}
+            if piece.data or piece.is_last or not piece.places:
+                pieces.setdefault(piece.origin, []).append(piece.data)
             if piece.is_last:
                 self._feed(piece.origin, pieces.pop(piece.origin), is_last=True, is_cut=piece.is_cut)
         for origin, data in pieces.items():
@@ -161,3 +191,7 @@ class Live:
         del self._channels[origin]
         self._open_quotes.pop(origin, None)
         self._unreadable.discard(origin)
+
+
+def _given(parsed: Parsed) -> Parsed:
+    return parsed

@@ -1,10 +1,10 @@
 """What the sources that parse their rows share: numbering, rejections, notes and the preview."""
 
 import datetime
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from workbench.core.box import Batches, Ending, Port, Site, Source
 from workbench.core.columns import is_number, is_time
 from workbench.core.figures import count, listing
 from workbench.core.kernels import load_kernels
+from workbench.core.restorable import Saved
 from workbench.core.views import Table
 from workbench.streams.reading import arff_rows, delimited, json_document
 from workbench.streams.reading.channel import Channel, Job
@@ -64,6 +65,7 @@ class Reader(Source[P]):
         *,
         first: str | None = None,
         is_pipe: bool = False,
+        places: Mapping[Any, Any] | None = None,
     ) -> None:
         """Without a layout, it is guessed from the first rows to come."""
 
@@ -73,6 +75,39 @@ class Reader(Source[P]):
             return guessed
 
         self._live = Live(Inbox(pump, self.wake), self.params, guess, self.notes, layout, first=first, is_pipe=is_pipe)
+        self._live.places |= places or {}
+        if not self.is_resuming:
+            self._live.inbox.start()
+
+    @property
+    def is_resuming(self) -> bool:
+        return self.recovery is not None and self.recovery.is_resuming
+
+    @property
+    def places(self) -> dict[Any, Any]:
+        """For a pump to go on from."""
+        assert self._live is not None
+        return self._live.places
+
+    def snapshot(self) -> Saved:
+        counts = (self.position, self.rejected, self._timing.untimed if self._timing else 0)
+        live = {"_live": self._live, "loaded": self.loaded, "loaded to": self._loaded_to} if self._live else {}
+        return {"told": self.notes.copy(), "counts": counts, **live}
+
+    def restore(self, saved: Saved) -> None:
+        self.position, self.rejected, untimed = saved["counts"]
+        self.loaded, self._loaded_to = saved.get("loaded", ()), saved.get("loaded to", self.position)
+        if self._live is not None and (layout := self._live.layout) and not self.streams:
+            self.announce(layout.schema, layout.findings, self.site.name)
+        if self._timing is not None:
+            self._timing.untimed = untimed
+        self.notes |= saved["told"] | self.notes
+
+    def go_on(self) -> None:
+        if self._live is not None:
+            if not self.can_replay:
+                self._live.hang_up()
+            self._live.inbox.start()
 
     def ready_at(self, now: float) -> float:
         assert self._live is not None
@@ -115,8 +150,16 @@ class Reader(Source[P]):
         self.streams = {"rows": stream, "rejected": Stream(REJECTED_SCHEMA)}
 
     def load(self, parsed: Parsed) -> None:
-        self.loaded = self._finished(parsed).numbered_after(self.position)
+        self.loaded = self.finished(parsed).numbered_after(self.position)
         self._loaded_to += len(parsed)
+
+    def pass_over(self, records: int) -> tuple[Batch, ...]:
+        """Take out the first that are loaded. The rest move up into their positions."""
+        gone, rest = zip(*(batch.split(self.position + records + 1) for batch in self.loaded), strict=True)
+        rows, rejected = (replace(batch, position=batch.position - records) for batch in rest)
+        self.loaded = (rows, replace(rejected, rows=rejected.rows.set_column(0, "row", pa.array(rejected.position))))
+        self._loaded_to -= records
+        return gone
 
     def hand_on(self, limit: int) -> Batches:
         self.position = min(self.position + limit, self._loaded_to)
@@ -130,7 +173,7 @@ class Reader(Source[P]):
 
     def preview_of(self, jobs: Iterable[Job]) -> list[Table]:
         empty = Parsed(pa.RecordBatch.from_pylist([], self.streams["rows"].schema))
-        parsed = next((self._finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
+        parsed = next((self.finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
         rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))
         return [Table("Rows", rows), Table("Rejected", rejected)]
 
@@ -138,7 +181,7 @@ class Reader(Source[P]):
         passed = f": {self.position - self.rejected:,} passed, {self.rejected:,} rejected" if self.rejected else ""
         return f"read {count(self.position, 'row')}{passed}"
 
-    def _finished(self, parsed: Parsed) -> Parsed:
+    def finished(self, parsed: Parsed) -> Parsed:
         assert self._timing is not None
         self.notes |= parsed.notes
         rows = self._timing.apply(parsed.rows, parsed.origin)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from workbench.core.errors import BoxError
 from workbench.core.files import guess_encoding
+from workbench.core.restorable import Restorable, Saved
 from workbench.streams.reading.options import Options
 
 START_BYTES = 1 << 18
@@ -55,7 +56,7 @@ def check_encoding(encoding: str | None) -> None:
         raise BoxError(f'unknown encoding "{encoding}"; try utf-8, cp1252 or utf-16', "encoding") from None
 
 
-class Decoder:
+class Decoder(Restorable):
     """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row.
 
     While all of a file has been ASCII its encoding is undecided, so an accent far into it is still read rightly. On a
@@ -90,6 +91,15 @@ class Decoder:
             data, self._carried = data[:-1], b"\r"
         data = data.replace(b"\r\n", b"\n")
         return data.replace(b"\r", b"\n") if self.line_end == "CR" else data
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"_decoder": self._decoder and self._decoder.getstate()}
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self._use(self.encoding)
+        if self._decoder is not None:
+            self._decoder.setstate(saved["_decoder"])
 
     def _use(self, encoding: str) -> None:
         self.encoding = encoding

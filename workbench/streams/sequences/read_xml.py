@@ -10,11 +10,14 @@ import pyarrow as pa
 
 from workbench.core.batch import Stream, numbered
 from workbench.core.box import Batches, Ending, Port, Site, Source
+from workbench.core.errors import BoxError
 from workbench.core.figures import count
 from workbench.core.pacing import PacedParams, check_pace
 from workbench.core.params import param
+from workbench.core.restorable import Saved
 from workbench.streams.conventions import digest
 from workbench.streams.files.paths import Paths
+from workbench.streams.files.readings import Fingerprint
 from workbench.streams.files.text_files import unpacked
 from workbench.streams.reading.text import MAX_RECORD_BYTES, check_encoding
 from workbench.streams.sequences.xml_events import Document, Event
@@ -54,7 +57,7 @@ class ReadXml(Source[ReadXmlParams]):
         self._paths = Paths(site.path(params.path))
         self.reads = self._paths.existing()
         self.streams["rows"] = Stream(_SCHEMA, bookkeeping=("line",))
-        self._given, self._share = 0, 0.0
+        self._given, self._share, self._seen = 0, 0.0, Fingerprint()
         self._waiting: list[Event] = []
         with closing(self._all_blocks()) as blocks:
             self._first = list(chain.from_iterable(islice(blocks, _BLOCKS_CHECKED)))[:100]
@@ -84,7 +87,19 @@ class ReadXml(Source[ReadXmlParams]):
             pa.array(map(itemgetter(at), events), kind, size=len(events)) for at, kind in enumerate(_SCHEMA.types)
         ]
         rows = pa.record_batch(columns, schema=_SCHEMA)
+        if self.recovery is not None:
+            self._seen.add(rows)
         return {"rows": numbered(rows, self._given - len(events))}
+
+    def snapshot(self) -> Saved:
+        return {"given": self._given, "digest": self._seen.digest}
+
+    def restore(self, saved: Saved) -> None:
+        """A parser cannot be saved, so it reads all again up to there."""
+        while self._given < saved["given"] and self.read(saved["given"] - self._given):
+            pass
+        if self._seen.digest != saved["digest"]:
+            raise BoxError(f"{self._paths.path.name} no longer begins with the {saved['given']:,} rows that were read")
 
     def close(self, ending: Ending) -> None:
         self._blocks.close()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from workbench.core.batch import Stream
 from workbench.core.columns import as_text, is_number, is_time, type_name
 from workbench.core.errors import BoxError
+from workbench.core.restorable import Restorable, Saved
 from workbench.core.sql_tokens import Token
 from workbench.core.views import Table, View
 from workbench.lang.aggregates import Aggregate
@@ -29,7 +30,7 @@ _UNSTEADY = {"random", "randomblob", "current_time", "current_date", "current_ti
 _MATHEMATICS = {"ln": math.log, "log": math.log10, "exp": math.exp, "sqrt": math.sqrt, "pow": math.pow}
 
 
-class Database:
+class Database(Restorable):
     """`tables` are those that all its aggregates share. `written` gathers the tables that checked statements change."""
 
     def __init__(self, aggregates: Mapping[str, Aggregate], tables: Mapping[str, Stream]) -> None:
@@ -78,6 +79,28 @@ class Database:
 
     def views(self) -> list[View]:
         return [Table(f"Table {name}", self._shown(name)) for name in self.tables if name.casefold() in self.written]
+
+    def snapshot(self) -> Saved:
+        """Each table's columns, with its row ids, since these decide the order in which a query meets the rows."""
+        names = [
+            *self.tables,
+            *(name for (name,) in self._ours("SELECT name FROM sqlite_master WHERE name GLOB '_local*'")),
+        ]
+        rows = {name: self._ours(f"SELECT _rowid_, * FROM {in_quotes(name)}") for name in names}
+        return {"columns": {name: list(zip(*each, strict=True)) for name, each in rows.items()}}
+
+    def restore(self, saved: Saved) -> None:
+        self._is_ours = True
+        try:
+            for name, columns in saved["columns"].items():
+                names = [each[0] for each in self.execute(f"SELECT * FROM {in_quotes(name)} LIMIT 0").description]
+                into = f"{in_quotes(name)} (_rowid_, {', '.join(map(in_quotes, names))})"
+                self.execute(f"DELETE FROM {in_quotes(name)}")
+                self._connection.executemany(
+                    f"INSERT INTO {into} VALUES (?{', ?' * len(names)})", zip(*columns, strict=True)
+                )
+        finally:
+            self._is_ours = False
 
     def interrupt(self) -> None:
         self._is_halted.set()

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from workbench.core.errors import BoxError
+from workbench.core.restorable import Unchanging
 from workbench.core.sql_tokens import ClauseError, Token
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, Aggregate
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
@@ -29,7 +30,7 @@ class _Statement(NamedTuple):
     offset: int
 
 
-class Program:
+class Program(Unchanging):
     """Raises BoxError, with the line in the aggregate's text. `callers` are the aggregates that it runs within."""
 
     def __init__(self, aggregate: Aggregate, database: Database, callers: tuple[str, ...] = ()) -> None:

@@ -105,6 +105,9 @@ class Sql(SqlBox[SqlParams]):
         cost = STATEMENT_COST if self._database.aggregates and isinstance(self._plan, Windowed) else 1
         return in_steps(self._take, {"rows": arrived["rows"]}, cost)
 
+    def go_on(self) -> None:
+        self._is_ready = not self._tables
+
     def finish(self) -> Batches:
         self._give_tables()
         return self._emit(self._plan.finish())

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.core.errors import BoxError
+from workbench.core.restorable import Unchanging
 from workbench.core.sql import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
 from workbench.streams.reading.plain import plain_values
 
@@ -15,7 +16,7 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
 
 
-class Statement:
+class Statement(Unchanging):
     def __init__(self, text: str) -> None:
         self.text, self._connection = text, connect()
         self._slots: dict[str, Slot] = {}

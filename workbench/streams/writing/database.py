@@ -12,8 +12,9 @@ import pyarrow as pa
 from workbench.core.columns import is_blank, is_number
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
-from workbench.streams.conventions import SQLITE_TYPES, quoted
+from workbench.streams.conventions import SQLITE_TYPES, digest, quoted
 from workbench.streams.writing import lines
+from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Shelf, Writer
 
 _usual_journals: dict[Path, str] = {}
@@ -25,6 +26,13 @@ def has_table(path: Path, table: str) -> bool:
         return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", [table]).fetchall())
 
 
+def length_of(path: Path, table: str) -> int:
+    if not path.exists() or not has_table(path, table):
+        return 0
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
+
+
 class Database(Shelf):
     """Each change is committed at once, so that other boxes can write other tables.
 
@@ -33,7 +41,9 @@ class Database(Shelf):
 
     is_streamed = True
 
-    def __init__(self, path: Path, table: str, schema: pa.Schema, *, is_watched: bool, appends: bool) -> None:
+    def __init__(
+        self, path: Path, table: str, schema: pa.Schema, *, is_watched: bool, appends: bool, rewinds: bool = False
+    ) -> None:
         self.target, self._path, self._schema = table, path, schema
         self._is_new = not path.exists()
         self._connection = sqlite3.connect(path, isolation_level=None, timeout=10)
@@ -43,6 +53,8 @@ class Database(Shelf):
             self._connection.execute("PRAGMA legacy_alter_table = ON")  # views keep to the name, not the old table
             if appends:
                 self._check_fits()
+            if appends and rewinds:
+                self._check_order()
             if is_watched:
                 self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         except (sqlite3.Error, BoxError):
@@ -65,8 +77,8 @@ class Database(Shelf):
             if name.casefold() in texts and kind and not re.search("CHAR|CLOB|TEXT|BLOB", kind):
                 raise BoxError(f'cannot append: "{name}" is text here, but {kind} in table "{self.target}"', "append")
 
-    def draft(self) -> str:
-        return self.tagged(f"draft_{secrets.token_hex(4)}")
+    def draft(self, token: str = "") -> str:
+        return self.tagged(f"draft_{token or secrets.token_hex(4)}")
 
     def tagged(self, tag: str) -> str:
         return f"{self.target}_{tag}"
@@ -91,6 +103,51 @@ class Database(Shelf):
 
     def remove(self, name: str) -> None:
         self._connection.execute(f"DROP TABLE IF EXISTS {quoted(name)}")
+
+    def _check_order(self) -> None:
+        """That the target keeps its rows in the order that they come, so that the last can be taken out again."""
+        keys = self._connection.execute("SELECT name, upper(type) FROM pragma_table_info(?) WHERE pk", [self.target])
+        ours, found = {name.casefold() for name in self._schema.names}, keys.fetchall()
+        try:
+            if found:
+                self._connection.execute(f"SELECT _rowid_ FROM {quoted(self.target)} LIMIT 0")
+        except sqlite3.OperationalError:  # it is WITHOUT ROWID
+            found = [(self._schema.names[0], "INTEGER")]
+        if len(found) == 1 and found[0][1] == "INTEGER" and found[0][0].casefold() in ours:
+            raise BoxError(
+                f'table "{self.target}" keeps its rows by their key, so they cannot be taken back to a checkpoint; '
+                "append to another table",
+                "append",
+            )
+
+    def mark(self, name: str) -> Mark:
+        if not self.has(name):
+            return Mark()
+        self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        (length,) = self._connection.execute(f"SELECT count(*) FROM {quoted(name)}").fetchone()
+        return Mark(length, self._row(name, "DESC", 0) or b"")
+
+    def merged(self, rows: Mark, base: Mark) -> Mark:
+        return Mark(base.length + rows.length)
+
+    def holds(self, name: str, mark: Mark) -> bool:
+        if not self.has(name) or not mark.length:
+            return self.has(name)
+        return (row := self._row(name, "ASC", mark.length - 1)) is not None and mark.tail in (b"", row)
+
+    def cut(self, name: str, length: int) -> None:
+        first = f"SELECT _rowid_ FROM {quoted(name)} ORDER BY _rowid_ LIMIT 1 OFFSET ?"
+        self._connection.execute(f"DELETE FROM {quoted(name)} WHERE _rowid_ >= ({first})", [length])
+
+    def copy(self, name: str, onto: str, length: int) -> None:
+        self.writer(onto)
+        rows = f"SELECT {self._listed} FROM {quoted(name)} ORDER BY _rowid_ LIMIT ?"
+        self._connection.execute(f"INSERT INTO {quoted(onto)} {rows}", [length])
+
+    def _row(self, name: str, order: str, place: int) -> bytes | None:
+        query = f"SELECT * FROM {quoted(name)} ORDER BY _rowid_ {order} LIMIT 1 OFFSET ?"
+        rows = self._connection.execute(query, [place]).fetchall()
+        return digest(*rows[0]).encode() if rows else None
 
     def close(self) -> None:
         is_empty = False

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from workbench.core import files
+from workbench.streams.writing import marks
+from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Shelf, Writer
 
 
@@ -17,8 +19,8 @@ class Folder(Shelf):
         self.target, self.is_streamed = str(self._path), header is not None
         self._permissions = self._path.stat().st_mode if self._path.exists() else None
 
-    def draft(self) -> str:
-        return str(files.draft_beside(self._path))
+    def draft(self, token: str = "") -> str:
+        return str(files.draft_beside(self._path, token))
 
     def tagged(self, tag: str) -> str:
         return str(self._path.with_suffix(f".{tag}{self._path.suffix}"))
@@ -46,6 +48,28 @@ class Folder(Shelf):
         except BaseException:
             os.truncate(into, size)
             raise
+
+    def mark(self, name: str) -> Mark:
+        return marks.mark_of(Path(name))
+
+    def merged(self, rows: Mark, base: Mark) -> Mark:
+        if not (rows.length and base.length):
+            return max(rows, base)
+        added = rows.length - len(self._header or b"")
+        return Mark(base.length + (not base.tail.endswith(b"\n")) + added, rows.tail[-added:])
+
+    def holds(self, name: str, mark: Mark) -> bool:
+        return marks.holds(Path(name), mark)
+
+    def cut(self, name: str, length: int) -> None:
+        os.truncate(name, length)
+
+    def mend(self, name: str, length: int) -> None:
+        marks.drop_torn_line(Path(name), length)
+
+    def copy(self, name: str, onto: str, length: int) -> None:
+        shutil.copy(name, onto)
+        self.cut(onto, length)
 
     def remove(self, name: str) -> None:
         Path(name).unlink(missing_ok=True)

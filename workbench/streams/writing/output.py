@@ -8,6 +8,7 @@ import pyarrow as pa
 from workbench.core.batch import Stream
 from workbench.core.box import Ending
 from workbench.core.errors import BoxError
+from workbench.streams.writing.marks import Mark
 
 
 class Writer:
@@ -32,7 +33,8 @@ class Shelf:
     is_streamed: bool
     """Whether others can read the rows while they are being written."""
 
-    def draft(self) -> str:
+    def draft(self, token: str = "") -> str:
+        """Without a token, a new one each time."""
         raise NotImplementedError
 
     def tagged(self, tag: str) -> str:
@@ -56,6 +58,26 @@ class Shelf:
         """If it is there."""
         raise NotImplementedError
 
+    def mark(self, name: str) -> Mark:
+        """How far it has got, all of which is then on the disk."""
+        raise NotImplementedError
+
+    def merged(self, rows: Mark, base: Mark) -> Mark:
+        """That of one at `base`, once one at `rows` has been merged into it."""
+        raise NotImplementedError
+
+    def holds(self, name: str, mark: Mark) -> bool:
+        raise NotImplementedError
+
+    def cut(self, name: str, length: int) -> None:
+        raise NotImplementedError
+
+    def mend(self, name: str, length: int) -> None:
+        """Leave only whole rows after that."""
+
+    def copy(self, name: str, onto: str, length: int) -> None:
+        raise NotImplementedError
+
     def close(self) -> None:
         pass
 
@@ -74,7 +96,7 @@ class Output:
         self.is_direct = stream.is_open_ended and shelf.is_streamed
         self._name = shelf.target if self.is_direct else shelf.draft()
         self._earlier: str | None = None
-        self._is_sealed = False
+        self._is_sealed = self._keeps_draft = self._owns_target = False
         self._writer: Writer | None = None
         self.holder: str | None = None
         self.rows = 0
@@ -82,8 +104,7 @@ class Output:
     def begin(self) -> None:
         """Find out now whether it can be written, though the target is not touched before the first row."""
         if self.is_direct:
-            self._shelf.writer(probe := self._shelf.draft()).abandon()
-            self._shelf.remove(probe)
+            self._probe()
         else:
             self._started()
 
@@ -115,17 +136,26 @@ class Output:
             if self._earlier is not None:
                 shelf.remove(self._earlier)
             elif not self.is_direct:
-                adds = self._appends and is_whole and shelf.has(shelf.target)
-                (shelf.merge if adds else shelf.move)(self._name, self.holder)
+                if self._appends and is_whole and shelf.has(shelf.target):
+                    self._merge()
+                else:
+                    shelf.move(self._name, self.holder)
         finally:
-            if not self.is_direct:
+            if not self.is_direct and not (self._keeps_draft and self.rows):
                 with contextlib.suppress(Exception):
                     shelf.remove(self._name)
             shelf.close()
 
+    def _probe(self) -> None:
+        self._shelf.writer(probe := self._shelf.draft()).abandon()
+        self._shelf.remove(probe)
+
+    def _merge(self) -> None:
+        self._shelf.merge(self._name, self._shelf.target)
+
     def _started(self) -> Writer:
         if self._writer is None:
-            if self.is_direct and not self._appends and self._shelf.has(self._name):
+            if self.is_direct and not (self._appends or self._owns_target) and self._shelf.has(self._name):
                 earlier = self._unused("earlier")
                 self._shelf.move(self._name, earlier)
                 self._earlier = earlier
@@ -156,5 +186,8 @@ class Output:
                 ) from None
 
     def _unused(self, tag: str) -> str:
-        names = (self._shelf.tagged(f"{tag}{number or ''}") for number in itertools.count())
-        return next(name for name in names if not self._shelf.has(name))
+        return self._shelf.tagged(self._free_tag(tag))
+
+    def _free_tag(self, tag: str) -> str:
+        tags = (f"{tag}{number or ''}" for number in itertools.count())
+        return next(each for each in tags if not self._shelf.has(self._shelf.tagged(each)))

@@ -50,6 +50,6 @@ class Parts:
     def includes(self, resolved: Path) -> bool:
         return resolved.parent == self._path.parent.resolve() and bool(self._name.fullmatch(resolved.name))
 
-    def prune(self, keep: int) -> None:
-        for number in self.numbers()[:-keep]:
+    def prune(self, keep: int, below: float) -> None:
+        for number in (number for number in self.numbers()[:-keep] if number < below):
             self.numbered(number).unlink(missing_ok=True)

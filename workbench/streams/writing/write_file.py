@@ -1,9 +1,11 @@
 """The write_file box."""
 
 import functools
+import math
 import sqlite3
+from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +16,16 @@ from workbench.core import box
 from workbench.core.box import Batches, Box, Ending, Port, Site, Target, in_steps
 from workbench.core.errors import BoxError
 from workbench.core.figures import count
+from workbench.core.pacing import worker_param
 from workbench.core.params import Params, param
+from workbench.core.restorable import Saved
 from workbench.streams.writing import lines, text_writers
-from workbench.streams.writing.database import Database, has_table
+from workbench.streams.writing.database import Database, has_table, length_of
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.output import Output, Shelf
 from workbench.streams.writing.parquet import ParquetWriter
 from workbench.streams.writing.parts import Parts, Roll, parse_roll
+from workbench.streams.writing.resumable import Position, Resumable
 from workbench.streams.writing.workbook import WorkbookWriter
 
 _FORMATS = {
@@ -44,6 +49,7 @@ class WriteFileParams(Params):
     guard_formulas: bool = param(
         True, "In CSV, put an apostrophe before text that a spreadsheet would evaluate.", rare=True
     )
+    worker: str | None = worker_param()
 
 
 class WriteFile(Box[WriteFileParams]):
@@ -78,7 +84,11 @@ class WriteFile(Box[WriteFileParams]):
         self._output: Output | None = None
         self._written = self._files = self._part_bytes = 0
         self._now = self._part_began = 0.0
-        self._where = str(path)
+        self._where, self._number = str(path), 0
+        self._saved_parts: deque[int] = deque(maxlen=3)
+        """The part that it was on at each of the latest checkpoints. None of those is deleted."""
+        self._is_complete = False
+        self._resumed: Position | None = None
         if self._stream.is_open_ended and self._format in ("parquet", "xlsx") and self._parts is None:
             self.notes["late"] = f"{path.name} is written when the run ends. To read rows sooner, set roll."
 
@@ -130,7 +140,69 @@ class WriteFile(Box[WriteFileParams]):
     def open(self) -> None:
         with self._explained():
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._next_output().begin()
+            if not (self.recovery and self.recovery.is_resuming):
+                self._next_output().begin()
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return {"keep", "worker"}
+
+    def snapshot(self) -> Saved:
+        with self._explained():
+            position = self._output.position() if isinstance(self._output, Resumable) else None
+            self._saved_parts.append(number := self._number if position else self._next_number())
+        counts = (self._written, self._files - bool(position), self._part_bytes, self._part_began, self._is_complete)
+        place = (self._path.name, self.table, number)
+        return {"told": self.notes, "place": place, "position": position, "counts": counts}
+
+    def restore(self, saved: Saved) -> None:
+        self.notes |= saved["told"]
+        (name, self.table, self._number), self._resumed = saved["place"], saved["position"]
+        self._written, self._files, self._part_bytes, self._part_began, self._is_complete = saved["counts"]
+        if "spared" in self.notes:
+            self.writes = [path := self._path.with_name(name)]
+            self._path = path
+        with self._explained():
+            if self._parts and not self._rewinds and self._parts.numbered(self._number + 1).exists():
+                self._resumed = None  # its part was completed
+            if self._resumed is not None:
+                probe = self._resumable(self._number)
+                try:
+                    probe.find(self._resumed)
+                finally:
+                    probe.leave()
+
+    def go_on(self) -> None:
+        if not self._rewinds and self.recovery and self.recovery.is_replayed:
+            self.notes["changed"] = f"{self._path.name} has changed since the last run, so no row is taken out of it."
+        with self._explained():
+            if self._parts and self._rewinds:
+                for number in range(self._number + bool(self._resumed), self._next_number() + 1):
+                    self._resumable(number).discard()
+            if self._resumed is not None:
+                self._output = output = self._resumable(self._number)
+                self._files, self._where = self._files + 1, str(self._path_of(self._number))
+                output.go_on(self._resumed, rewinds=self._rewinds)
+                if self._is_complete:
+                    output.seal()
+                if self._parts and not self._rewinds and output.is_direct:
+                    self._end_output(Ending.DONE)  # how full it is is not known
+
+    def extent(self) -> int | None:
+        with suppress(OSError, sqlite3.Error):
+            if self._parts is not None:
+                return self._next_number()
+            if self.params.append and self.table is not None:
+                return length_of(self._path, self.table)
+            if self.params.append:
+                return self._path.stat().st_size if self._path.exists() else 0
+        return None
+
+    @functools.cached_property
+    def _rewinds(self) -> bool:
+        """Whether what followed the checkpoint is its own, and will be written again."""
+        assert self.recovery is not None
+        return self.recovery.is_replayed and self.recovery.extent in (None, self.extent())
 
     def process(self, arrived: Batches) -> box.Output:
         return in_steps(self._take, arrived, _WORK_PER_CELL.get(self._format, 1) * len(self._stream.schema))
@@ -142,6 +214,7 @@ class WriteFile(Box[WriteFileParams]):
                 self._end_output(Ending.DONE)
 
     def finish(self) -> Batches:
+        self._is_complete = not self.is_cut_short
         if self._output is not None and not self.is_cut_short:
             with self._explained():
                 self._output.seal()
@@ -151,6 +224,7 @@ class WriteFile(Box[WriteFileParams]):
         with self._explained():
             self._end_output(ending)
             if ending is Ending.DONE:
+                self._saved_parts.clear()
                 self._prune()
 
     def summary(self) -> str:
@@ -184,16 +258,37 @@ class WriteFile(Box[WriteFileParams]):
             )
         return min(len(sizes), self._roll.rows - output.rows) if self._roll.rows else len(sizes)
 
+    @property
+    def _appends(self) -> bool:
+        return self.params.append and self._parts is None
+
+    def _next_number(self) -> int:
+        return 0 if self._parts is None else max(self._parts.numbers(), default=0) + 1
+
+    def _path_of(self, number: int) -> Path:
+        return self._path if self._parts is None else self._parts.numbered(number)
+
+    def _resumable(self, number: int) -> Resumable:
+        assert self.recovery is not None
+        shelf = self._shelf(self._path_of(number), self._appends)
+        return Resumable(shelf, self._stream, self.recovery, appends=self._appends)
+
     def _next_output(self) -> Output:
-        path = self._path if self._parts is None else self._parts.numbered(max(self._parts.numbers(), default=0) + 1)
-        appends = self.params.append and self._parts is None
-        self._output = Output(self._shelf(path, appends), self._stream, appends=appends)
+        self._number = self._next_number()
+        path = self._path_of(self._number)
+        if self.recovery is None:
+            self._output = Output(self._shelf(path, self._appends), self._stream, appends=self._appends)
+        else:
+            self._output = self._resumable(self._number)
         self._files, self._part_bytes, self._where = self._files + 1, len(self._header()), str(path)
         return self._output
 
     def _end_output(self, ending: Ending) -> None:
         output, self._output = self._output, None
         if output is None:
+            return
+        if ending is Ending.SUSPENDED and isinstance(output, Resumable):
+            output.leave()
             return
         output.close(ending)
         if ending is Ending.STOPPED and not self._written:
@@ -212,12 +307,14 @@ class WriteFile(Box[WriteFileParams]):
 
     def _prune(self) -> None:
         if self._parts is not None and self.params.keep is not None:
-            self._parts.prune(self.params.keep)
+            self._parts.prune(self.params.keep, min(self._saved_parts, default=math.inf))
 
     def _shelf(self, path: Path, appends: bool) -> Shelf:
         schema, is_open_ended = self._stream.schema, self._stream.is_open_ended
         if self.table is not None:
-            return Database(path, self.table, schema, is_watched=is_open_ended, appends=appends)
+            return Database(
+                path, self.table, schema, is_watched=is_open_ended, appends=appends, rewinds=bool(self.recovery)
+            )
         if self._format in ("parquet", "xlsx"):
             writer = ParquetWriter if self._format == "parquet" else WorkbookWriter
             return Folder(path, functools.partial(writer, schema=schema), None)

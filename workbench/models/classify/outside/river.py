@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import Site
+from workbench.core.box import Catalog, Site
 from workbench.core.extras import from_extra
 from workbench.core.kernels import Floats2
 from workbench.models.classify.examples import Encoder, Examples
@@ -135,6 +135,10 @@ class River(Outside[RiverParams]):
             and not issubclass(kind, base.MultiTargetRegressor)
             and needs_nothing(kind)
         }
+
+    @classmethod
+    def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
+        return "a River model can be stored only as a pickle"
 
     def new_learner(self) -> Taught:
         return Taught(self.encoder, self._estimator, 0)

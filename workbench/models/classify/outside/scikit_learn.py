@@ -12,6 +12,7 @@ from workbench.core.errors import BoxError
 from workbench.core.extras import from_extra
 from workbench.core.kernels import Codes, Floats2
 from workbench.core.params import slide_param
+from workbench.core.restorable import Restorable, Saved
 from workbench.core.vocabulary import renumbered
 from workbench.core.windows import Extent
 from workbench.models.classify.examples import Encoder, Examples
@@ -52,13 +53,19 @@ class Features:
         return np.hstack([numbers, *((column[:, None] == codes) & (codes >= 0) for column, codes in pairs)])
 
 
-class Fitted(Refitted):
-    """With too little to go on, it gives the window's shares of the classes, or its mean."""
+class Fitted(Refitted, Restorable):
+    """With too little to go on, it gives the window's shares of the classes, or its mean.
+
+    A checkpoint has what the model was fitted on, not the model, which is fitted again with the same seed.
+    """
+
+    unsaved = ("_model",)
 
     def __init__(self, encoder: Encoder, estimator: Estimator, seed: int, window: Extent | None, slide: Extent) -> None:
         super().__init__(encoder, window, slide)
         self._estimator, self._seed, self._notes, self._model_bytes = estimator, seed, dict[str, str](), 0
         self._model: Any = None
+        self._fitted_on: tuple[Floats2, NDArray[Any]] | None = None
         self._is_late = False
         """Its last fit failed."""
         self._features: Features | None = None
@@ -72,8 +79,14 @@ class Fitted(Refitted):
     def notes(self) -> dict[str, str]:
         return self._notes
 
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        with self._estimator.blamed({}):
+            self._model = self._fitted_on and self._estimator.new(self._seed).fit(*map(np.copy, self._fitted_on))
+
     def fit(self, examples: Examples) -> None:
         is_numeric, self._model, self._prior = self.encoder.is_numeric, None, self.encoder.no_answers(1)[0]
+        self._fitted_on = None
         if not len(examples):
             return
         target = examples.numbers[:, -1] if is_numeric else examples.labels
@@ -85,13 +98,14 @@ class Fitted(Refitted):
         is_warming_up = len(examples) <= _FEW_ROWS or (isinstance(self._slide, int) and self.fitted[1] < self._slide)
         try:
             with self._estimator.blamed(self._notes if len(examples) > _FEW_ROWS or self.is_concluded else {}):
-                (model := self._estimator.new(self._seed).fit(table, target)).predict(table[:1])
+                (model := self._estimator.new(self._seed).fit(table.copy(), target)).predict(table[:1])
         except BoxError as error:
             if self.is_concluded or not is_warming_up:
                 raise
             self._notes["unfitted"] = f"Answers without a model for now. On {len(examples):,} rows, {error}."
         else:
-            self._model, self._model_bytes = model, size_of(model)
+            self._model, self._fitted_on = model, (table, target.copy())
+            self._model_bytes = size_of(model) + table.nbytes + target.nbytes
             self._notes |= {"unfitted": f"Had no model before row {self.fitted[1]:,}."} if self._is_late else {}
         self._is_late = self._model is None
 
@@ -136,6 +150,7 @@ class ScikitLearn(Windowed[ScikitParams], Outside[ScikitParams]):
     name = "scikit_learn"
     icon = "flask-outline"
     params_model = ScikitParams
+    unsaved = ("_estimator",)
 
     def __init__(self, params: ScikitParams, site: Site) -> None:
         self._estimator = self.chosen(params)

@@ -1,0 +1,119 @@
+"""What a run leaves for someone who is not watching: its report, its page and its log."""
+
+import json
+import logging
+import logging.handlers
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from workbench import documents
+from workbench.cli import terminal
+from workbench.core import figures
+from workbench.core.box import Box
+from workbench.core.errors import FlowError, Problem, explain
+from workbench.core.files import Replacement, same_file
+from workbench.core.run import report
+from workbench.core.snapshot import Snapshot, State
+
+LOG_BYTES, LOG_FILES = 10_000_000, 5
+
+_REPORT_SECONDS, _LOG_SECONDS = 10.0, 60.0
+
+
+def check_path(option: str, path: Path, boxes: list[Box[Any]]) -> None:
+    """Find out before the run, not after it, that a file cannot be written."""
+    used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
+    if used or any(box.would_read(path.resolve()) for box in boxes) or documents.looks_like_flow(path):
+        raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
+    if path.exists() and not path.is_file():
+        raise FlowError(f"cannot write {path}: it is not a file")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Replacement(path).discard()
+    except OSError as error:
+        raise FlowError(f"cannot write {path}: {error.strerror}") from None
+
+
+def publish(path: Path, data: bytes) -> bool:
+    try:
+        with Replacement(path) as file:
+            file.write(data)
+    except OSError as error:
+        terminal.complain([f"cannot write {path}: {error.strerror}"])
+        return False
+    return True
+
+
+class Report:
+    """It is written afresh every ten seconds. A run that fails sooner leaves an earlier one as it was."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._due, self._is_ours = path, time.monotonic() + _REPORT_SECONDS, False
+
+    def show(self, snapshot: Snapshot) -> None:
+        if snapshot.boxes and not snapshot.state.is_over and time.monotonic() >= self._due:
+            self._due, self._is_ours = time.monotonic() + _REPORT_SECONDS, True
+            with suppress(OSError), Replacement(self._path) as file:  # the last one will say what is wrong
+                file.write(_as_json(snapshot))
+
+    def end(self, last: Snapshot) -> bool:
+        return publish(self._path, _as_json(last)) if self._is_ours or not last.problems else True
+
+
+def _as_json(snapshot: Snapshot) -> bytes:
+    return json.dumps(report(snapshot) | {"state": snapshot.state}, indent=2).encode() + b"\n"
+
+
+class _File(logging.handlers.RotatingFileHandler):
+    has_failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk must not end a run for the sake of its log."""
+        if not self.has_failed and isinstance(error := sys.exception(), Exception):
+            print(terminal.plain(f"warning: cannot write {self.baseFilename}: {explain(error)}"), file=sys.stderr)
+        self.has_failed = True
+
+
+class Log:
+    """Each event as it comes, and each minute the figures and any note that has changed."""
+
+    def __init__(self, path: Path, nbytes: int, name: str) -> None:
+        self._file = _File(path, maxBytes=nbytes, backupCount=LOG_FILES - 1, encoding="utf-8", delay=True)
+        self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+        self._told: set[Problem | str] = set()
+        self._notes: dict[str, tuple[str, ...]] = {}
+        self._alerts, self._due = 0, 0.0
+        self._say(f"Started {name}.")
+
+    def show(self, snapshot: Snapshot) -> None:
+        events: list[Problem | str] = [*snapshot.remarks, *snapshot.problems]
+        for event in (it for it in events if it not in self._told):
+            self._say(str(event), logging.ERROR if isinstance(event, Problem) else logging.INFO)
+            self._told.add(event)
+        for alert in (alert for alert in snapshot.alerts if alert.number > self._alerts):
+            if skipped := alert.number - self._alerts - 1:
+                self._say(f"{figures.count(skipped, 'alert')} not shown", logging.WARNING)
+            self._say(f"{alert.box}: {alert.text}", logging.WARNING)
+            self._alerts = alert.number
+        if snapshot.state.is_over or (snapshot.state is State.RUNNING and time.monotonic() >= self._due):
+            self._due = time.monotonic() + _LOG_SECONDS
+            self._tell_boxes(snapshot)
+            self._say(snapshot.headline.replace("  ·  ", "; ") if snapshot.state.is_over else terminal.status(snapshot))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def _tell_boxes(self, snapshot: Snapshot) -> None:
+        for name, box in snapshot.boxes.items():
+            for note in (note for note in box.notes if note not in self._notes.get(name, ())):
+                self._say(f"{name}: {note}")
+            self._notes[name] = box.notes
+            if snapshot.state.is_over and box.summary:
+                self._say(f"{name}: {box.summary}")
+
+    def _say(self, text: str, level: int = logging.INFO) -> None:
+        self._file.handle(logging.LogRecord("workbench", level, "", 0, terminal.plain(text), None, None))

@@ -1,0 +1,62 @@
+"""Runs that crash and resume, on a virtual clock."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.conformance.bench import Clock, Recording
+from workbench.core.batch import Batch
+from workbench.core.box import Ending
+from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
+from workbench.core.compiler import Plan
+from workbench.core.engine import Engine
+
+
+class Story:
+    """Runs of one flow on one folder. Each recording begins with what the runs before emitted up to its checkpoint."""
+
+    def __init__(self, plan: Callable[[], Plan], folder: Path) -> None:
+        self._plan, self._folder = plan, folder
+        self._emitted: dict[str, list[Batch]] = defaultdict(list)
+
+    def run(
+        self,
+        *,
+        saves_at: float = math.inf,
+        crashes_at: float = math.inf,
+        stops_at: float = math.inf,
+        tick: float = 0.0,
+        **options: Any,
+    ) -> Recording:
+        """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
+        plan, clock, ending = self._plan().checked(), Clock(tick), Ending.SUSPENDED
+        keeping = Checkpointer(Checkpoints(self._folder, math.inf), plan)
+        run = Recording(engine := Engine(plan, clock=clock, origin=keeping.origin, **options))
+        try:
+            list(engine.open())
+            keeping.begin(engine)
+            run.batches = self._emitted = self._up_to_checkpoint(engine)
+            while engine.rows < min(crashes_at, stops_at) and (wait := engine.step()) is not None:
+                clock.time += wait + 1e-12
+                if engine.rows >= saves_at:
+                    keeping.make_due()
+                    saves_at = math.inf
+                keeping.tend(engine)
+            if engine.rows >= stops_at:
+                keeping.save_at_stop(engine)
+            ending = Ending.STOPPED if engine.rows >= stops_at else Ending.DONE if engine.rows < crashes_at else ending
+        finally:
+            try:
+                engine.close(ending)
+            finally:
+                keeping.end(None if ending is Ending.SUSPENDED else engine)
+        return run
+
+    def _up_to_checkpoint(self, engine: Engine) -> dict[str, list[Batch]]:
+        kept: dict[str, list[Batch]] = defaultdict(list)
+        for node in engine.nodes.values():
+            for port, stream in node.box.streams.items():
+                kept[stream.name] = self._emitted[stream.name][: node.batches_out[port]]
+        return kept

@@ -1,0 +1,1 @@
+"""Saving a consistent cut of a run, and going on from one."""

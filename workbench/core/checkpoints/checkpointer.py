@@ -1,0 +1,182 @@
+"""A run's checkpoints: what it starts from, and when the next is due."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.core.box import Source
+from workbench.core.checkpoints import resuming
+from workbench.core.checkpoints.cuts import Cut, Cuts
+from workbench.core.checkpoints.likeness import outline
+from workbench.core.checkpoints.resuming import Start
+from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Head, Store
+from workbench.core.compiler import Plan
+from workbench.core.engine import Engine
+from workbench.core.errors import FlowError, Problem
+from workbench.core.figures import count
+from workbench.core.node import Node
+
+DEFAULT_SECONDS = 10.0
+
+_SHARE = 0.04
+"""Checkpoints come less often than asked if they would take more of the time than this."""
+
+
+class Checkpoints(NamedTuple):
+    """What the analyst asks for. With `afresh`, those in the folder are discarded."""
+
+    folder: Path
+    seconds: float = DEFAULT_SECONDS
+    quota: int = DEFAULT_QUOTA
+    afresh: bool = False
+
+
+def unsavable(plan: Plan) -> list[Problem]:
+    reasons = {
+        name: plan.catalog[spec.run].why_unsavable(spec.using, plan.catalog) for name, spec in plan.flow.boxes.items()
+    }
+    return [Problem(name, f"cannot be saved in a checkpoint, since {why}") for name, why in reasons.items() if why]
+
+
+class Keeping:
+    """The part that is the same on one machine and on many. `notes` say how the run began."""
+
+    def __init__(self, asked: Checkpoints, plan: Plan, *, lasts: bool = True) -> None:
+        if problems := unsavable(plan):
+            raise FlowError(*problems)
+        for name, box in plan.known.items():
+            if box.would_read(lock := asked.folder.resolve() / "lock") or box.would_write(lock):
+                raise FlowError(f"{asked.folder} cannot hold checkpoints, because {name} uses its files")
+        self.store = Store(asked.folder, asked.quota, afresh=asked.afresh)
+        self.notes: list[str] = []
+        self.saved_at: float | None = None
+        self._asked, self._lasts = asked, lasts
+        self._token = secrets.token_hex(4)
+        self._number: int | None = None
+        self._due = 0.0
+
+    def start(self, plan: Plan, has_grown: Callable[[str, bytes], bool]) -> Start:
+        store = self.store
+        with self.explained():
+            self._number, self.notes = resuming.choose(store, plan, has_grown)
+        if self._number is None:
+            return Start(self._token, self._lasts)
+        self._token = (head := store.heads[self._number]).token
+        self.notes.insert(0, f"Resumed after {count(head.rows, 'row')}.")
+        return Start(self._token, self._lasts, head, store.states(self._number), store.fetch, store.extents())
+
+    def commit_to_start(self) -> None:
+        self.store.go_on_from(self._number)
+
+    def remarks(self, problems: Sequence[Problem]) -> tuple[str, ...]:
+        is_held_up = self._lasts and any(problem.box for problem in problems)
+        return (*self.notes, *["No checkpoint is saved after a box has failed."] * is_held_up)
+
+    def is_due(self, now: float) -> bool:
+        return now >= self._due
+
+    def save(self, cut: Cut, plan: Plan) -> None:
+        head = Head(
+            token=self._token,
+            flow=outline(plan),
+            seconds=cut.seconds,
+            rows=cut.rows,
+            has_begun=cut.has_begun,
+            is_final=cut.is_final,
+            sources=[name for name in cut.boxes if isinstance(plan.boxes[name], Source)],
+            boxes=cut.boxes,
+        )
+        began = time.perf_counter()
+        self.store.add(head, cut.states)
+        cost = cut.cost + time.perf_counter() - began
+        self.saved_at, self._due = cut.seconds, cut.seconds + max(self._asked.seconds, cost / _SHARE)
+
+    def close(self, extents: Mapping[str, int]) -> None:
+        self.store.note_extents(extents)
+        self.store.close()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except CannotResume as error:
+            cure = f"so the run cannot resume from {self.store.folder}; undo that, or start afresh"
+            *others, last = error.problems
+            raise CannotResume(*others, Problem(last.box, f"{last.message}, {cure}", last.field)) from error
+
+
+class Checkpointer(Keeping):
+    """For a run on one engine, which must be made with its `origin`. It lives on that engine's thread."""
+
+    def __init__(self, asked: Checkpoints, plan: Plan) -> None:
+        def has_grown(name: str, state: bytes) -> bool:
+            source = plan.boxes[name]
+            assert isinstance(source, Source)
+            return resuming.has_more(source, state, self.store.fetch)
+
+        super().__init__(asked, plan)
+        self._cuts: Cuts | None = None
+        self._boxes = 0
+        try:
+            self.origin = self.start(plan, has_grown)
+        except BaseException:
+            self.store.close()
+            raise
+
+    def begin(self, engine: Engine) -> None:
+        """Once it is open. The first checkpoint comes before any row, so that a crash can undo all that is written."""
+
+        def at_end(node: Node) -> None:
+            sources = [it for it in engine.nodes.values() if isinstance(it.box, Source)]
+            cuts.begin(is_final=all(it.is_finished or it is node for it in sources))
+            engine.end_source(node)
+
+        with self.explained():
+            restored = self.origin.restore(engine)
+            self.commit_to_start()
+            resuming.go_on(restored)
+        cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
+        engine.at_end = at_end
+        self.tend(engine)
+        engine.restart_clock()
+
+    def tend(self, engine: Engine) -> None:
+        """Between steps. One is also due when boxes have joined or left."""
+        cuts = self._cuts
+        assert cuts is not None
+        cuts.advance()
+        if not cuts.is_busy and (self.is_due(engine.now) or len(engine.nodes) != self._boxes) and cuts.begin():
+            self._boxes = len(engine.nodes)
+
+    def make_due(self) -> None:
+        self._due = 0.0
+
+    def after_edit(self) -> None:
+        assert self._cuts is not None
+        self._cuts.drop()
+        self.make_due()
+
+    def save_at_stop(self, engine: Engine, gives_up: Callable[[], bool] = lambda: False) -> None:
+        """Deal with the rows that are queued, and take in no more."""
+        cuts = self._cuts
+        assert cuts is not None
+        engine.shut_intake()
+        cuts.begin()
+        while cuts.is_busy and not gives_up():
+            engine.step()
+            cuts.advance()
+        if cuts.is_busy:
+            self.notes.append("The queues were not dealt with in time, so the last checkpoint is an earlier one.")
+
+    def end(self, engine: Engine | None) -> None:
+        """Once it is closed."""
+        self.close(extents_of(engine) if engine and self._cuts else {})
+        self._cuts = None
+
+
+def extents_of(engine: Engine) -> dict[str, int]:
+    extents = {name: node.box.extent() for name, node in engine.nodes.items() if node.box.recovery}
+    return {name: extent for name, extent in extents.items() if extent is not None}

@@ -1,0 +1,96 @@
+"""Taking a consistent cut of a running flow, without holding it up.
+
+A cut falls after one arrival. The sources are saved there and then. Whatever k is, a box takes its work in the order
+of arrivals, so it is saved just before its first work of a later one, or once no earlier work is left anywhere.
+Nothing that is queued needs saving: it is either dealt with before the cut is complete, or read again after a resume.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from workbench.core.box import Source
+from workbench.core.checkpoints.encoding import Encoder, anchors_of
+from workbench.core.checkpoints.likeness import columns_of
+from workbench.core.checkpoints.store import Entry
+from workbench.core.engine import Engine
+from workbench.core.errors import Problem, RunError
+from workbench.core.node import Node
+
+Keep = Callable[[bytes], str]
+
+
+@dataclass
+class Cut:
+    """It `is_final` if the last source is about to end. `cost` is the seconds that it has taken to make."""
+
+    seconds: float
+    rows: int
+    has_begun: bool
+    is_final: bool = False
+    cost: float = 0.0
+    boxes: dict[str, Entry] = field(default_factory=dict)
+    states: dict[str, bytes] = field(default_factory=dict)
+
+    def add(self, node: Node, keep: Keep) -> None:
+        """Raises RunError."""
+        began, encoder = time.perf_counter(), Encoder(keep, anchors_of(node.box))
+        try:
+            self.states[node.name] = encoder.encode({**node.box.snapshot(), ".": node.snapshot()})
+        except RunError:
+            raise
+        except Exception as error:
+            raise RunError(Problem.of(node.name, error)) from error
+        self.cost += time.perf_counter() - began
+        self.boxes[node.name] = Entry(
+            columns=columns_of(node.box), rows=node.meter.rows_in, has_ended=node.is_finished, bulk=sorted(encoder.keys)
+        )
+
+
+class Cuts:
+    """Each is handed to `complete`, in order. One that is under way when a box fails, or at an edit, is dropped."""
+
+    def __init__(self, engine: Engine, keep: Keep, complete: Callable[[Cut], None]) -> None:
+        self._engine, self._keep, self._complete = engine, keep, complete
+        self._open: list[tuple[int, Cut, set[Node]]] = []
+        engine.before_work = self._before
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._open)
+
+    def begin(self, *, is_final: bool = False) -> bool:
+        """False if there can be none just now."""
+        engine = self._engine
+        if not engine.is_settled:
+            return False
+        cut = Cut(engine.now if engine.arrivals else engine.began, engine.rows, engine.has_begun, is_final)
+        for node in engine.nodes.values():
+            if isinstance(node.box, Source):
+                cut.add(node, self._keep)
+        self._open.append((engine.arrivals, cut, {it for it in engine.nodes.values() if it.name not in cut.boxes}))
+        self.advance()
+        return True
+
+    def advance(self) -> None:
+        """Call it between steps."""
+        if self._open and not self._engine.is_settled:
+            self.drop()
+        while self._open:
+            arrival, cut, waiting = self._open[0]
+            head = self._engine.scheduler.head()
+            if cut.has_begun and head and head.key and head.key[0][0] <= arrival:
+                return
+            for node in sorted(waiting, key=lambda node: node.rank):
+                cut.add(node, self._keep)
+            del self._open[0]
+            self._complete(cut)
+
+    def drop(self) -> None:
+        self._open.clear()
+
+    def _before(self, node: Node) -> None:
+        for arrival, cut, waiting in self._open:
+            if node in waiting and node.key and node.key[0][0] > arrival:
+                waiting.remove(node)
+                cut.add(node, self._keep)

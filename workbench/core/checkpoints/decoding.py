@@ -1,0 +1,189 @@
+"""State from bytes, laid over a box that has just been opened.
+
+Each saved object takes over the fresh one in the same place, if there is one. So it keeps its connections and
+functions, and whatever attributes a later version has added.
+"""
+
+import datetime
+import functools
+import importlib
+import json
+import random
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.checkpoints.encoding import FACTORIES, HEAD, MAPPINGS, OURS, SEQUENCES, TIMES
+from workbench.core.errors import BoxError
+from workbench.core.restorable import Bulk, Restorable, Saved
+
+_NONE: Any = object()
+"""There is no fresh one in that place."""
+
+_ARROW: dict[str, Callable[[Any], Any]] = {
+    "scalar": lambda stream: stream.read_next_batch().column(0)[0],
+    "values": lambda stream: stream.read_next_batch().column(0),
+    "chunks": lambda stream: stream.read_all().column(0),
+    "rows": lambda stream: stream.read_next_batch(),
+    "table": lambda stream: stream.read_all(),
+    "schema": lambda stream: stream.schema,
+    "field": lambda stream: stream.schema.field(0),
+    "type": lambda stream: stream.schema.field(0).type,
+}
+
+
+class Decoder:
+    """The reverse of an `Encoder` with the same anchors and modules. Raises ValueError or LookupError on a misfit."""
+
+    def __init__(
+        self,
+        data: bytes,
+        fetch: Callable[[str], bytes] | None = None,
+        anchors: Mapping[str, Any] | None = None,
+        modules: tuple[str, ...] = OURS,
+    ) -> None:
+        stop = HEAD.size + HEAD.unpack_from(data)[0]
+        self._tree, self._buffers = json.loads(data[HEAD.size : stop]), memoryview(data)[stop:]
+        self._fetch, self._anchors, self._modules = fetch, anchors or {}, modules
+        self._met: list[Any] = []
+        self._taken = {id(value) for value in self._anchors.values()}
+
+    def decode(self, fresh: object = None) -> Saved:
+        """The attributes that were saved of one like `fresh`."""
+        return self._attributes(self._tree, fresh)
+
+    def _attributes(self, tree: dict[str, Any], fresh: Any, kind: type = object) -> Saved:
+        found = {}
+        for name, each in tree.items():
+            counterpart = getattr(fresh, name, _NONE)
+            if each != ["kept"] or counterpart is not _NONE or not hasattr(kind, name):
+                found[name] = self._value(each, counterpart)
+        return found
+
+    def _each(self, tree: Any, fresh: Any = ()) -> list[Any]:
+        if isinstance(tree, list):
+            return tree
+        others = iter(fresh if isinstance(fresh, list | tuple | deque) else ())
+        return [self._value(each, next(others, _NONE)) for each in tree["each"]]
+
+    def _value(self, tree: Any, fresh: Any = _NONE) -> Any:
+        if not isinstance(tree, list):
+            return tree
+        tag, *parts = tree
+        if tag == "anchor":
+            return self._anchors[parts[0]]
+        if tag == "same":
+            if (met := self._met[parts[0]]) is _NONE:
+                raise ValueError("a part of it is within itself")
+            return met
+        if tag == "kept":
+            if fresh is _NONE:
+                raise ValueError("it held a function, which cannot be saved")
+            return fresh
+        self._met.append(_NONE)
+        at = len(self._met) - 1
+        if tag == "object":
+            made = self._object(at, self._class(parts[0]), parts[1], fresh)
+        elif tag == "params":
+            values = self._attributes(parts[1], None)
+            made = self._class(parts[0]).model_construct(**values) if fresh in (_NONE, None) else fresh
+        elif tag in (*SEQUENCES, *MAPPINGS, "deque", "defaultdict"):
+            made = self._container(at, tag, parts, fresh)
+        else:
+            made = self._array(tag, parts) if tag in ("number", "objects", "view", "array") else self._other(tag, parts)
+        self._met[at] = made
+        return made
+
+    def _container(self, at: int, tag: str, parts: list[Any], fresh: Any) -> Any:
+        """One that can change is known before its contents, which may lead back to it."""
+        made: Any
+        if tag in ("list", "deque"):
+            made = self._met[at] = [] if tag == "list" else deque(maxlen=parts[1])
+            made.extend(self._each(parts[0], fresh))
+            return made
+        if tag in SEQUENCES:
+            return SEQUENCES[tag](self._each(parts[0], fresh))
+        made = self._met[at] = defaultdict(FACTORIES[parts[2]]) if tag == "defaultdict" else MAPPINGS[tag]()
+        keys = self._each(parts[0])
+        others = [fresh.get(key, _NONE) for key in keys] if fresh is not _NONE and isinstance(fresh, dict) else ()
+        for key, value in zip(keys, self._each(parts[1], others), strict=True):
+            made[key] = value
+        return made
+
+    def _object(self, at: int, kind: Any, tree: dict[str, Any], fresh: Any) -> Any:
+        fresh = fresh if type(fresh) is kind else None
+        if issubclass(kind, tuple):
+            return kind(**self._attributes(tree, fresh))
+        is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)  # so it may be shared
+        made = fresh if fresh is not None and not is_frozen and id(fresh) not in self._taken else object.__new__(kind)
+        self._met[at] = made
+        self._taken.add(id(made))
+        attributes = self._attributes(tree, fresh, kind)
+        if isinstance(made, Restorable):
+            made.restore(attributes)
+        else:
+            for name, value in attributes.items():
+                object.__setattr__(made, name, value)
+        return made
+
+    def _array(self, tag: str, parts: list[Any]) -> Any:
+        if tag == "objects":
+            return np.fromiter(self._each(parts[1]), object).reshape(parts[0])
+        if (dtype := np.lib.format.descr_to_dtype(parts[0])).hasobject:
+            raise ValueError("an array of objects")
+        if tag == "number":
+            return np.frombuffer(self._buffer(parts[1]), dtype)[0] if dtype.itemsize else dtype.type()
+        if tag == "view":
+            array = np.ndarray(parts[1], dtype, self._value(parts[3]), parts[4], parts[5])
+        else:
+            array = np.empty(parts[1], dtype)
+            array.reshape(-1).view(np.uint8)[:] = self._buffer(parts[3])
+        array.flags.writeable &= parts[2]
+        return array
+
+    def _other(self, tag: str, parts: list[Any]) -> Any:
+        match tag:
+            case "arrow":
+                return _ARROW[parts[0]](pa.ipc.open_stream(bytes(self._buffer(parts[1]))))
+            case "bytes" | "bytearray":
+                return (bytes if tag == "bytes" else bytearray)(self._buffer(parts[0]))
+            case "range" | "slice":
+                return (range if tag == "range" else slice)(*self._each(parts[0]))
+            case "time":
+                return TIMES[parts[0]].fromisoformat(parts[1])
+            case "timedelta":
+                return datetime.timedelta(*parts)
+            case "pattern":
+                return re.compile(self._value(parts[0]), parts[1])
+            case "random":
+                (chance := random.Random()).setstate(self._value(parts[0]))
+                return chance
+            case "draws":
+                (draws := np.random.default_rng(0)).bit_generator.state = self._value(parts[0])
+                return draws
+            case "member":
+                return self._class(parts[0])[parts[1]]
+            case "error" if issubclass(kind := self._class(parts[0]), BoxError):
+                BoxError.__init__(error := BoxError.__new__(kind), *parts[1:])
+                return error
+            case "bulk" if self._fetch is not None:
+                return Bulk(functools.partial(self._fetch, parts[0]), parts[0])
+        raise ValueError(f'the unknown tag "{tag}"')
+
+    def _class(self, spelt: str) -> Any:
+        module, _, name = spelt.partition(":")
+        found: Any = None
+        if f"{module}.".startswith(self._modules):
+            found = importlib.import_module(module)
+            for part in name.split("."):
+                found = getattr(found, part, None)
+        if not isinstance(found, type) or found.__module__ != module:
+            raise ValueError(f"the unknown class {spelt}")
+        return found
+
+    def _buffer(self, place: list[int]) -> memoryview:
+        return self._buffers[place[0] : place[0] + place[1]]

@@ -1,0 +1,205 @@
+"""State as bytes: the length of a JSON tree, that tree, and the buffers that it points into.
+
+A number, text, truth or null stands for itself in the tree. Anything else is a list that begins with a tag. The tree
+can name our classes, but no function, and reading it calls no constructor.
+"""
+
+import datetime
+import functools
+import json
+import random
+import re
+import struct
+import sys
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.box import Site
+from workbench.core.errors import BoxError
+from workbench.core.params import Params
+from workbench.core.restorable import Bulk, Restorable, Unchanging
+
+HEAD = struct.Struct("<Q")
+OURS = ("workbench.core.", "workbench.lang.", "workbench.models.", "workbench.streams.")
+PLAIN = {int, float, str, bool, type(None)}
+SEQUENCES = {each.__name__: each for each in (list, tuple, set, frozenset)}
+MAPPINGS = {each.__name__: each for each in (dict, Counter, OrderedDict)}
+FACTORIES = {each.__name__: each for each in (int, float, str, list, set, dict, deque, Counter)}
+TIMES: dict[str, Any] = {each.__name__: each for each in (datetime.date, datetime.time, datetime.datetime)}
+
+_CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, functools.partial)
+_SETUP = (*_CODE, PurePath, Site, Unchanging)
+
+
+def anchors_of(root: Restorable) -> dict[str, Any]:
+    """What is within its unsaved attributes, by place. A part of the state that is one of these is saved as that."""
+
+    def within(place: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if type(value) not in PLAIN and not (type(value) is tuple and not value):
+            yield place, value
+        inner = enumerate(value) if type(value) is tuple else value.items() if place == "streams" else ()
+        for key, each in inner:
+            yield from within(f"{place}.{key}", each)
+
+    return dict(it for name in sorted(root.all_unsaved() & vars(root).keys()) for it in within(name, vars(root)[name]))
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    if isinstance(value, Restorable):
+        return value.snapshot()
+    if isinstance(value, tuple):
+        return dict(zip(value._fields, value, strict=True))  # type: ignore[attr-defined]
+    cached = {name for name, it in vars(type(value)).items() if isinstance(it, functools.cached_property)}
+    slots = (name for each in type(value).__mro__ for name in vars(each).get("__slots__", ()))
+    names = (*getattr(value, "__dict__", ()), *slots)
+    return {name: getattr(value, name) for name in names if name not in cached and hasattr(value, name)}
+
+
+def _declared(model: type) -> str:
+    """The nearest class of parameters that stands in a module, as one made for a flow does not."""
+    found = next(it for it in model.__mro__ if getattr(sys.modules.get(it.__module__), it.__name__, None) is it)
+    return f"{found.__module__}:{found.__name__}"
+
+
+class Unsavable(BoxError):
+    def __init__(self, what: str) -> None:
+        super().__init__("")
+        self.what, self.place = what, ""
+
+    def __str__(self) -> str:
+        return f"cannot be saved in a checkpoint, because {self.place.lstrip('.') or 'it'} holds {self.what}"
+
+
+class Encoder:
+    """For one state. `keep` stores bulk and gives its key. Classes may be of modules that begin as one of `modules`."""
+
+    def __init__(
+        self,
+        keep: Callable[[bytes], str] | None = None,
+        anchors: Mapping[str, Any] | None = None,
+        modules: tuple[str, ...] = OURS,
+    ) -> None:
+        self.keys: set[str] = set()
+        self._keep, self._modules = keep, modules
+        self._anchors = {id(value): place for place, value in (anchors or {}).items()}
+        self._met: dict[int, tuple[int, Any]] = {}
+        self._buffers: list[Any] = []
+        self._size = 0
+
+    def encode(self, attributes: Mapping[str, Any]) -> bytes:
+        try:
+            tree = json.dumps(self._attributes(attributes), separators=(",", ":")).encode()
+        except RecursionError:
+            raise Unsavable("parts that are nested too deeply") from None
+        return b"".join([HEAD.pack(len(tree)), tree, *self._buffers])
+
+    def _attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        tree = {}
+        for name, value in attributes.items():
+            try:
+                tree[name] = self._value(value)
+            except Unsavable as error:
+                error.place = f".{name}{error.place}"
+                raise
+        return tree
+
+    def _each(self, values: Iterable[Any]) -> Any:
+        values = list(values)
+        return values if set(map(type, values)) <= PLAIN else {"each": list(map(self._value, values))}
+
+    def _value(self, value: Any) -> Any:
+        if type(value) in PLAIN:
+            return value
+        if id(value) in self._anchors:
+            return ["anchor", self._anchors[id(value)]]
+        if isinstance(value, _SETUP):
+            return ["kept"]
+        if id(value) in self._met:
+            return ["same", self._met[id(value)][0]]
+        self._met[id(value)] = (len(self._met), value)
+        return self._container(value) or self._array(value) or self._arrow(value) or self._other(value)
+
+    def _container(self, value: Any) -> list[Any] | None:
+        kind = type(value)
+        if kind in SEQUENCES.values():
+            return [kind.__name__, self._each(value)]
+        if kind in MAPPINGS.values():
+            return [kind.__name__, self._each(value), self._each(value.values())]
+        if kind is defaultdict and value.default_factory in FACTORIES.values():
+            return ["defaultdict", self._each(value), self._each(value.values()), value.default_factory.__name__]
+        return ["deque", self._each(value), value.maxlen] if kind is deque else None
+
+    def _array(self, value: Any) -> list[Any] | None:
+        """A view stays a view, since what is written through it may be read through its base."""
+        if isinstance(value, np.generic) and not value.dtype.hasobject:
+            return ["number", np.lib.format.dtype_to_descr(value.dtype), self._buffer(value.tobytes())]
+        if type(value) is not np.ndarray or (value.dtype.names and value.dtype.hasobject):
+            return None
+        if value.dtype.hasobject:
+            return ["objects", value.shape, self._each(value.ravel())]
+        base, form = value.base, [np.lib.format.dtype_to_descr(value.dtype), value.shape, value.flags.writeable]
+        if type(base) is np.ndarray and base.flags.c_contiguous and value.size:
+            return ["view", *form, self._value(base), value.ctypes.data - base.ctypes.data, value.strides]
+        return ["array", *form, self._buffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))]
+
+    def _arrow(self, value: Any) -> list[Any] | None:
+        if isinstance(value, pa.Scalar):
+            tag, rows = "scalar", pa.record_batch([pa.repeat(value, 1)], [""])
+        elif isinstance(value, pa.Array | pa.ChunkedArray):
+            tag, rows = ("values", pa.record_batch([value], [""])) if isinstance(value, pa.Array) else ("chunks", None)
+            rows = pa.table([value], [""]) if rows is None else rows
+        elif isinstance(value, pa.RecordBatch | pa.Table):
+            tag, rows = "rows" if isinstance(value, pa.RecordBatch) else "table", value
+        elif isinstance(value, pa.Schema):
+            tag, rows = "schema", pa.Table.from_batches([], value)
+        elif isinstance(value, pa.Field | pa.DataType):
+            tag, field = ("field", value) if isinstance(value, pa.Field) else ("type", pa.field("", value))
+            rows = pa.Table.from_batches([], pa.schema([field]))
+        else:
+            return None
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema) as writer:
+            writer.write(rows)
+        return ["arrow", tag, self._buffer(sink.getvalue())]
+
+    def _other(self, value: Any) -> list[Any]:
+        kind = type(value)
+        if kind in (bytes, bytearray):
+            return [kind.__name__, self._buffer(value)]
+        if kind in (range, slice):
+            return [kind.__name__, self._each((value.start, value.stop, value.step))]
+        if kind in TIMES.values():
+            return ["time", kind.__name__, value.isoformat()]
+        if kind is datetime.timedelta:
+            return ["timedelta", value.days, value.seconds, value.microseconds]
+        if isinstance(value, Params):
+            return ["params", _declared(kind), self._attributes(dict(value))]
+        if kind is re.Pattern:
+            return ["pattern", self._value(value.pattern), value.flags]
+        if kind is random.Random:
+            return ["random", self._value(value.getstate())]
+        if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
+            return ["draws", self._value(value.bit_generator.state)]
+        if kind is Bulk and self._keep is not None:
+            value.key = value.key or self._keep(value.read())
+            self.keys.add(value.key)
+            return ["bulk", value.key]
+        if not f"{kind.__module__}.".startswith(self._modules) or "<locals>" in kind.__qualname__:
+            raise Unsavable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
+        name = f"{kind.__module__}:{kind.__qualname__}"
+        if isinstance(value, Enum):
+            return ["member", name, value.name]
+        if isinstance(value, BoxError):
+            return ["error", name, str(value), value.field]
+        return ["object", name, self._attributes(attributes_of(value))]
+
+    def _buffer(self, data: Any) -> tuple[int, int]:
+        self._buffers.append(view := memoryview(data))
+        self._size += view.nbytes
+        return self._size - view.nbytes, view.nbytes

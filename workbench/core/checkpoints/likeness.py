@@ -1,0 +1,72 @@
+"""Whether a flow is still the one that a checkpoint was saved from."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from workbench.core.box import Box, Site, Source
+from workbench.core.columns import is_blank, type_name
+from workbench.core.compiler import Plan
+from workbench.core.errors import Problem
+from workbench.core.figures import listing
+from workbench.core.params import validate
+
+_UNSET = "as by default"
+
+
+def outline(plan: Plan) -> dict[str, Any]:
+    """All that its outputs depend on, as JSON. So it has no k, pace, note or position."""
+    flow, boxes = plan.flow, dict[str, dict[str, Any]]()
+    for name, spec in flow.boxes.items():
+        kind = plan.catalog[spec.run]
+        using = validate(kind.params_model, spec.using).model_dump(
+            exclude_defaults=True, exclude=kind.free_parameters()
+        )
+        boxes[name] = {"run": spec.run, "on": {}, "using": using}
+    for arrow in flow.arrows(plan.catalog):
+        boxes[arrow.target]["on"].setdefault(arrow.input, []).append(f"{arrow.source}.{arrow.output}")
+    for name, parameter, path in flow.paths(plan.catalog):
+        if path != "-":
+            boxes[name]["using"][parameter.name] = flow.spelling(Site(name, flow.folder, plan.catalog).path(path))
+    texts = {**flow.aggregates, **{name: it for name, it in flow.model_types.items() if isinstance(it, str)}}
+    definitions = {name: " ".join(text.split()) for name, text in texts.items()}
+    return json.loads(json.dumps({"boxes": boxes, "definitions": definitions, "shed": plan.marks}))
+
+
+def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[Problem]:
+    for name in {**then["boxes"], **now["boxes"]}:
+        old, new = then["boxes"].get(name), now["boxes"].get(name)
+        if old is None or new is None:
+            yield Problem(None, f"the box {name} has been {'added' if new else 'removed'}")
+        elif old["run"] != new["run"]:
+            yield Problem(name, f"it was a {old['run']} box")
+        elif old["on"] != new["on"]:
+            yield Problem(name, "it has been wired differently")
+        else:
+            for key in {**old["using"], **new["using"]}:
+                was, becomes = (json.dumps(it[key]) if key in it else _UNSET for it in (old["using"], new["using"]))
+                if old["using"].get(key, _UNSET) != new["using"].get(key, _UNSET):
+                    yield Problem(name, f"{key} was {was[:80]}, and is now {becomes[:80]}", key)
+    for name in {**then["definitions"], **now["definitions"]}:
+        if then["definitions"].get(name) != now["definitions"].get(name):
+            yield Problem(None, f"the definition of {name} has changed")
+    if then["shed"] != now["shed"]:
+        yield Problem(None, f"shedding has been turned {'on' if now['shed'] else 'off'}")
+
+
+def columns_of(box: Box[Any]) -> list[str]:
+    """For a source: what the boxes after it are built for."""
+    if not isinstance(box, Source) or not box.streams:
+        return []
+    schema = box.streams[box.outputs[0].name].schema
+    columns = [f"{it.name} ({'empty' if is_blank(it) else type_name(it.type)})" for it in schema]
+    return [*columns, "no end" if box.endless else "an end"]
+
+
+def other_columns(then: list[str], now: list[str]) -> str:
+    if not then or not now or then == now:
+        return ""
+    was, has = ([it for it in one if it not in set(other)] for one, other in ((then, now), (now, then)))
+    if not was and not has:
+        return "its columns are in another order"
+    return "its stream " + ", and ".join([f"had {listing(was)}"] * bool(was) + [f"now has {listing(has)}"] * bool(has))

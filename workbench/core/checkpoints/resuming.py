@@ -1,0 +1,145 @@
+"""Choosing the checkpoint to go on from, and putting an engine back where that was taken."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.core.box import Box, Ending, Source
+from workbench.core.checkpoints.decoding import Decoder
+from workbench.core.checkpoints.encoding import anchors_of
+from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
+from workbench.core.checkpoints.store import CannotResume, Head, Store
+from workbench.core.compiler import Plan
+from workbench.core.engine import Engine
+from workbench.core.errors import FlowError, Problem, explain
+from workbench.core.node import Node
+from workbench.core.restorable import Recovery, Saved
+
+Fetch = Callable[[str], bytes]
+
+_MOST_TOLD = 5
+
+
+@dataclass
+class Start:
+    """Where an engine's boxes start from. Without a `head`, that is the beginning. `states` empties as they do."""
+
+    token: str
+    lasts: bool
+    head: Head | None = None
+    states: dict[str, bytes] = field(default_factory=dict)
+    fetch: Fetch | None = None
+    extents: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return self.head.seconds if self.head else 0.0
+
+    @property
+    def rows(self) -> int:
+        return self.head.rows if self.head else 0
+
+    @property
+    def caught_up(self) -> set[str]:
+        """The boxes that have had the past, if they wanted it."""
+        return set(self.head.boxes) if self.head and self.head.has_begun else set()
+
+    def tell(self, node: Node) -> None:
+        sources = (it.box for it in (node, *node.ancestors) if isinstance(it.box, Source))
+        is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
+        extent = self.extents.get(node.name) if is_resuming else None
+        node.box.recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
+
+    def restore(self, engine: Engine) -> list[Node]:
+        """Of an engine that is open. It changes no file. Raises CannotResume, and returns the nodes that `go_on`."""
+        if self.head is None:
+            return []
+        if engine.failures:
+            raise FlowError(*engine.failures.values())
+        restored = [it for it in engine.nodes.values() if it.name in self.states and isinstance(it.box, Source)]
+        for node in restored:
+            with _refusing(node.name):
+                self.put_back(node)
+            if node.is_finished:
+                engine.forget_source(node)
+        engine.settle()
+        for node in [it for it in engine.nodes.values() if it.name in self.states]:
+            with _refusing(node.name):
+                self.put_back(node)
+            restored.append(node)
+        return restored
+
+    def put_back(self, node: Node) -> None:
+        assert self.head is not None
+        if change := other_columns(self.head.boxes[node.name].columns, columns_of(node.box)):
+            raise CannotResume(Problem(node.name, change))
+        node.restore(_restore(node.box, self.states.pop(node.name), self.fetch))
+
+
+def go_on(nodes: list[Node]) -> None:
+    for node in sorted(nodes, key=lambda node: bool(node.box.writes)):
+        with _refusing(node.name):
+            node.box.go_on()
+
+
+def has_more(source: Source[Any], state: bytes, fetch: Fetch | None) -> bool:
+    """Whether one that had ended in this state has rows now. A copy is asked."""
+    copy = type(source)(source.params, source.site)
+    copy.recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
+    with _refusing(source.site.name):
+        try:
+            copy.open()
+            _restore(copy, state, fetch)
+            copy.go_on()
+            return copy.read(1) is not None
+        finally:
+            copy.close(Ending.STOPPED)
+
+
+def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) -> tuple[int | None, list[str]]:
+    """The newest checkpoint, or else one from before the end of a source that has grown. Also what to say of it."""
+    if not store.heads:
+        return None, []
+    newest = store.heads[number := max(store.heads)]
+    if found := list(changes(newest.flow, outline(plan))):
+        raise CannotResume(*found[:_MOST_TOLD])
+    notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
+    sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
+    states = store.states(number) if any(newest.boxes[name].has_ended for name in sources) else {}
+    for name in (name for name in sources if newest.boxes[name].has_ended):
+        is_timed = sources[name].live or sources[name].pacing.seconds is not None
+        if (is_timed and not newest.is_final) or not (sources[name].live or has_grown(name, states[name])):
+            continue
+        earlier = [
+            at
+            for at, head in store.heads.items()
+            if head.flow == newest.flow
+            and not head.boxes[name].has_ended
+            and all(box.can_replay or head.boxes[it].rows == newest.boxes[it].rows for it, box in sources.items())
+        ]
+        if earlier:
+            number = min(number, earlier[-1])
+        else:
+            notes.append(f"{name} had ended, so its new rows are not read.")
+    return number, notes
+
+
+def _restore(box: Box[Any], state: bytes, fetch: Fetch | None) -> Saved:
+    """Returns its node's part."""
+    saved = Decoder(state, fetch, anchors_of(box)).decode(box)
+    around = saved.pop(".")
+    box.restore(saved)
+    return around
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FlowError:
+        raise
+    except (ValueError, LookupError) as error:
+        raise CannotResume(Problem(name, f"its saved state does not fit it: {error}")) from error
+    except Exception as error:
+        raise CannotResume(Problem(name, explain(error), getattr(error, "field", None))) from error

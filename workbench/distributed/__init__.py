@@ -1,0 +1,12 @@
+"""Running a flow on Dask. Nothing here imports Dask before a cluster is asked for."""
+
+from typing import Any
+
+from workbench.core.box import Catalog
+from workbench.core.flow import Flow
+from workbench.core.run import Run
+
+
+def new_run(flow: Flow, catalog: Catalog, cluster: str | None, **options: Any) -> Run:
+    """`cluster` is local:N, the address of a scheduler, or None for this process."""
+    return Run(flow, catalog, **options)
