@@ -214,7 +214,7 @@ def test_microclusters_equal_those_of_the_papers_algorithm(patience):
 
 
 def test_snapshots_grow_with_the_logarithm_of_time_and_one_is_near_any_horizon():
-    snapshots = Snapshots(2, 1)
+    snapshots = Snapshots(2, 1, 10**9)
     for now in range(1, 3001):
         snapshots.take(Features.of(np.array([[now], [-now]], float)), Moment(now, 0, 0))
         if now % 97 == 0 or now == 2048:

@@ -18,8 +18,8 @@ from workbench.core.figures import count
 from workbench.core.files import same_file
 from workbench.core.flow import Flow, starts_from_flow
 from workbench.core.params import describe
-from workbench.core.run import Run
 from workbench.core.snapshot import Snapshot, State
+from workbench.core.steerable import Steerable
 from workbench.distributed import new_run
 from workbench.sharing.page import OUTPUT_ROWS, page
 
@@ -85,8 +85,9 @@ def run(flow: Flow, kept: Records = Records(), *, cluster: str | None = None, **
     with _stopping_on_signals(runner), terminal.Progress() as progress, closing(log) if log else nullcontext():
 
         def show(snapshot: Snapshot) -> None:
-            for each in filter(None, (progress, report, log)):
-                each.show(snapshot)
+            for each in (progress, report, log):
+                if each is not None:
+                    each.show(snapshot)
 
         last = runner.execute(show)
     if last.unresumable:
@@ -117,7 +118,7 @@ def _check_records(kept: Records, flow: Flow, *, is_here: bool) -> None:
 
 
 @contextmanager
-def _stopping_on_signals(runner: Run) -> Iterator[None]:
+def _stopping_on_signals(runner: Steerable) -> Iterator[None]:
     """The first Ctrl-C stops the run in good order. A second has its usual effect."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 

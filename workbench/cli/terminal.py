@@ -100,7 +100,7 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
             print(plain(f"{name}: {status.phase} after {figures.count(status.rows_in, 'row')}"))
             continue
         print(plain(f"{name}: {status.summary or f'{status.rows_in:,} rows in, {status.rows_out:,} out'}"))
-        for note in status.notes:
+        for note in (*[f"Ran on worker {status.worker}."] * bool(status.worker), *status.notes):
             print(f"  {plain(note)}")
         for view in last.views[name]:
             if isinstance(view, Table) and view.is_result and view.rows.num_rows:

@@ -55,10 +55,15 @@ class Circuit:
     def catching_up(self) -> set[str]:
         return {each.target.name for each in self._catch_ups if not each.is_over}
 
+    def is_here(self, name: str) -> bool:
+        """Whether that box runs on this engine."""
+        return True
+
     def open(self) -> Iterator[str]:
         for name, box_type in list(self.plan.waiting.items()):
-            yield name
-            box_type.warm_up()
+            if self.is_here(name):
+                yield name
+                box_type.warm_up()
         for node in sorted(self.nodes.values(), key=lambda node: isinstance(node.box, Source) and node.box.live):
             yield node.name  # live sources are last, so that no row waits for a compiler
             self._open(node)
@@ -82,13 +87,13 @@ class Circuit:
             try:
                 box.tick(now)
             except Exception as error:
-                self._give_up(Problem.of(name, error))
+                self.give_up(Problem.of(name, error))
                 self._post_sentries()
 
     def fail(self, node: Node, problem: Problem) -> None:
         target = next((each.target for each in self._catch_ups if node in each.helpers), node)
         if not target.is_retiring:
-            self._give_up(problem if target is node else Problem(target.name, problem.message))
+            self.give_up(problem if target is node else Problem(target.name, problem.message))
             return
         self.failures.setdefault(_blamed(node), problem)
         self._end_readers(node)
@@ -98,7 +103,7 @@ class Circuit:
         """Build and open the boxes whose input columns have just become known."""
         self.plan.build()
         while self.plan.problems:
-            self._give_up(self.plan.problems.pop(0))
+            self.give_up(self.plan.problems.pop(0))
         self._start(self._add_nodes(now))
 
     def apply(self, revision: Revision, now: float) -> None:
@@ -116,7 +121,7 @@ class Circuit:
         for name, fresh in revision.kept.items():
             self._end_readers(old[name])
             old[name].readers = {port: [] for port in old[name].readers}
-            old[name].box.retune(fresh)
+            old[name].retune(fresh)
             self._intake.retune(old[name], now)
         for name in halted:
             self._end_readers(old[name])
@@ -169,7 +174,7 @@ class Circuit:
             if reader.node.is_retiring and not reader.is_parting and not node.is_finished:
                 reader.send(Parcel(None, END, node.arrived, node.arrived), node.stamp)
 
-    def _give_up(self, problem: Problem) -> None:
+    def give_up(self, problem: Problem) -> None:
         assert problem.box is not None
         self.failures.setdefault(problem.box, problem)
         self.plan.give_up(problem.box)
@@ -210,12 +215,12 @@ class Circuit:
     def _post_sentries(self) -> None:
         self._dismiss_sentries(Ending.STOPPED, but_for=self.plan.waiting)
         for name, box in list(self.plan.stand_ins.items()):
-            if box.keeps_watch and name in self.plan.waiting and name not in self.sentries:
+            if box.keeps_watch and name in self.plan.waiting and name not in self.sentries and self.is_here(name):
                 try:
                     with self.opening(box, None):
                         box.open()
                 except Exception as error:
-                    self._give_up(Problem.of(name, error))
+                    self.give_up(Problem.of(name, error))
                 else:
                     self.sentries[name] = box
 
@@ -268,14 +273,20 @@ class Circuit:
     def _new_node(self, name: str, now: float) -> Node:
         box = self.plan.boxes[name]
         merge = Merge(box.order, list(self.plan.wiring[name]), self._queues)
-        node = self.nodes[name] = Node(name, box, next(self._indexes), merge, self._queues)
+        node = self.nodes[name] = self._node(name, box, next(self._indexes), merge)
         node.awaits = next((each for each in reversed(self.working) if each.name == name), None)
         node.shut, node.arrived = set(() if name in self._caught_up else self.plan.routes.get(name, ())), now
         if self.plan.marks and box.sensitivity:
             node.marks = {port: self.plan.stream(name, port).schema.field(0) for port in box.streams}
         self.working.append(node)
-        self._intake.add(node, now)
+        self._admit(node, now)
         return node
+
+    def _node(self, name: str, box: Box[Any], index: int, merge: Merge) -> Node:
+        return Node(name, box, index, merge, self._queues)
+
+    def _admit(self, node: Node, now: float) -> None:
+        self._intake.add(node, now)
 
     def _enlist(self, target: Node, box: Box[Any], ports: list[str]) -> Node:
         """It counts as retiring from the start: nothing shows it, and it goes when its rows have ended."""

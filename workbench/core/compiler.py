@@ -1,6 +1,6 @@
 """From a flow to a checked graph of boxes. Reads no more than the start of a file, and changes nothing."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,14 @@ from workbench.core.flow_file import BOX_KEYS, FLOW_KEYS
 from workbench.core.graph import Graph
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
-from workbench.core.params import validate
+from workbench.core.params import Params, validate
 from workbench.core.sampling import marked_stream
+
+Make = Callable[[type[Box[Any]], Params, Site], Box[Any]]
+
+
+def _made(kind: type[Box[Any]], params: Params, site: Site) -> Box[Any]:
+    return kind(params, site)
 
 
 @dataclass
@@ -50,6 +56,7 @@ class Plan:
     given_up: set[str] = field(default_factory=set)
     marks: bool = False
     """The results of boxes whose input may be shed have a column that says so."""
+    make: Make = _made
 
     def stream(self, name: str, output: str) -> Stream:
         """As its readers see it."""
@@ -97,10 +104,11 @@ def compile_flow(
     *,
     silent: Collection[str] = (),
     marks: bool | None = None,
+    make: Make = _made,
 ) -> Plan:
     """After an edit: `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
     flow = (expansion := expand(flow, catalog)).flow
-    plan = Plan(flow, catalog, flow.graph(catalog), expansion, dict(running or {}), silent=set(silent))
+    plan = Plan(flow, catalog, flow.graph(catalog), expansion, dict(running or {}), silent=set(silent), make=make)
     plan.marks, plan.wiring = flow.terms.shed if marks is None else marks, {name: {} for name in plan.boxes}
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
@@ -173,7 +181,7 @@ def _build(name: str, plan: Plan) -> None:
         return
     wired = frozenset(arrow.output for arrow in flow.arrows(catalog) if arrow.source == name)
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
-    box = plan.boxes[name] = box_type(params, Site(name, flow.folder, catalog, inputs, sources, wired))
+    box = plan.boxes[name] = plan.make(box_type, params, Site(name, flow.folder, catalog, inputs, sources, wired))
     plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
     try:
         _check_in_step(box, plan)

@@ -117,11 +117,7 @@ class Engine:
         self._ticked_at = 0.0
         self._inside: Node | None = None
         self._door = threading.Lock()
-        self._intake = Intake(batch_rows, self.queues)
-        self._circuit = Circuit(
-            plan.checked(), self.queues, self._intake, self.began, origin.caught_up if origin else set()
-        )
-        self.nodes = self._circuit.nodes
+        self._intake, self._circuit = self._wire(plan.checked(), batch_rows, origin.caught_up if origin else set())
         self.scheduler = Scheduler(self._circuit.working, k, policy)
 
     @property
@@ -134,6 +130,15 @@ class Engine:
         """No box has failed, is being replaced or is on its way through the past, so there can be a checkpoint."""
         circuit = self._circuit
         return not (circuit.failures or circuit.is_changing or (self.has_begun and circuit.catching_up))
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return self._circuit.nodes
+
+    @property
+    def whole_graph(self) -> dict[str, Node]:
+        """With those that stand for boxes on other workers."""
+        return self._circuit.nodes
 
     @property
     def plan(self) -> Plan:
@@ -206,12 +211,14 @@ class Engine:
 
     def revise(self, flow: Flow, catalog: Catalog | None = None) -> Revision:
         """What it would take to run this flow from now on. Raises FlowError."""
+        return revise(self.plan, flow, catalog or self.plan.catalog, self.standing())
+
+    def standing(self) -> Progress:
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
         ended = {name for name, node in self.nodes.items() if node.is_finished}
         loading = {name for name, node in self.nodes.items() if node.merge.is_loading}
         failed = set(filter(None, self.failures))
-        progress = Progress(begun, loading, ended, failed, self._circuit.catching_up)
-        return revise(self.plan, flow, catalog or self.plan.catalog, progress)
+        return Progress(begun, loading, ended, failed, self._circuit.catching_up)
 
     def apply(self, revision: Revision) -> None:
         """There must have been no step since it was made."""
@@ -250,6 +257,9 @@ class Engine:
             if known != [None, None]:
                 shares[feed.node.name.partition(".")[0]] = min(1.0, max(share or 0.0 for share in known))
         return shares
+
+    def _wire(self, plan: Plan, batch_rows: int, caught_up: set[str]) -> tuple[Intake, Circuit]:
+        return (intake := Intake(batch_rows, self.queues)), Circuit(plan, self.queues, intake, self.began, caught_up)
 
     def _step(self) -> float | None:
         now = self.now
@@ -390,17 +400,20 @@ class Engine:
         return seconds
 
     def _emit(self, node: Node, output: Batches, due: float) -> int:
-        """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
-        queued = 0
-        for index, (port, readers) in enumerate(node.readers.items()):
-            batch = output.get(port)
-            if batch is not None and batch.is_empty:
-                batch = None
-            if batch is not None:
+        for index, port in enumerate(node.readers):
+            if (batch := output.get(port)) is not None and not batch.is_empty:
                 node.meter.rows_out += 0 if index else len(batch)
                 node.batches_out[port] += 1
                 for listener in self.listeners:
                     listener(node, port, batch)
+        return self._queue(node, output, due)
+
+    def _queue(self, node: Node, output: Batches, due: float) -> int:
+        """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
+        queued = 0
+        for port, readers in node.readers.items():
+            if (batch := output.get(port)) is not None and batch.is_empty:
+                batch = None
             if readers and (batch is not None or node.job is None):
                 cargo = None if batch is None else self.queues.put(batch, len(readers), node.stamp[0])
                 queued += cargo.nbytes if cargo else 0

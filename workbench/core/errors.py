@@ -37,6 +37,9 @@ class FlowError(Exception):
         self.problems = tuple(Problem(None, p) if isinstance(p, str) else p for p in problems)
         super().__init__("\n".join(map(str, self.problems)))
 
+    def __reduce__(self) -> tuple[type, tuple[Problem, ...]]:
+        return type(self), self.problems
+
 
 class RunError(Exception):
     """The run failed. Files that it would have replaced are as they were."""
@@ -44,6 +47,9 @@ class RunError(Exception):
     def __init__(self, problem: Problem) -> None:
         super().__init__(str(problem))
         self.problem = problem
+
+    def __reduce__(self) -> tuple[type, tuple[Problem]]:
+        return type(self), (self.problem,)
 
 
 def explain(error: Exception) -> str:

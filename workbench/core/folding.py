@@ -47,6 +47,7 @@ def _status(name: str, parts: dict[str, BoxStatus], expansion: Expansion) -> Box
         summary=last.summary,
         queued=Queued(*map(sum, zip(*(it.queued for it in each), strict=True))),
         notes=tuple(f"{expansion.part(box)}: {note}" for box, it in parts.items() for note in it.notes),
+        worker=", ".join(dict.fromkeys(it.worker for it in each)),
         share=min(it.share for it in each),
         is_sampled=any(it.is_sampled for it in each),
         **sums,

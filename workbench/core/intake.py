@@ -144,11 +144,15 @@ class Intake:
         return pace
 
     def _piling_up(self) -> set[Node]:
-        """The boxes whose rows a merge holds, less those that any merge is waiting for."""
+        held, awaited = self.held_and_awaited()
+        return held - awaited
+
+    def held_and_awaited(self) -> tuple[set[Node], set[Node]]:
+        """The boxes whose rows a merge holds, and those that a merge is waiting for."""
         held: set[Node] = set()
         awaited: set[Node] = set()
         for node in (node for node in self._merges if not node.is_retiring):
             for ports, upstream in ((node.merge.holding(), held), (node.merge.awaited(), awaited)):
                 for port in ports:
                     upstream.update((node.writers[port], *node.writers[port].ancestors))
-        return held - awaited
+        return held, awaited

@@ -82,6 +82,22 @@ class ResponseTimes:
     def mean(self) -> float:
         return self.total / self.rows if self.rows else 0.0
 
+    def add(self, other: "ResponseTimes") -> None:
+        self._histogram += other._histogram
+        self.rows, self.total, self.longest = (
+            self.rows + other.rows,
+            self.total + other.total,
+            max(self.longest, other.longest),
+        )
+
+    def copy(self) -> "ResponseTimes":
+        (copy := ResponseTimes()).add(self)
+        return copy
+
+    def in_milliseconds(self) -> dict[str, float]:
+        times = {"mean": self.mean, "p50": self.quantile(0.5), "p99": self.quantile(0.99), "max": self.longest}
+        return {name: 1000 * seconds for name, seconds in times.items()}
+
     def mean_since(self, rows: int, total: float) -> float:
         """The mean of those recorded since `rows` and `total` had these values, or NaN."""
         return (self.total - total) / (self.rows - rows) if self.rows > rows else math.nan

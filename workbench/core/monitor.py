@@ -1,9 +1,9 @@
 """Watching an engine: chart histories, each box's state and latest rows, and snapshots of them."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -127,7 +127,11 @@ class Monitor:
         self._k_marks.append((now, k))
         self._responses_before_k = (self._engine.response.rows, self._engine.response.total)
 
-    def after_edit(self, before: Mapping[str, Node]) -> None:
+    def histories_of(self, boxes: Collection[str]) -> dict[tuple[str, str], Any]:
+        """Their scores so far, for `after_edit` on the worker that they move to."""
+        return {key: each for key, each in self._scores.items() if key[0].partition(".")[0] in boxes}
+
+    def after_edit(self, before: Mapping[str, Node], histories: Mapping[tuple[str, str], Any] | None = None) -> None:
         """Forget the rows and rates of boxes that have gone or started afresh. Their curves go on."""
         nodes = self._engine.nodes
         for name in (name for name, node in before.items() if nodes.get(name) is not node):
@@ -139,7 +143,12 @@ class Monitor:
             if self._recent is not None:
                 self._recent.forget(name)
         streams = {stream.name: stream for node in nodes.values() for stream in node.box.streams.values()}
-        self._scores = {key: each for key, each in self._scores.items() if each[1].suits(streams.get(key[0]))}
+        known = {**self._scores, **(histories or {})}
+        self._scores = {key: each for key, each in known.items() if each[1].suits(streams.get(key[0]))}
+        for _, totals in self._totals:
+            totals |= {
+                name: it for name, it in self._totals_now().items() if histories is not None and name not in totals
+            }
         self._find_scores()
 
     def sample(self, *, last: bool = False) -> None:
@@ -166,8 +175,7 @@ class Monitor:
         self._highest_queue = 0
 
     def snapshot(self, state: State, viewed: list[str]) -> Snapshot:
-        engine, response = self._engine, self._engine.response
-        times = {"mean": response.mean, "p50": response.quantile(0.5), "p99": response.quantile(0.99)}
+        engine = self._engine
         seconds = engine.last_active if state is State.DONE else engine.now
         scores = {key: history.scores(self._changes_behind(*key)) for key, (_, history) in self._scores.items()}
         views = {name: self._views(engine.nodes[name], scores) for name in viewed if name in engine.nodes}
@@ -186,7 +194,7 @@ class Monitor:
             alerts=tuple(engine.alerts),
             peak_queue_bytes=engine.peak_queue_bytes,
             reached_budget=engine.reached_budget,
-            response_ms={name: 1000 * seconds for name, seconds in (times | {"max": response.longest}).items()},
+            response_ms=engine.response.in_milliseconds(),
             boxes=self._statuses(state, seconds),
             queues={} if state.is_over else self._queues(),
             waiting=tuple(engine.plan.waiting if not state.is_over else self._unstarted()),

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -100,6 +100,8 @@ class Job:
 class Node:
     """Whatever the schedule, a node takes its work in FIFO order, so its box sees the same batches at every k."""
 
+    is_remote: ClassVar[bool] = False
+    """It stands for a box on another worker."""
     name: str
     box: Box[Any]
     index: int
@@ -117,6 +119,8 @@ class Node:
     is_finished: bool = False
     is_paced: bool = False
     is_retiring: bool = False
+    is_blocked: bool = False
+    """A reader on another worker has no room for more."""
     is_unfinished: bool = False
     """It is a copy of a box that goes on, so the end of its input is not the end of the stream."""
     shut: set[str] = field(default_factory=set)
@@ -168,6 +172,14 @@ class Node:
     def queued(self, port: str) -> tuple[int, int]:
         """The rows and bytes that wait on an input port, in the queue or in the merge."""
         return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
+
+    def retune(self, fresh: Box[Any]) -> None:
+        self.box.retune(fresh)
+
+    def block(self, is_blocked: bool) -> None:
+        if is_blocked != self.is_blocked:
+            self.is_blocked = is_blocked
+            self._place()
 
     def succeed(self, predecessor: "Node") -> None:
         """Go on from where it stopped, in the numbering of rows too."""
@@ -325,7 +337,9 @@ class Node:
             yield from _pieces(self.box.finish())
 
     def _place(self) -> None:
-        if self.job is not None:
+        if self.is_blocked:
+            self.key = None
+        elif self.job is not None:
             self.key = ((*self.job.stamp, -self.job.rank, self.job.steps), self.index)
         else:
             self.key = (max(self.queue[0].stamp, self.stamp), self.index) if self.queue and not self.awaits else None

@@ -84,7 +84,7 @@ class Recorder:
 
     def recent(self) -> Load:
         engine, head = self._engine, self._engine.scheduler.head()
-        nodes = {name: node for name, node in engine.nodes.items() if name not in engine.halted}
+        nodes = {name: node for name, node in engine.whole_graph.items() if name not in engine.halted}
         latest = max((arrival.due for arrival in self._arrivals), default=0.0)
         arrivals = [each for each in self._arrivals if each.due >= latest - RECENT_SECONDS and each.source in nodes]
         served = Counter(each.name for node in nodes.values() for each in (node, *node.ancestors))
@@ -100,7 +100,8 @@ class Recorder:
         read = [port for port, readers in node.readers.items() if readers]
         yields = {port: self._rows_out[node.index, port] / max(1, node.meter.rows_in) for port in read}
         can_wait = not isinstance(node.box, Source) or node.box.can_wait
-        return _Costs(copy.deepcopy(node.meter), dict(self._engine.plan.wiring[node.name]), yields, can_wait)
+        wiring = {} if node.is_remote else dict(self._engine.plan.wiring[node.name])
+        return _Costs(copy.deepcopy(node.meter), wiring, yields, can_wait)
 
     def _count(self, node: Node, port: str, batch: Batch) -> None:
         self._rows_out[node.index, port] += len(batch)

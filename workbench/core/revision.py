@@ -39,7 +39,8 @@ def revise(old: Plan, written: Flow, catalog: Catalog, progress: Progress) -> Re
     """Changes nothing, and raises FlowError if the edit cannot apply."""
 
     def compiled(sources: Mapping[str, Box[Any]]) -> Plan:
-        return compile_flow(written, catalog, sources, silent=old.silent & set(sources), marks=old.marks).checked()
+        silent = old.silent & set(sources)
+        return compile_flow(written, catalog, sources, silent=silent, marks=old.marks, make=old.make).checked()
 
     flow = expand(written, catalog).flow
     changes = {name: _changes(old, flow, name, catalog) for name in flow.boxes}

@@ -54,6 +54,7 @@ class BoxStatus:
 
     `tickets` are the time steps that it has on loan. Only a source that knows its end has `progress`, from 0 to 1.
     It now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
+    On a cluster it has a `worker`.
     """
 
     phase: Phase
@@ -74,6 +75,7 @@ class BoxStatus:
     share: float = 1.0
     shed: int = 0
     is_sampled: bool = False
+    worker: str = ""
 
 
 class Scores(NamedTuple):

@@ -31,6 +31,26 @@ def spill_folder() -> str:
     )
 
 
+def packed(batch: Batch) -> list[Any]:
+    """As buffers, which hold only its own rows even if it is a slice."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.rows.schema) as writer:
+        writer.write_batch(batch.rows)
+    arrays = (batch.position, batch.windows, batch.weight, batch.time)
+    return [sink.getvalue(), *(bytearray() if each is None else bytearray(each.tobytes()) for each in arrays)]
+
+
+def unpacked(parts: list[Any]) -> Batch:
+    rows, position, windows, weight, time = parts
+    return Batch(
+        pa.ipc.open_stream(pa.py_buffer(rows)).read_next_batch(),
+        np.frombuffer(position, np.int64),
+        np.frombuffer(windows, np.int64).reshape(-1, 3),
+        np.frombuffer(weight, np.float64) if weight else None,
+        np.frombuffer(time, np.int64) if time else None,
+    )
+
+
 @dataclass(eq=False)
 class _Segment:
     file: BinaryIO
@@ -54,11 +74,7 @@ class Disk:
 
     def write(self, batch: Batch) -> Any:
         """Returns what `read` and `free` take. Raises OSError if there is no room."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.rows.schema) as writer:
-            writer.write_batch(batch.rows)
-        arrays = (batch.position, batch.windows, batch.weight, batch.time)
-        parts = [sink.getvalue(), *(b"" if each is None else each.tobytes() for each in arrays)]
+        parts = packed(batch)
         nbytes = sum(map(len, parts))
         segment = self._with_room(max(nbytes, _LEAST_CHARGE))
         place = _Place(segment, segment.file.seek(segment.nbytes), tuple(map(len, parts)))
@@ -72,19 +88,13 @@ class Disk:
 
     def read(self, place: Any) -> Batch:
         place.segment.file.seek(place.offset)
-        rows, position, windows, weight, time = parts = [bytearray(length) for length in place.lengths]
+        parts = [bytearray(length) for length in place.lengths]
         for part in (memoryview(each) for each in parts):
             while part:
                 if not (got := place.segment.file.readinto(part)):
                     raise OSError("rows that were spilled to disk cannot be read back")
                 part = part[got:]
-        return Batch(
-            pa.ipc.open_stream(pa.py_buffer(rows)).read_next_batch(),
-            np.frombuffer(position, np.int64),
-            np.frombuffer(windows, np.int64).reshape(-1, 3),
-            np.frombuffer(weight, np.float64) if weight else None,
-            np.frombuffer(time, np.int64) if time else None,
-        )
+        return unpacked(parts)
 
     def free(self, place: Any) -> None:
         place.segment.batches -= 1

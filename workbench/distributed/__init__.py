@@ -5,8 +5,13 @@ from typing import Any
 from workbench.core.box import Catalog
 from workbench.core.flow import Flow
 from workbench.core.run import Run
+from workbench.core.steerable import Steerable
 
 
-def new_run(flow: Flow, catalog: Catalog, cluster: str | None, **options: Any) -> Run:
+def new_run(flow: Flow, catalog: Catalog, cluster: str | None, **options: Any) -> Steerable:
     """`cluster` is local:N, the address of a scheduler, or None for this process."""
-    return Run(flow, catalog, **options)
+    if cluster is None:
+        return Run(flow, catalog, **options)
+    from workbench.distributed.coordinator import ClusterRun
+
+    return ClusterRun(flow, catalog, cluster, **options)

@@ -9,14 +9,16 @@ from PySide6.QtWidgets import QApplication, QToolBar
 
 from workbench.core.flow import Flow, Terms
 from workbench.core.recent import MOST_ROWS
-from workbench.core.run import Run
 from workbench.core.snapshot import Snapshot
+from workbench.core.steerable import Steerable
 from workbench.core.views import Curves
+from workbench.distributed import new_run
 from workbench.gui import dialogs, theme
 from workbench.gui.admission import Admission
 from workbench.gui.document import Document, Version
 from workbench.gui.drawing import without_strays
 from workbench.gui.live_edits import LiveEdits
+from workbench.gui.run_setup import RunSetup
 from workbench.gui.steering import Steering
 from workbench.gui.storage import trust
 
@@ -55,14 +57,17 @@ class Controls(QToolBar):
         self.runs = 0
         self.ran = self.shown_version = self.last_version = Version(Flow(), {}, 0)
         self._document = document
-        self._run: Run | None = None
+        self._run: Steerable | None = None
         self.edits: LiveEdits | None = None
         self._watched: str | None = None
-        self._is_paused = False
+        self._is_paused = self._is_afresh = False
+        self.setup = RunSetup(document, self)
+        self.setup.afresh.triggered.connect(lambda: self.start(afresh=True))
+        self.setup.changed.connect(self._show_state)
         self.run_action = self._action("Run", "play", "Ctrl+R", theme.SERIES[2])
         self.pause_action = self._action("Pause", "pause", "Ctrl+P", None)
         self.stop_action = self._action("Stop", "stop", "Ctrl+.", theme.SERIES[5])
-        self.run_action.triggered.connect(self._start)
+        self.run_action.triggered.connect(lambda: self.start())
         self.pause_action.triggered.connect(self._pause)
         self.stop_action.triggered.connect(self._stop)
         self.addSeparator()
@@ -104,15 +109,18 @@ class Controls(QToolBar):
         action.setToolTip(f"{text} ({action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)})")
         return action
 
-    def _start(self) -> None:
+    def start(self, *, afresh: bool = False) -> None:
+        """With `afresh`, it discards the checkpoints."""
         if self._run is None:
             commit_typing()
             self._document.recheck()
-            self.ran = self._document.version
+            self.ran, self._is_afresh = self._document.version, afresh
             self._admission = Admission(self._document)
-            self._run = Run(
+            self._run = new_run(
                 without_strays(self.ran.flow),
                 self._document.catalog,
+                self.setup.cluster,
+                checkpoints=self.setup.checkpoints(afresh=afresh),
                 kept_rows=MOST_ROWS,
                 forecasts=True,
                 admit=self._admission.admit,
@@ -175,7 +183,7 @@ class Controls(QToolBar):
             if was_running:
                 self._offer_edits(again=True)
             else:
-                self._start()
+                self.start(afresh=self._is_afresh)
 
     def _offer_edits(self, *, again: bool = False) -> None:
         if self.edits is not None and self.shows_this_run:
@@ -188,4 +196,5 @@ class Controls(QToolBar):
         self.run_action.setText("Resume" if self._is_paused else "Run")
         self.pause_action.setEnabled(self.is_running and not self._is_paused)
         self.stop_action.setEnabled(self.is_running)
+        self.setup.show_running(self.is_running)
         self.steering.show_run(self.shown, is_running=self.is_running)

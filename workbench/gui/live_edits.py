@@ -6,8 +6,8 @@ from operator import is_
 
 from workbench.core.errors import Problem
 from workbench.core.flow import Flow
-from workbench.core.run import Run
 from workbench.core.snapshot import Snapshot
+from workbench.core.steerable import Steerable
 from workbench.gui.document import Document, Version
 from workbench.gui.drawing import wired_boxes
 
@@ -18,7 +18,7 @@ class LiveEdits:
     A run knows each box by the name that it first had there, so that a change of name restarts nothing.
     """
 
-    def __init__(self, document: Document, run: Run) -> None:
+    def __init__(self, document: Document, run: Steerable) -> None:
         self.refusal: tuple[Problem, ...] = ()
         self._document, self._run = document, run
         self._sent: Version | None = None

@@ -187,15 +187,24 @@ class Presenter(QObject):
         elif edits and edits.waited > _SLOW_EDIT_SECONDS:
             say("Preparing your change… The first use of each kind of box compiles it, which takes a few seconds.")
         elif snapshot and (problems := self._problems_of_run()):
-            say(_complaint(snapshot, problems), is_error=True)
+            afresh = ("Start afresh", self._controls.setup.afresh.trigger) if snapshot.unresumable else None
+            say(_complaint(snapshot, problems), is_error=True, offer=afresh)
         elif snapshot and snapshot.why_full and self._controls.is_running:
             say(f"The queues cannot spill, so every source has to wait: {snapshot.why_full}.", is_error=True)
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
-            say(f"{doing}… The first run of each kind of box compiles it, which takes a few seconds.")
+            slow = " The first run of each kind of box compiles it, which takes a few seconds."
+            say(f"{doing}…{slow * doing.startswith(('Preparing', 'Checking'))}")
+        elif snapshot and snapshot.activity and self._controls.is_running:
+            again = " Press Stop again not to wait for it." * snapshot.activity.startswith("saving")
+            say(f"{snapshot.activity[:1].upper()}{snapshot.activity[1:]}…{again}")
         elif self._is_stale:
             stale = "The flow has changed since this run. Run it again to bring the results up to date."
             say("" if self._controls.is_running else stale)
+        elif snapshot and snapshot.remarks:
+            say(" ".join(snapshot.remarks[-3:]))
+        elif snapshot and snapshot.state is State.STOPPED and snapshot.saved_at is not None:
+            say("Run goes on from the checkpoint.", offer=("Start afresh", self._controls.setup.afresh.trigger))
         else:
             say("" if self._document.history.isClean() else self._notice)
 

@@ -40,6 +40,8 @@ class FlowTab(QWidget):
         self.run_menu.addSeparator()
         self.run_menu.addAction(self.controls.steering.quotas)
         self.run_menu.addAction(self.controls.steering.budget)
+        self.run_menu.addSeparator()
+        self.run_menu.addActions([self.controls.setup.choose, self.controls.setup.afresh])
         self.text, self.types = TextView(document, self.controls), TypeEditing(document, self.canvas)
         self._autosave = Autosave(document, copy or Copy())
         self._arrange()

@@ -11,6 +11,7 @@ from workbench.core.box import Batches, Box, Ending, Port, Site
 from workbench.core.columns import choose_numbers, require
 from workbench.core.errors import BoxError
 from workbench.core.params import Params
+from workbench.core.restorable import Saved
 from workbench.plugins.bases import Plugin
 from workbench.plugins.declaration import COLUMN_TYPES, Declaration
 from workbench.plugins.hosts import Apart, Here, Host
@@ -34,6 +35,7 @@ class Adapter(Box[Any]):
     inputs = (Port("rows", "Any stream but vertical rows.", TABLES),)
     declared: ClassVar[Declaration]
     code: ClassVar[type[Plugin] | Origin]
+    unsaved = ("_host", "_look", "_tuned", "_memory_at_start", "_is_line_stale")
 
     def __init__(self, params: Params, site: Site) -> None:
         super().__init__(params, site)
@@ -62,6 +64,13 @@ class Adapter(Box[Any]):
             host.ask("load", declared.place, origin=code, **{"as": declared.to_json()}).result()
         self._memory_at_start = host.memory()
         self._ask("start", "start", settings=self._settings()).result()
+
+    def snapshot(self) -> Saved:
+        return super().snapshot() | {"object": self._ask("snapshot", "start").result().rows}
+
+    def restore(self, saved: Saved) -> None:
+        self._ask("restore", "start", saved.pop("object")).result()
+        super().restore(saved)
 
     def finish(self) -> Iterator[Batches]:
         if "summary" in self.declared.places:

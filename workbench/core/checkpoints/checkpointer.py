@@ -53,7 +53,7 @@ class Keeping:
         self.store = Store(asked.folder, asked.quota, afresh=asked.afresh)
         self.notes: list[str] = []
         self.saved_at: float | None = None
-        self._asked, self._lasts = asked, lasts
+        self._asked, self.lasts = asked, lasts
         self._token = secrets.token_hex(4)
         self._number: int | None = None
         self._due = 0.0
@@ -61,22 +61,32 @@ class Keeping:
     def start(self, plan: Plan, has_grown: Callable[[str, bytes], bool]) -> Start:
         store = self.store
         with self.explained():
-            self._number, self.notes = resuming.choose(store, plan, has_grown)
+            if self.saved_at is None:
+                self._number, self.notes = resuming.choose(store, plan, has_grown)
+            else:  # a worker has been lost
+                self._number = max(store.heads)
         if self._number is None:
-            return Start(self._token, self._lasts)
+            return Start(self._token, self.lasts)
         self._token = (head := store.heads[self._number]).token
-        self.notes.insert(0, f"Resumed after {count(head.rows, 'row')}.")
-        return Start(self._token, self._lasts, head, store.states(self._number), store.fetch, store.extents())
+        self.notes = [f"Resumed after {count(head.rows, 'row')}.", *self.notes]
+        return Start(self._token, self.lasts, head, store.states(self._number), store.fetch, store.extents())
 
     def commit_to_start(self) -> None:
         self.store.go_on_from(self._number)
 
     def remarks(self, problems: Sequence[Problem]) -> tuple[str, ...]:
-        is_held_up = self._lasts and any(problem.box for problem in problems)
+        is_held_up = self.lasts and any(problem.box for problem in problems)
         return (*self.notes, *["No checkpoint is saved after a box has failed."] * is_held_up)
 
     def is_due(self, now: float) -> bool:
         return now >= self._due
+
+    def make_due(self) -> None:
+        self._due = 0.0
+
+    def forget(self) -> None:
+        """The flow has become one that cannot be saved."""
+        self.store.go_on_from(None)
 
     def save(self, cut: Cut, plan: Plan) -> None:
         head = Head(
@@ -135,7 +145,7 @@ class Checkpointer(Keeping):
             engine.end_source(node)
 
         with self.explained():
-            restored = self.origin.restore(engine)
+            restored = self.origin.restore_sources(engine) + self.origin.restore_others(engine)
             self.commit_to_start()
             resuming.go_on(restored)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
@@ -150,9 +160,6 @@ class Checkpointer(Keeping):
         cuts.advance()
         if not cuts.is_busy and (self.is_due(engine.now) or len(engine.nodes) != self._boxes) and cuts.begin():
             self._boxes = len(engine.nodes)
-
-    def make_due(self) -> None:
-        self._due = 0.0
 
     def after_edit(self) -> None:
         assert self._cuts is not None

@@ -197,6 +197,8 @@ class Encoder:
             return ["member", name, value.name]
         if isinstance(value, BoxError):
             return ["error", name, str(value), value.field]
+        if any("__new__" in vars(it) for it in kind.__mro__[:-1]) and not hasattr(value, "_fields"):
+            raise Unsavable(f"a {kind.__qualname__}, which is built on {kind.__mro__[-2].__name__}")
         return ["object", name, self._attributes(attributes_of(value))]
 
     def _buffer(self, data: Any) -> tuple[int, int]:

@@ -51,7 +51,7 @@ class Start:
         extent = self.extents.get(node.name) if is_resuming else None
         node.box.recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
 
-    def restore(self, engine: Engine) -> list[Node]:
+    def restore_sources(self, engine: Engine) -> list[Node]:
         """Of an engine that is open. It changes no file. Raises CannotResume, and returns the nodes that `go_on`."""
         if self.head is None:
             return []
@@ -63,11 +63,16 @@ class Start:
                 self.put_back(node)
             if node.is_finished:
                 engine.forget_source(node)
-        engine.settle()
-        for node in [it for it in engine.nodes.values() if it.name in self.states]:
+        return restored
+
+    def restore_others(self, engine: Engine) -> list[Node]:
+        """Some can be built only now that a source has its columns back."""
+        if self.head is not None:
+            engine.settle()
+        restored = [it for it in engine.nodes.values() if it.name in self.states]
+        for node in restored:
             with _refusing(node.name):
                 self.put_back(node)
-            restored.append(node)
         return restored
 
     def put_back(self, node: Node) -> None:

@@ -38,6 +38,12 @@ def routes_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[
     return routes
 
 
+def ways_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[str, tuple[Output, ...]]:
+    """For each of a box's ports that could have the past."""
+    ways = {port: _way(output, boxes, wiring) for port, output in wiring[name].items()}
+    return {port: way for port, way in ways.items() if not isinstance(way, str)}
+
+
 def _way(output: Output, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple[Output, ...] | str:
     """Or else why there is none. The past goes through a copy of each box on the way, so none may have a memory."""
     way, obstacle, remembering = [output], "", ""

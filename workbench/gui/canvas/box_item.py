@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 WIDTH = 176
 _NAME_WIDTH = WIDTH - 48
 _HEAD, _PORT_STEP, _FOOT = 42, 15, 38
-_INSET = 11
+_INSET, _TAG = 11, 12
 _LEGIBLE = 0.4
 """Below this zoom, only names are written."""
 
@@ -99,7 +99,7 @@ class BoxItem(QGraphicsRectItem):
     def _fit(self) -> None:
         lines = max(2, len(self.shown(self.inputs)), len(self.shown(self.outputs)))
         self._card = QRectF(0, 0, WIDTH, _HEAD + _PORT_STEP * lines + _FOOT)
-        self.setRect(self._card.adjusted(-8, -2, 8, 2))
+        self.setRect(self._card.adjusted(-8, -_TAG, 8, 2))
         self.setZValue(self.isSelected())
         for port in (*self.inputs.values(), *self.outputs.values()):
             port.setVisible(port in self.shown())
@@ -127,6 +127,20 @@ class BoxItem(QGraphicsRectItem):
         _bar(painter, self._card.bottom() - 7, face.busy, colours.warning if face.is_bottleneck else colours.muted)
         if painter.worldTransform().m11() >= _LEGIBLE or widget is None:
             self._paint_words(painter)
+        if face.worker:
+            self._paint_worker(painter)
+
+    def _paint_worker(self, painter: QPainter) -> None:
+        """A tag on its top edge, in a colour that the boxes of one worker share."""
+        worker, colours = self.face.worker, theme.colours()
+        painter.setFont(font(11))
+        text = painter.fontMetrics().elidedText(f"on {worker}", Qt.TextElideMode.ElideMiddle, WIDTH - 40)
+        width = painter.fontMetrics().horizontalAdvance(text) + 14
+        tag = QRectF(WIDTH - width - 8, 1 - _TAG, width, _TAG + 4)
+        painter.setPen(QPen(theme.series_colour(int(worker) - 1 if worker.isdecimal() else sum(worker.encode())), 2))
+        painter.setBrush(QColor(colours.card))
+        painter.drawRoundedRect(tag, 6, 6)
+        _write(painter, text, tag.adjusted(7, 0, 0, 0), font(11), colours.text)
 
     def _paint_words(self, painter: QPainter) -> None:
         colours, face, small = theme.colours(), self.face, font(11)

@@ -32,6 +32,7 @@ class Face:
     progress: float | None = None
     warns: bool = False
     is_bottleneck: bool = False
+    worker: str = ""
 
 
 def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is_bottleneck: bool) -> Face:
@@ -51,7 +52,9 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
     return Face(
         icon,
         tone,
-        tip + ". It is the bottleneck: the box that takes most of the time." * is_bottleneck,
+        tip
+        + ". It is the bottleneck: the box that takes most of the time." * is_bottleneck
+        + f". On worker {status.worker}." * bool(status.worker),
         link=_sampled(status) or (status.link if is_running else ""),
         count=f"{figures.brief(status.rows_in)} rows" if left else _count(status, has_output),
         left=left and f"{status.progress:.0%}, {left}",
@@ -60,6 +63,7 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
         progress=status.progress and round(status.progress, 3),
         warns=bool(status.rejected or status.shed),
         is_bottleneck=is_bottleneck,
+        worker=status.worker,
     )
 
 

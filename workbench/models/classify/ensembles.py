@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from workbench.core import draws
 from workbench.core.box import total_bytes
+from workbench.core.crew import Team
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
 from workbench.core.views import Curves, Line, Table, View
 from workbench.core.vocabulary import renumbered
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.learner import Learner, Predict, Saved
+from workbench.models.classify.learner import Learner, Predict, Saved, forget
 from workbench.models.classify.poisson import poisson
 
 MAX_ENSEMBLE_BYTES = 2_000_000_000
@@ -184,40 +185,38 @@ class Online(Learner):
     def __init__(self, encoder: Encoder, new_member: NewMember, size: int, seed: int) -> None:
         super().__init__(encoder)
         load_kernels(draws.__name__)
-        self.members, self._seed, self._seen = list(map(new_member, range(size))), seed, 0
+        members = list(map(new_member, range(size)))
+        self.members, self._seed, self._seen = Team(members, encoder), seed, 0
         self._learnt, self._right, self._tried = np.zeros((3, size), np.int64)
+        self._nbytes, self._notes = total_bytes(*members), members[0].notes
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(*self.members)
+        return self._nbytes
 
     @property
     def notes(self) -> dict[str, str]:
-        return self.members[0].notes
+        return self._notes
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
-        times = poisson(draws.uniform(self._seed, 0, self._seen, len(learn), len(self.members)), 1.0)
-        votes, self._seen = self.encoder.no_answers(len(ask)), self._seen + len(learn)
-        for at, (member, own) in enumerate(zip(self.members, times.T, strict=True)):
-            rows = learn.take(np.repeat(np.arange(len(learn)), own))
-            votes += (vote := member.run(rows, ask, np.append(0, np.cumsum(own))[after]))
-            self._learnt[at] += len(rows)
-            if vote.size:
-                self._right[at] += ((vote.argmax(axis=1) == ask.labels) & vote.any(axis=1)).sum()
-                self._tried[at] += (ask.labels >= 0).sum()
+        chances = draws.uniform(self._seed, 0, self._seen, len(learn), len(self.members))
+        turns = self.members.each(_take_turn, learn, ask, after, chances, version=self.encoder.version)
+        votes, learnt, right, sizes, notes = zip(*turns, strict=True)
+        self._learnt += learnt
+        self._right += right
+        self._tried += (ask.labels >= 0).sum() * bool(votes[0].size)
+        self._seen, self._nbytes, self._notes = self._seen + len(learn), sum(sizes), notes[0]
         _check_size(self.nbytes)
-        return _shares(votes)
+        return shares(sum(votes, self.encoder.no_answers(len(ask))))
 
     def conclude(self) -> None:
-        for member in self.members:
-            member.conclude()
+        self._notes = self.members.each(_conclude, version=self.encoder.version)[0]
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
-        for member in self.members:
-            member.forget(kept)
+        self.members.each(forget, kept, version=self.encoder.version)
 
     def saved(self) -> Saved:
-        return _saved(self.members, [1.0] * len(self.members))
+        return _saved(self.members.gathered(), [1.0] * len(self.members))
 
     def views(self) -> list[View]:
         columns = {
@@ -229,12 +228,28 @@ class Online(Learner):
         return [Table("Members", pa.record_batch(columns))]
 
 
+def _take_turn(
+    member: Learner, number: int, learn: Examples, ask: Examples, after: Ints, chances: Floats2
+) -> tuple[Floats2, int, int, int, dict[str, str]]:
+    """Its votes, how many rows it has learnt and got right, its size and its notes."""
+    times = poisson(chances[:, number], 1.0)
+    rows = learn.take(np.repeat(np.arange(len(learn)), times))
+    votes = member.run(rows, ask, np.append(0, np.cumsum(times))[after])
+    right = int(((votes.argmax(axis=1) == ask.labels) & votes.any(axis=1)).sum()) if votes.size else 0
+    return votes, len(rows), right, member.nbytes, member.notes
+
+
+def _conclude(member: Learner, _: int) -> dict[str, str]:
+    member.conclude()
+    return member.notes
+
+
 def _check_size(nbytes: int) -> None:
     if nbytes > MAX_ENSEMBLE_BYTES:
         raise BoxError("the members take over 2 GB; lower members, or ignore columns with many categories", "members")
 
 
-def _shares(votes: Floats2) -> Floats2:
+def shares(votes: Floats2) -> Floats2:
     """Summed class by class, since numpy's own order would depend on how many classes have been met."""
     totals = sum(votes.T, np.zeros(len(votes)))[:, None]
     return np.divide(votes, totals, votes, where=totals > 0)
@@ -247,4 +262,4 @@ def _saved(members: Sequence[Learner], weights: Sequence[float]) -> Saved:
 def restored(encoder: Encoder, saved: Saved, restore: Callable[[Encoder, Saved], Predict]) -> Predict:
     weights = saved.array("weights", np.float64, len(saved.members))
     members = [(weight, restore(encoder, member)) for weight, member in zip(weights, saved.members, strict=True)]
-    return lambda ask: _shares(sum((weight * it(ask) for weight, it in members), encoder.no_answers(len(ask))))
+    return lambda ask: shares(sum((weight * it(ask) for weight, it in members), encoder.no_answers(len(ask))))

@@ -81,7 +81,7 @@ class Encoder:
             ),
         )
         self._last_seen: Ints | None = np.zeros(0, np.int64) if evicts else None
-        self._rows = 0
+        self._rows = self._evictions = 0
         self.sizes = (0, 0)
         """How many classes and categories have codes."""
         self.nothing = Examples(
@@ -93,6 +93,11 @@ class Encoder:
     @property
     def nbytes(self) -> int:
         return self.classes.nbytes + self.categories.nbytes
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """It changes whenever a code does."""
+        return (*self.sizes, self._evictions)
 
     def encode(self, rows: pa.RecordBatch, *, learn: bool) -> Examples:
         categories = np.empty((rows.num_rows, len(self.category_columns)), np.int32)
@@ -145,4 +150,5 @@ class Encoder:
         assert self._last_seen is not None
         self._last_seen = self._last_seen[: len(kept)][kept]
         self.categories.keep(kept)
+        self._evictions += 1
         self.sizes = (len(self.classes), len(self.categories))

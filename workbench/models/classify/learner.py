@@ -89,6 +89,11 @@ class Learner:
         return self.run(self.encoder.nothing, examples, np.zeros(len(examples), np.int64))
 
 
+def forget(member: Learner, _: int, kept: NDArray[np.bool_]) -> None:
+    """For each of a team."""
+    member.forget(kept)
+
+
 class RowByRow(Learner):
     """For a method that predicts each row and then, if it has a label, learns it."""
 

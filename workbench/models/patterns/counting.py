@@ -1,19 +1,41 @@
 """Counting given sets in given baskets, by intersecting tid-lists that are held as bits."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from workbench.core import crew
 from workbench.core.kernels import Codes2, Index, Ints, kernel, popcount
 from workbench.models.patterns.baskets import Itemsets, Stretch, coded
 
 _WORDS = 64
 """Baskets are taken this many words of bits at a time, which then stay in the processor's cache."""
+_SECONDS_A_WORD = 4e-10
+
+
+def count_paths(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+    """Each path is a set of items below `kinds`. Counts add up, so a crew shares out the baskets."""
+    offsets, items = baskets
+    hands = crew.current().hands(_SECONDS_A_WORD * len(paths) * len(offsets) / 64)
+    edges = np.linspace(0, len(offsets) - 1, len(hands) + 2).astype(np.int64).tolist()
+    own, *others = (
+        Stretch(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]]) if hands else baskets
+        for first, stop in pairwise(edges)
+    )
+    counts = [hand.submit(_count_alone, part, kinds, paths) for hand, part in zip(hands, others, strict=True)]
+    return sum((each.result() for each in counts), _count_alone(own, kinds, paths))
+
+
+def _count_alone(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+    """Another worker can be told of this by name, as it cannot of a compiled kernel."""
+    return _count(baskets, kinds, paths)
 
 
 @kernel
-def count_paths(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
-    """Each path is a set of items below `kinds`. Neighbours that begin alike share the work on their beginning."""
+def _count(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+    """Neighbours that begin alike share the work on their beginning."""
     offsets, items = baskets
     total, last = len(offsets) - 1, paths.shape[1] - 1
     counts, tally = np.zeros(len(paths), np.int64), np.zeros(kinds, np.int64)

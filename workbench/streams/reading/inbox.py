@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 
 
 class Inbox:
-    """Runs `pump` on a thread of its own, from `start` on. When the inbox is full, `put` waits, which holds the sender back."""
+    """From `start` on, runs `pump` on a thread of its own. When it is full, `put` waits, which holds a sender back."""
 
     def __init__(self, pump: Callable[["Inbox"], None], wake: Callable[[], None]) -> None:
         self.closing = threading.Event()

@@ -10,9 +10,9 @@ from workbench.core.figures import count
 from workbench.core.params import param, seed_param
 from workbench.core.views import Curves, Line, Series, Table, View
 from workbench.models.classify.examples import Encoder
+from workbench.models.classify.hoeffding.forest import Forest
 from workbench.models.classify.hoeffding.grove import Grove
 from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, Rules
-from workbench.models.classify.hoeffding.nodes import NONE, RIVAL
 from workbench.models.classify.predictor import Classifier, PredictorParams
 
 _MOST_CURVES = 16
@@ -97,20 +97,20 @@ class AdaptiveForest(Classifier[ForestParams]):
     name = "adaptive_forest"
     icon = "forest-outline"
     params_model = ForestParams
-    learner: Grove
+    learner: Forest
 
     def __init__(self, params: ForestParams, site: Site) -> None:
         super().__init__(params, site)
         self._weights = Series(300, min(params.members, _MOST_CURVES))
 
-    def new_learner(self) -> Grove:
+    def new_learner(self) -> Forest:
         return self.new_member(self.encoder, self.params, 0, is_for_block=False)
 
     @classmethod
-    def new_member(cls, encoder: Encoder, params: ForestParams, seed: int, *, is_for_block: bool) -> Grove:
+    def new_member(cls, encoder: Encoder, params: ForestParams, seed: int, *, is_for_block: bool) -> Forest:
         shares = map(float, (params.column_share, params.warning, params.drift))
         rules = Rules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves, *shares)
-        return Grove(encoder, rules, members=params.members, seed=params.seed ^ seed)
+        return Forest(encoder, rules, params.members, params.seed ^ seed)
 
     @classmethod
     def member_cost(cls, params: ForestParams, block: int | None) -> int:
@@ -123,22 +123,30 @@ class AdaptiveForest(Classifier[ForestParams]):
         self._weights.extend([self.learnt], self._shares()[None, :_MOST_CURVES])
 
     def views(self) -> list[View]:
-        grove, points, shares = self.learner, self._weights.points, self._shares()
+        standings, records, points, shares = (
+            self.learner.standings,
+            self._records(),
+            self._weights.points,
+            self._shares(),
+        )
         columns = {
             "tree": np.arange(1, len(shares) + 1),
             "weight": shares,
-            "rows since replaced": grove.trees.records[:, TRIED].astype(np.int64),
-            "times replaced": grove.trees.records[:, REPLACED].astype(np.int64),
-            "leaves": grove.shape.sizes.copy(),
-            "has background tree": grove.shape.links[: len(shares), RIVAL] != NONE,
+            "rows since replaced": records[:, TRIED].astype(np.int64),
+            "times replaced": records[:, REPLACED].astype(np.int64),
+            "leaves": [each.leaves for each in standings],
+            "has background tree": [each.has_rival for each in standings],
         }
         lines = [Line(f"tree {at}:", points[:, [0, at]], at - 1) for at in range(1, points.shape[1])]
         return [
             Table("Members", pa.record_batch(columns)),
             Curves("Weights", "row", dict(enumerate(lines))),
-            grove.view("Weightiest tree", int(shares.argmax())),
+            self.learner.trees[int(shares.argmax())].view("Weightiest tree", 0),
         ]
 
+    def _records(self) -> np.ndarray:
+        return np.array([each.record for each in self.learner.standings])
+
     def _shares(self) -> np.ndarray:
-        records = self.learner.trees.records
+        records = self._records()
         return (says := (records[:, RIGHT] + 1) / (records[:, TRIED] + 2)) / says.sum()

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core import draws
 from workbench.core.box import total_bytes
 from workbench.core.errors import BoxError
 from workbench.core.kernels import Floats2, Ints, load_kernels
@@ -16,14 +15,13 @@ from workbench.models.classify.hoeffding.growth import MAX_DEPTH, Rules, Trees
 from workbench.models.classify.hoeffding.leaves import Leaves
 from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, LEAF, NONE, RIVAL, SIBLING, Nodes
 from workbench.models.classify.learner import Predict, RowByRow, Saved, insist
-from workbench.models.classify.poisson import poisson
 from workbench.models.classify.ranks import Ranks
 from workbench.models.classify.tree_view import Branch, tree_view
 
 MOST_CATEGORIES = 256
 """Of one column."""
 _MOST_BYTES = 2_000_000_000
-_WEIGHTS, _COLUMNS = range(2)
+_NO_DRAWS = np.zeros((0, 1))
 
 
 def _padded(array: NDArray[Any], *shape: int) -> NDArray[Any]:
@@ -33,32 +31,30 @@ def _padded(array: NDArray[Any], *shape: int) -> NDArray[Any]:
 
 
 class Grove(RowByRow):
-    """With a `seed` it is a forest of so many `members`, and otherwise one tree, which may replace its branches."""
+    """One tree, which may replace its branches or be a member of a forest. A saved forest has all its trees in one."""
 
-    def __init__(
-        self, encoder: Encoder, rules: Rules, *, replaces: bool = False, members: int = 1, seed: int | None = None
-    ) -> None:
+    def __init__(self, encoder: Encoder, rules: Rules, *, replaces: bool = False, is_member: bool = False) -> None:
         super().__init__(encoder)
-        load_kernels(growth.__name__, draws.__name__)
-        self._rules, self._replaces, self._seed = rules, replaces, seed
-        self._ranks, self.learnt, columns = Ranks(encoder, MOST_CATEGORIES), 0, len(encoder.columns)
+        load_kernels(growth.__name__)
+        self._rules, self._replaces, self._is_member = rules, replaces, is_member
+        self._ranks, columns = Ranks(encoder, MOST_CATEGORIES), len(encoder.columns)
         self.trees = Trees(
-            np.zeros((members, 3)),
-            np.zeros((2 * members * (seed is not None), errors.ROOM, 2), np.int32),
+            np.zeros((1, 3)),
+            np.zeros((2 * is_member, errors.ROOM, 2), np.int32),
             np.zeros(columns, np.int32),
         )
         self.shape = Nodes(
-            np.full((members, 6), NONE, np.int32),
-            np.zeros((members, 5)),
-            np.zeros((members * replaces, errors.ROOM, 2), np.int32),
-            np.array([[members, 0]] * 2, np.int32),
-            np.zeros((members, 2), np.int32),
-            np.zeros(members, np.int32),
-            np.ones(members, np.int64),
+            np.full((1, 6), NONE, np.int32),
+            np.zeros((1, 5)),
+            np.zeros((int(replaces), errors.ROOM, 2), np.int32),
+            np.array([[1, 0]] * 2, np.int32),
+            np.zeros((1, 2), np.int32),
+            np.zeros(1, np.int32),
+            np.ones(1, np.int64),
         )
-        self.shape.links[:, LEAF] = np.arange(members)
+        self.shape.links[:, LEAF] = 0
         shapes = ((leaves.MARKS + columns,), (2, 1), (columns, 1, 5), (0, 1))
-        self.pool = Leaves._make([*(np.zeros((members, *it)) for it in shapes), np.append(0, self._ranks.sizes)])
+        self.pool = Leaves._make([*(np.zeros((1, *it)) for it in shapes), np.append(0, self._ranks.sizes)])
 
     @property
     def nbytes(self) -> int:
@@ -70,22 +66,20 @@ class Grove(RowByRow):
         return self._ranks.notes | ({"full": "A tree has reached max_leaves, and stopped growing."} if is_full else {})
 
     def test_then_train(self, examples: Examples) -> Floats2:
-        ranks, members = self._ranks.of(examples.categories), len(self.trees.records)
+        return self.vote_then_train(examples, _NO_DRAWS, _NO_DRAWS)
+
+    def vote_then_train(self, examples: Examples, *chances: Floats2) -> Floats2:
+        """A member has `chances` for each labelled row: how often to learn it, and a draw to choose columns by."""
+        ranks = self._ranks.of(examples.categories)
         self._widen()
         out, done = np.zeros((len(examples), self.pool.classes.shape[2])), 0
         widest = 2 + int(np.diff(self.pool.offsets).max(initial=2))
-        reserve = widest * (MAX_DEPTH + 2 if self._replaces else members * (1 + (self._seed is not None)))
-        learnt = np.append(0, np.cumsum(examples.labels >= 0))
-        chances = [np.zeros((0, members))] * 2
-        if self._seed is not None:
-            chances = [draws.uniform(self._seed, it, self.learnt, learnt[-1], members) for it in (_WEIGHTS, _COLUMNS)]
-            chances[0] = poisson(chances[0], growth.RESAMPLING).astype(np.float64)
+        reserve = widest * (MAX_DEPTH + 2 if self._replaces else 1 + self._is_member)
         while True:
             rest = (examples.numbers[done:], ranks[done:], examples.labels[done:])
-            weights, choices = (each[learnt[done] :] for each in chances)
+            weights, choices = (each[np.count_nonzero(examples.labels[:done] >= 0) :] for each in chances)
             state = (self.shape, self.pool, self.trees, self._rules)
             if (done := done + growth.test_then_train(*state, rest, weights, choices, reserve, out[done:])) == len(out):
-                self.learnt += int(learnt[-1])
                 return out[:, : len(self.encoder.classes)]
             self._restock(reserve)
 
@@ -188,7 +182,11 @@ class Grove(RowByRow):
         )
 
     def _check_size(self, count: int, categories: int, classes: int) -> None:
-        if 8 * count * classes * (categories + 5 * len(self.encoder.columns)) > _MOST_BYTES:
-            raise BoxError(
-                "the leaves take over 2 GB; lower max_leaves, or ignore columns with many categories", "max_leaves"
-            )
+        check_size(8 * count * classes * (categories + 5 * len(self.encoder.columns)))
+
+
+def check_size(nbytes: int) -> None:
+    if nbytes > _MOST_BYTES:
+        raise BoxError(
+            "the leaves take over 2 GB; lower max_leaves, or ignore columns with many categories", "max_leaves"
+        )

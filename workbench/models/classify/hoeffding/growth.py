@@ -115,7 +115,8 @@ def test_then_train(
 ) -> int:
     """Returns how many rows it has done, which is not all if under `reserve` nodes or leaves are in stock.
 
-    In a forest, each labelled row has a line of `weights` and `draws`, with one for each tree.
+    In a forest, each labelled row has a line of `weights` and `draws`, with one for each tree, and votes are
+    left to be added to those of its other trees.
     """
     numbers, ranks, labels = examples
     links, is_forest, learnt = shape.links, len(trees.windows) > 0, 0
@@ -209,6 +210,6 @@ def test_then_train(
         total = 0.0
         for each in range(out.shape[1]):
             total += out[row, each]
-        for each in range(out.shape[1] if total > 0 else 0):
+        for each in range(out.shape[1] if total > 0 and not is_forest else 0):
             out[row, each] /= total
     return len(labels)

@@ -1,0 +1,92 @@
+"""One snapshot from those of all the workers."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.core.compiler import Plan
+from workbench.core.engine import KEPT_ALERTS, Alert
+from workbench.core.folding import folded
+from workbench.core.forecast import Forecast
+from workbench.core.kernels import Floats2
+from workbench.core.meter import ResponseTimes
+from workbench.core.replay import Outcome
+from workbench.core.snapshot import Snapshot, State
+from workbench.distributed.part import Status
+
+
+class Alerts:
+    """Each worker numbers its own, so they are numbered again as they come."""
+
+    def __init__(self) -> None:
+        self.latest: deque[Alert] = deque(maxlen=KEPT_ALERTS)
+        self.heard: dict[str, int] = {}
+
+    def hear(self, worker: str, alerts: Iterable[Alert]) -> None:
+        for alert in alerts:
+            if (step := alert.number - self.heard.get(worker, 0)) > 0:
+                self.latest.append(alert._replace(number=(self.latest[-1].number if self.latest else 0) + step))
+                self.heard[worker] = alert.number
+
+
+def combined(statuses: Mapping[str, Status], plan: Plan, state: State, alerts: Alerts) -> Snapshot:
+    """Memory is summed over the workers, and so are its peaks."""
+    parts, response = [each.snapshot for each in statuses.values()], ResponseTimes()
+    for worker, status in statuses.items():
+        alerts.hear(worker, status.snapshot.alerts)
+        response.add(status.response)
+    boxes = {
+        name: replace(box, worker=worker) for worker, it in statuses.items() for name, box in it.snapshot.boxes.items()
+    }
+    problems = {problem.box: problem for part in parts for problem in part.problems}
+    order = [name for name in plan.graph.in_order() if name in boxes]
+    views = {name: own for part in parts for name, own in part.views.items()}
+    whole = replace(
+        parts[0],
+        state=State.FAILED if problems and state.is_over else state,
+        problems=tuple(problems.values()),
+        seconds=max(part.seconds for part in parts),
+        rows=sum(part.rows for part in parts),
+        forecast=_forecast([part.forecast for part in parts if part.forecast]),
+        time_step=max(part.time_step for part in parts),
+        peak_queue_bytes=sum(part.peak_queue_bytes for part in parts),
+        peak_spill_bytes=sum(part.peak_spill_bytes for part in parts),
+        reached_budget=any(part.reached_budget for part in parts),
+        why_full=next((part.why_full for part in parts if part.why_full), ""),
+        alerts=tuple(alerts.latest),
+        response_ms=response.in_milliseconds(),
+        boxes={name: boxes[name] for name in order},
+        queues={arrow: queued for part in parts for arrow, queued in part.queues.items()},
+        waiting=tuple(name for name in plan.flow.boxes if name not in boxes and name not in plan.given_up),
+        views={name: views[name] for name in order if name in views},
+        response=_curves([part.response for part in parts], adds=False),
+        memory=_curves([part.memory for part in parts], adds=True),
+        scores={label: scores for part in parts for label, scores in part.scores.items()},
+    )
+    return folded(whole, plan.expansion)
+
+
+def _curves(parts: Sequence[Mapping[str, Floats2]], *, adds: bool) -> dict[str, Floats2]:
+    """Their sums, or else the highest of them, at the times of the one that reaches furthest."""
+    found = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        curves = [part[name] for part in parts if len(part.get(name, ()))]
+        if not curves:
+            found[name] = np.empty((0, 2))
+            continue
+        times = max(curves, key=lambda curve: (round(curve[-1, 0]), len(curve)))[:, 0]
+        beyond = None if adds else np.nan
+        values = np.array([np.interp(times, curve[:, 0], curve[:, 1], beyond) for curve in curves])
+        found[name] = np.column_stack((times, values.sum(axis=0) if adds else np.fmax.reduce(values)))
+    return found
+
+
+def _forecast(forecasts: Sequence[Forecast]) -> Forecast | None:
+    """Each worker replays its own load. A row is taken to wait on all of them in turn."""
+    outcomes = zip(*(each.outcomes for each in forecasts), strict=True)
+    summed = (Outcome(own[0].k, *np.sum(own, axis=0)[1:].tolist()) for own in outcomes)
+    return (
+        Forecast(tuple(it._replace(peak_queue_bytes=int(it.peak_queue_bytes)) for it in summed)) if forecasts else None
+    )

@@ -1,0 +1,113 @@
+"""What one worker sends another: numbered, so that nothing is lost, repeated or reordered when a call is retried."""
+
+import pickle
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Key = tuple[str, int]
+"""A box, and how many of that name came before it in the run."""
+
+WINDOW = 16_000_000
+"""A box waits once it has sent another worker so many bytes that have not been taken in there."""
+
+_LEAST_CHARGE = WINDOW // 256
+_BYTES_A_CALL = 4_000_000
+
+
+class Emission(NamedTuple):
+    """What one step of a box gave. `age` and `lag` say how long ago its rows were due, and their arrival was."""
+
+    key: Key
+    batches: dict[str, list[Any]]
+    frontiers: dict[str, int]
+    age: float
+    lag: float
+    is_last: bool = False
+    has_retired: bool = False
+
+    @property
+    def charge(self) -> int:
+        return max(_LEAST_CHARGE, sum(len(part) for parts in self.batches.values() for part in parts))
+
+
+class Credit(NamedTuple):
+    key: Key
+    charge: int
+
+
+class Letter(NamedTuple):
+    """`since` is when it would have arrived, on this machine's clock, had the way taken no time."""
+
+    sender: str
+    since: float
+    emission: Emission
+
+
+class Links:
+    """One worker's ends of them all. The engine's thread sends and takes, and the transport's does the rest."""
+
+    def __init__(self, rouse: Callable[[str], None], wake: Callable[[], None]) -> None:
+        self.sent: Counter[str] = Counter()
+        self.received: Counter[str] = Counter()
+        self.inboxes: dict[Key, deque[Letter]] = defaultdict(deque)
+        self._outboxes: dict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
+        self._confirmed: Counter[str] = Counter()
+        self._out: Counter[tuple[Key, str]] = Counter()
+        self._rouse, self._wake = rouse, wake
+        self._lock = threading.Lock()
+
+    def send(self, peer: str, message: Emission | Credit) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with self._lock:
+            self._outboxes[peer].append((time.perf_counter(), data))
+            self.sent[peer] += 1
+            self._out[message.key, peer] += message.charge if isinstance(message, Emission) else 0
+        self._rouse(peer)
+
+    def is_clogged(self, key: Key, peer: str) -> bool:
+        return self._out[key, peer] >= WINDOW
+
+    def inbox(self, key: Key) -> deque[Letter]:
+        with self._lock:
+            return self.inboxes[key]
+
+    def take(self, key: Key) -> Letter:
+        letter = self.inboxes[key].popleft()
+        self.send(letter.sender, Credit(key, letter.emission.charge))
+        return letter
+
+    def unconfirmed(self, peer: str) -> tuple[int, list[float], list[bytes]]:
+        """The number of the first, how long each has waited, and the messages."""
+        waits, messages, nbytes, now = [], [], 0, time.perf_counter()
+        with self._lock:
+            for since, data in self._outboxes[peer]:
+                if nbytes >= _BYTES_A_CALL:
+                    break
+                waits.append(now - since)
+                messages.append(data)
+                nbytes += len(data)
+            return self._confirmed[peer], waits, messages
+
+    def confirm(self, peer: str, received: int) -> None:
+        with self._lock:
+            while self._confirmed[peer] < received:
+                self._outboxes[peer].popleft()
+                self._confirmed[peer] += 1
+
+    def receive(self, peer: str, first: int, waits: list[float], messages: list[bytes]) -> int:
+        """Returns how many have come from there in all."""
+        now = time.perf_counter()
+        for number, (waited, data) in enumerate(zip(waits, messages, strict=True), first):
+            if number == self.received[peer]:
+                message = pickle.loads(data)
+                with self._lock:
+                    if isinstance(message, Credit):
+                        self._out[message.key, peer] -= message.charge
+                    else:
+                        self.inboxes[message.key].append(Letter(peer, now - waited, message))
+                    self.received[peer] += 1
+        self._wake()
+        return self.received[peer]

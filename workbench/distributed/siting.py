@@ -1,0 +1,67 @@
+"""Where the boxes that touch the outside world run. They stay there for as long as their worker does."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.core.box import STANDARD_INPUT, Box, Catalog, Source
+from workbench.core.compiler import Plan
+from workbench.core.composites import expand
+from workbench.core.errors import FlowError, Problem, suggest
+from workbench.core.flow import Flow
+from workbench.core.history.keeper import Keeper
+from workbench.distributed.cluster import Line
+from workbench.distributed.orders import Survey
+from workbench.distributed.placement import leaders
+
+
+def site_sources(
+    flow: Flow, catalog: Catalog, lines: Mapping[str, Line], surveys: Mapping[str, Survey], before: Mapping[str, str]
+) -> dict[str, str]:
+    """Each goes to a worker that can read it, and that has fewest. One stays where it was `before`, if it can."""
+    sites: dict[str, str] = {}
+    for name, spec in expand(flow, catalog).flow.boxes.items():
+        if not issubclass(catalog.get(spec.run, Box), Source):
+            continue
+        allowed = _allowed(name, spec.using, lines)
+        if not (able := [worker for worker in allowed if name in surveys[worker].sources]):
+            problem = surveys[allowed[0]].problems.get(name, Problem(name, "it cannot be built"))
+            raise FlowError(Problem(name, f"on worker {allowed[0]}, {problem.message}", problem.field))
+        if STANDARD_INPUT in surveys[able[0]].sources[name].facts["uses"]:
+            raise FlowError(Problem(name, "a worker has no standard input; read a file or a feed", "path"))
+        taken = Counter(sites.values())
+        sites[name] = before[name] if before.get(name) in able else min(able, key=lambda worker: taken[worker])
+    return sites
+
+
+def site_others(
+    plan: Plan, lines: Mapping[str, Line], surveys: Mapping[str, Survey], known: Mapping[str, str]
+) -> dict[str, str]:
+    """Those that write go with their first source, unless that worker lacks the flow's folder and another has it."""
+    sites, leading = dict(known), leaders(plan)
+    for name in (name for name in plan.graph.in_order() if name not in sites and is_sited(name, plan)):
+        allowed = _allowed(name, plan.flow.boxes[name].using, lines)
+        able = [worker for worker in allowed if surveys[worker].has_folder] or allowed
+        nearest = [
+            sites[it]
+            for it in (leading.get(name), *plan.graph.in_order())
+            if it in plan.graph.upstream(name) and it in sites
+        ]
+        sites[name] = next((worker for worker in nearest if worker in able), able[0])
+    return sites
+
+
+def is_sited(name: str, plan: Plan) -> bool:
+    """One that is yet to be built may turn out to write."""
+    box, using = plan.known.get(name), plan.flow.boxes[name].using
+    if box is None:
+        return issubclass(plan.catalog[plan.flow.boxes[name].run], Keeper) or bool(using.get("save"))
+    return isinstance(box, Source) or bool(box.writes) or box.is_networked or box.keeps_watch
+
+
+def _allowed(name: str, using: Mapping[str, Any], lines: Mapping[str, Line]) -> list[str]:
+    if not isinstance(pin := using.get("worker"), str):
+        return list(lines)
+    if found := [worker for worker, line in lines.items() if pin in (worker, line.host, line.address)]:
+        return found
+    raise FlowError(Problem(name, f'the cluster has no worker "{pin}"{suggest(pin, lines)}', "worker"))

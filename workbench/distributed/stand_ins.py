@@ -1,0 +1,71 @@
+"""Every worker compiles the whole flow, but a source is built only where its data is. Elsewhere one stands in."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from workbench.core.batch import Stream
+from workbench.core.box import Box, Site, Source
+from workbench.core.pacing import PacedParams
+from workbench.core.params import Params
+
+_COPIED = ("live", "endless", "pushes", "is_networked", "reads", "uses")
+
+
+class Description(NamedTuple):
+    """Of a source. Its `streams` are empty until it knows its columns, and for ever if it `is_silent`."""
+
+    streams: dict[str, Stream]
+    facts: dict[str, Any]
+    pacing: dict[str, Any]
+    can_wait: bool
+    can_replay: bool
+    beginning: list[str]
+    is_silent: bool = False
+
+    @classmethod
+    def of(cls, source: Source[Any], *, with_beginning: bool = False, is_silent: bool = False) -> "Description":
+        facts = {name: getattr(source, name) for name in _COPIED}
+        pacing = {name: getattr(source.pacing, name) for name in PacedParams.model_fields}
+        beginning = source.beginning() if with_beginning else []
+        return cls(dict(source.streams), facts, pacing, source.can_wait, source.can_replay, beginning, is_silent)
+
+
+class StandIn(Source[Params]):
+    def __init__(self, kind: type[Box[Any]], params: Params, site: Site, description: Description) -> None:
+        super().__init__(params, site)
+        vars(self).update(description.facts, name=kind.name, outputs=kind.outputs)
+        self.streams, self._description = dict(description.streams), description
+
+    @property
+    def pacing(self) -> PacedParams:
+        return PacedParams.model_construct(**self._description.pacing)
+
+    @property
+    def can_wait(self) -> bool:
+        return self._description.can_wait
+
+    @property
+    def can_replay(self) -> bool:
+        return self._description.can_replay
+
+    def beginning(self) -> list[str]:
+        return self._description.beginning
+
+    def retune(self, fresh: Self) -> None:
+        self._description = fresh._description if fresh is not self else self._description
+        super().retune(fresh)
+
+    def would_read(self, path: Path) -> bool:
+        """Its own worker checks that."""
+        return False
+
+
+class Maker:
+    """For the compiler. It builds every box but the sources that are `elsewhere`."""
+
+    def __init__(self) -> None:
+        self.elsewhere: dict[str, Description] = {}
+
+    def __call__(self, kind: type[Box[Any]], params: Params, site: Site) -> Box[Any]:
+        description = self.elsewhere.get(site.name) if issubclass(kind, Source) else None
+        return kind(params, site) if description is None else StandIn(kind, params, site, description)
