@@ -28,7 +28,7 @@ from workbench.core.compiler import compile_flow
 from workbench.core.flow import BoxSpec, Terms
 from workbench.core.flow_file import save_flow
 
-ROWS, SECONDS = 60_000, 2.0
+ROWS, SECONDS = 20_000, 2.0
 FORMATS = ("csv", "jsonl", "sqlite", "parquet", "tsv", "arff")
 PACING = ("rate", "load", "burst", "seconds", "speed", "can_wait")
 
@@ -41,7 +41,7 @@ def with_writers(example, folder, rows=ROWS, seconds=SECONDS):
     for name, spec in flow.boxes.items():
         if issubclass(kind := catalog[spec.run], Source) and "rate" in kind.params_model.model_fields:
             using = {key: value for key, value in spec.using.items() if key not in PACING}
-            total = min(rows, using.get("rows") or rows) if "rows" in kind.params_model.model_fields else 1000
+            total = min(rows, (using.get("rows") or 10**9) // 4) if "rows" in kind.params_model.model_fields else 1000
             using |= {"rate": total / seconds} | ({"rows": total} if "rows" in kind.params_model.model_fields else {})
             flow = flow.with_box(name, replace(spec, using=using))
     plan = compile_flow(flow, catalog).checked()

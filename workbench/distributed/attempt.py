@@ -42,6 +42,8 @@ class Attempt:
         self.workers, self.sites = workers, dict[str, str]()
         self.keeping: Keeping | None = None
         self.helpers: tuple[str, ...] = ()
+        self.is_changing = False
+        """Some workers' statuses are from before a move or an edit, and some from after."""
         self._flow, self._catalog, self._maker = flow, catalog, Maker()
         self._failures: set[Problem] = set()
         self._measured: tuple[dict[str, float], dict[placement.Output, int]] = ({}, {})
@@ -114,6 +116,7 @@ class Attempt:
             self._maker.elsewhere = before
             self._release(())
             raise
+        self.is_changing = True
         self.workers.tell("apply")
         for name, fresh in revision.kept.items():
             if isinstance(box := revision.plan.boxes[name], Source):
@@ -125,8 +128,8 @@ class Attempt:
         if unsavable(self.plan) and self.keeping is not None:
             self.keeping.forget()
             self.keeping = None
-        self.checkpoint(gives_up)
         self.refresh()
+        self.checkpoint(gives_up)
 
     def balance(self, gives_up: Callable[[], bool]) -> None:
         """By what has been measured since the last time. A box that has ended or cannot be saved stays."""
@@ -148,6 +151,7 @@ class Attempt:
     def refresh(self) -> None:
         for worker, status in self.workers.tell("in_full", False).items():
             self.workers.lines[worker].status = status
+        self.is_changing = False
 
     def _survey(self, flow: Flow, catalog: Catalog) -> tuple[dict[str, Survey], dict[str, str]]:
         surveys = self.workers.tell("survey", flow, _plugins(catalog))
@@ -237,7 +241,7 @@ class Attempt:
         self._save(())
         (cut, _, histories), standing = self._gather(list(sites)), self._standing()
         head: Head = self.keeping.store.heads[max(self.keeping.store.heads)]
-        self.sites |= sites
+        self.sites, self.is_changing = self.sites | sites, True
         start = Start(head.token, self.keeping.lasts, head, cut.states, self.keeping.store.fetch)
         self.workers.tell_each(
             "move", {it: (sites, self._share(start, it), histories, standing) for it in self.workers.lines}

@@ -176,8 +176,6 @@ class Workers:
         for line in lines:
             for poll in [poll for poll in line.polls if poll.done()]:
                 del line.polls[poll]
-                if self._number in line.replies and is_closing:
-                    continue
                 status, replies, fault = pickle.loads(self._result(line, poll))
                 line.status, line.is_open = status or line.status, True
                 line.replies |= replies

@@ -98,7 +98,7 @@ class ClusterRun(Steerable):
                 self._obey(1.0)  # a worker that is needed may be starting again
 
     def _attempt_on(self, workers: Workers, stack: ExitStack) -> Snapshot:
-        self._activity = self._activity or "preparing the workers"
+        self._activity = self._activity or "setting up the workers"
         attempt = self._attempt = Attempt(workers, self._flow, self._catalog)
         if not self._has_begun and self._keeping is None:
             self._admitted.enter_context(self._admit(attempt.plan))
@@ -187,7 +187,7 @@ class ClusterRun(Steerable):
         self._obey(0)
         if self._stopping and not self._has_begun:
             raise _Stopped
-        if time.perf_counter() < self._published_at + _PUBLISH_SECONDS:
+        if time.perf_counter() < self._published_at + _PUBLISH_SECONDS or (self._attempt and self._attempt.is_changing):
             return
         self._published_at = time.perf_counter()
         if self._is_under_way and self._attempt is not None:

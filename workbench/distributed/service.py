@@ -23,6 +23,7 @@ from workbench.distributed.part import Controls, Order, Part, Status
 _UNREACHED = 120.0
 """After this many seconds of trying, a worker that cannot be reached is given up."""
 
+_LINGER_SECONDS = 15.0
 _PROBE_BYTES, _PROBES = 1_000_000, 3
 _SWITCH_SECONDS = 0.0005
 """Or the engine's thread would hold up every message for 5 ms."""
@@ -33,8 +34,6 @@ _services: dict[tuple[str, str], "_Service"] = {}
 
 async def poll(run: str, peers: dict[str, str] | None, letter: bytes, patience: float, dask_worker: Any) -> bytes:
     """The first has the addresses of the `peers`. It waits up to `patience` for an order to be carried out."""
-    for forsaken in [each for (other, _), each in _services.items() if other != run and each.part.is_over]:
-        forsaken.close()
     if peers is not None:
         _services[run, dask_worker.address] = _Service(run, dask_worker, peers)
     controls, orders = pickle.loads(letter)
@@ -60,6 +59,7 @@ class _Service:
             self.here, Hands(self._ask), lambda to: self._set(self._news[to]), lambda: self._set(self._replied)
         )
         self._senders = [asyncio.create_task(self._send(peer)) for peer in self._news]
+        self._ending = asyncio.create_task(self._outlive_part())
         worker.handlers[self._route] = self._handle
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
         gc.set_threshold(max(gc.get_threshold()[0], 50_000))
@@ -74,8 +74,6 @@ class _Service:
         replies = {number: part.replies.pop(number) for number in list(part.replies)}
         status: Status | None
         status, part.status = part.status, None
-        if part.is_over and not part.replies:
-            self.close()
         return cloudpickle.dumps((status, replies, part.fault))
 
     async def probe(self, peer: str) -> float:
@@ -86,7 +84,11 @@ class _Service:
             times.append(time.perf_counter() - began)
         return min(times) / _PROBE_BYTES
 
-    def close(self) -> None:
+    async def _outlive_part(self) -> None:
+        """By a while, since other workers may yet fetch their members back."""
+        while not self.part.is_over:
+            await asyncio.sleep(_LINGER_SECONDS)
+        await asyncio.sleep(_LINGER_SECONDS)
         _services.pop((self._run, self._worker.address), None)
         for sender in self._senders:
             sender.cancel()
@@ -122,6 +124,8 @@ class _Service:
             try:
                 links.confirm(peer, await self._call(peer, "rows", messages, first, [it + way for it in waits]))
             except Exception:
+                if self.part.is_over:
+                    return
                 if began > reached_at + _UNREACHED:
                     self.part.fault = WorkerLost(f"worker {self.here} cannot reach worker {peer}")
                 await asyncio.sleep(0.2)

@@ -154,7 +154,8 @@ class Decoder:
             case "range" | "slice":
                 return (range if tag == "range" else slice)(*self._each(parts[0]))
             case "time":
-                return TIMES[parts[0]].fromisoformat(parts[1])
+                moment = TIMES[parts[0]].fromisoformat(parts[1])
+                return moment.replace(fold=1) if parts[2] else moment
             case "timedelta":
                 return datetime.timedelta(*parts)
             case "pattern":

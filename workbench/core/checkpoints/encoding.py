@@ -175,7 +175,7 @@ class Encoder:
         if kind in (range, slice):
             return [kind.__name__, self._each((value.start, value.stop, value.step))]
         if kind in TIMES.values():
-            return ["time", kind.__name__, value.isoformat()]
+            return ["time", kind.__name__, value.isoformat(), getattr(value, "fold", 0)]
         if kind is datetime.timedelta:
             return ["timedelta", value.days, value.seconds, value.microseconds]
         if isinstance(value, Params):

@@ -179,6 +179,7 @@ class WriteFile(Box[WriteFileParams]):
             if self._parts and self._rewinds:
                 for number in range(self._number + bool(self._resumed), self._next_number() + 1):
                     self._resumable(number).discard()
+                    self._path_of(number).unlink(missing_ok=True)  # a database is more than its table
             if self._resumed is not None:
                 self._output = output = self._resumable(self._number)
                 self._files, self._where = self._files + 1, str(self._path_of(self._number))

@@ -1,0 +1,84 @@
+import datetime
+import json
+import random
+import threading
+from collections import Counter, defaultdict, deque
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.core.checkpoints.decoding import Decoder
+from workbench.core.checkpoints.encoding import HEAD, Encoder, Unsavable
+from workbench.core.tail import Tail
+
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes() | st.dates()
+
+
+def through(value):
+    return Decoder(Encoder().encode({"it": value})).decode()["it"]
+
+
+def containers(inner):
+    listed = st.lists(inner, max_size=3)
+    return (
+        listed | listed.map(tuple) | listed.map(deque) | st.dictionaries(LEAVES | st.tuples(LEAVES), inner, max_size=3)
+    )
+
+
+@given(st.recursive(LEAVES, containers))
+def test_plain_data_comes_back_as_it_was(value):
+    assert repr(through(value)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        ["kept"],
+        {"each": ["same", 0]},
+        "\udc80",
+        Counter("aab"),
+        defaultdict(list, a=[1]),
+        deque([1, 2], maxlen=2),
+        {3},
+        datetime.timedelta(1, 2, 3),
+        np.float32(1.5),
+        np.array(7),
+        np.arange(6).reshape(2, 3).T,
+        np.zeros((0, 3), np.int32),
+        np.zeros(2, [("a", "i8"), ("b", "f8", (2,))]),
+        np.array(["a", None], object),
+        pa.array([["a"], None, []])[1:],
+        pa.chunked_array([[1], [2]]),
+        pa.table({"t": pa.array([0], pa.timestamp("us", "Europe/Oslo"))}),
+        pa.scalar("a"),
+        pa.field("a", pa.int8(), metadata={"blank": ""}),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_other_kinds_keep_their_type_and_value(value):
+    found = through(value)
+    assert type(found) is type(value) and str(found) == str(value)
+
+
+def test_what_was_shared_still_is():
+    tail, chance = Tail(np.int64), random.Random(1)
+    tail.append(np.arange(4))
+    one, other, view, copied_chance = through([tail, tail, tail.between(1, 3), chance])
+    view[:] = 9
+    assert one is other and one.kept().tolist() == [0, 9, 9, 3] and copied_chance.random() == chance.random()
+
+
+def test_what_cannot_be_saved_is_named_with_its_place():
+    (tail := Tail(np.int64)).guard = [threading.Lock()]
+    with pytest.raises(Unsavable, match=r"because it.guard holds a _thread.lock"):
+        through(tail)
+
+
+@pytest.mark.parametrize("name", ["subprocess:Popen", "workbench.core.files:Path", "workbench.core.files:save"])
+def test_a_state_can_name_only_our_classes(name):
+    tree = json.dumps({"it": ["object", name, {}]}).encode()
+    with pytest.raises(ValueError, match="unknown class"):
+        Decoder(HEAD.pack(len(tree)) + tree).decode()

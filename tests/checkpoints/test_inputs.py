@@ -1,0 +1,190 @@
+"""Sources that have grown, changed or gone on without the run."""
+
+import gzip
+import json
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness import Outcome, box, plan_of, run, send
+from tests.streams.test_feeds import kafka  # noqa: F401
+from workbench.conformance.crashes import Story
+from workbench.core.box import Ending
+from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
+from workbench.core.checkpoints.store import CannotResume
+from workbench.core.engine import Engine
+from workbench.streams.files.readings import Fingerprint
+
+
+def save(path, numbers):
+    """Every seventh line of a text file is faulty."""
+    if path.suffix == ".parquet":
+        return pq.write_table(pa.table({"n": numbers, "word": [f"w{n % 3}" for n in numbers]}), path)
+    text = "n,word\n" + "".join(f"{n},w{n % 3}{',oops' * (n % 7 == 6)}\n" for n in numbers)
+    return path.write_bytes(gzip.compress(text.encode()) if path.suffix == ".gz" else text.encode())
+
+
+def summing(path, **more):
+    return {
+        "in": box("read_file", path=path),
+        "sums": box("aggregate", "in", window=10, slide=4),
+        "out": box("write_file", "sums", path="out.csv"),
+        "bad": box("write_file", "in.rejected", path="bad.jsonl"),
+        **more,
+    }
+
+
+def weekly(folder, flow, **options):
+    return Story(lambda: plan_of(flow, folder=folder), folder / "saved").run(**options)
+
+
+def assert_as_unbroken(folder, flow):
+    found = {name: (folder / name).read_bytes() for name in ("out.csv", "bad.jsonl")}
+    run(flow, folder=folder)
+    assert found == {name: (folder / name).read_bytes() for name in found}
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.csv.gz", "in.parquet"])
+def test_appended_rows_carry_on_from_the_last_run_and_a_rewritten_file_is_named(name, tmp_path):
+    for rows in (50, 50, 111):
+        save(tmp_path / name, range(rows))
+        weekly(tmp_path, summing(name))
+    save(tmp_path / name, range(200))
+    weekly(tmp_path, summing(name), batch_rows=10, saves_at=130, crashes_at=160)
+    last = weekly(tmp_path, summing(name))
+    assert last.engine.began > 0 and last.box("in").position == 200
+    assert_as_unbroken(tmp_path, summing(name))
+    before = (tmp_path / "out.csv").read_bytes()
+    for numbers, fault in ([0, 1, 99, *range(3, 300)], "rewritten: its first 200 rows"), (range(150), "cut short"):
+        save(tmp_path / name, numbers)
+        with pytest.raises(CannotResume, match=f"in: {name} has been {fault}.*start afresh"):
+            weekly(tmp_path, summing(name))
+    assert (tmp_path / "out.csv").read_bytes() == before
+
+
+def test_new_files_in_a_pattern_carry_on_and_old_ones_may_be_deleted(tmp_path):
+    for week in range(1, 4):
+        save(tmp_path / f"week{week}.csv", range(100 * week, 100 * week + 31))
+        weekly(tmp_path, summing("week*.csv"))
+    assert_as_unbroken(tmp_path, summing("week*.csv"))
+    (tmp_path / "week1.csv").unlink()
+    save(tmp_path / "week0.csv", range(5))
+    last = weekly(tmp_path, summing("week*.csv"))
+    assert last.box("in").position == 98 and "week0.csv came after" in last.box("in").notes["late"]
+
+
+def test_other_columns_are_named(tmp_path):
+    save(tmp_path / "in.csv", range(20))
+    weekly(tmp_path, summing("in.csv"))
+    (tmp_path / "in.csv").write_text("n,word,more\n0,w0,1\n")
+    with pytest.raises(CannotResume, match=r"in: its stream now has more \(number\)"):
+        weekly(tmp_path, summing("in.csv"))
+
+
+def test_a_source_that_ended_first_and_has_grown_takes_the_run_back_to_its_end(tmp_path):
+    flow = summing("in.csv", other=box("read_file", path="other.csv"), both=box("union", ["in", "other"]))
+    flow["sums"] = box("aggregate", "both", window=10, slide=4)
+    save(tmp_path / "other.csv", range(1000, 1200))
+    for rows in (30, 90):
+        save(tmp_path / "in.csv", range(rows))
+        weekly(tmp_path, flow, batch_rows=10, saves_at=150)
+    assert_as_unbroken(tmp_path, flow)
+
+
+@given(st.lists(st.none() | st.lists(st.text(max_size=2), max_size=2), min_size=1, max_size=8), st.data())
+def test_a_fingerprint_depends_on_the_values_and_not_on_their_batches(lists, data):
+    def digest(values, cut):
+        sizes = [each and len(each) for each in values]
+        columns = [pa.array(values, pa.list_(pa.string())), pa.array([it or None for it in sizes], pa.float64())]
+        rows, fingerprint = pa.record_batch(columns, ["a", "b"]), Fingerprint()
+        fingerprint.add(rows[:cut])
+        fingerprint.add(rows[cut:])
+        return fingerprint.digest
+
+    other = data.draw(st.permutations(lists))
+    assert (digest(lists, 0) == digest(other, data.draw(st.integers(0, 8)))) == (lists == other)
+
+
+@contextmanager
+def live(folder, boxes, ending=Ending.SUSPENDED):
+    """On the real clock. Leaving it is a crash, unless it is given another ending."""
+    plan = plan_of(boxes, folder=folder)
+    keeping = Checkpointer(Checkpoints(folder / "saved", 1000), plan)
+    flow = Outcome(Engine(plan, origin=keeping.origin))
+    flow.save = lambda: (keeping.make_due(), keeping.tend(flow.engine), flow.idle(0.01), keeping.tend(flow.engine))
+    try:
+        list(flow.engine.open())
+        keeping.begin(flow.engine)
+        yield flow
+    finally:
+        flow.engine.close(ending)
+        keeping.end(None)
+
+
+def logged(source):
+    return {"in": source, "out": box("write_file", "in", path="out.csv")}
+
+
+def until_written(flow, folder, last):
+    flow.until(lambda: (folder / "out.csv").exists() and (folder / "out.csv").read_text().endswith(f"{last}\n"))
+
+
+def test_a_followed_log_goes_on_in_mid_line_and_through_a_rotation_while_the_run_was_down(tmp_path):
+    def add(name, text):
+        with (tmp_path / name).open("ab") as file:
+            file.write(text.encode("utf-16-le"))
+
+    flow = logged(box("read_file", path="app.log", follow=True, encoding="utf-16-le"))
+    add("app.log", "n,word\n1,a\n2,b\n3,")
+    with live(tmp_path, flow) as first:
+        until_written(first, tmp_path, "2,b")
+        first.save()
+        add("app.log", "c\n4,d\n")
+        until_written(first, tmp_path, "4,d")
+    add("app.log", "5,e\n")
+    (tmp_path / "app.log").rename(tmp_path / "app.log.1")
+    add("app.log", "n,word\n6,f\n")
+    with live(tmp_path, flow, Ending.STOPPED) as second:
+        until_written(second, tmp_path, "6,f")
+    assert (tmp_path / "out.csv").read_text() == "n,word\n1,a\n2,b\n3,c\n4,d\n5,e\n6,f\n"
+
+
+def test_rows_from_tcp_that_were_written_after_the_checkpoint_are_kept(tmp_path):
+    flow = logged(box("read_tcp", port=0))
+    with live(tmp_path, flow) as first:
+        send(first, "in", b"n,word\n1,a\n")
+        until_written(first, tmp_path, "1,a")
+        first.save()
+        send(first, "in", b"2,b\n")
+        until_written(first, tmp_path, "2,b")
+    with (tmp_path / "out.csv").open("a") as file:
+        file.write("3,to")
+    with live(tmp_path, flow, Ending.STOPPED) as second:
+        send(second, "in", b"4,d\n")
+        until_written(second, tmp_path, "4,d")
+    assert (tmp_path / "out.csv").read_text() == "n,word\n1,a\n2,b\n4,d\n"
+
+
+@pytest.mark.parametrize("using", [{}, {"group": "resumers"}])
+def test_kafka_gives_each_row_once_across_a_crash(using, kafka, tmp_path):  # noqa: F811
+    def produce(numbers):
+        for n in numbers:
+            producer.produce(topic, json.dumps({"n": n}), partition=0)
+        producer.flush(10)
+
+    producer, topic = pytest.importorskip("confluent_kafka").Producer({"bootstrap.servers": kafka}), f"t{len(using)}"
+    flow = logged(box("read_kafka", servers=kafka, topic=topic, **using))
+    produce(range(10))
+    with live(tmp_path, flow) as first:
+        until_written(first, tmp_path, 9)
+        first.save()
+        produce(range(10, 20))
+        until_written(first, tmp_path, 19)
+    produce(range(20, 30))
+    with live(tmp_path, flow, Ending.STOPPED) as second:
+        until_written(second, tmp_path, 29)
+    assert (tmp_path / "out.csv").read_text().split() == ["n", *map(str, range(30))]

@@ -1,0 +1,129 @@
+"""However a run ends, the one that resumes leaves what an unbroken run would."""
+
+import errno
+import itertools
+import os
+import random
+import sqlite3
+from contextlib import closing, suppress
+
+import openpyxl
+import pytest
+
+from scripts.crashes import outputs
+from tests.cases.flows import table
+from tests.harness import box, endless, plan_of, run, sized
+from workbench.conformance.crashes import Story
+from workbench.core.checkpoints.store import CannotResume
+from workbench.core.errors import RunError
+from workbench.streams.writing.folder import Folder
+from workbench.streams.writing.text_writers import LineWriter
+
+ROWS = table(400)
+WRITERS = [
+    *({"path": f"out/it.{kind}"} for kind in ("csv", "jsonl", "parquet", "arff", "sqlite")),
+    *({"path": f"out/it.{kind}", "append": True} for kind in ("csv", "sqlite")),
+    *({"path": f"out/it.{kind}", "roll": "70 rows"} for kind in ("csv", "parquet", "sqlite")),
+    {"path": "out/it.csv", "roll": "3kB", "keep": 2},
+]
+
+
+def boxes(rows, using):
+    """The last report of a window is partial, so a run that goes on must take it back."""
+    return {"rows": rows, "sums": box("aggregate", "rows", window=7, slide=3), "it": box("write_file", "sums", **using)}
+
+
+def story(folder, flow):
+    return Story(lambda: plan_of(flow, folder=folder), folder / "saved")
+
+
+@pytest.mark.parametrize("is_endless", [False, True], ids=["finite", "endless"])
+@pytest.mark.parametrize("using", WRITERS, ids=lambda using: " ".join(map(str, using.values())))
+def test_outputs_end_up_as_from_an_unbroken_run(using, is_endless, tmp_path):
+    def flow(rows):
+        return boxes(endless(ROWS[:rows]) if is_endless else ROWS[:rows], using)
+
+    for seed in range(sized(2, 30)):
+        chance, whole, broken = random.Random(f"{seed} {using}"), tmp_path / f"whole{seed}", tmp_path / f"broken{seed}"
+        for folder in (whole, broken) if seed % 2 else ():
+            run(flow(20), folder=folder)
+        run(flow(400), folder=whole)
+        for moment in sorted(chance.sample(range(1, 400, 10), 4)):
+            ending = chance.choice(["crashes_at", "crashes_at", "stops_at", "ends"])
+            moments = {} if ending == "ends" else {"saves_at": moment - chance.randrange(80), ending: moment}
+            story(broken, flow(moment if ending == "ends" else 400)).run(batch_rows=10, **moments)
+        story(broken, flow(400)).run(batch_rows=33)
+        assert outputs(broken) == outputs(whole)
+
+
+def test_a_workbook_is_written_again_from_its_spool(tmp_path):
+    flow = boxes(ROWS, {"path": "it.xlsx"})
+    run(flow, folder=tmp_path / "whole")
+    story(tmp_path, flow).run(batch_rows=10, saves_at=100, crashes_at=200)
+    story(tmp_path, flow).run()
+    found, expected = (
+        list(openpyxl.load_workbook(it / "it.xlsx").active.values) for it in (tmp_path, tmp_path / "whole")
+    )
+    assert found == expected and len(found) == 135
+
+
+@pytest.mark.parametrize("is_endless", [False, True], ids=["finite", "endless"])
+def test_a_full_disk_is_named_and_spares_the_earlier_file_and_the_run_can_resume(is_endless, tmp_path, monkeypatch):
+    flow, put, calls = boxes(endless(ROWS) if is_endless else ROWS, WRITERS[0]), LineWriter._put, itertools.count()
+
+    def fills(writer, data):
+        if next(calls) > 20:
+            writer._file.write(bytes(data)[:5])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        put(writer, data)
+
+    run(flow, folder=tmp_path / "whole")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/it.csv").write_text("earlier\n")
+    with monkeypatch.context() as patch, pytest.raises(RunError, match=r"it: cannot write .*it.csv: No space left"):
+        patch.setattr(LineWriter, "_put", fills)
+        story(tmp_path, flow).run(batch_rows=10, saves_at=100)
+    assert (tmp_path / "out/it.csv").read_text() == "earlier\n"
+    assert story(tmp_path, flow).run().engine.began > 0
+    assert outputs(tmp_path) == outputs(tmp_path / "whole")
+
+
+def test_a_crash_while_rows_are_appended_at_the_end_adds_none_twice(tmp_path, monkeypatch):
+    def torn(shelf, name, into):
+        with open(into, "ab") as file:  # noqa: PTH123
+            file.write(b"half a ro")
+        raise OSError(errno.EIO, "gone")
+
+    flow = boxes(ROWS, {"path": "out/it.csv", "append": True})
+    for folder in (tmp_path, tmp_path / "whole", tmp_path / "whole"):
+        run(flow, folder=folder)
+    with monkeypatch.context() as patch, suppress(RunError):
+        patch.setattr(Folder, "merge", torn)
+        story(tmp_path, flow).run()
+    story(tmp_path, flow).run()
+    assert outputs(tmp_path) == outputs(tmp_path / "whole")
+
+
+def test_lines_that_others_have_appended_between_runs_stay(tmp_path):
+    using, path = {"path": "it.csv", "append": True}, tmp_path / "it.csv"
+    story(tmp_path, boxes(ROWS[:100], using)).run()
+    path.write_text(before := path.read_text() + "by hand\n")
+    last = story(tmp_path, boxes(ROWS, using)).run()
+    assert path.read_text().startswith(before) and path.read_text().endswith(",400\n")
+    assert "has changed since the last run" in last.box("it").notes["changed"]
+
+
+def test_an_output_that_has_lost_its_rows_is_named(tmp_path):
+    story(tmp_path, boxes(ROWS[:100], {"path": "it.csv"})).run()
+    (tmp_path / "it.csv").write_text("something else\n")
+    with pytest.raises(CannotResume, match=r"it: .*it.csv no longer has the 33 rows"):
+        story(tmp_path, boxes(ROWS, {"path": "it.csv"})).run()
+    assert (tmp_path / "it.csv").read_text() == "something else\n"
+
+
+@pytest.mark.parametrize("table", ["it (x INTEGER PRIMARY KEY)", "it (x REAL PRIMARY KEY) WITHOUT ROWID"])
+def test_a_table_that_sorts_its_rows_is_refused_for_appending(table, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "out.db")) as database:
+        database.execute(f"CREATE TABLE {table}")
+    with pytest.raises(RunError, match="keeps its rows by their key"):
+        story(tmp_path, {"rows": ROWS.select(["x"]), "it": box("write_file", "rows", path="out.db", append=True)}).run()
