@@ -12,6 +12,7 @@ from workbench.streams.reading import text
 from workbench.streams.reading.inbox import Inbox, Piece
 
 _GZIP = 16 + zlib.MAX_WBITS
+_READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NOT_STREAMS = (b"PK\x03\x04", b"PAR1", b"SQLite format 3\0")
 
 
@@ -20,7 +21,7 @@ def pump(path: Path | None, inbox: Inbox) -> None:
     name = "standard input" if path is None else path.name
     if path is None and sys.stdin is None:
         raise BoxError("there is no standard input to read", "path")
-    descriptor = os.dup(sys.stdin.fileno()) if path is None else os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = os.dup(sys.stdin.fileno()) if path is None else os.open(path, _READ_AT_ONCE)
     try:
         held = b""
         for data, more_is_there in _unpacked(_pieces(descriptor, inbox), name):
