@@ -69,6 +69,7 @@ class Baskets(Box[BasketsParams]):
         if params.item is None:
             columns = choose(stream, params.columns, [*params.ignore, *params.key])
             self._maker = WideBaskets(columns, passed, params.values, self.notes, is_live=stream.live)
+            self.notes["item"] = "Each row is a basket. If each is one item of a basket, set key and item."
         else:
             require(stream, [params.item], "item")
             if not params.key:
