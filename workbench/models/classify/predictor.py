@@ -126,6 +126,9 @@ class Predictor(Box[P]):
         }
         self.streams |= {port.name: streams[port.name] for port in self.outputs if port.name in streams}
         self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
+        texts = [column.name for column in columns if column.type == pa.string()]
+        if texts and self._has_numbers_for_labels and not (is_numeric or params.target):
+            self.notes["target"] += f' Each of its numbers is a class; for another, such as "{texts[-1]}", set target.'
         if not params.columns and (
             dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
         ):
