@@ -106,6 +106,9 @@ def test_the_past_clears_what_has_happened_before_and_nothing_else(tmp_path, mon
     assert (precedents[2000], precedents[11_500], precedents[100]) == (0, 0, None)
     assert 20 < np.median(precedents[10_000:10_060]) <= 120
     assert "cleared by the past" in checked.box("it").summary() and not list(tmp_path.iterdir())
+    lines = checked.box("it").views()[0].lines
+    score, cleared = (lines[name].points[:, 1] for name in ("score", "cleared"))
+    assert cleared.max() > 3 and score[cleared > 3].min() < 3 and "cleared" not in without.box("it").views()[0].lines
 
 
 def test_precedents_do_not_depend_on_batches_even_when_they_are_from_a_sample():

@@ -191,7 +191,8 @@ class Anomaly(Box[AnomalyParams]):
         own += [pa.array(alike, mask=~is_suspect)] if past else []
         judged = batch.derived(pa.record_batch([*own, *batch.rows.columns], schema=self._schema))
         anomalies = judged.keep(is_anomaly)
-        self._findings.add(batch.position, scores, anomalies.rows, is_named[is_anomaly[is_suspect]].sum(axis=0))
+        blamed = is_named[is_anomaly[is_suspect]].sum(axis=0)
+        self._findings.add(batch.position, scores, anomalies.rows, blamed, is_suspect & ~is_anomaly)
         return {"rows": judged, "anomalies": anomalies}
 
     def _standing_out(self, parts: Floats2, is_suspect: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.bool_]]:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from workbench.core.figures import cell, count
 from workbench.core.kernels import Floats, Ints
@@ -17,16 +18,20 @@ _MOST_BARS = 12
 class Findings:
     def __init__(self, names: list[str]) -> None:
         self._names, self._blamed, self._trace = names, np.zeros(len(names), np.int64), Trace()
+        self._cleared = Trace()
         self._highest: pa.RecordBatch | None = None
         self._scored = self._anomalies = 0
 
     @property
     def nbytes(self) -> int:
-        return self._trace.nbytes + (0 if self._highest is None else self._highest.nbytes)
+        return 2 * self._trace.nbytes + (0 if self._highest is None else self._highest.nbytes)
 
-    def add(self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints) -> None:
+    def add(
+        self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints, is_cleared: NDArray[np.bool_]
+    ) -> None:
         """`blamed` says in how many of the anomalies each column stands out."""
-        self._trace.extend(positions, scores)
+        self._trace.extend(positions, np.where(is_cleared, 0, scores))
+        self._cleared.extend(positions, np.where(is_cleared | np.isnan(scores), scores, 0))
         self._scored, self._anomalies = self._scored + int((~np.isnan(scores)).sum()), self._anomalies + len(anomalies)
         if len(anomalies):
             self._blamed += blamed
@@ -43,6 +48,8 @@ class Findings:
             "score": Line("score" + f" (highest of each {stretch:,})" * (stretch > 1), peaks),
             "threshold": Line("threshold", np.column_stack((peaks[:, 0], np.full(len(peaks), threshold))), 5, True),
         }
+        if (cleared := self._cleared.peaks())[:, 1].any():
+            lines["cleared"] = Line("cleared by the past", cleared, 6, True)
         views: list[View] = [Curves("Over time", "row", lines, "", 1.0)]
         if self._highest is not None:
             order = np.argsort(-self._blamed, kind="stable")[: min(_MOST_BARS, np.count_nonzero(self._blamed))]
