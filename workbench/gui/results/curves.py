@@ -164,7 +164,7 @@ class CurvesPane(Pane[Curves]):
             self.marks[mark].label.setVisible(bool(following - mark[0] > _LABELLED_MARK_GAP * span))
 
     def _read_out(self) -> None:
-        """Of the labels "model: one" and "model: other", the second is shown as "other"."""
+        """Of the labels "model: one" and "model: other", the second is shown as "other" if they share a colour."""
         if (view := self.view) is None:
             return
         last = self._last_lines(view)
@@ -172,11 +172,12 @@ class CurvesPane(Pane[Curves]):
         self._cursor.setVisible(at is not None)
         self._cursor.setValue(at or 0)
         entries = [] if at is None else [entry(f"{view.x_label} {_figure(at)}:")]
-        owner = ""
+        owners: dict[int, str] = {}
         for name, line in {**view.lines, **{n: line for n, line in last.items() if n not in view.lines}}.items():
             now, before = (_value(lines[name].points, at) if name in lines else None for lines in (view.lines, last))
             is_undefined = at is None and name in view.lines and len(line.points)
-            label, owner = line.label.removeprefix(owner), "".join(line.label.rpartition(": ")[:2])
+            label = line.label.removeprefix(owners.get(line.colour, ""))
+            owners[line.colour] = "".join(line.label.rpartition(": ")[:2])
             text = label + (
                 f" {_figure(now * view.scale, not view.from_zero)}"
                 if now is not None

@@ -113,10 +113,12 @@ class Scoreboard:
 
     def _curves(self) -> Curves:
         lines: dict[Hashable, Line] = {}
-        for scorer in self._scorers:
-            for measure in [self._measure] if self._is_race and self._first.compared else scorer.drawn:
+        for place, scorer in enumerate(self._scorers):
+            raced = [self._measure] if self._first.compared else scorer.charted
+            for index, measure in enumerate(raced if self._is_race else scorer.drawn):
                 label = f"{scorer.model}: " * self._is_race + measure
-                lines[label] = Line(label, self._points(scorer.model, measure), len(lines))
+                colour, is_dashed = (place, index > 0) if self._is_race else (index, False)
+                lines[label] = Line(label, self._points(scorer.model, measure), colour, is_dashed)
         for model, suffix, _ in self._baseline_owners():
             for name, measure in self._first.baselines:
                 lines[name + suffix] = Line(name + suffix, self._points(model, measure), len(lines), dashed=True)
