@@ -15,7 +15,7 @@ _WIDTH = 100
 def list_boxes() -> str:
     lines = []
     for family, boxes in groupby(CATALOG.values(), lambda box: box.family):
-        lines += [family, *(f"  {box.name:<17} {box.help()}" for box in boxes)]
+        lines += [family, *(f"  {box.name:<19} {box.help()}" for box in boxes)]
     return "\n".join(lines)
 
 
@@ -59,7 +59,7 @@ def markdown() -> str:
             if p.name != "start_from"
         ]
         lines.append("")
-    return "\n".join(lines)
+    return "\n".join(lines).replace("?P<", "?P&lt;")  # or a group's name would be taken for a tag
 
 
 def _default(parameter: Parameter) -> str:
