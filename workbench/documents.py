@@ -44,9 +44,13 @@ def load_with_text(path: Path, more: Catalog | None = None) -> Loaded:
         return from_text(text, folder, more)
 
     texts: list[str] = []
-    return Loaded(
-        flow_file.load_flow(path, parse=parse if is_text(path) else flow_file.parse_json), next(iter(texts), None)
-    )
+    try:
+        flow = flow_file.load_flow(path, parse=parse if is_text(path) else flow_file.parse_json)
+    except FlowError as error:
+        if path.suffix.lower() in (".json", SUFFIX) or not path.is_file() or looks_like_flow(path):
+            raise
+        raise FlowError(f"{error}. If it is data, read it with a read_file box, or drop it on the window") from None
+    return Loaded(flow, next(iter(texts), None))
 
 
 def from_text(text: str, folder: Path, more: Catalog | None = None) -> Flow:

@@ -73,7 +73,7 @@ def test_a_path_given_with_set_starts_from_the_current_folder(folder):
     [
         (["run", "missing.json"], 2, "cannot open missing.json"),
         (["run", "burst"], 2, 'did you mean "bursts"'),
-        (["run", "in.csv"], 2, "line 1, column 1: not valid JSON"),
+        (["run", "in.csv"], 2, "line 1, column 1: not valid JSON: Expecting value. If it is data, read it with"),
         (["run", "unknown.json"], 2, 'nb: unknown box "naive_bays"'),
         (["check", "unknown.json"], 2, 'nb: unknown box "naive_bays"'),
         (["run", "flow.json", "--set", "in.path=gone.csv"], 2, "in: no file"),
@@ -130,10 +130,12 @@ def test_users_text_is_printed_as_text(folder, capsys):
     assert "[bold]tea[/bold]" in output and "\x1b[2J" not in output
 
 
-@pytest.mark.parametrize("name", CATALOG)
-def test_boxes_lists_and_describes_each_box(name, capsys):
-    assert main(["boxes"]) == main(["boxes", name]) == 0
-    assert capsys.readouterr().out.count(CATALOG[name].help()) == 2
+def test_boxes_lists_and_describes_each_box(capsys):
+    assert main(["boxes"]) == 0
+    listed = capsys.readouterr().out
+    for name, kind in CATALOG.items():
+        assert main(["boxes", name]) == 0
+        assert kind.help() in listed and kind.help() in capsys.readouterr().out
 
 
 def test_the_reference_page_is_current():
