@@ -99,7 +99,8 @@ def test_its_errors_name_it_and_its_warnings_become_notes():
 def test_without_the_extra_the_box_says_how_to_get_it(monkeypatch):
     River.estimators.cache_clear()
     monkeypatch.setitem(sys.modules, "river.base", None)
-    assert 'pip install ".[river]"' in problems({"rows": pa.table({"x": [1], "y": [2]}), "m": box("river", "rows")})[0]
+    (advice,) = problems({"rows": pa.table({"x": [1], "y": [2]}), "m": box("river", "rows")})
+    assert "pip install" in advice and sys.executable in advice and ' "river<' in advice and "scikit" not in advice
 
 
 def test_too_few_rows_are_put_up_with_only_until_the_first_slide_or_the_end():
