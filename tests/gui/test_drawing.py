@@ -89,6 +89,25 @@ def test_clusters_on_screen_take_four_gestures(analyst, table):
     assert isinstance(pane, ScatterPane) and sum(len(item.data) > 0 for item in pane.groups) > 1
 
 
+def test_rules_after_a_table_bring_the_boxes_that_they_need(analyst, table):
+    drop_file(analyst, table)
+    popup = pull(analyst, "sales")
+    popup.search.setText("rules")
+    analyst.qtbot.keyClick(popup.search, Qt.Key.Key_Return)
+    assert not analyst.problems() and analyst.tab.diagram.selection() == "baskets"
+    assert [spec.run for spec in analyst.document.flow.boxes.values()] == ["read_file", "baskets", "itemsets", "rules"]
+    analyst.shortcut("Ctrl+Z")
+    assert list(analyst.document.flow.boxes) == ["sales"]
+
+
+def test_a_search_finds_boxes_by_what_they_give(analyst, table):
+    drop_file(analyst, table)
+    popup = pull(analyst, "sales")
+    popup.search.setText("change")
+    assert {popup.list.item(row).text() for row in range(3)} == {"cusum", "two_windows", "adwin"}
+    popup.close()
+
+
 def test_itemsets_to_a_file_take_six_gestures(analyst, tmp_path):
     (tmp_path / "till.txt").write_text("tea,jam\njam\nrye,tea,jam\n")
     drop_file(analyst, tmp_path / "till.txt")

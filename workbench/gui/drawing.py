@@ -20,6 +20,8 @@ Point = tuple[float, float]
 Outputs = Mapping[str, Mapping[str, Stream]]
 """The streams of each box that has been checked, by port."""
 
+_TO_RULES = ("baskets", "itemsets", "rules")
+
 
 class End(NamedTuple):
     """A port, as one end of an arrow yet to be drawn."""
@@ -66,6 +68,32 @@ def kinds_that_fit(end: End, flow: Flow, outputs: Outputs) -> list[str]:
         if arrow and (end.is_output or arrow.output == catalog[run].outputs[0].name)
     ]
     return sorted(fitting, key=lambda run: end.is_output and Kind.ROWS in (catalog[run].inputs[0].kinds or Kind))
+
+
+def detours(end: End, flow: Flow, outputs: Outputs) -> dict[str, tuple[str, ...]]:
+    """The pattern boxes that do not fit after `end`, each with the boxes that would lead up to it."""
+    catalog, fitting = catalog_of(flow), kinds_that_fit(end, flow, outputs)
+    ways: dict[str, tuple[str, ...]] = dict.fromkeys(fitting, ())
+    way: tuple[str, ...] = ()
+    for step in _TO_RULES if end.is_output else ():
+        if step in fitting:
+            flow, way = with_new_box(flow, BoxSpec(step), (0, 0), end, outputs), (*way, step)
+            fitting = kinds_that_fit(end := _last_output(flow), flow, outputs)
+            ways |= {run: way for run in fitting if run not in ways and catalog[run].family == "Patterns"}
+    return {run: way for run, way in ways.items() if way}
+
+
+def with_new_chain(flow: Flow, runs: Iterable[str], at: Point | None, end: End, outputs: Outputs) -> Flow:
+    """Each new box reads the one before it, and the first reads `end`."""
+    for run in runs:
+        flow = with_new_box(flow, BoxSpec(run), at, end, outputs)
+        at, end = None, _last_output(flow)
+    return flow
+
+
+def _last_output(flow: Flow) -> End:
+    name, spec = list(flow.boxes.items())[-1]
+    return End(name, catalog_of(flow)[spec.run].outputs[0].name, True)
 
 
 def with_new_box(

@@ -123,7 +123,20 @@ class EditMenu(QMenu):
         left = WIDTH / 2 if end is None else 0 if end.is_output else WIDTH
         place = None if at is None else (at.x() - left, at.y() - 50)
         prompt = "Add a box" if end is None else f"Add a box {'after' if end.is_output else 'before'} {end.box}"
-        self._pick(prompt, [Option(run, catalog[run], partial(self.add_box, run, place, end)) for run in runs], at)
+        options = [Option(run, catalog[run], partial(self.add_box, run, place, end)) for run in runs]
+        if end is not None:
+            options += [
+                Option(f"{run}, via {', '.join(way)}", catalog[run], partial(self._add_chain, (*way, run), place, end))
+                for run, way in drawing.detours(end, document.flow, document.findings.outputs).items()
+            ]
+        self._pick(prompt, options, at)
+
+    def _add_chain(self, runs: tuple[str, ...], at: drawing.Point | None, end: End) -> None:
+        """The first is selected, since its settings decide what the others see."""
+        document = self._document
+        flow = drawing.with_new_chain(document.flow, runs, at, end, document.findings.outputs)
+        self._grow(f"add {runs[-1]}", flow)
+        self._diagram.select(list(flow.boxes)[-len(runs)])
 
     def _wire_selection(self) -> None:
         flow, name, outputs = self._document.flow, self._diagram.selection(), self._document.findings.outputs

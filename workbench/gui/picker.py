@@ -23,11 +23,13 @@ class Option(NamedTuple):
 
 
 def rank(query: str, label: str, box: type[Box[Any]]) -> int | None:
-    """Lower is better: words that start the label, then any in it, in the help, or in the reference."""
+    """Lower is better: words that start the label, then any in it, in what the box gives, in its help or reference."""
     words = _folded(query).split()
     if _folded(label).startswith(" ".join(words)):
         return 0
-    places = (label, f"{label} {box.family} {box.help()}", f"{label} {' '.join((inspect.getdoc(box) or '').split())}")
+    gives = box.outputs[0].name if box.outputs else ""
+    about = ("", gives, f"{box.family} {box.help()}", " ".join((inspect.getdoc(box) or "").split()))
+    places = (f"{label} {text}" for text in about)
     return next(
         (at for at, text in enumerate(places, 1) if all(f" {word}" in f" {_folded(text)}" for word in words)), None
     )

@@ -30,6 +30,8 @@ from workbench.gui.forms.members import MemberSettings
 from workbench.streams.reading.reader import Reader
 
 _RESTARTS = "↻"
+_FIRST = "target"
+"""A wrong one makes every other setting pointless."""
 
 
 def can_preview(run: str) -> bool:
@@ -155,7 +157,7 @@ class BoxForm(Form):
         self.more = QPushButton(flat=True, autoDefault=False)
         self.more.setCheckable(True)
         self.more.clicked.connect(self.refresh)
-        for name, parameter in self._declared.items():
+        for name, parameter in sorted(self._declared.items(), key=lambda it: it[0] != _FIRST):
             editor = self.editors[name] = (MemberSettings if parameter.settings_of else editor_for)(parameter, document)
             editor.edited.connect(partial(self._store, name))
             self.rows.addRow(name, editor)
