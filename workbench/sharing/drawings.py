@@ -116,14 +116,16 @@ def _group_colour(group: int) -> tuple[float, ...]:
 
 def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
     places, named = [view.columns.index(x), view.columns.index(y)], []
+    opacity = 0.4 if len(view.weights) else 1.0  # or the points would hide the microclusters
     for group in np.unique(view.groups[~view.outliers]).tolist():
         across, up = view.points[(view.groups == group) & ~view.outliers][:, places].T
-        named.append((axes.scatter(across, up, s=6, color=_group_colour(group), linewidths=0), str(group)))
+        dots = axes.scatter(across, up, s=6, color=_group_colour(group), alpha=opacity, linewidths=0)
+        named.append((dots, str(group)))
     marks: list[tuple[str, Floats2, dict[str, Any]]] = [
         (
             "microclusters",
             view.microclusters,
-            {"s": (0.6 * view.diameters()) ** 2, "fc": "none", "ec": "#0006", "lw": 0.5},
+            {"s": (0.6 * view.diameters()) ** 2, "fc": "none", "ec": "black", "lw": 0.6},
         ),
         ("outliers", view.points[view.outliers], {"marker": "x", "s": 10, "color": "black", "lw": 0.5}),
         ("centres", view.centres, {"marker": "+", "s": 90, "color": "black"}),

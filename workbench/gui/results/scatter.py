@@ -15,6 +15,8 @@ from workbench.gui.results.plot import Plot
 
 _NEAR_PIXELS = 12
 _MOST_NAMED = 24
+_UNDER_RINGS = 0.25
+"""The opacity of points that would otherwise hide the microclusters."""
 _SHADES = 3 * len(COLOURS)
 """After so many, the theme's colours come again."""
 
@@ -74,8 +76,9 @@ class ScatterPane(Pane[Scatter]):
             self.plot.addItem(self.groups[-1])
         for shade, item in enumerate(self.groups):
             item.setData(*view.points[shades == shade][:, [x, y]].T)
+            item.setOpacity(_UNDER_RINGS if len(view.weights) else 1)
         self.outliers.setData(*view.points[view.outliers][:, [x, y]].T, brush=colours.text)
-        rings = {"size": view.diameters().round(), "pen": theme.faded(colours.text, 0.6)}
+        rings = {"size": view.diameters().round(), "pen": pg.mkPen(colours.text, width=1.2)}
         self.microclusters.setData(*view.microclusters[:, [x, y]].T, **rings if len(view.weights) else {})
         self.centres.setData(*view.centres[:, [x, y]].T, pen=colours.card, brush=colours.text)
         self._number_centres(view.numbers.tolist(), view.centres[:, [x, y]])
