@@ -12,6 +12,7 @@ from workbench.gui.document import Document
 from workbench.gui.picker import rank
 
 _HINT = "Drag a box onto the canvas, or double-click it."
+_WIDEST = 240
 
 
 class Palette(QListWidget):
@@ -41,6 +42,8 @@ class Palette(QListWidget):
         self.search.returnPressed.connect(self._choose)
         document.changed.connect(self._follow_catalog)
         self._fill("")
+        wanted = self.sizeHintForColumn(0) + self.verticalScrollBar().sizeHint().width()
+        self.setMinimumWidth(min(wanted, _WIDEST))
 
     def _follow_catalog(self) -> None:
         if self._catalog != self._document.catalog:

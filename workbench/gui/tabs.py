@@ -178,7 +178,7 @@ class Tabs(QTabWidget):
         """Each tab says whether its flow is unsaved, and whether it is running, has failed or has an alert."""
         for index, tab in enumerate(self.flows, 1):
             document, icon = tab.document, "bell-ring" if tab.presenter.has_alerts else _state_icon(tab)
-            title = document.title[:_LONGEST_TITLE] + " •" * (not document.history.isClean())
+            title = _shortened(document.title) + " •" * (not document.history.isClean())
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))
@@ -188,8 +188,12 @@ class Tabs(QTabWidget):
                     if icon
                     else QIcon(),
                 )
-                self.setTabToolTip(index, theme.tip(str(document.path or "")))
+                self.setTabToolTip(index, theme.tip(str(document.path or document.title)))
         self.changed.emit()
+
+
+def _shortened(title: str) -> str:
+    return title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 1].rstrip() + "…"
 
 
 def _state_icon(tab: FlowTab) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRect, Qt
+from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRect, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
@@ -82,8 +82,17 @@ class Rows(QAbstractTableModel):
         return self.rows.field(section).name if is_name else None
 
 
+def _text(value: Any, *, has_bar: bool) -> str:
+    if has_bar and isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:,.5g}"
+    return figures.cell(value)[:_LONGEST_TEXT]
+
+
 class _Cells(QStyledItemDelegate):
     """One call into Python for each cell, where Qt's own delegate would make seven."""
+
+    cut = Signal(int, int)
+    """A column in which a cell did not fit, and the width that it needs."""
 
     def __init__(self, grid: QTableView, rows: Rows, *, has_bars: bool) -> None:
         super().__init__(grid)
@@ -94,14 +103,18 @@ class _Cells(QStyledItemDelegate):
         value = rows.value(index.row(), column)
         if is_selected := _SELECTED in option.state:
             painter.fillRect(area, colours.accent)
-        text = figures.cell(value)[:_LONGEST_TEXT]
+        text = _text(value, has_bar=self.has_bars)
         if self.has_bars and isinstance(value, float):
-            text, share = f"{value:,.10g}", value / pc.max(rows.rows.column(column)).as_py() if value > 0 else 0
+            share = value / pc.max(rows.rows.column(column)).as_py() if value > 0 else 0
             bar = QRect(area.x() + 4, area.y() + 2, round((area.width() - 8) * share), area.height() - 4)
             painter.fillRect(bar, theme.faded(theme.SERIES[4], 0.45))
         area.adjust(6, 0, -6, 0)
         painter.setPen(colours.card if is_selected else colours.text)
-        painter.drawText(area, _FLAGS[rows.numeric[column]], self._metrics.elidedText(text, _ELIDE, area.width()))
+        painter.drawText(
+            area, _FLAGS[rows.numeric[column]], shown := self._metrics.elidedText(text, _ELIDE, area.width())
+        )
+        if shown != text and (rows.numeric[column] or self.has_bars):
+            self.cut.emit(column, self._metrics.horizontalAdvance(text) + 16)
 
 
 class _Header(QHeaderView):
@@ -127,7 +140,10 @@ class Grid(QTableView):
         self.rows, self._has_bars = Rows(self), bars
         self.setHorizontalHeader(header := _Header(Qt.Orientation.Horizontal, self))
         self.setModel(self.rows)
-        self.setItemDelegate(_Cells(self, self.rows, has_bars=bars))
+        self.setItemDelegate(cells := _Cells(self, self.rows, has_bars=bars))
+        self._needed: dict[int, int] = {}
+        """The width that each column was last widened to."""
+        cells.cut.connect(self._widen, Qt.ConnectionType.QueuedConnection)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.ContiguousSelection)
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
@@ -143,9 +159,10 @@ class Grid(QTableView):
         was_empty = not self.rows.length
         is_other = self.rows.show(rows, order)
         self.viewport().update()
-        for column in range(min(rows.num_columns, COLUMNS_SIZED) if self.rows.length else 0):
-            self._size(column, afresh=is_other or was_empty)
         if is_other or was_empty:
+            self._needed.clear()
+            for column in range(min(rows.num_columns, COLUMNS_SIZED) if self.rows.length else 0):
+                self._size(column)
             self.horizontalHeader().setStretchLastSection(any(map(pa.types.is_list, rows.schema.types[-1:])))
             self._spread()
         self._fit_rules()
@@ -176,7 +193,7 @@ class Grid(QTableView):
         """Bars get all the room that there is."""
         columns = range(self.rows.columnCount() if self._has_bars and self.rows.length else 0)
         for column in columns:
-            self._size(column, afresh=True)
+            self._size(column)
         spare = max(0, self.viewport().width() - self.horizontalHeader().length())
         for column in columns:
             self.setColumnWidth(column, self.columnWidth(column) + spare // len(columns))
@@ -198,13 +215,18 @@ class Grid(QTableView):
         body = (bytes(lines.characters(lines.csv_lines(part, "\t", True))) for part in rows.to_batches() if len(part))
         QGuiApplication.clipboard().setText((lines.csv_header(rows.schema, "\t", True) + b"".join(body)).decode())
 
-    def _size(self, column: int, *, afresh: bool) -> None:
-        """To fit its first rows and its last, and then wider as whole numbers grow."""
-        rows, kind = self.rows, self.rows.rows.field(column).type
-        if afresh or pa.types.is_integer(kind):
-            sampled = [*range(min(20, rows.length) if afresh else 0), rows.length - 1]
-            texts = (figures.cell(rows.value(row, column))[:60] for row in sampled)
-            wanted = _WIDEST_COLUMN if pa.types.is_list(kind) else max(map(self.fontMetrics().horizontalAdvance, texts))
-            heading = max(map(self.fontMetrics().horizontalAdvance, rows.rows.field(column).name.split("\n")))
-            least = heading + (10 if self._has_bars else 24) if afresh else self.columnWidth(column)
-            self.setColumnWidth(column, max(min(wanted + 16, _WIDEST_COLUMN), least))
+    def _size(self, column: int) -> None:
+        """To fit its first rows and its last."""
+        rows, field, measure = self.rows, self.rows.rows.field(column), self.fontMetrics().horizontalAdvance
+        sampled = [*range(min(20, rows.length)), rows.length - 1]
+        texts = (_text(rows.value(row, column), has_bar=self._has_bars)[:60] for row in sampled)
+        wanted = _WIDEST_COLUMN if pa.types.is_list(field.type) else max(map(measure, texts))
+        heading = max(map(measure, field.name.split("\n"))) + (10 if self._has_bars else 24)
+        self.setColumnWidth(column, max(min(wanted + 16, _WIDEST_COLUMN), heading))
+        self._needed.pop(column, None)
+
+    def _widen(self, column: int, width: int) -> None:
+        """A number without its end misleads. Each width is asked for once, so the analyst can still narrow it."""
+        if (width := min(width, 2 * _WIDEST_COLUMN)) > self._needed.get(column, 0):
+            self._needed[column] = width
+            self.setColumnWidth(column, max(width, self.columnWidth(column)))
