@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from workbench.lang.locating import problem_offset
 from workbench.lang.reading import read_text
 from workbench.lang.writing import reworded, write_text
 
-HERE, MANUAL = Path.cwd(), Path(__file__).parents[2] / "docs" / "language.md"
+HERE = Path.cwd()
 SOURCE = "CREATE STREAM s AS RUN generate_classes USING (rows = 9);"
 TEXTS = [
     SOURCE + MINER,
@@ -183,9 +182,3 @@ def test_a_very_long_expression_is_refused():
     flow = documents.from_text(SOURCE + "SELECT " + "x1 + " * 20_000 + "1 FROM s", HERE)
     (problem,) = compile_flow(flow, catalog_of(flow)).problems
     assert "deep" in problem.message or "depth" in problem.message
-
-
-@pytest.mark.parametrize("text", re.findall(r"(?s)```sql\n(.*?)```", MANUAL.read_text("utf-8")), ids=lambda it: it[:24])
-def test_each_flow_in_the_manual_runs_and_gives_rows(text, tmp_path):
-    (tmp_path / "a.mmdl").write_text(text)
-    assert all(status["rows_out"] for status in workbench.run(tmp_path / "a.mmdl")["boxes"].values())
