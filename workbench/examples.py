@@ -8,7 +8,9 @@ FIRST = "bursts"
 """What a first start shows."""
 
 _PACKAGE = Path(__file__).resolve().parent
-FOLDER = _PACKAGE / "flows" if (_PACKAGE / "flows").is_dir() else _PACKAGE.parent / "flows"
+SHIPPED = _PACKAGE if (_PACKAGE / "flows").is_dir() else _PACKAGE.parent
+"""Holds flows, assets and docs: the package itself once installed, and otherwise the checkout."""
+FOLDER = SHIPPED / "flows"
 
 
 def examples() -> dict[str, Path]:

@@ -27,6 +27,7 @@ def open_window(
     app.setStyle("Fusion")
     collect_here(app)  # its timer also lets Python see signals
     window = Window()
+    app.setWindowIcon(window.windowIcon())
     window.plugin_menu.begin(plugins)
     window.begin(path)
     window.show()

@@ -38,8 +38,8 @@ MODELS = ";;".join([*MODEL_FILES, "All files (*)"])
 PICTURE_FILES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
 
 
-def ask(parent: QWidget, text: str, buttons: Button) -> int:
-    box = QMessageBox(QMessageBox.Icon.Warning, TITLE, text, buttons, parent)
+def ask(parent: QWidget, text: str, buttons: Button, icon: QMessageBox.Icon = QMessageBox.Icon.Warning) -> int:
+    box = QMessageBox(icon, TITLE, text, buttons, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     answer = box.exec()
     box.deleteLater()
@@ -48,6 +48,10 @@ def ask(parent: QWidget, text: str, buttons: Button) -> int:
 
 def tell(parent: QWidget, text: str) -> None:
     ask(parent, text[:1].upper() + text[1:], Button.Ok)
+
+
+def inform(parent: QWidget, text: str) -> None:
+    ask(parent, text, Button.Ok, QMessageBox.Icon.Information)
 
 
 def line_of_text(parent: QWidget, title: str, question: str, text: str) -> str | None:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QActionGroup, QCloseEvent, QKeySequence
+from PySide6.QtGui import QActionGroup, QCloseEvent, QIcon, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu
 
 from workbench import examples
@@ -13,6 +13,7 @@ from workbench.core.snapshot import State
 from workbench.gui import dialogs, theme
 from workbench.gui.controls import commit_typing
 from workbench.gui.file_menu import FileMenu
+from workbench.gui.help import HelpMenu
 from workbench.gui.plugins import PluginMenu
 from workbench.gui.storage.places import settings
 from workbench.gui.tab import FlowTab
@@ -31,7 +32,7 @@ class Window(QMainWindow):
         theme.apply()
         self.tabs = Tabs()
         self.file_menu, self.view_menu = FileMenu(self, self.tabs), self._view_menu()
-        self.plugin_menu = PluginMenu(self, self.tabs)
+        self.plugin_menu, self.help_menu = PluginMenu(self, self.tabs), HelpMenu(self, self.tabs)
         self.file_menu.insertMenu(self.file_menu.actions()[-2], self.plugin_menu)
         self.file_menu.insertSeparator(self.file_menu.actions()[-2])
         self.status = theme.label(role=theme.MUTED)
@@ -39,7 +40,7 @@ class Window(QMainWindow):
         self._keeps_copies = self._is_closed = False
         self.statusBar().addWidget(self.status, 1)
         self.setCentralWidget(self.tabs)
-        self.setWindowIcon(theme.icon("waves", theme.SERIES[0]))
+        self.setWindowIcon(QIcon(str(examples.SHIPPED / "assets" / "icon.svg")))
         self.resize(1346, 710)
         if self.screen().availableGeometry().width() > 1600:
             self.resize(self.screen().availableGeometry().size() * 0.85)
@@ -69,6 +70,8 @@ class Window(QMainWindow):
             return
         self._is_closed = True
         self.hide()
+        if self.help_menu.manual:
+            self.help_menu.manual.close()
         for tab in self.tabs.flows:
             tab.shut(keep_copy=self._keeps_copies)
         self.closed.emit()
@@ -99,9 +102,8 @@ class Window(QMainWindow):
         tab, bar = self.tabs.tab, self.menuBar()
         for action in bar.actions():
             bar.removeAction(action)
-        for menu in (
-            (self.file_menu, tab.edit_menu, self.view_menu, tab.run_menu) if tab else (self.file_menu, self.view_menu)
-        ):
+        between = (tab.edit_menu, self.view_menu, tab.run_menu) if tab else (self.view_menu,)
+        for menu in (self.file_menu, *between, self.help_menu):
             bar.addMenu(menu)
 
     def _show_state(self) -> None:
