@@ -23,11 +23,11 @@ def test_f1_opens_the_manual_at_the_selected_box_and_its_links_lead_on(analyst, 
     analyst.click("points")
     analyst.shortcut("F1")
     text = analyst.window.help_menu.manual.text
-    assert text.textCursor().block().text() == "generate_blobs" and 0 <= text.cursorRect().top() < 60
+    assert text.toPlainText().startswith("generate_blobs\nMakes points") and "read_file" not in text.toPlainText()
     text.anchorClicked.emit(QUrl("steering.md#editing-a-running-flow"))
-    assert text.textCursor().block().text() == "Editing a running flow"
+    assert text.textCursor().block().text() == "Editing a running flow" and text.verticalScrollBar().value() > 0
     analyst.window.help_menu.manual.back.click()
-    assert text.source().fileName() == "boxes.md"
+    assert text.toPlainText().startswith("generate_blobs")
 
 
 def test_a_long_title_ends_in_an_ellipsis_and_the_palette_fits_its_names(analyst):
