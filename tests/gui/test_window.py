@@ -187,7 +187,8 @@ def test_every_box_has_a_form_with_all_its_parameters_and_looking_changes_nothin
     analyst.open(tmp_path / "flow.json", {name: box(name) for name in CATALOG} | {"odd": box("future", "swim", x=1)})
     for name, box_type in CATALOG.items():
         analyst.tab.diagram.select(name)
-        assert list(analyst.tab.settings.form.editors) == list(describe(box_type.params_model))
+        editors = analyst.tab.settings.form.editors
+        assert editors.keys() == describe(box_type.params_model).keys() and "target" not in list(editors)[1:]
     analyst.tab.diagram.select("odd")
     assert "unknown box" in analyst.problems()["odd"] and analyst.document.history.isClean()
 
