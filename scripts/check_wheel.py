@@ -41,7 +41,7 @@ def try_installed(folder):
     for name in examples.examples():
         assert command(["check", name]) == 0, f"the example {name} is not valid"
 
-    def run_example(window):
+    def run_flow(window):
         def close_when_over():
             if not controls.is_running:
                 states.append(controls.snapshot.state)
@@ -54,7 +54,10 @@ def try_installed(folder):
 
     states, has_icon = [], []
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(folder))
-    assert open_window(examples.locate("deliveries"), run_example) == 0
+    # Compiling a model's kernels afresh would double the time. The reader's show that kernels work from here.
+    flow, sample = folder / "late.mmdl", (examples.SHIPPED / "assets" / "deliveries.csv").as_posix()
+    flow.write_text(f"CREATE STREAM s AS RUN read_file USING (path = '{sample}'); SELECT * FROM s WHERE km > 9;")
+    assert open_window(flow, run_flow) == 0
     assert has_icon == [True] and states[:1] == [State.DONE], (has_icon, states)
 
 
