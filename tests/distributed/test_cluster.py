@@ -18,7 +18,6 @@ from workbench.core.snapshot import Phase, State
 from workbench.distributed import new_run
 
 distributed = pytest.importorskip("distributed")
-pytestmark = pytest.mark.xdist_group("cluster")
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +155,7 @@ def test_k_edits_pause_and_views_work_across_workers(cluster, tmp_path):
 def test_a_failure_on_one_worker_halts_its_branch_on_the_other_and_a_missing_worker_is_named(cluster, tmp_path):
     boxes = {
         "rows": box("generate_classes", rows=3000, worker="east"),
-        "bad": box("compute", "rows", column="n", formula="CASE WHEN x1 > 1 THEN error('no') ELSE 1 END"),
+        "bad": box("compute", "rows", column="n", formula="CAST(CASE WHEN x1 > 1 THEN 'no' ELSE '1' END AS INT)"),
         "lost": box("write_file", "bad", worker="west"),
         "sound": box("write_file", "rows", worker="west"),
     }

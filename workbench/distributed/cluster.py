@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from workbench.core.errors import BoxError, FlowError
-from workbench.core.extras import from_extra
+from workbench.core.errors import FlowError
+from workbench.core.extras import DISTRIBUTION, how_to_install
 from workbench.distributed.addresses import local_workers
 from workbench.distributed.hands import WorkerLost
 from workbench.distributed.part import Controls, Order, Status
@@ -37,9 +37,10 @@ def connected(spelt: str) -> Iterator[Any]:
     """A Dask client. TLS is as Dask's own configuration has it."""
     count = local_workers(spelt)
     try:
-        dask, distributed = (from_extra(name, "cluster") for name in ("dask", "distributed"))
-    except BoxError as error:
-        raise FlowError(str(error).replace("this box", "a cluster")) from None
+        import dask
+        import distributed
+    except ImportError:
+        raise FlowError(f"a cluster needs the cluster extra; {how_to_install('cluster')}") from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         try:
@@ -76,7 +77,7 @@ def _quietly(close: Callable[..., object]) -> None:
 
 
 def _version() -> str:
-    return version("stream-mining-workbench")
+    return version(DISTRIBUTION)
 
 
 class Line:
