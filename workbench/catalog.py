@@ -2,6 +2,8 @@
 
 import functools
 import json
+from collections.abc import Iterator, MutableMapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,114 +12,109 @@ from workbench.core.box import Box, Catalog
 from workbench.core.composites import faulty_type, model_type
 from workbench.core.flow import Flow
 from workbench.core.graph import Graph
-from workbench.models.change import boxes as change
-from workbench.models.classify.bagging import Bagging
-from workbench.models.classify.decision_tree import DecisionTree
-from workbench.models.classify.hoeffding.boxes import AdaptiveForest, HoeffdingTree
-from workbench.models.classify.knn import Knn
-from workbench.models.classify.linear_regression import LinearRegression
-from workbench.models.classify.naive_bayes import NaiveBayes
-from workbench.models.classify.outside.river import River
-from workbench.models.classify.outside.scikit_learn import ScikitLearn
-from workbench.models.classify.saved_model import SavedModel
-from workbench.models.cluster import boxes as cluster
-from workbench.models.evaluate import Evaluate
-from workbench.models.patterns.contrast import Contrast
-from workbench.models.patterns.itemsets import Itemsets
-from workbench.models.patterns.lossy_counting import LossyCounting
-from workbench.models.patterns.swim import Swim
-from workbench.models.rules.new_rules import NewRules
-from workbench.models.rules.prune_rules import PruneRules
-from workbench.models.rules.rules import Rules
-from workbench.streams.alerts.alert import Alert
-from workbench.streams.combine.aggregate import Aggregate
-from workbench.streams.combine.join import Join
-from workbench.streams.combine.lookup import Lookup
-from workbench.streams.combine.reorder import Reorder
-from workbench.streams.feeds.kafka import ReadKafka, WriteKafka
-from workbench.streams.feeds.mqtt import ReadMqtt, WriteMqtt
-from workbench.streams.feeds.tcp import ReadTcp
-from workbench.streams.files.read_file import ReadFile
-from workbench.streams.generators.agrawal import GenerateAgrawal
-from workbench.streams.generators.baskets import GenerateBaskets
-from workbench.streams.generators.blobs import GenerateBlobs
-from workbench.streams.generators.classes import GenerateClasses
-from workbench.streams.generators.hyperplane import GenerateHyperplane
-from workbench.streams.generators.sea import GenerateSea
-from workbench.streams.keeping.history import History
-from workbench.streams.reshape.baskets import Baskets
-from workbench.streams.reshape.compute import Compute
-from workbench.streams.reshape.discretize import Discretize
-from workbench.streams.reshape.filter import Filter
-from workbench.streams.reshape.sample import Sample, Split
-from workbench.streams.reshape.select import Select
-from workbench.streams.reshape.standardize import Standardize
-from workbench.streams.reshape.union import Union
-from workbench.streams.reshape.verticalize import Verticalize
-from workbench.streams.sequences.match import Match
-from workbench.streams.sequences.read_xml import ReadXml
-from workbench.streams.sql.model import sql_model_type
-from workbench.streams.sql.query import Sql
-from workbench.streams.sql.table import Table
-from workbench.streams.writing.write_file import WriteFile
 
-_BOXES: tuple[type[Box[Any]], ...] = (
-    ReadFile,
-    ReadXml,
-    GenerateClasses,
-    GenerateSea,
-    GenerateAgrawal,
-    GenerateHyperplane,
-    GenerateBaskets,
-    GenerateBlobs,
-    Table,
-    Select,
-    Filter,
-    Compute,
-    Sample,
-    Split,
-    Union,
-    Discretize,
-    Standardize,
-    Baskets,
-    Verticalize,
-    History,
-    Sql,
-    Aggregate,
-    Join,
-    Lookup,
-    Reorder,
-    Match,
-    NaiveBayes,
-    DecisionTree,
-    HoeffdingTree,
-    AdaptiveForest,
-    Knn,
-    Bagging,
-    LinearRegression,
-    ScikitLearn,
-    River,
-    SavedModel,
-    Swim,
-    Itemsets,
-    LossyCounting,
-    Contrast,
-    Rules,
-    PruneRules,
-    NewRules,
-    *cluster.BOXES,
-    *change.BOXES,
-    Evaluate,
-    WriteFile,
-    Alert,
-    ReadTcp,
-    ReadMqtt,
-    ReadKafka,
-    WriteMqtt,
-    WriteKafka,
-)
+_HOMES = {
+    "read_file": "streams.files.read_file:ReadFile",
+    "read_xml": "streams.sequences.read_xml:ReadXml",
+    "generate_classes": "streams.generators.classes:GenerateClasses",
+    "generate_sea": "streams.generators.sea:GenerateSea",
+    "generate_agrawal": "streams.generators.agrawal:GenerateAgrawal",
+    "generate_hyperplane": "streams.generators.hyperplane:GenerateHyperplane",
+    "generate_baskets": "streams.generators.baskets:GenerateBaskets",
+    "generate_blobs": "streams.generators.blobs:GenerateBlobs",
+    "table": "streams.sql.table:Table",
+    "select": "streams.reshape.select:Select",
+    "filter": "streams.reshape.filter:Filter",
+    "compute": "streams.reshape.compute:Compute",
+    "sample": "streams.reshape.sample:Sample",
+    "split": "streams.reshape.sample:Split",
+    "union": "streams.reshape.union:Union",
+    "discretize": "streams.reshape.discretize:Discretize",
+    "standardize": "streams.reshape.standardize:Standardize",
+    "baskets": "streams.reshape.baskets:Baskets",
+    "verticalize": "streams.reshape.verticalize:Verticalize",
+    "history": "streams.keeping.history:History",
+    "sql": "streams.sql.query:Sql",
+    "aggregate": "streams.combine.aggregate:Aggregate",
+    "join": "streams.combine.join:Join",
+    "lookup": "streams.combine.lookup:Lookup",
+    "reorder": "streams.combine.reorder:Reorder",
+    "match": "streams.sequences.match:Match",
+    "naive_bayes": "models.classify.naive_bayes:NaiveBayes",
+    "decision_tree": "models.classify.decision_tree:DecisionTree",
+    "hoeffding_tree": "models.classify.hoeffding.boxes:HoeffdingTree",
+    "adaptive_forest": "models.classify.hoeffding.boxes:AdaptiveForest",
+    "knn": "models.classify.knn:Knn",
+    "bagging": "models.classify.bagging:Bagging",
+    "linear_regression": "models.classify.linear_regression:LinearRegression",
+    "scikit_learn": "models.classify.outside.scikit_learn:ScikitLearn",
+    "river": "models.classify.outside.river:River",
+    "saved_model": "models.classify.saved_model:SavedModel",
+    "swim": "models.patterns.swim:Swim",
+    "itemsets": "models.patterns.itemsets:Itemsets",
+    "lossy_counting": "models.patterns.lossy_counting:LossyCounting",
+    "contrast": "models.patterns.contrast:Contrast",
+    "rules": "models.rules.rules:Rules",
+    "prune_rules": "models.rules.prune_rules:PruneRules",
+    "new_rules": "models.rules.new_rules:NewRules",
+    "stream_kmeans": "models.cluster.stream_kmeans:StreamKMeans",
+    "window_kmeans": "models.cluster.window_kmeans:WindowKMeans",
+    "clustream": "models.cluster.clustream:CluStream",
+    "birch": "models.cluster.birch:Birch",
+    "dbscan": "models.cluster.dbscan:Dbscan",
+    "leader": "models.cluster.leader:Leader",
+    "k_median": "models.cluster.k_median:KMedian",
+    "k_median_leaf": "models.cluster.k_median:KMedianLeaf",
+    "histogram": "models.histograms.histogram:Histogram",
+    "count_ones": "models.histograms.count_ones:CountOnes",
+    "cusum": "models.change.watchers:Cusum",
+    "two_windows": "models.change.watchers:TwoWindows",
+    "adwin": "models.change.watchers:Adwin",
+    "anomaly": "models.anomaly.anomaly:Anomaly",
+    "evaluate": "models.evaluate:Evaluate",
+    "write_file": "streams.writing.write_file:WriteFile",
+    "alert": "streams.alerts.alert:Alert",
+    "read_tcp": "streams.feeds.tcp:ReadTcp",
+    "read_mqtt": "streams.feeds.mqtt:ReadMqtt",
+    "read_kafka": "streams.feeds.kafka:ReadKafka",
+    "write_mqtt": "streams.feeds.mqtt:WriteMqtt",
+    "write_kafka": "streams.feeds.kafka:WriteKafka",
+}
 
-CATALOG: Catalog = {box.name: box for box in _BOXES}
+
+class _Catalog(MutableMapping[str, type[Box[Any]]]):
+    """A built-in box is imported when it is first looked up, so a run pays only for the boxes that it has."""
+
+    def __init__(self) -> None:
+        self.added: dict[str, type[Box[Any]]] = {}
+        """The boxes that are not built in."""
+
+    def __getitem__(self, name: str) -> type[Box[Any]]:
+        return self.added.get(name) or _built_in(name)
+
+    def __setitem__(self, name: str, box: type[Box[Any]]) -> None:
+        self.added[name] = box
+
+    def __delitem__(self, name: str) -> None:
+        del self.added[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in _HOMES or name in self.added
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**_HOMES, **self.added})
+
+    def __len__(self) -> int:
+        return len(_HOMES.keys() | self.added)
+
+
+@functools.cache
+def _built_in(name: str) -> type[Box[Any]]:
+    module, _, box = _HOMES[name].partition(":")
+    return getattr(import_module(f"workbench.{module}"), box)
+
+
+CATALOG = _Catalog()
 
 
 def catalog_of(flow: Flow, more: Catalog | None = None) -> Catalog:
@@ -134,7 +131,7 @@ def _with_definitions(document: str, boxes: tuple[tuple[str, Any], ...]) -> Cata
     flow, own = flow_file.parse_json(document, Path()), dict(boxes)
     aggregates = tuple(flow.aggregates.items())
     types = {name: it for name, it in flow.model_types.items() if name not in own}
-    own |= {Sql.name: _knowing(aggregates, "", "")} if aggregates else {}
+    own |= {"sql": _knowing(aggregates, "", "")} if aggregates else {}
     uses = [(spec.run, name) for name, it in types.items() if not isinstance(it, str) for spec in it.boxes.values()]
     graph = Graph(types, uses)
     caught = {name for group, _ in graph.cycles() for name in group}
@@ -150,6 +147,9 @@ def _with_definitions(document: str, boxes: tuple[tuple[str, Any], ...]) -> Cata
 @functools.lru_cache(64)
 def _knowing(aggregates: tuple[tuple[str, str], ...], name: str, text: str) -> type[Box[Any]]:
     """The same class for the same text, so that an edit elsewhere does not restart its boxes."""
+    from workbench.streams.sql.model import sql_model_type
+    from workbench.streams.sql.query import Sql
+
     if name:
         return sql_model_type(name, text, dict(aggregates))
     return type(

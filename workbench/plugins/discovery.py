@@ -4,10 +4,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
 
 from workbench.catalog import CATALOG
-from workbench.core.box import Box
 from workbench.core.errors import BoxError
 from workbench.plugins import origins
 from workbench.plugins.adapter import Adapter
@@ -45,12 +43,11 @@ def discover(folders: Iterable[Path] = ()) -> Found:
 
 def install(found: Found) -> set[str]:
     """In place of those that were installed before. Returns the names of those that have come, gone or changed."""
-    catalog = cast(dict[str, type[Box[Any]]], CATALOG)
-    before = {name: box for name, box in catalog.items() if issubclass(box, Adapter)}
+    before = {name: box for name, box in CATALOG.added.items() if issubclass(box, Adapter)}
     same = {it for it, box in found.boxes.items() if it in before and _identity(before[it]) == _identity(box)}
     for name in before.keys() - found.boxes.keys():
-        del catalog[name]
-    catalog.update({name: box for name, box in found.boxes.items() if name not in same})
+        del CATALOG[name]
+    CATALOG.update({name: box for name, box in found.boxes.items() if name not in same})
     return (before.keys() | found.boxes.keys()) - same
 
 
