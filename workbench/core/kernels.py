@@ -82,7 +82,6 @@ def load_kernels(*modules: str) -> None:
         for module in modules:
             if module not in _waiting:
                 continue
-            _prepare_numba()
             load_kernels(*(used := _modules_used_by(module)))
             theirs = "".join(_texts[each] for each in used)
             _texts[module] = _digest(Path(sys.modules[module].__file__ or "").read_bytes() + theirs.encode())
@@ -115,9 +114,28 @@ def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so there is nowhere to cache
         compiled = numba.njit(**options)(function)
-    compiled.compile(signature)
+    if not _load_cached(compiled, signature):
+        _prepare_compiler()
+        compiled.compile(signature)
     compiled.disable_compile()
     return compiled
+
+
+def _load_cached(compiled: Any, signature: tuple[Any, ...]) -> bool:
+    """As `compile` would, but that first imports all of numba's compiler, which takes longer than a small run."""
+    try:
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.runtime import rtsys
+
+        with global_compiler_lock, hidden("scipy.linalg"):
+            rtsys.initialize(compiled.targetctx)
+            if (found := compiled._cache._load_overload(signature, compiled.targetctx)) is None:
+                return False
+            compiled.targetctx.insert_user_function(found.entry_point, found.fndesc, [found.library])
+            compiled.add_overload(found)
+    except Exception:  # none of this is numba's public interface
+        return False
+    return True
 
 
 def _numba_type(hint: Any) -> Any:
@@ -135,7 +153,7 @@ def _numba_type(hint: Any) -> Any:
 
 
 @functools.cache
-def _prepare_numba() -> None:
+def _prepare_compiler() -> None:
     from numba import extending, types
 
     with hidden("scipy.linalg"):  # numba would load it for matrix products, which no kernel has
