@@ -1,5 +1,6 @@
 """The `workbench` command."""
 
+import atexit
 import gc
 import os
 
@@ -7,6 +8,7 @@ from workbench.core.imports import hidden
 
 # By default, collections take a sixth of start-up, and a full one over numba's objects stalls the engine for 0.2 s.
 gc.set_threshold(50_000)
+atexit.register(gc.freeze)  # or Python would take 0.3 s to go through them all as it ends
 
 # Arrow's allocator would take memory in pages of 2 MB, about 40 MB more in all.
 os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
