@@ -76,6 +76,11 @@ def popcount(word: np.uint64) -> int:
     return int(word).bit_count()
 
 
+def add_after(table: Ints2, line: np.uint64, place: np.uint64, change: int) -> None:
+    """Add to the entries after a place, in a line of eight. In a kernel this is done to them all at once."""
+    table[line, place + 1 :] += change
+
+
 def load_kernels(*modules: str) -> None:
     """Replace the marked functions of each named module by compiled ones."""
     with _lock:
@@ -107,7 +112,10 @@ def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if inline:
         # Without reference counting, which otherwise costs more than a row's arithmetic.
-        return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
+        part = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
+        typed = part.get_call_template  # which would compile it anew for each constant that it is called with
+        part.get_call_template = lambda types, named: typed(tuple(map(numba.types.unliteral, types)), named)
+        return part
     hints = typing.get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     try:
@@ -154,6 +162,7 @@ def _numba_type(hint: Any) -> Any:
 
 @functools.cache
 def _prepare_compiler() -> None:
+    from llvmlite import ir
     from numba import extending, types
 
     with hidden("scipy.linalg"):  # numba would load it for matrix products, which no kernel has
@@ -164,3 +173,19 @@ def _prepare_compiler() -> None:
 
     extending.type_callable(popcount)(lambda context: lambda word: types.int64 if word == types.uint64 else None)
     extending.lower_builtin(popcount, types.uint64)(lower)
+
+    def lower_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, line, place, change = arguments
+        eight = ir.VectorType(change.type, 8)
+        lines = builder.bitcast(context.make_array(signature.args[0])(context, builder, table).data, eight.as_pointer())
+        places, changes = (
+            builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), 8)(None))
+            for one in (builder.insert_element(eight(None), each, change.type(0)) for each in (place, change))
+        )
+        added = builder.select(builder.icmp_signed(">", eight(list(range(8))), places), changes, eight(None))
+        builder.store(builder.add(builder.load(at := builder.gep(lines, [line]), align=8), added), at, align=8)
+        return context.get_dummy_value()
+
+    takes = (types.int64[:, ::1], types.uint64, types.uint64, types.int64)
+    extending.type_callable(add_after)(lambda context: lambda table, line, place, change: types.none(*takes))
+    extending.lower_builtin(add_after, *takes)(lower_add)

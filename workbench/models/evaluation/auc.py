@@ -12,7 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.box import total_bytes
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, Ints2, inlined, kernel, popcount
+from workbench.core.kernels import (
+    Codes,
+    Codes2,
+    Floats,
+    Floats2,
+    Index,
+    Ints,
+    Ints2,
+    add_after,
+    inlined,
+    kernel,
+    popcount,
+)
 from workbench.core.tail import Tail
 
 _LEVELS = 5
@@ -82,9 +94,7 @@ def _count(pairs: _Pairs, at: int, label: int, change: int, halves: int) -> None
     """
     bins, node = pairs.bins, Index(_BINS + at)
     for _ in range(_LEVELS):
-        line, child = Index(2) * (node >> Index(3)) + Index(label), np.int64(node & Index(7))
-        for later in range(8):
-            bins[line, later] += change * (later > child)
+        add_after(bins, Index(2) * (node >> Index(3)) + Index(label), node & Index(7), change)
         node >>= Index(3)
     pairs.rows[Index(label)] += change
     pairs.wins[0] += change * (halves + 2 * (1 - label) * (pairs.rows[1] - halves))
@@ -122,6 +132,15 @@ def _bit_length(word: int) -> int:
 def _count_in_tree(trees: _Trees, slot: int, key: int, label: int, change: int) -> int:
     """Returns twice the rows of the other class that have a lower key in the bin `slot`, plus those with the same."""
     keys, nodes, links, _ = trees
+    alone = Index(links[Index(slot)])
+    if not alone:  # most rows have their bin to themselves, and need no search
+        node = links[Index(slot)] = _new_node(trees, key, 0, 0)
+        nodes[Index(node), Index(label)] = 1
+        return 0
+    if change < 0 and nodes[alone, 0] + nodes[alone, 1] == 1:
+        _free_node(trees, links[Index(slot)])
+        links[Index(slot)] = 0
+        return 0
     below, above = 0, -1
     while True:
         node = int(links[slot])
