@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from workbench.core import vocabulary
 from workbench.core.box import total_bytes
-from workbench.core.kernels import Floats2, Ints
+from workbench.core.kernels import Floats2, Ints, load_kernels
 from workbench.core.views import View
 from workbench.models.classify.examples import Encoder, Examples
 
@@ -43,6 +44,7 @@ def insist(is_sound: bool | np.bool_, name: str) -> None:
 
 class Learner:
     def __init__(self, encoder: Encoder) -> None:
+        load_kernels(vocabulary.__name__)
         self.encoder = encoder
 
     @property

@@ -191,7 +191,7 @@ class PredictionScorer(Scorer):
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__, auc.__name__)
+        load_kernels(__name__, auc.__name__, Vocabulary.__module__)
         self._auc = auc.Auc(is_windowed=self._windows.window is not None) if self._has_confidence else None
 
     def cuts(self, results: Batch) -> list[int]:

@@ -120,7 +120,7 @@ class Baskets:
     """
 
     def __init__(self, *, is_open_ended: bool) -> None:
-        load_kernels(__name__)
+        load_kernels(__name__, Vocabulary.__module__)
         self.names = Vocabulary(MAX_ITEMS, None)
         self.evicted = 0
         self._is_open_ended = is_open_ended
