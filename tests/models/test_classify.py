@@ -10,6 +10,8 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from tests.cases.flows import table
 from tests.harness import box, problems, run
 from workbench.core.errors import RunError
+from workbench.models.classify.bayes_model import BayesModel
+from workbench.models.classify.examples import Encoder
 
 
 def predict(rows, model="naive_bayes", **using):
@@ -268,3 +270,16 @@ def test_a_costly_batch_is_spread_over_steps_with_the_same_result(model):
     outcome = run(boxes)
     assert len(outcome.batches["g"]) == 1 and max(map(len, outcome.batches["m"])) < 1000
     assert outcome["m"] == run(boxes, batch_rows=30)["m"]
+
+
+def test_rows_predicted_together_get_the_very_same_probabilities_as_alone():
+    draw = np.random.default_rng(0)
+    columns = {f"x{n}": pa.array(draw.normal(size=400), mask=draw.random(400) < 0.1) for n in range(3)}
+    columns |= {f"t{n}": draw.choice(["a", "b", f"late {n}"], 400, p=[0.9, 0.097, 0.003]) for n in range(150)}
+    rows = pa.record_batch(columns | {"class": draw.choice(["u", "v", "w"], 400)})
+    for width in (5, 153):  # with so many, a product has to be brought back in range
+        encoder = Encoder(list(rows.schema)[:width], "class")
+        examples, model = encoder.encode(rows, learn=True), BayesModel(encoder)
+        model.learn(examples[:100])
+        alone = [model.predict(examples[row : row + 1])[0] for row in range(400)]
+        assert np.array_equal(model.predict(examples), alone)

@@ -25,6 +25,8 @@ VARIANCE_FLOOR = 1e-9
 _CANCELLED = 1e-6
 _REFIT_WINDOWS = 8
 _TINY = 1e-250
+_FEW, _MANY = 16, 256
+"""Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
 
 History = tuple[Floats2, Codes2, Codes]
 """The numbers, categories and labels of consecutive rows."""
@@ -59,6 +61,18 @@ class Fit(NamedTuple):
     sharpness: Floats2
     factor: Floats
     exponent: Floats
+
+
+class _Rough(NamedTuple):
+    """Room to work on many rows. `lanes` has their numbers, and `known` their categories that the window has."""
+
+    lanes: Floats2
+    known: Codes2
+    factors: Floats2
+    exponents: Floats2
+    tops: Floats
+    totals: Floats
+    behind: Ints
 
 
 @inlined
@@ -120,10 +134,9 @@ def _expire(counts: Counts, history: History, old: int, stop: int, is_refit_due:
 
 
 @inlined
-def _fit_gaussians(counts: Counts, fit: Fit) -> None:
+def _fit_gaussians(counts: Counts, fit: Fit, classes: int) -> None:
     """A class with under two values borrows the column's variance, and with none its mean too."""
-    classes, columns = counts.n.shape
-    for column in range(columns):
+    for column in range(counts.n.shape[1]):
         n = origin = offsets = squares = 0.0
         for label in range(classes):
             origin = origin if n else counts.mean[label, column]
@@ -201,6 +214,63 @@ def _predict(
         out[row, label] /= total
 
 
+@inlined
+def _likelihoods(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, label: int, rough: _Rough) -> None:
+    """As `_likelihood` of each row, to the last bit. With rows in the inner loops, those take several at once."""
+    factors, exponents, odd = rough.factors[label], rough.exponents[label], 0
+    for row in range(len(numbers)):
+        factors[row], exponents[row] = fit.factor[label], 0.0
+    for column in range(numbers.shape[1]):
+        centre, sharpness = fit.centre[label, column], fit.sharpness[label, column]
+        for row in range(len(numbers)):
+            exponents[row] += ((rough.lanes[column, row] - centre) * sharpness) ** 2
+    for column in range(categories.shape[1]):
+        unknown = counts.with_column[label, column] + counts.distinct[column]
+        for row in range(len(numbers) if counts.distinct[column] > 1 else 0):
+            value = rough.known[column, row]
+            factors[row] *= counts.with_value[label, Index(value)] + 1 if value >= 0 else unknown
+    for row in range(len(numbers)):
+        exponents[row] = fit.exponent[label] - 0.5 * (1e300 if exponents[row] > 1e300 else exponents[row])
+        odd += np.isnan(exponents[row]) | (factors[row] > 1e100)
+    for row in range(len(numbers) if odd else 0):
+        if np.isnan(exponents[row]) or factors[row] > 1e100:  # a number is missing, or the factor left its range
+            factors[row], exponents[row] = _likelihood(counts, fit, numbers, categories, Index(row), label)
+
+
+@inlined
+def _predict_many(counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, rough: _Rough, out: Floats2) -> None:
+    """As `_predict`. The rows in which a class is `behind` are listed without a branch, which would be a guess."""
+    lanes, known, factors, exponents, tops, totals, behind = rough
+    for column in range(numbers.shape[1]):
+        for row in range(len(out)):
+            lanes[column, row] = numbers[row, column]
+    for column in range(categories.shape[1]):
+        for row in range(len(out)):
+            value = categories[row, column]
+            known[column, row] = value if value >= 0 and counts.value_total[Index(value)] > 0 else -1
+    for row in range(len(out)):
+        tops[row], totals[row] = -np.inf, 0.0
+    for label in range(len(counts.rows)):
+        if counts.rows[label] > 0:
+            _likelihoods(counts, fit, numbers, categories, label, rough)
+            for row in range(len(out)):
+                tops[row] = exponents[label, row] if exponents[label, row] > tops[row] else tops[row]
+    for label in range(len(counts.rows)):
+        if counts.rows[label] > 0:
+            listed = 0
+            for row in range(len(out)):
+                behind[Index(listed)] = row
+                listed += exponents[label, row] < tops[row]
+            for at in range(listed):
+                one = Index(behind[at])
+                factors[label, one] *= np.exp(exponents[label, one] - tops[one])
+            for row in range(len(out)):
+                totals[row] += factors[label, row]
+    for label in range(len(counts.rows)):
+        for row in range(len(out) if counts.rows[label] > 0 else 0):
+            out[row, label] = factors[label, row] / (totals[row] if totals[row] > 0 else 1.0)
+
+
 @kernel
 def _run(
     counts: Counts,
@@ -223,8 +293,12 @@ def _run(
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
     fit = Fit(np.empty_like(counts.n), np.empty_like(counts.n), np.empty_like(exponents), np.empty_like(exponents))
-    is_fitted = False
-    for asked in range(len(goals) + 1):
+    many = _MANY if len(goals) >= _FEW else 0
+    lanes, known = np.empty((numbers.shape[1], many)), np.empty((categories.shape[1], many), np.int32)
+    both, sums = np.empty((2, len(exponents), many)), np.empty((2, many))
+    rough = _Rough(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64))
+    asked, is_fitted = 0, False
+    while True:
         for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
             _count(counts, history, row - origin, 1.0)
             first = firsts[row - origin] if len(firsts) else row + 1 - window if window else 0
@@ -233,12 +307,24 @@ def _run(
                 _expire(counts, history, forgotten - origin, row + 1 - origin, is_refit_due)
                 forgotten, refitted = forgotten + 1, forgotten if is_refit_due else refitted
             learnt, is_fitted = row + 1, False
-        if asked < len(goals):
-            if not is_fitted:
-                _fit_gaussians(counts, fit)
-                _fit_normalisers(counts, fit)
-                is_fitted = True
+        if asked == len(goals):
+            break
+        if not is_fitted:
+            if len(exponents) == 2:  # loops of a known length compile to far less
+                _fit_gaussians(counts, fit, 2)
+            else:
+                _fit_gaussians(counts, fit, len(exponents))
+            _fit_normalisers(counts, fit)
+            is_fitted = True
+        stop = asked + 1
+        while stop < min(len(goals), asked + _MANY) and goals[stop] <= learnt:
+            stop += 1
+        if stop - asked < _FEW:
             _predict(counts, fit, numbers, categories, Index(asked), exponents, out)
+            asked += 1
+        else:
+            _predict_many(counts, fit, numbers[asked:stop], categories[asked:stop], rough, out[asked:stop])
+            asked = stop
     progress[0], progress[1], progress[2] = learnt, forgotten, refitted
     return out
 

@@ -1,5 +1,6 @@
 """Accuracy-weighted bagging, from section III-A of the Stream Mill paper, and Oza and Russell's online bagging."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -47,6 +48,13 @@ def _add_vote(votes: Floats2, weight: float, probabilities: Floats2, labels: Cod
         for label in range(votes.shape[1]):
             votes[row, label] = min(votes[row, label] + weight * probabilities[row, label], 1.0)
     return misses
+
+
+@functools.lru_cache(2)
+def _folds(rows: int) -> list[tuple[Ints, Ints]]:
+    """The rows of each fold, and the others."""
+    fold = np.arange(rows) % FOLDS
+    return [(np.flatnonzero(fold == each), np.flatnonzero(fold != each)) for each in range(min(FOLDS, rows))]
 
 
 class Ensemble(Learner):
@@ -138,8 +146,9 @@ class Ensemble(Learner):
         merits = [max(0.0, guessing - member.error) for member in self.members]
         if not merits[0]:  # none beats guessing, as in a block of one class, so the least bad speaks alone
             merits[0] = 1.0
+        total = sum(merits)
         for member, merit in zip(self.members, merits, strict=True):
-            member.weight = merit / sum(merits)
+            member.weight = merit / total
             member.weights = member.weights[:: 1 + (len(member.weights) >= 50)]
             member.weights.append((self._seen, member.weight))
 
@@ -170,10 +179,10 @@ class Ensemble(Learner):
 
     def _cross_validate(self, block: Examples) -> float:
         """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
-        fold, squares = np.arange(len(block)) % FOLDS, 0.0
-        for held_out in range(min(FOLDS, len(block))):
-            test = block.take((fold == held_out).nonzero()[0])
-            probabilities = self._trained(block.take((fold != held_out).nonzero()[0])).predict(test)
+        squares = 0.0
+        for held_out, others in _folds(len(block)):
+            test = block.take(held_out)
+            probabilities = self._trained(block.take(others)).predict(test)
             squares = _add_vote(probabilities, 0.0, probabilities, test.labels, squares)
         return squares / len(block)
 
