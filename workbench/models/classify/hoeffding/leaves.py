@@ -67,24 +67,24 @@ def learn(
         own, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
         if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + own]:
             if not leaves.counts[leaf, value, label]:
-                moments[leaf, own, 0, DISTINCT] += not _total(leaves, leaf, value)
+                moments[leaf, own, 0, DISTINCT] += not _total(leaves, leaf, value, leaves.counts.shape[2])
             leaves.counts[leaf, value, label] += weight
             moments[leaf, own, label, COUNT] += weight
 
 
 @inlined
-def _total(leaves: Leaves, leaf: Index, value: Index) -> float:
+def _total(leaves: Leaves, leaf: Index, value: Index, classes: int) -> float:
     total = 0.0
-    for label in range(leaves.counts.shape[2]):
+    for label in range(classes):
         total += leaves.counts[leaf, value, label]
     return total
 
 
 @inlined
-def _range(leaves: Leaves, leaf: Index, column: int) -> tuple[float, float, bool]:
+def _range(leaves: Leaves, leaf: Index, column: int, classes: int) -> tuple[float, float, bool]:
     """And whether each class that the leaf has seen has had a value in the column."""
     least, most, is_whole = np.inf, -np.inf, True
-    for label in range(leaves.classes.shape[2]):
+    for label in range(classes):
         if leaves.moments[leaf, column, label, COUNT]:
             least = min(least, leaves.moments[leaf, column, label, LEAST])
             most = max(most, leaves.moments[leaf, column, label, MOST])
@@ -98,7 +98,24 @@ def bayes(
     leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, factors: Floats, scores: Floats
 ) -> None:
     """Leave in `scores` each class's log-likelihood, doubled, or -inf. `factors` is for rough work."""
-    moments, classes = leaves.moments, leaves.classes.shape[2]
+    if len(scores) == 2:  # loops of a known length compile to far less
+        _bayes(leaves, leaf, numbers, ranks, row, factors, scores, 2)
+    else:
+        _bayes(leaves, leaf, numbers, ranks, row, factors, scores, len(scores))
+
+
+@inlined
+def _bayes(
+    leaves: Leaves,
+    leaf: Index,
+    numbers: Floats2,
+    ranks: Codes2,
+    row: Index,
+    factors: Floats,
+    scores: Floats,
+    classes: int,
+) -> None:
+    moments = leaves.moments
     for label in range(classes):
         factors[label], scores[label] = leaves.classes[leaf, PRIOR, label] ** 2, 0.0
     for column in range(moments.shape[1]):
@@ -106,7 +123,7 @@ def bayes(
         if leaves.marks[leaf, MARKS + column]:
             continue
         if place < 0:
-            least, most, is_whole = _range(leaves, leaf, column)
+            least, most, is_whole = _range(leaves, leaf, column, classes)
             square = (most - least) ** 2
             if not (is_whole and most > least and square > 1e-280) or np.isnan(numbers[row, column]):
                 continue
@@ -119,7 +136,7 @@ def bayes(
                 factors[label] *= sharpness * square
         elif ranks[row, place] >= 0 and moments[leaf, column, 0, DISTINCT] > 1:
             value, distinct = Index(leaves.offsets[place] + ranks[row, place]), moments[leaf, column, 0, DISTINCT]
-            for label in range(classes if _total(leaves, leaf, value) else 0):
+            for label in range(classes if _total(leaves, leaf, value, classes) else 0):
                 share = (leaves.counts[leaf, value, label] + 1) / (moments[leaf, column, label, COUNT] + distinct)
                 factors[label] *= share * share
         else:
@@ -159,7 +176,7 @@ def below(leaves: Leaves, leaf: Index, column: int, label: int, cut: float) -> f
 @inlined
 def _number_split(leaves: Leaves, leaf: Index, column: int, known: float) -> tuple[float, float]:
     """The least entropy left by a cut, times the weight, and that cut."""
-    least, most, _ = _range(leaves, leaf, column)
+    least, most, _ = _range(leaves, leaf, column, leaves.classes.shape[2])
     lowest, best = np.inf, 0.0
     for step in range(1, _CUTS + 1 if most > least else 0):
         cut, left, terms = least + (most - least) * step / (_CUTS + 1), 0.0, 0.0
@@ -178,7 +195,7 @@ def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> fl
     """As `_number_split`, with a branch for each category."""
     entropy, large = 0.0, 0
     for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
-        total = _total(leaves, leaf, Index(value))
+        total = _total(leaves, leaf, Index(value), leaves.counts.shape[2])
         entropy, large = entropy + _xlogx(total), large + (total > _LEAST_BRANCH * known)
         for label in range(leaves.counts.shape[2] if total else 0):
             entropy -= _xlogx(leaves.counts[leaf, value, label])

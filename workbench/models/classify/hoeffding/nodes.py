@@ -77,7 +77,8 @@ def child_for(nodes: Nodes, node: Index, numbers: Floats2, ranks: Codes2, row: I
     else:
         x = numbers[row, Index(column)]
         value = NONE if np.isnan(x) else np.int32(x > nodes.figures[node, CUT])
-    child = links[node, CHILD]
+    first = links[node, CHILD]
+    child = first + (links[Index(first), VALUE] != value) * (links[Index(first), SIBLING] - first)  # without a guess
     while child != NONE and links[Index(child), VALUE] != value:
         child = links[Index(child), SIBLING]
     if child != NONE:
