@@ -149,16 +149,20 @@ def _grow(
             return _OUT_OF_NODES
         visits[visited] = node
         visited += 1
-        if level + 1 == max_length:
+        last = stop[level] - 1
+        while tree.total[last] < least:
+            last -= 1
+        if level + 1 == max_length or last == node:  # a child joins it with a later sibling that is frequent
             continue
 
         item, first_child = tree.item[node], nodes
         path_slots[level] = slots[item]
         window_ready, slide_ready = min(window_ready, level), min(slide_ready, level)
         known, known_stop = (old.first_child[was[node]], old.stop_child[was[node]]) if was[node] >= 0 else (0, 0)
-        for word in range(item >> 6, linked.shape[1]):
-            candidates = linked[item, word] & frequent_siblings[level, word]
-            candidates &= ~_completing(pruned, slots, path_slots, level + 1, word)
+        for word in range(item >> 6, (tree.item[last] >> 6) + 1):
+            candidates = linked[Index(item), Index(word)] & frequent_siblings[Index(level), Index(word)]
+            if candidates:
+                candidates &= ~_completing(pruned, slots, path_slots, level + 1, word)
             frequent_siblings[level + 1, word] = 0
             while candidates:
                 lowest = candidates & (~candidates + np.uint64(1))
@@ -216,11 +220,15 @@ def _undominated(tree: Tree, frequent: Codes, maximal: bool) -> Codes:
 
 
 @kernel
-def _spell_all(tree: Tree, nodes: Codes, offsets: Ints) -> Codes:
+def _spell_all(tree: Tree, nodes: Codes) -> tuple[Ints, Codes, Ints]:
+    """The parts of their `Itemsets`."""
+    offsets, counts = np.zeros(len(nodes) + 1, np.int64), np.empty(len(nodes), np.int64)
+    for index in range(len(nodes)):
+        offsets[index + 1], counts[index] = offsets[index] + tree.length[nodes[index]], tree.total[nodes[index]]
     items = np.empty(offsets[-1], np.int32)
     for index in range(len(nodes)):
         _spell(tree, nodes[index], items, offsets[index])
-    return items
+    return offsets, items, counts
 
 
 def _new_tree(capacity: int) -> Tree:
@@ -258,8 +266,7 @@ class Lattice:
         if terms.report != "all":
             nodes = _undominated(tree, nodes, terms.report == "maximal")
             nodes = nodes[tree.length[nodes] <= (terms.max_length or LONGEST_SET)]
-        offsets = np.append(0, np.cumsum(tree.length[nodes], dtype=np.int64))
-        sets = Itemsets(offsets, _spell_all(tree, nodes, offsets), tree.total[nodes].astype(np.int64))
+        sets = Itemsets(*_spell_all(tree, nodes))
         return sets.named(names), sets.counts
 
     def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: Stretch) -> Codes | None:

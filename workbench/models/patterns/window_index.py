@@ -53,17 +53,17 @@ def _slide(
 @kernel
 def _catch_up(window: Stretch, first: int, new_slot_of: Codes, slot_of: Codes, pairs: Codes2, bits: Bits2) -> None:
     """Fill in the bits and pair counts of items that have just been given a slot."""
-    basket = 0
-    for at in range(len(window.items)):
-        slot = new_slot_of[Index(window.items[at])]
+    (offsets, items), basket = window, 0
+    for at in range(len(items)):
+        slot = new_slot_of[Index(items[at])]
         if slot >= 0:
-            while window.offsets[basket + 1] <= at:
+            while offsets[Index(basket + 1)] <= at:
                 basket += 1
             bit = (first + basket) % (64 * bits.shape[1])
             bits[slot, bit >> 6] |= np.uint64(1) << np.uint64(bit & 63)
-            for item in window.items[window.offsets[basket] : window.offsets[basket + 1]]:
-                other = slot_of[item]
-                if other >= 0 and (new_slot_of[item] < 0 or other < slot):
+            for place in range(Index(offsets[basket]), Index(offsets[basket + 1])):
+                other = slot_of[Index(items[place])]
+                if other >= 0 and (new_slot_of[Index(items[place])] < 0 or other < slot):
                     pairs[min(slot, other), max(slot, other)] += 1
 
 
@@ -154,7 +154,9 @@ class WindowIndex:
             evicted = lapsed[np.argsort(self.item_counts[lapsed], kind="stable")[: len(new) - len(free)]]
             slots = self.slot_of[evicted]
             self.slot_of[evicted] = -1
-            self.pairs[slots, :] = self.pairs[:, slots] = self.bits[slots] = 0
+            self.bits[slots] = 0
+            for slot in slots.tolist():  # the counts are above the diagonal
+                self.pairs[slot, slot:] = self.pairs[:slot, slot] = 0
             free = np.append(free, slots)
         new_slot_of = np.full_like(self.slot_of, -1)
         self.slot_of[new] = new_slot_of[new] = free[: len(new)]
