@@ -26,7 +26,7 @@ def _cost(gap: float, by_medians: bool) -> float:
 
 
 @inlined
-def _rank(cost: float) -> int:
+def rank(cost: float) -> int:
     """Its bits. They are in the same order as costs, and vector instructions can find the greatest of integers."""
     return int(np.float64(cost).view(np.int64))
 
@@ -178,10 +178,10 @@ def _farthest_first(points: Floats2, weights: Floats, scales: Floats, size: int)
         for row in range(count):
             owners[row] = index if distances[row] < gaps[row] else owners[row]
             gaps[row] = distances[row] if distances[row] < gaps[row] else gaps[row]
-            greatest = max(greatest, _rank(weights[row] * gaps[row]))
+            greatest = max(greatest, rank(weights[row] * gaps[row]))
         pick = count
         for row in range(count):
-            pick = min(pick, row if _rank(weights[row] * gaps[row]) == greatest else count)
+            pick = min(pick, row if rank(weights[row] * gaps[row]) == greatest else count)
     return owners
 
 

@@ -40,10 +40,12 @@ class Slots(NamedTuple):
 
 @inlined
 def _least(values: Floats) -> int:
-    best, least = 0, values[0]
-    for at in range(1, len(values)):
-        if values[at] < least:
-            best, least = at, values[at]
+    """The first of the least. Two passes in vector instructions are quicker than one without."""
+    least, best = kmeans.rank(np.inf), len(values) - 1
+    for at in range(len(values)):
+        least = min(least, kmeans.rank(values[at]))
+    for at in range(len(values)):
+        best = min(best, at if kmeans.rank(values[at]) == least else len(values))
     return best
 
 
