@@ -1,7 +1,9 @@
 """What every kind of file provides to read_file, and telling the kinds apart."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,6 +28,15 @@ class Contents:
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         raise NotImplementedError
+
+
+def read_ahead(jobs: Generator[Stretch, None, None]) -> Iterator[Stretch]:
+    """The same jobs, each made on another thread while the one before is in use."""
+    with closing(jobs), ThreadPoolExecutor(1, "reader") as reader:
+        coming = reader.submit(next, jobs, None)
+        while (stretch := coming.result()) is not None:
+            coming = reader.submit(next, jobs, None)
+            yield stretch
 
 
 def binary_format(path: Path) -> str | None:

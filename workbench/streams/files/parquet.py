@@ -1,7 +1,7 @@
 """Parquet files, with their many types brought down to ours."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from workbench.core.columns import type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
-from workbench.streams.files.contents import Contents, Stretch
+from workbench.streams.files.contents import Contents, Stretch, read_ahead
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.layout import Parsed, differences, unique_names
 from workbench.streams.reading.options import Options
@@ -31,6 +31,10 @@ class ParquetFiles(Contents):
         self.schema = self._retyper.schema
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
+        jobs = self._jobs(path, name, start_only)
+        return jobs if start_only else read_ahead(jobs)
+
+    def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
         line = 1
         for rows, total in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
             yield functools.partial(self._parse, rows, line, name), (line - 1 + len(rows)) / max(1, total)

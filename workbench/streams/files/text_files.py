@@ -7,7 +7,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import repeat
@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from workbench.core.errors import BoxError
 from workbench.core.files import guess_encoding
-from workbench.streams.files.contents import Contents, Stretch, binary_format
+from workbench.streams.files.contents import Contents, Stretch, binary_format, read_ahead
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel
 from workbench.streams.reading.dates import Calendar
@@ -40,6 +40,10 @@ class TextFiles(Contents):
         self.schema, self.findings = self.layout.schema, self.layout.findings
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
+        jobs = self._jobs(path, name, start_only)
+        return jobs if start_only else read_ahead(jobs)
+
+    def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
         with path.open("rb") as raw, unpacked(raw, path) as file:
             channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
             following = b""

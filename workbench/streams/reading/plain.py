@@ -17,7 +17,8 @@ def plain_values(values: pa.Array) -> pa.Array:
         return plain_values(values.dictionary_decode())
     if types.is_floating(stored):
         floats = values.cast(pa.string() if stored == pa.float32() else pa.float64()).cast(pa.float64())
-        return pc.if_else(pc.is_nan(floats), pa.scalar(None, pa.float64()), floats)
+        is_nan = pc.is_nan(floats)
+        return pc.if_else(is_nan, pa.scalar(None, pa.float64()), floats) if is_nan.true_count else floats
     if types.is_decimal(stored) and (stored.scale > 0 or stored.precision <= 18):
         return values.cast(pa.string()).cast(pa.float64() if stored.scale > 0 else pa.int64())
     if types.is_integer(stored) and stored != pa.uint64():
