@@ -8,10 +8,11 @@ import java.nio.ByteOrder;
 import java.nio.DoubleBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.stream.IntStream;
 import moa.clusterers.clustream.WithKmeans;
 
-/** Prints the CPU seconds that MOA's CluStream takes to learn some points, once the JIT is warm. For clusters.py. */
+/** Prints the CPU seconds that MOA's CluStream takes to learn some points once the JIT is warm, then its centres. */
 public class TimeCluStream {
     public static void main(String[] arguments) throws Exception {
         byte[] bytes = Files.readAllBytes(Path.of(arguments[0]));
@@ -26,12 +27,15 @@ public class TimeCluStream {
             rows[row] = new DenseInstance(1.0, point);
             rows[row].setDataset(header);
         }
-        learn(rows, rows.length / 4, arguments[2]);
-        System.out.println(learn(rows, rows.length, arguments[2]));
+        WithKmeans model = new WithKmeans();
+        learn(new WithKmeans(), rows, rows.length / 8, arguments[2]);
+        System.out.println(learn(model, rows, rows.length, arguments[2]));
+        for (var cluster : model.getClusteringResult().getClustering()) {
+            System.out.println(Arrays.toString(cluster.getCenter()));
+        }
     }
 
-    static double learn(Instance[] rows, int count, String options) {
-        WithKmeans model = new WithKmeans();
+    static double learn(WithKmeans model, Instance[] rows, int count, String options) {
         model.getOptions().setViaCLIString(options);
         model.prepareForUse();
         long began = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();

@@ -2,7 +2,7 @@
 
     WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [rates] [quality] [figure]
 
-`rates` needs River, scikit-learn and a JDK. Without WORKBENCH_DATA, only generated data is used.
+`rates` needs River; run.py has the other peers. Without WORKBENCH_DATA, only generated data is used.
 """
 
 import argparse
@@ -15,57 +15,25 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import peers
 import pyarrow as pa
 import pyarrow.parquet as pq
-from driving import box, drive, engine_of
+from driving import box, catalog_with, drive, engine_of, rows_of
 from matplotlib.figure import Figure
 from sklearn import cluster, metrics
 from threadpoolctl import threadpool_limits
 
-from workbench.catalog import CATALOG
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Ending, Port, Source
+from workbench.core.box import Ending
 from workbench.core.monitor import Monitor
-from workbench.core.params import Params
 from workbench.core.snapshot import State
 from workbench.core.views import COLOURS
 
 TAKE_CLUSTERS = ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median")
 KS = (0, 10, 30, 500)
-ROWS, WIDTH, CLUSTERS, MINI_BATCH = 500_000, 10, 5, 1024
-
-
-def rows_of(boxes, catalog=CATALOG):
-    """The first output of the last box."""
-    engine, batches, last = engine_of(boxes, catalog), [], list(boxes)[-1]
-    engine.listeners.append(
-        lambda node, port, batch: (node.name, port) == (last, "rows") and batches.append(batch.rows)
-    )
-    drive(engine)
-    return pa.concat_batches(batches)
+ROWS, WIDTH, CLUSTERS = 500_000, 10, 5
 
 
 def public(name):
     return rows_of({"file": box("read_file", path=str(Path(os.environ["WORKBENCH_DATA"], name)))})
-
-
-def catalog_with(rows):
-    """Its box `given` reads these rows from memory, as the peers do."""
-
-    class Given(Source):
-        params_model, outputs = Params, (Port("rows", ""),)
-
-        def __init__(self, params, site):
-            super().__init__(params, site)
-            self.streams["rows"], self.sent = Stream(rows.schema), 0
-
-        def read(self, limit):
-            batch = numbered(rows.slice(self.sent, limit), self.sent)
-            self.sent += len(batch)
-            return {"rows": batch} if len(batch) else None
-
-    return {**CATALOG, "given": Given}
 
 
 def rate(rows, work):
@@ -79,14 +47,6 @@ def ours(name, rows):
     """The whole engine, with the box's defaults. It labels every row too."""
     engine = engine_of({"rows": box("given"), "it": box(name, "rows")}, catalog_with(rows))
     return rate(len(rows), lambda: drive(engine))
-
-
-def moa_clustream(points):
-    path, driver = peers.CACHE / "points.bin", Path(__file__).with_name("TimeCluStream.java").resolve()
-    points.astype("<f8").tofile(path)
-    options = f"-h 5000 -m 100 -k {CLUSTERS}"
-    ran = peers.timed(["java", "-cp", peers.moa_jar().name, str(driver), path.name, str(WIDTH), options])
-    return len(points) / float(ran.output)
 
 
 def river_clustream(points, reach):
@@ -105,19 +65,11 @@ def scikit_learn(make, points, rows):
 def rates(repeats):
     rows = rows_of({"blobs": box("generate_blobs", rows=ROWS, dimensions=WIDTH, blobs=CLUSTERS)})
     points = np.column_stack(rows.columns[:WIDTH])
-    birch = partial(cluster.Birch, threshold=0.15, n_clusters=None, compute_labels=False)
     mini_batch = partial(cluster.MiniBatchKMeans, CLUSTERS, random_state=0)
     rivals = [
-        ("clustream", "MOA", lambda: moa_clustream(points[:30_000])),
         ("clustream", "River, with its default boundary", lambda: river_clustream(points[:3000], 2)),
         # River's radius is that of one column, and ours that of all of them.
         ("clustream", "River, with our boundary", lambda: river_clustream(points[:30_000], 2 * WIDTH**0.5)),
-        ("birch", "scikit-learn's Birch", lambda: scikit_learn(birch, points[:100_000], 10_000)),
-        (
-            "stream_kmeans",
-            "MiniBatchKMeans, batches of 1,024 (its default)",
-            lambda: scikit_learn(mini_batch, points, MINI_BATCH),
-        ),
         (
             "stream_kmeans",
             "MiniBatchKMeans, batches of 200 (our slide)",
@@ -242,7 +194,6 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--picture", type=Path, default=Path("clusters.png"))
     options = parser.parse_args()
-    peers.CACHE.mkdir(exist_ok=True)
     if "rates" in options.only:
         with threadpool_limits(1):  # idle threads spin, which would count against scikit-learn
             rates(options.repeats)

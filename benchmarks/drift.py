@@ -2,7 +2,7 @@
 
     python benchmarks/drift.py [--rows N]
 
-Needs Java, as peers.py does. It adds electricity.arff from the folder named by WORKBENCH_DATA.
+Needs Java, as run.py does. It adds electricity.arff from the folder named by WORKBENCH_DATA.
 """
 
 import argparse

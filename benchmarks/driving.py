@@ -1,13 +1,18 @@
 """What the benchmarks of the engine share: a flow run in this process, on the real clock."""
 
 import time
+from collections import ChainMap
 from pathlib import Path
 
+import pyarrow as pa
+
 from workbench.catalog import CATALOG
-from workbench.core.box import Ending
+from workbench.core.batch import Stream, numbered
+from workbench.core.box import Ending, Port, Source
 from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
 from workbench.core.flow_file import from_json
+from workbench.core.params import Params
 
 
 def box(run, on=None, **using):
@@ -33,6 +38,34 @@ def drive(engine, after_step=lambda: None, before_close=lambda: None):
     before_close()
     engine.close(Ending.DONE)
     return engine
+
+
+def rows_of(boxes, catalog=CATALOG):
+    """The first output of the last box."""
+    engine, batches, last = engine_of(boxes, catalog), [], list(boxes)[-1]
+    engine.listeners.append(
+        lambda node, port, batch: (node.name, port) == (last, "rows") and batches.append(batch.rows)
+    )
+    drive(engine)
+    return pa.concat_batches(batches)
+
+
+def catalog_with(rows):
+    """Its box `given` reads these rows from memory, as the peers do."""
+
+    class Given(Source):
+        params_model, outputs = Params, (Port("rows", ""),)
+
+        def __init__(self, params, site):
+            super().__init__(params, site)
+            self.streams["rows"], self.sent = Stream(rows.schema), 0
+
+        def read(self, limit):
+            batch = numbered(rows.slice(self.sent, limit), self.sent)
+            self.sent += len(batch)
+            return {"rows": batch} if len(batch) else None
+
+    return ChainMap({"given": Given}, CATALOG)
 
 
 def costly(column, rounds):

@@ -1,51 +1,28 @@
-"""The workbench beside MOA, River and pyfim, from file to scores, alternating in one run.
+"""Timing a whole process: the workbench's, MOA's or any other."""
 
-    python benchmarks/peers.py [--repeats N] [bayes] [bagging] [tree] [forest] [swim]
-
-Needs Java, River and pyfim. MOA's jar is taken from the capymoa wheel into benchmarks/.cache. SWIM reads
-T10I4D100K.dat and retail.dat from the folder named by WORKBENCH_DATA.
-"""
-
-import argparse
 import csv
 import io
 import json
-import math
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
-from collections.abc import Callable
-from fractions import Fraction
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-CACHE = Path(__file__).parent / ".cache"
+CACHE = Path(__file__).resolve().parent / ".cache"
 CAPYMOA = "capymoa==0.15.1"
-WINDOW, SLIDE, SUPPORT = 50_000, 1_000, "0.0015"
-
-
-class Race(NamedTuple):
-    title: str
-    box: str
-    using: dict[str, Any]
-    moa: str
-    rows: int
-    river_rows: int = 0
-
-
 MOA_FOREST = "meta.AdaptiveRandomForest -s 10"
-MOA_BAGGING = "meta.AccuracyWeightedEnsemble -l bayes.NaiveBayes -n 15 -c 500"
-CLASSIFIERS = {
-    "bayes": Race("Naive Bayes", "naive_bayes", {"window": None}, "bayes.NaiveBayes", 1_000_000),
-    "bagging": Race("Bagging", "bagging", {"members": 15, "block": 500}, MOA_BAGGING, 300_000),
-    "tree": Race("Hoeffding tree", "hoeffding_tree", {}, "trees.HoeffdingTree", 1_000_000, 200_000),
-    "forest": Race("Forest of 10", "adaptive_forest", {}, MOA_FOREST, 100_000, 20_000),
-}
+
+_STARTER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - began, usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
 
 
 class Timing(NamedTuple):
@@ -55,8 +32,12 @@ class Timing(NamedTuple):
     seconds: float
     whole: float
     result: str
-    peak: int = 0
+    peak: int
     """The process's most resident bytes."""
+
+    @property
+    def rate(self) -> float:
+        return self.rows / self.seconds
 
 
 class Ran(NamedTuple):
@@ -66,15 +47,12 @@ class Ran(NamedTuple):
 
 
 def timed(command: list[str]) -> Ran:
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        began = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=errors, cwd=CACHE)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        output.seek(0), errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-2000:]}")
-        return Ran(seconds, output.read(), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    """A small process starts it, since Linux counts the memory of the one that starts a program towards its peak."""
+    ran = subprocess.run([sys.executable, "-S", "-c", _STARTER, *command], capture_output=True, text=True, cwd=CACHE)
+    if ran.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{ran.stderr[-2000:]}")
+    seconds, peak = ran.stderr.split()[-2:]
+    return Ran(float(seconds), ran.stdout, int(peak) * (1 if sys.platform == "darwin" else 1024))
 
 
 def moa_jar() -> Path:
@@ -111,12 +89,6 @@ def moa_classifier(learner: str, path: Path, rows: int) -> Timing:
     return Timing(rows, whole - start_up, whole, f"{float(last['classifications correct (percent)']):.2f}% right", peak)
 
 
-def river_classifier(model: str, path: Path) -> Timing:
-    whole, output, peak = timed([sys.executable, str(Path(__file__).with_name("river_peer.py")), model, path.name])
-    rows, seconds, accuracy = json.loads(output)
-    return Timing(rows, seconds, whole, f"{accuracy:.2%} right", peak)
-
-
 def workbench(path: Path, boxes: dict[str, Any]) -> tuple[dict[str, Any], Ran]:
     flow, report = CACHE / "flow.json", CACHE / "report.json"
     source = {"run": "read_file", "using": {"path": str(path.resolve())}}
@@ -132,62 +104,6 @@ def our_classifier(box: str, using: dict[str, Any], path: Path) -> Timing:
     return Timing(report["rows"], report["seconds"], whole, f"{right} right", peak)
 
 
-def our_swim(path: Path) -> Timing:
-    using = {"window": WINDOW, "slide": SLIDE, "support": float(SUPPORT)}
-    report, ran = workbench(path, {"swim": {"run": "swim", "on": "source", "using": using}})
-    return Timing(report["rows"], report["seconds"], ran.seconds, f"{report['boxes']['swim']['rows_out']:,} sets")
-
-
-def remine(path: Path) -> Timing:
-    """pyfim's eclat on each of the windows that `swim` reports, the short ones at the start included."""
-    import fim
-
-    began = time.perf_counter()
-    baskets, found = [line.split() for line in path.read_text().splitlines()], 0
-    for stop in [*range(SLIDE, len(baskets), SLIDE), len(baskets)]:
-        window = baskets[max(0, stop - WINDOW) : stop]
-        found += len(fim.eclat([*window, []], supp=-math.ceil(Fraction(SUPPORT) * len(window))))
-    seconds = time.perf_counter() - began
-    return Timing(len(baskets), seconds, seconds, f"{found:,} sets")
-
-
-def compare(title: str, ours: Callable[[], Timing], theirs: Callable[[], Timing], repeats: int) -> None:
-    ours()  # fills the kernel cache and the file cache
-    pairs = [(ours(), theirs()) for _ in range(repeats)]
-    ratios = sorted(peer.seconds / own.seconds for own, peer in pairs)
-    cells = [title, f"{statistics.median(ratios):.1f}× ({ratios[0]:.1f} to {ratios[-1]:.1f})"]
-    for side in zip(*pairs, strict=True):
-        rate, whole = statistics.median(t.rows / t.seconds for t in side), statistics.median(t.whole for t in side)
-        peak = f"{statistics.median(t.peak for t in side) / 1e6:,.0f} MB; " * bool(side[0].peak)
-        cells.append(f"{rate:,.0f} rows/s; {whole:.1f} s; {peak}{side[0].result}")
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", default=[*CLASSIFIERS, "swim"])
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    CACHE.mkdir(exist_ok=True)
-    print("| Work | Ratio of rates: median (range) | Workbench: rate; whole process; peak memory; result | Peer |")
-    print("|---|---|---|---|")
-    for it in (CLASSIFIERS[name] for name in options.only if name in CLASSIFIERS):
-        ours = partial(our_classifier, it.box, it.using, path := agrawal(it.rows))
-        theirs = partial(moa_classifier, it.moa, path, it.rows)
-        compare(f"{it.title}, {it.rows:,} rows, against MOA", ours, theirs, options.repeats)
-        if it.river_rows:
-            ours = partial(our_classifier, it.box, it.using, path := agrawal(it.river_rows))
-            theirs = partial(river_classifier, it.box, path)
-            compare(f"{it.title}, {it.river_rows:,} rows, against River", ours, theirs, options.repeats)
-    if "swim" in options.only and "WORKBENCH_DATA" not in os.environ:
-        print("SWIM is skipped: WORKBENCH_DATA is not set.", file=sys.stderr)
-    elif "swim" in options.only:
-        for name in ("T10I4D100K.dat", "retail.dat"):
-            path = Path(os.environ["WORKBENCH_DATA"], name)
-            compare(
-                f"SWIM, {name}, against pyfim", lambda p=path: our_swim(p), lambda p=path: remine(p), options.repeats
-            )
-
-
-if __name__ == "__main__":
-    main()
+def spread(values: Sequence[float], form: str, unit: str = "") -> str:
+    """The median, and the range."""
+    return f"{statistics.median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"

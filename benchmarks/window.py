@@ -2,9 +2,10 @@
 
     python benchmarks/window.py [load] [drag] [table] [stop]
 
-Needs a display.
+Needs a display. With `--rates ROUNDS SECONDS`, for run.py, it gives the shares of their rates that flows keep in it.
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ from PySide6.QtCore import QEventLoop, QPoint, QSettings, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+import workbench.cli  # noqa: F401 (it sets the process up as the command does)
 from workbench.catalog import CATALOG
 from workbench.core.run import Run
 from workbench.gui.app import open_window
@@ -79,30 +81,45 @@ def lateness():
     return np.array(ticks)[np.searchsorted(ticks, due)] - due
 
 
-def rate_during(wait, snapshot):
-    until(lambda: snapshot().seconds > 1)
-    before, result, after = snapshot(), wait(), snapshot()
-    return (after.rows - before.rows) / (after.seconds - before.seconds), result
+def rate_over(seconds, wait, snapshot, name):
+    """Of a box's output, which for itemsets comes in finer steps than its input."""
+    until(lambda: snapshot().seconds > 0.5)
+    before, _, after = snapshot(), wait(seconds), snapshot()
+    return (after.boxes[name].rows_out - before.boxes[name].rows_out) / (after.seconds - before.seconds)
+
+
+def running(window, boxes, shown):
+    tab = window.tabs.add(Document(flow_of(boxes)))
+    tab.diagram.select(shown)
+    tab.controls.run_action.trigger()
+    return tab
+
+
+def rates(window, rounds, seconds):
+    """Each round runs the flow in its tab, and then in the same process with nothing drawn, kept or forecast."""
+    ratios = {name: [] for name in LOADS}
+    for name, (boxes, shown) in LOADS.items():
+        for _ in range(rounds):
+            tab = running(window, boxes, shown)
+            rate = rate_over(seconds, spin, partial(getattr, tab.controls, "shown"), shown)
+            close(window, tab)
+            (run := Run(flow_of(boxes), CATALOG)).start()
+            ratios[name].append(rate / rate_over(seconds, time.sleep, partial(getattr, run, "snapshot"), shown))
+            run.stop()
+            run.join()
+    print(json.dumps(ratios))
 
 
 def load(window):
-    """Each round runs the flow in its tab, and then in the same process with nothing drawn or kept."""
     report("Lateness, idle", lateness())
     for name, (boxes, shown) in LOADS.items():
-        late, ratios = [], []
+        late = []
         for _ in range(ROUNDS):
-            tab = window.tabs.add(Document(flow_of(boxes)))
-            tab.diagram.select(shown)
-            tab.controls.run_action.trigger()
-            rate, seconds = rate_during(lateness, partial(getattr, tab.controls, "shown"))
+            tab = running(window, boxes, shown)
+            until(lambda tab=tab: tab.controls.shown.seconds > 1)
+            late.append(lateness())
             close(window, tab)
-            (run := Run(flow_of(boxes), CATALOG)).start()
-            bare, _ = rate_during(partial(time.sleep, SECONDS), partial(getattr, run, "snapshot"))
-            run.stop()
-            run.join()
-            late.append(seconds)
-            ratios.append(rate / bare)
-        report(f"Lateness: {name.lower()}", np.concatenate(late), f"{np.median(ratios):.2f} of the rate without it")
+        report(f"Lateness: {name.lower()}", np.concatenate(late))
 
 
 def frames(step, count=200):
@@ -182,9 +199,12 @@ def stop(window):
 
 
 def measure(window):
-    print("| Milliseconds | Median | p99 | Worst | |\n|---|---|---|---|---|")
     try:
         spin(2)
+        if sys.argv[1:2] == ["--rates"]:
+            rates(window, int(sys.argv[2]), float(sys.argv[3]))
+            return
+        print("| Milliseconds | Median | p99 | Worst | |\n|---|---|---|---|---|")
         for part in (load, drag, table, stop):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(window)

@@ -1,0 +1,85 @@
+"""What the engine, the window and starting a process cost. For run.py."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from driving import box, catalog_with, flow_of, rows_of
+from peers import CACHE, spread, timed
+
+from workbench.core.batch import numbered
+from workbench.core.compiler import compile_flow
+from workbench.core.engine import DEFAULT_BATCH_ROWS
+from workbench.core.run import Run
+
+HEAD = ("What", "Against", "Median (range)", "Aim")
+
+_KERNELS = {"naive_bayes": 500_000, "hoeffding_tree": 300_000, "adaptive_forest": 30_000}
+_WINDOW_SECONDS = 2.5
+
+
+def kernel(repeats: int, scale: float) -> Iterator[list[str]]:
+    """A run from rows in memory, against a plain loop over the same batches."""
+    for name, count in _KERNELS.items():
+        rows = rows_of({"rows": box("generate_agrawal", rows=int(count * scale), drift=None)})
+        flow, catalog = flow_of({"rows": box("given"), "it": box(name, "rows")}), catalog_with(rows)
+        batches = [numbered(rows.slice(at, DEFAULT_BATCH_ROWS), at) for at in range(0, len(rows), DEFAULT_BATCH_ROWS)]
+        rounds = [
+            (Run(flow, catalog).execute().seconds, _in_a_loop(flow, catalog, batches), _bare(flow, catalog, batches))
+            for _ in range(1 + 2 * repeats)
+        ][1:]
+        for place, against in ((1, "The same box in a plain loop"), (2, "Its kernel, on arrays made beforehand")):
+            more = [each[0] / each[place] - 1 for each in rounds]
+            yield [f"Time of `{name}` in the engine", against, spread(more, "+.0%"), "Under +10%"]
+
+
+def _opened(flow, catalog):
+    (it := compile_flow(flow, catalog).checked().known["it"]).open()
+    return it
+
+
+def _in_a_loop(flow, catalog, batches) -> float:
+    it, began = _opened(flow, catalog), time.perf_counter()
+    for batch in batches:
+        list(it.process({"learn": batch}))
+    return time.perf_counter() - began
+
+
+def _bare(flow, catalog, batches) -> float:
+    it = _opened(flow, catalog)
+    parts = [(it.encoder.encode(batch.rows, learn=True), np.arange(len(batch))) for batch in batches]
+    began = time.perf_counter()
+    for examples, after in parts:
+        it.learner.run(examples, examples, after)
+    return time.perf_counter() - began
+
+
+def with_display(command: list[str]) -> list[str]:
+    has_none = sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    return ["xvfb-run", "-a", *command] if has_none and shutil.which("xvfb-run") else command
+
+
+def window(repeats: int, scale: float) -> Iterator[list[str]]:
+    script, seconds = Path(__file__).resolve().with_name("window.py"), max(0.5, _WINDOW_SECONDS * scale)
+    output = timed(with_display([sys.executable, str(script), "--rates", str(repeats), str(seconds)])).output
+    for name, ratios in json.loads(output).items():
+        lost = [ratio - 1 for ratio in ratios]
+        yield [f"Rate with the window open: {name.lower()}", "No window", spread(lost, "+.0%"), "Over -10%"]
+
+
+def small(repeats: int, scale: float) -> Iterator[list[str]]:
+    rows = rows_of({"rows": box("generate_classes", rows=1000)}).to_pydict()
+    lines = [rows, *zip(*rows.values(), strict=True)]
+    (CACHE / "small.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    boxes = {"file": box("read_file", path="small.csv"), "it": box("naive_bayes", "file"), "s": box("evaluate", "it")}
+    (CACHE / "small.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    seconds = [timed([sys.executable, "-m", "workbench", "run", "small.json"]).seconds for _ in range(1 + 2 * repeats)]
+    yield ["Whole process: read, predict and score 1,000 rows", "", spread(seconds[1:], ".2f", " s"), "Under 1.5 s"]
+
+
+OVERHEADS = {it.__name__: it for it in (kernel, window, small)}
