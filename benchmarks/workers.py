@@ -59,7 +59,7 @@ def medians():
     boxes = {"medians": box("union", [f"{name} leaf" for name in "abcd"], order="arrival")}
     for name, rate in zip("abcd", (50_000, 40_000, 30_000, 12_000), strict=True):
         boxes[name] = box("generate_blobs", rows=100_000, rate=2 * rate, dimensions=30, seed=rate)
-        boxes[f"{name} kept"] = box("sample", name, share=0.3)
+        boxes[f"{name} kept"] = box("sample", name, fraction=0.3)
         boxes[f"{name} leaf"] = box("k_median_leaf", f"{name} kept", clusters=20, slide=300)
     return boxes | {"root": box("k_median", "medians", clusters=20)}
 

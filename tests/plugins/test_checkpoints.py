@@ -27,6 +27,9 @@ class Writing(Transform):
     def start(self):
         self.file = io.StringIO()
 
+    def keep(self, rows):
+        return [True] * len(rows)
+
 
 def check(kind, folder):
     (name,) = known = extra(kind)

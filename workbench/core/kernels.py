@@ -76,13 +76,17 @@ def popcount(word: np.uint64) -> int:
     return int(word).bit_count()
 
 
+def add_after(table: Ints2, line: np.uint64, place: np.uint64, change: int) -> None:
+    """Add to the entries after a place, in a line of eight. In a kernel this is done to them all at once."""
+    table[line, place + 1 :] += change
+
+
 def load_kernels(*modules: str) -> None:
     """Replace the marked functions of each named module by compiled ones."""
     with _lock:
         for module in modules:
             if module not in _waiting:
                 continue
-            _prepare_numba()
             load_kernels(*(used := _modules_used_by(module)))
             theirs = "".join(_texts[each] for each in used)
             _texts[module] = _digest(Path(sys.modules[module].__file__ or "").read_bytes() + theirs.encode())
@@ -108,16 +112,38 @@ def _compile(function: Callable[..., Any], inline: bool) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if inline:
         # Without reference counting, which otherwise costs more than a row's arithmetic.
-        return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
+        part = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
+        typed = part.get_call_template  # which would compile it anew for each constant that it is called with
+        part.get_call_template = lambda types, named: typed(tuple(map(numba.types.unliteral, types)), named)
+        return part
     hints = typing.get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     try:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so there is nowhere to cache
         compiled = numba.njit(**options)(function)
-    compiled.compile(signature)
+    if not _load_cached(compiled, signature):
+        _prepare_compiler()
+        compiled.compile(signature)
     compiled.disable_compile()
     return compiled
+
+
+def _load_cached(compiled: Any, signature: tuple[Any, ...]) -> bool:
+    """As `compile` would, but that first imports all of numba's compiler, which takes longer than a small run."""
+    try:
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.runtime import rtsys
+
+        with global_compiler_lock, hidden("scipy.linalg"):
+            rtsys.initialize(compiled.targetctx)
+            if (found := compiled._cache._load_overload(signature, compiled.targetctx)) is None:
+                return False
+            compiled.targetctx.insert_user_function(found.entry_point, found.fndesc, [found.library])
+            compiled.add_overload(found)
+    except Exception:  # none of this is numba's public interface
+        return False
+    return True
 
 
 def _numba_type(hint: Any) -> Any:
@@ -135,7 +161,8 @@ def _numba_type(hint: Any) -> Any:
 
 
 @functools.cache
-def _prepare_numba() -> None:
+def _prepare_compiler() -> None:
+    from llvmlite import ir
     from numba import extending, types
 
     with hidden("scipy.linalg"):  # numba would load it for matrix products, which no kernel has
@@ -146,3 +173,19 @@ def _prepare_numba() -> None:
 
     extending.type_callable(popcount)(lambda context: lambda word: types.int64 if word == types.uint64 else None)
     extending.lower_builtin(popcount, types.uint64)(lower)
+
+    def lower_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, line, place, change = arguments
+        eight = ir.VectorType(change.type, 8)
+        lines = builder.bitcast(context.make_array(signature.args[0])(context, builder, table).data, eight.as_pointer())
+        places, changes = (
+            builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), 8)(None))
+            for one in (builder.insert_element(eight(None), each, change.type(0)) for each in (place, change))
+        )
+        added = builder.select(builder.icmp_signed(">", eight(list(range(8))), places), changes, eight(None))
+        builder.store(builder.add(builder.load(at := builder.gep(lines, [line]), align=8), added), at, align=8)
+        return context.get_dummy_value()
+
+    takes = (types.int64[:, ::1], types.uint64, types.uint64, types.int64)
+    extending.type_callable(add_after)(lambda context: lambda table, line, place, change: types.none(*takes))
+    extending.lower_builtin(add_after, *takes)(lower_add)
