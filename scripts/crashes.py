@@ -34,7 +34,7 @@ PACING = ("rate", "load", "burst", "seconds", "speed", "can_wait")
 
 
 def with_writers(example, folder, rows=ROWS, seconds=SECONDS):
-    """The path of a copy of the example that takes about so long, and writes everything."""
+    """The path of a copy of the example that takes about so long, and writes all but a model after each row."""
     flow = documents.load(examples.locate(example))
     catalog, formats = catalog_of(flow), itertools.cycle(FORMATS)
     flow = replace(flow.moved_to(folder, catalog), terms=Terms(k=flow.terms.k))
@@ -47,7 +47,8 @@ def with_writers(example, folder, rows=ROWS, seconds=SECONDS):
     plan = compile_flow(flow, catalog).checked()
     for name, spec in flow.boxes.items():
         for port in catalog[spec.run].outputs:
-            if name not in plan.boxes or port.name in plan.boxes[name].streams:
+            is_per_row = (spec.run, port.name) == ("naive_bayes", "model") and "slide" not in spec.using
+            if not is_per_row and (name not in plan.boxes or port.name in plan.boxes[name].streams):
                 using = {"path": f"out/{name}-{port.name}.{next(formats)}"}
                 flow = flow.with_box(f"{name} {port.name} out", BoxSpec("write_file", f"{name}.{port.name}", using))
     folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ It needs Linux, iproute2 and openssl. The hosts can reach only each other, and a
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -46,30 +47,20 @@ def make_hosts(stack):
 def with_tls(folder):
     """An environment in which Dask has one certificate for every role, and refuses plain connections."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=dask",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-    ]
-    subprocess.run(["openssl", *request], check=True, capture_output=True)
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=dask"]
+    subprocess.run(["openssl", *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     settings = {"REQUIRE_ENCRYPTION": True, "TLS__CA_FILE": certificate}
     for role in ("SCHEDULER", "WORKER", "CLIENT"):
         settings |= {f"TLS__{role}__KEY": key, f"TLS__{role}__CERT": certificate}
-    return os.environ | {f"DASK_DISTRIBUTED__COMM__{name}": str(value) for name, value in settings.items()}
+    quiet = {"DASK_LOGGING__DISTRIBUTED": "warning"}
+    return os.environ | quiet | {f"DASK_DISTRIBUTED__COMM__{name}": str(value) for name, value in settings.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cut", type=float, default=8.0)
     cut = parser.parse_args().cut
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         make_hosts(stack)
@@ -84,7 +75,10 @@ def main():
         for host, address in HOSTS.items():
             own = ["--host", address, "--protocol", "tls", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
             role = ["scheduler"] if host == "desk" else ["worker", SCHEDULER, "--name", host, "--no-nanny"]
-            start(host, [sys.executable, "-m", "dask", *role, *own], stderr=subprocess.DEVNULL)
+            start(host, [sys.executable, "-m", "dask", *role, *own])
+        joined = f"import distributed; distributed.Client('{SCHEDULER}', timeout=60).wait_for_workers(2, timeout=60)"
+        if start("desk", [sys.executable, "-c", joined]).wait():
+            sys.exit("The workers did not join.")
         crashes.run(crashes.with_writers("drift", folder / "here", seconds=0.001))
         flow = crashes.with_writers("drift", folder / "there", seconds=15)
         command = crashes.command(flow, "--cluster", SCHEDULER, "--set", "stream.worker=east")
