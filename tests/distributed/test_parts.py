@@ -88,6 +88,18 @@ def test_a_source_waits_for_a_reader_that_is_elsewhere():
     assert 20 < max(leads) <= 4 * 20
 
 
+def test_a_paced_source_makes_larger_batches_while_another_worker_is_behind():
+    plan = plan_of({"rows": box("generate_blobs", rows=None, rate=1000), "it": box("sink", "rows")})
+    clock, sites, sizes = Clock(), {"rows": "a", "it": "a"}, []
+    engine = PartEngine(plan, Links(lambda peer: None, lambda: None), "a", sites, ["b"], clock=clock)
+    engine.arrival_listeners.append(lambda *told: sizes.append(len(told[-1]["rows"])))
+    list(engine.open())
+    while engine.rows < 900:
+        clock.time += engine.step() + 1e-9
+        engine.lag_elsewhere = 0.2 * (engine.rows > 300)
+    assert (sizes[1], sizes[-1]) == (10, 100)
+
+
 def costs(seconds, nbytes, each_byte):
     return Costs(seconds, nbytes, {(one, other): each_byte for one in WORKERS for other in WORKERS})
 

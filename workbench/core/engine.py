@@ -108,6 +108,8 @@ class Engine:
         """It is told of a source that has no more rows, and must see to `end_source`."""
         self.rows, self.began = (origin.rows, origin.seconds) if origin else (0, 0.0)
         self.arrivals = 0
+        self.lag_elsewhere = 0.0
+        """The seconds by which other workers are behind. Paced sources make larger batches for them too."""
         self.has_begun = bool(origin and origin.caught_up)
         self.reached_budget = False
         self.last_active = self.began
@@ -356,7 +358,7 @@ class Engine:
             self._intake.measured(feed, rows, self._emit(node, output, due))
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
-            pace.delivered(rows, lag=began - (due if head is None else head.next_parcel.due))
+            pace.delivered(rows, max(self.lag_elsewhere, began - (due if head is None else head.next_parcel.due)))
             if source.pacing.load is not None and not self.shedder.is_active:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
                 pace.measured(rows, seconds, self.last_active)

@@ -181,7 +181,8 @@ class ClusterRun(Steerable):
         helpers = (
             tuple(it for it in attempt.helpers if it != worker) if attempt and worker not in attempt.helpers else ()
         )
-        return Controls(terms, self._clock.is_paused, tuple(self._watched), awaited, helpers)
+        lag = max((each.lag for each in self._statuses().values()), default=0.0)
+        return Controls(terms, self._clock.is_paused, tuple(self._watched), awaited, helpers, lag)
 
     def _meanwhile(self) -> None:
         self._obey(0)

@@ -91,6 +91,11 @@ class Links:
                 nbytes += len(data)
             return self._confirmed[peer], waits, messages
 
+    def longest_wait(self) -> float:
+        with self._lock:
+            now = time.perf_counter()
+            return max((now - outbox[0][0] for outbox in self._outboxes.values() if outbox), default=0.0)
+
     def confirm(self, peer: str, received: int) -> None:
         with self._lock:
             while self._confirmed[peer] < received:

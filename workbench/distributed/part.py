@@ -33,13 +33,14 @@ _PUBLISH_SECONDS = 0.1
 
 
 class Controls(NamedTuple):
-    """What every poll brings. `helpers` are the workers with time to spare."""
+    """What every poll brings. `helpers` are the workers with time to spare, and `lag` is the longest of any."""
 
     terms: Terms
     is_paused: bool = False
     watched: tuple[str, ...] = ()
     awaited: frozenset[str] = frozenset()
     helpers: tuple[str, ...] = ()
+    lag: float = 0.0
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Status:
     ending: list[str] = field(default_factory=list)
     bytes_out: Mapping[tuple[str, str], int] = field(default_factory=dict)
     has_ended: bool = False
+    lag: float = 0.0
 
 
 Order = tuple[int, str, tuple[Any, ...]]
@@ -116,6 +118,7 @@ class Part:
         self._clock.set_paused(controls.is_paused)
         self._hands.helpers = controls.helpers
         engine.hear_awaited(controls.awaited)
+        engine.lag_elsewhere = controls.lag
         engine.scheduler.policy, engine.queues.budget = controls.terms.policy, controls.terms.memory or DEFAULT_MEMORY
         if controls.terms.k != engine.scheduler.k:
             engine.scheduler.k = controls.terms.k
@@ -164,4 +167,5 @@ class Part:
             [node.name for node in orders.ending],
             dict(engine.bytes_out),
             engine.has_ended,
+            engine.lag,
         )

@@ -44,6 +44,12 @@ class PartEngine(Engine):
         is_waiting = any(map(self._circuit.is_here, self.plan.waiting))
         return not is_waiting and all(node.is_finished or node.is_remote for node in self._alive)
 
+    @property
+    def lag(self) -> float:
+        """How long the oldest rows have waited, in its queues or to be sent."""
+        head = self.scheduler.head()
+        return max(self._links.longest_wait(), 0.0 if head is None else self.now - head.next_parcel.due)
+
     def awaited(self) -> set[str]:
         return {node.name for node in self._intake.held_and_awaited()[1]}
 
