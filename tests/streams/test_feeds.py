@@ -121,7 +121,7 @@ def test_a_silent_feed_ends_at_its_time_limit():
 @pytest.mark.parametrize(("name", "module"), [("read_mqtt", "paho.mqtt.client"), ("read_kafka", "confluent_kafka")])
 def test_a_missing_extra_is_named(name, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    assert f"[{name[5:]}]" in problems({"in": box(name)})[0]
+    assert f"the {name[5:]} extra; to get it, run" in problems({"in": box(name)})[0]
 
 
 class Mosquitto:

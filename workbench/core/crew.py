@@ -143,3 +143,7 @@ def _cores() -> int:
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(1, _cores() - 1), "crew", use, (Crew(),))
+
+
+if hasattr(os, "register_at_fork"):  # a child would wait for its parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
