@@ -2,8 +2,8 @@
 
     python scripts/crashes.py [--kills 50] [--cluster local:2] [EXAMPLE ...]
 
-Each example gets a writer on every output, and its sources a fixed number of rows. Every other kill waits until a
-checkpoint is half written.
+Each example gets a writer on every output, and its sources a fixed number of rows. A union by arrival, which differs
+between any two runs, goes by row instead. Every other kill waits until a checkpoint is half written.
 """
 
 import argparse
@@ -44,6 +44,8 @@ def with_writers(example, folder, rows=ROWS, seconds=SECONDS):
             total = min(rows, (using.get("rows") or 10**9) // 4) if "rows" in kind.params_model.model_fields else 1000
             using |= {"rate": total / seconds} | ({"rows": total} if "rows" in kind.params_model.model_fields else {})
             flow = flow.with_box(name, replace(spec, using=using))
+        elif spec.using.get("order") == "arrival":
+            flow = flow.with_box(name, replace(spec, using={**spec.using, "order": "row"}))
     plan = compile_flow(flow, catalog).checked()
     for name, spec in flow.boxes.items():
         for port in catalog[spec.run].outputs:

@@ -1,4 +1,5 @@
 import datetime
+import functools
 import json
 import random
 import threading
@@ -75,6 +76,16 @@ def test_what_cannot_be_saved_is_named_with_its_place():
     (tail := Tail(np.int64)).guard = [threading.Lock()]
     with pytest.raises(Unsavable, match=r"because it.guard holds a _thread.lock"):
         through(tail)
+
+
+@pytest.mark.parametrize(
+    "tie", [lambda rows: rows.append, lambda rows: lambda: rows, lambda rows: functools.partial(len, rows)]
+)
+def test_a_function_that_would_be_left_with_the_old_container_is_refused(tie):
+    rows = [1]
+    Encoder().encode({"rows": rows, "function": tie([1])})
+    with pytest.raises(Unsavable, match="tied to a container in its state"):
+        Encoder().encode({"rows": rows, "function": tie(rows)})
 
 
 @pytest.mark.parametrize("name", ["subprocess:Popen", "workbench.core.files:Path", "workbench.core.files:save"])

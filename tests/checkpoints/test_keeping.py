@@ -15,6 +15,8 @@ import pytest
 from scripts import crashes
 from tests.cases.flows import shopping, table
 from tests.harness import Clock, box, plan_of, run, sized
+from workbench import documents, examples
+from workbench.catalog import catalog_of
 from workbench.conformance.crashes import Story
 from workbench.core import files
 from workbench.core.batch import Batch
@@ -22,6 +24,7 @@ from workbench.core.box import Ending, Port, Source
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.store import CannotResume, Store
 from workbench.core.columns import table_stream
+from workbench.core.compiler import compile_flow
 from workbench.core.engine import Engine
 from workbench.core.errors import FlowError, RunError
 from workbench.core.history import store as history
@@ -162,6 +165,18 @@ def test_a_quota_that_is_too_small_is_named(tmp_path):
 def test_a_process_that_is_killed_at_any_moment_leaves_the_outputs_of_an_unbroken_one(tmp_path):
     differing, kills, _ = crashes.trial("baskets", tmp_path, 2, random.Random(1), rows=6000, seconds=0.8)
     assert (differing, kills) == ([], 2)
+
+
+@pytest.mark.parametrize("example", examples.examples())
+def test_each_example_resumes_to_the_same_files(example, tmp_path):
+    def story_in(folder):
+        flow = documents.load(crashes.with_writers(example, tmp_path / folder, rows=400, seconds=0.001))
+        return Story(lambda: compile_flow(flow, catalog_of(flow)), tmp_path / folder / "saved")
+
+    rows, broken = story_in("whole").run(batch_rows=100).engine.rows, story_in("broken")
+    broken.run(batch_rows=100, saves_at=rows / 3, crashes_at=rows / 2)
+    broken.run(batch_rows=100)
+    assert crashes.outputs(tmp_path / "broken") == crashes.outputs(tmp_path / "whole")
 
 
 class Sensor(Source):

@@ -14,6 +14,7 @@ import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -36,6 +37,7 @@ TIMES: dict[str, Any] = {each.__name__: each for each in (datetime.date, datetim
 
 _CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, functools.partial)
 _SETUP = (*_CODE, PurePath, Site, Unchanging)
+_MADE_ANEW = (list, dict, set, deque, bytearray, np.ndarray)
 
 
 def anchors_of(root: Restorable) -> dict[str, Any]:
@@ -68,6 +70,14 @@ def _declared(model: type) -> str:
     return f"{found.__module__}:{found.__name__}"
 
 
+def _held_by(function: Any) -> Iterator[Any]:
+    yield getattr(function, "__self__", None)
+    yield from (*function.args, *function.keywords.values()) if isinstance(function, functools.partial) else ()
+    for cell in function.__closure__ or () if isinstance(function, types.FunctionType) else ():
+        with suppress(ValueError):
+            yield cell.cell_contents
+
+
 class Unsavable(BoxError):
     def __init__(self, what: str) -> None:
         super().__init__("")
@@ -90,6 +100,7 @@ class Encoder:
         self._keep, self._modules = keep, modules
         self._anchors = {id(value): place for place, value in (anchors or {}).items()}
         self._met: dict[int, tuple[int, Any]] = {}
+        self._functions: list[Any] = []
         self._buffers: list[Any] = []
         self._size = 0
 
@@ -98,6 +109,10 @@ class Encoder:
             tree = json.dumps(self._attributes(attributes), separators=(",", ":")).encode()
         except RecursionError:
             raise Unsavable("parts that are nested too deeply") from None
+        for function in self._functions:  # after a resume, it would go on using the one that the box was built with
+            if any(isinstance(it, _MADE_ANEW) and id(it) in self._met for it in _held_by(function)):
+                name = getattr(function, "__qualname__", "partial")
+                raise Unsavable(f"a function, {name}, that is tied to a container in its state; use a method instead")
         return b"".join([HEAD.pack(len(tree)), tree, *self._buffers])
 
     def _attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,6 +135,7 @@ class Encoder:
         if id(value) in self._anchors:
             return ["anchor", self._anchors[id(value)]]
         if isinstance(value, _SETUP):
+            self._functions += [value] * isinstance(value, _CODE)
             return ["kept"]
         if id(value) in self._met:
             return ["same", self._met[id(value)][0]]

@@ -1,5 +1,6 @@
 """Scoring clustered rows."""
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -155,8 +156,13 @@ def _index(score: float) -> str:
 def _fingerprints(labels: pa.Array) -> Ints:
     """Labels need only be told apart, and unlike a vocabulary, hashes take no memory beyond the window."""
     distinct = labels.dictionary_encode(null_encoding="encode")
-    hashes = [MISSING if text is None else abs(hash(text)) for text in distinct.dictionary.to_pylist()]
+    hashes = [MISSING if text is None else _fingerprint(text) for text in distinct.dictionary.to_pylist()]
     return np.array(hashes, np.int64)[distinct.indices.to_numpy()]
+
+
+def _fingerprint(text: str) -> int:
+    """Python's own hash would differ in the process that resumes from a checkpoint."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
 def _agreement(clusters: Ints, labels: Ints) -> tuple[float, float]:

@@ -30,7 +30,7 @@ class Pipeline:
     ) -> None:
         self.tasks, self.frames, self.made = list[Task](), list[Frame](), list[Row]()
         self.last: Aggregate | None = None
-        self._readers: dict[str, list[Callable[[Row], None]]] = defaultdict(list, {OUTSTREAM: [self.made.append]})
+        self._readers: dict[str, list[Callable[[Row], None]]] = defaultdict(list, {OUTSTREAM: [self._give]})
         self._model, self._frame, self._database, self._columns = model, frame, database, {INSTREAM: columns}
         self._outputs: list[str] = []
         self._time = self._seen = 0
@@ -45,6 +45,9 @@ class Pipeline:
         for task, stream in zip(self.tasks, self._outputs, strict=True):
             task.finish()
             self._pass_on(task, stream)
+
+    def _give(self, row: Row) -> None:
+        self.made.append(row)
 
     def _send(self, stream: str, rows: Sequence[Row]) -> None:
         for row in rows:
