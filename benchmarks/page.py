@@ -10,6 +10,8 @@ from workbench.core.views import COLOURS
 
 Lines = list[list[str]]
 
+_BEHIND_LABEL = {"facecolor": "white", "edgecolor": "none", "pad": 0}
+
 
 def row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
@@ -38,7 +40,7 @@ def plot(races: Lines, picture: Path) -> None:
     for axes, (title, values) in zip(panels, ratios.items(), strict=True):
         colours = [COLOURS[0] if value >= 1 else COLOURS[5] for value in values]
         bars = axes.barh(names, [value - 1 for value in values], left=1, color=colours)
-        axes.bar_label(bars, [f"{value:.1f}" for value in values], padding=2, fontsize=8)
+        axes.bar_label(bars, [f"{value:.1f}" for value in values], padding=2, fontsize=8, bbox=_BEHIND_LABEL)
         axes.axvline(1, color="black", linewidth=0.6)
         axes.set(xscale="log", xlim=(max(0.01, min(*values, 1) / 3), 3 * max(*values, 1)))
         axes.set_title(title, fontsize=10)
@@ -47,7 +49,7 @@ def plot(races: Lines, picture: Path) -> None:
         axes.tick_params(labelsize=8)
     aims = [(_numbers(line[3])[0], name) for line, name in zip(races, names, strict=True) if line[3]]
     if aims:
-        panels[0].plot(*zip(*aims, strict=True), "|", color="black", markersize=11)
+        panels[0].plot(*zip(*aims, strict=True), "|", color="black", markersize=16, zorder=1)
         panels[0].set_xlim(right=max(panels[0].get_xlim()[1], 1.5 * max(aims)[0]))
     panels[0].invert_yaxis()
     figure.savefig(picture, dpi=90)

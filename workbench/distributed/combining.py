@@ -63,7 +63,7 @@ def combined(statuses: Mapping[str, Status], plan: Plan, state: State, alerts: A
         views={name: views[name] for name in order if name in views},
         response=_curves([part.response for part in parts], adds=False),
         memory=_curves([part.memory for part in parts], adds=True),
-        scores={label: scores for part in parts for label, scores in part.scores.items()},
+        scores=dict(sorted((it for part in parts for it in part.scores.items()), key=lambda it: it[0])),
     )
     return folded(whole, plan.expansion)
 

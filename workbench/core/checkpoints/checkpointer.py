@@ -68,7 +68,8 @@ class Keeping:
         if self._number is None:
             return Start(self._token, self.lasts)
         self._token = (head := store.heads[self._number]).token
-        self.notes = [f"Resumed after {count(head.rows, 'row')}.", *self.notes]
+        at_end = ", where the last run ended. To run them again, start afresh" * head.is_final
+        self.notes = [f"Resumed after {count(head.rows, 'row')}{at_end}.", *self.notes]
         return Start(self._token, self.lasts, head, store.states(self._number), store.fetch, store.extents())
 
     def commit_to_start(self) -> None:
