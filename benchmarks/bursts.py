@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from peers import spread
+
 
 def measure(k: int) -> tuple[float, float]:
     """Peak queue bytes and mean response time in milliseconds."""
@@ -20,10 +22,6 @@ def measure(k: int) -> tuple[float, float]:
         subprocess.run(command, check=True, capture_output=True)
         report = json.loads(path.read_text())
     return report["peak_queue_bytes"], report["response_ms"]["mean"]
-
-
-def spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def main() -> None:

@@ -18,8 +18,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QEventLoop, QObject, QTimer
+from PySide6.QtCore import QEvent, QObject, QTimer
 from PySide6.QtWidgets import QApplication
+from window import spin
 
 from workbench.core.flow_file import from_json
 from workbench.gui.document import Document
@@ -40,12 +41,6 @@ class Watcher(QObject):
             number = rows.column(0)[-1].as_py()
             QTimer.singleShot(0, lambda: self.painted.setdefault(number, time.perf_counter()))
         return False
-
-
-def spin(seconds):
-    loop = QEventLoop()
-    QTimer.singleShot(int(1000 * seconds), loop.quit)
-    loop.exec()
 
 
 def free_port():

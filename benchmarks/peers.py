@@ -104,6 +104,6 @@ def our_classifier(box: str, using: dict[str, Any], path: Path) -> Timing:
     return Timing(report["rows"], report["seconds"], whole, f"{right} right", peak)
 
 
-def spread(values: Sequence[float], form: str, unit: str = "") -> str:
+def spread(values: Sequence[float], form: str = ".2f", unit: str = "") -> str:
     """The median, and the range."""
     return f"{statistics.median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"

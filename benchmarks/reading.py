@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from peers import spread
 
 CACHE = Path(__file__).parent / ".cache"
 PEER = """
@@ -64,10 +65,6 @@ def ours(path: Path, *, writes: bool = False) -> tuple[float, int]:
 
 def bare(path: Path, way: str) -> float:
     return float(subprocess.run([sys.executable, "-c", PEER, path, way], check=True, capture_output=True).stdout)
-
-
-def spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def main() -> None:

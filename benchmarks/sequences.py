@@ -14,12 +14,7 @@ from xml.etree import ElementTree
 import duckdb
 import numpy as np
 import pyarrow as pa
-from driving import box, drive, engine_of
-
-from workbench.catalog import CATALOG
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Port, Source
-from workbench.core.params import Params
+from driving import box, catalog_with, drive, engine_of
 
 DIP = {
     "pattern": "TOP DOWN+ UP+",
@@ -35,20 +30,8 @@ REBOUND = {
 
 
 def ours(rows, using):
-    class Given(Source):
-        params_model, outputs = Params, (Port("rows", ""),)
-
-        def __init__(self, params, site):
-            super().__init__(params, site)
-            self.streams["rows"], self.sent = Stream(rows.schema), 0
-
-        def read(self, limit):
-            part = rows.slice(self.sent, limit)
-            self.sent += len(part)
-            return {"rows": numbered(part, self.sent - len(part))} if len(part) else None
-
     boxes = {"rows": box("given"), "it": box("match", "rows", by="symbol", **using)}
-    engine = drive(engine_of(boxes, {**CATALOG, "given": Given}))
+    engine = drive(engine_of(boxes, catalog_with(rows)))
     return engine.nodes["it"].meter.rows_out, engine.last_active
 
 

@@ -48,9 +48,10 @@ def test_quotas_are_as_near_their_targets_as_the_papers_after_every_change(state
 
 def test_quotas_are_reassigned_only_when_a_change_matters():
     quotas = Quotas()
-    for weight, tickets, assignments in ((3, [3, 7], 1), (3.5, [3, 7], 1), (2.5, [3, 7], 1), (5, [4, 6], 2)):
+    for weight, tickets, is_new in ((3, [3, 7], True), (3.5, [3, 7], False), (2.5, [3, 7], False), (5, [4, 6], True)):
+        before = quotas.tickets
         quotas.update(10, {0: weight, 1: 7})
-        assert (list(quotas.tickets.values()), quotas.assignments) == (tickets, assignments)
+        assert (list(quotas.tickets.values()), quotas.tickets is not before) == (tickets, is_new)
 
 
 def test_no_box_borrows_more_than_its_quota():

@@ -14,9 +14,8 @@ from workbench.core.box import Box, Port
 from workbench.core.engine import Engine
 from workbench.core.monitor import Monitor
 from workbench.core.params import Params, param, weight_param
-from workbench.core.run import report
 from workbench.core.shedding import Block, allot
-from workbench.core.snapshot import State
+from workbench.core.snapshot import State, report
 
 
 class TallyParams(Params):

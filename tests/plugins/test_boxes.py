@@ -1,6 +1,8 @@
 """Users' classes as boxes, run in this process."""
 
 import inspect
+import itertools
+import threading
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -211,6 +213,31 @@ class Faulty(Transform):
 def test_sound_boxes_pass_the_checks_whatever_their_window():
     check_box(RunningTotal, ROWS.to_pylist())
     check_box(Members, timed(range(40), x=ROWS["x"]), window="2 h", slide="1 h")
+
+
+def test_state_in_a_closure_breaks_the_promise_of_resuming_but_a_box_that_cannot_be_saved_passes():
+    class Numbered(Transform):
+        """Numbers the rows."""
+
+        adds: ClassVar = {"n": int}
+
+        def start(self):
+            numbers = itertools.count()
+            self.next = lambda: next(numbers)
+
+        def add(self, rows):
+            return {"n": [self.next() for _ in range(len(rows))]}
+
+    class Locked(Numbered):
+        """Numbers the rows, and holds what cannot be saved."""
+
+        def start(self):
+            super().start()
+            self.lock = threading.Lock()
+
+    check_box(Locked, ROWS)
+    with pytest.raises(AssertionError, match="promises:\n- it resumes from a checkpoint exactly"):
+        check_box(Numbered, ROWS)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from workbench.core.engine import MAX_BATCH_ROWS
 from workbench.core.errors import FlowError, Problem, RunError, suggest
 from workbench.core.flow import MAX_K, BoxSpec, Flow
 from workbench.core.params import Params
-from workbench.core.run import Run, report
-from workbench.core.snapshot import Snapshot, State
+from workbench.core.run import Run
+from workbench.core.snapshot import Snapshot, State, report
 
 _ROWS_AHEAD = 16_384
 _POLL_SECONDS = 0.05

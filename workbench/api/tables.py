@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from workbench.core.batch import no_rows
 from workbench.core.columns import EXACT_LIMIT, blank
 from workbench.core.errors import BoxError
 from workbench.plugins.values import column_of
@@ -120,4 +121,4 @@ def _batches_of(frame: Any) -> Iterator[pa.RecordBatch]:
         is_empty = False
         yield batch.select(kept)
     if is_empty:
-        yield pa.RecordBatch.from_pylist([], reader.schema).select(kept)
+        yield no_rows(reader.schema).select(kept)

@@ -1,13 +1,12 @@
 """`workbench run`, `check` and `convert`."""
 
-import itertools
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
@@ -69,17 +68,10 @@ def check(flow: Flow) -> int:
     return DONE
 
 
-class Records(NamedTuple):
-    report: Path | None = None
-    html: Path | None = None
-    log: Path | None = None
-    log_bytes: int = records.LOG_BYTES
-
-
-def run(flow: Flow, kept: Records = Records(), *, cluster: str | None = None, **options: Any) -> int:  # noqa: B008
+def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None = None, **options: Any) -> int:
     """`options` are those of a `Run`."""
     runner = new_run(flow, catalog_of(flow), cluster, kept_rows=OUTPUT_ROWS if kept.html else 0, **options)
-    _check_records(kept, flow, is_here=cluster is None)
+    records.check(kept, flow, is_here=cluster is None)
     report = records.Report(kept.report) if kept.report else None
     log = records.Log(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
     with _stopping_on_signals(runner), terminal.Progress() as progress, closing(log) if log else nullcontext():
@@ -102,19 +94,6 @@ def run(flow: Flow, kept: Records = Records(), *, cluster: str | None = None, **
         is_whole &= records.publish(kept.html, page(flow, last))
     terminal.summarise(last, flow.terms.respond_within_ms)
     return DONE if is_whole else FAILED
-
-
-def _check_records(kept: Records, flow: Flow, *, is_here: bool) -> None:
-    """On a cluster, a source's files need not be on this machine."""
-    paths = {f"--{name}": path for name, path in kept._asdict().items() if isinstance(path, Path)}
-    for one, other in itertools.combinations(paths, 2):
-        if same_file(paths[one], paths[other]):
-            raise FlowError(f"{one} and {other} need different files")
-    if paths:
-        plan = compile_flow(flow, catalog_of(flow))
-        boxes = list((plan.checked() if is_here else plan).known.values())
-        for option, path in paths.items():
-            records.check_path(option, path, boxes)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workbench import examples
 from workbench.catalog import CATALOG
-from workbench.cli import commands, reference
+from workbench.cli import commands, records, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
@@ -81,7 +81,7 @@ def _dispatch(arguments: list[str]) -> int:
     )
     return commands.run(
         replace(flow, terms=terms),
-        commands.Records(options.report, options.html, options.log, options.log_size),
+        records.Records(options.report, options.html, options.log, options.log_size),
         cluster=options.cluster,
         batch_rows=options.batch,
         checkpoints=_checkpoints(options),

@@ -1,5 +1,6 @@
 """What a run leaves for someone who is not watching: its report, its page and its log."""
 
+import itertools
 import json
 import logging
 import logging.handlers
@@ -7,23 +8,48 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench import documents
+from workbench.catalog import catalog_of
 from workbench.cli import terminal
 from workbench.core import figures
 from workbench.core.box import Box
+from workbench.core.compiler import compile_flow
 from workbench.core.errors import FlowError, Problem, explain
 from workbench.core.files import Replacement, same_file
-from workbench.core.run import report
-from workbench.core.snapshot import Snapshot, State
+from workbench.core.flow import Flow
+from workbench.core.snapshot import Snapshot, State, report
 
 LOG_BYTES, LOG_FILES = 10_000_000, 5
 
 _REPORT_SECONDS, _LOG_SECONDS = 10.0, 60.0
 
 
-def check_path(option: str, path: Path, boxes: list[Box[Any]]) -> None:
+class Records(NamedTuple):
+    report: Path | None = None
+    html: Path | None = None
+    log: Path | None = None
+    log_bytes: int = LOG_BYTES
+
+
+NONE = Records()
+
+
+def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
+    """On a cluster, a source's files need not be on this machine."""
+    paths = {f"--{name}": path for name, path in kept._asdict().items() if isinstance(path, Path)}
+    for one, other in itertools.combinations(paths, 2):
+        if same_file(paths[one], paths[other]):
+            raise FlowError(f"{one} and {other} need different files")
+    if paths:
+        plan = compile_flow(flow, catalog_of(flow))
+        boxes = list((plan.checked() if is_here else plan).known.values())
+        for option, path in paths.items():
+            _check_path(option, path, boxes)
+
+
+def _check_path(option: str, path: Path, boxes: list[Box[Any]]) -> None:
     """Find out before the run, not after it, that a file cannot be written."""
     used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
     if used or any(box.would_read(path.resolve()) for box in boxes) or documents.looks_like_flow(path):
@@ -64,7 +90,7 @@ class Report:
 
 
 def _as_json(snapshot: Snapshot) -> bytes:
-    return json.dumps(report(snapshot) | {"state": snapshot.state}, indent=2).encode() + b"\n"
+    return json.dumps(report(snapshot), indent=2).encode() + b"\n"
 
 
 class _File(logging.handlers.RotatingFileHandler):

@@ -14,9 +14,10 @@ from workbench.api.feeding import Data
 from workbench.conformance import checks
 from workbench.core.batch import numbered
 from workbench.core.box import Batches, Box, Port, Site, Source
+from workbench.core.checkpoints.encoding import Unsavable
 from workbench.core.columns import is_time, microseconds, table_stream
 from workbench.core.compiler import Plan, compile_flow
-from workbench.core.errors import BoxError, FlowError
+from workbench.core.errors import BoxError, FlowError, RunError
 from workbench.core.flow import BoxSpec, Flow
 from workbench.core.pacing import PacedParams
 from workbench.core.params import Params
@@ -58,8 +59,20 @@ def check_box(box: type[Transform] | type[Aggregate], rows: object, /, **using: 
             check(subject)
         except (AssertionError, BoxError) as error:
             broken.append(f"- {promise}: {error}")
-    if broken:
+    if broken := broken or _resuming(subject):
         raise AssertionError("\n".join([f"{name} breaks these promises:", *broken]))
+
+
+def _resuming(subject: checks.Subject) -> list[str]:
+    """It rests on the other promises. A box that cannot be saved at all is refused in words by a run."""
+    try:
+        checks.resuming_changes_nothing(subject)
+    except AssertionError as error:
+        return [f"- it resumes from a checkpoint exactly: {error}"]
+    except RunError as error:
+        if not isinstance(error.__cause__, Unsavable):
+            raise
+    return []
 
 
 def _sample(rows: object) -> pa.RecordBatch:

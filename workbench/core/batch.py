@@ -31,6 +31,9 @@ class Kind(StrEnum):
     SCORES = "scores"
 
 
+NOT_VERTICAL = tuple(kind for kind in Kind if kind is not Kind.VERTICAL)
+
+
 @dataclass(frozen=True)
 class Stream:
     """An output of a box. `about` holds facts that readers of its kind need, such as a miner's support.
@@ -142,6 +145,10 @@ class Batch:
 
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.weight is None else self.weight
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([], schema)
 
 
 def numbered(rows: pa.RecordBatch, after: int) -> Batch:

@@ -7,12 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Scored, Stream
+from workbench.core.batch import Batch
 from workbench.core.charts import changes_by_row
-from workbench.core.columns import text_scalar
 from workbench.core.engine import Engine
 from workbench.core.errors import explain
 from workbench.core.figures import count, listing
@@ -21,6 +18,7 @@ from workbench.core.forecast import Forecast
 from workbench.core.marks import MOST_MARKS, Changes
 from workbench.core.node import Node
 from workbench.core.recent import RecentRows
+from workbench.core.score_history import ScoreHistory, scored_in
 from workbench.core.snapshot import BoxStatus, Phase, Queued, Scores, Snapshot, State
 from workbench.core.views import Curves, Series, Table, View
 
@@ -33,50 +31,6 @@ _ONE_DRAG_SECONDS = 0.25
 _RECENT_SECONDS = 2.0
 _IDLE_SECONDS = 0.2
 """After this long with nothing to do, the response time curve gets a gap."""
-
-
-def _scored(stream: Stream) -> Scored:
-    return stream.about if isinstance(stream.about, Scored) else Scored((stream.of,))
-
-
-class _ScoreHistory:
-    """Of one of the models in a stream of scores."""
-
-    def __init__(self, stream: Stream, model: str, now: float) -> None:
-        self._model = model
-        self._measures = tuple(column.name for column in stream.schema if pa.types.is_floating(column.type))
-        self._stream = stream
-        self._by_seconds, self._by_row = Series(width=len(self._measures)), Series(width=len(self._measures))
-        self._seconds_by_row = Series()
-        self._scored_at = now
-
-    def suits(self, stream: Stream | None) -> bool:
-        if stream is None or stream.schema != self._stream.schema:
-            return False
-        return self._model in _scored(stream).models
-
-    def add(self, batch: Batch, now: float, *, is_shared: bool) -> None:
-        """Scores that come in one batch are spread over the time since the batch before."""
-        if is_shared:
-            batch = batch.keep(np.asarray(pc.equal(batch.rows.column("model"), text_scalar(self._model))))
-            if not len(batch):
-                return
-        values = np.column_stack([batch.rows.column(name).to_numpy(zero_copy_only=False) for name in self._measures])
-        self._by_seconds.extend(seconds := np.linspace(self._scored_at, now, len(batch) + 1)[1:], values)
-        if len(self._by_row.points) and batch.position[0] < self._by_row.points[-1, 0]:  # its source has restarted
-            self._by_row, self._seconds_by_row = Series(width=len(self._measures)), Series()
-        self._by_row.extend(batch.position, values)
-        self._seconds_by_row.extend(batch.position, seconds)
-        self._scored_at = now
-
-    def scores(self, changes: list[tuple[int, str]]) -> Scores:
-        """`changes` has the row and the detector of each."""
-        rows, seconds = self._seconds_by_row.points.T
-        reached = [(row, detector) for row, detector in changes if len(rows) and row <= rows[-1]]
-        when = np.interp([row for row, _ in reached], rows, seconds).tolist() if reached else []
-        timed = tuple((row, second, detector) for (row, detector), second in zip(reached, when, strict=True))
-        charted, amounts = self._stream.charted, _scored(self._stream).amounts
-        return Scores(self._measures, charted, self._by_seconds.points, self._by_row.points, amounts, timed)
 
 
 def _standing(node: Node, engine: Engine) -> Iterator[str]:
@@ -104,7 +58,7 @@ class Monitor:
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
-        self._scores: dict[tuple[str, str], tuple[str, _ScoreHistory]] = {}
+        self._scores: dict[tuple[str, str], tuple[str, ScoreHistory]] = {}
         """A label and a history for each stream of scores and model in it."""
         self._find_scores()
         self._recent = RecentRows(kept_rows) if kept_rows else None
@@ -285,12 +239,12 @@ class Monitor:
     def _find_scores(self) -> None:
         """Give a history to each scored model that has none."""
         streams = [stream for node in self._engine.nodes.values() for stream in node.box.streams.values()]
-        scored = [(stream, model) for stream in streams if stream.charted for model in _scored(stream).models]
+        scored = [(stream, model) for stream in streams if stream.charted for model in scored_in(stream).models]
         times_scored = Counter(model for _, model in scored)
         for stream, model in scored:
             if (stream.name, model) not in self._scores:
                 label = model if times_scored[model] == 1 else f"{model} ({stream.name})"
-                self._scores[stream.name, model] = (label, _ScoreHistory(stream, model, self._engine.now))
+                self._scores[stream.name, model] = (label, ScoreHistory(stream, model, self._engine.now))
 
     def _changes_behind(self, scores: str, model: str) -> list[tuple[int, str]]:
         """Those that were found in rows of the same source as a scored model's."""
@@ -329,7 +283,7 @@ class Monitor:
         if isinstance(stream.about, Changes) and stream.about.box == node.name:
             self._changes.setdefault(node.name, deque(maxlen=MOST_MARKS)).extend(batch.position[-MOST_MARKS:].tolist())
         if stream.charted and len(batch):
-            for model in (models := _scored(stream).models):
+            for model in (models := scored_in(stream).models):
                 if (stream.name, model) not in self._scores:
                     self._find_scores()
                 self._scores[stream.name, model][1].add(batch, self._engine.now, is_shared=len(models) > 1)

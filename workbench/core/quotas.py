@@ -8,11 +8,10 @@ from collections.abc import Mapping
 
 
 class Quotas:
-    """`tickets` has each box's quota. `assignments` counts the times that they were worked out."""
+    """`tickets` has each box's quota."""
 
     def __init__(self) -> None:
         self.tickets: dict[int, int] = {}
-        self.assignments = 0
 
     def update(self, k: int, weights: Mapping[int, float]) -> None:
         """They stay as they are unless to move one ticket would bring them nearer."""
@@ -24,7 +23,6 @@ class Quotas:
         neediest = sorted(targets, key=lambda box: self.tickets[box] - targets[box])
         for box in neediest[: k - sum(self.tickets.values())]:
             self.tickets[box] += 1
-        self.assignments += 1
 
     def _are_nearest(self, k: int, targets: Mapping[int, float]) -> bool:
         if self.tickets.keys() != targets.keys() or (targets and sum(self.tickets.values()) != k):

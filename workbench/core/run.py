@@ -23,10 +23,7 @@ from workbench.core.queues import DEFAULT_MEMORY
 from workbench.core.shedding import DEFAULT_RESPONSE
 from workbench.core.snapshot import Snapshot, State
 from workbench.core.spill import Disk
-from workbench.core.steerable import PUBLISH_SECONDS, Steerable
-
-_PATIENCE = 0.3
-"""How long Stop waits for a box to end its step."""
+from workbench.core.steerable import PUBLISH_SECONDS, STOP_PATIENCE, Steerable
 
 _LIVE_PUBLISH_SECONDS = 0.04
 """Rows of a live feed are shown as soon as the flow has dealt with them, but no more often than this."""
@@ -78,7 +75,7 @@ class Run(Steerable):
         while True:
             with suppress(queue.Empty):
                 return ends.get(timeout=PUBLISH_SECONDS / 2)
-            if time.perf_counter() > self._stopped_at + _PATIENCE and self._engine and self._engine.abandon():
+            if time.perf_counter() > self._stopped_at + STOP_PATIENCE and self._engine and self._engine.abandon():
                 _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
                 return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
 
@@ -220,26 +217,3 @@ def _shown(engine: Engine, monitor: Monitor, state: State, watched: list[str] | 
     expansion = engine.plan.expansion
     names = [name for name in engine.nodes if watched is None or expansion.owner(name) in watched]
     return folded(monitor.snapshot(state, names), expansion)
-
-
-def report(snapshot: Snapshot) -> dict[str, Any]:
-    """The figures of a run, as `workbench run --report` writes them."""
-    return {
-        "rows": snapshot.rows,
-        "seconds": snapshot.seconds,
-        "response_ms": dict(snapshot.response_ms),
-        "peak_queue_bytes": snapshot.peak_queue_bytes,
-        "peak_spill_bytes": snapshot.peak_spill_bytes,
-        "boxes": {
-            name: {
-                "rows_in": box.rows_in,
-                "rows_out": box.rows_out,
-                "rejected": box.rejected,
-                "shed": box.shed,
-                "seconds": box.seconds,
-                "state_bytes": box.state_bytes,
-                **({"worker": box.worker} if box.worker else {}),
-            }
-            for name, box in snapshot.boxes.items()
-        },
-    }

@@ -18,7 +18,7 @@ from workbench.core.quotas import Quotas
 REFERENCE_ROWS = 1000
 """A time step is the costliest box's time for a batch of this many rows."""
 
-_LEAST_SELECTIVITY = 0.01
+LEAST_SELECTIVITY = 0.01
 """Or a box that emits nothing would weigh infinitely much."""
 
 
@@ -110,7 +110,7 @@ def _weight(node: Node) -> float:
     meter = node.meter
     if not meter.measured or meter.selectivity >= 1 or (node.is_last and len(node.ancestors) > 1):
         return 0.0
-    return 1 / max(meter.seconds_per_byte, 1e-18) / max(meter.selectivity, _LEAST_SELECTIVITY)
+    return 1 / max(meter.seconds_per_byte, 1e-18) / max(meter.selectivity, LEAST_SELECTIVITY)
 
 
 def _may_go(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.core import figures
 from workbench.core.engine import Alert
@@ -166,3 +166,27 @@ class Snapshot:
         """The busiest of several boxes, unless even that one is idle most of the time."""
         busiest = max(self.boxes, key=lambda name: self.boxes[name].busy, default="")
         return busiest if len(self.boxes) > 1 and self.boxes[busiest].busy >= _BOTTLENECK_SHARE else None
+
+
+def report(snapshot: Snapshot) -> dict[str, Any]:
+    """The figures of a run, as `workbench run --report` writes them."""
+    return {
+        "state": snapshot.state.value,
+        "rows": snapshot.rows,
+        "seconds": snapshot.seconds,
+        "response_ms": dict(snapshot.response_ms),
+        "peak_queue_bytes": snapshot.peak_queue_bytes,
+        "peak_spill_bytes": snapshot.peak_spill_bytes,
+        "boxes": {
+            name: {
+                "rows_in": box.rows_in,
+                "rows_out": box.rows_out,
+                "rejected": box.rejected,
+                "shed": box.shed,
+                "seconds": box.seconds,
+                "state_bytes": box.state_bytes,
+                **({"worker": box.worker} if box.worker else {}),
+            }
+            for name, box in snapshot.boxes.items()
+        },
+    }

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.batch import Stream
+from workbench.core.batch import Stream, no_rows
 from workbench.core.box import Box
 from workbench.core.columns import require
 from workbench.core.errors import BoxError
@@ -71,7 +71,7 @@ class Expression(Unchanging):
         self._bound: tuple[Slot, Any] | None = None
         try:
             self.columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
-            self.type = self._evaluate(pa.RecordBatch.from_pylist([], schema=stream.schema)).type
+            self.type = self._evaluate(no_rows(stream.schema)).type
         except RecursionError:
             raise BoxError(f"{field} is nested too deeply", field) from None
 

@@ -22,6 +22,9 @@ from workbench.core.spill import MAX_SPILL_BYTES
 
 RUN_THREAD = "run"
 PUBLISH_SECONDS = 0.1
+STOP_PATIENCE = 0.3
+"""How long Stop waits for a box to end its step."""
+
 SAVING_PATIENCE = 30.0
 """How long a first Stop waits for the queues to drain, so that there can be a checkpoint."""
 

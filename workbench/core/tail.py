@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from workbench.core.batch import no_rows
 from workbench.core.kernels import Ints
 
 _CHUNK_ROWS = 65_536
@@ -54,7 +55,7 @@ class RowTail:
     """As `Tail`, for rows. They are copied into chunks of like size, so that none keeps a larger batch alive."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._empty = pa.RecordBatch.from_pylist([], schema)
+        self._empty = no_rows(schema)
         self._chunks: list[pa.RecordBatch] = []
         self._starts: list[int] = []
         self.stop = self.nbytes = 0

@@ -14,7 +14,7 @@ from workbench.core.errors import FlowError, Problem, RunError, explain
 from workbench.core.flow import Flow
 from workbench.core.history.scratch import Scratch
 from workbench.core.snapshot import Snapshot, State
-from workbench.core.steerable import Steerable
+from workbench.core.steerable import PUBLISH_SECONDS, Steerable
 from workbench.distributed.attempt import Attempt
 from workbench.distributed.cluster import Workers, connected
 from workbench.distributed.combining import Alerts, combined
@@ -25,7 +25,6 @@ from workbench.distributed.part import Controls, Status
 MOST_KEPT_ROWS = 10_000
 """Of each output, for the window. They cross the network at every snapshot."""
 
-_PUBLISH_SECONDS = 0.1
 _FIRST_BALANCE, _LONGEST_BALANCE = 0.6, 60.0
 _MOST_LOSSES = 3
 """In a row, with no progress in between. It may be the flow that brings the workers down."""
@@ -188,7 +187,7 @@ class ClusterRun(Steerable):
         self._obey(0)
         if self._stopping and not self._has_begun:
             raise _Stopped
-        if time.perf_counter() < self._published_at + _PUBLISH_SECONDS or (self._attempt and self._attempt.is_changing):
+        if time.perf_counter() < self._published_at + PUBLISH_SECONDS or (self._attempt and self._attempt.is_changing):
             return
         self._published_at = time.perf_counter()
         if self._is_under_way and self._attempt is not None:

@@ -19,6 +19,7 @@ from workbench.core.forecast import Forecaster
 from workbench.core.meter import ResponseTimes
 from workbench.core.queues import DEFAULT_MEMORY
 from workbench.core.snapshot import Snapshot, State
+from workbench.core.steerable import PUBLISH_SECONDS, STOP_PATIENCE
 from workbench.distributed.hands import Hands, WorkerLost
 from workbench.distributed.links import Links
 from workbench.distributed.orders import Orders
@@ -28,8 +29,6 @@ LEASE = 15.0
 """With no word from the coordinator for this long it does nothing, since another may be about to take its place."""
 
 _FORSAKEN = 300.0
-_PATIENCE = 0.3
-_PUBLISH_SECONDS = 0.1
 
 
 class Controls(NamedTuple):
@@ -88,7 +87,12 @@ class Part:
         if is_news:
             self._wake()
         engine = self._orders.engine
-        if self._heard_at > self._closing_since + _PATIENCE and engine and not engine.abandoned and engine.abandon():
+        if (
+            self._heard_at > self._closing_since + STOP_PATIENCE
+            and engine
+            and not engine.abandoned
+            and engine.abandon()
+        ):
             threading.Thread(target=self._work, name="engine", daemon=True).start()
 
     def _wake(self) -> None:
@@ -113,7 +117,7 @@ class Part:
             with suppress(RunError):
                 orders.close(Ending.SUSPENDED)
         if not orders.is_running or silence > LEASE or self._closing_since < math.inf:
-            return _PUBLISH_SECONDS
+            return PUBLISH_SECONDS
         engine, monitor = orders.running
         self._clock.set_paused(controls.is_paused)
         self._hands.helpers = controls.helpers
@@ -126,11 +130,11 @@ class Part:
         wait = None if controls.is_paused and not orders.is_draining else engine.step()
         monitor.sample()
         news = (len(orders.ending), len(engine.failures), len(engine.plan.waiting), wait != 0 and engine.has_ended)
-        if news != self._news or time.perf_counter() >= self._published_at + _PUBLISH_SECONDS:
+        if news != self._news or time.perf_counter() >= self._published_at + PUBLISH_SECONDS:
             self._news, self.status = news, self._report(State.RUNNING, controls.watched)
             if news[0] or news[3]:
                 self._replied()
-        wait = min(_PUBLISH_SECONDS / 2, math.inf if wait is None else wait)
+        wait = min(PUBLISH_SECONDS / 2, math.inf if wait is None else wait)
         if orders.forecasts:
             self._forecaster = self._forecaster or Forecaster(engine)
             wait, monitor.forecast = self._forecaster.use(wait), self._forecaster.latest

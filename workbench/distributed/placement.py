@@ -13,12 +13,12 @@ from workbench.core.box import Source
 from workbench.core.compiler import Plan
 from workbench.core.history.routes import ways_to
 from workbench.core.quotas import Quotas
+from workbench.core.scheduler import LEAST_SELECTIVITY
 
 Output = tuple[str, str]
 
 _TICKETS = 1000
 _TIE = 1e-9
-_LEAST_SELECTIVITY = 0.01
 
 
 @dataclass
@@ -101,6 +101,6 @@ def _tickets(plan: Plan, costs: Costs) -> Counter[str]:
         taken = sum(costs.nbytes.get(it, 0) for it in inputs)
         given = sum(nbytes for (box, _), nbytes in costs.nbytes.items() if box == name)
         if taken and costs.seconds.get(name):
-            weights[at] = taken / costs.seconds[name] / max(given / taken, _LEAST_SELECTIVITY)
+            weights[at] = taken / costs.seconds[name] / max(given / taken, LEAST_SELECTIVITY)
     (quotas := Quotas()).update(_TICKETS, weights)
     return Counter({names[at]: each for at, each in quotas.tickets.items()})

@@ -29,7 +29,7 @@ class PluginMenu(QMenu):
         self.setIcon(theme.icon("puzzle-outline"))
         self.choose = self.addAction("&Choose a folder of plug-ins…", self._choose)
         self.forget = self.addAction("", self._forget)
-        self.reload = self.addAction("&Reload the plug-ins", self._reload)
+        self.addAction("&Reload the plug-ins", self._reload)
         self._show_folder()
 
     def begin(self, given: Sequence[Path]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from workbench.core.batch import NOT_VERTICAL
 from workbench.core.box import Batches, Box, Ending, Port, Site
 from workbench.core.columns import choose_numbers, require
 from workbench.core.errors import BoxError
@@ -18,7 +19,6 @@ from workbench.plugins.hosts import Apart, Here, Host
 from workbench.plugins.instance import Instance
 from workbench.plugins.origins import Origin
 from workbench.plugins.wire import Message
-from workbench.streams.combine.matching import TABLES
 
 _STEP_SECONDS = 0.02
 """How long it waits for its host before the engine may take in rows, publish a snapshot or obey Stop."""
@@ -32,7 +32,7 @@ class Adapter(Box[Any]):
 
     family = "Plug-ins"
     icon = "puzzle-outline"
-    inputs = (Port("rows", "Any stream but vertical rows.", TABLES),)
+    inputs = (Port("rows", "Any stream but vertical rows.", NOT_VERTICAL),)
     declared: ClassVar[Declaration]
     code: ClassVar[type[Plugin] | Origin]
     unsaved = ("_host", "_look", "_tuned", "_memory_at_start", "_is_line_stale")

@@ -1,4 +1,4 @@
-"""What the author of a box subclasses. Everything here is public, and so is kept for ever."""
+"""What the author of a box subclasses. `Transform`, `Aggregate` and `setting` are public, and kept for ever."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

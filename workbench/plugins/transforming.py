@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from workbench.core.batch import no_rows
 from workbench.core.box import Batches, Port, Site
 from workbench.core.columns import followed_by, table_stream
 from workbench.core.figures import count
@@ -30,7 +31,7 @@ class Transforming(Adapter):
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batch, schema = arrived["rows"], self.streams["rows"].schema
         if not len(batch):
-            yield {"rows": batch.derived(pa.RecordBatch.from_pylist([], schema))}
+            yield {"rows": batch.derived(no_rows(schema))}
             return
         reply = yield from self.call("transform", "add" if self.made else "keep", batch.rows, names=schema.names)
         assert reply.rows is not None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from workbench.core.batch import no_rows
 from workbench.core.restorable import Restorable, Saved
 
 _HEAD = struct.Struct("<QI")
@@ -45,7 +46,7 @@ class Journal(Restorable):
                 found.append(pa.ipc.read_record_batch(pa.py_buffer(bytes(message)), self._schema))
             else:
                 self.torn += 1
-        return pa.concat_batches(found or [pa.RecordBatch.from_pylist([], self._schema)])
+        return pa.concat_batches(found or [no_rows(self._schema)])
 
     def snapshot(self) -> Saved:
         self._file.seek(0)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import END, Batch, Kind, Stream, concatenate, numbered
+from workbench.core.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
 from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, Target, in_steps, total_bytes
 from workbench.core.columns import choose, choose_target, is_number, is_time, require, type_name
 from workbench.core.errors import BoxError
@@ -311,7 +311,7 @@ class Predictor(Box[P]):
 
     def _nothing(self, port: str) -> Batch:
         stream = self._tables[port]
-        batch = numbered(pa.RecordBatch.from_pylist([], stream.schema), 0)
+        batch = numbered(no_rows(stream.schema), 0)
         return batch if stream.hidden_time is None else replace(batch, time=NO_ROWS)
 
     def _lesson(self, wide: Batches) -> Lesson:

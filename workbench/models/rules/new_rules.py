@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Kind
+from workbench.core.batch import Kind, no_rows
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.figures import count
 from workbench.core.params import Params, param
@@ -62,7 +62,7 @@ class NewRules(Box[NewParams]):
         self._passed = [column.name for column in own_columns(rules) if column.name not in NAMING]
         self.streams["rules"] = framed(rules, [_CHANGE, *own_columns(rules), *_BEFORE])
         self._past = PastRules(rules.schema)
-        self._recent = pa.RecordBatch.from_pylist([], self.streams["rules"].schema)
+        self._recent = no_rows(self.streams["rules"].schema)
         self._views: list[View] = []
         self._reports, self._totals = 0, np.zeros(len(CHANGES), np.int64)
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from workbench.core.batch import no_rows
 from workbench.core.columns import SIDES, text_scalar
 from workbench.core.kernels import Floats, Ints
 from workbench.models.rules.chance import contrast, critical_score, excess
@@ -43,7 +44,7 @@ class PastRules:
     """Its clock counts windows' worth of new rows, so that overlapping reports are not taken for fresh evidence."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._names = pa.RecordBatch.from_pylist([], pa.schema([*map(schema.field, NAMING), ("key", pa.string())]))
+        self._names = no_rows(pa.schema([*map(schema.field, NAMING), ("key", pa.string())]))
         self._entries: NDArray[np.void] = np.zeros(0, _ENTRY)
         self._clock, self._start, self._end = 0.0, 0, 0
         self.evicted = 0

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import NOT_VERTICAL, Batch, Kind, Stream
 from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
 from workbench.core.errors import BoxError, suggest
@@ -20,7 +20,6 @@ from workbench.core.tail import RowTail, Tail
 from workbench.core.views import Table, View
 from workbench.core.windows import Extent, Spans, Windows
 from workbench.streams.combine import panes, quantiles
-from workbench.streams.combine.matching import TABLES
 from workbench.streams.combine.panes import Panes, Rows
 
 MAX_GROUPS = 1_000_000
@@ -66,7 +65,7 @@ class Aggregate(Box[AggregateParams]):
     family = "Combine"
     icon = "sigma"
     params_model = AggregateParams
-    inputs = (Port("rows", "Any stream but vertical rows.", TABLES),)
+    inputs = (Port("rows", "Any stream but vertical rows.", NOT_VERTICAL),)
     outputs = (
         Port("groups", "The columns of by, the measures, window_start and window_end.", (Kind.ROWS,)),
         Port("late", "Rows that were left out, with the input's columns.", (Kind.ROWS,)),

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, numbered
+from workbench.core.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
 from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
 from workbench.core.errors import BoxError
@@ -19,7 +19,7 @@ from workbench.core.tail import RowTail, Tail
 from workbench.core.timeline import require_time, time_column, time_type, times_of
 from workbench.core.windows import MAX_WINDOW, Extent, span_of
 from workbench.streams.combine import pairs
-from workbench.streams.combine.matching import TABLES, key_columns
+from workbench.streams.combine.matching import key_columns
 
 MAX_BYTES = 2_000_000_000
 _PORTS = ("left", "right")
@@ -70,7 +70,7 @@ class Join(Box[JoinParams]):
     family = "Combine"
     icon = "set-center-right"
     params_model = JoinParams
-    inputs = (Port("left", "A stream.", TABLES), Port("right", "Another.", TABLES))
+    inputs = (Port("left", "A stream.", NOT_VERTICAL), Port("right", "Another.", NOT_VERTICAL))
     outputs = (Port("pairs", "The columns of both.", (Kind.ROWS, Kind.BASKETS)),)
     whole_ports = _PORTS
 

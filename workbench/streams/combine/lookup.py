@@ -5,7 +5,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind
+from workbench.core.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.columns import followed_by, require, table_stream, to_show
 from workbench.core.errors import BoxError
@@ -13,7 +13,7 @@ from workbench.core.figures import cell, count, listing
 from workbench.core.keys import Keys, first_appearances
 from workbench.core.params import Params, param
 from workbench.core.tail import RowTail
-from workbench.streams.combine.matching import TABLES, key_columns
+from workbench.streams.combine.matching import key_columns
 
 MAX_KEYS = 5_000_000
 
@@ -39,7 +39,10 @@ class Lookup(Box[LookupParams]):
     family = "Combine"
     icon = "table-search"
     params_model = LookupParams
-    inputs = (Port("rows", "The stream.", TABLES), Port("table", "A stream that ends, such as a file.", TABLES))
+    inputs = (
+        Port("rows", "The stream.", NOT_VERTICAL),
+        Port("table", "A stream that ends, such as a file.", NOT_VERTICAL),
+    )
     outputs = (Port("rows", "The table's columns and the stream's.", (Kind.ROWS, Kind.BASKETS)),)
     sampled_port = numbering_port = "rows"
     whole_ports = ("table",)

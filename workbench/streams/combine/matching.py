@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from workbench.core.batch import Kind, Stream
+from workbench.core.batch import Stream
 from workbench.core.columns import is_blank, is_time, require, type_name
 from workbench.core.errors import BoxError
 from workbench.core.sampling import MARK
-
-TABLES = tuple(kind for kind in Kind if kind is not Kind.VERTICAL)
 
 
 def key_columns(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.batch import END, Batch, Kind, by_position
+from workbench.core.batch import END, NOT_VERTICAL, Batch, Kind, by_position
 from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.columns import BEFORE_ALL_TIME, is_time, require, table_stream
 from workbench.core.errors import BoxError
@@ -13,7 +13,6 @@ from workbench.core.figures import count, period, size
 from workbench.core.kernels import Ints
 from workbench.core.params import Params, duration_param, param, seconds_in
 from workbench.core.timeline import SECOND, require_time, time_column, times_of
-from workbench.streams.combine.matching import TABLES
 
 MAX_BYTES = 1_500_000_000
 _OPEN_ENDED_LATENESS = "1 min"
@@ -41,7 +40,7 @@ class Reorder(Box[ReorderParams]):
     family = "Combine"
     icon = "sort-clock-ascending-outline"
     params_model = ReorderParams
-    inputs = (Port("rows", "A stream with a time.", TABLES),)
+    inputs = (Port("rows", "A stream with a time.", NOT_VERTICAL),)
     outputs = (Port("rows", "The same rows, in order.", (Kind.ROWS, Kind.BASKETS)),)
     renumbers = True
 

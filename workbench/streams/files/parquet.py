@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from workbench.core.batch import no_rows
 from workbench.core.columns import type_name
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
@@ -72,7 +73,7 @@ def _batches(path: Path, rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
                 raise BoxError(f"{path.name} has no columns", "path")
             total = file.metadata.num_rows
             yield from ((batch, total) for batch in file.iter_batches(rows, use_threads=False))
-            yield pa.RecordBatch.from_pylist([], file.schema_arrow), total
+            yield no_rows(file.schema_arrow), total
     except (pa.ArrowException, OSError) as error:
         raise BoxError(f"cannot read {path.name} as Parquet: {str(error).splitlines()[0]}", "path") from None
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from workbench.core.batch import no_rows
 from workbench.core.errors import BoxError
 from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter
@@ -107,6 +108,6 @@ class Channel:
 def _parse(layout: Layout, block: Block, origin: str, notes: dict[str, str]) -> Parsed:
     if block.fault:
         rejection = Rejection(0, block.first_line, block.fault, text.shown(block.data))
-        return Parsed(pa.RecordBatch.from_pylist([], layout.schema), [rejection], notes, origin)
+        return Parsed(no_rows(layout.schema), [rejection], notes, origin)
     parsed = layout.parse(block)
     return replace(parsed, notes={**parsed.notes, **notes}, origin=origin)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
+from workbench.core.batch import Batch, no_rows
 from workbench.core.errors import BoxError
 from workbench.core.figures import listing
 from workbench.streams.reading.blocks import Block, Cutter
@@ -53,7 +53,7 @@ class Parsed:
         return Batch(self.rows, np.delete(positions, places)), Batch(rejected, at)
 
 
-_NONE_REJECTED = pa.RecordBatch.from_pylist([], REJECTED_SCHEMA)
+_NONE_REJECTED = no_rows(REJECTED_SCHEMA)
 
 
 @dataclass(kw_only=True)
@@ -91,7 +91,7 @@ class Refusal(Layout):
     def parse(self, block: Block) -> Parsed:
         lines, numbers = block.filled_lines()
         rejections = [Rejection(place, numbers[place], self.reason, shown(line)) for place, line in enumerate(lines)]
-        return Parsed(pa.RecordBatch.from_pylist([], self.schema), rejections)
+        return Parsed(no_rows(self.schema), rejections)
 
 
 def differences(wanted: Sequence[str], found: Sequence[str], source: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream, no_rows
 from workbench.core.box import Batches, Ending, Port, Site, Source
 from workbench.core.columns import is_number, is_time
 from workbench.core.figures import count, listing
@@ -172,7 +172,7 @@ class Reader(Source[P]):
         return {"rows": rows, "rejected": rejected}
 
     def preview_of(self, jobs: Iterable[Job]) -> list[Table]:
-        empty = Parsed(pa.RecordBatch.from_pylist([], self.streams["rows"].schema))
+        empty = Parsed(no_rows(self.streams["rows"].schema))
         parsed = next((self.finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
         rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))
         return [Table("Rows", rows), Table("Rejected", rejected)]

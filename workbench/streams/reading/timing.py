@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Stream
+from workbench.core.batch import Stream, no_rows
 from workbench.core.columns import TIME, as_text, is_time, require, table_stream, text_scalar
 from workbench.core.errors import BoxError
 from workbench.streams.reading import spellings
@@ -36,7 +36,7 @@ class Timing:
         self._options = options
         self.untimed = 0
         """How many rows had a date, but no time of day that could be read."""
-        empty = self.apply(pa.RecordBatch.from_pylist([], schema), "")
+        empty = self.apply(no_rows(schema), "")
         self.stream = table_stream(empty.schema, time=options.time[0] if options.time else None)
 
     def apply(self, rows: pa.RecordBatch, origin: str) -> pa.RecordBatch:

@@ -5,7 +5,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from workbench.core.batch import Kind
+from workbench.core.batch import Kind, no_rows
 from workbench.core.box import Batches, Port, Site
 from workbench.core.columns import is_time, table_stream, type_name
 from workbench.core.errors import BoxError
@@ -42,7 +42,7 @@ class Compute(SqlBox[ComputeParams]):
             raise BoxError("the new column needs a name", "column")
         self._expression = Expression(params.formula, stream, "formula")
         self._place = stream.schema.get_field_index(params.column)
-        schema = self._extended(pa.RecordBatch.from_pylist([], stream.schema)).schema
+        schema = self._extended(no_rows(stream.schema)).schema
         time = stream.time if stream.time and is_time(schema.field(stream.time).type) else None
         is_plain = self._place >= 0 or stream.kind is Kind.ROWS
         plain = replace(table_stream(schema, time, stream.draws), bookkeeping=stream.bookkeeping)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream, no_rows
 from workbench.core.box import Batches, Box, Port, Site
 from workbench.core.columns import is_time, require, table_stream
 from workbench.core.errors import BoxError, suggest
@@ -73,7 +73,7 @@ class Select(Box[SelectParams]):
         options = ValueOptions.model_validate(
             asked | params.model_dump(include={"decimal", "date_order", "date_format"})
         )
-        empty = pa.RecordBatch.from_pylist([], stream.schema).select(self._kept)
+        empty = no_rows(stream.schema).select(self._kept)
         self._retyper = Retyper(empty, options, Calendar(), Findings())
         fields = {
             old: column.with_name(new)

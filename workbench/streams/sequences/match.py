@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core import recognize
-from workbench.core.batch import Batch, Kind
+from workbench.core.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.box import Batches, Port, Site
 from workbench.core.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
 from workbench.core.errors import BoxError
@@ -25,8 +25,6 @@ from workbench.streams.sequences.conditions import Conditions
 from workbench.streams.sequences.matcher import Found, Matcher
 from workbench.streams.sequences.measures import Measures
 from workbench.streams.sequences.references import Scope, Tally, located
-
-_TABLES = tuple(kind for kind in Kind if kind is not Kind.VERTICAL)
 
 
 class MatchParams(Params):
@@ -69,7 +67,7 @@ class Match(SqlBox[MatchParams]):
     family = "Combine"
     icon = "regex"
     params_model = MatchParams
-    inputs = (Port("rows", "In the order in which they happened.", _TABLES),)
+    inputs = (Port("rows", "In the order in which they happened.", NOT_VERTICAL),)
     outputs = (Port("matches", "The columns of by, and the measures.", (Kind.ROWS, Kind.BASKETS)),)
     whole_ports = ("rows",)
 

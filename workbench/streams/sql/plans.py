@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Stream, numbered
+from workbench.core.batch import Batch, Stream, no_rows, numbered
 from workbench.core.errors import BoxError
 from workbench.lang.cursor import joined
 from workbench.lang.queries import clauses
@@ -15,10 +15,6 @@ from workbench.streams.sql.statement import FIELD, Statement
 
 AT = "__at"
 _MOST_BYTES = 2_000_000_000
-
-
-def no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_pylist([], schema)
 
 
 class Plan:

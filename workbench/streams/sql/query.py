@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream
+from workbench.core.batch import Batch, Kind, Stream, no_rows
 from workbench.core.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.columns import table_stream
 from workbench.core.errors import BoxError
@@ -19,7 +19,7 @@ from workbench.core.views import View
 from workbench.lang.aggregates import Aggregate, parse_aggregate
 from workbench.lang.cursor import Cursor, joined, located
 from workbench.streams.sql.database import Database
-from workbench.streams.sql.plans import Plan, RowByRow, Whole, no_rows
+from workbench.streams.sql.plans import Plan, RowByRow, Whole
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at

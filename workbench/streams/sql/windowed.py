@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
+from workbench.core.batch import Batch, Stream, no_rows
 from workbench.core.errors import BoxError, suggest
 from workbench.core.sql import text_of, tree_of, walk
 from workbench.core.sql_tokens import ClauseError, Token, between_commas
@@ -16,7 +16,7 @@ from workbench.core.windows import span_of
 from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
 from workbench.lang.queries import Frame, clauses
 from workbench.streams.sql.database import Database
-from workbench.streams.sql.plans import Plan, RowByRow, no_rows
+from workbench.streams.sql.plans import Plan, RowByRow
 from workbench.streams.sql.reporters import FUNCTIONS, Made, Own, Reporter, Standard
 from workbench.streams.sql.rewriting import STREAM, Bound, Call, calls
 from workbench.streams.sql.statement import FIELD, Statement
