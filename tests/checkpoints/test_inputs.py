@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -75,6 +76,27 @@ def test_new_files_in_a_pattern_carry_on_and_old_ones_may_be_deleted(tmp_path):
     save(tmp_path / "week0.csv", range(5))
     last = weekly(tmp_path, summing("week*.csv"))
     assert last.box("in").position == 98 and "week0.csv came after" in last.box("in").notes["late"]
+
+
+def test_a_renamed_file_is_not_read_again_but_a_look_alike_is(tmp_path):
+    save(tmp_path / "a.csv", range(100, 105))
+    save(tmp_path / "b.csv", range(200, 204))
+    weekly(tmp_path, flow := summing("?.csv"))
+    (tmp_path / "a.csv").rename(tmp_path / "c.csv")
+    assert weekly(tmp_path, flow).box("in").position == 9
+    save(tmp_path / "d.csv", range(107, 112))
+    old, new = ((tmp_path / name).stat() for name in ("c.csv", "d.csv"))
+    os.utime(tmp_path / "d.csv", ns=(old.st_atime_ns, old.st_mtime_ns))
+    (tmp_path / "c.csv").unlink()
+    assert old.st_size == new.st_size and weekly(tmp_path, flow).box("in").position == 14
+
+
+def test_rows_added_to_an_earlier_file_are_said_to_be_out_of_turn(tmp_path):
+    save(tmp_path / "b.csv", range(200, 204))
+    for rows in (5, 8):
+        save(tmp_path / "a.csv", range(rows))
+        last = weekly(tmp_path, summing("?.csv")).box("in")
+    assert last.position == 12 and "Rows of a.csv came after" in last.notes["late"]
 
 
 def test_other_columns_are_named(tmp_path):

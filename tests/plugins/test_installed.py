@@ -147,3 +147,13 @@ def test_one_that_is_stuck_in_c_holds_up_no_snapshot_and_can_be_ended(ends_by, p
         run.join()
     assert run.snapshot.state is (State.STOPPED if ends_by == "stop" else State.FAILED)
     assert not psutil.pid_exists(int(noted.read_text()))
+
+
+def test_a_resume_says_if_the_file_has_been_edited(plugins, tmp_path, capfd):
+    (tmp_path / "in.csv").write_text("x,y\n1,a\n2,b\n")
+    boxes = {"in": box("read_file", path="in.csv"), "it": box("count", "in")}
+    (flow := tmp_path / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    for text, is_said in ((COUNT, False), (COUNT, False), (COUNT.replace("len(rows)", "-len(rows)"), True)):
+        (plugins / "counting.py").write_text(text)
+        assert main(["run", str(flow), "--plugins", str(plugins), "--checkpoint", str(tmp_path / "saved")]) == 0
+        assert ("was edited since a checkpoint" in capfd.readouterr().out) == is_said

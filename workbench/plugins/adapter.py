@@ -48,6 +48,7 @@ class Adapter(Box[Any]):
         if len(set(names)) < len(names) or not all(names):
             raise BoxError(f"with these settings, its columns would be {names}; each needs a name of its own")
         self._host: Host | None = None
+        self._digest = ""
         self._tuned = self._settings()
         self._memory_at_start = 0
         self._look: Future[Message] | None = None
@@ -62,6 +63,7 @@ class Adapter(Box[Any]):
         host = self._host = Apart() if isinstance(code, Origin) else Here(Instance(code, declared))
         if isinstance(code, Origin):
             host.ask("load", declared.place, origin=code, **{"as": declared.to_json()}).result()
+            self._digest = code.digest()
         self._memory_at_start = host.memory()
         self._ask("start", "start", settings=self._settings()).result()
 
@@ -70,6 +72,8 @@ class Adapter(Box[Any]):
 
     def restore(self, saved: Saved) -> None:
         self._ask("restore", "start", saved.pop("object")).result()
+        if saved.pop("_digest") != self._digest:
+            self.notes["edited"] = "Its file was edited since a checkpoint, so earlier rows went through other code."
         super().restore(saved)
 
     def finish(self) -> Iterator[Batches]:

@@ -1,5 +1,6 @@
 """Where installed plug-ins are, and how one is imported. Only a plug-in's own process imports it."""
 
+import hashlib
 import sys
 import types
 from importlib.metadata import EntryPoint, entry_points
@@ -22,6 +23,13 @@ class Origin(NamedTuple):
     @property
     def place(self) -> Place:
         return Place(self.file or f"entry point {self.target}")
+
+    def digest(self) -> str:
+        """Of a file's text. A package has none."""
+        try:
+            return hashlib.sha256(Path(self.file).read_bytes()).hexdigest() if self.file else ""
+        except OSError:
+            return ""
 
 
 def in_packages() -> list[Origin]:

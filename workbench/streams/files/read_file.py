@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Literal
 
@@ -199,6 +199,7 @@ class ReadFile(Reader[ReadFileParams]):
         if self.live:
             return
         paths = {self._paths.name_of(path): path for path in self._files}
+        self._follow_renames(paths)
         for name, reading in self._readings.items():
             if name not in paths and not reading.is_whole:
                 raise BoxError(f"{name} has gone or is empty, and had been read only in part", "path")
@@ -206,8 +207,18 @@ class ReadFile(Reader[ReadFileParams]):
                 readings.check(name, reading, self._blocks_of(paths[name]))
         names = list(paths)
         last = max((at for at, name in enumerate(names) if name in self._readings), default=0)
-        if late := [name for name in names[:last] if name not in self._readings]:
-            self.notes["late"] = f"{listing(late)} came after files with later names had been read."
+        sizes = {name: reading.stamp[0] for name, reading in self._readings.items()}
+        if late := [name for name in names[:last] if self._stamps[name][0] > sizes.get(name, 0)]:
+            self.notes["late"] = f"Rows of {listing(late)} came after files with later names had been read."
+
+    def _follow_renames(self, paths: dict[str, Path]) -> None:
+        """A new name is an old file's if it has its size, its time of change and its rows."""
+        gone = [name for name in self._readings if name not in paths]
+        for name, old in product([name for name in paths if name not in self._readings], gone):
+            if name not in self._readings and old in self._readings and self._readings[old].stamp == self._stamps[name]:
+                with suppress(BoxError):
+                    readings.check(name, self._readings[old], self._blocks_of(paths[name]))
+                    self._readings[name] = self._readings.pop(old)
 
     def go_on(self) -> None:
         if self._follower is not None and self._live is not None:
