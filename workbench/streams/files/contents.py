@@ -1,9 +1,10 @@
 """What every kind of file provides to read_file, and telling the kinds apart."""
 
+import os
 import zipfile
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,9 +31,15 @@ class Contents:
         raise NotImplementedError
 
 
+def give_way() -> None:
+    """For a thread that works ahead. Otherwise Linux lets it take the engine's core whenever the engine wakes it."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def read_ahead(jobs: Generator[Stretch, None, None]) -> Iterator[Stretch]:
     """The same jobs, each made on another thread while the one before is in use."""
-    with closing(jobs), ThreadPoolExecutor(1, "reader") as reader:
+    with closing(jobs), ThreadPoolExecutor(1, "reader", give_way) as reader:
         coming = reader.submit(next, jobs, None)
         while (stretch := coming.result()) is not None:
             coming = reader.submit(next, jobs, None)

@@ -21,7 +21,7 @@ from workbench.core.restorable import Saved
 from workbench.core.views import Table
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
-from workbench.streams.files.contents import Contents, Stretch, binary_format
+from workbench.streams.files.contents import Contents, Stretch, binary_format, give_way
 from workbench.streams.files.follow import Follower
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
@@ -178,7 +178,7 @@ class ReadFile(Reader[ReadFileParams]):
         else:
             self._stamps = {self._paths.name_of(it): stamp_of(it) for it in self._files} if self.recovery else {}
             self._jobs = self._all_jobs(start_only=False)
-            self._pool = ThreadPoolExecutor(_PARSERS, "parser")
+            self._pool = ThreadPoolExecutor(_PARSERS, "parser", give_way)
             if (self.params.rate or self.params.speed) and not self.is_resuming:  # so that no row is late for it
                 self._load()
 

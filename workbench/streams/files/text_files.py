@@ -7,7 +7,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import repeat
@@ -24,6 +24,7 @@ from workbench.streams.reading.options import Options
 
 _OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ\0": lzma.open}
 _PROBES, _PROBE_BYTES = 32, 1 << 15
+_LAST_LINES = 1000
 
 
 class TextFiles(Contents):
@@ -46,13 +47,9 @@ class TextFiles(Contents):
     def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
         with path.open("rb") as raw, unpacked(raw, path) as file:
             channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
-            following = b""
-            while not channel.has_ended and not start_only:
-                data = following or file.read(text.BLOCK_BYTES)
-                share, following = raw.tell() / size, file.read(text.BLOCK_BYTES)
-                # The last block must be long enough to show what is a footer.
-                is_last = len(following) < text.BLOCK_BYTES
-                channel.gather(data + following if is_last else data, is_last=is_last)
+            pieces = () if start_only or channel.has_ended else _pieces(file, lambda: raw.tell() / size, size)
+            for data, share, is_last in pieces:
+                channel.gather(data, is_last=is_last)
                 yield from () if is_last else zip(channel.take(), repeat(share))
             yield from zip(channel.take(), repeat(1.0))
 
@@ -75,6 +72,28 @@ class TextFiles(Contents):
             channel.gather(data)
         channel.gather(data := file.read(1), is_last=not data and not self._is_growing)
         return channel
+
+
+def _pieces(file: IO[bytes], share: Callable[[], float], size: int) -> Iterator[tuple[bytes, float, bool]]:
+    """The rest of a file that has `size` on disk. With each piece come the share read, and whether it is the last.
+
+    The first are small, so that rows come soon. The last is slow to parse, but must show what is a footer.
+    """
+    for nbytes in (0, text.BLOCK_BYTES // 8, text.BLOCK_BYTES // 4, text.BLOCK_BYTES // 2):
+        if (1 - share()) * size > nbytes + text.BLOCK_BYTES:
+            yield file.read(nbytes), share(), False
+    before, data = share(), file.read(text.BLOCK_BYTES)
+    while True:
+        reached, following = share(), file.read(text.BLOCK_BYTES)
+        if len(following) < text.BLOCK_BYTES:
+            break
+        yield data, reached, False
+        before, data = reached, following
+    data += following
+    if (body := len(data) - text.BLOCK_BYTES // 8) > 0 and data.count(b"\n", body) >= _LAST_LINES:
+        yield data[:body], 1 - (1 - before) * (len(data) - body) / len(data), False
+        data = data[body:]
+    yield data, 1.0, True
 
 
 def first_lines(path: Path, options: Options) -> list[str]:
