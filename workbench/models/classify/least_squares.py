@@ -2,7 +2,8 @@
 
 A triangle is the R of a QR factorization of some rows' terms: 1, then each column's terms, then the target. That of a
 window is put together from two: `front` has one for each block of the rows before a pivot, covering the rest of those
-rows, and `back` covers the rows since. When the window has passed the pivot, the front is made anew.
+rows, and `back` covers the rows since. When the window has passed the pivot, the front is made anew. Its
+second half does the same, in finer steps, for the block in which the window begins.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Floats3, Ints, inlined, kernel
 
-BASE, PIVOT, COUNTED, BLOCK, SOLVED_FIRST, SOLVED_STOP = range(6)
+BASE, PIVOT, COUNTED, BLOCK, SOLVED_FIRST, SOLVED_STOP, REFINED = range(7)
 _COLLINEAR, _CONSTANT = 1e-9, 1e-12
 """A term is left out if the earlier ones leave this little of its spread, or of its size, unexplained."""
 
@@ -141,13 +142,14 @@ def run(
 ) -> Floats2:
     """`rows` begin at `origin`. A span beyond the last question is solved too."""
     front, back, progress = state.front, state.back, state.progress
+    half = len(front) // 2
     out, line, triangle = np.empty((len(asked[0]), 1)), np.empty(len(back)), np.empty_like(back)
     for ask in range(len(spans[0])):
         first, stop, size = spans[0][ask], spans[1][ask], progress[BLOCK]
         if first != progress[SOLVED_FIRST] or stop != progress[SOLVED_STOP]:
             if first > progress[PIVOT]:
-                progress[BASE], progress[PIVOT], progress[COUNTED] = first, stop, stop
-                size = progress[BLOCK] = (stop - first) // (len(front) - 1) + 1
+                progress[BASE], progress[PIVOT], progress[COUNTED], progress[REFINED] = first, stop, stop, -1
+                size = progress[BLOCK] = (stop - first) // (half - 1) + 1
                 _shift(terms.shifts, rows, first - origin, stop - origin)
                 triangle.fill(0.0)
                 back.fill(0.0)
@@ -157,14 +159,22 @@ def run(
                     _copy(triangle, front[block])
             _take(back, terms, rows, progress[COUNTED] - origin, stop - origin, line)
             progress[COUNTED], progress[SOLVED_FIRST], progress[SOLVED_STOP] = stop, first, stop
+            block = (first - progress[BASE] + size - 1) // max(size, 1)
+            until, step = min(progress[BASE] + block * size, progress[PIVOT]), size // max(half - 1, 1) + 1
+            steps = (until - first) // step
+            if first < progress[PIVOT] and block != progress[REFINED]:
+                progress[REFINED] = block
+                _copy(front[block], triangle)
+                for each in range(steps + 1):
+                    since = until - each * step - origin
+                    _take(triangle, terms, rows, since, min(since + step, until - origin), line)
+                    _copy(triangle, front[half + each])
             _copy(back, triangle)
             if first < progress[PIVOT]:
-                block = (first - progress[BASE] + size - 1) // size
-                until = min(progress[BASE] + block * size, progress[PIVOT])
-                _take(triangle, terms, rows, first - origin, until - origin, line)
+                _take(triangle, terms, rows, first - origin, until - steps * step - origin, line)
                 for term in range(len(line)):
                     for other in range(len(line)):
-                        line[other] = front[block, term, other]
+                        line[other] = front[half + steps, term, other]
                     _rotate_in(triangle, line)
             _solve(triangle, state, line)
         if ask < len(out):

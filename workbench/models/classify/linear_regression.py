@@ -19,7 +19,7 @@ from workbench.models.classify.predictor import CHECKED
 from workbench.models.classify.ranks import Ranks
 from workbench.models.classify.windowed import OverWindow, Windowed, WindowedParams, model_window
 
-_MOST_CATEGORIES, _MOST_TERMS, _BLOCKS = 50, 1000, 128
+_MOST_CATEGORIES, _MOST_TERMS, _BLOCKS = 50, 1000, 64
 
 
 class Regression(OverWindow):
@@ -30,8 +30,8 @@ class Regression(OverWindow):
         numbers = len(encoder.number_columns)
         self._has_gaps, self._has_shift = np.zeros(numbers, np.bool_), np.zeros(numbers + 1, np.bool_)
         self.terms = Terms(np.ones(len(encoder.columns) + 1, np.int64), np.zeros(numbers + 1))
-        front = np.zeros(((_BLOCKS + 2) * self._forgets, 2, 2))
-        self.state = State(front, np.zeros((2, 2)), np.zeros(6, np.int64), np.zeros(2), np.zeros(2))
+        front = np.zeros((2 * (_BLOCKS + 2) * self._forgets, 2, 2))
+        self.state = State(front, np.zeros((2, 2)), np.zeros(7, np.int64), np.zeros(2), np.zeros(2))
         self._widen(encoder.nothing)
 
     @property
@@ -160,4 +160,4 @@ class LinearRegression(Windowed[RegressionParams]):
         terms = len(self.learner.state.back) + to_come
         if self.order.by == "port":
             return terms
-        return terms + terms * (terms + self.rows_covered() // _BLOCKS) // self.rows_a_slide()
+        return terms + terms * (terms + self.rows_covered() // _BLOCKS**2) // self.rows_a_slide()
