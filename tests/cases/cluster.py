@@ -12,7 +12,7 @@ CASES = {
         ("it", box("stream_kmeans", "rows", clusters=3, slide=47)), ("c", box("sink", "it.clusters"))
     ),
     "evaluate clusters": on_table(
-        ("m", box("stream_kmeans", "rows", clusters=3)), ("it", box("evaluate", "m", window=120, slide=40))
+        ("m", box("stream_kmeans", "rows", clusters=3, slide=47)), ("it", box("evaluate", "m", window=120, slide=40))
     ),
     "stream_kmeans in time": in_time(
         ("it", box("stream_kmeans", "rows", clusters=3, slide="10 s")),
