@@ -139,7 +139,7 @@ def test_two_windows_names_the_category_that_moved(distance):
 
 def test_the_shares_of_categories_are_drawn_with_their_changes():
     outcome = run({"rows": pa.table({"x": ["a", "b"] * 500 + ["b"] * 1000}), "it": box("two_windows", "rows")})
-    (curves,) = outcome.box("it").views()
+    curves, _ = outcome.box("it").views()
     assert curves.lines["a"].points[[0, -1]].tolist() == [[50, 0.5], [2000, 0]]
     assert curves.changes == ((outcome.column("it", "row")[0], "down"),)
 
@@ -221,3 +221,11 @@ def test_no_change_is_not_claimed_from_too_few_rows(name, fewest):
     for rows in (fewest - 1, fewest):
         summary = run({"r": pa.table({"v": [1.0] * rows}), "it": box(name, "r", **using)}).box("it").summary()
         assert ("too few to tell" in summary) == (rows < fewest)
+
+
+def test_a_detector_shows_its_changes_newest_first_whatever_the_batch():
+    steps = pa.table({"x": np.repeat([0.0, 50, 0, 80], 400) + np.random.default_rng(0).normal(size=1600)})
+    outcome = run({"rows": steps, "it": box("cusum", "rows")}, batch_rows=900)
+    _, latest = outcome.box("it").views()
+    assert latest.is_result and latest.rows.to_pylist() == outcome["it"].to_pylist()[::-1]
+    assert latest.rows["direction"].to_pylist() == ["up", "down", "up"]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core import hashes
-from workbench.core.batch import Batch, Stream
+from workbench.core.batch import Batch, Stream, no_rows
 from workbench.core.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.columns import followed_by
 from workbench.core.figures import cell, count
@@ -18,7 +18,7 @@ from workbench.core.marks import MOST_MARKS, Changes
 from workbench.core.params import Params
 from workbench.core.timeline import time_column
 from workbench.core.trace import Trace
-from workbench.core.views import Curves, Line, View
+from workbench.core.views import Curves, Line, Table, View
 from workbench.core.watched import Watched
 from workbench.models.change.detector import Detector
 
@@ -61,7 +61,7 @@ class Watcher(Box[P]):
         self._traces: dict[str, Trace] = {}
         self._marks: deque[tuple[float, str]] = deque(maxlen=MOST_MARKS)
         self._values = self._lacking = self._changes = 0
-        self._latest = ""
+        self._latest, self._newest_first = "", no_rows(self._schema)
         self._neighbours = _Neighbours()
 
     def make_detector(self) -> Detector:
@@ -108,7 +108,8 @@ class Watcher(Box[P]):
             label = name + f" (mean of each {trace.stretch:,})" * (trace.stretch > 1 and not are_shares)
             lines[name] = Line(label, trace.means(), len(lines))
         unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
-        return [Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=tuple(self._marks))]
+        curves = Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=tuple(self._marks))
+        return [curves, Table("Latest", self._newest_first, is_result=True)]
 
     def summary(self) -> str:
         changes = count(self._changes, "change") if self._changes else "no change"
@@ -117,7 +118,8 @@ class Watcher(Box[P]):
 
     def _remember(self, rows: pa.RecordBatch) -> None:
         latest = rows[-MOST_MARKS:].select([name for name in rows.schema.names if name != self.streams["changes"].time])
-        changes = latest.to_pylist()
+        both = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])
+        changes, self._newest_first = latest.to_pylist(), both[:MOST_MARKS]
         self._marks.extend((change["row"], change["direction"]) for change in changes)
         last = changes[-1]
         what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
