@@ -80,11 +80,11 @@ def memory_levels_off(subject: Subject, *, beyond_its_claim: bool = False) -> No
     def measure() -> None:
         rows, claim = max(source.meter.rows_in for source in sources), box.state_bytes()
         claimed[rows > 24_000] = max(claimed.get(rows > 24_000, 0), claim)
-        if rows in (16_000, 46_000) and rows not in held:
+        if due := [mark for mark in (16_000, 46_000) if rows >= mark and mark not in held]:
             gc.collect()
             # Each call of a kernel on a named tuple leaves new strings in this cache, until its 4,096 places are full.
             (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-            held[rows] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - claim * beyond_its_claim
+            held[due[0]] = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - claim * beyond_its_claim
         elif rows >= 4000 and not tracemalloc.is_tracing():
             tracemalloc.start()
 
