@@ -116,6 +116,14 @@ def test_a_late_decimal_is_neither_rounded_nor_an_error(read):
     assert (len(numbers), numbers[-1].as_py()) == (500_000, 3.7)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_large_file_starts_with_small_blocks_and_still_has_its_footer_found(encoding, read):
+    lines = "".join(f'"café\r\n{n % 7}",{n}\r\n' for n in range(300_000))
+    outcome = read(f"name,n\r\n{lines}Total,{sum(range(300_000))}\r\n".encode(encoding))
+    assert outcome["file"]["n"].to_pylist() == list(range(300_000))
+    assert len(outcome.batches["file"][0]) < 16_384
+
+
 def test_bad_rows_are_rejected_with_their_line_and_cost_no_other_row(read, monkeypatch):
     monkeypatch.setattr(text, "START_BYTES", 500)
     monkeypatch.setattr(text, "BLOCK_BYTES", 700)
