@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from driving import box, flow_of
+from peers import spread
 
 from workbench.catalog import CATALOG
 from workbench.core.checkpoints import checkpointer
@@ -73,8 +74,7 @@ def main():
             pairs = [[measure(boxes, it) for it in (None, Path(folder, "saved"))] for _ in range(options.repeats)]
             ratios = [saving[0] / plain[0] for plain, saving in pairs]
             share, nbytes = (statistics.median(saving[at] for _, saving in pairs) for at in (1, 2))
-            spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"| {title} | {spread} | {share:.1%} | {nbytes / 1e6:.1f} MB |", flush=True)
+            print(f"| {title} | {spread(ratios)} | {share:.1%} | {nbytes / 1e6:.1f} MB |", flush=True)
 
 
 if __name__ == "__main__":

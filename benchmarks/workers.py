@@ -12,6 +12,7 @@ import numpy as np
 from driving import box, costly, flow_of
 from figures import four_streams, generated, with_joins
 from matplotlib.figure import Figure
+from peers import spread
 
 from workbench.catalog import CATALOG
 from workbench.core.views import COLOURS
@@ -50,8 +51,7 @@ def speed(repeats):
                 run(boxes | {source: box("generate_classes", rows=30_000)}, client, batch_rows=4096)
             pairs = [[run(boxes, it, batch_rows=4096).seconds for it in (one, two)] for _ in range(repeats)]
             ratios, alone = [one / two for one, two in pairs], statistics.median(one for one, _ in pairs)
-            spread = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"| {title} | {alone:.1f} | {spread} |", flush=True)
+            print(f"| {title} | {alone:.1f} | {spread(ratios, unit='×')} |", flush=True)
 
 
 def medians():

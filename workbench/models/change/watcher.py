@@ -1,7 +1,6 @@
 """What the boxes that report changes share."""
 
 import math
-from collections import deque
 from collections.abc import Hashable
 from typing import ClassVar, TypeVar
 
@@ -59,7 +58,6 @@ class Watcher(Box[P]):
             hidden_time=stream.hidden_time,
         )
         self._traces: dict[str, Trace] = {}
-        self._marks: deque[tuple[float, str]] = deque(maxlen=MOST_MARKS)
         self._values = self._lacking = self._changes = 0
         self._latest, self._newest_first = "", no_rows(self._schema)
         self._neighbours = _Neighbours()
@@ -108,7 +106,8 @@ class Watcher(Box[P]):
             label = name + f" (mean of each {trace.stretch:,})" * (trace.stretch > 1 and not are_shares)
             lines[name] = Line(label, trace.means(), len(lines))
         unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
-        curves = Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=tuple(self._marks))
+        marks = tuple(zip(*(self._newest_first[name].to_pylist()[::-1] for name in ("row", "direction")), strict=True))
+        curves = Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=marks)
         return [curves, Table("Latest", self._newest_first, is_result=True)]
 
     def summary(self) -> str:
@@ -117,11 +116,9 @@ class Watcher(Box[P]):
         return f"{changes} in {self.watched.name} over {count(self._values, 'row')}{self._latest or early}"
 
     def _remember(self, rows: pa.RecordBatch) -> None:
-        latest = rows[-MOST_MARKS:].select([name for name in rows.schema.names if name != self.streams["changes"].time])
-        both = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])
-        changes, self._newest_first = latest.to_pylist(), both[:MOST_MARKS]
-        self._marks.extend((change["row"], change["direction"]) for change in changes)
-        last = changes[-1]
+        self._newest_first = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])[:MOST_MARKS]
+        untimed = [name for name in rows.schema.names if name != self.streams["changes"].time]
+        (last,) = rows[-1:].select(untimed).to_pylist()
         what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
         decimals = 2 - math.floor(math.log10(abs(last["after"] - last["before"]) or 1))
         before, after = (cell(round(last[level], decimals) + 0.0) for level in ("before", "after"))

@@ -1,14 +1,14 @@
 """Scoring clustered rows."""
 
-import hashlib
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from workbench.core import hashes
 from workbench.core.batch import Stream
 from workbench.core.box import Batches, total_bytes
-from workbench.core.columns import as_matrix, as_text, require
+from workbench.core.columns import as_matrix, require
 from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.tail import Tail
 from workbench.core.vocabulary import MISSING
@@ -88,7 +88,7 @@ class ClusterScorer(Scorer):
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__, features.__name__)
+        load_kernels(__name__, features.__name__, hashes.__name__)
 
     def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         batch = arrived["results"]
@@ -98,7 +98,7 @@ class ClusterScorer(Scorer):
         self._points.append(as_matrix(batch.rows, self._about.columns))
         self._clusters.append(batch.rows.column("cluster").fill_null(_NO_CLUSTER).to_numpy())
         self._labels.append(
-            _fingerprints(as_text(batch.rows.column(self._target))) if self._target else np.full(len(batch), MISSING)
+            _fingerprints(batch.rows.column(self._target)) if self._target else np.full(len(batch), MISSING)
         )
         due = self._windows.add(batch)
         return (self._score(due[index]) for index in range(len(due))) if len(due) else []
@@ -155,14 +155,7 @@ def _index(score: float) -> str:
 
 def _fingerprints(labels: pa.Array) -> Ints:
     """Labels need only be told apart, and unlike a vocabulary, hashes take no memory beyond the window."""
-    distinct = labels.dictionary_encode(null_encoding="encode")
-    hashes = [MISSING if text is None else _fingerprint(text) for text in distinct.dictionary.to_pylist()]
-    return np.array(hashes, np.int64)[distinct.indices.to_numpy()]
-
-
-def _fingerprint(text: str) -> int:
-    """Python's own hash would differ in the process that resumes from a checkpoint."""
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+    return np.nan_to_num(hashes.hashed(labels), nan=MISSING).astype(np.int64)
 
 
 def _agreement(clusters: Ints, labels: Ints) -> tuple[float, float]:

@@ -2,11 +2,11 @@
 
 import datetime
 import functools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -213,12 +213,16 @@ class ReadFile(Reader[ReadFileParams]):
 
     def _follow_renames(self, paths: dict[str, Path]) -> None:
         """A new name is an old file's if it has its size, its time of change and its rows."""
-        gone = [name for name in self._readings if name not in paths]
-        for name, old in product([name for name in paths if name not in self._readings], gone):
-            if name not in self._readings and old in self._readings and self._readings[old].stamp == self._stamps[name]:
+        gone = defaultdict(list)
+        for old in (name for name in self._readings if name not in paths):
+            gone[self._readings[old].stamp].append(old)
+        for name in [name for name in paths if name not in self._readings]:
+            for old in (alike := gone[self._stamps[name]]):
                 with suppress(BoxError):
                     readings.check(name, self._readings[old], self._blocks_of(paths[name]))
                     self._readings[name] = self._readings.pop(old)
+                    alike.remove(old)
+                    break
 
     def go_on(self) -> None:
         if self._follower is not None and self._live is not None:
