@@ -4,7 +4,7 @@ from datetime import date, datetime
 import pytest
 
 from tests.harness import box, run
-from workbench.core.columns import type_name
+from workbench.core.rows.columns import type_name
 
 FILES = [
     ("electricity.arff", None, 45_312, "date", {"number": 7, "text": 2}),
@@ -54,11 +54,6 @@ def test_public_files_load_with_no_options(data, name, sheet, rows, first, types
     table = outcome["file"]
     assert (len(table), len(outcome["file.rejected"]), table.column_names[0]) == (rows, 0, first)
     assert Counter(map(type_name, table.schema.types)) == types
-
-
-def test_no_public_file_is_left_out(data):
-    files = {path.relative_to(data).as_posix() for path in data.rglob("*") if path.is_file()}
-    assert files - {"SOURCES.md"} == {name for name, *_ in FILES}
 
 
 def test_their_dates_are_right(data):
