@@ -15,7 +15,7 @@ from peers import spread
 from workbench.catalog import CATALOG
 from workbench.core.checkpoints import checkpointer
 from workbench.core.checkpoints.checkpointer import Checkpoints
-from workbench.core.run import Run
+from workbench.core.run.run import Run
 
 FILE_ROWS = 2_000_000
 

@@ -22,10 +22,10 @@ from matplotlib.figure import Figure
 from sklearn import cluster, metrics
 from threadpoolctl import threadpool_limits
 
-from workbench.core.box import Ending
-from workbench.core.monitor import Monitor
-from workbench.core.snapshot import State
-from workbench.core.views import COLOURS
+from workbench.core.box.box import Ending
+from workbench.core.box.views import COLOURS
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import State
 
 TAKE_CLUSTERS = ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median")
 KS = (0, 10, 30, 500)

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Ending, Port, Source
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.flow_file import from_json
-from workbench.core.params import Params
+from workbench.core.box.box import Ending, Port, Source
+from workbench.core.box.params import Params
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow_file import from_json
+from workbench.core.rows.batch import Stream, numbered
 
 
 def box(run, on=None, **using):

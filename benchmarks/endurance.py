@@ -16,8 +16,8 @@ import psutil
 from driving import box, costly, flow_of
 
 from workbench.catalog import CATALOG
-from workbench.core.flow_file import save_flow
-from workbench.core.run import Run
+from workbench.core.flow.flow_file import save_flow
+from workbench.core.run.run import Run
 
 LONG = {
     "rows": box("generate_classes", rows=None),

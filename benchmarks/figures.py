@@ -13,11 +13,11 @@ import numpy as np
 from driving import box, costly, drive, engine_of
 from matplotlib.figure import Figure
 
-from workbench.core.flow import Policy
-from workbench.core.monitor import Monitor
-from workbench.core.replay import Recorder, replay
-from workbench.core.snapshot import State
-from workbench.core.views import COLOURS
+from workbench.core.box.views import COLOURS
+from workbench.core.flow.flow import Policy
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.replay import Recorder, replay
+from workbench.core.run.snapshot import State
 
 KS = (0, 2, 5, 15, 500)
 ROWS = 25_192

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from driving import box, drive, engine_of
 
-from workbench.core.figures import size
+from workbench.core.base.figures import size
 
 SHARES = (0.25, 0.5, 0.75)
 CHECKED = 40

@@ -22,7 +22,7 @@ from PySide6.QtCore import QEvent, QObject, QTimer
 from PySide6.QtWidgets import QApplication
 from window import spin
 
-from workbench.core.flow_file import from_json
+from workbench.core.flow.flow_file import from_json
 from workbench.gui.document import Document
 from workbench.gui.results.grid import Grid
 from workbench.gui.window import Window

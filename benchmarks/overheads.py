@@ -12,10 +12,10 @@ import numpy as np
 from driving import box, catalog_with, flow_of, rows_of
 from peers import CACHE, spread, timed
 
-from workbench.core.batch import numbered
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import DEFAULT_BATCH_ROWS
-from workbench.core.run import Run
+from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.rows.batch import numbered
+from workbench.core.run.run import Run
 
 HEAD = ("What", "Against", "Median (range)", "Aim")
 

@@ -13,9 +13,10 @@ import pyarrow as pa
 from driving import box, costly, drive, engine_of
 
 from workbench.catalog import CATALOG
-from workbench.core import draws, shedding
-from workbench.core.batch import Stream
-from workbench.core.box import Port
+from workbench.core.box.box import Port
+from workbench.core.engine import shedding
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Stream
 from workbench.streams.generators.generator import Generator, GeneratorParams
 
 BUDGET = 16_000_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from workbench.core.views import COLOURS
+from workbench.core.box.views import COLOURS
 
 Lines = list[list[str]]
 

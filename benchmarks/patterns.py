@@ -22,10 +22,10 @@ import pyarrow as pa
 from driving import box, drive, engine_of, flow_of
 from matplotlib.figure import Figure
 
-from workbench.core.batch import Stream, numbered
+from workbench.core.box.views import COLOURS
 from workbench.core.history.past import Past
 from workbench.core.history.store import History
-from workbench.core.views import COLOURS
+from workbench.core.rows.batch import Stream, numbered
 
 SUPPORT, SLIDE, RECOVERY = 0.01, 1000, 10_000
 FILES = ("T10I4D100K.dat", "retail.dat")

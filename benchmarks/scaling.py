@@ -14,7 +14,7 @@ import psutil
 from driving import box, drive, engine_of
 
 from workbench.catalog import CATALOG
-from workbench.core.box import Ending
+from workbench.core.box.box import Ending
 
 HEAD = ("Ten times the", "Box", "Time a row", "State", "The method needs", "Verdict")
 

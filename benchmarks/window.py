@@ -20,7 +20,7 @@ from PySide6.QtWidgets import QApplication
 
 import workbench.cli  # noqa: F401 (it sets the process up as the command does)
 from workbench.catalog import CATALOG
-from workbench.core.run import Run
+from workbench.core.run.run import Run
 from workbench.gui.app import open_window
 from workbench.gui.document import Document
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from peers import spread
 
 from workbench.catalog import CATALOG
-from workbench.core.views import COLOURS
+from workbench.core.box.views import COLOURS
 from workbench.distributed import new_run
 from workbench.distributed.cluster import connected
 

@@ -27,7 +27,7 @@ def try_installed(folder):
     from PySide6.QtCore import QSettings
 
     from workbench import examples
-    from workbench.core.snapshot import State
+    from workbench.core.run.snapshot import State
     from workbench.gui.app import open_window
 
     installed = distribution("stream-mining-workbench")

@@ -23,10 +23,10 @@ import psutil
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core.box import Source
-from workbench.core.compiler import compile_flow
-from workbench.core.flow import BoxSpec, Terms
-from workbench.core.flow_file import save_flow
+from workbench.core.box.box import Source
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import BoxSpec, Terms
+from workbench.core.flow.flow_file import save_flow
 
 ROWS, SECONDS = 20_000, 2.0
 FORMATS = ("csv", "jsonl", "sqlite", "parquet", "tsv", "arff")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import sized
-from workbench.core.kernels import load_kernels
+from workbench.core.base.kernels import load_kernels
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 gc.set_threshold(20_000)

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from workbench.catalog import CATALOG
 from workbench.conformance.bench import Clock, Recording, drive
-from workbench.core.batch import Batch
-from workbench.core.box import Box, Ending, Port, Source
-from workbench.core.columns import ITEMS, is_time, table_stream
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.flow_file import from_json
-from workbench.core.pacing import PacedParams
-from workbench.core.params import Params
+from workbench.core.box.box import Box, Ending, Port, Source
+from workbench.core.box.pacing import PacedParams
+from workbench.core.box.params import Params
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow_file import from_json
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import ITEMS, is_time, table_stream
 
 
 class Sink(Box):

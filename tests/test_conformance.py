@@ -13,12 +13,12 @@ from tests.cases.flows import on_table, shopping, table, timed
 from tests.harness import Outcome, baskets, box, drive, plan_of, run, sized
 from workbench.catalog import CATALOG
 from workbench.conformance import checks
-from workbench.core.batch import numbered
-from workbench.core.box import Box, Port, Source
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError
-from workbench.core.node import Node
-from workbench.core.params import Params, describe
+from workbench.core.base.errors import FlowError
+from workbench.core.box.box import Box, Port, Source
+from workbench.core.box.params import Params, describe
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.node import Node
+from workbench.core.rows.batch import numbered
 from workbench.sharing.tables import save_table
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}

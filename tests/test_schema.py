@@ -8,9 +8,9 @@ from tests.harness import box
 from workbench import documents, examples
 from workbench.catalog import CATALOG
 from workbench.cli.main import main
-from workbench.core.errors import BoxError
-from workbench.core.flow_file import FLOW_KEYS, to_text
-from workbench.core.params import describe, validate
+from workbench.core.base.errors import BoxError
+from workbench.core.box.params import describe, validate
+from workbench.core.flow.flow_file import FLOW_KEYS, to_text
 from workbench.schema import flow_schema
 
 SCHEMA = flow_schema(CATALOG)

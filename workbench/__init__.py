@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from workbench.core.errors import FlowError, RunError
+from workbench.core.base.errors import FlowError, RunError
 
 if TYPE_CHECKING:
     from workbench.api.flow import Flow, run

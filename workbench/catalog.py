@@ -7,11 +7,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from workbench.core import flow_file
-from workbench.core.box import Box, Catalog
-from workbench.core.composites import faulty_type, model_type
-from workbench.core.flow import Flow
-from workbench.core.graph import Graph
+from workbench.core.base.graph import Graph
+from workbench.core.box.box import Box, Catalog
+from workbench.core.box.model_types import faulty_type
+from workbench.core.flow import flow_file
+from workbench.core.flow.composites import model_type
+from workbench.core.flow.flow import Flow
 
 _HOMES = {
     "read_file": "streams.files.read_file:ReadFile",

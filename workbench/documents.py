@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.catalog import catalog_of
-from workbench.core import flow_file
-from workbench.core.box import Catalog
-from workbench.core.errors import FlowError
-from workbench.core.files import save
-from workbench.core.flow import Flow
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import save
+from workbench.core.box.box import Catalog
+from workbench.core.flow import flow_file
+from workbench.core.flow.flow import Flow
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import located
 from workbench.lang.reading import SUFFIX, read_text
 from workbench.lang.writing import write_text

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from workbench.core.errors import FlowError, suggest
+from workbench.core.base.errors import FlowError, suggest
 
 FIRST = "bursts"
 """What a first start shows."""

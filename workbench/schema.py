@@ -6,11 +6,11 @@ It cannot see what depends on other boxes or on data, such as a column's name. `
 import re
 from typing import Any
 
-from workbench.core.box import Box, Catalog
-from workbench.core.figures import DURATION_PATTERN, SIZE_PATTERN
-from workbench.core.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
-from workbench.core.flow_file import FORMAT_VERSION
-from workbench.core.params import Parameter, describe
+from workbench.core.base.figures import DURATION_PATTERN, SIZE_PATTERN
+from workbench.core.box.box import Box, Catalog
+from workbench.core.box.params import Parameter, describe
+from workbench.core.flow.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.flow.flow_file import FORMAT_VERSION
 
 Schema = dict[str, Any]
 

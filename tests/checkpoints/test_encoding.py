@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from workbench.core.checkpoints.decoding import Decoder
 from workbench.core.checkpoints.encoding import HEAD, Encoder, Unsavable
-from workbench.core.tail import Tail
+from workbench.core.rows.tail import Tail
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes() | st.dates()
 
@@ -88,7 +88,9 @@ def test_a_function_that_would_be_left_with_the_old_container_is_refused(tie):
         Encoder().encode({"rows": rows, "function": tie(rows)})
 
 
-@pytest.mark.parametrize("name", ["subprocess:Popen", "workbench.core.files:Path", "workbench.core.files:save"])
+@pytest.mark.parametrize(
+    "name", ["subprocess:Popen", "workbench.core.base.files:Path", "workbench.core.base.files:save"]
+)
 def test_a_state_can_name_only_our_classes(name):
     tree = json.dumps({"it": ["object", name, {}]}).encode()
     with pytest.raises(ValueError, match="unknown class"):

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from tests.harness import Outcome, box, plan_of, run, send
 from tests.streams.test_feeds import kafka  # noqa: F401
 from workbench.conformance.crashes import Story
-from workbench.core.box import Ending
+from workbench.core.box.box import Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.store import CannotResume
-from workbench.core.engine import Engine
+from workbench.core.engine.engine import Engine
 from workbench.streams.files.readings import Fingerprint
 
 

@@ -18,17 +18,17 @@ from tests.harness import Clock, box, plan_of, run, sized
 from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.conformance.crashes import Story
-from workbench.core import files
-from workbench.core.batch import Batch
-from workbench.core.box import Ending, Port, Source
+from workbench.core.base import files
+from workbench.core.base.errors import FlowError, RunError
+from workbench.core.box.box import Ending, Port, Source
+from workbench.core.box.pacing import PacedParams
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.store import CannotResume, Store
-from workbench.core.columns import table_stream
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError, RunError
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
 from workbench.core.history import store as history
-from workbench.core.pacing import PacedParams
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import table_stream
 
 LEARNING = {"rows": table(300), "bayes": box("naive_bayes", "rows"), "out": box("write_file", "bayes")}
 

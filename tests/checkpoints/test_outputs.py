@@ -14,8 +14,8 @@ from scripts.crashes import outputs
 from tests.cases.flows import table
 from tests.harness import box, endless, plan_of, run, sized
 from workbench.conformance.crashes import Story
+from workbench.core.base.errors import RunError
 from workbench.core.checkpoints.store import CannotResume
-from workbench.core.errors import RunError
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.text_writers import LineWriter
 

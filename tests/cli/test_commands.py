@@ -13,7 +13,7 @@ from workbench import documents, examples
 from workbench.catalog import CATALOG
 from workbench.cli import reference
 from workbench.cli.main import main
-from workbench.core.flow_file import to_json
+from workbench.core.flow.flow_file import to_json
 from workbench.gui import display
 
 GOOD = {

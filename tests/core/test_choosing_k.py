@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from tests.core.test_scheduler import random_flow, simulate
 from tests.harness import box
 from workbench.cli.main import main
-from workbench.core.errors import FlowError
-from workbench.core.flow import Policy, Terms
-from workbench.core.flow_file import from_json, to_text
-from workbench.core.forecast import KS, Forecast, forecast
-from workbench.core.quotas import Quotas
-from workbench.core.replay import Outcome, Recorder, replay
+from workbench.core.base.errors import FlowError
+from workbench.core.engine.quotas import Quotas
+from workbench.core.flow.flow import Policy, Terms
+from workbench.core.flow.flow_file import from_json, to_text
+from workbench.core.run.forecast import KS, Forecast, forecast
+from workbench.core.run.replay import Outcome, Recorder, replay
 
 WEIGHTS = st.lists(st.floats(0.01, 100), min_size=1, max_size=6)
 BURSTS = {
@@ -137,8 +137,8 @@ def test_a_run_takes_the_least_k_that_saves_most_within_the_response_time(tmp_pa
         queues = {0: 100, 10: 50, 40: 12, 80: 10}
         return Forecast(tuple(Outcome(k, 1, 1 + k / 10, peak * 10**6, 0) for k, peak in queues.items()))
 
-    monkeypatch.setattr("workbench.core.forecast.forecast", foreseen)
-    monkeypatch.setattr("workbench.core.forecast._LEAST_REST", 0)
+    monkeypatch.setattr("workbench.core.run.forecast.forecast", foreseen)
+    monkeypatch.setattr("workbench.core.run.forecast._LEAST_REST", 0)
     (tmp_path / "f.json").write_text(
         json.dumps(
             {"mmdl": 1, "k": 7, "boxes": {"g": box("generate_blobs", rows=20, rate=20), "s": box("sample", "g")}}

@@ -9,11 +9,11 @@ import pytest
 from tests.cases.flows import shopping, table
 from tests.core.test_failures import Faulty
 from tests.harness import Clock, Outcome, box, endless, plan_of, running, send, sized, timed
-from workbench.core.box import Ending
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError
-from workbench.core.monitor import Monitor
-from workbench.core.snapshot import State
+from workbench.core.base.errors import FlowError
+from workbench.core.box.box import Ending
+from workbench.core.engine.engine import Engine
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import State
 
 NUMBERS = pa.table({"n": np.arange(1, 2001)})
 

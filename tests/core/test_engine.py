@@ -4,11 +4,11 @@ import pytest
 
 from tests.cases.flows import table
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run, slow_sink
-from workbench.core.box import Ending
-from workbench.core.engine import Engine
-from workbench.core.errors import RunError
-from workbench.core.meter import ResponseTimes
-from workbench.core.views import Series
+from workbench.core.base.errors import RunError
+from workbench.core.box.box import Ending
+from workbench.core.box.views import Series
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.meter import ResponseTimes
 
 
 def arrivals(**using):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.cases.flows import table
 from tests.harness import Clock, Outcome, Sink, box, drive, plan_of, run, running, sized
-from workbench.core.box import Ending, Port
-from workbench.core.engine import Engine
-from workbench.core.errors import BoxError, RunError
-from workbench.core.params import Params, param
+from workbench.core.base.errors import BoxError, RunError
+from workbench.core.box.box import Ending, Port
+from workbench.core.box.params import Params, param
+from workbench.core.engine.engine import Engine
 
 
 class FaultyParams(Params):

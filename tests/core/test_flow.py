@@ -9,9 +9,9 @@ from tests.cases.flows import table
 from tests.harness import baskets, box, problems
 from workbench import examples
 from workbench.catalog import CATALOG
-from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow
-from workbench.core.flow_file import load_flow, save_flow
+from workbench.core.base.errors import FlowError
+from workbench.core.flow.flow import Arrow
+from workbench.core.flow.flow_file import load_flow, save_flow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSION_1 = FIXTURES / "flow_v1.json"

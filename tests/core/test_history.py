@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.harness import timed
-from workbench.core.batch import Batch, Stream, concatenate
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.core.history import journal
 from workbench.core.history.past import Past, parse_past
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.store import History
+from workbench.core.rows.batch import Batch, Stream, concatenate
 
 NOISE = Stream(pa.schema({"x": pa.float64()}))
 

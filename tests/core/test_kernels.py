@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from workbench.core.imports import hidden
+from workbench.core.base.imports import hidden
 
-CALLEE = "from workbench.core.kernels import inlined\n@inlined\ndef number() -> int:\n    return {}\n"
+CALLEE = "from workbench.core.base.kernels import inlined\n@inlined\ndef number() -> int:\n    return {}\n"
 CALLER = """
 import callee
-from workbench.core.kernels import kernel, load_kernels
+from workbench.core.base.kernels import kernel, load_kernels
 @kernel
 def doubled() -> int:
     return 2 * callee.number()

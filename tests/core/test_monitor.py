@@ -11,12 +11,12 @@ from sklearn.metrics import confusion_matrix
 from tests.cases.flows import table
 from tests.core.test_engine import slow_sink
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
-from workbench.core import charts
-from workbench.core.engine import Engine
-from workbench.core.flow import Arrow
-from workbench.core.monitor import Monitor
-from workbench.core.recent import RecentRows
-from workbench.core.snapshot import State
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.flow import Arrow
+from workbench.core.run import charts
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.recent import RecentRows
+from workbench.core.run.snapshot import State
 from workbench.sharing.tables import save_table
 from workbench.streams.reading import text
 

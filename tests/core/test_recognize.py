@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from workbench.core.recognize import ClauseError, using_of
+from workbench.core.sql.recognize import ClauseError, using_of
 
 FULL = """
   PARTITION BY symbol, "trading floor"  -- a remark, with a ' in it

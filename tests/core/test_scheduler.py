@@ -7,12 +7,12 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import Clock, box, drive, plan_of, sized
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Box, Port
-from workbench.core.engine import Engine
-from workbench.core.flow import Policy
-from workbench.core.params import Params, param
-from workbench.core.scheduler import REFERENCE_ROWS, Scheduler
+from workbench.core.box.box import Box, Port
+from workbench.core.box.params import Params, param
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.scheduler import REFERENCE_ROWS, Scheduler
+from workbench.core.flow.flow import Policy
+from workbench.core.rows.batch import Batch, Stream
 from workbench.streams.generators.generator import Generator, GeneratorParams
 
 SCHEMA = pa.schema({"x": pa.int64()})

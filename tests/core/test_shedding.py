@@ -10,12 +10,12 @@ import pytest
 from tests.cases.flows import table
 from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, timed
 from workbench.catalog import CATALOG
-from workbench.core.box import Box, Port
-from workbench.core.engine import Engine
-from workbench.core.monitor import Monitor
-from workbench.core.params import Params, param, weight_param
-from workbench.core.shedding import Block, allot
-from workbench.core.snapshot import State, report
+from workbench.core.box.box import Box, Port
+from workbench.core.box.params import Params, param, weight_param
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.shedding import Block, allot
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import State, report
 
 
 class TallyParams(Params):

@@ -11,12 +11,13 @@ import pytest
 from tests.cases.flows import table, timed
 from tests.core.test_scheduler import random_flow, simulate
 from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, sized, slow_sink
-from workbench.core import engine as engine_module
-from workbench.core import merge, spill
-from workbench.core.batch import Batch
-from workbench.core.engine import Engine
-from workbench.core.errors import RunError
-from workbench.core.spill import Disk
+from workbench.core.base.errors import RunError
+from workbench.core.engine import engine as engine_module
+from workbench.core.engine import merge
+from workbench.core.engine.engine import Engine
+from workbench.core.history import spill
+from workbench.core.history.spill import Disk
+from workbench.core.rows.batch import Batch
 
 
 def mixed_flow(draw):

@@ -10,9 +10,9 @@ import time
 import pytest
 
 from tests.harness import Sink, box, plan_of
-from workbench.core.box import Ending
-from workbench.core.run import Run, is_box_at_work
-from workbench.core.snapshot import State
+from workbench.core.box.box import Ending
+from workbench.core.run.run import Run, is_box_at_work
+from workbench.core.run.snapshot import State
 from workbench.streams.writing.write_file import WriteFile
 
 

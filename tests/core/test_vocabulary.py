@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from workbench.core.vocabulary import Vocabulary
+from workbench.core.rows.vocabulary import Vocabulary
 
 ALIKE = ["", "\0", "\0\0", "é", *("abcdefghijklmno"[:size] + end for size in range(15) for end in ("", "\0", "z"))]
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run, timed, windows_by_hand
-from workbench.core.batch import Batch
-from workbench.core.columns import table_stream
-from workbench.core.tail import RowTail, Tail
-from workbench.core.windows import Windows
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import table_stream
+from workbench.core.rows.tail import RowTail, Tail
+from workbench.core.rows.windows import Windows
 
 extents = st.integers(1, 9) | st.integers(1, 9).map("{} s".format)
 

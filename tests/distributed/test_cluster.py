@@ -12,9 +12,9 @@ from tests.harness import box
 from tests.streams.test_feeds import free_port
 from workbench.catalog import CATALOG
 from workbench.core.checkpoints.checkpointer import Checkpoints
-from workbench.core.flow import Terms
-from workbench.core.flow_file import from_json
-from workbench.core.snapshot import Phase, State
+from workbench.core.flow.flow import Terms
+from workbench.core.flow.flow_file import from_json
+from workbench.core.run.snapshot import Phase, State
 from workbench.distributed import new_run
 
 distributed = pytest.importorskip("distributed")

@@ -7,7 +7,7 @@ import pytest
 from tests.cases import CASES
 from tests.cases.flows import table
 from tests.harness import Clock, Outcome, box, plan_of, run, sized
-from workbench.core.box import Ending
+from workbench.core.box.box import Ending
 from workbench.distributed import links
 from workbench.distributed.links import Links
 from workbench.distributed.part_engine import PartEngine

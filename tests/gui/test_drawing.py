@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 
 from tests.harness import box
 from workbench.catalog import CATALOG
-from workbench.core.flow_file import load_flow, to_text
+from workbench.core.flow.flow_file import load_flow, to_text
 from workbench.gui.forms.editors import Entry
 from workbench.gui.picker import Picker
 from workbench.gui.results.scatter import ScatterPane

@@ -15,7 +15,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 from PySide6.QtWidgets import QApplication, QDialog, QMessageBox, QPlainTextEdit, QRadioButton
 
 from tests.harness import box
-from workbench.core.flow_file import load_flow
+from workbench.core.flow.flow_file import load_flow
 from workbench.gui.dialogs import Button
 from workbench.gui.storage import places
 

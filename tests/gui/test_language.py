@@ -10,9 +10,9 @@ import workbench
 from tests.harness import box
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core.errors import FlowError
-from workbench.core.flow_file import to_json
-from workbench.core.params import describe
+from workbench.core.base.errors import FlowError
+from workbench.core.box.params import describe
+from workbench.core.flow.flow_file import to_json
 from workbench.gui import drawing
 from workbench.gui.layout import laid_out
 from workbench.gui.model_types.grouping import grouped, openings, ungrouped

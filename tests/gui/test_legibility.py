@@ -12,8 +12,8 @@ if advice := missing_libraries(x11=False):
 
 from PySide6.QtCore import QUrl
 
-from workbench.core.flow import Flow
-from workbench.core.views import Curves, Line
+from workbench.core.box.views import Curves, Line
+from workbench.core.flow.flow import Flow
 from workbench.gui.document import Document
 from workbench.gui.results.grid import Grid
 

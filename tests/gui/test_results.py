@@ -14,9 +14,9 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QTreeWidget
 
 from tests.harness import box
-from workbench.core.flow import Arrow
-from workbench.core.flow_file import load_flow
-from workbench.core.views import Table
+from workbench.core.box.views import Table
+from workbench.core.flow.flow import Arrow
+from workbench.core.flow.flow_file import load_flow
 from workbench.gui import theme
 from workbench.gui.results.queries import Query, answer, distributions
 

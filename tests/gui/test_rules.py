@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QApplication
 
 from tests.gui.test_results import export, point_at
 from tests.harness import box
-from workbench.core.columns import ARROW
+from workbench.core.rows.columns import ARROW
 from workbench.gui.picker import Picker
 
 

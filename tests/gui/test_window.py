@@ -17,9 +17,9 @@ if advice := missing_libraries(x11=False):
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QFileDialog, QLabel
 
-from workbench.core.engine import Engine
-from workbench.core.params import describe
-from workbench.core.views import Curves, Line
+from workbench.core.box.params import describe
+from workbench.core.box.views import Curves, Line
+from workbench.core.engine.engine import Engine
 from workbench.gui import theme
 
 

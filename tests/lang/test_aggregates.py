@@ -12,11 +12,11 @@ from tests.lang.test_queries import AGGREGATES
 from tests.lang.texts import plan_of_text, problem_of, rows_of, run_text
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.errors import RunError
-from workbench.core.run import Run, is_box_at_work
-from workbench.core.snapshot import State
+from workbench.core.base.errors import RunError
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.run.run import Run, is_box_at_work
+from workbench.core.run.snapshot import State
 
 ROWS = pa.table({"k": list("ababa"), "v": [1.0, 2, 3, 4, 5]})
 RISES = """AGGREGATE rises(v REAL) : (low REAL, high REAL) {

@@ -8,11 +8,11 @@ from tests.cases.flows import shopping, table
 from tests.harness import box, run
 from tests.lang.texts import plan_of_text, problem_of, run_text
 from workbench.catalog import catalog_of
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow, BoxSpec, Composite, Flow
-from workbench.core.run import Run
+from workbench.core.base.errors import FlowError
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import Arrow, BoxSpec, Composite, Flow
+from workbench.core.run.run import Run
 
 MINER = """
 CREATE MODEL TYPE RuleMiner {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.cases.flows import table
 from tests.harness import box, endless, problems, run, running, send, timed
 from tests.lang.texts import plan_of_text, problem_of, rows_of, run_text
-from workbench.core.errors import FlowError, RunError
+from workbench.core.base.errors import FlowError, RunError
 
 ROWS = table(300).append_column("n", [np.arange(300)])
 CODES = pa.table({"colour": ["red", "blue", "red", None], "code": [3, 2, 1, 4]})

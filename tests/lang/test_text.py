@@ -15,11 +15,11 @@ from tests.lang.test_model_types import BAGGING, MINER
 from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.cli.main import main
-from workbench.core.compiler import compile_flow
-from workbench.core.errors import FlowError
-from workbench.core.flow import BoxSpec
-from workbench.core.flow_file import from_json, parse_json, to_text
-from workbench.core.sql_tokens import tokens_of
+from workbench.core.base.errors import FlowError
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import BoxSpec
+from workbench.core.flow.flow_file import from_json, parse_json, to_text
+from workbench.core.sql.tokens import tokens_of
 from workbench.lang.locating import problem_offset
 from workbench.lang.reading import read_text
 from workbench.lang.writing import reworded, write_text

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tests.harness import Clock, Outcome, drive, source_of
 from workbench.catalog import catalog_of
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
 from workbench.lang.reading import read_text
 
 

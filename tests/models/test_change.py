@@ -6,9 +6,9 @@ from scipy.spatial.distance import jensenshannon
 
 from tests.core.test_monitor import snapshots
 from tests.harness import Clock, box, problems, run, timed
-from workbench.core import charts
-from workbench.core.hashes import hashed
-from workbench.core.trace import Trace
+from workbench.core.box.trace import Trace
+from workbench.core.rows.hashes import hashed
+from workbench.core.run import charts
 from workbench.models.change.adwin import Adwin
 from workbench.models.change.detectors import DETECTORS
 from workbench.models.change.two_windows import TwoWindows

@@ -9,7 +9,7 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 from tests.cases.flows import table
 from tests.harness import box, problems, run
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.models.classify.bayes_model import BayesModel
 from workbench.models.classify.examples import Encoder
 

@@ -13,8 +13,8 @@ from sklearn import cluster, datasets, metrics, neighbors
 from tests.core.test_edits import Live
 from tests.harness import box, run, timed
 from tests.models.test_cluster_family import as_points, as_table, blobs, clustered, labels, phases
-from workbench.core.box import Ending
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
+from workbench.core.box.box import Ending
 from workbench.models.cluster import kmeans
 from workbench.models.cluster.cf_tree import CFTree
 from workbench.models.cluster.dbscan import dbscan

@@ -9,13 +9,13 @@ from sklearn import metrics
 from tests import test_conformance as conformance
 from tests.cases import flows
 from tests.harness import Outcome, baskets, box, drive, plan_of, problems, run, timed
-from workbench.core import charts
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Box, Port
-from workbench.core.engine import Engine
-from workbench.core.monitor import Monitor
-from workbench.core.params import Params
-from workbench.core.snapshot import State
+from workbench.core.box.box import Box, Port
+from workbench.core.box.params import Params
+from workbench.core.engine.engine import Engine
+from workbench.core.rows.batch import Kind, Stream
+from workbench.core.run import charts
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import State
 
 
 class Model(Box):

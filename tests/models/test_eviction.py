@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import baskets, box, endless, run
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.models.classify import examples
 from workbench.models.patterns import baskets as kept_baskets
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.core.test_edits import Live
 from tests.harness import baskets, box, problems, run
 from tests.models.test_patterns import brute_force, drifting, small_streams
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.models.patterns import itemsets, singles
 
 MINERS = {"swim": {"window": None}, "itemsets": {"exact": True}, "lossy_counting": {"error": 1e-4}}

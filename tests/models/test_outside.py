@@ -15,7 +15,7 @@ from tests.cases.flows import table
 from tests.harness import box, problems, run
 from tests.models.test_classify import accuracy, learn_then_classify
 from tests.models.test_windowed_models import as_table
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.models.classify.outside.river import River
 
 X = np.random.default_rng(0).normal(size=(600, 3)) * [1, 100, 0.01]

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness import baskets, box, drive, plan_of, run, sized
-from workbench.core.engine import Engine
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
+from workbench.core.engine.engine import Engine
 from workbench.models.patterns import recount, window_index
 from workbench.models.patterns.lattice import Lattice
 

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from tests.harness import Outcome, baskets, box, drive, plan_of, problems, run, running, timed
 from workbench.cli.main import main
-from workbench.core.batch import concatenate
-from workbench.core.box import Box, Port
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError, RunError
-from workbench.core.params import Params
+from workbench.core.base.errors import FlowError, RunError
+from workbench.core.box.box import Box, Port
+from workbench.core.box.params import Params
+from workbench.core.engine.engine import Engine
+from workbench.core.rows.batch import concatenate
 from workbench.models.rules import derivation, past_rules
 from workbench.sharing.tables import save_tables
 

@@ -12,8 +12,8 @@ from tests.cases.flows import table
 from tests.core.test_edits import Live
 from tests.harness import box, problems, run
 from tests.models.test_learners import LEARNERS, each_of
-from workbench.core.errors import FlowError, RunError
-from workbench.core.flow_file import from_json
+from workbench.core.base.errors import FlowError, RunError
+from workbench.core.flow.flow_file import from_json
 from workbench.sharing.packing import Data, pack
 
 SAVED = LEARNERS | {"linear_regression": ("linear_regression", {"target": "y"})}

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.harness import box, run
 from tests.models.test_classify import accuracy, learn_then_classify
-from workbench.core.kernels import load_kernels
+from workbench.core.base.kernels import load_kernels
 from workbench.models.classify import c45
 
 

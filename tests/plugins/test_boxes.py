@@ -13,8 +13,8 @@ import pytest
 from tests.harness import Clock, Outcome, box, drive, plan_of, problems, run, timed, windows_by_hand
 from workbench import Aggregate, Flow, FlowError, RunError, Transform, check_box, setting
 from workbench.api.loading import adapted
-from workbench.core.engine import Engine
-from workbench.core.params import describe
+from workbench.core.box.params import describe
+from workbench.core.engine.engine import Engine
 
 ROWS = pa.table({"x": np.arange(40.0), "kind": ["b", "a", None, "a"] * 10})
 

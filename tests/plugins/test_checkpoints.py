@@ -7,7 +7,7 @@ from tests.harness import box, plan_of
 from tests.plugins.test_boxes import ROWS, Members, RunningTotal, extra
 from workbench import Transform
 from workbench.conformance import checks
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 
 
 @dataclass

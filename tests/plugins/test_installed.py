@@ -11,9 +11,9 @@ from tests.harness import box
 from workbench import Flow
 from workbench.catalog import CATALOG
 from workbench.cli.main import main
-from workbench.core.flow_file import from_json
-from workbench.core.run import Run
-from workbench.core.snapshot import State
+from workbench.core.flow.flow_file import from_json
+from workbench.core.run.run import Run
+from workbench.core.run.snapshot import State
 from workbench.plugins import discovery
 
 WAYWARD = """\

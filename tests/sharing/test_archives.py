@@ -10,8 +10,8 @@ import pytest
 
 import workbench
 from tests.harness import box, run
-from workbench.core.errors import FlowError
-from workbench.core.flow_file import from_json, load_flow
+from workbench.core.base.errors import FlowError
+from workbench.core.flow.flow_file import from_json, load_flow
 from workbench.sharing.packing import Data, pack
 from workbench.sharing.tables import save_table
 from workbench.sharing.unpacking import is_archive, unpack

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import baskets, box, endless, problems, run, sized, timed, windows_by_hand
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.streams.combine import aggregate
 
 MEASURES = {

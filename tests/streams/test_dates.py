@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import Clock, box, drive, plan_of, problems, run
-from workbench.core.engine import Engine
+from workbench.core.engine.engine import Engine
 
 DAY, NOON = date(2024, 1, 31), datetime(2024, 1, 31, 12, 5)
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.harness import box, problems, running
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.streams.reading import live
 
 

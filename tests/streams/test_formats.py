@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, plan_of, problems, run
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.streams.reading import text
 
 ROWS = [{"a": 1, "b": "x"}, {"a": 2.5, "b": "é"}]

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 from tests.harness import box, problems, run
-from workbench.core import draws
+from workbench.core.rows import draws
 from workbench.streams.generators.agrawal import IN_GROUP_A, People
 
 GENERATORS = [

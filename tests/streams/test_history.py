@@ -16,8 +16,8 @@ import pytest
 from tests.cases.flows import shopping, table
 from tests.core.test_edits import NUMBERS, Live
 from tests.harness import box, endless, problems, run, running, send, sized
-from workbench.core.errors import RunError
-from workbench.core.flow_file import from_json, save_flow
+from workbench.core.base.errors import RunError
+from workbench.core.flow.flow_file import from_json, save_flow
 
 KEPT = {"rows": NUMBERS, "kept": box("history", "rows")}
 FILE = {"rows": box("read_file", path="in.csv"), "kept": box("history", "rows")}

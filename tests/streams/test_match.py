@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, run, timed
-from workbench.core.errors import RunError
-from workbench.core.recognize import using_of
+from workbench.core.base.errors import RunError
+from workbench.core.sql.recognize import using_of
 from workbench.streams.sequences import matcher, search
 
 PRICES = timed(range(10), price=[5.0, 4, 3, 4, 6, 2, 1, 3, 0, 9], name=list("abababcaab"))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run
-from workbench.core.errors import RunError
-from workbench.core.params import describe
+from workbench.core.base.errors import RunError
+from workbench.core.box.params import describe
 from workbench.streams.reading import csv_layout, footer, records, text
 from workbench.streams.reading.blocks import Cutter
 

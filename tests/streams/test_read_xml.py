@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.harness import box, problems, run
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 from workbench.streams.sequences import xml_events
 
 BODY = """<shop>

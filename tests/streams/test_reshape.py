@@ -9,7 +9,7 @@ from scipy.stats import kstest
 from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, StandardScaler
 
 from tests.harness import baskets, box, problems, run
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
 
 ROWS = pa.table({"Price": [5.0, None, 20.0], "home town": ["Oslo", "it's", None], "class": [1.0, 0.0, 1.0]})
 

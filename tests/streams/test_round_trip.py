@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness import box, run, sized
-from workbench.core.columns import ITEMS, TIME
+from workbench.core.rows.columns import ITEMS, TIME
 
 TRAPS = [
     "",

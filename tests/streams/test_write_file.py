@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from scipy.io import arff
 
 from tests.harness import box, endless, plan_of, problems, run, running
-from workbench.core.box import Ending
-from workbench.core.columns import ITEMS
-from workbench.core.engine import Engine
-from workbench.core.errors import RunError
+from workbench.core.base.errors import RunError
+from workbench.core.box.box import Ending
+from workbench.core.engine.engine import Engine
+from workbench.core.rows.columns import ITEMS
 from workbench.streams.writing import workbook
 
 SCHEMA = pa.schema({"n": pa.float64(), "i": pa.int64(), 'a "name", odd': pa.string(), "items": ITEMS})

@@ -12,12 +12,12 @@ import pyarrow as pa
 from workbench.api import tables
 from workbench.api.handover import Handover
 from workbench.api.tables import Piece
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Batches, Ending, Port, Site, Source
-from workbench.core.columns import is_time, require, table_stream, type_name
-from workbench.core.errors import BoxError
-from workbench.core.pacing import PacedParams, check_pace
-from workbench.core.params import param
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.pacing import PacedParams, check_pace
+from workbench.core.box.params import param
+from workbench.core.rows.batch import Stream, numbered
+from workbench.core.rows.columns import is_time, require, table_stream, type_name
 
 ROWS_AHEAD = 4096
 _SECONDS_TO_LET_GO = 0.1

@@ -13,11 +13,11 @@ from workbench import documents
 from workbench.api import loading
 from workbench.api.feeding import Data, data_fault, source_of
 from workbench.api.running import Results, Tapped
-from workbench.core import flow_file
-from workbench.core.box import Catalog
-from workbench.core.engine import DEFAULT_BATCH_ROWS
-from workbench.core.errors import FlowError, Problem, suggest
-from workbench.core.flow import BoxSpec, check_box_name
+from workbench.core.base.errors import FlowError, Problem, suggest
+from workbench.core.box.box import Catalog
+from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
+from workbench.core.flow import flow_file
+from workbench.core.flow.flow import BoxSpec, check_box_name
 from workbench.plugins.adapter import Adapter
 from workbench.plugins.bases import Aggregate, Transform
 

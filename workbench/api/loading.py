@@ -8,10 +8,10 @@ from typing import Any
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core import flow_file
-from workbench.core.box import Catalog
-from workbench.core.errors import BoxError, FlowError
-from workbench.core.flow import Flow
+from workbench.core.base.errors import BoxError, FlowError
+from workbench.core.box.box import Catalog
+from workbench.core.flow import flow_file
+from workbench.core.flow.flow import Flow
 from workbench.plugins import discovery
 from workbench.plugins.adapter import Adapter
 from workbench.plugins.bases import Plugin

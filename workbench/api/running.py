@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.api.handover import Handover
-from workbench.core.box import Batches, Box, Catalog, Ending, Port
-from workbench.core.compiler import Plan
-from workbench.core.engine import MAX_BATCH_ROWS
-from workbench.core.errors import FlowError, Problem, RunError, suggest
-from workbench.core.flow import MAX_K, BoxSpec, Flow
-from workbench.core.params import Params
-from workbench.core.run import Run
-from workbench.core.snapshot import Snapshot, State, report
+from workbench.core.base.errors import FlowError, Problem, RunError, suggest
+from workbench.core.box.box import Batches, Box, Catalog, Ending, Port
+from workbench.core.box.params import Params
+from workbench.core.engine.engine import MAX_BATCH_ROWS
+from workbench.core.flow.compiler import Plan
+from workbench.core.flow.flow import MAX_K, BoxSpec, Flow
+from workbench.core.run.run import Run
+from workbench.core.run.snapshot import Snapshot, State, report
 
 _ROWS_AHEAD = 16_384
 _POLL_SECONDS = 0.05

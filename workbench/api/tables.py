@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import no_rows
-from workbench.core.columns import EXACT_LIMIT, blank
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import no_rows
+from workbench.core.rows.columns import EXACT_LIMIT, blank
 from workbench.plugins.values import column_of
 from workbench.streams.reading.plain import plain_values
 

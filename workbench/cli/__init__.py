@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 
-from workbench.core.imports import hidden
+from workbench.core.base.imports import hidden
 
 # By default, collections take a sixth of start-up, and a full one over numba's objects stalls the engine for 0.2 s.
 gc.set_threshold(50_000)

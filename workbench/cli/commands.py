@@ -11,14 +11,14 @@ from typing import Any
 from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.cli import records, terminal
-from workbench.core.compiler import compile_flow
-from workbench.core.errors import FlowError, suggest
-from workbench.core.figures import count
-from workbench.core.files import same_file
-from workbench.core.flow import Flow, starts_from_flow
-from workbench.core.params import describe
-from workbench.core.snapshot import Snapshot, State
-from workbench.core.steerable import Steerable
+from workbench.core.base.errors import FlowError, suggest
+from workbench.core.base.figures import count
+from workbench.core.base.files import same_file
+from workbench.core.box.params import describe
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import Flow, starts_from_flow
+from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.steerable import Steerable
 from workbench.distributed import new_run
 from workbench.sharing.page import OUTPUT_ROWS, page
 

@@ -16,14 +16,14 @@ from workbench.cli import commands, records, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
+from workbench.core.base.errors import FlowError, suggest
+from workbench.core.base.figures import parse_duration, parse_size
 from workbench.core.checkpoints.checkpointer import DEFAULT_SECONDS, Checkpoints
 from workbench.core.checkpoints.store import DEFAULT_QUOTA
-from workbench.core.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
-from workbench.core.errors import FlowError, suggest
-from workbench.core.figures import parse_duration, parse_size
-from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy
-from workbench.core.run import is_box_at_work
-from workbench.core.spill import MAX_SPILL_BYTES
+from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
+from workbench.core.flow.flow import MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.history.spill import MAX_SPILL_BYTES
+from workbench.core.run.run import is_box_at_work
 from workbench.gui.display import why_no_window
 from workbench.plugins import discovery
 from workbench.schema import flow_schema

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from workbench import documents
 from workbench.catalog import catalog_of
 from workbench.cli import terminal
-from workbench.core import figures
-from workbench.core.box import Box
-from workbench.core.compiler import compile_flow
-from workbench.core.errors import FlowError, Problem, explain
-from workbench.core.files import Replacement, same_file
-from workbench.core.flow import Flow
-from workbench.core.snapshot import Snapshot, State, report
+from workbench.core.base import figures
+from workbench.core.base.errors import FlowError, Problem, explain
+from workbench.core.base.files import Replacement, same_file
+from workbench.core.box.box import Box
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import Flow
+from workbench.core.run.snapshot import Snapshot, State, report
 
 LOG_BYTES, LOG_FILES = 10_000_000, 5
 

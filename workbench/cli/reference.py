@@ -6,8 +6,8 @@ import textwrap
 from itertools import groupby
 
 from workbench.catalog import CATALOG
-from workbench.core.errors import FlowError, suggest
-from workbench.core.params import Parameter, describe
+from workbench.core.base.errors import FlowError, suggest
+from workbench.core.box.params import Parameter, describe
 
 _WIDTH = 100
 

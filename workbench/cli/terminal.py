@@ -6,11 +6,11 @@ import sys
 import time
 from collections.abc import Iterable
 
-from workbench.core import figures
-from workbench.core.columns import ARROW, holds_rules, is_number, to_show
-from workbench.core.errors import Problem
-from workbench.core.snapshot import Phase, Snapshot, State
-from workbench.core.views import Table
+from workbench.core.base import figures
+from workbench.core.base.errors import Problem
+from workbench.core.box.views import Table
+from workbench.core.rows.columns import ARROW, holds_rules, is_number, to_show
+from workbench.core.run.snapshot import Phase, Snapshot, State
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _FOLDED_WIDTH = 8, 8, 22
 _RULE_COLUMNS = ("change", "rule", "confidence", "lift", "support", "count")

@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 from workbench.api import loading, tables
 from workbench.api.feeding import Data
 from workbench.conformance import checks
-from workbench.core.batch import numbered
-from workbench.core.box import Batches, Box, Port, Site, Source
+from workbench.core.base.errors import BoxError, FlowError, RunError
+from workbench.core.box.box import Batches, Box, Port, Site, Source
+from workbench.core.box.pacing import PacedParams
+from workbench.core.box.params import Params
 from workbench.core.checkpoints.encoding import Unsavable
-from workbench.core.columns import is_time, microseconds, table_stream
-from workbench.core.compiler import Plan, compile_flow
-from workbench.core.errors import BoxError, FlowError, RunError
-from workbench.core.flow import BoxSpec, Flow
-from workbench.core.pacing import PacedParams
-from workbench.core.params import Params
-from workbench.core.timeline import SECOND
+from workbench.core.flow.compiler import Plan, compile_flow
+from workbench.core.flow.flow import BoxSpec, Flow
+from workbench.core.rows.batch import numbered
+from workbench.core.rows.columns import is_time, microseconds, table_stream
+from workbench.core.rows.timeline import SECOND
 from workbench.plugins.bases import Aggregate, Transform
 
 MOST_SAMPLE_ROWS = 2000

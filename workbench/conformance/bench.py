@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Box, Ending
-from workbench.core.engine import Engine
-from workbench.core.node import Node
+from workbench.core.box.box import Box, Ending
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.node import Node
+from workbench.core.rows.batch import Batch, Stream
 
 
 class Clock:

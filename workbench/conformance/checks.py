@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.conformance.crashes import Story
-from workbench.core.batch import Batch
-from workbench.core.box import Source
-from workbench.core.compiler import Plan
-from workbench.core.engine import DEFAULT_BATCH_ROWS, Engine
+from workbench.core.box.box import Source
+from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, Engine
+from workbench.core.flow.compiler import Plan
+from workbench.core.rows.batch import Batch
 
 Everything = dict[str, list[Any]]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.conformance.bench import Clock, Recording
-from workbench.core.batch import Batch
-from workbench.core.box import Ending
+from workbench.core.box.box import Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
-from workbench.core.compiler import Plan
-from workbench.core.engine import Engine
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import Plan
+from workbench.core.rows.batch import Batch
 
 
 class Story:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from workbench.core.box import Catalog
-from workbench.core.flow import Flow
-from workbench.core.run import Run
-from workbench.core.steerable import Steerable
+from workbench.core.box.box import Catalog
+from workbench.core.flow.flow import Flow
+from workbench.core.run.run import Run
+from workbench.core.run.steerable import Steerable
 
 
 def new_run(flow: Flow, catalog: Catalog, cluster: str | None, **options: Any) -> Steerable:

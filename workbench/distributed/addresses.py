@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.core.errors import FlowError
+from workbench.core.base.errors import FlowError
 
 MOST_LOCAL = 64
 

@@ -8,15 +8,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog, Source
+from workbench.core.base.errors import FlowError, Problem
+from workbench.core.box.box import Catalog, Source
 from workbench.core.checkpoints.checkpointer import Keeping, unsavable
 from workbench.core.checkpoints.cuts import Cut
 from workbench.core.checkpoints.resuming import Start
 from workbench.core.checkpoints.store import Head
-from workbench.core.compiler import Plan, compile_flow
-from workbench.core.errors import FlowError, Problem
-from workbench.core.flow import Flow
-from workbench.core.revision import Progress, revise
+from workbench.core.flow.compiler import Plan, compile_flow
+from workbench.core.flow.flow import Flow
+from workbench.core.flow.revision import Progress, revise
 from workbench.distributed import placement, siting
 from workbench.distributed.cluster import Workers
 from workbench.distributed.orders import Bulk, Plugins, Settings, Standing, Survey, learn

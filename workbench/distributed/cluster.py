@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from workbench.core.errors import FlowError
-from workbench.core.extras import DISTRIBUTION, how_to_install
+from workbench.core.base.errors import FlowError
+from workbench.core.base.extras import DISTRIBUTION, how_to_install
 from workbench.distributed.addresses import local_workers
 from workbench.distributed.hands import WorkerLost
 from workbench.distributed.part import Controls, Order, Status

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.compiler import Plan
-from workbench.core.engine import KEPT_ALERTS, Alert
-from workbench.core.folding import folded
-from workbench.core.forecast import Forecast
-from workbench.core.kernels import Floats2
-from workbench.core.meter import ResponseTimes
-from workbench.core.replay import Outcome
-from workbench.core.snapshot import Snapshot, State
+from workbench.core.base.kernels import Floats2
+from workbench.core.engine.engine import KEPT_ALERTS, Alert
+from workbench.core.engine.meter import ResponseTimes
+from workbench.core.flow.compiler import Plan
+from workbench.core.run.folding import folded
+from workbench.core.run.forecast import Forecast
+from workbench.core.run.replay import Outcome
+from workbench.core.run.snapshot import Snapshot, State
 from workbench.distributed.part import Status
 
 

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog, Ending, Source
+from workbench.core.base.errors import FlowError, Problem, RunError, explain
+from workbench.core.box.box import Catalog, Ending, Source
 from workbench.core.checkpoints.checkpointer import Checkpoints, Keeping, unsavable
 from workbench.core.checkpoints.store import CannotResume
-from workbench.core.errors import FlowError, Problem, RunError, explain
-from workbench.core.flow import Flow
+from workbench.core.flow.flow import Flow
 from workbench.core.history.scratch import Scratch
-from workbench.core.snapshot import Snapshot, State
-from workbench.core.steerable import PUBLISH_SECONDS, Steerable
+from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.steerable import PUBLISH_SECONDS, Steerable
 from workbench.distributed.attempt import Attempt
 from workbench.distributed.cluster import Workers, connected
 from workbench.distributed.combining import Alerts, combined

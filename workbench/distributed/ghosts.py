@@ -10,15 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.box import Box, Ending, Source
-from workbench.core.circuit import Circuit
-from workbench.core.compiler import Plan
-from workbench.core.intake import Feed, Intake
-from workbench.core.merge import Merge
-from workbench.core.node import Node, Parcel, Stamp
-from workbench.core.pacing import Pace, PacedParams
-from workbench.core.params import Params
-from workbench.core.queues import Queues
+from workbench.core.box.box import Box, Ending, Source
+from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.params import Params
+from workbench.core.engine.circuit import Circuit
+from workbench.core.engine.intake import Feed, Intake
+from workbench.core.engine.merge import Merge
+from workbench.core.engine.node import Node, Parcel, Stamp
+from workbench.core.engine.queues import Queues
+from workbench.core.flow.compiler import Plan
 from workbench.distributed.links import Key, Letter, Links
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from workbench.core import crew
+from workbench.core.rows import crew
 
 R = TypeVar("R")
 

@@ -5,21 +5,21 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from workbench.catalog import catalog_of
-from workbench.core.box import Catalog, Ending, Source
+from workbench.core.base.errors import Problem, RunError
+from workbench.core.box.box import Catalog, Ending, Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.checkpointer import extents_of
 from workbench.core.checkpoints.cuts import Cut
 from workbench.core.checkpoints.resuming import Start
 from workbench.core.checkpoints.store import key_of
-from workbench.core.compiler import Plan, compile_flow
-from workbench.core.errors import Problem, RunError
-from workbench.core.flow import Flow
+from workbench.core.engine.node import Node
+from workbench.core.flow.compiler import Plan, compile_flow
+from workbench.core.flow.flow import Flow
+from workbench.core.flow.revision import Progress, Revision, revise
 from workbench.core.history.keeper import Keeper
-from workbench.core.monitor import Monitor
-from workbench.core.node import Node
-from workbench.core.revision import Progress, Revision, revise
-from workbench.core.snapshot import State
-from workbench.core.spill import Disk
+from workbench.core.history.spill import Disk
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import State
 from workbench.distributed.links import Links
 from workbench.distributed.part_engine import PartEngine
 from workbench.distributed.stand_ins import Description, Maker, StandIn

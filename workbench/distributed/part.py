@@ -9,17 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.core import crew
-from workbench.core.box import Ending, Source
-from workbench.core.clock import Clock
-from workbench.core.engine import Abandoned
-from workbench.core.errors import RunError
-from workbench.core.flow import Terms
-from workbench.core.forecast import Forecaster
-from workbench.core.meter import ResponseTimes
-from workbench.core.queues import DEFAULT_MEMORY
-from workbench.core.snapshot import Snapshot, State
-from workbench.core.steerable import PUBLISH_SECONDS, STOP_PATIENCE
+from workbench.core.base.clock import Clock
+from workbench.core.base.errors import RunError
+from workbench.core.box.box import Ending, Source
+from workbench.core.engine.engine import Abandoned
+from workbench.core.engine.meter import ResponseTimes
+from workbench.core.engine.queues import DEFAULT_MEMORY
+from workbench.core.flow.flow import Terms
+from workbench.core.rows import crew
+from workbench.core.run.forecast import Forecaster
+from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.steerable import PUBLISH_SECONDS, STOP_PATIENCE
 from workbench.distributed.hands import Hands, WorkerLost
 from workbench.distributed.links import Links
 from workbench.distributed.orders import Orders

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.core.batch import END
-from workbench.core.box import Batches
-from workbench.core.compiler import Plan
-from workbench.core.engine import Engine
-from workbench.core.errors import Problem
-from workbench.core.intake import Feed
-from workbench.core.node import Node
-from workbench.core.spill import packed, unpacked
+from workbench.core.base.errors import Problem
+from workbench.core.box.box import Batches
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.intake import Feed
+from workbench.core.engine.node import Node
+from workbench.core.flow.compiler import Plan
+from workbench.core.history.spill import packed, unpacked
+from workbench.core.rows.batch import END
 from workbench.distributed.ghosts import Ghost, PartCircuit, PartIntake
 from workbench.distributed.links import Emission, Links
 

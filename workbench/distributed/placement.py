@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workbench.core.box import Source
-from workbench.core.compiler import Plan
+from workbench.core.box.box import Source
+from workbench.core.engine.quotas import Quotas
+from workbench.core.engine.scheduler import LEAST_SELECTIVITY
+from workbench.core.flow.compiler import Plan
 from workbench.core.history.routes import ways_to
-from workbench.core.quotas import Quotas
-from workbench.core.scheduler import LEAST_SELECTIVITY
 
 Output = tuple[str, str]
 

@@ -3,7 +3,7 @@
 import signal
 from contextlib import suppress
 
-from workbench.core.imports import hidden
+from workbench.core.base.imports import hidden
 
 for number in (signal.SIGINT, signal.SIGTERM):  # the coordinator gets these too, and ends the run in good order
     with suppress(ValueError):

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 from distributed.protocol import to_serialize
 
-from workbench.core import crew
+from workbench.core.rows import crew
 from workbench.distributed.hands import Hands, Lodgers, WorkerLost
 from workbench.distributed.part import Controls, Order, Part, Status
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.core.box import STANDARD_INPUT, Box, Catalog, Source
-from workbench.core.compiler import Plan
-from workbench.core.composites import expand
-from workbench.core.errors import FlowError, Problem, suggest
-from workbench.core.flow import Flow
+from workbench.core.base.errors import FlowError, Problem, suggest
+from workbench.core.box.box import STANDARD_INPUT, Box, Catalog, Source
+from workbench.core.flow.compiler import Plan
+from workbench.core.flow.composites import expand
+from workbench.core.flow.flow import Flow
 from workbench.core.history.keeper import Keeper
 from workbench.distributed.cluster import Line
 from workbench.distributed.orders import Survey

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from workbench.core.batch import Stream
-from workbench.core.box import Box, Site, Source
-from workbench.core.pacing import PacedParams
-from workbench.core.params import Params
+from workbench.core.box.box import Box, Site, Source
+from workbench.core.box.pacing import PacedParams
+from workbench.core.box.params import Params
+from workbench.core.rows.batch import Stream
 
 _COPIED = ("live", "endless", "pushes", "is_networked", "reads", "uses")
 

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from workbench.core.box import Target
-from workbench.core.compiler import Plan
-from workbench.core.errors import FlowError, Problem
+from workbench.core.base.errors import FlowError, Problem
+from workbench.core.box.box import Target
+from workbench.core.flow.compiler import Plan
 from workbench.gui.document import Document
 from workbench.gui.storage import trust
 

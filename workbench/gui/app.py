@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
-from workbench.core.steerable import RUN_THREAD
+from workbench.core.run.steerable import RUN_THREAD
 from workbench.gui.collector import collect_here
 from workbench.gui.window import Window
 

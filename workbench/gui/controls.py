@@ -7,11 +7,11 @@ from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QApplication, QToolBar
 
-from workbench.core.flow import Flow, Terms
-from workbench.core.recent import MOST_ROWS
-from workbench.core.snapshot import Snapshot
-from workbench.core.steerable import Steerable
-from workbench.core.views import Curves
+from workbench.core.box.views import Curves
+from workbench.core.flow.flow import Flow, Terms
+from workbench.core.run.recent import MOST_ROWS
+from workbench.core.run.snapshot import Snapshot
+from workbench.core.run.steerable import Steerable
 from workbench.distributed import new_run
 from workbench.gui import dialogs, theme
 from workbench.gui.admission import Admission

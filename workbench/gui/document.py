@@ -13,10 +13,10 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core.box import Catalog
-from workbench.core.files import portable, save
-from workbench.core.flow import BoxSpec, Flow, Terms
-from workbench.core.flow_file import save_flow
+from workbench.core.base.files import portable, save
+from workbench.core.box.box import Catalog
+from workbench.core.flow.flow import BoxSpec, Flow, Terms
+from workbench.core.flow.flow_file import save_flow
 from workbench.gui.findings import Findings, check
 from workbench.gui.layout import laid_out
 from workbench.gui.relinking import new_places

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.catalog import catalog_of
-from workbench.core import flow_file
-from workbench.core.batch import Kind, Stream
-from workbench.core.compiler import refusal
-from workbench.core.errors import FlowError
-from workbench.core.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
-from workbench.core.graph import Graph
+from workbench.core.base.errors import FlowError
+from workbench.core.base.graph import Graph
+from workbench.core.flow import flow_file
+from workbench.core.flow.compiler import refusal
+from workbench.core.flow.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
+from workbench.core.rows.batch import Kind, Stream
 from workbench.gui.layout import COLUMN, NEAR_X, NEAR_Y, ROW, laid_out
 
 Point = tuple[float, float]

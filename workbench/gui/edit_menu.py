@@ -8,9 +8,9 @@ from PySide6.QtCore import QPoint, QPointF, Qt, Signal
 from PySide6.QtGui import QCursor, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
-from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow, BoxSpec, Flow
-from workbench.core.flow_file import to_text
+from workbench.core.base.errors import FlowError
+from workbench.core.flow.flow import Arrow, BoxSpec, Flow
+from workbench.core.flow.flow_file import to_text
 from workbench.gui import drawing
 from workbench.gui.canvas.box_item import WIDTH
 from workbench.gui.canvas.view import Canvas

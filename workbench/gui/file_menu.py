@@ -9,8 +9,8 @@ from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu, QRadioButton, QWidget
 
 from workbench import examples
-from workbench.core.errors import FlowError
-from workbench.core.files import save
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import save
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.picture import save_picture
 from workbench.gui.controls import commit_typing

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from workbench.catalog import catalog_of
-from workbench.core.batch import Stream
-from workbench.core.box import Site, Source
-from workbench.core.compiler import compile_flow
-from workbench.core.composites import End
-from workbench.core.errors import BoxError, FlowError, Problem
-from workbench.core.flow import Flow
-from workbench.core.views import Table
+from workbench.core.base.errors import BoxError, FlowError, Problem
+from workbench.core.box.box import Site, Source
+from workbench.core.box.views import Table
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.composites import End
+from workbench.core.flow.flow import Flow
+from workbench.core.rows.batch import Stream
 from workbench.gui.relinking import Missing, missing_files
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import first_lines

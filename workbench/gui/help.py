@@ -21,7 +21,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QMenu, QTextBrowser, QVBoxLayout, QWidget
 
 from workbench import examples
-from workbench.core.extras import DISTRIBUTION
+from workbench.core.base.extras import DISTRIBUTION
 from workbench.gui import dialogs, theme
 from workbench.gui.tabs import Tabs
 from workbench.plugins.discovery import is_built_in

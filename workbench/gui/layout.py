@@ -1,7 +1,7 @@
 """Places for boxes that have none."""
 
 from workbench.catalog import catalog_of
-from workbench.core.flow import Flow
+from workbench.core.flow.flow import Flow
 
 COLUMN, ROW = 240, 140
 NEAR_X, NEAR_Y = COLUMN - 40, ROW - 20

@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 from operator import is_
 
-from workbench.core.errors import Problem
-from workbench.core.flow import Flow
-from workbench.core.snapshot import Snapshot
-from workbench.core.steerable import Steerable
+from workbench.core.base.errors import Problem
+from workbench.core.flow.flow import Flow
+from workbench.core.run.snapshot import Snapshot
+from workbench.core.run.steerable import Steerable
 from workbench.gui.document import Document, Version
 from workbench.gui.drawing import wired_boxes
 

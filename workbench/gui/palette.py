@@ -6,7 +6,7 @@ from PySide6.QtCore import QPoint, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QFrame, QLineEdit, QListWidget, QListWidgetItem
 
-from workbench.core.composites import FAMILY
+from workbench.core.box.model_types import FAMILY
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.picker import rank

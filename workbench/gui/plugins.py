@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QMenu, QWidget
 
-from workbench.core.figures import count
+from workbench.core.base.figures import count
 from workbench.gui import dialogs, theme
 from workbench.gui.storage.places import settings
 from workbench.gui.tabs import Tabs

@@ -7,9 +7,9 @@ from functools import partial
 from PySide6.QtCore import QEvent, QObject, QTimer, Signal
 from PySide6.QtWidgets import QApplication
 
-from workbench.core.errors import Problem
-from workbench.core.snapshot import Phase, Snapshot, State
-from workbench.core.views import Table
+from workbench.core.base.errors import Problem
+from workbench.core.box.views import Table
+from workbench.core.run.snapshot import Phase, Snapshot, State
 from workbench.gui import dialogs
 from workbench.gui.banner import Banner
 from workbench.gui.canvas.diagram import Diagram

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.catalog import catalog_of
-from workbench.core.box import Site
-from workbench.core.errors import BoxError, Problem
-from workbench.core.flow import Flow
+from workbench.core.base.errors import BoxError, Problem
+from workbench.core.box.box import Site
+from workbench.core.flow.flow import Flow
 from workbench.streams.files.paths import Paths
 
 

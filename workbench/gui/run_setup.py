@@ -20,9 +20,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import portable
 from workbench.core.checkpoints.checkpointer import DEFAULT_SECONDS, Checkpoints
-from workbench.core.errors import FlowError
-from workbench.core.files import portable
 from workbench.distributed.addresses import MOST_LOCAL, local_workers
 from workbench.gui import theme
 from workbench.gui.document import Document

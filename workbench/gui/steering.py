@@ -5,11 +5,11 @@ from PySide6.QtCore import QPointF, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QAction, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QSizePolicy, QSlider, QSpinBox, QWidget
 
-from workbench.core import figures
-from workbench.core.flow import MAX_K, MAX_RESPONSE_MS, Policy, Terms
-from workbench.core.forecast import Forecast
-from workbench.core.queues import DEFAULT_MEMORY
-from workbench.core.snapshot import Snapshot
+from workbench.core.base import figures
+from workbench.core.engine.queues import DEFAULT_MEMORY
+from workbench.core.flow.flow import MAX_K, MAX_RESPONSE_MS, Policy, Terms
+from workbench.core.run.forecast import Forecast
+from workbench.core.run.snapshot import Snapshot
 from workbench.gui import dialogs, theme
 
 _TRAVEL, _CURVE = 1000, 3

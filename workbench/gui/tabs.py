@@ -9,10 +9,10 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QTabBar, QTabWidget
 
-from workbench.core.errors import FlowError
-from workbench.core.files import same_file
-from workbench.core.flow import Flow
-from workbench.core.snapshot import State
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import same_file
+from workbench.core.flow.flow import Flow
+from workbench.core.run.snapshot import State
 from workbench.documents import is_text, looks_like_flow
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.view import take_files

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from PySide6.QtCore import QObject, Qt, QTimer
 from PySide6.QtWidgets import QLabel, QProgressDialog, QWidget
 
-from workbench.core.errors import FlowError, explain
+from workbench.core.base.errors import FlowError, explain
 from workbench.gui import dialogs
 from workbench.sharing.progress import Progress
 

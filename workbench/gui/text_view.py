@@ -8,7 +8,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
 from workbench.catalog import catalog_of
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.sql.tokens import ClauseError
 from workbench.gui import theme
 from workbench.gui.banner import Banner
 from workbench.gui.code_edit import CodeEdit

@@ -13,7 +13,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPalette
 from PySide6.QtWidgets import QApplication, QLabel, QToolButton, QVBoxLayout, QWidget
 
-from workbench.core.views import CHANGE_COLOUR, COLOURS
+from workbench.core.box.views import CHANGE_COLOUR, COLOURS
 from workbench.gui.storage.places import settings
 
 SERIES = COLOURS

@@ -9,7 +9,7 @@ from PySide6.QtGui import QActionGroup, QCloseEvent, QIcon, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu
 
 from workbench import examples
-from workbench.core.snapshot import State
+from workbench.core.run.snapshot import State
 from workbench.gui import dialogs, theme
 from workbench.gui.controls import commit_typing
 from workbench.gui.file_menu import FileMenu

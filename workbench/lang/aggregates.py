@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, Tokens, match_name
 from workbench.lang.tables import Layout, read_layout, read_type
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from workbench.core.box import Catalog
-from workbench.core.errors import suggest
-from workbench.core.flow import BoxSpec, Composite, Flow
-from workbench.core.sql_tokens import ClauseError, source_of
+from workbench.core.base.errors import suggest
+from workbench.core.box.box import Catalog
+from workbench.core.flow.flow import BoxSpec, Composite, Flow
+from workbench.core.sql.tokens import ClauseError, source_of
 from workbench.lang.cursor import match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import mentions

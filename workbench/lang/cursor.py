@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from workbench.core.figures import parse_duration
-from workbench.core.sql_tokens import ClauseError, Token, tokens_of
+from workbench.core.base.figures import parse_duration
+from workbench.core.sql.tokens import ClauseError, Token, tokens_of
 
 T = TypeVar("T")
 Tokens = Sequence[Token]

@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.core.errors import Problem
+from workbench.core.base.errors import Problem
 from workbench.lang.cursor import Cursor, is_name
 from workbench.lang.reading import Read
 

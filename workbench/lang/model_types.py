@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.core.errors import suggest
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.base.errors import suggest
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, match_name
 from workbench.lang.statements import Run, Select, read_query
 from workbench.lang.tables import read_type

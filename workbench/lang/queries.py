@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from workbench.core.sql_tokens import ClauseError, Token
-from workbench.core.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.rows.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.cursor import Cursor, Tokens, is_name
 
 CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "HAVING", "WINDOW", "QUALIFY", "ORDER BY", "LIMIT", "OFFSET")

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.core import flow_file
-from workbench.core.box import Catalog
-from workbench.core.errors import FlowError
-from workbench.core.flow import Composite, Flow
-from workbench.core.sql_tokens import ClauseError, source_of
+from workbench.core.base.errors import FlowError
+from workbench.core.box.box import Catalog
+from workbench.core.flow import flow_file
+from workbench.core.flow.flow import Composite, Flow
+from workbench.core.sql.tokens import ClauseError, source_of
 from workbench.lang import aggregates, model_types, streams
 from workbench.lang.assembly import assembled
 from workbench.lang.cursor import Cursor, is_name, match_name

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, Tokens
 
 Streams = str | list[str]

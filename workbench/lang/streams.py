@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.box import Catalog
-from workbench.core.columns import is_time
-from workbench.core.errors import FlowError, suggest
-from workbench.core.flow import MAX_BOXES, BoxSpec, Flow, check_box_name
-from workbench.core.recognize import using_of
-from workbench.core.sql_tokens import ClauseError, source_of
+from workbench.core.base.errors import FlowError, suggest
+from workbench.core.box.box import Catalog
+from workbench.core.flow.flow import MAX_BOXES, BoxSpec, Flow, check_box_name
+from workbench.core.rows.columns import is_time
+from workbench.core.sql.recognize import using_of
+from workbench.core.sql.tokens import ClauseError, source_of
 from workbench.lang.assembly import spelt_as_declared
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, match_name
 from workbench.lang.queries import mentions

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from workbench.core.columns import TIME
-from workbench.core.errors import suggest
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.base.errors import suggest
+from workbench.core.rows.columns import TIME
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, match_name
 
 _TYPES = {

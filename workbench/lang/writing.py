@@ -7,10 +7,10 @@ from contextlib import suppress
 from textwrap import indent
 from typing import Any
 
-from workbench.core import flow_file
-from workbench.core.box import Catalog
-from workbench.core.flow import BoxSpec, Composite, Flow
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.box.box import Catalog
+from workbench.core.flow import flow_file
+from workbench.core.flow.flow import BoxSpec, Composite, Flow
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, in_quotes, match_name
 from workbench.lang.reading import CatalogOf, read_text
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Self
 
-from workbench.core.batch import END, Batch, Kind, Scored, Stream
-from workbench.core.box import Batches, Box, Order, Output, Port, Site, total_bytes
-from workbench.core.columns import is_number, type_name
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Ints
-from workbench.core.views import View
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, total_bytes
+from workbench.core.box.views import View
+from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream
+from workbench.core.rows.columns import is_number, type_name
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
 from workbench.models.evaluation.regression import RegressionScorer

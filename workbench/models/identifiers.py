@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import as_text, is_number, is_time
-from workbench.core.figures import listing
+from workbench.core.base.figures import listing
+from workbench.core.rows.columns import as_text, is_number, is_time
 
 _ENOUGH, _FEWEST = 500, 12
 _NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$)|[a-z]I[dD]$")

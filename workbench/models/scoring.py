@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches
-from workbench.core.columns import text_scalar
-from workbench.core.kernels import Floats2, Ints
-from workbench.core.params import Params, param, slide_param, window_param
-from workbench.core.views import Confusion
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.box.box import Batches
+from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.views import Confusion
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import text_scalar
+from workbench.core.rows.windows import Extent, Spans, Windows
 
 _OF_A_CLASS = {"precision": pa.float64(), "recall": pa.float64(), "f1": pa.float64(), "rows": pa.int64()}
 BY_CLASS = pa.schema(

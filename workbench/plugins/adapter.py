@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from workbench.core.batch import NOT_VERTICAL
-from workbench.core.box import Batches, Box, Ending, Port, Site
-from workbench.core.columns import choose_numbers, require
-from workbench.core.errors import BoxError
-from workbench.core.params import Params
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Box, Ending, Port, Site
+from workbench.core.box.params import Params
+from workbench.core.rows.batch import NOT_VERTICAL
+from workbench.core.rows.columns import choose_numbers, require
 from workbench.plugins.bases import Plugin
 from workbench.plugins.declaration import COLUMN_TYPES, Declaration
 from workbench.plugins.hosts import Apart, Here, Host

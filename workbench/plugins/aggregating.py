@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Port, Site, total_bytes
-from workbench.core.columns import as_matrix, followed_by, is_number, require
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, size
-from workbench.core.kernels import Ints
-from workbench.core.params import Params
-from workbench.core.tail import RowTail
-from workbench.core.views import Curves, Line, Series, Table, View
-from workbench.core.windows import Spans, Windows
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, size
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import Batches, Port, Site, total_bytes
+from workbench.core.box.params import Params
+from workbench.core.box.views import Curves, Line, Series, Table, View
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import as_matrix, followed_by, is_number, require
+from workbench.core.rows.tail import RowTail
+from workbench.core.rows.windows import Spans, Windows
 from workbench.plugins.adapter import Adapter
 from workbench.streams.combine.aggregate import MAX_BYTES
 

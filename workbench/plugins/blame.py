@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 
 _OURS = str(Path(__file__).parent)
 

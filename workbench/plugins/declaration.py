@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from workbench.core.columns import ITEMS, TIME
+from workbench.core.rows.columns import ITEMS, TIME
 from workbench.plugins.bases import Aggregate, Marked, Plugin, Transform
 from workbench.plugins.blame import Place, blaming
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.catalog import CATALOG
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.plugins import origins
 from workbench.plugins.adapter import Adapter
 from workbench.plugins.boxes import box_type

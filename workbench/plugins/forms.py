@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import pydantic
 
-from workbench.core.errors import BoxError
-from workbench.core.params import Params, param, slide_param, validate, weight_param, window_param
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.box.params import Params, param, slide_param, validate, weight_param, window_param
+from workbench.core.rows.windows import Extent
 from workbench.plugins.declaration import SETTING_TYPES, Declaration, Setting
 
 _TAKEN = ("on", "start_from", "weight")

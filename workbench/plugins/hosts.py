@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import psutil
 import pyarrow as pa
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.plugins.blame import Place
 from workbench.plugins.instance import Instance
 from workbench.plugins.wire import Message, receive, send

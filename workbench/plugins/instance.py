@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from workbench.core.checkpoints.decoding import Decoder
 from workbench.core.checkpoints.encoding import Encoder
-from workbench.core.keys import Keys, first_appearances
+from workbench.core.rows.keys import Keys, first_appearances
 from workbench.plugins.bases import Plugin
 from workbench.plugins.blame import blaming
 from workbench.plugins.declaration import COLUMN_TYPES, Declaration

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from workbench.core.batch import no_rows
-from workbench.core.box import Batches, Port, Site
-from workbench.core.columns import followed_by, table_stream
-from workbench.core.figures import count
-from workbench.core.params import Params
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.params import Params
+from workbench.core.rows.batch import no_rows
+from workbench.core.rows.columns import followed_by, table_stream
 from workbench.plugins.adapter import Adapter
 
 

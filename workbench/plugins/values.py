@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.columns import is_number, type_name
+from workbench.core.rows.columns import is_number, type_name
 from workbench.streams.reading.plain import plain_values
 
 _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError)

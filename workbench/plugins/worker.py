@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import IO, Any
 
-from workbench.core.errors import BoxError, explain
+from workbench.core.base.errors import BoxError, explain
 from workbench.plugins import origins
 from workbench.plugins.declaration import Declaration, declare
 from workbench.plugins.instance import Instance

@@ -13,8 +13,8 @@ from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.core.kernels import Floats2
-from workbench.core.views import CHANGE_COLOUR, COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
+from workbench.core.base.kernels import Floats2
+from workbench.core.box.views import CHANGE_COLOUR, COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
 
 _STYLE: Any = {
     "text.parse_math": False,

@@ -11,11 +11,11 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from workbench.catalog import catalog_of
-from workbench.core.box import Site
-from workbench.core.errors import BoxError, FlowError, Problem, explain
-from workbench.core.files import Replacement, portable, same_file
-from workbench.core.flow import Flow
-from workbench.core.flow_file import to_text
+from workbench.core.base.errors import BoxError, FlowError, Problem, explain
+from workbench.core.base.files import Replacement, portable, same_file
+from workbench.core.box.box import Site
+from workbench.core.flow.flow import Flow
+from workbench.core.flow.flow_file import to_text
 from workbench.sharing.progress import Progress, unwatched
 from workbench.sharing.samples import first_lines, sample
 from workbench.sharing.unpacking import BLOCK, COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES

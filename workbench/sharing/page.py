@@ -13,12 +13,13 @@ from pathlib import PureWindowsPath
 import pyarrow as pa
 
 from workbench.catalog import catalog_of
-from workbench.core import charts, figures
-from workbench.core.box import Site
-from workbench.core.columns import is_number, to_show
-from workbench.core.flow import Flow
-from workbench.core.snapshot import Snapshot
-from workbench.core.views import Confusion, Curves, Drawn, Histogram, RulePlot, Scatter, Table, Tree, View
+from workbench.core.base import figures
+from workbench.core.box.box import Site
+from workbench.core.box.views import Confusion, Curves, Drawn, Histogram, RulePlot, Scatter, Table, Tree, View
+from workbench.core.flow.flow import Flow
+from workbench.core.rows.columns import is_number, to_show
+from workbench.core.run import charts
+from workbench.core.run.snapshot import Snapshot
 from workbench.sharing.progress import Progress, unwatched
 
 OUTPUT_ROWS = 100

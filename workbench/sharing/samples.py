@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.box import Box, Ending
-from workbench.core.compiler import compile_flow
-from workbench.core.engine import Engine
-from workbench.core.errors import BoxError, FlowError, RunError
-from workbench.core.flow import BoxSpec, Flow
-from workbench.core.pacing import PacedParams
+from workbench.core.base.errors import BoxError, FlowError, RunError
+from workbench.core.box.box import Box, Ending
+from workbench.core.box.pacing import PacedParams
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.sharing.tables import save_table
 from workbench.streams.files.text_files import is_plain_text
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Ending, Site
-from workbench.core.errors import BoxError, FlowError
+from workbench.core.base.errors import BoxError, FlowError
+from workbench.core.box.box import Ending, Site
+from workbench.core.rows.batch import Stream, numbered
 from workbench.sharing.progress import Progress, unwatched
 from workbench.streams.writing.write_file import WriteFile, WriteFileParams
 

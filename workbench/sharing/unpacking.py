@@ -10,10 +10,10 @@ import zlib
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from workbench.core.errors import FlowError
-from workbench.core.figures import size
-from workbench.core.files import portable
-from workbench.core.flow_file import load_flow
+from workbench.core.base.errors import FlowError
+from workbench.core.base.figures import size
+from workbench.core.base.files import portable
+from workbench.core.flow.flow_file import load_flow
 from workbench.sharing.progress import Progress, unwatched
 
 FORMAT_VERSION = 1

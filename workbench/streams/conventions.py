@@ -6,7 +6,7 @@ import re
 
 import pyarrow as pa
 
-from workbench.core.columns import ITEMS, NO_NUMBER, TIME
+from workbench.core.rows.columns import ITEMS, NO_NUMBER, TIME
 
 FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 """Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core.box import Source
+from workbench.core.base.errors import FlowError, Problem
+from workbench.core.base.figures import count
+from workbench.core.box.box import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.likeness import outline
 from workbench.core.checkpoints.resuming import Start
 from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Head, Store
-from workbench.core.compiler import Plan
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError, Problem
-from workbench.core.figures import count
-from workbench.core.node import Node
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.node import Node
+from workbench.core.flow.compiler import Plan
 
 DEFAULT_SECONDS = 10.0
 

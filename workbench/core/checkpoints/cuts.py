@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from workbench.core.box import Source
+from workbench.core.base.errors import Problem, RunError
+from workbench.core.box.box import Source
 from workbench.core.checkpoints.encoding import Encoder, anchors_of
 from workbench.core.checkpoints.likeness import columns_of
 from workbench.core.checkpoints.store import Entry
-from workbench.core.engine import Engine
-from workbench.core.errors import Problem, RunError
-from workbench.core.node import Node
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.node import Node
 
 Keep = Callable[[bytes], str]
 

@@ -17,12 +17,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Bulk, Restorable, Saved
 from workbench.core.checkpoints.encoding import FACTORIES, HEAD, MAPPINGS, OURS, SEQUENCES, TIMES
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Bulk, Restorable, Saved
 
 _NONE: Any = object()
 """There is no fresh one in that place."""
+
+_MOVED = {
+    **{f"workbench.core.{it}": f"workbench.core.rows.{it}" for it in ("batch", "crew", "keys", "tail", "timeline")},
+    **{f"workbench.core.{it}": f"workbench.core.rows.{it}" for it in ("vertical", "vocabulary", "windows")},
+    **{f"workbench.core.{it}": f"workbench.core.box.{it}" for it in ("trace", "views", "watched")},
+    "workbench.core.sql_tokens": "workbench.core.sql.tokens",
+}
 
 _ARROW: dict[str, Callable[[Any], Any]] = {
     "scalar": lambda stream: stream.read_next_batch().column(0)[0],
@@ -177,6 +184,7 @@ class Decoder:
 
     def _class(self, spelt: str) -> Any:
         module, _, name = spelt.partition(":")
+        module = _MOVED.get(module, module)
         found: Any = None
         if f"{module}.".startswith(self._modules):
             found = importlib.import_module(module)

@@ -22,10 +22,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Site
-from workbench.core.errors import BoxError
-from workbench.core.params import Params
-from workbench.core.restorable import Bulk, Restorable, Unchanging
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Bulk, Restorable, Unchanging
+from workbench.core.box.box import Site
+from workbench.core.box.params import Params
 
 HEAD = struct.Struct("<Q")
 OURS = ("workbench.core.", "workbench.lang.", "workbench.models.", "workbench.streams.")

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workbench.core.box import Box, Site, Source
-from workbench.core.columns import is_blank, type_name
-from workbench.core.compiler import Plan
-from workbench.core.errors import Problem
-from workbench.core.figures import listing
-from workbench.core.params import validate
+from workbench.core.base.errors import Problem
+from workbench.core.base.figures import listing
+from workbench.core.box.box import Box, Site, Source
+from workbench.core.box.params import validate
+from workbench.core.flow.compiler import Plan
+from workbench.core.rows.columns import is_blank, type_name
 
 _UNSET = "as by default"
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.box import Box, Ending, Source
+from workbench.core.base.errors import FlowError, Problem, explain
+from workbench.core.base.restorable import Recovery, Saved
+from workbench.core.box.box import Box, Ending, Source
 from workbench.core.checkpoints.decoding import Decoder
 from workbench.core.checkpoints.encoding import anchors_of
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
 from workbench.core.checkpoints.store import CannotResume, Head, Store
-from workbench.core.compiler import Plan
-from workbench.core.engine import Engine
-from workbench.core.errors import FlowError, Problem, explain
-from workbench.core.node import Node
-from workbench.core.restorable import Recovery, Saved
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.node import Node
+from workbench.core.flow.compiler import Plan
 
 Fetch = Callable[[str], bytes]
 

@@ -13,9 +13,9 @@ from typing import Any
 import pydantic
 from filelock import Timeout
 
-from workbench.core.errors import FlowError, Problem, RunError
-from workbench.core.figures import size
-from workbench.core.files import Replacement, sync_folder
+from workbench.core.base.errors import FlowError, Problem, RunError
+from workbench.core.base.figures import size
+from workbench.core.base.files import Replacement, sync_folder
 from workbench.core.history.scratch import lock_on
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""A stream's past on disk, after section 4 of the disk-aware paper."""
+"""Rows on disk: queues that spill, and a stream's past, after section 4 of the disk-aware paper."""

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
+from workbench.core.base.kernels import Ints
 from workbench.core.history.epochs import Epoch, Loaded
-from workbench.core.kernels import Ints
+from workbench.core.rows.batch import Batch
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Ints
-from workbench.core.restorable import Bulk
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.restorable import Bulk
+from workbench.core.rows import draws
 
 _NAME = re.compile(r"([0-9]{15,19})-([0-9]{15,19})-([0-9]+)\.parquet")
 _TIMES = b"times"

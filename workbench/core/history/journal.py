@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.batch import no_rows
-from workbench.core.restorable import Restorable, Saved
+from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.rows.batch import no_rows
 
 _HEAD = struct.Struct("<QI")
 """The length and the checksum of the Arrow message that follows."""

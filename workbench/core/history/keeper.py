@@ -3,11 +3,11 @@
 from collections.abc import Generator
 from typing import Any
 
-from workbench.core.batch import Batch
-from workbench.core.box import Batches, Box, Ending, P, Port, Site, Source
+from workbench.core.box.box import Batches, Box, Ending, P, Port, Site, Source
+from workbench.core.box.params import Params
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.past import Past
-from workbench.core.params import Params
+from workbench.core.rows.batch import Batch
 
 
 class Keeper(Box[P]):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import END, Stream
-from workbench.core.columns import BEFORE_ALL_TIME, TIME, microseconds
-from workbench.core.errors import BoxError
-from workbench.core.figures import parse_duration
-from workbench.core.timeline import SECOND, require_time, time_type
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import parse_duration
+from workbench.core.rows.batch import END, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, microseconds
+from workbench.core.rows.timeline import SECOND, require_time, time_type
 
 FIELD = "start_from"
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from workbench.core.box import Box
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Box
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import FIELD, Past, parse_past, spellings
 

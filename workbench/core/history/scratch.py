@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from workbench.core.restorable import Unchanging
-from workbench.core.spill import spill_folder
+from workbench.core.base.restorable import Unchanging
+from workbench.core.history.spill import spill_folder
 
 _PREFIX = "workbench-history-"
 _UNLOCKED_SECONDS = 60

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import END, Batch, Stream
-from workbench.core.columns import BEFORE_ALL_TIME, followed_by
-from workbench.core.errors import BoxError
-from workbench.core.figures import parse_size
-from workbench.core.files import sync, sync_folder
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import parse_size
+from workbench.core.base.files import sync, sync_folder
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.restorable import Bulk, Restorable, Saved
+from workbench.core.box.params import param
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch, Loaded, encoded, numbers_of
 from workbench.core.history.journal import Journal
 from workbench.core.history.past import Past
-from workbench.core.kernels import load_kernels
-from workbench.core.params import param
-from workbench.core.restorable import Bulk, Restorable, Saved
-from workbench.core.timeline import time_column, time_type, times_of
+from workbench.core.rows import draws
+from workbench.core.rows.batch import END, Batch, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by
+from workbench.core.rows.timeline import time_column, time_type, times_of
 
 EPOCH_ROWS, LEAST_BIN = 32_768, 64
 ARCHIVE = "archive"

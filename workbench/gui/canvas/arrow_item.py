@@ -6,9 +6,9 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsPathItem, QStyleOptionGraphicsItem, QWidget
 
-from workbench.core import figures
-from workbench.core.flow import Arrow
-from workbench.core.snapshot import Queued
+from workbench.core.base import figures
+from workbench.core.flow.flow import Arrow
+from workbench.core.run.snapshot import Queued
 from workbench.gui import theme
 from workbench.gui.canvas.box_item import PortItem, font
 

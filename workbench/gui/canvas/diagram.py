@@ -7,8 +7,8 @@ from dataclasses import replace
 from PySide6.QtCore import QObject, QPointF, QSignalBlocker, Signal
 from PySide6.QtWidgets import QGraphicsScene
 
-from workbench.core.flow import Arrow, Flow, Note, rounded
-from workbench.core.snapshot import Snapshot
+from workbench.core.flow.flow import Arrow, Flow, Note, rounded
+from workbench.core.run.snapshot import Snapshot
 from workbench.gui.canvas.arrow_item import ArrowItem
 from workbench.gui.canvas.box_item import BoxItem
 from workbench.gui.canvas.face import face_of

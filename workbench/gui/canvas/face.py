@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from workbench.core import figures
-from workbench.core.snapshot import BoxStatus, Phase, Snapshot
+from workbench.core.base import figures
+from workbench.core.run.snapshot import BoxStatus, Phase, Snapshot
 
 _PHASES = {
     Phase.RUNNING: ("play-circle", "accent", "Running"),

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from workbench.core.flow import Note
+from workbench.core.flow.flow import Note
 from workbench.gui import theme
 from workbench.gui.canvas.box_item import font
 

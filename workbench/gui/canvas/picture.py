@@ -7,8 +7,8 @@ from PySide6.QtGui import QColor, QImage, QImageWriter, QPaintDevice, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsScene
 
-from workbench.core.errors import FlowError
-from workbench.core.files import save
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import save
 from workbench.gui import theme
 
 _MARGIN = 20

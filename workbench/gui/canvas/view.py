@@ -20,7 +20,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QFrame, QGraphicsView
 
-from workbench.core.flow import BoxSpec, Flow
+from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.gui import theme
 from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram

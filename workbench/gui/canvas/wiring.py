@@ -6,7 +6,7 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPen
 from PySide6.QtWidgets import QGraphicsScene
 
-from workbench.core.flow import Arrow
+from workbench.core.flow.flow import Arrow
 from workbench.gui import theme
 from workbench.gui.canvas.arrow_item import curve
 from workbench.gui.canvas.box_item import BoxItem, PortItem

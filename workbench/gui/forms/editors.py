@@ -11,7 +11,7 @@ from PySide6.QtGui import QKeyEvent, QKeySequence, QWheelEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidget
 
 from workbench.catalog import CATALOG
-from workbench.core.params import Parameter
+from workbench.core.box.params import Parameter
 from workbench.gui import dialogs, theme
 from workbench.gui.code_edit import CodeEdit
 from workbench.gui.document import Document

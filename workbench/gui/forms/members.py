@@ -7,7 +7,7 @@ from typing import Any
 from PySide6.QtWidgets import QFormLayout
 
 from workbench.catalog import CATALOG
-from workbench.core.params import Parameter, describe
+from workbench.core.box.params import Parameter, describe
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.forms.editors import DEFAULT, Editor, editor_for, explained

@@ -18,8 +18,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from workbench.core.columns import type_name
-from workbench.core.views import Table
+from workbench.core.box.views import Table
+from workbench.core.rows.columns import type_name
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.forms.settings import BoxForm

@@ -19,10 +19,10 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.catalog import CATALOG
-from workbench.core.box import Box, Source
-from workbench.core.errors import FlowError
-from workbench.core.params import describe
-from workbench.core.vertical import as_wide
+from workbench.core.base.errors import FlowError
+from workbench.core.box.box import Box, Source
+from workbench.core.box.params import describe
+from workbench.core.rows.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document
 from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for, explained

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from PySide6.QtCore import QModelIndex, Qt
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem, QWidget
 
-from workbench.core.errors import FlowError
+from workbench.core.base.errors import FlowError
 from workbench.gui import dialogs, theme
 from workbench.gui.model_types.grouping import SIDES, Opening
 

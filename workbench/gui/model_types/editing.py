@@ -4,9 +4,9 @@ from itertools import count
 
 from PySide6.QtCore import QObject, Signal
 
-from workbench.core.composites import Instance
-from workbench.core.errors import FlowError
-from workbench.core.flow import Composite
+from workbench.core.base.errors import FlowError
+from workbench.core.flow.composites import Instance
+from workbench.core.flow.flow import Composite
 from workbench.gui.banner import Banner
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.controls import commit_typing
@@ -34,7 +34,7 @@ class TypeEditing(QObject):
 
     def can_open(self, box: str) -> bool:
         kind = self._document.catalog[self._document.flow.boxes[box].run]
-        return issubclass(kind, Instance) and not kind.fault
+        return issubclass(kind, Instance)
 
     def open(self, box: str) -> None:
         flow, opened = ungrouped(self._document.flow, box)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.catalog import CATALOG, catalog_of
-from workbench.core.errors import FlowError
-from workbench.core.flow import Arrow, BoxSpec, Composite, Flow
+from workbench.core.base.errors import FlowError
+from workbench.core.box.params import describe
+from workbench.core.flow.flow import Arrow, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
-from workbench.core.params import describe
 from workbench.gui.layout import NEAR_X, laid_out
 
 SIDES = ("inputs", "outputs", "parameters")

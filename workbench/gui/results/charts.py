@@ -15,9 +15,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from workbench.core import charts
-from workbench.core.snapshot import Snapshot
-from workbench.core.views import Curves
+from workbench.core.box.views import Curves
+from workbench.core.run import charts
+from workbench.core.run.snapshot import Snapshot
 from workbench.gui import theme
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button

@@ -6,7 +6,7 @@ import numpy as np
 from PySide6.QtCore import QAbstractTableModel, Qt
 from PySide6.QtWidgets import QTableView
 
-from workbench.core.views import Confusion
+from workbench.core.box.views import Confusion
 from workbench.gui import theme
 from workbench.gui.results.grid import ALIGNMENT, COLUMNS_SIZED, DISPLAY, RIGHT, TIP, TOP, Index
 from workbench.gui.results.pane import Pane

@@ -7,9 +7,9 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
-from workbench.core.figures import listing
-from workbench.core.kernels import Floats, Floats2
-from workbench.core.views import CHANGE_COLOUR, Curves, Line
+from workbench.core.base.figures import listing
+from workbench.core.base.kernels import Floats, Floats2
+from workbench.core.box.views import CHANGE_COLOUR, Curves, Line
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pyarrow as pa
 from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 
-from workbench.core.files import portable, save
-from workbench.core.views import Drawn
+from workbench.core.base.files import portable, save
+from workbench.core.box.views import Drawn
 from workbench.gui import dialogs, theme
 from workbench.gui.canvas.picture import picture_format
 from workbench.gui.storage import places

@@ -16,9 +16,9 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from workbench.core import figures
-from workbench.core.columns import ARROW, holds_rules, is_number, to_show
-from workbench.core.kernels import Ints
+from workbench.core.base import figures
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.columns import ARROW, holds_rules, is_number, to_show
 from workbench.gui import theme
 from workbench.streams.writing import lines
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtWidgets import QComboBox
 
-from workbench.core import figures
-from workbench.core.views import Histogram
+from workbench.core.base import figures
+from workbench.core.box.views import Histogram
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry

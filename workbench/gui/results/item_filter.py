@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QStringListModel, Qt
 from PySide6.QtWidgets import QCompleter, QWidget
 
-from workbench.core.columns import ARROW, SIDES
+from workbench.core.rows.columns import ARROW, SIDES
 
 PROMPT = "Filter by item"
 HELP = 'Whole items, in any case: "tea, jam" on either side, "tea ->" on the left, "-> tea" on the right.'

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from workbench.core.views import View
+from workbench.core.box.views import View
 from workbench.gui.results.export import Offer, as_data
 
 V = TypeVar("V", bound=View)

@@ -6,7 +6,7 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
-from workbench.core.views import Confusion, Curves, Histogram, RulePlot, Scatter, Table, Tree, View
+from workbench.core.box.views import Confusion, Curves, Histogram, RulePlot, Scatter, Table, Tree, View
 from workbench.gui import theme
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core import figures
-from workbench.core.columns import is_number, text_scalar, to_show
-from workbench.core.kernels import Ints
-from workbench.core.views import Histogram
+from workbench.core.base import figures
+from workbench.core.base.kernels import Ints
+from workbench.core.box.views import Histogram
+from workbench.core.rows.columns import is_number, text_scalar, to_show
 from workbench.gui.results.item_filter import with_items
 from workbench.streams.writing.lines import cell_texts
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
-from workbench.core.views import SHADES, RulePlot
+from workbench.core.box.views import SHADES, RulePlot
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry

@@ -4,9 +4,9 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout
 
-from workbench.core import figures
-from workbench.core.kernels import Floats2
-from workbench.core.views import COLOURS, Scatter
+from workbench.core.base import figures
+from workbench.core.base.kernels import Floats2
+from workbench.core.box.views import COLOURS, Scatter
 from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry

@@ -7,10 +7,10 @@ import pyarrow as pa
 from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QStackedWidget
 
-from workbench.core import figures
-from workbench.core.columns import holds_rules
-from workbench.core.kernels import Ints
-from workbench.core.views import Histogram, Table
+from workbench.core.base import figures
+from workbench.core.base.kernels import Ints
+from workbench.core.box.views import Histogram, Table
+from workbench.core.rows.columns import holds_rules
 from workbench.gui import theme
 from workbench.gui.results import item_filter
 from workbench.gui.results.export import Offer, as_data, as_database

@@ -3,9 +3,9 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from workbench.core import figures
-from workbench.core.columns import is_number
-from workbench.core.views import Tree
+from workbench.core.base import figures
+from workbench.core.box.views import Tree
+from workbench.core.rows.columns import is_number
 from workbench.gui.results.grid import RIGHT
 from workbench.gui.results.pane import Pane
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from PySide6.QtCore import QLockFile, QObject, QTimer, Signal
 
-from workbench.core import flow_file
-from workbench.core.errors import FlowError
-from workbench.core.files import save
+from workbench.core.base.errors import FlowError
+from workbench.core.base.files import save
+from workbench.core.flow import flow_file
 from workbench.gui.document import Document
 from workbench.gui.storage import places
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from workbench.core.compiler import Plan
-from workbench.core.flow import Flow
-from workbench.core.flow_file import to_json
+from workbench.core.flow.compiler import Plan
+from workbench.core.flow.flow import Flow
+from workbench.core.flow.flow_file import to_json
 from workbench.gui.storage.places import remember, remembered
 
 _KEY = "trusted"

@@ -8,18 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core import draws, hashes
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Ending, Output, Port, Site, total_bytes
-from workbench.core.columns import as_matrix, choose, followed_by, is_number, text_scalar
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing, size
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing, size
+from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
+from workbench.core.box.params import Params, param, seed_param, slide_param, window_param
+from workbench.core.box.views import View
 from workbench.core.history.store import parse_quota, quota_param
-from workbench.core.kernels import Floats, Floats2, load_kernels
-from workbench.core.params import Params, param, seed_param, slide_param, window_param
-from workbench.core.tail import Tail
-from workbench.core.views import View
-from workbench.core.windows import MAX_WINDOW, Extent, Windows
+from workbench.core.rows import draws, hashes
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import as_matrix, choose, followed_by, is_number, text_scalar
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
 from workbench.models.anomaly import neighbours, precedents
 from workbench.models.anomaly.findings import Findings
 from workbench.models.anomaly.neighbours import Neighbours

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.figures import cell, count
-from workbench.core.kernels import Floats, Ints
-from workbench.core.trace import Trace
-from workbench.core.views import Curves, Histogram, Line, Table, View
+from workbench.core.base.figures import cell, count
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.box.trace import Trace
+from workbench.core.box.views import Curves, Histogram, Line, Table, View
 
 _MOST_LISTED = 100
 _MOST_BARS = 12

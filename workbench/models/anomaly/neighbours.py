@@ -11,8 +11,8 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core import draws
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.rows import draws
 from workbench.models.anomaly import scales as scaling
 from workbench.models.anomaly.scales import Scales
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream, numbered
+from workbench.core.base.kernels import Floats2, Ints, kernel
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.store import History
-from workbench.core.kernels import Floats2, Ints, kernel
+from workbench.core.rows.batch import Batch, Stream, numbered
 from workbench.models.anomaly import scales as scaling
 from workbench.models.anomaly.scales import Scales
 

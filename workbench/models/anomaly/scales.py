@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
 
 _TRIMMED, _MOST_INFLATION = 0.005, 3.0
 _ROUNDING = 1e-13

@@ -8,7 +8,7 @@ The window is a line of buckets that double in size with age: memory, and time f
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, inlined, kernel
 from workbench.models.change.detector import Detector
 
 DELTA = 0.002

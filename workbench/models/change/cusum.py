@@ -7,7 +7,7 @@ on skewed and 0/1 values too. Sums are kept as their exponentials. It takes cons
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, inlined, kernel
 from workbench.models.change.detector import Detector
 
 SHIFT, THRESHOLD = 0.25, 15.0

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.models.change import spikes
 
 AT, BEFORE, AFTER, CATEGORY = range(4)

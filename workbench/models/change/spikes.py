@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.core.kernels import Floats, kernel
+from workbench.core.base.kernels import Floats, kernel
 
 PROBES = 8
 """The first values only show the range, as there is nothing yet to judge them by."""

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
 from workbench.models.change.detector import CATEGORY, Detector
 
 Distance = Literal["jensen_shannon", "total_variation", "kolmogorov_smirnov"]

@@ -7,18 +7,18 @@ from typing import ClassVar, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import hashes
-from workbench.core.batch import Batch, Stream, no_rows
-from workbench.core.box import Batches, Box, Port, Site, total_bytes
-from workbench.core.columns import followed_by
-from workbench.core.figures import cell, count
-from workbench.core.kernels import Floats, load_kernels
-from workbench.core.marks import MOST_MARKS, Changes
-from workbench.core.params import Params
-from workbench.core.timeline import time_column
-from workbench.core.trace import Trace
-from workbench.core.views import Curves, Line, Table, View
-from workbench.core.watched import Watched
+from workbench.core.base.figures import cell, count
+from workbench.core.base.kernels import Floats, load_kernels
+from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
+from workbench.core.box.marks import MOST_MARKS, Changes
+from workbench.core.box.params import Params
+from workbench.core.box.trace import Trace
+from workbench.core.box.views import Curves, Line, Table, View
+from workbench.core.box.watched import Watched
+from workbench.core.rows import hashes
+from workbench.core.rows.batch import Batch, Stream, no_rows
+from workbench.core.rows.columns import followed_by
+from workbench.core.rows.timeline import time_column
 from workbench.models.change.detector import Detector
 
 _FLAGS_A_POINT = 50

@@ -3,13 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.box import Port, Site
-from workbench.core.columns import as_text
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Ints
-from workbench.core.params import param
-from workbench.core.watched import column_param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.box.watched import column_param
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import as_text
 from workbench.models.change import adwin, cusum, two_windows
 from workbench.models.change.two_windows import Distance
 from workbench.models.change.watcher import Watcher, WatcherParams

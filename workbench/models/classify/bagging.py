@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from workbench.core.box import Catalog, Site
-from workbench.core.errors import BoxError, suggest
-from workbench.core.params import describe, param, seed_param, validate
-from workbench.core.windows import MAX_WINDOW
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.box.box import Catalog, Site
+from workbench.core.box.params import describe, param, seed_param, validate
+from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.classify.ensembles import FOLDS, Ensemble, Online
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Learner

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
-from workbench.core.tail import Tail
-from workbench.core.vocabulary import renumbered
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import renumbered
+from workbench.core.rows.windows import Extent
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
 from workbench.models.classify.learner import Learner, Predict, Saved
 

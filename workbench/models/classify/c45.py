@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
 
 LEAF = -1
 COLUMN, FIRST, STOP = range(3)

@@ -5,12 +5,12 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Floats2, load_kernels
-from workbench.core.params import param, slide_param
-from workbench.core.views import View
-from workbench.core.vocabulary import new_codes
-from workbench.core.windows import Extent
+from workbench.core.base.kernels import Floats2, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.box.params import param, slide_param
+from workbench.core.box.views import View
+from workbench.core.rows.vocabulary import new_codes
+from workbench.core.rows.windows import Extent
 from workbench.models.classify import c45
 from workbench.models.classify.c45 import COLUMN, LEAF, Shape
 from workbench.models.classify.examples import Encoder, Examples

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core import draws
-from workbench.core.box import total_bytes
-from workbench.core.crew import Team
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Floats2, Ints, kernel, load_kernels
-from workbench.core.views import Curves, Line, Table, View
-from workbench.core.vocabulary import renumbered
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes, Floats2, Ints, kernel, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.box.views import Curves, Line, Table, View
+from workbench.core.rows import draws
+from workbench.core.rows.crew import Team
+from workbench.core.rows.vocabulary import renumbered
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Learner, Predict, Saved, forget
 from workbench.models.classify.poisson import poisson

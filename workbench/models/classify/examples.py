@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.columns import as_matrix, as_text, is_number
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Codes2, Floats2, Ints
-from workbench.core.vocabulary import MISSING, Vocabulary
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes, Codes2, Floats2, Ints
+from workbench.core.rows.columns import as_matrix, as_text, is_number
+from workbench.core.rows.vocabulary import MISSING, Vocabulary
 
 MAX_CLASSES = 1_000
 MAX_CATEGORIES = 200_000

@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
-from workbench.core.params import param, slide_param
-from workbench.core.windows import Extent
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel, load_kernels
+from workbench.core.box.params import param, slide_param
+from workbench.core.rows.windows import Extent
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Predict, Saved, insist
 from workbench.models.classify.predictor import Classifier

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import total_bytes
-from workbench.core.columns import BEFORE_ALL_TIME
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import Ints, Ints2, kernel
-from workbench.core.keys import Keys
-from workbench.core.tail import RowTail, Tail
-from workbench.core.timeline import require_time, time_column, times_of
-from workbench.core.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Ints, Ints2, kernel
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME
+from workbench.core.rows.keys import Keys
+from workbench.core.rows.tail import RowTail, Tail
+from workbench.core.rows.timeline import require_time, time_column, times_of
+from workbench.core.rows.windows import MAX_WINDOW, Extent, span_of
 from workbench.models.classify.lessons import Lesson
 
 _NOBODY, _ROW, _LABEL = range(3)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from workbench.core import vocabulary
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Floats2, Ints, load_kernels
-from workbench.core.views import View
+from workbench.core.base.kernels import Floats2, Ints, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.box.views import View
+from workbench.core.rows import vocabulary
 from workbench.models.classify.examples import Encoder, Examples
 
 NO_ROWS: Ints = np.empty(0, np.int64)

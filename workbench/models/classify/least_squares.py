@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Codes, Codes2, Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3, Ints, inlined, kernel
 
 BASE, PIVOT, COUNTED, BLOCK, SOLVED_FIRST, SOLVED_STOP, REFINED = range(7)
 _COLLINEAR, _CONSTANT = 1e-9, 1e-12

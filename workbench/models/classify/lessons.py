@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.batch import Batch
-from workbench.core.kernels import Ints
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.batch import Batch
 
 
 class Lesson(NamedTuple):

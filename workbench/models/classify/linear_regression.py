@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.batch import Kind
-from workbench.core.box import Port, Site, total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats2, Ints, load_kernels
-from workbench.core.params import slide_param
-from workbench.core.views import Table, View
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats2, Ints, load_kernels
+from workbench.core.box.box import Port, Site, total_bytes
+from workbench.core.box.params import slide_param
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Kind
+from workbench.core.rows.windows import Extent
 from workbench.models.classify import least_squares
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Predict, Saved, insist

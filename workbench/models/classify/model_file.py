@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from workbench.core.columns import is_blank, is_number
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.columns import is_blank, is_number
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Saved, insist
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Port, Site
-from workbench.core.params import slide_param
-from workbench.core.views import Table, View
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.params import slide_param
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.models.classify.bayes_model import BayesModel
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.lessons import Lesson

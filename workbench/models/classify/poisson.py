@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.core.kernels import Floats2, Ints2
+from workbench.core.base.kernels import Floats2, Ints2
 
 
 def poisson(uniform: Floats2, mean: float) -> Ints2:

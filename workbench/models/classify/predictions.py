@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Port, Site
-from workbench.core.columns import as_matrix, as_text, is_blank, is_number, require, type_name
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats2, Ints
-from workbench.core.timeline import time_column, time_type, with_hidden_time
-from workbench.core.vertical import Verticalized, as_wide
-from workbench.core.vocabulary import MISSING
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import as_matrix, as_text, is_blank, is_number, require, type_name
+from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
+from workbench.core.rows.vertical import Verticalized, as_wide
+from workbench.core.rows.vocabulary import MISSING
 from workbench.models.classify.examples import Encoder
 
 TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)

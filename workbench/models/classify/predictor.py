@@ -10,19 +10,31 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
-from workbench.core.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, Target, in_steps, total_bytes
-from workbench.core.columns import choose, choose_target, is_number, is_time, require, type_name
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.files import Replacement
-from workbench.core.kernels import Floats2, Ints, load_kernels
-from workbench.core.params import Params, describe, param, weight_param
-from workbench.core.tail import RowTail
-from workbench.core.timeline import time_column
-from workbench.core.vertical import Verticalized
-from workbench.core.views import View
-from workbench.core.windows import MAX_WINDOW, Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.files import Replacement
+from workbench.core.base.kernels import Floats2, Ints, load_kernels
+from workbench.core.box.box import (
+    Batches,
+    Box,
+    Catalog,
+    Ending,
+    Order,
+    Output,
+    Port,
+    Site,
+    Target,
+    in_steps,
+    total_bytes,
+)
+from workbench.core.box.params import Params, describe, param, weight_param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
+from workbench.core.rows.columns import choose, choose_target, is_number, is_time, require, type_name
+from workbench.core.rows.tail import RowTail
+from workbench.core.rows.timeline import time_column
+from workbench.core.rows.vertical import Verticalized
+from workbench.core.rows.windows import MAX_WINDOW, Extent
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner

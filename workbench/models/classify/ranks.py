@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.figures import listing
-from workbench.core.kernels import Codes, Codes2, Ints
-from workbench.core.vocabulary import MISSING
+from workbench.core.base.figures import listing
+from workbench.core.base.kernels import Codes, Codes2, Ints
+from workbench.core.rows.vocabulary import MISSING
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Saved, insist
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints
+from workbench.core.base.kernels import Floats, Floats2, Ints
 from workbench.models.change.detectors import DETECTORS
 from workbench.models.classify.examples import Examples
 from workbench.models.classify.learner import Learner

@@ -3,11 +3,11 @@
 import zipfile
 from collections.abc import Callable
 
-from workbench.core import restorable
-from workbench.core.box import Batches, Box, Output, Port, Site, in_steps
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.params import Params, param
+from workbench.core.base import restorable
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
+from workbench.core.box.params import Params, param
 from workbench.models.classify import ensembles
 from workbench.models.classify.bayes_model import BayesModel
 from workbench.models.classify.decision_tree import C45

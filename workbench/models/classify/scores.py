@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches, total_bytes
-from workbench.core.columns import as_matrix, is_number
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
-from workbench.core.tail import Tail
-from workbench.core.views import Confusion
-from workbench.core.vocabulary import Vocabulary
-from workbench.core.windows import Spans
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.box.box import Batches, total_bytes
+from workbench.core.box.views import Confusion
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import as_matrix, is_number
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import Vocabulary
+from workbench.core.rows.windows import Spans
 from workbench.models.classify.examples import MAX_CLASSES
 from workbench.models.classify.predictions import require_labels
 from workbench.models.evaluation import auc

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.views import Tree
+from workbench.core.box.views import Tree
 
 _MOST_NODES = 500
 

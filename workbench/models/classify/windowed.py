@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.batch import Batch
-from workbench.core.box import Site, total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Ints
-from workbench.core.params import window_param
-from workbench.core.tail import Tail
-from workbench.core.vocabulary import renumbered
-from workbench.core.windows import MAX_WINDOW, Extent, Windows, in_words
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import Site, total_bytes
+from workbench.core.box.params import window_param
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import renumbered
+from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows, in_words
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Learner
 from workbench.models.classify.predictor import Predictor, PredictorParams

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.core.box import Site
-from workbench.core.figures import count
-from workbench.core.kernels import load_kernels
-from workbench.core.params import param, seed_param, weight_param
-from workbench.core.windows import Extent, Windows
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import load_kernels
+from workbench.core.box.box import Site
+from workbench.core.box.params import param, seed_param, weight_param
+from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import cf_tree, features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.clustering import Clustering

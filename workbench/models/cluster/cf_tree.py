@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Ints, inlined, kernel
 from workbench.models.cluster import features
 from workbench.models.cluster.features import Features
 

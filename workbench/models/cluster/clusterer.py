@@ -8,14 +8,14 @@ from typing import ClassVar, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
-from workbench.core.columns import followed_by
-from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
-from workbench.core.views import Scatter, Table, View
-from workbench.core.windows import Spans, Windows
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.views import Scatter, Table, View
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.columns import followed_by
+from workbench.core.rows.windows import Spans, Windows
 from workbench.models.cluster import kmeans, lineage
 from workbench.models.cluster.clustering import Clustering
 from workbench.models.cluster.lineage import Event, Lineage

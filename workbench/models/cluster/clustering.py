@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, kernel
 from workbench.models.cluster import features, nearest
 from workbench.models.cluster.features import Features
 

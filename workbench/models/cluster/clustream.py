@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.box import Ending, Site, total_bytes
-from workbench.core.columns import BEFORE_ALL_TIME
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, size
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, size
+from workbench.core.base.kernels import Floats, load_kernels
+from workbench.core.box.box import Ending, Site, total_bytes
+from workbench.core.box.params import param, seed_param, weight_param
 from workbench.core.history.store import parse_quota
-from workbench.core.kernels import Floats, load_kernels
-from workbench.core.params import param, seed_param, weight_param
-from workbench.core.tail import Tail
-from workbench.core.timeline import require_time, time_column, time_type, times_of
-from workbench.core.windows import Extent, Spans, Windows, span_of
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import BEFORE_ALL_TIME
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
+from workbench.core.rows.windows import Extent, Spans, Windows, span_of
 from workbench.models.cluster import features, kmeans, microclusters
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.clustering import Clustering

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.core.box import Site
-from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
-from workbench.core.params import param, window_param
-from workbench.core.windows import Extent, Windows
+from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.box.box import Site
+from workbench.core.box.params import param, window_param
+from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import features, kd_tree
 from workbench.models.cluster.clusterer import Clusterer
 from workbench.models.cluster.clustering import NOISE, Clustering

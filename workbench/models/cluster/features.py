@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
 
 _LEAST_WEIGHT = 1e-12
 _LEAST_VARIANCE = 1e-280

@@ -9,16 +9,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
-from workbench.core.columns import as_matrix, followed_by, is_number
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats, Floats2, load_kernels
-from workbench.core.params import param, seed_param, slide_param, weight_param
-from workbench.core.tail import Tail
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.params import param, seed_param, slide_param, weight_param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.columns import as_matrix, followed_by, is_number
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.models.cluster import features, kmeans, nearest
 from workbench.models.cluster.clusterer import SHOWN, Clusterer, warm_up_for
 from workbench.models.cluster.clustering import NOISE, Clustering

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
 
 _LEAF_POINTS = 16
 _DEEPEST = 64

@@ -5,8 +5,8 @@ The two differ in the cost of a point, which is its squared distance or its dist
 
 import numpy as np
 
-from workbench.core import draws
-from workbench.core.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.core.rows import draws
 from workbench.models.cluster import features, nearest
 from workbench.models.cluster.features import Features
 

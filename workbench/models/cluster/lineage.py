@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints, kernel
+from workbench.core.base.kernels import Floats, Ints, kernel
 from workbench.models.cluster import clustering
 from workbench.models.cluster.clustering import NOISE, Clustering
 

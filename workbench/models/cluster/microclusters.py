@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
 from workbench.models.cluster import features, kmeans, nearest
 from workbench.models.cluster.features import Features
 

@@ -6,7 +6,7 @@ points and compile to vector instructions.
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
 
 _BLOCK = 512
 """So many points are laid out at once, which keeps them in the cache."""

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from workbench.core.errors import BoxError
-from workbench.core.params import Params, param, slide_param
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.box.params import Params, param, slide_param
+from workbench.core.rows.windows import Extent
 
 MOST_CLUSTERS = 200
 LONGEST_RADIUS = 1e140

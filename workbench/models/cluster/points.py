@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.columns import as_matrix, choose_numbers
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats2
-from workbench.core.tail import Tail
-from workbench.core.windows import MAX_WINDOW
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Floats2
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import as_matrix, choose_numbers
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.cluster.params import ColumnsParams
 from workbench.models.identifiers import Identifiers
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import hashes
-from workbench.core.batch import Stream
-from workbench.core.box import Batches, total_bytes
-from workbench.core.columns import as_matrix, require
-from workbench.core.kernels import Floats, Floats2, Ints, kernel, load_kernels
-from workbench.core.tail import Tail
-from workbench.core.vocabulary import MISSING
-from workbench.core.windows import Spans, Windows
+from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.box.box import Batches, total_bytes
+from workbench.core.rows import hashes
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import as_matrix, require
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import MISSING
+from workbench.core.rows.windows import Spans, Windows
 from workbench.models.cluster import features
 from workbench.models.cluster.clusterer import Clustered
 from workbench.models.cluster.clustering import NOISE

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Ints, Ints2
-from workbench.core.restorable import Bulk, Restorable, Saved
-from workbench.core.spill import spill_folder
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Ints, Ints2
+from workbench.core.base.restorable import Bulk, Restorable, Saved
+from workbench.core.history.spill import spill_folder
 from workbench.models.cluster.features import Features
 from workbench.models.cluster.microclusters import DROPPED
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from workbench.core.box import Site
-from workbench.core.kernels import Floats, Floats2, kernel
-from workbench.core.params import seed_param, weight_param
-from workbench.core.windows import Extent, Windows
+from workbench.core.base.kernels import Floats, Floats2, kernel
+from workbench.core.box.box import Site
+from workbench.core.box.params import seed_param, weight_param
+from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.clustering import Clustering

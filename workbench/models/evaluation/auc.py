@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import (
+from workbench.core.base.kernels import (
     Codes,
     Codes2,
     Floats,
@@ -25,7 +24,8 @@ from workbench.core.kernels import (
     kernel,
     popcount,
 )
-from workbench.core.tail import Tail
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.tail import Tail
 
 _LEVELS = 5
 _BINS = 8**_LEVELS

@@ -7,13 +7,13 @@ line of each kind. When it starts after the pivot, the pivot moves to its end. E
 
 import numpy as np
 
-from workbench.core.batch import Stream
-from workbench.core.box import Batches, total_bytes
-from workbench.core.columns import as_matrix
-from workbench.core.figures import count
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel, load_kernels
-from workbench.core.tail import Tail
-from workbench.core.windows import Spans
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel, load_kernels
+from workbench.core.box.box import Batches, total_bytes
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import as_matrix
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import Spans
 from workbench.models.classify.predictions import require_labels
 from workbench.models.scoring import EvaluateParams, Report, Scorer, Standing, amount, prediction_windows
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats2
-from workbench.core.views import Curves, Line, Series, Table, View
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Floats2
+from workbench.core.box.views import Curves, Line, Series, Table, View
+from workbench.core.rows.batch import Batch
 from workbench.models.scoring import Scorer, Standing, amount, percent
 
 _ALIKE = 0.01

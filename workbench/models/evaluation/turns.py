@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.batch import Batch, concatenate
-from workbench.core.box import Batches
-from workbench.core.kernels import Ints
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import Batches
+from workbench.core.rows.batch import Batch, concatenate
 from workbench.models.scoring import Report
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints, load_kernels
-from workbench.core.tail import Tail
+from workbench.core.base.kernels import Floats, Ints, load_kernels
+from workbench.core.rows.tail import Tail
 
 
 class Reading(NamedTuple):

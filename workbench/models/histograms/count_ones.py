@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches, Output, Port, Site, total_bytes
-from workbench.core.figures import cell, count
-from workbench.core.kernels import Ints, Ints2
-from workbench.core.params import Params, at_most_one, param, slide_param, window_param
-from workbench.core.sql import Condition, SqlBox
-from workbench.core.views import Curves, Line, Series, View
-from workbench.core.watched import Watched, column_param
-from workbench.core.windows import Extent, Spans, Windows, in_words
+from workbench.core.base.figures import cell, count
+from workbench.core.base.kernels import Ints, Ints2
+from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
+from workbench.core.box.params import Params, at_most_one, param, slide_param, window_param
+from workbench.core.box.views import Curves, Line, Series, View
+from workbench.core.box.watched import Watched, column_param
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.windows import Extent, Spans, Windows, in_words
+from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.models.histograms.exponential import ExponentialHistogram
 from workbench.models.histograms.landmarks import LandmarkWindows
 

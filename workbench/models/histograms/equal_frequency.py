@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core import draws
-from workbench.core.kernels import Floats, Ints, inlined, kernel, load_kernels
-from workbench.core.tail import Tail
+from workbench.core.base.kernels import Floats, Ints, inlined, kernel, load_kernels
+from workbench.core.rows import draws
+from workbench.core.rows.tail import Tail
 from workbench.models.histograms.buckets import NOTHING, Buckets, Reading
 
 SAMPLE = 16_384

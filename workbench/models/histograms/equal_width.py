@@ -6,7 +6,7 @@ outgrows the ring, ten cells become one. When a window's range has shrunk a hund
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Ints, inlined, kernel
 from workbench.models.histograms.buckets import NOTHING, Buckets, Reading
 
 CELLS = 8192

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from workbench.core.kernels import Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.base.kernels import Ints, Ints2, inlined, kernel, load_kernels
 
 _START, _HELD = 0, 1
 """Of each size: where its ring begins, and how many buckets it has."""

@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import views
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.figures import cell, count
-from workbench.core.kernels import Floats, Ints
-from workbench.core.params import Params, param, slide_param, window_param
-from workbench.core.watched import Watched, column_param
-from workbench.core.windows import Extent, Spans, Windows, in_words
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import cell, count
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.box import views
+from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.watched import Watched, column_param
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.windows import Extent, Spans, Windows, in_words
 from workbench.models.histograms.buckets import Reading
 from workbench.models.histograms.equal_frequency import EqualFrequency
 from workbench.models.histograms.equal_width import EqualWidth

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.kernels import Ints
-from workbench.core.tail import Tail
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import Extent, Spans, Windows
 
 LANDMARKS = 1024
 

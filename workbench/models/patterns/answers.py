@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.columns import ITEMS
-from workbench.core.kernels import Ints
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.columns import ITEMS
 from workbench.models.patterns.baskets import TooManyItemsets
 from workbench.models.patterns.query import Pattern, Terms
 

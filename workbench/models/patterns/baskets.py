@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import ITEMS
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Codes, Codes2, Ints, kernel, load_kernels
-from workbench.core.tail import Tail
-from workbench.core.vocabulary import Vocabulary, renumbered
-from workbench.core.windows import MAX_WINDOW
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes, Codes2, Ints, kernel, load_kernels
+from workbench.core.rows.columns import ITEMS
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import Vocabulary, renumbered
+from workbench.core.rows.windows import MAX_WINDOW
 
 MAX_ITEMS = 1_000_000
 MAX_ITEMSETS = 2_000_000

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Codes, Codes2, Ints, load_kernels
+from workbench.core.base.kernels import Codes, Codes2, Ints, load_kernels
+from workbench.core.box.box import total_bytes
 from workbench.models.patterns import counting, levels, recount
 from workbench.models.patterns.answers import Answer, Search, Work, as_sets, with_accepted
 from workbench.models.patterns.baskets import MAX_ITEMSETS, Baskets, TooManyItemsets, coded, places_in

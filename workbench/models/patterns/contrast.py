@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream, by_position
-from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
-from workbench.core.columns import ITEMS
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import Ints, load_kernels
-from workbench.core.params import param, slide_param, window_param
-from workbench.core.tail import Tail
-from workbench.core.timeline import require_time, time_column, times_of
-from workbench.core.views import Table, View
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.box.params import param, slide_param, window_param
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Batch, Kind, Stream, by_position
+from workbench.core.rows.columns import ITEMS
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.timeline import require_time, time_column, times_of
+from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.models.patterns import fisher, recount
 from workbench.models.patterns.answers import Answer, as_sets, best, keys_of
 from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core import crew
-from workbench.core.kernels import Codes2, Index, Ints, kernel, popcount
+from workbench.core.base.kernels import Codes2, Index, Ints, kernel, popcount
+from workbench.core.rows import crew
 from workbench.models.patterns.baskets import Itemsets, Stretch, coded
 
 _WORDS = 64

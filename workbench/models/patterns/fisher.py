@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Ints, inlined, kernel
 
 
 @inlined

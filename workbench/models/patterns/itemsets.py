@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Kind
-from workbench.core.box import Ending, Port, Site
-from workbench.core.figures import count, size
+from workbench.core.base.figures import count, size
+from workbench.core.box.box import Ending, Port, Site
+from workbench.core.box.params import param, slide_param
 from workbench.core.history.store import parse_quota, quota_param
-from workbench.core.params import param, slide_param
-from workbench.core.windows import Extent
+from workbench.core.rows.batch import Kind
+from workbench.core.rows.windows import Extent
 from workbench.models.patterns.answers import Answer, Work
 from workbench.models.patterns.baskets import Pending, TooManyItemsets, places_in
 from workbench.models.patterns.border import Border

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.kernels import Codes, Codes2, Ints, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Ints, inlined, kernel
 from workbench.models.patterns.answers import Answer
 from workbench.models.patterns.baskets import MAX_ITEMSETS, Itemsets, TooManyItemsets, places_in
 from workbench.models.patterns.query import Pattern, Terms

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Codes2, Ints
+from workbench.core.base.kernels import Codes2, Ints
+from workbench.core.box.box import total_bytes
 from workbench.models.patterns import levels, recount
 from workbench.models.patterns.answers import Answer
 from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets, coded, places_in, tally

@@ -6,13 +6,13 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Kind
-from workbench.core.box import Port, Site
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import load_kernels
-from workbench.core.params import param, slide_param
-from workbench.core.windows import MAX_WINDOW, Extent, Windows
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import load_kernels
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param, slide_param
+from workbench.core.rows.batch import Kind
+from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
 from workbench.models.patterns import counting, levels, recount
 from workbench.models.patterns.answers import Answer, Search, Work, as_sets, at_once, with_accepted
 from workbench.models.patterns.baskets import Baskets, Pending, TooManyItemsets

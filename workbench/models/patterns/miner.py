@@ -6,12 +6,12 @@ from typing import ClassVar, Self, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Output, Port, Site
-from workbench.core.columns import ITEMS
-from workbench.core.figures import count, listing
-from workbench.core.views import View
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.figures import count, listing
+from workbench.core.box.box import Batches, Box, Output, Port, Site
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import ITEMS
+from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.models.patterns.answers import Answer, Work, at_once
 from workbench.models.patterns.baskets import TooManyItemsets
 from workbench.models.patterns.query import ConstraintParams, Query, Terms

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
-from workbench.core.errors import BoxError
-from workbench.core.params import Params, param
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.box.params import Params, param
+from workbench.core.rows.windows import Extent
 from workbench.models.patterns.baskets import MAX_ITEMSETS
 
 Report = Literal["all", "closed", "maximal"]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.kernels import Codes, Index, Ints, kernel
+from workbench.core.base.kernels import Codes, Index, Ints, kernel
 from workbench.models.patterns.answers import Answer, Search, as_sets, at_once, finished, with_accepted
 from workbench.models.patterns.baskets import (
     LONGEST_SET,

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.batch import Stream, numbered
-from workbench.core.columns import ITEMS
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes2, Floats, Ints
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.store import History
-from workbench.core.kernels import Codes2, Floats, Ints
+from workbench.core.rows.batch import Stream, numbered
+from workbench.core.rows.columns import ITEMS
 from workbench.models.patterns.answers import Work
 from workbench.models.patterns.baskets import Stretch, coded
 from workbench.models.patterns.counting import count_paths

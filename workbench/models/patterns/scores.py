@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import load_kernels
-from workbench.core.tail import Tail
-from workbench.core.windows import Extent, Spans, span_of, window_columns
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import load_kernels
+from workbench.core.box.box import Batches
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import Extent, Spans, span_of, window_columns
 from workbench.models.patterns import counting, recount
 from workbench.models.patterns.answers import keys_of
 from workbench.models.patterns.baskets import Baskets

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Ints
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import total_bytes
 from workbench.models.patterns.baskets import places_in, tally
 from workbench.models.patterns.levels import NO_NAMES
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.kernels import load_kernels
+from workbench.core.base.kernels import load_kernels
 from workbench.models.patterns import counting, recount
 from workbench.models.patterns.answers import Answer, Search, at_once, finished, with_accepted
 from workbench.models.patterns.baskets import Baskets

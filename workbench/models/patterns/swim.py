@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from workbench.core.batch import Kind
-from workbench.core.box import Port, Site
-from workbench.core.figures import count
-from workbench.core.params import slide_param, weight_param, window_param
-from workbench.core.windows import Extent
+from workbench.core.base.figures import count
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import slide_param, weight_param, window_param
+from workbench.core.rows.batch import Kind
+from workbench.core.rows.windows import Extent
 from workbench.models.patterns.answers import Answer, Work, at_once
 from workbench.models.patterns.miner import Miner, baskets_port
 from workbench.models.patterns.query import ConstraintParams, Report, Terms, report_param, support_param

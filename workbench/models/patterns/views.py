@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.views import Table, Tree, View
+from workbench.core.box.views import Table, Tree, View
 
 _TREE_NODES = 500
 

@@ -7,9 +7,9 @@ of its baskets, and one pass over the window if any item has newly become freque
 
 import numpy as np
 
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Bits2, Codes, Codes2, Index, Ints, kernel, load_kernels
-from workbench.core.windows import MAX_WINDOW
+from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, kernel, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.patterns.baskets import Baskets, Stretch
 
 MAX_SLOTS = 8192

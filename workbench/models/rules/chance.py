@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from workbench.core.kernels import Floats
+from workbench.core.base.kernels import Floats
 
 
 def critical_score(significance: float) -> float:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import ARROW, ITEMS, as_text, text_scalar
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Ints2
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats, Ints2
+from workbench.core.rows.columns import ARROW, ITEMS, as_text, text_scalar
 from workbench.models.rules import trie
 from workbench.models.rules.reports import Report, set_keys
 

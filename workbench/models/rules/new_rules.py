@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Kind, no_rows
-from workbench.core.box import Batches, Box, Port, Site
-from workbench.core.figures import count
-from workbench.core.params import Params, param
-from workbench.core.views import View
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Kind, no_rows
 from workbench.models.rules.past_rules import CHANGES, MAX_REMEMBERED, MEASURES, NAMING, PastRules
 from workbench.models.rules.reports import Report, framed, own_columns, refuse_clashes, reports_in, thresholds_of
 from workbench.models.rules.views import rule_table

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.batch import no_rows
-from workbench.core.columns import SIDES, text_scalar
-from workbench.core.kernels import Floats, Ints
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.rows.batch import no_rows
+from workbench.core.rows.columns import SIDES, text_scalar
 from workbench.models.rules.chance import contrast, critical_score, excess
 from workbench.models.rules.reports import Counts, Report, Thresholds, set_keys
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from workbench.core.batch import Kind
-from workbench.core.box import Batches, Box, Port, Site
-from workbench.core.figures import count
-from workbench.core.kernels import Ints, load_kernels
-from workbench.core.params import Params, param
-from workbench.core.views import View
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Kind
 from workbench.models.rules import trie
 from workbench.models.rules.chance import critical_score
 from workbench.models.rules.pruning import prune

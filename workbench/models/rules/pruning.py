@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Ints
+from workbench.core.base.kernels import Floats, Ints
 from workbench.models.rules import trie
 from workbench.models.rules.chance import contrast
 from workbench.models.rules.reports import Counts, Report, set_keys

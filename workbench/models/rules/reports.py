@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Ints2
-from workbench.core.sampling import MARK
-from workbench.core.windows import window_columns
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats, Ints2
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
+from workbench.core.rows.sampling import MARK
+from workbench.core.rows.windows import window_columns
 
 _WINDOW_COLUMNS = [column.name for column in window_columns(pa.date32())]
 

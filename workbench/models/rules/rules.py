@@ -7,14 +7,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Port, Site
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import count
-from workbench.core.kernels import load_kernels
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
-from workbench.core.views import View
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.models.patterns.miner import EARLY_COUNT
 from workbench.models.patterns.query import Query
 from workbench.models.rules import trie

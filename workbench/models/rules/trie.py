@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.kernels import Bytes, Floats, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Bytes, Floats, Ints, Ints2, inlined, kernel
 
 ANTECEDENT, CONSEQUENT = 1, 2
 """The side on which an item is required, or else 0."""

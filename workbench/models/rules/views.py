@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.columns import SIDES
-from workbench.core.kernels import Ints
-from workbench.core.views import RulePlot, Table, Tree, View
+from workbench.core.base.kernels import Ints
+from workbench.core.box.views import RulePlot, Table, Tree, View
+from workbench.core.rows.columns import SIDES
 
 Linked = Mapping[str, Callable[[], pa.Table]]
 

@@ -11,19 +11,19 @@ from typing import BinaryIO, Self
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.box import Batches, Ending, Port, Site, total_bytes
-from workbench.core.columns import BEFORE_ALL_TIME, require
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, period
-from workbench.core.kernels import Ints, Ints2, kernel, load_kernels
-from workbench.core.keys import Keys
-from workbench.core.params import Params, duration_param, param, seconds_in
-from workbench.core.restorable import Saved
-from workbench.core.sql import Condition, SqlBox
-from workbench.core.tail import RowTail
-from workbench.core.timeline import SECOND, time_column, time_type, times_of
-from workbench.core.views import Table, View
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, period
+from workbench.core.base.kernels import Ints, Ints2, kernel, load_kernels
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Ending, Port, Site, total_bytes
+from workbench.core.box.params import Params, duration_param, param, seconds_in
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import BEFORE_ALL_TIME, require
+from workbench.core.rows.keys import Keys
+from workbench.core.rows.tail import RowTail
+from workbench.core.rows.timeline import SECOND, time_column, time_type, times_of
+from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.streams.alerts import desktop, webhook
 from workbench.streams.alerts.courier import MOST_WAITING, Courier
 from workbench.streams.alerts.wording import Wording

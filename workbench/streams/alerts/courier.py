@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from workbench.core.errors import BoxError, explain
+from workbench.core.base.errors import BoxError, explain
 
 MOST_WAITING = 1000
 

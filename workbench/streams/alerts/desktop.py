@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.streams.alerts.courier import Message
 
 _APPLE_SCRIPT = "on run words\ndisplay notification (item 2 of words) with title (item 1 of words)\nend run"

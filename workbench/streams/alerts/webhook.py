@@ -4,7 +4,7 @@ import json
 import os
 from urllib.parse import urlsplit
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.streams.alerts.courier import Message, Transient
 
 VARIABLE = "WORKBENCH_WEBHOOK"

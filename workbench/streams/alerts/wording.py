@@ -5,8 +5,8 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Stream
-from workbench.core.columns import as_text, require, text_scalar
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import as_text, require, text_scalar
 
 _SHOWN_COLUMNS = 6
 _LONGEST = 1000

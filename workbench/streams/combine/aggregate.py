@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import NOT_VERTICAL, Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
-from workbench.core.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import count, size
-from workbench.core.kernels import Floats, Floats2, Ints, load_kernels
-from workbench.core.keys import Keys, first_appearances
-from workbench.core.params import Params, param, slide_param, weight_param, window_param
-from workbench.core.tail import RowTail, Tail
-from workbench.core.views import Table, View
-from workbench.core.windows import Extent, Spans, Windows
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.figures import count, size
+from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.box.params import Params, param, slide_param, weight_param, window_param
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
+from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
+from workbench.core.rows.keys import Keys, first_appearances
+from workbench.core.rows.tail import RowTail, Tail
+from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.streams.combine import panes, quantiles
 from workbench.streams.combine.panes import Panes, Rows
 

@@ -7,17 +7,17 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
-from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
-from workbench.core.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing, size
-from workbench.core.kernels import Ints, Ints2, load_kernels
-from workbench.core.keys import Keys
-from workbench.core.params import Params, param, window_param
-from workbench.core.tail import RowTail, Tail
-from workbench.core.timeline import require_time, time_column, time_type, times_of
-from workbench.core.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing, size
+from workbench.core.base.kernels import Ints, Ints2, load_kernels
+from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.box.params import Params, param, window_param
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
+from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
+from workbench.core.rows.keys import Keys
+from workbench.core.rows.tail import RowTail, Tail
+from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
+from workbench.core.rows.windows import MAX_WINDOW, Extent, span_of
 from workbench.streams.combine import pairs
 from workbench.streams.combine.matching import key_columns
 

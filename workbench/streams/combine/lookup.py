@@ -5,14 +5,14 @@ from typing import Literal
 
 import pyarrow as pa
 
-from workbench.core.batch import NOT_VERTICAL, Batch, Kind
-from workbench.core.box import Batches, Box, Order, Port, Site, total_bytes
-from workbench.core.columns import followed_by, require, table_stream, to_show
-from workbench.core.errors import BoxError
-from workbench.core.figures import cell, count, listing
-from workbench.core.keys import Keys, first_appearances
-from workbench.core.params import Params, param
-from workbench.core.tail import RowTail
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import cell, count, listing
+from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
+from workbench.core.rows.columns import followed_by, require, table_stream, to_show
+from workbench.core.rows.keys import Keys, first_appearances
+from workbench.core.rows.tail import RowTail
 from workbench.streams.combine.matching import key_columns
 
 MAX_KEYS = 5_000_000

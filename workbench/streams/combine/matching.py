@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from workbench.core.batch import Stream
-from workbench.core.columns import is_blank, is_time, require, type_name
-from workbench.core.errors import BoxError
-from workbench.core.sampling import MARK
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import is_blank, is_time, require, type_name
+from workbench.core.rows.sampling import MARK
 
 
 def key_columns(

@@ -5,7 +5,7 @@ The rows of a side that share a key are chained, from the newest back. Side 0 is
 
 import numpy as np
 
-from workbench.core.kernels import Ints, Ints2, kernel
+from workbench.core.base.kernels import Ints, Ints2, kernel
 
 _MOST_PAIRS = 65_536
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
 
 COUNT, SUM, MEAN, SQUARES, LEAST, MOST = range(6)
 STATISTICS = 6

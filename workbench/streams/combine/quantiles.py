@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.core.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
 
 
 @inlined

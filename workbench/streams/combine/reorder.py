@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core.batch import END, NOT_VERTICAL, Batch, Kind, by_position
-from workbench.core.box import Batches, Box, Output, Port, Site, total_bytes
-from workbench.core.columns import BEFORE_ALL_TIME, is_time, require, table_stream
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, period, size
-from workbench.core.kernels import Ints
-from workbench.core.params import Params, duration_param, param, seconds_in
-from workbench.core.timeline import SECOND, require_time, time_column, times_of
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, period, size
+from workbench.core.base.kernels import Ints
+from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.box.params import Params, duration_param, param, seconds_in
+from workbench.core.rows.batch import END, NOT_VERTICAL, Batch, Kind, by_position
+from workbench.core.rows.columns import BEFORE_ALL_TIME, is_time, require, table_stream
+from workbench.core.rows.timeline import SECOND, require_time, time_column, times_of
 
 MAX_BYTES = 1_500_000_000
 _OPEN_ENDED_LATENESS = "1 min"

@@ -4,11 +4,11 @@ import datetime
 import json
 from typing import Literal, TypeVar
 
-from workbench.core.box import Site
-from workbench.core.errors import BoxError
-from workbench.core.pacing import PacedParams, seconds_param, worker_param
-from workbench.core.params import param
-from workbench.core.views import Table
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Site
+from workbench.core.box.pacing import PacedParams, seconds_param, worker_param
+from workbench.core.box.params import param
+from workbench.core.box.views import Table
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import TextFiles
 from workbench.streams.reading.inbox import Inbox

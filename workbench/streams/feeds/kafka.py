@@ -10,12 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-from workbench.core.box import Batches, Box, Site
-from workbench.core.columns import as_text, require
-from workbench.core.errors import BoxError
-from workbench.core.extras import from_extra
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.extras import from_extra
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Box, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.columns import as_text, require
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from workbench.core.box import Box, Site
-from workbench.core.errors import BoxError
-from workbench.core.extras import from_extra
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.extras import from_extra
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Box, Site
+from workbench.core.box.params import Params, param
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
-from workbench.core.box import Batches, Box, Ending, Port, Site
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Box, Ending, Port, Site
+from workbench.core.box.params import Params, param
 from workbench.streams.writing import lines
 
 MAX_UNCONFIRMED = 10_000

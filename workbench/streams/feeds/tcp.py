@@ -5,10 +5,10 @@ import selectors
 import socket
 from typing import Any
 
-from workbench.core.box import Ending, Site
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.params import param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.box.box import Ending, Site
+from workbench.core.box.params import param
 from workbench.streams.feeds.feed import Feed, FeedParams
 from workbench.streams.reading.inbox import Inbox, Piece
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.batch import no_rows
-from workbench.core.columns import type_name
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.rows.batch import no_rows
+from workbench.core.rows.columns import type_name
 from workbench.streams.files.contents import Contents, Stretch, read_ahead
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.layout import Parsed, differences, unique_names

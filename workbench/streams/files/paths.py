@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from workbench.core.errors import BoxError, suggest
+from workbench.core.base.errors import BoxError, suggest
 
 _WILD = re.compile(r"[*?]|\[.+\]")
 

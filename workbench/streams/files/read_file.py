@@ -10,15 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from workbench.core.batch import Batch
-from workbench.core.box import STANDARD_INPUT, Batches, Ending, Site
-from workbench.core.columns import to_show
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.pacing import PacedParams, check_pace
-from workbench.core.params import param
-from workbench.core.restorable import Saved
-from workbench.core.views import Table
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import STANDARD_INPUT, Batches, Ending, Site
+from workbench.core.box.pacing import PacedParams, check_pace
+from workbench.core.box.params import param
+from workbench.core.box.views import Table
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, Stretch, binary_format, give_way

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from workbench.core.batch import Batch
-from workbench.core.columns import BEFORE_ALL_TIME, latest_times
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import BEFORE_ALL_TIME, latest_times
 
 
 class Replay:

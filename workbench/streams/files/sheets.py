@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import listing, size
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.figures import listing, size
 from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.files.contents import Contents, Stretch
 from workbench.streams.reading import footer, sniff

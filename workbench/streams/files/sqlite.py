@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
 from workbench.streams.files.contents import Contents, Stretch
 from workbench.streams.reading.column import of_type

@@ -14,8 +14,8 @@ from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
-from workbench.core.errors import BoxError
-from workbench.core.files import guess_encoding
+from workbench.core.base.errors import BoxError
+from workbench.core.base.files import guess_encoding
 from workbench.streams.files.contents import Contents, Stretch, binary_format, read_ahead
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel

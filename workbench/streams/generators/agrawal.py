@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.core import draws
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Port, Site
-from workbench.core.kernels import Floats, Floats2
-from workbench.core.params import param
+from workbench.core.base.kernels import Floats, Floats2
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Kind, Stream
 from workbench.streams.generators.drift import checked_concepts, drift_param, drift_width_param, noise_param, stages
 from workbench.streams.generators.generator import Generator, GeneratorParams, names
 

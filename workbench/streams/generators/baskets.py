@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Port, Site
-from workbench.core.columns import ITEMS
-from workbench.core.kernels import Codes, Floats, Floats2, Ints2, inlined, kernel
-from workbench.core.params import param
+from workbench.core.base.kernels import Codes, Floats, Floats2, Ints2, inlined, kernel
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Kind, Stream
+from workbench.core.rows.columns import ITEMS
 from workbench.streams.generators.generator import Generator, GeneratorParams, names
 
 _ROW, _PATTERN_ITEMS, _PATTERN_SHAPES = range(3)

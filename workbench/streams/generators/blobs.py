@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Port, Site
-from workbench.core.params import param
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Kind, Stream
 from workbench.streams.generators.generator import Generator, GeneratorParams, names
 
 _BLOB, _SCATTER, _STARTS, _HEADINGS = range(4)

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Port, Site
-from workbench.core.kernels import Floats2, Ints, Ints2, kernel
-from workbench.core.params import param
+from workbench.core.base.kernels import Floats2, Ints, Ints2, kernel
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Kind, Stream
 from workbench.streams.generators.drift import drift_param, drift_width_param, stages
 from workbench.streams.generators.generator import VALUES_AT_ONCE, Generator, GeneratorParams, names
 

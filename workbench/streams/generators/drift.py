@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import BoxError
-from workbench.core.figures import cell
-from workbench.core.kernels import Floats, Ints
-from workbench.core.params import param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import cell
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.box.params import param
 
 
 def drift_param(default: int | None) -> Any:

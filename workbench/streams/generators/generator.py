@@ -5,14 +5,15 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws, figures
-from workbench.core.batch import Batch
-from workbench.core.box import Batches, Site, Source
-from workbench.core.errors import BoxError
-from workbench.core.kernels import load_kernels
-from workbench.core.pacing import PacedParams, check_pace
-from workbench.core.params import param, seed_param
-from workbench.core.restorable import Saved
+from workbench.core.base import figures
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Site, Source
+from workbench.core.box.pacing import PacedParams, check_pace
+from workbench.core.box.params import param, seed_param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Batch
 from workbench.streams.conventions import digest
 
 VALUES_AT_ONCE = 2_000_000

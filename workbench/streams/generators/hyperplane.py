@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import draws
-from workbench.core.batch import Kind, Stream
-from workbench.core.box import Port, Site
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats, Floats2, Ints, kernel
-from workbench.core.params import param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats, Floats2, Ints, kernel
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Kind, Stream
 from workbench.streams.generators.drift import checked_concepts, drift_param, drift_width_param, noise_param, stages
 from workbench.streams.generators.generator import Generator, GeneratorParams, names
 

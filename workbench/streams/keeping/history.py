@@ -10,19 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from filelock import Timeout
 
-from workbench.core.batch import END, Batch, Kind, concatenate
-from workbench.core.box import Batches, Ending, Port, Site, Source
-from workbench.core.columns import as_text, type_name
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing, size
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing, size
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.params import Params, param
 from workbench.core.history import store
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import lock_on
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
+from workbench.core.rows.batch import END, Batch, Kind, concatenate
+from workbench.core.rows.columns import as_text, type_name
 from workbench.streams.keeping import ledger
 from workbench.streams.keeping.ledger import Ledger
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.batch import END
-from workbench.core.errors import BoxError
-from workbench.core.files import Replacement
+from workbench.core.base.errors import BoxError
+from workbench.core.base.files import Replacement
+from workbench.core.rows.batch import END
 
 FORMAT_VERSION = 1
 NAME = "history.json"

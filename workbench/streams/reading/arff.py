@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading import arff_rows, spellings
 from workbench.streams.reading.blocks import Block, Cutter

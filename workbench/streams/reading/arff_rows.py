@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.core.kernels import Bytes, Codes, Ints, Text, inlined, kernel
+from workbench.core.base.kernels import Bytes, Codes, Ints, Text, inlined, kernel
 
 _DOUBLE, _SINGLE, _BACKSLASH, _COMMA, _COMMENT, _OPEN, _CLOSE = b"\"'\\,%{}"
 _LINE_FEED, _RETURN, _TAB, _SPACE, _ZERO, _NINE, _N, _R, _T = b"\n\r\t 09nrt"

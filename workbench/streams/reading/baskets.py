@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import ITEMS
+from workbench.core.rows.columns import ITEMS
 from workbench.streams.reading import records
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.csv_layout import split_block

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.kernels import Ints
+from workbench.core.base.kernels import Ints
 from workbench.streams.reading import delimited, text
 
 _LINE_FEED = ord("\n")

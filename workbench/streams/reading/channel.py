@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from workbench.core.batch import no_rows
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import no_rows
 from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.dates import Calendar

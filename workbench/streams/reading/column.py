@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.columns import ITEMS, is_number, is_time, text_scalar
+from workbench.core.rows.columns import ITEMS, is_number, is_time, text_scalar
 from workbench.streams.conventions import FORMULA
 from workbench.streams.reading import spellings
 from workbench.streams.reading.dates import Calendar, Dates

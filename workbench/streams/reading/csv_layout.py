@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from workbench.core.columns import NO_NUMBER, is_number
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
-from workbench.core.kernels import Bytes
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.base.kernels import Bytes
+from workbench.core.rows.columns import NO_NUMBER, is_number
 from workbench.streams.reading import delimited, records
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.footer import Row

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import TIME, text_scalar
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Ints
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.columns import TIME, text_scalar
 from workbench.streams.reading import spellings
 from workbench.streams.reading.numerals import POINT
 from workbench.streams.reading.options import ValueOptions

@@ -6,7 +6,7 @@ that closes in the middle of a cell is ordinary text. As a delimiter, a space st
 
 import numpy as np
 
-from workbench.core.kernels import Bytes, Codes, Index, Ints, Offsets, Text, inlined, kernel
+from workbench.core.base.kernels import Bytes, Codes, Index, Ints, Offsets, Text, inlined, kernel
 
 _QUOTE, _LINE_FEED, _RETURN, _SPACE, _TAB, _ZERO, _NINE = b'"\n\r \t09'
 _LITERAL, _OPEN, _UNSEEN = -1, -2, -3

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import EXACT_LIMIT
-from workbench.core.kernels import Bytes, Codes, Ints
+from workbench.core.base.kernels import Bytes, Codes, Ints
+from workbench.core.rows.columns import EXACT_LIMIT
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.column import Mask, json_text
 from workbench.streams.reading.text import NOT_TEXT, is_utf8, shown

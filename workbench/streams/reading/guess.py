@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.streams.reading import arff, baskets, json_layout, logs, records, sniff, text
 from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar, looks_like_date

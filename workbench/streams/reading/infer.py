@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream
-from workbench.core.columns import EXACT_LIMIT, ITEMS, NO_NUMBER, blank, is_number, require
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import EXACT_LIMIT, ITEMS, NO_NUMBER, blank, is_number, require
 from workbench.streams.reading.column import NO_TEXT, Column, as_list
 from workbench.streams.reading.dates import Calendar, guess_dates
 from workbench.streams.reading.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals, is_numeric

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import Bytes, Ints, Text, kernel
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Bytes, Ints, Text, kernel
 from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter, too_long
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from workbench.core.columns import ITEMS, is_blank
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.rows.columns import ITEMS, is_blank
 from workbench.streams.reading import baskets, footer, sniff
 from workbench.streams.reading.blocks import Block, Cutter, count_lines
 from workbench.streams.reading.dates import Calendar

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, no_rows
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.rows.batch import Batch, no_rows
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.text import Start, shown

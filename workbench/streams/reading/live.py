@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Restorable, Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Restorable, Saved
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.inbox import Inbox

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import EXACT_LIMIT, text_scalar
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.columns import EXACT_LIMIT, text_scalar
 from workbench.streams.reading.options import ValueOptions
 
 PADDED = r"0[0-9]+"

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from workbench.core.params import Params, param
+from workbench.core.box.params import Params, param
 
 
 def _guess(help: str, null: str = "guess", **limits: Any) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import ITEMS, as_text
+from workbench.core.rows.columns import ITEMS, as_text
 from workbench.streams.reading.grid import cell_text
 
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, no_rows
-from workbench.core.box import Batches, Ending, Port, Site, Source
-from workbench.core.columns import is_number, is_time
-from workbench.core.figures import count, listing
-from workbench.core.kernels import load_kernels
-from workbench.core.restorable import Saved
-from workbench.core.views import Table
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.views import Table
+from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
+from workbench.core.rows.columns import is_number, is_time
 from workbench.streams.reading import arff_rows, delimited, json_document
 from workbench.streams.reading.channel import Channel, Job
 from workbench.streams.reading.dates import Calendar

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import as_text, is_number, is_time
+from workbench.core.rows.columns import as_text, is_number, is_time
 from workbench.streams.reading.column import Column
 from workbench.streams.reading.dates import Calendar, Dates
 from workbench.streams.reading.infer import Findings, Sample, asked_types, infer_columns

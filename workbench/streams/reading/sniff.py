@@ -8,9 +8,9 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import NO_NUMBER
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.rows.columns import NO_NUMBER
 from workbench.streams.conventions import MISREAD
 from workbench.streams.reading.column import unguarded
 from workbench.streams.reading.dates import Calendar, looks_like_date

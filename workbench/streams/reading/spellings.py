@@ -5,7 +5,7 @@ The groups are y, m, d, H, M, S, f (a fraction of a second), p (am or pm) and z 
 
 import re
 
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
 
 MONTHS = (
     "jan january januar",

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.figures import count
+from workbench.core.base.figures import count
 from workbench.streams.reading.column import Column, Mask, unguarded
 from workbench.streams.reading.footer import Footer
 from workbench.streams.reading.grid import Grid

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from workbench.core.errors import BoxError
-from workbench.core.files import guess_encoding
-from workbench.core.restorable import Restorable, Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.files import guess_encoding
+from workbench.core.base.restorable import Restorable, Saved
 from workbench.streams.reading.options import Options
 
 START_BYTES = 1 << 18

@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Stream, no_rows
-from workbench.core.columns import TIME, as_text, is_time, require, table_stream, text_scalar
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import Stream, no_rows
+from workbench.core.rows.columns import TIME, as_text, is_time, require, table_stream, text_scalar
 from workbench.streams.reading import spellings
 from workbench.streams.reading.dates import Calendar, Dates, in_zone
 from workbench.streams.reading.infer import require_asked

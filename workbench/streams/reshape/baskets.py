@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, numbered
-from workbench.core.box import Batches, Box, Output, Port, Site
-from workbench.core.columns import ITEMS, choose, followed_by, require
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.params import Params, param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Box, Output, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Batch, Kind, Stream, numbered
+from workbench.core.rows.columns import ITEMS, choose, followed_by, require
 from workbench.streams.reshape.keyed_baskets import KeyedBaskets
 from workbench.streams.reshape.wide_baskets import WideBaskets
 

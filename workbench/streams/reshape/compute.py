@@ -5,12 +5,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from workbench.core.batch import Kind, no_rows
-from workbench.core.box import Batches, Port, Site
-from workbench.core.columns import is_time, table_stream, type_name
-from workbench.core.errors import BoxError
-from workbench.core.params import Params, param
-from workbench.core.sql import Expression, SqlBox
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Kind, no_rows
+from workbench.core.rows.columns import is_time, table_stream, type_name
+from workbench.core.sql.expressions import Expression, SqlBox
 from workbench.streams.reading.plain import plain_values
 
 

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Site
-from workbench.core.columns import number_text
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.kernels import Floats
-from workbench.core.params import param
-from workbench.core.views import Histogram, View
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Floats
+from workbench.core.box.box import Site
+from workbench.core.box.params import param
+from workbench.core.box.views import Histogram, View
+from workbench.core.rows.columns import number_text
 from workbench.streams.reshape.prefix import Scaler, ScalerParams
 
 

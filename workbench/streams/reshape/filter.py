@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Self
 
-from workbench.core.box import Batches, Port, Site
-from workbench.core.figures import count
-from workbench.core.params import Params, param
-from workbench.core.sql import Condition, SqlBox
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.sql.expressions import Condition, SqlBox
 
 
 class FilterParams(Params):

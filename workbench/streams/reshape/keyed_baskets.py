@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, concatenate, numbered
-from workbench.core.columns import ITEMS, as_text
-from workbench.core.errors import BoxError
-from workbench.core.figures import size
-from workbench.core.kernels import Ints
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import size
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.batch import Batch, concatenate, numbered
+from workbench.core.rows.columns import ITEMS, as_text
 
 MAX_HELD_BYTES = 1_500_000_000
 

@@ -4,10 +4,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Port, Site, total_bytes
-from workbench.core.columns import choose_numbers
-from workbench.core.params import Params, param
+from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.columns import choose_numbers
 
 USUAL_ROWS = 1000
 LIVE_ROWS = 20

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.core import draws
-from workbench.core.batch import Batch, Kind, Stream, concatenate
-from workbench.core.box import Batches, Box, Port, Site, total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import Floats, Ints, load_kernels
-from workbench.core.params import Params, at_most_one, param, seed_param
-from workbench.core.sql import Condition, SqlBox
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Floats, Ints, load_kernels
+from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
+from workbench.core.box.params import Params, at_most_one, param, seed_param
+from workbench.core.rows import draws
+from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.sql.expressions import Condition, SqlBox
 
 _PURPOSE = 7000
 

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, no_rows
-from workbench.core.box import Batches, Box, Port, Site
-from workbench.core.columns import is_time, require, table_stream
-from workbench.core.errors import BoxError, suggest
-from workbench.core.figures import count
-from workbench.core.params import Params, param
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
+from workbench.core.rows.columns import is_time, require, table_stream
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.options import ValueOptions

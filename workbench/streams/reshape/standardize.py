@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Site
-from workbench.core.columns import as_matrix
-from workbench.core.figures import count
-from workbench.core.kernels import Floats2, kernel, load_kernels
-from workbench.core.params import param
-from workbench.core.views import Table, View
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Floats2, kernel, load_kernels
+from workbench.core.box.box import Site
+from workbench.core.box.params import param
+from workbench.core.box.views import Table, View
+from workbench.core.rows.columns import as_matrix
 from workbench.streams.reshape.prefix import Scaler, ScalerParams
 
 _COUNT, _MEAN, _SQUARES, _LOW, _HIGH = range(5)

@@ -5,12 +5,12 @@ from typing import Literal
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, by_position
-from workbench.core.box import Batches, Box, Order, Port, Site
-from workbench.core.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
-from workbench.core.errors import BoxError
-from workbench.core.figures import count, listing
-from workbench.core.params import Params, param
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.box.box import Batches, Box, Order, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Batch, Kind, Stream, by_position
+from workbench.core.rows.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 
 
 class UnionParams(Params):

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Kind, Stream
-from workbench.core.box import Batches, Box, Port, Site
-from workbench.core.columns import choose, choose_target, followed_by
-from workbench.core.params import Params, param
-from workbench.core.timeline import time_column, time_type, with_hidden_time
-from workbench.core.vertical import VERTICAL_SCHEMA, Verticalized
+from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Batch, Kind, Stream
+from workbench.core.rows.columns import choose, choose_target, followed_by
+from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
+from workbench.core.rows.vertical import VERTICAL_SCHEMA, Verticalized
 
 
 class VerticalizeParams(Params):

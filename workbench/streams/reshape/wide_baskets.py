@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.columns import ITEMS, as_text, is_number
-from workbench.core.figures import listing
+from workbench.core.base.figures import listing
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.columns import ITEMS, as_text, is_number
 from workbench.streams.reshape.prefix import Prefix
 
 _YES = frozenset({"1", "true", "t", "yes", "y", "x"})

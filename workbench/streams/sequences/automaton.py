@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Ints
-from workbench.core.row_pattern import Choice, Pattern, Repeat, Series, Variable
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.base.kernels import Ints
+from workbench.core.sql.row_pattern import Choice, Pattern, Repeat, Series, Variable
+from workbench.core.sql.tokens import ClauseError
 
 MAX_MOVES = 200_000
 

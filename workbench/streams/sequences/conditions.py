@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.core.sql import Condition
-from workbench.core.sql_tokens import ClauseError, Token
+from workbench.core.sql.expressions import Condition
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences.references import (
     CURRENT,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Bytes, Floats, Floats2, Ints, Ints2, inlined
+from workbench.core.base.kernels import Bytes, Floats, Floats2, Ints, Ints2, inlined
 
 STATE, START, TRAIL, REGISTERS = range(4)
 """The columns of a partial match."""

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch
-from workbench.core.box import total_bytes
-from workbench.core.kernels import Floats2, Ints, Ints2
-from workbench.core.tail import RowTail, Tail
+from workbench.core.base.kernels import Floats2, Ints, Ints2
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.tail import RowTail, Tail
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences import search
 from workbench.streams.sequences.references import Cell, Scope

@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import recognize
-from workbench.core.batch import NOT_VERTICAL, Batch, Kind
-from workbench.core.box import Batches, Port, Site
-from workbench.core.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.kernels import Ints, load_kernels
-from workbench.core.params import Params, param, window_param
-from workbench.core.row_pattern import parse_pattern
-from workbench.core.sql import SqlBox
-from workbench.core.sql_tokens import tokens_of
-from workbench.core.timeline import require_time, time_column, time_type, times_of
-from workbench.core.windows import Extent, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.params import Params, param, window_param
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
+from workbench.core.rows.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
+from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
+from workbench.core.rows.windows import Extent, span_of
+from workbench.core.sql import recognize
+from workbench.core.sql.expressions import SqlBox
+from workbench.core.sql.row_pattern import parse_pattern
+from workbench.core.sql.tokens import tokens_of
 from workbench.streams.sequences import search
 from workbench.streams.sequences.automaton import automaton_of
 from workbench.streams.sequences.conditions import Conditions

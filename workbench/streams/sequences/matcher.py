@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.batch import Batch
-from workbench.core.box import total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.figures import size
-from workbench.core.kernels import Floats2, Ints
-from workbench.core.keys import Keys
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import size
+from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.batch import Batch
+from workbench.core.rows.keys import Keys
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences import search
 from workbench.streams.sequences.automaton import Automaton

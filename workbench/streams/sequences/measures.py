@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from workbench.core import recognize
-from workbench.core.columns import followed_by
-from workbench.core.sql import Expression
-from workbench.core.sql_tokens import ClauseError, Token
+from workbench.core.rows.columns import followed_by
+from workbench.core.sql import recognize
+from workbench.core.sql.expressions import Expression
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.streams.reading.plain import plain_values
 from workbench.streams.sequences.conditions import Conditions
 from workbench.streams.sequences.kept_rows import KeptRows

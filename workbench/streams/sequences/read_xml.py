@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Batches, Ending, Port, Site, Source
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.pacing import PacedParams, check_pace
-from workbench.core.params import param
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.restorable import Saved
+from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.pacing import PacedParams, check_pace
+from workbench.core.box.params import param
+from workbench.core.rows.batch import Stream, numbered
 from workbench.streams.conventions import digest
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint

@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream
-from workbench.core.columns import is_number, require
-from workbench.core.errors import BoxError
-from workbench.core.recognize import variable_of
-from workbench.core.sql import Expression, text_of, tree_of
-from workbench.core.sql_tokens import ClauseError, Token
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import is_number, require
+from workbench.core.sql.expressions import Expression, text_of, tree_of
+from workbench.core.sql.recognize import variable_of
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.streams.conventions import quoted
 
 MAX_OFFSET = 100

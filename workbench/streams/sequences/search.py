@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats2, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats2, Ints, Ints2, inlined, kernel
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences.automaton import Automaton
 from workbench.streams.sequences.interpreter import Program, Rows

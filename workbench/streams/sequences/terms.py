@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.columns import is_number
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats2
-from workbench.core.sql import Expression
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats2
+from workbench.core.rows.columns import is_number
+from workbench.core.sql.expressions import Expression
 from workbench.streams.conventions import quoted
 from workbench.streams.sequences.references import Scope
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import IO, NoReturn
 from xml.parsers import expat
 
-from workbench.core.errors import BoxError
-from workbench.core.files import guess_encoding
+from workbench.core.base.errors import BoxError
+from workbench.core.base.files import guess_encoding
 from workbench.streams.reading.text import MAX_RECORD_BYTES, START_BYTES, check_encoding
 
 MAX_DEPTH = 10_000

@@ -10,12 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream
-from workbench.core.columns import as_text, is_number, is_time, type_name
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Restorable, Saved
-from workbench.core.sql_tokens import Token
-from workbench.core.views import Table, View
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import as_text, is_number, is_time, type_name
+from workbench.core.sql.tokens import Token
 from workbench.lang.aggregates import Aggregate
 from workbench.lang.cursor import in_quotes, joined
 from workbench.lang.tables import Layout

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from workbench.core.batch import Batch, Stream
-from workbench.core.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
-from workbench.core.columns import followed_by
-from workbench.core.composites import FAMILY, faulty_type
-from workbench.core.errors import BoxError
-from workbench.core.params import Params, param, slide_param, window_param
-from workbench.core.sql_tokens import ClauseError
-from workbench.core.timeline import time_column, with_hidden_time
-from workbench.core.views import View
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
+from workbench.core.box.model_types import FAMILY, faulty_type
+from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import followed_by
+from workbench.core.rows.timeline import time_column, with_hidden_time
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import in_quotes, located, match_name
 from workbench.lang.model_types import OUTSTREAM, ModelType, Setting, parse_model_type
 from workbench.lang.queries import Frame

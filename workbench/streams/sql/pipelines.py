@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workbench.core.errors import BoxError
-from workbench.core.sql_tokens import ClauseError, Token
-from workbench.core.windows import MAX_WINDOW, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.windows import MAX_WINDOW, span_of
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.aggregates import Aggregate
 from workbench.lang.cursor import in_quotes, match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.batch import Batch, Stream, no_rows, numbered
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
 from workbench.lang.cursor import joined
 from workbench.lang.queries import clauses
 from workbench.streams.sql.rewriting import STREAM, Bound

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Unchanging
-from workbench.core.sql_tokens import ClauseError, Token
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Unchanging
+from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, Aggregate
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
 from workbench.lang.queries import mentions

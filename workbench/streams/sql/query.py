@@ -6,16 +6,16 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Kind, Stream, no_rows
-from workbench.core.box import Batches, Ending, Order, Output, Port, Site, in_steps
-from workbench.core.columns import table_stream
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
-from workbench.core.params import Params, param
-from workbench.core.sql import SqlBox
-from workbench.core.sql_tokens import ClauseError
-from workbench.core.timeline import time_column, time_type, with_hidden_time
-from workbench.core.views import View
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
+from workbench.core.box.params import Params, param
+from workbench.core.box.views import View
+from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
+from workbench.core.rows.columns import table_stream
+from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
+from workbench.core.sql.expressions import SqlBox
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.aggregates import Aggregate, parse_aggregate
 from workbench.lang.cursor import Cursor, joined, located
 from workbench.streams.sql.database import Database

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.columns import as_text
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats3, Ints, load_kernels
-from workbench.core.keys import Keys
-from workbench.core.windows import MAX_WINDOW, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats3, Ints, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.columns import as_text
+from workbench.core.rows.keys import Keys
+from workbench.core.rows.windows import MAX_WINDOW, span_of
 from workbench.lang.queries import Frame
 from workbench.streams.sql import running
 from workbench.streams.sql.database import as_columns, as_rows

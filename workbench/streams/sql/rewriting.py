@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from workbench.core.errors import suggest
-from workbench.core.sql_tokens import ClauseError, Token, between_commas
+from workbench.core.base.errors import suggest
+from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, joined, match_name
 from workbench.lang.queries import Frame, mentions, read_window
 

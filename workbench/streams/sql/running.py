@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Floats2, Floats3, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats2, Floats3, Ints, Ints2, inlined, kernel
 
 COUNT, SUM, SQUARES, LEAST, MOST = range(5)
 HEAD, TAIL, SIZE, IN_FRONT, UNREPORTED, LAST = range(6)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Unchanging
-from workbench.core.sql import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Unchanging
+from workbench.core.sql.expressions import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
 from workbench.streams.reading.plain import plain_values
 
 FIELD = "query"

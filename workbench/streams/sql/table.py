@@ -5,14 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream, numbered
-from workbench.core.box import Batches, Port, Site, Source
-from workbench.core.columns import is_time, type_name
-from workbench.core.composites import WITHIN
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.params import Params, param
-from workbench.core.sql_tokens import ClauseError
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Port, Site, Source
+from workbench.core.box.model_types import WITHIN
+from workbench.core.box.params import Params, param
+from workbench.core.rows.batch import Stream, numbered
+from workbench.core.rows.columns import is_time, type_name
+from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, located
 from workbench.lang.tables import read_layout
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.errors import BoxError
-from workbench.core.windows import MAX_WINDOW, span_of
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.windows import MAX_WINDOW, span_of
 from workbench.lang.aggregates import Aggregate
 from workbench.lang.queries import Frame
 from workbench.streams.sql.database import Database, Row

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.batch import Batch, Stream, no_rows
-from workbench.core.errors import BoxError, suggest
-from workbench.core.sql import text_of, tree_of, walk
-from workbench.core.sql_tokens import ClauseError, Token, between_commas
-from workbench.core.timeline import Timeline
-from workbench.core.windows import span_of
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.rows.batch import Batch, Stream, no_rows
+from workbench.core.rows.timeline import Timeline
+from workbench.core.rows.windows import span_of
+from workbench.core.sql.expressions import text_of, tree_of, walk
+from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
 from workbench.lang.queries import Frame, clauses
 from workbench.streams.sql.database import Database

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core.columns import is_blank, is_number
-from workbench.core.errors import BoxError
-from workbench.core.figures import listing
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
+from workbench.core.rows.columns import is_blank, is_number
 from workbench.streams.conventions import SQLITE_TYPES, digest, quoted
 from workbench.streams.writing import lines
 from workbench.streams.writing.marks import Mark

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.core import files
+from workbench.core.base import files
 from workbench.streams.writing import marks
 from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Shelf, Writer

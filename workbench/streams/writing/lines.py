@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.columns import EXACT_LIMIT, as_text, is_number, number_text, text_scalar
+from workbench.core.rows.columns import EXACT_LIMIT, as_text, is_number, number_text, text_scalar
 from workbench.streams.conventions import FORMULA, MISREAD
 
 _ARFF_ESCAPES = {"\\": "\\", "'": "'", "\n": "n", "\r": "r", "\t": "t", '"': '"', "%": "%"}

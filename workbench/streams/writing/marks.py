@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core import files
+from workbench.core.base import files
 
 _TAIL_BYTES, _PIECE_BYTES = 256, 1 << 20
 

@@ -5,9 +5,9 @@ import itertools
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream
-from workbench.core.box import Ending
-from workbench.core.errors import BoxError
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Ending
+from workbench.core.rows.batch import Stream
 from workbench.streams.writing.marks import Mark
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from workbench.core import files
+from workbench.core.base import files
 from workbench.streams.writing.output import Writer
 
 _GROUP_CELLS = 2_000_000

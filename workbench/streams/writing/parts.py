@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.core.errors import BoxError
-from workbench.core.figures import parse_duration, parse_size
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import parse_duration, parse_size
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from workbench.core.batch import Stream
-from workbench.core.box import Ending
-from workbench.core.errors import BoxError
-from workbench.core.restorable import Bulk, Recovery
+from workbench.core.base.errors import BoxError
+from workbench.core.base.restorable import Bulk, Recovery
+from workbench.core.box.box import Ending
+from workbench.core.rows.batch import Stream
 from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Output, Shelf
 from workbench.streams.writing.spool import Spool, rows_of

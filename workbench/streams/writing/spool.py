@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from workbench.core.restorable import Bulk
-from workbench.core.spill import spill_folder
+from workbench.core.base.restorable import Bulk
+from workbench.core.history.spill import spill_folder
 
 _PIECE_BYTES = 16_000_000
 

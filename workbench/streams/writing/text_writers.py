@@ -12,8 +12,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core import files
-from workbench.core.columns import microseconds
+from workbench.core.base import files
+from workbench.core.rows.columns import microseconds
 from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading.text import START_BYTES
 from workbench.streams.writing import lines

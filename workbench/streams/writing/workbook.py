@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.core import files
-from workbench.core.columns import is_number
-from workbench.core.errors import BoxError
+from workbench.core.base import files
+from workbench.core.base.errors import BoxError
+from workbench.core.rows.columns import is_number
 from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Writer

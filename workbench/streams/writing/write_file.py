@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core import box
-from workbench.core.box import Batches, Box, Ending, Port, Site, Target, in_steps
-from workbench.core.errors import BoxError
-from workbench.core.figures import count
-from workbench.core.pacing import worker_param
-from workbench.core.params import Params, param
-from workbench.core.restorable import Saved
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.base.restorable import Saved
+from workbench.core.box import box
+from workbench.core.box.box import Batches, Box, Ending, Port, Site, Target, in_steps
+from workbench.core.box.pacing import worker_param
+from workbench.core.box.params import Params, param
 from workbench.streams.writing import lines, text_writers
 from workbench.streams.writing.database import Database, has_table, length_of
 from workbench.streams.writing.folder import Folder

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.box import Site
-from workbench.core.figures import count
-from workbench.core.params import param, seed_param
-from workbench.core.views import Curves, Line, Series, Table, View
+from workbench.core.base.figures import count
+from workbench.core.box.box import Site
+from workbench.core.box.params import param, seed_param
+from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.forest import Forest
 from workbench.models.classify.hoeffding.grove import Grove

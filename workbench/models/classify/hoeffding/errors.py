@@ -6,7 +6,7 @@ entry 1 the rows that are not yet in one.
 
 import numpy as np
 
-from workbench.core.kernels import Codes3, inlined
+from workbench.core.base.kernels import Codes3, inlined
 
 ROOM = 66
 _STEP, _ALIKE, _FIRST = 32, 4, 2

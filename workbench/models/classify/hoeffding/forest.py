@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core import draws
-from workbench.core.crew import Team
-from workbench.core.kernels import Floats, Floats2, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.rows import draws
+from workbench.core.rows.crew import Team
 from workbench.models.classify.ensembles import shares
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth

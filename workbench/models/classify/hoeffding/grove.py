@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import total_bytes
-from workbench.core.errors import BoxError
-from workbench.core.kernels import Floats2, Ints, load_kernels
-from workbench.core.views import Tree
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats2, Ints, load_kernels
+from workbench.core.box.box import total_bytes
+from workbench.core.box.views import Tree
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import errors, growth, leaves, nodes
 from workbench.models.classify.hoeffding.growth import MAX_DEPTH, Rules, Trees

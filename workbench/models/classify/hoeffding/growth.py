@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Codes, Codes2, Codes3, Floats, Floats2, Index, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Codes3, Floats, Floats2, Index, inlined, kernel
 from workbench.models.classify.hoeffding import errors, leaves, nodes
 from workbench.models.classify.hoeffding.leaves import Leaves
 from workbench.models.classify.hoeffding.nodes import Nodes

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Codes2, Floats, Floats2, Floats3, Floats4, Index, Ints, inlined
+from workbench.core.base.kernels import Codes2, Floats, Floats2, Floats3, Floats4, Index, Ints, inlined
 
 PRIOR, SEEN = 0, 1
 COUNT, MEAN, SQUARES, LEAST, MOST = range(5)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.kernels import Codes, Codes2, Codes3, Floats2, Index, Ints, inlined
+from workbench.core.base.kernels import Codes, Codes2, Codes3, Floats2, Index, Ints, inlined
 from workbench.models.classify.hoeffding import errors, leaves
 from workbench.models.classify.hoeffding.leaves import Leaves
 

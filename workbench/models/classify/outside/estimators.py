@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from workbench.core.box import Catalog
-from workbench.core.errors import BoxError, suggest
-from workbench.core.params import param, seed_param
+from workbench.core.base.errors import BoxError, suggest
+from workbench.core.box.box import Catalog
+from workbench.core.box.params import param, seed_param
 from workbench.models.classify.predictor import Classifier, PredictorParams
 
 MOST_CATEGORIES = 50

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import Catalog, Site
-from workbench.core.extras import from_extra
-from workbench.core.kernels import Floats2
+from workbench.core.base.extras import from_extra
+from workbench.core.base.kernels import Floats2
+from workbench.core.box.box import Catalog, Site
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import RowByRow
 from workbench.models.classify.outside.estimators import (

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.box import Site
-from workbench.core.errors import BoxError
-from workbench.core.extras import from_extra
-from workbench.core.kernels import Codes, Floats2
-from workbench.core.params import slide_param
-from workbench.core.restorable import Restorable, Saved
-from workbench.core.vocabulary import renumbered
-from workbench.core.windows import Extent
+from workbench.core.base.errors import BoxError
+from workbench.core.base.extras import from_extra
+from workbench.core.base.kernels import Codes, Floats2
+from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.box.box import Site
+from workbench.core.box.params import slide_param
+from workbench.core.rows.vocabulary import renumbered
+from workbench.core.rows.windows import Extent
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.outside.estimators import (
     MOST_CATEGORIES,

@@ -1,0 +1,117 @@
+"""What every reader and writer of files shares: telling the encoding, and replacing a file all or nothing."""
+
+import codecs
+import contextlib
+import errno
+import os
+import re
+import secrets
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.core.base.errors import FlowError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def guess_encoding(start: bytes) -> str:
+    """By byte-order mark, then UTF-16 if every other byte is zero, then UTF-8, then cp1252.
+
+    A few bad bytes among more characters that only UTF-8 explains are damage, not another encoding.
+    """
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[0:200:2], start[1:200:2]
+    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > 0.8 * len(zeros) and 0 not in letters:
+            return encoding
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
+    bad = text.count("\ufffd") - start.count("\ufffd".encode())
+    return "cp1252" if bad and 2 * bad >= len(text) - len(text.encode("ascii", "ignore")) else "utf-8"
+
+
+def portable(name: str) -> str:
+    """A file name that means the same on every system, and is neither a way up nor a device."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]|[. ]$', "_", name) or "_"
+    return f"_{name}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name) else name
+
+
+def same_file(one: Path, other: Path) -> bool:
+    """Even through a link, or another spelling on a disk that ignores case."""
+    return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
+
+
+def draft_beside(target: Path, token: str = "") -> Path:
+    """A hidden name under which to write what will replace `target`."""
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
+    return target.with_name(f".{target.name[:100]}.{token or secrets.token_hex(4)}.part")
+
+
+def move(source: Path, target: Path) -> None:
+    """Replace `target`, keeping its permissions."""
+    if target.exists():
+        shutil.copymode(target, source)
+    source.replace(target)
+
+
+def sync(file: BinaryIO) -> None:
+    """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Or a power cut could undo a renaming in it, and leave what was done after that. Windows has no such call."""
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def save(data: bytes, path: Path) -> None:
+    """Write a file, all or nothing. Raises FlowError."""
+    try:
+        with Replacement(path) as file:
+            file.write(data)
+    except OSError as error:
+        raise FlowError(f"cannot save {path}: {error.strerror}") from None
+
+
+class Replacement:
+    """A file written under a hidden name beside its target, which stays as it was until `publish`."""
+
+    def __init__(self, target: Path) -> None:
+        self.target = target.resolve()
+        self._draft = draft_beside(self.target)
+        self.file: BinaryIO = self._draft.open("xb")
+
+    def publish(self) -> None:
+        sync(self.file)
+        self.file.close()
+        move(self._draft, self.target)
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self.file.close()
+        self._draft.unlink(missing_ok=True)
+
+    def __enter__(self) -> BinaryIO:
+        return self.file
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.publish()
+        finally:
+            self.discard()

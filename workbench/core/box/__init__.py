@@ -1,0 +1,1 @@
+"""The box contract: ports, parameters, roles and views."""

@@ -1,0 +1,255 @@
+"""What a box shows. Views are immutable, so the engine thread can hand them to the window.
+
+Each can give all that it shows as a table, which is how it is exported.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from workbench.core.base.figures import cell
+from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2
+from workbench.core.rows.columns import followed_by
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
+"""After Okabe and Ito, whose colours people with colour blindness can tell apart."""
+
+SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
+"""From low to high, for a light ground or a dark one."""
+
+CHANGE_COLOUR = "#9470dc"
+
+MOST_PLOTTED = 5000
+
+_PROJECTION_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    """If it `is_result`, its first rows belong in the summary of a run.
+
+    One that holds the latest rows of an `output` says how many `earlier` ones it has let go of. `linked` makes,
+    on any thread, the same result as several named tables that refer to each other.
+    """
+
+    title: str
+    rows: pa.RecordBatch | pa.Table
+    is_result: bool = False
+    output: str = ""
+    earlier: int = 0
+    linked: Mapping[str, Callable[[], pa.Table]] | None = None
+
+    def table(self) -> pa.Table:
+        return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches([self.rows])
+
+
+class Line(NamedTuple):
+    """An array of (x, y). On the `right` axis it has a scale of its own, so that it does not flatten smaller lines."""
+
+    label: str
+    points: Floats2
+    colour: int = 0
+    dashed: bool = False
+    right: bool = False
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Lines against a shared x, whose values are in `unit` once multiplied by `scale`. `marks` label points of x."""
+
+    title: str
+    x_label: str
+    lines: Mapping[Hashable, Line]
+    unit: str = "%"
+    scale: float = 100.0
+    marks: tuple[tuple[float, str], ...] = ()
+    from_zero: bool = True
+    """If false, the y axis spans only the values."""
+    changes: tuple[tuple[float, str], ...] = ()
+    """Points of x at which a change was found. They may be many, so each is named only under the pointer."""
+
+    def table(self) -> pa.Table:
+        lines = self.lines.values()
+        x, y = np.concatenate([np.empty((0, 2)), *(line.points for line in lines)]).T
+        labels = pa.array([line.label for line in lines], pa.string())
+        owners = np.repeat(np.arange(len(lines)), [len(line.points) for line in lines])
+        columns = [labels.take(owners), pa.array(x), pa.array(y * self.scale, from_pandas=True)]
+        return pa.table(columns, names=["curve", self.x_label, f"value ({self.unit})" if self.unit else "value"])
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Points in the named columns, and the group of each, which is negative for noise.
+
+    `numbers` has the group of each of the `centres`. `outliers` says of each point whether it is one. A model that
+    summarises its points has `microclusters`, with their `weights`. `factors` make the columns' units comparable.
+    """
+
+    title: str
+    columns: tuple[str, ...]
+    points: Floats2
+    groups: Ints
+    centres: Floats2
+    numbers: Ints
+    outliers: NDArray[np.bool_]
+    microclusters: Floats2
+    weights: Floats
+    factors: Floats
+
+    def table(self) -> pa.Table:
+        schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
+        return pa.table([self.groups, *self.points.T], schema=schema)
+
+    def diameters(self) -> Floats:
+        """Of the microclusters' rings, in points of type. Their areas follow the weights."""
+        return 4 + 12 * np.sqrt(self.weights / self.weights.max(initial=1e-300))
+
+    def plane(self, earlier: Floats2 | None = None) -> Floats2:
+        """Two directions that span the points' first two principal components. There must be three columns or more.
+
+        Given the `earlier` plane, it is turned to match that, so that a live picture neither flips nor spins.
+        """
+        points = self._standardized(self.points)
+        points = points / (np.abs(points).max(initial=0) or 1)
+        start = np.random.default_rng(0).normal(size=(len(self.columns), 3))
+        basis = start if earlier is None else np.column_stack((earlier, start[:, 0]))
+        for _ in range(_PROJECTION_ROUNDS):
+            basis = np.linalg.qr(points.T @ (points @ basis) + 1e-9 * basis)[0]
+        seen = points @ basis
+        plane = basis @ np.linalg.eigh(seen.T @ seen)[1][:, :0:-1]
+        if earlier is None:
+            return plane * np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])
+        left, _, right = np.linalg.svd(plane.T @ earlier)
+        return plane @ left @ right
+
+    def projected(self, plane: Floats2) -> "Scatter":
+        points, centres, microclusters = (
+            self._standardized(each) @ plane for each in (self.points, self.centres, self.microclusters)
+        )
+        columns = ("projection 1", "projection 2")
+        return replace(self, columns=columns, points=points, centres=centres, microclusters=microclusters)
+
+    def _standardized(self, places: Floats2) -> Floats2:
+        middle = self.points.mean(axis=0) if len(self.points) else 0.0
+        return (places - middle) * self.factors
+
+
+@dataclass(frozen=True)
+class RulePlot:
+    """Rules by their support and confidence, shaded by lift. `rows` has those columns and `rule`."""
+
+    title: str
+    rows: pa.RecordBatch
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches([self.rows])
+
+    @property
+    def caveat(self) -> str:
+        return f"{MOST_PLOTTED:,} of {len(self.rows):,} rules" * (len(self.rows) > MOST_PLOTTED)
+
+    def bands(self) -> list[tuple[str, str, pa.RecordBatch]]:
+        """A label, a shade and the rules to draw, for like-sized ranges of lift. Too many are thinned evenly."""
+        rows = self.rows.take(np.linspace(0, len(self.rows) - 1, min(len(self.rows), MOST_PLOTTED)).astype(np.int64))
+        if not len(lift := rows.column("lift").to_numpy()):
+            return []
+        edges = [_rounded(edge) for edge in np.quantile(lift, np.arange(1, len(SHADES)) / len(SHADES))]
+        bands, labelled = np.searchsorted(edges, lift, "right"), []
+        for band in np.unique(bands).tolist():
+            within = lift[bands == band]
+            label = "–".join(dict.fromkeys(cell(_rounded(end)) for end in (within.min(), within.max())))
+            labelled.append((label, SHADES[band], rows.filter(pa.array(bands == band))))
+        return labelled
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """For each column, the names of its ranges and how many rows fell in each."""
+
+    title: str
+    columns: Mapping[str, tuple[pa.Array, Ints]]
+    edges: NDArray[np.float64] | None = None
+    """Of a lone column's ranges, to draw them to scale. They ascend strictly."""
+
+    def heights(self) -> tuple[NDArray[np.float64], str]:
+        """Of bars between the `edges`, whose areas stand for their rows, and what they measure."""
+        assert self.edges is not None
+        ((_, counts),), widths = self.columns.values(), np.diff(self.edges)
+        if np.allclose(widths, widths[0], 0.01, 0):
+            return counts.astype(np.float64), "rows"
+        unit = 10.0 ** np.round(np.log10(np.median(widths)))
+        return counts * (unit / widths), f"rows per {cell(float(unit))}"
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(
+            pa.table({"column": pa.array([name] * len(counts), pa.string()), "range": ranges, "rows": counts})
+            for name, (ranges, counts) in self.columns.items()
+        )
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A row for each node, named by its first column. `parents` has the place of each one's parent, or -1."""
+
+    title: str
+    rows: pa.RecordBatch
+    parents: Ints
+
+    def table(self) -> pa.Table:
+        schema = followed_by([pa.field("node", pa.int64()), pa.field("parent", pa.int64())], list(self.rows.schema))
+        numbers = [np.arange(1, len(self.parents) + 1), pa.array(self.parents + 1, mask=self.parents < 0)]
+        return pa.table([*numbers, *self.rows.columns], schema=schema)
+
+    def children(self) -> dict[int, list[int]]:
+        """Of every node, and of -1."""
+        children: dict[int, list[int]] = {node: [] for node in range(-1, len(self.parents))}
+        for node, parent in enumerate(self.parents.tolist()):
+            children[parent].append(node)
+        return children
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Rows counted by actual class (down) and prediction (across). One more column counts those not predicted."""
+
+    title: str
+    classes: tuple[str, ...]
+    counts: Ints2
+
+    def table(self) -> pa.Table:
+        actual, predicted = np.nonzero(self.counts)
+        names = pa.array([*self.classes, None], pa.string())
+        return pa.table(
+            {"actual": names.take(actual), "prediction": names.take(predicted), "rows": self.counts[actual, predicted]}
+        )
+
+
+Drawn = Curves | Scatter | RulePlot | Histogram
+"""The views that can be exported as pictures."""
+
+View = Table | Drawn | Tree | Confusion
+
+
+class Series:
+    """The history of `width` values against x, in bounded memory. When full, it is thinned to half, evenly in x."""
+
+    def __init__(self, capacity: int = 2000, width: int = 1) -> None:
+        self._capacity = capacity
+        self.points: Floats2 = np.empty((0, 1 + width))
+        """Replaced at each change and never altered, so it is safe to share."""
+
+    def extend(self, x: ArrayLike, y: ArrayLike) -> None:
+        points = np.concatenate((self.points, np.column_stack((x, y))))
+        if len(points) > self._capacity:
+            along = (points[:, 0] - points[0, 0]) / (points[-1, 0] - points[0, 0] or 1)
+            _, first_in_bin = np.unique((along * (self._capacity // 2)).astype(np.int64), return_index=True)
+            points = points[np.union1d(first_in_bin, len(points) - 1)]
+        self.points = points

@@ -1,0 +1,69 @@
+"""Numbers for the distinct values of some columns taken together, for boxes that group or match rows."""
+
+from collections.abc import Sequence
+from itertools import compress, repeat
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.columns import as_text, is_time, microseconds
+from workbench.core.rows.vocabulary import new_codes
+
+_BYTES_PER_KEY, _BYTES_PER_PART = 140, 70
+
+
+class Keys:
+    """Values are compared as text, so the number 7 is the text "7". Python touches each key of a batch once.
+
+    A missing value is a value like any other if `nulls_match`. Otherwise its row has no key, and the code -1.
+    """
+
+    def __init__(self, *, nulls_match: bool) -> None:
+        self._codes: dict[tuple[object, ...], int] = {}
+        self._nulls_match = nulls_match
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly."""
+        return len(self) * (_BYTES_PER_KEY + _BYTES_PER_PART * len(next(iter(self._codes), ())))
+
+    def encode(self, rows: pa.RecordBatch, names: Sequence[str], *, learn: bool = True) -> Ints:
+        """Codes count from 0 in order of first appearance. Unless it may `learn`, a new key has -1."""
+        columns = [
+            as_text(column) if pa.types.is_list(column.type) else column for column in rows.select(names).columns
+        ]
+        local = np.zeros(len(rows), np.int64)
+        for place, column in enumerate(columns):
+            distinct = column.dictionary_encode(null_encoding="encode")
+            local = local * len(distinct.dictionary) + distinct.indices.to_numpy()
+            local = pa.array(local).dictionary_encode().indices.to_numpy().astype(np.int64) if place else local
+        firsts = first_appearances(local, 0)
+        keys = list(zip(*(_comparable(column.take(firsts)) for column in columns), strict=True)) or [()] * len(firsts)
+        known = self._codes
+        codes = np.fromiter(map(known.get, keys, repeat(-1)), np.int64, len(keys))
+        for index in np.flatnonzero(codes < 0).tolist() if learn else ():
+            if self._nulls_match or None not in keys[index]:
+                codes[index] = known.setdefault(keys[index], len(known))
+        return codes[local]
+
+    def keep(self, kept: NDArray[np.bool_]) -> Ints:
+        """Evict the rest. Returns the new code for each old one, and last for -1."""
+        self._codes = {key: code for code, key in enumerate(compress(self._codes, kept.tolist()))}
+        return new_codes(kept)
+
+
+def first_appearances(codes: Ints, known: int) -> Ints:
+    """Where each code from `known` on first appears, given that they appear in order."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(np.maximum(codes, known - 1)), prepend=known - 1))
+
+
+def _comparable(values: pa.Array) -> list[object]:
+    """The same instant is the same key in any zone."""
+    if is_time(values.type):
+        return pa.array(microseconds(values, 0), mask=np.asarray(values.is_null())).to_pylist()
+    return as_text(values).to_pylist()

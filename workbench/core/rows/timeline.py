@@ -1,0 +1,126 @@
+"""When rows happened, read so that time never runs backwards."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing, period
+from workbench.core.base.kernels import Ints
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
+
+SECOND = 1_000_000
+_HOUR, _WEEK = 3600 * SECOND, 604_800 * SECOND
+_FIRST_MONDAY = 4 * 24 * _HOUR
+
+
+def _dates(stream: Stream) -> list[str]:
+    return [column.name for column in stream.schema if is_time(column.type)]
+
+
+def time_column(stream: Stream) -> str | None:
+    """The one that it declares, or else its only column of dates."""
+    dates = _dates(stream) if stream.hidden_time is None else []
+    return stream.time or (dates[0] if len(dates) == 1 else None)
+
+
+def time_type(stream: Stream) -> pa.DataType | None:
+    """None if its rows have no time."""
+    if (column := time_column(stream)) is None:
+        return stream.hidden_time
+    given = stream.schema.field(column).type
+    return given if pa.types.is_timestamp(given) else TIME
+
+
+def require_time(stream: Stream, field: str) -> pa.DataType:
+    if (found := time_type(stream)) is None:
+        dates = _dates(stream)
+        lack = f"has several columns of dates ({listing(dates)})" if dates else "has no time column"
+        cure = "set time on its source, and keep that column"
+        raise BoxError(f"{field} needs to know when rows happened, but {stream.name} {lack}; {cure}", field)
+    return found
+
+
+def times_of(batch: Batch, column: str | None) -> Ints:
+    """In microseconds, from a column or else the hidden time. A row without one has BEFORE_ALL_TIME."""
+    if column is not None:
+        return microseconds(batch.rows.column(column), BEFORE_ALL_TIME)
+    assert batch.time is not None
+    return batch.time
+
+
+def with_hidden_time(batch: Batch, column: str | None) -> Batch:
+    """For a box whose output will lack this time column."""
+    return batch if column is None else replace(batch, time=times_of(batch, column))
+
+
+class Timeline:
+    """Gives each row a reading: the latest time so far, in microseconds, on a clock that fits the calendar.
+
+    Windows begin and end at multiples of `grain` on that clock. A row is late if an earlier row has passed such an
+    edge after it, or, when windows are not `aligned`, if it is a whole grain behind.
+    """
+
+    def __init__(self, stream: Stream, field: str, grain: int, *, aligned: int = 0) -> None:
+        """`aligned` is the slide, if that is a time."""
+        self.type, self._column = require_time(stream, field), time_column(stream)
+        self.latest = self._latest_instant = BEFORE_ALL_TIME
+        self.late = self.untimed = self._most_behind = 0
+        self._grain, self._is_aligned = grain, bool(aligned)
+        self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK else 0
+        # A day may have 23 or 25 hours, but an hour that the wall clock repeats is two windows.
+        self._by_wall = bool(aligned and self.type.tz and _HOUR % aligned)
+
+    def read(self, batch: Batch) -> tuple[Ints, NDArray[np.bool_]]:
+        """Each row's reading, and whether it is late or has no time. This changes nothing."""
+        instants = times_of(batch, self._column)
+        has_time = instants != BEFORE_ALL_TIME
+        own = np.where(has_time, self._on_clock(instants, has_time), BEFORE_ALL_TIME)
+        readings = np.maximum.accumulate(np.maximum(own, self.latest))
+        is_late = own // self._grain < readings // self._grain if self._is_aligned else own + self._grain <= readings
+        if self._by_wall:
+            is_late &= instants < np.maximum.accumulate(np.maximum(instants, self._latest_instant))
+        return readings, is_late | ~has_time
+
+    def advance(self, batch: Batch) -> Ints:
+        """As `read`, for rows that are now taken."""
+        readings, is_late = self.read(batch)
+        self.count_late(batch, is_late)
+        self.latest = int(readings[-1])
+        self._latest_instant = int(times_of(batch, self._column).max(initial=self._latest_instant))
+        return readings
+
+    def count_late(self, batch: Batch, is_late: NDArray[np.bool_]) -> None:
+        if is_late.any():
+            instants = times_of(batch, self._column)
+            behind = np.maximum.accumulate(np.maximum(instants, self._latest_instant)) - instants
+            was_timed = is_late & (instants != BEFORE_ALL_TIME)
+            self.late, self.untimed = self.late + int(was_timed.sum()), self.untimed + int((is_late ^ was_timed).sum())
+            self._most_behind = int(behind[was_timed].max(initial=self._most_behind))
+
+    def note(self, fate: str) -> dict[str, str]:
+        """For a box's notes. `fate` says what became of such rows."""
+        late = f"{count(self.late, 'row')} came late, by up to {period(self._most_behind / SECOND)}"
+        notes = {"late": f"{late}: {fate}. To wait for late rows, put a reorder box first."} if self.late else {}
+        return notes | ({"untimed": f"{count(self.untimed, 'row')} had no time: {fate}."} if self.untimed else {})
+
+    def times(self, readings: Ints) -> pa.Array:
+        ticks = pa.array(readings + self._origin, mask=readings < BEFORE_ALL_TIME // 2)
+        if self._by_wall:
+            return pc.assume_timezone(ticks.cast(TIME), self.type.tz, ambiguous="earliest", nonexistent="latest")
+        return ticks.cast(self.type)
+
+    def _on_clock(self, instants: Ints, has_time: NDArray[np.bool_]) -> Ints:
+        if self._by_wall:
+            instants = self._wall(np.where(has_time, instants, 0))
+        elif self._is_aligned and self.type.tz and self.latest == BEFORE_ALL_TIME and has_time.any():
+            first = instants[has_time][:1]  # in some zones the hour begins at half past
+            self._origin = -int((self._wall(first) - first)[0] % _HOUR)
+        return instants - self._origin
+
+    def _wall(self, instants: Ints) -> Ints:
+        return microseconds(pc.local_timestamp(pa.array(instants).cast(self.type)), BEFORE_ALL_TIME)

@@ -1,0 +1,269 @@
+"""Windows over rows or time: where reports fall, and which records they cover."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import parse_duration
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.timeline import SECOND, Timeline
+
+MAX_WINDOW = 10_000_000
+"""The most records that any box keeps."""
+
+MAX_SLIDES = 100_000
+"""In one window of time. A single row is in that many reports."""
+
+Extent = int | str
+"""A number of rows, or a duration."""
+
+_NONE: Ints = np.empty(0, np.int64)
+
+
+def span_of(extent: Extent | None) -> int:
+    """The microseconds in a duration, or 0."""
+    return round((parse_duration(extent) or 0) * SECOND) if isinstance(extent, str) else 0
+
+
+def in_words(extent: Extent | None) -> str:
+    return "all rows" if extent is None else f"the last {extent if isinstance(extent, str) else f'{extent:,} rows'}"
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Windows that are due. Each covers records `first` to `stop`, counted from 0, and source rows `start` to `end`.
+
+    After shedding, each of its records stands for `scale` on average. A window of time has its two `times`.
+    """
+
+    first: Ints
+    stop: Ints
+    start: Ints
+    end: Ints
+    scale: Floats | None = None
+    times: pa.StructArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.stop)
+
+    def __getitem__(self, index: int | slice) -> "Spans":
+        part = index if isinstance(index, slice) else slice(index, index + 1)
+        values: list[Any] = [getattr(self, each.name) for each in fields(self)]
+        return Spans(*(value if value is None else value[part] for value in values))  # type: ignore[arg-type]
+
+    def scaled(self, counts: Ints) -> Ints:
+        """What counts in this one window would have been without shedding."""
+        return counts if self.scale is None else np.rint(counts * self.scale[0]).astype(np.int64)
+
+    def report(self, schema: pa.Schema, columns: list[Any], rows_each: int | Ints) -> Batch:
+        """A windowed result with `rows_each` rows a window. `schema` ends with `Windows.columns`, which this adds."""
+        owners = np.repeat(np.arange(len(self)), rows_each)
+        times = [] if self.times is None else self.times.take(owners).flatten()
+        return Batch(
+            pa.record_batch([*columns, self.start[owners], end := self.end[owners], *times], schema=schema),
+            end,
+            np.column_stack((self.start, self.end, self.stop - self.first)),
+            None if self.scale is None else self.scale[owners],
+        )
+
+
+def window_columns(time: pa.DataType | None) -> list[pa.Field]:
+    rows = [pa.field(name, pa.int64()) for name in ("window_start", "window_end")]
+    return rows + [pa.field(name, time) for name in ("window_start_time", "window_end_time") if time is not None]
+
+
+class Windows:
+    """Counts records, and says when a report is due: after every `slide`, over the last `window` (None: all).
+
+    A slide of time ends when a later row comes. A window without rows has no report, and unless it `repeats`, nor has
+    a slide without new ones. A late row counts as though it had the latest time.
+
+    It keeps 8 to 24 bytes a record, or a slide if both are times.
+    """
+
+    def __init__(self, window: Extent | None, slide: Extent, stream: Stream, *, repeats: bool = True) -> None:
+        self.window = window
+        self.rows = window if isinstance(window, int) else None
+        """The window, if it counts rows."""
+        self._span, self._step = span_of(window), span_of(slide)
+        self.every = slide if isinstance(slide, int) else 0
+        """The slide, if it counts rows."""
+        if self._span > MAX_SLIDES * self._step > 0:
+            raise BoxError(f"a window may be at most {MAX_SLIDES:,} slides long; raise slide", "slide")
+        self._grain = math.gcd(self._span, self._step)
+        field = "window" if self._span else "slide"
+        self.timeline = Timeline(stream, field, self._grain, aligned=self._step) if self._grain else None
+        self.columns = window_columns(self.timeline and self.timeline.type)
+        self.time = self.columns[2].name if self.timeline else None
+        """The column that says when a report happened."""
+        self.seen = self.oldest = 0
+        """`oldest` is the first record that a later report can cover."""
+        self._repeats = repeats
+        self._reported = self._last_position = self._slide_began = 0
+        self._readings, self._earlier = _NONE, BEFORE_ALL_TIME
+        """Of the last batch, and of the row before it."""
+        # Of each record at which a window may begin:
+        self._positions, self._records, self._marks = Tail(np.int64), Tail(np.int64), Tail(np.int64)
+        self._weights = _Weights()
+
+    @property
+    def nbytes(self) -> int:
+        return self._positions.nbytes + self._records.nbytes + self._marks.nbytes
+
+    @property
+    def held_from(self) -> int | None:
+        """The position that a last report would have if the input ended now, or None if there would be none."""
+        return self._last_position if self.seen > self._reported else None
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return self.timeline.note("counted with the newest rows") if self.timeline else {}
+
+    def parts(self, batch: Batch) -> Iterator[Batch]:
+        """A batch cut so that no part completes a flood of reports, as a few rows far apart in time can."""
+        if self.timeline is None or self._span <= self._step or not self._step or not len(batch):
+            yield batch
+            return
+        readings = np.append(self.timeline.latest, self.timeline.read(batch)[0])
+        reports = np.cumsum(np.minimum(np.diff(readings // self._step), self._span // self._step))
+        cuts = [0, *(1 + np.flatnonzero(np.diff(reports // MAX_SLIDES))).tolist(), len(batch)]
+        yield from (batch.part(first, stop) for first, stop in pairwise(cuts))
+
+    def add(self, batch: Batch, *, is_heard: bool = True) -> Spans:
+        """Count these records, and return the reports that they complete, unless nobody would hear them."""
+        seen, before = self.seen, self.timeline.latest if self.timeline else 0
+        if not len(batch):
+            self._readings = _NONE
+            return self._spans(_NONE, _NONE, _NONE)
+        self._readings = readings = self.timeline.advance(batch) if self.timeline else _NONE
+        self._mark(batch, before)
+        self._weights.add(batch, seen, seen if self.window is None else self.oldest)
+        self.seen += len(batch)
+        if not is_heard:
+            stop = until = end = _NONE
+        elif self._step:
+            stop, until = self._crossings(np.append(before, readings), seen)
+            end = np.append(self._last_position, batch.position)[stop - seen]
+        else:
+            stop = np.arange((seen // self.every + 1) * self.every, self.seen + 1, self.every)
+            until, end = readings[stop - 1 - seen] + 1 if self.timeline else stop, batch.position[stop - 1 - seen]
+        self._last_position = int(batch.position[-1])
+        self.oldest = int(self._firsts(np.array([self.seen]), self._until(readings[-1:]))[0])
+        return self._spans(stop, until, end)
+
+    def flush(self) -> Spans:
+        """The report at the end of input, if records have come since the last one."""
+        latest = self.timeline.latest if self.timeline else 0
+        is_due = self.seen > max(self._reported, self.oldest) and not (self._step and latest == BEFORE_ALL_TIME)
+        stop, until, end = np.array([[self.seen], [latest], [self._last_position]])[:, : int(is_due)]
+        return self._spans(stop, self._until(until), end)
+
+    def check_size(self) -> None:
+        """For a box that keeps the rows of its window."""
+        if self.seen - self.oldest > MAX_WINDOW:
+            raise BoxError(f"it would have to keep over {MAX_WINDOW:,} rows; set a smaller window", "window")
+
+    def panes(self, rows: int) -> Ints:
+        """For the `rows` just added: numbers that change wherever a window can begin, but for a last one of rows."""
+        records = np.arange(self.seen - rows, self.seen)
+        if self.window is None:
+            return np.zeros(rows, np.int64)
+        if self._span and self._step:
+            return self._readings // self._grain
+        return (records + self.rows) // self.every if self.rows and self.every else records
+
+    def schedule(self, rows: int) -> tuple[Ints, Ints]:
+        """For each of the `rows` just added: where its slide's window begins, and how many are in ended slides."""
+        stop = np.arange(self.seen - rows, self.seen) + 1
+        firsts = self._firsts(stop, self._until(self._readings))
+        if not self._step:
+            return firsts, stop - stop % self.every
+        slides = self._readings // self._step
+        begins = np.diff(slides, prepend=self._earlier // self._step) > 0
+        ended = np.maximum.accumulate(np.where(begins, stop - 1, self._slide_began))
+        self._slide_began = int(ended.max(initial=self._slide_began))
+        return firsts, ended
+
+    def _mark(self, batch: Batch, before: int) -> None:
+        self._earlier, readings = before, self._readings
+        begins: slice | Ints = slice(None)
+        if self.window is None:
+            begins = slice(0 if self.seen else 1)
+        elif self._span and self._step:
+            begins = np.flatnonzero(np.diff(readings // self._grain, prepend=before // self._grain - (not self.seen)))
+        gone = self._mark_of(np.array([self.oldest]))[0]
+        for tail in (self._positions, self._records, self._marks):
+            tail.forget(gone)
+        self._positions.append(batch.position[begins])
+        self._marks.append(readings[begins])
+        if self._span:
+            self._records.append(np.arange(self.seen, self.seen + len(batch))[begins])
+        if self._positions.stop - self._positions.first > 2 * MAX_WINDOW:
+            self.check_size()
+
+    def _mark_of(self, first: Ints) -> Ints:
+        return self._records.first + np.searchsorted(self._records.kept(), first) if self._span else first
+
+    def _until(self, readings: Ints) -> Ints:
+        """Where on the clock the next windows end, after these readings."""
+        return (readings // self._step + 1) * self._step if self._step else readings + 1
+
+    def _firsts(self, stop: Ints, until: Ints) -> Ints:
+        if not self._span:
+            return np.maximum(stop - self.rows, 0) if self.rows else np.zeros_like(stop)
+        records, at = self._records.kept(), np.searchsorted(self._marks.kept(), until - self._span)
+        if not len(records):
+            return stop
+        return np.where(at < len(records), np.minimum(records[np.minimum(at, len(records) - 1)], stop), stop)
+
+    def _crossings(self, readings: Ints, seen: int) -> tuple[Ints, Ints]:
+        """The records before each end of a slide that is passed, and its reading. `readings` starts a row early."""
+        slides = readings // self._step
+        at = np.flatnonzero((np.diff(slides) > 0) & (readings[:-1] != BEFORE_ALL_TIME))
+        times = np.minimum(slides[at + 1] - slides[at], MAX_SLIDES if self._span and self._repeats else 1)
+        if self._span:
+            times = np.minimum(times, (readings[at] + self._span) // self._step - slides[at])
+        at, earlier = np.repeat(at, times), np.repeat(np.cumsum(times) - times, times)
+        return seen + at, (slides[at] + 1 + np.arange(len(at)) - earlier) * self._step
+
+    def _spans(self, stop: Ints, until: Ints, end: Ints) -> Spans:
+        if len(stop):
+            self._reported = int(stop[-1])
+        first, times = self._firsts(stop, until), None
+        marks = self._mark_of(first) - self._positions.first
+        if self.timeline:
+            until = until if self._step else until - 1
+            since = until - self._span if self._span else self._marks.kept()[marks]
+            times = pa.StructArray.from_arrays(list(map(self.timeline.times, (since, until))), ["since", "until"])
+        return Spans(first, stop, self._positions.kept()[marks], end, self._weights.mean(first, stop), times)
+
+
+class _Weights:
+    """How many rows the records have stood for beyond themselves, noted at each end of a weighted batch."""
+
+    def __init__(self) -> None:
+        self._records, self._extra = Tail(np.int64), Tail(np.float64)
+        self._total = 0.0
+
+    def add(self, batch: Batch, seen: int, oldest: int) -> None:
+        if batch.weight is not None:
+            gone = self._records.first + int(np.searchsorted(self._records.kept(), oldest, "right")) - 1
+            before, self._total = self._total, self._total + float(batch.weight.sum()) - len(batch)
+            for tail, entries in ((self._records, [seen, seen + len(batch)]), (self._extra, [before, self._total])):
+                tail.forget(gone)
+                tail.append(np.array(entries))
+
+    def mean(self, first: Ints, stop: Ints) -> Floats | None:
+        if not self._total:
+            return None
+        before, after = (np.interp(at, self._records.kept(), self._extra.kept(), left=0.0) for at in (first, stop))
+        return 1 + (after - before) / (stop - first)

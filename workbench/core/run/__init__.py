@@ -1,0 +1,1 @@
+"""A run on its own thread: commands in, snapshots out."""

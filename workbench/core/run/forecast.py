@@ -1,0 +1,92 @@
+"""What each k would cost in response time and save in memory, on the load that a run has lately had."""
+
+import time
+import warnings
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from workbench.core.engine.engine import Engine
+from workbench.core.flow.flow import Policy
+from workbench.core.run.replay import Load, Outcome, Recorder, replay
+
+KS = (0, 1, 3, 10, 20, 40, 80, 160, 320, 640, 1000)
+_WORTHWHILE, _TRIFLE = 0.05, 100_000
+"""A smaller share of the queues, or fewer bytes, is not worth waiting for."""
+
+_LEAST_REST, _REST_FOR_WORK = 1.5, 6
+"""Between forecasts: this many seconds, or this many times as long as the last one took to work out."""
+
+_SLICE, _BUSY_GAP = 0.002, 0.06
+"""A forecast is worked on for this long at a time, and if the engine is never idle, this far apart."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """An outcome for each of `KS`."""
+
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def helps(self) -> bool:
+        return self.best().k > 0
+
+    def best(self, within: float = float("inf")) -> Outcome:
+        """The least k that saves about as much as any whose worst response is `within` these seconds, or else 0."""
+        allowed = [outcome for outcome in self.outcomes if outcome.worst_response <= within] or [self.outcomes[0]]
+        least = min(outcome.peak_queue_bytes for outcome in allowed)
+        enough = least + max(_WORTHWHILE * self.outcomes[0].peak_queue_bytes, _TRIFLE)
+        return next(outcome for outcome in allowed if outcome.peak_queue_bytes <= enough)
+
+
+def forecast(load: Load, k: int, policy: Policy) -> Generator[None, None, Forecast]:
+    """`k` is that of the run. A backlog older than the replay can explain is added to every response."""
+    greatest, outcomes = (yield from replay(load, KS[-1], policy)), []
+    # A k with tickets to spare does what the greatest did. A box's quota may be any part of k.
+    enough = 1.5 * greatest.most_on_loan if policy is Policy.POOL or not greatest.most_on_loan else KS[-1]
+    for each in KS:
+        is_other = each < min(enough, KS[-1])
+        outcomes.append((yield from replay(load, each, policy)) if is_other else greatest._replace(k=each))
+    older = max(0.0, load.waited - max(outcome.worst_response for outcome in outcomes if outcome.k <= k))
+    return Forecast(
+        tuple(
+            o._replace(mean_response=o.mean_response + older, worst_response=o.worst_response + older) for o in outcomes
+        )
+    )
+
+
+class Forecaster:
+    """Keeps `latest` up to date in the engine's spare time. On a thread, it would take the GIL in mid-burst."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.latest: Forecast | None = None
+        self._engine, self._recorder = engine, Recorder(engine)
+        self._work: Generator[None, None, Forecast] | None = None
+        self._due, self._spent, self._worked_at = _LEAST_REST, 0.0, 0.0
+
+    def use(self, spare: float) -> float:
+        """Given how long the engine has nothing to do, returns how long it may now wait."""
+        engine, began = self._engine, time.perf_counter()
+        if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
+            self._finish(None)
+        if self._work is None and engine.now >= self._due and engine.response.rows:
+            self._work, self._spent = (
+                forecast(self._recorder.recent(), engine.scheduler.k, engine.scheduler.policy),
+                0.0,
+            )
+        if self._work is None or (not spare and began < self._worked_at + _BUSY_GAP):
+            return spare
+        try:
+            while time.perf_counter() < began + min(spare or _SLICE, _SLICE):
+                next(self._work)
+        except StopIteration as done:
+            self._finish(done.value)
+        except Exception as error:  # the run matters more than its forecast
+            warnings.warn(f"cannot forecast k: {error!r}", stacklevel=1)
+            self._finish(None)
+        self._worked_at = time.perf_counter()
+        self._spent += self._worked_at - began
+        return min(max(0.0, spare - (self._worked_at - began)), _SLICE)
+
+    def _finish(self, found: Forecast | None) -> None:
+        self.latest, self._work = found, None
+        self._due = self._engine.now + max(_LEAST_REST, _REST_FOR_WORK * self._spent)

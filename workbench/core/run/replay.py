@@ -1,0 +1,232 @@
+"""A run's recent load, played again through the real engine on a virtual clock.
+
+Each box has a stand-in that takes as long as it lately has, and passes on as large a share of rows and bytes. Rows
+are only counted, never made. A box with several inputs takes them as they come.
+"""
+
+import copy
+from collections import Counter, deque
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.base.graph import Graph
+from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, Source
+from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.meter import Meter
+from workbench.core.engine.node import Node
+from workbench.core.flow.compiler import Plan
+from workbench.core.flow.composites import Expansion
+from workbench.core.flow.flow import Flow, Policy
+from workbench.core.history.spill import Disk
+from workbench.core.rows.batch import Batch, Stream
+
+RECENT_SECONDS = 10.0
+MOST_STEPS = 2000
+"""Of arrivals at boxes. It bounds what one replay costs."""
+
+_MOST_PIECES = 4
+_NO_ROWS = pa.record_batch({})
+
+
+class Arrival(NamedTuple):
+    """`seconds` is what reading it cost, and `sizes` has the rows and bytes on each port."""
+
+    source: str
+    due: float
+    seconds: float
+    sizes: Mapping[str, tuple[int, int]]
+
+
+class _Costs(NamedTuple):
+    """`yields` has the rows out on each port that is read, for each row in."""
+
+    meter: Meter
+    wiring: Mapping[str, tuple[str, str]]
+    yields: Mapping[str, float]
+    can_wait: bool
+
+
+@dataclass(frozen=True)
+class Load:
+    """A copy, which the run does not change. `waited` is how long the oldest work then queued had been due."""
+
+    arrivals: Sequence[Arrival]
+    boxes: Mapping[str, _Costs]
+    memory: int
+    waited: float
+
+
+class Outcome(NamedTuple):
+    """Response times are in seconds. `most_on_loan` is in time steps."""
+
+    k: int
+    mean_response: float
+    worst_response: float
+    peak_queue_bytes: int
+    most_on_loan: float
+
+
+class Recorder:
+    """Lives on the engine's thread."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._arrivals: deque[Arrival] = deque(maxlen=MOST_STEPS)
+        self._rows_out: Counter[tuple[int, str]] = Counter()
+        engine.listeners.append(self._count)
+        engine.arrival_listeners.append(self._arrive)
+
+    def recent(self) -> Load:
+        engine, head = self._engine, self._engine.scheduler.head()
+        nodes = {name: node for name, node in engine.whole_graph.items() if name not in engine.halted}
+        latest = max((arrival.due for arrival in self._arrivals), default=0.0)
+        arrivals = [each for each in self._arrivals if each.due >= latest - RECENT_SECONDS and each.source in nodes]
+        served = Counter(each.name for node in nodes.values() for each in (node, *node.ancestors))
+        steps = np.cumsum([served[each.source] for each in reversed(arrivals)])
+        return Load(
+            arrivals[-max(1, int(np.searchsorted(steps, MOST_STEPS, "right"))) :],
+            {name: self._costs(node) for name, node in nodes.items()},
+            engine.queues.budget,
+            engine.now - head.next_parcel.due if head else 0.0,
+        )
+
+    def _costs(self, node: Node) -> _Costs:
+        read = [port for port, readers in node.readers.items() if readers]
+        yields = {port: self._rows_out[node.index, port] / max(1, node.meter.rows_in) for port in read}
+        can_wait = not isinstance(node.box, Source) or node.box.can_wait
+        wiring = {} if node.is_remote else dict(self._engine.plan.wiring[node.name])
+        return _Costs(copy.deepcopy(node.meter), wiring, yields, can_wait)
+
+    def _count(self, node: Node, port: str, batch: Batch) -> None:
+        self._rows_out[node.index, port] += len(batch)
+
+    def _arrive(self, node: Node, due: float, seconds: float, output: Batches) -> None:
+        sizes = {
+            port: (len(batch), batch.nbytes) for port, batch in output.items() if node.readers[port] and len(batch)
+        }
+        self._arrivals.append(Arrival(node.name, due, seconds, sizes))
+
+
+def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]:
+    """From empty queues, until the last arrival has been dealt with. It yields after every step."""
+    clock, start = _Clock(), min((arrival.due for arrival in load.arrivals), default=0.0)
+    edges = [(source, name) for name, costs in load.boxes.items() for source, _ in costs.wiring.values()]
+    plan = Plan(Flow(), {}, Graph(load.boxes, edges), Expansion(Flow()))
+    plan.wiring = {name: dict(costs.wiring) for name, costs in load.boxes.items()}
+    for name, costs in load.boxes.items():
+        own = [each._replace(due=each.due - start) for each in load.arrivals if each.source == name]
+        plan.boxes[name] = _Worker(costs, clock) if costs.wiring else _Feeder(costs, clock, own)
+    engine, most_on_loan = (
+        Engine(plan, k=k, policy=policy, memory=load.memory, disk=_NoDisk(), clock=lambda: clock.time),
+        0.0,
+    )
+    for name, node in engine.nodes.items():
+        node.meter = copy.deepcopy(load.boxes[name].meter)
+    list(engine.open())
+    while (wait := engine.step()) is not None:
+        clock.time += wait and wait + 1e-9
+        most_on_loan = max(most_on_loan, engine.scheduler.on_loan)
+        yield
+    engine.close(Ending.DONE)
+    steps = most_on_loan and most_on_loan / engine.scheduler.time_step
+    return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, steps)
+
+
+class _NoDisk(Disk):
+    """It takes no time, and never fills."""
+
+    def write(self, batch: Batch) -> Batch:
+        return batch
+
+    def read(self, place: Batch) -> Batch:
+        return place
+
+    def free(self, place: Batch) -> None:
+        pass
+
+
+class _Clock:
+    time = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Counted(Batch):
+    """Rows that take no memory, and say that they take `size`."""
+
+    size: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size
+
+
+def _batch(rows: int, nbytes: float) -> Batch:
+    return _Counted(_NO_ROWS, np.broadcast_to(np.int64(1), rows), size=round(nbytes))
+
+
+class _StandIn(Box[Any]):
+    def __init__(self, costs: _Costs, clock: _Clock) -> None:
+        super().__init__(PacedParams(can_wait=costs.can_wait), Site("", Path(), {}))
+        self.outputs = tuple(Port(port, "") for port in costs.yields or ["unread"])  # type: ignore[misc]
+        self.streams, self.order = dict.fromkeys(costs.yields, Stream(_NO_ROWS.schema)), Order("arrival")
+        self.costs, self.clock = costs, clock
+
+
+class _Worker(_StandIn):
+    """Shares of a row are carried over, so that a box which reports now and then does so here too."""
+
+    def open(self) -> None:
+        self._owed = dict.fromkeys(self.costs.yields, 0.0)
+
+    def process(self, arrived: Batches) -> Output:
+        """Work in pieces takes one more step, to find that there are no more."""
+        meter, rows = self.costs.meter, sum(map(len, arrived.values()))
+        if not meter.measured:
+            return {}
+        seconds, nbytes = sum(meter.cost(rows)) / 2, sum(batch.nbytes for batch in arrived.values())
+        if not (pieces := min(round(meter.steps) - 1, _MOST_PIECES)):
+            return self._piece(rows, nbytes, seconds)
+        return (self._piece(rows / pieces, nbytes / pieces, seconds / pieces) for _ in range(pieces))
+
+    def _piece(self, rows: float, nbytes: float, seconds: float) -> Batches:
+        meter, yields, output = self.costs.meter, self.costs.yields, {}
+        self.clock.time += seconds
+        for port, share in yields.items():
+            made, self._owed[port] = divmod(self._owed[port] + share * rows, 1)
+            output[port] = _batch(int(made), made and made * nbytes * meter.selectivity / rows / sum(yields.values()))
+        return output
+
+
+class _Timetable(Pace):
+    def __init__(self, arrivals: deque[Arrival]) -> None:
+        super().__init__(PacedParams(), 1, 0)
+        self._arrivals, self.due = arrivals, arrivals[0].due if arrivals else 0.0
+
+    def delivered(self, rows: int, lag: float) -> None:
+        self.due = self._arrivals[0].due if self._arrivals else self.due
+
+
+class _Feeder(_StandIn, Source[Any]):
+    def __init__(self, costs: _Costs, clock: _Clock, arrivals: Sequence[Arrival]) -> None:
+        super().__init__(costs, clock)
+        self._arrivals = deque(arrivals)
+
+    def timetable(self, batch_rows: int, seed: int) -> Pace:
+        return _Timetable(self._arrivals)
+
+    @property
+    def is_spent(self) -> bool:
+        return not self._arrivals
+
+    def read(self, limit: int) -> Batches | None:
+        if not self._arrivals:
+            return None
+        arrival = self._arrivals.popleft()
+        self.clock.time += arrival.seconds
+        return {port: _batch(*size) for port, size in arrival.sizes.items() if port in self.costs.yields}

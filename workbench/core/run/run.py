@@ -1,0 +1,219 @@
+"""One run of a flow: compile it, drive the engine, obey commands and publish snapshots."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from workbench.core.base.errors import FlowError, Problem, RunError, explain
+from workbench.core.box.box import Box, Catalog, Ending
+from workbench.core.checkpoints.checkpointer import Checkpointer, unsavable
+from workbench.core.checkpoints.store import CannotResume
+from workbench.core.engine.engine import Abandoned, Engine
+from workbench.core.engine.queues import DEFAULT_MEMORY
+from workbench.core.engine.shedding import DEFAULT_RESPONSE
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.composites import expand
+from workbench.core.flow.flow import Flow
+from workbench.core.history.spill import Disk
+from workbench.core.run.folding import folded
+from workbench.core.run.forecast import Forecaster
+from workbench.core.run.monitor import Monitor
+from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.steerable import PUBLISH_SECONDS, STOP_PATIENCE, Steerable
+
+_LIVE_PUBLISH_SECONDS = 0.04
+"""Rows of a live feed are shown as soon as the flow has dealt with them, but no more often than this."""
+
+_left_behind: list[threading.Thread] = []
+
+
+def is_box_at_work() -> bool:
+    """One that Stop did not wait for. Its library may abort the process if Python shuts down under it."""
+    return any(thread.is_alive() for thread in _left_behind)
+
+
+class Run(Steerable):
+    """On one engine, which has a thread of its own."""
+
+    _engine: Engine | None = None
+    _monitor: Monitor | None = None
+    _checkpointer: Checkpointer | None = None
+    _kept: object = None
+
+    def _execute(self, publish: Callable[[Snapshot], None]) -> Snapshot:
+        def remarked(snapshot: Snapshot) -> Snapshot:
+            if (keeping := self._checkpointer) is None or not snapshot.boxes:
+                return snapshot
+            return replace(snapshot, remarks=keeping.remarks(snapshot.problems), saved_at=keeping.saved_at)
+
+        ends: queue.SimpleQueue[Snapshot] = queue.SimpleQueue()
+        arguments = (lambda snapshot: publish(remarked(snapshot)), ends.put)
+        worker = threading.Thread(target=self._work, args=arguments, name="engine", daemon=True)
+        worker.start()
+        try:
+            return remarked(self._supervise(worker, ends))
+        except KeyboardInterrupt:
+            self.stop()
+            self._supervise(worker, ends)
+            raise
+        finally:
+            if self._checkpointer is not None:
+                self._checkpointer.end(self._engine)
+            self._engine = self._monitor = self._checkpointer = None
+
+    def _prepare(self, flow: Flow, catalog: Catalog) -> None:
+        for box in _kinds(flow, catalog) - _kinds(self._flow, self._catalog):
+            with suppress(Exception):  # it will be told when the box opens
+                box.warm_up()
+
+    def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
+        """A kernel cannot be interrupted, so one that holds up Stop is left to end by itself."""
+        while True:
+            with suppress(queue.Empty):
+                return ends.get(timeout=PUBLISH_SECONDS / 2)
+            if time.perf_counter() > self._stopped_at + STOP_PATIENCE and self._engine and self._engine.abandon():
+                _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
+                return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
+
+    def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
+        try:
+            plan = compile_flow(self._flow, self._catalog).checked()
+            self._admitted.enter_context(self._admit(plan))
+            if self._checkpoints is not None:
+                self._checkpointer = Checkpointer(self._checkpoints, plan)
+            engine = Engine(
+                plan,
+                origin=self._checkpointer.origin if self._checkpointer else None,
+                disk=Disk(self._spill),
+                k=self._terms.k,
+                batch_rows=self._batch_rows,
+                memory=self._terms.memory or DEFAULT_MEMORY,
+                clock=self._clock,
+                wake=self._wake,
+            )
+            self._note_sources(engine.sources)
+            self._engine = engine
+            end(self._drive(engine, publish))
+        except Abandoned:
+            with suppress(Exception):
+                assert engine.abandoned is not None
+                engine.abandoned.box.close(Ending.STOPPED if engine.abandoned.meter.rows_in else Ending.FAILED)
+        except FlowError as error:
+            end(Snapshot(State.REFUSED, problems=error.problems, unresumable=isinstance(error, CannotResume)))
+        except Exception as error:  # the window must hear of it, or it would wait for ever
+            end(self._failed(Problem(None, explain(error))))
+
+    def _drive(self, engine: Engine, publish: Callable[[Snapshot], None]) -> Snapshot:
+        try:
+            for name in engine.open():
+                publish(Snapshot(activity=f"preparing {name}"))
+                self._obey(0)
+                if self._stopping:
+                    return self._conclude(engine, Ending.FAILED)
+            if self._checkpointer is not None:
+                publish(Snapshot(activity="resuming" if self._checkpointer.origin.head else "saving a checkpoint"))
+                self._checkpointer.begin(engine)
+            self._monitor, self._has_begun = Monitor(engine, self._kept_rows), True
+            ending = self._loop(engine, self._monitor, publish)
+        except RunError as error:  # there can be no checkpoint
+            engine.failures[error.problem.box], ending = error.problem, Ending.FAILED
+        except Exception:
+            with suppress(RunError):
+                engine.close(Ending.FAILED)
+            raise
+        return self._conclude(engine, ending)
+
+    def _conclude(self, engine: Engine, ending: Ending) -> Snapshot:
+        with suppress(RunError):  # the snapshot has every failure
+            engine.close(ending)
+        if self._monitor is None:
+            return Snapshot(State.FAILED if engine.failures else State.STOPPED, problems=(*engine.failures.values(),))
+        self._monitor.sample(last=True)
+        return _shown(engine, self._monitor, State.FAILED if engine.failures else State(ending), None)
+
+    def _apply(self, flow: Flow, catalog: Catalog, engine: Engine, monitor: Monitor) -> None:
+        try:
+            revision, before = engine.revise(flow, catalog), dict(engine.nodes)
+            if self._checkpoints is not None and (problems := unsavable(revision.plan)):
+                raise FlowError(*problems)
+            self._admitted.enter_context(self._admit(revision.plan))
+        except FlowError as error:
+            self._refusal = tuple(map(engine.plan.expansion.blame, error.problems))
+        else:
+            engine.apply(revision)
+            if self._checkpointer is not None:
+                self._checkpointer.after_edit()
+            monitor.after_edit(before)
+            self._note_sources(engine.sources)
+            self._flow, self._catalog, self._refusal = flow, catalog, ()
+        self._edits_done += 1
+
+    def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
+        forecaster = Forecaster(engine) if self._forecasts else None
+        published_at = shown_to = -PUBLISH_SECONDS
+        monitor.sample(last=True)
+        publish(_shown(engine, monitor, State.RUNNING, []))  # the first step may be a long one
+        while not self._stopping:
+            if self._edits:
+                self._apply(*self._edits.pop(0), engine, monitor)
+                publish(
+                    _shown(engine, monitor, State.PAUSED if self._clock.is_paused else State.RUNNING, self._watched)
+                )
+            self._keep_terms(engine, monitor)
+            paused = self._clock.is_paused
+            wait = PUBLISH_SECONDS if paused else engine.step()
+            if wait is None:
+                return Ending.DONE
+            if self._checkpointer is not None:
+                self._checkpointer.tend(engine)
+            monitor.sample()
+            state = State.PAUSED if paused else State.RUNNING
+            while self._askers:
+                self._askers.pop().put(_shown(engine, monitor, state, None))
+            has_news = self._is_live and wait > 0 and engine.last_active > shown_to
+            until_due = published_at + (_LIVE_PUBLISH_SECONDS if has_news else PUBLISH_SECONDS) - time.perf_counter()
+            if until_due <= 0:
+                publish(_shown(engine, monitor, state, self._watched))
+                published_at, shown_to = time.perf_counter(), engine.last_active
+            if forecaster is not None:
+                wait, monitor.forecast = forecaster.use(wait), forecaster.latest
+            self._obey(min(wait, PUBLISH_SECONDS / 2, max(0.0, until_due)))
+        if self._checkpointer is not None:
+            publish(replace(_shown(engine, monitor, State.RUNNING, self._watched), activity="saving a checkpoint"))
+            self._checkpointer.save_at_stop(engine, lambda: time.perf_counter() > self._stopped_at)
+        return Ending.STOPPED
+
+    def _keep_terms(self, engine: Engine, monitor: Monitor) -> None:
+        """Until there is a forecast, only k = 0 is sure to keep a response time if any k does."""
+        if self._kept == (self._terms, monitor.forecast):
+            return
+        self._kept = (self._terms, forecast := monitor.forecast)
+        k, engine.scheduler.policy, within, memory, sheds = self._terms
+        engine.queues.budget = memory or DEFAULT_MEMORY
+        engine.shedder.within = (within / 1000 if within else DEFAULT_RESPONSE) if sheds else None
+        if within is not None:
+            k = forecast.best(within / 1000).k if forecast else 0
+        if k != engine.scheduler.k:
+            engine.scheduler.k = k
+            monitor.mark_k(k)
+
+    def _wake(self) -> None:
+        if self._commands.empty():
+            self._commands.put(lambda: None)
+
+
+def _kinds(flow: Flow, catalog: Catalog) -> set[type[Box[Any]]]:
+    with suppress(FlowError):  # it will be refused when it is compiled
+        flow = expand(flow, catalog).flow
+    return {catalog[spec.run] for spec in flow.boxes.values() if spec.run in catalog}
+
+
+def _shown(engine: Engine, monitor: Monitor, state: State, watched: list[str] | None) -> Snapshot:
+    """With the views of the `watched` boxes, or of all."""
+    expansion = engine.plan.expansion
+    names = [name for name in engine.nodes if watched is None or expansion.owner(name) in watched]
+    return folded(monitor.snapshot(state, names), expansion)

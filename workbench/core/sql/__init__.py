@@ -1,0 +1,1 @@
+"""SQL expressions on batches, and the syntax of row patterns."""
