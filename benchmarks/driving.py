@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.box.box import Ending, Port, Source
+from workbench.core.box.box import Ending, Port
 from workbench.core.box.params import Params
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow_file import from_json

@@ -23,7 +23,7 @@ import psutil
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
-from workbench.core.box.box import Source
+from workbench.core.box.source import Source
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import BoxSpec, Terms
 from workbench.core.flow.flow_file import save_flow

@@ -44,10 +44,10 @@ def data():
 
 @pytest.fixture(autouse=True)
 def no_leaked_threads():
-    """The crew's pool has a few that last as long as the process, and are idle between runs."""
+    """The thread pool has a few that last as long as the process, and are idle between runs."""
     before = set(threading.enumerate())
     yield
-    for thread in {it for it in threading.enumerate() if not it.name.startswith("crew_")} - before:
+    for thread in {it for it in threading.enumerate() if not it.name.startswith("pool_")} - before:
         thread.join(5)
         assert not thread.is_alive(), f"{thread.name} is still running"
 

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from workbench.catalog import CATALOG
 from workbench.conformance.bench import Clock, Recording, drive
-from workbench.core.box.box import Box, Ending, Port, Source
+from workbench.core.box.box import Box, Ending, Port
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow_file import from_json

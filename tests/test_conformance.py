@@ -14,8 +14,9 @@ from tests.harness import Outcome, baskets, box, drive, plan_of, run, sized
 from workbench.catalog import CATALOG
 from workbench.conformance import checks
 from workbench.core.base.errors import FlowError
-from workbench.core.box.box import Box, Port, Source
+from workbench.core.box.box import Box, Port
 from workbench.core.box.params import Params, describe
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.rows.batch import numbered

@@ -20,8 +20,9 @@ from workbench.catalog import catalog_of
 from workbench.conformance.crashes import Story
 from workbench.core.base import files
 from workbench.core.base.errors import FlowError, RunError
-from workbench.core.box.box import Ending, Port, Source
+from workbench.core.box.box import Ending, Port
 from workbench.core.box.pacing import PacedParams
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.store import CannotResume, Store
 from workbench.core.engine.engine import Engine

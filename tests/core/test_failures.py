@@ -9,6 +9,7 @@ from tests.harness import Clock, Outcome, Sink, box, drive, plan_of, run, runnin
 from workbench.core.base.errors import BoxError, RunError
 from workbench.core.box.box import Ending, Port
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Ticks
 from workbench.core.engine.engine import Engine
 
 
@@ -17,7 +18,7 @@ class FaultyParams(Params):
     after: int = param(0, "")
 
 
-class Faulty(Sink):
+class Faulty(Ticks, Sink):
     """Passes rows on in two steps, until it fails."""
 
     params_model = FaultyParams

@@ -12,6 +12,7 @@ from tests.harness import Clock, Outcome, baskets, box, drive, plan_of, timed
 from workbench.catalog import CATALOG
 from workbench.core.box.box import Box, Port
 from workbench.core.box.params import Params, param, weight_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.shedding import Block, allot
 from workbench.core.run.monitor import Monitor
@@ -27,7 +28,7 @@ def overloaded(boxes, *, shed=True, rate=30_000, costs=None, within=1.0):
     """`costs` has the seconds a row of some kinds of box. `tally` is a box as a user might write it."""
     clock = Clock()
 
-    class Tally(Box):
+    class Tally(Sheddable, Box):
         params_model, inputs, sampled_port, sensitivity = TallyParams, (Port("rows", ""),), "rows", 1.0
         estimate = 0.0
 

@@ -13,9 +13,10 @@ from workbench.api import tables
 from workbench.api.handover import Handover
 from workbench.api.tables import Piece
 from workbench.core.base.errors import BoxError
-from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
+from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import is_time, require, table_stream, type_name
 

@@ -15,6 +15,7 @@ from workbench.core.base.errors import FlowError, suggest
 from workbench.core.base.figures import count
 from workbench.core.base.files import same_file
 from workbench.core.box.params import describe
+from workbench.core.box.roles import Connects, ReadsFiles, WritesFiles, as_role
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import Flow, starts_from_flow
 from workbench.core.run.snapshot import Snapshot, State
@@ -59,9 +60,9 @@ def check(flow: Flow) -> int:
     plan = compile_flow(flow, catalog_of(flow)).checked()
     lines = [f"The flow is valid: {count(len(flow.boxes), 'box', 'boxes')}."]
     for name, box in plan.known.items():
-        lines += [f"{name}: reads {path.resolve()}" for path in box.reads]
-        lines += [f"{name}: writes {path.resolve()}" for path in box.writes]
-        lines += [f"{name}: {note}" for note in (*box.uses, *box.notes.values())]
+        lines += [f"{name}: reads {path.resolve()}" for path in as_role(box, ReadsFiles).reads]
+        lines += [f"{name}: writes {path.resolve()}" for path in as_role(box, WritesFiles).writes]
+        lines += [f"{name}: {note}" for note in (*as_role(box, Connects).uses, *box.notes.values())]
     if plan.waiting:
         lines.append(f"The columns of {', '.join(plan.waiting)} are checked when the first row comes.")
     print("\n".join(map(terminal.plain, lines)))

@@ -17,6 +17,7 @@ from workbench.core.base import figures
 from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.files import Replacement, same_file
 from workbench.core.box.box import Box
+from workbench.core.box.roles import ReadsFiles, WritesFiles, as_role
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import Flow
 from workbench.core.run.snapshot import Snapshot, State, report
@@ -51,8 +52,16 @@ def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
 
 def _check_path(option: str, path: Path, boxes: list[Box[Any]]) -> None:
     """Find out before the run, not after it, that a file cannot be written."""
-    used = any(same_file(path, other) for box in boxes for other in (*box.reads, *box.writes))
-    if used or any(box.would_read(path.resolve()) for box in boxes) or documents.looks_like_flow(path):
+    used = any(
+        same_file(path, other)
+        for box in boxes
+        for other in (*as_role(box, ReadsFiles).reads, *as_role(box, WritesFiles).writes)
+    )
+    if (
+        used
+        or any(as_role(box, ReadsFiles).would_read(path.resolve()) for box in boxes)
+        or documents.looks_like_flow(path)
+    ):
         raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")

@@ -13,9 +13,10 @@ from workbench.api import loading, tables
 from workbench.api.feeding import Data
 from workbench.conformance import checks
 from workbench.core.base.errors import BoxError, FlowError, RunError
-from workbench.core.box.box import Batches, Box, Port, Site, Source
+from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.encoding import Unsavable
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import BoxSpec, Flow

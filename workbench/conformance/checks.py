@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.conformance.crashes import Story
-from workbench.core.box.box import Source
+from workbench.core.box.roles import WritesFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, Engine
 from workbench.core.flow.compiler import Plan
 from workbench.core.rows.batch import Batch
@@ -117,7 +118,7 @@ def resuming_changes_nothing(subject: Subject) -> None:
     """It crashes twice, each time some steps after a checkpoint, and is run once more after it has ended."""
     expected = _everything(subject, whole := _run(subject, batch_rows=50))
     summary, rows = whole.box(subject.box).summary(), whole.engine.rows
-    for path in whole.box(subject.box).writes:
+    for path in as_role(whole.box(subject.box), WritesFiles).writes:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         story = Story(lambda: subject.plan(subject.rows, {}), Path(folder))
@@ -128,7 +129,10 @@ def resuming_changes_nothing(subject: Subject) -> None:
             _expect_same(_everything(subject, run), expected, how, "in an unbroken run")
     box = run.box(subject.box)
     _expect(isinstance(box.views(), list), "after a resume it cannot be shown")
-    _expect(box.writes or box.summary() == summary, f'it says "{box.summary()}" after a resume, not "{summary}"')
+    _expect(
+        as_role(box, WritesFiles).writes or box.summary() == summary,
+        f'it says "{box.summary()}" after a resume, not "{summary}"',
+    )
 
 
 def _run(
@@ -148,7 +152,7 @@ def _run(
 
 def _everything(subject: Subject, run: Recording) -> Everything:
     box = run.box(subject.box)
-    everything: Everything = {"file": list(map(subject.written, box.writes))}
+    everything: Everything = {"file": list(map(subject.written, as_role(box, WritesFiles).writes))}
     for port, stream in box.streams.items():
         batches = run.batches[stream.name]
         everything[f"row of {port}"] = run[stream.name].to_pylist()

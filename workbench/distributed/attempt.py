@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem
-from workbench.core.box.box import Catalog, Source
+from workbench.core.box.box import Catalog
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Keeping, unsavable
 from workbench.core.checkpoints.cuts import Cut
 from workbench.core.checkpoints.resuming import Start

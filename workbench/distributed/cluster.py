@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from workbench.core.base.errors import FlowError
 from workbench.core.base.extras import DISTRIBUTION, how_to_install
 from workbench.distributed.addresses import local_workers
-from workbench.distributed.hands import WorkerLost
 from workbench.distributed.part import Controls, Order, Status
+from workbench.distributed.remote_pool import WorkerLost
 
 T = TypeVar("T")
 

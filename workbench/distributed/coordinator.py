@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, RunError, explain
-from workbench.core.box.box import Catalog, Ending, Source
+from workbench.core.box.box import Catalog, Ending
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpoints, Keeping, unsavable
 from workbench.core.checkpoints.store import CannotResume
 from workbench.core.flow.flow import Flow
@@ -18,9 +19,9 @@ from workbench.core.run.steerable import PUBLISH_SECONDS, Steerable
 from workbench.distributed.attempt import Attempt
 from workbench.distributed.cluster import Workers, connected
 from workbench.distributed.combining import Alerts, combined
-from workbench.distributed.hands import WorkerLost
 from workbench.distributed.orders import Settings
 from workbench.distributed.part import Controls, Status
+from workbench.distributed.remote_pool import WorkerLost
 
 MOST_KEPT_ROWS = 10_000
 """Of each output, for the window. They cross the network at every snapshot."""

@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.box.box import Box, Ending, Source
+from workbench.core.box.box import Box, Ending
 from workbench.core.box.pacing import Pace, PacedParams
 from workbench.core.box.params import Params
+from workbench.core.box.source import Source
 from workbench.core.engine.circuit import Circuit
 from workbench.core.engine.intake import Feed, Intake
 from workbench.core.engine.merge import Merge

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import Problem, RunError
-from workbench.core.box.box import Catalog, Ending, Source
+from workbench.core.box.box import Catalog, Ending
+from workbench.core.box.roles import Recovers, as_role
+from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.checkpointer import extents_of
 from workbench.core.checkpoints.cuts import Cut
@@ -193,7 +195,7 @@ class Orders:
         for name, worker in workers.items():
             if (node := engine.move(name, worker)) is not None:
                 start.put_back(node)
-                node.box.go_on()
+                as_role(node.box, Recovers).go_on()
         monitor.after_edit(before, histories)
 
     def revise(

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 
 from workbench.core.base.clock import Clock
 from workbench.core.base.errors import RunError
-from workbench.core.box.box import Ending, Source
+from workbench.core.box.box import Ending
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import Abandoned
 from workbench.core.engine.meter import ResponseTimes
 from workbench.core.engine.queues import DEFAULT_MEMORY
 from workbench.core.flow.flow import Terms
-from workbench.core.rows import crew
+from workbench.core.rows import pool
 from workbench.core.run.forecast import Forecaster
 from workbench.core.run.snapshot import Snapshot, State
 from workbench.core.run.steerable import PUBLISH_SECONDS, STOP_PATIENCE
-from workbench.distributed.hands import Hands, WorkerLost
 from workbench.distributed.links import Links
 from workbench.distributed.orders import Orders
+from workbench.distributed.remote_pool import RemotePool, WorkerLost
 from workbench.distributed.stand_ins import Description
 
 LEASE = 15.0
@@ -61,7 +62,9 @@ Order = tuple[int, str, tuple[Any, ...]]
 
 
 class Part:
-    def __init__(self, here: str, hands: Hands, rouse: Callable[[str], None], replied: Callable[[], None]) -> None:
+    def __init__(
+        self, here: str, remote: RemotePool, rouse: Callable[[str], None], replied: Callable[[], None]
+    ) -> None:
         self.links = Links(rouse, self._wake)
         self.replies: dict[int, Any] = {}
         """A result or an exception for each order."""
@@ -69,7 +72,7 @@ class Part:
         """The newest, until it is taken."""
         self.is_over = False
         self.fault: BaseException | None = None
-        self._clock, self._hands, self._replied = Clock(), hands, replied
+        self._clock, self._pool, self._replied = Clock(), remote, replied
         self._orders = Orders(here, self.links, self._clock, self._wake, self._report)
         self._inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
         self._controls, self._heard_at = Controls(Terms()), time.perf_counter()
@@ -100,7 +103,7 @@ class Part:
             self._inbox.put(None)
 
     def _work(self) -> None:
-        crew.use(self._hands)
+        pool.use(self._pool)
         with suppress(Abandoned):
             while not self._orders.is_closed:
                 try:
@@ -120,7 +123,7 @@ class Part:
             return PUBLISH_SECONDS
         engine, monitor = orders.running
         self._clock.set_paused(controls.is_paused)
-        self._hands.helpers = controls.helpers
+        self._pool.helpers = controls.helpers
         engine.hear_awaited(controls.awaited)
         engine.lag_elsewhere = controls.lag
         engine.scheduler.policy, engine.queues.budget = controls.terms.policy, controls.terms.memory or DEFAULT_MEMORY

@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workbench.core.box.box import Source
+from workbench.core.box.roles import RunsNearInput
+from workbench.core.box.source import Source
 from workbench.core.engine.quotas import Quotas
 from workbench.core.engine.scheduler import LEAST_SELECTIVITY
 from workbench.core.flow.compiler import Plan
@@ -51,7 +52,7 @@ def leaders(plan: Plan) -> dict[str, str]:
     for name, spec in plan.flow.boxes.items():
         kinds = {it: plan.catalog[plan.flow.boxes[it].run] for it in plan.graph.upstream(name)}
         sources = [it for it, kind in kinds.items() if issubclass(kind, Source)]
-        if plan.catalog[spec.run].follows_its_stream and len(sources) == 1:
+        if issubclass(plan.catalog[spec.run], RunsNearInput) and len(sources) == 1:
             found |= {it: sources[0] for it in (name, *kinds) if it != sources[0]}
     for name in plan.boxes:
         for port, way in ways_to(name, plan.boxes, plan.wiring).items():

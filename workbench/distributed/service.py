@@ -16,9 +16,9 @@ from typing import Any
 import cloudpickle
 from distributed.protocol import to_serialize
 
-from workbench.core.rows import crew
-from workbench.distributed.hands import Hands, Lodgers, WorkerLost
+from workbench.core.rows import pool
 from workbench.distributed.part import Controls, Order, Part, Status
+from workbench.distributed.remote_pool import RemotePool, Shards, WorkerLost
 
 _UNREACHED = 120.0
 """After this many seconds of trying, a worker that cannot be reached is given up."""
@@ -52,11 +52,11 @@ class _Service:
         self._worker, self._loop, self._route = worker, asyncio.get_running_loop(), f"workbench_{run}"
         self._replied = asyncio.Event()
         self._news = {peer: asyncio.Event() for peer in peers if peer != self.here}
-        self._lodgers: Lodgers = {}
-        self._helper = ThreadPoolExecutor(1, "helper", crew.use, (crew.Crew(),))
+        self._shards: Shards = {}
+        self._helper = ThreadPoolExecutor(1, "helper", pool.use, (pool.Pool(),))
         self._run = run
         self.part = Part(
-            self.here, Hands(self._ask), lambda to: self._set(self._news[to]), lambda: self._set(self._replied)
+            self.here, RemotePool(self._ask), lambda to: self._set(self._news[to]), lambda: self._set(self._replied)
         )
         self._senders = [asyncio.create_task(self._send(peer)) for peer in self._news]
         self._ending = asyncio.create_task(self._outlive_part())
@@ -149,6 +149,6 @@ class _Service:
     def _work(self, data: bytes) -> bytes:
         try:
             function, arguments = pickle.loads(data)
-            return cloudpickle.dumps((True, function(self._lodgers, *arguments)))
+            return cloudpickle.dumps((True, function(self._shards, *arguments)))
         except Exception as error:
             return cloudpickle.dumps((False, error))

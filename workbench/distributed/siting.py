@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, suggest
-from workbench.core.box.box import STANDARD_INPUT, Box, Catalog, Source
+from workbench.core.box.box import Box, Catalog
+from workbench.core.box.roles import STANDARD_INPUT, Alerts, Connects, WritesFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
@@ -56,7 +58,11 @@ def is_sited(name: str, plan: Plan) -> bool:
     box, using = plan.known.get(name), plan.flow.boxes[name].using
     if box is None:
         return issubclass(plan.catalog[plan.flow.boxes[name].run], Keeper) or bool(using.get("save"))
-    return isinstance(box, Source) or bool(box.writes) or box.is_networked or box.keeps_watch
+    return (
+        isinstance(box, Source | Alerts)
+        or bool(as_role(box, WritesFiles).writes)
+        or as_role(box, Connects).is_networked
+    )
 
 
 def _allowed(name: str, using: Mapping[str, Any], lines: Mapping[str, Line]) -> list[str]:

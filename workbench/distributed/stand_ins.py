@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from workbench.core.box.box import Box, Site, Source
+from workbench.core.box.box import Box, Site
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
+from workbench.core.box.roles import Connects, ReadsFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream
-
-_COPIED = ("live", "endless", "pushes", "is_networked", "reads", "uses")
 
 
 class Description(NamedTuple):
@@ -24,13 +24,21 @@ class Description(NamedTuple):
 
     @classmethod
     def of(cls, source: Source[Any], *, with_beginning: bool = False, is_silent: bool = False) -> "Description":
-        facts = {name: getattr(source, name) for name in _COPIED}
+        connection = as_role(source, Connects)
+        facts = {
+            "live": source.live,
+            "endless": source.endless,
+            "pushes": source.pushes,
+            "is_networked": connection.is_networked,
+            "uses": connection.uses,
+            "reads": as_role(source, ReadsFiles).reads,
+        }
         pacing = {name: getattr(source.pacing, name) for name in PacedParams.model_fields}
         beginning = source.beginning() if with_beginning else []
         return cls(dict(source.streams), facts, pacing, source.can_wait, source.can_replay, beginning, is_silent)
 
 
-class StandIn(Source[Params]):
+class StandIn(ReadsFiles, Connects, Source[Params]):
     def __init__(self, kind: type[Box[Any]], params: Params, site: Site, description: Description) -> None:
         super().__init__(params, site)
         vars(self).update(description.facts, name=kind.name, outputs=kind.outputs)

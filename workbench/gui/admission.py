@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from workbench.core.base.errors import FlowError, Problem
-from workbench.core.box.box import Target
+from workbench.core.box.roles import Target, WritesFiles, as_role
 from workbench.core.flow.compiler import Plan
 from workbench.gui.document import Document
 from workbench.gui.storage import trust
@@ -28,7 +28,7 @@ class Admission:
 
     @contextmanager
     def admit(self, plan: Plan) -> Iterator[None]:
-        writes = {target: name for name, box in plan.known.items() for target in box.targets}
+        writes = {target: name for name, box in plan.known.items() for target in as_role(box, WritesFiles).targets}
         with _lock:
             for path, table in writes.keys() & set().union(
                 *(each for run, each in _writing.items() if run is not self)

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import BoxError, FlowError, Problem
-from workbench.core.box.box import Site, Source
+from workbench.core.box.box import Site
+from workbench.core.box.source import Source
 from workbench.core.box.views import Table
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.composites import End

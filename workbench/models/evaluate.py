@@ -8,6 +8,7 @@ from typing import Self
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
 from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, total_bytes
+from workbench.core.box.roles import ReadsUpstream
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream
 from workbench.core.rows.columns import is_number, type_name
@@ -20,7 +21,7 @@ from workbench.models.patterns.scores import ItemsetScorer
 from workbench.models.scoring import EvaluateParams, Report, Scorer
 
 
-class Evaluate(Box[EvaluateParams]):
+class Evaluate(ReadsUpstream, Box[EvaluateParams]):
     """Measures how good models are, side by side, and draws them on the precision chart.
 
     For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the

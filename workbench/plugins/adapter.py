@@ -11,6 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.params import Params
+from workbench.core.box.roles import Interruptible
 from workbench.core.rows.batch import NOT_VERTICAL
 from workbench.core.rows.columns import choose_numbers, require
 from workbench.plugins.bases import Plugin
@@ -24,7 +25,7 @@ _STEP_SECONDS = 0.02
 """How long it waits for its host before the engine may take in rows, publish a snapshot or obey Stop."""
 
 
-class Adapter(Box[Any]):
+class Adapter(Interruptible, Box[Any]):
     """Its `code` is a class to run in this process, or the origin of one to run in another.
 
     Making one runs none of that code, so checking a flow is as quick and as safe as ever.

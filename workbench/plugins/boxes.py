@@ -1,5 +1,6 @@
 """From a plug-in's declaration to a type of box that a catalog can hold."""
 
+from workbench.core.box.roles import NeedsEveryRow, Sheddable
 from workbench.plugins.adapter import Adapter
 from workbench.plugins.aggregating import Aggregating
 from workbench.plugins.bases import Plugin
@@ -20,4 +21,5 @@ def box_type(declared: Declaration, code: type[Plugin] | Origin) -> type[Adapter
         "params_model": params_model(declared),
         **({"whole_ports": ("rows",)} if declared.needs_every_row else shedding),
     }
-    return type(declared.name, (Aggregating if declared.is_aggregate else Transforming,), attributes)
+    role = NeedsEveryRow if declared.needs_every_row else Sheddable
+    return type(declared.name, (role, Aggregating if declared.is_aggregate else Transforming), attributes)

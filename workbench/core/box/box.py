@@ -4,13 +4,13 @@ A box is made in two stages. Its constructor checks the parameters against the i
 in `streams`; it is quick, changes nothing, and runs at every edit of a flow. `open` then prepares it for one run.
 
 What a box emits must not depend on how its input is cut into batches. It never sleeps, touches a widget or changes a
-batch that it was given. All its methods but `interrupt` are called on one thread.
+batch that it was given. All the methods here are called on one thread.
 
-A run that resumes calls `open`, then `restore` with what `snapshot` gave, and then `go_on`.
+What only some boxes do, such as writing files or shedding load, is in `roles.py`.
 """
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -18,15 +18,12 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Recovery, Restorable, Saved
-from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.base.restorable import Restorable, Saved
 from workbench.core.box.params import Params, with_start_from
-from workbench.core.box.views import Table, View
+from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Stream
 
 P = TypeVar("P", bound=Params)
-
-STANDARD_INPUT = "reads standard input"
 
 _WORK_PER_STEP = 20_000_000
 
@@ -35,9 +32,6 @@ Batches = dict[str, Batch]
 
 Output = Batches | Iterator[Batches]
 """What a box gives back. It yields pieces to spread long work, or a large result, over several engine steps."""
-
-Target = tuple[Path, str | None]
-"""A resolved path, and the table in it if that is all that is written."""
 
 Catalog = Mapping[str, type["Box[Any]"]]
 
@@ -162,33 +156,6 @@ class Box(Restorable, Generic[P]):
     params_model: ClassVar[type[Params]]
     inputs: ClassVar[tuple[Port, ...]] = ()
     outputs: ClassVar[tuple[Port, ...]] = ()
-    needs_columns: ClassVar[bool] = True
-    """If false, it is checked on a stream without columns until the real ones are known, and then made again."""
-    closes_first = False
-    """Its `close` has work that may fail, so it must come before any other box replaces a file."""
-    is_networked = False
-    """What it `uses` are addresses, which a flow from elsewhere may not use unasked."""
-    keeps_watch = False
-    """Without `needs_columns`: its stand-in is opened and ticks while it waits for them."""
-    alert: Callable[[str], None] = staticmethod(lambda text: None)
-    """Puts a line before the analyst, in the window or the terminal."""
-    renumbers = False
-    """It numbers its output rows itself. `held_from` must then always give the next number."""
-    numbering_port: str | None = None
-    """Otherwise its rows have the positions of this input, or by default of the last."""
-    sampled_port: ClassVar[str | None] = None
-    """The input of which it can make do with a sample, when the flow sheds load."""
-    whole_ports: ClassVar[tuple[str, ...]] = ()
-    """Inputs of which no sample will do, so that nothing is shed anywhere before them."""
-    sensitivity: ClassVar[float] = 0.0
-    """How fast its error grows as that sample shrinks, where a count has 1. It needs a `weight_param` called weight.
-
-    With 0 it treats each row by itself, so its input is sampled only as far as its readers all allow.
-    """
-
-    follows_its_stream: ClassVar[bool] = False
-    """On a cluster, it runs where its rows arrive."""
-    recovery: Recovery | None = None
     unsaved: ClassVar[tuple[str, ...]] = (
         *("params", "site", "streams", "order", "extra_inputs", "reads", "writes", "table", "uses", "link", "guesses"),
         *("choices", "notes", "is_cut_short", "alert", "wake", "recovery", "closes_first", "is_networked"),
@@ -204,16 +171,6 @@ class Box(Restorable, Generic[P]):
         self.site = site
         self.streams: dict[str, Stream] = {}
         self.order = Order()
-        self.extra_inputs: dict[str, str] = {}
-        """Streams from further upstream that the box also reads, by port. They are not drawn or saved."""
-        self.reads: list[Path] = []
-        self.writes: list[Path] = []
-        self.table: str | None = None
-        """The one table that it writes, if other boxes may write other tables of the same file."""
-        self.uses: list[str] = []
-        """What it touches other than files, as in "listens on 127.0.0.1:9000"."""
-        self.link = ""
-        """The state of its connection, in a word or two."""
         self.guesses: dict[str, str] = {}
         """What it decided for parameters that were left for it to guess."""
         self.choices: dict[str, list[str]] = {}
@@ -221,12 +178,6 @@ class Box(Restorable, Generic[P]):
         self.notes: dict[str, str] = {}
         """What the analyst should know about guesses made and rows left out, by topic."""
         self.rejected = 0
-        self.is_cut_short = False
-        """An edit is taking it out of the flow, so `finish` does not mean that it has had all its rows."""
-
-    @property
-    def targets(self) -> set[Target]:
-        return {(path.resolve(), self.table) for path in self.writes}
 
     @classmethod
     def help(cls) -> str:
@@ -240,23 +191,8 @@ class Box(Restorable, Generic[P]):
 
     @classmethod
     def free_parameters(cls) -> set[str]:
-        """Those that may change between a checkpoint and the run that resumes from it."""
-        return {"weight"} if cls.sensitivity else set()
-
-    @classmethod
-    def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
-        """With these parameters, if that is known beforehand."""
-        return ""
-
-    def would_read(self, path: Path) -> bool:
-        """Whether a file at this resolved path would be read, beyond those in `reads`."""
-        return False
-
-    def would_write(self, path: Path) -> bool:
-        return False
-
-    def spare(self, taken: Collection[Target]) -> None:
-        """Before `open`, if an edit starts it. Lacking the earlier rows, it must replace no file, nor any `taken`."""
+        """The parameters that may change between a checkpoint and the run that resumes from it."""
+        return set()
 
     def retune(self, fresh: Self) -> None:
         """Take over the `live` parameters of a box that was built after an edit, and will never be opened."""
@@ -272,13 +208,6 @@ class Box(Restorable, Generic[P]):
         self.notes |= saved.pop("told")
         super().restore(saved)
 
-    def go_on(self) -> None:
-        """Every box has been restored, so it may now undo what it wrote after the checkpoint, or start to listen."""
-
-    def extent(self) -> int | None:
-        """How much there is now of an output that others may add to, by which to tell that they have."""
-        return None
-
     def process(self, arrived: Batches) -> Output:
         """Take rows. When several ports have some, take them in the `row` sense of `self.order`."""
         raise NotImplementedError
@@ -287,22 +216,12 @@ class Box(Restorable, Generic[P]):
         """Emit what is left, once every input has ended."""
         return {}
 
-    def tick(self, now: float) -> None:
-        """Called about ten times a second, rows or no rows, with the seconds since the run began."""
-
-    def interrupt(self) -> None:
-        """Another thread calls this when Stop will wait no longer for the step that it is in."""
-
     def close(self, ending: Ending) -> None:
         """Release files, and publish or discard what was written. Called when the run is over, or its branch fails."""
 
     def held_from(self, output: str) -> int | None:
         """The lowest position at which it may yet emit on a port, for rows that it has already taken."""
         return None
-
-    def number_for(self, position: int) -> int:
-        """The lowest position at which it would emit a row that came at this one or later."""
-        return position
 
     def state_bytes(self) -> int:
         return 0
@@ -314,72 +233,3 @@ class Box(Restorable, Generic[P]):
     def summary(self) -> str:
         """The result so far, in a line."""
         return ""
-
-
-class Source(Box[P]):
-    """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room.
-
-    One that learns its columns from its first rows leaves `streams` empty until `ready_at` has seen them.
-    """
-
-    endless = False
-    live = False
-    """Its rows come from outside, when they will."""
-    pushes = False
-    """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
-    wake: Callable[[], None] = staticmethod(lambda: None)
-    """Any thread may call this to rouse an idle engine."""
-
-    unsaved: ClassVar[tuple[str, ...]] = ("endless", "live", "pushes")
-
-    @classmethod
-    def free_parameters(cls) -> set[str]:
-        return set(PacedParams.model_fields)
-
-    @property
-    def can_replay(self) -> bool:
-        """After a resume, it gives again the rows that followed the checkpoint."""
-        return not self.live
-
-    @property
-    def pacing(self) -> PacedParams:
-        return self.params if isinstance(self.params, PacedParams) else PacedParams()
-
-    @property
-    def can_wait(self) -> bool:
-        """If not, it delivers even when the queues are over their budget, and they spill."""
-        return self.pacing.can_wait and not (self.live and self.pushes)
-
-    def retune(self, fresh: Self) -> None:
-        self.params = fresh.params
-
-    def beginning(self) -> list[str]:
-        """Digests of how its rows begin, if another run would give them again.
-
-        Two runs have the same rows, as far as both go, if the digests of one begin those of the other.
-        """
-        return []
-
-    def timetable(self, batch_rows: int, seed: int) -> Pace:
-        return Pace(self.pacing, batch_rows, seed)
-
-    def ready_at(self, now: float) -> float:
-        """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
-        return 0.0
-
-    def progress(self) -> float | None:
-        """The share of its rows that it has given, if it can tell."""
-        return None
-
-    def preview(self) -> list[Table]:
-        """Its first rows and those rejected among them, found without a run."""
-        return []
-
-    @property
-    def is_spent(self) -> bool:
-        """True if it already knows that it has no more rows, so that the end need not wait for its timetable."""
-        return False
-
-    def read(self, limit: int) -> Batches | None:
-        """Up to `limit` more rows over all outputs, or None at the end. It must not wait for a live feed."""
-        raise NotImplementedError

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from workbench.core.base.errors import FlowError, Problem
 from workbench.core.base.figures import count
-from workbench.core.box.box import Source
+from workbench.core.box.roles import ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
+from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.likeness import outline
@@ -36,7 +37,7 @@ class Checkpoints(NamedTuple):
 
 def unsavable(plan: Plan) -> list[Problem]:
     reasons = {
-        name: plan.catalog[spec.run].why_unsavable(spec.using, plan.catalog) for name, spec in plan.flow.boxes.items()
+        name: why_unsavable(plan.catalog[spec.run], spec.using, plan.catalog) for name, spec in plan.flow.boxes.items()
     }
     return [Problem(name, f"cannot be saved in a checkpoint, since {why}") for name, why in reasons.items() if why]
 
@@ -48,7 +49,8 @@ class Keeping:
         if problems := unsavable(plan):
             raise FlowError(*problems)
         for name, box in plan.known.items():
-            if box.would_read(lock := asked.folder.resolve() / "lock") or box.would_write(lock):
+            lock = asked.folder.resolve() / "lock"
+            if as_role(box, ReadsFiles).would_read(lock) or as_role(box, WritesFiles).would_write(lock):
                 raise FlowError(f"{asked.folder} cannot hold checkpoints, because {name} uses its files")
         self.store = Store(asked.folder, asked.quota, afresh=asked.afresh)
         self.notes: list[str] = []
@@ -186,5 +188,6 @@ class Checkpointer(Keeping):
 
 
 def extents_of(engine: Engine) -> dict[str, int]:
-    extents = {name: node.box.extent() for name, node in engine.nodes.items() if node.box.recovery}
+    boxes = {name: as_role(node.box, Recovers) for name, node in engine.nodes.items()}
+    extents = {name: box.extent() for name, box in boxes.items() if box.recovery}
     return {name: extent for name, extent in extents.items() if extent is not None}

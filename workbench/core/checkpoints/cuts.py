@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from workbench.core.base.errors import Problem, RunError
-from workbench.core.box.box import Source
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.encoding import Encoder, anchors_of
 from workbench.core.checkpoints.likeness import columns_of
 from workbench.core.checkpoints.store import Entry

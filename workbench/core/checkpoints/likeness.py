@@ -6,8 +6,9 @@ from typing import Any
 
 from workbench.core.base.errors import Problem
 from workbench.core.base.figures import listing
-from workbench.core.box.box import Box, Site, Source
+from workbench.core.box.box import Box, Site
 from workbench.core.box.params import validate
+from workbench.core.box.source import Source
 from workbench.core.flow.compiler import Plan
 from workbench.core.rows.columns import is_blank, type_name
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.restorable import Recovery, Saved
-from workbench.core.box.box import Box, Ending, Source
+from workbench.core.box.box import Box, Ending
+from workbench.core.box.roles import Recovers, WritesFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.decoding import Decoder
 from workbench.core.checkpoints.encoding import anchors_of
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
@@ -49,7 +51,7 @@ class Start:
         sources = (it.box for it in (node, *node.ancestors) if isinstance(it.box, Source))
         is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
         extent = self.extents.get(node.name) if is_resuming else None
-        node.box.recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
+        as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
 
     def restore_sources(self, engine: Engine) -> list[Node]:
         """Of an engine that is open. It changes no file. Raises CannotResume, and returns the nodes that `go_on`."""
@@ -83,20 +85,20 @@ class Start:
 
 
 def go_on(nodes: list[Node]) -> None:
-    for node in sorted(nodes, key=lambda node: bool(node.box.writes)):
+    for node in sorted(nodes, key=lambda node: bool(as_role(node.box, WritesFiles).writes)):
         with _refusing(node.name):
-            node.box.go_on()
+            as_role(node.box, Recovers).go_on()
 
 
 def has_more(source: Source[Any], state: bytes, fetch: Fetch | None) -> bool:
     """Whether one that had ended in this state has rows now. A copy is asked."""
     copy = type(source)(source.params, source.site)
-    copy.recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
+    as_role(copy, Recovers).recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
     with _refusing(source.site.name):
         try:
             copy.open()
             _restore(copy, state, fetch)
-            copy.go_on()
+            as_role(copy, Recovers).go_on()
             return copy.read(1) is not None
         finally:
             copy.close(Ending.STOPPED)

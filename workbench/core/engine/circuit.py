@@ -11,7 +11,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from workbench.core.base.errors import Problem
-from workbench.core.box.box import Box, Ending, Source, Target
+from workbench.core.box.box import Box, Ending
+from workbench.core.box.roles import Alerts, NoticesRemoval, Sheddable, Target, Ticks, WritesFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.engine.catch_up import CatchUp
 from workbench.core.engine.intake import Intake
 from workbench.core.engine.merge import Merge
@@ -72,7 +74,7 @@ class Circuit:
     def close(self, ending: Ending, busy: Node | None) -> None:
         """If one box fails to, the rest are told that the run has failed. One that is still `busy` is left alone."""
         ending = Ending.FLAWED if self.failures and ending not in (Ending.FAILED, Ending.SUSPENDED) else ending
-        for node in sorted(self.opened, key=lambda node: not node.box.closes_first):
+        for node in sorted(self.opened, key=lambda node: not as_role(node.box, WritesFiles).closes_first):
             if not self._close(node, ending):
                 ending = Ending.FAILED
         self._dismiss_sentries(ending)
@@ -85,7 +87,7 @@ class Circuit:
     def tick_sentries(self, now: float) -> None:
         for name, box in list(self.sentries.items()):
             try:
-                box.tick(now)
+                as_role(box, Ticks).tick(now)
             except Exception as error:
                 self.give_up(Problem.of(name, error))
                 self._post_sentries()
@@ -116,7 +118,7 @@ class Circuit:
             name: it for name, it in self.failures.items() if name in self.plan.given_up or "." in (name or "")
         }
         for node in leaving:
-            node.is_retiring = node.box.is_cut_short = True
+            node.is_retiring = as_role(node.box, NoticesRemoval).is_cut_short = True
             del self.nodes[node.name]
         for name, fresh in revision.kept.items():
             self._end_readers(old[name])
@@ -215,7 +217,12 @@ class Circuit:
     def _post_sentries(self) -> None:
         self._dismiss_sentries(Ending.STOPPED, but_for=self.plan.waiting)
         for name, box in list(self.plan.stand_ins.items()):
-            if box.keeps_watch and name in self.plan.waiting and name not in self.sentries and self.is_here(name):
+            if (
+                isinstance(box, Alerts)
+                and name in self.plan.waiting
+                and name not in self.sentries
+                and self.is_here(name)
+            ):
                 try:
                     with self.opening(box, None):
                         box.open()
@@ -231,8 +238,10 @@ class Circuit:
         try:
             with self.opening(node.box, node):
                 if node.name in self._by_edit:
-                    node.box.spare(
-                        self._written.union(*(each.box.targets for each in self.working if each is not node))
+                    as_role(node.box, WritesFiles).spare(
+                        self._written.union(
+                            *(as_role(each.box, WritesFiles).targets for each in self.working if each is not node)
+                        )
                     )
                 if isinstance(node.box, Keeper):
                     sources = sorted(node.ancestors, key=lambda each: each.rank)
@@ -249,7 +258,7 @@ class Circuit:
             self.failures[_blamed(node)] = Problem.of(node.name, error)  # it may say where earlier rows have gone
             return False
         finally:
-            self._written |= node.box.targets if node.meter.rows_in else set()
+            self._written |= as_role(node.box, WritesFiles).targets if node.meter.rows_in else set()
         return True
 
     def _add_nodes(self, now: float, *, rewire: bool = False) -> list[Node]:
@@ -276,7 +285,7 @@ class Circuit:
         node = self.nodes[name] = self._node(name, box, next(self._indexes), merge)
         node.awaits = next((each for each in reversed(self.working) if each.name == name), None)
         node.shut, node.arrived = set(() if name in self._caught_up else self.plan.routes.get(name, ())), now
-        if self.plan.marks and box.sensitivity:
+        if self.plan.marks and as_role(box, Sheddable).sensitivity:
             node.marks = {port: self.plan.stream(name, port).schema.field(0) for port in box.streams}
         self.working.append(node)
         self._admit(node, now)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from workbench.core.base import figures
 from workbench.core.base.errors import BoxError, Problem, RunError
-from workbench.core.box.box import Batches, Box, Catalog, Ending, Source
+from workbench.core.box.box import Batches, Box, Catalog, Ending
+from workbench.core.box.roles import Alerts, Interruptible, Ticks, WritesFiles, as_role
+from workbench.core.box.source import Source
 from workbench.core.engine.circuit import Circuit
 from workbench.core.engine.intake import Feed, Intake
 from workbench.core.engine.meter import ResponseTimes
@@ -232,10 +234,10 @@ class Engine:
         One that writes a file never is, since the file would be lost.
         """
         with self._door:
-            if self._inside is not None and not self._inside.box.writes:
+            if self._inside is not None and not as_role(self._inside.box, WritesFiles).writes:
                 self.abandoned = self._inside
                 self._circuit.opened.remove(self._inside)
-                self._inside.box.interrupt()
+                as_role(self._inside.box, Interruptible).interrupt()
             return self.abandoned is not None
 
     def close(self, ending: Ending) -> None:
@@ -286,14 +288,15 @@ class Engine:
             return None
         now = self.now
         wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
-        watches = self._circuit.sentries or any(node.box.keeps_watch for node in self._circuit.opened)
+        watches = self._circuit.sentries or any(isinstance(node.box, Alerts) for node in self._circuit.opened)
         return min(wait, _TICK_SECONDS) if watches else wait
 
     def _opening(self, box: Box[Any], node: Node | None) -> AbstractContextManager[None]:
         def alert(text: str) -> None:
             self.alerts.append(Alert(self.alerts[-1].number + 1 if self.alerts else 1, self.now, box.site.name, text))
 
-        box.alert = alert
+        if isinstance(box, Alerts):
+            box.alert = alert
         if self._origin is not None and node is not None:
             self._origin.tell(node)
         if isinstance(box, Source):
@@ -318,8 +321,9 @@ class Engine:
         if now - self._ticked_at >= _TICK_SECONDS:
             self._ticked_at = now
             for node in self._circuit.opened:
-                with _blame(node):
-                    node.box.tick(now)
+                if isinstance(node.box, Ticks):
+                    with _blame(node):
+                        node.box.tick(now)
             self._circuit.tick_sentries(now)
             self._keep_budget()
 

@@ -14,8 +14,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.core.box.box import Source
 from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.source import Source
 from workbench.core.engine.node import Node
 from workbench.core.engine.queues import Queues
 from workbench.core.flow.compiler import Plan

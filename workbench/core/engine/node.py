@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Batches, Box, Output
+from workbench.core.box.roles import NumbersRows, ReadsUpstream, Sheddable, as_role
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.meter import Meter
 from workbench.core.engine.queues import Cargo, Queues
@@ -148,6 +149,8 @@ class Node:
     _serials: Iterator[int] = field(default_factory=itertools.count)
 
     def __post_init__(self) -> None:
+        self.numbering, self.shedding = as_role(self.box, NumbersRows), as_role(self.box, Sheddable)
+        self.extra_inputs = as_role(self.box, ReadsUpstream).extra_inputs
         self.readers = {port.name: [] for port in self.box.outputs}
         self.frontiers = dict.fromkeys(self.readers, 0)
 
@@ -184,7 +187,7 @@ class Node:
     def succeed(self, predecessor: "Node") -> None:
         """Go on from where it stopped, in the numbering of rows too."""
         self.awaits = None
-        if self.box.renumbers and predecessor.box.renumbers:
+        if self.numbering.renumbers and predecessor.numbering.renumbers:
             self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
         self._place()
 
@@ -274,7 +277,11 @@ class Node:
             self.is_finished = self.merge.ended
             for port in self.frontiers:
                 held = None if self.merge.ended else self.box.held_from(port)
-                taken_to = END if self.box.renumbers or self.merge.ended else self.box.number_for(self.merge.frontier)
+                taken_to = (
+                    END
+                    if self.numbering.renumbers or self.merge.ended
+                    else self.numbering.number_for(self.merge.frontier)
+                )
                 self.frontiers[port] = min(taken_to, END if held is None else held + self._shifts[port])
             self.job = None
             self.free(job.work.parcel)
@@ -283,11 +290,11 @@ class Node:
 
     def _stamped(self, port: str, batch: Batch, job: Job) -> Batch:
         """A windowed result has had its counts scaled. Any other row stands for as many as those that it came from."""
-        if self.box.renumbers and len(batch):
+        if self.numbering.renumbers and len(batch):
             batch = replace(batch, position=batch.position + self._shifts[port]) if self._shifts[port] else batch
             self._reached[port] = batch.last_position
         if port in self.marks:
-            shares = [each.share for each in self.ancestors if each.box.sensitivity]
+            shares = [each.share for each in self.ancestors if each.shedding.sensitivity]
             batch = marked(batch, self.marks[port], min(shares, default=1.0 if len(batch.windows) else self.share))
         if len(batch.windows):
             return batch if batch.weight is None else replace(batch, weight=None)
@@ -307,7 +314,7 @@ class Node:
     def _begin(self, job: Job) -> Output:
         port, parcel = job.work.port, job.work.parcel
         batch = None if parcel.cargo is None else self.queues.read(parcel.cargo)
-        if batch is not None and port == self.box.sampled_port and self.share < 1:
+        if batch is not None and port == self.shedding.sampled_port and self.share < 1:
             rows, batch = len(batch), thinned(batch, self.share)
             self.shed, self.meter.rows_in = self.shed + rows - len(batch), self.meter.rows_in + rows - len(batch)
         first = self.merge.push(port, batch, parcel.frontier, parcel.due)
@@ -323,7 +330,7 @@ class Node:
                 job.bytes_in += parcel.cargo.nbytes if parcel.cargo and batch is parcel.cargo.batch else batch.nbytes
                 if batch.weight is not None and len(batch):
                     job.weight = float(batch.weight.mean())
-                if port not in self.box.extra_inputs and len(batch):
+                if port not in self.extra_inputs and len(batch):
                     job.taken.append((due, len(batch)))
                     dues.append(due)
         job.due = min(dues, default=parcel.due)

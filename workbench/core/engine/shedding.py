@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.core.box.roles import NeedsEveryRow, as_role
 from workbench.core.engine.node import Node
 
 DEFAULT_RESPONSE = 1.0
@@ -91,7 +92,9 @@ class Shedder:
             ease = max(_LEAST_EASE, math.exp(_GAIN * (1 - self._lag / (_AIM * self.within))))
             self._shares = allot(trees, max(_LEAST_BUDGET, 1 - fixed) * ease)
         for node in loads:
-            node.share = self._shares.get(node, 1.0) if node.box.sampled_port and not _follows_a_query(node) else 1.0
+            node.share = (
+                self._shares.get(node, 1.0) if node.shedding.sampled_port and not _follows_a_query(node) else 1.0
+            )
         self.is_active = any(node.share < 1 for node in loads)
 
     def _measure(self, nodes: list[Node], reached: float) -> dict[Node, float]:
@@ -108,7 +111,7 @@ class Shedder:
 
 
 def _follows_a_query(node: Node) -> bool:
-    return any(each.box.sensitivity for each in node.ancestors)
+    return any(each.shedding.sensitivity for each in node.ancestors)
 
 
 def _trees(loads: Mapping[Node, float]) -> Iterator[Block]:
@@ -118,25 +121,27 @@ def _trees(loads: Mapping[Node, float]) -> Iterator[Block]:
     for node in sorted(loads, key=lambda node: -node.rank):
         if not _may_be_sampled(node):
             continue
-        if node.box.sensitivity:
+        if node.shedding.sensitivity:
             after = [each for each in loads if node in each.ancestors]
-            weights = [each.box.params.weight for each in (node, *after) if each.box.sensitivity]
-            writers = [each.writers[port] for each in after for port in each.box.whole_ports]
+            weights = [each.box.params.weight for each in (node, *after) if each.shedding.sensitivity]
+            writers = [each.writers[port] for each in after for port in as_role(each.box, NeedsEveryRow).whole_ports]
             if None not in weights and not any(node in (each, *each.ancestors) for each in writers):
                 members = [node, *(each for each in after if each not in claimed)]
-                worth = sum(each.box.params.weight * each.box.sensitivity for each in members if each.box.sensitivity)
+                worth = sum(
+                    each.box.params.weight * each.shedding.sensitivity for each in members if each.shedding.sensitivity
+                )
                 blocks[node] = Block(members, sum(map(loads.__getitem__, members)), worth)
                 claimed.update(after)
             continue
         readers = node.all_readers
-        if readers and all(each.node in blocks and each.port == each.node.box.sampled_port for each in readers):
+        if readers and all(each.node in blocks and each.port == each.node.shedding.sampled_port for each in readers):
             blocks[node] = Block([node], loads[node], feeds=[blocks.pop(each.node) for each in readers])
     yield from blocks.values()
 
 
 def _may_be_sampled(node: Node) -> bool:
     """Rows that are read on demand are never overdue, so there is no call to shed them."""
-    if node.box.sampled_port is None or node.is_finished or _follows_a_query(node):
+    if node.shedding.sampled_port is None or node.is_finished or _follows_a_query(node):
         return False
-    writer = node.writers[node.box.sampled_port]
+    writer = node.writers[node.shedding.sampled_port]
     return any(each.is_paced for each in (writer, *writer.ancestors))

@@ -10,9 +10,21 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.base.files import same_file
 from workbench.core.base.graph import Graph
-from workbench.core.box.box import STANDARD_INPUT, Box, Catalog, Port, Site, Source
+from workbench.core.box.box import Box, Catalog, Port, Site
 from workbench.core.box.model_types import Placeholder
 from workbench.core.box.params import Params, validate
+from workbench.core.box.roles import (
+    STANDARD_INPUT,
+    Connects,
+    NumbersRows,
+    ReadsFiles,
+    ReadsUpstream,
+    Sheddable,
+    TakesAnyColumns,
+    WritesFiles,
+    as_role,
+)
+from workbench.core.box.source import Source
 from workbench.core.flow.composites import Expansion, expand
 from workbench.core.flow.flow import Arrow, Flow
 from workbench.core.flow.flow_file import BOX_KEYS, FLOW_KEYS
@@ -62,7 +74,7 @@ class Plan:
     def stream(self, name: str, output: str) -> Stream:
         """As its readers see it."""
         stream = _completed(name, output, self)
-        return marked_stream(stream) if self.marks and self.boxes[name].sensitivity else stream
+        return marked_stream(stream) if self.marks and as_role(self.boxes[name], Sheddable).sensitivity else stream
 
     @property
     def known(self) -> dict[str, Box[Any]]:
@@ -175,7 +187,7 @@ def _build(name: str, plan: Plan) -> None:
     params = validate(box_type.params_model, spec.using)
     if len(inputs) < len(wiring):
         if all(source in plan.boxes or source in plan.waiting for source, _ in wiring.values()):
-            if not box_type.needs_columns:
+            if issubclass(box_type, TakesAnyColumns):
                 unknown = {port: Stream(pa.schema([]), name=source, live=True) for port, (source, _) in wiring.items()}
                 plan.stand_ins[name] = box_type(params, Site(name, flow.folder, catalog, unknown))
             plan.waiting[name] = box_type
@@ -183,7 +195,9 @@ def _build(name: str, plan: Plan) -> None:
     wired = frozenset(arrow.output for arrow in flow.arrows(catalog) if arrow.source == name)
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     box = plan.boxes[name] = plan.make(box_type, params, Site(name, flow.folder, catalog, inputs, sources, wired))
-    plan.wiring[name] = wiring | {port: flow.resolve(stream, catalog) for port, stream in box.extra_inputs.items()}
+    plan.wiring[name] = wiring | {
+        port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()
+    }
     try:
         _check_in_step(box, plan)
         plan.routes[name] = _borrowed_routes(name, plan) | routes_to(name, plan.boxes, plan.wiring)
@@ -208,7 +222,7 @@ def _borrowed_routes(name: str, plan: Plan) -> dict[str, Route]:
     """A box that looks at the input of one before it is given the same past as that."""
     return {
         port: route
-        for port in plan.boxes[name].extra_inputs
+        for port in as_role(plan.boxes[name], ReadsUpstream).extra_inputs
         for other in sorted(plan.graph.upstream(name))
         for route in plan.routes.get(other, {}).values()
         if route.outputs[-1] == plan.wiring[name][port]
@@ -263,34 +277,36 @@ def _output_meant(stream: str, reader: str, flow: Flow, catalog: Catalog) -> tup
 def _source_behind(name: str, plan: Plan) -> str:
     """The box whose positions a box's output carries: itself if it numbers them, or else that of one of its ports."""
     box = plan.boxes[name]
-    sources = box.site.sources
-    is_origin = box.renumbers or isinstance(box, Keeper) or not sources
-    return name if is_origin else sources[box.numbering_port or list(sources)[-1]]
+    sources, numbering = box.site.sources, as_role(box, NumbersRows)
+    is_origin = numbering.renumbers or isinstance(box, Keeper) or not sources
+    return name if is_origin else sources[numbering.numbering_port or list(sources)[-1]]
 
 
 def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
     """Outputs that would overwrite an input, or an earlier box's output."""
     earlier: list[str] = []
-    for name, box in boxes.items():
+    readers = {name: as_role(box, ReadsFiles) for name, box in boxes.items()}
+    writers = {name: as_role(box, WritesFiles) for name, box in boxes.items()}
+    for name, box in writers.items():
         if box.writes:
-            uses = [f"{other} reads it" for other, reader in boxes.items() if _overwrites(box, reader)]
-            uses += [f"{other} writes it too" for other in earlier if _collide(box, boxes[other])]
+            uses = [f"{other} reads it" for other, reader in readers.items() if _overwrites(box, reader)]
+            uses += [f"{other} writes it too" for other in earlier if _collide(box, writers[other])]
             yield from (Problem(name, f"cannot write {box.writes[0]}, because {use}", "path") for use in uses[:1])
             earlier.append(name)
-    readers = [name for name, box in boxes.items() if STANDARD_INPUT in box.uses]
-    yield from (Problem(name, f"{readers[0]} reads standard input already", "path") for name in readers[1:])
+    piped = [name for name, box in boxes.items() if STANDARD_INPUT in as_role(box, Connects).uses]
+    yield from (Problem(name, f"{piped[0]} reads standard input already", "path") for name in piped[1:])
 
 
-def _overwrites(writer: Box[Any], reader: Box[Any]) -> bool:
+def _overwrites(writer: WritesFiles, reader: ReadsFiles) -> bool:
     return any(reader.would_read(path.resolve()) for path in writer.writes) or _touches(writer, reader.reads)
 
 
-def _collide(one: Box[Any], other: Box[Any]) -> bool:
+def _collide(one: WritesFiles, other: WritesFiles) -> bool:
     are_apart = one.table and other.table and one.table.casefold() != other.table.casefold()
     return not are_apart and (_touches(one, other.writes) or _touches(other, one.writes))
 
 
-def _touches(writer: Box[Any], paths: Sequence[Path]) -> bool:
+def _touches(writer: WritesFiles, paths: Sequence[Path]) -> bool:
     return any(
         writer.would_write(path.resolve()) or any(same_file(path, own) for own in writer.writes) for path in paths
     )

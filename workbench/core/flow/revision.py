@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.core.base.errors import FlowError, Problem
-from workbench.core.box.box import Box, Catalog, Site, Source
+from workbench.core.box.box import Box, Catalog, Site
 from workbench.core.box.params import describe
+from workbench.core.box.source import Source
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow

@@ -3,8 +3,9 @@
 from collections.abc import Generator
 from typing import Any
 
-from workbench.core.box.box import Batches, Box, Ending, P, Port, Site, Source
+from workbench.core.box.box import Batches, Box, Ending, P, Port, Site
 from workbench.core.box.params import Params
+from workbench.core.box.source import Source
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.past import Past
 from workbench.core.rows.batch import Batch

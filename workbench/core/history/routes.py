@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Box
+from workbench.core.box.roles import NumbersRows, Sheddable, as_role, has_effects
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import FIELD, Past, parse_past, spellings
 
@@ -50,9 +51,9 @@ def _way(output: Output, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple
     while not isinstance(box := boxes[name := way[0][0]], Keeper):
         if not wiring[name]:
             return f"nothing keeps it; put a history box after {obstacle or name}"
-        if len(wiring[name]) > 1 or box.renumbers or box.writes or box.uses or box.keeps_watch:
+        if len(wiring[name]) > 1 or as_role(box, NumbersRows).renumbers or has_effects(box):
             obstacle = obstacle or name
-        elif box.sensitivity or not box.sampled_port:
+        elif as_role(box, Sheddable).sensitivity or not as_role(box, Sheddable).sampled_port:
             remembering = name
         way.insert(0, next(iter(wiring[name].values())))
     if obstacle:

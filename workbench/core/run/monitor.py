@@ -11,6 +11,7 @@ import psutil
 from workbench.core.base.errors import explain
 from workbench.core.base.figures import count, listing
 from workbench.core.box.marks import MOST_MARKS, Changes
+from workbench.core.box.roles import Connects, as_role
 from workbench.core.box.views import Curves, Series, Table, View
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
@@ -41,10 +42,12 @@ def _standing(node: Node, engine: Engine) -> Iterator[str]:
         yield "It starts once the rows that came before the edit have been dealt with."
     if node.shed:
         yield f"Shed {node.shed:,} of {count(node.meter.rows_in, 'row')} to keep up."
-    if (shedders := sorted(each.name for each in node.ancestors if each.shed)) or (node.shed and node.box.sensitivity):
+    if (shedders := sorted(each.name for each in node.ancestors if each.shed)) or (
+        node.shed and node.shedding.sensitivity
+    ):
         before = f", as rows were shed at {listing(shedders)}" if shedders else ""
         yield f"Its results are from a sample{before}." + " Any counts in them are scaled up." * bool(
-            node.box.sensitivity
+            node.shedding.sensitivity
         )
 
 
@@ -185,7 +188,7 @@ class Monitor:
                 state_bytes=self._ask(node, box.state_bytes, 0),
                 summary=self._ask(node, box.summary, ""),
                 notes=(*_standing(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
-                link=box.link,
+                link=as_role(box, Connects).link,
                 share=node.share if state is State.RUNNING else 1.0,
                 shed=node.shed,
                 is_sampled=any(each.shed for each in (node, *node.ancestors)),
@@ -222,7 +225,7 @@ class Monitor:
             Arrow(*self._engine.plan.wiring[name][port], name, port.partition(" ")[0]): Queued(*node.queued(port))
             for name, node in self._engine.nodes.items()
             for port in node.merge.ports
-            if port not in node.box.extra_inputs and name not in self._engine.halted
+            if port not in node.extra_inputs and name not in self._engine.halted
         }
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:

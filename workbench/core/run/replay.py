@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.graph import Graph
-from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, Source
+from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site
 from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.meter import Meter
 from workbench.core.engine.node import Node

@@ -12,7 +12,8 @@ from typing import Any
 
 from workbench.core.base.clock import Clock
 from workbench.core.base.errors import Problem
-from workbench.core.box.box import Catalog, Source
+from workbench.core.box.box import Catalog
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpoints
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
 from workbench.core.flow.compiler import Plan

@@ -20,8 +20,9 @@ from PySide6.QtWidgets import (
 
 from workbench.catalog import CATALOG
 from workbench.core.base.errors import FlowError
-from workbench.core.box.box import Box, Source
+from workbench.core.box.box import Box
 from workbench.core.box.params import describe
+from workbench.core.box.source import Source
 from workbench.core.rows.vertical import as_wide
 from workbench.gui import theme
 from workbench.gui.document import Document

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from workbench.core.box.roles import Connects, ReadsFiles, WritesFiles, as_role
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.flow_file import to_json
@@ -33,18 +34,21 @@ def reach(plan: Plan, flow_path: Path | None) -> tuple[dict[str, str], list[str]
         return flow_path is None or not path.is_relative_to(plan.flow.folder.resolve())
 
     asked, reads, harmless = {}, {}, []
+    carries_off = False
     for name, box in plan.known.items():
-        for path in map(Path.resolve, box.writes):
+        connection = as_role(box, Connects)
+        uses = list(connection.uses)
+        carries_off |= connection.is_networked
+        for path in map(Path.resolve, as_role(box, WritesFiles).writes):
+            carries_off |= is_outside(path)
             doing = f"{name} writes {path}{', which exists' * path.exists()}"
-            if is_outside(path) or path.exists() or box.uses:
-                asked[f"write {path} {box.uses}"] = ", and ".join([doing, *box.uses])
+            if is_outside(path) or path.exists() or uses:
+                asked[f"write {path} {uses}"] = ", and ".join([doing, *uses])
             else:
-                harmless.append(f"write {path} {box.uses}")
-        asked |= {use: f"{name} {use}" for use in box.uses if box.is_networked}
-        if files := list(filter(is_outside, map(Path.resolve, box.reads))):
+                harmless.append(f"write {path} {uses}")
+        asked |= {use: f"{name} {use}" for use in uses if connection.is_networked}
+        if files := list(filter(is_outside, map(Path.resolve, as_role(box, ReadsFiles).reads))):
             reads[f"read {files[0]}"] = f"{name} reads {files[0]}{' and other files' * (len(files) > 1)}"
-    boxes = plan.known.values()
-    carries_off = any(box.is_networked or any(map(is_outside, map(Path.resolve, box.writes))) for box in boxes)
     return asked | (reads if carries_off else {}), harmless
 
 

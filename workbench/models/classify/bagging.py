@@ -7,6 +7,7 @@ from typing import Any, Literal
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Catalog, Site
 from workbench.core.box.params import describe, param, seed_param, validate
+from workbench.core.box.roles import MayBeUnsavable, why_unsavable
 from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.classify.ensembles import FOLDS, Ensemble, Online
 from workbench.models.classify.examples import Encoder
@@ -45,7 +46,7 @@ class Recruiter:
         return self.member.new_member(self.encoder, self.settings, self.seed + number, is_for_block=self.is_for_block)
 
 
-class Bagging(Classifier[BaggingParams]):
+class Bagging(MayBeUnsavable, Classifier[BaggingParams]):
     """Predicts a class with an ensemble of any classifier.
 
     By `blocks`, it follows drift. Each block of rows trains one new member. A member's weight is how far its mean
@@ -100,7 +101,7 @@ class Bagging(Classifier[BaggingParams]):
     @classmethod
     def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
         member = catalog.get(using.get("learner", ""))
-        return member.why_unsavable(using.get("settings", {}), catalog) if member else ""
+        return why_unsavable(member, using.get("settings", {}), catalog) if member else ""
 
     def passes_per_row(self) -> int:
         params = self.params

@@ -13,7 +13,7 @@ from workbench.core.base.kernels import Codes, Floats2, Ints, kernel, load_kerne
 from workbench.core.box.box import total_bytes
 from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.rows import draws
-from workbench.core.rows.crew import Team
+from workbench.core.rows.pool import ShardedList
 from workbench.core.rows.vocabulary import renumbered
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Learner, Predict, Saved, forget
@@ -195,7 +195,7 @@ class Online(Learner):
         super().__init__(encoder)
         load_kernels(draws.__name__)
         members = list(map(new_member, range(size)))
-        self.members, self._seed, self._seen = Team(members, encoder), seed, 0
+        self.members, self._seed, self._seen = ShardedList(members, encoder), seed, 0
         self._learnt, self._right, self._tried = np.zeros((3, size), np.int64)
         self._nbytes, self._notes = total_bytes(*members), members[0].notes
 

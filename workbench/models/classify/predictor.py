@@ -14,20 +14,9 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
-from workbench.core.box.box import (
-    Batches,
-    Box,
-    Catalog,
-    Ending,
-    Order,
-    Output,
-    Port,
-    Site,
-    Target,
-    in_steps,
-    total_bytes,
-)
+from workbench.core.box.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.params import Params, describe, param, weight_param
+from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Target, WritesFiles
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
 from workbench.core.rows.columns import choose, choose_target, is_number, is_time, require, type_name
@@ -101,7 +90,7 @@ class PredictorParams(Params):
 P = TypeVar("P", bound=PredictorParams)
 
 
-class Predictor(Box[P]):
+class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """A subclass supplies its `Learner`."""
 
     family = "Classify"

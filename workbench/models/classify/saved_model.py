@@ -8,6 +8,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import ReadsFiles
 from workbench.models.classify import ensembles
 from workbench.models.classify.bayes_model import BayesModel
 from workbench.models.classify.decision_tree import C45
@@ -47,7 +48,7 @@ class SavedModelParams(Params):
     path: str = param(..., "A file that a learner's save has made.", role="input file", holds="model")
 
 
-class SavedModel(Box[SavedModelParams]):
+class SavedModel(ReadsFiles, Box[SavedModelParams]):
     """Predicts with a model that was trained and saved in another flow.
 
     The rows need the columns that it was trained on, in any order. If they have its target too, `evaluate` can score

@@ -6,6 +6,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import load_kernels
 from workbench.core.box.box import Site
 from workbench.core.box.params import param, seed_param, weight_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import cf_tree, features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
@@ -43,7 +44,7 @@ class BirchParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class Birch(Clusterer[BirchParams]):
+class Birch(Sheddable, Clusterer[BirchParams]):
     """Sorts rows into a tree of microclusters, and groups those into clusters.
 
     A row goes down the tree to the nearest microcluster, and joins it if that stays within `radius`. Otherwise it

@@ -11,6 +11,7 @@ from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats, load_kernels
 from workbench.core.box.box import Ending, Site, total_bytes
 from workbench.core.box.params import param, seed_param, weight_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.history.store import parse_quota
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME
@@ -68,7 +69,7 @@ class CluStreamParams(ColumnsParams):
     quota: str = param("1GB", "The most disk that snapshots may take. Beyond it, the oldest go.", rare=True)
 
 
-class CluStream(Clusterer[CluStreamParams]):
+class CluStream(Sheddable, Clusterer[CluStreamParams]):
     """Finds clusters over any horizon, which can be changed while it runs.
 
     Rows are summarised in microclusters, of which a snapshot goes to disk after every slide. Old snapshots are thinned

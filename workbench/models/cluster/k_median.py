@@ -14,6 +14,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, load_kernels
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.params import param, seed_param, slide_param, weight_param
+from workbench.core.box.roles import RunsNearInput, Sheddable
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
 from workbench.core.rows.columns import as_matrix, followed_by, is_number
@@ -87,7 +88,7 @@ class KMedianLeafParams(ColumnsParams):
     seed: int = seed_param()
 
 
-class KMedianLeaf(Box[KMedianLeafParams]):
+class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
     """Reduces each slide of one stream to a few weighted medians, for k_median.
 
     It gives two medians for each of `clusters`. Put one on each stream, merge them with a union, and wire that to a
@@ -99,7 +100,7 @@ class KMedianLeaf(Box[KMedianLeafParams]):
     family = "Cluster"
     icon = "leaf"
     params_model = KMedianLeafParams
-    inputs, follows_its_stream = Clusterer.inputs, True
+    inputs = Clusterer.inputs
     outputs = (Port("medians", f"{STANDS_FOR} (so many rows) and the median, after every slide.", (Kind.ROWS,)),)
 
     def __init__(self, params: KMedianLeafParams, site: Site) -> None:
@@ -173,7 +174,7 @@ class KMedianParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class KMedian(Clusterer[KMedianParams]):
+class KMedian(Sheddable, Clusterer[KMedianParams]):
     """Finds clusters around medians, which outliers hardly move, on one stream or many.
 
     It makes the sum of distances small, where k-means does so for their squares. Each slide is reduced to two weighted

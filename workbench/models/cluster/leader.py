@@ -8,6 +8,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.box.box import Site
 from workbench.core.box.params import param, slide_param, weight_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import features, kd_tree, nearest
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
@@ -97,7 +98,7 @@ class LeaderParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class Leader(Clusterer[LeaderParams]):
+class Leader(Sheddable, Clusterer[LeaderParams]):
     """Puts each row with the nearest leader within a radius, or makes it a new leader.
 
     A leader never moves, so the result depends on the order of the rows. A row that becomes one is an outlier. With a

@@ -5,6 +5,7 @@ import numpy as np
 from workbench.core.base.kernels import Floats, Floats2, kernel
 from workbench.core.box.box import Site
 from workbench.core.box.params import seed_param, weight_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster import features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
@@ -52,7 +53,7 @@ class StreamKMeansParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class StreamKMeans(Clusterer[StreamKMeansParams]):
+class StreamKMeans(Sheddable, Clusterer[StreamKMeansParams]):
     """Groups rows into clusters that follow the stream.
 
     It waits for the first slide (up to 1,000 rows) and at least 20 rows a cluster, and from then on labels each row

@@ -4,6 +4,7 @@ import numpy as np
 
 from workbench.core.box.box import Site
 from workbench.core.box.params import seed_param, weight_param, window_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows, in_words
 from workbench.models.cluster import features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
@@ -33,7 +34,7 @@ class WindowKMeansParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class WindowKMeans(Clusterer[WindowKMeansParams]):
+class WindowKMeans(Sheddable, Clusterer[WindowKMeansParams]):
     """Runs k-means on the most recent rows, and forgets older ones entirely.
 
     After every slide it clusters the window, from the current centres and from fresh starts. Once a slide has ended

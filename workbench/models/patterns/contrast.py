@@ -14,6 +14,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import param, slide_param, window_param
+from workbench.core.box.roles import NumbersRows
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import ITEMS
@@ -80,7 +81,7 @@ class _Side:
         return counts
 
 
-class Contrast(Box[ContrastParams]):
+class Contrast(NumbersRows, Box[ContrastParams]):
     """Finds the itemsets whose support differs significantly between two streams of baskets.
 
     Every set that is frequent on either side gets Fisher's exact test, and `p_value` is adjusted for how many were

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Codes2, Index, Ints, kernel, popcount
-from workbench.core.rows import crew
+from workbench.core.rows import pool
 from workbench.models.patterns.baskets import Itemsets, Stretch, coded
 
 _WORDS = 64
@@ -16,15 +16,17 @@ _SECONDS_A_WORD = 4e-10
 
 
 def count_paths(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
-    """Each path is a set of items below `kinds`. Counts add up, so a crew shares out the baskets."""
+    """Each path is a set of items below `kinds`. Counts add up, so a pool shares out the baskets."""
     offsets, items = baskets
-    hands = crew.current().hands(_SECONDS_A_WORD * len(paths) * len(offsets) / 64)
-    edges = np.linspace(0, len(offsets) - 1, len(hands) + 2).astype(np.int64).tolist()
+    workers = pool.current().workers(_SECONDS_A_WORD * len(paths) * len(offsets) / 64)
+    edges = np.linspace(0, len(offsets) - 1, len(workers) + 2).astype(np.int64).tolist()
     own, *others = (
-        Stretch(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]]) if hands else baskets
+        Stretch(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]])
+        if workers
+        else baskets
         for first, stop in pairwise(edges)
     )
-    counts = [hand.submit(_count_alone, part, kinds, paths) for hand, part in zip(hands, others, strict=True)]
+    counts = [worker.submit(_count_alone, part, kinds, paths) for worker, part in zip(workers, others, strict=True)]
     return sum((each.result() for each in counts), _count_alone(own, kinds, paths))
 
 

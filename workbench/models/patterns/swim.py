@@ -5,6 +5,7 @@ import pyarrow as pa
 from workbench.core.base.figures import count
 from workbench.core.box.box import Port, Site
 from workbench.core.box.params import slide_param, weight_param, window_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.batch import Kind
 from workbench.core.rows.windows import Extent
 from workbench.models.patterns.answers import Answer, Work, at_once
@@ -21,7 +22,7 @@ class SwimParams(ConstraintParams):
     weight: float | None = weight_param()
 
 
-class Swim(Miner[SwimParams]):
+class Swim(Sheddable, Miner[SwimParams]):
     """Finds the frequent itemsets of a sliding window, exactly, at every slide.
 
     Reports start with the first slide. Until the window is full they cover fewer baskets, so a low support may mean

@@ -13,6 +13,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import NoticesRemoval
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.models.patterns.miner import EARLY_COUNT
@@ -40,7 +41,7 @@ class RulesParams(Params):
     consequent: list[str] = param([], "Items that must all be on the right of a rule.", live=True)
 
 
-class Rules(Box[RulesParams]):
+class Rules(NoticesRemoval, Box[RulesParams]):
     """Turns frequent itemsets into association rules, such as tea, jam → scones.
 
     Each report of the miner gives one of rules, the most confident first. Conviction is infinite for a rule that never

@@ -17,6 +17,7 @@ from workbench.core.base.kernels import Ints, Ints2, kernel, load_kernels
 from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Batches, Ending, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
+from workbench.core.box.roles import Alerts, Connects, Recovers, WritesFiles
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME, require
@@ -88,7 +89,7 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
     return fired
 
 
-class Alert(SqlBox[AlertParams]):
+class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     """Tells you when a row meets a condition, or when rows stop coming.
 
     An alert always shows in the window or the terminal, and can also go to the desktop, a file and a webhook. It has
@@ -101,7 +102,6 @@ class Alert(SqlBox[AlertParams]):
     icon = "bell-ring-outline"
     params_model = AlertParams
     inputs = (Port("rows", "Any stream."),)
-    needs_columns, keeps_watch = False, True
     unsaved = ("_rule", "_webhook", "_file", "_couriers")
 
     def __init__(self, params: AlertParams, site: Site) -> None:
@@ -119,7 +119,7 @@ class Alert(SqlBox[AlertParams]):
         self._webhook = None if params.webhook is None else webhook.Webhook(params.webhook)
         if self._webhook is not None:
             self.is_networked = True
-            self.uses.append(f"posts alerts to {self._webhook.origin}")
+            self.uses = [f"posts alerts to {self._webhook.origin}"]
         if params.desktop and (reason := desktop.why_not()):
             self.notes["the desktop"] = reason
         self._header, self._mark = b"", Mark()
@@ -142,7 +142,7 @@ class Alert(SqlBox[AlertParams]):
         self._header = lines.csv_header(_ALERTS, ",", True) if path.suffix.lower() == ".csv" else b""
         if path.exists() and (reason := text_writers.why_not_append(path, self._header)):
             raise BoxError(f"cannot append: {path.name} {reason}", "path")
-        self.writes.append(path)
+        self.writes = [path]
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)

@@ -13,6 +13,7 @@ from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, slide_param, weight_param, window_param
+from workbench.core.box.roles import Sheddable
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
@@ -52,7 +53,7 @@ class AggregateParams(Params):
     weight: float | None = weight_param()
 
 
-class Aggregate(Box[AggregateParams]):
+class Aggregate(Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a window.
 
     Each report has a row for each group in the window, sorted by group, with `count` and a column such as `price_mean`

@@ -12,6 +12,7 @@ from workbench.core.base.figures import count, listing, size
 from workbench.core.base.kernels import Ints, Ints2, load_kernels
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, window_param
+from workbench.core.box.roles import NeedsEveryRow, NumbersRows
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
 from workbench.core.rows.keys import Keys
@@ -57,7 +58,7 @@ class _Side:
             tail.forget(before)
 
 
-class Join(Box[JoinParams]):
+class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
     """Pairs the rows of two streams that have the same key and come close together.
 
     Each row is paired, as it comes, with those among the last `window` rows of the other side, or with those less than

@@ -9,6 +9,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import cell, count, listing
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Sheddable
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import followed_by, require, table_stream, to_show
 from workbench.core.rows.keys import Keys, first_appearances
@@ -27,7 +28,7 @@ class LookupParams(Params):
     )
 
 
-class Lookup(Box[LookupParams]):
+class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
     """Adds to each row the columns that a table has for its key.
 
     The table is read first, and whole. If it has a key twice, the first is used, and the box says so. Keys are compared

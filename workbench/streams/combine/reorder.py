@@ -10,6 +10,7 @@ from workbench.core.base.figures import count, period, size
 from workbench.core.base.kernels import Ints
 from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
+from workbench.core.box.roles import NumbersRows
 from workbench.core.rows.batch import END, NOT_VERTICAL, Batch, Kind, by_position
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_time, require, table_stream
 from workbench.core.rows.timeline import SECOND, require_time, time_column, times_of
@@ -28,7 +29,7 @@ class ReorderParams(Params):
     time: str | None = param(None, "The column of dates to go by.", null="the stream's time", role="column")
 
 
-class Reorder(Box[ReorderParams]):
+class Reorder(NumbersRows, Box[ReorderParams]):
     """Puts rows in order of time, so that windows of time lose none that come late.
 
     It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,

@@ -8,6 +8,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Site
 from workbench.core.box.pacing import PacedParams, seconds_param, worker_param
 from workbench.core.box.params import param
+from workbench.core.box.roles import Connects, ReadsFiles
 from workbench.core.box.views import Table
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import TextFiles
@@ -33,7 +34,7 @@ class FeedParams(Options):
 P = TypeVar("P", bound=FeedParams)
 
 
-class Feed(Reader[P]):
+class Feed(Connects, ReadsFiles, Reader[P]):
     family = "Feeds"
     live = pushes = is_networked = True
 

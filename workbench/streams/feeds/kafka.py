@@ -13,8 +13,9 @@ from typing import Any, ClassVar, Literal
 from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Box, Site
+from workbench.core.box.box import Batches, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Connects
 from workbench.core.rows.columns import as_text, require
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
@@ -54,7 +55,7 @@ class WriteKafkaParams(_BrokerParams, PublisherParams):
 class _Connection:
     """librdkafka reconnects by itself. This says in the box's `link` how that goes."""
 
-    def __init__(self, box: Box[Any], params: _BrokerParams) -> None:
+    def __init__(self, box: Connects, params: _BrokerParams) -> None:
         self.library: Any = from_extra("confluent_kafka", "kafka")
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", params.topic):
             raise BoxError("a topic's name may hold only letters, digits, dots, hyphens and underscores", "topic")
@@ -62,7 +63,7 @@ class _Connection:
             raise BoxError("servers is empty", "servers")
         self._box, self._params = box, params
         self.address = f"kafka://{params.servers}/{params.topic}"
-        box.uses += [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
+        box.uses = [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
         self.refusal = ""
 
     def settings(self) -> dict[str, Any]:
@@ -116,7 +117,7 @@ class ReadKafka(Feed[ReadKafkaParams]):
     def __init__(self, params: ReadKafkaParams, site: Site) -> None:
         super().__init__(params, site)
         self._connection = _Connection(self, params)
-        self.uses.append(f"consumes {self._connection.address}")
+        self.uses = [*self.uses, f"consumes {self._connection.address}"]
         self.pushes = params.group is None
         self._dealt_with: deque[list[Any]] = deque()
         self._first_message: list[str] = []
@@ -221,7 +222,7 @@ class WriteKafka(Publisher[WriteKafkaParams]):
         if params.key is not None and site.inputs["rows"].schema.names:
             require(site.inputs["rows"], [params.key], "key")
         self.address = self._connection.address
-        self.uses.append(f"produces to {self.address}")
+        self.uses = [*self.uses, f"produces to {self.address}"]
         self._producer: Any = None
 
     def open(self) -> None:

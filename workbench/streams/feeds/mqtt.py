@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Box, Site
+from workbench.core.box.box import Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Connects
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.reading.inbox import Inbox, Piece
@@ -44,7 +45,7 @@ class WriteMqttParams(_BrokerParams, PublisherParams):
 class _Connection:
     """Keeps trying to connect, on paho's thread, and says in its box's `link` how that goes."""
 
-    def __init__(self, box: Box[Any], params: _BrokerParams, client_id: str | None = None) -> None:
+    def __init__(self, box: Connects, params: _BrokerParams, client_id: str | None = None) -> None:
         paho = from_extra("paho.mqtt.client", "mqtt")
         if not params.topic or "\0" in params.topic:
             raise BoxError("topic is empty or has a null character", "topic")
@@ -52,7 +53,7 @@ class _Connection:
             raise BoxError("host is empty", "host")
         self._box, self._params = box, params
         self.address = f"mqtt{'s' * params.tls}://{params.host}:{params.port}/{params.topic}"
-        box.uses += [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
+        box.uses = [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
         self.refusal = ""
         self.on_connect: Callable[[], object] = lambda: setattr(box, "link", "connected")
         self.client = client = paho.Client(
@@ -107,7 +108,7 @@ class ReadMqtt(Feed[ReadMqttParams]):
         levels = params.topic.split("/")
         if any(len(level) > 1 and {*level} & {*"+#"} for level in levels) or "#" in levels[:-1]:
             raise BoxError("in a topic, + and # must each fill a level, and # must come last", "topic")
-        self.uses.append(f"subscribes to {self._connection.address}")
+        self.uses = [*self.uses, f"subscribes to {self._connection.address}"]
         self.pushes = params.client_id is None
 
     def pump(self, inbox: Inbox) -> None:
@@ -151,7 +152,7 @@ class WriteMqtt(Publisher[WriteMqttParams]):
         if {*params.topic} & {*"+#"}:
             raise BoxError("a topic to publish to cannot hold + or #", "topic")
         self.address = self._connection.address
-        self.uses.append(f"publishes to {self.address}")
+        self.uses = [*self.uses, f"publishes to {self.address}"]
         self._answered = threading.Event()
         self._dropped = self._given = 0
         self._held: deque[bytes] = deque()

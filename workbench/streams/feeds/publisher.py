@@ -10,6 +10,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Connects, Recovers, TakesAnyColumns, Ticks
 from workbench.streams.writing import lines
 
 MAX_UNCONFIRMED = 10_000
@@ -31,12 +32,11 @@ class PublisherParams(Params):
 P = TypeVar("P", bound=PublisherParams)
 
 
-class Publisher(Box[P]):
+class Publisher(Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
     """While the broker is away, messages wait in memory. When too many do, the flow waits with them."""
 
     family = "Feeds"
     inputs = (Port("rows", "Any stream."),)
-    needs_columns = False
     is_networked = True
     address = ""
     sent = confirmed = 0

@@ -39,7 +39,7 @@ class ReadTcp(Feed[ReadTcpParams]):
         super().__init__(params, site)
         if not params.host.strip():
             raise BoxError("host is empty; use 127.0.0.1 for this machine alone", "host")
-        self.uses.append(f"listens on {params.host}:{params.port}")
+        self.uses = [f"listens on {params.host}:{params.port}"]
         self.port = params.port
         self._server: Any = None
 

@@ -13,9 +13,10 @@ from typing import Literal
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import STANDARD_INPUT, Batches, Ending, Site
+from workbench.core.box.box import Batches, Ending, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
+from workbench.core.box.roles import STANDARD_INPUT, Connects, ReadsFiles, Ticks
 from workbench.core.box.views import Table
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import to_show
@@ -65,7 +66,7 @@ class ReadFileParams(Options, PacedParams):
     )
 
 
-class ReadFile(Reader[ReadFileParams]):
+class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     """Reads a table, baskets or a log from a file, a folder or standard input.
 
     It takes CSV, ARFF, baskets, JSON, JSON Lines, Parquet, workbooks, SQLite and log lines, compressed or not. The
@@ -103,9 +104,9 @@ class ReadFile(Reader[ReadFileParams]):
         self._stamps: dict[str, tuple[int, int]] = {}
         self._in_hand: tuple[str, Fingerprint] | None = None
         if self._is_stdin:
-            self.uses.append(STANDARD_INPUT)
+            self.uses = [STANDARD_INPUT]
         elif self._is_pipe:
-            self.reads.append(paths.path)
+            self.reads = [paths.path]
         else:
             self._look_at_files()
         if self.live and (params.speed or params.format in ("parquet", "xlsx", "sqlite")):
@@ -116,7 +117,7 @@ class ReadFile(Reader[ReadFileParams]):
         params, paths = self.params, self._paths
         may_come = params.follow and (paths.is_many or (paths.path.parent.is_dir() and not paths.path.exists()))
         self.reads = paths.found() if may_come else paths.existing()
-        self.uses += [f"follows {paths.path}"] if params.follow else []
+        self.uses = [f"follows {paths.path}"] if params.follow else []
         filled = [
             path
             for path in self.reads

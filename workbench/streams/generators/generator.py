@@ -9,9 +9,10 @@ from workbench.core.base import figures
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Site, Source
+from workbench.core.box.box import Batches, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param, seed_param
+from workbench.core.box.source import Source
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch
 from workbench.streams.conventions import digest

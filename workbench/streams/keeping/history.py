@@ -13,8 +13,10 @@ from filelock import Timeout
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, size
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Recovers, Ticks, WritesFiles
+from workbench.core.box.source import Source
 from workbench.core.history import store
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch
@@ -37,7 +39,7 @@ class HistoryParams(Params):
     quota: str = store.quota_param()
 
 
-class History(Keeper[HistoryParams]):
+class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[HistoryParams]):
     """Keeps a stream's past on disk, so that boxes after it can start from the past.
 
     It passes its rows on. Set `start_from` on a later box to give it all of the past, a range or a sample, and then the
@@ -62,7 +64,7 @@ class History(Keeper[HistoryParams]):
         self._load_ledger()
         if not params.path:
             self.notes["folder"] = f"Keeps its past in {self._folder.name}. Set path before you rename the box."
-        self.writes.append(self._folder)
+        self.writes = [self._folder]
         self._history: store.History | None = None
         self._beginnings: list[list[str]] = []
         self._opened = ExitStack()

@@ -11,7 +11,9 @@ import pyarrow as pa
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.box import Batches, Ending, Port, Site
+from workbench.core.box.roles import Recovers
+from workbench.core.box.source import Source
 from workbench.core.box.views import Table
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_number, is_time
@@ -31,7 +33,7 @@ P = TypeVar("P", bound=Options)
 PREVIEW_ROWS = 200
 
 
-class Reader(Source[P]):
+class Reader(Recovers, Source[P]):
     """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
     other `load` whenever it `is_drained`.
     """

@@ -10,6 +10,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Box, Output, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import NumbersRows
 from workbench.core.rows.batch import Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import ITEMS, choose, followed_by, require
 from workbench.streams.reshape.keyed_baskets import KeyedBaskets
@@ -37,7 +38,7 @@ class BasketsParams(Params):
     )
 
 
-class Baskets(Box[BasketsParams]):
+class Baskets(NumbersRows, Box[BasketsParams]):
     """Turns a table into baskets.
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,

@@ -6,6 +6,7 @@ from typing import Self
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Sheddable
 from workbench.core.sql.expressions import Condition, SqlBox
 
 
@@ -13,7 +14,7 @@ class FilterParams(Params):
     where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql", live=True)
 
 
-class Filter(SqlBox[FilterParams]):
+class Filter(Sheddable, SqlBox[FilterParams]):
     """Keeps the rows for which a SQL condition is true.
 
     The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For

@@ -11,6 +11,7 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_time, require, table_stream
 from workbench.streams.reading.dates import Calendar
@@ -34,7 +35,7 @@ class SelectParams(Params):
     date_format: str | None = param(None, "How dates are spelt, as in %d%m%Y.", null="the usual ways", rare=True)
 
 
-class Select(Box[SelectParams]):
+class Select(Sheddable, Box[SelectParams]):
     """Chooses, orders, renames and retypes columns.
 
     A number that becomes text is a category to the models. A number that becomes a date counts seconds since 1970.

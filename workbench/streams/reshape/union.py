@@ -9,6 +9,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.box.box import Batches, Box, Order, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import NumbersRows
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 
@@ -20,7 +21,7 @@ class UnionParams(Params):
     origin: str | None = param(None, "Adds a column of this name with each row's stream.", null="no such column")
 
 
-class Union(Box[UnionParams]):
+class Union(NumbersRows, Box[UnionParams]):
     """Merges several streams into one.
 
     Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import choose, choose_target, followed_by
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
@@ -19,7 +20,7 @@ class VerticalizeParams(Params):
     all: bool = param(False, 'Add a last column whose value is always "All", so that counting it counts the labels.')
 
 
-class Verticalize(Box[VerticalizeParams]):
+class Verticalize(Sheddable, Box[VerticalizeParams]):
     """Turns each row into one tuple for each of its values.
 
     A tuple has `row`, `col` (from 1), `name`, `val` (a category), `num` (a number) and `label`. A missing value has

@@ -11,6 +11,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param, window_param
+from workbench.core.box.roles import NeedsEveryRow
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
 from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
@@ -54,7 +55,7 @@ class MatchParams(Params):
     closes: str = param("kind = 'close'", "And those that close the latest that is open.", role="sql", rare=True)
 
 
-class Match(SqlBox[MatchParams]):
+class Match(NeedsEveryRow, SqlBox[MatchParams]):
     """Finds runs of rows that fit a pattern, as SQL's MATCH_RECOGNIZE does.
 
     `pattern` is a regular expression, and `define` says which rows each of its variables can take. Conditions and

@@ -11,9 +11,11 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Ending, Port, Site, Source
+from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
+from workbench.core.box.roles import ReadsFiles, Recovers
+from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
 from workbench.streams.conventions import digest
 from workbench.streams.files.paths import Paths
@@ -36,7 +38,7 @@ class ReadXmlParams(PacedParams):
     encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="as the file says", rare=True)
 
 
-class ReadXml(Source[ReadXmlParams]):
+class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
     """Reads XML as a row for each opening tag, attribute, text and closing tag.
 
     `kind` is `open`, `attribute`, `text` or `close`. `element` and `depth` are those of the element that the row

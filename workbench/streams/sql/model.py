@@ -12,6 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.model_types import FAMILY, faulty_type
 from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.roles import Interruptible, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import followed_by
@@ -58,7 +59,7 @@ def _field(setting: Setting) -> tuple[Any, Any]:
     return _PYTHON.get(setting.type, float) | None, param(setting.default, help, null="NULL", live=True)
 
 
-class SqlModel(Box[Params]):
+class SqlModel(NumbersRows, Interruptible, Box[Params]):
     """Of rows that tie, those of a task that only reads the shared tables go first."""
 
     family, icon = FAMILY, "database-cog-outline"

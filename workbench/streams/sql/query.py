@@ -10,6 +10,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Interruptible, NumbersRows, Recovers
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
@@ -50,7 +51,7 @@ class SqlParams(Params):
     columns: list[str] = param([], "New names for its columns, in order.", rare=True)
 
 
-class Sql(SqlBox[SqlParams]):
+class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.box.box import Batches, Port, Site, Source
+from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.model_types import WITHIN
 from workbench.core.box.params import Params, param
+from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import is_time, type_name
 from workbench.core.sql.tokens import ClauseError

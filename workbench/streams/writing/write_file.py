@@ -16,9 +16,10 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.restorable import Saved
 from workbench.core.box import box
-from workbench.core.box.box import Batches, Box, Ending, Port, Site, Target, in_steps
+from workbench.core.box.box import Batches, Box, Ending, Port, Site, in_steps
 from workbench.core.box.pacing import worker_param
 from workbench.core.box.params import Params, param
+from workbench.core.box.roles import Connects, NoticesRemoval, Recovers, TakesAnyColumns, Target, Ticks, WritesFiles
 from workbench.streams.writing import lines, text_writers
 from workbench.streams.writing.database import Database, has_table, length_of
 from workbench.streams.writing.folder import Folder
@@ -52,7 +53,7 @@ class WriteFileParams(Params):
     worker: str | None = worker_param()
 
 
-class WriteFile(Box[WriteFileParams]):
+class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAnyColumns, Box[WriteFileParams]):
     """Writes rows as CSV, JSON Lines, Parquet, ARFF, xlsx or a SQLite table.
 
     A run that fails leaves an earlier file as it was. If you stop a run that would have ended by itself, the rows so
@@ -65,7 +66,6 @@ class WriteFile(Box[WriteFileParams]):
     icon = "content-save-outline"
     params_model = WriteFileParams
     inputs = (Port("rows", "Any stream."),)
-    needs_columns = False
 
     def __init__(self, params: WriteFileParams, site: Site) -> None:
         super().__init__(params, site)
@@ -77,10 +77,8 @@ class WriteFile(Box[WriteFileParams]):
         self._check()
         self.closes_first = params.append
         self.table = (params.table or site.name) if self._format == "sqlite" else None
-        self.writes.append(path if self._parts is None else self._parts.numbered(1))
-        self.uses += (
-            [] if params.keep is None else [f"deletes all but the newest {params.keep:,} of its numbered files"]
-        )
+        self.writes = [path if self._parts is None else self._parts.numbered(1)]
+        self.uses = [] if params.keep is None else [f"deletes all but the newest {params.keep:,} of its numbered files"]
         self._output: Output | None = None
         self._written = self._files = self._part_bytes = 0
         self._now = self._part_began = 0.0

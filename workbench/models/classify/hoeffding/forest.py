@@ -1,4 +1,4 @@
-"""The adaptive random forest of Gomes and others. Its trees are independent, so a crew can share them out."""
+"""The adaptive random forest of Gomes and others. Its trees are independent, so a pool can share them out."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Floats2, load_kernels
 from workbench.core.rows import draws
-from workbench.core.rows.crew import Team
+from workbench.core.rows.pool import ShardedList
 from workbench.models.classify.ensembles import shares
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth
@@ -36,7 +36,7 @@ class Forest(RowByRow):
         super().__init__(encoder)
         load_kernels(draws.__name__)
         trees = [Grove(encoder, rules, is_member=True) for _ in range(members)]
-        self.trees, self.standings = Team(trees, encoder), list(map(_standing, trees))
+        self.trees, self.standings = ShardedList(trees, encoder), list(map(_standing, trees))
         self._seed, self._learnt = seed, 0
 
     @property

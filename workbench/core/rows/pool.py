@@ -21,34 +21,34 @@ _LEAST_SECONDS = 0.0005
 """A smaller part is not worth waking a thread for."""
 
 
-class Lodging(Protocol):
-    """Members of a team that are with a hand, by their numbers."""
+class Shard(Protocol):
+    """The members of a `ShardedList` that one worker holds, by their numbers."""
 
     def call(self, function: Callable[..., R], arguments: Sequence[Any], version: Hashable) -> Future[dict[int, R]]: ...
 
     def fetch(self, numbers: Iterable[int]) -> dict[int, Any]: ...
 
 
-class Hand(Protocol):
+class Worker(Protocol):
     def submit(self, function: Callable[..., R], /, *arguments: Any) -> Future[R]: ...
 
-    def lodge(self, members: Mapping[int, Any], shared: object) -> Lodging: ...
+    def hold(self, members: Mapping[int, Any], shared: object) -> Shard: ...
 
 
-class Crew:
-    """This one is alone."""
+class Pool:
+    """The workers that a thread may share its work with. This base class has none."""
 
-    def hands(self, seconds: float) -> Sequence[Hand]:
-        """The others that are worth asking to share so much work."""
+    def workers(self, seconds: float) -> Sequence[Worker]:
+        """The workers that are worth asking to share so many seconds of work."""
         return ()
 
-    def still_has(self, hands: Sequence[Hand]) -> bool:
-        """Whether members that are lodged with these should stay there, however little there is to do."""
+    def still_has(self, workers: Sequence[Worker]) -> bool:
+        """Whether shards that these workers hold should stay there, however little there is to do."""
         return False
 
 
-class _Threads(Crew):
-    def hands(self, seconds: float) -> Sequence[Hand]:
+class _Threads(Pool):
+    def workers(self, seconds: float) -> Sequence[Worker]:
         return [_Thread()] * (min(_cores(), int(seconds / _LEAST_SECONDS)) - 1)
 
 
@@ -57,9 +57,9 @@ class _Thread:
         self._members = members or {}
 
     def submit(self, function: Callable[..., R], /, *arguments: Any) -> Future[R]:
-        return _pool().submit(function, *arguments)
+        return _executor().submit(function, *arguments)
 
-    def lodge(self, members: Mapping[int, Any], shared: object) -> Lodging:
+    def hold(self, members: Mapping[int, Any], shared: object) -> Shard:
         return _Thread(members)
 
     def call(self, function: Callable[..., R], arguments: Sequence[Any], version: Hashable) -> Future[dict[int, R]]:
@@ -72,25 +72,25 @@ class _Thread:
 _own, _threads = threading.local(), _Threads()
 
 
-def current() -> Crew:
-    return getattr(_own, "crew", _threads)
+def current() -> Pool:
+    return getattr(_own, "pool", _threads)
 
 
-def use(crew: Crew) -> None:
-    """On this thread."""
-    _own.crew = crew
+def use(pool: Pool) -> None:
+    """Set the calling thread's pool."""
+    _own.pool = pool
 
 
 def call_each(members: Mapping[int, Any], function: Callable[..., R], arguments: Sequence[Any]) -> dict[int, R]:
     return {number: function(member, number, *arguments) for number, member in members.items()}
 
 
-class Team(Restorable, Generic[T]):
+class ShardedList(Restorable, Generic[T]):
     """Members that never look at each other, and only read what is `shared`. They may be elsewhere between calls."""
 
     _seconds = 0.0
-    _hands: Sequence[Hand] = ()
-    _lodged: Sequence[tuple[range, Lodging]] = ()
+    _workers: Sequence[Worker] = ()
+    _shards: Sequence[tuple[range, Shard]] = ()
 
     def __init__(self, members: Iterable[T], shared: object) -> None:
         self._members, self._shared = list(members), shared
@@ -100,20 +100,20 @@ class Team(Restorable, Generic[T]):
 
     def __getitem__(self, number: int) -> T:
         """To look at, not to change."""
-        return next((it.fetch([number])[number] for own, it in self._lodged if number in own), self._members[number])
+        return next((it.fetch([number])[number] for own, it in self._shards if number in own), self._members[number])
 
     def gathered(self) -> list[T]:
         """To look at, not to change."""
-        for own, lodging in self._lodged:
-            self._members[own.start : own.stop] = lodging.fetch(own).values()
+        for own, shard in self._shards:
+            self._members[own.start : own.stop] = shard.fetch(own).values()
         return self._members
 
     def each(self, function: Callable[..., R], *arguments: Any, version: Hashable) -> list[R]:
         """`function(member, its number, *arguments)` for each. `version` changes when what is shared does."""
-        if not (crew := current()).still_has(self._hands):
-            self._deal(crew.hands(self._seconds)[: len(self) - 1])
-        others, began = [it.call(function, arguments, version) for _, it in self._lodged], time.thread_time()
-        own = self._members[: self._lodged[0][0].start if self._lodged else None]
+        if not (pool := current()).still_has(self._workers):
+            self._deal(pool.workers(self._seconds)[: len(self) - 1])
+        others, began = [it.call(function, arguments, version) for _, it in self._shards], time.thread_time()
+        own = self._members[: self._shards[0][0].start if self._shards else None]
         try:
             results = call_each(dict(enumerate(own)), function, arguments)
             self._seconds = (time.thread_time() - began) * len(self) / len(own)
@@ -124,14 +124,14 @@ class Team(Restorable, Generic[T]):
     def snapshot(self) -> Saved:
         return {"_members": self.gathered(), "_shared": self._shared}
 
-    def _deal(self, hands: Sequence[Hand]) -> None:
-        members, parts = self.gathered(), len(hands) + 1
+    def _deal(self, workers: Sequence[Worker]) -> None:
+        members, parts = self.gathered(), len(workers) + 1
         edges = [len(members) * part // parts for part in range(1, parts + 1)]
         shares = map(range, edges, edges[1:])
-        self._hands, self._lodged = hands, []
-        self._lodged = [
-            (own, hand.lodge({number: members[number] for number in own}, self._shared))
-            for hand, own in zip(hands, shares, strict=True)
+        self._workers, self._shards = workers, []
+        self._shards = [
+            (own, worker.hold({number: members[number] for number in own}, self._shared))
+            for worker, own in zip(workers, shares, strict=True)
         ]
 
 
@@ -141,9 +141,9 @@ def _cores() -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, _cores() - 1), "crew", use, (Crew(),))
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(1, _cores() - 1), "pool", use, (Pool(),))
 
 
 if hasattr(os, "register_at_fork"):  # a child would wait for its parent's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_executor.cache_clear)

@@ -1,4 +1,4 @@
-"""A crew of other workers. A team's members lodge with them, so that only rows and votes cross the network."""
+"""A pool of a cluster's other workers. They hold a model's members, so that only rows and votes cross the network."""
 
 import io
 import pickle
@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from workbench.core.rows import crew
+from workbench.core.rows import pool
 
 R = TypeVar("R")
 
@@ -16,44 +16,46 @@ _LEAST_SECONDS = 0.004
 """A smaller part is not worth the call."""
 
 Ask = Callable[[str, Callable[..., Any], Sequence[Any]], Future[Any]]
-"""Runs a function on a worker, with that worker's lodgers as its first argument."""
+"""Runs a function on a worker, with that worker's shards as its first argument."""
 
-Lodgers = dict[str, tuple[Any, dict[int, Any]]]
+Shards = dict[str, tuple[Any, dict[int, Any]]]
 
 
 class WorkerLost(BaseException):
-    """It is no fault of the box that finds out, so that must not take it for its own."""
+    """A worker has gone. This is no fault of the box that finds out, so it passes by that box's handlers."""
 
 
-class Hands(crew.Crew):
+class RemotePool(pool.Pool):
     def __init__(self, ask: Ask) -> None:
         self.helpers: Sequence[str] = ()
         self._ask = ask
 
-    def hands(self, seconds: float) -> Sequence[crew.Hand]:
-        return [_Hand(worker, self._ask) for worker in self.helpers[: max(0, int(seconds / _LEAST_SECONDS) - 1)]]
+    def workers(self, seconds: float) -> Sequence[pool.Worker]:
+        return [
+            _RemoteWorker(worker, self._ask) for worker in self.helpers[: max(0, int(seconds / _LEAST_SECONDS) - 1)]
+        ]
 
-    def still_has(self, hands: Sequence[crew.Hand]) -> bool:
-        return bool(hands) and all(isinstance(it, _Hand) and it.worker in self.helpers for it in hands)
+    def still_has(self, workers: Sequence[pool.Worker]) -> bool:
+        return bool(workers) and all(isinstance(it, _RemoteWorker) and it.worker in self.helpers for it in workers)
 
 
-class _Hand:
+class _RemoteWorker:
     def __init__(self, worker: str, ask: Ask) -> None:
         self.worker, self._ask = worker, ask
 
     def submit(self, function: Callable[..., R], /, *arguments: Any) -> Future[R]:
         return self._ask(self.worker, _apply, (function, arguments))
 
-    def lodge(self, members: Mapping[int, Any], shared: object) -> crew.Lodging:
-        return _Lodging(self.worker, self._ask, members, shared)
+    def hold(self, members: Mapping[int, Any], shared: object) -> pool.Shard:
+        return _RemoteShard(self.worker, self._ask, members, shared)
 
 
-class _Lodging:
+class _RemoteShard:
     def __init__(self, worker: str, ask: Ask, members: Mapping[int, Any], shared: object) -> None:
         self._worker, self._ask, self._shared = worker, ask, shared
         self._key = secrets.token_hex(8)
         self._version: Hashable = None
-        ask(worker, _lodge, (self._key, shared, dict(members))).result()
+        ask(worker, _hold, (self._key, shared, dict(members))).result()
         weakref.finalize(self, ask, worker, _evict, (self._key,)).atexit = False
 
     def call(self, function: Callable[..., R], arguments: Sequence[Any], version: Hashable) -> Future[dict[int, R]]:
@@ -70,31 +72,31 @@ class _Lodging:
         return Unpickler(io.BytesIO(self._ask(self._worker, _fetch, (self._key, list(numbers))).result())).load()
 
 
-def _apply(lodgers: Lodgers, function: Callable[..., R], arguments: Sequence[Any]) -> R:
+def _apply(shards: Shards, function: Callable[..., R], arguments: Sequence[Any]) -> R:
     return function(*arguments)
 
 
-def _lodge(lodgers: Lodgers, key: str, shared: object, members: dict[int, Any]) -> None:
-    lodgers[key] = (shared, members)
+def _hold(shards: Shards, key: str, shared: object, members: dict[int, Any]) -> None:
+    shards[key] = (shared, members)
 
 
-def _evict(lodgers: Lodgers, key: str) -> None:
-    lodgers.pop(key, None)
+def _evict(shards: Shards, key: str) -> None:
+    shards.pop(key, None)
 
 
 def _call(
-    lodgers: Lodgers, key: str, news: dict[str, Any], function: Callable[..., R], arguments: Sequence[Any]
+    shards: Shards, key: str, news: dict[str, Any], function: Callable[..., R], arguments: Sequence[Any]
 ) -> dict[int, R]:
-    shared, members = lodgers[key]
+    shared, members = shards[key]
     shared.__dict__.update(news)
-    return crew.call_each(members, function, arguments)
+    return pool.call_each(members, function, arguments)
 
 
-def _fetch(lodgers: Lodgers, key: str, numbers: list[int]) -> bytes:
-    """They go home without what they share, to be joined to the one that is there."""
+def _fetch(shards: Shards, key: str, numbers: list[int]) -> bytes:
+    """Members are pickled without what they share, and are joined to the caller's own copy of it."""
     import cloudpickle
 
-    shared, members = lodgers[key]
+    shared, members = shards[key]
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: object) -> str | None:

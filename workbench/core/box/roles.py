@@ -1,0 +1,177 @@
+"""What only some boxes do. A box opts into a role by naming it among its bases, before `Box` or `Source`.
+
+A role's defaults do nothing, so the rest of the program asks any box through `as_role`, without testing its type.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from workbench.core.base.restorable import Recovery
+from workbench.core.box.box import Box, Catalog
+
+R = TypeVar("R")
+
+STANDARD_INPUT = "reads standard input"
+
+Target = tuple[Path, str | None]
+"""A resolved path, and the table in it if that is all that is written."""
+
+
+def as_role(box: Box[Any], role: type[R]) -> R:
+    """The box itself if it has the role, and otherwise the role's defaults."""
+    return box if isinstance(box, role) else role()
+
+
+class ReadsFiles:
+    """The constructor names the files in `reads`, so that no box overwrites them."""
+
+    reads: Sequence[Path] = ()
+
+    def would_read(self, path: Path) -> bool:
+        """Whether a file at this resolved path would be read, beyond those in `reads`."""
+        return False
+
+
+class WritesFiles:
+    """The constructor names the files in `writes`, so that clashes are found before the run."""
+
+    writes: Sequence[Path] = ()
+    table: str | None = None
+    """The one table that the box writes, if other boxes may write other tables of the same file."""
+    closes_first = False
+    """The box's `close` has work that may fail, so it must come before any other box replaces a file."""
+
+    @property
+    def targets(self) -> set[Target]:
+        return {(path.resolve(), self.table) for path in self.writes}
+
+    def would_write(self, path: Path) -> bool:
+        """Whether a file at this resolved path would be written, beyond those in `writes`."""
+        return False
+
+    def spare(self, taken: Collection[Target]) -> None:
+        """Called before `open` if an edit starts the box, which must then replace no file, nor any target `taken`."""
+
+
+class Connects:
+    """The box touches something outside the flow other than a file, and the analyst is told of it."""
+
+    uses: Sequence[str] = ()
+    """What the box touches, as in "listens on 127.0.0.1:9000"."""
+    is_networked = False
+    """What the box `uses` are addresses, which a flow from elsewhere may not use unasked."""
+    link = ""
+    """The state of the connection, in a word or two."""
+
+
+class Ticks:
+    """The box has work to do as time passes."""
+
+    def tick(self, now: float) -> None:
+        """Called about ten times a second, rows or no rows, with the seconds since the run began."""
+
+
+class TakesAnyColumns:
+    """The box is checked on a stream without columns until the real ones are known, and is then made again."""
+
+
+class Alerts(Ticks, TakesAnyColumns):
+    """The box keeps watch: it is opened and ticks even while it waits for its input's columns."""
+
+    alert: Callable[[str], None] = staticmethod(lambda text: None)
+    """Puts a line before the analyst, in the window or the terminal. The engine sets it before `open`."""
+
+
+class Interruptible:
+    """One of the box's steps may take long, and can be cut off."""
+
+    def interrupt(self) -> None:
+        """Another thread calls this when Stop will wait no longer for the step that the box is in."""
+
+
+class NoticesRemoval:
+    """The box's `finish` or `close` must know whether the stream has really ended."""
+
+    is_cut_short = False
+    """An edit is taking the box out of the flow, so `finish` does not mean that it has had all its rows."""
+
+
+class Sheddable:
+    """The box can make do with a sample of one input, when the flow sheds load."""
+
+    sampled_port: ClassVar[str | None] = None
+    sensitivity: ClassVar[float] = 0.0
+    """How fast the box's error grows as the sample shrinks, where a count has 1. It needs a `weight_param`, weight.
+
+    With 0 the box treats each row by itself, so its input is sampled only as far as its readers all allow.
+    """
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return {"weight"} if cls.sensitivity else set()
+
+
+class NeedsEveryRow:
+    """No sample of the inputs in `whole_ports` will do, so nothing is shed anywhere before them."""
+
+    whole_ports: ClassVar[tuple[str, ...]] = ()
+
+
+class NumbersRows:
+    """The box's output rows need not have the positions of its last input, as those of other boxes do."""
+
+    renumbers = False
+    """The box numbers its output rows itself. `held_from` must then always give the next number."""
+    numbering_port: str | None = None
+    """Otherwise, the input whose positions its rows have."""
+
+    def number_for(self, position: int) -> int:
+        """The lowest position at which the box would emit a row that came at this position or later."""
+        return position
+
+
+class ReadsUpstream:
+    """The box also reads streams from further upstream than its arrows."""
+
+    extra_inputs: Mapping[str, str] = {}
+    """Those streams, by port. They are not drawn or saved."""
+
+
+class RunsNearInput:
+    """On a cluster, the box runs where its rows arrive."""
+
+
+class Recovers:
+    """The box has effects outside its own state, which a resume must take up or undo.
+
+    A run that resumes calls `open`, then restores the box's state, and then calls `go_on`.
+    """
+
+    recovery: Recovery | None = None
+    """Set before `open`, in a run that saves checkpoints."""
+
+    def go_on(self) -> None:
+        """Every box has been restored, so this one may undo what it wrote after the checkpoint, or start to listen."""
+
+    def extent(self) -> int | None:
+        """How much there is now of an output that others may add to, by which to tell that they have."""
+        return None
+
+
+class MayBeUnsavable:
+    """With some parameters, the box cannot be saved in a checkpoint."""
+
+    @classmethod
+    def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
+        """The reason, if it is known before the run; otherwise empty."""
+        return ""
+
+
+def why_unsavable(kind: type[Box[Any]], using: Mapping[str, Any], catalog: Catalog) -> str:
+    return kind.why_unsavable(using, catalog) if issubclass(kind, MayBeUnsavable) else ""
+
+
+def has_effects(box: Box[Any]) -> bool:
+    """Whether anything outside the flow would notice a second copy of the box."""
+    return bool(as_role(box, WritesFiles).writes or as_role(box, Connects).uses) or isinstance(box, Alerts)

@@ -1,0 +1,77 @@
+"""The contract of a box without inputs."""
+
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+from workbench.core.box.box import Batches, Box, P
+from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.views import Table
+
+
+class Source(Box[P]):
+    """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room.
+
+    One that learns its columns from its first rows leaves `streams` empty until `ready_at` has seen them.
+    """
+
+    endless = False
+    live = False
+    """Its rows come from outside, when they will."""
+    pushes = False
+    """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
+    wake: Callable[[], None] = staticmethod(lambda: None)
+    """Any thread may call this to rouse an idle engine."""
+
+    unsaved: ClassVar[tuple[str, ...]] = ("endless", "live", "pushes")
+
+    @classmethod
+    def free_parameters(cls) -> set[str]:
+        return set(PacedParams.model_fields)
+
+    @property
+    def can_replay(self) -> bool:
+        """After a resume, it gives again the rows that followed the checkpoint."""
+        return not self.live
+
+    @property
+    def pacing(self) -> PacedParams:
+        return self.params if isinstance(self.params, PacedParams) else PacedParams()
+
+    @property
+    def can_wait(self) -> bool:
+        """If not, it delivers even when the queues are over their budget, and they spill."""
+        return self.pacing.can_wait and not (self.live and self.pushes)
+
+    def retune(self, fresh: Self) -> None:
+        self.params = fresh.params
+
+    def beginning(self) -> list[str]:
+        """Digests of how its rows begin, if another run would give them again.
+
+        Two runs have the same rows, as far as both go, if the digests of one begin those of the other.
+        """
+        return []
+
+    def timetable(self, batch_rows: int, seed: int) -> Pace:
+        return Pace(self.pacing, batch_rows, seed)
+
+    def ready_at(self, now: float) -> float:
+        """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
+        return 0.0
+
+    def progress(self) -> float | None:
+        """The share of its rows that it has given, if it can tell."""
+        return None
+
+    def preview(self) -> list[Table]:
+        """Its first rows and those rejected among them, found without a run."""
+        return []
+
+    @property
+    def is_spent(self) -> bool:
+        """True if it already knows that it has no more rows, so that the end need not wait for its timetable."""
+        return False
+
+    def read(self, limit: int) -> Batches | None:
+        """Up to `limit` more rows over all outputs, or None at the end. It must not wait for a live feed."""
+        raise NotImplementedError
