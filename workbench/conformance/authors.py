@@ -17,13 +17,13 @@ from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.encoding import Unsavable
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.core.rows.batch import numbered
 from workbench.core.rows.columns import is_time, microseconds, table_stream
 from workbench.core.rows.timeline import SECOND
 from workbench.plugins.bases import Aggregate, Transform
+from workbench.plugins.encoding import Unsavable
 
 MOST_SAMPLE_ROWS = 2000
 

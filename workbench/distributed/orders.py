@@ -97,7 +97,7 @@ class Orders:
     def has_grown(self, name: str, state: bytes) -> bool:
         source = self._surveyed.boxes[name]
         assert isinstance(source, Source)
-        return resuming.has_more(source, state, None)
+        return resuming.has_more(source, state)
 
     def open(
         self,

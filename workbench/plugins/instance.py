@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.checkpoints.decoding import Decoder
-from workbench.core.checkpoints.encoding import Encoder
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.plugins.bases import Plugin
 from workbench.plugins.blame import blaming
 from workbench.plugins.declaration import COLUMN_TYPES, Declaration
+from workbench.plugins.decoding import Decoder
+from workbench.plugins.encoding import Encoder
 from workbench.plugins.values import column_of
 from workbench.plugins.wire import Message
 
@@ -27,7 +27,7 @@ class Instance:
     """Each public method is a request that a host may pass on."""
 
     def __init__(self, box: type[Plugin], declared: Declaration) -> None:
-        self._box, self._declared, self._modules = box, declared, (f"{box.__module__}.",)
+        self._box, self._declared = box, declared
         self._types = {name: COLUMN_TYPES[kind] for name, kind in declared.columns.items()}
 
     def start(self, settings: Mapping[str, Any]) -> Message:
@@ -47,11 +47,11 @@ class Instance:
         """Its attributes, but for its settings. They may be of classes from its own file."""
         settings = {*self._declared.settings, *self._declared.extents}
         state = {name: value for name, value in vars(self._object).items() if name not in settings}
-        return _reply({}, [pa.array([Encoder(modules=self._modules).encode(state)], pa.large_binary())])
+        return _reply({}, [pa.array([Encoder(self._box.__module__).encode(state)], pa.large_binary())])
 
     def restore(self, rows: pa.RecordBatch) -> Message:
         try:
-            vars(self._object).update(Decoder(rows.column(0)[0].as_py(), modules=self._modules).decode(self._object))
+            vars(self._object).update(Decoder(rows.column(0)[0].as_py(), self._box.__module__).decode(self._object))
         except (ValueError, LookupError, TypeError) as error:
             raise self._declared.place.fault(f"its saved state does not fit it: {error}") from None
         return Message({})

@@ -4,8 +4,6 @@ By default every attribute is saved, if it is plain data or an instance of one o
 parameters are not state: a restored box keeps those that it was built with. The classes here are for all the rest.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 Saved = dict[str, Any]
@@ -32,14 +30,6 @@ class Restorable:
     def restore(self, saved: Saved) -> None:
         """Take over a snapshot. Raises BoxError, having changed no file, if the run cannot go on from it."""
         vars(self).update(saved)
-
-
-@dataclass(eq=False)
-class Bulk:
-    """Bytes that never change, and so are stored once for all the checkpoints that have them, under `key`."""
-
-    read: Callable[[], bytes]
-    key: str | None = None
 
 
 class Recovery(NamedTuple):

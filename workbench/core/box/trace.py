@@ -1,21 +1,35 @@
 """A noisy series as a curve of bounded length."""
 
+from typing import Annotated
+
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 
 _MOST_POINTS = 512
 
 
+@stateful("trace")
 class Trace:
     """The mean and the highest of each stretch of values. Stretches start as `least` values, and double when too many.
 
     Thinning would keep the noise and lose the level, or a spike.
     """
 
+    stretch: Annotated[int, Field("stretch", least=1)]
+    _seen: Annotated[int, Field("seen")]
+    _sums: Annotated[Floats, Field("sums", shape=(_MOST_POINTS,))]
+    _highest: Annotated[Floats, Field("highest", shape=(_MOST_POINTS,))]
+    _ends: Annotated[Floats, Field("ends", shape=(_MOST_POINTS,))]
+
     def __init__(self, least: int = 1) -> None:
         self.stretch, self._seen = least, 0
         self._sums, self._highest, self._ends = np.zeros((3, _MOST_POINTS))
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self._seen <= self.stretch * _MOST_POINTS, "seen")
 
     @property
     def nbytes(self) -> int:

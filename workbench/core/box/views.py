@@ -5,7 +5,7 @@ Each can give all that it shows as a table, which is how it is exported.
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.core.base.figures import cell
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows.columns import followed_by
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
@@ -238,13 +239,16 @@ Drawn = Curves | Scatter | RulePlot | Histogram
 View = Table | Drawn | Tree | Confusion
 
 
+@stateful("series")
 class Series:
     """The history of `width` values against x, in bounded memory. When full, it is thinned to half, evenly in x."""
 
+    points: Annotated[Floats2, Field("points", shape=(None, ...))]
+    """Replaced at each change and never altered, so it is safe to share."""
+
     def __init__(self, capacity: int = 2000, width: int = 1) -> None:
         self._capacity = capacity
-        self.points: Floats2 = np.empty((0, 1 + width))
-        """Replaced at each change and never altered, so it is safe to share."""
+        self.points = np.empty((0, 1 + width))
 
     def extend(self, x: ArrayLike, y: ArrayLike) -> None:
         points = np.concatenate((self.points, np.column_stack((x, y))))

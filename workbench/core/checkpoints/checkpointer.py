@@ -15,7 +15,7 @@ from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.likeness import outline
 from workbench.core.checkpoints.resuming import Start
-from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Head, Store
+from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan
@@ -67,12 +67,13 @@ class Keeping:
                 self._number, self.notes = resuming.choose(store, plan, has_grown)
             else:  # a worker has been lost
                 self._number = max(store.heads)
-        if self._number is None:
-            return Start(self._token, self.lasts)
+            if self._number is None:
+                return Start(self._token, self.lasts)
+            states = store.states(self._number)
         self._token = (head := store.heads[self._number]).token
         at_end = ", where the last run ended. To run them again, start afresh" * head.is_final
         self.notes = [f"Resumed after {count(head.rows, 'row')}{at_end}.", *self.notes]
-        return Start(self._token, self.lasts, head, store.states(self._number), store.fetch, store.extents())
+        return Start(self._token, self.lasts, head, states, store.fetch, store.extents())
 
     def commit_to_start(self) -> None:
         self.store.go_on_from(self._number)
@@ -116,7 +117,8 @@ class Keeping:
         try:
             yield
         except CannotResume as error:
-            cure = f"so the run cannot resume from {self.store.folder}; undo that, or start afresh"
+            cure = "start afresh" if isinstance(error, Damaged) else "undo that, or start afresh"
+            cure = f"so the run cannot resume from {self.store.folder}; {cure}"
             *others, last = error.problems
             raise CannotResume(*others, Problem(last.box, f"{last.message}, {cure}", last.field)) from error
 
@@ -128,7 +130,7 @@ class Checkpointer(Keeping):
         def has_grown(name: str, state: bytes) -> bool:
             source = plan.boxes[name]
             assert isinstance(source, Source)
-            return resuming.has_more(source, state, self.store.fetch)
+            return resuming.has_more(source, state)
 
         super().__init__(asked, plan)
         self._cuts: Cuts | None = None

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from workbench.core.base.errors import Problem, RunError
+from workbench.core.base.state_tree import snapshot
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.encoding import Encoder, anchors_of
 from workbench.core.checkpoints.likeness import columns_of
+from workbench.core.checkpoints.packing import Keep, pack
 from workbench.core.checkpoints.store import Entry
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
-
-Keep = Callable[[bytes], str]
 
 
 @dataclass
@@ -34,16 +33,17 @@ class Cut:
 
     def add(self, node: Node, keep: Keep) -> None:
         """Raises RunError."""
-        began, encoder = time.perf_counter(), Encoder(keep, anchors_of(node.box))
+        began = time.perf_counter()
         try:
-            self.states[node.name] = encoder.encode({**node.box.snapshot(), ".": node.snapshot()})
+            tree = {"box": snapshot(node.box), "node": snapshot(node.progress())}
+            self.states[node.name], bulk = pack(tree, keep)
         except RunError:
             raise
         except Exception as error:
             raise RunError(Problem.of(node.name, error)) from error
         self.cost += time.perf_counter() - began
         self.boxes[node.name] = Entry(
-            columns=columns_of(node.box), rows=node.meter.rows_in, has_ended=node.is_finished, bulk=sorted(encoder.keys)
+            columns=columns_of(node.box), rows=node.meter.rows_in, has_ended=node.is_finished, bulk=bulk
         )
 
 

@@ -1,24 +1,24 @@
 """Choosing the checkpoint to go on from, and putting an engine back where that was taken."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, explain
-from workbench.core.base.restorable import Recovery, Saved
+from workbench.core.base.restorable import Recovery
+from workbench.core.base.state import Misfit, insist
+from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
 from workbench.core.box.roles import Recovers, WritesFiles, as_role
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.decoding import Decoder
-from workbench.core.checkpoints.encoding import anchors_of
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
-from workbench.core.checkpoints.store import CannotResume, Head, Store
+from workbench.core.checkpoints.packing import Fetch, unpack
+from workbench.core.checkpoints.store import CannotResume, Damaged, Head, Store
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
+from workbench.core.engine.progress import Progress
 from workbench.core.flow.compiler import Plan
-
-Fetch = Callable[[str], bytes]
 
 _MOST_TOLD = 5
 
@@ -59,29 +59,30 @@ class Start:
             return []
         if engine.failures:
             raise FlowError(*engine.failures.values())
-        restored = [it for it in engine.nodes.values() if it.name in self.states and isinstance(it.box, Source)]
-        for node in restored:
+        nodes = [it for it in engine.nodes.values() if it.name in self.states and isinstance(it.box, Source)]
+        for node in nodes:
             with _refusing(node.name):
                 self.put_back(node)
             if node.is_finished:
                 engine.forget_source(node)
-        return restored
+        return nodes
 
     def restore_others(self, engine: Engine) -> list[Node]:
         """Some can be built only now that a source has its columns back."""
         if self.head is not None:
             engine.settle()
-        restored = [it for it in engine.nodes.values() if it.name in self.states]
-        for node in restored:
+        nodes = [it for it in engine.nodes.values() if it.name in self.states]
+        for node in nodes:
             with _refusing(node.name):
                 self.put_back(node)
-        return restored
+        return nodes
 
     def put_back(self, node: Node) -> None:
         assert self.head is not None
-        if change := other_columns(self.head.boxes[node.name].columns, columns_of(node.box)):
+        entry = self.head.boxes[node.name]
+        if change := other_columns(entry.columns, columns_of(node.box)):
             raise CannotResume(Problem(node.name, change))
-        node.restore(_restore(node.box, self.states.pop(node.name), self.fetch))
+        node.resume(_restore(node.box, self.states.pop(node.name), self.fetch, entry.bulk))
 
 
 def go_on(nodes: list[Node]) -> None:
@@ -90,14 +91,14 @@ def go_on(nodes: list[Node]) -> None:
             as_role(node.box, Recovers).go_on()
 
 
-def has_more(source: Source[Any], state: bytes, fetch: Fetch | None) -> bool:
+def has_more(source: Source[Any], state: bytes) -> bool:
     """Whether one that had ended in this state has rows now. A copy is asked."""
     copy = type(source)(source.params, source.site)
     as_role(copy, Recovers).recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
     with _refusing(source.site.name):
         try:
             copy.open()
-            _restore(copy, state, fetch)
+            _restore(copy, state)
             as_role(copy, Recovers).go_on()
             return copy.read(1) is not None
         finally:
@@ -132,12 +133,12 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
     return number, notes
 
 
-def _restore(box: Box[Any], state: bytes, fetch: Fetch | None) -> Saved:
-    """Returns its node's part."""
-    saved = Decoder(state, fetch, anchors_of(box)).decode(box)
-    around = saved.pop(".")
-    box.restore(saved)
-    return around
+def _restore(box: Box[Any], state: bytes, fetch: Fetch | None = None, bulk: Collection[str] = ()) -> Progress:
+    """Returns its node's part of the state."""
+    tree = unpack(state, fetch, bulk)
+    insist(isinstance(tree, dict) and tree.keys() == {"box", "node"}, "the whole")
+    restore(box, tree["box"])
+    return restored(Progress, tree["node"])
 
 
 @contextmanager
@@ -146,7 +147,7 @@ def _refusing(name: str) -> Iterator[None]:
         yield
     except FlowError:
         raise
-    except (ValueError, LookupError) as error:
-        raise CannotResume(Problem(name, f"its saved state does not fit it: {error}")) from error
+    except Misfit as error:
+        raise Damaged.state_of(name, error) from error
     except Exception as error:
         raise CannotResume(Problem(name, explain(error), getattr(error, "field", None))) from error

@@ -18,7 +18,7 @@ from workbench.core.base.figures import size
 from workbench.core.base.files import Replacement, sync_folder
 from workbench.core.history.scratch import lock_on
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_QUOTA = 10_000_000_000
 
 _MARK, _HEAD, _EXTENTS = "workbench checkpoint", "checkpoint.json", "closed.json"
@@ -30,6 +30,14 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFE
 
 class CannotResume(FlowError):
     """Nothing has been overwritten."""
+
+
+class Damaged(CannotResume):
+    """No change to the flow or its files would mend it."""
+
+    @classmethod
+    def state_of(cls, box: str, fault: Exception) -> "Damaged":
+        return cls(Problem(box, f"its saved state is damaged ({fault})"))
 
 
 class Entry(pydantic.BaseModel):
@@ -93,8 +101,16 @@ class Store:
         return sum(path.stat().st_size for pattern in (_NAME, _BULK) for path in self._matching(pattern))
 
     def states(self, number: int) -> dict[str, bytes]:
+        """Each box's, in the present format. Raises CannotResume."""
+        head = self.heads[number]
         with zipfile.ZipFile(self._path(number)) as archive:
-            return {name: archive.read(f"{at}.state") for at, name in enumerate(self.heads[number].boxes)}
+            states = {name: archive.read(f"{at}.state") for at, name in enumerate(head.boxes)}
+            version = json.loads(archive.read(_HEAD))[_MARK]
+        return (
+            states
+            if version == FORMAT_VERSION
+            else {name: self._migrated(head, name, it) for name, it in states.items()}
+        )
 
     def fetch(self, key: str) -> bytes:
         return (self.folder / f"{key}.bulk").read_bytes()
@@ -164,6 +180,14 @@ class Store:
                 self.damaged.append(path.name)
         if self.damaged and not self.heads:
             raise CannotResume(f"every checkpoint in {self.folder} is damaged, so the run can only start afresh")
+
+    def _migrated(self, head: Head, name: str, state: bytes) -> bytes:
+        from workbench.core.checkpoints.format1.migration import migrated  # few runs need it
+
+        try:
+            return migrated(head.flow["boxes"][name]["run"], state, self.fetch)
+        except Exception as error:
+            raise Damaged.state_of(name, error) from error
 
     def _last_before_ends(self) -> Iterator[int]:
         for source in self.heads[max(self.heads)].sources:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.restorable import Saved
 from workbench.core.box.box import Order
 from workbench.core.engine.queues import Cargo, Queues
 from workbench.core.rows.batch import END, Batch
@@ -104,13 +103,16 @@ class Merge:
                 released.setdefault(port, []).append(self._pop(port, min(limit, cut)))
         return released
 
-    def snapshot(self) -> Saved:
-        held = {port: [self._queues.read(it.cargo) for it in each] for port, each in self._held.items()}
-        return {"frontiers": self._frontier, "held": held}
+    @property
+    def frontiers(self) -> dict[str, int]:
+        return self._frontier
 
-    def restore(self, saved: Saved, now: float) -> None:
-        self._frontier = saved["frontiers"]
-        for port, batches in saved["held"].items():
+    def held_batches(self) -> dict[str, list[Batch]]:
+        return {port: [self._queues.read(it.cargo) for it in each] for port, each in self._held.items()}
+
+    def resume(self, frontiers: dict[str, int], held: dict[str, list[Batch]], now: float) -> None:
+        self._frontier = frontiers
+        for port, batches in held.items():
             for batch in batches:
                 self._hold(port, batch, now)
 

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import insist
 from workbench.core.box.box import Batches, Box, Output
 from workbench.core.box.roles import NumbersRows, ReadsUpstream, Sheddable, as_role
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.meter import Meter
+from workbench.core.engine.progress import Progress
 from workbench.core.engine.queues import Cargo, Queues
 from workbench.core.rows.batch import END, Batch, concatenate
 from workbench.core.rows.sampling import marked, thinned
@@ -191,22 +192,35 @@ class Node:
             self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
         self._place()
 
-    def snapshot(self) -> Saved:
+    def progress(self) -> Progress:
         """What a checkpoint needs beside the state of its box. It must be between jobs."""
-        meter = self.meter
-        return {
-            "merge": self.merge.snapshot(),
-            "frontiers": self.frontiers,
-            "has_ended": self.is_finished,
-            "numbering": (self._shifts, self._reached),
-            "totals": (meter.rows_in, meter.rows_out, meter.seconds, self.shed, self.batches_out),
-        }
+        meter, merge = self.meter, self.merge
+        return Progress(
+            taken_to=merge.frontiers,
+            held=merge.held_batches(),
+            given_to=self.frontiers,
+            has_ended=self.is_finished,
+            shifts=self._shifts,
+            reached=self._reached,
+            rows_in=meter.rows_in,
+            rows_out=meter.rows_out,
+            seconds=meter.seconds,
+            shed=self.shed,
+            batches_out=self.batches_out,
+        )
 
-    def restore(self, saved: Saved) -> None:
-        self.merge.restore(saved["merge"], self.arrived)
-        self.frontiers, self.is_finished = saved["frontiers"], saved["has_ended"]
-        self._shifts, self._reached = saved["numbering"]
-        self.meter.rows_in, self.meter.rows_out, self.meter.seconds, self.shed, self.batches_out = saved["totals"]
+    def resume(self, saved: Progress) -> None:
+        """Raises Misfit."""
+        insist(saved.taken_to.keys() == saved.held.keys() == set(self.merge.ports), "inputs")
+        insist(saved.given_to.keys() == self.frontiers.keys(), "outputs")
+        for port, batches in saved.held.items():
+            stream = self.box.site.inputs.get(port)
+            insist(all(not it.is_empty and (stream is None or it.fits(stream)) for it in batches), "held")
+        self.merge.resume(saved.taken_to, saved.held, self.arrived)
+        self.frontiers, self.is_finished = saved.given_to, saved.has_ended
+        self._shifts, self._reached = Counter(saved.shifts), Counter(saved.reached)
+        self.meter.rows_in, self.meter.rows_out, self.meter.seconds = saved.rows_in, saved.rows_out, saved.seconds
+        self.shed, self.batches_out = saved.shed, Counter(saved.batches_out)
 
     def part_from(self, arrow: Reader) -> None:
         """Its writer has sent its last."""

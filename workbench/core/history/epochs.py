@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints
-from workbench.core.base.restorable import Bulk
+from workbench.core.base.state import Bulk
 from workbench.core.rows import draws
 
 _NAME = re.compile(r"([0-9]{15,19})-([0-9]{15,19})-([0-9]+)\.parquet")

@@ -13,7 +13,8 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import parse_size
 from workbench.core.base.files import sync, sync_folder
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Bulk, Restorable, Saved
+from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import Bulk
 from workbench.core.box.params import param
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch, Loaded, encoded, numbers_of

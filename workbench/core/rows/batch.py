@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Ints, Ints2
+from workbench.core.base.state import Field, record
 
 END = 2**63 - 1
 """The frontier of a stream that has ended."""
@@ -74,6 +75,7 @@ class Scored:
     amounts: tuple[str, ...] = ()
 
 
+@record("batch")
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Rows, each with the 1-based position in its source of the row that it came from. Never changed once made.
@@ -86,11 +88,11 @@ class Batch:
     microseconds.
     """
 
-    rows: pa.RecordBatch
-    position: Ints
-    windows: Ints2 = field(default_factory=lambda: _NO_WINDOWS)
-    weight: Floats | None = None
-    time: Ints | None = None
+    rows: Annotated[pa.RecordBatch, Field("rows", shape=("batch rows",))]
+    position: Annotated[Ints, Field("position", shape=("batch rows",))]
+    windows: Annotated[Ints2, Field("windows", shape=(None, 3))] = field(default_factory=lambda: _NO_WINDOWS)
+    weight: Annotated[Floats | None, Field("weight", shape=("batch rows",), least=0)] = None
+    time: Annotated[Ints | None, Field("time", shape=("batch rows",), least=None)] = None
 
     def __len__(self) -> int:
         return len(self.position)
@@ -113,6 +115,10 @@ class Batch:
     def last_position(self) -> int:
         """The highest position of any row or window, or 0."""
         return int(max((*self.position[-1:], *self.windows[-1:, 1]), default=0))
+
+    def fits(self, stream: Stream) -> bool:
+        """Whether it has the stream's columns, and a hidden time if the stream has one."""
+        return self.rows.schema.equals(stream.schema) and (self.time is not None or stream.hidden_time is None)
 
     def derived(self, rows: pa.RecordBatch, origins: slice | NDArray[Any] = _ALL) -> "Batch":
         """New rows, each in the place of one of these, and with the same windows."""

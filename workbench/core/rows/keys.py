@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from itertools import compress, repeat
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, insist, stateful
 from workbench.core.rows.columns import as_text, is_time, microseconds
 from workbench.core.rows.vocabulary import new_codes
 
 _BYTES_PER_KEY, _BYTES_PER_PART = 140, 70
 
 
+@stateful("keys")
 class Keys:
     """Values are compared as text, so the number 7 is the text "7". Python touches each key of a batch once.
 
@@ -31,6 +34,15 @@ class Keys:
     def nbytes(self) -> int:
         """Roughly."""
         return len(self) * (_BYTES_PER_KEY + _BYTES_PER_PART * len(next(iter(self._codes), ())))
+
+    @property
+    def _keys(self) -> Annotated[list[tuple[object, ...]], Field("keys")]:
+        return list(self._codes)
+
+    @_keys.setter
+    def _keys(self, keys: list[tuple[object, ...]]) -> None:
+        self._codes = {key: code for code, key in enumerate(keys)}
+        insist(len(self._codes) == len(keys) and len(set(map(len, keys))) <= 1, "keys")
 
     def encode(self, rows: pa.RecordBatch, names: Sequence[str], *, learn: bool = True) -> Ints:
         """Codes count from 0 in order of first appearance. Unless it may `learn`, a new key has -1."""

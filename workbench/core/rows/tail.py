@@ -1,32 +1,46 @@
 """The newest part of something that grows for ever."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.rows.batch import no_rows
 
 _CHUNK_ROWS = 65_536
 
 
+@stateful("tail")
 class Tail:
     """The newest entries of an ever-growing array, contiguous in memory and addressed by their absolute index.
 
-    Appending is amortised O(1) an entry, and the buffer is at most twice the most ever kept.
+    Appending is amortised O(1) an entry, and the buffer is at most twice the most ever kept. Its owner must check the
+    entries that are restored, if they index anything.
     """
 
+    first: Annotated[int, Field("first")]
+    _buffer: Annotated[NDArray[Any], UNSAVED]
+    _origin: Annotated[int, UNSAVED]
+
     def __init__(self, dtype: DTypeLike, width: int | None = None) -> None:
-        self._buffer: NDArray[Any] = np.empty((0,) if width is None else (0, width), dtype)
+        self._buffer = np.empty((0,) if width is None else (0, width), dtype)
         self._origin = 0
-        self.first = 0
-        self.stop = 0
+        self.first = self.stop = 0
 
     @property
     def nbytes(self) -> int:
         return self._buffer.nbytes
+
+    @property
+    def _entries(self) -> Annotated[NDArray[Any], Field("entries", shape=(None, ...), least=None)]:
+        return self._buffer[self.first - self._origin : self.stop - self._origin]
+
+    @_entries.setter
+    def _entries(self, entries: NDArray[Any]) -> None:
+        self._buffer, self._origin, self.stop = entries, self.first, self.first + len(entries)
 
     def append(self, entries: NDArray[Any]) -> None:
         stop = self.stop + len(entries)
@@ -51,14 +65,32 @@ class Tail:
         self.first = max(self.first, min(before, self.stop))
 
 
+@stateful("row tail")
 class RowTail:
     """As `Tail`, for rows. They are copied into chunks of like size, so that none keeps a larger batch alive."""
 
+    stop: Annotated[int, Field("stop")]
+    _chunks: Annotated[list[pa.RecordBatch], Field("chunks", schema=lambda self: self._empty.schema)]
+    nbytes: Annotated[int, UNSAVED]
+
     def __init__(self, schema: pa.Schema) -> None:
         self._empty = no_rows(schema)
-        self._chunks: list[pa.RecordBatch] = []
+        self._chunks = []
         self._starts: list[int] = []
         self.stop = self.nbytes = 0
+
+    @property
+    def first(self) -> int:
+        """The oldest row that can still be taken."""
+        return self._starts[0] if self._starts else self.stop
+
+    @after_restore
+    def _index_chunks(self) -> None:
+        self._starts = (self.stop - np.cumsum([len(it) for it in reversed(self._chunks)], dtype=np.int64))[
+            ::-1
+        ].tolist()
+        self.nbytes = sum(chunk.nbytes for chunk in self._chunks)
+        insist(self.first >= 0, "chunks")
 
     def append(self, rows: pa.RecordBatch) -> None:
         if not len(rows):

@@ -1,6 +1,7 @@
 """When rows happened, read so that time never runs backwards."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, period
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
 
@@ -58,12 +60,20 @@ def with_hidden_time(batch: Batch, column: str | None) -> Batch:
     return batch if column is None else replace(batch, time=times_of(batch, column))
 
 
+@stateful("timeline")
 class Timeline:
     """Gives each row a reading: the latest time so far, in microseconds, on a clock that fits the calendar.
 
     Windows begin and end at multiples of `grain` on that clock. A row is late if an earlier row has passed such an
     edge after it, or, when windows are not `aligned`, if it is a whole grain behind.
     """
+
+    latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    _latest_instant: Annotated[int, Field("latest_instant", least=BEFORE_ALL_TIME)]
+    late: Annotated[int, Field("late")]
+    untimed: Annotated[int, Field("untimed")]
+    _most_behind: Annotated[int, Field("most_behind")]
+    _origin: Annotated[int, Field("origin", least=-_HOUR, most=_FIRST_MONDAY)]
 
     def __init__(self, stream: Stream, field: str, grain: int, *, aligned: int = 0) -> None:
         """`aligned` is the slide, if that is a time."""

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from itertools import compress, repeat
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes, Index, Ints, Offsets, Text, inlined, kernel
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 
 MISSING = -1
 _BYTES_PER_ENTRY = 120  # a dictionary slot, an integer and two list slots
@@ -83,6 +85,7 @@ def _distinct(values: pa.Array) -> tuple[list[str], Codes]:
     return distinct.dictionary.to_pylist(), indices.to_numpy()
 
 
+@stateful("vocabulary")
 class Vocabulary:
     """Numbers the distinct values of one or more columns in order of first appearance.
 
@@ -90,11 +93,16 @@ class Vocabulary:
     `too_many(column)`, for the column that has the most. Without `too_many`, its owner must watch the limit.
     """
 
+    texts: Annotated[list[str], Field("texts", shape=("codes",))]
+    columns: Annotated[list[str], Field("columns", shape=("codes",))]
+    _codes: Annotated[dict[str, dict[str, int]], UNSAVED]
+    nbytes: Annotated[int, UNSAVED]
+
     def __init__(self, limit: int, too_many: Callable[[str], BoxError] | None) -> None:
-        self.texts: list[str] = []
-        self.columns: list[str] = []
+        self.texts = []
+        self.columns = []
         self.nbytes = 0
-        self._codes: dict[str, dict[str, int]] = {}
+        self._codes = {}
         self._limit = limit
         self._too_many = too_many
 
@@ -129,13 +137,19 @@ class Vocabulary:
 
     def keep(self, kept: NDArray[np.bool_]) -> None:
         """Evict the rest. Codes change as `renumbered` says."""
-        self.restore(*(list(compress(each, kept.tolist())) for each in (self.columns, self.texts)))
+        self.replace(*(list(compress(each, kept.tolist())) for each in (self.columns, self.texts)))
 
-    def restore(self, columns: list[str], texts: list[str]) -> None:
+    def replace(self, columns: list[str], texts: list[str]) -> None:
         """Hold these values, each of its column, and no others."""
-        self.columns, self.texts, self._codes = columns, texts, {column: {} for column in columns}
+        self.columns, self.texts = columns, texts
+        self._index()
+
+    @after_restore
+    def _index(self) -> None:
+        self._codes = {column: {} for column in self.columns}
         for code, (text, column) in enumerate(zip(self.texts, self.columns, strict=True)):
             self._codes[column][text] = code
+        insist(sum(map(len, self._codes.values())) == len(self.texts), "texts")
         self.nbytes = sum(map(sys.getsizeof, self.texts)) + _BYTES_PER_ENTRY * len(self.texts)
 
     def decode(self, codes: Codes) -> pa.Array:

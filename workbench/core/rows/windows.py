@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import parse_duration
 from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.tail import Tail
@@ -38,6 +39,7 @@ def in_words(extent: Extent | None) -> str:
     return "all rows" if extent is None else f"the last {extent if isinstance(extent, str) else f'{extent:,} rows'}"
 
 
+@record("spans")
 @dataclass(frozen=True)
 class Spans:
     """Windows that are due. Each covers records `first` to `stop`, counted from 0, and source rows `start` to `end`.
@@ -45,12 +47,13 @@ class Spans:
     After shedding, each of its records stands for `scale` on average. A window of time has its two `times`.
     """
 
-    first: Ints
-    stop: Ints
-    start: Ints
-    end: Ints
-    scale: Floats | None = None
-    times: pa.StructArray | None = None
+    first: Annotated[Ints, Field("first", shape=("spans",))]
+    stop: Annotated[Ints, Field("stop", shape=("spans",))]
+    start: Annotated[Ints, Field("start", shape=("spans",))]
+    end: Annotated[Ints, Field("end", shape=("spans",))]
+    scale: Annotated[Floats | None, Field("scale", shape=("spans",), least=0)] = None
+    times: Annotated[pa.Array | None, Field("times", shape=("spans",))] = None
+    """Structs of since and until."""
 
     def __len__(self) -> int:
         return len(self.stop)
@@ -81,6 +84,7 @@ def window_columns(time: pa.DataType | None) -> list[pa.Field]:
     return rows + [pa.field(name, time) for name in ("window_start_time", "window_end_time") if time is not None]
 
 
+@stateful("windows")
 class Windows:
     """Counts records, and says when a report is due: after every `slide`, over the last `window` (None: all).
 
@@ -89,6 +93,23 @@ class Windows:
 
     It keeps 8 to 24 bytes a record, or a slide if both are times.
     """
+
+    timeline: Annotated[Timeline | None, Field("timeline")]
+    seen: Annotated[int, Field("seen")]
+    oldest: Annotated[int, Field("oldest", most="records seen")]
+    """The first record that a later report can cover."""
+    _reported: Annotated[int, Field("reported", most="records seen")]
+    _last_position: Annotated[int, Field("last_position")]
+    _slide_began: Annotated[int, Field("slide_began", most="records seen")]
+    _readings: Annotated[Ints, Field("readings", shape=(None,), least=None)]
+    """The clock's reading at each row of the last batch."""
+    _earlier: Annotated[int, Field("earlier", least=None)]
+    """Its reading at the row before that batch."""
+    _positions: Annotated[Tail, Field("positions")]
+    _records: Annotated[Tail, Field("records")]
+    _marks: Annotated[Tail, Field("marks")]
+    """These three have the position, number and reading of each record at which a window may begin."""
+    _weights: Annotated["_Weights", Field("weights")]
 
     def __init__(self, window: Extent | None, slide: Extent, stream: Stream, *, repeats: bool = True) -> None:
         self.window = window
@@ -106,14 +127,31 @@ class Windows:
         self.time = self.columns[2].name if self.timeline else None
         """The column that says when a report happened."""
         self.seen = self.oldest = 0
-        """`oldest` is the first record that a later report can cover."""
         self._repeats = repeats
         self._reported = self._last_position = self._slide_began = 0
         self._readings, self._earlier = _NONE, BEFORE_ALL_TIME
-        """Of the last batch, and of the row before it."""
-        # Of each record at which a window may begin:
         self._positions, self._records, self._marks = Tail(np.int64), Tail(np.int64), Tail(np.int64)
         self._weights = _Weights()
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"records seen": self.seen}
+
+    @after_restore
+    def _check(self) -> None:
+        positions, records, marks = self._positions, self._records, self._marks
+        for name, tail, is_used in (("records", records, self._span), ("marks", marks, self.timeline)):
+            insist((tail.first, tail.stop) == ((positions.first, positions.stop) if is_used else (0, 0)), name)
+            insist(np.diff(tail.kept()) >= 0, name)
+        insist(positions.kept() >= 0, "positions")
+        if self._span:
+            insist(
+                within(records.kept(), 0, self.seen) and (not self.seen or records.kept()[0] <= self.oldest), "records"
+            )
+        else:
+            insist(self.oldest == (max(self.seen - self.rows, 0) if self.rows else 0), "oldest")
+            insist(positions.first <= self.oldest, "positions")
+            insist(positions.stop == (self.seen if self.rows else min(self.seen, 1)), "positions")
 
     @property
     def nbytes(self) -> int:
@@ -247,12 +285,22 @@ class Windows:
         return Spans(first, stop, self._positions.kept()[marks], end, self._weights.mean(first, stop), times)
 
 
+@stateful("window weights")
 class _Weights:
     """How many rows the records have stood for beyond themselves, noted at each end of a weighted batch."""
+
+    _records: Annotated[Tail, Field("records")]
+    _extra: Annotated[Tail, Field("extra")]
+    _total: Annotated[float, Field("total")]
 
     def __init__(self) -> None:
         self._records, self._extra = Tail(np.int64), Tail(np.float64)
         self._total = 0.0
+
+    @after_restore
+    def _check(self) -> None:
+        insist((self._records.first, self._records.stop) == (self._extra.first, self._extra.stop), "extra")
+        insist(not self._total or len(self._records.kept()), "total")
 
     def add(self, batch: Batch, seen: int, oldest: int) -> None:
         if batch.weight is not None:

@@ -108,8 +108,8 @@ def read_model(path: Path, head: Head, encoder: Encoder) -> Saved:
 
         columns, texts = pydantic.TypeAdapter(tuple[list[str], list[str]]).validate_python(_json(archive, _CATEGORIES))
         insist(set(columns) <= set(encoder.category_columns), "categories")
-        encoder.classes.restore([""] * len(head.classes), head.classes)
-        encoder.categories.restore(columns, texts)
+        encoder.classes.replace([""] * len(head.classes), head.classes)
+        encoder.categories.replace(columns, texts)
         encoder.sizes = (len(head.classes), len(texts))
         return load(head.model)
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints, Ints2
-from workbench.core.base.restorable import Bulk, Restorable, Saved
+from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import Bulk
 from workbench.core.history.spill import spill_folder
 from workbench.models.cluster.features import Features
 from workbench.models.cluster.microclusters import DROPPED

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Bulk, Recovery
+from workbench.core.base.restorable import Recovery
+from workbench.core.base.state import Bulk
 from workbench.core.box.box import Ending
 from workbench.core.rows.batch import Stream
 from workbench.streams.writing.marks import Mark

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from workbench.core.base.restorable import Bulk
+from workbench.core.base.state import Bulk
 from workbench.core.history.spill import spill_folder
 
 _PIECE_BYTES = 16_000_000

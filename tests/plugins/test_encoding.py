@@ -11,15 +11,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench.core.checkpoints.decoding import Decoder
-from workbench.core.checkpoints.encoding import HEAD, Encoder, Unsavable
-from workbench.core.rows.tail import Tail
+from workbench.plugins.decoding import Decoder
+from workbench.plugins.encoding import HEAD, Encoder, Unsavable
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes() | st.dates()
 
 
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+
 def through(value):
-    return Decoder(Encoder().encode({"it": value})).decode()["it"]
+    return Decoder(Encoder(__name__).encode({"it": value}), __name__).decode()["it"]
 
 
 def containers(inner):
@@ -65,17 +69,15 @@ def test_other_kinds_keep_their_type_and_value(value):
 
 
 def test_what_was_shared_still_is():
-    tail, chance = Tail(np.int64), random.Random(1)
-    tail.append(np.arange(4))
-    one, other, view, copied_chance = through([tail, tail, tail.between(1, 3), chance])
+    holder, chance = Holder(np.arange(4)), random.Random(1)
+    one, other, view, copied_chance = through([holder, holder, holder.held[1:3], chance])
     view[:] = 9
-    assert one is other and one.kept().tolist() == [0, 9, 9, 3] and copied_chance.random() == chance.random()
+    assert one is other and one.held.tolist() == [0, 9, 9, 3] and copied_chance.random() == chance.random()
 
 
 def test_what_cannot_be_saved_is_named_with_its_place():
-    (tail := Tail(np.int64)).guard = [threading.Lock()]
-    with pytest.raises(Unsavable, match=r"because it.guard holds a _thread.lock"):
-        through(tail)
+    with pytest.raises(Unsavable, match=r"because it.held holds a _thread.lock"):
+        through(Holder([threading.Lock()]))
 
 
 @pytest.mark.parametrize(
@@ -83,15 +85,22 @@ def test_what_cannot_be_saved_is_named_with_its_place():
 )
 def test_a_function_that_would_be_left_with_the_old_container_is_refused(tie):
     rows = [1]
-    Encoder().encode({"rows": rows, "function": tie([1])})
+    Encoder(__name__).encode({"rows": rows, "function": tie([1])})
     with pytest.raises(Unsavable, match="tied to a container in its state"):
-        Encoder().encode({"rows": rows, "function": tie(rows)})
+        Encoder(__name__).encode({"rows": rows, "function": tie(rows)})
 
 
 @pytest.mark.parametrize(
-    "name", ["subprocess:Popen", "workbench.core.base.files:Path", "workbench.core.base.files:save"]
+    "name",
+    [
+        "subprocess:Popen",
+        "workbench.core.rows.tail:Tail",
+        f"{__name__}:Counter",
+        f"{__name__}:through",
+        "workbench.core.base.files:save",
+    ],
 )
-def test_a_state_can_name_only_our_classes(name):
+def test_a_state_can_name_only_the_classes_of_its_own_module(name):
     tree = json.dumps({"it": ["object", name, {}]}).encode()
     with pytest.raises(ValueError, match="unknown class"):
-        Decoder(HEAD.pack(len(tree)) + tree).decode()
+        Decoder(HEAD.pack(len(tree)) + tree, __name__).decode()

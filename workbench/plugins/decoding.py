@@ -1,35 +1,25 @@
-"""State from bytes, laid over a box that has just been opened.
+"""A plug-in's attributes from bytes, laid over an object that has just been started.
 
 Each saved object takes over the fresh one in the same place, if there is one. So it keeps its connections and
-functions, and whatever attributes a later version has added.
+functions, and whatever attributes its author has added since.
 """
 
 import datetime
-import functools
 import importlib
 import json
 import random
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Bulk, Restorable, Saved
-from workbench.core.checkpoints.encoding import FACTORIES, HEAD, MAPPINGS, OURS, SEQUENCES, TIMES
+from workbench.plugins.encoding import FACTORIES, HEAD, MAPPINGS, SEQUENCES, TIMES
 
 _NONE: Any = object()
 """There is no fresh one in that place."""
-
-_MOVED = {
-    **{f"workbench.core.{it}": f"workbench.core.rows.{it}" for it in ("batch", "crew", "keys", "tail", "timeline")},
-    **{f"workbench.core.{it}": f"workbench.core.rows.{it}" for it in ("vertical", "vocabulary", "windows")},
-    **{f"workbench.core.{it}": f"workbench.core.box.{it}" for it in ("trace", "views", "watched")},
-    "workbench.core.sql_tokens": "workbench.core.sql.tokens",
-}
 
 _ARROW: dict[str, Callable[[Any], Any]] = {
     "scalar": lambda stream: stream.read_next_batch().column(0)[0],
@@ -44,26 +34,20 @@ _ARROW: dict[str, Callable[[Any], Any]] = {
 
 
 class Decoder:
-    """The reverse of an `Encoder` with the same anchors and modules. Raises ValueError or LookupError on a misfit."""
+    """The reverse of an `Encoder` for the same module. Raises ValueError, LookupError or TypeError on a misfit."""
 
-    def __init__(
-        self,
-        data: bytes,
-        fetch: Callable[[str], bytes] | None = None,
-        anchors: Mapping[str, Any] | None = None,
-        modules: tuple[str, ...] = OURS,
-    ) -> None:
+    def __init__(self, data: bytes, module: str) -> None:
         stop = HEAD.size + HEAD.unpack_from(data)[0]
         self._tree, self._buffers = json.loads(data[HEAD.size : stop]), memoryview(data)[stop:]
-        self._fetch, self._anchors, self._modules = fetch, anchors or {}, modules
+        self._module = module
         self._met: list[Any] = []
-        self._taken = {id(value) for value in self._anchors.values()}
+        self._taken: set[int] = set()
 
-    def decode(self, fresh: object = None) -> Saved:
+    def decode(self, fresh: object = None) -> dict[str, Any]:
         """The attributes that were saved of one like `fresh`."""
         return self._attributes(self._tree, fresh)
 
-    def _attributes(self, tree: dict[str, Any], fresh: Any, kind: type = object) -> Saved:
+    def _attributes(self, tree: dict[str, Any], fresh: Any, kind: type = object) -> dict[str, Any]:
         found = {}
         for name, each in tree.items():
             counterpart = getattr(fresh, name, _NONE)
@@ -81,8 +65,6 @@ class Decoder:
         if not isinstance(tree, list):
             return tree
         tag, *parts = tree
-        if tag == "anchor":
-            return self._anchors[parts[0]]
         if tag == "same":
             if (met := self._met[parts[0]]) is _NONE:
                 raise ValueError("a part of it is within itself")
@@ -95,9 +77,6 @@ class Decoder:
         at = len(self._met) - 1
         if tag == "object":
             made = self._object(at, self._class(parts[0]), parts[1], fresh)
-        elif tag == "params":
-            values = self._attributes(parts[1], None)
-            made = self._class(parts[0]).model_construct(**values) if fresh in (_NONE, None) else fresh
         elif tag in (*SEQUENCES, *MAPPINGS, "deque", "defaultdict"):
             made = self._container(at, tag, parts, fresh)
         else:
@@ -129,12 +108,8 @@ class Decoder:
         made = fresh if fresh is not None and not is_frozen and id(fresh) not in self._taken else object.__new__(kind)
         self._met[at] = made
         self._taken.add(id(made))
-        attributes = self._attributes(tree, fresh, kind)
-        if isinstance(made, Restorable):
-            made.restore(attributes)
-        else:
-            for name, value in attributes.items():
-                object.__setattr__(made, name, value)
+        for name, value in self._attributes(tree, fresh, kind).items():
+            object.__setattr__(made, name, value)
         return made
 
     def _array(self, tag: str, parts: list[Any]) -> Any:
@@ -175,18 +150,12 @@ class Decoder:
                 return draws
             case "member":
                 return self._class(parts[0])[parts[1]]
-            case "error" if issubclass(kind := self._class(parts[0]), BoxError):
-                BoxError.__init__(error := BoxError.__new__(kind), *parts[1:])
-                return error
-            case "bulk" if self._fetch is not None:
-                return Bulk(functools.partial(self._fetch, parts[0]), parts[0])
         raise ValueError(f'the unknown tag "{tag}"')
 
     def _class(self, spelt: str) -> Any:
         module, _, name = spelt.partition(":")
-        module = _MOVED.get(module, module)
         found: Any = None
-        if f"{module}.".startswith(self._modules):
+        if f"{module}.".startswith(f"{self._module}."):
             found = importlib.import_module(module)
             for part in name.split("."):
                 found = getattr(found, part, None)

@@ -1,7 +1,8 @@
-"""State as bytes: the length of a JSON tree, that tree, and the buffers that it points into.
+"""A plug-in's attributes as bytes: the length of a JSON tree, that tree, and the buffers that it points into.
 
-A number, text, truth or null stands for itself in the tree. Anything else is a list that begins with a tag. The tree
-can name our classes, but no function, and reading it calls no constructor.
+Plug-ins declare no state, so theirs is found by reflection. A number, text, truth or null stands for itself in the
+tree. Anything else is a list that begins with a tag. The tree can name the classes of the plug-in's own module, but no
+function, and reading it calls no constructor. Checkpoints hold these bytes, so their form must stay readable.
 """
 
 import datetime
@@ -10,10 +11,9 @@ import json
 import random
 import re
 import struct
-import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
@@ -23,12 +23,8 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Bulk, Restorable, Unchanging
-from workbench.core.box.box import Site
-from workbench.core.box.params import Params
 
 HEAD = struct.Struct("<Q")
-OURS = ("workbench.core.", "workbench.lang.", "workbench.models.", "workbench.streams.")
 PLAIN = {int, float, str, bool, type(None)}
 SEQUENCES = {each.__name__: each for each in (list, tuple, set, frozenset)}
 MAPPINGS = {each.__name__: each for each in (dict, Counter, OrderedDict)}
@@ -36,38 +32,17 @@ FACTORIES = {each.__name__: each for each in (int, float, str, list, set, dict, 
 TIMES: dict[str, Any] = {each.__name__: each for each in (datetime.date, datetime.time, datetime.datetime)}
 
 _CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, functools.partial)
-_SETUP = (*_CODE, PurePath, Site, Unchanging)
+_SETUP = (*_CODE, PurePath)
 _MADE_ANEW = (list, dict, set, deque, bytearray, np.ndarray)
 
 
-def anchors_of(root: Restorable) -> dict[str, Any]:
-    """What is within its unsaved attributes, by place. A part of the state that is one of these is saved as that."""
-
-    def within(place: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if type(value) not in PLAIN and not (type(value) is tuple and not value):
-            yield place, value
-        inner = enumerate(value) if type(value) is tuple else value.items() if place == "streams" else ()
-        for key, each in inner:
-            yield from within(f"{place}.{key}", each)
-
-    return dict(it for name in sorted(root.all_unsaved() & vars(root).keys()) for it in within(name, vars(root)[name]))
-
-
 def attributes_of(value: Any) -> dict[str, Any]:
-    if isinstance(value, Restorable):
-        return value.snapshot()
     if isinstance(value, tuple):
         return dict(zip(value._fields, value, strict=True))  # type: ignore[attr-defined]
     cached = {name for name, it in vars(type(value)).items() if isinstance(it, functools.cached_property)}
     slots = (name for each in type(value).__mro__ for name in vars(each).get("__slots__", ()))
     names = (*getattr(value, "__dict__", ()), *slots)
     return {name: getattr(value, name) for name in names if name not in cached and hasattr(value, name)}
-
-
-def _declared(model: type) -> str:
-    """The nearest class of parameters that stands in a module, as one made for a flow does not."""
-    found = next(it for it in model.__mro__ if getattr(sys.modules.get(it.__module__), it.__name__, None) is it)
-    return f"{found.__module__}:{found.__name__}"
 
 
 def _held_by(function: Any) -> Iterator[Any]:
@@ -88,17 +63,10 @@ class Unsavable(BoxError):
 
 
 class Encoder:
-    """For one state. `keep` stores bulk and gives its key. Classes may be of modules that begin as one of `modules`."""
+    """For one state, whose objects may be of classes from `module` and the modules within it."""
 
-    def __init__(
-        self,
-        keep: Callable[[bytes], str] | None = None,
-        anchors: Mapping[str, Any] | None = None,
-        modules: tuple[str, ...] = OURS,
-    ) -> None:
-        self.keys: set[str] = set()
-        self._keep, self._modules = keep, modules
-        self._anchors = {id(value): place for place, value in (anchors or {}).items()}
+    def __init__(self, module: str) -> None:
+        self._module = module
         self._met: dict[int, tuple[int, Any]] = {}
         self._functions: list[Any] = []
         self._buffers: list[Any] = []
@@ -132,10 +100,9 @@ class Encoder:
     def _value(self, value: Any) -> Any:
         if type(value) in PLAIN:
             return value
-        if id(value) in self._anchors:
-            return ["anchor", self._anchors[id(value)]]
         if isinstance(value, _SETUP):
-            self._functions += [value] * isinstance(value, _CODE)
+            if isinstance(value, _CODE):
+                self._functions.append(value)
             return ["kept"]
         if id(value) in self._met:
             return ["same", self._met[id(value)][0]]
@@ -194,25 +161,17 @@ class Encoder:
             return ["time", kind.__name__, value.isoformat(), getattr(value, "fold", 0)]
         if kind is datetime.timedelta:
             return ["timedelta", value.days, value.seconds, value.microseconds]
-        if isinstance(value, Params):
-            return ["params", _declared(kind), self._attributes(dict(value))]
         if kind is re.Pattern:
             return ["pattern", self._value(value.pattern), value.flags]
         if kind is random.Random:
             return ["random", self._value(value.getstate())]
         if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
             return ["draws", self._value(value.bit_generator.state)]
-        if kind is Bulk and self._keep is not None:
-            value.key = value.key or self._keep(value.read())
-            self.keys.add(value.key)
-            return ["bulk", value.key]
-        if not f"{kind.__module__}.".startswith(self._modules) or "<locals>" in kind.__qualname__:
+        if not f"{kind.__module__}.".startswith(f"{self._module}.") or "<locals>" in kind.__qualname__:
             raise Unsavable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
         name = f"{kind.__module__}:{kind.__qualname__}"
         if isinstance(value, Enum):
             return ["member", name, value.name]
-        if isinstance(value, BoxError):
-            return ["error", name, str(value), value.field]
         if any("__new__" in vars(it) for it in kind.__mro__[:-1]) and not hasattr(value, "_fields"):
             raise Unsavable(f"a {kind.__qualname__}, which is built on {kind.__mro__[-2].__name__}")
         return ["object", name, self._attributes(attributes_of(value))]

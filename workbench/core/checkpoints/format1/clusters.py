@@ -1,0 +1,1 @@
+"""The rules for clusterers and the anomaly detector."""

@@ -1,0 +1,1 @@
+"""The rules for evaluate and its scorers."""

@@ -1,0 +1,1 @@
+"""The rules for histograms and counts over windows."""

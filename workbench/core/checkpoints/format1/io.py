@@ -1,0 +1,1 @@
+"""The rules for sources and writers of files and feeds."""

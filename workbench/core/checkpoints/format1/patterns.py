@@ -1,0 +1,1 @@
+"""The rules for miners, rules and histories."""

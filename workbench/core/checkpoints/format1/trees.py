@@ -1,0 +1,1 @@
+"""The rules for Hoeffding trees and their forests."""
