@@ -5,16 +5,19 @@ import socket
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
 from workbench.conformance.bench import Clock, Recording, drive
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Box, Ending, Port
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
 from workbench.core.box.source import Source
+from workbench.core.checkpoints.format1.rules import USERS_BOXES, copied
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow_file import from_json
@@ -61,19 +64,25 @@ def slow_sink(clock, seconds_a_row):
     return {"slow": Slow}
 
 
+@stateful("test source")
+class Sending(Source):
+    params_model = PacedParams
+    outputs = (Port("rows", ""),)
+    sent: Annotated[int, Field("sent")] = 0
+
+
+copied(USERS_BOXES, "sent", "test source", "sent")
+
+
 def source_of(table):
     rows = pa.concat_batches(table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)])
 
-    class Given(Source):
-        params_model = PacedParams
-        outputs = (Port("rows", ""),)
-
+    class Given(Sending):
         def __init__(self, params, site):
             super().__init__(params, site)
             is_timed = "time" in rows.schema.names and is_time(rows.schema.field("time").type)
             self.streams["rows"] = table_stream(rows.schema, "time" if is_timed else None)
             self.endless = b"endless" in (table.schema.metadata or {})
-            self.sent = 0
 
         def beginning(self):
             return [] if self.endless else list(map(repr, rows[:5].to_pylist()))

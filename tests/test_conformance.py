@@ -207,8 +207,6 @@ class Shy(Faulty):
 
 
 class Forgetful(Faulty):
-    unsaved = ("kept",)
-
     def process(self, arrived):
         batch, self.kept = arrived["rows"], [*self.kept, *arrived["rows"].position]
         return {"rows": batch.keep(np.arange(len(self.kept))[-len(batch) :] % 7 == 0)}

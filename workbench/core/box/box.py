@@ -6,7 +6,8 @@ in `streams`; it is quick, changes nothing, and runs at every edit of a flow. `o
 What a box emits must not depend on how its input is cut into batches. It never sleeps, touches a widget or changes a
 batch that it was given. All the methods here are called on one thread.
 
-What only some boxes do, such as writing files or shedding load, is in `roles.py`.
+What it must keep across a resume is declared, as `base/state.py` describes. What only some boxes do, such as
+writing files or shedding load, is in `roles.py`.
 """
 
 import sys
@@ -14,11 +15,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.params import Params, with_start_from
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Stream
@@ -146,7 +147,8 @@ class Ending(StrEnum):
     SUSPENDED = "suspended"
 
 
-class Box(Restorable, Generic[P]):
+@stateful("box")
+class Box(Generic[P]):
     """An operator. The first line of a subclass's docstring is its help in the palette; the rest is its reference."""
 
     name: ClassVar[str]
@@ -156,10 +158,8 @@ class Box(Restorable, Generic[P]):
     params_model: ClassVar[type[Params]]
     inputs: ClassVar[tuple[Port, ...]] = ()
     outputs: ClassVar[tuple[Port, ...]] = ()
-    unsaved: ClassVar[tuple[str, ...]] = (
-        *("params", "site", "streams", "order", "extra_inputs", "reads", "writes", "table", "uses", "link", "guesses"),
-        *("choices", "notes", "is_cut_short", "alert", "wake", "recovery", "closes_first", "is_networked"),
-    )
+
+    rejected: Annotated[int, Field("rejected")]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -178,6 +178,14 @@ class Box(Restorable, Generic[P]):
         self.notes: dict[str, str] = {}
         """What the analyst should know about guesses made and rows left out, by topic."""
         self.rejected = 0
+
+    @property
+    def _saved_notes(self) -> Annotated[dict[str, str], Field("notes")]:
+        return self.notes
+
+    @_saved_notes.setter
+    def _saved_notes(self, notes: dict[str, str]) -> None:
+        self.notes |= notes
 
     @classmethod
     def help(cls) -> str:
@@ -200,13 +208,6 @@ class Box(Restorable, Generic[P]):
 
     def open(self) -> None:
         """Allocate state, load kernels and open files."""
-
-    def snapshot(self) -> Saved:
-        return super().snapshot() | {"told": self.notes.copy()}
-
-    def restore(self, saved: Saved) -> None:
-        self.notes |= saved.pop("told")
-        super().restore(saved)
 
     def process(self, arrived: Batches) -> Output:
         """Take rows. When several ports have some, take them in the `row` sense of `self.order`."""

@@ -1,7 +1,7 @@
 """The contract of a box without inputs."""
 
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Self
 
 from workbench.core.box.box import Batches, Box, P
 from workbench.core.box.pacing import Pace, PacedParams
@@ -21,8 +21,6 @@ class Source(Box[P]):
     """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
     wake: Callable[[], None] = staticmethod(lambda: None)
     """Any thread may call this to rouse an idle engine."""
-
-    unsaved: ClassVar[tuple[str, ...]] = ("endless", "live", "pushes")
 
     @classmethod
     def free_parameters(cls) -> set[str]:

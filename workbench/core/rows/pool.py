@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Protocol, TypeVar
 
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import UNSAVED, Field, stateful
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -85,12 +85,13 @@ def call_each(members: Mapping[int, Any], function: Callable[..., R], arguments:
     return {number: function(member, number, *arguments) for number, member in members.items()}
 
 
-class ShardedList(Restorable, Generic[T]):
+@stateful("sharded list")
+class ShardedList(Generic[T]):
     """Members that never look at each other, and only read what is `shared`. They may be elsewhere between calls."""
 
-    _seconds = 0.0
-    _workers: Sequence[Worker] = ()
-    _shards: Sequence[tuple[range, Shard]] = ()
+    _seconds: Annotated[float, UNSAVED] = 0.0
+    _workers: Annotated[Sequence[Worker], UNSAVED] = ()
+    _shards: Annotated[Sequence[tuple[range, Shard]], UNSAVED] = ()
 
     def __init__(self, members: Iterable[T], shared: object) -> None:
         self._members, self._shared = list(members), shared
@@ -121,8 +122,13 @@ class ShardedList(Restorable, Generic[T]):
             wait(others)
         return [*results.values(), *(result for each in others for result in each.result().values())]
 
-    def snapshot(self) -> Saved:
-        return {"_members": self.gathered(), "_shared": self._shared}
+    @property
+    def _saved(self) -> Annotated[list[T], Field("members")]:
+        return self.gathered()
+
+    @_saved.setter
+    def _saved(self, members: list[T]) -> None:
+        self._members = members
 
     def _deal(self, workers: Sequence[Worker]) -> None:
         members, parts = self.gathered(), len(workers) + 1

@@ -6,7 +6,7 @@ from workbench.core.checkpoints.format1.reading import Old
 from workbench.core.checkpoints.format1.rules import CLASSES, Sections, copied, rule, section
 
 copied(CLASSES, "core.batch:Batch", "batch", "rows position windows weight time")
-copied(CLASSES, "core.crew:Team", "team", "_members")
+copied(CLASSES, "core.crew:Team", "sharded list", "_members")
 copied(CLASSES, "core.tail:RowTail", "row tail", "stop _chunks")
 copied(CLASSES, "core.timeline:Timeline", "timeline", "latest _latest_instant late untimed _most_behind _origin")
 copied(CLASSES, "core.trace:Trace", "trace", "stretch _seen _sums _highest _ends")

@@ -1,0 +1,5 @@
+"""The state of detectors of change."""
+
+FLOWS = {}
+
+IDLE = {}

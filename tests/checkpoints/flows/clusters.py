@@ -1,0 +1,5 @@
+"""The state of clusterers and anomaly detectors."""
+
+FLOWS = {}
+
+IDLE = {}

@@ -1,0 +1,5 @@
+"""The state that many boxes share."""
+
+FLOWS = {}
+
+IDLE = {}

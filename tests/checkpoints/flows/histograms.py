@@ -1,0 +1,5 @@
+"""The state of histograms."""
+
+FLOWS = {}
+
+IDLE = {}

@@ -1,0 +1,5 @@
+"""The state of readers and writers."""
+
+FLOWS = {}
+
+IDLE = {}

@@ -1,0 +1,5 @@
+"""The state of learners."""
+
+FLOWS = {}
+
+IDLE = {}

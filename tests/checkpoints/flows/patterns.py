@@ -1,0 +1,5 @@
+"""The state of patterns and rules."""
+
+FLOWS = {}
+
+IDLE = {}

@@ -1,0 +1,5 @@
+"""The state of Hoeffding trees and forests."""
+
+FLOWS = {}
+
+IDLE = {}

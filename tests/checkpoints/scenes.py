@@ -1,0 +1,97 @@
+"""A scene is a folder with a flow, its inputs, the checkpoint that a crash left, and what a resume from that gave.
+
+This file needs nothing that a release lacks, so a release can record scenes. From the root of its checkout:
+
+    PYTHONPATH=. python PATH/TO/scenes.py SCENE...
+"""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.harness import plan_of, run
+from workbench.conformance.crashes import Story
+
+ROWS = 333
+
+
+def lay_out(flow, folder):
+    folder.mkdir(parents=True)
+    boxes = flow(ROWS, folder)
+    for name, table in boxes.items():
+        if isinstance(table, pa.Table):
+            with pa.ipc.new_file(folder / f"{name}.given", table.schema) as file:
+                file.write(table)
+    statements = {name: None if isinstance(it, pa.Table) else it for name, it in boxes.items()}
+    (folder / "boxes.json").write_text(json.dumps(statements))
+    return folder
+
+
+def boxes_of(folder):
+    statements = json.loads((folder / "boxes.json").read_text())
+    return {
+        name: it or pa.ipc.open_file((folder / f"{name}.given").read_bytes()).read_all()
+        for name, it in statements.items()
+    }
+
+
+def story_of(folder):
+    boxes = boxes_of(folder)
+    return Story(lambda: plan_of(boxes, folder=folder), folder / "saved")
+
+
+def crash(folder):
+    with tempfile.TemporaryDirectory() as other:
+        rows = run(boxes_of(folder), folder=shutil.copytree(folder, Path(other, "copy"))).engine.rows
+    story_of(folder).run(batch_rows=20, saves_at=0.6 * rows, crashes_at=0.8 * rows)
+    return folder
+
+
+def resumed(folder, before=lambda copy: None):
+    """All that can be seen of the box "it" once it is restored, and at the end. It works on a copy of the scene."""
+    with tempfile.TemporaryDirectory() as other:
+        before(copy := shutil.copytree(folder, Path(other, "copy")))
+        restored = story_of(copy).run(crashes_at=0)
+        assert restored.engine.rows > 0, "it started afresh"
+        seen = {"shown at once": shown(restored.box("it"))}
+        box = (ended := story_of(copy).run(batch_rows=50)).box("it")
+        seen |= {"shown at the end": shown(box), "files": [written(it) for it in getattr(box, "writes", ())]}
+        for port, stream in box.streams.items():
+            batches = ended.batches[stream.name]
+            seen[f"rows of {port}"] = ended[stream.name].to_pylist()
+            seen[f"positions of {port}"] = [at for batch in batches for at in batch.position.tolist()]
+            seen[f"windows of {port}"] = ended.windows(stream.name)
+        return json.loads(json.dumps(seen, default=str).replace(str(copy), "."))
+
+
+def shown(box):
+    views = {view.title: view.table().to_pylist() for view in box.views()}
+    return {"summary": box.summary(), "notes": box.notes, "rejected": box.rejected, "views": views}
+
+
+def written(path):
+    """Without what depends on the moment of writing: when an alert was sent, and where a history began a file."""
+    if (path / "archive").is_dir():
+        return sorted((row for it in path.glob("archive/*") for row in written(it)), key=lambda row: row["row"])
+    if path.is_dir():
+        return {it.name: written(it) for it in sorted(path.iterdir()) if not it.name.startswith(".")}
+    if not path.exists():
+        return None
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    return re.sub(r"(?m)^20\d\d-.*?,", "", path.read_bytes().decode("latin-1"))
+
+
+def record(folder):
+    (folder / "resumed.json").write_text(json.dumps(resumed(crash(folder))))
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        record(Path(each).resolve())
