@@ -51,9 +51,7 @@ def declared():
         if module.name.split(".")[1] in ("core", "models", "streams", "plugins"):
             import_module(module.name)
     ours = {tag: kind for tag, kind in sorted(state.TAGGED.items()) if kind.__module__.startswith("workbench.")}
-    return {
-        tag: [f"{tag}: {it.field.name}" for it in state.sections_of(kind)[-1].fields] for tag, kind in ours.items()
-    }
+    return {tag: [f"{tag}: {it.field.name}" for it in state.sections_of(kind)[-1].fields] for tag, kind in ours.items()}
 
 
 def attributes(value, seen=()):

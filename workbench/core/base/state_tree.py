@@ -141,7 +141,8 @@ def _stored_fields(sections: tuple[Section, ...], tree: Tree) -> Iterator[tuple[
             raise Misfit("was saved by a later version of the workbench")
         for earlier in range(version, tag.version):
             assert tag.upgrade is not None
-            fields = tag.upgrade(fields, earlier)
+            with _within():
+                fields = tag.upgrade(fields, earlier)
         for name in sorted(fields.keys() ^ {it.field.name for it in declared}):
             raise Misfit("is not one of its fields" if name in fields else "is missing", name)
         yield from ((it, fields[it.field.name]) for it in declared)
