@@ -1,5 +1,16 @@
-"""The state of the boxes that reshape, combine and generate streams."""
+"""The state of the boxes that generate and reshape streams."""
 
-FLOWS = {}
+from tests.cases.flows import in_time, on_table
+from tests.harness import box
+
+FLOWS = {
+    "discretize while it waits": on_table(("it", box("discretize", "rows", warm_up=190))),
+    "baskets of flags": on_table(
+        ("flagged", box("compute", "rows", formula="y > 1")),
+        ("it", box("baskets", "flagged", columns=["computed", "colour"], values="flags")),
+    ),
+    "baskets of rows, while it guesses": on_table(("it", box("baskets", "rows", columns=["colour", "class"]))),
+    "baskets by key, at the end": in_time(("it", box("baskets", "rows", key="colour", item="class"))),
+}
 
 IDLE = {}

@@ -161,6 +161,12 @@ def numbered(rows: pa.RecordBatch, after: int) -> Batch:
     return Batch(rows, np.arange(after + 1, after + 1 + rows.num_rows))
 
 
+def are_consecutive(batches: Sequence[Batch]) -> bool:
+    """Whether each batch has rows, and positions never decrease within or between them."""
+    positions = [batch.position for batch in batches]
+    return not batches or (all(map(len, positions)) and bool((np.diff(np.concatenate(positions)) >= 0).all()))
+
+
 def by_position(batches: Sequence[Batch]) -> Batch:
     """One batch from several whose positions may interleave. Rows that share one keep their order."""
     whole = concatenate(batches)

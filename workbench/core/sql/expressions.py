@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.core.base.restorable import Unchanging
 from workbench.core.box.box import Box
 from workbench.core.box.params import Params
 from workbench.core.rows.batch import Stream, no_rows
@@ -61,7 +60,7 @@ class Slot:
         return self.rows.__arrow_c_stream__(requested_schema)
 
 
-class Expression(Unchanging):
+class Expression:
     """A value from each row by itself. Anything that looks at other rows, the clock or chance is refused."""
 
     def __init__(self, text: str, stream: Stream, field: str) -> None:

@@ -1,9 +1,12 @@
 """Market baskets in the manner of IBM's Quest generator."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Codes, Floats, Floats2, Ints2, inlined, kernel
+from workbench.core.base.state import UNSAVED
 from workbench.core.box.box import Port, Site
 from workbench.core.box.params import param
 from workbench.core.rows import draws
@@ -65,6 +68,12 @@ class GenerateBaskets(Generator[BasketsParams]):
     icon = "basket-outline"
     params_model = BasketsParams
     outputs = (Port("baskets", "One column, items.", (Kind.BASKETS,)),)
+
+    _era: Annotated[int, UNSAVED]
+    """The stretch between two drifts for which the next three were drawn."""
+    _patterns: Annotated[Ints2, UNSAVED]
+    _shapes: Annotated[Floats2, UNSAVED]
+    _popularity: Annotated[Floats, UNSAVED]
 
     def __init__(self, params: BasketsParams, site: Site) -> None:
         super().__init__(params, site)

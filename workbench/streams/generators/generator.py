@@ -1,6 +1,6 @@
 """What all generators share."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow as pa
 from workbench.core.base import figures
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import Field, after_restore, stateful
 from workbench.core.box.box import Batches, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param, seed_param
@@ -29,10 +29,13 @@ class GeneratorParams(PacedParams):
 P = TypeVar("P", bound=GeneratorParams)
 
 
+@stateful("generator")
 class Generator(Source[P]):
     """A subclass describes its one output and implements `make`."""
 
     family = "Sources"
+
+    _made: Annotated[int, Field("made")]
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
@@ -47,8 +50,8 @@ class Generator(Source[P]):
     def free_parameters(cls) -> set[str]:
         return super().free_parameters() | {"rows"}
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
+    @after_restore
+    def _check_rows(self) -> None:
         if self.params.rows is not None and self._made > self.params.rows:
             raise BoxError(f"rows is {self.params.rows:,}, and it had made {self._made:,}", "rows")
 

@@ -1,10 +1,13 @@
 """The rotating hyperplane of Hulten, Spencer and Domingos (2001)."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel
+from workbench.core.base.state import AS_OPENED, Field, stateful
 from workbench.core.box.box import Port, Site
 from workbench.core.box.params import param
 from workbench.core.rows import draws
@@ -46,6 +49,7 @@ def _sides(
     return sides
 
 
+@stateful("hyperplane generator")
 class GenerateHyperplane(Generator[HyperplaneParams]):
     """Makes points on either side of a hyperplane that rotates.
 
@@ -58,6 +62,9 @@ class GenerateHyperplane(Generator[HyperplaneParams]):
     icon = "rotate-3d-variant"
     params_model = HyperplaneParams
     outputs = (Port("rows", "att1, att2, … and class.", (Kind.ROWS,)),)
+
+    _moved: Annotated[Floats, Field("moved", shape=AS_OPENED)]
+    _steps: Annotated[Floats, Field("steps", shape=AS_OPENED)]
 
     def __init__(self, params: HyperplaneParams, site: Site) -> None:
         super().__init__(params, site)

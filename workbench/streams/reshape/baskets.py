@@ -1,13 +1,14 @@
 """The baskets box."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import NumbersRows
@@ -38,6 +39,7 @@ class BasketsParams(Params):
     )
 
 
+@stateful("baskets")
 class Baskets(NumbersRows, Box[BasketsParams]):
     """Turns a table into baskets.
 
@@ -61,15 +63,18 @@ class Baskets(NumbersRows, Box[BasketsParams]):
     )
     renumbers = True
 
+    _maker: Annotated[KeyedBaskets | WideBaskets, Field("maker")]
+    _made: Annotated[int, Field("made")]
+    _taken: Annotated[int, Field("taken")]
+
     def __init__(self, params: BasketsParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
         require(stream, params.key, "key")
         passed = list(dict.fromkeys([*params.key, *filter(None, [stream.time])]))
-        self._maker: KeyedBaskets | WideBaskets
         if params.item is None:
             columns = choose(stream, params.columns, [*params.ignore, *params.key])
-            self._maker = WideBaskets(columns, passed, params.values, self.notes, is_live=stream.live)
+            self._maker = WideBaskets(stream, columns, passed, params.values, self.notes)
             self.notes["item"] = "Each row is a basket. If each is one item of a basket, set key and item."
         else:
             require(stream, [params.item], "item")
@@ -80,7 +85,7 @@ class Baskets(NumbersRows, Box[BasketsParams]):
                 self.notes["within"] = (
                     f"A basket is complete once {within:,} rows have come without its key; set within."
                 )
-            self._maker = KeyedBaskets(params.key, params.item, passed, within)
+            self._maker = KeyedBaskets(stream.schema, params.key, params.item, passed, within)
         schema = followed_by([pa.field("items", ITEMS)], [stream.schema.field(name) for name in passed])
         time = stream.time and schema.names[1 + passed.index(stream.time)]
         self.streams = {

@@ -1,14 +1,15 @@
 """The discretize box."""
 
 from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.base.kernels import Floats
+from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Site
 from workbench.core.box.params import param
 from workbench.core.box.views import Histogram, View
@@ -22,6 +23,7 @@ class DiscretizeParams(ScalerParams):
     edges: list[float] | None = param(None, "Your own edges between ranges, such as 18, 65.", null="learn them")
 
 
+@stateful("discretize")
 class Discretize(Scaler[DiscretizeParams]):
     """Turns numbers into categories such as "2.5 to 4".
 
@@ -33,13 +35,22 @@ class Discretize(Scaler[DiscretizeParams]):
     icon = "chart-histogram"
     params_model = DiscretizeParams
 
+    _edges: Annotated[list[Floats], Field("edges", shape=(None, None))]
+    _counts: Annotated[list[Ints], Field("counts", shape=(None, None))]
+
     def __init__(self, params: DiscretizeParams, site: Site) -> None:
         super().__init__(params, site, pa.string(), params.warm_up if params.edges is None else 1)
         if params.edges is not None and (not params.edges or any(a >= b for a, b in pairwise(params.edges))):
             raise BoxError("edges must be one or more numbers that rise", "edges")
-        self._edges: list[Floats] = []
+        self._edges = []
         self._labels: list[pa.Array] = []
-        self._counts: list[np.ndarray] = []
+        self._counts = []
+
+    @after_restore
+    def _name_ranges(self) -> None:
+        insist(len(self._edges) == (len(self.columns) if self.prefix.is_over else 0), "edges")
+        insist(list(map(len, self._counts)) == [len(edges) + 1 for edges in self._edges], "counts")
+        self._labels = list(map(_labels, self._edges))
 
     def learn(self, first: pa.RecordBatch) -> None:
         given = self.params.edges

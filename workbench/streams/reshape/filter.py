@@ -1,9 +1,10 @@
 """The filter box."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
 from workbench.core.base.figures import count
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Sheddable
@@ -14,6 +15,7 @@ class FilterParams(Params):
     where: str = param("true", "A SQL condition, such as: price > 10 AND city = 'Oslo'", role="sql", live=True)
 
 
+@stateful("filter")
 class Filter(Sheddable, SqlBox[FilterParams]):
     """Keeps the rows for which a SQL condition is true.
 
@@ -29,6 +31,9 @@ class Filter(Sheddable, SqlBox[FilterParams]):
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "Those that pass, with the same columns."),)
     sampled_port = "rows"
+
+    _taken: Annotated[int, Field("taken")]
+    _kept: Annotated[int, Field("kept")]
 
     def __init__(self, params: FilterParams, site: Site) -> None:
         super().__init__(params, site)

@@ -1,6 +1,7 @@
 """Gathering the rows that share a key into a basket."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -8,24 +9,38 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import size
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.rows.batch import Batch, concatenate, numbered
 from workbench.core.rows.columns import ITEMS, as_text
 
 MAX_HELD_BYTES = 1_500_000_000
 
 
+@stateful("keyed baskets")
 class KeyedBaskets:
     """With `within`, baskets come in the order of their last rows, and otherwise at the end, in that of their first."""
 
-    def __init__(self, key: Sequence[str], item: str, passed: Sequence[str], within: int | None) -> None:
+    _held: Annotated[list[Batch], Field("held", schema=lambda self: self._schema)]
+    _seen: Annotated[int, Field("seen")]
+    nbytes: Annotated[int, UNSAVED]
+
+    def __init__(
+        self, schema: pa.Schema, key: Sequence[str], item: str, passed: Sequence[str], within: int | None
+    ) -> None:
         self._key, self._item, self._passed, self._within = key, item, passed, within
-        self._held: list[Batch] = []
+        self._schema = pa.schema(map(schema.field, dict.fromkeys([*passed, item])))
+        self._held = []
         self._seen = self.nbytes = 0
+
+    @after_restore
+    def _measure(self) -> None:
+        insist(all(map(len, self._held)), "held")
+        self.nbytes = sum(batch.nbytes for batch in self._held)
 
     def add(self, batch: Batch | None) -> list[pa.Array]:
         """The items and the passed columns of the baskets that are now complete. None is the end of the stream."""
         if batch is not None and len(batch):
-            self._held.append(numbered(batch.rows.select(list(dict.fromkeys([*self._passed, self._item]))), self._seen))
+            self._held.append(numbered(batch.rows.select(self._schema.names), self._seen))
             self._seen, self.nbytes = self._seen + len(batch), self.nbytes + self._held[-1].nbytes
         if self.nbytes > MAX_HELD_BYTES:
             raise BoxError(

@@ -1,23 +1,28 @@
 """The sample and split boxes."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Ints, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.params import Params, at_most_one, param, seed_param
 from workbench.core.rows import draws
-from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
 from workbench.core.sql.expressions import Condition, SqlBox
 
 _PURPOSE = 7000
 
 
-class _Records:
+@stateful("record draws")
+class _RecordDraws:
     """Numbers the records that reach a box from 0, and draws for each. The cells of a vertical row are one record."""
+
+    seen: Annotated[int, Field("seen")]
 
     def __init__(self, stream: Stream, seed: int) -> None:
         self._is_vertical = stream.kind is Kind.VERTICAL
@@ -48,6 +53,7 @@ class SampleParams(Params):
     seed: int = seed_param()
 
 
+@stateful("sample")
 class Sample(Box[SampleParams]):
     """Keeps a random share of the rows, every nth, or a fixed number.
 
@@ -61,6 +67,13 @@ class Sample(Box[SampleParams]):
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "Those kept, with the same columns."),)
 
+    _records: Annotated[_RecordDraws, Field("records")]
+    _kept: Annotated[int, Field("kept")]
+    _held: Annotated[list[Batch], Field("held", schema=lambda self: self.streams["rows"].schema)]
+    _lots: Annotated[list[Floats], Field("lots", shape=(None, None), least=0)]
+    """A random draw for each held row."""
+    _highest_lot: Annotated[float, Field("highest_lot", least=0, most=1)]
+
     def __init__(self, params: SampleParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
@@ -69,15 +82,22 @@ class Sample(Box[SampleParams]):
             raise BoxError(
                 f"a fixed number needs whole rows and an end, which {stream.name} lacks; set fraction", "rows"
             )
-        self._records = _Records(stream, params.seed)
+        self._records = _RecordDraws(stream, params.seed)
         self._kept = 0
-        self._held: list[Batch] = []
-        self._lots: list[Floats] = []
+        self._held = []
+        self._lots = []
         self._highest_lot = 1.0
         self.streams["rows"] = replace(stream, charted=(), draws=stream.draws + 1)
 
     def open(self) -> None:
         load_kernels(draws.__name__)
+
+    @after_restore
+    def _check(self) -> None:
+        fits = all(self.params.rows and batch.fits(self.streams["rows"]) for batch in self._held)
+        insist(fits and are_consecutive(self._held), "held")
+        insist(list(map(len, self._lots)) == list(map(len, self._held)), "lots")
+        insist(all(lots.max() <= self._highest_lot for lots in self._lots), "lots")
 
     def process(self, arrived: Batches) -> Batches:
         batch, params = arrived["rows"], self.params
@@ -95,6 +115,7 @@ class Sample(Box[SampleParams]):
             return {}
         self._thin(self.params.rows)
         self._kept = len(self._held[0])
+        self._lots.clear()
         return {"rows": self._held.pop()}
 
     def held_from(self, output: str) -> int | None:
@@ -133,6 +154,7 @@ class SplitParams(Params):
     seed: int = seed_param()
 
 
+@stateful("split")
 class Split(SqlBox[SplitParams]):
     """Sends each row one of two ways: at random, by its place, or by a condition.
 
@@ -147,12 +169,16 @@ class Split(SqlBox[SplitParams]):
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "Those chosen."), Port("rest", "All the others."))
 
+    _records: Annotated[_RecordDraws, Field("records")]
+    _chosen: Annotated[int, Field("chosen")]
+    _others: Annotated[int, Field("others")]
+
     def __init__(self, params: SplitParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
         at_most_one(params, "fraction", "first", "where")
         self._condition = None if params.where is None else Condition(params.where, stream, "where")
-        self._records = _Records(stream, params.seed)
+        self._records = _RecordDraws(stream, params.seed)
         self._chosen = self._others = 0
         self.streams = dict.fromkeys(("rows", "rest"), replace(stream, charted=(), draws=stream.draws + 1))
 

@@ -1,12 +1,13 @@
 """The standardize box."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats2, kernel, load_kernels
+from workbench.core.base.state import AS_OPENED, Field, stateful
 from workbench.core.box.box import Site
 from workbench.core.box.params import param
 from workbench.core.box.views import Table, View
@@ -21,6 +22,7 @@ class StandardizeParams(ScalerParams):
     update: bool = param(True, "Go on learning after the first rows. If not, equal values always stay equal.")
 
 
+@stateful("standardize")
 class Standardize(Scaler[StandardizeParams]):
     """Puts columns of numbers on one scale.
 
@@ -32,10 +34,13 @@ class Standardize(Scaler[StandardizeParams]):
     icon = "ruler"
     params_model = StandardizeParams
 
+    _moments: Annotated[Floats2, Field("moments", shape=AS_OPENED)]
+
     def __init__(self, params: StandardizeParams, site: Site) -> None:
         super().__init__(params, site, pa.float64(), params.warm_up)
         self._moments = np.tile([0.0, 0.0, 0.0, np.inf, -np.inf], (len(self.columns), 1))
         self._already_learnt = 0
+        """Rows that `learn` has counted and `changed` has yet to see. It is 0 between steps."""
 
     def open(self) -> None:
         load_kernels(__name__)

@@ -1,12 +1,13 @@
 """The union box."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import NumbersRows
@@ -21,6 +22,7 @@ class UnionParams(Params):
     origin: str | None = param(None, "Adds a column of this name with each row's stream.", null="no such column")
 
 
+@stateful("union")
 class Union(NumbersRows, Box[UnionParams]):
     """Merges several streams into one.
 
@@ -43,6 +45,8 @@ class Union(NumbersRows, Box[UnionParams]):
         ),
     )
     outputs = (Port("rows", "All their rows.", (Kind.ROWS, Kind.BASKETS)),)
+
+    _rows: Annotated[int, Field("rows")]
 
     def __init__(self, params: UnionParams, site: Site) -> None:
         super().__init__(params, site)

@@ -1,12 +1,14 @@
 """Making a basket of each row of a table."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import listing
-from workbench.core.rows.batch import Batch
+from workbench.core.base.state import Field, stateful
+from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import ITEMS, as_text, is_number
 from workbench.streams.reshape.prefix import Prefix
 
@@ -16,18 +18,22 @@ _PAIRS = ({"1", "0"}, {"true", "false"}, {"t", "f"}, {"yes", "no"}, {"y", "n"}, 
 _MANY_VALUES = 20
 
 
+@stateful("wide baskets")
 class WideBaskets:
     """Unless `values` says, a column is of flags if all its first values are one way of writing yes and no.
 
     So is every column of a table of quantities: one that has only counts, and a 0 or a gap in each column.
     """
 
+    _prefix: Annotated[Prefix, Field("prefix")]
+    _flags: Annotated[set[str], Field("flags")]
+
     def __init__(
-        self, columns: Sequence[str], passed: Sequence[str], values: str | None, notes: dict[str, str], *, is_live: bool
+        self, stream: Stream, columns: Sequence[str], passed: Sequence[str], values: str | None, notes: dict[str, str]
     ) -> None:
         self._columns, self._passed, self._values, self._notes = columns, passed, values, notes
-        self._prefix = Prefix(None if values is None else 1, is_live=is_live)
-        self._flags: set[str] = set()
+        self._prefix = Prefix(None if values is None else 1, stream)
+        self._flags = set()
 
     @property
     def nbytes(self) -> int:
