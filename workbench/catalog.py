@@ -34,7 +34,7 @@ _HOMES = {
     "standardize": "streams.reshape.standardize:Standardize",
     "baskets": "streams.reshape.baskets:Baskets",
     "verticalize": "streams.reshape.verticalize:Verticalize",
-    "history": "streams.keeping.history:History",
+    "history": "streams.keeping.history:KeepHistory",
     "sql": "streams.sql.query:Sql",
     "aggregate": "streams.combine.aggregate:Aggregate",
     "join": "streams.combine.join:Join",

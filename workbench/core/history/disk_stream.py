@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Ints
-from workbench.core.history.epochs import Epoch, Loaded
+from workbench.core.history.epochs import Epoch, LoadedEpoch
 from workbench.core.rows.batch import Batch
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class DiskStream:
     It has `rows`, of which `taken` have been handed on. An epoch that a time range cuts counts in full.
     """
 
-    def __init__(self, parts: Sequence[Epoch | Loaded], unpack: Callable[[pa.RecordBatch], Batch]) -> None:
+    def __init__(self, parts: Sequence[Epoch | LoadedEpoch], unpack: Callable[[pa.RecordBatch], Batch]) -> None:
         self._parts, self._unpack = [part for part in parts if part.rows], unpack
         self._sizes = np.array([part.rows for part in self._parts], np.int64)
         self._taken = np.zeros_like(self._sizes)
@@ -40,7 +40,7 @@ class DiskStream:
         The rows are those that, with all that were read before, make a random sample of this share of the past.
         """
 
-        def fetch(part: Epoch | Loaded, low: int, high: int) -> tuple[T, int, int]:
+        def fetch(part: Epoch | LoadedEpoch, low: int, high: int) -> tuple[T, int, int]:
             rows, nbytes = part.read(low, high)
             return where(self._unpack(rows)), len(rows), nbytes
 

@@ -77,7 +77,7 @@ def _empty_file(schema: pa.Schema) -> pa.BufferReader:
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedEpoch:
     """An epoch that is in memory: the open one, or what is wanted of one."""
 
     table: pa.RecordBatch
@@ -111,6 +111,19 @@ class Epoch:
     def at(cls, path: Path, schema: pa.Schema) -> "Epoch | None":
         match = _NAME.fullmatch(path.name)
         return match and cls(path, schema, int(match[1]), int(match[2]), int(match[3]), path.stat().st_size)
+
+    @classmethod
+    def restored(cls, folder: Path, name: str, bulk: Bulk, schema: pa.Schema) -> "Epoch | None":
+        """Write a file that a checkpoint kept. None if its footer belies its name. Its pages are checked when read."""
+        if not _NAME.fullmatch(name):
+            return None
+        (path := folder / name).write_bytes(bulk.read())
+        epoch, footer = cls.at(path, schema), _parquet().read_metadata(path)
+        assert epoch is not None
+        epoch.bulk = Bulk(path.read_bytes, bulk.key)
+        return (
+            epoch if footer.num_rows == epoch.rows and footer.schema.to_arrow_schema().names == schema.names else None
+        )
 
     def is_whole(self) -> bool:
         with self.path.open("rb") as file:

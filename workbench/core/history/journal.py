@@ -3,60 +3,56 @@
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import UNSAVED, Field, Misfit, stateful
 from workbench.core.rows.batch import no_rows
 
 _HEAD = struct.Struct("<QI")
 """The length and the checksum of the Arrow message that follows."""
 
 
-class Journal(Restorable):
+@stateful("journal")
+class Journal:
+    _synced: Annotated[int, UNSAVED]
+
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self._file = path.open("a+b", buffering=0)
         self._schema = schema
         self.nbytes = self._synced = self._file.seek(0, os.SEEK_END)
         self.rows = self.writes = 0
-        """Since it was opened or cleared."""
+        """What has been appended since the journal was opened or cleared."""
         self.torn = 0
         """How many writes the last `read` had to pass over."""
 
+    @property
+    def _data(self) -> Annotated[bytes, Field("data")]:
+        self._file.seek(0)
+        return self._file.readall()
+
+    @_data.setter
+    def _data(self, data: bytes) -> None:
+        for rows in self._writes_in(data):
+            if rows is None:
+                raise Misfit("has a torn write")
+            rows.validate(full=True)
+            self.rows, self.writes = self.rows + len(rows), self.writes + 1
+        self._write(data)
+
     def append(self, rows: pa.RecordBatch) -> None:
         message = memoryview(rows.serialize())
-        rest = memoryview(_HEAD.pack(len(message), zlib.crc32(message)) + message)
-        try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError:
-            self._file.truncate(self.nbytes)
-            raise
-        self.nbytes += _HEAD.size + len(message)
+        self._write(_HEAD.pack(len(message), zlib.crc32(message)) + message)
         self.rows, self.writes = self.rows + len(rows), self.writes + 1
 
     def read(self) -> pa.RecordBatch:
-        self._file.seek(0)
-        rest, found, self.torn = memoryview(self._file.readall()), [], 0
-        while rest:
-            length, checksum = _HEAD.unpack_from(rest) if len(rest) >= _HEAD.size else (0, 0)
-            message, rest = rest[_HEAD.size :][:length], rest[_HEAD.size + (length or len(rest)) :]
-            if length and zlib.crc32(message) == checksum:
-                found.append(pa.ipc.read_record_batch(pa.py_buffer(bytes(message)), self._schema))
-            else:
-                self.torn += 1
-        return pa.concat_batches(found or [no_rows(self._schema)])
-
-    def snapshot(self) -> Saved:
-        self._file.seek(0)
-        return {"data": self._file.readall(), "rows": self.rows, "writes": self.writes}
-
-    def restore(self, saved: Saved) -> None:
-        rest = memoryview(saved["data"])
-        while rest:
-            rest = rest[self._file.write(rest) :]
-        self.nbytes, self.rows, self.writes = len(saved["data"]), saved["rows"], saved["writes"]
+        writes = list(self._writes_in(self._data))
+        whole = [rows for rows in writes if rows is not None]
+        self.torn = len(writes) - len(whole)
+        return pa.concat_batches(whole or [no_rows(self._schema)])
 
     def sync(self) -> None:
         if self._synced != self.nbytes:
@@ -69,3 +65,22 @@ class Journal(Restorable):
 
     def close(self) -> None:
         self._file.close()
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError:
+            self._file.truncate(self.nbytes)
+            raise
+        self.nbytes += len(data)
+
+    def _writes_in(self, data: bytes) -> Iterator[pa.RecordBatch | None]:
+        """The rows of each write, or None for one that is torn."""
+        rest = memoryview(data)
+        while rest:
+            length, checksum = _HEAD.unpack_from(rest) if len(rest) >= _HEAD.size else (0, 0)
+            message, rest = rest[_HEAD.size :][:length], rest[_HEAD.size + (length or len(rest)) :]
+            is_whole = length and zlib.crc32(message) == checksum
+            yield pa.ipc.read_record_batch(pa.py_buffer(bytes(message)), self._schema) if is_whole else None

@@ -9,15 +9,15 @@ from workbench.core.box.roles import NumbersRows, Sheddable, as_role, has_effect
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import FIELD, Past, parse_past, spellings
 
-Output = tuple[str, str]
-Wiring = Mapping[str, Mapping[str, Output]]
+Outlet = tuple[str, str]
+Wiring = Mapping[str, Mapping[str, Outlet]]
 
 
 class Route(NamedTuple):
     """`outputs` lead from that of a keeper to the one that the box reads."""
 
     past: Past
-    outputs: tuple[Output, ...]
+    outputs: tuple[Outlet, ...]
 
 
 def routes_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[str, Route]:
@@ -39,13 +39,13 @@ def routes_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[
     return routes
 
 
-def ways_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[str, tuple[Output, ...]]:
+def ways_to(name: str, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> dict[str, tuple[Outlet, ...]]:
     """For each of a box's ports that could have the past."""
     ways = {port: _way(output, boxes, wiring) for port, output in wiring[name].items()}
     return {port: way for port, way in ways.items() if not isinstance(way, str)}
 
 
-def _way(output: Output, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple[Output, ...] | str:
+def _way(output: Outlet, boxes: Mapping[str, Box[Any]], wiring: Wiring) -> tuple[Outlet, ...] | str:
     """Or else why there is none. The past goes through a copy of each box on the way, so none may have a memory."""
     way, obstacle, remembering = [output], "", ""
     while not isinstance(box := boxes[name := way[0][0]], Keeper):

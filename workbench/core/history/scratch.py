@@ -8,21 +8,20 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from workbench.core.base.restorable import Unchanging
 from workbench.core.history.spill import spill_folder
 
 _PREFIX = "workbench-history-"
 _UNLOCKED_SECONDS = 60
-"""One that is newer may be about to be locked."""
+"""A folder that is newer may be about to be locked."""
 
 
 def lock_on(folder: Path) -> FileLock:
-    """The system lets go of it however the process ends."""
+    """The system lets go of the lock however the process ends."""
     return FileLock(folder / "lock", timeout=0, thread_local=False)
 
 
-class Scratch(Unchanging):
-    """Making one removes those that killed runs have left behind."""
+class Scratch:
+    """A locked temporary folder. Making one removes the folders that killed runs have left behind."""
 
     def __init__(self) -> None:
         for folder in Path(spill_folder()).glob(f"{_PREFIX}*"):

@@ -59,7 +59,7 @@ class _Segment:
     batches: int = 0
 
 
-class _Place(NamedTuple):
+class _Spilled(NamedTuple):
     segment: _Segment
     offset: int
     lengths: tuple[int, ...]
@@ -77,7 +77,7 @@ class Disk:
         parts = packed(batch)
         nbytes = sum(map(len, parts))
         segment = self._with_room(max(nbytes, _LEAST_CHARGE))
-        place = _Place(segment, segment.file.seek(segment.nbytes), tuple(map(len, parts)))
+        place = _Spilled(segment, segment.file.seek(segment.nbytes), tuple(map(len, parts)))
         for part in (memoryview(each) for each in parts):
             while part:
                 part = part[segment.file.write(part) :]

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +13,10 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import parse_size
 from workbench.core.base.files import sync, sync_folder
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Restorable, Saved
-from workbench.core.base.state import Bulk
+from workbench.core.base.state import Bulk, Field, Misfit, stateful
 from workbench.core.box.params import param
 from workbench.core.history.disk_stream import DiskStream
-from workbench.core.history.epochs import Epoch, Loaded, encoded, numbers_of
+from workbench.core.history.epochs import Epoch, LoadedEpoch, encoded, numbers_of
 from workbench.core.history.journal import Journal
 from workbench.core.history.past import Past
 from workbench.core.rows import draws
@@ -46,16 +45,22 @@ def parse_quota(text: str) -> int:
 
 
 def stored_schema(stream: Stream) -> pa.Schema:
-    ours = ["row", *["microseconds"] * (stream.hidden_time is not None)]
+    ours = ["row"] if stream.hidden_time is None else ["row", "microseconds"]
     return followed_by([pa.field(name, pa.int64()) for name in ours], list(stream.schema)).remove_metadata()
 
 
-class History(Restorable):
+@stateful("history store")
+class History:
     """Rows are numbered by their positions, and stored within `quota` bytes by dropping the lowest-numbered epochs.
 
     An epoch has up to `epoch_rows`, in bins that halve down to `least_bin`. Unless it `is_durable`, nothing is synced.
     Opening mends what a crash has left: `losses` says what could not be saved. It keeps no row in memory.
+
+    Its declared state is all its rows, so only a history in a `Scratch` folder should be a field of its owner.
     """
+
+    dropped: Annotated[int, Field("dropped")]
+    _journal: Annotated[Journal, Field("journal")]
 
     def __init__(
         self,
@@ -89,6 +94,21 @@ class History(Restorable):
     @property
     def rows(self) -> int:
         return self._archived_rows + self._journal.rows
+
+    @property
+    def _files(self) -> Annotated[dict[str, Bulk], Field("epochs")]:
+        """Each epoch's file, by its name."""
+        files = {}
+        for epoch in self.epochs:
+            files[epoch.path.name] = epoch.bulk = epoch.bulk or Bulk(epoch.path.read_bytes)
+        return files
+
+    @_files.setter
+    def _files(self, files: dict[str, Bulk]) -> None:
+        for name, bulk in files.items():
+            if (epoch := Epoch.restored(self._archive, name, bulk, self._schema)) is None:
+                raise Misfit("has a file that is not the epoch that it is named as")
+            self._add(epoch)
 
     def place(self, batch: Batch) -> None:
         """Add rows to the open epoch. Their numbers must ascend, with no archived epoch in between."""
@@ -146,22 +166,6 @@ class History(Restorable):
         self._journal.sync()
         self._make_room(0)
 
-    def snapshot(self) -> Saved:
-        """All its rows, for one that lasts no longer than its run."""
-        for epoch in self.epochs:
-            epoch.bulk = epoch.bulk or Bulk(epoch.path.read_bytes)
-        epochs = {epoch.path.name: epoch.bulk for epoch in self.epochs}
-        return {"epochs": epochs, "_journal": self._journal, "dropped": self.dropped}
-
-    def restore(self, saved: Saved) -> None:
-        for name, bulk in saved["epochs"].items():
-            (path := self._archive / Path(name).name).write_bytes(bulk.read())
-            epoch = Epoch.at(path, self._schema)
-            assert epoch is not None
-            epoch.bulk = Bulk(path.read_bytes, bulk.key)
-            self._add(epoch)
-        self.dropped = saved["dropped"]
-
     def close(self) -> None:
         self._journal.close()
 
@@ -174,13 +178,14 @@ class History(Restorable):
                 epoch.path.replace(self._archive.parent / f"{epoch.path.name}.damaged")
                 self.losses.append(f"rows {epoch.first:,} to {epoch.last:,}, whose file was cut short")
         rows = self._journal.read()
-        self.losses += ["a write that was torn"] * bool(self._journal.torn)
+        if self._journal.torn:
+            self.losses.append("a write that was torn")
         is_archived = len(rows) and any(each.path.name == Epoch.name_for(rows) for each in self.epochs)
         self._seal(rows[:0] if is_archived else rows)
 
     def _seal(self, rows: pa.RecordBatch) -> None:
         if len(rows):
-            data = encoded(rows, self._least_bin, self._times(Loaded(rows)))
+            data = encoded(rows, self._least_bin, self._times(LoadedEpoch(rows)))
             self._make_room(len(data))
             try:
                 with self._draft.open("wb") as file:
@@ -199,10 +204,8 @@ class History(Restorable):
 
     def _add(self, epoch: Epoch) -> None:
         insort(self.epochs, epoch, key=_FIRST)
-        self._archived_bytes, self._archived_rows = (
-            self._archived_bytes + epoch.nbytes,
-            self._archived_rows + epoch.rows,
-        )
+        self._archived_bytes += epoch.nbytes
+        self._archived_rows += epoch.rows
 
     def _make_room(self, nbytes: int) -> None:
         while self.nbytes + nbytes > self.quota and self.epochs and not self.epochs[0].readers:
@@ -211,12 +214,12 @@ class History(Restorable):
             self._archived_bytes -= epoch.nbytes
             self._archived_rows, self.dropped = self._archived_rows - epoch.rows, self.dropped + epoch.rows
 
-    def _between(self, epoch: Epoch, first: int, last: int) -> Epoch | Loaded:
+    def _between(self, epoch: Epoch, first: int, last: int) -> Epoch | LoadedEpoch:
         if first <= epoch.first and epoch.last <= last:
             return epoch
         return _cut(epoch.read(0, epoch.rows)[0], first, last)
 
-    def _times(self, part: Epoch | Loaded) -> tuple[int, int]:
+    def _times(self, part: Epoch | LoadedEpoch) -> tuple[int, int]:
         if isinstance(part, Epoch):
             return part.times()
         if time_type(self._stream) is None:
@@ -225,12 +228,12 @@ class History(Restorable):
         return int(times.min(initial=END)), int(times.max(initial=BEFORE_ALL_TIME))
 
 
-def _cut(rows: pa.RecordBatch, first: int, last: int) -> Loaded:
+def _cut(rows: pa.RecordBatch, first: int, last: int) -> LoadedEpoch:
     numbers = numbers_of(rows)
-    return Loaded(rows[np.searchsorted(numbers, first) : np.searchsorted(numbers, last, "right")])
+    return LoadedEpoch(rows[np.searchsorted(numbers, first) : np.searchsorted(numbers, last, "right")])
 
 
-def _newest(parts: list[Epoch | Loaded], rows: int) -> list[Epoch | Loaded]:
+def _newest(parts: list[Epoch | LoadedEpoch], rows: int) -> list[Epoch | LoadedEpoch]:
     for at in reversed(range(len(parts))):
         if parts[at].rows >= rows:
             oldest, _ = parts[at].read(0, parts[at].rows)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from filelock import Timeout
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, size
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Recovers, Ticks, WritesFiles
@@ -26,7 +26,7 @@ from workbench.core.history.scratch import lock_on
 from workbench.core.rows.batch import END, Batch, Kind, concatenate
 from workbench.core.rows.columns import as_text, type_name
 from workbench.streams.keeping import ledger
-from workbench.streams.keeping.ledger import Ledger
+from workbench.streams.keeping.ledger import InputOrigin, Ledger
 
 _KINDS = (Kind.ROWS, Kind.BASKETS, Kind.VERTICAL, Kind.PREDICTIONS, Kind.CLUSTERS)
 _SYNC_SECONDS = 1.0
@@ -39,7 +39,8 @@ class HistoryParams(Params):
     quota: str = store.quota_param()
 
 
-class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[HistoryParams]):
+@stateful("history")
+class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[HistoryParams]):
     """Keeps a stream's past on disk, so that boxes after it can start from the past.
 
     It passes its rows on. Set `start_from` on a later box to give it all of the past, a range or a sample, and then the
@@ -55,6 +56,19 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
     outputs = (Port("rows", "The same."),)
     whole_ports = ("rows",)
 
+    _origin: Annotated[InputOrigin, Field("origin")]
+    _emitted: Annotated[int, Field("emitted", most=END // 2)]
+    """The highest number that a row has been given in this run."""
+    _reached: Annotated[int, Field("reached", most=END // 2)]
+    """The highest position of the input so far."""
+    # The rows stay in the folder. Those that come again after a resume are known there, as in any other run.
+    _history: Annotated[store.History | None, UNSAVED]
+    _ledger: Annotated[Ledger, UNSAVED]
+    _earlier: Annotated[set[Epoch], UNSAVED]
+    _highest: Annotated[int, UNSAVED]
+    _compared: Annotated[tuple[Epoch, Batch] | None, UNSAVED]
+    _synced_at: Annotated[float, UNSAVED]
+
     def __init__(self, params: HistoryParams, site: Site) -> None:
         super().__init__(params, site)
         self._folder = site.path(params.path or f"{site.name}.history")
@@ -65,12 +79,12 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
         if not params.path:
             self.notes["folder"] = f"Keeps its past in {self._folder.name}. Set path before you rename the box."
         self.writes = [self._folder]
-        self._history: store.History | None = None
+        self._history = None
         self._beginnings: list[list[str]] = []
         self._opened = ExitStack()
         self._emitted = self._stored = self._reached = 0
         self._synced_at = 0.0
-        self._compared: tuple[Epoch, Batch] | None = None
+        self._compared = None
 
     @classmethod
     def free_parameters(cls) -> set[str]:
@@ -105,16 +119,16 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
         if not (self.recovery and self.recovery.is_resuming):
             self._find_origin(history)
 
-    def snapshot(self) -> Saved:
-        """Its rows stay in its folder. Those that come again after a resume are known there, as in any other run."""
-        assert self._history is not None
-        self._history.tend()
-        counts = (self._emitted, self._stored, self._reached)
-        return {"told": self.notes, "origin": self._origin, "counts": counts}
+    @property
+    def _safely_stored(self) -> Annotated[int, Field("stored")]:
+        """How many rows this run has stored. A checkpoint must not count one that is not yet safe on disk."""
+        if self._history is not None:
+            self._history.tend()
+        return self._stored
 
-    def restore(self, saved: Saved) -> None:
-        self.notes |= saved["told"]
-        self._origin, (self._emitted, self._stored, self._reached) = saved["origin"], saved["counts"]
+    @_safely_stored.setter
+    def _safely_stored(self, rows: int) -> None:
+        self._stored = rows
 
     def go_on(self) -> None:
         assert self.recovery is not None
@@ -124,7 +138,8 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
         )
         known = next((it for it in same if it.pieces and it.pieces[0].shift == first.shift), None)
         self._origin, self._highest = known or self._origin, max(self._highest, self._emitted)
-        self._ledger.origins += [self._origin] * (known is None)
+        if known is None:
+            self._ledger.origins.append(self._origin)
         if not self.recovery.is_replayed:
             self._number_afresh(self._reached + 1)
 
@@ -177,8 +192,11 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
         if (history := self._history) is None:
             return ""
         lines = [f"keeps {count(history.rows, 'row')} in {size(history.nbytes)} of {size(history.quota)}"]
-        lines += [f"{self._stored:,} are new"] * bool(self._earlier)
-        return "; ".join(lines + [f"dropped the oldest {history.dropped:,}"] * bool(history.dropped))
+        if self._earlier:
+            lines.append(f"{self._stored:,} are new")
+        if history.dropped:
+            lines.append(f"dropped the oldest {history.dropped:,}")
+        return "; ".join(lines)
 
     def _first_to_come(self, frontier: int) -> int:
         return max(self._emitted + 1, 0 if frontier == END else self.number_for(frontier))
@@ -202,7 +220,7 @@ class History(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[H
         self._ledger.save(self._folder)
 
     def _keep(self, batch: Batch) -> Batch:
-        """Deal with its first rows, and return these. There are none if the first differs from the one stored."""
+        """Store or recognise the batch's first rows, and return them: none, if the first is not the one stored."""
         history = self._history
         assert history is not None
         first = int(batch.position[0])
@@ -241,8 +259,9 @@ def _unlike(kept: pa.Schema, given: pa.Schema) -> str:
     only_was, only_now = ([it for it in one if it not in other] for one, other in ((was, now), (now, was)))
     if not only_was and not only_now:
         return "keeps these columns in another order; reorder them with a select box"
-    parts = [f"keeps {listing(only_was)}, which the input lacks"] * bool(only_was)
-    parts += [f"lacks the input's {listing(only_now)}"] * bool(only_now)
+    parts = [f"keeps {listing(only_was)}, which the input lacks"] if only_was else []
+    if only_now:
+        parts.append(f"lacks the input's {listing(only_now)}")
     return ", and ".join(parts) + "; make them alike with a select box"
 
 

@@ -3,33 +3,42 @@
 import base64
 import json
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import Replacement
+from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.batch import END
 
 FORMAT_VERSION = 1
 NAME = "history.json"
 
 
+@record("history piece")
 @dataclass
-class Piece:
+class NumberedPiece:
     """From this `position` of the input on, a row's number is its position plus `shift`, while that is below `stop`."""
 
-    position: int
-    shift: int
-    stop: int = END
+    position: Annotated[int, Field("position")]
+    shift: Annotated[int, Field("shift", most=END // 2)]
+    stop: Annotated[int, Field("stop", least=1)] = END
 
 
+@record("history origin")
 @dataclass
-class Origin:
+class InputOrigin:
     """`beginnings` has the `Source.beginning` of each source behind the box."""
 
-    beginnings: list[list[str]]
-    pieces: list[Piece] = field(default_factory=list)
+    beginnings: Annotated[list[list[str]], Field("beginnings")]
+    pieces: Annotated[list[NumberedPiece], Field("pieces")] = field(default_factory=list)
+
+    @after_restore
+    def _check(self) -> None:
+        insist(bool(self.pieces) and all(a.position < b.position for a, b in pairwise(self.pieces)), "pieces")
 
     def is_like(self, beginnings: list[list[str]]) -> bool:
         return len(beginnings) == len(self.beginnings) and all(
@@ -53,7 +62,7 @@ class Ledger:
     """At most one piece is open-ended, and it has the highest numbers."""
 
     schema: pa.Schema
-    origins: list[Origin] = field(default_factory=list)
+    origins: list[InputOrigin] = field(default_factory=list)
 
     @classmethod
     def load(cls, folder: Path) -> "Ledger | None":
@@ -61,7 +70,10 @@ class Ledger:
             saved = json.loads((folder / NAME).read_bytes())
             if saved["version"] > FORMAT_VERSION:
                 raise BoxError(f"{folder} was written by a newer workbench", "path")
-            origins = [Origin(it["beginnings"], [Piece(**each) for each in it["pieces"]]) for it in saved["origins"]]
+            origins = [
+                InputOrigin(it["beginnings"], [NumberedPiece(**each) for each in it["pieces"]])
+                for it in saved["origins"]
+            ]
             return cls(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"]))), origins)
         except FileNotFoundError:
             return None
@@ -74,9 +86,9 @@ class Ledger:
             saved = {"version": FORMAT_VERSION, "schema": schema, "origins": list(map(asdict, self.origins))}
             file.write(json.dumps(saved).encode())
 
-    def origin_like(self, beginnings: list[list[str]], oldest: int) -> Origin:
-        """Those with no row from the number `oldest` on are forgotten."""
-        found = next((origin for origin in self.origins if origin.is_like(beginnings)), Origin(beginnings))
+    def origin_like(self, beginnings: list[list[str]], oldest: int) -> InputOrigin:
+        """The origin with these beginnings, which may be new. Others with no row from `oldest` on are forgotten."""
+        found = next((origin for origin in self.origins if origin.is_like(beginnings)), InputOrigin(beginnings))
         found.beginnings = [max(pair, key=len) for pair in zip(found.beginnings, beginnings, strict=True)]
         self.origins = [
             origin
@@ -85,9 +97,9 @@ class Ledger:
         ] + [found]
         return found
 
-    def go_on_after(self, highest: int, origin: Origin, position: int) -> None:
+    def go_on_after(self, highest: int, origin: InputOrigin, position: int) -> None:
         """Give numbers above `highest` to an origin's rows from this position on."""
         for piece in (piece for each in self.origins for piece in each.pieces):
             piece.stop = min(piece.stop, highest + 1)
         kept = [piece for piece in origin.pieces if piece.position < position]
-        origin.pieces = [*kept, Piece(position, max(0, highest + 1 - position))]
+        origin.pieces = [*kept, NumberedPiece(position, max(0, highest + 1 - position))]

@@ -7,6 +7,7 @@ from workbench.core.checkpoints.format1 import (  # noqa: F401  (each adds its r
     clusters,
     evaluation,
     histograms,
+    history,
     io,
     learners,
     patterns,
