@@ -150,8 +150,8 @@ def _numba_type(hint: Any) -> Any:
     from numba import types
 
     if typing.get_origin(hint) is Annotated:
-        dtype, dimensions, *read_only = hint.__metadata__
-        return types.Array(getattr(types, dtype), dimensions, "C", readonly=bool(read_only))
+        dtype, dimensions, *rest = hint.__metadata__
+        return types.Array(getattr(types, dtype), dimensions, "C", readonly="read-only" in rest)
     if typing.get_origin(hint) is tuple:
         return types.BaseTuple.from_types([_numba_type(field) for field in typing.get_args(hint)])
     if issubclass(hint, tuple):

@@ -5,10 +5,13 @@ s (z - s/2). Here the expectation is measured, so that the sum stays a log likel
 on skewed and 0/1 values too. Sums are kept as their exponentials. It takes constant time and memory.
 """
 
+from typing import Annotated
+
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats2, inlined, kernel
-from workbench.models.change.detector import Detector
+from workbench.core.base.kernels import Floats, Floats2, Floats3, inlined, kernel
+from workbench.core.base.state import AS_OPENED, Field, stateful
+from workbench.models.change.detector import SLOT, SLOTS, Detector
 
 SHIFT, THRESHOLD = 0.25, 15.0
 
@@ -18,12 +21,17 @@ _WARM_UP = 20
 _REACH = 3.0
 """A value counts as at most this many deviations beyond the shift, so that a lone outlier is no change."""
 _COUNT, _MEAN, _SQUARES = range(3)
+"""Of the level, which is that of all the values since the last change."""
 _RATIO, _EXPECTED, _ALLOWANCE, _RUN, _RUN_TOTAL, _BASE = range(6)
 """Of each sum. Its run is the values since it was last 0, and its base the mean before them."""
 
 
+@stateful("cusum")
 class Cusum(Detector):
     """`shift` is the smallest to look for, in standard deviations, and `threshold` a log likelihood ratio."""
+
+    _levels: Annotated[Floats2, Field("levels", shape=AS_OPENED)]
+    _sums: Annotated[Floats3, Field("sums", shape=AS_OPENED)]
 
     def __init__(self, shift: float = SHIFT, threshold: float = THRESHOLD) -> None:
         self._shift, self._most = shift, float(np.exp(threshold))
@@ -31,14 +39,14 @@ class Cusum(Detector):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self._level.nbytes + self._sums.nbytes
+        return super().nbytes + self._levels.nbytes + self._sums.nbytes
 
     def reset(self) -> None:
         super().reset()
-        self._level, self._sums = np.zeros(_SQUARES + 1), np.zeros((2 * _SIZES, _BASE + 1))
+        self._levels, self._sums = np.zeros((SLOTS, _SQUARES + 1)), np.zeros((SLOTS, 2 * _SIZES, _BASE + 1))
 
     def _scan(self, values: Floats, found: Floats2) -> int:
-        return _scan(values, self._level, self._sums, self._shift, self._most, found)
+        return _scan(self._levels, self._sums, SLOT, values, self._shift, self._most, found)
 
 
 @inlined
@@ -68,31 +76,44 @@ def _climb(sums: Floats2, at: int, factor: float, value: float, level: Floats) -
     sums[at, _RUN_TOTAL] += value
 
 
+@inlined
+def _highest(sums: Floats2) -> int:
+    highest = 0
+    for at in range(2 * _SIZES):
+        highest = at if sums[at, _RATIO] > sums[highest, _RATIO] else highest
+    return highest
+
+
+@inlined
+def _add(level: Floats, sums: Floats2, value: float, shift: float, most: float) -> tuple[bool, float, float]:
+    """To one slot. Whether there is a change, and if so the means before and after it."""
+    if level[_COUNT] == _WARM_UP:
+        _start(sums, shift)
+    if level[_COUNT] >= _WARM_UP:
+        up = np.exp(shift * _standardized(value, level, shift + _REACH))
+        down = 1 / up
+        for size in range(_SIZES):
+            _climb(sums, 2 * size, up, value, level)
+            _climb(sums, 2 * size + 1, down, value, level)
+            up, down = up * up, down * down
+        highest = _highest(sums)
+        if sums[highest, _RATIO] > most:
+            level[_COUNT] = level[_MEAN] = level[_SQUARES] = 0
+            return True, sums[highest, _BASE], sums[highest, _RUN_TOTAL] / sums[highest, _RUN]
+    gap = value - level[_MEAN]
+    level[_COUNT] += 1
+    level[_MEAN] += gap / level[_COUNT]
+    level[_SQUARES] += gap * (value - level[_MEAN])
+    return False, np.nan, np.nan
+
+
 @kernel
-def _scan(values: Floats, level: Floats, sums: Floats2, shift: float, most: float, found: Floats2) -> int:
+def _scan(levels: Floats2, sums: Floats3, slot: int, values: Floats, shift: float, most: float, found: Floats2) -> int:
     changes = 0
     for at, value in enumerate(values):
-        if np.isnan(value):
-            continue
-        if level[_COUNT] == _WARM_UP:
-            _start(sums, shift)
-        if level[_COUNT] >= _WARM_UP:
-            up = np.exp(shift * _standardized(value, level, shift + _REACH))
-            down, highest = 1 / up, 0
-            for size in range(_SIZES):
-                _climb(sums, 2 * size, up, value, level)
-                _climb(sums, 2 * size + 1, down, value, level)
-                up, down = up * up, down * down
-            for each in range(2 * _SIZES):
-                highest = each if sums[each, _RATIO] > sums[highest, _RATIO] else highest
-            if sums[highest, _RATIO] > most:
-                after = sums[highest, _RUN_TOTAL] / sums[highest, _RUN]
-                found[changes] = float(at), sums[highest, _BASE], after, np.nan
+        if not np.isnan(value):
+            has_changed, before, after = _add(levels[slot], sums[slot], value, shift, most)
+            if has_changed:
+                found[changes] = float(at), before, after, np.nan
                 changes += 1
-                level[:] = 0
-                continue
-        gap = value - level[_MEAN]
-        level[_COUNT] += 1
-        level[_MEAN] += gap / level[_COUNT]
-        level[_SQUARES] += gap * (value - level[_MEAN])
     return changes

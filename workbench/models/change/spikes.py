@@ -1,35 +1,49 @@
 """Keeping one wild value from inflating a deviation, which would blind a detector for good."""
 
+from typing import Annotated, NamedTuple
+
 import numpy as np
 
-from workbench.core.base.kernels import Floats, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.state import AS_OPENED, Field, record
 
-PROBES = 8
+_PROBES = 8
 """The first values only show the range, as there is nothing yet to judge them by."""
 _BLOCK = 512
 _LARGEST = 1e140
-_SEEN, _LOW, _HIGH, _EARLIER_LOW, _EARLIER_HIGH = range(5)
+_LOW, _HIGH, _EARLIER_LOW, _EARLIER_HIGH = range(4)
 
 
-def start() -> Floats:
-    return np.array([0, np.inf, -np.inf, np.inf, -np.inf])
+@record("recent ranges")
+class Ranges(NamedTuple):
+    """For each slot: how many values it has seen, and the extremes of this block of them and of the one before."""
+
+    seen: Annotated[Ints, Field("seen", shape=AS_OPENED)]
+    extremes: Annotated[Floats2, Field("extremes", shape=AS_OPENED)]
+
+
+def no_ranges(slots: int) -> Ranges:
+    return Ranges(np.zeros(slots, np.int64), np.tile([np.inf, -np.inf], (slots, 2)))
+
+
+@inlined
+def _clamped(ranges: Ranges, slot: int, value: float) -> float:
+    """The value, pulled in to within one range of the range of the last block or two. NaN if it is passed over."""
+    if not abs(value) <= _LARGEST:
+        return np.nan
+    extremes = ranges.extremes[slot]
+    low, high = min(extremes[_LOW], extremes[_EARLIER_LOW]), max(extremes[_HIGH], extremes[_EARLIER_HIGH])
+    extremes[_LOW], extremes[_HIGH] = min(extremes[_LOW], value), max(extremes[_HIGH], value)
+    ranges.seen[slot] += 1
+    if not ranges.seen[slot] % _BLOCK:
+        extremes[_EARLIER_LOW], extremes[_EARLIER_HIGH] = extremes[_LOW], extremes[_HIGH]
+        extremes[_LOW], extremes[_HIGH] = np.inf, -np.inf
+    if ranges.seen[slot] <= _PROBES:
+        return np.nan
+    return min(max(value, low - (high - low)), high + (high - low)) if high > low else value
 
 
 @kernel
-def tame(values: Floats, extremes: Floats) -> None:
-    """Pull each value in to within one range of the range of the last block or two. Those to pass over become NaN."""
+def clamp(ranges: Ranges, slot: int, values: Floats) -> None:
     for at in range(len(values)):
-        value = values[at]
-        if not abs(value) <= _LARGEST:
-            values[at] = np.nan
-            continue
-        low, high = min(extremes[_LOW], extremes[_EARLIER_LOW]), max(extremes[_HIGH], extremes[_EARLIER_HIGH])
-        if extremes[_SEEN] < PROBES:
-            values[at] = np.nan
-        elif high > low:
-            values[at] = min(max(value, low - (high - low)), high + (high - low))
-        extremes[_LOW], extremes[_HIGH] = min(extremes[_LOW], value), max(extremes[_HIGH], value)
-        extremes[_SEEN] += 1
-        if not int(extremes[_SEEN]) % _BLOCK:
-            extremes[_EARLIER_LOW], extremes[_EARLIER_HIGH] = extremes[_LOW], extremes[_HIGH]
-            extremes[_LOW], extremes[_HIGH] = np.inf, -np.inf
+        values[at] = _clamped(ranges, slot, values[at])

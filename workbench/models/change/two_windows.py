@@ -4,12 +4,13 @@ Values are counted in bins: the deciles of the first window, or categories. So s
 value takes constant time, however long the windows are.
 """
 
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
-from workbench.models.change.detector import CATEGORY, Detector
+from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, stateful
+from workbench.models.change.detector import SLOT, SLOTS, Detector
 
 Distance = Literal["jensen_shannon", "total_variation", "kolmogorov_smirnov"]
 
@@ -20,30 +21,50 @@ _BINS, _OWN_BINS = 64, 48
 """Later categories than the first `_OWN_BINS` share the other bins."""
 _QUANTILES, _LEAST_A_QUANTILE = 10, 10
 _STEP = 8
-_DOUBT, _DOUBT_IN_DEVIATIONS = 1e-6, 4.753
+_DELTA, _DELTA_IN_DEVIATIONS = 1e-6, 4.753
 """The chance that one test of steady values passes the threshold, and the Gaussian quantile that goes with it."""
-_OLD, _NEW = 0, 1
 
 
-class _Windows(NamedTuple):
-    recent: Floats
-    """A ring, with the bin of each value in `bins`."""
-    bins: Ints
-    keys: Floats
-    """The upper edge of each bin but the last, or the category that owns it."""
-    counts: Ints2
-    total: Floats
-    """Of the reference's values."""
-    used: Ints
-    """How many values have come since the last change, and how many keys there are."""
+class _Test(NamedTuple):
+    reference: int
+    distance: int
+    threshold: float
+    of_categories: bool
 
 
+class _WindowPairs(NamedTuple):
+    """The fields of `TwoWindows`, for its kernels."""
+
+    seen: Ints
+    recent: Floats2
+    keys: Floats2
+    key_counts: Ints
+    old_counts: Ints2
+    old_totals: Floats
+    bins: Ints2
+    new_counts: Ints2
+
+
+@stateful("two windows")
 class TwoWindows(Detector):
-    """The reference grows from `window` values up to `reference`, as values leave the recent window.
+    """The reference, or old window, grows from `window` values up to `reference`, as values leave the recent one.
 
-    With `of_categories`, each value is a whole number that stands for one, and `before` and `after` are the shares of
-    the one whose share moved most. A `threshold` of None is set from the sizes of the windows.
+    With `of_categories`, `before` and `after` are the shares of the category whose share moved most. A `threshold` of
+    None is set from the sizes of the windows.
     """
+
+    _seen: Annotated[Ints, Field("seen", shape=AS_OPENED, most=2**62)]
+    """Since the last change."""
+    _recent: Annotated[Floats2, Field("recent", shape=AS_OPENED)]
+    """A ring."""
+    _keys: Annotated[Floats2, Field("keys", shape=AS_OPENED)]
+    """The upper edge of each bin but the last, or the category that owns it."""
+    _key_counts: Annotated[Ints, Field("key_counts", shape=AS_OPENED, most=_OWN_BINS)]
+    _old_counts: Annotated[Ints2, Field("old_counts", shape=AS_OPENED)]
+    _old_totals: Annotated[Floats, Field("old_totals", shape=AS_OPENED)]
+    _bins: Annotated[Ints2, UNSAVED]
+    """Of each recent value, once the ring is full."""
+    _new_counts: Annotated[Ints2, UNSAVED]
 
     def __init__(
         self,
@@ -54,34 +75,42 @@ class TwoWindows(Detector):
         *,
         of_categories: bool = False,
     ) -> None:
-        self._window, self._of_categories = window, of_categories
-        self._terms = (max(window, reference), get_args(Distance).index(distance), threshold or 0.0, of_categories)
+        self._window, self.of_categories = window, of_categories
+        kind = get_args(Distance).index(distance)
+        self._test = _Test(max(window, reference), kind, float(threshold or 0), of_categories)
         super().__init__()
 
     @property
-    def categories(self) -> Floats:
-        """Those that the latest changes are about, or NaN for one that has no bin of its own."""
-        return self._found[:, CATEGORY]
+    def known_categories(self) -> Floats:
+        """The categories that have bins of their own."""
+        return self._keys[SLOT, : self._key_counts[SLOT]]
 
     @property
-    def known(self) -> Floats:
-        """The categories that have bins of their own."""
-        return self._windows.keys[: self._windows.used[1]]
+    def fewest_values(self) -> int:
+        return 2 * self._window
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + sum(part.nbytes for part in self._windows)
+        return super().nbytes + sum(array.nbytes for array in self._pairs)
+
+    @property
+    def _pairs(self) -> _WindowPairs:
+        old, new = (self._old_counts, self._old_totals), (self._bins, self._new_counts)
+        return _WindowPairs(self._seen, self._recent, self._keys, self._key_counts, *old, *new)
 
     def reset(self) -> None:
         super().reset()
-        ring, counts = np.zeros(self._window, np.int64), np.zeros((2, _BINS), np.int64)
-        self._windows = _Windows(np.zeros(len(ring)), ring, np.zeros(_BINS), counts, np.zeros(1), np.zeros(2, np.int64))
+        self._seen, self._key_counts = np.zeros((2, SLOTS), np.int64)
+        self._recent, self._bins = np.zeros((SLOTS, self._window)), np.zeros((SLOTS, self._window), np.int64)
+        self._keys, self._old_totals = np.zeros((SLOTS, _OWN_BINS)), np.zeros(SLOTS)
+        self._old_counts, self._new_counts = np.zeros((2, SLOTS, _BINS), np.int64)
 
-    def _tamed(self, values: Floats) -> Floats:
-        return values if self._of_categories else super()._tamed(values)
+    @after_restore
+    def _recount(self) -> None:
+        _count_full_rings(self._pairs, self.of_categories)
 
     def _scan(self, values: Floats, found: Floats2) -> int:
-        return _scan(values, self._windows, *self._terms, found)
+        return _scan(self._pairs, SLOT, values, self._test, found)
 
 
 @inlined
@@ -101,32 +130,33 @@ def _set_edges(ordered: Floats, keys: Floats) -> int:
 
 
 @inlined
-def _bin_of(value: float, keys: Floats, used: Ints, of_categories: bool) -> int:
+def _bin_of(pairs: _WindowPairs, slot: int, value: float, of_categories: bool) -> int:
+    """A new category gets a bin of its own, if one is left."""
+    keys, used = pairs.keys[slot], pairs.key_counts[slot]
     if not of_categories:
         below = 0
-        for at in range(used[1]):
+        for at in range(used):
             below += keys[at] < value
         return below
-    for at in range(used[1]):
+    for at in range(used):
         if keys[at] == value:
             return at
-    if used[1] == _OWN_BINS:
+    if used == _OWN_BINS:
         return _OWN_BINS + int(value) % (_BINS - _OWN_BINS)
-    keys[used[1]] = value
-    used[1] += 1
-    return int(used[1] - 1)
+    keys[used], pairs.key_counts[slot] = value, used + 1
+    return int(used)
 
 
 @inlined
-def _distance(counts: Ints2, bins: int, old: int, new: int, kind: int) -> float:
+def _distance(olds: Ints, news: Ints, bins: int, old: int, new: int, kind: int) -> float:
     """Jensen-Shannon weighs each window by its size. It is given as a root, scaled to lie between 0 and 1."""
     total = gap = 0.0
     for at in range(bins):
-        before, after = counts[_OLD, at] / old, counts[_NEW, at] / new
+        before, after = olds[at] / old, news[at] / new
         if kind == _JENSEN_SHANNON:
-            pooled = (counts[_OLD, at] + counts[_NEW, at]) / (old + new)
-            total += counts[_OLD, at] * np.log(before / pooled) if before else 0.0
-            total += counts[_NEW, at] * np.log(after / pooled) if after else 0.0
+            pooled = (olds[at] + news[at]) / (old + new)
+            total += olds[at] * np.log(before / pooled) if before else 0.0
+            total += news[at] * np.log(after / pooled) if after else 0.0
         elif kind == _TOTAL_VARIATION:
             total += abs(after - before) / 2
         else:
@@ -142,69 +172,103 @@ def _information(old: int, new: int) -> float:
 
 
 @inlined
-def _beyond_chance(counts: Ints2, bins: int, old: int, new: int, kind: int) -> float:
+def _beyond_chance(olds: Ints, news: Ints, bins: int, old: int, new: int, kind: int) -> float:
     """Jensen-Shannon is a G-test, with Wilson and Hilferty's chi-square quantile. The others are Hoeffding bounds."""
     filled, spread = 0, 1 / old + 1 / new
     for at in range(bins):
-        filled += counts[_OLD, at] + counts[_NEW, at] > 0
+        filled += olds[at] + news[at] > 0
     if kind == _JENSEN_SHANNON:
         freedom = max(1, filled - 1)
-        quantile = freedom * (1 - 2 / (9 * freedom) + _DOUBT_IN_DEVIATIONS * np.sqrt(2 / (9 * freedom))) ** 3
+        quantile = freedom * (1 - 2 / (9 * freedom) + _DELTA_IN_DEVIATIONS * np.sqrt(2 / (9 * freedom))) ** 3
         return np.sqrt(quantile / 2 / _information(old, new))
-    return np.sqrt(spread / 2 * ((filled if kind == _TOTAL_VARIATION else 1) * np.log(2) - np.log(_DOUBT)))
+    return np.sqrt(spread / 2 * ((filled if kind == _TOTAL_VARIATION else 1) * np.log(2) - np.log(_DELTA)))
 
 
 @inlined
-def _most_moved(counts: Ints2, old: int, new: int) -> int:
+def _most_moved(olds: Ints, news: Ints, old: int, new: int) -> int:
     """By the root of its share, which chance moves by about as much for a rare bin as for a common one."""
     moved, most = 0, 0.0
     for at in range(_BINS):
-        gap = abs(np.sqrt(counts[_NEW, at] / new) - np.sqrt(counts[_OLD, at] / old))
+        gap = abs(np.sqrt(news[at] / new) - np.sqrt(olds[at] / old))
         if gap > most:
             moved, most = at, gap
     return moved
 
 
+@inlined
+def _count_ring(pairs: _WindowPairs, slot: int, of_categories: bool) -> None:
+    for at in range(pairs.recent.shape[1]):
+        pairs.bins[slot, at] = _bin_of(pairs, slot, pairs.recent[slot, at], of_categories)
+        pairs.new_counts[slot, pairs.bins[slot, at]] += 1
+
+
+@inlined
+def _slide(pairs: _WindowPairs, slot: int, value: float, test: _Test) -> None:
+    """The oldest value of a full ring makes way, and joins the reference unless that is full too."""
+    recent, bins = pairs.recent[slot], pairs.bins[slot]
+    place = pairs.seen[slot] % len(recent)
+    pairs.new_counts[slot, bins[place]] -= 1
+    if pairs.seen[slot] - len(recent) < test.reference:
+        pairs.old_counts[slot, bins[place]] += 1
+        pairs.old_totals[slot] += recent[place]
+    recent[place], bins[place] = value, _bin_of(pairs, slot, value, test.of_categories)
+    pairs.new_counts[slot, bins[place]] += 1
+
+
+@inlined
+def _have_parted(pairs: _WindowPairs, slot: int, old: int, new: int, test: _Test) -> bool:
+    olds, news = pairs.old_counts[slot], pairs.new_counts[slot]
+    bins = _BINS if pairs.key_counts[slot] == _OWN_BINS else pairs.key_counts[slot] + 1
+    threshold = test.threshold or _beyond_chance(olds, news, bins, old, new, test.distance)
+    return _distance(olds, news, bins, old, new, test.distance) > threshold
+
+
+@inlined
+def _change(pairs: _WindowPairs, slot: int, old: int, new: int, of_categories: bool) -> tuple[float, float, float]:
+    """The levels before and after, and the category that they are of."""
+    if not of_categories:
+        return pairs.old_totals[slot] / old, pairs.recent[slot].mean(), np.nan
+    olds, news = pairs.old_counts[slot], pairs.new_counts[slot]
+    moved = _most_moved(olds, news, old, new)
+    return olds[moved] / old, news[moved] / new, pairs.keys[slot, moved] if moved < _OWN_BINS else np.nan
+
+
+@inlined
+def _clear(pairs: _WindowPairs, slot: int) -> None:
+    pairs.seen[slot] = pairs.key_counts[slot] = pairs.old_totals[slot] = 0
+    for at in range(_BINS):
+        pairs.old_counts[slot, at] = pairs.new_counts[slot, at] = 0
+
+
 @kernel
-def _scan(
-    values: Floats, windows: _Windows, reference: int, kind: int, threshold: float, of_categories: bool, found: Floats2
-) -> int:
-    recent, bins, keys, counts, total, used = windows
-    changes, new = 0, len(recent)
+def _count_full_rings(pairs: _WindowPairs, of_categories: bool) -> None:
+    pairs.new_counts[:] = 0
+    for slot in range(len(pairs.seen)):
+        if pairs.seen[slot] >= pairs.recent.shape[1]:
+            _count_ring(pairs, slot, of_categories)
+
+
+@kernel
+def _scan(pairs: _WindowPairs, slot: int, values: Floats, test: _Test, found: Floats2) -> int:
+    changes, new = 0, pairs.recent.shape[1]
     for at, value in enumerate(values):
         if np.isnan(value):
             continue
-        seen, place = used[0], used[0] % new
-        used[0] += 1
-        if seen < new:
-            recent[place] = value
-            if of_categories:  # so that it is `known` from its first row
-                _bin_of(value, keys, used, True)
-            if seen == new - 1:
-                used[1] = used[1] if of_categories else _set_edges(np.sort(recent), keys)
-                for each in range(new):
-                    bins[each] = _bin_of(recent[each], keys, used, of_categories)
-                    counts[_NEW, bins[each]] += 1
-            continue
-        counts[_NEW, bins[place]] -= 1
-        if seen - new < reference:
-            counts[_OLD, bins[place]] += 1
-            total[0] += recent[place]
-        recent[place], bins[place] = value, _bin_of(value, keys, used, of_categories)
-        counts[_NEW, bins[place]] += 1
-        old = min(used[0] - new, reference)
-        if old < new or used[0] % _STEP:
-            continue
-        in_use = _BINS if used[1] == _OWN_BINS else used[1] + 1
-        if _distance(counts, in_use, old, new, kind) > (threshold or _beyond_chance(counts, in_use, old, new, kind)):
-            if of_categories:
-                moved = _most_moved(counts, old, new)
-                category = keys[moved] if moved < _OWN_BINS else np.nan
-                found[changes] = float(at), counts[_OLD, moved] / old, counts[_NEW, moved] / new, category
-            else:
-                found[changes] = float(at), total[0] / old, recent.mean(), np.nan
+        if pairs.seen[slot] >= new:
+            _slide(pairs, slot, value, test)
+        else:
+            pairs.recent[slot, pairs.seen[slot]] = value
+            if test.of_categories:  # so that it is known from its first row
+                _bin_of(pairs, slot, value, True)
+        pairs.seen[slot] += 1
+        if pairs.seen[slot] == new:
+            if not test.of_categories:
+                pairs.key_counts[slot] = _set_edges(np.sort(pairs.recent[slot]), pairs.keys[slot])
+            _count_ring(pairs, slot, test.of_categories)
+        old = min(pairs.seen[slot] - new, test.reference)
+        if old >= new and not pairs.seen[slot] % _STEP and _have_parted(pairs, slot, old, new, test):
+            before, after, category = _change(pairs, slot, old, new, test.of_categories)
+            found[changes] = float(at), before, after, category
             changes += 1
-            counts[:] = 0
-            total[0] = 0
-            used[:] = 0
+            _clear(pairs, slot)
     return changes

@@ -1,14 +1,15 @@
-"""What the boxes that report changes share."""
+"""The box of the detector family: it gives a detector its values, and reports and draws the changes."""
 
 import math
 from collections.abc import Hashable
-from typing import ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import cell, count
-from workbench.core.base.kernels import Floats, load_kernels
+from workbench.core.base.kernels import Floats, Ints, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.marks import MOST_MARKS, Changes
 from workbench.core.box.params import Params
@@ -17,11 +18,11 @@ from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.box.watched import Watched
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import Batch, Stream, no_rows
-from workbench.core.rows.columns import followed_by
+from workbench.core.rows.columns import as_text, followed_by
 from workbench.core.rows.timeline import time_column
 from workbench.models.change.detector import Detector
 
-_FLAGS_A_POINT = 50
+_FLAGS_A_POINT, _MOST_DRAWN = 50, 6
 _ALIKE, _ENOUGH = 0.5, 10
 """With this correlation between neighbours, and this many changes, the analyst is told why there are so many."""
 
@@ -35,11 +36,26 @@ class WatcherParams(Params):
 P = TypeVar("P", bound=WatcherParams)
 
 
+@stateful("watcher")
 class Watcher(Box[P]):
+    """A subclass supplies its `Detector`."""
+
     family = "Watch"
     inputs = (Port("rows", "Any stream, such as a model's predictions."),)
     outputs = (Port("changes", "row, direction, before, after and any time, for each change."),)
     cure: ClassVar[str | None] = "two_windows can watch categories"
+
+    detector: Annotated[Detector, Field("detector")]
+    _values: Annotated[int, Field("values")]
+    _lacking: Annotated[int, Field("lacking")]
+    _changes: Annotated[int, Field("changes")]
+    _newest_first: Annotated[pa.RecordBatch, Field("latest")]
+    _traces: Annotated[dict[str, Trace], Field("traces", make=lambda _: Trace())]
+    _correlation: Annotated["_Autocorrelation", Field("correlation")]
+    _known: Annotated[dict[float, str], Field("known")]
+    """The names of the detector's known categories, by their hashes."""
+    _drawn: Annotated[dict[float, str], Field("drawn")]
+    """Likewise, of the first few categories, whose shares are drawn."""
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
@@ -57,44 +73,41 @@ class Watcher(Box[P]):
             time=self._schema.names[-1] if self._time else None,
             hidden_time=stream.hidden_time,
         )
-        self._traces: dict[str, Trace] = {}
+        self._traces, self._known, self._drawn = {}, {}, {}
         self._values = self._lacking = self._changes = 0
-        self._latest, self._newest_first = "", no_rows(self._schema)
-        self._neighbours = _Neighbours()
+        self._newest_first, self._correlation = no_rows(self._schema), _Autocorrelation()
 
     def make_detector(self) -> Detector:
         raise NotImplementedError
 
-    @property
-    def fewest_rows(self) -> int:
-        """With fewer, that it has found no change says little."""
-        return 100
-
-    def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
-        """Any further columns about the changes just found. It is asked about every batch."""
-        return []
-
-    def drawn(self, batch: Batch, values: Floats) -> dict[str, Floats]:
-        """The series for its curves, by name."""
-        return {self.watched.name.removeprefix("the " * self.watched.is_errors): values}
+    @after_restore
+    def _check(self) -> None:
+        known = self.detector.known_categories.tolist() if self.watched.of_categories else []
+        insist(list(self._known) == known, "known")
+        insist(len(self._drawn) <= _MOST_DRAWN, "drawn")
+        insist(not any(column.null_count for column in self._newest_first.columns[:4]), "latest")
 
     def open(self) -> None:
         self.detector.load()
-        load_kernels(*[hashes.__name__] * self.watched.of_categories)
+        if self.watched.of_categories:
+            load_kernels(hashes.__name__)
 
     def process(self, arrived: Batches) -> Batches:
         batch, detector = arrived["rows"].part(0), self.detector
         values = self.watched.values(batch.rows)
         at = detector.watch(values)
-        further = self.describe(batch, values)
+        categories = self._name_categories(batch, values) if self.watched.of_categories else None
         self._changes += len(at)
         self._tally(batch, values)
         if not len(at):
             return {}
         columns = [batch.position[at], np.where(detector.rises, "up", "down"), detector.before, detector.after]
-        columns += [*further, *([batch.rows.column(self._time).take(at)] if self._time else [])]
+        if categories is not None:
+            columns.append(categories)
+        if self._time:
+            columns.append(batch.rows.column(self._time).take(at))
         rows = pa.record_batch([pa.array(column) for column in columns], schema=self._schema)
-        self._remember(rows)
+        self._newest_first = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])[:MOST_MARKS]
         return {"changes": batch.derived(rows, at)}
 
     def state_bytes(self) -> int:
@@ -103,7 +116,7 @@ class Watcher(Box[P]):
     def views(self) -> list[View]:
         are_shares, lines = self.watched.of_categories, dict[Hashable, Line]()
         for name, trace in self._traces.items():
-            label = name + f" (mean of each {trace.stretch:,})" * (trace.stretch > 1 and not are_shares)
+            label = name if are_shares or trace.stretch == 1 else f"{name} (mean of each {trace.stretch:,})"
             lines[name] = Line(label, trace.means(), len(lines))
         unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
         marks = tuple(zip(*(self._newest_first[name].to_pylist()[::-1] for name in ("row", "direction")), strict=True))
@@ -112,17 +125,43 @@ class Watcher(Box[P]):
 
     def summary(self) -> str:
         changes = count(self._changes, "change") if self._changes else "no change"
-        early = f", which is too few to tell: it needs {self.fewest_rows:,}" * (self._values < self.fewest_rows)
-        return f"{changes} in {self.watched.name} over {count(self._values, 'row')}{self._latest or early}"
+        summary = f"{changes} in {self.watched.name} over {count(self._values, 'row')}"
+        if len(self._newest_first):
+            return f"{summary}; {self._last_change()}"
+        if self._values < (fewest := self.detector.fewest_values):
+            return f"{summary}, which is too few to tell: it needs {fewest:,}"
+        return summary
 
-    def _remember(self, rows: pa.RecordBatch) -> None:
-        self._newest_first = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])[:MOST_MARKS]
-        untimed = [name for name in rows.schema.names if name != self.streams["changes"].time]
-        (last,) = rows[-1:].select(untimed).to_pylist()
+    def _last_change(self) -> str:
+        untimed = [name for name in self._schema.names if name != self.streams["changes"].time]
+        (last,) = self._newest_first[:1].select(untimed).to_pylist()
         what = f"the share of {last['category'] or 'rare values'} " if "category" in last else ""
-        decimals = 2 - math.floor(math.log10(abs(last["after"] - last["before"]) or 1))
+        gap = abs(last["after"] - last["before"])
+        decimals = 2 - math.floor(math.log10(gap)) if 0 < gap < math.inf else 2
         before, after = (cell(round(last[level], decimals) + 0.0) for level in ("before", "after"))
-        self._latest = f"; the last at row {last['row']:,}, {what}from {before} to {after}"
+        return f"the last at row {last['row']:,}, {what}from {before} to {after}"
+
+    def _name_categories(self, batch: Batch, values: Floats) -> pa.Array:
+        """The category of each change just found. It must see every batch, to learn the names."""
+        keys, places = np.unique(values, return_index=True)
+        changed, known = self.detector.categories, self.detector.known_categories
+        names = self._known | self._names(batch, values, places[np.isin(keys, np.append(changed, known))])
+        self._known = {key: names[key] for key in known.tolist()}
+        return pa.array(map(names.get, changed.tolist()), pa.string())
+
+    def _names(self, batch: Batch, values: Floats, rows: Ints) -> dict[float, str]:
+        texts = as_text(batch.rows.column(self.watched.name).take(rows)).to_pylist()
+        return dict(zip(values[rows].tolist(), texts, strict=True))
+
+    def _series(self, batch: Batch, values: Floats) -> dict[str, Floats]:
+        """What the curves show, by name: the values, or the shares of the first few categories."""
+        if not self.watched.of_categories:
+            return {self.watched.name.removeprefix("the ") if self.watched.is_errors else self.watched.name: values}
+        if room := _MOST_DRAWN - len(self._drawn):
+            is_new = ~np.isin(values, list(self._drawn)) & ~np.isnan(values)
+            firsts = np.flatnonzero(is_new)[np.sort(np.unique(values[is_new], return_index=True)[1])[:room]]
+            self._drawn |= self._names(batch, values, firsts)
+        return {name: np.where(np.isnan(values), np.nan, values == key) for key, name in self._drawn.items()}
 
     def _tally(self, batch: Batch, values: Floats) -> None:
         known = values[~np.isnan(values)]
@@ -130,7 +169,7 @@ class Watcher(Box[P]):
         if self._lacking:
             lack = "a prediction or an actual value" if self.watched.is_errors else "a value"
             self.notes["missing"] = f"Passed over {count(self._lacking, 'row')} without {lack}."
-        for name, series in self.drawn(batch, values).items():
+        for name, series in self._series(batch, values).items():
             if name not in self._traces:
                 self._traces[name] = Trace(
                     _FLAGS_A_POINT if self.watched.is_errors or self.watched.of_categories else 1
@@ -138,17 +177,26 @@ class Watcher(Box[P]):
             self._traces[name].extend(batch.position, series)
         if self.watched.of_categories:
             return
-        self._neighbours.add(known)
+        self._correlation.add(known)
         self.notes.pop("alike", None)
-        if self._changes >= _ENOUGH and (correlation := self._neighbours.correlation) > _ALIKE:
+        if self._changes >= _ENOUGH and (correlation := self._correlation.value) > _ALIKE:
             self.notes["alike"] = (
                 f"Each value is much like the one before (correlation {correlation:.2f}). If the cause is a cycle or a "
                 "trend, its every turn is a change: aggregate over whole cycles first."
             )
 
 
-class _Neighbours:
+@stateful("autocorrelation")
+class _Autocorrelation:
     """The correlation of each value with the next, from von Neumann's ratio of their squared steps to the variance."""
+
+    _count: Annotated[int, Field("count")]
+    _first: Annotated[float, Field("first")]
+    _last: Annotated[float, Field("last")]
+    _total: Annotated[float, Field("total")]
+    """Like `_squares`, of the values less the first."""
+    _squares: Annotated[float, Field("squares")]
+    _steps: Annotated[float, Field("steps")]
 
     def __init__(self) -> None:
         self._first = self._last = self._total = self._squares = self._steps = 0.0
@@ -164,6 +212,6 @@ class _Neighbours:
         self._squares, self._steps = self._squares + (gaps * gaps).sum(), self._steps + (steps * steps).sum()
 
     @property
-    def correlation(self) -> float:
+    def value(self) -> float:
         squares = self._squares - self._total * (self._total / max(1, self._count))
         return 1 - self._steps / (2 * squares) if squares > 0 else 0.0

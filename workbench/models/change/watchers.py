@@ -1,20 +1,12 @@
 """The cusum, two_windows and adwin boxes."""
 
-import numpy as np
-import pyarrow as pa
-
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Floats, Ints
-from workbench.core.box.box import Port, Site
+from workbench.core.box.box import Port
 from workbench.core.box.params import param
 from workbench.core.box.watched import column_param
-from workbench.core.rows.batch import Batch
-from workbench.core.rows.columns import as_text
 from workbench.models.change import adwin, cusum, two_windows
 from workbench.models.change.two_windows import Distance
 from workbench.models.change.watcher import Watcher, WatcherParams
-
-_MOST_DRAWN = 6
 
 
 class CusumParams(WatcherParams):
@@ -25,7 +17,7 @@ class CusumParams(WatcherParams):
     )
 
 
-class Cusum(Watcher[CusumParams]):
+class CusumWatcher(Watcher[CusumParams]):
     """Reports when the mean of a column, or a model's error, moves up or down.
 
     It adds up how far values lie above and below the mean since the last change, in standard deviations, and reports
@@ -46,7 +38,7 @@ class AdwinParams(WatcherParams):
     delta: float = param(adwin.DELTA, "Lower gives fewer false alarms, and later reports.", least=1e-9, most=1)
 
 
-class Adwin(Watcher[AdwinParams]):
+class AdwinWatcher(Watcher[AdwinParams]):
     """Reports when the mean of a column, or a model's error, drifts at any pace.
 
     It keeps a window that grows while its older and newer parts agree. When they differ by more than chance, it reports
@@ -82,7 +74,7 @@ class TwoWindowsParams(WatcherParams):
     )
 
 
-class TwoWindows(Watcher[TwoWindowsParams]):
+class TwoWindowsWatcher(Watcher[TwoWindowsParams]):
     """Reports when the distribution of a column of numbers or categories changes.
 
     It compares the latest `window` values with the first since the last change, so it finds a new spread or shape as
@@ -95,45 +87,11 @@ class TwoWindows(Watcher[TwoWindowsParams]):
     params_model = TwoWindowsParams
     outputs = (Port("changes", "row, direction, before, after, for text its category, and any time."),)
     cure = None
-    detector: two_windows.TwoWindows
-
-    def __init__(self, params: TwoWindowsParams, site: Site) -> None:
-        super().__init__(params, site)
-        if self.watched.of_categories and params.distance == "kolmogorov_smirnov":
-            raise BoxError(f'{params.distance} needs an order, which "{self.watched.name}" lacks', "distance")
-        self._names: dict[float, str] = {}
-        """Of the categories that have bins, which are those that a later change can be about."""
-        self._drawn: dict[float, str] = {}
-
-    @property
-    def fewest_rows(self) -> int:
-        return 2 * self.params.window
 
     def make_detector(self) -> two_windows.TwoWindows:
         params, of_categories = self.params, self.watched.of_categories
+        if of_categories and params.distance == "kolmogorov_smirnov":
+            raise BoxError(f'{params.distance} needs an order, which "{self.watched.name}" lacks', "distance")
         return two_windows.TwoWindows(
             params.window, params.reference, params.distance, params.threshold, of_categories=of_categories
         )
-
-    def drawn(self, batch: Batch, values: Floats) -> dict[str, Floats]:
-        """For categories, the shares of the first few."""
-        if not self.watched.of_categories:
-            return super().drawn(batch, values)
-        if room := _MOST_DRAWN - len(self._drawn):
-            is_new = ~np.isin(values, list(self._drawn)) & ~np.isnan(values)
-            firsts = np.flatnonzero(is_new)[np.sort(np.unique(values[is_new], return_index=True)[1])[:room]]
-            self._drawn |= self._named(batch, values, firsts)
-        return {name: np.where(np.isnan(values), np.nan, values == key) for key, name in self._drawn.items()}
-
-    def describe(self, batch: Batch, values: Floats) -> list[pa.Array]:
-        if not self.watched.of_categories:
-            return []
-        keys, places = np.unique(values, return_index=True)
-        is_new = np.isin(keys, np.append(self.detector.categories, kept := self.detector.known))
-        names = self._names | self._named(batch, values, places[is_new])
-        self._names = {key: names[key] for key in kept.tolist()}
-        return [pa.array(map(names.get, self.detector.categories.tolist()), pa.string())]
-
-    def _named(self, batch: Batch, values: Floats, rows: Ints) -> dict[float, str]:
-        texts = as_text(batch.rows.column(self.watched.name).take(rows)).to_pylist()
-        return dict(zip(values[rows].tolist(), texts, strict=True))
