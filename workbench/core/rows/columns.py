@@ -29,7 +29,8 @@ NO_NUMBER = ("", "?", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL
 EXACT_LIMIT = 2**53
 """From here on, a float cannot hold every whole number."""
 
-_LARGEST = 1e140
+LARGEST = 1e140
+"""No number in a matrix is further from 0."""
 
 
 def is_number(column_type: pa.DataType) -> bool:
@@ -201,8 +202,8 @@ def as_matrix(rows: pa.RecordBatch, names: Sequence[str]) -> Floats2:
     for index, name in enumerate(names):
         values = rows.column(name)
         matrix[:, index] = (values if is_number(values.type) else _parsed(values, name)).to_numpy(zero_copy_only=False)
-    if np.fmax.reduce(matrix, None, initial=0) > _LARGEST or np.fmin.reduce(matrix, None, initial=0) < -_LARGEST:
-        matrix[np.abs(matrix) > _LARGEST] = np.nan
+    if np.fmax.reduce(matrix, None, initial=0) > LARGEST or np.fmin.reduce(matrix, None, initial=0) < -LARGEST:
+        matrix[np.abs(matrix) > LARGEST] = np.nan
     return matrix
 
 

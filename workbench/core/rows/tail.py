@@ -25,10 +25,9 @@ class Tail:
     _buffer: Annotated[NDArray[Any], UNSAVED]
     _origin: Annotated[int, UNSAVED]
 
-    def __init__(self, dtype: DTypeLike, width: int | None = None) -> None:
+    def __init__(self, dtype: DTypeLike, width: int | None = None, *, first: int = 0) -> None:
         self._buffer = np.empty((0,) if width is None else (0, width), dtype)
-        self._origin = 0
-        self.first = self.stop = 0
+        self._origin = self.first = self.stop = first
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +59,10 @@ class Tail:
 
     def kept(self) -> NDArray[Any]:
         return self.between(self.first, self.stop)
+
+    def covers(self, first: int, stop: int) -> bool:
+        """Whether entry `first` is still kept, and the entries end at `stop`."""
+        return self.first <= first <= stop == self.stop
 
     def forget(self, before: int) -> None:
         self.first = max(self.first, min(before, self.stop))

@@ -7,7 +7,7 @@ window, each bin also has a crit-bit tree of its distinct confidences, which mak
 steps in the one and at most 62 in the other, whatever the window and the slide.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from workbench.core.base.kernels import (
     kernel,
     popcount,
 )
+from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.tail import Tail
 
@@ -33,6 +34,7 @@ _SPAN = 2
 _FREE, _USED, _MADE = range(3)
 
 
+@record("auc pairs")
 class _Pairs(NamedTuple):
     """`wins` counts the pairs that are ranked rightly, in halves, and `rows` each class.
 
@@ -40,12 +42,12 @@ class _Pairs(NamedTuple):
     for each child the rows under the children before it.
     """
 
-    bins: Ints2
-    rows: Ints
-    wins: Floats
+    bins: Annotated[Ints2, Field("bins", shape=AS_OPENED)]
+    rows: Annotated[Ints, Field("rows", shape=(2,))]
+    wins: Annotated[Floats, Field("wins", shape=(1,), least=0)]
 
 
-class _Trees(NamedTuple):
+class _CritBitTrees(NamedTuple):
     """Node 0 is none. A node has a count for each class, then the `_SPAN` of low bits in which its keys differ.
 
     A leaf's span is 0. `links` has each bin's root, then each node's two children. `pool` has the first `_FREE` node,
@@ -101,7 +103,7 @@ def _count(pairs: _Pairs, at: int, label: int, change: int, halves: int) -> None
 
 
 @inlined
-def _new_node(trees: _Trees, key: int, span: int, like: int) -> int:
+def _new_node(trees: _CritBitTrees, key: int, span: int, like: int) -> int:
     """With the counts of the node that it is `like`."""
     pool = trees.pool
     node = pool[_FREE]
@@ -116,7 +118,7 @@ def _new_node(trees: _Trees, key: int, span: int, like: int) -> int:
 
 
 @inlined
-def _free_node(trees: _Trees, node: int) -> None:
+def _free_node(trees: _CritBitTrees, node: int) -> None:
     trees.keys[node], trees.pool[_FREE] = trees.pool[_FREE], node
     trees.pool[_USED] -= 1
 
@@ -129,7 +131,7 @@ def _bit_length(word: int) -> int:
 
 
 @inlined
-def _count_in_tree(trees: _Trees, slot: int, key: int, label: int, change: int) -> int:
+def _count_in_tree(trees: _CritBitTrees, slot: int, key: int, label: int, change: int) -> int:
     """Returns twice the rows of the other class that have a lower key in the bin `slot`, plus those with the same."""
     keys, nodes, links, _ = trees
     alone = Index(links[Index(slot)])
@@ -178,14 +180,14 @@ def _count_by_bin(pairs: _Pairs, margins: Floats, labels: Codes, first: int, sto
 
 @inlined
 def _count_exactly(
-    pairs: _Pairs, trees: _Trees, margins: Floats, labels: Codes, first: int, stop: int, change: int
+    pairs: _Pairs, trees: _CritBitTrees, margins: Floats, labels: Codes, first: int, stop: int, change: int
 ) -> None:
     for row in range(first, stop):
         label = labels[row]
         if label >= 0:
             at, key = _place(margins[row])
-            within = _count_in_tree(trees, at, key, label, change)
-            _count(pairs, at, label, change, 2 * _below(pairs.bins, at, 1 - label) + within)
+            in_bin = _count_in_tree(trees, at, key, label, change)
+            _count(pairs, at, label, change, 2 * _below(pairs.bins, at, 1 - label) + in_bin)
 
 
 @inlined
@@ -225,7 +227,7 @@ def _ranked(classes: Ints, predicted: Codes, actual: Codes, confidence: Floats) 
 def _areas(
     overall: _Pairs,
     window: _Pairs,
-    trees: _Trees,
+    trees: _CritBitTrees,
     is_windowed: bool,
     margins: Floats,
     labels: Codes,
@@ -247,21 +249,44 @@ def _areas(
     return areas
 
 
+@kernel
+def _count_window(window: _Pairs, trees: _CritBitTrees, margins: Floats, labels: Codes) -> None:
+    _count_exactly(window, trees, margins, labels, 0, len(labels), 1)
+
+
+@stateful("auc")
 class Auc:
     """Takes 2 MB, and for a window 12 bytes a row and 56 a distinct confidence, with as much again to grow into."""
+
+    _overall: Annotated[_Pairs, Field("overall")]
+    _classes: Annotated[Ints, Field("classes", shape=(2,), least=-1)]
+    _margins: Annotated[Tail, Field("margins")]
+    _labels: Annotated[Tail, Field("labels")]
+    """These two have the rows of the window, from which its pairs and its trees are counted again on a restore."""
+    _trees: Annotated[_CritBitTrees, UNSAVED]
+    is_defined: Annotated[bool, UNSAVED]
+    """True until a third class comes. Its owner must then drop it."""
 
     def __init__(self, *, is_windowed: bool) -> None:
         self._is_windowed = is_windowed
         self._overall, self._window = (
             _Pairs(np.zeros((_BINS // 2, 8), np.int64), np.zeros(2, np.int64), np.zeros(1)) for _ in range(2)
         )
-        self._trees = _Trees(
+        self._trees = _CritBitTrees(
             np.zeros(1, np.int64), np.zeros((1, 3), np.int32), np.zeros(_BINS + 2, np.int32), np.zeros(3, np.int64)
         )
         self._classes = np.full(2, -1, np.int64)
         self._margins, self._labels = Tail(np.float64), Tail(np.int32)
         self.is_defined = True
-        """Until a third class comes. After that, it must be given no more rows."""
+
+    @after_restore
+    def _recount(self) -> None:
+        margins, labels = self._margins.kept(), self._labels.kept()
+        insist(within(labels, -1, 2) and (self._is_windowed or not len(labels)), "labels")
+        insist(self._margins.first == self._labels.first and len(margins) == len(labels), "margins")
+        insist(np.abs(margins) <= 0.5, "margins")
+        self._make_room(2 * len(labels))
+        _count_window(self._window, self._trees, margins, labels)
 
     @property
     def nbytes(self) -> int:
@@ -271,10 +296,12 @@ class Auc:
         """The areas of the windows of records `firsts` to `stops`, of which the last must end with these rows."""
         margins, labels = _ranked(self._classes, predicted, actual, confidence)
         self.is_defined = len(labels) == len(actual)
-        origin, counted = self._labels.first, self._labels.stop
+        counted = len(self._labels.kept())
+        origin = stops[-1] - len(actual) - counted
         self._margins.append(margins)
         self._labels.append(labels)
-        self._make_room(2 * len(labels) * self._is_windowed)
+        if self._is_windowed:
+            self._make_room(2 * len(labels))
         areas = _areas(
             self._overall,
             self._window,
@@ -282,18 +309,18 @@ class Auc:
             self._is_windowed,
             self._margins.kept(),
             self._labels.kept(),
-            counted - origin,
+            counted,
             firsts - origin,
             stops - origin,
         )
         for tail in (self._margins, self._labels):
-            tail.forget(int((firsts if self._is_windowed else stops)[-1]))
+            tail.forget(tail.first + int((firsts if self._is_windowed else stops)[-1] - origin))
         return areas
 
     def _make_room(self, more: int) -> None:
         keys, nodes, links, pool = self._trees
         if (needed := 1 + pool[_USED] + more) > len(keys):
             extra = needed + needed // 2 - len(keys)
-            self._trees = _Trees(
+            self._trees = _CritBitTrees(
                 np.pad(keys, (0, extra)), np.pad(nodes, ((0, extra), (0, 0))), np.pad(links, (0, 2 * extra)), pool
             )
