@@ -11,6 +11,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from workbench.core.base.intrinsics import add_after, popcount
 from workbench.core.base.kernels import (
     Codes,
     Codes2,
@@ -19,10 +20,8 @@ from workbench.core.base.kernels import (
     Index,
     Ints,
     Ints2,
-    add_after,
     inlined,
     kernel,
-    popcount,
 )
 from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import total_bytes

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.base.kernels import Codes2, Index, Ints, kernel, popcount
+from workbench.core.base.intrinsics import popcount
+from workbench.core.base.kernels import Codes2, Index, Ints, kernel
 from workbench.core.rows import pool
 from workbench.models.patterns.baskets import Itemsets, Stretch, coded
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels, popcount
+from workbench.core.base.intrinsics import popcount
+from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels
 from workbench.core.box.box import total_bytes
 from workbench.models.patterns.answers import as_sets
 from workbench.models.patterns.baskets import (
