@@ -36,7 +36,7 @@ class Data:
         self._pieces: Iterator[Piece] | None = None
 
     def prepare(self) -> None:
-        """Learn its columns, which may mean waiting for its first rows. Without any, `schema` stays None."""
+        """Learn the data's columns, which may mean waiting for its first rows. Without any, `schema` stays None."""
         if self._is_spent:
             raise BoxError("its iterator has been read by an earlier run; feed it another")
         if self._pieces is not None and self._is_once:
@@ -103,7 +103,8 @@ class Fed(Source[FedParams]):
             rows.append(in_hand.popleft())
         if not rows:
             rows = in_hand.popleft()
-            in_hand.extendleft([rows.slice(limit)] * (len(rows) > limit))
+            if len(rows) > limit:
+                in_hand.appendleft(rows.slice(limit))
             rows = rows.slice(0, limit)
         rows = tables.conformed(rows, self.streams["rows"].schema, self._sent, is_chosen=self.data.is_chosen)
         batch, self._sent = numbered(rows, self._sent), self._sent + len(rows)

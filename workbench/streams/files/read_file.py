@@ -8,11 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
 from workbench.core.box.box import Batches, Ending, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
@@ -66,6 +66,7 @@ class ReadFileParams(Options, PacedParams):
     )
 
 
+@stateful("read file")
 class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     """Reads a table, baskets or a log from a file, a folder or standard input.
 
@@ -79,6 +80,16 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     family = "Sources"
     icon = "file-table-outline"
     params_model = ReadFileParams
+
+    _readings: Annotated[dict[str, Reading], UNSAVED]
+    """For checkpoints: the readings of the files that the box has left, by name."""
+    _in_hand: Annotated[tuple[str, Fingerprint] | None, UNSAVED]
+    _stamps: Annotated[dict[str, tuple[int, int]], UNSAVED]
+    _ahead: Annotated[deque[tuple[Future[Parsed], float | None]], UNSAVED]
+    _stretch: Annotated[tuple[range, float, float | None], UNSAVED]
+    """The positions of the rows loaded, and the share of all input that lies before and after them."""
+    _replay: Annotated[Replay | None, UNSAVED]
+    _now: Annotated[float, UNSAVED]
 
     def __init__(self, params: ReadFileParams, site: Site) -> None:
         super().__init__(params, site)
@@ -94,15 +105,11 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._contents: Contents | None = None
         self._follower: Follower | None = None
         self._pool: ThreadPoolExecutor | None = None
-        self._ahead: deque[tuple[Future[Parsed], float | None]] = deque()
-        self._stretch: tuple[range, float, float | None] = (range(1), 0.0, None)
-        """The positions of the rows loaded, and the share of all input that lies before and after them."""
+        self._ahead = deque()
+        self._stretch = (range(1), 0.0, None)
         self._replay = Replay(params.time[0], params.speed) if params.speed else None
         self._now = 0.0
-        self._readings: dict[str, Reading] = {}
-        """For checkpoints: of the files that it has left, by name."""
-        self._stamps: dict[str, tuple[int, int]] = {}
-        self._in_hand: tuple[str, Fingerprint] | None = None
+        self._readings, self._stamps, self._in_hand = {}, {}, None
         if self._is_stdin:
             self.uses = [STANDARD_INPUT]
         elif self._is_pipe:
@@ -191,12 +198,17 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     def can_replay(self) -> bool:
         return not self._is_pipe
 
-    def snapshot(self) -> Saved:
-        return super().snapshot() | {"readings": self._readings | self._reading(is_whole=self.is_spent)}
+    @property
+    def _saved_readings(self) -> Annotated[dict[str, Reading], Field("files")]:
+        """The names are only ever looked up among those of the files that `path` matches."""
+        return self._readings | self._reading(is_whole=self.is_spent)
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        self._readings = saved["readings"]
+    @_saved_readings.setter
+    def _saved_readings(self, saved: dict[str, Reading]) -> None:
+        self._readings = saved
+
+    @after_restore
+    def _check_files(self) -> None:
         if self.live:
             return
         paths = {self._paths.name_of(path): path for path in self._files}
@@ -290,7 +302,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             done += size
 
     def _load(self) -> bool:
-        """False at the end."""
+        """Load the next records, if none are loaded. Returns False at the end."""
         assert self._pool is not None
         while self.is_drained:
             for job, share in islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)):
@@ -307,14 +319,14 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         return True
 
     def _reading(self, *, is_whole: bool) -> dict[str, Reading]:
-        """Of the file in hand."""
+        """The reading of the file in hand, if there is one."""
         if self._in_hand is None:
             return {}
         name, seen = self._in_hand
         return {name: Reading(self._stamps[name], seen.records, seen.digest, is_whole)}
 
     def _pass_over_what_was_read(self, name: str, loaded: int) -> None:
-        """By an earlier run, of the records that have just been loaded from this file."""
+        """Of the records that have just been loaded from this file, drop those that an earlier run read."""
         if self._in_hand is None or self._in_hand[0] != name:
             self._readings |= self._reading(is_whole=True)
             self._in_hand = (name, Fingerprint())

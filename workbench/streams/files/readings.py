@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,16 +11,18 @@ import pyarrow.compute as pc
 import xxhash
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import Field, record
 from workbench.core.rows.batch import Batch
 
 
+@record("file reading")
 class Reading(NamedTuple):
     """`stamp` is the file's size and time of change from before it was read. Rejected `records` count too."""
 
-    stamp: tuple[int, int]
-    records: int
-    digest: str
-    is_whole: bool
+    stamp: Annotated[tuple[int, int], Field("stamp", least=None)]
+    records: Annotated[int, Field("records")]
+    digest: Annotated[str, Field("digest")]
+    is_whole: Annotated[bool, Field("is_whole")]
 
 
 def stamp_of(path: Path) -> tuple[int, int]:

@@ -4,13 +4,13 @@ import datetime
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
 
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.roles import Recovers
 from workbench.core.box.source import Source
@@ -33,6 +33,7 @@ P = TypeVar("P", bound=Options)
 PREVIEW_ROWS = 200
 
 
+@stateful("reader")
 class Reader(Recovers, Source[P]):
     """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
     other `load` whenever it `is_drained`.
@@ -44,17 +45,24 @@ class Reader(Recovers, Source[P]):
     )
     has_many_origins = False
 
+    position: Annotated[int, Field("records")]
+    """How many rows and rejections have been handed on."""
+    loaded: Annotated[tuple[Batch, ...], UNSAVED]
+    """The rows and the rejections that are yet to be handed on."""
+    _loaded_to: Annotated[int, UNSAVED]
+    _loaded_at: Annotated[float, UNSAVED]
+
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
         check_options(params)
         check_timing(params)
         self.position = 0
-        self.loaded: tuple[Batch, ...] = ()
-        """The rows and the rejections that are yet to be handed on."""
+        self.loaded = ()
         self._loaded_to = 0
         self._timing: Timing | None = None
         self._live: Live | None = None
         self._loaded_at = 0.0
+        self._layout_notes: dict[str, str] = {}
 
     def open(self) -> None:
         load_kernels(delimited.__name__, arff_rows.__name__, json_document.__name__)
@@ -91,19 +99,19 @@ class Reader(Recovers, Source[P]):
         assert self._live is not None
         return self._live.places
 
-    def snapshot(self) -> Saved:
-        counts = (self.position, self.rejected, self._timing.untimed if self._timing else 0)
-        live = {"_live": self._live, "loaded": self.loaded, "loaded to": self._loaded_to} if self._live else {}
-        return {"told": self.notes.copy(), "counts": counts, **live}
+    @property
+    def _untimed(self) -> Annotated[int, Field("untimed")]:
+        return self._timing.untimed if self._timing else 0
 
-    def restore(self, saved: Saved) -> None:
-        self.position, self.rejected, untimed = saved["counts"]
-        self.loaded, self._loaded_to = saved.get("loaded", ()), saved.get("loaded to", self.position)
-        if self._live is not None and (layout := self._live.layout) and not self.streams:
-            self.announce(layout.schema, layout.findings, self.site.name)
+    @_untimed.setter
+    def _untimed(self, rows: int) -> None:
         if self._timing is not None:
-            self._timing.untimed = untimed
-        self.notes |= saved["told"] | self.notes
+            self._timing.untimed = rows
+
+    @after_restore
+    def _take_up(self) -> None:
+        self._loaded_to = self.position + sum(map(len, self.loaded))
+        self.notes |= self._layout_notes  # the saved ones may count fewer files
 
     def go_on(self) -> None:
         if self._live is not None:
@@ -146,9 +154,10 @@ class Reader(Recovers, Source[P]):
         stream = self._timing.stream
         self.guesses |= findings.guesses
         self.choices |= dict.fromkeys(("time", *TYPE_PARAMETERS), schema.names)
-        self.notes["layout"] = f"Read as {', '.join(findings.remarks)}."
+        self._layout_notes = {"layout": f"Read as {', '.join(findings.remarks)}."}
         if types := _types(stream.schema):
-            self.notes["types"] = types
+            self._layout_notes["types"] = types
+        self.notes |= self._layout_notes
         self.streams = {"rows": stream, "rejected": Stream(REJECTED_SCHEMA)}
 
     def load(self, parsed: Parsed) -> None:

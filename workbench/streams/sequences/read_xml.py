@@ -5,12 +5,13 @@ from contextlib import closing
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
@@ -38,6 +39,7 @@ class ReadXmlParams(PacedParams):
     encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="as the file says", rare=True)
 
 
+@stateful("read xml")
 class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
     """Reads XML as a row for each opening tag, attribute, text and closing tag.
 
@@ -52,6 +54,10 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
     params_model = ReadXmlParams
     outputs = (Port("rows", "The events, in the order of the file."),)
 
+    _given: Annotated[int, Field("rows")]
+    _waiting: Annotated[list[Event], UNSAVED]
+    _share: Annotated[float, UNSAVED]
+
     def __init__(self, params: ReadXmlParams, site: Site) -> None:
         super().__init__(params, site)
         check_pace(params)
@@ -60,7 +66,7 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
         self.reads = self._paths.existing()
         self.streams["rows"] = Stream(_SCHEMA, bookkeeping=("line",))
         self._given, self._share, self._seen = 0, 0.0, Fingerprint()
-        self._waiting: list[Event] = []
+        self._waiting = []
         with closing(self._all_blocks()) as blocks:
             self._first = list(chain.from_iterable(islice(blocks, _BLOCKS_CHECKED)))[:100]
         self._blocks, self._share = self._all_blocks(), 0.0
@@ -93,15 +99,18 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
             self._seen.add(rows)
         return {"rows": numbered(rows, self._given - len(events))}
 
-    def snapshot(self) -> Saved:
-        return {"given": self._given, "digest": self._seen.digest}
+    @property
+    def _digest(self) -> Annotated[str, Field("digest")]:
+        return self._seen.digest
 
-    def restore(self, saved: Saved) -> None:
-        """A parser cannot be saved, so it reads all again up to there."""
-        while self._given < saved["given"] and self.read(saved["given"] - self._given):
+    @_digest.setter
+    def _digest(self, saved: str) -> None:
+        """A parser cannot be saved, so the rows that had been given are read again."""
+        rows, self._given = self._given, 0
+        while self._given < rows and self.read(rows - self._given):
             pass
-        if self._seen.digest != saved["digest"]:
-            raise BoxError(f"{self._paths.path.name} no longer begins with the {saved['given']:,} rows that were read")
+        if self._seen.digest != saved:
+            raise BoxError(f"{self._paths.path.name} no longer begins with the {rows:,} rows that were read")
 
     def close(self, ending: Ending) -> None:
         self._blocks.close()
@@ -117,7 +126,8 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
                 document = Document(file, self._paths.name_of(path), self.params.encoding)
                 if self.params.encoding is None:
                     self.guesses.setdefault("encoding", document.encoding.removesuffix("-sig"))
-                self.notes |= {"encoding": document.doubt} if document.doubt else {}
+                if document.doubt:
+                    self.notes["encoding"] = document.doubt
                 if document.is_empty:
                     self.notes["empty"] = f"{self._paths.name_of(path)} is empty."
                 for events in document.events():

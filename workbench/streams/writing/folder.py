@@ -62,7 +62,7 @@ class Folder(Shelf):
         return marks.holds(Path(name), mark)
 
     def cut(self, name: str, length: int) -> None:
-        os.truncate(name, length)
+        os.truncate(name, min(length, Path(name).stat().st_size))
 
     def mend(self, name: str, length: int) -> None:
         marks.drop_torn_line(Path(name), length)

@@ -2,22 +2,24 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from workbench.core.base import files
+from workbench.core.base.state import Field, record
 
 _TAIL_BYTES, _PIECE_BYTES = 256, 1 << 20
 
 
+@record("output mark")
 class Mark(NamedTuple):
     """`length` is in bytes, or for a table in rows. `tail` is what stood last, by which to know it again."""
 
-    length: int = 0
-    tail: bytes = b""
+    length: Annotated[int, Field("length")] = 0
+    tail: Annotated[bytes, Field("tail")] = b""
 
 
 def mark_of(path: Path) -> Mark:
-    """It also gets the file onto the disk, so that no checkpoint counts on bytes that a power cut would take."""
+    """The file's mark now. Taking it gets the file onto the disk, so that no checkpoint counts on unwritten bytes."""
     if not path.exists():
         return Mark()
     with path.open("r+b") as file:
@@ -27,7 +29,7 @@ def mark_of(path: Path) -> Mark:
 
 
 def holds(path: Path, mark: Mark) -> bool:
-    if not path.is_file() or path.stat().st_size < mark.length:
+    if not path.is_file() or not len(mark.tail) <= mark.length <= path.stat().st_size:
         return False
     with path.open("rb") as file:
         file.seek(mark.length - len(mark.tail))
@@ -35,7 +37,7 @@ def holds(path: Path, mark: Mark) -> bool:
 
 
 def drop_torn_line(path: Path, whole: int) -> None:
-    """A crash may have left half of one, after the first `whole` bytes."""
+    """A crash may have left half a line, after the first `whole` bytes."""
     with path.open("r+b") as file:
         stop = file.seek(0, os.SEEK_END)
         while stop > whole:

@@ -100,6 +100,8 @@ class Output:
         self._writer: Writer | None = None
         self.holder: str | None = None
         self.rows = 0
+        self.is_complete = False
+        """The output has had all its rows, however the run ends."""
 
     def begin(self) -> None:
         """Find out now whether it can be written, though the target is not touched before the first row."""
@@ -115,16 +117,16 @@ class Output:
     def seal(self) -> None:
         if not self._is_sealed:
             self._started().seal()
-            self._is_sealed = True
+            self._is_sealed = self.is_complete = True
 
     def close(self, ending: Ending) -> None:
         shelf = self._shelf
         try:
-            is_whole = ending is Ending.DONE or self._is_sealed or self._is_endless
+            is_whole = ending is Ending.DONE or self.is_complete or self._is_endless
             is_at_stake = self._earlier if self.is_direct else self._appends or shelf.has(shelf.target)
             if ending is Ending.FLAWED and is_at_stake:  # the run will be repeated, and must then add its rows once
                 is_whole = False
-            if ending is Ending.FAILED or not (self.rows or self._is_sealed) or (self.is_direct and not is_whole):
+            if ending is Ending.FAILED or not (self.rows or self.is_complete) or (self.is_direct and not is_whole):
                 self._give_up()
                 return
             try:

@@ -4,33 +4,40 @@ Its rows may then be in its draft, in its partial file, or in the target. Every 
 is written, and a checkpoint has them all, so the next run can look in each.
 """
 
-from typing import NamedTuple
+import re
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.restorable import Recovery
-from workbench.core.base.state import Bulk
+from workbench.core.base.state import Bulk, Field, after_restore, insist, record
 from workbench.core.box.box import Ending
 from workbench.core.rows.batch import Stream
 from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Output, Shelf
 from workbench.streams.writing.spool import Spool, rows_of
 
+_TAGS = ("earlier", "partial")
 
+
+@record("output position")
 class Position(NamedTuple):
-    """`mark` is that of the draft, or of the target if rows go straight there.
+    """How far an output had got. It holds no path: each name is made from the target's, and one of the `tags`."""
 
-    If rows are to be appended at the end, the target stood at `base`, and with them would reach `total`.
-    """
+    rows: Annotated[int, Field("rows")]
+    mark: Annotated[Mark, Field("mark")]
+    """That of the draft, or of the target if rows go straight there."""
+    base: Annotated[Mark, Field("base")]
+    """That of the target, if rows are to be appended to it at the end."""
+    had_target: Annotated[bool, Field("had_target")]
+    tags: Annotated[dict[str, str], Field("tags")]
+    """The first form of "earlier" and of "partial" that was free, such as "partial2"."""
+    spool: Annotated[list[Bulk], Field("spool")]
 
-    rows: int
-    mark: Mark
-    base: Mark
-    total: Mark
-    had_target: bool
-    tags: dict[str, str]
-    spool: list[Bulk]
+    @after_restore
+    def _check_tags(self) -> None:
+        insist([bool(re.fullmatch(rf"{tag}[0-9]{{0,9}}", self.tags.get(tag, ""))) for tag in _TAGS], "tags")
 
 
 class Resumable(Output):
@@ -39,7 +46,8 @@ class Resumable(Output):
         self._draft, self._merging = shelf.draft(recovery.token), shelf.draft(f"{recovery.token}0")
         self._name = shelf.target if self.is_direct else self._draft
         self._lasts, self._had_target = recovery.lasts, shelf.has(shelf.target)
-        self._tags = {tag: Output._free_tag(self, tag) for tag in ("earlier", "partial")}
+        self._tags = {tag: Output._free_tag(self, tag) for tag in _TAGS}
+        self._merges = appends and not self.is_direct
         self._spool = None if shelf.is_streamed else Spool([])
 
     def begin(self) -> None:
@@ -59,7 +67,7 @@ class Resumable(Output):
                 self._spool.close()
 
     def leave(self) -> None:
-        """Let go of it, as a crash would."""
+        """Let go of the output, as a crash would."""
         if self._writer is not None:
             self._writer.abandon()
         if self._spool is not None:
@@ -67,18 +75,19 @@ class Resumable(Output):
         self._shelf.close()
 
     def position(self) -> Position:
-        shelf, merges = self._shelf, self._appends and not self.is_direct
+        shelf = self._shelf
         is_ours = self._spool is None and (self.rows > 0 or (self._appends and self.is_direct))
-        mark, base = shelf.mark(self._name) if is_ours else Mark(), shelf.mark(shelf.target) if merges else Mark()
-        total = shelf.merged(mark, base) if merges else mark
+        mark = shelf.mark(self._name) if is_ours else Mark()
+        base = shelf.mark(shelf.target) if self._merges else Mark()
         spool = [] if self._spool is None else self._spool.pieces()
-        return Position(self.rows, mark, base, total, self._had_target, self._tags, spool)
+        return Position(self.rows, mark, base, self._had_target, self._tags, spool)
 
     def find(self, saved: Position) -> str | None:
-        """Where its rows are. Raises BoxError if it cannot do without them."""
+        """The name that has the saved rows. Raises BoxError if none has, and the run cannot do without them."""
         shelf, partial = self._shelf, self._shelf.tagged(saved.tags["partial"])
         places = [(it, saved.mark) for it in ((partial,) if self.is_direct else (self._draft, self._merging, partial))]
-        found = next((it for it, mark in (*places, (shelf.target, saved.total)) if shelf.holds(it, mark)), None)
+        places.append((shelf.target, self._total(saved)))
+        found = next((it for it, mark in places if shelf.holds(it, mark)), None)
         if found is None and saved.rows and not self._appends and self._spool is None:
             raise BoxError(f"{shelf.target} no longer has the {saved.rows:,} rows that had been written", "path")
         return found
@@ -96,10 +105,14 @@ class Resumable(Output):
             self._started()
 
     def discard(self) -> None:
-        """One that was begun after the checkpoint."""
+        """Delete an output that was begun after the checkpoint."""
         for name in (self._draft, self._shelf.target, self._shelf.tagged("partial")):
             self._shelf.remove(name)
         self._shelf.close()
+
+    def _total(self, saved: Position) -> Mark:
+        """The mark that the target has once the saved rows have reached it."""
+        return self._shelf.merged(saved.mark, saved.base) if self._merges else saved.mark
 
     def _write_again(self, pieces: list[Bulk], found: str | None) -> None:
         for name in {self._draft, found or self._draft} - {self._shelf.target}:
@@ -133,7 +146,7 @@ class Resumable(Output):
         if self._appends:
             self.rows = 0
             if found is not None and rewinds:
-                shelf.cut(shelf.target, saved.total.length)
+                shelf.cut(shelf.target, self._total(saved).length)
         elif self.rows:
             shelf.copy(shelf.target, self._draft, saved.mark.length)
 

@@ -51,7 +51,9 @@ class Spool:
 
 
 def rows_of(piece: Bulk) -> pa.RecordBatch:
-    return pa.ipc.open_stream(piece.read()).read_next_batch()
+    rows = pa.ipc.open_stream(piece.read()).read_next_batch()
+    rows.validate(full=True)
+    return rows
 
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:

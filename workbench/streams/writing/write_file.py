@@ -2,11 +2,13 @@
 
 import functools
 import math
+import re
 import sqlite3
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box import box
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, in_steps
 from workbench.core.box.pacing import worker_param
@@ -27,6 +29,7 @@ from workbench.streams.writing.output import Output, Shelf
 from workbench.streams.writing.parquet import ParquetWriter
 from workbench.streams.writing.parts import Parts, Roll, parse_roll
 from workbench.streams.writing.resumable import Position, Resumable
+from workbench.streams.writing.spool import rows_of
 from workbench.streams.writing.workbook import WorkbookWriter
 
 _FORMATS = {
@@ -53,6 +56,7 @@ class WriteFileParams(Params):
     worker: str | None = worker_param()
 
 
+@stateful("write file")
 class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAnyColumns, Box[WriteFileParams]):
     """Writes rows as CSV, JSON Lines, Parquet, ARFF, xlsx or a SQLite table.
 
@@ -67,6 +71,20 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
     params_model = WriteFileParams
     inputs = (Port("rows", "Any stream."),)
 
+    _written: Annotated[int, Field("rows")]
+    _closed_files: Annotated[int, Field("closed_files")]
+    _part_bytes: Annotated[int, Field("part_bytes")]
+    _part_began: Annotated[float, Field("part_began", least=0)]
+    _is_complete: Annotated[bool, Field("is_complete")]
+    _output: Annotated[Output | None, UNSAVED]
+    _resumed: Annotated[Position | None, UNSAVED]
+    _number: Annotated[int, UNSAVED]
+    _saved_parts: Annotated[deque[int], UNSAVED]
+    """The part that the box was on at each of the latest checkpoints. None of those is deleted."""
+    _where: Annotated[str, UNSAVED]
+    _now: Annotated[float, UNSAVED]
+    closes_first: Annotated[bool, UNSAVED]
+
     def __init__(self, params: WriteFileParams, site: Site) -> None:
         super().__init__(params, site)
         self._path = path = site.path(params.path or f"{site.name}.csv")
@@ -79,14 +97,12 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
         self.table = (params.table or site.name) if self._format == "sqlite" else None
         self.writes = [path if self._parts is None else self._parts.numbered(1)]
         self.uses = [] if params.keep is None else [f"deletes all but the newest {params.keep:,} of its numbered files"]
-        self._output: Output | None = None
-        self._written = self._files = self._part_bytes = 0
+        self._output = self._resumed = None
+        self._written = self._closed_files = self._part_bytes = 0
         self._now = self._part_began = 0.0
         self._where, self._number = str(path), 0
-        self._saved_parts: deque[int] = deque(maxlen=3)
-        """The part that it was on at each of the latest checkpoints. None of those is deleted."""
+        self._saved_parts = deque(maxlen=3)
         self._is_complete = False
-        self._resumed: Position | None = None
         if self._stream.is_open_ended and self._format in ("parquet", "xlsx") and self._parts is None:
             self.notes["late"] = f"{path.name} is written when the run ends. To read rows sooner, set roll."
 
@@ -125,15 +141,18 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
             return
         while is_in_use():
             number += 1
-            if table is None:
-                self._path = path.with_stem(f"{path.stem}_{number}")
-            else:
-                self.table = f"{table}_{number}"
+            self._rename(f"{table or path.stem}_{number}")
         if number > 1:
-            self.writes = [self._path]
             self.notes["spared"] = (
                 f"So as not to replace {table or path.name}, it writes {self.table or self._path.name}."
             )
+
+    def _rename(self, name: str) -> None:
+        if self.table is None:
+            self._path = self._path.with_stem(name)
+        else:
+            self.table = name
+        self.writes = [self._path]
 
     def open(self) -> None:
         with self._explained():
@@ -145,21 +164,45 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
     def free_parameters(cls) -> set[str]:
         return {"keep", "worker"}
 
-    def snapshot(self) -> Saved:
-        with self._explained():
-            position = self._output.position() if isinstance(self._output, Resumable) else None
-            self._saved_parts.append(number := self._number if position else self._next_number())
-        counts = (self._written, self._files - bool(position), self._part_bytes, self._part_began, self._is_complete)
-        place = (self._path.name, self.table, number)
-        return {"told": self.notes, "place": place, "position": position, "counts": counts}
+    @property
+    def _name(self) -> Annotated[str, Field("name")]:
+        """The table, or the file's name without its ending. A checkpoint may only add the number that `spare` did."""
+        return self.table or self._path.stem
 
-    def restore(self, saved: Saved) -> None:
-        self.notes |= saved["told"]
-        (name, self.table, self._number), self._resumed = saved["place"], saved["position"]
-        self._written, self._files, self._part_bytes, self._part_began, self._is_complete = saved["counts"]
-        if "spared" in self.notes:
-            self.writes = [path := self._path.with_name(name)]
-            self._path = path
+    @_name.setter
+    def _name(self, name: str) -> None:
+        if name != self._name:
+            insist(self._parts is None and bool(re.fullmatch(rf"{re.escape(self._name)}_[0-9]{{1,9}}", name)), "name")
+            self._rename(name)
+
+    @property
+    def _position(self) -> Annotated[Position | None, Field("position")]:
+        with self._explained():
+            return self._output.position() if isinstance(self._output, Resumable) else None
+
+    @_position.setter
+    def _position(self, position: Position | None) -> None:
+        self._resumed = position
+
+    @property
+    def _saved_part(self) -> Annotated[int, Field("part")]:
+        """The number of the part that is open, or else of the next. Asking for it shields that part from `keep`."""
+        with self._explained():
+            self._saved_parts.append(self._number if self._output else self._next_number())
+        return self._saved_parts[-1]
+
+    @_saved_part.setter
+    def _saved_part(self, number: int) -> None:
+        self._number = number
+        self._saved_parts.clear()
+
+    @after_restore
+    def _find_saved_rows(self) -> None:
+        insist((self._number > 0) == (self._parts is not None), "part")
+        self.notes.pop("changed", None)  # `go_on` looks again
+        if self._resumed is not None:
+            insist(self._resumed.rows <= (self._roll.rows or math.inf), "position")
+            insist([rows_of(piece).schema == self._stream.schema for piece in self._resumed.spool], "position")
         with self._explained():
             if self._parts and not self._rewinds and self._parts.numbered(self._number + 1).exists():
                 self._resumed = None  # its part was completed
@@ -180,10 +223,10 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
                     self._path_of(number).unlink(missing_ok=True)  # a database is more than its table
             if self._resumed is not None:
                 self._output = output = self._resumable(self._number)
-                self._files, self._where = self._files + 1, str(self._path_of(self._number))
+                self._where = str(self._path_of(self._number))
                 output.go_on(self._resumed, rewinds=self._rewinds)
-                if self._is_complete:
-                    output.seal()
+                if self._is_complete:  # `finish` will not come again, so `close` must seal the output
+                    output.is_complete = self.closes_first = True
                 if self._parts and not self._rewinds and output.is_direct:
                     self._end_output(Ending.DONE)  # how full it is is not known
 
@@ -199,7 +242,7 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
 
     @functools.cached_property
     def _rewinds(self) -> bool:
-        """Whether what followed the checkpoint is its own, and will be written again."""
+        """Whether what followed the checkpoint is this box's own, and will be written again."""
         assert self.recovery is not None
         return self.recovery.is_replayed and self.recovery.extent in (None, self.extent())
 
@@ -227,9 +270,10 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
                 self._prune()
 
     def summary(self) -> str:
-        where = f"{count(self._files, 'file')}, the last being {self._where}" if self._files > 1 else self._where
-        is_draft = self._output is not None and not self._output.is_direct
-        return f"wrote {count(self._written, 'row')}{', which at the end of the run will go' * is_draft} to {where}"
+        files = self._closed_files + (self._output is not None)
+        where = f"{count(files, 'file')}, the last being {self._where}" if files > 1 else self._where
+        pending = ", which at the end of the run will go" if self._output and not self._output.is_direct else ""
+        return f"wrote {count(self._written, 'row')}{pending} to {where}"
 
     def _take(self, arrived: Batches) -> Batches:
         rows = arrived["rows"].rows
@@ -279,13 +323,14 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
             self._output = Output(self._shelf(path, self._appends), self._stream, appends=self._appends)
         else:
             self._output = self._resumable(self._number)
-        self._files, self._part_bytes, self._where = self._files + 1, len(self._header()), str(path)
+        self._part_bytes, self._where = len(self._header()), str(path)
         return self._output
 
     def _end_output(self, ending: Ending) -> None:
         output, self._output = self._output, None
         if output is None:
             return
+        self._closed_files += 1
         if ending is Ending.SUSPENDED and isinstance(output, Resumable):
             output.leave()
             return

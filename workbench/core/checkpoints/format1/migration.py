@@ -8,13 +8,14 @@ from workbench.core.checkpoints.format1 import (  # noqa: F401  (each adds its r
     evaluation,
     histograms,
     history,
-    io,
     learners,
     patterns,
     plugins,
     rows,
+    sources,
     streams,
     trees,
+    writers,
 )
 from workbench.core.checkpoints.format1.reading import read
 from workbench.core.checkpoints.format1.rules import BOXES, USERS_BOXES, Sections, section, tree_of

@@ -1,1 +1,0 @@
-"""The rules for sources and writers of files and feeds."""

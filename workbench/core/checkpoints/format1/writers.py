@@ -1,0 +1,29 @@
+"""The rules for the boxes that write files and publish to brokers."""
+
+from pathlib import PurePath
+
+from workbench.core.checkpoints.format1.reading import Old
+from workbench.core.checkpoints.format1.rules import BOXES, CLASSES, Sections, copied, rule, section
+
+copied(CLASSES, "streams.writing.marks:Mark", "output mark", "length tail")
+copied(CLASSES, "streams.writing.resumable:Position", "output position", "rows mark base had_target tags spool")
+
+_NO_NOTES = section("box", notes={}, rejected=0)
+"""In place of the notes of these boxes, format 1 has only a reference to those of the new box."""
+
+
+@rule(BOXES, "write_file")
+def _write_file(old: Old) -> Sections:
+    (name, table, part), (rows, closed_files, part_bytes, part_began, is_complete) = old.place, old.counts
+    return _NO_NOTES + section(
+        "write file",
+        old,
+        "position",
+        rows=rows,
+        closed_files=closed_files,
+        part=part,
+        part_bytes=part_bytes,
+        part_began=part_began,
+        is_complete=is_complete,
+        name=table or PurePath(name).stem,
+    )
