@@ -1,25 +1,37 @@
 """Noticing columns that name rows, and so teach a model nothing that carries over."""
 
 import re
+from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.figures import listing
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.rows.columns import as_text, is_number, is_time
 
 _ENOUGH, _FEWEST = 500, 12
 _NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$)|[a-z]I[dD]$")
 
 
+@stateful("identifiers")
 class Identifiers:
-    """It judges the first rows, and then lets go of them."""
+    """Judges some columns by their first rows, and then lets go of those."""
 
-    def __init__(self, columns: list[str]) -> None:
-        self._columns = columns
-        self._rows: pa.RecordBatch | None = None
-        self._is_done = not columns
+    _rows: Annotated[pa.RecordBatch | None, Field("rows", schema=lambda self: self._schema)]
+    _is_done: Annotated[bool, Field("is_done")]
+
+    def __init__(self, columns: Iterable[pa.Field]) -> None:
+        self._schema = pa.schema(columns)
+        self._columns = self._schema.names
+        self._rows = None
+        self._is_done = not self._columns
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self._rows is None or len(self._rows) < _ENOUGH, "rows")
 
     def watch(self, rows: pa.RecordBatch) -> dict[str, str]:
         """For a box's notes."""

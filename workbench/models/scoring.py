@@ -1,12 +1,13 @@
 """What the evaluate box needs from each family of models."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.base.state import UNSAVED
 from workbench.core.box.box import Batches
 from workbench.core.box.params import Params, param, slide_param, window_param
 from workbench.core.box.views import Confusion
@@ -59,7 +60,10 @@ class Standing(NamedTuple):
 
 
 class Scorer:
-    """Turns a model's results into a line of `measures` for each window, of which `charted` are shares to draw."""
+    """Turns a model's results into a line of `measures` for each window, of which `charted` are shares to draw.
+
+    Each subclass declares all its own state, its `windows` included.
+    """
 
     subject: ClassVar[str]
     """What its models do, for a message."""
@@ -71,6 +75,8 @@ class Scorer:
     amounts: tuple[str, ...] = ()
     """The measures that are errors in the target's unit, and not shares."""
     reports_classes = False
+    notes: Annotated[dict[str, str], UNSAVED]
+    """The box copies these into its own notes, which are saved."""
 
     def __init__(self, model: str, measures: Sequence[str], charted: Sequence[str], bounds: Sequence[pa.Field]) -> None:
         self.model, self._label = model, text_scalar(model)
@@ -80,7 +86,7 @@ class Scorer:
         self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *bounds])
         self.class_schema = pa.schema([*BY_CLASS, *bounds])
         self.extra_inputs: dict[str, str] = {}
-        self.notes: dict[str, str] = {}
+        self.notes = {}
 
     @property
     def nbytes(self) -> int:

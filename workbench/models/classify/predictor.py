@@ -157,7 +157,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         if params.save:
             self.writes, self.closes_first = [site.path(params.save)], True
         self._target_file: Path | None = None
-        self._identifiers, self._unchecked = Identifiers(self.encoder.columns), RowTail(self._predictions.schema)
+        self._identifiers, self._unchecked = Identifiers(columns), RowTail(self._predictions.schema)
         self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
 
     def new_learner(self) -> Learner:

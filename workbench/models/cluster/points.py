@@ -26,7 +26,7 @@ class Points:
         self.notes = {"text": f"Left out, not being numbers: {listing(others)}."} if others else {}
         self._values, self._complete = Tail(np.float64, len(self.columns)), Tail(np.bool_)
         self._incomplete, self._gaps = 0, np.zeros(len(self.columns), np.int64)
-        self._identifiers = Identifiers([] if params.columns else self.columns)
+        self._identifiers = Identifiers([] if params.columns else map(stream.schema.field, self.columns))
         self._last_complete = self._last_incomplete = -1
 
     @property
