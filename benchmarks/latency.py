@@ -23,9 +23,9 @@ from PySide6.QtWidgets import QApplication
 from window import spin
 
 from workbench.core.flow.flow_file import from_json
-from workbench.gui.document import Document
-from workbench.gui.results.grid import Grid
-from workbench.gui.window import Window
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.widgets.grid import RowGrid
+from workbench.gui.window.main_window import Window
 
 
 class Watcher(QObject):
@@ -36,7 +36,7 @@ class Watcher(QObject):
         self.painted = {}
 
     def eventFilter(self, watched, event):
-        is_table = event.type() == QEvent.Type.Paint and isinstance(watched.parent(), Grid)
+        is_table = event.type() == QEvent.Type.Paint and isinstance(watched.parent(), RowGrid)
         if is_table and len(rows := watched.parent().rows.rows):
             number = rows.column(0)[-1].as_py()
             QTimer.singleShot(0, lambda: self.painted.setdefault(number, time.perf_counter()))
@@ -100,7 +100,7 @@ def measure(window, watcher, feed, rows):
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         run, using, connect = feed(Path(name), stack)
         boxes = {"feed": {"run": run, "using": using}, "filter": {"run": "filter", "on": "feed"}}
-        tab = window.tabs.add(Document(from_json({"mmdl": 1, "boxes": boxes}, Path(name))))
+        tab = window.tabs.add(FlowDocument(from_json({"mmdl": 1, "boxes": boxes}, Path(name))))
         tab.diagram.select("filter")
         tab.controls.run_action.trigger()
         while not tab.controls.shown.boxes:

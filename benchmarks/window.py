@@ -22,7 +22,7 @@ import workbench.cli  # noqa: F401 (it sets the process up as the command does)
 from workbench.catalog import CATALOG
 from workbench.core.run.run import Run
 from workbench.gui.app import open_window
-from workbench.gui.document import Document
+from workbench.gui.editing.document import FlowDocument
 
 TICK_MS, SECONDS, ROUNDS = 5, 6, 3
 
@@ -89,7 +89,7 @@ def rate_over(seconds, wait, snapshot, name):
 
 
 def running(window, boxes, shown):
-    tab = window.tabs.add(Document(flow_of(boxes)))
+    tab = window.tabs.add(FlowDocument(flow_of(boxes)))
     tab.diagram.select(shown)
     tab.controls.run_action.trigger()
     return tab
@@ -140,7 +140,7 @@ def drag(window):
         f"b{n}": box("sample", f"b{n - 1}", fraction=1) if n % 10 else endless("generate_blobs") for n in range(200)
     }
     places = {f"b{n}": [240 * (n % 20), 140 * (n // 20)] for n in range(200)}
-    tab = window.tabs.add(Document(flow_of(boxes, canvas=places)))
+    tab = window.tabs.add(FlowDocument(flow_of(boxes, canvas=places)))
     until(lambda: tab.document.is_checked)
     view, left = tab.canvas.viewport(), Qt.MouseButton.LeftButton
 
@@ -162,7 +162,7 @@ def drag(window):
 
 
 def table(window):
-    tab = window.tabs.add(Document(flow_of({"rows": box("generate_classes", rows=1_000_000)})))
+    tab = window.tabs.add(FlowDocument(flow_of({"rows": box("generate_classes", rows=1_000_000)})))
     tab.diagram.select("rows")
     tab.controls.run_action.trigger()
     until(lambda: not tab.controls.is_running)
@@ -184,7 +184,7 @@ def stop(window):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "large.csv")).write_text("x,y,class\n" + "1.5,2,a\n3,4.5,b\n" * 2_500_000)
         tab = window.tabs.add(
-            Document(flow_of({"file": box("read_file", path=str(path)), "m": box("bagging", "file")}))
+            FlowDocument(flow_of({"file": box("read_file", path=str(path)), "m": box("bagging", "file")}))
         )
         seconds = []
         for _ in range(10):

@@ -97,6 +97,16 @@ class Analyst:
         stroke = QKeySequence(keys)[0]
         self.qtbot.keyClick(QApplication.focusWidget() or self.window, stroke.key(), stroke.keyboardModifiers())
 
+    def export(self, button, label, path):
+        button.menu().aboutToShow.emit()
+        next(action for action in button.menu().actions() if action.text().startswith(label)).trigger()
+        self.wait(lambda: str(path) in self.window.statusBar().currentMessage())
+
+    def point_at(self, plot, x, y):
+        from PySide6.QtCore import QPointF
+
+        self.qtbot.mouseMove(plot.viewport(), plot.mapFromScene(plot.plotItem.vb.mapViewToScene(QPointF(x, y))))
+
     def choose_tab(self, bar, title):
         index = [bar.tabText(at) for at in range(bar.count())].index(title)
         bar.setCurrentIndex(index)
@@ -109,7 +119,7 @@ def new_analyst(qtbot, tmp_path, monkeypatch):
     from PySide6.QtCore import QEvent, QSettings
     from PySide6.QtWidgets import QApplication, QDialog, QMessageBox
 
-    from workbench.gui.window import Window
+    from workbench.gui.window.main_window import Window
 
     def open_window():
         windows.append(window := Window())

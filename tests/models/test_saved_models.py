@@ -14,7 +14,7 @@ from tests.harness import box, problems, run
 from tests.models.test_learners import LEARNERS, each_of
 from workbench.core.base.errors import FlowError, RunError
 from workbench.core.flow.flow_file import from_json
-from workbench.sharing.packing import Data, pack
+from workbench.sharing.packing import IncludedData, pack
 
 SAVED = LEARNERS | {"linear_regression": ("linear_regression", {"target": "y"})}
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "models_v1.zip"
@@ -106,7 +106,11 @@ def test_a_failed_or_empty_run_leaves_the_last_model_alone(tmp_path):
 
 def test_a_flow_that_is_shared_with_samples_has_its_whole_model(tmp_path):
     saving(lambda on, **using: box("knn", on, **using), tmp_path)
-    pack(from_json({"mmdl": 1, "boxes": scoring(box("generate_sea"))}, tmp_path), tmp_path / "flow.zip", Data.SAMPLE)
+    pack(
+        from_json({"mmdl": 1, "boxes": scoring(box("generate_sea"))}, tmp_path),
+        tmp_path / "flow.zip",
+        IncludedData.SAMPLE,
+    )
     assert zipfile.ZipFile(tmp_path / "flow.zip").read("data/m.model") == (tmp_path / "m.model").read_bytes()
 
 

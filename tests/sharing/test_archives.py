@@ -12,7 +12,7 @@ import workbench
 from tests.harness import box, run
 from workbench.core.base.errors import FlowError
 from workbench.core.flow.flow_file import from_json, load_flow
-from workbench.sharing.packing import Data, pack
+from workbench.sharing.packing import IncludedData, pack
 from workbench.sharing.tables import save_table
 from workbench.sharing.unpacking import is_archive, unpack
 
@@ -35,7 +35,7 @@ def sent(home, boxes, data):
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "arff", "parquet", "xlsx", "sqlite"])
-@pytest.mark.parametrize(("data", "rows"), [(Data.SAMPLE, 1000), (Data.ALL, 3000)])
+@pytest.mark.parametrize(("data", "rows"), [(IncludedData.SAMPLE, 1000), (IncludedData.ALL, 3000)])
 def test_the_data_in_an_archive_reads_as_it_did_at_home(home, ending, data, rows):
     save_table(ROWS, home / f"x.{ending}")
     boxes, folder = sent(home, {"in": box("read_file", path=str(home / f"x.{ending}"), rate=1e9)}, data)
@@ -47,7 +47,7 @@ def test_the_data_in_an_archive_reads_as_it_did_at_home(home, ending, data, rows
 def test_a_sample_whose_dates_would_be_ambiguous_is_sent_with_its_types(home):
     (home / "x.csv").write_text("day;n\n" + "01/02/2024;1,5\n" * 1500 + "25/02/2024;2\n")
     at_home = {"in": box("read_file", path="x.csv", delimiter=";", time="day")}
-    boxes, folder = sent(home, at_home, Data.SAMPLE)
+    boxes, folder = sent(home, at_home, IncludedData.SAMPLE)
     assert run(boxes, folder=folder)["in"] == run(at_home, folder=home)["in"].slice(0, 1000)
     assert boxes["in"]["using"] == {"path": "data/x.parquet", "time": ["day"]}
 
@@ -56,7 +56,7 @@ def test_a_sample_holds_nothing_but_the_sample(home):
     (home / "x.json").write_text(json.dumps({"rows": [{"n": 1}], "staff": [{"name": "secret"}]}))
     (home / "like.csv").write_text("n\n" + "1\n" * 2000 + "secret\n")
     boxes = {"in": box("read_file", path="x.json", records="rows"), "feed": box("read_tcp", example="like.csv")}
-    _, folder = sent(home, boxes | {"later": box("read_file", path="secret/*.csv", follow=True)}, Data.SAMPLE)
+    _, folder = sent(home, boxes | {"later": box("read_file", path="secret/*.csv", follow=True)}, IncludedData.SAMPLE)
     files = list(folder.glob("**/*.*"))
     assert len(files) == 3 and not any(b"secret" in file.read_bytes() for file in files)
 
@@ -68,7 +68,7 @@ def test_namesakes_patterns_and_outputs_each_get_a_place_of_their_own(home):
     paths = {"a": "a/x.csv", "again": "b/../a/x.csv", "b": "b/x.csv", "logs": "logs[1]/*.csv"}
     boxes = {name: box("read_file", path=path) for name, path in paths.items()}
     boxes |= {"far": box("write_file", "a", path="../out.csv"), "near": box("write_file", "b", path="out.csv")}
-    boxes, folder = sent(home, boxes, Data.ALL)
+    boxes, folder = sent(home, boxes, IncludedData.ALL)
     outcome = run(boxes, folder=folder)
     assert [outcome.column(name, "n") for name in paths] == [[0], [0], [1], [2, 3]]
     assert sorted(path.name for path in folder.glob("*.csv")) == ["out.csv", "out_2.csv"]
@@ -76,10 +76,10 @@ def test_namesakes_patterns_and_outputs_each_get_a_place_of_their_own(home):
 
 
 def test_an_archive_without_data_keeps_the_settings_and_needs_no_files(home):
-    boxes, folder = sent(home, {"in": box("read_file", path="gone.csv", skip=2)}, Data.NONE)
+    boxes, folder = sent(home, {"in": box("read_file", path="gone.csv", skip=2)}, IncludedData.NONE)
     assert boxes["in"]["using"] == {"path": "data/gone.csv", "skip": 2} and len(list(folder.iterdir())) == 1
     with pytest.raises(FlowError, match="in: no file"):
-        sent(home, {"in": box("read_file", path="gone.csv")}, Data.ALL)
+        sent(home, {"in": box("read_file", path="gone.csv")}, IncludedData.ALL)
 
 
 def link(name):
@@ -111,7 +111,9 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, member, content, 
 
 def test_a_damaged_or_newer_archive_says_so(home):
     (home / "x.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(5000)))
-    pack(from_json({"mmdl": 1, "boxes": {"in": box("read_file", path="x.csv")}}, home), home / "x.zip", Data.ALL)
+    pack(
+        from_json({"mmdl": 1, "boxes": {"in": box("read_file", path="x.csv")}}, home), home / "x.zip", IncludedData.ALL
+    )
     whole = (home / "x.zip").read_bytes()
     for data, message in ((whole[:3000] + b"oops" + whole[3004:], "damaged"), (whole[:-1] + b"2", "a newer workbench")):
         (home / "x.zip").write_bytes(data)
@@ -137,7 +139,7 @@ def test_cancelled_work_leaves_the_earlier_file(home):
     before = {path: path.read_bytes() for path in home.iterdir()}
     flow = from_json({"mmdl": 1, "boxes": {"in": box("read_file", path="x.csv")}}, home)
     for work in (
-        lambda: pack(flow, home / "x.zip", Data.ALL, cancel),
+        lambda: pack(flow, home / "x.zip", IncludedData.ALL, cancel),
         lambda: save_table(ROWS, home / "x.csv", cancel),
     ):
         with pytest.raises(KeyboardInterrupt):

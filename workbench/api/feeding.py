@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from workbench.api import tables
-from workbench.api.handover import Handover
+from workbench.api.bounded_queue import BoundedQueue
 from workbench.api.tables import Piece
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Ending, Port, Site
@@ -21,10 +21,10 @@ from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import is_time, require, table_stream, type_name
 
 ROWS_AHEAD = 4096
-_SECONDS_TO_LET_GO = 0.1
+_JOIN_SECONDS = 0.1
 
 
-class Data:
+class FedData:
     """What was fed. A table or a list serves many runs, and an iterator one, though a refused run does not count."""
 
     def __init__(self, data: object, schema: pa.Schema | None, *, live: bool) -> None:
@@ -65,7 +65,7 @@ class Fed(Source[FedParams]):
 
     params_model = FedParams
     outputs = (Port("rows", "The caller's rows."),)
-    data: ClassVar[Data]
+    data: ClassVar[FedData]
 
     def __init__(self, params: FedParams, site: Site) -> None:
         super().__init__(params, site)
@@ -78,8 +78,8 @@ class Fed(Source[FedParams]):
                 require(Stream(schema, name="the data"), [params.time], "time")
                 if not is_time(given := stream.schema.field(params.time).type):
                     raise BoxError(f'column "{params.time}" is {type_name(given)}, and time needs dates', "time")
-        self._ahead: Handover[Piece] = Handover(ROWS_AHEAD)
-        self._in_hand: deque[Piece] = deque()
+        self._ahead: BoundedQueue[Piece] = BoundedQueue(ROWS_AHEAD)
+        self._taken: deque[Piece] = deque()
         self._error: BaseException | None = None
         self._thread: threading.Thread | None = None
         self._sent = 0
@@ -89,22 +89,22 @@ class Fed(Source[FedParams]):
         self._thread.start()
 
     def ready_at(self, now: float) -> float:
-        return 0.0 if self._in_hand or self._ahead or self._ahead.is_closed else math.inf
+        return 0.0 if self._taken or self._ahead or self._ahead.is_closed else math.inf
 
     def read(self, limit: int) -> Batches | None:
         has_ended = self._ahead.is_closed
-        in_hand = self._in_hand = self._in_hand or self._ahead.take()
-        if not in_hand:
+        taken = self._taken = self._taken or self._ahead.take()
+        if not taken:
             if self._error is not None:
                 raise data_fault(self._error)
             return None if has_ended else {}
         rows: Any = []
-        while in_hand and len(rows) < limit and isinstance(in_hand[0], dict):
-            rows.append(in_hand.popleft())
+        while taken and len(rows) < limit and isinstance(taken[0], dict):
+            rows.append(taken.popleft())
         if not rows:
-            rows = in_hand.popleft()
+            rows = taken.popleft()
             if len(rows) > limit:
-                in_hand.appendleft(rows.slice(limit))
+                taken.appendleft(rows.slice(limit))
             rows = rows.slice(0, limit)
         rows = tables.conformed(rows, self.streams["rows"].schema, self._sent, is_chosen=self.data.is_chosen)
         batch, self._sent = numbered(rows, self._sent), self._sent + len(rows)
@@ -113,7 +113,7 @@ class Fed(Source[FedParams]):
     def close(self, ending: Ending) -> None:
         self._ahead.close()
         if self._thread is not None:
-            self._thread.join(_SECONDS_TO_LET_GO)
+            self._thread.join(_JOIN_SECONDS)
 
     def _pump(self, pieces: Iterator[Piece]) -> None:
         try:
@@ -128,7 +128,7 @@ class Fed(Source[FedParams]):
         self.wake()
 
 
-def source_of(data: Data) -> type[Fed]:
+def source_of(data: FedData) -> type[Fed]:
     return type("Fed", (Fed,), {"data": data})
 
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from workbench import documents
 from workbench.api import loading
-from workbench.api.feeding import Data, data_fault, source_of
-from workbench.api.running import Results, Tapped
+from workbench.api.feeding import FedData, data_fault, source_of
+from workbench.api.running import Results, TappedFlow
 from workbench.core.base.errors import FlowError, Problem, suggest
 from workbench.core.box.box import Catalog
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
@@ -34,7 +34,7 @@ class Flow:
 
     def __init__(self, source: str | Path | Mapping[str, Any] | None = None, *, boxes: Iterable[_Own] = ()) -> None:
         self._own: dict[str, type[Adapter]] = {}
-        self._fed: dict[str, Data] = {}
+        self._fed: dict[str, FedData] = {}
         for box in boxes:
             self._adopt(box)
         empty = {"mmdl": flow_file.FORMAT_VERSION, "boxes": {}}
@@ -81,7 +81,7 @@ class Flow:
         earlier = self._flow.boxes[name].using.get("time") if name in self._flow.boxes else None
         time = time or (earlier if isinstance(earlier, str) else None)
         self._flow = self._flow.with_box(name, BoxSpec(_feed_type(name), using={"time": time} if time else {}))
-        self._fed[name] = Data(data, schema, live=live)
+        self._fed[name] = FedData(data, schema, live=live)
         return self
 
     def run(
@@ -115,13 +115,13 @@ class Flow:
         sources = {_feed_type(name): source_of(data) for name, data in self._fed.items()}
         return {**loading.catalog_for(self._flow, self._own), **sources}
 
-    def _tapped(self, streams: Sequence[str], k: int | None, batch_rows: int) -> Tapped:
+    def _tapped(self, streams: Sequence[str], k: int | None, batch_rows: int) -> TappedFlow:
         flow, catalog = self._flow, self._catalog()
         for stream in (stream for stream in streams if not isinstance(stream, str)):
             raise FlowError(f'a stream is named by text, such as "bayes" or "bayes.model", not by {stream!r}')
         read = {arrow.source for arrow in flow.arrows(catalog)}
         giving = [name for name, spec in flow.boxes.items() if spec.run in catalog and catalog[spec.run].outputs]
-        tapped = Tapped(flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows)
+        tapped = TappedFlow(flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows)
         for name, data in self._fed.items():
             try:
                 data.prepare()
@@ -137,7 +137,9 @@ def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[s
     folder. Raises FlowError if the flow is wrong, and RunError if the run fails.
     """
     loaded = loading.load(flow, {})
-    return Tapped(loaded, loading.catalog_for(loaded, {}), (), k, DEFAULT_BATCH_ROWS).collect(keep_going=False).report
+    return (
+        TappedFlow(loaded, loading.catalog_for(loaded, {}), (), k, DEFAULT_BATCH_ROWS).collect(keep_going=False).report
+    )
 
 
 def _feed_type(name: str) -> str:

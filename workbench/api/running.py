@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from workbench.api.handover import Handover
+from workbench.api.bounded_queue import BoundedQueue
 from workbench.core.base.errors import FlowError, Problem, RunError, suggest
 from workbench.core.box.box import Batches, Box, Catalog, Ending, Port
 from workbench.core.box.params import Params
@@ -54,7 +54,7 @@ class Results(Mapping[str, pa.Table]):
         return {view.title: view.table() for view in self._views.get(box, ())}
 
 
-class Tapped:
+class TappedFlow:
     """A flow, ready to run once."""
 
     def __init__(self, flow: Flow, catalog: Catalog, streams: Sequence[str], k: int | None, batch_rows: int) -> None:
@@ -82,7 +82,7 @@ class Tapped:
 
     def follow(self) -> Generator[tuple[str, pa.Table], None, None]:
         """The engine waits while the caller is behind."""
-        ready: Handover[tuple[str, pa.RecordBatch]] = Handover(_ROWS_AHEAD)
+        ready: BoundedQueue[tuple[str, pa.RecordBatch]] = BoundedQueue(_ROWS_AHEAD)
         run = self._run(lambda stream, rows: ready.put((stream, rows), len(rows)))
 
         def execute() -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.api import loading, tables
-from workbench.api.feeding import Data
+from workbench.api.feeding import FedData
 from workbench.conformance import checks
 from workbench.core.base.errors import BoxError, FlowError, RunError
 from workbench.core.box.box import Batches, Box, Port, Site
@@ -77,7 +77,7 @@ def _resuming(subject: checks.Subject) -> list[str]:
 
 
 def _sample(rows: object) -> pa.RecordBatch:
-    data, parts, total = Data(rows, None, live=False), [], 0
+    data, parts, total = FedData(rows, None, live=False), [], 0
     try:
         data.prepare()
         for piece in islice(data.pieces(), MOST_SAMPLE_ROWS) if data.schema else ():

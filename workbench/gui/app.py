@@ -10,8 +10,8 @@ from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
 from workbench.core.run.steerable import RUN_THREAD
-from workbench.gui.collector import collect_here
-from workbench.gui.window import Window
+from workbench.gui.window.garbage import collect_here
+from workbench.gui.window.main_window import Window
 
 _SWITCH_SECONDS = 0.0002
 """How soon a thread must hand over the GIL. A repaint would wait Python's default of 5 ms many times over."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, Tokens, match_name
-from workbench.lang.tables import Layout, read_layout, read_type
+from workbench.lang.tables import TableLayout, read_layout, read_type
 
 INITIALIZE, ITERATE, EXPIRE, TERMINATE = STATES = ("INITIALIZE", "ITERATE", "EXPIRE", "TERMINATE")
 OPENINGS = ("AGGREGATE", "WINDOW AGGREGATE", "CREATE AGGREGATE", "CREATE WINDOW AGGREGATE")
@@ -15,30 +15,30 @@ _VERBS = ("INSERT", "UPDATE", "DELETE", "SELECT", "REPLACE")
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class AggregateDefinition:
     """The offsets of its tokens count from the start of `text`, in which it may be only a part."""
 
     name: str
     text: str
     parameters: pa.Schema
     results: pa.Schema
-    tables: Mapping[str, Layout]
+    tables: Mapping[str, TableLayout]
     states: Mapping[str, list[Tokens]]
 
 
-def parse_aggregate(text: str) -> Aggregate:
+def parse_aggregate(text: str) -> AggregateDefinition:
     aggregate = read_aggregate(cursor := Cursor.of(text), text)
     cursor.takes(";")
     cursor.done()
     return aggregate
 
 
-def read_aggregate(cursor: Cursor, text: str) -> Aggregate:
+def read_aggregate(cursor: Cursor, text: str) -> AggregateDefinition:
     start, is_windowed, name = cursor.offset, "WINDOW" in cursor.expect(*OPENINGS), cursor.name()
     parameters = read_layout(inside).schema if (inside := cursor.inside()) else pa.schema([])
     cursor.expect(":")
     results = read_layout(cursor.inside()).schema if cursor.sees("(") else pa.schema({name: read_type(cursor)})
-    body, tables, states = cursor.inside("{"), dict[str, Layout](), dict[str, list[Tokens]]()
+    body, tables, states = cursor.inside("{"), dict[str, TableLayout](), dict[str, list[Tokens]]()
     while body.takes("TABLE"):
         if match_name(table := body.name(), [*tables, "RETURN"]):
             raise ClauseError(f'"{table}" is taken', body.tokens[body.at - 1].start)
@@ -59,7 +59,7 @@ def read_aggregate(cursor: Cursor, text: str) -> Aggregate:
         body.takes(";")
     for state in (state for state in (ITERATE, *[EXPIRE] * is_windowed) if state not in states):
         raise ClauseError(f"{name} needs {state}", start)
-    return Aggregate(name, text, parameters, results, tables, {INITIALIZE: states[ITERATE]} | states)
+    return AggregateDefinition(name, text, parameters, results, tables, {INITIALIZE: states[ITERATE]} | states)
 
 
 def _statements(cursor: Cursor) -> list[Tokens]:

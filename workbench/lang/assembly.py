@@ -11,7 +11,7 @@ from workbench.core.sql.tokens import ClauseError, source_of
 from workbench.lang.cursor import match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import mentions
-from workbench.lang.statements import Run
+from workbench.lang.statements import RunQuery
 
 _EXTENTS = ("window", "slide")
 
@@ -82,7 +82,7 @@ class _Assembly:
         """Its window is that of the first task in it that has one."""
         made: dict[str, str] = {}
         for stream, query in steps:
-            if isinstance(query, Run):
+            if isinstance(query, RunQuery):
                 if query.what in self._used:
                     raise ClauseError(f"{query.what} is run a second time; declare another task", query.offset)
                 self._used.add(query.what)

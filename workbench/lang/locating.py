@@ -4,14 +4,14 @@ import re
 
 from workbench.core.base.errors import Problem
 from workbench.lang.cursor import Cursor, is_name
-from workbench.lang.reading import Read
+from workbench.lang.reading import ParsedText
 
 _WITHIN = re.compile(
     r"(?:in (?:the aggregate |the model type )?(?P<name>[^,]+)|\w+), line (?P<line>\d+), column (?P<column>\d+): "
 )
 
 
-def problem_offset(problem: Problem, read: Read, text: str) -> int:
+def problem_offset(problem: Problem, read: ParsedText, text: str) -> int:
     """Within a query or a definition, or at a parameter, or else at the box's name. Raises KeyError for no box."""
     offset, flow = read.offsets[problem.box or ""], read.flow
     if found := _WITHIN.search(problem.message):

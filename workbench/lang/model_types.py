@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from workbench.core.base.errors import suggest
 from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import Cursor, match_name
-from workbench.lang.statements import Run, Select, read_query
+from workbench.lang.statements import RunQuery, SelectQuery, read_query
 from workbench.lang.tables import read_type
 
 OPENINGS = ("CREATE MODEL TYPE", "CREATE MODELTYPE")
 INSTREAM, OUTSTREAM = "INSTREAM", "OUTSTREAM"
 
 
-class Setting(NamedTuple):
+class TaskParameter(NamedTuple):
     """Its `type` is Arrow's, or `list`, or None if it is not stated."""
 
     name: str
@@ -24,7 +24,7 @@ class Setting(NamedTuple):
 
 
 @dataclass
-class Task:
+class TaskDefinition:
     """It runs a `uda`, which is an aggregate, a box, or a box's `port`."""
 
     uda: str
@@ -32,14 +32,14 @@ class Task:
     offset: int
     is_windowed: bool = True
     table: str = "Parameters"
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[TaskParameter] = field(default_factory=list)
 
 
 class Step(NamedTuple):
     """A statement of a flow. The streams that it reads are spelt as they were declared."""
 
     stream: str
-    query: Select | Run
+    query: SelectQuery | RunQuery
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ModelType:
     name: str
     shared: Mapping[str, int]
     """Each table, and the offset at which it is named."""
-    tasks: Mapping[str, Task]
+    tasks: Mapping[str, TaskDefinition]
     flows: Mapping[str, list[Step]]
 
 
@@ -60,7 +60,7 @@ def parse_model_type(text: str) -> ModelType:
 
 
 def read_model_type(name: str, body: Cursor) -> ModelType:
-    shared, tasks, flows, start = dict[str, int](), dict[str, Task](), dict[str, list[Step]](), body.offset
+    shared, tasks, flows, start = dict[str, int](), dict[str, TaskDefinition](), dict[str, list[Step]](), body.offset
     while body:
         offset = body.offset
         if body.takes("SHAREDTABLES"):
@@ -79,10 +79,10 @@ def read_model_type(name: str, body: Cursor) -> ModelType:
     return ModelType(name, shared, tasks, flows)
 
 
-def _task(cursor: Cursor) -> Task:
+def _task(cursor: Cursor) -> TaskDefinition:
     cursor.expect("UDA")
     offset = cursor.offset
-    task = Task(cursor.name("an aggregate or a box"), cursor.name() if cursor.takes(".") else "", offset)
+    task = TaskDefinition(cursor.name("an aggregate or a box"), cursor.name() if cursor.takes(".") else "", offset)
     while cursor.takes(",") and cursor:
         if (clause := cursor.expect("WINDOW", "PARTABLES", "PARAMETERS")) == "WINDOW":
             task.is_windowed = cursor.expect("TRUE", "FALSE") == "TRUE"
@@ -95,13 +95,13 @@ def _task(cursor: Cursor) -> Task:
     return task
 
 
-def _setting(cursor: Cursor) -> Setting:
+def _setting(cursor: Cursor) -> TaskParameter:
     offset, name = cursor.offset, cursor.name("the name of a parameter")
     kind = None if not cursor or cursor.sees(",", "=") else list if cursor.takes("LIST") else read_type(cursor)
-    return Setting(name, kind, cursor.value() if cursor.takes("=") else None, offset)
+    return TaskParameter(name, kind, cursor.value() if cursor.takes("=") else None, offset)
 
 
-def _steps(cursor: Cursor, tasks: Mapping[str, Task]) -> list[Step]:
+def _steps(cursor: Cursor, tasks: Mapping[str, TaskDefinition]) -> list[Step]:
     steps: list[Step] = []
     if not cursor:
         cursor.fail("UDA, or the statements of a flow")
@@ -114,14 +114,14 @@ def _steps(cursor: Cursor, tasks: Mapping[str, Task]) -> list[Step]:
         if stream and match_name(stream, known):
             raise ClauseError(f"there is already a stream {stream}", offset)
         cursor.takes("AS")
-        if isinstance(query := read_query(cursor), Run):
+        if isinstance(query := read_query(cursor), RunQuery):
             task, on = match_name(query.what, tasks), isinstance(query.on, str) and match_name(query.on, known)
             if task is None or query.task:
                 raise ClauseError(f'no task "{query.what}" comes before{suggest(query.what, tasks)}', query.offset)
             if not on:
                 fault = f"run it ON one of {', '.join(filter(None, known))}"
                 raise ClauseError(fault, query.offsets.get(str(query.on), query.offset))
-            query = Run(task, "", on, query.using, {}, query.exact, query.offset, {})
+            query = RunQuery(task, "", on, query.using, {}, query.exact, query.offset, {})
         steps.append(Step(stream, query))
         if cursor:
             cursor.expect(";")

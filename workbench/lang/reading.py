@@ -14,7 +14,7 @@ from workbench.lang import aggregates, model_types, streams
 from workbench.lang.assembly import assembled
 from workbench.lang.cursor import Cursor, is_name, match_name
 from workbench.lang.model_types import ModelType
-from workbench.lang.streams import Streaming
+from workbench.lang.streams import StreamStatements
 
 SUFFIX = ".mmdl"
 CatalogOf = Callable[[Flow], Catalog]
@@ -23,27 +23,27 @@ CatalogOf = Callable[[Flow], Catalog]
 _PARTS = ("NOTES", "INPUTS", "OUTPUTS", "PARAMETERS", "CANVAS", "BOXES")
 
 
-class Read(NamedTuple):
+class ParsedText(NamedTuple):
     flow: Flow
     offsets: dict[str, int]
     """Where in the text each box is declared."""
 
 
-def read_text(text: str, folder: Path, catalog_of: CatalogOf) -> Read:
+def read_text(text: str, folder: Path, catalog_of: CatalogOf) -> ParsedText:
     """Raises ClauseError."""
     if len(text) > flow_file.MAX_BYTES:
         raise ClauseError(f"a flow is at most {flow_file.MAX_BYTES // 10**6} MB", 0)
-    return _Reader(text, folder, catalog_of).read()
+    return _FlowParser(text, folder, catalog_of).read()
 
 
-class _Reader:
+class _FlowParser:
     def __init__(self, text: str, folder: Path, catalog_of: CatalogOf) -> None:
         self._text, self._catalog_of, self._flow = text, catalog_of, Flow(folder=folder)
-        self._streaming, self._keys = Streaming(text), dict[str, Any]()
+        self._streaming, self._keys = StreamStatements(text), dict[str, Any]()
         self._types: dict[str, Callable[[], Composite | str]] = {}
         self._tables_of: dict[str, list[str]] = {}
 
-    def read(self) -> Read:
+    def read(self) -> ParsedText:
         cursor = Cursor.of(self._text)
         while cursor:
             if cursor.takes("SET"):
@@ -63,7 +63,9 @@ class _Reader:
         for name, make in self._types.items():
             self._flow = replace(self._flow, model_types={**self._flow.model_types, name: make()})
         boxes = self._streaming.boxes(self._catalog_of(self._flow), self._tables_of)
-        return Read(self._checked(flow_file.to_json(replace(self._flow, boxes=boxes)), 0), self._streaming.offsets)
+        return ParsedText(
+            self._checked(flow_file.to_json(replace(self._flow, boxes=boxes)), 0), self._streaming.offsets
+        )
 
     def _checked(self, document: dict[str, Any], offset: int) -> Flow:
         try:
@@ -119,7 +121,7 @@ class _Reader:
         return text
 
     def _of_boxes(self, name: str, body: Cursor) -> Callable[[], Composite | str]:
-        offset, parts, inner = body.offset, dict[str, Any](), Streaming(self._text)
+        offset, parts, inner = body.offset, dict[str, Any](), StreamStatements(self._text)
         while body:
             part = body.expect(*_PARTS).lower()
             if part == "boxes":

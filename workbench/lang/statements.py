@@ -10,13 +10,13 @@ Streams = str | list[str]
 
 
 @dataclass(frozen=True)
-class Select:
+class SelectQuery:
     tokens: Tokens
     columns: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunQuery:
     """Of a box, or of an instance's `task`. `exact` has the names that were in quotes, and `offsets` the streams'."""
 
     what: str
@@ -49,9 +49,9 @@ def read_using(cursor: Cursor, exact: set[str]) -> dict[str, Any]:
     return using
 
 
-def read_query(cursor: Cursor) -> Select | Run:
+def read_query(cursor: Cursor) -> SelectQuery | RunQuery:
     if cursor.sees("SELECT", "WITH"):
-        return Select(cursor.until(";"))
+        return SelectQuery(cursor.until(";"))
     if not cursor.takes("RUN"):
         cursor.fail("SELECT or RUN")
     offset, exact, offsets = cursor.offset, set[str](), dict[str, int]()
@@ -83,4 +83,4 @@ def read_query(cursor: Cursor) -> Select | Run:
     using, extra = read_using(cursor, exact), dict[str, Any]()
     if cursor.takes("KEEPING"):
         extra = cursor.value() if cursor.sees("{") else cursor.fail("{")
-    return Run(what, task, on, using, extra, exact, offset, offsets)
+    return RunQuery(what, task, on, using, extra, exact, offset, offsets)

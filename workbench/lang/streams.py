@@ -16,27 +16,27 @@ from workbench.core.sql.tokens import ClauseError, source_of
 from workbench.lang.assembly import spelt_as_declared
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, match_name
 from workbench.lang.queries import mentions
-from workbench.lang.statements import Run, Select, Streams, read_query, read_using
+from workbench.lang.statements import RunQuery, SelectQuery, Streams, read_query, read_using
 from workbench.lang.tables import read_layout
 
 OPENINGS = ("CREATE STREAM", "CREATE VIEW", "CREATE TABLE", "CREATE MODEL", "INSERT INTO", "RUN", "SELECT", "WITH")
 _ADDRESS = re.compile(r"port ?(?P<only>[0-9]{1,5})|tcp://(?P<host>.+):(?P<port>[0-9]{1,5})")
 
 
-class Streaming:
+class StreamStatements:
     """A name may be used before it is declared, so queries are wired only in `boxes`."""
 
     def __init__(self, text: str) -> None:
         self.offsets: dict[str, int] = {}
         """Where each box is declared."""
         self._text = text
-        self._made: dict[str, BoxSpec | Select | Run] = {}
-        self._instances: dict[str, Run] = {}
-        self._tasks: list[Run] = []
-        self._aliases: dict[str, Run] = {}
+        self._made: dict[str, BoxSpec | SelectQuery | RunQuery] = {}
+        self._instances: dict[str, RunQuery] = {}
+        self._tasks: list[RunQuery] = []
+        self._aliases: dict[str, RunQuery] = {}
         self._tables: set[str] = set()
         self._columns: dict[str, list[str]] = {}
-        self._inserts: list[tuple[str, int, Select | Run | str]] = []
+        self._inserts: list[tuple[str, int, SelectQuery | RunQuery | str]] = []
 
     def read(self, cursor: Cursor) -> None:
         """One statement, without its semicolon."""
@@ -48,7 +48,7 @@ class Streaming:
         if opening == "CREATE MODEL":
             cursor.expect("INSTANCE OF")
             at, kind, exact = cursor.offset, cursor.name(), set[str]()
-            self._add(name, made := Run(kind, "", None, read_using(cursor, exact), {}, exact, at, {}), offset)
+            self._add(name, made := RunQuery(kind, "", None, read_using(cursor, exact), {}, exact, at, {}), offset)
             self._instances[name] = made
         elif opening == "INSERT INTO":
             if cursor.sees("("):
@@ -65,7 +65,7 @@ class Streaming:
         for name, offset, what in self._inserts:
             self._insert(name, offset, what)
         for name, made in list(self._made.items()):
-            if isinstance(made, Select):
+            if isinstance(made, SelectQuery):
                 self._made[name] = self._without_match(name, made)
         boxes = {name: self._box(name, made) for name, made in self._made.items()}
         for run in self._tasks:
@@ -83,9 +83,9 @@ class Streaming:
         if not is_table and (not declared or cursor.sees("AS", "SELECT", "RUN")):
             cursor.takes("AS")
             query, columns = read_query(cursor), declared.each(Cursor.name)
-            if columns and not isinstance(query, Select):
+            if columns and not isinstance(query, SelectQuery):
                 raise ClauseError("only a SELECT can be given names for its columns", offset)
-            self._add_query(name, replace(query, columns=columns) if isinstance(query, Select) else query, offset)
+            self._add_query(name, replace(query, columns=columns) if isinstance(query, SelectQuery) else query, offset)
             return
         schema, using, source = read_layout(declared).schema, dict[str, Any](), None
         while clause := cursor.takes("ORDER BY", "SOURCE", "MEMORY"):
@@ -105,7 +105,7 @@ class Streaming:
         self._add(name, made, offset)
         self._tables.update([name] * is_table)
 
-    def _add(self, name: str, made: BoxSpec | Select | Run, offset: int) -> None:
+    def _add(self, name: str, made: BoxSpec | SelectQuery | RunQuery, offset: int) -> None:
         self._claim(name, offset)
         self._made[name], self.offsets[name] = made, offset
 
@@ -120,16 +120,16 @@ class Streaming:
     def _free(self, wanted: str) -> str:
         return Flow(dict.fromkeys([*self._made, *self._aliases], BoxSpec(""))).free_name(wanted.replace(".", "_"))
 
-    def _add_query(self, name: str, query: Select | Run, offset: int) -> str:
-        if isinstance(query, Run) and query.task:
+    def _add_query(self, name: str, query: SelectQuery | RunQuery, offset: int) -> str:
+        if isinstance(query, RunQuery) and query.task:
             self._claim(name := name or self._free(f"{query.what} {query.task}"), offset)
             self._tasks.append(query)
             self._aliases[name] = query
         else:
-            self._add(name := name or self._free(query.what if isinstance(query, Run) else "query"), query, offset)
+            self._add(name := name or self._free(query.what if isinstance(query, RunQuery) else "query"), query, offset)
         return name
 
-    def _insert(self, written: str, offset: int, what: Select | Run | str) -> None:
+    def _insert(self, written: str, offset: int, what: SelectQuery | RunQuery | str) -> None:
         target = self._made.get(name := match_name(written, self._made) or written)
         wanted = "table" if isinstance(what, str) else "union"
         if not isinstance(target, BoxSpec) or target.run != wanted:
@@ -139,11 +139,11 @@ class Streaming:
             values = ", ".join(filter(None, [target.using["values"], what]))
             self._made[name] = replace(target, using={**target.using, "values": values})
         else:
-            what = replace(what, columns=self._columns.get(name, [])) if isinstance(what, Select) else what
+            what = replace(what, columns=self._columns.get(name, [])) if isinstance(what, SelectQuery) else what
             part = self._add_query(self._free(f"{name}_part"), what, offset)
             self._made[name] = replace(target, on=[*(target.on or ()), self._stream(part)])
 
-    def _without_match(self, name: str, query: Select) -> Select | BoxSpec:
+    def _without_match(self, name: str, query: SelectQuery) -> SelectQuery | BoxSpec:
         """MATCH_RECOGNIZE is a box of its own, which the rest of the query reads."""
         tokens = query.tokens
         for it in mentions(tokens):
@@ -164,10 +164,10 @@ class Streaming:
                 return self._sql(rest, Cursor.of(rest).tokens, query.columns, tokens[0].start)
         return query
 
-    def _box(self, name: str, made: BoxSpec | Select | Run) -> BoxSpec:
+    def _box(self, name: str, made: BoxSpec | SelectQuery | RunQuery) -> BoxSpec:
         if isinstance(made, BoxSpec):
             return made
-        if isinstance(made, Select):
+        if isinstance(made, SelectQuery):
             return self._sql(source_of(made.tokens, self._text), made.tokens, made.columns, 0)
         run = self._kind(made)
         if run not in self._catalog and made.what not in made.exact:
@@ -182,7 +182,7 @@ class Streaming:
             on = {"tables": tables}
         return BoxSpec(run, on or None, spelt_as_declared(made.using, made.exact, run, self._catalog), made.extra)
 
-    def _kind(self, run: Run) -> str:
+    def _kind(self, run: RunQuery) -> str:
         return run.what if run.what in run.exact else match_name(run.what, self._catalog) or run.what
 
     def _sql(self, query: str, tokens: Tokens, columns: list[str], shift: int) -> BoxSpec:
@@ -207,13 +207,13 @@ class Streaming:
 
     def _is_table(self, name: str, seen: set[str]) -> bool:
         made = self._made.get(name)
-        if name in self._tables or not isinstance(made, Select) or len(seen) > 50 or name in seen:
+        if name in self._tables or not isinstance(made, SelectQuery) or len(seen) > 50 or name in seen:
             return name in self._tables
         seen.add(name)
         read = [found for it in mentions(made.tokens) if (found := match_name(it.name, self._made))]
         return bool(read) and all(each in seen or self._is_table(each, seen) for each in read)
 
-    def _wired(self, run: Run, streams: Streams) -> Any:
+    def _wired(self, run: RunQuery, streams: Streams) -> Any:
         if not isinstance(streams, str):
             return [self._wired(run, each) for each in streams]
         if streams not in run.exact and not self._is_known(streams):
@@ -234,7 +234,7 @@ class Streaming:
             return f"{box}.{port}" if port in outputs[1:] else box
         return (match_name(box, self._made) or box) + dot + port
 
-    def _task(self, run: Run) -> tuple[str, str]:
+    def _task(self, run: RunQuery) -> tuple[str, str]:
         if (name := match_name(run.what, self._instances)) is None:
             raise ClauseError(f'no model instance "{run.what}"{suggest(run.what, self._instances)}', run.offset)
         kind = self._catalog[self._box(name, self._instances[name]).run]

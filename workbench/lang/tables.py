@@ -19,7 +19,7 @@ _TYPES = {
 }
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     schema: pa.Schema
     key: tuple[str, ...] = ()
 
@@ -35,7 +35,7 @@ def read_type(cursor: Cursor) -> pa.DataType:
     return _TYPES[token.word]
 
 
-def read_layout(cursor: Cursor) -> Layout:
+def read_layout(cursor: Cursor) -> TableLayout:
     """All that is left: `name TYPE, …`, with perhaps a PRIMARY KEY."""
     columns: dict[str, pa.DataType] = {}
     key: list[tuple[int, str]] = []
@@ -55,4 +55,4 @@ def read_layout(cursor: Cursor) -> Layout:
         cursor.fail("a column")
     for offset, name in (it for it in key if match_name(it[1], columns) is None):
         raise ClauseError(f'no column "{name}"{suggest(name, columns)}', offset)
-    return Layout(pa.schema(columns), tuple(match_name(name, columns) or name for _, name in key))
+    return TableLayout(pa.schema(columns), tuple(match_name(name, columns) or name for _, name in key))

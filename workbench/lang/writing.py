@@ -23,7 +23,7 @@ def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
     """Queries, tables and definitions are in their own syntax, unless something in them would not survive that."""
     catalog, wanted = catalog_of(flow), json.dumps(flow_file.to_json(flow))
     for has_queries, has_definitions in ((True, True), (False, True), (False, False)):
-        text = "\n".join(_Writer(flow, catalog, has_queries, has_definitions).lines()).strip() + "\n"
+        text = "\n".join(_FlowPrinter(flow, catalog, has_queries, has_definitions).lines()).strip() + "\n"
         with suppress(ClauseError):
             if json.dumps(flow_file.to_json(read_text(text, flow.folder, catalog_of).flow)) == wanted:
                 break
@@ -72,7 +72,7 @@ def _end(spelt: str) -> str:
     return ".".join(map(_name, spelt.split(".", 1)))
 
 
-class _Writer:
+class _FlowPrinter:
     def __init__(self, flow: Flow, catalog: Catalog, has_queries: bool, has_definitions: bool) -> None:
         self._flow, self._catalog, self._has_queries = flow, catalog, has_queries
         self._elsewhere = {"mmdl", "boxes", *_LAST, *("aggregates", "model_types") * has_definitions}

@@ -24,13 +24,13 @@ from workbench.streams.files.paths import Paths
 from workbench.streams.files.read_file import ReadFile
 
 
-class Data(StrEnum):
+class IncludedData(StrEnum):
     NONE = "none"
     SAMPLE = "sample"
     ALL = "all"
 
 
-def pack(flow: Flow, path: Path, data: Data, progress: Progress = unwatched) -> None:
+def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatched) -> None:
     """All or nothing. The flow in it reads and writes only in its own folder. Raises FlowError."""
     try:
         with tempfile.TemporaryDirectory() as scratch:
@@ -62,7 +62,7 @@ def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: P
 class _Packer:
     """Works out the `flow` to pack, and the file behind each member. `read` are the files that the flow reads."""
 
-    def __init__(self, flow: Flow, data: Data, scratch: Path) -> None:
+    def __init__(self, flow: Flow, data: IncludedData, scratch: Path) -> None:
         self.flow = flow
         self.files: dict[PurePosixPath, Path] = {}
         self.read: list[Path] = []
@@ -91,9 +91,14 @@ class _Packer:
     def _input(self, box: str, paths: Paths, *, can_be_cut: bool) -> PurePosixPath:
         spec, found = self.flow.boxes[box], paths.found()
         self.read += found
-        if not found and self._data is not Data.NONE and not spec.using.get("follow") and not paths.path.is_fifo():
+        if (
+            not found
+            and self._data is not IncludedData.NONE
+            and not spec.using.get("follow")
+            and not paths.path.is_fifo()
+        ):
             paths.existing()
-        if found and self._data is Data.SAMPLE and can_be_cut:
+        if found and self._data is IncludedData.SAMPLE and can_be_cut:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             is_file = spec.run == ReadFile.name
             file, spec = (
@@ -106,7 +111,7 @@ class _Packer:
         if paths.is_many and not found and paths.path != top:  # the folders that are missing are no business of theirs
             return PurePosixPath(DATA_FOLDER, paths.path.name)
         place = self._place(top, PurePosixPath(DATA_FOLDER, top.resolve().name if paths.is_many else top.name))
-        for file in found if self._data is not Data.NONE else ():
+        for file in found if self._data is not IncludedData.NONE else ():
             member = place.joinpath(*map(portable, file.relative_to(top).parts))
             if self.files.get(member, file).name != file.name:
                 raise BoxError(f"{file.name} and {self.files[member].name} would have the same name on some systems")

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QGraphicsItem, QGraphicsPathItem, QStyleOptionGrap
 from workbench.core.base import figures
 from workbench.core.flow.flow import Arrow
 from workbench.core.run.snapshot import Queued
-from workbench.gui import theme
 from workbench.gui.canvas.box_item import PortItem, font
+from workbench.gui.widgets import theme
 
 _GAUGE = QRectF(-17, -7, 34, 14)
 _GAUGE_DECADES = 3

@@ -2,18 +2,15 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPixmap
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGraphicsItem, QWidget
 
 from workbench.core.box.box import Box
-from workbench.gui import theme
 from workbench.gui.canvas.face import Face
-
-if TYPE_CHECKING:
-    from workbench.gui.canvas.arrow_item import ArrowItem
+from workbench.gui.widgets import theme
 
 WIDTH = 176
 _NAME_WIDTH = WIDTH - 48
@@ -70,7 +67,6 @@ class BoxItem(QGraphicsRectItem):
         self.name, self.kind, self.run = name, box, run
         self.face = Face()
         self._name_font = _font_to_fit(name)
-        self.arrows: list[ArrowItem] = []
         self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
         self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
         self.folded = set(folded)

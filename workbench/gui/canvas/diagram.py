@@ -13,8 +13,8 @@ from workbench.gui.canvas.arrow_item import ArrowItem
 from workbench.gui.canvas.box_item import BoxItem
 from workbench.gui.canvas.face import face_of
 from workbench.gui.canvas.note_item import NoteItem
-from workbench.gui.document import Document
-from workbench.gui.drawing import spliced, with_room_for
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.editing.drawing import spliced, with_room_for
 
 _REACH = 3_000_000
 
@@ -24,10 +24,12 @@ class Diagram(QGraphicsScene):
 
     selected = Signal()
 
-    def __init__(self, document: Document, parent: QObject) -> None:
+    def __init__(self, document: FlowDocument, parent: QObject) -> None:
         super().__init__(-_REACH, -_REACH, 2 * _REACH, 2 * _REACH, parent)
         self.boxes: dict[str, BoxItem] = {}
         self.arrows: dict[Arrow, ArrowItem] = {}
+        self.arrows_of: dict[str, list[ArrowItem]] = {}
+        """The arrows into and out of each box."""
         self.notes: list[NoteItem] = []
         self._document = document
         self.setItemIndexMethod(QGraphicsScene.ItemIndexMethod.NoIndex)
@@ -67,7 +69,7 @@ class Diagram(QGraphicsScene):
             box.show_face(
                 face_of(old, snapshot, problem, has_output=bool(box.outputs), is_bottleneck=old == bottleneck)
             )
-            for item in box.arrows:
+            for item in self.arrows_of[name]:
                 source, output, target, port = item.arrow
                 queued = snapshot.queues.get(Arrow(then.get(source, ""), output, then.get(target, ""), port))
                 item.show_queue(queued, snapshot.budget)
@@ -94,7 +96,7 @@ class Diagram(QGraphicsScene):
     def follow_drag(self) -> None:
         names = self.selected_boxes()
         for name in names:
-            for arrow in self.boxes[name].arrows:
+            for arrow in self.arrows_of[name]:
                 arrow.follow()
         if len(names) == 1:
             self.splice(self._document.flow, names[0], self.boxes[names[0]])
@@ -117,7 +119,7 @@ class Diagram(QGraphicsScene):
 
     def splice(self, flow: Flow, name: str, box: BoxItem) -> Flow:
         """The flow with this box put into the arrow that it covers, if it fits there. That arrow lights up."""
-        for item in box.collidingItems() if not box.arrows else ():
+        for item in () if self.arrows_of.get(name) else box.collidingItems():
             if isinstance(item, ArrowItem) and (
                 changed := spliced(flow, name, item.arrow, self._document.findings.outputs)
             ):
@@ -138,7 +140,7 @@ class Diagram(QGraphicsScene):
         self.addItem(note)
         return note
 
-    def _commit_notes(self, sitting: object) -> None:
+    def _commit_notes(self, undo_group: object) -> None:
         """A note that is left empty goes."""
         flow = self._document.flow
         notes = list(flow.canvas_notes)
@@ -148,7 +150,7 @@ class Diagram(QGraphicsScene):
             for note, item in zip(notes, self.notes, strict=True)
             if item.is_editing or item.toPlainText().strip()
         )
-        self._document.edit("write a note", replace(flow, canvas_notes=written), part_of=sitting)
+        self._document.edit("write a note", replace(flow, canvas_notes=written), part_of=undo_group)
         self._redraw_notes()
 
     def _redraw(self) -> None:
@@ -185,7 +187,6 @@ class Diagram(QGraphicsScene):
                 self.addItem(box)
             else:
                 del old[name]
-            box.arrows.clear()
             box.setPos(*flow.canvas[name])
             self.boxes[name] = box
         for box in old.values():
@@ -193,13 +194,14 @@ class Diagram(QGraphicsScene):
 
     def _redraw_arrows(self, arrows: list[Arrow]) -> None:
         old, self.arrows = self.arrows, {}
+        self.arrows_of = {name: [] for name in self.boxes}
         for arrow in dict.fromkeys(arrows):
             start, end = self.boxes[arrow.source].outputs[arrow.output], self.boxes[arrow.target].inputs[arrow.input]
             is_same = arrow in old and old[arrow].start is start and old[arrow].end is end
             item = self.arrows[arrow] = old.pop(arrow) if is_same else ArrowItem(arrow, start, end)
             item.follow()
-            start.box.arrows.append(item)
-            end.box.arrows.append(item)
+            self.arrows_of[arrow.source].append(item)
+            self.arrows_of[arrow.target].append(item)
             if not is_same:
                 self.addItem(item)
         for item in old.values():

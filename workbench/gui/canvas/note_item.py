@@ -12,8 +12,8 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.core.flow.flow import Note
-from workbench.gui import theme
 from workbench.gui.canvas.box_item import font
+from workbench.gui.widgets import theme
 
 _WIDTH = 220
 _PAPER, _INK = "#f7e9a8", "#3b3413"
@@ -32,7 +32,7 @@ class NoteItem(QGraphicsTextItem):
         self.setTextWidth(_WIDTH)
         self.setAcceptDrops(False)
         self.setZValue(1)
-        self._sitting = object()
+        self._undo_group = object()
 
     @property
     def is_editing(self) -> bool:
@@ -47,7 +47,7 @@ class NoteItem(QGraphicsTextItem):
             self.setPlainText(note.text)
 
     def edit(self) -> None:
-        self._sitting = object()
+        self._undo_group = object()
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextEditorInteraction)
         self.setFocus()
         self._cursor_to_end()
@@ -66,14 +66,14 @@ class NoteItem(QGraphicsTextItem):
         else:
             super().keyPressEvent(event)
         if self.is_editing:
-            self.edited.emit(self._sitting)
+            self.edited.emit(self._undo_group)
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
         if self.is_editing:
             self.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
             self._cursor_to_end()
-            self.edited.emit(self._sitting)
+            self.edited.emit(self._undo_group)
 
     def paint(self, painter: QPainter, option: QStyleOptionGraphicsItem, widget: QWidget | None = None) -> None:
         painter.setPen(QColor(theme.colours().accent if self.isSelected() else _PAPER))

@@ -7,19 +7,12 @@ from PySide6.QtGui import QColor, QImage, QImageWriter, QPaintDevice, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsScene
 
-from workbench.core.base.errors import FlowError
 from workbench.core.base.files import save
-from workbench.gui import theme
+from workbench.gui.widgets import theme
+from workbench.gui.widgets.dialogs import picture_format
 
 _MARGIN = 20
 _MOST_PIXELS = 8000
-
-
-def picture_format(path: Path) -> str:
-    """Raises FlowError."""
-    if path.suffix.lower() not in (".png", ".svg"):
-        raise FlowError(f'cannot tell the format of "{path.name}"; end the name in .png or .svg')
-    return path.suffix.lower()[1:]
 
 
 def save_picture(scene: QGraphicsScene, path: Path) -> None:

@@ -21,13 +21,13 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QFrame, QGraphicsView
 
 from workbench.core.flow.flow import BoxSpec, Flow
-from workbench.gui import theme
 from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.canvas.note_item import NoteItem
 from workbench.gui.canvas.wiring import Wiring
-from workbench.gui.document import Document
-from workbench.gui.drawing import with_new_box
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.editing.drawing import with_new_box
+from workbench.gui.widgets import theme
 
 _ZOOM_RANGE = (0.1, 2.5)
 _NUDGE = 20
@@ -54,12 +54,12 @@ class Canvas(QGraphicsView):
     menu_wanted = Signal(QPoint)
     files_dropped = Signal(list, QPointF)
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: FlowDocument) -> None:
         super().__init__()
         self._document = document
         self.diagram = Diagram(document, self)
         self._wiring: Wiring | None = None
-        self._ghost: BoxItem | None = None
+        self._dragged_box: BoxItem | None = None
         self._panned_from: QPoint | None = None
         self._is_fitted = True
         self._wanted_at: QPointF | None = None
@@ -99,21 +99,23 @@ class Canvas(QGraphicsView):
 
     def hover(self, run: str, screen_point: QPoint) -> Flow:
         """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be."""
-        if self._ghost is None:
+        if self._dragged_box is None:
             kind = self._document.catalog[run]
             inputs, outputs = ([port.name for port in side if not port.rare] for side in (kind.inputs, kind.outputs))
-            self._ghost = BoxItem(run, kind, run, inputs, outputs)
-            self._ghost.setOpacity(0.6)
-            self.diagram.addItem(self._ghost)
-        self._ghost.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
-        flow, at = self._document.flow, (self._ghost.x(), self._ghost.y())
-        return self.diagram.splice(with_new_box(flow, BoxSpec(run), at, None, {}), flow.free_name(run), self._ghost)
+            self._dragged_box = BoxItem(run, kind, run, inputs, outputs)
+            self._dragged_box.setOpacity(0.6)
+            self.diagram.addItem(self._dragged_box)
+        self._dragged_box.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
+        flow, at = self._document.flow, (self._dragged_box.x(), self._dragged_box.y())
+        return self.diagram.splice(
+            with_new_box(flow, BoxSpec(run), at, None, {}), flow.free_name(run), self._dragged_box
+        )
 
     def drop(self, run: str, screen_point: QPoint) -> None:
         name, flow = self._document.flow.free_name(run), self.hover(run, screen_point)
-        assert self._ghost is not None
-        self.diagram.removeItem(self._ghost)
-        self._ghost = None
+        assert self._dragged_box is not None
+        self.diagram.removeItem(self._dragged_box)
+        self._dragged_box = None
         self.diagram.light(None)
         if self.viewport().rect().contains(self.viewport().mapFromGlobal(screen_point)):
             self._is_fitted = False

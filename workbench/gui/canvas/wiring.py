@@ -7,19 +7,21 @@ from PySide6.QtGui import QColor, QPen
 from PySide6.QtWidgets import QGraphicsScene
 
 from workbench.core.flow.flow import Arrow
-from workbench.gui import theme
 from workbench.gui.canvas.arrow_item import curve
 from workbench.gui.canvas.box_item import BoxItem, PortItem
-from workbench.gui.document import Document
-from workbench.gui.drawing import End, why_not
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.editing.drawing import ArrowEnd, why_not
+from workbench.gui.widgets import theme
 
 
 class Wiring:
     """Lives from the press on a port to the release. Ports that would fit light up meanwhile."""
 
-    def __init__(self, scene: QGraphicsScene, document: Document, origin: PortItem, boxes: Iterable[BoxItem]) -> None:
+    def __init__(
+        self, scene: QGraphicsScene, document: FlowDocument, origin: PortItem, boxes: Iterable[BoxItem]
+    ) -> None:
         self._scene, self._document, self._origin = scene, document, origin
-        self.end = End(origin.box.name, origin.name, origin.is_output)
+        self.end = ArrowEnd(origin.box.name, origin.name, origin.is_output)
         self._line = scene.addPath(curve(origin.scenePos(), origin.scenePos()))
         self._line.setPen(QPen(QColor(theme.colours().accent), 2, Qt.PenStyle.DashLine))
         ports = [port for box in boxes for port in self._opposite_ports(box)]

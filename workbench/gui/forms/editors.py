@@ -12,16 +12,16 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMen
 
 from workbench.catalog import CATALOG
 from workbench.core.box.params import Parameter
-from workbench.gui import dialogs, theme
-from workbench.gui.code_edit import CodeEdit
-from workbench.gui.document import Document
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.widgets import dialogs, theme
+from workbench.gui.widgets.code_edit import CodeEdit
 from workbench.streams.conventions import quoted
 
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
 
 
-class Field(QLineEdit):
+class LineField(QLineEdit):
     """Once its value has been handed over, undo and redo are the flow's."""
 
     def event(self, event: QEvent) -> bool:
@@ -51,14 +51,14 @@ class Editor(QWidget):
         """Say what the box made of the parameter, where it was left to guess."""
 
 
-def editor_for(parameter: Parameter, document: Document) -> Editor:
+def editor_for(parameter: Parameter, document: FlowDocument) -> Editor:
     if parameter.type is bool and not parameter.nullable:
-        return Tick(parameter)
+        return CheckBoxEditor(parameter)
     if parameter.choices or parameter.box_type or parameter.type is bool:
-        return Choice(parameter)
+        return ChoiceEditor(parameter)
     if parameter.lines:
-        return Lines(parameter)
-    return FileEntry(parameter, document) if parameter.is_file else Entry(parameter)
+        return SqlEditor(parameter)
+    return FileEditor(parameter, document) if parameter.is_file else LineEditor(parameter)
 
 
 def explained(parameter: Parameter) -> str:
@@ -75,7 +75,7 @@ def _guessed(guess: str | None) -> str:
     return f"guessed: {guess if any(map(str.isalnum, guess)) else f'“ {guess} ”'}"
 
 
-class Tick(Editor):
+class CheckBoxEditor(Editor):
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
         self.box = QCheckBox()
@@ -94,7 +94,7 @@ class _Combo(QComboBox):
         event.ignore()  # scrolling the form must not change a setting
 
 
-class Choice(Editor):
+class ChoiceEditor(Editor):
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
         boxes = [name for name, box in CATALOG.items() if parameter.box_type and issubclass(box, parameter.box_type)]
@@ -122,14 +122,14 @@ class Choice(Editor):
         self.edited.emit(DEFAULT if self._values[index] == self.parameter.default else self._values[index])
 
 
-class Entry(Editor):
+class LineEditor(Editor):
     """A line to type in, which shows the default when empty. Its menu offers null and the columns from upstream."""
 
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
         self._value: Any = DEFAULT
         self._columns: Sequence[str] = ()
-        self.line = Field()
+        self.line = LineField()
         self.show_guess(None)
         self.line.editingFinished.connect(self._finish)
         self.row.addWidget(self.line, 1)
@@ -215,7 +215,7 @@ class Entry(Editor):
             self.edited.emit(column)
 
 
-class Lines(Editor):
+class SqlEditor(Editor):
     """SQL of several lines. It is handed over with Ctrl+Enter, or when the cursor leaves."""
 
     def __init__(self, parameter: Parameter) -> None:
@@ -237,10 +237,10 @@ class Lines(Editor):
             self.edited.emit(self.code.text().strip() or DEFAULT)
 
 
-class FileEntry(Entry):
+class FileEditor(LineEditor):
     browsed = Signal()
 
-    def __init__(self, parameter: Parameter, document: Document) -> None:
+    def __init__(self, parameter: Parameter, document: FlowDocument) -> None:
         super().__init__(parameter)
         self._document = document
         self.add_button(

@@ -8,14 +8,14 @@ from PySide6.QtWidgets import QFormLayout
 
 from workbench.catalog import CATALOG
 from workbench.core.box.params import Parameter, describe
-from workbench.gui import theme
-from workbench.gui.document import Document
+from workbench.gui.editing.document import FlowDocument
 from workbench.gui.forms.editors import DEFAULT, Editor, editor_for, explained
+from workbench.gui.widgets import theme
 from workbench.models.classify.predictor import Classifier
 
 
 class MemberSettings(Editor):
-    def __init__(self, parameter: Parameter, document: Document) -> None:
+    def __init__(self, parameter: Parameter, document: FlowDocument) -> None:
         super().__init__(parameter)
         self._document, self._value = document, dict[str, Any]()
         self._member: Any = None

@@ -20,10 +20,10 @@ from PySide6.QtWidgets import (
 
 from workbench.core.box.views import Table
 from workbench.core.rows.columns import type_name
-from workbench.gui import theme
-from workbench.gui.document import Document
+from workbench.gui.editing.document import FlowDocument
 from workbench.gui.forms.settings import BoxForm
-from workbench.gui.results.grid import Grid
+from workbench.gui.widgets import theme
+from workbench.gui.widgets.grid import RowGrid
 
 _TYPES = {
     "text_columns": "Read as text",
@@ -36,14 +36,14 @@ _TYPES = {
 class Preview(QDialog):
     """Every change is an edit of the flow, which can be undone."""
 
-    def __init__(self, document: Document, box: str, parent: QWidget) -> None:
+    def __init__(self, document: FlowDocument, box: str, parent: QWidget) -> None:
         super().__init__(parent, modal=True)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(f"Import preview – {box}")
         self._document, self._box = document, box
         self.form = BoxForm(document, box, is_in_preview=True)
         self.notes, self.problem = theme.label(), theme.label(role=theme.ERROR)
-        self.rows, self.rejections = Grid(), Grid()
+        self.rows, self.rejections = RowGrid(), RowGrid()
         self.text = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.tabs = QTabWidget()

@@ -24,10 +24,10 @@ from workbench.core.box.box import Box
 from workbench.core.box.params import describe
 from workbench.core.box.source import Source
 from workbench.core.rows.vertical import as_wide
-from workbench.gui import theme
-from workbench.gui.document import Document
-from workbench.gui.forms.editors import DEFAULT, Editor, Field, FileEntry, editor_for, explained
+from workbench.gui.editing.document import FlowDocument
+from workbench.gui.forms.editors import DEFAULT, Editor, FileEditor, LineField, editor_for, explained
 from workbench.gui.forms.members import MemberSettings
+from workbench.gui.widgets import theme
 from workbench.streams.reading.reader import Reader
 
 _RESTARTS = "↻"
@@ -50,13 +50,13 @@ def _about_restarts(box: type[Box[Any]]) -> str:
 class Form(QWidget):
     """Has a name at the top, and says there what is wrong."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: FlowDocument) -> None:
         super().__init__()
         self.document = document
         self.rows = QFormLayout(self)
         self.rows.setVerticalSpacing(5)
         self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        self.name = Field()
+        self.name = LineField()
         self.name.setFont(theme.label(bold=True).font())
         self.problem = theme.label(role=theme.ERROR)
         self._forget_unknown = QPushButton("Remove what is unknown")
@@ -92,7 +92,7 @@ class Form(QWidget):
 
 
 class FlowForm(Form):
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: FlowDocument) -> None:
         super().__init__(document)
         self.name.setPlaceholderText("Name of the flow")
         self.name.editingFinished.connect(self._store_name)
@@ -131,7 +131,7 @@ class BoxForm(Form):
     renamed = Signal(str)
     inside_wanted = Signal(str)
 
-    def __init__(self, document: Document, box: str, *, is_in_preview: bool = False) -> None:
+    def __init__(self, document: FlowDocument, box: str, *, is_in_preview: bool = False) -> None:
         super().__init__(document)
         self.box, self.run = box, document.flow.boxes[box].run
         self.editors: dict[str, Editor] = {}
@@ -165,7 +165,7 @@ class BoxForm(Form):
             self.rows.addRow(self._errors[name])
             for widget in (editor, self.rows.labelForField(editor)):
                 widget.setToolTip(theme.tip(explained(parameter)))
-            if isinstance(editor, FileEntry) and can_preview(self.run):
+            if isinstance(editor, FileEditor) and can_preview(self.run):
                 editor.browsed.connect(self.preview.click)
         self.rows.addRow(self.more)
         self.rows.setRowVisible(self.preview, can_preview(self.run) and not is_in_preview)
@@ -238,13 +238,13 @@ class BoxForm(Form):
             self.renamed.emit(name)
 
 
-class Settings(QWidget):
+class SettingsPanel(QWidget):
     """The form, and under it the help for the field that is being edited."""
 
     renamed = Signal(str)
     inside_wanted = Signal(str)
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: FlowDocument) -> None:
         super().__init__()
         self._document = document
         self._is_running = False

@@ -6,8 +6,8 @@ from PySide6.QtCore import QModelIndex, Qt
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem, QWidget
 
 from workbench.core.base.errors import FlowError
-from workbench.gui import dialogs, theme
-from workbench.gui.model_types.grouping import SIDES, Opening
+from workbench.gui.model_types.grouping import SIDES, InterfaceItem
+from workbench.gui.widgets import dialogs, theme
 
 _WORDS = (
     "Tick the ports and parameters that its instances show, and name them. Those with one name act as one. "
@@ -23,14 +23,14 @@ class TypeDialog(dialogs.Question):
         parent: QWidget,
         name: str,
         notes: str,
-        openings: Sequence[Opening],
-        make: Callable[[str, str, list[Opening]], None],
+        openings: Sequence[InterfaceItem],
+        make: Callable[[str, str, list[InterfaceItem]], None],
     ) -> None:
         title, about = QLineEdit(name, placeholderText="Its name"), QLineEdit(notes, placeholderText="What it does")
         tree, problem = QTreeWidget(columnCount=2), theme.label(role=theme.ERROR)
         super().__init__(parent, _WORDS, [title, about, tree, problem], "Make the model type", is_risky=False)
         self.name, self.notes, self.tree, self.problem, self._make = title, about, tree, problem, make
-        self.items: dict[Opening, QTreeWidgetItem] = {}
+        self.items: dict[InterfaceItem, QTreeWidgetItem] = {}
         tree.setHeaderLabels(["In the boxes", "Is called"])
         tree.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         tree.setEditTriggers(QTreeWidget.EditTrigger.NoEditTriggers)

@@ -7,12 +7,12 @@ from PySide6.QtCore import QObject, Signal
 from workbench.core.base.errors import FlowError
 from workbench.core.flow.composites import Instance
 from workbench.core.flow.flow import Composite
-from workbench.gui.banner import Banner
 from workbench.gui.canvas.view import Canvas
-from workbench.gui.controls import commit_typing
-from workbench.gui.document import Document, Version
+from workbench.gui.editing.document import FlowDocument, Version
 from workbench.gui.model_types.dialog import TypeDialog
-from workbench.gui.model_types.grouping import Opened, Opening, grouped, openings, ungrouped
+from workbench.gui.model_types.grouping import InterfaceItem, OpenedInstance, grouped, interface_items, ungrouped
+from workbench.gui.widgets.banner import Banner
+from workbench.gui.widgets.focus import commit_typing
 
 
 class TypeEditing(QObject):
@@ -20,10 +20,10 @@ class TypeEditing(QObject):
 
     refused = Signal(str)
 
-    def __init__(self, document: Document, canvas: Canvas) -> None:
+    def __init__(self, document: FlowDocument, canvas: Canvas) -> None:
         super().__init__(document)
         self._document, self._canvas = document, canvas
-        self._last: tuple[Opened, Version] | None = None
+        self._last: tuple[OpenedInstance, Version] | None = None
         self.banner = Banner()
         document.changed.connect(self._show_banner)
         self._show_banner()
@@ -51,7 +51,7 @@ class TypeEditing(QObject):
         opened = opened if opened and opened.names.keys() & set(boxes) else None
         flow = document.flow
 
-        def make(name: str, notes: str, chosen: list[Opening]) -> None:
+        def make(name: str, notes: str, chosen: list[InterfaceItem]) -> None:
             made, instance = grouped(flow, boxes, name, notes, chosen, opened)
             document.edit("make a model type", made)
             self._canvas.diagram.select(instance)
@@ -59,7 +59,7 @@ class TypeEditing(QObject):
         try:
             if not boxes:
                 raise FlowError("select its boxes first")
-            offered = openings(flow, boxes, opened)
+            offered = interface_items(flow, boxes, opened)
         except FlowError as error:
             self.refused.emit(f"Cannot make a model type: {error}.")
             return
@@ -67,7 +67,7 @@ class TypeEditing(QObject):
         notes = former.notes if isinstance(former := flow.model_types.get(name), Composite) else ""
         TypeDialog(self._canvas, name, notes, offered, make).is_agreed()
 
-    def _opened(self) -> Opened | None:
+    def _opened(self) -> OpenedInstance | None:
         """Under the names that its boxes have now."""
         if self._last is None:
             return None

@@ -10,12 +10,12 @@ from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
 from workbench.core.flow.flow import Arrow, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
-from workbench.gui.layout import NEAR_X, laid_out
+from workbench.gui.editing.layout import NEAR_X, laid_out
 
 SIDES = ("inputs", "outputs", "parameters")
 
 
-class Opening(NamedTuple):
+class InterfaceItem(NamedTuple):
     """A port or parameter of a box, which the model type could have under a `name`. It must if it `is_needed`."""
 
     side: str
@@ -28,7 +28,7 @@ class Opening(NamedTuple):
     """By the type that was opened."""
 
 
-class Opened(NamedTuple):
+class OpenedInstance(NamedTuple):
     """An `instance` of a type, which now stands on the canvas as boxes. `names` has each one's name within the type."""
 
     instance: str
@@ -40,7 +40,7 @@ class Opened(NamedTuple):
     """From where other boxes were put to make way, to where they stood."""
 
 
-def openings(flow: Flow, boxes: Collection[str], opened: Opened | None = None) -> list[Opening]:
+def interface_items(flow: Flow, boxes: Collection[str], opened: OpenedInstance | None = None) -> list[InterfaceItem]:
     """Raises FlowError if these boxes cannot stand as one."""
     catalog = catalog_of(flow)
     graph = flow.graph(catalog)
@@ -49,32 +49,34 @@ def openings(flow: Flow, boxes: Collection[str], opened: Opened | None = None) -
     after, before = (set[str]().union(*map(reach, boxes)) for reach in (graph.downstream, graph.upstream))
     for box in sorted((after & before) - set(boxes)):
         raise FlowError(f"{box} lies between them, so it must be selected too")
-    found = [it for box in graph.in_order() if box in boxes for it in _openings_of(box, flow, boxes)]
+    found = [it for box in graph.in_order() if box in boxes for it in _interface_items_of(box, flow, boxes)]
     found.sort(key=lambda it: (SIDES.index(it.side), not it.is_needed and it.side != "parameters"))
     return list(_named(found if opened is None else _as_before(found, flow, opened), flow))
 
 
-def _openings_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterator[Opening]:
+def _interface_items_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterator[InterfaceItem]:
     catalog, spec = catalog_of(flow), flow.boxes[box]
     kind, arrows = catalog[spec.run], list(flow.arrows(catalog))
     for port in kind.inputs:
         sources = {arrow.source for arrow in arrows if (arrow.target, arrow.input) == (box, port.name)}
         is_needed = bool(sources - set(boxes))
         if is_needed or port.many or not sources:
-            yield Opening("inputs", box, port.name, port.name, is_needed or (port.required and not sources), is_needed)
+            yield InterfaceItem(
+                "inputs", box, port.name, port.name, is_needed or (port.required and not sources), is_needed
+            )
     is_last = not any(arrow.source == box for arrow in arrows)
     for port in kind.outputs:
         is_needed = any(arrow[:2] == (box, port.name) and arrow.target not in boxes for arrow in arrows)
-        yield Opening(
+        yield InterfaceItem(
             "outputs", box, port.name, port.name, is_needed or (is_last and port is kind.outputs[0]), is_needed
         )
     for name, parameter in describe(kind.params_model).items():
         is_needed = parameter.is_file and (parameter.required or bool(spec.using.get(name)))
         if name != FIELD:
-            yield Opening("parameters", box, name, name, is_needed or name in spec.using, is_needed)
+            yield InterfaceItem("parameters", box, name, name, is_needed or name in spec.using, is_needed)
 
 
-def _as_before(found: list[Opening], flow: Flow, opened: Opened) -> Iterator[Opening]:
+def _as_before(found: list[InterfaceItem], flow: Flow, opened: OpenedInstance) -> Iterator[InterfaceItem]:
     """The type's own come first, in their order, since the first port is the usual one. An end may have many names."""
     composite, now = _composite(flow, opened.spec.run), {then: name for name, then in opened.names.items()}
     catalog, known, boxes = catalog_of(flow), {it[:3]: it for it in found}, {it.box for it in found}
@@ -84,7 +86,7 @@ def _as_before(found: list[Opening], flow: Flow, opened: Opened) -> Iterator[Ope
             for box, _, own in (end.partition(".") for end in ([ends] if isinstance(ends, str) else ends)):
                 if now.get(box) in boxes:
                     own = own or getattr(catalog[composite.boxes[box].run], side)[0].name
-                    former.append(Opening(side, now[box], own, name, True, False, is_named=True))
+                    former.append(InterfaceItem(side, now[box], own, name, True, False, is_named=True))
     used = {"inputs": opened.spec.wiring(catalog), "outputs": opened.read, "parameters": opened.spec.using}
     for it in former:
         first = min(
@@ -95,7 +97,7 @@ def _as_before(found: list[Opening], flow: Flow, opened: Opened) -> Iterator[Ope
     yield from (it._replace(is_chosen=it.is_needed) for it in found if it[:3] not in taken)
 
 
-def _named(found: Iterable[Opening], flow: Flow) -> Iterator[Opening]:
+def _named(found: Iterable[InterfaceItem], flow: Flow) -> Iterator[InterfaceItem]:
     """A name is its own if no other needs that. Inputs that read the same streams share one."""
     catalog, found = catalog_of(flow), list(found)
     times = Counter((it.side, it.name) for it in found if it.is_chosen)
@@ -109,7 +111,12 @@ def _named(found: Iterable[Opening], flow: Flow) -> Iterator[Opening]:
 
 
 def grouped(
-    flow: Flow, boxes: Collection[str], name: str, notes: str, chosen: Iterable[Opening], opened: Opened | None = None
+    flow: Flow,
+    boxes: Collection[str],
+    name: str,
+    notes: str,
+    chosen: Iterable[InterfaceItem],
+    opened: OpenedInstance | None = None,
 ) -> tuple[Flow, str]:
     """With one instance in place of the boxes, and its name. The type that was `opened` may be replaced.
 
@@ -120,9 +127,9 @@ def grouped(
         raise FlowError("a model type needs a name, without dots")
     if former is None and name.casefold() in {it.casefold() for it in (*CATALOG, *flow.model_types)}:
         raise FlowError(f"there is already a box or model type called {name}")
-    catalog, ends = catalog_of(flow), {side: dict[str, list[Opening]]() for side in SIDES}
-    for opening in chosen:
-        ends[opening.side].setdefault(opening.name, []).append(opening)
+    catalog, ends = catalog_of(flow), {side: dict[str, list[InterfaceItem]]() for side in SIDES}
+    for item in chosen:
+        ends[item.side].setdefault(item.name, []).append(item)
     for port in (port for port, own in ends["outputs"].items() if len(own) > 1):
         raise FlowError(f"two outputs are called {port}")
     inner, using = _cut_loose(flow, boxes, ends["parameters"], opened if former else None)
@@ -153,7 +160,7 @@ def grouped(
 
 
 def _cut_loose(
-    flow: Flow, boxes: Collection[str], parameters: Mapping[str, list[Opening]], opened: Opened | None
+    flow: Flow, boxes: Collection[str], parameters: Mapping[str, list[InterfaceItem]], opened: OpenedInstance | None
 ) -> tuple[Flow, dict[str, Any]]:
     """The boxes alone, and what stays the instance's own: its files, and what it had set before it was opened."""
     catalog, using = catalog_of(flow), dict[str, Any]()
@@ -179,7 +186,7 @@ def _cut_loose(
 
 
 def _as_type(
-    inner: Flow, ends: Mapping[str, Mapping[str, list[Opening]]], notes: str, former: Mapping[str, str]
+    inner: Flow, ends: Mapping[str, Mapping[str, list[InterfaceItem]]], notes: str, former: Mapping[str, str]
 ) -> Composite:
     """Boxes get back their `former` names."""
     names, catalog = {box: former.get(box, box) for box in inner.boxes}, catalog_of(inner)
@@ -199,7 +206,7 @@ def _as_type(
     )
 
 
-def _streams(port: str, own: list[Opening], flow: Flow, boxes: Collection[str]) -> list[str]:
+def _streams(port: str, own: list[InterfaceItem], flow: Flow, boxes: Collection[str]) -> list[str]:
     """Those from outside that an input of the instance is to read."""
     wired = (flow.boxes[it.box].wiring(catalog_of(flow)).get(it.own, ()) if it.is_needed else () for it in own)
     streams, *others = ([stream for stream in each if stream.partition(".")[0] not in boxes] for each in wired)
@@ -214,7 +221,7 @@ def _composite(flow: Flow, name: str) -> Composite:
     return found
 
 
-def ungrouped(flow: Flow, instance: str) -> tuple[Flow, Opened]:
+def ungrouped(flow: Flow, instance: str) -> tuple[Flow, OpenedInstance]:
     """With the boxes of its type in its place, set and wired as they would run."""
     catalog, spec = catalog_of(flow), flow.boxes[instance]
     composite, made, names = _composite(flow, spec.run), flow, dict[str, str]()
@@ -248,7 +255,7 @@ def ungrouped(flow: Flow, instance: str) -> tuple[Flow, Opened]:
     made = _with_boxes_at(made, instance, {names[box]: places[box] for box in names})
     read = {arrow.output for arrow in flow.arrows(catalog) if arrow.source == instance}
     moved = {made.canvas[box]: at for box, at in flow.canvas.items()}
-    return made.without_box(instance, catalog), Opened(
+    return made.without_box(instance, catalog), OpenedInstance(
         instance, spec, {name: box for box, name in names.items()}, read, moved
     )
 

@@ -18,11 +18,11 @@ from PySide6.QtWidgets import (
 from workbench.core.box.views import Curves
 from workbench.core.run import charts
 from workbench.core.run.snapshot import Snapshot
-from workbench.gui import theme
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.table import TablePane
+from workbench.gui.widgets import theme
 
 _OPERATORS = (
     "Rate is over the time spent working. Selectivity is rows out for each row in. "

@@ -7,21 +7,21 @@ from PySide6.QtCore import QAbstractTableModel, Qt
 from PySide6.QtWidgets import QTableView
 
 from workbench.core.box.views import Confusion
-from workbench.gui import theme
-from workbench.gui.results.grid import ALIGNMENT, COLUMNS_SIZED, DISPLAY, RIGHT, TIP, TOP, Index
 from workbench.gui.results.pane import Pane
+from workbench.gui.widgets import theme
+from workbench.gui.widgets.grid import ALIGNMENT, COLUMNS_SIZED, DISPLAY, RIGHT, TIP, TOP, ModelIndex
 
 
-class _Counts(QAbstractTableModel):
+class _ConfusionModel(QAbstractTableModel):
     view = Confusion("", (), np.zeros((0, 1), np.int64))
 
-    def rowCount(self, parent: Index = TOP) -> int:
+    def rowCount(self, parent: ModelIndex = TOP) -> int:
         return len(self.view.classes)
 
-    def columnCount(self, parent: Index = TOP) -> int:
+    def columnCount(self, parent: ModelIndex = TOP) -> int:
         return len(self.view.classes) + 1
 
-    def data(self, index: Index, role: int = DISPLAY) -> Any:
+    def data(self, index: ModelIndex, role: int = DISPLAY) -> Any:
         if role not in (DISPLAY, TIP, Qt.ItemDataRole.BackgroundRole):
             return RIGHT if role == ALIGNMENT else None
         actual, predicted = index.row(), index.column()
@@ -44,7 +44,7 @@ class _Counts(QAbstractTableModel):
 class ConfusionPane(Pane[Confusion]):
     def __init__(self) -> None:
         super().__init__()
-        self.table, self._counts = QTableView(wordWrap=False), _Counts(self)
+        self.table, self._counts = QTableView(wordWrap=False), _ConfusionModel(self)
         self.table.setTabKeyNavigation(False)
         self.table.setModel(self._counts)
         self.table.setSelectionMode(QTableView.SelectionMode.NoSelection)

@@ -10,11 +10,11 @@ from PySide6.QtGui import QColor
 from workbench.core.base.figures import listing
 from workbench.core.base.kernels import Floats, Floats2
 from workbench.core.box.views import CHANGE_COLOUR, Curves, Line
-from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
+from workbench.gui.widgets import theme
 
 _HEADROOM = 0.14
 """Keeps the labels of marks clear of the curves."""

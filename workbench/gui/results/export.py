@@ -10,10 +10,9 @@ from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 
 from workbench.core.base.files import portable, save
 from workbench.core.box.views import Drawn
-from workbench.gui import dialogs, theme
-from workbench.gui.canvas.picture import picture_format
 from workbench.gui.storage import places
-from workbench.gui.tasks import with_progress
+from workbench.gui.widgets import dialogs, theme
+from workbench.gui.widgets.tasks import with_progress
 from workbench.sharing.progress import Progress
 from workbench.sharing.tables import save_table, save_tables
 
@@ -44,7 +43,7 @@ def as_drawing(view: Drawn, columns: Sequence[str] = ()) -> list[Offer]:
     def write(path: Path, _: Progress) -> None:
         from workbench.sharing.drawings import draw
 
-        save(draw(view, picture_format(path), columns), path)
+        save(draw(view, dialogs.picture_format(path), columns), path)
 
     return [as_data(view.title, view.table), Offer("A picture…", view.title, dialogs.PICTURE_FILES, write)]
 

@@ -6,11 +6,11 @@ from PySide6.QtWidgets import QComboBox
 
 from workbench.core.base import figures
 from workbench.core.box.views import Histogram
-from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
+from workbench.gui.widgets import theme
 
 _MOST_LABELS = 30
 _GAP = 0.004

@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QScrollArea, QSizePolicy
 
-from workbench.gui import theme
+from workbench.gui.widgets import theme
 
 _MOST_LINES = 6
 

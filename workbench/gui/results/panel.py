@@ -7,7 +7,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from workbench.core.box.views import Confusion, Curves, Histogram, RulePlot, Scatter, Table, Tree, View
-from workbench.gui import theme
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
@@ -17,6 +16,7 @@ from workbench.gui.results.rule_plot import RulePlotPane
 from workbench.gui.results.scatter import ScatterPane
 from workbench.gui.results.table import TablePane
 from workbench.gui.results.tree import TreePane
+from workbench.gui.widgets import theme
 
 _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Table: TablePane,
@@ -30,7 +30,7 @@ _PANES: dict[type, Callable[[], Pane[Any]]] = {
 _LONGEST_LINE = 400
 
 
-class Results(QWidget):
+class ResultPanel(QWidget):
     """A tab for each view. It remembers the tab chosen, by title. `pane` is the one on show."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Signal
 from PySide6.QtGui import QMouseEvent
 
-from workbench.gui import theme
+from workbench.gui.widgets import theme
 
 _SIDES = ("left", "bottom", "right")
 

@@ -19,7 +19,7 @@ _MOST_COLUMNS = 100
 _NUMERALS = set("0123456789.+-einfa")
 
 
-class Query(NamedTuple):
+class RowQuery(NamedTuple):
     """Rows that have all the `words`, sorted by the `column` at that place, if any."""
 
     words: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Query(NamedTuple):
     descending: bool = False
 
 
-def answer(table: pa.Table, query: Query, items: list[str] | None = None) -> Ints:
+def answer(table: pa.Table, query: RowQuery, items: list[str] | None = None) -> Ints:
     """The places of its rows. Missing values sort last, and ties keep their order.
 
     Given the `items` of a table of rules, the words are taken to name whole items.

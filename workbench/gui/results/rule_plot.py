@@ -6,11 +6,11 @@ import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
 from workbench.core.box.views import SHADES, RulePlot
-from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
+from workbench.gui.widgets import theme
 
 _NEAR_PIXELS = 12
 _FEW = 200

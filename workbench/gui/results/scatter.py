@@ -7,11 +7,11 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout
 from workbench.core.base import figures
 from workbench.core.base.kernels import Floats2
 from workbench.core.box.views import COLOURS, Scatter
-from workbench.gui import theme
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
+from workbench.gui.widgets import theme
 
 _NEAR_PIXELS = 12
 _MOST_NAMED = 24

@@ -11,22 +11,22 @@ from workbench.core.base import figures
 from workbench.core.base.kernels import Ints
 from workbench.core.box.views import Histogram, Table
 from workbench.core.rows.columns import holds_rules
-from workbench.gui import theme
 from workbench.gui.results import item_filter
 from workbench.gui.results.export import Offer, as_data, as_database
-from workbench.gui.results.grid import Grid
 from workbench.gui.results.histogram import HistogramPane
 from workbench.gui.results.pane import Pane
-from workbench.gui.results.queries import Query, answer, distributions
-from workbench.gui.tasks import Task
+from workbench.gui.results.queries import RowQuery, answer, distributions
+from workbench.gui.widgets import theme
+from workbench.gui.widgets.grid import RowGrid
+from workbench.gui.widgets.tasks import BackgroundTask
 
 _REST = 3
 """While rows keep coming, a query is answered again only after this many times as long as it took."""
 
 
-class _Answer(NamedTuple):
+class _QueryResult(NamedTuple):
     view: Table
-    query: Query
+    query: RowQuery
     order: Ints | None = None
     histogram: Histogram | None = None
     items: list[str] | None = None
@@ -37,14 +37,14 @@ class TablePane(Pane[Table]):
 
     def __init__(self, *, bars: bool = False) -> None:
         super().__init__()
-        self.grid = Grid(bars=bars)
+        self.grid = RowGrid(bars=bars)
         self.search = QLineEdit(placeholderText="Search", clearButtonEnabled=True)
         self.completer = item_filter.ItemCompleter(self)
         self.count = theme.label(role=theme.MUTED, wraps=False, points=-1)
         self.as_histogram = theme.tool_button("chart-histogram", "Show each column as a histogram")
         self.as_histogram.setCheckable(True)
         self.histogram: HistogramPane | None = None
-        self._shown: _Answer | None = None
+        self._shown: _QueryResult | None = None
         self._is_working = self._follows = False
         self._rested = QTimer(self, singleShot=True)
         self._rested.timeout.connect(self._refresh)
@@ -100,13 +100,13 @@ class TablePane(Pane[Table]):
             offers.append(as_data(view.title, lambda: view.table().take(order), label))
         return offers + ([as_database(view.title, view.linked)] if view.linked else [])
 
-    def _query(self) -> Query:
+    def _query(self) -> RowQuery:
         header = self.grid.horizontalHeader()
         column = header.sortIndicatorSection()
         is_descending = column >= 0 and header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
-        return Query(tuple(self.search.text().split()), column, is_descending)
+        return RowQuery(tuple(self.search.text().split()), column, is_descending)
 
-    def _is_as_asked(self, found: _Answer) -> bool:
+    def _is_as_asked(self, found: _QueryResult) -> bool:
         return found.query == self._query() and (found.histogram is not None) == self.as_histogram.isChecked()
 
     def _ask_again(self) -> None:
@@ -117,20 +117,20 @@ class TablePane(Pane[Table]):
         view, query, wants_histogram = self.view, self._query(), self.as_histogram.isChecked()
         if view is None or self.is_settled:
             return
-        if query == Query() and not wants_histogram:
-            self._show(_Answer(view, query))
+        if query == RowQuery() and not wants_histogram:
+            self._show(_QueryResult(view, query))
         elif not self._is_working:
 
-            def work(_: object) -> _Answer:
+            def work(_: object) -> _QueryResult:
                 items = item_filter.items_in(view.table()) if holds_rules(view.rows.schema) else None
                 order = answer(view.table(), query, items)
                 histogram = distributions(view.title, view.table().take(order)) if wants_histogram else None
-                return _Answer(view, query, order, histogram, items)
+                return _QueryResult(view, query, order, histogram, items)
 
             self._is_working, self._began = True, time.perf_counter()
-            Task(self, work, self._accept, self._fail)
+            BackgroundTask(self, work, self._accept, self._fail)
 
-    def _accept(self, found: _Answer) -> None:
+    def _accept(self, found: _QueryResult) -> None:
         self._is_working = False
         if self.view is not None and found.view.title == self.view.title and self._is_as_asked(found):
             self._show(found)
@@ -143,7 +143,7 @@ class TablePane(Pane[Table]):
         self.count.setText("cannot do that")
         self.count.setToolTip(theme.tip(reason))
 
-    def _show(self, found: _Answer) -> None:
+    def _show(self, found: _QueryResult) -> None:
         before, self._shown, view, bar = self._shown, found, found.view, self.grid.verticalScrollBar()
         if before is None or before.query != found.query:
             place, follows = 0, self._follows and found.query.column < 0
@@ -163,7 +163,7 @@ class TablePane(Pane[Table]):
             self.histogram.show_view(found.histogram)
         self._stack.setCurrentIndex(int(found.histogram is not None))
 
-    def _show_count(self, found: _Answer) -> None:
+    def _show_count(self, found: _QueryResult) -> None:
         kept, earlier = len(found.view.rows), found.view.earlier
         whole = f"the last {kept:,}" if earlier else figures.count(kept, "row")
         self.count.setText(

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 from workbench.core.base import figures
 from workbench.core.box.views import Tree
 from workbench.core.rows.columns import is_number
-from workbench.gui.results.grid import RIGHT
 from workbench.gui.results.pane import Pane
+from workbench.gui.widgets.grid import RIGHT
 
 _NODE = Qt.ItemDataRole.UserRole
 _OPEN_LEVELS = 4

@@ -16,9 +16,9 @@ from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_text, is_number, is_time, type_name
 from workbench.core.sql.tokens import Token
-from workbench.lang.aggregates import Aggregate
+from workbench.lang.aggregates import AggregateDefinition
 from workbench.lang.cursor import in_quotes, joined
-from workbench.lang.tables import Layout
+from workbench.lang.tables import TableLayout
 from workbench.streams.sql.table import Keyed
 
 Row = tuple[Any, ...]
@@ -33,7 +33,7 @@ _MATHEMATICS = {"ln": math.log, "log": math.log10, "exp": math.exp, "sqrt": math
 class Database(Restorable):
     """`tables` are those that all its aggregates share. `written` gathers the tables that checked statements change."""
 
-    def __init__(self, aggregates: Mapping[str, Aggregate], tables: Mapping[str, Stream]) -> None:
+    def __init__(self, aggregates: Mapping[str, AggregateDefinition], tables: Mapping[str, Stream]) -> None:
         self.aggregates, self.tables, self.written = aggregates, dict[str, pa.Schema](), set[str]()
         self._connection = connection = sqlite3.connect(":memory:", 0, isolation_level=None, check_same_thread=False)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
@@ -48,17 +48,17 @@ class Database(Restorable):
         connection.set_authorizer(self._authorize)
         for name, stream in tables.items():
             key = stream.about.key if isinstance(stream.about, Keyed) else ()
-            self.share(name, Layout(stream.schema, key if set(key) <= set(stream.schema.names) else ()))
+            self.share(name, TableLayout(stream.schema, key if set(key) <= set(stream.schema.names) else ()))
 
     @property
     def nbytes(self) -> int:
         return 4096 * self._ours("PRAGMA page_count")[0][0]
 
-    def share(self, name: str, layout: Layout) -> None:
+    def share(self, name: str, layout: TableLayout) -> None:
         self._create(name, layout)
         self.tables[name] = layout.schema
 
-    def own_table(self, layout: Layout) -> str:
+    def own_table(self, layout: TableLayout) -> str:
         self._count += 1
         self._create(name := f"_local{self._count}", layout)
         return name
@@ -118,7 +118,7 @@ class Database(Restorable):
                 columns.append(pa.array([None if row[at] is None else str(row[at]) for row in rows], pa.string()))
         return pa.record_batch(columns, names=self.tables[name].names)
 
-    def _create(self, name: str, layout: Layout) -> None:
+    def _create(self, name: str, layout: TableLayout) -> None:
         columns = [f"{in_quotes(it.name)} {_affinity(it.type)}" for it in layout.schema]
         key = [f"UNIQUE ({', '.join(map(in_quotes, layout.key))})"] * bool(layout.key)
         try:
@@ -192,7 +192,7 @@ def as_rows(columns: Sequence[pa.Array], size: int, parameters: pa.Schema | None
     return zip(*lists, strict=True) if lists else repeat((), size)
 
 
-def as_columns(rows: Sequence[Row], aggregate: Aggregate) -> list[pa.Array]:
+def as_columns(rows: Sequence[Row], aggregate: AggregateDefinition) -> list[pa.Array]:
     columns = []
     for at, column in enumerate(aggregate.results):
         try:

@@ -19,9 +19,9 @@ from workbench.core.rows.columns import followed_by
 from workbench.core.rows.timeline import time_column, with_hidden_time
 from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import in_quotes, located, match_name
-from workbench.lang.model_types import OUTSTREAM, ModelType, Setting, parse_model_type
+from workbench.lang.model_types import OUTSTREAM, ModelType, TaskParameter, parse_model_type
 from workbench.lang.queries import Frame
-from workbench.lang.tables import Layout
+from workbench.lang.tables import TableLayout
 from workbench.streams.sql.database import Database, as_columns, as_rows
 from workbench.streams.sql.pipelines import Pipeline, steps_of
 from workbench.streams.sql.query import STATEMENT_COST, parsed, results_stream
@@ -51,7 +51,7 @@ def sql_model_type(name: str, text: str, aggregates: Mapping[str, str]) -> type[
     return type(name, (SqlModel,), {"name": name, "text": text, "model": model, "aggregates": aggregates, **declared})
 
 
-def _field(setting: Setting) -> tuple[Any, Any]:
+def _field(setting: TaskParameter) -> tuple[Any, Any]:
     name = setting.name
     if not name.isidentifier() or name.startswith(("_", "model_")) or hasattr(Params, name):
         raise ClauseError(f'"{name}" cannot name a parameter', setting.offset)
@@ -78,7 +78,7 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
             types = {it.name: pa.string() if it.type is list else it.type or pa.float64() for it in task.settings}
             self._settings.setdefault(task.table, {}).update(types)
         for table, types in self._settings.items():
-            database.share(table, Layout(pa.schema(types)))
+            database.share(table, TableLayout(pa.schema(types)))
         self._fill_settings()
         self._pipelines, writers = dict[str, Pipeline](), list[str]()
         for port in (port for port in site.inputs if port not in tables.values()):

@@ -8,18 +8,18 @@ from typing import Any
 from workbench.core.base.errors import BoxError
 from workbench.core.rows.windows import MAX_WINDOW, span_of
 from workbench.core.sql.tokens import ClauseError, Token
-from workbench.lang.aggregates import Aggregate
+from workbench.lang.aggregates import AggregateDefinition
 from workbench.lang.cursor import in_quotes, match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import Frame, mentions
-from workbench.lang.statements import Run, Select
+from workbench.lang.statements import RunQuery, SelectQuery
 from workbench.streams.sql.database import Database, Row, for_sqlite
 from workbench.streams.sql.task import Task
 
 
 def steps_of(model: ModelType, port: str) -> list[Step]:
     """A task by itself is a flow of one step."""
-    return model.flows.get(port) or [Step(OUTSTREAM, Run(port, "", INSTREAM, {}, {}, set(), 0, {}))]
+    return model.flows.get(port) or [Step(OUTSTREAM, RunQuery(port, "", INSTREAM, {}, {}, set(), 0, {}))]
 
 
 class Pipeline:
@@ -29,13 +29,13 @@ class Pipeline:
         self, model: ModelType, port: str, columns: list[str], frame: Frame | None, database: Database
     ) -> None:
         self.tasks, self.frames, self.made = list[Task](), list[Frame](), list[Row]()
-        self.last: Aggregate | None = None
+        self.last: AggregateDefinition | None = None
         self._readers: dict[str, list[Callable[[Row], None]]] = defaultdict(list, {OUTSTREAM: [self._give]})
         self._model, self._frame, self._database, self._columns = model, frame, database, {INSTREAM: columns}
         self._outputs: list[str] = []
         self._time = self._seen = 0
         for stream, query in steps_of(model, port):
-            self._add_task(stream, query) if isinstance(query, Run) else self._add_select(stream, query)
+            self._add_task(stream, query) if isinstance(query, RunQuery) else self._add_select(stream, query)
 
     def add(self, row: Row, time: int) -> None:
         self._time, self._seen = time, self._seen + 1
@@ -58,7 +58,7 @@ class Pipeline:
         made, task.made = task.made, []
         self._send(stream, [row for _, row in made])
 
-    def _add_task(self, stream: str, run: Run) -> None:
+    def _add_task(self, stream: str, run: RunQuery) -> None:
         declared, known = self._model.tasks[run.what], self._database.aggregates
         if (name := match_name(declared.uda, known)) is None:
             raise ClauseError(f'no aggregate "{declared.uda}"', declared.offset)
@@ -82,7 +82,7 @@ class Pipeline:
         self._outputs.append(stream)
         self.frames += [frame] if frame else []
 
-    def _add_select(self, stream: str, query: Select) -> None:
+    def _add_select(self, stream: str, query: SelectQuery) -> None:
         tokens, offset, execute = query.tokens, query.tokens[0].start, self._database.execute
         found = [(it, on) for it in mentions(tokens) if (on := match_name(it.name, self._columns))]
         if len(found) != 1 or stream == OUTSTREAM:
@@ -106,7 +106,7 @@ class Pipeline:
         self._columns[stream] = [name for name, *_ in described]
 
 
-def _frame(run: Run) -> Frame | None:
+def _frame(run: RunQuery) -> Frame | None:
     using: dict[str, Any] = {key.lower(): value for key, value in run.using.items()}
     for key, value in using.items():
         if key not in Frame._fields or not ((type(value) is int and 0 < value <= MAX_WINDOW) or span_of(value)):
@@ -114,7 +114,7 @@ def _frame(run: Run) -> Frame | None:
     return Frame(**using) if using else None
 
 
-def _places(aggregate: Aggregate, columns: list[str], task: str) -> list[int]:
+def _places(aggregate: AggregateDefinition, columns: list[str], task: str) -> list[int]:
     """Its parameters are filled by name, or else by place."""
     names = [match_name(name, columns) for name in aggregate.parameters.names]
     if None not in names:

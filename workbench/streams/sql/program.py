@@ -8,7 +8,7 @@ from typing import NamedTuple
 from workbench.core.base.errors import BoxError
 from workbench.core.base.restorable import Unchanging
 from workbench.core.sql.tokens import ClauseError, Token
-from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, Aggregate
+from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, AggregateDefinition
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
 from workbench.lang.queries import mentions
 from workbench.streams.sql.database import Database, Row, for_sqlite
@@ -33,7 +33,7 @@ class _Statement(NamedTuple):
 class Program(Unchanging):
     """Raises BoxError, with the line in the aggregate's text. `callers` are the aggregates that it runs within."""
 
-    def __init__(self, aggregate: Aggregate, database: Database, callers: tuple[str, ...] = ()) -> None:
+    def __init__(self, aggregate: AggregateDefinition, database: Database, callers: tuple[str, ...] = ()) -> None:
         self._aggregate, self._database, self._callers = aggregate, database, (*callers, aggregate.name)
         self._tables = {name: database.own_table(layout) for name, layout in aggregate.tables.items()}
         self._widths = {self._tables[name]: len(layout.schema) for name, layout in aggregate.tables.items()}

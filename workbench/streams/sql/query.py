@@ -17,7 +17,7 @@ from workbench.core.rows.columns import table_stream
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
 from workbench.core.sql.expressions import SqlBox
 from workbench.core.sql.tokens import ClauseError
-from workbench.lang.aggregates import Aggregate, parse_aggregate
+from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
 from workbench.lang.cursor import Cursor, joined, located
 from workbench.streams.sql.database import Database
 from workbench.streams.sql.plans import Plan, RowByRow, Whole
@@ -29,7 +29,7 @@ from workbench.streams.sql.windowed import Windowed, waits_for_ever
 STATEMENT_COST = 4000
 
 
-def parsed(aggregates: Mapping[str, str]) -> dict[str, Aggregate]:
+def parsed(aggregates: Mapping[str, str]) -> dict[str, AggregateDefinition]:
     found = {}
     for name, text in aggregates.items():
         try:

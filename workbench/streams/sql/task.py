@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.core.base.errors import BoxError
 from workbench.core.rows.windows import MAX_WINDOW, span_of
-from workbench.lang.aggregates import Aggregate
+from workbench.lang.aggregates import AggregateDefinition
 from workbench.lang.queries import Frame
 from workbench.streams.sql.database import Database, Row
 from workbench.streams.sql.program import Program
@@ -35,7 +35,7 @@ class Task:
     An aggregate without EXPIRE is run afresh over each window. With TERMINATE and no OVER, it reports only at the end.
     """
 
-    def __init__(self, aggregate: Aggregate, frame: Frame | None, database: Database) -> None:
+    def __init__(self, aggregate: AggregateDefinition, frame: Frame | None, database: Database) -> None:
         self.aggregate, self.made = aggregate, list[tuple[Any, Row]]()
         self._program = program = Program(aggregate, database)
         self.is_blocking = frame is None and program.terminate is not None

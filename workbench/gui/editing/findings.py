@@ -1,0 +1,92 @@
+"""What checking a flow shows. A check reads the start of files, so it does not belong on the GUI thread."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from workbench.catalog import catalog_of
+from workbench.core.base.errors import BoxError, FlowError, Problem
+from workbench.core.box.box import Site
+from workbench.core.box.source import Source
+from workbench.core.box.views import Table
+from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.composites import End
+from workbench.core.flow.flow import Flow
+from workbench.core.rows.batch import Stream
+from workbench.gui.editing.relinking import MissingFile, missing_files
+from workbench.streams.files.paths import Paths
+from workbench.streams.files.text_files import first_lines
+from workbench.streams.reading.options import Options
+
+T = TypeVar("T")
+WAITING = "It starts when its source has shown its columns, by its first rows or by an example file."
+
+
+@dataclass(frozen=True)
+class FlowFindings:
+    """What compiling a flow showed. `inputs` and `outputs` go from box to port to stream.
+
+    `preview` and `first_lines` are those of the box that is being previewed. `missing` has the input files that
+    are not where the flow says.
+    """
+
+    problems: tuple[Problem, ...] = ()
+    inputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[str, Stream]] = field(default_factory=dict)
+    notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    guesses: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    choices: Mapping[str, Mapping[str, list[str]]] = field(default_factory=dict)
+    preview: Sequence[Table] = ()
+    first_lines: Sequence[str] = ()
+    missing: Sequence[MissingFile] = ()
+
+    def problem(self, box: str | None) -> Problem | None:
+        return next((problem for problem in self.problems if problem.box == box), None)
+
+
+def check(flow: Flow, previewed: str | None) -> FlowFindings:
+    try:
+        plan = compile_flow(flow, catalog_of(flow))
+    except FlowError as error:
+        return FlowFindings(error.problems)
+    expansion, source, preview = plan.expansion, plan.boxes.get(previewed or ""), list[Table]()
+    try:
+        preview = source.preview() if isinstance(source, Source) else []
+    except Exception as error:
+        plan.problems.append(Problem.of(previewed, error))
+    notes: dict[str, tuple[str, ...]] = dict.fromkeys(map(expansion.owner, plan.waiting), (WAITING,)) | dict.fromkeys(
+        plan.known, ()
+    )
+    for name, box in plan.known.items():
+        notes[expansion.owner(name)] = (*notes.get(expansion.owner(name), ()), *box.notes.values())
+    return FlowFindings(
+        problems := tuple(map(expansion.blame, plan.problems)),
+        _with_instances(plan.inputs, expansion.inputs),
+        outputs=_with_instances({name: box.streams for name, box in plan.boxes.items()}, expansion.outputs),
+        notes=notes,
+        guesses=_with_instances({name: box.guesses for name, box in plan.known.items()}, expansion.parameters),
+        choices=_with_instances({name: box.choices for name, box in plan.known.items()}, expansion.parameters),
+        preview=preview,
+        first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
+        missing=missing_files(flow, problems),
+    )
+
+
+def _with_instances(found: Mapping[str, Mapping[str, T]], ends: Mapping[End, list[End]]) -> dict[str, Mapping[str, T]]:
+    """A port or parameter of an instance has what was found of the first that it stands for."""
+    whole = dict(found)
+    for (instance, name), inner in ends.items():
+        for box, own in [(box, own) for box, own in inner if own in found.get(box, {})][:1]:
+            whole[instance] = {**whole.get(instance, {}), name: found[box][own]}
+    return whole
+
+
+def _first_lines(flow: Flow, box: str) -> list[str]:
+    """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
+    using = flow.boxes[box].using
+    with suppress(BoxError, OSError, LookupError, ValueError):
+        path = Site(box, flow.folder, catalog_of(flow)).path(str(using.get("path") or using["example"]))
+        options = Options.model_validate({name: using.get(name) for name in ("encoding", "line_end")})
+        return first_lines(Paths(path).found()[0], options)
+    return []

@@ -1,0 +1,1 @@
+"""Running a flow from the window, and steering it while it runs."""

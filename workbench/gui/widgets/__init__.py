@@ -1,0 +1,1 @@
+"""The theme, dialogs and widgets that the other packages share."""

@@ -1,0 +1,45 @@
+"""Redrawing a running flow one piece at a time, so that no pause is long and the engine keeps most of the GIL."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from PySide6.QtCore import QObject, QTimer
+
+Redraw = Callable[[], None]
+
+_SHORTEST_MS, _LONGEST_MS = 60, 180
+_SHARE = 0.06
+"""Of the time, the most to spend on drawing while the engine needs it all."""
+
+
+class RedrawLoop(QObject):
+    """Goes round and round the pieces, asking for them afresh at each round."""
+
+    def __init__(
+        self, parent: QObject, pieces: Callable[[], Iterable[Redraw]], is_engine_busy: Callable[[], bool]
+    ) -> None:
+        super().__init__(parent)
+        self._pieces, self._is_engine_busy = pieces, is_engine_busy
+        self._left: deque[Redraw] = deque()
+        self._worked = self._cost = 0.0
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._redraw_next)
+
+    def start(self) -> None:
+        self._left.clear()
+        self._worked, self._cost = time.thread_time(), 0.0
+        self._timer.start(_SHORTEST_MS)
+
+    def stop(self) -> None:
+        self._timer.stop()
+
+    def _redraw_next(self) -> None:
+        """The cost of a turn is all that this thread has done since the last, since painting comes after it."""
+        worked = time.thread_time()
+        self._worked, self._cost = worked, 0.7 * self._cost + 0.3 * (worked - self._worked)
+        wanted = 1000 * self._cost / _SHARE if self._is_engine_busy() else 0
+        self._timer.setInterval(round(min(max(wanted, _SHORTEST_MS), _LONGEST_MS)))
+        self._left += () if self._left else self._pieces()
+        if self._left:
+            self._left.popleft()()
