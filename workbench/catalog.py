@@ -41,7 +41,7 @@ _HOMES = {
     "lookup": "streams.combine.lookup:Lookup",
     "reorder": "streams.combine.reorder:Reorder",
     "match": "streams.sequences.match:Match",
-    "naive_bayes": "models.classify.naive_bayes:NaiveBayes",
+    "naive_bayes": "models.classify.bayes_box:NaiveBayes",
     "decision_tree": "models.classify.decision_tree:DecisionTree",
     "hoeffding_tree": "models.classify.hoeffding.boxes:HoeffdingTree",
     "adaptive_forest": "models.classify.hoeffding.boxes:AdaptiveForest",

@@ -10,7 +10,7 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from tests.cases.flows import table
 from tests.harness import box, problems, run
 from workbench.core.base.errors import RunError
-from workbench.models.classify.bayes_model import BayesModel
+from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.examples import Encoder
 
 
@@ -279,7 +279,7 @@ def test_rows_predicted_together_get_the_very_same_probabilities_as_alone():
     rows = pa.record_batch(columns | {"class": draw.choice(["u", "v", "w"], 400)})
     for width in (5, 153):  # with so many, a product has to be brought back in range
         encoder = Encoder(list(rows.schema)[:width], "class")
-        examples, model = encoder.encode(rows, learn=True), BayesModel(encoder)
+        examples, model = encoder.encode(rows, learn=True), BayesLearner(encoder)
         model.learn(examples[:100])
         alone = [model.predict(examples[row : row + 1])[0] for row in range(400)]
         assert np.array_equal(model.predict(examples), alone)

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.harness import box, problems, run, timed, windows_by_hand
 from tests.models.test_classify import learn_then_classify
-from workbench.models.classify import linear_regression
+from workbench.models.classify import regression_learner
 
 
 def as_table(x, y):
@@ -52,7 +52,7 @@ COLUMNS = {
 @pytest.mark.parametrize("columns", COLUMNS.values(), ids=COLUMNS)
 @pytest.mark.parametrize(("window", "slide"), [(None, 1), (40, 1), (300, 1), (50, 20), (20, 70)])
 def test_regression_equals_least_squares_on_each_window(columns, window, slide, monkeypatch):
-    monkeypatch.setattr(linear_regression, "_BLOCKS", 6)  # so that a window of 300 has several rows to a fine step
+    monkeypatch.setattr(regression_learner, "BLOCKS", 6)  # so that a window of 300 has several rows to a fine step
     draw = np.random.default_rng(0)
     plain = draw.normal(size=(900, 3))
     x, y = columns(plain), plain @ [1, -2, 3] * np.sign(np.arange(900) - 400) + draw.normal(100, 1, 900)

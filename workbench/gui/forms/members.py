@@ -11,7 +11,7 @@ from workbench.core.box.params import Parameter, describe
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.forms.editors import DEFAULT, Editor, editor_for, explained
 from workbench.gui.widgets import theme
-from workbench.models.classify.predictor import Classifier
+from workbench.models.classify.classifier_box import ClassifierBox
 
 
 class MemberSettings(Editor):
@@ -38,7 +38,7 @@ class MemberSettings(Editor):
         for editor in self.editors.values():
             self.rows.removeRow(editor)
         self.editors = {}
-        if box is not None and issubclass(box, Classifier):
+        if box is not None and issubclass(box, ClassifierBox):
             for name in box.own_parameters():
                 editor = self.editors[name] = editor_for(describe(box.params_model)[name], self._document)
                 editor.edited.connect(partial(self._store, name))

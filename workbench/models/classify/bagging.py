@@ -4,23 +4,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Catalog, Site
 from workbench.core.box.params import describe, param, seed_param, validate
 from workbench.core.box.roles import MayBeUnsavable, why_unsavable
+from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.rows.windows import MAX_WINDOW
-from workbench.models.classify.ensembles import FOLDS, Ensemble, Online
+from workbench.models.classify.classifier_box import ClassifierBox
+from workbench.models.classify.ensembles import FOLDS, BlockEnsemble, OnlineEnsemble
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Learner
-from workbench.models.classify.predictor import Classifier, PredictorParams
+from workbench.models.classify.params import PredictorParams
 
 _EXTENTS = ("window", "slide")
+_MOST_CURVES = 8
 _ROWS_PER_CALL = 150
 """Calling a member costs about as much as predicting this many rows."""
 
 
 class BaggingParams(PredictorParams):
-    learner: str = param("naive_bayes", "The classifier box that the members are.", box_type=Classifier)
+    learner: str = param("naive_bayes", "The classifier box that the members are.", box_type=ClassifierBox)
     settings: dict[str, Any] = param({}, "The members' own parameters.", settings_of="learner")
     mode: Literal["blocks", "online"] = param(
         "blocks", "Train a new member on each block, or let all members learn each row a random number of times."
@@ -33,11 +39,11 @@ class BaggingParams(PredictorParams):
 
 
 @dataclass(frozen=True)
-class Recruiter:
-    """Makes the members. Unlike a closure, it can be in a checkpoint."""
+class MemberFactory:
+    """Makes the members. Unlike a closure, it can be sent to a worker."""
 
     encoder: Encoder
-    member: type[Classifier[Any]]
+    member: type[ClassifierBox[Any]]
     settings: Any
     seed: int
     is_for_block: bool
@@ -46,7 +52,7 @@ class Recruiter:
         return self.member.new_member(self.encoder, self.settings, self.seed + number, is_for_block=self.is_for_block)
 
 
-class Bagging(MayBeUnsavable, Classifier[BaggingParams]):
+class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
     """Predicts a class with an ensemble of any classifier.
 
     By `blocks`, it follows drift. Each block of rows trains one new member. A member's weight is how far its mean
@@ -57,7 +63,7 @@ class Bagging(MayBeUnsavable, Classifier[BaggingParams]):
     name = "bagging"
     icon = "account-group-outline"
     params_model = BaggingParams
-    unsaved = ("_recipe",)
+    learner: BlockEnsemble | OnlineEnsemble
 
     def __init__(self, params: BaggingParams, site: Site) -> None:
         super().__init__(params, site)
@@ -92,16 +98,19 @@ class Bagging(MayBeUnsavable, Classifier[BaggingParams]):
     def new_member(cls, encoder: Encoder, recipe: Any, seed: int, *, is_for_block: bool) -> Learner:
         params, member, settings = recipe
         seed = (params.seed + 1009 * seed) % 2**62
-
+        new = MemberFactory(encoder, member, settings, seed, is_for_block or params.mode == "blocks")
         if params.mode == "online":
-            return Online(encoder, Recruiter(encoder, member, settings, seed, is_for_block), params.members, seed)
-        new = Recruiter(encoder, member, settings, seed, is_for_block=True)
-        return Ensemble(encoder, new, new(0), params.members, params.block)
+            return OnlineEnsemble(encoder, new, params.members, seed)
+        return BlockEnsemble(encoder, new, params.members, params.block)
 
     @classmethod
     def why_unsavable(cls, using: Mapping[str, Any], catalog: Catalog) -> str:
         member = catalog.get(using.get("learner", ""))
         return why_unsavable(member, using.get("settings", {}), catalog) if member else ""
+
+    def views(self) -> list[View]:
+        ensemble = self.learner
+        return _views_online(ensemble) if isinstance(ensemble, OnlineEnsemble) else _views_by_blocks(ensemble)
 
     def passes_per_row(self) -> int:
         params = self.params
@@ -110,8 +119,8 @@ class Bagging(MayBeUnsavable, Classifier[BaggingParams]):
         return self._cost * (params.members + 2 * FOLDS) * (1 + _ROWS_PER_CALL // params.block)
 
 
-def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[Classifier[Any]], Any]:
-    classifiers = {name: box for name, box in catalog.items() if issubclass(box, Classifier)}
+def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[ClassifierBox[Any]], Any]:
+    classifiers = {name: box for name, box in catalog.items() if issubclass(box, ClassifierBox)}
     if (member := classifiers.get(params.learner)) is None:
         raise BoxError(
             f'learner "{params.learner}" is not a classifier{suggest(params.learner, classifiers)}', "learner"
@@ -129,3 +138,24 @@ def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[Classifier[An
         return member, validate(member.params_model, using)
     except BoxError as error:
         raise BoxError(f"for the members, {error}", "settings") from None
+
+
+def _views_by_blocks(ensemble: BlockEnsemble) -> list[View]:
+    members = ensemble.members
+    columns = {
+        "trained on block": pa.array([member.block for member in members], pa.int64()),
+        "weight": pa.array([member.weight for member in members], pa.float64()),
+        "squared error": pa.array([member.error for member in members], pa.float64()),
+    }
+    lines = [Line(f"block {it.block}:", np.array(it.weights), it.block) for it in members[:_MOST_CURVES]]
+    return [Table("Members", pa.record_batch(columns)), Curves("Weights", "row", {it.label: it for it in lines})]
+
+
+def _views_online(ensemble: OnlineEnsemble) -> list[View]:
+    columns = {
+        "member": np.arange(1, len(ensemble.members) + 1),
+        "weight": np.full(len(ensemble.members), 1 / len(ensemble.members)),
+        "rows learnt": ensemble.learnt.copy(),
+        "accuracy": pa.array(ensemble.right / np.maximum(ensemble.tried, 1), mask=ensemble.tried == 0),
+    }
+    return [Table("Members", pa.record_batch(columns))]

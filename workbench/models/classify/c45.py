@@ -3,11 +3,15 @@
 A table has a line for each column, numbers first and then categories by their codes, with NaN for a missing value.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel, load_kernels
+from workbench.core.base.state import Field, insist, record, within
+from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.learner import Predict
 
 LEAF = -1
 COLUMN, FIRST, STOP = range(3)
@@ -15,12 +19,36 @@ _TINY, _LIGHTEST = 1e-6, 1e-4
 """A row with missing values is shared among branches, until its share is `_LIGHTEST`."""
 
 
-class Shape(NamedTuple):
+@record("c45")
+class C45Tree(NamedTuple):
     """A node tests a COLUMN, and its children, FIRST to STOP, come after it. The `value` of each is its cut or code."""
 
-    links: Codes2
-    values: Floats
-    classes: Floats2
+    links: Annotated[Codes2, Field("links", shape=("nodes", 3), least=LEAF)]
+    values: Annotated[Floats, Field("values", shape=("nodes",))]
+    classes: Annotated[Floats2, Field("classes", shape=("nodes", None), least=0)]
+
+    def check(self, encoder: Encoder) -> None:
+        links, inner = self.links, np.flatnonzero(self.links[:, COLUMN] != LEAF)
+        column, first, stop = links[inner].astype(np.int64).T
+        insist(len(links) > 0 and self.classes.shape[1] <= len(encoder.classes), "classes")
+        insist((column < len(encoder.columns)) & (inner < first) & (first + 2 <= stop), "links")
+        insist(np.sort(stop) <= np.append(np.sort(first)[1:], len(links)), "links")
+        for children in self.category_branches(encoder):
+            insist(within(np.nan_to_num(self.values[children]), 0, max(1, len(encoder.categories))), "values")
+
+    def category_branches(self, encoder: Encoder) -> list[slice]:
+        """The children of each node that tests a category."""
+        nodes = self.links[self.links[:, COLUMN] >= len(encoder.number_columns)]
+        return [slice(first, stop) for _, first, stop in nodes.tolist()]
+
+    def answer(self, encoder: Encoder, examples: Examples) -> Floats2:
+        predict(self, examples.numbers, examples.categories, out := encoder.no_answers(len(examples)))
+        return out
+
+    def predictor(self, encoder: Encoder) -> Predict:
+        self.check(encoder)
+        load_kernels(__name__)
+        return functools.partial(self.answer, encoder)
 
 
 @inlined
@@ -90,9 +118,11 @@ def choose(
     total, present, counts = 0.0, 0, np.empty((3, len(classes)))
     for label in range(len(classes)):
         total, present = total + classes[label], present + (classes[label] > 0)
+    if present < 2 or total < 2 * least:
+        return LEAF, 0
     gains, ratios, places = np.zeros(len(table)), np.zeros(len(table)), np.zeros(len(table), np.int64)
     summed, offered = 0.0, 0
-    for column in range(len(table) if present > 1 and total >= 2 * least else 0):
+    for column in range(len(table)):
         x, stop, known, terms = table[column], 0, 0.0, 0.0
         for label in range(len(classes)):
             counts[0, label] = 0.0
@@ -112,8 +142,8 @@ def choose(
             gains[column], ratios[column] = gain, gain * total / (_xlogx(total) - sizes - _xlogx(total - known))
             summed, offered = summed + gain, offered + 1
     chosen, best = LEAF, 0.0
-    for column in range(len(table) if offered else 0):
-        if gains[column] >= summed / offered - 1e-3 and ratios[column] > best + _TINY:
+    for column in range(len(table)):
+        if offered and gains[column] >= summed / offered - 1e-3 and ratios[column] > best + _TINY:
             chosen, best = column, ratios[column]
     return chosen, places[max(chosen, 0)]
 
@@ -145,7 +175,7 @@ def branch(
     return kept, kept_weights
 
 
-def grow(table: Floats2, numbers: int, labels: Codes, least: float) -> Shape:
+def grow(table: Floats2, numbers: int, labels: Codes, least: float) -> C45Tree:
     kinds, orders = int(labels.max(initial=0)) + 1, np.argsort(table, axis=1, kind="stable").astype(np.int32)
     ascending, weights, marks = np.sort(table[:numbers]), np.ones(len(labels)), np.zeros(len(labels), np.int64)
     links, values, classes = [[LEAF, 0, 0]], [0.0], {}
@@ -170,7 +200,7 @@ def grow(table: Floats2, numbers: int, labels: Codes, least: float) -> Shape:
             stack.append((len(links), x, low, high, orders, own))
             links.append([LEAF, 0, 0])
             values.append(value)
-    return Shape(np.array(links, np.int32), np.array(values), np.array([classes[node] for node in range(len(links))]))
+    return C45Tree(np.array(links, np.int32), np.array(values), np.array([classes[node] for node in range(len(links))]))
 
 
 @inlined
@@ -185,47 +215,49 @@ def _at_most(rows: float, wrong: float, confidence: float, z: float) -> float:
 
 
 @kernel
-def prune(shape: Shape, confidence: float, z: float) -> None:
+def prune(tree: C45Tree, confidence: float, z: float) -> None:
     """Make a leaf of each node whose subtree is no better: on these rows, or, unless z is 0, pessimistically."""
-    mistakes, feared = np.zeros(len(shape.links)), np.zeros(len(shape.links))
-    for node in range(len(shape.links) - 1, -1, -1):
+    mistakes, feared = np.zeros(len(tree.links)), np.zeros(len(tree.links))
+    for node in range(len(tree.links) - 1, -1, -1):
         rows = most = below = feared_below = 0.0
-        for weight in shape.classes[node]:
+        for weight in tree.classes[node]:
             rows, most = rows + weight, max(most, weight)
-        for child in range(shape.links[node, FIRST], shape.links[node, STOP]):
+        for child in range(tree.links[node, FIRST], tree.links[node, STOP]):
             below, feared_below = below + mistakes[child], feared_below + feared[child]
         mistakes[node], feared[node] = rows - most, _at_most(max(rows, _TINY), rows - most, confidence, z)
-        if shape.links[node, COLUMN] != LEAF:
+        if tree.links[node, COLUMN] != LEAF:
             if below >= mistakes[node] - 1e-3 or (z > 0 and feared[node] <= feared_below + 0.1):
-                shape.links[node, COLUMN] = LEAF
+                tree.links[node, COLUMN] = LEAF
             else:
                 mistakes[node], feared[node] = below, feared_below
 
 
 @kernel
-def predict(shape: Shape, numbers: Floats2, categories: Codes2, out: Floats2) -> None:
+def predict(tree: C45Tree, numbers: Floats2, categories: Codes2, out: Floats2) -> None:
     """A row that lacks a value, or has a category that is new to the node, goes down every branch in part."""
-    links, totals = shape.links, np.zeros(len(shape.links))
+    links, totals = tree.links, np.zeros(len(tree.links))
     for node in range(len(links)):
-        for weight in shape.classes[node]:
+        for weight in tree.classes[node]:
             totals[node] += weight
+    if not totals[0] > 0:
+        return
     stack, shares = np.empty(len(links), np.int64), np.empty(len(links))
-    for row in range(len(out) if totals[0] > 0 else 0):
+    for row in range(len(out)):
         stack[0], shares[0], waiting = 0, 1.0, 1
         while waiting:
             waiting -= 1
             node, share = stack[waiting], shares[waiting]
             column, first, stop = links[node, COLUMN], links[node, FIRST], links[node, STOP]
             if column == LEAF:
-                for label in range(shape.classes.shape[1]):
-                    out[row, label] = min(1.0, out[row, label] + share * shape.classes[node, label] / totals[node])
+                for label in range(tree.classes.shape[1]):
+                    out[row, label] = min(1.0, out[row, label] + share * tree.classes[node, label] / totals[node])
                 continue
             found, summed = -1, 0.0
             if column >= numbers.shape[1]:
                 for child in range(first, stop):
-                    found = child if shape.values[child] == categories[row, column - numbers.shape[1]] else found
+                    found = child if tree.values[child] == categories[row, column - numbers.shape[1]] else found
             elif not np.isnan(numbers[row, column]):
-                found = first + (numbers[row, column] > shape.values[first])
+                found = first + (numbers[row, column] > tree.values[first])
             first, stop = (first, stop) if found < 0 else (found, found + 1)
             for child in range(first, stop):
                 summed += totals[child]

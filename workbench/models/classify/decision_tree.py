@@ -1,23 +1,25 @@
 """The decision_tree box."""
 
 from statistics import NormalDist
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats2, load_kernels
+from workbench.core.base.state import Field, after_restore, stateful
 from workbench.core.box.box import total_bytes
 from workbench.core.box.params import param, slide_param
 from workbench.core.box.views import View
 from workbench.core.rows.vocabulary import new_codes
 from workbench.core.rows.windows import Extent
 from workbench.models.classify import c45
-from workbench.models.classify.c45 import COLUMN, LEAF, Shape
+from workbench.models.classify.c45 import COLUMN, LEAF, C45Tree
+from workbench.models.classify.classifier_box import ClassifierBox
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.learner import Predict, Saved, insist
-from workbench.models.classify.predictor import Classifier
+from workbench.models.classify.over_window import Refitted
 from workbench.models.classify.tree_view import Branch, tree_view
-from workbench.models.classify.windowed import Refitted, Windowed, WindowedParams, model_window
+from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
 
 
 class DecisionTreeParams(WindowedParams):
@@ -33,41 +35,77 @@ class DecisionTreeParams(WindowedParams):
     )
 
 
+@stateful("c45 learner")
 class C45(Refitted):
+    tree: Annotated[C45Tree, Field("tree")]
+
     def __init__(self, encoder: Encoder, params: DecisionTreeParams, window: Extent | None) -> None:
         super().__init__(encoder, window, params.slide)
         load_kernels(c45.__name__)
         self._params = params
-        self.shape = Shape(np.array([[LEAF, 0, 0]], np.int32), np.zeros(1), np.zeros((1, 0)))
+        self.tree = C45Tree(np.array([[LEAF, 0, 0]], np.int32), np.zeros(1), np.zeros((1, 0)))
+
+    @after_restore
+    def _check_tree(self) -> None:
+        self.tree.check(self.encoder)
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + total_bytes(*self.shape)
+        return super().nbytes + total_bytes(*self.tree)
 
     def fit(self, examples: Examples) -> None:
         table = np.vstack([examples.numbers.T, np.where(examples.categories < 0, np.nan, examples.categories).T])
         present, labels = np.unique(examples.labels, return_inverse=True)
         numbers, least = examples.numbers.shape[1], float(self._params.min_rows)
-        shape = c45.grow(np.ascontiguousarray(table), numbers, labels.astype(np.int32), least)
+        tree = c45.grow(np.ascontiguousarray(table), numbers, labels.astype(np.int32), least)
         confidence = self._params.confidence or 0.5
-        c45.prune(shape, confidence, NormalDist().inv_cdf(1 - confidence))
-        classes = np.zeros((len(shape.links), present.max(initial=-1) + 1))
-        classes[:, present] = shape.classes[:, : len(present)]
-        self.shape = shape._replace(classes=classes)
+        c45.prune(tree, confidence, NormalDist().inv_cdf(1 - confidence))
+        classes = np.zeros((len(tree.links), present.max(initial=-1) + 1))
+        classes[:, present] = tree.classes[:, : len(present)]
+        self.tree = tree._replace(classes=classes)
 
     def answer(self, examples: Examples) -> Floats2:
-        c45.predict(self.shape, examples.numbers, examples.categories, out := self.encoder.no_answers(len(examples)))
-        return out
+        return self.tree.answer(self.encoder, examples)
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         super().forget(kept)
-        links, values, codes = self.shape.links, self.shape.values, new_codes(kept)
-        for _, first, stop in links[links[:, COLUMN] >= len(self.encoder.number_columns)].tolist():
-            now = codes[np.nan_to_num(values[first:stop], nan=-1).astype(np.int64)]
-            values[first:stop] = np.where(now < 0, np.nan, now)
+        values, codes = self.tree.values, new_codes(kept)
+        for children in self.tree.category_branches(self.encoder):
+            now = codes[np.nan_to_num(values[children], nan=-1).astype(np.int64)]
+            values[children] = np.where(now < 0, np.nan, now)
+
+    def saved(self) -> C45Tree:
+        return self.tree
+
+
+class DecisionTree(Windowed[DecisionTreeParams], ClassifierBox[DecisionTreeParams]):
+    """Predicts a class with a C4.5 tree, built afresh from the window at every slide.
+
+    It splits by gain ratio: many ways on a category, and at a threshold on a number. A row that lacks the value goes
+    down every branch in part. Before the first slide, it is built after 1, 2, 4, … rows.
+    """
+
+    name = "decision_tree"
+    icon = "file-tree-outline"
+    params_model = DecisionTreeParams
+    learner: C45
+
+    def new_learner(self) -> C45:
+        return C45(self.encoder, self.params, self.window)
+
+    @classmethod
+    def new_member(cls, encoder: Encoder, params: DecisionTreeParams, seed: int, *, is_for_block: bool) -> C45:
+        return C45(encoder, params, None if is_for_block else params.window)
+
+    @classmethod
+    def member_cost(cls, params: DecisionTreeParams, block: int | None) -> int:
+        return 30 if block else 1 + 100 * int(params.window or 100_000) // int(params.slide)
+
+    def passes_per_row(self) -> int:
+        return 1 if self.order.by == "port" else 1 + 100 * self.rows_covered() // self.rows_a_slide()
 
     def views(self) -> list[View]:
-        (links, values, classes), encoder = self.shape, self.encoder
+        (links, values, classes), encoder = self.learner.tree, self.encoder
         numbers, texts = encoder.number_columns, encoder.categories.texts
 
         def branches(node: int) -> list[Branch]:
@@ -83,43 +121,3 @@ class C45(Refitted):
             return classes[node] if links[node, COLUMN] == LEAF else None
 
         return [tree_view("Tree", 0, branches, at_leaf, encoder.classes.texts)]
-
-    def saved(self) -> Saved:
-        return Saved("c45", self.shape._asdict())
-
-    @classmethod
-    def restored(cls, encoder: Encoder, saved: Saved) -> Predict:
-        tree, links = cls(encoder, DecisionTreeParams(), None), saved.array("links", np.int32, None, 3)
-        classes, inner = saved.array("classes", np.float64, len(links), None), np.flatnonzero(links[:, COLUMN] != LEAF)
-        column, first, stop = links[inner].astype(np.int64).T
-        is_sound = (column >= 0) & (column < len(encoder.columns)) & (inner < first) & (first + 2 <= stop)
-        is_apart = (np.sort(stop) <= np.append(np.sort(first)[1:], len(links))).all()
-        insist(len(links) > 0 and is_sound.all() and is_apart and classes.shape[1] <= len(encoder.classes), "links")
-        tree.shape = Shape(links, saved.array("values", np.float64, len(links)), classes)
-        return tree.answer
-
-
-class DecisionTree(Windowed[DecisionTreeParams], Classifier[DecisionTreeParams]):
-    """Predicts a class with a C4.5 tree, built afresh from the window at every slide.
-
-    It splits by gain ratio: many ways on a category, and at a threshold on a number. A row that lacks the value goes
-    down every branch in part. Before the first slide, it is built after 1, 2, 4, … rows.
-    """
-
-    name = "decision_tree"
-    icon = "file-tree-outline"
-    params_model = DecisionTreeParams
-
-    def new_learner(self) -> C45:
-        return C45(self.encoder, self.params, self.window)
-
-    @classmethod
-    def new_member(cls, encoder: Encoder, params: DecisionTreeParams, seed: int, *, is_for_block: bool) -> C45:
-        return C45(encoder, params, None if is_for_block else params.window)
-
-    @classmethod
-    def member_cost(cls, params: DecisionTreeParams, block: int | None) -> int:
-        return 30 if block else 1 + 100 * int(params.window or 100_000) // int(params.slide)
-
-    def passes_per_row(self) -> int:
-        return 1 if self.order.by == "port" else 1 + 100 * self.rows_covered() // self.rows_a_slide()

@@ -2,42 +2,66 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Codes, Floats2, Ints, kernel, load_kernels
+from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
-from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.rows import draws
 from workbench.core.rows.pool import ShardedList
-from workbench.core.rows.vocabulary import renumbered
+from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.learner import Learner, Predict, Saved, forget
+from workbench.models.classify.learner import Learner, Predict, TrainedModel, forget
 from workbench.models.classify.poisson import poisson
 
 MAX_ENSEMBLE_BYTES = 2_000_000_000
 FOLDS = 5
-_MOST_CURVES = 8
 
 NewMember = Callable[[int], Learner]
 """It takes a number that tells this member's random choices from the others'."""
 
 
-@dataclass
-class Member:
-    """`error` is its mean squared error on the newest block, and `misses` its summed error so far on the next."""
+@record("vote")
+class Vote(NamedTuple):
+    """A trained ensemble. The model file has each of its members as a model of its own."""
 
-    learner: Learner
-    block: int
-    error: float
-    misses: float = 0.0
-    weight: float = 0.0
-    weights: list[tuple[int, float]] = field(default_factory=list)
-    """After each block since it joined, thinned as they grow."""
+    weights: Annotated[Floats, Field("weights", shape=(None,))]
+    members: Sequence[TrainedModel] = ()
+
+    def predictor(self, encoder: Encoder) -> Predict:
+        insist(len(self.weights) == len(self.members), "weights")
+        voters = [
+            (weight, member.predictor(encoder)) for weight, member in zip(self.weights, self.members, strict=True)
+        ]
+        return lambda ask: shares(sum((weight * it(ask) for weight, it in voters), encoder.no_answers(len(ask))))
+
+
+@stateful("block member")
+class BlockMember:
+    """A learner that was trained on one block, and how well it has done since."""
+
+    block: Annotated[int, Field("block")]
+    learner: Annotated[Learner, Field("learner", make=lambda self: self._new_member(self.block))]
+    error: Annotated[float, Field("error")]
+    """Its mean squared error on the newest block."""
+    misses: Annotated[float, Field("misses")]
+    """Its summed error so far on the next."""
+    weight: Annotated[float, Field("weight")]
+    weights: Annotated[list[tuple[int, float]], Field("weights")]
+    """The row and its weight after each block since it joined, thinned as they grow."""
+
+    def __init__(self, new_member: NewMember, block: int = 0) -> None:
+        self._new_member, self.block = new_member, block
+        self.error = self.misses = self.weight = 0.0
+        self.weights = []
+
+    @after_restore
+    def _check(self) -> None:
+        insist(len(self.weights), "weights")
 
 
 @kernel
@@ -58,24 +82,31 @@ def _folds(rows: int) -> list[tuple[Ints, Ints]]:
     return [(np.flatnonzero(fold == each), np.flatnonzero(fold != each)) for each in range(min(FOLDS, rows))]
 
 
-class Ensemble(Learner):
+@stateful("block ensemble")
+class BlockEnsemble(Learner):
     """Until the first block is full, a starter that learns row by row answers for it."""
 
-    def __init__(self, encoder: Encoder, new_member: NewMember, starter: Learner, size: int, block: int) -> None:
+    members: Annotated[list[BlockMember], Field("members", make=lambda self: BlockMember(self._new_member))]
+    _starter: Annotated[Learner | None, Field("starter", make=lambda self: self._new_member(0))]
+    _waiting: Annotated[ExampleTail, Field("waiting")]
+    """The rows of the block that is gathering."""
+    _blocks: Annotated[int, Field("blocks")]
+
+    def __init__(self, encoder: Encoder, new_member: NewMember, size: int, block: int) -> None:
         super().__init__(encoder)
         load_kernels(__name__)
-        self.members: list[Member] = []
-        self._new_member = new_member
-        self._size = size
-        self._block = block
-        self._blocks = self._seen = 0
-        self._starter: Learner | None = starter
-        self._waiting: list[Examples] = []
-        self._waiting_rows = 0
+        self._new_member, self._size, self._block = new_member, size, block
+        self.members, self._starter = [], new_member(0)
+        self._waiting, self._blocks = ExampleTail(encoder), 0
+
+    @after_restore
+    def _check(self) -> None:
+        insist(len(self.members) <= self._size and bool(self.members) == (self._starter is None), "members")
+        insist(len(self._waiting) < self._block, "waiting")
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(*self._learners, *self._waiting)
+        return total_bytes(*self._learners, self._waiting)
 
     @property
     def notes(self) -> dict[str, str]:
@@ -88,19 +119,18 @@ class Ensemble(Learner):
     def forget(self, kept: NDArray[np.bool_]) -> None:
         for learner in self._learners:
             learner.forget(kept)
-        for examples in self._waiting:
-            examples.categories[:] = renumbered(examples.categories, kept)
+        self._waiting.evict(kept)
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         out = np.zeros((len(ask), len(self.encoder.classes)))
         first = answered = 0
         while first < len(learn):
-            stop = min(len(learn), first + self._block - self._waiting_rows)
+            stop = min(len(learn), first + self._block - len(self._waiting))
             until = int(np.searchsorted(after, stop))
             part = learn[first:stop]
             asked = part if ask is learn else ask[answered:until]
             out[answered:until] = self._absorb(part, asked, after[answered:until] - first)
-            if self._waiting_rows == self._block:
+            if len(self._waiting) == self._block:
                 self._close_block()
             first, answered = stop, until
         if answered < len(ask):
@@ -110,36 +140,27 @@ class Ensemble(Learner):
 
     def conclude(self) -> None:
         """A few leftover rows would be a poor judge of the members, so under half a block is not used."""
-        if not self.members or 2 * self._waiting_rows >= self._block:
+        if not self.members or 2 * len(self._waiting) >= self._block:
             self._close_block()
 
-    def saved(self) -> Saved:
+    def saved(self) -> Vote:
         voters = [member for member in self.members if member.weight]
-        return _saved([member.learner for member in voters], [member.weight for member in voters])
-
-    def views(self) -> list[View]:
-        members = self.members
-        columns = {
-            "trained on block": pa.array([member.block for member in members], pa.int64()),
-            "weight": pa.array([member.weight for member in members], pa.float64()),
-            "squared error": pa.array([member.error for member in members], pa.float64()),
-        }
-        lines = [Line(f"block {it.block}:", np.array(it.weights), it.block) for it in members[:_MOST_CURVES]]
-        return [Table("Members", pa.record_batch(columns)), Curves("Weights", "row", {it.label: it for it in lines})]
+        return _vote_of([member.learner for member in voters], [member.weight for member in voters])
 
     def _close_block(self) -> None:
         """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
-        block = Examples.joined([self.encoder.nothing, *self._waiting])
-        self._waiting, self._waiting_rows = [], 0
+        block, seen = self._waiting.kept(), self._waiting.stop
         block = block.take(np.flatnonzero(block.labels >= 0))
+        self._waiting.forget(seen)
         if not len(block):
             return
         for member in self.members:
             member.error, member.misses = member.misses / len(block), 0.0
         self._blocks += 1
         self._starter = None
-        newest = Member(self._trained(block), self._blocks, self._cross_validate(block))
-        newest.weights.append((self._seen, 0.0))
+        newest = BlockMember(self._new_member, self._blocks)
+        newest.learner, newest.error = self._trained(block), self._cross_validate(block)
+        newest.weights.append((seen, 0.0))
         self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
         _check_size(newest.learner.nbytes * len(self.members))
         shares = np.bincount(block.labels) / len(block)
@@ -150,13 +171,13 @@ class Ensemble(Learner):
         total = sum(merits)
         for member, merit in zip(self.members, merits, strict=True):
             member.weight = merit / total
-            member.weights = member.weights[:: 1 + (len(member.weights) >= 50)]
-            member.weights.append((self._seen, member.weight))
+            if len(member.weights) >= 50:
+                member.weights = member.weights[::2]
+            member.weights.append((seen, member.weight))
 
     def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         """Take rows that fit in the current block."""
-        self._waiting.append(Examples.joined([learn]))  # a copy, which lets go of the rest of the batch
-        self._waiting_rows, self._seen = self._waiting_rows + len(learn), self._seen + len(learn)
+        self._waiting.append(learn)
         if self._starter:
             return self._starter.run(learn, ask, after)
         votes = self._vote(learn, score=True)
@@ -188,15 +209,29 @@ class Ensemble(Learner):
         return squares / len(block)
 
 
-class Online(Learner):
+@stateful("online ensemble")
+class OnlineEnsemble(Learner):
     """Each member learns each row a Poisson(1) number of times, and they all have the same say."""
+
+    members: Annotated[ShardedList[Learner], Field("members")]
+    _seen: Annotated[int, Field("seen")]
+    learnt: Annotated[Ints, Field("learnt", shape=AS_OPENED)]
+    right: Annotated[Ints, Field("right", shape=AS_OPENED)]
+    tried: Annotated[Ints, Field("tried", shape=AS_OPENED)]
+    """For each member: the rows that it has learnt, predicted rightly, and been tested on."""
+    _nbytes: Annotated[int, UNSAVED]
+    _notes: Annotated[dict[str, str], UNSAVED]
 
     def __init__(self, encoder: Encoder, new_member: NewMember, size: int, seed: int) -> None:
         super().__init__(encoder)
         load_kernels(draws.__name__)
-        members = list(map(new_member, range(size)))
-        self.members, self._seed, self._seen = ShardedList(members, encoder), seed, 0
-        self._learnt, self._right, self._tried = np.zeros((3, size), np.int64)
+        self.members, self._seed, self._seen = ShardedList(map(new_member, range(size)), encoder), seed, 0
+        self.learnt, self.right, self.tried = np.zeros((3, size), np.int64)
+        self._take_stock()
+
+    @after_restore
+    def _take_stock(self) -> None:
+        members = self.members.gathered()
         self._nbytes, self._notes = total_bytes(*members), members[0].notes
 
     @property
@@ -211,9 +246,10 @@ class Online(Learner):
         chances = draws.uniform(self._seed, 0, self._seen, len(learn), len(self.members))
         turns = self.members.each(_take_turn, learn, ask, after, chances, version=self.encoder.version)
         votes, learnt, right, sizes, notes = zip(*turns, strict=True)
-        self._learnt += learnt
-        self._right += right
-        self._tried += (ask.labels >= 0).sum() * bool(votes[0].size)
+        self.learnt += learnt
+        self.right += right
+        if votes[0].size:
+            self.tried += (ask.labels >= 0).sum()
         self._seen, self._nbytes, self._notes = self._seen + len(learn), sum(sizes), notes[0]
         _check_size(self.nbytes)
         return shares(sum(votes, self.encoder.no_answers(len(ask))))
@@ -224,17 +260,8 @@ class Online(Learner):
     def forget(self, kept: NDArray[np.bool_]) -> None:
         self.members.each(forget, kept, version=self.encoder.version)
 
-    def saved(self) -> Saved:
-        return _saved(self.members.gathered(), [1.0] * len(self.members))
-
-    def views(self) -> list[View]:
-        columns = {
-            "member": np.arange(1, len(self.members) + 1),
-            "weight": np.full(len(self.members), 1 / len(self.members)),
-            "rows learnt": self._learnt.copy(),
-            "accuracy": pa.array(self._right / np.maximum(self._tried, 1), mask=self._tried == 0),
-        }
-        return [Table("Members", pa.record_batch(columns))]
+    def saved(self) -> Vote:
+        return _vote_of(self.members.gathered(), [1.0] * len(self.members))
 
 
 def _take_turn(
@@ -264,11 +291,5 @@ def shares(votes: Floats2) -> Floats2:
     return np.divide(votes, totals, votes, where=totals > 0)
 
 
-def _saved(members: Sequence[Learner], weights: Sequence[float]) -> Saved:
-    return Saved("vote", {"weights": np.array(weights)}, tuple(member.saved() for member in members))
-
-
-def restored(encoder: Encoder, saved: Saved, restore: Callable[[Encoder, Saved], Predict]) -> Predict:
-    weights = saved.array("weights", np.float64, len(saved.members))
-    members = [(weight, restore(encoder, member)) for weight, member in zip(weights, saved.members, strict=True)]
-    return lambda ask: shares(sum((weight * it(ask) for weight, it in members), encoder.no_answers(len(ask))))
+def _vote_of(members: Sequence[Learner], weights: Sequence[float]) -> Vote:
+    return Vote(np.array(weights), [member.saved() for member in members])

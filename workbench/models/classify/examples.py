@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes, Codes2, Floats2, Ints
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.rows.columns import as_matrix, as_text, is_number
 from workbench.core.rows.vocabulary import MISSING, Vocabulary
 
@@ -54,6 +56,7 @@ class Examples:
         )
 
 
+@stateful("encoder")
 class Encoder:
     """Gives codes to the classes and categories of rows that are learnt from.
 
@@ -62,6 +65,12 @@ class Encoder:
 
     If it `evicts`, its owner asks how many rows have `room`, and makes more by `evict`.
     """
+
+    classes: Annotated[Vocabulary, Field("classes")]
+    categories: Annotated[Vocabulary, Field("categories")]
+    _rows: Annotated[int, Field("rows")]
+    _last_seen: Annotated[Ints | None, UNSAVED]
+    _evictions: Annotated[int, UNSAVED]
 
     def __init__(
         self, columns: Sequence[pa.Field], target: str, *, evicts: bool = False, is_numeric: bool = False
@@ -80,7 +89,7 @@ class Encoder:
                 f'there are over {MAX_CATEGORIES:,} categories, most of them in "{column}"; add it to ignore', "ignore"
             ),
         )
-        self._last_seen: Ints | None = np.zeros(0, np.int64) if evicts else None
+        self._last_seen = np.zeros(0, np.int64) if evicts else None
         self._rows = self._evictions = 0
         self.sizes = (0, 0)
         """How many classes and categories have codes."""
@@ -99,11 +108,54 @@ class Encoder:
         """It changes whenever a code does."""
         return (*self.sizes, self._evictions)
 
+    @property
+    def dimensions(self) -> dict[str, int]:
+        """The sizes that a learner's fields and a trained model's may name."""
+        return {
+            "slots": 1,
+            "columns": len(self.columns),
+            "number columns": len(self.number_columns),
+            "category columns": len(self.category_columns),
+            "known classes": len(self.classes),
+            "known categories": len(self.categories),
+        }
+
+    @property
+    def _recency(self) -> Annotated[Ints, Field("last_seen", shape=(None,))]:
+        """The last row that had each category, if it evicts."""
+        return np.zeros(0, np.int64) if self._last_seen is None else self._last_seen[: len(self.categories)]
+
+    @_recency.setter
+    def _recency(self, last_seen: Ints) -> None:
+        if self._last_seen is not None:
+            self._last_seen = np.pad(last_seen, (0, len(self.categories) - len(last_seen)))
+
+    @after_restore
+    def _take_stock(self) -> None:
+        self.sizes = classes, categories = len(self.classes), len(self.categories)
+        insist(set(self.classes.columns) <= {""} and classes <= MAX_CLASSES, "classes")
+        insist(
+            set(self.categories.columns) <= set(self.category_columns) and categories <= MAX_CATEGORIES, "categories"
+        )
+
+    def adopt(self, classes: list[str], columns: list[str], categories: list[str]) -> None:
+        """Take the codes of a saved model, in which each category is of one of `columns`. Raises ValueError."""
+        self.classes.replace([""] * len(classes), classes)
+        self.categories.replace(columns, categories)
+        self._take_stock()
+
+    def owners(self, first: int = 0) -> Ints:
+        """For each category from the code `first` on, the place of its column among the `category_columns`."""
+        place = {name: at for at, name in enumerate(self.category_columns)}
+        return np.array([place[name] for name in self.categories.columns[first:]], np.int64)
+
     def encode(self, rows: pa.RecordBatch, *, learn: bool) -> Examples:
         categories = np.empty((rows.num_rows, len(self.category_columns)), np.int32)
         for index, name in enumerate(self.category_columns):
             categories[:, index] = self.categories.encode(as_text(rows.column(name)), name, learn=learn)
-        numbers = as_matrix(rows, [*self.number_columns, *[self.target] * (self.is_numeric and learn)])
+        numbers = as_matrix(
+            rows, [*self.number_columns, self.target] if self.is_numeric and learn else self.number_columns
+        )
         if not learn:
             numbers = np.column_stack([numbers, np.full(len(rows), np.nan)]) if self.is_numeric else numbers
             labels = np.full(rows.num_rows, MISSING, np.int32)
@@ -141,9 +193,7 @@ class Encoder:
 
     def recent(self) -> NDArray[np.bool_]:
         """Which categories are in the half that was seen last."""
-        assert self._last_seen is not None
-        last_seen = self._last_seen[: len(self.categories)]
-        return last_seen > np.median(last_seen)
+        return self._recency > np.median(self._recency)
 
     def evict(self, kept: NDArray[np.bool_]) -> None:
         """Every learner must have been told first."""

@@ -1,6 +1,7 @@
 """Labels that come after their rows: by a fixed delay, or on a stream of their own."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints, Ints2, kernel
+from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME
@@ -20,12 +22,30 @@ from workbench.models.classify.lessons import Lesson
 _NOBODY, _ROW, _LABEL = range(3)
 
 
+@stateful("waiting rows")
 class _Waiting:
     """Recent rows, numbered from 0, with their weights and hidden times."""
+
+    rows: Annotated[RowTail, Field("rows")]
+    _weights: Annotated[Tail, Field("weights")]
+    _times: Annotated[Tail, Field("times")]
+    _is_weighted: Annotated[bool, Field("is_weighted")]
 
     def __init__(self, stream: Stream) -> None:
         self.rows, self._weights, self._times = RowTail(stream.schema), Tail(np.float64), Tail(np.int64)
         self._is_weighted, self._is_timed = False, stream.hidden_time is not None
+
+    @after_restore
+    def _check(self) -> None:
+        span = first, stop = self.span
+        insist(self.rows.first <= first and self.rows.stop == stop, "rows")
+        insist((self._times.first, self._times.stop) == (span if self._is_timed else (0, 0)), "times")
+        insist(within(self._weights.kept(), 0, np.inf), "weights")
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first and stop of the rows that it has."""
+        return self._weights.first, self._weights.stop
 
     @property
     def nbytes(self) -> int:
@@ -48,8 +68,16 @@ class _Waiting:
             tail.forget(before)
 
 
+@stateful("label delay")
 class Delay:
     """A row is learnt once so many more have been predicted, or just before the first that is so much later."""
+
+    _waiting: Annotated[_Waiting, Field("waiting")]
+    _due: Annotated[Tail, Field("due")]
+    """When each waiting row is to be learnt, on the clock."""
+    _clock: Annotated[int, Field("clock", least=BEFORE_ALL_TIME)]
+    """The latest time. A delay of rows has the row's number for its clock."""
+    position: Annotated[int, Field("position")]
 
     def __init__(self, delay: Extent, stream: Stream) -> None:
         self._is_timed = isinstance(delay, str)
@@ -59,6 +87,12 @@ class Delay:
         self._column, self._waiting, self._due = time_column(stream), _Waiting(stream), Tail(np.int64)
         self._clock = BEFORE_ALL_TIME
         self.position = 0
+
+    @after_restore
+    def _check(self) -> None:
+        due, now = self._due, self._clock if self._is_timed else self._due.stop
+        insist((due.first, due.stop) == self._waiting.span, "due")
+        insist(np.diff(due.kept(), append=now + self._gap) >= 0, "due")
 
     @property
     def nbytes(self) -> int:
@@ -106,19 +140,45 @@ def _pair(waiting: Ints2, keys: Ints, sides: Ints, seen: Ints, patience: int) ->
     return pairs[:found]
 
 
+@stateful("label matcher")
 class Matcher:
     """Pairs a label with the latest row that has its key, or else the next. Each waits among the last `patience`.
 
     What it gives is numbered by the rows so far.
     """
 
+    _keys: Annotated[Keys, Field("keys")]
+    _rows: Annotated[_Waiting, Field("rows")]
+    _labels: Annotated[RowTail, Field("labels")]
+    _seen: Annotated[Ints, Field("seen", shape=AS_OPENED)]
+    """How many of each side have come."""
+    _matched: Annotated[int, Field("matched")]
+    _waiting: Annotated[Ints2, UNSAVED]
+    paired: Annotated[Ints, UNSAVED]
+    """The rows that the last lesson learns, numbered from 0."""
+
     def __init__(self, rows: Stream, labels: Stream, key: list[str], target: str, patience: int) -> None:
         self._key, self._target, self._patience = key, labels.schema.field(target), patience
         self._keys, self._waiting = Keys(nulls_match=False), np.zeros((0, 2), np.int64)
         self._rows, self._labels = _Waiting(rows), RowTail(pa.schema([self._target]))
         self._seen, self._matched = np.zeros(3, np.int64), 0
-        self.paired: Ints = np.zeros(0, np.int64)
-        """The rows that the last lesson learns, numbered from 0."""
+        self.paired = np.zeros(0, np.int64)
+
+    @property
+    def _waiting_by_key(self) -> Annotated[Ints2, Field("waiting", shape=(None, 2))]:
+        return self._waiting[: len(self._keys)]
+
+    @_waiting_by_key.setter
+    def _waiting_by_key(self, waiting: Ints2) -> None:
+        self._waiting = waiting
+
+    @after_restore
+    def _check(self) -> None:
+        (sides, numbers), (first, stop), labels = self._waiting.T, self._rows.span, self._labels
+        insist(len(sides) == len(self._keys) and within(sides, _NOBODY, _LABEL + 1), "waiting")
+        insist((sides == _NOBODY) | (numbers < self._seen[sides]), "waiting")
+        insist(first <= max(self.oldest, 0) and stop == self.position, "rows")
+        insist(labels.first <= max(labels.stop - self._patience, 0) and labels.stop == self._seen[_LABEL], "labels")
 
     @property
     def position(self) -> int:
@@ -158,6 +218,6 @@ class Matcher:
         self._rows.forget(self.oldest)
         self._labels.forget(self._labels.stop - self._patience)
         if len(self._keys) > 3 * self._patience:
-            sides, numbers = self._waiting[: len(self._keys)].T
+            sides, numbers = self._waiting_by_key.T
             self._keys.keep(kept := (sides != _NOBODY) & (self._seen[sides] - numbers <= self._patience))
             self._waiting = self._waiting[: len(kept)][kept]

@@ -1,14 +1,18 @@
-"""A method of prediction, apart from any box."""
+"""A method of prediction, apart from any box.
+
+A `Learner` declares its state for checkpoints, as `core/base/state.py` describes. The part that predicts
+is a `TrainedModel`, which is declared in the same way. Both may name the sizes in `Encoder.dimensions`.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
+from workbench.core.base.state import sizes
 from workbench.core.box.box import total_bytes
-from workbench.core.box.views import View
 from workbench.core.rows import vocabulary
 from workbench.models.classify.examples import Encoder, Examples
 
@@ -17,8 +21,18 @@ NO_ROWS: Ints = np.empty(0, np.int64)
 Predict = Callable[[Examples], Floats2]
 
 
+class TrainedModel(Protocol):
+    """A `@record` whose fields are all numpy arrays. Its tag and its fields' names are those of the model file.
+
+    Its class is listed in `saved_model.py`.
+    """
+
+    def predictor(self, encoder: Encoder) -> Predict:
+        """Its fields have been checked one by one. Raises Misfit if they do not fit each other, or the encoder."""
+
+
 class Saved(NamedTuple):
-    """All that a trained model needs in order to predict. Each `kind` is part of the model file's format."""
+    """A trained model whose arrays are not declared."""
 
     kind: str
     arrays: Mapping[str, NDArray[Any]]
@@ -27,6 +41,11 @@ class Saved(NamedTuple):
     @property
     def nbytes(self) -> int:
         return total_bytes(*self.arrays.values(), *self.members)
+
+    def predictor(self, encoder: Encoder) -> Predict:
+        from workbench.models.classify.hoeffding.grove import Grove
+
+        return Grove.restored(encoder, self)
 
     def array(self, name: str, dtype: DTypeLike, *shape: int | None) -> NDArray[Any]:
         """Kernels check no bounds, so nothing from a file may reach them unchecked. Raises ValueError."""
@@ -43,9 +62,15 @@ def insist(is_sound: bool | np.bool_, name: str) -> None:
 
 
 class Learner:
+    """A method has `run`, `forget`, `nbytes` and `saved`. The rest have defaults."""
+
     def __init__(self, encoder: Encoder) -> None:
         load_kernels(vocabulary.__name__)
         self.encoder = encoder
+
+    @sizes
+    def _dimensions(self) -> dict[str, int]:
+        return self.encoder.dimensions
 
     @property
     def nbytes(self) -> int:
@@ -64,13 +89,6 @@ class Learner:
         """
         raise NotImplementedError
 
-    def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
-        """With a window or slide of time: `Windows.schedule` of the next rows to learn.
-
-        A row that is `tested_first` shows by its own time that a slide is over.
-        """
-        raise NotImplementedError
-
     def conclude(self) -> None:
         """Training is over: make what use can be made of rows that are waiting for a slide or a block to fill."""
 
@@ -78,11 +96,8 @@ class Learner:
         """Take the categories that are not `kept` to have been missing values, and renumber the others."""
         raise NotImplementedError
 
-    def saved(self) -> Saved:
+    def saved(self) -> TrainedModel:
         raise NotImplementedError
-
-    def views(self) -> list[View]:
-        return []
 
     def learn(self, examples: Examples) -> None:
         self.run(examples, self.encoder.nothing, NO_ROWS)
@@ -92,8 +107,24 @@ class Learner:
 
 
 def forget(member: Learner, _: int, kept: NDArray[np.bool_]) -> None:
-    """For each of a team."""
+    """For each member of a `ShardedList`."""
     member.forget(kept)
+
+
+class WindowedLearner(Learner):
+    """For a method whose model is of a window of rows, which may be set by their times."""
+
+    @property
+    def seen(self) -> int:
+        """How many rows it has been given to learn."""
+        raise NotImplementedError
+
+    def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
+        """With a window or slide of time: `Windows.schedule` of the next rows to learn.
+
+        A row that is `tested_first` shows by its own time that a slide is over.
+        """
+        raise NotImplementedError
 
 
 class RowByRow(Learner):

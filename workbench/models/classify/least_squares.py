@@ -29,7 +29,9 @@ class Terms(NamedTuple):
     shifts: Floats
 
 
-class State(NamedTuple):
+class Factors(NamedTuple):
+    """One slot's triangles, and the last fit that was solved from them."""
+
     front: Floats3
     back: Floats2
     progress: Ints
@@ -77,46 +79,48 @@ def _take(triangle: Floats2, terms: Terms, rows: Rows, first: int, stop: int, li
 
 
 @kernel
-def _solve(triangle: Floats2, state: State, line: Floats) -> None:
+def _solve(triangle: Floats2, factors: Factors, line: Floats) -> None:
     """It uses up the triangle."""
-    last, sizes = len(line) - 1, state.coefficients
+    last, sizes = len(line) - 1, factors.coefficients
     for term in range(last + 1):
-        state.means[term] = triangle[0, term] / triangle[0, 0] if triangle[0, 0] else 0.0
+        factors.means[term] = triangle[0, term] / triangle[0, 0] if triangle[0, 0] else 0.0
         spread = 0.0
         for above in range(1, term + 1):
             spread += triangle[above, term] ** 2
         sizes[term] = max(_COLLINEAR * np.sqrt(spread), _CONSTANT * abs(triangle[0, term]))
         if not spread and not triangle[0, term]:
-            state.means[term] = 0.0
+            factors.means[term] = 0.0
     for term in range(1, last):
         if 0 < triangle[term, term] <= sizes[term]:  # what its line says of later terms must not be lost with it
             for other in range(last + 1):
                 line[other], triangle[term, other] = triangle[term, other] * (other > term), 0.0
             _rotate_in(triangle, line)
-    state.coefficients[last] = 0.0
+    factors.coefficients[last] = 0.0
     for term in range(last - 1, -1, -1):
         rest = triangle[term, last]
         for later in range(term + 1, last):
-            rest -= triangle[term, later] * state.coefficients[later]
-        state.coefficients[term] = rest / triangle[term, term] if triangle[term, term] else 0.0
+            rest -= triangle[term, later] * factors.coefficients[later]
+        factors.coefficients[term] = rest / triangle[term, term] if triangle[term, term] else 0.0
 
 
 @kernel
-def estimate(state: State, terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats) -> float:
+def _estimate(
+    coefficients: Floats, means: Floats, terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats
+) -> float:
     """A column in which the row is like none of the window's, being missing or of a new category, counts as average."""
     _fill(terms, numbers, ranks, row, line)
-    total = state.coefficients[0]
+    total = coefficients[0]
     for column in range(len(terms.offsets) - 1):
         first, stop, place = terms.offsets[column], terms.offsets[column + 1], column - (numbers.shape[1] - 1)
         if place < 0:
-            is_new = np.isnan(numbers[row, column]) and not (first + 1 < stop and state.means[first + 1])
+            is_new = np.isnan(numbers[row, column]) and not (first + 1 < stop and means[first + 1])
         elif ranks[row, place] >= 0:
-            is_new = not state.means[first + ranks[row, place]]
+            is_new = not means[first + ranks[row, place]]
         else:
-            is_new = state.means[first:stop].sum() > 1 - 1e-10
+            is_new = means[first:stop].sum() > 1 - 1e-10
         for term in range(first, stop):
-            total += state.coefficients[term] * (state.means[term] if is_new else line[term])
-    return total + terms.shifts[-1] if state.means[0] else np.nan
+            total += coefficients[term] * (means[term] if is_new else line[term])
+    return total + terms.shifts[-1] if means[0] else np.nan
 
 
 @inlined
@@ -130,55 +134,77 @@ def _shift(shifts: Floats, rows: Rows, first: int, stop: int) -> None:
 
 
 @kernel
-def count(state: State, terms: Terms, rows: Rows, origin: int, stop: int) -> None:
+def count(factors: Factors, terms: Terms, rows: Rows, origin: int, stop: int) -> None:
     """For a window that only grows: take rows in, so that they need not be kept."""
-    _take(state.back, terms, rows, state.progress[COUNTED] - origin, stop - origin, np.empty(len(state.back)))
-    state.progress[COUNTED] = stop
+    _take(factors.back, terms, rows, factors.progress[COUNTED] - origin, stop - origin, np.empty(len(factors.back)))
+    factors.progress[COUNTED] = stop
+
+
+@kernel
+def _make_front(factors: Factors, terms: Terms, rows: Rows, origin: int, first: int, stop: int, line: Floats) -> None:
+    """Move the pivot to `stop`, and factorize the rows from each block of the window up to there."""
+    progress, size = factors.progress, (stop - first) // (len(factors.front) // 2 - 1) + 1
+    progress[BASE], progress[PIVOT], progress[COUNTED], progress[BLOCK], progress[REFINED] = first, stop, stop, size, -1
+    _shift(terms.shifts, rows, first - origin, stop - origin)
+    triangle = np.zeros_like(factors.back)
+    factors.back.fill(0.0)
+    for block in range((stop - first) // size + 1, -1, -1):
+        since = first + block * size
+        _take(triangle, terms, rows, since - origin, min(since + size, stop) - origin, line)
+        _copy(triangle, factors.front[block])
+
+
+@kernel
+def _refine(factors: Factors, terms: Terms, rows: Rows, until: int, step: int, steps: int, line: Floats) -> None:
+    """Factorize the rows from each of the `steps` before row `until`, where the REFINED block begins, to the pivot."""
+    triangle = np.empty_like(factors.back)
+    _copy(factors.front[factors.progress[REFINED]], triangle)
+    for each in range(steps + 1):
+        since = until - each * step
+        _take(triangle, terms, rows, since, min(since + step, until), line)
+        _copy(triangle, factors.front[len(factors.front) // 2 + each])
 
 
 @kernel
 def run(
-    state: State, terms: Terms, rows: Rows, origin: int, asked: tuple[Floats2, Codes2], spans: tuple[Ints, Ints]
+    factors: Factors, terms: Terms, rows: Rows, origin: int, asked: tuple[Floats2, Codes2], spans: tuple[Ints, Ints]
 ) -> Floats2:
     """`rows` begin at `origin`. A span beyond the last question is solved too."""
-    front, back, progress = state.front, state.back, state.progress
+    front, back, progress = factors.front, factors.back, factors.progress
     half = len(front) // 2
     out, line, triangle = np.empty((len(asked[0]), 1)), np.empty(len(back)), np.empty_like(back)
     for ask in range(len(spans[0])):
-        first, stop, size = spans[0][ask], spans[1][ask], progress[BLOCK]
+        first, stop = spans[0][ask], spans[1][ask]
         if first != progress[SOLVED_FIRST] or stop != progress[SOLVED_STOP]:
             if first > progress[PIVOT]:
-                progress[BASE], progress[PIVOT], progress[COUNTED], progress[REFINED] = first, stop, stop, -1
-                size = progress[BLOCK] = (stop - first) // (half - 1) + 1
-                _shift(terms.shifts, rows, first - origin, stop - origin)
-                triangle.fill(0.0)
-                back.fill(0.0)
-                for block in range((stop - first) // size + 1, -1, -1):
-                    since = first + block * size
-                    _take(triangle, terms, rows, since - origin, min(since + size, stop) - origin, line)
-                    _copy(triangle, front[block])
+                _make_front(factors, terms, rows, origin, first, stop, line)
             _take(back, terms, rows, progress[COUNTED] - origin, stop - origin, line)
             progress[COUNTED], progress[SOLVED_FIRST], progress[SOLVED_STOP] = stop, first, stop
-            block = (first - progress[BASE] + size - 1) // max(size, 1)
-            until, step = min(progress[BASE] + block * size, progress[PIVOT]), size // max(half - 1, 1) + 1
-            steps = (until - first) // step
-            if first < progress[PIVOT] and block != progress[REFINED]:
-                progress[REFINED] = block
-                _copy(front[block], triangle)
-                for each in range(steps + 1):
-                    since = until - each * step - origin
-                    _take(triangle, terms, rows, since, min(since + step, until - origin), line)
-                    _copy(triangle, front[half + each])
             _copy(back, triangle)
             if first < progress[PIVOT]:
+                size = progress[BLOCK]
+                block, step = (first - progress[BASE] + size - 1) // size, size // (half - 1) + 1
+                until = min(progress[BASE] + block * size, progress[PIVOT])
+                steps = (until - first) // step
+                if block != progress[REFINED]:
+                    progress[REFINED] = block
+                    _refine(factors, terms, rows, until - origin, step, steps, line)
                 _take(triangle, terms, rows, first - origin, until - steps * step - origin, line)
                 for term in range(len(line)):
                     for other in range(len(line)):
                         line[other] = front[half + steps, term, other]
                     _rotate_in(triangle, line)
-            _solve(triangle, state, line)
+            _solve(triangle, factors, line)
         if ask < len(out):
-            out[ask, 0] = estimate(state, terms, asked[0], asked[1], ask, line)
+            out[ask, 0] = _estimate(factors.coefficients, factors.means, terms, asked[0], asked[1], ask, line)
+    return out
+
+
+@kernel
+def predict(coefficients: Floats, means: Floats, terms: Terms, numbers: Floats2, ranks: Codes2) -> Floats2:
+    out, line = np.empty((len(numbers), 1)), np.empty(len(coefficients))
+    for row in range(len(out)):
+        out[row, 0] = _estimate(coefficients, means, terms, numbers, ranks, row, line)
     return out
 
 

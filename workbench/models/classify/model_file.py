@@ -1,9 +1,13 @@
-"""A trained model in a file: a zip of JSON and plain arrays, with no code in it."""
+"""A trained model in a file: a zip of JSON and plain arrays, with no code in it.
+
+Each model in the file is the declared state of a `TrainedModel`: its kind is the tag, with "/VERSION" after version 1,
+and its arrays are the fields. A file holds one slot, so its arrays have no axis for slots.
+"""
 
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,9 +17,13 @@ import pyarrow as pa
 import pydantic
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import TAGGED, insist, sections_of
+from workbench.core.base.state_tree import restored, snapshot
+from workbench.core.box.box import total_bytes
 from workbench.core.rows.columns import is_blank, is_number
+from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.learner import Saved, insist
+from workbench.models.classify.learner import Saved, TrainedModel
 
 FORMAT_VERSION = 1
 _HEAD, _CATEGORIES, _MARK = "model.json", "categories.json", "workbench model"
@@ -47,15 +55,21 @@ class Head(pydantic.BaseModel):
         ]
 
 
-def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: Saved) -> None:
+def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
-        def store(saved: Saved) -> _Part:
-            entries = {name: f"{len(archive.namelist()) + at}.npy" for at, name in enumerate(saved.arrays)}
-            for name, array in saved.arrays.items():
+        def store(model: TrainedModel) -> _Part:
+            if isinstance(model, Saved):
+                key, arrays = model.kind, model.arrays
+            else:
+                [(key, arrays)] = snapshot(model).items()
+            entries = {name: f"{len(archive.namelist()) + at}.npy" for at, name in enumerate(arrays)}
+            for name, array in arrays.items():
                 with archive.open(entries[name], "w", force_zip64=True) as entry:
+                    array = array[0] if name in _with_slots(type(model)) else array
                     np.lib.format.write_array(entry, array, allow_pickle=False)
-            return _Part(kind=saved.kind, arrays=entries, members=list(map(store, saved.members)))
+            members = model.members if isinstance(model, Vote) else ()
+            return _Part(kind=key.removesuffix("/1"), arrays=entries, members=list(map(store, members)))
 
         kinds = {
             it.name: "number" if is_number(it.type) else "blank" if is_blank(it) else "text" for it in encoder.fields
@@ -94,24 +108,36 @@ def read_head(path: Path) -> Head:
         return Head.model_validate(head)
 
 
-def read_model(path: Path, head: Head, encoder: Encoder) -> Saved:
-    """It also teaches a new encoder the model's classes and categories."""
+def read_model(path: Path, head: Head, encoder: Encoder, kinds: Collection[type]) -> tuple[TrainedModel, int]:
+    """The model, which must be of these `kinds`, and its bytes. It also teaches a new encoder the model's codes."""
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
 
         def array(name: str) -> Any:
             with archive.open(name) as entry:
                 return np.lib.format.read_array(entry, allow_pickle=False)
 
-        def load(part: _Part) -> Saved:
+        def load(part: _Part) -> tuple[TrainedModel, int]:
+            tag, _, version = part.kind.partition("/")
             arrays = {name: array(entry) for name, entry in part.arrays.items()}
-            return Saved(part.kind, arrays, tuple(map(load, part.members)))
+            if tag == "hoeffding" and tag not in TAGGED:
+                return Saved(tag, arrays), total_bytes(*arrays.values())
+            insist((kind := TAGGED.get(tag, object)) in kinds, f'the kind "{part.kind}"')
+            arrays |= {name: arrays[name][None] for name in _with_slots(kind) & arrays.keys()}
+            model = restored(kind, {f"{tag}/{version or 1}": arrays}, **encoder.dimensions)
+            members = list(map(load, part.members))
+            if isinstance(model, Vote):
+                model = model._replace(members=[member for member, _ in members])
+            return model, total_bytes(*arrays.values()) + sum(size for _, size in members)
 
         columns, texts = pydantic.TypeAdapter(tuple[list[str], list[str]]).validate_python(_json(archive, _CATEGORIES))
-        insist(set(columns) <= set(encoder.category_columns), "categories")
-        encoder.classes.replace([""] * len(head.classes), head.classes)
-        encoder.categories.replace(columns, texts)
-        encoder.sizes = (len(head.classes), len(texts))
+        encoder.adopt(head.classes, columns, texts)
         return load(head.model)
+
+
+def _with_slots(kind: type) -> set[str]:
+    """The fields whose first axis is for slots."""
+    fields = (it.field for section in sections_of(kind) for it in section.fields)
+    return {it.name for it in fields if isinstance(it.shape, tuple) and it.shape[:1] == ("slots",)}
 
 
 def _json(archive: zipfile.ZipFile, name: str) -> Any:

@@ -1,120 +1,199 @@
-"""The naive_bayes box, and its model as the Stream Mill Miner paper's table of counts."""
+"""Naive Bayes, with counts that rows can join and leave.
 
-from collections.abc import Iterator
+A category's likelihood is its Laplace-smoothed share of the class, and a number's is Gaussian. A missing value, a
+category not in the window and a column that is constant in the window all count for nothing. Learning a row takes
+time in its columns, and predicting one in columns × classes.
+
+`bayes_learner.py` moves the window, and `bayes_box.py` has the box.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from workbench.core.box.box import Batches, Port, Site
-from workbench.core.box.params import slide_param
-from workbench.core.box.views import Table, View
-from workbench.core.rows.batch import Batch, Kind, Stream
-from workbench.core.rows.windows import Extent, Spans, Windows
-from workbench.models.classify.bayes_model import BayesModel
-from workbench.models.classify.examples import Encoder
-from workbench.models.classify.lessons import Lesson
-from workbench.models.classify.predictor import Classifier
-from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, inlined
 
-_COUNTS = pa.schema(
-    {
-        "col": pa.int32(),
-        "name": pa.string(),
-        "val": pa.string(),
-        "label": pa.string(),
-        "count": pa.int64(),
-        "mean": pa.float64(),
-        "deviation": pa.float64(),
-    }
-)
-_MODEL = Port("model", "A count for each column, value and label.", (Kind.ROWS,))
+VARIANCE_FLOOR = 1e-9
+"""A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
+
+_CANCELLED = 1e-6
+_TINY = 1e-250
+
+History = tuple[Floats2, Codes2, Codes]
+"""The numbers, categories and labels of consecutive rows."""
 
 
-class NaiveBayesParams(WindowedParams):
-    window: Extent | None = model_window(5000)
-    slide: Extent = slide_param(1, "How often the model is brought up to date, and the model port reports.")
+class Counts(NamedTuple):
+    """All that is known of the window. Two-dimensional arrays have a line for each class."""
+
+    rows: Floats
+    with_value: Floats2
+    """Rows that have each category."""
+    value_total: Floats
+    with_column: Floats2
+    """Rows that have any value in each category column."""
+    distinct: Floats
+    """Categories present in each column."""
+    n: Floats2
+    mean: Floats2
+    squares: Floats2
+    """Squared distances from the mean."""
+    peak_squares: Floats2
 
 
-class NaiveBayes(Windowed[NaiveBayesParams], Classifier[NaiveBayesParams]):
-    """Predicts a class with Naive Bayes over a sliding window.
+class Fit(NamedTuple):
+    """Derived from the counts when a prediction needs it. `sharpness` is 1 / deviation, or 0 in a useless column.
 
-    Categories are counted, with Laplace smoothing, and numbers are taken as Gaussian. Missing values are passed over.
-    The `model` port gives the table of counts after every slide, so raise `slide` when you wire it.
+    A likelihood is kept as factor × e^exponent, which needs a logarithm only to stay in range. Here they hold each
+    class's prior and the normalising terms of all its columns.
     """
 
-    name = "naive_bayes"
-    icon = "chart-bell-curve"
-    params_model = NaiveBayesParams
-    outputs = (Classifier.outputs[0], _MODEL, *Classifier.outputs[1:])
-    learner: BayesModel
+    centre: Floats2
+    sharpness: Floats2
+    factor: Floats
+    exponent: Floats
 
-    def __init__(self, params: NaiveBayesParams, site: Site) -> None:
-        super().__init__(params, site)
-        self._reports = Windows(self.window, params.slide, site.inputs["learn"], repeats=False)
-        self._schema = pa.schema([*_COUNTS, *self._reports.columns])
-        self.streams["model"] = Stream(self._schema, time=self._reports.time)
 
-    def new_learner(self) -> BayesModel:
-        return BayesModel(self.encoder, self.window, self.params.slide)
+@inlined
+def _tally(counts: Counts, categories: Codes2, row: Index, label: Index, change: float) -> None:
+    counts.rows[label] += change
+    for column in range(categories.shape[1]):
+        value = categories[row, column]
+        if value >= 0:
+            before = counts.value_total[value]
+            counts.value_total[value] += change
+            counts.with_value[label, value] += change
+            counts.with_column[label, column] += change
+            if before == 0 or before + change == 0:
+                counts.distinct[column] += change
 
-    @classmethod
-    def new_member(cls, encoder: Encoder, params: NaiveBayesParams, seed: int, *, is_for_block: bool) -> BayesModel:
-        return BayesModel(encoder) if is_for_block else BayesModel(encoder, params.window, params.slide)
 
-    def before_learning(self, batch: Batch) -> None:
-        if self._reports.seen < self.learnt:  # the model port may yet be wired
-            self._reports.add(batch, is_heard=False)
-        super().before_learning(batch)
+@inlined
+def _move_moments(counts: Counts, label: Index, column: int, x: float, change: float) -> None:
+    """Welford's update, forwards or backwards."""
+    n = counts.n[label, column] = counts.n[label, column] + change
+    offset = x - counts.mean[label, column]
+    mean = counts.mean[label, column] + change * offset / n if n > 0 else 0.0
+    squares = counts.squares[label, column] + change * offset * (x - mean) if n > 0 else 0.0
+    counts.mean[label, column], counts.squares[label, column] = mean, squares
+    counts.peak_squares[label, column] = max(counts.peak_squares[label, column], squares)
 
-    def finish(self) -> Iterator[Batches]:
-        yield from super().finish()
-        if len(last := self._reports.flush()) and self.is_reporting():
-            yield self._report(last)
 
-    def held_from(self, output: str) -> int | None:
-        held = self._reports.held_from if output == "model" else None
-        return super().held_from(output) if held is None else held
+@inlined
+def _refit(counts: Counts, numbers: Floats2, labels: Codes, first: int, stop: int, column: int) -> None:
+    """Recompute a column's moments from the window, since subtraction leaves rounding errors behind."""
+    for label in range(len(counts.rows)):
+        counts.n[label, column] = counts.mean[label, column] = 0
+        counts.squares[label, column] = counts.peak_squares[label, column] = 0
+    for row in range(first, stop):
+        if labels[row] >= 0 and not np.isnan(numbers[row, column]):
+            _move_moments(counts, labels[row], column, numbers[row, column], 1.0)
 
-    def state_bytes(self) -> int:
-        return super().state_bytes() + self._reports.nbytes
 
-    def views(self) -> list[View]:
-        return [Table("Counts", self._counts())]
+@inlined
+def count(counts: Counts, history: History, row: int, change: float) -> None:
+    """Count a row of the history in, with a change of 1, or out with -1."""
+    numbers, categories, labels = history
+    if labels[row] >= 0:
+        label = Index(labels[row])
+        _tally(counts, categories, Index(row), label, change)
+        for column in range(numbers.shape[1]):
+            if not np.isnan(numbers[row, column]):
+                _move_moments(counts, label, column, numbers[row, column], change)
 
-    def is_reporting(self) -> bool:
-        return "model" in self.site.wired
 
-    def take_and_report(self, lesson: Lesson) -> Iterator[Batches]:
-        seen = self._reports.seen
-        due = self._reports.add(lesson.learn)
-        shown_by = due.stop + isinstance(self.params.slide, str)  # only a later row shows that a slide of time is over
-        for index, rows in enumerate(np.diff(shown_by, prepend=seen).tolist()):
-            part, lesson = lesson.split(rows, with_next=False)
-            yield self.take(part) | self._report(due[index])
-        yield self.take(lesson)
+@inlined
+def expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: bool) -> None:
+    """Count row `old` of the history out. The rows after it stay, up to `stop`."""
+    numbers, _, labels = history
+    count(counts, history, old, -1.0)
+    if not len(counts.rows):
+        return
+    loser = max(labels[old], 0)
+    for column in range(numbers.shape[1]):
+        if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
+            _refit(counts, numbers, labels, old + 1, stop, column)
 
-    def _report(self, span: Spans) -> Batches:
-        counts = self._counts()
-        counts = counts.set_column(4, "count", pa.array(span.scaled(counts.column("count").to_numpy())))
-        return {"model": span.report(self._schema, counts.columns, counts.num_rows)}
 
-    def _counts(self) -> pa.RecordBatch:
-        """By column, then category and label in order of first appearance. A number has a mean and a deviation."""
-        encoder, counts = self.encoder, self.learner.counts
-        place = {name: index for index, name in enumerate(encoder.columns)}
-        value, value_label = np.nonzero(counts.with_value.T)
-        number, number_label = np.nonzero(counts.n.T)
-        cell = (number_label, number)
-        owners = np.array([place[name] for name in (*encoder.number_columns, *encoder.categories.columns)], np.int32)
-        column = owners[np.append(number, len(encoder.number_columns) + value)]
-        blank = pa.nulls(len(value), pa.float64())
-        columns = [
-            column + 1,
-            pa.array(encoder.columns, pa.string()).take(column),
-            encoder.categories.decode(np.append(np.full(len(number), -1), value).astype(np.int32)),
-            encoder.classes.decode(np.append(number_label, value_label).astype(np.int32)),
-            np.append(counts.n[cell], counts.with_value[value_label, value]).astype(np.int64),
-            pa.concat_arrays([pa.array(counts.mean[cell]), blank]),
-            pa.concat_arrays([pa.array(np.sqrt(counts.squares[cell] / counts.n[cell])), blank]),
-        ]
-        return pa.record_batch(columns, schema=_COUNTS).take(np.argsort(column, kind="stable"))
+@inlined
+def fit_gaussians(counts: Counts, fit: Fit, classes: int) -> None:
+    """A class with under two values borrows the column's variance, and with none its mean too."""
+    for column in range(counts.n.shape[1]):
+        n = origin = offsets = squares = 0.0
+        for label in range(classes):
+            origin = origin if n else counts.mean[label, column]
+            offset = counts.mean[label, column] - origin
+            n += counts.n[label, column]
+            offsets += counts.n[label, column] * offset
+            squares += counts.squares[label, column] + counts.n[label, column] * offset * offset
+        share = 1 / max(n, 1.0)
+        overall = squares * share - (offsets * share) ** 2
+        for label in range(classes):
+            seen = counts.n[label, column]
+            own = max(counts.squares[label, column], VARIANCE_FLOOR * overall * seen) if seen > 1 else overall
+            fit.sharpness[label, column] = np.sqrt(max(seen, 1.0) / own) if overall > _TINY else 0.0
+            fit.centre[label, column] = counts.mean[label, column] if seen else origin + offsets * share
+
+
+@inlined
+def _in_range(factor: float, exponent: float) -> tuple[float, float]:
+    return (1.0, exponent + np.log(factor)) if 0 < factor < 1e-100 or factor > 1e100 else (factor, exponent)
+
+
+@inlined
+def fit_normalisers(counts: Counts, fit: Fit) -> None:
+    """Each class's prior, times the normalising term of each useful column."""
+    for label in range(len(counts.rows)):
+        factor, exponent = counts.rows[label], 0.0
+        for column in range(fit.sharpness.shape[1]):
+            if fit.sharpness[label, column] > 0:
+                factor, exponent = _in_range(factor * fit.sharpness[label, column], exponent)
+        for column in range(len(counts.distinct)):
+            if counts.distinct[column] > 1:
+                factor, exponent = _in_range(
+                    factor / (counts.with_column[label, column] + counts.distinct[column]), exponent
+                )
+        fit.factor[label], fit.exponent[label] = factor, exponent
+
+
+@inlined
+def likelihood(
+    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, label: int
+) -> tuple[float, float]:
+    """Where a value is missing or unknown, its column's normalising term is taken out again."""
+    factor, exponent, squares = fit.factor[label], fit.exponent[label], 0.0
+    for column in range(numbers.shape[1]):
+        if not np.isnan(numbers[row, column]):
+            squares += ((numbers[row, column] - fit.centre[label, column]) * fit.sharpness[label, column]) ** 2
+        elif fit.sharpness[label, column] > 0:
+            factor, exponent = _in_range(factor / fit.sharpness[label, column], exponent)
+    for column in range(categories.shape[1]):
+        if counts.distinct[column] > 1:
+            value = categories[row, column]
+            if value >= 0 and counts.value_total[Index(value)] > 0:
+                factor *= counts.with_value[label, Index(value)] + 1
+            else:
+                factor *= counts.with_column[label, column] + counts.distinct[column]
+            if factor > 1e100:
+                factor, exponent = _in_range(factor, exponent)
+    return factor, exponent - 0.5 * min(squares, 1e300)
+
+
+@inlined
+def predict(
+    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, exponents: Floats, out: Floats2
+) -> None:
+    """Bayes' rule: each class's share of the likelihoods, in `out[row]`. `exponents` is scratch space."""
+    classes, top = len(counts.rows), -np.inf
+    for label in range(classes):
+        if counts.rows[label] > 0:
+            out[row, label], exponents[label] = likelihood(counts, fit, numbers, categories, row, label)
+            top = max(top, exponents[label])
+    total = 0.0
+    for label in range(classes):
+        if out[row, label] > 0 and exponents[label] < top:
+            out[row, label] *= np.exp(exponents[label] - top)
+        total += out[row, label]
+    if total > 0:
+        for label in range(classes):
+            out[row, label] /= total

@@ -1,11 +1,11 @@
-"""What every box that learns to predict shares: its ports, wide or vertical input, and the order of rows."""
+"""The learner box. It encodes rows, gives them to its method in turn, and saves the model."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,31 +14,27 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
-from workbench.core.box.box import Batches, Box, Catalog, Ending, Order, Output, Port, Site, in_steps, total_bytes
-from workbench.core.box.params import Params, describe, param, weight_param
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.params import Params
 from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Target, WritesFiles
-from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
-from workbench.core.rows.columns import choose, choose_target, is_number, is_time, require, type_name
 from workbench.core.rows.tail import RowTail
-from workbench.core.rows.timeline import time_column
-from workbench.core.rows.vertical import Verticalized
-from workbench.core.rows.windows import MAX_WINDOW, Extent
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner
 from workbench.models.classify.lessons import Lesson
 from workbench.models.classify.model_file import write_model
+from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.predictions import (
     PREDICTED,
     PROBABLE,
     TABLES,
     Predictions,
-    as_table,
-    check_alike,
     widened,
 )
 from workbench.models.classify.resets import Watchdog
+from workbench.models.classify.wiring import Wiring
 from workbench.models.identifiers import Identifiers
 
 _MANY_CLASSES = 50
@@ -48,48 +44,10 @@ CHECKED = Port(
 )
 
 
-class PredictorParams(Params):
-    target: str | None = param(None, "The column to predict.", null="the last", role="column")
-    columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
-    ignore: list[str] = param([], "Columns to leave out.", role="column")
-    order: Literal["row", "learn_first", "arrival"] | None = param(
-        None,
-        "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
-        "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
-        null="automatic",
-    )
-    save: str | None = param(
-        None,
-        "A file to save the model in when the run ends, for a saved_model box.",
-        null="none",
-        role="output file",
-        holds="model",
-    )
-    reset_on: Literal["adwin", "cusum", "two_windows"] | None = param(
-        None, "Start afresh when this detector finds that the model's errors have risen.", null="never", rare=True
-    )
-    delay: Extent | None = param(
-        None,
-        "How long after a row is predicted its label may be learnt.",
-        unit="rows",
-        least=1,
-        most=MAX_WINDOW,
-        null="at once",
-        or_duration=True,
-        rare=True,
-    )
-    key: list[str] = param(
-        [], "With labels wired: the columns that match a label to its row.", role="column", rare=True
-    )
-    patience: int = param(
-        100_000, "How long a row waits for its label.", unit="rows", least=1, most=MAX_WINDOW, rare=True
-    )
-    weight: float | None = weight_param()
-
-
 P = TypeVar("P", bound=PredictorParams)
 
 
+@stateful("learner box")
 class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """A subclass supplies its `Learner`."""
 
@@ -112,53 +70,59 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     sampled_port, sensitivity = "learn", 0.5
     params_model: ClassVar[type[Params]] = PredictorParams
     can_be_saved: ClassVar[bool] = True
-    _began_late = False
+
+    encoder: Annotated[Encoder, Field("encoder")]
+    learner: Annotated[Learner, Field("learner")]
+    _watchdog: Annotated[Watchdog | None, Field("watchdog")]
+    _late: Annotated[Delay | Matcher | None, Field("late_labels")]
+    _unchecked: Annotated[RowTail, Field("unchecked")]
+    """With labels wired: the predictions of the rows that may yet get one."""
+    _identifiers: Annotated[Identifiers, Field("identifiers")]
+    learnt: Annotated[int, Field("learnt")]
+    _forgotten: Annotated[int, Field("forgotten")]
+    """How many rows had been learnt at the last reset."""
+    _predicted: Annotated[int, Field("predicted")]
+    _evicted: Annotated[int, Field("evicted")]
+    _resets: Annotated[int, Field("resets")]
+    _began_late: Annotated[bool, Field("began_late")]
+    """An edit started the box, which has missed the rows before that."""
+    _to_check: Annotated[Ints, UNSAVED]
+    _row_numbers: Annotated[Ints, UNSAVED]
+    """With labels wired, for what remains of the lesson: the rows that it learns, and the numbers of those asked."""
 
     def __init__(self, params: P, site: Site, *, is_numeric: bool = False) -> None:
         super().__init__(params, site)
-        self._tables = tables = {port: as_table(stream) for port, stream in site.inputs.items() if port != "reset"}
-        learn, target = tables["learn"], self._target(is_numeric)
-        ignore = [*params.ignore, *(name for name in params.key if name not in (params.columns or ()))]
-        columns = [learn.schema.field(name) for name in choose(learn, params.columns, ignore, target)]
-        self.encoder = Encoder(columns, target, evicts=learn.is_open_ended, is_numeric=is_numeric)
-        self._has_numbers_for_labels = is_number(tables.get("labels", learn).schema.field(target).type)
-        self._predictions = Predictions(self.encoder, site.inputs.get("classify", site.inputs["learn"]), site)
+        wiring = Wiring(params, site, is_numeric=is_numeric)
+        self._tables, self._has_numbers_for_labels = wiring.tables, wiring.has_numbers_for_labels
+        self._late = wiring.late_labels()
+        self.order = wiring.order()
+        self.notes |= wiring.notes()
+        self.numbering_port = "classify" if "classify" in self._tables else "learn"
+        self.renumbers = "labels" in self._tables
+        self.is_tested_first = "classify" not in self._tables and not self._late
+        evicts = self._tables["learn"].is_open_ended
+        self.encoder = Encoder(wiring.columns, wiring.target, evicts=evicts, is_numeric=is_numeric)
+        self._predictions = Predictions(self.encoder, site.inputs[self.numbering_port], site)
         streams = self._predictions.streams | {
             "checked": Stream(self._predictions.schema, Kind.PREDICTIONS, of=site.name)
         }
+        if self.renumbers:
+            streams["predictions"] = replace(streams["predictions"], scored_as=f"{site.name}.checked")
         self.streams |= {port.name: streams[port.name] for port in self.outputs if port.name in streams}
-        self.notes["target"] = f'Predicts "{target}" from {count(len(columns), "column")}.'
-        texts = [column.name for column in columns if column.type == pa.string()]
-        if texts and self._has_numbers_for_labels and not (is_numeric or params.target):
-            self.notes["target"] += f' Each of its numbers is a class; for another, such as "{texts[-1]}", set target.'
-        if not params.columns and (
-            dates := [c.name for c in learn.schema if is_time(c.type) and c.name not in (target, *params.ignore)]
-        ):
-            self.notes["dates"] = f"Left out, being dates: {listing(dates)}."
-        if dates := [column.name for column in columns if is_time(column.type)]:
-            self.notes["dates"] = f"Each date is a category; for a trend, compute epoch() of: {listing(dates)}."
-        self._late = self._late_labels()
-        if "classify" in tables:
-            check_alike(columns, learn.name, tables["classify"], "columns")
-            order = params.order or _usual_order(site)
-            if order == "learn_first" and learn.endless:
-                raise BoxError(f"order cannot be learn_first, because {learn.name} never ends", "order")
-            self.order = (
-                Order("port", ("learn", "classify")) if order == "learn_first" else Order(order, ("classify", "learn"))
-            )
-        self.numbering_port = "classify" if "classify" in tables else "learn"
-        if "reset" in site.inputs and self.order.by != "arrival":
-            if self.order.by != "row" or site.sources["reset"] != site.sources["learn"]:
-                raise BoxError("reset needs changes in the source of learn, and the inputs taken by row or arrival")
-            self.order = Order("row", (*(self.order.ports or ["learn"]), "reset"))
-        self.is_tested_first = "classify" not in tables and not self._late
         if params.save and not self.can_be_saved:
             raise BoxError("this model cannot be saved, since that would take a pickle", "save")
         if params.save:
             self.writes, self.closes_first = [site.path(params.save)], True
         self._target_file: Path | None = None
-        self._identifiers, self._unchecked = Identifiers(columns), RowTail(self._predictions.schema)
+        self._identifiers, self._unchecked = Identifiers(wiring.columns), RowTail(self._predictions.schema)
         self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
+        self._began_late = False
+
+    @after_restore
+    def _check_counts(self) -> None:
+        insist(self._forgotten <= self.learnt, "forgotten")
+        if isinstance(late := self._late, Matcher):
+            insist(self._unchecked.first <= max(late.oldest, 0) and self._unchecked.stop == late.position, "unchecked")
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
@@ -169,7 +133,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     def open(self) -> None:
         self.learner = self.new_learner()
         self._watchdog = Watchdog(self.params.reset_on) if self.params.reset_on else None
-        load_kernels(*[Matcher.__module__] * isinstance(self._late, Matcher))
+        if isinstance(self._late, Matcher):
+            load_kernels(Matcher.__module__)
         for path in self.writes:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -267,48 +232,12 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     def state_bytes(self) -> int:
         return total_bytes(self.encoder, self.learner, self._unchecked, *[self._late] if self._late else [])
 
-    def views(self) -> list[View]:
-        return self.learner.views()
-
     def summary(self) -> str:
         learnt, classes = f"learnt {count(self.learnt, 'row')}", self.encoder.classes.texts
-        if not self.encoder.is_numeric:
-            learnt += f" of {count(len(classes), 'class', 'classes')}" + f" ({listing(classes, 4)})" * bool(classes)
-        return learnt + f" and predicted {self._predicted:,}" * bool(classes or self.encoder.is_numeric)
-
-    def _target(self, is_numeric: bool) -> str:
-        params, form = self.params, self.site.inputs["learn"].about
-        labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
-        if (labels := self._tables.get("labels")) is None:
-            labels, target = self._tables["learn"], params.target or labelled_by
-            target = choose_target(labels, target, params.ignore)
-        else:
-            times = [column.name for column in labels.schema if is_time(column.type)]
-            target = choose_target(labels, params.target, [*params.key, *times])
-        if is_numeric and not is_number(found := labels.schema.field(target).type):
-            raise BoxError(f'column "{target}" is {type_name(found)}, and this box predicts numbers', "target")
-        return target
-
-    def _late_labels(self) -> Delay | Matcher | None:
-        params, tables = self.params, self._tables
-        ways = [
-            *(f"{port} wired" for port in ("classify", "labels") if port in tables),
-            *["delay"] * bool(params.delay),
-        ]
-        if len(ways) > 1:
-            raise BoxError(f"{ways[0]} and {ways[1]} each say when a row is predicted and learnt; keep one")
-        if "labels" not in tables:
-            return Delay(params.delay, tables["learn"]) if params.delay else None
-        if not params.key:
-            raise BoxError("set key, to the columns that match a label to its row", "key")
-        for table in tables.values():
-            require(table, params.key, "key")
-        if params.order == "learn_first":
-            raise BoxError("order cannot be learn_first with labels wired", "order")
-        times = {port: time_column(stream) for port, stream in self.site.inputs.items()}
-        self.order, self.renumbers = Order(params.order or self.site.usual_order(), ("learn", "labels"), times), True
-        self.streams["predictions"] = replace(self.streams["predictions"], scored_as=f"{self.site.name}.checked")
-        return Matcher(tables["learn"], tables["labels"], params.key, self.encoder.target, params.patience)
+        if self.encoder.is_numeric:
+            return f"{learnt} and predicted {self._predicted:,}"
+        learnt += f" of {count(len(classes), 'class', 'classes')}"
+        return f"{learnt} ({listing(classes, 4)}) and predicted {self._predicted:,}" if classes else learnt
 
     def _nothing(self, port: str) -> Batch:
         stream = self._tables[port]
@@ -322,7 +251,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         if isinstance(self._late, Matcher):
             self._unchecked.forget(self._late.oldest)
             lesson, self.notes["matched"] = self._late.add(learn, wide["labels"]), self._late.note
-            self._to_check, self._rows = self._late.paired, (learn if self.order.by == "row" else lesson.ask).position
+            self._to_check = self._late.paired
+            self._row_numbers = (learn if self.order.by == "row" else lesson.ask).position
             return lesson
         if self._late:
             return self._late.add(learn)
@@ -356,7 +286,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             ask = learn if asked is taught else self.encoder.encode(asked.rows, learn=False)
             answers, rows = self._run(taught, learn, ask, after), asked.position
             if self.renumbers:
-                rows, self._rows = np.split(self._rows, [len(asked)])
+                rows, self._row_numbers = np.split(self._row_numbers, [len(asked)])
             made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
@@ -383,41 +313,3 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         rows, self._to_check = np.split(self._to_check, [len(taught)])
         columns = [*self._unchecked.take(rows).columns[:-1], self._predictions.actual(taught)]
         return {"checked": Batch(pa.record_batch(columns, schema=self._predictions.schema), taught.position)}
-
-
-class Classifier(Predictor[P]):
-    """One that can also be the member of an ensemble."""
-
-    @classmethod
-    def own_parameters(cls) -> list[str]:
-        shared = describe(Predictor.params_model)
-        return [name for name in describe(cls.params_model) if name not in shared]
-
-    @classmethod
-    def member_choices(cls) -> dict[str, list[str]]:
-        """What a form may offer for those."""
-        return {}
-
-    @classmethod
-    def recipe(cls, params: Any, catalog: Catalog) -> Any:
-        """What `new_member` needs. Raises BoxError."""
-        return params
-
-    @classmethod
-    def new_member(cls, encoder: Encoder, recipe: Any, seed: int, /, *, is_for_block: bool) -> Learner:
-        """One that `is_for_block` has no window."""
-        raise NotImplementedError
-
-    @classmethod
-    def member_cost(cls, params: Any, block: int | None) -> int:
-        """As `passes_per_row`."""
-        return 1
-
-
-def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
-    learn, classify = site.inputs["learn"], site.inputs["classify"]
-    if site.sources["learn"] == site.sources["classify"]:
-        return "row"
-    if not learn.is_open_ended:
-        return "learn_first"
-    return "arrival" if learn.live or classify.live else "row"

@@ -1,23 +1,35 @@
 """Categories as small numbers within their own columns, for models whose size grows with how many there are."""
 
+from typing import Annotated
+
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.figures import listing
 from workbench.core.base.kernels import Codes, Codes2, Ints
+from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.rows.vocabulary import MISSING
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.learner import Saved, insist
+from workbench.models.classify.learner import Saved
 
 
+@stateful("ranks")
 class Ranks:
     """The first `most` categories of each column are numbered from 0. Later ones count as missing."""
 
+    table: Annotated[Codes, Field("table", shape=(None,), least=MISSING)]
+    """The rank of each code, and last that of MISSING."""
+    _seen: Annotated[Ints, Field("seen", shape=AS_OPENED)]
+    """How many categories each column has had."""
+
     def __init__(self, encoder: Encoder, most: int) -> None:
         self._encoder, self._most = encoder, most
-        self.table: Codes = np.full(1, MISSING, np.int32)
-        """The rank of each code, and last that of MISSING."""
-        self._seen: Ints = np.zeros(len(encoder.category_columns), np.int64)
+        self.table = np.full(1, MISSING, np.int32)
+        self._seen = np.zeros(len(encoder.category_columns), np.int64)
+
+    @after_restore
+    def _check(self) -> None:
+        self._check_table(self.sizes, "table")
 
     @property
     def nbytes(self) -> int:
@@ -47,19 +59,24 @@ class Ranks:
         self._catch_up()
         self.table = self.table[np.append(kept, True)]
 
-    def restore(self, saved: Saved, sizes: Ints) -> None:
-        """No column may have ranks beyond its size."""
-        owners = self._owners(self._encoder.categories.columns)
-        self.table = table = saved.array("ranks", np.int32, len(owners) + 1)
-        insist(table[-1] == MISSING and (table[:-1] < sizes[owners]).all() and (table >= MISSING).all(), "ranks")
+    def adopt(self, table: Codes, sizes: Ints) -> None:
+        """Take a trained model's table, in which no column may have ranks beyond its size. Raises Misfit."""
+        self.table = table
+        insist(len(table) == len(self._encoder.categories) + 1, "ranks")
+        self._check_table(sizes, "ranks")
 
-    def _owners(self, names: list[str]) -> Ints:
-        place = {name: at for at, name in enumerate(self._encoder.category_columns)}
-        return np.array([place[name] for name in names], np.int64)
+    def restore(self, saved: Saved, sizes: Ints) -> None:
+        self.adopt(saved.array("ranks", np.int32, None), sizes)
+
+    def _check_table(self, sizes: Ints, name: str) -> None:
+        ranks, owners = self.table[:-1], self._encoder.owners()
+        insist(self.table[-1] == MISSING and len(ranks) <= len(owners), name)
+        insist((ranks >= MISSING) & (ranks < sizes[owners[: len(ranks)]]), name)
 
     def _catch_up(self) -> None:
-        if owners := self._encoder.categories.columns[len(self.table) - 1 :]:
-            columns, ranks = self._owners(owners), np.empty(len(owners) + 1, np.int32)
+        if len(self.table) <= len(self._encoder.categories):
+            columns = self._encoder.owners(len(self.table) - 1)
+            ranks = np.empty(len(columns) + 1, np.int32)
             for column in np.unique(columns):
                 new = np.flatnonzero(columns == column)
                 ranks[new] = self._seen[column] + np.arange(len(new))

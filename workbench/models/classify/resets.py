@@ -1,11 +1,13 @@
 """Starting a learner afresh when a detector finds that its own errors have risen."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints
-from workbench.models.change.detectors import DETECTORS
+from workbench.core.base.state import Field, stateful
+from workbench.models.change.detectors import DETECTORS, Detector
 from workbench.models.classify.examples import Examples
 from workbench.models.classify.learner import Learner
 
@@ -13,7 +15,10 @@ _RISE = 1.25
 """A model that is still settling changes its errors a little, which is no reason to end it."""
 
 
+@stateful("watchdog")
 class Watchdog:
+    detector: Annotated[Detector, Field("detector")]
+
     def __init__(self, detector: str) -> None:
         self.detector = DETECTORS[detector]()
         self.detector.load()

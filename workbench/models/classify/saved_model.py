@@ -1,22 +1,19 @@
 """The saved_model box."""
 
 import zipfile
-from collections.abc import Callable
+from typing import Annotated
 
-from workbench.core.base import restorable
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import ReadsFiles
-from workbench.models.classify import ensembles
-from workbench.models.classify.bayes_model import BayesModel
-from workbench.models.classify.decision_tree import C45
+from workbench.models.classify.bayes_learner import BayesModel
+from workbench.models.classify.c45 import C45Tree
+from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.hoeffding.grove import Grove
-from workbench.models.classify.knn import Neighbours
-from workbench.models.classify.learner import Predict, Saved, insist
-from workbench.models.classify.linear_regression import Regression
+from workbench.models.classify.knn import KnnModel
 from workbench.models.classify.model_file import read_head, read_model, refusing_damage
 from workbench.models.classify.predictions import (
     PREDICTED,
@@ -27,27 +24,17 @@ from workbench.models.classify.predictions import (
     check_alike,
     widened,
 )
+from workbench.models.classify.regression_learner import LinearModel
 
-
-def _restored(encoder: Encoder, saved: Saved) -> Predict:
-    insist(saved.kind in _KINDS and encoder.is_numeric == (saved.kind == "linear"), f'the kind "{saved.kind}"')
-    return _KINDS[saved.kind](encoder, saved)
-
-
-_KINDS: dict[str, Callable[[Encoder, Saved], Predict]] = {
-    "bayes": BayesModel.restored,
-    "c45": C45.restored,
-    "hoeffding": Grove.restored,
-    "neighbours": Neighbours.restored,
-    "linear": Regression.restored,
-    "vote": lambda encoder, saved: ensembles.restored(encoder, saved, _restored),
-}
+_CLASSIFIERS = (BayesModel, C45Tree, KnnModel, Vote)
+_REGRESSORS = (LinearModel,)
 
 
 class SavedModelParams(Params):
     path: str = param(..., "A file that a learner's save has made.", role="input file", holds="model")
 
 
+@stateful("saved model box")
 class SavedModel(ReadsFiles, Box[SavedModelParams]):
     """Predicts with a model that was trained and saved in another flow.
 
@@ -62,6 +49,8 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
     inputs = (Port("rows", "Rows to predict, wide or vertical.", TABLES),)
     outputs = (PREDICTED, PROBABLE)
 
+    _predicted: Annotated[int, Field("predicted")]
+
     def __init__(self, params: SavedModelParams, site: Site) -> None:
         super().__init__(params, site)
         self.reads = [path := site.path(params.path)]
@@ -73,19 +62,19 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'
 
     def open(self) -> None:
-        saved = read_model(self.reads[0], self._head, self._encoder)
-        with refusing_damage(self.reads[0]):
-            self._predict = _restored(self._encoder, saved)
-        self._bytes = saved.nbytes
-        with zipfile.ZipFile(self.reads[0]) as archive:
-            self._digest = [entry.CRC for entry in archive.infolist()]
+        path, kinds = self.reads[0], _REGRESSORS if self._head.is_numeric else _CLASSIFIERS
+        model, self._bytes = read_model(path, self._head, self._encoder, kinds)
+        with refusing_damage(path), zipfile.ZipFile(path) as archive:
+            self._predict = model.predictor(self._encoder)
+            self._checksums = [entry.CRC for entry in archive.infolist()]
 
-    def snapshot(self) -> restorable.Saved:
-        return {"model": self._digest, "predicted": self._predicted}
+    @property
+    def _model_in_use(self) -> Annotated[list[int], Field("checksums")]:
+        return self._checksums
 
-    def restore(self, saved: restorable.Saved) -> None:
-        self._predicted = saved["predicted"]
-        if saved["model"] != self._digest:
+    @_model_in_use.setter
+    def _model_in_use(self, checksums: list[int]) -> None:
+        if checksums != self._checksums:
             raise BoxError(f"{self.reads[0].name} holds another model now", "path")
 
     def process(self, arrived: Batches) -> Output:

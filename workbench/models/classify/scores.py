@@ -1,19 +1,20 @@
 """Scoring predicted classes against what turned out to be true."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.box.box import Batches, total_bytes
 from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import as_matrix, is_number
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.vocabulary import Vocabulary
-from workbench.core.rows.windows import Spans
+from workbench.core.rows.windows import Spans, Windows
 from workbench.models.classify.examples import MAX_CLASSES
 from workbench.models.classify.predictions import require_labels
 from workbench.models.evaluation import auc
@@ -37,15 +38,16 @@ _REPORTS_AT_ONCE = 200
 """When each has a line for every class."""
 
 
+@record("class tallies")
 class _Counts(NamedTuple):
     """`tallies` has a line for each class, and `baselines` the hits of each.
 
     The first column of `confusion` is for rows without a prediction.
     """
 
-    tallies: Ints2
-    confusion: Ints2
-    baselines: Ints
+    tallies: Annotated[Ints2, Field("tallies", shape=("scored classes", 3))]
+    confusion: Annotated[Ints2, Field("confusion", shape=("scored classes", "outcomes"))]
+    baselines: Annotated[Ints, Field("baselines", shape=(2,))]
 
     def widened(self, more: int) -> "_Counts":
         return _Counts(np.pad(self.tallies, ((0, more), (0, 0))), np.pad(self.confusion, (0, more)), self.baselines)
@@ -154,12 +156,26 @@ def _class_measures(tallies: Ints2) -> list[pa.Array]:
     return [*(pa.array(part / np.maximum(whole, 1), mask=is_absent) for part, whole in shares), pa.array(actual)]
 
 
+@stateful("prediction scorer")
 class PredictionScorer(Scorer):
     """A null prediction is wrong. A row whose true class is missing takes up room in the window but is not scored."""
 
     subject = "predicts classes"
     compared = "accuracy"
     baselines = tuple(_BASELINES.items())
+
+    _windows: Annotated[Windows, Field("windows")]
+    _classes: Annotated[Vocabulary, Field("classes")]
+    _tails: Annotated[tuple[Tail, Tail, Tail], Field("rows")]
+    """The `_Rows` of the window."""
+    _window: Annotated[_Counts, Field("window")]
+    _overall: Annotated[_Counts, Field("overall")]
+    _guesses: Annotated[Ints, Field("guesses", shape=(2,), least=-1, below="scored classes")]
+    _auc: Annotated[auc.Auc | None, Field("auc", make=lambda self: self._auc)]
+    """None once a third class has come."""
+    _latest: Annotated[Floats, Field("latest", shape=(2,))]
+    """The accuracy and precision of the last window."""
+    _so_far: Annotated[Floats, Field("so_far", shape=(_EACH,))]
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         require_labels(stream)
@@ -174,12 +190,24 @@ class PredictionScorer(Scorer):
         self._window, self._overall = (
             _Counts(np.zeros((0, 3), np.int64), np.zeros((0, 1), np.int64), np.zeros(2, np.int64)) for _ in range(2)
         )
-        self._guesses: Ints = np.full(2, -1, np.int64)
+        self._guesses = np.full(2, -1, np.int64)
         self._by_name: Ints = np.empty(0, np.int64)
         """The classes' codes, which themselves depend on batching."""
-        self._auc: auc.Auc | None = None
-        self._latest: Floats = np.full(_EACH, np.nan)
-        self._so_far: Floats = np.full(_EACH, np.nan)
+        self._auc = None
+        self._latest, self._so_far = np.full(2, np.nan), np.full(_EACH, np.nan)
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"scored classes": len(self._classes), "outcomes": len(self._classes) + 1}
+
+    @after_restore
+    def _check(self) -> None:
+        windows = self._windows
+        span = (windows.seen if windows.window is None else windows.oldest, windows.seen)
+        insist([(tail.first, tail.stop) == span for tail in self._tails], "rows")
+        insist([within(tail.kept(), -1, len(self._classes)) for tail in self._tails[:2]], "rows")
+        insist(self._auc is None or self._auc.span == span, "auc")
+        self._sort_classes()
 
     @property
     def nbytes(self) -> int:
@@ -237,10 +265,13 @@ class PredictionScorer(Scorer):
         return [pa.repeat(self._label, len(lines)), names, *measures], lines
 
     def _admit_classes(self) -> None:
-        texts = self._classes.texts
-        if new := len(texts) - len(self._by_name):
+        if new := len(self._classes) - len(self._by_name):
             self._window, self._overall = self._window.widened(new), self._overall.widened(new)
-            self._by_name = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+            self._sort_classes()
+
+    def _sort_classes(self) -> None:
+        texts = self._classes.texts
+        self._by_name = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
 
     def _scored(self, spans: Spans, predicted: Codes, actual: Codes, confidence: Floats) -> Report:
         """After the reports that are due comes a line for the rows so far, which is not reported."""
@@ -249,7 +280,7 @@ class PredictionScorer(Scorer):
         for tail, entries in zip(self._tails, _Rows(predicted, actual, np.zeros(len(actual), np.uint8)), strict=True):
             tail.append(np.asarray(entries))
         firsts, stops = np.append(spans.first, windows.oldest), np.append(spans.stop, windows.seen)
-        by_class = np.empty((len(spans) * len(self._by_name) * self.reports_classes, 6), np.int64)
+        by_class = np.empty((len(spans) * len(self._by_name) if self.reports_classes else 0, 6), np.int64)
         scores = _score(
             self._window,
             self._overall,
@@ -270,7 +301,7 @@ class PredictionScorer(Scorer):
             windows.check_size()
         self._so_far = scores[-1, _EACH:].copy()
         if len(spans):
-            self._latest = scores[-2].copy()
+            self._latest = scores[-2, :2].copy()
         report = self.report(spans, scores[:-1].T[self._places].T)
         if not self.reports_classes:
             return report

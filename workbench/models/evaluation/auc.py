@@ -288,6 +288,11 @@ class Auc:
         _count_window(self._window, self._trees, margins, labels)
 
     @property
+    def span(self) -> tuple[int, int]:
+        """The first and stop of the records that it keeps."""
+        return self._labels.first, self._labels.stop
+
+    @property
     def nbytes(self) -> int:
         return total_bytes(*self._overall, *self._window, *self._trees, self._margins, self._labels)
 

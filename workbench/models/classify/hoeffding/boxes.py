@@ -9,11 +9,12 @@ from workbench.core.base.figures import count
 from workbench.core.box.box import Site
 from workbench.core.box.params import param, seed_param
 from workbench.core.box.views import Curves, Line, Series, Table, View
+from workbench.models.classify.classifier_box import ClassifierBox
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.forest import Forest
 from workbench.models.classify.hoeffding.grove import Grove
 from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, Rules
-from workbench.models.classify.predictor import Classifier, PredictorParams
+from workbench.models.classify.params import PredictorParams
 
 _MOST_CURVES = 16
 
@@ -42,7 +43,7 @@ class TreeParams(PredictorParams):
     tie: float = _tie()
 
 
-class HoeffdingTree(Classifier[TreeParams]):
+class HoeffdingTree(ClassifierBox[TreeParams]):
     """Predicts a class with a decision tree that grows a row at a time.
 
     A leaf splits once it has seen enough rows to be sure of the best column. It predicts by Naive Bayes or by its
@@ -86,7 +87,7 @@ class ForestParams(PredictorParams):
     drift: float = param(0.001, "ADWIN's δ for replacing a tree.", above=0, most=1, rare=True)
 
 
-class AdaptiveForest(Classifier[ForestParams]):
+class AdaptiveForest(ClassifierBox[ForestParams]):
     """Predicts a class with a random forest of Hoeffding trees that follows drift.
 
     Each tree learns each row a random number of times, and each leaf sees a random share of the columns. When a tree's

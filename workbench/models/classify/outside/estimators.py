@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Catalog
 from workbench.core.box.params import param, seed_param
-from workbench.models.classify.predictor import Classifier, PredictorParams
+from workbench.models.classify.classifier_box import ClassifierBox
+from workbench.models.classify.params import PredictorParams
 
 MOST_CATEGORIES = 50
 """Of one column, where each becomes a column of its own."""
@@ -62,7 +63,7 @@ class Estimator:
                 yield
         except Exception as error:
             needs_counts = self.params.standardize and self.kind.__name__.endswith("NB")
-            hint = "; if it takes counts, turn standardize off" * needs_counts
+            hint = "; if it takes counts, turn standardize off" if needs_counts else ""
             raise BoxError(
                 f"{self.kind.__name__} failed: {_first_line(error).rstrip('.')}{hint}", "arguments"
             ) from None
@@ -90,7 +91,7 @@ def _meant(value: Any) -> Any:
 P = TypeVar("P", bound=OutsideParams)
 
 
-class Outside(Classifier[P]):
+class Outside(ClassifierBox[P]):
     can_be_saved = False
 
     @classmethod

@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
-from workbench.core.base.kernels import Codes, Floats2
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import Site
 from workbench.core.box.params import slide_param
-from workbench.core.rows.vocabulary import renumbered
+from workbench.core.rows.vocabulary import MISSING, renumbered
 from workbench.core.rows.windows import Extent
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.outside.estimators import (
@@ -25,51 +26,78 @@ from workbench.models.classify.outside.estimators import (
     needs_nothing,
     size_of,
 )
-from workbench.models.classify.windowed import Refitted, Windowed, WindowedParams, model_window
+from workbench.models.classify.over_window import Refitted
+from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
 
 _FEW_ROWS = 100
 """Many estimators refuse a handful of rows. Up to so many, that is no fault."""
 
 
-class Features:
+@record("matrix form")
+@dataclass(frozen=True)
+class MatrixForm:
     """Rows as a full matrix of numbers, on the terms of one window. Columns that never vary there are left out."""
 
-    def __init__(self, window: Examples, *, standardizes: bool) -> None:
-        numbers = window.numbers
-        self._varied = np.flatnonzero(np.fmin.reduce(numbers) < np.fmax.reduce(numbers))
-        self._means = np.nanmean(numbers[:, self._varied], axis=0)
-        self._deviations = np.nanstd(numbers[:, self._varied], axis=0) if standardizes else None
-        self.codes: list[Codes] = []
-        for column in window.categories.T:
+    varied: Annotated[Ints, Field("varied", shape=("varied",), below="number columns")]
+    means: Annotated[Floats, Field("means", shape=("varied",), least=-1e141, most=1e141)]
+    deviations: Annotated[Floats | None, Field("deviations", shape=("varied",), least=0)]
+    codes: Annotated[list[Codes], Field("codes", ("category columns", None), least=MISSING, below="known categories")]
+    """The categories of each column that become columns of their own."""
+
+    @classmethod
+    def for_window(cls, numbers: Floats2, categories: Codes2, *, standardizes: bool) -> "MatrixForm":
+        varied, commonest = np.flatnonzero(np.fmin.reduce(numbers) < np.fmax.reduce(numbers)), []
+        for column in categories.T:
             codes, counts = np.unique(column[column >= 0], return_counts=True)
-            self.codes.append(np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]))
+            commonest.append(np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]))
+        deviations = np.nanstd(numbers[:, varied], axis=0) if standardizes else None
+        return cls(varied, np.nanmean(numbers[:, varied], axis=0), deviations, commonest)
 
     def of(self, examples: Examples) -> Floats2:
-        numbers = examples.numbers[:, self._varied]
-        numbers = np.where(np.isnan(numbers), self._means, numbers)
-        if self._deviations is not None:
-            numbers = (numbers - self._means) / np.maximum(self._deviations, 1e-150)
+        numbers = examples.numbers[:, self.varied]
+        numbers = np.where(np.isnan(numbers), self.means, numbers)
+        if self.deviations is not None:
+            numbers = (numbers - self.means) / np.maximum(self.deviations, 1e-150)
         pairs = zip(examples.categories.T, self.codes, strict=True)
         return np.hstack([numbers, *((column[:, None] == codes) & (codes >= 0) for column, codes in pairs)])
 
 
-class Fitted(Refitted, Restorable):
+@record("training set")
+class TrainingSet(NamedTuple):
+    form: Annotated[MatrixForm, Field("form")]
+    table: Annotated[Floats2, Field("table", shape=("rows", None))]
+    target: Annotated[Floats, Field("target", shape=("rows",))]
+    """Amounts, or the codes of classes."""
+
+
+@stateful("scikit-learn learner")
+class Fitted(Refitted):
     """With too little to go on, it gives the window's shares of the classes, or its mean.
 
     A checkpoint has what the model was fitted on, not the model, which is fitted again with the same seed.
     """
 
-    unsaved = ("_model",)
+    _training: Annotated[TrainingSet | None, Field("training")]
+    _prior: Annotated[Floats, Field("prior", shape=(None,))]
+    _is_late: Annotated[bool, Field("is_late")]
+    """Its last fit failed."""
+    _notes: Annotated[dict[str, str], Field("notes")]
+    _model: Annotated[Any, UNSAVED]
+    _model_bytes: Annotated[int, UNSAVED]
 
     def __init__(self, encoder: Encoder, estimator: Estimator, seed: int, window: Extent | None, slide: Extent) -> None:
         super().__init__(encoder, window, slide)
-        self._estimator, self._seed, self._notes, self._model_bytes = estimator, seed, dict[str, str](), 0
-        self._model: Any = None
-        self._fitted_on: tuple[Floats2, NDArray[Any]] | None = None
-        self._is_late = False
-        """Its last fit failed."""
-        self._features: Features | None = None
-        self._prior = encoder.no_answers(1)[0]
+        self._estimator, self._seed = estimator, seed
+        self._training, self._model, self._model_bytes = None, None, 0
+        self._prior, self._is_late, self._notes = encoder.no_answers(1)[0], False, {}
+
+    @after_restore
+    def _fit_again(self) -> None:
+        insist(len(self._prior) <= self.encoder.no_answers(0).shape[1], "prior")
+        if (training := self._training) is not None:
+            insist(training.table.shape[1] == training.form.of(self.encoder.nothing).shape[1], "training")
+            insist(self.encoder.is_numeric or within(training.target, 0, len(self.encoder.classes)), "training")
+            self._fit_on(training, {})
 
     @property
     def nbytes(self) -> int:
@@ -79,34 +107,28 @@ class Fitted(Refitted, Restorable):
     def notes(self) -> dict[str, str]:
         return self._notes
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        with self._estimator.blamed({}):
-            self._model = self._fitted_on and self._estimator.new(self._seed).fit(*map(np.copy, self._fitted_on))
-
     def fit(self, examples: Examples) -> None:
-        is_numeric, self._model, self._prior = self.encoder.is_numeric, None, self.encoder.no_answers(1)[0]
-        self._fitted_on = None
+        is_numeric, self._prior = self.encoder.is_numeric, self.encoder.no_answers(1)[0]
+        self._training = self._model = None
         if not len(examples):
             return
         target = examples.numbers[:, -1] if is_numeric else examples.labels
         self._prior = target.mean(keepdims=True) if is_numeric else np.bincount(target) / len(target)
-        inputs = Examples(examples.numbers[:, : len(self.encoder.number_columns)], examples.categories, examples.labels)
-        self._features = Features(inputs, standardizes=self._estimator.params.standardize)
-        if target.min() == target.max() or not (table := self._features.of(examples)).size:
+        numbers = examples.numbers[:, : len(self.encoder.number_columns)]
+        form = MatrixForm.for_window(numbers, examples.categories, standardizes=self._estimator.params.standardize)
+        if target.min() == target.max() or not (table := form.of(examples)).size:
             return
         is_warming_up = len(examples) <= _FEW_ROWS or (isinstance(self._slide, int) and self.fitted[1] < self._slide)
+        notes = self._notes if len(examples) > _FEW_ROWS or self.is_concluded else {}
         try:
-            with self._estimator.blamed(self._notes if len(examples) > _FEW_ROWS or self.is_concluded else {}):
-                (model := self._estimator.new(self._seed).fit(table.copy(), target)).predict(table[:1])
+            self._fit_on(TrainingSet(form, table, target.astype(np.float64)), notes)
         except BoxError as error:
             if self.is_concluded or not is_warming_up:
                 raise
             self._notes["unfitted"] = f"Answers without a model for now. On {len(examples):,} rows, {error}."
         else:
-            self._model, self._fitted_on = model, (table, target.copy())
-            self._model_bytes = size_of(model) + table.nbytes + target.nbytes
-            self._notes |= {"unfitted": f"Had no model before row {self.fitted[1]:,}."} if self._is_late else {}
+            if self._is_late:
+                self._notes["unfitted"] = f"Had no model before row {self.fitted[1]:,}."
         self._is_late = self._model is None
 
     def conclude(self) -> None:
@@ -115,11 +137,11 @@ class Fitted(Refitted, Restorable):
 
     def answer(self, examples: Examples) -> Floats2:
         out, model = self.encoder.no_answers(len(examples)), self._model
-        if model is None or self._features is None or not len(examples):
+        if self._training is None or not len(examples):
             out[:, : len(self._prior)] = self._prior
             return out
         with self._estimator.blamed(self._notes):
-            table = self._features.of(examples)
+            table = self._training.form.of(examples)
             if self.encoder.is_numeric:
                 out[:, 0] = model.predict(table).ravel()
             elif hasattr(model, "predict_proba"):
@@ -130,8 +152,17 @@ class Fitted(Refitted, Restorable):
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         super().forget(kept)
-        if self._features is not None:
-            self._features.codes = [renumbered(codes, kept) for codes in self._features.codes]
+        if self._training is not None:
+            for codes in self._training.form.codes:
+                codes[:] = renumbered(codes, kept)
+
+    def _fit_on(self, training: TrainingSet, notes: dict[str, str]) -> None:
+        _, table, target = training
+        with self._estimator.blamed(notes):
+            given = target.astype(np.float64 if self.encoder.is_numeric else np.int32)
+            (model := self._estimator.new(self._seed).fit(table.copy(), given)).predict(table[:1])
+        self._model, self._training = model, training
+        self._model_bytes = size_of(model) + table.nbytes + target.nbytes
 
 
 class ScikitParams(OutsideParams, WindowedParams):
@@ -150,7 +181,6 @@ class ScikitLearn(Windowed[ScikitParams], Outside[ScikitParams]):
     name = "scikit_learn"
     icon = "flask-outline"
     params_model = ScikitParams
-    unsaved = ("_estimator",)
 
     def __init__(self, params: ScikitParams, site: Site) -> None:
         self._estimator = self.chosen(params)

@@ -1,0 +1,238 @@
+"""Naive Bayes over a sliding window, exact for every row."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
+from workbench.core.box.box import total_bytes
+from workbench.core.rows.tail import Tail
+from workbench.core.rows.windows import Extent
+from workbench.models.classify.bayes_vectorised import BayesScratch, predict_many
+from workbench.models.classify.example_tail import ExampleTail
+from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
+from workbench.models.classify.learner import NO_ROWS, Predict, WindowedLearner
+from workbench.models.classify.naive_bayes import (
+    Counts,
+    Fit,
+    History,
+    count,
+    expire,
+    fit_gaussians,
+    fit_normalisers,
+    predict,
+)
+
+_REFIT_WINDOWS = 8
+_FEW, _MANY = 16, 256
+"""Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
+_MOMENTS = ("slots", "classes", "number columns")
+
+
+@kernel
+def _run(
+    counts: Counts,
+    history: History,
+    origin: int,
+    progress: Ints,
+    window: int,
+    firsts: Ints,
+    numbers: Floats2,
+    categories: Codes2,
+    goals: Ints,
+    last_goal: int,
+) -> Floats2:
+    """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
+
+    The history starts at row `origin` of the stream. A window is so many rows, or begins where `firsts` says for each
+    row of the history; with neither, nothing is forgotten. `progress` has the rows learnt, those forgotten, and those
+    forgotten at the last refit.
+    """
+    learnt, forgotten, refitted = progress[0], progress[1], progress[2]
+    out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
+    fit = Fit(np.empty_like(counts.n), np.empty_like(counts.n), np.empty_like(exponents), np.empty_like(exponents))
+    many = _MANY if len(goals) >= _FEW else 0
+    lanes, known = np.empty((numbers.shape[1], many)), np.empty((categories.shape[1], many), np.int32)
+    both, sums = np.empty((2, len(exponents), many)), np.empty((2, many))
+    scratch = BayesScratch(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64))
+    asked, is_fitted = 0, False
+    while True:
+        for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
+            count(counts, history, row - origin, 1.0)
+            first = firsts[row - origin] if len(firsts) else row + 1 - window if window else 0
+            while forgotten < first:
+                is_refit_due = forgotten - refitted >= _REFIT_WINDOWS * (row - forgotten)
+                expire(counts, history, forgotten - origin, row + 1 - origin, is_refit_due)
+                forgotten, refitted = forgotten + 1, forgotten if is_refit_due else refitted
+            learnt, is_fitted = row + 1, False
+        if asked == len(goals):
+            break
+        if not is_fitted:
+            if len(exponents) == 2:  # loops of a known length compile to far less
+                fit_gaussians(counts, fit, 2)
+            else:
+                fit_gaussians(counts, fit, len(exponents))
+            fit_normalisers(counts, fit)
+            is_fitted = True
+        stop = asked + 1
+        while stop < min(len(goals), asked + _MANY) and goals[stop] <= learnt:
+            stop += 1
+        if stop - asked < _FEW:
+            predict(counts, fit, numbers, categories, Index(asked), exponents, out)
+            asked += 1
+        else:
+            predict_many(counts, fit, numbers[asked:stop], categories[asked:stop], scratch, out[asked:stop])
+            asked = stop
+    progress[0], progress[1], progress[2] = learnt, forgotten, refitted
+    return out
+
+
+@record("bayes")
+class BayesModel(NamedTuple):
+    """The `Counts` of each slot. They may lack the newest classes and categories, until a row is learnt or asked."""
+
+    rows: Annotated[Floats2, Field("rows", shape=("slots", "classes"), least=0)]
+    with_value: Annotated[Floats3, Field("with_value", shape=("slots", "classes", "categories"), least=0)]
+    value_total: Annotated[Floats2, Field("value_total", shape=("slots", "categories"), least=0)]
+    with_column: Annotated[Floats3, Field("with_column", shape=("slots", "classes", "category columns"), least=0)]
+    distinct: Annotated[Floats2, Field("distinct", shape=("slots", "category columns"), least=0)]
+    n: Annotated[Floats3, Field("n", shape=_MOMENTS, least=0)]
+    mean: Annotated[Floats3, Field("mean", shape=_MOMENTS)]
+    squares: Annotated[Floats3, Field("squares", shape=_MOMENTS)]
+    peak_squares: Annotated[Floats3, Field("peak_squares", shape=_MOMENTS)]
+
+    @classmethod
+    def empty(cls, encoder: Encoder) -> "BayesModel":
+        (classes, values), columns = encoder.sizes, len(encoder.category_columns)
+        if classes * values > MAX_COUNTS:
+            raise BoxError(
+                f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore"
+            )
+        moments = [(classes, len(encoder.number_columns))] * 4
+        shapes = [(classes,), (classes, values), (values,), (classes, columns), (columns,), *moments]
+        return cls._make(np.zeros((1, *shape)) for shape in shapes)
+
+    def of_slot(self, slot: int) -> Counts:
+        return Counts._make([array[slot] for array in self])
+
+    def predictor(self, encoder: Encoder) -> Predict:
+        insist(self.with_value.shape[1:] == encoder.sizes, "with_value")
+        (learner := BayesLearner(encoder)).hold(self)
+        return learner.predict
+
+
+@stateful("bayes learner")
+class BayesLearner(WindowedLearner):
+    """The model of the last `window` rows (None: all), brought up to date after every `slide`.
+
+    If either is a time, `expect` must say where its windows begin and its slides end.
+    """
+
+    _model: Annotated[BayesModel, Field("model")]
+    _progress: Annotated[Ints2, Field("progress", shape=("slots", 3))]
+    _rows: Annotated[ExampleTail | None, Field("rows")]
+    """The rows that have yet to be counted in or out. None if each row is counted in at once, and stays."""
+    _firsts: Annotated[Tail, Field("firsts")]
+    """With a time: where the window begins once each of those rows is in it."""
+    _ready: Annotated[Ints, Field("ready", shape=(1,))]
+    """With a time: how many rows it may learn, now and after each of the rows expected."""
+    _lead: Annotated[int, UNSAVED]
+
+    def __init__(self, encoder: Encoder, window: Extent | None = None, slide: Extent = 1) -> None:
+        super().__init__(encoder)
+        load_kernels(__name__)
+        self._is_timed = isinstance(window, str) or isinstance(slide, str)
+        self._window = window if isinstance(window, int) else 0
+        self._forgets = window is not None
+        self._slide = slide if isinstance(slide, int) else 1
+        self._progress = np.zeros((1, 3), np.int64)
+        self._rows = ExampleTail(encoder) if window or self._slide > 1 or self._is_timed else None
+        self._firsts, self._ready, self._lead = Tail(np.int64), np.zeros(1, np.int64), 0
+        self.hold(BayesModel.empty(encoder))
+
+    @after_restore
+    def _check(self) -> None:
+        (learnt, forgotten, _), rows, firsts = self._progress[0], self._rows, self._firsts
+        self.hold(self._model)
+        insist(np.less_equal(self.counts.with_value.shape, self.encoder.sizes), "model")
+        insist(forgotten <= (learnt if self._forgets else 0) and learnt <= self.seen, "progress")
+        insist(rows is None or rows.first <= (forgotten if self._forgets else learnt), "rows")
+        span = (rows.first, rows.stop) if rows is not None and self._is_timed else (0, 0)
+        insist((firsts.first, firsts.stop) == span, "firsts")
+        insist(firsts.kept() <= (np.arange(*span) + 1 if self._forgets else 0), "firsts")
+        insist(self._ready <= self.seen, "ready")
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(*self._model, self._firsts) + (0 if self._rows is None else self._rows.nbytes)
+
+    @property
+    def seen(self) -> int:
+        return int(self._progress[0, 0]) if self._rows is None else self._rows.stop
+
+    def hold(self, model: BayesModel) -> None:
+        self._model, self.counts = model, model.of_slot(0)
+
+    def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
+        self._firsts.append(firsts)
+        self._ready, self._lead = np.append(self._ready[-1], ready), int(tested_first)
+
+    def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
+        goals, seen = after + self.seen, self.seen + len(learn)
+        if self._is_timed:
+            ready, self._ready = self._ready, self._ready[-1:]
+            return self._advance(learn, ask, np.minimum(goals, ready[after + self._lead]), int(ready[-1]))
+        if self._slide > 1:
+            goals -= goals % self._slide
+        return self._advance(learn, ask, goals, seen - seen % self._slide)
+
+    def predict(self, examples: Examples) -> Floats2:
+        self._grow()
+        history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
+        goals = np.zeros(len(examples.labels), np.int64)
+        return _run(self.counts, history, 0, self._progress[0], 0, NO_ROWS, *history[:2], goals, 0)
+
+    def conclude(self) -> None:
+        if self._progress[0, 0] < self.seen:
+            self._advance(self.encoder.nothing, self.encoder.nothing, NO_ROWS, self.seen)
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        self._grow()
+        model, counts = self._model, self.counts
+        lost = np.flatnonzero(~kept & (counts.value_total > 0))
+        columns = self.encoder.owners()[lost]
+        np.subtract.at(counts.with_column.T, columns, counts.with_value.T[lost])
+        np.subtract.at(counts.distinct, columns, 1)
+        with_value, value_total = model.with_value.compress(kept, -1), model.value_total.compress(kept, -1)
+        self.hold(model._replace(with_value=with_value, value_total=value_total))
+        if self._rows is not None:
+            self._rows.evict(kept)
+
+    def saved(self) -> BayesModel:
+        self._grow()
+        return self._model
+
+    def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
+        self._grow()
+        learnt, forgotten, _ = (progress := self._progress[0]).tolist()
+        rows, origin, firsts = learn, learnt, NO_ROWS
+        if self._rows is not None:
+            self._rows.forget(forgotten if self._forgets else learnt)
+            self._rows.append(learn)
+            rows, origin = self._rows.kept(), self._rows.first
+            self._firsts.forget(origin)
+            firsts = self._firsts.kept()
+        history, asked = (rows.numbers, rows.categories, rows.labels), (ask.numbers, ask.categories)
+        return _run(self.counts, history, origin, progress, self._window, firsts, *asked, goals, last_goal)
+
+    def _grow(self) -> None:
+        """Make room for classes and categories that have appeared."""
+        if self.counts.with_value.shape == self.encoder.sizes:
+            return
+        wider = BayesModel.empty(self.encoder)
+        for small, large in zip(self._model, wider, strict=True):
+            large[tuple(map(slice, small.shape))] = small
+        self.hold(wider)

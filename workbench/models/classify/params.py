@@ -1,0 +1,45 @@
+"""The parameters that all learner boxes have."""
+
+from typing import Literal
+
+from workbench.core.box.params import Params, param, weight_param
+from workbench.core.rows.windows import MAX_WINDOW, Extent
+
+
+class PredictorParams(Params):
+    target: str | None = param(None, "The column to predict.", null="the last", role="column")
+    columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
+    ignore: list[str] = param([], "Columns to leave out.", role="column")
+    order: Literal["row", "learn_first", "arrival"] | None = param(
+        None,
+        "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
+        "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
+        null="automatic",
+    )
+    save: str | None = param(
+        None,
+        "A file to save the model in when the run ends, for a saved_model box.",
+        null="none",
+        role="output file",
+        holds="model",
+    )
+    reset_on: Literal["adwin", "cusum", "two_windows"] | None = param(
+        None, "Start afresh when this detector finds that the model's errors have risen.", null="never", rare=True
+    )
+    delay: Extent | None = param(
+        None,
+        "How long after a row is predicted its label may be learnt.",
+        unit="rows",
+        least=1,
+        most=MAX_WINDOW,
+        null="at once",
+        or_duration=True,
+        rare=True,
+    )
+    key: list[str] = param(
+        [], "With labels wired: the columns that match a label to its row.", role="column", rare=True
+    )
+    patience: int = param(
+        100_000, "How long a row waits for its label.", unit="rows", least=1, most=MAX_WINDOW, rare=True
+    )
+    weight: float | None = weight_param()
