@@ -19,7 +19,7 @@ class BoundedQueue(Generic[T]):
         return bool(self._items)
 
     def put(self, item: T, size: int) -> bool:
-        """Returns whether the queue was empty. It waits while that is full, and drops the item if it is closed."""
+        """Add an item, and return whether the queue was empty. A full queue waits, and a closed one drops it."""
         with self._changed:
             while self._size >= self._capacity and not self.is_closed:
                 self._changed.wait()
@@ -32,7 +32,7 @@ class BoundedQueue(Generic[T]):
             return is_first
 
     def take(self, timeout: float = 0.0) -> deque[T]:
-        """All that it has."""
+        """Take every item in the queue, waiting up to `timeout` seconds for the first."""
         with self._changed:
             self._changed.wait_for(lambda: self._items or self.is_closed, timeout)
             items, self._items, self._size = self._items, deque(), 0

@@ -25,7 +25,7 @@ _JOIN_SECONDS = 0.1
 
 
 class FedData:
-    """What was fed. A table or a list serves many runs, and an iterator one, though a refused run does not count."""
+    """The caller's data. A table or a list serves many runs, and an iterator one. A refused run does not count."""
 
     def __init__(self, data: object, schema: pa.Schema | None, *, live: bool) -> None:
         self.live, self.is_chosen = live, schema is not None
@@ -61,7 +61,7 @@ class FedParams(PacedParams):
 
 
 class Fed(Source[FedParams]):
-    """A thread of its own reads the data a little ahead, since an iterator may wait for long."""
+    """The source of fed data. Its own thread reads a little ahead, since an iterator may wait for long."""
 
     params_model = FedParams
     outputs = (Port("rows", "The caller's rows."),)

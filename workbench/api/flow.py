@@ -117,8 +117,9 @@ class Flow:
 
     def _tapped(self, streams: Sequence[str], k: int | None, batch_rows: int) -> TappedFlow:
         flow, catalog = self._flow, self._catalog()
-        for stream in (stream for stream in streams if not isinstance(stream, str)):
-            raise FlowError(f'a stream is named by text, such as "bayes" or "bayes.model", not by {stream!r}')
+        for stream in streams:
+            if not isinstance(stream, str):
+                raise FlowError(f'a stream is named by text, such as "bayes" or "bayes.model", not by {stream!r}')
         read = {arrow.source for arrow in flow.arrows(catalog)}
         giving = [name for name, spec in flow.boxes.items() if spec.run in catalog and catalog[spec.run].outputs]
         tapped = TappedFlow(flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows)

@@ -27,13 +27,13 @@ def load(flow: str | Path | Mapping[str, Any], own: Catalog) -> Flow:
 
 
 def catalog_for(flow: Flow, own: Catalog) -> Catalog:
-    """The caller's `own` boxes take the place of installed plug-ins that have their names."""
+    """The catalog of a flow. The caller's `own` boxes replace installed plug-ins that have their names."""
     _install_plugins()
     return catalog_of(flow, own)
 
 
 def adapted(box: type[Plugin]) -> type[Adapter]:
-    """A class of the caller's, to run in this process."""
+    """The box type for a class of the caller's, which runs in this process."""
     if not is_box(box):
         raise FlowError(f"{box!r} is not a subclass of workbench.Transform or workbench.Aggregate")
     try:

@@ -55,7 +55,7 @@ class Results(Mapping[str, pa.Table]):
 
 
 class TappedFlow:
-    """A flow, ready to run once."""
+    """A flow with a box on each wanted stream, ready to run once."""
 
     def __init__(self, flow: Flow, catalog: Catalog, streams: Sequence[str], k: int | None, batch_rows: int) -> None:
         if k is not None and not (isinstance(k, int) and 0 <= k <= MAX_K):
@@ -81,7 +81,7 @@ class TappedFlow:
         return Results(tables, last)
 
     def follow(self) -> Generator[tuple[str, pa.Table], None, None]:
-        """The engine waits while the caller is behind."""
+        """Yield each stream's rows as they come. The engine waits while the caller is behind."""
         ready: BoundedQueue[tuple[str, pa.RecordBatch]] = BoundedQueue(_ROWS_AHEAD)
         run = self._run(lambda stream, rows: ready.put((stream, rows), len(rows)))
 
@@ -127,7 +127,7 @@ class TappedFlow:
         return Run(flow, catalog, batch_rows=self._batch_rows, **options)
 
     def _judged(self, last: Snapshot, *, keep_going: bool) -> Snapshot:
-        """As the caller sees it, without the taps."""
+        """The last snapshot without the taps, as the caller sees it. Raises if the run was refused or failed."""
         problems = [Problem(None, each.message) if each.box in self._taps else each for each in last.problems]
         if last.state is State.REFUSED:
             raise FlowError(*problems)

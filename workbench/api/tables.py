@@ -18,13 +18,13 @@ Piece: TypeAlias = Mapping[str, Any] | pa.RecordBatch
 """One row, or many."""
 
 PREFIX_ROWS = 1000
-"""How far it looks for a column's first value."""
+"""How many rows are searched for a column's first value."""
 
 _FORMS = "a data frame, an Arrow table, a dictionary of columns, or an iterable of dictionaries or of frames"
 
 
 def pieces_of(data: object) -> Iterator[Piece]:
-    """Reads no more than it is asked for."""
+    """The rows and batches in the caller's data, which is read no further than they are asked for."""
     if isinstance(data, Mapping) or _is_frame(data):
         yield from _batches_of(data)
         return
@@ -40,7 +40,7 @@ def pieces_of(data: object) -> Iterator[Piece]:
 
 
 def prefix_of(pieces: Iterator[Piece]) -> list[Piece]:
-    """Up to the first frame, or the row by which every column so far has had a value."""
+    """The pieces up to the first frame, or to the row by which every column so far has had a value."""
     prefix: list[Piece] = []
     has_value: dict[str, bool] = {}
     for piece in pieces:
@@ -54,7 +54,10 @@ def prefix_of(pieces: Iterator[Piece]) -> list[Piece]:
 
 
 def schema_of(prefix: Sequence[Piece]) -> pa.Schema:
-    """Numbers in dictionaries are floats, as in a text file, since the first cannot tell that all will be whole."""
+    """The schema of the first pieces.
+
+    Numbers in dictionaries are floats, as in a text file, since the first cannot tell that all will be whole.
+    """
     if not isinstance(prefix[-1], Mapping):
         return plain_schema(prefix[-1].schema)
     rows, fields = [row for row in prefix if isinstance(row, Mapping)], []
@@ -72,8 +75,9 @@ def schema_of(prefix: Sequence[Piece]) -> pa.Schema:
 def plain_schema(schema: pa.Schema) -> pa.Schema:
     if not schema.names:
         raise BoxError("its rows have no columns")
-    for name in (name for name in schema.names if len(schema.get_all_field_indices(name)) > 1):
-        raise BoxError(f'it has more than one column called "{name}"')
+    for name in schema.names:
+        if len(schema.get_all_field_indices(name)) > 1:
+            raise BoxError(f'it has more than one column called "{name}"')
     return pa.schema(
         blank(it.name) if pa.types.is_null(it.type) else it.with_type(plain_values(pa.nulls(0, it.type)).type)
         for it in schema
@@ -83,7 +87,7 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
 def conformed(
     rows: list[Mapping[str, Any]] | pa.RecordBatch, schema: pa.Schema, after: int, *, is_chosen: bool = False
 ) -> pa.RecordBatch:
-    """As a batch. Other columns are left out if the schema `is_chosen` by the caller, and are otherwise an error."""
+    """Rows as a batch of the schema. Other columns are left out if the caller chose it, and are otherwise an error."""
     names = set(chain.from_iterable(rows) if isinstance(rows, list) else rows.schema.names)
     where = f" in row {after + 1:,}" if len(rows) == 1 else f" in rows {after + 1:,} to {after + len(rows):,}"
     if not is_chosen and (new := names - set(schema.names)):
@@ -109,7 +113,7 @@ def _is_frame(data: object) -> bool:
 
 
 def _batches_of(frame: Any) -> Iterator[pa.RecordBatch]:
-    """At least one. A pandas index goes first if it has a name, so that it is not taken for the target."""
+    """A frame's batches, at least one. A named pandas index goes first, so that it is not taken for the target."""
     if isinstance(frame, Mapping):
         frame = pa.table({name: _column(name, values, None, "") for name, values in frame.items()})
     reader = pa.RecordBatchReader.from_stream(frame)

@@ -20,7 +20,10 @@ _SWITCH_SECONDS = 0.0002
 def open_window(
     path: Path | None, shown: Callable[[Window], None] = lambda window: None, plugins: Sequence[Path] = ()
 ) -> int:
-    """Runs until the window is closed. `shown` is called once it is on screen. `plugins` are folders."""
+    """Run the application until the window is closed.
+
+    `shown` is called once the window is on screen. `plugins` are folders of plug-ins.
+    """
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = QApplication(sys.argv[:1])
     app.setApplicationName("workbench")

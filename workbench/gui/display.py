@@ -29,7 +29,7 @@ _FOR_X11 = {
 
 
 def why_no_window() -> str | None:
-    """A sentence or two for the user, or None if all is well."""
+    """Why no window can open, in a sentence or two for the user, or None if one can."""
     if not sys.platform.startswith("linux"):
         return None
     chosen = os.environ.get("QT_QPA_PLATFORM", "")
@@ -64,7 +64,10 @@ def _loads(library: str) -> bool:
 
 
 def _x_server_answers() -> bool:
-    """The connection is left open: a server that loses its only client resets, and would refuse Qt meanwhile."""
+    """Whether the X server takes a connection.
+
+    The connection is left open: a server that loses its only client resets, and would refuse Qt meanwhile.
+    """
     xcb = ctypes.CDLL("libxcb.so.1")
     xcb.xcb_connect.restype = ctypes.c_void_p
     return not xcb.xcb_connection_has_error(ctypes.c_void_p(xcb.xcb_connect(None, None)))

@@ -16,7 +16,7 @@ _VERBS = ("INSERT", "UPDATE", "DELETE", "SELECT", "REPLACE")
 
 @dataclass(frozen=True)
 class AggregateDefinition:
-    """The offsets of its tokens count from the start of `text`, in which it may be only a part."""
+    """A parsed aggregate. Its tokens' offsets count from the start of `text`, of which it may be only a part."""
 
     name: str
     text: str
@@ -57,8 +57,9 @@ def read_aggregate(cursor: Cursor, text: str) -> AggregateDefinition:
             body.expect(":")
         states |= dict.fromkeys(labels, _statements(body.inside("{")))
         body.takes(";")
-    for state in (state for state in (ITERATE, *[EXPIRE] * is_windowed) if state not in states):
-        raise ClauseError(f"{name} needs {state}", start)
+    for state in (ITERATE, EXPIRE) if is_windowed else (ITERATE,):
+        if state not in states:
+            raise ClauseError(f"{name} needs {state}", start)
     return AggregateDefinition(name, text, parameters, results, tables, {INITIALIZE: states[ITERATE]} | states)
 
 

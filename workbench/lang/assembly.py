@@ -17,7 +17,10 @@ _EXTENTS = ("window", "slide")
 
 
 def spelt_as_declared(using: Mapping[str, Any], exact: set[str], run: str, catalog: Catalog, task: str = "") -> Any:
-    """A task's window is the parameter `task_window`. A name that is unknown stays, for the compiler to refuse."""
+    """Parameters under the names that the box declares. A task's window is the parameter `task_window`.
+
+    An unknown name stays as it is, for the compiler to refuse.
+    """
     known = catalog[run].params_model.model_fields if run in catalog else {}
     return {
         key if key in exact else match_name(f"{task}_{key}", known) or match_name(key, known) or key: value
@@ -26,7 +29,10 @@ def spelt_as_declared(using: Mapping[str, Any], exact: set[str], run: str, catal
 
 
 def assembled(model: ModelType, text: str, catalog: Catalog) -> Composite:
-    """Each task and flow becomes an input and an output. Tasks that name ports of one kind of box share that box."""
+    """The boxes of a model type. Each task and flow becomes an input and an output.
+
+    Tasks that name ports of one kind of box share that box.
+    """
     for offset in model.shared.values():
         raise ClauseError("only tasks that are written in SQL have shared tables; boxes pass on what they know", offset)
     return _Assembly(model, text, catalog).composite()
@@ -62,7 +68,8 @@ class _Assembly:
         partners = (box for other, (box, own) in self._tasks.items() if own != port and self._model.tasks[other].port)
         box = next((box for box in partners if task.port and self._boxes[box].run == run), name)
         self._tasks[name], self._inputs[name] = (box, port), [f"{box}.{port}"]
-        self._outputs |= {name: box} if catalog[run].outputs else {}
+        if catalog[run].outputs:
+            self._outputs[name] = box
         spec = self._boxes.get(box, BoxSpec(run))
         for setting in task.settings:
             if (own := match_name(setting.name, known)) is None:
@@ -79,7 +86,7 @@ class _Assembly:
             self._parameters.setdefault(f"{name}_{extent}", [f"{box}.{extent}"])
 
     def _add_flow(self, name: str, steps: list[Step]) -> None:
-        """Its window is that of the first task in it that has one."""
+        """Add the boxes of a flow. The flow's window is that of its first task that has one."""
         made: dict[str, str] = {}
         for stream, query in steps:
             if isinstance(query, RunQuery):
@@ -102,4 +109,5 @@ class _Assembly:
                 spec = self._boxes[box]
                 self._boxes[box] = spec.rewired(spec.wiring(self._catalog) | {port: [made[on]]}, self._catalog)
             made[stream] = box
-        self._outputs |= {name: made[OUTSTREAM]} if OUTSTREAM in made else {}
+        if OUTSTREAM in made:
+            self._outputs[name] = made[OUTSTREAM]

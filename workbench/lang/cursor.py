@@ -16,7 +16,7 @@ _MULTIPLES = {"K": 10**3, "M": 10**6}
 
 
 def place(text: str, offset: int) -> tuple[int, int]:
-    """Its line and column, from 1."""
+    """The line and column of an offset, counted from 1."""
     return text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
 
 
@@ -25,13 +25,13 @@ def located(error: ClauseError, text: str) -> str:
 
 
 def joined(parts: Iterable[Token | str]) -> str:
-    """As SQL. Tokens that touched still do."""
+    """Tokens and texts as SQL. Tokens that touched in the source still touch."""
     pieces, stop = list[str](), -1
     for part in parts:
         if isinstance(part, str):
             pieces, stop = [*pieces, " ", part], -1
         else:
-            pieces += [" " * (part.start != stop), part.text]
+            pieces += [part.text] if part.start == stop else [" ", part.text]
             stop = part.stop
     return "".join(pieces).strip()
 
@@ -45,13 +45,13 @@ def in_quotes(name: str) -> str:
 
 
 def match_name(name: str, known: Iterable[str]) -> str | None:
-    """Case counts only between names that differ in nothing else."""
+    """The known name that matches, in any case. Case counts only between names that differ in nothing else."""
     alike = [each for each in known if each.casefold() == name.casefold()]
     return name if name in alike else next(iter(alike), None)
 
 
 class Cursor:
-    """`end` is the offset at which to say that something is missing after the last token."""
+    """A place in a list of tokens. `end` is the offset at which to report something missing after the last."""
 
     def __init__(self, tokens: Tokens, end: int | None = None) -> None:
         self.tokens, self.at = tokens, 0
@@ -60,8 +60,9 @@ class Cursor:
     @classmethod
     def of(cls, text: str) -> "Cursor":
         tokens = tokens_of(text)
-        for token in (token for token in tokens if token.text in ("\u2018", "\u2019", "\u201c", "\u201d")):
-            raise ClauseError("quotes must be straight: ' around text, and \" around a name", token.start)
+        for token in tokens:
+            if token.text in ("\u2018", "\u2019", "\u201c", "\u201d"):
+                raise ClauseError("quotes must be straight: ' around text, and \" around a name", token.start)
         return cls(tokens)
 
     def __bool__(self) -> bool:
@@ -76,7 +77,7 @@ class Cursor:
         raise ClauseError(f"expected {wanted}{found}", self.offset)
 
     def sees(self, *phrases: str) -> str:
-        """The first of these that comes next, or nothing."""
+        """The first of these phrases that comes next, or the empty text."""
         for phrase in phrases:
             if [token.word for token in self.tokens[self.at : self.at + len(phrase.split())]] == phrase.split():
                 return phrase
@@ -109,7 +110,7 @@ class Cursor:
         return token.text[1:-1].replace("''", "'")
 
     def inside(self, bracket: str = "(") -> "Cursor":
-        """Of what stands between the bracket that comes next and its partner."""
+        """Take the bracket that comes next and its partner, and return a cursor over what is between them."""
         self.expect(bracket)
         first, depth = self.at, self.tokens[self.at - 1].depth
         while self.tokens[self.at].depth > depth:
@@ -118,7 +119,7 @@ class Cursor:
         return Cursor(self.tokens[first : self.at - 1], self.tokens[self.at - 1].start)
 
     def until(self, *phrases: str) -> Tokens:
-        """All before the first of these that is not within brackets."""
+        """Take the tokens before the first of these phrases that is not within brackets."""
         first, starts = self.at, {phrase.split()[0] for phrase in phrases}
         while self and not (
             (token := self.tokens[self.at]).depth == self.tokens[first].depth
@@ -129,7 +130,7 @@ class Cursor:
         return self.tokens[first : self.at]
 
     def each(self, read: Callable[["Cursor"], T]) -> list[T]:
-        """All that is left, between commas."""
+        """Read all that is left, as items between commas."""
         found = []
         while self:
             found.append(read(self))
@@ -138,7 +139,7 @@ class Cursor:
         return found
 
     def value(self) -> Any:
-        """As JSON has them. `ROWS 5K` is 5000, `10 minutes` is that text, and so is any other word."""
+        """Read a JSON-like value. `ROWS 5K` is 5000, `10 minutes` is that text, and so is any other word."""
         if self.sees("["):
             return self.inside("[").each(Cursor.value)
         if self.sees("{"):
@@ -153,7 +154,7 @@ class Cursor:
         return self._amount()
 
     def _amount(self) -> int | float | str:
-        sign, point = self.takes("-", "+"), "0." * bool(self.takes("."))
+        sign, point = self.takes("-", "+"), "0." if self.takes(".") else ""
         token = self.token("a value", "number")
         if len(spelt := sign + point + token.text) > 400 or spelt.count(".") > 1:
             raise ClauseError("this is not a number that can be used", token.start)

@@ -12,7 +12,10 @@ _WITHIN = re.compile(
 
 
 def problem_offset(problem: Problem, read: ParsedText, text: str) -> int:
-    """Within a query or a definition, or at a parameter, or else at the box's name. Raises KeyError for no box."""
+    """A problem's offset in the text: within a query or a definition, at a parameter, or else at the box's name.
+
+    Raises KeyError if the problem names no box.
+    """
     offset, flow = read.offsets[problem.box or ""], read.flow
     if found := _WITHIN.search(problem.message):
         source = {**flow.aggregates, **flow.model_types}.get(found["name"])

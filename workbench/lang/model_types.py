@@ -15,7 +15,7 @@ INSTREAM, OUTSTREAM = "INSTREAM", "OUTSTREAM"
 
 
 class TaskParameter(NamedTuple):
-    """Its `type` is Arrow's, or `list`, or None if it is not stated."""
+    """A parameter of a task. Its `type` is Arrow's, or `list`, or None if it is not stated."""
 
     name: str
     type: Any
@@ -25,7 +25,7 @@ class TaskParameter(NamedTuple):
 
 @dataclass
 class TaskDefinition:
-    """It runs a `uda`, which is an aggregate, a box, or a box's `port`."""
+    """A task of a model type. It runs a `uda`, which is an aggregate, a box, or a box's `port`."""
 
     uda: str
     port: str

@@ -26,7 +26,7 @@ class Mention(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """Without a `window` it has all rows so far, and without a `slide` there is a report at every row."""
+    """The frame of an OVER clause. Without a `window` it has all rows so far. Without a `slide` every row reports."""
 
     window: Extent | None = None
     slide: Extent | None = None
@@ -49,11 +49,11 @@ def mentions(tokens: Tokens) -> Iterator[Mention]:
             alias = after[1] if after[0].word == "AS" else after[0]
             if after[0].text != "(" and token.word != "LATERAL" and tokens[at - 2].word != "DISTINCT":
                 has_alias = is_name(alias) and alias.word not in _NO_ALIAS
-                yield Mention(name, at, at + 1 + 2 * has_port, alias.name if has_alias else None)
+                yield Mention(name, at, at + (3 if has_port else 1), alias.name if has_alias else None)
 
 
 def clauses(tokens: Tokens) -> dict[str, Tokens]:
-    """Of one plain SELECT."""
+    """The tokens of each clause of one plain SELECT."""
     cursor, found = Cursor(tokens), dict[str, Tokens]()
     while cursor:
         if (clause := cursor.expect(*(it for it in CLAUSES if it not in found))) == "SELECT":

@@ -30,7 +30,7 @@ class ParsedText(NamedTuple):
 
 
 def read_text(text: str, folder: Path, catalog_of: CatalogOf) -> ParsedText:
-    """Raises ClauseError."""
+    """The flow that an MMDL text describes. Raises ClauseError."""
     if len(text) > flow_file.MAX_BYTES:
         raise ClauseError(f"a flow is at most {flow_file.MAX_BYTES // 10**6} MB", 0)
     return _FlowParser(text, folder, catalog_of).read()
@@ -74,7 +74,7 @@ class _FlowParser:
             raise ClauseError(str(error), offset) from None
 
     def _set(self, cursor: Cursor) -> None:
-        """Any key of a flow file."""
+        """Read a SET statement, which may set any key of a flow file."""
         offset, is_exact = cursor.offset, cursor and cursor.tokens[cursor.at].kind == "text"
         key = cursor.text() if is_exact else cursor.name()
         key = key if is_exact else match_name(key, flow_file.FLOW_KEYS) or key
@@ -116,8 +116,11 @@ class _FlowParser:
         in_sql = [task for task in model.tasks.values() if match_name(task.uda, self._flow.aggregates)]
         if not in_sql:
             return assembled(model, self._text, self._catalog_of(self._flow))
-        for task in (task for task in model.tasks.values() if task not in in_sql):
-            raise ClauseError(f'no aggregate "{task.uda}"; tasks are either all aggregates or all boxes', task.offset)
+        for task in model.tasks.values():
+            if task not in in_sql:
+                raise ClauseError(
+                    f'no aggregate "{task.uda}"; tasks are either all aggregates or all boxes', task.offset
+                )
         return text
 
     def _of_boxes(self, name: str, body: Cursor) -> Callable[[], Composite | str]:

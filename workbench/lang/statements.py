@@ -17,7 +17,10 @@ class SelectQuery:
 
 @dataclass(frozen=True)
 class RunQuery:
-    """Of a box, or of an instance's `task`. `exact` has the names that were in quotes, and `offsets` the streams'."""
+    """A RUN of a box, or of an instance's `task`.
+
+    `exact` has the names that were in quotes, and `offsets` says where each stream is named.
+    """
 
     what: str
     task: str
@@ -30,7 +33,7 @@ class RunQuery:
 
 
 def read_using(cursor: Cursor, exact: set[str]) -> dict[str, Any]:
-    """A threshold may be written with > or >=, as in the paper. Either means at least."""
+    """Read a USING clause. A threshold may be written with > or >=, as in the paper. Either means at least."""
     using: dict[str, Any] = {}
     if not cursor.takes("USING"):
         return using
@@ -41,7 +44,8 @@ def read_using(cursor: Cursor, exact: set[str]) -> dict[str, Any]:
             raise ClauseError(f"{name} is set twice", offset)
         inner.expect("=", "> =", ">")
         using[name] = inner.value()
-        exact.update([name] * (kind != "word"))
+        if kind != "word":
+            exact.add(name)
         if not inner.takes(",", "AND"):
             break
     if inner is not cursor:
@@ -62,7 +66,8 @@ def read_query(cursor: Cursor) -> SelectQuery | RunQuery:
             name = cursor.text()
         else:
             name = cursor.name(wanted) + (f".{cursor.name()}" if cursor.takes(".") else "")
-        exact.update([name] * bool(is_exact))
+        if is_exact:
+            exact.add(name)
         offsets.setdefault(name, start)
         return name
 

@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r"port ?(?P<only>[0-9]{1,5})|tcp://(?P<host>.+):(?P<port>[
 
 
 class StreamStatements:
-    """A name may be used before it is declared, so queries are wired only in `boxes`."""
+    """The statements read so far. A name may be used before it is declared, so queries are wired only in `boxes`."""
 
     def __init__(self, text: str) -> None:
         self.offsets: dict[str, int] = {}
@@ -39,7 +39,7 @@ class StreamStatements:
         self._inserts: list[tuple[str, int, SelectQuery | RunQuery | str]] = []
 
     def read(self, cursor: Cursor) -> None:
-        """One statement, without its semicolon."""
+        """Read one statement, without its semicolon."""
         offset = cursor.offset
         if cursor.sees("RUN", "SELECT", "WITH"):
             self._add_query("", read_query(cursor), offset)
@@ -60,7 +60,7 @@ class StreamStatements:
             self._read_creation(name, offset, cursor, is_table=opening == "CREATE TABLE")
 
     def boxes(self, catalog: Catalog, tables_of: dict[str, list[str]]) -> dict[str, BoxSpec]:
-        """`tables_of` has the names that each aggregate and model type may mean tables by."""
+        """The statements as boxes. `tables_of` has, for each aggregate and model type, the names that may be tables."""
         self._catalog, self._tables_of = catalog, tables_of
         for name, offset, what in self._inserts:
             self._insert(name, offset, what)
@@ -103,7 +103,8 @@ class StreamStatements:
         else:
             made, self._columns[name] = BoxSpec("union"), schema.names
         self._add(name, made, offset)
-        self._tables.update([name] * is_table)
+        if is_table:
+            self._tables.add(name)
 
     def _add(self, name: str, made: BoxSpec | SelectQuery | RunQuery, offset: int) -> None:
         self._claim(name, offset)
@@ -144,7 +145,7 @@ class StreamStatements:
             self._made[name] = replace(target, on=[*(target.on or ()), self._stream(part)])
 
     def _without_match(self, name: str, query: SelectQuery) -> SelectQuery | BoxSpec:
-        """MATCH_RECOGNIZE is a box of its own, which the rest of the query reads."""
+        """The query with its MATCH_RECOGNIZE moved to a box of its own, which the rest of the query reads."""
         tokens = query.tokens
         for it in mentions(tokens):
             cursor = Cursor(tokens[it.stop :])
@@ -186,7 +187,7 @@ class StreamStatements:
         return run.what if run.what in run.exact else match_name(run.what, self._catalog) or run.what
 
     def _sql(self, query: str, tokens: Tokens, columns: list[str], shift: int) -> BoxSpec:
-        """Its stream is the first and outermost thing in it that is not a table, or a view of tables alone."""
+        """The sql box of a query. Its stream is the first, outermost source that is no table or view of tables."""
         named = list(mentions(tokens))
         read = list(dict.fromkeys(self._stream(it.name) for it in named if self._is_known(it.name)))
         if not read:

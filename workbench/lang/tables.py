@@ -25,7 +25,7 @@ class TableLayout(NamedTuple):
 
 
 def read_type(cursor: Cursor) -> pa.DataType:
-    """A length, as in CHAR(10), sets no limit."""
+    """Read a column's type. A length, as in CHAR(10), sets no limit."""
     token = cursor.token("a type, such as TEXT, INT or REAL", "word")
     if token.word not in _TYPES:
         raise ClauseError(f"unknown type {token.text[:30]}{suggest(token.text, _TYPES)}", token.start)
@@ -36,7 +36,7 @@ def read_type(cursor: Cursor) -> pa.DataType:
 
 
 def read_layout(cursor: Cursor) -> TableLayout:
-    """All that is left: `name TYPE, …`, with perhaps a PRIMARY KEY."""
+    """Read all that is left as `name TYPE, …`, with perhaps a PRIMARY KEY."""
     columns: dict[str, pa.DataType] = {}
     key: list[tuple[int, str]] = []
 
@@ -48,11 +48,13 @@ def read_layout(cursor: Cursor) -> TableLayout:
         if match_name(name := cursor.name("the name of a column"), columns):
             raise ClauseError(f'"{name}" is declared twice', offset)
         columns[name] = read_type(cursor)
-        key.extend([(offset, name)] * bool(cursor.takes("PRIMARY KEY")))
+        if cursor.takes("PRIMARY KEY"):
+            key.append((offset, name))
 
     cursor.each(read)
     if not columns:
         cursor.fail("a column")
-    for offset, name in (it for it in key if match_name(it[1], columns) is None):
-        raise ClauseError(f'no column "{name}"{suggest(name, columns)}', offset)
+    for offset, name in key:
+        if match_name(name, columns) is None:
+            raise ClauseError(f'no column "{name}"{suggest(name, columns)}', offset)
     return TableLayout(pa.schema(columns), tuple(match_name(name, columns) or name for _, name in key))

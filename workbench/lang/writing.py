@@ -20,7 +20,7 @@ _LAST = ("canvas", "canvas_notes")
 
 
 def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
-    """Queries, tables and definitions are in their own syntax, unless something in them would not survive that."""
+    """A flow as MMDL. Queries, tables and definitions get their own syntax, unless they would not read back."""
     catalog, wanted = catalog_of(flow), json.dumps(flow_file.to_json(flow))
     for has_queries, has_definitions in ((True, True), (False, True), (False, False)):
         text = "\n".join(_FlowPrinter(flow, catalog, has_queries, has_definitions).lines()).strip() + "\n"
@@ -45,7 +45,7 @@ def reworded(text: str, then: Flow, now: Flow) -> str | None:
         elif statement:
             is_ended = not cursor.tokens or cursor.tokens[-1].text == ";"
             stop = len(text) if is_ended else cursor.tokens[-1].stop
-            text = f"{text[:stop]}{';' * (not is_ended)}{text[stop:]}".rstrip("\n") + f"\n{statement}\n"
+            text = f"{text[:stop]}{'' if is_ended else ';'}{text[stop:]}".rstrip("\n") + f"\n{statement}\n"
     return text
 
 
@@ -64,7 +64,7 @@ def _name(name: str) -> str:
 
 
 def _known(name: str, known: Collection[str]) -> str:
-    """One that is not known is in quotes, so that it is not corrected or refused."""
+    """A name as it is written. An unknown one is in quotes, so that it is not corrected or refused."""
     return _name(name) if name in known else in_quotes(name) if name and "." not in name else _value(name)
 
 
@@ -75,7 +75,9 @@ def _end(spelt: str) -> str:
 class _FlowPrinter:
     def __init__(self, flow: Flow, catalog: Catalog, has_queries: bool, has_definitions: bool) -> None:
         self._flow, self._catalog, self._has_queries = flow, catalog, has_queries
-        self._elsewhere = {"mmdl", "boxes", *_LAST, *("aggregates", "model_types") * has_definitions}
+        self._elsewhere = {"mmdl", "boxes", *_LAST}
+        if has_definitions:
+            self._elsewhere |= {"aggregates", "model_types"}
 
     def lines(self) -> Iterator[str]:
         flow, document = self._flow, flow_file.to_json(self._flow)
@@ -96,13 +98,15 @@ class _FlowPrinter:
             spellings = [spellings] if isinstance(spellings, str) else spellings
             return _end(spellings[0]) if len(spellings) == 1 else f"[{', '.join(map(_end, spellings))}]"
 
-        parts = [f"  NOTES {_value(composite.notes)}"] * bool(composite.notes)
+        parts = [f"  NOTES {_value(composite.notes)}"] if composite.notes else []
         for part in ("inputs", "outputs", "parameters"):
             pairs = [f"{_name(key)} = {ends(it)}" for key, it in getattr(composite, part).items()]
-            parts += [f"  {part.upper()} ({', '.join(pairs)})"] * bool(pairs)
+            if pairs:
+                parts.append(f"  {part.upper()} ({', '.join(pairs)})")
         statements = (it if "\n" in it else indent(it, "    ") for it in self._statements(composite.boxes))
         parts.append("\n".join(["  BOXES (", *statements, "  )"]))
-        parts += [f"  CANVAS {_value(composite.canvas)}"] * bool(composite.canvas)
+        if composite.canvas:
+            parts.append(f"  CANVAS {_value(composite.canvas)}")
         return f"CREATE MODEL TYPE {_name(name)} {{\n" + ",\n".join(parts) + "\n}"
 
     def _statements(self, boxes: Mapping[str, BoxSpec]) -> Iterator[str]:
@@ -111,7 +115,8 @@ class _FlowPrinter:
             is_plain = self._has_queries and not spec.unknown and all(isinstance(it, str) for it in using.values())
             if is_plain and spec.run == "table" and list(using) == ["columns", "values"]:
                 yield f"CREATE TABLE {own} ({using['columns']});"
-                yield from [f"INSERT INTO {own} VALUES {using['values']};"] * bool(using["values"])
+                if using["values"]:
+                    yield f"INSERT INTO {own} VALUES {using['values']};"
             elif is_plain and spec.run == "sql" and list(using) == ["query"] and _names_its_stream(spec):
                 yield f"CREATE STREAM {own} AS\n  {using['query']};"
             else:
@@ -135,8 +140,14 @@ class _FlowPrinter:
         elif spec.on:
             head += f" ON {streams(spec.on)}"
         tail = ", ".join(f"{_known(key, declared)} = {_value(it)}" for key, it in spec.using.items())
-        tail = f"USING ({tail})" * bool(tail) + f" KEEPING {_value(spec.unknown)}" * bool(spec.unknown)
-        return f"{head}{(' ' if len(head + tail) < _WIDTH else chr(10) + '  ') * bool(tail)}{tail.strip()};"
+        if tail:
+            tail = f"USING ({tail})"
+        if spec.unknown:
+            tail += f" KEEPING {_value(spec.unknown)}"
+        if not tail:
+            return f"{head};"
+        gap = " " if len(head + tail) < _WIDTH else "\n  "
+        return f"{head}{gap}{tail.strip()};"
 
 
 def _names_its_stream(spec: BoxSpec) -> bool:

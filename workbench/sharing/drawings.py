@@ -36,7 +36,10 @@ _lock = threading.Lock()
 
 
 def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
-    """`columns` are the two of a scatter, or the one of a histogram; by default a projection, or the first."""
+    """A picture of a view, as the bytes of a file.
+
+    `columns` are the two of a scatter, or the one of a histogram. The default is a projection, or the first column.
+    """
     with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
         figure = Figure(figsize=(4.8, 3.2), layout="constrained")
@@ -59,7 +62,7 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
 
 
 def _printable(text: str) -> str:
-    """XML cannot hold control characters."""
+    """The start of a text, without the control characters that XML cannot hold."""
     return "".join(filter(str.isprintable, text[:60]))
 
 
@@ -87,7 +90,7 @@ def _curves(view: Curves, axes: Axes) -> None:
             linewidth=1 if line.dashed else 1.5,
             marker="o" if len(x) == 1 else "",
         )
-        named.append((drawn, line.label + " (right axis)" * line.right))
+        named.append((drawn, f"{line.label} (right axis)" if line.right else line.label))
     changes = [axes.axvline(at, color=CHANGE_COLOUR, linewidth=0.7, zorder=1) for at, _ in view.changes]
     named += [(line, "change") for line in changes[:1]]
     for at, label in view.marks:
@@ -108,7 +111,7 @@ def _curves(view: Curves, axes: Axes) -> None:
 
 
 def _group_colour(group: int) -> tuple[float, ...]:
-    """Past the last, the colours come again, darker and then lighter, as they do in the window."""
+    """The colour of a group. Past the last, the colours come again, darker and then lighter, as in the window."""
     turn, place = divmod(group, len(COLOURS))
     hue, saturation, value = rgb_to_hsv(to_rgb(COLOURS[place])) * (1, 1, (1, 1 / 1.5, 1 / 0.7)[turn % 3])
     return tuple(hsv_to_rgb((hue, max(0, saturation - max(0, value - 1)), min(value, 1))))

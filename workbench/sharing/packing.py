@@ -31,7 +31,7 @@ class IncludedData(StrEnum):
 
 
 def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatched) -> None:
-    """All or nothing. The flow in it reads and writes only in its own folder. Raises FlowError."""
+    """Write an archive, whole or not at all. Its flow reads and writes only in its own folder. Raises FlowError."""
     try:
         with tempfile.TemporaryDirectory() as scratch:
             packer = _Packer(flow, data, Path(scratch))
@@ -48,7 +48,7 @@ def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatc
 
 
 def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: Progress) -> None:
-    """A file that is still growing is taken as far as it went at the start."""
+    """Copy files into an archive. One that is still growing is taken as far as it went at the start."""
     sizes = {member: path.stat().st_size for member, path in files.items()}
     done, total = 0, sum(sizes.values())
     for member, left in sizes.items():
@@ -111,22 +111,25 @@ class _Packer:
         if paths.is_many and not found and paths.path != top:  # the folders that are missing are no business of theirs
             return PurePosixPath(DATA_FOLDER, paths.path.name)
         place = self._place(top, PurePosixPath(DATA_FOLDER, top.resolve().name if paths.is_many else top.name))
-        for file in found if self._data is not IncludedData.NONE else ():
-            member = place.joinpath(*map(portable, file.relative_to(top).parts))
-            if self.files.get(member, file).name != file.name:
-                raise BoxError(f"{file.name} and {self.files[member].name} would have the same name on some systems")
-            self.files[member] = self._settled(file)
+        if self._data is not IncludedData.NONE:
+            for file in found:
+                member = place.joinpath(*map(portable, file.relative_to(top).parts))
+                if self.files.get(member, file).name != file.name:
+                    raise BoxError(
+                        f"{file.name} and {self.files[member].name} would have the same name on some systems"
+                    )
+                self.files[member] = self._settled(file)
         pattern = paths.path.absolute().relative_to(top.absolute())
         return PurePosixPath(glob.escape(str(place)), *pattern.parts) if pattern.parts else place
 
     def _place(self, path: Path, wanted: PurePosixPath) -> PurePosixPath:
-        """The same for the same file, and never that of another."""
+        """A file's place in the archive, which is the same for the same file and never that of another."""
         wanted, taken = PurePosixPath(*map(portable, wanted.parts)), {str(p).casefold() for p in self._places.values()}
         free = (place for place in _numbered(wanted) if str(place).casefold() not in taken)
         return self._places.setdefault(path.resolve(), next(free))
 
     def _settled(self, file: Path) -> Path:
-        """A database in use has rows in its journal, so it is copied by SQLite."""
+        """The file to pack. A database in use has rows in its journal, so SQLite makes a copy of it."""
         if binary_format(file) != "sqlite":
             return file
         copy = Path(tempfile.mkdtemp(dir=self._scratch), file.name)

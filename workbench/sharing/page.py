@@ -54,7 +54,10 @@ tbody tr:nth-child(even) { background: #f7f8fa }
 
 
 def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> bytes:
-    """The boxes go from last to first, so that results come before raw rows. Files are named without their folders."""
+    """A run as HTML.
+
+    The boxes go from last to first, so that results come before raw rows. Files are named without their folders.
+    """
     private = _without_folders(flow)
     title = escape(flow.name or "A run")
     own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
@@ -132,12 +135,15 @@ def _drawing(view: Drawn, columns: Sequence[str]) -> str:
 
 
 def _table(view: Table) -> str:
-    """The end of an output, or the start of any other table."""
+    """The HTML for the end of an output, or for the start of any other table."""
     table, total = view.table(), len(view.rows) + view.earlier
     shown = table.slice(max(0, len(table) - OUTPUT_ROWS)) if view.output else table.slice(0, TABLE_ROWS)
     shown = shown.select(range(min(_COLUMNS, table.num_columns)))
-    cuts = [f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows"] * (len(shown) < total)
-    cuts += [f"{_COLUMNS} of {table.num_columns:,} columns"] * (table.num_columns > _COLUMNS)
+    cuts = []
+    if len(shown) < total:
+        cuts.append(f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows")
+    if table.num_columns > _COLUMNS:
+        cuts.append(f"{_COLUMNS} of {table.num_columns:,} columns")
     rows = _cells(shown)
     return _grid(view.title, ", ".join(cuts), shown.schema.names, list(map(is_number, shown.schema.types)), rows)
 
@@ -158,7 +164,7 @@ def _tree(view: Tree) -> str:
 
 
 def _grid(title: str, cut: str, names: Sequence[str], numeric: Sequence[bool], rows: Iterable[Sequence[str]]) -> str:
-    styles = [' class="number"' * each for each in numeric]
+    styles = [' class="number"' if each else "" for each in numeric]
 
     def line(tag: str, cells: Sequence[str]) -> str:
         return f"<tr>{''.join(f'<{tag}{at}>{escape(c)}</{tag}>' for at, c in zip(styles, cells, strict=True))}</tr>"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 Progress = Callable[[float], None]
-"""Told the share done, every so often. It may raise to cancel the work, which then leaves nothing behind."""
+"""A function that is told the share done, every so often. Raising cancels the work, which leaves nothing behind."""
 
 
 def unwatched(share: float) -> None:
-    """For work that nobody is waiting on."""
+    """The `Progress` of work that nobody is waiting on."""

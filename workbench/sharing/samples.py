@@ -21,7 +21,7 @@ SAMPLE_ROWS = 1000
 _PACING = {*PacedParams.model_fields, "speed"}
 _MOST_BYTES = 1 << 24
 _TRIES = 8
-"""At finding the last line, since titles, the header and empty lines are not rows."""
+"""How many tries there are at finding the sample's last line, since titles, the header and empty lines are not rows."""
 
 
 def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxSpec]:
@@ -68,7 +68,7 @@ def first_lines(example: Path, folder: Path) -> Path:
 
 
 def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.Table, Box[Any]]:
-    """Those that are not rejected, of the first `most`."""
+    """A source's first `most` rows, less those that it rejects, and the box that read them."""
     unpaced = replace(spec, using={key: value for key, value in spec.using.items() if key not in _PACING})
     engine = Engine(compile_flow(Flow({name: unpaced}, folder=folder), CATALOG), batch_rows=SAMPLE_ROWS)
     batches: list[pa.RecordBatch] = []

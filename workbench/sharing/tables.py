@@ -17,12 +17,12 @@ _BATCH_ROWS = 16_384
 
 
 def save_table(table: pa.Table, path: Path, progress: Progress = unwatched) -> None:
-    """All or nothing. In SQLite, the table is named after the file. Raises FlowError."""
+    """Write a table, whole or not at all. In SQLite, the table is named after the file. Raises FlowError."""
     save_tables({path.stem: table}, path, progress)
 
 
 def save_tables(tables: Mapping[str, pa.Table], path: Path, progress: Progress = unwatched) -> None:
-    """None replaces anything until all are written. Only SQLite holds more than one. Raises FlowError."""
+    """Write tables. Nothing is replaced until all are written. Only SQLite holds more than one. Raises FlowError."""
     ending, done, total = Ending.FAILED, 0, sum(map(len, tables.values()))
     try:
         sites = (Site(name, path.parent, {}, {"rows": Stream(table.schema)}) for name, table in tables.items())

@@ -29,7 +29,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplemen
 
 
 def is_archive(path: Path) -> bool:
-    """As against zipped data."""
+    """Whether a file is a flow's archive, as against zipped data."""
     try:
         if not path.is_file():
             return False
@@ -69,7 +69,7 @@ def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
 
 
 def _root(archive: zipfile.ZipFile) -> str | None:
-    """What the names start with. Someone may have unpacked it and zipped the folder."""
+    """The prefix of the members' names. Someone may have unpacked the archive and zipped its folder."""
     roots = (re.fullmatch(rf"([^/]+/)?{re.escape(FLOW_NAME)}", name) for name in archive.namelist())
     return min((match[1] or "" for match in roots if match), key=len, default=None)
 

@@ -25,14 +25,14 @@ def curve(start: QPointF, end: QPointF) -> QPainterPath:
 
 
 class ArrowItem(QGraphicsPathItem):
-    """`gauge` has the rows queued and how full that is, while the flow runs."""
+    """An arrow on the canvas. While the flow runs, `gauge` has the rows queued on it and how full its queue is."""
 
     def __init__(self, arrow: Arrow, start: PortItem, end: PortItem) -> None:
         super().__init__()
         self.arrow, self.start, self.end = arrow, start, end
         self.gauge: tuple[str, float] | None = None
         self.is_lit = False
-        """The box being dragged would be put into it."""
+        """Whether the box being dragged would be put into this arrow."""
         self.setFlag(QGraphicsItem.GraphicsItemFlag.ItemIsSelectable)
         self.setPen(QPen(Qt.GlobalColor.black, 20))  # only its width counts: it sizes the item
         self.setZValue(-1)

@@ -34,7 +34,7 @@ def _glyph(name: str, colour: str) -> QPixmap:
 
 
 def _font_to_fit(name: str) -> QFont:
-    """A long name is set smaller before it is cut short."""
+    """The font for a box's name. A long name is set smaller before it is cut short."""
     fonts = [font(pixels, bold=True) for pixels in (13, 12, 11, 10)]
     return next((each for each in fonts if QFontMetricsF(each).horizontalAdvance(name) <= _NAME_WIDTH), fonts[-1])
 
@@ -62,7 +62,7 @@ class BoxItem(QGraphicsRectItem):
         outputs: Sequence[str],
         folded: Collection[str] = (),
     ) -> None:
-        """The `folded` ports come last, and show only while it is selected."""
+        """The `folded` ports come last, and show only while the box is selected."""
         super().__init__()
         self.name, self.kind, self.run = name, box, run
         self.face = Face()
@@ -127,7 +127,7 @@ class BoxItem(QGraphicsRectItem):
             self._paint_worker(painter)
 
     def _paint_worker(self, painter: QPainter) -> None:
-        """A tag on its top edge, in a colour that the boxes of one worker share."""
+        """Paint a tag on the box's top edge, in a colour that the boxes of one worker share."""
         worker, colours = self.face.worker, theme.colours()
         painter.setFont(font(11))
         text = painter.fontMetrics().elidedText(f"on {worker}", Qt.TextElideMode.ElideMiddle, WIDTH - 40)
@@ -141,7 +141,7 @@ class BoxItem(QGraphicsRectItem):
     def _paint_words(self, painter: QPainter) -> None:
         colours, face, small = theme.colours(), self.face, font(11)
         link_colour = colours.error if face.link.endswith("retrying") else colours.accent
-        kind = QRectF(42, 22, _NAME_WIDTH - 14 * bool(face.icon), 15)
+        kind = QRectF(42, 22, _NAME_WIDTH - 14 if face.icon else _NAME_WIDTH, 15)
         _write(painter, face.link or self.run, kind, small, link_colour if face.link else colours.muted)
         if face.icon:
             painter.drawPixmap(QRect(WIDTH - 21, 22, 15, 15), _glyph(face.icon, getattr(colours, face.tone)))

@@ -20,7 +20,7 @@ _REACH = 3_000_000
 
 
 class Diagram(QGraphicsScene):
-    """`notes` are in the order of the flow's. One that is still being written comes after them."""
+    """The scene of a flow's items. `notes` are in the flow's order, followed by any that is still being written."""
 
     selected = Signal()
 
@@ -44,7 +44,7 @@ class Diagram(QGraphicsScene):
         return [index for index, note in enumerate(self.notes) if note.isSelected()]
 
     def selection(self) -> str | None:
-        """The one box selected."""
+        """The selected box, if exactly one is selected."""
         names = self.selected_boxes()
         return names[0] if len(names) == 1 else None
 
@@ -62,7 +62,7 @@ class Diagram(QGraphicsScene):
     def show_states(
         self, snapshot: Snapshot, then: Mapping[str, str], problems: Mapping[str | None, str], names: Iterable[str]
     ) -> None:
-        """On the boxes with these `names`, and their arrows. `then` says what the snapshot calls each box."""
+        """Show a snapshot on the boxes with these `names` and on their arrows. `then` has each box's name in it."""
         bottleneck = snapshot.bottleneck
         for name in self.boxes.keys() & names:
             box, problem, old = self.boxes[name], problems.get(name, ""), then.get(name, "")
@@ -78,7 +78,7 @@ class Diagram(QGraphicsScene):
         return [item.name for view in self.views() for item in view.items(view.rect()) if isinstance(item, BoxItem)]
 
     def add_note(self, at: QPointF) -> None:
-        """It joins the flow once something is written in it."""
+        """Start a note, which joins the flow once something is written in it."""
         self._new_note().setPos(at)
         self.select(notes=[len(self.notes) - 1])
         self.notes[-1].edit()
@@ -141,7 +141,7 @@ class Diagram(QGraphicsScene):
         return note
 
     def _commit_notes(self, undo_group: object) -> None:
-        """A note that is left empty goes."""
+        """Make an edit of what the notes now say. A note that is left empty is removed."""
         flow = self._document.flow
         notes = list(flow.canvas_notes)
         notes += [Note("", rounded(item.note().at)) for item in self.notes[len(notes) :]]
@@ -154,7 +154,7 @@ class Diagram(QGraphicsScene):
         self._redraw_notes()
 
     def _redraw(self) -> None:
-        """Items that still look the same are kept."""
+        """Bring the items in line with the flow. Those that still look the same are kept."""
         flow = self._document.flow
         arrows = [arrow for arrow in flow.arrows(self._document.catalog) if arrow.source in flow.boxes]
         with QSignalBlocker(self):

@@ -23,7 +23,7 @@ from workbench.streams.files.read_file import ReadFile
 
 
 class EditMenu(QMenu):
-    """A field that is being typed in keeps Copy, Paste and the like for its own text."""
+    """A tab's Edit menu. A field that is being typed in keeps Copy, Paste and the like for its own text."""
 
     refused = Signal(str)
     rename_wanted = Signal()
@@ -63,7 +63,7 @@ class EditMenu(QMenu):
         self._grow(f"add {run}", drawing.with_new_box(document.flow, BoxSpec(run), at, end, document.findings.outputs))
 
     def add_readers(self, paths: list[Path], at: QPointF | None) -> None:
-        """Each is named after its file."""
+        """Add a read_file box for each path, named after its file."""
         document = self._document
         flow = document.flow
         for row, path in enumerate(paths):
@@ -91,7 +91,7 @@ class EditMenu(QMenu):
         self._pointed = None
 
     def _add_note(self) -> None:
-        """Where the menu was asked for, or else at the pointer, or else in the corner."""
+        """Add a note where the menu was asked for, or else at the pointer, or else in the corner."""
         view = self._canvas.viewport()
         point = view.mapFromGlobal(QCursor.pos())
         self._canvas.setFocus()
@@ -132,7 +132,7 @@ class EditMenu(QMenu):
         self._pick(prompt, options, at)
 
     def _add_chain(self, runs: tuple[str, ...], at: drawing.Point | None, end: ArrowEnd) -> None:
-        """The first is selected, since its settings decide what the others see."""
+        """Add a chain of boxes. The first is selected, since its settings decide what the others see."""
         document = self._document
         flow = drawing.with_new_chain(document.flow, runs, at, end, document.findings.outputs)
         self._grow(f"add {runs[-1]}", flow)
@@ -193,7 +193,7 @@ class EditMenu(QMenu):
             self.refused.emit(f"Cannot paste that: {error}.")
 
     def _duplicate(self) -> None:
-        """The copies read the same streams as their originals, which is how one tries other settings."""
+        """Copy the selected boxes. The copies read the same streams, so other settings can be tried beside them."""
         try:
             self._grow("duplicate", drawing.joined(self._document.flow, self._selected()))
         except FlowError as error:

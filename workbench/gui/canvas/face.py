@@ -18,7 +18,7 @@ _PHASES = {
 
 @dataclass(frozen=True)
 class Face:
-    """`icon` shows its state, in the theme's colour called `tone`. A `link` stands in place of its kind."""
+    """What a box shows. `icon` is its state, in the theme's colour called `tone`. A `link` replaces its kind."""
 
     icon: str = ""
     tone: str = "muted"
@@ -49,12 +49,14 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
     left = (
         "" if status.seconds_left is None or status.rejected or status.shed else figures.time_left(status.seconds_left)
     )
+    if is_bottleneck:
+        tip += ". It is the bottleneck: the box that takes most of the time."
+    if status.worker:
+        tip += f". On worker {status.worker}."
     return Face(
         icon,
         tone,
-        tip
-        + ". It is the bottleneck: the box that takes most of the time." * is_bottleneck
-        + f". On worker {status.worker}." * bool(status.worker),
+        tip,
         link=_sampled(status) or (status.link if is_running else ""),
         count=f"{figures.brief(status.rows_in)} rows" if left else _count(status, has_output),
         left=left and f"{status.progress:.0%}, {left}",
@@ -70,7 +72,7 @@ def face_of(name: str, snapshot: Snapshot, problem: str, *, has_output: bool, is
 def _sampled(status: BoxStatus) -> str:
     if status.share < 0.995:
         return f"≈ takes {100 * status.share:.2g}%"
-    return "≈ from a sample" * status.is_sampled
+    return "≈ from a sample" if status.is_sampled else ""
 
 
 def _count(status: BoxStatus, has_output: bool) -> str:

@@ -21,7 +21,7 @@ _PAPER, _INK = "#f7e9a8", "#3b3413"
 
 class NoteItem(QGraphicsTextItem):
     edited = Signal(object)
-    """At each keystroke and at the end, with something that stands for this sitting."""
+    """Emitted at each keystroke and at the end, with a token for the edits that are undone together."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ _WIDEST = 240
 
 
 class Palette(QListWidget):
-    """It follows the mouse itself, so a drag needs no drag-and-drop service and shows the real box on the way."""
+    """The list of boxes. It follows the mouse itself, so a drag needs no system service and shows the real box."""
 
     dragged = Signal(str, QPoint)
     dropped = Signal(str, QPoint)
@@ -33,7 +33,7 @@ class Palette(QListWidget):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.search = QLineEdit(placeholderText="Search the boxes", clearButtonEnabled=True)
         self.help = theme.label(_HINT, theme.MUTED, points=-1)
-        """Its owner places `search` above it, and this below."""
+        """The palette's owner places `search` above the list, and `help` below it."""
         self.help.setMargin(5)
         self.help.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.help.setFixedHeight(4 * self.help.fontMetrics().lineSpacing() + 10)
@@ -61,7 +61,7 @@ class Palette(QListWidget):
         self._explain(next((item.text() for item in self.selectedItems()), None))
 
     def _fill(self, query: str) -> None:
-        """The flow's own model types come first. The best match is selected."""
+        """List the boxes that match, the flow's own model types first, and select the best match."""
         kinds = sorted(self._catalog.items(), key=lambda it: it[1].family != FAMILY)
         ranks = {name: at for name, kind in kinds if (at := rank(query, name, kind)) is not None}
         best = min(ranks, key=ranks.__getitem__, default=None) if query.strip() else None

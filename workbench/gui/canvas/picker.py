@@ -15,7 +15,7 @@ _STEPS = {Qt.Key.Key_Down: 1, Qt.Key.Key_Up: -1, Qt.Key.Key_PageDown: 8, Qt.Key.
 
 
 class Option(NamedTuple):
-    """The `kind` of box that it concerns gives it an icon and help."""
+    """One line of a picker. The `kind` of box that it concerns gives it an icon and help."""
 
     label: str
     kind: type[Box[Any]]
@@ -23,7 +23,10 @@ class Option(NamedTuple):
 
 
 def rank(query: str, label: str, box: type[Box[Any]]) -> int | None:
-    """Lower is better: words that start the label, then any in it, in what the box gives, in its help or reference."""
+    """How well a box matches a search, or None if it does not. Lower is better.
+
+    Words that start the label come first, then words in it, in what the box gives, in its help, and in its reference.
+    """
     words = _folded(query).split()
     if _folded(label).startswith(" ".join(words)):
         return 0

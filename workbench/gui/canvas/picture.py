@@ -16,7 +16,7 @@ _MOST_PIXELS = 8000
 
 
 def save_picture(scene: QGraphicsScene, path: Path) -> None:
-    """A PNG has two pixels to the point, unless the flow is huge. Raises FlowError."""
+    """Save a picture of the canvas. A PNG has two pixels to the point, unless the flow is huge. Raises FlowError."""
     area, buffer = scene.itemsBoundingRect().adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN), QBuffer()
     if picture_format(path) == "svg":
         drawing = QSvgGenerator()

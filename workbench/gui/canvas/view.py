@@ -50,7 +50,7 @@ class Canvas(QGraphicsView):
     double_clicked = Signal(str)
     entered = Signal()
     box_wanted = Signal(object, object)
-    """Where, and the End that it is to be wired to, or None."""
+    """Emitted with the place for a new box, and the ArrowEnd that it is to be wired to, or None."""
     menu_wanted = Signal(QPoint)
     files_dropped = Signal(list, QPointF)
 
@@ -238,7 +238,7 @@ class Canvas(QGraphicsView):
                 painter.drawText(self.viewport().rect(), Qt.AlignmentFlag.AlignCenter, _HINT)
 
     def _select_towards(self, direction: complex) -> None:
-        """The nearest box or note that way, or the first if none is selected."""
+        """Select the nearest box or note in a direction, or the first if none is selected."""
         places = {item: complex(item.x(), item.y()) for item in (*self.diagram.boxes.values(), *self.diagram.notes)}
         here = next((place for item, place in places.items() if item.isSelected()), None)
         ahead = {item: 1 if here is None else (place - here) / direction for item, place in places.items()}

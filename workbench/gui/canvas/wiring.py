@@ -15,7 +15,7 @@ from workbench.gui.widgets import theme
 
 
 class Wiring:
-    """Lives from the press on a port to the release. Ports that would fit light up meanwhile."""
+    """One drag of an arrow, from the press on a port to the release. Ports that would fit light up meanwhile."""
 
     def __init__(
         self, scene: QGraphicsScene, document: FlowDocument, origin: PortItem, boxes: Iterable[BoxItem]
@@ -42,7 +42,7 @@ class Wiring:
             port.box.update()
 
     def drop(self, on: PortItem | BoxItem | None) -> str | None:
-        """Wire it if it can be, or say why not. On a box's body, the first free port that fits is meant."""
+        """Wire the arrow, or return why it cannot be. On a box's body, the first free port that fits is meant."""
         self.cancel()
         if on is None or on is self._origin or on is self._origin.box:
             return None

@@ -41,11 +41,11 @@ class Version(NamedTuple):
 
 
 class FlowDocument(QObject):
-    """Used on the GUI thread only. Checks run on a thread of their own, since they read the start of files.
+    """An open flow. Use it on the GUI thread only. Its checks have their own thread, since they read files.
 
     k and the other terms are steering, not editing: saved with the flow, but not undone, and no unsaved change.
-    It `is_foreign` if any of it came from another machine. `draft_error` says why the text that is being typed is
-    not yet the flow.
+    `is_foreign` says that some of the flow came from another machine. `draft_error` says why the text that is being
+    typed is not yet the flow.
     """
 
     changed = Signal()
@@ -58,10 +58,10 @@ class FlowDocument(QObject):
         self.file_version = _version(path)
         self.untitled, self.draft_error = "Untitled", ""
         self._typed: deque[tuple[str, Flow]] = deque(maxlen=_WORDINGS)
-        """Texts that it has had, the newest first, each with the flow that it describes."""
+        """The texts that the flow has had, the newest first, each with the flow that it describes."""
         self._identities: Mapping[str, object] = {name: object() for name in flow.boxes}
         self._moves: list[tuple[Path, bool]] = []
-        """Each folder that it was saved to, and whether its outputs followed."""
+        """Each folder that the flow was saved to, and whether its outputs followed."""
         self.findings = FlowFindings()
         self.history = QUndoStack(self)
         self.is_checked = self._is_closed = False
@@ -72,7 +72,7 @@ class FlowDocument(QObject):
 
     @classmethod
     def opened(cls, path: Path) -> "FlowDocument":
-        """An example opens as an unsaved copy in the current folder. Raises FlowError."""
+        """Open a flow file. An example opens as an unsaved copy in the current folder. Raises FlowError."""
         flow, text = documents.load_with_text(path)
         if path.resolve().parent == examples.FOLDER:
             document = cls(flow.moved_to(Path.cwd(), catalog_of(flow), outputs_follow=True))
@@ -88,39 +88,39 @@ class FlowDocument(QObject):
 
     @property
     def text(self) -> str:
-        """In the analyst's own words, for as long as they describe the flow."""
+        """The flow as MMDL: the analyst's own text, for as long as that describes the flow."""
         return self._own_words(self.flow) or write_text(self.flow, catalog_of)
 
     @property
     def has_lost_words(self) -> bool:
-        """Whether its text is written afresh, where it once had comments or a layout of its own."""
+        """Whether the flow's text is written afresh, where it once had comments or a layout of its own."""
         if not self._typed or self._own_words(self.flow):
             return False
         text, then = self._typed[0]
         return text != write_text(then, catalog_of)
 
     def edit_text(self, text: str, flow: Flow, *, part_of: object) -> None:
-        """Boxes that the text gives no place stay where they are."""
+        """Make the flow that a typed text describes. Boxes that the text gives no place stay where they are."""
         places = {name: at for name, at in self.flow.canvas.items() if name in flow.boxes}
         placed = laid_out(replace(flow, canvas=places | dict(flow.canvas)))
         self._typed.appendleft((text, laid_out(flow)))
         self.edit("edit the text", placed, part_of=part_of)
 
     def take_new_boxes(self) -> None:
-        """After plug-ins have come or gone."""
+        """Check and redraw the flow after plug-ins have come or gone."""
         self.recheck()
         self.changed.emit()
 
     @property
     def title(self) -> str:
-        """Every unpacked archive has a flow of the same name, so that one goes by its folder."""
+        """The title of the flow's tab. Every unpacked archive's flow has the same name, so its folder is added."""
         if self.path is None:
             return self.flow.name or self.untitled
         return f"{self.path.parent.name}/{self.path.name}" if self.path.name == FLOW_NAME else self.path.name
 
     @property
     def stem(self) -> str:
-        """A name for the files that are exported from it."""
+        """A name for the files that are exported from the flow."""
         return portable(
             self.title.removesuffix(f"/{FLOW_NAME}").removesuffix(".json").removesuffix(".mmdl").replace(".", " ")
         )
@@ -130,12 +130,12 @@ class FlowDocument(QObject):
         return Version(self.flow, self._identities, len(self._moves))
 
     def names_in(self, version: Version) -> dict[str, str]:
-        """What each box that it shares with that version was called there."""
+        """The name that each of the flow's boxes had in an earlier version, for those that were in it."""
         then = {identity: name for name, identity in version.identities.items()}
         return {name: then[identity] for name, identity in self._identities.items() if identity in then}
 
     def changed_since(self, version: Version) -> set[str]:
-        """The boxes that have been added or altered since, with "" if any has gone. Names and folders do not count."""
+        """The boxes added or altered since a version, with "" if any has gone. Names and folders do not count."""
         names, old, flow = self.names_in(version), self._moved(version), self.flow
         now, catalog = {then: name for name, then in names.items()}, self.catalog
         is_redefined = (old.aggregates, old.model_types) != (flow.aggregates, flow.model_types)
@@ -152,7 +152,7 @@ class FlowDocument(QObject):
         return _version(self.path) not in (None, self.file_version)
 
     def save(self, path: Path) -> None:
-        """Raises FlowError."""
+        """Write the flow to a file, which becomes the document's path. Raises FlowError."""
         path = path.absolute()
         is_elsewhere = self.path is None or path.parent.resolve() != self.flow.folder.resolve()
         flow = (
@@ -166,7 +166,8 @@ class FlowDocument(QObject):
             self._typed.appendleft((text, flow))
         else:
             save_flow(flow, path)
-        self._moves += [(path.parent, self.path is None)] if is_elsewhere else []
+        if is_elsewhere:
+            self._moves.append((path.parent, self.path is None))
         if not self.is_foreign:
             trust.mark_own(flow)
         self.path, self.file_version = path, _version(path)
@@ -174,20 +175,20 @@ class FlowDocument(QObject):
         self._show(flow)
 
     def edit(self, what: str, flow: Flow, *, part_of: object = None) -> None:
-        """Edits in a row that are `part_of` the same thing, as keystrokes are, are undone together."""
+        """Replace the flow. Edits in a row that are `part_of` one thing, as keystrokes are, are undone together."""
         if repr(flow) != repr(self.flow):  # not ==, for which true is 1
             identities = {name: self._identities.get(name) or object() for name in flow.boxes}
             self.history.push(_Edit(self, what, Version(flow, identities, len(self._moves)), part_of))
 
     def rename(self, old: str, new: str) -> None:
-        """Raises FlowError."""
+        """Rename a box, as an edit that can be undone. Raises FlowError."""
         if new != old:
             identities = {new if name == old else name: identity for name, identity in self._identities.items()}
             renamed = Version(self.flow.renamed(old, new, self.catalog), identities, len(self._moves))
             self.history.push(_Edit(self, "rename", renamed, None))
 
     def relink(self, chosen: Path) -> None:
-        """The first file that is missing is here now."""
+        """Point the first missing file at the chosen path, and any others that moved along with it."""
         flow = self.flow
         for missing, path in new_places(self.findings.missing, chosen).items():
             if missing.box in flow.boxes:
@@ -196,7 +197,7 @@ class FlowDocument(QObject):
         self.recheck()
 
     def spelling(self, path: Path) -> str:
-        """Once the flow is saved, a file nearby is kept as a relative path, so that the two can travel together."""
+        """A path as the flow stores it: relative if the flow is saved and the file is near, so both can be moved."""
         return self.flow.spelling(path) if self.path else path.as_posix()
 
     def set_terms(self, terms: Terms) -> None:
@@ -233,7 +234,7 @@ class FlowDocument(QObject):
         self._checker.shutdown(wait=False, cancel_futures=True)
 
     def restore(self, version: Version) -> None:
-        """For undo and redo."""
+        """Go to a version of the flow, for undo and redo."""
         self._identities = version.identities
         self._show(replace(self._moved(version), terms=self.flow.terms))
 
@@ -253,7 +254,7 @@ class FlowDocument(QObject):
         self.changed.emit()
 
     def _check(self, number: int, flow: Flow, previewed: str | None) -> None:
-        """On the checker's thread."""
+        """Check a flow, on the checker's thread, unless a newer check has been asked for."""
         if number != self._checks:
             return
         findings = check(flow, previewed)
@@ -267,7 +268,7 @@ class FlowDocument(QObject):
 
 
 def _version(path: Path | None) -> list[int] | None:
-    """Of a file: what differs once another program has written it."""
+    """A file's time and size, which differ once another program has written it."""
     with suppress(OSError):
         if path is not None:
             return [(stat := path.stat()).st_mtime_ns, stat.st_size]

@@ -42,7 +42,7 @@ def why_not(arrow: Arrow, flow: Flow, graph: Graph, outputs: Outputs) -> str | N
 def arrows_that_fit(
     end: ArrowEnd, boxes: Iterable[str], flow: Flow, outputs: Outputs, *, is_any: bool = False
 ) -> Iterator[Arrow]:
-    """Rare ports count only if it `is_any`."""
+    """The arrows that could join `end` to these boxes. Rare ports count only if `is_any` is set."""
     catalog = catalog_of(flow)
     graph = flow.graph(catalog)
     for box in boxes:
@@ -75,7 +75,9 @@ def detours(end: ArrowEnd, flow: Flow, outputs: Outputs) -> dict[str, tuple[str,
     catalog, fitting = catalog_of(flow), kinds_that_fit(end, flow, outputs)
     ways: dict[str, tuple[str, ...]] = dict.fromkeys(fitting, ())
     way: tuple[str, ...] = ()
-    for step in _TO_RULES if end.is_output else ():
+    if not end.is_output:
+        return {}
+    for step in _TO_RULES:
         if step in fitting:
             flow, way = with_new_box(flow, BoxSpec(step), (0, 0), end, outputs), (*way, step)
             fitting = kinds_that_fit(end := _last_output(flow), flow, outputs)
@@ -84,7 +86,7 @@ def detours(end: ArrowEnd, flow: Flow, outputs: Outputs) -> dict[str, tuple[str,
 
 
 def with_new_chain(flow: Flow, runs: Iterable[str], at: Point | None, end: ArrowEnd, outputs: Outputs) -> Flow:
-    """Each new box reads the one before it, and the first reads `end`."""
+    """The flow with a chain of new boxes. Each reads the one before it, and the first reads `end`."""
     for run in runs:
         flow = with_new_box(flow, BoxSpec(run), at, end, outputs)
         at, end = None, _last_output(flow)
@@ -99,7 +101,7 @@ def _last_output(flow: Flow) -> ArrowEnd:
 def with_new_box(
     flow: Flow, spec: BoxSpec, at: Point | None, end: ArrowEnd | None, outputs: Outputs, name: str = ""
 ) -> Flow:
-    """The new box is the last. It is wired to `end` if it fits, and laid out if it has no place."""
+    """The flow with a new last box, which is wired to `end` if it fits, and laid out if it has no place."""
     name = flow.free_name(name or spec.run)
     flow = flow.with_box(name, spec)
     if end is not None and (arrow := next(arrows_that_fit(end, [name], flow, outputs), None)):
@@ -108,7 +110,7 @@ def with_new_box(
 
 
 def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None:
-    """With a box put into an arrow, or None if it is wired already or does not fit there."""
+    """The flow with a box put into an arrow, or None if the box is wired already or does not fit there."""
     catalog = catalog_of(flow)
     declared = catalog.get(flow.boxes[box].run)
     if not declared or not declared.outputs or any(box in (each.source, each.target) for each in flow.arrows(catalog)):
@@ -124,7 +126,7 @@ def spliced(flow: Flow, box: str, arrow: Arrow, outputs: Outputs) -> Flow | None
 
 
 def with_room_for(flow: Flow, box: str) -> Flow:
-    """The box stands clear of what it reads, and all that comes after it moves right as far as is needed."""
+    """The flow with a box moved clear of what it reads, and the boxes after it moved right as far as is needed."""
     graph, (x, y) = flow.graph(catalog_of(flow)), flow.canvas[box]
     x = max([x, *(flow.canvas[writer][0] + COLUMN for writer in graph.writers(box))])
     shift = max([0, *(x + COLUMN - flow.canvas[reader][0] for reader in graph.readers(box))])
@@ -137,7 +139,7 @@ def wired_boxes(flow: Flow) -> set[str]:
 
 
 def without_strays(flow: Flow) -> Flow:
-    """A box that needs an input and has no arrow at all is only lying about, and need not hold up the rest."""
+    """The flow without boxes that need an input and have no arrow at all, which need not hold up the rest."""
     wired, catalog = wired_boxes(flow), catalog_of(flow)
     kept = {
         name: spec
@@ -148,7 +150,7 @@ def without_strays(flow: Flow) -> Flow:
 
 
 def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
-    """These boxes, still reading what they read, with the definitions that they use, and these notes."""
+    """A flow of these boxes and notes, with the definitions that they use. The boxes still name what they read."""
     part = replace(
         flow,
         boxes={name: spec for name, spec in flow.boxes.items() if name in boxes},
@@ -159,7 +161,7 @@ def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
 
 
 def without_unused_definitions(flow: Flow) -> Flow:
-    """An aggregate counts as used if its name stands in a query or a definition that is."""
+    """The flow without unused model types and aggregates. An aggregate is used if a used text has its name."""
     definitions, used = {**flow.aggregates, **flow.model_types}, set[str]()
     waiting: list[BoxSpec | str] = list(flow.boxes.values())
     while waiting:
@@ -179,14 +181,14 @@ def without_unused_definitions(flow: Flow) -> Flow:
 
 
 def detached(part: Flow) -> Flow:
-    """With only the arrows between its own boxes, and paths that find their files from any folder."""
+    """A part of a flow with only the arrows between its own boxes, and paths that find their files from any folder."""
     for arrow in list(part.arrows(catalog := catalog_of(part))):
         part = part if arrow.source in part.boxes else part.without_arrow(arrow, catalog)
     return part.moved_to(Path(part.folder.absolute().anchor), catalog_of(part), outputs_follow=True)
 
 
 def parsed(text: str, folder: Path) -> Flow:
-    """From the clipboard. Raises FlowError."""
+    """The flow in a text from the clipboard. Raises FlowError."""
     if len(text) > flow_file.MAX_BYTES:
         raise FlowError("it is too long to be a flow")
     try:
@@ -204,7 +206,7 @@ def tidied(flow: Flow) -> Flow:
 
 
 def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
-    """How far down new things must go, if they would cover any that are there."""
+    """How far down new boxes and notes must move so that they cover none that are there."""
     if not any(abs(x - at) < NEAR_X and abs(y - up) < NEAR_Y for x, y in places for at, up in taken):
         return 0
     left, right = min(x for x, _ in places) - NEAR_X, max(x for x, _ in places) + NEAR_X
@@ -212,15 +214,16 @@ def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
 
 
 def joined(flow: Flow, part: Flow) -> Flow:
-    """The new boxes and notes are the last, renamed and moved aside where they would clash. Raises FlowError."""
+    """The flow with a part's boxes and notes added last, renamed and moved where they clash. Raises FlowError."""
     if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > MAX_BOXES:
         raise FlowError(f"a flow has at most {MAX_BOXES:,} boxes, and as many notes")
     for kind, own, new in (
         ("aggregate", flow.aggregates, part.aggregates),
         ("model type", flow.model_types, part.model_types),
     ):
-        for name in (name for name in new if name in own and own[name] != new[name]):
-            raise FlowError(f"this flow has another {kind} called {name}")
+        for name in new:
+            if name in own and own[name] != new[name]:
+                raise FlowError(f"this flow has another {kind} called {name}")
     flow = replace(
         flow, aggregates={**flow.aggregates, **part.aggregates}, model_types={**flow.model_types, **part.model_types}
     )

@@ -74,7 +74,7 @@ def check(flow: Flow, previewed: str | None) -> FlowFindings:
 
 
 def _with_instances(found: Mapping[str, Mapping[str, T]], ends: Mapping[End, list[End]]) -> dict[str, Mapping[str, T]]:
-    """A port or parameter of an instance has what was found of the first that it stands for."""
+    """The findings by box, with instances added. An instance's port or parameter takes those of its first end."""
     whole = dict(found)
     for (instance, name), inner in ends.items():
         for box, own in [(box, own) for box, own in inner if own in found.get(box, {})][:1]:
@@ -83,7 +83,7 @@ def _with_instances(found: Mapping[str, Mapping[str, T]], ends: Mapping[End, lis
 
 
 def _first_lines(flow: Flow, box: str) -> list[str]:
-    """They are most needed when the box cannot be built. If they cannot be had, its problem says why."""
+    """The first lines of a source's file, even if the box cannot be built. If there are none, its problem says why."""
     using = flow.boxes[box].using
     with suppress(BoxError, OSError, LookupError, ValueError):
         path = Site(box, flow.folder, catalog_of(flow)).path(str(using.get("path") or using["example"]))

@@ -9,7 +9,7 @@ NEAR_X, NEAR_Y = COLUMN - 40, ROW - 20
 
 
 def laid_out(flow: Flow) -> Flow:
-    """Each box without a position goes right of what it reads, at the first free height."""
+    """The flow with a place for every box. A new place is right of what the box reads, at the first free height."""
     unplaced = {name for name in flow.boxes if name not in flow.canvas}
     if not unplaced:
         return flow

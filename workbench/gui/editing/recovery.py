@@ -20,7 +20,7 @@ _DELAY_MS = 1000
 
 
 class RecoveryCopy:
-    """A place for one flow's copy."""
+    """The file that holds one unsaved flow's copy, and its lock."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or places.folder() / "recovery" / f"{secrets.token_hex(8)}.json"
@@ -44,7 +44,7 @@ class RecoveryCopy:
             self.path.unlink()
 
     def read(self) -> FlowDocument:
-        """Raises FlowError."""
+        """The document that the copy holds, marked as unsaved. Raises FlowError."""
         try:
             record = json.loads(self.path.read_bytes())
             if record["recovery"] > FORMAT_VERSION:
@@ -106,7 +106,7 @@ class Autosave(QObject):
         self._writer.submit(self._write, json.dumps(record))
 
     def _write(self, text: str) -> None:
-        """On the writer's thread."""
+        """Write the copy, on the writer's thread."""
         try:
             self._copy.write(text)
         except FlowError as error:

@@ -25,12 +25,16 @@ def missing_files(flow: Flow, problems: Sequence[Problem]) -> list[MissingFile]:
         if parameter.role == "input file" and (box, parameter.name) in faulty and written != "-":
             with suppress(BoxError, OSError):
                 path = Path(os.path.normpath(Site(box, flow.folder, catalog_of(flow)).path(written)))
-                missing += [] if path.exists() or Paths(path).found() else [MissingFile(box, parameter.name, path)]
+                if not path.exists() and not Paths(path).found():
+                    missing.append(MissingFile(box, parameter.name, path))
     return missing
 
 
 def new_places(missing: Sequence[MissingFile], chosen: Path) -> dict[MissingFile, Path]:
-    """The first is now the file chosen, or the folder or pattern that has it. The others may have moved with it."""
+    """New paths for missing files.
+
+    The first gets the chosen file, or the folder or pattern that has it. The others get one if they moved with it.
+    """
     old = missing[0].path
     if old.name == chosen.parent.name and old.name != chosen.name:
         chosen = chosen.parent

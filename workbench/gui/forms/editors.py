@@ -22,7 +22,7 @@ DEFAULT = object()
 
 
 class LineField(QLineEdit):
-    """Once its value has been handed over, undo and redo are the flow's."""
+    """A line to type in. Once its value has been handed over, undo and redo are the flow's."""
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.ShortcutOverride and isinstance(event, QKeyEvent) and not self.isModified():
@@ -33,7 +33,7 @@ class LineField(QLineEdit):
 
 
 class Editor(QWidget):
-    """Emits `edited` with the new value, or DEFAULT. Showing a value never emits."""
+    """The widget of one parameter. It emits `edited` with the new value, or DEFAULT. Showing a value never emits."""
 
     edited = Signal(object)
 
@@ -191,16 +191,20 @@ class LineEditor(Editor):
         if self.parameter.nullable:
             null = DEFAULT if self.parameter.default is None else None
             self.menu.addAction(self.parameter.null, lambda: self.edited.emit(null))
-        if self.parameter.role is not None and not self._columns:
+        if self.parameter.role is None:
+            return
+        if not self._columns:
             self.menu.addAction("Nothing to choose from yet").setEnabled(False)
-        for column in self._columns if self.parameter.role is not None else ():
+        for column in self._columns:
             action = self.menu.addAction(theme.caption(column), partial(self._pick, column))
             action.setCheckable(self.parameter.type is list)
             action.setChecked(column in self._chosen())
 
     def _chosen(self) -> list[Any]:
         value = self.parameter.default if self._value is DEFAULT else self._value
-        return value if isinstance(value, list) else [value] * (self.parameter.type is list and value is not None)
+        if isinstance(value, list):
+            return value
+        return [value] if self.parameter.type is list and value is not None else []
 
     def _pick(self, column: str) -> None:
         if self.parameter.role == "sql":

@@ -30,7 +30,7 @@ class MemberSettings(Editor):
         self.row.addLayout(self.rows)
 
     def show_member(self, member: Any, choices: Mapping[str, Sequence[str]]) -> None:
-        """Once the box is wired, its `choices` name the parameters that have an effect, and values for some."""
+        """Show a member's parameters. Once the box is wired, `choices` names those that count, and values for some."""
         self._choices = choices
         if member == self._member:
             return

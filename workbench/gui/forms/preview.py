@@ -34,7 +34,7 @@ _TYPES = {
 
 
 class Preview(QDialog):
-    """Every change is an edit of the flow, which can be undone."""
+    """The dialog that previews a source. Every change in it is an edit of the flow, which can be undone."""
 
     def __init__(self, document: FlowDocument, box: str, parent: QWidget) -> None:
         super().__init__(parent, modal=True)
@@ -100,7 +100,8 @@ class Preview(QDialog):
         for parameter in _TYPES:
             given = flow.boxes[self._box].using.get(parameter, [])
             names = [name for name in (given if isinstance(given, list) else [given]) if name != column]
-            names += [column] if parameter == wanted else []
+            if parameter == wanted:
+                names.append(column)
             flow = flow.with_param(self._box, parameter, names) if names else flow.without_param(self._box, parameter)
         self._document.edit(f"retype {column}", flow)
 

@@ -32,7 +32,7 @@ from workbench.streams.reading.reader import Reader
 
 _RESTARTS = "↻"
 _FIRST = "target"
-"""A wrong one makes every other setting pointless."""
+"""The parameter that comes first in a form, since a wrong target makes every other setting pointless."""
 
 
 def can_preview(run: str) -> bool:
@@ -48,7 +48,7 @@ def _about_restarts(box: type[Box[Any]]) -> str:
 
 
 class Form(QWidget):
-    """Has a name at the top, and says there what is wrong."""
+    """A form with a name at the top, and under it what is wrong."""
 
     def __init__(self, document: FlowDocument) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class Form(QWidget):
         self.fit_messages()
 
     def fit_messages(self) -> None:
-        """A form with hidden rows gives wrapped text too little height."""
+        """Make room for the error messages. A form with hidden rows gives wrapped text too little height."""
         margins = self.rows.contentsMargins()
         for label in self.findChildren(QLabel):
             if label.foregroundRole() == theme.ERROR:
@@ -123,9 +123,9 @@ class FlowForm(Form):
 
 
 class BoxForm(Form):
-    """Built from the box's declaration alone. A rare parameter is folded away unless it is set or needs attention.
+    """The form of one box, built from its declaration alone.
 
-    In the import preview, every guess needs attention.
+    A rare parameter is folded away unless it is set or needs attention. In the import preview, every guess does.
     """
 
     renamed = Signal(str)
@@ -272,7 +272,7 @@ class SettingsPanel(QWidget):
         ((first and first.widget()) or self.form.name).setFocus(Qt.FocusReason.TabFocusReason)
 
     def show_box(self, box: str | None) -> None:
-        """Called after every change to the flow or the selection. The form is rebuilt only for another box."""
+        """Show a box's form, or the flow's, after any edit or selection. The form is rebuilt only for another box."""
         shown = (self.form.box, self.form.run, self.form.kind) if isinstance(self.form, BoxForm) else None
         run = "" if box is None else self._document.flow.boxes[box].run
         if shown != (None if box is None else (box, run, self._document.catalog.get(run))):

@@ -16,14 +16,14 @@ _WORDS = (
 
 
 class TypeDialog(dialogs.Question):
-    """It stays open, and says why, if `make` raises FlowError."""
+    """The dialog that makes a model type. It stays open, and says why, if `make` raises FlowError."""
 
     def __init__(
         self,
         parent: QWidget,
         name: str,
         notes: str,
-        openings: Sequence[InterfaceItem],
+        offered: Sequence[InterfaceItem],
         make: Callable[[str, str, list[InterfaceItem]], None],
     ) -> None:
         title, about = QLineEdit(name, placeholderText="Its name"), QLineEdit(notes, placeholderText="What it does")
@@ -40,7 +40,7 @@ class TypeDialog(dialogs.Question):
         for side in SIDES:
             heading = QTreeWidgetItem(tree, [side.capitalize()])
             heading.setFont(0, theme.label(bold=True).font())
-            for it in (it for it in openings if it.side == side):
+            for it in (it for it in offered if it.side == side):
                 item = self.items[it] = QTreeWidgetItem(heading, [f"{it.box}: {it.own}", it.name])
                 item.setCheckState(0, Qt.CheckState.Checked if it.is_chosen else Qt.CheckState.Unchecked)
                 item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)

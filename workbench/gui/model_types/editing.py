@@ -16,7 +16,7 @@ from workbench.gui.widgets.focus import commit_typing
 
 
 class TypeEditing(QObject):
-    """Its owner places `banner`, which shows while any box of the type that was last opened is on the canvas."""
+    """Makes and opens model types. Its owner places `banner`, which shows while a type is open on the canvas."""
 
     refused = Signal(str)
 
@@ -45,7 +45,7 @@ class TypeEditing(QObject):
         self._canvas.fit()
 
     def make(self) -> None:
-        """Of the selected boxes."""
+        """Make a model type of the selected boxes."""
         commit_typing()
         document, boxes, opened = self._document, self._canvas.diagram.selected_boxes(), self._opened()
         opened = opened if opened and opened.names.keys() & set(boxes) else None
@@ -68,7 +68,7 @@ class TypeEditing(QObject):
         TypeDialog(self._canvas, name, notes, offered, make).is_agreed()
 
     def _opened(self) -> OpenedInstance | None:
-        """Under the names that its boxes have now."""
+        """The instance that is open, if any, under the names that its boxes have now."""
         if self._last is None:
             return None
         opened, version = self._last
@@ -86,7 +86,7 @@ class TypeEditing(QObject):
             self.banner.say(words, offer=("Close it…", self._close))
 
     def _close(self) -> None:
-        """Boxes that have been added since it was opened go into it."""
+        """Close the open model type. Boxes that have been added since it was opened go into it."""
         if (opened := self._opened()) and self._last:
             older = self._document.names_in(self._last[1])
             self._canvas.diagram.select(

@@ -25,7 +25,7 @@ class InterfaceItem(NamedTuple):
     is_chosen: bool
     is_needed: bool
     is_named: bool = False
-    """By the type that was opened."""
+    """Whether the type that was opened gave it its name."""
 
 
 class OpenedInstance(NamedTuple):
@@ -37,18 +37,19 @@ class OpenedInstance(NamedTuple):
     read: Collection[str]
     """The outputs that were wired."""
     moved: Mapping[tuple[float, float], tuple[float, float]]
-    """From where other boxes were put to make way, to where they stood."""
+    """For each place to which a box was moved to make way, the place where it stood."""
 
 
 def interface_items(flow: Flow, boxes: Collection[str], opened: OpenedInstance | None = None) -> list[InterfaceItem]:
-    """Raises FlowError if these boxes cannot stand as one."""
+    """The ports and parameters that a type made of these boxes could have. Raises FlowError if none can be made."""
     catalog = catalog_of(flow)
     graph = flow.graph(catalog)
-    for box in (box for box in boxes if flow.boxes[box].run not in catalog):
-        raise FlowError(f"{box} is an unknown box")
+    for box in boxes:
+        if flow.boxes[box].run not in catalog:
+            raise FlowError(f"{box} is an unknown box")
     after, before = (set[str]().union(*map(reach, boxes)) for reach in (graph.downstream, graph.upstream))
-    for box in sorted((after & before) - set(boxes)):
-        raise FlowError(f"{box} lies between them, so it must be selected too")
+    if between := (after & before) - set(boxes):
+        raise FlowError(f"{min(between)} lies between them, so it must be selected too")
     found = [it for box in graph.in_order() if box in boxes for it in _interface_items_of(box, flow, boxes)]
     found.sort(key=lambda it: (SIDES.index(it.side), not it.is_needed and it.side != "parameters"))
     return list(_named(found if opened is None else _as_before(found, flow, opened), flow))
@@ -77,7 +78,10 @@ def _interface_items_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterato
 
 
 def _as_before(found: list[InterfaceItem], flow: Flow, opened: OpenedInstance) -> Iterator[InterfaceItem]:
-    """The type's own come first, in their order, since the first port is the usual one. An end may have many names."""
+    """The items as the opened type had them. An end may have many names.
+
+    The type's own items come first, in their order, since the first port is the usual one.
+    """
     composite, now = _composite(flow, opened.spec.run), {then: name for name, then in opened.names.items()}
     catalog, known, boxes = catalog_of(flow), {it[:3]: it for it in found}, {it.box for it in found}
     former = []
@@ -98,7 +102,7 @@ def _as_before(found: list[InterfaceItem], flow: Flow, opened: OpenedInstance) -
 
 
 def _named(found: Iterable[InterfaceItem], flow: Flow) -> Iterator[InterfaceItem]:
-    """A name is its own if no other needs that. Inputs that read the same streams share one."""
+    """Name the items. Each keeps its name unless another needs it. Inputs that read the same streams share one."""
     catalog, found = catalog_of(flow), list(found)
     times = Counter((it.side, it.name) for it in found if it.is_chosen)
     reading: dict[tuple[str, ...], str] = {}
@@ -118,9 +122,9 @@ def grouped(
     chosen: Iterable[InterfaceItem],
     opened: OpenedInstance | None = None,
 ) -> tuple[Flow, str]:
-    """With one instance in place of the boxes, and its name. The type that was `opened` may be replaced.
+    """The flow with one instance in place of the boxes, and the instance's name.
 
-    Raises FlowError.
+    The type that was `opened` may be replaced. Raises FlowError.
     """
     former = _composite(flow, name) if opened and name == opened.spec.run else None
     if not name.strip() or not name.isprintable() or "." in name:
@@ -130,8 +134,9 @@ def grouped(
     catalog, ends = catalog_of(flow), {side: dict[str, list[InterfaceItem]]() for side in SIDES}
     for item in chosen:
         ends[item.side].setdefault(item.name, []).append(item)
-    for port in (port for port, own in ends["outputs"].items() if len(own) > 1):
-        raise FlowError(f"two outputs are called {port}")
+    for port in ends["outputs"]:
+        if len(ends["outputs"][port]) > 1:
+            raise FlowError(f"two outputs are called {port}")
     inner, using = _cut_loose(flow, boxes, ends["parameters"], opened if former else None)
     composite = _as_type(inner, ends, notes, opened.names if opened else {})
     outer = replace(flow, boxes={box: it for box, it in flow.boxes.items() if box not in boxes})
@@ -174,7 +179,8 @@ def _cut_loose(
         if any(value != values[0] for value in values):
             raise FlowError(f"the parameters that are called {name} have different values")
         if any(it.is_needed for it in own) or (opened and name in opened.spec.using):
-            using |= {name: values[0]} if values else {}
+            if values:
+                using[name] = values[0]
             for it in own:
                 usual = former.get(opened.names.get(it.box, "") if opened else "", BoxSpec("")).using
                 inner = (
@@ -188,7 +194,7 @@ def _cut_loose(
 def _as_type(
     inner: Flow, ends: Mapping[str, Mapping[str, list[InterfaceItem]]], notes: str, former: Mapping[str, str]
 ) -> Composite:
-    """Boxes get back their `former` names."""
+    """The model type of a flow's boxes, which get back their `former` names."""
     names, catalog = {box: former.get(box, box) for box in inner.boxes}, catalog_of(inner)
     if len({name.casefold() for name in names.values()}) < len(names):
         names = {box: box for box in names}
@@ -207,7 +213,7 @@ def _as_type(
 
 
 def _streams(port: str, own: list[InterfaceItem], flow: Flow, boxes: Collection[str]) -> list[str]:
-    """Those from outside that an input of the instance is to read."""
+    """The streams from outside that an input of the instance is to read."""
     wired = (flow.boxes[it.box].wiring(catalog_of(flow)).get(it.own, ()) if it.is_needed else () for it in own)
     streams, *others = ([stream for stream in each if stream.partition(".")[0] not in boxes] for each in wired)
     if any(other != streams for other in others):
@@ -222,7 +228,7 @@ def _composite(flow: Flow, name: str) -> Composite:
 
 
 def ungrouped(flow: Flow, instance: str) -> tuple[Flow, OpenedInstance]:
-    """With the boxes of its type in its place, set and wired as they would run."""
+    """The flow with the boxes of an instance's type in its place, set and wired as they would run."""
     catalog, spec = catalog_of(flow), flow.boxes[instance]
     composite, made, names = _composite(flow, spec.run), flow, dict[str, str]()
     for box, it in composite.boxes.items():
@@ -261,7 +267,7 @@ def ungrouped(flow: Flow, instance: str) -> tuple[Flow, OpenedInstance]:
 
 
 def _with_boxes_at(flow: Flow, instance: str, places: Mapping[str, tuple[float, float]]) -> Flow:
-    """They start where the instance is. What stands right of it, above it or below it makes way."""
+    """The flow with new boxes placed from where the instance is. Boxes right of, above or below it make way."""
     (x, y), (left, top) = flow.canvas[instance], min(places.values())
     wide = max(at[0] for at in places.values()) - left
     up, down = (pick(at[1] for at in places.values()) - top for pick in (min, max))

@@ -96,7 +96,7 @@ class Charts(QWidget):
         column.addWidget(pages, 1)
 
     def pieces(self) -> list[Callable[[Snapshot, Snapshot | None], None]]:
-        """Each brings one part of the page on show up to date, given this run and the last."""
+        """Functions that each redraw one part of the page on show, given this run's snapshot and the last run's."""
         if self.tabs.currentIndex() == 0:
             return [partial(self._draw_live, index) for index in range(len(self._live))]
         return [self._draw_operators if self.tabs.currentIndex() == 1 else self._draw_comparison]

@@ -17,7 +17,7 @@ from workbench.gui.results.plot import Plot
 from workbench.gui.widgets import theme
 
 _HEADROOM = 0.14
-"""Keeps the labels of marks clear of the curves."""
+"""The share of the height that is left free at the top, which keeps the labels of marks clear of the curves."""
 
 _MOST_POINTS = 600
 _LABELLED_MARK_GAP = 0.12
@@ -48,7 +48,7 @@ def _thinned(points: Floats2, scale: float) -> tuple[Floats, Floats]:
 
 
 def _value(points: Floats2, at: float | None) -> float | None:
-    """The one nearest to `at`, or else the latest."""
+    """A curve's value nearest to `at`, or its latest value if `at` is None."""
     x, y = points.T
     if at is None:
         known = y[np.isfinite(y)]
@@ -58,7 +58,7 @@ def _value(points: Floats2, at: float | None) -> float | None:
 
 
 class CurvesPane(Pane[Curves]):
-    """The y axis stays within ±100 if the unit is %. The legend has the values under the pointer."""
+    """A chart of curves. The y axis stays within ±100 if the unit is %. The legend has the values under the pointer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class CurvesPane(Pane[Curves]):
         self.column.addWidget(self.legend)
 
     def lay_under(self, last: Curves | None) -> None:
-        """From the next view that it is shown."""
+        """Lay the last run's curves under those of the next view that the pane is shown."""
         if last is not self._last:
             self._last, self.view = last, None
 
@@ -129,7 +129,7 @@ class CurvesPane(Pane[Curves]):
         self._read_out()
 
     def _last_lines(self, view: Curves) -> dict[Hashable, Line]:
-        """Each in the colour that it has now, or else in one that is free."""
+        """The last run's lines, each in the colour that it has now, or else in one that is free."""
         lines = self._last.lines if self._last else {}
         free = 1 + max((line.colour for line in view.lines.values()), default=-1)
         return {
@@ -138,7 +138,7 @@ class CurvesPane(Pane[Curves]):
         }
 
     def _set_axes(self, view: Curves, until: float, bottom: float, top: float, right_top: float) -> None:
-        """Ranges move in round steps: the chart holds still, and its axes are seldom drawn anew."""
+        """Set the axes. Their ranges move in round steps, so the chart holds still and they are seldom redrawn."""
         if (until, bottom, top, right_top) != self._ranges:
             self._ranges, height = (until, bottom, top, right_top), top if view.from_zero else top - bottom
             self.plot.setRange(xRange=(0, until), yRange=(bottom, top + _HEADROOM * height), padding=0)
@@ -151,7 +151,7 @@ class CurvesPane(Pane[Curves]):
                 self.plot.setLabel("left", html.escape(view.unit))
 
     def _draw_marks(self, view: Curves, span: float) -> None:
-        """Of several close together, only the last is labelled."""
+        """Draw the view's marks. Of several close together, only the last is labelled."""
         for mark in self.marks.keys() - set(view.marks):
             self.plot.removeItem(self.marks.pop(mark))
         colour = QColor(theme.SERIES[6])
@@ -164,7 +164,7 @@ class CurvesPane(Pane[Curves]):
             self.marks[mark].label.setVisible(bool(following - mark[0] > _LABELLED_MARK_GAP * span))
 
     def _read_out(self) -> None:
-        """Of the labels "model: one" and "model: other", the second is shown as "other" if they share a colour."""
+        """Fill the legend. After "model: one", a label "model: other" in the same colour is shown as "other"."""
         if (view := self.view) is None:
             return
         last = self._last_lines(view)
@@ -178,17 +178,18 @@ class CurvesPane(Pane[Curves]):
             is_undefined = at is None and name in view.lines and len(line.points)
             label = line.label.removeprefix(owners.get(line.colour, ""))
             owners[line.colour] = "".join(line.label.rpartition(": ")[:2])
-            text = label + (
-                f" {_figure(now * view.scale, not view.from_zero)}"
-                if now is not None
-                else " (nothing to measure)" * bool(is_undefined)
-            )
-            text += " (right axis)" * line.right + (
-                "" if before is None else f" (last run {_figure(before * view.scale)})"
-            )
+            text = label
+            if now is not None:
+                text += f" {_figure(now * view.scale, not view.from_zero)}"
+            elif is_undefined:
+                text += " (nothing to measure)"
+            if line.right:
+                text += " (right axis)"
+            if before is not None:
+                text += f" (last run {_figure(before * view.scale)})"
             entries.append(entry(text, "╌" if line.dashed else "━", theme.series_colour(line.colour)))
         if view.changes:
             near = [name for x, name in view.changes if at is not None and abs(x - at) < _NEAR * self._ranges[0]]
-            names = f": {listing(list(dict.fromkeys(near)))}" * bool(near)
+            names = f": {listing(list(dict.fromkeys(near)))}" if near else ""
             entries.append(entry(f"change{names}", "│", QColor(CHANGE_COLOUR)))
         self.legend.show_entries(entries)

@@ -18,7 +18,7 @@ from workbench.sharing.tables import save_table, save_tables
 
 
 class Offer(NamedTuple):
-    """`write` runs on a thread of its own."""
+    """One way to export a view. `write` runs on a thread of its own."""
 
     label: str
     name: str
@@ -57,7 +57,7 @@ def export(parent: QWidget, offer: Offer) -> None:
 
 
 def export_button(offers: Callable[[], Sequence[Offer]]) -> QToolButton:
-    """Its menu offers what is on show at the moment that it opens."""
+    """A button whose menu offers the exports of what is on show when it opens."""
     button = theme.tool_button("tray-arrow-down", "Export")
     menu = QMenu(button)
 

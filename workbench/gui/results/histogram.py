@@ -14,7 +14,7 @@ from workbench.gui.widgets import theme
 
 _MOST_LABELS = 30
 _GAP = 0.004
-"""Between bars that are drawn to scale, as a share of the axis."""
+"""The gap between bars that are drawn to scale, as a share of the axis."""
 
 
 class HistogramPane(Pane[Histogram]):

@@ -43,7 +43,7 @@ def _folded(text: str) -> str:
 
 
 def _names(typed: str, known: dict[str, list[str]]) -> Iterator[str]:
-    """A comma ends a name, unless it is part of an item's."""
+    """The names of the items in a typed text. A comma ends a name, unless it is part of a known item's."""
     parts = typed.split(",")
     while parts:
         taken = next((n for n in range(len(parts), 1, -1) if _folded(",".join(parts[:n])) in known), 1)
@@ -64,7 +64,7 @@ class ItemCompleter(QCompleter):
         self.setFilterMode(Qt.MatchFlag.MatchContains)
 
     def offer(self, items: list[str]) -> None:
-        """Not while the analyst is choosing among the last ones. The first come only after typing has begun."""
+        """Replace the items, unless the analyst is choosing among them. The first list comes after typing has begun."""
         is_choosing = (popup := self.popup()) is not None and popup.isVisible()
         if not is_choosing and items != self._items.stringList():
             is_first = not self._items.rowCount()

@@ -13,13 +13,13 @@ _MOST_LINES = 6
 
 
 def entry(text: str, mark: str = "", colour: QColor | None = None) -> str:
-    """Markup that is kept on one line."""
+    """The markup of one entry of a legend, which is kept on one line."""
     sign = f'<b style="color: {colour.name()}">{mark}</b>&nbsp;' if colour else ""
     return sign + html.escape(text).replace(" ", "&nbsp;")
 
 
 class Legend(QScrollArea):
-    """Grows to hold its entries, and then scrolls. It shrinks only when emptied, so that the plot does not jump."""
+    """A legend that grows to hold its entries, then scrolls. It shrinks only when emptied, so the plot holds still."""
 
     def __init__(self) -> None:
         super().__init__(widgetResizable=True)

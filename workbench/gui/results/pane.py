@@ -11,7 +11,7 @@ V = TypeVar("V", bound=View)
 
 
 class Pane(QWidget, Generic[V]):
-    """A subclass fills `column` and implements `draw`."""
+    """The widget that draws one kind of view. A subclass fills `column` and implements `draw`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -31,7 +31,7 @@ _LONGEST_LINE = 400
 
 
 class ResultPanel(QWidget):
-    """A tab for each view. It remembers the tab chosen, by title. `pane` is the one on show."""
+    """A box's result, with a tab for each view. It remembers the chosen tab by title. `pane` is the one on show."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class ResultPanel(QWidget):
     def show_views(
         self, views: Sequence[View], subject: Hashable = None, last: Sequence[View] = (), *, is_running: bool = False
     ) -> None:
-        """`subject` says whose they are. `last` are its views from the last run, to lay under these."""
+        """Show views. `subject` says whose they are. `last` has its views from the last run, to lay under these."""
         if [view.title for view in views] != [view.title for view in self._views]:
             self.tabs.blockSignals(True)
             while self.tabs.count():

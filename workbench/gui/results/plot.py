@@ -14,7 +14,7 @@ _SIDES = ("left", "bottom", "right")
 
 class _Axis(pg.AxisItem):
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
-        """Never in scientific notation."""
+        """The labels of the ticks, which are never in scientific notation."""
         step = spacing * scale
         unit, suffix = (1e6, "M") if step >= 1e5 else (1e3, "k") if step >= 5e3 else (1, "")
         decimals = max(6, 1 - math.floor(math.log10(step))) if step > 0 else 6
@@ -23,7 +23,7 @@ class _Axis(pg.AxisItem):
 
 
 class Plot(pg.PlotWidget):
-    """`pointer` is in the coordinates of the data, or None while it is elsewhere."""
+    """A plot. `pointer` is the mouse's place in the coordinates of the data, or None while it is elsewhere."""
 
     pointed = Signal()
     recoloured = Signal()

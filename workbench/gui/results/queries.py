@@ -28,23 +28,16 @@ class RowQuery(NamedTuple):
 
 
 def answer(table: pa.Table, query: RowQuery, items: list[str] | None = None) -> Ints:
-    """The places of its rows. Missing values sort last, and ties keep their order.
+    """The places of the rows that a query finds. Missing values sort last, and ties keep their order.
 
     Given the `items` of a table of rules, the words are taken to name whole items.
     """
     places = np.arange(len(table))
     if items is not None:
         places = places[with_items(table, " ".join(query.words), items)]
-    for word in query.words if items is None else ():
-        rows = table if len(places) == len(table) else table.take(places)
-        found = np.zeros(len(rows), bool)
-        for column in rows.columns:
-            if not is_number(column.type) or set(word.lower()) <= _NUMERALS:
-                matches = pc.match_substring(_texts(column), word, ignore_case=word.lower() != word.upper())
-                found |= matches.fill_null(False).to_numpy(zero_copy_only=False)
-            if pa.types.is_floating(column.type):
-                found |= _is_shown_as(column, word)
-        places = places[found]
+    else:
+        for word in query.words:
+            places = places[_with_word(table if len(places) == len(table) else table.take(places), word)]
     if 0 <= query.column < table.num_columns:
         keys = table.column(query.column).take(places)
         keys = _texts(keys) if pa.types.is_list(keys.type) else keys
@@ -54,13 +47,25 @@ def answer(table: pa.Table, query: RowQuery, items: list[str] | None = None) -> 
 
 
 def distributions(title: str, table: pa.Table) -> Histogram:
-    """Equal ranges for numbers, and the commonest values or items of any other column."""
+    """A histogram of each column: equal ranges for numbers, and otherwise the commonest values or items."""
     columns = zip(table.schema.names[:_MOST_COLUMNS], table.columns, strict=False)
     return Histogram(title, {name: _distribution(column) for name, column in columns})
 
 
+def _with_word(rows: pa.Table, word: str) -> NDArray[np.bool_]:
+    """Which rows have a word in any of their cells."""
+    found = np.zeros(len(rows), bool)
+    for column in rows.columns:
+        if not is_number(column.type) or set(word.lower()) <= _NUMERALS:
+            matches = pc.match_substring(_texts(column), word, ignore_case=word.lower() != word.upper())
+            found |= matches.fill_null(False).to_numpy(zero_copy_only=False)
+        if pa.types.is_floating(column.type):
+            found |= _is_shown_as(column, word)
+    return found
+
+
 def _is_shown_as(numbers: pa.ChunkedArray, word: str) -> NDArray[np.bool_] | bool:
-    """A table rounds small numbers to six digits."""
+    """Which numbers a table shows as this word. It rounds small numbers to six digits."""
     try:
         wanted = float(word)
     except ValueError:
@@ -99,7 +104,7 @@ def _ranges(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
         edges = [f"{edge:.15g}" for edge in (bins.min() + np.arange(len(counts) + 1)) * step]
         labels = [f"{edges[at]} to {edges[at + 1]}" for at in range(len(counts))]
     others = len(numbers) - len(finite)
-    return labels + ["(not finite)"] * bool(others), counts + [others] * bool(others)
+    return ([*labels, "(not finite)"], [*counts, others]) if others else (labels, counts)
 
 
 def _commonest(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
@@ -107,4 +112,4 @@ def _commonest(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
     order = np.argsort(-counts.to_numpy(), kind="stable")[:_BINS]
     labels, shown = list(map(figures.cell, to_show(distinct.take(order)))), counts.take(order).to_pylist()
     others = len(values) - sum(shown)
-    return labels + ["(others)"] * bool(others), shown + [others] * bool(others)
+    return ([*labels, "(others)"], [*shown, others]) if others else (labels, shown)

@@ -44,12 +44,14 @@ class RulePlotPane(Pane[RulePlot]):
             self.shades[shade].setData(*_places(rules).T, size=7 if len(view.rows) <= _FEW else 4)
         self._drawn = pa.Table.from_batches([rules for *_, rules in reversed(bands)], view.rows.schema)
         self._points = _places(self._drawn)
-        self._key = [entry("lift"), *(entry(label, "●", QColor(shade)) for label, shade, _ in bands)] * bool(bands)
-        self._key += [entry(f"({view.caveat})")] * bool(view.caveat)
+        key = [entry(label, "●", QColor(shade)) for label, shade, _ in bands]
+        self._key = [entry("lift"), *key] if key else []
+        if view.caveat:
+            self._key.append(entry(f"({view.caveat})"))
         self._read_out()
 
     def _read_out(self) -> None:
-        """Of rules on one spot, it names the one drawn on top."""
+        """Name the rule under the pointer in the legend. Of rules on one spot, that is the one drawn on top."""
         self._ring.clear()
         if (pointer := self.plot.pointer) is not None and len(self._points):
             offsets = (self._points - (pointer.x(), pointer.y())) / self.plot.plotItem.vb.viewPixelSize()
@@ -60,9 +62,9 @@ class RulePlotPane(Pane[RulePlot]):
                 self._ring.setData(pos=self._points[[nearest]], pen=theme.colours().text)
                 words = " ".join(map(entry, rule["rule"].split(" ")))  # so that a long rule wraps
                 values = [entry(f"{name} {rule[name]:.3g}") for name in _MEASURES]
-                self.legend.show_entries(
-                    [f"<b>{words}</b>", *values, *[entry(f"(and {others:,} more)")] * bool(others)]
-                )
+                if others:
+                    values.append(entry(f"(and {others:,} more)"))
+                self.legend.show_entries([f"<b>{words}</b>", *values])
                 return
         self.legend.show_entries(self._key)
 

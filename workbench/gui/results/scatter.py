@@ -18,11 +18,11 @@ _MOST_NAMED = 24
 _UNDER_RINGS = 0.25
 """The opacity of points that would otherwise hide the microclusters."""
 _SHADES = 3 * len(COLOURS)
-"""After so many, the theme's colours come again."""
+"""The number of groups after which the theme's colours come again."""
 
 
 class ScatterPane(Pane[Scatter]):
-    """`shown` is the view as it is drawn, which may be a projection of it."""
+    """A scatter plot. `shown` is the view as it is drawn, which may be a projection of it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,7 +99,7 @@ class ScatterPane(Pane[Scatter]):
         return self.projection.isChecked() and len(self._columns) > 2
 
     def _places(self) -> list[int]:
-        """Of the two columns on show, among those of `shown`."""
+        """The places of the two columns on show, among those of `shown`."""
         return [0, 1] if self._is_projected() else [axis.currentIndex() for axis in self._axes]
 
     def _number_centres(self, numbers: list[int], centres: Floats2) -> None:
@@ -135,6 +135,8 @@ class ScatterPane(Pane[Scatter]):
                 self.legend.show_entries([mark, *values])
                 return
         numbers = np.sort(view.numbers)[:_MOST_NAMED].tolist()
-        marks = ["…"] * (len(view.numbers) > _MOST_NAMED) + ["✚ centres", "✖ outliers"]
-        marks += ["○ microclusters"] * bool(len(view.weights))
+        marks = ["…"] if len(view.numbers) > _MOST_NAMED else []
+        marks += ["✚ centres", "✖ outliers"]
+        if len(view.weights):
+            marks.append("○ microclusters")
         self.legend.show_entries([*(entry(str(n), "●", theme.series_colour(n)) for n in numbers), *map(entry, marks)])

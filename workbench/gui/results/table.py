@@ -33,7 +33,7 @@ class _QueryResult(NamedTuple):
 
 
 class TablePane(Pane[Table]):
-    """An output is followed while it is scrolled to its end. Elsewhere, the rows in sight stay there."""
+    """A table with a search field. Scrolled to its end, it follows an output. Elsewhere, the rows in sight stay."""
 
     def __init__(self, *, bars: bool = False) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class TablePane(Pane[Table]):
 
     @property
     def is_settled(self) -> bool:
-        """What is on show answers the latest query on the latest rows."""
+        """Whether what is on show answers the latest query on the latest rows."""
         shown = self._shown
         if shown is None or shown.view is not self.view:
             return self.view is None
@@ -83,7 +83,7 @@ class TablePane(Pane[Table]):
         if (has_rules := holds_rules(view.rows.schema)) != (self.search.completer() is not None):
             self.search.setCompleter(self.completer if has_rules else None)  # type: ignore[arg-type]
             self.search.setPlaceholderText(item_filter.PROMPT if has_rules else "Search")
-            self.search.setToolTip(theme.tip(item_filter.HELP * has_rules))
+            self.search.setToolTip(theme.tip(item_filter.HELP if has_rules else ""))
         if not self._rested.isActive():
             self._refresh()
 
@@ -148,7 +148,8 @@ class TablePane(Pane[Table]):
         if before is None or before.query != found.query:
             place, follows = 0, self._follows and found.query.column < 0
         else:
-            place = bar.value() - (view.earlier - before.view.earlier) * (found.order is None)
+            dropped = view.earlier - before.view.earlier if found.order is None else 0
+            place = bar.value() - dropped
             follows = bar.value() == bar.maximum() and found.query.column < 0 and (self._follows or bar.value() > 0)
         self.grid.show_rows(view.table(), found.order)
         self.grid.updateGeometries()

@@ -11,7 +11,7 @@ from workbench.gui.widgets.grid import RIGHT
 
 _NODE = Qt.ItemDataRole.UserRole
 _OPEN_LEVELS = 4
-"""Of a tree that has a single root, until the analyst says otherwise."""
+"""How many levels start open in a tree that has a single root."""
 
 
 def _path(item: QTreeWidgetItem | None) -> tuple[str, ...]:
@@ -19,7 +19,7 @@ def _path(item: QTreeWidgetItem | None) -> tuple[str, ...]:
 
 
 class TreePane(Pane[Tree]):
-    """Only the nodes that can be seen are made."""
+    """A tree of rows. Only the nodes that can be seen are made."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -16,14 +16,14 @@ _lock = threading.Lock()
 
 
 class Admission:
-    """For one run. If it is refused for want of the analyst's leave, `to_ask` lists what it would do."""
+    """The guard of one run. If the run is refused for want of permission, `to_ask` lists what it would do."""
 
     def __init__(self, document: FlowDocument) -> None:
         self.to_ask: dict[str, str] = {}
         self.follow(document)
 
     def follow(self, document: FlowDocument) -> None:
-        """It may have been saved elsewhere since the run began."""
+        """Take the document's present path and origin, since it may have been saved elsewhere during the run."""
         self._path, self._is_foreign = document.path, document.is_foreign
 
     @contextmanager

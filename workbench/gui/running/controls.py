@@ -27,17 +27,18 @@ _POLL_MS = 10
 
 
 def _only_curves(snapshot: Snapshot) -> Snapshot:
-    """So that its rows can be freed."""
+    """The snapshot with no views but its curves, so that its rows can be freed."""
     return replace(
         snapshot, views={box: [v for v in own if isinstance(v, Curves)] for box, own in snapshot.views.items()}
     )
 
 
 class RunControls(QToolBar):
-    """`snapshot` is the newest from the current or last run, and `ran` is that run's flow, edits included.
+    """The toolbar that starts, pauses and stops a tab's run.
 
-    `shown` and `shown_version` are the same for the last that got as far as results, so a refused one erases none.
-    `last` and `last_version` have the curves of the one before that, and `runs` counts them.
+    `snapshot` is the newest from the current or last run, and `ran` is that run's flow, edits included.
+    `shown` and `shown_version` are those of the last run that gave results, so a refused run erases none.
+    `last` and `last_version` have the curves of the run before that. `runs` counts the runs that gave results.
     """
 
     updated = Signal()
@@ -87,12 +88,12 @@ class RunControls(QToolBar):
             self._run.watch(self._document.names_in(self.ran).get(box or ""))
 
     def in_full(self) -> Callable[[], Snapshot]:
-        """What gives the results of every box. It may wait for the engine, so call it on another thread."""
+        """A function that gives every box's results. It may wait for the engine, so call it on another thread."""
         run, shown = self._run, self.shown
         return run.in_full if run is not None and self.shows_this_run else lambda: shown
 
     def abandon(self) -> None:
-        """The run winds down by itself, and Python waits for its thread at exit."""
+        """Stop the run without waiting for it. It winds down by itself, and Python waits for its thread at exit."""
         self._stop()
         self._timer.stop()
         self._run, self.edits, self.snapshot, self.shown = None, None, None, Snapshot()
@@ -104,7 +105,7 @@ class RunControls(QToolBar):
         return action
 
     def start(self, *, afresh: bool = False) -> None:
-        """With `afresh`, it discards the checkpoints."""
+        """Start a run, or resume a paused one. With `afresh`, the checkpoints are discarded first."""
         if self._run is None:
             commit_typing()
             self._document.recheck()

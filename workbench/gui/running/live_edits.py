@@ -13,7 +13,7 @@ from workbench.gui.editing.drawing import wired_boxes
 
 
 class LiveEdits:
-    """One edit is with the run at a time. `refusal` says why it could not take the last.
+    """Sends a run one edit at a time. `refusal` says why the run could not take the last one.
 
     A run knows each box by the name that it first had there, so that a change of name restarts nothing.
     """
@@ -69,6 +69,6 @@ def _under_old_names(document: FlowDocument, ran: Version) -> Version:
 
 
 def _without_new_strays(flow: Flow, running: set[str]) -> Flow:
-    """A box that has just been dropped, even a source, waits for its first arrow."""
+    """The flow without boxes that have just been dropped. Even a source waits for its first arrow."""
     wanted = running | wired_boxes(flow)
     return replace(flow, boxes={name: spec for name, spec in flow.boxes.items() if name in wanted})

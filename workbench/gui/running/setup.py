@@ -36,7 +36,7 @@ class RunOptions(NamedTuple):
 
 
 class RunSetup(QObject):
-    """The choice is remembered for each flow file."""
+    """The analyst's choice of checkpoint folder and cluster, which is remembered for each flow file."""
 
     changed = Signal()
 
@@ -58,7 +58,7 @@ class RunSetup(QObject):
         return self.choice.cluster or None
 
     def checkpoints(self, *, afresh: bool) -> Checkpoints | None:
-        """For a run that is about to start."""
+        """The checkpoints of a run that is about to start, or None if it keeps none."""
         self._remember()  # the flow may have been saved under a new name
         folder = self._document.flow.folder / Path(self.choice.folder).expanduser()
         return Checkpoints(folder, self.choice.seconds, afresh=afresh) if self.choice.folder else None
@@ -131,7 +131,7 @@ class SetupDialog(QDialog):
     @property
     def choice(self) -> RunOptions:
         cluster = f"local:{self.workers.value()}" if self.local.isChecked() else self.address.text().strip()
-        folder = self.folder.text().strip() * self.saves.isChecked()
+        folder = self.folder.text().strip() if self.saves.isChecked() else ""
         return RunOptions(folder, self.seconds.value(), "" if self.here.isChecked() else cluster)
 
     def accept(self) -> None:

@@ -25,7 +25,7 @@ _SHED_HELP = (
 
 
 def _k_at(position: int) -> int:
-    """Small values of k get most of the slider, because that is where it makes the most difference."""
+    """The k at a position of the slider. Small values get most of it, because they make the most difference."""
     return round(MAX_K * (position / _TRAVEL) ** _CURVE)
 
 
@@ -34,7 +34,7 @@ def _share_of_travel(k: int) -> float:
 
 
 class _ForecastChart(QWidget):
-    """Along the slider's own scale: the mean response time and the peak of the queues, each from zero to its most."""
+    """The forecast mean response time and peak of the queues, along the slider's scale, each from zero to its most."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -123,7 +123,7 @@ class Steering(QWidget):
     def show_run(self, snapshot: Snapshot, *, is_running: bool) -> None:
         self._forecast, self._time_step = snapshot.forecast, snapshot.time_step
         least = min((status.share for status in snapshot.boxes.values()), default=1.0)
-        self._shedding = f"Shedding: the least that a box takes is {100 * least:.2g}%." * (least < 0.995)
+        self._shedding = f"Shedding: the least that a box takes is {100 * least:.2g}%." if least < 0.995 else ""
         if is_running and self.keeps.isChecked() and snapshot.boxes:
             self._show_k(snapshot.k)
         self._explain()

@@ -1,4 +1,4 @@
-"""Where it is kept."""
+"""The settings file, its folder, and the lists that are remembered in it."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def folder() -> Path:
 
 
 def remembered(key: str) -> list[str]:
-    """Newest first."""
+    """The values remembered under a key, newest first."""
     found = settings().value(key)
     return list(map(str, found)) if isinstance(found, list) else [found] if isinstance(found, str) else []
 

@@ -24,10 +24,10 @@ def mark_own(flow: Flow) -> None:
 
 
 def reach(plan: Plan, flow_path: Path | None) -> tuple[dict[str, str], list[str]]:
-    """What a run would do that needs the analyst's leave, in words by a key for each, and the keys of the rest.
+    """What a run would do that needs permission, as a sentence for each key, and the keys of what needs none.
 
     Writing a new file in the flow's own folder needs none; an unsaved flow has no such folder. Reading outside it
-    needs leave only beside something that could carry the rows off.
+    needs permission only beside something that could carry the rows off.
     """
 
     def is_outside(path: Path) -> bool:
@@ -41,14 +41,14 @@ def reach(plan: Plan, flow_path: Path | None) -> tuple[dict[str, str], list[str]
         carries_off |= connection.is_networked
         for path in map(Path.resolve, as_role(box, WritesFiles).writes):
             carries_off |= is_outside(path)
-            doing = f"{name} writes {path}{', which exists' * path.exists()}"
+            doing = f"{name} writes {path}{', which exists' if path.exists() else ''}"
             if is_outside(path) or path.exists() or uses:
                 asked[f"write {path} {uses}"] = ", and ".join([doing, *uses])
             else:
                 harmless.append(f"write {path} {uses}")
         asked |= {use: f"{name} {use}" for use in uses if connection.is_networked}
         if files := list(filter(is_outside, map(Path.resolve, as_role(box, ReadsFiles).reads))):
-            reads[f"read {files[0]}"] = f"{name} reads {files[0]}{' and other files' * (len(files) > 1)}"
+            reads[f"read {files[0]}"] = f"{name} reads {files[0]}{' and other files' if len(files) > 1 else ''}"
     return asked | (reads if carries_off else {}), harmless
 
 

@@ -26,7 +26,7 @@ class Banner(QWidget):
         return self.label.text()
 
     def say(self, text: str, *, is_error: bool = False, offer: tuple[str, Callable[[], object]] | None = None) -> None:
-        """No text hides it. An `offer` is a button."""
+        """Show a message, or hide the banner if the text is empty. An `offer` is a button's label and action."""
         colours, palette = theme.colours(), self.palette()
         if (ground := QColor(colours.error_ground if is_error else colours.card)) != palette.color(theme.Role.Window):
             palette.setColor(theme.Role.Window, ground)

@@ -35,7 +35,7 @@ _CLOSERS = {"--": "\n", "/*": "*/", "'": "'", '"': '"'}
 
 
 def _units(text: str) -> int:
-    """Qt counts in UTF-16."""
+    """The length of a text in UTF-16 units, which is how Qt counts."""
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
@@ -90,10 +90,10 @@ class _Gutter(QWidget):
 
 
 class CodeEdit(QPlainTextEdit):
-    """Offsets count Python's characters."""
+    """An editor of code. Its offsets count Python's characters, not Qt's UTF-16 units."""
 
     finished = Signal()
-    """On Ctrl+Enter, and when the cursor leaves."""
+    """Emitted on Ctrl+Enter, and when the cursor leaves the editor."""
     imported = Signal()
     """Text has been pasted or dropped in from another program."""
 
@@ -106,16 +106,16 @@ class CodeEdit(QPlainTextEdit):
         self.setTabStopDistance(2 * self.fontMetrics().horizontalAdvance(" "))
         self._highlighter, self._gutter = _Highlighter(self.document()), _Gutter(self)
         self._gutter.setVisible(is_numbered)
-        self._gutter.setFixedWidth((self.fontMetrics().horizontalAdvance("9999") + 8) * is_numbered)
+        self._gutter.setFixedWidth(self.fontMetrics().horizontalAdvance("9999") + 8 if is_numbered else 0)
         self.setViewportMargins(self._gutter.width(), 0, 0, 0)
         self.updateRequest.connect(self._repaint_gutter)
 
     def text(self) -> str:
-        """`toPlainText` would change the spaces that do not break."""
+        """The text as typed. `toPlainText` would change non-breaking spaces."""
         return self.document().toRawText().replace("\u2029", "\n")
 
     def show_text(self, text: str) -> None:
-        """The cursor and the view stay where they are."""
+        """Replace the text, keeping the cursor and the scroll position."""
         if text != self.text():
             offset, scrolled = self.offset, self.verticalScrollBar().value()
             self.setPlainText(text)

@@ -61,7 +61,7 @@ def line_of_text(parent: QWidget, title: str, question: str, text: str) -> str |
 
 
 def mention(window: QWidget, text: str) -> None:
-    """In the status line, for a while."""
+    """Show a text in the status line for a few seconds."""
     if isinstance(window, QMainWindow):
         window.statusBar().showMessage(text, _MENTION_MS)
 
@@ -77,7 +77,7 @@ def folder_to_use(parent: QWidget, title: str, start: Path) -> Path | None:
 
 
 def file_to_write(parent: QWidget, title: str, suggestion: Path, kinds: Mapping[str, str]) -> Path | None:
-    """`kinds` gives the ending for each filter, which a name without one gets."""
+    """Ask for a file to write. `kinds` has each filter's ending, which is added to a name that has none."""
     chosen, kind = QFileDialog.getSaveFileName(parent, title, str(suggestion), ";;".join(kinds))
     if not chosen or Path(chosen).suffix:
         return Path(chosen) if chosen else None
@@ -96,7 +96,7 @@ def picture_format(path: Path) -> str:
 
 
 class Question(QDialog):
-    """Some words, some widgets, and a button that goes ahead beside Cancel."""
+    """A dialog with a text, some widgets, and a button that goes ahead beside Cancel."""
 
     def __init__(self, parent: QWidget, words: str, widgets: Sequence[QWidget], go: str, *, is_risky: bool) -> None:
         super().__init__(parent)

@@ -28,7 +28,7 @@ DISPLAY, TIP, ALIGNMENT = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRo
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
-"""For text and for a number."""
+"""The flags for drawing a text, and a number."""
 _WIDEST_COLUMN, _WIDEST_RULE = 180, 20_000
 COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
@@ -36,7 +36,7 @@ MOST_COPIED = 100_000
 
 
 class RowsModel(QAbstractTableModel):
-    """`order` has the places in `rows` of those shown, or is None for all of them as they stand."""
+    """Qt's model of an Arrow table. `order` has the places of the rows shown, or is None for all as they stand."""
 
     rows = pa.table({})
     order: Ints | None = None
@@ -44,7 +44,7 @@ class RowsModel(QAbstractTableModel):
     numeric: tuple[bool, ...] = ()
 
     def show(self, rows: pa.Table, order: Ints | None) -> bool:
-        """Returns whether the columns are other ones. If they are not, the selection stays."""
+        """Show a table, and return whether its columns differ from the last one's. If not, the selection stays."""
         length, is_other = len(rows if order is None else order), rows.schema != self.rows.schema
         if is_other:
             self.beginResetModel()
@@ -89,7 +89,7 @@ def _text(value: Any, *, has_bar: bool) -> str:
 
 
 class _Cells(QStyledItemDelegate):
-    """One call into Python for each cell, where Qt's own delegate would make seven."""
+    """Paints each cell with one call into Python, where Qt's own delegate would make seven."""
 
     cut = Signal(int, int)
     """A column in which a cell did not fit, and the width that it needs."""
@@ -119,7 +119,7 @@ class _Cells(QStyledItemDelegate):
 
 class _Header(QHeaderView):
     def paintSection(self, painter: QPainter, rect: QRect, logicalIndex: int) -> None:
-        """Qt's own would ask, row by row, whether whole columns are selected."""
+        """Paint a heading. Qt's own method would ask, row by row, whether whole columns are selected."""
         option = QStyleOptionHeader()
         self.initStyleOption(option)
         option.rect, option.textAlignment = rect, Qt.AlignmentFlag.AlignCenter
@@ -131,7 +131,7 @@ class _Header(QHeaderView):
 
 
 class RowGrid(QTableView):
-    """With `bars`, each number also has a bar, in proportion to the greatest of its column."""
+    """A table of rows. With `bars`, each number also has a bar, in proportion to the greatest of its column."""
 
     def __init__(self, *, bars: bool = False) -> None:
         super().__init__(showGrid=False, wordWrap=False)
@@ -161,8 +161,9 @@ class RowGrid(QTableView):
         self.viewport().update()
         if is_other or was_empty:
             self._needed.clear()
-            for column in range(min(rows.num_columns, COLUMNS_SIZED) if self.rows.length else 0):
-                self._size(column)
+            if self.rows.length:
+                for column in range(min(rows.num_columns, COLUMNS_SIZED)):
+                    self._size(column)
             self.horizontalHeader().setStretchLastSection(any(map(pa.types.is_list, rows.schema.types[-1:])))
             self._spread()
         self._fit_rules()
@@ -190,8 +191,10 @@ class RowGrid(QTableView):
             self._copy(np.arange(selection.first().top(), selection.last().bottom() + 1)[:MOST_COPIED])
 
     def _spread(self) -> None:
-        """Bars get all the room that there is."""
-        columns = range(self.rows.columnCount() if self._has_bars and self.rows.length else 0)
+        """Share the spare width among the columns, if they have bars."""
+        if not self._has_bars or not self.rows.length:
+            return
+        columns = range(self.rows.columnCount())
         for column in columns:
             self._size(column)
         spare = max(0, self.viewport().width() - self.horizontalHeader().length())
@@ -199,7 +202,7 @@ class RowGrid(QTableView):
             self.setColumnWidth(column, self.columnWidth(column) + spare // len(columns))
 
     def _fit_rules(self) -> None:
-        """A rule without its end says nothing, so its column grows to hold those in sight."""
+        """Widen a column of rules to hold those in sight, since a rule without its end says nothing."""
         rows, top = self.rows, self.verticalScrollBar().value()
         if not holds_rules(rows.rows.schema):
             return
@@ -210,13 +213,13 @@ class RowGrid(QTableView):
             self.setColumnWidth(column, max([self.columnWidth(column), *(width + 16 for width in widths)]))
 
     def _copy(self, places: Ints) -> None:
-        """As a spreadsheet takes it: tabs between cells, and nothing that it would evaluate."""
+        """Copy rows as a spreadsheet takes them: tabs between cells, and nothing that it would evaluate."""
         rows = self.rows.rows.take(places if self.rows.order is None else self.rows.order[places])
         body = (bytes(lines.characters(lines.csv_lines(part, "\t", True))) for part in rows.to_batches() if len(part))
         QGuiApplication.clipboard().setText((lines.csv_header(rows.schema, "\t", True) + b"".join(body)).decode())
 
     def _size(self, column: int) -> None:
-        """To fit its first rows and its last."""
+        """Size a column to fit its first rows and its last."""
         rows, field, measure = self.rows, self.rows.rows.field(column), self.fontMetrics().horizontalAdvance
         sampled = [*range(min(20, rows.length)), rows.length - 1]
         texts = (_text(rows.value(row, column), has_bar=self._has_bars)[:60] for row in sampled)
@@ -226,7 +229,7 @@ class RowGrid(QTableView):
         self._needed.pop(column, None)
 
     def _widen(self, column: int, width: int) -> None:
-        """A number without its end misleads. Each width is asked for once, so the analyst can still narrow it."""
+        """Widen a column whose number was cut short. Each width is set once, so the analyst can still narrow it."""
         if (width := min(width, 2 * _WIDEST_COLUMN)) > self._needed.get(column, 0):
             self._needed[column] = width
             self.setColumnWidth(column, max(width, self.columnWidth(column)))

@@ -18,7 +18,10 @@ _UNSEEN_MS = 400
 
 
 class BackgroundTask(QObject, Generic[T]):
-    """`done` or `failed` is called on the GUI thread, unless the work is cancelled or the parent has gone by then."""
+    """Work on a thread of its own.
+
+    `done` or `failed` is called on the GUI thread, unless the work is cancelled or the parent has gone by then.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class BackgroundTask(QObject, Generic[T]):
 
 
 def with_progress(parent: QWidget, doing: str, work: Callable[[Progress], T], done: Callable[[T], object]) -> None:
-    """If it takes a while, a bar shows how far it has got and offers to cancel it. A failure is told in a message."""
+    """Do work in the background. Long work gets a progress bar that can cancel it, and a failure gets a message."""
     window = parent.window()
     dialog = QProgressDialog(window, minimumDuration=_UNSEEN_MS, maximum=101)
     dialog.setWindowTitle(dialogs.TITLE)

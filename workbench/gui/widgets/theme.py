@@ -21,7 +21,7 @@ Role = QPalette.ColorRole
 TEXT, MUTED, ERROR = Role.WindowText, Role.PlaceholderText, Role.BrightText
 THEMES = ("system", "light", "dark")
 _BLUE = "#2b8fe0"
-"""In place of the first colour, where that would be lost on a dark ground."""
+"""The colour that replaces the first of the series on a dark background, where that one would be lost."""
 _FAMILIES = {"Reshape": 6, "Combine": 7, "Classify": 2, "Patterns": 1, "Cluster": 3, "Results": 4, "Feeds": 5}
 _OWN_COLOURS = {"Sources": _BLUE, "Watch": CHANGE_COLOUR}
 
@@ -117,7 +117,7 @@ def _watch_system() -> bool:
 
 
 def series_colour(index: int) -> QColor:
-    """Past the last, the colours come again, darker and then lighter."""
+    """The colour of a series. Past the last, the colours come again, darker and then lighter."""
     turn, place = divmod(index, len(SERIES))
     return QColor(_BLUE if not place and _current is DARK else SERIES[place]).darker((100, 150, 70)[turn % 3])
 
@@ -134,14 +134,14 @@ def family_colour(family: str) -> str:
 
 @functools.cache
 def _icon_font() -> qtawesome.IconicFont:
-    """Left to itself, qtawesome would load and checksum all twelve of its fonts."""
+    """The one icon font that is used. Left to itself, qtawesome would load and checksum all twelve of its fonts."""
     files = Path(qtawesome.__file__).with_name("fonts").glob("materialdesignicons6-webfont*")
     by_ending = {file.suffix: file.name for file in files}
     return qtawesome.IconicFont(("mdi6", by_ending[".ttf"], by_ending[".json"]))
 
 
 def icon(name: str, colour: str | None = None) -> QIcon:
-    """Without a colour, it has that of text."""
+    """An icon by name. Without a colour, it has that of text."""
     return _icon_font().icon(f"mdi6.{name}", **(_inks | ({"color": colour} if colour else {})))
 
 
@@ -154,7 +154,7 @@ def tool_button(name: str, words: str) -> QToolButton:
 
 
 def label(text: str = "", role: Role = TEXT, *, bold: bool = False, wraps: bool = True, points: float = 0) -> QLabel:
-    """One that never takes its text for markup. `points` is how much larger than usual it is."""
+    """A label that never takes its text for markup. `points` is how much larger than usual it is."""
     made = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=wraps)
     made.setMinimumWidth(int(wraps))
     made.setText(text)

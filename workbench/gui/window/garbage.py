@@ -9,7 +9,7 @@ _THRESHOLDS = (20_000, 10, 10)
 
 
 def collect_here(parent: QObject) -> None:
-    """What exists by now is never looked at again, which keeps each collection short."""
+    """Collect garbage from a timer on this thread. Existing objects are frozen, which keeps each collection short."""
 
     def collect() -> None:
         due = [count > most for count, most in zip(gc.get_count(), _THRESHOLDS, strict=True)]

@@ -39,13 +39,13 @@ def _blocks(document: QTextDocument) -> Iterator[QTextBlock]:
 
 
 def _anchor(heading: str) -> str:
-    """What a link calls it."""
+    """The name by which a link refers to a heading."""
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 class _Browser(QTextBrowser):
     def loadResource(self, kind: int, address: QUrl | str) -> Any:
-        """A query names the only section to show. All the boxes would take a second to lay out."""
+        """Load a page, or only the section that the query names. All the boxes would take a second to lay out."""
         if not (address := QUrl(address)).hasQuery():
             return super().loadResource(kind, address)
         sections = re.split(r"(?m)^(?=## )", Path(address.toLocalFile()).read_text("utf-8"))
@@ -90,7 +90,7 @@ class Manual(QDialog):
             QDesktopServices.openUrl(address)
 
     def _present(self) -> None:
-        """Qt would leave no room around headings and cells, and show pictures at full size."""
+        """Space the page's headings and cells, and fit its pictures, which Qt would show at full size."""
         document = self.text.document()
         edit = QTextCursor(document)
         edit.beginEditBlock()
@@ -114,7 +114,7 @@ class Manual(QDialog):
         edit.endEditBlock()
 
     def _scroll_to(self, heading: str) -> None:
-        """Qt gives the headings of Markdown no anchors."""
+        """Scroll to a heading by searching for it, since Qt gives Markdown's headings no anchors."""
         for block in _blocks(self.text.document()):
             if block.blockFormat().headingLevel() and _anchor(block.text()) == heading:
                 self.text.moveCursor(QTextCursor.MoveOperation.End)  # so that the heading comes in at the top

@@ -57,7 +57,7 @@ class Window(QMainWindow):
         settings().setValue("started", True)
 
     def close_unasked(self) -> None:
-        """As when the system ends the process. Unsaved flows are recovered at the next start."""
+        """Close at once, as when the system ends the process. Unsaved flows are recovered at the next start."""
         commit_typing()
         self._keeps_copies = True
         self.close()

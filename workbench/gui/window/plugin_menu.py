@@ -17,7 +17,7 @@ from workbench.plugins import discovery
 _KEY = "plugins"
 _MOST_PROBLEMS = 8
 _WAIT_AT_START = 2.0
-"""So that a flow does not open with unknown boxes, only to redraw them a moment later."""
+"""Seconds to wait for plug-ins, so that a flow does not open with unknown boxes and redraw them a moment later."""
 
 
 class PluginMenu(QMenu):
@@ -33,7 +33,7 @@ class PluginMenu(QMenu):
         self._show_folder()
 
     def begin(self, given: Sequence[Path]) -> None:
-        """Before the window is shown. These folders were named on the command line."""
+        """Find the plug-ins before the window is shown. `given` has the folders named on the command line."""
         self._given = given
         executor = ThreadPoolExecutor(1, "task")
         search = executor.submit(discovery.discover, self._folders())
@@ -78,7 +78,9 @@ class PluginMenu(QMenu):
     def _complain(self, found: discovery.Found) -> None:
         if found.problems:
             more = len(found.problems) - _MOST_PROBLEMS
-            lines = [*found.problems[:_MOST_PROBLEMS], *[f"…and {more} more."] * (more > 0)]
+            lines = list(found.problems[:_MOST_PROBLEMS])
+            if more > 0:
+                lines.append(f"…and {more} more.")
             self._tell("\n\n".join(["These plug-ins were left out.", *lines]))
 
     def _tell(self, text: str) -> None:

@@ -26,7 +26,7 @@ _BOXES_AT_ONCE = 12
 
 
 class Presenter(QObject):
-    """A tab that is out of sight draws nothing."""
+    """Keeps one tab's widgets up to date with its document and its run. It draws nothing while the tab is hidden."""
 
     alerted = Signal()
     """There is a new alert, or none any more."""
@@ -45,7 +45,7 @@ class Presenter(QObject):
         self._charts, self._results, self._banner = charts, results, banner
         self._notice = self._complaint = ""
         self._dismissed = self._announced = (0, 0)
-        """The run and the number of the last alert that was."""
+        """The run and the number of the last alert that was dismissed, and of the last that was announced."""
         self._is_closed = self._is_stale = False
         self._compared: tuple[object, object] = (None, None)
         """The version and the flow of which `_is_stale` was worked out."""
@@ -65,12 +65,12 @@ class Presenter(QObject):
         self._redraws.stop()
 
     def notify(self, notice: str) -> None:
-        """Until the flow is saved or run."""
+        """Show a notice in the banner until the flow is saved or run."""
         self._notice = notice
         self._show_banner()
 
     def complain(self, reason: str = "") -> None:
-        """For a few seconds."""
+        """Show an error in the banner for a few seconds."""
         self._complaint = reason
         if reason:
             self._complaint_timer.start()
@@ -157,7 +157,7 @@ class Presenter(QObject):
         self._show_result()
 
     def _problems_of_run(self) -> list[Problem]:
-        """Under today's names, for the boxes that are still as they were."""
+        """The run's problems, under the boxes' present names, for the boxes that have not changed since."""
         snapshot, ran = self._controls.snapshot, self._controls.ran
         if snapshot is None or not snapshot.problems:
             return []
@@ -184,7 +184,7 @@ class Presenter(QObject):
             say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
         elif alerts := self._new_alerts(self._dismissed):
             _, seconds, box, text = self._controls.shown.alerts[-1]
-            others = f"  ·  {alerts - 1:,} earlier" * (alerts > 1)
+            others = f"  ·  {alerts - 1:,} earlier" if alerts > 1 else ""
             say(
                 f"Alert from {box} at {seconds:,.0f} s: {text}{others}", is_error=True, offer=("Dismiss", self._dismiss)
             )
@@ -200,9 +200,9 @@ class Presenter(QObject):
         elif snapshot and snapshot.state is State.PREPARING:
             doing = snapshot.activity[:1].upper() + snapshot.activity[1:]
             slow = " The first run of each kind of box compiles it, which takes a few seconds."
-            say(f"{doing}…{slow * doing.startswith(('Preparing', 'Checking'))}")
+            say(f"{doing}…{slow}" if doing.startswith(("Preparing", "Checking")) else f"{doing}…")
         elif snapshot and snapshot.activity and self._controls.is_running:
-            again = " Press Stop again not to wait for it." * snapshot.activity.startswith("saving")
+            again = " Press Stop again not to wait for it." if snapshot.activity.startswith("saving") else ""
             say(f"{snapshot.activity[:1].upper()}{snapshot.activity[1:]}…{again}")
         elif self._is_stale:
             stale = "The flow has changed since this run. Run it again to bring the results up to date."

@@ -10,11 +10,11 @@ Redraw = Callable[[], None]
 
 _SHORTEST_MS, _LONGEST_MS = 60, 180
 _SHARE = 0.06
-"""Of the time, the most to spend on drawing while the engine needs it all."""
+"""The largest share of the time to spend on drawing while the engine is saturated."""
 
 
 class RedrawLoop(QObject):
-    """Goes round and round the pieces, asking for them afresh at each round."""
+    """Redraws one piece at each tick of a timer, and asks for the pieces afresh after the last."""
 
     def __init__(
         self, parent: QObject, pieces: Callable[[], Iterable[Redraw]], is_engine_busy: Callable[[], bool]
@@ -35,11 +35,12 @@ class RedrawLoop(QObject):
         self._timer.stop()
 
     def _redraw_next(self) -> None:
-        """The cost of a turn is all that this thread has done since the last, since painting comes after it."""
+        """Redraw the next piece. A tick's cost is all of this thread's work since the last, as painting comes later."""
         worked = time.thread_time()
         self._worked, self._cost = worked, 0.7 * self._cost + 0.3 * (worked - self._worked)
         wanted = 1000 * self._cost / _SHARE if self._is_engine_busy() else 0
         self._timer.setInterval(round(min(max(wanted, _SHORTEST_MS), _LONGEST_MS)))
-        self._left += () if self._left else self._pieces()
+        if not self._left:
+            self._left.extend(self._pieces())
         if self._left:
             self._left.popleft()()

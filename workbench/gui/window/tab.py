@@ -23,11 +23,11 @@ from workbench.gui.window.presenter import Presenter
 from workbench.gui.window.text_view import TextView
 
 _FIRST_CHECK_MS = 30
-"""The check would take the GIL from the tab's first painting."""
+"""The delay before the first check, which would otherwise take the GIL from the tab's first painting."""
 
 
 class FlowTab(QWidget):
-    """It only puts the parts together."""
+    """The tab of one flow. It only creates, arranges and connects the parts."""
 
     def __init__(self, document: FlowDocument, copy: RecoveryCopy | None = None) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class FlowTab(QWidget):
         return self.document.path is None and not self.document.flow.boxes and self.document.history.isClean()
 
     def shut(self, *, keep_copy: bool) -> None:
-        """Its run is told to stop, and winds down by itself."""
+        """Close the tab's parts. Its run is told to stop, and winds down by itself."""
         self.presenter.close()
         self.text.shut()
         self.controls.abandon()
@@ -136,7 +136,7 @@ class FlowTab(QWidget):
         (self.canvas if is_canvas else self.text).setFocus()
 
     def _look_inside(self, box: str) -> None:
-        """At a reader's first rows, or at an instance's model type."""
+        """Show a reader's first rows, or an instance's model type."""
         commit_typing()
         flow = self.document.flow
         if box not in flow.boxes:
@@ -156,7 +156,7 @@ class FlowTab(QWidget):
 
 
 def _split(orientation: Qt.Orientation, *parts: tuple[QWidget, int, int]) -> QSplitter:
-    """Each part has a size and a stretch."""
+    """A splitter of these parts, each of which is a widget, its size and its stretch."""
     splitter = QSplitter(orientation, childrenCollapsible=False)
     for index, (widget, _, stretch) in enumerate(parts):
         splitter.addWidget(widget)

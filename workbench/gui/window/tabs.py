@@ -33,7 +33,7 @@ _KINDS = {"Flows (*.json)": ".json", "MMDL text (*.mmdl)": ".mmdl"}
 
 class Tabs(QTabWidget):
     changed = Signal()
-    """Which tab is in front, or its title or state."""
+    """Emitted when another tab comes to the front, or a tab's title or state changes."""
     _dropped = Signal(list, object)
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class Tabs(QTabWidget):
         return self.add(document)
 
     def open(self, path: Path) -> None:
-        """A flow or an archive. One that is open already is brought to the front."""
+        """Open a flow or an archive. One that is open already is brought to the front."""
         if is_archive(path):
             with_progress(self, f"Unpacking {path.name}", partial(unpack, path, path.absolute().parent), self.open)
         elif opened := [tab for tab in self.flows if tab.document.path and same_file(tab.document.path, path)]:
@@ -72,7 +72,7 @@ class Tabs(QTabWidget):
                 self.close_tab(spare)
 
     def take(self, paths: list[Path], at: QPointF | None) -> None:
-        """Flows are opened, and data files become boxes."""
+        """Take files that were dropped or chosen: flows are opened, and data files become boxes."""
         flows = [path for path in paths if looks_like_flow(path) or is_archive(path)]
         for path in flows:
             self.open(path)
@@ -109,7 +109,7 @@ class Tabs(QTabWidget):
         return path is not None and self._save(tab, path)
 
     def may_close(self, tab: FlowTab, *, spares: float = 0.0) -> bool:
-        """A run that has gone on for less than `spares` seconds is stopped unasked."""
+        """Ask about a tab's run and unsaved changes. A run of less than `spares` seconds is stopped unasked."""
         commit_typing()
         if tab.controls.is_running and tab.controls.shown.seconds >= spares:
             self.setCurrentWidget(tab)
@@ -165,7 +165,7 @@ class Tabs(QTabWidget):
         return self._attempt(partial(document.save, path))
 
     def _attempt(self, act: Callable[[], object]) -> bool:
-        """To open or save the flow that is then in front."""
+        """Open or save a flow, and say whether that worked. The flow then in front joins the recent ones."""
         try:
             act()
         except FlowError as error:
@@ -179,7 +179,7 @@ class Tabs(QTabWidget):
         """Each tab says whether its flow is unsaved, and whether it is running, has failed or has an alert."""
         for index, tab in enumerate(self.flows, 1):
             document, icon = tab.document, "bell-ring" if tab.presenter.has_alerts else _state_icon(tab)
-            title = _shortened(document.title) + " •" * (not document.history.isClean())
+            title = _shortened(document.title) + ("" if document.history.isClean() else " •")
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))

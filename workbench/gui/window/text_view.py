@@ -23,10 +23,11 @@ _HINT = "CREATE STREAM baskets AS RUN generate_baskets;\nRUN swim ON baskets USI
 
 
 class TextView(QWidget):
-    """What is typed becomes the flow at each pause. During a run it waits for Ctrl+Enter, or for the cursor to leave.
+    """The editor of a flow's text.
 
-    Text with an error stays until it is mended or discarded. Its owner places `banner`, which says so, where it is
-    seen from the canvas too.
+    What is typed becomes the flow at each pause. During a run it waits for Ctrl+Enter, or for the cursor to leave.
+    Text with an error stays until it is mended or discarded. The view's owner places `banner`, which says so, where it
+    is seen from the canvas too.
     """
 
     box_chosen = Signal(str)
@@ -142,9 +143,12 @@ class TextView(QWidget):
             said = []
         else:
             self.banner.say("")
-        waits = "Press Ctrl+Enter to pass your change to the run." * (self._is_typed and not document.draft_error)
-        self.status.setText(
-            said[0][:1].upper() + said[0][1:300] + f" (and {len(said) - 1} more)" * (len(said) > 1) if said else waits
-        )
+        if said:
+            others = f" (and {len(said) - 1} more)" if len(said) > 1 else ""
+            self.status.setText(said[0][:1].upper() + said[0][1:300] + others)
+        elif self._is_typed and not document.draft_error:
+            self.status.setText("Press Ctrl+Enter to pass your change to the run.")
+        else:
+            self.status.setText("")
         self.status.setForegroundRole(theme.ERROR if said else theme.MUTED)
         self.status.setVisible(bool(self.status.text()))
