@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from workbench.core.base.state import Bulk
 from workbench.core.checkpoints.packing import pack, unpack
-from workbench.core.checkpoints.store import Store
+from workbench.core.checkpoints.store import Store, key_of
 
 
 def newest(scene):
@@ -68,7 +68,7 @@ def plain(tree):
         return str(tree.dtype), tree.shape, repr(tree.tolist())
     if isinstance(tree, pa.Array | pa.RecordBatch):
         return repr(tree.to_pylist())
-    return tree.key if isinstance(tree, Bulk) else "nan" if tree != tree else tree
+    return tree.key or key_of(tree.read()) if isinstance(tree, Bulk) else "nan" if tree != tree else tree
 
 
 def misshapen(value):

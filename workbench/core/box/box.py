@@ -181,7 +181,7 @@ class Box(Generic[P]):
 
     @property
     def _saved_notes(self) -> Annotated[dict[str, str], Field("notes")]:
-        return self.notes
+        return self.notes.copy()  # a feed's thread may be adding one
 
     @_saved_notes.setter
     def _saved_notes(self, notes: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 from filelock import Timeout
@@ -46,13 +46,14 @@ class Entry(pydantic.BaseModel):
     columns: list[str]
     rows: int
     has_ended: bool
-    bulk: list[str]
+    bulk: list[Annotated[str, pydantic.Field(pattern="^[0-9a-f]{64}$")]]
 
 
 class Head(pydantic.BaseModel):
     """`flow` is the part of the flow that must not change. Until the run `has_begun`, no box has taken a row."""
 
-    token: str
+    token: Annotated[str, pydantic.Field(pattern="^[0-9a-f]{8}$")]
+    """It goes into the names of drafts."""
     flow: dict[str, Any]
     seconds: float
     rows: int

@@ -8,11 +8,11 @@ import secrets
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Connects
@@ -103,6 +103,7 @@ class _Connection:
             self._box.link = "cut off; retrying"
 
 
+@stateful("read kafka")
 class ReadKafka(Feed[ReadKafkaParams]):
     """Consumes a Kafka topic.
 
@@ -114,13 +115,15 @@ class ReadKafka(Feed[ReadKafkaParams]):
     icon = "apache-kafka"
     params_model = ReadKafkaParams
 
+    _first_message: Annotated[list[str], Field("beginning")]
+
     def __init__(self, params: ReadKafkaParams, site: Site) -> None:
         super().__init__(params, site)
         self._connection = _Connection(self, params)
         self.uses = [*self.uses, f"consumes {self._connection.address}"]
         self.pushes = params.group is None
         self._dealt_with: deque[list[Any]] = deque()
-        self._first_message: list[str] = []
+        self._first_message = []
         self._offsets: dict[int, int] = {}
 
     @property
@@ -132,12 +135,14 @@ class ReadKafka(Feed[ReadKafkaParams]):
     def can_replay(self) -> bool:
         return True
 
-    def snapshot(self) -> Saved:
-        return super().snapshot() | {"first": self._first_message}
+    @property
+    def _next_offsets(self) -> Annotated[dict[int, int], Field("offsets")]:
+        """By partition, the offset of the first message that has not been taken from the inbox."""
+        return self.places
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        self._first_message = saved["first"]
+    @_next_offsets.setter
+    def _next_offsets(self, offsets: dict[int, int]) -> None:
+        self.places = offsets
 
     def beginning(self) -> list[str]:
         return self._first_message

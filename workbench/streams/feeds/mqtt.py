@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import after_restore
 from workbench.core.box.box import Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Connects
@@ -52,7 +52,7 @@ class _Connection:
         if not params.host.strip():
             raise BoxError("host is empty", "host")
         self._box, self._params = box, params
-        self.address = f"mqtt{'s' * params.tls}://{params.host}:{params.port}/{params.topic}"
+        self.address = f"{'mqtts' if params.tls else 'mqtt'}://{params.host}:{params.port}/{params.topic}"
         box.uses = [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
         self.refusal = ""
         self.on_connect: Callable[[], object] = lambda: setattr(box, "link", "connected")
@@ -184,8 +184,8 @@ class WriteMqtt(Publisher[WriteMqttParams]):
     def disconnect(self) -> None:
         self._connection.stop()
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
+    @after_restore
+    def _count_given(self) -> None:
         self._given = self.sent
 
     def _hand_over(self) -> None:

@@ -3,11 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Connects, Recovers, TakesAnyColumns, Ticks
@@ -29,9 +29,13 @@ class PublisherParams(Params):
     )
 
 
+_Messages = deque[tuple[bytes, str | None]]
+"""Each with its key."""
+
 P = TypeVar("P", bound=PublisherParams)
 
 
+@stateful("publisher")
 class Publisher(Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
     """While the broker is away, messages wait in memory. When too many do, the flow waits with them."""
 
@@ -43,20 +47,31 @@ class Publisher(Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
-        self._in_doubt: deque[tuple[bytes, str | None]] = deque(maxlen=2 * MAX_UNCONFIRMED)
-        """Those sent since all were last confirmed. A resumed run sends them again."""
+        self._in_doubt: _Messages = deque(maxlen=2 * MAX_UNCONFIRMED)
+        """The messages sent since all were last confirmed. A resumed run sends them again."""
 
-    def snapshot(self) -> Saved:
+    @property
+    def _saved_in_doubt(self) -> Annotated[_Messages, Field("in_doubt")]:
+        """Asking for them gives the broker a moment to confirm them."""
         gives_up_at = time.perf_counter() + _MOMENT
         while self.confirmed < self.sent and time.perf_counter() < gives_up_at:
             self.attend(0.002)
         if self.confirmed >= self.sent:
             self._in_doubt.clear()
-        return {"told": self.notes, "sent": self.sent, "_in_doubt": self._in_doubt}
+        return self._in_doubt
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        self.sent = self.confirmed = self.sent - len(self._in_doubt)
+    @_saved_in_doubt.setter
+    def _saved_in_doubt(self, messages: _Messages) -> None:
+        self._in_doubt = messages
+
+    @property
+    def _beyond_doubt(self) -> Annotated[int, Field("confirmed", least=None)]:
+        """How many were sent before those in doubt. Messages that were dropped can make it negative."""
+        return self.sent - len(self._in_doubt)
+
+    @_beyond_doubt.setter
+    def _beyond_doubt(self, messages: int) -> None:
+        self.sent = self.confirmed = messages
 
     def go_on(self) -> None:
         for message, key in self._in_doubt:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
+from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import is_plain_text
 from workbench.streams.reading import text
@@ -24,13 +25,18 @@ _MOST_HELD = 0 if os.name == "nt" else 100
 _MARK_BYTES = 256
 
 
+@record("followed file")
 class Place(NamedTuple):
-    """What a checkpoint has of a file."""
+    """What a checkpoint has of a file. The fields are as in `_Tail`; an inode is text since it may need 128 bits."""
 
-    inode: int
-    offset: int
-    mark: bytes
-    lacks_header: bool
+    inode: Annotated[str, Field("inode")]
+    offset: Annotated[int, Field("offset")]
+    mark: Annotated[bytes, Field("mark")]
+    lacks_header: Annotated[bool, Field("lacks_header")]
+
+    @after_restore
+    def _check_mark(self) -> None:
+        insist(len(self.mark) <= self.offset, "mark")
 
 
 @dataclass(eq=False)
@@ -53,7 +59,7 @@ class _Tail:
 
     @property
     def places(self) -> dict[str, Place]:
-        return {self.origin: Place(self.inode, self.offset, self.mark, self.lacks_header)}
+        return {self.origin: Place(str(self.inode), self.offset, self.mark, self.lacks_header)}
 
     @property
     def end(self) -> Piece:
@@ -86,13 +92,12 @@ class Follower:
         return {origin: it for tail in self._tails.values() for origin, it in tail.places.items()}
 
     def go_on_from(self, places: Mapping[str, Place]) -> list[Piece]:
-        """Returns the ends of the files that have gone. One that was only renamed in its folder is read to its end."""
+        """Returns the ends of the files that have gone. One that was rotated within its folder is read to its end."""
         self._tails, ends = {}, []
         for origin, place in places.items():
             name = origin.partition("\0")[0]
-            usual = self._paths.folder / name if self._paths.is_many else self._paths.path
-            tail = _Tail(usual, origin, place.offset, place.mark, lacks_header=place.lacks_header)
-            if (path := _find(usual, place)) is None:
+            tail = _Tail(self._paths.path, origin, place.offset, place.mark, lacks_header=place.lacks_header)
+            if (path := self._find(name, place)) is None:
                 self._notes["replaced"] = f"{name} was replaced or removed after the checkpoint, so its end is unread."
                 ends.append(tail.end)
                 continue
@@ -100,6 +105,25 @@ class Follower:
             tail.file = None if self._paths.would_match(path.resolve()) else path.open("rb", buffering=0)
             self._tails[stat.st_dev, stat.st_ino] = tail
         return ends
+
+    def _find(self, name: str, place: Place) -> Path | None:
+        """A file by its inode, or else by its name, as in a folder that has been copied.
+
+        A checkpoint is not trusted, so the file must be one that is followed, or be named as a rotation of one.
+        """
+        if (usual := self._paths.named(name)) is None:
+            return None
+        whole, stem, ending = map(re.escape, (usual.name, usual.stem, usual.suffix))
+        is_rotation = re.compile(rf"{whole}([._~-].*)?|{stem}[._-]\d.*{ending}").fullmatch
+        with suppress(OSError):
+            same = [Path(it) for it in os.scandir(usual.parent) if str(it.inode()) == place.inode]
+            same = [it for it in same if is_rotation(it.name) or self._paths.would_match(it.resolve())]
+            for path in filter(Path.is_file, (*same, usual)):
+                with path.open("rb") as file:
+                    file.seek(place.offset - len(place.mark))
+                    if file.read(len(place.mark)) == place.mark:
+                        return path
+        return None
 
     def pump(self, inbox: Inbox) -> None:
         try:
@@ -181,8 +205,7 @@ class Follower:
         return ""
 
     def _header(self, tail: _Tail) -> bytes:
-        assert self._lines_above is not None
-        if tail.is_gone:
+        if tail.is_gone or self._lines_above is None:
             return b""
         with tail.path.open("rb") as file:
             header = b"".join(file.readline() for _ in range(self._lines_above(tail.path)))
@@ -201,18 +224,6 @@ class Follower:
             )
         else:
             self._notes.pop("unfinished", None)
-
-
-def _find(usual: Path, place: Place) -> Path | None:
-    """By its inode, or else by its name, as in a folder that has been copied."""
-    with suppress(OSError):
-        same = [Path(it) for it in os.scandir(usual.parent) if it.inode() == place.inode and it.is_file()]
-        for path in (*same, usual):
-            with path.open("rb") as file:
-                file.seek(place.offset - len(place.mark))
-                if file.read(len(place.mark)) == place.mark:
-                    return path
-    return None
 
 
 def _release(tail: _Tail) -> None:

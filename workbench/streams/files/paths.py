@@ -61,6 +61,14 @@ class Paths:
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix() if self.is_many else path.name
 
+    def named(self, name: str) -> Path | None:
+        """The reverse of `name_of`, or None if the name is not that of a file that could match."""
+        if not self.is_many:
+            return self.path
+        path = Path(name)
+        leads_out = path.anchor or (".." in path.parts and ".." not in self._parts)
+        return self.folder / path if not leads_out and _match(path.parts, self._parts) else None
+
 
 def _match(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if not parts or not pattern:

@@ -5,7 +5,7 @@ import functools
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -23,7 +23,7 @@ from workbench.core.rows.columns import to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, Stretch, binary_format, give_way
-from workbench.streams.files.follow import Follower
+from workbench.streams.files.follow import Follower, Place
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
@@ -132,7 +132,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         ]
         self._files = filled or self.reads[:1]
         for path in filled if params.follow else self._files[:1]:
-            with suppress(*([NeedsMore] if params.follow else [])):
+            with suppress(NeedsMore) if params.follow else nullcontext():
                 self._contents = self._contents_of(path)
                 break
         if self._contents is not None:
@@ -206,6 +206,14 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     @_saved_readings.setter
     def _saved_readings(self, saved: dict[str, Reading]) -> None:
         self._readings = saved
+
+    @property
+    def _followed(self) -> Annotated[dict[str, Place], Field("followed")]:
+        return self.places
+
+    @_followed.setter
+    def _followed(self, places: dict[str, Place]) -> None:
+        self.places = places
 
     @after_restore
     def _check_files(self) -> None:

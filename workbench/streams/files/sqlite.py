@@ -83,7 +83,7 @@ def _length(database: sqlite3.Connection, table: str) -> int | None:
 
 def _parse(table: Table, records: list[Any], line: int, name: str) -> Parsed:
     parsed = table.rows_of(grid_of_values(records, range(line, line + len(records))))
-    return replace(parsed, notes=table.notes, origin=name)
+    return replace(parsed, notes=dict(table.notes), origin=name)
 
 
 def _chosen(table: str | None, tables: list[str], path: Path) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, record
 from workbench.streams.reading import delimited, text
 
 _LINE_FEED = ord("\n")
@@ -52,6 +54,17 @@ class Block:
             yield Block(data, self.first_line + first, is_last=self.is_last and last == len(ends), line_numbers=numbers)
 
 
+@record("unfinished record")
+class Unfinished(NamedTuple):
+    """The text after the last whole record. The last two fields are for a JSON document."""
+
+    text: Annotated[bytes, Field("text")]
+    line: Annotated[int, Field("line", below=2**62)]
+    is_too_long: Annotated[bool, Field("is_too_long")]
+    bytes_to_skip: Annotated[int, Field("bytes_to_skip")] = 0
+    is_after_array: Annotated[bool, Field("is_after_array")] = False
+
+
 class Cutter:
     """If `quoted_after` is a delimiter, a double quote that follows it opens a value that may hold line ends."""
 
@@ -61,6 +74,12 @@ class Cutter:
         self._skip_lines = skip_lines
         self._quoted_after = quoted_after
         self._is_discarding = False
+
+    def progress(self) -> Unfinished:
+        return Unfinished(self.pending, self.line, self._is_discarding)
+
+    def go_on_from(self, saved: Unfinished) -> None:
+        self.pending, self.line, self._is_discarding = saved.text, saved.line, saved.is_too_long
 
     def cut(self, data: bytes, *, is_last: bool = False, closes_quotes: bool = False) -> list[Block]:
         """With `closes_quotes`, a quote that is still open is taken for a mistake, not for a long value."""

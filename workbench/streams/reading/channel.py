@@ -3,21 +3,34 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import Field, record
 from workbench.core.rows.batch import no_rows
 from workbench.streams.reading import text
-from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.blocks import Block, Cutter, Unfinished
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.guess import guess_layout
 from workbench.streams.reading.layout import Layout, Parsed, Refusal, Rejection
+from workbench.streams.reading.learnt import Dialect, dialect_of, in_dialect
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.text import Decoder, NeedsMore, Start
+from workbench.streams.reading.text import Decoder, Decoding, NeedsMore, Start
 
 Job = Callable[[], Parsed]
 """Safe to call on any thread."""
+
+
+@record("origin")
+class Origin(NamedTuple):
+    """What a checkpoint keeps of a live file, client or topic. It has no `reading` until its dialect is known."""
+
+    gathered: Annotated[bytes, Field("gathered")]
+    has_ended: Annotated[bool, Field("has_ended")]
+    is_cut: Annotated[bool, Field("is_cut")]
+    reading: Annotated[tuple[Dialect, Decoding, Unfinished] | None, Field("reading")]
 
 
 class Channel:
@@ -43,6 +56,21 @@ class Channel:
     def open_quote(self) -> int | None:
         """The line of a quote that holds up whole lines after it."""
         return self._cutter.line if b"\n" in self._cutter.pending else None
+
+    def progress(self, first: Layout | None) -> Origin:
+        """`first` is the layout that this channel guessed or adopted."""
+        reading = None
+        if first is not None and self.layout is not None and self._decoder is not None:
+            reading = (dialect_of(self.layout, first), self._decoder.progress(), self._cutter.progress())
+        return Origin(self.gathered, self.has_ended, self.is_cut, reading)
+
+    def go_on_from(self, saved: Origin, first: Layout | None) -> None:
+        self.gathered, self.has_ended, self.is_cut = saved.gathered, saved.has_ended, saved.is_cut
+        if first is not None and saved.reading is not None:
+            dialect, decoding, unfinished = saved.reading
+            (decoder := Decoder(b"", self.name, self._options, is_live=True)).go_on_from(decoding)
+            self._use(in_dialect(first, dialect), decoder)
+            self._cutter.go_on_from(unfinished)
 
     def gather(self, data: bytes, *, is_last: bool = False) -> None:
         self.gathered += data

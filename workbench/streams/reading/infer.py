@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
+from workbench.core.base.state import Field, record
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import EXACT_LIMIT, ITEMS, NO_NUMBER, blank, is_number, require
 from workbench.streams.reading.column import NO_TEXT, Column, as_list
@@ -35,12 +36,13 @@ class Sample(NamedTuple):
     may_be_dates: bool = False
 
 
+@record("findings")
 @dataclass
 class Findings:
     """What was decided, in words for the analyst and as the values of the parameters that would override it."""
 
-    remarks: list[str] = field(default_factory=list)
-    guesses: dict[str, str] = field(default_factory=dict)
+    remarks: Annotated[list[str], Field("remarks")] = field(default_factory=list)
+    guesses: Annotated[dict[str, str], Field("guesses")] = field(default_factory=dict)
 
     def add(self, remark: str, **guesses: object) -> None:
         if remark and remark not in self.remarks:

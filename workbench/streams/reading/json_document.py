@@ -3,27 +3,29 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Bytes, Ints, Text, kernel
+from workbench.core.base.state import Field, record
 from workbench.streams.reading import text
-from workbench.streams.reading.blocks import Block, Cutter, too_long
+from workbench.streams.reading.blocks import Block, Cutter, Unfinished, too_long
 
 _QUOTE, _BACKSLASH, _COMMA, _LINE_FEED, _SPACE = b'"\\,\n '
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:\s*\[(?=\s*[\[{\]]))?|[\[\]{}]')
 
 
+@record("json document")
 class Document(NamedTuple):
     """The records start `offset` bytes in. If they are `in_array`, that is the value of `key`, or the whole text."""
 
-    offset: int
-    in_array: bool
-    key: str | None = None
+    offset: Annotated[int, Field("offset")]
+    in_array: Annotated[bool, Field("in_array")]
+    key: Annotated[str | None, Field("key")] = None
     others: tuple[str, ...] = ()
     """Other keys that might have held the rows."""
 
@@ -101,6 +103,13 @@ class DocumentCutter(Cutter):
         self._is_closed = False
         key = re.escape((document.key or "").encode())
         self._next_array = re.compile(rb'"%s"\s*:\s*\[' % key if key else rb"\A\s*\[")
+
+    def progress(self) -> Unfinished:
+        return super().progress()._replace(bytes_to_skip=self._to_skip, is_after_array=self._is_closed)
+
+    def go_on_from(self, saved: Unfinished) -> None:
+        super().go_on_from(saved)
+        self._to_skip, self._is_closed = saved.bytes_to_skip, saved.is_after_array
 
     def cut(self, data: bytes, *, is_last: bool = False, closes_quotes: bool = False) -> list[Block]:
         skipped, data = data[: self._to_skip], data[self._to_skip :]

@@ -173,7 +173,7 @@ def _guess_objects(values: Sequence[Any], options: Options, calendar: Calendar, 
         trusts_quotes=options.missing is None,
         document=None,
         paths=list(found),
-        written=None if options.missing or any(is_blank(c.field) for c in columns) else _written_schema(found),
+        written=None if options.missing or any(is_blank(c.field) for c in columns) else written_schema(found),
     )
 
 
@@ -202,7 +202,7 @@ def _guess_arrays(
     return JsonLayout(**vars(replace(table, skip_lines=0)), document=document)
 
 
-def _written_schema(found: dict[Path, list[Any]]) -> pa.Schema | None:
+def written_schema(found: dict[Path, list[Any]]) -> pa.Schema | None:
     """The types that the values have in the text, if each key keeps to one."""
     tree: dict[str, Any] = {}
     for path, seen in found.items():

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
+from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.batch import Batch, no_rows
 from workbench.streams.reading.blocks import Block, Cutter
 from workbench.streams.reading.infer import Findings
@@ -21,23 +22,29 @@ REJECTED_SCHEMA = pa.schema({"row": pa.int64(), "line": pa.int64(), "reason": pa
 _BLOCK_CELLS = 4_000_000
 
 
+@record("rejection")
 class Rejection(NamedTuple):
     """A record that could not be read. `place` counts the block's records from 0."""
 
-    place: int
-    line: int
-    reason: str
-    text: str
+    place: Annotated[int, Field("place")]
+    line: Annotated[int, Field("line")]
+    reason: Annotated[str, Field("reason")]
+    text: Annotated[str, Field("text")]
 
 
+@record("parsed rows")
 @dataclass(frozen=True)
 class Parsed:
     """A block's good rows, its bad ones in order, and by topic what else the analyst should know."""
 
-    rows: pa.RecordBatch
-    rejections: Sequence[Rejection] = ()
-    notes: Mapping[str, str] = field(default_factory=dict)
-    origin: str = ""
+    rows: Annotated[pa.RecordBatch, Field("rows")]
+    rejections: Annotated[list[Rejection], Field("rejections")] = field(default_factory=list)
+    notes: Annotated[dict[str, str], Field("notes")] = field(default_factory=dict)
+    origin: Annotated[str, Field("origin")] = ""
+
+    @after_restore
+    def _check_places(self) -> None:
+        insist(np.diff([*(it.place for it in self.rejections), len(self)]) > 0, "rejections")
 
     def __len__(self) -> int:
         return self.rows.num_rows + len(self.rejections)

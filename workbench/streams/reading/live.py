@@ -5,14 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import Field, after_restore, stateful
 from workbench.streams.reading import text
-from workbench.streams.reading.channel import Channel, Job
+from workbench.streams.reading.channel import Channel, Job, Origin
 from workbench.streams.reading.inbox import Inbox
 from workbench.streams.reading.layout import Layout, Parsed
+from workbench.streams.reading.learnt import TextFormat, format_of, layout_from
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import NeedsMore
 
@@ -25,12 +26,16 @@ _PIPE_PATIENCE, _FEED_PATIENCE = 0.25, 0.005
 _MOST_CHANNELS = 10_000
 
 
-class Live(Restorable):
+@stateful("live input")
+class Live:
     """`guess` is called with a channel that has gathered for a moment, unless there is a `layout` already.
 
     `first` names the file that the layout came from. If the inbox `is_pipe`, what cannot be read fails the run;
     otherwise it costs only the rows of its own channel.
     """
+
+    _first: Annotated[str | None, Field("first_file")]
+    _unreadable: Annotated[set[str], Field("unreadable")]
 
     def __init__(
         self,
@@ -49,7 +54,7 @@ class Live(Restorable):
         self._options, self._guess, self._notes = options, guess, notes
         self._layout, self._first, self._is_pipe = layout, first, is_pipe
         self._channels: dict[str, Channel] = {}
-        self._unreadable: set[str] = set()
+        self._unreadable = set()
         self._jobs: deque[Job] = deque()
         self._arrived = math.inf
         """When the oldest bytes came that are gathered or in jobs."""
@@ -65,15 +70,35 @@ class Live(Restorable):
     def layout(self) -> Layout | None:
         return self._layout
 
-    def snapshot(self) -> Saved:
-        parsed = [job() for job in self._jobs]
-        self._jobs = deque(partial(_given, each) for each in parsed)
-        names = ("places", "_layout", "_first", "_channels", "_unreadable")
-        return {name: getattr(self, name) for name in names} | {"parsed": parsed}
+    @property
+    def _format(self) -> Annotated[TextFormat | None, Field("format")]:
+        return None if self._layout is None else format_of(self._layout)
 
-    def restore(self, saved: Saved) -> None:
-        self._jobs = deque(partial(_given, each) for each in saved.pop("parsed"))
-        super().restore(saved)
+    @_format.setter
+    def _format(self, saved: TextFormat | None) -> None:
+        self._layout = None if saved is None else layout_from(saved, self._options)
+
+    @property
+    def _origins(self) -> Annotated[dict[str, Origin], Field("origins")]:
+        return {origin: channel.progress(self._layout) for origin, channel in self._channels.items()}
+
+    @_origins.setter
+    def _origins(self, saved: dict[str, Origin]) -> None:
+        for origin, progress in saved.items():
+            self._add_channel(origin).go_on_from(progress, self._layout)
+
+    @property
+    def _parsed(self) -> Annotated[list[Parsed], Field("parsed", schema=lambda live: live.layout.schema)]:
+        """The jobs are done now, and their results wait in their place."""
+        self._parsed = parsed = [job() for job in self._jobs]
+        return parsed
+
+    @_parsed.setter
+    def _parsed(self, parsed: list[Parsed]) -> None:
+        self._jobs = deque(partial(_given, each) for each in parsed)
+
+    @after_restore
+    def _restart_waits(self) -> None:
         self._arrived = now = time.perf_counter()
         self._guess_at = now if self._channels and self._layout is None else math.inf
         self._open_quotes = {origin: (line, now) for origin, it in self._channels.items() if (line := it.open_quote)}
@@ -162,12 +187,16 @@ class Live(Restorable):
         if origin not in self._channels:
             if len(self._channels) >= _MOST_CHANNELS:
                 self._forget(next(iter(self._channels)))
-            name = origin.partition("\0")[0]
-            self._channels[origin] = Channel(name, self._options, is_live=True, of_many=not self._is_pipe)
+            self._add_channel(origin)
         self._channels[origin].gather(b"".join(data), is_last=is_last)
         self._channels[origin].is_cut = is_cut
         if self._layout is not None:
             self._pass_on(origin)
+
+    def _add_channel(self, origin: str) -> Channel:
+        name = origin.partition("\0")[0]
+        self._channels[origin] = Channel(name, self._options, is_live=True, of_many=not self._is_pipe)
+        return self._channels[origin]
 
     def _pass_on(self, origin: str) -> None:
         assert self._layout is not None

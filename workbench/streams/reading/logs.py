@@ -70,12 +70,16 @@ def compiled(written: str) -> str:
     pieces = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\((?!\?)|\(\?<(?=\w)")
     pattern = PRESETS.get(written) or pieces.sub(lambda m: {"(": "(?:", "(?<": "(?P<"}.get(m[0], m[0]), written)
     try:
-        groups = pc.extract_regex(pa.array([""], pa.string()), pattern).type.num_fields
+        groups = count_groups(pattern)
     except pa.ArrowInvalid as error:
         raise BoxError(f"pattern is not a regular expression in RE2's syntax: {error}", "pattern") from None
     if not groups:
         raise BoxError(r"pattern must be a preset, or name each column, as in (?P<level>\w+): (?P<text>.*)", "pattern")
     return pattern
+
+
+def count_groups(pattern: str) -> int:
+    return pc.extract_regex(pa.array([""], pa.string()), pattern).type.num_fields
 
 
 def guess_log(start: Start, options: Options, calendar: Calendar) -> LogLayout:

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.columns import EXACT_LIMIT, text_scalar
 from workbench.streams.reading.options import ValueOptions
 
@@ -22,15 +24,22 @@ _SPACES = " \u00a0\u202f"
 _MARKS = {"space": _SPACES, "'": "'\u2019", "none": ""}
 
 
+@record("number spelling")
 @dataclass(frozen=True)
 class Numerals:
     """`thousands` holds each mark allowed between groups of digits, and `units` each sign that may go with a number."""
 
-    decimal: str = "."
-    thousands: str = f",'\u2019{_SPACES}"
-    units: str = ""
-    is_accounting: bool = False
+    decimal: Annotated[str, Field("decimal")] = "."
+    thousands: Annotated[str, Field("thousands")] = f",'\u2019{_SPACES}"
+    units: Annotated[str, Field("units")] = ""
+    is_accounting: Annotated[bool, Field("is_accounting")] = False
     """Whether (5) and 5- mean -5."""
+
+    @after_restore
+    def check_marks(self) -> None:
+        """They go into regular expressions as they are."""
+        insist(self.decimal in (".", ",") and self.units in ("", *UNITS), "decimal")
+        insist(set(self.thousands) <= {*POINT.thousands, *COMMA.thousands}, "thousands")
 
     @cached_property
     def pattern(self) -> str:

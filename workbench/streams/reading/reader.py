@@ -4,13 +4,15 @@ import datetime
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.roles import Recovers
 from workbench.core.box.source import Source
@@ -33,6 +35,18 @@ P = TypeVar("P", bound=Options)
 PREVIEW_ROWS = 200
 
 
+@record("waiting rows")
+class _Waiting(NamedTuple):
+    """Loaded, but not yet handed on. The rows have the positions that the rejections' `row` leaves free."""
+
+    rows: Annotated[pa.RecordBatch, Field("rows")]
+    rejected: Annotated[pa.RecordBatch, Field("rejected", schema=lambda _: REJECTED_SCHEMA)]
+
+    @after_restore
+    def _check_rejected(self) -> None:
+        insist([not column.null_count for column in self.rejected.columns], "rejected")
+
+
 @stateful("reader")
 class Reader(Recovers, Source[P]):
     """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
@@ -47,6 +61,9 @@ class Reader(Recovers, Source[P]):
 
     position: Annotated[int, Field("records")]
     """How many rows and rejections have been handed on."""
+    _untimed: Annotated[int, Field("untimed")]
+    """How many rows had a date, but no time of day that could be read."""
+    _live: Annotated[Live | None, Field("live")]
     loaded: Annotated[tuple[Batch, ...], UNSAVED]
     """The rows and the rejections that are yet to be handed on."""
     _loaded_to: Annotated[int, UNSAVED]
@@ -56,11 +73,11 @@ class Reader(Recovers, Source[P]):
         super().__init__(params, site)
         check_options(params)
         check_timing(params)
-        self.position = 0
+        self.position = self._untimed = 0
         self.loaded = ()
         self._loaded_to = 0
         self._timing: Timing | None = None
-        self._live: Live | None = None
+        self._live = None
         self._loaded_at = 0.0
         self._layout_notes: dict[str, str] = {}
 
@@ -95,22 +112,37 @@ class Reader(Recovers, Source[P]):
 
     @property
     def places(self) -> dict[Any, Any]:
-        """For a pump to go on from."""
-        assert self._live is not None
-        return self._live.places
+        """Where a pump is to go on from. The subclass that has the pump declares them."""
+        return self._live.places if self._live else {}
+
+    @places.setter
+    def places(self, places: dict[Any, Any]) -> None:
+        if self._live is not None:
+            self._live.places = places
 
     @property
-    def _untimed(self) -> Annotated[int, Field("untimed")]:
-        return self._timing.untimed if self._timing else 0
+    def _waiting(self) -> Annotated[_Waiting | None, Field("waiting", schema=lambda _: None)]:
+        """Any source but a live one loads these rows again."""
+        return None if self._live is None or self.is_drained else _Waiting(*(batch.rows for batch in self.loaded))
 
-    @_untimed.setter
-    def _untimed(self, rows: int) -> None:
-        if self._timing is not None:
-            self._timing.untimed = rows
+    @_waiting.setter
+    def _waiting(self, saved: _Waiting | None) -> None:
+        self._loaded_to = self.position
+        if saved is not None:
+            self._loaded_to += len(saved.rows) + len(saved.rejected)
+            positions, at = np.arange(self.position, self._loaded_to) + 1, np.array(saved.rejected["row"])
+            insist(np.diff([self.position, *at, self._loaded_to + 1]) > 0, "rejected")
+            self.loaded = (Batch(saved.rows, np.setdiff1d(positions, at)), Batch(saved.rejected, at))
 
     @after_restore
-    def _take_up(self) -> None:
-        self._loaded_to = self.position + sum(map(len, self.loaded))
+    def _take_up_columns(self) -> None:
+        if (layout := self._live.layout if self._live else None) is not None:
+            if not self.streams:
+                self.announce(layout.schema, layout.findings, self.site.name)
+            if Timing(layout.schema, self.params, self.site.name).stream.schema != self.streams["rows"].schema:
+                raise BoxError("its columns are not of the types that they were")
+        if self.loaded:
+            insist(layout is not None and self.loaded[0].rows.schema == self.streams["rows"].schema, "waiting")
         self.notes |= self._layout_notes  # the saved ones may count fewer files
 
     def go_on(self) -> None:
@@ -195,11 +227,12 @@ class Reader(Recovers, Source[P]):
     def finished(self, parsed: Parsed) -> Parsed:
         assert self._timing is not None
         self.notes |= parsed.notes
-        rows = self._timing.apply(parsed.rows, parsed.origin)
-        if self._timing.untimed:
+        rows, untimed = self._timing.apply(parsed.rows, parsed.origin)
+        self._untimed += untimed
+        if self._untimed:
             date, time = self.params.time
             self.notes["untimed"] = (
-                f'"{date}" is missing in {count(self._timing.untimed, "row")} where "{time}" is no time of day.'
+                f'"{date}" is missing in {count(self._untimed, "row")} where "{time}" is no time of day.'
             )
         if self.has_many_origins and parsed.origin:
             named = [each._replace(reason=f"{each.reason} (in {parsed.origin})") for each in parsed.rejections]

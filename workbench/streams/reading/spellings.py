@@ -87,7 +87,19 @@ def from_format(written: str, field: str) -> str:
         if is_code and meant is None:
             raise BoxError(f'cannot read "{piece}" in the date format {written}', field)
         spelling += meant if is_code and meant else re.escape(piece.strip("'") or piece).replace("\\ ", " ")
-    groups = re.findall(r"\(\?P<(\w)>", spelling)
-    if not groups or len(set(groups)) < len(groups):
+    if not _names_parts_once(spelling):
         raise BoxError(f"the date format {written} must name each part of a date once, as in %d/%m/%Y", field)
     return spelling
+
+
+def is_known(spelling: str) -> bool:
+    """Whether it is one of those above, or one that `from_format` could give."""
+    if spelling in (*CLEAR, *BY_ORDER.values(), *ON_REQUEST):
+        return True
+    pieces = [*map(re.escape, _PIECES.values()), r"\\[\s!-/:-@\[-^{-~]", r"[^\\()\[\]{}|?*+.^$]"]
+    return bool(re.fullmatch(f"(?:{'|'.join(pieces)})*+", spelling)) and _names_parts_once(spelling)
+
+
+def _names_parts_once(spelling: str) -> bool:
+    groups = re.findall(r"\(\?P<(\w)>", spelling)
+    return 0 < len(groups) == len(set(groups))

@@ -4,10 +4,11 @@ import codecs
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import guess_encoding
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import Field, insist, record
 from workbench.streams.reading.options import Options
 
 START_BYTES = 1 << 18
@@ -18,6 +19,8 @@ BLOCK_BYTES = 1 << 21
 MAX_RECORD_BYTES = 1 << 24
 
 NOT_TEXT = "it has bytes that are not text in the file's encoding; set encoding"
+
+_GUESSED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class NeedsMore(BoxError):
@@ -56,7 +59,20 @@ def check_encoding(encoding: str | None) -> None:
         raise BoxError(f'unknown encoding "{encoding}"; try utf-8, cp1252 or utf-16', "encoding") from None
 
 
-class Decoder(Restorable):
+@record("decoding")
+class Decoding(NamedTuple):
+    """How a live text is encoded, and what is left over from its last piece."""
+
+    encoding: Annotated[str, Field("encoding")]
+    line_end: Annotated[Literal["LF", "CRLF", "CR"], Field("line_end")]
+    has_begun: Annotated[bool, Field("has_begun")]
+    ends_in_return: Annotated[bool, Field("ends_in_return")]
+    undecoded: Annotated[bytes, Field("undecoded")]
+    mode: Annotated[int, Field("mode")]
+    """The codec's own state, such as the order of bytes."""
+
+
+class Decoder:
     """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row.
 
     While all of a file has been ASCII its encoding is undecided, so an accent far into it is still read rightly. On a
@@ -92,14 +108,17 @@ class Decoder(Restorable):
         data = data.replace(b"\r\n", b"\n")
         return data.replace(b"\r", b"\n") if self.line_end == "CR" else data
 
-    def snapshot(self) -> Saved:
-        return super().snapshot() | {"_decoder": self._decoder and self._decoder.getstate()}
+    def progress(self) -> Decoding:
+        undecoded, mode = self._decoder.getstate() if self._decoder else (b"", 0)
+        return Decoding(self.encoding, self.line_end, not self._is_first, bool(self._carried), undecoded, mode)  # type: ignore[arg-type]
 
-    def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        self._use(self.encoding)
+    def go_on_from(self, saved: Decoding) -> None:
+        insist(saved.encoding in (self.encoding, *_GUESSED_ENCODINGS), "encoding")
+        self._use(saved.encoding)
+        self.line_end, self._is_first = saved.line_end, not saved.has_begun
+        self._carried = b"\r" if saved.ends_in_return else b""
         if self._decoder is not None:
-            self._decoder.setstate(saved["_decoder"])
+            self._decoder.setstate((saved.undecoded, saved.mode))
 
     def _use(self, encoding: str) -> None:
         self.encoding = encoding

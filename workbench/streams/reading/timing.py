@@ -34,13 +34,12 @@ class Timing:
         if options.origin in schema.names:
             raise BoxError(f'{source} already has a column "{options.origin}"', "origin")
         self._options = options
-        self.untimed = 0
-        """How many rows had a date, but no time of day that could be read."""
-        empty = self.apply(no_rows(schema), "")
+        empty, _ = self.apply(no_rows(schema), "")
         self.stream = table_stream(empty.schema, time=options.time[0] if options.time else None)
 
-    def apply(self, rows: pa.RecordBatch, origin: str) -> pa.RecordBatch:
-        options = self._options
+    def apply(self, rows: pa.RecordBatch, origin: str) -> tuple[pa.RecordBatch, int]:
+        """Also returns how many rows had a date, but no time of day that could be read."""
+        options, untimed = self._options, 0
         if len(options.time) == 2:
             days, clocks = (as_text(rows.column(name)) for name in options.time)
             clocks = pc.replace_substring_regex(clocks, r"^\d{4}-\d\d-\d\d ", "")
@@ -48,11 +47,11 @@ class Timing:
             times = Dates(pa.timestamp("us", options.timezone), spellings.CLEAR[:1], Calendar(), is_iso=True).parse(
                 both
             )
-            self.untimed += times.null_count - days.null_count
+            untimed = times.null_count - days.null_count
             rows = rows.set_column(rows.schema.get_field_index(options.time[0]), options.time[0], times)
         for index, column in enumerate(rows.schema if options.timezone else ()):
             if options.timezone and pa.types.is_timestamp(column.type):
                 rows = rows.set_column(index, column.name, in_zone(rows.column(index), options.timezone))
         if options.origin:
             rows = rows.add_column(0, options.origin, pa.repeat(text_scalar(origin), rows.num_rows))
-        return rows
+        return rows, untimed

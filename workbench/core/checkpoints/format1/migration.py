@@ -26,7 +26,7 @@ def migrated(run: str, state: bytes, fetch: Fetch) -> bytes:
     """`run` is the type of the box. Damage may raise anything."""
     old = read(state, fetch)
     rule = BOXES.get(run) or next((it for name, it in USERS_BOXES.items() if name in vars(old)), None)
-    common = section("box", notes=vars(old).get("told", {}), rejected=vars(old).get("rejected", 0))
+    common = section("box", notes=vars(old).get("told") or {}, rejected=vars(old).get("rejected", 0))
     own = rule(old) if rule else Sections()
     return pack({"box": tree_of(common + own), "node": tree_of(_node(getattr(old, ".")))})[0]
 

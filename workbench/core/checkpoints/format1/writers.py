@@ -8,14 +8,11 @@ from workbench.core.checkpoints.format1.rules import BOXES, CLASSES, Sections, c
 copied(CLASSES, "streams.writing.marks:Mark", "output mark", "length tail")
 copied(CLASSES, "streams.writing.resumable:Position", "output position", "rows mark base had_target tags spool")
 
-_NO_NOTES = section("box", notes={}, rejected=0)
-"""In place of the notes of these boxes, format 1 has only a reference to those of the new box."""
-
 
 @rule(BOXES, "write_file")
 def _write_file(old: Old) -> Sections:
     (name, table, part), (rows, closed_files, part_bytes, part_began, is_complete) = old.place, old.counts
-    return _NO_NOTES + section(
+    return section(
         "write file",
         old,
         "position",
@@ -27,3 +24,8 @@ def _write_file(old: Old) -> Sections:
         is_complete=is_complete,
         name=table or PurePath(name).stem,
     )
+
+
+@rule(BOXES, "write_mqtt", "write_kafka")
+def _publisher(old: Old) -> Sections:
+    return section("publisher", old, "_in_doubt", confirmed=old.sent - len(old._in_doubt))
