@@ -146,12 +146,12 @@ def long_past(baskets=4_000_000, slide=100_000):
     before = []
 
     def halve():
-        if (past := engine.nodes["it"].box.border.past).total == baskets and not before:
+        if (past := engine.nodes["it"].box.method.past).total == baskets and not before:
             before.append(past.baskets_read)
             halved = box("itemsets", "all", support=SUPPORT / 2, slide=slide)
             engine.apply(engine.revise(flow_of({"all": source, "it": halved})))
 
-    read_back = drive(engine, halve).nodes["it"].box.border.past.baskets_read - before[0]
+    read_back = drive(engine, halve).nodes["it"].box.method.past.baskets_read - before[0]
     print(f"Halving the support after {baskets:,} generated baskets read {read_back / baskets:.0%} of them.")
 
 

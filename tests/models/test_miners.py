@@ -140,7 +140,7 @@ def test_exact_itemsets_stay_exact_while_items_come_go_and_are_forgotten(monkeyp
     lists = [[*basket, f"once {at}"] for at, basket in enumerate(drifting(1, 1500))]
     live = Live(flow("itemsets", lists, slide=250, support=0.05), rate=1000)
     live.until_reports("it", 4)
-    assert live.box("it").border.singles.floor >= 3
+    assert live.box("it").method.singles.floor >= 3
     live.edit(it=flow("itemsets", lists, slide=250, support=0.002)["it"])
     for stop, found in reports_of(live.finish()).items():
         assert found == brute_force(lists[:stop], 0.05 if stop <= 1000 else 0.002)
@@ -158,10 +158,10 @@ def test_sampling_reads_part_of_the_past_and_marks_what_it_estimated():
     boxes = flow("itemsets", lists, slide=10_000, support=0.2, exact=False) | {"score": box("evaluate", "it")}
     live = Live(boxes, batch_rows=5000)
     live.until_reports("it", 5)
-    read = live.box("it").border.past.baskets_read
+    read = live.box("it").method.past.baskets_read
     live.edit(it=box("itemsets", "baskets", slide=10_000, support=0.05))
     last = [row for row in live.finish()["it"].to_pylist() if row["window_end"] == 60_000]
-    assert 0 < live.box("it").border.past.baskets_read - read < 50_000
+    assert 0 < live.box("it").method.past.baskets_read - read < 50_000
     assert min(live.column("score", "precision") + live.column("score", "recall")) > 0.95
     sets = list(map(set, lists))
     for row in last[::5]:
@@ -210,7 +210,7 @@ def test_lossy_counting_keeps_its_guarantee(seed, shares, max_length):
 def test_lossy_counting_holds_few_of_the_items_that_it_has_seen():
     lists = [["tea", at] for at in range(20_000)]
     outcome = run(flow("lossy_counting", lists, support=0.1, error=0.01))
-    assert (reports_of(outcome)[20_000], outcome.box("it").synopsis.sets_held) == ({("tea",): 20_000}, 1)
+    assert (reports_of(outcome)[20_000], outcome.box("it").method.synopsis.sets_held) == ({("tea",): 20_000}, 1)
     assert "support must be above error" in problems(flow("lossy_counting", "a", support=0.1, error=0.1))[0]
 
 

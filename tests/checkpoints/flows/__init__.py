@@ -14,6 +14,7 @@ from tests.checkpoints.flows import (
     core,
     evaluation,
     histograms,
+    history,
     io,
     learners,
     patterns,
@@ -26,7 +27,7 @@ def picked(names):
     return [name for name in names if re.search(os.environ.get("WORKBENCH_FLOWS", ""), name)]
 
 
-_FAMILIES = (change, clusters, core, evaluation, histograms, io, learners, patterns, streams, trees)
+_FAMILIES = (change, clusters, core, evaluation, histograms, history, io, learners, patterns, streams, trees)
 _ALL = {name: flow for name, flow in CASES.items() if not name.startswith("river")}
 _ALL |= {name: flow for family in _FAMILIES for name, flow in family.FLOWS.items()}
 

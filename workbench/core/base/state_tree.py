@@ -228,7 +228,10 @@ def _plain(kind: type, values: list[Any], rules: _Rules) -> list[Any]:
 def _array(hint: Any, array: NDArray[Any], opened: Any, rules: _Rules) -> NDArray[Any]:
     scalar = typing.get_args(hint)[-1]
     scalar = typing.get_args(scalar)[0] if typing.get_origin(scalar) is np.dtype else scalar
-    if array.dtype != (dtype := opened.dtype if scalar is Any else np.dtype(scalar)):
+    if family := typing.get_origin(scalar):  # of any width, as np.unsignedinteger[Any] is
+        if not np.issubdtype(array.dtype, family):
+            raise Misfit(f"holds {array.dtype}, which is no {family.__name__}")
+    elif array.dtype != (dtype := opened.dtype if scalar is Any else np.dtype(scalar)):
         raise Misfit(f"holds {array.dtype}, not {dtype}")
     shape = rules.shape if isinstance(rules.shape, tuple) else (...,)
     if shape[-1:] == (...,):

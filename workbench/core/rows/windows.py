@@ -12,7 +12,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import parse_duration
 from workbench.core.base.kernels import Floats, Ints
-from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful, within
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.tail import Tail
@@ -101,9 +101,9 @@ class Windows:
     _reported: Annotated[int, Field("reported", most="records seen")]
     _last_position: Annotated[int, Field("last_position")]
     _slide_began: Annotated[int, Field("slide_began", most="records seen")]
-    _readings: Annotated[Ints, Field("readings", shape=(None,), least=None)]
+    _readings: Annotated[Ints, UNSAVED]
     """The clock's reading at each row of the last batch."""
-    _earlier: Annotated[int, Field("earlier", least=None)]
+    _earlier: Annotated[int, UNSAVED]
     """Its reading at the row before that batch."""
     _positions: Annotated[Tail, Field("positions")]
     _records: Annotated[Tail, Field("records")]
@@ -144,12 +144,13 @@ class Windows:
             insist((tail.first, tail.stop) == ((positions.first, positions.stop) if is_used else (0, 0)), name)
             insist(np.diff(tail.kept()) >= 0, name)
         insist(positions.kept() >= 0, "positions")
+        latest = np.array([self.timeline.latest if self.timeline else 0])
+        insist(marks.kept() <= latest, "marks")
+        insist(not self.seen or self.oldest == self._firsts(np.array([self.seen]), self._until(latest))[0], "oldest")
         if self._span:
-            insist(
-                within(records.kept(), 0, self.seen) and (not self.seen or records.kept()[0] <= self.oldest), "records"
-            )
+            insist(within(records.kept(), 0, self.seen), "records")
+            insist(not self.seen or records.kept()[0] <= self.oldest, "records")
         else:
-            insist(self.oldest == (max(self.seen - self.rows, 0) if self.rows else 0), "oldest")
             insist(positions.first <= self.oldest, "positions")
             insist(positions.stop == (self.seen if self.rows else min(self.seen, 1)), "positions")
 

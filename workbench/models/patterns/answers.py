@@ -1,7 +1,7 @@
-"""From a miner's frequent sets to those that the terms ask for."""
+"""What a method of mining must do, and the way from its frequent sets to those that the terms ask for."""
 
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +9,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows.columns import ITEMS
 from workbench.models.patterns.baskets import TooManyItemsets
-from workbench.models.patterns.query import Pattern, Terms
+from workbench.models.patterns.query import MiningTerms, Pattern
 
 T = TypeVar("T")
 Work = Generator[None, None, T]
 """It yields wherever the engine may turn to something else, and returns its result."""
 
 
-class Answer(NamedTuple):
+class FoundSets(NamedTuple):
     """Each set's items are in the order of their names."""
 
     items: pa.ListArray
@@ -26,11 +27,39 @@ class Answer(NamedTuple):
     estimated: NDArray[np.bool_]
 
     @classmethod
-    def exact(cls, items: pa.ListArray, counts: Ints) -> "Answer":
+    def exact(cls, items: pa.ListArray, counts: Ints) -> "FoundSets":
         return cls(items, counts, np.zeros(len(counts), np.bool_))
 
-    def take(self, places: Ints) -> "Answer":
-        return Answer(self.items.take(places), self.counts[places], self.estimated[places])
+    def take(self, places: Ints) -> "FoundSets":
+        return FoundSets(self.items.take(places), self.counts[places], self.estimated[places])
+
+
+class MiningMethod:
+    """Takes baskets, numbered from 0, and finds the frequent itemsets of windows of them that never move back."""
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def held(self) -> range:
+        """The numbers of the baskets that it can still answer for."""
+        raise NotImplementedError
+
+    def add(self, baskets: pa.ListArray) -> None:
+        raise NotImplementedError
+
+    def digest(self, stop: int, terms: MiningTerms) -> Work[None]:
+        """Do whatever is due between windows, given that none will end before basket `stop`."""
+        return at_once(None)
+
+    def mine(self, first: int, stop: int, terms: MiningTerms) -> Work[FoundSets]:
+        """Raises TooManyItemsets."""
+        raise NotImplementedError
+
+    def highest_count(self, stop: int, terms: MiningTerms) -> int:
+        """The count of the commonest item that is not left out, in the window just mined, which ends at `stop`."""
+        raise NotImplementedError
 
 
 def at_once(result: T) -> Work[T]:
@@ -54,16 +83,16 @@ def keys_of(sets: pa.ListArray) -> pa.StringArray:
     return pc.binary_join(sets, "\0")
 
 
-def with_accepted(found: Answer, accepted: Answer) -> Answer:
-    """They come first."""
+def with_accepted(found: FoundSets, accepted: FoundSets) -> FoundSets:
+    """The accepted sets, and then the others that were found."""
     if not len(accepted.counts):
         return found
     others = found.take(np.flatnonzero(~np.asarray(pc.is_in(keys_of(found.items), keys_of(accepted.items)))))
     counts, estimated = np.append(accepted.counts, others.counts), np.append(accepted.estimated, others.estimated)
-    return Answer(pa.concat_arrays([accepted.items, others.items]), counts, estimated)
+    return FoundSets(pa.concat_arrays([accepted.items, others.items]), counts, estimated)
 
 
-def allowed(sets: pa.ListArray, terms: Terms) -> NDArray[np.bool_]:
+def allowed(sets: pa.ListArray, terms: MiningTerms) -> NDArray[np.bool_]:
     """Which are of a wanted length, and have no rejected set within them."""
     lengths = pc.list_value_length(sets).to_numpy()
     kept = (lengths >= terms.min_length) & (lengths <= (terms.max_length or lengths))
@@ -83,14 +112,17 @@ def best(sets: pa.ListArray, scores: NDArray[np.number], top: int) -> Ints:
     return places[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()[:top]]
 
 
-class Search:
+@stateful("top search")
+class TopSearch:
     """Asks a miner for no more than the terms need. For `top`, it lowers the least count until enough sets pass."""
+
+    _hint: Annotated[float, Field("hint", least=0, most=2)]
+    """A support that let enough pass last time."""
 
     def __init__(self) -> None:
         self._hint = 1.0
-        """A support that let enough pass last time."""
 
-    def answer(self, terms: Terms, baskets: int, mine: Callable[[int], Work[Answer]]) -> Work[Answer]:
+    def answer(self, terms: MiningTerms, baskets: int, mine: Callable[[int], Work[FoundSets]]) -> Work[FoundSets]:
         """`mine` finds the sets with at least a given count. The accepted sets are the caller's to add."""
         least = terms.least_count(baskets)
         is_pushed = terms.top and terms.report != "maximal"  # which sets are maximal depends on the least count

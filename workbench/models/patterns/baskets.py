@@ -1,7 +1,7 @@
 """What itemset miners share: baskets and sets, as lists of names and as numbers."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes, Codes2, Ints, kernel, load_kernels
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.vocabulary import Vocabulary, renumbered
@@ -27,15 +28,15 @@ class TooManyItemsets(BoxError):
         super().__init__(f"there are over {MAX_ITEMSETS:,} itemsets to count; {cure}", field)
 
 
-class Stretch(NamedTuple):
+class CodedBaskets(NamedTuple):
     """Consecutive baskets: basket `b` has the item codes `items[offsets[b]:offsets[b + 1]]`, none twice."""
 
     offsets: Ints
     items: Codes
 
 
-class Itemsets(NamedTuple):
-    """Sets in the layout of a `Stretch`, whose items are places in a sorted list of names."""
+class CodedSets(NamedTuple):
+    """Sets in the layout of a `CodedBaskets`, whose items are places in a sorted list of names."""
 
     offsets: Ints
     items: Codes
@@ -67,10 +68,10 @@ def _without_repeats(lengths: Ints, items: Codes, known: int) -> tuple[Ints, Cod
     return ends, kept[:filled]
 
 
-def _stretch(lists: pa.ListArray, codes: Codes, known: int) -> Stretch:
+def _stretch(lists: pa.ListArray, codes: Codes, known: int) -> CodedBaskets:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     ends, items = _without_repeats(lengths, codes, known)
-    return Stretch(np.append(0, ends), items)
+    return CodedBaskets(np.append(0, ends), items)
 
 
 def places_in(texts: pa.StringArray, names: pa.StringArray) -> Codes:
@@ -78,24 +79,44 @@ def places_in(texts: pa.StringArray, names: pa.StringArray) -> Codes:
     return pc.index_in(texts, names).fill_null(-1).to_numpy().copy()
 
 
-def coded(lists: pa.ListArray, names: pa.StringArray) -> Stretch:
-    """With only these items, each as its place among them."""
+def coded(lists: pa.ListArray, names: pa.StringArray) -> CodedBaskets:
+    """The lists with only the items that are among the names, each as its place there."""
     return _stretch(lists, places_in(lists.flatten(), names), len(names))
 
 
 def tally(baskets: pa.ListArray) -> tuple[pa.StringArray, Ints]:
-    """Their items, and how many of them have each."""
+    """The baskets' items, and how many baskets have each."""
     distinct = baskets.flatten().dictionary_encode()
     names, codes = distinct.dictionary, distinct.indices.fill_null(-1).to_numpy().copy()
     return names, np.bincount(_stretch(baskets, codes, len(names)).items, minlength=len(names))
 
 
+def are_names(names: pa.StringArray) -> bool:
+    """Whether none is missing or repeated."""
+    return len(pc.unique(names).drop_null()) == len(names)
+
+
+@stateful("pending baskets")
 class Pending:
     """Baskets that wait to be counted."""
+
+    _parts: Annotated[list[pa.ListArray], UNSAVED]
+    nbytes: Annotated[int, UNSAVED]
 
     def __init__(self) -> None:
         self._parts = [pa.array([], ITEMS)]
         self.nbytes = 0
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    @property
+    def _all(self) -> Annotated[pa.Array, Field("baskets", schema=lambda _: ITEMS)]:
+        return pa.concat_arrays(self._parts)
+
+    @_all.setter
+    def _all(self, baskets: pa.ListArray) -> None:
+        self._parts, self.nbytes = [baskets], baskets.nbytes
 
     def add(self, baskets: pa.ListArray) -> None:
         self._parts.append(baskets)
@@ -112,12 +133,19 @@ class Pending:
         return taken
 
 
-class Baskets:
+@stateful("basket tail")
+class BasketTail:
     """The recent baskets of a stream, numbered from 0.
 
     When the vocabulary is full, it drops the items that are in none of them, which changes codes but no result. If too
     many are left that is an error, unless the stream `is_open_ended`: then the limit on baskets is the only one.
     """
+
+    names: Annotated[Vocabulary, Field("names")]
+    evicted: Annotated[int, Field("evicted")]
+    _room: Annotated[int, Field("room", least=1)]
+    _items: Annotated[Tail, Field("items")]
+    _offsets: Annotated[Tail, Field("offsets")]
 
     def __init__(self, *, is_open_ended: bool) -> None:
         load_kernels(__name__, Vocabulary.__module__)
@@ -132,6 +160,20 @@ class Baskets:
     def nbytes(self) -> int:
         return self.names.nbytes + self._items.nbytes + self._offsets.nbytes
 
+    @property
+    def held(self) -> range:
+        """The numbers of the baskets that it has."""
+        return range(self._offsets.first, self._offsets.stop - 1)
+
+    @after_restore
+    def _check(self) -> None:
+        offsets, items = self._offsets.kept(), self._items.kept()
+        insist(set(self.names.columns) <= {""}, "names")
+        insist((offsets[0], offsets[-1]) == (self._items.first, self._items.stop), "offsets")
+        insist(offsets[:-1] <= offsets[1:], "offsets")
+        insist(within(items, 0, len(self.names)), "items")
+        insist(len(_without_repeats(np.diff(offsets), items, len(self.names))[1]) == len(items), "items")
+
     def add(self, baskets: pa.ListArray) -> None:
         if self._offsets.stop - self._offsets.first > 2 * MAX_WINDOW:
             raise BoxError(f"it would have to keep over {2 * MAX_WINDOW:,} baskets; mine a smaller window", "window")
@@ -142,9 +184,9 @@ class Baskets:
         if len(self.names) > self._room:
             self._evict()
 
-    def between(self, first: int, stop: int) -> Stretch:
+    def between(self, first: int, stop: int) -> CodedBaskets:
         offsets = self._offsets.between(first, stop + 1)
-        return Stretch(offsets - offsets[0], self._items.between(offsets[0], offsets[-1]))
+        return CodedBaskets(offsets - offsets[0], self._items.between(offsets[0], offsets[-1]))
 
     def forget(self, before: int) -> None:
         self._offsets.forget(before)

@@ -2,31 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.state import Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import param, slide_param, window_param
 from workbench.core.box.roles import NumbersRows
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import ITEMS
-from workbench.core.rows.tail import Tail
 from workbench.core.rows.timeline import require_time, time_column, times_of
 from workbench.core.rows.windows import Extent, Spans, Windows
-from workbench.models.patterns import fisher, recount
-from workbench.models.patterns.answers import Answer, as_sets, best, keys_of
+from workbench.models.patterns import fisher
 from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets
+from workbench.models.patterns.differences import ContrastSide, differences
 from workbench.models.patterns.miner import EARLY_COUNT, Unseen, baskets_port
-from workbench.models.patterns.query import ConstraintParams, Terms, support_param
-from workbench.models.patterns.sliding import Sliding
+from workbench.models.patterns.query import ConstraintParams, MiningTerms, support_param
 
 _PORTS = ("left", "right")
 _MEASURES = ("support_left", "support_right", "difference", "p_value")
@@ -54,33 +51,7 @@ class ContrastParams(ConstraintParams):
     )
 
 
-class _Side:
-    """`turns` has the place of each recent basket among those of both sides."""
-
-    def __init__(self, window: int | None, stream: Stream) -> None:
-        self.sliding = Sliding(window, is_open_ended=stream.is_open_ended)
-        self.turns, self.positions = Tail(np.int64), Tail(np.int64)
-        self._window = window
-
-    @property
-    def nbytes(self) -> int:
-        return total_bytes(self.sliding, self.turns, self.positions)
-
-    def move(self, span: Spans) -> tuple[int, int]:
-        """Its own baskets in this report."""
-        first, stop = (self.turns.first + np.searchsorted(self.turns.kept(), [span.first[0], span.stop[0]])).tolist()
-        first = max(first, stop - (self._window or stop))
-        self.turns.forget(first)
-        self.positions.forget(first)
-        return first, stop
-
-    def counts(self, sets: pa.ListArray, mined: Answer, first: int, stop: int) -> Ints:
-        places = pc.index_in(keys_of(sets), keys_of(mined.items)).fill_null(-1).to_numpy()
-        counts, missing = np.append(mined.counts, 0)[places], np.flatnonzero(places < 0)
-        counts[missing] = recount.counts_of(self.sliding.baskets, first, stop, sets.take(missing))
-        return counts
-
-
+@stateful("contrast")
 class Contrast(NumbersRows, Box[ContrastParams]):
     """Finds the itemsets whose support differs significantly between two streams of baskets.
 
@@ -96,9 +67,16 @@ class Contrast(NumbersRows, Box[ContrastParams]):
     inputs = (baskets_port("left"), baskets_port("right", "Others to compare them with."))
     outputs = (Port("contrasts", f"{', '.join(_CONTRASTS.names)} and the window.", (Kind.ROWS,)),)
 
+    _windows: Annotated[Windows, Field("windows")]
+    _sides: Annotated[list[ContrastSide], Field("sides")]
+    _unseen: Annotated[Unseen, Field("unseen")]
+    _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda _: _CONTRASTS)]
+    _tested: Annotated[int, Field("tested")]
+    _reports_left_out: Annotated[int, Field("reports_left_out")]
+
     def __init__(self, params: ContrastParams, site: Site) -> None:
         super().__init__(params, site)
-        self._terms = replace(Terms.of(params, params.support), top=None)
+        self._terms = MiningTerms.of(params, params.support)
         window, slide = params.window, params.slide
         if isinstance(window, str) and "slide" not in params.model_fields_set:
             slide = self.guesses["slide"] = window
@@ -117,13 +95,19 @@ class Contrast(NumbersRows, Box[ContrastParams]):
         self._schema = pa.schema([*_CONTRASTS, *windows.columns])
         self.streams["contrasts"] = Stream(self._schema, time=windows.time)
         self._unseen = Unseen()
-        self._latest: pa.RecordBatch | None = None
+        self._latest = None
         self._tested = self._reports_left_out = 0
 
     def open(self) -> None:
         load_kernels(fisher.__name__)
         rows = self.params.window if isinstance(self.params.window, int) else None
-        self._sides = [_Side(rows, self.site.inputs[port]) for port in _PORTS]
+        self._sides = [ContrastSide(rows, is_open_ended=self.site.inputs[port].is_open_ended) for port in _PORTS]
+
+    @after_restore
+    def _check(self) -> None:
+        seen = self._windows.seen
+        insist(sum(side.turns.stop for side in self._sides) == seen, "sides")
+        insist([within(side.turns.kept(), 0, seen) for side in self._sides], "sides")
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -136,9 +120,7 @@ class Contrast(NumbersRows, Box[ContrastParams]):
         for port in ports:
             side, baskets = self._sides[_PORTS.index(port)], arrived[port].rows.column("items")
             places = np.flatnonzero(both.rows.column("side").to_numpy() == _PORTS.index(port))
-            side.sliding.add(baskets)
-            side.turns.append(seen + places)
-            side.positions.append(both.position[places])
+            side.add(baskets, seen + places, both.position[places])
             self._unseen.watch(self._terms, baskets)
         for part in self._windows.parts(both):
             due = self._windows.add(part)
@@ -168,38 +150,25 @@ class Contrast(NumbersRows, Box[ContrastParams]):
         return Batch(sides, batch.position, time=times_of(batch, self._times[port]) if self._windows.timeline else None)
 
     def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
-        ranges, terms = [side.move(span) for side in self._sides], self._terms
-        sizes = [stop - first for first, stop in ranges]
+        windows = [side.move(span.first[0], span.stop[0]) for side in self._sides]
+        sizes, terms, params = list(map(len, windows)), self._terms, self.params
         self.notes.pop("empty", None)
         if 0 in sizes:
             self.notes["empty"] = f"Nothing to compare: the window has no basket on the {_PORTS[sizes.index(0)]}."
-            for side, (first, _) in zip(self._sides, ranges, strict=True):
-                side.sliding.skip_to(first)
+            for side, window in zip(self._sides, windows, strict=True):
+                side.miner.skip_to(window.start)
             return {}
         try:
-            mined = [side.sliding.mine(*each, terms) for side, each in zip(self._sides, ranges, strict=True)]
+            found = differences(self._sides, windows, terms, params.significance, params.difference)
         except TooManyItemsets:
-            if is_last or min(sizes) == self.params.window or terms.least_count(min(sizes)) > EARLY_COUNT:
+            if is_last or min(sizes) == params.window or terms.least_count(min(sizes)) > EARLY_COUNT:
                 raise TooManyItemsets("raise support, or set max_length") from None
             self._reports_left_out += 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many itemsets."
             return {}
-        only_right = pc.invert(pc.is_in(keys_of(mined[1].items), keys_of(mined[0].items)))
-        sets = pa.concat_arrays([mined[0].items, mined[1].items.filter(only_right)])
-        left, right = (
-            side.counts(sets, found, *each) for side, found, each in zip(self._sides, mined, ranges, strict=True)
-        )
-        chances = fisher.holm(fisher.p_values(left, sizes[0], right, sizes[1]))
-        gaps = left * sizes[1] - right * sizes[0]
-        least_gap = -(-Fraction(repr(self.params.difference)) * sizes[0] * sizes[1] // 1)
-        is_accepted = np.asarray(pc.is_in(keys_of(sets), keys_of(as_sets(terms.accepted))))
-        places = np.flatnonzero((chances <= self.params.significance) & (np.abs(gaps) >= max(1, least_gap)))
-        places = places[best(sets.take(places), np.abs(gaps[places]), self.params.top or len(sets))]
-        places = np.append(np.flatnonzero(is_accepted), places[~is_accepted[places]])
-        measures = (left / sizes[0], right / sizes[1], gaps / (sizes[0] * sizes[1]), chances, left, right)
         start = min(side.positions.kept()[0] for side in self._sides)
         covered = replace(span, first=span.stop - sum(sizes), start=np.array([start]))
-        batch = covered.report(self._schema, [sets.take(places), *(each[places] for each in measures)], len(places))
+        batch = covered.report(self._schema, [found.sets, *found.measures], len(found.sets))
         self._unseen.tell(self.notes)
-        self._latest, self._tested = batch.rows.select(_CONTRASTS.names), len(sets)
+        self._latest, self._tested = batch.rows.select(_CONTRASTS.names), found.tested
         return {"contrasts": batch}

@@ -9,20 +9,20 @@ import pyarrow.compute as pc
 from workbench.core.base.intrinsics import popcount
 from workbench.core.base.kernels import Codes2, Index, Ints, kernel
 from workbench.core.rows import pool
-from workbench.models.patterns.baskets import Itemsets, Stretch, coded
+from workbench.models.patterns.baskets import CodedBaskets, CodedSets, coded
 
 _WORDS = 64
 """Baskets are taken this many words of bits at a time, which then stay in the processor's cache."""
 _SECONDS_A_WORD = 4e-10
 
 
-def count_paths(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+def count_paths(baskets: CodedBaskets, kinds: int, paths: Codes2) -> Ints:
     """Each path is a set of items below `kinds`. Counts add up, so a pool shares out the baskets."""
     offsets, items = baskets
     workers = pool.current().workers(_SECONDS_A_WORD * len(paths) * len(offsets) / 64)
     edges = np.linspace(0, len(offsets) - 1, len(workers) + 2).astype(np.int64).tolist()
     own, *others = (
-        Stretch(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]])
+        CodedBaskets(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]])
         if workers
         else baskets
         for first, stop in pairwise(edges)
@@ -31,20 +31,22 @@ def count_paths(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
     return sum((each.result() for each in counts), _count_alone(own, kinds, paths))
 
 
-def _count_alone(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+def _count_alone(baskets: CodedBaskets, kinds: int, paths: Codes2) -> Ints:
     """Another worker can be told of this by name, as it cannot of a compiled kernel."""
     return _count(baskets, kinds, paths)
 
 
 @kernel
-def _count(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
+def _count(baskets: CodedBaskets, kinds: int, paths: Codes2) -> Ints:
     """Neighbours that begin alike share the work on their beginning."""
     offsets, items = baskets
     total, last = len(offsets) - 1, paths.shape[1] - 1
     counts, tally = np.zeros(len(paths), np.int64), np.zeros(kinds, np.int64)
     bits = np.empty((kinds, min(_WORDS, (total + 63) // 64)), np.uint64)
     prefixes = np.empty((last + 1, bits.shape[1]), np.uint64)
-    for first in range(0, total if len(paths) else 0, 64 * _WORDS):
+    if not len(paths):
+        return counts
+    for first in range(0, total, 64 * _WORDS):
         size = min(total - first, 64 * _WORDS)
         words, mean_length = (size + 63) // 64, 1 + (offsets[first + size] - offsets[first]) // size
         bits[:], prefixes[0] = 0, 0
@@ -87,9 +89,9 @@ def _count(baskets: Stretch, kinds: int, paths: Codes2) -> Ints:
     return counts
 
 
-def count_coded(baskets: Stretch, kinds: int, sets: Stretch) -> Ints:
+def count_coded(baskets: CodedBaskets, kinds: int, sets: CodedBaskets) -> Ints:
     counts = np.zeros(len(sets.offsets) - 1, np.int64)
-    for places, paths in Itemsets(*sets, counts).by_length():
+    for places, paths in CodedSets(*sets, counts).by_length():
         counts[places] = count_paths(baskets, kinds, paths)
     return counts
 

@@ -17,22 +17,22 @@ from workbench.models.patterns.answers import as_sets
 from workbench.models.patterns.baskets import (
     LONGEST_SET,
     MAX_ITEMSETS,
-    Baskets,
-    Itemsets,
-    Stretch,
+    BasketTail,
+    CodedBaskets,
+    CodedSets,
     TooManyItemsets,
     coded,
 )
-from workbench.models.patterns.query import Terms
+from workbench.models.patterns.query import MiningTerms
 from workbench.models.patterns.window_index import WindowIndex
 
 _MAX_NODES = 4 * MAX_ITEMSETS
 _OUT_OF_NODES, _TOO_MANY = -1, -2
 _CHUNK = 64
-_NOTHING = Stretch(np.zeros(1, np.int64), np.zeros(0, np.int32))
+_NOTHING = CodedBaskets(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
-class Tree(NamedTuple):
+class PrefixTree(NamedTuple):
     """A node is a candidate: its parent's set and one more item. Items are ranks, in the order of their names.
 
     Node `r` is the single item of rank `r`. A node's children are adjacent, ascend, and come after it.
@@ -51,16 +51,18 @@ def _frequent_pairs(pairs: Codes2, rank_of_slot: Codes, ranks: int, least: int) 
     """A line for each rank, with a bit set for each higher rank that it is frequent with."""
     linked = np.zeros((ranks, (ranks + 63) // 64), np.uint64)
     for slot in range(len(pairs)):
-        for chunk in range(slot + 1 if rank_of_slot[slot] >= 0 else len(pairs), len(pairs), _CHUNK):
+        if rank_of_slot[slot] < 0:
+            continue
+        for chunk in range(slot + 1, len(pairs), _CHUNK):
             first, stop, hits = Index(chunk), Index(min(chunk + _CHUNK, len(pairs))), np.int32(0)
             for other in range(first, stop):  # vectorises, and nearly always finds nothing
                 hits |= np.int32(pairs[slot, other] >= np.int32(least))
-            for other in range(first, stop if hits else first):
+            if not hits:
+                continue
+            for other in range(first, stop):
                 if pairs[slot, other] >= least:
-                    low, high = (
-                        min(rank_of_slot[slot], rank_of_slot[other]),
-                        max(rank_of_slot[slot], rank_of_slot[other]),
-                    )
+                    low = min(rank_of_slot[slot], rank_of_slot[other])
+                    high = max(rank_of_slot[slot], rank_of_slot[other])
                     linked[low, high >> 6] |= np.uint64(1) << np.uint64(high & 63)
     return linked
 
@@ -82,13 +84,13 @@ def _intersect_path(prefixes: Bits2, ready: int, level: int, bits: Bits2, path_s
 
 
 @inlined
-def _add_node(tree: Tree, node: int, parent: int, item: int, count: int, length: int) -> None:
+def _add_node(tree: PrefixTree, node: int, parent: int, item: int, count: int, length: int) -> None:
     tree.item[node], tree.total[node], tree.parent[node], tree.length[node] = item, count, parent, length
     tree.first_child[node] = tree.stop_child[node] = 0
 
 
 @inlined
-def _completing(pruned: Stretch, slots: Codes, path_slots: Codes, length: int, word: int) -> np.uint64:
+def _completing(pruned: CodedBaskets, slots: Codes, path_slots: Codes, length: int, word: int) -> np.uint64:
     """The bits, within one word, of the ranks that would complete a pruned set."""
     found = np.uint64(0)
     for pattern in range(len(pruned.offsets) - 1):
@@ -103,9 +105,9 @@ def _completing(pruned: Stretch, slots: Codes, path_slots: Codes, length: int, w
 
 @kernel
 def _grow(
-    tree: Tree,
+    tree: PrefixTree,
     visits: Codes,
-    old: Tree,
+    old: PrefixTree,
     new_rank: Codes,
     slots: Codes,
     item_counts: Ints,
@@ -117,7 +119,7 @@ def _grow(
     arrived_words: int,
     least: int,
     max_length: int,
-    pruned: Stretch,
+    pruned: CodedBaskets,
 ) -> int:
     """Build this window's tree depth first beside the last one, whose ranks `new_rank` translates.
 
@@ -196,19 +198,21 @@ def _grow(
 
 
 @inlined
-def _spell(tree: Tree, node: int, out: Codes, at: int) -> None:
+def _spell(tree: PrefixTree, node: int, out: Codes, at: int) -> None:
     while node >= 0:
         out[at + tree.length[node] - 1] = tree.item[node]
         node = tree.parent[node]
 
 
 @kernel
-def _undominated(tree: Tree, frequent: Codes, maximal: bool) -> Codes:
-    """Those with no frequent superset one item longer (`maximal`), or none with the same count (closed)."""
+def _undominated(tree: PrefixTree, frequent: Codes, maximal: bool) -> Codes:
+    """The sets with no frequent superset one item longer (`maximal`), or none with the same count (closed)."""
     dominated, items = np.zeros(len(tree.item), np.bool_), np.empty(LONGEST_SET + 1, np.int32)
     for node in frequent:
+        if tree.length[node] == 1:
+            continue
         _spell(tree, node, items, 0)
-        for left_out in range(tree.length[node] if tree.length[node] > 1 else 0):
+        for left_out in range(tree.length[node]):
             subset = -1
             for place in range(tree.length[node]):
                 if place != left_out and subset < 0:
@@ -221,8 +225,8 @@ def _undominated(tree: Tree, frequent: Codes, maximal: bool) -> Codes:
 
 
 @kernel
-def _spell_all(tree: Tree, nodes: Codes) -> tuple[Ints, Codes, Ints]:
-    """The parts of their `Itemsets`."""
+def _spell_all(tree: PrefixTree, nodes: Codes) -> tuple[Ints, Codes, Ints]:
+    """The nodes' sets, as the parts of a `CodedSets`."""
     offsets, counts = np.zeros(len(nodes) + 1, np.int64), np.empty(len(nodes), np.int64)
     for index in range(len(nodes)):
         offsets[index + 1], counts[index] = offsets[index] + tree.length[nodes[index]], tree.total[nodes[index]]
@@ -232,16 +236,16 @@ def _spell_all(tree: Tree, nodes: Codes) -> tuple[Ints, Codes, Ints]:
     return offsets, items, counts
 
 
-def _new_tree(capacity: int) -> Tree:
-    return Tree(*np.empty((len(Tree._fields), capacity), np.int32))
+def _new_tree(capacity: int) -> PrefixTree:
+    return PrefixTree(*np.empty((len(PrefixTree._fields), capacity), np.int32))
 
 
 class Lattice:
     """Answers one query over successive windows of the same baskets."""
 
-    def __init__(self, baskets: Baskets, terms: Terms, window: int | None) -> None:
+    def __init__(self, baskets: BasketTail, terms: MiningTerms, window: int | None, words: int) -> None:
         load_kernels(__name__)
-        self.index = WindowIndex(window)
+        self.index = WindowIndex(window, words)
         self._baskets = baskets
         self.terms = terms
         self._tree = _new_tree(0)
@@ -267,10 +271,10 @@ class Lattice:
         if terms.report != "all":
             nodes = _undominated(tree, nodes, terms.report == "maximal")
             nodes = nodes[tree.length[nodes] <= (terms.max_length or LONGEST_SET)]
-        sets = Itemsets(*_spell_all(tree, nodes))
+        sets = CodedSets(*_spell_all(tree, nodes))
         return sets.named(names), sets.counts
 
-    def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: Stretch) -> Codes | None:
+    def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: CodedBaskets) -> Codes | None:
         index = self.index
         slots = index.slot_of[codes]
         rank_of_slot, rank_of_code = np.full(len(index.pairs), -1, np.int32), np.full_like(index.slot_of, -1)

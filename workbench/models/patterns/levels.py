@@ -12,12 +12,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Codes, Codes2, Ints, inlined, kernel
-from workbench.models.patterns.answers import Answer
-from workbench.models.patterns.baskets import MAX_ITEMSETS, Itemsets, TooManyItemsets, places_in
-from workbench.models.patterns.query import Pattern, Terms
+from workbench.models.patterns.answers import FoundSets
+from workbench.models.patterns.baskets import MAX_ITEMSETS, CodedSets, TooManyItemsets, places_in
+from workbench.models.patterns.query import MiningTerms, Pattern
 
 _MAX_CANDIDATES = 5 * MAX_ITEMSETS
 NO_NAMES = pa.array([], pa.string())
+MOST_COUNT = 2**53
+"""No restored count may be higher, so that sums of counts cannot overflow."""
+
+Narrow = NDArray[np.unsignedinteger[Any]]
+"""Whole numbers in the smallest type that holds them."""
 
 
 @inlined
@@ -114,14 +119,14 @@ def sorted_without(names: pa.StringArray, left_out: Sequence[str]) -> pa.StringA
     return names.filter(pc.invert(pc.is_in(names, pa.array(left_out, pa.string())))).sort()
 
 
-def narrow(numbers: NDArray[Any]) -> NDArray[Any]:
-    """A copy of these whole numbers, none negative, in the smallest type that holds them."""
+def narrow(numbers: NDArray[Any]) -> Narrow:
+    """None may be negative."""
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def answer(
-    names: pa.StringArray, levels: Sequence[tuple[Codes2, Ints, NDArray[np.bool_]]], least: int, terms: Terms
-) -> Answer:
+    names: pa.StringArray, levels: Sequence[tuple[Codes2, Ints, NDArray[np.bool_]]], least: int, terms: MiningTerms
+) -> FoundSets:
     """From paths, their counts, and which of those are estimates. No set is given more than a subset has."""
     kept: list[tuple[Codes2, Ints, NDArray[np.bool_], NDArray[np.bool_]]] = []
     for paths, counts, estimated in levels:
@@ -137,4 +142,4 @@ def answer(
     shown = [(paths[is_shown], counts[is_shown], estimated[is_shown]) for paths, counts, estimated, is_shown in kept]
     lengths = np.repeat([paths.shape[1] for paths, _, _ in shown], [len(paths) for paths, _, _ in shown])
     items, counts, estimated = (np.concatenate([each.ravel() for each in part]) for part in zip(*shown, strict=True))
-    return Answer(Itemsets(np.append(0, np.cumsum(lengths)), items, counts).named(names), counts, estimated)
+    return FoundSets(CodedSets(np.append(0, np.cumsum(lengths)), items, counts).named(names), counts, estimated)

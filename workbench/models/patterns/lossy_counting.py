@@ -1,10 +1,7 @@
 """The lossy_counting box."""
 
-import math
 from fractions import Fraction
-
-import numpy as np
-import pyarrow as pa
+from typing import Self
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
@@ -14,17 +11,19 @@ from workbench.core.box.params import param, slide_param
 from workbench.core.rows.batch import Kind
 from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
 from workbench.models.patterns import counting, levels, recount
-from workbench.models.patterns.answers import Answer, Search, Work, as_sets, at_once, with_accepted
-from workbench.models.patterns.baskets import Baskets, Pending, TooManyItemsets
-from workbench.models.patterns.counting import count_sets
-from workbench.models.patterns.lossy import Synopsis
+from workbench.models.patterns.answers import FoundSets, Work
+from workbench.models.patterns.baskets import BasketTail
+from workbench.models.patterns.lossy import BUCKETS, LossyCounter
 from workbench.models.patterns.miner import Miner, baskets_port
-from workbench.models.patterns.query import ConstraintParams, Pattern, Report, Terms, report_param, support_param
+from workbench.models.patterns.query import (
+    ConstraintParams,
+    MiningTerms,
+    ReportKind,
+    report_param,
+    support_param,
+)
 
-_BUCKETS = 10
-"""How many are taken at once. With one, every subset of any two like baskets would be an entry."""
-_LEAST_ERROR = _BUCKETS / MAX_WINDOW
-_TOO_MANY = "raise error, or set max_length"
+_LEAST_ERROR = BUCKETS / MAX_WINDOW
 
 
 class LossyCountingParams(ConstraintParams):
@@ -38,7 +37,7 @@ class LossyCountingParams(ConstraintParams):
         live=True,
     )
     slide: Extent = slide_param(1000, "How often to report.")
-    report: Report = report_param()
+    report: ReportKind = report_param()
 
 
 class LossyCounting(Miner[LossyCountingParams]):
@@ -55,90 +54,42 @@ class LossyCounting(Miner[LossyCountingParams]):
     inputs = (baskets_port(),)
     outputs = (Port("itemsets", "items, count, support, estimated, window_start and window_end.", (Kind.ITEMSETS,)),)
     estimates = True
+    method: LossyCounter
 
     def __init__(self, params: LossyCountingParams, site: Site) -> None:
-        super().__init__(params, site, Terms.of(params, params.support, params.report), None, params.slide)
-        if self._error() >= Fraction(repr(params.support)):
+        super().__init__(params, site, MiningTerms.of(params, params.support, params.report), None, params.slide)
+        support = Fraction(repr(params.support))
+        error = Fraction(repr(params.error)) if params.error else max(support / 10, Fraction(BUCKETS, MAX_WINDOW))
+        if error >= support:
             field, lowest = ("error", params.error) if params.error else ("support", f"{_LEAST_ERROR:f}")
             raise BoxError(f"support must be above error, which is {lowest}", field)
-        self.guesses |= {} if params.error else {"error": f"{float(self._error()):g}"}
-        self._pending, self._search = Pending(), Search()
-        self.synopsis, self._digested = Synopsis(), 0
-        self._accepted: dict[Pattern, tuple[int, int]] = {}
-        self._counted = self._terms
-        """The terms under which the synopsis was last made."""
+        if not params.error:
+            self.guesses["error"] = f"{float(error):g}"
+        self.method = LossyCounter(error, self._terms)
 
     def open(self) -> None:
-        load_kernels(Baskets.__module__, counting.__name__, levels.__name__, recount.__name__)
+        load_kernels(BasketTail.__module__, counting.__name__, levels.__name__, recount.__name__)
 
-    def state_bytes(self) -> int:
-        return self._pending.nbytes + self.synopsis.nbytes
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self.method.error = fresh.method.error
 
     def summary(self) -> str:
-        return super().summary() + f"; counts {count(self.synopsis.sets_held, 'set')}" * bool(self._digested)
+        held = f"; counts {count(self.method.synopsis.sets_held, 'set')}" if self.method.digested else ""
+        return super().summary() + held
 
-    def _error(self) -> Fraction:
-        error, support = self.params.error, self.params.support
-        return Fraction(repr(error)) if error else max(Fraction(repr(support)) / 10, Fraction(_BUCKETS, MAX_WINDOW))
-
-    def _change_to(self, terms: Terms) -> None:
-        was = self._counted
-        is_covered = (
-            (terms.depth or math.inf) <= (was.depth or math.inf)
-            and set(was.left_out) <= set(terms.left_out)
-            and all(
-                any(set(pattern) >= set(it) for it in (*terms.pruned, *zip(terms.ignored))) for pattern in was.pruned
-            )
-        )
-        if self._digested and not is_covered:
+    def _change_to(self, terms: MiningTerms) -> None:
+        if not self.method.covers(terms):
             self.notes["afresh"] = (
                 f"Began counting afresh after row {self._position:,}, since the change asks for sets that it had not "
                 "been counting. The itemsets box can go back over the past instead."
             )
             self._windows = Windows(None, self.params.slide, self.site.inputs["baskets"])
-            self._pending, self.synopsis, self._digested, self._accepted = Pending(), Synopsis(), 0, {}
+            self.method.clear()
         super()._change_to(terms)
 
-    def _take(self, baskets: pa.ListArray) -> None:
-        self._pending.add(baskets)
-
-    def _digest(self, stop: int) -> Work[None]:
-        while stop - self._digested > (size := _BUCKETS * math.ceil(1 / self._error())):
-            baskets = self._pending.take(size)
-            self._accepted = self._accepted_after(baskets)
-            try:
-                self.synopsis = self.synopsis.after(baskets, self.synopsis.floor + _BUCKETS, self._terms)
-            except TooManyItemsets:
-                raise TooManyItemsets(_TOO_MANY, "error") from None
-            self._digested, self._counted = self._digested + size, self._terms
-            yield
-
-    def _mine(self, first: int, stop: int) -> Work[Answer]:
-        """The baskets of an unfinished buffer are counted for each report, and again once it is full."""
-        terms, floor = self._terms, self.synopsis.floor
-        self._recent = baskets = self._pending.first(stop - self._digested)
+    def _mine(self, first: int, stop: int) -> Work[FoundSets]:
         self.notes.pop("forgotten", None)
-        if floor > (allowed := math.floor(self._error() * stop)):  # as it may be once the error has been lowered
+        if (floor := self.method.synopsis.floor) > self.method.allowed_slack(stop):  # the error has been lowered
             self.notes["forgotten"] = f"Sets with a support up to {floor / stop:.3g} were let go, and may be missing."
-
-        def mine(least: int) -> Work[Answer]:
-            if self._digested:
-                # One more than the floor would take on every subset of every recent basket.
-                lowest = least if least > floor else floor + 1 + _BUCKETS
-                return at_once(self.synopsis.after(baskets, lowest - 1, terms).answer(terms, least - allowed))
-            everything = Baskets(is_open_ended=True)
-            everything.add(baskets)
-            return at_once(Answer.exact(*recount.frequent(everything, 0, stop, least, terms)))
-
-        found = yield from self._search.answer(terms, stop, mine)
-        counts, slack = np.array(list(self._accepted_after(baskets).values()), np.int64).reshape(-1, 2).T
-        return with_accepted(found, Answer(as_sets(terms.accepted), counts, slack > 0))
-
-    def _accepted_after(self, baskets: pa.ListArray) -> dict[Pattern, tuple[int, int]]:
-        patterns = self._terms.accepted
-        before = (self._accepted.get(pattern) or self.synopsis.entry(pattern) for pattern in patterns)
-        counted = zip(patterns, before, count_sets(baskets, as_sets(patterns)).tolist(), strict=True)
-        return {pattern: (earlier + recent, slack) for pattern, (earlier, slack), recent in counted}
-
-    def _highest_count(self) -> int:
-        return self.synopsis.highest_count(self._recent, self._terms)
+        return super()._mine(first, stop)

@@ -1,20 +1,22 @@
-"""What the boxes that find frequent itemsets share."""
+"""The box that gives a method of mining its baskets and windows, and reports and shows what it finds."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Self, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.box.box import Batches, Box, Output, Port, Site
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.windows import Extent, Spans, Windows
-from workbench.models.patterns.answers import Answer, Work, at_once
+from workbench.models.patterns.answers import FoundSets, MiningMethod, Work
 from workbench.models.patterns.baskets import TooManyItemsets
-from workbench.models.patterns.query import ConstraintParams, Query, Terms
+from workbench.models.patterns.query import ConstraintParams, ItemsetQuery, MiningTerms
 from workbench.models.patterns.views import itemset_views
 
 P = TypeVar("P", bound=ConstraintParams)
@@ -29,13 +31,17 @@ def baskets_port(name: str = "baskets", help: str = "Rows with a list of items."
     return Port(name, help, (Kind.BASKETS,), hint=_HINT)
 
 
+@stateful("unseen items")
 class Unseen:
     """Watches for the items that the terms name, since a misspelt one would silently do nothing."""
+
+    _named: Annotated[set[str], Field("named")]
+    _unseen: Annotated[set[str], Field("unseen")]
 
     def __init__(self) -> None:
         self._named, self._unseen = set[str](), set[str]()
 
-    def watch(self, terms: Terms, baskets: pa.ListArray) -> None:
+    def watch(self, terms: MiningTerms, baskets: pa.ListArray) -> None:
         self._named, self._unseen = terms.items, terms.items - (self._named - self._unseen)
         if self._unseen:
             names = pa.array(self._unseen, pa.string())
@@ -47,24 +53,41 @@ class Unseen:
             notes["unseen"] = f"In no basket since they were named: {listing(sorted(self._unseen))}."
 
 
+@stateful("miner")
 class Miner(Box[P]):
-    """Reports at every slide. New terms hold from the next batch on."""
+    """Reports at every slide. New terms hold from the next batch on. A subclass sets `method` by the time it opens."""
 
     family = "Patterns"
     estimates: ClassVar[bool] = False
 
-    def __init__(self, params: P, site: Site, terms: Terms, window: Extent | None, slide: Extent) -> None:
+    method: Annotated[MiningMethod, Field("method")]
+    _terms: Annotated[MiningTerms, Field("terms")]
+    _windows: Annotated[Windows, Field("windows")]
+    _unseen: Annotated[Unseen, Field("unseen")]
+    _position: Annotated[int, Field("position")]
+    _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda self: self._schema)]
+    _reports: Annotated[int, Field("reports")]
+    _reports_left_out: Annotated[int, Field("reports_left_out")]
+    _overdue: Annotated[str, Field("overdue")]
+    """Why the newest report was left out, if it was. That is an error if no other follows."""
+    _views: Annotated[list[View], UNSAVED]
+
+    def __init__(self, params: P, site: Site, terms: MiningTerms, window: Extent | None, slide: Extent) -> None:
         super().__init__(params, site)
         baskets = site.inputs["baskets"]
-        self._terms, self._query = terms, Query(baskets.name, slide, terms)
+        self._terms, self._query = terms, ItemsetQuery(baskets.name, slide, terms)
         self._windows = windows = Windows(window, slide, baskets)
         self._schema = pa.schema([*list(_ITEMSETS)[: 3 + self.estimates], *windows.columns])
-        self._latest: pa.RecordBatch | None = None
-        self._views: list[View] = []
-        self._unseen = Unseen()
-        self._overdue: TooManyItemsets | None = None
+        self._latest, self._views, self._unseen, self._overdue = None, [], Unseen(), ""
         self._reports = self._reports_left_out = self._position = 0
         self.streams["itemsets"] = Stream(self._schema, Kind.ITEMSETS, self._query, of=site.name, time=windows.time)
+
+    @after_restore
+    def _check(self) -> None:
+        held = self.method.held
+        insist(held.start <= self._windows.oldest and held.stop == self._windows.seen, "method")
+        if (rows := self._latest) is not None:
+            insist(not any(it.null_count for it in (rows["count"], rows["items"], rows["items"].flatten())), "latest")
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -83,12 +106,15 @@ class Miner(Box[P]):
     def finish(self) -> Output:
         if len(last := self._windows.flush()):
             return self._report(last, is_last=True)
-        if self._overdue is not None:
-            raise self._overdue
+        if self._overdue:
+            raise BoxError(self._overdue, "support")
         return {}
 
     def held_from(self, output: str) -> int | None:
         return self._windows.held_from
+
+    def state_bytes(self) -> int:
+        return total_bytes(self._windows, self.method)
 
     def views(self) -> list[View]:
         if self._latest is not None and not self._views:
@@ -100,22 +126,17 @@ class Miner(Box[P]):
             return "no report yet"
         return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'itemset')}"
 
-    def _change_to(self, terms: Terms) -> None:
+    def _change_to(self, terms: MiningTerms) -> None:
         self._terms = terms
 
     def _take(self, baskets: pa.ListArray) -> None:
-        raise NotImplementedError
+        self.method.add(baskets)
 
     def _digest(self, stop: int) -> Work[None]:
-        """Do whatever is due, between reports, once `stop` baskets have come."""
-        return at_once(None)
+        return self.method.digest(stop, self._terms)
 
-    def _mine(self, first: int, stop: int) -> Work[Answer]:
-        raise NotImplementedError
-
-    def _highest_count(self) -> int:
-        """Of any item that is not left out, in the report just mined."""
-        raise NotImplementedError
+    def _mine(self, first: int, stop: int) -> Work[FoundSets]:
+        return self.method.mine(first, stop, self._terms)
 
     def _steps(self, batch: Batch) -> Iterator[Batches]:
         for part in self._windows.parts(batch):
@@ -134,20 +155,20 @@ class Miner(Box[P]):
                 next(work)
                 yield {}
         except StopIteration as done:
-            found: Answer = done.value
+            found: FoundSets = done.value
         except TooManyItemsets as error:
             if is_last or stop - first == self._windows.rows or self._terms.least_count(stop - first) > EARLY_COUNT:
                 raise
-            self._overdue = error.with_traceback(None)
+            self._overdue = str(error)
             self._reports_left_out += 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many itemsets."
             return
-        self._overdue = None
+        self._overdue = ""
         self._reports += 1
         self._unseen.tell(self.notes)
         self.notes.pop("empty", None)
         if not len(found.counts):
-            highest = self._highest_count()
+            highest = self.method.highest_count(stop, self._terms)
             self.notes["empty"] = (
                 f"No itemset to report; the commonest item is in {highest:,} of {stop - first:,} baskets."
             )

@@ -3,19 +3,21 @@
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.box.params import Params, param
 from workbench.core.rows.windows import Extent
 from workbench.models.patterns.baskets import MAX_ITEMSETS
 
-Report = Literal["all", "closed", "maximal"]
+ReportKind = Literal["all", "closed", "maximal"]
 Pattern = tuple[str, ...]
 """Items in the order of their names."""
 
 _AND = " + "
 _MOST_PATTERNS = 1000
+_LONGEST = 10**6
 
 
 def support_param(help: str) -> Any:
@@ -28,8 +30,8 @@ def report_param() -> Any:
 
 
 class ConstraintParams(Params):
-    max_length: int | None = param(None, "The most items in a set.", least=1, most=10**6, null="no limit", live=True)
-    min_length: int = param(1, "The fewest items in a set.", least=1, most=10**6, rare=True, live=True)
+    max_length: int | None = param(None, "The most items in a set.", least=1, most=_LONGEST, null="no limit", live=True)
+    min_length: int = param(1, "The fewest items in a set.", least=1, most=_LONGEST, rare=True, live=True)
     top: int | None = param(
         None, "Report only this many sets, the commonest.", least=1, most=MAX_ITEMSETS, null="all", live=True
     )
@@ -38,21 +40,28 @@ class ConstraintParams(Params):
     reject: list[str] = param([], "Sets never to report, alone or within a larger one.", rare=True, live=True)
 
 
+@record("mining terms")
 @dataclass(frozen=True)
-class Terms:
+class MiningTerms:
     """All that can change while a miner runs. Closed and maximal are judged without the `ignored`, before the rest."""
 
-    support: float
-    report: Report = "all"
-    max_length: int | None = None
-    min_length: int = 1
-    top: int | None = None
-    ignored: tuple[str, ...] = ()
-    accepted: tuple[Pattern, ...] = ()
-    rejected: tuple[Pattern, ...] = ()
+    support: Annotated[float, Field("support", most=1)]
+    report: Annotated[ReportKind, Field("report")] = "all"
+    max_length: Annotated[int | None, Field("max_length", least=1, most=_LONGEST)] = None
+    min_length: Annotated[int, Field("min_length", least=1)] = 1
+    top: Annotated[int | None, Field("top", least=1)] = None
+    ignored: Annotated[tuple[str, ...], Field("ignored")] = ()
+    accepted: Annotated[tuple[Pattern, ...], Field("accepted")] = ()
+    rejected: Annotated[tuple[Pattern, ...], Field("rejected")] = ()
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self.support > 0, "support")
+        insist(all(self.accepted), "accepted")
+        insist(all(self.rejected), "rejected")
 
     @classmethod
-    def of(cls, params: ConstraintParams, support: float, report: Report = "all") -> "Terms":
+    def of(cls, params: ConstraintParams, support: float, report: ReportKind = "all") -> "MiningTerms":
         if params.min_length > (params.max_length or params.min_length):
             raise BoxError(f"min_length is above max_length, which is {params.max_length}", "min_length")
         accepted, rejected = _patterns(params.accept, "accept"), _patterns(params.reject, "reject")
@@ -90,7 +99,7 @@ class Terms:
 
 
 @dataclass(unsafe_hash=True)
-class Query:
+class ItemsetQuery:
     """What a miner's output is about. A change of `terms` leaves it equal, so the boxes that read it need not restart.
 
     The terms hold for reports that end after row `since`, which a running miner sets as it takes them over.
@@ -98,7 +107,7 @@ class Query:
 
     baskets: str
     slide: Extent
-    terms: Terms = field(compare=False)
+    terms: MiningTerms = field(compare=False)
     since: int = field(default=0, compare=False)
 
 

@@ -9,18 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Codes, Index, Ints, kernel
-from workbench.models.patterns.answers import Answer, Search, as_sets, at_once, finished, with_accepted
+from workbench.models.patterns.answers import FoundSets, TopSearch, as_sets, at_once, finished, with_accepted
 from workbench.models.patterns.baskets import (
     LONGEST_SET,
     MAX_ITEMSETS,
-    Baskets,
-    Itemsets,
-    Stretch,
+    BasketTail,
+    CodedBaskets,
+    CodedSets,
     TooManyItemsets,
     coded,
 )
 from workbench.models.patterns.counting import count_coded
-from workbench.models.patterns.query import Report, Terms
+from workbench.models.patterns.query import MiningTerms, ReportKind
 
 _MAX_VISITS = 10 * MAX_ITEMSETS
 
@@ -35,7 +35,7 @@ def _enlarged(array: Codes, size: int) -> Codes:
 
 @kernel
 def _search(
-    baskets: Stretch, kinds: int, least: int, max_length: int, closed: bool, maximal: bool
+    baskets: CodedBaskets, kinds: int, least: int, max_length: int, closed: bool, maximal: bool
 ) -> tuple[Codes, Codes, Codes, bool]:
     """The lengths, unsorted items and counts of the sets wanted, and whether the search ended within its limits.
 
@@ -107,22 +107,22 @@ def _search(
     return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and visits <= _MAX_VISITS
 
 
-def search(baskets: Stretch, kinds: int, least: int, max_length: int | None, report: Report) -> Itemsets:
+def search(baskets: CodedBaskets, kinds: int, least: int, max_length: int | None, report: ReportKind) -> CodedSets:
     """The sets come in no order, but each one's items ascend."""
     totals = np.bincount(baskets.items, minlength=kinds)
     rarest_first = np.argsort(totals, kind="stable")[(totals < least).sum() :].astype(np.int32)
     offsets, items = _only(baskets, rarest_first, kinds)
-    ranked, limit = Stretch(offsets, _sorted_within(offsets, items)), max_length or len(rarest_first)
+    ranked, limit = CodedBaskets(offsets, _sorted_within(offsets, items)), max_length or len(rarest_first)
     lengths, found, counts, is_whole = _search(
         ranked, len(rarest_first), least, limit, report != "all", report == "maximal"
     )
     if not is_whole:
         raise TooManyItemsets
     offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
-    return Itemsets(offsets, _sorted_within(offsets, rarest_first[found]), counts.astype(np.int64))
+    return CodedSets(offsets, _sorted_within(offsets, rarest_first[found]), counts.astype(np.int64))
 
 
-def frequent(baskets: Baskets, first: int, stop: int, least: int, terms: Terms) -> tuple[pa.ListArray, Ints]:
+def frequent(baskets: BasketTail, first: int, stop: int, least: int, terms: MiningTerms) -> tuple[pa.ListArray, Ints]:
     """The sets in at least so many of baskets `first` to `stop`, and their counts."""
     window, kinds = baskets.between(first, stop), len(baskets.names)
     common = np.flatnonzero(np.bincount(window.items, minlength=kinds) >= least)
@@ -131,7 +131,7 @@ def frequent(baskets: Baskets, first: int, stop: int, least: int, terms: Terms) 
     return sets.named(names), sets.counts
 
 
-def counts_of(baskets: Baskets, first: int, stop: int, sets: pa.ListArray) -> Ints:
+def counts_of(baskets: BasketTail, first: int, stop: int, sets: pa.ListArray) -> Ints:
     if not len(sets):
         return np.zeros(0, np.int64)
     names = pc.unique(sets.flatten())
@@ -139,24 +139,24 @@ def counts_of(baskets: Baskets, first: int, stop: int, sets: pa.ListArray) -> In
     return count_coded(window, len(names), coded(sets, names))
 
 
-def accepted(baskets: Baskets, first: int, stop: int, terms: Terms) -> Answer:
-    return Answer.exact(sets := as_sets(terms.accepted), counts_of(baskets, first, stop, sets))
+def accepted(baskets: BasketTail, first: int, stop: int, terms: MiningTerms) -> FoundSets:
+    return FoundSets.exact(sets := as_sets(terms.accepted), counts_of(baskets, first, stop, sets))
 
 
-def recount(baskets: Baskets, first: int, stop: int, terms: Terms) -> Answer:
+def recount(baskets: BasketTail, first: int, stop: int, terms: MiningTerms) -> FoundSets:
     """All that a miner should report."""
-    work = Search().answer(
-        terms, stop - first, lambda least: at_once(Answer.exact(*frequent(baskets, first, stop, least, terms)))
+    work = TopSearch().answer(
+        terms, stop - first, lambda least: at_once(FoundSets.exact(*frequent(baskets, first, stop, least, terms)))
     )
     return with_accepted(finished(work), accepted(baskets, first, stop, terms))
 
 
-def _only(baskets: Stretch, codes: Ints | Codes, kinds: int) -> Stretch:
+def _only(baskets: CodedBaskets, codes: Ints | Codes, kinds: int) -> CodedBaskets:
     """With only the items that have these codes, each as its place among them. A code of -1 stands for none."""
     places = np.full(kinds + 1, -1, np.int32)
     places[codes] = np.arange(len(codes))
     items = places[baskets.items]
-    return Stretch(np.append(0, np.cumsum(items >= 0))[baskets.offsets], items[items >= 0])
+    return CodedBaskets(np.append(0, np.cumsum(items >= 0))[baskets.offsets], items[items >= 0])
 
 
 def _sorted_within(offsets: Ints, items: Codes) -> Codes:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes2, Floats, Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import Scratch
@@ -19,7 +20,7 @@ from workbench.core.history.store import History
 from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import ITEMS
 from workbench.models.patterns.answers import Work
-from workbench.models.patterns.baskets import Stretch, coded
+from workbench.models.patterns.baskets import CodedBaskets, coded
 from workbench.models.patterns.counting import count_paths
 
 T = TypeVar("T")
@@ -36,21 +37,28 @@ _KEPT_BYTES = 32_000_000
 _SCHEMA = pa.schema({"items": ITEMS})
 
 
+@stateful("past baskets")
 class PastBaskets:
     """The `total` baskets placed so far, on disk for the length of a run, less any that the quota has dropped."""
+
+    history: Annotated[History, Field("history")]
+    baskets_read: Annotated[int, Field("baskets_read")]
 
     def __init__(self, quota: int) -> None:
         self._scratch = Scratch()
         self.history = History(self._scratch.folder, Stream(_SCHEMA), quota, is_durable=False)
-        self.total = self.baskets_read = 0
+        self.baskets_read = 0
         self._streams: list[DiskStream] = []
+
+    @property
+    def total(self) -> int:
+        return self.history.rows + self.history.dropped
 
     def place(self, baskets: pa.ListArray) -> None:
         self.history.place(numbered(pa.record_batch([baskets], schema=_SCHEMA), self.total))
-        self.total += len(baskets)
 
     def stream(self) -> DiskStream:
-        """It stays open until `rest`."""
+        """All of the past, in a stream that stays open until `rest`."""
         self._streams.append(stream := self.history.extract(Past()))
         return stream
 
@@ -81,20 +89,20 @@ class Sampler:
         self._past, self._names, self._least, self._is_exact = past, names, least, is_exact
         self._finest = max(1, int(_FINEST * least))
         self._stream: DiskStream | None = None
-        self._rounds: list[list[Stretch]] = []
+        self._rounds: list[list[CodedBaskets]] = []
         self._bytes = 0
 
-    def is_unsettled(self, counts: Ints, doubt: Ints) -> NDArray[np.bool_]:
+    def is_unsettled(self, counts: Ints, standard_errors: Ints) -> NDArray[np.bool_]:
         if self._is_exact:
-            return doubt > 0
-        return (doubt > self._finest) & (np.abs(counts - self._least) < SURE * doubt)
+            return standard_errors > 0
+        return (standard_errors > self._finest) & (np.abs(counts - self._least) < SURE * standard_errors)
 
     def count(self, paths: Codes2, recent: Ints) -> Work[tuple[Ints, Ints]]:
         """Totals with the `recent` counts, which are not yet on disk, and their standard errors: 0 if exact."""
-        counts, seen, doubt = recent.copy(), np.zeros_like(recent), np.zeros_like(recent)
+        counts, seen, standard_errors = recent.copy(), np.zeros_like(recent), np.zeros_like(recent)
         total, kept = self._past.total, self._past.history.rows
         if not total or not len(paths):
-            return counts, doubt
+            return counts, standard_errors
         if self._is_exact:
             self._past.require_whole()
         if self._stream is None or self._bytes > _KEPT_BYTES:
@@ -111,17 +119,17 @@ class Sampler:
             before, scale = counts[active], total / max(1, taken)
             counts[active] = now = recent[active] + np.rint(seen[active] * scale).astype(np.int64)
             # The 4 keeps a set that a small sample has missed by luck from looking surely rare.
-            doubt[active] = np.ceil(scale * np.sqrt((seen[active] + 4) * (1 - taken / total)))
+            standard_errors[active] = np.ceil(scale * np.sqrt((seen[active] + 4) * (1 - taken / total)))
             if turn == halvings:
-                doubt[active] = np.minimum(doubt[active], self._finest)
+                standard_errors[active] = np.minimum(standard_errors[active], self._finest)
                 break
             is_similar = is_similar or (turn > 0 and similarity(some, before, now, self._least) >= _SIMILAR)
-            active = active[self.is_unsettled(now, doubt[active]) | ((now >= self._least) & (not is_similar))]
+            active = active[self.is_unsettled(now, standard_errors[active]) | ((now >= self._least) & (not is_similar))]
             if not len(active):
                 break
-        return counts, doubt
+        return counts, standard_errors
 
-    def _round(self, turn: int, share: float) -> Iterator[Stretch]:
+    def _round(self, turn: int, share: float) -> Iterator[CodedBaskets]:
         assert self._stream is not None
         if turn < len(self._rounds):
             yield from self._rounds[turn]
@@ -129,7 +137,8 @@ class Sampler:
         self._rounds.append([])
         for baskets in self._stream.read(share, lambda batch: coded(batch.rows.column("items"), self._names)):
             self._bytes += baskets.offsets.nbytes + baskets.items.nbytes
-            self._rounds[turn] += [baskets] * (self._bytes <= _KEPT_BYTES)
+            if self._bytes <= _KEPT_BYTES:
+                self._rounds[turn].append(baskets)
             yield baskets
 
 

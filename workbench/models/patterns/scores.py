@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +10,17 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.kernels import load_kernels
+from workbench.core.base.kernels import Floats, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, record, stateful
 from workbench.core.box.box import Batches
 from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Extent, Spans, span_of, window_columns
 from workbench.models.patterns import counting, recount
 from workbench.models.patterns.answers import keys_of
-from workbench.models.patterns.baskets import Baskets
-from workbench.models.patterns.query import Query, Terms
+from workbench.models.patterns.baskets import BasketTail
+from workbench.models.patterns.query import ItemsetQuery, MiningTerms
 from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
 
 _MEASURES = ("precision", "recall")
@@ -26,15 +29,34 @@ _GROWTH = 1.05
 """Unless told how often, it recounts a window that only grows when it has grown this much, so the cost stays linear."""
 
 
+@record("unscored itemsets")
+class _Unscored(NamedTuple):
+    """The newest report, which is recounted if it turns out to be the last."""
+
+    span: Annotated[Spans, Field("span")]
+    reported: Annotated[pa.Array, Field("reported", schema=lambda _: ITEMS)]
+    terms: Annotated[MiningTerms, Field("terms")]
+
+
+@stateful("itemset scorer")
 class ItemsetScorer(Scorer):
     """Reads the miner's own input as well as its reports, and recounts the first, the last and a sample between."""
 
     subject = "finds itemsets"
 
+    _baskets: Annotated[BasketTail, Field("baskets")]
+    _positions: Annotated[Tail, Field("positions")]
+    _unscored: Annotated[_Unscored | None, Field("unscored", schema=lambda self: pa.struct(list(self.schema)[-2:]))]
+    _recounts: Annotated[int, Field("recounts")]
+    _due_in: Annotated[int, Field("due_in", least=None)]
+    _since_change: Annotated[int, Field("since_change", least=None)]
+    _scored: Annotated[tuple[int, int], Field("scored", least=-1)]
+    _lowest: Annotated[Floats, Field("lowest", shape=(2,), least=0, most=1)]
+
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         time = stream.schema.field(stream.time).type if stream.time else None
         super().__init__(stream.of, _MEASURES, _MEASURES, window_columns(time))
-        assert isinstance(stream.about, Query)
+        assert isinstance(stream.about, ItemsetQuery)
         self._query, self._is_open_ended = stream.about, stream.is_open_ended
         self.extra_inputs = {"baskets": self._query.baskets}
         self._every = None if params.slide is None else _slides_in(params.slide, self._query.slide)
@@ -42,7 +64,7 @@ class ItemsetScorer(Scorer):
         """The query of the next report, and any that are still to come into force."""
         self._is_timed = time is not None
         self._positions = Tail(np.int64)
-        self._unscored: tuple[Spans, pa.ListArray, Terms] | None = None
+        self._unscored = None
         self._recounts = self._due_in = self._since_change = 0
         self._scored = (-1, 0)
         self._lowest = np.ones(2)
@@ -53,14 +75,33 @@ class ItemsetScorer(Scorer):
 
     @property
     def held_from(self) -> int | None:
-        return None if self._unscored is None else int(self._unscored[0].end[0])
+        return None if self._unscored is None else int(self._unscored.span.end[0])
+
+    @property
+    def _terms_asked(self) -> Annotated[list[tuple[MiningTerms, int]], Field("asked")]:
+        return [(query.terms, query.since) for query in self._asked]
+
+    @_terms_asked.setter
+    def _terms_asked(self, asked: list[tuple[MiningTerms, int]]) -> None:
+        self._asked = [replace(self._query, terms=terms, since=since) for terms, since in asked]
+
+    @after_restore
+    def _check(self) -> None:
+        held, positions = self._baskets.held, self._positions
+        insist(bool(self._asked), "asked")
+        insist((positions.first, positions.stop) == (held.start, held.stop), "positions")
+        insist(np.diff(positions.kept()) >= 0, "positions")
+        if self._unscored is not None:
+            span = self._unscored.span
+            insist(len(span) == 1 and held.start <= span.first[0] <= span.stop[0] <= held.stop, "unscored")
+            insist((span.times is not None) == self._is_timed, "unscored")
 
     def open(self) -> None:
         load_kernels(recount.__name__, counting.__name__)
-        self._baskets = Baskets(is_open_ended=self._is_open_ended)
+        self._baskets = BasketTail(is_open_ended=self._is_open_ended)
 
     def retune(self, stream: Stream) -> None:
-        assert isinstance(stream.about, Query)
+        assert isinstance(stream.about, ItemsetQuery)
         if stream.about.terms != self._asked[-1].terms:
             self._asked.append(stream.about)
 
@@ -95,7 +136,7 @@ class ItemsetScorer(Scorer):
                 span = replace(span, times=times.to_struct_array())
             while len(self._asked) > 1 and end > self._asked[1].since:
                 self._asked, self._since_change = self._asked[1:], _USUAL_GAP
-            self._unscored = (span, rows.column("items"), self._asked[0].terms)
+            self._unscored = _Unscored(span, rows.column("items"), self._asked[0].terms)
             self._baskets.forget(first)
             self._positions.forget(first)
             if self._is_due(first, stop):
@@ -109,7 +150,7 @@ class ItemsetScorer(Scorer):
         has_moved = first != self._scored[0] or stop - first >= _GROWTH * (self._scored[1] - first)
         return self._since_change >= 0 or (self._due_in <= 0 and has_moved)
 
-    def _score(self, span: Spans, reported: pa.ListArray, terms: Terms) -> Report:
+    def _score(self, span: Spans, reported: pa.ListArray, terms: MiningTerms) -> Report:
         self._unscored = None
         true = recount.recount(self._baskets, int(span.first[0]), int(span.stop[0]), terms).items
         right = pc.is_in(keys_of(true), keys_of(reported)).true_count

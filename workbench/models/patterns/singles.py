@@ -1,43 +1,62 @@
 """How many baskets each item has been in."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import total_bytes
-from workbench.models.patterns.baskets import places_in, tally
-from workbench.models.patterns.levels import NO_NAMES
+from workbench.models.patterns.baskets import are_names, places_in, tally
+from workbench.models.patterns.levels import MOST_COUNT, NO_NAMES
 
 _LEAST_ROOM = 4096
 _RARE = 0.1
-"""Of the support."""
+"""The share of the support below which an item is forgotten."""
 
 
-class Singles:
-    """To stay bounded it forgets rare items, none of which had been in more than `floor` baskets.
+@stateful("item counts")
+class ItemCounts:
+    """A count for each item. To stay bounded it forgets rare ones, none of which had been in over `floor` baskets.
 
-    An item may have been in `slack` more than its count, before it was last taken on. `doubt` is the standard error of
-    a count that has since been estimated.
+    An item may have been in `slack` more than its count, before it was last taken on. A count that has since been
+    estimated has a standard error.
     """
 
+    names: Annotated[pa.Array, Field("names", shape=("items",))]
+    counts: Annotated[Ints, Field("counts", shape=("items",), most=MOST_COUNT)]
+    slack: Annotated[Ints, Field("slack", shape=("items",), most=MOST_COUNT)]
+    standard_errors: Annotated[Ints, Field("standard_errors", shape=("items",), most=MOST_COUNT)]
+    floor: Annotated[int, Field("floor", most=MOST_COUNT)]
+    _baskets: Annotated[int, Field("baskets", most=MOST_COUNT)]
+    _room: Annotated[int, Field("room", least=1)]
+
     def __init__(self) -> None:
-        self.names: pa.StringArray = NO_NAMES
-        self.counts: Ints = np.zeros(0, np.int64)
-        self.slack, self.doubt = np.zeros((2, 0), np.int64)
+        self.names = NO_NAMES
+        self.counts, self.slack, self.standard_errors = np.zeros((3, 0), np.int64)
         self.floor = self._baskets = 0
         self._room = _LEAST_ROOM
 
+    @after_restore
+    def _check(self) -> None:
+        insist(are_names(self.names), "names")
+
     @property
     def nbytes(self) -> int:
-        return total_bytes(self.names, self.counts, self.slack, self.doubt)
+        return total_bytes(self.names, self.counts, self.slack, self.standard_errors)
 
     def add(self, baskets: pa.ListArray, support: float) -> None:
         if len(self.names) > self._room:
             self.floor = max(self.floor, int(_RARE * support * self._baskets))
             kept = self.counts + self.slack > self.floor
             self.names = self.names.filter(pa.array(kept))
-            self.counts, self.slack, self.doubt = self.counts[kept], self.slack[kept], self.doubt[kept]
+            self.counts, self.slack, self.standard_errors = (
+                self.counts[kept],
+                self.slack[kept],
+                self.standard_errors[kept],
+            )
             self._room = max(_LEAST_ROOM, 3 * len(self.names) // 2)
         self._baskets += len(baskets)
         names, counts = tally(baskets)
@@ -47,4 +66,4 @@ class Singles:
         self.names = pa.concat_arrays([self.names, pc.take(names, new)])
         self.counts = np.append(self.counts, counts[new])
         self.slack = np.append(self.slack, np.full(len(new), self.floor))
-        self.doubt = np.append(self.doubt, np.zeros_like(new))
+        self.standard_errors = np.append(self.standard_errors, np.zeros_like(new))

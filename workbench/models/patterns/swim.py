@@ -8,17 +8,16 @@ from workbench.core.box.params import slide_param, weight_param, window_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.batch import Kind
 from workbench.core.rows.windows import Extent
-from workbench.models.patterns.answers import Answer, Work, at_once
 from workbench.models.patterns.miner import Miner, baskets_port
-from workbench.models.patterns.query import ConstraintParams, Report, Terms, report_param, support_param
-from workbench.models.patterns.sliding import Sliding
+from workbench.models.patterns.query import ConstraintParams, MiningTerms, ReportKind, report_param, support_param
+from workbench.models.patterns.sliding import SlidingMiner
 
 
 class SwimParams(ConstraintParams):
     support: float = support_param("The least share of a window's baskets that an itemset must be in.")
     window: Extent | None = window_param(10_000, "How many recent baskets each report covers.")
     slide: Extent = slide_param(1000, "How often to report. If it is left unset, a window of time is its own slide.")
-    report: Report = report_param()
+    report: ReportKind = report_param()
     weight: float | None = weight_param()
 
 
@@ -36,26 +35,19 @@ class Swim(Sheddable, Miner[SwimParams]):
     inputs = (baskets_port(),)
     outputs = (Port("itemsets", "items, count, support, window_start and window_end.", (Kind.ITEMSETS,)),)
     sampled_port, sensitivity = "baskets", 2.0
+    method: SlidingMiner
 
     def __init__(self, params: SwimParams, site: Site) -> None:
         is_guessed = isinstance(params.window, str) and "slide" not in params.model_fields_set
         slide = str(params.window) if is_guessed else params.slide
-        super().__init__(params, site, Terms.of(params, params.support, params.report), params.window, slide)
-        self.guesses |= {"slide": str(slide)} if is_guessed else {}
+        super().__init__(params, site, MiningTerms.of(params, params.support, params.report), params.window, slide)
+        if is_guessed:
+            self.guesses["slide"] = str(slide)
 
     def open(self) -> None:
-        self._sliding = Sliding(self._windows.rows, is_open_ended=self.site.inputs["baskets"].is_open_ended)
-
-    def state_bytes(self) -> int:
-        return self._windows.nbytes + self._sliding.nbytes
+        self.method = SlidingMiner(self._windows.rows, is_open_ended=self.site.inputs["baskets"].is_open_ended)
 
     def _take(self, baskets: pa.ListArray) -> None:
-        self._sliding.add(baskets)
-        if evicted := self._sliding.baskets.evicted:
+        super()._take(baskets)
+        if evicted := self.method.baskets.evicted:
             self.notes["evicted"] = f"Evicted {count(evicted, 'item')} that had left the window."
-
-    def _mine(self, first: int, stop: int) -> Work[Answer]:
-        return (yield from at_once(self._sliding.mine(first, stop, self._terms)))
-
-    def _highest_count(self) -> int:
-        return self._sliding.highest_count()

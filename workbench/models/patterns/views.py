@@ -25,6 +25,6 @@ def _tree(itemsets: pa.RecordBatch) -> Tree:
     for path in paths:
         shared = next((length for length in range(len(path) - 1, 0, -1) if path[:length] in place), 0)
         parents.append(place[path[:shared]] if shared else -1)
-        labels.append("+ " * bool(shared) + ", ".join(path[shared:]))
+        labels.append(("+ " if shared else "") + ", ".join(path[shared:]))
     rows = itemsets.set_column(0, "items", pa.array(labels, pa.string()))
     return Tree("Commonest, as a tree", rows, np.array(parents, np.int64))

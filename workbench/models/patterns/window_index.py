@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, kernel, load_kernels
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.windows import MAX_WINDOW
-from workbench.models.patterns.baskets import Baskets, Stretch
+from workbench.models.patterns.baskets import BasketTail, CodedBaskets
 
 MAX_SLOTS = 8192
 MAX_BITSET_BYTES = 1 << 29
@@ -22,7 +22,7 @@ def words_for(bits: int) -> int:
 
 @kernel
 def _slide(
-    baskets: Stretch,
+    baskets: CodedBaskets,
     first: int,
     change: int,
     item_counts: Ints,
@@ -51,7 +51,7 @@ def _slide(
 
 
 @kernel
-def _catch_up(window: Stretch, first: int, new_slot_of: Codes, slot_of: Codes, pairs: Codes2, bits: Bits2) -> None:
+def _catch_up(window: CodedBaskets, first: int, new_slot_of: Codes, slot_of: Codes, pairs: Codes2, bits: Bits2) -> None:
     """Fill in the bits and pair counts of items that have just been given a slot."""
     (offsets, items), basket = window, 0
     for at in range(len(items)):
@@ -70,17 +70,18 @@ def _catch_up(window: Stretch, first: int, new_slot_of: Codes, slot_of: Codes, p
 class WindowIndex:
     """After `move`, `slide_bits` has a line for each slot: `arrived_words` of arrivals, and then the expired baskets.
 
-    It has no words at all when so much of the window changed that counting afresh is the quicker way.
+    It has no words at all when so much of the window changed that counting afresh is the quicker way. The bitsets
+    begin `words` wide, and grow with the window.
     """
 
-    def __init__(self, window: int | None) -> None:
+    def __init__(self, window: int | None, words: int) -> None:
         load_kernels(__name__)
         self._most_words = words_for(window or MAX_WINDOW)
         self.first = self.stop = 0
         self.item_counts: Ints = np.zeros(0, np.int64)
         self.slot_of: Codes = np.zeros(0, np.int32)
         self.pairs: Codes2 = np.zeros((0, 0), np.int32)
-        self.bits: Bits2 = np.zeros((0, 1), np.uint64)
+        self.bits: Bits2 = np.zeros((0, words), np.uint64)
         self.slide_bits: Bits2 = np.zeros((0, 0), np.uint64)
         self.arrived_words = 0
 
@@ -93,7 +94,7 @@ class WindowIndex:
         """How many words of each bitset are in use."""
         return min(self.bits.shape[1], words_for(self.stop))
 
-    def move(self, baskets: Baskets, first: int, stop: int, least: int, left_out: Codes) -> Ints | None:
+    def move(self, baskets: BasketTail, first: int, stop: int, least: int, left_out: Codes) -> Ints | None:
         """Cover baskets `first` to `stop`. Returns the items that occur `least` times, unless too many to index."""
         if not self.stop:
             self.first = self.stop = first
@@ -129,7 +130,7 @@ class WindowIndex:
         self.slot_of[:] = -1
         self.pairs, self.bits = np.zeros((0, 0), np.int32), np.zeros((0, words), np.uint64)
 
-    def _assign_slots(self, baskets: Baskets, frequent: np.typing.NDArray[np.bool_]) -> bool:
+    def _assign_slots(self, baskets: BasketTail, frequent: np.typing.NDArray[np.bool_]) -> bool:
         new = np.flatnonzero(frequent & (self.slot_of < 0))
         needed, room = int(frequent.sum()), len(self.pairs)
         limit = min(MAX_SLOTS, MAX_BITSET_BYTES // (8 * self.bits.shape[1]))
@@ -145,7 +146,7 @@ class WindowIndex:
             self._admit(baskets, new, frequent)
         return True
 
-    def _admit(self, baskets: Baskets, new: Ints, frequent: np.typing.NDArray[np.bool_]) -> None:
+    def _admit(self, baskets: BasketTail, new: Ints, frequent: np.typing.NDArray[np.bool_]) -> None:
         """Give slots to new items: free ones first, then those of the rarest items that are no longer frequent."""
         holders = np.flatnonzero(self.slot_of >= 0)
         free = np.setdiff1d(np.arange(len(self.pairs)), self.slot_of[holders], assume_unique=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints2
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record
 from workbench.core.rows.columns import ARROW, ITEMS, as_text, text_scalar
 from workbench.models.rules import trie
-from workbench.models.rules.reports import Report, set_keys
+from workbench.models.rules.reports import WindowReport, set_keys
 
 MAX_RULES = 1_000_000
 MAX_TRIES = 20_000_000
@@ -38,6 +39,7 @@ class TooManyRules(BoxError):
         )
 
 
+@record("derivation")
 @dataclass(frozen=True)
 class Derivation:
     """`places` has a line for each rule, most confident first: its set, antecedent and consequent among `itemsets`.
@@ -45,10 +47,14 @@ class Derivation:
     `lacking` counts the splits that had a side missing, and `highest` is the best confidence of the others.
     """
 
-    itemsets: Report
-    places: Ints2
-    lacking: int
-    highest: float
+    itemsets: Annotated[WindowReport, Field("itemsets")]
+    places: Annotated[Ints2, Field("places", shape=(None, 3))]
+    lacking: Annotated[int, UNSAVED] = 0
+    highest: Annotated[float, UNSAVED] = 0.0
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self.places < len(self.itemsets.rows), "places")
 
     def rules(self) -> dict[str, Any]:
         rows, baskets, seen = self.itemsets.rows, self.itemsets.baskets, self.itemsets.seen()
@@ -86,7 +92,7 @@ class Derivation:
 
 
 def derive(
-    report: Report, confidence: float, lift: float, antecedent: Sequence[str], consequent: Sequence[str]
+    report: WindowReport, confidence: float, lift: float, antecedent: Sequence[str], consequent: Sequence[str]
 ) -> Derivation:
     """The result does not depend on the order of the report's rows. Raises TooManyRules."""
     keys = pa.record_batch({"support": report.rows.column("support"), "items": set_keys(report.rows.column("items"))})

@@ -1,17 +1,20 @@
 """The new_rules box: the Stream Mill Miner paper's MatchWithPastRules."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count
+from workbench.core.base.kernels import Ints
+from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Kind, no_rows
 from workbench.models.rules.past_rules import CHANGES, MAX_REMEMBERED, MEASURES, NAMING, PastRules
-from workbench.models.rules.reports import Report, framed, own_columns, refuse_clashes, reports_in, thresholds_of
+from workbench.models.rules.reports import WindowReport, framed, own_columns, refuse_clashes, reports_in, thresholds_of
 from workbench.models.rules.views import rule_table
 
 _CHANGE = pa.field("change", pa.string())
@@ -33,6 +36,7 @@ class NewParams(Params):
     )
 
 
+@stateful("new rules")
 class NewRules(Box[NewParams]):
     """Reports only the rules that are new, gone or changed against past windows.
 
@@ -54,6 +58,12 @@ class NewRules(Box[NewParams]):
         ),
     )
 
+    _past: Annotated[PastRules, Field("past")]
+    _recent: Annotated[pa.RecordBatch, Field("recent")]
+    _reports: Annotated[int, Field("reports")]
+    _totals: Annotated[Ints, Field("totals", shape=(len(CHANGES),))]
+    _views: Annotated[list[View], UNSAVED]
+
     def __init__(self, params: NewParams, site: Site) -> None:
         super().__init__(params, site)
         rules = site.inputs["rules"]
@@ -63,7 +73,7 @@ class NewRules(Box[NewParams]):
         self.streams["rules"] = framed(rules, [_CHANGE, *own_columns(rules), *_BEFORE])
         self._past = PastRules(rules.schema)
         self._recent = no_rows(self.streams["rules"].schema)
-        self._views: list[View] = []
+        self._views = []
         self._reports, self._totals = 0, np.zeros(len(CHANGES), np.int64)
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
@@ -81,7 +91,7 @@ class NewRules(Box[NewParams]):
         totals = ", ".join(f"{total:,} {change}" for total, change in zip(self._totals.tolist(), CHANGES, strict=True))
         return f"{count(self._reports, 'report')}; in all {totals}" if self._reports else "no report yet"
 
-    def _report(self, report: Report) -> Batches:
+    def _report(self, report: WindowReport) -> Batches:
         thresholds = thresholds_of(self.site.inputs["rules"])
         news = self._past.add(report, thresholds, self.params.significance, self.params.patience)
         places = pa.array(news.places, mask=news.places < 0)

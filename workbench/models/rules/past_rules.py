@@ -1,6 +1,6 @@
 """The rules of past windows, and what in a new report is news against them."""
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import SIDES, text_scalar
 from workbench.models.rules.chance import contrast, critical_score, excess
-from workbench.models.rules.reports import Counts, Report, Thresholds, set_keys
+from workbench.models.rules.reports import RuleCounts, Thresholds, WindowReport, set_keys
 
 MAX_REMEMBERED = 2_000_000
 CHANGES = ("new", "changed", "gone")
@@ -40,12 +41,20 @@ class News(NamedTuple):
     before: dict[str, Floats]
 
 
+@stateful("past rules")
 class PastRules:
     """Its clock counts windows' worth of new rows, so that overlapping reports are not taken for fresh evidence."""
 
+    _entries: Annotated[NDArray[Any], Field("entries", shape=("known rules",))]
+    _clock: Annotated[float, Field("clock", least=0)]
+    _start: Annotated[int, Field("start")]
+    _end: Annotated[int, Field("end")]
+    """The rows that the last report covered."""
+    evicted: Annotated[int, Field("evicted")]
+
     def __init__(self, schema: pa.Schema) -> None:
         self._names = no_rows(pa.schema([*map(schema.field, NAMING), ("key", pa.string())]))
-        self._entries: NDArray[np.void] = np.zeros(0, _ENTRY)
+        self._entries = np.zeros(0, _ENTRY)
         self._clock, self._start, self._end = 0.0, 0, 0
         self.evicted = 0
 
@@ -53,10 +62,19 @@ class PastRules:
     def nbytes(self) -> int:
         return self._names.nbytes + self._entries.nbytes
 
-    def add(self, report: Report, thresholds: Thresholds, significance: float, patience: int) -> News:
+    @property
+    def _naming(self) -> Annotated[pa.RecordBatch, Field("names", shape=("known rules",))]:
+        return self._names.select(NAMING)
+
+    @_naming.setter
+    def _naming(self, names: pa.RecordBatch) -> None:
+        self._names = names.append_column("key", _keys_of(names))
+
+    def add(self, report: WindowReport, thresholds: Thresholds, significance: float, patience: int) -> News:
         is_first, (start, end, _) = not self._end, report.window[0].tolist()
         fresh = min(1.0, max(0, end - self._end) / (end - start + 1))
-        fresh = max(fresh, _LEAST_TICK * (start == self._start and end > self._end))
+        if start == self._start and end > self._end:
+            fresh = max(fresh, _LEAST_TICK)
         self._clock, self._start, self._end = self._clock + fresh, start, end
         at, counts = self._enter(report.rows), report.counts()
         known, places = self._entries, np.full(len(self._entries), -1)
@@ -98,7 +116,7 @@ class PastRules:
 
     def _enter(self, rules: pa.RecordBatch) -> Ints:
         """The entry of each rule, which is made if it has none."""
-        keys = pc.binary_join_element_wise(*(set_keys(rules.column(side)) for side in SIDES), text_scalar("\0\1\0"))
+        keys = _keys_of(rules)
         at = pc.index_in(keys, self._names.column("key")).fill_null(-1).to_numpy().astype(np.int64)
         unknown = np.flatnonzero(at < 0)
         at[unknown] = len(self._entries) + np.arange(len(unknown))
@@ -106,7 +124,7 @@ class PastRules:
         self._entries = np.append(self._entries, np.zeros(len(unknown), _ENTRY))
         return at
 
-    def _tell(self, told: Ints, places: Ints, report: Report, counts: Counts) -> None:
+    def _tell(self, told: Ints, places: Ints, report: WindowReport, counts: RuleCounts) -> None:
         values = {"both": counts.both, "antecedent": counts.antecedent} | {n: report.numbers(n) for n in MEASURES}
         for name, column in values.items():
             self._entries[name][told] = column[places[told]]
@@ -123,7 +141,11 @@ class PastRules:
             self._names, self._entries = self._names.take(kept), self._entries[kept]
 
 
-def _margins(report: Report, counts: Counts, thresholds: Thresholds) -> Floats:
+def _keys_of(rules: pa.RecordBatch) -> pa.Array:
+    return pc.binary_join_element_wise(*(set_keys(rules.column(side)) for side in SIDES), text_scalar("\0\1\0"))
+
+
+def _margins(report: WindowReport, counts: RuleCounts, thresholds: Thresholds) -> Floats:
     """How far each rule is above the nearest threshold. A least lift is a least confidence, given the consequent."""
     confidence = np.maximum(thresholds.confidence, thresholds.lift * counts.consequent / report.baskets)
     margins = [
@@ -135,7 +157,7 @@ def _margins(report: Report, counts: Counts, thresholds: Thresholds) -> Floats:
     return np.clip(np.min(margins, axis=0), 0, _FAR)
 
 
-def _shifts(told: NDArray[np.void], counts: Counts, baskets: int) -> Floats:
+def _shifts(told: NDArray[np.void], counts: RuleCounts, baskets: int) -> Floats:
     """How far each rule has moved, in confidence or in support."""
     confidence = contrast(counts.both, counts.antecedent, told["both"], told["antecedent"])
     return np.maximum(np.abs(confidence), np.abs(contrast(counts.both, baskets, told["both"], told["baskets"])))

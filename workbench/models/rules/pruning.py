@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.base.kernels import Floats, Ints
 from workbench.models.rules import trie
 from workbench.models.rules.chance import contrast
-from workbench.models.rules.reports import Counts, Report, set_keys
+from workbench.models.rules.reports import RuleCounts, WindowReport, set_keys
 from workbench.models.rules.trie import Sets
 
 _RULES_AT_ONCE = 16_384
@@ -22,7 +22,7 @@ class Pruned(NamedTuple):
     leaders: Ints
 
 
-def prune(report: Report, critical: float) -> Pruned:
+def prune(report: WindowReport, critical: float) -> Pruned:
     """Shorter antecedents are settled first, since a rule is dropped only in favour of one that stays."""
     consequents = set_keys(report.rows.column("consequent")).dictionary_encode().indices.to_numpy().astype(np.int64)
     sets, _ = trie.encoded(report.rows.column("antecedent"), consequents)
@@ -40,13 +40,17 @@ def prune(report: Report, critical: float) -> Pruned:
             np.minimum.at(scores, rule, contrast(both[rule], before[rule], *others))
     kept = np.flatnonzero(scores > critical)
     follows = _is_expected(sets, kept, directions)
-    return Pruned(kept, scores[kept] ** 2, _leaders(sets.take(kept), Counts(*(each[kept] for each in counts)), follows))
+    return Pruned(
+        kept, scores[kept] ** 2, _leaders(sets.take(kept), RuleCounts(*(each[kept] for each in counts)), follows)
+    )
 
 
 def _generalizations(sets: Sets, rules: Ints, among: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Pairs of a rule and one `among` the others that has its consequent and part of its antecedent."""
+    if not len(among):
+        return
     tree, pairs = trie.trie_of(sets.take(among)), np.empty((0, 2), np.int64)
-    for first in range(0, len(rules) if len(among) else 0, _RULES_AT_ONCE):
+    for first in range(0, len(rules), _RULES_AT_ONCE):
         part = sets.take(places := rules[first : first + _RULES_AT_ONCE])
         while (found := trie.subsets(tree, part, trie.path_for(part), pairs)) > len(pairs):
             pairs = np.empty((2 * found, 2), np.int64)
@@ -65,7 +69,7 @@ def _is_expected(sets: Sets, kept: Ints, directions: Floats) -> Ints:
     return np.unique(owners[(ways.max(axis=1) > 0) & (ways.min(axis=1) >= 0) & (rules.lengths[owners] > 1)])
 
 
-def _leaders(sets: Sets, counts: Counts, followers: Ints) -> Ints:
+def _leaders(sets: Sets, counts: RuleCounts, followers: Ints) -> Ints:
     """For each follower, the most confident of the more general rules that set a direction."""
     leaders, confidence = np.full(len(sets.groups), -1), counts.both / counts.antecedent
     for rule, general in _generalizations(sets, followers, np.setdiff1d(np.arange(len(leaders)), followers)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints2
+from workbench.core.base.state import Field, record
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
 from workbench.core.rows.sampling import MARK
@@ -34,19 +35,20 @@ def thresholds_of(stream: Stream) -> Thresholds:
     return stream.about
 
 
-class Counts(NamedTuple):
-    """Of the baskets really seen, which after shedding are fewer than the column `count` says."""
+class RuleCounts(NamedTuple):
+    """Counts of the baskets really seen, which after shedding are fewer than the column `count` says."""
 
     both: Floats
     antecedent: Floats
     consequent: Floats
 
 
-class Report(NamedTuple):
+@record("window report")
+class WindowReport(NamedTuple):
     """The rows of one window, and its line of `Batch.windows`."""
 
-    rows: pa.RecordBatch
-    window: Ints2
+    rows: Annotated[pa.RecordBatch, Field("rows")]
+    window: Annotated[Ints2, Field("window", shape=(1, 3))]
 
     @property
     def baskets(self) -> int:
@@ -59,10 +61,10 @@ class Report(NamedTuple):
         """In how many baskets each row's items were. An estimate may claim more than there are."""
         return np.clip(np.rint(self.numbers("support") * self.baskets), 0, self.baskets)
 
-    def counts(self) -> Counts:
+    def counts(self) -> RuleCounts:
         """For a report of rules."""
         both, confidence = self.seen(), self.numbers("confidence")
-        return Counts(both, np.rint(both / confidence), np.rint(confidence / self.numbers("lift") * self.baskets))
+        return RuleCounts(both, np.rint(both / confidence), np.rint(confidence / self.numbers("lift") * self.baskets))
 
     def batch(self, schema: pa.Schema, columns: dict[str, Any]) -> Batch:
         """A result for this window. The columns that are not given describe the window, and come from its own rows."""
@@ -74,7 +76,7 @@ class Report(NamedTuple):
         return Batch(pa.record_batch(arrays, schema=schema), bounds["window_end"], self.window)
 
 
-def reports_in(batch: Batch) -> Iterator[Report]:
+def reports_in(batch: Batch) -> Iterator[WindowReport]:
     """Windows of time may cover the same rows, and then only their times tell their reports apart."""
     rows, keys = batch.rows, [batch.position, batch.rows.column("window_start").to_numpy()]
     if "window_end_time" in rows.schema.names:
@@ -83,14 +85,14 @@ def reports_in(batch: Batch) -> Iterator[Report]:
     first = 0
     for place, (start, end, _) in enumerate(batch.windows.tolist()):
         stop = next(stops) if first < len(rows) and (keys[0][first], keys[1][first]) == (end, start) else first
-        yield Report(rows.slice(first, stop - first), batch.windows[place : place + 1])
+        yield WindowReport(rows.slice(first, stop - first), batch.windows[place : place + 1])
         first = stop
     if first < len(rows):
         raise BoxError("its rows no longer come as reports, a window at a time; between it and the miner, use a filter")
 
 
 def own_columns(stream: Stream) -> list[pa.Field]:
-    """Those that do not describe the window."""
+    """The columns that do not describe the window."""
     return [column for column in stream.schema if column.name not in (MARK, *_WINDOW_COLUMNS)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,20 +10,21 @@ import pyarrow.compute as pc
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.restorable import Saved
-from workbench.core.box.box import Batches, Box, Port, Site
+from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
+from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import NoticesRemoval
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.models.patterns.miner import EARLY_COUNT
-from workbench.models.patterns.query import Query
+from workbench.models.patterns.query import ItemsetQuery
 from workbench.models.rules import trie
 from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, TooManyRules, derive
-from workbench.models.rules.reports import Report, Thresholds, framed, reports_in
+from workbench.models.rules.reports import Thresholds, WindowReport, framed, reports_in
 from workbench.models.rules.views import rule_views
 
 _EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
+_MOST_IDS = 2**62
 
 
 class RulesParams(Params):
@@ -41,6 +42,7 @@ class RulesParams(Params):
     consequent: list[str] = param([], "Items that must all be on the right of a rule.", live=True)
 
 
+@stateful("rules")
 class Rules(NoticesRemoval, Box[RulesParams]):
     """Turns frequent itemsets into association rules, such as tea, jam → scones.
 
@@ -65,25 +67,35 @@ class Rules(NoticesRemoval, Box[RulesParams]):
         Port("rule_ids", "rid, sida, sidc, sid, conf and the window: each rule by its sets.", (Kind.ROWS,), rare=True),
     )
 
+    _found: Annotated[Derivation | None, Field("found", schema=lambda self: self.site.inputs["itemsets"].schema)]
+    _reports: Annotated[int, Field("reports")]
+    _reports_left_out: Annotated[int, Field("reports_left_out")]
+    _sets: Annotated[int, Field("sets", most=_MOST_IDS)]
+    _rules: Annotated[int, Field("rules", most=_MOST_IDS)]
+    """These two count the ids that have been given out."""
+    _first_start: Annotated[int | None, Field("first_start")]
+    _overdue: Annotated[str, Field("overdue")]
+    """Why the newest report was left out, if it was. That is an error if no other follows."""
+    _views: Annotated[list[View], UNSAVED]
+
     def __init__(self, params: RulesParams, site: Site) -> None:
         super().__init__(params, site)
         itemsets = site.inputs["itemsets"]
         for item in (item for item in params.antecedent if item in params.consequent):
             raise BoxError(f'no rule has "{item}" on both sides; require it on one', "consequent")
         thresholds = Thresholds(_least_support(itemsets), params.confidence, params.lift or 0.0)
-        estimated = [ESTIMATED] * (ESTIMATED in itemsets.schema)
+        estimated = [ESTIMATED] if ESTIMATED in itemsets.schema else []
         self.streams["rules"] = framed(itemsets, [*RULES, *estimated], about=thresholds)
         self.streams |= {port: framed(itemsets, list(schema), Kind.ROWS) for port, schema in TABLES.items()}
         self._columns = [column.name for column in (*RULES, *estimated)]
         self._latest: pa.RecordBatch | None = None
-        self._tables: _Tables | None = None
-        self._views: list[View] = []
-        self._first_start: int | None = None
-        self._overdue: TooManyRules | None = None
-        self._reports = self._reports_left_out = self._sets = self._rules = self._bytes = 0
+        self._found, self._first_start, self._overdue, self._views = None, None, "", []
+        self._reports = self._reports_left_out = self._sets = self._rules = 0
 
-    def snapshot(self) -> Saved:
-        return super().snapshot() | {"_views": []}
+    @after_restore
+    def _spell_out_latest(self) -> None:
+        if self._found is not None:
+            self._show(self._found)
 
     def open(self) -> None:
         load_kernels(trie.__name__)
@@ -92,17 +104,19 @@ class Rules(NoticesRemoval, Box[RulesParams]):
         return map(self._report, reports_in(arrived["itemsets"]))
 
     def finish(self) -> Batches:
-        if self._overdue is not None and not self.is_cut_short:
-            raise self._overdue
+        if self._overdue and not self.is_cut_short:
+            raise BoxError(self._overdue, "confidence")
         return {}
 
     def state_bytes(self) -> int:
-        return self._bytes
+        if self._latest is None or self._found is None:
+            return 0
+        return total_bytes(self._latest, self._found.itemsets.rows, self._found.places)
 
     def views(self) -> list[View]:
-        if self._latest is not None and not self._views:
-            tables = self._tables
-            linked = tables and {name: partial(tables.table, port) for port, name in _EXPORTED_AS.items()}
+        if self._found is not None and not self._views:
+            tables = self._tables(self._found)
+            linked = {name: partial(tables.table, port) for port, name in _EXPORTED_AS.items()}
             self._views = rule_views(self._latest, linked)
         return self._views
 
@@ -111,7 +125,7 @@ class Rules(NoticesRemoval, Box[RulesParams]):
             return "no report yet"
         return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'rule')}"
 
-    def _report(self, itemsets: Report) -> Batches:
+    def _report(self, itemsets: WindowReport) -> Batches:
         params, start = self.params, int(itemsets.window[0, 0])
         self._first_start = self._first_start or start
         try:
@@ -121,18 +135,24 @@ class Rules(NoticesRemoval, Box[RulesParams]):
             least_count = _least_support(self.site.inputs["itemsets"]) * itemsets.baskets
             if start != self._first_start or least_count > EARLY_COUNT:
                 raise
-            self._overdue, self._reports_left_out = error.with_traceback(None), self._reports_left_out + 1
+            self._overdue, self._reports_left_out = str(error), self._reports_left_out + 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
             return {}
-        rules = itemsets.batch(self.streams["rules"].schema, found.rules())
-        self._tables = tables = _Tables(found, self.streams, self._sets, self._rules)
-        self._latest, self._views, self._overdue = rules.rows.select(self._columns), [], None
-        self._bytes = rules.rows.nbytes + itemsets.rows.nbytes + found.places.nbytes
+        self._found, self._overdue = found, ""
         self._reports += 1
         self._sets += len(itemsets.rows)
-        self._rules += len(rules)
+        self._rules += len(found.places)
         self._explain(found)
-        return {"rules": rules} | {port: tables.batch(port) for port in TABLES if port in self.site.wired}
+        wired = {port: self._tables(found).batch(port) for port in TABLES if port in self.site.wired}
+        return {"rules": self._show(found)} | wired
+
+    def _show(self, found: Derivation) -> Batch:
+        rules = found.itemsets.batch(self.streams["rules"].schema, found.rules())
+        self._latest, self._views = rules.rows.select(self._columns), []
+        return rules
+
+    def _tables(self, latest: Derivation) -> "_Tables":
+        return _Tables(latest, self.streams, self._sets - len(latest.itemsets.rows), self._rules - len(latest.places))
 
     def _explain(self, found: Derivation) -> None:
         for topic in ("lacking", "empty"):
@@ -143,7 +163,7 @@ class Rules(NoticesRemoval, Box[RulesParams]):
                 f"A constraint of {self.site.inputs['itemsets'].of}, or a filter after it, can leave such sets out."
             )
         if not len(found.places) and (why := self._why_none(found)):
-            self.notes["empty"] = f"No rule to report; {why}" + "." * (not why.endswith("?"))
+            self.notes["empty"] = f"No rule to report; {why}" + ("" if why.endswith("?") else ".")
 
     def _why_none(self, found: Derivation) -> str:
         items, miner = found.itemsets.rows.column("items"), self.site.inputs["itemsets"].of
@@ -177,7 +197,7 @@ class _Tables(NamedTuple):
 
 def _least_support(itemsets: Stream) -> float:
     """All that this box needs to know of the miner."""
-    if not isinstance(query := itemsets.about, Query):
+    if not isinstance(query := itemsets.about, ItemsetQuery):
         raise BoxError(f"it needs the reports of one miner, which {itemsets.name} does not give")
     if query.terms.report != "all":
         raise BoxError(

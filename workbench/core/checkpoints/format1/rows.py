@@ -32,5 +32,5 @@ def _keys(old: Old) -> Sections:
 
 @rule(CLASSES, "core.windows:Windows")
 def windows(old: Old) -> Sections:
-    counts = "seen oldest _reported _last_position _slide_began _readings _earlier"
+    counts = "seen oldest _reported _last_position _slide_began"
     return section("windows", old, f"timeline {counts} _positions _records _marks _weights")

@@ -1,0 +1,32 @@
+"""The history box, and a box that starts from its past."""
+
+from tests.cases.flows import shopping, table
+from tests.harness import box, endless, run
+
+
+def after(earlier, rows, keeper="it", **others):
+    """The folder has been filled by a run on each of the `earlier` tables."""
+
+    def flow(_, folder):
+        kept = {keeper: box("history", "rows")}
+        for each in earlier:
+            run({"rows": each, **kept}, folder=folder)
+        return {"rows": rows, **kept, **others}
+
+    return flow
+
+
+FLOWS = {
+    "history of a feed": after([table(50, 1)], endless(table(200))),
+    "history read again": after([table(150), table(50, 1)], table(150)),
+    "history grown": after([table(200)[:60]], table(200)),
+    "history before a box that starts from it": after(
+        [shopping(50)[10:]],
+        shopping(200),
+        "kept",
+        some=box("filter", "kept", where="len(items) > 0"),
+        it=box("swim", "some", support=0.1, window=150, slide=40, start_from="the past"),
+    ),
+}
+
+IDLE = {}
