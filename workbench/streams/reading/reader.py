@@ -35,7 +35,7 @@ P = TypeVar("P", bound=Options)
 PREVIEW_ROWS = 200
 
 
-@record("parsed rows")
+@record("rows read ahead")
 class _Waiting(NamedTuple):
     """Loaded, but not yet handed on. The rows have the positions that the rejections' `row` leaves free."""
 

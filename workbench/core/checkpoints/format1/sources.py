@@ -51,7 +51,7 @@ def _read_kafka(old: Old) -> Sections:
 def _reader(old: Old) -> Sections:
     (records, rejected, untimed), loaded, waiting = old.counts, vars(old).get("loaded", ()), None
     if any(len(batch.rows) for batch in loaded):
-        waiting = section("parsed rows", rows=loaded[0].rows, rejected=loaded[1].rows)
+        waiting = section("rows read ahead", rows=loaded[0].rows, rejected=loaded[1].rows)
     own = section("reader", records=records, untimed=untimed, live=vars(old).get("_live"), waiting=waiting)
     return section("box", notes=old.told, rejected=rejected) + own
 
