@@ -15,7 +15,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.harness import plan_of, run
+from tests.harness import plan_of
+from workbench.catalog import catalog_of
 from workbench.conformance.crashes import Story
 
 ROWS = 333
@@ -43,12 +44,14 @@ def boxes_of(folder):
 
 def story_of(folder):
     boxes = boxes_of(folder)
-    return Story(lambda: plan_of(boxes, folder=folder), folder / "saved")
+    definitions = {name: boxes.pop(name) for name in ("aggregates", "model_types") if name in boxes}
+    own = catalog_of(plan_of({}, folder=folder, **definitions).flow) if definitions else None
+    return Story(lambda: plan_of(boxes, folder=folder, extra=own, **definitions), folder / "saved")
 
 
 def crash(folder):
     with tempfile.TemporaryDirectory() as other:
-        rows = run(boxes_of(folder), folder=shutil.copytree(folder, Path(other, "copy"))).engine.rows
+        rows = story_of(shutil.copytree(folder, Path(other, "copy"))).run().engine.rows
     story_of(folder).run(batch_rows=20, saves_at=0.6 * rows, crashes_at=0.8 * rows)
     return folder
 
@@ -72,6 +75,8 @@ def resumed(folder, before=lambda copy: None):
 
 def shown(box):
     views = {view.title: view.table().to_pylist() for view in box.views()}
+    for alert in views.get("Alerts", ()):
+        del alert["time"]  # by the wall clock
     return {"summary": box.summary(), "notes": box.notes, "rejected": box.rejected, "views": views}
 
 

@@ -11,6 +11,7 @@ from tests.cases import CASES
 from tests.checkpoints.flows import (
     change,
     clusters,
+    combine,
     core,
     evaluation,
     histograms,
@@ -18,6 +19,7 @@ from tests.checkpoints.flows import (
     io,
     learners,
     patterns,
+    queries,
     streams,
     trees,
 )
@@ -27,7 +29,21 @@ def picked(names):
     return [name for name in names if re.search(os.environ.get("WORKBENCH_FLOWS", ""), name)]
 
 
-_FAMILIES = (change, clusters, core, evaluation, histograms, history, io, learners, patterns, streams, trees)
+_FAMILIES = (
+    change,
+    clusters,
+    core,
+    evaluation,
+    histograms,
+    history,
+    io,
+    learners,
+    patterns,
+    combine,
+    queries,
+    streams,
+    trees,
+)
 _ALL = {name: flow for name, flow in CASES.items() if not name.startswith("river")}
 _ALL |= {name: flow for family in _FAMILIES for name, flow in family.FLOWS.items()}
 

@@ -50,7 +50,10 @@ FLOWS = {
     "linear_regression in time": in_time(("it", box("linear_regression", "rows", target="x", **MINUTES))),
     "bagging before its first block": on_table(("it", box("bagging", "rows", block=250))),
     "bagging of seeded members": on_table(
-        ("it", box("bagging", "rows", learner="bagging", settings={"mode": "online", "members": 2}, members=2, block=70))
+        (
+            "it",
+            box("bagging", "rows", learner="bagging", settings={"mode": "online", "members": 2}, members=2, block=70),
+        )
     ),
     "bagging of trees online": on_both(
         ("it", box("bagging", BOTH, learner="decision_tree", settings={"slide": 60}, mode="online", members=2))

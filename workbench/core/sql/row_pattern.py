@@ -35,12 +35,12 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Series:
+class Concatenation:
     parts: tuple["Pattern", ...]
 
 
 @dataclass(frozen=True)
-class Choice:
+class Alternation:
     """Earlier parts are preferred."""
 
     parts: tuple["Pattern", ...]
@@ -54,7 +54,7 @@ class Repeat:
     is_greedy: bool
 
 
-Pattern = Variable | Series | Choice | Repeat
+Pattern = Variable | Concatenation | Alternation | Repeat
 
 
 def parse_pattern(text: str) -> tuple[Pattern, list[str]]:
@@ -97,9 +97,9 @@ def _built(tree: Any, names: dict[str, str]) -> tuple[Pattern, int]:
         if tree.data == "permutation":
             if len(parts) > _MAX_PERMUTED:
                 raise ClauseError(f"PERMUTE takes at most {_MAX_PERMUTED} parts", tree.meta.start_pos)
-            parts = tuple(map(Series, itertools.permutations(parts)))
+            parts = tuple(map(Concatenation, itertools.permutations(parts)))
             size *= len(parts)
-        pattern = Series(parts) if tree.data == "series" else Choice(parts)
+        pattern = Concatenation(parts) if tree.data == "series" else Alternation(parts)
     if size > MAX_SIZE:
         cure = "for a long repeat, use + and a condition on COUNT"
         raise ClauseError(f"written out, the pattern has over {MAX_SIZE:,} variables; {cure}", tree.meta.start_pos)
@@ -124,7 +124,7 @@ def _may_be_empty(pattern: Pattern) -> bool:
         return False
     if isinstance(pattern, Repeat):
         return not pattern.least or _may_be_empty(pattern.part)
-    return (all if isinstance(pattern, Series) else any)(map(_may_be_empty, pattern.parts))
+    return (all if isinstance(pattern, Concatenation) else any)(map(_may_be_empty, pattern.parts))
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, Self
+from typing import Annotated, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, period
 from workbench.core.base.kernels import Ints, Ints2, kernel, load_kernels
-from workbench.core.base.restorable import Saved
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
 from workbench.core.box.roles import Alerts, Connects, Recovers, WritesFiles
@@ -26,13 +26,14 @@ from workbench.core.rows.tail import RowTail
 from workbench.core.rows.timeline import SECOND, time_column, time_type, times_of
 from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.streams.alerts import desktop, webhook
-from workbench.streams.alerts.courier import MOST_WAITING, Courier
+from workbench.streams.alerts.sender import MOST_WAITING, AlertSender
 from workbench.streams.alerts.wording import Wording
 from workbench.streams.writing import lines, marks, text_writers
 from workbench.streams.writing.marks import Mark
 
 MAX_KEYS = 1_000_000
 
+_LEAST_ROOM, _MOST_SECONDS = 1000, 1e12
 _ALERTS = pa.schema(
     {
         "time": pa.timestamp("us", "UTC"),
@@ -89,6 +90,7 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
     return fired
 
 
+@stateful("alert")
 class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     """Tells you when a row meets a condition, or when rows stop coming.
 
@@ -102,7 +104,24 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     icon = "bell-ring-outline"
     params_model = AlertParams
     inputs = (Port("rows", "Any stream."),)
-    unsaved = ("_rule", "_webhook", "_file", "_couriers")
+
+    _keys: Annotated[Keys, Field("keys")]
+    _states: Annotated[Ints2, Field("states", shape=(None, 2), least=_NEVER)]
+    """For each key: when it last fired, and how many rows have been suppressed since."""
+    _room: Annotated[int, Field("room", least=_LEAST_ROOM)]
+    """Keys that have cooled down are evicted once there are this many keys in all."""
+    _fired: Annotated[RowTail, Field("fired")]
+    _suppressed: Annotated[int, Field("suppressed")]
+    _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    _now: Annotated[float, Field("now", least=0, most=_MOST_SECONDS)]
+    _quiet_since: Annotated[float, Field("quiet_since", least=0, most=_MOST_SECONDS)]
+    _has_news: Annotated[bool, Field("has_news")]
+    """Rows have come since the last tick."""
+    _is_armed: Annotated[bool, Field("is_armed")]
+    """The present silence has not yet fired."""
+    _mark: Annotated[Mark, UNSAVED]
+    """How far the file had got at the checkpoint that the run resumes from."""
+    _senders: Annotated[dict[str, AlertSender], UNSAVED]
 
     def __init__(self, params: AlertParams, site: Site) -> None:
         super().__init__(params, site)
@@ -126,9 +145,9 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
         if params.path is not None:
             self._check_file(params.path)
         self._file: BinaryIO | None = None
-        self._couriers: dict[str, Courier] = {}
-        self._keys, self._fired, self._room = Keys(nulls_match=True), RowTail(_ALERTS), 1000
-        self._states: Ints2 = np.empty((0, 2), np.int64)
+        self._senders = {}
+        self._keys, self._fired, self._room = Keys(nulls_match=True), RowTail(_ALERTS), _LEAST_ROOM
+        self._states = np.empty((0, 2), np.int64)
         self._now = self._quiet_since = 0.0
         self._latest, self._suppressed = BEFORE_ALL_TIME, 0
         self._has_news, self._is_armed = True, False
@@ -159,13 +178,23 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
                 file.write(self._header if not size else b"" if file.read(1) == b"\n" else b"\n")
                 file.flush()
         if self._webhook is not None:
-            self._couriers["the webhook"] = Courier(self._webhook.post, webhook.PAUSES)
+            self._senders["the webhook"] = AlertSender(self._webhook.post, webhook.PAUSES)
         if self.params.desktop and not desktop.why_not():
-            self._couriers["the desktop"] = Courier(desktop.notify)
+            self._senders["the desktop"] = AlertSender(desktop.notify)
 
-    def snapshot(self) -> Saved:
+    @property
+    def _saved_mark(self) -> Annotated[Mark, Field("mark")]:
         with self._explained():
-            return super().snapshot() | {"_mark": marks.mark_of(self.writes[0]) if self.writes else Mark()}
+            return marks.mark_of(self.writes[0]) if self.writes else Mark()
+
+    @_saved_mark.setter
+    def _saved_mark(self, mark: Mark) -> None:
+        self._mark = mark
+
+    @after_restore
+    def _check(self) -> None:
+        insist(len(self._states) == len(self._keys), "states")
+        insist(self._fired.first <= max(0, self._fired.stop - _SHOWN), "fired")
 
     def go_on(self) -> None:
         assert self.recovery is not None
@@ -203,15 +232,15 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     def finish(self) -> Iterator[Batches]:
         self._has_news = self._is_armed = False
         gives_up_at = time.perf_counter() + _LAST_WAIT
-        for courier in self._couriers.values():
-            while courier.waiting and time.perf_counter() < gives_up_at:
-                courier.wait(0.01)
+        for sender in self._senders.values():
+            while sender.waiting and time.perf_counter() < gives_up_at:
+                sender.wait(0.01)
                 yield {}
 
     def close(self, ending: Ending) -> None:
-        for courier in self._couriers.values():
-            courier.wait(_LAST_CHANCE)
-            courier.close()
+        for sender in self._senders.values():
+            sender.wait(_LAST_CHANCE)
+            sender.close()
         self._note_deliveries(is_over=True)
         if self._file is not None:
             with self._explained():
@@ -232,7 +261,7 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
         return f"fired {count(self._fired.stop, 'time')}; the cool-down suppressed {self._suppressed:,}"
 
     def _clock(self, batch: Batch) -> Ints:
-        """It may run backwards, so that rows in any order can fire. One without a time has that of the row before."""
+        """Each row's time, or else that of the row before. It may run backwards, so that rows in any order can fire."""
         times = times_of(batch, self._time) if self._is_timed else np.full(len(batch), round(self._now * SECOND))
         timed = np.maximum.accumulate(np.where(times == BEFORE_ALL_TIME, 0, np.arange(1, len(times) + 1)))
         clock = np.append(self._latest, times)[timed]
@@ -246,7 +275,7 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
             if kept.sum() > MAX_KEYS:
                 kept &= self._states[:, _FIRED_AT] > np.median(self._states[kept, _FIRED_AT])
             self._keys.keep(kept)
-            self._states, self._room = self._states[kept], max(1000, 2 * len(self._keys))
+            self._states, self._room = self._states[kept], max(_LEAST_ROOM, 2 * len(self._keys))
         groups = self._keys.encode(rows, self.params.by)
         fresh = np.tile([_NEVER, 0], (len(self._keys) - len(self._states), 1))
         self._states = np.concatenate((self._states, fresh)) if len(fresh) else self._states
@@ -263,11 +292,11 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
         self._fired.append(alerts)
         self._fired.forget(self._fired.stop - _SHOWN)
         for text, more in zip(texts[-_ANNOUNCED:].to_pylist(), suppressed[-_ANNOUNCED:].tolist(), strict=True):
-            self.alert(text + f" (and {more:,} more in the cool-down)" * bool(more))
-        for name, courier in self._couriers.items():
-            posted = alerts.slice(0, (_ON_DESKTOP if name == "the desktop" else MOST_WAITING) - courier.waiting)
-            courier.refused += len(alerts) - len(posted)
-            courier.post(list(map(json.loads, lines.json_lines(posted).to_pylist())) if len(posted) else [])
+            self.alert(f"{text} (and {more:,} more in the cool-down)" if more else text)
+        for name, sender in self._senders.items():
+            posted = alerts.slice(0, (_ON_DESKTOP if name == "the desktop" else MOST_WAITING) - sender.waiting)
+            sender.refused += len(alerts) - len(posted)
+            sender.post(list(map(json.loads, lines.json_lines(posted).to_pylist())) if len(posted) else [])
         if self._file is not None:
             with self._explained():
                 self._file.write(
@@ -276,9 +305,9 @@ class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
                 self._file.flush()
 
     def _note_deliveries(self, *, is_over: bool = False) -> None:
-        for name, courier in self._couriers.items():
-            if lost := courier.failed + courier.refused + courier.waiting * is_over:
-                why = courier.error or ("they came too fast" if courier.refused else "the run ended first")
+        for name, sender in self._senders.items():
+            if lost := sender.failed + sender.refused + (sender.waiting if is_over else 0):
+                why = sender.error or ("they came too fast" if sender.refused else "the run ended first")
                 if name not in self.notes:
                     self.alert(f"an alert did not reach {name}: {why}")
                 self.notes[name] = f"{count(lost, 'alert')} did not reach {name}: {why}."

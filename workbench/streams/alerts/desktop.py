@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from workbench.core.base.errors import BoxError
-from workbench.streams.alerts.courier import Message
+from workbench.streams.alerts.sender import Message
 
 _APPLE_SCRIPT = "on run words\ndisplay notification (item 2 of words) with title (item 1 of words)\nend run"
 

@@ -5,7 +5,7 @@ import os
 from urllib.parse import urlsplit
 
 from workbench.core.base.errors import BoxError
-from workbench.streams.alerts.courier import Message, Transient
+from workbench.streams.alerts.sender import Message, Transient
 
 VARIABLE = "WORKBENCH_WEBHOOK"
 PAUSES = (1.0, 4.0)

@@ -18,7 +18,9 @@ class Wording:
     def __init__(self, template: str | None, stream: Stream, first: list[str]) -> None:
         if template is None:
             names = list(dict.fromkeys([*first, *stream.schema.names]))[:_SHOWN_COLUMNS]
-            self._parts = [part for at, name in enumerate(names) for part in (f"{', ' * bool(at)}{name} = ", name)]
+            self._parts = [
+                part for at, name in enumerate(names) for part in (f", {name} = " if at else f"{name} = ", name)
+            ]
         else:
             self._parts = re.split(r"\{([^{}]+)\}", template)
             require(stream, self._parts[1::2], "message")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sizes, stateful, within
 from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, slide_param, weight_param, window_param
 from workbench.core.box.roles import Sheddable
@@ -21,7 +23,7 @@ from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail, Tail
 from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.streams.combine import panes, quantiles
-from workbench.streams.combine.panes import Panes, Rows
+from workbench.streams.combine.panes import PaneRows, Panes, SavedPanes
 
 MAX_GROUPS = 1_000_000
 MAX_BYTES = 2_000_000_000
@@ -53,6 +55,7 @@ class AggregateParams(Params):
     weight: float | None = weight_param()
 
 
+@stateful("aggregate")
 class Aggregate(Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a window.
 
@@ -73,6 +76,17 @@ class Aggregate(Sheddable, Box[AggregateParams]):
     )
     sampled_port, sensitivity = "rows", 1.0
 
+    _windows: Annotated[Windows, Field("windows")]
+    _keys: Annotated[Keys, Field("keys")]
+    _key_rows: Annotated[RowTail, Field("key_rows")]
+    """Each group's values of `by`."""
+    _kept: Annotated[tuple[Tail, Tail, Tail], Field("kept")]
+    """The group, values and weight of each row in the window, if panes are not enough."""
+    _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda self: self._schema)]
+    _reports: Annotated[int, Field("reports")]
+    _panes: Annotated[Panes, UNSAVED]
+    _room: Annotated[int, UNSAVED]
+
     def __init__(self, params: AggregateParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
@@ -84,7 +98,7 @@ class Aggregate(Sheddable, Box[AggregateParams]):
         self._columns = self._measured(stream)
         slide = params.slide or params.window or (1000 if stream.is_open_ended else _NEVER)
         self._windows = windows = Windows(params.window, slide, stream)
-        own = [pa.field("count", pa.int64())] * ("count" in measures)
+        own = [pa.field("count", pa.int64())] if "count" in measures else []
         own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
         keys = [stream.schema.field(name) for name in self._by]
         renamed = list(followed_by([*own, *windows.columns], keys))[len(own) + len(windows.columns) :]
@@ -96,7 +110,7 @@ class Aggregate(Sheddable, Box[AggregateParams]):
         self._keeps_rows = bool(self._shares or windows.rows)
         self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)
         self._kept = (Tail(np.int64), Tail(np.float64, len(self._columns)), Tail(np.float64))
-        self._latest: pa.RecordBatch | None = None
+        self._latest = None
         self._reports, self._room = 0, _LEAST_ROOM
 
     def _measured(self, stream: Stream) -> list[str]:
@@ -112,7 +126,29 @@ class Aggregate(Sheddable, Box[AggregateParams]):
 
     def open(self) -> None:
         self._panes = Panes(len(self._columns))
-        load_kernels(*[quantiles.__name__] * bool(self._shares))
+        if self._shares:
+            load_kernels(quantiles.__name__)
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"groups": len(self._keys)}
+
+    @property
+    def _saved_panes(self) -> Annotated[SavedPanes, Field("panes")]:
+        return self._panes.saved()
+
+    @_saved_panes.setter
+    def _saved_panes(self, saved: SavedPanes) -> None:
+        self._panes.load(saved, self._windows.seen, len(self._keys))
+
+    @after_restore
+    def _check(self) -> None:
+        windows, groups = self._windows, len(self._keys)
+        insist(self._by or groups <= 1, "keys")
+        insist((self._key_rows.first, self._key_rows.stop) == (0, groups if self._by else 0), "key_rows")
+        needed = (windows.oldest, windows.seen) if self._keeps_rows else (0, 0)
+        insist([tail.first == self._kept[0].first and tail.covers(*needed) for tail in self._kept], "kept")
+        insist(within(self._kept[0].kept(), 0, groups), "kept")
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batch, timeline = arrived["rows"].part(0), self._windows.timeline
@@ -122,8 +158,9 @@ class Aggregate(Sheddable, Box[AggregateParams]):
             self.notes |= timeline.note("left out")
             yield {"late": batch.keep(is_late)}
             batch = batch.keep(~is_late)
-        for part in self._windows.parts(batch) if len(batch) else ():
-            yield from self._take(part)
+        if len(batch):
+            for part in self._windows.parts(batch):
+                yield from self._take(part)
 
     def finish(self) -> Output:
         last, first = self._windows.flush(), self._windows.seen
@@ -131,7 +168,7 @@ class Aggregate(Sheddable, Box[AggregateParams]):
             first = int(last.first[0])
             self._panes = Panes(len(self._columns), first)
         groups, values, weights = (tail.kept()[first - tail.first :] for tail in self._kept)
-        rows = Rows(first, groups, values, weights, np.zeros_like(groups))
+        rows = PaneRows(first, groups, values, weights, np.zeros_like(groups))
         self._panes.make_room(rows, len(self._keys))
         return self._reports_of(rows, last)
 
@@ -155,9 +192,12 @@ class Aggregate(Sheddable, Box[AggregateParams]):
         if self._by and len(self._keys) > known:
             self._key_rows.append(batch.rows.select(self._by).take(first_appearances(groups, known)))
         origin, due = windows.seen, windows.add(batch)
-        rows = Rows(origin, groups, as_matrix(batch.rows, self._columns), batch.weights(), windows.panes(len(batch)))
-        for tail, entries in zip(self._kept, rows[1:4], strict=True) if self._keeps_rows else ():
-            tail.append(entries)
+        rows = PaneRows(
+            origin, groups, as_matrix(batch.rows, self._columns), batch.weights(), windows.panes(len(batch))
+        )
+        if self._keeps_rows:
+            for tail, entries in zip(self._kept, (rows.groups, rows.values, rows.weights), strict=True):
+                tail.append(entries)
         self._panes.make_room(rows, len(self._keys))
         yield from self._reports_of(rows, due)
         self._panes.fold_rest(rows, windows.oldest)
@@ -181,7 +221,7 @@ class Aggregate(Sheddable, Box[AggregateParams]):
         if self.state_bytes() > MAX_BYTES:
             raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; set a smaller window, or columns", "window")
 
-    def _reports_of(self, rows: Rows, due: Spans) -> Iterator[Batches]:
+    def _reports_of(self, rows: PaneRows, due: Spans) -> Iterator[Batches]:
         while len(due):
             work = (due.stop - due.first)[:10_000].cumsum() * len(self._shares) * len(self._columns)
             most = max(1, int(np.searchsorted(work, _QUANTILE_WORK)))
@@ -190,27 +230,28 @@ class Aggregate(Sheddable, Box[AggregateParams]):
             yield {"groups": self._report(done, lines, groups, ends)}
 
     def _report(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Batch:
-        sizes, measured = np.diff(ends, prepend=0), self._measures_of(spans, lines, groups, ends)
-        columns = [pa.array(np.rint(lines[:, -1]).astype(np.int64))] * ("count" in self.params.measures)
+        lengths, measured = np.diff(ends, prepend=0), self._measures_of(spans, lines, groups, ends)
+        columns = [pa.array(np.rint(lines[:, -1]).astype(np.int64))] if "count" in self.params.measures else []
         columns += [pa.array(values, from_pandas=True) for values in measured]
         if self._by:
             keys = self._key_rows.take(groups).columns
             sortable = [
-                np.repeat(np.arange(len(spans)), sizes),
+                np.repeat(np.arange(len(spans)), lengths),
                 *(as_text(k) if k.type.num_fields else k for k in keys),
             ]
             names = list(map(str, range(len(sortable))))
             order = pc.sort_indices(pa.record_batch(sortable, names=names), [(name, "ascending") for name in names])
             columns = [column.take(order) for column in (*keys, *columns)]
-        report = spans.report(self._schema, columns, sizes)
-        self._reports, self._latest = self._reports + len(spans), report.rows.slice(len(report) - sizes[-1])
+        report = spans.report(self._schema, columns, lengths)
+        self._reports, self._latest = self._reports + len(spans), report.rows.slice(len(report) - lengths[-1])
         return report
 
     def _measures_of(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Iterator[Floats]:
         ranked = np.empty((0, 0))
         if self._shares:
             codes, values, _ = self._kept
-            bounds, shares = (spans.first - codes.first, spans.stop - codes.first), np.array([*self._shares.values()])
+            bounds = (np.maximum(spans.first - codes.first, 0), spans.stop - codes.first)
+            shares = np.array([*self._shares.values()])
             ranked = quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, shares, len(self._keys))
         for column in range(len(self._columns)):
             for name in self._measures:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, size
 from workbench.core.base.kernels import Ints, Ints2, load_kernels
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, window_param
 from workbench.core.box.roles import NeedsEveryRow, NumbersRows
@@ -40,8 +41,19 @@ class JoinParams(Params):
     )
 
 
-class _Side:
+@stateful("join side")
+class _JoinSide:
     """The rows of one input that can still find a partner."""
+
+    rows: Annotated[RowTail, Field("rows")]
+    codes: Annotated[Tail, Field("codes")]
+    times: Annotated[Tail, Field("times")]
+    """Kept if both inputs have times."""
+    readings: Annotated[Tail, Field("readings")]
+    """The side's clock at each row, kept if the window is a time."""
+    latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    chain: Annotated[Tail, UNSAVED]
+    """For each row, the one before it with the same key."""
 
     def __init__(self, stream: Stream, key: list[str], columns: list[str]) -> None:
         self.key, self.columns, self.time = key, columns, time_column(stream)
@@ -58,6 +70,7 @@ class _Side:
             tail.forget(before)
 
 
+@stateful("join")
 class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
     """Pairs the rows of two streams that have the same key and come close together.
 
@@ -75,6 +88,15 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
     outputs = (Port("pairs", "The columns of both.", (Kind.ROWS, Kind.BASKETS)),)
     whole_ports = _PORTS
 
+    _keys: Annotated[Keys, Field("keys")]
+    _sides: Annotated[tuple[_JoinSide, _JoinSide], Field("sides")]
+    _pairs: Annotated[int, Field("pairs")]
+    _late: Annotated[int, Field("late")]
+    _newest: Annotated[Ints2, UNSAVED]
+    """For each key, its newest row on each side."""
+    _room: Annotated[int, UNSAVED]
+    """Keys without rows are evicted once there are this many keys in all."""
+
     def __init__(self, params: JoinParams, site: Site) -> None:
         super().__init__(params, site)
         left, right = (site.inputs[port] for port in _PORTS)
@@ -91,7 +113,7 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
                 "To keep the order, rows wait for the quieter side. For no wait, set order to arrival."
             )
         others = [column for column in right.schema if column.name not in right_key]
-        self._sides = (_Side(left, key, left.schema.names), _Side(right, right_key, [c.name for c in others]))
+        self._sides = (_JoinSide(left, key, left.schema.names), _JoinSide(right, right_key, [c.name for c in others]))
         times = {port: side.time for port, side in zip(_PORTS, self._sides, strict=True)}
         self.order = Order(by, _PORTS[::-1] if params.match == "latest" else _PORTS, times)
         self.renumbers, self._has_one_clock = by != "row", by == "time" or site.has_one_source
@@ -99,7 +121,7 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
         joined = table_stream(self._schema, None, max(left.draws, right.draws))
         self.streams["pairs"] = replace(joined, bookkeeping=left.bookkeeping, hidden_time=self._time)
         self._keys, self._room = Keys(nulls_match=False), 1000
-        self._newest: Ints2 = np.empty((0, 2), np.int64)
+        self._newest = np.empty((0, 2), np.int64)
         self._pairs = self._late = 0
 
     def _common_time(self, needed_by: str | None) -> pa.DataType | None:
@@ -113,6 +135,18 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
 
     def open(self) -> None:
         load_kernels(pairs.__name__)
+
+    @after_restore
+    def _relink(self) -> None:
+        self._newest = np.full((len(self._keys), 2), -1)
+        for at, side in enumerate(self._sides):
+            codes, first, stop = side.codes.kept(), side.codes.first, side.codes.stop
+            insist(within(codes, -1, len(self._keys)), "codes")
+            insist(side.rows.first <= first and side.rows.stop == stop, "rows")
+            for name, tail, is_kept in (("times", side.times, self._time), ("readings", side.readings, self._span)):
+                insist((tail.first, tail.stop) == ((first, stop) if is_kept else (0, 0)), name)
+            side.chain = Tail(np.int64, first=first)
+            side.chain.append(pairs.link(np.full(len(codes), at), codes, self._newest, np.full(2, first))[1])
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batches = {_PORTS.index(port): arrived[port] for port in self.order.ports if len(arrived.get(port, ()))}
@@ -144,7 +178,7 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
         return f"made {count(self._pairs, 'pair')} of {count(left, 'row')} on the left and {right:,} on the right"
 
     def _take(self, batches: dict[int, Batch], sides: Ints, turn: Ints) -> tuple[Ints, Ints, Ints]:
-        """Keep the rows. Gives for each in turn its number on its side, and its newest and oldest possible partner."""
+        """Keep the rows. Returns each row's number on its side, and its newest and oldest possible partners."""
         codes = np.concatenate([self._keys.encode(b.rows, self._sides[at].key) for at, b in batches.items()])[turn]
         if len(self._keys) > len(self._newest):
             self._newest = np.pad(
@@ -217,5 +251,5 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
             self._room = max(1000, 2 * len(self._keys), sum(len(side.codes.kept()) for side in self._sides) // 4)
 
 
-def _first_after(side: _Side, readings: Ints) -> Ints:
+def _first_after(side: _JoinSide, readings: Ints) -> Ints:
     return side.readings.first + np.searchsorted(side.readings.kept(), readings, "right")

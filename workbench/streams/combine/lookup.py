@@ -1,12 +1,13 @@
 """The lookup box."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import cell, count, listing
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Sheddable
@@ -28,6 +29,7 @@ class LookupParams(Params):
     )
 
 
+@stateful("lookup")
 class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
     """Adds to each row the columns that a table has for its key.
 
@@ -47,6 +49,15 @@ class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
     outputs = (Port("rows", "The table's columns and the stream's.", (Kind.ROWS, Kind.BASKETS)),)
     sampled_port = numbering_port = "rows"
     whole_ports = ("table",)
+
+    _keys: Annotated[Keys, Field("keys")]
+    _table: Annotated[RowTail, Field("table")]
+    """The added columns of each key."""
+    _taken: Annotated[int, Field("taken")]
+    _missed: Annotated[int, Field("missed")]
+    _repeats: Annotated[int, Field("repeats")]
+    _example: Annotated[str, Field("example")]
+    """The first key that the table repeats."""
 
     def __init__(self, params: LookupParams, site: Site) -> None:
         super().__init__(params, site)
@@ -71,6 +82,10 @@ class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
         self._keys, self._table = Keys(nulls_match=False), RowTail(pa.schema(added))
         self._taken = self._missed = self._repeats = 0
         self._example = ""
+
+    @after_restore
+    def _check(self) -> None:
+        insist((self._table.first, self._table.stop) == (0, len(self._keys) if self._added else 0), "table")
 
     def process(self, arrived: Batches) -> Batches:
         if "table" in arrived:

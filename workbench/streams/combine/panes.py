@@ -5,11 +5,12 @@ and a report merges the entries of its window. Nothing is ever subtracted, so no
 """
 
 import bisect
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
+from workbench.core.base.state import Field, record
 
 COUNT, SUM, MEAN, SQUARES, LEAST, MOST = range(6)
 STATISTICS = 6
@@ -21,7 +22,7 @@ _MOST_LINES, _MOST_WORK = 50_000, 10_000_000
 
 
 class Entries(NamedTuple):
-    """Those from head to tail are in use. `labels` has each one's group and first record."""
+    """The entries from head to tail are in use. `labels` has each one's group and first record."""
 
     statistics: Floats2
     labels: Ints2
@@ -32,7 +33,18 @@ class Entries(NamedTuple):
     """Each group's line in the report being made, and otherwise -1."""
 
 
-class Rows(NamedTuple):
+@record("panes")
+class SavedPanes(NamedTuple):
+    """The entries in use. Those from `pane_began` on are of the newest pane, whose number is `pane`."""
+
+    statistics: Annotated[Floats2, Field("statistics", shape=("entries", ...))]
+    groups: Annotated[Ints, Field("groups", shape=("entries",), below="groups")]
+    first_records: Annotated[Ints, Field("first_records", shape=("entries",))]
+    pane: Annotated[int, Field("pane", least=None)]
+    pane_began: Annotated[int, Field("pane_began", most="entries")]
+
+
+class PaneRows(NamedTuple):
     """Consecutive records, from number `origin` on."""
 
     origin: int
@@ -72,7 +84,7 @@ def _join(
 
 
 @kernel
-def _fold(entries: Entries, rows: Rows, stop: int) -> None:
+def _fold(entries: Entries, rows: PaneRows, stop: int) -> None:
     statistics, labels, cursor, newest, _ = entries
     for row in range(cursor[_FOLDED] - rows.origin, stop - rows.origin):
         if rows.panes[row] != cursor[_PANE]:
@@ -93,14 +105,14 @@ def _fold(entries: Entries, rows: Rows, stop: int) -> None:
 
 
 @kernel
-def _report(entries: Entries, rows: Rows, firsts: Ints, stops: Ints, lines: Floats2) -> tuple[Ints, Ints]:
+def _report(entries: Entries, rows: PaneRows, firsts: Ints, stops: Ints, lines: Floats2) -> tuple[Ints, Ints]:
     """Fill `lines` for as many windows as make one step. Returns each line's group, and each window's end."""
     statistics, labels, cursor, _, line_of = entries
     groups, ends = np.empty(len(lines), np.int64), np.empty(len(stops), np.int64)
     filled = work = done = 0
     while done < len(stops) and filled + len(line_of) <= len(lines) and work < _MOST_WORK:
         _fold(entries, rows, stops[done])
-        while labels[cursor[_HEAD], _BORN] < firsts[done]:
+        while cursor[_HEAD] < cursor[_TAIL] and labels[cursor[_HEAD], _BORN] < firsts[done]:
             cursor[_HEAD] += 1
         began = filled
         for entry in range(cursor[_HEAD], cursor[_TAIL]):
@@ -137,11 +149,23 @@ class Panes:
 
     @property
     def groups(self) -> Ints:
-        """Of each entry in use."""
+        """The group of each entry in use."""
         cursor = self._entries.cursor
         return self._entries.labels[cursor[_HEAD] : cursor[_TAIL], _GROUP]
 
-    def make_room(self, rows: Rows, groups: int) -> None:
+    def saved(self) -> SavedPanes:
+        statistics, labels, cursor, _, _ = self._entries
+        head, tail, _, pane, pane_began = cursor.tolist()
+        return SavedPanes(statistics[head:tail], self.groups, labels[head:tail, _BORN], pane, max(pane_began - head, 0))
+
+    def load(self, saved: SavedPanes, records: int, groups: int) -> None:
+        """Go on from the entries that so many records made."""
+        labels, newest = np.column_stack((saved.groups, saved.first_records)), np.full(groups, -1)
+        np.maximum.at(newest, saved.groups, np.arange(len(labels)))
+        cursor = np.array([0, len(labels), records, saved.pane, saved.pane_began])
+        self._entries = Entries(saved.statistics, labels, cursor, newest, np.full(groups, -1))
+
+    def make_room(self, rows: PaneRows, groups: int) -> None:
         statistics, labels, cursor, newest, line_of = self._entries
         if groups > len(newest):
             newest, line_of = (np.pad(each, (0, groups - len(each)), constant_values=-1) for each in (newest, line_of))
@@ -153,15 +177,15 @@ class Panes:
             newest, cursor[[_HEAD, _TAIL, _PANE_BEGAN]] = newest - head, cursor[[_HEAD, _TAIL, _PANE_BEGAN]] - head
         self._entries = Entries(statistics, labels, cursor, newest, line_of)
 
-    def report(self, rows: Rows, firsts: Ints, stops: Ints) -> tuple[Floats2, Ints, Ints]:
+    def report(self, rows: PaneRows, firsts: Ints, stops: Ints) -> tuple[Floats2, Ints, Ints]:
         """For one or more of these windows: a line for each group in them, its group, and where each one ends."""
         groups = len(self._entries.newest)
         lines = np.empty((groups + min(_MOST_LINES, groups * (len(stops) - 1)), self._entries.statistics.shape[1]))
         owners, ends = _report(self._entries, rows, firsts, stops, lines)
         return lines[: len(owners)], owners, ends
 
-    def fold_rest(self, rows: Rows, oldest: int) -> None:
-        """And drop what comes before the record `oldest`."""
+    def fold_rest(self, rows: PaneRows, oldest: int) -> None:
+        """Fold the rows that no report has, and drop the entries from before the record `oldest`."""
         _fold(self._entries, rows, rows.origin + len(rows.groups))
         cursor = self._entries.cursor
         cursor[_HEAD] += bisect.bisect_left(self._entries.labels[cursor[_HEAD] : cursor[_TAIL], _BORN], oldest)

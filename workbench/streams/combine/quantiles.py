@@ -44,16 +44,18 @@ def quantiles(
 ) -> Floats2:
     """For each line of a report, each share of one column after another.
 
-    A window has the rows `firsts` to `stops`, and the lines up to `ends`, whose groups are `owners`.
+    A window has the rows `firsts` to `stops`, and the lines up to `ends`, whose groups are `owners`. A row whose
+    group has no line, as only a damaged checkpoint can bring about, is passed over.
     """
-    out, line_of = np.empty((len(owners), values.shape[1] * len(shares))), np.empty(codes, np.int64)
+    out, line_of = np.empty((len(owners), values.shape[1] * len(shares))), np.full(codes, -1)
     starts, filled = np.zeros(len(owners) + 1, np.int64), np.empty(len(owners), np.int64)
     for window in range(len(ends)):
         began, gathered = ends[window - 1] if window else 0, np.empty(stops[window] - firsts[window])
         for line in range(began, ends[window]):
             line_of[owners[line]] = line
         for row in range(firsts[window], stops[window]):
-            starts[line_of[groups[row]] + 1] += 1
+            if line_of[groups[row]] >= began:
+                starts[line_of[groups[row]] + 1] += 1
         starts[began] = 0
         for line in range(began, ends[window]):
             starts[line + 1] += starts[line]
@@ -61,9 +63,10 @@ def quantiles(
             for line in range(began, ends[window]):
                 filled[line] = starts[line]
             for row in range(firsts[window], stops[window]):
-                if not np.isnan(values[row, column]):
-                    gathered[filled[line_of[groups[row]]]] = values[row, column]
-                    filled[line_of[groups[row]]] += 1
+                line = line_of[groups[row]]
+                if line >= began and not np.isnan(values[row, column]):
+                    gathered[filled[line]] = values[row, column]
+                    filled[line] += 1
             for line in range(began, ends[window]):
                 for at, share in enumerate(shares):
                     out[line, column * len(shares) + at] = _quantile(gathered, starts[line], filled[line], share)

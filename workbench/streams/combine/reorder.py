@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, period, size
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
 from workbench.core.box.roles import NumbersRows
-from workbench.core.rows.batch import END, NOT_VERTICAL, Batch, Kind, by_position
+from workbench.core.rows.batch import END, NOT_VERTICAL, Batch, Kind, are_consecutive, by_position
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_time, require, table_stream
 from workbench.core.rows.timeline import SECOND, require_time, time_column, times_of
 
@@ -29,6 +31,7 @@ class ReorderParams(Params):
     time: str | None = param(None, "The column of dates to go by.", null="the stream's time", role="column")
 
 
+@stateful("reorder")
 class Reorder(NumbersRows, Box[ReorderParams]):
     """Puts rows in order of time, so that windows of time lose none that come late.
 
@@ -44,6 +47,12 @@ class Reorder(NumbersRows, Box[ReorderParams]):
     inputs = (Port("rows", "A stream with a time.", NOT_VERTICAL),)
     outputs = (Port("rows", "The same rows, in order.", (Kind.ROWS, Kind.BASKETS)),)
     renumbers = True
+
+    _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    _passed: Annotated[int, Field("passed")]
+    _behind: Annotated[int, Field("behind")]
+    _too_late: Annotated[int, Field("too_late")]
+    _most_behind: Annotated[int, Field("most_behind")]
 
     def __init__(self, params: ReorderParams, site: Site) -> None:
         super().__init__(params, site)
@@ -63,6 +72,23 @@ class Reorder(NumbersRows, Box[ReorderParams]):
         """Each is sorted, with its rows' times for positions, and is less than half as long as the one before."""
         self._latest = BEFORE_ALL_TIME
         self._passed = self._behind = self._too_late = self._most_behind = 0
+
+    @property
+    def _saved_runs(
+        self,
+    ) -> Annotated[
+        list[tuple[int, Batch]], Field("runs", least=BEFORE_ALL_TIME, schema=lambda self: self.streams["rows"].schema)
+    ]:
+        """Each run's first time, and the run with its times counted from that, since no position may be negative."""
+        return [(int(run.position[0]), replace(run, position=run.position - run.position[0])) for run in self._runs]
+
+    @_saved_runs.setter
+    def _saved_runs(self, runs: list[tuple[int, Batch]]) -> None:
+        self._runs = [replace(run, position=first + run.position) for first, run in runs]
+
+    @after_restore
+    def _check(self) -> None:
+        insist([are_consecutive([run]) and run.fits(self.streams["rows"]) for run in self._runs], "runs")
 
     def process(self, arrived: Batches) -> Output:
         batch = arrived["rows"].part(0)

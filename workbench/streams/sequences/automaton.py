@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Ints
-from workbench.core.sql.row_pattern import Choice, Pattern, Repeat, Series, Variable
+from workbench.core.sql.row_pattern import Alternation, Concatenation, Pattern, Repeat, Variable
 from workbench.core.sql.tokens import ClauseError
 
 MAX_MOVES = 200_000
@@ -54,10 +54,10 @@ class _Builder:
             self.variables.append(self._numbers[pattern.name])
             self.moves.append(self._counted(after))
             return [len(self.moves) - 1]
-        if isinstance(pattern, Choice):
+        if isinstance(pattern, Alternation):
             return list(dict.fromkeys(move for part in pattern.parts for move in self.entries(part, after, mark)))
         entries = self._optional(pattern, after, mark) if isinstance(pattern, Repeat) else [_EMPTY]
-        for part in reversed(pattern.parts) if isinstance(pattern, Series) else [pattern.part] * pattern.least:
+        for part in reversed(pattern.parts) if isinstance(pattern, Concatenation) else [pattern.part] * pattern.least:
             entries = _spliced(self.entries(part, _spliced(entries, _EMPTY, after), mark), _EMPTY, entries)
         return entries
 

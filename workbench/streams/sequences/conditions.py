@@ -18,7 +18,7 @@ from workbench.streams.sequences.references import (
     references_in,
     row_sql,
 )
-from workbench.streams.sequences.terms import Sort, Terms
+from workbench.streams.sequences.terms import RowTerms, Sort
 
 MAX_INSTRUCTIONS = 1000
 MAX_REGISTERS = 1000
@@ -66,7 +66,7 @@ class Conditions:
     """Define every variable before asking for other registers, since conditions' registers must come first."""
 
     def __init__(self, scope: Scope) -> None:
-        self.scope, self.terms = scope, Terms(scope)
+        self.scope, self.terms = scope, RowTerms(scope)
         self.row_registers = [vm.START]
         """Those that hold slots."""
         self.is_nested = False
@@ -120,9 +120,9 @@ class Conditions:
                 raise ClauseError(f"a match would have to remember over {MAX_REGISTERS:,} values", 0)
         return self._registers[tally]
 
-    def program(self) -> vm.Program:
+    def program(self) -> vm.Bytecode:
         codes = [self._codes.get(variable, []) for variable in self.scope.variables]
-        return vm.Program(
+        return vm.Bytecode(
             np.array([self._tests.get(variable, -1) for variable in self.scope.variables], np.int64),
             np.cumsum([0, *map(len, codes)], dtype=np.int64),
             np.array([instruction for code in codes for instruction in code], np.int64).reshape(-1, 3),

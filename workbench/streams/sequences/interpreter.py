@@ -1,7 +1,7 @@
 """The per-row part of conditions and aggregates: a stack machine over floats, in which NaN is null.
 
 A partial match is a line of floats, whose registers hold totals and the slots of kept rows. Slot 0 is a row of nulls.
-A text is the number of its place in `Rows.texts`.
+A text is the number of its place in `RowArrays.texts`.
 """
 
 import math
@@ -15,7 +15,7 @@ STATE, START, TRAIL, REGISTERS = range(4)
 """The columns of a partial match."""
 
 PARTITION, BEFORE, ORDINAL, TIME, READING, ORDER, CLOSED_AT, PARENT, FACTS = range(9)
-"""The columns of `Rows.facts`. CLOSED_AT is the ordinal of the row that closes this one, or 0 if it opens nothing."""
+"""The columns of `facts`. CLOSED_AT is the ordinal of the row that closes this one, or 0 if it opens nothing."""
 
 TERM, TOTAL, CLOSES, INSIDE, NULL, TRUTH, NOT, IS_NULL, NEGATE, ABS, SQRT, LN, SCALE, IF = range(14)
 ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, POWER, LEAST, GREATEST, COALESCE, AND, OR, COMPARE, DISTINCT = range(14, 27)
@@ -30,7 +30,7 @@ KEEP_FIRST, KEEP_LAST, KEEP_MIN, KEEP_MAX, KEEP_SUM, KEEP_COUNT, KEEP_VARIABLE =
 THIS_ROW = -1
 
 
-class Rows(NamedTuple):
+class RowArrays(NamedTuple):
     """The kept rows. `values` has a column for each term: a part of a condition that DuckDB has worked out."""
 
     facts: Ints2
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
     texts: Bytes
 
 
-class Program(NamedTuple):
+class Bytecode(NamedTuple):
     """A variable needs its term in `tests` to be true, if it has one, and then its stretch of `code`.
 
     The first `keyed` columns of a partial match are all that conditions can see of it. `blank` is one without rows.
@@ -55,7 +55,7 @@ class Program(NamedTuple):
 
 
 @inlined
-def order_of(rows: Rows, one: float, other: float, is_text: int) -> int:
+def order_of(rows: RowArrays, one: float, other: float, is_text: int) -> int:
     if not is_text:
         return BELOW if one < other else ABOVE if one > other else EQUAL
     a, b = rows.text_starts[int(one)], rows.text_starts[int(other)]
@@ -67,7 +67,7 @@ def order_of(rows: Rows, one: float, other: float, is_text: int) -> int:
 
 
 @inlined
-def take_row(updates: Ints2, rows: Rows, lines: Floats2, line: int, variable: int, slot: int) -> None:
+def take_row(updates: Ints2, rows: RowArrays, lines: Floats2, line: int, variable: int, slot: int) -> None:
     """Update a partial match's registers for one more row."""
     for update in range(len(updates)):
         if updates[update, 0] >= 0 and updates[update, 0] != variable:
@@ -98,7 +98,7 @@ def take_row(updates: Ints2, rows: Rows, lines: Floats2, line: int, variable: in
 
 
 @inlined
-def combined(rows: Rows, operation: int, first: int, is_text: int, a: float, b: float) -> float:
+def combined(rows: RowArrays, operation: int, first: int, is_text: int, a: float, b: float) -> float:
     if operation <= POWER:
         if operation == ADD:
             return a + b
@@ -124,7 +124,7 @@ def combined(rows: Rows, operation: int, first: int, is_text: int, a: float, b: 
 
 
 @inlined
-def holds(program: Program, rows: Rows, lines: Floats2, line: int, variable: int, slot: int) -> bool:
+def holds(program: Bytecode, rows: RowArrays, lines: Floats2, line: int, variable: int, slot: int) -> bool:
     """Whether the variable's code is true of a partial match that has just taken the row."""
     stack, top = program.stack, 0
     stack[0] = 1.0

@@ -1,22 +1,33 @@
 """The rows that a search may still need, each in a numbered slot. Slot 0 is a row of nulls, which stands for none."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Floats2, Ints, Ints2
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.tail import RowTail, Tail
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences import search
 from workbench.streams.sequences.references import Cell, Scope
-from workbench.streams.sequences.terms import Terms
+from workbench.streams.sequences.terms import RowTerms
 
 
+@stateful("kept rows")
 class KeptRows:
-    """Each has its cells in Arrow, for measures, and its facts and terms in arrays, for the kernels."""
+    """Each row has its cells in Arrow, for measures, and its facts and terms in arrays, for the kernels."""
 
-    def __init__(self, scope: Scope, terms: Terms) -> None:
+    _cells: Annotated[list[RowTail], Field("cells")]
+    """Each row's own cells, and those that PREV takes from earlier rows."""
+    _facts: Annotated[Tail, Field("facts")]
+    _values: Annotated[Tail, UNSAVED]
+    _text_starts: Annotated[Tail, UNSAVED]
+    _texts: Annotated[Tail, UNSAVED]
+
+    def __init__(self, scope: Scope, terms: RowTerms) -> None:
         self._terms = terms
         self._own = [cell for cell in scope.cells if not cell.back]
         self._earlier = sorted((cell for cell in scope.cells if cell.back), key=lambda cell: cell.back)
@@ -28,6 +39,16 @@ class KeptRows:
         self._facts.append(np.zeros((1, vm.FACTS), np.int64))
         self._add_cells(nulls)
         self._add_values(*terms.evaluate(nulls))
+
+    @after_restore
+    def _evaluate_terms(self) -> None:
+        insist(
+            self._facts.first == 0 < len(self) and within(self.facts[:, [vm.BEFORE, vm.PARENT]], 0, len(self)), "facts"
+        )
+        extents = [(tail.first, tail.stop) for tail in self._cells]
+        insist(extents == [(0, len(self)), (0, len(self) if self.reach else 0)], "cells")
+        self._clear_values()
+        self._add_values(*self._terms.evaluate(pa.record_batch(self.take(np.arange(len(self))))))
 
     def __len__(self) -> int:
         return self._facts.stop
@@ -41,8 +62,8 @@ class KeptRows:
         return self._facts.kept()
 
     @property
-    def arrays(self) -> vm.Rows:
-        return vm.Rows(self.facts, self._values.kept(), self._text_starts.kept(), self._texts.kept())
+    def arrays(self) -> vm.RowArrays:
+        return vm.RowArrays(self.facts, self._values.kept(), self._text_starts.kept(), self._texts.kept())
 
     def append(self, batch: Batch, facts: Ints2, partitions: Ints2) -> None:
         first = len(self)
@@ -66,7 +87,7 @@ class KeptRows:
 
     def take(self, slots: Ints) -> dict[str, pa.Array]:
         """The cells of these rows, by label."""
-        parts = [tail.take(slots) for tail in self._cells[: 1 + bool(self.reach)]]
+        parts = [tail.take(slots) for tail in self._cells[: 2 if self.reach else 1]]
         return {name: part.column(name) for part in parts for name in part.schema.names}
 
     def keep(self, slots: Ints, new_slots: Ints, new_partitions: Ints) -> None:
@@ -87,12 +108,16 @@ class KeptRows:
 
     def _clear(self) -> None:
         self._cells = [RowTail(schema) for schema in self._schemas]
-        self._facts, self._values = Tail(np.int64, vm.FACTS), Tail(np.float64, len(self._terms))
+        self._facts = Tail(np.int64, vm.FACTS)
+        self._clear_values()
+
+    def _clear_values(self) -> None:
+        self._values = Tail(np.float64, len(self._terms))
         self._text_starts, self._texts = Tail(np.int64), Tail(np.uint8)
         self._text_starts.append(np.zeros(1, np.int64))
 
     def _add_cells(self, cells: pa.RecordBatch) -> None:
-        for tail, schema in zip(self._cells[: 1 + bool(self.reach)], self._schemas, strict=False):
+        for tail, schema in zip(self._cells[: 2 if self.reach else 1], self._schemas, strict=False):
             tail.append(pa.record_batch(cells.select(schema.names).columns, schema=schema))
 
     def _add_values(self, values: Floats2, texts: dict[int, pa.Array]) -> None:

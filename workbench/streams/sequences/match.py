@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param, window_param
 from workbench.core.box.roles import NeedsEveryRow
@@ -23,7 +25,7 @@ from workbench.core.sql.tokens import tokens_of
 from workbench.streams.sequences import search
 from workbench.streams.sequences.automaton import automaton_of
 from workbench.streams.sequences.conditions import Conditions
-from workbench.streams.sequences.matcher import Found, Matcher
+from workbench.streams.sequences.matcher import FoundRows, PatternMatcher
 from workbench.streams.sequences.measures import Measures
 from workbench.streams.sequences.references import Scope, Tally, located
 
@@ -55,6 +57,7 @@ class MatchParams(Params):
     closes: str = param("kind = 'close'", "And those that close the latest that is open.", role="sql", rare=True)
 
 
+@stateful("match")
 class Match(NeedsEveryRow, SqlBox[MatchParams]):
     """Finds runs of rows that fit a pattern, as SQL's MATCH_RECOGNIZE does.
 
@@ -71,6 +74,11 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
     inputs = (Port("rows", "In the order in which they happened.", NOT_VERTICAL),)
     outputs = (Port("matches", "The columns of by, and the measures.", (Kind.ROWS, Kind.BASKETS)),)
     whole_ports = ("rows",)
+
+    _matcher: Annotated[PatternMatcher | None, Field("matcher")]
+    _taken: Annotated[int, Field("taken")]
+    _position: Annotated[int, Field("position")]
+    _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
 
     def __init__(self, params: MatchParams, site: Site) -> None:
         super().__init__(params, site)
@@ -90,12 +98,12 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
         with located("measures", params.measures):
             self._measures = Measures(tokens_of(params.measures), conditions, self._by, others)
         most_rows = params.within if isinstance(params.within, int) else 0
-        self._rules = search.Rules(self._skip(), most_rows, span_of(params.within), params.all_rows)
+        self._rules = search.SearchRules(self._skip(), most_rows, span_of(params.within), params.all_rows)
         conditions.terms.prepare()
         self._choose_clock()
         matches = table_stream(self._measures.schema, None, stream.draws)
         self.streams["matches"] = replace(matches, hidden_time=self._time_type)
-        self._matcher: Matcher | None = None
+        self._matcher = None
         self._taken, self._position, self._latest = 0, 0, BEFORE_ALL_TIME
 
     def _test(self, field: str) -> int:
@@ -122,7 +130,7 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
 
     def open(self) -> None:
         load_kernels(search.__name__)
-        self._matcher = Matcher(self._automaton, self._conditions, self._rules, self._by, self._nesting)
+        self._matcher = PatternMatcher(self._automaton, self._conditions, self._rules, self._by, self._nesting)
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         assert self._matcher is not None
@@ -162,7 +170,7 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
         bits = (values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0).view(np.int64)
         return np.where(np.asarray(values.is_null()), search.NO_ORDER, bits ^ ((bits >> 63) & (2**63 - 1)))
 
-    def _output(self, found: Found | None, positions: Ints, readings: Ints, first: int) -> Batches:
+    def _output(self, found: FoundRows | None, positions: Ints, readings: Ints, first: int) -> Batches:
         """A match has the position and the time of the row that decided it, so both only ever rise."""
         assert self._matcher is not None
         if found is None:
@@ -170,7 +178,7 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
         at, rows = found.decided_at - first, self._measures.of(found, self._matcher.rows)
         return {"matches": Batch(rows, positions[at], time=readings[at] if self._time_type else None)}
 
-    def _write_notes(self, matcher: Matcher) -> None:
+    def _write_notes(self, matcher: PatternMatcher) -> None:
         if matcher.late:
             self.notes["late"] = (
                 f"{count(matcher.late, 'row')} came out of order, so matches may be wrong or missing. "

@@ -1,22 +1,24 @@
 """The state of a search, and its limits: partitions, their partial matches, and the rows that those refer to."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import size
-from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.base.kernels import Floats2, Ints, Ints2
+from workbench.core.base.state import UNSAVED, Field, sizes, stateful
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.keys import Keys
 from workbench.streams.sequences import interpreter as vm
-from workbench.streams.sequences import search
+from workbench.streams.sequences import saved_search, search
 from workbench.streams.sequences.automaton import Automaton
 from workbench.streams.sequences.conditions import Conditions
 from workbench.streams.sequences.kept_rows import KeptRows
 from workbench.streams.sequences.references import CURRENT, Cell
+from workbench.streams.sequences.saved_search import SavedSpace
 
 MAX_PARTITIONS = 1_000_000
 MAX_BYTES = 2_000_000_000
@@ -28,7 +30,7 @@ _VALUES_AT_ONCE = 500_000
 _LOWEST = np.iinfo(np.int64).min
 
 
-class Found(NamedTuple):
+class FoundRows(NamedTuple):
     """Rows for the output: each one's registers, those at the end of its match, the match's number from 1, and the
     slot of the row that decided it. At the end of the stream that slot is one past the last."""
 
@@ -38,14 +40,23 @@ class Found(NamedTuple):
     decided_at: Ints
 
 
-class Matcher:
-    """`nesting` has the terms for rows that open and close, if conditions ask about them."""
+@stateful("pattern matcher")
+class PatternMatcher:
+    """A search of every partition. `nesting` has the terms for rows that open and close, if conditions need them."""
+
+    _keys: Annotated[Keys, Field("keys")]
+    rows: Annotated[KeptRows, Field("rows")]
+    matches: Annotated[int, Field("matches")]
+    strays: Annotated[int, Field("strays")]
+    _space: Annotated[search.Space, UNSAVED]
+    _program: Annotated[vm.Bytecode, UNSAVED]
+    _room: Annotated[int, UNSAVED]
 
     def __init__(
         self,
         automaton: Automaton,
         conditions: Conditions,
-        rules: search.Rules,
+        rules: search.SearchRules,
         by: Sequence[str],
         nesting: Sequence[int],
     ) -> None:
@@ -56,18 +67,26 @@ class Matcher:
         self.rows = KeptRows(conditions.scope, conditions.terms)
         self.matches = self.strays = 0
         self._room = LEAST_SLOTS
-        counters = np.zeros(search.COUNTERS, np.int64)
-        counters[[search.NEXT, search.SWEPT]] = 1
-        self._space = search.Space(
-            np.empty((0, search.COLUMNS), np.int64),
-            self._program.blank[np.newaxis],
-            np.empty(0, np.int64),
-            np.empty((0, 0)),
-            np.empty(0, np.int64),
-            np.zeros((1, 3), np.int64),
-            counters,
-        )
-        self._repack()
+        partitions, lines = np.empty((0, search.COLUMNS), np.int64), np.empty((0, len(self._program.blank)))
+        self._lay_out(partitions, lines, np.zeros((1, 3), np.int64), swept=1, late=0)
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"partitions": len(self._keys), "slots": len(self.rows)}
+
+    @property
+    def _saved_space(self) -> Annotated[SavedSpace, Field("space")]:
+        (lines, trails), swept = self._in_use(), int(self._space.counters[search.SWEPT])
+        return SavedSpace(self._space.partitions[: len(self._keys), 1:], lines[1:], trails, swept, self.late)
+
+    @_saved_space.setter
+    def _saved_space(self, saved: SavedSpace) -> None:
+        partitions, rows = np.insert(saved.partitions, search.OFFSET, 0, axis=1), self.rows.arrays
+        saved_search.check_partitions(partitions, saved.lines, rows.facts)
+        saved_search.check_lines(saved, self._program, self._row_registers, len(self._automaton.variables), rows)
+        if self._rules.keeps_trails:
+            saved_search.check_lengths(saved, partitions, rows.facts, self._last_row)
+        self._lay_out(partitions, saved.lines, saved.trails, saved.swept, saved.late)
 
     @property
     def nbytes(self) -> int:
@@ -77,7 +96,7 @@ class Matcher:
     def late(self) -> int:
         return int(self._space.counters[search.LATE])
 
-    def take(self, batch: Batch, times: Ints, readings: Ints, orders: Ints) -> Iterator[Found | None]:
+    def take(self, batch: Batch, times: Ints, readings: Ints, orders: Ints) -> Iterator[FoundRows | None]:
         """None is a pause in long work. What it yields is good until the next thing is asked of it."""
         facts, first = np.zeros((len(batch), vm.FACTS), np.int64), len(self.rows)
         facts[:, vm.TIME], facts[:, vm.READING], facts[:, vm.ORDER] = times, readings, orders
@@ -95,10 +114,10 @@ class Matcher:
         if len(self.rows) > self._room or len(self._keys) > MAX_PARTITIONS or self.nbytes > MAX_BYTES:
             self._forget()
 
-    def finish(self) -> Iterator[Found | None]:
+    def finish(self) -> Iterator[FoundRows | None]:
         return self._search(has_ended=True)
 
-    def _search(self, *, has_ended: bool) -> Iterator[Found | None]:
+    def _search(self, *, has_ended: bool) -> Iterator[FoundRows | None]:
         counters, waiting = self._space.counters, list[tuple[Floats2, Ints]]()
         while True:
             space, reported = self._space, int(counters[search.FOUND])
@@ -118,11 +137,11 @@ class Matcher:
                 return
             yield None
 
-    def _report(self, lines: Floats2, decided_at: Ints) -> Iterator[Found]:
+    def _report(self, lines: Floats2, decided_at: Ints) -> Iterator[FoundRows]:
         numbers = np.arange(len(lines)) + self.matches + 1
         self.matches += len(lines)
         if not self._rules.keeps_trails:
-            yield Found(lines, lines, numbers, decided_at)
+            yield FoundRows(lines, lines, numbers, decided_at)
             return
         first, last = self.rows.facts[lines[:, [vm.START, self._last_row]].astype(np.int64).T, vm.ORDINAL]
         lengths, ends = last - first + 1, lines[:, vm.TRAIL].astype(np.int64)
@@ -130,7 +149,7 @@ class Matcher:
         for some in np.split(np.arange(len(lines)), cuts):
             running = search.retrace(self._program, self.rows.arrays, self._space.trails, ends[some], lengths[some])
             each = np.repeat(some, lengths[some])
-            yield Found(running, lines[each], numbers[each], decided_at[each])
+            yield FoundRows(running, lines[each], numbers[each], decided_at[each])
 
     def _check(self, outcome: int) -> None:
         counters = self._space.counters
@@ -148,21 +167,35 @@ class Matcher:
     def _position(self, slot: float) -> int:
         return self.rows.take(np.array([int(slot)]))[Cell(None).label][0].as_py()
 
+    def _lay_out(self, partitions: Ints2, lines: Floats2, trails: Ints2, swept: int, late: int) -> None:
+        """Make a space for the `lines` of one partition after another, once every kept row has been taken."""
+        counters, none = np.zeros(search.COUNTERS, np.int64), np.empty(0, np.int64)
+        counters[[search.NEXT, search.SWEPT, search.LATE]] = len(self.rows), swept, late
+        partitions[:, search.OFFSET] = _offsets(partitions[:, search.LINES])
+        lines = np.vstack((self._program.blank, lines))
+        self._space = search.Space(partitions, lines, none, np.empty((0, 0)), none, trails, counters)
+        self._repack()
+
+    def _in_use(self) -> tuple[Floats2, Ints2]:
+        """The blank line and then each partition's lines, and the trails that they end, numbered afresh."""
+        space = self._space
+        offsets, counts = space.partitions[np.flatnonzero(space.partitions[:, search.LINES]), :2].T
+        moves = np.repeat(offsets - _offsets(counts), counts)
+        lines = space.lines[np.append(0, np.arange(1, 1 + len(moves)) + moves)]
+        if not self._rules.keeps_trails:
+            return lines, space.trails
+        is_live = search.live_trails(space.trails, lines[:, vm.TRAIL].astype(np.int64))
+        trails, new_trails = space.trails[is_live > 0], np.cumsum(is_live) - 1
+        trails[:, 0], lines[:, vm.TRAIL] = new_trails[trails[:, 0]], new_trails[lines[:, vm.TRAIL].astype(np.int64)]
+        return lines, trails
+
     def _repack(self, *, is_full: bool = False) -> None:
         """Move the lines and trails in use to the bottom, and leave room for at least as many again."""
-        space, counters = self._space, self._space.counters
-        is_cramped = is_full and counters[search.TOP] == 1 + space.partitions[:, search.LINES].sum()
-        live = np.flatnonzero(space.partitions[:, search.LINES])
-        sizes = space.partitions[live, search.LINES]
-        offsets = 1 + np.cumsum(sizes) - sizes
-        moves = np.repeat(space.partitions[live, search.OFFSET] - offsets, sizes)
-        lines = space.lines[np.append(0, np.arange(1, 1 + len(moves)) + moves)]
-        space.partitions[live, search.OFFSET] = offsets
-        wanted = max(LEAST_LINES, 4 * len(lines), len(space.partitions), len(space.lines) * (1 + is_cramped))
+        space, counters, (lines, trails) = self._space, self._space.counters, self._in_use()
+        is_cramped = is_full and counters[search.TOP] == len(lines)
+        space.partitions[:, search.OFFSET] = _offsets(space.partitions[:, search.LINES])
+        wanted = max(LEAST_LINES, 4 * len(lines), len(space.partitions), len(space.lines) * (2 if is_cramped else 1))
         if self._rules.keeps_trails:
-            is_live = search.live_trails(space.trails, lines[:, vm.TRAIL].astype(np.int64))
-            trails, new_trails = space.trails[is_live > 0], np.cumsum(is_live) - 1
-            trails[:, 0], lines[:, vm.TRAIL] = new_trails[trails[:, 0]], new_trails[lines[:, vm.TRAIL].astype(np.int64)]
             wanted, counters[search.TRAILS] = max(wanted, len(trails)), len(trails)
         if wanted > len(space.lines):
             room = 1 << int(wanted - 1).bit_length()
@@ -195,6 +228,7 @@ class Matcher:
             is_needed[recent] = True
             recent = facts[recent, vm.BEFORE]
         is_busy = (partitions[:, search.LINES] > 0) | (partitions[:, search.DEPTH] > 0) | (self.rows.reach > 0)
+        is_busy[facts[1:, vm.PARTITION][is_needed[1:]]] = True
         new_slots, kept = np.where(is_needed, np.cumsum(is_needed) - 1, 0), np.flatnonzero(is_needed)
         lines[:, self._row_registers], trails[:, 1] = new_slots[slots], new_slots[trails[:, 1]]
         partitions = partitions[is_busy]
@@ -212,3 +246,8 @@ class Matcher:
     def _require(self, nbytes: int) -> None:
         if nbytes > MAX_BYTES:
             raise BoxError(f"its partial matches would take over {size(MAX_BYTES)}; set a smaller within", "within")
+
+
+def _offsets(counts: Ints) -> Ints:
+    """Where stretches of so many lines begin, when packed after the blank line."""
+    return 1 + np.cumsum(counts) - counts

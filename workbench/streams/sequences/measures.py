@@ -12,7 +12,7 @@ from workbench.core.sql.tokens import ClauseError, Token
 from workbench.streams.reading.plain import plain_values
 from workbench.streams.sequences.conditions import Conditions
 from workbench.streams.sequences.kept_rows import KeptRows
-from workbench.streams.sequences.matcher import Found
+from workbench.streams.sequences.matcher import FoundRows
 from workbench.streams.sequences.references import CURRENT, Reference, Tree, blamed_on
 
 MAX_MEASURES = 200
@@ -55,7 +55,7 @@ class Measures:
         own = [*map(scope.stream.schema.field, leading), *fields]
         self.schema = followed_by(own, list(map(scope.stream.schema.field, trailing)))
 
-    def of(self, found: Found, rows: KeptRows) -> pa.RecordBatch:
+    def of(self, found: FoundRows, rows: KeptRows) -> pa.RecordBatch:
         taken: dict[tuple[int, bool], dict[str, pa.Array]] = {}
 
         def value(reference: Reference) -> pa.Array:

@@ -130,8 +130,8 @@ def located(field: str, text: str) -> Iterator[None]:
         yield
     except ClauseError as error:
         before, rest = text[: error.offset].split("\n"), " ".join(text[error.offset :].split())
-        place = f"line {len(before)}, " * ("\n" in text) + f"character {len(before[-1]) + 1}"
-        shown = f" ({rest[:20]}{'…' * (len(rest) > 20)})" if rest else ""
+        place = (f"line {len(before)}, " if "\n" in text else "") + f"character {len(before[-1]) + 1}"
+        shown = f" ({rest[:20]}{'…' if len(rest) > 20 else ''})" if rest else ""
         raise BoxError(f"{field}, at {place}{shown}: {error}", field) from None
 
 
@@ -208,7 +208,8 @@ class _Binder:
             is_nested = [each.word for each in tokens[max(0, at - 2) : at]] in (["CLOSES", "("], ["INSIDE", "("])
             is_variable = token.kind == "word" and token.text.lower() in variables and (signs[:1] == ["."] or is_nested)
             text = quoted(token.text) if is_variable else token.text  # it may be a keyword, such as END
-            text += " " * (not following or following[0].start > token.stop)
+            if not following or following[0].start > token.stop:
+                text += " "
             self._sql += text
             self._offsets += [token.start] * len(text.encode(errors="replace"))
         self._offsets.append(tokens[-1].stop)

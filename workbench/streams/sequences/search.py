@@ -14,7 +14,7 @@ import numpy as np
 from workbench.core.base.kernels import Floats2, Ints, Ints2, inlined, kernel
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences.automaton import Automaton
-from workbench.streams.sequences.interpreter import Program, Rows
+from workbench.streams.sequences.interpreter import Bytecode, RowArrays
 
 MAX_PARTIAL_MATCHES = 100_000
 MAX_NESTING = 10_000
@@ -29,7 +29,7 @@ NEXT, SWEPT, TOP, FOUND, TRAILS, WORK, LATE, COUNTERS = range(8)
 """Counters: the slots to take and to expire next, the lines and trails in use, matches, work done and late rows."""
 
 PAST_LAST_ROW, TO_NEXT_ROW = -1, -2
-"""`Rules.skip` is one of these, or the register of the row from which to go on."""
+"""`SearchRules.skip` is one of these, or the register of the row from which to go on."""
 
 CAUGHT_UP, FULL, TIRED, TOO_MANY, STUCK = range(5)
 """Why `advance` returned."""
@@ -37,7 +37,7 @@ CAUGHT_UP, FULL, TIRED, TOO_MANY, STUCK = range(5)
 WORK_PER_STEP = 2_000_000
 
 
-class Rules(NamedTuple):
+class SearchRules(NamedTuple):
     """A match has at most `most_rows`, and lasts under `span` microseconds. 0 is no limit."""
 
     skip: int
@@ -72,7 +72,7 @@ def link(facts: Ints2, partitions: Ints2, first: int) -> None:
 
 
 @kernel
-def nest(rows: Rows, partitions: Ints2, first: int, opens: int, closes: int) -> int:
+def nest(rows: RowArrays, partitions: Ints2, first: int, opens: int, closes: int) -> int:
     """Pair the new rows for which these terms are true. Returns how many closed nothing, or -1 if it is too deep."""
     facts, strays = rows.facts, 0
     for slot in range(first, len(facts)):
@@ -123,7 +123,7 @@ def is_new(space: Space, keyed: int, first: int, line: int, by_start: bool) -> b
 
 
 @inlined
-def step(automaton: Automaton, program: Program, rules: Rules, rows: Rows, space: Space, slot: int) -> int:
+def step(automaton: Automaton, program: Bytecode, rules: SearchRules, rows: RowArrays, space: Space, slot: int) -> int:
     """Give a row to its partition's partial matches, and last to a new one."""
     lines, counters, facts = space.lines, space.counters, rows.facts
     partition = facts[slot, vm.PARTITION]
@@ -183,7 +183,7 @@ def step(automaton: Automaton, program: Program, rules: Rules, rows: Rows, space
 
 
 @inlined
-def settle(rules: Rules, space: Space, partition: int, expired: int, slot: int) -> int:
+def settle(rules: SearchRules, space: Space, partition: int, expired: int, slot: int) -> int:
     """Give up the partial matches that began at the slot `expired`, and report the matches that nothing can outdo."""
     lines, counters = space.lines, space.counters
     kept = first = space.partitions[partition, OFFSET]
@@ -209,7 +209,9 @@ def settle(rules: Rules, space: Space, partition: int, expired: int, slot: int) 
 
 
 @kernel
-def advance(automaton: Automaton, program: Program, rules: Rules, rows: Rows, space: Space, has_ended: bool) -> int:
+def advance(
+    automaton: Automaton, program: Bytecode, rules: SearchRules, rows: RowArrays, space: Space, has_ended: bool
+) -> int:
     """Take the new rows. Before each, and at the end of the stream, give up what has run out of time."""
     facts, partitions, counters = rows.facts, space.partitions, space.counters
     while True:
@@ -252,7 +254,7 @@ def live_trails(trails: Ints2, ends: Ints) -> Ints:
 
 
 @kernel
-def retrace(program: Program, rows: Rows, trails: Ints2, ends: Ints, lengths: Ints) -> Floats2:
+def retrace(program: Bytecode, rows: RowArrays, trails: Ints2, ends: Ints, lengths: Ints) -> Floats2:
     """For every row of these matches, the registers as they were once it had been taken."""
     lines, path, first = np.empty((lengths.sum(), len(program.blank))), np.empty(lengths.max(), np.int64), 0
     for match in range(len(ends)):

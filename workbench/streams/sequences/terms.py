@@ -20,8 +20,8 @@ Sort = Literal["number", "big", "text", "time", "date", "interval", "null"]
 """What the interpreter's float stands for. True and false are numbers. A `big` one may be too large to be exact."""
 
 
-class Terms:
-    """Each is a column of floats. Times and intervals are in microseconds."""
+class RowTerms:
+    """Each term is a column of floats. Times and intervals are in microseconds."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -61,7 +61,8 @@ class Terms:
         if sql not in self._columns:
             if len(self) == MAX_TERMS:
                 raise BoxError(f"the conditions and aggregates have over {MAX_TERMS} different parts", field)
-            self.texts += [len(self)] * is_text
+            if is_text:
+                self.texts.append(len(self))
             self._columns[sql] = len(self)
             if plain is None:
                 self._fields.setdefault(field, []).append(sql)

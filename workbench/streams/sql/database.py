@@ -4,14 +4,14 @@ import math
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import repeat
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Restorable, Saved
+from workbench.core.base.state import UNSAVED, Field, insist, stateful
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_text, is_number, is_time, type_name
@@ -21,7 +21,7 @@ from workbench.lang.cursor import in_quotes, joined
 from workbench.lang.tables import TableLayout
 from workbench.streams.sql.table import Keyed
 
-Row = tuple[Any, ...]
+Row = tuple[object, ...]
 
 _MOST_BYTES, _LONGEST_VALUE, _SHOWN_ROWS = 1_000_000_000, 10_000_000, 1000
 _WRITING = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -30,11 +30,16 @@ _UNSTEADY = {"random", "randomblob", "current_time", "current_date", "current_ti
 _MATHEMATICS = {"ln": math.log, "log": math.log10, "exp": math.exp, "sqrt": math.sqrt, "pow": math.pow}
 
 
-class Database(Restorable):
+@stateful("aggregate database")
+class AggregateDatabase:
     """`tables` are those that all its aggregates share. `written` gathers the tables that checked statements change."""
+
+    written: Annotated[set[str], UNSAVED]
 
     def __init__(self, aggregates: Mapping[str, AggregateDefinition], tables: Mapping[str, Stream]) -> None:
         self.aggregates, self.tables, self.written = aggregates, dict[str, pa.Schema](), set[str]()
+        self._created: dict[str, list[str]] = {}
+        """The columns of every table, shared or local."""
         self._connection = connection = sqlite3.connect(":memory:", 0, isolation_level=None, check_same_thread=False)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         connection.executescript(
@@ -80,33 +85,25 @@ class Database(Restorable):
     def views(self) -> list[View]:
         return [Table(f"Table {name}", self._shown(name)) for name in self.tables if name.casefold() in self.written]
 
-    def snapshot(self) -> Saved:
-        """Each table's columns, with its row ids, since these decide the order in which a query meets the rows."""
-        names = [
-            *self.tables,
-            *(name for (name,) in self._ours("SELECT name FROM sqlite_master WHERE name GLOB '_local*'")),
-        ]
-        rows = {name: self._ours(f"SELECT _rowid_, * FROM {in_quotes(name)}") for name in names}
-        return {"columns": {name: list(zip(*each, strict=True)) for name, each in rows.items()}}
+    @property
+    def _contents(self) -> Annotated[list[list[Row]], Field("tables")]:
+        """Each table's rows, with their ids first, since these decide the order in which a query meets the rows."""
+        return [self._ours(f"SELECT _rowid_, * FROM {in_quotes(name)}") for name in self._created]
 
-    def restore(self, saved: Saved) -> None:
-        self._is_ours = True
-        try:
-            for name, columns in saved["columns"].items():
-                names = [each[0] for each in self.execute(f"SELECT * FROM {in_quotes(name)} LIMIT 0").description]
-                into = f"{in_quotes(name)} (_rowid_, {', '.join(map(in_quotes, names))})"
+    @_contents.setter
+    def _contents(self, tables: list[list[Row]]) -> None:
+        insist(len(tables) == len(self._created), "tables")
+        with self._as_owner():
+            for (name, columns), rows in zip(self._created.items(), tables, strict=True):
+                into = f"{in_quotes(name)} (_rowid_, {', '.join(map(in_quotes, columns))})"
                 self.execute(f"DELETE FROM {in_quotes(name)}")
-                self._connection.executemany(
-                    f"INSERT INTO {into} VALUES (?{', ?' * len(names)})", zip(*columns, strict=True)
-                )
-        finally:
-            self._is_ours = False
+                self._connection.executemany(f"INSERT INTO {into} VALUES (?{', ?' * len(columns)})", rows)
 
     def interrupt(self) -> None:
         self._is_halted.set()
 
     def close(self) -> None:
-        """Its tables can still be shown."""
+        """The tables can still be shown afterwards."""
         self._connection.set_authorizer(None)
 
     def _shown(self, name: str) -> pa.RecordBatch:
@@ -120,16 +117,23 @@ class Database(Restorable):
 
     def _create(self, name: str, layout: TableLayout) -> None:
         columns = [f"{in_quotes(it.name)} {_affinity(it.type)}" for it in layout.schema]
-        key = [f"UNIQUE ({', '.join(map(in_quotes, layout.key))})"] * bool(layout.key)
+        key = [f"UNIQUE ({', '.join(map(in_quotes, layout.key))})"] if layout.key else []
         try:
             self._ours(f"CREATE TABLE {in_quotes(name)} ({', '.join(columns + key)})")
         except sqlite3.Error as error:
             raise BoxError(f"cannot make the table {name}: {error}") from None
+        self._created[name] = layout.schema.names
 
     def _ours(self, statement: str) -> list[Any]:
+        with self._as_owner():
+            return self._connection.execute(statement).fetchall()
+
+    @contextmanager
+    def _as_owner(self) -> Iterator[None]:
+        """Lift the limits that users' statements are under."""
         self._is_ours = True
         try:
-            return self._connection.execute(statement).fetchall()
+            yield
         finally:
             self._is_ours = False
 
@@ -144,7 +148,7 @@ class Database(Restorable):
 
 
 def _add_mathematics(connection: sqlite3.Connection) -> None:
-    """Not every build of SQLite has it."""
+    """Not every build of SQLite has these functions."""
 
     def or_null(function: Any) -> Any:
         def call(*values: float) -> float | None:
@@ -162,7 +166,7 @@ def _add_mathematics(connection: sqlite3.Connection) -> None:
 
 
 def for_sqlite(parts: Iterable[Token | str]) -> str:
-    """It would take a misspelt name in double quotes for text, but not one in backticks."""
+    """SQLite would take a misspelt name in double quotes for text, but not one in backticks."""
 
     def spelt(it: Token | str) -> Token | str:
         return f"`{it.name.replace('`', '``')}`" if isinstance(it, Token) and it.kind == "quoted" else it
@@ -172,6 +176,10 @@ def for_sqlite(parts: Iterable[Token | str]) -> str:
 
 def _affinity(kind: pa.DataType) -> str:
     return "REAL" if pa.types.is_floating(kind) else "INTEGER" if is_number(kind) or kind == pa.bool_() else "TEXT"
+
+
+def have_width(rows: Iterable[Row], width: int) -> bool:
+    return set(map(len, rows)) <= {width}
 
 
 def as_rows(columns: Sequence[pa.Array], size: int, parameters: pa.Schema | None = None) -> Iterator[Row]:

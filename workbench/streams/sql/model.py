@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pydantic
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.model_types import FAMILY, faulty_type
 from workbench.core.box.params import Params, param, slide_param, window_param
@@ -16,13 +17,13 @@ from workbench.core.box.roles import Interruptible, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import followed_by
-from workbench.core.rows.timeline import time_column, with_hidden_time
+from workbench.core.rows.timeline import Timeline, time_column, time_type, with_hidden_time
 from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import in_quotes, located, match_name
 from workbench.lang.model_types import OUTSTREAM, ModelType, TaskParameter, parse_model_type
 from workbench.lang.queries import Frame
 from workbench.lang.tables import TableLayout
-from workbench.streams.sql.database import Database, as_columns, as_rows
+from workbench.streams.sql.database import AggregateDatabase, as_columns, as_rows
 from workbench.streams.sql.pipelines import Pipeline, steps_of
 from workbench.streams.sql.query import STATEMENT_COST, parsed, results_stream
 from workbench.streams.sql.table import TABLES, tables_at
@@ -44,7 +45,10 @@ def sql_model_type(name: str, text: str, aggregates: Mapping[str, str]) -> type[
     giving = [port for port in ports if OUTSTREAM in dict(steps_of(model, port))]
     declared = {
         "__doc__": f"A model type in SQL, with {', '.join(ports)}.",
-        "inputs": (*(Port(port, "Rows for it.", required=False) for port in ports), *[TABLES] * bool(model.shared)),
+        "inputs": (
+            *(Port(port, "Rows for it.", required=False) for port in ports),
+            *([TABLES] if model.shared else []),
+        ),
         "outputs": tuple(Port(port, "row, and what it returns.") for port in giving),
         "params_model": pydantic.create_model("Settings", __base__=Params, **fields),  # type: ignore[call-overload]
     }
@@ -59,6 +63,7 @@ def _field(setting: TaskParameter) -> tuple[Any, Any]:
     return _PYTHON.get(setting.type, float) | None, param(setting.default, help, null="NULL", live=True)
 
 
+@stateful("sql model")
 class SqlModel(NumbersRows, Interruptible, Box[Params]):
     """Of rows that tie, those of a task that only reads the shared tables go first."""
 
@@ -67,12 +72,20 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
     model: ClassVar[ModelType]
     aggregates: ClassVar[Mapping[str, str]]
 
+    _database: Annotated[AggregateDatabase, Field("database")]
+    _pipelines: Annotated[dict[str, Pipeline], Field("pipelines")]
+    _timelines: Annotated[dict[str, Timeline | None], Field("timelines", shape=AS_OPENED)]
+    _last: Annotated[dict[str, Batch], Field("last", schema=lambda self: None)]
+    """The newest row of each port that has not finished. What it gives at its end has that row's position and time."""
+
     def __init__(self, params: Params, site: Site) -> None:
         super().__init__(params, site)
         self._tables = tables = tables_at(site)
         for name in (name for name in self.model.shared if not match_name(name, tables)):
             raise BoxError(f"it shares the table {name}; wire a box of that name to tables")
-        self._database = database = Database(parsed(self.aggregates), {it: site.inputs[tables[it]] for it in tables})
+        self._database = database = AggregateDatabase(
+            parsed(self.aggregates), {it: site.inputs[tables[it]] for it in tables}
+        )
         self._settings: dict[str, dict[str, Any]] = {}
         for task in (task for task in self.model.tasks.values() if task.settings):
             types = {it.name: pa.string() if it.type is list else it.type or pa.float64() for it in task.settings}
@@ -84,7 +97,8 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
         for port in (port for port in site.inputs if port not in tables.values()):
             before, database.written = database.written, set()
             self._add_pipeline(port, site.inputs[port])
-            writers += [port] * any(name.casefold() in database.written for name in tables)
+            if any(name.casefold() in database.written for name in tables):
+                writers.append(port)
             database.written |= before
         if not self._pipelines:
             raise BoxError("nothing is wired to any of its tasks")
@@ -96,6 +110,13 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
         self.numbering_port = self.order.ports[-1 if self.order.by == "port" else 0]
         for output in self.outputs:
             self.streams.setdefault(output.name, Stream(pa.schema({"row": pa.int64()})))
+
+    @after_restore
+    def _check(self) -> None:
+        for port, last in self._last.items():
+            stream = self.site.inputs[port]
+            fits = port in self._pipelines and len(last) == 1 and (last.time is not None or time_type(stream) is None)
+            insist(fits, "last")
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -171,7 +192,8 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
             times = it.advance(batch).tolist() if (it := self._timelines[port]) and len(batch) else [0] * len(batch)
             rows, own = as_rows(batch.rows.columns, len(batch)), due.setdefault(port, [])
             work += [(self._pipelines[port], own, at, *pair) for at, pair in enumerate(zip(rows, times, strict=True))]
-            self._last |= {port: batch.keep(np.arange(len(batch)) == len(batch) - 1)} if len(batch) else {}
+            if len(batch):
+                self._last[port] = batch.keep(np.arange(len(batch)) == len(batch) - 1)
         for index in np.argsort(np.concatenate([it.position for it in arrived.values()]), kind="stable").tolist():
             pipeline, own, at, row, time = work[index]
             pipeline.add(row, time)

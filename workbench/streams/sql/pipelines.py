@@ -3,9 +3,10 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows.windows import MAX_WINDOW, span_of
 from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.aggregates import AggregateDefinition
@@ -13,8 +14,8 @@ from workbench.lang.cursor import in_quotes, match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import Frame, mentions
 from workbench.lang.statements import RunQuery, SelectQuery
-from workbench.streams.sql.database import Database, Row, for_sqlite
-from workbench.streams.sql.task import Task
+from workbench.streams.sql.database import AggregateDatabase, Row, for_sqlite
+from workbench.streams.sql.task import RunningTask
 
 
 def steps_of(model: ModelType, port: str) -> list[Step]:
@@ -22,23 +23,28 @@ def steps_of(model: ModelType, port: str) -> list[Step]:
     return model.flows.get(port) or [Step(OUTSTREAM, RunQuery(port, "", INSTREAM, {}, {}, set(), 0, {}))]
 
 
+@stateful("task pipeline")
 class Pipeline:
     """`frame` is for the tasks that take a window and are not given one. `made` gathers the rows of OUTSTREAM."""
 
+    tasks: Annotated[list[RunningTask], Field("tasks")]
+    _time: Annotated[int, Field("time", least=None)]
+    """The reading of the newest row, which the rows that come of it have too."""
+
     def __init__(
-        self, model: ModelType, port: str, columns: list[str], frame: Frame | None, database: Database
+        self, model: ModelType, port: str, columns: list[str], frame: Frame | None, database: AggregateDatabase
     ) -> None:
-        self.tasks, self.frames, self.made = list[Task](), list[Frame](), list[Row]()
+        self.tasks, self.frames, self.made = list[RunningTask](), list[Frame](), list[Row]()
         self.last: AggregateDefinition | None = None
         self._readers: dict[str, list[Callable[[Row], None]]] = defaultdict(list, {OUTSTREAM: [self._give]})
         self._model, self._frame, self._database, self._columns = model, frame, database, {INSTREAM: columns}
         self._outputs: list[str] = []
-        self._time = self._seen = 0
+        self._time = 0
         for stream, query in steps_of(model, port):
             self._add_task(stream, query) if isinstance(query, RunQuery) else self._add_select(stream, query)
 
     def add(self, row: Row, time: int) -> None:
-        self._time, self._seen = time, self._seen + 1
+        self._time = time
         self._send(INSTREAM, [row])
 
     def finish(self) -> None:
@@ -54,7 +60,7 @@ class Pipeline:
             for read in self._readers[stream]:
                 read(row)
 
-    def _pass_on(self, task: Task, stream: str) -> None:
+    def _pass_on(self, task: RunningTask, stream: str) -> None:
         made, task.made = task.made, []
         self._send(stream, [row for _, row in made])
 
@@ -64,12 +70,12 @@ class Pipeline:
             raise ClauseError(f'no aggregate "{declared.uda}"', declared.offset)
         frame = _frame(run) or (self._frame if declared.is_windowed else None)
         task, places = (
-            Task(known[name], frame, self._database),
+            RunningTask(known[name], frame, self._database),
             _places(known[name], self._columns[str(run.on)], run.what),
         )
 
         def read(row: Row) -> None:
-            task.add((), self._time, tuple(row[at] for at in places), self._seen)
+            task.add((), self._time, tuple(row[at] for at in places), 0)
             if task.made:
                 self._pass_on(task, stream)
 
@@ -80,7 +86,8 @@ class Pipeline:
         )
         self.tasks.append(task)
         self._outputs.append(stream)
-        self.frames += [frame] if frame else []
+        if frame:
+            self.frames.append(frame)
 
     def _add_select(self, stream: str, query: SelectQuery) -> None:
         tokens, offset, execute = query.tokens, query.tokens[0].start, self._database.execute
@@ -89,7 +96,7 @@ class Pipeline:
             raise ClauseError("a query here reads one stream of its flow, and OUTSTREAM must come from a task", offset)
         ((it, on),) = found
         row = f"(SELECT {', '.join(f'? AS {in_quotes(name)}' for name in self._columns[on])})"
-        parts: list[Token | str] = [*tokens[: it.first], row, *[f"AS {in_quotes(it.name)}"] * (not it.alias)]
+        parts: list[Token | str] = [*tokens[: it.first], row, *([] if it.alias else [f"AS {in_quotes(it.name)}"])]
         sql = for_sqlite([*parts, *tokens[it.stop :]])
         try:
             described = execute(f"SELECT * FROM ({sql}) LIMIT 0", [None] * len(self._columns[on])).description
@@ -115,7 +122,7 @@ def _frame(run: RunQuery) -> Frame | None:
 
 
 def _places(aggregate: AggregateDefinition, columns: list[str], task: str) -> list[int]:
-    """Its parameters are filled by name, or else by place."""
+    """The column that fills each of an aggregate's parameters: by name, or else by place."""
     names = [match_name(name, columns) for name in aggregate.parameters.names]
     if None not in names:
         return [columns.index(name) for name in names if name]

@@ -1,12 +1,14 @@
 """The three ways to run a query: row by row, over windows, and on the whole of a stream that ends."""
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
 from workbench.lang.cursor import joined
 from workbench.lang.queries import clauses
@@ -17,8 +19,9 @@ AT = "__at"
 _MOST_BYTES = 2_000_000_000
 
 
-class Plan:
-    """What it gives is for a box to rename. It has been given its tables, still empty, before its `schema` is asked."""
+@stateful("query plan")
+class QueryPlan:
+    """A way to run a query. Its box renames the results, and gives it the tables, still empty, before `schema`."""
 
     statements: Sequence[Statement]
     nbytes = 0
@@ -39,7 +42,7 @@ class Plan:
         return None
 
 
-class RowByRow(Plan):
+class RowByRowPlan(QueryPlan):
     """`select` stands in for the query's own list, and the clauses after WHERE are left out."""
 
     def __init__(self, query: Bound, stream: Stream, select: str = "") -> None:
@@ -68,9 +71,19 @@ class RowByRow(Plan):
         return batch.derived(rows, origins)
 
 
-class Whole(Plan):
+@stateful("whole stream plan")
+class WholeStreamPlan(QueryPlan):
+    _rows: Annotated[list[pa.RecordBatch], Field("rows", schema=lambda self: self._rows[0].schema)]
+    """The first has no rows."""
+    nbytes: Annotated[int, UNSAVED]
+
     def __init__(self, statement: Statement, stream: Stream) -> None:
         self.statements, self._rows, self.held_from = [statement], [no_rows(stream.schema)], 1
+
+    @after_restore
+    def _measure(self) -> None:
+        insist(bool(self._rows), "rows")
+        self.nbytes = sum(rows.nbytes for rows in self._rows)
 
     def schema(self) -> pa.Schema:
         return self._result().schema

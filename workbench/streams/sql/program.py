@@ -6,12 +6,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Unchanging
 from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, AggregateDefinition
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
 from workbench.lang.queries import mentions
-from workbench.streams.sql.database import Database, Row, for_sqlite
+from workbench.streams.sql.database import AggregateDatabase, Row, for_sqlite, have_width
 
 Action = Callable[[Row, list[Row]], None]
 """It is given the values of the parameters, and a list for what it returns."""
@@ -30,10 +29,15 @@ class _Statement(NamedTuple):
     offset: int
 
 
-class Program(Unchanging):
-    """Raises BoxError, with the line in the aggregate's text. `callers` are the aggregates that it runs within."""
+class AggregateProgram:
+    """An action for each state of an aggregate. `callers` are the aggregates that it runs within.
 
-    def __init__(self, aggregate: AggregateDefinition, database: Database, callers: tuple[str, ...] = ()) -> None:
+    Raises BoxError, with the line in the aggregate's text.
+    """
+
+    def __init__(
+        self, aggregate: AggregateDefinition, database: AggregateDatabase, callers: tuple[str, ...] = ()
+    ) -> None:
         self._aggregate, self._database, self._callers = aggregate, database, (*callers, aggregate.name)
         self._tables = {name: database.own_table(layout) for name, layout in aggregate.tables.items()}
         self._widths = {self._tables[name]: len(layout.schema) for name, layout in aggregate.tables.items()}
@@ -44,6 +48,11 @@ class Program(Unchanging):
             raise BoxError(f"in {aggregate.name}, {located(error, aggregate.text)}") from None
         self.initialize, self.iterate = states[INITIALIZE], states[ITERATE]
         self.expire, self.terminate = states.get(EXPIRE), states.get(TERMINATE)
+
+    def fits(self, taken: list[list[Row]]) -> bool:
+        """Whether `take_tables` could have given this."""
+        widths = self._widths.values()
+        return len(taken) == len(widths) and all(map(have_width, taken, widths))
 
     def take_tables(self) -> list[list[Row]]:
         taken = [self._database.execute(f"SELECT * FROM {table}").fetchall() for table in self._widths]
@@ -129,13 +138,15 @@ class Program(Unchanging):
         def then(found: list[Row], returned: list[Row]) -> None:
             if inner is not None:
                 inner.run_over(found, found := [])
-            for row in found if store else ():
-                self._database.execute(store, row)
-            returned += found if returns else ()
+            if store:
+                for row in found:
+                    self._database.execute(store, row)
+            if returns:
+                returned += found
 
         return _Statement(sql, pick, then, offset)
 
-    def _nested(self, body: Sequence[Token | str]) -> tuple["Program | None", Sequence[Token | str]]:
+    def _nested(self, body: Sequence[Token | str]) -> tuple["AggregateProgram | None", Sequence[Token | str]]:
         """`SELECT other(x) FROM …` runs another aggregate over the rows of `SELECT x FROM …`."""
         tokens = [it for it in body if isinstance(it, Token)]
         cursor, known = Cursor(tokens), self._database.aggregates
@@ -146,7 +157,7 @@ class Program(Unchanging):
         if name in self._callers or len(self._callers) > 4:
             raise ClauseError(f"{name} would call itself, or lie over five calls deep", tokens[1].start)
         selected = [tokens[0], *cursor.inside().tokens, *tokens[cursor.at :]]
-        return Program(known[name], self._database, self._callers), selected
+        return AggregateProgram(known[name], self._database, self._callers), selected
 
     def _checked(
         self, parts: Sequence[Token | str], offset: int, width: int = 0, marks: int = 0
@@ -165,18 +176,19 @@ class Program(Unchanging):
             made.append(part)
             at += 1
         scope = [f"{in_quotes(name)}" for name in self._tables]
-        sql = for_sqlite(self._renamed(made)) + f" ({', '.join('?' * marks)})" * bool(marks)
+        sql = for_sqlite(self._renamed(made)) + (f" ({', '.join('?' * marks)})" if marks else "")
         try:
             self._database.check(sql, len(places) + marks)
         except (sqlite3.Error, ValueError) as error:
             reason = (
-                f"this must give {width} value{'s' * (width > 1)}"
+                f"this must give {width} value{'s' if width > 1 else ''}"
                 if "UNION ALL" in str(error) and width
                 else str(error)
             )
             for name, table in zip(scope, self._tables.values(), strict=True):
                 reason = reason.replace(table, name)
-            raise ClauseError(reason + "; wire it to tables" * reason.startswith("no such table"), offset) from None
+            cure = "; wire it to tables" if reason.startswith("no such table") else ""
+            raise ClauseError(reason + cure, offset) from None
         if len(places) > 1:
             return sql, itemgetter(*places)
         return sql, itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

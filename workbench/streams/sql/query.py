@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Interruptible, NumbersRows, Recovers
+from workbench.core.box.roles import Interruptible, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
@@ -19,12 +20,12 @@ from workbench.core.sql.expressions import SqlBox
 from workbench.core.sql.tokens import ClauseError
 from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
 from workbench.lang.cursor import Cursor, joined, located
-from workbench.streams.sql.database import Database
-from workbench.streams.sql.plans import Plan, RowByRow, Whole
+from workbench.streams.sql.database import AggregateDatabase
+from workbench.streams.sql.plans import QueryPlan, RowByRowPlan, WholeStreamPlan
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at
-from workbench.streams.sql.windowed import Windowed, waits_for_ever
+from workbench.streams.sql.windowed import WindowedPlan, waits_for_ever
 
 STATEMENT_COST = 4000
 
@@ -51,7 +52,8 @@ class SqlParams(Params):
     columns: list[str] = param([], "New names for its columns, in order.", rare=True)
 
 
-class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
+@stateful("sql")
+class Sql(NumbersRows, Interruptible, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
@@ -68,12 +70,21 @@ class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
     aggregates: ClassVar[Mapping[str, str]] = {}
     """A flow that has some has a subclass of its own."""
 
+    _tables: Annotated[dict[str, list[pa.RecordBatch]], Field("tables", schema=lambda self: None)]
+    """The rows so far of each table, by its port."""
+    _database: Annotated[AggregateDatabase, Field("database")]
+    _plan: Annotated[QueryPlan, Field("plan")]
+    _is_ready: Annotated[bool, UNSAVED]
+    """The plan has been given the whole of each table."""
+
     def __init__(self, params: SqlParams, site: Site) -> None:
         super().__init__(params, site)
         stream, self._ports = site.inputs["rows"], tables_at(site)
         self.order, self._time = Order(loaded=tuple(self._ports.values())), time_column(stream)
         self._tables = {port: [no_rows(site.inputs[port].schema)] for port in self._ports.values()}
-        self._database = Database(parsed(self.aggregates), {name: site.inputs[it] for name, it in self._ports.items()})
+        self._database = AggregateDatabase(
+            parsed(self.aggregates), {name: site.inputs[it] for name, it in self._ports.items()}
+        )
         try:
             tokens = Cursor.of(params.query).tokens
             query = bound(tokens[:-1] if tokens and tokens[-1].text == ";" else tokens, self._ports)
@@ -81,9 +92,9 @@ class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
         except ClauseError as error:
             raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
         self._give_tables()
-        self._is_ready, self.renumbers = not self._tables, isinstance(self._plan, Whole)
+        self._is_ready, self.renumbers = not self._tables, isinstance(self._plan, WholeStreamPlan)
         self._schema = schema = self._named(self._plan.schema())
-        is_plain = isinstance(self._plan, RowByRow)
+        is_plain = isinstance(self._plan, RowByRowPlan)
         if is_plain and schema == stream.schema:
             self.streams["rows"] = replace(stream, charted=())
         else:
@@ -95,6 +106,12 @@ class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
         if changed := [name for name in self._ports if name.casefold() in self._database.written]:
             self.notes["copy"] = f"Changes its own copy of {listing(changed)}. To share a table, use a model type."
 
+    @after_restore
+    def _check(self) -> None:
+        insist(self._tables.keys() == set(self._ports.values()), "tables")
+        for port, parts in self._tables.items():
+            insist(bool(parts) and all(rows.schema == self.site.inputs[port].schema for rows in parts), "tables")
+
     def process(self, arrived: Batches) -> Output:
         for name, port in self._ports.items():
             if port in arrived:
@@ -103,11 +120,8 @@ class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
                     self._database.load(name, arrived[port].rows)
         if "rows" not in arrived:
             return {}
-        cost = STATEMENT_COST if self._database.aggregates and isinstance(self._plan, Windowed) else 1
+        cost = STATEMENT_COST if self._database.aggregates and isinstance(self._plan, WindowedPlan) else 1
         return in_steps(self._take, {"rows": arrived["rows"]}, cost)
-
-    def go_on(self) -> None:
-        self._is_ready = not self._tables
 
     def finish(self) -> Batches:
         self._give_tables()
@@ -131,22 +145,22 @@ class Sql(NumbersRows, Interruptible, Recovers, SqlBox[SqlParams]):
     def views(self) -> list[View]:
         return self._database.views()
 
-    def _plan_for(self, query: Bound, stream: Stream) -> Plan:
+    def _plan_for(self, query: Bound, stream: Stream) -> QueryPlan:
         known = self._database.aggregates
         try:
             if any(calls(query.tokens, known)):
-                return Windowed(query, stream, self._database)
+                return WindowedPlan(query, stream, self._database)
         except ClauseError:
             words = {token.word for token in query.tokens}
             if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or not is_standard(query.tokens):
                 raise
         statement = Statement(joined(query.tokens))
         if not (reason := statement.why_it_waits(STREAM)):
-            return RowByRow(query, stream)
+            return RowByRowPlan(query, stream)
         if stream.is_open_ended:
             raise BoxError(waits_for_ever(reason, stream), FIELD)
         self.notes["waits"] = f"Gives its rows when {stream.name} ends, because of {reason}."
-        return Whole(statement, stream)
+        return WholeStreamPlan(statement, stream)
 
     def _named(self, schema: pa.Schema) -> pa.Schema:
         names = self.params.columns or schema.names

@@ -1,7 +1,7 @@
 """What works out the aggregates of a query: SQL's own, or one of the flow's."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,30 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats3, Ints, load_kernels
+from workbench.core.base.state import UNSAVED, Field, insist, stateful
 from workbench.core.box.box import total_bytes
-from workbench.core.rows.columns import as_text
+from workbench.core.rows.columns import BEFORE_ALL_TIME, as_text
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.windows import MAX_WINDOW, span_of
 from workbench.lang.queries import Frame
 from workbench.streams.sql import running
 from workbench.streams.sql.database import as_columns, as_rows
-from workbench.streams.sql.running import COUNT, FREE, LAST, NEXT, SIZE, TOUCHED, UNREPORTED, Reports, Rule, State
-from workbench.streams.sql.task import MOST_PARTITIONS, Task
+from workbench.streams.sql.running import (
+    COUNT,
+    FREE,
+    IN_FRONT,
+    LAST,
+    NEXT,
+    SIZE,
+    TIME,
+    TOUCHED,
+    UNREPORTED,
+    Reports,
+    Rule,
+    SavedQueues,
+    WindowQueues,
+)
+from workbench.streams.sql.task import MOST_PARTITIONS, RunningTask
 
 FUNCTIONS = (
     "count",
@@ -55,8 +70,13 @@ class Reporter(Protocol):
         """The numbers of the rows that a later result may go with."""
 
 
-class Own:
-    def __init__(self, task: Task) -> None:
+@stateful("user reporter")
+class UserReporter:
+    """For one of the flow's own aggregates."""
+
+    _task: Annotated[RunningTask, Field("task")]
+
+    def __init__(self, task: RunningTask) -> None:
         self._task = task
 
     @property
@@ -93,13 +113,23 @@ def _larger(array: NDArray[Any], size: int) -> NDArray[Any]:
     return np.concatenate([array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)])
 
 
-class Standard:
+@stateful("standard reporter")
+class StandardReporter:
+    """For SQL's own aggregates."""
+
+    _keys: Annotated[Keys, Field("keys")]
+    _now: Annotated[int, Field("now", least=BEFORE_ALL_TIME, most=-BEFORE_ALL_TIME)]
+    _state: Annotated[WindowQueues, UNSAVED]
+    _swept: Annotated[int, UNSAVED]
+    """How many partitions the last sweep left."""
+
     def __init__(self, functions: Sequence[str], frame: Frame) -> None:
         window, slide = frame
         rows, every = (it if isinstance(it, int) else 0 for it in (window, 1 if slide is None else slide))
         self._functions, self._rule = functions, Rule(rows, span_of(window), every, span_of(slide))
+        self._keeps_rows = bool(self._rule.rows or self._rule.span)
         self._keys, self._now, self._swept, width = Keys(nulls_match=True), 0, 0, len(functions)
-        self._state = State(
+        self._state = WindowQueues(
             np.zeros((0, 6), np.int64),
             np.zeros((0, width, 5)),
             np.zeros((0, 3), np.int64),
@@ -108,6 +138,36 @@ class Standard:
             np.zeros(0, np.int64),
             np.zeros(3, np.int64),
         )
+
+    @property
+    def _saved(self) -> Annotated[SavedQueues, Field("queues")]:
+        state, known = self._state, max(1, len(self._keys))
+        parts, touched = state.parts[:known], state.touched[: state.progress[TOUCHED]]
+        nodes = running.nodes_in_order(parts, state.links) if self._keeps_rows else np.zeros(0, np.int64)
+        counts, rows = parts[:, [SIZE, IN_FRONT, UNREPORTED, LAST]].T, (state.links[nodes, TIME], state.values[nodes])
+        return SavedQueues(*counts, state.backs[:known], *rows, touched[parts[touched, UNREPORTED] > 0])
+
+    @_saved.setter
+    def _saved(self, saved: SavedQueues) -> None:
+        step, count, nodes = self._rule.step, len(saved.sizes), np.arange(len(saved.times))
+        queued = saved.sizes if self._keeps_rows else np.zeros_like(saved.sizes)
+        insist(count in (len(self._keys), max(1, len(self._keys))), "sizes")
+        insist((queued <= len(nodes)).all() and queued.sum() == len(nodes), "sizes")
+        insist(saved.in_front <= queued, "in_front")
+        insist(np.array_equal(np.sort(saved.touched), np.flatnonzero(saved.unreported) if step else []), "touched")
+        stops = np.cumsum(queued)
+        self._state = WindowQueues(
+            parts=np.column_stack(
+                (stops - queued, stops - 1, saved.sizes, saved.in_front, saved.unreported, saved.last)
+            ),
+            backs=saved.backs,
+            links=np.column_stack((nodes + 1, nodes - 1, saved.times)),
+            values=saved.values,
+            fronts=np.zeros((len(nodes), *saved.backs.shape[1:])),
+            touched=_larger(saved.touched, count),
+            progress=np.array([0, self._now // step if step else 0, len(saved.touched)]),
+        )
+        running.fill_fronts(self._state)
 
     @property
     def nbytes(self) -> int:
@@ -142,10 +202,8 @@ class Standard:
         return Made(out.rows[:made, 0], out.rows[:made, 1], columns)
 
     def _make_room(self, rows: int) -> None:
-        state, held = (
-            self._state,
-            int(self._state.parts[:, SIZE].sum()) if self._rule.rows or self._rule.span else -rows,
-        )
+        state = self._state
+        held = int(state.parts[:, SIZE].sum()) if self._keeps_rows else -rows
         if len(self._keys) > MOST_PARTITIONS or held > MAX_WINDOW:
             raise BoxError(f"its windows have over {MAX_WINDOW:,} rows or {MOST_PARTITIONS:,} partitions", "query")
         if max(1, len(self._keys)) > len(state.parts):

@@ -37,7 +37,7 @@ def bound(tokens: Tokens, tables: Mapping[str, str]) -> Bound:
             raise ClauseError(fault, tokens[it.first].start)
         stream, alias = (it.name, known_as) if table is None else (stream, alias)
         ports += [tables[table]] if table else []
-        text = (STREAM if table is None else in_quotes(tables[table])) + f" AS {known_as}" * (not it.alias)
+        text = (STREAM if table is None else in_quotes(tables[table])) + ("" if it.alias else f" AS {known_as}")
         parts[it.first : it.stop] = [made(text, tokens[it.first])]
     if not stream:
         raise ClauseError("the query must read its stream, as in FROM rows", tokens[0].start if tokens else 0)
@@ -66,7 +66,8 @@ def _verticalized(cursor: Cursor, order: list[str]) -> Iterator[Token]:
             raise ClauseError("verticalize gives two columns: a value's place, and the value", offset)
         place, value = map(in_quotes, names)
         texts = ", ".join(f"CAST({joined(it)} AS VARCHAR)" for it in values)
-        order += [f"{alias}.{place}"] * (token.depth == cursor.tokens[0].depth)
+        if token.depth == cursor.tokens[0].depth:
+            order.append(f"{alias}.{place}")
         tuples = f"SELECT unnest(range(1, {len(values) + 1})) AS {place}, unnest([{texts}]) AS {value}"
         yield made(f"LATERAL ({tuples}) AS {alias}", token)
 

@@ -4,11 +4,12 @@ A window is a queue of two stacks. Each row in its front has the moments of itse
 rows behind share one running total. So a row costs O(1), nothing is subtracted, and no result depends on the batches.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats2, Floats3, Ints, Ints2, inlined, kernel
+from workbench.core.base.state import Field, record
 
 COUNT, SUM, SQUARES, LEAST, MOST = range(5)
 HEAD, TAIL, SIZE, IN_FRONT, UNREPORTED, LAST = range(6)
@@ -25,7 +26,7 @@ class Rule(NamedTuple):
     step: int
 
 
-class State(NamedTuple):
+class WindowQueues(NamedTuple):
     """Free places for rows are chained by NEXT. `touched` lists the partitions with rows in this slide of time."""
 
     parts: Ints2
@@ -35,6 +36,20 @@ class State(NamedTuple):
     fronts: Floats3
     touched: Ints
     progress: Ints
+
+
+@record("window queues")
+class SavedQueues(NamedTuple):
+    """The queues without their links. `times` and `values` have the rows of one window after another, oldest first."""
+
+    sizes: Annotated[Ints, Field("sizes", shape=("partitions",))]
+    in_front: Annotated[Ints, Field("in_front", shape=("partitions",))]
+    unreported: Annotated[Ints, Field("unreported", shape=("partitions",))]
+    last: Annotated[Ints, Field("last", shape=("partitions",))]
+    backs: Annotated[Floats3, Field("backs", shape=("partitions", ...))]
+    times: Annotated[Ints, Field("times", shape=("queued rows",), least=None)]
+    values: Annotated[Floats2, Field("values", shape=("queued rows", ...))]
+    touched: Annotated[Ints, Field("touched", shape=(None,))]
 
 
 class Reports(NamedTuple):
@@ -81,18 +96,23 @@ def _clear(moments: Floats3, at: int) -> None:
 
 
 @inlined
-def _expire(state: State, part: int, keep: int, until: int) -> None:
+def _fill_front(state: WindowQueues, node: int, rows: int) -> None:
+    """Work out the moments of a front of so many rows, whose newest is `node`."""
+    for done in range(rows):
+        _clear(state.fronts, node)
+        _add_values(state.fronts, node, state.values, node)
+        if done:
+            _add_moments(state.fronts, node, state.fronts, state.links[node, NEXT])
+        node = state.links[node, PREVIOUS]
+
+
+@inlined
+def _expire(state: WindowQueues, part: int, keep: int, until: int) -> None:
     """Leave at most so many rows, and none from before that time."""
     parts, links = state.parts, state.links
     while parts[part, SIZE] and (parts[part, SIZE] > keep or links[parts[part, HEAD], TIME] < until):
         if not parts[part, IN_FRONT]:
-            node = parts[part, TAIL]
-            for done in range(parts[part, SIZE]):
-                _clear(state.fronts, node)
-                _add_values(state.fronts, node, state.values, node)
-                if done:
-                    _add_moments(state.fronts, node, state.fronts, links[node, NEXT])
-                node = links[node, PREVIOUS]
+            _fill_front(state, parts[part, TAIL], parts[part, SIZE])
             parts[part, IN_FRONT] = parts[part, SIZE]
             _clear(state.backs, part)
         gone = parts[part, HEAD]
@@ -102,7 +122,7 @@ def _expire(state: State, part: int, keep: int, until: int) -> None:
 
 
 @inlined
-def _report(state: State, part: int, row: int, out: Reports, made: int) -> int:
+def _report(state: WindowQueues, part: int, row: int, out: Reports, made: int) -> int:
     if not state.parts[part, SIZE] or not state.parts[part, UNREPORTED]:
         state.parts[part, UNREPORTED] = 0
         return made
@@ -115,7 +135,27 @@ def _report(state: State, part: int, row: int, out: Reports, made: int) -> int:
 
 
 @kernel
-def end_slide(state: State, rule: Rule, which: Ints, until: int, row: int, out: Reports, made: int) -> int:
+def nodes_in_order(parts: Ints2, links: Ints2) -> Ints:
+    """The places of the rows of one window after another, oldest first."""
+    nodes, filled = np.empty(parts[:, SIZE].sum(), np.int64), 0
+    for part in range(len(parts)):
+        node = parts[part, HEAD]
+        for _ in range(parts[part, SIZE]):
+            nodes[filled], node = node, links[node, NEXT]
+            filled += 1
+    return nodes
+
+
+@kernel
+def fill_fronts(state: WindowQueues) -> None:
+    """For windows whose rows are in consecutive places."""
+    for part in range(len(state.parts)):
+        rows = state.parts[part, IN_FRONT]
+        _fill_front(state, state.parts[part, HEAD] + rows - 1, rows)
+
+
+@kernel
+def end_slide(state: WindowQueues, rule: Rule, which: Ints, until: int, row: int, out: Reports, made: int) -> int:
     for part in which:
         if rule.span:
             _expire(state, part, state.parts[part, SIZE], until - rule.span)
@@ -124,13 +164,13 @@ def end_slide(state: State, rule: Rule, which: Ints, until: int, row: int, out: 
 
 
 @kernel
-def sweep(state: State, rule: Rule, parts: int, now: int) -> None:
+def sweep(state: WindowQueues, rule: Rule, parts: int, now: int) -> None:
     for part in range(parts):
         _expire(state, part, state.parts[part, SIZE], now + 1 - rule.span)
 
 
 @kernel
-def run(state: State, rule: Rule, keys: Ints, times: Ints, values: Floats2, seen: int, out: Reports) -> int:
+def run(state: WindowQueues, rule: Rule, keys: Ints, times: Ints, values: Floats2, seen: int, out: Reports) -> int:
     """There must be a free place for each row. Returns how many reports it has made."""
     parts, links, progress, made = state.parts, state.links, state.progress, 0
     for row in range(len(keys)):
@@ -141,7 +181,8 @@ def run(state: State, rule: Rule, keys: Ints, times: Ints, values: Floats2, seen
             progress[SLIDE], progress[TOUCHED] = times[row] // rule.step, 0
         if rule.span:
             _expire(state, part, parts[part, SIZE], times[row] + 1 - rule.span)
-            parts[part, UNREPORTED] *= bool(parts[part, SIZE] or rule.step)
+            if not parts[part, SIZE] and not rule.step:
+                parts[part, UNREPORTED] = 0
         if rule.rows or rule.span:
             node, progress[FREE] = progress[FREE], links[progress[FREE], NEXT]
             if parts[part, SIZE]:

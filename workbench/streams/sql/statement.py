@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Unchanging
+from workbench.core.base.state import UNSAVED
 from workbench.core.sql.expressions import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
 from workbench.streams.reading.plain import plain_values
 
@@ -16,10 +16,12 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
 
 
-class Statement(Unchanging):
+class Statement:
+    _slots: Annotated[dict[str, Slot], UNSAVED]
+
     def __init__(self, text: str) -> None:
         self.text, self._connection = text, connect()
-        self._slots: dict[str, Slot] = {}
+        self._slots = {}
         self._bound: Any = None
         try:
             if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:

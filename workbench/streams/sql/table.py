@@ -1,12 +1,13 @@
 """The table box, and what the boxes that read tables share."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
+from workbench.core.base.state import Field, sizes, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.model_types import WITHIN
 from workbench.core.box.params import Params, param
@@ -38,6 +39,7 @@ class TableParams(Params):
     values: str = param("('tea', 2.5)", "Its rows, each in brackets, with commas between.")
 
 
+@stateful("typed table")
 class Table(Source[TableParams]):
     """A small table that is typed into the flow, for queries and models to use.
 
@@ -49,6 +51,8 @@ class Table(Source[TableParams]):
     icon = "table-edit"
     params_model = TableParams
     outputs = (Port("rows", "Its rows."),)
+
+    _sent: Annotated[int, Field("sent", most="rows")]
 
     def __init__(self, params: TableParams, site: Site) -> None:
         super().__init__(params, site)
@@ -62,6 +66,10 @@ class Table(Source[TableParams]):
         columns = [pa.array([row[at] for row in rows], it.type) for at, it in enumerate(schema)]
         self._rows, self._sent = pa.record_batch(columns, schema=schema), 0
         self.streams["rows"] = Stream(schema, about=Keyed(key) if key else None)
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"rows": len(self._rows)}
 
     def read(self, limit: int) -> Batches | None:
         batch = numbered(self._rows.slice(self._sent, limit), self._sent)

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.kernels import Ints
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.rows.batch import Batch, Stream, no_rows
 from workbench.core.rows.timeline import Timeline
 from workbench.core.rows.windows import span_of
@@ -15,12 +18,12 @@ from workbench.core.sql.expressions import text_of, tree_of, walk
 from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
 from workbench.lang.queries import Frame, clauses
-from workbench.streams.sql.database import Database
-from workbench.streams.sql.plans import Plan, RowByRow
-from workbench.streams.sql.reporters import FUNCTIONS, Made, Own, Reporter, Standard
+from workbench.streams.sql.database import AggregateDatabase
+from workbench.streams.sql.plans import QueryPlan, RowByRowPlan
+from workbench.streams.sql.reporters import FUNCTIONS, Made, Reporter, StandardReporter, UserReporter
 from workbench.streams.sql.rewriting import STREAM, Bound, Call, calls
 from workbench.streams.sql.statement import FIELD, Statement
-from workbench.streams.sql.task import Task
+from workbench.streams.sql.task import RunningTask
 
 _SLOT, _KEY, _ARGUMENT, _COLUMN, _RESULT, _KEEP = (f"__{it}" for it in ("slot", "key", "arg", "col", "result", "keep"))
 
@@ -30,8 +33,19 @@ def timeline_for(frame: Frame | None, stream: Stream, field: str) -> Timeline | 
     return Timeline(stream, field, math.gcd(span, step), aligned=step) if span or step else None
 
 
-class Windowed(Plan):
-    def __init__(self, query: Bound, stream: Stream, database: Database) -> None:
+@stateful("windowed plan")
+class WindowedPlan(QueryPlan):
+    _reporter: Annotated[Reporter, Field("reporter")]
+    _timeline: Annotated[Timeline | None, Field("timeline")]
+    _seen: Annotated[int, Field("seen")]
+    _held: Annotated[pa.RecordBatch, Field("held", shape=("held",))]
+    """The rows that a later result may go with, and next their numbers."""
+    _numbers: Annotated[Ints, Field("numbers", shape=("held",))]
+    _last: Annotated[Batch, Field("last", schema=lambda self: None)]
+    """The newest row. What is given at the end has its position and time."""
+    notes: Annotated[Mapping[str, str], UNSAVED]
+
+    def __init__(self, query: Bound, stream: Stream, database: AggregateDatabase) -> None:
         parts, self._aggregates, self._stream = clauses(query.tokens), database.aggregates, stream
         for clause in parts.keys() - {"SELECT", "FROM", "WHERE", "GROUP BY", "HAVING"}:
             raise ClauseError(f"{clause} cannot go with a window; put it in a query of its own", parts[clause][0].start)
@@ -47,7 +61,10 @@ class Windowed(Plan):
         self._reporter, arguments = self._reporter_for(stream, database)
         named = ((_KEY, [*groups, *call.keys]), (_ARGUMENT, arguments), (_COLUMN, self._carried))
         early += [f"{text} AS {prefix}{at}" for prefix, texts in named for at, text in enumerate(texts)]
-        self._early, self._timeline = RowByRow(query, stream, ", ".join(early)), timeline_for(call.frame, stream, FIELD)
+        self._early, self._timeline = (
+            RowByRowPlan(query, stream, ", ".join(early)),
+            timeline_for(call.frame, stream, FIELD),
+        )
         self._late = Statement(f"SELECT {', '.join(late)}, {keep} AS {_KEEP} FROM {STREAM}")
         self.statements = [*self._early.statements, self._late]
         if reason := self._late.why_it_waits(STREAM) or self._early.statements[0].why_it_waits(STREAM):
@@ -58,6 +75,17 @@ class Windowed(Plan):
         self._seen, self._last = 0, Batch(no_rows(stream.schema), np.zeros(0, np.int64))
         self._numbers = np.zeros(0, np.int64)
 
+    @after_restore
+    def _check(self) -> None:
+        numbers, awaited, last = self._numbers, self._reporter.awaited(), self._last
+        insist(
+            within(numbers, 0, self._seen) and (np.diff(numbers) >= 0).all() and np.isin(awaited, numbers).all(),
+            "numbers",
+        )
+        insist(len(last) == min(self._seen, 1), "last")
+        insist(last.time is not None or self._stream.hidden_time is None or not len(last), "last")
+        self.held_from = last.last_position if len(awaited) else None
+
     @property
     def nbytes(self) -> int:  # type: ignore[override]
         return self._reporter.nbytes + self._held.nbytes
@@ -66,7 +94,9 @@ class Windowed(Plan):
         try:
             self._held = no_rows(self._early.schema())
         except BoxError as error:
-            if isinstance(self._reporter, Standard) and (found := re.search(r"'\*\((.+), INTEGER_LITERAL", str(error))):
+            if isinstance(self._reporter, StandardReporter) and (
+                found := re.search(r"'\*\((.+), INTEGER_LITERAL", str(error))
+            ):
                 raise BoxError(f"{FIELD}: a window's aggregates take numbers, not {found[1]}", FIELD) from None
             raise
         return self._result(self._reporter.finish(), self._held, self._last).rows.schema
@@ -149,7 +179,7 @@ class Windowed(Plan):
                 node["column_names"] = [f"{_COLUMN}{len(self._carried) - 1}"]
         return f"({text_of(tree)})"
 
-    def _reporter_for(self, stream: Stream, database: Database) -> tuple[Reporter, list[str]]:
+    def _reporter_for(self, stream: Stream, database: AggregateDatabase) -> tuple[Reporter, list[str]]:
         first, *others = self._calls
         for call in others:
             is_same = (call.name, list(map(joined, call.arguments))) == (first.name, list(map(joined, first.arguments)))
@@ -158,13 +188,15 @@ class Windowed(Plan):
             ):
                 raise ClauseError("a query has one window, and one of the flow's own aggregates at most", call.offset)
         if first.name not in self._aggregates:
-            return Standard([it.name for it in self._calls], first.frame or Frame()), list(map(_number, self._calls))
-        task = Task(aggregate := self._aggregates[first.name], first.frame, database)
+            return StandardReporter([it.name for it in self._calls], first.frame or Frame()), list(
+                map(_number, self._calls)
+            )
+        task = RunningTask(aggregate := self._aggregates[first.name], first.frame, database)
         if len(first.arguments) != len(aggregate.parameters):
             raise ClauseError(f"{first.name} takes ({', '.join(aggregate.parameters.names)})", first.offset)
         if task.is_blocking and stream.is_open_ended:
             raise ClauseError(waits_for_ever(f"{first.name}, having TERMINATE,", stream), first.offset)
-        return Own(task), list(map(joined, first.arguments))
+        return UserReporter(task), list(map(joined, first.arguments))
 
 
 def waits_for_ever(what: str, stream: Stream) -> str:

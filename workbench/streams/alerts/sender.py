@@ -16,7 +16,7 @@ class Transient(BoxError):
     """A delivery failed in a way that may pass."""
 
 
-class Courier:
+class AlertSender:
     """Delivers in order. After a `Transient` error it tries again, once for each of `pauses`."""
 
     def __init__(self, deliver: Callable[[Message], None], pauses: Iterable[float] = ()) -> None:
@@ -27,7 +27,7 @@ class Courier:
         self._waiting: deque[Message] = deque()
         self._changed = threading.Condition()
         self._is_closed = False
-        threading.Thread(target=self._run, name="courier", daemon=True).start()
+        threading.Thread(target=self._run, name="alert sender", daemon=True).start()
 
     @property
     def waiting(self) -> int:
