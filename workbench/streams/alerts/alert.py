@@ -91,7 +91,7 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
 
 
 @stateful("alert")
-class Alert(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
+class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     """Tells you when a row meets a condition, or when rows stop coming.
 
     An alert always shows in the window or the terminal, and can also go to the desktop, a file and a webhook. It has

@@ -56,7 +56,7 @@ class AggregateParams(Params):
 
 
 @stateful("aggregate")
-class Aggregate(Sheddable, Box[AggregateParams]):
+class AggregateGroups(Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a window.
 
     Each report has a row for each group in the window, sorted by group, with `count` and a column such as `price_mean`

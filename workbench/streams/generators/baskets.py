@@ -17,7 +17,7 @@ from workbench.streams.generators.generator import Generator, GeneratorParams, n
 _ROW, _PATTERN_ITEMS, _PATTERN_SHAPES = range(3)
 
 
-class BasketsParams(GeneratorParams):
+class GenerateBasketsParams(GeneratorParams):
     items: int = param(1000, "How many different items there are.", least=1, most=500_000)
     basket_size: float = param(10, "About how many items a basket has.", least=1, most=50)
     patterns: int = param(200, "How many sets of items tend to be bought together.", least=1, most=100_000)
@@ -57,7 +57,7 @@ def _fill_baskets(
     return offsets, items[:filled]
 
 
-class GenerateBaskets(Generator[BasketsParams]):
+class GenerateBaskets(Generator[GenerateBasketsParams]):
     """Makes market baskets with patterns hidden in them.
 
     As in IBM's Quest generator, sizes are Poisson, patterns have exponentially distributed popularity, and each
@@ -66,7 +66,7 @@ class GenerateBaskets(Generator[BasketsParams]):
 
     name = "generate_baskets"
     icon = "basket-outline"
-    params_model = BasketsParams
+    params_model = GenerateBasketsParams
     outputs = (Port("baskets", "One column, items.", (Kind.BASKETS,)),)
 
     _era: Annotated[int, UNSAVED]
@@ -75,7 +75,7 @@ class GenerateBaskets(Generator[BasketsParams]):
     _shapes: Annotated[Floats2, UNSAVED]
     _popularity: Annotated[Floats, UNSAVED]
 
-    def __init__(self, params: BasketsParams, site: Site) -> None:
+    def __init__(self, params: GenerateBasketsParams, site: Site) -> None:
         super().__init__(params, site)
         self.streams["baskets"] = Stream(pa.schema({"items": ITEMS}), Kind.BASKETS)
         self._longest = int(2 * params.pattern_size) + 2

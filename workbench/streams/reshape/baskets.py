@@ -40,7 +40,7 @@ class BasketsParams(Params):
 
 
 @stateful("baskets")
-class Baskets(NumbersRows, Box[BasketsParams]):
+class MakeBaskets(NumbersRows, Box[BasketsParams]):
     """Turns a table into baskets.
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,

@@ -54,7 +54,7 @@ class SampleParams(Params):
 
 
 @stateful("sample")
-class Sample(Box[SampleParams]):
+class SampleRows(Box[SampleParams]):
     """Keeps a random share of the rows, every nth, or a fixed number.
 
     The same seed keeps the same rows, in their order.

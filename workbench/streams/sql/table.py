@@ -40,7 +40,7 @@ class TableParams(Params):
 
 
 @stateful("typed table")
-class Table(Source[TableParams]):
+class TypedTable(Source[TableParams]):
     """A small table that is typed into the flow, for queries and models to use.
 
     The types are TEXT, INT, REAL, BOOLEAN, DATE and TIMESTAMP. Write a date as text: '2024-01-31'.
