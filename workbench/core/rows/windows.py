@@ -149,7 +149,7 @@ class Windows:
         insist(not self.seen or self.oldest == self._firsts(np.array([self.seen]), self._until(latest))[0], "oldest")
         if self._span:
             insist(within(records.kept(), 0, self.seen), "records")
-            insist(not self.seen or records.kept()[0] <= self.oldest, "records")
+            insist(records.kept()[:1] <= self.oldest, "records")
         else:
             insist(positions.first <= self.oldest, "positions")
             insist(positions.stop == (self.seen if self.rows else min(self.seen, 1)), "positions")
