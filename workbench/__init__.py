@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from workbench.api.flow import Flow, run
     from workbench.api.running import Results
     from workbench.conformance.authors import check_box
-    from workbench.plugins.bases import Aggregate, Transform, setting
+    from workbench.plugins.bases import Aggregate, Classifier, Transform, setting
 else:
     _HOMES = {
         "Flow": "api.flow",
@@ -17,6 +17,7 @@ else:
         "Results": "api.running",
         "check_box": "conformance.authors",
         "Aggregate": "plugins.bases",
+        "Classifier": "plugins.bases",
         "Transform": "plugins.bases",
         "setting": "plugins.bases",
     }
@@ -31,4 +32,15 @@ else:
         return __all__
 
 
-__all__ = ["Aggregate", "Flow", "FlowError", "Results", "RunError", "Transform", "check_box", "run", "setting"]
+__all__ = [
+    "Aggregate",
+    "Classifier",
+    "Flow",
+    "FlowError",
+    "Results",
+    "RunError",
+    "Transform",
+    "check_box",
+    "run",
+    "setting",
+]

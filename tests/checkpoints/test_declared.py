@@ -47,10 +47,11 @@ def holders(scene):
 
 def declared():
     """The fields that a box may have, by tag."""
+    packages = tuple(f"workbench.{name}." for name in ("core", "models", "streams", "plugins"))
     for module in pkgutil.walk_packages(workbench.__path__, "workbench."):
-        if module.name.split(".")[1] in ("core", "models", "streams", "plugins"):
+        if module.name.startswith(packages):
             import_module(module.name)
-    ours = {tag: kind for tag, kind in sorted(state.TAGGED.items()) if kind.__module__.startswith("workbench.")}
+    ours = {tag: kind for tag, kind in sorted(state.TAGGED.items()) if kind.__module__.startswith(packages)}
     return {tag: [f"{tag}: {it.field.name}" for it in state.sections_of(kind)[-1].fields] for tag, kind in ours.items()}
 
 

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench.plugins.decoding import Decoder
-from workbench.plugins.encoding import HEAD, Encoder, Unsavable
+from workbench.plugins.decoding import AttributeDecoder
+from workbench.plugins.encoding import HEAD, AttributeEncoder, Unsavable
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes() | st.dates()
 
@@ -23,7 +23,7 @@ class Holder:
 
 
 def through(value):
-    return Decoder(Encoder(__name__).encode({"it": value}), __name__).decode()["it"]
+    return AttributeDecoder(AttributeEncoder(__name__).encode({"it": value}), __name__).decode()["it"]
 
 
 def containers(inner):
@@ -85,9 +85,9 @@ def test_what_cannot_be_saved_is_named_with_its_place():
 )
 def test_a_function_that_would_be_left_with_the_old_container_is_refused(tie):
     rows = [1]
-    Encoder(__name__).encode({"rows": rows, "function": tie([1])})
+    AttributeEncoder(__name__).encode({"rows": rows, "function": tie([1])})
     with pytest.raises(Unsavable, match="tied to a container in its state"):
-        Encoder(__name__).encode({"rows": rows, "function": tie(rows)})
+        AttributeEncoder(__name__).encode({"rows": rows, "function": tie(rows)})
 
 
 @pytest.mark.parametrize(
@@ -103,4 +103,4 @@ def test_a_function_that_would_be_left_with_the_old_container_is_refused(tie):
 def test_a_state_can_name_only_the_classes_of_its_own_module(name):
     tree = json.dumps({"it": ["object", name, {}]}).encode()
     with pytest.raises(ValueError, match="unknown class"):
-        Decoder(HEAD.pack(len(tree)) + tree, __name__).decode()
+        AttributeDecoder(HEAD.pack(len(tree)) + tree, __name__).decode()

@@ -70,8 +70,8 @@ def test_broken_plugins_are_named_and_the_rest_are_found(plugins, tmp_path, monk
         "ModuleNotFoundError: No module named 'no_such_library' (c_import.py, line 1)",
         '"count" is already the name of a box in d_good.py; give this one another (e_again.py, line 3)',
         '"filter" is already the name of a built-in box; give this one another (f_built_in.py, line 3)',
-        "it has no subclass of workbench.Transform or workbench.Aggregate; if it only serves other files, start its "
-        "name with _ (g_empty.py)",
+        "it has no subclass of workbench.Transform, workbench.Aggregate or workbench.Classifier; "
+        "if it only serves other files, start its name with _ (g_empty.py)",
         f"cannot read the folder {tmp_path / 'gone'}: No such file or directory",
     ]
 

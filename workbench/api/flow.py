@@ -18,10 +18,10 @@ from workbench.core.box.box import Catalog
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
 from workbench.core.flow import flow_file
 from workbench.core.flow.flow import BoxSpec, check_box_name
-from workbench.plugins.adapter import Adapter
-from workbench.plugins.bases import Aggregate, Transform
+from workbench.plugins.bases import Aggregate, Classifier, Transform
+from workbench.plugins.hosted import PluginBox
 
-_Own = type[Transform] | type[Aggregate]
+_Own = type[Transform] | type[Aggregate] | type[Classifier]
 _On = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 
 
@@ -33,7 +33,7 @@ class Flow:
     """
 
     def __init__(self, source: str | Path | Mapping[str, Any] | None = None, *, boxes: Iterable[_Own] = ()) -> None:
-        self._own: dict[str, type[Adapter]] = {}
+        self._own: dict[str, type[PluginBox]] = {}
         self._fed: dict[str, FedData] = {}
         for box in boxes:
             self._adopt(box)

@@ -13,10 +13,10 @@ from workbench.core.box.box import Catalog
 from workbench.core.flow import flow_file
 from workbench.core.flow.flow import Flow
 from workbench.plugins import discovery
-from workbench.plugins.adapter import Adapter
 from workbench.plugins.bases import Plugin
 from workbench.plugins.boxes import box_type
-from workbench.plugins.declaration import declare, is_box
+from workbench.plugins.declaration import BASES, declare, is_box
+from workbench.plugins.hosted import PluginBox
 
 
 def load(flow: str | Path | Mapping[str, Any], own: Catalog) -> Flow:
@@ -32,10 +32,10 @@ def catalog_for(flow: Flow, own: Catalog) -> Catalog:
     return catalog_of(flow, own)
 
 
-def adapted(box: type[Plugin]) -> type[Adapter]:
+def adapted(box: type[Plugin]) -> type[PluginBox]:
     """The box type for a class of the caller's, which runs in this process."""
     if not is_box(box):
-        raise FlowError(f"{box!r} is not a subclass of workbench.Transform or workbench.Aggregate")
+        raise FlowError(f"{box!r} is not a subclass of {BASES}")
     try:
         declared = declare(box)
         if discovery.is_built_in(declared.name):

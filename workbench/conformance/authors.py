@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from workbench.api import loading, tables
 from workbench.api.feeding import FedData
 from workbench.conformance import checks
 from workbench.core.base.errors import BoxError, FlowError, RunError
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.params import Params
@@ -22,7 +23,7 @@ from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.core.rows.batch import numbered
 from workbench.core.rows.columns import is_time, microseconds, table_stream
 from workbench.core.rows.timeline import SECOND
-from workbench.plugins.bases import Aggregate, Transform
+from workbench.plugins.bases import Aggregate, Classifier, Transform
 from workbench.plugins.encoding import Unsavable
 
 MOST_SAMPLE_ROWS = 2000
@@ -38,7 +39,7 @@ _PROMISES: dict[str, Callable[[checks.Subject], object]] = {
 }
 
 
-def check_box(box: type[Transform] | type[Aggregate], rows: object, /, **using: Any) -> None:
+def check_box(box: type[Transform] | type[Aggregate] | type[Classifier], rows: object, /, **using: Any) -> None:
     """Check that a box with these settings keeps the promises of every box. AssertionError lists those it breaks.
 
     `rows` is anything that `Flow.feed` takes. Up to 2,000 of them are used, over and over, with their dates moved on.
@@ -91,6 +92,7 @@ def _sample(rows: object) -> pa.RecordBatch:
     return pa.concat_batches(parts)[:MOST_SAMPLE_ROWS]
 
 
+@stateful("repeated sample")
 class _Repeating(Source[PacedParams]):
     """Gives each row twice, and then all of them again, later by as long as they span, until it has given `count`."""
 
@@ -98,6 +100,7 @@ class _Repeating(Source[PacedParams]):
     outputs = (Port("rows", ""),)
     sample: pa.RecordBatch
     count: int
+    _sent: Annotated[int, Field("sent")]
 
     def __init__(self, params: PacedParams, site: Site) -> None:
         super().__init__(params, site)

@@ -23,7 +23,7 @@ from workbench.distributed.cluster import Workers
 from workbench.distributed.orders import Bulk, Plugins, Settings, Standing, Survey, learn
 from workbench.distributed.placement import Costs
 from workbench.distributed.stand_ins import Description, Maker
-from workbench.plugins.adapter import Adapter
+from workbench.plugins.hosted import PluginBox
 from workbench.plugins.origins import Origin
 
 _WORTH_A_MOVE = 0.85
@@ -268,5 +268,5 @@ class Attempt:
 
 
 def _plugins(catalog: Catalog) -> Plugins:
-    kinds = ((name, kind) for name, kind in catalog.items() if issubclass(kind, Adapter))
+    kinds = ((name, kind) for name, kind in catalog.items() if issubclass(kind, PluginBox))
     return {name: (kind.declared, kind.code) for name, kind in kinds if isinstance(kind.code, Origin)}

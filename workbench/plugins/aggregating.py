@@ -1,6 +1,7 @@
 """An Aggregate as a box. It keeps the rows of the window, and each report costs a pass over them."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site, total_bytes
 from workbench.core.box.params import Params
 from workbench.core.box.views import Curves, Line, Series, Table, View
@@ -23,8 +25,15 @@ _NEVER = 2**62
 _WINDOWS_AT_ONCE = 2000
 
 
+@stateful("plug-in aggregate")
 class Aggregating(Adapter):
     outputs = (Port("groups", "The columns of by, its own, window_start and window_end.", (Kind.ROWS,)),)
+
+    _windows: Annotated[Windows, Field("windows")]
+    _rows: Annotated[RowTail, Field("rows")]
+    _history: Annotated[Series, Field("history")]
+    _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda self: self._schema)]
+    _reports: Annotated[int, Field("reports")]
 
     def __init__(self, params: Params, site: Site) -> None:
         super().__init__(params, site)
@@ -45,8 +54,12 @@ class Aggregating(Adapter):
         self._rows = RowTail(stream.schema)
         self._drawn = [column.name for column in self.made if is_number(column.type) and not self._by]
         self._history = Series(width=len(self._drawn))
-        self._latest: pa.RecordBatch | None = None
+        self._latest = None
         self._reports = 0
+
+    @after_restore
+    def _check_rows(self) -> None:
+        insist(self._rows.first <= self._windows.oldest and self._rows.stop == self._windows.seen, "rows")
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batch = arrived["rows"].part(0)
@@ -74,7 +87,8 @@ class Aggregating(Adapter):
             return []
         lines = [Line(name, self._history.points[:, [0, at + 1]], at) for at, name in enumerate(self._drawn)]
         curves = Curves("Over time", "row", {line.label: line for line in lines}, "", 1.0, from_zero=False)
-        return [*[curves] * bool(lines), Table("Last window", self._latest, is_result=True)]
+        table = Table("Last window", self._latest, is_result=True)
+        return [curves, table] if lines else [table]
 
     def summary(self) -> str:
         waiting = f"no report yet, after {count(self._windows.seen, 'row')}"

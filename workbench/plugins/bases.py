@@ -1,4 +1,4 @@
-"""What the author of a box subclasses. `Transform`, `Aggregate` and `setting` are public, and kept for ever."""
+"""`Transform`, `Aggregate`, `Classifier` and `setting`, for the author of a box. They are public, and kept for ever."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def setting(
 
 
 class Plugin:
-    """What both kinds of box have. Their annotated attributes are their settings, and their docstring is their help."""
+    """What all kinds of box have. Their annotated attributes are their settings, and their docstring is their help."""
 
     name: ClassVar[str]
     """What a flow calls it. By default `RunningTotal` is running_total."""
@@ -48,7 +48,7 @@ class Plugin:
     """If true, nothing is shed at it or before it."""
 
     def start(self) -> None:
-        """Make its state. Called once in a run, when its settings are in place."""
+        """Make its state. Called once for each object, when its settings are in place."""
 
     def summary(self) -> str:
         """The result so far, in a line. It must change nothing."""
@@ -86,4 +86,22 @@ class Aggregate(Plugin):
 
     def summarise(self, rows: pa.RecordBatch) -> Mapping[str, Any]:
         """A value for each key of `gives`. There is at least one row, and they are in the order that they came."""
+        raise NotImplementedError
+
+
+class Classifier(Plugin):
+    """A model that predicts a class, and learns a row at a time. An ensemble or a reset makes more objects of it.
+
+    A row maps the name of each column that it predicts from to a float, to text, or to None for a missing value.
+    """
+
+    def learn(self, row: dict[str, Any], label: str) -> None:
+        """Take in a row and its true class, which is always text."""
+        raise NotImplementedError
+
+    def predict(self, row: dict[str, Any]) -> str | Mapping[str, float] | None:
+        """A label that it has learnt, or a weight for each of some labels, or None if it cannot tell.
+
+        It is called only once a row has been learnt, and must change nothing.
+        """
         raise NotImplementedError

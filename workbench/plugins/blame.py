@@ -31,4 +31,4 @@ def blaming(place: Place) -> Iterator[None]:
         theirs = [frame for frame in frames if not frame.filename.startswith((_OURS, "<frozen"))]
         own = [frame for frame in theirs if frame.filename == place.file] or theirs[:1]
         reached = Place(own[-1].filename, own[-1].lineno) if own else place
-        raise reached.fault(type(error).__name__ + f": {error}" * bool(str(error))) from error
+        raise reached.fault(f"{type(error).__name__}: {error}" if str(error) else type(error).__name__) from error

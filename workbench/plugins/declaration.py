@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal
 import pyarrow as pa
 
 from workbench.core.rows.columns import ITEMS, TIME
-from workbench.plugins.bases import Aggregate, Marked, Plugin, Transform
+from workbench.plugins.bases import Aggregate, Classifier, Marked, Plugin, Transform
 from workbench.plugins.blame import Place, blaming
 
 SETTING_TYPES: dict[str, Any] = {
@@ -36,8 +36,15 @@ COLUMN_TYPES = {
     "list": ITEMS,
 }
 
+BASES = "workbench.Transform, workbench.Aggregate or workbench.Classifier"
+
 _COLUMN_CLASSES = (float, int, str, bool, datetime, date, list, list[str])
-_METHODS = ("add", "keep", "summarise", "start", "summary")
+_KINDS = {"aggregate": Aggregate, "transform": Transform, "classifier": Classifier}
+_METHODS = {
+    "transform": ("add", "keep", "start", "summary"),
+    "aggregate": ("summarise", "start", "summary"),
+    "classifier": ("learn", "predict", "start", "summary"),
+}
 _DECLARED = ("name", "needs_every_row", "adds", "gives", "totals")
 
 
@@ -56,7 +63,8 @@ class Declaration:
     """`columns` has a key of COLUMN_TYPES for each that it makes. `places` has "class", and each method it defines."""
 
     name: str
-    is_aggregate: bool
+    kind: str
+    """It is a transform, an aggregate or a classifier."""
     settings: dict[str, Setting]
     columns: dict[str, str]
     totals: list[str]
@@ -84,21 +92,24 @@ class Declaration:
 
 
 def is_box(candidate: object) -> bool:
-    return isinstance(candidate, type) and issubclass(candidate, Transform | Aggregate)
+    return isinstance(candidate, type) and issubclass(candidate, tuple(_KINDS.values()))
 
 
 def declare(box: type[Plugin]) -> Declaration:
     """Raises a BoxError that names the class's file and line, if it is not a usable box."""
-    places = _places(box)
-    place, is_aggregate = places["class"], issubclass(box, Aggregate)
+    kind = next(kind for kind, base in _KINDS.items() if issubclass(box, base))
+    places = _places(box, _METHODS[kind])
+    place, is_aggregate = places["class"], kind == "aggregate"
     with blaming(place):
         hints = typing.get_type_hints(box)
     try:
         name = vars(box).get("name", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", box.__name__).lower())
-        settings = _settings(box, hints)
+        settings = _settings(box, hints, _METHODS[kind])
         _expect(isinstance(name, str) and re.fullmatch(r"[^\W\d]\w*", name), "its name must be a word, such as my_box")
-        columns = _columns(box, "gives" if is_aggregate else "adds", settings)
-        if is_aggregate:
+        columns = {} if kind == "classifier" else _columns(box, "gives" if is_aggregate else "adds", settings)
+        if kind == "classifier":
+            _expect("learn" in places and "predict" in places, "a Classifier needs learn and predict")
+        elif is_aggregate:
             _expect(columns and "summarise" in places, "an Aggregate needs gives and summarise")
         else:
             _expect(bool(columns) == ("add" in places), "adds and add go together, and it has only one of them")
@@ -107,17 +118,15 @@ def declare(box: type[Plugin]) -> Declaration:
         _expect(all(columns.get(it) in ("int", "float") for it in totals), "totals must list numbers that it gives")
         extents = {key: getattr(box, key) for key in ("window", "slide") if is_aggregate}
         doc = inspect.cleandoc(box.__doc__ or "") or "A plug-in."
-        declared = Declaration(
-            name, is_aggregate, settings, columns, totals, extents, bool(box.needs_every_row), doc, places
-        )
+        declared = Declaration(name, kind, settings, columns, totals, extents, bool(box.needs_every_row), doc, places)
         return Declaration.from_json(declared.to_json())
     except (TypeError, ValueError) as error:
         raise place.fault(f"{box.__name__}: {error}") from None
 
 
-def _places(box: type[Plugin]) -> dict[str, Place]:
+def _places(box: type[Plugin], methods: tuple[str, ...]) -> dict[str, Place]:
     places = {}
-    for name in _METHODS:
+    for name in methods:
         method = inspect.unwrap(getattr(box, name, len))
         if hasattr(box, name) and getattr(method, "__module__", None) != Plugin.__module__:
             code = getattr(method, "__code__", None)
@@ -128,11 +137,11 @@ def _places(box: type[Plugin]) -> dict[str, Place]:
     return places | {"class": place}
 
 
-def _settings(box: type[Plugin], hints: Mapping[str, Any]) -> dict[str, Setting]:
+def _settings(box: type[Plugin], hints: Mapping[str, Any], methods: tuple[str, ...]) -> dict[str, Setting]:
     for name in dir(box):
         if isinstance(getattr(box, name, None), Marked):
             _expect(name in hints, f'setting "{name}" needs a type, as in {name}: float = …')
-            _expect(name not in (*_DECLARED, *_METHODS), f'a setting cannot be called "{name}"')
+            _expect(name not in (*_DECLARED, *methods), f'a setting cannot be called "{name}"')
     skipped = (*_DECLARED, *(("window", "slide") if issubclass(box, Aggregate) else ()))
     return {
         name: _setting(name, hint, getattr(box, name, ...))

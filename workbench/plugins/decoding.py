@@ -33,8 +33,8 @@ _ARROW: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class Decoder:
-    """The reverse of an `Encoder` for the same module. Raises ValueError, LookupError or TypeError on a misfit."""
+class AttributeDecoder:
+    """Reverses an `AttributeEncoder` of the same module. A misfit raises ValueError, LookupError or TypeError."""
 
     def __init__(self, data: bytes, module: str) -> None:
         stop = HEAD.size + HEAD.unpack_from(data)[0]

@@ -8,9 +8,9 @@ from pathlib import Path
 from workbench.catalog import CATALOG
 from workbench.core.base.errors import BoxError
 from workbench.plugins import origins
-from workbench.plugins.adapter import Adapter
 from workbench.plugins.boxes import box_type
 from workbench.plugins.declaration import Declaration
+from workbench.plugins.hosted import PluginBox
 from workbench.plugins.hosts import Apart
 from workbench.plugins.origins import Origin
 
@@ -20,12 +20,12 @@ IMPORT_SECONDS = 60.0
 
 @dataclass
 class Found:
-    boxes: dict[str, type[Adapter]] = field(default_factory=dict)
+    boxes: dict[str, type[PluginBox]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
 def is_built_in(name: str) -> bool:
-    return name in CATALOG and not issubclass(CATALOG[name], Adapter)
+    return name in CATALOG and not issubclass(CATALOG[name], PluginBox)
 
 
 def discover(folders: Iterable[Path] = ()) -> Found:
@@ -43,7 +43,7 @@ def discover(folders: Iterable[Path] = ()) -> Found:
 
 def install(found: Found) -> set[str]:
     """In place of those that were installed before. Returns the names of those that have come, gone or changed."""
-    before = {name: box for name, box in CATALOG.added.items() if issubclass(box, Adapter)}
+    before = {name: box for name, box in CATALOG.added.items() if issubclass(box, PluginBox)}
     same = {it for it, box in found.boxes.items() if it in before and _identity(before[it]) == _identity(box)}
     for name in before.keys() - found.boxes.keys():
         del CATALOG[name]
@@ -51,7 +51,7 @@ def install(found: Found) -> set[str]:
     return (before.keys() | found.boxes.keys()) - same
 
 
-def _identity(box: type[Adapter]) -> object:
+def _identity(box: type[PluginBox]) -> object:
     return box.declared, box.code
 
 

@@ -62,7 +62,7 @@ class Unsavable(BoxError):
         return f"cannot be saved in a checkpoint, because {self.place.lstrip('.') or 'it'} holds {self.what}"
 
 
-class Encoder:
+class AttributeEncoder:
     """For one state, whose objects may be of classes from `module` and the modules within it."""
 
     def __init__(self, module: str) -> None:

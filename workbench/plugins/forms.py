@@ -6,7 +6,10 @@ import pydantic
 
 from workbench.core.base.errors import BoxError
 from workbench.core.box.params import Params, param, slide_param, validate, weight_param, window_param
+from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import choose_numbers, require
 from workbench.core.rows.windows import Extent
+from workbench.models.classify.params import PredictorParams
 from workbench.plugins.declaration import SETTING_TYPES, Declaration, Setting
 
 _TAKEN = ("on", "start_from", "weight")
@@ -14,9 +17,10 @@ _TAKEN = ("on", "start_from", "weight")
 
 def params_model(declared: Declaration) -> type[Params]:
     """Raises BoxError."""
-    shared = _of_aggregates(declared) if declared.is_aggregate else {}
+    shared = _of_aggregates(declared) if declared.kind == "aggregate" else {}
+    base = PredictorParams if declared.kind == "classifier" else Params
     for name in declared.settings:
-        if name in (*_TAKEN, *shared) or hasattr(Params, name):
+        if name in (*_TAKEN, *shared, *base.model_fields) or hasattr(Params, name):
             raise declared.place.fault(f'{declared.name}: a setting cannot be called "{name}"')
     fields: dict[str, Any] = {name: _field(setting) for name, setting in declared.settings.items()} | shared
     defaults = {name: each.default for name, each in declared.settings.items() if not each.required} | declared.extents
@@ -24,7 +28,19 @@ def params_model(declared: Declaration) -> type[Params]:
         validate(pydantic.create_model("Defaults", __base__=Params, **{it: fields[it] for it in defaults}), defaults)
     except BoxError as error:
         raise declared.place.fault(f"{declared.name}: the default of {error}") from None
-    return pydantic.create_model("PluginParams", __base__=Params, **fields)
+    return pydantic.create_model("PluginParams", __base__=base, **fields)
+
+
+def check_columns(declared: Declaration, params: Params, stream: Stream) -> None:
+    """Raises BoxError if a setting names a column that the stream lacks, or one of the wrong type."""
+    for name, setting in declared.settings.items():
+        if setting.column and (value := getattr(params, name)) not in (None, []):
+            require(stream, names := [value] if isinstance(value, str) else value, name)
+            try:
+                if setting.column == "number":
+                    choose_numbers(stream, names, ())
+            except BoxError as error:
+                raise BoxError(str(error), name) from None
 
 
 def _field(setting: Setting) -> tuple[Any, Any]:
@@ -36,7 +52,7 @@ def _field(setting: Setting) -> tuple[Any, Any]:
         least=setting.least,
         above=setting.above,
         most=setting.most,
-        null="not set" * setting.nullable,
+        null="not set" if setting.nullable else "",
         role="column" if setting.column else None,
         live=setting.live,
     )

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.plugins.blame import Place
-from workbench.plugins.instance import Instance
+from workbench.plugins.instance import Instances
 from workbench.plugins.wire import Message, receive, send
 
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from workbench.plugins.worker import main; main()"
@@ -39,13 +39,13 @@ class Host(Protocol):
 class Here:
     """For a class that the caller has handed over, and may want to debug."""
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, instances: Instances) -> None:
+        self._instances = instances
 
     def ask(self, action: str, place: Place, rows: pa.RecordBatch | None = None, **facts: Any) -> Future[Message]:
         reply: Future[Message] = Future()
         try:
-            reply.set_result(getattr(self._instance, action)(*[rows] * (rows is not None), **facts))
+            reply.set_result(self._instances.serve(action, rows, **facts))
         except BoxError as error:
             reply.set_exception(error)
         return reply

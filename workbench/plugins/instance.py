@@ -1,9 +1,11 @@
 """A plug-in's object at work, in whichever process: it is called here, and what it gives back is checked."""
 
+import numbers
 import reprlib
 import time
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,31 @@ from workbench.core.rows.keys import Keys, first_appearances
 from workbench.plugins.bases import Plugin
 from workbench.plugins.blame import blaming
 from workbench.plugins.declaration import COLUMN_TYPES, Declaration
-from workbench.plugins.decoding import Decoder
-from workbench.plugins.encoding import Encoder
+from workbench.plugins.decoding import AttributeDecoder
+from workbench.plugins.encoding import AttributeEncoder
 from workbench.plugins.values import column_of
 from workbench.plugins.wire import Message
 
 _TURN_SECONDS = 0.1
 """After this long it hands over the windows that it has summarised, so that results flow."""
+_HEAVIEST = 1e300
+"""A thousand such weights still have a sum."""
+
+
+class Instances:
+    """The objects that one box has of a plug-in's class, by number. Only a classifier may have several."""
+
+    def __init__(self, box: type[Plugin], declared: Declaration) -> None:
+        self._instances: dict[int, Instance] = defaultdict(lambda: Instance(box, declared))
+
+    def serve(
+        self, action: str, rows: pa.RecordBatch | None, number: int, dropped: Iterable[int], **facts: Any
+    ) -> Message:
+        """`dropped` are the numbers of objects that are no longer needed."""
+        for each in dropped:
+            self._instances.pop(each, None)
+        method = getattr(self._instances[number], action)
+        return method(**facts) if rows is None else method(rows, **facts)
 
 
 class Instance:
@@ -32,7 +52,7 @@ class Instance:
 
     def start(self, settings: Mapping[str, Any]) -> Message:
         with blaming(self._declared.place):
-            self._object = self._box()
+            self._object: Any = self._box()
         self.tune(settings)
         self._call("start")
         return Message({})
@@ -47,11 +67,13 @@ class Instance:
         """Its attributes, but for its settings. They may be of classes from its own file."""
         settings = {*self._declared.settings, *self._declared.extents}
         state = {name: value for name, value in vars(self._object).items() if name not in settings}
-        return _reply({}, [pa.array([Encoder(self._box.__module__).encode(state)], pa.large_binary())])
+        return _reply({}, [pa.array([AttributeEncoder(self._box.__module__).encode(state)], pa.large_binary())])
 
     def restore(self, rows: pa.RecordBatch) -> Message:
         try:
-            vars(self._object).update(Decoder(rows.column(0)[0].as_py(), self._box.__module__).decode(self._object))
+            vars(self._object).update(
+                AttributeDecoder(rows.column(0)[0].as_py(), self._box.__module__).decode(self._object)
+            )
         except (ValueError, LookupError, TypeError) as error:
             raise self._declared.place.fault(f"its saved state does not fit it: {error}") from None
         return Message({})
@@ -82,7 +104,33 @@ class Instance:
             columns.append(self._column("summarise", f'"{name}"', values, kind, len(values)))
         return _reply({"sizes": sizes}, columns)
 
-    def _call(self, method: str, *arguments: pa.RecordBatch) -> Any:
+    def take_turns(self, rows: pa.RecordBatch, turns: list[int]) -> Message:
+        """A turn is a row to learn, or the complement of one to predict. The last column has the labels.
+
+        Gives the weight of each label, for each prediction.
+        """
+        labels, values, answers = rows.columns[-1].to_pylist(), rows.select(range(rows.num_columns - 1)).to_pylist(), []
+        for is_asked, run in groupby(turns, lambda turn: turn < 0):
+            if is_asked:
+                with blaming(self._declared.places["predict"]):
+                    answers += [_copied(self._object.predict(dict(values[~turn]))) for turn in run]
+            else:
+                with blaming(self._declared.places["learn"]):
+                    for turn in run:
+                        self._object.learn(values[turn], labels[turn])
+        return Message({"answers": list(map(self._weights, answers))})
+
+    def _weights(self, answer: Any) -> dict[str, float]:
+        weights = {} if answer is None else {answer: 1.0} if isinstance(answer, str) else answer
+        if not isinstance(weights, dict) or not all(isinstance(label, str) for label in weights):
+            fault = "must return a label as text, a dictionary from such labels to weights, or None"
+        elif not all(isinstance(it, numbers.Real) and 0 <= _plain(it) <= _HEAVIEST for it in weights.values()):
+            fault = "must give each label a weight that is a finite number, 0 or more"
+        else:
+            return {label: float(weight) for label, weight in weights.items()}
+        raise self._declared.places["predict"].fault(f"predict {fault}, not {reprlib.repr(answer)}")
+
+    def _call(self, method: str, *arguments: Any) -> Any:
         with blaming(self._declared.places.get(method, self._declared.place)):
             return getattr(self._object, method)(*arguments)
 
@@ -109,12 +157,17 @@ class Instance:
 def _groups(rows: pa.RecordBatch, by: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The place of each one's first row, and its rows. They are sorted by key."""
     if not by or not len(rows):
-        yield from [(0, rows)] * bool(len(rows))
+        yield from [(0, rows)] if len(rows) else []
         return
     order = pc.sort_indices(rows.select(by), [(pc.field(name), "ascending") for name in by]).to_numpy()
     rows = rows.take(order)
     starts = first_appearances(Keys(nulls_match=True).encode(rows, by), 0).tolist()
     yield from ((int(order[first]), rows[first:stop]) for first, stop in pairwise([*starts, len(rows)]))
+
+
+def _copied(answer: Any) -> Any:
+    """A classifier may return its own counts, which the next row changes."""
+    return dict(answer) if isinstance(answer, Mapping) else answer
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.plugins.bases import Plugin
 from workbench.plugins.blame import Place, blaming
-from workbench.plugins.declaration import is_box
+from workbench.plugins.declaration import BASES, is_box
 
 GROUP = "workbench.boxes"
 
@@ -51,10 +51,10 @@ def load(origin: Origin) -> list[type[Plugin]]:
         boxes = [it for it in vars(found).values() if is_box(it) and f"{it.__module__}.".startswith(within)]
         boxes = [box for box in dict.fromkeys(boxes) if not box.__name__.startswith("_")]
     else:
-        boxes = [found] * is_box(found)
+        boxes = [found] if is_box(found) else []
     if not boxes:
-        cure = "; if it only serves other files, start its name with _" * bool(origin.file)
-        raise origin.place.fault(f"it has no subclass of workbench.Transform or workbench.Aggregate{cure}")
+        cure = "; if it only serves other files, start its name with _" if origin.file else ""
+        raise origin.place.fault(f"it has no subclass of {BASES}{cure}")
     return boxes
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated
 
 import pyarrow as pa
 
 from workbench.core.base.figures import count
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params
 from workbench.core.rows.batch import no_rows
@@ -13,8 +15,12 @@ from workbench.core.rows.columns import followed_by, table_stream
 from workbench.plugins.adapter import Adapter
 
 
+@stateful("plug-in transform")
 class Transforming(Adapter):
     outputs = (Port("rows", "The rows that it keeps: its own columns, and then the input's."),)
+
+    _taken: Annotated[int, Field("taken")]
+    _kept: Annotated[int, Field("kept")]
 
     def __init__(self, params: Params, site: Site) -> None:
         super().__init__(params, site)

@@ -14,7 +14,7 @@ from typing import IO, Any
 from workbench.core.base.errors import BoxError, explain
 from workbench.plugins import origins
 from workbench.plugins.declaration import Declaration, declare
-from workbench.plugins.instance import Instance
+from workbench.plugins.instance import Instances
 from workbench.plugins.origins import Origin
 from workbench.plugins.wire import Message, receive, send
 
@@ -30,16 +30,17 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
-    instance: Instance | None = None
+    instances: Instances | None = None
     for facts, rows in iter(inbox.get, None):
         try:
             action = facts.pop("action")
             if action == "describe":
                 reply = _describe(Origin(*facts["origin"]))
             elif action == "load":
-                instance, reply = _load(Origin(*facts["origin"]), Declaration.from_json(facts["as"])), Message({})
+                instances, reply = _load(Origin(*facts["origin"]), Declaration.from_json(facts["as"])), Message({})
             else:
-                reply = getattr(instance, action)(*[rows] * (rows is not None), **facts)
+                assert instances is not None
+                reply = instances.serve(action, rows, **facts)
         except Exception as error:
             reply = Message({"error": explain(error)})
         with suppress(OSError):
@@ -75,9 +76,9 @@ def _describe(origin: Origin) -> Message:
     return Message(found)
 
 
-def _load(origin: Origin, expected: Declaration) -> Instance:
+def _load(origin: Origin, expected: Declaration) -> Instances:
     for box in origins.load(origin):
         with suppress(BoxError):  # it may be that of another box in the file
             if (declared := declare(box)).has_form_of(expected):
-                return Instance(box, declared)
+                return Instances(box, declared)
     raise origin.place.fault("its name, settings or columns have changed since it was found; reload the plug-ins")

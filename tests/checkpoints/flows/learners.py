@@ -67,4 +67,16 @@ FLOWS = {
     },
 }
 
-IDLE = {}
+_OF_PLUG_INS = {
+    "plug-in box": "attributes digest summary",
+    "plug-in transform": "taken kept",
+    "plug-in aggregate": "windows rows history latest reports",
+    "plug-in classifier": "summary",
+    "plug-in learner": "attributes digest has_learnt notes",
+}
+
+IDLE = {
+    f"{tag}: {field}": "These flows have no plug-ins. tests/plugins/test_checkpoints.py has its own."
+    for tag, fields in _OF_PLUG_INS.items()
+    for field in fields.split()
+}

@@ -93,8 +93,8 @@ class ShardedList(Generic[T]):
     _workers: Annotated[Sequence[Worker], UNSAVED] = ()
     _shards: Annotated[Sequence[tuple[range, Shard]], UNSAVED] = ()
 
-    def __init__(self, members: Iterable[T], shared: object) -> None:
-        self._members, self._shared = list(members), shared
+    def __init__(self, members: Iterable[T], shared: object, *, can_move: bool = True) -> None:
+        self._members, self._shared, self._can_move = list(members), shared, can_move
 
     def __len__(self) -> int:
         return len(self._members)
@@ -111,7 +111,7 @@ class ShardedList(Generic[T]):
 
     def each(self, function: Callable[..., R], *arguments: Any, version: Hashable) -> list[R]:
         """`function(member, its number, *arguments)` for each. `version` changes when what is shared does."""
-        if not (pool := current()).still_has(self._workers):
+        if self._can_move and not (pool := current()).still_has(self._workers):
             self._deal(pool.workers(self._seconds)[: len(self) - 1])
         others, began = [it.call(function, arguments, version) for _, it in self._shards], time.thread_time()
         own = self._members[: self._shards[0][0].start if self._shards else None]

@@ -13,13 +13,13 @@ from workbench.core.box.params import describe, param, seed_param, validate
 from workbench.core.box.roles import MayBeUnsavable, why_unsavable
 from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.rows.windows import MAX_WINDOW
-from workbench.models.classify.classifier_box import ClassifierBox
+from workbench.models.classify.classifier_box import ClassifierBox, MethodHost
 from workbench.models.classify.ensembles import FOLDS, BlockEnsemble, OnlineEnsemble
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Learner
 from workbench.models.classify.params import PredictorParams
+from workbench.models.classify.windowed import Windowed
 
-_EXTENTS = ("window", "slide")
 _MOST_CURVES = 8
 _ROWS_PER_CALL = 150
 """Calling a member costs about as much as predicting this many rows."""
@@ -68,12 +68,13 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
     def __init__(self, params: BaggingParams, site: Site) -> None:
         super().__init__(params, site)
         self._recipe = self.recipe(params, site.catalog)
+        self.host = self.host_of(self._recipe)
         member, settings = _member(params, site.catalog)
         if params.save and not member.can_be_saved:
             raise BoxError(f"an ensemble of {params.learner} cannot be saved, since that would take a pickle", "save")
         is_by_blocks = params.mode == "blocks"
         self.choices["settings"] = [
-            name for name in member.own_parameters() if not is_by_blocks or name not in _EXTENTS
+            name for name in member.own_parameters() if not is_by_blocks or name not in _extents(member)
         ]
         self.choices |= {f"settings {name}": offered for name, offered in member.member_choices().items()}
         self._cost = member.member_cost(settings, params.block if is_by_blocks else None)
@@ -93,6 +94,11 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
             return params, member, member.recipe(settings, catalog)
         except BoxError as error:
             raise BoxError(f"for the members, {error}", "settings") from None
+
+    @classmethod
+    def host_of(cls, recipe: Any) -> MethodHost | None:
+        _, member, its_recipe = recipe
+        return member.host_of(its_recipe)
 
     @classmethod
     def new_member(cls, encoder: Encoder, recipe: Any, seed: int, *, is_for_block: bool) -> Learner:
@@ -119,6 +125,11 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
         return self._cost * (params.members + 2 * FOLDS) * (1 + _ROWS_PER_CALL // params.block)
 
 
+def _extents(member: type) -> tuple[str, ...]:
+    """A plug-in's settings of these names are its own affair."""
+    return ("window", "slide") if issubclass(member, Windowed) else ()
+
+
 def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[ClassifierBox[Any]], Any]:
     classifiers = {name: box for name, box in catalog.items() if issubclass(box, ClassifierBox)}
     if (member := classifiers.get(params.learner)) is None:
@@ -129,7 +140,7 @@ def _member(params: BaggingParams, catalog: Catalog) -> tuple[type[ClassifierBox
     for name in sorted(params.settings.keys() - own):
         raise BoxError(f'a member that is a {params.learner} has no setting "{name}"{suggest(name, own)}', "settings")
     using = {name: declared[name].parse(it) if isinstance(it, str) else it for name, it in params.settings.items()}
-    for name in (name for name in _EXTENTS if name in using):
+    for name in (name for name in _extents(member) if name in using):
         if params.mode == "blocks":
             raise BoxError(f"by blocks, a member has its whole block and no {name}; set block instead", "settings")
         if isinstance(using[name], str):

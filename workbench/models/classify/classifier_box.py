@@ -1,9 +1,11 @@
 """A learner box whose method can also be the member of an ensemble."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
-from workbench.core.box.box import Catalog
+from workbench.core.base.state import UNSAVED
+from workbench.core.box.box import Catalog, Ending
 from workbench.core.box.params import describe
+from workbench.core.box.roles import Interruptible
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.learner import Learner
 from workbench.models.classify.params import PredictorParams
@@ -12,8 +14,28 @@ from workbench.models.classify.predictor import Predictor
 P = TypeVar("P", bound=PredictorParams)
 
 
-class ClassifierBox(Predictor[P]):
+class MethodHost(Protocol):
+    """Where a method runs, if that is outside the box, as a plug-in's process is."""
+
+    def kill(self) -> None:
+        """Any thread may call this."""
+
+    def close(self) -> None: ...
+
+
+class ClassifierBox(Interruptible, Predictor[P]):
     """An ensemble makes its members through these class methods, and never makes the box itself."""
+
+    host: Annotated[MethodHost | None, UNSAVED] = None
+
+    def interrupt(self) -> None:
+        if self.host:
+            self.host.kill()
+
+    def close(self, ending: Ending) -> None:
+        if self.host:
+            self.host.close()
+        super().close(ending)
 
     @classmethod
     def own_parameters(cls) -> list[str]:
@@ -29,6 +51,11 @@ class ClassifierBox(Predictor[P]):
     def recipe(cls, params: Any, catalog: Catalog) -> Any:
         """What `new_member` needs. Raises BoxError."""
         return params
+
+    @classmethod
+    def host_of(cls, recipe: Any) -> MethodHost | None:
+        """The box that has the recipe must close it."""
+        return None
 
     @classmethod
     def new_member(cls, encoder: Encoder, recipe: Any, seed: int, /, *, is_for_block: bool) -> Learner:

@@ -97,6 +97,7 @@ class BlockEnsemble(Learner):
         load_kernels(__name__)
         self._new_member, self._size, self._block = new_member, size, block
         self.members, self._starter = [], new_member(0)
+        self.can_move = self._starter.can_move
         self._waiting, self._blocks = ExampleTail(encoder), 0
 
     @after_restore
@@ -225,7 +226,9 @@ class OnlineEnsemble(Learner):
     def __init__(self, encoder: Encoder, new_member: NewMember, size: int, seed: int) -> None:
         super().__init__(encoder)
         load_kernels(draws.__name__)
-        self.members, self._seed, self._seen = ShardedList(map(new_member, range(size)), encoder), seed, 0
+        members = list(map(new_member, range(size)))
+        self.can_move = members[0].can_move
+        self.members, self._seed, self._seen = ShardedList(members, encoder, can_move=self.can_move), seed, 0
         self.learnt, self.right, self.tried = np.zeros((3, size), np.int64)
         self._take_stock()
 

@@ -71,6 +71,10 @@ class Encoder:
     _rows: Annotated[int, Field("rows")]
     _last_seen: Annotated[Ints | None, UNSAVED]
     _evictions: Annotated[int, UNSAVED]
+    keeps_asked_texts = False
+    """For a learner that uses only `texts_of` its categories. Rows to predict then keep even those that are new."""
+    _asked: Annotated[Vocabulary, UNSAVED]
+    """The categories of the rows that were last encoded so. Their codes count down from below MISSING."""
 
     def __init__(
         self, columns: Sequence[pa.Field], target: str, *, evicts: bool = False, is_numeric: bool = False
@@ -151,8 +155,13 @@ class Encoder:
 
     def encode(self, rows: pa.RecordBatch, *, learn: bool) -> Examples:
         categories = np.empty((rows.num_rows, len(self.category_columns)), np.int32)
+        if is_kept := self.keeps_asked_texts and not learn:
+            self._asked = Vocabulary(0, None)
         for index, name in enumerate(self.category_columns):
-            categories[:, index] = self.categories.encode(as_text(rows.column(name)), name, learn=learn)
+            texts = as_text(rows.column(name))
+            categories[:, index] = (
+                -2 - self._asked.encode(texts) if is_kept else self.categories.encode(texts, name, learn=learn)
+            )
         numbers = as_matrix(
             rows, [*self.number_columns, self.target] if self.is_numeric and learn else self.number_columns
         )
@@ -170,6 +179,13 @@ class Encoder:
             np.maximum.at(self._last_seen, categories, self._rows + np.arange(rows.num_rows)[:, None])
             self._rows += rows.num_rows
         return Examples(numbers, categories, labels)
+
+    def texts_of(self, codes: Codes) -> pa.Array:
+        known, each = self.categories.texts, codes.tolist()
+        texts = [
+            None if code == MISSING else known[code] if code >= 0 else self._asked.texts[-2 - code] for code in each
+        ]
+        return pa.array(texts, pa.string())
 
     def no_answers(self, rows: int) -> Floats2:
         return np.full((rows, 1), np.nan) if self.is_numeric else np.zeros((rows, len(self.classes)))

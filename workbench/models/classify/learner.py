@@ -64,6 +64,9 @@ def insist(is_sound: bool | np.bool_, name: str) -> None:
 class Learner:
     """A method has `run`, `forget`, `nbytes` and `saved`. The rest have defaults."""
 
+    can_move = True
+    """Whether it may be run on another thread, or sent to a worker."""
+
     def __init__(self, encoder: Encoder) -> None:
         load_kernels(vocabulary.__name__)
         self.encoder = encoder
