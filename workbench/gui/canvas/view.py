@@ -24,7 +24,7 @@ from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.canvas.note_item import NoteItem
-from workbench.gui.canvas.wiring import Wiring
+from workbench.gui.canvas.wiring import WiringGesture
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import with_new_box
 from workbench.gui.widgets import theme
@@ -58,7 +58,7 @@ class Canvas(QGraphicsView):
         super().__init__()
         self._document = document
         self.diagram = Diagram(document, self)
-        self._wiring: Wiring | None = None
+        self._wiring: WiringGesture | None = None
         self._dragged_box: BoxItem | None = None
         self._panned_from: QPoint | None = None
         self._is_fitted = True
@@ -159,7 +159,7 @@ class Canvas(QGraphicsView):
         elif event.button() == Qt.MouseButton.MiddleButton:
             self._panned_from = event.position().toPoint()
         elif event.button() == Qt.MouseButton.LeftButton and isinstance(item, PortItem):
-            self._wiring = Wiring(self.diagram, self._document, item, self.diagram.boxes.values())
+            self._wiring = WiringGesture(self.diagram, self._document, item, self.diagram.boxes.values())
         elif event.button() == Qt.MouseButton.LeftButton:
             super().mousePressEvent(event)
 

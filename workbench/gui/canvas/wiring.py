@@ -14,7 +14,7 @@ from workbench.gui.editing.drawing import ArrowEnd, why_not
 from workbench.gui.widgets import theme
 
 
-class Wiring:
+class WiringGesture:
     """One drag of an arrow, from the press on a port to the release. Ports that would fit light up meanwhile."""
 
     def __init__(
