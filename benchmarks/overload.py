@@ -102,7 +102,9 @@ def main():
     print("| | Done after | Peak queues; on disk | Rows taken | Response: median second (range) | Error |")
     print("|---|---|---|---|---|---|")
     for title, (engine, sums, response) in runs.items():
-        taken = [(engine.nodes[name].meter.rows_in - engine.nodes[name].shed) / (rate * seconds) for name in QUERIES]
+        taken = [
+            (engine.nodes[name].meter.rows_in - engine.nodes[name].sampler.shed) / (rate * seconds) for name in QUERIES
+        ]
         print(
             f"| {title} | {engine.last_active:.0f} s | {engine.peak_queue_bytes / 1e6:.1f} MB; "
             f"{engine.queues.peak_on_disk / 1e6:.0f} MB | {', '.join(f'{share:.1%}' for share in taken)} "

@@ -125,12 +125,12 @@ def test_rows_never_come_below_a_frontier_already_given(case, tmp_path, monkeypa
     boxes, enqueue, frontiers = case(333, tmp_path), Node.enqueue, {}
     boxes |= {f"reads {port.name}": box("sink", f"it.{port.name}") for port in CATALOG[boxes["it"]["run"]].outputs}
 
-    def checked(node, port, parcel, stamp):
-        if parcel.cargo is not None:
-            for positions in (parcel.cargo.batch.position, parcel.cargo.batch.windows[:, 1]):
+    def checked(node, port, message, stamp):
+        if message.payload is not None:
+            for positions in (message.payload.batch.position, message.payload.batch.windows[:, 1]):
                 assert (np.diff(positions, prepend=frontiers.get((node, port), 0)) >= 0).all()
-        frontiers[node, port] = max(parcel.frontier, frontiers.get((node, port), 0))
-        enqueue(node, port, parcel, stamp)
+        frontiers[node, port] = max(message.frontier, frontiers.get((node, port), 0))
+        enqueue(node, port, message, stamp)
 
     monkeypatch.setattr(Node, "enqueue", checked)
     run(boxes, folder=tmp_path, batch_rows=sized(41, 9))

@@ -14,6 +14,7 @@ from tests.cases import CASES
 from tests.harness import plan_of, run
 from tests.test_conformance import written
 from workbench.conformance.crashes import Story
+from workbench.core.box.roles import WritesFiles, as_role
 from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -65,7 +66,8 @@ def test_a_released_checkpoint_goes_on_as_an_unbroken_run_would(path, name, tmp_
     found = story.run()
     for stream, given in json.loads((folder / "given.json").read_text()).items():
         assert found[stream].to_pylist() == roughly(expected[stream][given:].to_pylist())
-    assert list(map(written, found.box("it").writes)) == list(map(written, expected.box("it").writes))
+    files, whole_files = (as_role(it.box("it"), WritesFiles).writes for it in (found, expected))
+    assert list(map(written, files)) == list(map(written, whole_files))
 
 
 def test_this_format_version_has_its_fixture():

@@ -90,7 +90,7 @@ def test_members_and_counting_are_shared_with_an_idle_worker_and_change_nothing(
     from workbench.distributed.attempt import Attempt
 
     def helping(attempt, gives_up):
-        attempt.helpers = ("west",)
+        attempt.spare_workers = ("west",)
 
     boxes = {
         "rows": box("generate_classes", rows=40_000, worker="east"),

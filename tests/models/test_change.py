@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
-from tests.core.test_monitor import snapshots
+from tests.core.run.test_monitor import snapshots
 from tests.harness import Clock, box, problems, run, timed
 from workbench.core.box.trace import Trace
 from workbench.core.rows.hashes import hashed

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 from sklearn import cluster, datasets, metrics, neighbors
 
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import box, run, timed
 from tests.models.test_cluster_family import as_points, as_table, blobs, clustered, labels, phases
 from workbench.core.base.errors import RunError

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import baskets, box, problems, run, timed
 from tests.models.test_patterns import brute_force
 

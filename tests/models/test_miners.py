@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import baskets, box, problems, run
 from tests.models.test_patterns import brute_force, drifting, small_streams
 from workbench.core.base.errors import RunError

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import table
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import box, problems, run
 from tests.models.test_learners import LEARNERS, each_of
 from workbench.core.base.errors import FlowError, RunError

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import table
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import box, endless, plan_of, problems, run
 from tests.plugins.test_boxes import extra
 from tests.plugins.test_installed import until

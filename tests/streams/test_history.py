@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.cases.flows import shopping, table
-from tests.core.test_edits import NUMBERS, Live
+from tests.core.engine.test_edits import NUMBERS, Live
 from tests.harness import box, endless, problems, run, running, send, sized
 from workbench.core.base.errors import RunError
 from workbench.core.flow.flow_file import from_json, save_flow

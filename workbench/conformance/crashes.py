@@ -58,5 +58,5 @@ class Story:
         kept: dict[str, list[Batch]] = defaultdict(list)
         for node in engine.nodes.values():
             for port, stream in node.box.streams.items():
-                kept[stream.name] = self._emitted[stream.name][: node.batches_out[port]]
+                kept[stream.name] = self._emitted[stream.name][: node.outputs.batches[port]]
         return kept

@@ -17,12 +17,12 @@ from workbench.core.checkpoints.resuming import Start
 from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import Flow
-from workbench.core.flow.revision import Progress, revise
-from workbench.distributed import placement, siting
+from workbench.core.flow.revision import BoxStages, revise
+from workbench.distributed import pinning, placement
 from workbench.distributed.cluster import Workers
-from workbench.distributed.orders import Bulk, Plugins, Settings, Standing, Survey, learn
+from workbench.distributed.commands import BoxPositions, BulkByKey, Plugins, Survey, WorkerSettings, learn
 from workbench.distributed.placement import Costs
-from workbench.distributed.stand_ins import Description, Maker
+from workbench.distributed.remote_sources import BoxFactory, SourceDescription
 from workbench.plugins.hosted import PluginBox
 from workbench.plugins.origins import Origin
 
@@ -37,36 +37,36 @@ _GUESSED_CROSSING = 0.3
 
 
 class Attempt:
-    """`sites` has the worker of every box of the `plan`, which has a stand-in for each source."""
+    """`sites` has the worker of every box of the `plan`, in which every source is a `RemoteSource`."""
 
     def __init__(self, workers: Workers, flow: Flow, catalog: Catalog) -> None:
         self.workers, self.sites = workers, dict[str, str]()
         self.keeping: Keeping | None = None
-        self.helpers: tuple[str, ...] = ()
+        self.spare_workers: tuple[str, ...] = ()
         self.is_changing = False
         """Some workers' statuses are from before a move or an edit, and some from after."""
-        self._flow, self._catalog, self._maker = flow, catalog, Maker()
+        self._flow, self._catalog, self._factory = flow, catalog, BoxFactory()
         self._failures: set[Problem] = set()
-        self._measured: tuple[dict[str, float], dict[placement.Output, int]] = ({}, {})
+        self._measured: tuple[dict[str, float], dict[placement.OutputPort, int]] = ({}, {})
         self._links: Mapping[tuple[str, str], float] = {}
         surveys, sources = self._survey(flow, catalog)
-        self.plan = compile_flow(flow, catalog, make=self._maker).checked()
+        self.plan = compile_flow(flow, catalog, make=self._factory).checked()
         self.sites = self._placed(self.plan, surveys, sources)
 
-    def open(self, keeping: Keeping | None, settings: Settings) -> None:
+    def open(self, keeping: Keeping | None, settings: WorkerSettings) -> None:
         def has_grown(name: str, state: bytes) -> bool:
             return self.workers.tell_each("has_grown", {self.sites[name]: (name, state)})[self.sites[name]]
 
         workers, self.keeping = self.workers, keeping
         start = keeping.start(self.plan, has_grown) if keeping else None
         self._links = workers.probe()
-        shared = (self._flow, _plugins(self._catalog), self._maker.elsewhere, self.sites)
-        orders = {
-            worker: (*shared, [it for it in workers.lines if it != worker], self._share(start, worker), settings)
-            for worker in workers.lines
+        shared = (self._flow, _plugins(self._catalog), self._factory.elsewhere, self.sites)
+        commands = {
+            worker: (*shared, [it for it in workers.handles if it != worker], self._share(start, worker), settings)
+            for worker in workers.handles
         }
         with keeping.explained() if keeping else nullcontext():
-            learnt = {name: it for own in workers.tell_each("open", orders).values() for name, it in own.items()}
+            learnt = {name: it for own in workers.tell_each("open", commands).values() for name, it in own.items()}
             self._learn(learnt)
             workers.tell("restore", learnt)
             if keeping is not None:
@@ -74,11 +74,11 @@ class Attempt:
             workers.tell("go_on")
         self._save(())
         for worker, status in workers.tell("begin").items():
-            workers.lines[worker].status = status
+            workers.handles[worker].status = status
 
     def relay(self) -> None:
         """Tell every worker of the failures and the columns that any has found."""
-        statuses = [line.status for line in self.workers.lines.values() if line.status]
+        statuses = [handle.status for handle in self.workers.handles.values() if handle.status]
         if problems := [it for each in statuses for it in each.snapshot.problems if it not in self._failures]:
             self._failures.update(problems)
             for problem in (it for it in problems if it.box in self.plan.flow.boxes):
@@ -92,8 +92,8 @@ class Attempt:
                 self.keeping.make_due()
 
     def checkpoint(self, gives_up: Callable[[], bool], *, goes_on: bool = True) -> None:
-        """The sources that wait for leave to end get it."""
-        ending = [name for line in self.workers.lines.values() if line.status for name in line.status.ending]
+        """Save a checkpoint, and then let the sources end that were waiting for one."""
+        ending = [name for handle in self.workers.handles.values() if handle.status for name in handle.status.ending]
         if not self._failures and self._drain(gives_up):
             self._save(ending)
         if goes_on:
@@ -101,20 +101,20 @@ class Attempt:
 
     def edit(self, flow: Flow, catalog: Catalog, admit: Callable[[Plan], object], gives_up: Callable[[], bool]) -> None:
         """Raises FlowError, and then nothing has changed."""
-        before = self._maker.elsewhere
+        before = self._factory.elsewhere
         try:
             surveys, sources = self._survey(flow, catalog)
             self._drain(gives_up)
-            standing = self._standing()
-            revision = revise(self.plan, flow, catalog, standing.progress)
+            positions = self._positions()
+            revision = revise(self.plan, flow, catalog, positions.stages)
             if self.keeping is not None and self.keeping.lasts and (problems := unsavable(revision.plan)):
                 raise FlowError(*problems)
             admit(revision.plan)
             kept = {name: self.sites[name] for name in revision.kept}
             sites = self._placed(revision.plan, surveys, sources | kept, staying=self.sites)
-            self.workers.tell("revise", flow, _plugins(catalog), self._maker.elsewhere, sites, standing)
+            self.workers.tell("revise", flow, _plugins(catalog), self._factory.elsewhere, sites, positions)
         except FlowError:
-            self._maker.elsewhere = before
+            self._factory.elsewhere = before
             self._release(())
             raise
         self.is_changing = True
@@ -133,13 +133,13 @@ class Attempt:
         self.checkpoint(gives_up)
 
     def balance(self, gives_up: Callable[[], bool]) -> None:
-        """By what has been measured since the last time. A box that has ended or cannot be saved stays."""
+        """Move boxes by the costs measured since the last call. A box that has ended or cannot be saved stays."""
         costs, plan = self._costs(), self.plan
-        if not any(costs.seconds.values()) or len(self.workers.lines) == 1:
+        if not any(costs.seconds.values()) or len(self.workers.handles) == 1:
             return
         stuck = {it.box for it in unsavable(plan)} | plan.given_up | plan.waiting.keys() | plan.silent
-        fixed = {name: it for name, it in self.sites.items() if name in stuck or siting.is_sited(name, plan)}
-        sites = placement.place(plan, list(self.workers.lines), fixed, costs)
+        fixed = {name: it for name, it in self.sites.items() if name in stuck or pinning.is_pinned(name, plan)}
+        sites = placement.place(plan, list(self.workers.handles), fixed, costs)
         now, then = (max(placement.loads(plan, each, costs).values()) for each in (self.sites, sites))
         if then < _WORTH_A_MOVE * now and self.keeping is not None and not self._failures:
             if self._drain(gives_up):
@@ -147,25 +147,25 @@ class Attempt:
             self._release(())
             self.refresh()
         loads = placement.loads(plan, self.sites, costs)
-        self.helpers = tuple(it for it in self.workers.lines if loads[it] < _SPARE * max(loads.values()))
+        self.spare_workers = tuple(it for it in self.workers.handles if loads[it] < _SPARE * max(loads.values()))
 
     def refresh(self) -> None:
         for worker, status in self.workers.tell("in_full", False).items():
-            self.workers.lines[worker].status = status
+            self.workers.handles[worker].status = status
         self.is_changing = False
 
     def _survey(self, flow: Flow, catalog: Catalog) -> tuple[dict[str, Survey], dict[str, str]]:
         surveys = self.workers.tell("survey", flow, _plugins(catalog))
-        sources = siting.site_sources(flow, catalog, self.workers.lines, surveys, self.sites)
-        self._maker.elsewhere = {name: surveys[worker].sources[name] for name, worker in sources.items()}
+        sources = pinning.pin_sources(flow, catalog, self.workers.handles, surveys, self.sites)
+        self._factory.elsewhere = {name: surveys[worker].sources[name] for name, worker in sources.items()}
         return surveys, sources
 
     def _placed(
         self, plan: Plan, surveys: dict[str, Survey], known: Mapping[str, str], staying: Mapping[str, str] | None = None
     ) -> dict[str, str]:
         """A box that an edit restarts stays with the one that it follows on from, unless it must be elsewhere."""
-        workers, leading = list(self.workers.lines), placement.leaders(plan)
-        fixed = siting.site_others(plan, self.workers.lines, surveys, known)
+        workers, leading = list(self.workers.handles), placement.leaders(plan)
+        fixed = pinning.pin_others(plan, self.workers.handles, surveys, known)
         for name, spec in plan.flow.boxes.items():
             if name in (staying or ()) and name not in {*known, *leading} and "worker" not in spec.using:
                 fixed[name] = (staying or {})[name]
@@ -181,21 +181,21 @@ class Attempt:
         return sites
 
     def _share(self, start: Start | None, worker: str) -> Start | None:
-        """What one worker needs of it. The first has the count of rows."""
+        """The part of a start that one worker needs. The first worker gets the count of rows."""
         if start is None or start.head is None or start.fetch is None:
             return start
-        head = start.head.model_copy(update={} if worker == next(iter(self.workers.lines)) else {"rows": 0})
+        head = start.head.model_copy(update={} if worker == next(iter(self.workers.handles)) else {"rows": 0})
         states = {name: state for name, state in start.states.items() if self.sites[name] == worker}
         bulk = {key: start.fetch(key) for name in states for key in head.boxes[name].bulk}
         return replace(start, head=head, states=states, fetch=bulk.__getitem__)
 
-    def _learn(self, learnt: Mapping[str, Description]) -> None:
+    def _learn(self, learnt: Mapping[str, SourceDescription]) -> None:
         learn(self.plan, learnt)
         self.plan.build()
         self.plan.problems.clear()  # the workers will tell of these
 
     def _drain(self, gives_up: Callable[[], bool]) -> bool:
-        """Two rounds in which no worker has work, and all that was sent has come. False if there can be no cut."""
+        """Wait for two rounds in which no worker has work and nothing is in transit. False if there can be no cut."""
         before = None
         while not gives_up():
             began, replies = time.perf_counter(), self.workers.tell("drain")
@@ -211,11 +211,11 @@ class Attempt:
 
     def _release(self, ending: Any) -> None:
         self.workers.tell("release", ending)
-        for status in (line.status for line in self.workers.lines.values() if line.status):
+        for status in (handle.status for handle in self.workers.handles.values() if handle.status):
             status.ending = [name for name in status.ending if name not in ending]
 
-    def _gather(self, names: list[str] | None) -> tuple[Cut, Bulk, dict[Any, Any]]:
-        whole, bulk, histories = Cut(0.0, 0, has_begun=False), Bulk(), dict[Any, Any]()
+    def _gather(self, names: list[str] | None) -> tuple[Cut, BulkByKey, dict[Any, Any]]:
+        whole, bulk, histories = Cut(0.0, 0, has_begun=False), BulkByKey(), dict[Any, Any]()
         began = time.perf_counter()
         for cut, own_bulk, own_histories in self.workers.tell("save", names).values():
             whole.seconds, whole.rows = max(whole.seconds, cut.seconds), whole.rows + cut.rows
@@ -240,23 +240,23 @@ class Attempt:
     def _move(self, sites: dict[str, str]) -> None:
         assert self.keeping is not None
         self._save(())
-        (cut, _, histories), standing = self._gather(list(sites)), self._standing()
+        (cut, _, histories), positions = self._gather(list(sites)), self._positions()
         head: Head = self.keeping.store.heads[max(self.keeping.store.heads)]
         self.sites, self.is_changing = self.sites | sites, True
         start = Start(head.token, self.keeping.lasts, head, cut.states, self.keeping.store.fetch)
         self.workers.tell_each(
-            "move", {it: (sites, self._share(start, it), histories, standing) for it in self.workers.lines}
+            "move", {it: (sites, self._share(start, it), histories, positions) for it in self.workers.handles}
         )
 
-    def _standing(self) -> Standing:
-        own = self.workers.tell("standing").values()
-        progress = Progress(*(set().union(*each) for each in zip(*(it.progress for it in own), strict=True)))
-        return Standing(progress, {name: each for it in own for name, each in it.frontiers.items()})
+    def _positions(self) -> BoxPositions:
+        own = self.workers.tell("positions").values()
+        stages = BoxStages(*(set().union(*each) for each in zip(*(it.stages for it in own), strict=True)))
+        return BoxPositions(stages, {name: each for it in own for name, each in it.frontiers.items()})
 
     def _costs(self) -> Costs:
-        statuses = [line.status for line in self.workers.lines.values() if line.status]
+        statuses = [handle.status for handle in self.workers.handles.values() if handle.status]
         seconds = {name: box.seconds for it in statuses for name, box in it.snapshot.boxes.items()}
-        nbytes: dict[placement.Output, int] = {}
+        nbytes: dict[placement.OutputPort, int] = {}
         for output, each in (item for it in statuses for item in it.bytes_out.items()):
             nbytes[output] = nbytes.get(output, 0) + each
         (old_seconds, old_bytes), self._measured = self._measured, (seconds, nbytes)

@@ -1,41 +1,44 @@
 """One snapshot from those of all the workers."""
 
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats2
-from workbench.core.engine.engine import KEPT_ALERTS, Alert
+from workbench.core.engine.alerts import AlertLog, RaisedAlert
 from workbench.core.engine.meter import ResponseTimes
 from workbench.core.flow.compiler import Plan
 from workbench.core.run.folding import folded
 from workbench.core.run.forecast import Forecast
 from workbench.core.run.replay import Outcome
 from workbench.core.run.snapshot import Snapshot, State
-from workbench.distributed.part import Status
+from workbench.distributed.partition import WorkerStatus
 
 
-class Alerts:
-    """Each worker numbers its own, so they are numbered again as they come."""
+class MergedAlerts:
+    """Each worker numbers its own alerts, so they are numbered again as they come."""
 
     def __init__(self) -> None:
-        self.latest: deque[Alert] = deque(maxlen=KEPT_ALERTS)
-        self.heard: dict[str, int] = {}
+        self.latest = AlertLog()
+        self._seen: dict[str, int] = {}
 
-    def hear(self, worker: str, alerts: Iterable[Alert]) -> None:
-        for alert in alerts:
-            if (step := alert.number - self.heard.get(worker, 0)) > 0:
-                self.latest.append(alert._replace(number=(self.latest[-1].number if self.latest else 0) + step))
-                self.heard[worker] = alert.number
+    def add(self, worker: str, alerts: Iterable[RaisedAlert]) -> None:
+        for number, seconds, box, text in alerts:
+            if (missed := number - self._seen.get(worker, 0) - 1) >= 0:
+                self.latest.add(seconds, box, text, missed)
+                self._seen[worker] = number
+
+    def restart(self) -> None:
+        """The workers of a new attempt count from 1 again."""
+        self._seen.clear()
 
 
-def combined(statuses: Mapping[str, Status], plan: Plan, state: State, alerts: Alerts) -> Snapshot:
+def combined(statuses: Mapping[str, WorkerStatus], plan: Plan, state: State, alerts: MergedAlerts) -> Snapshot:
     """Memory is summed over the workers, and so are its peaks."""
     parts, response = [each.snapshot for each in statuses.values()], ResponseTimes()
     for worker, status in statuses.items():
-        alerts.hear(worker, status.snapshot.alerts)
+        alerts.add(worker, status.snapshot.alerts)
         response.add(status.response)
     boxes = {
         name: replace(box, worker=worker) for worker, it in statuses.items() for name, box in it.snapshot.boxes.items()
@@ -69,7 +72,7 @@ def combined(statuses: Mapping[str, Status], plan: Plan, state: State, alerts: A
 
 
 def _curves(parts: Sequence[Mapping[str, Floats2]], *, adds: bool) -> dict[str, Floats2]:
-    """Their sums, or else the highest of them, at the times of the one that reaches furthest."""
+    """The sum of the workers' curves, or else their maximum, at the times of the curve that reaches furthest."""
     found = {}
     for name in dict.fromkeys(name for part in parts for name in part):
         curves = [part[name] for part in parts if len(part.get(name, ()))]

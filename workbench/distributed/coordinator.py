@@ -18,28 +18,28 @@ from workbench.core.run.snapshot import Snapshot, State
 from workbench.core.run.steerable import PUBLISH_SECONDS, Steerable
 from workbench.distributed.attempt import Attempt
 from workbench.distributed.cluster import Workers, connected
-from workbench.distributed.combining import Alerts, combined
-from workbench.distributed.orders import Settings
-from workbench.distributed.part import Controls, Status
+from workbench.distributed.combining import MergedAlerts, combined
+from workbench.distributed.commands import WorkerSettings
+from workbench.distributed.partition import WorkerControls, WorkerStatus
 from workbench.distributed.remote_pool import WorkerLost
 
 MOST_KEPT_ROWS = 10_000
-"""Of each output, for the window. They cross the network at every snapshot."""
+"""The rows of each output that are kept for the window. They cross the network at every snapshot."""
 
 _FIRST_BALANCE, _LONGEST_BALANCE = 0.6, 60.0
 _MOST_LOSSES = 3
-"""In a row, with no progress in between. It may be the flow that brings the workers down."""
+"""Losses in a row, with no progress in between. It may be the flow that brings the workers down."""
 _REJOIN_SECONDS = 20.0
 
 
 class _Stopped(Exception):
-    """Before the first row."""
+    """The run was stopped before its first row."""
 
 
 class ClusterRun(Steerable):
     def __init__(self, flow: Flow, catalog: Catalog, cluster: str, **options: Any) -> None:
         super().__init__(flow, catalog, **options)
-        self._cluster, self._alerts, self._remarks = cluster, Alerts(), list[str]()
+        self._cluster, self._alerts, self._remarks = cluster, MergedAlerts(), list[str]()
         self._attempt: Attempt | None = None
         self._keeping: Keeping | None = None
         self._publish: Callable[[Snapshot], None] = lambda snapshot: None
@@ -52,7 +52,7 @@ class ClusterRun(Steerable):
                 raise FlowError("a flow cannot shed load on a cluster; turn that off")
             publish(Snapshot(activity="starting the cluster" if "local:" in self._cluster else "joining the cluster"))
             with ExitStack() as stack:
-                return self._persist(stack.enter_context(connected(self._cluster)), stack)
+                return self._keep_attempting(stack.enter_context(connected(self._cluster)), stack)
         except _Stopped:
             return Snapshot(State.STOPPED)
         except FlowError as error:
@@ -64,7 +64,7 @@ class ClusterRun(Steerable):
         except Exception as error:
             return self._failed(Problem(None, explain(error)))
 
-    def _persist(self, client: Any, stack: ExitStack) -> Snapshot:
+    def _keep_attempting(self, client: Any, stack: ExitStack) -> Snapshot:
         """An attempt, and another from the last checkpoint whenever a worker is lost."""
         losses, reached, lost_at = 0, -1, -math.inf
         while True:
@@ -104,16 +104,17 @@ class ClusterRun(Steerable):
             self._admitted.enter_context(self._admit(attempt.plan))
             self._keeping = self._keep(attempt, stack)
         self._note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
-        settings = Settings(self._batch_rows, min(self._kept_rows, MOST_KEPT_ROWS), self._spill, self._forecasts)
+        settings = WorkerSettings(self._batch_rows, min(self._kept_rows, MOST_KEPT_ROWS), self._spill, self._forecasts)
         attempt.open(self._keeping, settings)
         if not self._has_begun and self._keeping is not None:
             self._remarks += self._keeping.notes
         self._has_begun = self._is_under_way = True
-        self._activity, self._alerts.heard = "", {}
+        self._activity = ""
+        self._alerts.restart()
         ending = self._loop(attempt)
         self._is_under_way = False
         replies = workers.close(ending)
-        if len(replies) < len(workers.lines) and ending is Ending.DONE:
+        if len(replies) < len(workers.handles) and ending is Ending.DONE:
             raise WorkerLost("a worker was lost at the end")
         if self._keeping is not None:
             self._keeping.store.note_extents({name: it for _, own in replies.values() for name, it in own.items()})
@@ -121,7 +122,7 @@ class ClusterRun(Steerable):
         return self._shown(statuses, State(ending))
 
     def _keep(self, attempt: Attempt, stack: ExitStack) -> Keeping | None:
-        """If none are asked for, there are checkpoints all the same, for the length of the run."""
+        """If no checkpoints are asked for, some are kept all the same, for the length of the run."""
         if (asked := self._checkpoints) is None:
             if problems := unsavable(attempt.plan):
                 self._remarks.append(f"The run will not survive the loss of a worker: {problems[0]}.")
@@ -173,16 +174,18 @@ class ClusterRun(Steerable):
         self._edits_done, self._published_at = self._edits_done + 1, 0.0
         self._meanwhile()
 
-    def _controls(self, worker: str) -> Controls:
+    def _controls(self, worker: str) -> WorkerControls:
         terms, forecast, attempt = self._terms, self.snapshot.forecast, self._attempt
         if terms.respond_within_ms is not None:
             terms = terms._replace(k=forecast.best(terms.respond_within_ms / 1000).k if forecast else 0)
         awaited = frozenset().union(*(each.awaited for each in self._statuses().values()))
-        helpers = (
-            tuple(it for it in attempt.helpers if it != worker) if attempt and worker not in attempt.helpers else ()
+        spare_workers = (
+            tuple(it for it in attempt.spare_workers if it != worker)
+            if attempt and worker not in attempt.spare_workers
+            else ()
         )
         lag = max((each.lag for each in self._statuses().values()), default=0.0)
-        return Controls(terms, self._clock.is_paused, tuple(self._watched), awaited, helpers, lag)
+        return WorkerControls(terms, self._clock.is_paused, tuple(self._watched), awaited, spare_workers, lag)
 
     def _meanwhile(self) -> None:
         self._obey(0)
@@ -201,11 +204,11 @@ class ClusterRun(Steerable):
     def _state(self) -> State:
         return State.PAUSED if self._clock.is_paused else State.RUNNING
 
-    def _statuses(self) -> dict[str, Status]:
-        lines = self._attempt.workers.lines if self._attempt else {}
-        return {name: line.status for name, line in lines.items() if line.status is not None}
+    def _statuses(self) -> dict[str, WorkerStatus]:
+        handles = self._attempt.workers.handles if self._attempt else {}
+        return {name: handle.status for name, handle in handles.items() if handle.status is not None}
 
-    def _shown(self, statuses: dict[str, Status], state: State) -> Snapshot:
+    def _shown(self, statuses: dict[str, WorkerStatus], state: State) -> Snapshot:
         assert self._attempt is not None
         shown, keeping = combined(statuses, self._attempt.plan, state, self._alerts), self._keeping
         saved_at = keeping.saved_at if keeping is not None and keeping.lasts else None

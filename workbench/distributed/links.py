@@ -7,8 +7,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-Key = tuple[str, int]
-"""A box, and how many of that name came before it in the run."""
+NodeId = tuple[str, int]
+"""The name of a box, and a number that rises each time an edit restarts it."""
 
 WINDOW = 16_000_000
 """A box waits once it has sent another worker so many bytes that have not been taken in there."""
@@ -20,7 +20,7 @@ _BYTES_A_CALL = 4_000_000
 class Emission(NamedTuple):
     """What one step of a box gave. `age` and `lag` say how long ago its rows were due, and their arrival was."""
 
-    key: Key
+    node: NodeId
     batches: dict[str, list[Any]]
     frontiers: dict[str, int]
     age: float
@@ -34,12 +34,14 @@ class Emission(NamedTuple):
 
 
 class Credit(NamedTuple):
-    key: Key
+    """Tells a sender that an emission has been taken in, which makes room in its window."""
+
+    node: NodeId
     charge: int
 
 
-class Letter(NamedTuple):
-    """`since` is when it would have arrived, on this machine's clock, had the way taken no time."""
+class Received(NamedTuple):
+    """`since` is when the emission was sent, on this machine's clock."""
 
     sender: str
     since: float
@@ -47,16 +49,16 @@ class Letter(NamedTuple):
 
 
 class Links:
-    """One worker's ends of them all. The engine's thread sends and takes, and the transport's does the rest."""
+    """One worker's ends of its links. The engine's thread sends and takes, and the transport's does the rest."""
 
-    def __init__(self, rouse: Callable[[str], None], wake: Callable[[], None]) -> None:
+    def __init__(self, notify: Callable[[str], None], wake: Callable[[], None]) -> None:
         self.sent: Counter[str] = Counter()
         self.received: Counter[str] = Counter()
-        self.inboxes: dict[Key, deque[Letter]] = defaultdict(deque)
+        self._inboxes: dict[NodeId, deque[Received]] = defaultdict(deque)
         self._outboxes: dict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
         self._confirmed: Counter[str] = Counter()
-        self._out: Counter[tuple[Key, str]] = Counter()
-        self._rouse, self._wake = rouse, wake
+        self._out: Counter[tuple[NodeId, str]] = Counter()
+        self._notify, self._wake = notify, wake
         self._lock = threading.Lock()
 
     def send(self, peer: str, message: Emission | Credit) -> None:
@@ -64,23 +66,24 @@ class Links:
         with self._lock:
             self._outboxes[peer].append((time.perf_counter(), data))
             self.sent[peer] += 1
-            self._out[message.key, peer] += message.charge if isinstance(message, Emission) else 0
-        self._rouse(peer)
+            if isinstance(message, Emission):
+                self._out[message.node, peer] += message.charge
+        self._notify(peer)
 
-    def is_clogged(self, key: Key, peer: str) -> bool:
-        return self._out[key, peer] >= WINDOW
+    def is_full(self, node: NodeId, peer: str) -> bool:
+        return self._out[node, peer] >= WINDOW
 
-    def inbox(self, key: Key) -> deque[Letter]:
+    def inbox(self, node: NodeId) -> deque[Received]:
         with self._lock:
-            return self.inboxes[key]
+            return self._inboxes[node]
 
-    def take(self, key: Key) -> Letter:
-        letter = self.inboxes[key].popleft()
-        self.send(letter.sender, Credit(key, letter.emission.charge))
-        return letter
+    def take(self, node: NodeId) -> Received:
+        received = self._inboxes[node].popleft()
+        self.send(received.sender, Credit(node, received.emission.charge))
+        return received
 
     def unconfirmed(self, peer: str) -> tuple[int, list[float], list[bytes]]:
-        """The number of the first, how long each has waited, and the messages."""
+        """The number of the first unconfirmed message, how long each has waited, and the messages."""
         waits, messages, nbytes, now = [], [], 0, time.perf_counter()
         with self._lock:
             for since, data in self._outboxes[peer]:
@@ -103,16 +106,16 @@ class Links:
                 self._confirmed[peer] += 1
 
     def receive(self, peer: str, first: int, waits: list[float], messages: list[bytes]) -> int:
-        """Returns how many have come from there in all."""
+        """Returns how many messages have come from that peer in all."""
         now = time.perf_counter()
         for number, (waited, data) in enumerate(zip(waits, messages, strict=True), first):
             if number == self.received[peer]:
                 message = pickle.loads(data)
                 with self._lock:
                     if isinstance(message, Credit):
-                        self._out[message.key, peer] -= message.charge
+                        self._out[message.node, peer] -= message.charge
                     else:
-                        self.inboxes[message.key].append(Letter(peer, now - waited, message))
+                        self._inboxes[message.node].append(Received(peer, now - waited, message))
                     self.received[peer] += 1
         self._wake()
         return self.received[peer]

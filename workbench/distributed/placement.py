@@ -16,7 +16,7 @@ from workbench.core.engine.scheduler import LEAST_SELECTIVITY
 from workbench.core.flow.compiler import Plan
 from workbench.core.history.routes import ways_to
 
-Output = tuple[str, str]
+OutputPort = tuple[str, str]
 
 _TICKETS = 1000
 _TIE = 1e-9
@@ -27,16 +27,16 @@ class Costs:
     """Over one stretch of time: each box's work and each output's bytes. `links` has the seconds that a byte takes."""
 
     seconds: Mapping[str, float] = field(default_factory=dict)
-    nbytes: Mapping[Output, int] = field(default_factory=dict)
+    nbytes: Mapping[OutputPort, int] = field(default_factory=dict)
     links: Mapping[tuple[str, str], float] = field(default_factory=dict)
 
-    def crossing(self, output: Output, start: str, end: str) -> float:
+    def crossing(self, output: OutputPort, start: str, end: str) -> float:
         return 0.0 if start == end else self.nbytes.get(output, 0) * self.links.get((start, end), 0.0)
 
 
-def inputs_of(plan: Plan) -> dict[str, list[Output]]:
-    """Of boxes that are yet to be built too."""
-    found: dict[str, list[Output]] = {name: list(plan.wiring.get(name, {}).values()) for name in plan.flow.boxes}
+def inputs_of(plan: Plan) -> dict[str, list[OutputPort]]:
+    """The outputs that each box reads, even a box that is yet to be built."""
+    found: dict[str, list[OutputPort]] = {name: list(plan.wiring.get(name, {}).values()) for name in plan.flow.boxes}
     for arrow in plan.flow.arrows(plan.catalog):
         if (arrow.source, arrow.output) not in found[arrow.target]:
             found[arrow.target].append((arrow.source, arrow.output))
@@ -56,7 +56,9 @@ def leaders(plan: Plan) -> dict[str, str]:
             found |= {it: sources[0] for it in (name, *kinds) if it != sources[0]}
     for name in plan.boxes:
         for port, way in ways_to(name, plan.boxes, plan.wiring).items():
-            followers = [box for box, _ in way[1:]] + [name] * (port in plan.routes.get(name, ()))
+            followers = [box for box, _ in way[1:]]
+            if port in plan.routes.get(name, ()):
+                followers.append(name)
             found |= dict.fromkeys(followers, way[0][0])
     return found
 
@@ -67,10 +69,11 @@ def place(plan: Plan, workers: Sequence[str], fixed: Mapping[str, str], costs: C
     load, held = dict.fromkeys(workers, 0.0), Counter[str]()
     for name, worker in fixed.items():
         load[worker] += costs.seconds.get(name, 0.0)
+    uncharged = {name: seconds for name, seconds in costs.seconds.items() if name not in fixed}
 
     def response(name: str, worker: str) -> float:
         arrivals = (ready[it[0]] + costs.crossing(it, placed[it[0]], worker) for it in inputs[name])
-        return max(arrivals, default=0.0) + load[worker] + costs.seconds.get(name, 0.0) * (name not in fixed)
+        return max(arrivals, default=0.0) + load[worker] + uncharged.get(name, 0.0)
 
     while leaves := [it for it in inputs if it not in placed and all(box in placed for box, _ in inputs[it])]:
         name = min(leaves, key=lambda it: tickets[it])
@@ -79,7 +82,7 @@ def place(plan: Plan, workers: Sequence[str], fixed: Mapping[str, str], costs: C
             soonest = [each for each in workers if times[each] <= min(times.values()) + _TIE]
             worker = min(soonest, key=lambda each: held[each])
         ready[name], placed[name] = response(name, worker) - load[worker], worker
-        load[worker] += costs.seconds.get(name, 0.0) * (name not in fixed)
+        load[worker] += uncharged.get(name, 0.0)
         held[worker] += tickets[name]
     return placed
 
@@ -96,7 +99,7 @@ def loads(plan: Plan, placed: Mapping[str, str], costs: Costs) -> dict[str, floa
 
 
 def _tickets(plan: Plan, costs: Costs) -> Counter[str]:
-    """K-ASSIGN's, in proportion to rate over selectivity."""
+    """K-ASSIGN's tickets, in proportion to rate over selectivity."""
     names, weights = list(plan.flow.boxes), {}
     for at, (name, inputs) in enumerate(inputs_of(plan).items()):
         taken = sum(costs.nbytes.get(it, 0) for it in inputs)

@@ -27,16 +27,19 @@ class WorkerLost(BaseException):
 
 class RemotePool(pool.Pool):
     def __init__(self, ask: Ask) -> None:
-        self.helpers: Sequence[str] = ()
+        self.spare_workers: Sequence[str] = ()
         self._ask = ask
 
     def workers(self, seconds: float) -> Sequence[pool.Worker]:
         return [
-            _RemoteWorker(worker, self._ask) for worker in self.helpers[: max(0, int(seconds / _LEAST_SECONDS) - 1)]
+            _RemoteWorker(worker, self._ask)
+            for worker in self.spare_workers[: max(0, int(seconds / _LEAST_SECONDS) - 1)]
         ]
 
     def still_has(self, workers: Sequence[pool.Worker]) -> bool:
-        return bool(workers) and all(isinstance(it, _RemoteWorker) and it.worker in self.helpers for it in workers)
+        return bool(workers) and all(
+            isinstance(it, _RemoteWorker) and it.worker in self.spare_workers for it in workers
+        )
 
 
 class _RemoteWorker:

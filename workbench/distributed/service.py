@@ -1,7 +1,4 @@
-"""What runs in a Dask worker's event loop: polls from the coordinator, and calls to and from other workers.
-
-Those calls use the worker's own connections, as Dask's shuffle does, and so its TLS.
-"""
+"""What runs in a Dask worker's event loop: polls from the coordinator, and calls to and from other workers."""
 
 import asyncio
 import gc
@@ -14,10 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 import cloudpickle
-from distributed.protocol import to_serialize
 
 from workbench.core.rows import pool
-from workbench.distributed.part import Controls, Order, Part, Status
+from workbench.distributed import dask_internals
+from workbench.distributed.partition import Command, Partition, WorkerControls, WorkerStatus
 from workbench.distributed.remote_pool import RemotePool, Shards, WorkerLost
 
 _UNREACHED = 120.0
@@ -26,18 +23,18 @@ _UNREACHED = 120.0
 _LINGER_SECONDS = 15.0
 _PROBE_BYTES, _PROBES = 1_000_000, 3
 _SWITCH_SECONDS = 0.0005
-"""Or the engine's thread would hold up every message for 5 ms."""
+"""With Python's usual switch interval, the engine's thread would hold up every message for 5 ms."""
 
 _services: dict[tuple[str, str], "_Service"] = {}
-"""By run and worker, since workers may share a process."""
+"""Keyed by run and worker, since workers may share a process."""
 
 
-async def poll(run: str, peers: dict[str, str] | None, letter: bytes, patience: float, dask_worker: Any) -> bytes:
-    """The first has the addresses of the `peers`. It waits up to `patience` for an order to be carried out."""
+async def poll(run: str, peers: dict[str, str] | None, request: bytes, patience: float, dask_worker: Any) -> bytes:
+    """The first poll has the addresses of the `peers`. Each waits up to `patience` for a command to be done."""
     if peers is not None:
         _services[run, dask_worker.address] = _Service(run, dask_worker, peers)
-    controls, orders = pickle.loads(letter)
-    return await _services[run, dask_worker.address].poll(controls, orders, patience)
+    controls, commands = pickle.loads(request)
+    return await _services[run, dask_worker.address].poll(controls, commands, patience)
 
 
 async def probe(run: str, dask_worker: Any) -> dict[str, float]:
@@ -53,28 +50,28 @@ class _Service:
         self._replied = asyncio.Event()
         self._news = {peer: asyncio.Event() for peer in peers if peer != self.here}
         self._shards: Shards = {}
-        self._helper = ThreadPoolExecutor(1, "helper", pool.use, (pool.Pool(),))
+        self._executor = ThreadPoolExecutor(1, "pool", pool.use, (pool.Pool(),))
         self._run = run
-        self.part = Part(
+        self.partition = Partition(
             self.here, RemotePool(self._ask), lambda to: self._set(self._news[to]), lambda: self._set(self._replied)
         )
         self._senders = [asyncio.create_task(self._send(peer)) for peer in self._news]
-        self._ending = asyncio.create_task(self._outlive_part())
-        worker.handlers[self._route] = self._handle
+        self._ending = asyncio.create_task(self._outlive_partition())
+        dask_internals.add_handler(worker, self._route, self._handle)
         sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
         gc.set_threshold(max(gc.get_threshold()[0], 50_000))
 
-    async def poll(self, controls: Controls, orders: list[Order], patience: float) -> bytes:
-        part = self.part
-        part.hear(controls, orders)
-        if not part.replies:
+    async def poll(self, controls: WorkerControls, commands: list[Command], patience: float) -> bytes:
+        partition = self.partition
+        partition.receive(controls, commands)
+        if not partition.replies:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._replied.wait(), patience)
         self._replied.clear()
-        replies = {number: part.replies.pop(number) for number in list(part.replies)}
-        status: Status | None
-        status, part.status = part.status, None
-        return cloudpickle.dumps((status, replies, part.fault))
+        replies = {number: partition.replies.pop(number) for number in list(partition.replies)}
+        status: WorkerStatus | None
+        status, partition.status = partition.status, None
+        return cloudpickle.dumps((status, replies, partition.fault))
 
     async def probe(self, peer: str) -> float:
         times = []
@@ -84,35 +81,37 @@ class _Service:
             times.append(time.perf_counter() - began)
         return min(times) / _PROBE_BYTES
 
-    async def _outlive_part(self) -> None:
-        """By a while, since other workers may yet fetch their members back."""
-        while not self.part.is_over:
+    async def _outlive_partition(self) -> None:
+        """Close a while after the run is over, since other workers may yet fetch their shards back."""
+        while not self.partition.is_over:
             await asyncio.sleep(_LINGER_SECONDS)
         await asyncio.sleep(_LINGER_SECONDS)
         _services.pop((self._run, self._worker.address), None)
         for sender in self._senders:
             sender.cancel()
-        self._worker.handlers.pop(self._route, None)
-        self._helper.shutdown(wait=False, cancel_futures=True)
+        dask_internals.remove_handler(self._worker, self._route)
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _set(self, event: asyncio.Event) -> None:
         with suppress(RuntimeError):  # the worker is closing
             self._loop.call_soon_threadsafe(event.set)
 
     async def _call(self, peer: str, kind: str, data: list[bytes], *facts: Any) -> Any:
-        call = getattr(self._worker.rpc(self.peers[peer]), self._route)
-        return await call(kind=kind, sender=self.here, data=list(map(to_serialize, data)), facts=facts)
+        frames = list(map(dask_internals.as_frame, data))
+        return await dask_internals.call_handler(
+            self._worker, self.peers[peer], self._route, kind=kind, sender=self.here, data=frames, facts=facts
+        )
 
     async def _handle(self, kind: str, sender: str, data: list[bytes], facts: Any) -> Any:
         if kind == "rows":
-            return self.part.links.receive(sender, facts[0], facts[1], data)
+            return self.partition.links.receive(sender, facts[0], facts[1], data)
         if kind == "work":
-            return to_serialize(await self._loop.run_in_executor(self._helper, self._work, data[0]))
+            return dask_internals.as_frame(await self._loop.run_in_executor(self._executor, self._work, data[0]))
         return len(pickle.loads(data[0]))
 
     async def _send(self, peer: str) -> None:
         """Half of the last round trip stands for the time on the way, since two hosts' clocks may differ."""
-        links, news, way, reached_at = self.part.links, self._news[peer], 0.0, time.perf_counter()
+        links, news, way, reached_at = self.partition.links, self._news[peer], 0.0, time.perf_counter()
         while True:
             news.clear()
             first, waits, messages = links.unconfirmed(peer)
@@ -124,10 +123,10 @@ class _Service:
             try:
                 links.confirm(peer, await self._call(peer, "rows", messages, first, [it + way for it in waits]))
             except Exception:
-                if self.part.is_over:
+                if self.partition.is_over:
                     return
                 if began > reached_at + _UNREACHED:
-                    self.part.fault = WorkerLost(f"worker {self.here} cannot reach worker {peer}")
+                    self.partition.fault = WorkerLost(f"worker {self.here} cannot reach worker {peer}")
                 await asyncio.sleep(0.2)
             else:
                 reached_at = time.perf_counter()

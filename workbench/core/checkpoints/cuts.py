@@ -81,7 +81,7 @@ class Cuts:
             head = self._engine.scheduler.head()
             if cut.has_begun and head and head.key and head.key[0][0] <= arrival:
                 return
-            for node in sorted(waiting, key=lambda node: node.rank):
+            for node in sorted(waiting, key=lambda node: node.edges.rank):
                 cut.add(node, self._keep)
             del self._open[0]
             self._complete(cut)

@@ -48,7 +48,7 @@ class Start:
         return set(self.head.boxes) if self.head and self.head.has_begun else set()
 
     def tell(self, node: Node) -> None:
-        sources = (it.box for it in (node, *node.ancestors) if isinstance(it.box, Source))
+        sources = (it.box for it in node.lineage if isinstance(it.box, Source))
         is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
         extent = self.extents.get(node.name) if is_resuming else None
         as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)

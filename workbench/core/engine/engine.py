@@ -1,36 +1,34 @@
 """The engine: one synchronous `step` over a compiled flow, on a clock that it is given."""
 
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from workbench.core.base import figures
 from workbench.core.base.errors import BoxError, Problem, RunError
 from workbench.core.box.box import Batches, Box, Catalog, Ending
-from workbench.core.box.roles import Alerts, Interruptible, Ticks, WritesFiles, as_role
+from workbench.core.box.roles import Alerts, Ticks
 from workbench.core.box.source import Source
+from workbench.core.engine.alerts import AlertLog
 from workbench.core.engine.circuit import Circuit
-from workbench.core.engine.intake import Feed, Intake
+from workbench.core.engine.guard import Guard
+from workbench.core.engine.intake import Inlet, Intake
 from workbench.core.engine.meter import ResponseTimes
-from workbench.core.engine.node import Node, Parcel
+from workbench.core.engine.node import Node
+from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
 from workbench.core.engine.scheduler import Scheduler
 from workbench.core.engine.shedding import Shedder
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import Flow, Policy
-from workbench.core.flow.revision import Progress, Revision, revise
+from workbench.core.flow.revision import BoxStages, Revision, revise
 from workbench.core.history.spill import Disk
-from workbench.core.rows.batch import END, Batch
+from workbench.core.rows.batch import Batch
 
 DEFAULT_BATCH_ROWS = 16_384
 MAX_BATCH_ROWS = 10_000_000
 MAX_OVER_BUDGET = 2_000_000_000
 """How far rows that a box holds for another of its inputs may pass the budget, once they cannot spill."""
-
-KEPT_ALERTS = 200
 
 _TICK_SECONDS = 0.1
 _LONGEST_WAIT = 3600.0
@@ -41,16 +39,7 @@ _LONGEST_INTAKE = 0.05
 Listener = Callable[[Node, str, Batch], None]
 
 
-class Alert(NamedTuple):
-    """`number` counts from 1 in a run."""
-
-    number: int
-    seconds: float
-    box: str
-    text: str
-
-
-class Origin(Protocol):
+class StartingPoint(Protocol):
     """What a run that saves checkpoints starts from."""
 
     @property
@@ -63,16 +52,12 @@ class Origin(Protocol):
     def caught_up(self) -> set[str]: ...
 
     def tell(self, node: Node) -> None:
-        """Its box is about to open."""
+        """The node's box is about to open."""
 
 
-class Abandoned(BaseException):
-    """Raised on the engine's thread when a box returns to it after `abandon`."""
-
-
-class _Failure(Exception):
-    def __init__(self, node: Node, problem: Problem) -> None:
-        self.node, self.problem = node, problem
+class _BoxFailed(Exception):
+    def __init__(self, node: Node, error: Exception) -> None:
+        self.node, self.problem = node, Problem.of(node.name, error)
 
 
 class Engine:
@@ -80,6 +65,7 @@ class Engine:
 
     `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted. Live
     sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
+    With `peers`, the engine runs only some of the plan's boxes.
 
     A box that fails joins `failures`. It is `halted`, with the boxes after it and those that served only these, and
     the rest go on. `close` raises the first failure.
@@ -96,7 +82,8 @@ class Engine:
         disk: Disk | None = None,
         clock: Callable[[], float] = time.perf_counter,
         wake: Callable[[], None] = lambda: None,
-        origin: Origin | None = None,
+        origin: StartingPoint | None = None,
+        peers: Peers = NO_PEERS,
     ) -> None:
         self.queues = Queues(memory, disk)
         self.shedder = Shedder()
@@ -104,24 +91,21 @@ class Engine:
         self.arrival_listeners: list[Callable[[Node, float, float, Batches], None]] = []
         """Told when each read from a source was due, how long it took, and what it gave."""
         self.response = ResponseTimes()
-        self.alerts: deque[Alert] = deque(maxlen=KEPT_ALERTS)
+        self.alerts = AlertLog()
         self.before_work: Callable[[Node], None] | None = None
         self.at_end: Callable[[Node], None] | None = None
-        """It is told of a source that has no more rows, and must see to `end_source`."""
+        """Told of a source that has no more rows. It must then see that `end_source` is called."""
         self.rows, self.began = (origin.rows, origin.seconds) if origin else (0, 0.0)
         self.arrivals = 0
-        self.lag_elsewhere = 0.0
-        """The seconds by which other workers are behind. Paced sources make larger batches for them too."""
         self.has_begun = bool(origin and origin.caught_up)
         self.reached_budget = False
         self.last_active = self.began
-        self.abandoned: Node | None = None
-        self._clock, self._wake = clock, wake
+        self._clock, self._wake, self._peers = clock, wake, peers
         self._origin, self._zero = origin, clock() - self.began
         self._ticked_at = 0.0
-        self._inside: Node | None = None
-        self._door = threading.Lock()
-        self._intake, self._circuit = self._wire(plan.checked(), batch_rows, origin.caught_up if origin else set())
+        self._guard, self._intake = Guard(), Intake(batch_rows, self.queues, peers)
+        caught_up = origin.caught_up if origin else set()
+        self._circuit = Circuit(plan.checked(), self.queues, self._intake, self._guard, peers, self.began, caught_up)
         self.scheduler = Scheduler(self._circuit.working, k, policy)
 
     @property
@@ -137,11 +121,12 @@ class Engine:
 
     @property
     def nodes(self) -> dict[str, Node]:
-        return self._circuit.nodes
+        """The nodes of the boxes that run on this engine."""
+        nodes = self._circuit.nodes
+        return nodes if self._peers is NO_PEERS else {name: it for name, it in nodes.items() if not it.is_proxy}
 
     @property
-    def whole_graph(self) -> dict[str, Node]:
-        """With those that stand for boxes on other workers."""
+    def nodes_and_proxies(self) -> dict[str, Node]:
         return self._circuit.nodes
 
     @property
@@ -157,6 +142,10 @@ class Engine:
         return self.plan.given_up
 
     @property
+    def abandoned(self) -> Node | None:
+        return self._guard.abandoned
+
+    @property
     def queue_bytes(self) -> int:
         return self.queues.nbytes
 
@@ -168,38 +157,26 @@ class Engine:
     def sources(self) -> list[Source[Any]]:
         return [node.box for node in self.nodes.values() if isinstance(node.box, Source)]
 
+    def progress(self) -> dict[str, float]:
+        """How far each source has got, or each box with the past, of those that are still going and can tell."""
+        now = self.now
+        shares = ((inlet.node.name, inlet.progress(now)) for inlet in self._intake.inlets)
+        return {name.partition(".")[0]: share for name, share in shares if share is not None}
+
+    # A run's stages
+
     def open(self) -> Iterator[str]:
         """Open the boxes, yielding each one's name first, since compiling its kernels may take a while."""
-        self._circuit.opening = self._opening
-        yield from self._circuit.open()
+        yield from self._circuit.open(self._prepare)
         self.restart_clock()
 
     def restart_clock(self) -> None:
-        """Before the first step, so that no row is late for what was done to prepare."""
+        """Call this before the first step, so that no row is late for what was done to prepare."""
         self._zero = self._clock() - self.began
 
     def settle(self) -> None:
         """Build and open the boxes whose input columns have become known."""
         self._circuit.settle(self.now if self.arrivals else self.began)
-
-    def shut_intake(self, is_shut: bool = True) -> None:
-        self._intake.is_shut = is_shut
-
-    def forget_source(self, node: Node) -> None:
-        self._intake.remove(node)
-        if not node.box.streams:
-            self.plan.silent.add(node.name)
-
-    def end_source(self, node: Node) -> None:
-        self.arrivals += 1
-        node.frontiers, node.is_finished = dict.fromkeys(node.frontiers, END), True
-        node.stamp = (self.arrivals,)
-        self.forget_source(node)
-        self._emit(node, {}, node.arrived)
-        if not node.box.streams:
-            self.settle()
-        if node.is_retiring:
-            self._circuit.retire(node)
 
     def step(self) -> float | None:
         """Take in the rows that are due and do one piece of work.
@@ -209,40 +186,51 @@ class Engine:
         self.has_begun = True
         try:
             return self._step()
-        except _Failure as failure:
+        except _BoxFailed as failure:
             self._circuit.fail(failure.node, failure.problem)
             return 0.0
 
-    def revise(self, flow: Flow, catalog: Catalog | None = None) -> Revision:
-        """What it would take to run this flow from now on. Raises FlowError."""
-        return revise(self.plan, flow, catalog or self.plan.catalog, self.standing())
+    def shut_intake(self, is_shut: bool = True) -> None:
+        self._intake.shut(is_shut)
 
-    def standing(self) -> Progress:
+    def forget_source(self, node: Node) -> None:
+        self._intake.remove(node)
+        if not node.box.streams:
+            self.plan.silent.add(node.name)
+
+    def end_source(self, node: Node) -> None:
+        self.arrivals += 1
+        node.note_arrival(self.arrivals, node.arrived, node.is_paced)
+        node.outputs.end()
+        self.forget_source(node)
+        self._emit(node, {}, node.arrived)
+        if not node.box.streams:
+            self.settle()
+        if node.is_retiring:
+            self._circuit.retire(node)
+
+    def stages(self) -> BoxStages:
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
         ended = {name for name, node in self.nodes.items() if node.is_finished}
         loading = {name for name, node in self.nodes.items() if node.merge.is_loading}
         failed = set(filter(None, self.failures))
-        return Progress(begun, loading, ended, failed, self._circuit.catching_up)
+        return BoxStages(begun, loading, ended, failed, self._circuit.catching_up)
+
+    def revise(self, flow: Flow, catalog: Catalog | None = None) -> Revision:
+        """What it would take to run this flow from now on. Raises FlowError."""
+        return revise(self.plan, flow, catalog or self.plan.catalog, self.stages())
 
     def apply(self, revision: Revision) -> None:
-        """There must have been no step since it was made."""
+        """There must have been no step since the revision was made."""
         self._circuit.apply(revision, self.now)
 
     def abandon(self) -> bool:
-        """If the engine's thread is inside a box, that box is given up, and the calling thread may close the rest.
-
-        One that writes a file never is, since the file would be lost.
-        """
-        with self._door:
-            if self._inside is not None and not as_role(self._inside.box, WritesFiles).writes:
-                self.abandoned = self._inside
-                self._circuit.opened.remove(self._inside)
-                as_role(self._inside.box, Interruptible).interrupt()
-            return self.abandoned is not None
+        """Give up the box that the engine's thread is in. If this returns true, the caller may close the engine."""
+        return self._guard.abandon()
 
     def close(self, ending: Ending) -> None:
-        """Close every box that is open."""
-        self._circuit.close(ending, self.abandoned)
+        """Close every box that is open, but for one that was abandoned."""
+        self._circuit.close(ending)
         self.before_work = self.at_end = self._origin = None
         self.listeners.clear()
         self.arrival_listeners.clear()
@@ -252,27 +240,52 @@ class Engine:
         if self.failures:
             raise RunError(next(iter(self.failures.values())))
 
-    def progress(self) -> dict[str, float]:
-        """How far each source has got, or each box with the past, of those that are still going and can tell."""
-        shares = {}
-        for feed in self._intake.feeds:
-            seconds = feed.pacing.seconds
-            known = [feed.source.progress(), (self.now - feed.began) / seconds if seconds else None]
-            if known != [None, None]:
-                shares[feed.node.name.partition(".")[0]] = min(1.0, max(share or 0.0 for share in known))
-        return shares
+    # For peers
 
-    def _wire(self, plan: Plan, batch_rows: int, caught_up: set[str]) -> tuple[Intake, Circuit]:
-        return (intake := Intake(batch_rows, self.queues)), Circuit(plan, self.queues, intake, self.began, caught_up)
+    def live_nodes(self) -> list[Node]:
+        """Every node that has not been halted, with proxies and those that are retiring."""
+        return [node for node in self._circuit.working if node.is_retiring or node.name not in self.halted]
+
+    def awaited_nodes(self) -> set[Node]:
+        """The nodes whose rows a merge on this engine is waiting for."""
+        return self._intake.held_and_awaited()[1]
+
+    def note_failure(self, problem: Problem) -> None:
+        """A box has failed on some engine, so its branch halts on this one too."""
+        if problem.box in self.plan.flow.boxes and problem.box not in self.failures:
+            self._circuit.give_up(problem)
+        self.failures.setdefault(problem.box, problem)
+
+    def update_proxy(self, proxy: Node, frontiers: dict[str, int] | None, *, has_ended: bool) -> None:
+        """Say how far a remote box has got. A proxy that nothing here reads gets no deliveries to tell it."""
+        if has_ended:
+            proxy.outputs.end()
+            self._intake.remove(proxy)
+        elif frontiers is not None:
+            proxy.outputs.move_to(frontiers)
+
+    def relocate(self, node: Node) -> None:
+        """`Peers.is_local` has changed for this box, while nothing is queued on any engine.
+
+        A box that leaves is suspended. One that comes is opened afresh, and the caller must restore its state.
+        """
+        self._circuit.relocate(node)
+
+    # One step
 
     def _step(self) -> float | None:
         now = self.now
-        self._look_around(now)
+        for inlet in self._intake.inlets:
+            if inlet.node.name not in self.halted:  # polling an earlier one may have led to a failure
+                self._poll(inlet, now)
+        if now - self._ticked_at >= _TICK_SECONDS:
+            self._tick(now)
+        self._peers.before_step(self._intake.inlets)
         head = self._take_due_rows(now)
-        if feed := self._intake.next_unpaced(head, now):
-            self._read(feed, head)
+        if unpaced := self._intake.next_unpaced(head, now):
+            self._take(unpaced, head)
             head = self.scheduler.head()
-        if self.shedder.is_due(now, reached := head.next_parcel.arrived if head else now):
+        if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
             self.shedder.update(self.nodes.values(), now, reached)
         if head is not None:
             node = self.scheduler.choose(head)
@@ -284,116 +297,130 @@ class Engine:
             if node is not head:
                 self.scheduler.borrow(key, seconds)
             return 0.0
-        if not self._intake.feeds:
+        if not self._intake.inlets:
             return None
         now = self.now
         wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
-        watches = self._circuit.sentries or any(isinstance(node.box, Alerts) for node in self._circuit.opened)
-        return min(wait, _TICK_SECONDS) if watches else wait
+        return min(wait, _TICK_SECONDS) if self._circuit.has_alert_boxes else wait
 
-    def _opening(self, box: Box[Any], node: Node | None) -> AbstractContextManager[None]:
-        def alert(text: str) -> None:
-            self.alerts.append(Alert(self.alerts[-1].number + 1 if self.alerts else 1, self.now, box.site.name, text))
-
+    def _prepare(self, box: Box[Any], node: Node | None = None) -> None:
+        """Give a box what it needs before it opens. A watchdog has no node."""
         if isinstance(box, Alerts):
-            box.alert = alert
+            box.alert = lambda text: self.alerts.add(self.now, box.site.name, text)
         if self._origin is not None and node is not None:
             self._origin.tell(node)
         if isinstance(box, Source):
             box.wake = self._wake
-        return nullcontext() if node is None else self._within(node)
 
-    @contextmanager
-    def _within(self, node: Node) -> Iterator[None]:
-        self._inside = node
+    def _tick(self, now: float) -> None:
+        self._ticked_at = now
+        for node in self._circuit.opened:
+            if isinstance(node.box, Ticks):
+                try:
+                    node.box.tick(now)
+                except Exception as error:
+                    raise _BoxFailed(node, error) from error
+        self._circuit.tick_watchdogs(now)
+        self._keep_budget()
+
+    def _poll(self, inlet: Inlet, now: float) -> None:
+        had_columns = bool(inlet.source.streams)
         try:
-            yield
-        finally:
-            with self._door:
-                self._inside = None
-                if self.abandoned is not None:
-                    raise Abandoned
-
-    def _look_around(self, now: float) -> None:
-        for feed in self._intake.feeds:
-            if feed.node.name not in self.halted:  # as it may be, by what another has just led to
-                self._ask(feed, now)
-        if now - self._ticked_at >= _TICK_SECONDS:
-            self._ticked_at = now
-            for node in self._circuit.opened:
-                if isinstance(node.box, Ticks):
-                    with _blame(node):
-                        node.box.tick(now)
-            self._circuit.tick_sentries(now)
-            self._keep_budget()
-
-    def _ask(self, feed: Feed, now: float) -> None:
-        was_known = bool(feed.source.streams)
-        with _blame(feed.node):
-            feed.ready = feed.began + feed.source.ready_at(now - feed.began)
-        if feed.source.streams and not was_known:
+            inlet.poll(now)
+        except Exception as error:
+            raise _BoxFailed(inlet.node, error) from error
+        if inlet.source.streams and not had_columns:
             self._circuit.settle(now)
 
     def _take_due_rows(self, now: float) -> Node | None:
         """Returns FIFO's head as it then stands."""
         head = self.scheduler.head()
         while self.now - now <= _LONGEST_INTAKE:
-            feed = self._intake.next_paced(head)
-            if feed is None or feed.wake > now:
+            inlet = self._intake.next_paced(head)
+            if inlet is None or inlet.wake > now:
                 break
-            self._read(feed, head)
+            self._take(inlet, head)
             head = self.scheduler.head()
         return head
 
-    def _read(self, feed: Feed, head: Node | None) -> None:
-        node, pace, source, began = feed.node, feed.pace, feed.source, self.now
-        with _blame(node), self._within(node):
-            output = None if feed.due(began) > feed.ends_at else source.read(pace.rows)
-        seconds = self._charge(node, began)
+    def _take(self, inlet: Inlet, head: Node | None) -> None:
+        if inlet.node.is_proxy:
+            self._receive(inlet)
+        else:
+            self._read(inlet, head)
+
+    def _read(self, inlet: Inlet, head: Node | None) -> None:
+        node, pace, source, began = inlet.node, inlet.pace, inlet.source, self.now
+        try:
+            with self._guard.inside(node):
+                output = None if inlet.due(began) > inlet.ends_at else source.read(pace.rows)
+        except Exception as error:
+            raise _BoxFailed(node, error) from error
+        seconds, due = self._charge(node, began), min(inlet.due(began), began)
         self.arrivals += 1
-        node.stamp, node.is_paced = (self.arrivals,), feed.is_paced
-        due = node.arrived = min(feed.due(began), began)
+        node.note_arrival(self.arrivals, due, inlet.is_paced)
         if output is not None:
             rows = sum(map(len, output.values()))
-            self.rows += 0 if node.is_retiring else rows
-            node.meter.rows_in += rows
-            reached = max([*node.frontiers.values(), *(batch.last_position + 1 for batch in output.values())])
-            node.frontiers = dict.fromkeys(node.frontiers, reached)
-            self._intake.measured(feed, rows, self._emit(node, output, due))
+            if not node.is_retiring:
+                self.rows += rows
+            node.meter.count_in(rows)
+            node.outputs.move_past(output)
+            self._intake.measured(inlet, rows, self._emit(node, output, due))
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
-            pace.delivered(rows, max(self.lag_elsewhere, began - (due if head is None else head.next_parcel.due)))
+            pace.delivered(rows, max(self._peers.lag, began - (due if head is None else head.next_message.due)))
             if source.pacing.load is not None and not self.shedder.is_active:
                 seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
                 pace.measured(rows, seconds, self.last_active)
-            self._ask(feed, self.last_active)
-            feed.rests_until = began + pace.tick if source.pushes and feed.ready > began else 0.0
+            self._poll(inlet, self.last_active)
+            inlet.rest(began)
         if node.name not in self.halted and (output is None or source.is_spent):
             self._intake.remove(node)
             (self.end_source if self.at_end is None or node.is_retiring else self.at_end)(node)
         self._keep_budget()
-        self.reached_budget |= feed.is_paced and source.can_wait and self.queues.is_crowded
+        self.reached_budget |= inlet.is_paced and source.can_wait and self.queues.is_crowded
+
+    def _receive(self, inlet: Inlet) -> None:
+        delivery = self._peers.receive(proxy := inlet.node)
+        self.arrivals += 1
+        proxy.note_arrival(self.arrivals, delivery.arrived, inlet.is_paced)
+        if delivery.has_retired:
+            self._circuit.retire_at_once(proxy)
+            return
+        proxy.outputs.move_to(delivery.frontiers)
+        proxy.send(delivery.batches, delivery.due)
+        for listener in self.arrival_listeners:
+            listener(proxy, delivery.sent, 0.0, delivery.batches)
+        if delivery.is_last:
+            self.update_proxy(proxy, None, has_ended=True)
+            if proxy.is_retiring:
+                self._circuit.retire(proxy)
+        else:
+            self._poll(inlet, self.now)
+        self._keep_budget()
 
     def _work(self, node: Node) -> float:
         began = self.now
-        if errand := node.take_errand():
-            errand()
+        if callback := node.take_callback():
+            callback()
             return self.now - began
-        with _blame(node):
-            with self._within(node):
-                job, pieces = node.step()
-            output = node.end_step(job, pieces)
+        try:
+            with self._guard.inside(node):
+                job, output = node.step()
+            output = node.end_step(job, output)
             if self.queues.why_full and self.queues.nbytes > self.queues.budget + MAX_OVER_BUDGET:
                 _refuse_to_hold(node, self.queues.why_full)
+        except Exception as error:
+            raise _BoxFailed(node, error) from error
         seconds = self._charge(node, began)
-        job.seconds += seconds
-        job.bytes_out += self._emit(node, output, job.due)
-        if node.job is None:
-            node.meter.rows_in += sum(rows for _, rows in job.taken)
+        job.charge(seconds, self._emit(node, output, job.due))
+        if job.is_done:
+            node.meter.count_in(sum(rows for _, rows in job.taken))
             if job.rows_in and not node.merge.ended:
                 node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out, job.steps)
-            for due, rows in job.taken if node.is_last else ():
-                self.response.record(self.last_active - due, rows)
+            if node.edges.is_leaf:
+                for due, rows in job.taken:
+                    self.response.record(self.last_active - due, rows)
             if node.is_retiring and node.is_finished:
                 self._circuit.retire(node)
         self._keep_budget()
@@ -401,33 +428,20 @@ class Engine:
 
     def _charge(self, node: Node, began: float) -> float:
         self.last_active = self.now
-        seconds = self.last_active - began
-        node.meter.seconds += seconds
+        node.meter.charge(seconds := self.last_active - began)
         return seconds
 
     def _emit(self, node: Node, output: Batches, due: float) -> int:
-        for index, port in enumerate(node.readers):
+        """Give a step's output to the peers, the listeners and the node's readers. Returns the bytes queued."""
+        self._peers.send(node, output, due)
+        for index, port in enumerate(node.edges.readers):
             if (batch := output.get(port)) is not None and not batch.is_empty:
-                node.meter.rows_out += 0 if index else len(batch)
-                node.batches_out[port] += 1
+                if index == 0:
+                    node.meter.count_out(len(batch))
+                node.outputs.count(port)
                 for listener in self.listeners:
                     listener(node, port, batch)
-        return self._queue(node, output, due)
-
-    def _queue(self, node: Node, output: Batches, due: float) -> int:
-        """Queue a node's output, or its bare frontier, for each of its readers. Returns the bytes queued."""
-        queued = 0
-        for port, readers in node.readers.items():
-            if (batch := output.get(port)) is not None and batch.is_empty:
-                batch = None
-            if readers and (batch is not None or node.job is None):
-                cargo = None if batch is None else self.queues.put(batch, len(readers), node.stamp[0])
-                queued += cargo.nbytes if cargo else 0
-                for reader in readers:
-                    is_open = node.job is not None or reader.is_parting
-                    frontier = node.frontiers[port] if not is_open else 0 if batch is None else batch.last_position
-                    reader.send(Parcel(cargo, frontier, due, node.arrived), node.stamp)
-        return queued
+        return node.send(output, due)
 
     def _keep_budget(self) -> None:
         queues = self.queues
@@ -435,18 +449,10 @@ class Engine:
             head = self.scheduler.head()
             queues.spill(head.key[0][0] if head and head.key else None)
             self.reached_budget |= bool(queues.on_disk)
-        queues.peak = max(queues.peak, queues.nbytes)
+        queues.note_peak()
 
 
 def _refuse_to_hold(node: Node, why_full: str) -> None:
     if (holding := node.merge.holding()) and (awaited := node.merge.awaited()):
         held = figures.size(node.merge.bytes_on[holding[0]])
         raise BoxError(f'holds {held} on port "{holding[0]}" while it waits for "{awaited[0]}", and {why_full}')
-
-
-@contextmanager
-def _blame(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _Failure(node, Problem.of(node.name, error)) from error

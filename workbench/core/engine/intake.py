@@ -11,12 +11,15 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from workbench.core.box.pacing import Pace, PacedParams
 from workbench.core.box.source import Source
 from workbench.core.engine.node import Node
+from workbench.core.engine.peers import Peers
 from workbench.core.engine.queues import Queues
 from workbench.core.flow.compiler import Plan
 
@@ -24,12 +27,12 @@ _TIMETABLE = {"rate", "load", "burst", "gap", "gap_deviation"}
 _GUESSED_ROW_BYTES = 1000
 _LEAST_ROWS = 100
 _PACED_SHARE, _UNPACED_SHARE = 0.1, 0.25
-"""Of the budget, for one batch from every source. So one more seldom passes it."""
+"""The share of the budget that one batch from every source may take, so that one more seldom passes it."""
 
 
 @dataclass(eq=False)
-class Feed:
-    """A source that has not ended. `ready` is when its next rows are there to be read."""
+class Inlet:
+    """A source, or a proxy, that has not ended. `ready` is when its next rows are there to be read."""
 
     node: Node
     source: Source[Any]
@@ -51,90 +54,120 @@ class Feed:
 
     @property
     def wake(self) -> float:
-        """When it next needs attention: for its rows, or to end."""
+        """When the inlet next needs attention: for its rows, or to end."""
         if self.is_held and self.source.streams:
             return math.inf
         return min(max(self.pace.due or 0.0, self.ready, self.rests_until), self.ends_at)
 
     def due(self, now: float) -> float:
-        """When its next rows should be delivered. Those that are read on demand are due when they are asked for."""
+        """When the next rows should be delivered. Rows that are read on demand are due when they are asked for."""
         return max(self.pace.due or 0.0, self.ready, 0.0 if self.is_paced else now)
+
+    def progress(self, now: float) -> float | None:
+        """The share of its rows or of its time that the source has got through, if it can tell."""
+        seconds = self.pacing.seconds
+        known = [self.source.progress(), (now - self.began) / seconds if seconds else None]
+        return None if known == [None, None] else min(1.0, max(share or 0.0 for share in known))
+
+    def poll(self, now: float) -> None:
+        self.ready = self.began + self.source.ready_at(now - self.began)
+
+    def rest(self, read_at: float) -> None:
+        """After a read that has emptied a source that pushes, let its next rows gather for a tick."""
+        self.rests_until = read_at + self.pace.tick if self.source.pushes and self.ready > read_at else 0.0
+
+    def retune(self, timetable: Callable[[], Pace]) -> None:
+        """A new timetable starts now, so rows that were overdue by the old one no longer are."""
+        before, self.pacing = self.pacing, self.source.pacing
+        if before.model_dump(include=_TIMETABLE) != self.pacing.model_dump(include=_TIMETABLE):
+            self.pace = timetable()
+
+    def hold_for(self, waiting: list[str]) -> None:
+        """Deliver nothing while any of these boxes is yet to be built."""
+        self.is_held = bool(waiting)
+        self.source.notes.pop("held", None)
+        if waiting and self.source.streams:
+            self.source.notes["held"] = f"Waits until the other inputs of {waiting[0]} have shown their columns."
 
 
 class Intake:
     """`head` is the node that FIFO would step next, or None when nothing is queued."""
 
-    def __init__(self, batch_rows: int, queues: Queues) -> None:
-        self.feeds: list[Feed] = []
-        self.is_shut = False
-        """No source delivers, so that the queues drain."""
+    def __init__(self, batch_rows: int, queues: Queues, peers: Peers) -> None:
+        self.inlets: list[Inlet] = []
+        self._is_shut = False
         self._merges: list[Node] = []
-        self._batch_rows, self._queues = batch_rows, queues
+        self._batch_rows, self._queues, self._peers = batch_rows, queues, peers
 
     def add(self, node: Node, now: float) -> None:
+        if node.is_proxy:  # `add_proxy` must wait until it is wired
+            return
         if isinstance(source := node.box, Source):
-            self.feeds.append(Feed(node, source, self._timetable(node, source, now), source.pacing, now, ready=now))
+            self.inlets.append(Inlet(node, source, self._timetable(node, source, now), source.pacing, now, ready=now))
         elif node.is_merge:
             self._merges.append(node)
 
+    def add_proxy(self, proxy: Node) -> None:
+        self.remove(proxy)
+        source, pacing = self._peers.source_for(proxy), PacedParams()
+        self.inlets.append(Inlet(proxy, source, Pace(pacing, 1, 0), pacing, 0.0, ready=math.inf))
+
+    def shut(self, is_shut: bool) -> None:
+        """While the intake is shut only proxies deliver, so that the queues drain."""
+        self._is_shut = is_shut
+
     def retune(self, node: Node, now: float) -> None:
-        """A new timetable starts now, so rows that were overdue by the old one no longer are."""
-        for feed in (feed for feed in self.feeds if feed.node is node):
-            before, feed.pacing = feed.pacing, feed.source.pacing
-            if before.model_dump(include=_TIMETABLE) != feed.pacing.model_dump(include=_TIMETABLE):
-                feed.pace = self._timetable(node, feed.source, now)
+        for inlet in self.inlets:
+            if inlet.node is node:
+                inlet.retune(partial(self._timetable, node, inlet.source, now))
 
     def hold_for(self, plan: Plan) -> None:
         """Hold the sources of boxes that are yet to be built."""
-        for feed in self.feeds:
-            waiting = [name for name in plan.waiting if feed.node.name in plan.graph.upstream(name)]
-            feed.is_held = bool(waiting)
-            feed.source.notes.pop("held", None)
-            if waiting and feed.source.streams:
-                feed.source.notes["held"] = f"Waits until the other inputs of {waiting[0]} have shown their columns."
+        for inlet in self.inlets:
+            inlet.hold_for([name for name in plan.waiting if inlet.node.name in plan.graph.upstream(name)])
 
-    def measured(self, feed: Feed, rows: int, nbytes: int) -> None:
+    def measured(self, inlet: Inlet, rows: int, nbytes: int) -> None:
         if rows and nbytes:
-            feed.pace.batch_rows = self._most_rows(nbytes / rows, _PACED_SHARE if feed.is_paced else _UNPACED_SHARE)
+            inlet.pace.batch_rows = self._most_rows(nbytes / rows, _PACED_SHARE if inlet.is_paced else _UNPACED_SHARE)
 
     def remove(self, node: Node) -> None:
-        self.feeds = [feed for feed in self.feeds if feed.node is not node]
+        self.inlets = [inlet for inlet in self.inlets if inlet.node is not node]
         self._merges = [merge for merge in self._merges if merge is not node]
 
-    def next_paced(self, head: Node | None) -> Feed | None:
+    def next_paced(self, head: Node | None) -> Inlet | None:
         """The paced source that is due first, of those that may deliver."""
-        paced = [feed for feed in self._open if feed.is_paced]
+        paced = [inlet for inlet in self._open if inlet.is_paced]
         if paced and self._queues.is_crowded:
-            pressing = [] if self._queues.why_full else [feed for feed in paced if not feed.source.can_wait]
+            pressing = [] if self._queues.why_full else [inlet for inlet in paced if not inlet.source.can_wait]
             paced = pressing + self._on_demand(paced, head)
-        return min(paced, key=lambda feed: feed.wake, default=None)
+        return min(paced, key=lambda inlet: inlet.wake, default=None)
 
-    def next_unpaced(self, head: Node | None, now: float) -> Feed | None:
+    def next_unpaced(self, head: Node | None, now: float) -> Inlet | None:
         """The unpaced source that has waited longest, of those that may deliver now."""
-        ready = [feed for feed in self._open if not feed.is_paced and feed.wake <= now]
-        return min(self._on_demand(ready, head), key=lambda feed: feed.node.stamp, default=None)
+        ready = [inlet for inlet in self._open if not inlet.is_paced and inlet.wake <= now]
+        return min(self._on_demand(ready, head), key=lambda inlet: inlet.node.stamp, default=None)
 
     def next_wake(self, now: float) -> float:
         """When there will be rows to take in, with nothing queued."""
         if self.next_unpaced(None, now):
             return now
         paced = self.next_paced(None)
-        later = (feed.wake for feed in self._open if not feed.is_paced and feed.wake > now)
+        later = (inlet.wake for inlet in self._open if not inlet.is_paced and inlet.wake > now)
         return min((*later, math.inf if paced is None else paced.wake))
 
     @property
-    def _open(self) -> list[Feed]:
-        return [] if self.is_shut else self.feeds
+    def _open(self) -> list[Inlet]:
+        return [inlet for inlet in self.inlets if inlet.node.is_proxy] if self._is_shut else self.inlets
 
-    def _on_demand(self, feeds: list[Feed], head: Node | None) -> list[Feed]:
-        """Those whose last rows have been dealt with, and whose next would not just pile up."""
+    def _on_demand(self, inlets: list[Inlet], head: Node | None) -> list[Inlet]:
+        """The inlets whose last rows have been dealt with, and whose next would not just pile up."""
         oldest = head.key[0][:1] if head and head.key else None
-        idle = [feed for feed in feeds if oldest is None or feed.node.stamp[:1] < oldest]
-        barred = self._piling_up() if idle else set()
-        return [feed for feed in idle if feed.node not in barred]
+        idle = [inlet for inlet in inlets if oldest is None or inlet.node.stamp[:1] < oldest]
+        barred = self._peers.barred(*self.held_and_awaited(), self._is_shut) if idle else set()
+        return [inlet for inlet in idle if inlet.node not in barred]
 
     def _most_rows(self, row_bytes: float, share: float) -> int:
-        nbytes = share * self._queues.budget / max(1, len(self.feeds))
+        nbytes = share * self._queues.budget / max(1, len(self.inlets))
         return min(self._batch_rows, max(_LEAST_ROWS, int(nbytes / row_bytes)))
 
     def _timetable(self, node: Node, source: Source[Any], now: float) -> Pace:
@@ -143,10 +176,6 @@ class Intake:
         pace.begin_at(now)
         return pace
 
-    def _piling_up(self) -> set[Node]:
-        held, awaited = self.held_and_awaited()
-        return held - awaited
-
     def held_and_awaited(self) -> tuple[set[Node], set[Node]]:
         """The boxes whose rows a merge holds, and those that a merge is waiting for."""
         held: set[Node] = set()
@@ -154,5 +183,5 @@ class Intake:
         for node in (node for node in self._merges if not node.is_retiring):
             for ports, upstream in ((node.merge.holding(), held), (node.merge.awaited(), awaited)):
                 for port in ports:
-                    upstream.update((node.writers[port], *node.writers[port].ancestors))
+                    upstream.update(node.edges.writers[port].lineage)
         return held, awaited

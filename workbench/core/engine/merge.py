@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.box.box import Order
-from workbench.core.engine.queues import Cargo, Queues
+from workbench.core.engine.queues import QueuedBatch, Queues
 from workbench.core.rows.batch import END, Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.timeline import times_of
 
 _RELEASE_BYTES = 4_000_000
-"""About the most of one port that is let go at once, since what it holds may be more than fits in memory."""
+"""About the most of one port that is let go at once, since a merge may hold more than fits in memory."""
 
 
 class _Held(NamedTuple):
-    cargo: Cargo
+    queued: QueuedBatch
     due: float
     first: int
     last: int
@@ -108,7 +108,7 @@ class Merge:
         return self._frontier
 
     def held_batches(self) -> dict[str, list[Batch]]:
-        return {port: [self._queues.read(it.cargo) for it in each] for port, each in self._held.items()}
+        return {port: [self._queues.read(it.queued) for it in each] for port, each in self._held.items()}
 
     def resume(self, frontiers: dict[str, int], held: dict[str, list[Batch]], now: float) -> None:
         self._frontier = frontiers
@@ -119,7 +119,7 @@ class Merge:
     def clear(self) -> None:
         for port, held in self._held.items():
             while held:
-                self._queues.free(held.pop().cargo)
+                self._queues.free(held.pop().queued)
             self.rows_on[port] = self.bytes_on[port] = 0
 
     def _by_time(self, port: str, batch: Batch) -> Batch:
@@ -143,22 +143,22 @@ class Merge:
     def _cut(self, port: str) -> int:
         nbytes = 0
         for held in self._held[port]:
-            if (nbytes := nbytes + held.cargo.nbytes) > _RELEASE_BYTES:
+            if (nbytes := nbytes + held.queued.nbytes) > _RELEASE_BYTES:
                 return held.last + 1
         return END
 
     def _hold(self, port: str, batch: Batch, due: float, *, oldest: bool = False) -> None:
         held = _Held(self._queues.put(batch), due, batch.first_position, batch.last_position)
         (self._held[port].appendleft if oldest else self._held[port].append)(held)
-        self.rows_on[port] += held.cargo.rows
-        self.bytes_on[port] += held.cargo.nbytes
+        self.rows_on[port] += held.queued.rows
+        self.bytes_on[port] += held.queued.nbytes
 
     def _pop(self, port: str, limit: int) -> tuple[Batch, float]:
-        batch = self._queues.read(self._held[port][0].cargo)
-        cargo, due, _, last = self._held[port].popleft()
-        self._queues.free(cargo)
-        self.rows_on[port] -= cargo.rows
-        self.bytes_on[port] -= cargo.nbytes
+        batch = self._queues.read(self._held[port][0].queued)
+        queued, due, _, last = self._held[port].popleft()
+        self._queues.free(queued)
+        self.rows_on[port] -= queued.rows
+        self.bytes_on[port] -= queued.nbytes
         if last >= limit:
             batch, rest = batch.split(limit)
             self._hold(port, rest, due, oldest=True)

@@ -1,8 +1,11 @@
 """What the engine measures: each box's cost and selectivity, and the flow's response time."""
 
+import copy
 import math
 
 import numpy as np
+
+from workbench.core.engine.progress import Progress
 
 _MEMORY = 0.8
 """The share of its old value that a running average keeps at each new batch."""
@@ -19,7 +22,7 @@ class Meter:
         self.rows_out = 0
         self.seconds = 0.0
         self.steps = 0.0
-        """How many a batch has lately taken."""
+        """How many steps a batch has lately taken."""
         self._by_size: dict[int, tuple[float, float]] = {}
         self._bytes_in = self._bytes_out = self._recent_seconds = 0.0
 
@@ -36,6 +39,21 @@ class Meter:
     def seconds_per_byte(self) -> float:
         return self._recent_seconds / self._bytes_in
 
+    def count_in(self, rows: int) -> None:
+        self.rows_in += rows
+
+    def count_out(self, rows: int) -> None:
+        self.rows_out += rows
+
+    def charge(self, seconds: float) -> None:
+        self.seconds += seconds
+
+    def resume(self, saved: Progress) -> None:
+        self.rows_in, self.rows_out, self.seconds = saved.rows_in, saved.rows_out, saved.seconds
+
+    def copy_from(self, other: "Meter") -> None:
+        vars(self).update(copy.deepcopy(vars(other)))
+
     def record(self, rows: int, seconds: float, bytes_in: int, bytes_out: int, steps: int) -> None:
         self.steps = _blend(self.steps or steps, steps)
         size = rows.bit_length()
@@ -48,7 +66,7 @@ class Meter:
     def cost(self, rows: int) -> tuple[float, float]:
         """The least and the most that a batch should take, from the nearest size seen.
 
-        One supposes that all of that size's cost was fixed, and the other that all of it was per row.
+        One bound supposes that all of that size's cost was fixed, and the other that all of it was per row.
         """
         size = rows.bit_length()
         seen_rows, seconds = self._by_size[min(self._by_size, key=lambda seen: abs(seen - size))]
@@ -91,15 +109,15 @@ class ResponseTimes:
         )
 
     def copy(self) -> "ResponseTimes":
-        (copy := ResponseTimes()).add(self)
-        return copy
+        (same := ResponseTimes()).add(self)
+        return same
 
     def in_milliseconds(self) -> dict[str, float]:
         times = {"mean": self.mean, "p50": self.quantile(0.5), "p99": self.quantile(0.99), "max": self.longest}
         return {name: 1000 * seconds for name, seconds in times.items()}
 
     def mean_since(self, rows: int, total: float) -> float:
-        """The mean of those recorded since `rows` and `total` had these values, or NaN."""
+        """The mean of the times recorded since `rows` and `total` had these values, or NaN."""
         return (self.total - total) / (self.rows - rows) if self.rows > rows else math.nan
 
     def quantile(self, share: float) -> float:

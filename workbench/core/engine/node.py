@@ -1,370 +1,293 @@
-"""A box as the engine holds it: with its queue, its place in the graph and its measurements."""
+"""A box as the engine holds it.
 
-import heapq
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+A message passes through the node's parts in this order:
+
+    edges of the writer → inbox → sampler → merge → job (the box) → outputs → edges to the readers
+
+The meter measures it. Each part changes only its own fields, and the node itself keeps only its place in FIFO order
+and its stage in life.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.state import insist
-from workbench.core.box.box import Batches, Box, Output
-from workbench.core.box.roles import NumbersRows, ReadsUpstream, Sheddable, as_role
-from workbench.core.engine.merge import Merge, Release
+from workbench.core.box.box import Batches, Box
+from workbench.core.box.roles import NoticesRemoval, ReadsUpstream, as_role
+from workbench.core.box.source import Source
+from workbench.core.engine.edges import Edge, Edges
+from workbench.core.engine.inbox import Inbox
+from workbench.core.engine.job import Job
+from workbench.core.engine.merge import Merge
+from workbench.core.engine.messages import Key, Message, Stamp
 from workbench.core.engine.meter import Meter
+from workbench.core.engine.outputs import Outputs
 from workbench.core.engine.progress import Progress
-from workbench.core.engine.queues import Cargo, Queues
-from workbench.core.rows.batch import END, Batch, concatenate
-from workbench.core.rows.sampling import marked, thinned
-
-Stamp = tuple[int, ...]
-"""The number of the newest arrival that a piece of work waited for.
-
-When a box spreads its work over several steps, each later step extends the stamp, in such a way that everything
-downstream of one step sorts before the next. So a large result drains as it is made.
-"""
-
-Key = tuple[Stamp, int]
-"""A stamp and the number of a box, which is topological until an edit. FIFO is the order of keys."""
+from workbench.core.engine.queues import Queues
+from workbench.core.engine.sampler import Sampler
+from workbench.core.rows.batch import END, Batch
 
 
-FROM_DISK = -1
-"""The `edits` of an arrow that brings the past, which goes before any other."""
-
-
-class Parcel(NamedTuple):
-    """A batch, or just a frontier. `due` is that of its rows, and `arrived` that of the arrival that set them going.
-
-    One with an `errand` is not for the box: that is run instead, once the box has dealt with all that came before.
-    """
-
-    cargo: Cargo | None
-    frontier: int
-    due: float
-    arrived: float
-    errand: Callable[[], None] | None = None
-
-
-class Work(NamedTuple):
-    stamp: Stamp
-    port_rank: int
-    serial: int
-    port: str
-    parcel: Parcel
-
-
-class Reader(NamedTuple):
-    """It was wired after so many `edits`. If it `is_parting`, it has a newer writer, which must wait for this one."""
-
-    node: "Node"
-    port: str
-    edits: int = 0
-    is_parting: bool = False
-
-    def send(self, parcel: Parcel, stamp: Stamp) -> None:
-        if self.port in self.node.shut and self.edits != FROM_DISK:
-            self.node.free(parcel)
-        elif self.node.parting and any(
-            each.port == self.port and each.edits < self.edits for each in self.node.parting
-        ):
-            self.node.deferred.append((self, parcel, stamp))
-        else:
-            self.node.enqueue(self.port, parcel, stamp)
-
-
-@dataclass(slots=True)
-class Job:
-    """Work that a box has begun.
-
-    `due` is when the rows now in hand were due, which for rows that a merge held is before the work's own time.
-    `taken` has the due time and size of each batch that came by an arrow.
-    """
-
-    work: Work
-    stamp: Stamp
-    due: float
-    rank: int
-    taken: list[tuple[float, int]] = field(default_factory=list)
-    pieces: Iterator[Batches] | None = None
-    steps: int = 0
-    rows_in: int = 0
-    bytes_in: int = 0
-    bytes_out: int = 0
-    seconds: float = 0.0
-    weight: float = 1.0
-    """How many rows each of those in hand stands for."""
-
-
-@dataclass(eq=False)
 class Node:
-    """Whatever the schedule, a node takes its work in FIFO order, so its box sees the same batches at every k."""
+    """Whatever the schedule, a node takes its messages in FIFO order, so its box sees the same batches at every k.
 
-    is_remote: ClassVar[bool] = False
-    """It stands for a box on another worker."""
-    name: str
-    box: Box[Any]
-    index: int
-    merge: Merge
-    queues: Queues
-    rank: int = 0
-    """Its topological position."""
-    ancestors: list["Node"] = field(default_factory=list)
-    writers: dict[str, "Node"] = field(default_factory=dict)
-    meter: Meter = field(default_factory=Meter)
-    queue: list[Work] = field(default_factory=list)
-    job: Job | None = None
-    key: Key | None = None
-    """The place in FIFO order of its next step, or None when it has nothing to do."""
-    is_finished: bool = False
-    is_paced: bool = False
-    is_retiring: bool = False
-    is_blocked: bool = False
-    """A reader on another worker has no room for more."""
-    is_unfinished: bool = False
-    """It is a copy of a box that goes on, so the end of its input is not the end of the stream."""
-    shut: set[str] = field(default_factory=set)
-    """Ports that drop live rows, since these will come from the disk."""
-    awaits: "Node | None" = None
-    """Its predecessor, while that is still at work."""
-    parting: list[Reader] = field(default_factory=list)
-    """The arrows from retiring boxes that still have rows for it."""
-    deferred: list[tuple[Reader, Parcel, Stamp]] = field(default_factory=list)
-    stamp: Stamp = (0,)
-    arrived: float = 0.0
-    """Those of its last step."""
-    share: float = 1.0
-    """Of the rows for its sampled port, how many it is to take."""
-    shed: int = 0
-    batches_out: Counter[str] = field(default_factory=Counter)
-    marks: dict[str, pa.Field] = field(default_factory=dict)
-    readers: dict[str, list[Reader]] = field(init=False)
-    frontiers: dict[str, int] = field(init=False)
-    _newest: dict[str, Stamp] = field(default_factory=dict)
-    _reached: Counter[str] = field(default_factory=Counter)
-    _shifts: Counter[str] = field(default_factory=Counter)
-    _rows_on: Counter[str] = field(default_factory=Counter)
-    _bytes_on: Counter[str] = field(default_factory=Counter)
-    _serials: Iterator[int] = field(default_factory=itertools.count)
+    A node that `is_proxy` stands for a box on another engine. It takes no rows, and emits what that box has sent.
+    """
 
-    def __post_init__(self) -> None:
-        self.numbering, self.shedding = as_role(self.box, NumbersRows), as_role(self.box, Sheddable)
-        self.extra_inputs = as_role(self.box, ReadsUpstream).extra_inputs
-        self.readers = {port.name: [] for port in self.box.outputs}
-        self.frontiers = dict.fromkeys(self.readers, 0)
+    def __init__(
+        self,
+        name: str,
+        box: Box[Any],
+        index: int,
+        ports: list[str],
+        queues: Queues,
+        *,
+        now: float = 0.0,
+        shut: Iterable[str] = (),
+        marks: Mapping[str, pa.Field] | None = None,
+        predecessor: "Node | None" = None,
+        is_proxy: bool = False,
+        is_retiring: bool = False,
+    ) -> None:
+        self.name, self.index, self._queues = name, index, queues
+        self.edges = Edges(port.name for port in box.outputs)
+        self.job: Job | None = None
+        self.key: Key | None = None
+        """The place in FIFO order of the node's next step, or None when it has nothing to do."""
+        self.stamp: Stamp = (0,)
+        self.arrived = now
+        """The stamp and the arrival time of the node's last step."""
+        self.predecessor = predecessor
+        """The node that this one replaces, while that is still at work."""
+        self.is_proxy, self.is_retiring, self.is_paced, self.is_blocked = is_proxy, is_retiring, False, False
+        self._may_finish = True
+        self._build_parts(box, ports, shut, marks or {})
+
+    def _build_parts(self, box: Box[Any], ports: list[str], shut: Iterable[str], marks: Mapping[str, pa.Field]) -> None:
+        self.box, self.extra_inputs = box, as_role(box, ReadsUpstream).extra_inputs
+        self.merge = Merge(box.order, ports, self._queues)
+        self.inbox = Inbox(self.merge.ports, self._queues, shut)
+        self.sampler, self.outputs, self.meter = Sampler(box, marks), Outputs(box), Meter()
 
     @property
-    def next_parcel(self) -> Parcel:
-        """It must have work."""
-        return self.queue[0].parcel if self.job is None else self.job.work.parcel
+    def lineage(self) -> tuple["Node", ...]:
+        """This node and its ancestors."""
+        return (self, *self.edges.ancestors)
 
     @property
-    def all_readers(self) -> list[Reader]:
-        return [reader for readers in self.readers.values() for reader in readers]
+    def next_message(self) -> Message:
+        """The node must have work."""
+        return self.inbox.tasks[0].message if self.job is None else self.job.task.message
 
     @property
     def is_merge(self) -> bool:
         return len(self.merge.ports) > 1
 
     @property
-    def is_last(self) -> bool:
-        """Nothing reads it, so response time is measured here."""
-        return not any(self.readers.values())
+    def is_finished(self) -> bool:
+        return self.outputs.have_ended
 
     def queued(self, port: str) -> tuple[int, int]:
-        """The rows and bytes that wait on an input port, in the queue or in the merge."""
-        return self._rows_on[port] + self.merge.rows_on[port], self._bytes_on[port] + self.merge.bytes_on[port]
-
-    def retune(self, fresh: Box[Any]) -> None:
-        self.box.retune(fresh)
-
-    def block(self, is_blocked: bool) -> None:
-        if is_blocked != self.is_blocked:
-            self.is_blocked = is_blocked
-            self._place()
-
-    def succeed(self, predecessor: "Node") -> None:
-        """Go on from where it stopped, in the numbering of rows too."""
-        self.awaits = None
-        if self.numbering.renumbers and predecessor.numbering.renumbers:
-            self._shifts, self._reached = predecessor._reached.copy(), predecessor._reached.copy()
-        self._place()
-
-    def progress(self) -> Progress:
-        """What a checkpoint needs beside the state of its box. It must be between jobs."""
-        meter, merge = self.meter, self.merge
-        return Progress(
-            taken_to=merge.frontiers,
-            held=merge.held_batches(),
-            given_to=self.frontiers,
-            has_ended=self.is_finished,
-            shifts=self._shifts,
-            reached=self._reached,
-            rows_in=meter.rows_in,
-            rows_out=meter.rows_out,
-            seconds=meter.seconds,
-            shed=self.shed,
-            batches_out=self.batches_out,
-        )
-
-    def resume(self, saved: Progress) -> None:
-        """Raises Misfit."""
-        insist(saved.taken_to.keys() == saved.held.keys() == set(self.merge.ports), "inputs")
-        insist(saved.given_to.keys() == self.frontiers.keys(), "outputs")
-        for port, batches in saved.held.items():
-            stream = self.box.site.inputs.get(port)
-            insist(all(not it.is_empty and (stream is None or it.fits(stream)) for it in batches), "held")
-        self.merge.resume(saved.taken_to, saved.held, self.arrived)
-        self.frontiers, self.is_finished = saved.given_to, saved.has_ended
-        self._shifts, self._reached = Counter(saved.shifts), Counter(saved.reached)
-        self.meter.rows_in, self.meter.rows_out, self.meter.seconds = saved.rows_in, saved.rows_out, saved.seconds
-        self.shed, self.batches_out = saved.shed, Counter(saved.batches_out)
-
-    def part_from(self, arrow: Reader) -> None:
-        """Its writer has sent its last."""
-        self.parting.remove(arrow)
-        deferred, self.deferred = self.deferred, []
-        for reader, parcel, stamp in sorted(deferred, key=lambda each: each[0].edits):
-            reader.send(parcel, stamp)
-
-    def halt(self) -> None:
-        """Forget all its work, and its readers."""
-        for work in (*self.queue, *([self.job.work] if self.job else [])):
-            self.free(work.parcel)
-        for _, parcel, _ in self.deferred:
-            self.free(parcel)
-        self.queue, self.deferred, self.parting, self.job, self.key = [], [], [], None, None
-        self.merge.clear()
-        self.readers = {port: [] for port in self.readers}
-        self._rows_on.clear()
-        self._bytes_on.clear()
+        """The rows and bytes that wait on an input port, in the inbox or in the merge."""
+        inbox, merge = self.inbox, self.merge
+        return inbox.rows_on[port] + merge.rows_on[port], inbox.bytes_on[port] + merge.bytes_on[port]
 
     def cost_onward(self, port: str) -> float:
         """The seconds that a byte emitted on a port has lately cost all the boxes downstream."""
         seconds = 0.0
-        for node, *_ in self.readers[port]:
+        for node, *_ in self.edges.readers[port]:
             if node.meter.measured:
-                further = max(map(node.cost_onward, node.readers), default=0.0)
+                further = max(map(node.cost_onward, node.edges.readers), default=0.0)
                 seconds += node.meter.seconds_per_byte + node.meter.selectivity * further
         return seconds
 
-    def enqueue(self, port: str, parcel: Parcel, stamp: Stamp) -> None:
-        stamp = self._newest[port] = max(stamp, self._newest.get(port, ()))  # a new writer may be behind the old
-        heapq.heappush(self.queue, Work(stamp, self.merge.ports.index(port), next(self._serials), port, parcel))
-        self._count(port, parcel, 1)
-        self._place()
+    # Taking messages in
 
-    def take_errand(self) -> Callable[[], None] | None:
-        """If that is its next work."""
-        if self.job is not None or self.queue[0].parcel.errand is None:
+    def receive(self, edge: Edge, message: Message, stamp: Stamp) -> None:
+        if not self.inbox.intercepts(edge, message, stamp):
+            self.enqueue(edge.port, message, stamp)
+
+    def enqueue(self, port: str, message: Message, stamp: Stamp) -> None:
+        if self.is_proxy:
+            self._queues.free(message.payload)
+        else:
+            self.inbox.push(port, message, stamp)
+            self._update_key()
+
+    def part_from(self, edge: Edge) -> None:
+        """A parting edge has brought its last message."""
+        for deferred in self.inbox.stop_waiting_for(edge):
+            self.receive(*deferred)
+
+    def note_arrival(self, number: int, arrived: float, is_paced: bool) -> None:
+        """For a source or a proxy, whose rows come from outside the engine."""
+        self.stamp, self.arrived, self.is_paced = (number,), arrived, is_paced
+
+    def block(self, is_blocked: bool) -> None:
+        """A node takes no step while it is blocked, as when a reader on another engine has no room for more."""
+        if is_blocked != self.is_blocked:
+            self.is_blocked = is_blocked
+            self._update_key()
+
+    # Stepping
+
+    def take_callback(self) -> Callable[[], None] | None:
+        """Remove and return the callback of the next message, if it has one."""
+        if self.job is not None or self.inbox.tasks[0].message.callback is None:
             return None
-        work = heapq.heappop(self.queue)
-        self.stamp = max(self.stamp, work.stamp)
-        self._place()
-        return work.parcel.errand
+        task = self.inbox.pop()
+        self.stamp = max(self.stamp, task.stamp)
+        self._update_key()
+        return task.message.callback
 
-    def step(self) -> tuple[Job, Batches | None]:
-        """Run the box for one step, which `end_step` must then conclude."""
+    def step(self) -> tuple[Job, Batches]:
+        """Run the box for one step, which `end_step` must then conclude.
+
+        This changes no other node. All that it shares with them is `Queues`, which holds the batches that it reads.
+        """
         assert self.key is not None
         self.stamp = self.key[0]
-        job = self.job
-        if job is None:
-            work = heapq.heappop(self.queue)
-            self._count(work.port, work.parcel, -1)
-            job = self.job = Job(work, self.stamp, work.parcel.due, self.rank)
-        self.arrived = job.work.parcel.arrived
-        output: Batches | None = None
-        if job.pieces is None:
-            begun = self._begin(job)
-            output, job.pieces = (begun, None) if isinstance(begun, dict) else (None, begun)
-        if job.pieces is not None:
-            output = next(job.pieces, None)
-        job.steps += 1
-        return job, output
+        if (job := self.job) is not None:
+            return job, job.next_step()
+        task = self.inbox.pop()
+        message, sampler = task.message, self.sampler
+        self.arrived = message.arrived
+        job = self.job = Job(
+            task, self.stamp, self.edges.rank, self.box, self.merge, self.extra_inputs, self._may_finish, message.due
+        )
+        batch = None if message.payload is None else self._queues.read(message.payload)
+        if batch is not None and sampler.share < 1 and task.port == sampler.port:
+            rows, batch = len(batch), sampler.sample(batch)
+            self.meter.count_in(rows - len(batch))
+        return job, job.first_step(batch)
 
-    def end_step(self, job: Job, output: Batches | None) -> Batches:
-        """Returns what its readers are to get. `self.job` is None if that was the last step of the job."""
-        batches = {port: self._stamped(port, batch, job) for port, batch in (output or {}).items()}
-        if job.pieces is None or output is None:
-            self.is_finished = self.merge.ended
-            for port in self.frontiers:
-                held = None if self.merge.ended else self.box.held_from(port)
-                taken_to = (
-                    END
-                    if self.numbering.renumbers or self.merge.ended
-                    else self.numbering.number_for(self.merge.frontier)
-                )
-                self.frontiers[port] = min(taken_to, END if held is None else held + self._shifts[port])
+    def end_step(self, job: Job, output: Batches) -> Batches:
+        """Returns the batches to `send`. `self.job` is None if that was the last step of the job."""
+        batches = {port: self._completed(port, batch, job) for port, batch in output.items()}
+        if job.is_done:
+            self.outputs.follow(self.merge)
             self.job = None
-            self.free(job.work.parcel)
-        self._place()
+            self._queues.free(job.task.message.payload)
+        self._update_key()
         return batches
 
-    def _stamped(self, port: str, batch: Batch, job: Job) -> Batch:
+    def send(self, output: Batches, due: float) -> int:
+        """Queue each port's batch, or its bare frontier, for the port's readers. Returns the bytes queued."""
+        queued = 0
+        for port, edges in self.edges.readers.items():
+            if (batch := output.get(port)) is not None and batch.is_empty:
+                batch = None
+            if not edges or (batch is None and self.job is not None):
+                continue
+            payload = None if batch is None else self._queues.put(batch, len(edges), self.stamp[0])
+            queued += payload.nbytes if payload else 0
+            for edge in edges:
+                if self.job is None and not edge.is_parting:
+                    frontier = self.outputs.frontiers[port]
+                else:  # more rows may follow, from this job or from the port's next writer
+                    frontier = 0 if batch is None else batch.last_position
+                edge.node.receive(edge, Message(payload, frontier, due, self.arrived), self.stamp)
+        return queued
+
+    def send_end(self, edge: Edge) -> None:
+        edge.node.receive(edge, Message(None, END, self.arrived, self.arrived), self.stamp)
+
+    def _completed(self, port: str, batch: Batch, job: Job) -> Batch:
         """A windowed result has had its counts scaled. Any other row stands for as many as those that it came from."""
-        if self.numbering.renumbers and len(batch):
-            batch = replace(batch, position=batch.position + self._shifts[port]) if self._shifts[port] else batch
-            self._reached[port] = batch.last_position
-        if port in self.marks:
-            shares = [each.share for each in self.ancestors if each.shedding.sensitivity]
-            batch = marked(batch, self.marks[port], min(shares, default=1.0 if len(batch.windows) else self.share))
+        batch = self.outputs.numbered(port, batch)
+        if port in self.sampler.marks:
+            batch = self.sampler.marked(port, batch, (each.sampler for each in self.edges.ancestors))
         if len(batch.windows):
             return batch if batch.weight is None else replace(batch, weight=None)
         if job.weight > 1 and batch.weight is None and not self.is_merge:
             return replace(batch, weight=np.full(len(batch), job.weight))
         return batch
 
-    def free(self, parcel: Parcel) -> None:
-        if parcel.cargo is not None:
-            self.queues.free(parcel.cargo)
-
-    def _count(self, port: str, parcel: Parcel, sign: int) -> None:
-        if parcel.cargo is not None:
-            self._rows_on[port] += sign * parcel.cargo.rows
-            self._bytes_on[port] += sign * parcel.cargo.nbytes
-
-    def _begin(self, job: Job) -> Output:
-        port, parcel = job.work.port, job.work.parcel
-        batch = None if parcel.cargo is None else self.queues.read(parcel.cargo)
-        if batch is not None and port == self.shedding.sampled_port and self.share < 1:
-            rows, batch = len(batch), thinned(batch, self.share)
-            self.shed, self.meter.rows_in = self.shed + rows - len(batch), self.meter.rows_in + rows - len(batch)
-        first = self.merge.push(port, batch, parcel.frontier, parcel.due)
-        if self.merge.ended or self.merge.can_release:
-            return self._in_turn(job, first)
-        return self._process(job, first) if first else {}
-
-    def _process(self, job: Job, release: Release) -> Output:
-        parcel, dues = job.work.parcel, []
-        for port, held in release.items():
-            for batch, due in held:
-                job.rows_in += len(batch)
-                job.bytes_in += parcel.cargo.nbytes if parcel.cargo and batch is parcel.cargo.batch else batch.nbytes
-                if batch.weight is not None and len(batch):
-                    job.weight = float(batch.weight.mean())
-                if port not in self.extra_inputs and len(batch):
-                    job.taken.append((due, len(batch)))
-                    dues.append(due)
-        job.due = min(dues, default=parcel.due)
-        return self.box.process({port: concatenate([batch for batch, _ in held]) for port, held in release.items()})
-
-    def _in_turn(self, job: Job, release: Release) -> Iterator[Batches]:
-        while release:
-            yield from _pieces(self._process(job, release))
-            release = self.merge.release()
-        if self.merge.ended and not self.is_unfinished:
-            yield from _pieces(self.box.finish())
-
-    def _place(self) -> None:
+    def _update_key(self) -> None:
         if self.is_blocked:
             self.key = None
-        elif self.job is not None:
-            self.key = ((*self.job.stamp, -self.job.rank, self.job.steps), self.index)
+        elif (job := self.job) is not None:
+            self.key = ((*job.stamp, -job.rank, job.steps), self.index)
+        elif (tasks := self.inbox.tasks) and self.predecessor is None:
+            self.key = (max(tasks[0].stamp, self.stamp), self.index)
         else:
-            self.key = (max(self.queue[0].stamp, self.stamp), self.index) if self.queue and not self.awaits else None
+            self.key = None
 
+    # Edits, moves and failures
 
-def _pieces(output: Output) -> Iterator[Batches]:
-    return iter([output]) if isinstance(output, dict) else output
+    def retune(self, fresh: Box[Any]) -> None:
+        if self.is_proxy and not isinstance(self.box, Source):
+            Box.retune(self.box, fresh)  # the box was never opened, so nothing derives from its parameters
+        else:
+            self.box.retune(fresh)
+
+    def begin_retiring(self) -> None:
+        self.is_retiring = as_role(self.box, NoticesRemoval).is_cut_short = True
+
+    def succeed(self, predecessor: "Node") -> None:
+        """Go on from where the predecessor stopped, in the numbering of rows too."""
+        self.predecessor = None
+        self.outputs.continue_from(predecessor.outputs)
+        self._update_key()
+
+    def imitate(self, original: "Node", ancestors: list["Node"], *, may_finish: bool) -> None:
+        """Make this node a copy of `original`, through which the past is played."""
+        self.sampler, self._may_finish = Sampler(self.box, original.sampler.marks), may_finish
+        self.edges.set_rank(original.edges.rank)
+        self.edges.set_upstream(ancestors, {})
+
+    def relocate(self, box: Box[Any], *, is_proxy: bool) -> None:
+        """Take a fresh box, as the old one has moved to or from this engine. The edges and the frontiers stay."""
+        before = self.outputs
+        self._drop_work()
+        self._build_parts(box, self.merge.ports, (), self.sampler.marks)
+        self.is_proxy, self.is_paced, self.is_blocked = is_proxy, False, False
+        self.outputs.move_to(before.frontiers)
+        if before.have_ended:
+            self.outputs.end()
+
+    def halt(self) -> None:
+        """Forget all the node's work, and its readers."""
+        self._drop_work()
+        self.edges.drop_all_readers()
+
+    def _drop_work(self) -> None:
+        if self.job is not None:
+            self._queues.free(self.job.task.message.payload)
+        self.job = self.key = None
+        self.inbox.clear()
+        self.merge.clear()
+
+    # Checkpoints
+
+    def progress(self) -> Progress:
+        """What a checkpoint needs beside the state of the box. The node must be between jobs."""
+        meter, outputs = self.meter, self.outputs
+        return Progress(
+            taken_to=self.merge.frontiers,
+            held=self.merge.held_batches(),
+            given_to=outputs.frontiers,
+            has_ended=outputs.have_ended,
+            shifts=outputs.shifts,
+            reached=outputs.reached,
+            rows_in=meter.rows_in,
+            rows_out=meter.rows_out,
+            seconds=meter.seconds,
+            shed=self.sampler.shed,
+            batches_out=outputs.batches,
+        )
+
+    def resume(self, saved: Progress) -> None:
+        """Raises Misfit."""
+        insist(saved.taken_to.keys() == saved.held.keys() == set(self.merge.ports), "inputs")
+        insist(saved.given_to.keys() == self.outputs.frontiers.keys(), "outputs")
+        for port, batches in saved.held.items():
+            stream = self.box.site.inputs.get(port)
+            insist(all(not it.is_empty and (stream is None or it.fits(stream)) for it in batches), "held")
+        self.merge.resume(saved.taken_to, saved.held, self.arrived)
+        for part in (self.outputs, self.sampler, self.meter):
+            part.resume(saved)

@@ -17,10 +17,10 @@ _CROWDED = 0.75
 
 
 @dataclass(slots=True, eq=False)
-class Cargo:
-    """A queued batch, which is None while it is on disk. The last of its `readers` frees it.
+class QueuedBatch:
+    """`batch` is None while the rows are on disk. The last of the `readers` frees them.
 
-    `arrival` numbers the read from a source that led to it. One that a merge holds has None.
+    `arrival` numbers the read from a source that led to the batch. It is None for a batch that a merge holds.
     """
 
     batch: Batch | None
@@ -39,7 +39,7 @@ class Queues:
         self.nbytes = self.peak = self.on_disk = self.peak_on_disk = 0
         self.why_full = ""
         self._disk = disk or Disk()
-        self._in_memory: dict[Cargo, None] = {}
+        self._in_memory: dict[QueuedBatch, None] = {}
 
     @property
     def is_crowded(self) -> bool:
@@ -53,40 +53,45 @@ class Queues:
     def _load(self) -> int:
         return self.nbytes + _BATCH_OVERHEAD * len(self._in_memory)
 
-    def put(self, batch: Batch, readers: int = 1, arrival: int | None = None) -> Cargo:
-        cargo = Cargo(batch, len(batch), batch.nbytes, readers, arrival)
-        self._in_memory[cargo] = None
-        self.nbytes += cargo.nbytes
-        return cargo
+    def put(self, batch: Batch, readers: int = 1, arrival: int | None = None) -> QueuedBatch:
+        queued = QueuedBatch(batch, len(batch), batch.nbytes, readers, arrival)
+        self._in_memory[queued] = None
+        self.nbytes += queued.nbytes
+        return queued
 
-    def read(self, cargo: Cargo) -> Batch:
-        return self._disk.read(cargo.place) if cargo.batch is None else cargo.batch
+    def read(self, queued: QueuedBatch) -> Batch:
+        return self._disk.read(queued.place) if queued.batch is None else queued.batch
 
-    def free(self, cargo: Cargo) -> None:
-        cargo.readers -= 1
-        if cargo.readers:
+    def free(self, queued: QueuedBatch | None) -> None:
+        if queued is None:
             return
-        if cargo.batch is None:
-            self._disk.free(cargo.place)
-            self.on_disk -= cargo.nbytes
+        queued.readers -= 1
+        if queued.readers:
+            return
+        if queued.batch is None:
+            self._disk.free(queued.place)
+            self.on_disk -= queued.nbytes
         else:
-            del self._in_memory[cargo]
-            self.nbytes -= cargo.nbytes
+            del self._in_memory[queued]
+            self.nbytes -= queued.nbytes
+
+    def note_peak(self) -> None:
+        self.peak = max(self.peak, self.nbytes)
 
     def spill(self, in_hand: int | None) -> None:
         """Get within the budget. The newest batches go, being needed last, but not those of the arrival `in_hand`."""
         self.why_full = ""
         while self.is_over_budget:
             newest = (each for each in reversed(self._in_memory) if each.arrival is None or each.arrival != in_hand)
-            if (cargo := next(newest, None)) is None or cargo.batch is None:
+            if (queued := next(newest, None)) is None or queued.batch is None:
                 break
             try:
-                cargo.place, cargo.batch = self._disk.write(cargo.batch), None
+                queued.place, queued.batch = self._disk.write(queued.batch), None
             except OSError as error:
                 self.why_full = explain(error)
                 break
-            del self._in_memory[cargo]
-            self.nbytes, self.on_disk = self.nbytes - cargo.nbytes, self.on_disk + cargo.nbytes
+            del self._in_memory[queued]
+            self.nbytes, self.on_disk = self.nbytes - queued.nbytes, self.on_disk + queued.nbytes
         self.peak_on_disk = max(self.peak_on_disk, self.on_disk)
 
     def close(self) -> None:

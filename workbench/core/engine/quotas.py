@@ -14,7 +14,7 @@ class Quotas:
         self.tickets: dict[int, int] = {}
 
     def update(self, k: int, weights: Mapping[int, float]) -> None:
-        """They stay as they are unless to move one ticket would bring them nearer."""
+        """The quotas stay as they are, unless moving one ticket would bring them nearer to their targets."""
         total = sum(weights.values())
         targets = {box: k * weight / total for box, weight in weights.items()}
         if self._are_nearest(k, targets):

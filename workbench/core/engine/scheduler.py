@@ -10,7 +10,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workbench.core.engine.node import Key, Node
+from workbench.core.engine.messages import Key
+from workbench.core.engine.node import Node
 from workbench.core.engine.quotas import Quotas
 from workbench.core.flow.flow import Policy
 from workbench.core.rows.batch import END
@@ -19,7 +20,7 @@ REFERENCE_ROWS = 1000
 """A time step is the costliest box's time for a batch of this many rows."""
 
 LEAST_SELECTIVITY = 0.01
-"""Or a box that emits nothing would weigh infinitely much."""
+"""Without this floor, a box that emits nothing would weigh infinitely much."""
 
 
 class Scheduler:
@@ -58,7 +59,7 @@ class Scheduler:
         best, steepest = head, self._slope(head, math.inf)
         for node in self._nodes:
             # Only a source's first readers go before a box that is yet to be measured, which might outrank all others.
-            if node.key and node is not head and (head.meter.measured or len(node.ancestors) == 1):
+            if node.key and node is not head and (head.meter.measured or len(node.edges.ancestors) == 1):
                 credit = self.k * step - self.on_loan
                 if has_quotas:  # the pool still binds, since a box may owe more than a quota that has shrunk
                     credit = min(
@@ -75,7 +76,7 @@ class Scheduler:
         self._owed[key[1]] += seconds
 
     def on_loan_to(self, node: Node) -> float:
-        """In seconds. With nothing queued, FIFO's head has passed every loan."""
+        """The seconds that a node owes. With nothing queued, FIFO's head has passed every loan."""
         owed = self._owed.get(node.index, 0.0)
         return owed if owed > 0 and self.head() else 0.0
 
@@ -83,21 +84,21 @@ class Scheduler:
         """Bytes freed a second by a node's next work; 0 unless that step itself frees some, within `credit`."""
         if node.job is not None or credit <= 0:
             return 0.0
-        _, _, _, port, parcel = node.queue[0]
-        if parcel.frontier == END:  # what finishing will cost has never been measured
+        _, _, _, port, message = node.inbox.tasks[0]
+        if message.frontier == END:  # what finishing will cost has never been measured
             return 0.0
-        if (cargo := parcel.cargo) is None:  # a bare frontier is free, and hides the batches behind it
+        if (payload := message.payload) is None:  # a bare frontier is free, and hides the batches behind it
             return 0.0 if node.merge.rows else math.inf
-        if cargo.batch is None or cargo.readers > 1:
+        if payload.batch is None or payload.readers > 1:
             return 0.0
         if not node.meter.measured:
             # A source's first reader is tried once, or its backlog would stand untouched. No box takes over a time
             # step for the reference rows, so that much credit is enough.
-            is_first = len(node.ancestors) == 1 and not node.is_merge
-            return math.inf if is_first and credit >= math.ceil(cargo.rows / REFERENCE_ROWS) * self.time_step else 0.0
+            is_first = len(node.edges.ancestors) == 1 and not node.is_merge
+            return math.inf if is_first and credit >= math.ceil(payload.rows / REFERENCE_ROWS) * self.time_step else 0.0
         if node.meter.selectivity >= 1:
             return 0.0
-        if node.merge.would_hold(port, cargo.batch) or node.meter.cost(cargo.rows + node.merge.rows)[1] > credit:
+        if node.merge.would_hold(port, payload.batch) or node.meter.cost(payload.rows + node.merge.rows)[1] > credit:
             return 0.0
         return _steepest_descent(node)
 
@@ -105,10 +106,10 @@ class Scheduler:
 def _weight(node: Node) -> float:
     """Rate over selectivity, or 0 for a box that could not use a ticket.
 
-    One that ends a branch has a backlog of its own only if it reads a source.
+    A box that ends a branch has a backlog of its own only if it reads a source.
     """
     meter = node.meter
-    if not meter.measured or meter.selectivity >= 1 or (node.is_last and len(node.ancestors) > 1):
+    if not meter.measured or meter.selectivity >= 1 or (node.edges.is_leaf and len(node.edges.ancestors) > 1):
         return 0.0
     return 1 / max(meter.seconds_per_byte, 1e-18) / max(meter.selectivity, LEAST_SELECTIVITY)
 
@@ -117,7 +118,7 @@ def _may_go(node: Node) -> bool:
     """A merge must not run ahead of earlier work that is still on its way to another of its ports."""
     key = node.key
     assert key is not None
-    return not node.is_merge or all(other.key is None or other.key > key for other in node.ancestors)
+    return not node.is_merge or all(other.key is None or other.key > key for other in node.edges.ancestors)
 
 
 def _steepest_descent(node: Node) -> float:
@@ -130,9 +131,9 @@ def _steepest_descent(node: Node) -> float:
         for each, share in shares.items():
             seconds += share * each.meter.seconds_per_byte
             alive += share * each.meter.selectivity
-            for readers in each.readers.values():
-                for reader in readers:
-                    onward[reader.node] += share * each.meter.selectivity
+            for edges in each.edges.readers.values():
+                for edge in edges:
+                    onward[edge.node] += share * each.meter.selectivity
         steepest = max(steepest, (1 - alive) / max(seconds, 1e-18))
         shares = onward
     return steepest

@@ -23,10 +23,10 @@ class Revision:
     kept: Mapping[str, Box[Any]]
 
 
-class Progress(NamedTuple):
-    """Boxes by name. One has `begun` once it has emitted rows, and is `loading` while it reads a port first.
+class BoxStages(NamedTuple):
+    """Names of boxes. A box has `begun` once it has emitted rows, and is `loading` while it reads a port first.
 
-    One that is `catching_up` has yet to be sent all of the past.
+    A box that is `catching_up` has yet to be sent all of the past.
     """
 
     begun: set[str]
@@ -36,7 +36,7 @@ class Progress(NamedTuple):
     catching_up: set[str]
 
 
-def revise(old: Plan, written: Flow, catalog: Catalog, progress: Progress) -> Revision:
+def revise(old: Plan, written: Flow, catalog: Catalog, stages: BoxStages) -> Revision:
     """Changes nothing, and raises FlowError if the edit cannot apply."""
 
     def compiled(sources: Mapping[str, Box[Any]]) -> Plan:
@@ -49,25 +49,25 @@ def revise(old: Plan, written: Flow, catalog: Catalog, progress: Progress) -> Re
     tunable = {name for name, changed in changes.items() if changed is not None and name not in old.given_up}
     sources = {name: box for name in tunable if isinstance(box := old.boxes.get(name), Source)}
     same |= sources.keys()  # a source's pace does not change its rows
-    tunable -= progress.ended - same  # no row is left for a change to apply to
+    tunable -= stages.ended - same  # no row is left for a change to apply to
     plan = compiled({name: box for name, box in sources.items() if not changes[name]})
     going_on = {name: it for name, box in sources.items() if _ends_alike(box, it := plan.boxes[name])}
     while True:
         if any((plan.boxes[name] is box) != (name in going_on) for name, box in sources.items()):
             plan = compiled({name: sources[name] for name in going_on})
-        for name in progress.failed & set(changes):
+        for name in stages.failed & set(changes):
             if same >= {name, *plan.graph.upstream(name)}:
                 plan.give_up(name)
         kept = {name: box for name, box in going_on.items() if name not in plan.given_up}
         for name, box in plan.boxes.items():
             loaded = {each for port in box.order.read_first for each in _behind(plan, name, port)}
-            if name in progress.catching_up:
+            if name in stages.catching_up:
                 loaded = plan.graph.upstream(name)
             may = name in tunable and name not in plan.given_up and box.inputs and loaded <= same & kept.keys()
-            may = may and (name not in progress.catching_up or old.wiring[name] == plan.wiring[name])
-            if may and _can_go_on(old, plan, name, kept, progress.ended):
+            may = may and (name not in stages.catching_up or old.wiring[name] == plan.wiring[name])
+            if may and _can_go_on(old, plan, name, kept, stages.ended):
                 kept[name] = box
-        if not (again := _to_read_again(plan, kept, progress)):
+        if not (again := _to_read_again(plan, kept, stages)):
             plan.boxes |= {name: old.boxes[name] for name in kept}
             return Revision(plan, kept)
         going_on = {name: box for name, box in going_on.items() if name not in again}
@@ -105,7 +105,7 @@ def _is_as_it_was(old: Plan, flow: Flow, name: str, changes: Mapping[str, set[st
 
 
 def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: Collection[str]) -> bool:
-    """It can if its inputs look as they did, and their rows go on being numbered where they left off."""
+    """A box can go on if its inputs look as they did, and their rows go on being numbered where they left off."""
     before, now = old.boxes.get(name), plan.boxes[name]
     if before is None or (before.order, before.site.sources) != (now.order, now.site.sources):
         return False
@@ -136,7 +136,7 @@ def _behind(plan: Plan, name: str, port: str) -> set[str]:
     return {writer, *plan.graph.upstream(writer)}
 
 
-def _to_read_again(plan: Plan, kept: Collection[str], progress: Progress) -> set[str]:
+def _to_read_again(plan: Plan, kept: Collection[str], stages: BoxStages) -> set[str]:
     """The sources of rows that have gone by, and that a new box cannot do without."""
     again: set[str] = set()
     for name in (name for name in plan.boxes if name not in kept and name not in plan.given_up):
@@ -144,8 +144,8 @@ def _to_read_again(plan: Plan, kept: Collection[str], progress: Progress) -> set
             if port in plan.routes.get(name, ()):
                 continue
             behind = _behind(plan, name, port).intersection(kept)
-            needs_all = port in plan.boxes[name].order.read_first or name in progress.loading
-            if not (writer in kept and writer in progress.ended) and not (needs_all and behind & progress.begun):
+            needs_all = port in plan.boxes[name].order.read_first or name in stages.loading
+            if not (writer in kept and writer in stages.ended) and not (needs_all and behind & stages.begun):
                 continue
             sources = {each: it for each in behind if isinstance(it := plan.boxes[each], Source)}
             its_own = {name, *plan.graph.upstream(name), *plan.graph.downstream(name)}

@@ -34,21 +34,20 @@ _IDLE_SECONDS = 0.2
 """After this long with nothing to do, the response time curve gets a gap."""
 
 
-def _standing(node: Node, engine: Engine) -> Iterator[str]:
+def _engine_notes(node: Node, engine: Engine) -> Iterator[str]:
     """What the engine has to say of a box."""
+    sampler = node.sampler
     if node is engine.abandoned:
         yield "It was stopped in the middle of a long step, so it has no result to show."
-    if node.awaits is not None:
+    if node.predecessor is not None:
         yield "It starts once the rows that came before the edit have been dealt with."
-    if node.shed:
-        yield f"Shed {node.shed:,} of {count(node.meter.rows_in, 'row')} to keep up."
-    if (shedders := sorted(each.name for each in node.ancestors if each.shed)) or (
-        node.shed and node.shedding.sensitivity
-    ):
+    if sampler.shed:
+        yield f"Shed {sampler.shed:,} of {count(node.meter.rows_in, 'row')} to keep up."
+    shedders = sorted(each.name for each in node.edges.ancestors if each.sampler.shed)
+    if shedders or (sampler.shed and sampler.sensitivity):
         before = f", as rows were shed at {listing(shedders)}" if shedders else ""
-        yield f"Its results are from a sample{before}." + " Any counts in them are scaled up." * bool(
-            node.shedding.sensitivity
-        )
+        scaled = " Any counts in them are scaled up." if sampler.sensitivity else ""
+        yield f"Its results are from a sample{before}.{scaled}"
 
 
 class Monitor:
@@ -187,11 +186,11 @@ class Monitor:
                 tickets=engine.scheduler.on_loan_to(node) / step if step and not state.is_over else 0.0,
                 state_bytes=self._ask(node, box.state_bytes, 0),
                 summary=self._ask(node, box.summary, ""),
-                notes=(*_standing(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
+                notes=(*_engine_notes(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
                 link=as_role(box, Connects).link,
-                share=node.share if state is State.RUNNING else 1.0,
-                shed=node.shed,
-                is_sampled=any(each.shed for each in (node, *node.ancestors)),
+                share=node.sampler.share if state is State.RUNNING else 1.0,
+                shed=node.sampler.shed,
+                is_sampled=any(each.sampler.shed for each in node.lineage),
                 progress=share,
                 seconds_left=reading * (1 - share) / gained if share and gained > 0 and reading else None,
             )
@@ -230,7 +229,7 @@ class Monitor:
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
         """A fault in showing a box must not end the run. A halted one may not even have been opened."""
-        if node.awaits is not None or node is self._engine.abandoned:
+        if node.predecessor is not None or node is self._engine.abandoned:
             return otherwise
         try:
             return question()
@@ -271,7 +270,7 @@ class Monitor:
             own = [replace(view, changes=changes) if isinstance(view, Curves) else view for view in own]
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
         latest: list[View] = [
-            view for port in node.readers if self._recent and (view := self._recent.view(node.name, port))
+            view for port in node.edges.readers if self._recent and (view := self._recent.view(node.name, port))
         ]
         return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 

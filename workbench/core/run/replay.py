@@ -85,23 +85,23 @@ class Recorder:
 
     def recent(self) -> Load:
         engine, head = self._engine, self._engine.scheduler.head()
-        nodes = {name: node for name, node in engine.whole_graph.items() if name not in engine.halted}
+        nodes = {name: node for name, node in engine.nodes_and_proxies.items() if name not in engine.halted}
         latest = max((arrival.due for arrival in self._arrivals), default=0.0)
         arrivals = [each for each in self._arrivals if each.due >= latest - RECENT_SECONDS and each.source in nodes]
-        served = Counter(each.name for node in nodes.values() for each in (node, *node.ancestors))
+        served = Counter(each.name for node in nodes.values() for each in node.lineage)
         steps = np.cumsum([served[each.source] for each in reversed(arrivals)])
         return Load(
             arrivals[-max(1, int(np.searchsorted(steps, MOST_STEPS, "right"))) :],
             {name: self._costs(node) for name, node in nodes.items()},
             engine.queues.budget,
-            engine.now - head.next_parcel.due if head else 0.0,
+            engine.now - head.next_message.due if head else 0.0,
         )
 
     def _costs(self, node: Node) -> _Costs:
-        read = [port for port, readers in node.readers.items() if readers]
+        read = [port for port, readers in node.edges.readers.items() if readers]
         yields = {port: self._rows_out[node.index, port] / max(1, node.meter.rows_in) for port in read}
         can_wait = not isinstance(node.box, Source) or node.box.can_wait
-        wiring = {} if node.is_remote else dict(self._engine.plan.wiring[node.name])
+        wiring = {} if node.is_proxy else dict(self._engine.plan.wiring[node.name])
         return _Costs(copy.deepcopy(node.meter), wiring, yields, can_wait)
 
     def _count(self, node: Node, port: str, batch: Batch) -> None:
@@ -109,7 +109,9 @@ class Recorder:
 
     def _arrive(self, node: Node, due: float, seconds: float, output: Batches) -> None:
         sizes = {
-            port: (len(batch), batch.nbytes) for port, batch in output.items() if node.readers[port] and len(batch)
+            port: (len(batch), batch.nbytes)
+            for port, batch in output.items()
+            if node.edges.readers[port] and len(batch)
         }
         self._arrivals.append(Arrival(node.name, due, seconds, sizes))
 
@@ -128,7 +130,7 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
         0.0,
     )
     for name, node in engine.nodes.items():
-        node.meter = copy.deepcopy(load.boxes[name].meter)
+        node.meter.copy_from(load.boxes[name].meter)
     list(engine.open())
     while (wait := engine.step()) is not None:
         clock.time += wait and wait + 1e-9

@@ -12,7 +12,8 @@ from workbench.core.base.errors import FlowError, Problem, RunError, explain
 from workbench.core.box.box import Box, Catalog, Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, unsavable
 from workbench.core.checkpoints.store import CannotResume
-from workbench.core.engine.engine import Abandoned, Engine
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.guard import Abandoned
 from workbench.core.engine.queues import DEFAULT_MEMORY
 from workbench.core.engine.shedding import DEFAULT_RESPONSE
 from workbench.core.flow.compiler import compile_flow

@@ -9,7 +9,7 @@ from workbench.core.base import figures
 from workbench.core.base.errors import Problem
 from workbench.core.base.kernels import Floats2
 from workbench.core.box.views import View
-from workbench.core.engine.engine import Alert
+from workbench.core.engine.alerts import RaisedAlert
 from workbench.core.flow.flow import Arrow
 from workbench.core.run.forecast import Forecast
 
@@ -120,7 +120,7 @@ class Snapshot:
     peak_spill_bytes: int = 0
     why_full: str = ""
     is_shedding: bool = False
-    alerts: tuple[Alert, ...] = ()
+    alerts: tuple[RaisedAlert, ...] = ()
     remarks: tuple[str, ...] = ()
     saved_at: float | None = None
     unresumable: bool = False

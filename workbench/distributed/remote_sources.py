@@ -1,4 +1,4 @@
-"""Every worker compiles the whole flow, but a source is built only where its data is. Elsewhere one stands in."""
+"""Every worker compiles the whole flow, but a source is built only where its data is. Elsewhere it is described."""
 
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,8 +11,11 @@ from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream
 
 
-class Description(NamedTuple):
-    """Of a source. Its `streams` are empty until it knows its columns, and for ever if it `is_silent`."""
+class SourceDescription(NamedTuple):
+    """What other workers know of a source.
+
+    Its `streams` are empty until it knows its columns, and for ever if it `is_silent`.
+    """
 
     streams: dict[str, Stream]
     facts: dict[str, Any]
@@ -23,7 +26,7 @@ class Description(NamedTuple):
     is_silent: bool = False
 
     @classmethod
-    def of(cls, source: Source[Any], *, with_beginning: bool = False, is_silent: bool = False) -> "Description":
+    def of(cls, source: Source[Any], *, with_beginning: bool = False, is_silent: bool = False) -> "SourceDescription":
         connection = as_role(source, Connects)
         facts = {
             "live": source.live,
@@ -38,8 +41,8 @@ class Description(NamedTuple):
         return cls(dict(source.streams), facts, pacing, source.can_wait, source.can_replay, beginning, is_silent)
 
 
-class StandIn(ReadsFiles, Connects, Source[Params]):
-    def __init__(self, kind: type[Box[Any]], params: Params, site: Site, description: Description) -> None:
+class RemoteSource(ReadsFiles, Connects, Source[Params]):
+    def __init__(self, kind: type[Box[Any]], params: Params, site: Site, description: SourceDescription) -> None:
         super().__init__(params, site)
         vars(self).update(description.facts, name=kind.name, outputs=kind.outputs)
         self.streams, self._description = dict(description.streams), description
@@ -60,20 +63,20 @@ class StandIn(ReadsFiles, Connects, Source[Params]):
         return self._description.beginning
 
     def retune(self, fresh: Self) -> None:
-        self._description = fresh._description if fresh is not self else self._description
+        self._description = fresh._description
         super().retune(fresh)
 
     def would_read(self, path: Path) -> bool:
-        """Its own worker checks that."""
+        """The source's own worker checks that."""
         return False
 
 
-class Maker:
-    """For the compiler. It builds every box but the sources that are `elsewhere`."""
+class BoxFactory:
+    """Builds boxes for the compiler, with a `RemoteSource` for each source that is `elsewhere`."""
 
     def __init__(self) -> None:
-        self.elsewhere: dict[str, Description] = {}
+        self.elsewhere: dict[str, SourceDescription] = {}
 
     def __call__(self, kind: type[Box[Any]], params: Params, site: Site) -> Box[Any]:
         description = self.elsewhere.get(site.name) if issubclass(kind, Source) else None
-        return kind(params, site) if description is None else StandIn(kind, params, site, description)
+        return kind(params, site) if description is None else RemoteSource(kind, params, site, description)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import table, timed
-from tests.core.test_scheduler import random_flow, simulate
+from tests.core.engine.test_scheduler import random_flow, simulate
 from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, sized, slow_sink
 from workbench.core.base.errors import RunError
 from workbench.core.engine import engine as engine_module

@@ -13,7 +13,7 @@ from workbench.core.base.errors import FlowError
 from workbench.core.flow.flow import Arrow
 from workbench.core.flow.flow_file import load_flow, save_flow
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 VERSION_1 = FIXTURES / "flow_v1.json"
 
 

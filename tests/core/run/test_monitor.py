@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
 from tests.cases.flows import table
-from tests.core.test_engine import slow_sink
-from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run
+from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run, slow_sink
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.flow import Arrow
 from workbench.core.run import charts
@@ -53,7 +52,7 @@ def test_each_arrow_has_its_own_queue_and_loans_add_up_to_at_most_k():
     def check(engine, snapshot):
         for arrow, queued in snapshot.queues.items():
             node = engine.nodes[arrow.target]
-            assert queued.rows == sum((work.parcel.cargo.rows if work.parcel.cargo else 0) for work in node.queue)
+            assert queued.rows == sum(task.message.payload.rows for task in node.inbox.tasks if task.message.payload)
         tickets = sum(status.tickets for status in snapshot.boxes.values())
         assert not tickets or tickets * snapshot.time_step == pytest.approx(engine.scheduler.on_loan)
 

@@ -9,8 +9,8 @@ from tests.cases.flows import table
 from tests.harness import Clock, Outcome, box, plan_of, run, sized
 from workbench.core.box.box import Ending
 from workbench.distributed import links
+from workbench.distributed.exchange import Exchange
 from workbench.distributed.links import Links
-from workbench.distributed.part_engine import PartEngine
 from workbench.distributed.placement import Costs, loads, place
 
 WORKERS = ["a", "b", "c"]
@@ -28,17 +28,18 @@ CROSSED = {
 def spread(boxes, chance, folder=None, between=lambda parts: None):
     """Returns each box's recording, from the worker that it ran on."""
     sites, clock = {name: chance.choice(WORKERS) for name in boxes}, Clock(1e-5)
-    ends, parts = {worker: Links(lambda peer: None, lambda: None) for worker in WORKERS}, {}
+    ends, exchanges, parts = {worker: Links(lambda peer: None, lambda: None) for worker in WORKERS}, {}, {}
     for worker, own in ends.items():
         plan = plan_of(boxes, folder=folder)
         peers, k = [it for it in WORKERS if it != worker], chance.choice([0, 1000])
-        parts[worker] = Outcome(PartEngine(plan, own, worker, sites, peers, k=k, batch_rows=20, clock=clock))
+        exchanges[worker] = Exchange(plan, own, worker, sites, peers, k=k, batch_rows=20, clock=clock)
+        parts[worker] = Outcome(exchanges[worker].engine)
         list(parts[worker].engine.open())
     for _ in range(100_000):
-        if all(part.engine.has_ended for part in parts.values()):
+        if all(exchange.has_ended for exchange in exchanges.values()):
             break
         worker, peer = chance.sample(WORKERS, 2)
-        parts[worker].engine.hear_awaited(frozenset().union(*(it.engine.awaited() for it in parts.values())))
+        exchanges[worker].update(frozenset().union(*(it.awaited() for it in exchanges.values())), 0.0)
         parts[worker].engine.step()
         first, waits, messages = ends[worker].unconfirmed(peer)
         received = ends[peer].receive(worker, first, waits[:3], messages[:3])
@@ -91,12 +92,13 @@ def test_a_source_waits_for_a_reader_that_is_elsewhere():
 def test_a_paced_source_makes_larger_batches_while_another_worker_is_behind():
     plan = plan_of({"rows": box("generate_blobs", rows=None, rate=1000), "it": box("sink", "rows")})
     clock, sites, sizes = Clock(), {"rows": "a", "it": "a"}, []
-    engine = PartEngine(plan, Links(lambda peer: None, lambda: None), "a", sites, ["b"], clock=clock)
+    exchange = Exchange(plan, Links(lambda peer: None, lambda: None), "a", sites, ["b"], clock=clock)
+    engine = exchange.engine
     engine.arrival_listeners.append(lambda *told: sizes.append(len(told[-1]["rows"])))
     list(engine.open())
     while engine.rows < 900:
         clock.time += engine.step() + 1e-9
-        engine.lag_elsewhere = 0.2 * (engine.rows > 300)
+        exchange.update(frozenset(), 0.2 if engine.rows > 300 else 0.0)
     assert (sizes[1], sizes[-1]) == (10, 100)
 
 

@@ -1,4 +1,4 @@
-"""What the coordinator can tell a worker to do. Each public method is an order, and runs on the engine's thread."""
+"""What the coordinator can tell a worker to do. Each public method is a command, and runs on the engine's thread."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,26 +14,27 @@ from workbench.core.checkpoints.checkpointer import extents_of
 from workbench.core.checkpoints.cuts import Cut
 from workbench.core.checkpoints.resuming import Start
 from workbench.core.checkpoints.store import key_of
+from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import Flow
-from workbench.core.flow.revision import Progress, Revision, revise
+from workbench.core.flow.revision import BoxStages, Revision, revise
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.spill import Disk
 from workbench.core.run.monitor import Monitor
 from workbench.core.run.snapshot import State
+from workbench.distributed.exchange import Exchange
 from workbench.distributed.links import Links
-from workbench.distributed.part_engine import PartEngine
-from workbench.distributed.stand_ins import Description, Maker, StandIn
+from workbench.distributed.remote_sources import BoxFactory, RemoteSource, SourceDescription
 from workbench.plugins.boxes import box_type
 from workbench.plugins.declaration import Declaration
 from workbench.plugins.origins import Origin
 
 Plugins = Mapping[str, tuple[Declaration, Origin]]
-Bulk = dict[str, bytes]
+BulkByKey = dict[str, bytes]
 
 
-class Settings(NamedTuple):
+class WorkerSettings(NamedTuple):
     batch_rows: int
     kept_rows: int
     spill: int
@@ -43,7 +44,7 @@ class Settings(NamedTuple):
 class Survey(NamedTuple):
     """What a worker could run: the sources that it can read, and the boxes whose folders it has."""
 
-    sources: dict[str, Description]
+    sources: dict[str, SourceDescription]
     problems: dict[str, Problem]
     has_folder: bool
 
@@ -55,12 +56,14 @@ class Drained(NamedTuple):
     received: dict[str, int]
 
 
-class Standing(NamedTuple):
-    progress: Progress
+class BoxPositions(NamedTuple):
+    """How far every box has got."""
+
+    stages: BoxStages
     frontiers: dict[str, dict[str, int]]
 
 
-class Orders:
+class Commands:
     def __init__(
         self,
         here: str,
@@ -69,18 +72,18 @@ class Orders:
         wake: Callable[[], None],
         report: Callable[[State, tuple[str, ...] | None], Any],
     ) -> None:
-        self.engine: PartEngine | None = None
+        self.engine: Engine | None = None
         self.is_running = self.is_draining = self.is_closed = self.forecasts = False
         self.ending: list[Node] = []
         self.unknown: set[str] = set()
-        """Its sources that began without columns."""
+        """This worker's sources that began without columns."""
         self._here, self._links, self._clock, self._wake, self._report = here, links, clock, wake, report
-        self._maker, self._plugins = Maker(), dict[tuple[str, str], Any]()
+        self._factory, self._plugins = BoxFactory(), dict[tuple[str, str], Any]()
         self._monitor: Monitor | None = None
         self._restored: list[Node] = []
 
     @property
-    def running(self) -> tuple[PartEngine, Monitor]:
+    def running(self) -> tuple[Engine, Monitor]:
         assert self.engine is not None and self._monitor is not None
         return self.engine, self._monitor
 
@@ -88,7 +91,7 @@ class Orders:
         plan = self._surveyed = compile_flow(flow, self._catalog(flow, plugins))
         is_kept = any(issubclass(plan.catalog.get(it.run, Source), Keeper) for it in plan.flow.boxes.values())
         sources = {
-            name: Description.of(box, with_beginning=is_kept)
+            name: SourceDescription.of(box, with_beginning=is_kept)
             for name, box in plan.boxes.items()
             if isinstance(box, Source)
         }
@@ -103,37 +106,39 @@ class Orders:
         self,
         flow: Flow,
         plugins: Plugins,
-        sources: Mapping[str, Description],
+        sources: Mapping[str, SourceDescription],
         workers: Mapping[str, str],
         peers: list[str],
         start: Start | None,
-        settings: Settings,
-    ) -> dict[str, Description]:
+        settings: WorkerSettings,
+    ) -> dict[str, SourceDescription]:
         """Returns the sources that have their columns from the checkpoint."""
         self._describe(sources, workers)
-        plan = compile_flow(flow, self._catalog(flow, plugins), make=self._maker).checked()
+        plan = compile_flow(flow, self._catalog(flow, plugins), make=self._factory).checked()
         self._start, self._settings, self.forecasts = start, settings, settings.forecasts
         options = {"batch_rows": settings.batch_rows, "disk": Disk(settings.spill), "clock": self._clock}
-        engine = PartEngine(plan, self._links, self._here, workers, peers, wake=self._wake, origin=start, **options)
-        self.engine = engine
+        self.exchange = Exchange(
+            plan, self._links, self._here, workers, peers, wake=self._wake, origin=start, **options
+        )
+        engine = self.engine = self.exchange.engine
         list(engine.open())
         if start is not None and start.lasts:
             engine.at_end = self.ending.append
         self._restored = start.restore_sources(engine) if start else []
         return {
-            node.name: Description.of(node.box, is_silent=not node.box.streams)
+            node.name: SourceDescription.of(node.box, is_silent=not node.box.streams)
             for node in self._restored
             if isinstance(node.box, Source) and (node.box.streams or node.is_finished) and node.name in self.unknown
         }
 
-    def restore(self, learnt: Mapping[str, Description]) -> None:
+    def restore(self, learnt: Mapping[str, SourceDescription]) -> None:
         assert self.engine is not None
         if self._start is not None and (head := self._start.head) is not None:
             ended = {name for name, entry in head.boxes.items() if entry.has_ended}
-            self.engine.hear_standing({}, ended)
+            self.exchange.update_proxies({}, ended)
             self.learn(learnt)
             self._restored += self._start.restore_others(self.engine)
-            self.engine.hear_standing({}, ended)
+            self.exchange.update_proxies({}, ended)
 
     def go_on(self) -> None:
         assert self.engine is not None
@@ -146,24 +151,24 @@ class Orders:
         self.is_running = True
         return self._report(State.RUNNING, ())
 
-    def learn(self, learnt: Mapping[str, Description]) -> None:
+    def learn(self, learnt: Mapping[str, SourceDescription]) -> None:
         assert self.engine is not None
         learn(self.engine.plan, learnt)
-        self.engine.hear_standing({}, {name for name, it in learnt.items() if it.is_silent})
+        self.exchange.update_proxies({}, {name for name, it in learnt.items() if it.is_silent})
         self.engine.settle()
 
     def fail(self, problems: list[Problem]) -> None:
         for problem in problems:
-            self.running[0].hear_failure(problem)
+            self.running[0].note_failure(problem)
 
     def drain(self) -> Drained:
         engine, received = self.running[0], dict(self._links.received)
         self.is_draining = True
         engine.shut_intake()
-        return Drained(engine.is_drained, engine.is_settled, dict(self._links.sent), received)
+        return Drained(self.exchange.is_drained, engine.is_settled, dict(self._links.sent), received)
 
     def release(self, ending: list[str]) -> None:
-        """After `drain`. These sources may end."""
+        """Undo `drain`, and let the sources that are `ending` end."""
         engine, self.is_draining = self.running[0], False
         engine.shut_intake(False)
         for node in [node for node in self.ending if node.name in ending]:
@@ -171,10 +176,10 @@ class Orders:
             if engine.nodes.get(node.name) is node and node.name not in engine.halted:
                 engine.end_source(node)
 
-    def save(self, names: list[str] | None = None) -> tuple[Cut, Bulk, Any]:
-        """Once all is drained. With `names`, those boxes are about to move, and take their curves with them."""
+    def save(self, names: list[str] | None = None) -> tuple[Cut, BulkByKey, Any]:
+        """Every worker must be drained. Boxes in `names` are about to move, and take their curves with them."""
         engine, monitor = self.running
-        cut, bulk = Cut(engine.now if self.is_running else engine.began, engine.rows, engine.has_begun), Bulk()
+        cut, bulk = Cut(engine.now if self.is_running else engine.began, engine.rows, engine.has_begun), BulkByKey()
 
         def keep(data: bytes) -> str:
             bulk[key := key_of(data)] = data
@@ -184,16 +189,18 @@ class Orders:
             cut.add(node, keep)
         return cut, bulk, monitor.histories_of(names or ())
 
-    def standing(self) -> Standing:
+    def positions(self) -> BoxPositions:
         engine = self.running[0]
-        return Standing(engine.standing(), {name: dict(node.frontiers) for name, node in engine.nodes.items()})
+        return BoxPositions(
+            engine.stages(), {name: dict(node.outputs.frontiers) for name, node in engine.nodes.items()}
+        )
 
-    def move(self, workers: Mapping[str, str], start: Start, histories: Any, standing: Standing) -> None:
+    def move(self, workers: Mapping[str, str], start: Start, histories: Any, positions: BoxPositions) -> None:
         engine, monitor = self.running
         before = engine.nodes
-        engine.hear_standing(standing.frontiers, standing.progress.ended)
+        self.exchange.update_proxies(positions.frontiers, positions.stages.ended)
         for name, worker in workers.items():
-            if (node := engine.move(name, worker)) is not None:
+            if (node := self.exchange.move(name, worker)) is not None:
                 start.put_back(node)
                 as_role(node.box, Recovers).go_on()
         monitor.after_edit(before, histories)
@@ -202,20 +209,20 @@ class Orders:
         self,
         flow: Flow,
         plugins: Plugins,
-        sources: Mapping[str, Description],
+        sources: Mapping[str, SourceDescription],
         workers: Mapping[str, str],
-        standing: Standing,
+        positions: BoxPositions,
     ) -> None:
         engine = self.running[0]
         self._describe(sources, workers)
-        engine.hear_standing(standing.frontiers, standing.progress.ended)
-        revision = revise(engine.plan, flow, self._catalog(flow, plugins), standing.progress)
+        self.exchange.update_proxies(positions.frontiers, positions.stages.ended)
+        revision = revise(engine.plan, flow, self._catalog(flow, plugins), positions.stages)
         self._revision: tuple[Revision, Mapping[str, str]] = (revision, workers)
 
     def apply(self) -> None:
         (engine, monitor), (revision, workers) = self.running, self._revision
         before = engine.nodes
-        engine.place(workers)
+        self.exchange.place(workers)
         engine.apply(revision)
         monitor.after_edit(before)
 
@@ -223,7 +230,7 @@ class Orders:
         return self._report(State.RUNNING, None if with_views else ())
 
     def close(self, ending: Ending) -> tuple[Any, dict[str, int]]:
-        """Returns its last status, if it had begun, and its boxes' extents."""
+        """Returns the worker's last status, if its run had begun, and its boxes' extents."""
         self.is_closed = True
         if self.engine is not None:
             with suppress(RunError):
@@ -234,8 +241,8 @@ class Orders:
         state = State.FAILED if self.running[0].failures or ending is Ending.FAILED else State(ending)
         return self._report(state, None), extents_of(self.running[0])
 
-    def _describe(self, sources: Mapping[str, Description], workers: Mapping[str, str]) -> None:
-        self._maker.elsewhere = {name: it for name, it in sources.items() if workers[name] != self._here}
+    def _describe(self, sources: Mapping[str, SourceDescription], workers: Mapping[str, str]) -> None:
+        self._factory.elsewhere = {name: it for name, it in sources.items() if workers[name] != self._here}
         self.unknown |= {name for name, it in sources.items() if not it.streams and workers[name] == self._here}
 
     def _catalog(self, flow: Flow, plugins: Plugins) -> Catalog:
@@ -245,8 +252,9 @@ class Orders:
         return catalog_of(flow, {name: self._plugins[key] for name, key in keys.items()})
 
 
-def learn(plan: Plan, learnt: Mapping[str, Description]) -> None:
+def learn(plan: Plan, learnt: Mapping[str, SourceDescription]) -> None:
     for name, description in learnt.items():
-        if isinstance(box := plan.boxes.get(name), StandIn) and not box.streams:
+        if isinstance(box := plan.boxes.get(name), RemoteSource) and not box.streams:
             box.streams = dict(description.streams)
-            plan.silent |= {name} if description.is_silent else set()
+            if description.is_silent:
+                plan.silent.add(name)

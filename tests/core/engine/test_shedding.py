@@ -14,7 +14,7 @@ from workbench.core.box.box import Box, Port
 from workbench.core.box.params import Params, param, weight_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.engine.engine import Engine
-from workbench.core.engine.shedding import Block, allot
+from workbench.core.engine.shedding import SampleGroup, allot
 from workbench.core.run.monitor import Monitor
 from workbench.core.run.snapshot import State, report
 
@@ -51,7 +51,9 @@ def overloaded(boxes, *, shed=True, rate=30_000, costs=None, within=1.0):
 
     def note_the_start():
         if clock.time < 4:
-            outcome.at_first = {name: node.meter.rows_in - node.shed for name, node in outcome.engine.nodes.items()}
+            outcome.at_first = {
+                name: node.meter.rows_in - node.sampler.shed for name, node in outcome.engine.nodes.items()
+            }
 
     drive(outcome.engine, clock, note_the_start)
     monitor.sample(last=True)
@@ -61,7 +63,7 @@ def overloaded(boxes, *, shed=True, rate=30_000, costs=None, within=1.0):
 
 def taken(outcome, name):
     node = outcome.engine.nodes[name]
-    return (node.meter.rows_in - node.shed) / outcome.engine.rows
+    return (node.meter.rows_in - node.sampler.shed) / outcome.engine.rows
 
 
 NUMBERS = pa.table({"x": np.arange(600_000) % 7})
@@ -110,7 +112,8 @@ def test_rows_are_shed_as_early_as_shared_branches_allow():
     assert shed["shared"] > 400_000 and shed["own"] > 50_000 and shed["light"] + shed["heavy"] < 3000
     assert [outcome.box(name).estimate for name in ("light", "heavy")] == pytest.approx([600_000] * 2, rel=0.01)
     outcome = overloaded(boxes | {"all": box("sink", "shared")})
-    assert (outcome.engine.nodes["shared"].shed, taken(outcome, "all")) == (0, 1) and outcome.engine.nodes["own"].shed
+    shared, own = (outcome.engine.nodes[name].sampler.shed for name in ("shared", "own"))
+    assert (shared, taken(outcome, "all")) == (0, 1) and own
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -118,8 +121,10 @@ def test_the_rates_are_the_best_that_fit_the_budget(seed):
     draw = random.Random(seed)
     a, b, c, inner, outer = (draw.uniform(0.05, 2) for _ in range(5))
     worth = [10 ** draw.uniform(-1, 1) for _ in range(3)]
-    leaves = [Block([name], load, w) for name, load, w in zip("abc", (a, b, c), worth, strict=True)]
-    found = allot([Block(["outer"], outer, feeds=[Block(["inner"], inner, feeds=leaves[:2]), leaves[2]])], 1.0)
+    leaves = [SampleGroup([name], load, w) for name, load, w in zip("abc", (a, b, c), worth, strict=True)]
+    found = allot(
+        [SampleGroup(["outer"], outer, readers=[SampleGroup(["inner"], inner, readers=leaves[:2]), leaves[2]])], 1.0
+    )
 
     def load_and_error(x, y, z):
         shared = inner * np.maximum(x, y) + outer * np.maximum(np.maximum(x, y), z)

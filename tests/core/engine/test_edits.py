@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import shopping, table
-from tests.core.test_failures import Faulty
+from tests.core.engine.test_failures import Faulty
 from tests.harness import Clock, Outcome, box, endless, plan_of, running, send, sized, timed
 from workbench.core.base.errors import FlowError
 from workbench.core.box.box import Ending

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.core.test_scheduler import random_flow, simulate
+from tests.core.engine.test_scheduler import random_flow, simulate
 from tests.harness import box
 from workbench.cli.main import main
 from workbench.core.base.errors import FlowError

@@ -12,20 +12,24 @@ from workbench.core.flow.compiler import Plan
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.history.keeper import Keeper
-from workbench.distributed.cluster import Line
-from workbench.distributed.orders import Survey
+from workbench.distributed.cluster import WorkerHandle
+from workbench.distributed.commands import Survey
 from workbench.distributed.placement import leaders
 
 
-def site_sources(
-    flow: Flow, catalog: Catalog, lines: Mapping[str, Line], surveys: Mapping[str, Survey], before: Mapping[str, str]
+def pin_sources(
+    flow: Flow,
+    catalog: Catalog,
+    handles: Mapping[str, WorkerHandle],
+    surveys: Mapping[str, Survey],
+    before: Mapping[str, str],
 ) -> dict[str, str]:
-    """Each goes to a worker that can read it, and that has fewest. One stays where it was `before`, if it can."""
+    """Each source stays where it was `before`, or goes to the worker with fewest sources of those that can read it."""
     sites: dict[str, str] = {}
     for name, spec in expand(flow, catalog).flow.boxes.items():
         if not issubclass(catalog.get(spec.run, Box), Source):
             continue
-        allowed = _allowed(name, spec.using, lines)
+        allowed = _allowed(name, spec.using, handles)
         if not (able := [worker for worker in allowed if name in surveys[worker].sources]):
             problem = surveys[allowed[0]].problems.get(name, Problem(name, "it cannot be built"))
             raise FlowError(Problem(name, f"on worker {allowed[0]}, {problem.message}", problem.field))
@@ -36,13 +40,13 @@ def site_sources(
     return sites
 
 
-def site_others(
-    plan: Plan, lines: Mapping[str, Line], surveys: Mapping[str, Survey], known: Mapping[str, str]
+def pin_others(
+    plan: Plan, handles: Mapping[str, WorkerHandle], surveys: Mapping[str, Survey], known: Mapping[str, str]
 ) -> dict[str, str]:
-    """Those that write go with their first source, unless that worker lacks the flow's folder and another has it."""
+    """A writer goes with its first source, unless that worker lacks the flow's folder and another has it."""
     sites, leading = dict(known), leaders(plan)
-    for name in (name for name in plan.graph.in_order() if name not in sites and is_sited(name, plan)):
-        allowed = _allowed(name, plan.flow.boxes[name].using, lines)
+    for name in (name for name in plan.graph.in_order() if name not in sites and is_pinned(name, plan)):
+        allowed = _allowed(name, plan.flow.boxes[name].using, handles)
         able = [worker for worker in allowed if surveys[worker].has_folder] or allowed
         nearest = [
             sites[it]
@@ -53,8 +57,8 @@ def site_others(
     return sites
 
 
-def is_sited(name: str, plan: Plan) -> bool:
-    """One that is yet to be built may turn out to write."""
+def is_pinned(name: str, plan: Plan) -> bool:
+    """A box that is yet to be built may turn out to write."""
     box, using = plan.known.get(name), plan.flow.boxes[name].using
     if box is None:
         return issubclass(plan.catalog[plan.flow.boxes[name].run], Keeper) or bool(using.get("save"))
@@ -65,9 +69,9 @@ def is_sited(name: str, plan: Plan) -> bool:
     )
 
 
-def _allowed(name: str, using: Mapping[str, Any], lines: Mapping[str, Line]) -> list[str]:
+def _allowed(name: str, using: Mapping[str, Any], handles: Mapping[str, WorkerHandle]) -> list[str]:
     if not isinstance(pin := using.get("worker"), str):
-        return list(lines)
-    if found := [worker for worker, line in lines.items() if pin in (worker, line.host, line.address)]:
+        return list(handles)
+    if found := [worker for worker, handle in handles.items() if pin in (worker, handle.host, handle.address)]:
         return found
-    raise FlowError(Problem(name, f'the cluster has no worker "{pin}"{suggest(pin, lines)}', "worker"))
+    raise FlowError(Problem(name, f'the cluster has no worker "{pin}"{suggest(pin, handles)}', "worker"))

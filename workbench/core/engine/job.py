@@ -1,0 +1,87 @@
+"""A box's work on one message, which may take several steps."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.core.box.box import Batches, Box, Output
+from workbench.core.engine.merge import Merge, Release
+from workbench.core.engine.messages import Stamp, Task
+from workbench.core.rows.batch import Batch, concatenate
+
+
+@dataclass(slots=True)
+class Job:
+    """`stamp` and `rank` are the node's when the job began. Rows on `extra_inputs` came by no arrow."""
+
+    task: Task
+    stamp: Stamp
+    rank: int
+    box: Box[Any]
+    merge: Merge
+    extra_inputs: Collection[str]
+    may_finish: bool
+    """If false, the end of the input is not the end of the stream, so the box's `finish` is not called."""
+    due: float
+    """When the rows now in hand were due. For rows that the merge held, that is before the message's own time."""
+    taken: list[tuple[float, int]] = field(default_factory=list)
+    """The due time and the size of each batch that came by an arrow."""
+    weight: float = 1.0
+    """How many rows each of those in hand stands for."""
+    is_done: bool = False
+    steps: int = 0
+    rows_in: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+    seconds: float = 0.0
+    _pieces: Iterator[Batches] | None = None
+
+    def first_step(self, batch: Batch | None) -> Batches:
+        """`batch` has the message's rows."""
+        merge, message = self.merge, self.task.message
+        release = merge.push(self.task.port, batch, message.frontier, message.due)
+        output: Output = {}
+        if merge.ended or merge.can_release:
+            output = self._process_all(release)
+        elif release:
+            output = self._process(release)
+        if isinstance(output, dict):
+            self.steps, self.is_done = 1, True
+            return output
+        self._pieces = output
+        return self.next_step()
+
+    def next_step(self) -> Batches:
+        assert self._pieces is not None
+        output = next(self._pieces, None)
+        self.steps, self.is_done = self.steps + 1, output is None
+        return output or {}
+
+    def charge(self, seconds: float, bytes_out: int) -> None:
+        self.seconds += seconds
+        self.bytes_out += bytes_out
+
+    def _process(self, release: Release) -> Output:
+        payload, dues = self.task.message.payload, []
+        for port, held in release.items():
+            for batch, due in held:
+                self.rows_in += len(batch)
+                self.bytes_in += payload.nbytes if payload and batch is payload.batch else batch.nbytes
+                if batch.weight is not None and len(batch):
+                    self.weight = float(batch.weight.mean())
+                if port not in self.extra_inputs and len(batch):
+                    self.taken.append((due, len(batch)))
+                    dues.append(due)
+        self.due = min(dues, default=self.task.message.due)
+        return self.box.process({port: concatenate([batch for batch, _ in held]) for port, held in release.items()})
+
+    def _process_all(self, release: Release) -> Iterator[Batches]:
+        while release:
+            yield from _pieces(self._process(release))
+            release = self.merge.release()
+        if self.merge.ended and self.may_finish:
+            yield from _pieces(self.box.finish())
+
+
+def _pieces(output: Output) -> Iterator[Batches]:
+    return iter([output]) if isinstance(output, dict) else output
