@@ -8,10 +8,13 @@ This file needs nothing that a release lacks, so a release can record scenes. Fr
 import json
 import re
 import shutil
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -64,7 +67,7 @@ def resumed(folder, before=lambda copy: None):
         assert restored.engine.rows > 0, "it started afresh"
         seen = {"shown at once": shown(restored.box("it"))}
         box = (ended := story_of(copy).run(batch_rows=50)).box("it")
-        seen |= {"shown at the end": shown(box), "files": [written(it) for it in getattr(box, "writes", ())]}
+        seen |= {"shown at the end": shown(box), "files": [written(it) for it in targets_of(box)]}
         for port, stream in box.streams.items():
             batches = ended.batches[stream.name]
             seen[f"rows of {port}"] = ended[stream.name].to_pylist()
@@ -80,6 +83,11 @@ def shown(box):
     return {"summary": box.summary(), "notes": box.notes, "rejected": box.rejected, "views": views}
 
 
+def targets_of(box):
+    """The first of some rolled files stands for its folder."""
+    return [it.parent if "-part000001" in it.name else it for it in getattr(box, "writes", ())]
+
+
 def written(path):
     """Without what depends on the moment of writing: when an alert was sent, and where a history began a file."""
     if (path / "archive").is_dir():
@@ -90,6 +98,11 @@ def written(path):
         return None
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()
+    if path.suffix == ".xlsx":
+        return list(openpyxl.load_workbook(path).active.values)
+    if path.suffix == ".sqlite":
+        with closing(sqlite3.connect(path)) as database:
+            return list(database.iterdump())
     return re.sub(r"(?m)^20\d\d-.*?,", "", path.read_bytes().decode("latin-1"))
 
 

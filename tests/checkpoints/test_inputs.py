@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import Outcome, box, plan_of, run, send
+from tests.checkpoints import trees
+from tests.checkpoints.feed_scenes import add, live
+from tests.harness import box, plan_of, run, send
 from tests.streams.test_feeds import kafka  # noqa: F401
 from workbench.conformance.crashes import Story
 from workbench.core.box.box import Ending
-from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.store import CannotResume
-from workbench.core.engine.engine import Engine
 from workbench.streams.files.readings import Fingerprint
 
 
@@ -99,6 +98,20 @@ def test_rows_added_to_an_earlier_file_are_said_to_be_out_of_turn(tmp_path):
     assert last.position == 12 and "Rows of a.csv came after" in last.notes["late"]
 
 
+@pytest.mark.parametrize(("field", "fault"), [("digest", "b.csv has been rewritten"), ("is_whole", "a.csv has gone")])
+def test_zeroing_what_tells_of_a_changed_folder_is_noticed(field, fault, tmp_path):
+    flow = {"it": box("read_file", path="?.csv")}
+    for name in ("a.csv", "b.csv"):
+        save(tmp_path / name, range(5))
+    weekly(tmp_path, flow)
+    (tmp_path / "a.csv").unlink()
+    save(tmp_path / "b.csv", range(8))
+    weekly(tmp_path, flow, crashes_at=0)
+    trees.rewrite(tmp_path, trees.changing(f"file reading: {field}", trees.zeroed))
+    with pytest.raises(CannotResume, match=fault):
+        weekly(tmp_path, flow)
+
+
 def test_other_columns_are_named(tmp_path):
     save(tmp_path / "in.csv", range(20))
     weekly(tmp_path, summing("in.csv"))
@@ -131,22 +144,6 @@ def test_a_fingerprint_depends_on_the_values_and_not_on_their_batches(lists, dat
     assert (digest(lists, 0) == digest(other, data.draw(st.integers(0, 8)))) == (lists == other)
 
 
-@contextmanager
-def live(folder, boxes, ending=Ending.SUSPENDED):
-    """On the real clock. Leaving it is a crash, unless it is given another ending."""
-    plan = plan_of(boxes, folder=folder)
-    keeping = Checkpointer(Checkpoints(folder / "saved", 1000), plan)
-    flow = Outcome(Engine(plan, origin=keeping.origin))
-    flow.save = lambda: (keeping.make_due(), keeping.tend(flow.engine), flow.idle(0.01), keeping.tend(flow.engine))
-    try:
-        list(flow.engine.open())
-        keeping.begin(flow.engine)
-        yield flow
-    finally:
-        flow.engine.close(ending)
-        keeping.end(None)
-
-
 def logged(source):
     return {"in": source, "out": box("write_file", "in", path="out.csv")}
 
@@ -156,23 +153,53 @@ def until_written(flow, folder, last):
 
 
 def test_a_followed_log_goes_on_in_mid_line_and_through_a_rotation_while_the_run_was_down(tmp_path):
-    def add(name, text):
+    def append(name, text):
         with (tmp_path / name).open("ab") as file:
             file.write(text.encode("utf-16-le"))
 
     flow = logged(box("read_file", path="app.log", follow=True, encoding="utf-16-le"))
-    add("app.log", "n,word\n1,a\n2,b\n3,")
+    append("app.log", "n,word\n1,a\n2,b\n3,")
     with live(tmp_path, flow) as first:
         until_written(first, tmp_path, "2,b")
         first.save()
-        add("app.log", "c\n4,d\n")
+        append("app.log", "c\n4,d\n")
         until_written(first, tmp_path, "4,d")
-    add("app.log", "5,e\n")
+    append("app.log", "5,e\n")
     (tmp_path / "app.log").rename(tmp_path / "app.log.1")
-    add("app.log", "n,word\n6,f\n")
+    append("app.log", "n,word\n6,f\n")
     with live(tmp_path, flow, Ending.STOPPED) as second:
         until_written(second, tmp_path, "6,f")
     assert (tmp_path / "out.csv").read_text() == "n,word\n1,a\n2,b\n3,c\n4,d\n5,e\n6,f\n"
+
+
+@pytest.mark.parametrize(
+    ("moved_to", "called", "is_read"),
+    [
+        ("in/a.log.1", "a.log", True),
+        ("in/a-2024-01-02.txt", "a.log", False),
+        ("in/private.txt", "a.log", False),
+        ("in/private.txt", "private.txt", False),
+        ("private.log", "../private.log", False),
+        ("private.log", "{folder}/private.log", False),
+    ],
+)
+def test_a_checkpoint_leads_to_no_file_but_those_followed_and_their_rotations(moved_to, called, is_read, tmp_path):
+    def rename(places):
+        return places | {"keys": [called.format(folder=tmp_path)]}
+
+    flow = {"it": box("read_file", path="in/*.log", follow=True)}
+    add(tmp_path, [("a.log", "n,m\n1,1\n")])
+    with live(tmp_path, flow) as first:
+        first.until_rows("it", 1)
+        first.save()
+    add(tmp_path, [("a.log", "2,2\n"), ("b.log", "n,m\n3,3\n")])
+    (tmp_path / "in/a.log").rename(tmp_path / moved_to)
+    if not is_read:
+        trees.rewrite(tmp_path, trees.changing("read file: followed", rename))
+    with live(tmp_path, flow) as second:
+        second.until(lambda: second.batches["it"] and 3 in second.column("it", "n"))
+        assert second.column("it", "n") == ([2, 3] if is_read else [3])
+        assert ("replaced" in second.box("it").notes) != is_read
 
 
 def test_rows_from_tcp_that_were_written_after_the_checkpoint_are_kept(tmp_path):

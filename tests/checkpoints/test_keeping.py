@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import json
 import os
 import random
 import re
@@ -14,6 +15,7 @@ import pytest
 
 from scripts import crashes
 from tests.cases.flows import shopping, table
+from tests.checkpoints.feed_scenes import rewrite
 from tests.harness import Clock, box, plan_of, run, sized
 from workbench import documents, examples
 from workbench.catalog import catalog_of
@@ -24,7 +26,7 @@ from workbench.core.box.box import Ending, Port
 from workbench.core.box.pacing import PacedParams
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
-from workbench.core.checkpoints.store import CannotResume, Store
+from workbench.core.checkpoints.store import FORMAT_VERSION, CannotResume, Store
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.history import store as history
@@ -101,10 +103,22 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tmp_path):
         story(tmp_path).run()
 
 
+@pytest.mark.parametrize(
+    "change",
+    [lambda head: head.update(token="../other"), lambda head: head["boxes"]["out"].update(bulk=["../other"])],
+)
+def test_a_checkpoint_whose_token_or_bulk_would_lead_to_other_files_is_damaged(change, tmp_path, monkeypatch):
+    story(tmp_path).run(crashes_at=0)
+    rewrite(tmp_path, lambda head, states: change(head))
+    monkeypatch.setattr(Store, "fetch", lambda store, key: pytest.fail(f"{key} was read"))
+    with pytest.raises(CannotResume, match=r"every checkpoint in .* is damaged"):
+        story(tmp_path).run()
+
+
 def test_a_checkpoint_of_a_later_version_is_left_alone(tmp_path):
     story(tmp_path).run()
     with zipfile.ZipFile(saved(tmp_path)[-1], "w") as archive:
-        archive.writestr("checkpoint.json", '{"workbench checkpoint": 2}')
+        archive.writestr("checkpoint.json", json.dumps({"workbench checkpoint": FORMAT_VERSION + 1}))
     with pytest.raises(FlowError, match="saved by a later version"):
         story(tmp_path).run()
 

@@ -7,17 +7,21 @@ import random
 import sqlite3
 from contextlib import closing, suppress
 
+import numpy as np
 import openpyxl
+import pyarrow as pa
 import pytest
 
 from scripts.crashes import outputs
 from tests.cases.flows import table
+from tests.checkpoints import trees
 from tests.harness import box, endless, plan_of, run, sized
 from workbench.conformance.crashes import Story
 from workbench.core.base.errors import RunError
 from workbench.core.checkpoints.store import CannotResume
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.text_writers import LineWriter
+from workbench.streams.writing.write_file import WriteFile
 
 ROWS = table(400)
 WRITERS = [
@@ -127,3 +131,62 @@ def test_a_table_that_sorts_its_rows_is_refused_for_appending(table, tmp_path):
         database.execute(f"CREATE TABLE {table}")
     with pytest.raises(RunError, match="keeps its rows by their key"):
         story(tmp_path, {"rows": ROWS.select(["x"]), "it": box("write_file", "rows", path="out.db", append=True)}).run()
+
+
+def plain(folder, rows=ROWS, **using):
+    return story(folder, {"rows": rows, "it": box("write_file", "rows", **using)})
+
+
+def test_an_output_that_was_rewritten_at_the_same_length_is_known_by_its_tail(tmp_path):
+    plain(tmp_path).run()
+    (tmp_path / "it.csv").write_bytes((tmp_path / "it.csv").read_bytes().upper())
+    with pytest.raises(CannotResume, match="no longer has the 400 rows"):
+        plain(tmp_path).run()
+    trees.rewrite(tmp_path, trees.changing("output mark: tail", trees.zeroed))
+    assert plain(tmp_path).run().engine.rows == 400
+
+
+@pytest.mark.parametrize(("change", "left"), [(bool, "earlier\n"), (trees.zeroed, "")])
+def test_an_earlier_file_outlasts_a_resumed_run_that_gave_no_row(change, left, tmp_path):
+    (tmp_path / "it.csv").write_text("earlier\n")
+    plain(tmp_path, endless(ROWS)).run(crashes_at=0)
+    trees.rewrite(tmp_path, trees.changing("output position: had_target", change))
+    plain(tmp_path, endless(ROWS)).run(stops_at=0)
+    assert (tmp_path / "it.csv").read_text() == left
+
+
+def test_a_box_that_an_edit_gave_another_file_goes_on_in_that_file(tmp_path, monkeypatch):
+    (tmp_path / "it.csv").write_text("earlier\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(WriteFile, "open", lambda box, usual=WriteFile.open: (box.spare(()), usual(box)))
+        plain(tmp_path).run(batch_rows=10, saves_at=100, crashes_at=200)
+    plain(tmp_path).run()
+    plain(tmp_path / "whole").run()
+    assert (tmp_path / "it_2.csv").read_bytes() == (tmp_path / "whole/it.csv").read_bytes()
+    assert (tmp_path / "it.csv").read_text() == "earlier\n"
+
+
+@pytest.mark.parametrize("path", ["it.csv", "it.sqlite"])
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("write file: name", "other"),
+        ("write file: name", "it_2/../other"),
+        ("output position: tags", {"keys": ["earlier", "partial"], "values": ["earlier", "other"]}),
+        ("output position: tags", {"keys": ["earlier", "partial"], "values": ['earlier"; --', "partial"]}),
+    ],
+)
+def test_a_checkpoint_that_names_another_file_or_table_is_refused(path, field, value, tmp_path):
+    plain(tmp_path, path=path).run(batch_rows=10, saves_at=100, crashes_at=200)
+    trees.rewrite(tmp_path, trees.changing(field, lambda _: value))
+    before = {it: it.read_bytes() for it in tmp_path.iterdir() if it.is_file()}
+    with pytest.raises(CannotResume, match="its saved state is damaged"):
+        plain(tmp_path, path=path).run()
+    assert before == {it: it.read_bytes() for it in tmp_path.iterdir() if it.is_file()}
+
+
+def test_a_spool_of_other_columns_is_refused(tmp_path):
+    """Whole numbers and others are both "number" to the check on a source's columns."""
+    plain(tmp_path, pa.table({"n": np.arange(400)}), path="it.parquet").run(batch_rows=10, saves_at=100, crashes_at=200)
+    with pytest.raises(CannotResume, match="position does not fit"):
+        plain(tmp_path, pa.table({"n": np.arange(400.0)}), path="it.parquet").run()

@@ -40,6 +40,17 @@ def fields_in(tree):
         yield from fields_in(value)
 
 
+def changing(field, change):
+    """An edit for `rewrite`, which replaces each value of a field with `change(value)`."""
+
+    def edit(tree):
+        for name, fields, key in list(fields_in(tree)):
+            if name == field:
+                fields[key] = change(fields[key])
+
+    return edit
+
+
 def has_parts(value):
     return any(fields_in(value))
 

@@ -123,7 +123,9 @@ class Reader(Recovers, Source[P]):
     @property
     def _waiting(self) -> Annotated[_Waiting | None, Field("waiting", schema=lambda _: None)]:
         """Any source but a live one loads these rows again."""
-        return None if self._live is None or self.is_drained else _Waiting(*(batch.rows for batch in self.loaded))
+        if self._live is None or not any(map(len, self.loaded)):
+            return None
+        return _Waiting(*(batch.rows for batch in self.loaded))
 
     @_waiting.setter
     def _waiting(self, saved: _Waiting | None) -> None:

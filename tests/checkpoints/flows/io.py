@@ -1,5 +1,0 @@
-"""The state of readers and writers."""
-
-FLOWS = {}
-
-IDLE = {}
