@@ -46,10 +46,25 @@ def falling_silent(rows, _):
     }
 
 
+def breaking_a_silence(rows, _):
+    """The second and last row to reach the box is the one at the checkpoint."""
+    return {
+        "all": box("generate_sea", rows=rows, rate=40),
+        "rows": box("sample", "all", every=int(0.6 * rows)),
+        "it": box("alert", "rows", silence=1),
+    }
+
+
+def losing_times(rows, _):
+    seconds = [10_000 + at if at < rows // 2 else None for at in range(rows)]
+    return {"rows": timed(seconds), "it": box("alert", "rows", cooldown="1 min")}
+
+
 FLOWS = {
     "aggregate long ago": long_ago(
         box("aggregate", "rows", by="class", measures=MEASURES, window="90 s", slide="1 min")
     ),
+    "aggregate between windows": long_ago(box("aggregate", "rows", window="50 s", slide="150 s")),
     "aggregate of all rows": on_table(("it", box("aggregate", "rows", window=None, slide=50))),
     "aggregate after an eviction": lambda rows, _: {
         "rows": table(2 * rows),
@@ -66,6 +81,8 @@ FLOWS = {
     "alert long ago": long_ago(box("alert", "rows", where="y > 1", by="colour", cooldown="1 min")),
     "alert between silences": in_silences(1),
     "alert before a silence": falling_silent,
+    "alert as a silence breaks": breaking_a_silence,
+    "alert on rows that have lost their times": losing_times,
 }
 
 IDLE = {}

@@ -33,7 +33,7 @@ from workbench.streams.writing.marks import Mark
 
 MAX_KEYS = 1_000_000
 
-_LEAST_ROOM, _MOST_SECONDS = 1000, 1e12
+_LEAST_ROOM = 1000
 _ALERTS = pa.schema(
     {
         "time": pa.timestamp("us", "UTC"),
@@ -113,8 +113,9 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     _fired: Annotated[RowTail, Field("fired")]
     _suppressed: Annotated[int, Field("suppressed")]
     _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
-    _now: Annotated[float, Field("now", least=0, most=_MOST_SECONDS)]
-    _quiet_since: Annotated[float, Field("quiet_since", least=0, most=_MOST_SECONDS)]
+    _now: Annotated[float, UNSAVED]
+    """The time of the last tick. A run that resumes ticks before it gives any rows."""
+    _quiet_since: Annotated[float, Field("quiet_since", least=0)]
     _has_news: Annotated[bool, Field("has_news")]
     """Rows have come since the last tick."""
     _is_armed: Annotated[bool, Field("is_armed")]

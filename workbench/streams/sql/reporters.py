@@ -144,8 +144,16 @@ class StandardReporter:
         state, known = self._state, max(1, len(self._keys))
         parts, touched = state.parts[:known], state.touched[: state.progress[TOUCHED]]
         nodes = running.nodes_in_order(parts, state.links) if self._keeps_rows else np.zeros(0, np.int64)
-        counts, rows = parts[:, [SIZE, IN_FRONT, UNREPORTED, LAST]].T, (state.links[nodes, TIME], state.values[nodes])
-        return SavedQueues(*counts, state.backs[:known], *rows, touched[parts[touched, UNREPORTED] > 0])
+        return SavedQueues(
+            sizes=parts[:, SIZE],
+            in_front=parts[:, IN_FRONT],
+            unreported=parts[:, UNREPORTED],
+            last=parts[:, LAST],
+            backs=state.backs[:known],
+            times=state.links[nodes, TIME],
+            values=state.values[nodes],
+            touched=touched[parts[touched, UNREPORTED] > 0],
+        )
 
     @_saved.setter
     def _saved(self, saved: SavedQueues) -> None:

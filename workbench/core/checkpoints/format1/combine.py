@@ -7,7 +7,7 @@ copied(
     BOXES,
     "alert",
     "alert",
-    "_keys _states _room _fired _suppressed _latest _now _quiet_since _has_news _is_armed _mark",
+    "_keys _states _room _fired _suppressed _latest _quiet_since _has_news _is_armed _mark",
 )
 copied(BOXES, "join", "join", "_keys _sides _pairs _late")
 copied(BOXES, "lookup", "lookup", "_keys _table _taken _missed _repeats _example")
