@@ -8,7 +8,7 @@ from tests.harness import box, endless
 
 
 def on(rows, it, **others):
-    return lambda *_: {**thinned("rows", rows), "it": it, **others}
+    return lambda *_: {"rows": rows, "it": it, **others}
 
 
 def numbered(rows):
@@ -19,6 +19,28 @@ def flipping(rows, every):
     """The class follows the sign of y, and then the opposite."""
     y = np.random.default_rng(0).normal(size=rows)
     return pa.table({"y": y, "class": np.where((y > 0) ^ (np.arange(rows) // every % 2 == 1), "up", "down")})
+
+
+def with_ids(rows):
+    """Only after its first 100 rows does the column identify them."""
+    return flipping(rows, rows).add_column(0, "id", pa.array(np.maximum(np.arange(rows), 100)))
+
+
+def with_outliers():
+    """One leaves the window before the checkpoint and one after, and only together do they call for a refit."""
+    y = np.random.default_rng(0).normal(size=600)
+    y[[230, 300]] = 1e6, 3e3
+    return pa.table({"y": y, "class": ["up", "down"] * 300})
+
+
+def crowded():
+    """Its classes times its categories pass the limit at row 500, and then after every 250."""
+    words = pa.array(np.arange(900).astype(str))
+    return endless(pa.table({**{f"word{at}": words for at in range(40)}, "class": words.take(np.arange(900) % 500)}))
+
+
+def each_second(rows):
+    return rows.add_column(0, "time", pa.array(np.arange(len(rows)) * 10**6).cast(pa.timestamp("us")))
 
 
 def labels_apart(rows, _):
@@ -34,10 +56,21 @@ def scikit(estimator, **using):
 
 
 FLOWS = {
-    "learner with identifiers": on(numbered(500), box("naive_bayes", "rows", window=None)),
-    "learner on an endless stream": on(endless(table(400)), box("naive_bayes", "rows", window=40, slide=7)),
-    "learner reset by its errors": on(flipping(1500, 500), box("naive_bayes", "rows", reset_on="adwin")),
-    "learner reset and saved": on_table(
+    "learner looking for identifiers": on(with_ids(200), box("naive_bayes", "rows", window=None)),
+    "learner that found no identifiers": on(with_ids(900), box("naive_bayes", "rows", window=40, slide=7)),
+    "learner that evicts": on(crowded(), box("knn", "rows", window=5)),
+    "learner with a delay and no more rows": on(
+        numbered(300),
+        box("naive_bayes", "early", delay=30, slide=1000),
+        early=box("filter", "rows", where="id < 100"),
+        m=box("sink", "it.model"),
+    ),
+    "naive_bayes with outliers": on(with_outliers(), box("naive_bayes", "rows", window=100)),
+    "decision_tree between slides of time": on(
+        each_second(table(450)), box("decision_tree", {"learn": "rows", "classify": "rows"}, slide="200 s")
+    ),
+    "learner reset by its errors": on(flipping(900, 400), box("naive_bayes", "rows", reset_on="adwin")),
+    "learner reset twice": on_table(
         ("odd", box("filter", "rows", where="y > 3.1")),
         ("it", box("decision_tree", {"learn": "rows", "reset": "odd"}, slide=50, window=None)),
     ),
@@ -58,8 +91,9 @@ FLOWS = {
     "bagging of trees online": on_both(
         ("it", box("bagging", BOTH, learner="decision_tree", settings={"slide": 60}, mode="online", members=2))
     ),
+    "scikit_learn with probabilities": scikit("LogisticRegression", slide=150),
     "scikit_learn regression": scikit("Ridge", target="y", window=150, slide=120),
-    "scikit_learn before it can fit": scikit("KNeighborsClassifier", arguments={"n_neighbors": 150}, slide=300),
+    "scikit_learn before it can fit": scikit("KNeighborsClassifier", arguments={"n_neighbors": 100}, slide=300),
     "evaluate two classes": lambda *_: {
         **thinned("rows", flipping(600, 200)),
         "m": box("naive_bayes", "rows", window=50),
@@ -67,16 +101,32 @@ FLOWS = {
     },
 }
 
-_OF_PLUG_INS = {
-    "plug-in box": "attributes digest summary",
-    "plug-in transform": "taken kept",
-    "plug-in aggregate": "windows rows history latest reports",
-    "plug-in classifier": "summary",
-    "plug-in learner": "attributes digest has_learnt notes",
-}
+
+def idle(reason, fields_by_tag):
+    return {f"{tag}: {field}": reason for tag, fields in fields_by_tag.items() for field in fields.split()}
+
 
 IDLE = {
-    f"{tag}: {field}": "These flows have no plug-ins. tests/plugins/test_checkpoints.py has its own."
-    for tag, fields in _OF_PLUG_INS.items()
-    for field in fields.split()
+    "learner box: began_late": "Only a live edit sets it.",
+    "waiting rows: is_weighted": "Only shedding gives rows weights.",
+    "windowed learner box: slides": "It decides only how much work makes a step.",
+    "scikit-learn learner: notes": "The box has them too, unless this is a member that has yet to lead its ensemble.",
+    **idle(
+        "Only model files have it, and tests/models/test_saved_models.py tests those.",
+        {
+            "linear": "coefficients means ranks offsets shifts",
+            "neighbours": "numbers categories labels neighbours",
+            "vote": "weights",
+        },
+    ),
+    **idle(
+        "These flows have no plug-ins. tests/plugins/test_checkpoints.py has its own.",
+        {
+            "plug-in box": "attributes digest summary",
+            "plug-in transform": "taken kept",
+            "plug-in aggregate": "windows rows history latest reports",
+            "plug-in classifier": "summary",
+            "plug-in learner": "attributes digest has_learnt notes",
+        },
+    ),
 }

@@ -137,8 +137,8 @@ class BayesLearner(WindowedLearner):
     """The rows that have yet to be counted in or out. None if each row is counted in at once, and stays."""
     _firsts: Annotated[Tail, Field("firsts")]
     """With a time: where the window begins once each of those rows is in it."""
-    _ready: Annotated[Ints, Field("ready", shape=(1,))]
-    """With a time: how many rows it may learn, now and after each of the rows expected."""
+    _ready: Annotated[Ints, UNSAVED]
+    """With a time: how many rows it may learn, now and after each row expected. Between runs, it has learnt them."""
     _lead: Annotated[int, UNSAVED]
 
     def __init__(self, encoder: Encoder, window: Extent | None = None, slide: Extent = 1) -> None:
@@ -163,7 +163,6 @@ class BayesLearner(WindowedLearner):
         span = (rows.first, rows.stop) if rows is not None and self._is_timed else (0, 0)
         insist((firsts.first, firsts.stop) == span, "firsts")
         insist(firsts.kept() <= (np.arange(*span) + 1 if self._forgets else 0), "firsts")
-        insist(self._ready <= self.seen, "ready")
 
     @property
     def nbytes(self) -> int:

@@ -137,6 +137,7 @@ class Encoder:
     @after_restore
     def _take_stock(self) -> None:
         self.sizes = classes, categories = len(self.classes), len(self.categories)
+        insist(self._recency <= self._rows, "last_seen")
         insist(set(self.classes.columns) <= {""} and classes <= MAX_CLASSES, "classes")
         insist(
             set(self.categories.columns) <= set(self.category_columns) and categories <= MAX_CATEGORIES, "categories"

@@ -102,7 +102,8 @@ class Refitted(OverWindow):
 
     fitted: Annotated[tuple[int, int], Field("fitted")]
     """The first and stop of the rows that it was last made from."""
-    is_concluded: Annotated[bool, Field("is_concluded")]
+    is_concluded: Annotated[bool, UNSAVED]
+    """It bears only on the fit that `conclude` makes."""
 
     def __init__(self, encoder: Encoder, window: Extent | None, slide: Extent) -> None:
         super().__init__(encoder, window, slide, starts_early=True)

@@ -65,7 +65,6 @@ def _bayes(old: Old) -> Sections:
         model=section("bayes", **counts),
         progress=old._progress[None],
         rows=_example_tail(*old._tails) if old._tails else None,
-        ready=np.zeros(1, np.int64) if old._ready is None else old._ready,
     )
 
 
@@ -127,4 +126,4 @@ def _over_window(old: Old) -> Sections:
 
 
 def _refitted(old: Old) -> Sections:
-    return _over_window(old) + section("refitted", old, "fitted is_concluded")
+    return _over_window(old) + section("refitted", old, "fitted")
