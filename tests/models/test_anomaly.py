@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from tests.harness import box, problems, run, timed
-from workbench.models.anomaly.neighbours import NEAREST, POINTS, Neighbours
+from workbench.models.anomaly.neighbours import NEAREST, POINTS, SLOT, NeighbourSample
 
 
 def sensors(rows=3000, width=4, seed=0):
@@ -25,12 +25,13 @@ def found(outcome):
 def test_scores_follow_scikit_learns_distances_to_the_nearest_rows():
     draw = np.random.default_rng(0)
     window, rows = draw.normal(size=(POINTS - 1, 5)) * [1, 10, 100, 0.1, 1], draw.normal(size=(50, 5))
-    model = Neighbours(window, 5, 1, 0, drops_counters=True)
+    model = NeighbourSample(5, 5, 1, drops_counters=True)
+    model.learn(SLOT, window, 0)
     search = NearestNeighbors(n_neighbors=NEAREST, metric="manhattan").fit(window / window.std(axis=0))
     usual, far = np.sort(search.kneighbors()[0].mean(axis=1))[[127, 229]]
     distances = search.kneighbors(rows / window.std(axis=0))[0].mean(axis=1)
-    assert model.scores(rows) == pytest.approx((distances - usual) / (far + 0.4 - usual), abs=1e-4)
-    assert model.blame(rows).sum(axis=1) == pytest.approx(distances, abs=1e-4)
+    assert model.scores(SLOT, rows) == pytest.approx((distances - usual) / (far + 0.4 - usual), abs=1e-4)
+    assert model.blame(SLOT, rows).sum(axis=1) == pytest.approx(distances, abs=1e-4)
 
 
 @pytest.mark.parametrize("width", [1, 4, 40])

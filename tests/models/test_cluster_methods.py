@@ -11,16 +11,19 @@ from scipy import optimize
 from sklearn import cluster, datasets, metrics, neighbors
 
 from tests.core.engine.test_edits import Live
-from tests.harness import box, run, timed
+from tests.harness import box, run, running, timed
 from tests.models.test_cluster_family import as_points, as_table, blobs, clustered, labels, phases
 from workbench.core.base.errors import RunError
+from workbench.core.base.state import Misfit
+from workbench.core.base.state_tree import restore, snapshot
 from workbench.core.box.box import Ending
-from workbench.models.cluster import kmeans
-from workbench.models.cluster.cf_tree import CFTree
-from workbench.models.cluster.dbscan import dbscan
-from workbench.models.cluster.features import Features
-from workbench.models.cluster.microclusters import Microclusters
-from workbench.models.cluster.snapshots import PER_ORDER, Moment, Snapshots
+from workbench.core.rows.batch import numbered
+from workbench.models.cluster.methods import kmeans
+from workbench.models.cluster.methods.cf_tree import CFTree
+from workbench.models.cluster.methods.dbscan import Dbscan
+from workbench.models.cluster.methods.features import Features
+from workbench.models.cluster.methods.microclusters import Microclusters
+from workbench.models.cluster.methods.snapshots import PER_ORDER, Moment, Snapshots
 
 seeds = st.integers(0, 2**32)
 
@@ -57,7 +60,7 @@ def check_equals_scikit_learn(points, found, radius, min_points, among=slice(Non
 @given(seeds, st.integers(1, 300), st.integers(1, 4), st.integers(1, 8), st.sampled_from([1.0, 1.5, 2.0, 3.0]))
 def test_dbscan_equals_scikit_learns_among_ties_and_repeats(seed, rows, width, min_points, radius):
     points = np.random.default_rng(seed).integers(0, 1 + 3 * rows ** (1 / width), (rows, width)).astype(float)
-    found = dbscan(points, min_points, radius, scaled=False)
+    found = Dbscan(min_points, radius, scaled=False).learn(points)
     check_equals_scikit_learn(points, found.members, radius, min_points)
     assert found.assign(points)[0].tolist() == found.holders(points).tolist() == found.members.tolist()
 
@@ -156,13 +159,26 @@ def check_node(tree, node, branching):
 def test_a_cf_tree_stays_balanced_and_bounded_and_loses_no_point(seed, branching, most, radius, is_sorted):
     points = np.random.default_rng(seed).normal(size=(300, 2))
     points = np.sort(points, axis=0) ** 3 if is_sorted else points
-    tree = CFTree(2, branching, most, radius)
-    tree.insert(Features.of(points), np.ones(2))
+    earlier, tree = (CFTree(2, branching, most, radius) for _ in range(2))
+    earlier.insert(Features.of(points[: seed % 300]), np.ones(2))
+    restore(tree, snapshot(earlier))
+    tree.insert(Features.of(points[seed % 300 :]), np.ones(2))
     leaves, depth = tree.microclusters(), check_node(tree, tree.root, branching)
     assert len(leaves.weights) <= min(most, branching**depth) and tree.nodes.tally[1] <= len(tree.nodes.sizes)
     assert np.allclose(total(leaves), moments(points))
     assert (leaves.squares.sum(axis=1) / leaves.weights <= tree.radius**2 + 1e-12).all()
     assert (tree.rebuilds > 0) == (tree.radius > radius)
+
+
+def test_a_restored_cf_tree_whose_nodes_form_a_cycle_is_refused():
+    tree = CFTree(1, 3, 100, 0.0)
+    tree.insert(Features.of(np.arange(40.0)[:, None]), np.ones(1))
+    below, stride = tree.nodes.below, tree.nodes.stride
+    top = tree.root * stride
+    lower = below[top] * stride
+    below[top], below[lower] = below[lower], below[top]
+    with pytest.raises(Misfit, match="below"):
+        restore(CFTree(1, 3, 100, 0.0), snapshot(tree))
 
 
 def test_within_one_leaf_birch_has_scikit_learns_microclusters():
@@ -263,6 +279,28 @@ def test_horizon_and_clusters_change_at_once_while_it_runs_and_the_past_is_still
     flow.engine.close(Ending.STOPPED)
 
 
+def copied(tree):
+    """A snapshot that shares no array with its box."""
+    if isinstance(tree, dict):
+        return {key: copied(value) for key, value in tree.items()}
+    return list(map(copied, tree)) if isinstance(tree, list) else tree.copy() if isinstance(tree, np.ndarray) else tree
+
+
+def test_a_resume_keeps_the_microclusters_that_a_live_edit_of_clusters_left_as_they_were():
+    rows, edited = blobs(3000), box("clustream", "rows", clusters=60, slide=100)
+    flow = Live({"rows": rows, "it": box("clustream", "rows", clusters=2, slide=100)}, batch_rows=300)
+    while flow.box("it").windows.seen < 600:
+        flow.steps(1)
+    assert "it" in flow.edit(it=edited)
+    later = numbered(rows[-250:].combine_chunks().to_batches()[0], 3000)
+    with running({"rows": rows, "it": edited}) as resumed:
+        boxes = flow.box("it"), resumed.box("it")
+        restore(boxes[1], copied(snapshot(boxes[0])))
+        one, other = (each.process({"rows": later})["rows"].rows for each in boxes)
+        assert len(one) == 250 and one == other and boxes[0].summary() == boxes[1].summary()
+    flow.engine.close(Ending.STOPPED)
+
+
 def test_a_full_disk_is_reported_in_plain_words(monkeypatch):
     if not (full := Path("/dev/full")).exists():
         pytest.skip("this system has no device that is always full")
@@ -279,7 +317,7 @@ def test_a_median_is_as_good_as_a_general_optimizers(seed):
     def cost(centre):
         return weights @ np.linalg.norm(points - centre, axis=1)
 
-    (found,) = kmeans.Search(seed, by_medians=True).follow(points, weights, np.ones(3), 1)
+    (found,) = kmeans.CentreSearch(seed, by_medians=True).follow(points, weights, np.ones(3), 1)
     assert cost(found) <= 1.005 * optimize.minimize(cost, points.mean(axis=0), method="Powell").fun
 
 

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run, timed, windows_by_hand
+from workbench.core.base.state_tree import restore, snapshot
+from workbench.models.histograms.buckets import SLOT, MovingHistogram
 from workbench.models.histograms.equal_frequency import SAMPLE, EqualFrequency
 from workbench.models.histograms.equal_width import EqualWidth
 from workbench.models.histograms.exponential import ExponentialHistogram
@@ -26,15 +28,21 @@ stretches = st.lists(st.tuples(st.sampled_from(list(SHAPES)), st.integers(1, 150
 
 
 def each_window(kind, buckets, window, parts, seed):
-    """The histogram and its true values after every row. Now and then many rows leave at once, as in time."""
+    """The histogram and its true values after every row. Now and then many rows leave at once, as in time.
+
+    It also goes through a checkpoint now and then.
+    """
     draw = np.random.default_rng(seed)
     values = np.concatenate([SHAPES[shape](draw, rows) for shape, rows in parts])
-    histogram, first = kind(buckets, has_window=window is not None), 0
+    histogram, first = MovingHistogram(kind(buckets, has_window=window is not None)), 0
     for stop in range(1, len(values) + 1):
         histogram.offer(values[stop - 1 : stop])
         histogram.add(np.array([first := max(first, stop - (window or stop))]))
         if window and draw.random() < 0.02:
             histogram.expire(first := int(draw.integers(first, stop + 1)))
+        if draw.random() < 0.05:
+            saved, histogram = snapshot(histogram), MovingHistogram(kind(buckets, has_window=window is not None))
+            restore(histogram, saved)
         yield histogram, values[first:stop][~np.isnan(values[first:stop])]
 
 
@@ -61,16 +69,16 @@ def test_equal_width_counts_are_numpys_over_a_range_that_just_fits(buckets, wind
 
 
 def test_drift_is_followed_by_splits_and_merges():
-    histogram, values = EqualFrequency(10, has_window=True), np.arange(5000.0)
+    histogram, values = MovingHistogram(EqualFrequency(10, has_window=True)), np.arange(5000.0)
     histogram.offer(values)
     histogram.add(np.maximum(np.arange(1, 5001) - 1000, 0))
-    assert 30 < histogram.splits < 200 and histogram.read().edges[0] == 4000
+    assert 30 < histogram.method.splits(SLOT) < 200 and histogram.read().edges[0] == 4000
 
 
 @pytest.mark.parametrize("shape", ["bell", "tail", "rising"])
 def test_without_a_window_k_buckets_stay_near_the_truth_from_a_sample(shape):
     values = SHAPES[shape](np.random.default_rng(0), 20 * SAMPLE)
-    histogram = EqualFrequency(20, has_window=False)
+    histogram = MovingHistogram(EqualFrequency(20, has_window=False))
     histogram.offer(values)
     histogram.add(np.zeros(len(values), np.int64))
     edges, counts = histogram.read()
@@ -129,12 +137,12 @@ def test_the_exponential_histogram_keeps_its_error_bound_in_logarithmic_size(err
     histogram, sums = ExponentialHistogram(error, window), np.append(0, np.cumsum(flags))
     for records in np.array_split(np.arange(len(flags)), min(40, len(flags))):
         firsts, is_one = np.maximum(records + 1 - window, 0), flags[records]
-        least, most = histogram.count(records[is_one], firsts[is_one], firsts, records + 1).T
+        least, most = histogram.count(SLOT, records[is_one], firsts[is_one], firsts, records + 1).T
         true = sums[records + 1] - sums[firsts]
         assert (least <= true).all() and (true <= most).all()
         assert (np.abs((least + most) / 2 - true) <= error * true).all()
         half = math.ceil(0.5 / error)
-        assert histogram.buckets <= (half + 1) * (math.log2(window / half + 1) + 1)
+        assert histogram.buckets(SLOT) <= (half + 1) * (math.log2(window / half + 1) + 1)
 
 
 def test_a_window_a_hundred_times_longer_takes_hardly_more_memory():

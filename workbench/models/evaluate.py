@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, total_bytes
 from workbench.core.box.roles import ReadsUpstream
 from workbench.core.box.views import View
@@ -15,12 +16,13 @@ from workbench.core.rows.columns import is_number, type_name
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
 from workbench.models.evaluation.regression import RegressionScorer
+from workbench.models.evaluation.report_order import ReportOrder
 from workbench.models.evaluation.scoreboard import Scoreboard
-from workbench.models.evaluation.turns import Turns
 from workbench.models.patterns.scores import ItemsetScorer
 from workbench.models.scoring import EvaluateParams, Report, Scorer
 
 
+@stateful("evaluate")
 class Evaluate(ReadsUpstream, Box[EvaluateParams]):
     """Measures how good models are, side by side, and draws them on the precision chart.
 
@@ -50,6 +52,10 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
         ),
     )
 
+    _scorers: Annotated[dict[str, Scorer], Field("scorers")]
+    _board: Annotated[Scoreboard, Field("board")]
+    _report_order: Annotated[ReportOrder, Field("report_order")]
+
     def __init__(self, params: EvaluateParams, site: Site) -> None:
         super().__init__(params, site)
         self._scorers = {port: _scorer_for(params, stream) for port, stream in _labelled(site).items()}
@@ -57,7 +63,7 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
         first = scorers[0]
         for other in scorers[1:]:
             _check_alike(first, other)
-        self._board, self._turns = Scoreboard(scorers), Turns()
+        self._board, self._report_order = Scoreboard(scorers), ReportOrder()
         self._ports = {
             port: {"results": port} | {name: port.replace("results", name) for name in scorer.extra_inputs}
             for port, scorer in self._scorers.items()
@@ -99,7 +105,7 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
 
     def held_from(self, output: str) -> int | None:
         held = [scorer.held_from for scorer in self._scorers.values() if scorer.held_from is not None]
-        return max(min(held), self._turns.reached) if held else None
+        return max(min(held), self._report_order.reached) if held else None
 
     def state_bytes(self) -> int:
         return total_bytes(*self._scorers.values())
@@ -150,7 +156,7 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
                     gathered.append((report, scorer.completed_at(report, results)))
                     yield {}
         if gathered:
-            yield self._turns.merge(gathered)
+            yield self._report_order.merge(gathered)
 
 
 def _labelled(site: Site) -> dict[str, Stream]:

@@ -1,7 +1,7 @@
 """The anomaly box."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +10,21 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, size
-from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.base.kernels import Floats2, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, seed_param, slide_param, window_param
 from workbench.core.box.views import View
 from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows import draws, hashes
 from workbench.core.rows.batch import Batch, Kind, Stream
-from workbench.core.rows.columns import as_matrix, choose, followed_by, is_number, text_scalar
+from workbench.core.rows.columns import LARGEST, as_matrix, choose, followed_by, is_number, text_scalar
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
 from workbench.models.anomaly import neighbours, precedents
-from workbench.models.anomaly.findings import Findings
-from workbench.models.anomaly.neighbours import Neighbours
+from workbench.models.anomaly.findings import AnomalyFindings
+from workbench.models.anomaly.neighbours import LEAST_ROWS, SLOT, NeighbourSample
 from workbench.models.anomaly.precedents import ENOUGH, Precedents
-
-LEAST_ROWS = 32
 
 _EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
 """It also learns after this many rows, so that scores need not wait for the first slide."""
@@ -54,6 +53,7 @@ class AnomalyParams(Params):
     seed: int = seed_param()
 
 
+@stateful("anomaly")
 class Anomaly(Box[AnomalyParams]):
     """Scores how unusual each row is, and says which columns stand out.
 
@@ -72,6 +72,13 @@ class Anomaly(Box[AnomalyParams]):
         Port("rows", "row, score, anomaly, stands_out, with past precedents, and the input's columns.", (Kind.ROWS,)),
         Port("anomalies", "Only the anomalies, with the same columns.", (Kind.ROWS,)),
     )
+
+    _windows: Annotated[Windows, Field("windows")]
+    _rows: Annotated[Tail, Field("rows")]
+    _method: Annotated[NeighbourSample | None, Field("method")]
+    _findings: Annotated[AnomalyFindings, Field("findings")]
+    _past: Annotated[Precedents | None, Field("past")]
+    _cleared: Annotated[int, Field("cleared")]
 
     def __init__(self, params: AnomalyParams, site: Site) -> None:
         super().__init__(params, site)
@@ -93,16 +100,23 @@ class Anomaly(Box[AnomalyParams]):
             draws=stream.draws,
         )
         self._quota, self._windows = parse_quota(params.quota), Windows(params.window, params.slide, stream)
-        self._rows, self._findings = Tail(np.float64, len(self._names)), Findings(self._names)
-        self._model: Neighbours | None = None
-        self._past: Precedents | None = None
-        self._cleared = 0
+        self._rows, self._findings = Tail(np.float64, len(self._names)), AnomalyFindings(self._names, self._schema)
+        self._method, self._past, self._cleared = None, None, 0
+
+    @after_restore
+    def _check(self) -> None:
+        windows = self._windows
+        needed_from = self._past.placed if self._past else windows.oldest
+        insist(needed_from <= windows.oldest and self._rows.covers(needed_from, windows.seen), "rows")
+        insist(~(np.abs(self._rows.kept()) > LARGEST), "rows")
 
     def open(self) -> None:
         load_kernels(neighbours.__name__, hashes.__name__, draws.__name__)
-        if self.params.past:
+        params, width = self.params, len(self._names)
+        self._method = NeighbourSample(width, len(self._numbers), params.seed, drops_counters=params.columns is None)
+        if params.past:
             load_kernels(precedents.__name__)
-            self._past = Precedents(len(self._names), self._quota)
+            self._past = Precedents(width, self._quota)
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -119,13 +133,13 @@ class Anomaly(Box[AnomalyParams]):
         return (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
 
     def state_bytes(self) -> int:
-        return total_bytes(self._rows, self._windows, self._findings, *[self._model] if self._model else [])
+        return total_bytes(self._rows, self._windows, self._findings, *[self._method] if self._method else [])
 
     def views(self) -> list[View]:
         return self._findings.views(self.params.threshold)
 
     def summary(self) -> str:
-        if self._model is None:
+        if self._method is None or not self._method.has_learnt(SLOT):
             return f"no scores until a window has {LEAST_ROWS} rows"
         if (past := self._past) is None:
             return self._findings.summary()
@@ -165,26 +179,28 @@ class Anomaly(Box[AnomalyParams]):
                 self.notes["dropped"] = f"The oldest {count(past.history.dropped, 'row')} did not fit in quota."
         if stop - first < LEAST_ROWS:
             return
-        window, numbers, params = self._rows.between(first, stop), len(self._numbers), self.params
-        self._model = Neighbours(window, numbers, params.seed, stop, drops_counters=params.columns is None)
+        assert self._method is not None
+        is_counter = self._method.learn(SLOT, self._rows.between(first, stop), stop)
         self.notes.pop("counters", None)
-        if counters := [self._numbers[at] for at in np.flatnonzero(self._model.counters)]:
+        if counters := [self._numbers[at] for at in np.flatnonzero(is_counter)]:
             self.notes["counters"] = (
                 f"Left out unless named in columns, as they only rise or fall: {listing(counters)}."
             )
 
     def _judge(self, batch: Batch, rows: Floats2) -> Batches:
-        model, past = self._model, self._past
-        scores: Floats = np.full(len(rows), np.nan) if model is None else model.scores(rows)
+        method, past = self._method, self._past
+        assert method is not None
+        scores = method.scores(SLOT, rows)
         is_suspect = scores > self.params.threshold
         is_anomaly, alike = is_suspect.copy(), np.zeros(len(rows), np.int64)
         stands_out, is_named = pa.nulls(len(rows), pa.string()), np.zeros((0, len(self._names)), np.bool_)
-        if model is not None and len(suspects := rows[is_suspect]):
-            parts = model.blame(suspects)
+        if len(suspects := rows[is_suspect]):
+            parts = method.blame(SLOT, suspects)
             stands_out, is_named = self._standing_out(parts, is_suspect)
             if past is not None:
-                limits, reach = np.where(is_named, _CLOSE * parts, np.inf), model.distance_for(self.params.threshold)
-                found, alike[is_suspect] = past.count(suspects, limits, model.scales, reach, self.params.past or 0)
+                limits, scales = np.where(is_named, _CLOSE * parts, np.inf), method.scales(SLOT)
+                reach = method.distance_for(SLOT, self.params.threshold)
+                found, alike[is_suspect] = past.count(suspects, limits, scales, reach, self.params.past or 0)
                 is_anomaly[is_suspect] = found < ENOUGH
                 self._cleared += int((found >= ENOUGH).sum())
         own = [batch.position, pa.array(scores, from_pandas=True), is_anomaly, stands_out]

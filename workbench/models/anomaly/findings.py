@@ -1,6 +1,7 @@
 """What the anomaly box shows of the rows that it has judged."""
 
 from collections.abc import Hashable
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.box.trace import Trace
 from workbench.core.box.views import Curves, Histogram, Line, Table, View
 
@@ -15,12 +17,26 @@ _MOST_LISTED = 100
 _MOST_BARS = 12
 
 
-class Findings:
-    def __init__(self, names: list[str]) -> None:
-        self._names, self._blamed, self._trace = names, np.zeros(len(names), np.int64), Trace()
-        self._cleared = Trace()
-        self._highest: pa.RecordBatch | None = None
+@stateful("anomaly findings")
+class AnomalyFindings:
+    """`names` are the columns that are judged, and `schema` is that of the anomalies."""
+
+    _scored: Annotated[int, Field("scored")]
+    _anomalies: Annotated[int, Field("anomalies")]
+    _blamed: Annotated[Ints, Field("blamed", shape=AS_OPENED)]
+    _trace: Annotated[Trace, Field("scores")]
+    _cleared: Annotated[Trace, Field("cleared")]
+    _highest: Annotated[pa.RecordBatch | None, Field("highest", schema=lambda self: self._schema)]
+
+    def __init__(self, names: list[str], schema: pa.Schema) -> None:
+        self._names, self._schema, self._blamed = names, schema, np.zeros(len(names), np.int64)
+        self._trace, self._cleared, self._highest = Trace(), Trace(), None
         self._scored = self._anomalies = 0
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self._anomalies <= self._scored, "anomalies")
+        insist(self._highest is None or not self._highest.column("score").null_count, "highest")
 
     @property
     def nbytes(self) -> int:
@@ -45,7 +61,7 @@ class Findings:
     def views(self, threshold: float) -> list[View]:
         peaks, stretch = self._trace.peaks(), self._trace.stretch
         lines: dict[Hashable, Line] = {
-            "score": Line("score" + f" (highest of each {stretch:,})" * (stretch > 1), peaks),
+            "score": Line(f"score (highest of each {stretch:,})" if stretch > 1 else "score", peaks),
             "threshold": Line("threshold", np.column_stack((peaks[:, 0], np.full(len(peaks), threshold))), 5, True),
         }
         if (cleared := self._cleared.peaks())[:, 1].any():

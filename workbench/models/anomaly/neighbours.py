@@ -11,12 +11,16 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Floats4, Ints, inlined, kernel
+from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.rows import draws
 from workbench.models.anomaly import scales as scaling
 from workbench.models.anomaly.scales import Scales
 
-POINTS, NEAREST = 256, 10
+POINTS, NEAREST, LEAST_ROWS = 256, 10, 32
+
+SLOTS, SLOT = 1, 0
+"""The method's arrays have a leading axis, with a slot for each stream of rows that it judges. A box uses one."""
 
 _MEASURED = 1024
 """The rows from which columns are scaled."""
@@ -27,42 +31,81 @@ _LEAST_SPREAD = 0.4
 
 Singles = Annotated[NDArray[np.float32], "float32", 1]
 Singles2 = Annotated[NDArray[np.float32], "float32", 2]
+Singles3 = Annotated[NDArray[np.float32], "float32", 3]
 
 
-class Neighbours:
-    """Made from a window of rows, whose first columns are `numbers` and the rest hashed categories. It never changes.
+@stateful("neighbour sample")
+class NeighbourSample:
+    """Judges rows of `width` columns, of which the first are `numbers` and the rest hashed categories.
 
     A score is how much further a row is from its neighbours than the median row, in units of how much further the
     ninetieth in a hundred is. Among many columns one wild value adds little to that, so the score is at least how far
-    any value is beyond its own column's tail. `counters` are the columns that it leaves out for only ever rising or
-    falling.
+    any value is beyond its own column's tail.
     """
 
-    def __init__(self, window: Floats2, numbers: int, seed: int, turn: int, *, drops_counters: bool) -> None:
-        measured, points = (_sample(window, size, seed, turn) for size in (_MEASURED, POINTS))
-        self.counters = scaling.counters(measured[:, :numbers]) & drops_counters
-        self.scales = scaling.measure(measured, numbers, self.counters)
-        self._points, self._nearest = _laid_out(points, self.scales), min(NEAREST, len(points) // 8)
-        own = _distances(points, self._points, self.scales, self._nearest, 1)
-        own = np.sort(own[~np.isnan(own)])
-        self._usual, far = (own[int(share * len(own))] if len(own) else 0.0 for share in (0.5, 0.9))
-        self._spread = far - self._usual + _LEAST_SPREAD
+    _rows: Annotated[Ints, Field("rows", shape=AS_OPENED, most=_MEASURED)]
+    """These six are the `Scales` of each slot. One that has learnt nothing has no rows."""
+    _centres: Annotated[Floats2, Field("centres", shape=AS_OPENED)]
+    _deviations: Annotated[Floats2, Field("deviations", shape=AS_OPENED)]
+    _tails: Annotated[Floats4, Field("tails", shape=AS_OPENED)]
+    _keys: Annotated[Floats3, Field("keys", shape=AS_OPENED)]
+    _costs: Annotated[Floats3, Field("costs", shape=AS_OPENED, least=0, most=_MEASURED)]
+    _points: Annotated[Singles3, Field("points", shape=AS_OPENED, least=-_FARTHEST, most=_MEASURED)]
+    _usual: Annotated[Floats, Field("usual", shape=AS_OPENED)]
+    _spread: Annotated[Floats, Field("spread", shape=AS_OPENED)]
+
+    def __init__(self, width: int, numbers: int, seed: int, *, drops_counters: bool) -> None:
+        self._numbers, self._seed, self._drops_counters = numbers, seed, drops_counters
+        self._rows, self._usual, self._spread = np.zeros(SLOTS, np.int64), np.zeros(SLOTS), np.zeros(SLOTS)
+        self._centres, self._deviations = np.zeros((SLOTS, numbers)), np.zeros((SLOTS, numbers))
+        self._tails, self._points = np.zeros((SLOTS, numbers, 2, 2)), np.zeros((SLOTS, width, POINTS), np.float32)
+        categories = (SLOTS, width - numbers, _MEASURED + 1)
+        self._keys, self._costs = np.full(categories, np.inf), np.zeros(categories)
+
+    @after_restore
+    def _check(self) -> None:
+        insist((self._rows == 0) | (self._rows >= LEAST_ROWS), "rows")
+        insist((self._keys[..., :-1] <= self._keys[..., 1:]).all() and (self._keys[..., -1] == np.inf).all(), "keys")
 
     @property
     def nbytes(self) -> int:
-        return self._points.nbytes + sum(part.nbytes for part in self.scales[:-1])
+        return self._points.nbytes + 6 * self._centres.nbytes + 2 * self._keys.nbytes
 
-    def scores(self, rows: Floats2) -> Floats:
-        """NaN for a row without any value."""
-        distances = _distances(rows, self._points, self.scales, self._nearest, 0)
-        return np.maximum((distances - self._usual) / self._spread, _excesses(rows, self.scales))
+    def has_learnt(self, slot: int) -> bool:
+        return bool(self._rows[slot])
 
-    def distance_for(self, score: float) -> float:
-        return float(self._usual + score * self._spread)
+    def scales(self, slot: int) -> Scales:
+        arrays = self._centres[slot], self._deviations[slot], self._tails[slot], self._keys[slot], self._costs[slot]
+        return Scales(*arrays, int(self._rows[slot]))
 
-    def blame(self, rows: Floats2) -> Floats2:
+    def learn(self, slot: int, window: Floats2, turn: int) -> NDArray[np.bool_]:
+        """Start afresh from a window of at least `LEAST_ROWS`. Returns which numbers it leaves out as counters."""
+        measured, points = (_sample(window, size, self._seed, turn) for size in (_MEASURED, POINTS))
+        counters = scaling.counters(measured[:, : self._numbers]) & self._drops_counters
+        scales = scaling.measure(measured, self._numbers, counters, _MEASURED + 1)
+        self._centres[slot], self._deviations[slot], self._tails[slot] = scales[:3]
+        self._keys[slot], self._costs[slot], self._rows[slot] = scales[3:]
+        self._points[slot] = _laid_out(points, scales)
+        own = _distances(points, self._points[slot], scales, 1)
+        own = np.sort(own[~np.isnan(own)])
+        usual, far = (own[int(share * len(own))] if len(own) else 0.0 for share in (0.5, 0.9))
+        self._usual[slot], self._spread[slot] = usual, far - usual + _LEAST_SPREAD
+        return counters
+
+    def scores(self, slot: int, rows: Floats2) -> Floats:
+        """NaN for a row without any value, and for every row until the slot has learnt."""
+        if not self.has_learnt(slot):
+            return np.full(len(rows), np.nan)
+        scales = self.scales(slot)
+        distances = _distances(rows, self._points[slot], scales, 0)
+        return np.maximum((distances - self._usual[slot]) / self._spread[slot], _excesses(rows, scales))
+
+    def distance_for(self, slot: int, score: float) -> float:
+        return float(self._usual[slot] + score * self._spread[slot])
+
+    def blame(self, slot: int, rows: Floats2) -> Floats2:
         """Each column's part of the distance from each row to its neighbours."""
-        return _blame(rows, self._points, self.scales, self._nearest)
+        return _blame(rows, self._points[slot], self.scales(slot))
 
 
 def _sample(window: Floats2, size: int, seed: int, turn: int) -> Floats2:
@@ -71,6 +114,13 @@ def _sample(window: Floats2, size: int, seed: int, turn: int) -> Floats2:
         return window.copy()
     edges = np.arange(size + 1) * len(window) // size
     return window[edges[:-1] + (draws.uniform(seed, size, turn, 1, size)[0] * np.diff(edges)).astype(np.int64)]
+
+
+@inlined
+def _numbers_of_points(scales: Scales) -> tuple[int, int]:
+    """How many points a slot has, and how many of them are a row's neighbours."""
+    size = min(scales.rows, POINTS)
+    return size, min(NEAREST, size // 8)
 
 
 @inlined
@@ -89,7 +139,7 @@ def _coded(value: float, column: int, scales: Scales) -> tuple[float, float]:
 @kernel
 def _laid_out(points: Floats2, scales: Scales) -> Singles2:
     """A line for each column, so that many points are compared in one instruction. A gap is filled with 0."""
-    laid = np.empty((points.shape[1], len(points)), np.float32)
+    laid = np.zeros((points.shape[1], POINTS), np.float32)
     for at in range(len(points)):
         for column in range(points.shape[1]):
             code, _ = _coded(points[at, column], column, scales)
@@ -123,7 +173,7 @@ def _measure(row: Floats, points: Singles2, scales: Scales, gaps: Singles) -> bo
 
 @inlined
 def _find_nearest(gaps: Singles, nearest: Ints) -> None:
-    """The nearest first."""
+    """Fill in the places of the least gaps, the nearest first."""
     last, bar = len(nearest) - 1, np.float32(np.inf)
     for at in range(len(gaps)):
         if gaps[at] < bar:
@@ -136,10 +186,10 @@ def _find_nearest(gaps: Singles, nearest: Ints) -> None:
 
 
 @kernel
-def _distances(rows: Floats2, points: Singles2, scales: Scales, count: int, skipped: int) -> Floats:
-    """The mean over the nearest `count`, after the `skipped`: a point is its own nearest."""
-    distances = np.full(len(rows), np.nan)
-    gaps, nearest = np.empty(points.shape[1], np.float32), np.empty(count + skipped, np.int64)
+def _distances(rows: Floats2, points: Singles2, scales: Scales, skipped: int) -> Floats:
+    """Each row's mean distance to its nearest points, after the `skipped`: a point is its own nearest."""
+    distances, (size, count) = np.full(len(rows), np.nan), _numbers_of_points(scales)
+    gaps, nearest = np.empty(size, np.float32), np.empty(count + skipped, np.int64)
     for at, row in enumerate(rows):
         if _measure(row, points, scales, gaps):
             _find_nearest(gaps, nearest)
@@ -151,7 +201,7 @@ def _distances(rows: Floats2, points: Singles2, scales: Scales, count: int, skip
 
 @kernel
 def _excesses(rows: Floats2, scales: Scales) -> Floats:
-    """The greatest in each row, if any is above 0."""
+    """The greatest excess in each row, if any is above 0."""
     greatest = np.full(len(rows), -np.inf)
     for at, row in enumerate(rows):
         for column, value in enumerate(row):
@@ -163,15 +213,20 @@ def _excesses(rows: Floats2, scales: Scales) -> Floats:
 
 
 @kernel
-def _blame(rows: Floats2, points: Singles2, scales: Scales, count: int) -> Floats2:
-    parts = np.zeros(rows.shape)
-    gaps, nearest = np.empty(points.shape[1], np.float32), np.empty(count, np.int64)
+def _blame(rows: Floats2, points: Singles2, scales: Scales) -> Floats2:
+    parts, (size, count) = np.zeros(rows.shape), _numbers_of_points(scales)
+    gaps, nearest = np.empty(size, np.float32), np.empty(count, np.int64)
     for at, row in enumerate(rows):
         _measure(row, points, scales, gaps)
         _find_nearest(gaps, nearest)
         for column in range(len(row)):
             code, cost = _coded(row[column], column, scales)
-            for point in nearest[: 0 if np.isnan(code) else count]:
+            if np.isnan(code):
+                continue
+            for point in nearest:
                 gap = points[column, point] - code
-                parts[at, column] += (abs(gap) if column < len(scales.centres) else cost * (gap != 0)) / count
+                if column < len(scales.centres):
+                    parts[at, column] += abs(gap) / count
+                elif gap != 0:
+                    parts[at, column] += cost / count
     return parts

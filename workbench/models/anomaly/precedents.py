@@ -2,11 +2,13 @@
 
 from contextlib import closing
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Floats2, Ints, kernel
+from workbench.core.base.state import Field, stateful
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.store import History
@@ -20,8 +22,13 @@ ENOUGH = 10
 _FIRST_SAMPLE, _GROWTH = 4096, 4
 
 
+@stateful("precedents")
 class Precedents:
-    """It has a temporary folder until it is closed."""
+    """The rows that have left the window, in a temporary folder until this is closed."""
+
+    history: Annotated[History, Field("history")]
+    placed: Annotated[int, Field("placed")]
+    rows_read: Annotated[int, Field("rows_read")]
 
     def __init__(self, columns: int, quota: int) -> None:
         self._schema = pa.schema({f"column{at + 1}": pa.float64() for at in range(columns)})

@@ -19,7 +19,7 @@ _MISMATCH, _RARITY = 2.0, 0.1
 
 
 class Scales(NamedTuple):
-    """The first columns are numbers, and have a centre and a deviation: 0 if constant, NaN if not to be used.
+    """One slot's scales. The first columns are numbers, with a centre and a deviation: 0 if constant, NaN if unused.
 
     Their `tails` say where each side's values end and how thinly they lie there, in deviations.
 
@@ -35,12 +35,14 @@ class Scales(NamedTuple):
     rows: int
 
 
-def measure(sample: Floats2, numbers: int, left_out: NDArray[np.bool_]) -> Scales:
-    """`left_out` says which of the columns of `numbers` are not to be used."""
+def measure(sample: Floats2, numbers: int, left_out: NDArray[np.bool_], room: int) -> Scales:
+    """`left_out` says which of the columns of `numbers` are not to be used. `room` is the length of a line of keys."""
     ordered = np.sort(np.ascontiguousarray(sample.T), axis=1)
     known = (~np.isnan(ordered)).sum(axis=1)
-    known[:numbers] *= ~left_out
-    return Scales(*_spreads(ordered[:numbers], known), *_rarities(ordered[numbers:], known[numbers:]), len(sample))
+    known[:numbers][left_out] = 0
+    return Scales(
+        *_spreads(ordered[:numbers], known), *_rarities(ordered[numbers:], known[numbers:], room), len(sample)
+    )
 
 
 def counters(sample: Floats2) -> NDArray[np.bool_]:
@@ -51,7 +53,7 @@ def counters(sample: Floats2) -> NDArray[np.bool_]:
 
 @inlined
 def _moments(values: Floats, count: int, trimmed: int) -> tuple[float, float]:
-    """Of ordered values, the outermost of which are moved in to the next."""
+    """The mean and the deviation of ordered values, the outermost of which are moved in to the next."""
     low, high, total, squares = values[trimmed], values[count - 1 - trimmed], 0.0, 0.0
     for at in range(count):
         total += min(max(values[at], low), high) - low
@@ -72,36 +74,38 @@ def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats, Floats3]:
             whole = _moments(values, known[column], 0)[1]
             deviation = min(whole, _MOST_INFLATION * inner) if inner else whole
             deviations[column] = deviation if deviation > _ROUNDING * abs(centres[column]) else 0.0
-            for side in range(2 if known[column] >= _LEAST_FOR_TAILS and deviations[column] else 0):
-                end, before = (
-                    (values[known[column] - 2], values[known[column] - _TAIL])
-                    if side
-                    else (values[1], values[_TAIL - 1])
-                )
+            if known[column] < _LEAST_FOR_TAILS or not deviations[column]:
+                continue
+            for side in range(2):
+                end = values[known[column] - 2 if side else 1]
+                before = values[known[column] - _TAIL if side else _TAIL - 1]
                 tails[column, side, _END] = abs(end - centres[column]) / deviation
                 tails[column, side, _SPACING] = max(abs(end - before), inner or whole) / deviation
     return centres, deviations, tails
 
 
 @kernel
-def _rarities(ordered: Floats2, known: Ints) -> tuple[Floats2, Floats2]:
+def _rarities(ordered: Floats2, known: Ints, room: int) -> tuple[Floats2, Floats2]:
     """A category's rarity is the share of rows whose own is as rare or rarer.
 
     As Good and Turing have it, a new one is as likely as all those seen once. So in a column of identifiers, where
     every value is new, none stands out.
     """
-    shape = (len(ordered), ordered.shape[1] + 1)
+    shape = (len(ordered), room)
     keys, costs = np.full(shape, np.inf), np.zeros(shape)
     for column, values in enumerate(ordered):
+        if not known[column]:
+            continue
         counts, rarer, used = np.zeros(shape[1], np.int64), np.zeros(shape[1] + 1), 0
         for at in range(known[column]):
-            used += at == 0 or values[at] != values[at - 1]
+            if at == 0 or values[at] != values[at - 1]:
+                used += 1
             keys[column, used - 1] = values[at]
             counts[used - 1] += 1
         for count in counts[:used]:
             rarer[count] += count
         rarer = np.cumsum(rarer)
-        for at in range(used + 1 if used else 0):
+        for at in range(used + 1):
             share = (rarer[max(1, counts[at])] + 1) / (known[column] + 1)
             costs[column, at] = np.sqrt(_MISMATCH * (1 - rarer[1] / known[column]) + _RARITY * (1 / share - 1))
     return keys, costs
@@ -127,7 +131,7 @@ def excess(code: float, cost: float, column: int, scales: Scales) -> float:
 
 @inlined
 def place_of(key: float, line: int, scales: Scales) -> int:
-    """In a line of `keys`: the category's own, or that of the first infinity."""
+    """A category's place in a line of `keys`, or else that of the first infinity."""
     keys = scales.keys[line]
     place = np.searchsorted(keys, key)
     return int(place if keys[place] == key else np.searchsorted(keys, np.inf))

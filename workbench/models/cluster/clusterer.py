@@ -3,22 +3,24 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import Annotated, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.rows import draws
-from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
 from workbench.core.rows.columns import followed_by
 from workbench.core.rows.windows import Spans, Windows
-from workbench.models.cluster import kmeans, lineage
-from workbench.models.cluster.clustering import Clustering
+from workbench.models.cluster import lineage
 from workbench.models.cluster.lineage import Event, Lineage
+from workbench.models.cluster.methods import clustering, features, kmeans, nearest
+from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
 from workbench.models.cluster.params import ColumnsParams
 from workbench.models.cluster.points import Points
 
@@ -37,6 +39,7 @@ _MANY_OUTLIERS = (
 _NO_LABELS = np.empty(0, np.int64), np.empty(0)
 
 P = TypeVar("P", bound=ColumnsParams)
+M = TypeVar("M", bound=ClusteringMethod)
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,9 @@ def warm_up_for(clusters: int, windows: Windows) -> int:
     return max(_WARM_UP_PER_CLUSTER * clusters, min(windows.every or _LONGEST_TIMED_WAIT, _LONGEST_FIRST_SLIDE))
 
 
-class Clusterer(Box[P]):
-    """A subclass implements `update`, which is called at the end of the warm-up and of each slide.
+@stateful("clusterer")
+class Clusterer(Box[P], Generic[P, M]):
+    """A subclass builds a method, which is given points at the end of the warm-up and of each slide.
 
     Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand.
     """
@@ -86,29 +90,68 @@ class Clusterer(Box[P]):
     shows_microclusters: ClassVar[bool] = False
     """The evidence for its clusters is a summary, and so worth drawing."""
 
+    windows: Annotated[Windows, Field("windows")]
+    points: Annotated[Points, Field("points")]
+    _method: Annotated[M | None, Field("method")]
+    lineage: Annotated[Lineage, Field("lineage")]
+    updated: Annotated[int, Field("updated")]
+    """How many records the method has been told of."""
+    labelled: Annotated[int, Field("labelled")]
+    """How many records have been given a cluster."""
+    _held: Annotated[list[Batch], Field("held", schema=lambda self: self.site.inputs["rows"].schema)]
+    _outliers: Annotated[int, Field("outliers")]
+    _unreported: Annotated[list[Event], Field("unreported")]
+    _latest_events: Annotated[deque[tuple[int, Event]], Field("latest_events")]
+
     def __init__(
-        self, params: P, site: Site, windows: Windows, *, warm_up: int, scaled: bool, spare: Sequence[str] = ()
+        self, params: P, site: Site, windows: Windows, *, warm_up: int, scaled: bool, takes_weights: bool = False
     ) -> None:
-        """`spare` names numbers that are not for clustering on."""
         super().__init__(params, site)
         stream = site.inputs["rows"]
         self.windows, self.scaled, self._warm_up = windows, scaled, warm_up
-        self.points = Points(stream, params, spare)
+        self.points = Points(stream, params, takes_weights=takes_weights)
         self.notes |= self.points.notes
         self.lineage = Lineage(reuses=self.reuses_numbers)
-        self.updated = self.labelled = 0
-        """How many records the clusters have been told of, and how many have been given a cluster."""
         self._describe_outputs(stream)
-        self._held: list[Batch] = []
+        self._method = None
+        self.updated = self.labelled = self._released = self._outliers = 0
+        self._held, self._unreported, self._latest_events = [], [], deque(maxlen=_EVENTS_SHOWN)
         self._labels: list[tuple[Ints, Floats]] = []
-        """For the first held rows that are complete: their clusters' numbers, and their distances in radii."""
-        self._released = self._outliers = 0
-        self._unreported: list[Event] = []
-        self._latest_events: deque[tuple[int, Event]] = deque(maxlen=_EVENTS_SHOWN)
+        """For the first held rows that are complete: their clusters' numbers, and their distances in radii.
+
+        Every step ends by releasing the rows that it has labelled, so a checkpoint finds none.
+        """
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"columns": len(self.points.columns)}
+
+    @after_restore
+    def _check(self) -> None:
+        seen, updated, labelled, held = self.windows.seen, self.updated, self.labelled, self._held
+        insist(updated <= seen, "updated")
+        insist(sum(map(len, held)) == seen - labelled and are_consecutive(held), "held")
+        insist([batch.fits(self.site.inputs["rows"]) for batch in held], "held")
+        insist(self.points.covers(min(self._oldest_needed(), labelled), updated, seen), "points")
+        insist(self.lineage.current is None or type(self.lineage.current) is self.method.finds, "lineage")
+        if self.standing()[0] is None and not self.keeps_window and labelled < updated:
+            insist(not len(self.points.between(labelled, updated)), "updated")
+        self._released = labelled
+
+    @property
+    def method(self) -> M:
+        """Once the box is open."""
+        assert self._method is not None
+        return self._method
+
+    def new_method(self) -> M:
+        raise NotImplementedError
 
     def update(self, first: int, stop: int) -> None:
-        """Take in the records from `self.updated` to `stop`, and `adopt` clusters. The window begins at `first`."""
-        raise NotImplementedError
+        """Give the method these records, which are a slide or else a window, and `adopt` the clusters that it finds."""
+        points = self.points.between(first, stop)
+        if len(points) or not self.method.finds.fewest_clusters:
+            self.adopt(self.method.learn(points))
 
     def work_per_row(self) -> int:
         """As `in_steps` counts it."""
@@ -136,8 +179,8 @@ class Clusterer(Box[P]):
         """The clusters to show, and their numbers."""
         return self.lineage.current, self.lineage.numbers
 
-    def details(self) -> list[str]:
-        """For the summary."""
+    def details(self, found: Clustering) -> list[str]:
+        """What the summary says of the method and of the clusters that it has found."""
         return []
 
     def adopt(self, found: Clustering, numbers: Ints | None = None) -> None:
@@ -148,7 +191,9 @@ class Clusterer(Box[P]):
         return self.windows.rows or max(self.windows.seen - self.windows.oldest, SHOWN)
 
     def open(self) -> None:
-        load_kernels(__name__, draws.__name__, kmeans.__name__, lineage.__name__, type(self).__module__)
+        self._method = self.new_method()
+        shared = (clustering, draws, features, kmeans, lineage, nearest)
+        load_kernels(__name__, type(self._method).__module__, *(module.__name__ for module in shared))
 
     def process(self, arrived: Batches) -> Output:
         return in_steps(self._take, arrived, self.work_per_row())
@@ -170,8 +215,8 @@ class Clusterer(Box[P]):
         return int(self._held[0].position[0]) if self._held else None
 
     def state_bytes(self) -> int:
-        found = [self.lineage.current] if self.lineage.current else []
-        return total_bytes(self.points, self.windows, *self._held, *found)
+        optional = [part for part in (self.lineage.current, self._method) if part is not None]
+        return total_bytes(self.points, self.windows, *self._held, *optional)
 
     def views(self) -> list[View]:
         found, numbers = self.standing()
@@ -205,7 +250,7 @@ class Clusterer(Box[P]):
         found, _ = self.standing()
         clusters = count(int(np.count_nonzero(found.weights)), "cluster") if found else "no clusters yet"
         about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(self.points.columns)}"
-        return "; ".join([about, *([count(self._outliers, "outlier"), *self.details()] if found else [])])
+        return "; ".join([about, *([count(self._outliers, "outlier"), *self.details(found)] if found else [])])
 
     def label_to(self, stop: int) -> None:
         if stop > self.labelled:
@@ -244,9 +289,11 @@ class Clusterer(Box[P]):
         due = windows.add(batch)
         self.notes |= windows.notes | self.points.notes
         reports_at = {stop: index for index, stop in enumerate(due.stop.tolist())}
-        warms_up = not self.keeps_window and seen < self._warm_up <= windows.seen
+        stops = set(reports_at)
+        if not self.keeps_window and seen < self._warm_up <= windows.seen:
+            stops.add(self._warm_up)
         reports: dict[str, list[Batch]] = defaultdict(list)
-        for stop in sorted({*reports_at, *[self._warm_up] * warms_up}):
+        for stop in sorted(stops):
             if self.is_ready and not self.labels_late:
                 self.label_to(stop)
             if self.keeps_window or stop >= self._warm_up:
@@ -260,13 +307,16 @@ class Clusterer(Box[P]):
         output = self._output(reports)
         if self.keeps_window:
             windows.check_size()
-        oldest = windows.oldest if self.keeps_window else self.updated
-        self.points.forget(min(oldest, self.labelled, self.updated - SHOWN))
+        self.points.forget(min(self._oldest_needed(), self.labelled, self.updated - SHOWN))
         return output
+
+    def _oldest_needed(self) -> int:
+        """The first record that the method may yet be given."""
+        return self.windows.oldest if self.keeps_window else self.updated
 
     def _update(self, first: int, stop: int) -> None:
         if stop > self.updated:
-            self.update(first, stop)
+            self.update(first if self.keeps_window else self.updated, stop)
             self.updated = stop
 
     def _report(self, due: Spans, index: int, reports: dict[str, list[Batch]]) -> None:
@@ -290,7 +340,7 @@ class Clusterer(Box[P]):
         if not (rows := self.labelled - self._released):
             return output
         held = concatenate(self._held)
-        batch, self._held = held.part(0, rows), [held.part(rows)] * (rows < len(held))
+        batch, self._held = held.part(0, rows), [held.part(rows)] if rows < len(held) else []
         is_complete = self.points.are_complete(self._released, self.labelled)
         numbers, distances = map(np.concatenate, zip(*self._labels or [_NO_LABELS], strict=True))
         self._labels, self._released = [], self.labelled
@@ -313,7 +363,7 @@ class Clusterer(Box[P]):
 
 @kernel
 def _numbered(owners: Ints, numbers: Ints) -> Ints:
-    """Each owner is replaced by its number."""
+    """Replace each owner by its number."""
     for row in range(len(owners)):
         if owners[row] >= 0:
             owners[row] = numbers[owners[row]]

@@ -1,29 +1,25 @@
-"""The k_median boxes: the disk-aware paper's hierarchy, after Guha, Mishra, Motwani and O'Callaghan (2000).
-
-A leaf reduces each n rows to 2k weighted medians. The root does the same to whatever reaches it, keeps those medians,
-and finds k of them. So the root by itself is a hierarchy over one stream.
-"""
+"""The k_median box, and k_median_leaf, which reduces a stream for it."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.base.kernels import load_kernels
+from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.params import param, seed_param, slide_param, weight_param
 from workbench.core.box.roles import RunsNearInput, Sheddable
 from workbench.core.rows import draws
-from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
-from workbench.core.rows.columns import as_matrix, followed_by, is_number
+from workbench.core.rows.batch import Kind, Stream, concatenate
+from workbench.core.rows.columns import followed_by
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Extent, Spans, Windows
-from workbench.models.cluster import features, kmeans, nearest
 from workbench.models.cluster.clusterer import SHOWN, Clusterer, warm_up_for
-from workbench.models.cluster.clustering import NOISE, Clustering
-from workbench.models.cluster.features import Features
+from workbench.models.cluster.methods import features, kmeans
+from workbench.models.cluster.methods.k_median import PER_CLUSTER, KMedian
 from workbench.models.cluster.params import (
     MOST_CLUSTERS,
     ColumnsParams,
@@ -34,49 +30,7 @@ from workbench.models.cluster.params import (
     ignore_param,
     scale_param,
 )
-from workbench.models.cluster.points import Points
-
-STANDS_FOR = "stands_for"
-"""The column that gives a median's weight."""
-
-_PER_CLUSTER = 2
-_KEPT_PER_CLUSTER = 10
-"""The root reduces its medians to so many, whenever it has over twice that."""
-
-_WITHIN_RADIUS = 2 / 3
-"""The share of a cluster's recent rows that its radius covers. Unlike a mean, that is not stretched by outliers."""
-
-_FEW_ROWS = 5
-
-
-class _Weights:
-    """How many rows each record stands for: one, unless it is a median."""
-
-    def __init__(self, stream: Stream) -> None:
-        are_given = STANDS_FOR in stream.schema.names and is_number(stream.schema.field(STANDS_FOR).type)
-        self.columns = [STANDS_FOR] * are_given
-        self._values = Tail(np.float64)
-
-    @property
-    def nbytes(self) -> int:
-        return self._values.nbytes
-
-    def add(self, batch: Batch, needed_from: int) -> None:
-        weights = np.ones(len(batch))
-        if self.columns:
-            weights = np.nan_to_num(as_matrix(batch.rows, self.columns)[:, 0], nan=1.0)
-            if weights.min() <= 0:
-                row = int(np.argmax(weights <= 0))
-                raise BoxError(f"{STANDS_FOR} must be above 0, but is {weights[row]:g} in row {batch.position[row]:,}")
-        self._values.forget(needed_from)
-        self._values.append(weights)
-
-    def of(self, points: Points, first: int, stop: int) -> Floats:
-        return self._values.between(first, stop)[points.are_complete(first, stop)]
-
-
-def _scales(rows: Features, *, scaled: bool) -> Floats:
-    return features.standard_scales(rows) if scaled else np.ones(rows.means.shape[1])
+from workbench.models.cluster.points import STANDS_FOR, Points, has_weights
 
 
 class KMedianLeafParams(ColumnsParams):
@@ -88,7 +42,8 @@ class KMedianLeafParams(ColumnsParams):
     seed: int = seed_param()
 
 
-class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
+@stateful("k median leaf")
+class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
     """Reduces each slide of one stream to a few weighted medians, for k_median.
 
     It gives two medians for each of `clusters`. Put one on each stream, merge them with a union, and wire that to a
@@ -103,19 +58,36 @@ class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
     inputs = Clusterer.inputs
     outputs = (Port("medians", f"{STANDS_FOR} (so many rows) and the median, after every slide.", (Kind.ROWS,)),)
 
+    _windows: Annotated[Windows, Field("windows")]
+    _points: Annotated[Points, Field("points")]
+    _positions: Annotated[Tail, Field("positions")]
+    _method: Annotated[KMedian, Field("method")]
+    _reduced: Annotated[int, Field("reduced")]
+    _medians: Annotated[int, Field("medians")]
+
     def __init__(self, params: KMedianLeafParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        self._weights, self._positions = _Weights(stream), Tail(np.int64)
-        self._points = Points(stream, params, self._weights.columns)
+        self._points, self._positions = Points(stream, params, takes_weights=True), Tail(np.int64)
         self._windows = windows = Windows(params.slide, params.slide, stream)
         self.notes |= self._points.notes
         ours = [pa.field(STANDS_FOR, pa.float64()), *windows.columns]
         median = list(followed_by(ours, [pa.field(name, pa.float64()) for name in self._points.columns]))[len(ours) :]
         schema = pa.schema([ours[0], *median, *windows.columns])
         self.streams["medians"] = Stream(schema, bookkeeping=tuple(each.name for each in ours), time=windows.time)
-        self._search = kmeans.Search(params.seed, by_medians=True)
+        self._method = KMedian(len(self._points.columns), params.clusters, None, params.seed, scaled=params.scale)
         self._reduced = self._medians = 0
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"columns": len(self._points.columns)}
+
+    @after_restore
+    def _check(self) -> None:
+        reduced, seen = self._reduced, self._windows.seen
+        insist((reduced < seen) == (self._windows.held_from is not None), "reduced")
+        insist(self._points.covers(reduced, reduced, seen), "points")
+        insist(self._positions.covers(reduced, seen) and (self._positions.kept() >= 0).all(), "positions")
 
     def open(self) -> None:
         load_kernels(draws.__name__, features.__name__, kmeans.__name__)
@@ -130,7 +102,7 @@ class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
         return self._windows.held_from
 
     def state_bytes(self) -> int:
-        return total_bytes(self._points, self._weights, self._positions, self._windows)
+        return total_bytes(self._points, self._positions, self._windows)
 
     def summary(self) -> str:
         rows = f"{count(self._reduced, 'row')} of {listing(self._points.columns)}"
@@ -142,7 +114,6 @@ class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
         self._points.forget(self._reduced)
         self._positions.forget(self._reduced)
         self._points.add(batch, self._reduced)
-        self._weights.add(batch, self._reduced)
         self._positions.append(batch.position)
         due = self._windows.add(batch)
         self.notes |= self._windows.notes | self._points.notes
@@ -153,10 +124,9 @@ class KMedianLeaf(RunsNearInput, Box[KMedianLeafParams]):
         reports = []
         for index, stop in enumerate(due.stop.tolist()):
             first, self._reduced = self._reduced, stop
-            points, weights = self._points.between(first, stop), self._weights.of(self._points, first, stop)
+            points, weights = self._points.between(first, stop), self._points.weights(first, stop)
             if len(points):
-                scales = _scales(Features.of(points, weights), scaled=self.params.scale)
-                points, weights = self._search.once(points, weights, scales, _PER_CLUSTER * self.params.clusters)
+                points, weights = self._method.reduce(points, weights)
             span = replace(due[index], first=np.array([first]), start=self._positions.between(first, first + 1).copy())
             reports.append(span.report(self.streams["medians"].schema, [weights, *points.T], len(points)))
             self._medians += len(points)
@@ -174,7 +144,7 @@ class KMedianParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class KMedian(Sheddable, Clusterer[KMedianParams]):
+class KMedianBox(Sheddable, Clusterer[KMedianParams, KMedian]):
     """Finds clusters around medians, which outliers hardly move, on one stream or many.
 
     It makes the sum of distances small, where k-means does so for their squares. Each slide is reduced to two weighted
@@ -191,51 +161,24 @@ class KMedian(Sheddable, Clusterer[KMedianParams]):
 
     def __init__(self, params: KMedianParams, site: Site) -> None:
         stream = site.inputs["rows"]
-        windows, self._weights = Windows(None, params.slide, stream), _Weights(stream)
-        warm_up = _PER_CLUSTER * params.clusters if self._weights.columns else warm_up_for(params.clusters, windows)
-        super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale, spare=self._weights.columns)
-        self._kept = self._total = Features.blank(0, len(self.points.columns))
-        """The medians, and one feature of all the rows, since medians do not have their variance."""
-        self._search = kmeans.Search(params.seed, by_medians=True)
+        windows = Windows(None, params.slide, stream)
+        warm_up = PER_CLUSTER * params.clusters if has_weights(stream) else warm_up_for(params.clusters, windows)
+        super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale, takes_weights=True)
 
-    def arrive(self, batch: Batch) -> None:
-        self._weights.add(batch, self.updated)
+    def new_method(self) -> KMedian:
+        params = self.params
+        return KMedian(len(self.points.columns), params.clusters, params.half_life, params.seed, scaled=self.scaled)
 
     def update(self, first: int, stop: int) -> None:
-        points, weights = self.points.between(self.updated, stop), self._weights.of(self.points, self.updated, stop)
-        if not len(points):
-            return
-        clusters, kept = self.params.clusters, self._kept.faded(weights.sum(), self.params.half_life)
-        both = self._total.faded(weights.sum(), self.params.half_life).followed_by(Features.of(points, weights))
-        self._total = both.grouped(np.zeros(len(both.weights), np.int64), 1)
-        scales = _scales(self._total, scaled=self.scaled)
-        kept = kept.followed_by(Features.of(*self._search.once(points, weights, scales, _PER_CLUSTER * clusters)))
-        if len(kept.weights) > 2 * _KEPT_PER_CLUSTER * clusters:
-            kept = Features.of(*self._search.once(kept.means, kept.weights, scales, _KEPT_PER_CLUSTER * clusters))
-        self._kept, centres = kept, self._search.follow(kept.means, kept.weights, scales, clusters)
-        radii = _radii(self.points.latest(SHOWN, stop), centres, scales)
-        owners, gaps = nearest.nearest(kept.means, centres, scales)
-        members = np.where(np.sqrt(gaps) > Clustering.reach * radii[owners], NOISE, owners)
-        self.adopt(Clustering(centres, kept.grouped(owners, clusters).weights, scales, radii, kept, members))
+        if len(points := self.points.between(first, stop)):
+            weights, recent = self.points.weights(first, stop), self.points.latest(SHOWN, stop)
+            self.adopt(self.method.learn_weighted(points, weights, recent))
 
     def work_per_row(self) -> int:
-        return _work_per_row(self.params.clusters, self.points, self.windows, kept=len(self._kept.weights))
-
-    def state_bytes(self) -> int:
-        return super().state_bytes() + self._weights.nbytes
-
-
-def _radii(points: Floats2, centres: Floats2, scales: Floats) -> Floats:
-    """A cluster with few of the points has the radius of them all."""
-    owners, gaps = nearest.nearest(points, centres, scales)
-    order, sizes = np.argsort(gaps), np.bincount(owners, minlength=len(centres))
-    usual = gaps[order[int(_WITHIN_RADIUS * len(gaps))]]
-    order = order[np.argsort(owners[order].astype(np.uint8), kind="stable")]
-    ranks = np.cumsum(sizes) - sizes + (_WITHIN_RADIUS * sizes).astype(np.int64)
-    return np.sqrt(np.where(sizes > _FEW_ROWS, gaps[order[np.minimum(ranks, len(gaps) - 1)]], usual))
+        return _work_per_row(self.params.clusters, self.points, self.windows, kept=len(self.method.kept.weights))
 
 
 def _work_per_row(clusters: int, points: Points, windows: Windows, *, kept: int = 0) -> int:
     """A root also works on the medians that it has `kept`, at every slide."""
-    each = 4 * _PER_CLUSTER * clusters * (len(points.columns) + 4)
+    each = 4 * PER_CLUSTER * clusters * (len(points.columns) + 4)
     return each + (300_000 + kept * each) // (windows.every or 200)

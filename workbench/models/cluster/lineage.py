@@ -5,13 +5,14 @@ are related, as in MONIC (Spiliopoulou and others, 2006).
 """
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Ints, kernel
-from workbench.models.cluster import clustering
-from workbench.models.cluster.clustering import NOISE, Clustering
+from workbench.core.base.state import Field, after_restore, insist, record, stateful
+from workbench.models.cluster.methods import clustering
+from workbench.models.cluster.methods.clustering import NOISE, Clustering
 
 _KINDRED = 0.25
 """Two clusters are related if they share this much of the weight of either."""
@@ -19,25 +20,34 @@ _KINDRED = 0.25
 _NEW = -1
 
 
+@record("cluster event")
 class Event(NamedTuple):
     """`other` is the cluster that it merged into or split from."""
 
-    event: Literal["birth", "death", "merge", "split"]
-    cluster: int
-    other: int | None = None
+    event: Annotated[Literal["birth", "death", "merge", "split"], Field("event")]
+    cluster: Annotated[int, Field("cluster")]
+    other: Annotated[int | None, Field("other")] = None
 
 
+@stateful("cluster lineage")
 class Lineage:
     """`numbers` has the number of each cluster of the `current` clustering.
 
     If it `reuses` numbers, a newcomer takes one that is free, so that k clusters need only k of them.
     """
 
+    current: Annotated[Clustering | None, Field("current")]
+    numbers: Annotated[Ints, Field("numbers", shape=(None,))]
+    _unused: Annotated[int, Field("unused", below=2**62)]
+    """The lowest number that has never been given."""
+
     def __init__(self, *, reuses: bool) -> None:
-        self.current: Clustering | None = None
-        self.numbers: Ints = np.empty(0, np.int64)
         self._reuses = reuses
-        self._unused = 0
+        self.current, self.numbers, self._unused = None, np.empty(0, np.int64), 0
+
+    @after_restore
+    def _check(self) -> None:
+        insist(len(self.numbers) == (len(self.current.centres) if self.current else 0), "numbers")
 
     def follow(self, new: Clustering) -> list[Event]:
         """Number the clusters that replace the current ones, and say what has happened."""

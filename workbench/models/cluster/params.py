@@ -57,7 +57,7 @@ def is_scaled(scale: bool | None, radius: float | None) -> bool:
 
 
 def radius_in_words(radius: float, *, scaled: bool) -> str:
-    return f"radius {radius:.4g}" + " standard deviations" * scaled
+    return f"radius {radius:.4g} standard deviations" if scaled else f"radius {radius:.4g}"
 
 
 def window_slide_param(usual: int) -> Any:

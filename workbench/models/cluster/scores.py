@@ -1,11 +1,13 @@
 """Scoring clustered rows."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, total_bytes
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import Stream
@@ -13,10 +15,10 @@ from workbench.core.rows.columns import as_matrix, require
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.vocabulary import MISSING
 from workbench.core.rows.windows import Spans, Windows
-from workbench.models.cluster import features
 from workbench.models.cluster.clusterer import Clustered
-from workbench.models.cluster.clustering import NOISE
-from workbench.models.cluster.features import Features
+from workbench.models.cluster.methods import features
+from workbench.models.cluster.methods.clustering import NOISE
+from workbench.models.cluster.methods.features import Features
 from workbench.models.scoring import EvaluateParams, Report, Scorer, amount, percent
 
 _MEASURES = ("purity", "silhouette", "adjusted_rand", "squared_error")
@@ -56,6 +58,7 @@ def _silhouette(columns: Floats2, ends: Ints) -> float:
     return score / count
 
 
+@stateful("cluster scorer")
 class ClusterScorer(Scorer):
     """Rows without a cluster are not scored. Noise is one more group against labels, but has no distances to score.
 
@@ -64,6 +67,12 @@ class ClusterScorer(Scorer):
 
     subject = "finds clusters"
     amounts = ("squared_error",)
+
+    _windows: Annotated[Windows, Field("windows")]
+    _points: Annotated[Tail, Field("points")]
+    _clusters: Annotated[Tail, Field("clusters")]
+    _labels: Annotated[Tail, Field("labels")]
+    _latest: Annotated[Floats | None, Field("latest", shape=(len(_MEASURES),))]
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         assert isinstance(stream.about, Clustered)
@@ -74,10 +83,15 @@ class ClusterScorer(Scorer):
         charted = [*(["purity"] if self._target else []), *(["silhouette"] if self._is_guess else [])]
         self.windows = self._windows = Windows(params.window, params.slide or params.window or 1000, stream)
         super().__init__(stream.of, _MEASURES, charted, self._windows.columns)
-        self.drawn = (*charted, *["adjusted_rand"] * bool(self._target))
+        self.drawn = (*charted, "adjusted_rand") if self._target else tuple(charted)
         self._points = Tail(np.float64, len(self._about.columns))
         self._clusters, self._labels = Tail(np.int64), Tail(np.int64)
-        self._latest: Floats | None = None
+        self._latest = None
+
+    @after_restore
+    def _check(self) -> None:
+        for name, tail in (("points", self._points), ("clusters", self._clusters), ("labels", self._labels)):
+            insist(tail.covers(self._windows.oldest, self._windows.seen), name)
 
     @property
     def nbytes(self) -> int:

@@ -1,15 +1,12 @@
-"""The window_kmeans box: k-means on the rows of a sliding window, as in the Stream Mill library."""
-
-import numpy as np
+"""The window_kmeans box."""
 
 from workbench.core.box.box import Site
 from workbench.core.box.params import seed_param, weight_param, window_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows, in_words
-from workbench.models.cluster import features, kmeans
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
-from workbench.models.cluster.clustering import Clustering
-from workbench.models.cluster.features import Features
+from workbench.models.cluster.methods.clustering import Clustering
+from workbench.models.cluster.methods.window_kmeans import WindowKMeans
 from workbench.models.cluster.params import (
     ColumnsParams,
     clusters_param,
@@ -34,7 +31,7 @@ class WindowKMeansParams(ColumnsParams):
     weight: float | None = weight_param()
 
 
-class WindowKMeans(Sheddable, Clusterer[WindowKMeansParams]):
+class WindowKMeansBox(Sheddable, Clusterer[WindowKMeansParams, WindowKMeans]):
     """Runs k-means on the most recent rows, and forgets older ones entirely.
 
     After every slide it clusters the window, from the current centres and from fresh starts. Once a slide has ended
@@ -51,18 +48,13 @@ class WindowKMeans(Sheddable, Clusterer[WindowKMeansParams]):
         slide = slide_within(params.window, params.slide, _USUAL_SLIDE)
         windows = Windows(params.window, slide, site.inputs["rows"], repeats=False)
         super().__init__(params, site, windows, warm_up=warm_up_for(params.clusters, windows), scaled=params.scale)
-        self._search = kmeans.Search(params.seed)
 
-    def update(self, first: int, stop: int) -> None:
-        if len(points := self.points.between(first, stop).copy()):
-            rows = Features.of(points)
-            scales = features.standard_scales(rows) if self.scaled else np.ones(points.shape[1])
-            centres = self._search.follow(points, rows.weights, scales, self.params.clusters)
-            self.adopt(Clustering.around(centres, rows, scales))
+    def new_method(self) -> WindowKMeans:
+        return WindowKMeans(self.params.clusters, self.params.seed, scaled=self.scaled)
 
     def work_per_row(self) -> int:
         each = 5 * self.params.clusters * (len(self.points.columns) + 4)
         return each + (100_000 + each * self.window_rows()) // (self.windows.every or _USUAL_SLIDE)
 
-    def details(self) -> list[str]:
+    def details(self, found: Clustering) -> list[str]:
         return [f"from {in_words(self.params.window)}"]

@@ -5,15 +5,18 @@ to a pivot each hold the sums from themselves to the pivot, and those since shar
 line of each kind. When it starts after the pivot, the pivot moves to its end. Each row is so added twice at most.
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel, load_kernels
+from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, total_bytes
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_matrix
 from workbench.core.rows.tail import Tail
-from workbench.core.rows.windows import Spans
+from workbench.core.rows.windows import Spans, Windows
 from workbench.models.classify.predictions import require_labels
 from workbench.models.scoring import EvaluateParams, Report, Scorer, Standing, amount, prediction_windows
 
@@ -33,7 +36,7 @@ _LABELLED, _FIRST, _TOTAL, _PREVIOUS = range(4)
 
 @inlined
 def _merge(sums: Floats2, into: int, others: Floats2, line: int) -> None:
-    """By the formula of Chan, Golub and LeVeque."""
+    """Add one line of sums to another, by the formula of Chan, Golub and LeVeque."""
     before, added = sums[into, _ROWS], others[line, _ROWS]
     if not added:
         return
@@ -53,7 +56,7 @@ def _measure(sums: Floats2, line: int, scores: Floats2, report: int, at: int) ->
     """As in scikit-learn, the R² of a constant target is 1 if it was hit exactly, and otherwise 0."""
     rows, squares, spread = sums[line, _ROWS], sums[line, _MODEL + 1], sums[line, _SPREAD]
     scores[report, at], scores[report, at + 1] = sums[line, _MODEL] / rows, np.sqrt(squares / rows)
-    scores[report, at + 2] = np.nan if rows < 2 else 1 - squares / spread if spread else 1.0 * (squares == 0)
+    scores[report, at + 2] = np.nan if rows < 2 else 1 - squares / spread if spread else 0.0 if squares else 1.0
     for place, column in ((at + 3, _MEAN), (at + 5, _LAST)):
         scores[report, place] = sums[line, column] / sums[line, _GUESSES]
         scores[report, place + 1] = np.sqrt(sums[line, column + 1] / sums[line, _GUESSES])
@@ -108,12 +111,21 @@ def _score(sums: Floats2, lines: Floats2, counted: int, pivot: int, firsts: Ints
     return scores, pivot
 
 
+@stateful("regression scorer")
 class RegressionScorer(Scorer):
     """A row that lacks either number takes up room in the window but is not scored. It keeps 88 bytes a row."""
 
     subject = "predicts numbers"
     compared = "rmse"
     baselines = tuple((name, f"{column}_rmse") for name, column in _BASELINES.items())
+
+    _windows: Annotated[Windows, Field("windows")]
+    _lines: Annotated[Tail, Field("lines")]
+    _sums: Annotated[Floats2, Field("sums", shape=AS_OPENED)]
+    _past: Annotated[Floats, Field("past", shape=AS_OPENED)]
+    _pivot: Annotated[int, Field("pivot")]
+    _unpredicted: Annotated[int, Field("unpredicted")]
+    _latest_rmse: Annotated[float, Field("latest_rmse")]
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         require_labels(stream)
@@ -124,8 +136,16 @@ class RegressionScorer(Scorer):
         self.drawn = ("rmse", "mae")
         self._lines, self._sums, self._past = Tail(np.float64, _WIDTH), np.zeros((3, _WIDTH)), np.zeros(4)
         self._pivot = self._unpredicted = 0
-        self._latest: Floats = np.full(_EACH, np.nan)
+        self._latest_rmse = np.nan
         self._overall: Floats = np.full(_EACH, np.nan)
+
+    @after_restore
+    def _check(self) -> None:
+        insist(self._lines.covers(self._oldest_needed(), self._windows.seen), "lines")
+        insist(within(self._lines.kept()[:, _ROWS], 0, 2**63), "lines")
+        insist(within(self._sums[:, _ROWS], 0, 2**63), "sums")
+        scores, _ = _score(self._sums.copy(), self._lines.kept(), 0, 0, np.array([-1]), np.array([0]))
+        self._overall = scores[0, _EACH:]
 
     @property
     def nbytes(self) -> int:
@@ -155,7 +175,7 @@ class RegressionScorer(Scorer):
         if not (rows := int(self._sums[_OVERALL, _ROWS])):
             return "no labelled rows to score"
         mae, rmse, r2 = map(amount, self._overall[:3])
-        latest = "" if np.isnan(self._latest[1]) else f"; in the last window, RMSE {amount(self._latest[1])}"
+        latest = "" if np.isnan(self._latest_rmse) else f"; in the last window, RMSE {amount(self._latest_rmse)}"
         return f"RMSE {rmse} over {count(rows, 'row')}, MAE {mae} and R² {r2}{latest}"
 
     def standing(self) -> Standing:
@@ -165,6 +185,9 @@ class RegressionScorer(Scorer):
         }
         return Standing(int(self._sums[_OVERALL, _ROWS]), {name: overall[name] for name in _OWN}, baselines)
 
+    def _oldest_needed(self) -> int:
+        return self._windows.seen if self._windows.window is None else self._windows.oldest
+
     def _scored(self, spans: Spans, counted: int) -> Report:
         """The last line only adds up the rest of the rows. To move the pivot there would let batching change sums."""
         windows, origin = self._windows, self._lines.first
@@ -173,9 +196,9 @@ class RegressionScorer(Scorer):
             self._sums, self._lines.kept(), counted - origin, self._pivot - origin, firsts - origin, stops - origin
         )
         self._pivot, self._overall = origin + pivot, scores[-1, _EACH:].copy()
-        self._lines.forget(windows.seen if windows.window is None else windows.oldest)
+        self._lines.forget(self._oldest_needed())
         if windows.window is not None:
             windows.check_size()
         if len(spans):
-            self._latest = scores[-2].copy()
+            self._latest_rmse = float(scores[-2, 1])
         return self.report(spans, scores[:-1])

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats2
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.core.rows.batch import Batch
 from workbench.models.scoring import Scorer, Standing, amount, percent
@@ -27,8 +29,12 @@ def _are_alike(one: Standing, other: Standing) -> bool:
     )
 
 
+@stateful("scoreboard")
 class Scoreboard:
-    """For scorers of one kind."""
+    """Draws, tabulates and sums up the scores of scorers of one kind."""
+
+    _histories: Annotated[list[Series], Field("histories")]
+    """In the order of the scorers."""
 
     def __init__(self, scorers: Sequence[Scorer]) -> None:
         self._scorers, self._first = scorers, scorers[0]
@@ -37,16 +43,16 @@ class Scoreboard:
         self._is_error = self._measure in self._first.amounts
         drawn = [*(name for scorer in scorers for name in scorer.drawn), *dict(self._first.baselines).values()]
         self._kept = list(dict.fromkeys(drawn))
-        self._history = {scorer.model: Series(width=len(self._kept)) for scorer in scorers}
+        self._histories = [Series(width=len(self._kept)) for _ in scorers]
 
     def note(self, scorer: Scorer, scores: Batch) -> None:
         if len(scores):
             values = [scores.rows.column(name).to_numpy(zero_copy_only=False) for name in self._kept]
-            self._history[scorer.model].extend(scores.position, np.column_stack(values))
+            self._history(scorer.model).extend(scores.position, np.column_stack(values))
 
     def summary(self) -> str:
         if not (groups := self._groups()):
-            return "; ".join(f"{each.model}: " * self._is_race + each.summary() for each in self._scorers)
+            return "; ".join(self._labelled(each, each.summary()) for each in self._scorers)
         return ". ".join(
             "; ".join([self._ranking(group) if self._is_race else self._first.summary(), *self._verdicts(group)])
             for group in groups
@@ -55,13 +61,19 @@ class Scoreboard:
     def views(self) -> list[View]:
         views: list[View] = [self._curves()]
         for scorer in self._scorers:
-            suffix = f": {scorer.model}" * self._is_race
+            suffix = f": {scorer.model}" if self._is_race else ""
             views += [replace(view, title=view.title + suffix) for view in scorer.confusions()]
         if self._is_race or self._first.baselines:
             views.insert(1 if self._is_race else len(views), Table("Side by side", self._table(), self._is_race))
         if classes := [rows for scorer in self._scorers if (rows := scorer.by_class()) is not None]:
             views.append(Table("By class", pa.concat_batches(classes)))
         return views
+
+    def _history(self, model: str) -> Series:
+        return self._histories[[scorer.model for scorer in self._scorers].index(model)]
+
+    def _labelled(self, scorer: Scorer, text: str) -> str:
+        return f"{scorer.model}: {text}" if self._is_race else text
 
     def _groups(self) -> list[dict[str, Standing]]:
         """The models that have baselines and have been scored, by the rows that they were scored on."""
@@ -81,7 +93,7 @@ class Scoreboard:
         return amount(score) if self._is_error else percent(score)
 
     def _ranking(self, group: dict[str, Standing]) -> str:
-        """The best first."""
+        """The models' scores in words, the best first."""
         parts, rows = [], -2
         for model, standing in sorted(group.items(), key=lambda each: -self._merit(each[1].scores[self._measure])):
             over = ""
@@ -106,17 +118,17 @@ class Scoreboard:
     def _baseline_owners(self) -> list[tuple[str, str, Standing]]:
         """A model to stand for each group, and what to add to the names of its baselines."""
         firsts = [next(iter(group.items())) for group in self._groups()]
-        return [(model, f" of {model}" * (len(firsts) > 1), standing) for model, standing in firsts]
+        return [(model, f" of {model}" if len(firsts) > 1 else "", standing) for model, standing in firsts]
 
     def _points(self, model: str, measure: str) -> Floats2:
-        return self._history[model].points[:, [0, 1 + self._kept.index(measure)]]
+        return self._history(model).points[:, [0, 1 + self._kept.index(measure)]]
 
     def _curves(self) -> Curves:
         lines: dict[Hashable, Line] = {}
         for place, scorer in enumerate(self._scorers):
             raced = [self._measure] if self._first.compared else scorer.charted
             for index, measure in enumerate(raced if self._is_race else scorer.drawn):
-                label = f"{scorer.model}: " * self._is_race + measure
+                label = self._labelled(scorer, measure)
                 colour, is_dashed = (place, index > 0) if self._is_race else (index, False)
                 lines[label] = Line(label, self._points(scorer.model, measure), colour, is_dashed)
         for model, suffix, _ in self._baseline_owners():
@@ -125,13 +137,13 @@ class Scoreboard:
         return Curves("Over time", "row", lines, "", 1.0) if self._is_error else Curves("Over time", "row", lines)
 
     def _table(self) -> pa.RecordBatch:
-        """Over all rows so far, or for itemsets and clusters, in the last window."""
+        """The scores over all rows so far, or for itemsets and clusters, in the last window."""
         entries: list[tuple[str, dict[str, float]]] = []
         for scorer in self._scorers:
             if standing := scorer.standing():
                 entries.append((scorer.model, standing.scores | {"rows": standing.rows}))
             else:
-                latest = self._history[scorer.model].points[-1:, 1:].ravel().tolist()
+                latest = self._history(scorer.model).points[-1:, 1:].ravel().tolist()
                 entries.append((scorer.model, scorer.latest() or dict(zip(self._kept, latest, strict=False))))
         for _, suffix, standing in self._baseline_owners():
             entries += [(name + suffix, each | {"rows": standing.rows}) for name, each in standing.baselines.items()]

@@ -1,11 +1,14 @@
 """The count_ones box."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Ints, Ints2
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, at_most_one, param, slide_param, window_param
 from workbench.core.box.views import Curves, Line, Series, View
@@ -13,6 +16,7 @@ from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.windows import Extent, Spans, Windows, in_words
 from workbench.core.sql.expressions import Condition, SqlBox
+from workbench.models.histograms.buckets import SLOT
 from workbench.models.histograms.exponential import ExponentialHistogram
 from workbench.models.histograms.landmarks import LandmarkWindows
 
@@ -30,6 +34,7 @@ class CountOnesParams(Params):
     error: float = param(0.01, "The count is off by at most this share of itself.", least=0.0001, most=1)
 
 
+@stateful("count ones")
 class CountOnes(SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
@@ -43,6 +48,11 @@ class CountOnes(SqlBox[CountOnesParams]):
     params_model = CountOnesParams
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("counts", "count, share, least, most, window_start and window_end."),)
+
+    _windows: Annotated[Windows, Field("windows")]
+    _histogram: Annotated[ExponentialHistogram, Field("histogram")]
+    _shares: Annotated[Series, Field("shares")]
+    _latest: Annotated[str, Field("summary")]
 
     def __init__(self, params: CountOnesParams, site: Site) -> None:
         super().__init__(params, site)
@@ -74,7 +84,7 @@ class CountOnes(SqlBox[CountOnesParams]):
 
     def finish(self) -> Output:
         last = self._windows.flush()
-        return self._emit(last, self._histogram.count(_NONE, _NONE, last.first, last.stop))
+        return self._emit(last, self._histogram.count(SLOT, _NONE, _NONE, last.first, last.stop))
 
     def held_from(self, output: str) -> int | None:
         return self._windows.held_from
@@ -96,7 +106,7 @@ class CountOnes(SqlBox[CountOnesParams]):
         due = self._windows.add(batch)
         begins, _ = self._windows.schedule(len(batch))
         self.notes |= self._windows.notes
-        return self._emit(due, self._histogram.count(seen + ones, begins[ones], due.first, due.stop))
+        return self._emit(due, self._histogram.count(SLOT, seen + ones, begins[ones], due.first, due.stop))
 
     def _emit(self, spans: Spans, bounds: Ints2) -> Batches:
         if not len(spans):
@@ -108,6 +118,6 @@ class CountOnes(SqlBox[CountOnesParams]):
         ones = count(most, "row") if least == most else f"{least:,} to {most:,} rows"
         self._latest = (
             f"{ones} ({cell(round(100 * float(shares[-1]), 2))}%) {self._subject}, of {in_words(self.params.window)}; "
-            f"keeps {count(self._histogram.buckets, 'bucket')}"
+            f"keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
         )
         return {"counts": spans.report(self._schema, [bounds.mean(axis=1), shares, *bounds.T], 1)}

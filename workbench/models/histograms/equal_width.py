@@ -4,51 +4,70 @@ Values are counted in a ring of narrow cells, each a power of ten wide, and a bu
 outgrows the ring, ten cells become one. When a window's range has shrunk a hundredfold, its values are counted again.
 """
 
+from typing import Annotated
+
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Ints, inlined, kernel
-from workbench.models.histograms.buckets import NOTHING, Buckets, Reading
+from workbench.core.base.kernels import Floats, Ints, Ints2, inlined, kernel
+from workbench.core.base.state import AS_OPENED, Field, insist, stateful, within
+from workbench.models.histograms.buckets import NOTHING, SLOTS, BucketCounts, HistogramMethod
 
 CELLS = 8192
 
-_DIGITS, _LEAST_EXPONENT = 14, -300
+_DIGITS, _LEAST_EXPONENT, _MOST_EXPONENT = 14, -300, 150
 """Cells are no finer than floats can tell apart."""
 _LOW, _HIGH, _EXPONENT, _COUNT = range(4)
-"""Of the grid. The first two are the outermost cells that have values."""
+"""The entries of a grid. The first two are the outermost cells that have values."""
 _RUNS = np.unique(np.outer(10 ** np.arange(5), (1, 2, 2.5, 5)).astype(np.int64))
 """The numbers of cells that make a bucket of a round width."""
 
 
-class EqualWidth(Buckets):
+@stateful("equal width")
+class EqualWidth(HistogramMethod):
     """It gives at most `buckets`, each from its low edge up to but not including its high one.
 
     Estimates take each value to be at the low edge of its cell, so they are exact for values with few digits.
     """
 
+    _cells: Annotated[Ints2, Field("cells", shape=AS_OPENED)]
+    _grids: Annotated[Ints2, Field("grids", shape=AS_OPENED, least=None)]
+
     def __init__(self, buckets: int, *, has_window: bool) -> None:
         super().__init__(buckets, has_window=has_window)
-        self._cells, self._grid = np.zeros(CELLS, np.int64), np.zeros(_COUNT + 1, np.int64)
+        self._cells, self._grids = np.zeros((SLOTS, CELLS), np.int64), np.zeros((SLOTS, _COUNT + 1), np.int64)
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self._cells.nbytes
+        return self._cells.nbytes
 
-    def read(self) -> Reading:
-        return Reading(*_gather(self._cells, self._grid, _RUNS, self._buckets)) if self._grid[_COUNT] else NOTHING
+    def check(self, slot: int, window: Floats) -> None:
+        cells, (low, high, exponent, count) = self._cells[slot], self._grids[slot].tolist()
+        insist(0 <= high - low < CELLS and max(-low, high) <= 10**_DIGITS, "grids")
+        insist(_LEAST_EXPONENT <= exponent <= _MOST_EXPONENT and count < 2**53, "grids")
+        in_range = cells[np.arange(low, high + 1) % CELLS]
+        insist(cells.sum(dtype=float) == in_range.sum(dtype=float) == count, "cells")
+        if self.has_window:
+            places = _cells_of(window[~np.isnan(window)], exponent) - low
+            insist(within(places, 0, len(in_range)), "grids")
+            insist(np.bincount(places.astype(np.int64), minlength=len(in_range)) == in_range, "cells")
 
-    def quantiles(self, shares: Floats) -> Floats:
-        return _quantiles(self._cells, self._grid, shares)
+    def advance(self, slot: int, values: Floats, origin: int, stop: int, firsts: Ints, step: int) -> None:
+        _advance(self._cells[slot], self._grids[slot], values, stop, firsts, step, self.has_window)
 
-    def count_between(self, low: float, high: float) -> float:
-        return _count_between(self._cells, self._grid, low, high)
+    def read(self, slot: int, window: Floats) -> BucketCounts:
+        grid = self._grids[slot]
+        return BucketCounts(*_gather(self._cells[slot], grid, _RUNS, self._buckets)) if grid[_COUNT] else NOTHING
 
-    def _advance(self, values: Floats, first: int, stop: int, firsts: Ints, step: int) -> None:
-        _advance(values, first, stop, firsts, step, self._has_window, self._cells, self._grid)
+    def quantiles(self, slot: int, reading: BucketCounts, shares: Floats) -> Floats:
+        return _quantiles(self._cells[slot], self._grids[slot], shares)
+
+    def count_between(self, slot: int, reading: BucketCounts, low: float, high: float) -> float:
+        return _count_between(self._cells[slot], self._grids[slot], low, high)
 
 
 @inlined
 def _power(exponent: int) -> float:
-    """Negative for a divisor, since 10^-n is not exact in binary but 10^n is."""
+    """A power of ten. It is negative for a divisor, since 10^-n is not exact in binary but 10^n is."""
     return 10.0**exponent if exponent >= 0 else -(10.0**-exponent)
 
 
@@ -59,7 +78,7 @@ def _edge(cell: float, power: float) -> float:
 
 @inlined
 def _cell_of(value: float, power: float) -> float:
-    """Checked against the edges themselves, as 0.29 × 100 is just below 29."""
+    """A value's cell. It is checked against the edges themselves, as 0.29 × 100 is just below 29."""
     cell = np.floor(value / power if power > 0 else value * -power)
     return cell - (_edge(cell, power) > value) + (_edge(cell + 1, power) <= value)
 
@@ -106,7 +125,7 @@ def _coarsen(cells: Ints, grid: Ints) -> None:
 
 @inlined
 def _insert(value: float, power: float, cells: Ints, grid: Ints) -> bool:
-    """Unless it is out of range."""
+    """Count a value, unless it is out of range. Returns whether it did."""
     cell = _cell_of(value, power)
     low, high = min(cell, grid[_LOW]), max(cell, grid[_HIGH])
     if not _fits(low, high):
@@ -118,7 +137,7 @@ def _insert(value: float, power: float, cells: Ints, grid: Ints) -> bool:
 
 @inlined
 def _delete(value: float, power: float, cells: Ints, grid: Ints) -> bool:
-    """Whether that has left the range far narrower than the ring."""
+    """Take a value out. Returns whether that has left the range far narrower than the ring."""
     cells[int(_cell_of(value, power)) % CELLS] -= 1
     grid[_COUNT] -= 1
     before = grid[_HIGH] - grid[_LOW]
@@ -130,10 +149,16 @@ def _delete(value: float, power: float, cells: Ints, grid: Ints) -> bool:
 
 
 @kernel
-def _advance(
-    values: Floats, first: int, stop: int, firsts: Ints, step: int, has_window: bool, cells: Ints, grid: Ints
-) -> None:
-    power = _power(grid[_EXPONENT])
+def _cells_of(values: Floats, exponent: int) -> Floats:
+    cells, power = np.empty(len(values)), _power(exponent)
+    for at, value in enumerate(values):
+        cells[at] = _cell_of(value, power)
+    return cells
+
+
+@kernel
+def _advance(cells: Ints, grid: Ints, values: Floats, stop: int, firsts: Ints, step: int, has_window: bool) -> None:
+    first, power = 0, _power(grid[_EXPONENT])
     for until in firsts:
         stop += step
         if step and not np.isnan(values[stop - 1]):
@@ -173,7 +198,7 @@ def _gather(cells: Ints, grid: Ints, runs: Ints, most: int) -> tuple[Floats, Int
 
 @kernel
 def _quantiles(cells: Ints, grid: Ints, shares: Floats) -> Floats:
-    """Linear between the two nearest ranks."""
+    """Each is interpolated between the two nearest ranks."""
     found, power = np.zeros(len(shares)), _power(grid[_EXPONENT])
     for at, share in enumerate(shares):
         place = share * (grid[_COUNT] - 1)
@@ -193,5 +218,6 @@ def _quantiles(cells: Ints, grid: Ints, shares: Floats) -> Floats:
 def _count_between(cells: Ints, grid: Ints, low: float, high: float) -> float:
     total, power = 0, _power(grid[_EXPONENT])
     for cell in range(grid[_LOW], grid[_HIGH] + 1):
-        total += cells[cell % CELLS] * (low <= _edge(float(cell), power) <= high)
+        if low <= _edge(float(cell), power) <= high:
+            total += cells[cell % CELLS]
     return float(total)

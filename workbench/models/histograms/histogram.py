@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,14 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Floats, Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, slide_param, window_param
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.windows import Extent, Spans, Windows, in_words
-from workbench.models.histograms.buckets import Reading
+from workbench.models.histograms.buckets import SLOT, BucketCounts, MovingHistogram
 from workbench.models.histograms.equal_frequency import EqualFrequency
 from workbench.models.histograms.equal_width import EqualWidth
 
@@ -37,12 +38,13 @@ class HistogramParams(Params):
     between: list[float] = param([], "A low and a high value: the rows from one to the other are estimated too.")
 
 
-class _Report(NamedTuple):
-    reading: Reading
+class _Estimated(NamedTuple):
+    reading: BucketCounts
     estimates: Floats
 
 
-class Histogram(Box[HistogramParams]):
+@stateful("histogram")
+class HistogramBox(Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
@@ -59,6 +61,10 @@ class Histogram(Box[HistogramParams]):
         Port("estimates", "count, the quantiles as p25 and so on, count_between, window_start and window_end."),
     )
 
+    _windows: Annotated[Windows, Field("windows")]
+    _buckets: Annotated[MovingHistogram, Field("buckets")]
+    _lacking: Annotated[int, Field("lacking")]
+
     def __init__(self, params: HistogramParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
@@ -69,10 +75,10 @@ class Histogram(Box[HistogramParams]):
         if params.between and (len(params.between) != 2 or params.between[0] > params.between[1]):
             raise BoxError("between must be two numbers, the lower first", "between")
         self._quantiles = {f"p{round(100 * share, 6):g}".replace(".", "_"): share for share in params.quantiles}
-        self._estimated = [*self._quantiles, *["count_between"] * bool(params.between)]
+        self._estimated = [*self._quantiles, "count_between"] if params.between else list(self._quantiles)
         self._windows = windows = Windows(params.window, params.slide, stream)
         kind = EqualWidth if params.method == "equal_width" else EqualFrequency
-        self._buckets = kind(params.buckets, has_window=params.window is not None)
+        self._buckets = MovingHistogram(kind(params.buckets, has_window=params.window is not None))
         self._lacking = 0
         for port, columns in {
             "buckets": {"low": pa.float64(), "high": pa.float64(), "count": pa.int64()},
@@ -80,8 +86,12 @@ class Histogram(Box[HistogramParams]):
         }.items():
             self.streams[port] = Stream(pa.schema([*pa.schema(columns), *windows.columns]), time=windows.time)
 
+    @after_restore
+    def _check(self) -> None:
+        insist(self._buckets.stop == self._windows.seen, "buckets")
+
     def open(self) -> None:
-        self._buckets.load()
+        self._buckets.method.load()
 
     def process(self, arrived: Batches) -> Output:
         return (output for part in self._windows.parts(arrived["rows"]) if len(part) for output in self._take(part))
@@ -127,17 +137,19 @@ class Histogram(Box[HistogramParams]):
             yield self._emit(spans, reports)
         buckets.add(firsts[buckets.stop - seen :])
 
-    def _report(self, first: int) -> _Report:
+    def _report(self, first: int) -> _Estimated:
         self._buckets.expire(first)
         reading = self._buckets.read()
-        return _Report(reading, self._estimates(reading))
+        return _Estimated(reading, self._estimates(reading))
 
-    def _estimates(self, reading: Reading) -> Floats:
-        shares, buckets = np.array(list(self._quantiles.values()), np.float64), self._buckets
-        quantiles = buckets.quantiles(shares) if len(reading.counts) else np.full(len(shares), np.nan)
-        return np.append(quantiles, buckets.count_between(*self.params.between)) if self.params.between else quantiles
+    def _estimates(self, reading: BucketCounts) -> Floats:
+        shares, method = np.array(list(self._quantiles.values()), np.float64), self._buckets.method
+        quantiles = method.quantiles(SLOT, reading, shares) if len(reading.counts) else np.full(len(shares), np.nan)
+        if not self.params.between:
+            return quantiles
+        return np.append(quantiles, method.count_between(SLOT, reading, *self.params.between))
 
-    def _emit(self, spans: Spans, reports: list[_Report]) -> Batches:
+    def _emit(self, spans: Spans, reports: list[_Estimated]) -> Batches:
         readings, estimates = [each.reading for each in reports], np.array([each.estimates for each in reports])
         sizes, scale = np.array([len(each.counts) for each in readings]), spans.scale
         counts = np.concatenate([each.counts for each in readings])

@@ -1,11 +1,13 @@
 """A window of rows whose memory does not grow with its length."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Extent, Spans, Windows
@@ -13,6 +15,7 @@ from workbench.core.rows.windows import Extent, Spans, Windows
 LANDMARKS = 1024
 
 
+@stateful("landmark windows")
 class LandmarkWindows(Windows):
     """Notes the position and time of only `LANDMARKS` evenly spaced records of a window, and not of each.
 
@@ -20,10 +23,17 @@ class LandmarkWindows(Windows):
     positions have gaps, and the time is that of the landmark before.
     """
 
+    _landmarks: Annotated[Tail, Field("landmarks")]
+
     def __init__(self, window: int, slide: Extent, stream: Stream) -> None:
         super().__init__(None, slide, stream)
         self._length, self._stride = window, -(-window // LANDMARKS)
         self._landmarks = Tail(np.int64, 2)
+
+    @after_restore
+    def _check_landmarks(self) -> None:
+        first, stop = max(self.seen - self._length, 0) // self._stride, -(-self.seen // self._stride)
+        insist(self._landmarks.covers(first, stop) and (self._landmarks.kept()[:, 0] >= 0).all(), "landmarks")
 
     @property
     def nbytes(self) -> int:

@@ -10,7 +10,7 @@ _LEAF_POINTS = 16
 _DEEPEST = 64
 
 
-class Tree(NamedTuple):
+class KdTree(NamedTuple):
     """Node n has the children 2n + 1 and 2n + 2, and the `points` from `firsts[n]` to `stops[n]`.
 
     Those lie between `lows[n]` and `highs[n]`. `rows` says where each point was in the array that was given.
@@ -24,24 +24,24 @@ class Tree(NamedTuple):
     highs: Floats2
 
 
-def tree_of(points: Floats2) -> Tree:
+def tree_of(points: Floats2) -> KdTree:
     nodes, width = 2 ** (len(points) // _LEAF_POINTS).bit_length() - 1 or 1, points.shape[1]
     firsts, stops = np.zeros(nodes, np.int64), np.full(nodes, len(points))
     bounds = np.full((nodes, width), np.inf), np.full((nodes, width), -np.inf)
-    tree = Tree(points.copy(), np.arange(len(points)), firsts, stops, *bounds)
+    tree = KdTree(points.copy(), np.arange(len(points)), firsts, stops, *bounds)
     _build(tree)
     return tree
 
 
 @inlined
-def _swap(tree: Tree, one: int, other: int) -> None:
+def _swap(tree: KdTree, one: int, other: int) -> None:
     tree.rows[one], tree.rows[other] = tree.rows[other], tree.rows[one]
     for column in range(tree.points.shape[1]):
         tree.points[one, column], tree.points[other, column] = tree.points[other, column], tree.points[one, column]
 
 
 @inlined
-def _part(tree: Tree, first: int, last: int, middle: int, column: int) -> None:
+def _part(tree: KdTree, first: int, last: int, middle: int, column: int) -> None:
     """Hoare's selection: nothing before `middle` is greater in this column than anything from there on."""
     while first < last:
         pivot, left, right = tree.points[middle, column], first, last
@@ -57,7 +57,7 @@ def _part(tree: Tree, first: int, last: int, middle: int, column: int) -> None:
 
 
 @kernel
-def _build(tree: Tree) -> None:
+def _build(tree: KdTree) -> None:
     for node in range(len(tree.firsts)):
         first, stop, widest = tree.firsts[node], tree.stops[node], 0
         for column in range(tree.points.shape[1]):
@@ -74,7 +74,7 @@ def _build(tree: Tree) -> None:
 
 
 @inlined
-def _gap_to_node(tree: Tree, node: int, places: Floats2, place: int) -> float:
+def _gap_to_node(tree: KdTree, node: int, places: Floats2, place: int) -> float:
     total = 0.0
     for column in range(places.shape[1]):
         value = places[place, column]
@@ -83,7 +83,7 @@ def _gap_to_node(tree: Tree, node: int, places: Floats2, place: int) -> float:
 
 
 @inlined
-def _gap_to_point(tree: Tree, point: int, places: Floats2, place: int) -> float:
+def _gap_to_point(tree: KdTree, point: int, places: Floats2, place: int) -> float:
     total = 0.0
     for column in range(places.shape[1]):
         total += (places[place, column] - tree.points[point, column]) ** 2
@@ -103,7 +103,7 @@ def _replace_greatest(heap: Floats, gap: float) -> None:
 
 
 @kernel
-def neighbours(tree: Tree, places: Floats2, rank: int) -> tuple[Floats, Ints]:
+def neighbours(tree: KdTree, places: Floats2, rank: int) -> tuple[Floats, Ints]:
     """Each place's squared distance to the point that is `rank`th nearest, or infinity, and for rank 1, its row."""
     gaps, rows = np.empty(len(places)), np.full(len(places), -1)
     heap, stack, bounds = np.empty(rank), np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST)
@@ -133,7 +133,7 @@ def neighbours(tree: Tree, places: Floats2, rank: int) -> tuple[Floats, Ints]:
 
 
 @kernel
-def components(tree: Tree, reach: float) -> Ints:
+def components(tree: KdTree, reach: float) -> Ints:
     """Number the groups of points that chains of squared distances up to `reach` join, in order of their first rows.
 
     Each point is found once, and a node whose points have all been found is never entered again.

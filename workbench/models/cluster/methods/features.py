@@ -4,22 +4,27 @@ They add and subtract as (N, LS, SS) do, but lose no digits when the points lie 
 `scales` multiplies each column's squared distance.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.state import Field, record
+
+HEAVIEST = 1e200
+"""Beyond any sum of real weights."""
 
 _LEAST_WEIGHT = 1e-12
 _LEAST_VARIANCE = 1e-280
 
 
+@record("cluster features")
 class Features(NamedTuple):
     """A line for each group. `squares` has, for each column, the sum of squared deviations from the mean."""
 
-    weights: Floats
-    means: Floats2
-    squares: Floats2
+    weights: Annotated[Floats, Field("weights", shape=("lines",), least=0, most=HEAVIEST)]
+    means: Annotated[Floats2, Field("means", shape=("lines", "columns"))]
+    squares: Annotated[Floats2, Field("squares", shape=("lines", "columns"))]
 
     @classmethod
     def of(cls, points: Floats2, weights: Floats | None = None) -> "Features":
@@ -66,7 +71,7 @@ class Features(NamedTuple):
 
 @inlined
 def distance(points: Floats2, row: int, others: Floats2, other: int, scales: Floats) -> float:
-    """Squared."""
+    """The squared distance between two points."""
     total = 0.0
     for column in range(points.shape[1]):
         total += scales[column] * (points[row, column] - others[other, column]) ** 2
@@ -92,7 +97,7 @@ def copy(into: Features, target: int, features: Features, line: int) -> None:
 
 @inlined
 def add(into: Features, target: int, features: Features, line: int) -> None:
-    """By the update of Chan, Golub and LeVeque."""
+    """Add one line to another, by the update of Chan, Golub and LeVeque."""
     before = into.weights[target]
     if before == 0:
         copy(into, target, features, line)
@@ -125,7 +130,7 @@ def fade(features: Features, share: float) -> None:
 
 @kernel
 def standard_scales(features: Features) -> Floats:
-    """Those that measure each column in the standard deviations of all the points, and pass over a constant one."""
+    """Scales that measure each column in the standard deviations of all the points, and pass over a constant one."""
     width = features.means.shape[1]
     total = Features(np.zeros(1), np.zeros((1, width)), np.zeros((1, width)))
     for line in range(len(features.weights)):
@@ -136,6 +141,10 @@ def standard_scales(features: Features) -> Floats:
         if total.squares[0, column] > _LEAST_VARIANCE * total.weights[0]:
             scales[column] = total.weights[0] / total.squares[0, column]
     return scales
+
+
+def scales_of(features: Features, *, scaled: bool) -> Floats:
+    return standard_scales(features) if scaled else np.ones(features.means.shape[1])
 
 
 def robust_scales(points: Floats2) -> Floats:

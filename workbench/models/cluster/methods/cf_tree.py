@@ -3,13 +3,15 @@
 A leaf's entries are microclusters, and any other entry is the sum of the node below it. All leaves are equally deep.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Ints, inlined, kernel
-from workbench.models.cluster import features
-from workbench.models.cluster.features import Features
+from workbench.core.base.kernels import Floats, Ints, inlined, kernel, load_kernels
+from workbench.core.base.state import UNSAVED, Field, insist, record, stateful, within
+from workbench.core.rows.columns import LARGEST
+from workbench.models.cluster.methods import features
+from workbench.models.cluster.methods.features import Features
 
 _LEAF = -1
 _ROOT, _NODES, _MICROCLUSTERS = range(3)
@@ -22,7 +24,7 @@ _FULL_AFTER_REBUILD, _SPARSE = 0.75, 0.25
 _LEAST_GROWTH, _SHRINKAGE = 1.05, 0.9
 
 
-class Nodes(NamedTuple):
+class CFNodes(NamedTuple):
     """Node n has `sizes[n]` entries, from line n × `stride`. There is room for one more than it may keep.
 
     `below` has the node under each entry, and `tally` the root and how many nodes and microclusters there are.
@@ -33,15 +35,12 @@ class Nodes(NamedTuple):
     sizes: Ints
     tally: Ints
     stride: int
+    least_fill: int
+    """No node but the root has fewer entries."""
 
 
 @inlined
-def _least_fill(stride: int) -> int:
-    return max(2, stride // 4)
-
-
-@inlined
-def _closest(nodes: Nodes, node: int, new: Features, line: int, scales: Floats) -> int:
+def _closest(nodes: CFNodes, node: int, new: Features, line: int, scales: Floats) -> int:
     best, least = -1, np.inf
     for entry in range(node * nodes.stride, node * nodes.stride + nodes.sizes[node]):
         gap = features.distance(nodes.entries.means, entry, new.means, line, scales)
@@ -52,7 +51,7 @@ def _closest(nodes: Nodes, node: int, new: Features, line: int, scales: Floats) 
 
 @inlined
 def _joint_radius(one: Features, line: int, other: Features, other_line: int, scales: Floats) -> float:
-    """That of two features together."""
+    """The radius of two features together."""
     weight = one.weights[line] + other.weights[other_line]
     within = features.spread(one, line, scales) + features.spread(other, other_line, scales)
     gap = features.distance(one.means, line, other.means, other_line, scales)
@@ -60,7 +59,7 @@ def _joint_radius(one: Features, line: int, other: Features, other_line: int, sc
 
 
 @inlined
-def _append(nodes: Nodes, node: int, new: Features, line: int, below: int) -> None:
+def _append(nodes: CFNodes, node: int, new: Features, line: int, below: int) -> None:
     entry = node * nodes.stride + nodes.sizes[node]
     features.copy(nodes.entries, entry, new, line)
     nodes.below[entry] = below
@@ -68,7 +67,7 @@ def _append(nodes: Nodes, node: int, new: Features, line: int, below: int) -> No
 
 
 @inlined
-def _sum_up(nodes: Nodes, entry: int, node: int) -> None:
+def _sum_up(nodes: CFNodes, entry: int, node: int) -> None:
     """Make an entry stand for a node."""
     nodes.entries.weights[entry], nodes.below[entry] = 0.0, node
     for each in range(node * nodes.stride, node * nodes.stride + nodes.sizes[node]):
@@ -76,13 +75,13 @@ def _sum_up(nodes: Nodes, entry: int, node: int) -> None:
 
 
 @inlined
-def _new_node(nodes: Nodes) -> int:
+def _new_node(nodes: CFNodes) -> int:
     nodes.tally[_NODES] += 1
     return nodes.tally[_NODES] - 1
 
 
 @kernel
-def _split(nodes: Nodes, node: int, scales: Floats) -> int:
+def _split(nodes: CFNodes, node: int, scales: Floats) -> int:
     """Share an overfull node's entries with a new one, around the two that are furthest apart. Returns the new one.
 
     Neither is left nearly empty, which is what bounds the number of nodes.
@@ -99,7 +98,7 @@ def _split(nodes: Nodes, node: int, scales: Floats) -> int:
         leanings[at] = features.distance(means, first + at, means, left, scales)
         leanings[at] -= features.distance(means, first + at, means, right, scales)
         movers += leanings[at] > 0
-    movers = min(max(movers, _least_fill(stride)), stride - _least_fill(stride))
+    movers = min(max(movers, nodes.least_fill), stride - nodes.least_fill)
     sibling, nodes.sizes[node] = _new_node(nodes), 0
     for at in range(stride):
         keener = 0
@@ -110,7 +109,7 @@ def _split(nodes: Nodes, node: int, scales: Floats) -> int:
 
 
 @kernel
-def _insert(nodes: Nodes, new: Features, first: int, scales: Floats, radius: float, most: int) -> int:
+def _insert(nodes: CFNodes, new: Features, first: int, scales: Floats, radius: float, most: int) -> int:
     """Insert lines from `first` on, until there are over `most` microclusters. Returns where it stopped."""
     entries, stride, path = nodes.entries, nodes.stride, np.empty(_DEEPEST, np.int64)
     for line in range(first, len(new.weights)):
@@ -143,7 +142,7 @@ def _insert(nodes: Nodes, new: Features, first: int, scales: Floats, radius: flo
 
 
 @kernel
-def _radii_to_merge(nodes: Nodes, lines: Ints, scales: Floats) -> Floats:
+def _radii_to_merge(nodes: CFNodes, lines: Ints, scales: Floats) -> Floats:
     """For each microcluster, the least radius at which it would merge with another of its leaf."""
     radii = np.full(len(lines), np.inf)
     for at in range(len(lines)):
@@ -154,21 +153,69 @@ def _radii_to_merge(nodes: Nodes, lines: Ints, scales: Floats) -> Floats:
     return radii
 
 
+@record("cf tree nodes")
+class _PackedNodes(NamedTuple):
+    """The nodes that are in use, and their entries, without the room between them."""
+
+    sizes: Annotated[Ints, Field("sizes", shape=("nodes",))]
+    root: Annotated[int, Field("root", below="nodes")]
+    below: Annotated[Ints, Field("below", shape=(None,), least=_LEAF, below="nodes")]
+    entries: Annotated[Features, Field("entries")]
+
+    def check(self, least_fill: int, stride: int, most: int) -> None:
+        """Nodes that are full enough bound their number and the depth, and finite features let a rebuild end."""
+        sizes, root, below, (weights, means, squares) = self
+        others, leaves = np.delete(np.arange(len(sizes)), root), np.count_nonzero(below == _LEAF)
+        insist(within(sizes[others], least_fill, stride) and sizes[root] < stride, "sizes")
+        insist(sizes.sum() == len(below) == len(weights) and leaves <= most, "sizes")
+        insist(np.array_equal(np.sort(below[below != _LEAF]), others), "below")
+        owners, level = np.repeat(np.arange(len(sizes)), sizes), np.array([root])
+        while len(level) and _LEAF not in level:
+            level = below[np.isin(owners, level)]
+        insist(len(level) == leaves and (level == _LEAF).all(), "below")
+        insist((weights > 0).all() and within(weights, 0, 2**63), "entries")
+        insist(within(means, -2 * LARGEST, 2 * LARGEST) and within(squares, 0, 1e300), "entries")
+
+
+@stateful("cf tree")
 class CFTree:
     """Up to `most` microclusters, each within `radius` when it last grew. That is never below `least_radius`."""
 
+    radius: Annotated[float, Field("radius", least=0)]
+    rebuilds: Annotated[int, Field("rebuilds")]
+    nodes: Annotated[CFNodes, UNSAVED]
+
     def __init__(self, width: int, branching: int, most: int, least_radius: float) -> None:
+        load_kernels(__name__)
         self.radius = self._least_radius = least_radius
         self.rebuilds = 0
         self._most, stride = most, branching + 1
-        room = 3 + (most + 1) // (max(2, stride // 4) - 1)
+        least_fill = max(2, stride // 4)
+        room = 3 + (most + 1) // (least_fill - 1)
         below, sizes, tally = (np.zeros(size, np.int64) for size in (room * stride, room, 3))
-        self.nodes = Nodes(Features.blank(room * stride, width), below, sizes, tally, stride)
+        self.nodes = CFNodes(Features.blank(room * stride, width), below, sizes, tally, stride, least_fill)
         self._clear()
 
     @property
     def nbytes(self) -> int:
         return self.nodes.entries.nbytes + self.nodes.below.nbytes
+
+    @property
+    def _packed(self) -> Annotated[_PackedNodes, Field("nodes")]:
+        nodes, lines = self.nodes, self._entries()
+        return _PackedNodes(
+            nodes.sizes[: nodes.tally[_NODES]], self.root, nodes.below[lines], nodes.entries.take(lines)
+        )
+
+    @_packed.setter
+    def _packed(self, packed: _PackedNodes) -> None:
+        nodes = self.nodes
+        packed.check(nodes.least_fill, nodes.stride, self._most)
+        nodes.sizes[: len(packed.sizes)] = packed.sizes
+        nodes.tally[:] = packed.root, len(packed.sizes), np.count_nonzero(packed.below == _LEAF)
+        lines = self._entries()
+        for mine, given in zip((nodes.below, *nodes.entries), (packed.below, *packed.entries), strict=True):
+            mine[lines] = given
 
     @property
     def root(self) -> int:
@@ -213,7 +260,10 @@ class CFTree:
     def _clear(self) -> None:
         self.nodes.sizes[:], self.nodes.tally[:] = 0, (0, 1, 0)
 
+    def _entries(self) -> Ints:
+        """The lines that are in use."""
+        return np.flatnonzero(np.arange(self.nodes.stride) < self.nodes.sizes[: self.nodes.tally[_NODES], None])
+
     def _leaf_entries(self) -> Ints:
-        nodes, used = self.nodes, self.nodes.tally[_NODES]
-        is_entry = np.arange(nodes.stride) < nodes.sizes[:used, None]
-        return np.flatnonzero(is_entry.ravel() & (nodes.below[: used * nodes.stride] == _LEAF))
+        lines = self._entries()
+        return lines[self.nodes.below[lines] == _LEAF]

@@ -2,27 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from workbench.core.base.kernels import Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches
 from workbench.core.rows.batch import Batch, concatenate
 from workbench.models.scoring import Report
 
 
-class Turns:
+@stateful("report order")
+class ReportOrder:
     """Reports go in the order of the rows that completed them, and on a tie in the order of their models.
 
     None is held back for another model, which may never have another row. So a window may end before one that has gone
     already, and then takes that one's position, since positions never fall.
     """
 
+    reached: Annotated[int, Field("reached")]
+
     def __init__(self) -> None:
         self.reached = 0
 
     def merge(self, reports: Sequence[tuple[Report, Ints]]) -> Batches:
-        """Each comes with the positions of the rows that completed its windows."""
+        """Each report comes with the positions of the rows that completed its windows."""
         if not any(len(completed) for _, completed in reports):
             return {}
         turns = np.concatenate([completed for _, completed in reports])

@@ -3,12 +3,15 @@
 The two differ in the cost of a point, which is its squared distance or its distance, and so in where a centre moves.
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
+from workbench.core.base.state import Field, stateful
 from workbench.core.rows import draws
-from workbench.models.cluster import features, nearest
-from workbench.models.cluster.features import Features
+from workbench.models.cluster.methods import features, nearest
+from workbench.models.cluster.methods.features import Features
 
 _MOST_ROUNDS = 30
 _FIRST_STARTS, _LATER_STARTS = 10, 3
@@ -27,7 +30,7 @@ def _cost(gap: float, by_medians: bool) -> float:
 
 @inlined
 def rank(cost: float) -> int:
-    """Its bits. They are in the same order as costs, and vector instructions can find the greatest of integers."""
+    """The bits of a cost, which are in the same order. Vector instructions can find the greatest of integers."""
     return int(np.float64(cost).view(np.int64))
 
 
@@ -54,13 +57,14 @@ def _spread_out(places: Floats2, lanes: Floats2, weights: Floats, chance: Floats
     gaps, distances, chances = np.full(count, np.inf), np.empty(count), weights.copy()
     for index in range(len(chance)):
         chosen[index], least = _drawn(chances, chance[index, 0]), np.inf
-        for trial in range(chance.shape[1] if chance.shape[1] > 1 else 0):
-            pick, cost = _drawn(chances, chance[index, trial]), 0.0
-            nearest.measure(lanes, places, pick, distances)
-            for row in range(count):
-                cost += weights[row] * _cost(min(gaps[row], distances[row]), by_medians)
-            if cost < least:
-                chosen[index], least = pick, cost
+        if chance.shape[1] > 1:
+            for trial in range(chance.shape[1]):
+                pick, cost = _drawn(chances, chance[index, trial]), 0.0
+                nearest.measure(lanes, places, pick, distances)
+                for row in range(count):
+                    cost += weights[row] * _cost(min(gaps[row], distances[row]), by_medians)
+                if cost < least:
+                    chosen[index], least = pick, cost
         nearest.measure(lanes, places, chosen[index], distances)
         for row in range(count):
             gaps[row] = min(gaps[row], distances[row])
@@ -204,16 +208,20 @@ def refined(lines: Features, scales: Floats, size: int) -> Features:
     return groups.take(groups.weights > 0)
 
 
-class Search:
+@stateful("centre search")
+class CentreSearch:
     """Finds centres again and again, as the points change. Its draws depend only on how often it has been asked.
 
     Each centre of a fresh start is the best of so many `trials`.
     """
 
+    _searches: Annotated[int, Field("searches")]
+    _centres: Annotated[Floats2 | None, Field("centres", shape=(None, "columns"))]
+
     def __init__(self, seed: int, *, trials: int = 3, by_medians: bool = False) -> None:
         self._seed, self._trials, self._by_medians = seed, trials, by_medians
         self._searches = 0
-        self._centres: Floats2 | None = None
+        self._centres = None
 
     def follow(self, points: Floats2, weights: Floats, scales: Floats, clusters: int) -> Floats2:
         """The centres carry on from the last ones, and in their order, unless a fresh start is much better."""

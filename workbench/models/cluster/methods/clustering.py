@@ -1,12 +1,14 @@
-"""The clusters that a method has found at one moment, and how it tells a point's cluster from them."""
+"""What a clustering method is, the clusters that it has found at one moment, and how they tell a point's cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel
-from workbench.models.cluster import features, nearest
-from workbench.models.cluster.features import Features
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record
+from workbench.models.cluster.methods import features, nearest
+from workbench.models.cluster.methods.features import HEAVIEST, Features
 
 NOISE = -1
 
@@ -16,6 +18,7 @@ _PRIOR_ROWS = 5.0
 """A cluster's radius is reckoned as if it had so many more rows, with the spread of all clusters together."""
 
 
+@record("clustering")
 @dataclass(slots=True)
 class Clustering:
     """Never changed once made. Clusters are known here by their index in `centres`, not by the numbers that rows get.
@@ -24,15 +27,21 @@ class Clustering:
     outlier. A cluster without weight is only a spare centre.
     """
 
-    centres: Floats2
-    weights: Floats
-    scales: Floats
-    radii: Floats
-    evidence: Features
-    members: Ints
+    centres: Annotated[Floats2, Field("centres", shape=("clusters", "columns"))]
+    weights: Annotated[Floats, Field("weights", shape=("clusters",), least=0, most=HEAVIEST)]
+    scales: Annotated[Floats, Field("scales", shape=("columns",))]
+    radii: Annotated[Floats, Field("radii", shape=("clusters",))]
+    evidence: Annotated[Features, Field("evidence")]
+    members: Annotated[Ints, UNSAVED] = field(default_factory=lambda: np.empty(0, np.int64))
+    """Only a clustering that is new needs these, to be matched with the one before."""
 
     reach = OUTLIER_RADII
     """In radii. A point that is further from its cluster is an outlier."""
+    fewest_clusters = 1
+
+    @after_restore
+    def _check(self) -> None:
+        insist(len(self.centres) >= self.fewest_clusters, "centres")
 
     @classmethod
     def around(cls, centres: Floats2, evidence: Features, scales: Floats) -> "Clustering":
@@ -51,6 +60,24 @@ class Clustering:
     def holders(self, points: Floats2) -> Ints:
         """Each point's cluster, or NOISE for an outlier."""
         return _within(*self.assign(points), self.reach)
+
+
+class ClusteringMethod:
+    """Declared state, and a way from points to clusters. It is built when its box opens, and so may allocate."""
+
+    finds: ClassVar[type[Clustering]] = Clustering
+
+    @property
+    def nbytes(self) -> int:
+        """Beyond its latest clustering."""
+        return 0
+
+    def learn(self, points: Floats2) -> Clustering:
+        """Take in the points of a slide or a window, which are only lent, and find the clusters.
+
+        A method that needs more than points has other ways in, and its box overrides `update` to use them.
+        """
+        raise NotImplementedError
 
 
 @kernel

@@ -1,0 +1,22 @@
+"""k-means on the points of a sliding window, as in the Stream Mill library."""
+
+from typing import Annotated
+
+from workbench.core.base.kernels import Floats2
+from workbench.core.base.state import Field, stateful
+from workbench.models.cluster.methods import features, kmeans
+from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
+from workbench.models.cluster.methods.features import Features
+
+
+@stateful("window kmeans")
+class WindowKMeans(ClusteringMethod):
+    _search: Annotated[kmeans.CentreSearch, Field("search")]
+
+    def __init__(self, clusters: int, seed: int, *, scaled: bool) -> None:
+        self._clusters, self._scaled, self._search = clusters, scaled, kmeans.CentreSearch(seed)
+
+    def learn(self, points: Floats2) -> Clustering:
+        rows = Features.of(points.copy())
+        scales = features.scales_of(rows, scaled=self._scaled)
+        return Clustering.around(self._search.follow(rows.means, rows.weights, scales, self._clusters), rows, scales)
