@@ -6,10 +6,12 @@ from scipy.spatial.distance import jensenshannon
 
 from tests.core.run.test_monitor import snapshots
 from tests.harness import Clock, box, problems, run, timed
+from workbench.core.base.kernels import Floats, kernel
 from workbench.core.box.trace import Trace
 from workbench.core.rows.hashes import hashed
 from workbench.core.run import charts
-from workbench.models.change.adwin import Adwin
+from workbench.models.change import adwin
+from workbench.models.change.adwin import Adwin, Adwins
 from workbench.models.change.detectors import DETECTORS
 from workbench.models.change.two_windows import TwoWindows
 
@@ -106,6 +108,45 @@ def test_adwin_finds_a_drift_too_small_for_the_others_and_keeps_the_newer_part()
     (at,) = detector.watch(steps(0, 0.05, rows=100_000))
     assert 100_000 < at < 125_000 and 80_000 < detector.width < 110_000
     assert (detector.before[0], detector.after[0]) == pytest.approx((0, 0.05), abs=0.025)
+
+
+@kernel
+def rises_by_slot(windows: Adwins, flags: Floats, delta: float) -> Floats:
+    """The slots take the flags in turn."""
+    rises = np.zeros(len(flags))
+    for at, flag in enumerate(flags):
+        rises[at] = adwin.add_flag(windows, at % len(windows.sizes), flag > 0, delta)
+    return rises
+
+
+def rises_as_in_the_paper(flags, delta):
+    def first_gap():
+        window = np.concatenate(buckets)
+        margin = np.log(2 * np.log(len(window)) / delta)
+        for cut in np.cumsum([len(it) for it in buckets[:-1]]):
+            gap, spread = window[cut:].mean() - window[:cut].mean(), 1 / cut + 1 / (len(window) - cut)
+            if abs(gap) > np.sqrt(2 * spread * window.var() * margin) + 2 / 3 * spread * margin:
+                return gap
+        return 0
+
+    buckets, rises = [], np.zeros(len(flags))
+    for stop in range(32, len(flags) + 1, 32):
+        buckets.append(flags[stop - 32 : stop])
+        for size in 32 * 2 ** np.arange(10):
+            if len(alike := [at for at, it in enumerate(buckets) if len(it) == size]) > 4:
+                buckets[alike[0] : alike[2]] = [np.concatenate(buckets[alike[0] : alike[2]])]
+        rises[stop - 1] = first_gap()
+        while first_gap():
+            del buckets[0]
+    return rises
+
+
+def test_adwin_cuts_each_slots_flags_where_the_paper_does():
+    rates = np.repeat([[0.1, 0.6], [0.4, 0.6], [0.0, 0.3]], 3000, axis=0)
+    flags = 1.0 * (np.random.default_rng(5).random(rates.shape) < rates)
+    found = rises_by_slot(adwin.empty(2, of_flags=True), flags.ravel(), 0.01).reshape(flags.shape)
+    assert found.min() < 0 < found.max()
+    assert found == pytest.approx(np.column_stack([rises_as_in_the_paper(each, 0.01) for each in flags.T]))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from sklearn.tree import DecisionTreeClassifier
 from tests.harness import box, run
 from tests.models.test_classify import accuracy, learn_then_classify
 from workbench.core.base.kernels import load_kernels
+from workbench.core.base.state import Misfit
 from workbench.models.classify import c45
+from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, LEAF, NONE, RIVAL, SIBLING
 
 
 def paths(tree):
@@ -156,3 +158,15 @@ def test_a_leaf_keeps_the_class_that_it_inherited_but_has_not_seen_since():
     train = pa.table({"x": x, "y": ["a"] * 3000 + ["b"] * 7000})
     found = learn_then_classify(train, pa.table({"x": [-1.0, 0, 1, 6]}), "hoeffding_tree")
     assert found["prediction"].to_pylist() == ["a", "a", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("node", "link", "value"),
+    [(0, CHILD, 0), (0, CHILD, NONE), (0, COLUMN, 3), (0, RIVAL, 1), (-1, SIBLING, 1), (-1, LEAF, 0), (-1, COLUMN, 0)],
+)
+def test_stored_links_that_are_no_tree_are_refused(node, link, value):
+    it = run({"rows": box("generate_sea", rows=20_000), "m": box("hoeffding_tree", "rows")}).box("m")
+    (model := it.learner.saved()).unpacked(it.encoder)
+    model.links[node, link] = value
+    with pytest.raises(Misfit, match="links"):
+        model.unpacked(it.encoder)

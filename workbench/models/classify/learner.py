@@ -4,15 +4,14 @@ A `Learner` declares its state for checkpoints, as `core/base/state.py` describe
 is a `TrainedModel`, which is declared in the same way. Both may name the sizes in `Encoder.dimensions`.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import sizes
-from workbench.core.box.box import total_bytes
 from workbench.core.rows import vocabulary
 from workbench.models.classify.examples import Encoder, Examples
 
@@ -29,36 +28,6 @@ class TrainedModel(Protocol):
 
     def predictor(self, encoder: Encoder) -> Predict:
         """Its fields have been checked one by one. Raises Misfit if they do not fit each other, or the encoder."""
-
-
-class Saved(NamedTuple):
-    """A trained model whose arrays are not declared."""
-
-    kind: str
-    arrays: Mapping[str, NDArray[Any]]
-    members: tuple["Saved", ...] = ()
-
-    @property
-    def nbytes(self) -> int:
-        return total_bytes(*self.arrays.values(), *self.members)
-
-    def predictor(self, encoder: Encoder) -> Predict:
-        from workbench.models.classify.hoeffding.grove import Grove
-
-        return Grove.restored(encoder, self)
-
-    def array(self, name: str, dtype: DTypeLike, *shape: int | None) -> NDArray[Any]:
-        """Kernels check no bounds, so nothing from a file may reach them unchecked. Raises ValueError."""
-        array = self.arrays.get(name)
-        if array is None or array.dtype != dtype or array.ndim != len(shape):
-            raise ValueError(f"{name} is missing, or of the wrong type")
-        insist(all(size in (None, actual) for size, actual in zip(shape, array.shape, strict=True)), name)
-        return np.array(array, order="C")
-
-
-def insist(is_sound: bool | np.bool_, name: str) -> None:
-    if not is_sound:
-        raise ValueError(f"{name} does not fit the rest")
 
 
 class Learner:

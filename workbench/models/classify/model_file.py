@@ -23,7 +23,7 @@ from workbench.core.box.box import total_bytes
 from workbench.core.rows.columns import is_blank, is_number
 from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.learner import Saved, TrainedModel
+from workbench.models.classify.learner import TrainedModel
 
 FORMAT_VERSION = 1
 _HEAD, _CATEGORIES, _MARK = "model.json", "categories.json", "workbench model"
@@ -59,10 +59,7 @@ def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: Tr
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(model: TrainedModel) -> _Part:
-            if isinstance(model, Saved):
-                key, arrays = model.kind, model.arrays
-            else:
-                [(key, arrays)] = snapshot(model).items()
+            [(key, arrays)] = snapshot(model).items()
             entries = {name: f"{len(archive.namelist()) + at}.npy" for at, name in enumerate(arrays)}
             for name, array in arrays.items():
                 with archive.open(entries[name], "w", force_zip64=True) as entry:
@@ -119,8 +116,6 @@ def read_model(path: Path, head: Head, encoder: Encoder, kinds: Collection[type]
         def load(part: _Part) -> tuple[TrainedModel, int]:
             tag, _, version = part.kind.partition("/")
             arrays = {name: array(entry) for name, entry in part.arrays.items()}
-            if tag == "hoeffding" and tag not in TAGGED:
-                return Saved(tag, arrays), total_bytes(*arrays.values())
             insist((kind := TAGGED.get(tag, object)) in kinds, f'the kind "{part.kind}"')
             arrays |= {name: arrays[name][None] for name in _with_slots(kind) & arrays.keys()}
             model = restored(kind, {f"{tag}/{version or 1}": arrays}, **encoder.dimensions)

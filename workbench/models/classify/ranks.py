@@ -10,7 +10,6 @@ from workbench.core.base.kernels import Codes, Codes2, Ints
 from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.rows.vocabulary import MISSING
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.learner import Saved
 
 
 @stateful("ranks")
@@ -64,9 +63,6 @@ class Ranks:
         self.table = table
         insist(len(table) == len(self._encoder.categories) + 1, "ranks")
         self._check_table(sizes, "ranks")
-
-    def restore(self, saved: Saved, sizes: Ints) -> None:
-        self.adopt(saved.array("ranks", np.int32, None), sizes)
 
     def _check_table(self, sizes: Ints, name: str) -> None:
         ranks, owners = self.table[:-1], self._encoder.owners()

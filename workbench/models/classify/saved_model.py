@@ -13,6 +13,7 @@ from workbench.models.classify.bayes_learner import BayesModel
 from workbench.models.classify.c45 import C45Tree
 from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
+from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.knn import KnnModel
 from workbench.models.classify.model_file import read_head, read_model, refusing_damage
 from workbench.models.classify.predictions import (
@@ -26,7 +27,7 @@ from workbench.models.classify.predictions import (
 )
 from workbench.models.classify.regression_learner import LinearModel
 
-_CLASSIFIERS = (BayesModel, C45Tree, KnnModel, Vote)
+_CLASSIFIERS = (BayesModel, C45Tree, KnnModel, PackedTrees, Vote)
 _REGRESSORS = (LinearModel,)
 
 

@@ -1,1 +1,1 @@
-"""Hoeffding trees, alone and as an adaptive forest."""
+"""Hoeffding trees: plain, adaptive, and in an adaptive random forest."""

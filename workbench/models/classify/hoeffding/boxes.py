@@ -1,20 +1,28 @@
 """The hoeffding_tree and adaptive_forest boxes."""
 
-from typing import Any
+import functools
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count
+from workbench.core.base.kernels import Floats, Floats2, load_kernels
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Site
 from workbench.core.box.params import param, seed_param
 from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.models.classify.classifier_box import ClassifierBox
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.hoeffding.forest import Forest
-from workbench.models.classify.hoeffding.grove import Grove
-from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, Rules
+from workbench.models.classify.hoeffding.adaptive_tree import AdaptiveTree
+from workbench.models.classify.hoeffding.forest import AdaptiveForest, ForestRules
+from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, SplitRules
+from workbench.models.classify.hoeffding.leaves import PRIOR
+from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, CUT, LEAF, NONE, SIBLING, VALUE
+from workbench.models.classify.hoeffding.pool import SLOT, TreePool
+from workbench.models.classify.hoeffding.tree import HoeffdingTree
 from workbench.models.classify.params import PredictorParams
+from workbench.models.classify.tree_view import Branch, tree_view
 
 _MOST_CURVES = 16
 
@@ -23,7 +31,7 @@ def _grace(default: int) -> Any:
     return param(default, "How often a leaf considers a split.", unit="rows", least=1, most=10**9, rare=True)
 
 
-def _doubt(default: float) -> Any:
+def _delta(default: float) -> Any:
     return param(default, "δ: the chance of a wrong split that is put up with.", above=0, most=1, rare=True)
 
 
@@ -39,11 +47,11 @@ class TreeParams(PredictorParams):
     adaptive: bool = param(False, "Grow a rival to any branch whose error rises, and keep the better.")
     max_leaves: int = _max_leaves(10_000)
     grace: int = _grace(200)
-    doubt: float = _doubt(1e-7)
+    doubt: float = _delta(1e-7)
     tie: float = _tie()
 
 
-class HoeffdingTree(ClassifierBox[TreeParams]):
+class HoeffdingTreeBox(ClassifierBox[TreeParams]):
     """Predicts a class with a decision tree that grows a row at a time.
 
     A leaf splits once it has seen enough rows to be sure of the best column. It predicts by Naive Bayes or by its
@@ -53,26 +61,31 @@ class HoeffdingTree(ClassifierBox[TreeParams]):
     name = "hoeffding_tree"
     icon = "family-tree"
     params_model = TreeParams
-    learner: Grove
+    learner: HoeffdingTree
 
-    def new_learner(self) -> Grove:
+    @classmethod
+    def warm_up(cls) -> None:
+        load_kernels(HoeffdingTree.__module__, AdaptiveTree.__module__)
+
+    def new_learner(self) -> HoeffdingTree:
         return self.new_member(self.encoder, self.params, 0, is_for_block=False)
 
     @classmethod
-    def new_member(cls, encoder: Encoder, params: TreeParams, seed: int, *, is_for_block: bool) -> Grove:
-        rules = Rules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves)
-        return Grove(encoder, rules, replaces=params.adaptive)
+    def new_member(cls, encoder: Encoder, params: TreeParams, seed: int, *, is_for_block: bool) -> HoeffdingTree:
+        return (AdaptiveTree if params.adaptive else HoeffdingTree)(encoder, _split_rules(params))
 
     def passes_per_row(self) -> int:
         return 3
 
     def views(self) -> list[View]:
-        return [self.learner.view("Tree", 0)]
+        return [_view("Tree", self.learner.pool)]
 
     def summary(self) -> str:
-        replaced = count(int(self.learner.trees.records[0, REPLACED]), "branch", "branches")
-        leaves = count(int(self.learner.shape.sizes[0]), "leaf", "leaves")
-        return f"{super().summary()}; has {leaves}" + f", and has replaced {replaced}" * self.params.adaptive
+        nodes, _, records = self.learner.pool.trees
+        summary = f"{super().summary()}; has {count(int(nodes.sizes[SLOT]), 'leaf', 'leaves')}"
+        if not self.params.adaptive:
+            return summary
+        return f"{summary}, and has replaced {count(int(records[SLOT, REPLACED]), 'branch', 'branches')}"
 
 
 class ForestParams(PredictorParams):
@@ -81,13 +94,14 @@ class ForestParams(PredictorParams):
     max_leaves: int = _max_leaves(2000)
     seed: int = seed_param()
     grace: int = _grace(50)
-    doubt: float = _doubt(0.01)
+    doubt: float = _delta(0.01)
     tie: float = _tie()
     warning: float = param(0.01, "ADWIN's δ for starting a background tree.", above=0, most=1, rare=True)
     drift: float = param(0.001, "ADWIN's δ for replacing a tree.", above=0, most=1, rare=True)
 
 
-class AdaptiveForest(ClassifierBox[ForestParams]):
+@stateful("forest box")
+class AdaptiveForestBox(ClassifierBox[ForestParams]):
     """Predicts a class with a random forest of Hoeffding trees that follows drift.
 
     Each tree learns each row a random number of times, and each leaf sees a random share of the columns. When a tree's
@@ -98,20 +112,24 @@ class AdaptiveForest(ClassifierBox[ForestParams]):
     name = "adaptive_forest"
     icon = "forest-outline"
     params_model = ForestParams
-    learner: Forest
+    learner: AdaptiveForest
+    _weights: Annotated[Series, Field("weights")]
 
     def __init__(self, params: ForestParams, site: Site) -> None:
         super().__init__(params, site)
         self._weights = Series(300, min(params.members, _MOST_CURVES))
 
-    def new_learner(self) -> Forest:
+    @classmethod
+    def warm_up(cls) -> None:
+        load_kernels(AdaptiveForest.__module__)
+
+    def new_learner(self) -> AdaptiveForest:
         return self.new_member(self.encoder, self.params, 0, is_for_block=False)
 
     @classmethod
-    def new_member(cls, encoder: Encoder, params: ForestParams, seed: int, *, is_for_block: bool) -> Forest:
-        shares = map(float, (params.column_share, params.warning, params.drift))
-        rules = Rules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves, *shares)
-        return Forest(encoder, rules, params.members, params.seed ^ seed)
+    def new_member(cls, encoder: Encoder, params: ForestParams, seed: int, *, is_for_block: bool) -> AdaptiveForest:
+        rules = ForestRules(float(params.column_share), float(params.warning), float(params.drift))
+        return AdaptiveForest(encoder, _split_rules(params), rules, params.members, params.seed ^ seed)
 
     @classmethod
     def member_cost(cls, params: ForestParams, block: int | None) -> int:
@@ -124,30 +142,51 @@ class AdaptiveForest(ClassifierBox[ForestParams]):
         self._weights.extend([self.learnt], self._shares()[None, :_MOST_CURVES])
 
     def views(self) -> list[View]:
-        standings, records, points, shares = (
-            self.learner.standings,
-            self._records(),
-            self._weights.points,
-            self._shares(),
-        )
+        reports, records, points, shares = self.learner.reports, self._records(), self._weights.points, self._shares()
         columns = {
             "tree": np.arange(1, len(shares) + 1),
             "weight": shares,
             "rows since replaced": records[:, TRIED].astype(np.int64),
             "times replaced": records[:, REPLACED].astype(np.int64),
-            "leaves": [each.leaves for each in standings],
-            "has background tree": [each.has_rival for each in standings],
+            "leaves": [each.leaves for each in reports],
+            "has background tree": [each.has_rival for each in reports],
         }
         lines = [Line(f"tree {at}:", points[:, [0, at]], at - 1) for at in range(1, points.shape[1])]
         return [
             Table("Members", pa.record_batch(columns)),
             Curves("Weights", "row", dict(enumerate(lines))),
-            self.learner.trees[int(shares.argmax())].view("Weightiest tree", 0),
+            _view("Weightiest tree", self.learner.trees[int(shares.argmax())].pool),
         ]
 
-    def _records(self) -> np.ndarray:
-        return np.array([each.record for each in self.learner.standings])
+    def _records(self) -> Floats2:
+        return np.array([each.record for each in self.learner.reports])
 
-    def _shares(self) -> np.ndarray:
+    def _shares(self) -> Floats:
         records = self._records()
         return (says := (records[:, RIGHT] + 1) / (records[:, TRIED] + 2)) / says.sum()
+
+
+def _split_rules(params: TreeParams | ForestParams) -> SplitRules:
+    return SplitRules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves)
+
+
+def _view(title: str, pool: TreePool) -> View:
+    encoder, (nodes, leaves, _), names = pool.encoder, pool.trees, functools.cache(pool.ranks.names)
+
+    def branch(parent: int, child: int) -> Branch:
+        column, value = int(nodes.links[parent, COLUMN]), int(nodes.links[child, VALUE])
+        if (place := column - len(encoder.number_columns)) < 0:
+            return Branch.above(child, encoder.number_columns[column], nodes.figures[parent, CUT], value > 0)
+        return Branch.equal(child, encoder.category_columns[place], names(place).get(value))
+
+    def branches(node: int) -> list[Branch]:
+        newest_first, child = [], int(nodes.links[node, CHILD])
+        while child != NONE:
+            newest_first.append(branch(node, child))
+            child = int(nodes.links[child, SIBLING])
+        return newest_first[::-1]
+
+    def classes(node: int) -> Floats | None:
+        return None if nodes.links[node, LEAF] == NONE else leaves.classes[nodes.links[node, LEAF], PRIOR]
+
+    return tree_view(title, int(nodes.roots[SLOT]), branches, classes, encoder.classes.texts)

@@ -8,11 +8,12 @@ import numpy as np
 from workbench.core.base.kernels import Codes2, Floats, Floats2, Floats3, Floats4, Index, Ints, inlined
 
 PRIOR, SEEN = 0, 1
-COUNT, MEAN, SQUARES, LEAST, MOST = range(5)
+COUNT, MEAN, SQUARES, LEAST, MOST, MOMENTS = range(6)
 DISTINCT = MEAN
 """Of a category column, kept with its first class."""
 WEIGHT, TRIED_AT, BAYES_LEAD, MARKS = range(4)
-"""The marks of a leaf. After them comes one for each column, which is 1 if the leaf leaves it out."""
+"""The marks of a leaf: the weight that it has learnt, that weight when it last tried to split, and how much more of it
+Naive Bayes has got right than the prior. After them comes one for each column, which is 1 if the leaf ignores it."""
 
 _CUTS = 10
 _LEAST_BRANCH = 0.01
@@ -136,9 +137,10 @@ def _bayes(
                 factors[label] *= sharpness * square
         elif ranks[row, place] >= 0 and moments[leaf, column, 0, DISTINCT] > 1:
             value, distinct = Index(leaves.offsets[place] + ranks[row, place]), moments[leaf, column, 0, DISTINCT]
-            for label in range(classes if _total(leaves, leaf, value, classes) else 0):
-                share = (leaves.counts[leaf, value, label] + 1) / (moments[leaf, column, label, COUNT] + distinct)
-                factors[label] *= share * share
+            if _total(leaves, leaf, value, classes):
+                for label in range(classes):
+                    share = (leaves.counts[leaf, value, label] + 1) / (moments[leaf, column, label, COUNT] + distinct)
+                    factors[label] *= share * share
         else:
             continue
         for label in range(classes):
@@ -151,9 +153,38 @@ def _bayes(
             top, seen = max(top, scores[label]), seen + leaves.classes[leaf, PRIOR, label]
         else:
             scores[label], unseen = -np.inf, unseen + leaves.classes[leaf, PRIOR, label]
-    for label in range(classes if seen and unseen else 0):  # one that it only inherited keeps its prior odds
-        if not leaves.classes[leaf, SEEN, label]:
-            scores[label] = top + 2 * np.log(leaves.classes[leaf, PRIOR, label] / seen)
+    if seen and unseen:  # a class that the leaf only inherited keeps its prior odds
+        for label in range(classes):
+            if not leaves.classes[leaf, SEEN, label]:
+                scores[label] = top + 2 * np.log(leaves.classes[leaf, PRIOR, label] / seen)
+
+
+@inlined
+def choices(leaves: Leaves, leaf: Index, scores: Floats) -> tuple[int, int]:
+    """The classes that the prior and Naive Bayes choose, given the `scores` of `bayes`."""
+    commonest = likeliest = 0
+    for label in range(1, len(scores)):
+        if leaves.classes[leaf, PRIOR, label] > leaves.classes[leaf, PRIOR, commonest]:
+            commonest = label
+        if scores[label] > scores[likeliest]:
+            likeliest = label
+    return commonest, likeliest if leaves.marks[leaf, WEIGHT] else commonest
+
+
+@inlined
+def add_vote(leaves: Leaves, leaf: Index, likeliest: int, scores: Floats, say: float, votes: Floats) -> None:
+    """Share out `say` by Naive Bayes or by the prior, whichever has done better at the leaf. It uses up `scores`."""
+    is_bayes = leaves.marks[leaf, BAYES_LEAD] >= 0 and leaves.marks[leaf, WEIGHT] > 0
+    top, total = scores[likeliest], 0.0
+    for label in range(len(scores)):
+        if is_bayes:
+            scores[label] = 1.0 if label == likeliest else np.exp(0.5 * (scores[label] - top))
+        else:
+            scores[label] = leaves.classes[leaf, PRIOR, label]
+        total += scores[label]
+    if total > 0:
+        for label in range(len(scores)):
+            votes[label] += scores[label] * (say / total)
 
 
 @inlined
@@ -178,7 +209,9 @@ def _number_split(leaves: Leaves, leaf: Index, column: int, known: float) -> tup
     """The least entropy left by a cut, times the weight, and that cut."""
     least, most, _ = _range(leaves, leaf, column, leaves.classes.shape[2])
     lowest, best = np.inf, 0.0
-    for step in range(1, _CUTS + 1 if most > least else 0):
+    if not most > least:
+        return lowest, best
+    for step in range(1, _CUTS + 1):
         cut, left, terms = least + (most - least) * step / (_CUTS + 1), 0.0, 0.0
         for label in range(leaves.classes.shape[2]):
             part = below(leaves, leaf, column, label, cut)
@@ -197,13 +230,14 @@ def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> fl
     for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
         total = _total(leaves, leaf, Index(value), leaves.counts.shape[2])
         entropy, large = entropy + _xlogx(total), large + (total > _LEAST_BRANCH * known)
-        for label in range(leaves.counts.shape[2] if total else 0):
-            entropy -= _xlogx(leaves.counts[leaf, value, label])
+        if total:
+            for label in range(leaves.counts.shape[2]):
+                entropy -= _xlogx(leaves.counts[leaf, value, label])
     return entropy if large > 1 else np.inf
 
 
 @inlined
-def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float, dispersion: float) -> tuple[int, float]:
+def best_split(leaves: Leaves, leaf: Index, delta: float, tie: float, dispersion: float) -> tuple[int, float]:
     """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1.
 
     Resampling makes counts vary `dispersion` times as much as rows alone would.
@@ -211,9 +245,11 @@ def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float, dispersion
     weight, present = leaves.marks[leaf, WEIGHT], 0
     for label in range(leaves.classes.shape[2]):
         present += leaves.classes[leaf, SEEN, label] > 0
+    if present < 2:
+        return -1, 0.0
     first_category = leaves.moments.shape[1] - (len(leaves.offsets) - 1)
     chosen, chosen_cut, best, second = -1, 0.0, 1e-9, 0.0
-    for column in range(leaves.moments.shape[1] if present > 1 else 0):
+    for column in range(leaves.moments.shape[1]):
         known = terms = cut = 0.0
         for label in range(leaves.classes.shape[2]):
             known += leaves.moments[leaf, column, label, COUNT]
@@ -228,5 +264,5 @@ def best_split(leaves: Leaves, leaf: Index, doubt: float, tie: float, dispersion
         second = max(second, min(gain, best))
         if gain > best:
             chosen, chosen_cut, best = column, cut, gain
-    bound = np.log2(max(present, 2)) * np.sqrt(-np.log(doubt) / (2 * weight))
+    bound = np.log2(present) * np.sqrt(-np.log(delta) / (2 * weight))
     return chosen if best - second > bound or bound < tie else -1, chosen_cut

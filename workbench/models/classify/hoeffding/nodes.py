@@ -4,39 +4,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Codes, Codes2, Codes3, Floats2, Index, Ints, inlined
-from workbench.models.classify.hoeffding import errors, leaves
-from workbench.models.classify.hoeffding.leaves import Leaves
+from workbench.core.base.kernels import Codes, Codes2, Floats2, Index, Ints, inlined, kernel
+from workbench.models.classify.hoeffding.leaves import COUNT, PRIOR, Leaves, below, clear
 
 NONE = -1
-COLUMN, CHILD, SIBLING, VALUE, LEAF, RIVAL = range(6)
-"""A node's children are a chain. The VALUE of each is its category, or 1 above the cut. A RIVAL may replace it."""
-CUT, WEIGHT, WINS, LOSSES, AGE = range(5)
-"""The last three are of a rival, against the node that it may replace."""
+COLUMN, CHILD, SIBLING, VALUE, LEAF, RIVAL, LINKS = range(7)
+"""A node's children are a chain. The VALUE of each is its category, or 1 above the cut.
+
+A RIVAL is the top of a subtree that learns beside the node, and may replace it.
+"""
+CUT, TRAFFIC, WINS, LOSSES, AGE, FIGURES = range(6)
+"""TRAFFIC is the weight that has gone to the node. The next three are of a rival, against its node."""
 NODES, LEAVES = 0, 1
 USED, RETURNED = 0, 1
 
 
-class Nodes(NamedTuple):
+class TreeNodes(NamedTuple):
     links: Codes2
     figures: Floats2
-    windows: Codes3
-    """Of each node's mistakes, if branches are replaced."""
     stock: Codes2
     """For NODES and LEAVES: how many have ever been USED, and how many of those are RETURNED and `spare`."""
     spare: Codes2
-    queue: Codes
+    roots: Codes
+    """Of the tree in each slot."""
     sizes: Ints
-    """The leaves of each tree, with those of its rivals."""
+    """How many leaves the tree in each slot has, with those of its rivals."""
+
+
+@kernel
+def breadth_first(links: Codes2, roots: Codes, with_rivals: bool) -> tuple[Ints, Ints]:
+    """The nodes of the trees, and the slot of each. No root may be linked to, nor any other node twice."""
+    order, slots, found = np.empty(len(links), np.int64), np.empty(len(links), np.int64), len(roots)
+    for slot in range(found):
+        order[slot], slots[slot] = roots[slot], slot
+    at = 0
+    while at < found:
+        for link in (CHILD, RIVAL):
+            node = links[order[at], link] if with_rivals or link == CHILD else NONE
+            while node != NONE:
+                order[found], slots[found], found = node, slots[at], found + 1
+                node = links[node, SIBLING]
+        at += 1
+    return order[:found], slots[:found]
 
 
 @inlined
-def in_stock(nodes: Nodes, kind: int, capacity: int) -> int:
+def in_stock(nodes: TreeNodes, kind: int, capacity: int) -> int:
     return capacity - nodes.stock[kind, USED] + nodes.stock[kind, RETURNED]
 
 
 @inlined
-def _borrow(nodes: Nodes, kind: int) -> int:
+def _borrow(nodes: TreeNodes, kind: int) -> int:
     if nodes.stock[kind, RETURNED]:
         nodes.stock[kind, RETURNED] -= 1
         return nodes.spare[nodes.stock[kind, RETURNED], kind]
@@ -45,31 +63,29 @@ def _borrow(nodes: Nodes, kind: int) -> int:
 
 
 @inlined
-def _give_back(nodes: Nodes, kind: int, number: int) -> None:
+def _give_back(nodes: TreeNodes, kind: int, number: int) -> None:
     nodes.spare[nodes.stock[kind, RETURNED], kind] = number
     nodes.stock[kind, RETURNED] += 1
 
 
 @inlined
-def sprout(nodes: Nodes, pool: Leaves, tree: int, parent: int, value: int) -> int:
+def sprout(nodes: TreeNodes, leaves: Leaves, slot: int, parent: int, value: int) -> int:
     """A new node with an empty leaf."""
     node = _borrow(nodes, NODES)
-    for link in range(nodes.links.shape[1]):
+    for link in range(LINKS):
         nodes.links[node, link] = NONE
-    for figure in range(nodes.figures.shape[1]):
+    for figure in range(FIGURES):
         nodes.figures[node, figure] = 0
-    if len(nodes.windows):
-        errors.clear(nodes.windows, node)
     nodes.links[node, LEAF], nodes.links[node, VALUE] = _borrow(nodes, LEAVES), value
-    leaves.clear(pool, nodes.links[node, LEAF])
-    nodes.sizes[tree] += 1
+    clear(leaves, nodes.links[node, LEAF])
+    nodes.sizes[slot] += 1
     if parent != NONE:
         nodes.links[node, SIBLING], nodes.links[parent, CHILD] = nodes.links[parent, CHILD], node
     return node
 
 
 @inlined
-def child_for(nodes: Nodes, node: Index, numbers: Floats2, ranks: Codes2, row: Index) -> tuple[int, int]:
+def child_for(nodes: TreeNodes, node: Index, numbers: Floats2, ranks: Codes2, row: Index) -> tuple[int, int]:
     """The child for a row, and NONE. Failing that, the heaviest child, and the row's category if it has one."""
     links, column = nodes.links, nodes.links[node, COLUMN]
     if column >= numbers.shape[1]:
@@ -78,58 +94,64 @@ def child_for(nodes: Nodes, node: Index, numbers: Floats2, ranks: Codes2, row: I
         x = numbers[row, Index(column)]
         value = NONE if np.isnan(x) else np.int32(x > nodes.figures[node, CUT])
     first = links[node, CHILD]
-    child = first + (links[Index(first), VALUE] != value) * (links[Index(first), SIBLING] - first)  # without a guess
+    child = first + (links[Index(first), VALUE] != value) * (links[Index(first), SIBLING] - first)  # without a branch
     while child != NONE and links[Index(child), VALUE] != value:
         child = links[Index(child), SIBLING]
     if child != NONE:
         return child, NONE
     heaviest = child = links[node, CHILD]
     while child != NONE:
-        heaviest = child if nodes.figures[child, WEIGHT] > nodes.figures[heaviest, WEIGHT] else heaviest
+        heaviest = child if nodes.figures[child, TRAFFIC] > nodes.figures[heaviest, TRAFFIC] else heaviest
         child = links[child, SIBLING]
     return heaviest, value
 
 
 @inlined
-def split(nodes: Nodes, pool: Leaves, tree: int, node: int, column: int, cut: float) -> None:
+def split(nodes: TreeNodes, leaves: Leaves, slot: int, node: int, column: int, cut: float) -> None:
     """Each child inherits its share of the classes as its prior."""
-    leaf, place = nodes.links[node, LEAF], column - (pool.moments.shape[1] - (len(pool.offsets) - 1))
-    for value in range(2 if place < 0 else pool.offsets[place + 1] - pool.offsets[place]):
+    leaf, place = nodes.links[node, LEAF], column - (leaves.moments.shape[1] - (len(leaves.offsets) - 1))
+    for value in range(2 if place < 0 else leaves.offsets[place + 1] - leaves.offsets[place]):
         child = NONE
-        for label in range(pool.classes.shape[2]):
+        for label in range(leaves.classes.shape[2]):
             if place < 0:
-                share = leaves.below(pool, Index(leaf), column, label, cut)
-                share = pool.moments[leaf, column, label, leaves.COUNT] - share if value else share
+                share = below(leaves, Index(leaf), column, label, cut)
+                share = leaves.moments[leaf, column, label, COUNT] - share if value else share
             else:
-                share = pool.counts[leaf, pool.offsets[place] + value, label]
+                share = leaves.counts[leaf, leaves.offsets[place] + value, label]
             if share > 0:
-                child = sprout(nodes, pool, tree, node, value) if child == NONE else child
-                pool.classes[nodes.links[child, LEAF], leaves.PRIOR, label] = share
-                nodes.figures[child, WEIGHT] += share
+                child = sprout(nodes, leaves, slot, node, value) if child == NONE else child
+                leaves.classes[nodes.links[child, LEAF], PRIOR, label] = share
+                nodes.figures[child, TRAFFIC] += share
     nodes.links[node, COLUMN], nodes.links[node, LEAF], nodes.figures[node, CUT] = column, NONE, cut
     _give_back(nodes, LEAVES, leaf)
-    nodes.sizes[tree] -= 1
+    nodes.sizes[slot] -= 1
 
 
 @inlined
-def settle(nodes: Nodes, tree: int, node: int, has_rival_won: bool) -> None:
-    """Let go of a node's rival, having first put it in the node's place if it has won."""
+def plant_rival(nodes: TreeNodes, leaves: Leaves, slot: int, node: int) -> None:
+    nodes.links[node, RIVAL] = sprout(nodes, leaves, slot, NONE, NONE)
+
+
+@inlined
+def swap_with_rival(nodes: TreeNodes, node: int) -> None:
+    """The node keeps its place under its parent, and takes its rival's split or leaf."""
     links, rival = nodes.links, nodes.links[node, RIVAL]
-    if has_rival_won:
-        for link in (COLUMN, CHILD, LEAF):
-            links[node, link], links[rival, link] = links[rival, link], links[node, link]
-        nodes.figures[node, CUT] = nodes.figures[rival, CUT]
-    if len(nodes.windows):
-        errors.clear(nodes.windows, node)
-    links[node, RIVAL], nodes.queue[0], waiting = NONE, rival, 1
-    while waiting:
-        waiting -= 1
-        gone = nodes.queue[waiting]
-        _give_back(nodes, NODES, gone)
+    for link in (COLUMN, CHILD, LEAF):
+        links[node, link], links[rival, link] = links[rival, link], links[node, link]
+    nodes.figures[node, CUT] = nodes.figures[rival, CUT]
+
+
+@inlined
+def drop_rival(nodes: TreeNodes, slot: int, node: int) -> None:
+    """Give back the rival and all below it. The spare nodes serve as the queue of those to go through."""
+    links, at = nodes.links, nodes.stock[NODES, RETURNED]
+    _give_back(nodes, NODES, links[node, RIVAL])
+    links[node, RIVAL] = NONE
+    while at < nodes.stock[NODES, RETURNED]:
+        gone, at = nodes.spare[at, NODES], at + 1
         if links[gone, LEAF] != NONE:
             _give_back(nodes, LEAVES, links[gone, LEAF])
-            nodes.sizes[tree] -= 1
+            nodes.sizes[slot] -= 1
         for link in (CHILD, SIBLING, RIVAL):
             if links[gone, link] != NONE:
-                nodes.queue[waiting] = links[gone, link]
-                waiting += 1
+                _give_back(nodes, NODES, links[gone, link])

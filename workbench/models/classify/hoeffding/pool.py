@@ -1,0 +1,140 @@
+"""The arrays that Hoeffding trees live in, which grow as nodes, classes and categories are needed."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.core.base.errors import BoxError
+from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.base.state import UNSAVED, Field, insist, stateful
+from workbench.core.box.box import total_bytes
+from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.hoeffding.growth import RECORDS, RankedRows, SplitRules, Trees
+from workbench.models.classify.hoeffding.leaves import MARKS, MOMENTS, Leaves
+from workbench.models.classify.hoeffding.nodes import (
+    FIGURES,
+    LEAF,
+    LINKS,
+    NONE,
+    RETURNED,
+    USED,
+    TreeNodes,
+    breadth_first,
+)
+from workbench.models.classify.hoeffding.packed import MOST_CATEGORIES, PackedTrees, packed
+from workbench.models.classify.ranks import Ranks
+
+SLOT = 0
+"""A pool has a tree for each slot, and there is one slot."""
+_MOST_BYTES = 2_000_000_000
+
+Grow = Callable[[RankedRows, int, int, Floats2], int]
+"""`grow(rows, first, reserve, votes)` votes on and learns the rows from `first`. It returns the row where it stopped,
+which is early if fewer than `reserve` nodes or leaves are in stock."""
+
+
+def padded(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    larger = np.zeros((*shape, *array.shape[len(shape) :]), array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+def check_size(nbytes: int) -> None:
+    if nbytes > _MOST_BYTES:
+        raise BoxError(
+            "the leaves take over 2 GB; lower max_leaves, or ignore columns with many categories", "max_leaves"
+        )
+
+
+@stateful("tree pool")
+class TreePool:
+    """Kernels cannot enlarge an array, so they stop when stock is low, and go on once the pool has made more."""
+
+    ranks: Annotated[Ranks, Field("ranks")]
+    trees: Annotated[Trees, UNSAVED]
+
+    def __init__(self, encoder: Encoder, rules: SplitRules) -> None:
+        self.encoder, self.rules, self.ranks = encoder, rules, Ranks(encoder, MOST_CATEGORIES)
+        links, columns = np.full((1, LINKS), NONE, np.int32), len(encoder.columns)
+        links[0, LEAF] = 0
+        stock, spare = np.array([[1, 0], [1, 0]], np.int32), np.zeros((1, 2), np.int32)
+        nodes = TreeNodes(links, np.zeros((1, FIGURES)), stock, spare, np.zeros(1, np.int32), np.ones(1, np.int64))
+        shapes = ((MARKS + columns,), (2, 1), (columns, 1, MOMENTS), (0, 1))
+        leaves = Leaves._make([*(np.zeros((1, *shape)) for shape in shapes), np.append(0, self.ranks.sizes)])
+        self.trees = Trees(nodes, leaves, np.zeros((1, RECORDS)))
+
+    @property
+    def nbytes(self) -> int:
+        return total_bytes(*self.trees.nodes, *self.trees.leaves, self.trees.records, self.ranks)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        if self.trees.nodes.sizes.max() < self.rules.max_leaves:
+            return self.ranks.notes
+        return self.ranks.notes | {"full": "A tree has reached max_leaves, and stopped growing."}
+
+    @property
+    def _stored(self) -> Annotated[PackedTrees, Field("trees")]:
+        return packed(self.trees, self.nodes_in_use())
+
+    @_stored.setter
+    def _stored(self, stored: PackedTrees) -> None:
+        insist(len(stored.records) == len(self.trees.records), "records")
+        self.trees = stored.unpacked(self.encoder)
+
+    def nodes_in_use(self, *, with_rivals: bool = True) -> Ints:
+        """In the order in which they are stored."""
+        return breadth_first(self.trees.nodes.links, self.trees.nodes.roots, with_rivals)[0]
+
+    def votes(self, examples: Examples, grow: Grow, splits_a_row: int) -> Floats2:
+        """Run `grow` over all the examples. One row may cause so many splits, and plant as many rivals."""
+        rows = RankedRows(examples.numbers, self.ranks.of(examples.categories), examples.labels)
+        self._widen()
+        votes, done = np.zeros((len(examples), self.trees.leaves.classes.shape[2])), 0
+        reserve = splits_a_row * (2 + int(np.diff(self.trees.leaves.offsets).max(initial=2)))
+        while (done := grow(rows, done, reserve, votes)) < len(votes):
+            self._restock(reserve)
+        return votes[:, : len(self.encoder.classes)]
+
+    def saved(self) -> PackedTrees:
+        """As a trained model, which has no use for rivals."""
+        self.ranks.of(self.encoder.nothing.categories)
+        self._widen()
+        return packed(self.trees, self.nodes_in_use(with_rivals=False))._replace(ranks=self.ranks.table)
+
+    def _widen(self) -> None:
+        """Make room for classes and categories that have appeared."""
+        leaves, classes = self.trees.leaves, max(1, len(self.encoder.classes))
+        widths, wanted = np.diff(leaves.offsets), self.ranks.sizes
+        if classes == leaves.classes.shape[2] and (wanted <= widths).all():
+            return
+        grown = np.where(wanted > widths, np.minimum(np.maximum(wanted, widths * 3 // 2), MOST_CATEGORIES), widths)
+        offsets: Ints = np.append(0, np.cumsum(grown))
+        self._check_size(len(leaves.marks), int(offsets[-1]), classes)
+        counts = np.zeros((len(leaves.marks), offsets[-1], classes))
+        moved = np.arange(leaves.offsets[-1]) + np.repeat((offsets - leaves.offsets)[:-1], widths)
+        counts[:, moved, : leaves.counts.shape[2]] = leaves.counts
+        wider = (padded(it, *it.shape[:2], classes) for it in (leaves.classes, leaves.moments))
+        self.trees = self.trees._replace(leaves=Leaves._make([leaves.marks, *wider, counts, offsets]))
+
+    def _restock(self, reserve: int) -> None:
+        nodes, leaves, records = self.trees
+        in_use = (nodes.stock[:, USED] - nodes.stock[:, RETURNED]).tolist()
+        for_nodes, for_leaves = (
+            size if size - used >= reserve else used + reserve + used // 3 + 8
+            for size, used in zip((len(nodes.links), len(leaves.marks)), in_use, strict=True)
+        )
+        self._check_size(for_leaves, *leaves.counts.shape[1:])
+        if for_leaves > len(leaves.marks):
+            leaves = Leaves._make([*(padded(it, for_leaves) for it in leaves[:-1]), leaves.offsets])
+        nodes = nodes._replace(
+            links=padded(nodes.links, for_nodes),
+            figures=padded(nodes.figures, for_nodes),
+            spare=padded(nodes.spare, max(for_nodes, for_leaves)),
+        )
+        self.trees = Trees(nodes, leaves, records)
+
+    def _check_size(self, leaves: int, categories: int, classes: int) -> None:
+        check_size(8 * leaves * classes * (categories + MOMENTS * len(self.encoder.columns)))
