@@ -19,7 +19,7 @@ def after(earlier, rows, keeper="it", **others):
 FLOWS = {
     "history of a feed": after([table(50, 1)], endless(table(200))),
     "history read again": after([table(150), table(50, 1)], table(150)),
-    "history grown": after([table(200)[:60]], table(200)),
+    "history grown": after([table(200)[:60], table(50, 1)], table(200)),
     "history before a box that starts from it": after(
         [shopping(50)[10:]],
         shopping(200),
@@ -29,4 +29,8 @@ FLOWS = {
     ),
 }
 
-IDLE = {}
+IDLE = {
+    "history: emitted": "It matters only to a box that asks for the past later, which test_history.py here shows",
+    "history: reached": "It matters only to a feed that cannot replay, which test_history.py here shows",
+    "history origin: beginnings": "It matters only to the next run on the folder, which test_history.py here shows",
+}

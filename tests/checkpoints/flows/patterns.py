@@ -33,12 +33,16 @@ def shifting(count):
 
 
 def rising():
-    """Enough to be sampled. Rare items are forgotten, and "a" and "b" come back to hover about the support."""
+    """Enough to be sampled. Items are forgotten, and then "a" comes back before the checkpoint and "b" after it."""
     draw = np.random.default_rng(3)
 
     def basket(at):
-        shares = {"tea": 0.6, "jam": 0.5 if at > 2000 else 0.1, "a": 0.9 * (at > 1800), "b": 0.9 * (at > 2700)}
-        return [*(item for item, share in shares.items() if draw.random() < share), *(f"{at}{it}" for it in "xyz")]
+        shares = {"tea": 0.6, "jam": 0.5 if at > 2000 else 0.1}
+        shares |= {item: 0.9 if at > back else 0.01 for item, back in (("a", 2400), ("b", 2700))}
+        return [
+            *(item for item, share in shares.items() if draw.random() < share),
+            *(f"{it} number {at}" for it in "xyz"),
+        ]
 
     return [basket(at) for at in range(5000)]
 
@@ -56,6 +60,7 @@ FLOWS = {
         lambda: [WIDE[: 40 - at % 3] for at in range(200)], "itemsets", support=0.3, slide=45, report="closed"
     ),
     "itemsets of every size": on_baskets(("it", box("itemsets", "rows", support=0.01, slide=70, reject=["1 + 3"]))),
+    "itemsets at the top": on_baskets(("it", box("itemsets", "rows", support=0.01, slide=70, top=3))),
     "lossy_counting with constraints": mining(
         lambda: shifting(700), "lossy_counting", support=0.15, error=0.1, slide=90, max_length=3, **CONSTRAINTS
     ),
@@ -103,4 +108,14 @@ FLOWS = {
     ),
 }
 
-IDLE = {}
+_ELSEWHERE = ", which tests/checkpoints/test_miners.py shows"
+
+IDLE = {
+    "basket tail: evicted": "It takes a million items" + _ELSEWHERE,
+    "past rules: evicted": "It takes two million rules" + _ELSEWHERE,
+    "history store: dropped": "It takes a megabyte of compressed rows" + _ELSEWHERE,
+    "item counts: standard_errors": "It takes nine thousand baskets" + _ELSEWHERE,
+    "miner: position": "It matters only at a live edit" + _ELSEWHERE,
+    "itemset scorer: since_change": "It matters only after a live edit" + _ELSEWHERE,
+    **dict.fromkeys(["miner: overdue", "rules: overdue", "rules: first_start"], "It makes a run fail" + _ELSEWHERE),
+}

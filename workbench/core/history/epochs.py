@@ -117,8 +117,8 @@ class Epoch:
         """Write a file that a checkpoint kept. None if its footer belies its name. Its pages are checked when read."""
         if not _NAME.fullmatch(name):
             return None
-        (path := folder / name).write_bytes(bulk.read())
-        epoch, footer = cls.at(path, schema), _parquet().read_metadata(path)
+        (path := folder / name).write_bytes(data := bulk.read())
+        epoch, footer = cls.at(path, schema), _parquet().read_metadata(pa.BufferReader(data))
         assert epoch is not None
         epoch.bulk = Bulk(path.read_bytes, bulk.key)
         return (
