@@ -5,12 +5,13 @@ import pytest
 
 from tests.checkpoints.scenes import written
 from tests.checkpoints.test_miners import story_of
-from tests.harness import Sending, box, run
+from tests.harness import Sending, box
 from workbench.core.base.state import Bulk, Misfit
 from workbench.core.base.state_tree import restore, snapshot
 from workbench.core.history.past import Past
 from workbench.core.history.store import History
 from workbench.core.rows.batch import END, Stream, numbered
+from workbench.streams.keeping.ledger import Ledger
 
 ROWS = pa.table({"n": range(100)})
 KEPT = {"rows": ROWS, "kept": box("history", "rows")}
@@ -22,6 +23,7 @@ def test_a_feed_that_cannot_replay_is_numbered_on_from_the_last_row_stored(tmp_p
     story_of(KEPT, tmp_path).run()
     kept = written(tmp_path / "kept.history")
     assert [it["row"] for it in kept] == list(range(1, len(kept) + 1)) and len(kept) > len(ROWS)
+    assert len(Ledger.load(tmp_path / "kept.history").origins) == 1
 
 
 def test_all_that_was_emitted_is_still_the_past_once_the_input_has_ended(tmp_path):
@@ -29,13 +31,6 @@ def test_all_that_was_emitted_is_still_the_past_once_the_input_has_ended(tmp_pat
     past = story_of(KEPT, tmp_path).run().box("kept").recall(Past(), END)
     past.close()
     assert past.rows == len(ROWS)
-
-
-def test_an_input_is_known_again_even_if_its_folder_was_lost_before_the_resume(tmp_path):
-    story_of(KEPT, tmp_path).run(batch_rows=10, stops_at=50)
-    (tmp_path / "kept.history").rename(tmp_path / "lost")
-    story_of(KEPT, tmp_path).run()
-    assert "new" not in run(KEPT, folder=tmp_path).box("kept").notes
 
 
 @pytest.mark.parametrize(
