@@ -73,9 +73,9 @@ def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None
     """`options` are those of a `Run`."""
     runner = new_run(flow, catalog_of(flow), cluster, kept_rows=OUTPUT_ROWS if kept.html else 0, **options)
     records.check(kept, flow, is_here=cluster is None)
-    report = records.Report(kept.report) if kept.report else None
-    log = records.Log(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
-    with _stopping_on_signals(runner), terminal.Progress() as progress, closing(log) if log else nullcontext():
+    report = records.ReportFile(kept.report) if kept.report else None
+    log = records.LogFile(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
+    with _stopping_on_signals(runner), terminal.ProgressLine() as progress, closing(log) if log else nullcontext():
 
         def show(snapshot: Snapshot) -> None:
             for each in (progress, report, log):
@@ -89,7 +89,8 @@ def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None
     if last.state is State.REFUSED:
         return WRONG
     is_whole = not last.problems and (last.state is State.DONE or runner.is_open_ended)
-    is_whole &= report.end(last) if report else True
+    if report:
+        is_whole &= report.end(last)
     if kept.html and last.problems and kept.html.exists():
         print(terminal.plain(f"The run failed, so {kept.html} was not replaced."), file=sys.stderr)
     elif kept.html:

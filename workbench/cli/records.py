@@ -38,7 +38,7 @@ NONE = Records()
 
 
 def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
-    """On a cluster, a source's files need not be on this machine."""
+    """Raises FlowError if a record cannot be written. On a cluster, a source's files need not be on this machine."""
     paths = {f"--{name}": path for name, path in kept._asdict().items() if isinstance(path, Path)}
     for one, other in itertools.combinations(paths, 2):
         if same_file(paths[one], paths[other]):
@@ -50,18 +50,14 @@ def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
             _check_path(option, path, boxes)
 
 
+def _uses(box: Box[Any], path: Path) -> bool:
+    reader, writer = as_role(box, ReadsFiles), as_role(box, WritesFiles)
+    return any(same_file(path, own) for own in (*reader.reads, *writer.writes)) or reader.would_read(path.resolve())
+
+
 def _check_path(option: str, path: Path, boxes: list[Box[Any]]) -> None:
     """Find out before the run, not after it, that a file cannot be written."""
-    used = any(
-        same_file(path, other)
-        for box in boxes
-        for other in (*as_role(box, ReadsFiles).reads, *as_role(box, WritesFiles).writes)
-    )
-    if (
-        used
-        or any(as_role(box, ReadsFiles).would_read(path.resolve()) for box in boxes)
-        or documents.looks_like_flow(path)
-    ):
+    if any(_uses(box, path) for box in boxes) or documents.looks_like_flow(path):
         raise FlowError(f"{option} would overwrite {path}, which is a flow or one of its files")
     if path.exists() and not path.is_file():
         raise FlowError(f"cannot write {path}: it is not a file")
@@ -82,8 +78,8 @@ def publish(path: Path, data: bytes) -> bool:
     return True
 
 
-class Report:
-    """It is written afresh every ten seconds. A run that fails sooner leaves an earlier one as it was."""
+class ReportFile:
+    """The report is written afresh every ten seconds. A run that fails sooner leaves an earlier report as it was."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._due, self._is_ours = path, time.monotonic() + _REPORT_SECONDS, False
@@ -112,8 +108,8 @@ class _File(logging.handlers.RotatingFileHandler):
         self.has_failed = True
 
 
-class Log:
-    """Each event as it comes, and each minute the figures and any note that has changed."""
+class LogFile:
+    """The log has each event as it comes, and each minute the figures and any note that has changed."""
 
     def __init__(self, path: Path, nbytes: int, name: str) -> None:
         self._file = _File(path, maxBytes=nbytes, backupCount=LOG_FILES - 1, encoding="utf-8", delay=True)

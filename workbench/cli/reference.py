@@ -27,13 +27,14 @@ def describe_box(name: str) -> str:
         "Inputs": [(port.name, port.help) for port in box.inputs],
         "Outputs": [(port.name, port.help) for port in box.outputs],
         "Parameters": [
-            (p.name, f"{p.help} Takes {p.allowed}. Default: {_default(p)}." + " Can change live." * p.live)
+            (p.name, f"{p.help} Takes {p.allowed}. Default: {_default(p)}." + (" Can change live." if p.live else ""))
             for p in describe(box.params_model).values()
         ],
     }
     lines = [textwrap.fill(paragraph, _WIDTH) + "\n" for paragraph in f"{name}: {inspect.getdoc(box)}".split("\n\n")]
     for title, entries in sections.items():
-        lines += [title] if entries else []
+        if entries:
+            lines.append(title)
         lines += [
             textwrap.fill(text, _WIDTH, initial_indent=f"  {key:<16}", subsequent_indent=" " * 18)
             for key, text in entries
@@ -54,7 +55,7 @@ def markdown() -> str:
             "|---|---|---|---|---|",
         ]
         lines += [
-            f"| `{p.name}` | {p.help} | {p.allowed} | {_default(p)} | {'yes' * p.live} |"
+            f"| `{p.name}` | {p.help} | {p.allowed} | {_default(p)} | {'yes' if p.live else ''} |"
             for p in describe(box.params_model).values()
             if p.name != "start_from"
         ]

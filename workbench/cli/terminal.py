@@ -26,7 +26,7 @@ def complain(problems: Iterable[Problem | str]) -> None:
         print(f"error: {plain(str(problem))}", file=sys.stderr, flush=True)
 
 
-class Progress:
+class ProgressLine:
     """One line on standard error that is rewritten in a terminal. In a log, lines come ever less often."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Progress:
         self._told: set[Problem | str] = set()
         self._alerts = 0
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressLine":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -62,8 +62,7 @@ class Progress:
         if snapshot.state.is_over or is_early or not (self._is_live or time.monotonic() - self._shown_at >= pause):
             return
         self._shown_at = time.monotonic()
-        line = f"{plain(snapshot.activity)[:30]}{' (slow only the first time)' * ('prepar' in snapshot.activity)}"
-        line = line if snapshot.state is State.PREPARING else status(snapshot)
+        line = _preparation(snapshot.activity) if snapshot.state is State.PREPARING else status(snapshot)
         if self._is_live:
             line = line[: shutil.get_terminal_size().columns - 1]
             self._width = max(self._width, len(line))
@@ -80,18 +79,26 @@ class Progress:
             self._alerts = alert.number
 
 
+def _preparation(activity: str) -> str:
+    line = plain(activity)[:30]
+    return f"{line} (slow only the first time)" if "prepar" in activity else line
+
+
 def status(snapshot: Snapshot) -> str:
-    """Of a run that is under way."""
+    """The figures of a run that is under way, in one line."""
     queued = figures.size(snapshot.memory["queues"][-1, 1])
     response = figures.duration(snapshot.response_ms["mean"] / 1000)
     line = f"{snapshot.seconds:.0f} s: {snapshot.rows:,} rows, {queued} queued, mean response {response}"
     if (on_disk := snapshot.memory.get("on disk")) is not None and on_disk[-1, 1]:
         line += f", {figures.size(on_disk[-1, 1])} on disk"
-    line += f", {snapshot.why_full}" * bool(snapshot.why_full) + ", shedding" * snapshot.is_shedding
+    if snapshot.why_full:
+        line += f", {snapshot.why_full}"
+    if snapshot.is_shedding:
+        line += ", shedding"
     if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
         line += f", {figures.time_left(max(left))}"
     line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
-    return line + f"; {snapshot.activity}" * bool(snapshot.activity)
+    return f"{line}; {snapshot.activity}" if snapshot.activity else line
 
 
 def summarise(last: Snapshot, within_ms: int | None) -> None:
@@ -100,7 +107,9 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
             print(plain(f"{name}: {status.phase} after {figures.count(status.rows_in, 'row')}"))
             continue
         print(plain(f"{name}: {status.summary or f'{status.rows_in:,} rows in, {status.rows_out:,} out'}"))
-        for note in (*[f"Ran on worker {status.worker}."] * bool(status.worker), *status.notes):
+        if status.worker:
+            print(plain(f"  Ran on worker {status.worker}."))
+        for note in status.notes:
             print(f"  {plain(note)}")
         for view in last.views[name]:
             if isinstance(view, Table) and view.is_result and view.rows.num_rows:
@@ -108,7 +117,7 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
     for name in last.waiting:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
-        print("Stopped." + " The same command goes on from the checkpoint." * (last.saved_at is not None))
+        print("Stopped." if last.saved_at is None else "Stopped. The same command goes on from the checkpoint.")
     if last.peak_spill_bytes:
         print(f"The queues reached their budget, and up to {figures.size(last.peak_spill_bytes)} waited on disk.")
     elif last.reached_budget:

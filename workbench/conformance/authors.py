@@ -66,7 +66,7 @@ def check_box(box: type[Transform] | type[Aggregate] | type[Classifier], rows: o
 
 
 def _resuming(subject: checks.Subject) -> list[str]:
-    """It rests on the other promises. A box that cannot be saved at all is refused in words by a run."""
+    """This check rests on the other promises. A box that cannot be saved at all passes, since a run says so."""
     try:
         checks.resuming_changes_nothing(subject)
     except AssertionError as error:
@@ -81,7 +81,9 @@ def _sample(rows: object) -> pa.RecordBatch:
     data, parts, total = FedData(rows, None, live=False), [], 0
     try:
         data.prepare()
-        for piece in islice(data.pieces(), MOST_SAMPLE_ROWS) if data.schema else ():
+        if not data.schema:
+            raise FlowError("the sample has no rows")
+        for piece in islice(data.pieces(), MOST_SAMPLE_ROWS):
             parts.append(tables.conformed([piece] if isinstance(piece, Mapping) else piece, data.schema, total))
             if (total := total + len(parts[-1])) >= MOST_SAMPLE_ROWS:
                 break

@@ -29,7 +29,7 @@ def drive(
     after_step: Callable[[], object] = lambda: None,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """It needs the engine's `clock` if any source is paced."""
+    """Open an engine, step it to its end and close it. If any source is paced, this needs the engine's `clock`."""
     ending = Ending.FAILED
     try:
         list(engine.open())
@@ -44,7 +44,7 @@ def drive(
 
 
 class Recording:
-    """Indexed by stream, as an `on` spells it."""
+    """All that an engine has emitted, indexed by stream, as an `on` spells it."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -52,7 +52,7 @@ class Recording:
         engine.listeners.append(self._hear)
 
     def _hear(self, node: Node, port: str, batch: Batch) -> None:
-        if "." not in node.name:  # as the unseen boxes that bring the past have
+        if "." not in node.name:  # the hidden nodes that play the past have a dot
             self.batches[node.box.streams[port].name].append(batch)
 
     @property

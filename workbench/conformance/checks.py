@@ -115,7 +115,7 @@ def looking_changes_nothing(subject: Subject) -> None:
 
 
 def resuming_changes_nothing(subject: Subject) -> None:
-    """It crashes twice, each time some steps after a checkpoint, and is run once more after it has ended."""
+    """The run crashes twice, each time some steps after a checkpoint, and is run once more after it has ended."""
     expected = _everything(subject, whole := _run(subject, batch_rows=50))
     summary, rows = whole.box(subject.box).summary(), whole.engine.rows
     for path in as_role(whole.box(subject.box), WritesFiles).writes:
@@ -143,7 +143,7 @@ def _run(
     batch_rows: int = DEFAULT_BATCH_ROWS,
     has_backlog: bool = False,
 ) -> Recording:
-    clock = Clock(tick=1e-4 * has_backlog)
+    clock = Clock(tick=1e-4 if has_backlog else 0.0)
     plan = subject.plan(subject.rows if rows is None else rows, {"rate": 1e6} if has_backlog else {})
     run = Recording(Engine(plan, k=k, batch_rows=batch_rows, clock=clock))
     drive(run.engine, clock)

@@ -8,7 +8,7 @@ MOST_LOCAL = 64
 
 
 def local_workers(spelt: str) -> int | None:
-    """None for an address. Raises FlowError if it is neither."""
+    """The N of local:N, or None for an address. Raises FlowError if the text is neither."""
     if match := re.fullmatch(r"local:([0-9]{1,6})", spelt):
         if 1 <= int(match[1]) <= MOST_LOCAL:
             return int(match[1])

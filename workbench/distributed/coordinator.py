@@ -45,10 +45,10 @@ class ClusterRun(Steerable):
         self._publish: Callable[[Snapshot], None] = lambda snapshot: None
         self._published_at, self._activity, self._is_under_way = 0.0, "", False
 
-    def _execute(self, publish: Callable[[Snapshot], None]) -> Snapshot:
+    def carry_out(self, publish: Callable[[Snapshot], None]) -> Snapshot:
         self._publish = publish
         try:
-            if self._terms.shed:
+            if self.requests.terms.shed:
                 raise FlowError("a flow cannot shed load on a cluster; turn that off")
             publish(Snapshot(activity="starting the cluster" if "local:" in self._cluster else "joining the cluster"))
             with ExitStack() as stack:
@@ -56,13 +56,13 @@ class ClusterRun(Steerable):
         except _Stopped:
             return Snapshot(State.STOPPED)
         except FlowError as error:
-            if not self._has_begun:
+            if not self.has_begun:
                 return Snapshot(State.REFUSED, problems=error.problems, unresumable=isinstance(error, CannotResume))
-            return self._failed(*error.problems)
+            return self.failed(*error.problems)
         except RunError as error:
-            return self._failed(error.problem)
+            return self.failed(error.problem)
         except Exception as error:
-            return self._failed(Problem(None, explain(error)))
+            return self.failed(Problem(None, explain(error)))
 
     def _keep_attempting(self, client: Any, stack: ExitStack) -> Snapshot:
         """An attempt, and another from the last checkpoint whenever a worker is lost."""
@@ -80,10 +80,10 @@ class ClusterRun(Steerable):
                 losses, reached = losses + 1 if rows <= reached else 1, rows
                 if workers is not None:
                     workers.close(Ending.SUSPENDED if heads else Ending.FAILED)
-                if losses > _MOST_LOSSES or (self._has_begun and not heads):
+                if losses > _MOST_LOSSES or (self.has_begun and not heads):
                     why = "workers keep being lost at the same place" if heads else "it has no checkpoint"
                     raise RunError(Problem(None, f"{reason}, and the run cannot go on, since {why}")) from None
-                if self._has_begun:
+                if self.has_begun:
                     self._remarks.append(
                         f"{reason.capitalize()}, so the run went back to its checkpoint at row {rows:,}."
                     )
@@ -93,22 +93,23 @@ class ClusterRun(Steerable):
                 is_early = (
                     isinstance(error, FlowError) and not isinstance(error, CannotResume) and not self._is_under_way
                 )
-                if not is_early or time.perf_counter() > lost_at + _REJOIN_SECONDS or self._stopping:
+                if not is_early or time.perf_counter() > lost_at + _REJOIN_SECONDS or self.requests.is_stopping:
                     raise
-                self._obey(1.0)  # a worker that is needed may be starting again
+                self.requests.obey(1.0)  # a worker that is needed may be starting again
 
     def _attempt_on(self, workers: Workers, stack: ExitStack) -> Snapshot:
         self._activity = self._activity or "setting up the workers"
-        attempt = self._attempt = Attempt(workers, self._flow, self._catalog)
-        if not self._has_begun and self._keeping is None:
-            self._admitted.enter_context(self._admit(attempt.plan))
+        attempt = self._attempt = Attempt(workers, self.requests.flow, self.requests.catalog)
+        if not self.has_begun and self._keeping is None:
+            self.admit(attempt.plan)
             self._keeping = self._keep(attempt, stack)
-        self._note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
-        settings = WorkerSettings(self._batch_rows, min(self._kept_rows, MOST_KEPT_ROWS), self._spill, self._forecasts)
+        self.note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
+        batch_rows, kept_rows, forecasts, _, spill = self.options
+        settings = WorkerSettings(batch_rows, min(kept_rows, MOST_KEPT_ROWS), spill, forecasts)
         attempt.open(self._keeping, settings)
-        if not self._has_begun and self._keeping is not None:
+        if not self.has_begun and self._keeping is not None:
             self._remarks += self._keeping.notes
-        self._has_begun = self._is_under_way = True
+        self.has_begun = self._is_under_way = True
         self._activity = ""
         self._alerts.restart()
         ending = self._loop(attempt)
@@ -123,59 +124,53 @@ class ClusterRun(Steerable):
 
     def _keep(self, attempt: Attempt, stack: ExitStack) -> Keeping | None:
         """If no checkpoints are asked for, some are kept all the same, for the length of the run."""
-        if (asked := self._checkpoints) is None:
+        if (asked := self.options.checkpoints) is None:
             if problems := unsavable(attempt.plan):
                 self._remarks.append(f"The run will not survive the loss of a worker: {problems[0]}.")
                 return None
             stack.callback((scratch := Scratch()).remove)
             asked = Checkpoints(scratch.folder / "checkpoints")
-        keeping = Keeping(asked, attempt.plan, lasts=self._checkpoints is not None)
+        keeping = Keeping(asked, attempt.plan, lasts=self.options.checkpoints is not None)
         stack.callback(keeping.store.close)
         return keeping
 
     def _loop(self, attempt: Attempt) -> Ending:
-        def gives_up() -> bool:
-            return time.perf_counter() > self._stopped_at
-
-        began = time.perf_counter()
+        began, gives_up = time.perf_counter(), self.requests.is_past_deadline
         balance_at = began + _FIRST_BALANCE
-        while not self._stopping:
+        while not self.requests.is_stopping:
             attempt.workers.listen()
             attempt.relay()
             statuses, keeping = self._statuses().values(), attempt.keeping
             if all(each.has_ended for each in statuses):
                 return Ending.DONE
             is_due = keeping is not None and keeping.is_due(self.snapshot.seconds) and not self.snapshot.problems
-            if self._edits:
-                self._apply(*self._edits.pop(0), attempt, gives_up)
+            if self.requests.edits:
+                self._apply_edit(attempt)
             elif is_due or any(each.ending for each in statuses):
                 attempt.checkpoint(gives_up)
-            elif (now := time.perf_counter()) >= balance_at and not self._clock.is_paused:
+            elif (now := time.perf_counter()) >= balance_at and not self.requests.clock.is_paused:
                 attempt.balance(gives_up)
                 balance_at = time.perf_counter() + min(max(2 * (now - began), _FIRST_BALANCE), _LONGEST_BALANCE)
-            while self._askers:
-                self._askers.pop().put(self._shown(attempt.workers.tell("in_full", True), self._state))
-        if self._checkpoints is not None:
+            self.requests.answer(lambda: self._shown(attempt.workers.tell("in_full", True), self._state))
+        if self.options.checkpoints is not None:
             self._activity = "saving a checkpoint"
             attempt.checkpoint(gives_up, goes_on=False)
         return Ending.STOPPED
 
-    def _apply(self, flow: Flow, catalog: Catalog, attempt: Attempt, gives_up: Callable[[], bool]) -> None:
+    def _apply_edit(self, attempt: Attempt) -> None:
+        """If a worker is lost meanwhile, the edit stays in line for the next attempt."""
         try:
-            attempt.edit(flow, catalog, lambda plan: self._admitted.enter_context(self._admit(plan)), gives_up)
+            attempt.edit(*self.requests.edits[0], self.admit, self.requests.is_past_deadline)
         except FlowError as error:
-            self._refusal = tuple(map(attempt.plan.expansion.blame, error.problems))
-        except WorkerLost:
-            self._edits.insert(0, (flow, catalog))
-            raise
+            self.requests.refuse_edit(map(attempt.plan.expansion.blame, error.problems))
         else:
-            self._flow, self._catalog, self._refusal = flow, catalog, ()
-            self._note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
-        self._edits_done, self._published_at = self._edits_done + 1, 0.0
+            self.requests.accept_edit()
+            self.note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
+        self._published_at = 0.0
         self._meanwhile()
 
     def _controls(self, worker: str) -> WorkerControls:
-        terms, forecast, attempt = self._terms, self.snapshot.forecast, self._attempt
+        terms, forecast, attempt = self.requests.terms, self.snapshot.forecast, self._attempt
         if terms.respond_within_ms is not None:
             terms = terms._replace(k=forecast.best(terms.respond_within_ms / 1000).k if forecast else 0)
         awaited = frozenset().union(*(each.awaited for each in self._statuses().values()))
@@ -185,11 +180,13 @@ class ClusterRun(Steerable):
             else ()
         )
         lag = max((each.lag for each in self._statuses().values()), default=0.0)
-        return WorkerControls(terms, self._clock.is_paused, tuple(self._watched), awaited, spare_workers, lag)
+        return WorkerControls(
+            terms, self.requests.clock.is_paused, tuple(self.requests.watched), awaited, spare_workers, lag
+        )
 
     def _meanwhile(self) -> None:
-        self._obey(0)
-        if self._stopping and not self._has_begun:
+        self.requests.obey(0)
+        if self.requests.is_stopping and not self.has_begun:
             raise _Stopped
         if time.perf_counter() < self._published_at + PUBLISH_SECONDS or (self._attempt and self._attempt.is_changing):
             return
@@ -202,7 +199,7 @@ class ClusterRun(Steerable):
 
     @property
     def _state(self) -> State:
-        return State.PAUSED if self._clock.is_paused else State.RUNNING
+        return State.PAUSED if self.requests.clock.is_paused else State.RUNNING
 
     def _statuses(self) -> dict[str, WorkerStatus]:
         handles = self._attempt.workers.handles if self._attempt else {}

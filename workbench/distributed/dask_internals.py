@@ -13,7 +13,7 @@ LOCAL_SETTINGS = {
     "distributed.worker.daemon": False,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
-"""For a cluster that we start. None, for a variable of the environment, means that Dask does not set it."""
+"""The settings of a local cluster. None keeps Dask from setting that variable of the environment."""
 
 
 def add_handler(worker: Any, route: str, handler: Callable[..., Awaitable[Any]]) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.core.base.clock import Clock
+from workbench.core.base.clock import PausableClock
 from workbench.core.base.errors import RunError
 from workbench.core.box.box import Ending
 from workbench.core.box.source import Source
@@ -72,7 +72,7 @@ class Partition:
         """The newest status, until it is taken."""
         self.is_over = False
         self.fault: BaseException | None = None
-        self._clock, self._pool, self._replied = Clock(), remote, replied
+        self._clock, self._pool, self._replied = PausableClock(), remote, replied
         self._commands = Commands(here, self.links, self._clock, self._wake, self._report)
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._controls, self._heard_at = WorkerControls(Terms()), time.perf_counter()

@@ -3,7 +3,7 @@
 import time
 
 
-class Clock:
+class PausableClock:
     def __init__(self) -> None:
         self._paused_at: float | None = None
         self._paused_for = 0.0

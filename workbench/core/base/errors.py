@@ -15,7 +15,7 @@ class Problem:
 
     @classmethod
     def of(cls, box: str | None, error: Exception) -> "Problem":
-        """From anything that a box may raise."""
+        """The problem for any exception that a box may raise."""
         return cls(box, explain(error), getattr(error, "field", None))
 
     def __str__(self) -> str:

@@ -20,7 +20,7 @@ def from_extra(module: str, extra: str) -> ModuleType:
 
 
 def how_to_install(extra: str) -> str:
-    """It names the extra's own libraries and this very Python, so it holds wherever the workbench came from."""
+    """The advice names the extra's libraries and this very Python, so it holds wherever the workbench came from."""
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
     if libraries := _libraries(extra):

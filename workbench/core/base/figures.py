@@ -28,7 +28,7 @@ def parse_size(text: str) -> int | None:
 
 
 def exact_size(nbytes: int) -> str:
-    """As `parse_size` reads it."""
+    """A size in the form that `parse_size` reads."""
     unit, scale = max(((unit, scale) for unit, scale in _BYTES.items() if not nbytes % scale), key=lambda each: each[1])
     return f"{nbytes // scale}{unit.replace('I', 'i')}B"
 
@@ -60,7 +60,7 @@ def count(number: int, one: str, many: str = "") -> str:
 
 
 def brief(number: float) -> str:
-    """In about three digits, as 12.3k."""
+    """A number in about three digits, as 12.3k."""
     for suffix, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= 0.9995 * scale:
             return f"{number / scale:.3g}{suffix}"
@@ -73,7 +73,7 @@ def time_left(seconds: float) -> str:
 
 
 def period(seconds: float) -> str:
-    """As a parameter would spell it, rounded up."""
+    """A duration as a parameter would spell it, rounded up."""
     units = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
     fitting = ((unit, scale) for unit, scale in units if seconds >= 2 * scale or seconds == scale != 86_400)
     unit, scale = next(fitting, ("ms", 0.001))

@@ -22,7 +22,7 @@ _MARKS = (
 
 
 def guess_encoding(start: bytes) -> str:
-    """By byte-order mark, then UTF-16 if every other byte is zero, then UTF-8, then cp1252.
+    """Guess by the byte-order mark, then UTF-16 if every other byte is zero, then UTF-8, then cp1252.
 
     A few bad bytes among more characters that only UTF-8 explains are damage, not another encoding.
     """
@@ -70,7 +70,7 @@ def sync(file: BinaryIO) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Or a power cut could undo a renaming in it, and leave what was done after that. Windows has no such call."""
+    """Flush a folder, so that a power cut cannot undo a rename in it and keep later work. Windows has no such call."""
     if os.name == "posix":
         handle = os.open(folder, os.O_RDONLY)
         try:

@@ -20,7 +20,7 @@ _curtain = _Curtain()
 
 @contextmanager
 def hidden(module: str) -> Iterator[None]:
-    """To this thread it seems not to be installed, unless it has been imported already."""
+    """To this thread the module seems not to be installed, unless it has been imported already."""
     if _curtain not in sys.meta_path:
         sys.meta_path.insert(0, _curtain)
     _curtain.hidden = module

@@ -91,7 +91,7 @@ class Site:
         return len(set(self.sources.values())) == 1
 
     def usual_order(self) -> Literal["row", "time", "arrival"]:
-        """In which to take the rows of all its inputs, unless the analyst says otherwise."""
+        """The order in which to take the rows of all the inputs, unless the analyst says otherwise."""
         if self.has_one_source:
             return "row"
         if all(stream.time for stream in self.inputs.values()):
@@ -137,7 +137,7 @@ def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row:
 class Ending(StrEnum):
     """A run is `flawed` for a box whose own branch was sound, when another branch has failed.
 
-    One that is `suspended` leaves its files as they are, for a box that goes on from a checkpoint.
+    A box that is `suspended` leaves its files as they are, for a box that goes on from a checkpoint.
     """
 
     DONE = "done"
@@ -172,7 +172,7 @@ class Box(Generic[P]):
         self.streams: dict[str, Stream] = {}
         self.order = Order()
         self.guesses: dict[str, str] = {}
-        """What it decided for parameters that were left for it to guess."""
+        """What the box decided for parameters that were left for it to guess."""
         self.choices: dict[str, list[str]] = {}
         """Values to offer for parameters, such as the sheets of a workbook."""
         self.notes: dict[str, str] = {}
@@ -193,7 +193,7 @@ class Box(Generic[P]):
 
     @classmethod
     def warm_up(cls) -> None:
-        """Load its code while it waits to learn its input's columns, so that the first row need not wait for that."""
+        """Load the box's code while it waits for its input's columns, so that the first row is not held up."""
         package = cls.__module__.rpartition(".")[0]
         load_kernels(*[module for module in list(sys.modules) if module.startswith(package + ".")])
 
@@ -221,14 +221,14 @@ class Box(Generic[P]):
         """Release files, and publish or discard what was written. Called when the run is over, or its branch fails."""
 
     def held_from(self, output: str) -> int | None:
-        """The lowest position at which it may yet emit on a port, for rows that it has already taken."""
+        """The lowest position at which the box may yet emit on a port, for rows that it has already taken."""
         return None
 
     def state_bytes(self) -> int:
         return 0
 
     def views(self) -> list[View]:
-        """What it shows now, beyond its latest rows. Looking must not change later output."""
+        """What the box shows now, beyond its latest rows. Looking must not change later output."""
         return []
 
     def summary(self) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 MOST_MARKS = 200
-"""Of one detector, only the latest are drawn."""
+"""Only this many of a detector's latest changes are drawn."""
 
 Marks = tuple[tuple[float, str], ...]
 

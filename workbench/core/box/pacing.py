@@ -130,7 +130,7 @@ class Pace:
         self._schedule(self._rate)
 
     def measured(self, rows: int, seconds: float, now: float) -> None:
-        """For `load`: the rows just delivered should cost the flow this many seconds."""
+        """The rows just delivered should cost the flow this many seconds, by which a `load` sets the rate."""
         assert self._params.load is not None
         self._recent_rows = _MEMORY * self._recent_rows + rows
         self._recent_seconds = _MEMORY * self._recent_seconds + seconds

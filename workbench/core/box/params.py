@@ -26,8 +26,8 @@ _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 class Params(pydantic.BaseModel):
     """Subclass this, and give each field a `param(...)`.
 
-    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, Any]. One that takes a number or a
-    duration is `int | str` or `float | str`.
+    Types are int, float, bool, str, Literal, list[str], list[float] and dict[str, Any]. A parameter that takes a
+    number or a duration is `int | str` or `float | str`.
     """
 
     model_config = pydantic.ConfigDict(
@@ -117,7 +117,7 @@ def seconds_in(value: float | str) -> float:
 
 
 def weight_param() -> Any:
-    """For a box that has a `sensitivity`."""
+    """The `weight` parameter of a box that has a `sensitivity`."""
     help = "How much its accuracy matters beside that of other boxes, when the flow sheds load."
     return param(1.0, help, above=0, most=10**9, null="never shed its rows", rare=True, live=True)
 
@@ -193,7 +193,8 @@ class Parameter:
             words += f", at least {least}" if most is None else f" from {least} to {most:,}"
         elif self.above is not None:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
-        words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)' * self.or_duration
+        if self.or_duration:
+            words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)'
         return words + (f", or null ({self.null})" if self.nullable else "")
 
     def parse(self, text: str) -> Any:

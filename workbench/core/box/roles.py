@@ -135,7 +135,7 @@ class ReadsUpstream:
     """The box also reads streams from further upstream than its arrows."""
 
     extra_inputs: Mapping[str, str] = {}
-    """Those streams, by port. They are not drawn or saved."""
+    """The streams, by the port that takes each. They are not drawn or saved."""
 
 
 class RunsNearInput:

@@ -11,16 +11,16 @@ from workbench.core.box.views import Table
 class Source(Box[P]):
     """A box without inputs. The engine asks it for rows, when its pace says or when the flow has room.
 
-    One that learns its columns from its first rows leaves `streams` empty until `ready_at` has seen them.
+    A source that learns its columns from its first rows leaves `streams` empty until `ready_at` has seen them.
     """
 
     endless = False
     live = False
-    """Its rows come from outside, when they will."""
+    """The source's rows come from outside, when they will."""
     pushes = False
-    """Its rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
+    """The source's rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
     wake: Callable[[], None] = staticmethod(lambda: None)
-    """Any thread may call this to rouse an idle engine."""
+    """Any thread may call this to wake an idle engine."""
 
     @classmethod
     def free_parameters(cls) -> set[str]:
@@ -28,7 +28,7 @@ class Source(Box[P]):
 
     @property
     def can_replay(self) -> bool:
-        """After a resume, it gives again the rows that followed the checkpoint."""
+        """Whether, after a resume, the source gives again the rows that followed the checkpoint."""
         return not self.live
 
     @property
@@ -37,14 +37,14 @@ class Source(Box[P]):
 
     @property
     def can_wait(self) -> bool:
-        """If not, it delivers even when the queues are over their budget, and they spill."""
+        """A source that cannot wait delivers even when the queues are over their budget, and they spill."""
         return self.pacing.can_wait and not (self.live and self.pushes)
 
     def retune(self, fresh: Self) -> None:
         self.params = fresh.params
 
     def beginning(self) -> list[str]:
-        """Digests of how its rows begin, if another run would give them again.
+        """Digests of how the source's rows begin, if another run would give them again.
 
         Two runs have the same rows, as far as both go, if the digests of one begin those of the other.
         """
@@ -54,20 +54,20 @@ class Source(Box[P]):
         return Pace(self.pacing, batch_rows, seed)
 
     def ready_at(self, now: float) -> float:
-        """When its next rows, or its end, came or will come, on the clock that reads `now`. Infinite if unknown."""
+        """When the next rows, or the end, came or will come, on the clock that reads `now`. Infinite if unknown."""
         return 0.0
 
     def progress(self) -> float | None:
-        """The share of its rows that it has given, if it can tell."""
+        """The share of its rows that the source has given, if it can tell."""
         return None
 
     def preview(self) -> list[Table]:
-        """Its first rows and those rejected among them, found without a run."""
+        """The source's first rows and those rejected among them, found without a run."""
         return []
 
     @property
     def is_spent(self) -> bool:
-        """True if it already knows that it has no more rows, so that the end need not wait for its timetable."""
+        """Whether the source knows that it has no more rows, so that its end need not wait for its timetable."""
         return False
 
     def read(self, limit: int) -> Batches | None:

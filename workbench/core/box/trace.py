@@ -54,7 +54,7 @@ class Trace:
         self._seen += len(values)
 
     def means(self) -> Floats2:
-        """By position. A last stretch that is not yet half full is left out, being noisier, unless it is alone."""
+        """The means by position. A last stretch under half full is left out as too noisy, unless it is alone."""
         points = max((self._seen + self.stretch // 2) // self.stretch, min(self._seen, 1))
         counts = np.minimum(self.stretch, self._seen - self.stretch * np.arange(points))
         return np.column_stack((self._ends[:points], self._sums[:points] / counts))

@@ -17,10 +17,10 @@ from workbench.core.base.state import Field, stateful
 from workbench.core.rows.columns import followed_by
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
-"""After Okabe and Ito, whose colours people with colour blindness can tell apart."""
+"""Okabe and Ito's colours, which people with colour blindness can tell apart."""
 
 SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
-"""From low to high, for a light ground or a dark one."""
+"""Shades from low to high, for a light ground or a dark one."""
 
 CHANGE_COLOUR = "#9470dc"
 
@@ -31,9 +31,9 @@ _PROJECTION_ROUNDS = 12
 
 @dataclass(frozen=True)
 class Table:
-    """If it `is_result`, its first rows belong in the summary of a run.
+    """If a table `is_result`, its first rows belong in the summary of a run.
 
-    One that holds the latest rows of an `output` says how many `earlier` ones it has let go of. `linked` makes,
+    A table of the latest rows of an `output` says how many `earlier` ones it has let go of. `linked` makes,
     on any thread, the same result as several named tables that refer to each other.
     """
 
@@ -106,7 +106,7 @@ class Scatter:
         return pa.table([self.groups, *self.points.T], schema=schema)
 
     def diameters(self) -> Floats:
-        """Of the microclusters' rings, in points of type. Their areas follow the weights."""
+        """The diameters of the microclusters' rings, in points of type. Their areas follow the weights."""
         return 4 + 12 * np.sqrt(self.weights / self.weights.max(initial=1e-300))
 
     def plane(self, earlier: Floats2 | None = None) -> Floats2:
@@ -151,7 +151,7 @@ class RulePlot:
 
     @property
     def caveat(self) -> str:
-        return f"{MOST_PLOTTED:,} of {len(self.rows):,} rules" * (len(self.rows) > MOST_PLOTTED)
+        return f"{MOST_PLOTTED:,} of {len(self.rows):,} rules" if len(self.rows) > MOST_PLOTTED else ""
 
     def bands(self) -> list[tuple[str, str, pa.RecordBatch]]:
         """A label, a shade and the rules to draw, for like-sized ranges of lift. Too many are thinned evenly."""
@@ -178,10 +178,10 @@ class Histogram:
     title: str
     columns: Mapping[str, tuple[pa.Array, Ints]]
     edges: NDArray[np.float64] | None = None
-    """Of a lone column's ranges, to draw them to scale. They ascend strictly."""
+    """The edges of a lone column's ranges, to draw them to scale. They ascend strictly."""
 
     def heights(self) -> tuple[NDArray[np.float64], str]:
-        """Of bars between the `edges`, whose areas stand for their rows, and what they measure."""
+        """The heights of bars between the `edges`, whose areas stand for their rows, and what they measure."""
         assert self.edges is not None
         ((_, counts),), widths = self.columns.values(), np.diff(self.edges)
         if np.allclose(widths, widths[0], 0.01, 0):
@@ -210,7 +210,7 @@ class Tree:
         return pa.table([*numbers, *self.rows.columns], schema=schema)
 
     def children(self) -> dict[int, list[int]]:
-        """Of every node, and of -1."""
+        """The children of every node, and those of -1, which are the roots."""
         children: dict[int, list[int]] = {node: [] for node in range(-1, len(self.parents))}
         for node, parent in enumerate(self.parents.tolist()):
             children[parent].append(node)

@@ -61,7 +61,7 @@ def _flags(flags: pa.Array) -> Floats:
 
 
 def _usual(stream: Stream, cure: str | None) -> str:
-    """Of scores, the first that is charted. Row numbers and the like are never chosen."""
+    """The column to watch by default: for scores, the first that is charted. It is never a row number or the like."""
     if stream.charted:
         return stream.charted[0]
     passed_over = {*stream.bookkeeping, "row", "window_start", "window_end"}
@@ -69,5 +69,5 @@ def _usual(stream: Stream, cure: str | None) -> str:
     numbers = [column.name for column in columns if _is_amount(column.type)]
     texts = [column.name for column in columns if column.type == pa.string() and not cure]
     if not numbers and not texts:
-        raise BoxError(f"{stream.name} has no column of numbers" + f"; {cure}" * bool(cure), "column")
+        raise BoxError(f"{stream.name} has no column of numbers" + (f"; {cure}" if cure else ""), "column")
     return (numbers or texts)[-1]

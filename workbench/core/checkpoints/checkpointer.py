@@ -43,7 +43,7 @@ def unsavable(plan: Plan) -> list[Problem]:
 
 
 class Keeping:
-    """The part that is the same on one machine and on many. `notes` say how the run began."""
+    """What checkpointing has in common on one machine and on many. `notes` say how the run began."""
 
     def __init__(self, asked: Checkpoints, plan: Plan, *, lasts: bool = True) -> None:
         if problems := unsavable(plan):
@@ -71,7 +71,7 @@ class Keeping:
                 return Start(self._token, self.lasts)
             states = store.states(self._number)
         self._token = (head := store.heads[self._number]).token
-        at_end = ", where the last run ended. To run them again, start afresh" * head.is_final
+        at_end = ", where the last run ended. To run them again, start afresh" if head.is_final else ""
         self.notes = [f"Resumed after {count(head.rows, 'row')}{at_end}.", *self.notes]
         return Start(self._token, self.lasts, head, states, store.fetch, store.extents())
 
@@ -79,8 +79,9 @@ class Keeping:
         self.store.go_on_from(self._number)
 
     def remarks(self, problems: Sequence[Problem]) -> tuple[str, ...]:
-        is_held_up = self.lasts and any(problem.box for problem in problems)
-        return (*self.notes, *["No checkpoint is saved after a box has failed."] * is_held_up)
+        if self.lasts and any(problem.box for problem in problems):
+            return (*self.notes, "No checkpoint is saved after a box has failed.")
+        return tuple(self.notes)
 
     def is_due(self, now: float) -> bool:
         return now >= self._due
@@ -124,7 +125,7 @@ class Keeping:
 
 
 class Checkpointer(Keeping):
-    """For a run on one engine, which must be made with its `origin`. It lives on that engine's thread."""
+    """The checkpoints of a run on one engine, which must be made with this `origin`. Used on that engine's thread."""
 
     def __init__(self, asked: Checkpoints, plan: Plan) -> None:
         def has_grown(name: str, state: bytes) -> bool:
@@ -142,7 +143,7 @@ class Checkpointer(Keeping):
             raise
 
     def begin(self, engine: Engine) -> None:
-        """Once it is open. The first checkpoint comes before any row, so that a crash can undo all that is written."""
+        """Call this once the engine is open. The first checkpoint precedes any row, so all output can be undone."""
 
         def at_end(node: Node) -> None:
             sources = [it for it in engine.nodes.values() if isinstance(it.box, Source)]
@@ -159,7 +160,7 @@ class Checkpointer(Keeping):
         engine.restart_clock()
 
     def tend(self, engine: Engine) -> None:
-        """Between steps. One is also due when boxes have joined or left."""
+        """Call this between steps. A checkpoint is also due when boxes have joined or left."""
         cuts = self._cuts
         assert cuts is not None
         cuts.advance()
@@ -184,7 +185,7 @@ class Checkpointer(Keeping):
             self.notes.append("The queues were not dealt with in time, so the last checkpoint is an earlier one.")
 
     def end(self, engine: Engine | None) -> None:
-        """Once it is closed."""
+        """Call this once the engine is closed."""
         self.close(extents_of(engine) if engine and self._cuts else {})
         self._cuts = None
 

@@ -21,7 +21,7 @@ from workbench.core.engine.node import Node
 
 @dataclass
 class Cut:
-    """It `is_final` if the last source is about to end. `cost` is the seconds that it has taken to make."""
+    """A cut `is_final` if the last source is about to end. `cost` is the seconds that it has taken to make."""
 
     seconds: float
     rows: int
@@ -48,7 +48,7 @@ class Cut:
 
 
 class Cuts:
-    """Each is handed to `complete`, in order. One that is under way when a box fails, or at an edit, is dropped."""
+    """Each cut is handed to `complete`, in order. A cut that is under way at a failure or an edit is dropped."""
 
     def __init__(self, engine: Engine, keep: Keep, complete: Callable[[Cut], None]) -> None:
         self._engine, self._keep, self._complete = engine, keep, complete
@@ -60,7 +60,7 @@ class Cuts:
         return bool(self._open)
 
     def begin(self, *, is_final: bool = False) -> bool:
-        """False if there can be none just now."""
+        """Returns false if there can be no cut just now."""
         engine = self._engine
         if not engine.is_settled:
             return False
@@ -73,7 +73,7 @@ class Cuts:
         return True
 
     def advance(self) -> None:
-        """Call it between steps."""
+        """Call this between steps."""
         if self._open and not self._engine.is_settled:
             self.drop()
         while self._open:

@@ -16,7 +16,7 @@ _UNSET = "as by default"
 
 
 def outline(plan: Plan) -> dict[str, Any]:
-    """All that its outputs depend on, as JSON. So it has no k, pace, note or position."""
+    """All that a flow's outputs depend on, as JSON. So it has no k, pace, note or position."""
     flow, boxes = plan.flow, dict[str, dict[str, Any]]()
     for name, spec in flow.boxes.items():
         kind = plan.catalog[spec.run]
@@ -56,7 +56,7 @@ def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[Problem
 
 
 def columns_of(box: Box[Any]) -> list[str]:
-    """For a source: what the boxes after it are built for."""
+    """A source's columns and whether it ends, which the boxes after it are built for."""
     if not isinstance(box, Source) or not box.streams:
         return []
     schema = box.streams[box.outputs[0].name].schema
@@ -70,4 +70,5 @@ def other_columns(then: list[str], now: list[str]) -> str:
     was, has = ([it for it in one if it not in set(other)] for one, other in ((then, now), (now, then)))
     if not was and not has:
         return "its columns are in another order"
-    return "its stream " + ", and ".join([f"had {listing(was)}"] * bool(was) + [f"now has {listing(has)}"] * bool(has))
+    changed = [f"{verb} {listing(columns)}" for verb, columns in (("had", was), ("now has", has)) if columns]
+    return "its stream " + ", and ".join(changed)

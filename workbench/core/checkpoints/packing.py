@@ -57,7 +57,7 @@ def pack(tree: Tree, keep: Keep | None = None) -> tuple[bytes, list[str]]:
 
 
 def unpack(data: bytes, fetch: Fetch | None = None, keys: Collection[str] = ()) -> Tree:
-    """It may refer only to the bulk with these `keys`. Its arrays are read-only views of `data`. Raises Misfit."""
+    """The tree may refer only to the bulk with these `keys`. Arrays are read-only views of `data`. Raises Misfit."""
 
     def leaf(entry: dict[str, Any]) -> Any:
         match entry.get("$"):

@@ -54,7 +54,7 @@ class Start:
         as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
 
     def restore_sources(self, engine: Engine) -> list[Node]:
-        """Of an engine that is open. It changes no file. Raises CannotResume, and returns the nodes that `go_on`."""
+        """Restore an open engine's sources, changing no file. Returns the nodes to `go_on`, or raises CannotResume."""
         if self.head is None:
             return []
         if engine.failures:
@@ -68,7 +68,7 @@ class Start:
         return nodes
 
     def restore_others(self, engine: Engine) -> list[Node]:
-        """Some can be built only now that a source has its columns back."""
+        """Restore the other boxes, some of which can be built only now that a source has its columns back."""
         if self.head is not None:
             engine.settle()
         nodes = [it for it in engine.nodes.values() if it.name in self.states]
@@ -92,7 +92,7 @@ def go_on(nodes: list[Node]) -> None:
 
 
 def has_more(source: Source[Any], state: bytes) -> bool:
-    """Whether one that had ended in this state has rows now. A copy is asked."""
+    """Whether a source that had ended in this state has rows now. A copy is asked."""
     copy = type(source)(source.params, source.site)
     as_role(copy, Recovers).recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
     with _refusing(source.site.name):
@@ -134,7 +134,7 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
 
 
 def _restore(box: Box[Any], state: bytes, fetch: Fetch | None = None, bulk: Collection[str] = ()) -> Progress:
-    """Returns its node's part of the state."""
+    """Returns the node's part of the state."""
     tree = unpack(state, fetch, bulk)
     insist(isinstance(tree, dict) and tree.keys() == {"box", "node"}, "the whole")
     restore(box, tree["box"])

@@ -53,7 +53,7 @@ class Head(pydantic.BaseModel):
     """`flow` is the part of the flow that must not change. Until the run `has_begun`, no box has taken a row."""
 
     token: Annotated[str, pydantic.Field(pattern="^[0-9a-f]{8}$")]
-    """It goes into the names of drafts."""
+    """The token goes into the names of drafts."""
     flow: dict[str, Any]
     seconds: float
     rows: int
@@ -68,7 +68,7 @@ class Head(pydantic.BaseModel):
 
 
 class Store:
-    """It keeps the newest two checkpoints, and for each source that has ended, the last from before that.
+    """A store keeps the newest two checkpoints, and for each source that has ended, the last from before that.
 
     Opening it takes a lock and changes nothing else. `heads` has those that are whole, by number, oldest first.
     Once a run is under way it raises RunError, and before that FlowError.
@@ -102,7 +102,7 @@ class Store:
         return sum(path.stat().st_size for pattern in (_NAME, _BULK) for path in self._matching(pattern))
 
     def states(self, number: int) -> dict[str, bytes]:
-        """Each box's, in the present format. Raises CannotResume."""
+        """Each box's state, in the present format. Raises CannotResume."""
         head = self.heads[number]
         with zipfile.ZipFile(self._path(number)) as archive:
             states = {name: archive.read(f"{at}.state") for at, name in enumerate(head.boxes)}
@@ -117,7 +117,7 @@ class Store:
         return (self.folder / f"{key}.bulk").read_bytes()
 
     def extents(self) -> dict[str, int]:
-        """Those of the boxes when the last run closed them. There are none after a crash."""
+        """The boxes' extents when the last run closed them. There are none after a crash."""
         with suppress(*_DAMAGE):
             return pydantic.TypeAdapter(dict[str, int]).validate_json((self.folder / _EXTENTS).read_bytes())
         return {}
@@ -224,7 +224,7 @@ class Store:
         try:
             yield
         except OSError as error:
-            cure = "; the run can be resumed from the last one" * bool(self.heads)
+            cure = "; the run can be resumed from the last one" if self.heads else ""
             raise RunError(
                 Problem(None, f"cannot save a checkpoint in {self.folder}: {error.strerror}{cure}")
             ) from None

@@ -13,7 +13,7 @@ from workbench.core.base.errors import Problem
 from workbench.core.base.figures import count
 from workbench.core.box.box import Box
 from workbench.core.engine.edges import FROM_DISK, Edge
-from workbench.core.engine.messages import Message
+from workbench.core.engine.messages import EdgeMessage
 from workbench.core.engine.node import Node
 from workbench.core.history.keeper import Keeper, Recall
 from workbench.core.history.past import Past
@@ -63,7 +63,7 @@ class CatchUp:
                 "had got to."
             )
 
-    def _calling(self, node: Node, work: Callable[[], None]) -> Message:
+    def _calling(self, node: Node, work: Callable[[], None]) -> EdgeMessage:
         def callback() -> None:
             try:
                 if not self._is_cancelled:
@@ -71,7 +71,7 @@ class CatchUp:
             except Exception as error:
                 self._fail(self.target, Problem.of(self.target.name, error))
 
-        return Message(None, 0, node.arrived, node.arrived, callback)
+        return EdgeMessage(None, 0, node.arrived, node.arrived, callback)
 
     def _begin(self) -> None:
         keeper, _ = self._way[0]

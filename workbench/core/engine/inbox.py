@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterable
 
 from workbench.core.engine.edges import FROM_DISK, Edge
-from workbench.core.engine.messages import Message, Stamp, Task
+from workbench.core.engine.messages import EdgeMessage, Stamp, Task
 from workbench.core.engine.queues import Queues
 
 
-class Inbox:
+class NodeInbox:
     """`tasks` is a heap in FIFO order. Ports that are `shut` drop live rows, since these will come from the disk."""
 
     def __init__(self, ports: list[str], queues: Queues, shut: Iterable[str] = ()) -> None:
@@ -20,9 +20,9 @@ class Inbox:
         self._newest: dict[str, Stamp] = dict.fromkeys(ports, ())
         self._serials = itertools.count()
         self._parting: list[Edge] = []
-        self._deferred: list[tuple[Edge, Message, Stamp]] = []
+        self._deferred: list[tuple[Edge, EdgeMessage, Stamp]] = []
 
-    def intercepts(self, edge: Edge, message: Message, stamp: Stamp) -> bool:
+    def intercepts(self, edge: Edge, message: EdgeMessage, stamp: Stamp) -> bool:
         """Drop a message for a shut port, or defer one that must wait for a parting edge. False if it may be queued."""
         if edge.port in self.shut and edge.generation != FROM_DISK:
             self._queues.free(message.payload)
@@ -32,7 +32,7 @@ class Inbox:
             return True
         return False
 
-    def push(self, port: str, message: Message, stamp: Stamp) -> None:
+    def push(self, port: str, message: EdgeMessage, stamp: Stamp) -> None:
         stamp = self._newest[port] = max(stamp, self._newest[port])  # a new writer may be behind the old
         heapq.heappush(self.tasks, Task(stamp, self._ports.index(port), next(self._serials), port, message))
         if (payload := message.payload) is not None:
@@ -53,7 +53,7 @@ class Inbox:
         """Defer the messages of newer edges to the same port, until this edge has ended."""
         self._parting.append(parting)
 
-    def stop_waiting_for(self, parting: Edge) -> list[tuple[Edge, Message, Stamp]]:
+    def stop_waiting_for(self, parting: Edge) -> list[tuple[Edge, EdgeMessage, Stamp]]:
         """Returns all the deferred messages, those of the oldest edge first, to be offered again."""
         self._parting.remove(parting)
         deferred, self._deferred = self._deferred, []

@@ -16,7 +16,7 @@ Key = tuple[Stamp, int]
 """A stamp and the number of a box, which is topological until an edit. FIFO is the order of keys."""
 
 
-class Message(NamedTuple):
+class EdgeMessage(NamedTuple):
     """A batch, or just a frontier. `due` is when its rows were due, and `arrived` when the arrival behind them was.
 
     A message with a `callback` is not for the box. The callback runs once the box has dealt with all earlier messages.
@@ -36,4 +36,4 @@ class Task(NamedTuple):
     port_rank: int
     serial: int
     port: str
-    message: Message
+    message: EdgeMessage

@@ -20,15 +20,15 @@ from workbench.core.box.box import Batches, Box
 from workbench.core.box.roles import NoticesRemoval, ReadsUpstream, as_role
 from workbench.core.box.source import Source
 from workbench.core.engine.edges import Edge, Edges
-from workbench.core.engine.inbox import Inbox
+from workbench.core.engine.inbox import NodeInbox
 from workbench.core.engine.job import Job
 from workbench.core.engine.merge import Merge
-from workbench.core.engine.messages import Key, Message, Stamp
+from workbench.core.engine.messages import EdgeMessage, Key, Stamp
 from workbench.core.engine.meter import Meter
 from workbench.core.engine.outputs import Outputs
 from workbench.core.engine.progress import Progress
 from workbench.core.engine.queues import Queues
-from workbench.core.engine.sampler import Sampler
+from workbench.core.engine.sampler import InputSampler
 from workbench.core.rows.batch import END, Batch
 
 
@@ -70,8 +70,8 @@ class Node:
     def _build_parts(self, box: Box[Any], ports: list[str], shut: Iterable[str], marks: Mapping[str, pa.Field]) -> None:
         self.box, self.extra_inputs = box, as_role(box, ReadsUpstream).extra_inputs
         self.merge = Merge(box.order, ports, self._queues)
-        self.inbox = Inbox(self.merge.ports, self._queues, shut)
-        self.sampler, self.outputs, self.meter = Sampler(box, marks), Outputs(box), Meter()
+        self.inbox = NodeInbox(self.merge.ports, self._queues, shut)
+        self.sampler, self.outputs, self.meter = InputSampler(box, marks), Outputs(box), Meter()
 
     @property
     def lineage(self) -> tuple["Node", ...]:
@@ -79,7 +79,7 @@ class Node:
         return (self, *self.edges.ancestors)
 
     @property
-    def next_message(self) -> Message:
+    def next_message(self) -> EdgeMessage:
         """The node must have work."""
         return self.inbox.tasks[0].message if self.job is None else self.job.task.message
 
@@ -107,11 +107,11 @@ class Node:
 
     # Taking messages in
 
-    def receive(self, edge: Edge, message: Message, stamp: Stamp) -> None:
+    def receive(self, edge: Edge, message: EdgeMessage, stamp: Stamp) -> None:
         if not self.inbox.intercepts(edge, message, stamp):
             self.enqueue(edge.port, message, stamp)
 
-    def enqueue(self, port: str, message: Message, stamp: Stamp) -> None:
+    def enqueue(self, port: str, message: EdgeMessage, stamp: Stamp) -> None:
         if self.is_proxy:
             self._queues.free(message.payload)
         else:
@@ -183,18 +183,20 @@ class Node:
                 batch = None
             if not edges or (batch is None and self.job is not None):
                 continue
-            payload = None if batch is None else self._queues.put(batch, len(edges), self.stamp[0])
-            queued += payload.nbytes if payload else 0
+            payload = None
+            if batch is not None:
+                payload = self._queues.put(batch, len(edges), self.stamp[0])
+                queued += payload.nbytes
             for edge in edges:
                 if self.job is None and not edge.is_parting:
                     frontier = self.outputs.frontiers[port]
                 else:  # more rows may follow, from this job or from the port's next writer
                     frontier = 0 if batch is None else batch.last_position
-                edge.node.receive(edge, Message(payload, frontier, due, self.arrived), self.stamp)
+                edge.node.receive(edge, EdgeMessage(payload, frontier, due, self.arrived), self.stamp)
         return queued
 
     def send_end(self, edge: Edge) -> None:
-        edge.node.receive(edge, Message(None, END, self.arrived, self.arrived), self.stamp)
+        edge.node.receive(edge, EdgeMessage(None, END, self.arrived, self.arrived), self.stamp)
 
     def _completed(self, port: str, batch: Batch, job: Job) -> Batch:
         """A windowed result has had its counts scaled. Any other row stands for as many as those that it came from."""
@@ -236,7 +238,7 @@ class Node:
 
     def imitate(self, original: "Node", ancestors: list["Node"], *, may_finish: bool) -> None:
         """Make this node a copy of `original`, through which the past is played."""
-        self.sampler, self._may_finish = Sampler(self.box, original.sampler.marks), may_finish
+        self.sampler, self._may_finish = InputSampler(self.box, original.sampler.marks), may_finish
         self.edges.set_rank(original.edges.rank)
         self.edges.set_upstream(ancestors, {})
 

@@ -12,7 +12,7 @@ from workbench.core.rows.batch import Batch
 from workbench.core.rows.sampling import marked, thinned
 
 
-class Sampler:
+class InputSampler:
     """Lets through a `share` of the rows for the box's sampled `port`, and counts those that it has `shed`.
 
     `marks` has the column that tells of the share, for each output that has such a column.
@@ -31,7 +31,7 @@ class Sampler:
         self.shed += len(batch) - len(sample)
         return sample
 
-    def marked(self, port: str, batch: Batch, upstream: Iterable["Sampler"]) -> Batch:
+    def marked(self, port: str, batch: Batch, upstream: Iterable["InputSampler"]) -> Batch:
         shares = [each.share for each in upstream if each.sensitivity]
         return marked(batch, self.marks[port], min(shares, default=1.0 if len(batch.windows) else self.share))
 

@@ -59,7 +59,7 @@ class Plan:
     wiring: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
     routes: dict[str, dict[str, Route]] = field(default_factory=dict)
-    """For the ports that start from the past."""
+    """The way from a keeper to each port that starts from the past."""
     waiting: dict[str, type[Box[Any]]] = field(default_factory=dict)
     stand_ins: dict[str, Box[Any]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -72,7 +72,7 @@ class Plan:
     make: Make = _made
 
     def stream(self, name: str, output: str) -> Stream:
-        """As its readers see it."""
+        """A box's output as its readers see it."""
         stream = _completed(name, output, self)
         return marked_stream(stream) if self.marks and as_role(self.boxes[name], Sheddable).sensitivity else stream
 
@@ -87,7 +87,7 @@ class Plan:
         return self
 
     def give_up(self, name: str) -> None:
-        """On a box, on those after it, and on those that serve only these."""
+        """Give up on a box, on the boxes after it, and on those that serve only these."""
         self.given_up |= {name, *self.graph.downstream(name)}
         for other in reversed(self.graph.in_order()):
             if (readers := self.graph.readers(other)) and readers <= self.given_up:
@@ -119,7 +119,7 @@ def compile_flow(
     marks: bool | None = None,
     make: Make = _made,
 ) -> Plan:
-    """After an edit: `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
+    """For an edit, `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
     flow = (expansion := expand(flow, catalog)).flow
     plan = Plan(flow, catalog, flow.graph(catalog), expansion, dict(running or {}), silent=set(silent), make=make)
     plan.marks, plan.wiring = flow.terms.shed if marks is None else marks, {name: {} for name in plan.boxes}

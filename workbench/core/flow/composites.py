@@ -120,7 +120,7 @@ class Expansion:
         return self.owners.get(box, box)
 
     def part(self, box: str) -> str:
-        """Its name within its owner."""
+        """A box's name within the instance that owns it."""
         return box.removeprefix(self.owner(box) + WITHIN)
 
     def blame(self, problem: Problem) -> Problem:

@@ -138,7 +138,9 @@ class Flow:
     def paths(self, catalog: Catalog) -> Iterator[tuple[str, Parameter, str]]:
         """Each box and parameter that names a file, with the path as written."""
         for name, spec in self.boxes.items():
-            for parameter in describe(catalog[spec.run].params_model).values() if spec.run in catalog else ():
+            if spec.run not in catalog:
+                continue
+            for parameter in describe(catalog[spec.run].params_model).values():
                 path = spec.using.get(parameter.name)
                 if parameter.is_file and isinstance(path, str) and path and path.isprintable():
                     yield name, parameter, path

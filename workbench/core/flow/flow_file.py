@@ -74,7 +74,7 @@ def load_flow(path: str | Path, *, shown_as: str = "", parse: Callable[[str, Pat
 
 
 def looks_like_flow(path: Path) -> bool:
-    """As against JSON data, by its start."""
+    """Whether a file is a flow and not JSON data, to judge by its start."""
     try:
         if not path.is_file():
             return False

@@ -104,7 +104,7 @@ def choose(
 
 
 def choose_numbers(stream: Stream, columns: Sequence[str] | None, ignore: Sequence[str]) -> list[str]:
-    """As `choose`, for a box that takes only numbers."""
+    """Choose columns as `choose` does, for a box that takes only numbers."""
     require(stream, columns or (), "columns")
     require(stream, ignore, "ignore")
     types = {column.name: column.type for column in stream.schema}
@@ -143,7 +143,7 @@ def followed_by(ours: Sequence[pa.Field], passed: Sequence[pa.Field], suffix: st
 
 
 def text_scalar(text: str | None) -> pa.Scalar:
-    """For compute functions. Left to infer a scalar's type, pyarrow retries an optional import each time: 0.1 ms."""
+    """A typed scalar for compute functions. Left to infer the type, pyarrow retries an import each time: 0.1 ms."""
     return pa.scalar(text, pa.string())
 
 
@@ -160,7 +160,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def to_show(values: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """As Python's values, or as text if they are dates that Python has no room for."""
+    """The values as Python objects, or as text if they are dates that Python has no room for."""
     try:
         return values.to_pylist()
     except (OverflowError, ValueError):
@@ -168,7 +168,7 @@ def to_show(values: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 
 def time_text(times: pa.Array) -> pa.Array:
-    """As 2024-01-31 09:30:00, with a fraction of a second if there is one, and the zone's offset if there is a zone."""
+    """Times as text such as 2024-01-31 09:30:00, with any fraction of a second, and the offset of any zone."""
     texts = pc.replace_substring(times.cast(pa.string()), ".000000", "")
     return pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2") if times.type.tz else texts
 

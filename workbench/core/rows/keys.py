@@ -58,13 +58,14 @@ class Keys:
         keys = list(zip(*(_comparable(column.take(firsts)) for column in columns), strict=True)) or [()] * len(firsts)
         known = self._codes
         codes = np.fromiter(map(known.get, keys, repeat(-1)), np.int64, len(keys))
-        for index in np.flatnonzero(codes < 0).tolist() if learn else ():
-            if self._nulls_match or None not in keys[index]:
-                codes[index] = known.setdefault(keys[index], len(known))
+        if learn:
+            for index in np.flatnonzero(codes < 0).tolist():
+                if self._nulls_match or None not in keys[index]:
+                    codes[index] = known.setdefault(keys[index], len(known))
         return codes[local]
 
     def keep(self, kept: NDArray[np.bool_]) -> Ints:
-        """Evict the rest. Returns the new code for each old one, and last for -1."""
+        """Evict the keys that are not `kept`. Returns the new code for each old one, and last for -1."""
         self._codes = {key: code for code, key in enumerate(compress(self._codes, kept.tolist()))}
         return new_codes(kept)
 

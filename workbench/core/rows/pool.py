@@ -100,11 +100,11 @@ class ShardedList(Generic[T]):
         return len(self._members)
 
     def __getitem__(self, number: int) -> T:
-        """To look at, not to change."""
+        """The member may be a copy, so it is to be read and not changed."""
         return next((it.fetch([number])[number] for own, it in self._shards if number in own), self._members[number])
 
     def gathered(self) -> list[T]:
-        """To look at, not to change."""
+        """All the members. Some may be copies, so they are to be read and not changed."""
         for own, shard in self._shards:
             self._members[own.start : own.stop] = shard.fetch(own).values()
         return self._members

@@ -26,12 +26,12 @@ def thinned(batch: Batch, share: float) -> Batch:
 
 
 def marked_stream(stream: Stream) -> Stream:
-    """Its new column comes first, so that the last is still the default target."""
+    """The stream with a column for the share, which comes first, so that the last is still the default target."""
     mark = followed_by(list(stream.schema), [pa.field(MARK, pa.float64())], "_here").field(-1)
     return replace(stream, schema=stream.schema.insert(0, mark), bookkeeping=(mark.name, *stream.bookkeeping))
 
 
 def marked(batch: Batch, mark: pa.Field, share: float) -> Batch:
-    """With the share of its box's input that each row is based on. `share` is for rows that do not say."""
+    """Add the share of its box's input that each row is based on. `share` is for rows that do not say."""
     shares = np.full(len(batch), share) if batch.weight is None else 1 / batch.weight
     return replace(batch, rows=batch.rows.add_column(0, mark, pa.array(shares)))

@@ -70,7 +70,7 @@ class Tail:
 
 @stateful("row tail")
 class RowTail:
-    """As `Tail`, for rows. They are copied into chunks of like size, so that none keeps a larger batch alive."""
+    """A `Tail` of rows. They are copied into chunks of like size, so that none keeps a larger batch alive."""
 
     stop: Annotated[int, Field("stop")]
     _chunks: Annotated[list[pa.RecordBatch], Field("chunks", schema=lambda self: self._empty.schema)]

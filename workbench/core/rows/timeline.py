@@ -31,7 +31,7 @@ def time_column(stream: Stream) -> str | None:
 
 
 def time_type(stream: Stream) -> pa.DataType | None:
-    """None if its rows have no time."""
+    """The type of a stream's time, or None if its rows have none."""
     if (column := time_column(stream)) is None:
         return stream.hidden_time
     given = stream.schema.field(column).type
@@ -48,7 +48,7 @@ def require_time(stream: Stream, field: str) -> pa.DataType:
 
 
 def times_of(batch: Batch, column: str | None) -> Ints:
-    """In microseconds, from a column or else the hidden time. A row without one has BEFORE_ALL_TIME."""
+    """Each row's time in microseconds, from a column or else the hidden time. A row without one has BEFORE_ALL_TIME."""
     if column is not None:
         return microseconds(batch.rows.column(column), BEFORE_ALL_TIME)
     assert batch.time is not None
@@ -56,7 +56,7 @@ def times_of(batch: Batch, column: str | None) -> Ints:
 
 
 def with_hidden_time(batch: Batch, column: str | None) -> Batch:
-    """For a box whose output will lack this time column."""
+    """Keep a time column as the hidden time, for a box whose output will lack that column."""
     return batch if column is None else replace(batch, time=times_of(batch, column))
 
 
@@ -97,7 +97,7 @@ class Timeline:
         return readings, is_late | ~has_time
 
     def advance(self, batch: Batch) -> Ints:
-        """As `read`, for rows that are now taken."""
+        """Read rows as `read` does, and move the clock past them."""
         readings, is_late = self.read(batch)
         self.count_late(batch, is_late)
         self.latest = int(readings[-1])
@@ -113,7 +113,7 @@ class Timeline:
             self._most_behind = int(behind[was_timed].max(initial=self._most_behind))
 
     def note(self, fate: str) -> dict[str, str]:
-        """For a box's notes. `fate` says what became of such rows."""
+        """A note on the rows that were late or had no time. `fate` says what became of them."""
         late = f"{count(self.late, 'row')} came late, by up to {period(self._most_behind / SECOND)}"
         notes = {"late": f"{late}: {fate}. To wait for late rows, put a reorder box first."} if self.late else {}
         return notes | ({"untimed": f"{count(self.untimed, 'row')} had no time: {fate}."} if self.untimed else {})

@@ -22,7 +22,7 @@ MAX_WINDOW = 10_000_000
 """The most records that any box keeps."""
 
 MAX_SLIDES = 100_000
-"""In one window of time. A single row is in that many reports."""
+"""The most slides in one window of time. A single row is in that many reports."""
 
 Extent = int | str
 """A number of rows, or a duration."""
@@ -104,7 +104,7 @@ class Windows:
     _readings: Annotated[Ints, UNSAVED]
     """The clock's reading at each row of the last batch."""
     _earlier: Annotated[int, UNSAVED]
-    """Its reading at the row before that batch."""
+    """The clock's reading at the row before that batch."""
     _positions: Annotated[Tail, Field("positions")]
     _records: Annotated[Tail, Field("records")]
     _marks: Annotated[Tail, Field("marks")]
@@ -207,7 +207,7 @@ class Windows:
         return self._spans(stop, self._until(until), end)
 
     def check_size(self) -> None:
-        """For a box that keeps the rows of its window."""
+        """Refuse a window that has grown too large, for a box that keeps its rows."""
         if self.seen - self.oldest > MAX_WINDOW:
             raise BoxError(f"it would have to keep over {MAX_WINDOW:,} rows; set a smaller window", "window")
 

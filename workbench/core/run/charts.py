@@ -77,9 +77,9 @@ def latest_scores(snapshot: Snapshot) -> Table:
     for measure in measures(snapshot):
         values = np.array([row.get(measure, np.nan) for row in latest.values()])
         if measure not in amounts:
-            measure, values = measure + " (%)" * bool(amounts), (100 * values).round(2)
+            measure, values = f"{measure} (%)" if amounts else measure, (100 * values).round(2)
         columns[measure] = pa.array(values, pa.float64(), from_pandas=True)
-    return Table("Latest scores" + " (%)" * (not amounts), pa.record_batch(columns))
+    return Table("Latest scores" if amounts else "Latest scores (%)", pa.record_batch(columns))
 
 
 def operators(snapshot: Snapshot) -> Table:

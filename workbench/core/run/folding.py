@@ -10,7 +10,7 @@ from workbench.core.flow.flow import Arrow
 from workbench.core.run.snapshot import BoxStatus, Phase, Queued, Snapshot
 
 _PHASES = (Phase.FAILED, Phase.RUNNING, Phase.PAUSED, Phase.IDLE, Phase.STOPPED, Phase.HALTED, Phase.DONE)
-"""The first that any of its boxes is in is the instance's."""
+"""An instance is in the first of these phases that any of its boxes is in."""
 
 
 def folded(snapshot: Snapshot, expansion: Expansion) -> Snapshot:
@@ -66,7 +66,7 @@ def _view(view: View, box: str, expansion: Expansion) -> View:
 
 
 def _arrows(arrow: Arrow, expansion: Expansion) -> list[Arrow]:
-    """Those on the canvas that it stands for."""
+    """The arrows on the canvas that an arrow of the expanded flow stands for."""
     starts, stops = (
         [outer for outer, ends in known.items() if end in ends] if end[0] in expansion.owners else [end]
         for known, end in ((expansion.outputs, arrow[:2]), (expansion.inputs, arrow[2:]))

@@ -14,7 +14,7 @@ _WORTHWHILE, _TRIFLE = 0.05, 100_000
 """A smaller share of the queues, or fewer bytes, is not worth waiting for."""
 
 _LEAST_REST, _REST_FOR_WORK = 1.5, 6
-"""Between forecasts: this many seconds, or this many times as long as the last one took to work out."""
+"""The rest between forecasts: this many seconds, or this many times as long as the last one took to work out."""
 
 _SLICE, _BUSY_GAP = 0.002, 0.06
 """A forecast is worked on for this long at a time, and if the engine is never idle, this far apart."""
@@ -39,7 +39,7 @@ class Forecast:
 
 
 def forecast(load: Load, k: int, policy: Policy) -> Generator[None, None, Forecast]:
-    """`k` is that of the run. A backlog older than the replay can explain is added to every response."""
+    """`k` is the run's own. A backlog older than the replay can explain is added to every response."""
     greatest, outcomes = (yield from replay(load, KS[-1], policy)), []
     # A k with tickets to spare does what the greatest did. A box's quota may be any part of k.
     enough = 1.5 * greatest.most_on_loan if policy is Policy.POOL or not greatest.most_on_loan else KS[-1]

@@ -51,7 +51,7 @@ def _engine_notes(node: Node, engine: Engine) -> Iterator[str]:
 
 
 class Monitor:
-    """Lives on the engine's thread. It keeps up to `kept_rows` of each output."""
+    """A monitor lives on the engine's thread, and keeps up to `kept_rows` of each output."""
 
     def __init__(self, engine: Engine, kept_rows: int) -> None:
         self._engine = engine
@@ -84,7 +84,7 @@ class Monitor:
         self._responses_before_k = (self._engine.response.rows, self._engine.response.total)
 
     def histories_of(self, boxes: Collection[str]) -> dict[tuple[str, str], Any]:
-        """Their scores so far, for `after_edit` on the worker that they move to."""
+        """These boxes' scores so far, for `after_edit` on the worker that they move to."""
         return {key: each for key, each in self._scores.items() if key[0].partition(".")[0] in boxes}
 
     def after_edit(self, before: Mapping[str, Node], histories: Mapping[tuple[str, str], Any] | None = None) -> None:
@@ -228,7 +228,7 @@ class Monitor:
         }
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
-        """A fault in showing a box must not end the run. A halted one may not even have been opened."""
+        """A fault in showing a box must not end the run. A halted box may not even have been opened."""
         if node.predecessor is not None or node is self._engine.abandoned:
             return otherwise
         try:
@@ -249,7 +249,7 @@ class Monitor:
                 self._scores[stream.name, model] = (label, ScoreHistory(stream, model, self._engine.now))
 
     def _changes_behind(self, scores: str, model: str) -> list[tuple[int, str]]:
-        """Those that were found in rows of the same source as a scored model's."""
+        """The changes that were found in rows of the same source as a scored model's."""
         nodes = self._engine.nodes
         if not self._changes or (node := nodes.get(scores.partition(".")[0])) is None:
             return []
@@ -263,7 +263,7 @@ class Monitor:
         ]
 
     def _views(self, node: Node, scores: Mapping[tuple[str, str], Scores]) -> list[View]:
-        """Its results and drawings first, then each output's latest rows, then the tables of its model."""
+        """A box's results and drawings first, then each output's latest rows, then the tables of its model."""
         own = self._ask(node, node.box.views, list[View]())
         outputs = {stream.name for stream in node.box.streams.values()}
         if changes := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):

@@ -16,7 +16,7 @@ _SMALL_ROWS, _SMALL_BYTES = 4096, 1_000_000
 @dataclass
 class _Kept:
     chunks: deque[tuple[pa.RecordBatch, int]] = field(default_factory=deque)
-    """Each with its bytes."""
+    """Each chunk with its size in bytes."""
     rows: int = 0
     nbytes: int = 0
     emitted: int = 0
@@ -50,7 +50,7 @@ class RecentRows:
             self.nbytes -= self._kept.pop(key).nbytes
 
     def view(self, box: str, port: str) -> Table | None:
-        """The same object until more rows come."""
+        """The view is the same object until more rows come."""
         kept = self._kept.get((box, port))
         if kept is not None and kept.view is None:
             rows = pa.Table.from_batches([rows for rows, _ in kept.chunks]).slice(max(0, kept.rows - self._most_rows))

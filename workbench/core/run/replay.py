@@ -29,7 +29,7 @@ from workbench.core.rows.batch import Batch, Stream
 
 RECENT_SECONDS = 10.0
 MOST_STEPS = 2000
-"""Of arrivals at boxes. It bounds what one replay costs."""
+"""The most arrivals at boxes that are replayed, which bounds what one replay costs."""
 
 _MOST_PIECES = 4
 _NO_ROWS = pa.record_batch({})
@@ -55,7 +55,7 @@ class _Costs(NamedTuple):
 
 @dataclass(frozen=True)
 class Load:
-    """A copy, which the run does not change. `waited` is how long the oldest work then queued had been due."""
+    """A copy of a run's recent load. `waited` is how long the oldest work then queued had been due."""
 
     arrivals: Sequence[Arrival]
     boxes: Mapping[str, _Costs]
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
 
 
 class Recorder:
-    """Lives on the engine's thread."""
+    """Records an engine's recent load, on that engine's thread."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -117,32 +117,31 @@ class Recorder:
 
 
 def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]:
-    """From empty queues, until the last arrival has been dealt with. It yields after every step."""
-    clock, start = _Clock(), min((arrival.due for arrival in load.arrivals), default=0.0)
+    """Play a load from empty queues until its last arrival has been dealt with, yielding after every step."""
+    clock, start = _VirtualTime(), min((arrival.due for arrival in load.arrivals), default=0.0)
     edges = [(source, name) for name, costs in load.boxes.items() for source, _ in costs.wiring.values()]
     plan = Plan(Flow(), {}, Graph(load.boxes, edges), Expansion(Flow()))
     plan.wiring = {name: dict(costs.wiring) for name, costs in load.boxes.items()}
     for name, costs in load.boxes.items():
         own = [each._replace(due=each.due - start) for each in load.arrivals if each.source == name]
-        plan.boxes[name] = _Worker(costs, clock) if costs.wiring else _Feeder(costs, clock, own)
-    engine, most_on_loan = (
-        Engine(plan, k=k, policy=policy, memory=load.memory, disk=_NoDisk(), clock=lambda: clock.time),
-        0.0,
-    )
+        plan.boxes[name] = _SimulatedBox(costs, clock) if costs.wiring else _SimulatedSource(costs, clock, own)
+    engine = Engine(plan, k=k, policy=policy, memory=load.memory, disk=_NoDisk(), clock=lambda: clock.time)
+    most_on_loan = 0.0
     for name, node in engine.nodes.items():
         node.meter.copy_from(load.boxes[name].meter)
     list(engine.open())
     while (wait := engine.step()) is not None:
-        clock.time += wait and wait + 1e-9
+        if wait:
+            clock.time += wait + 1e-9
         most_on_loan = max(most_on_loan, engine.scheduler.on_loan)
         yield
     engine.close(Ending.DONE)
-    steps = most_on_loan and most_on_loan / engine.scheduler.time_step
+    steps = most_on_loan / engine.scheduler.time_step if most_on_loan else 0.0
     return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, steps)
 
 
 class _NoDisk(Disk):
-    """It takes no time, and never fills."""
+    """A disk that takes no time, and never fills."""
 
     def write(self, batch: Batch) -> Batch:
         return batch
@@ -154,7 +153,7 @@ class _NoDisk(Disk):
         pass
 
 
-class _Clock:
+class _VirtualTime:
     time = 0.0
 
 
@@ -173,15 +172,15 @@ def _batch(rows: int, nbytes: float) -> Batch:
     return _Counted(_NO_ROWS, np.broadcast_to(np.int64(1), rows), size=round(nbytes))
 
 
-class _StandIn(Box[Any]):
-    def __init__(self, costs: _Costs, clock: _Clock) -> None:
+class _Simulated(Box[Any]):
+    def __init__(self, costs: _Costs, clock: _VirtualTime) -> None:
         super().__init__(PacedParams(can_wait=costs.can_wait), Site("", Path(), {}))
         self.outputs = tuple(Port(port, "") for port in costs.yields or ["unread"])  # type: ignore[misc]
         self.streams, self.order = dict.fromkeys(costs.yields, Stream(_NO_ROWS.schema)), Order("arrival")
         self.costs, self.clock = costs, clock
 
 
-class _Worker(_StandIn):
+class _SimulatedBox(_Simulated):
     """Shares of a row are carried over, so that a box which reports now and then does so here too."""
 
     def open(self) -> None:
@@ -202,7 +201,8 @@ class _Worker(_StandIn):
         self.clock.time += seconds
         for port, share in yields.items():
             made, self._owed[port] = divmod(self._owed[port] + share * rows, 1)
-            output[port] = _batch(int(made), made and made * nbytes * meter.selectivity / rows / sum(yields.values()))
+            made_bytes = made * nbytes * meter.selectivity / rows / sum(yields.values()) if made else 0.0
+            output[port] = _batch(int(made), made_bytes)
         return output
 
 
@@ -215,8 +215,8 @@ class _Timetable(Pace):
         self.due = self._arrivals[0].due if self._arrivals else self.due
 
 
-class _Feeder(_StandIn, Source[Any]):
-    def __init__(self, costs: _Costs, clock: _Clock, arrivals: Sequence[Arrival]) -> None:
+class _SimulatedSource(_Simulated, Source[Any]):
+    def __init__(self, costs: _Costs, clock: _VirtualTime, arrivals: Sequence[Arrival]) -> None:
         super().__init__(costs, clock)
         self._arrivals = deque(arrivals)
 

@@ -33,19 +33,19 @@ _left_behind: list[threading.Thread] = []
 
 
 def is_box_at_work() -> bool:
-    """One that Stop did not wait for. Its library may abort the process if Python shuts down under it."""
+    """Whether a box that Stop abandoned is still running. Its library may abort the process if Python shuts down."""
     return any(thread.is_alive() for thread in _left_behind)
 
 
 class Run(Steerable):
-    """On one engine, which has a thread of its own."""
+    """A run on one engine, which has a thread of its own."""
 
     _engine: Engine | None = None
     _monitor: Monitor | None = None
     _checkpointer: Checkpointer | None = None
     _kept: object = None
 
-    def _execute(self, publish: Callable[[Snapshot], None]) -> Snapshot:
+    def carry_out(self, publish: Callable[[Snapshot], None]) -> Snapshot:
         def remarked(snapshot: Snapshot) -> Snapshot:
             if (keeping := self._checkpointer) is None or not snapshot.boxes:
                 return snapshot
@@ -66,37 +66,38 @@ class Run(Steerable):
                 self._checkpointer.end(self._engine)
             self._engine = self._monitor = self._checkpointer = None
 
-    def _prepare(self, flow: Flow, catalog: Catalog) -> None:
-        for box in _kinds(flow, catalog) - _kinds(self._flow, self._catalog):
+    def prepare_edit(self, flow: Flow, catalog: Catalog) -> None:
+        for box in _kinds(flow, catalog) - _kinds(self.requests.flow, self.requests.catalog):
             with suppress(Exception):  # it will be told when the box opens
                 box.warm_up()
 
     def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
-        """A kernel cannot be interrupted, so one that holds up Stop is left to end by itself."""
+        """A kernel cannot be interrupted, so a box that holds up Stop is left to end by itself."""
         while True:
             with suppress(queue.Empty):
                 return ends.get(timeout=PUBLISH_SECONDS / 2)
-            if time.perf_counter() > self._stopped_at + STOP_PATIENCE and self._engine and self._engine.abandon():
+            is_overdue = time.perf_counter() > self.requests.stop_deadline + STOP_PATIENCE
+            if is_overdue and self._engine and self._engine.abandon():
                 _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
                 return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
 
     def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
         try:
-            plan = compile_flow(self._flow, self._catalog).checked()
-            self._admitted.enter_context(self._admit(plan))
-            if self._checkpoints is not None:
-                self._checkpointer = Checkpointer(self._checkpoints, plan)
+            plan = compile_flow(self.requests.flow, self.requests.catalog).checked()
+            self.admit(plan)
+            if self.options.checkpoints is not None:
+                self._checkpointer = Checkpointer(self.options.checkpoints, plan)
             engine = Engine(
                 plan,
                 origin=self._checkpointer.origin if self._checkpointer else None,
-                disk=Disk(self._spill),
-                k=self._terms.k,
-                batch_rows=self._batch_rows,
-                memory=self._terms.memory or DEFAULT_MEMORY,
-                clock=self._clock,
-                wake=self._wake,
+                disk=Disk(self.options.spill),
+                k=self.requests.terms.k,
+                batch_rows=self.options.batch_rows,
+                memory=self.requests.terms.memory or DEFAULT_MEMORY,
+                clock=self.requests.clock,
+                wake=self.requests.wake,
             )
-            self._note_sources(engine.sources)
+            self.note_sources(engine.sources)
             self._engine = engine
             end(self._drive(engine, publish))
         except Abandoned:
@@ -106,19 +107,19 @@ class Run(Steerable):
         except FlowError as error:
             end(Snapshot(State.REFUSED, problems=error.problems, unresumable=isinstance(error, CannotResume)))
         except Exception as error:  # the window must hear of it, or it would wait for ever
-            end(self._failed(Problem(None, explain(error))))
+            end(self.failed(Problem(None, explain(error))))
 
     def _drive(self, engine: Engine, publish: Callable[[Snapshot], None]) -> Snapshot:
         try:
             for name in engine.open():
                 publish(Snapshot(activity=f"preparing {name}"))
-                self._obey(0)
-                if self._stopping:
+                self.requests.obey(0)
+                if self.requests.is_stopping:
                     return self._conclude(engine, Ending.FAILED)
             if self._checkpointer is not None:
                 publish(Snapshot(activity="resuming" if self._checkpointer.origin.head else "saving a checkpoint"))
                 self._checkpointer.begin(engine)
-            self._monitor, self._has_begun = Monitor(engine, self._kept_rows), True
+            self._monitor, self.has_begun = Monitor(engine, self.options.kept_rows), True
             ending = self._loop(engine, self._monitor, publish)
         except RunError as error:  # there can be no checkpoint
             engine.failures[error.problem.box], ending = error.problem, Ending.FAILED
@@ -136,64 +137,61 @@ class Run(Steerable):
         self._monitor.sample(last=True)
         return _shown(engine, self._monitor, State.FAILED if engine.failures else State(ending), None)
 
-    def _apply(self, flow: Flow, catalog: Catalog, engine: Engine, monitor: Monitor) -> None:
+    def _apply_edit(self, engine: Engine, monitor: Monitor) -> None:
         try:
-            revision, before = engine.revise(flow, catalog), dict(engine.nodes)
-            if self._checkpoints is not None and (problems := unsavable(revision.plan)):
+            revision, before = engine.revise(*self.requests.edits[0]), dict(engine.nodes)
+            if self.options.checkpoints is not None and (problems := unsavable(revision.plan)):
                 raise FlowError(*problems)
-            self._admitted.enter_context(self._admit(revision.plan))
+            self.admit(revision.plan)
         except FlowError as error:
-            self._refusal = tuple(map(engine.plan.expansion.blame, error.problems))
+            self.requests.refuse_edit(map(engine.plan.expansion.blame, error.problems))
         else:
             engine.apply(revision)
             if self._checkpointer is not None:
                 self._checkpointer.after_edit()
             monitor.after_edit(before)
-            self._note_sources(engine.sources)
-            self._flow, self._catalog, self._refusal = flow, catalog, ()
-        self._edits_done += 1
+            self.note_sources(engine.sources)
+            self.requests.accept_edit()
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
-        forecaster = Forecaster(engine) if self._forecasts else None
+        def shown(boxes: list[str] | None = None) -> Snapshot:
+            return _shown(engine, monitor, State.PAUSED if requests.clock.is_paused else State.RUNNING, boxes)
+
+        requests, forecaster = self.requests, Forecaster(engine) if self.options.forecasts else None
         published_at = shown_to = -PUBLISH_SECONDS
         monitor.sample(last=True)
         publish(_shown(engine, monitor, State.RUNNING, []))  # the first step may be a long one
-        while not self._stopping:
-            if self._edits:
-                self._apply(*self._edits.pop(0), engine, monitor)
-                publish(
-                    _shown(engine, monitor, State.PAUSED if self._clock.is_paused else State.RUNNING, self._watched)
-                )
+        while not requests.is_stopping:
+            if requests.edits:
+                self._apply_edit(engine, monitor)
+                publish(shown(requests.watched))
             self._keep_terms(engine, monitor)
-            paused = self._clock.is_paused
-            wait = PUBLISH_SECONDS if paused else engine.step()
+            wait = PUBLISH_SECONDS if requests.clock.is_paused else engine.step()
             if wait is None:
                 return Ending.DONE
             if self._checkpointer is not None:
                 self._checkpointer.tend(engine)
             monitor.sample()
-            state = State.PAUSED if paused else State.RUNNING
-            while self._askers:
-                self._askers.pop().put(_shown(engine, monitor, state, None))
-            has_news = self._is_live and wait > 0 and engine.last_active > shown_to
+            requests.answer(shown)
+            has_news = self.is_live and wait > 0 and engine.last_active > shown_to
             until_due = published_at + (_LIVE_PUBLISH_SECONDS if has_news else PUBLISH_SECONDS) - time.perf_counter()
             if until_due <= 0:
-                publish(_shown(engine, monitor, state, self._watched))
+                publish(shown(requests.watched))
                 published_at, shown_to = time.perf_counter(), engine.last_active
             if forecaster is not None:
                 wait, monitor.forecast = forecaster.use(wait), forecaster.latest
-            self._obey(min(wait, PUBLISH_SECONDS / 2, max(0.0, until_due)))
+            requests.obey(min(wait, PUBLISH_SECONDS / 2, max(0.0, until_due)))
         if self._checkpointer is not None:
-            publish(replace(_shown(engine, monitor, State.RUNNING, self._watched), activity="saving a checkpoint"))
-            self._checkpointer.save_at_stop(engine, lambda: time.perf_counter() > self._stopped_at)
+            publish(replace(_shown(engine, monitor, State.RUNNING, requests.watched), activity="saving a checkpoint"))
+            self._checkpointer.save_at_stop(engine, requests.is_past_deadline)
         return Ending.STOPPED
 
     def _keep_terms(self, engine: Engine, monitor: Monitor) -> None:
         """Until there is a forecast, only k = 0 is sure to keep a response time if any k does."""
-        if self._kept == (self._terms, monitor.forecast):
+        if self._kept == (self.requests.terms, monitor.forecast):
             return
-        self._kept = (self._terms, forecast := monitor.forecast)
-        k, engine.scheduler.policy, within, memory, sheds = self._terms
+        self._kept = (self.requests.terms, forecast := monitor.forecast)
+        k, engine.scheduler.policy, within, memory, sheds = self.requests.terms
         engine.queues.budget = memory or DEFAULT_MEMORY
         engine.shedder.within = (within / 1000 if within else DEFAULT_RESPONSE) if sheds else None
         if within is not None:
@@ -201,10 +199,6 @@ class Run(Steerable):
         if k != engine.scheduler.k:
             engine.scheduler.k = k
             monitor.mark_k(k)
-
-    def _wake(self) -> None:
-        if self._commands.empty():
-            self._commands.put(lambda: None)
 
 
 def _kinds(flow: Flow, catalog: Catalog) -> set[type[Box[Any]]]:
@@ -214,7 +208,7 @@ def _kinds(flow: Flow, catalog: Catalog) -> set[type[Box[Any]]]:
 
 
 def _shown(engine: Engine, monitor: Monitor, state: State, watched: list[str] | None) -> Snapshot:
-    """With the views of the `watched` boxes, or of all."""
+    """A snapshot with the views of the `watched` boxes, or of all."""
     expansion = engine.plan.expansion
     names = [name for name in engine.nodes if watched is None or expansion.owner(name) in watched]
     return folded(monitor.snapshot(state, names), expansion)

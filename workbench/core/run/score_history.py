@@ -15,7 +15,7 @@ def scored_in(stream: Stream) -> Scored:
 
 
 class ScoreHistory:
-    """Of one of the models in a stream of scores."""
+    """The history of one of the models in a stream of scores."""
 
     def __init__(self, stream: Stream, model: str, now: float) -> None:
         self._model = model

@@ -52,8 +52,8 @@ class Queued(NamedTuple):
 class BoxStatus:
     """`rate` (rows a second) and `busy` (its share of the time) are recent, or those of the whole run once it is over.
 
-    `tickets` are the time steps that it has on loan. Only a source that knows its end has `progress`, from 0 to 1.
-    It now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
+    `tickets` are the time steps that the box has on loan. Only a source that knows its end has `progress`, from 0 to 1.
+    The box now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
     On a cluster it has a `worker`.
     """
 
@@ -90,7 +90,7 @@ class Scores(NamedTuple):
     by_row: Floats2
     amounts: tuple[str, ...] = ()
     changes: tuple[tuple[int, float, str], ...] = ()
-    """Those found in the rows of its source so far scored: the row, the second, and the detector."""
+    """The changes found in the rows scored so far, each as its row, its second and its detector."""
 
     def curve(self, history: Floats2, measure: str) -> Floats2:
         return history[:, [0, 1 + self.measures.index(measure)]]
@@ -101,9 +101,9 @@ class Snapshot:
     """Curves are arrays of (seconds, value). A run that is going on has `problems` if some of its branches failed.
 
     `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
-    `edits` counts those that the run has dealt with, and `refusal` says why it could not apply the last.
-    `remarks` say how it resumed, and `saved_at` is the second of its last checkpoint. One that was refused may be
-    `unresumable`, and so could start afresh.
+    `edits` counts the edits that the run has dealt with, and `refusal` says why it could not apply the last.
+    `remarks` say how the run resumed, and `saved_at` is the second of its last checkpoint. A run that was refused
+    may be `unresumable`, and so could start afresh.
     """
 
     state: State = State.PREPARING
@@ -149,7 +149,7 @@ class Snapshot:
         if rejected := sum(status.rejected for status in self.boxes.values()):
             parts.append(f"{rejected:,} rejected")
         if shed := sorted((status.shed, name) for name, status in self.boxes.items() if status.shed):
-            parts.append(f"{shed[-1][0]:,} shed at {shed[-1][1]}" + ", and fewer elsewhere" * (len(shed) > 1))
+            parts.append(f"{shed[-1][0]:,} shed at {shed[-1][1]}" + (", and fewer elsewhere" if len(shed) > 1 else ""))
         if self.peak_spill_bytes:
             parts.append(f"up to {figures.size(self.peak_spill_bytes)} on disk")
         elif self.reached_budget:

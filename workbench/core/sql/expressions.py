@@ -156,13 +156,15 @@ def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[st
 def walk(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from walk(child)
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for child in tree:
+            yield from walk(child)
 
 
 @functools.cache
 def unsteady_functions() -> frozenset[str]:
-    """Those that depend on other rows, the clock or chance, or give several rows, and the macros built on them."""
+    """The functions that depend on other rows, the clock or chance, or give several rows, and macros built on them."""
     query = (
         "SELECT function_name, bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate'), "
         "string_agg(macro_definition, ' ') FROM duckdb_functions() GROUP BY 1"

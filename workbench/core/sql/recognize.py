@@ -25,7 +25,7 @@ _HEADINGS = (
     "NESTING (",
     "DEFINE",
 )
-"""In the order in which they must come."""
+"""The clause's headings, in the order in which they must come."""
 
 Tokens = Sequence[Token]
 
@@ -106,7 +106,7 @@ def skip_target(tokens: Tokens, variables: Sequence[str]) -> tuple[str, str] | N
 
 
 def variable_of(name: str, variables: Sequence[str], offset: int) -> str:
-    """As the pattern spells it."""
+    """A variable's name as the pattern spells it."""
     for variable in variables:
         if variable.lower() == name.lower():
             return variable
@@ -163,7 +163,7 @@ def _column(item: Tokens, heading: str) -> str:
 
 
 def _bound(body: Tokens) -> int | str:
-    """From `20 ROWS`, `5 MINUTES`, `INTERVAL '5' MINUTE` or `INTERVAL '5 minutes'`."""
+    """Parse `20 ROWS`, `5 MINUTES`, `INTERVAL '5' MINUTE` or `INTERVAL '5 minutes'`."""
     text = " ".join(_words(body).removeprefix("INTERVAL ").replace("'", " ").lower().split())
     amount, _, unit = text.partition(" ")
     if unit in ("row", "rows") and amount.isdecimal() and len(amount) < 10 and 1 <= int(amount) <= MAX_WINDOW:

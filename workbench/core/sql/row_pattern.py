@@ -81,7 +81,7 @@ def parse_pattern(text: str) -> tuple[Pattern, list[str]]:
 
 
 def _built(tree: Any, names: dict[str, str]) -> tuple[Pattern, int]:
-    """With its size."""
+    """The pattern that a parse tree stands for, and its size."""
     pattern: Pattern
     if tree.data == "variable":
         spelt = str(tree.children[0])

@@ -41,7 +41,7 @@ class Token(NamedTuple):
 
     @property
     def word(self) -> str:
-        """To compare with a keyword or a sign."""
+        """The token's text in the form to compare with a keyword or a sign."""
         return self.text.upper()
 
     @property
@@ -52,7 +52,7 @@ class Token(NamedTuple):
 
 
 def tokens_of(text: str) -> list[Token]:
-    """Without spaces and comments. Quotes and brackets must be closed."""
+    """The tokens of a text, without spaces and comments. Quotes and brackets must be closed."""
     tokens: list[Token] = []
     opened: list[Token] = []
     for found in _TOKEN.finditer(text):
