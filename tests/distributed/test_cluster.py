@@ -1,9 +1,12 @@
 """Real Dask workers, each in a process of its own, on loopback."""
 
+import json
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -164,6 +167,18 @@ def test_a_failure_on_one_worker_halts_its_branch_on_the_other_and_a_missing_wor
     assert [it.box for it in last.problems] == ["bad"] and sorted(it.name for it in tmp_path.iterdir()) == ["sound.csv"]
     last = new_run(flow_of({"rows": box("generate_sea", worker="wset")}, tmp_path), CATALOG, cluster.address).execute()
     assert str(last.problems[0]) == 'rows: the cluster has no worker "wset"; did you mean "west"?'
+
+
+def test_a_cluster_resumes_a_run_that_the_first_release_stopped_on_a_cluster(cluster, tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "cluster_run_v1.zip") as archive:
+        archive.extractall(tmp_path)
+    boxes = json.loads((tmp_path / "flow.json").read_text())["boxes"]
+    new_run(flow_of(boxes, tmp_path / "here"), CATALOG, None).execute()
+    assert outputs(tmp_path) != outputs(tmp_path / "here")
+    checkpoints = Checkpoints(tmp_path / "saved")
+    last = new_run(flow_of(boxes, tmp_path), CATALOG, cluster.address, checkpoints=checkpoints).execute()
+    assert last.state is State.DONE and last.remarks[0].startswith("Resumed after 1,"), last.problems
+    assert outputs(tmp_path) == outputs(tmp_path / "here")
 
 
 def test_outputs_are_the_local_ones_after_moves_a_stop_and_the_death_of_a_worker(cluster, tmp_path, monkeypatch):
