@@ -7,7 +7,7 @@ import pytest
 
 from tests.checkpoints.flows.patterns import WIDE, shifting
 from tests.checkpoints.scenes import shown
-from tests.core.test_edits import Live
+from tests.core.engine.test_edits import Live
 from tests.harness import baskets, box, endless, plan_of, run
 from workbench.conformance.crashes import Story
 from workbench.core.base.errors import RunError

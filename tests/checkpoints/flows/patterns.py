@@ -101,6 +101,12 @@ FLOWS = {
         ("it", box("evaluate", "m")),
         make=shopping,
     ),
+    "evaluate itemsets after the last report": given(
+        lambda: [*shifting(120), *[[]] * 180],
+        ("some", box("filter", "rows", where="len(items) > 0")),
+        ("m", box("swim", "some", **SWIM)),
+        ("it", box("evaluate", "m")),
+    ),
     "evaluate itemsets so far": given(
         lambda: shifting(700),
         ("m", box("lossy_counting", "rows", support=0.12, error=0.1, slide=2, max_length=1)),
