@@ -61,7 +61,7 @@ def attributes(value, seen=()):
     if id(value) in seen:
         return "again"
     seen = (*seen, id(value))
-    if isinstance(value, np.ndarray | pa.Array | pa.RecordBatch):
+    if isinstance(value, np.ndarray | pa.Array | pa.RecordBatch | state.Bulk):
         return trees.plain(value)
     if isinstance(value, dict):
         return {repr(attributes(key)): attributes(it, seen) for key, it in value.items()}

@@ -28,10 +28,16 @@ def far_from_zero(rows):
 
 
 def with_a_job(rows):
-    """One row in 12 is of a job, which is rare in a window of 40 but soon has precedents."""
-    draw, at = np.random.default_rng(5), np.arange(rows)
-    load = np.where(at % 12 == 0, 50, 0) + draw.normal(size=rows)
-    return pa.table({"load": load, "heat": draw.standard_t(2, rows), "serial": at})
+    """One row in 20 is of a job, which is rare in a window of 40 but in time has precedents."""
+    at = np.arange(rows + 200)
+    load = np.where(at % 20 == 0, 50, 0) + np.random.default_rng(5).normal(size=len(at))
+    return pa.table({"load": load, "serial": at})
+
+
+def steady(rows):
+    """Its scales change too little for microclusters to be laid out again."""
+    a, b = np.random.default_rng(7).random((2, 2 * rows))
+    return pa.table({"a": a, "b": 100 * b})
 
 
 def with_wild_values(rows):
@@ -69,6 +75,9 @@ FLOWS = {
     ),
     "clustream with thinned snapshots": clustering(
         "clustream", on(wandering), clusters=2, slide=7, horizon=120, microclusters=10
+    ),
+    "clustream of steady rows": clustering(
+        "clustream", on(steady), clusters=2, slide=70, horizon=None, microclusters=40
     ),
     "clustream while it waits": clustering("clustream", clusters=8, slide=50),
     "k_median of medians": on(wandering)(
