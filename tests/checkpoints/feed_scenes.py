@@ -252,7 +252,9 @@ class Followed(Scene):
 
     def after(self, flow, folder, server):
         if not self._first:  # or the columns would be known before the run
-            add(folder, self._later)
+            add(folder, self._later[:1])
+            flow.until(lambda: flow.box("it").streams)
+            add(folder, self._later[1:])
 
 
 class Tcp(Scene):
@@ -284,6 +286,11 @@ class TcpNonsense(Tcp):
             flow.idle(0.3)
             flow.save_last()
 
+    def after(self, flow, folder, server):
+        with socket.create_connection(("127.0.0.1", flow.box("it").port)) as client:
+            client.sendall(b"word;n\ne;5,5\nf;6,5\n")
+            flow.until(lambda: flow.box("it").streams)  # the guesses would differ if its end came first
+
 
 class Pipe(Scene):
     run = "read_file"
@@ -301,7 +308,7 @@ class Pipe(Scene):
         (folder / "pipe").unlink()
 
     def after(self, flow, folder, server):
-        (folder / "pipe").write_bytes(b"4,d\n5,e\n")
+        (folder / "pipe").write_bytes(b"word,n\nd,4\ne,5\n")
 
 
 class Mqtt(Scene):
@@ -390,7 +397,7 @@ SCENES = {
             ("g.csv", _HEADER + '7,1,"$2'),
         ],
         later=[
-            ("g.csv", '",(1),02/03/2024,2024-01-02T11Z,1700000001,008," a ",false,[],x\n' + "8,1\nx,y\n"),
+            ("g.csv", ',000",(1),02/03/2024,2024-01-02T11Z,1700000001,008," a ",false,[],x\n' + "8,1\nx,y\n"),
             ("b.csv", _OTHER[-15:]),
             ("c.csv", "2,01/14/2024\n"),
             ("d.csv", "long\nn,word\n2,short\n"),
@@ -402,9 +409,9 @@ SCENES = {
         short_rows="pad",
         origin="file",
     ),
-    "returns as line ends": Followed(
-        [("a.csv", "n,word\r1,a\r2,b\r3,c\r"), ("b.csv", "n,word\n1,a\n")],
-        later=[("a.csv", "4,d\r\n"), ("b.csv", "\ufeff2,b\n")],
+    "line ends, marks and spare columns": Followed(
+        [("a.csv", "n,word\r1,a\r2,b\r3,c\r"), ("b.csv", "word,n,x\na,1,\n"), ("c.csv", "n,word,y\n1,a,\n")],
+        later=[("a.csv", "4,d\r\n"), ("b.csv", "\ufeffb,2,\nc,d,\n")],
     ),
     "rows that wait": Followed(
         [
@@ -451,7 +458,7 @@ SCENES = {
     ),
     "columns not yet known": Followed(
         then=[("a.csv", "\0\0\1\nhalf"), ("a.csv", None)],
-        later=[("c.csv", "n,word\n1,a\n")],
+        later=[("c.csv", "n,word\n1,a\n"), ("a.csv", "word,n\nb,2\n")],
     ),
     "tcp": Tcp(port=0, footer=1),
     "tcp with an example": Tcp(port=0, example="like.csv"),

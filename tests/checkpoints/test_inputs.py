@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,14 +100,14 @@ def test_rows_added_to_an_earlier_file_are_said_to_be_out_of_turn(tmp_path):
 
 
 @pytest.mark.parametrize(("field", "fault"), [("digest", "b.csv has been rewritten"), ("is_whole", "a.csv has gone")])
-def test_zeroing_what_tells_of_a_changed_folder_is_noticed(field, fault, tmp_path):
+def test_zeroing_what_tells_of_a_changed_folder_is_noticed(field, fault, tmp_path, tmp_path_factory):
     flow = {"it": box("read_file", path="?.csv")}
     for name in ("a.csv", "b.csv"):
         save(tmp_path / name, range(5))
     weekly(tmp_path, flow)
     (tmp_path / "a.csv").unlink()
     save(tmp_path / "b.csv", range(8))
-    weekly(tmp_path, flow, crashes_at=0)
+    assert weekly(shutil.copytree(tmp_path, tmp_path_factory.mktemp("sound") / "copy"), flow).box("it").position == 13
     trees.rewrite(tmp_path, trees.changing(f"file reading: {field}", trees.zeroed))
     with pytest.raises(CannotResume, match=fault):
         weekly(tmp_path, flow)

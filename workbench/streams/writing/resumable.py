@@ -94,7 +94,8 @@ class Resumable(Output):
 
     def go_on(self, saved: Position, *, rewinds: bool) -> None:
         """Unless it `rewinds`, whatever has reached the target since the checkpoint stays there."""
-        found, self._tags, self.rows = self.find(saved), saved.tags, saved.rows
+        found = self.find(saved)
+        self.rows, self._tags, self._had_target = saved.rows, saved.tags, saved.had_target
         if self._spool is not None:
             self._write_again(saved.spool, found if rewinds else None)
         elif self.is_direct:
@@ -127,7 +128,7 @@ class Resumable(Output):
             if shelf.has(shelf.target):
                 shelf.move(shelf.target, earlier)
             shelf.move(str(found), shelf.target)
-        self._earlier, self._had_target = earlier if shelf.has(earlier) else None, saved.had_target
+        self._earlier = earlier if shelf.has(earlier) else None
         self._owns_target = bool(self._earlier or saved.rows or not saved.had_target)
         if found is not None and (self._owns_target or self._appends):
             (shelf.cut if rewinds else shelf.mend)(shelf.target, saved.mark.length)
