@@ -5,9 +5,8 @@ A role's defaults do nothing, so the rest of the program asks any box through `a
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from workbench.core.base.restorable import Recovery
 from workbench.core.box.box import Box, Catalog
 
 R = TypeVar("R")
@@ -140,6 +139,20 @@ class ReadsUpstream:
 
 class RunsNearInput:
     """On a cluster, the box runs where its rows arrive."""
+
+
+class Recovery(NamedTuple):
+    """What a box is told, before it opens, in a run that saves checkpoints.
+
+    `token` is the same at every resume. If it `is_replayed`, the rows that followed the checkpoint will come again.
+    Checkpoints that do not `last` go with the run. `extent` is the box's own, from when the last run closed it.
+    """
+
+    token: str
+    is_replayed: bool
+    lasts: bool
+    is_resuming: bool = False
+    extent: int | None = None
 
 
 class Recovers:

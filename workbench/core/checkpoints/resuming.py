@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, explain
-from workbench.core.base.restorable import Recovery
 from workbench.core.base.state import Misfit, insist
 from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
-from workbench.core.box.roles import Recovers, WritesFiles, as_role
+from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
 from workbench.core.checkpoints.packing import Fetch, unpack

@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.restorable import Recovery
 from workbench.core.base.state import Bulk, Field, after_restore, insist, record
 from workbench.core.box.box import Ending
+from workbench.core.box.roles import Recovery
 from workbench.core.rows.batch import Stream
 from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Output, Shelf

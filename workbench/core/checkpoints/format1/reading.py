@@ -30,7 +30,7 @@ class Old:
 
 
 def read(data: bytes, fetch: Fetch) -> Old:
-    """Tuples stay tuples, and other sequences are lists. An enum is its name, and a setting that was not stored is None."""
+    """Tuples stay tuples, and other sequences are lists. An enum is its name, and an unstored setting is None."""
     stop = _LENGTH.size + _LENGTH.unpack_from(data)[0]
     reader = _Reader(memoryview(data)[stop:], fetch)
     return reader.fill(Old(""), json.loads(data[_LENGTH.size : stop]))
