@@ -6,7 +6,7 @@ from scipy.spatial.distance import jensenshannon
 
 from tests.core.run.test_monitor import snapshots
 from tests.harness import Clock, box, problems, run, timed
-from workbench.core.base.kernels import Floats, kernel
+from workbench.core.base.kernels import Floats, Index, kernel
 from workbench.core.box.trace import Trace
 from workbench.core.rows.hashes import hashed
 from workbench.core.run import charts
@@ -115,7 +115,7 @@ def rises_by_slot(windows: Adwins, flags: Floats, delta: float) -> Floats:
     """The slots take the flags in turn."""
     rises = np.zeros(len(flags))
     for at, flag in enumerate(flags):
-        rises[at] = adwin.add_flag(windows, at % len(windows.sizes), flag > 0, delta)
+        rises[at] = adwin.add_flag(windows, Index(at % len(windows.sizes)), flag > 0, delta)
     return rises
 
 

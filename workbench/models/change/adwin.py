@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Index, Ints, Ints2, inlined, kernel
 from workbench.core.base.state import UNSAVED, Field, insist, record, stateful
 from workbench.models.change.detector import SLOT, SLOTS, Detector
 
@@ -206,12 +206,12 @@ def _cut(buckets: Floats2, used: int, delta: float, of_flags: bool) -> int:
 
 
 @inlined
-def clear(windows: Adwins, slot: int) -> None:
+def clear(windows: Adwins, slot: int | Index) -> None:
     windows.sizes[slot, _BUCKETS] = windows.sizes[slot, _WAITING] = windows.waiting[slot, 0] = 0
 
 
 @inlined
-def add_flag(windows: Adwins, slot: int, flag: bool, delta: float) -> float:
+def add_flag(windows: Adwins, slot: Index, flag: bool, delta: float) -> float:
     """How much the share of ones has just been found to have risen: below 0 if it fell, and usually 0."""
     windows.waiting[slot, 0] += flag
     windows.sizes[slot, _WAITING] += 1
