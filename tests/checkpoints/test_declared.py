@@ -37,7 +37,7 @@ def holders(scene):
     """For each field, the flows in which it is not zero. A field that holds parts counts as having none."""
     found = defaultdict(list)
     for name in FLOWS:
-        for field, fields, key in trees.fields_in(trees.newest(scene(name))[2]["box"]):
+        for field, fields, key in trees.fields_in(trees.newest(scene(name))[2]):
             if trees.has_parts(fields[key]):
                 found[field] = None
             elif not trees.is_zero(fields[key]) and found[field] is not None and name not in found[field]:

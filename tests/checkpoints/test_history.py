@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tests.checkpoints.scenes import written
-from tests.checkpoints.test_miners import story_of
+from tests.checkpoints.test_nodes import story_of
 from tests.harness import Sending, box
 from workbench.core.base.state import Bulk, Misfit
 from workbench.core.base.state_tree import restore, snapshot

@@ -1,25 +1,17 @@
 """What miners must keep that only a live edit, a failure or a reached limit can show."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from tests.checkpoints.flows.patterns import WIDE, shifting
 from tests.checkpoints.scenes import shown
-from tests.core.engine.test_edits import Live
-from tests.harness import baskets, box, endless, plan_of, run
-from workbench.conformance.crashes import Story
+from tests.checkpoints.test_nodes import edited, story_of
+from tests.harness import baskets, box, endless, run
 from workbench.core.base.errors import RunError
-from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.models.patterns import baskets as kept_baskets
 from workbench.models.rules import derivation, past_rules
 
 MINERS = {"swim": {"window": 200}, "itemsets": {}, "lossy_counting": {"error": 0.04}}
-
-
-def story_of(flow, folder):
-    return Story(lambda: plan_of(flow, folder=folder), folder / "saved")
 
 
 @pytest.mark.parametrize("miner", MINERS)
@@ -28,19 +20,8 @@ def test_a_miner_and_its_score_resume_from_just_after_an_edit(miner, tmp_path):
         return box(miner, "rows", slide=70, **MINERS[miner], **using)
 
     flow = {"rows": baskets(shifting(900)), "it": mining(support=0.2, max_length=1), "score": box("evaluate", "it")}
-    live = Live(flow, folder=tmp_path, rate=1000)
-    keeping = Checkpointer(Checkpoints(tmp_path / "first", np.inf), live.engine.plan)
-    keeping.begin(live.engine)
-    live.until_reports("it", 5)
-    assert live.edit(it=mining(support=0.05)) == set(flow)
-    began = keeping.saved_at
-    keeping.after_edit()
-    while keeping.tend(live.engine) or keeping.saved_at == began:
-        assert live.steps(1)
-    keeping.end(None)
-    shutil.copytree(tmp_path / "first", tmp_path / "saved")
-    resumed = story_of(live.boxes, tmp_path).run(batch_rows=50)
-    live.finish()
+    live, story = edited(flow, tmp_path, 400, it=mining(support=0.05))
+    resumed = story.run(batch_rows=50)
     for name in ("it", "score"):
         assert 0 < len(resumed[name]) < len(live[name])
         assert resumed[name] == live[name][-len(resumed[name]) :]
