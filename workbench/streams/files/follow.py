@@ -26,7 +26,7 @@ _MARK_BYTES = 256
 
 
 @record("followed file")
-class Place(NamedTuple):
+class FilePlace(NamedTuple):
     """What a checkpoint has of a file. The fields are as in `_Tail`; an inode is text since it may need 128 bits."""
 
     inode: Annotated[str, Field("inode")]
@@ -58,8 +58,8 @@ class _Tail:
     inode: int = 0
 
     @property
-    def places(self) -> dict[str, Place]:
-        return {self.origin: Place(str(self.inode), self.offset, self.mark, self.lacks_header)}
+    def places(self) -> dict[str, FilePlace]:
+        return {self.origin: FilePlace(str(self.inode), self.offset, self.mark, self.lacks_header)}
 
     @property
     def end(self) -> Piece:
@@ -88,10 +88,10 @@ class Follower:
         return len(self._tails)
 
     @property
-    def places(self) -> dict[str, Place]:
+    def places(self) -> dict[str, FilePlace]:
         return {origin: it for tail in self._tails.values() for origin, it in tail.places.items()}
 
-    def go_on_from(self, places: Mapping[str, Place]) -> list[Piece]:
+    def go_on_from(self, places: Mapping[str, FilePlace]) -> list[Piece]:
         """Returns the ends of the files that have gone. One that was rotated within its folder is read to its end."""
         self._tails, ends = {}, []
         for origin, place in places.items():
@@ -106,7 +106,7 @@ class Follower:
             self._tails[stat.st_dev, stat.st_ino] = tail
         return ends
 
-    def _find(self, name: str, place: Place) -> Path | None:
+    def _find(self, name: str, place: FilePlace) -> Path | None:
         """A file by its inode, or else by its name, as in a folder that has been copied.
 
         A checkpoint is not trusted, so the file must be one that is followed, or be named as a rotation of one.
@@ -209,7 +209,9 @@ class Follower:
             return b""
         with tail.path.open("rb") as file:
             header = b"".join(file.readline() for _ in range(self._lines_above(tail.path)))
-            return (header + b"\0" * (len(header) % 2 and file.read(1) == b"\0"))[: tail.offset]
+            if len(header) % 2 and file.read(1) == b"\0":  # the other half of a UTF-16 line feed
+                header += b"\0"
+            return header[: tail.offset]
 
     def _tidy(self, inbox: Inbox) -> None:
         quiet = {key: t for key, t in self._tails.items() if time.perf_counter() > t.active_at + _GRACE_SECONDS}

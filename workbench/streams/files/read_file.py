@@ -23,7 +23,7 @@ from workbench.core.rows.columns import to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, Stretch, binary_format, give_way
-from workbench.streams.files.follow import Follower, Place
+from workbench.streams.files.follow import FilePlace, Follower
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
@@ -208,11 +208,11 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._readings = saved
 
     @property
-    def _followed(self) -> Annotated[dict[str, Place], Field("followed")]:
+    def _followed(self) -> Annotated[dict[str, FilePlace], Field("followed")]:
         return self.places
 
     @_followed.setter
-    def _followed(self, places: dict[str, Place]) -> None:
+    def _followed(self, places: dict[str, FilePlace]) -> None:
         self.places = places
 
     @after_restore

@@ -24,7 +24,7 @@ Job = Callable[[], Parsed]
 
 
 @record("origin")
-class Origin(NamedTuple):
+class ChannelProgress(NamedTuple):
     """What a checkpoint keeps of a live file, client or topic. It has no `reading` until its dialect is known."""
 
     gathered: Annotated[bytes, Field("gathered")]
@@ -57,14 +57,14 @@ class Channel:
         """The line of a quote that holds up whole lines after it."""
         return self._cutter.line if b"\n" in self._cutter.pending else None
 
-    def progress(self, first: Layout | None) -> Origin:
+    def progress(self, first: Layout | None) -> ChannelProgress:
         """`first` is the layout that this channel guessed or adopted."""
         reading = None
         if first is not None and self.layout is not None and self._decoder is not None:
             reading = (dialect_of(self.layout, first), self._decoder.progress(), self._cutter.progress())
-        return Origin(self.gathered, self.has_ended, self.is_cut, reading)
+        return ChannelProgress(self.gathered, self.has_ended, self.is_cut, reading)
 
-    def go_on_from(self, saved: Origin, first: Layout | None) -> None:
+    def go_on_from(self, saved: ChannelProgress, first: Layout | None) -> None:
         self.gathered, self.has_ended, self.is_cut = saved.gathered, saved.has_ended, saved.is_cut
         if first is not None and saved.reading is not None:
             dialect, decoding, unfinished = saved.reading

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import Field, after_restore, stateful
 from workbench.streams.reading import text
-from workbench.streams.reading.channel import Channel, Job, Origin
+from workbench.streams.reading.channel import Channel, ChannelProgress, Job
 from workbench.streams.reading.inbox import Inbox
 from workbench.streams.reading.layout import Layout, Parsed
 from workbench.streams.reading.learnt import TextFormat, format_of, layout_from
@@ -79,11 +79,11 @@ class Live:
         self._layout = None if saved is None else layout_from(saved, self._options)
 
     @property
-    def _origins(self) -> Annotated[dict[str, Origin], Field("origins")]:
+    def _origins(self) -> Annotated[dict[str, ChannelProgress], Field("origins")]:
         return {origin: channel.progress(self._layout) for origin, channel in self._channels.items()}
 
     @_origins.setter
-    def _origins(self, saved: dict[str, Origin]) -> None:
+    def _origins(self, saved: dict[str, ChannelProgress]) -> None:
         for origin, progress in saved.items():
             self._add_channel(origin).go_on_from(progress, self._layout)
 

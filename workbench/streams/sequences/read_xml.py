@@ -23,7 +23,7 @@ from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint
 from workbench.streams.files.text_files import unpacked
 from workbench.streams.reading.text import MAX_RECORD_BYTES, check_encoding
-from workbench.streams.sequences.xml_events import Document, Event
+from workbench.streams.sequences.xml_events import Event, XmlDocument
 
 _SCHEMA = pa.schema(
     dict.fromkeys(("kind", "element", "attribute", "value"), pa.string()) | dict.fromkeys(("depth", "line"), pa.int64())
@@ -123,7 +123,7 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
         total = max(1, sum(sizes))
         for path, size in zip(self.reads, sizes, strict=True):
             with path.open("rb") as raw, unpacked(raw, path) as file:
-                document = Document(file, self._paths.name_of(path), self.params.encoding)
+                document = XmlDocument(file, self._paths.name_of(path), self.params.encoding)
                 if self.params.encoding is None:
                     self.guesses.setdefault("encoding", document.encoding.removesuffix("-sig"))
                 if document.doubt:

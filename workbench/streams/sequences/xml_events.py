@@ -35,7 +35,7 @@ _REASONS = {
 }
 
 
-class Document:
+class XmlDocument:
     """`encoding` is found from a byte-order mark, then the declaration, and then the bytes, unless it is given."""
 
     def __init__(self, file: IO[bytes], name: str, encoding: str | None) -> None:
@@ -118,7 +118,7 @@ class Document:
 
     def _refuse(self, reason: str) -> NoReturn:
         line = self._parser.CurrentLineNumber
-        column = self._parser.CurrentColumnNumber + 1 - len(_STANDALONE) * (line == 1)
+        column = self._parser.CurrentColumnNumber + 1 - (len(_STANDALONE) if line == 1 else 0)
         field = "encoding" if self._is_damaged else "path"
         raise BoxError(f"{self._name}, line {line:,}, column {column:,}: {reason}", field)
 

@@ -121,7 +121,7 @@ def arff_header(schema: pa.Schema, relation: str, categories: dict[str, pa.Array
         if len(known := categories.get(column.name, ())):
             declared = f"{{{','.join(lines.arff_cells(known).to_pylist())}}}"
         if column.name in whole_seconds:
-            declared = f"date 'yyyy-MM-dd HH:mm:ss{'XXX' * is_zoned}'"
+            declared = f"date 'yyyy-MM-dd HH:mm:ss{'XXX' if is_zoned else ''}'"
         elif hint := hints.get(pa.timestamp("us", "UTC") if is_zoned else column.type):
             written.append(hint)
         written.append(f"@attribute {name} {declared}")
