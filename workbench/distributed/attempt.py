@@ -24,7 +24,7 @@ from workbench.distributed.commands import BoxPositions, BulkByKey, Plugins, Sur
 from workbench.distributed.placement import Costs
 from workbench.distributed.remote_sources import BoxFactory, SourceDescription
 from workbench.plugins.hosted import PluginBox
-from workbench.plugins.origins import Origin
+from workbench.plugins.origins import PluginOrigin
 
 _WORTH_A_MOVE = 0.85
 """Boxes move if the busiest worker would then have no more than this share of its work."""
@@ -269,4 +269,4 @@ class Attempt:
 
 def _plugins(catalog: Catalog) -> Plugins:
     kinds = ((name, kind) for name, kind in catalog.items() if issubclass(kind, PluginBox))
-    return {name: (kind.declared, kind.code) for name, kind in kinds if isinstance(kind.code, Origin)}
+    return {name: (kind.declared, kind.code) for name, kind in kinds if isinstance(kind.code, PluginOrigin)}

@@ -28,9 +28,9 @@ from workbench.distributed.links import Links
 from workbench.distributed.remote_sources import BoxFactory, RemoteSource, SourceDescription
 from workbench.plugins.boxes import box_type
 from workbench.plugins.declaration import Declaration
-from workbench.plugins.origins import Origin
+from workbench.plugins.origins import PluginOrigin
 
-Plugins = Mapping[str, tuple[Declaration, Origin]]
+Plugins = Mapping[str, tuple[Declaration, PluginOrigin]]
 BulkByKey = dict[str, bytes]
 
 

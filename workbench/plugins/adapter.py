@@ -16,7 +16,7 @@ from workbench.core.rows.batch import NOT_VERTICAL
 from workbench.plugins.declaration import COLUMN_TYPES
 from workbench.plugins.forms import check_columns
 from workbench.plugins.hosted import EDITED, HostedPlugin, PluginBox
-from workbench.plugins.wire import Message
+from workbench.plugins.wire import HostMessage
 
 _STEP_SECONDS = 0.02
 """How long it waits for its host before the engine may take in rows, publish a snapshot or obey Stop."""
@@ -28,7 +28,7 @@ class Adapter(Interruptible, PluginBox):
 
     _line: Annotated[str, Field("summary")]
     _is_line_stale: Annotated[bool, UNSAVED]
-    _look: Annotated[Future[Message] | None, UNSAVED]
+    _look: Annotated[Future[HostMessage] | None, UNSAVED]
     _plugin: Annotated[HostedPlugin, UNSAVED]
 
     def __init__(self, params: Params, site: Site) -> None:
@@ -92,7 +92,9 @@ class Adapter(Interruptible, PluginBox):
             self._line = look.result().facts["text"]
         return self._line
 
-    def call(self, action: str, method: str, rows: pa.RecordBatch, **facts: Any) -> Generator[Batches, None, Message]:
+    def call(
+        self, action: str, method: str, rows: pa.RecordBatch, **facts: Any
+    ) -> Generator[Batches, None, HostMessage]:
         """Spreads the wait over steps that emit nothing. A crash is blamed on `method`."""
         if changed := {name: value for name, value in self._plugin.settings().items() if value != self._tuned[name]}:
             yield from _waiting(tuning := self._plugin.ask(self._number, "tune", method, settings=changed))
@@ -102,11 +104,11 @@ class Adapter(Interruptible, PluginBox):
         self._is_line_stale = True
         return reply.result()
 
-    def _ask_for_summary(self) -> Future[Message]:
+    def _ask_for_summary(self) -> Future[HostMessage]:
         self._look, self._is_line_stale = self._plugin.ask(self._number, "summary", "summary"), False
         return self._look
 
 
-def _waiting(reply: Future[Message]) -> Iterator[Batches]:
+def _waiting(reply: Future[HostMessage]) -> Iterator[Batches]:
     while wait([reply], _STEP_SECONDS).not_done:
         yield {}

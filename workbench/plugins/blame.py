@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError
 _OURS = str(Path(__file__).parent)
 
 
-class Place(NamedTuple):
+class CodePlace(NamedTuple):
     file: str
     line: int | None = None
 
@@ -20,15 +20,15 @@ class Place(NamedTuple):
 
 
 @contextmanager
-def blaming(place: Place) -> Iterator[None]:
+def blaming(place: CodePlace) -> Iterator[None]:
     """Whatever a plug-in raises becomes a BoxError about the last line that it reached in this file."""
     try:
         yield
     except SyntaxError as error:
-        raise Place(error.filename or place.file, error.lineno).fault(f"SyntaxError: {error.msg}") from error
+        raise CodePlace(error.filename or place.file, error.lineno).fault(f"SyntaxError: {error.msg}") from error
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         theirs = [frame for frame in frames if not frame.filename.startswith((_OURS, "<frozen"))]
         own = [frame for frame in theirs if frame.filename == place.file] or theirs[:1]
-        reached = Place(own[-1].filename, own[-1].lineno) if own else place
+        reached = CodePlace(own[-1].filename, own[-1].lineno) if own else place
         raise reached.fault(f"{type(error).__name__}: {error}" if str(error) else type(error).__name__) from error

@@ -7,7 +7,7 @@ from workbench.plugins.classifying import Classifying
 from workbench.plugins.declaration import Declaration
 from workbench.plugins.forms import params_model
 from workbench.plugins.hosted import PluginBox
-from workbench.plugins.origins import Origin
+from workbench.plugins.origins import PluginOrigin
 from workbench.plugins.transforming import Transforming
 
 _BOXES: dict[str, tuple[type[PluginBox], float]] = {
@@ -18,7 +18,7 @@ _BOXES: dict[str, tuple[type[PluginBox], float]] = {
 """The box for each kind, and its sensitivity to shedding."""
 
 
-def box_type(declared: Declaration, code: type[Plugin] | Origin) -> type[PluginBox]:
+def box_type(declared: Declaration, code: type[Plugin] | PluginOrigin) -> type[PluginBox]:
     """Raises BoxError."""
     base, sensitivity = _BOXES[declared.kind]
     attributes = {
@@ -28,6 +28,7 @@ def box_type(declared: Declaration, code: type[Plugin] | Origin) -> type[PluginB
         "code": code,
         "params_model": params_model(declared),
     }
+    shedding: dict[str, object]
     if declared.needs_every_row:
         shedding = {"whole_ports": (base.inputs[0].name,), "sampled_port": None, "sensitivity": 0.0}
         return type(declared.name, (NeedsEveryRow, base), attributes | shedding)

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from workbench.core.rows.columns import ITEMS, TIME
 from workbench.plugins.bases import Aggregate, Classifier, Marked, Plugin, Transform
-from workbench.plugins.blame import Place, blaming
+from workbench.plugins.blame import CodePlace, blaming
 
 SETTING_TYPES: dict[str, Any] = {
     "int": int,
@@ -71,19 +71,19 @@ class Declaration:
     extents: dict[str, int | str | None]
     needs_every_row: bool
     doc: str
-    places: dict[str, Place]
+    places: dict[str, CodePlace]
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Declaration":
         whole = cls(**data)
         settings = {name: Setting(**each) for name, each in data["settings"].items()}
-        return replace(whole, settings=settings, places={name: Place(*at) for name, at in data["places"].items()})
+        return replace(whole, settings=settings, places={name: CodePlace(*at) for name, at in data["places"].items()})
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
     @property
-    def place(self) -> Place:
+    def place(self) -> CodePlace:
         return self.places["class"]
 
     def has_form_of(self, other: "Declaration") -> bool:
@@ -124,16 +124,16 @@ def declare(box: type[Plugin]) -> Declaration:
         raise place.fault(f"{box.__name__}: {error}") from None
 
 
-def _places(box: type[Plugin], methods: tuple[str, ...]) -> dict[str, Place]:
+def _places(box: type[Plugin], methods: tuple[str, ...]) -> dict[str, CodePlace]:
     places = {}
     for name in methods:
         method = inspect.unwrap(getattr(box, name, len))
         if hasattr(box, name) and getattr(method, "__module__", None) != Plugin.__module__:
             code = getattr(method, "__code__", None)
-            places[name] = Place(code.co_filename, code.co_firstlineno) if code else Place(box.__module__)
-    place = next(iter(places.values()), Place(box.__module__))
+            places[name] = CodePlace(code.co_filename, code.co_firstlineno) if code else CodePlace(box.__module__)
+    place = next(iter(places.values()), CodePlace(box.__module__))
     with suppress(OSError, TypeError):  # it was typed at a prompt
-        place = Place(inspect.getfile(box), inspect.getsourcelines(box)[1])
+        place = CodePlace(inspect.getfile(box), inspect.getsourcelines(box)[1])
     return places | {"class": place}
 
 

@@ -12,7 +12,7 @@ from workbench.plugins.boxes import box_type
 from workbench.plugins.declaration import Declaration
 from workbench.plugins.hosted import PluginBox
 from workbench.plugins.hosts import Apart
-from workbench.plugins.origins import Origin
+from workbench.plugins.origins import PluginOrigin
 
 VARIABLE = "WORKBENCH_PLUGINS"
 IMPORT_SECONDS = 60.0
@@ -55,7 +55,7 @@ def _identity(box: type[PluginBox]) -> object:
     return box.declared, box.code
 
 
-def _describe(waiting: list[Origin], found: Found) -> None:
+def _describe(waiting: list[PluginOrigin], found: Found) -> None:
     """One process serves them all, unless one of them brings it down."""
     while waiting:
         host = Apart()
@@ -66,7 +66,7 @@ def _describe(waiting: list[Origin], found: Found) -> None:
             host.close()
 
 
-def _describe_one(origin: Origin, host: Apart, found: Found) -> bool:
+def _describe_one(origin: PluginOrigin, host: Apart, found: Found) -> bool:
     """Returns whether the host can go on."""
     try:
         facts = host.ask("describe", origin.place, origin=origin).result(IMPORT_SECONDS).facts
@@ -85,7 +85,7 @@ def _describe_one(origin: Origin, host: Apart, found: Found) -> bool:
     return True
 
 
-def _add(declared: Declaration, origin: Origin, found: Found) -> None:
+def _add(declared: Declaration, origin: PluginOrigin, found: Found) -> None:
     name, rival = declared.name, found.boxes.get(declared.name)
     if rival is not None and rival.declared == declared:  # both an entry point and a folder lead to it
         return

@@ -12,9 +12,9 @@ from workbench.core.box.params import Params
 from workbench.plugins.bases import Plugin
 from workbench.plugins.declaration import Declaration
 from workbench.plugins.hosts import Apart, Here, Host
-from workbench.plugins.instance import Instances
-from workbench.plugins.origins import Origin
-from workbench.plugins.wire import Message
+from workbench.plugins.instance import PluginInstances
+from workbench.plugins.origins import PluginOrigin
+from workbench.plugins.wire import HostMessage
 
 EDITED = {"edited": "Its file was edited since a checkpoint, so earlier rows went through other code."}
 """A note for the box."""
@@ -29,7 +29,7 @@ class PluginBox(Box[Any]):
     family = "Plug-ins"
     icon = "puzzle-outline"
     declared: ClassVar[Declaration]
-    code: ClassVar[type[Plugin] | Origin]
+    code: ClassVar[type[Plugin] | PluginOrigin]
 
     @classmethod
     def warm_up(cls) -> None:
@@ -69,8 +69,8 @@ class HostedPlugin:
 
     def ask(
         self, number: int, action: str, method: str, rows: pa.RecordBatch | None = None, **facts: Any
-    ) -> Future[Message]:
-        """`action` is a method of `Instance`. A crash is blamed on the plug-in's `method`."""
+    ) -> Future[HostMessage]:
+        """`action` is a method of `PluginInstance`. A crash is blamed on the plug-in's `method`."""
         assert self._host is not None
         dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
         self._alive -= len(dropped)
@@ -103,8 +103,8 @@ class HostedPlugin:
 
     def _open(self) -> None:
         declared, code = self.declared, self._code
-        host = self._host = Apart() if isinstance(code, Origin) else Here(Instances(code, declared))
-        if isinstance(code, Origin):
+        host = self._host = Apart() if isinstance(code, PluginOrigin) else Here(PluginInstances(code, declared))
+        if isinstance(code, PluginOrigin):
             host.ask("load", declared.place, origin=code, **{"as": declared.to_json()}).result()
             self.digest = code.digest()
         self._memory_at_start = host.memory()

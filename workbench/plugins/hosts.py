@@ -15,16 +15,18 @@ import psutil
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.plugins.blame import Place
-from workbench.plugins.instance import Instances
-from workbench.plugins.wire import Message, receive, send
+from workbench.plugins.blame import CodePlace
+from workbench.plugins.instance import PluginInstances
+from workbench.plugins.wire import HostMessage, receive, send
 
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from workbench.plugins.worker import main; main()"
 _SECONDS_TO_EXIT = 1.0
 
 
 class Host(Protocol):
-    def ask(self, action: str, place: Place, rows: pa.RecordBatch | None = None, **facts: Any) -> Future[Message]:
+    def ask(
+        self, action: str, place: CodePlace, rows: pa.RecordBatch | None = None, **facts: Any
+    ) -> Future[HostMessage]:
         """Requests are answered in turn. A crash that cannot be traced to a line is blamed on `place`."""
 
     def memory(self) -> int:
@@ -39,11 +41,13 @@ class Host(Protocol):
 class Here:
     """For a class that the caller has handed over, and may want to debug."""
 
-    def __init__(self, instances: Instances) -> None:
+    def __init__(self, instances: PluginInstances) -> None:
         self._instances = instances
 
-    def ask(self, action: str, place: Place, rows: pa.RecordBatch | None = None, **facts: Any) -> Future[Message]:
-        reply: Future[Message] = Future()
+    def ask(
+        self, action: str, place: CodePlace, rows: pa.RecordBatch | None = None, **facts: Any
+    ) -> Future[HostMessage]:
+        reply: Future[HostMessage] = Future()
         try:
             reply.set_result(self._instances.serve(action, rows, **facts))
         except BoxError as error:
@@ -73,8 +77,10 @@ class Apart:
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self._watched = psutil.Process(self._process.pid)
-        self._requests: queue.SimpleQueue[tuple[Message, Place, Future[Message]] | None] = queue.SimpleQueue()
-        self._latest: Future[Message] | None = None
+        self._requests: queue.SimpleQueue[tuple[HostMessage, CodePlace, Future[HostMessage]] | None] = (
+            queue.SimpleQueue()
+        )
+        self._latest: Future[HostMessage] | None = None
         self._thread = threading.Thread(target=self._relay, name="plug-in", daemon=True)
         self._thread.start()
 
@@ -82,9 +88,11 @@ class Apart:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, action: str, place: Place, rows: pa.RecordBatch | None = None, **facts: Any) -> Future[Message]:
-        reply = self._latest = Future[Message]()
-        self._requests.put((Message({"action": action, **facts}, rows), place, reply))
+    def ask(
+        self, action: str, place: CodePlace, rows: pa.RecordBatch | None = None, **facts: Any
+    ) -> Future[HostMessage]:
+        reply = self._latest = Future[HostMessage]()
+        self._requests.put((HostMessage({"action": action, **facts}, rows), place, reply))
         return reply
 
     def memory(self) -> int:
@@ -130,11 +138,11 @@ class Apart:
         self._process.wait()
         replies.close()
 
-    def _death(self, last_words: str, place: Place) -> BoxError:
+    def _death(self, last_words: str, place: CodePlace) -> BoxError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_EXIT)
         self.kill()
         status = self._process.wait()
         line = re.search(rf'File "{re.escape(place.file)}", line (\d+)', last_words)
         how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}"
-        return Place(place.file, int(line[1]) if line else place.line).fault(f"its process {how}")
+        return CodePlace(place.file, int(line[1]) if line else place.line).fault(f"its process {how}")

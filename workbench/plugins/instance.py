@@ -19,7 +19,7 @@ from workbench.plugins.declaration import COLUMN_TYPES, Declaration
 from workbench.plugins.decoding import AttributeDecoder
 from workbench.plugins.encoding import AttributeEncoder
 from workbench.plugins.values import column_of
-from workbench.plugins.wire import Message
+from workbench.plugins.wire import HostMessage
 
 _TURN_SECONDS = 0.1
 """After this long it hands over the windows that it has summarised, so that results flow."""
@@ -27,15 +27,15 @@ _HEAVIEST = 1e300
 """A thousand such weights still have a sum."""
 
 
-class Instances:
+class PluginInstances:
     """The objects that one box has of a plug-in's class, by number. Only a classifier may have several."""
 
     def __init__(self, box: type[Plugin], declared: Declaration) -> None:
-        self._instances: dict[int, Instance] = defaultdict(lambda: Instance(box, declared))
+        self._instances: dict[int, PluginInstance] = defaultdict(lambda: PluginInstance(box, declared))
 
     def serve(
         self, action: str, rows: pa.RecordBatch | None, number: int, dropped: Iterable[int], **facts: Any
-    ) -> Message:
+    ) -> HostMessage:
         """`dropped` are the numbers of objects that are no longer needed."""
         for each in dropped:
             self._instances.pop(each, None)
@@ -43,52 +43,52 @@ class Instances:
         return method(**facts) if rows is None else method(rows, **facts)
 
 
-class Instance:
+class PluginInstance:
     """Each public method is a request that a host may pass on."""
 
     def __init__(self, box: type[Plugin], declared: Declaration) -> None:
         self._box, self._declared = box, declared
         self._types = {name: COLUMN_TYPES[kind] for name, kind in declared.columns.items()}
 
-    def start(self, settings: Mapping[str, Any]) -> Message:
+    def start(self, settings: Mapping[str, Any]) -> HostMessage:
         with blaming(self._declared.place):
             self._object: Any = self._box()
         self.tune(settings)
         self._call("start")
-        return Message({})
+        return HostMessage({})
 
-    def tune(self, settings: Mapping[str, Any]) -> Message:
+    def tune(self, settings: Mapping[str, Any]) -> HostMessage:
         with blaming(self._declared.place):
             for name, value in settings.items():
                 setattr(self._object, name, value)
-        return Message({})
+        return HostMessage({})
 
-    def snapshot(self) -> Message:
+    def snapshot(self) -> HostMessage:
         """Its attributes, but for its settings. They may be of classes from its own file."""
         settings = {*self._declared.settings, *self._declared.extents}
         state = {name: value for name, value in vars(self._object).items() if name not in settings}
         return _reply({}, [pa.array([AttributeEncoder(self._box.__module__).encode(state)], pa.large_binary())])
 
-    def restore(self, rows: pa.RecordBatch) -> Message:
+    def restore(self, rows: pa.RecordBatch) -> HostMessage:
         try:
             vars(self._object).update(
                 AttributeDecoder(rows.column(0)[0].as_py(), self._box.__module__).decode(self._object)
             )
         except (ValueError, LookupError, TypeError) as error:
             raise self._declared.place.fault(f"its saved state does not fit it: {error}") from None
-        return Message({})
+        return HostMessage({})
 
-    def summary(self) -> Message:
-        return Message({"text": " ".join(str(self._call("summary") or "").split())})
+    def summary(self) -> HostMessage:
+        return HostMessage({"text": " ".join(str(self._call("summary") or "").split())})
 
-    def transform(self, rows: pa.RecordBatch, names: list[str]) -> Message:
+    def transform(self, rows: pa.RecordBatch, names: list[str]) -> HostMessage:
         """Gives the new columns, and then whether to keep each row. `names` are those of the box's output."""
         added = self._checked("add", self._call("add", rows))
         columns = [self._column("add", f'"{it}"', added[it], kind, len(rows)) for it, kind in self._types.items()]
         kept = self._call("keep", pa.record_batch([*columns, *rows.columns], names=names))
         return _reply({}, [*columns, self._column("keep", "result", kept, pa.bool_(), len(rows)).fill_null(False)])
 
-    def summarise(self, rows: pa.RecordBatch, windows: list[tuple[int, int]], by: list[str]) -> Message:
+    def summarise(self, rows: pa.RecordBatch, windows: list[tuple[int, int]], by: list[str]) -> HostMessage:
         """Gives the keys and results of each group, for as many of the windows as it has time for."""
         until, sizes, firsts, results = time.perf_counter() + _TURN_SECONDS, [], [], []
         for first, stop in windows:
@@ -104,7 +104,7 @@ class Instance:
             columns.append(self._column("summarise", f'"{name}"', values, kind, len(values)))
         return _reply({"sizes": sizes}, columns)
 
-    def take_turns(self, rows: pa.RecordBatch, turns: list[int]) -> Message:
+    def take_turns(self, rows: pa.RecordBatch, turns: list[int]) -> HostMessage:
         """A turn is a row to learn, or the complement of one to predict. The last column has the labels.
 
         Gives the weight of each label, for each prediction.
@@ -118,7 +118,7 @@ class Instance:
                 with blaming(self._declared.places["learn"]):
                     for turn in run:
                         self._object.learn(values[turn], labels[turn])
-        return Message({"answers": list(map(self._weights, answers))})
+        return HostMessage({"answers": list(map(self._weights, answers))})
 
     def _weights(self, answer: Any) -> dict[str, float]:
         weights = {} if answer is None else {answer: 1.0} if isinstance(answer, str) else answer
@@ -176,5 +176,5 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
-def _reply(facts: dict[str, Any], columns: list[pa.Array]) -> Message:
-    return Message(facts, pa.record_batch(columns, names=list(map(str, range(len(columns))))))
+def _reply(facts: dict[str, Any], columns: list[pa.Array]) -> HostMessage:
+    return HostMessage(facts, pa.record_batch(columns, names=list(map(str, range(len(columns))))))

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.plugins.bases import Plugin
-from workbench.plugins.blame import Place, blaming
+from workbench.plugins.blame import CodePlace, blaming
 from workbench.plugins.declaration import BASES, is_box
 
 GROUP = "workbench.boxes"
 
 
-class Origin(NamedTuple):
+class PluginOrigin(NamedTuple):
     """A file, or else an entry point's `module` or `module:Class`."""
 
     file: str = ""
     target: str = ""
 
     @property
-    def place(self) -> Place:
-        return Place(self.file or f"entry point {self.target}")
+    def place(self) -> CodePlace:
+        return CodePlace(self.file or f"entry point {self.target}")
 
     def digest(self) -> str:
         """Of a file's text. A package has none."""
@@ -32,17 +32,17 @@ class Origin(NamedTuple):
             return ""
 
 
-def in_packages() -> list[Origin]:
-    return [Origin(target=target) for target in sorted({point.value for point in entry_points(group=GROUP)})]
+def in_packages() -> list[PluginOrigin]:
+    return [PluginOrigin(target=target) for target in sorted({point.value for point in entry_points(group=GROUP)})]
 
 
-def in_folder(folder: Path) -> list[Origin]:
+def in_folder(folder: Path) -> list[PluginOrigin]:
     """Raises OSError."""
     paths = sorted(folder.iterdir())
-    return [Origin(str(path)) for path in paths if path.suffix == ".py" and not path.name.startswith(("_", "."))]
+    return [PluginOrigin(str(path)) for path in paths if path.suffix == ".py" and not path.name.startswith(("_", "."))]
 
 
-def load(origin: Origin) -> list[type[Plugin]]:
+def load(origin: PluginOrigin) -> list[type[Plugin]]:
     """The boxes that it defines, but for those whose names start with an underscore."""
     with blaming(origin.place):
         found = _run(Path(origin.file)) if origin.file else EntryPoint("", origin.target, GROUP).load()

@@ -8,12 +8,12 @@ import pyarrow as pa
 _MARK = b"\x1eworkbench "
 
 
-class Message(NamedTuple):
+class HostMessage(NamedTuple):
     facts: dict[str, Any]
     rows: pa.RecordBatch | None = None
 
 
-def send(message: Message, pipe: IO[bytes]) -> None:
+def send(message: HostMessage, pipe: IO[bytes]) -> None:
     body = pa.BufferOutputStream()
     if message.rows is not None:
         with pa.ipc.new_stream(body, message.rows.schema) as writer:
@@ -23,7 +23,7 @@ def send(message: Message, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
-def receive(pipe: IO[bytes]) -> Message:
+def receive(pipe: IO[bytes]) -> HostMessage:
     """Raises EOFError, with any text that came in place of a message."""
     stray = b""
     for line in pipe:
@@ -32,5 +32,5 @@ def receive(pipe: IO[bytes]) -> Message:
         if mark and head.endswith(b"\n"):
             facts, size = json.loads(head)
             if len(body := pipe.read(size)) == size:
-                return Message(facts, pa.ipc.open_stream(body).read_next_batch() if size else None)
+                return HostMessage(facts, pa.ipc.open_stream(body).read_next_batch() if size else None)
     raise EOFError(stray.decode(errors="replace"))

@@ -14,9 +14,9 @@ from typing import IO, Any
 from workbench.core.base.errors import BoxError, explain
 from workbench.plugins import origins
 from workbench.plugins.declaration import Declaration, declare
-from workbench.plugins.instance import Instances
-from workbench.plugins.origins import Origin
-from workbench.plugins.wire import Message, receive, send
+from workbench.plugins.instance import PluginInstances
+from workbench.plugins.origins import PluginOrigin
+from workbench.plugins.wire import HostMessage, receive, send
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_TO_EXIT = 1.0
@@ -28,21 +28,24 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":  # `_listen` cannot act while a call holds the GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[HostMessage | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
-    instances: Instances | None = None
+    instances: PluginInstances | None = None
     for facts, rows in iter(inbox.get, None):
         try:
             action = facts.pop("action")
             if action == "describe":
-                reply = _describe(Origin(*facts["origin"]))
+                reply = _describe(PluginOrigin(*facts["origin"]))
             elif action == "load":
-                instances, reply = _load(Origin(*facts["origin"]), Declaration.from_json(facts["as"])), Message({})
+                instances, reply = (
+                    _load(PluginOrigin(*facts["origin"]), Declaration.from_json(facts["as"])),
+                    HostMessage({}),
+                )
             else:
                 assert instances is not None
                 reply = instances.serve(action, rows, **facts)
         except Exception as error:
-            reply = Message({"error": explain(error)})
+            reply = HostMessage({"error": explain(error)})
         with suppress(OSError):
             sys.stdout.flush()
         send(reply, replies)
@@ -57,7 +60,7 @@ def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[Message | None]) -> None:
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[HostMessage | None]) -> None:
     with suppress(EOFError):
         while True:
             inbox.put(receive(requests))
@@ -66,19 +69,19 @@ def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[Message | None]) -> No
     os._exit(0)
 
 
-def _describe(origin: Origin) -> Message:
+def _describe(origin: PluginOrigin) -> HostMessage:
     found: dict[str, list[Any]] = {"boxes": [], "problems": []}
     for box in origins.load(origin):
         try:
             found["boxes"].append(declare(box).to_json())
         except BoxError as error:
             found["problems"].append(str(error))
-    return Message(found)
+    return HostMessage(found)
 
 
-def _load(origin: Origin, expected: Declaration) -> Instances:
+def _load(origin: PluginOrigin, expected: Declaration) -> PluginInstances:
     for box in origins.load(origin):
         with suppress(BoxError):  # it may be that of another box in the file
             if (declared := declare(box)).has_form_of(expected):
-                return Instances(box, declared)
+                return PluginInstances(box, declared)
     raise origin.place.fault("its name, settings or columns have changed since it was found; reload the plug-ins")

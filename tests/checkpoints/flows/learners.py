@@ -80,6 +80,7 @@ FLOWS = {
     "knn learning first": two_sources("knn"),
     "decision_tree learning first": two_sources("decision_tree", slide=100),
     "linear_regression with a long window": on_table(("it", box("linear_regression", "rows", target="y", window=140))),
+    "linear_regression learning first": two_sources("linear_regression", target="y", slide=50),
     "linear_regression in time": in_time(("it", box("linear_regression", "rows", target="x", **MINUTES))),
     "bagging before its first block": on_table(("it", box("bagging", "rows", block=250))),
     "bagging of seeded members": on_table(

@@ -19,7 +19,7 @@ _COLLINEAR, _CONSTANT = 1e-9, 1e-12
 Rows = tuple[Floats2, Codes2, Codes]
 
 
-class Terms(NamedTuple):
+class TermLayout(NamedTuple):
     """A column's terms begin at its offset. A number has its value less a `shift`, and maybe one for being missing.
 
     A column of categories has one for each, and a row that has none of them is the base.
@@ -41,7 +41,7 @@ class Factors(NamedTuple):
 
 
 @inlined
-def _fill(terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats) -> None:
+def _fill(terms: TermLayout, numbers: Floats2, ranks: Codes2, row: int, line: Floats) -> None:
     for term in range(len(line)):
         line[term] = term == 0
     for column in range(numbers.shape[1]):
@@ -71,7 +71,7 @@ def _rotate_in(triangle: Floats2, line: Floats) -> None:
 
 
 @kernel
-def _take(triangle: Floats2, terms: Terms, rows: Rows, first: int, stop: int, line: Floats) -> None:
+def _take(triangle: Floats2, terms: TermLayout, rows: Rows, first: int, stop: int, line: Floats) -> None:
     for row in range(first, stop):
         if rows[2][row] >= 0:
             _fill(terms, rows[0], rows[1], row, line)
@@ -105,7 +105,7 @@ def _solve(triangle: Floats2, factors: Factors, line: Floats) -> None:
 
 @kernel
 def _estimate(
-    coefficients: Floats, means: Floats, terms: Terms, numbers: Floats2, ranks: Codes2, row: int, line: Floats
+    coefficients: Floats, means: Floats, terms: TermLayout, numbers: Floats2, ranks: Codes2, row: int, line: Floats
 ) -> float:
     """A column in which the row is like none of the window's, being missing or of a new category, counts as average."""
     _fill(terms, numbers, ranks, row, line)
@@ -134,14 +134,16 @@ def _shift(shifts: Floats, rows: Rows, first: int, stop: int) -> None:
 
 
 @kernel
-def count(factors: Factors, terms: Terms, rows: Rows, origin: int, stop: int) -> None:
+def count(factors: Factors, terms: TermLayout, rows: Rows, origin: int, stop: int) -> None:
     """For a window that only grows: take rows in, so that they need not be kept."""
     _take(factors.back, terms, rows, factors.progress[COUNTED] - origin, stop - origin, np.empty(len(factors.back)))
     factors.progress[COUNTED] = stop
 
 
 @kernel
-def _make_front(factors: Factors, terms: Terms, rows: Rows, origin: int, first: int, stop: int, line: Floats) -> None:
+def _make_front(
+    factors: Factors, terms: TermLayout, rows: Rows, origin: int, first: int, stop: int, line: Floats
+) -> None:
     """Move the pivot to `stop`, and factorize the rows from each block of the window up to there."""
     progress, size = factors.progress, (stop - first) // (len(factors.front) // 2 - 1) + 1
     progress[BASE], progress[PIVOT], progress[COUNTED], progress[BLOCK], progress[REFINED] = first, stop, stop, size, -1
@@ -155,7 +157,7 @@ def _make_front(factors: Factors, terms: Terms, rows: Rows, origin: int, first: 
 
 
 @kernel
-def _refine(factors: Factors, terms: Terms, rows: Rows, until: int, step: int, steps: int, line: Floats) -> None:
+def _refine(factors: Factors, terms: TermLayout, rows: Rows, until: int, step: int, steps: int, line: Floats) -> None:
     """Factorize the rows from each of the `steps` before row `until`, where the REFINED block begins, to the pivot."""
     triangle = np.empty_like(factors.back)
     _copy(factors.front[factors.progress[REFINED]], triangle)
@@ -167,7 +169,12 @@ def _refine(factors: Factors, terms: Terms, rows: Rows, until: int, step: int, s
 
 @kernel
 def run(
-    factors: Factors, terms: Terms, rows: Rows, origin: int, asked: tuple[Floats2, Codes2], spans: tuple[Ints, Ints]
+    factors: Factors,
+    terms: TermLayout,
+    rows: Rows,
+    origin: int,
+    asked: tuple[Floats2, Codes2],
+    spans: tuple[Ints, Ints],
 ) -> Floats2:
     """`rows` begin at `origin`. A span beyond the last question is solved too."""
     front, back, progress = factors.front, factors.back, factors.progress
@@ -201,7 +208,7 @@ def run(
 
 
 @kernel
-def predict(coefficients: Floats, means: Floats, terms: Terms, numbers: Floats2, ranks: Codes2) -> Floats2:
+def predict(coefficients: Floats, means: Floats, terms: TermLayout, numbers: Floats2, ranks: Codes2) -> Floats2:
     out, line = np.empty((len(numbers), 1)), np.empty(len(coefficients))
     for row in range(len(out)):
         out[row, 0] = _estimate(coefficients, means, terms, numbers, ranks, row, line)

@@ -37,7 +37,7 @@ class _Part(pydantic.BaseModel):
     members: list["_Part"]
 
 
-class Head(pydantic.BaseModel):
+class ModelHead(pydantic.BaseModel):
     box: str
     rows: int
     target: str
@@ -71,7 +71,7 @@ def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: Tr
         kinds = {
             it.name: "number" if is_number(it.type) else "blank" if is_blank(it) else "text" for it in encoder.fields
         }
-        head = Head(
+        head = ModelHead(
             box=box,
             rows=rows,
             target=encoder.target,
@@ -96,16 +96,16 @@ def refusing_damage(path: Path) -> Iterator[None]:
         raise BoxError(f"{path} is damaged: {error}", "path") from None
 
 
-def read_head(path: Path) -> Head:
+def read_head(path: Path) -> ModelHead:
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
             raise BoxError(f"{path} would unpack to over 4 GB", "path")
         if (head := _json(archive, _HEAD))[_MARK] > FORMAT_VERSION:
             raise BoxError(f"{path} was saved by a later version of the workbench", "path")
-        return Head.model_validate(head)
+        return ModelHead.model_validate(head)
 
 
-def read_model(path: Path, head: Head, encoder: Encoder, kinds: Collection[type]) -> tuple[TrainedModel, int]:
+def read_model(path: Path, head: ModelHead, encoder: Encoder, kinds: Collection[type]) -> tuple[TrainedModel, int]:
     """The model, which must be of these `kinds`, and its bytes. It also teaches a new encoder the model's codes."""
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
 

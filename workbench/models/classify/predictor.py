@@ -49,7 +49,7 @@ P = TypeVar("P", bound=PredictorParams)
 
 @stateful("learner box")
 class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
-    """A subclass supplies its `Learner`."""
+    """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
     family = "Classify"
     inputs = (

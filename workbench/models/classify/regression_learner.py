@@ -1,6 +1,6 @@
 """Least squares on encoded rows: the terms that their columns make, and the window that they come from."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from workbench.core.rows.windows import Extent
 from workbench.models.classify import least_squares
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import Predict
-from workbench.models.classify.least_squares import BASE, BLOCK, COUNTED, PIVOT, Factors, Terms
+from workbench.models.classify.least_squares import BASE, BLOCK, COUNTED, PIVOT, Factors, TermLayout
 from workbench.models.classify.over_window import OverWindow
 from workbench.models.classify.ranks import Ranks
 
@@ -36,7 +36,7 @@ class LinearModel(NamedTuple):
         insist(len(self.shifts) == numbers + 1, "shifts")
         (ranks := Ranks(encoder, MOST_CATEGORIES)).adopt(self.ranks, widths[numbers:])
         load_kernels(least_squares.__name__)
-        fit = (self.coefficients, self.means, Terms(self.offsets, self.shifts))
+        fit = (self.coefficients, self.means, TermLayout(self.offsets, self.shifts))
         return lambda ask: least_squares.predict(*fit, ask.numbers, ranks.of(ask.categories))
 
 
@@ -77,7 +77,7 @@ class RegressionLearner(OverWindow):
         base, pivot, counted, block = self._progress[0, [BASE, PIVOT, COUNTED, BLOCK]]
         insist(0 <= base <= min(pivot, self.covered[0]) and pivot <= counted <= self.covered[1], "progress")
         insist(not pivot or block == (pivot - base) // (BLOCKS + 1) + 1, "progress")
-        insist(self._forgets or (not pivot and counted == self.covered[1]), "progress")
+        insist(self._forgets or not pivot, "progress")
 
     @property
     def nbytes(self) -> int:
@@ -94,7 +94,7 @@ class RegressionLearner(OverWindow):
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         self._widen(learn)
         spans, out = self.add(learn, after), self.encoder.no_answers(0)
-        factors, terms, origin = self._factors(0), Terms(self._offsets, self._shifts[0]), self.rows.first
+        factors, terms, origin = self._factors(0), TermLayout(self._offsets, self._shifts[0]), self.rows.first
         if len(ask):
             asked = (ask.numbers, self.ranks.of(ask.categories))
             out = least_squares.run(factors, terms, self._kept(), origin, asked, spans)
@@ -109,14 +109,17 @@ class RegressionLearner(OverWindow):
 
     def saved(self) -> LinearModel:
         """It is solved for the rows that are now covered, in a copy."""
-        factors, terms = Factors._make(map(np.copy, self._factors(0))), Terms(self._offsets, self._shifts[0].copy())
+        factors, terms = (
+            Factors._make(map(np.copy, self._factors(0))),
+            TermLayout(self._offsets, self._shifts[0].copy()),
+        )
         spans, nothing = (np.array(self.covered[:1]), np.array(self.covered[1:])), self.encoder.nothing
         least_squares.run(factors, terms, self._kept(), self.rows.first, (nothing.numbers, nothing.categories), spans)
         return LinearModel(factors.coefficients, factors.means, self.ranks.table, *terms)
 
     def _first_needed(self) -> int:
         """Without a window, rows that have been counted are not needed again."""
-        return self.covered[0] if self._forgets else self.covered[1]
+        return self.covered[0] if self._forgets else int(self._progress[0, COUNTED])
 
     def _factors(self, slot: int) -> Factors:
         return Factors(
@@ -145,7 +148,8 @@ class RegressionLearner(OverWindow):
 
         def wider(array: NDArray[np.float64], axes: int) -> NDArray[np.float64]:
             made = np.zeros((*array.shape[:-axes], *[size] * axes))
-            made[(..., *np.ix_(*[moved] * axes))] = array
+            cells: Any = (..., *np.ix_(*[moved] * axes))
+            made[cells] = array
             return made
 
         self._front, self._back, self._offsets = wider(self._front, 2), wider(self._back, 2), offsets
