@@ -8,7 +8,7 @@ FLOWS = {
         ("m", box("linear_regression", "rows", target="y")), ("it", box("evaluate", "m", window=50, slide=15))
     ),
     "evaluate numbers that lack predictions": in_time(
-        ("m", box("linear_regression", "rows", target="y", window="3 s")),
+        ("m", box("linear_regression", "rows", target="y", window="1 s", slide="3 s")),
         ("it", box("evaluate", "m", window=None, slide=40)),
     ),
     "evaluate a model that has fallen silent": on_table(
