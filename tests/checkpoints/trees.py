@@ -105,7 +105,7 @@ def garbled(value, draws):
         return value
     if isinstance(value, np.ndarray | list | pa.Array | pa.RecordBatch | bytes | str):
         return value[: len(value) // 2]
-    if isinstance(value, dict) and not has_parts(value):
+    if isinstance(value, dict) and "values" in value and not has_parts(value):
         return value | {"values": garbled(value["values"], draws)}
     if isinstance(value, bool):
         return not value
