@@ -38,6 +38,14 @@ def test_a_saved_model_predicts_in_another_flow_as_it_did_in_its_own(learner, tm
     assert found[found.column_names[2]].to_pylist() == pytest.approx(expected[found.column_names[2]].to_pylist())
 
 
+def test_a_saved_regression_keeps_the_terms_of_many_columns_with_gaps(tmp_path):
+    draw = np.random.default_rng(0)
+    rows = pa.table({name: pa.array(draw.normal(size=200), mask=draw.random(200) < 0.2) for name in "abcdefy"})
+    model = box("linear_regression", {"learn": "rows", "classify": "new"}, save="m.model")
+    expected = run({"rows": rows, "new": rows, "m": model}, folder=tmp_path).column("m", "prediction")
+    assert run(scoring(rows), folder=tmp_path).column("m", "prediction") == expected
+
+
 def test_models_of_format_1_predict_as_they_did(tmp_path):
     shutil.unpack_archive(FIXTURE, tmp_path)
     recorded = json.loads((tmp_path / "expected.json").read_text())

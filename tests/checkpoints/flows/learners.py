@@ -77,6 +77,7 @@ FLOWS = {
     "learner with a delay in time": in_time(("it", box("naive_bayes", "rows", delay="30 s", window="3 min"))),
     "learner with labels apart": labels_apart,
     "knn in time": in_time(("it", box("knn", "rows", **MINUTES))),
+    "knn in time with a slide of rows": in_time(("it", box("knn", "rows", window="2 min", slide=11))),
     "knn learning first": two_sources("knn"),
     "decision_tree learning first": two_sources("decision_tree", slide=100),
     "linear_regression with a long window": on_table(("it", box("linear_regression", "rows", target="y", window=140))),

@@ -72,9 +72,9 @@ class OverWindow(WindowedLearner):
         goals = seen + np.append(after, len(learn))
         if isinstance(self._slide, str):
             stops = np.minimum(goals, self._ready[np.append(after + self._lead, -1)])
-            self._ready = self._ready[-1:]
         else:
             stops = goals - goals % self._slide
+        self._ready = self._ready[-1:]
         if self._starts_early and not stops[0]:
             stops = np.where(stops > 0, stops, np.ldexp(0.5, np.frexp(goals)[1]).astype(np.int64))
         firsts = self._firsts_of(stops := np.maximum(stops, self.covered[1]))

@@ -122,7 +122,7 @@ def _example_tail(*tails: Any) -> Sections:
 
 
 def _over_window(old: Old) -> Sections:
-    return section("rows in window", old, "covered _firsts _ready", rows=_example_tail(*old._tails))
+    return section("rows in window", old, "covered _firsts", ready=old._ready[-1:], rows=_example_tail(*old._tails))
 
 
 def _refitted(old: Old) -> Sections:
