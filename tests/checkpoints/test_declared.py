@@ -172,7 +172,7 @@ def test_a_field_that_is_missing_or_misshapen_is_refused(name, scene, tmp_path):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @every_flow
 def test_garbled_values_are_refused_or_harmless(name, scene):
-    """Another count or mean is as valid as the true one, so only the checksum, which is made anew here, refuses that."""
+    """Another count or mean is as valid as the true one. Only the checksum, which is made anew here, refuses that."""
     tree = trees.newest(scene(name))[2]
     fields = sorted({field for field, fields, key in trees.fields_in(tree["box"]) if not trees.has_parts(fields[key])})
     draws, faults = np.random.default_rng(zlib.crc32(name.encode())), []

@@ -123,6 +123,10 @@ _tags: dict[type, Tag] = {}
 _SIZES, _AFTER_RESTORE = "gives_sizes", "runs_after_restore"
 
 
+def _by_class(function: F) -> F:
+    return typing.cast(F, functools.lru_cache(1024)(function))
+
+
 def stateful(tag: str, *, version: int = 1, upgrade: Upgrade | None = None) -> Callable[[C], C]:
     """Mark the class of a part. Any change to its fields needs the next `version`, and an `upgrade`."""
     return functools.partial(_register, Tag(tag, version, upgrade, is_record=False))
@@ -165,7 +169,7 @@ def is_record(kind: object) -> bool:
     return isinstance(kind, type) and kind in _tags and _tags[kind].is_record
 
 
-@functools.lru_cache(1024)
+@_by_class
 def sections_of(kind: type) -> tuple[Section, ...]:
     """Its bases' sections and then its own. There are none if it declares no state."""
     sections = []
@@ -194,7 +198,7 @@ def _register(tag: Tag, kind: C) -> C:
     return kind
 
 
-@functools.lru_cache(1024)
+@_by_class
 def _marked(kind: type, mark: str) -> list[Callable[..., Any]]:
     members = (it for each in reversed(kind.__mro__) for it in vars(each).values())
     return [it for it in members if inspect.isfunction(it) and hasattr(it, mark)]
@@ -206,7 +210,7 @@ def _declared_by(kind: type) -> Iterator[Declared]:
         name: inspect.get_annotations(it).get("return") for name, it in getters.items()
     }
     for attribute, hint in hints.items():
-        extras = hint.__metadata__ if typing.get_origin(hint) is Annotated else ()
+        extras = typing.get_args(hint)[1:] if typing.get_origin(hint) is Annotated else ()
         if field := next((it for it in extras if isinstance(it, Field)), None):
             holder = types.SimpleNamespace(__annotations__={attribute: hint})
             yield Declared(

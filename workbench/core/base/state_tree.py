@@ -29,8 +29,8 @@ PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 LEAVES = (np.ndarray, pa.Array, pa.RecordBatch, Bulk)
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
-_STORED_AS = {bool: {bool}, int: {int}, float: {float, int}, str: {str}, bytes: {bytes}, bytearray: {bytes}}
-_STORED_AS |= {type(None): {type(None)}, object: set(PLAIN)}
+_STORED_AS: dict[type, set[Any]] = {kind: {kind} for kind in PLAIN}
+_STORED_AS |= {float: {float, int}, bytearray: {bytes}, object: set(PLAIN)}
 _WHOLE_NUMBERS = range(-(2**63), 2**63)
 
 
@@ -126,7 +126,8 @@ def _record(kind: type, tree: Tree, opened: Any, outer: _Rules) -> Any:
     if type(opened) is not kind:
         made = kind(**values)
     else:
-        made = opened._replace(**values) if isinstance(opened, tuple) else dataclasses.replace(opened, **values)  # type: ignore[attr-defined]
+        replace: Any = getattr(kind, "_replace", dataclasses.replace)
+        made = replace(opened, **values)
     state.conclude_restore(made)
     return made
 
@@ -194,7 +195,7 @@ def _could_be(hint: Any, tree: Tree) -> bool:
     if kind in _STORED_AS:
         return type(tree) in _STORED_AS[kind]
     if kind is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
-        allowed = typing.get_args(hint) or [member.value for member in kind]
+        allowed = typing.get_args(hint) or [member.value for member in hint]
         return type(tree) in PLAIN and tree in allowed
     if kind in (*LEAVES, NDArray):
         return isinstance(tree, np.ndarray if kind is NDArray else kind)
