@@ -3,7 +3,7 @@ import pytest
 pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
 from tests.harness import box
-from workbench.gui.running.setup import RunOptions, SetupDialog
+from workbench.gui.running.setup import RunChoices, SetupDialog
 
 FLOW = {"rows": box("generate_sea", rows=None, rate=2000), "bayes": box("naive_bayes", "rows")}
 
@@ -37,4 +37,4 @@ def test_run_goes_on_from_stop_and_a_changed_flow_can_start_afresh(analyst, new_
     analyst.wait_for("running")
     assert not controls.snapshot.remarks
     (other := new_analyst()).window.tabs.open(tmp_path / "flow.json")
-    assert other.tab.controls.setup.choice == RunOptions("flow.checkpoints")
+    assert other.tab.controls.setup.choice == RunChoices("flow.checkpoints")

@@ -29,7 +29,7 @@ from workbench.gui.storage import places
 from workbench.gui.widgets import theme
 
 
-class RunOptions(NamedTuple):
+class RunChoices(NamedTuple):
     folder: str = ""
     seconds: int = round(DEFAULT_SECONDS)
     cluster: str = ""
@@ -48,10 +48,10 @@ class RunSetup(QObject):
         self.choose.triggered.connect(self._ask)
         try:
             self.choice = (
-                RunOptions(*json.loads(str(places.settings().value(self._key)))) if document.path else RunOptions()
+                RunChoices(*json.loads(str(places.settings().value(self._key)))) if document.path else RunChoices()
             )
         except (ValueError, TypeError):
-            self.choice = RunOptions()
+            self.choice = RunChoices()
 
     @property
     def cluster(self) -> str | None:
@@ -72,7 +72,7 @@ class RunSetup(QObject):
         return f"setups/{hashlib.sha256(str(self._document.path).encode(errors='replace')).hexdigest()[:32]}"
 
     def _remember(self) -> None:
-        if self._document.path is not None and (self.choice != RunOptions() or places.settings().contains(self._key)):
+        if self._document.path is not None and (self.choice != RunChoices() or places.settings().contains(self._key)):
             places.settings().setValue(self._key, json.dumps(self.choice))
 
     def _ask(self) -> None:
@@ -87,7 +87,7 @@ class RunSetup(QObject):
 
 
 class SetupDialog(QDialog):
-    def __init__(self, choice: RunOptions, usual_folder: str, start: Path, parent: QWidget) -> None:
+    def __init__(self, choice: RunChoices, usual_folder: str, start: Path, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Checkpoints and cluster")
         self._start, count = start, local_workers(choice.cluster) if choice.cluster else None
@@ -129,10 +129,10 @@ class SetupDialog(QDialog):
         buttons.rejected.connect(self.reject)
 
     @property
-    def choice(self) -> RunOptions:
+    def choice(self) -> RunChoices:
         cluster = f"local:{self.workers.value()}" if self.local.isChecked() else self.address.text().strip()
         folder = self.folder.text().strip() if self.saves.isChecked() else ""
-        return RunOptions(folder, self.seconds.value(), "" if self.here.isChecked() else cluster)
+        return RunChoices(folder, self.seconds.value(), "" if self.here.isChecked() else cluster)
 
     def accept(self) -> None:
         try:
