@@ -52,7 +52,7 @@ def changing(field, change):
 
 
 def has_parts(value):
-    return any(fields_in(value))
+    return any(fields_in(value)) or (isinstance(value, dict) and any("/" in key for key in value))
 
 
 def zeroed(value):

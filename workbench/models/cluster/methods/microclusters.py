@@ -24,7 +24,7 @@ _RECENT_DEVIATIONS = 2.0
 _WORTH_RESCALING = 0.1
 
 
-class _Layout(NamedTuple):
+class _LaidOut(NamedTuple):
     """A line is free while its weight is 0. `places` and `lanes` have each mean, scaled; a free one is infinitely far.
 
     `gaps` has each one's squared distance to its nearest neighbour when that was last measured, or -1 if it has moved
@@ -51,7 +51,7 @@ def _least(values: Floats) -> int:
 
 
 @inlined
-def _moved(layout: _Layout, line: int, factors: Floats) -> None:
+def _moved(layout: _LaidOut, line: int, factors: Floats) -> None:
     for column in range(layout.places.shape[1]):
         place = layout.features.means[line, column] * factors[column] if layout.features.weights[line] else np.inf
         layout.places[line, column] = layout.lanes[column, line] = place
@@ -59,7 +59,7 @@ def _moved(layout: _Layout, line: int, factors: Floats) -> None:
 
 
 @inlined
-def _neighbour(layout: _Layout, line: int, distances: Floats) -> int:
+def _neighbour(layout: _LaidOut, line: int, distances: Floats) -> int:
     nearest.measure(layout.lanes, layout.places, line, distances)
     distances[line] = np.inf
     neighbour = _least(distances)
@@ -68,7 +68,7 @@ def _neighbour(layout: _Layout, line: int, distances: Floats) -> int:
 
 
 @inlined
-def _closest_pair(layout: _Layout, distances: Floats) -> tuple[int, int]:
+def _closest_pair(layout: _LaidOut, distances: Floats) -> tuple[int, int]:
     """Only gaps that might be the least are measured again."""
     for line in range(len(layout.gaps)):
         if layout.gaps[line] < 0:
@@ -96,7 +96,7 @@ def _stalest(held: Features) -> tuple[int, float]:
 
 
 @inlined
-def _vacate(layout: _Layout, stale_before: float, factors: Floats, distances: Floats) -> int:
+def _vacate(layout: _LaidOut, stale_before: float, factors: Floats, distances: Floats) -> int:
     """Free a line, by dropping a stale microcluster or else by merging the closest two."""
     line, stamp = _stalest(layout.features)
     heir = DROPPED
@@ -111,7 +111,7 @@ def _vacate(layout: _Layout, stale_before: float, factors: Floats, distances: Fl
 
 
 @kernel
-def _insert(layout: _Layout, rows: Features, scales: Floats, patience: float) -> None:
+def _insert(layout: _LaidOut, rows: Features, scales: Floats, patience: float) -> None:
     held, factors, distances = layout.features, np.sqrt(scales), np.empty(len(layout.gaps))
     place = np.empty((1, layout.places.shape[1]))
     for row in range(len(rows.weights)):
@@ -134,7 +134,7 @@ def _insert(layout: _Layout, rows: Features, scales: Floats, patience: float) ->
 
 
 @kernel
-def _lay_out(layout: _Layout, scales: Floats) -> None:
+def _lay_out(layout: _LaidOut, scales: Floats) -> None:
     factors = np.sqrt(scales)
     for line in range(len(layout.gaps)):
         _moved(layout, line, factors)
@@ -151,7 +151,7 @@ class Microclusters:
     _gaps: Annotated[Floats, Field("gaps", shape=(None,))]
     """Which gaps are out of date decides which of the closest pair is merged into the other."""
     _scales: Annotated[Floats, Field("scales", shape=("columns",))]
-    _layout: Annotated[_Layout, UNSAVED]
+    _layout: Annotated[_LaidOut, UNSAVED]
 
     def __init__(self, size: int, width: int) -> None:
         load_kernels(__name__)
@@ -167,7 +167,7 @@ class Microclusters:
         size, width = self.size, len(self._scales) - 1
         insist(len(self._gaps) == size > 1, "gaps")
         places, lanes = np.empty((size, width)), np.empty((width, size))
-        self._layout = _Layout(self.features, places, lanes, self._gaps, np.full(size, DROPPED))
+        self._layout = _LaidOut(self.features, places, lanes, self._gaps, np.full(size, DROPPED))
         _lay_out(self._layout._replace(gaps=np.empty(size)), self._scales)
 
     @property
