@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog
 
 from tests.harness import box
+from tests.plugins.test_classifiers import INSTALLED
 from tests.plugins.test_installed import COUNT
 from workbench.catalog import CATALOG
 from workbench.gui.widgets import dialogs
@@ -37,3 +38,23 @@ def test_a_chosen_folder_fills_the_palette_and_mends_the_open_flow_until_it_is_g
     analyst.wait(lambda: "count" not in CATALOG)
     assert 'unknown box "count"' in analyst.problems()["it"]
     assert not analyst.tab.box_list.findItems("count", Qt.MatchFlag.MatchExactly)
+
+
+def test_a_classifier_is_in_the_palette_has_a_learners_form_and_is_offered_to_bagging(
+    analyst, plugins, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(dialogs, "tell", lambda *_: None)
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(plugins))
+    (plugins / "last.py").write_text(INSTALLED)
+    boxes = {"rows": box("generate_sea"), "one": box("last", "rows"), "many": box("bagging", "rows")}
+    analyst.open(tmp_path / "flow.json", boxes)
+    analyst.window.plugin_menu.choose.trigger()
+    analyst.wait(lambda: not analyst.problems())
+    assert analyst.tab.box_list.findItems("last", Qt.MatchFlag.MatchExactly)
+    analyst.click("one")
+    assert {"does", "target"} <= analyst.tab.settings.form.editors.keys()
+
+    analyst.click("many")
+    editors = analyst.tab.settings.form.editors
+    editors["learner"].combo.activated.emit(editors["learner"].combo.findText("last"))
+    assert list(editors["settings"].editors) == ["does"] and not analyst.problems()

@@ -111,9 +111,9 @@ class BayesModel(NamedTuple):
             raise BoxError(
                 f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore"
             )
-        moments = [(classes, len(encoder.number_columns))] * 4
-        shapes = [(classes,), (classes, values), (values,), (classes, columns), (columns,), *moments]
-        return cls._make(np.zeros((1, *shape)) for shape in shapes)
+        moments = [(1, classes, len(encoder.number_columns))] * 4
+        shapes = [(1, classes), (1, classes, values), (1, values), (1, classes, columns), (1, columns), *moments]
+        return cls._make(map(np.zeros, shapes))
 
     def of_slot(self, slot: int) -> Counts:
         return Counts._make([array[slot] for array in self])
