@@ -37,7 +37,7 @@ def rising():
     draw = np.random.default_rng(3)
 
     def basket(at):
-        shares = {"tea": 0.6, "jam": 0.5 if at > 2000 else 0.1}
+        shares = {"tea": 0.6, "jam": 0.5 if at > 2000 else 0.1, "egg": 0.9 if at > 1800 else 0}
         shares |= {item: 0.9 if at > back else 0.01 if at < 1000 else 0 for item, back in (("a", 2400), ("b", 2700))}
         return [
             *(item for item, share in shares.items() if draw.random() < share),
