@@ -1,78 +1,104 @@
-"""Checkpoints that a release saved still resume. To make the fixture of a new format version:
+"""Checkpoints that a release saved still resume, to what that release gave. To record a new format version's scenes:
 
-python -m tests.checkpoints.test_released
+python -m tests.checkpoints.test_released ARCHIVE [CHECKOUT]
+
+CHECKOUT has the code that is to record them, by default this.
 """
 
 import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.cases import CASES
-from tests.harness import plan_of, run
-from tests.test_conformance import written
-from workbench.conformance.crashes import Story
-from workbench.core.box.roles import WritesFiles, as_role
+from tests.checkpoints import scenes
+from tests.checkpoints.flows import FLOWS, picked
 from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-ROWS = 333
 
 
-def make(path):
-    """Each case's folder after a crash, and how many rows each output had given by the checkpoint."""
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
-        for name, case in CASES.items():
-            with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-                folder, boxes = Path(one), case(ROWS, Path(one))
-                if boxes["it"]["run"] == "river":
-                    continue
-                rows = run(case(ROWS, Path(other)), folder=Path(other)).engine.rows
-                story = Story(lambda boxes=boxes, folder=folder: plan_of(boxes, folder=folder), folder / "saved")
-                story.run(batch_rows=20, saves_at=0.6 * rows, crashes_at=0.8 * rows)
-                resumed = story.run(batch_rows=20, crashes_at=0)
-                given = {it.name: len(resumed[it.name]) for it in resumed.box("it").streams.values()}
-                archive.writestr(f"{name}/given.json", json.dumps(given))
-                for file in sorted(it for it in folder.rglob("*") if it.is_file()):
-                    archive.write(file, f"{name}/{file.relative_to(folder).as_posix()}")
+def record(path, checkout=FIXTURES.parents[1]):
+    with tempfile.TemporaryDirectory() as folder:
+        laid_out = [scenes.lay_out(flow, Path(folder, str(at))) for at, flow in enumerate(FLOWS.values())]
+        command = [sys.executable, "-P", scenes.__file__, *laid_out]
+        subprocess.run(command, cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}, check=True)
+        Path(path).with_suffix("").with_suffix(".json").write_text(json.dumps(list(FLOWS), indent=0) + "\n")
+        with tarfile.open(path, "x:xz", preset=9) as archive:
+            for scene in laid_out:
+                archive.add(scene, scene.name)
 
 
-def released():
-    for path in sorted(FIXTURES.glob("checkpoints_v*.zip")):
-        with zipfile.ZipFile(path) as archive:
-            names = [it.removesuffix("/given.json") for it in archive.namelist() if it.endswith("/given.json")]
-        yield from (pytest.param(path, name, id=f"{path.stem} {name}") for name in names)
+def recorded():
+    """Each archive has a list of its scenes' names beside it."""
+    return {
+        f"{path.stem} {name}": (path.with_suffix(".tar.xz"), str(at))
+        for path in sorted(FIXTURES.glob("checkpoints_v*_scenes.json"))
+        for at, name in enumerate(json.loads(path.read_text()))
+    }
 
 
-def roughly(rows):
+@pytest.fixture(scope="session")
+def scene(tmp_path_factory):
+    root = tmp_path_factory.mktemp("released")
+
+    def unpacked(name):
+        archive, number = RECORDED[name]
+        if not (root / archive.name).exists():
+            shutil.unpack_archive(archive, root / archive.name, filter="data")
+        return root / archive.name / number
+
+    return unpacked
+
+
+def roughly(seen):
     """Another processor may round differently."""
-    return [
-        {key: pytest.approx(it, nan_ok=True) if isinstance(it, float) else it for key, it in row.items()}
-        for row in rows
-    ]
+    if isinstance(seen, dict):
+        return {key: roughly(it) for key, it in seen.items()}
+    if isinstance(seen, list):
+        return list(map(roughly, seen))
+    return pytest.approx(seen, nan_ok=True) if isinstance(seen, float) else seen
 
 
-@pytest.mark.parametrize(("path", "name"), list(released()))
-def test_a_released_checkpoint_goes_on_as_an_unbroken_run_would(path, name, tmp_path):
-    (whole := tmp_path / "whole").mkdir()
-    (folder := tmp_path / name).mkdir(parents=True)
-    expected, boxes = run(CASES[name](ROWS, whole), folder=whole), CASES[name](ROWS, folder)
-    with zipfile.ZipFile(path) as archive:
-        archive.extractall(tmp_path, [it for it in archive.namelist() if it.startswith(f"{name}/")])
-    story = Story(lambda: plan_of(boxes, folder=folder), folder / "saved")
-    assert story.run(crashes_at=0).engine.rows > 0, "it started afresh"
-    found = story.run()
-    for stream, given in json.loads((folder / "given.json").read_text()).items():
-        assert found[stream].to_pylist() == roughly(expected[stream][given:].to_pylist())
-    files, whole_files = (as_role(it.box("it"), WritesFiles).writes for it in (found, expected))
-    assert list(map(written, files)) == list(map(written, whole_files))
+def assert_resumes_as_recorded(scene, before=lambda copy: None):
+    found, expected = scenes.resumed(scene, before), json.loads((scene / "resumed.json").read_text())
+    for what in expected:
+        assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
+
+
+RECORDED = recorded()
+with zipfile.ZipFile(FIXTURES / "checkpoints_v1.zip") as _archive:
+    ZIPPED = [it.removesuffix("/given.json") for it in _archive.namelist() if it.endswith("/given.json")]
+
+
+@pytest.mark.parametrize("name", picked(RECORDED))
+def test_a_released_checkpoint_goes_on_as_it_did_in_its_release(name, scene):
+    assert_resumes_as_recorded(scene(name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", picked(ZIPPED))
+def test_the_checkpoints_that_came_with_the_first_release_go_on_likewise(name, scene, tmp_path):
+    """They were stopped at the same points as the scenes of the same names."""
+
+    def swap(copy):
+        shutil.rmtree(copy / "saved")
+        with zipfile.ZipFile(FIXTURES / "checkpoints_v1.zip") as archive:
+            archive.extractall(tmp_path, [it for it in archive.namelist() if it.startswith(f"{name}/")])
+        shutil.copytree(tmp_path / name, copy, dirs_exist_ok=True)
+
+    assert_resumes_as_recorded(scene(f"checkpoints_v1_scenes {name}"), swap)
 
 
 def test_this_format_version_has_its_fixture():
-    assert (FIXTURES / f"checkpoints_v{FORMAT_VERSION}.zip").exists()
+    assert (FIXTURES / f"checkpoints_v{FORMAT_VERSION}_scenes.tar.xz").exists()
 
 
 if __name__ == "__main__":
-    make(FIXTURES / f"checkpoints_v{FORMAT_VERSION}.zip")
+    record(*sys.argv[1:])
