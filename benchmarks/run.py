@@ -26,7 +26,7 @@ HEADLINE = [*races.RACES, *overheads.OVERHEADS]
 SCRIPTS = [
     path.name
     for path in sorted(HERE.glob("*.py"))
-    if path.stem not in ("run", "entrants") and '__name__ == "__main__"' in path.read_text(encoding="utf-8")
+    if path.stem not in ("run", "entrants", "release") and '__name__ == "__main__"' in path.read_text(encoding="utf-8")
 ]
 """These only print. Their figures are on several pages."""
 GROUPS = {"headline": HEADLINE, "all": [*HEADLINE, "scaling", *SCRIPTS]}
