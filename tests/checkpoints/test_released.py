@@ -23,6 +23,9 @@ from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
+REWORDED = {}
+"""By type of box: which of its "summary", "notes" and "views" now say things otherwise than they did when recorded."""
+
 
 def record(path, checkout=FIXTURES.parents[1]):
     with tempfile.TemporaryDirectory() as folder:
@@ -68,6 +71,9 @@ def roughly(seen):
 
 def assert_resumes_as_recorded(scene, before=lambda copy: None):
     found, expected = scenes.resumed(scene, before), json.loads((scene / "resumed.json").read_text())
+    for seen in (found, expected):
+        for what in REWORDED.get(scenes.boxes_of(scene)["it"]["run"], ()):
+            del seen["shown at once"][what], seen["shown at the end"][what]
     for what in expected:
         assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
 

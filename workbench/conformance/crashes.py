@@ -9,8 +9,9 @@ from typing import Any
 from workbench.conformance.bench import Clock, Recording
 from workbench.core.box.box import Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
+from workbench.core.checkpoints.earlier_defaults import as_in
 from workbench.core.engine.engine import Engine
-from workbench.core.flow.compiler import Plan
+from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.rows.batch import Batch
 
 
@@ -31,8 +32,11 @@ class Story:
         **options: Any,
     ) -> Recording:
         """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
-        plan, clock, ending = self._plan().checked(), Clock(tick), Ending.SUSPENDED
-        keeping = Checkpointer(Checkpoints(self._folder, math.inf), plan)
+        plan, clock, ending = self._plan(), Clock(tick), Ending.SUSPENDED
+        asked = Checkpoints(self._folder, math.inf)
+        if (flow := as_in(asked.edition(), plan.flow)) != plan.flow:
+            plan = compile_flow(flow, plan.catalog)
+        keeping = Checkpointer(asked, plan.checked())
         run = Recording(engine := Engine(plan, clock=clock, origin=keeping.origin, **options))
         try:
             list(engine.open())

@@ -13,9 +13,10 @@ from workbench.core.box.roles import ReadsFiles, Recovers, WritesFiles, as_role,
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.cuts import Cut, Cuts
+from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.checkpoints.likeness import outline
 from workbench.core.checkpoints.resuming import Start
-from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store
+from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store, edition_in
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan
@@ -33,6 +34,10 @@ class Checkpoints(NamedTuple):
     seconds: float = DEFAULT_SECONDS
     quota: int = DEFAULT_QUOTA
     afresh: bool = False
+
+    def edition(self) -> int:
+        """Of the defaults that a run on this folder is to have."""
+        return EDITION if self.afresh else edition_in(self.folder)
 
 
 def unsavable(plan: Plan) -> list[Problem]:
@@ -56,7 +61,7 @@ class Keeping:
         self.notes: list[str] = []
         self.saved_at: float | None = None
         self._asked, self.lasts = asked, lasts
-        self._token = secrets.token_hex(4)
+        self._token, self._edition = secrets.token_hex(4), asked.edition()
         self._number: int | None = None
         self._due = 0.0
 
@@ -96,6 +101,7 @@ class Keeping:
     def save(self, cut: Cut, plan: Plan) -> None:
         head = Head(
             token=self._token,
+            edition=self._edition,
             flow=outline(plan),
             seconds=cut.seconds,
             rows=cut.rows,

@@ -9,6 +9,8 @@ from workbench.core.base.figures import listing
 from workbench.core.box.box import Box, Site
 from workbench.core.box.params import validate
 from workbench.core.box.source import Source
+from workbench.core.checkpoints.earlier_defaults import settings_of
+from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan
 from workbench.core.rows.columns import is_blank, type_name
 
@@ -20,9 +22,9 @@ def outline(plan: Plan) -> dict[str, Any]:
     flow, boxes = plan.flow, dict[str, dict[str, Any]]()
     for name, spec in flow.boxes.items():
         kind = plan.catalog[spec.run]
-        using = validate(kind.params_model, spec.using).model_dump(
-            exclude_defaults=True, exclude=kind.free_parameters()
-        )
+        params, free = validate(kind.params_model, spec.using), kind.free_parameters()
+        using = params.model_dump(exclude_defaults=True, exclude=free)
+        using |= params.model_dump(include=set(settings_of(spec.run, 1)), exclude=free)
         boxes[name] = {"run": spec.run, "on": {}, "using": using}
     for arrow in flow.arrows(plan.catalog):
         boxes[arrow.target]["on"].setdefault(arrow.input, []).append(f"{arrow.source}.{arrow.output}")
@@ -32,6 +34,13 @@ def outline(plan: Plan) -> dict[str, Any]:
     texts = {**flow.aggregates, **{name: it for name, it in flow.model_types.items() if isinstance(it, str)}}
     definitions = {name: " ".join(text.split()) for name, text in texts.items()}
     return json.loads(json.dumps({"boxes": boxes, "definitions": definitions, "shed": plan.marks}))
+
+
+def outline_of(head: Head) -> dict[str, Any]:
+    """The outline in a checkpoint, with the defaults that have changed since spelt out, as `outline` has them."""
+    boxes = head.flow["boxes"]
+    settled = {name: it | {"using": settings_of(it["run"], head.edition) | it["using"]} for name, it in boxes.items()}
+    return head.flow | {"boxes": settled}
 
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[Problem]:

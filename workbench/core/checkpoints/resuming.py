@@ -11,7 +11,7 @@ from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
 from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline
+from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline, outline_of
 from workbench.core.checkpoints.packing import Fetch, unpack
 from workbench.core.checkpoints.store import CannotResume, Damaged, Head, Store
 from workbench.core.engine.engine import Engine
@@ -109,7 +109,7 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
     if not store.heads:
         return None, []
     newest = store.heads[number := max(store.heads)]
-    if found := list(changes(newest.flow, outline(plan))):
+    if found := list(changes(outline_of(newest), outline(plan))):
         raise CannotResume(*found[:_MOST_TOLD])
     notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
     sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
@@ -121,7 +121,7 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
         earlier = [
             at
             for at, head in store.heads.items()
-            if head.flow == newest.flow
+            if outline_of(head) == outline_of(newest)
             and not head.boxes[name].has_ended
             and all(box.can_replay or head.boxes[it].rows == newest.boxes[it].rows for it, box in sources.items())
         ]

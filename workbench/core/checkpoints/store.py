@@ -16,6 +16,7 @@ from filelock import Timeout
 from workbench.core.base.errors import FlowError, Problem, RunError
 from workbench.core.base.figures import size
 from workbench.core.base.files import Replacement, sync_folder
+from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.history.scratch import lock_on
 
 FORMAT_VERSION = 2
@@ -50,10 +51,14 @@ class Entry(pydantic.BaseModel):
 
 
 class Head(pydantic.BaseModel):
-    """`flow` is the part of the flow that must not change. Until the run `has_begun`, no box has taken a row."""
+    """`flow` is the part of the flow that must not change. Until the run `has_begun`, no box has taken a row.
+
+    `edition` is that of the defaults with which the run was started.
+    """
 
     token: Annotated[str, pydantic.Field(pattern="^[0-9a-f]{8}$")]
     """The token goes into the names of drafts."""
+    edition: int = pydantic.Field(1, ge=1, le=EDITION)
     flow: dict[str, Any]
     seconds: float
     rows: int
@@ -228,6 +233,14 @@ class Store:
             raise RunError(
                 Problem(None, f"cannot save a checkpoint in {self.folder}: {error.strerror}{cure}")
             ) from None
+
+
+def edition_in(folder: Path) -> int:
+    """The edition of the run whose checkpoints are in a folder, or the present one. It takes no lock."""
+    for path in sorted(folder.glob("*.checkpoint"), reverse=True):
+        with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+            return Head.model_validate_json(archive.read(_HEAD)).edition
+    return EDITION
 
 
 def key_of(data: bytes) -> str:

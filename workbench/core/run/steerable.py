@@ -12,6 +12,7 @@ from workbench.core.base.errors import Problem
 from workbench.core.box.box import Catalog
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpoints
+from workbench.core.checkpoints.earlier_defaults import EDITION, as_in
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import Flow, Terms
@@ -62,7 +63,8 @@ class Steerable:
     ) -> None:
         forecasts = forecasts or flow.terms.respond_within_ms is not None
         self.options = RunOptions(batch_rows, kept_rows, forecasts, checkpoints, spill)
-        self.requests = Requests(flow, catalog)
+        self._edition = checkpoints.edition() if checkpoints else EDITION
+        self.requests = Requests(as_in(self._edition, flow), catalog)
         self.snapshot = Snapshot(activity="checking the flow")
         self.has_begun = self.is_live = self.is_open_ended = False
         self._admit, self._admitted = admit, ExitStack()
@@ -87,7 +89,7 @@ class Steerable:
             self.prepare_edit(flow, known)
             self.requests.edit(flow, known)
 
-        known = catalog or self.requests.catalog
+        flow, known = as_in(self._edition, flow), catalog or self.requests.catalog
         with suppress(RuntimeError):  # the run is over
             self._preparer.submit(prepare)
 
