@@ -11,6 +11,7 @@ from workbench.core.box.box import Box, Catalog
 from workbench.core.box.params import Parameter, describe
 from workbench.core.flow.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
 from workbench.core.flow.flow_file import FORMAT_VERSION
+from workbench.core.rows.windows import AUTO
 
 Schema = dict[str, Any]
 
@@ -103,6 +104,7 @@ def _parameter(parameter: Parameter) -> Schema:
         types = [_TYPES[parameter.type]]
     if parameter.or_duration:
         types, schema["pattern"] = [*types, "string"], _either_case(DURATION_PATTERN)
+        schema["pattern"] += f"|^{AUTO}$" if parameter.default == AUTO else ""
     schema["type"] = types + ["null"] * parameter.nullable
     if parameter.choices:
         schema["enum"] = [*parameter.choices, *[None] * parameter.nullable]

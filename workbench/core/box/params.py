@@ -15,7 +15,7 @@ import pydantic
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import parse_duration
-from workbench.core.rows.windows import MAX_WINDOW
+from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent
 
 Role = Literal["column", "offered", "input file", "output file", "sql"]
 Contents = Literal["table", "model", "folder"]
@@ -50,6 +50,7 @@ class _Hints:
     rare: bool
     live: bool
     or_duration: bool
+    or_auto: bool
     least: float | None
     above: float | None
     most: float | None
@@ -81,13 +82,18 @@ def param(
     Text may have several `lines`. The form folds `rare` parameters away until one is set. A `live` one can
     change without restarting its box.
     """
-    hints = _Hints(unit, null, role, holds, box_type, settings_of, lines, rare, live, or_duration, least, above, most)
+    or_auto = or_duration and default == AUTO
+    hints = _Hints(
+        unit, null, role, holds, box_type, settings_of, lines, rare, live, or_duration, or_auto, least, above, most
+    )
     field = pydantic.Field(default, description=help)
     field.metadata += [hints, pydantic.AfterValidator(functools.partial(_within_limits, hints))]
     return field
 
 
 def _within_limits(hints: _Hints, value: Any) -> Any:
+    if hints.or_auto and value == AUTO:
+        return value
     if isinstance(value, str) and hints.or_duration:
         seconds = parse_duration(value)
         fits = seconds is not None and (_SHORTEST <= seconds <= _LONGEST or seconds == hints.least == 0)
@@ -99,12 +105,21 @@ def _within_limits(hints: _Hints, value: Any) -> Any:
     return value
 
 
-def window_param(default: int | None, help: str, null: str = "everything so far") -> Any:
+def window_param(default: Extent | None, help: str, null: str = "everything so far") -> Any:
+    """A default of AUTO leaves the choice to `extents_for`."""
     return param(default, help, unit="rows", least=1, most=MAX_WINDOW, null=null, or_duration=True)
 
 
-def slide_param(default: int | None, help: str, null: str = "") -> Any:
+def slide_param(default: Extent | None, help: str, null: str = "") -> Any:
     return window_param(default, help, null)
+
+
+LastWindow = Literal["rest", "full"]
+
+
+def last_window_param() -> Any:
+    help = "The last of windows of rows that do not overlap has the rest of the rows, or reaches back to be full."
+    return param("rest", help, rare=True)
 
 
 def duration_param(default: str | None, help: str, *, least: float = 0, null: str = "", live: bool = False) -> Any:
@@ -195,6 +210,7 @@ class Parameter:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
         if self.or_duration:
             words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)'
+            words += f', or "{AUTO}"' if self.default == AUTO else ""
         return words + (f", or null ({self.null})" if self.nullable else "")
 
     def parse(self, text: str) -> Any:

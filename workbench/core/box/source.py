@@ -50,6 +50,14 @@ class Source(Box[P]):
         """
         return []
 
+    def is_in_order(self, column: str) -> bool:
+        """Whether the values of this column, apart from missing ones, are known never to fall from a row to the next.
+
+        It is asked when a flow is compiled, of a source that ends. Rows that may be out of order are sorted before a
+        window of time, so false is always safe, but keeps that window waiting for the end.
+        """
+        return False
+
     def timetable(self, batch_rows: int, seed: int) -> Pace:
         return Pace(self.pacing, batch_rows, seed)
 

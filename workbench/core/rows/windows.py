@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,12 @@ MAX_SLIDES = 100_000
 Extent = int | str
 """A number of rows, or a duration."""
 
+AUTO = "auto"
+"""The default of a window or a slide that `extents_for` chooses."""
+
+AT_END = 2**62
+"""A slide so long that the only report is the one at the end of the input."""
+
 _NONE: Ints = np.empty(0, np.int64)
 
 
@@ -37,6 +43,43 @@ def span_of(extent: Extent | None) -> int:
 
 def in_words(extent: Extent | None) -> str:
     return "all rows" if extent is None else f"the last {extent if isinstance(extent, str) else f'{extent:,} rows'}"
+
+
+class Extents(NamedTuple):
+    """The window and the slide that a box goes by, and the `guesses` to show for those that were left to it."""
+
+    window: Extent | None
+    slide: Extent
+    guesses: dict[str, str]
+
+    @property
+    def is_whole(self) -> bool:
+        """There is one report, at the end, and it covers every row."""
+        return self.slide == AT_END
+
+
+def extents_for(
+    stream: Stream, window: Extent | None, slide: Extent | None, *, usual_window: int = 1000, usual_slide: int = 0
+) -> Extents:
+    """An input that ends is answered once and whole, unless a window or a slide is set.
+
+    Otherwise an AUTO window is `usual_window`, or the slide if that is longer or a duration, so that no row falls
+    between two reports. A slide that is AUTO or None is `usual_slide`. It is the window if there is no usual one, or
+    if the window is a duration and the input ends.
+    """
+    unset = [name for name, is_unset in (("window", window == AUTO), ("slide", slide in (None, AUTO))) if is_unset]
+    slide = None if slide == AUTO else slide
+    if slide is None and window in (None, AUTO) and not stream.is_open_ended:
+        words = {"window": "the whole input", "slide": "once, at the end"}
+        return Extents(None, AT_END, {name: words[name] for name in unset})
+    if window == AUTO:
+        window = slide if isinstance(slide, str) else max(usual_window, slide or 0)
+    if slide is None:
+        follows_window = not usual_slide or (isinstance(window, str) and not stream.is_open_ended)
+        slide = (window or usual_window) if follows_window else usual_slide
+    chosen = {"window": window, "slide": slide}
+    words = {name: f"{it:,} rows" if isinstance(it, int) else str(it) for name, it in chosen.items()}
+    return Extents(window, slide, {name: words[name] for name in unset})
 
 
 @record("spans")
@@ -91,6 +134,9 @@ class Windows:
     A slide of time ends when a later row comes. A window without rows has no report, and unless it `repeats`, nor has
     a slide without new ones. A late row counts as though it had the latest time.
 
+    At the end of the input, a window of rows that is no longer than its slide has only the rows since the last report,
+    unless it `ends_full`.
+
     It keeps 8 to 24 bytes a record, or a slide if both are times.
     """
 
@@ -111,7 +157,9 @@ class Windows:
     """These three have the position, number and reading of each record at which a window may begin."""
     _weights: Annotated["_Weights", Field("weights")]
 
-    def __init__(self, window: Extent | None, slide: Extent, stream: Stream, *, repeats: bool = True) -> None:
+    def __init__(
+        self, window: Extent | None, slide: Extent, stream: Stream, *, repeats: bool = True, ends_full: bool = True
+    ) -> None:
         self.window = window
         self.rows = window if isinstance(window, int) else None
         """The window, if it counts rows."""
@@ -128,6 +176,7 @@ class Windows:
         """The column that says when a report happened."""
         self.seen = self.oldest = 0
         self._repeats = repeats
+        self._is_tumbling = not ends_full and self.rows is not None and self.rows <= self.every
         self._reported = self._last_position = self._slide_began = 0
         self._readings, self._earlier = _NONE, BEFORE_ALL_TIME
         self._positions, self._records, self._marks = Tail(np.int64), Tail(np.int64), Tail(np.int64)
@@ -204,7 +253,7 @@ class Windows:
         latest = self.timeline.latest if self.timeline else 0
         is_due = self.seen > max(self._reported, self.oldest) and not (self._step and latest == BEFORE_ALL_TIME)
         stop, until, end = np.array([[self.seen], [latest], [self._last_position]])[:, : int(is_due)]
-        return self._spans(stop, self._until(until), end)
+        return self._spans(stop, self._until(until), end, self._reported if self._is_tumbling else 0)
 
     def check_size(self) -> None:
         """Refuse a window that has grown too large, for a box that keeps its rows."""
@@ -274,10 +323,10 @@ class Windows:
         at, earlier = np.repeat(at, times), np.repeat(np.cumsum(times) - times, times)
         return seen + at, (slides[at] + 1 + np.arange(len(at)) - earlier) * self._step
 
-    def _spans(self, stop: Ints, until: Ints, end: Ints) -> Spans:
+    def _spans(self, stop: Ints, until: Ints, end: Ints, earliest: int = 0) -> Spans:
         if len(stop):
             self._reported = int(stop[-1])
-        first, times = self._firsts(stop, until), None
+        first, times = np.maximum(self._firsts(stop, until), earliest), None
         marks = self._mark_of(first) - self._positions.first
         if self.timeline:
             until = until if self._step else until - 1
