@@ -23,6 +23,7 @@ from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow_file import from_json
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import ITEMS, is_time, table_stream
+from workbench.core.rows.timeline import never_falls
 
 
 class Sink(Box):
@@ -86,6 +87,9 @@ def source_of(table):
 
         def beginning(self):
             return [] if self.endless else list(map(repr, rows[:5].to_pylist()))
+
+        def is_in_order(self, column):
+            return never_falls([rows], column)
 
         def read(self, limit):
             part = rows.slice(self.sent, limit)

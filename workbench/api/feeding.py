@@ -3,8 +3,8 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from itertools import chain, groupby
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from workbench.core.box.params import param
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import is_time, require, table_stream, type_name
+from workbench.core.rows.timeline import never_falls
 
 ROWS_AHEAD = 4096
 _JOIN_SECONDS = 0.1
@@ -49,6 +50,21 @@ class FedData:
             prefix = list(pieces) if is_listed else tables.prefix_of(pieces)
             self.schema, pieces = tables.schema_of(prefix) if prefix else None, chain(prefix, pieces)
         self._pieces, self._is_spent = pieces, False
+
+    def is_in_order(self, column: str) -> bool:
+        """Only a table or a list can be looked through before the run."""
+        if self._is_once or self.schema is None or not isinstance(self._data, Sized):
+            return False
+        schema = pa.schema([self.schema.field(column)])
+        parts = (
+            tables.conformed(rows, schema, 0, is_chosen=True)
+            for is_row, pieces in groupby(tables.pieces_of(self._data), lambda piece: isinstance(piece, Mapping))
+            for rows in ([list(pieces)] if is_row else pieces)
+        )
+        try:
+            return never_falls(parts, column)
+        except BoxError:  # the run will say in which row
+            return False
 
     def pieces(self) -> Iterator[Piece]:
         assert self._pieces is not None
@@ -83,6 +99,9 @@ class Fed(Source[FedParams]):
         self._error: BaseException | None = None
         self._thread: threading.Thread | None = None
         self._sent = 0
+
+    def is_in_order(self, column: str) -> bool:
+        return self.data.is_in_order(column)
 
     def open(self) -> None:
         self._thread = threading.Thread(target=self._pump, args=(self.data.pieces(),), name="feed", daemon=True)

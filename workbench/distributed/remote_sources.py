@@ -9,6 +9,7 @@ from workbench.core.box.params import Params
 from workbench.core.box.roles import Connects, ReadsFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream
+from workbench.core.rows.columns import is_time
 
 
 class SourceDescription(NamedTuple):
@@ -23,6 +24,8 @@ class SourceDescription(NamedTuple):
     can_wait: bool
     can_replay: bool
     beginning: list[str]
+    in_order: list[str]
+    """The columns of dates that are known to be in order."""
     is_silent: bool = False
 
     @classmethod
@@ -38,7 +41,10 @@ class SourceDescription(NamedTuple):
         }
         pacing = {name: getattr(source.pacing, name) for name in PacedParams.model_fields}
         beginning = source.beginning() if with_beginning else []
-        return cls(dict(source.streams), facts, pacing, source.can_wait, source.can_replay, beginning, is_silent)
+        streams, first = dict(source.streams), source.streams.get(source.outputs[0].name)
+        columns = first.schema if first is not None and not (source.live or source.endless) else []
+        in_order = [column.name for column in columns if is_time(column.type) and source.is_in_order(column.name)]
+        return cls(streams, facts, pacing, source.can_wait, source.can_replay, beginning, in_order, is_silent)
 
 
 class RemoteSource(ReadsFiles, Connects, Source[Params]):
@@ -61,6 +67,9 @@ class RemoteSource(ReadsFiles, Connects, Source[Params]):
 
     def beginning(self) -> list[str]:
         return self._description.beginning
+
+    def is_in_order(self, column: str) -> bool:
+        return column in self._description.in_order
 
     def retune(self, fresh: Self) -> None:
         self._description = fresh._description

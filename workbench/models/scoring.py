@@ -9,7 +9,7 @@ import pyarrow as pa
 from workbench.core.base.kernels import Floats2, Ints
 from workbench.core.base.state import UNSAVED
 from workbench.core.box.box import Batches
-from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
 from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import text_scalar
@@ -32,6 +32,7 @@ class EvaluateParams(Params):
         "itemsets (each one, just after a change), and otherwise the window.",
         null="automatic",
     )
+    last_window: LastWindow = last_window_param()
     target: str | None = param(
         None, "For clusters, the column with each row's true group.", null="the last text column, if any", role="column"
     )
@@ -39,7 +40,7 @@ class EvaluateParams(Params):
 
 def prediction_windows(params: EvaluateParams, stream: Stream) -> Windows:
     usual = params.window if isinstance(params.window, str) else max(1, (params.window or 10_000) // 10)
-    return Windows(params.window, params.slide or usual, stream)
+    return Windows(params.window, params.slide or usual, stream, ends_full=params.last_window == "full")
 
 
 class Report(NamedTuple):

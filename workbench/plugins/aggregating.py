@@ -17,11 +17,10 @@ from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, followed_by, is_number, require
 from workbench.core.rows.tail import RowTail
-from workbench.core.rows.windows import Spans, Windows
+from workbench.core.rows.windows import Spans, Windows, extents_for
 from workbench.plugins.adapter import Adapter
 from workbench.streams.combine.aggregate import MAX_BYTES
 
-_NEVER = 2**62
 _WINDOWS_AT_ONCE = 2000
 
 
@@ -37,14 +36,15 @@ class Aggregating(Adapter):
 
     def __init__(self, params: Params, site: Site) -> None:
         super().__init__(params, site)
-        stream, window = site.inputs["rows"], self.params.window
+        stream = site.inputs["rows"]
         self._by = list(dict.fromkeys(self.params.by))
         require(stream, self._by, "by")
         keys = [stream.schema.field(name) for name in self._by]
         for key in (key for key in keys if pa.types.is_list(key.type)):
             raise BoxError(f'column "{key.name}" holds lists, which it cannot group by', "by")
-        slide = self.params.slide or window or (1000 if stream.is_open_ended else _NEVER)
-        self._windows = windows = Windows(window, slide, stream)
+        window, slide, guesses = extents_for(stream, self.params.window, self.params.slide)
+        self.guesses |= guesses
+        self._windows = windows = Windows(window, slide, stream, ends_full=self.params.last_window == "full")
         bounds = tuple(column.name for column in windows.columns)
         for column in (column for column in self.made if column.name in bounds):
             raise self.declared.place.fault(f'it cannot give a column "{column.name}", since its window does')

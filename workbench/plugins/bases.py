@@ -80,9 +80,9 @@ class Aggregate(Plugin):
     """The name and type of each column of that row. A name may hold a setting's value, as in "{column}_range"."""
     totals: ClassVar[Collection[str]] = ()
     """The keys of `gives` that are counts or sums, which are scaled up when rows have been shed."""
-    window: int | str | None = 1000
+    window: int | str | None = "auto"
     slide: int | str | None = None
-    """A subclass may give these two other defaults."""
+    """A subclass may give these two other defaults. "auto" is all of an input that ends, or else 1,000 rows."""
 
     def summarise(self, rows: pa.RecordBatch) -> Mapping[str, Any]:
         """A value for each key of `gives`. There is at least one row, and they are in the order that they came."""

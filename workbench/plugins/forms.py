@@ -5,14 +5,23 @@ from typing import Any, Literal
 import pydantic
 
 from workbench.core.base.errors import BoxError
-from workbench.core.box.params import Params, param, slide_param, validate, weight_param, window_param
+from workbench.core.box.params import (
+    LastWindow,
+    Params,
+    last_window_param,
+    param,
+    slide_param,
+    validate,
+    weight_param,
+    window_param,
+)
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import choose_numbers, require
 from workbench.core.rows.windows import Extent
 from workbench.models.classify.params import PredictorParams
 from workbench.plugins.declaration import SETTING_TYPES, Declaration, Setting
 
-_TAKEN = ("on", "start_from", "weight")
+_TAKEN = ("on", "start_from", "sort_by_time", "weight")
 
 
 def params_model(declared: Declaration) -> type[Params]:
@@ -65,4 +74,5 @@ def _of_aggregates(declared: Declaration) -> dict[str, tuple[Any, Any]]:
         "by": (list[str], param([], "The columns to group by.", role="column")),
         "window": (Extent | None, window_param(extents["window"], "What each report covers.")),
         "slide": (Extent | None, slide_param(extents["slide"], how_often, null="the window")),
+        "last_window": (LastWindow, last_window_param()),
     } | ({} if declared.needs_every_row else {"weight": (float | None, weight_param())})

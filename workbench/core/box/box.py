@@ -20,7 +20,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, T
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
-from workbench.core.box.params import Params, with_start_from
+from workbench.core.box.params import Params, with_engine_params
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Stream
 
@@ -164,7 +164,7 @@ class Box(Generic[P]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.inputs and hasattr(cls, "params_model"):
-            cls.params_model = with_start_from(cls.params_model)
+            cls.params_model = with_engine_params(cls.params_model)
 
     def __init__(self, params: P, site: Site) -> None:
         self.params = params

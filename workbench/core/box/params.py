@@ -15,10 +15,12 @@ import pydantic
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import parse_duration
-from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent
+from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
 
 Role = Literal["column", "offered", "input file", "output file", "sql"]
 Contents = Literal["table", "model", "folder"]
+
+SORT_FIELD = "sort_by_time"
 
 _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 
@@ -141,14 +143,29 @@ def seed_param() -> Any:
     return param(1, "The same seed gives the same random choices.", least=0, most=2**63 - 1)
 
 
+def sort_param() -> Any:
+    """The SORT_FIELD of a box that may go by time without having a window."""
+    return param(True, "To go by time, first put an input that ends in order. If not, rows may be late.", rare=True)
+
+
 @functools.cache
-def with_start_from(model: type[P]) -> type[P]:
-    """Every box that has an input has this parameter too. The engine sees to it."""
-    if "start_from" in model.model_fields:
-        return model
+def with_engine_params(model: type[P]) -> type[P]:
+    """Add those that the engine sees to: `start_from` to every box with an input, and SORT_FIELD if it has a window."""
     help = 'With a history box before it: "the past", "the last 500 rows", "a sample of 500 rows" or a range.'
-    field = param(None, help, null="now", role="offered", rare=True)
-    return pydantic.create_model(model.__name__, __base__=model, start_from=(str | None, field))
+    fields: dict[str, Any] = {SORT_FIELD: (bool, sort_param())} if _extents_of(model) else {}
+    fields["start_from"] = (str | None, param(None, help, null="now", role="offered", rare=True))
+    fields = {name: field for name, field in fields.items() if name not in model.model_fields}
+    return pydantic.create_model(model.__name__, __base__=model, **fields) if fields else model
+
+
+def durations_in(params: Params) -> list[str]:
+    """The parameters that could count rows, and are set to a duration."""
+    return [name for name in _extents_of(type(params)) if span_of(getattr(params, name))]
+
+
+def _extents_of(model: type[Params]) -> list[str]:
+    hints = ((name, it) for name, field in model.model_fields.items() for it in field.metadata)
+    return [name for name, it in hints if isinstance(it, _Hints) and it.or_duration and it.unit == "rows"]
 
 
 def at_most_one(params: Params, *names: str) -> None:
@@ -244,10 +261,12 @@ def _literal(text: str) -> Any:
 
 @functools.cache
 def describe(model: type[Params]) -> dict[str, Parameter]:
-    """The parameters of a model: its own first, then those it inherits, and last the one that all have."""
+    """The parameters of a model: its own first, then those it inherits, and last those that the engine adds."""
     order = [name for base in model.__mro__ for name in getattr(base, "__annotations__", ())]
     described = {}
-    for name in sorted(model.model_fields, key=lambda name: (name == "start_from", order.index(name))):
+    for name in sorted(
+        model.model_fields, key=lambda name: (name == "start_from", name == SORT_FIELD, order.index(name))
+    ):
         field = model.model_fields[name]
         union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
         annotation = typing.get_args(field.annotation)[0] if union else field.annotation

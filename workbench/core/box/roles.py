@@ -13,6 +13,9 @@ R = TypeVar("R")
 
 STANDARD_INPUT = "reads standard input"
 
+ITS_TIME = ""
+"""In place of a column's name: a stream's time, whether that is a column or hidden."""
+
 Target = tuple[Path, str | None]
 """A resolved path, and the table in it if that is all that is written."""
 
@@ -128,6 +131,28 @@ class NumbersRows:
     def number_for(self, position: int) -> int:
         """The lowest position at which the box would emit a row that came at this position or later."""
         return position
+
+
+class GoesByTime:
+    """The box says which inputs must be in order. For any other, a duration or an order by time means all of them."""
+
+    timed_ports: Mapping[str, str | None] = {}
+    """For each such port, its column of times or numbers, or None for its hidden time."""
+
+
+class KeepsOrder:
+    """The box gives rows in the order of its last input, or of its `numbering_port`, with their values as they were.
+
+    So a window of time after the box can stream a file that is in order. Of other boxes, only the hidden time is
+    taken to keep its order.
+    """
+
+    sorted_by: str | None = None
+    """A column, or ITS_TIME, that is in order whatever the input is."""
+
+    def column_behind(self, column: str) -> str | None:
+        """The input's name for a column of the output or for ITS_TIME, or None if the values are not the input's."""
+        return column
 
 
 class ReadsUpstream:

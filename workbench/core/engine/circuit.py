@@ -148,8 +148,11 @@ class Circuit:
                 self.retire_at_once(node)
         self._watchdogs.close(Ending.STOPPED)
         added = self._add_nodes(now, rewire=True)
+        knowing: set[Node] = set()
         for node in added:
-            if not any(self.plan.routes.get(each.name) for each in node.lineage):
+            if node.predecessor is not None and node.take_over_sorting(node.predecessor):
+                knowing.add(node)
+            if not any(self.plan.routes.get(each.name) or each in knowing for each in node.lineage):
                 node.box.notes["started"] = (
                     f"Started by an edit, {now:,.0f} s into the run, so it knows nothing from before."
                 )
@@ -291,6 +294,7 @@ class Circuit:
             now=now,
             shut=() if is_proxy or name in self._caught_up else plan.routes.get(name, ()),
             marks={port: plan.stream(name, port).schema.field(0) for port in box.streams} if is_marked else None,
+            time_orders=plan.time_orders.get(name, ()),
             predecessor=next((each for each in reversed(self.working) if each.name == name), None),
             is_proxy=is_proxy,
         )

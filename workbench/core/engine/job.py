@@ -7,19 +7,23 @@ from typing import Any
 from workbench.core.box.box import Batches, Box, Output
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.messages import Stamp, Task
-from workbench.core.rows.batch import Batch, concatenate
+from workbench.core.engine.time_sorter import TimeSorter
+from workbench.core.rows.batch import END, Batch, concatenate
 
 
 @dataclass(slots=True)
 class Job:
-    """`stamp` and `rank` are the node's when the job began. Rows on `extra_inputs` came by no arrow."""
+    """`stamp` and `rank` are the node's when the job began.
+
+    Rows that the merge releases on `uncounted` ports came by no arrow, or were counted when a sorter took them.
+    """
 
     task: Task
     stamp: Stamp
     rank: int
     box: Box[Any]
     merge: Merge
-    extra_inputs: Collection[str]
+    uncounted: Collection[str]
     may_finish: bool
     """If false, the end of the input is not the end of the stream, so the box's `finish` is not called."""
     due: float
@@ -45,11 +49,15 @@ class Job:
             output = self._process_all(release)
         elif release:
             output = self._process(release)
-        if isinstance(output, dict):
-            self.steps, self.is_done = 1, True
-            return output
-        self._pieces = output
-        return self.next_step()
+        return self._begin(output)
+
+    def first_step_of_sort(self, sorter: TimeSorter, rows: int) -> Batches:
+        """The message's `rows` have gone to a sorter that holds them."""
+        message = self.task.message
+        if rows and self.task.port in self.box.site.inputs:
+            self.taken.append((message.due, rows))
+        is_complete = message.frontier == END and sorter.end(self.task.port)
+        return self._begin(self._process_sorted(sorter) if is_complete else {})
 
     def next_step(self) -> Batches:
         assert self._pieces is not None
@@ -61,6 +69,25 @@ class Job:
         self.seconds += seconds
         self.bytes_out += bytes_out
 
+    def _begin(self, output: Output) -> Batches:
+        if isinstance(output, dict):
+            self.steps, self.is_done = 1, True
+            return output
+        self._pieces = output
+        return self.next_step()
+
+    def _process_sorted(self, sorter: TimeSorter) -> Iterator[Batches]:
+        due = self.task.message.due
+        for stretch in sorter.drain():
+            yield {}
+            if stretch is None:
+                continue
+            for port in sorter.order.columns:
+                batch = stretch.batches.get(port)
+                yield from self._process_all(self.merge.push_sorted(port, batch, stretch.time, stretch.position, due))
+        for port in sorter.order.columns:
+            yield from self._process_all(self.merge.push(port, None, END, due))
+
     def _process(self, release: Release) -> Output:
         payload, dues = self.task.message.payload, []
         for port, held in release.items():
@@ -69,7 +96,7 @@ class Job:
                 self.bytes_in += payload.nbytes if payload and batch is payload.batch else batch.nbytes
                 if batch.weight is not None and len(batch):
                     self.weight = float(batch.weight.mean())
-                if port not in self.extra_inputs and len(batch):
+                if port not in self.uncounted and len(batch):
                     self.taken.append((due, len(batch)))
                     dues.append(due)
         self.due = min(dues, default=self.task.message.due)

@@ -92,6 +92,13 @@ class Merge:
             self._hold(port, batch, due)
         return self.release()
 
+    def push_sorted(self, port: str, batch: Batch | None, time: int, position: int, due: float) -> Release:
+        """As `push`, for a port whose later rows will be before neither this time nor this position."""
+        released = self.push(port, batch, position, due)
+        if self._by == "time":
+            self._frontier[port] = max(self._frontier[port], time - BEFORE_ALL_TIME)
+        return released or self.release()
+
     def release(self) -> Release:
         limits = {port: limit for port in self.holding() if self._held[port][0].first < (limit := self._limit(port))}
         if self._by in ("port", "arrival") or self._first & limits.keys():

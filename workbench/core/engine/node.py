@@ -2,7 +2,7 @@
 
 A message passes through the node's parts in this order:
 
-    edges of the writer → inbox → sampler → merge → job (the box) → outputs → edges to the readers
+    edges of the writer → inbox → sampler → sorter → merge → job (the box) → outputs → edges to the readers
 
 The meter measures it. Each part changes only its own fields, and the node itself keeps only its place in FIFO order
 and its stage in life.
@@ -29,6 +29,8 @@ from workbench.core.engine.outputs import Outputs
 from workbench.core.engine.progress import Progress
 from workbench.core.engine.queues import Queues
 from workbench.core.engine.sampler import InputSampler
+from workbench.core.engine.time_sorter import TimeSorter
+from workbench.core.flow.time_order import TimeOrder
 from workbench.core.rows.batch import END, Batch
 
 
@@ -49,6 +51,7 @@ class Node:
         now: float = 0.0,
         shut: Iterable[str] = (),
         marks: Mapping[str, pa.Field] | None = None,
+        time_orders: Iterable[TimeOrder] = (),
         predecessor: "Node | None" = None,
         is_proxy: bool = False,
         is_retiring: bool = False,
@@ -65,6 +68,9 @@ class Node:
         """The node that this one replaces, while that is still at work."""
         self.is_proxy, self.is_retiring, self.is_paced, self.is_blocked = is_proxy, is_retiring, False, False
         self._may_finish = True
+        self.sorters = list(map(TimeSorter, time_orders))
+        self._has_handed_over = False
+        """The node's successor has its sorters, and will give their rows to its own box."""
         self._build_parts(box, ports, shut, marks or {})
 
     def _build_parts(self, box: Box[Any], ports: list[str], shut: Iterable[str], marks: Mapping[str, pa.Field]) -> None:
@@ -90,6 +96,10 @@ class Node:
     @property
     def is_finished(self) -> bool:
         return self.outputs.have_ended
+
+    @property
+    def rows_to_sort(self) -> int:
+        return sum(sorter.rows for sorter in self.sorters)
 
     def queued(self, port: str) -> tuple[int, int]:
         """The rows and bytes that wait on an input port, in the inbox or in the merge."""
@@ -156,13 +166,24 @@ class Node:
         task = self.inbox.pop()
         message, sampler = task.message, self.sampler
         self.arrived = message.arrived
+        sorted_ports = [port for each in self.sorters if each.is_holding for port in each.order.columns]
+        uncounted = (*self.extra_inputs, *sorted_ports)
         job = self.job = Job(
-            task, self.stamp, self.edges.rank, self.box, self.merge, self.extra_inputs, self._may_finish, message.due
+            task, self.stamp, self.edges.rank, self.box, self.merge, uncounted, self._may_finish, message.due
         )
         batch = None if message.payload is None else self._queues.read(message.payload)
-        if batch is not None and sampler.share < 1 and task.port == sampler.port:
+        if batch is not None and sampler.share < 1 and task.port == sampler.port and task.port not in sorted_ports:
             rows, batch = len(batch), sampler.sample(batch)
             self.meter.count_in(rows - len(batch))
+        for sorter in (each for each in self.sorters if task.port in each.order.columns):
+            if batch is not None:
+                sorter.take(task.port, batch)
+            if sorter.is_holding and self._has_handed_over:
+                return job, job.first_step(None)
+            if sorter.is_holding:
+                return job, job.first_step_of_sort(sorter, len(batch or ()))
+            if message.frontier == END:
+                sorter.end(task.port)
         return job, job.first_step(batch)
 
     def end_step(self, job: Job, output: Batches) -> Batches:
@@ -230,6 +251,21 @@ class Node:
     def begin_retiring(self) -> None:
         self.is_retiring = as_role(self.box, NoticesRemoval).is_cut_short = True
 
+    def take_over_sorting(self, predecessor: "Node") -> bool:
+        """Take the rows that the predecessor holds for sorting, if they are of these streams and its box has none."""
+
+        def inputs(node: Node) -> object:
+            sources = {each for each in node.edges.ancestors if isinstance(each.box, Source)}
+            return sources, [(it.order.columns, it.order.streams, it.is_holding) for it in node.sorters]
+
+        is_untouched = not any(predecessor.merge.frontiers.values()) and not self.inbox.shut
+        if not (self.sorters and is_untouched and inputs(self) == inputs(predecessor)):
+            return False
+        if self.is_proxy or predecessor.is_proxy or not all(it.is_holding and it.is_open for it in predecessor.sorters):
+            return False
+        self.sorters, predecessor._has_handed_over = predecessor.sorters, True
+        return True
+
     def succeed(self, predecessor: "Node") -> None:
         """Go on from where the predecessor stopped, in the numbering of rows too."""
         self.predecessor = None
@@ -247,6 +283,7 @@ class Node:
         before = self.outputs
         self._drop_work()
         self._build_parts(box, self.merge.ports, (), self.sampler.marks)
+        self.sorters = [TimeSorter(sorter.order) for sorter in self.sorters]
         self.is_proxy, self.is_paced, self.is_blocked = is_proxy, False, False
         self.outputs.move_to(before.frontiers)
         if before.have_ended:
@@ -263,6 +300,9 @@ class Node:
         self.job = self.key = None
         self.inbox.clear()
         self.merge.clear()
+        if not self._has_handed_over:
+            for sorter in self.sorters:
+                sorter.clear()
 
     # Checkpoints
 
@@ -281,6 +321,7 @@ class Node:
             seconds=meter.seconds,
             shed=self.sampler.shed,
             batches_out=outputs.batches,
+            sorting={port: saved for sorter in self.sorters for port, saved in sorter.saved().items()},
         )
 
     def resume(self, saved: Progress) -> None:
@@ -290,6 +331,10 @@ class Node:
         for port, batches in saved.held.items():
             stream = self.box.site.inputs.get(port)
             insist(all(not it.is_empty and (stream is None or it.fits(stream)) for it in batches), "held")
+        holding = {port for port, it in saved.sorting.items() if it.held}
+        insist(holding <= {port for sorter in self.sorters for port in sorter.order.columns}, "sorting")
+        for sorter in self.sorters:
+            sorter.resume(saved.sorting)
         self.merge.resume(saved.taken_to, saved.held, self.arrived)
         for part in (self.outputs, self.sampler, self.meter):
             part.resume(saved)

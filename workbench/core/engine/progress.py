@@ -2,11 +2,20 @@
 
 from typing import Annotated, NamedTuple
 
-from workbench.core.base.state import Field, record
+from workbench.core.base.state import Bulk, Field, record
 from workbench.core.rows.batch import Batch
 
 
-@record("node")
+@record("sorted port")
+class SortedPort(NamedTuple):
+    """An input that must be in order of time: the rows that wait to be sorted, and the latest time that has not."""
+
+    held: Annotated[list[Bulk], Field("held")]
+    passed: Annotated[int, Field("passed", least=None)]
+    has_ended: Annotated[bool, Field("has_ended")]
+
+
+@record("node", version=2, upgrade=lambda fields, _: fields | {"sorting": {"keys": [], "values": []}})
 class Progress(NamedTuple):
     taken_to: Annotated[dict[str, int], Field("taken_to")]
     """The frontier of each input."""
@@ -22,3 +31,4 @@ class Progress(NamedTuple):
     seconds: Annotated[float, Field("seconds", least=0)]
     shed: Annotated[int, Field("shed")]
     batches_out: Annotated[dict[str, int], Field("batches_out")]
+    sorting: Annotated[dict[str, SortedPort], Field("sorting")]

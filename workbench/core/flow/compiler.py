@@ -28,6 +28,7 @@ from workbench.core.box.source import Source
 from workbench.core.flow.composites import Expansion, expand
 from workbench.core.flow.flow import Arrow, Flow
 from workbench.core.flow.flow_file import BOX_KEYS, FLOW_KEYS
+from workbench.core.flow.time_order import TimeOrder, time_orders
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
 from workbench.core.rows.batch import Kind, Stream
@@ -60,6 +61,7 @@ class Plan:
     inputs: dict[str, dict[str, Stream]] = field(default_factory=dict)
     routes: dict[str, dict[str, Route]] = field(default_factory=dict)
     """The way from a keeper to each port that starts from the past."""
+    time_orders: dict[str, list[TimeOrder]] = field(default_factory=dict)
     waiting: dict[str, type[Box[Any]]] = field(default_factory=dict)
     stand_ins: dict[str, Box[Any]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -201,6 +203,7 @@ def _build(name: str, plan: Plan) -> None:
     try:
         _check_in_step(box, plan)
         plan.routes[name] = _borrowed_routes(name, plan) | routes_to(name, plan.boxes, plan.wiring)
+        plan.time_orders[name] = time_orders(name, plan)
     except BoxError:
         del plan.boxes[name]
         raise

@@ -14,7 +14,7 @@ import pydantic
 from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.box.box import Box, Catalog, Port
 from workbench.core.box.model_types import WITHIN, Placeholder, faulty_type
-from workbench.core.box.params import Params, describe
+from workbench.core.box.params import SORT_FIELD, Params, describe
 from workbench.core.flow.flow import MAX_BOXES, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
 
@@ -169,6 +169,8 @@ def _replace(name: str, expansion: Expansion, catalog: Catalog) -> None:
         key: [(names[box], inner) for box, _, inner in (it.partition(".") for it in ends)]
         for key, ends in composite.parameters.items()
     } | {FIELD: list(dict.fromkeys((box, FIELD) for port in spec.wiring(catalog) for box, _ in inputs[port]))}
+    sorters = [box for box, it in composite.boxes.items() if SORT_FIELD in catalog[it.run].params_model.model_fields]
+    parameters.setdefault(SORT_FIELD, [(names[box], SORT_FIELD) for box in sorters])
     inner = {names[box]: it.after_renaming(names, catalog) for box, it in composite.boxes.items()}
     for port, streams in spec.wiring(catalog).items():
         for box, own in inputs[port]:

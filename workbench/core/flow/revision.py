@@ -111,6 +111,8 @@ def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: C
         return False
     if old.wiring[name].keys() != plan.wiring[name].keys() or before.streams.keys() != now.streams.keys():
         return False
+    if _sorting(old, name) != _sorting(plan, name):
+        return False
     if any(_shape(stream) != _shape(before.site.inputs[port]) for port, stream in now.site.inputs.items()):
         return False
     if any(stream.schema != before.streams[port].schema for port, stream in now.streams.items()):
@@ -125,6 +127,10 @@ def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: C
     # Rows on their way between two boxes that change places would pass one of them twice, or never.
     was, becomes = old.graph, plan.graph
     return not (was.upstream(name) & becomes.downstream(name) or was.downstream(name) & becomes.upstream(name))
+
+
+def _sorting(plan: Plan, name: str) -> list[object]:
+    return [(order.columns, order.known) for order in plan.time_orders.get(name, ())]
 
 
 def _shape(stream: Stream) -> Stream:

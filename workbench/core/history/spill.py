@@ -36,18 +36,19 @@ def packed(batch: Batch) -> list[Any]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.rows.schema) as writer:
         writer.write_batch(batch.rows)
-    arrays = (batch.position, batch.windows, batch.weight, batch.time)
+    arrays = (batch.position, batch.windows, batch.weight, batch.time, batch.source_row)
     return [sink.getvalue(), *(bytearray() if each is None else bytearray(each.tobytes()) for each in arrays)]
 
 
 def unpacked(parts: list[Any]) -> Batch:
-    rows, position, windows, weight, time = parts
+    rows, position, windows, weight, time, source_row = parts
     return Batch(
         pa.ipc.open_stream(pa.py_buffer(rows)).read_next_batch(),
         np.frombuffer(position, np.int64),
         np.frombuffer(windows, np.int64).reshape(-1, 3),
         np.frombuffer(weight, np.float64) if weight else None,
         np.frombuffer(time, np.int64) if time else None,
+        np.frombuffer(source_row, np.int64) if source_row else None,
     )
 
 

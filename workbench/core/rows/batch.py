@@ -75,7 +75,7 @@ class Scored:
     amounts: tuple[str, ...] = ()
 
 
-@record("batch")
+@record("batch", version=2, upgrade=lambda fields, _: fields | {"source_row": None})
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Rows, each with the 1-based position in its source of the row that it came from. Never changed once made.
@@ -85,7 +85,7 @@ class Batch:
     their position.
 
     Once load has been shed, each row has a `weight`: how many it stands for. `time` is its stream's `hidden_time`, in
-    microseconds.
+    microseconds. Rows that have been put in order of time have new positions, and their first ones as `source_row`.
     """
 
     rows: Annotated[pa.RecordBatch, Field("rows", shape=("batch rows",))]
@@ -93,6 +93,7 @@ class Batch:
     windows: Annotated[Ints2, Field("windows", shape=(None, 3))] = field(default_factory=lambda: _NO_WINDOWS)
     weight: Annotated[Floats | None, Field("weight", shape=("batch rows",), least=0)] = None
     time: Annotated[Ints | None, Field("time", shape=("batch rows",), least=None)] = None
+    source_row: Annotated[Ints | None, Field("source_row", shape=("batch rows",))] = None
 
     def __len__(self) -> int:
         return len(self.position)
@@ -102,8 +103,13 @@ class Batch:
         return not len(self.position) and not len(self.windows)
 
     @property
+    def row_numbers(self) -> Ints:
+        """What an output shows as `row`."""
+        return self.position if self.source_row is None else self.source_row
+
+    @property
     def nbytes(self) -> int:
-        arrays = (self.rows, self.position, self.windows, self.weight, self.time)
+        arrays = (self.rows, self.position, self.windows, self.weight, self.time, self.source_row)
         return 0 if self.is_empty else sum(each.nbytes for each in arrays if each is not None)
 
     @property
@@ -124,7 +130,8 @@ class Batch:
         """New rows, each in the place of one of these, and with the same windows."""
         weight = None if self.weight is None else self.weight[origins]
         time = None if self.time is None else self.time[origins]
-        return Batch(rows, self.position[origins], self.windows, weight, time)
+        source_row = None if self.source_row is None else self.source_row[origins]
+        return Batch(rows, self.position[origins], self.windows, weight, time, source_row)
 
     def part(self, first: int, stop: int | None = None) -> "Batch":
         """Some consecutive rows, without any windows."""
@@ -147,7 +154,7 @@ class Batch:
         )
 
     def numbered_after(self, position: int) -> "Batch":
-        return replace(self, position=np.arange(position + 1, position + 1 + len(self)))
+        return replace(self, position=np.arange(position + 1, position + 1 + len(self)), source_row=None)
 
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.weight is None else self.weight
@@ -180,10 +187,12 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         return batches[0]
     times = [batch.time for batch in batches if batch.time is not None]
     is_weighted = any(batch.weight is not None for batch in batches)
+    is_sorted = any(batch.source_row is not None for batch in batches)
     return Batch(
         pa.concat_batches([batch.rows for batch in batches]),
         np.concatenate([batch.position for batch in batches]),
         np.concatenate([batch.windows for batch in batches]),
         np.concatenate([batch.weights() for batch in batches]) if is_weighted else None,
         np.concatenate(times) if times else None,
+        np.concatenate([batch.row_numbers for batch in batches]) if is_sorted else None,
     )

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, insist, stateful
-from workbench.core.rows.columns import as_text, is_time, microseconds
+from workbench.core.rows.columns import TIME, as_text, is_time, microseconds, text_scalar
 from workbench.core.rows.vocabulary import new_codes
 
 _BYTES_PER_KEY, _BYTES_PER_PART = 140, 70
@@ -68,6 +69,17 @@ class Keys:
         """Evict the keys that are not `kept`. Returns the new code for each old one, and last for -1."""
         self._codes = {key: code for code, key in enumerate(compress(self._codes, kept.tolist()))}
         return new_codes(kept)
+
+
+def key_texts(rows: pa.RecordBatch, names: Sequence[str]) -> pa.Array:
+    """A text for each row that is equal where `Keys` would give equal codes, and missing if any value is."""
+    texts = [
+        (it.cast(TIME) if pa.types.is_date(it.type) else it).cast(pa.int64()) if is_time(it.type) else it
+        for it in rows.select(names).columns
+    ]
+    texts = [it.cast(pa.string()) if pa.types.is_integer(it.type) else as_text(it) for it in texts]
+    lengths = [pc.binary_length(it).cast(pa.string()) for it in texts[:-1]]
+    return pc.binary_join_element_wise(*lengths, *texts, text_scalar(" ")) if lengths else texts[0]
 
 
 def first_appearances(codes: Ints, known: int) -> Ints:

@@ -1,5 +1,6 @@
 """When rows happened, read so that time never runs backwards."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated
 
@@ -12,10 +13,12 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, period
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
-from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.batch import Batch, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
 
 SECOND = 1_000_000
+NO_KEY = -(2**63) + 1
+"""What `sort_keys` gives for a missing value. It is below every other key."""
 _HOUR, _WEEK = 3600 * SECOND, 604_800 * SECOND
 _FIRST_MONDAY = 4 * 24 * _HOUR
 
@@ -53,6 +56,27 @@ def times_of(batch: Batch, column: str | None) -> Ints:
         return microseconds(batch.rows.column(column), BEFORE_ALL_TIME)
     assert batch.time is not None
     return batch.time
+
+
+def sort_keys(batch: Batch, column: str | None) -> Ints:
+    """Whole numbers in the order of a column of times or numbers, or else of the hidden time."""
+    if column is None or is_time(batch.rows.schema.field(column).type):
+        times = times_of(batch, column)
+        return np.where(times == BEFORE_ALL_TIME, NO_KEY, times)
+    values = batch.rows.column(column)
+    bits = (values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0).view(np.int64)
+    return np.where(np.asarray(values.is_null()), NO_KEY, bits ^ ((bits >> 63) & (2**63 - 1)))
+
+
+def never_falls(parts: Iterable[pa.RecordBatch], column: str) -> bool:
+    """Whether a column of times or numbers is in order, apart from its missing values."""
+    latest = NO_KEY
+    for rows in parts:
+        keys = np.append(latest, (own := sort_keys(numbered(rows, 0), column))[own != NO_KEY])
+        if (keys[1:] < keys[:-1]).any():
+            return False
+        latest = int(keys[-1])
+    return True
 
 
 def with_hidden_time(batch: Batch, column: str | None) -> Batch:

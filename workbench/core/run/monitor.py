@@ -122,7 +122,7 @@ class Monitor:
         elif self._unbroken_samples > 1 and now - engine.last_active > _IDLE_SECONDS:
             self._response.extend(now, np.nan)
             self._unbroken_samples = 0
-        state_bytes = sum(self._ask(node, node.box.state_bytes, 0) for node in engine.nodes.values())
+        state_bytes = sum(map(self._state_bytes, engine.nodes.values()))
         self._memory["queues"].extend(now, self._highest_queue)
         self._memory["model state"].extend(now, state_bytes)
         if engine.queues.peak_on_disk:
@@ -184,8 +184,8 @@ class Monitor:
                 busy=min(1.0, (meter.seconds - seconds) / elapsed),
                 queued=Queued(*map(sum, zip(Queued(), *map(node.queued, node.merge.ports), strict=True))),
                 tickets=engine.scheduler.on_loan_to(node) / step if step and not state.is_over else 0.0,
-                state_bytes=self._ask(node, box.state_bytes, 0),
-                summary=self._ask(node, box.summary, ""),
+                state_bytes=self._state_bytes(node),
+                summary=self._summary(node),
                 notes=(*_engine_notes(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
                 link=as_role(box, Connects).link,
                 share=node.sampler.share if state is State.RUNNING else 1.0,
@@ -195,6 +195,14 @@ class Monitor:
                 seconds_left=reading * (1 - share) / gained if share and gained > 0 and reading else None,
             )
         return statuses
+
+    def _summary(self, node: Node) -> str:
+        if rows := node.rows_to_sort:
+            return f"putting {count(rows, 'row')} in order of time"
+        return self._ask(node, node.box.summary, "")
+
+    def _state_bytes(self, node: Node) -> int:
+        return self._ask(node, node.box.state_bytes, 0) + sum(sorter.nbytes for sorter in node.sorters)
 
     def _totals_now(self) -> _Totals:
         return {name: (node.meter.rows_in, node.meter.seconds) for name, node in self._engine.nodes.items()}

@@ -14,6 +14,7 @@ from workbench.core.base.kernels import Floats2, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, seed_param, slide_param, window_param
+from workbench.core.box.roles import KeepsOrder
 from workbench.core.box.views import View
 from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows import draws, hashes
@@ -54,7 +55,7 @@ class AnomalyParams(Params):
 
 
 @stateful("anomaly")
-class Anomaly(Box[AnomalyParams]):
+class Anomaly(KeepsOrder, Box[AnomalyParams]):
     """Scores how unusual each row is, and says which columns stand out.
 
     It needs no labels, and takes numbers and categories at any scale. A row's score grows with its distance from the
@@ -203,7 +204,7 @@ class Anomaly(Box[AnomalyParams]):
                 found, alike[is_suspect] = past.count(suspects, limits, scales, reach, self.params.past or 0)
                 is_anomaly[is_suspect] = found < ENOUGH
                 self._cleared += int((found >= ENOUGH).sum())
-        own = [batch.position, pa.array(scores, from_pandas=True), is_anomaly, stands_out]
+        own = [batch.row_numbers, pa.array(scores, from_pandas=True), is_anomaly, stands_out]
         own += [pa.array(alike, mask=~is_suspect)] if past else []
         judged = batch.derived(pa.record_batch([*own, *batch.rows.columns], schema=self._schema))
         anomalies = judged.keep(is_anomaly)

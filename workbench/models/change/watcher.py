@@ -13,6 +13,7 @@ from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.marks import MOST_MARKS, Changes
 from workbench.core.box.params import Params
+from workbench.core.box.roles import KeepsOrder
 from workbench.core.box.trace import Trace
 from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.box.watched import Watched
@@ -37,7 +38,7 @@ P = TypeVar("P", bound=WatcherParams)
 
 
 @stateful("watcher")
-class Watcher(Box[P]):
+class Watcher(KeepsOrder, Box[P]):
     """A subclass supplies its `Detector`."""
 
     family = "Watch"

@@ -284,7 +284,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             if self.order.by == "port" and not self._predicted:
                 self.learner.conclude()
             ask = learn if asked is taught else self.encoder.encode(asked.rows, learn=False)
-            answers, rows = self._run(taught, learn, ask, after), asked.position
+            answers, rows = self._run(taught, learn, ask, after), asked.row_numbers
             if self.renumbers:
                 rows, self._row_numbers = np.split(self._row_numbers, [len(asked)])
             made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)

@@ -91,4 +91,4 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
     def _take(self, wide: Batches) -> Batches:
         answers = self._predict(self._encoder.encode((asked := wide["rows"]).rows, learn=False))
         self._predicted += len(asked)
-        return self._predictions.of(asked, asked.position, answers, in_full="probabilities" in self.site.wired)
+        return self._predictions.of(asked, asked.row_numbers, answers, in_full="probabilities" in self.site.wired)

@@ -12,6 +12,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.roles import KeepsOrder
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
@@ -57,7 +58,7 @@ def warm_up_for(clusters: int, windows: Windows) -> int:
 
 
 @stateful("clusterer")
-class Clusterer(Box[P], Generic[P, M]):
+class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
     """A subclass builds a method, which is given points at the end of the warm-up and of each slide.
 
     Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand.
@@ -347,7 +348,7 @@ class Clusterer(Box[P], Generic[P, M]):
         origins, clusters = np.flatnonzero(is_complete), pa.array(numbers)
         if len(origins) < rows:
             clusters = clusters.take(pa.array(np.cumsum(is_complete) - 1, mask=~is_complete))
-        columns = [batch.position, clusters, *batch.rows.columns]
+        columns = [batch.row_numbers, clusters, *batch.rows.columns]
         output["rows"] = batch.derived(pa.record_batch(columns, schema=self.streams["rows"].schema))
         is_far = distances > self.reach
         self._outliers += len(far := origins[is_far])
@@ -356,7 +357,7 @@ class Clusterer(Box[P], Generic[P, M]):
             self.notes["outliers"] = _MANY_OUTLIERS
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
-            columns = [batch.position[far], numbers[is_far], distance, *batch.rows.take(far).columns]
+            columns = [batch.row_numbers[far], numbers[is_far], distance, *batch.rows.take(far).columns]
             output["outliers"] = batch.derived(pa.record_batch(columns, schema=self.streams["outliers"].schema), far)
         return output
 

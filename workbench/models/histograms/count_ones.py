@@ -10,16 +10,25 @@ from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Ints, Ints2
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
-from workbench.core.box.params import Params, at_most_one, param, slide_param, window_param
+from workbench.core.box.params import (
+    LastWindow,
+    Params,
+    at_most_one,
+    last_window_param,
+    param,
+    slide_param,
+    window_param,
+)
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
-from workbench.core.rows.windows import Extent, Spans, Windows, in_words
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, in_words
 from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.models.histograms.buckets import SLOT
 from workbench.models.histograms.exponential import ExponentialHistogram
 from workbench.models.histograms.landmarks import LandmarkWindows
 
+_USUAL_SLIDE = 100
 _NONE: Ints = np.empty(0, np.int64)
 _COLUMNS = pa.schema({"count": pa.float64(), "share": pa.float64(), "least": pa.int64(), "most": pa.int64()})
 
@@ -29,8 +38,11 @@ class CountOnesParams(Params):
     where: str | None = param(
         None, "Or count those that meet a SQL condition, such as: status >= 500", null="use column", role="sql"
     )
-    window: Extent | None = window_param(10_000, "The rows to count in.")
-    slide: Extent = slide_param(100, "How often to report.")
+    window: Extent | None = window_param(
+        AUTO, "The rows to count in. By default that is all of an input that ends, or else 10,000."
+    )
+    slide: Extent = slide_param(AUTO, "How often to report. By default that is at the end, or else every 100 rows.")
+    last_window: LastWindow = last_window_param()
     error: float = param(0.01, "The count is off by at most this share of itself.", least=0.0001, most=1)
 
 
@@ -38,8 +50,9 @@ class CountOnesParams(Params):
 class CountOnes(SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
-    It keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of the truth. The
-    truth is never below `least` or above `most`. Wired to a classifier's predictions, it counts the mistakes.
+    For a window it keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of
+    the truth. The truth is never below `least` or above `most`. The count of a whole input is exact. Wired to a
+    classifier's predictions, it counts the mistakes.
     """
 
     name = "count_ones"
@@ -57,7 +70,11 @@ class CountOnes(SqlBox[CountOnesParams]):
     def __init__(self, params: CountOnesParams, site: Site) -> None:
         super().__init__(params, site)
         at_most_one(params, "column", "where")
-        stream, window = site.inputs["rows"], params.window
+        stream = site.inputs["rows"]
+        extents = extents_for(stream, params.window, params.slide, usual_window=10_000, usual_slide=_USUAL_SLIDE)
+        window, slide, guesses = extents
+        self.guesses |= guesses
+        self._window, self._is_whole = window, extents.is_whole
         self._test: Condition | Watched
         if where := (params.where or "").strip():
             self._test, self._subject = Condition(where, stream, "where"), f"where {' '.join(where.split())}"
@@ -66,9 +83,9 @@ class CountOnes(SqlBox[CountOnesParams]):
             self._subject = "wrongly predicted" if self._test.is_errors else f"with {self._test.name} true or not 0"
             self.guesses |= {"column": self._test.name} if params.column is None else {}
         self._windows = windows = (
-            LandmarkWindows(window, params.slide, stream)
+            LandmarkWindows(window, slide, stream, ends_full=params.last_window == "full")
             if isinstance(window, int)
-            else Windows(window, params.slide, stream)
+            else Windows(window, slide, stream)
         )
         if isinstance(window, str) and windows.every:
             self.notes["memory"] = "It has to keep the time of each row. To spare that, make slide a duration too."
@@ -106,7 +123,14 @@ class CountOnes(SqlBox[CountOnesParams]):
         due = self._windows.add(batch)
         begins, _ = self._windows.schedule(len(batch))
         self.notes |= self._windows.notes
-        return self._emit(due, self._histogram.count(SLOT, seen + ones, begins[ones], due.first, due.stop))
+        if not self._is_whole:
+            return self._emit(due, self._histogram.count(SLOT, seen + ones, begins[ones], due.first, due.stop))
+        stops = np.arange(seen - seen % _USUAL_SLIDE + _USUAL_SLIDE, self._windows.seen + 1, _USUAL_SLIDE)
+        counts = self._histogram.count(SLOT, seen + ones, begins[ones], np.zeros_like(stops), stops)[:, 0]
+        if len(stops):
+            self._shares.extend(batch.position[stops - 1 - seen], counts / stops)
+            self._latest = self._in_words(counts[-1], counts[-1], counts[-1] / stops[-1], f"{stops[-1]:,} rows so far")
+        return {}
 
     def _emit(self, spans: Spans, bounds: Ints2) -> Batches:
         if not len(spans):
@@ -115,9 +139,10 @@ class CountOnes(SqlBox[CountOnesParams]):
         bounds = bounds if spans.scale is None else np.rint(bounds * spans.scale[:, None]).astype(np.int64)
         self._shares.extend(spans.end, shares)
         least, most = bounds[-1].tolist()
-        ones = count(most, "row") if least == most else f"{least:,} to {most:,} rows"
-        self._latest = (
-            f"{ones} ({cell(round(100 * float(shares[-1]), 2))}%) {self._subject}, of {in_words(self.params.window)}; "
-            f"keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
-        )
+        self._latest = self._in_words(least, most, shares[-1], in_words(self._window))
         return {"counts": spans.report(self._schema, [bounds.mean(axis=1), shares, *bounds.T], 1)}
+
+    def _in_words(self, least: int, most: int, share: float, rows: str) -> str:
+        ones = count(int(most), "row") if least == most else f"{least:,} to {most:,} rows"
+        kept = "" if self._is_whole else f"; keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
+        return f"{ones} ({cell(round(100 * float(share), 2))}%) {self._subject}, of {rows}{kept}"

@@ -1,6 +1,6 @@
 """The histogram box."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,13 +10,20 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Floats, Ints
-from workbench.core.base.state import Field, after_restore, insist, stateful
+from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful
 from workbench.core.box import views
-from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
-from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
+from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
 from workbench.core.box.watched import Watched, column_param
+from workbench.core.history.held_rows import NONE_HELD, HeldRows
+from workbench.core.history.sorting import (
+    ExternalSort,
+    key_of,
+    only_keys,
+    values_at,
+)
 from workbench.core.rows.batch import Batch, Stream
-from workbench.core.rows.windows import Extent, Spans, Windows, in_words
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, in_words
 from workbench.models.histograms.buckets import SLOT, BucketCounts, MovingHistogram
 from workbench.models.histograms.equal_frequency import EqualFrequency
 from workbench.models.histograms.equal_width import EqualWidth
@@ -33,22 +40,26 @@ class HistogramParams(Params):
     )
     buckets: int = param(30, "The most buckets there may be.", least=2, most=500)
     window: Extent | None = window_param(None, "The rows to count.")
-    slide: Extent = slide_param(1000, "How often to report.")
+    slide: Extent = slide_param(AUTO, "How often to report. By default that is at the end, or else every 1,000 rows.")
+    last_window: LastWindow = last_window_param()
     quantiles: list[float] = param([0.25, 0.5, 0.75], "Shares of the rows, whose values to estimate.")
     between: list[float] = param([], "A low and a high value: the rows from one to the other are estimated too.")
 
 
+@record("histogram report")
 class _Estimated(NamedTuple):
-    reading: BucketCounts
-    estimates: Floats
+    edges: Annotated[Floats, Field("edges", shape=(None,))]
+    counts: Annotated[Ints, Field("counts", shape=(None,))]
+    estimates: Annotated[Floats, Field("estimates", shape=("estimates",))]
 
 
-@stateful("histogram")
+@stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
 class HistogramBox(Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
-    `equal_frequency`, buckets are split and merged so that each holds from half to twice its share of the rows.
+    `equal_frequency`, buckets are split and merged so that each holds from half to twice its share of the rows. An
+    input that ends is by default reported once, with exact buckets and quantiles.
     """
 
     name = "histogram"
@@ -64,6 +75,9 @@ class HistogramBox(Box[HistogramParams]):
     _windows: Annotated[Windows, Field("windows")]
     _buckets: Annotated[MovingHistogram, Field("buckets")]
     _lacking: Annotated[int, Field("lacking")]
+    _held: Annotated[HeldRows, Field("held")]
+    _answer: Annotated[_Estimated | None, Field("answer")]
+    """These two are the values of an input that is reported whole, and then its report."""
 
     def __init__(self, params: HistogramParams, site: Site) -> None:
         super().__init__(params, site)
@@ -76,7 +90,11 @@ class HistogramBox(Box[HistogramParams]):
             raise BoxError("between must be two numbers, the lower first", "between")
         self._quantiles = {f"p{round(100 * share, 6):g}".replace(".", "_"): share for share in params.quantiles}
         self._estimated = [*self._quantiles, "count_between"] if params.between else list(self._quantiles)
-        self._windows = windows = Windows(params.window, params.slide, stream)
+        window, slide, guesses = extents = extents_for(stream, params.window, params.slide, usual_slide=1000)
+        self.guesses |= guesses
+        self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
+        self._is_whole, self._answer = extents.is_whole, None
+        self._held = HeldRows(Stream(only_keys(np.empty(0)).rows.schema))
         kind = EqualWidth if params.method == "equal_width" else EqualFrequency
         self._buckets = MovingHistogram(kind(params.buckets, has_window=params.window is not None))
         self._lacking = 0
@@ -86,9 +104,14 @@ class HistogramBox(Box[HistogramParams]):
         }.items():
             self.streams[port] = Stream(pa.schema([*pa.schema(columns), *windows.columns]), time=windows.time)
 
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"estimates": len(self._estimated)}
+
     @after_restore
     def _check(self) -> None:
         insist(self._buckets.stop == self._windows.seen, "buckets")
+        insist(self._answer is None or len(self._answer.edges) == len(self._answer.counts) + 1 > 1, "answer")
 
     def open(self) -> None:
         self._buckets.method.load()
@@ -96,31 +119,56 @@ class HistogramBox(Box[HistogramParams]):
     def process(self, arrived: Batches) -> Output:
         return (output for part in self._windows.parts(arrived["rows"]) if len(part) for output in self._take(part))
 
-    def finish(self) -> Output:
-        last = self._windows.flush()
-        return self._emit(last, [self._report(int(last.first[0]))]) if len(last) else {}
+    def finish(self) -> Iterator[Batches]:
+        if self._held.rows:
+            self._answer = yield from self._exact()
+        if len(last := self._windows.flush()):
+            yield self._emit(last, [self._answer or self._report(int(last.first[0]))])
+
+    def close(self, ending: Ending) -> None:
+        self._held.clear()
 
     def held_from(self, output: str) -> int | None:
         return self._windows.held_from
 
     def state_bytes(self) -> int:
-        return total_bytes(self._buckets, self._windows)
+        return total_bytes(self._buckets, self._windows, self._held)
 
     def views(self) -> list[views.View]:
-        edges, counts = reading = self._buckets.read()
+        edges, counts, values = self._answer or self._now()
         if not len(counts):
             return []
-        estimates = {"estimate": pa.array(self._estimated, pa.string()), "value": self._estimates(reading)}
+        estimates = {"estimate": pa.array(self._estimated, pa.string()), "value": values}
         return [_drawing(self._watched.name, edges, counts), views.Table("Now", pa.record_batch(estimates), True)]
 
     def summary(self) -> str:
-        counts = self._buckets.read().counts
+        counts = (self._answer or self._buckets.read()).counts
         values = f"{count(int(counts.sum()), 'value')} of {self._watched.name} in {in_words(self.params.window)}"
         return f"{values}; {count(len(counts), 'bucket')}"
+
+    def _exact(self) -> Generator[Batches, None, _Estimated]:
+        """The report of the whole input. Buckets of equal width have exact counts already."""
+        total, between, (low, high) = self._held.rows, 0, self.params.between or (0, 0)
+        places = (total - 1) * np.array(list(self._quantiles.values()))
+        below, buckets = places.astype(np.int64), min(self.params.buckets, total)
+        cuts = np.arange(buckets + 1) * total // buckets
+        with ExternalSort() as sort:
+            for batch in self._held.drain():
+                sort.add(batch)
+                between += int(((key_of(batch) >= low) & (key_of(batch) <= high)).sum())
+                yield {}
+            found = yield from values_at(sort, np.minimum(np.concatenate([below, below + 1, cuts]), total - 1))
+        lower, upper, edges = np.split(found, [len(below), 2 * len(below)])
+        estimates = np.append(lower + (places - below) * (upper - lower), [between] if self.params.between else [])
+        if self.params.method == "equal_width":
+            return _Estimated(*self._buckets.read(), estimates)
+        return _Estimated(edges, np.diff(cuts), estimates)
 
     def _take(self, batch: Batch) -> Iterator[Batches]:
         buckets, windows, seen = self._buckets, self._windows, self._windows.seen
         buckets.offer(values := self._watched.values(batch.rows))
+        if self._is_whole:
+            self._held.add(only_keys(values[~np.isnan(values)]))
         due = windows.add(batch)
         firsts, _ = windows.schedule(len(batch))
         if self.params.window is not None:
@@ -139,8 +187,11 @@ class HistogramBox(Box[HistogramParams]):
 
     def _report(self, first: int) -> _Estimated:
         self._buckets.expire(first)
+        return self._now()
+
+    def _now(self) -> _Estimated:
         reading = self._buckets.read()
-        return _Estimated(reading, self._estimates(reading))
+        return _Estimated(*reading, self._estimates(reading))
 
     def _estimates(self, reading: BucketCounts) -> Floats:
         shares, method = np.array(list(self._quantiles.values()), np.float64), self._buckets.method
@@ -150,17 +201,19 @@ class HistogramBox(Box[HistogramParams]):
         return np.append(quantiles, method.count_between(SLOT, reading, *self.params.between))
 
     def _emit(self, spans: Spans, reports: list[_Estimated]) -> Batches:
-        readings, estimates = [each.reading for each in reports], np.array([each.estimates for each in reports])
-        sizes, scale = np.array([len(each.counts) for each in readings]), spans.scale
-        counts = np.concatenate([each.counts for each in readings])
-        totals = np.array([each.counts.sum() for each in readings])
+        estimates = np.array([each.estimates for each in reports])
+        lengths, scale = np.array([len(each.counts) for each in reports]), spans.scale
+        counts = np.concatenate([each.counts for each in reports])
+        totals = np.array([each.counts.sum() for each in reports])
         if scale is not None:
-            counts, totals = (np.rint(it).astype(np.int64) for it in (counts * np.repeat(scale, sizes), totals * scale))
+            counts, totals = (
+                np.rint(it).astype(np.int64) for it in (counts * np.repeat(scale, lengths), totals * scale)
+            )
             estimates[:, len(self._quantiles) :] *= scale[:, None]
-        ends = [np.concatenate([each.edges[side] for each in readings]) for side in (slice(-1), slice(1, None))]
+        ends = [np.concatenate([each.edges[side] for each in reports]) for side in (slice(-1), slice(1, None))]
         values = [pa.array(column, from_pandas=True) for column in estimates.T]
         return {
-            "buckets": spans.report(self.streams["buckets"].schema, [*ends, counts], sizes),
+            "buckets": spans.report(self.streams["buckets"].schema, [*ends, counts], lengths),
             "estimates": spans.report(self.streams["estimates"].schema, [totals, *values], 1),
         }
 

@@ -25,9 +25,10 @@ class LandmarkWindows(Windows):
 
     _landmarks: Annotated[Tail, Field("landmarks")]
 
-    def __init__(self, window: int, slide: Extent, stream: Stream) -> None:
+    def __init__(self, window: int, slide: Extent, stream: Stream, *, ends_full: bool) -> None:
         super().__init__(None, slide, stream)
         self._length, self._stride = window, -(-window // LANDMARKS)
+        self._tumbles = not ends_full and window <= self.every
         self._landmarks = Tail(np.int64, 2)
 
     @after_restore
@@ -47,13 +48,14 @@ class LandmarkWindows(Windows):
         return self._shortened(super().add(batch, is_heard=is_heard))
 
     def flush(self) -> Spans:
-        return self._shortened(super().flush())
+        earliest = self._reported if self._tumbles else 0
+        return self._shortened(super().flush(), earliest)
 
     def schedule(self, rows: int) -> tuple[Ints, Ints]:
         return np.maximum(np.arange(self.seen - rows, self.seen) + 1 - self._length, 0), super().schedule(rows)[1]
 
-    def _shortened(self, spans: Spans) -> Spans:
-        first, landmarks = np.maximum(spans.stop - self._length, 0), self._landmarks.kept()
+    def _shortened(self, spans: Spans, earliest: int = 0) -> Spans:
+        first, landmarks = np.maximum(spans.stop - self._length, earliest), self._landmarks.kept()
         at, beyond = np.divmod(first - self._landmarks.first * self._stride, self._stride)
         (low, readings), high = landmarks[at].T, landmarks[at + (beyond > 0), 0]
         times = spans.times

@@ -1,7 +1,7 @@
 """The aggregate box."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Annotated
 
@@ -13,15 +13,32 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sizes, stateful, within
-from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
-from workbench.core.box.params import Params, param, slide_param, weight_param, window_param
+from workbench.core.box.box import Batches, Box, Ending, Port, Site, total_bytes
+from workbench.core.box.params import (
+    LastWindow,
+    Params,
+    last_window_param,
+    param,
+    slide_param,
+    weight_param,
+    window_param,
+)
 from workbench.core.box.roles import Sheddable
 from workbench.core.box.views import Table, View
+from workbench.core.history import held_rows
+from workbench.core.history.held_rows import NONE_HELD, HeldRows
+from workbench.core.history.sorting import (
+    ExternalSort,
+    exact_quantiles,
+    in_pieces,
+    key_of,
+    only_keys,
+)
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail, Tail
-from workbench.core.rows.windows import Extent, Spans, Windows
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for
 from workbench.streams.combine import panes, quantiles
 from workbench.streams.combine.panes import PaneRows, Panes, SavedPanes
 
@@ -33,7 +50,8 @@ _OFFERED = (*_MEASURES, "p25", "p75", "p95", "p99")
 _QUANTILE_WORK = 2_000_000
 _LEAST_ROOM = 200
 """Groups that have left the window are evicted once there are this many in all."""
-_NEVER = 2**62
+_GROUPS_SHOWN = 2000
+"""The most groups that are shown before the end of an input that is reported whole."""
 
 
 class AggregateParams(Params):
@@ -45,24 +63,27 @@ class AggregateParams(Params):
     )
     columns: list[str] | None = param(None, "The columns to measure.", null="all that are numbers", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column", rare=True)
-    window: Extent | None = window_param(1000, "What each report covers.")
+    window: Extent | None = window_param(
+        AUTO, "What each report covers. By default that is all of an input that ends, or else 1,000 rows."
+    )
     slide: Extent | None = slide_param(
         None,
         "How often to report. Without a window, that is by default at the end, or every 1,000 rows of a live or "
         "endless stream.",
         null="the window",
     )
+    last_window: LastWindow = last_window_param()
     weight: float | None = weight_param()
 
 
-@stateful("aggregate")
+@stateful("aggregate", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
 class AggregateGroups(Sheddable, Box[AggregateParams]):
-    """Counts, sums and averages groups of rows over a window.
+    """Counts, sums and averages groups of rows over a whole file or a window.
 
-    Each report has a row for each group in the window, sorted by group, with `count` and a column such as `price_mean`
-    for each column and measure. Missing values are passed over, but are a group of their own in `by`. `deviation` is
-    that of a sample. Quantiles are exact, and linear between ranks. With windows of time, a row that is late or has no
-    time is left out, and goes to `late`.
+    Each report has a row for each group, sorted by group, with `count` and a column such as `price_mean` for each
+    column and measure. Missing values are passed over, but are a group of their own in `by`. `deviation` is that of a
+    sample. Quantiles are exact, and linear between ranks. With windows of time, a row that has no time, or is late on a
+    live stream, is left out and goes to `late`.
     """
 
     name = "aggregate"
@@ -82,6 +103,8 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
     """Each group's values of `by`."""
     _kept: Annotated[tuple[Tail, Tail, Tail], Field("kept")]
     """The group, values and weight of each row in the window, if panes are not enough."""
+    _held: Annotated[HeldRows, Field("held")]
+    """The groups and values before those that are kept, if the input is reported whole."""
     _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda self: self._schema)]
     _reports: Annotated[int, Field("reports")]
     _panes: Annotated[Panes, UNSAVED]
@@ -96,8 +119,10 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         self._shares = {name: _share(name) for name in measures if name not in _MEASURES or name == "median"}
         self._measures = [name for name in measures if name != "count"]
         self._columns = self._measured(stream)
-        slide = params.slide or params.window or (1000 if stream.is_open_ended else _NEVER)
-        self._windows = windows = Windows(params.window, slide, stream)
+        window, slide, guesses = extents = extents_for(stream, params.window, params.slide)
+        self.guesses |= guesses
+        self._is_whole = extents.is_whole
+        self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
         own = [pa.field("count", pa.int64())] if "count" in measures else []
         own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
         keys = [stream.schema.field(name) for name in self._by]
@@ -110,6 +135,7 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         self._keeps_rows = bool(self._shares or windows.rows)
         self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)
         self._kept = (Tail(np.int64), Tail(np.float64, len(self._columns)), Tail(np.float64))
+        self._held = HeldRows(Stream(only_keys(np.empty(0, np.int64), *self._kept[1].kept().T).rows.schema))
         self._latest = None
         self._reports, self._room = 0, _LEAST_ROOM
 
@@ -129,6 +155,9 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         if self._shares:
             load_kernels(quantiles.__name__)
 
+    def close(self, ending: Ending) -> None:
+        self._held.clear()
+
     @sizes
     def _sizes(self) -> dict[str, int]:
         return {"groups": len(self._keys)}
@@ -146,9 +175,10 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         windows, groups = self._windows, len(self._keys)
         insist(self._by or groups <= 1, "keys")
         insist((self._key_rows.first, self._key_rows.stop) == (0, groups if self._by else 0), "key_rows")
-        needed = (windows.oldest, windows.seen) if self._keeps_rows else (0, 0)
+        needed = (windows.oldest + self._held.rows, windows.seen) if self._keeps_rows else (0, 0)
         insist([tail.first == self._kept[0].first and tail.covers(*needed) for tail in self._kept], "kept")
         insist(within(self._kept[0].kept(), 0, groups), "kept")
+        insist(all(within(key_of(batch), 0, groups) for batch in self._held), "held")
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batch, timeline = arrived["rows"].part(0), self._windows.timeline
@@ -162,7 +192,8 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
             for part in self._windows.parts(batch):
                 yield from self._take(part)
 
-    def finish(self) -> Output:
+    def finish(self) -> Iterator[Batches]:
+        ranked = (yield from self._quantiles_on_disk()) if self._held.rows else None
         last, first = self._windows.flush(), self._windows.seen
         if len(last) and self._windows.rows:
             first = int(last.first[0])
@@ -170,21 +201,33 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         groups, values, weights = (tail.kept()[first - tail.first :] for tail in self._kept)
         rows = PaneRows(first, groups, values, weights, np.zeros_like(groups))
         self._panes.make_room(rows, len(self._keys))
-        return self._reports_of(rows, last)
+        yield from self._reports_of(rows, last, ranked)
 
     def held_from(self, output: str) -> int | None:
         return self._windows.held_from if output == "groups" else None
 
     def state_bytes(self) -> int:
-        return total_bytes(self._windows, self._panes, self._keys, self._key_rows, *self._kept)
+        return total_bytes(self._windows, self._panes, self._keys, self._key_rows, self._held, *self._kept)
 
     def views(self) -> list[View]:
-        return [] if self._latest is None else [Table("Last window", self._latest, is_result=True)]
+        rows = self._so_far() if self._is_whole and self._latest is None and self._windows.seen else self._latest
+        return [] if rows is None else [Table("All rows" if self._is_whole else "Last window", rows, is_result=True)]
 
     def summary(self) -> str:
+        rows = count(self._windows.seen, "row")
+        if self._is_whole:
+            return f"{count(len(self._keys), 'group')} in {f'{rows} so far' if self._latest is None else f'all {rows}'}"
         if self._latest is None:
-            return f"no report yet, after {count(self._windows.seen, 'row')}"
+            return f"no report yet, after {rows}"
         return f"{count(self._reports, 'report')}; the last has {count(len(self._latest), 'group')}"
+
+    def _so_far(self) -> pa.RecordBatch:
+        """The first groups, without their quantiles, which would take a pass over the rows."""
+        saved = self._panes.saved()
+        lines, groups = saved.statistics[:_GROUPS_SHOWN], saved.groups[:_GROUPS_SHOWN]
+        unknown = np.full((len(groups), len(self._columns) * len(self._shares)), np.nan)
+        columns = self._in_order(lines, groups, unknown, np.array([len(groups)]))
+        return pa.record_batch(columns, names=self._schema.names[: len(columns)])
 
     def _take(self, batch: Batch) -> Iterator[Batches]:
         windows, known = self._windows, len(self._keys)
@@ -203,7 +246,35 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         self._panes.fold_rest(rows, windows.oldest)
         for tail in self._kept:
             tail.forget(windows.oldest)
-        self._stay_in_bounds()
+        if not self._is_whole:
+            self._stay_in_bounds()
+        elif self._kept[0].kept().nbytes * (2 + len(self._columns)) > held_rows.BUDGET:
+            self._hold_kept()
+        if self.state_bytes() > MAX_BYTES:
+            cure = "group by less" if self._is_whole else "set a smaller window"
+            raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; {cure}, or set columns", "window")
+
+    def _hold_kept(self) -> None:
+        groups, values, _ = (tail.kept() for tail in self._kept)
+        self._held.add(only_keys(groups.copy(), *values.T.copy()))
+        for tail in self._kept:
+            tail.forget(tail.stop)
+
+    def _quantiles_on_disk(self) -> Generator[Batches, None, Floats2]:
+        """For each group, each share of one column after another."""
+        self._hold_kept()
+        width, slots = len(self._columns), len(self._keys) * len(self._columns)
+        counts = np.zeros(slots, np.int64)
+        with ExternalSort(2) as sort:
+            for batch in in_pieces(self._held.drain()):
+                values = as_matrix(batch.rows, batch.rows.schema.names[1:])
+                rows, columns = np.nonzero(~np.isnan(values))
+                slot = key_of(batch)[rows] * width + columns
+                np.add.at(counts, slot, 1)
+                sort.add(only_keys(slot.astype(np.min_scalar_type(slots)), values[rows, columns]))
+                yield {}
+            found = yield from exact_quantiles(sort, counts, np.array([*self._shares.values()]))
+        return found.reshape(len(self._keys), -1)
 
     def _stay_in_bounds(self) -> None:
         if len(self._keys) > self._room:
@@ -218,41 +289,43 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
             self._key_rows.append(keys)
         if self._keeps_rows:
             self._windows.check_size()
-        if self.state_bytes() > MAX_BYTES:
-            raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; set a smaller window, or columns", "window")
 
-    def _reports_of(self, rows: PaneRows, due: Spans) -> Iterator[Batches]:
+    def _reports_of(self, rows: PaneRows, due: Spans, ranked: Floats2 | None = None) -> Iterator[Batches]:
+        """`ranked` has the quantiles of each group, if they are known already."""
         while len(due):
             work = (due.stop - due.first)[:10_000].cumsum() * len(self._shares) * len(self._columns)
             most = max(1, int(np.searchsorted(work, _QUANTILE_WORK)))
             lines, groups, ends = self._panes.report(rows, due.first[:most], due.stop[:most])
-            done, due = due[: len(ends)], due[len(ends) :]
-            yield {"groups": self._report(done, lines, groups, ends)}
+            done, due, lengths = due[: len(ends)], due[len(ends) :], np.diff(ends, prepend=0)
+            own = self._quantiles(done, groups, ends) if ranked is None else ranked[groups]
+            report = done.report(self._schema, self._in_order(lines, groups, own, lengths), lengths)
+            self._reports, self._latest = self._reports + len(done), report.rows.slice(len(report) - lengths[-1])
+            yield {"groups": report}
 
-    def _report(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Batch:
-        lengths, measured = np.diff(ends, prepend=0), self._measures_of(spans, lines, groups, ends)
+    def _in_order(self, lines: Floats2, groups: Ints, ranked: Floats2, lengths: Ints) -> list[pa.Array]:
+        """The keys and the measures of reports with so many lines each, sorted by group within a report."""
         columns = [pa.array(np.rint(lines[:, -1]).astype(np.int64))] if "count" in self.params.measures else []
-        columns += [pa.array(values, from_pandas=True) for values in measured]
-        if self._by:
-            keys = self._key_rows.take(groups).columns
-            sortable = [
-                np.repeat(np.arange(len(spans)), lengths),
-                *(as_text(k) if k.type.num_fields else k for k in keys),
-            ]
-            names = list(map(str, range(len(sortable))))
-            order = pc.sort_indices(pa.record_batch(sortable, names=names), [(name, "ascending") for name in names])
-            columns = [column.take(order) for column in (*keys, *columns)]
-        report = spans.report(self._schema, columns, lengths)
-        self._reports, self._latest = self._reports + len(spans), report.rows.slice(len(report) - lengths[-1])
-        return report
+        columns += [pa.array(values, from_pandas=True) for values in self._measures_of(lines, ranked)]
+        if not self._by:
+            return columns
+        keys = self._key_rows.take(groups).columns
+        sortable = [
+            np.repeat(np.arange(len(lengths)), lengths),
+            *(as_text(k) if k.type.num_fields else k for k in keys),
+        ]
+        names = list(map(str, range(len(sortable))))
+        order = pc.sort_indices(pa.record_batch(sortable, names=names), [(name, "ascending") for name in names])
+        return [column.take(order) for column in (*keys, *columns)]
 
-    def _measures_of(self, spans: Spans, lines: Floats2, groups: Ints, ends: Ints) -> Iterator[Floats]:
-        ranked = np.empty((0, 0))
-        if self._shares:
-            codes, values, _ = self._kept
-            bounds = (np.maximum(spans.first - codes.first, 0), spans.stop - codes.first)
-            shares = np.array([*self._shares.values()])
-            ranked = quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, shares, len(self._keys))
+    def _quantiles(self, spans: Spans, groups: Ints, ends: Ints) -> Floats2:
+        if not self._shares:
+            return np.empty((0, 0))
+        codes, values, _ = self._kept
+        bounds = (np.maximum(spans.first - codes.first, 0), spans.stop - codes.first)
+        shares = np.array([*self._shares.values()])
+        return quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, shares, len(self._keys))
+
+    def _measures_of(self, lines: Floats2, ranked: Floats2) -> Iterator[Floats]:
         for column in range(len(self._columns)):
             for name in self._measures:
                 if name in self._shares:

@@ -11,28 +11,35 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, size
 from workbench.core.base.kernels import Ints, Ints2, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
-from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, window_param
-from workbench.core.box.roles import NeedsEveryRow, NumbersRows
+from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NumbersRows
+from workbench.core.rows import hashes
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.tail import RowTail, Tail
 from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
-from workbench.core.rows.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
 from workbench.streams.combine import pairs
 from workbench.streams.combine.matching import key_columns
+from workbench.streams.combine.whole_join import MAX_BYTES, JoinInput, WholeJoin
 
-MAX_BYTES = 2_000_000_000
+_USUAL_WINDOW = 1000
 _PORTS = ("left", "right")
 
 
 class JoinParams(Params):
     key: list[str] | None = param(
-        None, "The columns to match on.", null="those that both have, but for dates", role="column"
+        None, "The columns to match on.", null="those that both have; dates only if there are no others", role="column"
     )
     right_key: list[str] | None = param(None, "Their names on the right.", null="the same", role="offered")
-    window: Extent = window_param(1000, "How far back a row looks for partners on the other side.", null="")
+    window: Extent = window_param(
+        AUTO,
+        "How far back a row looks for partners on the other side. By default that is all of an input that ends, or "
+        "1,000 rows if both are live or endless.",
+        null="",
+    )
     match: Literal["all", "latest"] = param(
         "all", "Every pair in the window, or each left row with the newest right row that came no later."
     )
@@ -70,14 +77,15 @@ class _JoinSide:
             tail.forget(before)
 
 
-@stateful("join")
-class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
-    """Pairs the rows of two streams that have the same key and come close together.
+@stateful("join", version=2, upgrade=lambda fields, _: fields | {"whole": None})
+class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
+    """Pairs the rows of two streams that have the same key.
 
-    Each row is paired, as it comes, with those among the last `window` rows of the other side, or with those less than
-    a `window` of time from it. A row without a partner gives nothing. Keys are compared as text, and a missing one
-    matches nothing. The output has the left's columns, and then the right's other than the key, with `_right` on a
-    clash. In any order but `row`, the pairs are numbered afresh.
+    With no `window`, an input that ends is read first, and each row of the other is paired with all its partners there.
+    Otherwise each row is paired, as it comes, with those among the last `window` rows of the other side, or with those
+    less than a `window` of time from it; in any order but `row`, those pairs are numbered afresh. A row without a
+    partner gives nothing. Keys are compared as text, and a missing one matches nothing. The output has the left's
+    columns, and then the right's other than the key, with `_right` on a clash.
     """
 
     name = "join"
@@ -92,6 +100,7 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
     _sides: Annotated[tuple[_JoinSide, _JoinSide], Field("sides")]
     _pairs: Annotated[int, Field("pairs")]
     _late: Annotated[int, Field("late")]
+    _whole: Annotated[WholeJoin | None, Field("whole")]
     _newest: Annotated[Ints2, UNSAVED]
     """For each key, its newest row on each side."""
     _room: Annotated[int, UNSAVED]
@@ -101,17 +110,16 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
         super().__init__(params, site)
         left, right = (site.inputs[port] for port in _PORTS)
         self.choices["right_key"] = right.schema.names
-        dates = {column.name for column in left.schema if is_time(column.type)}
-        key, right_key = key_columns(left, right, params.key, params.right_key, "right_key", dates)
-        self._span = span_of(params.window)
+        shared = [column for column in left.schema if column.name in right.schema.names]
+        dates = [column.name for column in shared if is_time(column.type)]
+        left_out = dates if len(dates) < len(shared) else []
+        key, right_key = key_columns(left, right, params.key, params.right_key, "right_key", set(left_out))
+        self._window = _USUAL_WINDOW if params.window == AUTO else params.window
+        self._span = span_of(self._window)
         is_timed = self._span or self._common_time(None) is not None
         by = params.order or ("time" if is_timed and not site.has_one_source else site.usual_order())
         self.guesses |= {"key": listing(key), "order": by}
         self._time = self._common_time("window" if self._span else "order" if by == "time" else None)
-        if by != "arrival" and not site.has_one_source and (left.live or right.live):
-            self.notes["order"] = (
-                "To keep the order, rows wait for the quieter side. For no wait, set order to arrival."
-            )
         others = [column for column in right.schema if column.name not in right_key]
         self._sides = (_JoinSide(left, key, left.schema.names), _JoinSide(right, right_key, [c.name for c in others]))
         times = {port: side.time for port, side in zip(_PORTS, self._sides, strict=True)}
@@ -123,6 +131,47 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
         self._keys, self._room = Keys(nulls_match=False), 1000
         self._newest = np.empty((0, 2), np.int64)
         self._pairs = self._late = 0
+        self._whole = None
+        if params.window == AUTO and not right.is_open_ended:
+            self._join_whole(1, by, left_out)
+        elif params.window == AUTO and not left.is_open_ended and params.match == "all":
+            self._join_whole(0, by, left_out)
+        else:
+            self.guesses |= {"window": f"{_USUAL_WINDOW:,} rows"} if params.window == AUTO else {}
+            self.sorted_by = ITS_TIME if by == "time" and params.sort_by_time else None
+            if by != "arrival" and not site.has_one_source and (left.live or right.live):
+                self.notes["order"] = (
+                    "To keep the order, rows wait for the quieter side. For no wait, set order to arrival."
+                )
+
+    def _join_whole(self, table: int, by: str, dates: list[str]) -> None:
+        """`dates` are the columns that both sides have, and that a guessed key leaves out."""
+        params, site, ambiguity = self.params, self.site, ""
+        left, right = (
+            JoinInput(site.inputs[port], it.key, it.columns) for port, it in zip(_PORTS, self._sides, strict=True)
+        )
+        latest: Literal["time", "row", "last"] | None = None
+        if params.match == "latest" and (params.order or site.has_one_source or by == "time"):
+            latest = "time" if by == "time" or (self._time is not None and not params.order) else "row"
+            self.guesses["order"] = latest
+        else:
+            latest = "last" if params.match == "latest" else None
+            del self.guesses["order"]
+        if dates and not (latest or params.key or params.right_key):
+            ambiguity = (
+                f"{listing(left.key)} repeats on both sides, and both have {listing(dates)} too; "
+                "set key to say whether those must be equal, or set match to latest"
+            )
+        self._whole = WholeJoin(
+            (left, right), table, self._schema, latest=latest, is_timed=self._time is not None, ambiguity=ambiguity
+        )
+        self.guesses["window"] = f"all of {site.inputs[_PORTS[table]].name}"
+        self.order = Order("port", (_PORTS[table], _PORTS[1 - table]))
+        self.renumbers, self.numbering_port = False, _PORTS[1 - table]
+
+    def column_behind(self, column: str) -> str | None:
+        is_left = self.numbering_port == "left" and column in self._sides[0].columns
+        return column if is_left else None
 
     def _common_time(self, needed_by: str | None) -> pa.DataType | None:
         streams = self.site.inputs.values()
@@ -134,7 +183,11 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
         return None
 
     def open(self) -> None:
-        load_kernels(pairs.__name__)
+        load_kernels(hashes.__name__ if self._whole else pairs.__name__)
+
+    def close(self, ending: Ending) -> None:
+        if self._whole:
+            self._whole.clear()
 
     @after_restore
     def _relink(self) -> None:
@@ -150,7 +203,10 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batches = {_PORTS.index(port): arrived[port] for port in self.order.ports if len(arrived.get(port, ()))}
-        if not batches:
+        if self._whole:
+            for side, batch in batches.items():
+                yield from map(self._counted, self._whole.add(side, batch))
+        if self._whole or not batches:
             return
         position = np.concatenate([batch.position for batch in batches.values()])
         turn = np.argsort(position, kind="stable")
@@ -167,15 +223,24 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
             yield {"pairs": self._joined(ends, position[turn[rows]])}
         self._forget()
 
+    def finish(self) -> Iterator[Batches]:
+        return map(self._counted, self._whole.finish() if self._whole else ())
+
     def held_from(self, output: str) -> int | None:
+        if self._whole:
+            return self._whole.held_from
         return self._pairs + 1 if self.renumbers else None
 
     def state_bytes(self) -> int:
-        return total_bytes(*self._sides, self._keys, self._newest)
+        return self._whole.nbytes if self._whole else total_bytes(*self._sides, self._keys, self._newest)
 
     def summary(self) -> str:
-        left, right = (side.codes.stop for side in self._sides)
+        left, right = self._whole.taken if self._whole else (side.codes.stop for side in self._sides)
         return f"made {count(self._pairs, 'pair')} of {count(left, 'row')} on the left and {right:,} on the right"
+
+    def _counted(self, made: Batch | None) -> Batches:
+        self._pairs += len(made or ())
+        return {"pairs": made} if made else {}
 
     def _take(self, batches: dict[int, Batch], sides: Ints, turn: Ints) -> tuple[Ints, Ints, Ints]:
         """Keep the rows. Returns each row's number on its side, and its newest and oldest possible partners."""
@@ -197,8 +262,8 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
                 self._sides[at].times.append(times[sides == at])
             if self._span:
                 return numbers, heads, self._floors(sides, times)
-        assert isinstance(self.params.window, int)
-        return numbers, heads, np.maximum(floors - self.params.window, 0)
+        assert isinstance(self._window, int)
+        return numbers, heads, np.maximum(floors - self._window, 0)
 
     def _floors(self, sides: Ints, times: Ints) -> Ints:
         """A row is kept until the other side's clock is a window past its own."""
@@ -234,8 +299,8 @@ class Join(NeedsEveryRow, NumbersRows, Box[JoinParams]):
 
     def _forget(self) -> None:
         for side, other in (self._sides, self._sides[::-1]):
-            if isinstance(self.params.window, int):
-                side.forget(side.codes.stop - self.params.window)
+            if isinstance(self._window, int):
+                side.forget(side.codes.stop - self._window)
             else:
                 side.forget(int(_first_after(side, np.array([other.latest - self._span]))[0]))
             if side.codes.stop - side.codes.first > MAX_WINDOW or side.nbytes > MAX_BYTES:

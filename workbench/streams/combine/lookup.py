@@ -10,7 +10,7 @@ from workbench.core.base.figures import cell, count, listing
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Sheddable
+from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NumbersRows, Sheddable
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import followed_by, require, table_stream, to_show
 from workbench.core.rows.keys import Keys, first_appearances
@@ -30,7 +30,7 @@ class LookupParams(Params):
 
 
 @stateful("lookup")
-class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
+class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
     """Adds to each row the columns that a table has for its key.
 
     The table is read first, and whole. If it has a key twice, the first is used, and the box says so. Keys are compared
@@ -78,6 +78,7 @@ class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
             bookkeeping=tuple(names[name] for name in stream.bookkeeping),
             hidden_time=stream.hidden_time,
         )
+        self._old_names = {new: old for old, new in names.items()}
         self.order = Order("port", ("table", "rows"))
         self._keys, self._table = Keys(nulls_match=False), RowTail(pa.schema(added))
         self._taken = self._missed = self._repeats = 0
@@ -86,6 +87,9 @@ class Lookup(Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
     @after_restore
     def _check(self) -> None:
         insist((self._table.first, self._table.stop) == (0, len(self._keys) if self._added else 0), "table")
+
+    def column_behind(self, column: str) -> str | None:
+        return self._old_names.get(column) if column else column
 
     def process(self, arrived: Batches) -> Batches:
         if "table" in arrived:

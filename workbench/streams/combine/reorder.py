@@ -1,7 +1,8 @@
 """The reorder box."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated
 
 import numpy as np
@@ -10,16 +11,24 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, period, size
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
-from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import NumbersRows
-from workbench.core.rows.batch import END, NOT_VERTICAL, Batch, Kind, are_consecutive, by_position
+from workbench.core.box.roles import ITS_TIME, KeepsOrder, NumbersRows
+from workbench.core.history import held_rows
+from workbench.core.history.held_rows import NONE_HELD, HeldRows
+from workbench.core.history.sorting import (
+    ExternalSort,
+    in_pieces,
+    keyed,
+    unkeyed,
+)
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, are_consecutive, by_position
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_time, require, table_stream
 from workbench.core.rows.timeline import SECOND, require_time, time_column, times_of
 
 MAX_BYTES = 1_500_000_000
+"""The most that may wait for a `lateness`. Without one, rows wait on disk."""
 _OPEN_ENDED_LATENESS = "1 min"
-_PIECE_ROWS = 65_536
 
 
 class ReorderParams(Params):
@@ -31,13 +40,13 @@ class ReorderParams(Params):
     time: str | None = param(None, "The column of dates to go by.", null="the stream's time", role="column")
 
 
-@stateful("reorder")
-class Reorder(NumbersRows, Box[ReorderParams]):
-    """Puts rows in order of time, so that windows of time lose none that come late.
+@stateful("reorder", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
+class Reorder(KeepsOrder, NumbersRows, Box[ReorderParams]):
+    """Puts rows in order of time, so that windows of time lose none that come late on a live stream.
 
     It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,
-    and counted. Rows of equal time keep their order, and one without a time goes with the newest. They are numbered
-    afresh.
+    and counted. With no `lateness`, it sorts the whole of an input that ends, on disk if need be. Rows of equal time
+    keep their order, and one without a time goes with the newest. They are numbered afresh.
     """
 
     name = "reorder"
@@ -53,6 +62,8 @@ class Reorder(NumbersRows, Box[ReorderParams]):
     _behind: Annotated[int, Field("behind")]
     _too_late: Annotated[int, Field("too_late")]
     _most_behind: Annotated[int, Field("most_behind")]
+    _held: Annotated[HeldRows, Field("held")]
+    """Older runs, if all the rows wait for the end."""
 
     def __init__(self, params: ReorderParams, site: Site) -> None:
         super().__init__(params, site)
@@ -70,6 +81,8 @@ class Reorder(NumbersRows, Box[ReorderParams]):
         self.streams["rows"] = replace(plain, bookkeeping=stream.bookkeeping, hidden_time=stream.hidden_time)
         self._runs: list[Batch] = []
         """Each is sorted, with its rows' times for positions, and is less than half as long as the one before."""
+        self._held = HeldRows(self.streams["rows"])
+        self.sorted_by = (self._column or ITS_TIME) if self._lateness is None else None
         self._latest = BEFORE_ALL_TIME
         self._passed = self._behind = self._too_late = self._most_behind = 0
 
@@ -105,21 +118,33 @@ class Reorder(NumbersRows, Box[ReorderParams]):
         while self._runs and len(self._runs[-1]) < 2 * sum(map(len, parts)):
             parts.insert(0, self._runs.pop())
         self._runs.append(by_position(parts))
+        if self._lateness is None and total_bytes(*self._runs) > held_rows.BUDGET:
+            for run in self._runs:
+                self._held.add(run)
+            self._runs = []
         if self.state_bytes() > MAX_BYTES:
             raise BoxError(f"it would have to hold over {size(MAX_BYTES)}; set a shorter lateness", "lateness")
         return {} if self._lateness is None else self._release(self._latest - self._lateness + 1)
 
-    def finish(self) -> Output:
-        return self._release(END)
+    def finish(self) -> Iterator[Batches]:
+        runs, self._runs = self._runs, []
+        with ExternalSort() as sort:
+            for run in chain(self._held.drain(), runs):
+                sort.add(keyed(run, run.position))
+                yield {}
+            yield from self._passed_on(unkeyed(piece, self.streams["rows"].schema) for piece in sort.merged())
+
+    def close(self, ending: Ending) -> None:
+        self._held.clear()
 
     def held_from(self, output: str) -> int | None:
         return self._passed + 1
 
     def state_bytes(self) -> int:
-        return total_bytes(*self._runs)
+        return total_bytes(*self._runs, self._held)
 
     def summary(self) -> str:
-        held = f"; holds {held_rows:,}" if (held_rows := sum(map(len, self._runs))) else ""
+        held = f"; holds {rows:,}" if (rows := self._held.rows + sum(map(len, self._runs))) else ""
         return f"passed on {count(self._passed, 'row')}{held}; {self._behind:,} came out of order"
 
     def _note_late(self, behind: Ints, lateness: int) -> None:
@@ -133,10 +158,10 @@ class Reorder(NumbersRows, Box[ReorderParams]):
     def _release(self, before: int) -> Iterator[Batches]:
         halves = [run.split(before) for run in self._runs]
         self._runs = [later for _, later in halves if len(later)]
-        if not halves:
-            return
-        going = by_position([now for now, _ in halves])
-        for first in range(0, len(going), _PIECE_ROWS):
-            piece = going.part(first, first + _PIECE_ROWS)
+        if halves:
+            yield from self._passed_on(in_pieces([by_position([now for now, _ in halves])]))
+
+    def _passed_on(self, pieces: Iterable[Batch]) -> Iterator[Batches]:
+        for piece in pieces:
             self._passed += len(piece)
             yield {"rows": piece.numbered_after(self._passed - len(piece))}

@@ -15,7 +15,7 @@ from workbench.core.base.figures import count, listing, size
 from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import NeedsEveryRow, NumbersRows, Recovers, Ticks, WritesFiles
+from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NumbersRows, Recovers, Ticks, WritesFiles
 from workbench.core.box.source import Source
 from workbench.core.history import store
 from workbench.core.history.disk_stream import DiskStream
@@ -40,7 +40,7 @@ class HistoryParams(Params):
 
 
 @stateful("history")
-class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keeper[HistoryParams]):
+class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, KeepsOrder, Keeper[HistoryParams]):
     """Keeps a stream's past on disk, so that boxes after it can start from the past.
 
     It passes its rows on. Set `start_from` on a later box to give it all of the past, a range or a sample, and then the

@@ -9,16 +9,15 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.state import Field, stateful
-from workbench.core.box.box import Batches, Box, Output, Port, Site
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import NumbersRows
+from workbench.core.box.roles import KeepsOrder, NumbersRows
 from workbench.core.rows.batch import Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import ITEMS, choose, followed_by, require
 from workbench.streams.reshape.keyed_baskets import KeyedBaskets
 from workbench.streams.reshape.wide_baskets import WideBaskets
 
 _ENDLESS_WITHIN = 1000
-_PIECE_ROWS = 65_536
 
 
 class BasketsParams(Params):
@@ -40,7 +39,7 @@ class BasketsParams(Params):
 
 
 @stateful("baskets")
-class MakeBaskets(NumbersRows, Box[BasketsParams]):
+class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
     """Turns a table into baskets.
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,
@@ -72,6 +71,7 @@ class MakeBaskets(NumbersRows, Box[BasketsParams]):
         stream = site.inputs["rows"]
         require(stream, params.key, "key")
         passed = list(dict.fromkeys([*params.key, *filter(None, [stream.time])]))
+        self._is_by_last_row = params.item is not None and (params.within or 1) > 1
         if params.item is None:
             columns = choose(stream, params.columns, [*params.ignore, *params.key])
             self._maker = WideBaskets(stream, columns, passed, params.values, self.notes)
@@ -107,9 +107,14 @@ class MakeBaskets(NumbersRows, Box[BasketsParams]):
         return rejected | self._numbered(self._maker.add(batch))
 
     def finish(self) -> Output:
-        made = self._maker.add(None)
-        firsts = range(0, len(made[0]) if made else 0, _PIECE_ROWS)
-        return (self._numbered([column.slice(first, _PIECE_ROWS) for column in made]) for first in firsts)
+        return map(self._numbered, self._maker.finish())
+
+    def close(self, ending: Ending) -> None:
+        self._maker.clear()
+
+    def column_behind(self, column: str) -> str | None:
+        """Baskets that end `within` some rows come in the order of their last rows, with the time of their first."""
+        return None if self._is_by_last_row else column
 
     def held_from(self, output: str) -> int | None:
         return 1 + (self._made if output == "baskets" else self.rejected)
@@ -118,7 +123,7 @@ class MakeBaskets(NumbersRows, Box[BasketsParams]):
         return self._maker.nbytes
 
     def summary(self) -> str:
-        still_open = "; more are not yet complete" if self._maker.nbytes else ""
+        still_open = "; more are not yet complete" if self._maker.is_waiting else ""
         return f"made {count(self._made, 'basket')} of {count(self._taken, 'row')}{still_open}"
 
     def _numbered(self, columns: list[pa.Array]) -> dict[str, Batch]:

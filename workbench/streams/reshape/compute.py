@@ -8,7 +8,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Sheddable
+from workbench.core.box.roles import KeepsOrder, Sheddable
 from workbench.core.rows.batch import Kind, no_rows
 from workbench.core.rows.columns import is_time, table_stream, type_name
 from workbench.core.sql.expressions import Expression, SqlBox
@@ -20,7 +20,7 @@ class ComputeParams(Params):
     formula: str = param("1", "A SQL expression, such as: price * quantity", role="sql", live=True)
 
 
-class Compute(Sheddable, SqlBox[ComputeParams]):
+class Compute(KeepsOrder, Sheddable, SqlBox[ComputeParams]):
     """Adds a column that is worked out from each row by a SQL expression.
 
     The dialect is DuckDB's: try `ln(price)`, `hour(time)` or `CASE WHEN age < 18 THEN 'child' ELSE 'adult' END`. The
@@ -52,6 +52,9 @@ class Compute(Sheddable, SqlBox[ComputeParams]):
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
         self._expression = fresh._expression
+
+    def column_behind(self, column: str) -> str | None:
+        return None if column == self.params.column else column
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]

@@ -7,7 +7,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Sheddable
+from workbench.core.box.roles import KeepsOrder, Sheddable
 from workbench.core.sql.expressions import Condition, SqlBox
 
 
@@ -16,7 +16,7 @@ class FilterParams(Params):
 
 
 @stateful("filter")
-class Filter(Sheddable, SqlBox[FilterParams]):
+class Filter(KeepsOrder, Sheddable, SqlBox[FilterParams]):
     """Keeps the rows for which a SQL condition is true.
 
     The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For

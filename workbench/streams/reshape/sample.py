@@ -11,6 +11,7 @@ from workbench.core.base.kernels import Floats, Ints, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.params import Params, at_most_one, param, seed_param
+from workbench.core.box.roles import KeepsOrder
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
 from workbench.core.sql.expressions import Condition, SqlBox
@@ -54,7 +55,7 @@ class SampleParams(Params):
 
 
 @stateful("sample")
-class SampleRows(Box[SampleParams]):
+class SampleRows(KeepsOrder, Box[SampleParams]):
     """Keeps a random share of the rows, every nth, or a fixed number.
 
     The same seed keeps the same rows, in their order.
@@ -155,7 +156,7 @@ class SplitParams(Params):
 
 
 @stateful("split")
-class Split(SqlBox[SplitParams]):
+class Split(KeepsOrder, SqlBox[SplitParams]):
     """Sends each row one of two ways: at random, by its place, or by a condition.
 
     Every row goes to exactly one output. Wire `rows` to a classifier's `learn` and `rest` to its `classify` to test

@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Sheddable
+from workbench.core.box.roles import KeepsOrder, Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_time, require, table_stream
 from workbench.streams.reading.dates import Calendar
@@ -35,7 +35,7 @@ class SelectParams(Params):
     date_format: str | None = param(None, "How dates are spelt, as in %d%m%Y.", null="the usual ways", rare=True)
 
 
-class Select(Sheddable, Box[SelectParams]):
+class Select(KeepsOrder, Sheddable, Box[SelectParams]):
     """Chooses, orders, renames and retypes columns.
 
     A number that becomes text is a category to the models. A number that becomes a date counts seconds since 1970.
@@ -87,6 +87,10 @@ class Select(Sheddable, Box[SelectParams]):
             "rows": replace(selected, bookkeeping=bookkeeping, hidden_time=stream.hidden_time),
             "rejected": Stream(_REASON),
         }
+
+    def column_behind(self, column: str) -> str | None:
+        old = dict(zip(self._names, self._kept, strict=True)).get(column) if column else column
+        return None if old in self.params.retype else old
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]

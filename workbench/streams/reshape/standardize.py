@@ -1,5 +1,6 @@
 """The standardize box."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,9 +9,10 @@ import pyarrow as pa
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats2, kernel, load_kernels
 from workbench.core.base.state import AS_OPENED, Field, stateful
-from workbench.core.box.box import Site
+from workbench.core.box.box import Batches, Site
 from workbench.core.box.params import param
 from workbench.core.box.views import Table, View
+from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import as_matrix
 from workbench.streams.reshape.prefix import Scaler, ScalerParams
 
@@ -26,8 +28,9 @@ class StandardizeParams(ScalerParams):
 class Standardize(Scaler[StandardizeParams]):
     """Puts columns of numbers on one scale.
 
-    The first rows are scaled together. Each later row is scaled by all the rows up to and including itself, so
-    nothing is learnt from the future. A column that has not varied gives 0.
+    All the rows of an input that ends are scaled together. With `warm_up`, or on a live or endless stream, only the
+    first rows are. Each later row is then scaled by the rows up to and including itself, so nothing is learnt from the
+    future. A column that has not varied gives 0.
     """
 
     name = "standardize"
@@ -40,14 +43,16 @@ class Standardize(Scaler[StandardizeParams]):
         super().__init__(params, site, pa.float64(), params.warm_up)
         self._moments = np.tile([0.0, 0.0, 0.0, np.inf, -np.inf], (len(self.columns), 1))
         self._already_learnt = 0
-        """Rows that `learn` has counted and `changed` has yet to see. It is 0 between steps."""
+        """Rows that `learn` has counted and `changed` has yet to see. It is 0 between jobs."""
 
     def open(self) -> None:
         load_kernels(__name__)
 
-    def learn(self, first: pa.RecordBatch) -> None:
-        _scale(as_matrix(first, self.columns), self._moments, 0, False)
-        self._already_learnt = len(first)
+    def learn(self, batches: Iterable[Batch]) -> Iterator[Batches]:
+        for batch in batches:
+            _scale(as_matrix(batch.rows, self.columns), self._moments, 0, False)
+            self._already_learnt += len(batch)
+            yield {}
 
     def changed(self, rows: pa.RecordBatch) -> list[pa.Array]:
         values = as_matrix(rows, self.columns)
@@ -57,7 +62,7 @@ class Standardize(Scaler[StandardizeParams]):
             self._already_learnt if self.params.update else len(rows),
             self.params.method == "min-max",
         )
-        self._already_learnt = 0
+        self._already_learnt = max(0, self._already_learnt - len(rows))
         return [pa.array(column, from_pandas=True) for column in np.ascontiguousarray(values.T)]
 
     def views(self) -> list[View]:
@@ -67,11 +72,7 @@ class Standardize(Scaler[StandardizeParams]):
         return [Table("Scales", pa.record_batch({"column": self.columns} | arrays))]
 
     def summary(self) -> str:
-        return (
-            f"scaled {count(len(self.columns), 'column')}"
-            if self.prefix.is_over
-            else f"waiting for {self.prefix.rows:,} rows"
-        )
+        return f"scaled {count(len(self.columns), 'column')}" if self.prefix.is_over else self.waiting
 
 
 @kernel

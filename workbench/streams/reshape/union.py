@@ -9,8 +9,8 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site
-from workbench.core.box.params import Params, param
-from workbench.core.box.roles import NumbersRows
+from workbench.core.box.params import Params, param, sort_param
+from workbench.core.box.roles import KeepsOrder, NumbersRows
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 
@@ -20,10 +20,11 @@ class UnionParams(Params):
         None, "By row number, by time, all of each input in turn, or as they come.", null="what suits the inputs"
     )
     origin: str | None = param(None, "Adds a column of this name with each row's stream.", null="no such column")
+    sort_by_time: bool = sort_param()
 
 
 @stateful("union")
-class Union(NumbersRows, Box[UnionParams]):
+class Union(KeepsOrder, NumbersRows, Box[UnionParams]):
     """Merges several streams into one.
 
     Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source
@@ -74,7 +75,11 @@ class Union(NumbersRows, Box[UnionParams]):
         time = streams[0].time if len(set(times.values())) == 1 else None
         joined = table_stream(schema, time, max(stream.draws for stream in streams))
         self.streams["rows"] = replace(joined, bookkeeping=tuple({name: 0 for s in streams for name in s.bookkeeping}))
+        self.sorted_by = time if by == "time" and params.sort_by_time else None
         self._rows = 0
+
+    def column_behind(self, column: str) -> str | None:
+        return column if len(self.site.inputs) == 1 else None
 
     def process(self, arrived: Batches) -> Batches:
         batches = [self._conformed(port, arrived[port]) for port in self.site.inputs if port in arrived]
@@ -98,7 +103,7 @@ class Union(NumbersRows, Box[UnionParams]):
             except pa.ArrowException as error:
                 hint = f" Whole numbers from {EXACT_LIMIT:,} on must be text." if is_number(values.type) else ""
                 raise BoxError(f'column "{column.name}" of {source} does not fit the others: {error}.{hint}') from None
-        return Batch(pa.record_batch(arrays, schema=self.streams["rows"].schema), batch.position, weight=batch.weight)
+        return replace(batch.part(0), rows=pa.record_batch(arrays, schema=self.streams["rows"].schema), time=None)
 
 
 def _common(name: str, streams: list[Stream]) -> pa.Field:

@@ -70,7 +70,7 @@ class KeptRows:
         self._facts.append(facts)
         search.link(self.facts, partitions, first)
         own = [
-            pa.array(batch.position) if cell.column is None else batch.rows.column(cell.column) for cell in self._own
+            pa.array(batch.row_numbers) if cell.column is None else batch.rows.column(cell.column) for cell in self._own
         ]
         cells = pa.record_batch(own, schema=self._schemas[0])
         self._cells[0].append(cells)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
@@ -13,10 +12,10 @@ from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param, window_param
-from workbench.core.box.roles import NeedsEveryRow
+from workbench.core.box.roles import GoesByTime, NeedsEveryRow
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
-from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
+from workbench.core.rows.timeline import require_time, sort_keys, time_column, time_type, times_of
 from workbench.core.rows.windows import Extent, span_of
 from workbench.core.sql import recognize
 from workbench.core.sql.expressions import SqlBox
@@ -48,7 +47,7 @@ class MatchParams(Params):
     all_rows: bool = param(False, "Give every row of a match, with the measures so far, instead of one.")
     order_by: str | None = param(
         None,
-        "The column in whose order each partition's rows should come. They are checked, not sorted.",
+        "The column in whose order each partition's rows come. An input that ends is sorted by it.",
         null="the time, if within needs it",
         role="column",
         rare=True,
@@ -58,7 +57,7 @@ class MatchParams(Params):
 
 
 @stateful("match")
-class Match(NeedsEveryRow, SqlBox[MatchParams]):
+class Match(GoesByTime, NeedsEveryRow, SqlBox[MatchParams]):
     """Finds runs of rows that fit a pattern, as SQL's MATCH_RECOGNIZE does.
 
     `pattern` is a regular expression, and `define` says which rows each of its variables can take. Conditions and
@@ -127,6 +126,7 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
                 raise BoxError(f'order_by needs numbers or dates, and "{order_by}" is {type_name(kind)}', "order_by")
         self._time = time_column(stream)
         self._time_type = require_time(stream, "within") if self._rules.span else time_type(stream)
+        self.timed_ports = {"rows": order_by or self._time} if order_by or self._rules.span else {}
 
     def open(self) -> None:
         load_kernels(search.__name__)
@@ -139,7 +139,7 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
         own = times_of(batch, self._time) if self._time_type else np.full(len(batch), BEFORE_ALL_TIME)
         readings = np.maximum.accumulate(np.maximum(own, self._latest))
         times, first = np.where(own == BEFORE_ALL_TIME, readings, own), len(self._matcher.rows)
-        for found in self._matcher.take(batch, times, readings, self._orders(batch, own)):
+        for found in self._matcher.take(batch, times, readings, self._orders(batch)):
             yield self._output(found, batch.position, readings, first)
         self._taken, self._position, self._latest = self._taken + len(batch), int(batch.position[-1]), int(readings[-1])
         self._write_notes(self._matcher)
@@ -160,15 +160,9 @@ class Match(NeedsEveryRow, SqlBox[MatchParams]):
         matches = self._matcher.matches if self._matcher else 0
         return f"found {count(matches, 'match', 'matches')} in {count(self._taken, 'row')}"
 
-    def _orders(self, batch: Batch, own: Ints) -> Ints:
+    def _orders(self, batch: Batch) -> Ints:
         """Whole numbers that rise as the rows should."""
-        order_by = self.params.order_by
-        if order_by is None or order_by == self._time:
-            is_checked = order_by or self._rules.span
-            return np.where(own == BEFORE_ALL_TIME, search.NO_ORDER, own) if is_checked else np.zeros_like(own)
-        values = batch.rows.column(order_by)
-        bits = (values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0).view(np.int64)
-        return np.where(np.asarray(values.is_null()), search.NO_ORDER, bits ^ ((bits >> 63) & (2**63 - 1)))
+        return sort_keys(batch, self.timed_ports["rows"]) if self.timed_ports else np.zeros(len(batch), np.int64)
 
     def _output(self, found: FoundRows | None, positions: Ints, readings: Ints, first: int) -> Batches:
         """A match has the position and the time of the row that decided it, so both only ever rise."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Floats2, Ints, Ints2, inlined, kernel
+from workbench.core.rows.timeline import NO_KEY
 from workbench.streams.sequences import interpreter as vm
 from workbench.streams.sequences.automaton import Automaton
 from workbench.streams.sequences.interpreter import Bytecode, RowArrays
@@ -19,7 +20,6 @@ from workbench.streams.sequences.interpreter import Bytecode, RowArrays
 MAX_PARTIAL_MATCHES = 100_000
 MAX_NESTING = 10_000
 STILL_OPEN = 2**62
-NO_ORDER = -(2**63) + 1
 DONE = -1
 
 OFFSET, LINES, LATEST, SEEN, OPENER, DEPTH, LAST_ORDER, CUT_AT, COLUMNS = range(9)
@@ -234,7 +234,7 @@ def advance(
                 return outcome
             counters[NEXT] += 1
             partition, expired, order = facts[slot, vm.PARTITION], 0, facts[slot, vm.ORDER]
-            is_late = order != NO_ORDER and order < partitions[partition, LAST_ORDER]
+            is_late = order != NO_KEY and order < partitions[partition, LAST_ORDER]
             counters[LATE] += is_late or facts[slot, vm.TIME] < partitions[partition, CUT_AT]
             partitions[partition, LAST_ORDER] = max(order, partitions[partition, LAST_ORDER])
         if settle(rules, space, partition, expired, slot):

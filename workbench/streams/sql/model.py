@@ -13,7 +13,7 @@ from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, s
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.model_types import FAMILY, faulty_type
 from workbench.core.box.params import Params, param, slide_param, window_param
-from workbench.core.box.roles import Interruptible, NumbersRows
+from workbench.core.box.roles import GoesByTime, Interruptible, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import followed_by
@@ -64,7 +64,7 @@ def _field(setting: TaskParameter) -> tuple[Any, Any]:
 
 
 @stateful("sql model")
-class SqlModel(NumbersRows, Interruptible, Box[Params]):
+class SqlModel(GoesByTime, NumbersRows, Interruptible, Box[Params]):
     """Of rows that tie, those of a task that only reads the shared tables go first."""
 
     family, icon = FAMILY, "database-cog-outline"
@@ -106,6 +106,9 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
             port: timeline_for(next((it for it in own.frames if str in map(type, it)), None), site.inputs[port], port)
             for port, own in self._pipelines.items()
         }
+        if any(self._timelines.values()):
+            timed = [port for port in self._pipelines if time_type(site.inputs[port]) is not None]
+            self.timed_ports = {port: time_column(site.inputs[port]) for port in timed}
         self.order, self._last = self._order(writers), dict[str, Batch]()
         self.numbering_port = self.order.ports[-1 if self.order.by == "port" else 0]
         for output in self.outputs:
@@ -214,5 +217,5 @@ class SqlModel(NumbersRows, Interruptible, Box[Params]):
         origins, columns = np.array(due, np.int64), as_columns(pipeline.made, pipeline.last)
         pipeline.made.clear()
         return batch.derived(
-            pa.record_batch([batch.position[origins], *columns], schema=self.streams[port].schema), origins
+            pa.record_batch([batch.row_numbers[origins], *columns], schema=self.streams[port].schema), origins
         )

@@ -10,16 +10,17 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
-from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Interruptible, NumbersRows
+from workbench.core.box.params import LastWindow, Params, last_window_param, param, sort_param
+from workbench.core.box.roles import GoesByTime, Interruptible, KeepsOrder, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
 from workbench.core.sql.expressions import SqlBox
-from workbench.core.sql.tokens import ClauseError
+from workbench.core.sql.tokens import ClauseError, between_commas
 from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
-from workbench.lang.cursor import Cursor, joined, located
+from workbench.lang.cursor import Cursor, Tokens, in_quotes, joined, located
+from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
 from workbench.streams.sql.plans import QueryPlan, RowByRowPlan, WholeStreamPlan
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
@@ -47,13 +48,22 @@ def results_stream(schema: pa.Schema, of: str, after: Stream) -> Stream:
     return replace(stream, hidden_time=time_type(after), draws=after.draws)
 
 
+def _select_list(query: Bound) -> list[Tokens]:
+    try:
+        return [item for item in between_commas(clauses(query.tokens)["SELECT"]) if item]
+    except ClauseError:
+        return []
+
+
 class SqlParams(Params):
     query: str = param("SELECT * FROM rows", "One SELECT, in CSL.", role="sql", lines=True)
     columns: list[str] = param([], "New names for its columns, in order.", rare=True)
+    last_window: LastWindow = last_window_param()
+    sort_by_time: bool = sort_param()
 
 
 @stateful("sql")
-class Sql(NumbersRows, Interruptible, SqlBox[SqlParams]):
+class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
@@ -91,6 +101,8 @@ class Sql(NumbersRows, Interruptible, SqlBox[SqlParams]):
             self._plan = self._plan_for(query, replace(stream, time=None, hidden_time=time_type(stream)))
         except ClauseError as error:
             raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
+        self._items = [] if self.params.columns or query.has_joins else _select_list(query)
+        self.timed_ports = {"rows": self._time} if isinstance(self._plan, WindowedPlan) and self._plan.is_timed else {}
         self._give_tables()
         self._is_ready, self.renumbers = not self._tables, isinstance(self._plan, WholeStreamPlan)
         self._schema = schema = self._named(self._plan.schema())
@@ -111,6 +123,15 @@ class Sql(NumbersRows, Interruptible, SqlBox[SqlParams]):
         insist(self._tables.keys() == set(self._ports.values()), "tables")
         for port, parts in self._tables.items():
             insist(bool(parts) and all(rows.schema == self.site.inputs[port].schema for rows in parts), "tables")
+
+    def column_behind(self, column: str) -> str | None:
+        """A column is the input's if the query is row by row, and selects it under no expression or other name."""
+        if not column:
+            return None if self.renumbers else column
+        names = ("*", column.upper(), in_quotes(column).upper())
+        naming = [item for item in self._items if any(token.word in names for token in (item[0], item[-1]))]
+        is_plain = naming and all(len(item) == 1 for item in naming) and isinstance(self._plan, RowByRowPlan)
+        return column if is_plain else None
 
     def process(self, arrived: Batches) -> Output:
         for name, port in self._ports.items():
@@ -149,7 +170,7 @@ class Sql(NumbersRows, Interruptible, SqlBox[SqlParams]):
         known = self._database.aggregates
         try:
             if any(calls(query.tokens, known)):
-                return WindowedPlan(query, stream, self._database)
+                return WindowedPlan(query, stream, self._database, ends_full=self.params.last_window == "full")
         except ClauseError:
             words = {token.word for token in query.tokens}
             if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or not is_standard(query.tokens):

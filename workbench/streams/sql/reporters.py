@@ -64,7 +64,8 @@ class Reporter(Protocol):
 
     def add(self, keys: pa.RecordBatch, times: Ints, arguments: Sequence[pa.Array], seen: int) -> Made: ...
 
-    def finish(self) -> Made: ...
+    def finish(self, tumbles: bool) -> Made:
+        """If the window `tumbles`, the last reports have no row that an earlier one had."""
 
     def awaited(self) -> Ints:
         """The numbers of the rows that a later result may go with."""
@@ -96,8 +97,8 @@ class UserReporter:
             due += [at] * (len(task.made) - len(due))
         return self._made(due)
 
-    def finish(self) -> Made:
-        self._task.finish()
+    def finish(self, tumbles: bool) -> Made:
+        self._task.finish(tumbles)
         return self._made([0] * len(self._task.made))
 
     def awaited(self) -> Ints:
@@ -191,11 +192,13 @@ class StandardReporter:
         out, self._now = self._room_for(len(times) + int(self._state.progress[TOUCHED])), int(times[-1])
         return self._made(out, running.run(self._state, self._rule, codes, np.array(times), values, seen, out))
 
-    def finish(self) -> Made:
+    def finish(self, tumbles: bool) -> Made:
         load_kernels(running.__name__)
         state, step = self._state, self._rule.step
         which = state.touched[: state.progress[TOUCHED]] if step else np.flatnonzero(state.parts[:, UNREPORTED])
         which = which if step else which[np.argsort(state.parts[which, LAST])]
+        if tumbles:
+            running.drop_reported(state, which)
         until, out = (self._now // step + 1) * step if step else self._now + 1, self._room_for(len(which))
         return self._made(out, running.end_slide(state, self._rule, which, until, 0, out, 0))
 

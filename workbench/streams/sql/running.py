@@ -164,6 +164,12 @@ def end_slide(state: WindowQueues, rule: Rule, which: Ints, until: int, row: int
 
 
 @kernel
+def drop_reported(state: WindowQueues, which: Ints) -> None:
+    for part in which:
+        _expire(state, part, state.parts[part, UNREPORTED], -(2**63) + 1)
+
+
+@kernel
 def sweep(state: WindowQueues, rule: Rule, parts: int, now: int) -> None:
     for part in range(parts):
         _expire(state, part, state.parts[part, SIZE], now + 1 - rule.span)

@@ -173,10 +173,13 @@ class RunningTask:
         part.has_begun, self._held = part.has_begun or bool(counts), len(window)
         return returned, counts
 
-    def finish(self) -> None:
+    def finish(self, tumbles: bool = False) -> None:
+        """If the window `tumbles`, the last reports have no row that an earlier one had."""
         if self._step:
             self._end_slide()
         for part in sorted((it for it in self._parts.values() if it.unreported), key=lambda it: it.mark):
+            while tumbles and len(part.window) > part.unreported:
+                self._expire(part)
             self._report(part)
 
     def awaited(self) -> list[int]:

@@ -45,7 +45,7 @@ class WindowedPlan(QueryPlan):
     """The newest row. What is given at the end has its position and time."""
     notes: Annotated[Mapping[str, str], UNSAVED]
 
-    def __init__(self, query: Bound, stream: Stream, database: AggregateDatabase) -> None:
+    def __init__(self, query: Bound, stream: Stream, database: AggregateDatabase, *, ends_full: bool) -> None:
         parts, self._aggregates, self._stream = clauses(query.tokens), database.aggregates, stream
         for clause in parts.keys() - {"SELECT", "FROM", "WHERE", "GROUP BY", "HAVING"}:
             raise ClauseError(f"{clause} cannot go with a window; put it in a query of its own", parts[clause][0].start)
@@ -65,6 +65,9 @@ class WindowedPlan(QueryPlan):
             RowByRowPlan(query, stream, ", ".join(early)),
             timeline_for(call.frame, stream, FIELD),
         )
+        self.is_timed = self._timeline is not None
+        window, slide = call.frame or Frame()
+        self._tumbles = not ends_full and isinstance(window, int) and isinstance(slide, int) and window <= slide
         self._late = Statement(f"SELECT {', '.join(late)}, {keep} AS {_KEEP} FROM {STREAM}")
         self.statements = [*self._early.statements, self._late]
         if reason := self._late.why_it_waits(STREAM) or self._early.statements[0].why_it_waits(STREAM):
@@ -99,7 +102,7 @@ class WindowedPlan(QueryPlan):
             ):
                 raise BoxError(f"{FIELD}: a window's aggregates take numbers, not {found[1]}", FIELD) from None
             raise
-        return self._result(self._reporter.finish(), self._held, self._last).rows.schema
+        return self._result(self._reporter.finish(self._tumbles), self._held, self._last).rows.schema
 
     def process(self, batch: Batch) -> Batch | None:
         if not len(found := self._early.process(batch.part(0))):
@@ -118,7 +121,7 @@ class WindowedPlan(QueryPlan):
         return result
 
     def finish(self) -> Batch:
-        return self._result(self._reporter.finish(), self._held, self._last)
+        return self._result(self._reporter.finish(self._tumbles), self._held, self._last)
 
     def _result(self, made: Made, rows: pa.RecordBatch, due: Batch) -> Batch:
         rows = rows.take(np.searchsorted(self._numbers, made.rows))
