@@ -42,6 +42,13 @@ def data():
     return Path(os.environ["WORKBENCH_DATA"]).absolute()
 
 
+@pytest.fixture
+def small_budget(monkeypatch):
+    """A few thousand rows that are held or sorted then go to disk."""
+    monkeypatch.setattr("workbench.core.history.held_rows.BUDGET", 20_000)
+    monkeypatch.setattr("workbench.core.history.sorting._BLOCK_BYTES", 8000)
+
+
 @pytest.fixture(autouse=True)
 def no_leaked_threads():
     """The thread pool has a few that last as long as the process, and are idle between runs."""

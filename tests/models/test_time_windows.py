@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cases.flows import shopping, table
-from tests.harness import box, run, timed, windows_by_hand
+from tests.harness import box, endless, run, timed, windows_by_hand
 
 SECONDS = np.cumsum(np.random.default_rng(3).choice([0, 1, 2, 90], 400, p=[0.33, 0.33, 0.33, 0.01]))
 EXTENTS = [("60 s", "20 s"), ("30 s", "50 s"), ("60 s", 25), (70, "45 s"), (None, "100 s")]
@@ -67,6 +67,8 @@ def test_clusters_are_reported_and_scored_by_time():
 
 def test_a_model_counts_a_late_row_with_the_newest_and_says_so():
     rows = timed([1, 12, 3, 25], items=[["a"], ["b"], ["c"], ["d"]])
-    outcome = run({"rows": rows.cast(with_time(shopping(400)).schema), "it": box("swim", "rows", window="10 s")})
+    outcome = run(
+        {"rows": endless(rows.cast(with_time(shopping(400)).schema)), "it": box("swim", "rows", window="10 s")}
+    )
     assert outcome.windows("it") == [(1, 1, 1), (2, 3, 2), (4, 4, 1)]
     assert "1 row came late, by up to 9 s: counted with the newest rows" in outcome.box("it").notes["late"]

@@ -72,7 +72,7 @@ def test_groups_that_have_left_the_window_are_evicted_without_changing_a_result(
 def test_too_many_groups_stop_the_run_in_words(monkeypatch):
     monkeypatch.setattr(aggregate, "MAX_GROUPS", 1500)
     with pytest.raises(RunError, match="over 1,500 groups"):
-        run({"rows": pa.table({"k": np.arange(5000)}), "it": box("aggregate", "rows", by="k", window=None)})
+        run({"rows": pa.table({"k": np.arange(5000)}), "it": box("aggregate", "rows", by="k", window=4000)})
 
 
 def test_without_a_window_a_file_is_reported_once_and_a_key_named_like_a_measure_is_kept():
@@ -92,14 +92,14 @@ DISORDER = timed([3, 1, 12, 9, None, 11, 25, 2], x=[1, 2, 4, 8, 16, 32, 64, 128]
 @pytest.mark.parametrize("batch_rows", [1, 100])
 def test_a_row_whose_window_has_closed_goes_to_late_and_is_counted(batch_rows):
     it = box("aggregate", "rows", measures="sum", window="10 s")
-    outcome = run({"rows": DISORDER, "it": it}, batch_rows=batch_rows)
+    outcome = run({"rows": endless(DISORDER), "it": it}, batch_rows=batch_rows)
     assert outcome.column("it", "x_sum") == [3, 36, 64] and outcome.column("it.late", "x") == [8, 16, 128]
     assert outcome.box("it").rejected == 3 and "2 rows came late, by up to 23 s" in outcome.box("it").notes["late"]
 
 
 @pytest.mark.parametrize(("lateness", "sums"), [(None, [139, 52, 64]), ("5 s", [11, 52, 64]), (0, [3, 52, 64])])
 def test_reorder_lets_late_rows_into_their_windows(lateness, sums):
-    it = box("aggregate", "sorted", measures="sum", window="10 s")
+    it = box("aggregate", "sorted", measures="sum", window="10 s", sort_by_time=False)
     outcome = run({"rows": DISORDER.slice(0), "sorted": box("reorder", "rows", lateness=lateness), "it": it})
     assert sorted(outcome.column("sorted", "x")) == DISORDER["x"].to_pylist()
     assert outcome.column("it", "x_sum") == [sums[0], sums[1] - 16, sums[2]]

@@ -21,7 +21,8 @@ from workbench.core.rows.batch import Batch, concatenate
 PIECE_ROWS = 16_384
 """The most rows that a sort gives at once."""
 
-_BLOCKS_IN_BUDGET = 80
+_BLOCK_BYTES = 200_000
+"""A run is read back in blocks of about this size."""
 
 
 def keyed(batch: Batch, *keys: NDArray[Any]) -> Batch:
@@ -49,8 +50,8 @@ def in_pieces(batches: Iterable[Batch]) -> Iterator[Batch]:
 class ExternalSort:
     """Sorts each budget of rows into a run on disk, and then merges the runs in one pass. Use it in a `with`.
 
-    It takes O(n log n) time. Its memory is a few times its `share` of the budget, and an eightieth of the budget for
-    each run. Rows that fit in the budget never reach the disk.
+    It takes O(n log n) time. Its memory is a few times its `share` of the budget, and a block or two for each
+    run. Rows that fit in the budget never reach the disk.
     """
 
     def __init__(self, keys: int = 1, share: float = 1.0) -> None:
@@ -70,7 +71,7 @@ class ExternalSort:
             self._newest.append(batch)
             self._nbytes += held_rows.cost_of(batch)
         if self._nbytes > self._budget:
-            block = max(1, held_rows.BUDGET * sum(map(len, self._newest)) // (self._nbytes * _BLOCKS_IN_BUDGET))
+            block = max(1, _BLOCK_BYTES * sum(map(len, self._newest)) // self._nbytes)
             run = self._next_run()
             blocks = (run.part(at, at + block) for at in range(0, len(run), block))
             self._runs.append(deque(held_rows.put_on_disk(self._disk, each) for each in blocks))
