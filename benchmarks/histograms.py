@@ -50,7 +50,7 @@ def main():
         pq.write_table(pa.table({"x": values, "flag": values > 0}), path := Path(folder, "values.parquet"))
         for method in ("equal_width", "equal_frequency"):
             for window in (10_000, 1_000_000, None):
-                it = box("histogram", "rows", column="x", method=method, window=window)
+                it = box("histogram", "rows", column="x", method=method, window=window, slide=1000)
                 reports, cost = measured(path, it, "estimates")
                 print(
                     f"| {method} | {f'{window:,}' if window else 'all'} | {cost} | {rank_error(reports, values):.2%} |"

@@ -12,7 +12,7 @@ from driving import box, drive, engine_of
 KINDS = (
     ("generate_classes", box("naive_bayes")),
     ("generate_classes", box("bagging")),
-    ("generate_classes", box("aggregate", by="class", measures=["mean", "p95"])),
+    ("generate_classes", box("aggregate", by="class", measures=["mean", "p95"], window=1000)),
     ("generate_classes", box("filter", where="x1 > x2")),
     ("generate_baskets", box("swim")),
     ("generate_blobs", box("stream_kmeans")),

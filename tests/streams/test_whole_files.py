@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.core.engine.test_edits import Live
 from tests.harness import Outcome, box, drive, endless, plan_of, run, sized, timed
 from workbench.core.base.errors import RunError
 from workbench.core.engine.engine import Engine
@@ -233,3 +234,10 @@ def test_reorder_sorts_a_file_of_any_size(anywhere):
     seconds = np.random.default_rng(0).integers(-500, 500, 4000)
     outcome = run({"rows": timed(seconds, x=np.arange(4000)), "it": box("reorder", "rows")}, batch_rows=300)
     assert outcome.column("it", "x") == np.argsort(seconds, kind="stable").tolist()
+
+
+def test_a_file_is_read_again_for_a_whole_answer_after_an_edit():
+    live = Live({"rows": SHOPS, "it": box("aggregate", "rows"), "after": box("sink", "it")}, rate=300)
+    live.steps(20)
+    assert live.edit(it=box("aggregate", "rows", by="shop")) == set()
+    assert live.finish().column("it", "count") == [1500, 1000]

@@ -13,6 +13,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site, total_bytes
 from workbench.core.box.params import Params
+from workbench.core.box.roles import AnswersOnce
 from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, followed_by, is_number, require
@@ -25,7 +26,7 @@ _WINDOWS_AT_ONCE = 2000
 
 
 @stateful("plug-in aggregate")
-class Aggregating(Adapter):
+class Aggregating(AnswersOnce, Adapter):
     outputs = (Port("groups", "The columns of by, its own, window_start and window_end.", (Kind.ROWS,)),)
 
     _windows: Annotated[Windows, Field("windows")]
@@ -42,8 +43,9 @@ class Aggregating(Adapter):
         keys = [stream.schema.field(name) for name in self._by]
         for key in (key for key in keys if pa.types.is_list(key.type)):
             raise BoxError(f'column "{key.name}" holds lists, which it cannot group by', "by")
-        window, slide, guesses = extents_for(stream, self.params.window, self.params.slide)
+        window, slide, guesses = extents = extents_for(stream, self.params.window, self.params.slide)
         self.guesses |= guesses
+        self.is_whole = extents.is_whole
         self._windows = windows = Windows(window, slide, stream, ends_full=self.params.last_window == "full")
         bounds = tuple(column.name for column in windows.columns)
         for column in (column for column in self.made if column.name in bounds):

@@ -133,6 +133,15 @@ class NumbersRows:
         return position
 
 
+class AnswersOnce:
+    """If the box `is_whole`, it gives nothing until its input ends, and then an answer for all of it.
+
+    When an edit starts such a box, its file is read again if no other branch uses that.
+    """
+
+    is_whole = False
+
+
 class GoesByTime:
     """The box says which inputs must be in order. For any other, a duration or an order by time means all of them."""
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from workbench.core.base.errors import Problem
 from workbench.core.box.box import Box, Ending
-from workbench.core.box.roles import Alerts, Sheddable, Target, WritesFiles, as_role
+from workbench.core.box.roles import Alerts, AnswersOnce, Sheddable, Target, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.engine.alerts import Watchdogs
 from workbench.core.engine.catch_up import CatchUp
@@ -198,6 +198,9 @@ class Circuit:
         if isinstance(node.box, Source) or node.is_finished or (node not in self.opened and node.predecessor is None):
             return False
         if node.merge.is_loading or node.name in self.catching_up:  # it could only answer from part of its rows
+            return False
+        is_read_again = any(each.is_retiring and isinstance(each.box, Source) for each in node.edges.ancestors)
+        if is_read_again and (as_role(node.box, AnswersOnce).is_whole or node.rows_to_sort):  # likewise
             return False
         return node.name in self.plan.flow.boxes or not node.box.outputs or not node.edges.is_leaf
 

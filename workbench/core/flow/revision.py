@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from workbench.core.base.errors import FlowError, Problem
 from workbench.core.box.box import Box, Catalog, Site
 from workbench.core.box.params import describe
+from workbench.core.box.roles import AnswersOnce, as_role
 from workbench.core.box.source import Source
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.composites import expand
@@ -143,7 +144,7 @@ def _behind(plan: Plan, name: str, port: str) -> set[str]:
 
 
 def _to_read_again(plan: Plan, kept: Collection[str], stages: BoxStages) -> set[str]:
-    """The sources of rows that have gone by, and that a new box cannot do without."""
+    """The sources of rows that have gone by, and that a new box cannot do without, or would rather have."""
     again: set[str] = set()
     for name in (name for name in plan.boxes if name not in kept and name not in plan.given_up):
         for port, (writer, _) in plan.wiring[name].items():
@@ -151,11 +152,13 @@ def _to_read_again(plan: Plan, kept: Collection[str], stages: BoxStages) -> set[
                 continue
             behind = _behind(plan, name, port).intersection(kept)
             needs_all = port in plan.boxes[name].order.read_first or name in stages.loading
-            if not (writer in kept and writer in stages.ended) and not (needs_all and behind & stages.begun):
+            is_needed = (writer in kept and writer in stages.ended) or (needs_all and behind & stages.begun)
+            if not is_needed and not (as_role(plan.boxes[name], AnswersOnce).is_whole and behind & stages.begun):
                 continue
             sources = {each: it for each in behind if isinstance(it := plan.boxes[each], Source)}
             its_own = {name, *plan.graph.upstream(name), *plan.graph.downstream(name)}
-            if any(it.live or plan.graph.downstream(each) - its_own for each, it in sources.items()):
+            if not any(it.live or plan.graph.downstream(each) - its_own for each, it in sources.items()):
+                again.update(sources)
+            elif is_needed:
                 raise FlowError(Problem(name, f"needs rows of {writer} that have gone by, so this takes a new run"))
-            again.update(sources)
     return again

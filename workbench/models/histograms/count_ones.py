@@ -19,6 +19,7 @@ from workbench.core.box.params import (
     slide_param,
     window_param,
 )
+from workbench.core.box.roles import AnswersOnce
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
@@ -47,7 +48,7 @@ class CountOnesParams(Params):
 
 
 @stateful("count ones")
-class CountOnes(SqlBox[CountOnesParams]):
+class CountOnes(AnswersOnce, SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
     For a window it keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of
@@ -74,7 +75,7 @@ class CountOnes(SqlBox[CountOnesParams]):
         extents = extents_for(stream, params.window, params.slide, usual_window=10_000, usual_slide=_USUAL_SLIDE)
         window, slide, guesses = extents
         self.guesses |= guesses
-        self._window, self._is_whole = window, extents.is_whole
+        self._window, self.is_whole = window, extents.is_whole
         self._test: Condition | Watched
         if where := (params.where or "").strip():
             self._test, self._subject = Condition(where, stream, "where"), f"where {' '.join(where.split())}"
@@ -123,7 +124,7 @@ class CountOnes(SqlBox[CountOnesParams]):
         due = self._windows.add(batch)
         begins, _ = self._windows.schedule(len(batch))
         self.notes |= self._windows.notes
-        if not self._is_whole:
+        if not self.is_whole:
             return self._emit(due, self._histogram.count(SLOT, seen + ones, begins[ones], due.first, due.stop))
         stops = np.arange(seen - seen % _USUAL_SLIDE + _USUAL_SLIDE, self._windows.seen + 1, _USUAL_SLIDE)
         counts = self._histogram.count(SLOT, seen + ones, begins[ones], np.zeros_like(stops), stops)[:, 0]
@@ -144,5 +145,5 @@ class CountOnes(SqlBox[CountOnesParams]):
 
     def _in_words(self, least: int, most: int, share: float, rows: str) -> str:
         ones = count(int(most), "row") if least == most else f"{least:,} to {most:,} rows"
-        kept = "" if self._is_whole else f"; keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
+        kept = "" if self.is_whole else f"; keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
         return f"{ones} ({cell(round(100 * float(share), 2))}%) {self._subject}, of {rows}{kept}"

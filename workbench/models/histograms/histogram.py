@@ -14,6 +14,7 @@ from workbench.core.base.state import Field, after_restore, insist, record, size
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
+from workbench.core.box.roles import AnswersOnce
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -54,7 +55,7 @@ class _Estimated(NamedTuple):
 
 
 @stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
-class HistogramBox(Box[HistogramParams]):
+class HistogramBox(AnswersOnce, Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
@@ -93,7 +94,7 @@ class HistogramBox(Box[HistogramParams]):
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide, usual_slide=1000)
         self.guesses |= guesses
         self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
-        self._is_whole, self._answer = extents.is_whole, None
+        self.is_whole, self._answer = extents.is_whole, None
         self._held = HeldRows(Stream(only_keys(np.empty(0)).rows.schema))
         kind = EqualWidth if params.method == "equal_width" else EqualFrequency
         self._buckets = MovingHistogram(kind(params.buckets, has_window=params.window is not None))
@@ -167,7 +168,7 @@ class HistogramBox(Box[HistogramParams]):
     def _take(self, batch: Batch) -> Iterator[Batches]:
         buckets, windows, seen = self._buckets, self._windows, self._windows.seen
         buckets.offer(values := self._watched.values(batch.rows))
-        if self._is_whole:
+        if self.is_whole:
             self._held.add(only_keys(values[~np.isnan(values)]))
         due = windows.add(batch)
         firsts, _ = windows.schedule(len(batch))

@@ -23,7 +23,7 @@ from workbench.core.box.params import (
     weight_param,
     window_param,
 )
-from workbench.core.box.roles import Sheddable
+from workbench.core.box.roles import AnswersOnce, Sheddable
 from workbench.core.box.views import Table, View
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
@@ -77,7 +77,7 @@ class AggregateParams(Params):
 
 
 @stateful("aggregate", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
-class AggregateGroups(Sheddable, Box[AggregateParams]):
+class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a whole file or a window.
 
     Each report has a row for each group, sorted by group, with `count` and a column such as `price_mean` for each
@@ -121,7 +121,7 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         self._columns = self._measured(stream)
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide)
         self.guesses |= guesses
-        self._is_whole = extents.is_whole
+        self.is_whole = extents.is_whole
         self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
         own = [pa.field("count", pa.int64())] if "count" in measures else []
         own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
@@ -210,12 +210,12 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         return total_bytes(self._windows, self._panes, self._keys, self._key_rows, self._held, *self._kept)
 
     def views(self) -> list[View]:
-        rows = self._so_far() if self._is_whole and self._latest is None and self._windows.seen else self._latest
-        return [] if rows is None else [Table("All rows" if self._is_whole else "Last window", rows, is_result=True)]
+        rows = self._so_far() if self.is_whole and self._latest is None and self._windows.seen else self._latest
+        return [] if rows is None else [Table("All rows" if self.is_whole else "Last window", rows, is_result=True)]
 
     def summary(self) -> str:
         rows = count(self._windows.seen, "row")
-        if self._is_whole:
+        if self.is_whole:
             return f"{count(len(self._keys), 'group')} in {f'{rows} so far' if self._latest is None else f'all {rows}'}"
         if self._latest is None:
             return f"no report yet, after {rows}"
@@ -246,12 +246,12 @@ class AggregateGroups(Sheddable, Box[AggregateParams]):
         self._panes.fold_rest(rows, windows.oldest)
         for tail in self._kept:
             tail.forget(windows.oldest)
-        if not self._is_whole:
+        if not self.is_whole:
             self._stay_in_bounds()
         elif self._kept[0].kept().nbytes * (2 + len(self._columns)) > held_rows.BUDGET:
             self._hold_kept()
         if self.state_bytes() > MAX_BYTES:
-            cure = "group by less" if self._is_whole else "set a smaller window"
+            cure = "group by less" if self.is_whole else "set a smaller window"
             raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; {cure}, or set columns", "window")
 
     def _hold_kept(self) -> None:

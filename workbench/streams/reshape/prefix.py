@@ -9,7 +9,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder
+from workbench.core.box.roles import AnswersOnce, KeepsOrder
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
     in_pieces,
@@ -82,7 +82,7 @@ P = TypeVar("P", bound=ScalerParams)
 
 
 @stateful("scaler")
-class Scaler(KeepsOrder, Box[P]):
+class Scaler(AnswersOnce, KeepsOrder, Box[P]):
     """A box that replaces columns of numbers. It `learn`s once, from its prefix, before any row is `changed`."""
 
     family = "Reshape"
@@ -96,15 +96,16 @@ class Scaler(KeepsOrder, Box[P]):
         stream = site.inputs["rows"]
         self.columns = choose_numbers(stream, params.columns, params.ignore)
         self.prefix = Prefix(warm_up, stream)
+        self.is_whole = self.prefix.is_whole
         if warm_up is None:
-            self.guesses["warm_up"] = "the whole input" if self.prefix.is_whole else count(self.prefix.rows, "row")
+            self.guesses["warm_up"] = "the whole input" if self.is_whole else count(self.prefix.rows, "row")
         schema = pa.schema(pa.field(c.name, new_type) if c.name in self.columns else c for c in stream.schema)
         self.streams["rows"] = Stream(schema, bookkeeping=stream.bookkeeping, time=stream.time, draws=stream.draws)
 
     @property
     def waiting(self) -> str:
         """The summary until it has learnt."""
-        if self.prefix.is_whole:
+        if self.is_whole:
             return f"learns from the whole input, and has read {count(self.prefix.whole.rows, 'row')}"
         return f"waiting for {self.prefix.rows:,} rows"
 
