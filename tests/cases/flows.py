@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tests.harness import baskets, box
+from workbench.catalog import CATALOG
+from workbench.core.box.params import SORT_FIELD, describe
 
 BOTH = {"learn": "some", "classify": "rows"}
 SWIM = {"support": 0.1, "window": 90, "slide": 40}
@@ -81,14 +83,22 @@ def timed(rows, seed=0):
     return rows.add_column(0, "time", times)
 
 
+def unsorted(it):
+    """The box takes its rows as they come, late ones too, so that its own state is at work all along."""
+    can_sort = (
+        isinstance(it, dict) and it.get("run") in CATALOG and SORT_FIELD in describe(CATALOG[it["run"]].params_model)
+    )
+    return it | {"using": it["using"] | {SORT_FIELD: False}} if can_sort else it
+
+
 def in_time(*steps, make=table):
-    return lambda rows, _: {**thinned("rows", timed(make(2 * rows))), **dict(steps)}
+    return lambda rows, _: {**thinned("rows", timed(make(2 * rows))), **{name: unsorted(it) for name, it in steps}}
 
 
 def two_in_time(it):
     def flow(rows, _):
         a, b = table(2 * rows), table(2 * rows, 1)
-        return {**thinned("a", timed(a)), **thinned("b", timed(b)), "it": it}
+        return {**thinned("a", timed(a)), **thinned("b", timed(b)), "it": unsorted(it)}
 
     return flow
 

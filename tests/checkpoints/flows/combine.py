@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tests.cases.flows import MEASURES, on_both, on_table, table
+from tests.cases.flows import MEASURES, on_both, on_table, table, unsorted
 from tests.harness import box, timed
 
 
@@ -15,11 +15,11 @@ def before_1970(rows, seed=0):
 
 
 def long_ago(it):
-    return lambda rows, _: {"rows": before_1970(rows), "it": it}
+    return lambda rows, _: {"rows": before_1970(rows), "it": unsorted(it)}
 
 
 def two_long_ago(it):
-    return lambda rows, _: {"a": before_1970(rows // 2), "b": before_1970(rows // 2, 1), "it": it}
+    return lambda rows, _: {"a": before_1970(rows // 2), "b": before_1970(rows // 2, 1), "it": unsorted(it)}
 
 
 def with_long_table(rows, _):
