@@ -1,6 +1,7 @@
 """An input that ends gets one exact answer with nothing set, whatever its order and wherever its rows are held."""
 
 import datetime
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -8,8 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.checkpoints.flows.whole import FLOWS
 from tests.core.engine.test_edits import Live
 from tests.harness import Outcome, box, drive, endless, plan_of, run, sized, timed
+from tests.test_conformance import subject
+from workbench.conformance import checks
 from workbench.core.base.errors import RunError
 from workbench.core.engine.engine import Engine
 from workbench.streams.combine import whole_join
@@ -241,3 +245,12 @@ def test_a_file_is_read_again_for_a_whole_answer_after_an_edit():
     live.steps(20)
     assert live.edit(it=box("aggregate", "rows", by="shop")) == set()
     assert live.finish().column("it", "count") == [1500, 1000]
+
+
+@pytest.mark.parametrize("name", ["whole aggregate", "whole histogram", "whole join", "whole file in order of time"])
+def test_a_whole_answer_depends_on_no_batch_size_look_or_resume(name, tmp_path, small_budget):
+    it = replace(subject(FLOWS[name], tmp_path), rows=200)
+    checks.same_for_every_k_and_batch_size(it)
+    checks.looking_changes_nothing(it)
+    checks.resuming_changes_nothing(it)
+    checks.empty_input_gives_empty_output(it)

@@ -23,6 +23,7 @@ from tests.checkpoints.flows import (
     queries,
     streams,
     trees,
+    whole,
 )
 
 
@@ -45,6 +46,7 @@ _FAMILIES = (
     queries,
     streams,
     trees,
+    whole,
 )
 _ALL = {name: flow for name, flow in CASES.items() if not name.startswith("river")}
 _ALL |= {name: flow for family in _FAMILIES for name, flow in family.FLOWS.items()}
