@@ -89,6 +89,23 @@ def started(flow, cluster, **options):
         run.join()
 
 
+def test_a_file_is_sorted_and_joined_whole_on_another_worker(cluster, tmp_path):
+    lines = "".join(f"{at},2025-03-{1 + at * 7 % 10:02}\n" for at in range(3000))
+    boxes = {
+        "east": box("read_file", path="../in.csv", worker="east"),
+        "west": box("read_file", path="../in.csv", worker="west"),
+        "pairs": box("join", {"left": "east", "right": "west"}),
+        "days": box("aggregate", "pairs", window="1 day", measures="count"),
+        **written("days"),
+    }
+    (tmp_path / "in.csv").write_text("id,day\n" + lines)
+    saved = Checkpoints(tmp_path / "saved")
+    new_run(flow_of(boxes, tmp_path / "there"), CATALOG, cluster.address, checkpoints=saved).execute()
+    assert [line.split(",")[0] for line in (tmp_path / "there/out/days.csv").read_text().splitlines()[1:]] == [
+        "300"
+    ] * 10
+
+
 def test_members_and_counting_are_shared_with_an_idle_worker_and_change_nothing(cluster, tmp_path, monkeypatch):
     from workbench.distributed.attempt import Attempt
 

@@ -160,6 +160,8 @@ class LineEditor(Editor):
     def show_guess(self, guess: str | None) -> None:
         usual = "required" if self.parameter.required else self._text(self.parameter.default) or "none"
         self.line.setPlaceholderText(_guessed(guess) or usual)
+        if guess and self.parameter.or_duration and not self.line.text():
+            self._unit.hide()  # the guess has its own
 
     def parse(self, text: str) -> Any:
         return None if self.parameter.nullable and text == self.parameter.null else self.parameter.parse(text)
