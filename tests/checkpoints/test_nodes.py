@@ -89,5 +89,5 @@ def test_weights_outlast_a_checkpoint_in_rows_and_reports_that_wait():
     weighted = replace(numbered(pa.record_batch({"n": range(10)}), 0), weight=np.full(10, 4.0))
     spans = Windows(20, 10, Stream(weighted.rows.schema)).add(weighted)
     assert restored(Spans, stored(spans)).scale.tolist() == [4.0]
-    held = restored(Progress, stored(Progress({}, {"rows": [weighted]}, {}, False, {}, {}, 0, 0, 0.0, 0, {}))).held
+    held = restored(Progress, stored(Progress({}, {"rows": [weighted]}, {}, False, {}, {}, 0, 0, 0.0, 0, {}, {}))).held
     assert held["rows"][0].weight.tolist() == [4.0] * 10

@@ -71,7 +71,7 @@ def test_time_passing_in_other_partitions_decides_a_match():
 def test_a_file_sorted_by_partition_has_the_matches_of_one_sorted_by_time():
     rows = timed([0, 4, 20, 1, 9, 12], key=list("pppqqq"))
     outcome = matching(rows, by="key", pattern="A B", within="5 s")
-    assert outcome.column("it", "first_row") == [1, 5] and not outcome.box("it").notes
+    assert outcome.column("it", "first_row") == [1, 5] and "late" not in outcome.box("it").notes
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,8 @@ def test_a_file_sorted_by_partition_has_the_matches_of_one_sorted_by_time():
     ],
 )
 def test_rows_out_of_order_are_counted_in_a_note(rows, using):
-    assert (
-        matching(rows, by="key", pattern="A B", **using).box("it").notes["late"].startswith("1 row came out of order")
-    )
+    notes = matching(rows, by="key", pattern="A B", sort_by_time=False, **using).box("it").notes
+    assert notes["late"].startswith("1 row came out of order")
 
 
 def test_matches_can_be_counted_in_windows_of_time():

@@ -100,6 +100,7 @@ class _Repeating(Source[PacedParams]):
 
     params_model = PacedParams
     outputs = (Port("rows", ""),)
+    endless = True  # so that the box's windows are at work all along
     sample: pa.RecordBatch
     count: int
     _sent: Annotated[int, Field("sent")]

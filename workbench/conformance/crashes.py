@@ -34,7 +34,7 @@ class Story:
         """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
         plan, clock, ending = self._plan(), Clock(tick), Ending.SUSPENDED
         asked = Checkpoints(self._folder, math.inf)
-        if (flow := as_in(asked.edition(), plan.flow)) != plan.flow:
+        if (flow := as_in(asked.edition(), plan.flow, plan.catalog)) != plan.flow:
             plan = compile_flow(flow, plan.catalog)
         keeping = Checkpointer(asked, plan.checked())
         run = Recording(engine := Engine(plan, clock=clock, origin=keeping.origin, **options))

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tests.cases.flows import SWIM, shopping, table
+from tests.cases.flows import SWIM, shopping, table, unsorted
 from tests.harness import box, timed
 
 COUNTS = {"measures": ["count"]}
@@ -15,7 +15,7 @@ def numbered(seconds, zone=None):
 
 def counting(rows, where="true", **using):
     """The box "it" counts the rows that pass."""
-    steps = {"some": box("filter", "rows", where=where), "it": box("aggregate", "some", **COUNTS, **using)}
+    steps = {"some": box("filter", "rows", where=where), "it": unsorted(box("aggregate", "some", **COUNTS, **using))}
     return lambda *_: {"rows": rows, **steps}
 
 

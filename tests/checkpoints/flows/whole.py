@@ -43,6 +43,4 @@ FLOWS = {
     ),
 }
 
-IDLE = {
-    "sorted port: passed": "It only refuses rows added since, which tests/core/engine/test_time_order.py shows"
-}
+IDLE = {"sorted port: passed": "It only refuses rows added since, which tests/core/engine/test_time_order.py shows"}

@@ -8,23 +8,50 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from workbench.core.box.box import Catalog
+from workbench.core.box.params import SORT_FIELD, describe
+from workbench.core.flow.composites import Instance
 from workbench.core.flow.flow import BoxSpec, Composite, Flow
+from workbench.core.rows.windows import AUTO
 
 EDITION = 2
 
-REPLACED: dict[int, dict[str, dict[str, Any]]] = {1: {}}
+REPLACED: dict[int, dict[str, dict[str, Any]]] = {
+    1: {
+        "histogram": {"slide": 1000},
+        "count_ones": {"window": 10_000, "slide": 100},
+        "discretize": {"warm_up": 1000},
+        "standardize": {"warm_up": 1000},
+    }
+}
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""
 
+REPLACED_EVERYWHERE: dict[int, dict[str, tuple[Any, Any]]] = {
+    1: {"window": (AUTO, 1000), "last_window": ("rest", "full"), SORT_FIELD: (True, False)}
+}
+"""For each earlier edition and parameter: its default now, and the earlier setting of any type that has that default.
 
-def settings_of(run: str, edition: int) -> dict[str, Any]:
+Plug-ins and model types have these parameters too. An entry in `REPLACED` takes precedence.
+"""
+
+
+def settings_of(run: str, edition: int, catalog: Catalog) -> dict[str, Any]:
     """The settings by which a box of this type behaves as it did by default in an edition."""
-    newest_first = range(EDITION - 1, edition - 1, -1)
-    return {name: value for each in newest_first for name, value in REPLACED[each].get(run, {}).items()}
+    kind, settings = catalog.get(run, Instance), dict[str, Any]()
+    declared = {} if issubclass(kind, Instance) else describe(kind.params_model)
+    for each in range(EDITION - 1, edition - 1, -1):
+        shared = REPLACED_EVERYWHERE[each].items()
+        settings |= {name: old for name, (new, old) in shared if name in declared and declared[name].default == new}
+        settings |= REPLACED[each].get(run, {})
+    return settings
 
 
-def as_in(edition: int, flow: Flow) -> Flow:
+def as_in(edition: int, flow: Flow, catalog: Catalog) -> Flow:
     def settled(boxes: Mapping[str, BoxSpec]) -> dict[str, BoxSpec]:
-        return {name: replace(it, using=settings_of(it.run, edition) | dict(it.using)) for name, it in boxes.items()}
+        return {
+            name: replace(it, using=settings_of(it.run, edition, catalog) | dict(it.using))
+            for name, it in boxes.items()
+        }
 
     model_types = {
         name: replace(it, boxes=settled(it.boxes)) if isinstance(it, Composite) else it

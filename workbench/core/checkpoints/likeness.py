@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.core.base.errors import Problem
 from workbench.core.base.figures import listing
-from workbench.core.box.box import Box, Site
+from workbench.core.box.box import Box, Catalog, Site
 from workbench.core.box.params import validate
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.earlier_defaults import settings_of
@@ -24,7 +24,7 @@ def outline(plan: Plan) -> dict[str, Any]:
         kind = plan.catalog[spec.run]
         params, free = validate(kind.params_model, spec.using), kind.free_parameters()
         using = params.model_dump(exclude_defaults=True, exclude=free)
-        using |= params.model_dump(include=set(settings_of(spec.run, 1)), exclude=free)
+        using |= params.model_dump(include=set(settings_of(spec.run, 1, plan.catalog)), exclude=free)
         boxes[name] = {"run": spec.run, "on": {}, "using": using}
     for arrow in flow.arrows(plan.catalog):
         boxes[arrow.target]["on"].setdefault(arrow.input, []).append(f"{arrow.source}.{arrow.output}")
@@ -36,10 +36,12 @@ def outline(plan: Plan) -> dict[str, Any]:
     return json.loads(json.dumps({"boxes": boxes, "definitions": definitions, "shed": plan.marks}))
 
 
-def outline_of(head: Head) -> dict[str, Any]:
+def outline_of(head: Head, catalog: Catalog) -> dict[str, Any]:
     """The outline in a checkpoint, with the defaults that have changed since spelt out, as `outline` has them."""
     boxes = head.flow["boxes"]
-    settled = {name: it | {"using": settings_of(it["run"], head.edition) | it["using"]} for name, it in boxes.items()}
+    settled = {
+        name: it | {"using": settings_of(it["run"], head.edition, catalog) | it["using"]} for name, it in boxes.items()
+    }
     return head.flow | {"boxes": settled}
 
 

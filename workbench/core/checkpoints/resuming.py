@@ -109,7 +109,7 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
     if not store.heads:
         return None, []
     newest = store.heads[number := max(store.heads)]
-    if found := list(changes(outline_of(newest), outline(plan))):
+    if found := list(changes(outline_of(newest, plan.catalog), outline(plan))):
         raise CannotResume(*found[:_MOST_TOLD])
     notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
     sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
@@ -121,7 +121,7 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
         earlier = [
             at
             for at, head in store.heads.items()
-            if outline_of(head) == outline_of(newest)
+            if outline_of(head, plan.catalog) == outline_of(newest, plan.catalog)
             and not head.boxes[name].has_ended
             and all(box.can_replay or head.boxes[it].rows == newest.boxes[it].rows for it, box in sources.items())
         ]

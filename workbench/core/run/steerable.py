@@ -64,7 +64,7 @@ class Steerable:
         forecasts = forecasts or flow.terms.respond_within_ms is not None
         self.options = RunOptions(batch_rows, kept_rows, forecasts, checkpoints, spill)
         self._edition = checkpoints.edition() if checkpoints else EDITION
-        self.requests = Requests(as_in(self._edition, flow), catalog)
+        self.requests = Requests(as_in(self._edition, flow, catalog), catalog)
         self.snapshot = Snapshot(activity="checking the flow")
         self.has_begun = self.is_live = self.is_open_ended = False
         self._admit, self._admitted = admit, ExitStack()
@@ -89,7 +89,8 @@ class Steerable:
             self.prepare_edit(flow, known)
             self.requests.edit(flow, known)
 
-        flow, known = as_in(self._edition, flow), catalog or self.requests.catalog
+        known = catalog or self.requests.catalog
+        flow = as_in(self._edition, flow, known)
         with suppress(RuntimeError):  # the run is over
             self._preparer.submit(prepare)
 
