@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from tests.cases.cluster import clustering
-from tests.cases.flows import in_time, on_table, table, timed
+from tests.cases.flows import in_time, on_table, table, timed, unsorted
 from tests.harness import box
 
 
 def on(make):
-    return lambda *steps: lambda rows, _: {"rows": make(rows), **dict(steps)}
+    return lambda *steps: lambda rows, _: {"rows": make(rows), **{name: unsorted(it) for name, it in steps}}
 
 
 def wandering(rows):

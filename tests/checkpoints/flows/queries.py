@@ -50,7 +50,9 @@ def query(text, flow=long_ago):
 def ledger(port, flow=long_ago, **using):
     def with_definitions(rows, folder):
         totals = box("table", columns="name TEXT PRIMARY KEY, sum REAL", values="('red', 100)")
-        boxes = flow(box("Ledger", {"tables": "Totals", port: "rows"}, factor=2, **using))(rows, folder)
+        boxes = flow(box("Ledger", {"tables": "Totals", port: "rows"}, factor=2, sort_by_time=False, **using))(
+            rows, folder
+        )
         return boxes | {"Totals": totals, "aggregates": AGGREGATES, "model_types": {"Ledger": LEDGER}}
 
     return with_definitions
