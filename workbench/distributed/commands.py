@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import Problem, RunError
 from workbench.core.box.box import Catalog, Ending
-from workbench.core.box.roles import Recovers, as_role
+from workbench.core.box.roles import Recovers, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.checkpointer import extents_of
@@ -19,7 +19,6 @@ from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.revision import BoxStages, Revision, revise
-from workbench.core.history.keeper import Keeper
 from workbench.core.history.spill import Disk
 from workbench.core.run.monitor import Monitor
 from workbench.core.run.snapshot import State
@@ -89,7 +88,7 @@ class Commands:
 
     def survey(self, flow: Flow, plugins: Plugins) -> Survey:
         plan = self._surveyed = compile_flow(flow, self._catalog(flow, plugins))
-        is_kept = any(issubclass(plan.catalog.get(it.run, Source), Keeper) for it in plan.flow.boxes.values())
+        is_kept = any(issubclass(plan.catalog.get(it.run, Source), WritesFiles) for it in plan.flow.boxes.values())
         sources = {
             name: SourceDescription.of(box, with_beginning=is_kept)
             for name, box in plan.boxes.items()

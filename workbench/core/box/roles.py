@@ -175,6 +175,17 @@ class RunsNearInput:
     """On a cluster, the box runs where its rows arrive."""
 
 
+class Claim(NamedTuple):
+    """The runs on one folder of checkpoints have written all of an `output` from the extent `start` on.
+
+    That is None if others have written there too. `beginnings` are those of the sources behind the box.
+    """
+
+    output: str
+    start: int | None
+    beginnings: list[list[str]]
+
+
 class Recovery(NamedTuple):
     """What a box is told, before it opens, in a run that saves checkpoints.
 
@@ -187,6 +198,7 @@ class Recovery(NamedTuple):
     lasts: bool
     is_resuming: bool = False
     extent: int | None = None
+    claim: Claim | None = None
 
 
 class Recovers:
@@ -197,6 +209,7 @@ class Recovers:
 
     recovery: Recovery | None = None
     """Set before `open`, in a run that saves checkpoints."""
+    empty_extent = 0
 
     def go_on(self) -> None:
         """Every box has been restored, so this one may undo what it wrote after the checkpoint, or start to listen."""
@@ -204,6 +217,9 @@ class Recovers:
     def extent(self) -> int | None:
         """How much there is now of an output that others may add to, by which to tell that they have."""
         return None
+
+    def take_back(self, extent: int) -> None:
+        """The run starts afresh, and will write again what follows this extent. The box is open, and has had no row."""
 
 
 class MayBeUnsavable:

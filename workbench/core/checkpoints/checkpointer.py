@@ -12,6 +12,7 @@ from workbench.core.base.figures import count
 from workbench.core.box.roles import ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
+from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.checkpoints.likeness import outline
@@ -73,12 +74,18 @@ class Keeping:
             else:  # a worker has been lost
                 self._number = max(store.heads)
             if self._number is None:
-                return Start(self._token, self.lasts)
+                return Start(self._token, self.lasts, discarded=self._discarded(plan))
             states = store.states(self._number)
         self._token = (head := store.heads[self._number]).token
         at_end = ", where the last run ended. To run them again, start afresh" if head.is_final else ""
         self.notes = [f"Resumed after {count(head.rows, 'row')}{at_end}.", *self.notes]
-        return Start(self._token, self.lasts, head, states, store.fetch, store.extents())
+        claims = Claims.of(head, extents := store.extents(), head.flow["boxes"])
+        return Start(self._token, self.lasts, head, states, store.fetch, extents, claims)
+
+    def _discarded(self, plan: Plan) -> Claims | None:
+        if not (heads := list(self.store.last_heads())):
+            return None
+        return Claims.of(next(filter(None, heads), None), self.store.extents(), outline(plan)["boxes"])
 
     def commit_to_start(self) -> None:
         self.store.go_on_from(self._number)

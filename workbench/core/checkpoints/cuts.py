@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from workbench.core.base.errors import Problem, RunError
 from workbench.core.base.state_tree import snapshot
+from workbench.core.box.roles import Recovers, as_role
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.likeness import columns_of
 from workbench.core.checkpoints.packing import Keep, pack
@@ -42,8 +43,13 @@ class Cut:
         except Exception as error:
             raise RunError(Problem.of(node.name, error)) from error
         self.cost += time.perf_counter() - began
+        recovery = as_role(node.box, Recovers).recovery
         self.boxes[node.name] = Entry(
-            columns=columns_of(node.box), rows=node.meter.rows_in, has_ended=node.is_finished, bulk=bulk
+            columns=columns_of(node.box),
+            rows=node.meter.rows_in,
+            has_ended=node.is_finished,
+            bulk=bulk,
+            claim=recovery.claim if recovery else None,
         )
 
 

@@ -11,6 +11,7 @@ from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
 from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import Source
+from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline, outline_of
 from workbench.core.checkpoints.packing import Fetch, unpack
 from workbench.core.checkpoints.store import CannotResume, Damaged, Head, Store
@@ -24,7 +25,10 @@ _MOST_TOLD = 5
 
 @dataclass
 class Start:
-    """Where an engine's boxes start from. Without a `head`, that is the beginning. `states` empties as they do."""
+    """Where an engine's boxes start from. Without a `head`, that is the beginning. `states` empties as they do.
+
+    A run that starts afresh has the claims of the `discarded` runs.
+    """
 
     token: str
     lasts: bool
@@ -32,6 +36,8 @@ class Start:
     states: dict[str, bytes] = field(default_factory=dict)
     fetch: Fetch | None = None
     extents: Mapping[str, int] = field(default_factory=dict)
+    claims: Claims = field(default_factory=Claims)
+    discarded: Claims | None = None
 
     @property
     def seconds(self) -> float:
@@ -50,7 +56,8 @@ class Start:
         sources = (it.box for it in node.lineage if isinstance(it.box, Source))
         is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
         extent = self.extents.get(node.name) if is_resuming else None
-        as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent)
+        claim = self.claims.renew(node) if self.lasts else None
+        as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent, claim)
 
     def restore_sources(self, engine: Engine) -> list[Node]:
         """Restore an open engine's sources, changing no file. Returns the nodes to `go_on`, or raises CannotResume."""
@@ -68,6 +75,10 @@ class Start:
 
     def restore_others(self, engine: Engine) -> list[Node]:
         """Restore the other boxes, some of which can be built only now that a source has its columns back."""
+        if self.discarded is not None:
+            if engine.failures:
+                raise FlowError(*engine.failures.values())
+            self.discarded.take_back(engine.nodes.values(), self.claims)
         if self.head is not None:
             engine.settle()
         nodes = [it for it in engine.nodes.values() if it.name in self.states]

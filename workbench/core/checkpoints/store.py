@@ -16,6 +16,7 @@ from filelock import Timeout
 from workbench.core.base.errors import FlowError, Problem, RunError
 from workbench.core.base.figures import size
 from workbench.core.base.files import Replacement, sync_folder
+from workbench.core.box.roles import Claim
 from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.history.scratch import lock_on
 
@@ -48,6 +49,7 @@ class Entry(pydantic.BaseModel):
     rows: int
     has_ended: bool
     bulk: list[Annotated[str, pydantic.Field(pattern="^[0-9a-f]{64}$")]]
+    claim: Claim | None = None
 
 
 class Head(pydantic.BaseModel):
@@ -117,6 +119,14 @@ class Store:
             if version == FORMAT_VERSION
             else {name: self._migrated(head, name, it) for name, it in states.items()}
         )
+
+    def last_heads(self) -> Iterator[Head | None]:
+        """For starting afresh: the heads in the folder, newest first, with None for one that cannot be read."""
+        for path in sorted(self._matching(_NAME), key=lambda path: -int(path.stem)):
+            head = None
+            with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+                head = Head.model_validate_json(archive.read(_HEAD))
+            yield head
 
     def fetch(self, key: str) -> bytes:
         return (self.folder / f"{key}.bulk").read_bytes()

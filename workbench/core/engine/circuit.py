@@ -80,12 +80,12 @@ class Circuit:
         self._start_watchdogs()
 
     def close(self, ending: Ending) -> None:
-        """If one box fails to close, the rest are told that the run has failed. An abandoned box is left alone."""
+        """If one box fails to close, the rest replace nothing. An abandoned box is left alone."""
         if self.failures and ending not in (Ending.FAILED, Ending.SUSPENDED):
             ending = Ending.FLAWED
         for node in sorted(self.opened, key=lambda node: not as_role(node.box, WritesFiles).closes_first):
-            if not self._close(node, ending):
-                ending = Ending.FAILED
+            if not self._close(node, ending) and ending not in (Ending.FAILED, Ending.SUSPENDED):
+                ending = Ending.FLAWED
         self._watchdogs.close(ending)
         for node in self.working:  # they refer to each other, so their rows would wait for a collection
             if node is not self._guard.abandoned:

@@ -1,14 +1,13 @@
 """From a flow to a checked graph of boxes. Reads no more than the start of a file, and changes nothing."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
-from workbench.core.base.files import same_file
 from workbench.core.base.graph import Graph
 from workbench.core.box.box import Box, Catalog, Port, Site
 from workbench.core.box.model_types import Placeholder
@@ -17,14 +16,13 @@ from workbench.core.box.roles import (
     STANDARD_INPUT,
     Connects,
     NumbersRows,
-    ReadsFiles,
     ReadsUpstream,
     Sheddable,
     TakesAnyColumns,
-    WritesFiles,
     as_role,
 )
 from workbench.core.box.source import Source
+from workbench.core.flow.clashes import file_clashes
 from workbench.core.flow.composites import Expansion, expand
 from workbench.core.flow.flow import Arrow, Flow
 from workbench.core.flow.flow_file import BOX_KEYS, FLOW_KEYS
@@ -77,6 +75,14 @@ class Plan:
         """A box's output as its readers see it."""
         stream = _completed(name, output, self)
         return marked_stream(stream) if self.marks and as_role(self.boxes[name], Sheddable).sensitivity else stream
+
+    @functools.cached_property
+    def wired_outputs(self) -> dict[str, set[str]]:
+        """The outputs of each box that have an arrow."""
+        outputs: dict[str, set[str]] = {}
+        for arrow in self.flow.arrows(self.catalog):
+            outputs.setdefault(arrow.source, set()).add(arrow.output)
+        return outputs
 
     @property
     def known(self) -> dict[str, Box[Any]]:
@@ -194,7 +200,7 @@ def _build(name: str, plan: Plan) -> None:
                 plan.stand_ins[name] = box_type(params, Site(name, flow.folder, catalog, unknown))
             plan.waiting[name] = box_type
         return
-    wired = frozenset(arrow.output for arrow in flow.arrows(catalog) if arrow.source == name)
+    wired = frozenset(plan.wired_outputs.get(name, ()))
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     box = plan.boxes[name] = plan.make(box_type, params, Site(name, flow.folder, catalog, inputs, sources, wired))
     plan.wiring[name] = wiring | {
@@ -286,30 +292,6 @@ def _source_behind(name: str, plan: Plan) -> str:
 
 
 def _clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
-    """Outputs that would overwrite an input, or an earlier box's output."""
-    earlier: list[str] = []
-    readers = {name: as_role(box, ReadsFiles) for name, box in boxes.items()}
-    writers = {name: as_role(box, WritesFiles) for name, box in boxes.items()}
-    for name, box in writers.items():
-        if box.writes:
-            uses = [f"{other} reads it" for other, reader in readers.items() if _overwrites(box, reader)]
-            uses += [f"{other} writes it too" for other in earlier if _collide(box, writers[other])]
-            yield from (Problem(name, f"cannot write {box.writes[0]}, because {use}", "path") for use in uses[:1])
-            earlier.append(name)
+    yield from file_clashes(boxes)
     piped = [name for name, box in boxes.items() if STANDARD_INPUT in as_role(box, Connects).uses]
     yield from (Problem(name, f"{piped[0]} reads standard input already", "path") for name in piped[1:])
-
-
-def _overwrites(writer: WritesFiles, reader: ReadsFiles) -> bool:
-    return any(reader.would_read(path.resolve()) for path in writer.writes) or _touches(writer, reader.reads)
-
-
-def _collide(one: WritesFiles, other: WritesFiles) -> bool:
-    are_apart = one.table and other.table and one.table.casefold() != other.table.casefold()
-    return not are_apart and (_touches(one, other.writes) or _touches(other, one.writes))
-
-
-def _touches(writer: WritesFiles, paths: Sequence[Path]) -> bool:
-    return any(
-        writer.would_write(path.resolve()) or any(same_file(path, own) for own in writer.writes) for path in paths
-    )

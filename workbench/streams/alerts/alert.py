@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,8 +27,10 @@ from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.streams.alerts import desktop, webhook
 from workbench.streams.alerts.sender import MOST_WAITING, AlertSender
 from workbench.streams.alerts.wording import Wording
-from workbench.streams.writing import lines, marks, text_writers
+from workbench.streams.writing import aside, lines, marks, text_writers
+from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.marks import Mark
+from workbench.streams.writing.output import Writer
 
 MAX_KEYS = 1_000_000
 
@@ -146,6 +147,7 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
         if params.path is not None:
             self._check_file(params.path)
         self._file: BinaryIO | None = None
+        self._aside: aside.Aside | None = None
         self._senders = {}
         self._keys, self._fired, self._room = Keys(nulls_match=True), RowTail(_ALERTS), _LEAST_ROOM
         self._states = np.empty((0, 2), np.int64)
@@ -199,13 +201,24 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
 
     def go_on(self) -> None:
         assert self.recovery is not None
-        if self.writes and self.recovery.is_replayed and self.recovery.extent in (None, self.extent()):
+        if self._file and self.recovery.is_replayed and (self.recovery.extent or 0) <= (self.extent() or 0):
             with self._explained():
                 if marks.holds(self.writes[0], self._mark):
-                    os.truncate(self.writes[0], self._mark.length)
+                    self._file.close()
+                    marks.cut(self.writes[0], self._mark.length, self.recovery.extent)
+                    self._file = self.writes[0].open("ab")
 
     def extent(self) -> int | None:
-        return next((path.stat().st_size for path in self.writes if path.exists()), None)
+        return next((path.stat().st_size if path.exists() else 0 for path in self.writes), None)
+
+    def take_back(self, extent: int) -> None:
+        def shelf() -> Folder:
+            return Folder(self.writes[0], lambda path: Writer(), self._header)
+
+        with self._explained():
+            if (had := self.extent() or 0) > max(extent, len(self._header)):
+                self._aside = aside.cut_back(shelf, had, extent)
+                self.notes["discarded"] = self._aside.note
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]
@@ -246,6 +259,8 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
         if self._file is not None:
             with self._explained():
                 self._file.close()
+        if ending is Ending.DONE and self._aside is not None and self._aside.delete_if_made_good(self.extent()):
+            del self.notes["discarded"]
 
     def state_bytes(self) -> int:
         return total_bytes(self._keys, self._states, self._fired)

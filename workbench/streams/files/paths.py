@@ -22,6 +22,7 @@ class Paths:
             parts = path.absolute().relative_to(fixed).parts
             if any(map(_WILD.search, parts)):
                 self.folder, self._parts = fixed, parts
+        self._resolved = self.folder.resolve()
 
     @property
     def is_many(self) -> bool:
@@ -53,7 +54,7 @@ class Paths:
         raise BoxError(f"no file {path}{hint if 'did you' in hint else ''}", "path")
 
     def would_match(self, resolved: Path) -> bool:
-        folder = self.folder.resolve()
+        folder = self._resolved
         if not self.is_many:
             return resolved == folder
         return resolved.is_relative_to(folder) and _match(resolved.relative_to(folder).parts, self._parts)

@@ -83,6 +83,9 @@ class Database(Shelf):
     def tagged(self, tag: str) -> str:
         return f"{self.target}_{tag}"
 
+    def spelt(self, name: str) -> str:
+        return f'table "{name}" of {self._path}'
+
     def has(self, name: str) -> bool:
         return bool(self.columns(name))
 
@@ -95,8 +98,28 @@ class Database(Shelf):
     def move(self, name: str, onto: str) -> None:
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            self.remove(onto)
-            self._connection.execute(f"ALTER TABLE {quoted(name)} RENAME TO {quoted(onto)}")
+            self._replace(onto, name)
+
+    def supersede(self, earlier: str) -> None:
+        """The statements of the earlier table's indexes must name the target, so it goes back there for a moment."""
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._replace(draft := self.draft(), self.target)
+            self._replace(self.target, earlier)
+            self._replace(self.target, draft)
+
+    def _replace(self, old: str, new: str) -> None:
+        """The old table's indexes and triggers are made again, but for an index on a column that has gone."""
+        query = "SELECT sql FROM sqlite_master WHERE type IN ('index', 'trigger') AND tbl_name = ? COLLATE NOCASE"
+        statements = [statement for (statement,) in self._connection.execute(query, [old]) if statement]
+        self.remove(old)
+        self._connection.execute(f"ALTER TABLE {quoted(new)} RENAME TO {quoted(old)}")
+        for statement in statements:
+            try:
+                self._connection.execute(statement)
+            except sqlite3.OperationalError as error:
+                if not str(error).startswith("no such column"):
+                    raise
 
     def merge(self, name: str, into: str) -> None:
         self._connection.execute(f"INSERT INTO {quoted(into)} ({self._listed}) SELECT * FROM {quoted(name)}")
@@ -135,9 +158,10 @@ class Database(Shelf):
             return self.has(name)
         return (row := self._row(name, "ASC", mark.length - 1)) is not None and mark.tail in (b"", row)
 
-    def cut(self, name: str, length: int) -> None:
-        first = f"SELECT _rowid_ FROM {quoted(name)} ORDER BY _rowid_ LIMIT 1 OFFSET ?"
-        self._connection.execute(f"DELETE FROM {quoted(name)} WHERE _rowid_ >= ({first})", [length])
+    def cut(self, name: str, length: int, stop: int | None = None) -> None:
+        rows = f"SELECT _rowid_ FROM {quoted(name)} ORDER BY _rowid_ LIMIT ? OFFSET ?"
+        limit = -1 if stop is None else max(0, stop - length)
+        self._connection.execute(f"DELETE FROM {quoted(name)} WHERE _rowid_ IN ({rows})", [limit, length])
 
     def copy(self, name: str, onto: str, length: int) -> None:
         self.writer(onto)

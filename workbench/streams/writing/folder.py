@@ -61,8 +61,8 @@ class Folder(Shelf):
     def holds(self, name: str, mark: Mark) -> bool:
         return marks.holds(Path(name), mark)
 
-    def cut(self, name: str, length: int) -> None:
-        os.truncate(name, min(length, Path(name).stat().st_size))
+    def cut(self, name: str, length: int, stop: int | None = None) -> None:
+        marks.cut(Path(name), length if stop is None else max(length, len(self._header or b"")), stop)
 
     def mend(self, name: str, length: int) -> None:
         marks.drop_torn_line(Path(name), length)

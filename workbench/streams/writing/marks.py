@@ -1,10 +1,12 @@
 """How far a text file had got at a checkpoint, and taking it back there."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from workbench.core.base import files
+from workbench.core.base.errors import BoxError
 from workbench.core.base.state import Field, record
 
 _TAIL_BYTES, _PIECE_BYTES = 256, 1 << 20
@@ -34,6 +36,20 @@ def holds(path: Path, mark: Mark) -> bool:
     with path.open("rb") as file:
         file.seek(mark.length - len(mark.tail))
         return file.read(len(mark.tail)) == mark.tail
+
+
+def cut(path: Path, length: int, stop: int | None = None) -> None:
+    """Take out the bytes that follow `length`, up to `stop`, which must be the end of a line."""
+    if stop is None or stop >= path.stat().st_size:
+        os.truncate(path, min(length, path.stat().st_size))
+    elif length < stop:
+        with path.open("rb") as old, files.Replacement(path) as new:
+            while piece := old.read(min(_PIECE_BYTES, length - old.tell())):
+                new.write(piece)
+            old.seek(stop - 1)
+            if old.read(1) != b"\n":
+                raise BoxError(f"{path.name} has been edited among the rows that the last run wrote", "path")
+            shutil.copyfileobj(old, new)
 
 
 def drop_torn_line(path: Path, whole: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sqlite3
 
 import pyarrow as pa
 
@@ -40,6 +41,10 @@ class Shelf:
     def tagged(self, tag: str) -> str:
         raise NotImplementedError
 
+    def spelt(self, name: str) -> str:
+        """As a message gives it."""
+        return name
+
     def has(self, name: str) -> bool:
         raise NotImplementedError
 
@@ -49,6 +54,10 @@ class Shelf:
 
     def move(self, name: str, onto: str) -> None:
         raise NotImplementedError
+
+    def supersede(self, earlier: str) -> None:
+        """Remove what stood at the target and was set aside, now that the target has all its rows."""
+        self.remove(earlier)
 
     def merge(self, name: str, into: str) -> None:
         """Add its rows, all or none."""
@@ -69,7 +78,8 @@ class Shelf:
     def holds(self, name: str, mark: Mark) -> bool:
         raise NotImplementedError
 
-    def cut(self, name: str, length: int) -> None:
+    def cut(self, name: str, length: int, stop: int | None = None) -> None:
+        """Take out what follows `length`, up to `stop`."""
         raise NotImplementedError
 
     def mend(self, name: str, length: int) -> None:
@@ -136,17 +146,33 @@ class Output:
                 raise
             self.holder = shelf.target if is_whole else self._unused("partial")
             if self._earlier is not None:
-                shelf.remove(self._earlier)
+                shelf.supersede(self._earlier)
             elif not self.is_direct:
-                if self._appends and is_whole and shelf.has(shelf.target):
-                    self._merge()
-                else:
-                    shelf.move(self._name, self.holder)
+                self._publish(self.holder)
         finally:
-            if not self.is_direct and not (self._keeps_draft and self.rows):
+            if not self.is_direct and self.holder != self._name and not (self._keeps_draft and self.rows):
                 with contextlib.suppress(Exception):
                     shelf.remove(self._name)
             shelf.close()
+
+    def _publish(self, onto: str) -> None:
+        """If the draft cannot be put in its place, it is kept, under the best name that it can be given."""
+        shelf = self._shelf
+        try:
+            if self._appends and onto == shelf.target and shelf.has(onto):
+                self._merge()
+            else:
+                shelf.move(self._name, onto)
+        except (OSError, sqlite3.Error) as error:
+            self.holder = self._name
+            if not (self._appends and self._keeps_draft):  # the draft's name tells a resume how far the merge got
+                with contextlib.suppress(OSError, sqlite3.Error):
+                    shelf.move(self._name, partial := self._unused("partial"))
+                    self.holder = partial
+            reason = getattr(error, "strerror", None) or error
+            raise BoxError(
+                f"cannot write {shelf.spelt(onto)}: {reason}; the new rows are in {shelf.spelt(self.holder)}", "path"
+            ) from None
 
     def _probe(self) -> None:
         self._shelf.writer(probe := self._shelf.draft()).abandon()

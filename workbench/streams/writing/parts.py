@@ -37,7 +37,8 @@ class Parts:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._name = re.compile(rf"{re.escape(path.stem)}-part([0-9]{{6,}}){re.escape(path.suffix)}")
+        self._start = rf"{re.escape(path.stem)}-part([0-9]{{6,}})"
+        self._name = re.compile(self._start + re.escape(path.suffix))
 
     def numbered(self, number: int) -> Path:
         return self._path.with_stem(f"{self._path.stem}-part{number:06}")
@@ -46,6 +47,13 @@ class Parts:
         return sorted(
             int(match[1]) for path in self._path.parent.iterdir() if (match := self._name.fullmatch(path.name))
         )
+
+    def files_from(self, first: int) -> list[Path]:
+        """The parts from this number on, with what Stop has left of any."""
+        name = re.compile(rf"{self._start}(?:\.partial[0-9]*)?{re.escape(self._path.suffix)}")
+        return [
+            path for path in self._path.parent.iterdir() if (it := name.fullmatch(path.name)) and int(it[1]) >= first
+        ]
 
     def includes(self, resolved: Path) -> bool:
         return resolved.parent == self._path.parent.resolve() and bool(self._name.fullmatch(resolved.name))

@@ -48,6 +48,7 @@ class Resumable(Output):
         self._lasts, self._had_target = recovery.lasts, shelf.has(shelf.target)
         self._tags = {tag: Output._free_tag(self, tag) for tag in _TAGS}
         self._merges = appends and not self.is_direct
+        self._own_to: int | None = None
         self._spool = None if shelf.is_streamed else Spool([])
 
     def begin(self) -> None:
@@ -92,9 +93,12 @@ class Resumable(Output):
             raise BoxError(f"{shelf.target} no longer has the {saved.rows:,} rows that had been written", "path")
         return found
 
-    def go_on(self, saved: Position, *, rewinds: bool) -> None:
-        """Unless it `rewinds`, whatever has reached the target since the checkpoint stays there."""
-        found = self.find(saved)
+    def go_on(self, saved: Position, *, rewinds: bool, own_to: int | None = None) -> None:
+        """Unless it `rewinds`, whatever has reached the target since the checkpoint stays there.
+
+        So does all that follows `own_to`, which others have added.
+        """
+        found, self._own_to = self.find(saved), own_to
         self.rows, self._tags, self._had_target = saved.rows, saved.tags, saved.had_target
         if self._spool is not None:
             self._write_again(saved.spool, found if rewinds else None)
@@ -131,13 +135,16 @@ class Resumable(Output):
         self._earlier = earlier if shelf.has(earlier) else None
         self._owns_target = bool(self._earlier or saved.rows or not saved.had_target)
         if found is not None and (self._owns_target or self._appends):
-            (shelf.cut if rewinds else shelf.mend)(shelf.target, saved.mark.length)
+            if rewinds:
+                shelf.cut(shelf.target, saved.mark.length, self._own_to)
+            else:
+                shelf.mend(shelf.target, saved.mark.length)
             self.rows = self.rows or int(not rewinds and not self._appends)
 
     def _go_on_in_draft(self, saved: Position, found: str | None, rewinds: bool) -> None:
         shelf = self._shelf
         if found == self._merging:
-            shelf.cut(shelf.target, saved.base.length)
+            shelf.cut(shelf.target, saved.base.length, self._own_to)
         if found not in (None, shelf.target):
             if found != self._draft:
                 shelf.move(str(found), self._draft)
@@ -147,7 +154,7 @@ class Resumable(Output):
         if self._appends:
             self.rows = 0
             if found is not None and rewinds:
-                shelf.cut(shelf.target, self._total(saved).length)
+                shelf.cut(shelf.target, self._total(saved).length, self._own_to)
         elif self.rows:
             shelf.copy(shelf.target, self._draft, saved.mark.length)
 

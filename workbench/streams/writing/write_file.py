@@ -22,7 +22,7 @@ from workbench.core.box.box import Batches, Box, Ending, Port, Site, in_steps
 from workbench.core.box.pacing import worker_param
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Connects, NoticesRemoval, Recovers, TakesAnyColumns, Target, Ticks, WritesFiles
-from workbench.streams.writing import lines, text_writers
+from workbench.streams.writing import aside, lines, text_writers
 from workbench.streams.writing.database import Database, has_table, length_of
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.output import Output, Shelf
@@ -103,6 +103,8 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
         self._where, self._number = str(path), 0
         self._saved_parts = deque(maxlen=3)
         self._is_complete = False
+        self._aside: aside.Aside | None = None
+        self._first_part, self.empty_extent = 0, int(self._parts is not None)
         if self._stream.is_open_ended and self._format in ("parquet", "xlsx") and self._parts is None:
             self.notes["late"] = f"{path.name} is written when the run ends. To read rows sooner, set roll."
 
@@ -159,6 +161,7 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
             self._path.parent.mkdir(parents=True, exist_ok=True)
             if not (self.recovery and self.recovery.is_resuming):
                 self._next_output().begin()
+                self._first_part = self._number
 
     @classmethod
     def free_parameters(cls) -> set[str]:
@@ -214,17 +217,20 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
                     probe.leave()
 
     def go_on(self) -> None:
-        if not self._rewinds and self.recovery and self.recovery.is_replayed:
+        assert self.recovery is not None
+        own_to = self.recovery.extent
+        if not self._rewinds and self.recovery.is_replayed:
             self.notes["changed"] = f"{self._path.name} has changed since the last run, so no row is taken out of it."
         with self._explained():
             if self._parts and self._rewinds:
-                for number in range(self._number + bool(self._resumed), self._next_number() + 1):
+                stop = self._next_number() + 1 if own_to in (None, self._next_number()) else own_to
+                for number in range(self._number + bool(self._resumed), stop or 0):
                     self._resumable(number).discard()
                     self._path_of(number).unlink(missing_ok=True)  # a database is more than its table
             if self._resumed is not None:
                 self._output = output = self._resumable(self._number)
                 self._where = str(self._path_of(self._number))
-                output.go_on(self._resumed, rewinds=self._rewinds)
+                output.go_on(self._resumed, rewinds=self._rewinds, own_to=None if self._parts else own_to)
                 if self._is_complete:  # `finish` will not come again, so `close` must seal the output
                     output.is_complete = self.closes_first = True
                 if self._parts and not self._rewinds and output.is_direct:
@@ -233,7 +239,7 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
     def extent(self) -> int | None:
         with suppress(OSError, sqlite3.Error):
             if self._parts is not None:
-                return self._next_number()
+                return self._next_number() if self._path.parent.exists() else 1
             if self.params.append and self.table is not None:
                 return length_of(self._path, self.table)
             if self.params.append:
@@ -242,9 +248,22 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
 
     @functools.cached_property
     def _rewinds(self) -> bool:
-        """Whether what followed the checkpoint is this box's own, and will be written again."""
+        """Whether what this box wrote after the checkpoint is still there, and will be written again."""
         assert self.recovery is not None
-        return self.recovery.is_replayed and self.recovery.extent in (None, self.extent())
+        return self.recovery.is_replayed and (self.recovery.extent or 0) <= (self.extent() or 0)
+
+    def take_back(self, extent: int) -> None:
+        assert isinstance(self._output, Resumable)
+        self._output.leave()
+        with self._explained():
+            had = self.extent() or 0
+            if self._parts is None and had > extent:
+                self._aside = aside.cut_back(lambda: self._shelf(self._path, appends=True), had, extent)
+            elif self._parts is not None and (parts := self._parts.files_from(extent)):
+                self._aside = aside.move_away(parts, self._path, "discarded", had)
+            self._next_output()
+        if self._aside is not None:
+            self.notes["discarded"] = self._aside.note
 
     def process(self, arrived: Batches) -> box.Output:
         return in_steps(self._take, arrived, _WORK_PER_CELL.get(self._format, 1) * len(self._stream.schema))
@@ -268,6 +287,18 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
             if ending is Ending.DONE:
                 self._saved_parts.clear()
                 self._prune()
+                if self._aside is not None and self._aside.delete_if_made_good(self.extent()):
+                    self.notes["discarded"] = "The rows that the discarded runs had added were written anew."
+            elif ending in (Ending.FAILED, Ending.FLAWED):
+                self._withdraw_parts()
+
+    def _withdraw_parts(self) -> None:
+        """A failed run on an input that ends will be repeated, and would then add its parts a second time."""
+        if self._parts is None or self._stream.is_open_ended or (self.recovery and self.recovery.lasts):
+            return
+        if self._first_part and (parts := self._parts.files_from(self._first_part)):
+            self._where = aside.move_away(parts, self._path, "partial", 0).place
+            self.notes["stopped"] = f"The run failed, so its files were moved to {self._where}."
 
     def summary(self) -> str:
         files = self._closed_files + (self._output is not None)
