@@ -108,13 +108,22 @@ def test_a_crash_while_rows_are_appended_at_the_end_adds_none_twice(tmp_path, mo
     assert outputs(tmp_path) == outputs(tmp_path / "whole")
 
 
-def test_lines_that_others_have_appended_between_runs_stay(tmp_path):
-    using, path = {"path": "it.csv", "append": True}, tmp_path / "it.csv"
-    story(tmp_path, boxes(ROWS[:100], using)).run()
-    path.write_text(before := path.read_text() + "by hand\n")
-    last = story(tmp_path, boxes(ROWS, using)).run()
-    assert path.read_text().startswith(before) and path.read_text().endswith(",400\n")
-    assert "has changed since the last run" in last.box("it").notes["changed"]
+@pytest.mark.parametrize(
+    "using",
+    [{"path": "it.csv", "append": True}, {"path": "it.db", "append": True}, {"path": "it.csv", "roll": "9 rows"}],
+)
+@pytest.mark.parametrize("slide", [3, 1000])
+def test_rows_that_others_have_added_between_runs_stay_and_the_last_report_does_not_repeat(using, slide, tmp_path):
+    def flow(rows):
+        return boxes(rows, using) | {"sums": box("aggregate", "rows", window=slide + 4, slide=slide)}
+
+    story(tmp_path, flow(ROWS[:100])).run()
+    others = run(flow(ROWS[300:320]), folder=tmp_path)["sums"]
+    ours = story(tmp_path, flow(ROWS)).run().box("sums").summary()
+    whole = run(flow(ROWS), folder=tmp_path / "whole")
+    found = run({"it": box("read_file", path="it*")}, folder=tmp_path).column("it", "window_end")
+    assert sorted(found) == sorted(whole.column("sums", "window_end") + others["window_end"].to_pylist())
+    assert ours == whole.box("sums").summary()
 
 
 def test_an_output_that_has_lost_its_rows_is_named(tmp_path):

@@ -6,6 +6,7 @@ import resource
 import signal
 import sqlite3
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -271,6 +272,70 @@ def test_a_run_that_fails_late_has_replaced_and_pruned_nothing(tmp_path):
             folder=tmp_path,
         )
     assert stored(tmp_path / "out.csv") == stored(tmp_path / "rolled-part000001.csv") == [0, 1]
+
+
+def test_a_failed_run_takes_its_rolled_files_out_so_that_its_repeat_doubles_no_row(tmp_path):
+    def attempt(where):
+        rolled = box("write_file", "some", roll="5 rows")
+        run(
+            {"rows": numbers(0, 20), "some": box("filter", "rows", where=where), "x": rolled},
+            folder=tmp_path,
+            batch_rows=4,
+        )
+
+    save(numbers(-3, 0), tmp_path / "x.csv", roll="5 rows")
+    with pytest.raises(RunError):
+        attempt("CASE WHEN n < 12 THEN true ELSE t::INT > 0 END")
+    attempt("true")
+    assert stored(tmp_path / "x-part*.csv") == list(range(-3, 20))
+    assert stored(tmp_path / "x.csv.partial") == list(range(10))
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("refuses_all", [False, True])
+def test_when_the_last_rename_fails_the_new_rows_are_kept_and_the_message_says_where(
+    tmp_path, monkeypatch, ending, refuses_all
+):
+    def replace(path, onto, usual=Path.replace):
+        if onto.stem == "a" or (refuses_all and onto.stem == "a.partial"):
+            raise PermissionError(errno.EACCES, "another program has it open")
+        return usual(path, onto)
+
+    writers = {name: box("write_file", "rows", path=f"{name}.{ending}") for name in "ab"}
+    run({"rows": numbers(0, 2), **writers}, folder=tmp_path)
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(RunError, match=r"a: cannot write .* has it open; the new rows are in") as failure:
+        run({"rows": numbers(5, 7), **writers}, folder=tmp_path)
+    assert stored(str(failure.value).rpartition(" are in ")[2]) == stored(tmp_path / f"b.partial.{ending}") == [5, 6]
+    assert stored(tmp_path / f"a.{ending}") == stored(tmp_path / f"b.{ending}") == [0, 1]
+
+
+@pytest.mark.parametrize("is_endless", [False, True])
+def test_a_table_that_is_replaced_keeps_its_indexes_and_triggers(tmp_path, is_endless):
+    save(numbers(0, 2).append_column("gone", [[1, 2]]), path := tmp_path / "x.db")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(
+            "CREATE UNIQUE INDEX by_n ON out (n); CREATE INDEX by_gone ON out (gone);"
+            "CREATE TRIGGER kept BEFORE DELETE ON out BEGIN SELECT 1; END"
+        )
+        save(endless(numbers(5, 7)) if is_endless else numbers(5, 7), path)
+        found = database.execute("SELECT name, tbl_name FROM sqlite_master ORDER BY name").fetchall()
+    assert found == [("by_n", "out"), ("kept", "out"), ("out", "out")] and stored(path) == [5, 6]
+    with pytest.raises(RunError, match=r'UNIQUE.*the new rows are in table "out_partial"'):
+        save(pa.table({"n": [1, 1]}), path)
+    assert (stored(path, table="out"), stored(path, table="out_partial")) == ([5, 6], [1, 1])
+
+
+def test_outputs_are_checked_against_each_other_in_linear_time(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Path, "resolve", lambda path, usual=Path.resolve: calls.append(path) or usual(path))
+    boxes = {f"w{n}": box("write_file", "rows", roll="5 rows" if n % 2 else None) for n in range(250)}
+    late = {"part": "w7-part000009.csv", "inside": "kept.history/x.csv", "link": "link.csv"}
+    (tmp_path / "w0.csv").touch()
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "w0.csv")
+    boxes |= {"kept": box("history", "rows"), **{name: box("write_file", "rows", path=it) for name, it in late.items()}}
+    found = problems({"rows": numbers(0, 1), **boxes}, folder=tmp_path)
+    assert [it.split("because ")[1].split()[0] for it in found] == ["w7", "kept", "w0"] and len(calls) < 2500
 
 
 def test_files_roll_by_time_even_while_no_rows_come(tmp_path):

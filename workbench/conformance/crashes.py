@@ -29,11 +29,12 @@ class Story:
         crashes_at: float = math.inf,
         stops_at: float = math.inf,
         tick: float = 0.0,
+        afresh: bool = False,
         **options: Any,
     ) -> Recording:
         """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
         plan, clock, ending = self._plan(), Clock(tick), Ending.SUSPENDED
-        asked = Checkpoints(self._folder, math.inf)
+        asked = Checkpoints(self._folder, math.inf, afresh=afresh)
         if (flow := as_in(asked.edition(), plan.flow, plan.catalog)) != plan.flow:
             plan = compile_flow(flow, plan.catalog)
         keeping = Checkpointer(asked, plan.checked())

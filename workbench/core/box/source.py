@@ -78,6 +78,9 @@ class Source(Box[P]):
         """Whether the source knows that it has no more rows, so that its end need not wait for its timetable."""
         return False
 
+    def check_whole(self) -> None:
+        """Called after the last row. Raises BoxError if the rows are not a sound reading of the input."""
+
     def read(self, limit: int) -> Batches | None:
         """Up to `limit` more rows over all outputs, or None at the end. It must not wait for a live feed."""
         raise NotImplementedError

@@ -375,6 +375,11 @@ class Engine:
             self._poll(inlet, self.last_active)
             inlet.rest(began)
         if node.name not in self.halted and (output is None or source.is_spent):
+            try:
+                source.check_whole()
+                node.check_yield(node.meter.rows_in)
+            except Exception as error:
+                raise _BoxFailed(node, error) from error
             self._intake.remove(node)
             (self.end_source if self.at_end is None or node.is_retiring else self.at_end)(node)
         self._keep_budget()

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.state import insist
 from workbench.core.box.box import Batches, Box
 from workbench.core.box.roles import NoticesRemoval, ReadsUpstream, as_role
@@ -190,11 +191,20 @@ class Node:
         """Returns the batches to `send`. `self.job` is None if that was the last step of the job."""
         batches = {port: self._completed(port, batch, job) for port, batch in output.items()}
         if job.is_done:
+            if self.merge.ended:
+                self.check_yield(self.meter.rows_in + sum(rows for _, rows in job.taken))
             self.outputs.follow(self.merge)
             self.job = None
             self._queues.free(job.task.message.payload)
         self._update_key()
         return batches
+
+    def check_yield(self, rows_in: int) -> None:
+        """At the end of its input, a box that has rejected every row fails, unless only its rejections are wanted."""
+        box, wired = self.box, self.box.site.wired
+        if 0 < rows_in <= box.rejected and not self.is_retiring and (not wired or box.outputs[0].name in wired):
+            why = box.notes.get("rejected", "")
+            raise BoxError(f"it rejected every row that it was given ({rows_in:,}). {why}".rstrip(". "))
 
     def send(self, output: Batches, due: float) -> int:
         """Queue each port's batch, or its bare frontier, for the port's readers. Returns the bytes queued."""
