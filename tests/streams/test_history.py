@@ -28,9 +28,13 @@ def archived(folder, column="n"):
     return pq.read_table(folder / "kept.history" / "archive").sort_by("row")[column].to_pylist()
 
 
-def run_on(folder, values, **options):
+def run_on(folder, values, key=None, **options):
     (folder / "in.csv").write_text("\n".join(map(str, ["n", *values])))
-    outcome = run(FILE | {"late": box("filter", "kept", **PAST)}, folder=folder, **options)
+    outcome = run(
+        FILE | {"kept": box("history", "rows", key=key), "late": box("filter", "kept", **PAST)},
+        folder=folder,
+        **options,
+    )
     positions = [position for batch in outcome.batches["late"] for position in batch.position.tolist()]
     assert positions == sorted(set(positions))
     return outcome
@@ -49,11 +53,11 @@ def test_another_file_goes_on_after_the_first_which_is_still_known_when_it_comes
     assert archived(tmp_path) == [0, 1, 2, 0, 7, 8, 3, 4]
 
 
-def test_a_file_that_was_changed_in_the_middle_is_noticed_and_nothing_is_lost(tmp_path):
+def test_with_an_empty_key_a_file_is_new_from_the_first_row_that_differs(tmp_path):
     run_on(tmp_path, range(400))
     changed = [*range(300), -1, *range(301, 400)]
-    assert "row 301" in run_on(tmp_path, changed).box("kept").notes["changed"]
-    assert "changed" not in run_on(tmp_path, changed).box("kept").notes
+    assert "row 301" in run_on(tmp_path, changed, key=[]).box("kept").notes["changed"]
+    assert "changed" not in run_on(tmp_path, changed, key=[]).box("kept").notes
     assert archived(tmp_path) == [*range(400), *changed[300:]]
 
 

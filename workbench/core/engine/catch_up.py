@@ -64,6 +64,9 @@ class CatchUp:
             )
 
     def _calling(self, node: Node, work: Callable[[], None]) -> EdgeMessage:
+        return EdgeMessage(None, 0, node.arrived, node.arrived, self._guarded(work))
+
+    def _guarded(self, work: Callable[[], None]) -> Callable[[], None]:
         def callback() -> None:
             try:
                 if not self._is_cancelled:
@@ -71,13 +74,17 @@ class CatchUp:
             except Exception as error:
                 self._fail(self.target, Problem.of(self.target.name, error))
 
-        return EdgeMessage(None, 0, node.arrived, node.arrived, callback)
+        return callback
 
     def _begin(self) -> None:
+        def play() -> None:
+            recall.play(kept.recall(self._past, frontier), self._past.sample)
+            self._leaves_some_out = kept.keeps_later_rows(frontier)
+
         keeper, _ = self._way[0]
         assert isinstance(keeper.box, Keeper)
-        self._recall = Recall(keeper.box, keeper.box.recall(self._past, keeper.merge.frontier), self._past.sample)
-        self._leaves_some_out = keeper.box.keeps_later_rows(keeper.merge.frontier)
+        kept, frontier = keeper.box, keeper.merge.frontier
+        recall = self._recall = Recall(kept)
         writer, output = self._add_player(self.target, self._recall, []), "rows"
         self.players.append(writer)
         for node, its_output in self._way[1:]:
@@ -93,6 +100,7 @@ class CatchUp:
             self._follow(0)
         else:  # the past is all that there will be, so the port stays shut
             self._is_joined = True
+        kept.when_placed(self._guarded(play))
 
     def _follow(self, at: int) -> None:
         node, output = self._way[at]

@@ -1,6 +1,8 @@
 """What the engine needs of a box that keeps a history, and the source that plays its past back."""
 
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 from workbench.core.box.box import Batches, Box, Ending, P, Port, Site
@@ -17,6 +19,10 @@ class Keeper(Box[P]):
     def hear_of(self, sources: list[Source[Any]]) -> None:
         """Before `open`: where its rows come from."""
 
+    def when_placed(self, work: Callable[[], None]) -> None:
+        """Do this as soon as it is known where the past ends, and before another row is emitted."""
+        work()
+
     def recall(self, past: Past, frontier: int) -> DiskStream:
         """Of the rows before all that it has yet to emit. Its input has reached `frontier`."""
         raise NotImplementedError
@@ -27,22 +33,35 @@ class Keeper(Box[P]):
 
 
 class Recall(Source[Params]):
+    """It has no rows until it is told what to `play`."""
+
     name = "recall"
     params_model = Params
     outputs = (Port("rows", ""),)
 
-    def __init__(self, keeper: Keeper[Any], stream: DiskStream, sample: int | None) -> None:
+    def __init__(self, keeper: Keeper[Any]) -> None:
         super().__init__(Params(), Site(keeper.site.name, keeper.site.folder, keeper.site.catalog))
         (self.streams["rows"],) = keeper.streams.values()
-        self._stream, self._wanted = stream, min(stream.rows, sample or stream.rows)
-        self._epochs: Generator[Batch, None, None] = stream.read(self._wanted / max(1, stream.rows), lambda it: it)
+        self._opened = ExitStack()
         self._in_hand: Batch | None = None
-        self.rows = 0
+        self._epochs: Iterator[Batch] | None = None
+        self.rows = self._wanted = 0
+
+    def play(self, stream: DiskStream, sample: int | None) -> None:
+        self._wanted = min(stream.rows, sample or stream.rows)
+        self._opened.callback(stream.close)
+        self._epochs = self._opened.enter_context(
+            closing(stream.read(self._wanted / max(1, stream.rows), lambda it: it))
+        )
+
+    def ready_at(self, now: float) -> float:
+        return math.inf if self._epochs is None else 0.0
 
     def progress(self) -> float:
         return min(1.0, self.rows / max(1, self._wanted))
 
     def read(self, limit: int) -> Batches | None:
+        assert self._epochs is not None
         if not self._in_hand and (epoch := next(self._epochs, None)) is not None:
             self._in_hand = epoch
         elif not self._in_hand:
@@ -53,5 +72,4 @@ class Recall(Source[Params]):
         return {"rows": given}
 
     def close(self, ending: Ending) -> None:
-        self._epochs.close()
-        self._stream.close()
+        self._opened.close()

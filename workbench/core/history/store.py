@@ -1,7 +1,11 @@
 """One stream's history in a folder, with the paper's three calls: `place`, `archive` and `extract`."""
 
+import shutil
 from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,16 +15,16 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import parse_size
-from workbench.core.base.files import sync, sync_folder
-from workbench.core.base.kernels import load_kernels
-from workbench.core.base.state import Bulk, Field, Misfit, stateful
+from workbench.core.base.files import Replacement, sync, sync_folder
+from workbench.core.base.kernels import Ints, load_kernels
+from workbench.core.base.state import UNSAVED, Bulk, Field, Misfit, stateful
 from workbench.core.box.params import param
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch, LoadedEpoch, encoded, numbers_of
 from workbench.core.history.journal import Journal
 from workbench.core.history.past import Past
 from workbench.core.rows import draws
-from workbench.core.rows.batch import END, Batch, Stream
+from workbench.core.rows.batch import END, Batch, Stream, by_position
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by
 from workbench.core.rows.timeline import time_column, time_type, times_of
 
@@ -31,7 +35,8 @@ _LEAST_QUOTA = 1_000_000
 _EPOCH_BYTES, _EPOCH_WRITES = 32_000_000, 4096
 _WRITE_OVERHEAD = 200
 """About what each column adds to a write to the journal."""
-_FIRST, _LAST = attrgetter("first"), attrgetter("last")
+_OUTDATED = "outdated"
+_FIRST, _LAST, _SPAN = attrgetter("first"), attrgetter("last"), attrgetter("first", "last")
 
 
 def quota_param(*, rare: bool = False) -> Any:
@@ -61,6 +66,7 @@ class History:
 
     dropped: Annotated[int, Field("dropped")]
     _journal: Annotated[Journal, Field("journal")]
+    _open_from: Annotated[int, UNSAVED]
 
     def __init__(
         self,
@@ -77,8 +83,9 @@ class History:
         self.epochs: list[Epoch] = []
         self._stream, self._schema, self._archive = stream, stored_schema(stream), folder / ARCHIVE
         self._epoch_rows, self._least_bin, self._is_durable = epoch_rows, least_bin, is_durable
-        self._archived_bytes = self._archived_rows = 0
+        self._archived_bytes = self._archived_rows = self._open_from = 0
         self._archive.mkdir(parents=True, exist_ok=True)
+        self._revision = folder / "revision"
         self._draft = folder / "epoch.part"
         self._journal = Journal(folder / "journal", self._schema)
         try:
@@ -120,15 +127,58 @@ class History:
             numbers = numbers_of(rows)
             cut = int(np.searchsorted(numbers, numbers[min(max(room, 1), len(rows)) - 1], "right"))
             self._make_room(rows[:cut].nbytes + overhead)
+            self._open_from = self._open_from if journal.rows else numbers[0]
             journal.append(rows[:cut])
             rows = rows[cut:]
-            if cut >= room or journal.writes >= _EPOCH_WRITES:
+            is_one_number = not len(rows) and numbers[-1] == self._open_from  # the next epoch might get its name
+            if (cut >= room or journal.writes >= _EPOCH_WRITES) and not is_one_number:
                 self.archive()
 
     def archive(self) -> None:
         """End the open epoch, and move its rows to the archive."""
         if self._journal.nbytes:
             self._seal(self._journal.read())
+
+    def revise(self, gone: Mapping[Epoch, Ints], added: Iterable[Batch], first: int, last: int) -> Iterator[None]:
+        """Take out the rows at these indexes of some epochs, and put in others numbered from `first` to `last`.
+
+        It yields between steps, and does all of it or nothing. The open epoch must be empty.
+        """
+        touched = [self.epochs.index(epoch) for epoch in (*gone, *self.overlapping(first, last))]
+        old = self.epochs[min(touched) : max(touched) + 1] if touched else []
+        if any(epoch.readers for epoch in old):
+            raise BoxError("a box is reading rows of the past that the input changes; run it once without that box")
+        staying = (self.rows_of(it).keep(~np.isin(np.arange(it.rows), gone.get(it, ()))) for it in old)
+        shutil.rmtree(self._revision, ignore_errors=True)
+        others = {epoch.first for epoch in self.epochs} - {epoch.first for epoch in old}
+        with closing(History(self._revision, self._stream, self.quota)) as revised:
+            for batch in _interleaved(staying, iter(added), first):
+                for boundary in sorted(it for it in others if it <= batch.last_position):
+                    before, batch = batch.split(boundary)  # no new epoch may straddle one that stays
+                    revised.place(before)
+                    revised.archive()
+                    others.remove(boundary)
+                revised.place(batch)
+                yield
+            revised.archive()
+        if revised.dropped:
+            old = [*(it for it in self.epochs if it.last < revised.epochs[0].first and not it.readers), *old]
+        names = {epoch.path.name for epoch in old} - {epoch.path.name for epoch in revised.epochs}
+        with Replacement(self._revision / _OUTDATED) as file:
+            file.write(" ".join(names).encode())
+        sync_folder(self._revision)
+        self._conclude_revision()
+        kept, self.epochs = [epoch for epoch in self.epochs if epoch not in old], []
+        self._archived_bytes = self._archived_rows = 0
+        for epoch in sorted(
+            (*kept, *(replace(it, path=self._archive / it.path.name) for it in revised.epochs)), key=_SPAN
+        ):
+            self._add(epoch)
+        self.dropped += revised.dropped
+        self._make_room(0)
+
+    def rows_of(self, epoch: Epoch) -> Batch:
+        return self.unpack(epoch.read(0, epoch.rows)[0])
 
     def extract(self, past: Past, before: int = END) -> DiskStream:
         """A disk-stream of the rows numbered below `before`. Its reader must take the `sample`, if one is wanted."""
@@ -169,7 +219,20 @@ class History:
     def close(self) -> None:
         self._journal.close()
 
+    def _conclude_revision(self) -> None:
+        """A revision counts from when it has its list of outdated epochs. This can be repeated after a crash."""
+        if (listed := self._revision / _OUTDATED).exists():
+            outdated = set(listed.read_text().split())
+            for path in [path for path in self._archive.iterdir() if path.name in outdated]:
+                path.unlink()
+            for path in list((self._revision / ARCHIVE).iterdir()):
+                path.replace(self._archive / path.name)
+            sync_folder(self._archive)
+            listed.unlink()
+        shutil.rmtree(self._revision, ignore_errors=True)
+
     def _recover(self) -> None:
+        self._conclude_revision()
         self._draft.unlink(missing_ok=True)
         for epoch in filter(None, (Epoch.at(path, self._schema) for path in sorted(self._archive.iterdir()))):
             if epoch.is_whole():
@@ -226,6 +289,20 @@ class History:
             return BEFORE_ALL_TIME, BEFORE_ALL_TIME
         times = times_of(self.unpack(part.table), time_column(self._stream))
         return int(times.min(initial=END)), int(times.max(initial=BEFORE_ALL_TIME))
+
+
+def _interleaved(staying: Iterator[Batch], added: Iterator[Batch], first: int) -> Iterator[Batch]:
+    """In order of number. Of rows that share one, those that stay come first only if it is the `first` to be added."""
+    streams = [filter(len, staying), filter(len, added)]
+    heads = [next(stream, None) for stream in streams]
+    while heads[0] and heads[1]:
+        stop = min(heads[0].last_position, heads[1].last_position) + 1
+        (old, old_rest), (new, new_rest) = heads[0].split(stop), heads[1].split(stop)
+        before, after = old.split(first + 1)
+        yield by_position([before, new, after])
+        heads = [rest or next(stream, None) for rest, stream in zip((old_rest, new_rest), streams, strict=True)]
+    for head, stream in zip(heads, streams, strict=True):
+        yield from chain([head] if head else [], stream)
 
 
 def _cut(rows: pa.RecordBatch, first: int, last: int) -> LoadedEpoch:

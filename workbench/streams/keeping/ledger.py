@@ -7,10 +7,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import Replacement
+from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.batch import END
 
@@ -38,13 +41,21 @@ class InputOrigin:
 
     @after_restore
     def _check(self) -> None:
-        insist(bool(self.pieces) and all(a.position < b.position for a, b in pairwise(self.pieces)), "pieces")
+        insist(all(a.position < b.position for a, b in pairwise(self.pieces)), "pieces")
 
     def is_like(self, beginnings: list[list[str]]) -> bool:
         return len(beginnings) == len(self.beginnings) and all(
             ours and theirs and ours[: len(theirs)] == theirs[: len(ours)]
             for ours, theirs in zip(self.beginnings, beginnings, strict=True)
         )
+
+    def owns(self, numbers: Ints) -> NDArray[np.bool_]:
+        """Which of these numbers are given to the origin's rows."""
+        owned, until = np.zeros(len(numbers), np.bool_), END
+        for piece in reversed(self.pieces):
+            owned |= (piece.position + piece.shift <= numbers) & (numbers < min(piece.stop, until + piece.shift))
+            until = piece.position
+        return owned
 
     def piece_at(self, position: int) -> tuple[int, int] | None:
         """The shift there, and the position at which it ends. None if that position has no number yet."""
@@ -59,7 +70,7 @@ class InputOrigin:
 
 @dataclass
 class Ledger:
-    """At most one piece is open-ended, and it has the highest numbers."""
+    """At most one piece is open-ended. Inputs that have rows in common share those rows' numbers."""
 
     schema: pa.Schema
     origins: list[InputOrigin] = field(default_factory=list)
@@ -97,9 +108,14 @@ class Ledger:
         ] + [found]
         return found
 
-    def go_on_after(self, highest: int, origin: InputOrigin, position: int) -> None:
-        """Give numbers above `highest` to an origin's rows from this position on."""
-        for piece in (piece for each in self.origins for piece in each.pieces):
-            piece.stop = min(piece.stop, highest + 1)
-        kept = [piece for piece in origin.pieces if piece.position < position]
-        origin.pieces = [*kept, NumberedPiece(position, max(0, highest + 1 - position))]
+    def first_numbers(self) -> list[int]:
+        return [piece.position + piece.shift for origin in self.origins for piece in origin.pieces]
+
+    def renumber(self, origin: InputOrigin, piece: NumberedPiece, highest: int) -> None:
+        """Give an origin's rows new numbers from some position on. No other rows will get one above `highest`."""
+        for other in (other for each in self.origins for other in each.pieces):
+            other.stop = min(other.stop, highest + 1)
+        kept = [other for other in origin.pieces if other.position < piece.position]
+        if kept and kept[-1].shift == piece.shift and origin.piece_at(piece.position - 1):
+            piece.position = kept.pop().position
+        origin.pieces = [*kept, piece]
