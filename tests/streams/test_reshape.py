@@ -203,7 +203,7 @@ def test_standardize_agrees_with_scikit_learn_on_the_rows_so_far(method, scaler,
     st.integers(1, 9),
 )
 def test_a_line_per_item_becomes_the_baskets_that_brute_force_gives(lines, within, batch_rows):
-    made, latest = [], {}
+    made, latest, lines = [], {}, lines and [*lines, (0, "a")]  # or it might reject every row
     for row, (key, item) in enumerate(line for line in lines if line[0] is not None):
         if key not in latest or row - latest[key]["last"] > (within or 99):
             made.append(latest.__setitem__(key, {"key": key, "items": {}}) or latest[key])

@@ -113,16 +113,22 @@ def _is_frame(data: object) -> bool:
 
 
 def _batches_of(frame: Any) -> Iterator[pa.RecordBatch]:
-    """A frame's batches, at least one. A named pandas index goes first, so that it is not taken for the target."""
+    """A frame's batches, at least one. A pandas index goes first, so that it is not taken for the target.
+
+    One without a name only labels the rows, and is left out, unless it has their times.
+    """
     if isinstance(frame, Mapping):
         frame = pa.table({name: _column(name, values, None, "") for name, values in frame.items()})
     reader = pa.RecordBatchReader.from_stream(frame)
     index = [name for name in (reader.schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
     order = sorted(enumerate(reader.schema.names), key=lambda each: each[1] not in index)
-    kept = [at for at, name in order if not re.fullmatch(r"__index_level_\d+__", name)]
+    names = {at: name for at, name in order if not re.fullmatch(r"__index_level_\d+__", name)}
+    times = [at for at, _ in order if at not in names and pa.types.is_temporal(reader.schema.types[at])]
+    if times and "index" not in names.values():
+        names = {times[0]: "index"} | names
     is_empty = True
     for batch in reader:
         is_empty = False
-        yield batch.select(kept)
+        yield batch.select(list(names)).rename_columns(list(names.values()))
     if is_empty:
-        yield no_rows(reader.schema).select(kept)
+        yield no_rows(reader.schema).select(list(names)).rename_columns(list(names.values()))

@@ -13,7 +13,7 @@ from workbench.core.box.box import Catalog
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Keeping, unsavable
 from workbench.core.checkpoints.cuts import Cut
-from workbench.core.checkpoints.resuming import Start
+from workbench.core.checkpoints.resuming import Growth, Start
 from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import Flow
@@ -54,11 +54,11 @@ class Attempt:
         self.sites = self._placed(self.plan, surveys, sources)
 
     def open(self, keeping: Keeping | None, settings: WorkerSettings) -> None:
-        def has_grown(name: str, state: bytes) -> bool:
-            return self.workers.tell_each("has_grown", {self.sites[name]: (name, state)})[self.sites[name]]
+        def growth_of(name: str, state: bytes) -> Growth:
+            return self.workers.tell_each("growth_of", {self.sites[name]: (name, state)})[self.sites[name]]
 
         workers, self.keeping = self.workers, keeping
-        start = keeping.start(self.plan, has_grown) if keeping else None
+        start = keeping.start(self.plan, growth_of) if keeping else None
         self._links = workers.probe()
         shared = (self._flow, _plugins(self._catalog), self._factory.elsewhere, self.sites)
         commands = {

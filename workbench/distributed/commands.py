@@ -12,7 +12,7 @@ from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.checkpointer import extents_of
 from workbench.core.checkpoints.cuts import Cut
-from workbench.core.checkpoints.resuming import Start
+from workbench.core.checkpoints.resuming import Growth, Start
 from workbench.core.checkpoints.store import key_of
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
@@ -96,10 +96,10 @@ class Commands:
         }
         return Survey(sources, {it.box: it for it in plan.problems if it.box}, flow.folder.is_dir())
 
-    def has_grown(self, name: str, state: bytes) -> bool:
+    def growth_of(self, name: str, state: bytes) -> Growth:
         source = self._surveyed.boxes[name]
         assert isinstance(source, Source)
-        return resuming.has_more(source, state)
+        return resuming.growth_since(source, state)
 
     def open(
         self,

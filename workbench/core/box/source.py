@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Self
 
+from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Box, P
 from workbench.core.box.pacing import Pace, PacedParams
 from workbench.core.box.views import Table
+
+
+class LastRowGrew(BoxError):
+    """Raised on restoring a source whose last row was half written, and has been finished since."""
 
 
 class Source(Box[P]):
@@ -19,6 +24,8 @@ class Source(Box[P]):
     """The source's rows come from outside, when they will."""
     pushes = False
     """The source's rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
+    asks_for_checkpoint = False
+    """Its one row that is left may be half written, so a resume may have to read it again. The engine clears this."""
     wake: Callable[[], None] = staticmethod(lambda: None)
     """Any thread may call this to wake an idle engine."""
 

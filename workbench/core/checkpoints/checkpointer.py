@@ -16,7 +16,7 @@ from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.checkpoints.likeness import outline
-from workbench.core.checkpoints.resuming import Start
+from workbench.core.checkpoints.resuming import Growth, Start
 from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store, edition_in
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
@@ -66,11 +66,11 @@ class Keeping:
         self._number: int | None = None
         self._due = 0.0
 
-    def start(self, plan: Plan, has_grown: Callable[[str, bytes], bool]) -> Start:
+    def start(self, plan: Plan, growth_of: Callable[[str, bytes], Growth]) -> Start:
         store = self.store
         with self.explained():
             if self.saved_at is None:
-                self._number, self.notes = resuming.choose(store, plan, has_grown)
+                self._number, self.notes = resuming.choose(store, plan, growth_of)
             else:  # a worker has been lost
                 self._number = max(store.heads)
             if self._number is None:
@@ -141,16 +141,16 @@ class Checkpointer(Keeping):
     """The checkpoints of a run on one engine, which must be made with this `origin`. Used on that engine's thread."""
 
     def __init__(self, asked: Checkpoints, plan: Plan) -> None:
-        def has_grown(name: str, state: bytes) -> bool:
+        def growth_of(name: str, state: bytes) -> Growth:
             source = plan.boxes[name]
             assert isinstance(source, Source)
-            return resuming.has_more(source, state)
+            return resuming.growth_since(source, state)
 
         super().__init__(asked, plan)
         self._cuts: Cuts | None = None
         self._boxes = 0
         try:
-            self.origin = self.start(plan, has_grown)
+            self.origin = self.start(plan, growth_of)
         except BaseException:
             self.store.close()
             raise

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, explain
@@ -10,7 +11,7 @@ from workbench.core.base.state import Misfit, insist
 from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
 from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
-from workbench.core.box.source import Source
+from workbench.core.box.source import LastRowGrew, Source
 from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline, outline_of
 from workbench.core.checkpoints.packing import Fetch, unpack
@@ -21,6 +22,13 @@ from workbench.core.engine.progress import Progress
 from workbench.core.flow.compiler import Plan
 
 _MOST_TOLD = 5
+
+
+class Growth(Enum):
+    NONE = auto()
+    ROWS = auto()
+    LAST_ROW = auto()
+    """The last row that was read has become longer."""
 
 
 @dataclass
@@ -101,8 +109,8 @@ def go_on(nodes: list[Node]) -> None:
             as_role(node.box, Recovers).go_on()
 
 
-def has_more(source: Source[Any], state: bytes) -> bool:
-    """Whether a source that had ended in this state has rows now. A copy is asked."""
+def growth_since(source: Source[Any], state: bytes) -> Growth:
+    """What has been added to a source since it was in this state. A copy is asked."""
     copy = type(source)(source.params, source.site)
     as_role(copy, Recovers).recovery = Recovery("", is_replayed=True, lasts=True, is_resuming=True)
     with _refusing(source.site.name):
@@ -110,12 +118,14 @@ def has_more(source: Source[Any], state: bytes) -> bool:
             copy.open()
             _restore(copy, state)
             as_role(copy, Recovers).go_on()
-            return copy.read(1) is not None
+            return Growth.NONE if copy.read(1) is None else Growth.ROWS
+        except LastRowGrew:
+            return Growth.LAST_ROW
         finally:
             copy.close(Ending.STOPPED)
 
 
-def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) -> tuple[int | None, list[str]]:
+def choose(store: Store, plan: Plan, growth_of: Callable[[str, bytes], Growth]) -> tuple[int | None, list[str]]:
     """The newest checkpoint, or else one from before the end of a source that has grown. Also what to say of it."""
     if not store.heads:
         return None, []
@@ -124,21 +134,25 @@ def choose(store: Store, plan: Plan, has_grown: Callable[[str, bytes], bool]) ->
         raise CannotResume(*found[:_MOST_TOLD])
     notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
     sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
-    states = store.states(number) if any(newest.boxes[name].has_ended for name in sources) else {}
-    for name in (name for name in sources if newest.boxes[name].has_ended):
-        is_timed = sources[name].live or sources[name].pacing.seconds is not None
-        if (is_timed and not newest.is_final) or not (sources[name].live or has_grown(name, states[name])):
+    asked = [name for name in sources if newest.boxes[name].has_ended or store.before_last_row(name)]
+    states = store.states(number) if asked else {}
+    for name in asked:
+        source, has_ended = sources[name], newest.boxes[name].has_ended
+        growth = Growth.ROWS if source.live else growth_of(name, states[name])
+        is_timed = source.live or source.pacing.seconds is not None
+        has_more = growth is Growth.ROWS and has_ended and (newest.is_final or not is_timed)
+        if not (has_more or growth is Growth.LAST_ROW):
             continue
         earlier = [
             at
             for at, head in store.heads.items()
             if outline_of(head, plan.catalog) == outline_of(newest, plan.catalog)
-            and not head.boxes[name].has_ended
+            and (not head.boxes[name].has_ended if has_more else at in store.before_last_row(name))
             and all(box.can_replay or head.boxes[it].rows == newest.boxes[it].rows for it, box in sources.items())
         ]
         if earlier:
             number = min(number, earlier[-1])
-        else:
+        elif has_more:
             notes.append(f"{name} had ended, so its new rows are not read.")
     return number, notes
 

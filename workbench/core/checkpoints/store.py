@@ -75,7 +75,8 @@ class Head(pydantic.BaseModel):
 
 
 class Store:
-    """A store keeps the newest two checkpoints, and for each source that has ended, the last from before that.
+    """A store keeps the newest two checkpoints, and for each source that has ended, the last from before that and from
+    before its last row.
 
     Opening it takes a lock and changes nothing else. `heads` has those that are whole, by number, oldest first.
     Once a run is under way it raises RunError, and before that FlowError.
@@ -127,6 +128,11 @@ class Store:
             with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
                 head = Head.model_validate_json(archive.read(_HEAD))
             yield head
+
+    def before_last_row(self, source: str) -> list[int]:
+        """The checkpoints at which a source had given one row fewer than at the newest."""
+        rows = self.heads[max(self.heads)].boxes[source].rows - 1
+        return [at for at, it in self.heads.items() if source in it.boxes and it.boxes[source].rows == rows]
 
     def fetch(self, key: str) -> bytes:
         return (self.folder / f"{key}.bulk").read_bytes()
@@ -209,6 +215,7 @@ class Store:
         for source in self.heads[max(self.heads)].sources:
             going = [at for at, it in self.heads.items() if source in it.boxes and not it.boxes[source].has_ended]
             yield from going[-1:]
+            yield from self.before_last_row(source)[-1:]
 
     def _make_room(self, nbytes: int, total: int) -> None:
         """The newest checkpoint stays, whatever happens to the next."""

@@ -94,7 +94,7 @@ class Engine:
         self.alerts = AlertLog()
         self.before_work: Callable[[Node], None] | None = None
         self.at_end: Callable[[Node], None] | None = None
-        """Told of a source that has no more rows. It must then see that `end_source` is called."""
+        """Told of a source that has no more rows, or asks for a checkpoint. It must see that `end_source` is called."""
         self.rows, self.began = (origin.rows, origin.seconds) if origin else (0, 0.0)
         self.arrivals = 0
         self.has_begun = bool(origin and origin.caught_up)
@@ -199,6 +199,10 @@ class Engine:
             self.plan.silent.add(node.name)
 
     def end_source(self, node: Node) -> None:
+        """Or let it go on, if it only asked for a checkpoint."""
+        if isinstance(node.box, Source) and node.box.asks_for_checkpoint:
+            node.box.asks_for_checkpoint = False
+            return
         self.arrivals += 1
         node.note_arrival(self.arrivals, node.arrived, node.is_paced)
         node.outputs.end()
@@ -374,7 +378,9 @@ class Engine:
                 pace.measured(rows, seconds, self.last_active)
             self._poll(inlet, self.last_active)
             inlet.rest(began)
-        if node.name not in self.halted and (output is None or source.is_spent):
+        if source.asks_for_checkpoint:
+            (self.at_end or self.end_source)(node)
+        elif node.name not in self.halted and (output is None or source.is_spent):
             try:
                 source.check_whole()
                 node.check_yield(node.meter.rows_in)

@@ -55,7 +55,7 @@ class Inlet:
     @property
     def wake(self) -> float:
         """When the inlet next needs attention: for its rows, or to end."""
-        if self.is_held and self.source.streams:
+        if (self.is_held and self.source.streams) or self.source.asks_for_checkpoint:
             return math.inf
         return min(max(self.pace.due or 0.0, self.ready, self.rests_until), self.ends_at)
 
