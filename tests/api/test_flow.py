@@ -45,7 +45,7 @@ def test_a_pandas_frame_has_plain_types_and_a_named_index_first():
     expected = {"n": [3, 1, 2], "x": [1, 0.5, None], "c": ["a", "a", "b"]}
     assert through(frame) == pa.table(expected)
     assert through(frame.set_index("x")).column_names == ["x", "n", "c"]
-    days = pd.date_range("2024-01-01", periods=len(frame))
+    days = pandas.date_range("2024-01-01", periods=len(frame))
     assert through(frame.set_axis(days))["index"].to_pylist() == list(days)
 
 
