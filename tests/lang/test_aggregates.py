@@ -59,8 +59,15 @@ def test_one_aggregate_can_run_another_and_read_a_table():
         (aggregate("DELETE FROM t WHERE v = v", "TABLE t(v REAL);"), "names a parameter and also t or its column"),
         (aggregate("SELECT it(v)"), "would call itself"),
         (aggregate("SELECT * FROM elsewhere"), "wire it to tables"),
-        (aggregate("INSERT INTO RETURN VALUES (random())"), "not authorized"),
+        (
+            aggregate("INSERT INTO RETURN VALUES (random())"),
+            "cannot use random: the result must depend on the rows alone",
+        ),
         (aggregate("INSERT INTO RETURN VALUES (julianday('now'))"), "not on the clock"),
+        (aggregate("INSERT INTO RETURN VALUES (strftime('%s', 'NOW'))"), "not on the clock"),
+        (aggregate("INSERT INTO RETURN VALUES (strftime('%s'))"), "not on the clock"),
+        (aggregate("INSERT INTO RETURN VALUES (datetime(v, 'localtime'))"), "the machine's time zone"),
+        (aggregate("INSERT INTO RETURN VALUES (CURRENT_DATE)"), "cannot use current_date"),
         (aggregate("SELECT load_extension('x')"), "not authorized"),
         (aggregate("SELECT * FROM sqlite_master"), "prohibited"),
         (aggregate("SELECT * FROM pragma_database_list"), "line 2"),
@@ -69,6 +76,15 @@ def test_one_aggregate_can_run_another_and_read_a_table():
 )
 def test_a_wrong_or_forbidden_statement_is_refused_before_any_row(text, reason):
     assert reason in problem_of(text, s=ROWS)
+
+
+def test_dates_are_worked_out_but_a_row_cannot_ask_for_the_clock():
+    text = (
+        "AGGREGATE it(t TEXT) : TEXT { ITERATE: { INSERT INTO RETURN VALUES (date(t, '+1 day')) } } SELECT it(t) FROM s"
+    )
+    assert rows_of(text, s=pa.table({"t": ["2024-02-28", "soon"]})) == [("2024-02-29",), (None,)]
+    with pytest.raises(RunError, match=r"cannot use date\('Now', '\+1 day'\).*not on the clock"):
+        run_text(text, s=pa.table({"t": ["2024-02-28", "Now"]}))
 
 
 def test_a_misspelt_name_in_quotes_is_not_taken_for_text():

@@ -120,7 +120,7 @@ def test_compute_adds_a_first_column(formula, values):
     [
         (box("select", "rows", rename={"Price": "class"}), 'two columns would be called "class"'),
         (box("select", "rows", retype={"Price": "txt"}), 'did you mean "text"'),
-        (box("compute", "rows", formula="random()"), "one row alone"),
+        (box("compute", "rows", formula="random()"), "the rows alone"),
         (box("sample", "rows", fraction=0.5, every=2), "not both"),
         (box("discretize", "rows", edges=[2, 1]), "rise"),
         (box("standardize", "rows", columns=["home town"]), "needs numbers"),

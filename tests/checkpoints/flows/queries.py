@@ -58,6 +58,12 @@ def ledger(port, flow=long_ago, **using):
     return with_definitions
 
 
+def with_read_only_table(rows, folder):
+    boxes = query("SELECT code, total(y) FROM rows JOIN codes USING (colour) GROUP BY code")(rows, folder)
+    boxes["it"]["on"] = {"rows": "rows", "tables": "codes"}
+    return boxes | {"codes": box("table", columns="colour TEXT, code INT", values="('red', 1), ('blue', 2)")}
+
+
 def composite(rows, _):
     """An instance is run as the boxes in it, so "it" is a box that reads one."""
     boxes = {"rows": table(rows), "model": box("Smoother", "rows"), "it": box("sample", "model", every=9)}
@@ -80,6 +86,7 @@ FLOWS = {
     "sql with an aggregate that is run afresh": query(in_time("total", "ROWS 4 PRECEDING"), stopping_early),
     "sql with an aggregate that waits": query("SELECT class, total(y) FROM rows GROUP BY class"),
     "sql with an aggregate of each row": query("SELECT spread(y) OVER (ROWS 3 PRECEDING) FROM rows"),
+    "sql with a table that is only read": with_read_only_table,
     "sql model with a shared table": ledger("Learn"),
     "sql model with a flow": ledger("Chain", Chain_window=8, Chain_slide=3),
     "sql model that stops early": ledger("Chain", stopping_early, Chain_window="1 min", Chain_slide="10 s"),

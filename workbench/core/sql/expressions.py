@@ -3,8 +3,9 @@
 import functools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,10 +32,12 @@ _CLOCK_FUNCTIONS = frozenset(
         "get_current_time",
         "get_current_timestamp",
         "transaction_timestamp",
-        "pg_sleep",
     }
 )
-
+_CLOCK_WORDS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
+"""DuckDB reads the clock for one of these if no column has that name."""
+_READS_CLOCK = "it reads the clock, and the result must depend on the rows alone; write a date, as in DATE '2025-01-31'"
+_OF_THE_RUN = ("pg_sleep", "current_setting", "txid_current")
 
 _NONE = np.zeros(0, np.int64)
 P = TypeVar("P", bound=Params)
@@ -47,10 +50,17 @@ class SqlBox(Box[P]):
         Expression("x", Stream(pa.schema({"x": pa.int64()})), "")
 
 
+class ArrowRows(Protocol):
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
 class Slot:
     """A table whose rows can be changed without a query on it being bound again, which takes a millisecond or two."""
 
-    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+    def __init__(self, rows: ArrowRows) -> None:
         self.rows = rows
 
     def __arrow_c_schema__(self) -> object:
@@ -130,11 +140,13 @@ def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[st
     for node in nodes:
         if node.get("class") in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE"):
             raise BoxError(f"{field} may use only the named columns of one row", field)
-        if (function := node.get("function_name", "").lower()) in unsteady_functions():
+        refuse_unsteady(node, field)
+        if (function := node.get("function_name", "").lower()) in aggregate_functions() | _functions().unnesting:
             raise BoxError(f"{field} cannot use {function}(): the result must depend on one row alone", field)
     local = {
         name for node in nodes if "lhs" in node for each in walk(node["lhs"]) for name in each.get("column_names", ())
     }
+    refuse_clock_words(nodes[0], [*stream.schema.names, *local], field)
     by_folded = {name.lower(): name for name in stream.schema.names}
     used = [node["column_names"] for node in nodes if node.get("class") == "COLUMN_REF"]
     for parts in used:
@@ -162,34 +174,60 @@ def walk(tree: Any) -> Iterator[dict[str, Any]]:
             yield from walk(child)
 
 
+def refuse_unsteady(node: dict[str, Any], field: str) -> None:
+    """Refuse a call of a function that may answer differently in another run. Only `age(x)` reads the clock."""
+    name = node.get("function_name", "").lower()
+    if name in _functions().unsteady and (name, len(node.get("arguments", ()))) != ("age", 2):
+        cause = _READS_CLOCK if name in _CLOCK_FUNCTIONS else "the result must depend on the rows alone"
+        raise BoxError(f"{field} cannot use {name}(): {cause}", field)
+
+
+def refuse_clock_words(tree: dict[str, Any], columns: Iterable[str], field: str) -> None:
+    """Refuse the likes of `current_date`, unless that names one of these columns or of the tree's own results."""
+
+    def words_in(tree: dict[str, Any]) -> frozenset[str]:
+        return _CLOCK_WORDS & {".".join(node.get("column_names", ())).lower() for node in walk(tree)}
+
+    if words := words_in(tree) - {name.lower() for name in columns}:
+        aliases = {node["alias"].lower() for node in walk(tree) if node.get("alias") and not words_in(node)}
+        for word in sorted(words - aliases):
+            raise BoxError(f"{field} cannot use {word}: {_READS_CLOCK}", field)
+
+
+def aggregate_functions() -> frozenset[str]:
+    """With the macros that are built on them, such as `geomean`."""
+    return _functions().aggregates
+
+
+class _Functions(NamedTuple):
+    unsteady: frozenset[str]
+    aggregates: frozenset[str]
+    unnesting: frozenset[str]
+
+
 @functools.cache
-def unsteady_functions() -> frozenset[str]:
-    """The functions that depend on other rows, the clock or chance, or give several rows, and macros built on them."""
+def _functions() -> _Functions:
     query = (
-        "SELECT function_name, bool_or(stability = 'VOLATILE') OR bool_and(function_type = 'aggregate'), "
+        "SELECT function_name, bool_or(stability = 'VOLATILE'), bool_and(function_type = 'aggregate'), "
         "string_agg(macro_definition, ' ') FROM duckdb_functions() GROUP BY 1"
     )
     functions = connect().execute(query).fetchall()
-    unsteady = {
-        *_CLOCK_FUNCTIONS,
-        "unnest",
-        "unlist",
-        *(name for name, bad, _ in functions if bad),
-    }
     macros = {
-        name: set(re.findall(r"(\w+)\(", body.lower())) | {body.lower()}
-        for name, _, body in functions
+        name: {*re.findall(r"(\w+)\(", body.lower()), body.lower()} - {"error"}
+        for name, _, _, body in functions
         if body and "SELECT" not in body  # a macro's own subquery sees only the row's values
     }
-    while more := {name for name, calls in macros.items() if name not in unsteady and calls & unsteady - {"error"}}:
-        unsteady |= more
-    return frozenset(unsteady)
 
+    def with_macros(*found: str) -> frozenset[str]:
+        names = frozenset(found)
+        while more := {name for name, calls in macros.items() if name not in names and calls & names}:
+            names |= more
+        return names
 
-@functools.cache
-def aggregate_functions() -> frozenset[str]:
-    query = "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type = 'aggregate')"
-    return frozenset(name for (name,) in connect().execute(query).fetchall())
+    volatile = (name for name, is_volatile, _, _ in functions if is_volatile)
+    aggregates = (name for name, _, is_aggregate, _ in functions if is_aggregate)
+    unsteady = with_macros(*_CLOCK_FUNCTIONS, *_OF_THE_RUN, *volatile)
+    return _Functions(unsteady, with_macros(*aggregates), with_macros("unnest", "unlist"))
 
 
 def connect() -> Any:
@@ -198,13 +236,21 @@ def connect() -> Any:
 
 @functools.cache
 def _database() -> Any:
+    return _locked({"temp_directory": ""})
+
+
+def new_database(memory: int, folder: Path, disk: int) -> Any:
+    """A database that keeps within so many bytes of `memory`, by using so many of `disk` in a folder."""
+    return _locked({"memory_limit": f"{memory}B", "temp_directory": str(folder), "max_temp_directory_size": f"{disk}B"})
+
+
+def _locked(settings: dict[str, str]) -> Any:
     import duckdb
 
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
-    connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
+    connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False), **settings})
     connection.execute(
-        "SET GLOBAL TimeZone = 'UTC'; SET temp_directory = ''; "
-        "SET enable_external_access = false; SET lock_configuration = true"
+        "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
     ).fetchall()
     return connection
 
@@ -226,8 +272,11 @@ def text_of(expression: dict[str, Any]) -> str:
     """The SQL for a tree such as `tree_of` gives."""
     query = serialized("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [expression]
-    text = connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)]).fetchall()[0][0]
-    return text.removeprefix("SELECT ")
+    return deserialized(query).removeprefix("SELECT ")
+
+
+def deserialized(tree: dict[str, Any]) -> str:
+    return connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0]
 
 
 def serialized(query: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import is_number, require
-from workbench.core.sql.expressions import Expression, text_of, tree_of
+from workbench.core.sql.expressions import Expression, refuse_clock_words, text_of, tree_of
 from workbench.core.sql.recognize import variable_of
 from workbench.core.sql.tokens import ClauseError, Token
 from workbench.streams.conventions import quoted
@@ -269,6 +269,7 @@ class _Binder:
         if name is not None:
             name = name if name in names else next((each for each in names if each.lower() == name.lower()), name)
             with blamed_on(self._place(node), self._field):
+                refuse_clock_words(node, names, self._field)
                 require(self._scope.stream, [name], self._field)
         return self._cell(name, context if context.within else replace(context, row=Tally("last", variable)))
 

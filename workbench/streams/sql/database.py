@@ -19,6 +19,7 @@ from workbench.core.sql.tokens import Token
 from workbench.lang.aggregates import AggregateDefinition
 from workbench.lang.cursor import in_quotes, joined
 from workbench.lang.tables import TableLayout
+from workbench.streams.sql.clock import ClockGuard
 from workbench.streams.sql.table import Keyed
 
 Row = tuple[object, ...]
@@ -26,7 +27,6 @@ Row = tuple[object, ...]
 _MOST_BYTES, _LONGEST_VALUE, _SHOWN_ROWS = 1_000_000_000, 10_000_000, 1000
 _WRITING = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
-_UNSTEADY = {"random", "randomblob", "current_time", "current_date", "current_timestamp", "load_extension"}
 _MATHEMATICS = {"ln": math.log, "log": math.log10, "exp": math.exp, "sqrt": math.sqrt, "pow": math.pow}
 
 
@@ -38,6 +38,7 @@ class AggregateDatabase:
 
     def __init__(self, aggregates: Mapping[str, AggregateDefinition], tables: Mapping[str, Stream]) -> None:
         self.aggregates, self.tables, self.written = aggregates, dict[str, pa.Schema](), set[str]()
+        self._wired = set(tables)
         self._created: dict[str, list[str]] = {}
         """The columns of every table, shared or local."""
         self._connection = connection = sqlite3.connect(":memory:", 0, isolation_level=None, check_same_thread=False)
@@ -47,6 +48,7 @@ class AggregateDatabase:
             f"PRAGMA max_page_count = {_MOST_BYTES // 4096}; PRAGMA hard_heap_limit = {4 * _MOST_BYTES}; BEGIN"
         )
         _add_mathematics(connection)
+        self._clock = ClockGuard(connection)
         self._is_halted = threading.Event()  # SQLite forgets an interrupt that comes between two statements
         connection.set_progress_handler(self._is_halted.is_set, 1_000_000)
         self.execute, self._count, self._is_ours = connection.cursor().execute, 0, False
@@ -70,12 +72,18 @@ class AggregateDatabase:
 
     def insert(self, table: str, rows: Iterable[Row], width: int) -> None:
         try:
-            self._connection.executemany(f"INSERT INTO {in_quotes(table)} VALUES ({', '.join('?' * width)})", rows)
+            with self._as_owner():
+                self._connection.executemany(f"INSERT INTO {in_quotes(table)} VALUES ({', '.join('?' * width)})", rows)
         except sqlite3.Error as error:
             raise BoxError(f"cannot fill the table {table}: {error}") from None
 
     def load(self, table: str, rows: pa.RecordBatch) -> None:
         self.insert(table, as_rows(rows.columns, len(rows)), rows.num_columns)
+
+    def reason(self, error: Exception) -> str:
+        """Why a statement has failed."""
+        refusal, self._clock.refusal = self._clock.refusal, ""
+        return refusal or str(error) or "out of memory"
 
     def check(self, statement: str, values: int) -> None:
         """Raises sqlite3.Error."""
@@ -83,7 +91,10 @@ class AggregateDatabase:
         self.execute(f"EXPLAIN {statement} -- {self._count}", [None] * values).fetchall()
 
     def views(self) -> list[View]:
-        return [Table(f"Table {name}", self._shown(name)) for name in self.tables if name.casefold() in self.written]
+        """The tables that statements change, and the wired ones that have been loaded."""
+        changed = [name for name in self.tables if name.casefold() in self.written]
+        shown = {name: self._shown(name) for name in self.tables if name in changed or name in self._wired}
+        return [Table(f"Table {name}", rows) for name, rows in shown.items() if len(rows) or name in changed]
 
     @property
     def _contents(self) -> Annotated[list[list[Row]], Field("tables")]:
@@ -142,7 +153,8 @@ class AggregateDatabase:
         if action in _WRITING and not self._is_ours:
             self.written.add((first or "").casefold())
         if action == sqlite3.SQLITE_FUNCTION:
-            return sqlite3.SQLITE_DENY if (second or "").lower() in _UNSTEADY else sqlite3.SQLITE_OK
+            name = (second or "").lower()
+            return sqlite3.SQLITE_OK if name != "load_extension" and self._clock.allows(name) else sqlite3.SQLITE_DENY
         is_allowed = self._is_ours or (action in (*_READING, *_WRITING) and not is_internal)
         return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
 

@@ -14,6 +14,7 @@ from workbench.lang.cursor import in_quotes, match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import Frame, mentions
 from workbench.lang.statements import RunQuery, SelectQuery
+from workbench.streams.sql.clock import refuse_clock
 from workbench.streams.sql.database import AggregateDatabase, Row, for_sqlite
 from workbench.streams.sql.task import RunningTask
 
@@ -91,6 +92,7 @@ class Pipeline:
 
     def _add_select(self, stream: str, query: SelectQuery) -> None:
         tokens, offset, execute = query.tokens, query.tokens[0].start, self._database.execute
+        refuse_clock(tokens)
         found = [(it, on) for it in mentions(tokens) if (on := match_name(it.name, self._columns))]
         if len(found) != 1 or stream == OUTSTREAM:
             raise ClauseError("a query here reads one stream of its flow, and OUTSTREAM must come from a task", offset)
@@ -101,13 +103,13 @@ class Pipeline:
         try:
             described = execute(f"SELECT * FROM ({sql}) LIMIT 0", [None] * len(self._columns[on])).description
         except (sqlite3.Error, ValueError) as error:
-            raise ClauseError(str(error), offset) from None
+            raise ClauseError(self._database.reason(error), offset) from None
 
         def read(row: Row) -> None:
             try:
                 self._send(stream, execute(sql, row).fetchall())
             except sqlite3.Error as error:
-                raise BoxError(f"in the query of {stream}: {error}") from None
+                raise BoxError(f"in the query of {stream}: {self._database.reason(error)}") from None
 
         self._readers[on].append(read)
         self._columns[stream] = [name for name, *_ in described]

@@ -1,22 +1,19 @@
-"""The three ways to run a query: row by row, over windows, and on the whole of a stream that ends."""
+"""What the ways to run a query share, and the simplest of them: row by row."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.base.errors import BoxError
-from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.base.state import stateful
 from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
 from workbench.lang.cursor import joined
 from workbench.lang.queries import clauses
 from workbench.streams.sql.rewriting import STREAM, Bound
-from workbench.streams.sql.statement import FIELD, Statement
+from workbench.streams.sql.statement import Statement
 
 AT = "__at"
-_MOST_BYTES = 2_000_000_000
 
 
 @stateful("query plan")
@@ -28,18 +25,26 @@ class QueryPlan:
     held_from: int | None = None
     notes: Mapping[str, str] = {}
 
-    def give(self, tables: Mapping[str, pa.Table]) -> None:
+    def give(self, tables: Mapping[str, pa.RecordBatch]) -> None:
         for statement in self.statements:
             statement.give(tables)
 
     def schema(self) -> pa.Schema:
         raise NotImplementedError
 
-    def process(self, batch: Batch) -> Batch | None:
-        raise NotImplementedError
+    def select(self, batch: Batch) -> Batch:
+        """The part of the work that reads the tables, and keeps no state."""
+        return batch
 
-    def finish(self) -> Batch | None:
-        return None
+    def process(self, batch: Batch) -> Batch | None:
+        """The rest of the work, on some of the rows that `select` gave."""
+        return batch
+
+    def finish(self) -> Iterator[Batch]:
+        return iter(())
+
+    def close(self) -> None:
+        """Free what is on disk."""
 
 
 class RowByRowPlan(QueryPlan):
@@ -54,9 +59,9 @@ class RowByRowPlan(QueryPlan):
         self.statements = [Statement(f"SELECT {select or joined(parts['SELECT'])}, {', '.join(order)} {rest}")]
 
     def schema(self) -> pa.Schema:
-        return self.process(numbered(no_rows(self._stream.schema), 0)).rows.schema
+        return self.select(numbered(no_rows(self._stream.schema), 0)).rows.schema
 
-    def process(self, batch: Batch) -> Batch:
+    def select(self, batch: Batch) -> Batch:
         (statement,) = self.statements
         statement.give({STREAM: batch.rows.append_column(AT, pa.array(np.arange(len(batch))))})
         found = statement.run()
@@ -69,34 +74,3 @@ class RowByRowPlan(QueryPlan):
             order = pc.sort_indices(pa.record_batch(keys, names=names), [(name, "ascending") for name in names])
             rows, origins = rows.take(order), origins[order.to_numpy()]
         return batch.derived(rows, origins)
-
-
-@stateful("whole stream plan")
-class WholeStreamPlan(QueryPlan):
-    _rows: Annotated[list[pa.RecordBatch], Field("rows", schema=lambda self: self._rows[0].schema)]
-    """The first has no rows."""
-    nbytes: Annotated[int, UNSAVED]
-
-    def __init__(self, statement: Statement, stream: Stream) -> None:
-        self.statements, self._rows, self.held_from = [statement], [no_rows(stream.schema)], 1
-
-    @after_restore
-    def _measure(self) -> None:
-        insist(bool(self._rows), "rows")
-        self.nbytes = sum(rows.nbytes for rows in self._rows)
-
-    def schema(self) -> pa.Schema:
-        return self._result().schema
-
-    def process(self, batch: Batch) -> None:
-        self._rows.append(pa.concat_batches([batch.rows]))
-        self.nbytes += self._rows[-1].nbytes
-        if self.nbytes > _MOST_BYTES:
-            raise BoxError("it would hold over 2 GB until the stream ends; use OVER, or the aggregate box", FIELD)
-
-    def finish(self) -> Batch:
-        return numbered(self._result(), 0)
-
-    def _result(self) -> pa.RecordBatch:
-        self.statements[0].give({STREAM: pa.Table.from_batches(self._rows).combine_chunks()})
-        return self.statements[0].run()

@@ -10,12 +10,12 @@ from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, AggregateDefinition
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
 from workbench.lang.queries import mentions
+from workbench.streams.sql.clock import refuse_clock
 from workbench.streams.sql.database import AggregateDatabase, Row, for_sqlite, have_width
 
 Action = Callable[[Row, list[Row]], None]
 """It is given the values of the parameters, and a list for what it returns."""
 
-_CLOCKS = ("DATE", "TIME", "DATETIME", "JULIANDAY", "UNIXEPOCH", "STRFTIME")
 _NO_ROW = 100
 """SQLCODE after a statement that found none."""
 
@@ -102,15 +102,13 @@ class AggregateProgram:
                         values = (*row, 0 if (cursor.rowcount > 0 if then is None else found) else _NO_ROW)
             except (sqlite3.Error, OverflowError, MemoryError) as error:
                 line, _ = place(self._aggregate.text, offset)
-                raise BoxError(f"in {self._aggregate.name}, line {line}: {error or 'out of memory'}") from None
+                raise BoxError(f"in {self._aggregate.name}, line {line}: {self._database.reason(error)}") from None
 
         return act
 
     def _statement(self, tokens: Tokens) -> _Statement:
         cursor, offset, target = Cursor(tokens), tokens[0].start, ""
-        for call, argument in zip(tokens, tokens[2:], strict=False):
-            if call.word in _CLOCKS and argument.word in ("'NOW'", ")"):
-                raise ClauseError("the result must depend on the rows alone, not on the clock", call.start)
+        refuse_clock(tokens)
         head: Sequence[Token | str] = ()
         if cursor.sees("INSERT INTO"):
             cursor.at = 2
@@ -183,7 +181,7 @@ class AggregateProgram:
             reason = (
                 f"this must give {width} value{'s' if width > 1 else ''}"
                 if "UNION ALL" in str(error) and width
-                else str(error)
+                else self._database.reason(error)
             )
             for name, table in zip(scope, self._tables.values(), strict=True):
                 reason = reason.replace(table, name)

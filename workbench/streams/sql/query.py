@@ -1,6 +1,6 @@
 """The sql box."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
@@ -22,13 +22,15 @@ from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, joined, located
 from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
-from workbench.streams.sql.plans import QueryPlan, RowByRowPlan, WholeStreamPlan
+from workbench.streams.sql.gathering import NONE_GATHERED, GatheredBatches
+from workbench.streams.sql.plans import QueryPlan, RowByRowPlan
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at
+from workbench.streams.sql.whole_stream import WholeStreamPlan
 from workbench.streams.sql.windowed import WindowedPlan, waits_for_ever
 
-STATEMENT_COST = 4000
+STATEMENT_COST, _ROW_COST = 4000, 300
 
 
 def parsed(aggregates: Mapping[str, str]) -> dict[str, AggregateDefinition]:
@@ -62,7 +64,7 @@ class SqlParams(Params):
     sort_by_time: bool = sort_param()
 
 
-@stateful("sql")
+@stateful("sql", version=2, upgrade=lambda fields, _: fields | {"gathered": NONE_GATHERED})
 class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
@@ -84,8 +86,9 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
     """The rows so far of each table, by its port."""
     _database: Annotated[AggregateDatabase, Field("database")]
     _plan: Annotated[QueryPlan, Field("plan")]
-    _is_ready: Annotated[bool, UNSAVED]
-    """The plan has been given the whole of each table."""
+    _gathered: Annotated[GatheredBatches, Field("gathered")]
+    _table_size: Annotated[tuple[int, int] | None, UNSAVED]
+    """The rows and bytes that each run of the query reads, once the plan has been given the whole of each table."""
 
     def __init__(self, params: SqlParams, site: Site) -> None:
         super().__init__(params, site)
@@ -103,8 +106,10 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
             raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
         self._items = [] if self.params.columns or query.has_joins else _select_list(query)
         self.timed_ports = {"rows": self._time} if isinstance(self._plan, WindowedPlan) and self._plan.is_timed else {}
+        self.renumbers = isinstance(self._plan, WholeStreamPlan)
+        self._read_each_run = set() if self.renumbers else set(query.ports)
         self._give_tables()
-        self._is_ready, self.renumbers = not self._tables, isinstance(self._plan, WholeStreamPlan)
+        self._table_size, self._gathered = None, GatheredBatches(stream)
         self._schema = schema = self._named(self._plan.schema())
         is_plain = isinstance(self._plan, RowByRowPlan)
         if is_plain and schema == stream.schema:
@@ -141,12 +146,14 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
                     self._database.load(name, arrived[port].rows)
         if "rows" not in arrived:
             return {}
-        cost = STATEMENT_COST if self._database.aggregates and isinstance(self._plan, WindowedPlan) else 1
-        return in_steps(self._take, {"rows": arrived["rows"]}, cost)
+        due = self._gathered.add(arrived["rows"], *(self._table_size or self._give_tables()))
+        return {} if due is None else self._run(due)
 
-    def finish(self) -> Batches:
+    def finish(self) -> Iterator[Batches]:
         self._give_tables()
-        return self._emit(self._plan.finish())
+        if (rest := self._gathered.take()) is not None:
+            yield from [output] if isinstance(output := self._run(rest), dict) else output
+        yield from map(self._emit, self._plan.finish())
 
     def interrupt(self) -> None:
         self._database.interrupt()
@@ -155,13 +162,14 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
 
     def close(self, ending: Ending) -> None:
         self._database.close()
+        self._plan.close()
 
     def held_from(self, output: str) -> int | None:
-        return self._plan.held_from
+        return min((it for it in (self._plan.held_from, self._gathered.held_from) if it is not None), default=None)
 
     def state_bytes(self) -> int:
         tables = sum(rows.nbytes for parts in self._tables.values() for rows in parts)
-        return self._plan.nbytes + tables + self._database.nbytes
+        return self._plan.nbytes + tables + self._database.nbytes + self._gathered.nbytes
 
     def views(self) -> list[View]:
         return self._database.views()
@@ -194,15 +202,24 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
             unique.append(name)
         return pa.schema(zip(unique, schema.types, strict=True))
 
-    def _give_tables(self) -> None:
-        self._plan.give({port: pa.Table.from_batches(it).combine_chunks() for port, it in self._tables.items()})
-        self._is_ready = True
+    def _give_tables(self) -> tuple[int, int]:
+        tables = {
+            port: parts[0] if len(parts) == 1 else pa.concat_batches(parts) for port, parts in self._tables.items()
+        }
+        self._tables = {port: [rows] for port, rows in tables.items()}
+        self._plan.give(tables)
+        read = [tables[port] for port in self._read_each_run]
+        self._table_size = sum(map(len, read)), sum(rows.nbytes for rows in read)
+        return self._table_size
 
-    def _take(self, arrived: Batches) -> Batches:
-        if not self._is_ready:
-            self._give_tables()
-        batch = arrived["rows"] if self._keeps_windows else arrived["rows"].part(0)
-        made = self._emit(self._plan.process(with_hidden_time(batch, self._time)))
+    def _run(self, batch: Batch) -> Output:
+        selected = self._plan.select(with_hidden_time(batch if self._keeps_windows else batch.part(0), self._time))
+        self._gathered.fan_out = len(selected) / max(1, len(batch))
+        runs_statements = self._database.aggregates and isinstance(self._plan, WindowedPlan)
+        return in_steps(self._take, {"rows": selected}, STATEMENT_COST if runs_statements else _ROW_COST)
+
+    def _take(self, selected: Batches) -> Batches:
+        made = self._emit(self._plan.process(selected["rows"]))
         self.notes |= self._plan.notes
         return made
 

@@ -1,19 +1,34 @@
 """One SELECT, checked to read only the tables that it is given and to depend on nothing else."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED
-from workbench.core.sql.expressions import Slot, aggregate_functions, connect, serialized, unsteady_functions, walk
+from workbench.core.sql.expressions import (
+    ArrowRows,
+    Slot,
+    aggregate_functions,
+    connect,
+    deserialized,
+    refuse_clock_words,
+    refuse_unsteady,
+    serialized,
+    walk,
+)
 from workbench.streams.reading.plain import plain_values
 
 FIELD = "query"
 _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _KEEPS_STREAM = ("INNER", "LEFT", "SEMI", "ANTI")
+
+
+class OutOfMemory(BoxError):
+    """DuckDB has reached its limit of memory or of disk."""
 
 
 class Statement:
@@ -27,12 +42,17 @@ class Statement:
             if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:
                 raise BoxError(f"{FIELD} is not valid SQL: {tree.get('error_message', 'it must be one SELECT')}", FIELD)
             self.node = tree["statements"][0]["node"]
-            for node in walk(self.node):
-                _check(node)
+            nodes = list(walk(self.node))
         except RecursionError:
             raise BoxError(f"{FIELD} is nested too deeply", FIELD) from None
+        for node in nodes:
+            _check(node)
+        self._samples = [node["sample"] for node in nodes if node.get("sample")]
+        if self._samples:
+            _make_repeatable(self._samples, text)
+            self.text = deserialized(tree)
 
-    def give(self, tables: Mapping[str, pa.RecordBatch | pa.Table]) -> None:
+    def give(self, tables: Mapping[str, ArrowRows]) -> None:
         for name, rows in tables.items():
             if name in self._slots and self._slots[name].rows.schema == rows.schema:
                 self._slots[name].rows = rows
@@ -43,13 +63,45 @@ class Statement:
     def run(self) -> pa.RecordBatch:
         with _explained():
             if self._bound is None:
+                refuse_clock_words(
+                    self.node, [it for slot in self._slots.values() for it in slot.rows.schema.names], FIELD
+                )
                 self._bound = self._connection.sql(self.text)
             found = self._bound.to_arrow_table()
         columns = (it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in found.columns)
         return pa.record_batch(list(map(_plain, columns)), names=found.column_names)
 
+    def stream_from(self, database: Any, rows: int) -> Iterator[pa.RecordBatch]:
+        """Move to another database, and give the result so many rows at a time. Raises OutOfMemory."""
+        self._connection, self._bound = database, None
+        with _explained():
+            for name, slot in self._slots.items():
+                database.register(name, slot)
+            for found in database.sql(self.text).to_arrow_reader(rows):
+                yield pa.record_batch(list(map(_plain, found.columns)), names=found.schema.names)
+
     def interrupt(self) -> None:
-        self._connection.interrupt()
+        import duckdb
+
+        with suppress(duckdb.ConnectionException):  # the database of `stream_from` has been closed
+            self._connection.interrupt()
+
+    def columns_used(self, names: Sequence[str]) -> list[str]:
+        """Those of a table's columns that the query may need, and at least one."""
+        nodes = list(walk(self.node))
+        spelt = {it.lower() for node in nodes for it in (*node.get("column_names", ()), *node.get("using_columns", ()))}
+        bare = {node["column_names"][0].lower() for node in nodes if len(node.get("column_names", ())) == 1}
+        takes_whole_rows = any(
+            node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+            or node.get("ref_type") == "NATURAL"
+            or node.get("type") == "PIVOT"
+            or node.get("column_name_alias")
+            or (node.get("type") == "BASE_TABLE" and node["alias"].lower() in bare)
+            for node in nodes
+        )
+        if takes_whole_rows or len({name.lower() for name in names}) < len(names):
+            return list(names)
+        return [name for name in names if name.lower() in spelt] or list(names[:1])
 
     def why_it_waits(self, stream: str) -> str:
         """What in it needs all of a stream's rows before it can give any, if anything does."""
@@ -61,8 +113,8 @@ class Statement:
         for each in _outside_subqueries([node["select_list"], node["qualify"]]):
             if each.get("class") == "WINDOW" or each.get("function_name", "").lower() in aggregate_functions():
                 return f"{each.get('function_name', 'a window function').removesuffix('_star')}()"
-        if node["modifiers"] or node["sample"]:
-            return "DISTINCT, ORDER BY, LIMIT or SAMPLE"
+        if node["modifiers"] or self._samples:
+            return "SAMPLE" if self._samples else "DISTINCT, ORDER BY or LIMIT"
         uses = sum(each.get("table_name") == stream for each in walk(node))
         return "" if uses == 1 and _leads(node["from_table"], stream) else "a subquery or outer join of the stream"
 
@@ -80,7 +132,7 @@ def _plain(values: pa.Array) -> pa.Array:
 def _leads(source: dict[str, Any], stream: str) -> bool:
     """Whether every row of a FROM comes from one row of the stream."""
     if source["type"] != "JOIN":
-        return source.get("table_name") == stream and not source["sample"]
+        return source.get("table_name") == stream
     if source["ref_type"] == "POSITIONAL":
         return False
     is_left = source["join_type"] in _KEEPS_STREAM and _leads(source["left"], stream)
@@ -101,9 +153,16 @@ def _check(node: dict[str, Any]) -> None:
         raise BoxError(f"{FIELD} must be a SELECT, without parameters", FIELD)
     if node.get("type") == "TABLE_FUNCTION" and (name := node["function"].get("function_name")) not in _TABLE_FUNCTIONS:
         raise BoxError(f"{FIELD} cannot use {name}(): it reads only what is wired to its box", FIELD)
-    name = node.get("function_name", "").lower()
-    if name in unsteady_functions() and name not in (*aggregate_functions(), "unnest") and node["class"] != "WINDOW":
-        raise BoxError(f"{FIELD} cannot use {name}(): the result must depend on the rows alone", FIELD)
+    refuse_unsteady(node, FIELD)
+
+
+def _make_repeatable(samples: list[dict[str, Any]], text: str) -> None:
+    """Give each sample a seed. A share is drawn row by row, since DuckDB's default takes or leaves 2,048 at a time."""
+    for number, sample in enumerate(samples, 1):
+        if not sample["repeatable"]:
+            sample.update(seed=number, repeatable=True)
+        if sample["method"] == "System" and not re.search(r"\bsystem\b", text, re.IGNORECASE):
+            sample["method"] = "Bernoulli"
 
 
 @contextmanager
@@ -115,4 +174,6 @@ def _explained() -> Iterator[None]:
     except (duckdb.Error, OSError) as error:
         lines = [line for line in str(error).split("\n\nLINE")[0].splitlines()[:2] if "\t" not in line]
         reason = " ".join(line for line in lines if '"__' not in line or line is lines[0]).split("Error: ", 1)[-1]
+        if "Out of Memory" in str(error):
+            raise OutOfMemory(f"{FIELD} needs too much memory or disk: {reason[:300]}", FIELD) from None
         raise BoxError(f"{FIELD}: {reason[:300]}", FIELD) from None

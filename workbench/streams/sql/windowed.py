@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 import numpy as np
@@ -104,24 +104,27 @@ class WindowedPlan(QueryPlan):
             raise
         return self._result(self._reporter.finish(self._tumbles), self._held, self._last).rows.schema
 
+    def select(self, batch: Batch) -> Batch:
+        return self._early.select(batch)
+
     def process(self, batch: Batch) -> Batch | None:
-        if not len(found := self._early.process(batch.part(0))):
+        if not len(batch):
             return None
-        times = np.zeros(len(found), np.int64)
+        times = np.zeros(len(batch), np.int64)
         if self._timeline is not None:
-            times, self.notes = self._timeline.advance(found), self._timeline.note("counted with the newest rows")
-        keys, arguments = (_named(found.rows, prefix) for prefix in (_KEY, _ARGUMENT))
+            times, self.notes = self._timeline.advance(batch), self._timeline.note("counted with the newest rows")
+        keys, arguments = (_named(batch.rows, prefix) for prefix in (_KEY, _ARGUMENT))
         made = self._reporter.add(keys, times, arguments.columns, self._seen)
-        self._numbers = np.append(self._numbers, self._seen + np.arange(len(found)))
-        rows, self._seen = pa.concat_batches([self._held, found.rows]), self._seen + len(found)
-        result, awaited = self._result(made, rows, found), np.sort(self._reporter.awaited())
+        self._numbers = np.append(self._numbers, self._seen + np.arange(len(batch)))
+        rows, self._seen = pa.concat_batches([self._held, batch.rows]), self._seen + len(batch)
+        result, awaited = self._result(made, rows, batch), np.sort(self._reporter.awaited())
         self._held, self._numbers = rows.take(np.searchsorted(self._numbers, awaited)), awaited
-        self._last = found.keep(np.arange(len(found)) == len(found) - 1)
+        self._last = batch.keep(np.arange(len(batch)) == len(batch) - 1)
         self.held_from = self._last.last_position if len(awaited) else None
         return result
 
-    def finish(self) -> Batch:
-        return self._result(self._reporter.finish(self._tumbles), self._held, self._last)
+    def finish(self) -> Iterator[Batch]:
+        yield self._result(self._reporter.finish(self._tumbles), self._held, self._last)
 
     def _result(self, made: Made, rows: pa.RecordBatch, due: Batch) -> Batch:
         rows = rows.take(np.searchsorted(self._numbers, made.rows))

@@ -1,0 +1,100 @@
+"""Running a query on the whole of a stream that ends, in memory that does not grow with the stream."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Annotated
+
+import pyarrow as pa
+
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.history.held_rows import NONE_HELD, HeldRows
+from workbench.core.history.scratch import Scratch
+from workbench.core.history.spill import MAX_SPILL_BYTES
+from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
+from workbench.core.sql.expressions import new_database
+from workbench.streams.sql.plans import QueryPlan
+from workbench.streams.sql.rewriting import STREAM
+from workbench.streams.sql.statement import OutOfMemory, Statement
+
+_CHUNK_ROWS = 16_384
+"""DuckDB is given chunks of this size whatever the batches were, since its sums and samples may depend on them."""
+_MEMORY_LIMITS = (256_000_000, 1_000_000_000, 4_000_000_000)
+"""DuckDB sorts, groups and joins on disk within the first. It cannot do that for aggregates such as `list`."""
+
+
+class _HeldTable:
+    """Held rows as a table that DuckDB can scan any number of times."""
+
+    def __init__(self, held: HeldRows, schema: pa.Schema) -> None:
+        self._held, self.schema = held, schema
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        chunks = (it.rows.slice(at, _CHUNK_ROWS) for it in self._held for at in range(0, len(it), _CHUNK_ROWS))
+        return pa.RecordBatchReader.from_batches(self.schema, chunks).__arrow_c_stream__(requested_schema)
+
+
+@stateful("whole stream plan", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
+class WholeStreamPlan(QueryPlan):
+    """It holds the columns that the query may use, on disk, and gives the result a chunk at a time."""
+
+    _held: Annotated[HeldRows, Field("held")]
+    _rows: Annotated[list[pa.RecordBatch], Field("rows", schema=lambda self: self._rows[0].schema)]
+    """The rows that do not fill a chunk yet, with all their columns. The first batch has none."""
+    _waiting: Annotated[int, UNSAVED]
+
+    def __init__(self, statement: Statement, stream: Stream) -> None:
+        self.statements, self._rows, self.held_from = [statement], [no_rows(stream.schema)], 1
+        self._schema = pa.schema(map(stream.schema.field, statement.columns_used(stream.schema.names)))
+        self._held, self._waiting = HeldRows(Stream(self._schema)), 0
+        self._resources = ExitStack()
+        statement.give({STREAM: self._rows[0]})
+
+    @after_restore
+    def _count(self) -> None:
+        insist(bool(self._rows), "rows")
+        self._waiting = sum(map(len, self._rows))
+
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        return self._held.nbytes + sum(rows.get_total_buffer_size() for rows in self._rows)
+
+    def schema(self) -> pa.Schema:
+        return self.statements[0].run().schema
+
+    def process(self, batch: Batch) -> None:
+        self._waiting += len(batch)
+        if self._waiting < _CHUNK_ROWS:
+            self._rows.append(pa.concat_batches([batch.rows]))  # a slice would keep its parent alive
+        else:
+            self._rows.append(batch.rows)
+            self._hold(self._waiting - self._waiting % _CHUNK_ROWS)
+
+    def finish(self) -> Iterator[Batch]:
+        self._hold(self._waiting)
+        (statement,), given = self.statements, 0
+        statement.give({STREAM: _HeldTable(self._held, self._schema)})
+        self._resources.callback((scratch := Scratch()).remove)
+        for limit in _MEMORY_LIMITS:
+            database = self._resources.enter_context(closing(new_database(limit, scratch.folder, MAX_SPILL_BYTES)))
+            try:
+                for rows in statement.stream_from(database, _CHUNK_ROWS):
+                    yield numbered(rows, given)
+                    given += len(rows)
+                break
+            except OutOfMemory:
+                if given or limit == _MEMORY_LIMITS[-1]:
+                    raise
+                database.close()
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+        self._held.clear()
+
+    def _hold(self, rows: int) -> None:
+        waiting = pa.Table.from_batches(self._rows)
+        if rows:
+            chunks = pa.concat_batches(waiting.select(self._schema.names).slice(0, rows).to_batches())
+            self._held.add(numbered(chunks, self._held.rows))
+        self._rows[1:] = [pa.concat_batches([self._rows[0], *waiting.slice(rows).to_batches()])]
+        self._waiting -= rows
