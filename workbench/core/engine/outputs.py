@@ -61,5 +61,7 @@ class Outputs:
             self.shifts, self.reached = predecessor.reached.copy(), predecessor.reached.copy()
 
     def resume(self, saved: Progress) -> None:
-        self.frontiers, self.have_ended = saved.given_to, saved.has_ended
+        """A port that the box has gained since the checkpoint has given nothing."""
+        self.frontiers = dict.fromkeys(self.frontiers, END if saved.has_ended else 0) | saved.given_to
+        self.have_ended = saved.has_ended
         self.batches, self.shifts, self.reached = map(Counter, (saved.batches_out, saved.shifts, saved.reached))

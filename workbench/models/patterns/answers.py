@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.columns import ITEMS
-from workbench.models.patterns.baskets import TooManyItemsets
+from workbench.models.patterns.baskets import CodedBaskets, TooManyItemsets
 from workbench.models.patterns.query import MiningTerms, Pattern
+
+SAMPLE_BASKETS = 65_536
 
 T = TypeVar("T")
 Work = Generator[None, None, T]
@@ -56,6 +58,17 @@ class MiningMethod:
     def mine(self, first: int, stop: int, terms: MiningTerms) -> Work[FoundSets]:
         """Raises TooManyItemsets."""
         raise NotImplementedError
+
+    def sample(self, first: int, stop: int, terms: MiningTerms) -> CodedBaskets:
+        """Up to about SAMPLE_BASKETS of a window's baskets, without the items that are left out."""
+        raise NotImplementedError
+
+    def count(self, first: int, stop: int, sets: pa.ListArray) -> Work[Ints]:
+        """In how many of a window's baskets each set is."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Free what is on disk."""
 
     def highest_count(self, stop: int, terms: MiningTerms) -> int:
         """The count of the commonest item that is not left out, in the window just mined, which ends at `stop`."""

@@ -1,6 +1,6 @@
 """What itemset miners share: baskets and sets, as lists of names and as numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -33,6 +33,15 @@ class CodedBaskets(NamedTuple):
 
     offsets: Ints
     items: Codes
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    @classmethod
+    def joined(cls, parts: Iterable["CodedBaskets"]) -> "CodedBaskets":
+        offsets, items = zip(*parts, strict=True)
+        return cls(np.append(0, np.cumsum(np.concatenate(list(map(np.diff, offsets))))), np.concatenate(items))
 
 
 class CodedSets(NamedTuple):
@@ -82,6 +91,12 @@ def places_in(texts: pa.StringArray, names: pa.StringArray) -> Codes:
 def coded(lists: pa.ListArray, names: pa.StringArray) -> CodedBaskets:
     """The lists with only the items that are among the names, each as its place there."""
     return _stretch(lists, places_in(lists.flatten(), names), len(names))
+
+
+def coded_without(lists: pa.ListArray, left_out: Sequence[str]) -> CodedBaskets:
+    """The lists with a code of their own for every other item."""
+    names = pc.unique(lists.flatten()).drop_null()
+    return coded(lists, names.filter(pc.invert(pc.is_in(names, pa.array(left_out, pa.string())))))
 
 
 def tally(baskets: pa.ListArray) -> tuple[pa.StringArray, Ints]:

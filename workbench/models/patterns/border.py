@@ -16,14 +16,24 @@ from workbench.core.base.kernels import Codes, Codes2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
 from workbench.models.patterns import counting, levels, recount
-from workbench.models.patterns.answers import FoundSets, MiningMethod, TopSearch, Work, as_sets, with_accepted
+from workbench.models.patterns.answers import (
+    SAMPLE_BASKETS,
+    FoundSets,
+    MiningMethod,
+    TopSearch,
+    Work,
+    as_sets,
+    with_accepted,
+)
 from workbench.models.patterns.baskets import (
     MAX_ITEMSETS,
     BasketTail,
+    CodedBaskets,
     Pending,
     TooManyItemsets,
     are_names,
     coded,
+    coded_without,
     places_in,
 )
 from workbench.models.patterns.counting import count_paths, count_sets
@@ -111,6 +121,15 @@ class Border(MiningMethod):
             raise
         self.past.place(baskets)
         return found
+
+    def sample(self, first: int, stop: int, terms: MiningTerms) -> CodedBaskets:
+        share, recent = min(1.0, SAMPLE_BASKETS / stop), self._pending.first(stop - self.past.total)
+        past = list(self.past.stream().read(share, lambda batch: batch.rows.column("items")))
+        self.past.rest()
+        return coded_without(pa.concat_arrays([*past, recent[: math.ceil(share * len(recent))]]), terms.left_out)
+
+    def close(self) -> None:
+        self.past.close()
 
     def highest_count(self, stop: int, terms: MiningTerms) -> int:
         is_counted = places_in(self.singles.names, pa.array(terms.left_out, pa.string())) < 0

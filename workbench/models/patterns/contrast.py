@@ -1,6 +1,7 @@
 """The contrast box."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -10,38 +11,52 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import load_kernels
-from workbench.core.base.state import Field, after_restore, insist, stateful, within
-from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
+from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, total_bytes
 from workbench.core.box.params import param, slide_param, window_param
-from workbench.core.box.roles import NumbersRows
+from workbench.core.box.roles import AnswersOnce, NumbersRows
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.timeline import require_time, time_column, times_of
-from workbench.core.rows.windows import Extent, Spans, Windows
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, span_of
 from workbench.models.patterns import fisher
+from workbench.models.patterns.answers import MiningMethod, Work, finished
 from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets
-from workbench.models.patterns.differences import ContrastSide, differences
-from workbench.models.patterns.miner import EARLY_COUNT, Unseen, baskets_port
-from workbench.models.patterns.query import ConstraintParams, MiningTerms, support_param
+from workbench.models.patterns.differences import ContrastSide, Differences, differences
+from workbench.models.patterns.miner import EARLY_COUNT, Unseen, as_steps, baskets_port
+from workbench.models.patterns.preview import GROWTH, PREVIEW_BASKETS, PREVIEW_TITLE
+from workbench.models.patterns.query import USUAL_SUPPORT, ConstraintParams, MiningTerms, support_param
+from workbench.models.patterns.support import MOST_SETS, support_within
+from workbench.models.patterns.whole import WholeMiner
 
 _PORTS = ("left", "right")
 _MEASURES = ("support_left", "support_right", "difference", "p_value")
 _CONTRASTS = pa.schema(
     {"items": ITEMS, **dict.fromkeys(_MEASURES, pa.float64()), "count_left": pa.int64(), "count_right": pa.int64()}
 )
+_MOST_TESTED = 20_000
+_Windows = list[tuple[MiningMethod, range]]
 _TURNS = pa.schema({"side": pa.int64()})
 
 
 class ContrastParams(ConstraintParams):
-    support: float = support_param("The least share of the baskets, on either side, that a set must be in.")
+    support: float | None = support_param(
+        "The least share of the baskets, on either side, that a set must be in. By default that is 0.01, or more if "
+        "the sets would be too many."
+    )
     significance: float = param(
         0.05, "The most chance that a report has any set that does not really differ.", above=0, most=1, live=True
     )
     difference: float = param(0.0, "The least gap between a set's two supports.", least=0, most=1, live=True)
-    window: Extent | None = window_param(10_000, "How many recent baskets of each side a report covers.")
+    window: Extent | None = window_param(
+        AUTO,
+        "How many baskets of each side a report covers. By default that is all of inputs that end, or else 10,000.",
+    )
     slide: Extent = slide_param(
-        1000, "How often to report, counting both sides. If it is left unset, a window of time is its own slide."
+        AUTO,
+        "How often to report, counting both sides. By default that is once for whole inputs, a window of time, "
+        "or else 1,000.",
     )
     top: int | None = param(
         None, "Report only this many sets, those that differ most.", least=1, most=MAX_ITEMSETS, null="all", live=True
@@ -51,13 +66,14 @@ class ContrastParams(ConstraintParams):
     )
 
 
-@stateful("contrast")
-class Contrast(NumbersRows, Box[ContrastParams]):
+@stateful("contrast", version=2, upgrade=lambda fields, _: fields | {"wholes": []})
+class Contrast(AnswersOnce, NumbersRows, Box[ContrastParams]):
     """Finds the itemsets whose support differs significantly between two streams of baskets.
 
-    Every set that is frequent on either side gets Fisher's exact test, and `p_value` is adjusted for how many were
-    tested, by Holm's method. `difference` is the left's support less the right's, and the widest gaps come first. In
-    any order but `row`, `window_start` and `window_end` count the baskets of both sides.
+    Inputs that end are compared once and whole. Every set that is frequent on either side gets Fisher's exact test, and
+    `p_value` is adjusted for how many were tested, by Holm's method. `difference` is the left's support less the
+    right's, and the widest gaps come first. In any order but `row`, `window_start` and `window_end` count the baskets
+    of both sides.
     """
 
     name = "contrast"
@@ -69,20 +85,28 @@ class Contrast(NumbersRows, Box[ContrastParams]):
 
     _windows: Annotated[Windows, Field("windows")]
     _sides: Annotated[list[ContrastSide], Field("sides")]
+    _wholes: Annotated[list[WholeMiner], Field("wholes")]
+    """For whole inputs, in place of the sides."""
     _unseen: Annotated[Unseen, Field("unseen")]
     _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda _: _CONTRASTS)]
     _tested: Annotated[int, Field("tested")]
     _reports_left_out: Annotated[int, Field("reports_left_out")]
+    _preview: Annotated[list[View], UNSAVED]
+    _previewed: Annotated[int, UNSAVED]
 
     def __init__(self, params: ContrastParams, site: Site) -> None:
         super().__init__(params, site)
         self._terms = MiningTerms.of(params, params.support)
         window, slide = params.window, params.slide
-        if isinstance(window, str) and "slide" not in params.model_fields_set:
-            slide = self.guesses["slide"] = window
+        if span_of(window) and slide == AUTO:
+            slide = self.guesses["slide"] = str(window)
+        longer = max(site.inputs.values(), key=lambda stream: stream.is_open_ended)
+        window, slide, guesses = extents = extents_for(longer, window, slide, usual_window=10_000, usual_slide=1000)
+        self.guesses |= guesses | ({} if params.support else {"support": f"{USUAL_SUPPORT:g}"})
+        self._rows, self.is_whole = window if isinstance(window, int) else None, extents.is_whole
         is_timed = isinstance(window, str) or isinstance(slide, str)
         by = self.guesses["order"] = params.order or (
-            "time" if is_timed and not site.has_one_source else site.usual_order()
+            "row" if extents.is_whole else "time" if is_timed and not site.has_one_source else site.usual_order()
         )
         field = "window" if isinstance(window, str) else "slide" if is_timed else "order"
         types = [require_time(site.inputs[port], field) for port in _PORTS if is_timed or by == "time"]
@@ -95,39 +119,49 @@ class Contrast(NumbersRows, Box[ContrastParams]):
         self._schema = pa.schema([*_CONTRASTS, *windows.columns])
         self.streams["contrasts"] = Stream(self._schema, time=windows.time)
         self._unseen = Unseen()
-        self._latest = None
-        self._tested = self._reports_left_out = 0
+        self._latest, self._preview, self._sides, self._wholes = None, [], [], []
+        self._tested = self._reports_left_out = self._previewed = 0
 
     def open(self) -> None:
         load_kernels(fisher.__name__)
-        rows = self.params.window if isinstance(self.params.window, int) else None
-        self._sides = [ContrastSide(rows, is_open_ended=self.site.inputs[port].is_open_ended) for port in _PORTS]
+        if self.is_whole:
+            self._wholes = [WholeMiner() for _ in _PORTS]
+        else:
+            self._sides = [ContrastSide(self._rows, is_open_ended=self.site.inputs[it].is_open_ended) for it in _PORTS]
+
+    def close(self, ending: Ending) -> None:
+        for miner in self._wholes:
+            miner.close()
 
     @after_restore
     def _check(self) -> None:
         seen = self._windows.seen
-        insist(sum(side.turns.stop for side in self._sides) == seen, "sides")
+        insist(sum(side.turns.stop for side in self._sides) + sum(len(it.held) for it in self._wholes) == seen, "sides")
         insist([within(side.turns.kept(), 0, seen) for side in self._sides], "sides")
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
-        self._terms = fresh._terms
+        self._terms, self._previewed = fresh._terms, 0
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         ports = [port for port in _PORTS if port in arrived]
         both = by_position([self._turns(port, arrived[port]) for port in ports])
         both, seen = both.numbered_after(self._windows.seen) if self.renumbers else both, self._windows.seen
         for port in ports:
-            side, baskets = self._sides[_PORTS.index(port)], arrived[port].rows.column("items")
-            places = np.flatnonzero(both.rows.column("side").to_numpy() == _PORTS.index(port))
-            side.add(baskets, seen + places, both.position[places])
+            side, baskets = _PORTS.index(port), arrived[port].rows.column("items")
             self._unseen.watch(self._terms, baskets)
+            if self.is_whole:
+                self._wholes[side].add(baskets)
+            else:
+                places = np.flatnonzero(both.rows.column("side").to_numpy() == side)
+                self._sides[side].add(baskets, seen + places, both.position[places])
         for part in self._windows.parts(both):
             due = self._windows.add(part)
             self.notes |= self._windows.notes
-            yield from (self._report(due[index]) for index in range(len(due)))
+            for index in range(len(due)):
+                yield from self._report(due[index])
 
-    def finish(self) -> Batches:
+    def finish(self) -> Output:
         return self._report(last, is_last=True) if len(last := self._windows.flush()) else {}
 
     def held_from(self, output: str) -> int | None:
@@ -135,40 +169,78 @@ class Contrast(NumbersRows, Box[ContrastParams]):
         return self._windows.seen + 1 if held is None and self.renumbers else held
 
     def state_bytes(self) -> int:
-        return total_bytes(self._windows, *self._sides)
+        return total_bytes(self._windows, *self._sides, *self._wholes)
 
     def views(self) -> list[View]:
-        return [] if self._latest is None else [Table("Last report", self._latest, is_result=True)]
+        if self._latest is not None:
+            return [Table("Last report", self._latest, is_result=True)]
+        if self._wholes and all(it.held for it in self._wholes) and self._windows.seen > GROWTH * self._previewed:
+            self._previewed = self._windows.seen
+            with suppress(TooManyItemsets):
+                self._preview = [Table(PREVIEW_TITLE, self._estimate(), is_result=True)]
+        return self._preview
 
     def summary(self) -> str:
+        baskets = " and ".join(f"{len(miner.held):,}" for miner in self._wholes) + " baskets"
         if self._latest is None:
-            return "no report yet"
-        return f"the last report has {len(self._latest):,} of the {count(self._tested, 'itemset')} tested"
+            return f"{baskets} so far; it reports at the end" if self._wholes else "no report yet"
+        found = f"{len(self._latest):,} of the {count(self._tested, 'itemset')} tested"
+        return f"{found} differ, in all {baskets}" if self._wholes else f"the last report has {found}"
+
+    def _estimate(self) -> pa.RecordBatch:
+        """The differences so far between samples of two whole inputs, without their counts."""
+        with ExitStack() as stack:
+            samples = [stack.enter_context(closing(miner.thinned(PREVIEW_BASKETS))) for miner in self._wholes]
+            sides = [(miner, miner.held) for miner in samples]
+            found = finished(self._differences(sides, self._terms_within(sides, MOST_SETS)))
+        return pa.record_batch([found.sets, *found.measures[:-2]], names=["items", *_MEASURES])
+
+    def _terms_within(self, sides: _Windows, most: int) -> MiningTerms:
+        samples = [miner.sample(window.start, window.stop, self._terms) for miner, window in sides]
+        return replace(self._terms, support=support_within(samples, self._terms, most))
+
+    def _differences(self, sides: _Windows, terms: MiningTerms) -> Work[Differences]:
+        return differences(sides, terms, self.params.significance, self.params.difference)
+
+    def _compare(self, sides: _Windows) -> Work[Differences]:
+        """A support that is not set is raised if it must be."""
+        self.notes.pop("support", None)
+        try:
+            return (yield from self._differences(sides, self._terms))
+        except TooManyItemsets:
+            if self.params.support:
+                raise
+        terms = self._terms_within(sides, _MOST_TESTED)
+        self.notes["support"] = (
+            f"Chose a support of {terms.support:g}, since {USUAL_SUPPORT:g} gives too many itemsets."
+        )
+        return (yield from self._differences(sides, terms))
 
     def _turns(self, port: str, batch: Batch) -> Batch:
         sides = pa.record_batch([np.full(len(batch), _PORTS.index(port))], schema=_TURNS)
         return Batch(sides, batch.position, time=times_of(batch, self._times[port]) if self._windows.timeline else None)
 
-    def _report(self, span: Spans, *, is_last: bool = False) -> Batches:
-        windows = [side.move(span.first[0], span.stop[0]) for side in self._sides]
-        sizes, terms, params = list(map(len, windows)), self._terms, self.params
+    def _report(self, span: Spans, *, is_last: bool = False) -> Iterator[Batches]:
+        sides: _Windows = [(miner, miner.held) for miner in self._wholes]
+        sides += [(side.miner, side.move(span.first[0], span.stop[0])) for side in self._sides]
+        sizes = [len(window) for _, window in sides]
         self.notes.pop("empty", None)
         if 0 in sizes:
             self.notes["empty"] = f"Nothing to compare: the window has no basket on the {_PORTS[sizes.index(0)]}."
-            for side, window in zip(self._sides, windows, strict=True):
-                side.miner.skip_to(window.start)
-            return {}
+            for side in self._sides:
+                side.miner.skip_to(side.turns.first)
+            return
         try:
-            found = differences(self._sides, windows, terms, params.significance, params.difference)
+            found = yield from as_steps(self._compare(sides))
         except TooManyItemsets:
-            if is_last or min(sizes) == params.window or terms.least_count(min(sizes)) > EARLY_COUNT:
+            if is_last or min(sizes) == self._rows or self._terms.least_count(min(sizes)) > EARLY_COUNT:
                 raise TooManyItemsets("raise support, or set max_length") from None
             self._reports_left_out += 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many itemsets."
-            return {}
-        start = min(side.positions.kept()[0] for side in self._sides)
+            return
+        start = min((side.positions.kept()[0] for side in self._sides), default=span.start[0])
         covered = replace(span, first=span.stop - sum(sizes), start=np.array([start]))
         batch = covered.report(self._schema, [found.sets, *found.measures], len(found.sets))
         self._unseen.tell(self.notes)
         self._latest, self._tested = batch.rows.select(_CONTRASTS.names), found.tested
-        return {"contrasts": batch}
+        yield {"contrasts": batch}

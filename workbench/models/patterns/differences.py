@@ -1,5 +1,6 @@
 """The itemsets whose support differs between the windows of two streams."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, NamedTuple
@@ -12,8 +13,8 @@ from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.tail import Tail
-from workbench.models.patterns import fisher, recount
-from workbench.models.patterns.answers import FoundSets, as_sets, best, finished, keys_of
+from workbench.models.patterns import fisher
+from workbench.models.patterns.answers import FoundSets, MiningMethod, Work, as_sets, best, keys_of
 from workbench.models.patterns.query import MiningTerms
 from workbench.models.patterns.sliding import SlidingMiner
 
@@ -54,12 +55,6 @@ class ContrastSide:
         self.positions.forget(first)
         return range(first, stop)
 
-    def counts(self, sets: pa.ListArray, mined: FoundSets, window: range) -> Ints:
-        places = pc.index_in(keys_of(sets), keys_of(mined.items)).fill_null(-1).to_numpy()
-        counts, missing = np.append(mined.counts, 0)[places], np.flatnonzero(places < 0)
-        counts[missing] = recount.counts_of(self.miner.baskets, window.start, window.stop, sets.take(missing))
-        return counts
-
 
 class Differences(NamedTuple):
     """`measures` has both supports, their difference, the p-value, and both counts."""
@@ -70,14 +65,15 @@ class Differences(NamedTuple):
 
 
 def differences(
-    sides: list[ContrastSide], windows: list[range], terms: MiningTerms, significance: float, least_difference: float
-) -> Differences:
-    """The accepted sets, and then the `top` others that differ most. Raises TooManyItemsets."""
-    sizes, every = list(map(len, windows)), replace(terms, top=None)
-    mined = [finished(side.miner.mine(it.start, it.stop, every)) for side, it in zip(sides, windows, strict=True)]
+    sides: Sequence[tuple[MiningMethod, range]], terms: MiningTerms, significance: float, least_difference: float
+) -> Work[Differences]:
+    """Between a window of each side: the accepted sets, and then the `top` others. Raises TooManyItemsets."""
+    sizes, mined = [len(window) for _, window in sides], list[FoundSets]()
+    for miner, window in sides:
+        mined.append((yield from miner.mine(window.start, window.stop, replace(terms, top=None))))
     only_right = pc.invert(pc.is_in(keys_of(mined[1].items), keys_of(mined[0].items)))
     sets = pa.concat_arrays([mined[0].items, mined[1].items.filter(only_right)])
-    left, right = (side.counts(sets, found, it) for side, found, it in zip(sides, mined, windows, strict=True))
+    left, right = (yield from _counts(sets, mined[0], *sides[0])), (yield from _counts(sets, mined[1], *sides[1]))
     chances = fisher.holm(fisher.p_values(left, sizes[0], right, sizes[1]))
     gaps = left * sizes[1] - right * sizes[0]
     least_gap = -(-Fraction(repr(least_difference)) * sizes[0] * sizes[1] // 1)
@@ -87,3 +83,10 @@ def differences(
     places = np.append(np.flatnonzero(is_accepted), places[~is_accepted[places]])
     measures = (left / sizes[0], right / sizes[1], gaps / (sizes[0] * sizes[1]), chances, left, right)
     return Differences(sets.take(places), [each[places] for each in measures], len(sets))
+
+
+def _counts(sets: pa.ListArray, mined: FoundSets, miner: MiningMethod, window: range) -> Work[Ints]:
+    places = pc.index_in(keys_of(sets), keys_of(mined.items)).fill_null(-1).to_numpy()
+    counts, missing = np.append(mined.counts, 0)[places], np.flatnonzero(places < 0)
+    counts[missing] = yield from miner.count(window.start, window.stop, sets.take(missing))
+    return counts

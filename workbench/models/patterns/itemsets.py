@@ -4,61 +4,59 @@ from contextlib import suppress
 from typing import Self
 
 from workbench.core.base.figures import count, size
-from workbench.core.box.box import Ending, Port, Site
-from workbench.core.box.params import param, slide_param
+from workbench.core.box.box import Port, Site
+from workbench.core.box.params import param
 from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows.batch import Kind
-from workbench.core.rows.windows import Extent
+from workbench.core.rows.windows import Extent, extents_for
 from workbench.models.patterns.answers import FoundSets, Work
 from workbench.models.patterns.baskets import TooManyItemsets
 from workbench.models.patterns.border import Border
-from workbench.models.patterns.miner import Miner, baskets_port
+from workbench.models.patterns.miner import SO_FAR, Miner, baskets_port, whole_slide_param
 from workbench.models.patterns.query import ConstraintParams, MiningTerms, ReportKind, report_param, support_param
 
 _MOST_PENDING = 32_768
 
 
 class ItemsetsParams(ConstraintParams):
-    support: float = support_param("The least share of all the baskets so far that an itemset must be in.")
-    slide: Extent = slide_param(1000, "How often to report.")
-    exact: bool = param(False, "Count new candidates in all of the past, not in a sample.", live=True)
+    support: float | None = support_param("The least share of all the baskets so far that an itemset must be in.")
+    slide: Extent = whole_slide_param()
+    exact: bool = param(False, "At each slide, count new candidates in all of the past, not in a sample.", live=True)
     report: ReportKind = report_param()
     quota: str = quota_param(rare=True)
 
 
 class Itemsets(Miner[ItemsetsParams]):
-    """Finds the frequent itemsets of everything so far, keeping the baskets on disk.
+    """Finds the frequent itemsets of a whole file, or of everything so far, keeping the baskets on disk.
 
-    It holds only the frequent sets and those just above them. When a set turns frequent, or you lower the support, the
-    new candidates are counted in ever larger samples of the past, until it is clear which of them are frequent. Such
-    counts are marked `estimated`. The past is kept in a temporary folder until the run ends.
+    An input that ends gets one report, with exact counts. With a `slide`, or on a live or endless stream, it holds only
+    the frequent sets and those just above them. When a set turns frequent, or you lower the support, the new candidates
+    are counted in ever larger samples of the past, until it is clear which of them are frequent. Such counts are marked
+    `estimated`. The past is kept in a temporary folder, within `quota`, until the run ends.
     """
 
     name = "itemsets"
     icon = "harddisk"
     params_model = ItemsetsParams
     inputs = (baskets_port(),)
-    outputs = (Port("itemsets", "items, count, support, estimated, window_start and window_end.", (Kind.ITEMSETS,)),)
+    outputs = (
+        Port("itemsets", "items, count, support, estimated, window_start and window_end.", (Kind.ITEMSETS,)),
+        SO_FAR,
+    )
     estimates = True
-    method: Border
 
     def __init__(self, params: ItemsetsParams, site: Site) -> None:
-        super().__init__(params, site, MiningTerms.of(params, params.support, params.report), None, params.slide)
+        terms = MiningTerms.of(params, params.support, params.report)
+        extents = extents_for(site.inputs["baskets"], None, params.slide)
+        super().__init__(params, site, terms, extents, chooses=params.support is None)
         self._quota = parse_quota(params.quota)
-
-    def open(self) -> None:
-        self.method = Border(self._quota, is_exact=self.params.exact)
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
         self._quota = fresh._quota
 
-    def close(self, ending: Ending) -> None:
-        if hasattr(self, "method"):
-            self.method.past.close()
-
     def summary(self) -> str:
-        if self._latest is None:
+        if self._latest is None or not isinstance(self.method, Border):
             return super().summary()
         past, estimates = self.method.past, self._latest.column("estimated").true_count
         return (
@@ -66,16 +64,19 @@ class Itemsets(Miner[ItemsetsParams]):
             f"has {size(past.history.nbytes)} on disk, and has read back {count(past.baskets_read, 'basket')}"
         )
 
+    def _streaming_method(self) -> Border:
+        return Border(self._quota, is_exact=self.params.exact)
+
     def _digest(self, stop: int) -> Work[None]:
         """Between reports that are far apart it mines unasked, so that few baskets wait in memory."""
-        past = self.method.past
-        while stop - past.total > _MOST_PENDING:
+        while isinstance(self.method, Border) and stop - (past := self.method.past).total > _MOST_PENDING:
             with suppress(TooManyItemsets):  # only a report can be too large
                 yield from self._mine(0, past.total + _MOST_PENDING)
             yield
 
     def _mine(self, first: int, stop: int) -> Work[FoundSets]:
-        border = self.method
+        if not isinstance(border := self.method, Border):
+            return (yield from super()._mine(first, stop))
         border.past.history.quota, border.is_exact = self._quota, self.params.exact
         found = yield from super()._mine(first, stop)
         self.notes.pop("scratch", None)

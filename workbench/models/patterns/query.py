@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.box.params import Params, param
-from workbench.core.rows.windows import Extent
+from workbench.core.rows.windows import AT_END, Extent
 from workbench.models.patterns.baskets import MAX_ITEMSETS
+from workbench.models.patterns.preview import Preview
 
 ReportKind = Literal["all", "closed", "maximal"]
 Pattern = tuple[str, ...]
 """Items in the order of their names."""
+
+USUAL_SUPPORT, USUAL_CONFIDENCE = 0.01, 0.5
 
 _AND = " + "
 _MOST_PATTERNS = 1000
@@ -21,7 +24,7 @@ _LONGEST = 10**6
 
 
 def support_param(help: str) -> Any:
-    return param(0.01, help, above=0, most=1, live=True)
+    return param(None, help, above=0, most=1, null="chosen for the baskets", live=True)
 
 
 def report_param() -> Any:
@@ -61,7 +64,8 @@ class MiningTerms:
         insist(all(self.rejected), "rejected")
 
     @classmethod
-    def of(cls, params: ConstraintParams, support: float, report: ReportKind = "all") -> "MiningTerms":
+    def of(cls, params: ConstraintParams, support: float | None, report: ReportKind = "all") -> "MiningTerms":
+        """Without a support, they have the usual one."""
         if params.min_length > (params.max_length or params.min_length):
             raise BoxError(f"min_length is above max_length, which is {params.max_length}", "min_length")
         accepted, rejected = _patterns(params.accept, "accept"), _patterns(params.reject, "reject")
@@ -72,6 +76,7 @@ class MiningTerms:
                 raise BoxError(
                     f'"{_AND.join(sorted(wanted))}" is accepted, but "{_AND.join(barred)}" is {why}', "accept"
                 )
+        support = support or USUAL_SUPPORT
         return cls(support, report, params.max_length, params.min_length, params.top, ignored, accepted, rejected)
 
     def least_count(self, baskets: int) -> int:
@@ -102,13 +107,23 @@ class MiningTerms:
 class ItemsetQuery:
     """What a miner's output is about. A change of `terms` leaves it equal, so the boxes that read it need not restart.
 
-    The terms hold for reports that end after row `since`, which a running miner sets as it takes them over.
+    The terms hold for reports that end after row `since`, which a running miner sets as it takes them over. If the
+    support `is_chosen`, each report may have another. A miner of a whole input gives earlier reports in the stream
+    `so_far`, if that is wired or a scorer has said that it `is_scored`.
     """
 
     baskets: str
     slide: Extent
     terms: MiningTerms = field(compare=False)
+    is_chosen: bool = field(compare=False)
+    preview: Preview = field(compare=False)
+    so_far: str = field(compare=False)
     since: int = field(default=0, compare=False)
+    is_scored: bool = field(default=False, compare=False)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.slide == AT_END
 
 
 def _patterns(texts: list[str], name: str) -> tuple[Pattern, ...]:

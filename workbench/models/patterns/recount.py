@@ -22,7 +22,7 @@ from workbench.models.patterns.baskets import (
 from workbench.models.patterns.counting import count_coded
 from workbench.models.patterns.query import MiningTerms, ReportKind
 
-_MAX_VISITS = 10 * MAX_ITEMSETS
+_VISITS_A_SET = 10
 
 
 @kernel
@@ -35,7 +35,7 @@ def _enlarged(array: Codes, size: int) -> Codes:
 
 @kernel
 def _search(
-    baskets: CodedBaskets, kinds: int, least: int, max_length: int, closed: bool, maximal: bool
+    baskets: CodedBaskets, kinds: int, least: int, max_length: int, closed: bool, maximal: bool, most: int
 ) -> tuple[Codes, Codes, Codes, bool]:
     """The lengths, unsorted items and counts of the sets wanted, and whether the search ended within its limits.
 
@@ -49,9 +49,10 @@ def _search(
     tally, touched, write_at = np.zeros(kinds, np.int64), np.empty(kinds + 1, np.int32), np.full(kinds, -1, np.int64)
     lengths, found, counts = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int32)
     sets = filled = visits = 0
-    while stack and sets <= MAX_ITEMSETS and visits <= _MAX_VISITS:
+    most_visits = _VISITS_A_SET * most
+    while stack and sets <= most and visits <= most_visits:
         parent_length, added, first, stop = stack.pop()
-        visits += 1 if closed or parent_length < LONGEST_SET else _MAX_VISITS
+        visits += 1 if closed or parent_length < LONGEST_SET else most_visits
         while length > parent_length:
             length -= 1
             on_path[path[length]] = False
@@ -104,17 +105,19 @@ def _search(
                 at -= 1
         for item in touched[:seen]:
             tally[item], write_at[item] = 0, -1
-    return lengths[:sets], found[:filled], counts[:sets], sets <= MAX_ITEMSETS and visits <= _MAX_VISITS
+    return lengths[:sets], found[:filled], counts[:sets], sets <= most and visits <= most_visits
 
 
-def search(baskets: CodedBaskets, kinds: int, least: int, max_length: int | None, report: ReportKind) -> CodedSets:
-    """The sets come in no order, but each one's items ascend."""
+def search(
+    baskets: CodedBaskets, kinds: int, least: int, max_length: int | None, report: ReportKind, most: int = MAX_ITEMSETS
+) -> CodedSets:
+    """The sets come in no order, but each one's items ascend. Raises TooManyItemsets if they are over `most`."""
     totals = np.bincount(baskets.items, minlength=kinds)
     rarest_first = np.argsort(totals, kind="stable")[(totals < least).sum() :].astype(np.int32)
-    offsets, items = _only(baskets, rarest_first, kinds)
+    offsets, items = only(baskets, rarest_first, kinds)
     ranked, limit = CodedBaskets(offsets, _sorted_within(offsets, items)), max_length or len(rarest_first)
     lengths, found, counts, is_whole = _search(
-        ranked, len(rarest_first), least, limit, report != "all", report == "maximal"
+        ranked, len(rarest_first), least, limit, report != "all", report == "maximal", most
     )
     if not is_whole:
         raise TooManyItemsets
@@ -127,7 +130,7 @@ def frequent(baskets: BasketTail, first: int, stop: int, least: int, terms: Mini
     window, kinds = baskets.between(first, stop), len(baskets.names)
     common = np.flatnonzero(np.bincount(window.items, minlength=kinds) >= least)
     codes, names = baskets.by_name(np.setdiff1d(common, baskets.codes_of(terms.left_out)))
-    sets = search(_only(window, codes, kinds), len(codes), least, terms.max_length, terms.report)
+    sets = search(only(window, codes, kinds), len(codes), least, terms.max_length, terms.report)
     return sets.named(names), sets.counts
 
 
@@ -135,7 +138,7 @@ def counts_of(baskets: BasketTail, first: int, stop: int, sets: pa.ListArray) ->
     if not len(sets):
         return np.zeros(0, np.int64)
     names = pc.unique(sets.flatten())
-    window = _only(baskets.between(first, stop), baskets.codes_of(names), len(baskets.names))
+    window = only(baskets.between(first, stop), baskets.codes_of(names), len(baskets.names))
     return count_coded(window, len(names), coded(sets, names))
 
 
@@ -151,12 +154,13 @@ def recount(baskets: BasketTail, first: int, stop: int, terms: MiningTerms) -> F
     return with_accepted(finished(work), accepted(baskets, first, stop, terms))
 
 
-def _only(baskets: CodedBaskets, codes: Ints | Codes, kinds: int) -> CodedBaskets:
+def only(baskets: CodedBaskets, codes: Ints | Codes, kinds: int) -> CodedBaskets:
     """With only the items that have these codes, each as its place among them. A code of -1 stands for none."""
     places = np.full(kinds + 1, -1, np.int32)
     places[codes] = np.arange(len(codes))
     items = places[baskets.items]
-    return CodedBaskets(np.append(0, np.cumsum(items >= 0))[baskets.offsets], items[items >= 0])
+    kept = np.flatnonzero(items >= 0)
+    return CodedBaskets(np.searchsorted(kept, baskets.offsets), items[kept])
 
 
 def _sorted_within(offsets: Ints, items: Codes) -> Codes:

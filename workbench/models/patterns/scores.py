@@ -13,13 +13,14 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, record, stateful
 from workbench.core.box.box import Batches
-from workbench.core.rows.batch import Batch, Stream
+from workbench.core.rows.batch import Batch, Stream, concatenate
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Extent, Spans, span_of, window_columns
 from workbench.models.patterns import counting, recount
-from workbench.models.patterns.answers import keys_of
+from workbench.models.patterns.answers import as_sets, keys_of
 from workbench.models.patterns.baskets import BasketTail
+from workbench.models.patterns.miner import SO_FAR
 from workbench.models.patterns.query import ItemsetQuery, MiningTerms
 from workbench.models.scoring import EvaluateParams, Report, Scorer, percent
 
@@ -60,6 +61,8 @@ class ItemsetScorer(Scorer):
         self._query, self._is_open_ended = stream.about, stream.is_open_ended
         self.extra_inputs = {"baskets": self._query.baskets}
         self._every = None if params.slide is None else _slides_in(params.slide, self._query.slide)
+        if self._query.is_whole and f"{stream.name}.{SO_FAR.name}" == self._query.so_far:
+            self.extra_inputs[SO_FAR.name], self._query.is_scored, self._every = self._query.so_far, True, 1
         self._asked = [self._query]
         """The query of the next report, and any that are still to come into force."""
         self._is_timed = time is not None
@@ -102,14 +105,15 @@ class ItemsetScorer(Scorer):
 
     def retune(self, stream: Stream) -> None:
         assert isinstance(stream.about, ItemsetQuery)
-        if stream.about.terms != self._asked[-1].terms:
+        if (stream.about.terms, stream.about.is_chosen) != (self._asked[-1].terms, self._asked[-1].is_chosen):
             self._asked.append(stream.about)
 
     def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         if "baskets" in arrived:
             self._baskets.add(arrived["baskets"].rows.column("items"))
             self._positions.append(arrived["baskets"].position)
-        return self._sample(arrived["results"]) if "results" in arrived else []
+        reports = [arrived[port] for port in (SO_FAR.name, "results") if port in arrived]
+        return self._sample(concatenate(reports)) if reports else []
 
     def finish(self) -> list[Report]:
         return [] if self._unscored is None else [self._score(*self._unscored)]
@@ -136,7 +140,9 @@ class ItemsetScorer(Scorer):
                 span = replace(span, times=times.to_struct_array())
             while len(self._asked) > 1 and end > self._asked[1].since:
                 self._asked, self._since_change = self._asked[1:], _USUAL_GAP
-            self._unscored = _Unscored(span, rows.column("items"), self._asked[0].terms)
+            query = self._asked[0]
+            terms = _as_chosen(query.terms, rows, records) if query.is_chosen else query.terms
+            self._unscored = _Unscored(span, rows.column("items"), terms)
             self._baskets.forget(first)
             self._positions.forget(first)
             if self._is_due(first, stop):
@@ -158,6 +164,15 @@ class ItemsetScorer(Scorer):
         self._recounts += 1
         self._lowest = np.minimum(self._lowest, scores)
         return self.report(span, scores[None])
+
+
+def _as_chosen(terms: MiningTerms, report: pa.RecordBatch, baskets: int) -> MiningTerms:
+    """A report does not carry the terms that were chosen for it, so they are those of its rarest and longest sets."""
+    found = report.filter(pc.invert(pc.is_in(keys_of(report["items"]), keys_of(as_sets(terms.accepted)))))
+    if not len(found):
+        return replace(terms, support=1.0)
+    support = (round(pc.min(found["support"]).as_py() * baskets) - 0.5) / baskets
+    return replace(terms, support=support, max_length=pc.max(pc.list_value_length(found["items"])).as_py())
 
 
 def _slides_in(slide: Extent, miners: Extent) -> int:

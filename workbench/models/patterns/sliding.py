@@ -5,12 +5,20 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.kernels import load_kernels
+from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.patterns import counting, recount
-from workbench.models.patterns.answers import FoundSets, MiningMethod, TopSearch, Work, at_once, with_accepted
-from workbench.models.patterns.baskets import BasketTail
+from workbench.models.patterns.answers import (
+    SAMPLE_BASKETS,
+    FoundSets,
+    MiningMethod,
+    TopSearch,
+    Work,
+    at_once,
+    with_accepted,
+)
+from workbench.models.patterns.baskets import BasketTail, CodedBaskets
 from workbench.models.patterns.lattice import Lattice
 from workbench.models.patterns.query import MiningTerms
 from workbench.models.patterns.window_index import WindowIndex
@@ -64,6 +72,14 @@ class SlidingMiner(MiningMethod):
         found = yield from self._search.answer(terms, stop - first, with_least)
         self.baskets.forget(first)
         return with_accepted(found, recount.accepted(self.baskets, first, stop, terms))
+
+    def sample(self, first: int, stop: int, terms: MiningTerms) -> CodedBaskets:
+        kinds = len(self.baskets.names)
+        codes = np.setdiff1d(np.arange(kinds), self.baskets.codes_of(terms.left_out))
+        return recount.only(self.baskets.between(max(first, stop - SAMPLE_BASKETS), stop), codes, kinds)
+
+    def count(self, first: int, stop: int, sets: pa.ListArray) -> Work[Ints]:
+        return at_once(recount.counts_of(self.baskets, first, stop, sets))
 
     def skip_to(self, first: int) -> None:
         """Move the window without mining it."""

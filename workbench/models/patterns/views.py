@@ -8,11 +8,11 @@ from workbench.core.box.views import Table, Tree, View
 _TREE_NODES = 500
 
 
-def itemset_views(report: pa.RecordBatch) -> list[View]:
+def itemset_views(title: str, report: pa.RecordBatch) -> list[View]:
     """All the sets, commonest first, and the commonest of them as a tree."""
     order = np.argsort(-report.column("count").to_numpy(), kind="stable")
     itemsets = report.select([name for name in report.schema.names if not name.startswith("window_")]).take(order)
-    return [Table("Last report", itemsets, is_result=True), _tree(itemsets.slice(0, _TREE_NODES))]
+    return [Table(title, itemsets, is_result=True), _tree(itemsets.slice(0, _TREE_NODES))]
 
 
 def _tree(itemsets: pa.RecordBatch) -> Tree:

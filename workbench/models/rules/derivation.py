@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Floats, Ints2
+from workbench.core.base.kernels import Floats, Ints, Ints2
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record
 from workbench.core.rows.columns import ARROW, ITEMS, as_text, text_scalar
+from workbench.models.patterns.support import least_lift
 from workbench.models.rules import trie
 from workbench.models.rules.reports import WindowReport, set_keys
+
+SortBy = Literal["lift", "confidence"]
 
 MAX_RULES = 1_000_000
 MAX_TRIES = 20_000_000
@@ -42,7 +45,7 @@ class TooManyRules(BoxError):
 @record("derivation")
 @dataclass(frozen=True)
 class Derivation:
-    """`places` has a line for each rule, most confident first: its set, antecedent and consequent among `itemsets`.
+    """`places` has a line for each rule, in order: its set, antecedent and consequent among `itemsets`.
 
     `lacking` counts the splits that had a side missing, and `highest` is the best confidence of the others.
     """
@@ -92,7 +95,12 @@ class Derivation:
 
 
 def derive(
-    report: WindowReport, confidence: float, lift: float, antecedent: Sequence[str], consequent: Sequence[str]
+    report: WindowReport,
+    confidence: float,
+    lift: float,
+    antecedent: Sequence[str],
+    consequent: Sequence[str],
+    sort_by: SortBy,
 ) -> Derivation:
     """The result does not depend on the order of the report's rows. Raises TooManyRules."""
     keys = pa.record_batch({"support": report.rows.column("support"), "items": set_keys(report.rows.column("items"))})
@@ -114,7 +122,22 @@ def derive(
     if found > MAX_RULES or tried > MAX_TRIES:
         raise TooManyRules(f"{MAX_RULES:,} rules" if found > MAX_RULES else f"{MAX_TRIES:,} possible rules to try")
     order = np.argsort(-_confidences(seen, places[:found]), kind="stable")
-    return Derivation(report, places[order], lacking, highest)
+    places = places[order]
+    if sort_by == "lift":
+        places = places[_strongest_first(seen, places, sets.lengths, report.baskets)]
+    return Derivation(report, places, lacking, highest)
+
+
+def _strongest_first(seen: Floats, places: Ints2, lengths: Ints, baskets: int) -> Ints:
+    """Rules whose lift is surely above 1, by the least that it may be, and then the others by their evidence.
+
+    Ties go to the shorter rule.
+    """
+    both = seen[places[:, 0]]
+    before, after = np.maximum(both, seen[places[:, 1]]), np.maximum(both, seen[places[:, 2]])
+    lift = least_lift(both, before, after, baskets)
+    evidence = (both * baskets - before * after) / baskets / np.sqrt(both)
+    return np.lexsort((lengths[places[:, 0]], -np.where(lift > 1, baskets + lift, evidence)))
 
 
 def _confidences(seen: Floats, places: Ints2) -> Floats:

@@ -67,7 +67,8 @@ class NewRules(Box[NewParams]):
     def __init__(self, params: NewParams, site: Site) -> None:
         super().__init__(params, site)
         rules = site.inputs["rules"]
-        thresholds_of(rules)
+        if thresholds_of(rules).is_whole:
+            self.notes["whole"] = "A whole input has one report, so every rule is new. To see changes, mine with swim."
         refuse_clashes(rules, [_CHANGE, *_BEFORE])
         self._passed = [column.name for column in own_columns(rules) if column.name not in NAMING]
         self.streams["rules"] = framed(rules, [_CHANGE, *own_columns(rules), *_BEFORE])

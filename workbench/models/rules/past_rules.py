@@ -11,6 +11,7 @@ from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import SIDES, text_scalar
+from workbench.models.patterns.query import USUAL_SUPPORT
 from workbench.models.rules.chance import contrast, critical_score, excess
 from workbench.models.rules.reports import RuleCounts, Thresholds, WindowReport, set_keys
 
@@ -21,6 +22,7 @@ MEASURES = ("support", "confidence", "lift")
 
 _LEAST_TICK = 0.1
 """What a report adds to the clock at least while its window only grows, or such a clock would all but stop."""
+_MANY_RULES = 30
 _FAR = 50.0
 """No margin counts for more standard deviations than this."""
 _ENTRY = np.dtype(
@@ -80,7 +82,8 @@ class PastRules:
         known, places = self._entries, np.full(len(self._entries), -1)
         places[at] = np.arange(len(at))
         is_present, margins = places >= 0, np.zeros(len(known))
-        margins[at] = _margins(report, counts, thresholds)
+        support = thresholds.support or _chosen_support(report)
+        margins[at] = _margins(report, counts, thresholds, support)
         known["since"][is_present != known["is_present"]] = self._clock
         known["is_present"] = is_present
         known["sightings"][at] += 1
@@ -93,6 +96,8 @@ class PastRules:
         lasted = 1 + self._clock - known["since"]
         has_lasted = lasted > patience - 1e-9
         is_clear = np.maximum(margins, known["margin"] * np.sqrt(lasted)) > critical
+        if thresholds.support is None:  # a rule may be absent only because the miner has raised its support
+            is_clear &= is_present | (known["support"] >= support)
         is_new = is_present & ~known["is_told"] & (is_clear | has_lasted | is_first)
         is_gone = ~is_present & known["is_told"] & (is_clear & ~known["wavers"] | has_lasted)
         is_changed = np.zeros(len(known), bool)
@@ -145,11 +150,17 @@ def _keys_of(rules: pa.RecordBatch) -> pa.Array:
     return pc.binary_join_element_wise(*(set_keys(rules.column(side)) for side in SIDES), text_scalar("\0\1\0"))
 
 
-def _margins(report: WindowReport, counts: RuleCounts, thresholds: Thresholds) -> Floats:
+def _chosen_support(report: WindowReport) -> float:
+    """The miner goes above the usual support only when rules abound, and the rarest of them is then close to it."""
+    rarest = float(report.numbers("support").min(initial=1.0))
+    return rarest if len(report.rows) >= _MANY_RULES else min(rarest, USUAL_SUPPORT)
+
+
+def _margins(report: WindowReport, counts: RuleCounts, thresholds: Thresholds, support: float) -> Floats:
     """How far each rule is above the nearest threshold. A least lift is a least confidence, given the consequent."""
     confidence = np.maximum(thresholds.confidence, thresholds.lift * counts.consequent / report.baskets)
     margins = [
-        excess(counts.both, report.baskets, thresholds.support),
+        excess(counts.both, report.baskets, support),
         excess(counts.both, counts.antecedent, confidence),
     ]
     if thresholds.chi_square is not None:

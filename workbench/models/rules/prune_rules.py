@@ -13,7 +13,8 @@ from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.views import View
-from workbench.core.rows.batch import Kind
+from workbench.core.rows.batch import Batch, Kind
+from workbench.models.patterns.preview import PREVIEW_TITLE
 from workbench.models.rules import trie
 from workbench.models.rules.chance import critical_score
 from workbench.models.rules.pruning import prune
@@ -51,6 +52,7 @@ class PruneRules(Box[PruneParams]):
     _reports: Annotated[int, Field("reports")]
     _taken: Annotated[int, Field("taken")]
     _views: Annotated[list[View], UNSAVED]
+    _previewed: Annotated[Batch | None, UNSAVED]
 
     def __init__(self, params: PruneParams, site: Site) -> None:
         super().__init__(params, site)
@@ -61,6 +63,7 @@ class PruneRules(Box[PruneParams]):
         self._shown = pa.schema([*own_columns(rules), *_ADDED])
         self.streams["rules"] = framed(rules, list(self._shown), about=thresholds)
         self._latest, self._leaders, self._views = None, np.zeros(0, np.int64), []
+        self._previewed = None
         self._reports = self._taken = 0
 
     def open(self) -> None:
@@ -73,8 +76,15 @@ class PruneRules(Box[PruneParams]):
         return 0 if self._latest is None else self._latest.nbytes + self._leaders.nbytes
 
     def views(self) -> list[View]:
+        stream = self.site.inputs["rules"]
         if self._latest is not None and not self._views:
-            self._views = [*rule_views(self._latest), summary_tree(self._latest, self._leaders)]
+            self._views = [*rule_views("Last report", self._latest), summary_tree(self._latest, self._leaders)]
+        elif self._latest is None and (rules := thresholds_of(stream).preview.of(stream)) is not self._previewed:
+            self._previewed = rules
+            if rules is not None:
+                kept, leaders = self._prune(WindowReport(rules.rows, rules.windows))
+                rows = kept.rows.select(self._shown.names)
+                self._views = [*rule_views(PREVIEW_TITLE, rows), summary_tree(rows, leaders)]
         return self._views
 
     def summary(self) -> str:
@@ -84,11 +94,14 @@ class PruneRules(Box[PruneParams]):
         leading = count(int((self._leaders < 0).sum()), "sets", "set")
         return f"{count(self._reports, 'report')}; the last keeps {kept}, of which {leading} a direction"
 
-    def _report(self, report: WindowReport) -> Batches:
+    def _prune(self, report: WindowReport) -> tuple[Batch, Ints]:
         kept, chi_squares, leaders = prune(report, critical_score(self.params.significance))
         columns = {name: report.rows.column(name).take(kept) for name in self._passed}
         columns |= {"chi_square": chi_squares, "follows": columns["rule"].take(pa.array(leaders, mask=leaders < 0))}
-        batch = report.batch(self.streams["rules"].schema, columns)
-        self._latest, self._leaders, self._views = batch.rows.select(list(columns)), leaders, []
+        return report.batch(self.streams["rules"].schema, columns), leaders
+
+    def _report(self, report: WindowReport) -> Batches:
+        batch, self._leaders = self._prune(report)
+        self._latest, self._views, self._previewed = batch.rows.select(self._shown.names), [], None
         self._reports, self._taken = self._reports + 1, len(report.rows)
         return {"rules": batch}

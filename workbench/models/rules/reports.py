@@ -15,17 +15,23 @@ from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
 from workbench.core.rows.sampling import MARK
 from workbench.core.rows.windows import window_columns
+from workbench.models.patterns.preview import Preview
 
 _WINDOW_COLUMNS = [column.name for column in window_columns(pa.date32())]
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """What the rules of a stream had to pass. All are equal, so that a change of threshold restarts no reader."""
+    """What the rules of a stream had to pass. All are equal, so that a change of threshold restarts no reader.
 
-    support: float = field(compare=False)
+    `support` is None if the miner chooses it. If the stream `is_whole` it has one report, and until then a `preview`.
+    """
+
+    support: float | None = field(compare=False)
     confidence: float = field(compare=False)
     lift: float = field(compare=False)
+    is_whole: bool = field(compare=False)
+    preview: Preview = field(compare=False)
     chi_square: float | None = field(default=None, compare=False)
 
 

@@ -1,8 +1,9 @@
 """The rules box, after section V of the Stream Mill Miner paper."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +18,11 @@ from workbench.core.box.roles import NoticesRemoval
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.models.patterns.miner import EARLY_COUNT
-from workbench.models.patterns.query import ItemsetQuery
+from workbench.models.patterns.preview import PREVIEW_TITLE, Preview
+from workbench.models.patterns.query import USUAL_CONFIDENCE, ItemsetQuery
 from workbench.models.rules import trie
-from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, TooManyRules, derive
-from workbench.models.rules.reports import Thresholds, WindowReport, framed, reports_in
+from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, SortBy, TooManyRules, derive
+from workbench.models.rules.reports import Thresholds, WindowReport, framed, reports_in, thresholds_of
 from workbench.models.rules.views import rule_views
 
 _EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
@@ -29,7 +31,7 @@ _MOST_IDS = 2**62
 
 class RulesParams(Params):
     confidence: float = param(
-        0.5,
+        USUAL_CONFIDENCE,
         "The least share of the baskets with a rule's antecedent that have its consequent.",
         least=0,
         most=1,
@@ -40,13 +42,19 @@ class RulesParams(Params):
     )
     antecedent: list[str] = param([], "Items that must all be on the left of a rule.", live=True)
     consequent: list[str] = param([], "Items that must all be on the right of a rule.", live=True)
+    sort_by: SortBy = param(
+        "lift",
+        "What comes first: the highest lift, less a margin for chance, or the highest confidence.",
+        live=True,
+        rare=True,
+    )
 
 
 @stateful("rules")
 class Rules(NoticesRemoval, Box[RulesParams]):
     """Turns frequent itemsets into association rules, such as tea, jam → scones.
 
-    Each report of the miner gives one of rules, the most confident first. Conviction is infinite for a rule that never
+    Each report of the miner gives one of rules, the strongest first. Conviction is infinite for a rule that never
     fails. The other three outputs are the Sets, Supports and Rules tables of the Stream Mill Miner paper, in which no
     id is used for two windows. A report with over 1,000,000 rules stops the run.
     """
@@ -57,7 +65,10 @@ class Rules(NoticesRemoval, Box[RulesParams]):
     params_model = RulesParams
     inputs = (
         Port(
-            "itemsets", "From a miner with report: all.", (Kind.ITEMSETS,), hint="; put a miner, such as swim, between"
+            "itemsets",
+            "From a miner with report: all.",
+            (Kind.ITEMSETS,),
+            hint="; put a miner, such as itemsets or swim, between",
         ),
     )
     outputs = (
@@ -77,19 +88,23 @@ class Rules(NoticesRemoval, Box[RulesParams]):
     _overdue: Annotated[str, Field("overdue")]
     """Why the newest report was left out, if it was. That is an error if no other follows."""
     _views: Annotated[list[View], UNSAVED]
+    _preview: Annotated[tuple[Batch, Batch] | None, UNSAVED]
+    """The miner's preview, and the rules that were derived from it."""
 
     def __init__(self, params: RulesParams, site: Site) -> None:
         super().__init__(params, site)
         itemsets = site.inputs["itemsets"]
         for item in (item for item in params.antecedent if item in params.consequent):
             raise BoxError(f'no rule has "{item}" on both sides; require it on one', "consequent")
-        thresholds = Thresholds(_least_support(itemsets), params.confidence, params.lift or 0.0)
+        query = _query_of(itemsets)
+        support = None if query.is_chosen else query.terms.support
+        thresholds = Thresholds(support, params.confidence, params.lift or 0.0, query.is_whole, Preview(site.name))
         estimated = [ESTIMATED] if ESTIMATED in itemsets.schema else []
         self.streams["rules"] = framed(itemsets, [*RULES, *estimated], about=thresholds)
         self.streams |= {port: framed(itemsets, list(schema), Kind.ROWS) for port, schema in TABLES.items()}
         self._columns = [column.name for column in (*RULES, *estimated)]
         self._latest: pa.RecordBatch | None = None
-        self._found, self._first_start, self._overdue, self._views = None, None, "", []
+        self._found, self._first_start, self._overdue, self._views, self._preview = None, None, "", [], None
         self._reports = self._reports_left_out = self._sets = self._rules = 0
 
     @after_restore
@@ -99,6 +114,12 @@ class Rules(NoticesRemoval, Box[RulesParams]):
 
     def open(self) -> None:
         load_kernels(trie.__name__)
+        thresholds_of(self.streams["rules"]).preview.offer(self._estimate)
+
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._preview = None
+        thresholds_of(self.streams["rules"]).preview.offer(self._estimate)
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         return map(self._report, reports_in(arrived["itemsets"]))
@@ -114,31 +135,52 @@ class Rules(NoticesRemoval, Box[RulesParams]):
         return total_bytes(self._latest, self._found.itemsets.rows, self._found.places)
 
     def views(self) -> list[View]:
+        if (preview := self._estimate()) is not None and not self._views:
+            self._views = rule_views(PREVIEW_TITLE, preview.rows.select(self._columns))
         if self._found is not None and not self._views:
             tables = self._tables(self._found)
             linked = {name: partial(tables.table, port) for port, name in _EXPORTED_AS.items()}
-            self._views = rule_views(self._latest, linked)
+            self._views = rule_views("Last report", self._latest, linked)
         return self._views
 
     def summary(self) -> str:
-        if self._latest is None:
-            return "no report yet"
-        return f"{count(self._reports, 'report')}; the last has {count(self._latest.num_rows, 'rule')}"
+        is_whole = thresholds_of(self.streams["rules"]).is_whole
+        if self._latest is None or self._found is None:
+            return "it reports at the end" if is_whole else "no report yet"
+        rules, (start, end, baskets) = count(self._latest.num_rows, "rule"), self._found.itemsets.window[0].tolist()
+        if is_whole and self._reports == 1:
+            return f"{rules} in all {count(baskets, 'basket')}"
+        rules += "" if start == self._first_start else f", from only rows {start:,} to {end:,}"
+        return f"{count(self._reports, 'report')}; the last has {rules}"
+
+    def _derive(self, itemsets: WindowReport) -> Derivation:
+        it = self.params
+        return derive(itemsets, it.confidence, it.lift or 0.0, it.antecedent, it.consequent, it.sort_by)
+
+    def _estimate(self) -> Batch | None:
+        stream = self.site.inputs["itemsets"]
+        sets = _query_of(stream).preview.of(stream) if self._found is None else None
+        if sets is not None and (self._preview is None or self._preview[0] is not sets):
+            with suppress(TooManyRules):
+                found = self._derive(WindowReport(sets.rows, sets.windows))
+                rules = found.itemsets.batch(self.streams["rules"].schema, found.rules())
+                self._preview, self._views = (sets, rules), []
+        return self._preview and self._preview[1]
 
     def _report(self, itemsets: WindowReport) -> Batches:
-        params, start = self.params, int(itemsets.window[0, 0])
+        start = int(itemsets.window[0, 0])
         self._first_start = self._first_start or start
         try:
-            found = derive(itemsets, params.confidence, params.lift or 0.0, params.antecedent, params.consequent)
+            found = self._derive(itemsets)
         except TooManyRules as error:
             # As with swim: in a window that is still filling, a few like baskets make a flood that will pass.
-            least_count = _least_support(self.site.inputs["itemsets"]) * itemsets.baskets
+            least_count = _query_of(self.site.inputs["itemsets"]).terms.support * itemsets.baskets
             if start != self._first_start or least_count > EARLY_COUNT:
                 raise
             self._overdue, self._reports_left_out = str(error), self._reports_left_out + 1
             self.notes["early"] = f"Left out {count(self._reports_left_out, 'early report')} with too many rules."
             return {}
-        self._found, self._overdue = found, ""
+        self._found, self._overdue, self._preview = found, "", None
         self._reports += 1
         self._sets += len(itemsets.rows)
         self._rules += len(found.places)
@@ -195,7 +237,7 @@ class _Tables(NamedTuple):
         return pa.table(self.batch(port).rows)
 
 
-def _least_support(itemsets: Stream) -> float:
+def _query_of(itemsets: Stream) -> ItemsetQuery:
     """All that this box needs to know of the miner."""
     if not isinstance(query := itemsets.about, ItemsetQuery):
         raise BoxError(f"it needs the reports of one miner, which {itemsets.name} does not give")
@@ -204,4 +246,4 @@ def _least_support(itemsets: Stream) -> float:
             f"a rule needs the counts of both its sides, which a report of {query.terms.report} sets leaves out; "
             f"set report to all in {itemsets.of}"
         )
-    return query.terms.support
+    return query

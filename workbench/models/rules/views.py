@@ -22,9 +22,9 @@ def rule_table(title: str, rows: pa.RecordBatch, linked: Linked | None = None) -
     return Table(title, rows.select([*shown, *SIDES]), is_result=True, linked=linked)
 
 
-def rule_views(rows: pa.RecordBatch, linked: Linked | None = None) -> list[View]:
+def rule_views(title: str, rows: pa.RecordBatch, linked: Linked | None = None) -> list[View]:
     plot = RulePlot("Plot", rows.select(["rule", "support", "confidence", "lift"]))
-    return [rule_table("Last report", rows, linked), plot]
+    return [rule_table(title, rows, linked), plot]
 
 
 def summary_tree(rows: pa.RecordBatch, leaders: Ints) -> Tree:

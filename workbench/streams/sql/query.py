@@ -11,7 +11,7 @@ from workbench.core.base.figures import listing
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, sort_param
-from workbench.core.box.roles import GoesByTime, Interruptible, KeepsOrder, NumbersRows
+from workbench.core.box.roles import AnswersOnce, GoesByTime, Interruptible, KeepsOrder, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
@@ -65,7 +65,7 @@ class SqlParams(Params):
 
 
 @stateful("sql", version=2, upgrade=lambda fields, _: fields | {"gathered": NONE_GATHERED})
-class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
+class Sql(AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
@@ -106,7 +106,7 @@ class Sql(GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams])
             raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
         self._items = [] if self.params.columns or query.has_joins else _select_list(query)
         self.timed_ports = {"rows": self._time} if isinstance(self._plan, WindowedPlan) and self._plan.is_timed else {}
-        self.renumbers = isinstance(self._plan, WholeStreamPlan)
+        self.renumbers = self.is_whole = isinstance(self._plan, WholeStreamPlan)
         self._read_each_run = set() if self.renumbers else set(query.ports)
         self._give_tables()
         self._table_size, self._gathered = None, GatheredBatches(stream)
