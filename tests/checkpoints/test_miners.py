@@ -71,7 +71,9 @@ def test_evicted_items_are_counted_across_a_resume(tmp_path, monkeypatch):
 
 def test_baskets_beyond_the_quota_are_counted_across_a_resume(tmp_path):
     rows = baskets([*noise, "tea"] for noise in np.random.default_rng(0).integers(10**15, size=(10_000, 24)).tolist())
-    assert_resumes_with_note({"rows": rows, "it": box("itemsets", "rows", quota="1MB")}, tmp_path, "dropped")
+    assert_resumes_with_note(
+        {"rows": rows, "it": box("itemsets", "rows", support=0.01, slide=1000, quota="1MB")}, tmp_path, "dropped"
+    )
 
 
 def test_forgotten_rules_are_counted_across_a_resume(tmp_path, monkeypatch):

@@ -129,3 +129,25 @@ def test_a_column_may_have_a_name_of_the_clock_and_an_age_two_dates():
     assert rows_of("SELECT n AS localtime FROM s ORDER BY localtime LIMIT 1", s=ROWS) == [(0,)]
     outcome = run_text("SELECT age(DATE '2020-01-03', DATE '2020-01-01') AS a FROM s", s=rows)
     assert outcome.column("query", "a") == [172_800] * 2
+
+
+RUNNING = """WINDOW AGGREGATE running(v REAL) : REAL {
+  TABLE state(total REAL);
+  INITIALIZE: { INSERT INTO state VALUES (v); INSERT INTO RETURN VALUES (v) }
+  ITERATE: { UPDATE state SET total = total + v; INSERT INTO RETURN SELECT total FROM state }
+  EXPIRE: { UPDATE state SET total = total - oldest().v }
+}"""
+
+
+@pytest.mark.parametrize("function", ["running", "kept", "afresh"])
+def test_the_sums_of_tumbling_windows_count_each_row_once(function):
+    rows, known = pa.table({"v": np.ones(25)}), AGGREGATES + RUNNING
+    assert rows_of(f"{known} SELECT {function}(v) OVER (ROWS 9 PRECEDING SLIDE 10) FROM s", s=rows) == [
+        (10,),
+        (10,),
+        (5,),
+    ]
+    model = f"""{known} CREATE MODEL TYPE Adder {{ Add (UDA {function}, WINDOW TRUE) }};
+        CREATE MODEL m INSTANCE OF Adder;
+        CREATE STREAM sums AS RUN m.Add ON s USING window = ROWS 10, slide = 10"""
+    assert rows_of(model, "m", s=rows) == [(10, 10), (20, 10), (25, 5)]

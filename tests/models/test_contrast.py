@@ -54,10 +54,10 @@ def test_streams_that_do_not_differ_seldom_give_any_set():
 
 def test_constraints_and_thresholds_change_live():
     sides = shoppers(1, 2000, keen=0.5), shoppers(2, 2000)
-    live = Live(flow(*sides, support=0.05, order="row"))
+    live = Live(flow(*sides, support=0.05, slide=1000, order="row"))
     live.until_reports("it", 1)
     using = {"ignore_items": ["1"], "accept": ["4 + 5"], "top": 2, "difference": 0.2}
-    assert live.edit(it=flow(*sides, support=0.05, order="row", **using)["it"]) == {"a", "b", "it"}
+    assert live.edit(it=flow(*sides, support=0.05, slide=1000, order="row", **using)["it"]) == {"a", "b", "it"}
     rows = live.finish()["it"].to_pylist()
     assert rows[0]["items"] == ["0", "1"]
     assert [row["items"] for row in rows if row["window_end"] == 2000] == [["4", "5"], ["0"]]

@@ -209,7 +209,7 @@ def test_lossy_counting_keeps_its_guarantee(seed, shares, max_length):
 
 def test_lossy_counting_holds_few_of_the_items_that_it_has_seen():
     lists = [["tea", at] for at in range(20_000)]
-    outcome = run(flow("lossy_counting", lists, support=0.1, error=0.01))
+    outcome = run(flow("lossy_counting", lists, support=0.1, error=0.01, slide=1000))
     assert (reports_of(outcome)[20_000], outcome.box("it").method.synopsis.sets_held) == ({("tea",): 20_000}, 1)
     assert "support must be above error" in problems(flow("lossy_counting", "a", support=0.1, error=0.1))[0]
 

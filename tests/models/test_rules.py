@@ -113,7 +113,8 @@ def test_rules_are_those_of_brute_force(lists, support, confidence, lift, requir
     using = {"confidence": confidence, "lift": lift, "antecedent": required[0], "consequent": required[1]}
     found = chain(lists, WHOLE | {"support": support}, **using)["rules"]
     assert measured(found) == brute_force(lists, support, **using)
-    assert found["confidence"].to_pylist() == sorted(found["confidence"].to_pylist(), reverse=True)
+    is_above_chance = [lift > 1 for lift in found["lift"].to_pylist()]
+    assert is_above_chance == sorted(is_above_chance, reverse=True)
 
 
 @settings(max_examples=30)
@@ -212,10 +213,10 @@ def test_the_highest_confidence_is_that_of_rules_with_the_required_items():
 
 def test_a_flood_of_rules_is_refused_unless_the_window_is_still_filling(monkeypatch):
     with pytest.raises(RunError, match=r"over 1,000,000 rules; raise confidence.*max_length"):
-        chain([range(13)] * 9, {})
+        chain([range(13)] * 9, {"support": 0.01})
     monkeypatch.setattr(derivation, "MAX_TRIES", 500)
     with pytest.raises(RunError, match="over 500 possible rules"):
-        chain([range(7)], {}, lift=2)
+        chain([range(7)], {"support": 0.01}, lift=2)
     outcome = chain([range(7)] + [["a", "b"]] * 19, {"support": 0.1, "slide": 10})
     assert outcome.windows("rules") == [(1, 20, 20)] and "1 early report" in outcome.box("rules").notes["early"]
 
@@ -225,7 +226,7 @@ def test_what_cannot_give_rules_is_refused_in_plain_words():
     boxes |= {"news": box("new_rules", "rules"), "pruned": box("prune_rules", "rules")}
     for change, words in (
         ({"swim": box("swim", "b", report="closed")}, "closed sets leaves out; set report to all in swim"),
-        ({"rules": box("rules", "b")}, "put a miner, such as swim, between"),
+        ({"rules": box("rules", "b")}, "put a miner, such as itemsets or swim, between"),
         ({"rules": box("rules", "swim", antecedent="a", consequent="a")}, '"a" on both sides'),
         ({"pruned": box("prune_rules", "news")}, "needs whole reports of rules, which news does not give"),
         ({"again": box("prune_rules", "pruned")}, 'adds a column "chi_square"'),
@@ -323,7 +324,7 @@ def test_the_terminal_and_the_page_show_rules_as_plain_text(tmp_path, capsys):
     boxes = {"f": box("read_file", path="in.jsonl"), "s": box("swim", "f"), "r": box("rules", "s")}
     (tmp_path / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
     assert main(["run", str(tmp_path / "flow.json"), "--html", str(tmp_path / "page.html")]) == 0
-    assert "<i>jam, [b]tea → scones 1 2 0.5 1" in " ".join(capsys.readouterr().out.split())
+    assert "<i>jam → [b]tea 1 2 0.5 1" in " ".join(capsys.readouterr().out.split())
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "&lt;i&gt;jam, [b]tea → scones" in page and "<i>" not in page and ">lift 2</text>" in page
 

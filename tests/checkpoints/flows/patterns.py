@@ -32,6 +32,11 @@ def shifting(count):
     return [[it, 4 + (it + at // 150) % 4, *draw.integers(0, 10, 1)] for at, it in enumerate(firsts)]
 
 
+def fading():
+    """At first nine items go together, so the support that is chosen then is higher than later baskets need."""
+    return [[*(WIDE[:9] if at < 200 and at % 20 == 0 else ()), *items] for at, items in enumerate(shifting(500))]
+
+
 def rising():
     """Enough to be sampled. Items are forgotten, and then "a" comes back before the checkpoint and "b" after it."""
     draw = np.random.default_rng(3)
@@ -58,6 +63,14 @@ FLOWS = {
     "itemsets in samples": mining(rising, "itemsets", support=0.2, slide=450, quota="1MB", accept=["jam + tea"]),
     "itemsets from scratch": mining(
         lambda: [WIDE[: 40 - at % 3] for at in range(200)], "itemsets", support=0.3, slide=45, report="closed"
+    ),
+    "itemsets of a whole input": mining(lambda: shifting(700), "itemsets"),
+    "itemsets at a chosen support": mining(lambda: shifting(700), "itemsets", slide=90),
+    "swim at a chosen support": mining(fading, "swim", window=100, slide=20),
+    "contrast of whole inputs": given(
+        lambda: shifting(700),
+        ("some", box("filter", "rows", where="list_contains(items, '3')")),
+        ("it", box("contrast", {"left": "rows", "right": "some"})),
     ),
     "itemsets of every size": on_baskets(("it", box("itemsets", "rows", support=0.01, slide=70, reject=["1 + 3"]))),
     "itemsets at the top": on_baskets(("it", box("itemsets", "rows", support=0.01, slide=70, top=3))),

@@ -96,4 +96,4 @@ FLOWS = {
     "match that stops early": stopping_early(box("match", "rows", pattern="A+")),
 }
 
-IDLE = {}
+IDLE = {"gathered batches: batches": "It takes batches of over 1,024 rows, which tests/lang/test_whole_files.py shows"}

@@ -19,7 +19,7 @@ from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.timeline import require_time, time_column, times_of
-from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, span_of
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for
 from workbench.models.patterns import fisher
 from workbench.models.patterns.answers import MiningMethod, Work, finished
 from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets
@@ -35,7 +35,7 @@ _MEASURES = ("support_left", "support_right", "difference", "p_value")
 _CONTRASTS = pa.schema(
     {"items": ITEMS, **dict.fromkeys(_MEASURES, pa.float64()), "count_left": pa.int64(), "count_right": pa.int64()}
 )
-_MOST_TESTED = 20_000
+_USUAL_SLIDE, _MOST_TESTED = 1000, 20_000
 _Windows = list[tuple[MiningMethod, range]]
 _TURNS = pa.schema({"side": pa.int64()})
 
@@ -98,10 +98,13 @@ class Contrast(AnswersOnce, NumbersRows, Box[ContrastParams]):
         super().__init__(params, site)
         self._terms = MiningTerms.of(params, params.support)
         window, slide = params.window, params.slide
-        if span_of(window) and slide == AUTO:
-            slide = self.guesses["slide"] = str(window)
+        if slide == AUTO and window != AUTO:
+            slide = window if isinstance(window, str) else _USUAL_SLIDE
+            self.guesses["slide"] = str(slide)
         longer = max(site.inputs.values(), key=lambda stream: stream.is_open_ended)
-        window, slide, guesses = extents = extents_for(longer, window, slide, usual_window=10_000, usual_slide=1000)
+        window, slide, guesses = extents = extents_for(
+            longer, window, slide, usual_window=10_000, usual_slide=_USUAL_SLIDE
+        )
         self.guesses |= guesses | ({} if params.support else {"support": f"{USUAL_SUPPORT:g}"})
         self._rows, self.is_whole = window if isinstance(window, int) else None, extents.is_whole
         is_timed = isinstance(window, str) or isinstance(slide, str)

@@ -12,7 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.model_types import FAMILY, faulty_type
-from workbench.core.box.params import Params, param, slide_param, window_param
+from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
 from workbench.core.box.roles import GoesByTime, Interruptible, NumbersRows
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Stream
@@ -42,6 +42,7 @@ def sql_model_type(name: str, text: str, aggregates: Mapping[str, str]) -> type[
     for port in (port for port in ports if port in model.flows or model.tasks[port].is_windowed):
         fields[f"{port}_window"] = (int | str | None, window_param(None, f"What {port} covers."))
         fields[f"{port}_slide"] = (int | str | None, slide_param(None, f"How often {port} reports.", "at every row"))
+    fields.setdefault("last_window", (LastWindow, last_window_param()))
     giving = [port for port in ports if OUTSTREAM in dict(steps_of(model, port))]
     declared = {
         "__doc__": f"A model type in SQL, with {', '.join(ports)}.",
@@ -109,6 +110,8 @@ class SqlModel(GoesByTime, NumbersRows, Interruptible, Box[Params]):
         if any(self._timelines.values()):
             timed = [port for port in self._pipelines if time_type(site.inputs[port]) is not None]
             self.timed_ports = {port: time_column(site.inputs[port]) for port in timed}
+        # The last window of a task that writes is the model that others go on to read, so that stays full.
+        self._ending_full = list(self._pipelines) if getattr(params, "last_window", None) == "full" else writers
         self.order, self._last = self._order(writers), dict[str, Batch]()
         self.numbering_port = self.order.ports[-1 if self.order.by == "port" else 0]
         for output in self.outputs:
@@ -206,7 +209,7 @@ class SqlModel(GoesByTime, NumbersRows, Interruptible, Box[Params]):
     def _finish(self, ports: set[str]) -> Batches:
         outputs = {}
         for port in (port for port in self.order.ports if port in ports):
-            (pipeline := self._pipelines[port]).finish()
+            (pipeline := self._pipelines[port]).finish(ends_full=port in self._ending_full)
             if (made := self._made(port, self._last.pop(port), [0] * len(pipeline.made))) is not None:
                 outputs[port] = made
         return outputs

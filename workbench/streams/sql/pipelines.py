@@ -48,9 +48,9 @@ class Pipeline:
         self._time = time
         self._send(INSTREAM, [row])
 
-    def finish(self) -> None:
+    def finish(self, *, ends_full: bool) -> None:
         for task, stream in zip(self.tasks, self._outputs, strict=True):
-            task.finish()
+            task.finish(ends_full=ends_full)
             self._pass_on(task, stream)
 
     def _give(self, row: Row) -> None:

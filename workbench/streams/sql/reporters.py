@@ -98,7 +98,7 @@ class UserReporter:
         return self._made(due)
 
     def finish(self, tumbles: bool) -> Made:
-        self._task.finish(tumbles)
+        self._task.finish(ends_full=not tumbles)
         return self._made([0] * len(self._task.made))
 
     def awaited(self) -> Ints:

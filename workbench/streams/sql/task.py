@@ -173,13 +173,14 @@ class RunningTask:
         part.has_begun, self._held = part.has_begun or bool(counts), len(window)
         return returned, counts
 
-    def finish(self, tumbles: bool = False) -> None:
-        """If the window `tumbles`, the last reports have no row that an earlier one had."""
+    def finish(self, *, ends_full: bool) -> None:
+        """Unless it `ends_full`, a last window of rows that is no longer than its slide has only the new rows."""
+        tumbles = not ends_full and 0 < self._rows <= self._every
         if self._step:
             self._end_slide()
         for part in sorted((it for it in self._parts.values() if it.unreported), key=lambda it: it.mark):
-            while tumbles and len(part.window) > part.unreported:
-                self._expire(part)
+            if tumbles and len(part.window) > part.unreported:
+                self._drop_reported(part)
             self._report(part)
 
     def awaited(self) -> list[int]:
@@ -216,6 +217,15 @@ class RunningTask:
             if part is not self._current:
                 self._turn_to(part)
             self._program.expire(row, [])
+
+    def _drop_reported(self, part: _Partition) -> None:
+        """What ITERATE has returned was over the longer window, so it must take the other rows again."""
+        again = list(part.window)[-part.unreported :] if part.returned else []
+        while len(part.window) > part.unreported - len(again):
+            self._expire(part)
+        for row in again:
+            part.returned = []
+            self._program.iterate(row, part.returned)
 
     def _expire_before(self, time: int) -> None:
         """A partition whose window empties is over, and begins afresh with its next row."""
