@@ -88,6 +88,8 @@ class Border(MiningMethod):
     _flood: Annotated[tuple[MiningTerms, int] | None, Field("flood")]
     """The terms, and the number of baskets, with which the frequent sets were last too many to hold."""
     is_from_scratch: Annotated[bool, UNSAVED]
+    most_sets: Annotated[int, UNSAVED] = MAX_ITEMSETS
+    """A flood is slow to count level by level, so an owner that would not use so many can say so."""
 
     def __init__(self, quota: int, *, is_exact: bool) -> None:
         load_kernels(BasketTail.__module__, counting.__name__, levels.__name__, recount.__name__)
@@ -229,7 +231,7 @@ class Border(MiningMethod):
             longer.append(
                 _CandidateLevel(levels.narrow(paths[near]), levels.narrow(counts), levels.narrow(standard_errors))
             )
-            if sum(int((counts >= least).sum()) for _, counts, _ in found) > MAX_ITEMSETS:
+            if sum(int((counts >= least).sum()) for _, counts, _ in found) > self.most_sets:
                 raise TooManyItemsets
         self._candidates = _Candidates(names, found[0][0].ravel(), tuple(longer), pruned)
         return levels.answer(names, found, least, terms)

@@ -10,10 +10,11 @@ from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows.batch import Kind
 from workbench.core.rows.windows import Extent, extents_for
 from workbench.models.patterns.answers import FoundSets, Work
-from workbench.models.patterns.baskets import TooManyItemsets
+from workbench.models.patterns.baskets import MAX_ITEMSETS, TooManyItemsets
 from workbench.models.patterns.border import Border
 from workbench.models.patterns.miner import SO_FAR, Miner, baskets_port, whole_slide_param
 from workbench.models.patterns.query import ConstraintParams, MiningTerms, ReportKind, report_param, support_param
+from workbench.models.patterns.support import MOST_SPLITS
 
 _MOST_PENDING = 32_768
 
@@ -78,6 +79,7 @@ class Itemsets(Miner[ItemsetsParams]):
         if not isinstance(border := self.method, Border):
             return (yield from super()._mine(first, stop))
         border.past.history.quota, border.is_exact = self._quota, self.params.exact
+        border.most_sets = MOST_SPLITS if self._query.is_chosen and self._terms.report == "all" else MAX_ITEMSETS
         found = yield from super()._mine(first, stop)
         self.notes.pop("scratch", None)
         if border.is_from_scratch:

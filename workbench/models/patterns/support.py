@@ -21,7 +21,7 @@ NOT_CHOSEN: dict[str, Any] = {"support chooser/1": {"choice": None}}
 """The state of a chooser that has made no choice, for the upgrade of an owner that once had none."""
 
 MOST_SETS = 5000
-_MOST_SPLITS = 50_000
+MOST_SPLITS = 50_000
 _MOST_RULES, _ENOUGH_RULES, _FEW_RULES = 500, 30, 10
 _CLEAR_LIFT = 1.05
 _STANDARD_ERRORS = 4
@@ -90,7 +90,7 @@ def _trials(sample: CodedBaskets, terms: MiningTerms) -> Iterator[_Trial | None]
 
 def _trial(sample: CodedBaskets, terms: MiningTerms, support: float) -> _Trial | None:
     sets = _sets(sample, terms := replace(terms, support=support), MOST_SETS)
-    if sets is None or _splits(np.diff(sets.offsets)) > _MOST_SPLITS:
+    if sets is None or _splits(np.diff(sets.offsets)) > MOST_SPLITS:
         return None
     known, rules, clear = [], 0, 0
     for places, paths in sets.by_length():
@@ -172,7 +172,7 @@ class SupportChooser:
         if not (old and found and terms == old.terms):
             yield
             found, splits = yield from attempt(terms)
-        while splits > 4 * _MOST_SPLITS and terms.support < 1:  # the sample just missed a flood
+        while splits > 4 * MOST_SPLITS and terms.support < 1:  # the sample just missed a flood
             terms = replace(terms, support=min(it for it in _SUPPORTS if it > terms.support))
             found, splits = yield from attempt(terms)
         if found is None:
