@@ -13,6 +13,7 @@ import time
 from contextlib import closing
 from fractions import Fraction
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import fim
@@ -31,6 +32,7 @@ SUPPORT, SLIDE, RECOVERY = 0.01, 1000, 10_000
 FILES = ("T10I4D100K.dat", "retail.dat")
 HALVINGS = (10_000, 60_000)
 WHOLE = (("retail.dat", 0.005), ("retail.dat", 0.0002), ("mushroom.dat", 0.2), ("mushroom.dat", 0.1))
+ONCE = {"itemsets": {}, "swim": {"window": None, "slide": 10**6}}
 
 
 def read(path):
@@ -60,7 +62,7 @@ def watch(path, miner, halve_at=None):
     def after_step():
         if len(reports) > len(lines):
             stop, it = int(reports[-1].windows[0, 1]), node.box
-            held = it.border if miner == "itemsets" else it.synopsis
+            held = it.method if miner == "itemsets" else it.method.synopsis
             read_back = held.past.baskets_read if miner == "itemsets" else 0
             lines.append((stop, node.meter.seconds, held.sets_held, held.nbytes, it.state_bytes(), read_back))
             if stop == halve_at:
@@ -156,8 +158,8 @@ def long_past(baskets=4_000_000, slide=100_000):
 
 
 def whole(data, repeats):
-    for name, support in WHOLE:
-        miner, ours, theirs = box("swim", "file", support=support, window=None, slide=10**6), [], []
+    for (run, once), (name, support) in product(ONCE.items(), WHOLE):
+        miner, ours, theirs = box(run, "file", support=support, **once), [], []
         for _ in range(repeats + 1):
             began = time.perf_counter()
             meter = drive(engine_of({"file": box("read_file", path=str(data / name)), "it": miner})).nodes["it"].meter
@@ -169,7 +171,8 @@ def whole(data, repeats):
         from_file, mining = np.median(np.divide(ours, theirs)[1:], axis=0)
         seconds = statistics.median(each for each, _ in ours[1:])
         print(
-            f"{name} at {support}: {found:,} sets, {seconds:.2f} s; {from_file:.2f}× pyfim's time, {mining:.2f}× mining"
+            f"{run}, {name} at {support}: {found:,} sets, {seconds:.2f} s; "
+            f"{from_file:.2f}× pyfim's time, {mining:.2f}× mining"
         )
 
 

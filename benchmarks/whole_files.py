@@ -20,6 +20,8 @@ from peers import CACHE
 
 PEER = "import sys, duckdb; duckdb.sql(f\"COPY ({sys.argv[1]}) TO 'out.parquet'\")"
 BY_HOUR = "SELECT date_trunc('hour', time), shop, count(*), avg(price) FROM {a} GROUP BY ALL"
+BY_SHOP = "SELECT shop, count(*), avg(price) FROM {a} GROUP BY shop"
+TO_TABLE = "SELECT id, l.price - r.price AS gap FROM {a} l JOIN {b} r USING (id)"
 HOURLY = box("aggregate", "a", by="shop", columns="price", window="1 h")
 
 JOBS = {
@@ -33,6 +35,9 @@ JOBS = {
     "hourly-shuffled": ("shuffled", HOURLY, BY_HOUR),
     "reorder": ("shuffled", box("reorder", "a"), "SELECT * FROM {a} ORDER BY time"),
     "join": ("shuffled", box("join", {"left": "a", "right": "b"}, key="id"), "FROM {a} JOIN {b} USING (id)"),
+    "sql-group": ("shuffled", box("sql", "a", query=BY_SHOP.format(a="a")), BY_SHOP),
+    "sql-sort": ("shuffled", box("sql", "a", query="SELECT * FROM a ORDER BY time"), "SELECT * FROM {a} ORDER BY time"),
+    "sql-table": ("shuffled", box("sql", {"rows": "a", "tables": "b"}, query=TO_TABLE.format(a="a", b="b")), TO_TABLE),
     "discretize": (
         "shuffled",
         box("discretize", "a", columns="price"),

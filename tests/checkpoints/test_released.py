@@ -23,7 +23,7 @@ from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-REWORDED = {}
+REWORDED = {"swim": ["summary"], "rules": ["summary"]}
 """By type of box: which of its "summary", "notes" and "views" now say things otherwise than they did when recorded."""
 
 

@@ -22,6 +22,11 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "count_ones": {"window": 10_000, "slide": 100},
         "discretize": {"warm_up": 1000},
         "standardize": {"warm_up": 1000},
+        "swim": {"support": 0.01},
+        "itemsets": {"support": 0.01, "slide": 1000},
+        "lossy_counting": {"support": 0.01, "slide": 1000},
+        "contrast": {"support": 0.01, "window": 10_000},
+        "rules": {"sort_by": "confidence"},
     }
 }
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""
