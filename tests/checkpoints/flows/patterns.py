@@ -66,7 +66,7 @@ FLOWS = {
     ),
     "itemsets of a whole input": mining(lambda: shifting(700), "itemsets"),
     "itemsets at a chosen support": mining(lambda: shifting(700), "itemsets", slide=90),
-    "swim at a chosen support": mining(fading, "swim", window=100, slide=20),
+    "swim keeping its choice": mining(fading, "swim", window=100, slide=20),
     "contrast of whole inputs": given(
         lambda: shifting(700),
         ("some", box("filter", "rows", where="list_contains(items, '3')")),

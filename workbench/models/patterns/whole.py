@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Codes2, Floats, Index, Ints, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
+from workbench.core.box.box import total_bytes
 from workbench.core.history.held_rows import HeldRows
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import ITEMS
+from workbench.core.rows.tail import Tail
 from workbench.models.patterns import counting, levels, recount
 from workbench.models.patterns.answers import (
     SAMPLE_BASKETS,
@@ -26,6 +28,7 @@ from workbench.models.patterns.answers import (
 from workbench.models.patterns.baskets import (
     MAX_ITEMSETS,
     CodedBaskets,
+    Pending,
     TooManyItemsets,
     coded,
     coded_without,
@@ -54,11 +57,11 @@ class WholeMiner(MiningMethod):
     """
 
     _baskets: Annotated[HeldRows, Field("baskets")]
-    _sample: Annotated[list[tuple[pa.ListArray, Floats]], UNSAVED]
-    """The baskets whose draws are below `_share`, and those draws."""
+    _sample: Annotated[Pending, UNSAVED]
+    """The baskets whose draws are below `_share`."""
+    _draws: Annotated[Tail, UNSAVED]
     _share: Annotated[float, UNSAVED]
-    _sampled: Annotated[Ints, UNSAVED]
-    """How many baskets and items the sample has."""
+    _sampled_items: Annotated[int, UNSAVED]
     _seen: Annotated[int, UNSAVED]
     _highest: Annotated[int, UNSAVED]
 
@@ -69,14 +72,14 @@ class WholeMiner(MiningMethod):
 
     @after_restore
     def _draw_sample(self) -> None:
-        self._sample, self._share, self._seen = [(as_sets([]), np.zeros(0))], 1.0, 0
-        self._sampled = np.zeros(2, np.int64)
+        self._sample, self._draws, self._share = Pending(), Tail(np.float64), 1.0
+        self._seen = self._sampled_items = 0
         for baskets in _pieces(self._baskets):
             self._add_to_sample(baskets)
 
     @property
     def nbytes(self) -> int:
-        return self._baskets.nbytes + sum(baskets.nbytes + drawn.nbytes for baskets, drawn in self._sample)
+        return total_bytes(self._baskets, self._sample, self._draws)
 
     @property
     def held(self) -> range:
@@ -90,12 +93,12 @@ class WholeMiner(MiningMethod):
         self._baskets.clear()
 
     def sample(self, first: int, stop: int, terms: MiningTerms) -> CodedBaskets:
-        return coded_without(self._below(self._share)[0], terms.left_out)
+        return coded_without(self._below(self._share), terms.left_out)
 
     def thinned(self, baskets: int) -> "WholeMiner":
         """A miner of a random sample of about so many baskets at most, which the caller must close."""
         miner = WholeMiner()
-        miner.add(self._below(min(self._share, baskets / max(1, self._seen)))[0])
+        miner.add(self._below(min(self._share, baskets / max(1, self._seen))))
         return miner
 
     def mine(self, first: int, stop: int, terms: MiningTerms) -> Work[FoundSets]:
@@ -141,18 +144,25 @@ class WholeMiner(MiningMethod):
         """The share halves until the sample fits, so the sample does not depend on the batches."""
         drawn = draws.for_positions(np.arange(self._seen, self._seen + len(baskets)))
         self._seen += len(baskets)
-        if (is_kept := drawn < self._share).any():
-            self._sample.append((kept := baskets.filter(pa.array(is_kept)), drawn[is_kept]))
-            self._sampled += (len(kept), len(kept.flatten()))
-        while self._sampled[0] > 1 and (self._sampled > (SAMPLE_BASKETS, _SAMPLE_ITEMS)).any():
-            self._share /= 2
-            self._sample = [self._below(self._share)]
-            self._sampled = np.array([len(self._sample[0][0]), len(self._sample[0][0].flatten())])
+        self._keep(baskets, drawn)
+        while self._draws.stop > SAMPLE_BASKETS or (self._sampled_items > _SAMPLE_ITEMS and self._draws.stop > 1):
+            baskets, drawn = self._below(self._share), self._draws.kept()
+            self._sample, self._draws, self._share, self._sampled_items = (
+                Pending(),
+                Tail(np.float64),
+                self._share / 2,
+                0,
+            )
+            self._keep(baskets, drawn)
 
-    def _below(self, share: float) -> tuple[pa.ListArray, Floats]:
-        lists, drawn = zip(*self._sample, strict=True)
-        is_kept = (every := np.concatenate(drawn)) < share
-        return pa.concat_arrays(lists).filter(pa.array(is_kept)), every[is_kept]
+    def _keep(self, baskets: pa.ListArray, drawn: Floats) -> None:
+        if (is_kept := drawn < self._share).any():
+            self._sample.add(kept := baskets.filter(pa.array(is_kept)))
+            self._draws.append(drawn[is_kept])
+            self._sampled_items += len(kept.flatten())
+
+    def _below(self, share: float) -> pa.ListArray:
+        return self._sample.first(self._draws.stop).filter(pa.array(self._draws.kept() < share))
 
 
 def _pieces(held: HeldRows) -> Iterator[pa.ListArray]:

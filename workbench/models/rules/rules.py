@@ -144,12 +144,14 @@ class Rules(NoticesRemoval, Box[RulesParams]):
         return self._views
 
     def summary(self) -> str:
-        is_whole = thresholds_of(self.streams["rules"]).is_whole
+        query = _query_of(self.site.inputs["itemsets"])
         if self._latest is None or self._found is None:
-            return "it reports at the end" if is_whole else "no report yet"
+            return "it reports at the end" if query.is_whole else "no report yet"
         rules, (start, end, baskets) = count(self._latest.num_rows, "rule"), self._found.itemsets.window[0].tolist()
-        if is_whole and self._reports == 1:
-            return f"{rules} in all {count(baskets, 'basket')}"
+        if query.is_chosen and len(supports := self._found.itemsets.numbers("support")):
+            rules += f" down to a support of {100 * supports.min():.3g}%"
+        if query.is_whole and self._reports == 1:
+            return f"{rules}, in all {count(baskets, 'basket')}"
         rules += "" if start == self._first_start else f", from only rows {start:,} to {end:,}"
         return f"{count(self._reports, 'report')}; the last has {rules}"
 
