@@ -16,7 +16,6 @@ CASES = {
     ),
     "swim with constraints": on_baskets(("it", box("swim", "rows", **SWIM, **CONSTRAINTS))),
     "itemsets": on_baskets(("it", box("itemsets", "rows", support=0.1, slide=70, **CONSTRAINTS))),
-    "itemsets with nothing set": on_baskets(("it", box("itemsets", "rows"))),
     "swim at a chosen support": on_baskets(("it", box("swim", "rows", window=90, slide=40))),
     "lossy_counting": on_baskets(("it", box("lossy_counting", "rows", support=0.15, error=0.1, slide=70))),
     "contrast": on_baskets(

@@ -194,7 +194,7 @@ class Contrast(AnswersOnce, NumbersRows, Box[ContrastParams]):
         """The differences so far between samples of two whole inputs, without their counts."""
         with ExitStack() as stack:
             samples = [stack.enter_context(closing(miner.thinned(PREVIEW_BASKETS))) for miner in self._wholes]
-            sides = [(miner, miner.held) for miner in samples]
+            sides: _Windows = [(miner, miner.held) for miner in samples]
             found = finished(self._differences(sides, self._terms_within(sides, MOST_SETS)))
         return pa.record_batch([found.sets, *found.measures[:-2]], names=["items", *_MEASURES])
 

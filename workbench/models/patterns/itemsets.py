@@ -28,7 +28,7 @@ class ItemsetsParams(ConstraintParams):
 
 
 class Itemsets(Miner[ItemsetsParams]):
-    """Finds the frequent itemsets of a whole file, or of everything so far, keeping the baskets on disk.
+    """Finds the frequent itemsets of a whole file, or of all baskets so far, kept on disk.
 
     An input that ends gets one report, with exact counts. With a `slide`, or on a live or endless stream, it holds only
     the frequent sets and those just above them. When a set turns frequent, or you lower the support, the new candidates

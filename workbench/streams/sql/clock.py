@@ -33,7 +33,7 @@ class ClockGuard:
             self.refusal = f"cannot use {function}: {_ROWS_ALONE}"
         return function not in _UNSTEADY
 
-    def _call(self, name: str, *values: object) -> object:
+    def _call(self, name: str, *values: object) -> str | float | None:
         if _reads_clock(name, [it.decode("latin-1") if isinstance(it, bytes) else it for it in values]):
             self.refusal = f"cannot use {name}({', '.join(map(repr, values))[:60]}): {_ROWS_ALONE}"
             raise ValueError(self.refusal)
