@@ -30,7 +30,7 @@ def mixed_flow(draw):
         )
     for name in "defgh"[: draw.randint(2, 5)]:
         one, other = draw.choice(list(boxes)), draw.choice(list(boxes))
-        union = box("union", [one, other], order=draw.choice(["row", "time", "in_turn"]))
+        union = box("union", [one, other], order=draw.choice(["row", "time", "in_turn"]), sort_by_time=False)
         boxes[name] = draw.choice([union, union, box("sample", one, fraction=0.5), box("reorder", one, lateness=30)])
     boxes["model"] = box(
         "naive_bayes", {"learn": draw.choice(list(boxes)), "classify": name}, target="class", window=50

@@ -51,7 +51,7 @@ def test_a_selection_becomes_a_model_type_that_can_be_reused_opened_and_changed(
     answer(monkeypatch, "Picky")
     analyst.shortcut("Ctrl+G")
     assert list(document.flow.boxes) == ["sea", "picky", "score"] and not analyst.problems()
-    assert list(tab.settings.form.editors) == ["some_where", "fewer_where", "window", "start_from"]
+    assert list(tab.settings.form.editors) == ["some_where", "fewer_where", "window", "sort_by_time", "start_from"]
     assert tab.box_list.item(1).text() == "Picky" and result(document.flow)["accuracy"] == before["accuracy"]
     tab.box_list.item(1).setSelected(True)
     document.history.undo(), document.history.redo()

@@ -42,7 +42,7 @@ class ReorderParams(Params):
 
 @stateful("reorder", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
 class Reorder(KeepsOrder, NumbersRows, Box[ReorderParams]):
-    """Puts rows in order of time, so that windows of time lose none that come late on a live stream.
+    """Puts rows in order of time, so that windows of time lose no live row that comes late.
 
     It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,
     and counted. With no `lateness`, it sorts the whole of an input that ends, on disk if need be. Rows of equal time
