@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.core.rows.columns import ITEMS, NO_NUMBER, TIME
 
@@ -15,11 +17,17 @@ TOTAL = r"(?i:(?:grand )?totals?|sum|summe|gesamt(?:summe)?|totale|totaal)\b"
 """How the label of a row of totals starts."""
 
 MISREAD = (
-    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep="""
+    r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep=|^[=@].*'$"""
     rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
     rf"|^{TOTAL}|^[A-Za-z]{{3,9}}\.?[-/ ]+[0-9]"
 )
 """Text that could be taken for something else. We write it in quotes, and no other text."""
+
+LOOKALIKE = r"^[^A-Za-z]*[0-9][^A-Za-z]*$|^[-+.0-9]+[eE][-+]?[0-9]+$|^[0-9-]{10}T|^[-+]?(?i:inf|infinity)$"
+"""Text that is spelt as a number or a date. Others quote real ones, so quotes alone do not show that it is text.
+
+In JSON we put a space after it. In CSV, if the first row has some, we quote the name at `signed_place`.
+"""
 
 ARFF_HINTS = {
     "% holds lists": ITEMS,
@@ -45,6 +53,13 @@ SQLITE_TYPES = {
     pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
     ITEMS: "JSON TEXT",
 }
+
+
+def signed_place(names: Sequence[str]) -> int | None:
+    """That of the first name that is one plain word, if another also needs no quotes. Nobody else quotes it alone."""
+    are_due = pc.match_substring_regex(pa.array(names, pa.string()), MISREAD).to_pylist()
+    bare = [place for place, is_due in enumerate(are_due) if not is_due]
+    return next((place for place in bare if len(bare) > 1 and names[place].isidentifier()), None)
 
 
 def quoted(name: str) -> str:

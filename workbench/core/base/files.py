@@ -1,6 +1,5 @@
 """What every reader and writer of files shares: telling the encoding, and replacing a file all or nothing."""
 
-import codecs
 import contextlib
 import errno
 import os
@@ -12,30 +11,27 @@ from typing import BinaryIO
 
 from workbench.core.base.errors import FlowError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+GUESSED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_BEYOND_ASCII = re.compile(rb"(?s)\A.{0,3}\0.{0,1000}|[\x80-\xff][^\n]{0,1000}")
 
 
-def guess_encoding(start: bytes) -> str:
-    """Guess by the byte-order mark, then UTF-16 if every other byte is zero, then UTF-8, then cp1252.
+def encoding_sample(data: bytes) -> bytes:
+    """The start of text that has wide characters, or else the rest of the first line that leaves ASCII, if any does.
 
-    A few bad bytes among more characters that only UTF-8 explains are damage, not another encoding.
+    More would mislead: one damaged byte anywhere in a sample rules out UTF-8.
     """
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:200:2], start[1:200:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > 0.8 * len(zeros) and 0 not in letters:
-            return encoding
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
-    bad = text.count("\ufffd") - start.count("\ufffd".encode())
-    return "cp1252" if bad and 2 * bad >= len(text) - len(text.encode("ascii", "ignore")) else "utf-8"
+    found = None if data.isascii() and b"\0" not in data[:4] else _BEYOND_ASCII.search(data)
+    return found[0] if found else b""
+
+
+def guess_encoding(data: bytes) -> str:
+    """The name of Python's codec. ASCII counts as UTF-8, and so do bytes that are not text."""
+    if not (sample := encoding_sample(data)):
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=GUESSED_ENCODINGS, compat_names=False, no_match_encoding=None)
+    return found["encoding"] or "utf-8"
 
 
 def portable(name: str) -> str:

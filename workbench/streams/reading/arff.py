@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,14 @@ from workbench.core.base.errors import BoxError
 from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading import arff_rows, spellings
 from workbench.streams.reading.blocks import Block, Cutter
-from workbench.streams.reading.column import Column, of_type
+from workbench.streams.reading.column import Column, of_type, with_missing
 from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar, Dates
 from workbench.streams.reading.grid import Grid, grid_of_tokens
-from workbench.streams.reading.infer import Findings, Sample, asked_types, infer_columns
+from workbench.streams.reading.infer import Findings, Inference, Sample, asked_types
 from workbench.streams.reading.layout import Layout, unique_names
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.tally import Tallies, tally_of
 from workbench.streams.reading.text import NeedsMore, Start
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -39,10 +41,15 @@ class ArffLayout(CsvLayout):
     def parts(self, block: Block) -> Iterator[Block]:
         return Layout.parts(self, block)
 
-    def is_plain(self, block: Block) -> bool:
-        return super().is_plain(block) and not any(mark in block.data for mark in b"'\"{%")
+    def tally(self, block: Block) -> Tallies:
+        return {}
+
+    def typed(self, tallies: Tallies, inference: Inference) -> Self:
+        return replace(self, findings=inference.findings)
 
     def split(self, block: Block) -> Grid:
+        if not any(mark in block.data for mark in b"'\"{%"):
+            return super().split(block)
         *tokens, places = arff_rows.split(np.frombuffer(block.data, np.uint8), len(self.zeros))
         grid = grid_of_tokens(block, tuple(tokens), _FAULT)  # type: ignore[arg-type]
         return grid if (places < 0).all() else self._made_dense(grid, places)
@@ -98,11 +105,10 @@ def read_header(start: Start, options: Options, calendar: Calendar) -> ArffLayou
         column, zero = _declared(name, *declaration, calendar)
         if name in asked and not (column.dates and asked[name] in ("time", "date_columns")):
             cells = [cell.strip(" '\"") for row in rows for cell in row.split(",")[place : place + 1]]
-            (column,) = infer_columns([Sample(name, cells)], options, calendar, findings)
-        columns.append(replace(column, marks=marks))
+            (column,) = Inference(options, calendar, findings).columns([Sample(name, tally_of(cells))])
+        columns.append(with_missing(replace(column, marks=marks), options))
         zeros.append(zero)
     return ArffLayout(
-        schema=pa.schema(column.field for column in columns),
         skip_lines=number,
         findings=findings,
         columns=columns,
@@ -127,7 +133,7 @@ def _declared(
     if kind in ("{", "string"):
         return Column(pa.field(name, pa.string())), value if kind == "{" else None
     if re.match(r"(numeric|real|integer)\b", kind):
-        return Column(pa.field(name, pa.float64()), is_plain=True, drops_zeros=True), "0"
+        return Column(pa.field(name, pa.float64()), drops_zeros=True), "0"
     if kind == "date":
         spelling = spellings.from_format(value, "path") if value else spellings.CLEAR[0]
         zone = calendar.zone or ("UTC" if value and "<z>" in spelling else None)

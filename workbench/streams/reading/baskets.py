@@ -10,14 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.rows.columns import ITEMS
-from workbench.streams.reading import records
 from workbench.streams.reading.blocks import Block, Cutter
-from workbench.streams.reading.csv_layout import split_block
-from workbench.streams.reading.grid import Grid
+from workbench.streams.reading.grid import Grid, split_block
 from workbench.streams.reading.layout import Layout, Parsed
 from workbench.streams.reading.numerals import is_numeric
 from workbench.streams.reading.table import sorted_out
-from workbench.streams.reading.text import Start
+from workbench.streams.reading.text import Start, count_comments
 
 SCHEMA = pa.schema({"items": ITEMS})
 _REGULAR_SHARE = 0.7
@@ -37,7 +35,7 @@ class BasketLayout(Layout):
         return baskets_of(split_block(block, self.delimiter), keeps_empty=self.keeps_empty)
 
     def adapt(self, start: Start) -> Layout:
-        return self if self.has_header else replace(self, skip_lines=records.count_comments(start.lines))
+        return self if self.has_header else replace(self, skip_lines=count_comments(start.lines))
 
 
 def baskets_of(grid: Grid, *, keeps_empty: bool) -> Parsed:

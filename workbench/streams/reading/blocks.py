@@ -1,8 +1,8 @@
 """Cutting text that comes in pieces into blocks of whole records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, record
-from workbench.streams.reading import delimited, text
+from workbench.streams.reading import records, text
 
 _LINE_FEED = ord("\n")
 
@@ -19,16 +19,18 @@ _LINE_FEED = ord("\n")
 class Block:
     """Whole records, each ending in a line feed.
 
-    `is_tidy` is false if its quotes are used in a way that pyarrow would misread. `line_numbers` is for records that
-    were rewritten as lines. A block with a `fault` is the start of one record that cannot be read.
+    `line_numbers` is for records that were rewritten as lines, and `values` for those that never were text. A block
+    with a `fault` is the start of one record that cannot be read. A check `uses_kernels` for none, so as not to wait
+    for a compiler.
     """
 
     data: bytes
     first_line: int
-    is_tidy: bool = True
     is_last: bool = False
     line_numbers: Ints | None = None
+    values: Sequence[Sequence[Any]] = ()
     fault: str = ""
+    uses_kernels: bool = True
 
     def lines(self) -> tuple[pa.Array, Ints]:
         """As binary, with their numbers."""
@@ -92,15 +94,13 @@ class Cutter:
             self.line += len(skipped)
         if is_last and pending and not pending.endswith(b"\n"):
             pending += b"\n"
-        end, is_tidy = pending.rfind(b"\n") + 1, True
-        if self._quoted_after is not None and b'"' in pending:
-            gives_up = is_last or closes_quotes or len(pending) > text.MAX_RECORD_BYTES
-            end, is_tidy = delimited.last_record_end(
-                np.frombuffer(pending, np.uint8, end), ord(self._quoted_after), gives_up
-            )
+        if self._quoted_after is None or is_last or closes_quotes or len(pending) > text.MAX_RECORD_BYTES:
+            end = pending.rfind(b"\n") + 1
+        else:
+            end = records.whole_records(pending, self._quoted_after)
         blocks = []
         if end and self.line > self._skip_lines:
-            blocks.append(Block(pending[:end], self.line, is_tidy, is_last))
+            blocks.append(Block(pending[:end], self.line, is_last))
             self.line += count_lines(blocks[0].data)
         self.pending = pending[end:]
         if len(self.pending) > text.MAX_RECORD_BYTES:

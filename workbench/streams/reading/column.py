@@ -1,9 +1,10 @@
 """Converting a column of text to its type, without losing anything in silence."""
 
+import functools
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.rows.columns import ITEMS, is_number, is_time, text_scalar
+from workbench.core.base.kernels import Bytes, Codes, Floats, Ints
+from workbench.core.rows.columns import ITEMS, TIME, is_number, is_time, text_scalar
 from workbench.streams.conventions import FORMULA
 from workbench.streams.reading import spellings
-from workbench.streams.reading.dates import Calendar, Dates
+from workbench.streams.reading.dates import Calendar, Dates, clock_dates
 from workbench.streams.reading.numerals import PADDED, POINT, Numerals
+from workbench.streams.reading.options import ValueOptions
 
 Mask = NDArray[np.bool_]
 
@@ -27,27 +30,44 @@ _TRUTHS = ("false", "true", "0", "1")
 
 @dataclass(frozen=True)
 class Column:
-    """How the cells of one column are read. `is_plain` says that pyarrow's parser reads its numbers as we do."""
+    """How the cells of one column are read. Any of `marks` is missing, and so is any spelling of `no_numbers`."""
 
     field: pa.Field
     marks: Sequence[str] = ("",)
     numerals: Numerals = POINT
     dates: Dates | None = None
-    is_plain: bool = False
     drops_zeros: bool = False
+    no_numbers: Sequence[float] = ()
+
+    @functools.cached_property
+    def reads_plainly(self) -> bool:
+        """Whether a cell such as -12.5 is that number, unless it is one of `no_numbers`."""
+        spelt = not self.no_numbers and any(map(self.numerals.matches, self.marks))
+        return self.field.type == pa.float64() and self.numerals.units != "%" and not spelt
 
     def convert(self, cells: pa.Array, verbatim: Mask | None = None) -> tuple[pa.Array, Mask]:
         """The values, and which cells did not fit. Text marked `verbatim` keeps its spaces and is never missing."""
-        clean = pc.utf8_trim_whitespace(cells)
-        absent = pc.is_in(clean, pa.array(self.marks, pa.string()))
-        if absent.true_count:
-            clean = pc.if_else(absent, text_scalar(None), clean)
-        if self.field.type == pa.string():
-            if verbatim is not None and verbatim.any():
+        clean = cells
+        if _may_need_cleaning(cells, tuple(self.marks)):
+            clean = pc.utf8_trim_whitespace(cells)
+            if (absent := pc.is_in(clean, pa.array(self.marks, pa.string()))).true_count:
+                clean = pc.if_else(absent, text_scalar(None), clean)
+            if self.field.type == pa.string() and verbatim is not None and verbatim.any():
                 clean = pc.if_else(pa.array(verbatim), cells, clean)
-            return clean, np.zeros(len(cells), np.bool_)
-        values = self._parse(clean)
-        return values, pc.and_(clean.is_valid(), values.is_null()).to_numpy(zero_copy_only=False)
+        values = clean if self.field.type == pa.string() else self._parse(clean)
+        misfits = np.zeros(len(cells), np.bool_)
+        if values.null_count > clean.null_count:
+            misfits = pc.and_(clean.is_valid(), values.is_null()).to_numpy(zero_copy_only=False)
+        if self.no_numbers:
+            is_mark = np.isin(values.to_numpy(zero_copy_only=False), self.no_numbers)
+            values = pc.if_else(pa.array(is_mark), pa.scalar(None, values.type), values)
+        return values, misfits
+
+    def completed(self, plain: Floats, others: Ints, cells: pa.Array) -> tuple[pa.Array, Ints]:
+        """From the values of the plain cells and the `cells` of the `others`. Also which of those did not fit."""
+        values, misfits = self.convert(cells)
+        plain[others] = values.to_numpy(zero_copy_only=False)
+        return pa.array(plain, mask=np.isnan(plain) | np.isin(plain, self.no_numbers)), others[misfits]
 
     def misfit(self, cell: str) -> str:
         """Why a cell that did not fit did not."""
@@ -85,10 +105,58 @@ def of_type(name: str, column_type: pa.DataType, calendar: Calendar) -> Column:
     return Column(pa.field(name, column_type), dates=dates)
 
 
-def unguarded(cells: pa.Array) -> pa.Array:
-    if not pc.starts_with(cells, "'").true_count:
+def clock_column(name: str, marks: Sequence[str]) -> Column:
+    """Times of day, to which `Timing` will add their dates."""
+    return Column(pa.field(name, TIME, metadata={"clock": ""}), marks, dates=clock_dates())
+
+
+def is_clock(column: pa.Field) -> bool:
+    return b"clock" in (column.metadata or {})
+
+
+def with_missing(column: Column, options: ValueOptions) -> Column:
+    """With the numbers that `missing` names. They may be spelt with a point, whatever the file's decimal mark."""
+    if not options.missing or options.marks == "by spelling" or not is_number(column.field.type):
+        return column
+    marks = pa.array(options.missing, pa.string())
+    meant = pc.coalesce(*(way.parse(marks, pa.float64()) for way in (column.numerals, POINT)))
+    return replace(column, no_numbers=meant.drop_null().to_pylist())
+
+
+def buffers(cells: pa.Array) -> tuple[Codes, Bytes]:
+    """The offsets of an array of text, and the bytes that they count."""
+    _, offsets, text = cells.buffers()
+    return np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset), np.frombuffer(text or b"", np.uint8)
+
+
+def _may_need_cleaning(cells: pa.Array, marks: tuple[str, ...]) -> bool:
+    """Whether any cell is empty, may have a space at an end, or starts as a mark of its length does. This is quick."""
+    offsets, text = buffers(cells)
+    if not len(lengths := np.diff(offsets)) or not lengths.min():
+        return True
+    firsts, lasts = text.take(offsets[:-1]), text.take(offsets[1:] - 1)
+    has_symbol = lasts.max() > 127 and (text.take(offsets[1:][lasts > 127] - 2) < 0xC3).any()  # as against a letter
+    return bool(lasts.min() <= 32 or has_symbol or _suspects(marks).take(256 * np.minimum(lengths, 15) + firsts).any())
+
+
+@functools.lru_cache(64)
+def _suspects(marks: tuple[str, ...]) -> Mask:
+    """By a cell's length and first byte."""
+    suspects = np.zeros((16, 256), np.bool_)
+    suspects[:, [*range(33), 0xC2, 0xE1, 0xE2, 0xE3]] = True  # the last four start Unicode's other spaces
+    for mark in filter(None, map(str.encode, marks)):
+        suspects[min(len(mark), 15), mark[0]] = True
+    return suspects.ravel()
+
+
+def unguarded(cells: pa.Array, is_guard: Mask | bool) -> pa.Array:
+    """Without the apostrophe before a formula. One that another closes, as in '-1', stays unless it `is_guard`."""
+    offsets, text = buffers(cells)
+    if not (text[offsets[0] : offsets[-1]] == ord("'")).any():
         return cells
-    return pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
+    is_label = pc.match_substring_regex(cells, "(?s)^'[^'].*'$").fill_null(False).to_numpy(zero_copy_only=False)
+    bare = pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
+    return pc.if_else(pa.array(is_label & np.logical_not(is_guard)), cells, bare)
 
 
 def json_text(value: Any) -> str | None:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,10 +20,11 @@ from workbench.streams.reading.options import ValueOptions
 _NONE = np.iinfo(np.int64).min
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 _MONTH_NAMES = {name: month for month, names in enumerate(spellings.MONTHS, 1) for name in names.split()}
-_ANY = re.compile("|".join(re.sub(r"\(\?P<\w>", "(?:", spelling) for spelling in spellings.CLEAR))
 _EPOCH_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3, "days": _DAY}
 _SERIAL_OF_1970 = 25_569
 """In a spreadsheet's count of days."""
+
+_TRIED_DAYS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ class Calendar:
 
     zone: str | None = None
     latest: datetime.date | None = None
-    more_text: Callable[[], str] = str
-    """Text from further on in the file, to settle whether days or months come first."""
 
 
 @dataclass(frozen=True)
 class Dates:
-    """How one column spells its dates: in any of `spellings`, or as a count of `epoch` units."""
+    """How one column spells its dates: in any of `spellings`, or as a count of `epoch` units.
+
+    If it `is_clock`, its cells are times of day, and are read as on the first day of 1970.
+    """
 
     type: pa.DataType
     spellings: Sequence[str] = ()
@@ -45,6 +48,7 @@ class Dates:
     order: str | None = None
     epoch: str | None = None
     is_iso: bool = False
+    is_clock: bool = False
 
     @property
     def lacks_years(self) -> bool:
@@ -70,6 +74,8 @@ class Dates:
                 micros = np.round(micros - _SERIAL_OF_1970 * _DAY, -3)
             fits = (micros > -6e16) & (micros < 2.5e17)
             return pa.array(np.where(fits, micros, 0).astype(np.int64), self.type, mask=~fits)
+        if self.is_clock:
+            cells = pc.binary_join_element_wise(text_scalar("1970-01-01"), cells, text_scalar(" "))
         if self.is_iso:
             try:
                 return cells.cast(self.type)
@@ -108,71 +114,93 @@ def in_zone(times: pa.Array, zone: str) -> pa.Array:
     return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
 
 
-def looks_like_date(cell: str) -> bool:
-    if _ANY.fullmatch(cell):
-        return True
-    return bool(spellings.NUMERIC.search(cell) and re.fullmatch(spellings.BY_ORDER["day first"], cell))
+def clock_dates() -> Dates:
+    return Dates(TIME, spellings.CLEAR[:1], is_iso=True, is_clock=True)
 
 
 def guess_dates(
-    name: str, cells: Sequence[str], options: ValueOptions, calendar: Calendar, *, asked: bool
+    name: str,
+    cells: Counter[str],
+    days: Sequence[str],
+    other_days: Sequence[str],
+    options: ValueOptions,
+    calendar: Calendar,
+    *,
+    asked: bool,
 ) -> Dates | None:
-    """None unless nine in ten of the cells are dates. If `asked`, the column is dates whatever it holds."""
+    """For a column that is mostly spelt as dates, or is `asked` to be dates. None if too many of its days cannot be.
+
+    `cells` are weighted examples. `other_days`, from the table's other dates, may settle what its own `days` do not.
+    """
     own = [] if options.date_format is None else [spellings.from_format(options.date_format, "date_format")]
-    rare = [*own, *(spellings.ON_REQUEST if asked else ())]
+    is_monthly = are_months(cells, days)
+    rare = [*own, *(spellings.ON_REQUEST if asked else spellings.MONTHLY if is_monthly else ())]
 
-    def is_date(cell: str) -> bool:
-        return looks_like_date(cell) or any(re.fullmatch(spelling, cell) for spelling in rare)
+    def is_settled(cell: str) -> bool:
+        return spellings.is_clear(cell) or any(re.fullmatch(spelling, cell) for spelling in rare)
 
-    if not asked and not any(map(is_date, cells[:5])):
-        return None
-    cells = list(dict.fromkeys(cells))
-    dated = list(filter(is_date, cells))
-    if asked and 2 * len(dated) < len(cells) and (numbers := [abs(float(c)) for c in cells if _is_count(c)]):
-        if name in options.date_columns and min(numbers) > 10_000 and max(numbers) < 80_000:
+    dated = [cell for cell, _ in cells.most_common() if is_settled(cell) or spellings.looks_like_date(cell)]
+    counts = [cell for cell in cells if _is_count(cell)]
+    if asked and counts and 2 * sum(map(cells.__getitem__, dated)) < cells.total():
+        sizes = [abs(float(cell)) for cell in counts]
+        if name in options.date_columns and min(sizes) > 10_000 and max(sizes) < 80_000:
             return Dates(TIME, epoch="days")
-        unit = list(_EPOCH_UNITS)[int(np.searchsorted([1e11, 1e14, 1e17], np.median(numbers)))]
+        usual_size = abs(float(max(counts, key=cells.__getitem__)))
+        unit = list(_EPOCH_UNITS)[int(np.searchsorted([1e11, 1e14, 1e17], usual_size))]
         return Dates(pa.timestamp("us", calendar.zone or "UTC"), epoch=unit)
-    if not asked and len(cells) - len(dated) > max(1, len(cells) // 10):
-        return None
-    doubtful = [c for c in dated if not _ANY.fullmatch(c) and not any(re.fullmatch(s, c) for s in rare)]
-    order = options.date_order or (_order(name, doubtful, calendar) if doubtful else None)
+    doubtful = [cell for cell in dated if not is_settled(cell)]
+    order = options.date_order or (_order(name, [*days, *doubtful], other_days) if doubtful else None)
     usual = [*([spellings.BY_ORDER[order]] if order else []), *spellings.CLEAR, *rare[len(own) :]]
     usual.sort(key=lambda spelling: not (dated and re.fullmatch(spelling, dated[0])))
     dates = typed(Dates(TIME, [*own, *usual], calendar, order if doubtful else None), dated)
-    good = set(dated) - {
-        cell for cell, at in zip(dated, dates.parse(pa.array(dated, pa.string())), strict=True) if not at.is_valid
-    }
-    return dates if asked or len(good) > 0.8 * len(cells) or (len(cells) > 3 and len(good) == len(cells) - 1) else None
+    tried = [cell for cell in days[:_TRIED_DAYS] if spellings.may_be_time(cell)] or dated
+    return dates if asked or can_be(dates, tried) else None
+
+
+def can_be(dates: Dates, cells: Sequence[str]) -> bool:
+    """Whether all but a few slips are real dates."""
+    slips = dates.parse(pa.array(cells, pa.string())).null_count
+    return slips < 0.2 * len(cells) or (slips == 1 and len(cells) > 3)
+
+
+def are_months(cells: Iterable[str], days: Sequence[str]) -> bool:
+    """Whether there are some such as 2019-04, and all are months. A run of 2009-10, 2010-11 and so on is of seasons."""
+    if not any(map(spellings.is_monthly, cells)):
+        return False
+    spelt = list(filter(spellings.is_monthly, days))
+    months = Dates(pa.date32(), spellings.MONTHLY).parse(pa.array(spelt, pa.string())).to_pylist()
+    are_seasons = all(it and cell[:4].isdigit() and (it.year + 1) % 100 == it.month for cell, it in zip(spelt, months, strict=True))
+    return all(it and 1700 <= it.year < 2200 for it in months) and not are_seasons
 
 
 def typed(dates: Dates, cells: Sequence[str]) -> Dates:
-    """With the narrowest type that holds these cells."""
-    wall, offset = dates._read(pa.array(cells, pa.string()))
-    has_clock = any(":" in cell for cell in cells) or (wall[wall != _NONE] % _DAY).any() or not cells
-    zone = dates.calendar.zone or ("UTC" if (offset != _NONE).any() else None)
-    is_iso = all(re.fullmatch(spellings.ISO, cell) for cell in cells[:20]) and dates.spellings[0] in spellings.CLEAR
-    return replace(dates, type=pa.timestamp("us", zone) if has_clock else pa.date32(), is_iso=is_iso)
+    """With the narrowest type that holds cells that are spelt as these are, the commonest first."""
+    parts = [match.groupdict() for cell in cells for it in dates.spellings if (match := re.fullmatch(it, cell))]
+    has_clock, has_zone = (any(each.get(group) for each in parts) for group in "Hz")
+    zone = dates.calendar.zone or ("UTC" if has_zone else None)
+    is_iso = all(re.fullmatch(spellings.ISO, cell) for cell in cells[:1]) and dates.spellings[0] in spellings.CLEAR
+    return replace(dates, type=pa.timestamp("us", zone) if has_clock or not cells else pa.date32(), is_iso=is_iso)
 
 
 def _is_count(cell: str) -> bool:
     return re.fullmatch(r"-?[0-9]{1,19}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?", cell) is not None
 
 
-def _order(name: str, cells: Sequence[str], calendar: Calendar) -> str:
-    """By a number above 12, here or further on. Dots mean day first wherever they are used."""
-    seen, found = _orders_shown(cells), [match for cell in cells if (match := spellings.NUMERIC.search(cell))]
+def _order(name: str, cells: Sequence[str], other_days: Sequence[str]) -> str:
+    """By a number above 12, here or in another column of dates. Dots mean day first wherever they are used."""
+    found = list({match[0]: match for cell in cells if (match := spellings.NUMERIC.search(cell))}.values())
+    seen = _orders_shown(match[0] for match in found)
     firsts, lasts = ({match[part] for match in found} for part in (1, 4))
     if (
         len(lasts) > len(firsts)
         and "month first" not in seen
         and all(len(a) == len(b) == 2 and b <= "31" for a in firsts for b in lasts)
     ):
-        doubt = f'the day or the year comes first in {cells[0]} in column "{name}"'
+        doubt = f'the day or the year comes first in {found[0][0]} in column "{name}"'
         raise BoxError(f'cannot tell whether {doubt}; set date_order to "day first" or "year first"', "date_order")
     if not seen and all(match[2] == "." for match in found):
         return "day first"
-    if len(further := seen or _orders_shown([calendar.more_text()])) == 1:
+    if len(further := seen or _orders_shown(other_days)) == 1:
         return further[0]
     examples = [
         max(found, key=lambda match: (match[1] != match[3], int(match[part]) > 12))[0]
@@ -209,7 +237,7 @@ def _assemble(parts: pa.StructArray, latest: datetime.date | None) -> tuple[Ints
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first, following = (each.astype("datetime64[D]").astype(np.int64) for each in (months, months + 1))
     valid = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
-    valid &= (hour < np.where(half < 0, 24, 13)) & (minute < 60) & (second < 61)
+    valid &= (hour < np.where(half < 0, 24 + (minute + second == 0), 13)) & (minute < 60) & (second < 61)
     hour = np.where(half < 0, hour, hour % 12 + half)
     wall = (first + day - 1) * _DAY + (hour * 3600 + minute * 60 + second) * _SECOND
     if parts.type.get_field_index("f") >= 0:

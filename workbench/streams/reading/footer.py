@@ -5,40 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.streams.conventions import TOTAL
-from workbench.streams.reading.grid import Grid
+from workbench.streams.reading.grid import Grid, Row
 from workbench.streams.reading.numerals import COMMA, POINT, is_numeric
 
 _TOTAL = re.compile(f"{TOTAL}:?")
 _STATISTIC = re.compile(r"(?i)(average|mean|median|count|min(imum)?|max(imum)?):?")
 _MOST_ROWS = 20
 _LOOKED_AT = 200
-
-
-class Row(NamedTuple):
-    """A record that holds something: its first line, its last, and its cells without spaces around them.
-
-    `quoted` has each cell as it stood between its quotes, or is empty where it had none.
-    """
-
-    line: int
-    last_line: int
-    cells: list[str]
-    quoted: Sequence[str]
-
-
-def rows_of(grid: Grid, records: Sequence[int]) -> list[Row]:
-    rows = []
-    for record in records:
-        line, cells, start = int(grid.lines[record]), grid.record(record), grid.starts[record]
-        quoted = [cell if is_quoted else "" for cell, is_quoted in zip(cells, grid.quoted[start:], strict=False)]
-        rows.append(Row(line, line, [cell.strip() for cell in cells], quoted))
-    return rows
 
 
 @dataclass(frozen=True)
@@ -52,7 +30,7 @@ class Footer:
         if self.rows == 0:
             return []
         last = np.flatnonzero((grid.per_record(grid.filled()) > 0) | (np.diff(grid.starts) == 0))[-_LOOKED_AT:].tolist()
-        return last[len(last) - self.count(rows_of(grid, last), trusts_quotes) :]
+        return last[len(last) - self.count(grid.rows(last), trusts_quotes) :]
 
     def count(self, rows: Sequence[Row], trusts_quotes: bool) -> int:
         """Of the last rows of a table."""

@@ -1,19 +1,33 @@
 """Records as cells of text, before they have columns or types."""
 
 import datetime
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Bytes, Codes, Ints
-from workbench.core.rows.columns import EXACT_LIMIT
-from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.column import Mask, json_text
+from workbench.core.rows.columns import EXACT_LIMIT, text_scalar
+from workbench.streams.reading import delimited, records
+from workbench.streams.reading.blocks import Block, count_lines
+from workbench.streams.reading.column import Mask, buffers, json_text
 from workbench.streams.reading.text import NOT_TEXT, is_utf8, shown
+
+
+class Row(NamedTuple):
+    """A record's first line, its last, and its cells without spaces around them.
+
+    `quoted` has each cell as it stood between its quotes, or is empty where it had none.
+    """
+
+    line: int
+    last_line: int
+    cells: list[str]
+    quoted: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -30,38 +44,81 @@ class Grid:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def column(self, place: int) -> tuple[pa.Array, Mask]:
-        """The cell of each record at one place, null if it has none, and which of them were quoted."""
-        index = self.starts[:-1] + place
-        has = index < self.starts[1:]
-        quoted = np.zeros(len(self), np.bool_)
-        quoted[has] = self.quoted[index[has]]
-        return self.cells.take(pa.array(index, mask=~has)), quoted
+    @property
+    def buffers(self) -> tuple[Codes, Bytes]:
+        return buffers(self.cells)
 
-    def record(self, index: int) -> list[str]:
-        return [cell or "" for cell in self.cells[self.starts[index] : self.starts[index + 1]].to_pylist()]
+    def column(self, place: int, chosen: Ints | slice = slice(None)) -> tuple[pa.Array, Mask]:
+        """The cell of each chosen record at one place, null if it has none, and which of them were quoted."""
+        index = self.starts[:-1][chosen] + place
+        if (has := index < self.starts[1:][chosen]).all():
+            return self.cells.take(index), self.quoted[index]
+        return self.cells.take(pa.array(index, mask=~has)), np.append(self.quoted, False)[np.where(has, index, -1)]
+
+    def rows(self, chosen: Iterable[int] | None = None, *, spans_lines: bool = False) -> list[Row]:
+        """The chosen records, which must be in order."""
+        if not (picked := list(range(len(self)) if chosen is None else chosen)):
+            return []
+        span, rows = slice(first := self.starts[picked[0]], self.starts[picked[-1] + 1]), []
+        cells, flags = self.cells[span].fill_null(text_scalar("")).to_pylist(), self.quoted[span].tolist()
+        for record in picked:
+            own, line = slice(self.starts[record] - first, self.starts[record + 1] - first), int(self.lines[record])
+            quoted = [cell if is_quoted else "" for cell, is_quoted in zip(cells[own], flags[own], strict=True)]
+            last_line = line + ("".join(quoted).count("\n") if spans_lines else 0)
+            rows.append(Row(line, last_line, list(map(str.strip, cells[own])), quoted))
+        return rows
+
+    def records_with(self, place: int, cell: str) -> Ints:
+        """Those that have this cell, which is not empty, at this place. Most are ruled out by its first byte."""
+        offsets, text = self.buffers
+        firsts = offsets.take(self.starts[:-1] + place, mode="clip")
+        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if len(text) and cell else firsts[:0]
+        is_same = pc.is_in(self.column(place, near)[0], pa.array([cell], pa.string()))
+        return near[is_same.to_numpy(zero_copy_only=False)]
 
     def filled(self) -> Mask:
         """Which cells hold anything."""
-        return pc.binary_length(self.cells).fill_null(pa.scalar(0, pa.int32())).to_numpy() > 0
+        return np.diff(self.buffers[0]) > 0
 
     def per_record(self, marked: Mask) -> Ints:
         """How many of each record's cells are marked."""
         return np.diff(np.append(0, np.cumsum(marked))[self.starts])
 
 
-def grid_of_tokens(block: Block, tokens: tuple[Bytes, Codes, Bytes, Ints, Ints, Ints], unsplit: str) -> Grid:
-    """From what a kernel found. `unsplit` is the fault of a record that it gave no cells."""
+def split_block(block: Block, delimiter: str) -> Grid:
+    if block.uses_kernels:
+        data, lines = np.frombuffer(block.data, np.uint8), count_lines(block.data)
+        marks = data <= ord(" ") if delimiter == " " else data == ord(delimiter)
+        tokens = delimited.split(data, ord(delimiter), lines, lines + int(np.count_nonzero(marks)))
+    else:
+        tokens = records.split(block.data, delimiter)
+    return grid_of_tokens(block, tokens, "a quote is not closed")
+
+
+def stated_delimiter(lines: Sequence[str]) -> str | None:
+    """Excel's way of naming the delimiter: a first line such as `sep=;`."""
+    match = re.fullmatch(r'"?sep=([ -!#-~\t])"?', lines[0]) if lines else None
+    return match[1] if match else None
+
+
+def sample(lines: Sequence[str], delimiter: str, limit: int | None = None) -> list[Row]:
+    """Of the first `limit` records of delimited text, those that hold anything."""
+    grid = split_block(Block("\n".join([*lines, ""]).encode() or b"\n", 1, uses_kernels=False), delimiter)
+    rows = grid.rows(range(len(grid))[1 if stated_delimiter(lines) else 0 : limit], spans_lines=True)
+    return [row for row in rows if any(row.cells)]
+
+
+def grid_of_tokens(block: Block, tokens: delimited.Tokens, unsplit: str) -> Grid:
+    """`unsplit` is the fault of a record that has no cells."""
     out, offsets, quoted, starts, begins, above = tokens
 
     def written(record: int) -> bytes:
         return block.data[begins[record] : begins[record + 1]]
 
-    faults = dict.fromkeys(np.flatnonzero(np.diff(starts) == 0).tolist(), unsplit)
+    faults = dict.fromkeys(np.flatnonzero(starts[1:] == starts[:-1]).tolist(), unsplit)
     if not is_utf8(block.data):
-        for record in np.flatnonzero(
-            np.maximum.reduceat(np.frombuffer(block.data, np.uint8), begins[:-1]) > 127
-        ).tolist():
+        highest = np.maximum.reduceat(np.frombuffer(block.data, np.uint8), begins[:-1])
+        for record in np.flatnonzero(highest > 127).tolist():
             if not is_utf8(written(record)):
                 faults[record] = NOT_TEXT
                 out[offsets[starts[record]] : offsets[starts[record + 1]]] = ord("?")

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from workbench.core.base.errors import BoxError
-from workbench.streams.reading import arff, baskets, json_layout, logs, records, sniff, text
+from workbench.streams.reading import arff, baskets, json_layout, logs, sniff, text
 from workbench.streams.reading.csv_layout import CsvLayout
-from workbench.streams.reading.dates import Calendar, looks_like_date
+from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.grid import sample, stated_delimiter
+from workbench.streams.reading.spellings import looks_like_date
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.layout import Layout
 from workbench.streams.reading.numerals import is_numeric
@@ -42,7 +44,7 @@ def guess_layout(start: Start, options: Options, calendar: Calendar, format: str
     if format in ("json", "jsonl") or ((is_open or format == "baskets") and is_json):
         is_lines = format is None and options.records is None and (".jsonl" in name or ".ndjson" in name)
         is_lines = is_lines and bool(lines) and lines[0].rstrip().endswith(("}", "]")) and not lines[0].startswith("[{")
-        return json_layout.guess_json(start, options, calendar, "jsonl" if is_lines else format)
+        return json_layout.guess_json(start, options, "jsonl" if is_lines else format)
     if not lines and start.is_live and len(start.text.encode(errors="replace")) < text.MAX_RECORD_BYTES:
         raise NeedsMore(f"{start.name}: line 1 has no line end yet", "path")
     if not lines:
@@ -50,20 +52,20 @@ def guess_layout(start: Start, options: Options, calendar: Calendar, format: str
     if format == "arff" or (is_open and (".arff" in name or arff.looks_like_arff(lines))):
         return arff.read_header(start, options, calendar)
     if format == "log" or (format is None and options.pattern) or (is_open and logs.guess_preset(lines)):
-        return logs.guess_log(start, options, calendar)
-    return _guess_delimited(start, options, calendar, format)
+        return logs.guess_log(start, options)
+    return _guess_delimited(start, options, format)
 
 
-def _guess_delimited(start: Start, options: Options, calendar: Calendar, format: str | None) -> Layout:
+def _guess_delimited(start: Start, options: Options, format: str | None) -> Layout:
     lines, findings = start.lines, Findings()
-    comments = records.count_comments(lines)
+    comments = text.count_comments(lines)
     skip = comments if options.skip is None and comments < len(lines) else options.skip or 0
     delimiter = _SPELT.get(options.delimiter or "", options.delimiter) or _guess_delimiter(
         lines[skip:], spaces=not any(end in start.name.lower() for end in (".csv", ".tsv"))
     )
     spelt = {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
     split = f"split at {_DELIMITER_NAMES.get(delimiter, delimiter)}"
-    rows = records.sample(lines[skip:], delimiter, _SAMPLE_ROWS)
+    rows = sample(lines[skip:], delimiter, _SAMPLE_ROWS)
     may_be_baskets = (
         format is None
         and not options.header
@@ -73,7 +75,7 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
     if format == "baskets" or (may_be_baskets and baskets.looks_like_baskets([row.cells for row in rows], delimiter)):
         if format is None and start.is_live and len(rows) < _LIVE_BASKET_ROWS:
             raise NeedsMore(f"the first lines of {start.name} may be baskets, or a title and a table", "path")
-        skip += rows[0].last_line if options.header and rows else 1 if records.stated_delimiter(lines[skip:]) else 0
+        skip += rows[0].last_line if options.header and rows else 1 if stated_delimiter(lines[skip:]) else 0
         findings.add(f"baskets, {split}", format="baskets", delimiter=spelt, skip=skip, header=False)
         return baskets.BasketLayout(
             skip_lines=skip,
@@ -84,18 +86,19 @@ def _guess_delimited(start: Start, options: Options, calendar: Calendar, format:
         )
     is_prose = delimiter == " " and options.delimiter is None and len({len(row.cells) for row in rows}) > 1
     if format is None and ".log" in start.name.lower() and is_prose:
-        return logs.guess_log(start, options, calendar)
+        return logs.guess_log(start, options)
     findings.add(f"a table, {split}", format="csv", delimiter=spelt)
     if options.skip is None and skip:
         lines = _without_comments(lines, skip, delimiter)
-    table = sniff.guess_table(records.sample(lines, delimiter), start, options, calendar, findings, delimiter=delimiter)
-    return CsvLayout(**vars(table), delimiter=delimiter, options=options)
+    table = sniff.guess_table(rows := sample(lines, delimiter), start, options, findings, delimiter=delimiter)
+    is_signed = bool(table.header) and sniff.is_signed(rows[0])
+    return CsvLayout.like(table, delimiter=delimiter, is_signed=is_signed)
 
 
 def _without_comments(lines: Sequence[str], comments: int, delimiter: str) -> list[str]:
     """The first lines made blank, but for a last one that names the columns of numbers below it."""
     last = lines[comments - 1].removeprefix("# " if delimiter == " " else "")
-    rows = [row.cells for row in records.sample([last, lines[comments]], delimiter)]
+    rows = [row.cells for row in sample([last, lines[comments]], delimiter)]
     is_header = len(rows) == 2 and len(rows[0]) == len(rows[1]) > 1 and any(map(is_numeric, rows[1]))
     is_header = is_header and not any(map(is_numeric, rows[0]))
     return [*[""] * (comments - 1), last if is_header else "", *lines[comments:]]
@@ -103,11 +106,11 @@ def _without_comments(lines: Sequence[str], comments: int, delimiter: str) -> li
 
 def _guess_delimiter(lines: Sequence[str], *, spaces: bool) -> str:
     """The one that splits the most lines, and those most evenly. Commas lose a tie, as they also occur in values."""
-    if stated := records.stated_delimiter(lines):
+    if stated := stated_delimiter(lines):
         return stated
 
     def merit(delimiter: str) -> float:
-        widths = [len(row.cells) for row in records.sample(lines[:1000], delimiter, 200)]
+        widths = [len(row.cells) for row in sample(lines[:1000], delimiter, 200)]
         split = Counter(width for width in widths if width > 1)
         return (split.total() + max(split.values())) / len(widths) if split and 2 * split.total() >= len(widths) else 0
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,8 @@ from workbench.core.base.figures import listing
 from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.batch import Batch, no_rows
 from workbench.streams.reading.blocks import Block, Cutter
-from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.infer import Findings, Inference
+from workbench.streams.reading.tally import Tallies
 from workbench.streams.reading.text import Start, shown
 
 MAX_COLUMNS = 10_000
@@ -32,7 +33,17 @@ class Rejection(NamedTuple):
     text: Annotated[str, Field("text")]
 
 
-@record("parsed rows")
+@record("misfit cell")
+class MisfitCell(NamedTuple):
+    """A value that did not fit its column, and is missing from a row that was kept. `place` is as in a rejection."""
+
+    place: Annotated[int, Field("place")]
+    line: Annotated[int, Field("line")]
+    column: Annotated[str, Field("column")]
+    text: Annotated[str, Field("text")]
+
+
+@record("parsed rows", version=2, upgrade=lambda fields, _: fields | {"misfits": []})
 @dataclass(frozen=True)
 class Parsed:
     """A block's good rows, its bad ones in order, and by topic what else the analyst should know."""
@@ -41,6 +52,7 @@ class Parsed:
     rejections: Annotated[list[Rejection], Field("rejections")] = field(default_factory=list)
     notes: Annotated[dict[str, str], Field("notes")] = field(default_factory=dict)
     origin: Annotated[str, Field("origin")] = ""
+    misfits: Annotated[list[MisfitCell], Field("misfits")] = field(default_factory=list)
 
     @after_restore
     def _check_places(self) -> None:
@@ -83,6 +95,14 @@ class Layout:
     def parse(self, block: Block) -> Parsed:
         """Must be safe to call from several threads at once."""
         raise NotImplementedError
+
+    def tally(self, block: Block) -> Tallies:
+        """What the block's columns hold, if their types must be told from that. As safe as `parse`."""
+        return {}
+
+    def typed(self, tallies: Tallies, inference: Inference) -> Self:
+        """With columns and types that fit all that has been tallied."""
+        return replace(self, findings=inference.findings)
 
     def adapt(self, start: Start) -> "Layout":
         """The layout that gives the same columns from another file or connection of the same kind."""

@@ -1,8 +1,9 @@
 """Log lines, split by a regular expression with named groups."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,9 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid
-from workbench.streams.reading.infer import Findings, Sample, infer_columns
-from workbench.streams.reading.layout import Parsed, unique_names
+from workbench.streams.reading.infer import Findings, Inference, MayBe
+from workbench.streams.reading.tally import Tallies, Tally
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
 from workbench.streams.reading.text import NOT_TEXT, NeedsMore, Start, is_utf8, shown
@@ -42,7 +42,15 @@ _NOT_TEXT_IN_PRESETS = ("time", "bytes")
 class LogLayout(Table):
     pattern: str
 
-    def parse(self, block: Block) -> Parsed:
+    def typed(self, tallies: Tallies, inference: Inference) -> Self:
+        if self.pattern in PRESETS.values() and self.options.missing is None:
+            inference = replace(inference, options=self.options.model_copy(update={"missing": ["-"]}))
+        return super().typed(tallies, replace(inference, delimiter=","))
+
+    def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
+        return MayBe.TEXT if self.pattern in PRESETS.values() and name not in _NOT_TEXT_IN_PRESETS else MayBe.ANYTHING
+
+    def split(self, block: Block) -> Grid:
         written, numbers = block.lines()
         faults, lines = {}, written
         if not is_utf8(block.data):
@@ -56,7 +64,7 @@ class LogLayout(Table):
         cells = pa.concat_arrays(groups.flatten()).take(by_record)
         starts = np.arange(len(lines) + 1) * self.width
         quoted = np.zeros(len(cells), np.bool_)
-        return self.rows_of(Grid(cells, quoted, starts, numbers, lambda r: shown(written[r].as_py()), faults))
+        return Grid(cells, quoted, starts, numbers, lambda r: shown(written[r].as_py()), faults)
 
 
 def guess_preset(lines: Sequence[str]) -> str | None:
@@ -82,7 +90,7 @@ def count_groups(pattern: str) -> int:
     return pc.extract_regex(pa.array([""], pa.string()), pattern).type.num_fields
 
 
-def guess_log(start: Start, options: Options, calendar: Calendar) -> LogLayout:
+def guess_log(start: Start, options: Options) -> LogLayout:
     lines = [line.rstrip() for line in start.lines[options.skip or 0 :] if line.strip()]
     written = options.pattern or guess_preset(lines)
     if written is None:
@@ -94,20 +102,5 @@ def guess_log(start: Start, options: Options, calendar: Calendar) -> LogLayout:
         raise NeedsMore(f"pattern matches none of the first lines of {start.name}{example}", "pattern")
     findings, is_preset = Findings(), written in PRESETS
     findings.add(f"{written} log lines" if is_preset else "log lines", format="log", pattern=written)
-    if is_preset and options.missing is None:
-        options = options.model_copy(update={"missing": ["-"]})
-    names = unique_names([group.name for group in groups.type])
-    samples = [
-        Sample(name, [cell.strip() for cell in cells.to_pylist()], is_preset and name not in _NOT_TEXT_IN_PRESETS)
-        for name, cells in zip(names, groups.flatten(), strict=True)
-    ]
-    columns = infer_columns(samples, options, calendar, findings)
-    return LogLayout(
-        schema=pa.schema(column.field for column in columns),
-        skip_lines=options.skip or 0,
-        findings=findings,
-        columns=columns,
-        width=len(names),
-        places=range(len(names)),
-        pattern=pattern,
-    )
+    names = [group.name for group in groups.type]
+    return LogLayout.untyped(names, options=options, skip_lines=options.skip or 0, findings=findings, pattern=pattern)

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
@@ -59,7 +58,7 @@ class Numerals:
         return re.compile(self.pattern)
 
     def _wary(self) -> "Numerals":
-        """For text that has not shown its decimal mark: a late 1,250 is rejected, not taken for a thousand."""
+        """For text that has not shown its decimal mark: a late 1,250 is a misfit, not taken for a thousand."""
         return replace(self, thousands=self.thousands.replace(",", "").replace(".", ""))
 
     def matches(self, cell: str) -> bool:
@@ -107,15 +106,17 @@ def is_exact(numbers: pa.Array) -> bool:
     return not len(values) or bool(values.min() > -EXACT_LIMIT and values.max() < EXACT_LIMIT)
 
 
-def guess_numerals(cells: Iterable[str], options: ValueOptions, delimiter: str) -> Numerals:
+def guess_numerals(cells: Counter[str], options: ValueOptions, delimiter: str) -> Numerals:
     """By the cells that make sense only one way. Failing those, commas between cells make 1,234 a thousand, and
     semicolons leave even 1.234 in doubt.
     """
     decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
     is_open = False
     if decimal is None:
-        marked = [cell.strip(f"{UNITS}{_SPACES}()-") for cell in cells if "," in cell or "." in cell]
-        readings = Counter((POINT.matches(cell), COMMA.matches(cell)) for cell in marked)
+        marked = {cell.strip(f"{UNITS}{_SPACES}()-"): times for cell, times in cells.items() if {*cell} & {*",."}}
+        readings = Counter[tuple[bool, bool]]()
+        for cell, times in marked.items():
+            readings[POINT.matches(cell), COMMA.matches(cell)] += times
         decimal = "," if readings[False, True] > readings[True, False] else "."
         if is_open := readings[False, True] == readings[True, False]:
             _refuse_if_unsure([cell for cell in marked if POINT.matches(cell) and COMMA.matches(cell)], delimiter)

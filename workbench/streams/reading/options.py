@@ -23,6 +23,11 @@ class ValueOptions(Params):
     date_order: Literal["day first", "month first", "year first"] | None = _guess("How to read 01/02/03.")
     date_format: str | None = _guess("How dates are spelt, if they are not recognised. For example: %d%m%Y %H%M")
     missing: list[str] | None = _guess("What marks a missing value, beside an empty cell.", null="the usual marks")
+    marks: Literal["by meaning", "by spelling"] = param(
+        "by meaning",
+        "By spelling, a missing -999 is not -999.0, NA among numbers is missing in text too, and '-1' is -1'.",
+        rare=True,
+    )
 
 
 class Options(ValueOptions):
@@ -42,6 +47,12 @@ class Options(ValueOptions):
         "What to do with a row that lacks its last cells.", null="pad if many do"
     )
     keep_empty: bool = param(False, "Keep empty rows, and empty columns that have no name.", rare=True)
+    guess_from: Literal["all rows", "the start"] = param(
+        "all rows", "What a file's columns and their types must fit. The start spares a pass over the file.", rare=True
+    )
+    misfits: Literal["missing", "reject"] = param(
+        "missing", "Whether a value that does not fit its column is missing, or has its row rejected.", rare=True
+    )
     records: str | None = _guess('In a JSON document, the key of the array of rows; "none" if there is no such key.')
     pattern: str | None = _guess(
         r"For log lines: syslog, web, app, or a regular expression with named groups, as (?P<level>\w+): (?P<text>.*)"

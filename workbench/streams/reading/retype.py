@@ -7,9 +7,10 @@ import pyarrow.compute as pc
 from workbench.core.rows.columns import as_text, is_number, is_time
 from workbench.streams.reading.column import Column
 from workbench.streams.reading.dates import Calendar, Dates
-from workbench.streams.reading.infer import Findings, Sample, asked_types, infer_columns
-from workbench.streams.reading.layout import Parsed, Rejection
+from workbench.streams.reading.infer import Findings, Inference, Sample, asked_types
+from workbench.streams.reading.layout import MisfitCell, Parsed, Rejection
 from workbench.streams.reading.options import ValueOptions
+from workbench.streams.reading.tally import tally_of
 
 
 class Retyper:
@@ -29,21 +30,23 @@ class Retyper:
             elif not (is_time if as_dates else pa.types.is_integer if asked == "whole_columns" else is_number)(
                 values.type
             ):
-                cells = [cell.strip() for cell in _spelt(values).drop_null().to_pylist()]
-                (self._columns[name],) = infer_columns([Sample(name, cells)], options, calendar, findings)
+                cells = Sample(name, tally_of(_spelt(values).drop_null().to_pylist()))
+                (self._columns[name],) = Inference(options, calendar, findings).columns([cells])
         self.schema = self.apply(sample.slice(0, 0), 1).rows.schema
 
-    def apply(self, rows: pa.RecordBatch, first_line: int) -> Parsed:
-        given, reasons = rows, dict[int, str]()
+    def apply(self, rows: pa.RecordBatch, first_line: int, *, rejects: bool = True) -> Parsed:
+        given, reasons, listed = rows, dict[int, str](), list[MisfitCell]()
         for name, column in self._columns.items():
             values = as_text(rows.column(name))
             if column is not None:
                 cells = _spelt(rows.column(name))
                 values, misfits = column.convert(cells)
-                reasons = {row: column.misfit(cells[row].as_py()) for row in np.flatnonzero(misfits).tolist()} | reasons
-            rows = rows.set_column(rows.schema.get_field_index(name), name, values)
-        if not reasons:
-            return Parsed(rows)
+                odd = {row: cells[row].as_py() for row in np.flatnonzero(misfits).tolist()}
+                reasons = {row: column.misfit(cell) for row, cell in odd.items()} | reasons
+                listed += [MisfitCell(row, first_line + row, name, cell[:200]) for row, cell in odd.items()]
+            rows = rows.set_column(rows.schema.get_field_index(name), column.field if column else name, values)
+        if not reasons or not rejects:
+            return Parsed(rows, misfits=sorted(listed))
         bad = sorted(reasons)
         cells = [as_text(column.take(bad)).to_pylist() for column in given.columns]
         texts = [",".join(cell or "" for cell in row) for row in zip(*cells, strict=True)]

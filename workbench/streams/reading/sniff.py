@@ -1,22 +1,23 @@
-"""Guessing from its first rows where a table starts, what its columns are called and what they hold."""
+"""Guessing from its first rows where a table starts and what its columns are called."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.rows.columns import NO_NUMBER
-from workbench.streams.conventions import MISREAD
+from workbench.streams.conventions import MISREAD, signed_place
 from workbench.streams.reading.column import unguarded
-from workbench.streams.reading.dates import Calendar, looks_like_date
-from workbench.streams.reading.footer import Footer, Row
-from workbench.streams.reading.infer import Findings, Sample, infer_columns
-from workbench.streams.reading.layout import unique_names
+from workbench.streams.reading.spellings import looks_like_date
+from workbench.streams.reading.footer import Footer
+from workbench.streams.reading.grid import Row
+from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.numerals import is_numeric
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
@@ -31,13 +32,12 @@ def guess_table(
     rows: Sequence[Row],
     start: Start,
     options: Options,
-    calendar: Calendar,
     findings: Findings,
     *,
     delimiter: str | None = None,
     trusts_quotes: bool = False,
 ) -> Table:
-    """With a `delimiter`, whether quotes can be trusted is guessed too."""
+    """It has no types yet. With a `delimiter`, whether quotes can be trusted is guessed too."""
     rows = [row for row in rows if row.last_line > (options.skip or 0)]
     if not rows:
         raise NeedsMore(f"{start.name} has no rows", "path")
@@ -71,29 +71,15 @@ def guess_table(
     short = sum(len(row.cells) < named for row in rows)
     pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
     findings.add("short rows padded" if pads and short else "", short_rows="pad" if pads else "reject")
-    body = [
-        r
-        for r in rows[header:]
-        if (pads or named <= len(r.cells)) and not any(r.cells[width:]) and not (header and r.cells == head.cells)
-    ]
-    if swallower := next((row for row in body if delimiter and _holds_rows(row, delimiter, width)), None):
+    if swallower := next((row for row in rows[header:] if delimiter and _holds_rows(row, delimiter, width)), None):
         findings.add(f"lines {swallower.line} to {swallower.last_line} as one row (is a quote there a mistake?)")
-    cells = [[row.cells[place] if place < len(row.cells) else "" for row in body] for place in range(width)]
-    places = [place for place in range(width) if names[place] or any(cells[place]) or options.keep_empty] or [0]
-    findings.add(f"{count(width - len(places), 'empty column')} dropped" if len(places) < width else "")
-    names = unique_names(names)
-    samples = [
-        Sample(names[place], cells[place], trusts_quotes and _is_quoted_text(body, place, delimiter), not delimiter)
-        for place in places
-    ]
-    columns = infer_columns(samples, options, calendar, findings, delimiter=delimiter or ",")
-    return Table(
-        schema=pa.schema(column.field for column in columns),
+    filled = [place + 1 for row in rows[header:] for place in range(named, width) if any(row.cells[place : place + 1])]
+    return Table.untyped(
+        names,
+        options=options,
         skip_lines=head.last_line if header else above,
         findings=findings,
-        columns=columns,
-        width=width,
-        places=places,
+        least_width=max([1, named, *filled]),
         header=head.cells if header else (),
         footer=footer,
         pads=pads,
@@ -110,7 +96,7 @@ def _name_cells(
     widths = Counter(len(row.cells) for row in rows[header:] or rows)
     usual, names = widths.most_common(1)[0][0], list(rows[0].cells) if header else []
     if delimiter:
-        names = unguarded(pa.array(names, pa.string())).to_pylist()
+        names = unguarded(pa.array(names, pa.string()), np.array([*map(bool, rows[0].quoted)])[: len(names)]).to_pylist()
     named = max((place + 1 for place, name in enumerate(names) if name), default=0)
     if header and usual > len(names) and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
         if widths[len(names)] and delimiter:  # some rows do fit the header, so the others have a delimiter too many
@@ -132,20 +118,15 @@ def _holds_rows(row: Row, delimiter: str, width: int) -> bool:
 
 def _quotes_mean_text(rows: Sequence[Row]) -> bool:
     """Whether only what could be misread is in quotes. Where plain words are too, quotes say nothing of types."""
-    quoted = pa.array({cell for row in rows for cell in row.quoted if cell and cell[0] != "'"}, pa.string())
-    return not pc.match_substring_regex(quoted, MISREAD).false_count
+    quoted = {cell for row in rows[is_signed(rows[0]) :] for cell in row.quoted if cell and cell[0] != "'"}
+    return not pc.match_substring_regex(pa.array(quoted, pa.string()), MISREAD).false_count
 
 
-def _is_quoted_text(rows: Sequence[Row], place: int, delimiter: str | None) -> bool:
-    """Whether every cell is quoted or a word, and one is quoted though it did not have to be."""
-    cells = [(row.cells[place], row.quoted[place]) for row in rows if place < len(row.cells)]
-    bare = {cell for cell, quoted in cells[:_SAMPLE_ROWS] if not quoted}
-    if not any(quoted for _, quoted in cells) or any(is_numeric(cell) or looks_like_date(cell) for cell in bare):
-        return False
-    needs = re.compile(
-        r"^(\[.*\]|-?inf|-?[1-9][0-9]{15,18})$" if delimiter is None else rf'[,"\n{re.escape(delimiter)}]', re.DOTALL
-    )
-    return any(quoted and not needs.search(quoted) for _, quoted in cells)
+def is_signed(header: Row) -> bool:
+    """Whether it is quoted as our writer quotes it when the quotes below mean text."""
+    place = signed_place(header.cells)
+    is_due = pc.match_substring_regex(pa.array(header.cells, pa.string()), MISREAD).to_pylist()
+    return [at for at, cell in enumerate(header.quoted) if cell and not is_due[at]] == [place]
 
 
 def _count_title_rows(rows: Sequence[Row]) -> int:

@@ -2,25 +2,24 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Annotated, Literal, NamedTuple
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.files import guess_encoding
+from workbench.core.base.files import GUESSED_ENCODINGS
 from workbench.core.base.state import Field, insist, record
-from workbench.streams.reading.options import Options
 
 START_BYTES = 1 << 18
-"""Every guess about a file is made from this much of its start, or from its first lines if they are longer."""
+"""The layout of a file is guessed from this much of its start, or from its first lines if they are longer."""
 
 START_LINES = 100
 BLOCK_BYTES = 1 << 21
 MAX_RECORD_BYTES = 1 << 24
 
 NOT_TEXT = "it has bytes that are not text in the file's encoding; set encoding"
-
-_GUESSED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class NeedsMore(BoxError):
@@ -41,6 +40,11 @@ class Start:
         """Those that are complete."""
         lines = self.text.split("\n")
         return lines if self.is_whole and lines[-1] else lines[:-1]
+
+
+def count_comments(lines: Sequence[str]) -> int:
+    """Of the lines at the top, blank ones included."""
+    return len(list(takewhile(lambda line: line.startswith("# ") or not line.strip(), lines)))
 
 
 def is_enough(start: bytes) -> bool:
@@ -73,25 +77,17 @@ class Decoding(NamedTuple):
 
 
 class Decoder:
-    """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row.
+    """Takes one text in pieces. UTF-8 is passed on unchecked, for the parsers to judge row by row."""
 
-    While all of a file has been ASCII its encoding is undecided, so an accent far into it is still read rightly. On a
-    live feed that would let one damaged row spoil the rest.
-    """
-
-    def __init__(self, start: bytes, name: str, options: Options, *, is_live: bool) -> None:
+    def __init__(self, start: bytes, name: str, encoding: str, line_end: str | None) -> None:
         self._name = name
         self._is_first = True
         self._carried = b""
-        self._is_decided = is_live or bool(options.encoding) or not start.isascii() or b"\0" in start[:200]
-        self._use(options.encoding or guess_encoding(start))
-        first = re.search("\r\n|\n|\r(?=.)", start[:START_BYTES].decode(self.encoding, "replace"), re.DOTALL)
-        self.line_end = options.line_end or {"\r\n": "CRLF", "\r": "CR"}.get(first[0] if first else "", "LF")
+        self._use(encoding)
+        first = re.search("\r\n|\n|\r(?=.)", start[:START_BYTES].decode(encoding, "replace"), re.DOTALL)
+        self.line_end = line_end or {"\r\n": "CRLF", "\r": "CR"}.get(first[0] if first else "", "LF")
 
     def decode(self, data: bytes, is_last: bool) -> bytes:
-        if not self._is_decided and not data.isascii():
-            self._is_decided = True
-            self._use("cp1252" if guess_encoding(b" " + data) == "cp1252" else "utf-8")
         if self._decoder is not None:
             try:
                 data = self._decoder.decode(data, is_last).encode(errors="surrogateescape")
@@ -113,7 +109,7 @@ class Decoder:
         return Decoding(self.encoding, self.line_end, not self._is_first, bool(self._carried), undecoded, mode)  # type: ignore[arg-type]
 
     def go_on_from(self, saved: Decoding) -> None:
-        insist(saved.encoding in (self.encoding, *_GUESSED_ENCODINGS), "encoding")
+        insist(saved.encoding in (self.encoding, *GUESSED_ENCODINGS), "encoding")
         self._use(saved.encoding)
         self.line_end, self._is_first = saved.line_end, not saved.has_begun
         self._carried = b"\r" if saved.ends_in_return else b""

@@ -1,0 +1,151 @@
+"""What a column holds, in a few examples however long it is. Types are told from this.
+
+Cells have the same *shape* if they differ only in their digits, and alike in being quoted and in starting with 0. One
+example stands for all the cells of its shape, since they are all spelt the same way.
+"""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.base.kernels import Ints, Ints2
+from workbench.streams.reading import cells, spellings
+from workbench.streams.reading.column import as_list
+from workbench.streams.reading.grid import Grid, grid_of_values
+
+Shape = tuple[str, bool]
+"""A cell with its digits made 1, but for a first 0; and whether it was quoted."""
+
+Tallies = dict[Hashable, "Tally"]
+"""By whatever a format knows a column by."""
+
+_MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 500, 50_000, 100
+_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+_LONG = re.compile(r"[+-]?1{16,19}")
+_SORTABLE = re.compile(r"1111-11-11(?:[T ]11:11(?::11(?:\.1+)?)?Z?)?")
+
+
+@dataclass
+class Tally:
+    """`days` has one cell for each different day or hour, since a date's shape does not tell all about it.
+
+    `span` is the first cell and the last, as long as all are ISO times of one shape and in order.
+    """
+
+    counts: Counter[Shape] = field(default_factory=Counter)
+    examples: dict[Shape, str] = field(default_factory=dict)
+    days: dict[str, str] = field(default_factory=dict)
+    span: tuple[str, str] | None = None
+
+    def cells(self, quoted: bool | None = None) -> Counter[str]:
+        """The examples without spaces around them, each with the count of its shape."""
+        found = Counter[str]()
+        for shape, times in self.counts.items():
+            if quoted in (None, shape[1]):
+                found[self.examples[shape].strip()] += times
+        return found
+
+    def count(self, cell: str, is_quoted: bool, times: int) -> None:
+        if len(cell) > _MOST_CHARACTERS:
+            cell = "[]" if as_list(cell.strip()) is not None else cell.strip()[:_MOST_CHARACTERS]
+        if cell or is_quoted:
+            ones = cell.encode().translate(_ONES).decode()
+            shape = (f"0{ones[1:]}" if cell.startswith("0") else ones, is_quoted)
+            self.counts[shape] += times
+            self.examples[shape] = max(cell, self.examples.get(shape, ""))
+
+    def add(self, later: "Tally") -> None:
+        if not self.counts:
+            self.span = later.span
+        elif later.counts:
+            follows = self.span and later.span and self.span[1] <= later.span[0] and {*self.counts} == {*later.counts}
+            self.span = (self.span[0], later.span[1]) if follows and self.span and later.span else None
+        for shape, times in later.counts.items():
+            self.counts[shape] += times
+            self.examples[shape] = max(later.examples[shape], self.examples.get(shape, ""))
+        if len(self.counts) > _MOST_SHAPES:
+            kept, total = Counter(dict(self.counts.most_common(_MOST_SHAPES))), self.counts.total()
+            kept[next(reversed(kept))] += total - kept.total()
+            self.counts, self.examples = kept, {shape: self.examples[shape] for shape in kept}
+        self.days |= islice(later.days.items(), max(0, _MOST_DAYS - len(self.days)))
+
+
+def tally_of(values: Iterable[object]) -> Tally:
+    """Of Python's values. Those that are text count as quoted."""
+    records = [(value,) for value in values]
+    return tallies_of(grid_of_values(records, range(len(records))), np.arange(len(records)), 1, False)[0]
+
+
+def tallies_of(grid: Grid, records: Ints, width: int, uses_kernels: bool) -> list[Tally]:
+    """One for each place. Past a limit, a column's rarest shapes are counted with the rarest one that is kept."""
+    offsets, text = grid.buffers
+    starts, stops = grid.starts[records], grid.starts[records + 1]
+    if uses_kernels:
+        text = text if len(text) >= offsets[-1] + 8 else np.append(text, np.zeros(8, np.uint8))
+        found = cells.shapes(offsets, text, grid.quoted.view(np.uint8), starts, stops, width)
+    else:
+        found = _shapes(grid, starts, stops, width)
+    found = found[np.lexsort((found[:, 1], -found[:, 2], found[:, 0]))]
+    rank = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
+    kept = np.flatnonzero(rank < _MOST_SHAPES)
+    places, firsts, counts = found[kept, 0], found[kept, 1], np.add.reduceat(found[:, 2], kept)
+    tallies = [Tally() for _ in range(width)]
+    examples = grid.cells.take(firsts).to_pylist()
+    for place, *shape in zip(places.tolist(), examples, grid.quoted[firsts].tolist(), counts.tolist(), strict=True):
+        tallies[place].count(shape[0] or "", *shape[1:])
+    for place, tally in enumerate(tallies):
+        if telling := [shape for shape in tally.counts if _has_more_to_tell(shape[0])]:
+            _look_closer(tally, telling, grid.column(place, records)[0])
+    return tallies
+
+
+def _shapes(grid: Grid, starts: Ints, stops: Ints, width: int) -> Ints2:
+    """As the kernel of this name."""
+    offsets, text = grid.buffers
+    ones = pa.py_buffer(text.tobytes().translate(_ONES))
+    codes = pa.Array.from_buffers(pa.binary(), len(grid.cells), [None, pa.py_buffer(offsets), ones]).dictionary_encode()
+    is_padded = (np.append(text, np.uint8(0))[offsets[:-1]] == ord("0")) & grid.filled()
+    keys = 4 * codes.indices.to_numpy().astype(np.int64) + 2 * is_padded + grid.quoted
+    sizes = np.minimum(stops - starts, width)
+    places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    index = np.repeat(starts, sizes) + places
+    firsts, counts = _firsts(pa.array(keys[index] * width + places))
+    return np.column_stack([places[firsts], index[firsts], counts])
+
+
+def _firsts(values: pa.Array) -> tuple[Ints, Ints]:
+    """Where each different value first comes, and how often it does."""
+    codes = values.dictionary_encode().indices.to_numpy()
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), np.bincount(codes)
+
+
+@functools.lru_cache(1 << 14)
+def _has_more_to_tell(shape: str) -> bool:
+    return bool("1" in shape and (_LONG.fullmatch(shape) or spellings.may_be_time(shape.strip())))
+
+
+def _look_closer(tally: Tally, telling: Sequence[Shape], column: pa.Array) -> None:
+    """Whether a long number is exact depends on its size, so its example is the largest."""
+    if len(column) > tally.counts.total():
+        column = column.filter(pc.binary_length(column).cast(pa.bool_()))
+    for shape in filter(lambda it: _LONG.fullmatch(it[0]), telling):
+        alike = pc.match_substring_regex(column, "^" + re.escape(shape[0]).replace("1", r"\d") + "$")
+        tally.examples[shape] = pc.max(column.filter(alike)).as_py()
+    if not (dated := [shape for shape, _ in telling if not _LONG.fullmatch(shape)]):
+        return
+    if all(map(_SORTABLE.fullmatch, dated)):
+        if len(tally.counts) == 1 and not pc.less(column[1:], column[:-1]).true_count:
+            tally.span = (column[0].as_py(), column[-1].as_py())
+        column = column[:100]
+    day_length = max(2, *(len(re.sub(r"[T ]*\d+:.*", "", shape)) for shape in dated))
+    days = pc.utf8_slice_codeunits(column, 0, day_length)
+    firsts = _firsts(days)[0][:_MOST_DAYS]
+    pairs = zip(days.take(firsts).to_pylist(), column.take(firsts).to_pylist(), strict=True)
+    tally.days = {day: cell[:_MOST_CHARACTERS].strip() for day, cell in pairs}
