@@ -56,9 +56,10 @@ def test_a_later_date_or_another_column_settles_the_order(read):
     assert read("a,b\n01/02/2024,25/02/2024\n").column("file", "a") == [date(2024, 2, 1)]
 
 
-def test_a_date_that_cannot_be_is_rejected(read):
+def test_a_date_that_cannot_be_is_missing(read):
     outcome = read("day,n\n" + "".join(f"2023-02-{day:02},1\n" for day in range(1, 30)))
-    assert (len(outcome["file"]), outcome.column("file.rejected", "line")) == (28, [30])
+    assert outcome.column("file", "day")[-2:] == [date(2023, 2, 28), None]
+    assert "on line 30" in outcome.box("file").notes["misfits"]
 
 
 @pytest.mark.parametrize(

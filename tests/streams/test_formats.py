@@ -1,6 +1,7 @@
 """Files that other programs wrote."""
 
 import bz2
+import functools
 import gzip
 import io
 import json
@@ -18,8 +19,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import box, plan_of, problems, run
-from workbench.core.base.errors import RunError
+from tests.harness import box, problems, run
+from workbench.core.base.errors import FlowError
 from workbench.streams.reading import text
 
 ROWS = [{"a": 1, "b": "x"}, {"a": 2.5, "b": "é"}]
@@ -55,9 +56,10 @@ def test_json(read, content, name, expected):
     assert (outcome["file"].to_pylist(), outcome["file.rejected"].to_pylist()) == (expected, [])
 
 
-def test_bad_json_is_rejected_by_line_and_a_late_key_is_named(read):
+def test_bad_json_is_rejected_by_line_and_a_key_that_the_start_lacks_is_named(read):
     bad = ['{"n": 1', '{"n": "x"}', '{"n": 1}{"n": 2}', "[1]", '{"n": 9007199254740993}', '{"n": 1, "t": "\\ud800"}']
     content = '{"n": 1, "t": "a"}\n' * 20_000 + "\n".join([*bad, '{"n": 3, "late": 4}'])
+    read = functools.partial(read, guess_from="the start", misfits="reject")
     outcome = read(content, "x.jsonl")
     assert outcome.column("file.rejected", "line") == list(range(20_001, 20_007))
     assert len(outcome["file"]) == 20_001 and "late" in outcome.box("file").notes["late keys"]
@@ -112,8 +114,8 @@ def test_compressed_files_are_known_by_their_bytes(read, pack):
     assert read(pack("a;b\n1;x\n2,5;é\n".encode()))["file"].to_pylist() == ROWS
 
 
-def test_a_compressed_file_that_is_cut_short_fails_the_run(read):
-    with pytest.raises(RunError, match="cut short"):
+def test_a_compressed_file_that_is_cut_short_is_refused(read):
+    with pytest.raises(FlowError, match="cut short"):
         read(gzip.compress(b"n\n" + b"".join(b"%d\n" % n for n in range(500_000)))[:-100])
 
 
@@ -122,7 +124,7 @@ def test_a_pattern_of_files_is_read_in_order_with_columns_matched_by_name(tmp_pa
         "d1.csv": "a,b\n1,x\n",
         "d2.csv": "Title\nB;a;c\ny;2;9\n",
         "d3.csv": "",
-        "d10.csv": "a\n3\noops\n",
+        "d10.csv": "a\n3\n4,oops\n",
         ".d.csv": "?",
     }
     for name, content in files.items():
@@ -132,10 +134,11 @@ def test_a_pattern_of_files_is_read_in_order_with_columns_matched_by_name(tmp_pa
         "file": ["d1.csv", "d2.csv", "d10.csv"],
         "a": [1, 2, 3],
         "b": ["x", "y", None],
+        "c": [None, 9, None],
     }
     (rejected,) = outcome["file.rejected"].to_pylist()
     assert rejected["line"] == 3 and "d10.csv" in rejected["reason"]
-    assert {"lacking", "extra"} <= outcome.box("file").notes.keys()
+    assert "d10.csv lacks b, c" in outcome.box("file").notes["lacking"]
     boxes = {"file": box("read_file", path="."), "out": box("write_file", "file", path="new.csv")}
     assert "because file reads it" in problems(boxes, folder=tmp_path)[0]
 
@@ -149,7 +152,7 @@ def test_every_page_of_a_paged_download_is_read(read):
     ("files", "using", "expected"),
     [
         (["id,kg\n1,1.5\n", "id;kg\n2;1.200\n3;4,5\n"], {}, [[1, 1.5], [2, 1200], [3, 4.5]]),
-        (["id;kg\n" + "1;2\n" * 2000 + "2;1,250\n"], {}, [[1, 2]] * 2000),
+        (["id;kg\n" + "1;2\n" * 99_000 + "2;1,25\n"], {}, [[1, 2]] * 99_000 + [[2, 1.25]]),
         (["Of,May\nAnn,Oslo\n", "Of,June\nBo,Rome\n"], {"skip": 1, "header": False}, [["Ann", "Oslo"], ["Bo", "Rome"]]),
         (["x\n" * 40 + "a,b\n1,2\n", "x\n" * 40 + "b,a\n4,3\n"], {"skip": 40}, [[1, 2], [3, 4]]),
     ],
@@ -162,13 +165,13 @@ def test_what_comes_later_is_not_misread_for_what_came_first(tmp_path, files, us
     assert [list(row.values()) for row in rows] == expected
 
 
-def test_a_later_file_with_other_columns_or_types_fails_the_run(tmp_path):
+def test_a_later_file_may_have_other_types_but_must_share_a_column(tmp_path):
     for name, content, value in (("a", "price,qty\n1,2\n", 1), ("b", "quantity,cost\n7,9.5\n", "007")):
         (tmp_path / f"{name}.csv").write_text(content)
-        pyarrow.parquet.write_table(pa.table({"n": [value]}), tmp_path / f"{name}.parquet")
-    for pattern, message in (("*.csv", "has the columns quantity, cost"), ("*.parquet", '"n" is text in b')):
-        with pytest.raises(RunError, match=message):
-            run({"file": box("read_file", path=pattern)}, folder=tmp_path)
+        pyarrow.parquet.write_table(pa.table({"n": [value], name: [1.5]}), tmp_path / f"{name}.parquet")
+    assert "has the columns quantity, cost" in problems({"file": box("read_file", path="*.csv")}, folder=tmp_path)[0]
+    table = run({"file": box("read_file", path="*.parquet")}, folder=tmp_path)["file"]
+    assert table.to_pydict() == {"n": ["1", "007"], "a": [1.5, None], "b": [None, 1.5]}
 
 
 def test_parquet_types_are_brought_down_to_ours(tmp_path):
@@ -203,7 +206,7 @@ def test_a_workbook_as_people_make_them(tmp_path):
     book.save(tmp_path / "x.xlsx")
     outcome = run({"file": box("read_file", path="x.xlsx")}, folder=tmp_path)
     assert outcome["file"].to_pylist()[0] == {"day": date(2024, 1, 1), "zip": "00501", "n": 1.125}
-    assert (len(outcome["file"]), outcome.column("file.rejected", "line")) == (29, [13])
+    assert (len(outcome["file"]), outcome.box("file").views()[0].rows["line"].to_pylist()) == (30, [13])
     assert outcome.box("file").choices["sheet"] == ["Cover", "Sales", "Other"]
     assert run({"file": box("read_file", path="x.xlsx", sheet="other")}, folder=tmp_path)["file"].column_names == ["q"]
     assert (
@@ -226,11 +229,3 @@ def test_a_table_of_someone_elses_database(tmp_path):
         )
     table = run({"file": box("read_file", path="x.db", table="it's")}, folder=tmp_path)["file"]
     assert table.to_pydict() == {"n": [1.5, None], "zip": ["10001", ""], "day": [date(2024, 1, 31), None]}
-
-
-def test_a_preview_reads_only_the_start(tmp_path):
-    with (tmp_path / "x.csv").open("wb") as file:
-        file.write(b"n,t\n" + b"1,x\n" * 50 + b"oops,x\n" + b"1,x\n" * 100_000)
-        file.truncate(50 << 30)  # a hole, which takes no room but would take minutes to read
-    rows, rejected = plan_of({"file": box("read_file", path="x.csv")}, folder=tmp_path).boxes["file"].preview()
-    assert (len(rows.rows), rejected.rows["line"].to_pylist()) == (200, [52])

@@ -1,14 +1,15 @@
 import csv
 import io
+from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import box, problems, run
-from workbench.core.base.errors import RunError
+from tests.harness import box, problems, run, sized
+from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
-from workbench.streams.reading import csv_layout, footer, records, text
+from workbench.streams.reading import grid, text
 from workbench.streams.reading.blocks import Cutter
 
 PLAIN = {"a": [1, 2], "b": ["x", "é"]}
@@ -56,7 +57,7 @@ PLAIN = {"a": [1, 2], "b": ["x", "é"]}
         ("who,n,m\nAnn,1,2\nBo,2,3\nCy,,", {"who": ["Ann", "Bo", "Cy"], "n": [1, 2, None], "m": [2, 3, None]}),
         ('p,q\n"$1,200.50",5%\n-$3,12.5%', {"p": [1200.5, -3], "q": [0.05, 0.125]}),
         ("p;q\n1 200,50 €;1\n3 €;2", {"p": [1200.5, 3], "q": [1, 2]}),
-        ("n,t\n1,NULL\nNA,NA\n2,x", {"n": [1, None, 2], "t": [None, None, "x"]}),
+        ("n,t\n1,NULL\nN/A,N/A\n2,x", {"n": [1, None, 2], "t": [None, None, "x"]}),
         ("ok,n\ntrue,inf\nfalse,1e300", {"ok": [True, False], "n": [float("inf"), 1e300]}),
         ('"id","n"\n"10","1.5"\n"11","2"', {"id": [10, 11], "n": [1.5, 2]}),
         ('id,n\n"10",1.5\n"11",2', {"id": ["10", "11"], "n": [1.5, 2]}),
@@ -129,7 +130,7 @@ def test_bad_rows_are_rejected_with_their_line_and_cost_no_other_row(read, monke
     monkeypatch.setattr(text, "BLOCK_BYTES", 700)
     bad = [b"oops,x", b"1,2,3", b"4", b"9007199254740993,x", b"007,x", b"5,caf\xe9", b'6,"never closed']
     good = b"1,x\n" * 200
-    outcome = read("n,é\n".encode() + good + b"".join(line + b"\n" + good for line in bad))
+    outcome = read("n,é\n".encode() + good + b"".join(line + b"\n" + good for line in bad), guess_from="the start", misfits="reject")
     rejected = outcome["file.rejected"].to_pydict()
     assert rejected["line"] == [202 + 201 * index for index in range(len(bad))]
     assert rejected["text"][0] == "oops,x" and outcome.box("file").rejected == len(bad)
@@ -197,16 +198,20 @@ def test_what_is_legal_but_suspect_is_pointed_out(read, content, doubt):
 
 def test_a_row_past_the_limit_is_refused_with_its_line(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_RECORD_BYTES", 1 << 20)
-    with pytest.raises(RunError, match="line 100,002: a row is longer than 1 MiB"):
+    with pytest.raises(FlowError, match="line 100,002: a row is longer than 1 MiB"):
         read("a,b\n" + "1,x\n" * 100_000 + "2," + "y" * 5_000_000 + "\n")
 
 
-@given(st.text('ab,"\n ;\t\r', max_size=40), st.sampled_from(",; \t"))
-def test_the_sample_and_the_kernels_split_any_text_alike(written, delimiter):
-    (block,) = Cutter(0, delimiter).cut(f"{written}\n".encode(), is_last=True)
-    grid = csv_layout.split_block(block, delimiter)
-    by_kernel = [(row.line, row.cells) for row in footer.rows_of(grid, range(len(grid))) if any(row.cells)]
-    assert [(row.line, row.cells) for row in records.sample(written.split("\n"), delimiter)] == by_kernel
+@settings(max_examples=sized(300, 5000))
+@given(st.text('ab,""\n ;\t\r\\', max_size=40), st.sampled_from(",; \t"), st.integers(0, 40))
+def test_a_check_and_a_run_split_any_text_alike_wherever_it_is_cut(written, delimiter, at):
+    def rows(blocks, uses_kernels):
+        grids = [grid.split_block(replace(it, uses_kernels=uses_kernels), delimiter) for it in blocks]
+        return [(row, it.text(n), n in it.faults) for it in grids for n, row in enumerate(it.rows())]
+
+    data, cutter = f"{written}\n".encode(), Cutter(0, delimiter)
+    whole, pieces = Cutter(0, delimiter).cut(data, is_last=True), cutter.cut(data[:at])
+    assert rows(whole, True) == rows(whole, False) == rows(pieces + cutter.cut(data[at:], is_last=True), True)
 
 
 @given(
@@ -215,7 +220,7 @@ def test_the_sample_and_the_kernels_split_any_text_alike(written, delimiter):
 )
 def test_each_line_is_passed_or_rejected_wherever_the_blocks_end(tmp_path_factory, lines, block):
     path = tmp_path_factory.mktemp("csv") / "x.csv"
-    path.write_text("\n".join(['"n",t', *["0,w"] * 700, *lines, ""]))
+    path.write_text("\n".join(['"n","t"', *["0,w"] * 700, *lines, ""]))
     boxes = {"file": box("read_file", path=str(path), footer=0)}
     whole = run(boxes)
     with pytest.MonkeyPatch.context() as patch:
@@ -275,10 +280,8 @@ numbers = st.floats(-1e15, 1e15) | st.integers(-999, 999).map(float)
 tables = st.lists(st.tuples(st.none() | numbers, words, st.none() | words), min_size=1, max_size=30)
 
 
-@given(tables, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.integers(8, 200), st.booleans())
-def test_what_pythons_csv_writes_reads_back_by_either_parser_at_any_block_size(
-    tmp_path_factory, rows, delimiter, ending, block, careful
-):
+@given(tables, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.integers(8, 200))
+def test_what_pythons_csv_writes_reads_back_at_any_block_size(tmp_path_factory, rows, delimiter, ending, block):
     rows, written, path = [(1.5, "w", "w"), *rows], io.StringIO(), tmp_path_factory.mktemp("csv") / "x.csv"
     csv.writer(written, delimiter=delimiter, lineterminator="\n").writerows([("n", "s", "t"), *rows])
     path.write_bytes(written.getvalue().replace("\n", ending).encode())
@@ -286,7 +289,5 @@ def test_what_pythons_csv_writes_reads_back_by_either_parser_at_any_block_size(
         patch.setattr(text, "START_BYTES", 100)
         patch.setattr(text, "START_LINES", 20)
         patch.setattr(text, "BLOCK_BYTES", block)
-        if careful:
-            patch.setattr(csv_layout.CsvLayout, "is_plain", lambda *_: False)
         outcome = run({"file": box("read_file", path=str(path), footer=0)})
     assert [tuple(row.values()) for row in outcome["file"].to_pylist()] == rows

@@ -14,6 +14,7 @@ from workbench.cli import records, terminal
 from workbench.core.base.errors import FlowError, suggest
 from workbench.core.base.figures import count
 from workbench.core.base.files import same_file
+from workbench.core.box.box import CHECK
 from workbench.core.box.params import describe
 from workbench.core.box.roles import Connects, ReadsFiles, WritesFiles, as_role
 from workbench.core.flow.compiler import compile_flow
@@ -57,7 +58,7 @@ def convert(source: str, target: Path) -> int:
 
 
 def check(flow: Flow) -> int:
-    plan = compile_flow(flow, catalog_of(flow)).checked()
+    plan = compile_flow(flow, catalog_of(flow), occasion=CHECK).checked()
     lines = [f"The flow is valid: {count(len(flow.boxes), 'box', 'boxes')}."]
     for name, box in plan.known.items():
         lines += [f"{name}: reads {path.resolve()}" for path in as_role(box, ReadsFiles).reads]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.catalog import CATALOG
 from workbench.core.base.errors import BoxError, FlowError, RunError
-from workbench.core.box.box import Box, Ending
+from workbench.core.box.box import CHECK, Box, Ending
 from workbench.core.box.pacing import PacedParams
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import compile_flow
@@ -70,7 +70,8 @@ def first_lines(example: Path, folder: Path) -> Path:
 def _first_rows(name: str, spec: BoxSpec, folder: Path, most: int) -> tuple[pa.Table, Box[Any]]:
     """A source's first `most` rows, less those that it rejects, and the box that read them."""
     unpaced = replace(spec, using={key: value for key, value in spec.using.items() if key not in _PACING})
-    engine = Engine(compile_flow(Flow({name: unpaced}, folder=folder), CATALOG), batch_rows=SAMPLE_ROWS)
+    plan = compile_flow(Flow({name: unpaced}, folder=folder), CATALOG, occasion=CHECK)
+    engine = Engine(plan, batch_rows=SAMPLE_ROWS)
     batches: list[pa.RecordBatch] = []
     engine.listeners.append(
         lambda _, port, batch: batches.append(batch.split(most + 1)[0].rows) if port == "rows" else None

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from workbench.core.base.errors import FlowError
 
 GUESSED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_BEYOND_ASCII = re.compile(rb"(?s)\A.{0,3}\0.{0,1000}|[\x80-\xff][^\n]{0,1000}")
+_BEYOND_ASCII = re.compile(rb"(?s)\A.{0,3}\0.{0,1000}|[\x80-\xff][^\n]{0,1000}\n?")
 
 
 def encoding_sample(data: bytes) -> bytes:
@@ -21,7 +21,7 @@ def encoding_sample(data: bytes) -> bytes:
     More would mislead: one damaged byte anywhere in a sample rules out UTF-8.
     """
     found = None if data.isascii() and b"\0" not in data[:4] else _BEYOND_ASCII.search(data)
-    return found[0] if found else b""
+    return data[max(0, found.start() - 4) : found.end()] if found else b""
 
 
 def guess_encoding(data: bytes) -> str:

@@ -1,7 +1,7 @@
 """The box contract.
 
 A box is made in two stages. Its constructor checks the parameters against the input streams and describes its outputs
-in `streams`; it is quick, changes nothing, and runs at every edit of a flow. `open` then prepares it for one run.
+in `streams`; it changes nothing, and is quick unless its `Occasion` allows more. `open` then prepares it for one run.
 
 What a box emits must not depend on how its input is cut into batches. It never sleeps, touches a widget or changes a
 batch that it was given. All the methods here are called on one thread.
@@ -76,6 +76,27 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Occasion:
+    """What a flow is compiled for. For a run, a source may go through its whole input to learn its columns.
+
+    If it `is_check`, nothing will run, so a source must take bounded time and compile no kernel. Meanwhile a source
+    calls `on_progress` with its name and its share done, if it knows that; to stop it, this raises `Stopped`.
+    For a run that resumes, `kept` has each source's columns and the names of their types.
+    """
+
+    is_check: bool = False
+    on_progress: Callable[[str, float | None], None] = lambda name, share: None
+    kept: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+
+CHECK, RUN = Occasion(is_check=True), Occasion()
+
+
+class Stopped(BaseException):
+    """The run was stopped before its first row. This is no fault of a box, so nothing must take it for one."""
+
+
+@dataclass(frozen=True)
 class Site:
     """Where a box stands in its flow. `sources` names the source behind each input; `wired`, the outputs in use."""
 
@@ -85,6 +106,7 @@ class Site:
     inputs: Mapping[str, Stream] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     wired: frozenset[str] = frozenset()
+    occasion: Occasion = RUN
 
     @property
     def has_one_source(self) -> bool:

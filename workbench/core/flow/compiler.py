@@ -1,4 +1,4 @@
-"""From a flow to a checked graph of boxes. Reads no more than the start of a file, and changes nothing."""
+"""From a flow to a checked graph of boxes. It changes nothing."""
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.base.graph import Graph
-from workbench.core.box.box import Box, Catalog, Port, Site
+from workbench.core.box.box import RUN, Box, Catalog, Occasion, Port, Site
 from workbench.core.box.model_types import Placeholder
 from workbench.core.box.params import Params, validate
 from workbench.core.box.roles import (
@@ -70,6 +70,7 @@ class Plan:
     marks: bool = False
     """The results of boxes whose input may be shed have a column that says so."""
     make: Make = _made
+    occasion: Occasion = RUN
 
     def stream(self, name: str, output: str) -> Stream:
         """A box's output as its readers see it."""
@@ -126,10 +127,12 @@ def compile_flow(
     silent: Collection[str] = (),
     marks: bool | None = None,
     make: Make = _made,
+    occasion: Occasion = RUN,
 ) -> Plan:
     """For an edit, `running` has the sources that go on, `silent` those without a row, and `marks` is the run's."""
     flow = (expansion := expand(flow, catalog)).flow
     plan = Plan(flow, catalog, flow.graph(catalog), expansion, dict(running or {}), silent=set(silent), make=make)
+    plan.occasion = occasion
     plan.marks, plan.wiring = flow.terms.shed if marks is None else marks, {name: {} for name in plan.boxes}
     plan.problems += [Problem(None, f'unknown key "{key}"{suggest(key, FLOW_KEYS)}') for key in flow.unknown]
     if not flow.boxes:
@@ -202,7 +205,8 @@ def _build(name: str, plan: Plan) -> None:
         return
     wired = frozenset(plan.wired_outputs.get(name, ()))
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
-    box = plan.boxes[name] = plan.make(box_type, params, Site(name, flow.folder, catalog, inputs, sources, wired))
+    site = Site(name, flow.folder, catalog, inputs, sources, wired, plan.occasion)
+    box = plan.boxes[name] = plan.make(box_type, params, site)
     plan.wiring[name] = wiring | {
         port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()
     }

@@ -1,4 +1,4 @@
-"""What checking a flow shows. A check reads the start of files, so it does not belong on the GUI thread."""
+"""What checking a flow shows. A check reads files, so it does not belong on the GUI thread."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import BoxError, FlowError, Problem
-from workbench.core.box.box import Site
+from workbench.core.box.box import CHECK, Site
 from workbench.core.box.source import Source
 from workbench.core.box.views import Table
 from workbench.core.flow.compiler import compile_flow
@@ -47,7 +47,7 @@ class FlowFindings:
 
 def check(flow: Flow, previewed: str | None) -> FlowFindings:
     try:
-        plan = compile_flow(flow, catalog_of(flow))
+        plan = compile_flow(flow, catalog_of(flow), occasion=CHECK)
     except FlowError as error:
         return FlowFindings(error.problems)
     expansion, source, preview = plan.expansion, plan.boxes.get(previewed or ""), list[Table]()

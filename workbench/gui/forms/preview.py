@@ -43,7 +43,7 @@ class Preview(QDialog):
         self._document, self._box = document, box
         self.form = BoxForm(document, box, is_in_preview=True)
         self.notes, self.problem = theme.label(), theme.label(role=theme.ERROR)
-        self.rows, self.rejections = RowGrid(), RowGrid()
+        self.rows, self.rejections, self.misfits = RowGrid(), RowGrid(), RowGrid()
         self.text = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
         self.tabs = QTabWidget()
@@ -60,12 +60,13 @@ class Preview(QDialog):
 
     def _show_busy(self) -> None:
         if not self._document.is_checked:
-            self.notes.setText("Reading the start of the file…")
+            self.notes.setText("Reading the file…")
             self.problem.hide()
 
     def _arrange(self) -> None:
         self.tabs.addTab(self.rows, "Rows")
         self.tabs.addTab(self.rejections, "Rejected")
+        self.tabs.addTab(self.misfits, "Did not fit")
         settings = QScrollArea(widgetResizable=True)
         settings.setFrameShape(QFrame.Shape.NoFrame)
         settings.setWidget(self.form)
@@ -113,12 +114,14 @@ class Preview(QDialog):
         self.problem.setVisible(problem is not None)
         waits = [] if findings.preview or problem else ["Its columns will be learnt from the first rows to come."]
         self.notes.setText("\n".join([*findings.notes.get(self._box, ()), *waits]))
-        rows, rejected = findings.preview or [Table("", pa.record_batch({}))] * 2
+        rows, rejected, misfits = findings.preview or [Table("", pa.record_batch({}))] * 3
         names = [f"{column.name}\n{type_name(column.type)}" for column in rows.rows.schema]
         self.rows.show_rows(rows.table().rename_columns(names))
         self.rejections.show_rows(rejected.table())
         self.rejections.resizeColumnsToContents()
         self.tabs.setTabText(0, f"First {rows.rows.num_rows:,} rows" if rows.rows.num_rows > 1 else "Rows")
         self.tabs.setTabText(1, f"Rejected ({rejected.rows.num_rows:,})")
+        self.misfits.show_rows(misfits.table())
+        self.tabs.setTabText(2, f"Did not fit ({misfits.rows.num_rows:,})")
         self.text.setPlainText("\n".join(f"{number:>3}  {line}" for number, line in enumerate(findings.first_lines, 1)))
         self.text.setVisible(bool(findings.first_lines))

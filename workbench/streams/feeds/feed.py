@@ -45,10 +45,11 @@ class Feed(Connects, ReadsFiles, Reader[P]):
         self.endless = params.seconds is None
         self._pacing = PacedParams(seconds=params.seconds)
         self._example: TextFiles | None = None
-        if params.example is not None:
+        if params.example is not None and not self.has_saved_columns:
             try:
                 self.reads = Paths(site.path(params.example)).existing()[:1]
                 self._example = TextFiles(self.reads[0], params, self.calendar(datetime.date.today()), params.format)
+                self._example.fit({"": self.reads[0]}, site)
             except BoxError as error:
                 raise BoxError(str(error), "example" if error.field == "path" else error.field) from None
             self.announce(self._example.schema, self._example.findings, self.reads[0].name)

@@ -2,33 +2,65 @@
 
 import os
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from workbench.streams.reading.channel import Job
+from workbench.core.base.errors import BoxError
+from workbench.core.box.box import Site
+from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.infer import Findings
+from workbench.streams.reading.layout import Parsed
+from workbench.streams.reading.options import Options
 
 _SIGNATURES = {b"PAR1": "parquet", b"SQLite format 3\0": "sqlite", b"\xd0\xcf\x11\xe0": "xlsx"}
 
-Stretch = tuple[Job, float | None]
+Stretch = tuple[Callable[[], Parsed], float | None]
 """A job, and the share of its file that has been read once it is done, if that is known."""
+
+Files = Mapping[str, Path]
+"""By name, in the order in which they are read."""
+
+T = TypeVar("T")
 
 
 class Contents:
-    """Made from the start of a first file, whose columns it then reads from that file or any other."""
+    """Made from the start of a first file. Once it has been made to `fit` all the files, it has their columns."""
 
     schema: pa.Schema
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options, calendar: Calendar) -> None:
+        self.options, self.calendar = options, calendar
         self.findings = Findings()
         self.choices: dict[str, list[str]] = {}
 
+    def fit(self, files: Files, site: Site) -> None:
+        raise NotImplementedError
+
+    def is_known_in_order(self, column: str) -> bool:
+        """Whether `fit` has seen that a column's times never decrease."""
+        return False
+
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         raise NotImplementedError
+
+    def all_jobs(
+        self, files: Files, *, start_only: bool = False, done: Container[str] = ()
+    ) -> Generator[tuple[Any, float | None], None, None]:
+        """Those of each file that is not `done`, with shares of the whole input. Files weigh by their sizes."""
+        chosen = list(files.items())[: 1 if start_only else None]
+        sizes, first, before = [path.stat().st_size for _, path in chosen], chosen[0][1], 0
+        total, kind = max(1, sum(sizes)), binary_format(first)
+        for (name, path), size in zip(chosen, sizes, strict=True):
+            if path != first and binary_format(path) != kind:
+                raise BoxError(f"{path.name} is not the same kind of file as {first.name}", "path")
+            for job, share in () if name in done else self.jobs(path, name, start_only=start_only):
+                yield job, share and (before + share * size) / total
+            before += size
 
 
 def give_way() -> None:
@@ -37,7 +69,7 @@ def give_way() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def read_ahead(jobs: Generator[Stretch, None, None]) -> Iterator[Stretch]:
+def read_ahead(jobs: Generator[T, None, None]) -> Iterator[T]:
     """The same jobs, each made on another thread while the one before is in use."""
     with closing(jobs), ThreadPoolExecutor(1, "reader", give_way) as reader:
         coming = reader.submit(next, jobs, None)

@@ -9,12 +9,11 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
+from workbench.core.box.box import Site
 from workbench.core.rows.batch import no_rows
-from workbench.core.rows.columns import type_name
-from workbench.streams.files.contents import Contents, Stretch, read_ahead
-from workbench.streams.reading.dates import Calendar
+from workbench.core.rows.columns import TIME, as_text, is_number, is_time, type_name
+from workbench.streams.files.contents import Contents, Files, Stretch, read_ahead
 from workbench.streams.reading.layout import Parsed, differences, unique_names
-from workbench.streams.reading.options import Options
 from workbench.streams.reading.plain import plain_values
 from workbench.streams.reading.retype import Retyper
 
@@ -23,12 +22,18 @@ _SAMPLE_ROWS = 1000
 
 
 class ParquetFiles(Contents):
-    def __init__(self, path: Path, options: Options, calendar: Calendar) -> None:
-        super().__init__()
-        sample = _plain(next(_batches(path, _SAMPLE_ROWS))[0])
+    def fit(self, files: Files, site: Site) -> None:
+        """The columns are those of all the files. One whose types differ between them is floats, or else text."""
+        paths = list(files.values())[: 1 if self.options.guess_from == "the start" else None]
+        types: dict[str, pa.DataType] = {}
+        for number, path in enumerate(paths):
+            site.occasion.on_progress(site.name, number / len(paths))
+            for name, stored in _types(path).items():
+                types[name] = _common(types.get(name, stored), stored)
+        self._stored = pa.schema({name: pa.string() if it == pa.null() else it for name, it in types.items()})
         self.findings.add("Parquet", format="parquet")
-        self._stored = sample.schema
-        self._retyper = Retyper(sample, options, calendar, self.findings)
+        sample = self._conformed(_plain(next(_batches(paths[0], _SAMPLE_ROWS))[0]), paths[0].name)
+        self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
         self.schema = self._retyper.schema
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
@@ -42,25 +47,41 @@ class ParquetFiles(Contents):
             line += len(rows)
 
     def _parse(self, stored: pa.RecordBatch, line: int, name: str) -> Parsed:
-        rows, notes = _plain(stored), {}
-        if rows.schema != self._stored:
-            notes = differences(self._stored.names, rows.schema.names, name)
-            arrays = [rows.column(c) if c in rows.schema.names else pa.nulls(len(rows)) for c in self._stored.names]
-            for column, values in zip(self._stored, arrays, strict=True):
-                if values.null_count < len(values) and type_name(values.type) != type_name(column.type):
-                    raise BoxError(
-                        f'column "{column.name}" is {type_name(values.type)} in {name}, '
-                        f"but {type_name(column.type)} in the first file",
-                        "path",
-                    )
-            arrays = [pa.nulls(len(values)) if values.null_count == len(values) else values for values in arrays]
+        notes = differences(self._stored.names, (rows := _plain(stored)).schema.names, name)
+        parsed = self._retyper.apply(self._conformed(rows, name), line, rejects=self.options.misfits == "reject")
+        return replace(parsed, notes=notes, origin=name)
+
+    def _conformed(self, rows: pa.RecordBatch, name: str) -> pa.RecordBatch:
+        if rows.schema == self._stored:
+            return rows
+        arrays = []
+        for column in self._stored:
+            values = rows.column(column.name) if column.name in rows.schema.names else pa.nulls(len(rows))
+            values = pa.nulls(len(rows)) if values.null_count == len(rows) else values
             try:
-                rows = pa.record_batch(
-                    [a.cast(t) for a, t in zip(arrays, self._stored.types, strict=True)], self._stored
-                )
+                if _common(values.type, column.type) != column.type:
+                    raise pa.ArrowInvalid(f"it is {type_name(values.type)}, not {type_name(column.type)}")
+                arrays.append(as_text(values) if column.type == pa.string() else values.cast(column.type))
             except pa.ArrowException as error:
-                raise BoxError(f"the types in {name} are not those of the first file: {error}", "path") from None
-        return replace(self._retyper.apply(rows, line), notes=notes, origin=name)
+                raise BoxError(
+                    f'column "{column.name}" of {name} is not as in the other files: {error}', "path"
+                ) from None
+        return pa.record_batch(arrays, self._stored)
+
+
+def _types(path: Path) -> dict[str, pa.DataType]:
+    """Ours, from the file's description alone. A column that is stored without a type has none."""
+    empty = next(_batches(path, 0))[0]
+    untyped = {column.name for column in empty.schema if column.type == pa.null()}
+    return {column.name: pa.null() if column.name in untyped else column.type for column in _plain(empty).schema}
+
+
+def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if len(types := {one, other} - {pa.null()}) < 2:
+        return types.pop() if types else one
+    if all(map(is_time, types)) and len({bool(getattr(it, "tz", None)) for it in types}) == 1:
+        return pa.timestamp("us", "UTC") if getattr(one, "tz", None) else TIME
+    return pa.float64() if all(map(is_number, types)) else pa.string()
 
 
 def _batches(path: Path, rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
@@ -72,7 +93,7 @@ def _batches(path: Path, rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
             if not file.schema_arrow.names:
                 raise BoxError(f"{path.name} has no columns", "path")
             total = file.metadata.num_rows
-            yield from ((batch, total) for batch in file.iter_batches(rows, use_threads=False))
+            yield from ((batch, total) for batch in (file.iter_batches(rows, use_threads=False) if rows else ()))
             yield no_rows(file.schema_arrow), total
     except (pa.ArrowException, OSError) as error:
         raise BoxError(f"cannot read {path.name} as Parquet: {str(error).splitlines()[0]}", "path") from None

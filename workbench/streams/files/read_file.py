@@ -3,15 +3,18 @@
 import datetime
 import functools
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
+
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Ints
 from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
 from workbench.core.box.box import Batches, Ending, Site
 from workbench.core.box.pacing import PacedParams, check_pace
@@ -19,10 +22,10 @@ from workbench.core.box.params import param
 from workbench.core.box.roles import STANDARD_INPUT, Connects, ReadsFiles, Ticks
 from workbench.core.box.views import Table
 from workbench.core.rows.batch import Batch
-from workbench.core.rows.columns import to_show
+from workbench.core.rows.columns import BEFORE_ALL_TIME, microseconds, to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
-from workbench.streams.files.contents import Contents, Stretch, binary_format, give_way
+from workbench.streams.files.contents import Contents, binary_format, give_way
 from workbench.streams.files.follow import FilePlace, Follower
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.paths import Paths
@@ -30,6 +33,7 @@ from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
 from workbench.streams.files.replay import Replay
 from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
+from workbench.streams.files.survey import Memory, in_parallel
 from workbench.streams.files.text_files import TextFiles, is_plain_text
 from workbench.streams.reading.layout import Parsed
 from workbench.streams.reading.options import Options
@@ -38,6 +42,8 @@ from workbench.streams.reading.text import NeedsMore
 
 _PARSERS = 2
 _BLOCKS_AHEAD = 3
+
+_orders = Memory[bool]()
 
 
 class ReadFileParams(Options, PacedParams):
@@ -71,9 +77,9 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     """Reads a table, baskets or a log from a file, a folder or standard input.
 
     It takes CSV, ARFF, baskets, JSON, JSON Lines, Parquet, workbooks, SQLite and log lines, compressed or not. The
-    layout and the column types are guessed from the start of the file. The guesses are shown, and each has a
-    parameter that overrides it. Baskets come as one column, `items`. A row that cannot be read goes to `rejected`,
-    with its line number and the reason.
+    columns and their types are chosen to fit the whole input. Every guess is shown, and has a parameter that overrides
+    it. Baskets come as one column, `items`. A stray value, such as a word among measurements, is missing, and is
+    counted and listed. A row that cannot be read at all goes to `rejected`, with its line number and the reason.
     """
 
     name = "read_file"
@@ -84,6 +90,8 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     _readings: Annotated[dict[str, Reading], UNSAVED]
     """For checkpoints: the readings of the files that the box has left, by name."""
     _in_hand: Annotated[tuple[str, Fingerprint] | None, UNSAVED]
+    _done: Annotated[set[str], UNSAVED]
+    """The files that an earlier run read to their end, and that are as they were."""
     _stamps: Annotated[dict[str, tuple[int, int]], UNSAVED]
     _ahead: Annotated[deque[tuple[Future[Parsed], float | None]], UNSAVED]
     _stretch: Annotated[tuple[range, float, float | None], UNSAVED]
@@ -109,7 +117,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._stretch = (range(1), 0.0, None)
         self._replay = Replay(params.time[0], params.speed) if params.speed else None
         self._now = 0.0
-        self._readings, self._stamps, self._in_hand = {}, {}, None
+        self._readings, self._stamps, self._in_hand, self._done = {}, {}, None, set()
         if self._is_stdin:
             self.uses = [STANDARD_INPUT]
         elif self._is_pipe:
@@ -130,16 +138,19 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             for path in self.reads
             if path.stat().st_size and not (params.follow and paths.is_many and not is_plain_text(path))
         ]
-        self._files = filled or self.reads[:1]
-        for path in filled if params.follow else self._files[:1]:
+        self._files = {paths.name_of(path): path for path in filled or self.reads[:1]}
+        for path in filled if params.follow else list(self._files.values())[:1]:
             with suppress(NeedsMore) if params.follow else nullcontext():
                 self._contents = self._contents_of(path)
                 break
-        if self._contents is not None:
-            findings = self._contents.findings
-            findings.add(f"from {count(len(self.reads), 'file')}" if paths.is_many else "")
-            self.choices |= self._contents.choices
-            self.announce(self._contents.schema, findings, paths.path.name)
+            del self._files[paths.name_of(path)]
+        if self._contents is None or self.has_saved_columns:
+            return
+        self._contents.fit(self._files, self.site)
+        findings = self._contents.findings
+        findings.add(f"from {count(len(self.reads), 'file')}" if paths.is_many else "")
+        self.choices |= self._contents.choices
+        self.announce(self._contents.schema, findings, paths.path.name)
 
     def _contents_of(self, path: Path) -> Contents:
         params, format = self.params, binary_format(path) or self.params.format
@@ -149,7 +160,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if params.follow and not is_plain_text(path):
             raise BoxError(f"only plain text can be followed, and {path.name} is not", "follow")
         if format == "parquet":
-            return ParquetFiles(path, params, calendar)
+            return ParquetFiles(params, calendar)
         if format == "xlsx":
             return Sheets(path, params, calendar, params.sheet)
         if format == "sqlite":
@@ -160,10 +171,35 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         return not self._is_stdin and self._paths.would_match(path)
 
     def preview(self) -> list[Table]:
-        if self._contents is None:
+        if self._contents is None or not self.streams:
             return []
-        with closing(self._all_jobs(start_only=True)) as jobs:
+        with closing(self._contents.all_jobs(self._files, start_only=True)) as jobs:
             return self.preview_of(job for job, _ in jobs)
+
+    def is_in_order(self, column: str) -> bool:
+        """The survey has seen that of ISO times. Others take a pass of their own, which a check does not make."""
+        if self.live or self._contents is None:
+            return False
+        if self._contents.is_known_in_order(column) and len(self.params.time) < 2:
+            return True
+        key = _orders.key(self._files, self.params, self.free_parameters(), column, self.streams["rows"].schema)
+        if (known := _orders.get(key)) is not None or self.site.occasion.is_check:
+            return bool(known)
+        return _orders.keep(key, self._never_decreases(column, self._contents))
+
+    def _never_decreases(self, column: str, contents: Contents) -> bool:
+        def times_in(job: Callable[[], Parsed]) -> Ints:
+            return microseconds(self.timed(job())[0].column(column).drop_null(), 0)
+
+        latest, jobs = BEFORE_ALL_TIME, contents.all_jobs(self._files)
+        works = ((functools.partial(times_in, job), share) for job, share in jobs)
+        with closing(jobs), closing(in_parallel(works)) as results:
+            for times, share in results:
+                self.site.occasion.on_progress(self.site.name, share)
+                if (np.diff(times, prepend=latest) < 0).any():
+                    return False
+                latest = times.max(initial=latest)
+        return True
 
     def beginning(self) -> list[str]:
         if self._is_pipe or self.params.start == "end":
@@ -180,12 +216,13 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         elif self.params.follow:
             from_end = texts.lines_above if texts and self.params.start == "end" else None
             self._follower = Follower(self._paths, from_end, self.notes)
-            layout, first = (texts.layout, self._paths.name_of(texts.first)) if texts else (None, None)
+            layout, first = (texts.layout, self._paths.name_of(texts.first)) if texts and self.streams else (None, None)
             places = self._follower.places
             self.listen(self._follower.pump, layout, self.params.format, first=first, places=places)
         else:
-            self._stamps = {self._paths.name_of(it): stamp_of(it) for it in self._files} if self.recovery else {}
-            self._jobs = self._all_jobs(start_only=False)
+            self._stamps = {name: stamp_of(path) for name, path in self._files.items()} if self.recovery else {}
+            assert self._contents is not None
+            self._jobs = self._contents.all_jobs(self._files, done=self._done)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser", give_way)
             if (self.params.rate or self.params.speed) and not self.is_resuming:  # so that no row is late for it
                 self._load()
@@ -219,8 +256,10 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     def _check_files(self) -> None:
         if self.live:
             return
-        paths = {self._paths.name_of(path): path for path in self._files}
-        self._follow_renames(paths)
+        self._follow_renames(paths := self._files)
+        self._done.update(
+            name for name, it in self._readings.items() if it.is_whole and it.stamp == self._stamps.get(name)
+        )
         for name, reading in self._readings.items():
             if name not in paths and not reading.is_whole:
                 raise BoxError(f"{name} has gone or is empty, and had been read only in part", "path")
@@ -292,22 +331,6 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             self._pool.shutdown(cancel_futures=True)
             self._jobs.close()
         self._ahead.clear()
-
-    def _all_jobs(self, *, start_only: bool) -> Generator[Stretch, None, None]:
-        """Files weigh by their sizes."""
-        assert self._contents is not None
-        first, kind = self._files[0], binary_format(self._files[0])
-        files, done = self._files[: 1 if start_only else None], 0
-        sizes = [path.stat().st_size for path in files]
-        total = max(1, sum(sizes))
-        for path, size in zip(files, sizes, strict=True):
-            if path != first and binary_format(path) != kind:
-                raise BoxError(f"{path.name} is not the same kind of file as {first.name}", "path")
-            reading = self._readings.get(name := self._paths.name_of(path))
-            is_done = reading is not None and reading.is_whole and reading.stamp == self._stamps[name]
-            for job, share in () if is_done else self._contents.jobs(path, name, start_only=start_only):
-                yield job, share and (done + share * size) / total
-            done += size
 
     def _load(self) -> bool:
         """Load the next records, if none are loaded. Returns False at the end."""

@@ -5,45 +5,65 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import listing, size
+from workbench.core.box.box import Site
 from workbench.streams.conventions import AUTHOR, SHEET
-from workbench.streams.files.contents import Contents, Stretch
-from workbench.streams.reading import footer, sniff
+from workbench.streams.files.contents import Files
+from workbench.streams.files.survey import Survey, Tables
+from workbench.streams.reading import sniff
+from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
-from workbench.streams.reading.layout import Parsed, unique_names
+from workbench.streams.reading.layout import Job, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
+from workbench.streams.reading.infer import MayBe
+from workbench.streams.reading.tally import Tally
 from workbench.streams.reading.text import Start
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000
 
-_START_XML_BYTES = 1 << 20
+_START_XML_BYTES, _CHECKED_XML_BYTES = 1 << 20, 1 << 26
 _COVER_ROWS = 5
 """A sheet with one column no longer than this is passed over if another has a table."""
 
+_AS_TEXT = re.compile(r"\[.*\]|-?inf|-?[1-9][0-9]{15,18}", re.DOTALL)
 _START_CELLS = 50_000
 _BLOCK_CELLS = 100_000
 
 
-class Sheets(Contents):
+@dataclass(kw_only=True)
+class _Sheet(Table):
+    def split(self, block: Block) -> Grid:
+        return _grid(block.values, block.first_line, self.options.decimal)
+
+    def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
+        """We write as text only text, dates that a sheet cannot hold, and the values that `_AS_TEXT` matches."""
+        stored, texts = (tallies[name].cells(quoted=each) for each in (False, True))
+        is_text = self.trusts_quotes and not stored and not all(map(_AS_TEXT.fullmatch, texts))
+        return MayBe.DATES if is_text else MayBe.ANYTHING
+
+
+class Sheets(Tables):
     """In a workbook of our own, text is text, every row is a row, and a long table goes on over several sheets."""
 
+    layout: Table
+
     def __init__(self, path: Path, options: Options, calendar: Calendar, sheet: str | None) -> None:
-        super().__init__()
+        super().__init__(options, calendar)
         stat = path.stat()
         self._first, self._asked = path, sheet
-        self._decimal: str | None = options.decimal
         self._is_own, self._start, is_cut = _start_of(path, stat.st_mtime_ns, stat.st_size)
+        self._is_checking = self._was_cut = False
         with _workbook(path, self._start) as book:
             self.choices["sheet"] = names = list(book.sheet_names)
             chosen = self._chosen(book, path)
@@ -52,24 +72,34 @@ class Sheets(Contents):
         others = [name for name in names if name not in chosen]
         self.findings.add(f'sheet "{chosen[0]}"', format="xlsx", sheet=chosen[0])
         self.findings.add(f"not {listing(others)} (set sheet to choose)" if others and sheet is None else "")
-        fixed: dict[str, Any] = {"decimal": options.decimal or "."} if _has_fractions(records) else {}
+        fixed: dict[str, Any] = {}
         if self._is_own:
             fixed |= {"skip": options.skip or 0, "footer": options.footer or 0, "keep_empty": True}
             fixed["header"] = options.header is not False
-        grid = self._grid(records, 1)
-        rows = [row for row in footer.rows_of(grid, range(len(grid))) if any(row.cells)]
+        rows = [row for row in _grid(records, 1, options.decimal).rows() if any(row.cells)]
         start = Start("", f'sheet "{chosen[0]}" of {path.name}', is_whole)
-        self._table = sniff.guess_table(
-            rows, start, options.model_copy(update=fixed), calendar, self.findings, trusts_quotes=self._is_own
+        table = sniff.guess_table(
+            rows, start, options.model_copy(update=fixed), self.findings, trusts_quotes=self._is_own
         )
-        self.schema, self._decimal = self._table.schema, self.findings.guesses["decimal"]
+        self.layout = _Sheet.like(table)
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
-        with _workbook(path, self._start if start_only else None) as book:
+    def surveyed(self, files: Files, site: Site) -> Survey:
+        """Calamine cannot be interrupted, so a check gives it no more of a sheet than it can read in a few seconds."""
+        self._is_checking = site.occasion.is_check
+        found = super().surveyed(files, site)
+        self._is_checking = False
+        return replace(found, share=0.0) if self._was_cut else found
+
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[tuple[Job, float]]:
+        part = self._start if start_only else None
+        if self._is_checking:
+            _, part, is_cut = _cut_short(path, _CHECKED_XML_BYTES)
+            self._was_cut |= is_cut
+        with _workbook(path, part) as book:
             for number, sheet in enumerate(sheets := self._chosen(book, path)):
                 height = book.get_sheet_by_name(sheet).total_height + 1
                 rows, most = _records(book, sheet), max(400, _BLOCK_CELLS // _width(book, sheet))
-                records, line, table = list(islice(rows, most)), 1, self._table
+                records, line, table = list(islice(rows, most)), 1, self.layout
                 table = table if path == self._first else self._adapted(records, name)
                 records, line = records[table.skip_lines :], table.skip_lines + 1
                 while records:
@@ -77,29 +107,17 @@ class Sheets(Contents):
                     if len(following) < most:
                         records, following = records + following, []
                     share = (number + min(1, (line - 1 + len(records)) / height)) / len(sheets)
-                    yield functools.partial(self._parse, table, records, line, name, not following), share
+                    yield Job(table, Block(b"", line, is_last=not following, values=records), name), share
                     records, line = following, line + len(records)
 
-    def _parse(self, table: Table, records: list[list[Any]], line: int, name: str, is_last: bool) -> Parsed:
-        parsed = table.rows_of(self._grid(records, line), is_last=is_last)
-        return replace(parsed, notes={**parsed.notes, **table.notes}, origin=name)
-
-    def _grid(self, records: list[list[Any]], line: int) -> Grid:
-        def plain(value: Any) -> Any:
-            if type(value) is float and self._decimal == ",":
-                return (cell_text(value) or "").replace(".", ",")
-            return None if value == "" else value
-
-        return grid_of_values([list(map(plain, record)) for record in records], range(line, line + len(records)))
-
     def _adapted(self, records: list[list[Any]], name: str) -> Table:
-        known = set(self._table.header) - {""}
-        for row in footer.rows_of(grid := self._grid(records[:30], 1), range(len(grid))) if known else ():
+        known = set(self.layout.header) - {""}
+        for row in _grid(records[:30], 1, None).rows() if known else ():
             if 2 * len(known.intersection(row.cells)) > len(known):
-                return self._table.matched_to(unique_names(row.cells), row.line, name)
+                return self.layout.matched_to(unique_names(row.cells), row.line, name)
         if known:
-            raise BoxError(f"{name} does not have the columns {listing(self.schema.names)}", "path")
-        return self._table
+            raise BoxError(f"{name} does not have the columns {listing(self.layout.schema.names)}", "path")
+        return self.layout
 
     def _chosen(self, book: Any, path: Path) -> list[str]:
         names = book.sheet_names
@@ -136,8 +154,13 @@ def _width(book: Any, name: str) -> int:
     return max(1, book.get_sheet_by_name(name).width)
 
 
-def _has_fractions(records: list[list[Any]]) -> bool:
-    return any(type(value) is float and not value.is_integer() for record in records for value in record)
+def _grid(records: Sequence[Sequence[Any]], line: int, decimal: str | None) -> Grid:
+    def plain(value: Any) -> Any:
+        if type(value) is float and decimal == ",":
+            return (cell_text(value) or "").replace(".", ",")
+        return None if value == "" else value
+
+    return grid_of_values([list(map(plain, record)) for record in records], range(line, line + len(records)))
 
 
 @contextmanager
@@ -161,6 +184,10 @@ class _Book:
 
 @functools.lru_cache(4)
 def _start_of(path: Path, *_version: int) -> tuple[bool, bytes | None, bool]:
+    return _cut_short(path, _START_XML_BYTES)
+
+
+def _cut_short(path: Path, sheet_bytes: int) -> tuple[bool, bytes | None, bool]:
     """Whether we wrote it, a copy with each sheet cut short (calamine reads whole sheets), and whether any was cut."""
     copy, is_cut = io.BytesIO(), False
     try:
@@ -174,7 +201,9 @@ def _start_of(path: Path, *_version: int) -> tuple[bool, bytes | None, bool]:
             for name in (name for name in dict.fromkeys(names) if name.endswith((".xml", ".rels"))):
                 with archive.open(name) as member:
                     is_sheet = name.startswith("xl/worksheets/")
-                    xml = member.read(_START_XML_BYTES if is_sheet else -1)
+                    xml = member.read(sheet_bytes if is_sheet else -1)
+                    if is_sheet:  # many large sheets must not add up
+                        sheet_bytes = max(_START_XML_BYTES, sheet_bytes - len(xml))
                     while is_sheet and xml.count(b"row>") < 20 and (more := member.read(len(xml))):
                         xml += more
                     if is_sheet:

@@ -8,50 +8,73 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import guess_encoding
-from workbench.streams.files.contents import Contents, Stretch, binary_format, read_ahead
+from workbench.core.box.box import Site
+from workbench.streams.files.contents import Files, binary_format, read_ahead
+from workbench.streams.files.survey import Survey, Tables
 from workbench.streams.reading import text
 from workbench.streams.reading.channel import Channel
 from workbench.streams.reading.dates import Calendar
+from workbench.streams.reading.layout import Job
 from workbench.streams.reading.options import Options
 
 _OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ\0": lzma.open}
-_PROBES, _PROBE_BYTES = 32, 1 << 15
+_SHOWN_BYTES = 1 << 15
 _LAST_LINES = 1000
 
 
-class TextFiles(Contents):
+class TextFiles(Tables):
     """If the file `is_growing`, its last line may be unfinished."""
 
     def __init__(
         self, path: Path, options: Options, calendar: Calendar, format: str | None, *, is_growing: bool = False
     ) -> None:
-        super().__init__()
-        self.first, self._options, self._is_growing = path, options, is_growing
+        super().__init__(options, calendar)
+        self.first, self.is_growing = path, is_growing
+        self._late: dict[str, str] = {}
+        """The encoding of each file that starts as ASCII, and has been seen to leave it."""
         with _opened(path) as file:
             channel = self._started(file, path.name)
-        self.layout = channel.guess(replace(calendar, more_text=lambda: _probe(path)), format)
-        self.schema, self.findings = self.layout.schema, self.layout.findings
+        self.layout, self._encoding = channel.guess(calendar, format, with_types=False), channel.encoding
 
-    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
+    def fit(self, files: Files, site: Site) -> None:
+        super().fit(files, site)
+        self._late = dict(self.survey.encodings)
+        self.findings.add_encoding(self._late.get(next(iter(files)), self._encoding))
+
+    def surveyed(self, files: Files, site: Site) -> Survey:
+        """A file that starts as ASCII is surveyed as UTF-8, and once more if the survey finds another encoding."""
+        found = super().surveyed(files, site)
+        if any(not it.startswith("utf-8") for it in self._late.values()):
+            found = super().surveyed(files, site)
+        return replace(found, encodings=dict(self._late))
+
+    def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[tuple[Job, float]]:
         jobs = self._jobs(path, name, start_only)
         return jobs if start_only else read_ahead(jobs)
 
-    def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
-        with path.open("rb") as raw, unpacked(raw, path) as file:
+    def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[tuple[Job, float], None, None]:
+        is_excused = self.is_growing and path != self.first  # a follower has its own way with such a file
+        with (
+            suppress(BoxError, OSError) if is_excused else nullcontext(),
+            path.open("rb") as raw,
+            unpacked(raw, path) as file,
+        ):
             channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
-            pieces = () if start_only or channel.has_ended else _pieces(file, lambda: raw.tell() / size, size)
-            for data, share, is_last in pieces:
-                channel.gather(data, is_last=is_last)
-                yield from () if is_last else zip(channel.take(), repeat(share))
-            yield from zip(channel.take(), repeat(1.0))
+            is_read = start_only or channel.has_ended
+            pieces = [(b"", 1.0, channel.has_ended)] if is_read else _pieces(file, lambda: raw.tell() / size, size)
+            for data, share, is_last in pieces if channel.layout else ():
+                channel.gather(data, is_last=is_last and not self.is_growing)
+                for job in channel.take():
+                    if channel.is_ascii and name not in self._late and not job.block.data.isascii():
+                        self._late[name] = guess_encoding(job.block.data)
+                    yield job, share
 
     def lines_above(self, path: Path) -> int:
         """How many lines of a file come before its rows."""
@@ -65,12 +88,12 @@ class TextFiles(Contents):
         return channel
 
     def _started(self, file: IO[bytes], name: str) -> Channel:
-        channel = Channel(name, self._options, is_live=self._is_growing)
+        channel = Channel(name, self.options, is_live=self.is_growing, encoding=self._late.get(name, ""))
         while not text.is_enough(channel.gathered) and (
             data := file.read(max(text.START_BYTES, len(channel.gathered)))
         ):
             channel.gather(data)
-        channel.gather(data := file.read(1), is_last=not data and not self._is_growing)
+        channel.gather(data := file.read(1), is_last=not data and not self.is_growing)
         return channel
 
 
@@ -101,8 +124,9 @@ def first_lines(path: Path, options: Options) -> list[str]:
     if binary_format(path):
         return []
     with _opened(path) as file:
-        start = file.read(_PROBE_BYTES)
-    decoded = text.Decoder(start, path.name, options, is_live=False).decode(start, False).decode(errors="replace")
+        start = file.read(_SHOWN_BYTES)
+    decoder = text.Decoder(start, path.name, options.encoding or guess_encoding(start), options.line_end)
+    decoded = decoder.decode(start, False).decode(errors="replace")
     return [line[:1000].rstrip("\r") for line in decoded.removesuffix("\n").split("\n")[:100]]
 
 
@@ -143,15 +167,3 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
     if len(members) != 1 or members[0].flag_bits & 1:
         raise BoxError(f"{path.name} must hold one file and have no password; unpack it first", "path")
     return members[0]
-
-
-def _probe(path: Path) -> str:
-    """A megabyte from all over the file, or from its start if it is compressed."""
-    with _opened(path) as file:
-        size, pieces = path.stat().st_size, []
-        for number in range(_PROBES):
-            if isinstance(file, io.BufferedReader) and size > _PROBES * _PROBE_BYTES:
-                file.seek((size - _PROBE_BYTES) * number // (_PROBES - 1) // 4 * 4)
-            pieces.append(file.read(_PROBE_BYTES))
-    encoding = guess_encoding(pieces[0])
-    return "\n".join(piece.decode(encoding, "replace").partition("\n")[2].rpartition("\n")[0] for piece in pieces)

@@ -99,7 +99,10 @@ def shapes(offsets: Offsets, text: Text, quoted: Bytes, starts: Ints, stops: Int
     for tile in range(0, len(starts), _TILE):
         if size + _TILE * width > len(keys):
             room = 2 * size + min(_TILE, len(starts)) * width
-            found, keys = np.concatenate((found, np.empty((room, 3), np.int64))), np.append(keys, np.empty(room, np.uint64))
+            found, keys = (
+                np.concatenate((found, np.empty((room, 3), np.int64))),
+                np.append(keys, np.empty(room, np.uint64)),
+            )
             slots = np.full(4 << int(np.log2(len(keys))), -1, np.int32)
             for entry in range(size):
                 slots[_slot(slots, keys, keys[entry])] = entry

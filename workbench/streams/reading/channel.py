@@ -1,26 +1,23 @@
 """One file or connection, from the pieces of its bytes to jobs that parse them."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.files import encoding_sample, guess_encoding
 from workbench.core.base.state import Field, record
-from workbench.core.rows.batch import no_rows
 from workbench.streams.reading import text
 from workbench.streams.reading.blocks import Block, Cutter, Unfinished
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.guess import guess_layout
-from workbench.streams.reading.layout import Layout, Parsed, Refusal, Rejection
+from workbench.streams.reading.infer import Inference
+from workbench.streams.reading.layout import Job, Layout, Refusal
 from workbench.streams.reading.learnt import Dialect, dialect_of, in_dialect
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.text import Decoder, Decoding, NeedsMore, Start
-
-Job = Callable[[], Parsed]
-"""Safe to call on any thread."""
 
 
 @record("origin")
@@ -40,13 +37,17 @@ class Channel:
     If it is one `of_many`, its end does not make it a whole file.
     """
 
-    def __init__(self, name: str, options: Options, *, is_live: bool = False, of_many: bool = False) -> None:
+    def __init__(
+        self, name: str, options: Options, *, is_live: bool = False, of_many: bool = False, encoding: str = ""
+    ) -> None:
         self.name = name
         self.layout: Layout | None = None
         self.gathered = b""
         self.has_ended = self.is_cut = False
         """`is_cut` if it ended in a way that may have cut its last row short."""
-        self._of_many = of_many
+        self.encoding, self.is_ascii = "utf-8", False
+        """`is_ascii` if its start gave no sign of its encoding."""
+        self._of_many, self._known_encoding = of_many, encoding
         self._options = options
         self._is_live = is_live
         self._decoder: Decoder | None = None
@@ -68,7 +69,7 @@ class Channel:
         self.gathered, self.has_ended, self.is_cut = saved.gathered, saved.has_ended, saved.is_cut
         if first is not None and saved.reading is not None:
             dialect, decoding, unfinished = saved.reading
-            (decoder := Decoder(b"", self.name, self._options, is_live=True)).go_on_from(decoding)
+            (decoder := Decoder(b"", self.name, self._options.encoding or "utf-8", None)).go_on_from(decoding)
             self._use(in_dialect(first, dialect), decoder)
             self._cutter.go_on_from(unfinished)
 
@@ -76,13 +77,16 @@ class Channel:
         self.gathered += data
         self.has_ended = is_last
 
-    def guess(self, calendar: Calendar, format: str | None) -> Layout:
+    def guess(self, calendar: Calendar, format: str | None, *, with_types: bool = True) -> Layout:
+        """Its types are those of the start, which is all that a live channel has to show."""
         start, decoder = self._start()
-        wider = replace(calendar, more_text=lambda: start.text + calendar.more_text())
-        layout = guess_layout(start, self._options, wider, format)
-        is_utf8 = decoder.encoding.startswith("utf-8")
-        layout.findings.add("" if is_utf8 else decoder.encoding, encoding="utf-8" if is_utf8 else decoder.encoding)
+        layout = guess_layout(start, self._options, calendar, format)
         layout.findings.add("", line_end=decoder.line_end)
+        if with_types:
+            blocks = layout.cutter().cut(start.text.encode(), is_last=start.is_whole, closes_quotes=True)
+            tallies = Job(layout, blocks[0], "").without_kernels().tally() if blocks else {}
+            layout = layout.typed(tallies, Inference(self._options, calendar, layout.findings, None))
+            layout.findings.add_encoding(self.encoding)
         return self._use(layout, decoder)
 
     def adopt(self, first: Layout, *, as_it_is: bool = False) -> bool:
@@ -98,32 +102,31 @@ class Channel:
 
     def refuse(self, schema: pa.Schema, reason: str) -> None:
         """Reject all that it has sent and will send."""
-        self._use(Refusal(schema=schema, reason=reason), Decoder(b"", self.name, Options(), is_live=True))
+        self._use(Refusal(schema=schema, reason=reason), Decoder(b"", self.name, "utf-8", None))
 
     def take(self, *, closes_quotes: bool = False) -> list[Job]:
         assert self.layout is not None and self._decoder is not None
-        encoding = self._decoder.encoding
         data, self.gathered = self._decoder.decode(self.gathered, self.has_ended), b""
         blocks = self._cutter.cut(
             data, is_last=self.has_ended and not self.is_cut, closes_quotes=closes_quotes or self.is_cut
         )
         if self.is_cut and self._cutter.pending.strip():
             blocks.append(Block(self._cutter.pending, self._cutter.line, fault="it was cut off before its line end"))
-        notes = dict(self.layout.notes)
-        if self._decoder.encoding != encoding:
-            notes["encoding"] = f"{self.name} turned out to be {self._decoder.encoding}."
         for block in blocks:
             if block.fault and not block.is_last and not self._is_live:
                 raise BoxError(f"{self.name}, line {block.first_line:,}: {block.fault}", "path")
         parts = [part for block in blocks for part in ([block] if block.fault else self.layout.parts(block))]
-        return [functools.partial(_parse, self.layout, part, self.name, notes) for part in parts]
+        return [Job(self.layout, part, self.name) for part in parts]
 
     def _start(self) -> tuple[Start, Decoder]:
         data = self.gathered
         if text.is_enough(data[: text.START_BYTES]):
             data = data[: text.START_BYTES]
         is_whole = self.has_ended and len(data) == len(self.gathered)
-        decoder = functools.partial(Decoder, data, self.name, self._options, is_live=self._is_live)
+        lines = data if is_whole else data[: data.rfind(b"\n") + 1] or data
+        self.encoding = self._options.encoding or self._known_encoding or guess_encoding(lines)
+        self.is_ascii = not (self._options.encoding or self._known_encoding or encoding_sample(lines))
+        decoder = functools.partial(Decoder, data, self.name, self.encoding, self._options.line_end)
         decoded = decoder().decode(data, is_whole).decode(errors="replace")
         start = Start(decoded, self.name, is_whole, self._is_live and (self._of_many or not self.has_ended))
         return start, decoder()
@@ -131,11 +134,3 @@ class Channel:
     def _use(self, layout: Layout, decoder: Decoder) -> Layout:
         self.layout, self._decoder, self._cutter = layout, decoder, layout.cutter()
         return layout
-
-
-def _parse(layout: Layout, block: Block, origin: str, notes: dict[str, str]) -> Parsed:
-    if block.fault:
-        rejection = Rejection(0, block.first_line, block.fault, text.shown(block.data))
-        return Parsed(no_rows(layout.schema), [rejection], notes, origin)
-    parsed = layout.parse(block)
-    return replace(parsed, notes={**parsed.notes, **notes}, origin=origin)

@@ -45,7 +45,9 @@ class CsvLayout(Table):
     def tally(self, block: Block) -> Tallies:
         tallies = super().tally(block)
         for tally in tallies.values() if self.is_foreign else ():  # its numbers have marks of their own
-            tally.examples |= {shape: "1e-1" for shape, it in tally.examples.items() if {*it} & {*".,"} and is_numeric(it)}
+            tally.examples |= {
+                shape: "1e-1" for shape, it in tally.examples.items() if {*it} & {*".,"} and is_numeric(it)
+            }
         return tallies
 
     def typed(self, tallies: Tallies, inference: Inference) -> Self:
@@ -66,7 +68,9 @@ class CsvLayout(Table):
         if all(cell.lstrip("-").isdigit() for cell in chosen) and chosen:
             is_text = len(tallies) == 1 or any(not is_quoted for it in tallies.values() for _, is_quoted in it.counts)
         else:
-            is_text = bool(chosen and bare) or not all(not it or is_numeric(it) or spellings.may_be_time(it) for it in chosen)
+            is_text = bool(chosen and bare) or not all(
+                not it or is_numeric(it) or spellings.may_be_time(it) for it in chosen
+            )
         return MayBe.TEXT if is_text or (self.is_signed and chosen) else MayBe.ANYTHING
 
     def adapt(self, start: Start) -> Layout:
@@ -111,4 +115,6 @@ class CsvLayout(Table):
             columns = [
                 replace(c, numerals=replace(c.numerals, decimal=own.decimal, thousands=own.thousands)) for c in columns
             ]
-        return replace(layout, delimiter=delimiter, header=header.cells, columns=columns, is_foreign=delimiter != self.delimiter)
+        return replace(
+            layout, delimiter=delimiter, header=header.cells, columns=columns, is_foreign=delimiter != self.delimiter
+        )

@@ -169,7 +169,9 @@ def are_months(cells: Iterable[str], days: Sequence[str]) -> bool:
         return False
     spelt = list(filter(spellings.is_monthly, days))
     months = Dates(pa.date32(), spellings.MONTHLY).parse(pa.array(spelt, pa.string())).to_pylist()
-    are_seasons = all(it and cell[:4].isdigit() and (it.year + 1) % 100 == it.month for cell, it in zip(spelt, months, strict=True))
+    are_seasons = all(
+        it and cell[:4].isdigit() and (it.year + 1) % 100 == it.month for cell, it in zip(spelt, months, strict=True)
+    )
     return all(it and 1700 <= it.year < 2200 for it in months) and not are_seasons
 
 

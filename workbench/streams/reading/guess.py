@@ -8,11 +8,11 @@ from workbench.streams.reading import arff, baskets, json_layout, logs, sniff, t
 from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import sample, stated_delimiter
-from workbench.streams.reading.spellings import looks_like_date
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.layout import Layout
 from workbench.streams.reading.numerals import is_numeric
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.spellings import looks_like_date
 from workbench.streams.reading.text import NeedsMore, Start
 
 _DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

@@ -64,6 +64,10 @@ class Findings:
             name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in guesses.items()
         }
 
+    def add_encoding(self, encoding: str) -> None:
+        is_utf8 = encoding.startswith("utf-8")
+        self.add("" if is_utf8 else encoding, encoding="utf-8" if is_utf8 else encoding)
+
 
 def asked_types(options: ValueOptions) -> dict[str, str]:
     """For each column whose type is given, the parameter that gives it."""
@@ -101,7 +105,9 @@ class Inference:
 
     def columns(self, samples: Sequence[Sample]) -> list[Column]:
         numerals = self._numerals([it for it in samples if self._asked.get(it.name) in _NUMBERS or self._is_open(it)])
-        dated = [it.tally for it in samples if self._fitting(it.tally, spellings.looks_like_date, _STRAY_SHARE_OF_DATES)]
+        dated = [
+            it.tally for it in samples if self._fitting(it.tally, spellings.looks_like_date, _STRAY_SHARE_OF_DATES)
+        ]
         days = [day for tally in dated for day in tally.days.values() if not spellings.TIME_OF_DAY.fullmatch(day)]
         columns = [with_missing(self._column(it, numerals, days), self.options) for it in samples]
         if isinstance(self.options, Options) and not self.options.time:
@@ -163,8 +169,13 @@ class Inference:
             return clock_column(name, self._marks)
         if asked not in _NUMBERS and bound != "number" and (dates := self._dates(sample, other_days, bound)):
             return Column(pa.field(name, dates.type), self._marks, dates=dates)
-        for column_type, fits in (pa.bool_(), ("true", "false").__contains__), (ITEMS, lambda it: as_list(it) is not None):
-            if bound == type_name(column_type) or (self._is_open(sample) and may_be == MayBe.ANYTHING and present and all(map(fits, present))):
+        for column_type, fits in (
+            (pa.bool_(), ("true", "false").__contains__),
+            (ITEMS, lambda it: as_list(it) is not None),
+        ):
+            if bound == type_name(column_type) or (
+                self._is_open(sample) and may_be == MayBe.ANYTHING and present and all(map(fits, present))
+            ):
                 return Column(pa.field(name, column_type), self._marks)
         if not asked and may_be < MayBe.NUMBERS:
             return text
@@ -205,7 +216,10 @@ class Inference:
         readings = [numerals, *(replace(numerals, units=unit) for unit in units)]
         if any(map(numerals.matches, present)) and any(cell[-1] in ")-" for cell in present):
             readings.append(replace(numerals, is_accounting=True))
-        if len(units) > 1 and sum(any(map(way.matches, present.keys() - filter(numerals.matches, present))) for way in readings) > 1:
+        if (
+            len(units) > 1
+            and sum(any(map(way.matches, present.keys() - filter(numerals.matches, present))) for way in readings) > 1
+        ):
             readings = [numerals]  # amounts in several currencies cannot be compared
         numerals = max(readings, key=lambda way: sum(present[cell] for cell in filter(way.matches, present)))
         numbers, strays = self._sorted(sample.tally, numerals.matches)
@@ -216,7 +230,9 @@ class Inference:
         is_code = any(map(_IDENTIFIER.fullmatch, numbers)) or all(map(_PART_NUMBER.fullmatch, numbers))
         is_code = is_code or (are_whole and any(map(_CODE.fullmatch, strays)))
         is_measured = any(len(cell) > 1 for cell in numbers)  # as against grades such as 2, 4 and "more"
-        if not is_certain and (is_code or not self._fitting(sample.tally, numerals.matches, _STRAY_SHARE, but=is_measured)):
+        if not is_certain and (
+            is_code or not self._fitting(sample.tally, numerals.matches, _STRAY_SHARE, but=is_measured)
+        ):
             return Column(pa.field(name, pa.string()))
         self._describe(name, numerals, set("".join(numbers)))
         column_type = pa.int64() if asked == "whole_columns" else column_type
@@ -262,7 +278,9 @@ class Inference:
         """
         if column.field.type != pa.string():
             return column
-        is_bare = tally.cells(quoted=False).keys() == {"NA"} and len(tally.counts) > 1 and ("NA", True) not in tally.counts
+        is_bare = (
+            tally.cells(quoted=False).keys() == {"NA"} and len(tally.counts) > 1 and ("NA", True) not in tally.counts
+        )
         names = ["none"] if is_bare or self.options.marks == "by spelling" else ["none", "na"]
         shared = [mark for mark in marks if mark not in column.marks and len(mark) > 1 and mark.lower() not in names]
         return replace(column, marks=(*column.marks, *shared))

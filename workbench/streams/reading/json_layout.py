@@ -1,42 +1,55 @@
 """JSON records. Nested objects become columns such as user.name, and arrays of plain values become lists."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.core.rows.columns import ITEMS, is_blank
-from workbench.streams.reading import baskets, footer, sniff
+from workbench.core.rows.columns import ITEMS
+from workbench.streams.reading import baskets, sniff
 from workbench.streams.reading.blocks import Block, Cutter, count_lines
-from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
-from workbench.streams.reading.infer import Findings, Sample, infer_columns
+from workbench.streams.reading.infer import Findings, Inference, MayBe, asked_types
 from workbench.streams.reading.json_document import Document, DocumentCutter, find_records
-from workbench.streams.reading.layout import MAX_DEPTH, Layout, Parsed, unique_names
+from workbench.streams.reading.layout import MAX_COLUMNS, MAX_DEPTH, Layout, Parsed, unique_names
 from workbench.streams.reading.numerals import is_exact
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
+from workbench.streams.reading.tally import Tallies, Tally, tally_of
 from workbench.streams.reading.text import NOT_TEXT, NeedsMore, Start, is_utf8, shown
 
 Path = tuple[str, ...]
 
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
-_ARROW_TYPES = {float: pa.float64(), int: pa.float64(), str: pa.string(), bool: pa.bool_(), list: ITEMS}
+_ARROW_TYPES = {"[": ITEMS, "t": pa.bool_(), "f": pa.bool_()}
+"""By the first character of a value that is not text or a number."""
+
+_SIGNED = re.compile(r'[{,]("(?:[^"\\]|\\.)*+"):"(?:[^"\\]|\\.)*+" (?=[,}])')
 
 
 @dataclass(kw_only=True)
 class JsonLayout(Table):
-    """Objects have a value at each of `paths`; without paths, records are arrays. `written` is for pyarrow's parser."""
+    """Objects have a value at each of `paths`; without paths, records are arrays. `written` is for pyarrow's parser.
+
+    The columns that are `signed` are marked as text in the way that our writer has.
+    """
 
     document: Document | None
     paths: Sequence[Path] = ()
     written: pa.Schema | None = None
+    signed: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self.schema = pa.schema(column.field for column in self.columns) if self.columns else baskets.SCHEMA
 
     def cutter(self) -> Cutter:
         return Cutter(self.skip_lines) if self.document is None else DocumentCutter(self.document)
@@ -48,13 +61,42 @@ class JsonLayout(Table):
             raise NeedsMore(f"{start.name} has no rows", "path")
         return replace(self, document=find_records(start, self.document.key or "none") if start.text.strip() else None)
 
+    def split(self, block: Block) -> Grid:
+        return _grid_of_arrays(block)
+
+    def tally(self, block: Block) -> Tallies:
+        if not self.paths:
+            return super().tally(block) if self.columns else {}
+        if (arrays := self._arrays(block)) is not None:
+            return dict(zip(self.paths, map(_tally, arrays), strict=True))
+        _, _, values, faults = _decode(block)
+        takes_any = () in self.paths
+        return _tallies(it for at, it in enumerate(values) if at not in faults and (takes_any or isinstance(it, dict)))
+
+    def typed(self, tallies: Tallies, inference: Inference) -> Self:
+        """A key that a parameter names has its column, even if it has not come."""
+        if not self.paths:
+            return super().typed(tallies, inference) if self.columns else replace(self, findings=inference.findings)
+        found = _leaves({path: Tally() for path in self.paths} | tallies)
+        known = dict(zip(_names(found), found, strict=True))
+        promised = [name for name, parameter in asked_types(inference.options).items() if parameter != "time"]
+        paths = {name: known.get(name, tuple(name.split("."))) for name in inference.in_order([*known, *promised])}
+        found = {path: found.get(path, Tally()) for path in paths.values()}
+        columns = self.inferred(dict(zip(paths, found.values(), strict=True)), inference)
+        layout = replace(self, columns=columns, width=len(paths), places=range(len(paths)), paths=list(found))
+        return replace(layout, written=None if self.options.missing else _written(found), findings=inference.findings)
+
+    def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
+        if not self.paths or tallies[name].cells(quoted=False) or not tallies[name].counts:
+            return MayBe.ANYTHING
+        return MayBe.TEXT if name in self.signed else MayBe.NUMBERS
+
     def parse(self, block: Block) -> Parsed:
+        if not self.paths:
+            parsed = super().parse(block) if self.columns else baskets.baskets_of(self.split(block), keeps_empty=True)
+            return replace(parsed, notes={})
         if (rows := self._parse_quickly(block)) is not None:
             return Parsed(rows)
-        if not self.paths:
-            grid = _grid_of_arrays(block)
-            parsed = self.rows_of(grid) if self.columns else baskets.baskets_of(grid, keeps_empty=True)
-            return replace(parsed, notes={})
         written, numbers, values, faults = _decode(block)
         records, known, late = [], set(self.paths), dict[Path, None]()
         for record, value in enumerate(values):
@@ -67,12 +109,13 @@ class JsonLayout(Table):
             elif not flat.keys() <= known:
                 late |= {path: None for path, inner in flat.items() if path not in known and inner is not None}
             records.append(list(map(flat.get, self.paths)))
-        parsed = self.rows_of(grid_of_values(records, numbers, lambda record: shown(written[record]), faults))
+        parsed = self.rows_of(grid_of_values(records, numbers, lambda record: shown(written[record]), faults), block)
         names = listing([".".join(path) or "value" for path in late])
         note = f"Left out keys that came late: {names}. Name them in text_columns to keep them."
         return replace(parsed, notes={"late keys": note} if late else {})
 
-    def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
+    def _arrays(self, block: Block) -> list[pa.Array] | None:
+        """The values at each path, if pyarrow can read the block: each line is an object with the types `written`."""
         data, lines = block.data, count_lines(block.data)
         if self.written is None or data[:1] != b"{" or data.count(b"}\n{") != lines - 1 or not is_utf8(data):
             return None
@@ -86,18 +129,28 @@ class JsonLayout(Table):
         except pa.ArrowInvalid:
             return None
         arrays = []
-        for path, column in zip(self.paths, self.columns, strict=True):
+        for path in self.paths:
             values = table.column(path[0]).combine_chunks()
             for key in path[1:]:
                 values = values.flatten()[values.type.get_field_index(key)]
+            arrays.append(values)
+        return (
+            arrays
+            if table.num_rows == lines and all(it.type != pa.float64() or is_exact(it) for it in arrays)
+            else None
+        )
+
+    def _parse_quickly(self, block: Block) -> pa.RecordBatch | None:
+        if (arrays := self._arrays(block)) is None:
+            return None
+        for at, (values, column) in enumerate(zip(arrays, self.columns, strict=True)):
             if values.type == pa.string():
-                values, misfits = column.convert(values, np.ones(len(values), np.bool_))
+                arrays[at], misfits = column.convert(values, np.ones(len(values), np.bool_))
                 if misfits.any():
                     return None
-            elif values.type != column.field.type or (values.type == pa.float64() and not is_exact(values)):
+            elif values.type != column.field.type:
                 return None
-            arrays.append(values)
-        return pa.record_batch(arrays, schema=self.schema) if table.num_rows == lines else None
+        return pa.record_batch(arrays, schema=self.schema)
 
 
 def looks_like_json(text: str) -> bool:
@@ -116,7 +169,7 @@ def looks_like_json(text: str) -> bool:
     return not rest or rest[0] == "\n"
 
 
-def guess_json(start: Start, options: Options, calendar: Calendar, format: str | None) -> JsonLayout:
+def guess_json(start: Start, options: Options, format: str | None) -> JsonLayout:
     document = None if format == "jsonl" else find_records(start, options.records)
     cutter = Cutter(options.skip or 0) if document is None else DocumentCutter(document)
     blocks = [block for block in cutter.cut(start.text.encode(), is_last=start.is_whole) if not block.fault]
@@ -130,63 +183,30 @@ def guess_json(start: Start, options: Options, calendar: Calendar, format: str |
         findings.add(f'the rows in "{document.key}"', records=document.key)
         findings.add(f"not {listing(document.others)} (set records to choose)" if document.others else "")
     if 2 * sum(isinstance(value, list) for value in values) > len(values):
-        return _guess_arrays(_grid_of_arrays(blocks[0]), start, options, calendar, findings, document, format)
-    layout = _guess_objects(values, options, calendar, findings)
-    return replace(layout, document=document, skip_lines=options.skip or 0)
-
-
-def _guess_objects(values: Sequence[Any], options: Options, calendar: Calendar, findings: Findings) -> JsonLayout:
-    found: dict[Path, list[Any]] = {}
+        return _guess_arrays(_grid_of_arrays(blocks[0]), start, options, findings, document, format)
     objects = [value for value in values if isinstance(value, dict)]
-    too_deep = None
-    for value in objects if 2 * len(objects) >= len(values) else values:
-        try:
-            flat = list(_flattened(value))
-        except BoxError as error:
-            flat, too_deep = [], error
-        for path, inner in flat:
-            found.setdefault(path, []).extend([] if inner is None else [inner])
-    parents = {path[:length] for path in found for length in range(len(path))}
-    found = {path: seen for path, seen in found.items() if seen or path not in parents}
-    if not found:
-        raise NeedsMore(f"the first records have no values{f': {too_deep}' if too_deep else ''}", "path")
-    taken = {".".join(path) or "value" for path in found}
-    promised = [*options.text_columns, *options.number_columns, *options.whole_columns, *options.date_columns]
-    found |= {tuple(name.split(".")): [] for name in promised if name not in taken}
-    names = unique_names([".".join(path) or "value" for path in found])
-    samples = [
-        Sample(
-            name, [(cell_text(value) or "").strip() for value in seen], {*map(type, seen)} == {str}, may_be_dates=True
-        )
-        for name, seen in zip(names, found.values(), strict=True)
-    ]
-    if any(type(value) is float for seen in found.values() for value in seen):
-        options = options.model_copy(update={"decimal": "."})
-    columns = infer_columns(samples, options, calendar, findings)
-    return JsonLayout(
-        schema=pa.schema(column.field for column in columns),
+    if not (found := _leaves(_tallies(objects if 2 * len(objects) >= len(values) else values))):
+        why = f": {_TOO_DEEP}" if start.text.count("{") > MAX_DEPTH * len(values) else ""
+        raise NeedsMore(f"the first records have no values{why}", "path")
+    signed = set(_SIGNED.findall(start.text))
+    return JsonLayout.untyped(
+        _names(found),
+        options=options,
+        skip_lines=options.skip or 0,
         findings=findings,
-        columns=columns,
-        width=len(names),
-        places=range(len(names)),
         keeps_empty=True,
         trusts_quotes=options.missing is None,
-        document=None,
+        document=document,
         paths=list(found),
-        written=None if options.missing or any(is_blank(c.field) for c in columns) else written_schema(found),
+        written=_written(found),
+        signed={name for name in _names(found) if json.dumps(name, ensure_ascii=False) in signed},
     )
 
 
 def _guess_arrays(
-    grid: Grid,
-    start: Start,
-    options: Options,
-    calendar: Calendar,
-    findings: Findings,
-    document: Document | None,
-    format: str | None,
+    grid: Grid, start: Start, options: Options, findings: Findings, document: Document | None, format: str | None
 ) -> JsonLayout:
-    rows = footer.rows_of(grid, [record for record in range(min(len(grid), 5000)) if record not in grid.faults])
+    rows = grid.rows(record for record in range(min(len(grid), 5000)) if record not in grid.faults)
     rows = [row for row in rows if any(row.cells)]
     lines = [row.cells for row in rows]
     placed = {(place, cell) for cells in lines for place, cell in enumerate(cells)}
@@ -196,23 +216,60 @@ def _guess_arrays(
         options.header is None and (is_words or is_ragged or baskets.looks_like_baskets(lines, ","))
     ):
         findings.add("baskets", format="baskets")
-        return JsonLayout(schema=baskets.SCHEMA, findings=findings, columns=(), width=0, places=(), document=document)
-    fixed = options.model_copy(update={"skip": 0, "footer": 0, "keep_empty": True, "decimal": "."})
-    table = sniff.guess_table(rows, start, fixed, calendar, findings, trusts_quotes=False)
-    return JsonLayout(**vars(replace(table, skip_lines=0)), document=document)
+        return JsonLayout.untyped((), options=options, findings=findings, document=document)
+    fixed = options.model_copy(update={"skip": 0, "footer": 0, "keep_empty": True})
+    return JsonLayout.like(sniff.guess_table(rows, start, fixed, findings), skip_lines=0, document=document)
 
 
-def written_schema(found: dict[Path, list[Any]]) -> pa.Schema | None:
+def _tallies(values: Iterable[Any]) -> Tallies:
+    found: dict[Path, list[Any]] = {}
+    for value in values:
+        with suppress(BoxError):  # its row will be rejected
+            for path, inner in list(_flattened(value)):
+                found.setdefault(path, []).append(inner)
+    return {path: tally_of(seen) if len(found) <= MAX_COLUMNS else Tally() for path, seen in found.items()}
+
+
+def _tally(values: pa.Array) -> Tally:
+    """Of values that pyarrow has parsed. A number with a fraction, or else the largest, stands for all numbers."""
+    if (values := values.drop_null()).type == pa.string() or not len(values):
+        return tally_of(values)
+    example = "[]" if values.type == ITEMS else "true"
+    if values.type == pa.float64():
+        fractions = values.filter(pc.not_equal(values, pc.floor(values)))
+        example = cell_text(pc.max(pc.abs(fractions if len(fractions) else values)).as_py()) or ""
+    (tally := Tally()).count(example, False, len(values))
+    return tally
+
+
+def _leaves(tallies: Tallies) -> dict[Path, Tally]:
+    """Without the paths that lead to others, and have no values of their own."""
+    parents = {path[:length] for path in tallies for length in range(len(path))}
+    return {path: tally for path, tally in tallies.items() if tally.counts or path not in parents}
+
+
+def _names(paths: Iterable[Path]) -> list[str]:
+    return unique_names([".".join(path) or "value" for path in paths])
+
+
+def _written(tallies: Mapping[Path, Tally]) -> pa.Schema | None:
     """The types that the values have in the text, if each key keeps to one."""
+    types = {
+        path: {pa.string() if is_quoted else _ARROW_TYPES.get(cell[:1], pa.float64()) for cell, is_quoted in it.counts}
+        for path, it in tallies.items()
+    }
+    return written_schema({path: [*each, pa.string()][0] if len(each) < 2 else None for path, each in types.items()})
+
+
+def written_schema(types: Mapping[Path, pa.DataType | None]) -> pa.Schema | None:
     tree: dict[str, Any] = {}
-    for path, seen in found.items():
-        types = {_ARROW_TYPES.get(type(value)) for value in seen}
-        if len(types) != 1 or None in types or any(path[:length] in found for length in range(len(path))) or not path:
+    for path, written in types.items():
+        if written is None or not path or any(path[:length] in types for length in range(len(path))):
             return None
         branch = tree
         for key in path[:-1]:
             branch = branch.setdefault(key, {})
-        branch[path[-1]] = types.pop()
+        branch[path[-1]] = written
 
     def fields(branch: dict[str, Any]) -> list[pa.Field]:
         return [pa.field(key, pa.struct(fields(v)) if isinstance(v, dict) else v) for key, v in branch.items()]

@@ -41,6 +41,7 @@ class MisfitCell(NamedTuple):
     line: Annotated[int, Field("line")]
     column: Annotated[str, Field("column")]
     text: Annotated[str, Field("text")]
+    origin: Annotated[str, Field("origin")] = ""
 
 
 @record("parsed rows", version=2, upgrade=lambda fields, _: fields | {"misfits": []})
@@ -119,6 +120,28 @@ class Refusal(Layout):
         lines, numbers = block.filled_lines()
         rejections = [Rejection(place, numbers[place], self.reason, shown(line)) for place, line in enumerate(lines)]
         return Parsed(no_rows(self.schema), rejections)
+
+
+class Job(NamedTuple):
+    """A block with all that is needed to parse or to tally it, on any thread."""
+
+    layout: Layout
+    block: Block
+    origin: str
+
+    def __call__(self) -> Parsed:
+        layout, block, origin = self
+        if block.fault:
+            parsed = Parsed(no_rows(layout.schema), [Rejection(0, block.first_line, block.fault, shown(block.data))])
+        else:
+            parsed = layout.parse(block)
+        return replace(parsed, notes={**parsed.notes, **layout.notes}, origin=origin)
+
+    def tally(self) -> Tallies:
+        return {} if self.block.fault else self.layout.tally(self.block)
+
+    def without_kernels(self) -> "Job":
+        return self._replace(block=replace(self.block, uses_kernels=False))
 
 
 def differences(wanted: Sequence[str], found: Sequence[str], source: str) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What a live source has learnt of its text, as a checkpoint keeps it: the columns, and each origin's dialect.
 
-The first rows, from which all this was guessed, will not come again. A file that is not followed is guessed anew.
+The first rows, from which all this was guessed, will not come again. A file that is not followed is surveyed anew.
 """
 
 import datetime
@@ -13,7 +13,7 @@ from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.core.rows.columns import ITEMS, blank, is_blank, is_time
 from workbench.streams.reading import baskets, logs, spellings
 from workbench.streams.reading.arff import ArffLayout
-from workbench.streams.reading.column import Column
+from workbench.streams.reading.column import Column, clock_column, is_clock, with_missing
 from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar, Dates
 from workbench.streams.reading.footer import Footer
@@ -41,10 +41,18 @@ _TYPES = {
     "date": pa.date32(),
 }
 _TYPE_NAMES: dict[pa.DataType, Any] = {column_type: name for name, column_type in _TYPES.items()}
-_JSON_VALUES = {"text": "", "number": 0.0, "truth": False, "list": []}
+_OLD_ZONE = r"(?P<z>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)"
 
 
-@record("date spelling")
+def _with_zone_names(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    return fields | {"patterns": [str.replace(it, _OLD_ZONE, spellings.ZONE) for it in fields["patterns"]]}
+
+
+def _without_is_plain(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    return {name: it for name, it in fields.items() if name != "is_plain"}
+
+
+@record("date spelling", version=2, upgrade=_with_zone_names)
 class DateSpelling(NamedTuple):
     patterns: Annotated[list[str], Field("patterns")]
     order: Annotated[Literal["day first", "month first", "year first"] | None, Field("order")]
@@ -58,14 +66,15 @@ class DateSpelling(NamedTuple):
         insist(list(map(spellings.is_known, self.patterns)), "patterns")
 
 
-@record("text column")
+@record("text column", version=2, upgrade=_without_is_plain)
 class TextColumn(NamedTuple):
     name: Annotated[str, Field("name")]
-    type: Annotated[Literal["empty", "text", "number", "whole number", "truth", "list", "date", "time"], Field("type")]
+    type: Annotated[
+        Literal["empty", "text", "number", "whole number", "truth", "list", "date", "time", "clock"], Field("type")
+    ]
     zone: Annotated[str | None, Field("zone")]
     missing: Annotated[list[str], Field("missing")]
     numerals: Annotated[Numerals, Field("numerals")]
-    is_plain: Annotated[bool, Field("is_plain")]
     drops_zeros: Annotated[bool, Field("drops_zeros")]
     dates: Annotated[DateSpelling | None, Field("dates")]
     keys: Annotated[list[str] | None, Field("json_keys")]
@@ -135,14 +144,14 @@ def dialect_of(layout: Layout, first: Layout) -> Dialect:
 
 def layout_from(saved: TextFormat, options: Options) -> Layout:
     """Raises Misfit."""
-    kind, columns = _FORMATS[saved.format], [_column(it, options) for it in saved.columns]
-    found = {tuple(it.keys): [_JSON_VALUES.get(it.json_type or "")] for it in saved.columns if it.keys is not None}
+    kind, columns = _FORMATS[saved.format], [with_missing(_column(it, options), options) for it in saved.columns]
+    found = {tuple(it.keys): _TYPES.get(it.json_type or "") for it in saved.columns if it.keys is not None}
     insist(saved.format == "json" or bool(columns) != (saved.format == "baskets"), "columns")
     insist(len({it.name for it in saved.columns}) == len(columns) and len(found) in (0, len(columns)), "columns")
     insist(saved.dialect.reason is None and saved.preset in (None, *logs.PRESETS), "dialect")
     given = saved._asdict() | saved.dialect._asdict()
     given |= {
-        "schema": pa.schema(it.field for it in columns) if columns else baskets.SCHEMA,
+        "schema": baskets.SCHEMA,
         "columns": columns,
         "footer": Footer(saved.footer),
         "is_guarded": saved.format == "csv",
@@ -151,7 +160,7 @@ def layout_from(saved: TextFormat, options: Options) -> Layout:
         "written": written_schema(found) if found else None,
         "pattern": logs.compiled(options.pattern or saved.preset or "") if saved.format == "log" else None,
     }
-    return _checked(kind(**{it.name: given[it.name] for it in fields(kind)}))
+    return _checked(kind(**{it.name: given[it.name] for it in fields(kind) if it.init and it.name in given}))
 
 
 def in_dialect(first: Layout, dialect: Dialect) -> Layout:
@@ -192,11 +201,14 @@ def _text_column(column: Column, path: tuple[str, ...] | None, written: Any) -> 
         written = None if written is None else written.field(key).type
     return TextColumn(
         name=column.field.name,
-        type="empty" if is_blank(column.field) else _TYPE_NAMES.get(column.field.type, "time"),
+        type="empty"
+        if is_blank(field := column.field)
+        else "clock"
+        if is_clock(field)
+        else _TYPE_NAMES.get(field.type, "time"),
         zone=getattr(column.field.type, "tz", None),
         missing=list(column.marks),
         numerals=column.numerals,
-        is_plain=column.is_plain,
         drops_zeros=column.drops_zeros,
         dates=spelling,
         keys=None if path is None else list(path),
@@ -205,9 +217,11 @@ def _text_column(column: Column, path: tuple[str, ...] | None, written: Any) -> 
 
 
 def _column(saved: TextColumn, options: Options) -> Column:
+    if saved.type == "clock":
+        return clock_column(saved.name, saved.missing)
     insist(saved.zone in (None, "UTC", options.timezone), "zone")
     column_type = pa.timestamp("us", saved.zone) if saved.type == "time" else _TYPES.get(saved.type, pa.string())
-    insist(is_time(column_type) == (saved.dates is not None) and (saved.type == "number" or not saved.is_plain), "type")
+    insist(is_time(column_type) == (saved.dates is not None), "type")
     dates = None
     if (spelling := saved.dates) is not None:
         insist(saved.type == "time" or spelling.epoch is None, "epoch")
@@ -216,4 +230,4 @@ def _column(saved: TextColumn, options: Options) -> Column:
         )
         dates = Dates(column_type, spelling.patterns, calendar, spelling.order, spelling.epoch, spelling.is_iso)
     field = blank(saved.name) if saved.type == "empty" else pa.field(saved.name, column_type)
-    return Column(field, saved.missing, saved.numerals, dates, saved.is_plain, saved.drops_zeros)
+    return Column(field, saved.missing, saved.numerals, dates, saved.drops_zeros)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import Field, after_restore, stateful
 from workbench.streams.reading import text
-from workbench.streams.reading.channel import Channel, ChannelProgress, Job
+from workbench.streams.reading.channel import Channel, ChannelProgress
 from workbench.streams.reading.inbox import Inbox
 from workbench.streams.reading.layout import Layout, Parsed
 from workbench.streams.reading.learnt import TextFormat, format_of, layout_from
@@ -55,7 +55,7 @@ class Live:
         self._layout, self._first, self._is_pipe = layout, first, is_pipe
         self._channels: dict[str, Channel] = {}
         self._unreadable = set()
-        self._jobs: deque[Job] = deque()
+        self._jobs: deque[Callable[[], Parsed]] = deque()
         self._arrived = math.inf
         """When the oldest bytes came that are gathered or in jobs."""
         self._guess_at = math.inf
@@ -125,7 +125,7 @@ class Live:
             return max(self._guess_at - now, 1e-6)
         return -self.inbox.age if self._layout is not None else 1e-6
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> Callable[[], Parsed] | None:
         """A source that does not push is asked for more only when the flow has dealt with all that it has given."""
         if not self._jobs and self._layout is not None:
             for receipt in self._receipts:

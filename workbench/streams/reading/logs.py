@@ -13,9 +13,9 @@ from workbench.core.base.errors import BoxError
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.grid import Grid
 from workbench.streams.reading.infer import Findings, Inference, MayBe
-from workbench.streams.reading.tally import Tallies, Tally
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
+from workbench.streams.reading.tally import Tallies, Tally
 from workbench.streams.reading.text import NOT_TEXT, NeedsMore, Start, is_utf8, shown
 
 _IN_QUOTES = r'(?:[^"\\]|\\.)*'

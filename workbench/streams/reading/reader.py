@@ -1,7 +1,8 @@
 """What the sources that parse their rows share: numbering, rejections, notes and the preview."""
 
 import datetime
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -16,16 +17,16 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, rec
 from workbench.core.box.box import Batches, Ending, Port, Site
 from workbench.core.box.roles import Recovers
 from workbench.core.box.source import Source
-from workbench.core.box.views import Table
+from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_number, is_time
-from workbench.streams.reading import arff_rows, delimited, json_document
-from workbench.streams.reading.channel import Channel, Job
+from workbench.streams.reading import arff_rows, cells, delimited, json_document
+from workbench.streams.reading.channel import Channel
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.guess import check_options
 from workbench.streams.reading.inbox import Inbox
 from workbench.streams.reading.infer import TYPE_PARAMETERS, Findings
-from workbench.streams.reading.layout import REJECTED_SCHEMA, Layout, Parsed
+from workbench.streams.reading.layout import REJECTED_SCHEMA, Job, Layout, MisfitCell, Parsed
 from workbench.streams.reading.live import Live
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.timing import Timing, check_timing
@@ -33,6 +34,7 @@ from workbench.streams.reading.timing import Timing, check_timing
 P = TypeVar("P", bound=Options)
 
 PREVIEW_ROWS = 200
+LISTED_MISFITS = 1000
 
 
 @record("rows read ahead")
@@ -47,7 +49,11 @@ class _Waiting(NamedTuple):
         insist([not column.null_count for column in self.rejected.columns], "rejected")
 
 
-@stateful("reader")
+_MISFITS = pa.schema({"row": pa.int64(), "line": pa.int64(), "column": pa.string(), "text": pa.string()})
+_NO_MISFITS: dict[str, Any] = {"misfit_counts": {"keys": [], "values": []}, "misfits": [], "misfits_ahead": []}
+
+
+@stateful("reader", version=2, upgrade=lambda fields, _: fields | _NO_MISFITS)
 class Reader(Recovers, Source[P]):
     """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
     other `load` whenever it `is_drained`.
@@ -62,7 +68,13 @@ class Reader(Recovers, Source[P]):
     position: Annotated[int, Field("records")]
     """How many rows and rejections have been handed on."""
     _untimed: Annotated[int, Field("untimed")]
-    """How many rows had a date, but no time of day that could be read."""
+    """How many rows had a date, but no time of day that could be read, or the reverse."""
+    _misfit_counts: Annotated[dict[str, int], Field("misfit_counts")]
+    """By column, how many values in the rows handed on did not fit."""
+    _misfits: Annotated[list[MisfitCell], Field("misfits")]
+    """The first of those. The place of each is its row's position."""
+    _misfits_ahead: Annotated[deque[MisfitCell], UNSAVED]
+    """Those in the rows that are loaded."""
     _live: Annotated[Live | None, Field("live")]
     loaded: Annotated[tuple[Batch, ...], UNSAVED]
     """The rows and the rejections that are yet to be handed on."""
@@ -74,6 +86,7 @@ class Reader(Recovers, Source[P]):
         check_options(params)
         check_timing(params)
         self.position = self._untimed = 0
+        self._misfit_counts, self._misfits, self._misfits_ahead = {}, [], deque()
         self.loaded = ()
         self._loaded_to = 0
         self._timing: Timing | None = None
@@ -82,7 +95,7 @@ class Reader(Recovers, Source[P]):
         self._layout_notes: dict[str, str] = {}
 
     def open(self) -> None:
-        load_kernels(delimited.__name__, arff_rows.__name__, json_document.__name__)
+        load_kernels(delimited.__name__, cells.__name__, arff_rows.__name__, json_document.__name__)
 
     def listen(
         self,
@@ -111,6 +124,11 @@ class Reader(Recovers, Source[P]):
         return self.recovery is not None and self.recovery.is_resuming
 
     @property
+    def has_saved_columns(self) -> bool:
+        """Whether it is live and will resume. It then waits for the columns that its checkpoint has."""
+        return self.live and bool(self.site.occasion.kept.get(self.site.name))
+
+    @property
     def places(self) -> dict[Any, Any]:
         """Where a pump is to go on from. The subclass that has the pump declares them."""
         return self._live.places if self._live else {}
@@ -135,6 +153,14 @@ class Reader(Recovers, Source[P]):
             positions, at = np.arange(self.position, self._loaded_to) + 1, np.array(saved.rejected["row"])
             insist(np.diff([self.position, *at, self._loaded_to + 1]) > 0, "rejected")
             self.loaded = (Batch(saved.rows, np.setdiff1d(positions, at)), Batch(saved.rejected, at))
+
+    @property
+    def _saved_misfits_ahead(self) -> Annotated[list[MisfitCell], Field("misfits_ahead")]:
+        return [] if self._live is None else list(self._misfits_ahead)
+
+    @_saved_misfits_ahead.setter
+    def _saved_misfits_ahead(self, saved: list[MisfitCell]) -> None:
+        self._misfits_ahead = deque(saved)
 
     @after_restore
     def _take_up_columns(self) -> None:
@@ -197,6 +223,9 @@ class Reader(Recovers, Source[P]):
     def load(self, parsed: Parsed) -> None:
         self.loaded = self.finished(parsed).numbered_after(self.position)
         self._loaded_to += len(parsed)
+        self._misfits_ahead = deque(
+            it._replace(place=self.position + 1 + it.place, origin=parsed.origin) for it in parsed.misfits
+        )
 
     def pass_over(self, records: int) -> tuple[Batch, ...]:
         """Take out the first that are loaded. The rest move up into their positions."""
@@ -204,6 +233,8 @@ class Reader(Recovers, Source[P]):
         rows, rejected = (replace(batch, position=batch.position - records) for batch in rest)
         self.loaded = (rows, replace(rejected, rows=rejected.rows.set_column(0, "row", pa.array(rejected.position))))
         self._loaded_to -= records
+        moved = (it._replace(place=it.place - records) for it in self._misfits_ahead)
+        self._misfits_ahead = deque(it for it in moved if it.place > self.position)
         return gone
 
     def hand_on(self, limit: int) -> Batches:
@@ -214,28 +245,63 @@ class Reader(Recovers, Source[P]):
             first = rejected.rows.slice(0, 1).to_pylist()[0]
             self.notes["rejected"] = f"The first row rejected was on line {first['line']:,}: {first['reason']}."
         self.rejected += len(rejected)
+        self._count_misfits()
         return {"rows": rows, "rejected": rejected}
 
-    def preview_of(self, jobs: Iterable[Job]) -> list[Table]:
+    def _count_misfits(self) -> None:
+        counts, ahead, before = self._misfit_counts, self._misfits_ahead, len(self._misfits_ahead)
+        while ahead and ahead[0].place <= self.position:
+            cell = ahead.popleft()
+            counts[cell.column] = counts.get(cell.column, 0) + 1
+            if len(self._misfits) < LISTED_MISFITS:
+                self._misfits.append(cell)
+        if len(ahead) < before:
+            first, each = self._misfits[0], [f'{times:,} in "{name[:30]}"' for name, times in counts.items()]
+            where = f"line {first.line:,}{f' of {first.origin}' if self.has_many_origins else ''}"
+            self.notes["misfits"] = (
+                f"Values that do not fit their column are missing: {', '.join(each[:6])}{', …' if each[6:] else ''}. "
+                f'The first is "{first.text[:40]}", on {where}. To keep them as written, set text_columns.'
+            )
+
+    def views(self) -> list[View]:
+        if not self._misfits:
+            return []
+        is_all = sum(self._misfit_counts.values()) == len(self._misfits)
+        title = "Values that did not fit" if is_all else f"The first {len(self._misfits):,} values that did not fit"
+        return [Table(title, self._listing(self._misfits), is_result=True)]
+
+    def _listing(self, misfits: Sequence[MisfitCell]) -> pa.RecordBatch:
+        *columns, origins = ([cell[at] for cell in misfits] for at in range(len(MisfitCell._fields)))
+        rows = pa.record_batch(columns, schema=_MISFITS)
+        return rows.add_column(1, "file", pa.array(origins, pa.string())) if self.has_many_origins else rows
+
+    def preview_of(self, jobs: Iterable[Callable[[], Parsed]]) -> list[Table]:
         empty = Parsed(no_rows(self.streams["rows"].schema))
-        parsed = next((self.finished(found) for job in islice(jobs, 3) if len(found := job())), empty)
+        quick = (job.without_kernels() if isinstance(job, Job) else job for job in islice(jobs, 3))
+        parsed = next((self.finished(found) for job in quick if len(found := job())), empty)
         rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))
-        return [Table("Rows", rows), Table("Rejected", rejected)]
+        misfits = [it._replace(place=it.place + 1, origin=parsed.origin) for it in parsed.misfits[:PREVIEW_ROWS]]
+        return [Table("Rows", rows), Table("Rejected", rejected), Table("Did not fit", self._listing(misfits))]
 
     def summary(self) -> str:
         passed = f": {self.position - self.rejected:,} passed, {self.rejected:,} rejected" if self.rejected else ""
-        return f"read {count(self.position, 'row')}{passed}"
+        misfits = sum(self._misfit_counts.values())
+        return f"read {count(self.position, 'row')}{passed}" + (
+            f"; {count(misfits, 'value')} did not fit" if misfits else ""
+        )
+
+    def timed(self, parsed: Parsed) -> tuple[pa.RecordBatch, int]:
+        """As `Timing.apply`. It changes nothing, so any thread may call it."""
+        assert self._timing is not None
+        return self._timing.apply(parsed.rows, parsed.origin)
 
     def finished(self, parsed: Parsed) -> Parsed:
         assert self._timing is not None
         self.notes |= parsed.notes
-        rows, untimed = self._timing.apply(parsed.rows, parsed.origin)
+        rows, untimed = self.timed(parsed)
         self._untimed += untimed
-        if self._untimed:
-            date, time = self.params.time
-            self.notes["untimed"] = (
-                f'"{date}" is missing in {count(self._untimed, "row")} where "{time}" is no time of day.'
-            )
+        if untimed:
+            self.notes["untimed"] = self._timing.note(self._untimed)
         if self.has_many_origins and parsed.origin:
             named = [each._replace(reason=f"{each.reason} (in {parsed.origin})") for each in parsed.rejections]
             parsed = replace(parsed, rejections=named)

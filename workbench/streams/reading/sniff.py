@@ -14,12 +14,12 @@ from workbench.core.base.figures import count
 from workbench.core.rows.columns import NO_NUMBER
 from workbench.streams.conventions import MISREAD, signed_place
 from workbench.streams.reading.column import unguarded
-from workbench.streams.reading.spellings import looks_like_date
 from workbench.streams.reading.footer import Footer
 from workbench.streams.reading.grid import Row
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.numerals import is_numeric
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.spellings import looks_like_date
 from workbench.streams.reading.table import Table
 from workbench.streams.reading.text import NeedsMore, Start
 
@@ -96,7 +96,9 @@ def _name_cells(
     widths = Counter(len(row.cells) for row in rows[header:] or rows)
     usual, names = widths.most_common(1)[0][0], list(rows[0].cells) if header else []
     if delimiter:
-        names = unguarded(pa.array(names, pa.string()), np.array([*map(bool, rows[0].quoted)])[: len(names)]).to_pylist()
+        names = unguarded(
+            pa.array(names, pa.string()), np.array([*map(bool, rows[0].quoted)])[: len(names)]
+        ).to_pylist()
     named = max((place + 1 for place, name in enumerate(names) if name), default=0)
     if header and usual > len(names) and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
         if widths[len(names)] and delimiter:  # some rows do fit the header, so the others have a delimiter too many

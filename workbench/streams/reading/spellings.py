@@ -24,7 +24,7 @@ MONTHS = (
 
 _NAME = f"(?i:{'|'.join(name for names in MONTHS for name in names.split())})"
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-ZONE = r"(?P<z>Z|UTC|GMT|[A-Z]{0,5}[+-]\d\d(?::?\d\d)?)(?: \(?[A-Z]{2,5}\)?|\[[\w/]+\])?"
+ZONE = r"(?:(?P<z>Z|UTC|GMT|[A-Z]{0,5}[+-]\d\d(?::?\d\d)?)(?: \(?[A-Z]{2,5}\)?|\[[\w/]+\])?)"
 """An offset, with or without the zone's name before or after it."""
 
 _HALF = r"(?P<p>[AaPp]\.?[Mm]\.?)"

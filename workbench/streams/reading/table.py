@@ -28,7 +28,11 @@ _NO_RECORDS = np.empty(0, np.int64)
 
 
 def sorted_out(
-    grid: Grid, rows: pa.RecordBatch, is_row: Mask, reasons: Mapping[int, str], misfits: Sequence[tuple[int, str, str]] = ()
+    grid: Grid,
+    rows: pa.RecordBatch,
+    is_row: Mask,
+    reasons: Mapping[int, str],
+    misfits: Sequence[tuple[int, str, str]] = (),
 ) -> Parsed:
     """Of `rows`, one for each record: those that are not rows are dropped, and those with a reason rejected.
 
@@ -96,7 +100,9 @@ class Table(Layout):
         places = dict(zip(self.schema.names, self.places, strict=True))
         found = {str(name): tallies.get(name, Tally()) for name in {**places, **tallies}}
         is_nameless = re.compile(r"column\d+").fullmatch
-        empty = {name for name in found if is_nameless(name) and name not in self.header and not any(found[name].cells())}
+        empty = {
+            name for name in found if is_nameless(name) and name not in self.header and not any(found[name].cells())
+        }
         names = [name for name in found if self.keeps_empty or name not in empty] or list(found)[:1]
         if dropped := len(places.keys() - names):
             inference.findings.add(f"{count(dropped, 'empty column')} dropped")
@@ -111,18 +117,22 @@ class Table(Layout):
         return inference.columns(samples)
 
     def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
-        """Where values are stored with their types, text may still be dates."""
-        is_text = self.trusts_quotes and tallies[name].cells() and not tallies[name].cells(quoted=False)
-        return MayBe.DATES if is_text else MayBe.ANYTHING
+        """What the way in which a column is written allows it to be."""
+        return MayBe.ANYTHING
 
     def parse(self, block: Block) -> Parsed:
-        is_row, reasons, notes = self._sorted(grid := self.split(block), block.is_last)
+        return self.rows_of(self.split(block), block)
+
+    def rows_of(self, grid: Grid, block: Block) -> Parsed:
+        is_row, reasons, notes = self._sorted(grid, block.is_last)
         plain = self._plain_numbers(grid) if block.uses_kernels else {}
         arrays, misfits = [], []
         for place, column in zip(self.places, self.columns, strict=True):
             values, odd = self._values(grid, place, column, plain.get(place))
             arrays.append(values)
-            for record, cell in zip(odd.tolist(), grid.column(place, odd)[0].to_pylist(), strict=True) if len(odd) else ():
+            for record, cell in (
+                zip(odd.tolist(), grid.column(place, odd)[0].to_pylist(), strict=True) if len(odd) else ()
+            ):
                 if self.options.misfits == "missing":
                     misfits.append((record, column.field.name, cell.strip()[:200]))
                 elif record not in reasons:
@@ -153,7 +163,9 @@ class Table(Layout):
         values, others = cells.plain_numbers(*grid.buffers, grid.starts[:-1], grid.starts[1:], places, decimals)
         return dict(zip(marks, zip(values, others.tolist(), strict=True), strict=True))
 
-    def _values(self, grid: Grid, place: int, column: Column, plain: tuple[Floats, int] | None) -> tuple[pa.Array, Ints]:
+    def _values(
+        self, grid: Grid, place: int, column: Column, plain: tuple[Floats, int] | None
+    ) -> tuple[pa.Array, Ints]:
         """A column's values, and the records whose cells did not fit."""
         if place == ABSENT:
             return pa.nulls(len(grid), column.field.type), _NO_RECORDS

@@ -7,9 +7,10 @@ example stands for all the cells of its shape, since they are all spelt the same
 import functools
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from workbench.streams.reading.grid import Grid, grid_of_values
 Shape = tuple[str, bool]
 """A cell with its digits made 1, but for a first 0; and whether it was quoted."""
 
-Tallies = dict[Hashable, "Tally"]
+Tallies = dict[Any, "Tally"]
 """By whatever a format knows a column by."""
 
 _MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 500, 50_000, 100
@@ -77,10 +78,14 @@ class Tally:
         self.days |= islice(later.days.items(), max(0, _MOST_DAYS - len(self.days)))
 
 
-def tally_of(values: Iterable[object]) -> Tally:
-    """Of Python's values. Those that are text count as quoted."""
-    records = [(value,) for value in values]
-    return tallies_of(grid_of_values(records, range(len(records))), np.arange(len(records)), 1, False)[0]
+def tally_of(values: Sequence[Any] | pa.Array) -> Tally:
+    """Of Python's values, or an array of text. Text counts as quoted."""
+    each = np.arange(len(values) + 1)
+    if isinstance(values, pa.Array):
+        grid = Grid(values, np.ones(len(values), np.bool_), each, each[:-1], str)
+    else:
+        grid = replace(grid_of_values([values], [0]), starts=each, lines=each[:-1])
+    return tallies_of(grid, each[:-1], 1, uses_kernels=False)[0]
 
 
 def tallies_of(grid: Grid, records: Ints, width: int, uses_kernels: bool) -> list[Tally]:

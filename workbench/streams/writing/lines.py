@@ -1,19 +1,26 @@
 """Batches as lines of CSV, JSON and ARFF, made a column at a time."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.rows.columns import EXACT_LIMIT, as_text, is_number, number_text, text_scalar
-from workbench.streams.conventions import FORMULA, MISREAD
+from workbench.streams.conventions import FORMULA, LOOKALIKE, MISREAD, signed_place
 
 _ARFF_ESCAPES = {"\\": "\\", "'": "'", "\n": "n", "\r": "r", "\t": "t", '"': '"', "%": "%"}
 
 
-def csv_header(schema: pa.Schema, delimiter: str, guard: bool) -> bytes:
-    return (delimiter.join(_csv_cells(pa.array(schema.names, pa.string()), guard).to_pylist()) + "\n").encode()
+def csv_header(schema: pa.Schema, delimiter: str, guard: bool, first: pa.RecordBatch | None = None) -> bytes:
+    """It is signed if the `first` row has text that looks like a value. Digits beside real values need no sign."""
+    names = _csv_cells(pa.array(schema.names, pa.string()), guard).to_pylist()
+    texts = [column[0].as_py() or "" for column in first.columns if column.type == pa.string()] if first else []
+    texts = [text for text in texts if len(texts) == len(names) or not text.isdigit()]
+    if any(re.search(LOOKALIKE, text) for text in texts) and (place := signed_place(schema.names)) is not None:
+        names[place] = f'"{names[place]}"'
+    return (delimiter.join(names) + "\n").encode()
 
 
 def csv_lines(rows: pa.RecordBatch, delimiter: str, guard: bool) -> pa.Array:
@@ -30,7 +37,12 @@ def json_lines(rows: pa.RecordBatch) -> pa.Array:
     parts: list[str | pa.Array] = []
     for name, column in zip(rows.schema.names, rows.columns, strict=True):
         key = f"{',' if parts else '{'}{json.dumps(name, ensure_ascii=False)}:"
-        parts += [key, _json_values(column).fill_null(text_scalar("null"))]
+        values = _json_values(column)
+        if column.type == pa.string() and _has_any(column, b"0123456789fF"):
+            distinct = column.dictionary_encode()
+            if (looks_alike := pc.match_substring_regex(distinct.dictionary, LOOKALIKE)).true_count:
+                values = pc.if_else(looks_alike.take(distinct.indices), _join(values, " "), values)
+        parts += [key, values.fill_null(text_scalar("null"))]
     return _join(*parts, "}\n")
 
 

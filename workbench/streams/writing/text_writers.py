@@ -26,15 +26,17 @@ Encode = Callable[[pa.RecordBatch], pa.Array]
 
 
 class LineWriter(Writer):
-    """Unbuffered, so that others can read each batch as soon as it is written."""
+    """Unbuffered, so that others can read each batch as soon as it is written. `header` may look at the first row."""
 
-    def __init__(self, path: Path, header: bytes, encode: Encode) -> None:
-        self._file, self._encode = path.open("a+b", buffering=0), encode
+    def __init__(self, path: Path, header: Callable[[pa.RecordBatch | None], bytes], encode: Encode) -> None:
+        self._file, self._encode, self._header = path.open("a+b", buffering=0), encode, header
         self._whole = self._file.seek(0, os.SEEK_END)
         self._file.seek(max(0, self._whole - 1))
-        self._lead = {b"": header, b"\n": b""}.get(self._file.read(1), b"\n")
+        self._lead = {b"": header(None), b"\n": b""}.get(self._file.read(1), b"\n")
 
     def write(self, rows: pa.RecordBatch) -> None:
+        if not self._whole:
+            self._lead = self._header(rows)
         self._put(lines.characters(self._encode(rows)))
 
     def seal(self) -> None:

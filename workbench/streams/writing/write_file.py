@@ -395,14 +395,16 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
             return Folder(path, functools.partial(writer, schema=schema), None)
         if self._format == "arff" and not (is_open_ended or appends or self._parts):
             return Folder(path, lambda draft: text_writers.ArffWriter(draft, schema, self._path.stem), None)
-        return Folder(path, lambda file: text_writers.LineWriter(file, self._header(), self._encode), self._header())
+        return Folder(path, lambda file: text_writers.LineWriter(file, self._header, self._encode), self._header())
 
-    def _header(self) -> bytes:
+    def _header(self, first: pa.RecordBatch | None = None) -> bytes:
+        """Rows that are appended are found by the length of their header, which must then not depend on them."""
         if self._format == "arff":
             return text_writers.arff_header(self._stream.schema, self._path.stem, {}, set())
         if self._format == "jsonl":
             return b""
-        return lines.csv_header(self._stream.schema, "\t" if self._format == "tsv" else ",", self.params.guard_formulas)
+        delimiter, first = "\t" if self._format == "tsv" else ",", None if self._appends else first
+        return lines.csv_header(self._stream.schema, delimiter, self.params.guard_formulas, first)
 
     def _encode(self, rows: pa.RecordBatch) -> pa.Array:
         """Formats that are not text are measured as CSV."""
