@@ -130,7 +130,11 @@ def test_bad_rows_are_rejected_with_their_line_and_cost_no_other_row(read, monke
     monkeypatch.setattr(text, "BLOCK_BYTES", 700)
     bad = [b"oops,x", b"1,2,3", b"4", b"9007199254740993,x", b"007,x", b"5,caf\xe9", b'6,"never closed']
     good = b"1,x\n" * 200
-    outcome = read("n,é\n".encode() + good + b"".join(line + b"\n" + good for line in bad), guess_from="the start", misfits="reject")
+    outcome = read(
+        "n,é\n".encode() + good + b"".join(line + b"\n" + good for line in bad),
+        guess_from="the start",
+        misfits="reject",
+    )
     rejected = outcome["file.rejected"].to_pydict()
     assert rejected["line"] == [202 + 201 * index for index in range(len(bad))]
     assert rejected["text"][0] == "oops,x" and outcome.box("file").rejected == len(bad)

@@ -16,7 +16,7 @@ from workbench.cli import terminal
 from workbench.core.base import figures
 from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.files import Replacement, same_file
-from workbench.core.box.box import Box
+from workbench.core.box.box import Box, Occasion
 from workbench.core.box.roles import ReadsFiles, WritesFiles, as_role
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import Flow
@@ -44,8 +44,10 @@ def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
         if same_file(paths[one], paths[other]):
             raise FlowError(f"{one} and {other} need different files")
     if paths:
-        plan = compile_flow(flow, catalog_of(flow))
-        boxes = list((plan.checked() if is_here else plan).known.values())
+        plan = compile_flow(flow, catalog_of(flow), occasion=Occasion(seconds=0))
+        if is_here and plan.problems:  # the start of its input may not show all its columns
+            plan = compile_flow(flow, catalog_of(flow)).checked()
+        boxes = list(plan.known.values())
         for option, path in paths.items():
             _check_path(option, path, boxes)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import Problem, RunError
-from workbench.core.box.box import Catalog, Ending
+from workbench.core.box.box import Catalog, Ending, Occasion
 from workbench.core.box.roles import Recovers, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
@@ -70,7 +70,9 @@ class Commands:
         clock: Callable[[], float],
         wake: Callable[[], None],
         report: Callable[[State, tuple[str, ...] | None], Any],
+        on_progress: Callable[[str, float | None], None],
     ) -> None:
+        self._occasion = Occasion(on_progress=on_progress)
         self.engine: Engine | None = None
         self.is_running = self.is_draining = self.is_closed = self.forecasts = False
         self.ending: list[Node] = []
@@ -87,7 +89,7 @@ class Commands:
         return self.engine, self._monitor
 
     def survey(self, flow: Flow, plugins: Plugins) -> Survey:
-        plan = self._surveyed = compile_flow(flow, self._catalog(flow, plugins))
+        plan = self._surveyed = compile_flow(flow, self._catalog(flow, plugins), occasion=self._occasion)
         is_kept = any(issubclass(plan.catalog.get(it.run, Source), WritesFiles) for it in plan.flow.boxes.values())
         sources = {
             name: SourceDescription.of(box, with_beginning=is_kept)
@@ -113,7 +115,7 @@ class Commands:
     ) -> dict[str, SourceDescription]:
         """Returns the sources that have their columns from the checkpoint."""
         self._describe(sources, workers)
-        plan = compile_flow(flow, self._catalog(flow, plugins), make=self._factory).checked()
+        plan = compile_flow(flow, self._catalog(flow, plugins), make=self._factory, occasion=self._occasion).checked()
         self._start, self._settings, self.forecasts = start, settings, settings.forecasts
         options = {"batch_rows": settings.batch_rows, "disk": Disk(settings.spill), "clock": self._clock}
         self.exchange = Exchange(

@@ -42,6 +42,7 @@ class ClusterRun(Steerable):
         self._cluster, self._alerts, self._remarks = cluster, MergedAlerts(), list[str]()
         self._attempt: Attempt | None = None
         self._keeping: Keeping | None = None
+        self._workers: Workers | None = None
         self._publish: Callable[[Snapshot], None] = lambda snapshot: None
         self._published_at, self._activity, self._is_under_way = 0.0, "", False
 
@@ -70,7 +71,7 @@ class ClusterRun(Steerable):
         while True:
             workers = None
             try:
-                workers = Workers(client, self._meanwhile, self._controls)
+                workers = self._workers = Workers(client, self._meanwhile, self._controls)
                 return self._attempt_on(workers, stack)
             except WorkerLost as loss:
                 reason, lost_at = str(loss), time.perf_counter()
@@ -195,7 +196,9 @@ class ClusterRun(Steerable):
             late = "".join(f"waiting for worker {name}" for name in self._attempt.workers.late[:1])
             self._publish(replace(self._shown(self._statuses(), self._state), activity=late or self._activity))
         else:
-            self._publish(replace(self.snapshot, activity=self._activity))
+            statuses = (it.status for it in self._workers.handles.values() if it.status) if self._workers else ()
+            doing = [it.snapshot.activity for it in statuses if it.snapshot.state is State.PREPARING]
+            self._publish(replace(self.snapshot, activity=max(doing, default="") or self._activity))
 
     @property
     def _state(self) -> State:

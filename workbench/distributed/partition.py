@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.base.clock import PausableClock
 from workbench.core.base.errors import RunError
-from workbench.core.box.box import Ending
+from workbench.core.box.box import Ending, Stopped
 from workbench.core.box.source import Source
 from workbench.core.engine.guard import Abandoned
 from workbench.core.engine.meter import ResponseTimes
@@ -19,7 +19,7 @@ from workbench.core.engine.queues import DEFAULT_MEMORY
 from workbench.core.flow.flow import Terms
 from workbench.core.rows import pool
 from workbench.core.run.forecast import Forecaster
-from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.snapshot import Snapshot, State, surveying
 from workbench.core.run.steerable import PUBLISH_SECONDS, STOP_PATIENCE
 from workbench.distributed.commands import Commands
 from workbench.distributed.links import Links
@@ -73,7 +73,7 @@ class Partition:
         self.is_over = False
         self.fault: BaseException | None = None
         self._clock, self._pool, self._replied = PausableClock(), remote, replied
-        self._commands = Commands(here, self.links, self._clock, self._wake, self._report)
+        self._commands = Commands(here, self.links, self._clock, self._wake, self._report, self._on_progress)
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._controls, self._heard_at = WorkerControls(Terms()), time.perf_counter()
         self._closing_since, self._published_at = math.inf, 0.0
@@ -98,6 +98,13 @@ class Partition:
             and engine.abandon()
         ):
             threading.Thread(target=self._work, name="engine", daemon=True).start()
+
+    def _on_progress(self, name: str, share: float | None) -> None:
+        """A source is surveying its input. While a run is under way, its status must not be lost."""
+        if self._closing_since < math.inf:
+            raise Stopped
+        if self._commands.engine is None:
+            self.status = WorkerStatus(Snapshot(activity="" if share == 1 else surveying(name, share)))
 
     def _wake(self) -> None:
         if self._inbox.empty():
@@ -154,7 +161,7 @@ class Partition:
                 number, method, arguments = command
                 try:
                     self.replies[number] = getattr(self._commands, method)(*arguments)
-                except (WorkerLost, Exception) as error:
+                except (WorkerLost, Stopped, Exception) as error:
                     self.replies[number] = error
                 self._replied()
 

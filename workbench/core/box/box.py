@@ -10,6 +10,7 @@ What it must keep across a resume is declared, as `base/state.py` describes. Wha
 writing files or shedding load, is in `roles.py`.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -79,17 +80,21 @@ class Order:
 class Occasion:
     """What a flow is compiled for. For a run, a source may go through its whole input to learn its columns.
 
-    If it `is_check`, nothing will run, so a source must take bounded time and compile no kernel. Meanwhile a source
+    In a check it may take only so many `seconds` over that, and must compile no kernel. Meanwhile a source
     calls `on_progress` with its name and its share done, if it knows that; to stop it, this raises `Stopped`.
     For a run that resumes, `kept` has each source's columns and the names of their types.
     """
 
-    is_check: bool = False
+    seconds: float = math.inf
     on_progress: Callable[[str, float | None], None] = lambda name, share: None
     kept: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
+    @property
+    def is_check(self) -> bool:
+        return self.seconds < math.inf
 
-CHECK, RUN = Occasion(is_check=True), Occasion()
+
+CHECK, RUN = Occasion(seconds=20.0), Occasion()
 
 
 class Stopped(BaseException):

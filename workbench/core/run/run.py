@@ -1,5 +1,6 @@
 """One run of a flow: compile it, drive the engine, obey commands and publish snapshots."""
 
+import math
 import queue
 import threading
 import time
@@ -9,21 +10,22 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.core.base.errors import FlowError, Problem, RunError, explain
-from workbench.core.box.box import Box, Catalog, Ending
+from workbench.core.box.box import Box, Catalog, Ending, Occasion, Stopped
+from workbench.core.box.source import Source
 from workbench.core.checkpoints.checkpointer import Checkpointer, unsavable
 from workbench.core.checkpoints.store import CannotResume
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.guard import Abandoned
 from workbench.core.engine.queues import DEFAULT_MEMORY
 from workbench.core.engine.shedding import DEFAULT_RESPONSE
-from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.history.spill import Disk
 from workbench.core.run.folding import folded
 from workbench.core.run.forecast import Forecaster
 from workbench.core.run.monitor import Monitor
-from workbench.core.run.snapshot import Snapshot, State
+from workbench.core.run.snapshot import Snapshot, State, surveying
 from workbench.core.run.steerable import PUBLISH_SECONDS, STOP_PATIENCE, Steerable
 
 _LIVE_PUBLISH_SECONDS = 0.04
@@ -44,6 +46,7 @@ class Run(Steerable):
     _monitor: Monitor | None = None
     _checkpointer: Checkpointer | None = None
     _kept: object = None
+    _is_compiling = False
 
     def carry_out(self, publish: Callable[[Snapshot], None]) -> Snapshot:
         def remarked(snapshot: Snapshot) -> Snapshot:
@@ -70,6 +73,17 @@ class Run(Steerable):
         for box in _kinds(flow, catalog) - _kinds(self.requests.flow, self.requests.catalog):
             with suppress(Exception):  # it will be told when the box opens
                 box.warm_up()
+        with suppress(FlowError, Stopped):  # a new source surveys its input here, and finds that done when it joins
+            old, new = (expand(*each).flow for each in ((self.requests.flow, self.requests.catalog), (flow, catalog)))
+            boxes = {name: it for name, it in new.boxes.items() if issubclass(catalog.get(it.run, Box), Source)}
+            boxes = {
+                name: it for name, it in boxes.items() if name not in old.boxes or old.boxes[name].using != it.using
+            }
+            compile_flow(replace(new, boxes=boxes), catalog, occasion=Occasion(on_progress=self._heed_stop))
+
+    def _heed_stop(self, *_: object) -> None:
+        if self.requests.stop_deadline < math.inf or self.snapshot.state.is_over:
+            raise Stopped
 
     def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
         """A kernel cannot be interrupted, so a box that holds up Stop is left to end by itself."""
@@ -77,13 +91,35 @@ class Run(Steerable):
             with suppress(queue.Empty):
                 return ends.get(timeout=PUBLISH_SECONDS / 2)
             is_overdue = time.perf_counter() > self.requests.stop_deadline + STOP_PATIENCE
-            if is_overdue and self._engine and self._engine.abandon():
+            if is_overdue and (self._is_compiling or (self._engine and self._engine.abandon())):
                 _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
+                if self._engine is None:
+                    return Snapshot(State.STOPPED)
                 return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
+
+    def _compiled(self, publish: Callable[[Snapshot], None]) -> Plan:
+        """Sources may take long over this. Nothing is open yet, so Stop need not wait for them."""
+
+        def on_progress(name: str, share: float | None) -> None:
+            nonlocal due
+            self._heed_stop()
+            if time.perf_counter() >= due:
+                publish(Snapshot(activity=surveying(name, share)))
+                due = time.perf_counter() + PUBLISH_SECONDS
+
+        due, self._is_compiling = time.perf_counter() + PUBLISH_SECONDS, True
+        try:
+            occasion = Occasion(on_progress=on_progress)
+            plan = compile_flow(self.requests.flow, self.requests.catalog, occasion=occasion).checked()
+        finally:
+            self._is_compiling = False
+        if self.requests.is_past_deadline():
+            raise Stopped
+        return plan
 
     def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
         try:
-            plan = compile_flow(self.requests.flow, self.requests.catalog).checked()
+            plan = self._compiled(publish)
             self.admit(plan)
             if self.options.checkpoints is not None:
                 self._checkpointer = Checkpointer(self.options.checkpoints, plan)
@@ -100,6 +136,8 @@ class Run(Steerable):
             self.note_sources(engine.sources)
             self._engine = engine
             end(self._drive(engine, publish))
+        except Stopped:
+            end(Snapshot(State.STOPPED))
         except Abandoned:
             with suppress(Exception):
                 assert engine.abandoned is not None

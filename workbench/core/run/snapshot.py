@@ -190,3 +190,8 @@ def report(snapshot: Snapshot) -> dict[str, Any]:
             for name, box in snapshot.boxes.items()
         },
     }
+
+
+def surveying(source: str, share: float | None) -> str:
+    """The activity of a run whose source is going through its input, before the first row."""
+    return f"surveying {source}" if share is None else f"surveying {source[:14]}: {share:.0%}"

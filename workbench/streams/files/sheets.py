@@ -22,17 +22,17 @@ from workbench.streams.reading import sniff
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
+from workbench.streams.reading.infer import MayBe
 from workbench.streams.reading.layout import Job, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.table import Table
-from workbench.streams.reading.infer import MayBe
 from workbench.streams.reading.tally import Tally
 from workbench.streams.reading.text import Start
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000
 
-_START_XML_BYTES, _CHECKED_XML_BYTES = 1 << 20, 1 << 26
+_START_XML_BYTES, _XML_BYTES_A_SECOND = 1 << 20, 3 << 20
 _COVER_ROWS = 5
 """A sheet with one column no longer than this is passed over if another has a table."""
 
@@ -63,7 +63,8 @@ class Sheets(Tables):
         stat = path.stat()
         self._first, self._asked = path, sheet
         self._is_own, self._start, is_cut = _start_of(path, stat.st_mtime_ns, stat.st_size)
-        self._is_checking = self._was_cut = False
+        self._checked_bytes: int | None = None
+        self._was_cut = False
         with _workbook(path, self._start) as book:
             self.choices["sheet"] = names = list(book.sheet_names)
             chosen = self._chosen(book, path)
@@ -85,15 +86,15 @@ class Sheets(Tables):
 
     def surveyed(self, files: Files, site: Site) -> Survey:
         """Calamine cannot be interrupted, so a check gives it no more of a sheet than it can read in a few seconds."""
-        self._is_checking = site.occasion.is_check
+        self._checked_bytes = int(_XML_BYTES_A_SECOND * site.occasion.seconds) if site.occasion.is_check else None
         found = super().surveyed(files, site)
-        self._is_checking = False
+        self._checked_bytes = None
         return replace(found, share=0.0) if self._was_cut else found
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[tuple[Job, float]]:
         part = self._start if start_only else None
-        if self._is_checking:
-            _, part, is_cut = _cut_short(path, _CHECKED_XML_BYTES)
+        if self._checked_bytes is not None:
+            _, part, is_cut = _cut_short(path, max(self._checked_bytes, _START_XML_BYTES))
             self._was_cut |= is_cut
         with _workbook(path, part) as book:
             for number, sheet in enumerate(sheets := self._chosen(book, path)):

@@ -1,6 +1,5 @@
 """The pass over whole files that finds their columns and types, before any row is read."""
 
-import math
 import os
 import time
 from collections import deque
@@ -25,7 +24,7 @@ T = TypeVar("T")
 CHECKED_BYTES = 128_000_000
 """A check surveys files of up to this size in all to their end. It gives larger ones a glance."""
 
-CHECK_SECONDS, GLANCE_SECONDS = 20.0, 1.0
+GLANCE_SECONDS = 1.0
 
 _WORKERS = min(4, os.cpu_count() or 1)
 _MOST_REMEMBERED = 16
@@ -110,10 +109,10 @@ class Tables(Contents):
 
     def surveyed(self, files: Files, site: Site) -> Survey:
         """A check has one thread and no kernels, and gives up in time."""
-        found, ends_at, is_check = Survey(), math.inf, site.occasion.is_check
-        if is_check:
-            is_small = sum(path.stat().st_size for path in files.values()) <= CHECKED_BYTES and not self.is_growing
-            ends_at = time.monotonic() + (CHECK_SECONDS if is_small else GLANCE_SECONDS)
+        found, seconds, is_check = Survey(), site.occasion.seconds, site.occasion.is_check
+        if is_check and (self.is_growing or sum(path.stat().st_size for path in files.values()) > CHECKED_BYTES):
+            seconds = min(seconds, GLANCE_SECONDS)
+        ends_at = time.monotonic() + seconds
         jobs = self.all_jobs(files)
         works = (((job.without_kernels() if is_check else job).tally, share) for job, share in jobs)
         with closing(jobs), closing(in_parallel(works, 1 if is_check else _WORKERS)) as results:

@@ -72,7 +72,12 @@ class TextFiles(Tables):
             for data, share, is_last in pieces if channel.layout else ():
                 channel.gather(data, is_last=is_last and not self.is_growing)
                 for job in channel.take():
-                    if channel.is_ascii and name not in self._late and not job.block.data.isascii():
+                    if (
+                        channel.is_ascii
+                        and not self.survey.share
+                        and name not in self._late
+                        and not job.block.data.isascii()
+                    ):
                         self._late[name] = guess_encoding(job.block.data)
                     yield job, share
 
@@ -105,9 +110,9 @@ def _pieces(file: IO[bytes], share: Callable[[], float], size: int) -> Iterator[
     for nbytes in (0, text.BLOCK_BYTES // 8, text.BLOCK_BYTES // 4, text.BLOCK_BYTES // 2):
         if (1 - share()) * size > nbytes + text.BLOCK_BYTES:
             yield file.read(nbytes), share(), False
-    before, data = share(), file.read(text.BLOCK_BYTES)
+    before, data = share(), _lines(file)
     while True:
-        reached, following = share(), file.read(text.BLOCK_BYTES)
+        reached, following = share(), _lines(file)
         if len(following) < text.BLOCK_BYTES:
             break
         yield data, reached, False
@@ -117,6 +122,16 @@ def _pieces(file: IO[bytes], share: Callable[[], float], size: int) -> Iterator[
         yield data[:body], 1 - (1 - before) * (len(data) - body) / len(data), False
         data = data[body:]
     yield data, 1.0, True
+
+
+def _lines(file: IO[bytes]) -> bytes:
+    """A block, up to a line end if that is quick to find. It then need not be copied to be cut."""
+    size = text.BLOCK_BYTES
+    if isinstance(file, io.BufferedReader):
+        file.seek((at := file.tell()) + size)
+        size += len(file.readline(1 << 12))
+        file.seek(at)
+    return file.read(size)
 
 
 def first_lines(path: Path, options: Options) -> list[str]:

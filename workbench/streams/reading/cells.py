@@ -1,19 +1,23 @@
-"""Kernels over the cells of a grid. Each record has those from its entry in `starts` to its entry in `stops`."""
+"""Kernels over the cells of a grid. Each record has those from its entry in `starts` to its entry in `stops`.
+
+The text of the cells must have eight bytes to spare, since it is read a word at a time.
+"""
+
+import functools
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from workbench.core.base.kernels import Bytes, Floats2, Index, Ints, Ints2, Offsets, Text, inlined, kernel
-from workbench.streams.reading.delimited import HIGH_BITS, ONES
+from workbench.core.base.intrinsics import popcount
+from workbench.core.base.kernels import Bytes, Codes, Floats2, Index, Ints, Offsets, Text, inlined, kernel
+from workbench.streams.reading.delimited import ONES, Words, not_below_ten
 
-_ZERO, _NINE, _MINUS = b"09-"
+_ZERO, _NINE, _MINUS, _SPACE = b"09- "
 _POWERS = np.array([float(10**power) for power in range(23)])
 """Those of ten that a float holds exactly."""
 
 _TILE = 256
 """So many records stay in the processor's cache while each of their columns is dealt with."""
-
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inlined
@@ -44,11 +48,26 @@ def _quotient(number: int, power: float) -> float:
 
 
 @inlined
-def _plain_number(text: Text, at: int, stop: int, decimal: int) -> float:
-    is_negative = text[Index(at)] == _MINUS
-    first = at + is_negative
+def _short_number(word: np.uint64, length: int, decimal: int) -> float:
+    """From the one to eight characters at the start of a word, all at once."""
+    apart = (word ^ (ONES * np.uint64(_ZERO))) << np.uint64(64 - 8 * length)
+    mark = not_below_ten(apart) >> np.uint64(7)
+    before = mark - np.uint64(mark != 0)
+    after = ~(before | mark * np.uint64(255))
+    is_padded = (length > 1) & (word & np.uint64(0xF0FF) == np.uint64(0x3030))
+    if is_padded | (mark & before != 0) | (apart & ~after & ~before != mark * np.uint64(decimal ^ _ZERO)):
+        return np.nan
+    digits = apart & after | (apart & before) << np.uint64(8)
+    digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
+    number = np.int64((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+    return number / _POWERS[Index((popcount(after) >> 3) & 7)]
+
+
+@inlined
+def _long_number(text: Text, first: int, stop: int, decimal: int) -> float:
     point, number = _digits(text, first, stop, 0)
-    if not 0 < point - first <= 15 or (point - first > 1 and text[Index(first)] == _ZERO):
+    if point - first > 15 or (point - first > 1 and text[Index(first)] == _ZERO):
         return np.nan
     value = float(number)
     if point < stop:
@@ -56,6 +75,19 @@ def _plain_number(text: Text, at: int, stop: int, decimal: int) -> float:
         if text[Index(point)] != decimal or end < stop or end - point > len(_POWERS):
             return np.nan
         value = _quotient(number, _POWERS[Index(end - point - 1)])
+    return value
+
+
+@inlined
+def _plain_number(text: Text, words: Words, at: int, stop: int, decimal: int) -> float:
+    is_negative = text[Index(at)] == _MINUS
+    first = at + is_negative
+    if first >= stop or not _ZERO <= text[Index(first)] <= _NINE:
+        return np.nan
+    if stop - first <= 8:
+        value = _short_number(words[Index(first)], stop - first, decimal)
+    else:
+        value = _long_number(text, first, stop, decimal)
     return -value if is_negative else value
 
 
@@ -64,6 +96,7 @@ def plain_numbers(
     offsets: Offsets, text: Text, starts: Ints, stops: Ints, places: Ints, decimals: Bytes
 ) -> tuple[Floats2, Ints]:
     """For each place, the values of cells such as -12.5 and NaN for any others, and how many those others are."""
+    words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
     values, others = np.empty((len(places), len(starts))), np.zeros(len(places), np.int64)
     for tile in range(0, len(starts), _TILE):
         for column in range(len(places)):
@@ -71,66 +104,45 @@ def plain_numbers(
             for record in range(tile, min(tile + _TILE, len(starts))):
                 cell, value = starts[Index(record)] + place, np.nan
                 if cell < stops[Index(record)]:
-                    value = _plain_number(text, offsets[Index(cell)], offsets[Index(cell + 1)], decimal)
+                    value = _plain_number(text, words, offsets[Index(cell)], offsets[Index(cell + 1)], decimal)
                 own[Index(record)] = value
                 if value != value:
                     others[column] += 1
     return values, others
 
 
-@inlined
-def _hashed(key: np.uint64, word: np.uint64) -> np.uint64:
-    """With eight more bytes, whose digits all count as 0."""
-    apart = word ^ (ONES * np.uint64(_ZERO))  # a digit is now below 10, so adding 0x76 leaves its high bit clear
-    digits = (~((apart & ~HIGH_BITS) + ONES * np.uint64(0x76) | apart) & HIGH_BITS) >> np.uint64(7)
-    key = (key ^ (word & ~(digits * np.uint64(15)))) * _MIXER
-    return key ^ (key >> np.uint64(32))
+@functools.lru_cache(64)
+def suspects(marks: tuple[str, ...]) -> Bytes:
+    """By length and first byte, the cells that may be a mark, or start with a space or an apostrophe."""
+    found = np.zeros((16, 256), np.uint8)
+    found[0] = found[:, [*range(33), ord("'"), 0xC2, 0xE1, 0xE2, 0xE3]] = 1  # the last four start other spaces
+    for mark in filter(None, map(str.encode, marks)):
+        found[min(len(mark), 15), mark[0]] = 1
+    return found.ravel()
 
 
 @kernel
-def shapes(offsets: Offsets, text: Text, quoted: Bytes, starts: Ints, stops: Ints, width: int) -> Ints2:
-    """The place, first cell and count of each shape at each place. `tally.py` says what a shape is.
-
-    Shapes are told apart by a hash of 64 bits. The text must have eight bytes to spare.
-    """
-    words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
-    found, keys, slots = np.empty((256, 3), np.int64), np.empty(256, np.uint64), np.full(1024, -1, np.int32)
+def gather(
+    offsets: Offsets, text: Text, starts: Ints, stops: Ints, place: int, suspect: Bytes
+) -> tuple[Codes, Bytes, bool]:
+    """The cells at one place, and whether they are clean: none is `suspect`, or may end in a space."""
+    firsts, ends = np.zeros(len(starts), np.int32), np.zeros(len(starts) + 1, np.int32)
     size = 0
-    for tile in range(0, len(starts), _TILE):
-        if size + _TILE * width > len(keys):
-            room = 2 * size + min(_TILE, len(starts)) * width
-            found, keys = (
-                np.concatenate((found, np.empty((room, 3), np.int64))),
-                np.append(keys, np.empty(room, np.uint64)),
-            )
-            slots = np.full(4 << int(np.log2(len(keys))), -1, np.int32)
-            for entry in range(size):
-                slots[_slot(slots, keys, keys[entry])] = entry
-        for place in range(width):
-            salt = _hashed(np.uint64(place) * _MIXER, np.uint64(0))
-            for record in range(tile, min(tile + _TILE, len(starts))):
-                cell = starts[Index(record)] + place
-                if cell >= stops[Index(record)]:
-                    continue
-                at, stop = np.int64(offsets[Index(cell)]), np.int64(offsets[Index(cell + 1)])
-                is_padded = (at < stop) & (text[Index(at)] == _ZERO)
-                key = (salt + np.uint64(4 * (stop - at) + 2 * is_padded + quoted[Index(cell)])) * _MIXER
-                while stop - at >= 8:
-                    key, at = _hashed(key, words[Index(at)]), at + 8
-                key = _hashed(key, words[Index(at)] & ((np.uint64(1) << np.uint64(8 * (stop - at))) - np.uint64(1)))
-                slot = _slot(slots, keys, key)
-                if slots[slot] < 0:
-                    slots[slot], keys[size], found[size, 0], found[size, 1], found[size, 2] = size, key, place, cell, 0
-                    size += 1
-                found[Index(slots[slot]), 2] += 1
-    return found[:size]
-
-
-@inlined
-def _slot(slots: Offsets, keys: np.ndarray, key: np.uint64) -> np.uint64:
-    """The one that has this key, or else the one to give it."""
-    mask = Index(len(slots) - 1)
-    slot = key & mask
-    while slots[slot] >= 0 and keys[Index(slots[slot])] != key:
-        slot = (slot + Index(1)) & mask
-    return slot
+    for record in range(len(starts)):
+        cell = starts[record] + place
+        if cell < stops[record]:
+            firsts[record] = offsets[Index(cell)]
+            size += offsets[Index(cell + 1)] - offsets[Index(cell)]
+        ends[record + 1] = size
+    out, doubts = np.empty(size + 8, np.uint8), 0
+    words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
+    out_words = as_strided(out[:0].view(np.uint64), (size + 1,), (1,))
+    for record in range(len(starts)):
+        first, to, length, at = firsts[record], ends[record], ends[record + 1] - ends[record], 0
+        while at < length:
+            out_words[Index(to + at)] = words[Index(first + at)]
+            at += 8
+        last = text[Index(max(first + length - 1, 0))]
+        is_symbol = last > 127 and text[Index(first + length - 2)] < 0xC3  # as against a letter
+        doubts += suspect[Index(256 * min(length, 15) + text[Index(first)])] + (last <= _SPACE) + is_symbol
+    return ends, out, doubts == 0

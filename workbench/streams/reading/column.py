@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Bytes, Codes, Floats, Ints
+from workbench.core.base.kernels import Floats, Ints
 from workbench.core.rows.columns import ITEMS, TIME, is_number, is_time, text_scalar
 from workbench.streams.conventions import FORMULA
 from workbench.streams.reading import spellings
@@ -45,10 +45,15 @@ class Column:
         spelt = not self.no_numbers and any(map(self.numerals.matches, self.marks))
         return self.field.type == pa.float64() and self.numerals.units != "%" and not spelt
 
-    def convert(self, cells: pa.Array, verbatim: Mask | None = None) -> tuple[pa.Array, Mask]:
-        """The values, and which cells did not fit. Text marked `verbatim` keeps its spaces and is never missing."""
+    def convert(
+        self, cells: pa.Array, verbatim: Mask | None = None, *, is_clean: bool = False
+    ) -> tuple[pa.Array, Mask]:
+        """The values, and which cells did not fit. Text marked `verbatim` keeps its spaces and is never missing.
+
+        If the column `is_clean`, no cell is a mark or has spaces around it.
+        """
         clean = cells
-        if _may_need_cleaning(cells, tuple(self.marks)):
+        if not is_clean:
             clean = pc.utf8_trim_whitespace(cells)
             if (absent := pc.is_in(clean, pa.array(self.marks, pa.string()))).true_count:
                 clean = pc.if_else(absent, text_scalar(None), clean)
@@ -123,36 +128,9 @@ def with_missing(column: Column, options: ValueOptions) -> Column:
     return replace(column, no_numbers=meant.drop_null().to_pylist())
 
 
-def buffers(cells: pa.Array) -> tuple[Codes, Bytes]:
-    """The offsets of an array of text, and the bytes that they count."""
-    _, offsets, text = cells.buffers()
-    return np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset), np.frombuffer(text or b"", np.uint8)
-
-
-def _may_need_cleaning(cells: pa.Array, marks: tuple[str, ...]) -> bool:
-    """Whether any cell is empty, may have a space at an end, or starts as a mark of its length does. This is quick."""
-    offsets, text = buffers(cells)
-    if not len(lengths := np.diff(offsets)) or not lengths.min():
-        return True
-    firsts, lasts = text.take(offsets[:-1]), text.take(offsets[1:] - 1)
-    has_symbol = lasts.max() > 127 and (text.take(offsets[1:][lasts > 127] - 2) < 0xC3).any()  # as against a letter
-    return bool(lasts.min() <= 32 or has_symbol or _suspects(marks).take(256 * np.minimum(lengths, 15) + firsts).any())
-
-
-@functools.lru_cache(64)
-def _suspects(marks: tuple[str, ...]) -> Mask:
-    """By a cell's length and first byte."""
-    suspects = np.zeros((16, 256), np.bool_)
-    suspects[:, [*range(33), 0xC2, 0xE1, 0xE2, 0xE3]] = True  # the last four start Unicode's other spaces
-    for mark in filter(None, map(str.encode, marks)):
-        suspects[min(len(mark), 15), mark[0]] = True
-    return suspects.ravel()
-
-
 def unguarded(cells: pa.Array, is_guard: Mask | bool) -> pa.Array:
     """Without the apostrophe before a formula. One that another closes, as in '-1', stays unless it `is_guard`."""
-    offsets, text = buffers(cells)
-    if not (text[offsets[0] : offsets[-1]] == ord("'")).any():
+    if not pc.starts_with(cells, "'").true_count:
         return cells
     is_label = pc.match_substring_regex(cells, "(?s)^'[^'].*'$").fill_null(False).to_numpy(zero_copy_only=False)
     bare = pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")

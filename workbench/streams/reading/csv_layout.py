@@ -19,8 +19,8 @@ from workbench.streams.reading.infer import Inference, MayBe
 from workbench.streams.reading.layout import Layout, unique_names
 from workbench.streams.reading.numerals import guess_numerals, is_numeric
 from workbench.streams.reading.table import ABSENT, Table
-from workbench.streams.reading.tally import Tallies, Tally
-from workbench.streams.reading.text import MAX_RECORD_BYTES, NeedsMore, Start
+from workbench.streams.reading.tally import Tallies, Tally, tallies_of_text
+from workbench.streams.reading.text import MAX_RECORD_BYTES, NeedsMore, Start, is_utf8
 
 _HEADER_WITHIN = 30
 
@@ -43,12 +43,29 @@ class CsvLayout(Table):
         return split_block(block, self.delimiter)
 
     def tally(self, block: Block) -> Tallies:
-        tallies = super().tally(block)
+        tallies = self._tally_quickly(block) or super().tally(block)
         for tally in tallies.values() if self.is_foreign else ():  # its numbers have marks of their own
             tally.examples |= {
                 shape: "1e-1" for shape, it in tally.examples.items() if {*it} & {*".,"} and is_numeric(it)
             }
         return tallies
+
+    def _tally_quickly(self, block: Block) -> Tallies | None:
+        """None for a block that may have anything but rows: a footer, a repeat of the header, or faults."""
+        if (
+            not block.uses_kernels
+            or block.is_last
+            or self.delimiter == " "
+            or len(block.data) < 8
+            or not is_utf8(block.data)
+        ):
+            return None
+        widths = range(1 if self.pads else self.least_width or max(self.places) + 1, self.width + 1)
+        found = tallies_of_text(block.data, self.delimiter, widths, lambda: self.split(block))
+        place = max(range(len(self.header[: self.width])), key=lambda place: len(self.header[place]), default=None)
+        if found is None or (place is not None and found[place].has_like(self.header[place])):
+            return None
+        return self.by_name(found)
 
     def typed(self, tallies: Tallies, inference: Inference) -> Self:
         return super().typed(tallies, replace(inference, delimiter=self.delimiter))

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Bytes, Codes, Ints
 from workbench.core.rows.columns import EXACT_LIMIT, text_scalar
-from workbench.streams.reading import delimited, records
-from workbench.streams.reading.blocks import Block, count_lines
-from workbench.streams.reading.column import Mask, buffers, json_text
+from workbench.streams.reading import cells, delimited, records
+from workbench.streams.reading.blocks import Block
+from workbench.streams.reading.column import Mask, json_text
 from workbench.streams.reading.text import NOT_TEXT, is_utf8, shown
 
 
@@ -44,9 +45,13 @@ class Grid:
     def __len__(self) -> int:
         return len(self.lines)
 
-    @property
+    @cached_property
     def buffers(self) -> tuple[Codes, Bytes]:
-        return buffers(self.cells)
+        """The offsets of the cells, and their text with eight bytes to spare."""
+        _, ends, held = self.cells.buffers()
+        offsets = np.frombuffer(ends, np.int32, len(self.cells) + 1, 4 * self.cells.offset)
+        text = np.frombuffer(held or b"", np.uint8)
+        return offsets, text if len(text) >= offsets[-1] + 8 else np.append(text, np.zeros(8, np.uint8))
 
     def column(self, place: int, chosen: Ints | slice = slice(None)) -> tuple[pa.Array, Mask]:
         """The cell of each chosen record at one place, null if it has none, and which of them were quoted."""
@@ -54,6 +59,13 @@ class Grid:
         if (has := index < self.starts[1:][chosen]).all():
             return self.cells.take(index), self.quoted[index]
         return self.cells.take(pa.array(index, mask=~has)), np.append(self.quoted, False)[np.where(has, index, -1)]
+
+    def gathered(self, place: int, marks: Sequence[str]) -> tuple[pa.Array, bool]:
+        """As `column`, by a kernel, with empty cells for those lacking. Also whether all are clean."""
+        suspects = cells.suspects(tuple(marks))
+        offsets, text, is_clean = cells.gather(*self.buffers, self.starts[:-1], self.starts[1:], place, suspects)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+        return pa.Array.from_buffers(pa.string(), len(self), buffers), is_clean
 
     def rows(self, chosen: Iterable[int] | None = None, *, spans_lines: bool = False) -> list[Row]:
         """The chosen records, which must be in order."""
@@ -72,7 +84,7 @@ class Grid:
         """Those that have this cell, which is not empty, at this place. Most are ruled out by its first byte."""
         offsets, text = self.buffers
         firsts = offsets.take(self.starts[:-1] + place, mode="clip")
-        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if len(text) and cell else firsts[:0]
+        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if cell else firsts[:0]
         is_same = pc.is_in(self.column(place, near)[0], pa.array([cell], pa.string()))
         return near[is_same.to_numpy(zero_copy_only=False)]
 
@@ -87,9 +99,7 @@ class Grid:
 
 def split_block(block: Block, delimiter: str) -> Grid:
     if block.uses_kernels:
-        data, lines = np.frombuffer(block.data, np.uint8), count_lines(block.data)
-        marks = data <= ord(" ") if delimiter == " " else data == ord(delimiter)
-        tokens = delimited.split(data, ord(delimiter), lines, lines + int(np.count_nonzero(marks)))
+        tokens = delimited.split(np.frombuffer(block.data, np.uint8), ord(delimiter))
     else:
         tokens = records.split(block.data, delimiter)
     return grid_of_tokens(block, tokens, "a quote is not closed")

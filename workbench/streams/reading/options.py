@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Literal
 
+import pydantic
+
 from workbench.core.box.params import Params, param
 
 
@@ -28,6 +30,11 @@ class ValueOptions(Params):
         "By spelling, a missing -999 is not -999.0, NA among numbers is missing in text too, and '-1' is -1'.",
         rare=True,
     )
+
+    @pydantic.field_validator("missing", mode="before")
+    @classmethod
+    def _numbers_as_text(cls, marks: Any) -> Any:
+        return [str(it) if type(it) in (int, float) else it for it in marks] if isinstance(marks, list) else marks
 
 
 class Options(ValueOptions):

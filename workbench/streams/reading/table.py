@@ -91,7 +91,9 @@ class Table(Layout):
     def tally(self, block: Block) -> Tallies:
         is_row, reasons, _ = self._sorted(grid := self.split(block), block.is_last)
         is_row[list(reasons)] = False
-        found = tallies_of(grid, np.flatnonzero(is_row), self.width, block.uses_kernels)
+        return self.by_name(tallies_of(grid, np.flatnonzero(is_row), self.width))
+
+    def by_name(self, found: Sequence[Tally]) -> Tallies:
         named = zip([*self.schema.names, *self.unused_names], [*self.places, *self.unused], strict=True)
         return {name: found[place] for name, place in named if place != ABSENT}
 
@@ -124,11 +126,13 @@ class Table(Layout):
         return self.rows_of(self.split(block), block)
 
     def rows_of(self, grid: Grid, block: Block) -> Parsed:
-        is_row, reasons, notes = self._sorted(grid, block.is_last)
         plain = self._plain_numbers(grid) if block.uses_kernels else {}
+        named = [place for place, name in enumerate(self.header) if place in plain and name[:1].isalpha()]
+        are_rows = not block.is_last and any(not plain[place][1] for place in named)
+        is_row, reasons, notes = self._sorted(grid, block.is_last, are_rows=are_rows)
         arrays, misfits = [], []
         for place, column in zip(self.places, self.columns, strict=True):
-            values, odd = self._values(grid, place, column, plain.get(place))
+            values, odd = self._values(grid, place, column, plain.get(place), block.uses_kernels)
             arrays.append(values)
             for record, cell in (
                 zip(odd.tolist(), grid.column(place, odd)[0].to_pylist(), strict=True) if len(odd) else ()
@@ -164,7 +168,7 @@ class Table(Layout):
         return dict(zip(marks, zip(values, others.tolist(), strict=True), strict=True))
 
     def _values(
-        self, grid: Grid, place: int, column: Column, plain: tuple[Floats, int] | None
+        self, grid: Grid, place: int, column: Column, plain: tuple[Floats, int] | None, uses_kernels: bool
     ) -> tuple[pa.Array, Ints]:
         """A column's values, and the records whose cells did not fit."""
         if place == ABSENT:
@@ -174,14 +178,25 @@ class Table(Layout):
                 return pa.Array.from_buffers(pa.float64(), len(grid), [None, pa.py_buffer(plain[0])]), _NO_RECORDS
             others = np.flatnonzero(np.isnan(plain[0]))
             return column.completed(plain[0], others, grid.column(place, others)[0])
-        texts, quoted = grid.column(place)
-        values, misfits = column.convert(texts, verbatim := quoted & self.trusts_quotes)
-        if self.is_guarded and values.type == pa.string():
-            values = unguarded(values, verbatim | (self.options.marks == "by spelling"))
+        texts, is_clean = grid.gathered(place, column.marks) if uses_kernels else (None, False)
+        if is_clean:
+            values, misfits = column.convert(texts, is_clean=True)
+        else:
+            texts, quoted = grid.column(place)
+            values, misfits = column.convert(texts, verbatim := quoted & self.trusts_quotes)
+            if self.is_guarded and values.type == pa.string():
+                values = unguarded(values, verbatim | (self.options.marks == "by spelling"))
         return values, np.flatnonzero(misfits)
 
-    def _sorted(self, grid: Grid, is_last: bool) -> tuple[Mask, dict[int, str], dict[str, str]]:
-        """Which records are rows, why some of those cannot be read, and notes on the rest."""
+    def _sorted(
+        self, grid: Grid, is_last: bool, *, are_rows: bool = False
+    ) -> tuple[Mask, dict[int, str], dict[str, str]]:
+        """Which records are rows, why some of those cannot be read, and notes on the rest.
+
+        They all `are_rows` if each has a number under one name, which spares the search for those that are not.
+        """
+        if are_rows:
+            return (is_row := np.ones(len(grid), np.bool_)), self._misshapen(grid, is_row) | dict(grid.faults), {}
         is_filled = np.diff(grid.buffers[0][grid.starts]) > 0
         if self.trusts_quotes and not is_filled.all():
             is_filled |= grid.per_record(grid.quoted) > 0

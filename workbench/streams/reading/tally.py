@@ -1,13 +1,14 @@
 """What a column holds, in a few examples however long it is. Types are told from this.
 
 Cells have the same *shape* if they differ only in their digits, and alike in being quoted and in starting with 0. One
-example stands for all the cells of its shape, since they are all spelt the same way.
+example stands for all the cells of its shape, since they are all spelt the same way. Past a limit, further shapes are
+counted with the last one kept.
 """
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -16,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.base.kernels import Ints, Ints2
-from workbench.streams.reading import cells, spellings
+from workbench.core.base.kernels import Ints
+from workbench.streams.reading import delimited, spellings
 from workbench.streams.reading.column import as_list
 from workbench.streams.reading.grid import Grid, grid_of_values
 
@@ -27,7 +28,7 @@ Shape = tuple[str, bool]
 Tallies = dict[Any, "Tally"]
 """By whatever a format knows a column by."""
 
-_MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 500, 50_000, 100
+_MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 200, 50_000, 100
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 _LONG = re.compile(r"[+-]?1{16,19}")
 _SORTABLE = re.compile(r"1111-11-11(?:[T ]11:11(?::11(?:\.1+)?)?Z?)?")
@@ -53,12 +54,14 @@ class Tally:
                 found[self.examples[shape].strip()] += times
         return found
 
+    def has_like(self, cell: str) -> bool:
+        return _spelling(cell) in {spelling.strip("\ufeff ") for spelling, _ in self.counts}
+
     def count(self, cell: str, is_quoted: bool, times: int) -> None:
         if len(cell) > _MOST_CHARACTERS:
             cell = "[]" if as_list(cell.strip()) is not None else cell.strip()[:_MOST_CHARACTERS]
         if cell or is_quoted:
-            ones = cell.encode().translate(_ONES).decode()
-            shape = (f"0{ones[1:]}" if cell.startswith("0") else ones, is_quoted)
+            shape = (_spelling(cell), is_quoted)
             self.counts[shape] += times
             self.examples[shape] = max(cell, self.examples.get(shape, ""))
 
@@ -78,6 +81,11 @@ class Tally:
         self.days |= islice(later.days.items(), max(0, _MOST_DAYS - len(self.days)))
 
 
+def _spelling(cell: str) -> str:
+    ones = cell.encode().translate(_ONES).decode()
+    return f"0{ones[1:]}" if cell.startswith("0") else ones
+
+
 def tally_of(values: Sequence[Any] | pa.Array) -> Tally:
     """Of Python's values, or an array of text. Text counts as quoted."""
     each = np.arange(len(values) + 1)
@@ -85,44 +93,52 @@ def tally_of(values: Sequence[Any] | pa.Array) -> Tally:
         grid = Grid(values, np.ones(len(values), np.bool_), each, each[:-1], str)
     else:
         grid = replace(grid_of_values([values], [0]), starts=each, lines=each[:-1])
-    return tallies_of(grid, each[:-1], 1, uses_kernels=False)[0]
+    return tallies_of(grid, each[:-1], 1)[0]
 
 
-def tallies_of(grid: Grid, records: Ints, width: int, uses_kernels: bool) -> list[Tally]:
-    """One for each place. Past a limit, a column's rarest shapes are counted with the rarest one that is kept."""
+def tallies_of(grid: Grid, records: Ints, width: int) -> list[Tally]:
+    """One for each place."""
     offsets, text = grid.buffers
-    starts, stops = grid.starts[records], grid.starts[records + 1]
-    if uses_kernels:
-        text = text if len(text) >= offsets[-1] + 8 else np.append(text, np.zeros(8, np.uint8))
-        found = cells.shapes(offsets, text, grid.quoted.view(np.uint8), starts, stops, width)
-    else:
-        found = _shapes(grid, starts, stops, width)
-    found = found[np.lexsort((found[:, 1], -found[:, 2], found[:, 0]))]
-    rank = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
-    kept = np.flatnonzero(rank < _MOST_SHAPES)
-    places, firsts, counts = found[kept, 0], found[kept, 1], np.add.reduceat(found[:, 2], kept)
-    tallies = [Tally() for _ in range(width)]
-    examples = grid.cells.take(firsts).to_pylist()
-    for place, *shape in zip(places.tolist(), examples, grid.quoted[firsts].tolist(), counts.tolist(), strict=True):
-        tallies[place].count(shape[0] or "", *shape[1:])
+    ones = [None, pa.py_buffer(offsets), pa.py_buffer(text.tobytes().translate(_ONES))]
+    codes = pa.Array.from_buffers(pa.binary(), len(grid.cells), ones).dictionary_encode().indices.to_numpy()
+    shapes = 4 * codes.astype(np.int64) + 2 * ((text[offsets[:-1]] == ord("0")) & grid.filled()) + grid.quoted
+    sizes = np.minimum(np.diff(grid.starts)[records], width)
+    places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    index = np.repeat(grid.starts[records], sizes) + places
+    firsts, counts = _firsts(pa.array(shapes[index] * width + places))
+    order = np.argsort(places[firsts], kind="stable")
+    places, firsts = places[firsts[order]], index[firsts[order]]
+    kept = np.flatnonzero(np.arange(len(places)) - np.searchsorted(places, places) < _MOST_SHAPES)
+    tallies, examples = [Tally() for _ in range(width)], grid.cells.take(firsts[kept]).to_pylist()
+    details = (
+        each.tolist() for each in (places[kept], grid.quoted[firsts[kept]], np.add.reduceat(counts[order], kept))
+    )
+    for example, place, is_quoted, times in zip(examples, *details, strict=True):
+        tallies[place].count(example or "", is_quoted, times)
     for place, tally in enumerate(tallies):
-        if telling := [shape for shape in tally.counts if _has_more_to_tell(shape[0])]:
-            _look_closer(tally, telling, grid.column(place, records)[0])
+        _look_closer(tally, lambda place=place: grid.column(place, records)[0])  # type: ignore[misc]
     return tallies
 
 
-def _shapes(grid: Grid, starts: Ints, stops: Ints, width: int) -> Ints2:
-    """As the kernel of this name."""
-    offsets, text = grid.buffers
-    ones = pa.py_buffer(text.tobytes().translate(_ONES))
-    codes = pa.Array.from_buffers(pa.binary(), len(grid.cells), [None, pa.py_buffer(offsets), ones]).dictionary_encode()
-    is_padded = (np.append(text, np.uint8(0))[offsets[:-1]] == ord("0")) & grid.filled()
-    keys = 4 * codes.indices.to_numpy().astype(np.int64) + 2 * is_padded + grid.quoted
-    sizes = np.minimum(stops - starts, width)
-    places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    index = np.repeat(starts, sizes) + places
-    firsts, counts = _firsts(pa.array(keys[index] * width + places))
-    return np.column_stack([places[firsts], index[firsts], counts])
+def tallies_of_text(data: bytes, delimiter: str, widths: range, split: Callable[[], Grid]) -> list[Tally] | None:
+    """The same from delimited text, by a kernel. None unless it is regular, with a width among `widths`."""
+    text = np.frombuffer(data, np.uint8)
+    found, lasts = delimited.survey(text, ord(delimiter), widths[0], widths[-1], _MOST_SHAPES)
+    tallies, split = [Tally() for _ in range(widths[-1])], functools.cache(split)
+    for place, first, stop, times in found.tolist():
+        cell = data[first:stop].decode()
+        if cell.startswith(("\t", "\r")):
+            return None
+        is_quoted = cell.startswith('"')
+        tallies[place].count(cell[1:-1].replace('""', '"') if is_quoted else cell.rstrip(" \t\r"), is_quoted, times)
+    shapes_at = np.bincount(found[:, 0], minlength=len(tallies))
+    for place, (tally, last) in enumerate(zip(tallies, lasts.tolist(), strict=True)):
+        if not all(_SORTABLE.fullmatch(shape) for shape, _ in tally.counts) or shapes_at[place] > 1:
+            _look_closer(tally, lambda place=place: split().column(place)[0])  # type: ignore[misc]
+        elif tally.counts and last >= 0:
+            (((_, is_quoted), first),) = tally.examples.items()
+            tally.span = (first, data[last + is_quoted : last + is_quoted + len(first)].decode())
+    return tallies if len(found) else None
 
 
 def _firsts(values: pa.Array) -> tuple[Ints, Ints]:
@@ -136,9 +152,11 @@ def _has_more_to_tell(shape: str) -> bool:
     return bool("1" in shape and (_LONG.fullmatch(shape) or spellings.may_be_time(shape.strip())))
 
 
-def _look_closer(tally: Tally, telling: Sequence[Shape], column: pa.Array) -> None:
-    """Whether a long number is exact depends on its size, so its example is the largest."""
-    if len(column) > tally.counts.total():
+def _look_closer(tally: Tally, cells: Callable[[], pa.Array]) -> None:
+    """Add what shapes do not tell. A long number's example is the largest, since that may not be exact."""
+    if not (telling := [shape for shape in tally.counts if _has_more_to_tell(shape[0])]):
+        return
+    if len(column := cells()) > tally.counts.total():
         column = column.filter(pc.binary_length(column).cast(pa.bool_()))
     for shape in filter(lambda it: _LONG.fullmatch(it[0]), telling):
         alike = pc.match_substring_regex(column, "^" + re.escape(shape[0]).replace("1", r"\d") + "$")
