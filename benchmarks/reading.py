@@ -27,6 +27,25 @@ whole = sys.argv[2] == "whole"
 rows = len(pyarrow.csv.read_csv(sys.argv[1])) if whole else sum(map(len, pyarrow.csv.open_csv(sys.argv[1])))
 print(rows / (time.perf_counter() - began))
 """
+OURS = """
+import pathlib, sys, tempfile, time
+import workbench.cli
+from workbench.catalog import CATALOG
+from workbench.core.flow.flow_file import from_json
+from workbench.core.run.run import Run
+
+def rate(path):
+    flow = from_json({"mmdl": 1, "boxes": {"file": {"run": "read_file", "using": {"path": str(path)}}}}, path.parent)
+    began = time.perf_counter()
+    last = Run(flow, CATALOG).execute()
+    assert last.rows and not last.problems and not last.boxes["file"].rejected
+    return last.rows / (time.perf_counter() - began)
+
+with tempfile.TemporaryDirectory() as folder:  # start-up: imports and kernels
+    (tiny := pathlib.Path(folder, "tiny.csv")).write_text("a,b\\n1,x\\n")
+    rate(tiny)
+print(rate(pathlib.Path(sys.argv[1]).absolute()))
+"""
 
 
 def table(kind: str, rows: int, seed: int) -> pa.Table:
@@ -50,21 +69,28 @@ def clean_file(kind: str, millions: int) -> Path:
     return path
 
 
-def ours(path: Path, *, writes: bool = False) -> tuple[float, int]:
-    """Rows a second, and the process's peak memory in bytes."""
-    boxes = {"file": {"run": "read_file", "using": {"path": path.name}}}
-    boxes |= {"out": {"run": "write_file", "on": "file", "using": {"path": "out.parquet"}}} if writes else {}
-    (CACHE / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
-    command = [sys.executable, "-m", "workbench", "run", "flow.json", "--report", "report.json"]
-    process = subprocess.Popen(command, cwd=CACHE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    report = json.loads((CACHE / "report.json").read_text())
-    assert status == 0 and not report["boxes"]["file"]["rejected"]
-    return report["rows"] / report["seconds"], 1024 * usage.ru_maxrss
+def ours(path: Path) -> float:
+    """Rows a second, from before the survey to the last row."""
+    return _rate(OURS, path)
 
 
 def bare(path: Path, way: str) -> float:
-    return float(subprocess.run([sys.executable, "-c", PEER, path, way], check=True, capture_output=True).stdout)
+    return _rate(PEER, path, way)
+
+
+def _rate(script: str, *arguments: Path | str) -> float:
+    return float(subprocess.run([sys.executable, "-c", script, *arguments], check=True, capture_output=True).stdout)
+
+
+def peak_bytes(path: Path, *, writes: bool) -> int:
+    boxes = {"file": {"run": "read_file", "using": {"path": path.name}}}
+    boxes |= {"out": {"run": "write_file", "on": "file", "using": {"path": "out.parquet"}}} if writes else {}
+    (CACHE / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    command = [sys.executable, "-m", "workbench", "run", "flow.json"]
+    process = subprocess.Popen(command, cwd=CACHE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return 1024 * usage.ru_maxrss
 
 
 def main() -> None:
@@ -75,12 +101,12 @@ def main() -> None:
     print("| File | Rows a second | Ratio to `read_csv`: median (range) | Ratio to `open_csv` |\n|---|---|---|---|")
     for kind in ("numbers", "mixed", "quoted"):
         ours(path := clean_file(kind, 3))  # fills the kernel cache and the file cache
-        rounds = [(ours(path)[0], bare(path, "whole"), bare(path, "streamed")) for _ in range(repeats)]
+        rounds = [(ours(path), bare(path, "whole"), bare(path, "streamed")) for _ in range(repeats)]
         ratios = [spread([each[0] / each[peer] for each in rounds]) for peer in (1, 2)]
         print(f"| {kind} | {statistics.median(each[0] for each in rounds):,.0f} | {' | '.join(ratios)} |", flush=True)
     print("\n| Flow | Peak memory, 1M rows | 10M rows | Ratio: median (range) |\n|---|---|---|---|")
     for title, writes in (("Read", False), ("Read, and write Parquet", True)):
-        peaks = [[ours(clean_file("mixed", size), writes=writes)[1] for size in (1, 10)] for _ in range(3)]
+        peaks = [[peak_bytes(clean_file("mixed", size), writes=writes) for size in (1, 10)] for _ in range(3)]
         small, large = (statistics.median(side) / 1e6 for side in zip(*peaks, strict=True))
         print(f"| {title} | {small:.0f} MB | {large:.0f} MB | {spread([b / a for a, b in peaks])} |", flush=True)
 

@@ -17,7 +17,7 @@ FILES = [
     ("T10I4D100K.dat", None, 100_000, "items", {"list": 1}),
     ("mushroom.dat", None, 8_124, "items", {"list": 1}),
     ("groceries.csv", None, 9_835, "items", {"list": 1}),
-    ("BreadBasket_DMS.csv", None, 21_293, "Date", {"date": 1, "number": 1, "text": 2}),
+    ("BreadBasket_DMS.csv", None, 21_293, "Date", {"date": 1, "date and time": 1, "number": 1, "text": 1}),
     ("supermarket.arff", None, 4_627, "department1", {"text": 217}),
     ("s-set1.arff", None, 5_000, "x", {"number": 2, "text": 1}),
     ("cluto-t4-8k.arff", None, 8_000, "x", {"number": 2, "text": 1}),
