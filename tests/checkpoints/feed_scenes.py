@@ -24,6 +24,7 @@ import pytest
 
 from tests.harness import Outcome, box, plan_of, send
 from tests.streams.test_feeds import Mosquitto, sit_until, until_link
+from workbench.conformance import crashes
 from workbench.conformance.crashes import Checkpointer, Checkpoints, Ending, Engine
 from workbench.streams.reading import text
 
@@ -31,8 +32,9 @@ from workbench.streams.reading import text
 @contextmanager
 def live(folder, boxes, ending=Ending.SUSPENDED, **options):
     """On the real clock. Leaving it is a crash, unless it is given another ending."""
-    plan = plan_of(boxes, folder=folder).checked()
-    keeping = Checkpointer(Checkpoints(folder / "saved", 1000), plan)
+    asked, plan = Checkpoints(folder / "saved", 1000), plan_of(boxes, folder=folder)
+    plan = crashes.as_resumed(plan, asked) if hasattr(crashes, "as_resumed") else plan.checked()
+    keeping = Checkpointer(asked, plan)
     flow = Outcome(Engine(plan, origin=keeping.origin, **options))
     flow.save = lambda: (keeping.make_due(), keeping.tend(flow.engine), flow.idle(0.01), keeping.tend(flow.engine))
     flow.save_last = lambda: keeping.save_at_stop(flow.engine)

@@ -1,7 +1,7 @@
 import pytest
 
 from workbench.catalog import CATALOG
-from workbench.core.checkpoints import checkpointer, earlier_defaults, store
+from workbench.core.checkpoints import checkpointer, earlier_defaults
 from workbench.core.checkpoints.checkpointer import Checkpoints
 from workbench.core.flow.flow_file import from_json
 from workbench.core.run.run import Run
@@ -28,8 +28,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with_through_every_resume(afresh
         return last.boxes["it"].summary
 
     with monkeypatch.context() as then:
-        for module in (checkpointer, store):
-            then.setattr(module, "EDITION", 1)
+        then.setattr(checkpointer, "EDITION", 1)
         summary("x,y\n1,5\n2,5\n", where="x > 1")
     monkeypatch.setitem(earlier_defaults.REPLACED[1], "filter", {"where": "x > 1"})
     summary("0,5\n3,5\n", afresh)

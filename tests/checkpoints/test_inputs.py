@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 import shutil
+import time
+from datetime import date, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.checkpoints import trees
-from tests.checkpoints.feed_scenes import add, live
+from tests.checkpoints.feed_scenes import add, live, rewrite
 from tests.harness import box, plan_of, run, send
 from tests.streams.test_feeds import kafka  # noqa: F401
 from workbench.conformance.crashes import Story
 from workbench.core.box.box import Ending
+from workbench.core.checkpoints import checkpointer
 from workbench.core.checkpoints.store import CannotResume
 from workbench.streams.files.readings import Fingerprint
 
@@ -119,6 +122,63 @@ def test_other_columns_are_named(tmp_path):
     (tmp_path / "in.csv").write_text("n,word,more\n0,w0,1\n")
     with pytest.raises(CannotResume, match=r"in: its stream now has more \(number\)"):
         weekly(tmp_path, summing("in.csv"))
+
+
+def test_a_resumed_run_keeps_its_columns_when_the_file_that_showed_them_has_gone(tmp_path):
+    flow = {"it": box("read_file", path="?.csv"), "out": box("write_file", "it", path="out/it.jsonl")}
+    (tmp_path / "a.csv").write_text("id,at,more\nC1,2024-01-01 10:00,1.5\n")
+    weekly(tmp_path, flow)
+    (tmp_path / "a.csv").unlink()
+    (tmp_path / "b.csv").write_text("at,id\n2024-01-02,2\n")
+    weekly(tmp_path, flow)
+    assert (tmp_path / "out/it.jsonl").read_text().endswith('{"id":"2" ,"at":"2024-01-02T00:00:00","more":null}\n')
+
+
+def test_an_added_stray_is_missing_but_an_added_code_is_refused(tmp_path):
+    flow, rows = {"it": box("read_file", path="in.csv")}, "n,zip\n" + "1,90210\n" * 30
+    for content in (rows, rows + "2,unknown\n"):
+        (tmp_path / "in.csv").write_text(content)
+        last = weekly(tmp_path, flow).box("it")
+    assert last.summary() == "read 31 rows; 1 value did not fit"
+    (tmp_path / "in.csv").write_text(content + "3,02134\n")
+    with pytest.raises(CannotResume, match=r"had zip \(number\), and now has zip \(text\).*start afresh"):
+        weekly(tmp_path, flow)
+
+
+def test_a_run_of_the_first_edition_keeps_the_types_that_it_had(tmp_path, monkeypatch):
+    """Its checkpoint is made to say what the first release would have: numbers, text, and no late column."""
+
+    def as_released(head, states):
+        head["boxes"]["it"]["columns"] = ["id (number)", "day (date)", "clock (text)", "month (text)", "an end"]
+
+    flow, row = {"it": box("read_file", path="?.csv")}, "1,01/02/2024,10:00,2019-04\n"
+    (tmp_path / "a.csv").write_text("id,day,clock,month\n" + row * 30 + f"C{row}" + row.replace("01", "25", 1))
+    with monkeypatch.context() as then:
+        then.setattr(checkpointer, "EDITION", 1)
+        weekly(tmp_path, flow, crashes_at=0)
+    rewrite(tmp_path, as_released)
+    (tmp_path / "b.csv").write_text(f"late,id,day,clock,month\nx,{row}")
+    last = weekly(tmp_path, flow)
+    assert last["it"].to_pylist()[-1] == {"id": 1, "day": date(2024, 2, 1), "clock": "10:00", "month": "2019-04"}
+    assert last.box("it").rejected == 1 and "late" in last.box("it").notes["extra"]
+
+
+def test_a_followed_file_keeps_its_types_and_lists_the_strays_that_were_read_ahead(tmp_path):
+    flow = {"it": box("read_file", path="in", follow=True)}
+    add(tmp_path, [(name, "day,clock,zip\n" + "2024-01-02,10:00,90210\n" * 30) for name in "ab"])
+    with live(tmp_path, flow, batch_rows=10) as first:
+        first.until_rows("it", 60)
+        first.engine.shut_intake()
+        add(tmp_path, [(name, "2024-01-02,11:00,90210\n" * 20 + "2024-01-02,12:00,02134\n") for name in "ab"])
+        time.sleep(0.1)  # so that both are taken from the inbox together
+        first.engine.shut_intake(False)
+        first.until_rows("it", 61)
+        first.save_last()
+    with live(tmp_path, flow) as second:
+        second.until(lambda: second.box("it").position == 102)
+        assert second["it"].to_pylist()[-1]["clock"] == datetime(2024, 1, 2, 12)
+        listed = [tuple(row.values()) for row in second.box("it").views()[0].rows.to_pylist()]
+        assert listed == [(81, "a", 52, "zip", "02134"), (102, "b", 52, "zip", "02134")]
 
 
 def test_a_source_that_ended_first_and_has_grown_takes_the_run_back_to_its_end(tmp_path):

@@ -7,6 +7,7 @@ import time
 import zipfile
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.checkpoints import feed_scenes, trees
 from tests.checkpoints.feed_scenes import SCENES
 from tests.checkpoints.flows.feeds import SHOWN_LIVE
 from tests.harness import sized
+from workbench.core.checkpoints import checkpointer
 from workbench.core.checkpoints.packing import pack, unpack
 from workbench.core.checkpoints.store import FORMAT_VERSION, CannotResume, Store
 
@@ -65,7 +67,9 @@ def test_a_released_checkpoint_goes_on_as_the_release_did(name, released):
 @every_scene
 def test_a_checkpoint_of_our_own_goes_on_as_the_release_did(name, released, tmp_path):
     seen = expected(released / name)
-    assert SCENES[name].resumed(SCENES[name].crash(tmp_path / "it"), seen["count"]) == seen
+    with mock.patch.object(checkpointer, "EDITION", 1):
+        scene = SCENES[name].crash(tmp_path / "it")
+    assert SCENES[name].resumed(scene, seen["count"]) == seen
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def check(flow: Flow) -> int:
 def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None = None, **options: Any) -> int:
     """`options` are those of a `Run`."""
     runner = new_run(flow, catalog_of(flow), cluster, kept_rows=OUTPUT_ROWS if kept.html else 0, **options)
-    records.check(kept, flow, is_here=cluster is None)
+    records.check(kept, flow, runner.options.checkpoints, is_here=cluster is None)
     report = records.ReportFile(kept.report) if kept.report else None
     log = records.LogFile(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
     with _stopping_on_signals(runner), terminal.ProgressLine() as progress, closing(log) if log else nullcontext():

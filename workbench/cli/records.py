@@ -18,6 +18,7 @@ from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.files import Replacement, same_file
 from workbench.core.box.box import Box, Occasion
 from workbench.core.box.roles import ReadsFiles, WritesFiles, as_role
+from workbench.core.checkpoints.checkpointer import Checkpoints
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import Flow
 from workbench.core.run.snapshot import Snapshot, State, report
@@ -37,7 +38,7 @@ class Records(NamedTuple):
 NONE = Records()
 
 
-def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
+def check(kept: Records, flow: Flow, checkpoints: Checkpoints | None, *, is_here: bool) -> None:
     """Raises FlowError if a record cannot be written. On a cluster, a source's files need not be on this machine."""
     paths = {f"--{name}": path for name, path in kept._asdict().items() if isinstance(path, Path)}
     for one, other in itertools.combinations(paths, 2):
@@ -46,7 +47,8 @@ def check(kept: Records, flow: Flow, *, is_here: bool) -> None:
     if paths:
         plan = compile_flow(flow, catalog_of(flow), occasion=Occasion(seconds=0))
         if is_here and plan.problems:  # the start of its input may not show all its columns
-            plan = compile_flow(flow, catalog_of(flow)).checked()
+            occasion = Occasion(kept=checkpoints.kept_columns() if checkpoints else {})
+            plan = compile_flow(flow, catalog_of(flow), occasion=occasion).checked()
         boxes = list(plan.known.values())
         for option, path in paths.items():
             _check_path(option, path, boxes)

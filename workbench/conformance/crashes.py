@@ -7,12 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from workbench.conformance.bench import Clock, Recording
-from workbench.core.box.box import Ending
+from workbench.core.box.box import Ending, Occasion
+from workbench.core.box.roles import ReadsFiles
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.earlier_defaults import as_in
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.rows.batch import Batch
+
+
+def as_resumed(plan: Plan, asked: Checkpoints) -> Plan:
+    """The plan with the defaults and the columns of the run that it would resume, checked."""
+    flow, kept = as_in(asked.edition(), plan.flow, plan.catalog), asked.kept_columns()
+    has_changed = (
+        flow != plan.flow or any(isinstance(plan.boxes.get(name), ReadsFiles) for name in kept) or plan.problems
+    )
+    return (compile_flow(flow, plan.catalog, occasion=Occasion(kept=kept)) if has_changed else plan).checked()
 
 
 class Story:
@@ -33,11 +43,8 @@ class Story:
         **options: Any,
     ) -> Recording:
         """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
-        plan, clock, ending = self._plan(), Clock(tick), Ending.SUSPENDED
-        asked = Checkpoints(self._folder, math.inf, afresh=afresh)
-        if (flow := as_in(asked.edition(), plan.flow, plan.catalog)) != plan.flow:
-            plan = compile_flow(flow, plan.catalog)
-        keeping = Checkpointer(asked, plan.checked())
+        asked, clock, ending = Checkpoints(self._folder, math.inf, afresh=afresh), Clock(tick), Ending.SUSPENDED
+        keeping = Checkpointer(asked, plan := as_resumed(self._plan(), asked))
         run = Recording(engine := Engine(plan, clock=clock, origin=keeping.origin, **options))
         try:
             list(engine.open())

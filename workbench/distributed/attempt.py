@@ -39,7 +39,7 @@ _GUESSED_CROSSING = 0.3
 class Attempt:
     """`sites` has the worker of every box of the `plan`, in which every source is a `RemoteSource`."""
 
-    def __init__(self, workers: Workers, flow: Flow, catalog: Catalog) -> None:
+    def __init__(self, workers: Workers, flow: Flow, catalog: Catalog, kept: Mapping[str, Mapping[str, str]]) -> None:
         self.workers, self.sites = workers, dict[str, str]()
         self.keeping: Keeping | None = None
         self.spare_workers: tuple[str, ...] = ()
@@ -49,7 +49,7 @@ class Attempt:
         self._failures: set[Problem] = set()
         self._measured: tuple[dict[str, float], dict[placement.OutputPort, int]] = ({}, {})
         self._links: Mapping[tuple[str, str], float] = {}
-        surveys, sources = self._survey(flow, catalog)
+        surveys, sources = self._survey(flow, catalog, kept)
         self.plan = compile_flow(flow, catalog, make=self._factory).checked()
         self.sites = self._placed(self.plan, surveys, sources)
 
@@ -103,7 +103,7 @@ class Attempt:
         """Raises FlowError, and then nothing has changed."""
         before = self._factory.elsewhere
         try:
-            surveys, sources = self._survey(flow, catalog)
+            surveys, sources = self._survey(flow, catalog, {})
             self._drain(gives_up)
             positions = self._positions()
             revision = revise(self.plan, flow, catalog, positions.stages)
@@ -154,8 +154,10 @@ class Attempt:
             self.workers.handles[worker].status = status
         self.is_changing = False
 
-    def _survey(self, flow: Flow, catalog: Catalog) -> tuple[dict[str, Survey], dict[str, str]]:
-        surveys = self.workers.tell("survey", flow, _plugins(catalog))
+    def _survey(
+        self, flow: Flow, catalog: Catalog, kept: Mapping[str, Mapping[str, str]]
+    ) -> tuple[dict[str, Survey], dict[str, str]]:
+        surveys = self.workers.tell("survey", flow, _plugins(catalog), kept)
         sources = pinning.pin_sources(flow, catalog, self.workers.handles, surveys, self.sites)
         self._factory.elsewhere = {name: surveys[worker].sources[name] for name, worker in sources.items()}
         return surveys, sources

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.catalog import catalog_of
@@ -88,7 +89,8 @@ class Commands:
         assert self.engine is not None and self._monitor is not None
         return self.engine, self._monitor
 
-    def survey(self, flow: Flow, plugins: Plugins) -> Survey:
+    def survey(self, flow: Flow, plugins: Plugins, kept: Mapping[str, Mapping[str, str]]) -> Survey:
+        self._occasion = replace(self._occasion, kept=kept)
         plan = self._surveyed = compile_flow(flow, self._catalog(flow, plugins), occasion=self._occasion)
         is_kept = any(issubclass(plan.catalog.get(it.run, Source), WritesFiles) for it in plan.flow.boxes.values())
         sources = {

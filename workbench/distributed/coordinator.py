@@ -100,7 +100,9 @@ class ClusterRun(Steerable):
 
     def _attempt_on(self, workers: Workers, stack: ExitStack) -> Snapshot:
         self._activity = self._activity or "setting up the workers"
-        attempt = self._attempt = Attempt(workers, self.requests.flow, self.requests.catalog)
+        asked = Checkpoints(self._keeping.store.folder) if self._keeping else self.options.checkpoints
+        kept = asked.kept_columns() if asked else {}
+        attempt = self._attempt = Attempt(workers, self.requests.flow, self.requests.catalog, kept)
         if not self.has_begun and self._keeping is None:
             self.admit(attempt.plan)
             self._keeping = self._keep(attempt, stack)

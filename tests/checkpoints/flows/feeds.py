@@ -28,7 +28,8 @@ FLOWS = {}
 
 IDLE = {f"{tag}: {field}": "shown in test_live.py" for tag, fields in SHOWN_LIVE.items() for field in fields.split()}
 IDLE |= {
-    "text column: is_plain": "it chooses the faster of two parsers that give the same numbers",
+    "reader: misfits_ahead": "only a live source has any; shown in test_inputs.py",
+    "parsed rows: misfits": "only a live source has any; shown in test_inputs.py",
     "json document: in_array": "it is asked only at a clean end, which no text that a resume has taken up can have",
     "unfinished record: bytes_to_skip": "a document's rows would have to start beyond the first 2 MiB that are read",
 }

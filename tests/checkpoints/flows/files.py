@@ -50,6 +50,14 @@ def _folder(path):
         (path / f"{name}.csv").write_text("day,clock\n" + "".join(f"2024-01-02,{it}\n" for it in clocks))
 
 
+def _strays(path):
+    """The checkpoint falls in the second file, between strays."""
+    path.mkdir()
+    for name in "ab":
+        levels = ("fault" if n % 20 == 5 else n / 4 for n in range(50))
+        (path / f"{name}.csv").write_text("n,level\n" + "".join(f"{n},{it}\n" for n, it in enumerate(levels)))
+
+
 def _xml_folder(path):
     path.mkdir()
     for name in "ab":
@@ -107,6 +115,7 @@ _EARLIER_TABLE = functools.partial(_database, records=[(-1, "earlier")])
 FLOWS = {
     **{f"read_file {name}": _reading(name, make) for name, make in _INPUTS.items()},
     "read_file folder": _reading("in", _folder, time=["day", "clock"]),
+    "read_file strays": _reading("in", _strays),
     "read_xml folder": _reading("in", _xml_folder, "read_xml"),
     **{f"write_file {kind}": _writing(f"it.{kind}") for kind in ("tsv", "parquet", "xlsx", "sqlite")},
     "write_file appending": _writing("it.csv", earlier=_EARLIER_CSV, append=True),

@@ -15,9 +15,9 @@ from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.earlier_defaults import EDITION
-from workbench.core.checkpoints.likeness import outline
+from workbench.core.checkpoints.likeness import outline, types_in
 from workbench.core.checkpoints.resuming import Growth, Start
-from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store, edition_in
+from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store, newest_head
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan
@@ -38,7 +38,13 @@ class Checkpoints(NamedTuple):
 
     def edition(self) -> int:
         """Of the defaults that a run on this folder is to have."""
-        return EDITION if self.afresh else edition_in(self.folder)
+        head = None if self.afresh else newest_head(self.folder)
+        return head.edition if head else EDITION
+
+    def kept_columns(self) -> dict[str, dict[str, str]]:
+        """For the `Occasion` of a run on this folder."""
+        head = None if self.afresh else newest_head(self.folder)
+        return {name: types_in(head.boxes[name].columns) for name in head.sources if name in head.boxes} if head else {}
 
 
 def unsavable(plan: Plan) -> list[Problem]:

@@ -16,6 +16,8 @@ from workbench.core.rows.windows import AUTO
 
 EDITION = 2
 
+_READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling"}
+
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "histogram": {"slide": 1000},
@@ -27,6 +29,10 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "lossy_counting": {"support": 0.01, "slide": 1000},
         "contrast": {"support": 0.01, "window": 10_000},
         "rules": {"sort_by": "confidence"},
+        "read_file": _READING,
+        "read_tcp": _READING,
+        "read_mqtt": _READING,
+        "read_kafka": _READING,
     }
 }
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""

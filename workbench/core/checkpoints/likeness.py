@@ -1,6 +1,7 @@
 """Whether a flow is still the one that a checkpoint was saved from."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -73,6 +74,12 @@ def columns_of(box: Box[Any]) -> list[str]:
     schema = box.streams[box.outputs[0].name].schema
     columns = [f"{it.name} ({'empty' if is_blank(it) else type_name(it.type)})" for it in schema]
     return [*columns, "no end" if box.endless else "an end"]
+
+
+def types_in(columns: list[str]) -> dict[str, str]:
+    """From what `columns_of` gave, the name of each column's type."""
+    found = (re.fullmatch(r"(?s)(.*) \(([a-z ]+(?: \(.*\))?)\)", column) for column in columns)
+    return {match[1]: match[2] for match in found if match}
 
 
 def other_columns(then: list[str], now: list[str]) -> str:

@@ -252,12 +252,12 @@ class Store:
             ) from None
 
 
-def edition_in(folder: Path) -> int:
-    """The edition of the run whose checkpoints are in a folder, or the present one. It takes no lock."""
+def newest_head(folder: Path) -> Head | None:
+    """That of the last whole checkpoint in a folder. It takes no lock."""
     for path in sorted(folder.glob("*.checkpoint"), reverse=True):
         with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
-            return Head.model_validate_json(archive.read(_HEAD)).edition
-    return EDITION
+            return Head.model_validate_json(archive.read(_HEAD))
+    return None
 
 
 def key_of(data: bytes) -> str:

@@ -109,7 +109,8 @@ class Run(Steerable):
 
         due, self._is_compiling = time.perf_counter() + PUBLISH_SECONDS, True
         try:
-            occasion = Occasion(on_progress=on_progress)
+            asked = self.options.checkpoints
+            occasion = Occasion(on_progress=on_progress, kept=asked.kept_columns() if asked else {})
             plan = compile_flow(self.requests.flow, self.requests.catalog, occasion=occasion).checked()
         finally:
             self._is_compiling = False

@@ -117,7 +117,7 @@ class Inference:
         if quoted := [name for name in quoted if name not in self._asked]:
             self.findings.add(f"{listing(quoted)} as text, as written")
         seen = [it.tally.cells().keys() & column.marks for it, column in zip(samples, columns, strict=True)]
-        if marks := sorted(set().union(*seen, self.options.missing or ()) - {""}):
+        if marks := sorted(set().union(*seen, filter(is_numeric, self.options.missing or ())) - {""}):
             self.findings.add(f"{listing(marks)} as missing", missing=", ".join(marks))
         return [self._with_marks(column, it.tally, marks) for it, column in zip(samples, columns, strict=True)]
 
@@ -150,7 +150,7 @@ class Inference:
         """The cells that fit, if strays are no more than this share, all `but` the commonest word if they are fewer."""
         fitting, strays = self._sorted(tally, fits)
         words = [times for cell, times in strays.items() if not re.search(r"\d", cell)]
-        excused = max(words, default=0) if but and fitting.total() > strays.total() else 0
+        excused = max(words, default=int(fitting.total() > 3)) if but and fitting.total() > strays.total() else 0
         return fitting if strays.total() - excused <= share * (fitting.total() + strays.total()) else Counter()
 
     def _column(self, sample: Sample, numerals: Numerals, other_days: Sequence[str]) -> Column:
