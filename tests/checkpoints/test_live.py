@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 import time
 import zipfile
@@ -32,9 +33,20 @@ def released(tmp_path_factory):
     return folder
 
 
+def comparable(seen):
+    """The release described followed files as they were at the resume, not as it read them. It signed no header."""
+    seen["notes"]["layout"] = re.sub(r"(?<=baskets),.*|, from \d+ files?", "", seen["notes"].get("layout", ""))
+    seen["guesses"] = {} if seen["guesses"].get("format") == "baskets" else seen["guesses"]
+    return seen | {"written": [re.sub(r'^"(\w+)",', r"\1,", text) for text in seen["written"]]}
+
+
+def resumed(name, *arguments):
+    return comparable(SCENES[name].resumed(*arguments))
+
+
 @functools.cache
 def expected(scene):
-    return json.loads((scene / "resumed.json").read_text())
+    return comparable(json.loads((scene / "resumed.json").read_text()))
 
 
 def edited(scene, copy, change):
@@ -61,7 +73,7 @@ def filled_fields(scene):
 @every_scene
 def test_a_released_checkpoint_goes_on_as_the_release_did(name, released):
     seen = expected(released / name)
-    assert SCENES[name].resumed(released / name, seen["count"]) == seen
+    assert resumed(name, released / name, seen["count"]) == seen
 
 
 @every_scene
@@ -69,7 +81,7 @@ def test_a_checkpoint_of_our_own_goes_on_as_the_release_did(name, released, tmp_
     seen = expected(released / name)
     with mock.patch.object(checkpointer, "EDITION", 1):
         scene = SCENES[name].crash(tmp_path / "it")
-    assert SCENES[name].resumed(scene, seen["count"]) == seen
+    assert resumed(name, scene, seen["count"]) == seen
 
 
 @pytest.mark.slow
@@ -79,7 +91,7 @@ def test_zeroing_any_field_is_noticed(tag, released, tmp_path):
         seen, zeroing = expected(released / name), trees.changing(field, trees.zeroed)
         copy = edited(released / name, tmp_path / f"{field.split()[-1]} {name}", zeroing)
         try:
-            return SCENES[name].resumed(copy, seen["count"], patience(name, released)) != seen
+            return resumed(name, copy, seen["count"], patience(name, released)) != seen
         except CannotResume:
             return True
 

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.checkpoints.feed_scenes import live
 from tests.harness import box, plan_of, problems, run, send, sized
 from workbench.catalog import CATALOG
 from workbench.core.box.box import CHECK, Occasion
@@ -104,9 +105,13 @@ def test_a_long_outage_leaves_measurements_numbers_but_grades_stay_text(read):
     assert len(listed.rows) == 1000 and '1,100 in "level"' in outcome.box("file").notes["misfits"]
 
 
-def test_a_row_of_a_feed_stays_too(tmp_path):
-    from tests.checkpoints.feed_scenes import live
+def test_a_type_that_is_set_and_fits_no_value_is_refused(tmp_path):
+    (tmp_path / "x.csv").write_text(lines(["north", "south"]))
+    (problem,) = problems({"file": box("read_file", path="x.csv", number_columns=["it"])}, folder=tmp_path)
+    assert '"north" in column "it" is not a number' in problem and "change number_columns" in problem
 
+
+def test_a_row_of_a_feed_stays_too(tmp_path):
     with live(tmp_path, {"it": box("read_tcp", port=0)}) as flow:
         send(flow, "it", b"n,level\n1,20.5\n2,21.5\n")
         flow.until_rows("it", 2)

@@ -99,6 +99,7 @@ class Run(Steerable):
 
     def _compiled(self, publish: Callable[[Snapshot], None]) -> Plan:
         """Sources may take long over this. Nothing is open yet, so Stop need not wait for them."""
+        due = time.perf_counter() + PUBLISH_SECONDS
 
         def on_progress(name: str, share: float | None) -> None:
             nonlocal due
@@ -107,7 +108,7 @@ class Run(Steerable):
                 publish(Snapshot(activity=surveying(name, share)))
                 due = time.perf_counter() + PUBLISH_SECONDS
 
-        due, self._is_compiling = time.perf_counter() + PUBLISH_SECONDS, True
+        self._is_compiling = True
         try:
             asked = self.options.checkpoints
             occasion = Occasion(on_progress=on_progress, kept=asked.kept_columns() if asked else {})

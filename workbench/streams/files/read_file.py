@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -343,7 +344,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             parsing, share = self._ahead.popleft()
             self.load(parsed := parsing.result())
             if self.recovery is not None and len(parsed):
-                self._pass_over_what_was_read(parsed.origin, len(parsed))
+                self._pass_over_what_was_read(parsed)
             self._stretch = (range(self.position, self._loaded_to), self._stretch[2] or 0.0, share)
             if self._replay:
                 self._replay.load(self.loaded[0])
@@ -356,21 +357,22 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         name, seen = self._in_hand
         return {name: Reading(self._stamps[name], seen.records, seen.digest, is_whole)}
 
-    def _pass_over_what_was_read(self, name: str, loaded: int) -> None:
-        """Of the records that have just been loaded from this file, drop those that an earlier run read."""
+    def _pass_over_what_was_read(self, parsed: Parsed) -> None:
+        """Of the records that have just been loaded from a file, drop those that an earlier run read."""
+        name, loaded = parsed.origin, len(parsed)
         if self._in_hand is None or self._in_hand[0] != name:
             self._readings |= self._reading(is_whole=True)
             self._in_hand = (name, Fingerprint())
         seen = self._in_hand[1]
         if name in self._readings and (over := min(loaded, self._readings[name].records - seen.records)) > 0:
-            rows, rejected = self.pass_over(over)
+            rows, rejected = self.pass_over(over, parsed)
             seen.add(rows.rows, len(rejected))
 
     def _blocks_of(self, path: Path) -> Iterator[tuple[Batch, Batch]]:
         assert self._contents is not None
         records = 0
         for job, _ in self._contents.jobs(path, self._paths.name_of(path)):
-            yield self.finished(parsed := job()).numbered_after(records)
+            yield replace(parsed := job(), rows=self.timed(parsed)[0]).numbered_after(records)
             records += len(parsed)
 
 

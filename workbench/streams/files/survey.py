@@ -131,7 +131,8 @@ class Tables(Contents):
 
     def _typed(self, tallies: Tallies, options: Options, kept: Mapping[str, str]) -> Layout:
         findings = Findings(list(self.layout.findings.remarks), dict(self.layout.findings.guesses))
-        return self.layout.typed(tallies, Inference(options, self.calendar, findings, None, kept))
+        is_all = self.survey.share == 1 and options.guess_from == "all rows" and not self.is_growing
+        return self.layout.typed(tallies, Inference(options, self.calendar, findings, None, kept, is_all))
 
 
 def in_parallel(

@@ -84,7 +84,7 @@ class Grid:
         """Those that have this cell, which is not empty, at this place. Most are ruled out by its first byte."""
         offsets, text = self.buffers
         firsts = offsets.take(self.starts[:-1] + place, mode="clip")
-        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if cell else firsts[:0]
+        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if cell else self.starts[:0]
         is_same = pc.is_in(self.column(place, near)[0], pa.array([cell], pa.string()))
         return near[is_same.to_numpy(zero_copy_only=False)]
 

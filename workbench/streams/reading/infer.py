@@ -92,6 +92,7 @@ class Inference:
     findings: Findings
     delimiter: str | None = ","
     kept: Mapping[str, str] = field(default_factory=dict)
+    has_seen_all: bool = False
 
     def __post_init__(self) -> None:
         self._asked = asked_types(self.options)
@@ -110,6 +111,9 @@ class Inference:
         ]
         days = [day for tally in dated for day in tally.days.values() if not spellings.TIME_OF_DAY.fullmatch(day)]
         columns = [with_missing(self._column(it, numerals, days), self.options) for it in samples]
+        for sample, column in zip(samples, columns, strict=True):
+            if self.has_seen_all and sample.name in self._asked:
+                self._refuse_if_nothing_fits(column, sample.tally)
         if isinstance(self.options, Options) and not self.options.time:
             self._find_clock(samples, columns)
         texts = [it for it, column in zip(samples, columns, strict=True) if column.field.type == pa.string()]
@@ -120,6 +124,12 @@ class Inference:
         if marks := sorted(set().union(*seen, filter(is_numeric, self.options.missing or ())) - {""}):
             self.findings.add(f"{listing(marks)} as missing", missing=", ".join(marks))
         return [self._with_marks(column, it.tally, marks) for it, column in zip(samples, columns, strict=True)]
+
+    def _refuse_if_nothing_fits(self, column: Column, tally: Tally) -> None:
+        cells = [cell for cell in (*tally.cells(), *tally.days.values()) if cell not in self._marks]
+        if cells and column.convert(pa.array(cells, pa.string()))[1].all():
+            parameter = self._asked[column.field.name]
+            raise BoxError(f"{column.misfit(cells[0])}, nor does any other value fit; change {parameter}", parameter)
 
     def _is_open(self, sample: Sample) -> bool:
         return sample.name not in self._asked and sample.may_be >= MayBe.NUMBERS

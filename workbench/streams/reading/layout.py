@@ -122,7 +122,8 @@ class Refusal(Layout):
         return Parsed(no_rows(self.schema), rejections)
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     """A block with all that is needed to parse or to tally it, on any thread."""
 
     layout: Layout
@@ -130,18 +131,18 @@ class Job(NamedTuple):
     origin: str
 
     def __call__(self) -> Parsed:
-        layout, block, origin = self
+        layout, block = self.layout, self.block
         if block.fault:
             parsed = Parsed(no_rows(layout.schema), [Rejection(0, block.first_line, block.fault, shown(block.data))])
         else:
             parsed = layout.parse(block)
-        return replace(parsed, notes={**parsed.notes, **layout.notes}, origin=origin)
+        return replace(parsed, notes={**parsed.notes, **layout.notes}, origin=self.origin)
 
     def tally(self) -> Tallies:
         return {} if self.block.fault else self.layout.tally(self.block)
 
     def without_kernels(self) -> "Job":
-        return self._replace(block=replace(self.block, uses_kernels=False))
+        return replace(self, block=replace(self.block, uses_kernels=False))
 
 
 def differences(wanted: Sequence[str], found: Sequence[str], source: str) -> dict[str, str]:

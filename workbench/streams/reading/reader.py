@@ -227,12 +227,13 @@ class Reader(Recovers, Source[P]):
             it._replace(place=self.position + 1 + it.place, origin=parsed.origin) for it in parsed.misfits
         )
 
-    def pass_over(self, records: int) -> tuple[Batch, ...]:
-        """Take out the first that are loaded. The rest move up into their positions."""
+    def pass_over(self, records: int, parsed: Parsed) -> tuple[Batch, ...]:
+        """Take out the first records that were loaded from `parsed`. The rest move up into their positions."""
         gone, rest = zip(*(batch.split(self.position + records + 1) for batch in self.loaded), strict=True)
         rows, rejected = (replace(batch, position=batch.position - records) for batch in rest)
         self.loaded = (rows, replace(rejected, rows=rejected.rows.set_column(0, "row", pa.array(rejected.position))))
         self._loaded_to -= records
+        self._count_untimed(-self.timed(replace(parsed, rows=parsed.rows[: len(gone[0])]))[1])
         moved = (it._replace(place=it.place - records) for it in self._misfits_ahead)
         self._misfits_ahead = deque(it for it in moved if it.place > self.position)
         return gone
@@ -295,13 +296,16 @@ class Reader(Recovers, Source[P]):
         assert self._timing is not None
         return self._timing.apply(parsed.rows, parsed.origin)
 
-    def finished(self, parsed: Parsed) -> Parsed:
+    def _count_untimed(self, rows: int) -> None:
         assert self._timing is not None
+        self._untimed += rows
+        if rows:
+            self.notes["untimed"] = self._timing.note(self._untimed)
+
+    def finished(self, parsed: Parsed) -> Parsed:
         self.notes |= parsed.notes
         rows, untimed = self.timed(parsed)
-        self._untimed += untimed
-        if untimed:
-            self.notes["untimed"] = self._timing.note(self._untimed)
+        self._count_untimed(untimed)
         if self.has_many_origins and parsed.origin:
             named = [each._replace(reason=f"{each.reason} (in {parsed.origin})") for each in parsed.rejections]
             parsed = replace(parsed, rejections=named)

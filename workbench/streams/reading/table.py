@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -77,12 +77,12 @@ class Table(Layout):
         self.schema = pa.schema(column.field for column in self.columns)
 
     @classmethod
-    def untyped(cls, names: Sequence[str], **others: object) -> Self:
+    def untyped(cls, names: Sequence[str], **others: Any) -> Self:
         columns = [Column(pa.field(name, pa.string())) for name in unique_names(names)]
-        return cls(**{"columns": columns, "width": len(names), "places": range(len(names)), **others})  # type: ignore[arg-type]
+        return cls(**{"columns": columns, "width": len(names), "places": range(len(names)), **others})
 
     @classmethod
-    def like(cls, table: "Table", **others: object) -> Self:
+    def like(cls, table: "Table", **others: Any) -> Self:
         return cls(**{name: it for name, it in vars(table).items() if name != "schema"} | others)
 
     def split(self, block: Block) -> Grid:
