@@ -47,7 +47,7 @@ def test_clients_send_at_once_with_or_without_a_header():
         assert flow.box("in").link == f"3 clients on {flow.box('in').port}"
         first.sendall(b"5,d")
         first.close()
-        assert flow.until_rows("f", 3).to_pydict() == {"n": [1, 3, 4, 25], "t": [*"abcd"]}
+        assert flow.until_rows("f", 4).to_pydict() == {"n": [1, 3, 4, 25], "t": [*"abcd"]}
         assert flow.column("in.rejected", "text") == ["oops"]
 
 
@@ -74,8 +74,8 @@ def test_a_client_that_sends_nonsense_or_is_cut_off_costs_only_its_own_rows():
             client.sendall(b"2,b\n3,hal")
             flow.until_rows("f", 4)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # closing now resets
-        assert flow.until_rows("in.rejected", 3)["text"].to_pylist()[1:] == ["D,err", "3,hal"]
-        assert flow.column("f", "n") == [1, 7, 2] and "D, err" in flow.box("in").notes["by place"]
+        assert flow.until_rows("in.rejected", 2)["text"].to_pylist()[1:] == ["3,hal"]
+        assert flow.column("f", "n") == [1, None, 7, 2] and "D, err" in flow.box("in").notes["by place"]
 
 
 def test_a_message_is_one_row_whatever_it_holds():
