@@ -98,8 +98,9 @@ def _needs(box: type[Box[Any]]) -> Schema:
 def _parameter(parameter: Parameter) -> Schema:
     schema: Schema = {"description": f"{parameter.help} Takes {parameter.allowed}.".strip()}
     if parameter.type is list:  # one entry may stand alone
-        entry = "number" if parameter.holds_numbers else "string"
-        types, schema["items"] = ["array", entry], {"type": entry}
+        entries = ["number"] if parameter.holds_numbers else ["string"]
+        entries += ["number"] if parameter.name == "missing" else []  # a mark may be written as the number that it is
+        types, schema["items"] = ["array", *entries], {"type": entries}
     else:
         types = [_TYPES[parameter.type]]
     if parameter.or_duration:

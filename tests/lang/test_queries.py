@@ -205,14 +205,14 @@ def test_a_declared_stream_reads_a_file_with_or_without_a_header(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
-def test_a_declared_int_is_whole_and_a_row_that_does_not_fit_is_rejected(name, tmp_path):
+def test_a_declared_int_is_whole_and_a_value_that_does_not_fit_is_missing(name, tmp_path):
     lines = ["v,w", "1,1", "2.5,1", "5,1"] if name == "in.csv" else [f'{{"v": {v}, "w": 1}}' for v in (1, 2.5, 5)]
     (tmp_path / name).write_text("\n".join(lines))
     outcome = run_text(
         f"CREATE STREAM s (v INT, w REAL) SOURCE '{name}'; SELECT v // 2 AS h, 'no' || v AS t FROM s", tmp_path
     )
-    assert outcome["query"].to_pydict() == {"h": [0, 2], "t": ["no1", "no5"]}
-    assert "not written as a whole number" in outcome.column("s.rejected", "reason")[0]
+    assert outcome["query"].to_pydict() == {"h": [0, None, 2], "t": ["no1", None, "no5"]}
+    assert '"2.5"' in outcome.box("s").notes["misfits"]
 
 
 def test_what_is_inserted_takes_the_declared_names_and_having_knows_aliases():

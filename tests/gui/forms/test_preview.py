@@ -30,7 +30,7 @@ def test_the_preview_shows_guesses_and_settles_what_is_ambiguous(analyst, tmp_pa
         "n\nnumber": 1.5,
     }
     assert ";" in preview.form.editors["delimiter"].line.placeholderText()
-    assert preview.rejections.model().rows["line"].to_pylist() == [34]
+    assert preview.misfits.model().rows["line"].to_pylist() == [34]
 
     header = preview.rows.horizontalHeader()
     analyst.qtbot.mouseClick(header.viewport(), analyst.left, pos=QPoint(header.sectionPosition(1) + 20, 5))

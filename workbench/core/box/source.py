@@ -77,7 +77,7 @@ class Source(Box[P]):
         return None
 
     def preview(self) -> list[Table]:
-        """The source's first rows and those rejected among them, found without a run."""
+        """The source's first rows, those rejected among them and the values that did not fit, found without a run."""
         return []
 
     @property

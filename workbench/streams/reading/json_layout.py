@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json
 
 from workbench.core.base.errors import BoxError
@@ -231,14 +230,16 @@ def _tallies(values: Iterable[Any]) -> Tallies:
 
 
 def _tally(values: pa.Array) -> Tally:
-    """Of values that pyarrow has parsed. A number with a fraction, or else the largest, stands for all numbers."""
+    """Of values that pyarrow has parsed. The largest whole number and the largest other stand for all numbers."""
     if (values := values.drop_null()).type == pa.string() or not len(values):
         return tally_of(values)
-    example = "[]" if values.type == ITEMS else "true"
-    if values.type == pa.float64():
-        fractions = values.filter(pc.not_equal(values, pc.floor(values)))
-        example = cell_text(pc.max(pc.abs(fractions if len(fractions) else values)).as_py()) or ""
-    (tally := Tally()).count(example, False, len(values))
+    tally = Tally()
+    if values.type != pa.float64():
+        tally.count("[]" if values.type == ITEMS else "true", False, len(values))
+        return tally
+    sizes = np.abs(values.to_numpy())
+    for alike in filter(len, (sizes[is_whole := sizes == np.floor(sizes)], sizes[~is_whole])):
+        tally.count(cell_text(float(alike.max())) or "", False, len(alike))
     return tally
 
 
