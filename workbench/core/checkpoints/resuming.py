@@ -134,6 +134,9 @@ def choose(store: Store, plan: Plan, growth_of: Callable[[str, bytes], Growth]) 
         raise CannotResume(*found[:_MOST_TOLD])
     notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
     sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
+    for name, source in sources.items():
+        if change := other_columns(newest.boxes[name].columns, columns_of(source)):
+            raise CannotResume(Problem(name, change))
     asked = [name for name in sources if newest.boxes[name].has_ended or store.before_last_row(name)]
     states = store.states(number) if asked else {}
     for name in asked:

@@ -3,7 +3,7 @@
 import datetime
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
@@ -265,7 +265,8 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             if name not in paths and not reading.is_whole:
                 raise BoxError(f"{name} has gone or is empty, and had been read only in part", "path")
             if name in paths and self._stamps[name] != reading.stamp:
-                readings.check(name, reading, self._blocks_of(paths[name]))
+                with closing(self._blocks_of(paths[name])) as blocks:
+                    readings.check(name, reading, blocks)
         names = list(paths)
         last = max((at for at, name in enumerate(names) if name in self._readings), default=0)
         sizes = {name: reading.stamp[0] for name, reading in self._readings.items()}
@@ -368,7 +369,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             rows, rejected = self.pass_over(over, parsed)
             seen.add(rows.rows, len(rejected))
 
-    def _blocks_of(self, path: Path) -> Iterator[tuple[Batch, Batch]]:
+    def _blocks_of(self, path: Path) -> Generator[tuple[Batch, Batch], None, None]:
         assert self._contents is not None
         records = 0
         for job, _ in self._contents.jobs(path, self._paths.name_of(path)):
