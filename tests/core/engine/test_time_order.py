@@ -165,6 +165,13 @@ def test_next_weeks_rows_may_be_out_of_order_but_not_older_than_what_was_reporte
         weeks(tmp_path / "older", first, np.append(first, 5))
 
 
+def test_one_of_two_sorted_files_may_gain_rows_out_of_order(tmp_path):
+    for order in (np.arange(300), np.append(np.arange(300), MIXED[MIXED >= 300])):
+        boxes = {"a": SORTED.take(order), "b": SORTED[:50], "it": box("union", {"rows": ["a", "b"]})}
+        found = Story(lambda boxes=boxes: plan_of(boxes), tmp_path).run(batch_rows=70)
+    assert found["it"]["time"] == SORTED["time"][300:]
+
+
 @pytest.mark.parametrize("form", [lambda rows: rows, pa.Table.to_pandas, pa.Table.to_pylist])
 def test_a_table_from_python_is_known_to_be_in_order_if_it_is(form):
     for rows, is_in_order in ((SORTED, True), (SORTED.take(MIXED), False)):

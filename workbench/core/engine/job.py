@@ -85,7 +85,7 @@ class Job:
             for port in sorter.order.columns:
                 batch = stretch.batches.get(port)
                 yield from self._process_all(self.merge.push_sorted(port, batch, stretch.time, stretch.position, due))
-        for port in sorter.order.columns:
+        for port in [port for port in sorter.order.columns if self.merge.frontiers[port] != END]:
             yield from self._process_all(self.merge.push(port, None, END, due))
 
     def _process(self, release: Release) -> Output:
