@@ -112,7 +112,7 @@ class AttributeEncoder:
     def _container(self, value: Any) -> list[Any] | None:
         kind = type(value)
         if kind in SEQUENCES.values():
-            return [kind.__name__, self._each(value)]
+            return [kind.__name__, self._each(sorted(value, key=repr) if kind in (set, frozenset) else value)]
         if kind in MAPPINGS.values():
             return [kind.__name__, self._each(value), self._each(value.values())]
         if kind is defaultdict and value.default_factory in FACTORIES.values():
