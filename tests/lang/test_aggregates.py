@@ -104,8 +104,9 @@ def test_a_failure_on_a_row_names_the_aggregate():
     [
         aggregate("SELECT (WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT max(n) FROM c)"),
         "SELECT (SELECT max(hash(r.range + v::INT)) FROM range(10000000000000) r) FROM s",
+        "SELECT max(hash(r.range + v::INT)) FROM s, range(10000000000000) r",
     ],
-    ids=["aggregate", "query"],
+    ids=["aggregate", "query", "whole query"],
 )
 def test_a_runaway_one_can_be_stopped_and_its_thread_ends(text):
     plan = plan_of_text(text, s=ROWS)

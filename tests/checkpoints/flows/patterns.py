@@ -34,7 +34,7 @@ def shifting(count):
 
 def fading():
     """At first nine items go together, so the support that is chosen then is higher than later baskets need."""
-    return [[*(WIDE[:9] if at < 200 and at % 20 == 0 else ()), *items] for at, items in enumerate(shifting(500))]
+    return [[*(WIDE[:9] if at < 500 and at % 20 == 0 else ()), *items] for at, items in enumerate(shifting(1000))]
 
 
 def rising():
@@ -66,7 +66,7 @@ FLOWS = {
     ),
     "itemsets of a whole input": mining(lambda: shifting(700), "itemsets"),
     "itemsets at a chosen support": mining(lambda: shifting(700), "itemsets", slide=90),
-    "swim keeping its choice": mining(fading, "swim", window=100, slide=20),
+    "swim keeping its choice": mining(fading, "swim", window=40, slide=40),
     "contrast of whole inputs": given(
         lambda: shifting(700),
         ("some", box("filter", "rows", where="list_contains(items, '3')")),

@@ -93,7 +93,10 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message, tmp_path):
             "slide must be a whole number of rows from 1 to 10,000,000, "
             'or a duration such as "10 min" (ms, s, min, h, days, weeks), not true',
         ),
-        (box("swim", "shop", support=0), "support must be a number above 0 and at most 1, not 0"),
+        (
+            box("swim", "shop", support=0),
+            "support must be a number above 0 and at most 1, or null (chosen for the baskets), not 0",
+        ),
         (box("naive_bayes", {"lern": "rows"}), 'naive_bayes has no input port "lern"; did you mean "learn"?'),
         (box("naive_bayes", {"classify": "rows"}), 'nothing is wired to its port "learn"'),
         (box("naive_bayes", "row"), 'no box named "row"; did you mean "rows"?'),
