@@ -339,6 +339,7 @@ class Node:
         insist(saved.taken_to.keys() == saved.held.keys() == set(self.merge.ports), "inputs")
         insist(bool(saved.given_to) == bool(self.outputs.frontiers), "outputs")
         insist(saved.given_to.keys() <= self.outputs.frontiers.keys(), "outputs")
+        insist(self.box.rejected <= saved.rows_in, "rejected")
         for port, batches in saved.held.items():
             stream = self.box.site.inputs.get(port)
             insist(all(not it.is_empty and (stream is None or it.fits(stream)) for it in batches), "held")
