@@ -90,8 +90,8 @@ def test_web_logs(read):
     )
     first, second = (list(row.values()) for row in outcome["file"].to_pylist())
     noon = datetime(2024, 1, 31, 12, 5, tzinfo=UTC)
-    assert first == ["10.0.0.1", "ann", noon, "GET", "/a?b=c", "HTTP/1.1", "200", 512, None, 'Fox \\"1\\"']
-    assert (second[1], second[6:8], outcome.column("file.rejected", "line")) == (None, ["404", None], [2])
+    assert first == ["10.0.0.1", "ann", noon, "GET", "/a?b=c", "HTTP/1.1", 200, 512, None, 'Fox \\"1\\"']
+    assert (second[1], second[6:8], outcome.column("file.rejected", "line")) == (None, [404, None], [2])
 
 
 def test_syslog_and_a_pattern_of_ones_own(read):

@@ -12,7 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import EXACT_LIMIT, blank
 from workbench.plugins.values import column_of
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.plain import narrowed, plain_values
 
 Piece: TypeAlias = Mapping[str, Any] | pa.RecordBatch
 """One row, or many."""
@@ -59,7 +59,8 @@ def schema_of(prefix: Sequence[Piece]) -> pa.Schema:
     Numbers in dictionaries are floats, as in a text file, since the first cannot tell that all will be whole.
     """
     if not isinstance(prefix[-1], Mapping):
-        return plain_schema(prefix[-1].schema)
+        frame = prefix[-1]
+        return plain_schema(pa.schema(it.with_type(narrowed(frame[at]).type) for at, it in enumerate(frame.schema)))
     rows, fields = [row for row in prefix if isinstance(row, Mapping)], []
     for name in dict.fromkeys(chain.from_iterable(rows)):
         if not isinstance(name, str):

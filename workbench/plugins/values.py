@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.core.rows.columns import is_number, type_name
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.plain import is_wide_whole, plain_values
 
 _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
@@ -21,7 +21,7 @@ def column_of(values: Any, wanted: pa.DataType | None = None) -> pa.Array:
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         if wanted is not None and array.null_count == len(array):
             return pa.nulls(len(array), wanted)
-        is_whole = array.type == pa.uint64() and wanted is not None and is_number(wanted)
+        is_whole = is_wide_whole(array.type) and wanted is not None and is_number(wanted)
         array = array.cast(pa.int64()) if is_whole else plain_values(array)
         if wanted is None or array.type == wanted:
             return array

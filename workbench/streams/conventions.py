@@ -13,13 +13,13 @@ from workbench.core.rows.columns import ITEMS, NO_NUMBER, TIME
 FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 """Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""
 
-TOTAL = r"(?i:(?:grand )?totals?|sum|summe|gesamt(?:summe)?|totale|totaal)\b"
-"""How the label of a row of totals starts."""
+TOTAL = r"(?i:\b(?:(?:grand |sub[- ]?|sous-)?total[es]?|totaal|(?:zwischen|gesamt)?summe|gesamt|sum)\b)"
+"""What the label of a row of totals holds."""
 
 MISREAD = (
     r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep=|^[=@].*'$"""
     rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
-    rf"|^{TOTAL}|^[A-Za-z]{{3,9}}\.?[-/ ]+[0-9]"
+    rf"|{TOTAL}|^[A-Za-z]{{3,9}}\.?[-/ ]+[0-9]"
 )
 """Text that could be taken for something else. We write it in quotes, and no other text."""
 

@@ -9,6 +9,7 @@ FLOWS = {
         ("flagged", box("compute", "rows", formula="y > 1")),
         ("it", box("baskets", "flagged", columns=["computed", "colour"], values="flags")),
     ),
+    "baskets of items": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="items"))),
     "baskets of rows, while it guesses": on_table(("it", box("baskets", "rows", columns=["colour", "class"]))),
     "baskets by key, at the end": in_time(("it", box("baskets", "rows", key="colour", item="class"))),
 }

@@ -16,7 +16,7 @@ from workbench.core.rows.windows import AUTO
 
 EDITION = 2
 
-_READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling"}
+_READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling", "literal": True}
 
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {

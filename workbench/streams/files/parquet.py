@@ -1,7 +1,7 @@
 """Parquet files, with their many types brought down to ours."""
 
 import functools
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import TIME, as_text, is_number, is_time, type_name
 from workbench.streams.files.contents import Contents, Files, Stretch, read_ahead
 from workbench.streams.reading.layout import Parsed, differences, unique_names
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.plain import is_wide_whole, narrowed, plain_values
 from workbench.streams.reading.retype import Retyper
 
 _BATCH_CELLS = 1_000_000
@@ -30,9 +30,11 @@ class ParquetFiles(Contents):
             site.occasion.on_progress(site.name, number / len(paths))
             for name, stored in _types(path).items():
                 types[name] = _common(types.get(name, stored), stored)
+        self._whole = set() if self.options.literal else _whole_columns(paths)
+        types |= dict.fromkeys(self._whole, pa.int64())
         self._stored = pa.schema({name: pa.string() if it == pa.null() else it for name, it in types.items()})
         self.findings.add("Parquet", format="parquet")
-        sample = self._conformed(_plain(next(_batches(paths[0], _SAMPLE_ROWS))[0]), paths[0].name)
+        sample = self._conformed(_plain(next(_batches(paths[0], _SAMPLE_ROWS))[0], self._whole), paths[0].name)
         self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
         self.schema = self._retyper.schema
 
@@ -47,7 +49,7 @@ class ParquetFiles(Contents):
             line += len(rows)
 
     def _parse(self, stored: pa.RecordBatch, line: int, name: str) -> Parsed:
-        notes = differences(self._stored.names, (rows := _plain(stored)).schema.names, name)
+        notes = differences(self._stored.names, (rows := _plain(stored, self._whole)).schema.names, name)
         parsed = self._retyper.apply(self._conformed(rows, name), line, rejects=self.options.misfits == "reject")
         return replace(parsed, notes=notes, origin=name)
 
@@ -76,6 +78,27 @@ def _types(path: Path) -> dict[str, pa.DataType]:
     return {column.name: pa.null() if column.name in untyped else column.type for column in _plain(empty).schema}
 
 
+def _whole_columns(paths: Sequence[Path]) -> set[str]:
+    """Those whose type, such as decimal(38, 0), allows more than 64 bits, and whose values all fit."""
+    wide, others = set[str](), set[str]()
+    for path in paths:
+        empty = next(_batches(path, 0))[0]
+        types = {
+            name: values.type
+            for column in empty.schema
+            for name, values in _flat(column.name, pa.nulls(0, column.type))
+        }
+        own = [name for name, it in types.items() if is_wide_whole(it)]
+        others |= {
+            name for name, it in types.items() if name not in own and not pa.types.is_integer(it) and it != pa.null()
+        }
+        wide.update(own)
+        for rows, _ in _batches(path, _BATCH_CELLS // len(own), own) if own else ():
+            columns = (each for name in rows.schema.names for each in _flat(name, rows.column(name)))
+            others |= {name for name, values in columns if is_wide_whole(narrowed(values).type)}
+    return wide - others
+
+
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     if len(types := {one, other} - {pa.null()}) < 2:
         return types.pop() if types else one
@@ -84,28 +107,35 @@ def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     return pa.float64() if all(map(is_number, types)) else pa.string()
 
 
-def _batches(path: Path, rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+def _batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[tuple[pa.RecordBatch, int]]:
     """At least one, even if it is empty. Each comes with the number of rows in the file."""
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as file:
             if not file.schema_arrow.names:
                 raise BoxError(f"{path.name} has no columns", "path")
             total = file.metadata.num_rows
-            yield from ((batch, total) for batch in (file.iter_batches(rows, use_threads=False) if rows else ()))
+            yield from (
+                (batch, total)
+                for batch in (file.iter_batches(rows, columns=columns, use_threads=False) if rows else ())
+            )
             yield no_rows(file.schema_arrow), total
     except (pa.ArrowException, OSError) as error:
         raise BoxError(f"cannot read {path.name} as Parquet: {str(error).splitlines()[0]}", "path") from None
 
 
-def _plain(rows: pa.RecordBatch) -> pa.RecordBatch:
+def _plain(rows: pa.RecordBatch, whole: Container[str] = ()) -> pa.RecordBatch:
     columns = [
         each for name, values in zip(rows.schema.names, rows.columns, strict=True) for each in _flat(name, values)
     ]
     names = unique_names([name for name, _ in columns])
     try:
-        return pa.record_batch([plain_values(values) for _, values in columns], names=names)
+        return pa.record_batch(
+            [plain_values(narrowed(it) if name in whole else it) for name, it in columns], names=names
+        )
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise BoxError(f"cannot read one of the columns {listing(names)}: {error}", "path") from None
 

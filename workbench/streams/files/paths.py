@@ -10,13 +10,25 @@ from workbench.core.base.errors import BoxError, suggest
 
 _WILD = re.compile(r"[*?]|\[.+\]")
 
+_HIDDEN = re.compile(r"\.|~\$|_(SUCCESS|(common_)?metadata|temporary|(started|committed)_\d+)$")
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+
 
 class Paths:
-    """A name that exists is never taken for a pattern. Hidden files, and Excel's lock files, match nothing."""
+    """A name that exists is never taken for a pattern. Hidden files, lock files and Spark's markers match nothing.
+
+    A folder that has only folders such as year=2024 means the files in those.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = self.folder = path
         self._parts: tuple[str, ...] = ("*",) if path.is_dir() else ()
+        while (
+            self._parts
+            and not self.found()
+            and any(it.is_dir() for it in path.glob("/".join(("*=*",) * len(self._parts))))
+        ):
+            self._parts = ("*=*", *self._parts)
         if not path.exists():
             fixed = next(parent for parent in path.absolute().parents if parent.exists())
             parts = path.absolute().relative_to(fixed).parts
@@ -43,6 +55,14 @@ class Paths:
     def existing(self) -> list[Path]:
         """As `found`, but an error if there are none."""
         path = self.path
+        if (
+            self.is_many
+            and (log := next((it for it in _TABLE_LOGS if any(self.folder.glob(it))), None))
+            and path.is_dir()
+        ):
+            raise BoxError(
+                f"{path} is a {_TABLE_LOGS[log]} table, whose files may hold deleted rows; export it", "path"
+            )
         if found := self.found():
             return found
         if self.is_many:
@@ -74,7 +94,7 @@ class Paths:
 def _match(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if not parts or not pattern:
         return not parts and not pattern
-    is_hidden = parts[0].startswith((".", "~$")) and not pattern[0].startswith(".")
+    is_hidden = bool(_HIDDEN.match(parts[0])) and not pattern[0].startswith((".", "_"))
     if pattern[0] == "**":
         return _match(parts, pattern[1:]) or (not is_hidden and _match(parts[1:], pattern))
     return not is_hidden and fnmatch.fnmatch(parts[0], pattern[0]) and _match(parts[1:], pattern[1:])

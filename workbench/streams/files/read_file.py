@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
@@ -22,13 +23,14 @@ from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
 from workbench.core.box.roles import STANDARD_INPUT, Connects, ReadsFiles, Ticks
 from workbench.core.box.views import Table
-from workbench.core.rows.batch import Batch
+from workbench.core.rows.batch import Batch, no_rows
 from workbench.core.rows.columns import BEFORE_ALL_TIME, microseconds, to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, binary_format, give_way
 from workbench.streams.files.follow import FilePlace, Follower
 from workbench.streams.files.parquet import ParquetFiles
+from workbench.streams.files.partitions import Partitions
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
 from workbench.streams.files.replay import Replay
@@ -112,6 +114,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self.has_many_origins = paths.is_many
         self.pushes = params.speed is not None
         self._contents: Contents | None = None
+        self._partitions: Partitions | None = None
         self._follower: Follower | None = None
         self._pool: ThreadPoolExecutor | None = None
         self._ahead = deque()
@@ -151,7 +154,16 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         findings = self._contents.findings
         findings.add(f"from {count(len(self.reads), 'file')}" if paths.is_many else "")
         self.choices |= self._contents.choices
-        self.announce(self._contents.schema, findings, paths.path.name)
+        schema = self._contents.schema
+        if paths.is_many and not params.follow and not params.literal:
+            self._partitions = Partitions(self._files, self._contents)
+            schema = self._partitions.added(no_rows(schema), "").schema
+        self.announce(schema, findings, paths.path.name)
+
+    def timed(self, parsed: Parsed) -> tuple[pa.RecordBatch, int]:
+        if self._partitions is not None:
+            parsed = replace(parsed, rows=self._partitions.added(parsed.rows, parsed.origin))
+        return super().timed(parsed)
 
     def _contents_of(self, path: Path) -> Contents:
         params, format = self.params, binary_format(path) or self.params.format

@@ -3,6 +3,7 @@
 import functools
 import io
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import listing, size
 from workbench.core.box.box import Site
 from workbench.streams.conventions import AUTHOR, SHEET
+from workbench.streams.files.cell_formats import code_formats, with_codes
 from workbench.streams.files.contents import Files
 from workbench.streams.files.survey import Survey, Tables
 from workbench.streams.reading import sniff
@@ -62,7 +64,7 @@ class Sheets(Tables):
         super().__init__(options, calendar)
         stat = path.stat()
         self._first, self._asked = path, sheet
-        self._is_own, self._start, is_cut = _start_of(path, stat.st_mtime_ns, stat.st_size)
+        self._is_own, self._start, is_cut = _start_of(path, options.literal, stat.st_mtime_ns, stat.st_size)
         self._checked_bytes: int | None = None
         self._was_cut = False
         with _workbook(path, self._start) as book:
@@ -92,9 +94,10 @@ class Sheets(Tables):
         return replace(found, share=0.0) if self._was_cut else found
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[tuple[Job, float]]:
-        part = self._start if start_only else None
-        if self._checked_bytes is not None:
-            _, part, is_cut = _cut_short(path, max(self._checked_bytes, _START_XML_BYTES))
+        part = self._start
+        if not start_only:
+            most = None if self._checked_bytes is None else max(self._checked_bytes, _START_XML_BYTES)
+            _, part, is_cut = _copied(path, most, self.options.literal)
             self._was_cut |= is_cut
         with _workbook(path, part) as book:
             for number, sheet in enumerate(sheets := self._chosen(book, path)):
@@ -108,14 +111,16 @@ class Sheets(Tables):
                     if len(following) < most:
                         records, following = records + following, []
                     share = (number + min(1, (line - 1 + len(records)) / height)) / len(sheets)
-                    yield Job(table, Block(b"", line, is_last=not following, values=records), name), share
+                    block = Block(b"", line, is_last=not following, values=records)
+                    yield self.with_totals(Job(table, block, name)), share
                     records, line = following, line + len(records)
 
     def _adapted(self, records: list[list[Any]], name: str) -> Table:
         known = set(self.layout.header) - {""}
-        for row in _grid(records[:30], 1, None).rows() if known else ():
+        rows = [row for row in _grid(records[:1000], 1, None).rows() if any(row.cells)] if known else []
+        for row in rows[: self.layout.skip_lines + 30]:
             if 2 * len(known.intersection(row.cells)) > len(known):
-                return self.layout.matched_to(unique_names(row.cells), row.line, name)
+                return self.layout.matched_to(unique_names(row.cells), row.line, name).under(row, rows)
         if known:
             raise BoxError(f"{name} does not have the columns {listing(self.layout.schema.names)}", "path")
         return self.layout
@@ -184,12 +189,15 @@ class _Book:
 
 
 @functools.lru_cache(4)
-def _start_of(path: Path, *_version: int) -> tuple[bool, bytes | None, bool]:
-    return _cut_short(path, _START_XML_BYTES)
+def _start_of(path: Path, is_literal: bool, *_version: int) -> tuple[bool, bytes | None, bool]:
+    return _copied(path, _START_XML_BYTES, is_literal)
 
 
-def _cut_short(path: Path, sheet_bytes: int) -> tuple[bool, bytes | None, bool]:
-    """Whether we wrote it, a copy with each sheet cut short (calamine reads whole sheets), and whether any was cut."""
+def _copied(path: Path, sheet_bytes: int | None, is_literal: bool) -> tuple[bool, bytes | None, bool]:
+    """Whether we wrote it, a copy for calamine if one is needed, and whether any sheet in that was cut short.
+
+    Calamine reads only whole sheets, and knows no number formats. So in the copy, codes are text.
+    """
     copy, is_cut = io.BytesIO(), False
     try:
         with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as short:
@@ -197,22 +205,25 @@ def _cut_short(path: Path, sheet_bytes: int) -> tuple[bool, bytes | None, bool]:
                 raise BoxError(
                     f"{path.name} unpacks to {size(unpacked)}; the most is {size(MAX_UNPACKED_BYTES)}", "path"
                 )
-            if "xl/workbook.xml" not in (names := archive.namelist()):
+            names = archive.namelist()
+            formats = code_formats(archive, path) if "xl/styles.xml" in names and not is_literal else {}
+            if "xl/workbook.xml" not in names or not (sheet_bytes or formats):
                 return False, None, False
             for name in (name for name in dict.fromkeys(names) if name.endswith((".xml", ".rels"))):
-                with archive.open(name) as member:
-                    is_sheet = name.startswith("xl/worksheets/")
-                    xml = member.read(sheet_bytes if is_sheet else -1)
-                    if is_sheet:  # many large sheets must not add up
-                        sheet_bytes = max(_START_XML_BYTES, sheet_bytes - len(xml))
-                    while is_sheet and xml.count(b"row>") < 20 and (more := member.read(len(xml))):
-                        xml += more
-                    if is_sheet:
-                        _check_extent(xml, path)
-                    if member.read(1) and (ends := list(re.finditer(rb"</(\w+:)?row>", xml))):
-                        prefix, is_cut = ends[-1][1] or b"", True
-                        xml = xml[: ends[-1].end()] + b"</%ssheetData></%sworksheet>" % (prefix, prefix)
-                short.writestr(name, xml)
+                with archive.open(name) as member, short.open(name, "w") as written:
+                    if not name.startswith("xl/worksheets/"):
+                        shutil.copyfileobj(member, written)
+                        continue
+                    for xml in _whole_rows(member):
+                        _check_extent(xml, path, is_part=archive.getinfo(name).file_size > len(xml))
+                        written.write(with_codes(xml, formats))
+                        sheet_bytes = sheet_bytes and max(
+                            1, sheet_bytes - _START_XML_BYTES
+                        )  # large ones must not add up
+                        if sheet_bytes == 1 and (end := re.fullmatch(rb"</(\w+:|)row>", xml[xml.rfind(b"<") :])):
+                            written.write(b"</%ssheetData></%sworksheet>" % (end[1], end[1]))
+                            is_cut = True
+                            break
             is_own = "docProps/core.xml" in names and f">{AUTHOR}</cp:lastM".encode() in archive.read(
                 "docProps/core.xml"
             )
@@ -227,10 +238,22 @@ def _cut_short(path: Path, sheet_bytes: int) -> tuple[bool, bytes | None, bool]:
     return is_own, copy.getvalue(), is_cut
 
 
-def _check_extent(xml: bytes, path: Path) -> None:
+def _whole_rows(sheet: IO[bytes]) -> Iterator[bytes]:
+    """A sheet's XML in pieces of at least ten rows. Each but the last ends with a row."""
+    xml = sheet.read(_START_XML_BYTES)
+    while more := sheet.read(_START_XML_BYTES if b"row>" in xml else len(xml)):
+        if xml.count(b"row>") >= 10:
+            end = [found.end() for found in re.finditer(rb"</(?:\w+:)?row>", xml)][-1:] or [len(xml)]
+            yield xml[: end[0]]
+            xml = xml[end[0] :]
+        xml += more
+    yield xml
+
+
+def _check_extent(xml: bytes, path: Path, *, is_part: bool) -> None:
     """Calamine makes room for every cell up to the last that holds anything, and aborts if it cannot."""
     cells = re.findall(rb'c r="([A-Z]{1,3})([0-9]{1,7})"[^>]*[^/]>', xml)
-    stated = re.findall(rb'dimension ref="\w+:([A-Z]{1,3})([0-9]{1,7})"', xml) if len(xml) >= _START_XML_BYTES else []
+    stated = re.findall(rb'dimension ref="\w+:([A-Z]{1,3})([0-9]{1,7})"', xml) if is_part else []
     letters = max((column for column, _ in cells + stated), key=lambda column: (len(column), column), default=b"")
     columns = functools.reduce(lambda number, letter: 26 * number + letter - 64, letters, 0)
     if columns * (rows := max((int(row) for _, row in cells + stated), default=0)) > MAX_CELLS:

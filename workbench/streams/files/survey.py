@@ -1,5 +1,6 @@
 """The pass over whole files that finds their columns and types, before any row is read."""
 
+import functools
 import os
 import time
 from collections import deque
@@ -8,16 +9,23 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import Ints
 from workbench.core.box.box import Site
 from workbench.core.box.pacing import PacedParams
+from workbench.core.rows.columns import is_number
 from workbench.streams.files.contents import Contents, Files
 from workbench.streams.reading.infer import TYPE_PARAMETERS, Findings, Inference
 from workbench.streams.reading.layout import MAX_COLUMNS, Job, Layout
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.table import Table
 from workbench.streams.reading.tally import Tallies, Tally
+from workbench.streams.reading.totals import find_totals, may_have_labels
 
 T = TypeVar("T")
 
@@ -64,6 +72,10 @@ class Survey:
     tallies: Tallies = field(default_factory=dict)
     share: float = 1.0
     encodings: dict[str, str] = field(default_factory=dict)
+    totals: dict[str, Ints] = field(default_factory=dict)
+    """By file, the lines of its totals."""
+    has_labels: bool = False
+    """Whether it has a word such as Total."""
 
     def add(self, later: Tallies) -> None:
         for name, tally in later.items():
@@ -102,6 +114,26 @@ class Tables(Contents):
         self.schema, self.findings = self.layout.schema, self.layout.findings
         if options.guess_from == "all rows" and self.survey.share < 1 and self.survey.tallies:
             self.findings.add("with types from the first part of the input (a run looks at all of it first)")
+        if totals := self.survey.totals:
+            lines = [
+                f"{line}" + (f" of {name}" if len(files) > 1 else "") for name in totals for line in totals[name][:21]
+            ]
+            rows = count(sum(map(len, totals.values())), "row")
+            self.findings.add(f"{rows} of totals left out (line {listing(lines, 20)}; set footer to 0 to keep them)")
+            if self.findings.guesses.get("footer") == "0":
+                del self.findings.guesses["footer"]
+
+    def with_totals(self, job: Job) -> Job:
+        """A subclass passes each of its jobs through this."""
+        if not self._adds_up or not isinstance(table := job.layout, Table):
+            return job
+        footer = replace(table.footer, totals=self.survey.totals.get(job.origin, np.empty(0, np.int64)))
+        return replace(job, layout=replace(table, footer=footer))
+
+    @property
+    def _adds_up(self) -> bool:
+        may_have_totals = isinstance(self.layout, Table) and self.layout.footer.rows != 0 and not self.options.literal
+        return may_have_totals and self.options.guess_from == "all rows" and not self.is_growing
 
     def is_known_in_order(self, column: str) -> bool:
         tally = self.survey.tallies.get(column) or self.survey.tallies.get((column,))
@@ -114,10 +146,15 @@ class Tables(Contents):
             seconds = min(seconds, GLANCE_SECONDS)
         ends_at = time.monotonic() + seconds
         jobs = self.all_jobs(files)
-        works = (((job.without_kernels() if is_check else job).tally, share) for job, share in jobs)
+
+        def look(job: Job) -> tuple[Tallies, bool]:
+            return job.tally(), self._adds_up and not found.has_labels and may_have_labels(job.block)
+
+        works = ((functools.partial(look, job.without_kernels() if is_check else job), share) for job, share in jobs)
         with closing(jobs), closing(in_parallel(works, 1 if is_check else _WORKERS)) as results:
-            for tallies, share in results:
+            for (tallies, has_labels), share in results:
                 found.add(tallies)
+                found.has_labels |= has_labels
                 site.occasion.on_progress(site.name, share)
                 if time.monotonic() > ends_at:
                     return replace(found, share=min(share or 0.0, 0.99))
@@ -126,8 +163,22 @@ class Tables(Contents):
     def _remembered(self, files: Files, site: Site) -> Survey:
         known = _surveys.get(key := _surveys.key(files, self.options, _NOT_FOR_TALLIES))
         if known is None or (known.share < 1 and not site.occasion.is_check):
-            return _surveys.keep(key, self.surveyed(files, site))
+            return _surveys.keep(key, self._without_totals(self.surveyed(files, site), files, site))
         return known
+
+    def _without_totals(self, found: Survey, files: Files, site: Site) -> Survey:
+        """Only an input with a word such as Total is added up. If that finds totals, the rest is surveyed again."""
+        if not (self._adds_up and found.share == 1 and found.has_labels):
+            return found
+        typed: Any = self._typed(found.tallies, self.options, {})
+        numbers, totals = [it for it in typed.columns if is_number(it.field.type)], {}
+        for name, path in files.items() if numbers else ():
+            jobs: Iterator[Any] = (job for job, _ in self.jobs(path, name) if not job.block.fault)
+            blocks = ((it.layout, (it.without_kernels() if site.occasion.is_check else it).block) for it in jobs)
+            if len(lines := find_totals(table.summands(block, numbers) for table, block in blocks)):
+                totals[name] = lines
+        self.survey = replace(found, totals=totals)
+        return replace(self.surveyed(files, site), totals=totals) if totals else found
 
     def _typed(self, tallies: Tallies, options: Options, kept: Mapping[str, str]) -> Layout:
         findings = Findings(list(self.layout.findings.remarks), dict(self.layout.findings.guesses))

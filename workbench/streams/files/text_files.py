@@ -79,7 +79,7 @@ class TextFiles(Tables):
                         and not job.block.data.isascii()
                     ):
                         self._late[name] = guess_encoding(job.block.data)
-                    yield job, share
+                    yield self.with_totals(job), share
 
     def lines_above(self, path: Path) -> int:
         """How many lines of a file come before its rows."""

@@ -1,4 +1,4 @@
-"""Weka's ARFF: dense and sparse rows, either kind of quote, dates, and MOA's trailing commas."""
+"""Weka's ARFF: dense and sparse rows, commas or blanks, either kind of quote, dates, and MOA's trailing commas."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -49,8 +49,15 @@ class ArffLayout(CsvLayout):
 
     def split(self, block: Block) -> Grid:
         if not any(mark in block.data for mark in b"'\"{%"):
-            return super().split(block)
-        *tokens, places = arff_rows.split(np.frombuffer(block.data, np.uint8), len(self.zeros))
+            grid = super().split(block)
+            if (
+                self.options.literal
+                or not ((np.diff(grid.starts) < len(self.zeros)) & (np.diff(grid.buffers[0][grid.starts]) > 0)).any()
+            ):
+                return grid
+        *tokens, places = arff_rows.split(
+            np.frombuffer(block.data, np.uint8), len(self.zeros), not self.options.literal
+        )
         grid = grid_of_tokens(block, tuple(tokens), _FAULT)  # type: ignore[arg-type]
         return grid if (places < 0).all() else self._made_dense(grid, places)
 
@@ -104,7 +111,11 @@ def read_header(start: Start, options: Options, calendar: Calendar) -> ArffLayou
     for place, (name, declaration) in enumerate(zip(unique_names(names), declarations, strict=True)):
         column, zero = _declared(name, *declaration, calendar)
         if name in asked and not (column.dates and asked[name] in ("time", "date_columns")):
-            cells = [cell.strip(" '\"") for row in rows for cell in row.split(",")[place : place + 1]]
+            cells = [
+                cell.strip(" '\"")
+                for row in rows
+                for cell in (row.split(",") if "," in row else row.split())[place : place + 1]
+            ]
             (column,) = Inference(options, calendar, findings).columns([Sample(name, tally_of(cells))])
         columns.append(with_missing(replace(column, marks=marks), options))
         zeros.append(zero)

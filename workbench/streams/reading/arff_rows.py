@@ -16,11 +16,13 @@ def _past_blanks(data: Text, at: int) -> int:
 
 
 @inlined
-def _copy_value(data: Text, at: int, out: Bytes, size: int, is_sparse: bool) -> tuple[int, int]:
+def _copy_value(data: Text, at: int, out: Bytes, size: int, is_sparse: bool, at_blanks: bool) -> tuple[int, int]:
     """Returns the place of what follows it, which is -1 if its quote is not closed, and the new size of `out`."""
     quote, first = data[at], size
     if quote not in (_SINGLE, _DOUBLE):
         while data[at] not in (_COMMA, _LINE_FEED, _COMMENT) and not (is_sparse and data[at] == _CLOSE):
+            if at_blanks and data[at] <= _SPACE:
+                return _past_blanks(data, at + 1), size
             out[size] = data[at]
             at, size = at + 1, size + 1
         while size > first and out[size - 1] <= _SPACE:
@@ -41,16 +43,20 @@ def _copy_value(data: Text, at: int, out: Bytes, size: int, is_sparse: bool) -> 
 
 
 @kernel
-def split(data: Text, width: int) -> tuple[Bytes, Codes, Bytes, Ints, Ints, Ints, Ints]:
-    """As `delimited.split`, and then each cell's place in a sparse row, or -1. A row's weight is passed over."""
+def split(data: Text, width: int, tries_blanks: bool) -> tuple[Bytes, Codes, Bytes, Ints, Ints, Ints, Ints]:
+    """As `delimited.split`, and then each cell's place in a sparse row, or -1. A row's weight is passed over.
+
+    A row that commas leave short is split again, at blanks too.
+    """
     lines = marks = 0
     for at in range(len(data)):
         lines += data[at] == _LINE_FEED
-        marks += data[at] in (_LINE_FEED, _COMMA, _OPEN)
+        marks += data[at] <= _SPACE or data[at] in (_COMMA, _OPEN, _SINGLE, _DOUBLE)
     out, offsets, quoted = np.empty(len(data), np.uint8), np.zeros(marks + 1, np.int32), np.zeros(marks, np.uint8)
     starts, begins, places = np.zeros(lines + 1, np.int64), np.zeros(lines + 1, np.int64), np.empty(marks, np.int64)
-    size = cells = 0
-    for record in range(lines):
+    size = cells = record = 0
+    at_blanks = False
+    while record < lines:
         at = _past_blanks(data, begins[record])
         is_sparse = data[at] == _OPEN
         is_whole = False
@@ -69,18 +75,25 @@ def split(data: Text, width: int) -> tuple[Bytes, Codes, Bytes, Ints, Ints, Ints
                 is_whole = True
                 break
             places[cells], quoted[cells] = place, data[at] in (_SINGLE, _DOUBLE)
-            at, size = _copy_value(data, at, out, size, is_sparse)
+            at, size = _copy_value(data, at, out, size, is_sparse, at_blanks)
             cells += 1
             offsets[cells] = size
+            if at_blanks and at >= 0 and data[at] not in (_COMMA, _LINE_FEED, _COMMENT):
+                continue
             if at < 0 or data[at] != _COMMA:
                 is_whole = at >= 0 and (data[at] == _CLOSE if is_sparse else data[at] in (_LINE_FEED, _COMMENT))
                 break
             at += 1
-        if not is_whole:
+        is_short = not is_whole or cells - starts[record] < width
+        at_blanks = tries_blanks and is_short and not (is_sparse or at_blanks)
+        if at_blanks or not is_whole:
             cells = starts[record]
             size = offsets[cells]
+        if at_blanks:
+            continue
         at = max(at, begins[record])
         while data[at] != _LINE_FEED:
             at += 1
         starts[record + 1], begins[record + 1] = cells, at + 1
+        record += 1
     return out[:size], offsets[: cells + 1], quoted[:cells], starts, begins, np.arange(lines), places[:cells]

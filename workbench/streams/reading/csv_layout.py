@@ -55,6 +55,7 @@ class CsvLayout(Table):
         if (
             not block.uses_kernels
             or block.is_last
+            or self.footer.may_be_anywhere
             or self.delimiter == " "
             or len(block.data) < 8
             or not is_utf8(block.data)
@@ -120,6 +121,7 @@ class CsvLayout(Table):
         layout = replace(self, skip_lines=header.last_line)
         if header.cells != self.header:
             layout = self.matched_to(unique_names(header.cells), header.last_line, start.name)
+        layout = layout.under(header, sample(start.lines, delimiter))
         rows, columns = (
             [row.cells for row in sample(start.lines[header.last_line :], delimiter, 1000)],
             self.columns,

@@ -9,9 +9,11 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.kernels import Ints
 from workbench.streams.conventions import TOTAL
 from workbench.streams.reading.grid import Grid, Row
 from workbench.streams.reading.numerals import COMMA, POINT, is_numeric
+from workbench.streams.reading.spellings import may_be_time
 
 _TOTAL = re.compile(f"{TOTAL}:?")
 _STATISTIC = re.compile(r"(?i)(average|mean|median|count|min(imum)?|max(imum)?):?")
@@ -21,18 +23,28 @@ _LOOKED_AT = 200
 
 @dataclass(frozen=True)
 class Footer:
-    """`rows` is how many there are, or None to guess."""
+    """`rows` is how many there are, or None to guess. Another table starts on line `end`.
+
+    `totals` has the lines of all the file's totals, or is None if its rows cannot be added up beforehand.
+    """
 
     rows: int | None
+    totals: Ints | None = None
+    end: int | None = None
 
-    def records(self, grid: Grid, trusts_quotes: bool) -> list[int]:
+    @property
+    def may_be_anywhere(self) -> bool:
+        """Whether any block, and not just the last, may have lines with numbers that are not rows."""
+        return self.end is not None or (self.totals is not None and len(self.totals) > 0)
+
+    def records(self, grid: Grid, trusts_quotes: bool, *, is_whole: bool) -> list[int]:
         """Those of a file's last grid that stand below the table."""
         if self.rows == 0:
             return []
         last = np.flatnonzero((grid.per_record(grid.filled()) > 0) | (np.diff(grid.starts) == 0))[-_LOOKED_AT:].tolist()
-        return last[len(last) - self.count(grid.rows(last), trusts_quotes) :]
+        return last[len(last) - self.count(grid.rows(last), trusts_quotes, is_whole=is_whole) :]
 
-    def count(self, rows: Sequence[Row], trusts_quotes: bool) -> int:
+    def count(self, rows: Sequence[Row], trusts_quotes: bool, *, is_whole: bool) -> int:
         """Of the last rows of a table."""
         if self.rows is not None:
             return min(self.rows, len(rows))
@@ -41,12 +53,16 @@ class Footer:
         last = body
         while last > 3 and _STATISTIC.fullmatch(rows[last - 1].cells[0] if rows[last - 1].cells else ""):
             last -= 1
-        is_total = last > 2 and _is_total(rows[last - 1], rows[: last - 1], trusts_quotes)
+        is_unknown = self.totals is None and not (is_whole and len(rows) < _LOOKED_AT)
+        is_total = last > 2 and _is_total(rows[last - 1], rows[: last - 1], trusts_quotes, is_unknown)
+        is_total = is_total or (self.totals is not None and last > 0 and rows[last - 1].line in self.totals)
         return len(rows) - (last - 1 if is_total else body)
 
 
-def _is_total(row: Row, above: Sequence[Row], trusts_quotes: bool) -> bool:
-    """One that is just called Total need only be large enough, as the rows above may not be all. Others must add up."""
+def _is_total(row: Row, above: Sequence[Row], trusts_quotes: bool, is_sum_unknown: bool) -> bool:
+    """It must add up. One that is just called Total need only be large enough if the sum is unknown, or if the word
+    stands among dates or numbers, where it cannot be a name.
+    """
     words = [place for place, cell in enumerate(row.cells) if cell and not is_numeric(cell)]
     label = row.cells[words[0]] if words else ""
     if len(words) > 1 or (words and trusts_quotes and row.quoted[words[0]]):
@@ -55,11 +71,13 @@ def _is_total(row: Row, above: Sequence[Row], trusts_quotes: bool) -> bool:
     if not (is_unlabelled or _TOTAL.match(label)):
         return False
     is_plain = _TOTAL.fullmatch(label) and not any(label in other.cells for other in above)
+    column = [cell for other in above[-5:] for cell in other.cells[words[0] : words[0] + 1]] if is_plain else []
+    is_plain = is_plain and (is_sum_unknown or all(is_numeric(it) or may_be_time(it) for it in column))
     for place, marks in product(range(len(row.cells)), (POINT, COMMA)):
         cells = pa.array([cell for each in (row, *above) for cell in each.cells[place : place + 1]], pa.string())
         total, *parts = replace(marks, units="$€£").parse(cells, pa.float64()).to_numpy(zero_copy_only=False)
         parts = [part for part in parts if not math.isnan(part)]
-        if len(parts) > 1 and total and math.isclose(total, sum(parts), rel_tol=1e-6):
+        if len(parts) > 1 and total and math.isclose(total, sum(parts), rel_tol=1e-6 if is_sum_unknown else 1e-9):
             return True
         if is_plain and parts and not math.isnan(total) and (total >= max(parts) or min(parts) < 0):
             return True

@@ -1,7 +1,9 @@
 """Telling the format of some text from its start and its name."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from workbench.core.base.errors import BoxError
 from workbench.streams.reading import arff, baskets, json_layout, logs, sniff, text
@@ -18,7 +20,14 @@ from workbench.streams.reading.text import NeedsMore, Start
 _DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SPELT = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_ROWS = 1000
-_LIVE_BASKET_ROWS = 5
+_OTHER_FORMATS = (
+    (r"[-+\d.,e]+(\s+qid:\d+)?(\s+(?!\d\d?:\d\d$)\d+:[-+\d.eE]++)+(\s*#.*)?", 0.5, "libsvm's sparse format"),
+    (r"@(CONVERTED_FROM_\w+|ITEM=-?\d+=.*)", 0, "SPMF's format with names for items"),
+    (r"(?:(?:<\d+> )?(?:\d+ )++-1 )+-2", 0.8, "SPMF's format for sequences"),
+    (r"\d+( \d+)+:[\d.]+:\d+( \d+)+", 0.5, "SPMF's format with utilities"),
+    (r"[\d ,=>-]+ #SUP: .*", 0.5, "SPMF's format for results"),
+)
+"""A line of each, the share of lines that must be like it, and its name. All could pass for tables or baskets."""
 
 
 def check_options(options: Options) -> None:
@@ -53,46 +62,61 @@ def guess_layout(start: Start, options: Options, calendar: Calendar, format: str
         return arff.read_header(start, options, calendar)
     if format == "log" or (format is None and options.pattern) or (is_open and logs.guess_preset(lines)):
         return logs.guess_log(start, options)
+    if format in (None, "baskets") and options.delimiter is None and not options.literal:
+        _refuse_other_formats(lines, start.name)
     return _guess_delimited(start, options, format)
+
+
+def _refuse_other_formats(lines: Sequence[str], source: str) -> None:
+    filled = [line.strip() for line in lines[:200] if line.strip() and not line.startswith(("#", "%"))]
+    for pattern, share, name in _OTHER_FORMATS:
+        if sum(map(bool, map(re.compile(pattern).fullmatch, filled))) > share * len(filled):
+            raise BoxError(f"{source} is in {name}, which cannot be read; convert it to CSV or ARFF", "path")
 
 
 def _guess_delimited(start: Start, options: Options, format: str | None) -> Layout:
     lines, findings = start.lines, Findings()
+    if not options.literal and options.skip is None:
+        lines = _with_fields_as_header(lines)
     comments = text.count_comments(lines)
     skip = comments if options.skip is None and comments < len(lines) else options.skip or 0
-    delimiter = _SPELT.get(options.delimiter or "", options.delimiter) or _guess_delimiter(
-        lines[skip:], spaces=not any(end in start.name.lower() for end in (".csv", ".tsv"))
+    given = _SPELT.get(options.delimiter or "", options.delimiter)
+    delimiter = given or _guess_delimiter(
+        lines[skip:], spaces=not any(it in start.name.lower() for it in (".csv", ".tsv"))
     )
-    spelt = {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
-    split = f"split at {_DELIMITER_NAMES.get(delimiter, delimiter)}"
-    rows = sample(lines[skip:], delimiter, _SAMPLE_ROWS)
-    may_be_baskets = (
-        format is None
-        and not options.header
-        and not options.names
-        and not any(any(row.quoted) for row in rows[:1] if len(rows) < 4)
+    cells, is_open = (
+        [row.cells for row in sample(lines[skip:], delimiter, _SAMPLE_ROWS)],
+        not (given or options.literal),
     )
-    if format == "baskets" or (may_be_baskets and baskets.looks_like_baskets([row.cells for row in rows], delimiter)):
-        if format is None and start.is_live and len(rows) < _LIVE_BASKET_ROWS:
-            raise NeedsMore(f"the first lines of {start.name} may be baskets, or a title and a table", "path")
-        skip += rows[0].last_line if options.header and rows else 1 if stated_delimiter(lines[skip:]) else 0
-        findings.add(f"baskets, {split}", format="baskets", delimiter=spelt, skip=skip, header=False)
-        return baskets.BasketLayout(
-            skip_lines=skip,
-            findings=findings,
-            delimiter=delimiter,
-            keeps_empty=options.keep_empty,
-            has_header=bool(options.header),
-        )
-    is_prose = delimiter == " " and options.delimiter is None and len({len(row.cells) for row in rows}) > 1
-    if format is None and ".log" in start.name.lower() and is_prose:
+    if is_open and format is None and logs.looks_like_log(lines[skip:], cells, delimiter, start.name):
         return logs.guess_log(start, options)
-    findings.add(f"a table, {split}", format="csv", delimiter=spelt)
+    if format == "baskets" or (format is None and not options.header and not options.names):
+        is_rare = 2 * sum(len(each) > 1 for each in cells) < len(cells)
+        marks = ",;\t| " if is_rare else "," if delimiter == " " else ""
+        if is_open and (rare := baskets.rare_delimiter(lines[skip:], marks, start.name)):
+            format, delimiter = "baskets", rare
+        if layout := baskets.guess_baskets(start, skip, delimiter, options, is_certain=format == "baskets"):
+            _describe(layout.findings, "baskets", delimiter)
+            return layout
+    _describe(findings, "csv", delimiter)
     if options.skip is None and skip:
         lines = _without_comments(lines, skip, delimiter)
     table = sniff.guess_table(rows := sample(lines, delimiter), start, options, findings, delimiter=delimiter)
     is_signed = bool(table.header) and sniff.is_signed(rows[0])
     return CsvLayout.like(table, delimiter=delimiter, is_signed=is_signed)
+
+
+def _describe(findings: Findings, format: str, delimiter: str) -> None:
+    kind, marks = "a table" if format == "csv" else format, _DELIMITER_NAMES.get(delimiter, delimiter)
+    findings.remarks.insert(0, f"{kind}, split at {marks}")
+    findings.add("", format=format, delimiter={"\t": "tab", " ": "space"}.get(delimiter, delimiter))
+
+
+def _with_fields_as_header(lines: list[str]) -> list[str]:
+    """W3C's and Zeek's logs name their columns in one of the comments at the top."""
+    top = list(takewhile(lambda line: line.startswith("#"), lines))
+    names = [found[1] for line in top if (found := re.fullmatch(r"#[Ff]ields:?\s(.+)", line))]
+    return [*[""] * (len(top) - 1), names[0], *lines[len(top) :]] if names else lines
 
 
 def _without_comments(lines: Sequence[str], comments: int, delimiter: str) -> list[str]:

@@ -31,7 +31,7 @@ _TIME_NAME = re.compile(r"(?i)time|clock|zeit|heure|hora")
 _SPAN_NAME = re.compile(r"(?i)duration|elapsed|length|spent|total|lap\b|pace|wait|dauer")
 _STRAY_SHARE, _STRAY_SHARE_OF_DATES = 0.05, 0.1
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
-_NO_VALUE = frozenset((*NO_NUMBER, *_SPREADSHEET_ERRORS, ".", "--", "–", "—", "n.a.", "N.A.", "none", "NaT", "<NA>"))
+NO_VALUE = frozenset((*NO_NUMBER, *_SPREADSHEET_ERRORS, ".", "--", "–", "—", "n.a.", "N.A.", "none", "NaT", "<NA>"))
 
 
 class MayBe(IntEnum):
@@ -96,7 +96,7 @@ class Inference:
 
     def __post_init__(self) -> None:
         self._asked = asked_types(self.options)
-        self._marks = tuple(sorted(_NO_VALUE)) if self.options.missing is None else ("", *self.options.missing)
+        self._marks = tuple(sorted(NO_VALUE)) if self.options.missing is None else ("", *self.options.missing)
         self._is_bound = bool(self.kept) and getattr(self.options, "guess_from", "") == "the start"
 
     def in_order(self, names: Sequence[str]) -> list[str]:

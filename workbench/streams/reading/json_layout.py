@@ -216,7 +216,7 @@ def _guess_arrays(
     ):
         findings.add("baskets", format="baskets")
         return JsonLayout.untyped((), options=options, findings=findings, document=document)
-    fixed = options.model_copy(update={"skip": 0, "footer": 0, "keep_empty": True})
+    fixed = options.model_copy(update={"skip": 0, "footer": 0, "keep_empty": True, "literal": True})
     return JsonLayout.like(sniff.guess_table(rows, start, fixed, findings), skip_lines=0, document=document)
 
 

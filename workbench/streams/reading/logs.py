@@ -1,6 +1,7 @@
 """Log lines, split by a regular expression with named groups."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,8 +35,14 @@ PRESETS = {
         rf'"(?:(?P<method>[A-Z]+) )?(?P<path>{_IN_QUOTES}?)(?: (?P<protocol>HTTP/[\d.]+))?" (?P<status>\d{{3}}) '
         rf'(?P<bytes>\d+|-)(?: "(?P<referrer>{_IN_QUOTES})" "(?P<agent>{_IN_QUOTES})")?'
     ),
+    "lines": r"^(?P<line>.*)$",
 }
-_NOT_TEXT_IN_PRESETS = ("time", "bytes")
+_LEVEL = r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|CRITICAL|FATAL|SEVERE)\b"
+_STAMP = r"^(?:[^,;|\t]{0,80}\d\d:\d\d:\d\d(?:,\d{3}\b)?|\[ *\d+\.\d+\])"
+_ENTRY = re.compile(
+    rf"{_STAMP}[^,;|\t]*? [^\w,;|\t]*(?:[A-Za-z][a-z]{{2}}|{_LEVEL})|^[^,;|\t]{{0,80}}{_LEVEL}[\]:]* +\S"
+)
+_DRESSED = re.compile(rf"{_LEVEL}|\] |\w=|[a-z]: |:\d\d,\d{{3}} ")
 
 
 @dataclass(kw_only=True)
@@ -48,7 +55,8 @@ class LogLayout(Table):
         return super().typed(tallies, replace(inference, delimiter=","))
 
     def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
-        return MayBe.TEXT if self.pattern in PRESETS.values() and name not in _NOT_TEXT_IN_PRESETS else MayBe.ANYTHING
+        values = ("time", "bytes") if self.options.literal else ("time", "bytes", "status")
+        return MayBe.TEXT if self.pattern in PRESETS.values() and name not in values else MayBe.ANYTHING
 
     def split(self, block: Block) -> Grid:
         written, numbers = block.lines()
@@ -70,7 +78,22 @@ class LogLayout(Table):
 def guess_preset(lines: Sequence[str]) -> str | None:
     filled = pa.array([line for line in lines[:100] if line.strip()], pa.string())
     matches = {name: pc.match_substring_regex(filled, pattern).true_count for name, pattern in PRESETS.items()}
-    return next((name for name, times in matches.items() if 2 * times > len(filled)), None)
+    return next((name for name, times in matches.items() if 2 * times > len(filled) and name != "lines"), None)
+
+
+def looks_like_log(lines: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str, name: str) -> bool:
+    """Its lines run on in words after a time or a level, and are no even `rows` under a header."""
+    lines = [line for line in lines[:200] if line.strip() and not line.startswith(("#", " ", "\t"))]
+    width, times = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    is_even = times >= 0.9 * len(rows)
+    if not lines or (
+        is_even and len(rows[0]) == width and not re.search(r"\d|^$", "".join(rows[0])) and not _ENTRY.match(lines[0])
+    ):
+        return False
+    entries = [line for line in lines if _ENTRY.match(line)]
+    if 2 * len(entries) > len(lines):
+        return not is_even or width == 1 or 2 * sum(map(bool, map(_DRESSED.search, entries))) > len(entries)
+    return ".log" in name.lower() and delimiter == " " and not is_even
 
 
 def compiled(written: str) -> str:
@@ -92,15 +115,21 @@ def count_groups(pattern: str) -> int:
 
 def guess_log(start: Start, options: Options) -> LogLayout:
     lines = [line.rstrip() for line in start.lines[options.skip or 0 :] if line.strip()]
-    written = options.pattern or guess_preset(lines)
-    if written is None:
-        raise NeedsMore(f"{start.name} is not a kind of log that has a preset; set pattern", "pattern")
+    written = options.pattern or guess_preset(lines) or "lines"
     pattern = compiled(written)
     groups = pc.extract_regex(pa.array(lines, pa.string()), pattern).drop_null()
     if not len(groups):
         example = f', such as "{lines[0][:60]}"' if lines else ""
         raise NeedsMore(f"pattern matches none of the first lines of {start.name}{example}", "pattern")
     findings, is_preset = Findings(), written in PRESETS
-    findings.add(f"{written} log lines" if is_preset else "log lines", format="log", pattern=written)
+    findings.add(
+        "whole lines (set pattern to split them)"
+        if written == "lines"
+        else f"{written} log lines"
+        if is_preset
+        else "log lines",
+        format="log",
+        pattern=written,
+    )
     names = [group.name for group in groups.type]
     return LogLayout.untyped(names, options=options, skip_lines=options.skip or 0, findings=findings, pattern=pattern)

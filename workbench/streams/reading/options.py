@@ -49,7 +49,15 @@ class Options(ValueOptions):
     encoding: str | None = _guess("Such as utf-8, cp1252 or utf-16.")
     line_end: Literal["LF", "CRLF", "CR"] | None = _guess("What ends a line.")
     skip: int | None = _guess("How many lines stand above the table.", least=0, most=1000)
-    footer: int | None = _guess("How many rows of totals or notes stand below the table.", least=0, most=100)
+    units: int | None = _guess("How many rows, such as one of units, stand under the header.", least=0, most=100)
+    footer: int | None = _guess(
+        "How many rows of totals or notes stand below the table. With 0, subtotals are kept too.", least=0, most=100
+    )
+    literal: bool = param(
+        False,
+        "Look for no units, subtotals, padding, cell formats, folders such as year=2024, or unknown kinds of file.",
+        rare=True,
+    )
     short_rows: Literal["pad", "reject"] | None = _guess(
         "What to do with a row that lacks its last cells.", null="pad if many do"
     )
@@ -62,7 +70,7 @@ class Options(ValueOptions):
     )
     records: str | None = _guess('In a JSON document, the key of the array of rows; "none" if there is no such key.')
     pattern: str | None = _guess(
-        r"For log lines: syslog, web, app, or a regular expression with named groups, as (?P<level>\w+): (?P<text>.*)"
+        r"For log lines: syslog, web, app, lines, or a regex with named groups, as (?P<level>\w+): (?P<text>.*)"
     )
     year: int | None = _guess("The year of dates that lack one, as in syslog.", least=1, most=9999)
     time: list[str] = param(

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import count
+from workbench.core.base.figures import count, listing
 from workbench.core.rows.columns import NO_NUMBER
 from workbench.streams.conventions import MISREAD, signed_place
 from workbench.streams.reading.column import unguarded
 from workbench.streams.reading.footer import Footer
 from workbench.streams.reading.grid import Row
+from workbench.streams.reading.headers import is_preamble, names_and_units, next_table
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.numerals import is_numeric
 from workbench.streams.reading.options import Options
@@ -26,6 +27,7 @@ from workbench.streams.reading.text import NeedsMore, Start
 _SAMPLE_ROWS = 1000
 _SHORT_SHARE = 0.1
 _MOST_TITLE_ROWS = 20
+_YEAR = r"(19|20)\d\d"
 
 
 def guess_table(
@@ -41,8 +43,7 @@ def guess_table(
     rows = [row for row in rows if row.last_line > (options.skip or 0)]
     if not rows:
         raise NeedsMore(f"{start.name} has no rows", "path")
-    titles = _count_title_rows(rows) if options.skip is None else 0
-    rows = rows[titles:]
+    rows, units, end = _without_furniture(rows, start, options, findings, bool(delimiter), trusts_quotes)
     above = rows[0].line - 1 if options.skip is None else options.skip
     findings.add(
         f"{count(above, 'line')} above the table skipped" if above and options.skip is None else "", skip=above
@@ -52,13 +53,19 @@ def guess_table(
     if header is None:
         needs_proof = options.header_needs_proof or bool(options.names)
         is_named = {name.casefold() for name in options.names} == {cell.casefold() for cell in rows[0].cells}
-        header = is_named or _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter), needs_proof)
+        header = is_named or bool(units) or _has_header(rows[:_SAMPLE_ROWS], is_exact and bool(delimiter), needs_proof)
     findings.add("first row names the columns" if header else "no header", header=header)
+    if units:
+        findings.add(
+            f"{count(len(units), 'row')} under it skipped ({listing(list(filter(None, units[0].cells)), 3)})",
+            units=len(units),
+        )
     if header and start.is_live and len(rows) == 1:
         raise NeedsMore(f"{start.name} has no rows", "path")
     trusts_quotes = is_exact and (header or not delimiter)
-    head, footer = rows[0], Footer(options.footer)
-    below = footer.count(rows[header:], trusts_quotes) if start.is_whole else 0
+    head, footer = rows[0], Footer(options.footer, end=end)
+    exact = footer if options.literal else Footer(options.footer, np.empty(0, np.int64))
+    below = exact.count(rows[header:], trusts_quotes, is_whole=False) if start.is_whole else 0
     findings.add("", **({"footer": below} if start.is_whole else {}))
     rows = rows[: max(1, len(rows) - below)]
     names, width, named = _name_cells(rows, header, delimiter, findings)
@@ -77,7 +84,7 @@ def guess_table(
     return Table.untyped(
         names,
         options=options,
-        skip_lines=head.last_line if header else above,
+        skip_lines=[head, *units][-1].last_line if header else above,
         findings=findings,
         least_width=max([1, named, *filled]),
         header=head.cells if header else (),
@@ -87,6 +94,28 @@ def guess_table(
         trusts_quotes=trusts_quotes,
         is_guarded=bool(delimiter),
     )
+
+
+def _without_furniture(
+    rows: Sequence[Row], start: Start, options: Options, findings: Findings, is_text: bool, trusts_quotes: bool
+) -> tuple[list[Row], Sequence[Row], int | None]:
+    """The header and the rows of the first table, the rows between them, and the line where another table starts."""
+    is_open, is_plain = options.skip is None, options.literal or options.header is False or trusts_quotes
+    other = None if is_plain or start.is_live else next_table(rows)
+    while other and is_open and is_preamble(rows[: other.start]):
+        other = next_table(rows := rows[other.start :])
+    own, is_exact = rows[: other.start] if other else rows, is_text and _quotes_mean_text(rows)
+    block = None if is_plain else names_and_units(own, is_exact, start.name, starts_with_names=not is_open)
+    first = block.start if block else _count_title_rows(own, options.literal) if is_open else 0
+    if other and is_open:
+        one, two = rows[first].line, rows[other[-1]].line
+        cure = f"set skip to {one - 1} or {two - 1} to choose"
+        raise BoxError(f"{start.name} has several tables, as on lines {one} and {two}; {cure}", "skip")
+    end = rows[other.start].line if other else None
+    findings.add(f"up to another table on line {end:,}" if end else "")
+    body = first + options.units + 1 if options.units and options.header is not False else first + 1
+    body = block.stop if block and options.units is None else body
+    return [own[first], *own[body:]], own[first + 1 : body], end
 
 
 def _name_cells(
@@ -131,7 +160,7 @@ def is_signed(header: Row) -> bool:
     return [at for at, cell in enumerate(header.quoted) if cell and not is_due[at]] == [place]
 
 
-def _count_title_rows(rows: Sequence[Row]) -> int:
+def _count_title_rows(rows: Sequence[Row], is_literal: bool) -> int:
     """Leading comments, and leading rows that are narrower than the table or fill little of it."""
     body = [row.cells for row in rows[-max(1, len(rows) // 2) :]]
     width = Counter(map(len, body)).most_common(1)[0][0]
@@ -143,6 +172,10 @@ def _count_title_rows(rows: Sequence[Row]) -> int:
         is_comment = cells[0].startswith("#") and len(cells) != width
         is_sparse = len(cells) < width and used < filled - 1
         is_over_header = above + 2 < len(rows) and _is_over_header(cells, rows[above + 1 : above + _MOST_TITLE_ROWS])
+        for names in () if is_literal else rows[above + 1 : -1][:1]:
+            is_apart = row.last_line + 1 < names.line and names.last_line + 1 == rows[above + 2].line
+            is_words = not any(is_numeric(cell) and not re.fullmatch(_YEAR, cell) for cell in names.cells)
+            is_over_header |= is_apart and is_words and used + (not cells[0]) < sum(map(bool, names.cells))
         if not (is_over_header or ((is_lone or is_comment or is_sparse) and not is_numeric(cells[0]))):
             return above
     return 0
@@ -185,7 +218,7 @@ def _has_header(rows: Sequence[Row], quotes_mean_text: bool, needs_proof: bool) 
             like_data += 1
         else:
             unlike_data += 1
-    years = [int(cell) for cell in first if re.fullmatch(r"(19|20)\d\d", cell)]
+    years = [int(cell) for cell in first if re.fullmatch(_YEAR, cell)]
     if unlike_data and len(years) == like_data > 1 and all(later == year + 1 for year, later in pairwise(years)):
         return True
     has_values = any(is_numeric(cell) or looks_like_date(cell) for cell in first)

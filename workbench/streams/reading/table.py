@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +15,13 @@ from workbench.streams.reading import cells
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.column import Column, Mask, unguarded
 from workbench.streams.reading.footer import Footer
-from workbench.streams.reading.grid import Grid, grid_of_values
+from workbench.streams.reading.grid import Grid, Row, grid_of_values
+from workbench.streams.reading.headers import is_banner, next_table, units_among
 from workbench.streams.reading.infer import Inference, MayBe, Sample
 from workbench.streams.reading.layout import Layout, MisfitCell, Parsed, Rejection, differences, unique_names
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.tally import Tallies, Tally, tallies_of
+from workbench.streams.reading.totals import labels_in
 
 ABSENT = -1
 """The place of a column that this file lacks."""
@@ -128,7 +131,7 @@ class Table(Layout):
     def rows_of(self, grid: Grid, block: Block) -> Parsed:
         plain = self._plain_numbers(grid) if block.uses_kernels else {}
         named = [place for place, name in enumerate(self.header) if place in plain and name[:1].isalpha()]
-        are_rows = not block.is_last and any(not plain[place][1] for place in named)
+        are_rows = not (block.is_last or self.footer.may_be_anywhere) and any(not plain[place][1] for place in named)
         is_row, reasons, notes = self._sorted(grid, block.is_last, are_rows=are_rows)
         arrays, misfits = [], []
         for place, column in zip(self.places, self.columns, strict=True):
@@ -158,6 +161,28 @@ class Table(Layout):
         notes = differences(self.schema.names, found, source)
         layout = replace(self, skip_lines=skip_lines, width=len(names), places=places, notes=notes)
         return replace(layout, least_width=0, unused=unused, unused_names=[names[place] for place in unused])
+
+    def under(self, header: Row, rows: Sequence[Row]) -> Self:
+        """For a later file, which starts with these rows."""
+        rows = [row for row in rows if row.line >= header.line]
+        units = units_among(rows[1:], self._lines_of("units"))
+        other = next_table(rows) if self.footer.end else None
+        footer = replace(self.footer, end=rows[other.start].line if other else None)
+        return replace(self, skip_lines=[header, *units][-1].last_line, footer=footer)
+
+    def summands(self, block: Block, numbers: Sequence[Column]) -> tuple[Ints, Floats, Mask, dict[int, str]]:
+        """As `find_totals` takes them, for these columns."""
+        is_row = self._sorted(grid := self.split(block), block.is_last)[0]
+        places = dict(zip([*self.schema.names, *self.unused_names], [*self.places, *self.unused], strict=True))
+        arrays = [
+            self._values(grid, places.get(it.field.name, ABSENT), it, None, block.uses_kernels)[0] for it in numbers
+        ]
+        values = np.column_stack([it.to_numpy(zero_copy_only=False).astype(np.float64) for it in arrays])
+        return grid.lines, values, is_row, labels_in(grid, is_row, self.trusts_quotes)
+
+    def _lines_of(self, parameter: str) -> int:
+        """As was set or guessed for the first file."""
+        return int(self.findings.guesses.get(parameter, 0))
 
     def _plain_numbers(self, grid: Grid) -> dict[int, tuple[Floats, int]]:
         """By place, what the kernel makes of a column of numbers."""
@@ -206,15 +231,26 @@ class Table(Layout):
         return is_row, self._misshapen(grid, is_filled) | dict(grid.faults), notes
 
     def _drop_furniture(self, grid: Grid, is_row: Mask, is_last: bool) -> dict[str, str]:
-        """Unmark repeats of the header, and the footer."""
-        notes = {}
+        """Unmark repeats of the header with their banners and units, totals, and all that is below the table."""
+        notes, footer = {}, self.footer
         if len(self.header) > 1 or (self.header and (self.least_width or self.schema.types != [pa.string()])):
             place = max(range(len(self.header)), key=lambda place: len(self.header[place]))
+            titles = 0 if self.options.literal else self._lines_of("skip")
             for record in grid.records_with(place, self.header[place]).tolist():
                 if [cell.strip("\ufeff ") for row in grid.rows([record]) for cell in row.cells] == self.header:
-                    is_row[record] = False
+                    above = grid.rows(range(max(0, record - titles), record))
+                    banners = list(takewhile(is_banner, (row.cells for row in reversed(above))))
+                    units = grid.rows(range(len(grid))[record + 1 :][: self._lines_of("units")])
+                    is_row[record - len(banners) : record + 1 + len(units_among(units, len(units)))] = False
                     notes["header"] = f"Repeats of the header were skipped, as on line {grid.lines[record]:,}."
-        if is_last and len(below := self.footer.records(grid, self.trusts_quotes)):
+        if footer.totals is not None and len(footer.totals):
+            is_row[np.isin(grid.lines, footer.totals)] = False
+        if footer.end is not None:
+            is_row[grid.lines >= footer.end] = False
+            return notes
+        is_whole = not self.options.literal and (grid.lines[:1] <= self.skip_lines + 1).all()
+        below = footer.records(grid, self.trusts_quotes, is_whole=bool(is_whole)) if is_last else []
+        if below := [record for record in below if footer.totals is None or grid.lines[record] not in footer.totals]:
             is_row[below[0] :] = False
             notes["footer"] = (
                 f'Skipped {count(len(below), "row")} below the table, from "{grid.text(below[0]).strip(",;")[:40]}" '

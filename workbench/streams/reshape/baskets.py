@@ -33,8 +33,8 @@ class BasketsParams(Params):
     )
     columns: list[str] | None = param(None, "Without item: the columns to take items from.", null="all", role="column")
     ignore: list[str] = param([], "Without item: columns to leave out.", role="column")
-    values: Literal["flags", "categories"] | None = param(
-        None, "Without item: whether a value says that its column is in the basket, or is an item itself.", null="guess"
+    values: Literal["flags", "categories", "items"] | None = param(
+        None, "Without item: whether a value gives its column's name, column=value, or itself.", null="guess"
     )
 
 
@@ -44,7 +44,8 @@ class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. Without them,
     each row is a basket: a column of 0 and 1, yes and no, or t and missing gives its name, as do those of a
-    table of quantities. Any other gives `column=value`. Baskets are numbered from 1, and hold each item once.
+    table of quantities, where it is above 0. Columns such as Item1 and Item2 give their values, and any other gives
+    `column=value`. Baskets are numbered from 1, and hold each item once. Rows that are baskets already stay so.
     """
 
     name = "baskets"
@@ -53,7 +54,10 @@ class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
     params_model = BasketsParams
     inputs = (
         Port(
-            "rows", "A line for each item, or for each basket.", (Kind.ROWS, Kind.CLUSTERS), hint="; it needs a table"
+            "rows",
+            "A line for each item, or for each basket.",
+            (Kind.ROWS, Kind.CLUSTERS, Kind.BASKETS),
+            hint="; it needs a table",
         ),
     )
     outputs = (
@@ -73,11 +77,14 @@ class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
         passed = list(dict.fromkeys([*params.key, *filter(None, [stream.time])]))
         self._is_by_last_row = params.item is not None and (params.within or 1) > 1
         if params.item is None:
-            columns = choose(stream, params.columns, [*params.ignore, *params.key])
+            is_made = stream.kind == Kind.BASKETS and not params.columns
+            columns = [] if is_made else choose(stream, params.columns, [*params.ignore, *params.key])
             self._maker = WideBaskets(stream, columns, passed, params.values, self.notes)
             self.notes["item"] = "Each row is a basket. If each is one item of a basket, set key and item."
         else:
             require(stream, [params.item], "item")
+            if stream.kind == Kind.BASKETS:
+                raise BoxError(f"{stream.name} has baskets already; leave item unset", "item")
             if not params.key:
                 raise BoxError("set key to the column that says which basket an item is in", "key")
             within = params.within or (_ENDLESS_WITHIN if stream.endless else None)
