@@ -29,7 +29,7 @@ def _has_stem(data: Text) -> bool:
         a, b = np.uint8(first[at] | _LOWER), np.uint8(second[at] | _LOWER)
         c, d = np.uint8(third[at] | _LOWER), np.uint8(fourth[at] | _LOWER)
         is_total, is_sum = (a == _T) & (b == _O) & (c == _T) & (d == _A), (a == _S) & (b == _U) & (c == _M)
-        hits |= np.uint8(is_total | is_sum | ((a == _G) & (b == _E) & (c == _S) & (d == _A)))
+        hits = np.uint8(hits | is_total | is_sum | ((a == _G) & (b == _E) & (c == _S) & (d == _A)))
     return bool(hits)
 
 
