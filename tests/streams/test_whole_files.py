@@ -116,17 +116,19 @@ def test_a_guessed_key_that_may_lack_its_date_is_refused():
 
 
 def random_frame(draw, rows, keys):
-    """In a random order, or sorted by time either way, or by key. Some cells are empty."""
+    """In a random order, or sorted by time either way, or by key. Some cells are empty. The last key is a code."""
     frame = pd.DataFrame(
         {
             "time": pd.Timestamp("2025-03-01") + pd.to_timedelta(draw.integers(0, 240, rows), "h"),
-            "key": [f"k{key}" for key in draw.integers(0, keys, rows)],
+            "key": [str(key) for key in draw.integers(0, keys, rows)],
             "x": np.where(draw.random(rows) < 0.1, np.nan, draw.normal(0, 100, rows).round(2)),
         }
     )
     frame.loc[draw.random(rows) < 0.02, "key"] = None
     by, is_rising = [(None, True), ("time", True), ("time", False), ("key", True)][draw.integers(4)]
-    return frame.sort_values(by, ascending=is_rising, ignore_index=True) if by else frame
+    frame = frame.sort_values(by, ascending=is_rising, ignore_index=True) if by else frame
+    frame.loc[rows - 1, "key"] = "A7"
+    return frame
 
 
 @pytest.mark.parametrize("seed", range(sized(4, 60)))
@@ -134,13 +136,16 @@ def test_aggregate_equals_duckdb_on_a_whole_file_and_by_day(seed, tmp_path, anyw
     draw, is_daily = np.random.default_rng(seed), seed % 2
     frame = random_frame(draw, 2500, draw.choice([1, 7, 900]))
     it = box("aggregate", "a", by="key", measures=["count", "sum", "p90"], **({"window": "1 day"} if is_daily else {}))
-    outcome, written = through_files(tmp_path, {"a": frame}, it, batch_rows=700)
+    frame.loc[[*range(draw.choice([0, 1500])), 2498], "x"] = np.nan
+    surprising = frame.assign(x=frame["x"].astype(object).mask(frame.index == 2498, "sensor fault"))
+    outcome, written = through_files(tmp_path, {"a": surprising}, it, batch_rows=700)
     groups = "time::DATE, key" if is_daily else "key"
     expected = duckdb.sql(
         f"SELECT count(*), sum(x), quantile_cont(x, 0.9) FROM frame GROUP BY {groups} ORDER BY {groups}"
     )
     assert written[["count", "x_sum", "x_p90"]].to_numpy() == pytest.approx(expected.df().to_numpy(float), nan_ok=True)
     assert not outcome.box("it").rejected
+    assert ("sorted" in outcome.box("it").notes) == bool(is_daily and not frame["time"].is_monotonic_increasing)
 
 
 @pytest.mark.parametrize("seed", range(sized(6, 60)))

@@ -13,7 +13,7 @@ from workbench.core.box.params import SORT_FIELD
 from workbench.core.engine.progress import SortedPort
 from workbench.core.flow.time_order import TimeOrder
 from workbench.core.history.held_rows import HeldRows
-from workbench.core.history.sorting import ExternalSort, aligned, key_of, keyed, only_keys, unkeyed
+from workbench.core.history.sorting import ExternalSort, aligned, in_pieces, key_of, keyed, only_keys, unkeyed
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.timeline import NO_KEY, sort_keys
 
@@ -88,14 +88,14 @@ class TimeSorter:
             for port, sort, own in zip(ports, sorts, places, strict=True):
                 stack.callback(own.clear)
                 latest = self._passed[port]
-                for batch in self._held[port].drain():
+                for batch in in_pieces(self._held[port].drain()):
                     times = sort_keys(batch, self.order.columns[port])
                     newest = np.maximum.accumulate(np.maximum(times, latest))
                     times, latest = np.where(times == NO_KEY, newest, times), int(newest[-1])
                     sort.add(keyed(batch, times, batch.position))
                     own.add(only_keys(batch.position, times))
                     yield None
-            positions = _Positions([own.drain() for own in places])
+            positions = _Positions([in_pieces(own.drain()) for own in places])
             for parts in aligned([sort.merged() for sort in sorts], 2, whole_ties=True):
                 ranks = _ranks(list(parts.values()))
                 given = positions.take(1 + max(int(each[-1]) for each in ranks))

@@ -18,7 +18,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import HeldRows
-from workbench.core.history.sorting import ExternalSort, aligned, key_of, keyed, unkeyed
+from workbench.core.history.sorting import ExternalSort, aligned, in_pieces, key_of, keyed, unkeyed
 from workbench.core.rows.batch import Batch, Stream, concatenate, no_rows
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.hashes import hashed
@@ -112,7 +112,7 @@ class WholeJoin:
         keys = 2 if self._latest else 1
         with ExternalSort(keys) as build, ExternalSort(keys) as probe:
             for side, sort in ((built, build), (1 - built, probe)):
-                for batch in self._held[side].drain():
+                for batch in in_pieces(self._held[side].drain()):
                     sort.add(batch)
                     yield None
             carried: list[Batch] = []
