@@ -61,7 +61,7 @@ SAVED = {
     "cp1252 undeclared": BODY.encode("cp1252"),
     "indented": f"  {declaring('UTF-8')}".encode(),
     "gzip": gzip.compress(BODY.encode(), mtime=0),
-    "with a DTD": f'<!DOCTYPE shop SYSTEM "shop.dtd" [<!ATTLIST item unit CDATA "kg">]>{BODY}'.encode(),
+    "with a DTD": f'<!DOCTYPE shop SYSTEM "shop.dtd" [<!ATTLIST item unit CDATA #IMPLIED>]>{BODY}'.encode(),
 }
 
 
@@ -154,8 +154,15 @@ def test_memory_is_bounded_by_limits_that_are_named(make, message, tmp_path):
         read(tmp_path, make())
 
 
-def test_a_declaration_that_looks_wrong_is_followed_with_a_note_and_can_be_overridden(tmp_path):
-    assert read(tmp_path, declaring("ISO-8859-1"), encoding="utf-8") == ROWS
-    outcome = run({"it": box("read_xml", path="in.xml")}, folder=tmp_path)
-    assert "looks like UTF-8" in outcome.box("it").notes["encoding"]
+def test_the_default_attributes_in_a_document_s_own_dtd_are_added_within_a_limit(tmp_path):
+    document = b'<!DOCTYPE a [<!ATTLIST a unit CDATA "kg">]><a/>'
+    assert ["kg" in str(read(tmp_path, document, as_written=it)) for it in (False, True)] == [True, False]
+    (tmp_path / "in.xml").write_bytes(document.replace(b"kg", b"kg" * 500))
+    assert "too many default" in problems({"it": box("read_xml", path="in.xml")}, folder=tmp_path)[0]
+
+
+def test_a_declaration_that_the_bytes_disprove_is_followed_only_if_that_is_asked_for(tmp_path):
+    assert read(tmp_path, declaring("ISO-8859-1")) == ROWS
+    outcome = run({"it": box("read_xml", path="in.xml", as_written=True)}, folder=tmp_path)
+    assert "its bytes are UTF-8" in outcome.box("it").notes["encoding"]
     assert outcome.column("it", "value")[4].startswith("CafÃ©")

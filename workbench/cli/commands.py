@@ -86,7 +86,6 @@ def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None
         last = runner.execute(show)
     if last.unresumable:
         print("With --afresh, the run starts from the beginning and the checkpoints are discarded.", file=sys.stderr)
-        print("Rows that were appended or rolled stay, and would be written again.", file=sys.stderr)
     if last.state is State.REFUSED:
         return WRONG
     is_whole = not last.problems and (last.state is State.DONE or runner.is_open_ended)

@@ -20,6 +20,7 @@ _READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spellin
 
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
+        "read_xml": {"as_written": True},
         "histogram": {"slide": 1000},
         "count_ones": {"window": 10_000, "slide": 100},
         "discretize": {"warm_up": 1000},

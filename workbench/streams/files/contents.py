@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Site
+from workbench.streams.files.originals import Original
 from workbench.streams.reading.dates import Calendar
 from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.layout import Parsed
@@ -37,6 +38,11 @@ class Contents:
         self.options, self.calendar = options, calendar
         self.findings = Findings()
         self.choices: dict[str, list[str]] = {}
+        self.originals: Mapping[str, Original] = {}
+        """By name, the files whose `jobs` must leave out what has been added since the run first looked."""
+
+    def original(self, path: Path, on_step: Callable[[], None]) -> Original:
+        return Original(path, on_step)
 
     def fit(self, files: Files, site: Site) -> None:
         raise NotImplementedError

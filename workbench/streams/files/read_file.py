@@ -22,6 +22,7 @@ from workbench.core.box.box import Batches, Ending, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
 from workbench.core.box.roles import STANDARD_INPUT, Connects, ReadsFiles, Ticks
+from workbench.core.box.source import LastRowGrew
 from workbench.core.box.views import Table
 from workbench.core.rows.batch import Batch, no_rows
 from workbench.core.rows.columns import BEFORE_ALL_TIME, microseconds, to_show
@@ -29,10 +30,11 @@ from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
 from workbench.streams.files.contents import Contents, binary_format, give_way
 from workbench.streams.files.follow import FilePlace, Follower
+from workbench.streams.files.originals import Original, blaming_changes, check_all
 from workbench.streams.files.parquet import ParquetFiles
 from workbench.streams.files.partitions import Partitions
 from workbench.streams.files.paths import Paths
-from workbench.streams.files.readings import Fingerprint, Reading, stamp_of
+from workbench.streams.files.readings import Fingerprint, Reading
 from workbench.streams.files.replay import Replay
 from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
@@ -95,14 +97,15 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     _in_hand: Annotated[tuple[str, Fingerprint] | None, UNSAVED]
     _done: Annotated[set[str], UNSAVED]
     """The files that an earlier run read to their end, and that are as they were."""
-    _stamps: Annotated[dict[str, tuple[int, int]], UNSAVED]
+    _may_be_unfinished: Annotated[bool, UNSAVED]
+    """The last file ends in the middle of a line, and no checkpoint has been asked for before that."""
     _ahead: Annotated[deque[tuple[Future[Parsed], float | None]], UNSAVED]
     _stretch: Annotated[tuple[range, float, float | None], UNSAVED]
     """The positions of the rows loaded, and the share of all input that lies before and after them."""
     _replay: Annotated[Replay | None, UNSAVED]
     _now: Annotated[float, UNSAVED]
 
-    def __init__(self, params: ReadFileParams, site: Site) -> None:
+    def __init__(self, params: ReadFileParams, site: Site, *, is_preview: bool = False) -> None:
         super().__init__(params, site)
         check_pace(params)
         _check(params)
@@ -121,7 +124,9 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._stretch = (range(1), 0.0, None)
         self._replay = Replay(params.time[0], params.speed) if params.speed else None
         self._now = 0.0
-        self._readings, self._stamps, self._in_hand, self._done = {}, {}, None, set()
+        self._readings, self._in_hand, self._done, self._may_be_unfinished = {}, None, set(), False
+        self._originals: dict[str, Original] = {}
+        self._is_watchful = not (self.live or is_preview or site.occasion.is_check)
         if self._is_stdin:
             self.uses = [STANDARD_INPUT]
         elif self._is_pipe:
@@ -150,7 +155,12 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             del self._files[paths.name_of(path)]
         if self._contents is None or self.has_saved_columns:
             return
-        self._contents.fit(self._files, self.site)
+        if self._is_watchful:
+            on_step = functools.partial(self.site.occasion.on_progress, self.site.name, 0.0)
+            self._originals = {name: self._contents.original(path, on_step) for name, path in self._files.items()}
+        with blaming_changes(self._originals):
+            self._contents.fit(self._files, self.site)
+        self._contents.originals = self._originals
         findings = self._contents.findings
         findings.add(f"from {count(len(self.reads), 'file')}" if paths.is_many else "")
         self.choices |= self._contents.choices
@@ -217,7 +227,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     def beginning(self) -> list[str]:
         if self._is_pipe or self.params.start == "end":
             return []
-        tables = ReadFile(self.params, self.site).preview()  # this one may be in the middle of reading
+        tables = ReadFile(self.params, self.site, is_preview=True).preview()  # this one may be in mid-read
         return [digest(*row) for row in zip(*map(to_show, tables[0].rows.columns), strict=True)] if tables else []
 
     def open(self) -> None:
@@ -233,7 +243,10 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             places = self._follower.places
             self.listen(self._follower.pump, layout, self.params.format, first=first, places=places)
         else:
-            self._stamps = {name: stamp_of(path) for name, path in self._files.items()} if self.recovery else {}
+            last, is_kept = list(self._files)[-1], self.recovery is not None and self.recovery.lasts
+            self._may_be_unfinished = (
+                is_kept and is_plain_text(self._files[last]) and self._originals[last].ends_in_mid_line()
+            )
             assert self._contents is not None
             self._jobs = self._contents.all_jobs(self._files, done=self._done)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser", give_way)
@@ -270,20 +283,26 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if self.live:
             return
         self._follow_renames(paths := self._files)
-        self._done.update(
-            name for name, it in self._readings.items() if it.is_whole and it.stamp == self._stamps.get(name)
-        )
         for name, reading in self._readings.items():
             if name not in paths and not reading.is_whole:
                 raise BoxError(f"{name} has gone or is empty, and had been read only in part", "path")
-            if name in paths and self._stamps[name] != reading.stamp:
-                with closing(self._blocks_of(paths[name])) as blocks:
-                    readings.check(name, reading, blocks)
+            if name in paths and self._originals[name].digest != reading.content:
+                self._check_file(name, reading)
+            elif reading.is_whole:
+                self._done.add(name)
         names = list(paths)
         last = max((at for at, name in enumerate(names) if name in self._readings), default=0)
         sizes = {name: reading.stamp[0] for name, reading in self._readings.items()}
-        if late := [name for name in names[:last] if self._stamps[name][0] > sizes.get(name, 0)]:
+        if late := [name for name in names[:last] if self._originals[name].size_and_time[0] > sizes.get(name, 0)]:
             self.notes["late"] = f"Rows of {listing(late)} came after files with later names had been read."
+
+    def _check_file(self, name: str, reading: Reading) -> None:
+        try:
+            readings.check(name, reading, self._blocks_of(self._files[name]))
+        except BoxError:
+            if self._originals[name].digest_of(reading.length)[1] != reading.content:
+                raise
+            raise LastRowGrew(f"the last line that was read of {name} has been added to since") from None
 
     def _follow_renames(self, paths: dict[str, Path]) -> None:
         """A new name is an old file's if it has its size, its time of change and its rows."""
@@ -291,7 +310,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         for old in (name for name in self._readings if name not in paths):
             gone[self._readings[old].stamp].append(old)
         for name in [name for name in paths if name not in self._readings]:
-            for old in (alike := gone[self._stamps[name]]):
+            for old in (alike := gone[self._originals[name].size_and_time]):
                 with suppress(BoxError):
                     readings.check(name, self._readings[old], self._blocks_of(paths[name]))
                     self._readings[name] = self._readings.pop(old)
@@ -331,7 +350,14 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             return super().read(limit)
         if not self._load():
             return None
-        return self.hand_on(self._replay.records_due(self.position, self._now, limit) if self._replay else limit)
+        limit = self._replay.records_due(self.position, self._now, limit) if self._replay else limit
+        if self._may_be_unfinished and not self._ahead and limit >= self._loaded_to - self.position - 1:
+            limit, self._may_be_unfinished = self._loaded_to - self.position - 1, False
+            self.asks_for_checkpoint = True
+        return self.hand_on(limit)
+
+    def check_whole(self) -> None:
+        check_all(self._originals)
 
     def hand_on(self, limit: int) -> Batches:
         given = super().hand_on(limit)
@@ -350,12 +376,16 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         """Load the next records, if none are loaded. Returns False at the end."""
         assert self._pool is not None
         while self.is_drained:
-            for job, share in islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)):
-                self._ahead.append((self._pool.submit(job), share))
-            if not self._ahead:
-                return False
-            parsing, share = self._ahead.popleft()
-            self.load(parsed := parsing.result())
+            with blaming_changes(self._originals):
+                for job, share in islice(self._jobs, _BLOCKS_AHEAD - len(self._ahead)):
+                    self._ahead.append((self._pool.submit(job), share))
+                if not self._ahead:
+                    return False
+                parsing, share = self._ahead.popleft()
+                parsed = parsing.result()
+            if parsed.origin in self._originals:
+                self._originals[parsed.origin].check(is_last=False)
+            self.load(parsed)
             if self.recovery is not None and len(parsed):
                 self._pass_over_what_was_read(parsed)
             self._stretch = (range(self.position, self._loaded_to), self._stretch[2] or 0.0, share)
@@ -368,7 +398,8 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if self._in_hand is None:
             return {}
         name, seen = self._in_hand
-        return {name: Reading(self._stamps[name], seen.records, seen.digest, is_whole)}
+        found = self._originals[name]
+        return {name: Reading(found.size_and_time, seen.records, seen.digest, is_whole, found.length, found.digest)}
 
     def _pass_over_what_was_read(self, parsed: Parsed) -> None:
         """Of the records that have just been loaded from a file, drop those that an earlier run read."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -15,19 +14,19 @@ from workbench.core.base.state import Field, record
 from workbench.core.rows.batch import Batch
 
 
-@record("file reading")
+@record("file reading", version=2, upgrade=lambda fields, _: fields | {"length": 0, "content": ""})
 class Reading(NamedTuple):
-    """`stamp` is the file's size and time of change from before it was read. Rejected `records` count too."""
+    """`stamp` is the file's size and time of change from before it was read. Rejected `records` count too.
+
+    `digest` is that of the records read. `length` and `content` are the length and the digest of the file's `Original`.
+    """
 
     stamp: Annotated[tuple[int, int], Field("stamp", least=None)]
     records: Annotated[int, Field("records")]
     digest: Annotated[str, Field("digest")]
     is_whole: Annotated[bool, Field("is_whole")]
-
-
-def stamp_of(path: Path) -> tuple[int, int]:
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns
+    length: Annotated[int, Field("length")]
+    content: Annotated[str, Field("content")]
 
 
 class Fingerprint:

@@ -1,8 +1,9 @@
 """Tables and views of SQLite databases."""
 
+import marshal
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
+from workbench.streams.files.originals import Original, Stamp
 from workbench.streams.files.survey import Tables
 from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.column import Column, of_type, with_missing
@@ -48,6 +50,36 @@ class _Rows(Table):
         return [believed.get(name) or told[name] for name in tallies]
 
 
+class _OriginalTable(Original):
+    """Its length is in rows, and its digest of their values, since the database's other tables may change."""
+
+    def __init__(self, path: Path, table: str, on_step: Callable[[], None]) -> None:
+        self._table = table
+        super().__init__(path, on_step)
+
+    def ends_in_mid_line(self) -> bool:
+        return False
+
+    def _identity(self) -> object:
+        return super()._identity(), self._table
+
+    def _stamp_of(self, path: Path) -> Stamp:
+        """The newest rows may be in a file beside the database."""
+        stamp = super()._stamp_of(path)
+        with suppress(FileNotFoundError):
+            stamp += super()._stamp_of(Path(f"{path.resolve()}-wal"))
+        return stamp
+
+    def _whole_length(self) -> int:
+        return -1
+
+    def _pieces(self, length: int) -> Iterator[tuple[int, bytes]]:
+        with _connected(self.path) as database:
+            cursor = database.execute(f"SELECT * FROM {quoted(self._table)} LIMIT ?", [length])
+            while records := cursor.fetchmany(_SAMPLE_ROWS):
+                yield len(records), marshal.dumps(records, 2)  # later versions depend on which values are shared
+
+
 class Databases(Tables):
     layout: Table
 
@@ -71,11 +103,14 @@ class Databases(Tables):
             declared=declared,
         )
 
+    def original(self, path: Path, on_step: Callable[[], None]) -> Original:
+        return _OriginalTable(path, self._name, on_step)
+
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[tuple[Job, float | None]]:
         with _connected(path) as database:
             total = None if start_only else _length(database, self._name)
-            limit = f" LIMIT {_SAMPLE_ROWS}" if start_only else ""
-            cursor, line = database.execute(f"SELECT * FROM {quoted(self._name)}{limit}"), 1
+            most = _SAMPLE_ROWS if start_only else self.originals[name].length if name in self.originals else -1
+            cursor, line = database.execute(f"SELECT * FROM {quoted(self._name)} LIMIT {most}"), 1
             table = self.layout.matched_to(unique_names([each[0] for each in cursor.description]), 0, name)
             while records := cursor.fetchmany(max(_SAMPLE_ROWS if start_only else 1, _BLOCK_CELLS // table.width)):
                 yield Job(table, Block(b"", line, values=records), name), total and (line - 1 + len(records)) / total

@@ -61,12 +61,16 @@ class TextFiles(Tables):
 
     def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[tuple[Job, float], None, None]:
         is_excused = self.is_growing and path != self.first  # a follower has its own way with such a file
+        original = self.originals.get(name)
         with (
             suppress(BoxError, OSError) if is_excused else nullcontext(),
-            path.open("rb") as raw,
+            original.open(has_lines=is_plain_text(path)) if original else path.open("rb") as raw,
             unpacked(raw, path) as file,
         ):
-            channel, size = self._laid_out(file, path, name), max(1, path.stat().st_size)
+            channel, size = (
+                self._laid_out(file, path, name),
+                max(1, original.length if original else path.stat().st_size),
+            )
             is_read = start_only or channel.has_ended
             pieces = [(b"", 1.0, channel.has_ended)] if is_read else _pieces(file, lambda: raw.tell() / size, size)
             for data, share, is_last in pieces if channel.layout else ():

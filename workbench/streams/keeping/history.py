@@ -411,7 +411,10 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             is_passed = (numbers < self._emitted) | ((numbers == self._emitted) & (ranks < tied))
             return is_passed & self._origin.owns(numbers)
 
-        merger = yield from plan_merger(history, held, self.params.key, self._ledger, self._origin, is_met)
+        is_resumed = self.recovery is not None and self.recovery.is_resuming
+        merger = yield from plan_merger(
+            history, held, self.params.key, self._ledger, self._origin, is_met, is_resumed=is_resumed
+        )
         if merger.lowest < self._recalled_to and merger.lowest != self._emitted:
             raise BoxError("a box has had some of the input's rows as its past; run it once without start_from")
         if merger.floor > self._emitted or not piece[1]:

@@ -55,6 +55,8 @@ def plan_merger(
     ledger: Ledger,
     origin: InputOrigin,
     is_met: Callable[[Ints], Flags],
+    *,
+    is_resumed: bool,
 ) -> Generator[Batches, None, Merger]:
     """It changes nothing, and yields between steps. Rows that the run `is_met` already are not looked at again."""
     load_kernels(overlap.__name__)
@@ -67,6 +69,8 @@ def plan_merger(
         assert held.first_position is not None
         own, piece = np.flatnonzero(origin.owns(numbers)), origin.piece_at(held.first_position)
         is_inside = len(own) and piece and held.first_position + piece[0] <= numbers[own[-1]]
+        if is_resumed and is_inside and len(own) == 1 and not (new == old[own[0]]).any():
+            old[own[0]] = new[0]  # the run has gone back for its last row, which was half written
         seams = np.unique(np.searchsorted(numbers, ledger.first_numbers()))
         partners, doubt = overlap.pair(old, new, seams[seams < len(old)], own if is_inside else own[:0])
         if doubt is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
@@ -19,6 +20,7 @@ from workbench.core.box.roles import ReadsFiles, Recovers
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
 from workbench.streams.conventions import digest
+from workbench.streams.files.originals import Original, blaming_changes, check_all
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint
 from workbench.streams.files.text_files import unpacked
@@ -37,6 +39,9 @@ class ReadXmlParams(PacedParams):
         ..., "A file, a folder or a pattern such as orders/*.xml. It is relative to the flow file.", role="input file"
     )
     encoding: str | None = param(None, "Such as utf-8, cp1252 or utf-16.", null="as the file says", rare=True)
+    as_written: bool = param(
+        False, "Add no default attributes, and believe a declared encoding even against the bytes.", rare=True
+    )
 
 
 @stateful("read xml")
@@ -56,6 +61,8 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
 
     _given: Annotated[int, Field("rows")]
     _waiting: Annotated[list[Event], UNSAVED]
+    _in_hand: Annotated[list[Original], UNSAVED]
+    """The files that have given events since the last rows were handed on."""
     _share: Annotated[float, UNSAVED]
 
     def __init__(self, params: ReadXmlParams, site: Site) -> None:
@@ -66,7 +73,9 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
         self.reads = self._paths.existing()
         self.streams["rows"] = Stream(_SCHEMA, bookkeeping=("line",))
         self._given, self._share, self._seen = 0, 0.0, Fingerprint()
-        self._waiting = []
+        self._waiting, self._in_hand = [], []
+        on_step = partial(site.occasion.on_progress, site.name, 0.0)
+        self._originals = {} if site.occasion.is_check else {str(it): Original(it, on_step) for it in self.reads}
         with closing(self._all_blocks()) as blocks:
             self._first = list(chain.from_iterable(islice(blocks, _BLOCKS_CHECKED)))[:100]
         self._blocks, self._share = self._all_blocks(), 0.0
@@ -83,13 +92,17 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
     def read(self, limit: int) -> Batches | None:
         limit, characters = min(limit, _ROWS_AT_ONCE), 0
         while len(self._waiting) < limit and characters < MAX_RECORD_BYTES:
-            if (events := next(self._blocks, None)) is None:
-                break
+            with blaming_changes(self._originals):
+                if (events := next(self._blocks, None)) is None:
+                    break
             self._waiting += events
             characters += sum([len(event[3] or "") for event in events])
         events, self._waiting = self._waiting[:limit], self._waiting[limit:]
         if not events:
             return None
+        for original in self._in_hand:
+            original.check(is_last=False)
+        del self._in_hand[:-1]
         self._given += len(events)
         columns = [
             pa.array(map(itemgetter(at), events), kind, size=len(events)) for at, kind in enumerate(_SCHEMA.types)
@@ -98,6 +111,9 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
         if self.recovery is not None:
             self._seen.add(rows)
         return {"rows": numbered(rows, self._given - len(events))}
+
+    def check_whole(self) -> None:
+        check_all(self._originals)
 
     @property
     def _digest(self) -> Annotated[str, Field("digest")]:
@@ -122,12 +138,14 @@ class ReadXml(ReadsFiles, Recovers, Source[ReadXmlParams]):
         sizes, done = [path.stat().st_size for path in self.reads], 0
         total = max(1, sum(sizes))
         for path, size in zip(self.reads, sizes, strict=True):
-            with path.open("rb") as raw, unpacked(raw, path) as file:
-                document = XmlDocument(file, self._paths.name_of(path), self.params.encoding)
+            original = self._originals.get(str(path))
+            self._in_hand += [original] if original else []
+            with original.open(has_lines=False) if original else path.open("rb") as raw, unpacked(raw, path) as file:
+                document = XmlDocument(file, self._paths.name_of(path), self.params.encoding, self.params.as_written)
                 if self.params.encoding is None:
                     self.guesses.setdefault("encoding", document.encoding.removesuffix("-sig"))
-                if document.doubt:
-                    self.notes["encoding"] = document.doubt
+                if document.remark:
+                    self.notes["encoding"] = document.remark
                 if document.is_empty:
                     self.notes["empty"] = f"{self._paths.name_of(path)} is empty."
                 for events in document.events():

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO, NoReturn
 from xml.parsers import expat
@@ -14,6 +15,8 @@ MAX_DEPTH = 10_000
 MAX_NAME = 1000
 MAX_NAMES = 100_000
 """expat remembers every different name of an element or an attribute."""
+MAX_DEFAULTS = 1000
+"""The characters that a DTD may add to each tag of an element. An attribute counts for 50 more than it has."""
 
 Event = tuple[str, str, str | None, str | None, int, int]
 """Its kind, element, attribute, value, depth and line."""
@@ -38,11 +41,11 @@ _REASONS = {
 class XmlDocument:
     """`encoding` is found from a byte-order mark, then the declaration, and then the bytes, unless it is given."""
 
-    def __init__(self, file: IO[bytes], name: str, encoding: str | None) -> None:
-        self._file, self._name = file, name
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None, as_written: bool = False) -> None:
+        self._file, self._name, self._as_written = file, name, as_written
         self._start = file.read(START_BYTES)
-        self.doubt = ""
-        """Why the encoding may be wrong."""
+        self.remark = ""
+        """How the declared encoding and the bytes disagree."""
         self.is_empty = not self._start
         self.encoding = encoding or self._found_encoding()
         self._events: list[Event] = []
@@ -51,7 +54,9 @@ class XmlDocument:
         self._text_line = 0
         self._is_damaged = False
         self._parser = parser = expat.ParserCreate("utf-8")
-        parser.ordered_attributes = parser.specified_attributes = True
+        parser.ordered_attributes, parser.specified_attributes = True, as_written
+        self._defaults = Counter[str]()
+        parser.AttlistDeclHandler = self._attribute_declared
         parser.StartElementHandler, parser.EndElementHandler = self._opened, self._closed
         parser.CharacterDataHandler, parser.EntityDeclHandler = self._characters, self._declared
 
@@ -86,11 +91,11 @@ class XmlDocument:
             check_encoding(name := declared[1].decode())
         except BoxError:
             raise BoxError(f'{self._name} declares the unknown encoding "{name}"; set encoding', "encoding") from None
-        if guessed == "utf-8" != codecs.lookup(name).name and not self._start.isascii():
-            self.doubt = (
-                f"{self._name} says that it is {name}, but looks like UTF-8. If accents are wrong, set encoding."
-            )
-        return name
+        if codecs.lookup(name).name == "utf-8" or not _is_utf8_by_no_chance(self._start, name):
+            return name
+        used = name if self._as_written else "utf-8"
+        self.remark = f"{self._name} says that it is {name}, but its bytes are UTF-8. It is read as {used}."
+        return used
 
     def _parse(self, text: str, *, is_last: bool = False) -> list[Event]:
         try:
@@ -125,6 +130,12 @@ class XmlDocument:
     def _declared(self, name: str, *_: object) -> None:
         self._refuse(f'it declares the entity "{name[:30]}", and entities are not resolved; write out their text')
 
+    def _attribute_declared(self, element: str, attribute: str, _: object, default: str | None, __: object) -> None:
+        if default is not None and not self._as_written:
+            self._defaults[element] += len(attribute) + len(default) + 50
+            if self._defaults[element] > MAX_DEFAULTS:
+                self._refuse(f'its DTD gives "{element[:30]}" too many default attributes; set as_written')
+
     def _opened(self, element: str, attributes: list[str]) -> None:
         if self._text:
             self._end_text()
@@ -153,6 +164,12 @@ class XmlDocument:
     def _end_text(self) -> None:
         value, self._text = "".join(self._text).rstrip(_SPACE), []
         self._events.append(("text", self._open[-1], None, value, len(self._open), self._text_line))
+
+
+def _is_utf8_by_no_chance(start: bytes, declared: str) -> bool:
+    """Text with a byte for each character is hardly ever valid UTF-8. Text with two, such as GBK, can be."""
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
+    return not start.isascii() and "\ufffd" not in text and len(start.decode(declared, "replace")) == len(start)
 
 
 def _blanked(declaration: re.Match[str]) -> str:
