@@ -130,6 +130,8 @@ FLOWS = {
 }
 
 IDLE = {
+    "file reading: content": "without it the file's rows are compared; shown in streams/test_changing_inputs.py",
+    "file reading: length": "it matters only if the last line has grown; shown in streams/test_changing_inputs.py",
     "file reading: digest": "it is compared only if the file has changed; shown in test_inputs.py",
     "file reading: is_whole": "it decides only whether the file may have gone; shown in test_inputs.py",
     "output mark: tail": "it tells only whether the output has been rewritten; shown in test_outputs.py",

@@ -76,10 +76,10 @@ class Original:
         """The file as far as it went. If it `has_lines`, and its last was being written, all of that or none."""
         return io.BufferedReader(_Beginning(self, has_lines))
 
-    def ends_in_mid_line(self) -> bool:
+    def is_mid_line(self, at: int) -> bool:
         with suppress(OSError), self.path.open("rb") as file:
-            file.seek(max(0, self.length - 4))
-            return file.read(min(4, self.length)).rstrip(b"\0")[-1:] not in (b"\n", b"\r", b"")
+            file.seek(max(0, at - 4))
+            return file.read(min(4, at)).rstrip(b"\0")[-1:] not in (b"\n", b"\r", b"")
         return False
 
     def changed(self, how: str) -> BoxError:
@@ -109,7 +109,7 @@ class _Beginning(io.RawIOBase):
     def __init__(self, original: Original, has_lines: bool) -> None:
         self._original, self._file = original, original.path.open("rb", buffering=0)
         self._end, self._is_settled = original.length, not has_lines
-        if has_lines and original.ends_in_mid_line():
+        if has_lines and original.is_mid_line(original.length):
             self._file.seek(start := max(0, original.length - _PIECE_BYTES))
             end = self._line_end(self._file.read(original.length - start), bytes.rfind)
             self._end = start + end if end else original.length

@@ -243,10 +243,9 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             places = self._follower.places
             self.listen(self._follower.pump, layout, self.params.format, first=first, places=places)
         else:
-            last, is_kept = list(self._files)[-1], self.recovery is not None and self.recovery.lasts
-            self._may_be_unfinished = (
-                is_kept and is_plain_text(self._files[last]) and self._originals[last].ends_in_mid_line()
-            )
+            if self.recovery is not None and self.recovery.lasts:
+                *_, last = self._originals.values()
+                self._may_be_unfinished = is_plain_text(last.path) and last.is_mid_line(last.length)
             assert self._contents is not None
             self._jobs = self._contents.all_jobs(self._files, done=self._done)
             self._pool = ThreadPoolExecutor(_PARSERS, "parser", give_way)
@@ -298,9 +297,11 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
 
     def _check_file(self, name: str, reading: Reading) -> None:
         try:
-            readings.check(name, reading, self._blocks_of(self._files[name]))
+            with closing(self._blocks_of(self._files[name])) as blocks:
+                readings.check(name, reading, blocks)
         except BoxError:
-            if self._originals[name].digest_of(reading.length)[1] != reading.content:
+            found = self._originals[name]
+            if not found.is_mid_line(reading.length) or found.digest_of(reading.length)[1] != reading.content:
                 raise
             raise LastRowGrew(f"the last line that was read of {name} has been added to since") from None
 
@@ -312,7 +313,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         for name in [name for name in paths if name not in self._readings]:
             for old in (alike := gone[self._originals[name].size_and_time]):
                 with suppress(BoxError):
-                    readings.check(name, self._readings[old], self._blocks_of(paths[name]))
+                    self._check_file(name, self._readings[old])
                     self._readings[name] = self._readings.pop(old)
                     alike.remove(old)
                     break

@@ -57,7 +57,7 @@ class _OriginalTable(Original):
         self._table = table
         super().__init__(path, on_step)
 
-    def ends_in_mid_line(self) -> bool:
+    def is_mid_line(self, at: int) -> bool:
         return False
 
     def _identity(self) -> object:

@@ -81,6 +81,9 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
     _number: Annotated[int, UNSAVED]
     _saved_parts: Annotated[deque[int], UNSAVED]
     """The part that the box was on at each of the latest checkpoints. None of those is deleted."""
+    _first_part: Annotated[int, UNSAVED]
+    """The first that this run wrote, unless it has resumed."""
+    _aside: Annotated[aside.Aside | None, UNSAVED]
     _where: Annotated[str, UNSAVED]
     _now: Annotated[float, UNSAVED]
     closes_first: Annotated[bool, UNSAVED]
@@ -103,7 +106,7 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
         self._where, self._number = str(path), 0
         self._saved_parts = deque(maxlen=3)
         self._is_complete = False
-        self._aside: aside.Aside | None = None
+        self._aside = None
         self._first_part, self.empty_extent = 0, int(self._parts is not None)
         if self._stream.is_open_ended and self._format in ("parquet", "xlsx") and self._parts is None:
             self.notes["late"] = f"{path.name} is written when the run ends. To read rows sooner, set roll."
