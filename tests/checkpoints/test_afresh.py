@@ -36,7 +36,14 @@ def written(folder, using):
 
 
 @adders
-@pytest.mark.parametrize("last", [{}, {"stops_at": 250}, {"saves_at": 220, "crashes_at": 290}], ids=str)
+@pytest.mark.parametrize(
+    "last",
+    [
+        {},
+        *(pytest.param(it, marks=pytest.mark.slow) for it in ({"stops_at": 250}, {"saves_at": 220, "crashes_at": 290})),
+    ],
+    ids=str,
+)
 def test_only_the_rows_of_the_discarded_runs_are_written_anew(using, last, tmp_path):
     run(flow(tmp_path, [-2, -1], using), folder=tmp_path)
     go(tmp_path, range(200), using)

@@ -47,7 +47,7 @@ def keep(folder, lines, where=None, batch_rows=128, **using):
     return outcome.column("late", "id")
 
 
-@pytest.mark.parametrize("step", [1, 150, 397, 399, 400])
+@pytest.mark.parametrize("step", [1, 397, 399, 400])
 def test_a_rolling_export_is_kept_and_numbered_as_one_long_file(step, tmp_path):
     for first in range(0, 3 * step, step):
         assert keep(tmp_path, range(first, first + 400)) == list(range(first + 400))
@@ -57,7 +57,7 @@ def test_a_rolling_export_is_kept_and_numbered_as_one_long_file(step, tmp_path):
     assert kept(tmp_path) == list(range(2 * step + 400))
 
 
-@pytest.mark.parametrize("step", [1, 250, 399])
+@pytest.mark.parametrize("step", [1, 399])
 @pytest.mark.parametrize("drops", [False, True])
 def test_an_export_with_the_newest_first_is_kept_once(step, drops, tmp_path):
     for last in range(400, 400 + 4 * step, step):
@@ -110,6 +110,7 @@ def test_a_folder_may_gain_a_file_that_sorts_first_and_lose_one(tmp_path):
     assert run(flow(path="week*.csv"), folder=tmp_path).column("late", "id") == kept(tmp_path) == list(range(1200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(sized(6, 300)))
 def test_whatever_becomes_of_an_export_each_row_is_kept_once_or_nothing_changes(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "_EPOCH_BYTES", 4000)

@@ -310,6 +310,16 @@ def test_when_the_last_rename_fails_the_new_rows_are_kept_and_the_message_says_w
     assert stored(tmp_path / f"a.{ending}") == stored(tmp_path / f"b.{ending}") == [0, 1]
 
 
+def test_a_model_that_cannot_be_put_in_place_is_kept_too(tmp_path, monkeypatch):
+    def replace(path, onto):
+        raise PermissionError(errno.EACCES, "another program has it open")
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(RunError, match="has it open; the new one is") as failure:
+        run({"rows": numbers(0, 9), "it": box("naive_bayes", "rows", target="t", save="it.model")}, folder=tmp_path)
+    assert Path(str(failure.value).rpartition(" one is ")[2]).stat().st_size
+
+
 @pytest.mark.parametrize("is_endless", [False, True])
 def test_a_table_that_is_replaced_keeps_its_indexes_and_triggers(tmp_path, is_endless):
     save(numbers(0, 2).append_column("gone", [[1, 2]]), path := tmp_path / "x.db")

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import BinaryIO
 
-from workbench.core.base.errors import FlowError
+from workbench.core.base.errors import BoxError, FlowError
 
 GUESSED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BEYOND_ASCII = re.compile(rb"(?s)\A.{0,3}\0.{0,1000}|[\x80-\xff][^\n]{0,1000}\n?")
@@ -85,9 +85,13 @@ def save(data: bytes, path: Path) -> None:
 
 
 class Replacement:
-    """A file written under a hidden name beside its target, which stays as it was until `publish`."""
+    """A file written under a hidden name beside its target, which stays as it was until `publish`.
 
-    def __init__(self, target: Path) -> None:
+    If it `is_costly` to make again, and cannot be put in place, it keeps the hidden name, which a BoxError then gives.
+    """
+
+    def __init__(self, target: Path, *, is_costly: bool = False) -> None:
+        self._is_costly, self._is_kept = is_costly, False
         self.target = target.resolve()
         self._draft = draft_beside(self.target)
         self.file: BinaryIO = self._draft.open("xb")
@@ -95,12 +99,19 @@ class Replacement:
     def publish(self) -> None:
         sync(self.file)
         self.file.close()
-        move(self._draft, self.target)
+        try:
+            move(self._draft, self.target)
+        except OSError as error:
+            if not self._is_costly:
+                raise
+            self._is_kept = True
+            raise BoxError(f"cannot write {self.target}: {error.strerror}; the new one is {self._draft}") from None
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
             self.file.close()
-        self._draft.unlink(missing_ok=True)
+        if not self._is_kept:
+            self._draft.unlink(missing_ok=True)
 
     def __enter__(self) -> BinaryIO:
         return self.file

@@ -189,7 +189,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         if ending is Ending.FAILED or not self.learnt or (is_partial and target.exists()):
             self.notes["saved"] = f"Saved no model in {target}, since the run did not end with all its rows learnt."
             return
-        with Replacement(target) as file:
+        with Replacement(target, is_costly=True) as file:
             self.learner.conclude()
             write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved())
         self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
