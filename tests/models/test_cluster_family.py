@@ -283,3 +283,12 @@ def test_the_rand_index_equals_scikit_learns_at_its_edges(groups, truth):
     outcome = run({"rows": rows, "it": box("leader", "rows", radius=0.5), "score": box("evaluate", "it")})
     assert outcome.column("score", "adjusted_rand") == [pytest.approx(metrics.adjusted_rand_score([*truth], [*groups]))]
     assert outcome.column("score", "squared_error") == [0]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "gap", "using"),
+    [("window_kmeans", 90, 10, {"window": 10, "slide": 100}), ("k_median", 500, 2000, {"slide": 2500})],
+)
+def test_a_slide_that_ends_in_missing_values_has_its_other_rows_labelled(name, values, gap, using):
+    found = labels(name, pa.table({"x": [1.0, 9.0] * (values // 2) + [None] * gap}), clusters=2, **using).tolist()
+    assert set(found[:2]) == {0, 1} and found == found[:2] * (values // 2) + [None] * gap

@@ -43,11 +43,11 @@ class Identifiers:
 
     def verdict(self) -> dict[str, str]:
         rows, self._rows, self._is_done = self._rows, None, True
-        found = [] if rows is None else [name for name in self._columns if _identifies(name, rows.column(name))]
+        found = [] if rows is None else [name for name in self._columns if identifies(name, rows.column(name))]
         return {"identifiers": f"Seem to identify rows, so consider ignore: {listing(found)}."} if found else {}
 
 
-def _identifies(name: str, values: pa.Array) -> bool:
+def identifies(name: str, values: pa.Array) -> bool:
     """Hardly any value comes twice; and it is text, or whole numbers that count up or have a telling name."""
     values = values.drop_null()
     if is_time(values.type) or len(values) < _FEWEST or len(pc.unique(as_text(values))) < 0.98 * len(values):

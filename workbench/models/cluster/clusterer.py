@@ -151,6 +151,8 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
     def update(self, first: int, stop: int) -> None:
         """Give the method these records, which are a slide or else a window, and `adopt` the clusters that it finds."""
         points = self.points.between(first, stop)
+        if not len(points) and self.lineage.current is None and self.method.finds.fewest_clusters:
+            points = self.points.between(self.labelled, stop)  # rows before the window are waiting for clusters
         if len(points) or not self.method.finds.fewest_clusters:
             self.adopt(self.method.learn(points))
 

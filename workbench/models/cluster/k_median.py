@@ -172,7 +172,7 @@ class KMedianBox(Sheddable, Clusterer[KMedianParams, KMedian]):
     def update(self, first: int, stop: int) -> None:
         if len(points := self.points.between(first, stop)):
             weights, recent = self.points.weights(first, stop), self.points.latest(SHOWN, stop)
-            self.adopt(self.method.learn_weighted(points, weights, recent))
+            self.adopt(self.method.learn_weighted(points, weights, recent if len(recent) else points))
 
     def work_per_row(self) -> int:
         return _work_per_row(self.params.clusters, self.points, self.windows, kept=len(self.method.kept.weights))
