@@ -104,3 +104,25 @@ def test_a_state_can_name_only_the_classes_of_its_own_module(name):
     tree = json.dumps({"it": ["object", name, {}]}).encode()
     with pytest.raises(ValueError, match="unknown class"):
         AttributeDecoder(HEAD.pack(len(tree)) + tree, __name__).decode()
+
+
+class Tallies:
+    def start(self):
+        self.counts = defaultdict(lambda: [defaultdict(lambda: 1)])
+        self.others = defaultdict(Tallies)
+        return self
+
+
+def test_a_defaultdict_keeps_its_default():
+    tallies = Tallies().start()
+    tallies.counts["a"][0]["x"] += 1
+    tallies.others["b"].seen = 3
+    found = AttributeDecoder(AttributeEncoder(__name__).encode(vars(tallies)), __name__).decode(Tallies().start())
+    counts, others = found["counts"], found["others"]
+    assert (counts["a"][0]["x"], counts["a"][0]["y"], counts["b"][0]["x"]) == (2, 1, 1)
+    assert others["b"].seen == 3 and type(others["c"]) is Tallies
+
+
+def test_a_default_that_start_would_not_make_again_is_refused():
+    with pytest.raises(Unsavable, match="nor a lambda written in start"):
+        through(defaultdict(lambda: 1))

@@ -33,6 +33,11 @@ _ARROW: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def _has_function(tree: Any) -> bool:
+    parts = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
+    return tree == ["kept"] or any(map(_has_function, parts))
+
+
 class AttributeDecoder:
     """Reverses an `AttributeEncoder` of the same module. A misfit raises ValueError, LookupError or TypeError."""
 
@@ -93,12 +98,19 @@ class AttributeDecoder:
             return made
         if tag in SEQUENCES:
             return SEQUENCES[tag](self._each(parts[0], fresh))
-        made = self._met[at] = defaultdict(FACTORIES[parts[2]]) if tag == "defaultdict" else MAPPINGS[tag]()
+        made = self._met[at] = defaultdict(self._factory(parts[2], fresh)) if tag == "defaultdict" else MAPPINGS[tag]()
         keys = self._each(parts[0])
-        others = [fresh.get(key, _NONE) for key in keys] if fresh is not _NONE and isinstance(fresh, dict) else ()
+        others = [fresh.get(key, _NONE) for key in keys] if fresh is not _NONE and isinstance(fresh, dict) else []
+        if isinstance(fresh, defaultdict) and isinstance(parts[1], dict) and _has_function(parts[1]):
+            others = [fresh[key] for key in keys]  # its default makes those functions again
         for key, value in zip(keys, self._each(parts[1], others), strict=True):
             made[key] = value
         return made
+
+    def _factory(self, tree: Any, fresh: Any) -> Any:
+        if isinstance(tree, str):
+            return FACTORIES.get(tree) or self._class(tree)
+        return self._value(tree, getattr(fresh, "default_factory", _NONE))
 
     def _object(self, at: int, kind: Any, tree: dict[str, Any], fresh: Any) -> Any:
         fresh = fresh if type(fresh) is kind else None

@@ -28,7 +28,7 @@ HEAD = struct.Struct("<Q")
 PLAIN = {int, float, str, bool, type(None)}
 SEQUENCES = {each.__name__: each for each in (list, tuple, set, frozenset)}
 MAPPINGS = {each.__name__: each for each in (dict, Counter, OrderedDict)}
-FACTORIES = {each.__name__: each for each in (int, float, str, list, set, dict, deque, Counter)}
+FACTORIES = {each.__name__: each for each in (int, float, bool, str, list, set, dict, deque, Counter)}
 TIMES: dict[str, Any] = {each.__name__: each for each in (datetime.date, datetime.time, datetime.datetime)}
 
 _CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, functools.partial)
@@ -115,9 +115,22 @@ class AttributeEncoder:
             return [kind.__name__, self._each(sorted(value, key=repr) if kind in (set, frozenset) else value)]
         if kind in MAPPINGS.values():
             return [kind.__name__, self._each(value), self._each(value.values())]
-        if kind is defaultdict and value.default_factory in FACTORIES.values():
-            return ["defaultdict", self._each(value), self._each(value.values()), value.default_factory.__name__]
+        if kind is defaultdict:
+            return ["defaultdict", self._each(value), self._each(value.values()), self._factory(value.default_factory)]
         return ["deque", self._each(value), value.maxlen] if kind is deque else None
+
+    def _factory(self, factory: Any) -> Any:
+        """A class goes by its name. A function is not stored, so it must be one that `start` makes again."""
+        if factory in FACTORIES.values():
+            return factory.__name__
+        if isinstance(factory, type) and self._is_own(factory):
+            return f"{factory.__module__}:{factory.__qualname__}"
+        if isinstance(factory, types.FunctionType) and ".start.<locals>." in factory.__qualname__:
+            return self._value(factory)
+        raise Unsavable("a defaultdict whose default is neither a class of its file nor a lambda written in start")
+
+    def _is_own(self, kind: type) -> bool:
+        return f"{kind.__module__}.".startswith(f"{self._module}.") and "<locals>" not in kind.__qualname__
 
     def _array(self, value: Any) -> list[Any] | None:
         """A view stays a view, since what is written through it may be read through its base."""
@@ -167,7 +180,7 @@ class AttributeEncoder:
             return ["random", self._value(value.getstate())]
         if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
             return ["draws", self._value(value.bit_generator.state)]
-        if not f"{kind.__module__}.".startswith(f"{self._module}.") or "<locals>" in kind.__qualname__:
+        if not self._is_own(kind):
             raise Unsavable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
         name = f"{kind.__module__}:{kind.__qualname__}"
         if isinstance(value, Enum):
