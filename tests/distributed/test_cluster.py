@@ -198,6 +198,15 @@ def test_a_cluster_resumes_a_run_that_the_first_release_stopped_on_a_cluster(clu
     assert outputs(tmp_path) == outputs(tmp_path / "here")
 
 
+def test_a_finished_last_line_and_a_fresh_start_double_no_appended_row(cluster, tmp_path):
+    boxes = {"in": box("read_file", path="in.csv"), "out": box("write_file", "in", append=True)}
+    for last, afresh in (("5,6", False), ("5,60\n", False), ("5,60\n", True)):
+        (tmp_path / "in.csv").write_text(f"a,b\n1,20\n3,40\n{last}")
+        checkpoints = Checkpoints(tmp_path / "saved", afresh=afresh)
+        new_run(flow_of(boxes, tmp_path), CATALOG, cluster.address, checkpoints=checkpoints).execute()
+        assert (tmp_path / "out.csv").read_text().split() == ["a,b", "1,20", "3,40", last.strip()]
+
+
 def test_outputs_are_the_local_ones_after_moves_a_stop_and_the_death_of_a_worker(cluster, tmp_path, monkeypatch):
     def boxes(**pace):
         return {

@@ -142,6 +142,8 @@ class Commands:
             self.learn(learnt)
             self._restored += self._start.restore_others(self.engine)
             self.exchange.update_proxies({}, ended)
+        elif self._start is not None:
+            self._start.take_back(self.engine)
 
     def go_on(self) -> None:
         assert self.engine is not None

@@ -171,6 +171,7 @@ class Checkpointer(Keeping):
 
         with self.explained():
             restored = self.origin.restore_sources(engine) + self.origin.restore_others(engine)
+            self.origin.take_back(engine)
             self.commit_to_start()
             resuming.go_on(restored)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))

@@ -83,10 +83,6 @@ class Start:
 
     def restore_others(self, engine: Engine) -> list[Node]:
         """Restore the other boxes, some of which can be built only now that a source has its columns back."""
-        if self.discarded is not None:
-            if engine.failures:
-                raise FlowError(*engine.failures.values())
-            self.discarded.take_back(engine.nodes.values(), self.claims)
         if self.head is not None:
             engine.settle()
         nodes = [it for it in engine.nodes.values() if it.name in self.states]
@@ -94,6 +90,13 @@ class Start:
             with _refusing(node.name):
                 self.put_back(node)
         return nodes
+
+    def take_back(self, engine: Engine) -> None:
+        """If the run starts afresh, take out what the discarded runs added to its outputs. Raises FlowError."""
+        if self.discarded is not None:
+            if engine.failures:
+                raise FlowError(*engine.failures.values())
+            self.discarded.take_back(engine.nodes.values(), self.claims)
 
     def put_back(self, node: Node) -> None:
         assert self.head is not None
