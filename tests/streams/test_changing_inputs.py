@@ -15,6 +15,7 @@ from workbench.conformance.crashes import Story
 from workbench.core.base.errors import FlowError, RunError
 from workbench.core.checkpoints.store import CannotResume
 from workbench.core.engine.engine import Engine
+from workbench.streams.files.contents import Contents
 from workbench.streams.reading import text
 
 NAMES = [
@@ -189,3 +190,17 @@ def test_a_half_written_last_line_is_read_whole_once_it_has_been_finished(append
     (tmp_path / "in2.csv").write_text("n,m\n11,1")
     resume(tmp_path, boxes)
     assert (tmp_path / "out.csv").read_text().endswith("7,80\n9,1\n11,1\n")
+
+
+def test_a_file_that_changes_just_after_its_layout_was_guessed_is_guessed_again(tmp_path, monkeypatch):
+    path, original = tmp_path / "in.csv", Contents.original
+
+    def copied_after(change):
+        path.write_text("n,m\n1,2\n3,4\n")
+        monkeypatch.setattr(Contents, "original", lambda *given: (path.write_text(change), original(*given))[1])
+        return run_with(lambda: None, copying("in.csv"), tmp_path, 0)
+
+    assert copied_after("a;b;c\n5;6;7\n8;9;10\n") == ["5,6,7", "8,9,10"]
+    with pytest.raises(FlowError, match=r"in\.csv is empty"):
+        copied_after("")
+    assert (tmp_path / "out.csv").read_text().startswith("a,b,c")

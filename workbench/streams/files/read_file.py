@@ -150,7 +150,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._files = {paths.name_of(path): path for path in filled or self.reads[:1]}
         for path in filled if params.follow else list(self._files.values())[:1]:
             with suppress(NeedsMore) if params.follow else nullcontext():
-                self._contents = self._contents_of(path)
+                sniffed, self._contents = path.stat(), self._contents_of(path)
                 break
             del self._files[paths.name_of(path)]
         if self._contents is None or self.has_saved_columns:
@@ -158,6 +158,9 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if self._is_watchful:
             on_step = functools.partial(self.site.occasion.on_progress, self.site.name, 0.0)
             self._originals = {name: self._contents.original(path, on_step) for name, path in self._files.items()}
+            first = next(iter(self._originals.values()))
+            if first.size_and_time != (sniffed.st_size, sniffed.st_mtime_ns):  # so the layout may be another file's
+                self._contents = self._contents_of(first.path)
         with blaming_changes(self._originals):
             self._contents.fit(self._files, self.site)
         self._contents.originals = self._originals
