@@ -1,7 +1,7 @@
 """Weka's ARFF: dense and sparse rows, commas or blanks, either kind of quote, dates, and MOA's trailing commas."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,14 +11,14 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.streams.conventions import ARFF_HINTS
 from workbench.streams.reading import arff_rows, spellings
-from workbench.streams.reading.blocks import Block, Cutter
+from workbench.streams.reading.blocks import Block
 from workbench.streams.reading.column import Column, of_type, with_missing
-from workbench.streams.reading.csv_layout import CsvLayout
 from workbench.streams.reading.dates import Calendar, Dates
-from workbench.streams.reading.grid import Grid, grid_of_tokens
+from workbench.streams.reading.grid import Grid, grid_of_tokens, split_block
 from workbench.streams.reading.infer import Findings, Inference, Sample, asked_types
 from workbench.streams.reading.layout import Layout, unique_names
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.table import Table
 from workbench.streams.reading.tally import Tallies, tally_of
 from workbench.streams.reading.text import NeedsMore, Start
 
@@ -30,16 +30,10 @@ _FAULT = "it has a quote that is not closed, or is not a sparse row of the form 
 
 
 @dataclass(kw_only=True)
-class ArffLayout(CsvLayout):
+class ArffLayout(Table):
     """`zeros` holds what a sparse row means by leaving each column out."""
 
     zeros: Sequence[str | None]
-
-    def cutter(self) -> Cutter:
-        return Cutter(self.skip_lines)
-
-    def parts(self, block: Block) -> Iterator[Block]:
-        return Layout.parts(self, block)
 
     def tally(self, block: Block) -> Tallies:
         return {}
@@ -49,11 +43,9 @@ class ArffLayout(CsvLayout):
 
     def split(self, block: Block) -> Grid:
         if not any(mark in block.data for mark in b"'\"{%"):
-            grid = super().split(block)
-            if (
-                self.options.literal
-                or not ((np.diff(grid.starts) < len(self.zeros)) & (np.diff(grid.buffers[0][grid.starts]) > 0)).any()
-            ):
+            grid = split_block(block, ",")
+            is_short = (np.diff(grid.starts) < len(self.zeros)) & grid.filled_records()
+            if self.options.literal or not is_short.any():
                 return grid
         *tokens, places = arff_rows.split(
             np.frombuffer(block.data, np.uint8), len(self.zeros), not self.options.literal

@@ -73,8 +73,10 @@ def guess_baskets(
         is_words = pads and any("nan" in cells for cells in lines) and not any(map(is_numeric, lines[-1]))
         bare = [["" if pads and cell in PADDING else cell for cell in cells] for cells in lines]
         bare = [list(filter(None, cells)) for cells in bare] if is_words else bare
-        is_table = (0 < len(rows) < 4 and any(rows[0].quoted)) or (not is_literal and _has_amounts(lines))
-        if not has_slots and (is_table or not looks_like_baskets(bare, delimiter)):
+        is_quoted_table = 0 < len(rows) < 4 and any(rows[0].quoted)
+        if not has_slots and (
+            is_quoted_table or not looks_like_baskets(bare, delimiter) or (not is_literal and _has_amounts(lines))
+        ):
             return None
         if start.is_live and len(rows) < _LIVE_ROWS:
             raise NeedsMore(f"the first lines of {start.name} may be baskets, or a title and a table", "path")
@@ -102,14 +104,19 @@ def looks_like_baskets(lines: Sequence[Sequence[str]], delimiter: str) -> bool:
         return ascending or _is_ragged(baskets)
     if _names_the_columns(lines):
         return False
-    placed = {(place, cell) for basket in baskets for place, cell in enumerate(basket)}
-    wanderers = len(placed) - len(set(cells))
+    wanderers = count_wanderers(baskets)
     if _is_ragged(lines):
         return wanderers > 0 or len(lines[0]) < max(map(len, lines))
     has_number_column = (
         all(len(basket) > 0 and basket[0].isdigit() for basket in baskets[1:]) and not cells[0].isdigit()
     )
     return _is_ragged(baskets) and wanderers >= 0.2 * len(set(cells)) and not has_number_column
+
+
+def count_wanderers(baskets: Sequence[Sequence[str]]) -> int:
+    """How many places items have in their lines, beyond one each."""
+    placed = {pair for basket in baskets for pair in enumerate(basket)}
+    return len(placed) - len({item for _, item in placed})
 
 
 def _is_padded(lines: Sequence[Sequence[str]]) -> bool:
@@ -127,8 +134,7 @@ def are_slots(names: Sequence[str], lines: Sequence[Sequence[str]]) -> bool:
     if not lines or not _are_packed(lines) or 4 * sum(len(set(it)) < len(it) for it in baskets) > len(baskets):
         return False
     items = {cell for basket in baskets for cell in basket}
-    wanders = len({pair for basket in baskets for pair in enumerate(basket)}) > len(items)
-    is_ragged = len(set(map(len, baskets))) > 1
+    wanders, is_ragged = count_wanderers(baskets) > 0, len(set(map(len, baskets))) > 1
     if re.fullmatch(r"(?i)(item|product|article|artikel|sku)s?[\W_]*", stems.pop()):
         return (wanders or is_ragged or not any(map(is_numeric, items))) and not any(map(_is_measured, items))
     return wanders and is_ragged and not any(map(is_numeric, items))
@@ -144,8 +150,7 @@ def rare_delimiter(lines: Sequence[str], marks: str, source: str) -> str | None:
         if not known or any(map(_is_measured, items)) or (2 * known < len(items) and delimiter != ","):
             continue
         may_be_header = lines.count(lines[0]) == 1 and lines[0] not in items and delimiter not in lines[0]
-        wanders = len({pair for basket in baskets for pair in enumerate(basket)}) > len(set(items))
-        if (2 * known > len(items) or delimiter == ",") and (wanders or not may_be_header):
+        if (2 * known > len(items) or delimiter == ",") and (count_wanderers(baskets) or not may_be_header):
             return delimiter
         if delimiter != "," and (not may_be_header or (2 * known > len(items) and len(lines) < 20)):
             example = delimiter.join(baskets[0])[:40]

@@ -5,22 +5,19 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Ints
 from workbench.core.rows.columns import ITEMS, TIME, is_number, is_time, text_scalar
 from workbench.streams.conventions import FORMULA
 from workbench.streams.reading import spellings
 from workbench.streams.reading.dates import Calendar, Dates, clock_dates
+from workbench.streams.reading.grid import Mask, json_text
 from workbench.streams.reading.numerals import PADDED, POINT, Numerals
 from workbench.streams.reading.options import ValueOptions
-
-Mask = NDArray[np.bool_]
 
 NO_TEXT = ("", "?", "\\N", "#N/A", "NULL")
 """A text column keeps the likes of NA and None, which may be real values."""
@@ -73,6 +70,10 @@ class Column:
         values, misfits = self.convert(cells)
         plain[others] = values.to_numpy(zero_copy_only=False)
         return pa.array(plain, mask=np.isnan(plain) | np.isin(plain, self.no_numbers)), others[misfits]
+
+    def with_marks_of(self, other: Numerals) -> "Column":
+        """For a file that marks decimals and thousands in another way."""
+        return replace(self, numerals=replace(self.numerals, decimal=other.decimal, thousands=other.thousands))
 
     def misfit(self, cell: str) -> str:
         """Why a cell that did not fit did not."""
@@ -135,11 +136,6 @@ def unguarded(cells: pa.Array, is_guard: Mask | bool) -> pa.Array:
     is_label = pc.match_substring_regex(cells, "(?s)^'[^'].*'$").fill_null(False).to_numpy(zero_copy_only=False)
     bare = pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
     return pc.if_else(pa.array(is_label & np.logical_not(is_guard)), cells, bare)
-
-
-def json_text(value: Any) -> str | None:
-    """A JSON value as a cell."""
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def as_list(cell: str) -> list[str | None] | None:

@@ -95,10 +95,8 @@ class CsvLayout(Table):
         """Columns are matched by name if there is a header, and otherwise by place."""
         if start.is_live and not any(map(str.strip, start.lines)) and len(start.text) < MAX_RECORD_BYTES // 4:
             raise NeedsMore(f"{start.name} has no rows", "path")
-        known, lines = (
-            {name.casefold() for name in self.header if name},
-            start.lines[: self.skip_lines + _HEADER_WITHIN],
-        )
+        known = {name.casefold() for name in self.header if name}
+        lines = start.lines[: self.skip_lines + _HEADER_WITHIN]
         for delimiter in dict.fromkeys(self.delimiter + "\t;|,") if known else ():
             for row in sample(lines, delimiter):
                 shared = known.intersection(map(str.casefold, row.cells))
@@ -122,18 +120,11 @@ class CsvLayout(Table):
         if header.cells != self.header:
             layout = self.matched_to(unique_names(header.cells), header.last_line, start.name)
         layout = layout.under(header, sample(start.lines, delimiter))
-        rows, columns = (
-            [row.cells for row in sample(start.lines[header.last_line :], delimiter, 1000)],
-            self.columns,
-        )
-        for place, column in zip(layout.places, columns, strict=True):
+        rows = [row.cells for row in sample(start.lines[header.last_line :], delimiter, 1000)]
+        for place, column in zip(layout.places, self.columns, strict=True):
             if column.dates and place != ABSENT:
                 column.dates.check_order([cell for cells in rows for cell in cells[place : place + 1]], start.name)
-        if delimiter != self.delimiter:
+        if is_foreign := delimiter != self.delimiter:
             own = guess_numerals(Counter(cell for cells in rows for cell in cells), self.options, delimiter)
-            columns = [
-                replace(c, numerals=replace(c.numerals, decimal=own.decimal, thousands=own.thousands)) for c in columns
-            ]
-        return replace(
-            layout, delimiter=delimiter, header=header.cells, columns=columns, is_foreign=delimiter != self.delimiter
-        )
+            layout = replace(layout, columns=[it.with_marks_of(own) for it in self.columns])
+        return replace(layout, delimiter=delimiter, header=header.cells, is_foreign=is_foreign)

@@ -41,7 +41,7 @@ class Footer:
         """Those of a file's last grid that stand below the table."""
         if self.rows == 0:
             return []
-        last = np.flatnonzero((grid.per_record(grid.filled()) > 0) | (np.diff(grid.starts) == 0))[-_LOOKED_AT:].tolist()
+        last = np.flatnonzero(grid.filled_records() | (np.diff(grid.starts) == 0))[-_LOOKED_AT:].tolist()
         return last[len(last) - self.count(grid.rows(last), trusts_quotes, is_whole=is_whole) :]
 
     def count(self, rows: Sequence[Row], trusts_quotes: bool, *, is_whole: bool) -> int:

@@ -1,6 +1,7 @@
 """Records as cells of text, before they have columns or types."""
 
 import datetime
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Bytes, Codes, Ints
 from workbench.core.rows.columns import EXACT_LIMIT, text_scalar
 from workbench.streams.reading import cells, delimited, records
 from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.column import Mask, json_text
 from workbench.streams.reading.text import NOT_TEXT, is_utf8, shown
+
+Mask = NDArray[np.bool_]
 
 
 class Row(NamedTuple):
@@ -71,14 +74,19 @@ class Grid:
         """The chosen records, which must be in order."""
         if not (picked := list(range(len(self)) if chosen is None else chosen)):
             return []
-        span, rows = slice(first := self.starts[picked[0]], self.starts[picked[-1] + 1]), []
-        cells, flags = self.cells[span].fill_null(text_scalar("")).to_pylist(), self.quoted[span].tolist()
-        for record in picked:
-            own, line = slice(self.starts[record] - first, self.starts[record + 1] - first), int(self.lines[record])
-            quoted = [cell if is_quoted else "" for cell, is_quoted in zip(cells[own], flags[own], strict=True)]
-            last_line = line + ("".join(quoted).count("\n") if spans_lines else 0)
-            rows.append(Row(line, last_line, list(map(str.strip, cells[own])), quoted))
-        return rows
+        span = slice(first := self.starts[picked[0]], self.starts[picked[-1] + 1])
+        cells = self.cells[span].fill_null(text_scalar("")).to_numpy(zero_copy_only=False)
+        bare, quoted = list(map(str.strip, cells)), np.where(self.quoted[span], cells, "").tolist()
+        firsts, stops = (self.starts[picked] - first).tolist(), (self.starts[1:][picked] - first).tolist()
+        return [
+            Row(
+                line,
+                line + ("".join(quoted[at:stop]).count("\n") if spans_lines else 0),
+                bare[at:stop],
+                quoted[at:stop],
+            )
+            for line, at, stop in zip(self.lines[picked].tolist(), firsts, stops, strict=True)
+        ]
 
     def records_with(self, place: int, cell: str) -> Ints:
         """Those that have this cell, which is not empty, at this place. Most are ruled out by its first byte."""
@@ -91,6 +99,9 @@ class Grid:
     def filled(self) -> Mask:
         """Which cells hold anything."""
         return np.diff(self.buffers[0]) > 0
+
+    def filled_records(self) -> Mask:
+        return np.diff(self.buffers[0][self.starts]) > 0
 
     def per_record(self, marked: Mask) -> Ints:
         """How many of each record's cells are marked."""
@@ -113,7 +124,11 @@ def stated_delimiter(lines: Sequence[str]) -> str | None:
 
 def sample(lines: Sequence[str], delimiter: str, limit: int | None = None) -> list[Row]:
     """Of the first `limit` records of delimited text, those that hold anything."""
-    grid = split_block(Block("\n".join([*lines, ""]).encode() or b"\n", 1, uses_kernels=False), delimiter)
+    for some in (lines[:limit], lines):  # all are needed only if a value spans lines
+        data = "\n".join([*some, ""]).encode() or b"\n"
+        grid = split_block(Block(data, 1, uses_kernels=False), delimiter)
+        if len(some) == len(lines) or (len(grid) == limit and records.whole_records(data, delimiter) == len(data)):
+            break
     rows = grid.rows(range(len(grid))[1 if stated_delimiter(lines) else 0 : limit], spans_lines=True)
     return [row for row in rows if any(row.cells)]
 
@@ -162,3 +177,8 @@ def cell_text(value: Any) -> str | None:
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return str(value)
     return value.hex() if isinstance(value, bytes) else json_text(value)
+
+
+def json_text(value: Any) -> str | None:
+    """A JSON value as a cell."""
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -84,10 +84,8 @@ def _guess_delimited(start: Start, options: Options, format: str | None) -> Layo
     delimiter = given or _guess_delimiter(
         lines[skip:], spaces=not any(it in start.name.lower() for it in (".csv", ".tsv"))
     )
-    cells, is_open = (
-        [row.cells for row in sample(lines[skip:], delimiter, _SAMPLE_ROWS)],
-        not (given or options.literal),
-    )
+    cells = [row.cells for row in sample(lines[skip:], delimiter, _SAMPLE_ROWS)]
+    is_open = not (given or options.literal)
     if is_open and format is None and logs.looks_like_log(lines[skip:], cells, delimiter, start.name):
         return logs.guess_log(start, options)
     if format == "baskets" or (format is None and not options.header and not options.names):

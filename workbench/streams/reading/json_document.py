@@ -36,7 +36,8 @@ def find_records(start: text.Start, key: str | None) -> Document | None:
     lead = len(start.text[: len(start.text) - len(body)].encode())
     first, _, rest = body.partition("\n")
     is_record = _is_json(first) and not re.match(r"\[\s*[{\[]" if key else r"\[\s*\{", first)
-    is_damaged_record = first.startswith('{"') and "[" not in first and _is_object(rest.partition("\n")[0])
+    second = rest.partition("\n")[0]
+    is_damaged_record = first.startswith('{"') and "[" not in first and second.startswith("{") and _is_json(second)
     if key in (None, "none") and (is_record or is_damaged_record) and (rest.strip() or start.is_live or key):
         return None
     if body.startswith("["):
@@ -79,10 +80,6 @@ def _is_json(line: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _is_object(line: str) -> bool:
-    return line.startswith("{") and _is_json(line)
 
 
 def _has_sibling(body: str) -> bool:

@@ -208,12 +208,8 @@ def _guess_arrays(
     rows = grid.rows(record for record in range(min(len(grid), 5000)) if record not in grid.faults)
     rows = [row for row in rows if any(row.cells)]
     lines = [row.cells for row in rows]
-    placed = {(place, cell) for cells in lines for place, cell in enumerate(cells)}
-    is_words = grid.quoted.all() and len(placed) > len({cell for _, cell in placed})
-    is_ragged = len({len(cells) for cells in lines}) > 1 and grid.quoted.all()
-    if format == "baskets" or (
-        options.header is None and (is_words or is_ragged or baskets.looks_like_baskets(lines, ","))
-    ):
+    is_words = grid.quoted.all() and (baskets.count_wanderers(lines) or len(set(map(len, lines))) > 1)
+    if format == "baskets" or (options.header is None and (is_words or baskets.looks_like_baskets(lines, ","))):
         findings.add("baskets", format="baskets")
         return JsonLayout.untyped((), options=options, findings=findings, document=document)
     fixed = options.model_copy(update={"skip": 0, "footer": 0, "keep_empty": True, "literal": True})

@@ -170,10 +170,7 @@ def in_dialect(first: Layout, dialect: Dialect) -> Layout:
     layout = replace(first, **{name: it for name, it in dialect._asdict().items() if hasattr(first, name)})
     if dialect.marks is not None and isinstance(layout, CsvLayout):
         (own := Numerals(*dialect.marks)).check_marks()
-        layout.columns = [
-            replace(it, numerals=replace(it.numerals, decimal=own.decimal, thousands=own.thousands))
-            for it in layout.columns
-        ]
+        layout.columns = [it.with_marks_of(own) for it in layout.columns]
     return _checked(layout)
 
 

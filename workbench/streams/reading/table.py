@@ -13,9 +13,9 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Ints
 from workbench.streams.reading import cells
 from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.column import Column, Mask, unguarded
+from workbench.streams.reading.column import Column, unguarded
 from workbench.streams.reading.footer import Footer
-from workbench.streams.reading.grid import Grid, Row, grid_of_values
+from workbench.streams.reading.grid import Grid, Mask, Row, grid_of_values
 from workbench.streams.reading.headers import is_banner, next_table, units_among
 from workbench.streams.reading.infer import Inference, MayBe, Sample
 from workbench.streams.reading.layout import Layout, MisfitCell, Parsed, Rejection, differences, unique_names
@@ -97,8 +97,11 @@ class Table(Layout):
         return self.by_name(tallies_of(grid, np.flatnonzero(is_row), self.width))
 
     def by_name(self, found: Sequence[Tally]) -> Tallies:
-        named = zip([*self.schema.names, *self.unused_names], [*self.places, *self.unused], strict=True)
-        return {name: found[place] for name, place in named if place != ABSENT}
+        return {name: found[place] for name, place in self._places_by_name.items() if place != ABSENT}
+
+    @property
+    def _places_by_name(self) -> dict[str, int]:
+        return dict(zip([*self.schema.names, *self.unused_names], [*self.places, *self.unused], strict=True))
 
     def typed(self, tallies: Tallies, inference: Inference) -> Self:
         """Columns that only other files have come last. Those that are empty and have no name are dropped."""
@@ -173,10 +176,8 @@ class Table(Layout):
     def summands(self, block: Block, numbers: Sequence[Column]) -> tuple[Ints, Floats, Mask, dict[int, str]]:
         """As `find_totals` takes them, for these columns."""
         is_row = self._sorted(grid := self.split(block), block.is_last)[0]
-        places = dict(zip([*self.schema.names, *self.unused_names], [*self.places, *self.unused], strict=True))
-        arrays = [
-            self._values(grid, places.get(it.field.name, ABSENT), it, None, block.uses_kernels)[0] for it in numbers
-        ]
+        places, kernels = self._places_by_name, block.uses_kernels
+        arrays = [self._values(grid, places.get(it.field.name, ABSENT), it, None, kernels)[0] for it in numbers]
         values = np.column_stack([it.to_numpy(zero_copy_only=False).astype(np.float64) for it in arrays])
         return grid.lines, values, is_row, labels_in(grid, is_row, self.trusts_quotes)
 
@@ -222,7 +223,7 @@ class Table(Layout):
         """
         if are_rows:
             return (is_row := np.ones(len(grid), np.bool_)), self._misshapen(grid, is_row) | dict(grid.faults), {}
-        is_filled = np.diff(grid.buffers[0][grid.starts]) > 0
+        is_filled = grid.filled_records()
         if self.trusts_quotes and not is_filled.all():
             is_filled |= grid.per_record(grid.quoted) > 0
         is_row = is_filled | self.keeps_empty

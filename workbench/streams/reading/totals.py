@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Floats, Ints, Text, kernel
+from workbench.core.base.kernels import Floats, Index, Ints, Text, kernel
 from workbench.streams.conventions import TOTAL
 from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.column import Mask
-from workbench.streams.reading.grid import Grid
+from workbench.streams.reading.grid import Grid, Mask
 
 _MOST_NUMBERS = 5_000_000
 _NEIGHBOURS, _AGREEING_SHARE = 200, 0.8
@@ -24,12 +23,12 @@ _NO_NAME = re.compile(r"(?i)sub|grand|zwischen|sous|gesamts")
 @kernel
 def _has_stem(data: Text) -> bool:
     """Whether it has "tota", "sum" or "gesa" in any case. It is branchless, so that many bytes are tried at a time."""
-    first, second, third, fourth, hits = data[:-3], data[1:-2], data[2:-1], data[3:], np.uint8(0)
-    for at in range(len(fourth)):
-        a, b = np.uint8(first[at] | _LOWER), np.uint8(second[at] | _LOWER)
-        c, d = np.uint8(third[at] | _LOWER), np.uint8(fourth[at] | _LOWER)
+    hits = np.uint8(0)
+    for at in range(len(data) - 3):
+        a, b = np.uint8(data[Index(at)] | _LOWER), np.uint8(data[Index(at + 1)] | _LOWER)
+        c, d = np.uint8(data[Index(at + 2)] | _LOWER), np.uint8(data[Index(at + 3)] | _LOWER)
         is_total, is_sum = (a == _T) & (b == _O) & (c == _T) & (d == _A), (a == _S) & (b == _U) & (c == _M)
-        hits = np.uint8(hits | is_total | is_sum | ((a == _G) & (b == _E) & (c == _S) & (d == _A)))
+        hits = np.uint8(hits | np.uint8(is_total | is_sum | ((a == _G) & (b == _E) & (c == _S) & (d == _A))))
     return bool(hits)
 
 
