@@ -110,8 +110,9 @@ class Cutter:
 
 
 def count_lines(data: bytes) -> int:
-    """Several times faster than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LINE_FEED))
+    """Several times faster than `bytes.count`. Small pieces stay in the processor's cache, and need no new pages."""
+    whole, step = np.frombuffer(data, np.uint8), 1 << 18
+    return sum(int(np.count_nonzero(whole[at : at + step] == _LINE_FEED)) for at in range(0, len(whole), step))
 
 
 def too_long(start: bytes, line: int) -> Block:
