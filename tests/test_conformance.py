@@ -1,6 +1,7 @@
 """What every box promises. A new box must add a case in tests/cases."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.rows.batch import numbered
 from workbench.sharing.tables import save_table
+from workbench.streams.files import read_file
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 """What these give depends on the network, so tests/streams/test_feeds.py checks them against real servers."""
@@ -34,6 +36,14 @@ def written(path):
         rows = [row for each in path.glob("archive/*") for row in pq.read_table(each).to_pylist()]
         return repr(sorted(rows, key=lambda row: row["row"])).strip("[]")
     return re.sub(rb"(?m)^20\d\d-.*?,", b"", path.read_bytes())
+
+
+class WaitingPool(ThreadPoolExecutor):
+    """Each job is done by the time it has been submitted, so that what is read ahead does not depend on timing."""
+
+    def submit(self, job):
+        wait([future := super().submit(job)])
+        return future
 
 
 def subject(case, folder, extra=None):
@@ -85,7 +95,8 @@ def test_input_is_left_alone(case, tmp_path):
 
 
 @every_case
-def test_memory_levels_off(case, tmp_path):
+def test_memory_levels_off(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(read_file, "ThreadPoolExecutor", WaitingPool)
     check_memory_levels_off(case, tmp_path)
 
 

@@ -327,3 +327,15 @@ def test_totals_that_we_wrote_are_rows(tmp_path):
     rows = pa.table({"who": ["a", "b", "North subtotal"], "n": [1.0, 2.0, 3.0]})
     run({"rows": rows, "out": box("write_file", "rows", path="x.csv")}, folder=tmp_path)
     assert read_path(tmp_path, "x.csv")["file"] == rows
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_quote_that_is_never_closed_between_tabs_is_text(line_end, tmp_path):
+    said = ["plain", '"Chin up', "next", 'a "word" here', "more", '"so ""they"" say', "last"]
+    lines = ["n\tsaid\tm", *(f"{n}\t{text}\t{n}" for n, text in enumerate(said)), ""]
+    (tmp_path / "in.tsv").write_bytes(line_end.join(lines).encode())
+    assert run({"it": box("read_file", path="in.tsv")}, folder=tmp_path).column("it", "said") == said
+
+
+def test_every_text_message_is_read(data):
+    assert len(run({"it": box("read_file", path=str(data / "sms.tsv"))})["it"]) == 5574

@@ -1,10 +1,12 @@
 """Delimited tables."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +16,7 @@ from workbench.core.rows.columns import NO_NUMBER
 from workbench.streams.conventions import MISREAD
 from workbench.streams.reading import spellings
 from workbench.streams.reading.blocks import Block, Cutter
-from workbench.streams.reading.grid import Grid, Row, sample, split_block
+from workbench.streams.reading.grid import UNCLOSED, Grid, Row, sample, split_block
 from workbench.streams.reading.infer import Inference, MayBe
 from workbench.streams.reading.layout import Layout, unique_names
 from workbench.streams.reading.numerals import guess_numerals, is_numeric
@@ -23,6 +25,7 @@ from workbench.streams.reading.tally import Tallies, Tally, tallies_of_text
 from workbench.streams.reading.text import MAX_RECORD_BYTES, NeedsMore, Start, is_utf8
 
 _HEADER_WITHIN = 30
+_OPENS_QUOTE = re.compile(rb'(?<![^\t]) *"(?:[^"\t\r]|"")*+(?=[\t\r]|\Z)')
 
 
 @dataclass(kw_only=True)
@@ -40,7 +43,16 @@ class CsvLayout(Table):
         return iter([block]) if b'"' in block.data or not self.pads else super().parts(block)
 
     def split(self, block: Block) -> Grid:
-        return split_block(block, self.delimiter)
+        """Tab-separated text is often written with no rule for quotes, so there one that is not closed is just text."""
+        grid = split_block(block, self.delimiter)
+        unclosed = [record for record, fault in grid.faults.items() if fault == UNCLOSED]
+        if not unclosed or self.delimiter != "\t" or self.options.literal:
+            return grid
+        lines = block.data.split(b"\n")
+        firsts = np.append(grid.lines - block.first_line, len(lines) - 1)
+        for at in firsts[unclosed][np.diff(firsts)[unclosed] == 1]:
+            lines[at] = _OPENS_QUOTE.sub(lambda cell: b'"%s"' % cell[0].replace(b'"', b'""'), lines[at])
+        return split_block(replace(block, data=b"\n".join(lines)), self.delimiter)
 
     def tally(self, block: Block) -> Tallies:
         tallies = self._tally_quickly(block) or super().tally(block)

@@ -21,6 +21,8 @@ from workbench.streams.reading.text import NOT_TEXT, is_utf8, shown
 
 Mask = NDArray[np.bool_]
 
+UNCLOSED = "a quote is not closed"
+
 
 class Row(NamedTuple):
     """A record's first line, its last, and its cells without spaces around them.
@@ -113,7 +115,7 @@ def split_block(block: Block, delimiter: str) -> Grid:
         tokens = delimited.split(np.frombuffer(block.data, np.uint8), ord(delimiter))
     else:
         tokens = records.split(block.data, delimiter)
-    return grid_of_tokens(block, tokens, "a quote is not closed")
+    return grid_of_tokens(block, tokens, UNCLOSED)
 
 
 def stated_delimiter(lines: Sequence[str]) -> str | None:
