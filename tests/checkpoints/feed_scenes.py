@@ -26,7 +26,7 @@ from tests.harness import Outcome, box, plan_of, send
 from tests.streams.test_feeds import Mosquitto, sit_until, until_link
 from workbench.conformance import crashes
 from workbench.conformance.crashes import Checkpointer, Checkpoints, Ending, Engine
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 
 @contextmanager

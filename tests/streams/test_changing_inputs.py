@@ -16,7 +16,7 @@ from workbench.core.base.errors import FlowError, RunError
 from workbench.core.checkpoints.store import CannotResume
 from workbench.core.engine.engine import Engine
 from workbench.streams.files.contents import Contents
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 NAMES = [
     "in.csv",

@@ -16,7 +16,7 @@ import pytest
 
 from tests.harness import box, plan_of, problems, running
 from workbench.core.base.errors import RunError
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 ROWS = pa.table({"n": [n / 3 for n in range(2500)], "items": [["tea", f"é{n}"] for n in range(2500)]})
 

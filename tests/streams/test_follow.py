@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import box, problems, running
 from workbench.core.base.errors import RunError
-from workbench.streams.reading import live
+from workbench.streams.sources import live
 
 
 def add(path, text):

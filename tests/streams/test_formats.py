@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 from tests.harness import box, problems, run
 from workbench.core.base.errors import FlowError
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 ROWS = [{"a": 1, "b": "x"}, {"a": 2.5, "b": "é"}]
 

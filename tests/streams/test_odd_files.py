@@ -16,7 +16,7 @@ import xlsxwriter
 from tests.harness import box, problems, run
 from workbench.api.tables import conformed, pieces_of, schema_of
 from workbench.streams.files import sheets
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 
 def as_sheet(content):

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from tests.harness import box, problems, run, sized
 from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
-from workbench.streams.reading import grid, text
-from workbench.streams.reading.blocks import Cutter
+from workbench.streams.reading.formats.csv_layout import CsvLayout
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.splitting import grid, text
+from workbench.streams.reading.splitting.blocks import Block, Cutter
 
 PLAIN = {"a": [1, 2], "b": ["x", "é"]}
 
@@ -216,6 +218,17 @@ def test_a_check_and_a_run_split_any_text_alike_wherever_it_is_cut(written, deli
     data, cutter = f"{written}\n".encode(), Cutter(0, delimiter)
     whole, pieces = Cutter(0, delimiter).cut(data, is_last=True), cutter.cut(data[:at])
     assert rows(whole, True) == rows(whole, False) == rows(pieces + cutter.cut(data[at:], is_last=True), True)
+
+
+_CELLS = '1|07|-2.5|x|| y |"1"|"07"|"a,b"|"a""b"|"a\nb"|""| "z"|a"b|"c\\"d"|"'
+
+
+@settings(max_examples=sized(200, 3000))
+@given(st.lists(st.lists(st.sampled_from(_CELLS.split("|")), min_size=2, max_size=3).map(",".join), max_size=6))
+def test_the_survey_tallies_a_block_as_the_splitter_does(lines):
+    layout = CsvLayout.untyped(["a", "b", "c"], options=Options(), pads=True, trusts_quotes=True)
+    block = Block("\n".join(["10,20,30", *lines, ""]).encode(), 1)
+    assert layout.tally(block) == layout.tally(replace(block, uses_kernels=False))
 
 
 @given(

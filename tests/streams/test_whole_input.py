@@ -24,7 +24,7 @@ from workbench.core.flow.flow_file import from_json
 from workbench.core.run.run import Run
 from workbench.core.run.snapshot import State
 from workbench.streams.files import survey
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 MANY = 600
 

@@ -12,7 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import EXACT_LIMIT, blank
 from workbench.plugins.values import column_of
-from workbench.streams.reading.plain import narrowed, plain_values
+from workbench.streams.reading.values.arrow_types import narrowed, plain_values
 
 Piece: TypeAlias = Mapping[str, Any] | pa.RecordBatch
 """One row, or many."""

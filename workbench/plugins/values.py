@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from workbench.core.rows.columns import is_number, type_name
-from workbench.streams.reading.plain import is_wide_whole, plain_values
+from workbench.streams.reading.values.arrow_types import is_wide_whole, plain_values
 
 _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError)
 

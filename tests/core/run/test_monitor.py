@@ -17,7 +17,7 @@ from workbench.core.run.monitor import Monitor
 from workbench.core.run.recent import RecentRows
 from workbench.core.run.snapshot import State
 from workbench.sharing.tables import save_table
-from workbench.streams.reading import text
+from workbench.streams.reading.splitting import text
 
 
 def snapshots(boxes, clock, *, folder=None, extra=None, check=lambda engine, snapshot: None, **options):

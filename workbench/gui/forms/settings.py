@@ -28,7 +28,7 @@ from workbench.gui.editing.document import FlowDocument
 from workbench.gui.forms.editors import DEFAULT, Editor, FileEditor, LineField, editor_for, explained
 from workbench.gui.forms.members import MemberSettings
 from workbench.gui.widgets import theme
-from workbench.streams.reading.reader import Reader
+from workbench.streams.sources.reader import Reader
 
 _RESTARTS = "↻"
 _FIRST = "target"

@@ -12,9 +12,9 @@ from workbench.core.box.roles import Connects, ReadsFiles
 from workbench.core.box.views import Table
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import TextFiles
-from workbench.streams.reading.inbox import Inbox
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.reader import Reader
+from workbench.streams.sources.inbox import Inbox
+from workbench.streams.sources.reader import Reader
 
 
 class FeedParams(Options):

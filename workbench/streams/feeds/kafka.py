@@ -20,7 +20,7 @@ from workbench.core.rows.columns import as_text, require
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
-from workbench.streams.reading.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox, Piece
 
 PASSWORD = "WORKBENCH_KAFKA_PASSWORD"
 

@@ -15,7 +15,7 @@ from workbench.core.box.params import Params, param
 from workbench.core.box.roles import Connects
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
-from workbench.streams.reading.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox, Piece
 
 PASSWORD = "WORKBENCH_MQTT_PASSWORD"
 _KEEP_ALIVE_SECONDS = 10

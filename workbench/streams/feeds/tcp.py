@@ -10,7 +10,7 @@ from workbench.core.base.figures import count
 from workbench.core.box.box import Ending, Site
 from workbench.core.box.params import param
 from workbench.streams.feeds.feed import Feed, FeedParams
-from workbench.streams.reading.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox, Piece
 
 MAX_CLIENTS = 500
 _PIECE_BYTES = 1 << 18

@@ -13,10 +13,10 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Site
 from workbench.streams.files.originals import Original
-from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.infer import Findings
-from workbench.streams.reading.layout import Parsed
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.tables.layout import Parsed
+from workbench.streams.reading.values.dates import Calendar
+from workbench.streams.reading.values.infer import Findings
 
 _SIGNATURES = {b"PAR1": "parquet", b"SQLite format 3\0": "sqlite", b"\xd0\xcf\x11\xe0": "xlsx"}
 

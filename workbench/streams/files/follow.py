@@ -12,8 +12,8 @@ from typing import Annotated, BinaryIO, NamedTuple
 from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import is_plain_text
-from workbench.streams.reading import text
-from workbench.streams.reading.inbox import Inbox, Piece
+from workbench.streams.reading.splitting import text
+from workbench.streams.sources.inbox import Inbox, Piece
 
 _POLL_SECONDS = 0.015
 _GRACE_SECONDS = 5.0

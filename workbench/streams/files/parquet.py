@@ -13,9 +13,9 @@ from workbench.core.box.box import Site
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import TIME, as_text, is_number, is_time, type_name
 from workbench.streams.files.contents import Contents, Files, Stretch, read_ahead
-from workbench.streams.reading.layout import Parsed, differences, unique_names
-from workbench.streams.reading.plain import is_wide_whole, narrowed, plain_values
-from workbench.streams.reading.retype import Retyper
+from workbench.streams.reading.tables.layout import Parsed, differences, unique_names
+from workbench.streams.reading.tables.retype import Retyper
+from workbench.streams.reading.values.arrow_types import is_wide_whole, narrowed, plain_values
 
 _BATCH_CELLS = 1_000_000
 _SAMPLE_ROWS = 1000

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from workbench.streams.files.contents import Contents
-from workbench.streams.reading.infer import Inference, Sample
-from workbench.streams.reading.tally import tally_of
+from workbench.streams.reading.values.infer import Inference, Sample
+from workbench.streams.reading.values.tally import tally_of
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.core.base.errors import BoxError
-from workbench.streams.reading import text
-from workbench.streams.reading.inbox import Inbox, Piece
+from workbench.streams.reading.splitting import text
+from workbench.streams.sources.inbox import Inbox, Piece
 
 _GZIP = 16 + zlib.MAX_WBITS
 _READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)

@@ -40,10 +40,10 @@ from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
 from workbench.streams.files.survey import Memory, in_parallel
 from workbench.streams.files.text_files import TextFiles, is_plain_text
-from workbench.streams.reading.layout import Parsed
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.reader import Reader
-from workbench.streams.reading.text import NeedsMore
+from workbench.streams.reading.splitting.text import NeedsMore
+from workbench.streams.reading.tables.layout import Parsed
+from workbench.streams.sources.reader import Reader
 
 _PARSERS = 2
 _BLOCKS_AHEAD = 3

@@ -20,16 +20,16 @@ from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.files.cell_formats import code_formats, with_codes
 from workbench.streams.files.contents import Files
 from workbench.streams.files.survey import Survey, Tables
-from workbench.streams.reading import sniff
-from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.grid import Grid, cell_text, grid_of_values
-from workbench.streams.reading.infer import MayBe
-from workbench.streams.reading.layout import Job, unique_names
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.table import Table
-from workbench.streams.reading.tally import Tally
-from workbench.streams.reading.text import Start
+from workbench.streams.reading.splitting.blocks import Block
+from workbench.streams.reading.splitting.grid import Grid, cell_text, grid_of_values
+from workbench.streams.reading.splitting.text import Start
+from workbench.streams.reading.tables import sniff
+from workbench.streams.reading.tables.layout import Job, unique_names
+from workbench.streams.reading.tables.table import Table
+from workbench.streams.reading.values.dates import Calendar
+from workbench.streams.reading.values.infer import MayBe
+from workbench.streams.reading.values.tally import Tally
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000

@@ -14,14 +14,14 @@ from workbench.core.base.figures import listing
 from workbench.streams.conventions import SQLITE_TYPES, quoted
 from workbench.streams.files.originals import Original, Stamp
 from workbench.streams.files.survey import Tables
-from workbench.streams.reading.blocks import Block
-from workbench.streams.reading.column import Column, of_type, with_missing
-from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.infer import Inference, MayBe, asked_types
-from workbench.streams.reading.layout import Job, unique_names
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.table import Table
-from workbench.streams.reading.tally import Tally
+from workbench.streams.reading.splitting.blocks import Block
+from workbench.streams.reading.tables.layout import Job, unique_names
+from workbench.streams.reading.tables.table import Table
+from workbench.streams.reading.values.column import Column, of_type, with_missing
+from workbench.streams.reading.values.dates import Calendar
+from workbench.streams.reading.values.infer import Inference, MayBe, asked_types
+from workbench.streams.reading.values.tally import Tally
 
 _SAMPLE_ROWS = 1000
 _BLOCK_CELLS = 100_000

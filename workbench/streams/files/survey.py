@@ -20,12 +20,12 @@ from workbench.core.box.box import Site
 from workbench.core.box.pacing import PacedParams
 from workbench.core.rows.columns import is_number
 from workbench.streams.files.contents import Contents, Files
-from workbench.streams.reading.infer import TYPE_PARAMETERS, Findings, Inference
-from workbench.streams.reading.layout import MAX_COLUMNS, Job, Layout
 from workbench.streams.reading.options import Options
-from workbench.streams.reading.table import Table
-from workbench.streams.reading.tally import Tallies, Tally
-from workbench.streams.reading.totals import find_totals, may_have_labels
+from workbench.streams.reading.tables.layout import MAX_COLUMNS, Job, Layout
+from workbench.streams.reading.tables.table import Table
+from workbench.streams.reading.tables.totals import find_totals, may_have_labels
+from workbench.streams.reading.values.infer import TYPE_PARAMETERS, Findings, Inference
+from workbench.streams.reading.values.tally import Tallies, Tally
 
 T = TypeVar("T")
 

@@ -18,11 +18,11 @@ from workbench.core.base.files import guess_encoding
 from workbench.core.box.box import Site
 from workbench.streams.files.contents import Files, binary_format, read_ahead
 from workbench.streams.files.survey import Survey, Tables
-from workbench.streams.reading import text
-from workbench.streams.reading.channel import Channel
-from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.layout import Job
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.splitting import text
+from workbench.streams.reading.tables.layout import Job
+from workbench.streams.reading.values.dates import Calendar
+from workbench.streams.sources.channel import Channel
 
 _OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ\0": lzma.open}
 _SHOWN_BYTES = 1 << 15

@@ -1,1 +1,1 @@
-"""From bytes and cells to typed rows, for files and feeds alike."""
+"""Turning bytes into typed rows, whatever they come from."""

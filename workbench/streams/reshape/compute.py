@@ -12,7 +12,7 @@ from workbench.core.box.roles import KeepsOrder, Sheddable
 from workbench.core.rows.batch import Kind, no_rows
 from workbench.core.rows.columns import is_time, table_stream, type_name
 from workbench.core.sql.expressions import Expression, SqlBox
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.values.arrow_types import plain_values
 
 
 class ComputeParams(Params):

@@ -14,10 +14,10 @@ from workbench.core.box.params import Params, param
 from workbench.core.box.roles import KeepsOrder, Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_time, require, table_stream
-from workbench.streams.reading.dates import Calendar
-from workbench.streams.reading.infer import Findings
 from workbench.streams.reading.options import ValueOptions
-from workbench.streams.reading.retype import Retyper
+from workbench.streams.reading.tables.retype import Retyper
+from workbench.streams.reading.values.dates import Calendar
+from workbench.streams.reading.values.infer import Findings
 
 _TYPES = ("text", "number", "date")
 _REASON = pa.schema({"row": pa.int64(), "reason": pa.string(), "text": pa.string()})

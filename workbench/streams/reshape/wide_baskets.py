@@ -18,7 +18,7 @@ from workbench.core.history.sorting import (
 )
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import ITEMS, as_text, is_number
-from workbench.streams.reading.baskets import PADDING, are_slots
+from workbench.streams.reading.formats.baskets import PADDING, are_slots
 from workbench.streams.reshape.prefix import Prefix
 
 _YES = frozenset({"1", "true", "t", "yes", "y", "x"})

@@ -9,7 +9,7 @@ from workbench.core.rows.columns import followed_by
 from workbench.core.sql import recognize
 from workbench.core.sql.expressions import Expression
 from workbench.core.sql.tokens import ClauseError, Token
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.values.arrow_types import plain_values
 from workbench.streams.sequences.conditions import Conditions
 from workbench.streams.sequences.kept_rows import KeptRows
 from workbench.streams.sequences.matcher import FoundRows

@@ -24,7 +24,7 @@ from workbench.streams.files.originals import Original, blaming_changes, check_a
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.readings import Fingerprint
 from workbench.streams.files.text_files import unpacked
-from workbench.streams.reading.text import MAX_RECORD_BYTES, check_encoding
+from workbench.streams.reading.splitting.text import MAX_RECORD_BYTES, check_encoding
 from workbench.streams.sequences.xml_events import Event, XmlDocument
 
 _SCHEMA = pa.schema(

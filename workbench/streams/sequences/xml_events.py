@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import guess_encoding
-from workbench.streams.reading.text import MAX_RECORD_BYTES, START_BYTES, check_encoding
+from workbench.streams.reading.splitting.text import MAX_RECORD_BYTES, START_BYTES, check_encoding
 
 MAX_DEPTH = 10_000
 MAX_NAME = 1000

@@ -20,7 +20,7 @@ from workbench.core.sql.expressions import (
     serialized,
     walk,
 )
-from workbench.streams.reading.plain import plain_values
+from workbench.streams.reading.values.arrow_types import plain_values
 
 FIELD = "query"
 _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from workbench.core.base import files
 from workbench.core.rows.columns import microseconds
 from workbench.streams.conventions import ARFF_HINTS
-from workbench.streams.reading.text import START_BYTES
+from workbench.streams.reading.splitting.text import START_BYTES
 from workbench.streams.writing import lines
 from workbench.streams.writing.output import Writer
 

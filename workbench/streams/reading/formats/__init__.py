@@ -1,0 +1,1 @@
+"""Each format of text, and telling which one some text is in."""

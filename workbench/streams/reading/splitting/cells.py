@@ -1,0 +1,148 @@
+"""Kernels over the cells of a grid. Each record has those from its entry in `starts` to its entry in `stops`.
+
+The text of the cells must have eight bytes to spare, since it is read a word at a time.
+"""
+
+import functools
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from workbench.core.base.intrinsics import popcount
+from workbench.core.base.kernels import Bytes, Codes, Floats2, Index, Ints, Offsets, Text, inlined, kernel
+from workbench.streams.reading.splitting.delimited import ONES, Words, not_below_ten
+
+_ZERO, _NINE, _MINUS, _SPACE = b"09- "
+_POWERS = np.array([float(10**power) for power in range(23)])
+"""Those of ten that a float holds exactly."""
+
+_TILE = 256
+"""So many records stay in the processor's cache while each of their columns is dealt with."""
+
+
+@inlined
+def _digits(text: Text, at: int, stop: int, number: int) -> tuple[int, int]:
+    """Add digits to a number, up to 18 in all."""
+    while at < stop and _ZERO <= text[Index(at)] <= _NINE and number < 10**17:
+        at, number = at + 1, 10 * number + text[Index(at)] - _ZERO
+    return at, number
+
+
+@inlined
+def _halves(number: float) -> tuple[float, float]:
+    scaled = number * (2.0**27 + 1)
+    high = scaled - (scaled - number)
+    return high, number - high
+
+
+@inlined
+def _quotient(number: int, power: float) -> float:
+    """Correctly rounded, or NaN if it is too near a tie to tell. Dekker's product gives the exact remainder."""
+    rough = number / power
+    if number <= 2**53:
+        return rough
+    (a, b), (c, d), product = _halves(rough), _halves(power), rough * power
+    error = a * c - product + a * d + b * c + b * d
+    rest = (float(number) - product - error + (number - int(float(number)))) / power
+    return rough + rest if rough + rest * (1 + 1e-9) == rough + rest * (1 - 1e-9) else np.nan
+
+
+@inlined
+def _short_number(word: np.uint64, length: int, decimal: int) -> float:
+    """From the one to eight characters at the start of a word, all at once."""
+    apart = (word ^ (ONES * np.uint64(_ZERO))) << np.uint64(64 - 8 * length)
+    mark = not_below_ten(apart) >> np.uint64(7)
+    before = mark - np.uint64(mark != 0)
+    after = ~(before | mark * np.uint64(255))
+    is_padded = (length > 1) & (word & np.uint64(0xF0FF) == np.uint64(0x3030))
+    if is_padded | (mark & before != 0) | (apart & ~after & ~before != mark * np.uint64(decimal ^ _ZERO)):
+        return np.nan
+    digits = apart & after | (apart & before) << np.uint64(8)
+    digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
+    number = np.int64((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+    return number / _POWERS[Index((popcount(after) >> 3) & 7)]
+
+
+@inlined
+def _long_number(text: Text, first: int, stop: int, decimal: int) -> float:
+    point, number = _digits(text, first, stop, 0)
+    if point - first > 15 or (point - first > 1 and text[Index(first)] == _ZERO):
+        return np.nan
+    value = float(number)
+    if point < stop:
+        end, number = _digits(text, point + 1, stop, number)
+        if text[Index(point)] != decimal or end < stop or end - point > len(_POWERS):
+            return np.nan
+        value = _quotient(number, _POWERS[Index(end - point - 1)])
+    return value
+
+
+@inlined
+def _plain_number(text: Text, words: Words, at: int, stop: int, decimal: int) -> float:
+    is_negative = text[Index(at)] == _MINUS
+    first = at + is_negative
+    if first >= stop or not _ZERO <= text[Index(first)] <= _NINE:
+        return np.nan
+    if stop - first <= 8:
+        value = _short_number(words[Index(first)], stop - first, decimal)
+    else:
+        value = _long_number(text, first, stop, decimal)
+    return -value if is_negative else value
+
+
+@kernel
+def plain_numbers(
+    offsets: Offsets, text: Text, starts: Ints, stops: Ints, places: Ints, decimals: Bytes
+) -> tuple[Floats2, Ints]:
+    """For each place, the values of cells such as -12.5 and NaN for any others, and how many those others are."""
+    words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
+    values, others = np.empty((len(places), len(starts))), np.zeros(len(places), np.int64)
+    for tile in range(0, len(starts), _TILE):
+        for column in range(len(places)):
+            place, decimal, own = places[column], decimals[column], values[column]
+            for record in range(tile, min(tile + _TILE, len(starts))):
+                cell, value = starts[Index(record)] + place, np.nan
+                if cell < stops[Index(record)]:
+                    value = _plain_number(text, words, offsets[Index(cell)], offsets[Index(cell + 1)], decimal)
+                own[Index(record)] = value
+                if value != value:
+                    others[column] += 1
+    return values, others
+
+
+@functools.lru_cache(64)
+def suspects(marks: tuple[str, ...]) -> Bytes:
+    """By length and first byte, the cells that may be a mark, or start with a space or an apostrophe."""
+    found = np.zeros((16, 256), np.uint8)
+    found[0] = found[:, [*range(33), ord("'"), 0xC2, 0xE1, 0xE2, 0xE3]] = 1  # the last four start other spaces
+    for mark in filter(None, map(str.encode, marks)):
+        found[min(len(mark), 15), mark[0]] = 1
+    return found.ravel()
+
+
+@kernel
+def gather(
+    offsets: Offsets, text: Text, starts: Ints, stops: Ints, place: int, suspect: Bytes
+) -> tuple[Codes, Bytes, bool]:
+    """The cells at one place, and whether they are clean: none is `suspect`, or may end in a space."""
+    firsts, ends = np.zeros(len(starts), np.int32), np.zeros(len(starts) + 1, np.int32)
+    size = 0
+    for record in range(len(starts)):
+        cell = starts[record] + place
+        if cell < stops[record]:
+            firsts[record] = offsets[Index(cell)]
+            size += offsets[Index(cell + 1)] - offsets[Index(cell)]
+        ends[record + 1] = size
+    out, doubts = np.empty(size + 8, np.uint8), 0
+    words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
+    out_words = as_strided(out[:0].view(np.uint64), (size + 1,), (1,))
+    for record in range(len(starts)):
+        first, to, length, at = firsts[record], ends[record], ends[record + 1] - ends[record], 0
+        while at < length:
+            out_words[Index(to + at)] = words[Index(first + at)]
+            at += 8
+        last = text[Index(max(first + length - 1, 0))]
+        is_symbol = last > 127 and text[Index(first + length - 2)] < 0xC3  # as against a letter
+        doubts += suspect[Index(256 * min(length, 15) + text[Index(first)])] + (last <= _SPACE) + is_symbol
+    return ends, out, doubts == 0

@@ -1,0 +1,77 @@
+"""The last step of reading: the time column, the time zone and the column of origins."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
+from workbench.core.rows.batch import Stream, no_rows
+from workbench.core.rows.columns import TIME, as_text, is_time, require, table_stream, text_scalar
+from workbench.streams.reading.options import Options
+from workbench.streams.reading.values import spellings
+from workbench.streams.reading.values.column import is_clock
+from workbench.streams.reading.values.dates import Dates, in_zone
+from workbench.streams.reading.values.infer import asked_types
+
+
+def check_timing(options: Options) -> None:
+    if len(options.time) > 2:
+        raise BoxError("time must name one column, or a date column and a time column", "time")
+    try:
+        if options.timezone is not None:
+            in_zone(pa.array([0], TIME), options.timezone)
+    except (pa.ArrowInvalid, ValueError):
+        raise BoxError(f'unknown time zone "{options.timezone}"; use a name such as Europe/Oslo', "timezone") from None
+
+
+class Timing:
+    """When `time` names a date and a time of day, the first takes in the second, which stays as it is.
+
+    A column that was read as a clock takes in the only column of dates, unless `time` names another.
+    """
+
+    def __init__(self, schema: pa.Schema, options: Options, source: str) -> None:
+        read = Stream(schema, name=source)
+        require(read, options.time, "time")
+        for name, parameter in asked_types(options).items():
+            require(read, [name], parameter)
+        if options.time and not is_time(schema.field(options.time[0]).type):
+            raise BoxError(f'column "{options.time[0]}" cannot be the time, because it is not read as dates', "time")
+        if options.origin in schema.names:
+            raise BoxError(f'{source} already has a column "{options.origin}"', "origin")
+        self._options, self._names = options, options.time
+        clock = next((column.name for column in schema if is_clock(column)), None)
+        self._is_clock_first = clock is not None
+        if clock is not None:
+            dates = [it.name for it in schema if it.type == pa.date32() and options.time[1:] in ([], [it.name])]
+            if len(dates) != 1:
+                raise BoxError(f'column "{clock}" has times of day, so time must also name a column of dates', "time")
+            self._names = [clock, *dates]
+        empty, _ = self.apply(no_rows(schema), "")
+        self.stream = table_stream(empty.schema, time=self._names[0] if self._names else None)
+
+    def note(self, untimed: int) -> str:
+        first, second = self._names
+        lack = "has no date" if self._is_clock_first else "is no time of day"
+        return f'"{first}" is missing in {count(untimed, "row")} where "{second}" {lack}.'
+
+    def apply(self, rows: pa.RecordBatch, origin: str) -> tuple[pa.RecordBatch, int]:
+        """Also returns how many rows had only the first half of their time."""
+        options, untimed = self._options, 0
+        if len(self._names) == 2:
+            first, second = map(rows.column, self._names)
+            if self._is_clock_first:
+                times = pc.add(second.cast(TIME), first.cast(pa.int64()).cast(pa.duration("us")))
+            else:
+                clocks = pc.replace_substring_regex(as_text(second), r"^\d{4}-\d\d-\d\d ", "")
+                days = pc.utf8_slice_codeunits(as_text(first), 0, 10)
+                dates = Dates(pa.timestamp("us", options.timezone), spellings.CLEAR[:1], is_iso=True)
+                times = dates.parse(pc.binary_join_element_wise(days, clocks, text_scalar(" ")))
+            untimed = times.null_count - first.null_count
+            rows = rows.set_column(rows.schema.get_field_index(self._names[0]), self._names[0], times)
+        for index, column in enumerate(rows.schema if options.timezone else ()):
+            if options.timezone and pa.types.is_timestamp(column.type):
+                rows = rows.set_column(index, column.name, in_zone(rows.column(index), options.timezone))
+        if options.origin:
+            rows = rows.add_column(0, options.origin, pa.repeat(text_scalar(origin), rows.num_rows))
+        return rows, untimed
