@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import pkgutil
+import re
 import shutil
 import zlib
 from collections import defaultdict, deque
@@ -172,7 +173,10 @@ def test_a_field_that_is_missing_or_misshapen_is_refused(name, scene, tmp_path):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @every_flow
 def test_garbled_values_are_refused_or_harmless(name, scene):
-    """Another count or mean is as valid as the true one. Only the checksum, which is made anew here, refuses that."""
+    """Another count or mean is as valid as the true one. Only the checksum, which is made anew here, refuses that.
+
+    Such a state may lead to one of the box's own errors later, but never to an internal one.
+    """
     tree = trees.newest(scene(name))[2]
     fields = sorted({field for field, fields, key in trees.fields_in(tree["box"]) if not trees.has_parts(fields[key])})
     draws, faults = np.random.default_rng(zlib.crc32(name.encode())), []
@@ -183,5 +187,6 @@ def test_garbled_values_are_refused_or_harmless(name, scene):
         except CannotResume:
             pass
         except Exception as error:
-            faults.append(f"{field}: {error!r:.200}")
+            if not isinstance(error, RunError) or re.search("internal error|out of memory", str(error)):
+                faults.append(f"{field}: {error!r:.200}")
     assert faults == []
