@@ -321,7 +321,7 @@ def test_a_survey_is_made_once_until_the_file_changes(tmp_path, monkeypatch):
     def shares(**using):
         seen, flow = [], flow_of(tmp_path, file=box("read_file", path="x.csv", **using))
         compile_flow(flow, CATALOG, occasion=Occasion(on_progress=lambda _, share: seen.append(share))).checked()
-        return seen
+        return [share for share in seen if share is not None]
 
     monkeypatch.setattr(survey, "_TICK_SECONDS", 0)
     (tmp_path / "x.csv").write_text(lines([1] * MANY))

@@ -156,7 +156,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if self._contents is None or self.has_saved_columns:
             return
         if self._is_watchful:
-            on_step = functools.partial(self.site.occasion.on_progress, self.site.name, 0.0)
+            on_step = functools.partial(self.site.occasion.on_progress, self.site.name, None)
             self._originals = {name: self._contents.original(path, on_step) for name, path in self._files.items()}
             first = next(iter(self._originals.values()))
             if first.size_and_time != (sniffed.st_size, sniffed.st_mtime_ns):  # so the layout may be another file's
