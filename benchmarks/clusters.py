@@ -1,6 +1,6 @@
 """The clusterers: their rates beside their peers', their quality with no tuning, and the disk-aware paper's Figure 12.
 
-    WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [rates] [quality] [figure]
+    WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [rates] [quality] [unaided] [figure]
 
 `rates` needs River; run.py has the other peers. Without WORKBENCH_DATA, only generated data is used.
 """
@@ -43,9 +43,13 @@ def rate(rows, work):
     return rows / (time.process_time() - began)
 
 
+def streaming(name, clusters):
+    return ({} if name == "leader" else {"fit": "stream"}) | ({"clusters": clusters} if name in TAKE_CLUSTERS else {})
+
+
 def ours(name, rows):
-    """The whole engine, with the box's defaults. It labels every row too."""
-    engine = engine_of({"rows": box("given"), "it": box(name, "rows")}, catalog_with(rows))
+    """The whole engine, following the stream. It labels every row too."""
+    engine = engine_of({"rows": box("given"), "it": box(name, "rows", **streaming(name, CLUSTERS))}, catalog_with(rows))
     return rate(len(rows), lambda: drive(engine))
 
 
@@ -92,7 +96,7 @@ def rates(repeats):
 
 def agreements(name, rows, clusters, window):
     """The adjusted Rand index of each window against the last column."""
-    using = {"columns": rows.schema.names[:-1]} | ({"clusters": clusters} if name in TAKE_CLUSTERS else {})
+    using = {"columns": rows.schema.names[:-1]} | streaming(name, clusters)
     found = rows_of({"rows": box("given"), "it": box(name, "rows", **using)}, catalog_with(rows))["cluster"].to_numpy()
     truth = rows.columns[-1].dictionary_encode().indices.to_numpy()
     windows = (slice(at, at + window) for at in range(0, len(rows), window))
@@ -110,6 +114,29 @@ def quality():
             [each for rows in tables for each in agreements(name, rows, *terms)] for tables, *terms in sets.values()
         ]
         print(f"| `{name}` | {' | '.join(f'{np.median(each):.3f} ({min(each):.3f})' for each in scores)} |", flush=True)
+
+
+def by_silhouette(points):
+    """The peer: k-means for each number of clusters, of which the best silhouette wins."""
+    points = (points - points.mean(axis=0)) / points.std(axis=0)
+    tries = (cluster.KMeans(k, n_init=3, random_state=0).fit_predict(points) for k in range(2, 41))
+    return max(tries, key=lambda found: metrics.silhouette_score(points, found))
+
+
+def unaided():
+    """With nothing set, and with only `fit`: the number of clusters found, and the adjusted Rand index."""
+    ways = [("stream_kmeans", {}), ("dbscan", {}), *((name, {"fit": "stream"}) for name in TAKE_CLUSTERS)]
+    titles = [f"`{name}`, {using.get('fit', 'whole')}" for name, using in ways]
+    print(f"| Shuffled | {' | '.join(titles)} | scikit-learn, by silhouette |\n|---|---|{'---|' * len(ways)}")
+    for file in ("D31.arff", "R15.arff", "s-set1.arff", "iris.csv"):
+        rows = public(file)
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
+        truth, points = rows.columns[-1].to_pylist(), rows.select(rows.schema.names[:-1])
+        flows = ({"rows": box("given"), "it": box(name, "rows", **using)} for name, using in ways)
+        labels = [rows_of(flow, catalog_with(points))["cluster"].to_numpy() for flow in flows]
+        labels.append(by_silhouette(np.column_stack(points.columns)))
+        cells = [f"{len(set(each) - {-1})}: {metrics.adjusted_rand_score(truth, each):.2f}" for each in labels]
+        print(f"| {file} | {' | '.join(cells)} |", flush=True)
 
 
 def hierarchy(rows, folder):
@@ -190,7 +217,7 @@ def figure_12(repeats, picture):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", default=["rates", "quality", "figure"])
+    parser.add_argument("only", nargs="*", default=["rates", "quality", "unaided", "figure"])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--picture", type=Path, default=Path("clusters.png"))
     options = parser.parse_args()
@@ -199,6 +226,8 @@ def main():
             rates(options.repeats)
     if "quality" in options.only:
         quality()
+    if "unaided" in options.only and "WORKBENCH_DATA" in os.environ:
+        unaided()
     if "figure" in options.only:
         figure_12(options.repeats, options.picture)
 

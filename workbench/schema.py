@@ -106,6 +106,8 @@ def _parameter(parameter: Parameter) -> Schema:
     if parameter.or_duration:
         types, schema["pattern"] = [*types, "string"], _either_case(DURATION_PATTERN)
         schema["pattern"] += f"|^{AUTO}$" if parameter.default == AUTO else ""
+    elif parameter.default == AUTO and parameter.type is int:
+        types, schema["pattern"] = [*types, "string"], f"^{AUTO}$"
     schema["type"] = types + ["null"] * parameter.nullable
     if parameter.choices:
         schema["enum"] = [*parameter.choices, *[None] * parameter.nullable]

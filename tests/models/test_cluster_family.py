@@ -145,7 +145,7 @@ def test_planted_outliers_are_reported_and_few_others_are(name):
 @pytest.mark.parametrize("name", TAKE_CLUSTERS)
 def test_columns_with_heavy_tails_do_not_hide_the_attacks_of_nsl_kdd(name, data):
     rows = run({"file": box("read_file", path=str(data / "nsl_kdd_train20.txt"))})["file"][:8000]
-    assert metrics.adjusted_rand_score(rows["column42"].to_pylist(), labels(name, rows)) > 0.4
+    assert metrics.adjusted_rand_score(rows["column42"].to_pylist(), labels(name, rows, clusters=5)) > 0.4
 
 
 @pytest.mark.parametrize("name", TAKE_CLUSTERS)
@@ -181,7 +181,12 @@ def test_windows_of_time_give_the_same_for_any_batch_size(name, using, tmp_path)
 
 def test_a_column_that_numbers_the_rows_and_rows_sorted_by_group_are_pointed_out():
     rows = blobs().append_column("id", pa.array(np.arange(3000.0)))
-    assert run({"r": rows[:99], "it": box("birch", "r")}).box("it").notes["identifiers"].endswith("ignore: id.")
+    assert (
+        run({"r": rows[:99], "it": box("birch", "r", screen=False)})
+        .box("it")
+        .notes["identifiers"]
+        .endswith("ignore: id.")
+    )
     for table, is_noted in ((blobs(), False), (blobs().sort_by("blob"), True)):
         assert ("outliers" in run({"r": table, "it": box("stream_kmeans", "r", slide=500)}).box("it").notes) == is_noted
 
@@ -190,7 +195,8 @@ def test_a_column_that_numbers_the_rows_and_rows_sorted_by_group_are_pointed_out
 def test_the_events_account_for_every_cluster_of_every_report(name):
     restless = {"dbscan": {"window": 150, "min_points": 4}, "leader": {"radius": 0.2, "max_clusters": 4}}
     restless |= {"window_kmeans": {"window": 100}, "clustream": {"horizon": 100}}
-    outcome = clustered(name, blobs(speed=2, blobs=7), slide=100, **restless.get(name, {"half_life": 50}))
+    given = {"clusters": 5} if name in TAKE_CLUSTERS else {}
+    outcome = clustered(name, blobs(speed=2, blobs=7), slide=100, **restless.get(name, {"half_life": 50}), **given)
     history, table, alive = events(outcome), outcome["it.clusters"].to_pylist(), set()
     for _, end, _ in outcome.windows("it.clusters"):
         before = alive.copy()
@@ -248,6 +254,8 @@ def test_when_two_groups_meet_and_a_third_parts_k_means_reports_a_merge_and_a_sp
     [
         ("birch", {"clusters": 30, "microclusters": 40}, "raise microclusters to at least 60"),
         ("clustream", {"horizon": "1 h"}, "horizon needs to know when rows happened"),
+        ("birch", {"clusters": "many"}, 'clusters must be a whole number from 1 to 200, or "auto"'),
+        ("birch", {"fit": "whole", "half_life": 9}, "half_life is for following a stream"),
         ("dbscan", {"radius": 0}, "radius must be a number above 0"),
         ("leader", {"columns": ["blob"]}, 'column "blob" is text, and this box needs numbers'),
     ],

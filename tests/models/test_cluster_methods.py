@@ -306,7 +306,7 @@ def test_a_full_disk_is_reported_in_plain_words(monkeypatch):
         pytest.skip("this system has no device that is always full")
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: full.open("r+b", buffering=0))
     with pytest.raises(RunError, match=r"cannot write a snapshot in .*: No space left on device; free some space"):
-        clustered("clustream", blobs())
+        clustered("clustream", blobs(), clusters=5)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -317,7 +317,7 @@ def test_a_median_is_as_good_as_a_general_optimizers(seed):
     def cost(centre):
         return weights @ np.linalg.norm(points - centre, axis=1)
 
-    (found,) = kmeans.CentreSearch(seed, by_medians=True).follow(points, weights, np.ones(3), 1)
+    (found,) = kmeans.CentreSearch(seed, by_medians=True).follow(Features.of(points, weights), np.ones(3), 1)
     assert cost(found) <= 1.005 * optimize.minimize(cost, points.mean(axis=0), method="Powell").fun
 
 
@@ -350,7 +350,7 @@ def test_a_hierarchy_over_streams_that_each_lack_a_group_is_nearly_as_good_as_on
     assert ours < 1.1 * best
     for name, stream in streams.items():
         windows = outcome.windows(f"leaf {name}")
-        assert len(outcome[f"leaf {name}"]) == 10 * len(windows) and sum(each[2] for each in windows) == len(stream)
+        assert len(outcome[f"leaf {name}"]) == 100 * len(windows) and sum(each[2] for each in windows) == len(stream)
         assert [start for start, _, _ in windows[1:]] == [end + 1 for _, end, _ in windows[:-1]]
 
 

@@ -22,6 +22,10 @@ def wandering(rows):
     )
 
 
+def numbered(rows):
+    return rows.append_column("n", pa.array(np.arange(len(rows))))
+
+
 def far_from_zero(rows):
     draw = np.random.default_rng(4)
     return pa.table({"a": 4e15 + draw.integers(0, 60, rows), "b": 4e15 + draw.integers(0, 60, rows)})
@@ -88,6 +92,15 @@ FLOWS = {
     "k_median_leaf of medians": on_table(
         ("leaf", box("k_median_leaf", "rows", clusters=2, slide=9)),
         ("it", box("k_median_leaf", "leaf", clusters=2, slide=17)),
+    ),
+    "birch of a whole input": clustering("birch", on(wandering)),
+    "clustream of a whole input that has ended": lambda rows, _: {
+        "short": wandering(60),
+        "it": box("clustream", "short"),
+        "rows": table(rows),
+    },
+    "stream_kmeans finding the number, beside an identifier": clustering(
+        "stream_kmeans", on(lambda rows: numbered(wandering(1900))), slide=130
     ),
     "anomaly of too few rows": in_time(("it", box("anomaly", "rows", window="10 s", slide=50))),
     "anomaly with a past": on(with_a_job)(("it", box("anomaly", "rows", threshold=1, window=40, slide=35, past=500))),

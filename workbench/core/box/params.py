@@ -84,7 +84,7 @@ def param(
     Text may have several `lines`. The form folds `rare` parameters away until one is set. A `live` one can
     change without restarting its box.
     """
-    or_auto = or_duration and default == AUTO
+    or_auto = default == AUTO
     hints = _Hints(
         unit, null, role, holds, box_type, settings_of, lines, rare, live, or_duration, or_auto, least, above, most
     )
@@ -227,7 +227,8 @@ class Parameter:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
         if self.or_duration:
             words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)'
-            words += f', or "{AUTO}"' if self.default == AUTO else ""
+        if self.default == AUTO and not self.choices and self.type is not str:
+            words += f', or "{AUTO}"'
         return words + (f", or null ({self.null})" if self.nullable else "")
 
     def parse(self, text: str) -> Any:

@@ -17,6 +17,7 @@ from workbench.core.rows.windows import AUTO
 EDITION = 2
 
 _READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling", "literal": True}
+_CLUSTERING = {"clusters": 5, "fit": "stream", "screen": False}
 
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
@@ -29,6 +30,10 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "itemsets": {"support": 0.01, "slide": 1000},
         "lossy_counting": {"support": 0.01, "slide": 1000},
         "contrast": {"support": 0.01, "window": 10_000},
+        **dict.fromkeys(("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"), _CLUSTERING),
+        "k_median_leaf": {"clusters": 5, "screen": False},
+        "dbscan": {"fit": "stream", "screen": False, "part_peaks": False},
+        "leader": {"screen": False},
         "rules": {"sort_by": "confidence"},
         "read_file": _READING,
         "read_tcp": _READING,

@@ -9,16 +9,21 @@ from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.methods.birch import Birch
 from workbench.models.cluster.methods.cf_tree import CFTree
 from workbench.models.cluster.methods.clustering import Clustering
+from workbench.models.cluster.methods.counting import DETAIL, MOST_FOUND
 from workbench.models.cluster.params import (
+    Clusters,
     ColumnsParams,
+    Fit,
     centres_slide_param,
     check_microclusters,
     clusters_param,
     columns_param,
+    fit_param,
     half_life_param,
     ignore_param,
     is_scaled,
     microclusters_param,
+    number_in,
     radius_in_words,
     radius_param,
     radius_scale_param,
@@ -28,9 +33,10 @@ _EACH, _LEAST = 20, 200
 
 
 class BirchParams(ColumnsParams):
-    clusters: int = clusters_param()
+    clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     slide: Extent = centres_slide_param(1000)
     half_life: int | None = half_life_param()
     microclusters: int | None = microclusters_param(_EACH, _LEAST)
@@ -57,21 +63,29 @@ class BirchBox(Sheddable, Clusterer[BirchParams, Birch]):
 
     def __init__(self, params: BirchParams, site: Site) -> None:
         windows, scaled = Windows(None, params.slide, site.inputs["rows"]), is_scaled(params.scale, params.radius)
-        super().__init__(params, site, windows, warm_up=warm_up_for(params.clusters, windows), scaled=scaled)
-        check_microclusters(params.microclusters, params.clusters)
-        self._most = params.microclusters or max(_EACH * params.clusters, _LEAST)
+        super().__init__(
+            params,
+            site,
+            windows,
+            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
+            scaled=scaled,
+        )
+        check_microclusters(params.microclusters, number_in(params.clusters))
+        self._most = params.microclusters or (max(_EACH * self.clusters, _LEAST) if self.clusters else DETAIL)
 
     def new_method(self) -> Birch:
         params = self.params
         tree = CFTree(len(self.points.columns), params.branching, self._most, params.radius or 0.0)
-        return Birch(tree, params.clusters, params.half_life, params.seed, scaled=self.scaled)
+        return Birch(tree, number_in(params.clusters), params.half_life, params.seed, scaled=self.scaled)
 
     def work_per_row(self) -> int:
         width = len(self.points.columns) + 4
-        global_step = 100_000 + 5 * self.params.clusters * self._most * width
+        global_step = 100_000 + 5 * (self.clusters or MOST_FOUND) * self._most * width
         return 3 * self.params.branching * width + global_step // (self.windows.every or 200)
 
     def details(self, found: Clustering) -> list[str]:
+        if self.is_whole:
+            return []
         tree, leaves = self.method.tree, count(len(found.evidence.weights), "microcluster")
         radius = radius_in_words(tree.radius, scaled=self.scaled)
         return [f"{leaves} within {radius}, after {count(tree.rebuilds, 'rebuild')}"]

@@ -1,32 +1,39 @@
 """What every clustering box shares: its ports, its slides, labelling rows, and saying what became of clusters."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
-from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
-from workbench.core.box.roles import KeepsOrder
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.roles import AnswersOnce, KeepsOrder
 from workbench.core.box.views import Scatter, Table, View
+from workbench.core.history.held_rows import NONE_HELD, HeldRows
+from workbench.core.history.sorting import in_pieces
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
 from workbench.core.rows.columns import followed_by
 from workbench.core.rows.windows import Spans, Windows
 from workbench.models.cluster import lineage
 from workbench.models.cluster.lineage import Event, Lineage
-from workbench.models.cluster.methods import clustering, features, kmeans, nearest
+from workbench.models.cluster.methods import clustering, counting, features, kmeans, nearest, strays
 from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
-from workbench.models.cluster.params import ColumnsParams
+from workbench.models.cluster.methods.window_kmeans import WindowKMeans
+from workbench.models.cluster.params import ColumnsParams, number_in
 from workbench.models.cluster.points import Points
+from workbench.models.cluster.whole import has_moving_groups, sample_of
 
 SHOWN = 2000
+_SHOWN_OF_WHOLE = 5000
 _EVENTS_SHOWN = 200
+_STREAM_SETTINGS = ("slide", "window", "half_life", "horizon")
 _WARM_UP_PER_CLUSTER = 20
 _LONGEST_FIRST_SLIDE = 1000
 _LONGEST_TIMED_WAIT = 200
@@ -34,9 +41,10 @@ _LONGEST_TIMED_WAIT = 200
 
 _EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
 _MANY_OUTLIERS = (
-    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, shuffle "
-    "them, since each is labelled by the clusters so far."
+    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, set fit "
+    'to "whole", since each is labelled by the clusters so far.'
 )
+_MOVING = 'The groups move, so each row was labelled by the clusters of its time. For one model, set fit to "whole".'
 _NO_LABELS = np.empty(0, np.int64), np.empty(0)
 
 P = TypeVar("P", bound=ColumnsParams)
@@ -52,16 +60,19 @@ class Clustered:
     texts: tuple[str, ...]
 
 
-def warm_up_for(clusters: int, windows: Windows) -> int:
+def warm_up_for(clusters: int | None, windows: Windows, stream: Stream) -> int:
     """The rows to wait for before labelling any."""
+    if clusters is None:
+        return _LONGEST_TIMED_WAIT if stream.live else _LONGEST_FIRST_SLIDE
     return max(_WARM_UP_PER_CLUSTER * clusters, min(windows.every or _LONGEST_TIMED_WAIT, _LONGEST_FIRST_SLIDE))
 
 
-@stateful("clusterer")
-class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
+@stateful("clusterer", version=2, upgrade=lambda fields, _: fields | {"is_whole": False, "whole": NONE_HELD})
+class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     """A subclass builds a method, which is given points at the end of the warm-up and of each slide.
 
-    Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand.
+    Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand. If it
+    `is_whole`, all are held, and labelled at the end by one model.
     """
 
     family = "Cluster"
@@ -90,6 +101,9 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
     reach: ClassVar[float] = Clustering.reach
     shows_microclusters: ClassVar[bool] = False
     """The evidence for its clusters is a summary, and so worth drawing."""
+    by_medians: ClassVar[bool] = False
+    sampled_rows: ClassVar[int] = 50_000
+    """The most that a model of a whole input is made from."""
 
     windows: Annotated[Windows, Field("windows")]
     points: Annotated[Points, Field("points")]
@@ -103,6 +117,9 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
     _outliers: Annotated[int, Field("outliers")]
     _unreported: Annotated[list[Event], Field("unreported")]
     _latest_events: Annotated[deque[tuple[int, Event]], Field("latest_events")]
+    is_whole: Annotated[bool, Field("is_whole")]
+    """A live edit may end it, and never begins it, so the parameters do not tell it."""
+    _whole: Annotated[HeldRows, Field("whole")]
 
     def __init__(
         self, params: P, site: Site, windows: Windows, *, warm_up: int, scaled: bool, takes_weights: bool = False
@@ -114,6 +131,9 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
         self.notes |= self.points.notes
         self.lineage = Lineage(reuses=self.reuses_numbers)
         self._describe_outputs(stream)
+        self.is_whole, self._whole = self._fits_whole(stream), HeldRows(stream)
+        if self.finds_number:
+            self.guesses["clusters"] = "found from the rows"
         self._method = None
         self.updated = self.labelled = self._released = self._outliers = 0
         self._held, self._unreported, self._latest_events = [], [], deque(maxlen=_EVENTS_SHOWN)
@@ -134,6 +154,7 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
         insist(sum(map(len, held)) == seen - labelled and are_consecutive(held), "held")
         insist([batch.fits(self.site.inputs["rows"]) for batch in held], "held")
         insist(self.points.covers(min(self._oldest_needed(), labelled), updated, seen), "points")
+        insist(not self.is_whole or (hasattr(self.params, "fit") and not self.windows.timeline), "is_whole")
         insist(self.lineage.current is None or type(self.lineage.current) is self.method.finds, "lineage")
         if self.standing()[0] is None and not self.keeps_window and labelled < updated:
             insist(not len(self.points.between(labelled, updated)), "updated")
@@ -145,15 +166,36 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
         assert self._method is not None
         return self._method
 
+    @property
+    def clusters(self) -> int | None:
+        """The number that the analyst gave."""
+        return number_in(getattr(self.params, "clusters", "auto"))
+
+    @property
+    def finds_number(self) -> bool:
+        return hasattr(self.params, "clusters") and self.clusters is None
+
+    @property
+    def prefers_whole(self) -> bool:
+        """If the analyst has said nothing either way."""
+        return True
+
     def new_method(self) -> M:
         raise NotImplementedError
 
+    def fit_whole(self, points: Floats2) -> Clustering:
+        """One model of a whole input's points. With them all at hand, no summary is needed."""
+        seed = getattr(self.params, "seed", 0)
+        method = WindowKMeans(self.clusters, seed, scaled=self.scaled, by_medians=self.by_medians)
+        return method.learn(points[~strays.strays_among(points)] if self.points.screens else points)
+
     def update(self, first: int, stop: int) -> None:
         """Give the method these records, which are a slide or else a window, and `adopt` the clusters that it finds."""
-        points = self.points.between(first, stop)
-        if not len(points) and self.lineage.current is None and self.method.finds.fewest_clusters:
+        has_noise = not self.method.finds.fewest_clusters
+        points = self.points.between(first, stop) if has_noise else self.points.without_strays(first, stop)[0]
+        if not len(points) and self.lineage.current is None and not has_noise:
             points = self.points.between(self.labelled, stop)  # rows before the window are waiting for clusters
-        if len(points) or not self.method.finds.fewest_clusters:
+        if len(points) or has_noise:
             self.adopt(self.method.learn(points))
 
     def work_per_row(self) -> int:
@@ -195,13 +237,75 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
 
     def open(self) -> None:
         self._method = self.new_method()
-        shared = (clustering, draws, features, kmeans, lineage, nearest)
+        shared = (clustering, counting, draws, features, kmeans, lineage, nearest, strays)
         load_kernels(__name__, type(self._method).__module__, *(module.__name__ for module in shared))
 
     def process(self, arrived: Batches) -> Output:
+        if self.is_whole:
+            self._whole.add(arrived["rows"])
+            return {}
+        if self._whole.rows:
+            self._whole.add(arrived["rows"])
+            return self._stream_held()
         return in_steps(self._take, arrived, self.work_per_row())
 
-    def finish(self) -> Batches:
+    def finish(self) -> Iterator[Batches]:
+        if self.is_whole and self._whole.rows:
+            yield from self._label_whole()
+        yield from self._stream_held()
+        yield self._end_stream()
+
+    def close(self, ending: Ending) -> None:
+        self._whole.clear()
+
+    def _fits_whole(self, stream: Stream) -> bool:
+        if not hasattr(self.params, "fit"):
+            return False
+        given = [name for name in _STREAM_SETTINGS if name in self.params.model_fields_set]
+        if self.params.fit is None:
+            is_whole = self.prefers_whole and not given and not stream.is_open_ended
+            self.guesses["fit"] = "whole" if is_whole else "stream"
+            return is_whole
+        if self.params.fit == "whole" and stream.is_open_ended:
+            raise BoxError(f'{stream.name} does not end, so fit cannot be "whole"', "fit")
+        if self.params.fit == "whole" and given:
+            raise BoxError(f'{given[0]} is for following a stream; unset it, or set fit to "stream"', given[0])
+        return bool(self.params.fit == "whole")
+
+    def _stream_held(self) -> Iterator[Batches]:
+        """Follow the rows that were held for a model of the whole, which is no longer wanted."""
+        for batch in in_pieces(self._whole.drain()):
+            output = in_steps(self._take, {"rows": batch}, self.work_per_row())
+            yield from [output] if isinstance(output, dict) else output
+
+    def _label_whole(self) -> Iterator[Batches]:
+        """It leaves the rows held if no one model fits them."""
+        points, windows, start = self.points, self.windows, self._whole.first_position
+        points.judge(sample := sample_of(self._whole, points.columns, self.sampled_rows))
+        yield {}
+        found = self.fit_whole(points.screened(sample)) if len(sample) else None
+        if found is None or ("fit" in self.guesses and has_moving_groups(found)):
+            self.notes |= {"fit": _MOVING} if found else {}
+            self.is_whole = False
+            return
+        self.adopt(found)
+        numbers, sizes = self.lineage.numbers, np.zeros(len(found.centres))
+        for batch in in_pieces(self._whole.drain()):
+            points.add(batch, self.updated)
+            windows.add(batch, is_heard=False)
+            self._held.append(batch)
+            self.label_to(windows.seen)
+            for labels, _ in self._labels:
+                sizes += np.bincount(labels[labels >= 0], minlength=len(sizes))[numbers]
+            self.updated, self.notes = windows.seen, self.notes | points.notes
+            yield self._output({})
+            points.forget(self._oldest_needed())
+        self.lineage.current = replace(found, weights=sizes)
+        reports: dict[str, list[Batch]] = defaultdict(list)
+        self._report(replace(windows.flush(), first=np.array([0]), start=np.array([start])), 0, reports)
+        yield self._output(reports)
+
+    def _end_stream(self) -> Batches:
         reports: dict[str, list[Batch]] = defaultdict(list)
         last = self.windows.flush()
         self.points.finish()
@@ -213,47 +317,66 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
         return self._output(reports)
 
     def held_from(self, output: str) -> int | None:
+        if self._whole.rows and not self.windows.seen:
+            return self._whole.first_position
         if output in ("clusters", "events"):
             return self.windows.held_from
-        return int(self._held[0].position[0]) if self._held else None
+        return int(self._held[0].position[0]) if self._held else self._whole.first_position
 
     def state_bytes(self) -> int:
         optional = [part for part in (self.lineage.current, self._method) if part is not None]
-        return total_bytes(self.points, self.windows, *self._held, *optional)
+        return total_bytes(self.points, self.windows, self._whole, *self._held, *optional)
 
     def views(self) -> list[View]:
         found, numbers = self.standing()
         if found is None:
             return []
-        points = self.points.latest(SHOWN)
+        points, used = self.points.latest(SHOWN), self.points.used
+        if self.is_whole:
+            points = found.evidence.means
+            points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_SHOWN_OF_WHOLE])]
         owners, distances = found.assign(points)
-        shown = slice(None if self.shows_microclusters else 0)
+        shown = slice(None if self.shows_microclusters and not self.is_whole else 0)
         scatter = Scatter(
-            "Recent points",
-            tuple(self.points.columns),
-            points,
+            "Points" if self.is_whole else "Recent points",
+            tuple(self.points.columns[at] for at in used),
+            points.take(used, axis=1),
             _numbered(owners, numbers),
-            found.centres[found.weights > 0],
+            found.centres[found.weights > 0].take(used, axis=1),
             numbers[found.weights > 0],
             distances > self.reach,
-            found.evidence.means[shown],
+            found.evidence.means[shown].take(used, axis=1),
             found.evidence.weights[shown],
-            np.sqrt(found.scales),
+            np.sqrt(found.scales[used]),
         )
         names = self.streams["clusters"].schema.names[: -len(self.windows.columns)]
         rows, events = zip(*reversed(self._latest_events), strict=True) if self._latest_events else ((), ())
         schema = pa.schema([pa.field("row", pa.int64()), *_EVENT])
         return [
             scatter,
-            Table("Centres", pa.record_batch(_centre_columns(found, numbers), names=names), is_result=True),
+            Table("Centres", pa.record_batch(_centre_columns(found, numbers, used), names=names), is_result=True),
             Table("Latest events", pa.record_batch([list(rows), *_event_columns(events)], schema=schema)),
         ]
 
     def summary(self) -> str:
         found, _ = self.standing()
+        if self.is_whole and found is None:
+            return f"clusters the whole input, and has read {count(self._whole.rows, 'row')}"
         clusters = count(int(np.count_nonzero(found.weights)), "cluster") if found else "no clusters yet"
-        about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(self.points.columns)}"
-        return "; ".join([about, *([count(self._outliers, "outlier"), *self.details(found)] if found else [])])
+        columns = [self.points.columns[at] for at in self.points.used]
+        about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(columns)}"
+        if found and self.finds_number:
+            about = f"found {about}"
+        if found is None:
+            return about
+        return "; ".join(
+            [
+                about,
+                count(self._outliers, "outlier"),
+                *self.details(found),
+                *(["from the whole input"] if self.is_whole else []),
+            ]
+        )
 
     def label_to(self, stop: int) -> None:
         if stop > self.labelled:
@@ -319,6 +442,9 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
 
     def _update(self, first: int, stop: int) -> None:
         if stop > self.updated:
+            if not self.points.is_judged:
+                self.points.judge(self.points.between(self.labelled, stop))
+                self.notes |= self.points.notes
             self.update(first if self.keeps_window else self.updated, stop)
             self.updated = stop
 
@@ -331,7 +457,8 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
             self._latest_events.extend((int(due.end[index]), event) for event in events[-_EVENTS_SHOWN:])
         if "clusters" in wired:
             span = self.covered(due[index])
-            columns = _centre_columns(found, self.lineage.numbers, 1.0 if span.scale is None else span.scale[0])
+            scale = 1.0 if span.scale is None else span.scale[0]
+            columns = _centre_columns(found, self.lineage.numbers, self.points.used, scale)
             reports["clusters"].append(span.report(self.streams["clusters"].schema, columns, len(found.centres)))
         if "events" in wired:
             span = self.covered(due[index])
@@ -355,7 +482,7 @@ class Clusterer(KeepsOrder, Box[P], Generic[P, M]):
         is_far = distances > self.reach
         self._outliers += len(far := origins[is_far])
         self.notes.pop("outliers", None)
-        if self.reuses_numbers and self._outliers > max(20, self._released / 5):
+        if self.reuses_numbers and not self.is_whole and self._outliers > max(20, self._released / 5):
             self.notes["outliers"] = _MANY_OUTLIERS
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
@@ -373,9 +500,12 @@ def _numbered(owners: Ints, numbers: Ints) -> Ints:
     return owners
 
 
-def _centre_columns(found: Clustering, numbers: Ints, scale: float = 1.0) -> list[pa.Array]:
+def _centre_columns(found: Clustering, numbers: Ints, used: list[int], scale: float = 1.0) -> list[pa.Array]:
     order = np.argsort(numbers)
-    return list(map(pa.array, (numbers[order], scale * found.weights[order], *found.centres[order].T)))
+    centres = [
+        pa.array(it) if at in used else pa.nulls(len(it), pa.float64()) for at, it in enumerate(found.centres[order].T)
+    ]
+    return [pa.array(numbers[order]), pa.array(scale * found.weights[order]), *centres]
 
 
 def _event_columns(events: Sequence[Event]) -> list[pa.Array]:

@@ -21,16 +21,21 @@ from workbench.core.rows.windows import Extent, Spans, Windows
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.clustream import CluStream
+from workbench.models.cluster.methods.counting import DETAIL, MOST_FOUND
 from workbench.models.cluster.methods.features import Features
 from workbench.models.cluster.methods.snapshots import Moment
 from workbench.models.cluster.params import (
+    Clusters,
     ColumnsParams,
+    Fit,
     centres_slide_param,
     check_microclusters,
     clusters_param,
     columns_param,
+    fit_param,
     ignore_param,
     microclusters_param,
+    number_in,
     scale_param,
 )
 
@@ -38,9 +43,10 @@ _EACH, _LEAST = 10, 100
 
 
 class CluStreamParams(ColumnsParams):
-    clusters: int = clusters_param(live=True)
+    clusters: Clusters = clusters_param(live=True)
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     horizon: Extent | None = param(
         5000,
         "How far back the clusters look.",
@@ -91,11 +97,12 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
     def __init__(self, params: CluStreamParams, site: Site) -> None:
         stream = site.inputs["rows"]
         windows = Windows(None, params.slide, stream)
-        self._first_size = params.microclusters or max(_EACH * params.clusters, _LEAST)
+        clusters = number_in(params.clusters)
+        self._first_size = params.microclusters or (max(_EACH * clusters, _LEAST) if clusters else DETAIL)
         """The microclusters of a run that starts afresh."""
-        warm_up = max(warm_up_for(params.clusters, windows), 2 * self._first_size)
+        warm_up = max(warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]), 2 * self._first_size)
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale)
-        check_microclusters(params.microclusters, params.clusters)
+        check_microclusters(params.microclusters, number_in(params.clusters))
         if isinstance(params.horizon, str):
             require_time(stream, "horizon")
         self._has_time, self._time_column = time_type(stream) is not None, time_column(stream)
@@ -106,6 +113,8 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
 
     @after_restore
     def _check_marks(self) -> None:
+        if self.is_whole and self.lineage.current is not None:
+            return
         insist(self._marks.covers(self.updated, self.windows.seen) and (self._marks.kept()[:, 1] >= 0).all(), "marks")
         insist(self.method.has_points == (self.lineage.current is not None), "method")
 
@@ -115,20 +124,27 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
             len(self.points.columns),
             self._first_size,
             self._quota,
-            clusters=params.clusters,
+            clusters=number_in(params.clusters),
             horizon=params.horizon,
             stale_after=params.stale_after,
             seed=params.seed,
             scaled=self.scaled,
         )
 
+    @property
+    def prefers_whole(self) -> bool:
+        """With a number of clusters, it is there to be asked about horizons."""
+        return self.finds_number
+
     def close(self, ending: Ending) -> None:
+        super().close(ending)
         if self._method is not None:
             self._method.close()
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
-        method, wanted = self._method, (self.params.clusters, self.params.horizon)
+        self.is_whole &= fresh.is_whole or self.lineage.current is not None
+        method, wanted = self._method, (self.clusters, self.params.horizon)
         if method is not None and (method.clusters, method.horizon) != wanted:
             method.clusters, method.horizon = wanted
             if method.has_points:
@@ -141,10 +157,11 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
         self._marks.append(np.column_stack((times, batch.position)))
 
     def update(self, first: int, stop: int) -> None:
-        if not len(points := self.points.between(first, stop)):
+        points, usual = self.points.without_strays(first, stop)
+        if not len(points):
             return
         records, marks = first + np.flatnonzero(self.points.are_complete(first, stop)), self._marks.between(first, stop)
-        if self.method.insert(points, records, int(marks[0, 1]), Moment(stop, int(marks[-1, 0]), 0)):
+        if self.method.insert(points, records[usual], int(marks[0, 1]), Moment(stop, int(marks[-1, 0]), 0)):
             self.notes["quota"] = "The oldest snapshots did not fit in quota, so a long horizon is met only roughly."
         self.adopt(self.method.look_back())
 
@@ -160,12 +177,14 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
 
     def work_per_row(self) -> int:
         cells = self.method.microclusters.size * (len(self.points.columns) + 4)
-        return cells // 2 + (100_000 + 5 * self.params.clusters * cells) // (self.windows.every or 200)
+        return cells // 2 + (100_000 + 5 * (self.clusters or MOST_FOUND) * cells) // (self.windows.every or 200)
 
     def state_bytes(self) -> int:
         return super().state_bytes() + self._marks.nbytes
 
     def details(self, found: Clustering) -> list[str]:
+        if self.is_whole:
+            return []
         snapshots, since = self.method.snapshots, self.method.since
         rows = count(round(found.weights.sum()), "row") + (f", since row {since.position:,}" if since else "")
         kept = f"{count(len(snapshots.moments), 'snapshot')} on disk ({size(snapshots.disk_bytes)})"

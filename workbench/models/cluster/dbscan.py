@@ -1,5 +1,6 @@
 """The dbscan box."""
 
+from workbench.core.base.kernels import Floats2
 from workbench.core.box.box import Site
 from workbench.core.box.params import param, window_param
 from workbench.core.rows.windows import Extent, Windows
@@ -8,7 +9,9 @@ from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.dbscan import Dbscan, DenseClustering
 from workbench.models.cluster.params import (
     ColumnsParams,
+    Fit,
     columns_param,
+    fit_param,
     ignore_param,
     is_scaled,
     radius_in_words,
@@ -25,12 +28,14 @@ class DbscanParams(ColumnsParams):
     radius: float | None = radius_param("Rows this close, or closer, are neighbours.")
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     min_points: int = param(
         10, "A row with so many neighbours, itself among them, is at the core of a cluster.", least=1, most=10_000
     )
     window: Extent | None = window_param(5000, "How many recent rows to cluster.")
     slide: Extent | None = window_slide_param(_USUAL_SLIDE)
     scale: bool | None = radius_scale_param()
+    part_peaks: bool = param(True, "Lower a derived radius, if that parts dense groups whose fringes touch.", rare=True)
 
 
 class DbscanBox(Clusterer[DbscanParams, Dbscan]):
@@ -46,6 +51,7 @@ class DbscanBox(Clusterer[DbscanParams, Dbscan]):
     params_model = DbscanParams
     keeps_window = labels_late = True
     reuses_numbers = False
+    sampled_rows = 10_000
     reach = DenseClustering.reach
 
     def __init__(self, params: DbscanParams, site: Site) -> None:
@@ -54,7 +60,17 @@ class DbscanBox(Clusterer[DbscanParams, Dbscan]):
         super().__init__(params, site, windows, warm_up=0, scaled=is_scaled(params.scale, params.radius))
 
     def new_method(self) -> Dbscan:
-        return Dbscan(self.params.min_points, self.params.radius, scaled=self.scaled)
+        return Dbscan(
+            self.params.min_points, self.params.radius, scaled=self.scaled, parts_peaks=self.params.part_peaks
+        )
+
+    @property
+    def prefers_whole(self) -> bool:
+        """A radius that is given suits the density of the window."""
+        return self.params.radius is None
+
+    def fit_whole(self, points: Floats2) -> Clustering:
+        return self.method.learn(points)
 
     def work_per_row(self) -> int:
         each = 100 * (len(self.points.columns) + 4) * len(self.points.columns)
@@ -62,5 +78,7 @@ class DbscanBox(Clusterer[DbscanParams, Dbscan]):
 
     def details(self, found: Clustering) -> list[str]:
         assert isinstance(found, DenseClustering)
-        derived = ", derived from the window" if self.params.radius is None else ""
+        derived = ""
+        if self.params.radius is None:
+            derived = ", derived" if self.is_whole else ", derived from the window"
         return [radius_in_words(found.radius, scaled=self.scaled) + derived]

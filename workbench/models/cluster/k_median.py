@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
@@ -16,25 +17,30 @@ from workbench.core.rows import draws
 from workbench.core.rows.batch import Kind, Stream, concatenate
 from workbench.core.rows.columns import followed_by
 from workbench.core.rows.tail import Tail
-from workbench.core.rows.windows import Extent, Spans, Windows
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows
 from workbench.models.cluster.clusterer import SHOWN, Clusterer, warm_up_for
-from workbench.models.cluster.methods import features, kmeans
-from workbench.models.cluster.methods.k_median import PER_CLUSTER, KMedian
+from workbench.models.cluster.methods import features, kmeans, strays
+from workbench.models.cluster.methods.counting import MOST_FOUND
+from workbench.models.cluster.methods.k_median import FOR_ANY_NUMBER, PER_CLUSTER, KMedian
 from workbench.models.cluster.params import (
     MOST_CLUSTERS,
+    Clusters,
     ColumnsParams,
+    Fit,
     centres_slide_param,
     clusters_param,
     columns_param,
+    fit_param,
     half_life_param,
     ignore_param,
+    number_in,
     scale_param,
 )
 from workbench.models.cluster.points import STANDS_FOR, Points, has_weights
 
 
 class KMedianLeafParams(ColumnsParams):
-    clusters: int = param(5, "How many clusters the root is to find.", least=1, most=MOST_CLUSTERS)
+    clusters: Clusters = param(AUTO, "How many clusters the root is to find.", least=1, most=MOST_CLUSTERS)
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
     slide: Extent = slide_param(1000, "How many rows to reduce at a time. With a duration, that follows their rate.")
@@ -46,7 +52,8 @@ class KMedianLeafParams(ColumnsParams):
 class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
     """Reduces each slide of one stream to a few weighted medians, for k_median.
 
-    It gives two medians for each of `clusters`. Put one on each stream, merge them with a union, and wire that to a
+    It gives two medians for each of `clusters`, or 100 if the root is to find their number.
+    Put one on each stream, merge them with a union, and wire that to a
     k_median, or to another leaf for a deeper tree. With a `slide` of time, a faster stream is reduced more, so a burst
     sends no more medians than a lull.
     """
@@ -75,7 +82,9 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
         median = list(followed_by(ours, [pa.field(name, pa.float64()) for name in self._points.columns]))[len(ours) :]
         schema = pa.schema([ours[0], *median, *windows.columns])
         self.streams["medians"] = Stream(schema, bookkeeping=tuple(each.name for each in ours), time=windows.time)
-        self._method = KMedian(len(self._points.columns), params.clusters, None, params.seed, scaled=params.scale)
+        self._method = KMedian(
+            len(self._points.columns), number_in(params.clusters), None, params.seed, scaled=params.scale
+        )
         self._reduced = self._medians = 0
 
     @sizes
@@ -90,10 +99,14 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
         insist(self._positions.covers(reduced, seen) and (self._positions.kept() >= 0).all(), "positions")
 
     def open(self) -> None:
-        load_kernels(draws.__name__, features.__name__, kmeans.__name__)
+        load_kernels(draws.__name__, features.__name__, kmeans.__name__, strays.__name__)
 
     def process(self, arrived: Batches) -> Output:
-        return in_steps(self._take, arrived, _work_per_row(self.params.clusters, self._points, self._windows))
+        return in_steps(
+            self._take,
+            arrived,
+            _work_per_row(number_in(self.params.clusters) or MOST_FOUND, self._points, self._windows),
+        )
 
     def finish(self) -> Batches:
         return self._reduce(self._windows.flush())
@@ -126,7 +139,11 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
             first, self._reduced = self._reduced, stop
             points, weights = self._points.between(first, stop), self._points.weights(first, stop)
             if len(points):
-                points, weights = self._method.reduce(points, weights)
+                self._points.judge(points)
+                points = self._points.screened(points)
+                is_stray = strays.strays_among(points) if self._points.screens else np.zeros(len(points), np.bool_)
+                points, weights = self._method.reduce(points, weights, ~is_stray)
+                self.notes |= self._points.notes
             span = replace(due[index], first=np.array([first]), start=self._positions.between(first, first + 1).copy())
             reports.append(span.report(self.streams["medians"].schema, [weights, *points.T], len(points)))
             self._medians += len(points)
@@ -134,9 +151,10 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
 
 
 class KMedianParams(ColumnsParams):
-    clusters: int = clusters_param()
+    clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     slide: Extent = centres_slide_param(500)
     half_life: int | None = half_life_param()
     scale: bool = scale_param()
@@ -157,25 +175,39 @@ class KMedianBox(Sheddable, Clusterer[KMedianParams, KMedian]):
     icon = "vector-triangle"
     params_model = KMedianParams
     sampled_port, sensitivity = "rows", 0.25
-    shows_microclusters = True
+    shows_microclusters = by_medians = True
 
     def __init__(self, params: KMedianParams, site: Site) -> None:
         stream = site.inputs["rows"]
         windows = Windows(None, params.slide, stream)
-        warm_up = PER_CLUSTER * params.clusters if has_weights(stream) else warm_up_for(params.clusters, windows)
+        clusters = number_in(params.clusters)
+        warm_up = warm_up_for(clusters, windows, site.inputs["rows"])
+        if has_weights(stream):
+            warm_up = PER_CLUSTER * clusters if clusters else FOR_ANY_NUMBER
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale, takes_weights=True)
+        if self.is_whole and has_weights(stream):
+            raise BoxError('medians have weights, so fit cannot be "whole"; set half_life to null instead', "fit")
+
+    @property
+    def prefers_whole(self) -> bool:
+        return not has_weights(self.site.inputs["rows"])
 
     def new_method(self) -> KMedian:
         params = self.params
-        return KMedian(len(self.points.columns), params.clusters, params.half_life, params.seed, scaled=self.scaled)
+        return KMedian(
+            len(self.points.columns), number_in(params.clusters), params.half_life, params.seed, scaled=self.scaled
+        )
 
     def update(self, first: int, stop: int) -> None:
-        if len(points := self.points.between(first, stop)):
-            weights, recent = self.points.weights(first, stop), self.points.latest(SHOWN, stop)
+        points, usual = self.points.without_strays(first, stop)
+        if len(points):
+            weights, recent = self.points.weights(first, stop)[usual], self.points.latest(SHOWN, stop)
             self.adopt(self.method.learn_weighted(points, weights, recent if len(recent) else points))
 
     def work_per_row(self) -> int:
-        return _work_per_row(self.params.clusters, self.points, self.windows, kept=len(self.method.kept.weights))
+        return _work_per_row(
+            (self.clusters or MOST_FOUND), self.points, self.windows, kept=len(self.method.kept.weights)
+        )
 
 
 def _work_per_row(clusters: int, points: Points, windows: Windows, *, kept: int = 0) -> int:

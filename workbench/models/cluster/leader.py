@@ -48,7 +48,7 @@ class LeaderBox(Sheddable, Clusterer[LeaderParams, Leader]):
 
     def __init__(self, params: LeaderParams, site: Site) -> None:
         windows, scaled = Windows(None, params.slide, site.inputs["rows"]), is_scaled(params.scale, params.radius)
-        warm_up = warm_up_for(LIKELY_CLUSTERS, windows) if scaled or params.radius is None else 0
+        warm_up = warm_up_for(LIKELY_CLUSTERS, windows, site.inputs["rows"]) if scaled or params.radius is None else 0
         super().__init__(params, site, windows, warm_up=warm_up, scaled=scaled)
 
     def new_method(self) -> Leader:

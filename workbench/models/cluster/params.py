@@ -1,13 +1,17 @@
 """The parameters that clusterers share."""
 
-from typing import Any
+from typing import Any, Literal
 
 from workbench.core.base.errors import BoxError
 from workbench.core.box.params import Params, param, slide_param
-from workbench.core.rows.windows import Extent
+from workbench.core.rows.windows import AUTO, Extent
+from workbench.models.cluster.methods.counting import DETAIL
 
 MOST_CLUSTERS = 200
 LONGEST_RADIUS = 1e140
+
+Clusters = int | Literal["auto"]
+Fit = Literal["whole", "stream"]
 
 
 def columns_param() -> Any:
@@ -23,10 +27,23 @@ class ColumnsParams(Params):
 
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    screen: bool = param(
+        True, "Keep identifiers and stray rows from shaping the clusters. Named columns are always used.", rare=True
+    )
+
+
+def fit_param() -> Any:
+    help = "Label every row by one model of the whole input, at its end, or each by the clusters so far."
+    return param(None, help, null="whole if the input ends, and nothing is set that follows a stream")
+
+
+def number_in(clusters: Clusters) -> int | None:
+    """None if it is to be found."""
+    return clusters if isinstance(clusters, int) else None
 
 
 def clusters_param(*, live: bool = False) -> Any:
-    return param(5, "How many clusters to find.", least=1, most=MOST_CLUSTERS, live=live)
+    return param(AUTO, "How many clusters to find.", least=1, most=MOST_CLUSTERS, live=live)
 
 
 def centres_slide_param(default: int) -> Any:
@@ -71,11 +88,11 @@ def slide_within(window: Extent | None, slide: Extent | None, usual: int) -> Ext
 
 
 def microclusters_param(each: int, least: int) -> Any:
-    null = f"{each} a cluster, at least {least}"
+    null = f"{each} a cluster, at least {least}; {DETAIL} if clusters is auto"
     return param(None, "The most microclusters to keep. More give finer detail.", least=10, most=10_000, null=null)
 
 
-def check_microclusters(microclusters: int | None, clusters: int) -> None:
-    if microclusters is not None and microclusters < 2 * clusters:
+def check_microclusters(microclusters: int | None, clusters: int | None) -> None:
+    if microclusters and clusters and microclusters < 2 * clusters:
         cure = f"raise microclusters to at least {2 * clusters}"
         raise BoxError(f"{microclusters} microclusters are too few for {clusters} clusters; {cure}", "microclusters")

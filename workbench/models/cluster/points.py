@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
@@ -13,18 +14,22 @@ from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import LARGEST, as_matrix, choose_numbers, is_number
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import MAX_WINDOW
+from workbench.models.cluster.methods.strays import strays_among
 from workbench.models.cluster.params import ColumnsParams
-from workbench.models.identifiers import Identifiers
+from workbench.models.identifiers import Identifiers, identifies
 
 STANDS_FOR = "stands_for"
 """The column that gives a median's weight."""
+
+_LEAST_COMPANY = 200
+"""The records among which strays are told."""
 
 
 def has_weights(stream: Stream) -> bool:
     return STANDS_FOR in stream.schema.names and is_number(stream.schema.field(STANDS_FOR).type)
 
 
-@stateful("cluster points")
+@stateful("cluster points", version=2, upgrade=lambda fields, _: fields | {"left_out": None})
 class Points:
     """Addressed by record. A row with a missing value takes up a record, but is not a point."""
 
@@ -34,6 +39,8 @@ class Points:
     _incomplete: Annotated[int, Field("incomplete")]
     _gaps: Annotated[Ints, Field("gaps", shape=("columns",))]
     _identifiers: Annotated[Identifiers, Field("identifiers")]
+    left_out: Annotated[Ints | None, Field("left_out", shape=(None,), below="columns")]
+    """The columns that identify rows, once that is judged. They are 0 in every point."""
     _last_complete: Annotated[int, UNSAVED]
     _last_incomplete: Annotated[int, UNSAVED]
     _complete: Annotated[Tail, UNSAVED]
@@ -49,7 +56,11 @@ class Points:
         self.notes = {"text": f"Left out, not being numbers: {listing(others)}."} if others else {}
         self._values, self._complete = Tail(np.float64, len(self.columns)), Tail(np.bool_)
         self._incomplete, self._gaps = 0, np.zeros(len(self.columns), np.int64)
-        self._identifiers = Identifiers([] if params.columns else map(stream.schema.field, self.columns))
+        self.screens, self.left_out = params.screen, None
+        self._judges = params.screen and not params.columns
+        self._identifiers = Identifiers(
+            [] if params.columns or self.screens else map(stream.schema.field, self.columns)
+        )
         self._last_complete = self._last_incomplete = -1
 
     @after_restore
@@ -90,7 +101,42 @@ class Points:
     def between(self, first: int, stop: int) -> Floats2:
         """The points among these records. It may be a view, which the next `add` spoils."""
         values = self._values.between(first, stop)
-        return values if first > self._last_incomplete else values[self.are_complete(first, stop)]
+        return self.screened(values if first > self._last_incomplete else values[self.are_complete(first, stop)])
+
+    @property
+    def used(self) -> list[int]:
+        left_out = [] if self.left_out is None else self.left_out.tolist()
+        return [at for at in range(len(self.columns)) if at not in left_out]
+
+    @property
+    def is_judged(self) -> bool:
+        return self.left_out is not None or not self._judges
+
+    def judge(self, points: Floats2) -> None:
+        """Leave out the columns that identify these points, unless that is all of them."""
+        if self.is_judged or not len(points):
+            return
+        found = [at for at, name in enumerate(self.columns) if identifies(name, pa.array(points[:, at]))]
+        self.left_out = np.array(found if len(found) < len(self.columns) else [], np.int64)
+        if names := [self.columns[at] for at in self.left_out]:
+            self.notes["identifiers"] = (
+                f"Left out, as they seem to identify rows: {listing(names)}. Set columns to use them."
+            )
+
+    def screened(self, points: Floats2) -> Floats2:
+        if self.left_out is not None and len(self.left_out):
+            points = points.copy()
+            points[:, self.left_out] = 0
+        return points
+
+    def without_strays(self, first: int, stop: int) -> tuple[Floats2, NDArray[np.bool_] | slice]:
+        """The points among these records that may shape the clusters, and which of all their points those are."""
+        points = self.between(first, stop)
+        if self.screens and len(points):
+            company = points if stop - first >= _LEAST_COMPANY else self.latest(_LEAST_COMPANY, stop)
+            if (is_stray := strays_among(company)[-len(points) :]).any():
+                return points[~is_stray], ~is_stray
+        return points, slice(None)
 
     def weights(self, first: int, stop: int) -> Floats:
         """How many rows each of the points among these records stands for."""

@@ -5,22 +5,28 @@ from workbench.core.box.params import seed_param, weight_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
+from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.stream_kmeans import POINTS_PER_CLUSTER, StreamKMeans
 from workbench.models.cluster.params import (
+    Clusters,
     ColumnsParams,
+    Fit,
     centres_slide_param,
     clusters_param,
     columns_param,
+    fit_param,
     half_life_param,
     ignore_param,
+    number_in,
     scale_param,
 )
 
 
 class StreamKMeansParams(ColumnsParams):
-    clusters: int = clusters_param()
+    clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     slide: Extent = centres_slide_param(200)
     half_life: int | None = half_life_param()
     scale: bool = scale_param()
@@ -45,12 +51,18 @@ class StreamKMeansBox(Sheddable, Clusterer[StreamKMeansParams, StreamKMeans]):
 
     def __init__(self, params: StreamKMeansParams, site: Site) -> None:
         windows = Windows(None, params.slide, site.inputs["rows"])
-        super().__init__(params, site, windows, warm_up=warm_up_for(params.clusters, windows), scaled=params.scale)
+        super().__init__(
+            params,
+            site,
+            windows,
+            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
+            scaled=params.scale,
+        )
 
     def new_method(self) -> StreamKMeans:
         params, width = self.params, len(self.points.columns)
-        return StreamKMeans(width, params.clusters, params.half_life, params.seed, scaled=self.scaled)
+        return StreamKMeans(width, number_in(params.clusters), params.half_life, params.seed, scaled=self.scaled)
 
     def work_per_row(self) -> int:
-        each = POINTS_PER_CLUSTER * self.params.clusters * (len(self.points.columns) + 4)
+        each = POINTS_PER_CLUSTER * (self.clusters or MOST_FOUND) * (len(self.points.columns) + 4)
         return each + 100_000 // (self.windows.every or 200)

@@ -6,12 +6,17 @@ from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows, in_words
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.methods.clustering import Clustering
+from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.window_kmeans import WindowKMeans
 from workbench.models.cluster.params import (
+    Clusters,
     ColumnsParams,
+    Fit,
     clusters_param,
     columns_param,
+    fit_param,
     ignore_param,
+    number_in,
     scale_param,
     slide_within,
     window_slide_param,
@@ -21,9 +26,10 @@ _USUAL_SLIDE = 500
 
 
 class WindowKMeansParams(ColumnsParams):
-    clusters: int = clusters_param()
+    clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
+    fit: Fit | None = fit_param()
     window: Extent | None = window_param(2000, "How many recent rows to cluster.")
     slide: Extent | None = window_slide_param(_USUAL_SLIDE)
     scale: bool = scale_param()
@@ -47,14 +53,20 @@ class WindowKMeansBox(Sheddable, Clusterer[WindowKMeansParams, WindowKMeans]):
     def __init__(self, params: WindowKMeansParams, site: Site) -> None:
         slide = slide_within(params.window, params.slide, _USUAL_SLIDE)
         windows = Windows(params.window, slide, site.inputs["rows"], repeats=False)
-        super().__init__(params, site, windows, warm_up=warm_up_for(params.clusters, windows), scaled=params.scale)
+        super().__init__(
+            params,
+            site,
+            windows,
+            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
+            scaled=params.scale,
+        )
 
     def new_method(self) -> WindowKMeans:
-        return WindowKMeans(self.params.clusters, self.params.seed, scaled=self.scaled)
+        return WindowKMeans(self.clusters, self.params.seed, scaled=self.scaled)
 
     def work_per_row(self) -> int:
-        each = 5 * self.params.clusters * (len(self.points.columns) + 4)
+        each = 5 * (self.clusters or MOST_FOUND) * (len(self.points.columns) + 4)
         return each + (100_000 + each * self.window_rows()) // (self.windows.every or _USUAL_SLIDE)
 
     def details(self, found: Clustering) -> list[str]:
-        return [f"from {in_words(self.params.window)}"]
+        return [] if self.is_whole else [f"from {in_words(self.params.window)}"]

@@ -17,7 +17,7 @@ class Birch(ClusteringMethod):
     tree: Annotated[CFTree, Field("tree")]
     _search: Annotated[kmeans.CentreSearch, Field("search")]
 
-    def __init__(self, tree: CFTree, clusters: int, half_life: int | None, seed: int, *, scaled: bool) -> None:
+    def __init__(self, tree: CFTree, clusters: int | None, half_life: int | None, seed: int, *, scaled: bool) -> None:
         self._clusters, self._half_life, self._scaled = clusters, half_life, scaled
         self.tree, self._search = tree, kmeans.CentreSearch(seed)
 
@@ -32,5 +32,5 @@ class Birch(ClusteringMethod):
         scales = features.standard_scales(tree.total().followed_by(rows)) if self._scaled else np.ones(points.shape[1])
         tree.insert(rows, scales)
         leaves = tree.microclusters()
-        centres = self._search.follow(leaves.means, leaves.weights, scales, self._clusters)
+        centres = self._search.follow(leaves, scales, self._clusters)
         return Clustering.around(centres, leaves, scales)

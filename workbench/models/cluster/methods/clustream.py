@@ -32,7 +32,7 @@ class CluStream(ClusteringMethod):
         size: int,
         quota: int,
         *,
-        clusters: int,
+        clusters: int | None,
         horizon: Extent | None,
         stale_after: int | None,
         seed: int,
@@ -90,7 +90,7 @@ class CluStream(ClusteringMethod):
         weights, means, squares = self._recent
         recent = Features(weights, means[:, :-1] + self._origin, squares[:, :-1].copy())
         scales = features.scales_of(recent, scaled=self._scaled)
-        centres = self._search.follow(recent.means, recent.weights, scales, self.clusters)
+        centres = self._search.follow(recent, scales, self.clusters)
         return Clustering.around(centres, recent, scales)
 
     def _patience(self) -> float:

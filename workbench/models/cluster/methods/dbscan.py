@@ -16,6 +16,11 @@ _STEPS = (1.0, 1.2, 1.5, 2.0, 3.0)
 _LARGE = 0.01
 """A cluster is large if its core has this share of the window."""
 
+_CORE_SHARES = np.linspace(0.95, 0.5, 16)
+_PEAKED = 0.6
+"""A cluster has a peak if the median gap of its core is below this share of the squared radius."""
+_WORTH_PARTING = 1.05
+
 
 @record("dense clustering")
 @dataclass(kw_only=True)
@@ -66,9 +71,10 @@ class Dbscan(ClusteringMethod):
 
     finds = DenseClustering
 
-    def __init__(self, min_points: int, radius: float | None, *, scaled: bool) -> None:
+    def __init__(self, min_points: int, radius: float | None, *, scaled: bool, parts_peaks: bool = True) -> None:
         load_kernels(kd_tree.__name__)
         self._min_points, self._radius, self._scaled = min_points, radius, scaled
+        self._parts_peaks = parts_peaks
 
     def learn(self, points: Floats2) -> DenseClustering:
         """There may be no points."""
@@ -79,6 +85,8 @@ class Dbscan(ClusteringMethod):
         places = (points - origin) * np.sqrt(scales)
         gaps, _ = kd_tree.neighbours(kd_tree.tree_of(places), places, self._min_points)
         radius = self._radius or _natural_radius(places, gaps)
+        if self._radius is None and self._parts_peaks and len(points) >= self._min_points:
+            radius = _parting_radius(places, gaps, radius, self._min_points)
         is_core = gaps <= radius**2
         cores = kd_tree.tree_of(places[is_core])
         owners = np.append(kd_tree.components(cores, radius**2), NOISE)
@@ -107,6 +115,25 @@ def _natural_radius(places: Floats2, gaps: Floats) -> float:
         if step > 1 and counts[-1] != counts[-2] == counts[-3]:
             return float(radii[step - 1])
     return float(radii[-1] if counts[-1] == counts[-2] > 1 or counts[-1] == counts[1] else radii[0])
+
+
+def _parting_radius(places: Floats2, gaps: Floats, radius: float, min_points: int) -> float:
+    """A lower radius, if that parts dense peaks whose fringes touch. An even shape that crumbles has no peaks.
+
+    A radius scores the square roots of its clusters' sizes, so it gains by a split and loses by noise.
+    """
+
+    def score(square: float, peaked: float) -> float:
+        core = gaps[gaps <= square]
+        owners = kd_tree.components(kd_tree.tree_of(places[gaps <= square]), square)
+        sizes, dense = np.bincount(owners), np.bincount(owners, core <= peaked * square)
+        return float(np.sqrt(sizes[(sizes >= min_points) & (2 * dense >= sizes)]).sum())
+
+    best = _WORTH_PARTING * score(radius**2, 1.0)
+    for square in np.quantile(gaps, _CORE_SHARES).tolist():
+        if 0 < square < radius**2 and (its := score(square, _PEAKED)) > best:
+            best, radius = its, square**0.5
+    return radius
 
 
 def _knee(distances: Floats) -> float:

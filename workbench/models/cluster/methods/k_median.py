@@ -7,14 +7,17 @@ and finds k of them. So the root by itself is a hierarchy over one stream.
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Floats2
 from workbench.core.base.state import Field, stateful
-from workbench.models.cluster.methods import features, kmeans, nearest
+from workbench.models.cluster.methods import counting, features, kmeans, nearest
 from workbench.models.cluster.methods.clustering import NOISE, Clustering, ClusteringMethod
 from workbench.models.cluster.methods.features import Features
 
 PER_CLUSTER = 2
+FOR_ANY_NUMBER = 100
+"""A leaf's medians if the root is to find the number of clusters. Two a cluster would look like clusters themselves."""
 _KEPT_PER_CLUSTER = 10
 """The root reduces its medians to so many, whenever it has over twice that."""
 
@@ -34,15 +37,16 @@ class KMedian(ClusteringMethod):
     """One feature of all the rows, since medians do not have their variance."""
     _search: Annotated[kmeans.CentreSearch, Field("search")]
 
-    def __init__(self, width: int, clusters: int, half_life: int | None, seed: int, *, scaled: bool) -> None:
+    def __init__(self, width: int, clusters: int | None, half_life: int | None, seed: int, *, scaled: bool) -> None:
         self._clusters, self._half_life, self._scaled = clusters, half_life, scaled
         self.kept = self._total = Features.blank(0, width)
         self._search = kmeans.CentreSearch(seed, by_medians=True)
 
-    def reduce(self, points: Floats2, weights: Floats) -> tuple[Floats2, Floats]:
-        """A few medians that stand for these points, and their weights."""
-        scales = features.scales_of(Features.of(points, weights), scaled=self._scaled)
-        return self._search.once(points, weights, scales, PER_CLUSTER * self._clusters)
+    def reduce(self, points: Floats2, weights: Floats, is_usual: NDArray[np.bool_]) -> tuple[Floats2, Floats]:
+        """A few medians that stand for these points, and their weights. The usual points set the scales."""
+        scales = features.scales_of(Features.of(points, weights).take(is_usual), scaled=self._scaled)
+        size = PER_CLUSTER * self._clusters if self._clusters else FOR_ANY_NUMBER
+        return self._search.once(points, weights, scales, size)
 
     def learn_weighted(self, points: Floats2, weights: Floats, recent: Floats2) -> Clustering:
         """The clusters' radii are measured on the `recent` points."""
@@ -50,14 +54,17 @@ class KMedian(ClusteringMethod):
         both = self._total.faded(weights.sum(), self._half_life).followed_by(Features.of(points, weights))
         self._total = both.grouped(np.zeros(len(both.weights), np.int64), 1)
         scales = features.scales_of(self._total, scaled=self._scaled)
-        kept = kept.followed_by(Features.of(*search.once(points, weights, scales, PER_CLUSTER * clusters)))
-        if len(kept.weights) > 2 * _KEPT_PER_CLUSTER * clusters:
-            kept = Features.of(*search.once(kept.means, kept.weights, scales, _KEPT_PER_CLUSTER * clusters))
-        self.kept, centres = kept, search.follow(kept.means, kept.weights, scales, clusters)
+        if clusters is None:  # finding their number takes the spread, which medians lack
+            kept = Features(*kmeans.reduce(kept.followed_by(Features.of(points, weights)), scales, counting.DETAIL))
+        else:
+            kept = kept.followed_by(Features.of(*search.once(points, weights, scales, PER_CLUSTER * clusters)))
+            if len(kept.weights) > 2 * _KEPT_PER_CLUSTER * clusters:
+                kept = Features.of(*search.once(kept.means, kept.weights, scales, _KEPT_PER_CLUSTER * clusters))
+        self.kept, centres = kept, search.follow(kept, scales, clusters, None if (weights == 1).all() else len(recent))
         radii = _radii(recent, centres, scales)
         owners, gaps = nearest.nearest(kept.means, centres, scales)
         members = np.where(np.sqrt(gaps) > Clustering.reach * radii[owners], NOISE, owners)
-        return Clustering(centres, kept.grouped(owners, clusters).weights, scales, radii, kept, members)
+        return Clustering(centres, kept.grouped(owners, len(centres)).weights, scales, radii, kept, members)
 
 
 def _radii(points: Floats2, centres: Floats2, scales: Floats) -> Floats:

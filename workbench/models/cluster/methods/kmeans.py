@@ -10,11 +10,13 @@ import numpy as np
 from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows import draws
-from workbench.models.cluster.methods import features, nearest
+from workbench.models.cluster.methods import counting, features, nearest
 from workbench.models.cluster.methods.features import Features
 
 _MOST_ROUNDS = 30
 _FIRST_STARTS, _LATER_STARTS = 10, 3
+_NO_STARTS = np.empty((0, 0, 0))
+_RECOUNT_ROWS = 1000
 
 _WORTH_A_JUMP = 0.9
 """A fresh start replaces the current centres only if its cost is below this share of theirs."""
@@ -203,7 +205,7 @@ def reduce(lines: Features, scales: Floats, size: int) -> tuple[Floats, Floats2,
 def refined(lines: Features, scales: Floats, size: int) -> Features:
     """As `reduce`, followed by Lloyd's rounds."""
     _, centres, _ = reduce(lines, scales, size)
-    centres = _cluster(lines.means, lines.weights, scales, np.empty((0, 0, 0)), centres, False)
+    centres = _cluster(lines.means, lines.weights, scales, _NO_STARTS, centres, False)
     groups = lines.grouped(nearest.nearest(lines.means, centres, scales)[0], len(centres))
     return groups.take(groups.weights > 0)
 
@@ -223,11 +225,28 @@ class CentreSearch:
         self._searches = 0
         self._centres = None
 
-    def follow(self, points: Floats2, weights: Floats, scales: Floats, clusters: int) -> Floats2:
-        """The centres carry on from the last ones, and in their order, unless a fresh start is much better."""
+    def follow(self, lines: Features, scales: Floats, clusters: int | None, rows: float | None = None) -> Floats2:
+        """The centres carry on from the last ones, and in their order, unless a fresh start is much better.
+
+        Without a number of `clusters`, it finds one. The weights count independent rows, unless `rows` says how many.
+        """
+        weights, points, _ = lines
+        if clusters is None:
+            few = lines if len(weights) <= counting.DETAIL else refined(lines, scales, counting.DETAIL)
+            starts = counting.groups_in(few, scales, rows or float(weights.sum()))
+            self._centres = _cluster(points, weights, scales, _NO_STARTS, starts, self._by_medians)
+            return self._centres
         current = self._centres if self._centres is not None and len(self._centres) == clusters else points[:0]
-        starts = _LATER_STARTS if len(current) else _FIRST_STARTS
-        self._centres = _cluster(points, weights, scales, self._chance(starts, clusters), current, self._by_medians)
+        chance = self._chance(_LATER_STARTS if len(current) else _FIRST_STARTS, clusters)
+        self._centres = _cluster(points, weights, scales, chance, current, self._by_medians)
+        return self._centres
+
+    def carry_on(self, lines: Features, scales: Floats, fresh_rows: int) -> Floats2:
+        """As `follow` without a number. That is costly to find, so after few `fresh_rows` it is usually kept."""
+        self._searches += 1
+        if self._centres is None or not len(self._centres) or not self._searches % max(1, _RECOUNT_ROWS // fresh_rows):
+            return self.follow(lines, scales, None)
+        self._centres = _cluster(lines.means, lines.weights, scales, _NO_STARTS, self._centres, self._by_medians)
         return self._centres
 
     def once(self, points: Floats2, weights: Floats, scales: Floats, size: int) -> tuple[Floats2, Floats]:

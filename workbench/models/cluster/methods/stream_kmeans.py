@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, kernel
 from workbench.core.base.state import Field, stateful
-from workbench.models.cluster.methods import features, kmeans
+from workbench.models.cluster.methods import counting, features, kmeans
 from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
 from workbench.models.cluster.methods.features import Features
 
@@ -36,13 +36,17 @@ class StreamKMeans(ClusteringMethod):
     _summary: Annotated[Features, Field("summary")]
     _search: Annotated[kmeans.CentreSearch, Field("search")]
 
-    def __init__(self, width: int, clusters: int, half_life: int | None, seed: int, *, scaled: bool) -> None:
+    def __init__(self, width: int, clusters: int | None, half_life: int | None, seed: int, *, scaled: bool) -> None:
         self._clusters, self._half_life, self._scaled = clusters, half_life, scaled
         self._summary, self._search = Features.blank(0, width), kmeans.CentreSearch(seed, trials=1)
 
     def learn(self, points: Floats2) -> Clustering:
         share = 0.5 ** (len(points) / self._half_life) if self._half_life else 1.0
-        parts, scales = _fold(*self._summary, points, share, self._scaled, POINTS_PER_CLUSTER * self._clusters)
+        size = POINTS_PER_CLUSTER * self._clusters if self._clusters else counting.DETAIL
+        parts, scales = _fold(*self._summary, points, share, self._scaled, size)
         summary = self._summary = Features(*parts)
-        centres = self._search.follow(summary.means, summary.weights, scales, self._clusters)
+        if self._clusters is None:
+            centres = self._search.carry_on(summary, scales, len(points))
+        else:
+            centres = self._search.follow(summary, scales, self._clusters)
         return Clustering.around(centres, summary, scales)

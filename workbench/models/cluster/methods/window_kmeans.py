@@ -13,10 +13,10 @@ from workbench.models.cluster.methods.features import Features
 class WindowKMeans(ClusteringMethod):
     _search: Annotated[kmeans.CentreSearch, Field("search")]
 
-    def __init__(self, clusters: int, seed: int, *, scaled: bool) -> None:
-        self._clusters, self._scaled, self._search = clusters, scaled, kmeans.CentreSearch(seed)
+    def __init__(self, clusters: int | None, seed: int, *, scaled: bool, by_medians: bool = False) -> None:
+        self._clusters, self._scaled, self._search = clusters, scaled, kmeans.CentreSearch(seed, by_medians=by_medians)
 
     def learn(self, points: Floats2) -> Clustering:
         rows = Features.of(points.copy())
         scales = features.scales_of(rows, scaled=self._scaled)
-        return Clustering.around(self._search.follow(rows.means, rows.weights, scales, self._clusters), rows, scales)
+        return Clustering.around(self._search.follow(rows, scales, self._clusters), rows, scales)

@@ -1,0 +1,108 @@
+"""What a clusterer gives with nothing set."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn import datasets, metrics
+
+from tests.harness import box, problems, run
+from tests.models.test_cluster_family import ALL, PORTS, TAKE_CLUSTERS, as_table, blobs, clustered, labels
+
+agreement = metrics.adjusted_rand_score
+EACH_WAY = [("birch", "whole"), ("k_median", "whole"), *((name, "stream") for name in TAKE_CLUSTERS)]
+
+
+def three_blobs(rows=3000):
+    return datasets.make_blobs(rows, centers=[(0, 0), (10, 0), (0, 10)], random_state=0)
+
+
+def public(data, file):
+    rows = run({"file": box("read_file", path=str(data / file))})["file"]
+    rows = rows.take(np.random.default_rng(1).permutation(len(rows)))
+    return rows.select(["x", "y"]), rows.columns[-1].to_pylist()
+
+
+@pytest.mark.parametrize("file", ["D31.arff", "R15.arff", "s-set1.arff"])
+def test_the_groups_of_public_sets_are_found_without_their_number(file, data):
+    rows, truth = public(data, file)
+    for name, fit in EACH_WAY:
+        assert agreement(truth, labels(name, rows, fit=fit)) >= 0.9, (name, fit)
+
+
+@pytest.mark.parametrize(("file", "groups", "least"), [("D31.arff", 31, 0.65), ("R15.arff", 15, 0.9)])
+def test_dbscan_parts_groups_that_touch(file, groups, least, data):
+    rows, truth = public(data, file)
+    found = labels("dbscan", rows)
+    assert abs(found.max() + 1 - groups) <= 2 and agreement(truth, found) >= least
+
+
+@pytest.mark.parametrize(("groups", "width"), [(1, 2), (2, 4), (3, 30), (20, 5), (40, 10)])
+def test_the_number_of_blobs_is_found_and_shown(groups, width):
+    points, truth = datasets.make_blobs(2000, width, centers=groups, random_state=groups)
+    for name, fit in EACH_WAY:
+        outcome = run({"rows": as_table(points), "it": box(name, "rows", fit=fit)})
+        assert outcome.box("it").summary().startswith(f"found {groups} cluster"), (name, fit)
+        assert agreement(truth, outcome.column("it", "cluster")) > 0.95
+
+
+def test_even_or_slanted_points_are_one_cluster_and_rounding_makes_none():
+    draw = np.random.default_rng(0)
+    for points in (draw.random((3000, 2)), draw.normal(size=(3000, 2)) @ [[1, 1], [0, 0.3]]):
+        assert set(labels("stream_kmeans", as_table(points))) == {0}
+    points, truth = three_blobs()
+    assert agreement(truth, labels("stream_kmeans", as_table(points.round()))) > 0.99
+
+
+@pytest.mark.parametrize("clusters", [3, "auto"])
+@pytest.mark.parametrize(("name", "fit"), EACH_WAY)
+def test_a_stray_point_is_an_outlier_and_holds_no_cluster(name, fit, clusters):
+    points, truth = three_blobs()
+    points[[0, 1500]] = (9999, 9999), (3, -1e9)
+    outcome = clustered(name, as_table(points), clusters=clusters, fit=fit)
+    assert agreement(truth, outcome.column("it", "cluster")) > 0.99
+    assert {1, 1501} <= set(outcome.column("it.outliers", "row"))
+
+
+@pytest.mark.parametrize(("name", "using"), [*((name, {}) for name in ALL), ("clustream", {"clusters": 3})])
+def test_a_column_that_counts_up_is_left_out_unless_it_is_named(name, using):
+    points, truth = three_blobs(1200)
+    rows = as_table(points).append_column("n", pa.array(np.arange(1200.0)))
+    outcome = clustered(name, rows, **using)
+    assert outcome.column("it", "cluster") == labels(name, as_table(points), **using).tolist()
+    assert "identify rows: n." in outcome.box("it").notes["identifiers"]
+    assert outcome.box("it").views()[0].columns == ("x1", "x2") and set(outcome.column("it.clusters", "n")) == {None}
+    assert clustered(name, rows, columns=["x1", "n"], **using).box("it").views()[0].columns == ("x1", "n")
+
+
+@pytest.mark.parametrize(
+    ("name", "using"), [*((name, {}) for name in [*TAKE_CLUSTERS, "dbscan"]), ("stream_kmeans", {"clusters": 3})]
+)
+def test_a_sorted_file_is_labelled_and_shown_whole(name, using):
+    points, truth = three_blobs(6000)
+    for order in (np.argsort(truth, kind="stable"), np.argsort(points[:, 0])):
+        outcome = clustered(name, as_table(points[order]), **using)
+        found = np.array(outcome.column("it", "cluster"))
+        assert agreement(truth[order], found) > 0.98
+        assert outcome.column("it.clusters", "weight") == np.bincount(found[found >= 0]).tolist()
+        assert outcome.windows("it.clusters") == [(1, 6000, 6000)]
+        assert set(outcome.box("it").views()[0].groups) >= {0, 1, 2}
+
+
+def test_a_file_larger_than_its_sample_gives_the_same_for_any_batch_size(monkeypatch):
+    monkeypatch.setattr("workbench.models.cluster.clusterer.Clusterer.sampled_rows", 400)
+    monkeypatch.setattr("workbench.core.history.held_rows.BUDGET", 30_000)
+    small, large = (clustered("birch", blobs().sort_by("blob"), rows) for rows in (170, 10_000))
+    assert all(small[port] == large[port] for port in ("it", *(f"it.{port}" for port in PORTS)))
+    assert agreement(small.column("it", "blob"), small.column("it", "cluster")) > 0.98
+
+
+def test_groups_that_move_are_followed_unless_one_model_is_asked_for():
+    rows = blobs(20_000, speed=0.02, dimensions=3)
+    outcome = clustered("window_kmeans", rows)
+    assert outcome["it"] == clustered("window_kmeans", rows, fit="stream")["it"] and "fit" in outcome.box("it").notes
+    assert len(clustered("window_kmeans", rows, fit="whole").windows("it.clusters")) == 1
+
+
+def test_an_endless_input_has_no_whole():
+    (problem,) = problems({"rows": box("generate_blobs", rows=None), "it": box("birch", "rows", fit="whole")})
+    assert "does not end" in problem
