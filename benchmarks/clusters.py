@@ -1,7 +1,8 @@
 """The clusterers: their rates beside their peers', their quality with no tuning, and the disk-aware paper's Figure 12.
 
-    WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [rates] [quality] [unaided] [figure]
+    WORKBENCH_DATA=FOLDER python benchmarks/clusters.py [--repeats N] [--picture FILE] [PART ...]
 
+The parts are rates, quality, unaided and figure.
 `rates` needs River; run.py has the other peers. Without WORKBENCH_DATA, only generated data is used.
 """
 

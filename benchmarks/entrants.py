@@ -94,7 +94,7 @@ def scikit_learn(name, path):
 
 
 def clusterer(name, path):
-    """The whole engine, with the box's defaults. It labels every row."""
+    """The whole engine, following the stream. It labels every row."""
     import workbench.cli  # noqa: F401, I001 (it sets the process up as the command does)
     import numpy as np
     import pyarrow as pa
@@ -104,7 +104,7 @@ def clusterer(name, path):
     rows = pa.record_batch({f"x{at}": column for at, column in enumerate(points.T)})
     for some in _warm_up_and_all(rows):
         began = time.process_time()
-        labels = rows_of({"rows": box("given"), "it": box(name, "rows")}, catalog_with(some))["cluster"]
+        labels = rows_of({"rows": box("given"), "it": box(name, "rows", clusters=5, fit="stream")}, catalog_with(some))["cluster"]
     return len(points), time.process_time() - began, labels[-JUDGED_ROWS:].to_pylist()
 
 

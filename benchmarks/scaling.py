@@ -200,7 +200,8 @@ def wide_cases() -> Iterator[Wide]:
     yield from (columns(classes, name) for name in ("standardize", "naive_bayes", "bagging", "hoeffding_tree"))
     yield from (columns(classes, name, rows=4000) for name in ("adaptive_forest", "decision_tree", "knn"))
     yield columns(classes, "linear_regression", 1000, 100, 4000, target="x1")
-    yield from (columns(blobs, name) for name in ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"))
+    for name in ("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"):
+        yield columns(blobs, name, clusters=5, fit="stream")
     for name in ("swim", "itemsets", "lossy_counting"):
         yield Wide("Items", lambda size, name=name: after(baskets(size), name, support=0.02), 1000, 10, 10)
     yield window(classes(), "naive_bayes", 5000, 1)
@@ -211,7 +212,7 @@ def wide_cases() -> Iterator[Wide]:
     yield window(classes(), "aggregate", 5000, 10, by="class", slide=500)
     yield window(classes(), "join", 5000, 1, key="x1")
     yield window(baskets(), "swim", 5000, 1, support=0.02)
-    yield window(blobs(), "window_kmeans", 1000, 10, slide=1000)
+    yield window(blobs(), "window_kmeans", 1000, 10, slide=1000, clusters=5)
     yield window(blobs(), "dbscan", 500, 100, rows=4000, slide=1000)
     yield window(blobs(), "histogram", 5000, 1, column="x1")
     yield window(blobs(), "count_ones", 5000, 1, 2, where="x1 > 0.5")

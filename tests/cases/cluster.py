@@ -19,7 +19,6 @@ CASES = {
         ("c", box("sink", "it.clusters")),
         ("r", box("sink", "it")),
     ),
-    "stream_kmeans of a whole input": clustering("stream_kmeans"),
     "window_kmeans": clustering("window_kmeans", clusters=3, window=130, slide=103),
     "clustream": clustering("clustream", clusters=3, slide=103, horizon=60, microclusters=20, stale_after=50),
     "birch": clustering("birch", clusters=3, slide=103, microclusters=40, branching=4),

@@ -65,7 +65,7 @@ def test_a_stray_point_is_an_outlier_and_holds_no_cluster(name, fit, clusters):
 
 @pytest.mark.parametrize(("name", "using"), [*((name, {}) for name in ALL), ("clustream", {"clusters": 3})])
 def test_a_column_that_counts_up_is_left_out_unless_it_is_named(name, using):
-    points, truth = three_blobs(1200)
+    points, _ = three_blobs(1200)
     rows = as_table(points).append_column("n", pa.array(np.arange(1200.0)))
     outcome = clustered(name, rows, **using)
     assert outcome.column("it", "cluster") == labels(name, as_table(points), **using).tolist()
@@ -101,6 +101,15 @@ def test_groups_that_move_are_followed_unless_one_model_is_asked_for():
     outcome = clustered("window_kmeans", rows)
     assert outcome["it"] == clustered("window_kmeans", rows, fit="stream")["it"] and "fit" in outcome.box("it").notes
     assert len(clustered("window_kmeans", rows, fit="whole").windows("it.clusters")) == 1
+
+
+def test_an_identifier_is_left_out_of_the_scores_too():
+    rows = as_table(three_blobs(1200)[0])
+    plain, numbered = (
+        run({"rows": each, "it": box("birch", "rows"), "score": box("evaluate", "it")}).column("score", "silhouette")
+        for each in (rows, rows.append_column("id", pa.array(np.arange(1200))))
+    )
+    assert numbered == pytest.approx(plain)
 
 
 def test_an_endless_input_has_no_whole():

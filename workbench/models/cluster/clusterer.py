@@ -41,8 +41,8 @@ _LONGEST_TIMED_WAIT = 200
 
 _EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
 _MANY_OUTLIERS = (
-    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, set fit "
-    'to "whole", since each is labelled by the clusters so far.'
+    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, {}, since "
+    "each is labelled by the clusters so far."
 )
 _MOVING = 'The groups move, so each row was labelled by the clusters of its time. For one model, set fit to "whole".'
 _NO_LABELS = np.empty(0, np.int64), np.empty(0)
@@ -58,6 +58,7 @@ class Clustered:
     columns: tuple[str, ...]
     scaled: bool
     texts: tuple[str, ...]
+    omits_identifiers: bool
 
 
 def warm_up_for(clusters: int | None, windows: Windows, stream: Stream) -> int:
@@ -390,7 +391,9 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
             schema = followed_by(ours, list(stream.schema))
             renamed = dict(zip(stream.schema.names, schema.names[len(ours) :], strict=True))
             texts = tuple(renamed[column.name] for column in stream.schema if column.type == pa.string())
-            about = Clustered(tuple(renamed[name] for name in self.points.columns), self.scaled, texts)
+            about = Clustered(
+                tuple(renamed[name] for name in self.points.columns), self.scaled, texts, self.points.judges
+            )
             self.streams[port] = Stream(
                 schema,
                 Kind.CLUSTERS if port == "rows" else Kind.ROWS,
@@ -483,7 +486,8 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         self._outliers += len(far := origins[is_far])
         self.notes.pop("outliers", None)
         if self.reuses_numbers and not self.is_whole and self._outliers > max(20, self._released / 5):
-            self.notes["outliers"] = _MANY_OUTLIERS
+            cure = 'set fit to "whole"' if hasattr(self.params, "fit") else "shuffle them"
+            self.notes["outliers"] = _MANY_OUTLIERS.format(cure)
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
             columns = [batch.row_numbers[far], numbers[is_far], distance, *batch.rows.take(far).columns]

@@ -1,5 +1,6 @@
 """A stream's recent rows as points."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -27,6 +28,13 @@ _LEAST_COMPANY = 200
 
 def has_weights(stream: Stream) -> bool:
     return STANDS_FOR in stream.schema.names and is_number(stream.schema.field(STANDS_FOR).type)
+
+
+def identifiers_among(columns: Sequence[str], points: Floats2) -> Ints:
+    """The places of the columns that identify these points, unless that is all of them."""
+    whole = np.flatnonzero((points == np.rint(points)).all(axis=0)).tolist()
+    found = [at for at in whole if identifies(columns[at], pa.array(points[:, at]))]
+    return np.array(found if len(found) < len(columns) else [], np.int64)
 
 
 @stateful("cluster points", version=2, upgrade=lambda fields, _: fields | {"left_out": None})
@@ -57,7 +65,7 @@ class Points:
         self._values, self._complete = Tail(np.float64, len(self.columns)), Tail(np.bool_)
         self._incomplete, self._gaps = 0, np.zeros(len(self.columns), np.int64)
         self.screens, self.left_out = params.screen, None
-        self._judges = params.screen and not params.columns
+        self.judges = params.screen and not params.columns
         self._identifiers = Identifiers(
             [] if params.columns or self.screens else map(stream.schema.field, self.columns)
         )
@@ -110,14 +118,13 @@ class Points:
 
     @property
     def is_judged(self) -> bool:
-        return self.left_out is not None or not self._judges
+        return self.left_out is not None or not self.judges
 
     def judge(self, points: Floats2) -> None:
-        """Leave out the columns that identify these points, unless that is all of them."""
+        """Leave out the columns that identify these points, which are the first."""
         if self.is_judged or not len(points):
             return
-        found = [at for at, name in enumerate(self.columns) if identifies(name, pa.array(points[:, at]))]
-        self.left_out = np.array(found if len(found) < len(self.columns) else [], np.int64)
+        self.left_out = identifiers_among(self.columns, points)
         if names := [self.columns[at] for at in self.left_out]:
             self.notes["identifiers"] = (
                 f"Left out, as they seem to identify rows: {listing(names)}. Set columns to use them."

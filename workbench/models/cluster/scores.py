@@ -19,6 +19,7 @@ from workbench.models.cluster.clusterer import Clustered
 from workbench.models.cluster.methods import features
 from workbench.models.cluster.methods.clustering import NOISE
 from workbench.models.cluster.methods.features import Features
+from workbench.models.cluster.points import identifiers_among
 from workbench.models.scoring import EvaluateParams, Report, Scorer, amount, percent
 
 _MEASURES = ("purity", "silhouette", "adjusted_rand", "squared_error")
@@ -151,7 +152,9 @@ class ClusterScorer(Scorer):
         if not len(points):
             return np.nan, np.nan
         numbers, clusters = np.unique(clusters, return_inverse=True)
+        omitted = identifiers_among(self._about.columns, points) if self._about.omits_identifiers else []
         points = points - points[0]
+        points[:, omitted] = 0
         groups = Features.of(points).grouped(clusters, len(numbers))
         scales = features.standard_scales(groups) if self._about.scaled else np.ones(points.shape[1])
         squared_error = groups.squares.sum(axis=0) @ scales / len(points)

@@ -26,24 +26,28 @@ _BLUR = 0.3
 """A column of ties gains up to this share of its variance, or each value of a flag or a count would be a peak."""
 _NAMING_COST = 1.1
 """The weight of the entropy of the clusters' sizes. At 1, an even spread of points would score alike however cut."""
+_NAMING_PER_TIE, _DEAREST_NAMING = 0.1, 3.0
+"""Columns of ties are far from Gaussian, and any cut seems to explain much of them. So each makes a cut dearer."""
 
 
 def groups_in(lines: Features, scales: Floats, rows: float) -> Floats2:
     """The centre of each cluster among these few lines, which were made from so many `rows`."""
     weight = lines.weights.sum()
     counted = Features(lines.weights * (rows / weight), lines.means, lines.squares * (rows / weight))
-    placed = _on_main_axes(counted, scales)
-    owners = _best_grouping(placed, max(1, min(MOST_FOUND, int(rows / _FEWEST_ROWS))))
+    ties = np.where(scales > 0, _tie_chances(counted), 0) ** 2
+    placed = _on_main_axes(counted, scales, _BLUR * ties)
+    naming = min(_NAMING_COST + _NAMING_PER_TIE * ties.sum(), _DEAREST_NAMING)
+    owners = _best_grouping(placed, max(1, min(MOST_FOUND, int(rows / _FEWEST_ROWS))), naming)
     weights, centres, _ = lines.grouped(owners, owners.max() + 1)
     return centres[weights >= min(weights.max(), weight * max(_FEWEST_ROWS / rows, _LEAST_SHARE))]
 
 
-def _on_main_axes(lines: Features, scales: Floats) -> Features:
+def _on_main_axes(lines: Features, scales: Floats, blur: Floats) -> Features:
     """In units of the whole spread, and on the first principal components if there are many columns."""
     total = lines.grouped(np.zeros(len(lines.weights), np.int64), 1)
     scales = scales / max(float(total.squares[0] @ scales) / total.weights[0] / len(scales), 1e-280)
     means, squares = nearest.placed(lines.means, total.means[0], scales), lines.squares * scales
-    squares += np.outer(lines.weights, _BLUR * _tie_chances(lines) ** 2 * total.squares[0] * scales / total.weights[0])
+    squares += np.outer(lines.weights, blur * total.squares[0] * scales / total.weights[0])
     if len(scales) > _MOST_AXES:
         axes = np.linalg.svd(means * np.sqrt(lines.weights)[:, None], full_matrices=False)[2][:_MOST_AXES].T
         means, squares = means @ axes, squares @ axes**2
@@ -61,7 +65,7 @@ def _tie_chances(lines: Features) -> Floats:
 
 
 @kernel
-def _best_grouping(lines: Features, most: int) -> Ints:
+def _best_grouping(lines: Features, most: int, naming: float) -> Ints:
     count, width = lines.means.shape
     groups = Features(lines.weights.copy(), lines.means.copy(), lines.squares.copy())
     lanes, distances, gaps = nearest.lanes_of(lines.means), np.empty(count), np.empty(count)
@@ -72,7 +76,7 @@ def _best_grouping(lines: Features, most: int) -> Ints:
             nearest.share_out(lanes, groups.means[:size], distances, gaps, owners)
             moved = Features(np.zeros(size), np.zeros((size, width)), np.zeros((size, width)))
             features.gather(lines, owners, moved)
-            cost = _description_length(lines, owners, moved)
+            cost = _description_length(lines, owners, moved, naming)
             if cost <= least:
                 best, least = owners.copy(), cost
         if size > 1:
@@ -108,7 +112,7 @@ def _merge_cheapest(groups: Features, size: int, partners: Ints, costs: Floats) 
 
 
 @kernel
-def _description_length(lines: Features, owners: Ints, groups: Features) -> float:
+def _description_length(lines: Features, owners: Ints, groups: Features, naming: float) -> float:
     """In nats: of the clusters themselves, of each row's cluster, and of its place in that."""
     (count, width), size, rows = lines.means.shape, len(groups.weights), 0.0
     scatters, shape = np.zeros((size, width, width)), np.zeros((width, width))
@@ -135,7 +139,7 @@ def _description_length(lines: Features, owners: Ints, groups: Features) -> floa
                     errors += shape[a, b] * scatters[group, a, b]
             volume = max((errors / width + _PRIOR_ROWS) / (weight + _PRIOR_ROWS), _LEAST_VOLUME)
             length += (weight * width * np.log(volume) + errors / volume) / 2
-            length -= _NAMING_COST * weight * np.log(weight / rows)
+            length -= naming * weight * np.log(weight / rows)
     return length
 
 
