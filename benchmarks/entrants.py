@@ -104,7 +104,9 @@ def clusterer(name, path):
     rows = pa.record_batch({f"x{at}": column for at, column in enumerate(points.T)})
     for some in _warm_up_and_all(rows):
         began = time.process_time()
-        labels = rows_of({"rows": box("given"), "it": box(name, "rows", clusters=5, fit="stream")}, catalog_with(some))["cluster"]
+        labels = rows_of({"rows": box("given"), "it": box(name, "rows", clusters=5, fit="stream")}, catalog_with(some))[
+            "cluster"
+        ]
     return len(points), time.process_time() - began, labels[-JUDGED_ROWS:].to_pylist()
 
 

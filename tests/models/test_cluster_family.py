@@ -145,7 +145,7 @@ def test_planted_outliers_are_reported_and_few_others_are(name):
 @pytest.mark.parametrize("name", TAKE_CLUSTERS)
 def test_columns_with_heavy_tails_do_not_hide_the_attacks_of_nsl_kdd(name, data):
     rows = run({"file": box("read_file", path=str(data / "nsl_kdd_train20.txt"))})["file"][:8000]
-    assert metrics.adjusted_rand_score(rows["column42"].to_pylist(), labels(name, rows, clusters=5)) > 0.4
+    assert metrics.adjusted_rand_score(rows["column42"].to_pylist(), labels(name, rows)) > 0.4
 
 
 @pytest.mark.parametrize("name", TAKE_CLUSTERS)

@@ -159,7 +159,8 @@ def test_a_source_ends_with_its_last_row_and_not_after_the_next_gap(source, tmp_
 
 def test_a_report_that_is_pending_on_one_port_does_not_hold_back_another():
     rows = run({"g": box("generate_blobs", rows=50_000)})["g"].append_column("n", pa.array(np.arange(50_000.0)))
-    boxes = {"g": rows, "early": box("filter", "g", where="n < 250"), "k": box("stream_kmeans", "early")}
+    boxes = {"g": rows, "early": box("filter", "g", where="n < 250")}
+    boxes["k"] = box("stream_kmeans", "early", clusters=5, fit="stream")
     boxes["m"] = box("naive_bayes", {"learn": "k", "classify": "g"}, target="blob")
     outcome = run(boxes, batch_rows=1000)
     assert outcome.engine.peak_queue_bytes < 4 * outcome.batches["g"][0].nbytes

@@ -164,7 +164,7 @@ def test_every_kind_of_view_is_drawn_and_exported(analyst, tmp_path, pick_file):
     analyst.open(tmp_path / "flow.json", MODELS | boxes | {"bags": box("baskets", "cut"), "swim": box("swim", "bags")})
     analyst.run()
     results = analyst.tab.results
-    wanted = [("one", "Over time"), ("one", "Confusion"), ("cut", "Ranges"), ("k", "Recent points")]
+    wanted = [("one", "Over time"), ("one", "Confusion"), ("cut", "Ranges"), ("k", "Points")]
     for name, title in [*wanted, ("swim", "Commonest, as a tree")]:
         analyst.click(name)
         analyst.choose_tab(results.tabs, title)

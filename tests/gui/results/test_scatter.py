@@ -35,7 +35,7 @@ def test_a_picture_has_a_projection_with_microclusters_unless_columns_are_chosen
 
 
 def test_the_window_draws_microclusters_noise_and_a_projection(analyst, tmp_path, pick_file):
-    boxes = {"g": BLOBS, "tree": box("birch", "g", clusters=4), "dense": box("dbscan", "g", radius=0.07)}
+    boxes = {"g": BLOBS, "tree": box("birch", "g", clusters=4, fit="stream"), "dense": box("dbscan", "g", radius=0.07)}
     analyst.open(tmp_path / "flow.json", boxes)
     analyst.run()
     analyst.click("tree")

@@ -318,11 +318,11 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         return self._output(reports)
 
     def held_from(self, output: str) -> int | None:
-        if self._whole.rows and not self.windows.seen:
+        if self._whole.rows:
             return self._whole.first_position
         if output in ("clusters", "events"):
             return self.windows.held_from
-        return int(self._held[0].position[0]) if self._held else self._whole.first_position
+        return int(self._held[0].position[0]) if self._held else None
 
     def state_bytes(self) -> int:
         optional = [part for part in (self.lineage.current, self._method) if part is not None]

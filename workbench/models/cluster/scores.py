@@ -152,9 +152,9 @@ class ClusterScorer(Scorer):
         if not len(points):
             return np.nan, np.nan
         numbers, clusters = np.unique(clusters, return_inverse=True)
-        omitted = identifiers_among(self._about.columns, points) if self._about.omits_identifiers else []
         points = points - points[0]
-        points[:, omitted] = 0
+        if self._about.omits_identifiers:
+            points[:, identifiers_among(self._about.columns, points)] = 0
         groups = Features.of(points).grouped(clusters, len(numbers))
         scales = features.standard_scales(groups) if self._about.scaled else np.ones(points.shape[1])
         squared_error = groups.squares.sum(axis=0) @ scales / len(points)
