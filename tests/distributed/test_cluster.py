@@ -215,7 +215,7 @@ def test_outputs_are_the_local_ones_after_moves_a_stop_and_the_death_of_a_worker
             "both": box("union", ["rows", "more"]),
             "bayes": box("naive_bayes", "both"),
             "score": box("evaluate", "bayes"),
-            "groups": box("clustream", "more"),
+            "groups": box("clustream", "more", clusters=5),
             "table": box("write_file", "groups", path="out/groups.sqlite"),
             **written("bayes", "score"),
         }

@@ -34,7 +34,7 @@ class ColumnsParams(Params):
 
 def fit_param() -> Any:
     help = "Label every row by one model of the whole input, at its end, or each by the clusters so far."
-    return param(None, help, null="whole if the input ends, and nothing is set that follows a stream")
+    return param(None, help, null="whole, if the input ends")
 
 
 def number_in(clusters: Clusters) -> int | None:
