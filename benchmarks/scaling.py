@@ -163,6 +163,7 @@ def long_cases() -> dict[str, Long]:
         on(classes(), "adaptive_forest", 8000),
         on(classes(), "knn", 10_000),
         on(classes(), "bagging", 20_000),
+        on(classes(), "boosted_trees", 6000, window=2000, trees=10),
         on(classes(), "linear_regression", 12_000, target="x1"),
         on(classes(), "scikit_learn", 10_000, estimator="GaussianNB"),
         on(classes(), "river", 4000, estimator="PriorClassifier", standardize=False),

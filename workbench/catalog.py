@@ -47,6 +47,7 @@ _HOMES = {
     "adaptive_forest": "models.classify.hoeffding.boxes:AdaptiveForestBox",
     "knn": "models.classify.knn:Knn",
     "bagging": "models.classify.bagging:Bagging",
+    "boosted_trees": "models.classify.boosting.box:BoostedTrees",
     "linear_regression": "models.classify.linear_regression:LinearRegression",
     "scikit_learn": "models.classify.outside.scikit_learn:ScikitLearn",
     "river": "models.classify.outside.river:River",

@@ -38,6 +38,10 @@ CASES = {
     ),
     "linear_regression": on_table(("it", box("linear_regression", "rows", target="y", window=60))),
     "linear_regression of all": on_table(("it", box("linear_regression", "rows", target="x", window=None, slide=7))),
+    "boosted_trees": on_table(("it", box("boosted_trees", "rows", window=150, slide=70, trees=4, leaves=5))),
+    "boosted_trees of numbers in time": in_time(
+        ("it", box("boosted_trees", "rows", target="y", window="30 min", slide="9 min", trees=4, leaves=5))
+    ),
     "bagging online": on_table(("it", box("bagging", "rows", mode="online", members=3, settings={"window": 50}))),
     "labels by key": on_table(
         ("known", box("select", "rows", columns=["y", "class"])),

@@ -17,6 +17,7 @@ LEARNERS = {
     "adaptive tree": ("hoeffding_tree", {"adaptive": True, "grace": 30, "doubt": 0.01}),
     "adaptive_forest": ("adaptive_forest", {"members": 3}),
     "knn": ("knn", {"window": 300}),
+    "boosted_trees": ("boosted_trees", {"slide": 200, "trees": 10, "leaves": 6, "learning_rate": 0.3}),
     "bagging": ("bagging", {"learner": "decision_tree", "block": 200, "members": 3}),
     "online bagging": ("bagging", {"learner": "hoeffding_tree", "mode": "online", "members": 3}),
 }

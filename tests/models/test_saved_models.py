@@ -17,6 +17,7 @@ from workbench.core.flow.flow_file import from_json
 from workbench.sharing.packing import IncludedData, pack
 
 SAVED = LEARNERS | {"linear_regression": ("linear_regression", {"target": "y"})}
+SAVED["boosted numbers"] = ("boosted_trees", {"target": "y", "trees": 10})
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "models_v1.zip"
 
 
@@ -61,7 +62,10 @@ def rewritten(original, path, change):
             target.writestr(name, change(name, source.read(name)))
 
 
-@each_of({name: SAVED[name] for name in ("naive_bayes", "adaptive_forest", "knn", "bagging", "linear_regression")})
+ALTERED = ("naive_bayes", "adaptive_forest", "knn", "bagging", "linear_regression", "boosted_trees")
+
+
+@each_of({name: SAVED[name] for name in ALTERED})
 def test_a_model_with_altered_arrays_is_refused_or_runs_but_never_crashes(learner, tmp_path):
     saving(learner, tmp_path, 400)
     original, draw, refused = (tmp_path / "m.model").read_bytes(), np.random.default_rng(0), 0

@@ -56,7 +56,7 @@ def test_regression_equals_least_squares_on_each_window(columns, window, slide, 
     draw = np.random.default_rng(0)
     plain = draw.normal(size=(900, 3))
     x, y = columns(plain), plain @ [1, -2, 3] * np.sign(np.arange(900) - 400) + draw.normal(100, 1, 900)
-    model = box("linear_regression", "rows", window=window, slide=slide)
+    model = box("linear_regression", "rows", window=window, slide=slide, safeguards=False)
     found = run({"rows": as_table(x, y), "m": model}, batch_rows=130).column("m", "prediction")
     for at in range(70, 900, 7):
         stop = at - at % slide
@@ -75,7 +75,8 @@ def test_an_outlier_that_has_left_the_window_leaves_no_trace():
 def test_regression_over_a_window_of_time():
     draw = np.random.default_rng(0)
     seconds, x, y = np.cumsum(draw.integers(0, 3, 400)), draw.normal(size=(400, 1)), draw.normal(size=400)
-    outcome = run({"rows": timed(seconds, x=x[:, 0], y=y), "m": box("linear_regression", "rows", window="60 s")})
+    model = box("linear_regression", "rows", window="60 s", safeguards=False)
+    outcome = run({"rows": timed(seconds, x=x[:, 0], y=y), "m": model})
     windows, found = windows_by_hand(seconds, "60 s", 1), outcome.column("m", "prediction")
     for at in range(10, 400):
         assert found[at] == pytest.approx(least_squares(x[windows[at - 1]], y[windows[at - 1]], x[at]))

@@ -39,6 +39,15 @@ def crowded():
     return endless(pa.table({**{f"word{at}": words for at in range(40)}, "class": words.take(np.arange(900) % 500)}))
 
 
+def shops(rows):
+    """One wild value comes before the checkpoint, and one after."""
+    draw = np.random.default_rng(0)
+    shop, x = draw.integers(0, 70, rows), draw.normal(size=rows)
+    y = shop % 7 + x
+    y[[100, 260]] = 1e6, -1e6
+    return pa.table({"shop": shop.astype(str), "x": x, "y": y})
+
+
 def each_second(rows):
     return rows.add_column(0, "time", pa.array(np.arange(len(rows)) * 10**6).cast(pa.timestamp("us")))
 
@@ -83,6 +92,11 @@ FLOWS = {
     "linear_regression with a long window": on_table(("it", box("linear_regression", "rows", target="y", window=140))),
     "linear_regression learning first": two_sources("linear_regression", target="y", slide=50),
     "linear_regression in time": in_time(("it", box("linear_regression", "rows", target="x", **MINUTES))),
+    "linear_regression with many categories": on(shops(400), box("linear_regression", "rows", window=150)),
+    "linear_regression of all with many categories": on(shops(400), box("linear_regression", "rows", window=None)),
+    "linear_regression without safeguards": on_table(
+        ("it", box("linear_regression", "rows", target="y", window=140, safeguards=False))
+    ),
     "bagging before its first block": on_table(("it", box("bagging", "rows", block=250))),
     "bagging of seeded members": on_table(
         (

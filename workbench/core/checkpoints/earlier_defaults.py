@@ -34,6 +34,7 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "k_median_leaf": {"clusters": 5, "screen": False},
         "dbscan": {"fit": "stream", "screen": False, "part_peaks": False},
         "leader": {"screen": False},
+        "linear_regression": {"safeguards": False},
         "rules": {"sort_by": "confidence"},
         "read_file": _READING,
         "read_tcp": _READING,

@@ -56,6 +56,15 @@ def is_blank(column: pa.Field) -> bool:
     return b"blank" in (column.metadata or {})
 
 
+def of_digits(column: pa.Field) -> pa.Field:
+    """Mark a column of numbers in which a whole file has only single digits."""
+    return column.with_metadata({"digits": ""})
+
+
+def has_digits(column: pa.Field) -> bool:
+    return b"digits" in (column.metadata or {})
+
+
 def type_name(column_type: pa.DataType) -> str:
     """A column's type in the analyst's words."""
     if pa.types.is_timestamp(column_type):

@@ -85,7 +85,11 @@ class Encoder:
         self.target = target
         self.classes = Vocabulary(
             MAX_CLASSES,
-            lambda _: BoxError(f'"{target}" has over {MAX_CLASSES:,} classes; is it the right target?', "target"),
+            lambda _: BoxError(
+                f'"{target}" has over {MAX_CLASSES:,} classes; is it the right target? '
+                "If it holds measurements, use boosted_trees",
+                "target",
+            ),
         )
         self.categories = Vocabulary(
             MAX_CATEGORIES,

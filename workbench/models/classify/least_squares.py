@@ -15,6 +15,8 @@ from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3,
 BASE, PIVOT, COUNTED, BLOCK, SOLVED_FIRST, SOLVED_STOP, REFINED = range(7)
 _COLLINEAR, _CONSTANT = 1e-9, 1e-12
 """A term is left out if the earlier ones leave this little of its spread, or of its size, unexplained."""
+_AMPLE = 30
+"""With so many rows for each term, a fit is not shrunk."""
 
 Rows = tuple[Floats2, Codes2, Codes]
 
@@ -78,6 +80,41 @@ def _take(triangle: Floats2, terms: TermLayout, rows: Rows, first: int, stop: in
             _rotate_in(triangle, line)
 
 
+@inlined
+def noise_share(residual: float, spread: float, rows: float, terms: int) -> float:
+    """How much of the target's variance is noise. Until there are rows to spare, all of it is taken to be."""
+    spare = np.rint(rows) - terms
+    if spare < 1 or spread <= 0:
+        return 1.0
+    return min(1.0, residual / spread * (rows - 1) / spare + 0.5**spare)
+
+
+@kernel
+def _shrink(triangle: Floats2, terms: TermLayout, line: Floats) -> None:
+    """Add a ridge penalty: the prior that the columns which vary explain equal shares of the target's variance."""
+    last, rows, used = len(line) - 1, triangle[0, 0] ** 2, 0
+    for term in range(last):
+        used += triangle[term, term] != 0
+    if rows >= _AMPLE * used:
+        return
+    spreads, columns = np.zeros(last + 1), 0
+    for term in range(last + 1):
+        for above in range(1, term + 1):
+            spreads[term] += triangle[above, term] ** 2
+        if np.sqrt(spreads[term]) <= _CONSTANT * abs(triangle[0, term]):
+            spreads[term] = 0.0
+    for column in range(len(terms.offsets) - 1):
+        columns += spreads[terms.offsets[column] : terms.offsets[column + 1]].sum() > 0
+    penalty = columns * noise_share(triangle[last, last] ** 2, spreads[last], rows, used)
+    for column in range(len(terms.offsets) - 1):
+        for term in range(terms.offsets[column], terms.offsets[column + 1]):
+            if spreads[term]:
+                is_amount = column < len(terms.shifts) - 1 and term == terms.offsets[column]
+                line.fill(0.0)
+                line[term] = np.sqrt(penalty * (spreads[term] / rows if is_amount else 1.0))
+                _rotate_in(triangle, line)
+
+
 @kernel
 def _solve(triangle: Floats2, factors: Factors, line: Floats) -> None:
     """It uses up the triangle."""
@@ -121,6 +158,15 @@ def _estimate(
         for term in range(first, stop):
             total += coefficients[term] * (means[term] if is_new else line[term])
     return total + terms.shifts[-1] if means[0] else np.nan
+
+
+@kernel
+def drop_unmet(means: Floats, terms: TermLayout, ranks: Codes2) -> None:
+    """Make missing each category that a fit has not met. Whether it has a rank yet depends on the batches."""
+    for row in range(len(ranks)):
+        for place in range(ranks.shape[1]):
+            if ranks[row, place] >= 0 and not means[terms.offsets[len(terms.shifts) - 1 + place] + ranks[row, place]]:
+                ranks[row, place] = -1
 
 
 @inlined
@@ -175,6 +221,7 @@ def run(
     origin: int,
     asked: tuple[Floats2, Codes2],
     spans: tuple[Ints, Ints],
+    is_guarded: bool,
 ) -> Floats2:
     """`rows` begin at `origin`. A span beyond the last question is solved too."""
     front, back, progress = factors.front, factors.back, factors.progress
@@ -201,8 +248,12 @@ def run(
                     for other in range(len(line)):
                         line[other] = front[half + steps, term, other]
                     _rotate_in(triangle, line)
+            if is_guarded:
+                _shrink(triangle, terms, line)
             _solve(triangle, factors, line)
         if ask < len(out):
+            if is_guarded:
+                drop_unmet(factors.means, terms, asked[1][ask : ask + 1])
             out[ask, 0] = _estimate(factors.coefficients, factors.means, terms, asked[0], asked[1], ask, line)
     return out
 

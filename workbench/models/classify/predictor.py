@@ -37,7 +37,7 @@ from workbench.models.classify.resets import Watchdog
 from workbench.models.classify.wiring import Wiring
 from workbench.models.identifiers import Identifiers
 
-_MANY_CLASSES = 50
+_MANY_CLASSES, _MANY_FRACTIONS = 50, 10
 
 CHECKED = Port(
     "checked", "With labels wired: each prediction again, once its label has come.", (Kind.PREDICTIONS,), rare=True
@@ -70,6 +70,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     sampled_port, sensitivity = "learn", 0.5
     params_model: ClassVar[type[Params]] = PredictorParams
     can_be_saved: ClassVar[bool] = True
+    for_amounts: ClassVar[str] = "use boosted_trees"
 
     encoder: Annotated[Encoder, Field("encoder")]
     learner: Annotated[Learner, Field("learner")]
@@ -290,8 +291,11 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
-        if len(self.encoder.classes) > _MANY_CLASSES and self._has_numbers_for_labels:
-            self.notes["classes"] = "Each value of the target is a class. To predict an amount, use linear_regression."
+        if self._has_numbers_for_labels and _are_measurements(self.encoder.classes.texts):
+            self.notes["classes"] = (
+                f'"{self.encoder.target}" seems to hold measurements, but each of its values is taken for a class. '
+                f"To predict an amount, {self.for_amounts}."
+            )
         if len(learn):
             self.after_learning()
         return made | self._checked(taught, made) if self.renumbers else made
@@ -313,3 +317,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         rows, self._to_check = np.split(self._to_check, [len(taught)])
         columns = [*self._unchecked.take(rows).columns[:-1], self._predictions.actual(taught)]
         return {"checked": Batch(pa.record_batch(columns, schema=self._predictions.schema), taught.position)}
+
+
+def _are_measurements(numbers: list[str]) -> bool:
+    """Whether a target's different numbers are too many for classes. Fewer will do if they are not whole."""
+    return len(numbers) > _MANY_CLASSES or sum("." in text for text in numbers) > _MANY_FRACTIONS

@@ -44,6 +44,8 @@ class LinearModel(NamedTuple):
 class RegressionLearner(OverWindow):
     """The slots share their terms. Each has its own `Factors` and shifts."""
 
+    is_guarded = False
+
     ranks: Annotated[Ranks, Field("ranks")]
     has_gaps: Annotated[NDArray[np.bool_], Field("has_gaps", shape=AS_OPENED)]
     """Whether each number has a term for being missing."""
@@ -93,15 +95,9 @@ class RegressionLearner(OverWindow):
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         self._widen(learn)
-        spans, out = self.add(learn, after), self.encoder.no_answers(0)
-        factors, terms, origin = self._factors(0), TermLayout(self._offsets, self._shifts[0]), self.rows.first
-        if len(ask):
-            asked = (ask.numbers, self.ranks.of(ask.categories))
-            out = least_squares.run(factors, terms, self._kept(), origin, asked, spans)
-        if not self._forgets:
-            least_squares.count(factors, terms, self._kept(), origin, self.covered[1])
-            self.rows.forget(self._first_needed())
-        return out
+        answers = self._answer(ask, *self.add(learn, after))
+        self._count(self.covered[1])
+        return answers
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         super().forget(kept)
@@ -114,8 +110,30 @@ class RegressionLearner(OverWindow):
             TermLayout(self._offsets, self._shifts[0].copy()),
         )
         spans, nothing = (np.array(self.covered[:1]), np.array(self.covered[1:])), self.encoder.nothing
-        least_squares.run(factors, terms, self._kept(), self.rows.first, (nothing.numbers, nothing.categories), spans)
+        asked = (nothing.numbers, nothing.categories)
+        least_squares.run(factors, terms, self._kept(), self.rows.first, asked, spans, self.is_guarded)
         return LinearModel(factors.coefficients, factors.means, self.ranks.table, *terms)
+
+    def _answer(self, ask: Examples, firsts: Ints, stops: Ints) -> Floats2:
+        if not len(ask):
+            return self.encoder.no_answers(0)
+        terms, asked = TermLayout(self._offsets, self._shifts[0]), (ask.numbers, self.ranks.of(ask.categories))
+        rows, origin = self._kept(), self.rows.first
+        return least_squares.run(self._factors(0), terms, rows, origin, asked, (firsts, stops), self.is_guarded)
+
+    def _count(self, stop: int) -> None:
+        """Without a window, take the rows before `stop` into the triangle, and let go of them."""
+        if not self._forgets:
+            if stop > self._progress[0, COUNTED]:
+                terms = TermLayout(self._offsets, self._shifts[0])
+                least_squares.count(self._factors(0), terms, self._kept(), self.rows.first, stop)
+            self.rows.forget(self._first_needed())
+
+    def _moved_to(self, offsets: Ints) -> Ints:
+        """Where each term goes if the columns are widened to begin at these offsets."""
+        old = self._offsets
+        moved: Ints = np.r_[0, np.arange(1, old[-1]) + np.repeat((offsets - old)[:-1], np.diff(old)), offsets[-1]]
+        return moved
 
     def _first_needed(self) -> int:
         """Without a window, rows that have been counted are not needed again."""
@@ -139,12 +157,12 @@ class RegressionLearner(OverWindow):
             self._shifts[0, column], self._has_shift[0, column] = numbers[is_known[:, column].argmax(), column], True
         self.has_gaps |= ~is_known[:, :-1].all(axis=0)
         self.ranks.of(learn.categories[:0])
-        old, offsets = self._offsets, self._needed_offsets()
+        offsets = self._needed_offsets()
         if (size := int(offsets[-1]) + 1) == self.term_count:
             return
         if size > MOST_TERMS:
             raise BoxError(f"the columns and their categories make over {MOST_TERMS:,} terms; ignore some", "ignore")
-        moved = np.r_[0, np.arange(1, old[-1]) + np.repeat((offsets - old)[:-1], np.diff(old)), size - 1]
+        moved = self._moved_to(offsets)
 
         def wider(array: NDArray[np.float64], axes: int) -> NDArray[np.float64]:
             made = np.zeros((*array.shape[:-axes], *[size] * axes))

@@ -10,6 +10,7 @@ from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import ReadsFiles
 from workbench.models.classify.bayes_learner import BayesModel
+from workbench.models.classify.boosting.model import BoostedModel
 from workbench.models.classify.c45 import C45Tree
 from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
@@ -27,8 +28,8 @@ from workbench.models.classify.predictions import (
 )
 from workbench.models.classify.regression_learner import LinearModel
 
-_CLASSIFIERS = (BayesModel, C45Tree, KnnModel, PackedTrees, Vote)
-_REGRESSORS = (LinearModel,)
+_CLASSIFIERS = (BayesModel, BoostedModel, C45Tree, KnnModel, PackedTrees, Vote)
+_REGRESSORS = (BoostedModel, LinearModel)
 
 
 class SavedModelParams(Params):

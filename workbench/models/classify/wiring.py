@@ -7,7 +7,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.box.box import Order, Site
-from workbench.core.rows.columns import choose, choose_target, is_number, is_time, require, type_name
+from workbench.core.rows.columns import choose, choose_target, has_digits, is_number, is_time, require, type_name
 from workbench.core.rows.timeline import time_column
 from workbench.core.rows.vertical import Verticalized
 from workbench.models.classify.late_labels import Delay, Matcher
@@ -21,10 +21,14 @@ class Wiring:
     def __init__(self, params: PredictorParams, site: Site, *, is_numeric: bool) -> None:
         self._params, self._site, self._is_numeric = params, site, is_numeric
         self.tables = {port: as_table(stream) for port, stream in site.inputs.items() if port != "reset"}
-        learn, self.target = self.tables["learn"], self._target()
+        learn, target = self.tables["learn"], _target(params, site)
+        self.target, self.has_numbers_for_labels = target.name, is_number(target.type)
+        if is_numeric and not self.has_numbers_for_labels:
+            raise BoxError(
+                f'column "{self.target}" is {type_name(target.type)}, and this box predicts numbers', "target"
+            )
         ignore = [*params.ignore, *(name for name in params.key if name not in (params.columns or ()))]
         self.columns = [learn.schema.field(name) for name in choose(learn, params.columns, ignore, self.target)]
-        self.has_numbers_for_labels = is_number(self.tables.get("labels", learn).schema.field(self.target).type)
 
     def notes(self) -> dict[str, str]:
         params, columns = self._params, self.columns
@@ -62,19 +66,6 @@ class Wiring:
             raise BoxError("reset needs changes in the source of learn, and the inputs taken by row or arrival")
         return Order("row", (*(order.ports or ["learn"]), "reset"))
 
-    def _target(self) -> str:
-        params, form = self._params, self._site.inputs["learn"].about
-        labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
-        if (labels := self.tables.get("labels")) is None:
-            labels = self.tables["learn"]
-            target = choose_target(labels, params.target or labelled_by, params.ignore)
-        else:
-            times = [column.name for column in labels.schema if is_time(column.type)]
-            target = choose_target(labels, params.target, [*params.key, *times])
-        if self._is_numeric and not is_number(found := labels.schema.field(target).type):
-            raise BoxError(f'column "{target}" is {type_name(found)}, and this box predicts numbers', "target")
-        return target
-
     def _order_of_rows(self) -> Order:
         chosen, site, learn = self._params.order, self._site, self.tables["learn"]
         if "labels" in self.tables:
@@ -90,6 +81,22 @@ class Wiring:
         if learn.endless:
             raise BoxError(f"order cannot be learn_first, because {learn.name} never ends", "order")
         return Order("port", ("learn", "classify"))
+
+
+def has_amounts(params: PredictorParams, site: Site) -> bool:
+    """Whether the target is of numbers, unless a file has shown them all to be single digits, as classes often are."""
+    target = _target(params, site)
+    return is_number(target.type) and not has_digits(target)
+
+
+def _target(params: PredictorParams, site: Site) -> pa.Field:
+    if "labels" in site.inputs:
+        table = as_table(site.inputs["labels"])
+        times = [column.name for column in table.schema if is_time(column.type)]
+        return table.schema.field(choose_target(table, params.target, [*params.key, *times]))
+    table, form = as_table(site.inputs["learn"]), site.inputs["learn"].about
+    labelled_by = form.target.name if isinstance(form, Verticalized) and form.target is not None else None
+    return table.schema.field(choose_target(table, params.target or labelled_by, params.ignore))
 
 
 def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:

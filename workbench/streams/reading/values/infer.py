@@ -12,7 +12,17 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.base.state import Field, record
-from workbench.core.rows.columns import EXACT_LIMIT, ITEMS, NO_NUMBER, TIME, blank, is_number, is_time, type_name
+from workbench.core.rows.columns import (
+    EXACT_LIMIT,
+    ITEMS,
+    NO_NUMBER,
+    TIME,
+    blank,
+    is_number,
+    is_time,
+    of_digits,
+    type_name,
+)
 from workbench.streams.reading.options import Options, ValueOptions
 from workbench.streams.reading.values import spellings
 from workbench.streams.reading.values.column import NO_TEXT, Column, as_list, clock_column, with_missing
@@ -23,6 +33,7 @@ from workbench.streams.reading.values.tally import Tally
 TYPE_PARAMETERS = ("text_columns", "number_columns", "whole_columns", "date_columns")
 _NUMBERS = TYPE_PARAMETERS[1:3]
 _WHOLE = re.compile(r"[+-]?[0-9]+")
+_DIGIT = re.compile(r"[+-]?[0-9]")
 _IDENTIFIER = re.compile(rf"{PADDED}|\+[0-9]{{7,}}")
 _PART_NUMBER = re.compile(r"[0-9]+E[0-9]+")
 _CODE = re.compile(r"(?=.*[0-9])(?:[^\W_]+(?:[-_/.][^\W_]+)*|[A-Z0-9]+(?: [A-Z0-9]+)+)")
@@ -192,7 +203,10 @@ class Inference:
         column = self._numbers(sample, present, numerals, is_certain=bool(asked or bound))
         if not is_number(column.field.type) and (stray := _why_not_numbers(present, numerals)):
             self.findings.add(f'"{name}" as text because of values like "{stray[:20]}"')
-        return column if is_number(column.field.type) else text
+        if not is_number(column.field.type):
+            return text
+        is_digits = self.has_seen_all and all(map(_DIGIT.fullmatch, self._sorted(tally, is_numeric)[0]))
+        return replace(column, field=of_digits(column.field)) if is_digits else column
 
     def _dates(self, sample: Sample, other_days: Sequence[str], bound: str) -> Dates | None:
         name, tally, options = sample.name, sample.tally, self.options
