@@ -121,7 +121,7 @@ def by_silhouette(points):
     """The peer: k-means for each number of clusters, of which the best silhouette wins."""
     points = (points - points.mean(axis=0)) / points.std(axis=0)
     tries = (cluster.KMeans(k, n_init=3, random_state=0).fit_predict(points) for k in range(2, 41))
-    return max(tries, key=lambda found: metrics.silhouette_score(points, found))
+    return max(tries, key=lambda found: metrics.silhouette_score(points, found, sample_size=2000, random_state=0))
 
 
 def unaided():

@@ -5,8 +5,10 @@ import pyarrow as pa
 import pytest
 from sklearn import datasets, metrics
 
+from tests.core.engine.test_edits import Live
 from tests.harness import box, problems, run
 from tests.models.test_cluster_family import ALL, PORTS, TAKE_CLUSTERS, as_table, blobs, clustered, labels
+from workbench.core.box.box import Ending
 
 agreement = metrics.adjusted_rand_score
 EACH_WAY = [("birch", "whole"), ("k_median", "whole"), *((name, "stream") for name in TAKE_CLUSTERS)]
@@ -115,3 +117,15 @@ def test_an_identifier_is_left_out_of_the_scores_too():
 def test_an_endless_input_has_no_whole():
     (problem,) = problems({"rows": box("generate_blobs", rows=None), "it": box("birch", "rows", fit="whole")})
     assert "does not end" in problem
+
+
+def test_a_horizon_that_is_set_during_the_run_is_followed_from_the_first_row():
+    rows, edited = blobs(4000), box("clustream", "rows", horizon=2000)
+    flow = Live({"rows": rows, "it": box("clustream", "rows")}, batch_rows=300)
+    while "has read 900 rows" not in flow.box("it").summary():
+        flow.steps(1)
+    assert flow.box("it").is_whole and "it" in flow.edit(it=edited)
+    while flow.engine.step() is not None:
+        pass
+    flow.engine.close(Ending.DONE)
+    assert flow.column("it", "cluster") == labels("clustream", rows, horizon=2000).tolist()

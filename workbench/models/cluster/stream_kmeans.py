@@ -35,12 +35,12 @@ class StreamKMeansParams(ColumnsParams):
 
 
 class StreamKMeansBox(Sheddable, Clusterer[StreamKMeansParams, StreamKMeans]):
-    """Groups rows into clusters that follow the stream.
+    """Groups rows into clusters that fit a file or follow a stream.
 
-    It waits for the first slide (up to 1,000 rows) and at least 20 rows a cluster, and from then on labels each row
-    at once with its nearest centre. After every slide it folds the new rows into a summary of 8 weighted points a
-    cluster and runs k-means on that, from the current centres and from fresh starts, so a new group is found even far
-    from every centre. Clusters are numbered from 0 and keep their numbers. A row with a missing value gets no cluster.
+    It finds their number, and labels an input that ends by one model of all of it. On a stream, it labels each row at
+    once with its nearest centre, after a warm-up. After every slide it folds the new rows into a summary of weighted
+    points and runs k-means on that, so a new group is found even far from every centre. Clusters are numbered from 0
+    and keep their numbers. A row with a missing value gets no cluster.
     """
 
     name = "stream_kmeans"
