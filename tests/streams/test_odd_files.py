@@ -339,3 +339,20 @@ def test_a_quote_that_is_never_closed_between_tabs_is_text(line_end, tmp_path):
 
 def test_every_text_message_is_read(data):
     assert len(run({"it": box("read_file", path=str(data / "sms.tsv"))})["it"]) == 5574
+
+
+@pytest.mark.parametrize("head", [",0,1,2", ",Item1,Item2,Item3"])
+@pytest.mark.parametrize("times", [1, 10])
+def test_the_index_that_baskets_were_saved_with_is_no_item(head, times, read):
+    lines = ["tea,jam,", "jam,,", "bun,tea,jam", "tea,bun,"] * times
+    found = read("\n".join([head, *(f"{at},{line}" for at, line in enumerate(lines))]), "x.csv")
+    assert whole(found) == {"items": [line.strip(",").split(",") for line in lines]}
+
+
+def test_rows_of_words_under_numbered_columns_are_not_all_taken_for_a_header(read):
+    assert len(read(",0,1,2\n0,tea,,red\n1,jam,,\n2,bun,big,red\n3,tea,big,\n", "x.csv")["file"]) >= 4
+
+
+def test_a_product_whose_small_count_is_by_chance_a_sum_is_kept(read):
+    found = read("product,qty\nCrest,1\nOral-B,1\nColgate Total,2\nSensodyne,5\nAim,3\n", "x.csv")
+    assert whole(found)["qty"] == [1, 1, 2, 5, 3]

@@ -36,23 +36,27 @@ class BasketLayout(Layout):
     keeps_empty: bool = False
     has_header: bool = False
     pads: bool = False
+    has_index: bool = False
 
     def cutter(self) -> Cutter:
         return Cutter(self.skip_lines, self.delimiter)
 
     def parse(self, block: Block) -> Parsed:
-        return baskets_of(split_block(block, self.delimiter), keeps_empty=self.keeps_empty, pads=self.pads)
+        grid = split_block(block, self.delimiter)
+        return baskets_of(grid, keeps_empty=self.keeps_empty, pads=self.pads, has_index=self.has_index)
 
     def adapt(self, start: Start) -> Layout:
         return self if self.has_header else replace(self, skip_lines=count_comments(start.lines))
 
 
-def baskets_of(grid: Grid, *, keeps_empty: bool, pads: bool = False) -> Parsed:
+def baskets_of(grid: Grid, *, keeps_empty: bool, pads: bool = False, has_index: bool = False) -> Parsed:
     """Spaces around an item are dropped, and so are empty items."""
     grid = replace(grid, cells=pc.utf8_trim_whitespace(grid.cells))
     filled = grid.filled()
     if pads:
         filled &= ~pc.is_in(grid.cells, pa.array(PADDING)).to_numpy(zero_copy_only=False)
+    if has_index:
+        filled[grid.starts[:-1][np.diff(grid.starts) > 0]] = False
     sizes = grid.per_record(filled)
     baskets = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)).astype(np.int32), grid.cells.filter(filled))
     is_row = (sizes > 0) | keeps_empty
@@ -66,7 +70,9 @@ def guess_baskets(
     """None if the lines below `skip` are a table."""
     rows = sample(start.lines[skip:], delimiter, _SAMPLE_ROWS)
     lines, is_literal = [row.cells for row in rows], options.literal or not rows
-    has_slots = not is_literal and options.header is not False and are_slots(lines[0], lines[1:])
+    may_have_slots = not is_literal and options.header is not False
+    has_index = may_have_slots and not start.is_live and _has_index(lines)
+    has_slots = has_index or (may_have_slots and are_slots(lines[0], lines[1:]))
     header = bool(options.header or has_slots)
     pads = not is_literal and (has_slots or _is_padded(lines[header:]))
     if not is_certain:
@@ -84,6 +90,7 @@ def guess_baskets(
     layout = BasketLayout(
         skip_lines=skip_lines, delimiter=delimiter, keeps_empty=options.keep_empty, has_header=header, pads=pads
     )
+    layout.has_index = has_index
     layout.findings.add("under a header" if header else "", skip=skip if header else skip_lines, header=header)
     return layout
 
@@ -122,6 +129,13 @@ def count_wanderers(baskets: Sequence[Sequence[str]]) -> int:
 def _is_padded(lines: Sequence[Sequence[str]]) -> bool:
     """Whether the lines are of one length, and a mark such as nan fills up some of them."""
     return len(set(map(len, lines))) == 1 and any(cells[-1] in PADDING[1:] for cells in lines) and _are_packed(lines)
+
+
+def _has_index(lines: Sequence[Sequence[str]]) -> bool:
+    """Whether an unnamed column of row numbers stands before the items, as pandas and R save them."""
+    names, *rows = lines
+    is_numbered = not names[0] and all(cells[0].isdigit() for cells in rows)
+    return is_numbered and are_slots(names[1:], [cells[1:] for cells in rows])
 
 
 def are_slots(names: Sequence[str], lines: Sequence[Sequence[str]]) -> bool:

@@ -62,7 +62,7 @@ def names_and_units(rows: Sequence[Row], trusts_quotes: bool, source: str, *, st
         )
 
     above = list(takewhile(is_above, range(1, min(len(kinds), _MOST_ROWS)))) if places else []
-    if (last := next(filter(is_heading, reversed(above)), None)) is None:
+    if (last := next(filter(is_heading, reversed(above)), None)) is None or last == len(rows) - 1:
         return None
 
     def down_from(names: int) -> range:

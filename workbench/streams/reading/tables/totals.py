@@ -14,7 +14,7 @@ from workbench.streams.reading.splitting.blocks import Block
 from workbench.streams.reading.splitting.grid import Grid, Mask
 
 _MOST_NUMBERS = 5_000_000
-_NEIGHBOURS, _AGREEING_SHARE = 200, 0.8
+_NEIGHBOURS, _AGREEING_SHARE, _SMALL_COUNT = 200, 0.8, 10
 _LOWER, _A, _E, _G, _M, _O, _S, _T, _U = np.frombuffer(b" aegmostu", np.uint8)
 _PARTS = re.compile(rf"(?s)\W*(.*?)({TOTAL})(.*?)\W*")
 _NO_NAME = re.compile(r"(?i)sub|grand|zwischen|sous|gesamts")
@@ -69,13 +69,13 @@ def find_totals(blocks: Iterable[tuple[Ints, Floats, Mask, dict[int, str]]]) -> 
         return np.empty(0, np.int64)
     own, before = np.concatenate(numbers), np.vstack([0 * so_far, *sums, so_far])
     as_rows = np.column_stack([np.nan_to_num(own, posinf=0, neginf=0), np.ones(len(own))])
-    is_total = _believed(labels, own, runs := _runs(own, before, before))
+    is_total = _believed(labels, own, runs := _runs(own, before, before), so_far[-1])
     for _ in range(2):
         if is_total.all():
             break
         kept = np.vstack([0 * so_far, as_rows * ~is_total[:, None], 0 * so_far])
         after = before + np.cumsum(kept, axis=0)
-        is_total |= _believed(labels, own, np.maximum(runs, _runs(own, after - kept, after)))
+        is_total |= _believed(labels, own, np.maximum(runs, _runs(own, after - kept, after)), so_far[-1])
     return np.array(lines)[is_total]
 
 
@@ -96,10 +96,11 @@ def _runs(own: Floats, before: Floats, after: Floats) -> Floats:
     return longest
 
 
-def _believed(labels: Sequence[str], own: Floats, runs: Floats) -> Mask:
+def _believed(labels: Sequence[str], own: Floats, runs: Floats, rows: float) -> Mask:
     """Among many rows of a firm called Total some add up by chance, so most rows that are labelled alike must do so.
 
     A label with other words, such as Total Care, must add up in half its numbers. Nobody is called Subtotal.
+    A lone label whose small counts are the sum of only some of the `rows` is put down to chance.
     """
     forms = {it: _PARTS.fullmatch(it) for it in set(labels)}
     kinds = {
@@ -111,6 +112,8 @@ def _believed(labels: Sequence[str], own: Floats, runs: Floats) -> Mask:
         agrees, telling = runs[chosen] > 0, is_telling[chosen]
         if not (is_sure := _NO_NAME.match(kind[1])):
             agrees &= (agrees.mean(axis=0) >= _AGREEING_SHARE) & (runs[chosen] * telling > 1).any(axis=0)
+            if len(labels) == 1:
+                agrees &= (runs[chosen] >= rows) | (abs(own[chosen]) >= _SMALL_COUNT) | (own[chosen] % 1 > 0)
         needed = 0.5 * telling.sum(axis=1) if (kind[0] or kind[2]) and not is_sure else 0
         found = (agrees & telling).sum(axis=1)
         is_total[chosen] = np.where(telling.any(axis=1), (found > 0) & (found >= needed), agrees.any(axis=1))
