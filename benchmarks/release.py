@@ -2,8 +2,8 @@
 
     WORKBENCH_DATA=FOLDER python benchmarks/release.py CHECKOUT [--repeats N]
 
-Each ratio is of this checkout's speed to the other's: by the run's own clock, and by the whole process's processor time,
-which other work on the machine disturbs less.
+Each ratio is of this checkout's speed to the other's: by the run's own clock, and by the whole process's processor
+time, which other work on the machine disturbs less.
 """
 
 import argparse

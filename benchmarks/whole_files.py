@@ -65,7 +65,9 @@ def block(ids):
 
 def measured(*arguments):
     began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], cwd=CACHE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], cwd=CACHE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"

@@ -116,6 +116,7 @@ def test_a_restored_box_is_the_box_that_was_saved(name, tmp_path, monkeypatch):
     assert undeclared(scenes.lay_out(FLOWS[name], tmp_path / "it"), monkeypatch) == []
 
 
+@pytest.mark.slow
 @every_flow
 def test_a_checkpoint_names_no_module_class_or_attribute(name, scene):
     path, _, tree = trees.newest(scene(name))

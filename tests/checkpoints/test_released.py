@@ -78,12 +78,17 @@ def assert_resumes_as_recorded(scene, before=lambda copy: None):
         assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
 
 
+def marks_of(name):
+    """The quick tests have the scenes that need a migration, but for one that mines for long."""
+    return () if name.startswith("checkpoints_v1") and "from scratch" not in name else pytest.mark.slow
+
+
 RECORDED = recorded()
 with zipfile.ZipFile(FIXTURES / "checkpoints_v1.zip") as _archive:
     ZIPPED = [it.removesuffix("/given.json") for it in _archive.namelist() if it.endswith("/given.json")]
 
 
-@pytest.mark.parametrize("name", picked(RECORDED))
+@pytest.mark.parametrize("name", [pytest.param(it, marks=marks_of(it)) for it in picked(RECORDED)])
 def test_a_released_checkpoint_goes_on_as_it_did_in_its_release(name, scene):
     assert_resumes_as_recorded(scene(name))
 

@@ -170,6 +170,7 @@ def test_sampling_reads_part_of_the_past_and_marks_what_it_estimated():
     assert {row["estimated"] for row in last} == {True, False}
 
 
+@pytest.mark.slow
 def test_turning_exact_on_replaces_every_estimate():
     lists = steady(54_000)
     live = Live(flow("itemsets", lists, slide=6000, support=0.3, exact=False), batch_rows=3000)

@@ -179,8 +179,8 @@ def test_measures_equal_those_of_mlxtend():
 
 
 def test_groceries_has_15_rules(data):
-    boxes = {"f": box("read_file", path=str(data / "groceries.csv")), "s": box("swim", "f", **WHOLE)}
-    rules = run(boxes | {"r": box("rules", "s")}).column("r", "rule")
+    boxes = {"f": box("read_file", path=str(data / "groceries.csv")), "s": box("swim", "f", support=0.01, **WHOLE)}
+    rules = run(boxes | {"r": box("rules", "s", sort_by="confidence")}).column("r", "rule")
     assert len(rules) == 15 and rules[0] == "citrus fruit, root vegetables → other vegetables"
 
 

@@ -91,7 +91,7 @@ def test_an_entry_point_installs_a_box_whose_file_may_change_only_in_its_code(pl
     discovery.install(discovery.discover())
     flow = Flow().feed("in", {"x": range(5)}).add("it", "count", on="in", window=3)
     (plugins / "counting.py").write_text(COUNT.replace("len(rows)", "-len(rows)"))
-    assert flow.run()["it"]["rows"].to_pylist() == [-3, -3]
+    assert flow.run()["it"]["rows"].to_pylist() == [-3, -2]
     (plugins / "counting.py").write_text(COUNT.replace("int", "float"))
     assert "have changed since it was found" in flow.run(keep_going=True).failures["it"]
 

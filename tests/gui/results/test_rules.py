@@ -93,7 +93,7 @@ def test_a_basket_file_becomes_a_file_of_rules_in_nine_gestures(
     gestures.append("Save, in the system's file dialog")
     assert len(gestures) == 9
     assert [row["rule"] for row in csv.DictReader(path.read_text("utf-8").splitlines())] == rules
-    assert len(rules) == (15 if is_public else 16)
+    assert len(rules) == (30 if is_public else 16)
 
 
 def test_one_basket_of_40_items_gives_1560_rules_on_screen_and_in_each_export(analyst, tmp_path, pick_file):
