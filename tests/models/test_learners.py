@@ -103,22 +103,6 @@ def test_evicting_categories_does_not_depend_on_batches(learner, monkeypatch):
     assert all(view.table() is not None for view in whole.box("m").views())
 
 
-def test_columns_that_look_like_identifiers_are_flagged():
-    draw = np.random.default_rng(0)
-    columns = {
-        "serial": np.arange(600.0),
-        "customerId": draw.permutation(10**6)[:600] * 1.0,
-        "email": [f"{n}@example.org" for n in range(600)],
-        "salary": draw.permutation(10**6)[:600] * 1.0,
-        "height": draw.random(600),
-    }
-    rows = pa.table(columns | {"class": [*"ab"] * 300})
-    for rows_used in (600, 50):
-        notes = run({"rows": rows[:rows_used], "m": box("knn", "rows")}, batch_rows=17).box("m").notes
-        assert notes["identifiers"].endswith("ignore: serial, customerId, email.")
-    assert "identifiers" not in run({"rows": table(600), "m": box("knn", "rows")}).box("m").notes
-
-
 def remembered(labels):
     """With this, a prediction is the label that was learnt last."""
     return box("knn", labels, columns=["same"], neighbours=1, window=50)

@@ -9,16 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.figures import listing
+from workbench.core.base.kernels import Floats
 from workbench.core.base.state import Field, after_restore, insist, stateful
-from workbench.core.rows.columns import as_text, is_number, is_time
+from workbench.core.rows.columns import is_number
 
-_ENOUGH, _FEWEST = 500, 12
-_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$)|[a-z]I[dD]$")
+ENOUGH = 500
+"""The rows by which a column is judged."""
+REPEATS = 0.02
+"""The share of an identifier's values that may have come before."""
+
+_FEWEST_NUMBERS, _FEWEST_TEXTS = 12, 48
+_STEPS_OF_ONE = 10
+_WORDS_OF_FREE_TEXT = 3
+_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$|^(?:row|serial|unnamed: 0)$)|[a-z]I[dD]$")
 
 
 @stateful("identifiers")
 class Identifiers:
-    """Judges some columns by their first rows, and then lets go of those."""
+    """For a box that only points them out. It judges some columns by their first rows, and then lets go of those."""
 
     _rows: Annotated[pa.RecordBatch | None, Field("rows", schema=lambda self: self._schema)]
     _is_done: Annotated[bool, Field("is_done")]
@@ -31,15 +39,15 @@ class Identifiers:
 
     @after_restore
     def _check(self) -> None:
-        insist(self._rows is None or len(self._rows) < _ENOUGH, "rows")
+        insist(self._rows is None or len(self._rows) < ENOUGH, "rows")
 
     def watch(self, rows: pa.RecordBatch) -> dict[str, str]:
         """For a box's notes."""
         if self._is_done or not len(rows):
             return {}
         earlier = [] if self._rows is None else [self._rows]
-        self._rows = pa.concat_batches([*earlier, rows[: _ENOUGH - sum(map(len, earlier))].select(self._columns)])
-        return self.verdict() if len(self._rows) == _ENOUGH else {}
+        self._rows = pa.concat_batches([*earlier, rows[: ENOUGH - sum(map(len, earlier))].select(self._columns)])
+        return self.verdict() if len(self._rows) == ENOUGH else {}
 
     def verdict(self) -> dict[str, str]:
         rows, self._rows, self._is_done = self._rows, None, True
@@ -47,12 +55,28 @@ class Identifiers:
         return {"identifiers": f"Seem to identify rows, so consider ignore: {listing(found)}."} if found else {}
 
 
-def identifies(name: str, values: pa.Array) -> bool:
-    """Hardly any value comes twice; and it is text, or whole numbers that count up or have a telling name."""
-    values = values.drop_null()
-    if is_time(values.type) or len(values) < _FEWEST or len(pc.unique(as_text(values))) < 0.98 * len(values):
+def identifies(name: str, values: pa.Array, *, by_counting: bool = True) -> bool:
+    """Hardly any value comes twice; and it is text but not free text, or whole numbers that count up or are so named.
+
+    Without a telling name, a few values are not enough.
+    """
+    values, is_named, is_numeric = values.drop_null(), bool(_NAME.search(name)), is_number(values.type)
+    if not is_numeric and values.type != pa.string():
         return False
-    if not is_number(values.type):
-        return True
+    fewest = 1 if is_named else _FEWEST_NUMBERS if is_numeric else _FEWEST_TEXTS
+    if len(values) < fewest or len(pc.unique(values)) < (1 - REPEATS) * len(values):
+        return False
+    if not is_numeric:
+        return bool(np.mean(pc.count_substring_regex(values, r"\S+")) < _WORDS_OF_FREE_TEXT)
     numbers = values.to_numpy().astype(np.float64)
-    return bool((numbers == np.rint(numbers)).all() and ((np.diff(numbers) > 0).all() or _NAME.search(name)))
+    return bool((numbers == np.rint(numbers)).all()) and (is_named or (by_counting and _counts_up(numbers)))
+
+
+def left_out_note(names: list[str]) -> str:
+    return f"Left out, as they seem to identify rows: {listing(names)}. Set columns to use them."
+
+
+def _counts_up(numbers: Floats) -> bool:
+    """Rows may have been dropped. A sorted measurement that rose by 1 so often would also have had ties."""
+    steps = np.diff(numbers)
+    return bool((steps > 0).all() and (steps == 1).sum() >= min(len(steps) / 4, _STEPS_OF_ONE))

@@ -65,8 +65,13 @@ def scikit(estimator, **using):
 
 
 FLOWS = {
-    "learner looking for identifiers": on(with_ids(200), box("naive_bayes", "rows", window=None)),
-    "learner that found no identifiers": on(with_ids(900), box("naive_bayes", "rows", window=40, slide=7)),
+    "learner looking for identifiers": on(with_ids(200), box("naive_bayes", "rows", window=None, screen=False)),
+    "learner that found no identifiers": on(
+        with_ids(900), box("naive_bayes", "rows", window=40, slide=7, screen=False)
+    ),
+    "learner that lets an identifier back in": on(
+        flipping(900, 900).add_column(0, "id", pa.array(np.arange(900) % 800)), box("naive_bayes", "rows")
+    ),
     "learner that evicts": on(crowded(), box("knn", "rows", window=5)),
     "learner with a delay and no more rows": on(
         numbered(300),

@@ -17,7 +17,7 @@ from workbench.core.rows.windows import AUTO
 EDITION = 2
 
 _READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling", "literal": True}
-_CLUSTERING = {"clusters": 5, "fit": "stream", "screen": False}
+_CLUSTERING = {"clusters": 5, "fit": "stream"}
 
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
@@ -31,9 +31,9 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "lossy_counting": {"support": 0.01, "slide": 1000},
         "contrast": {"support": 0.01, "window": 10_000},
         **dict.fromkeys(("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"), _CLUSTERING),
-        "k_median_leaf": {"clusters": 5, "screen": False},
-        "dbscan": {"fit": "stream", "screen": False, "part_peaks": False},
-        "leader": {"screen": False},
+        "k_median_leaf": {"clusters": 5},
+        "dbscan": {"fit": "stream", "part_peaks": False},
+        "split": {"holdout": False},
         "linear_regression": {"safeguards": False},
         "rules": {"sort_by": "confidence"},
         "read_file": _READING,
@@ -45,7 +45,7 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""
 
 REPLACED_EVERYWHERE: dict[int, dict[str, tuple[Any, Any]]] = {
-    1: {"window": (AUTO, 1000), "last_window": ("rest", "full"), SORT_FIELD: (True, False)}
+    1: {"window": (AUTO, 1000), "last_window": ("rest", "full"), SORT_FIELD: (True, False), "screen": (True, False)}
 }
 """For each earlier edition and parameter: its default now, and the earlier setting of any type that has that default.
 

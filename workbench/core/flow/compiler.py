@@ -251,7 +251,8 @@ def _completed(name: str, output: str, plan: Plan) -> Stream:
         inputs = box.site.inputs.values()
         endless, live = any(stream.endless for stream in inputs), any(stream.live for stream in inputs)
     spelt = name if output == box.outputs[0].name else f"{name}.{output}"
-    box.streams[output] = replace(box.streams[output], name=spelt, endless=endless, live=live)
+    sides = box.streams[output].sides.union(*(stream.sides for stream in box.site.inputs.values()))
+    box.streams[output] = replace(box.streams[output], name=spelt, endless=endless, live=live, sides=sides)
     return box.streams[output]
 
 

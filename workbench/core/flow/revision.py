@@ -135,7 +135,7 @@ def _sorting(plan: Plan, name: str) -> list[object]:
 
 
 def _shape(stream: Stream) -> Stream:
-    return replace(stream, name="", draws=0, charted=())
+    return replace(stream, name="", draws=0, sides=frozenset(), charted=())
 
 
 def _behind(plan: Plan, name: str, port: str) -> set[str]:

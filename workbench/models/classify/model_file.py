@@ -44,6 +44,8 @@ class ModelHead(pydantic.BaseModel):
     is_numeric: bool
     columns: dict[str, str]
     """Each is number, text, or blank if it had no value."""
+    left_out: list[str] = []
+    """The columns that seemed to identify rows. The model is given no values of theirs."""
     classes: list[str]
     model: _Part
 
@@ -55,7 +57,9 @@ class ModelHead(pydantic.BaseModel):
         ]
 
 
-def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel) -> None:
+def write_model(
+    file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel, left_out: list[str]
+) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(model: TrainedModel) -> _Part:
@@ -77,6 +81,7 @@ def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: Tr
             target=encoder.target,
             is_numeric=encoder.is_numeric,
             columns=kinds,
+            left_out=left_out,
             classes=encoder.classes.texts,
             model=store(model),
         )

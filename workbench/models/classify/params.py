@@ -10,10 +10,12 @@ class PredictorParams(Params):
     target: str | None = param(None, "The column to predict.", null="the last", role="column")
     columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column")
+    screen: bool = param(True, "Leave out columns that identify rows. Named columns are always used.", rare=True)
     order: Literal["row", "learn_first", "arrival"] | None = param(
         None,
-        "How rows of learn and classify take turns. By default, a learn stream that ends and has another source is "
-        "read first, and live streams of two sources go by arrival. Otherwise they go by row, classify first on a tie.",
+        "How rows of learn and classify take turns. By default, a learn stream that ends is read first if classify has "
+        "another source or is the other side of a split, and live streams of two sources go by arrival. Otherwise they "
+        "go by row, classify first on a tie.",
         null="automatic",
     )
     save: str | None = param(

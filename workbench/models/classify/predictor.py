@@ -34,8 +34,9 @@ from workbench.models.classify.predictions import (
     widened,
 )
 from workbench.models.classify.resets import Watchdog
+from workbench.models.classify.screen import Screen
 from workbench.models.classify.wiring import Wiring
-from workbench.models.identifiers import Identifiers
+from workbench.models.identifiers import Identifiers, left_out_note
 
 _MANY_CLASSES, _MANY_FRACTIONS = 50, 10
 
@@ -47,7 +48,7 @@ CHECKED = Port(
 P = TypeVar("P", bound=PredictorParams)
 
 
-@stateful("learner box")
+@stateful("learner box", version=2, upgrade=lambda fields, _: fields | {"screen": None})
 class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
@@ -79,6 +80,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     _unchecked: Annotated[RowTail, Field("unchecked")]
     """With labels wired: the predictions of the rows that may yet get one."""
     _identifiers: Annotated[Identifiers, Field("identifiers")]
+    _screen: Annotated[Screen | None, Field("screen")]
     learnt: Annotated[int, Field("learnt")]
     _forgotten: Annotated[int, Field("forgotten")]
     """How many rows had been learnt at the last reset."""
@@ -115,7 +117,10 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         if params.save:
             self.writes, self.closes_first = [site.path(params.save)], True
         self._target_file: Path | None = None
-        self._identifiers, self._unchecked = Identifiers(wiring.columns), RowTail(self._predictions.schema)
+        self._unchecked = RowTail(self._predictions.schema)
+        self._identifiers = Identifiers([] if params.screen else wiring.columns)
+        is_screened = params.screen and not params.columns
+        self._screen = Screen(wiring.columns, is_for_amounts=is_numeric) if is_screened else None
         self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
         self._began_late = False
 
@@ -171,12 +176,12 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             classes = len(wide["learn"].rows.column(self.encoder.target).unique())
         work = self.passes_per_row() * (min(classes, MAX_CLASSES) + 1) * (len(self.encoder.columns) + 4)
         if self.is_reporting():
-            return self.take_and_report(self._lesson(wide))
-        return in_steps(lambda part: self.take(self._lesson(part)), wide, work)
+            return self.take_and_report(self._screened(self._lesson(wide)))
+        return in_steps(lambda part: self.take(self._screened(self._lesson(part))), wide, work)
 
     def finish(self) -> Iterator[Batches]:
         if isinstance(self._late, Delay):
-            rest = Lesson(self._late.rest(), self._nothing("learn"), NO_ROWS)
+            rest = self._screened(Lesson(self._late.rest(), self._nothing("learn"), NO_ROWS))
             yield from self.take_and_report(rest) if self.is_reporting() else [self.take(rest)]
         self.learner.conclude()
         self.notes |= self._identifiers.verdict()
@@ -192,7 +197,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             return
         with Replacement(target, is_costly=True) as file:
             self.learner.conclude()
-            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved())
+            left_out = self._screen.left_out if self._screen else []
+            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved(), left_out)
         self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
     def held_from(self, output: str) -> int | None:
@@ -231,7 +237,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         return {port: concatenate([part[port] for part in parts if port in part]) for port in sorted(ports)}
 
     def state_bytes(self) -> int:
-        return total_bytes(self.encoder, self.learner, self._unchecked, *[self._late] if self._late else [])
+        return total_bytes(self.encoder, self.learner, self._unchecked, *filter(None, (self._late, self._screen)))
 
     def summary(self) -> str:
         learnt, classes = f"learnt {count(self.learnt, 'row')}", self.encoder.classes.texts
@@ -261,6 +267,14 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             return Lesson.tested_first(learn)
         ask = wide["classify"].part(0)  # not the same batch as learn, even if one stream is wired to both
         return Lesson(learn, ask, np.searchsorted(learn.position, ask.position))
+
+    def _screened(self, lesson: Lesson) -> Lesson:
+        if self._screen:
+            lesson = self._screen.screened(lesson)
+            self.notes.pop("identifiers", None)
+            if left_out := self._screen.left_out:
+                self.notes["identifiers"] = left_out_note(left_out)
+        return lesson
 
     def _evict(self) -> None:
         kept = self.encoder.recent()

@@ -4,7 +4,7 @@ import zipfile
 from typing import Annotated
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import count
+from workbench.core.base.figures import count, listing
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
@@ -27,6 +27,7 @@ from workbench.models.classify.predictions import (
     widened,
 )
 from workbench.models.classify.regression_learner import LinearModel
+from workbench.models.classify.screen import with_missing
 
 _CLASSIFIERS = (BayesModel, BoostedModel, C45Tree, KnnModel, PackedTrees, Vote)
 _REGRESSORS = (BoostedModel, LinearModel)
@@ -57,11 +58,15 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         super().__init__(params, site)
         self.reads = [path := site.path(params.path)]
         self._head = head = read_head(path)
-        check_alike(head.fields, path.name, as_table(site.inputs["rows"]), "path")
+        check_alike(
+            [it for it in head.fields if it.name not in head.left_out], path.name, as_table(site.inputs["rows"]), "path"
+        )
         self._encoder = Encoder(head.fields, head.target, is_numeric=head.is_numeric)
         self._predictions, self._predicted = Predictions(self._encoder, site.inputs["rows"], site), 0
         self.streams = dict(self._predictions.streams)
         self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'
+        if head.left_out:
+            self.notes["identifiers"] = f"Left out, as they seemed to identify rows: {listing(head.left_out)}."
 
     def open(self) -> None:
         path, kinds = self.reads[0], _REGRESSORS if self._head.is_numeric else _CLASSIFIERS
@@ -90,6 +95,8 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         return f"predicted {count(self._predicted, 'row')}"
 
     def _take(self, wide: Batches) -> Batches:
-        answers = self._predict(self._encoder.encode((asked := wide["rows"]).rows, learn=False))
+        asked, head = wide["rows"], self._head
+        rows = with_missing(asked.rows, self._encoder.fields, head.left_out) if head.left_out else asked.rows
+        answers = self._predict(self._encoder.encode(rows, learn=False))
         self._predicted += len(asked)
         return self._predictions.of(asked, asked.row_numbers, answers, in_full="probabilities" in self.site.wired)

@@ -99,10 +99,17 @@ def _target(params: PredictorParams, site: Site) -> pa.Field:
     return table.schema.field(choose_target(table, params.target or labelled_by, params.ignore))
 
 
+def _is_holdout(site: Site) -> bool:
+    """Whether each of learn and classify has a side of one split to itself. A reset needs them to go by row."""
+    learn, classify = site.inputs["learn"].sides, site.inputs["classify"].sides
+    splits = {name for name, _ in learn - classify} & {name for name, _ in classify - learn}
+    return bool(splits) and "reset" not in site.inputs
+
+
 def _usual_order(site: Site) -> Literal["row", "learn_first", "arrival"]:
     learn, classify = site.inputs["learn"], site.inputs["classify"]
     if site.sources["learn"] == site.sources["classify"]:
-        return "row"
+        return "learn_first" if _is_holdout(site) and not learn.is_open_ended else "row"
     if not learn.is_open_ended:
         return "learn_first"
     return "arrival" if learn.live or classify.live else "row"

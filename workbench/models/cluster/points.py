@@ -17,7 +17,7 @@ from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.cluster.methods.strays import strays_among
 from workbench.models.cluster.params import ColumnsParams
-from workbench.models.identifiers import Identifiers, identifies
+from workbench.models.identifiers import Identifiers, identifies, left_out_note
 
 STANDS_FOR = "stands_for"
 """The column that gives a median's weight."""
@@ -126,9 +126,7 @@ class Points:
             return
         self.left_out = identifiers_among(self.columns, points)
         if names := [self.columns[at] for at in self.left_out]:
-            self.notes["identifiers"] = (
-                f"Left out, as they seem to identify rows: {listing(names)}. Set columns to use them."
-            )
+            self.notes["identifiers"] = left_out_note(names)
 
     def screened(self, points: Floats2) -> Floats2:
         if self.left_out is not None and len(self.left_out):

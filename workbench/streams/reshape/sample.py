@@ -153,6 +153,9 @@ class SplitParams(Params):
     )
     where: str | None = param(None, "Instead, those for which this SQL condition is true.", null="no", role="sql")
     seed: int = seed_param()
+    holdout: bool = param(
+        True, "If the input ends, a learner that is given both outputs learns all of one before the other.", rare=True
+    )
 
 
 @stateful("split")
@@ -160,7 +163,7 @@ class Split(KeepsOrder, SqlBox[SplitParams]):
     """Sends each row one of two ways: at random, by its place, or by a condition.
 
     Every row goes to exactly one output. Wire `rows` to a classifier's `learn` and `rest` to its `classify` to test
-    it on rows that it has not seen.
+    it on rows that it has not seen. If the input ends, it is trained first and then tested.
     """
 
     name = "split"
@@ -181,7 +184,9 @@ class Split(KeepsOrder, SqlBox[SplitParams]):
         self._condition = None if params.where is None else Condition(params.where, stream, "where")
         self._records = _RecordDraws(stream, params.seed)
         self._chosen = self._others = 0
-        self.streams = dict.fromkeys(("rows", "rest"), replace(stream, charted=(), draws=stream.draws + 1))
+        for port in ("rows", "rest"):
+            sides = frozenset([(site.name, port)] if params.holdout else [])
+            self.streams[port] = replace(stream, charted=(), draws=stream.draws + 1, sides=sides)
 
     def open(self) -> None:
         load_kernels(draws.__name__)
