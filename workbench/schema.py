@@ -103,6 +103,8 @@ def _parameter(parameter: Parameter) -> Schema:
         types, schema["items"] = ["array", *entries], {"type": entries}
     else:
         types = [_TYPES[parameter.type]]
+    if parameter.name == "positive":  # a class may be written as the value that it is
+        types += ["number", "boolean"]
     if parameter.or_duration:
         types, schema["pattern"] = [*types, "string"], _either_case(DURATION_PATTERN)
         schema["pattern"] += f"|^{AUTO}$" if parameter.default == AUTO else ""

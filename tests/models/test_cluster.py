@@ -115,7 +115,7 @@ def test_without_labels_the_chart_shows_silhouette():
         {"rows": blobs().drop_columns("blob"), "k": box("stream_kmeans", "rows"), "score": box("evaluate", "k")}
     )
     assert outcome.streams["score"].charted == ("silhouette",)
-    assert outcome["score"]["purity"].null_count == 3 and min(outcome.column("score", "silhouette")) > 0.7
+    assert outcome["score"]["purity"].null_count == 1 and min(outcome.column("score", "silhouette")) > 0.7
 
 
 def test_all_fifteen_clusters_of_the_nearly_sorted_s_set_are_found(data):

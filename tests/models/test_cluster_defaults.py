@@ -105,6 +105,22 @@ def test_groups_that_move_are_followed_unless_one_model_is_asked_for():
     assert len(clustered("window_kmeans", rows, fit="whole").windows("it.clusters")) == 1
 
 
+@pytest.mark.parametrize("most", [100_000, 700])
+def test_the_clusters_of_a_file_are_scored_as_a_whole(most, monkeypatch):
+    monkeypatch.setattr("workbench.models.cluster.scores.SCORED_ROWS", most)
+    points, truth = three_blobs(3000)
+    order = np.argsort(truth, kind="stable")
+    labels = np.where(np.arange(3000) < 2500, truth[order], 0).astype(str)
+    rows = as_table(points[order]).append_column("group", pa.array(labels))
+    flow = {"rows": rows, "it": box("leader", "rows", radius=5.0), "score": box("evaluate", "it")}
+    outcome = run(flow, batch_rows=130)
+    (score,) = outcome["score"].to_pylist()
+    expected = agreement(labels, outcome.column("it", "cluster"))
+    assert score["adjusted_rand"] == pytest.approx(expected, abs=1e-9 if most > 3000 else 0.05)
+    assert (score["window_start"], score["window_end"]) == (1, 3000) and outcome["score"] == run(flow)["score"]
+    assert "over 3,000 rows" in outcome.box("score").summary()
+
+
 def test_an_identifier_is_left_out_of_the_scores_too():
     rows = as_table(three_blobs(1200)[0])
     plain, numbered = (

@@ -9,21 +9,22 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, total_bytes
-from workbench.core.box.roles import ReadsUpstream
+from workbench.core.box.roles import AnswersOnce, ReadsUpstream
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream
 from workbench.core.rows.columns import is_number, type_name
+from workbench.core.rows.windows import AUTO
 from workbench.models.classify.scores import PredictionScorer
 from workbench.models.cluster.scores import ClusterScorer
 from workbench.models.evaluation.regression import RegressionScorer
 from workbench.models.evaluation.report_order import ReportOrder
 from workbench.models.evaluation.scoreboard import Scoreboard
 from workbench.models.patterns.scores import ItemsetScorer
-from workbench.models.scoring import EvaluateParams, Report, Scorer
+from workbench.models.scoring import EvaluateParams, Report, Scorer, window_of
 
 
 @stateful("evaluate")
-class Evaluate(ReadsUpstream, Box[EvaluateParams]):
+class Evaluate(AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
     """Measures how good models are, side by side, and draws them on the precision chart.
 
     For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the
@@ -31,6 +32,8 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
     the last value. Each is over the window, and with `overall_` before its name, over all rows so far. For itemsets:
     `precision` and `recall` against an exact recount of sampled windows, by a separate method. For clusters:
     `squared_error` and `silhouette`, and `purity` and `adjusted_rand` if the rows have labels.
+
+    When a class is rare, the summary leads with its precision and recall, and their trade-off is drawn.
     """
 
     name = "evaluate"
@@ -63,6 +66,12 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
         first = scorers[0]
         for other in scorers[1:]:
             _check_alike(first, other)
+        for name in ("positive", "false_alarms"):
+            if getattr(params, name) is not None and not isinstance(first, PredictionScorer):
+                raise BoxError(f"{name} is for classifiers, but {first.model} {first.subject}", name)
+        self.is_whole = any(scorer.is_whole for scorer in scorers)
+        if params.window == AUTO and first.windows:
+            self.guesses["window"] = "the whole input" if self.is_whole else f"{window_of(params):,} rows"
         self._board, self._report_order = Scoreboard(scorers), ReportOrder()
         self._ports = {
             port: {"results": port} | {name: port.replace("results", name) for name in scorer.extra_inputs}
@@ -95,6 +104,8 @@ class Evaluate(ReadsUpstream, Box[EvaluateParams]):
         self._heed_wiring()
         for port, scorer in self._scorers.items():
             scorer.retune(fresh.site.inputs[port])
+            if isinstance(scorer, PredictionScorer):
+                scorer.heed(self.params)
 
     def process(self, arrived: Batches) -> Output:
         cuts = {at for port, scorer in self._scorers.items() if port in arrived for at in scorer.cuts(arrived[port])}

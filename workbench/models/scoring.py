@@ -13,7 +13,8 @@ from workbench.core.box.params import LastWindow, Params, last_window_param, par
 from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import text_scalar
-from workbench.core.rows.windows import Extent, Spans, Windows
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows
+from workbench.models.classify.params import false_alarms_param, positive_param
 
 _OF_A_CLASS = {"precision": pa.float64(), "recall": pa.float64(), "f1": pa.float64(), "rows": pa.int64()}
 BY_CLASS = pa.schema(
@@ -24,7 +25,9 @@ BY_CLASS = pa.schema(
 
 class EvaluateParams(Params):
     window: Extent | None = window_param(
-        1000, "How many recent rows each score covers. Itemsets use the miner's window."
+        AUTO,
+        "How many recent rows each score covers: by default 1,000, or all the clustered rows of an input that ends. "
+        "Itemsets use the miner's window.",
     )
     slide: Extent | None = slide_param(
         None,
@@ -32,15 +35,24 @@ class EvaluateParams(Params):
         "itemsets (each one, just after a change), and otherwise the window.",
         null="automatic",
     )
+    positive: str | int | float | bool | None = positive_param(
+        "The class that precision, recall and f1 are of.", "the mean of the classes"
+    )
+    false_alarms: float | None = false_alarms_param("score the predictions as they are")
     last_window: LastWindow = last_window_param()
     target: str | None = param(
         None, "For clusters, the column with each row's true group.", null="the last text column, if any", role="column"
     )
 
 
+def window_of(params: EvaluateParams) -> Extent | None:
+    return 1000 if params.window == AUTO else params.window
+
+
 def prediction_windows(params: EvaluateParams, stream: Stream) -> Windows:
-    usual = params.window if isinstance(params.window, str) else max(1, (params.window or 10_000) // 10)
-    return Windows(params.window, params.slide or usual, stream, ends_full=params.last_window == "full")
+    window = window_of(params)
+    usual = window if isinstance(window, str) else max(1, (window or 10_000) // 10)
+    return Windows(window, params.slide or usual, stream, ends_full=params.last_window == "full")
 
 
 class Report(NamedTuple):
@@ -60,6 +72,17 @@ class Standing(NamedTuple):
     baselines: dict[str, dict[str, float]]
 
 
+class RareClass(NamedTuple):
+    """How a classifier has done on one class, over all its rows so far. `share` is that of the rows which have it."""
+
+    label: str
+    share: float
+    precision: float
+    recall: float
+    f1: float
+    false_alarms: float
+
+
 class Scorer:
     """Turns a model's results into a line of `measures` for each window, of which `charted` are shares to draw.
 
@@ -76,6 +99,8 @@ class Scorer:
     amounts: tuple[str, ...] = ()
     """The measures that are errors in the target's unit, and not shares."""
     reports_classes = False
+    is_whole = False
+    """It reports once, on all the rows of an input that ends."""
     notes: Annotated[dict[str, str], UNSAVED]
     """The box copies these into its own notes, which are saved."""
 
@@ -119,6 +144,17 @@ class Scorer:
 
     def standing(self) -> Standing | None:
         return None
+
+    def rare_class(self) -> RareClass | None:
+        return None
+
+    def trade_off(self) -> Floats2 | None:
+        """The recall and precision that each cut would have given the `rare_class`."""
+        return None
+
+    def warning(self) -> str:
+        """Why its scores mean little, if they do."""
+        return ""
 
     def latest(self) -> dict[str, float]:
         """For a model without a `standing`: the scores of its last window, if it has more than are drawn."""

@@ -11,6 +11,11 @@ FLOWS = {
         ("m", box("linear_regression", "rows", target="y", window="1 s", slide="3 s")),
         ("it", box("evaluate", "m", window=None, slide=40)),
     ),
+    "evaluate with a budget": on_table(
+        ("m", box("naive_bayes", "rows", window=50)),
+        ("it", box("evaluate", "m", window=50, slide=7, positive="a", false_alarms=0.05)),
+    ),
+    "evaluate the clusters of a whole input": on_table(("m", box("leader", "rows")), ("it", box("evaluate", "m"))),
     "evaluate a model that has fallen silent": on_table(
         ("m", box("naive_bayes", "rows", window=50)),
         ("early", box("filter", "m", where="row < 200")),

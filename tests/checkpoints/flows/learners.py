@@ -72,6 +72,7 @@ FLOWS = {
     "learner that lets an identifier back in": on(
         flipping(900, 900).add_column(0, "id", pa.array(np.arange(900) % 800)), box("naive_bayes", "rows")
     ),
+    "learner with a budget": on(table(900), box("naive_bayes", "rows", positive="a", false_alarms=0.1)),
     "learner that evicts": on(crowded(), box("knn", "rows", window=5)),
     "learner with a delay and no more rows": on(
         numbered(300),

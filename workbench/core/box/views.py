@@ -72,6 +72,8 @@ class Curves:
     """If false, the y axis spans only the values."""
     changes: tuple[tuple[float, str], ...] = ()
     """Points of x at which a change was found. They may be many, so each is named only under the pointer."""
+    has_latest: bool = True
+    """If false, x is not a time, and a line's last value says no more than any other."""
 
     def table(self) -> pa.Table:
         lines = self.lines.values()

@@ -45,7 +45,13 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""
 
 REPLACED_EVERYWHERE: dict[int, dict[str, tuple[Any, Any]]] = {
-    1: {"window": (AUTO, 1000), "last_window": ("rest", "full"), SORT_FIELD: (True, False), "screen": (True, False)}
+    1: {
+        "window": (AUTO, 1000),
+        "last_window": ("rest", "full"),
+        SORT_FIELD: (True, False),
+        "screen": (True, False),
+        "rank_certain": (True, False),
+    }
 }
 """For each earlier edition and parameter: its default now, and the earlier setting of any type that has that default.
 

@@ -179,6 +179,8 @@ class CurvesPane(Pane[Curves]):
             label = line.label.removeprefix(owners.get(line.colour, ""))
             owners[line.colour] = "".join(line.label.rpartition(": ")[:2])
             text = label
+            if at is None and not view.has_latest:
+                now, before, is_undefined = None, None, False
             if now is not None:
                 text += f" {_figure(now * view.scale, not view.from_zero)}"
             elif is_undefined:

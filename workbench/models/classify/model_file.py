@@ -37,6 +37,23 @@ class _Part(pydantic.BaseModel):
     members: list["_Part"]
 
 
+class SavedCut(pydantic.BaseModel):
+    """The class `positive` is predicted just where its log odds are above these."""
+
+    positive: str
+    false_alarms: float
+    log_odds: pydantic.FiniteFloat
+
+
+class Usage(pydantic.BaseModel):
+    """What the learner box did around its model. The defaults are for a file that does not say."""
+
+    left_out: list[str] = []
+    """The columns that seemed to identify rows. The model is given no values of theirs."""
+    cut: SavedCut | None = None
+    ranks_certain: bool = False
+
+
 class ModelHead(pydantic.BaseModel):
     box: str
     rows: int
@@ -44,9 +61,8 @@ class ModelHead(pydantic.BaseModel):
     is_numeric: bool
     columns: dict[str, str]
     """Each is number, text, or blank if it had no value."""
-    left_out: list[str] = []
-    """The columns that seemed to identify rows. The model is given no values of theirs."""
     classes: list[str]
+    usage: Usage = Usage()
     model: _Part
 
     @property
@@ -57,9 +73,7 @@ class ModelHead(pydantic.BaseModel):
         ]
 
 
-def write_model(
-    file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel, left_out: list[str]
-) -> None:
+def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel, usage: Usage) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(model: TrainedModel) -> _Part:
@@ -81,8 +95,8 @@ def write_model(
             target=encoder.target,
             is_numeric=encoder.is_numeric,
             columns=kinds,
-            left_out=left_out,
             classes=encoder.classes.texts,
+            usage=usage,
             model=store(model),
         )
         archive.writestr(_HEAD, json.dumps({_MARK: FORMAT_VERSION, **head.model_dump()}, indent=1))

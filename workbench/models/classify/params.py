@@ -1,16 +1,34 @@
 """The parameters that all learner boxes have."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from workbench.core.box.params import Params, param, weight_param
 from workbench.core.rows.windows import MAX_WINDOW, Extent
+
+USUAL_FALSE_ALARMS = 0.01
+
+
+def positive_param(help: str, null: str) -> Any:
+    return param(None, help, null=null, live=True)
+
+
+def false_alarms_param(null: str) -> Any:
+    help = "The share of the other rows that may be taken for the positive class."
+    return param(None, help, above=0, most=1, null=null, live=True)
 
 
 class PredictorParams(Params):
     target: str | None = param(None, "The column to predict.", null="the last", role="column")
     columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column")
+    positive: str | int | float | bool | None = positive_param(
+        "A rare class, to predict as often as false_alarms allows.", "predict the likeliest class"
+    )
+    false_alarms: float | None = false_alarms_param(f"{USUAL_FALSE_ALARMS}, if positive is set")
     screen: bool = param(True, "Leave out columns that identify rows. Named columns are always used.", rare=True)
+    rank_certain: bool = param(
+        True, "Move a confidence by up to 1e-10, so that those which would round to 1 keep their order.", rare=True
+    )
     order: Literal["row", "learn_first", "arrival"] | None = param(
         None,
         "How rows of learn and classify take turns. By default, a learn stream that ends is read first if classify has "

@@ -1,16 +1,19 @@
 """A learner's answers as rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, inlined, kernel
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, is_blank, is_number, require, type_name
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
 from workbench.core.rows.vertical import Verticalized, as_wide
 from workbench.core.rows.vocabulary import MISSING
+from workbench.models.classify.budget import SUREST
 from workbench.models.classify.examples import Encoder
 
 TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
@@ -22,30 +25,99 @@ _NUMBERS = pa.schema({"row": pa.int64(), "prediction": pa.float64(), "actual": p
 _PROBABILITIES = pa.schema({"row": pa.int64(), "label": pa.string(), "probability": pa.float64()})
 
 
+_FAINT = 1e-10
+_LOG_FAINT = float(np.log(_FAINT))
+
+
+class Decision(NamedTuple):
+    """The class `positive` is predicted just where its log odds are above the row's cut, unless that is NaN."""
+
+    positive: int
+    cuts: Floats
+
+
+LIKELIEST = Decision(-1, np.empty(0))
+
+
+@inlined
+def _rest(answers: Floats2, row: int, label: int) -> float:
+    """The probability of the other classes, which is exact even where that of `label` rounds to 1."""
+    rest = 0.0
+    for other in range(answers.shape[1]):
+        if other != label:
+            rest += answers[row, other]
+    return rest
+
+
+@inlined
+def _log_odds(answers: Floats2, row: int, label: int) -> float:
+    rest = _rest(answers, row, label)
+    own = answers[row, label] if label >= 0 else 0.0
+    return min(max(np.log(own) - np.log(rest), -SUREST), SUREST) if own + rest > 0 else np.nan
+
+
+@inlined
+def _spread(faint: float) -> float:
+    """Probabilities below 1e-10 keep their order, but stay large enough to change 1 when they are taken from it."""
+    return _FAINT * (_LOG_FAINT / np.log(faint)) ** 3
+
+
+@kernel
+def log_odds(answers: Floats2, label: int) -> Floats:
+    """NaN for a row without an answer. The `label` is -1 for a class that has not been met."""
+    odds = np.empty(len(answers))
+    for row in range(len(answers)):
+        odds[row] = _log_odds(answers, row, label)
+    return odds
+
+
+@kernel
+def _decide(answers: Floats2, positive: int, cuts: Floats, ranks_certain: bool) -> tuple[Codes, Floats]:
+    """Each row's class and confidence. A tie goes to the class seen first."""
+    chosen, confidences = np.empty(len(answers), np.int32), np.zeros(len(answers))
+    for row in range(len(answers)):
+        odds = np.nan
+        if positive >= 0 and not np.isnan(cuts[row]):
+            odds = _log_odds(answers, row, positive)
+        best, most, barred = MISSING, 0.0, -1
+        if not np.isnan(odds):
+            most, barred = -1.0, positive
+        for label in range(answers.shape[1]):
+            if answers[row, label] > most and label != barred:
+                best, most = label, answers[row, label]
+        if barred >= 0 and odds > cuts[row]:
+            best, most = positive, answers[row, positive]
+        if ranks_certain and most < _FAINT:
+            most = _spread(most)
+        elif ranks_certain and most > 1 - _FAINT:
+            most = 1 - _spread(min(_rest(answers, row, best), _FAINT))
+        chosen[row], confidences[row] = best, most
+    return chosen, confidences
+
+
 class Predictions:
-    def __init__(self, encoder: Encoder, asked: Stream, site: Site) -> None:
-        self._encoder, self._time = encoder, time_column(asked)
+    def __init__(self, encoder: Encoder, asked: Stream, site: Site, *, ranks_certain: bool) -> None:
+        self._encoder, self._time, self._ranks_certain = encoder, time_column(asked), ranks_certain
         self.schema = _NUMBERS if encoder.is_numeric else _CLASSES
         self.streams = {
             "predictions": Stream(self.schema, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked)),
             "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked)),
         }
 
-    def of(self, asked: Batch, rows: Ints, answers: Floats2, *, in_full: bool) -> Batches:
+    def of(self, asked: Batch, rows: Ints, answers: Floats2, decision: Decision, *, in_full: bool) -> Batches:
         """`rows` are the numbers to give them. `in_full` adds the probabilities."""
         asked = with_hidden_time(asked.part(0), self._time)
+        best, confidence = np.empty(0, np.int32), np.empty(0)
         if self._encoder.is_numeric:
             columns = [pa.array(answers[:, 0], from_pandas=True)]
         else:
-            best, confidence = np.full(len(asked), MISSING, np.int32), np.zeros(len(asked))
-            for label, probability in enumerate(answers.T):  # a tie goes to the class seen first
-                np.putmask(best, probability > confidence, label)
-                np.maximum(confidence, probability, out=confidence)
+            best, confidence = _decide(np.ascontiguousarray(answers), *decision, self._ranks_certain)
             columns = [self._encoder.classes.decode(best), pa.array(confidence, mask=best < 0)]
         made = {"predictions": asked.derived(pa.record_batch([rows, *columns, self.actual(asked)], schema=self.schema))}
         if in_full:
             row, code = np.nonzero(answers * (not self._encoder.is_numeric) > 0)
-            columns = [rows[row], self._encoder.classes.decode(code.astype(np.int32)), answers[row, code]]
+            chances = np.where(code == best[row], confidence[row], answers[row, code])
+            columns = [rows[row], self._encoder.classes.decode(code.astype(np.int32)), chances]
             made["probabilities"] = asked.derived(pa.record_batch(columns, schema=_PROBABILITIES), row)
         return made
 

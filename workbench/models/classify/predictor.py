@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,20 +21,24 @@ from workbench.core.box.params import Params
 from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Target, WritesFiles
 from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
 from workbench.core.rows.tail import RowTail
+from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner
 from workbench.models.classify.lessons import Lesson
-from workbench.models.classify.model_file import write_model
-from workbench.models.classify.params import PredictorParams
+from workbench.models.classify.model_file import SavedCut, Usage, write_model
+from workbench.models.classify.params import USUAL_FALSE_ALARMS, PredictorParams
 from workbench.models.classify.predictions import (
+    LIKELIEST,
     PREDICTED,
     PROBABLE,
     TABLES,
+    Decision,
     Predictions,
+    log_odds,
     widened,
 )
-from workbench.models.classify.resets import Watchdog
+from workbench.models.classify.resets import Watchdog, with_own_answers
 from workbench.models.classify.screen import Screen
 from workbench.models.classify.wiring import Wiring
 from workbench.models.identifiers import Identifiers, left_out_note
@@ -48,7 +53,7 @@ CHECKED = Port(
 P = TypeVar("P", bound=PredictorParams)
 
 
-@stateful("learner box", version=2, upgrade=lambda fields, _: fields | {"screen": None})
+@stateful("learner box", version=2, upgrade=lambda fields, _: fields | {"screen": None, "budget": None})
 class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
@@ -81,6 +86,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """With labels wired: the predictions of the rows that may yet get one."""
     _identifiers: Annotated[Identifiers, Field("identifiers")]
     _screen: Annotated[Screen | None, Field("screen")]
+    _budget: Annotated[Budget | None, Field("budget")]
     learnt: Annotated[int, Field("learnt")]
     _forgotten: Annotated[int, Field("forgotten")]
     """How many rows had been learnt at the last reset."""
@@ -105,7 +111,9 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         self.is_tested_first = "classify" not in self._tables and not self._late
         evicts = self._tables["learn"].is_open_ended
         self.encoder = Encoder(wiring.columns, wiring.target, evicts=evicts, is_numeric=is_numeric)
-        self._predictions = Predictions(self.encoder, site.inputs[self.numbering_port], site)
+        self._predictions = Predictions(
+            self.encoder, site.inputs[self.numbering_port], site, ranks_certain=params.rank_certain
+        )
         streams = self._predictions.streams | {
             "checked": Stream(self._predictions.schema, Kind.PREDICTIONS, of=site.name)
         }
@@ -121,6 +129,10 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         self._identifiers = Identifiers([] if params.screen else wiring.columns)
         is_screened = params.screen and not params.columns
         self._screen = Screen(wiring.columns, is_for_amounts=is_numeric) if is_screened else None
+        require_positive(params.positive, params.false_alarms)
+        if is_numeric and params.positive is not None:
+            raise BoxError(f'positive names a class, but "{wiring.target}" is predicted as an amount', "positive")
+        self._budget = budget_for(params.positive, None)
         self.learnt = self._predicted = self._evicted = self._resets = self._forgotten = 0
         self._began_late = False
 
@@ -136,7 +148,13 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     def spare(self, taken: Collection[Target]) -> None:
         self._began_late = not getattr(self.params, "start_from", None)
 
+    def retune(self, fresh: Self) -> None:
+        super().retune(fresh)
+        self._budget = budget_for(self.params.positive, self._budget)
+        self.notes.pop("positive", None)
+
     def open(self) -> None:
+        load_kernels(Predictions.__module__, Budget.__module__)
         self.learner = self.new_learner()
         self._watchdog = Watchdog(self.params.reset_on) if self.params.reset_on else None
         if isinstance(self._late, Matcher):
@@ -197,8 +215,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             return
         with Replacement(target, is_costly=True) as file:
             self.learner.conclude()
-            left_out = self._screen.left_out if self._screen else []
-            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved(), left_out)
+            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved(), self._usage())
         self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
     def held_from(self, output: str) -> int | None:
@@ -237,7 +254,9 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         return {port: concatenate([part[port] for part in parts if port in part]) for port in sorted(ports)}
 
     def state_bytes(self) -> int:
-        return total_bytes(self.encoder, self.learner, self._unchecked, *filter(None, (self._late, self._screen)))
+        return total_bytes(
+            self.encoder, self.learner, self._unchecked, *filter(None, (self._late, self._screen, self._budget))
+        )
 
     def summary(self) -> str:
         learnt, classes = f"learnt {count(self.learnt, 'row')}", self.encoder.classes.texts
@@ -294,15 +313,15 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         self.before_learning(taught)
         made: Batches = {}
         if not len(asked):
-            self._run(taught, learn, self.encoder.nothing, NO_ROWS)
+            self._decided(taught, learn, self.encoder.nothing, NO_ROWS)
         else:
             if self.order.by == "port" and not self._predicted:
                 self.learner.conclude()
             ask = learn if asked is taught else self.encoder.encode(asked.rows, learn=False)
-            answers, rows = self._run(taught, learn, ask, after), asked.row_numbers
+            (answers, decision), rows = self._decided(taught, learn, ask, after), asked.row_numbers
             if self.renumbers:
                 rows, self._row_numbers = np.split(self._row_numbers, [len(asked)])
-            made = self._predictions.of(asked, rows, answers, in_full="probabilities" in self.site.wired)
+            made = self._predictions.of(asked, rows, answers, decision, in_full="probabilities" in self.site.wired)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
         if self._has_numbers_for_labels and _are_measurements(self.encoder.classes.texts):
@@ -313,6 +332,31 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         if len(learn):
             self.after_learning()
         return made | self._checked(taught, made) if self.renumbers else made
+
+    @property
+    def _false_alarms(self) -> float:
+        return self.params.false_alarms or USUAL_FALSE_ALARMS
+
+    def _decided(self, taught: Batch, learn: Examples, ask: Examples, after: Ints) -> tuple[Floats2, Decision]:
+        """A budget is learnt from the model's answer for each learn row, just before it learns that row."""
+        if not (budget := self._budget):
+            return self._run(taught, learn, ask, after), LIKELIEST
+        own, answers = with_own_answers(partial(self._run, taught), learn, ask, after)
+        positive = code_of(budget.positive, classes := self.encoder.classes.texts)
+        is_other = (learn.labels >= 0) & (learn.labels != positive)
+        cuts = budget.add(log_odds(np.ascontiguousarray(own), positive), is_other, self._false_alarms)
+        self.notes["positive"] = (
+            f'Predicts "{classes[positive]}" as often as {100 * self._false_alarms:g}% of false alarms allow.'
+            if positive >= 0
+            else absence_note(budget.positive, classes)
+        )
+        return answers, Decision(positive, (cuts.running if ask is learn else cuts.settled)[after])
+
+    def _usage(self) -> Usage:
+        usage = Usage(left_out=self._screen.left_out if self._screen else [], ranks_certain=self.params.rank_certain)
+        if self._budget and not np.isnan(cut := self._budget.settled_cut(self._false_alarms)):
+            usage.cut = SavedCut(positive=self._budget.positive, false_alarms=self._false_alarms, log_odds=cut)
+        return usage
 
     def _run(self, taught: Batch, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         def restart(done: int) -> Learner:

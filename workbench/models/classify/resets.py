@@ -11,6 +11,9 @@ from workbench.models.change.detectors import DETECTORS, Detector
 from workbench.models.classify.examples import Examples
 from workbench.models.classify.learner import Learner
 
+Run = Callable[[Examples, Examples, Ints], Floats2]
+"""As `Learner.run`."""
+
 _RISE = 1.25
 """A model that is still settling changes its errors a little, which is no reason to end it."""
 
@@ -32,7 +35,7 @@ class Watchdog:
         """
         answers, done, is_own = list[Floats2](), 0, ask is learn
         while True:
-            own, given = _with_own_answers(learner, learn, learn if is_own else ask, after)
+            own, given = with_own_answers(learner.run, learn, learn if is_own else ask, after)
             changes = self.detector.watch(_errors(own, learn, is_numeric=learner.encoder.is_numeric))
             if not len(rises := changes[self.detector.after > _RISE * self.detector.before]):
                 return np.concatenate([*answers, given])
@@ -43,13 +46,13 @@ class Watchdog:
             learn, ask, after = learn[stop:], ask[kept:], after[kept:] - stop
 
 
-def _with_own_answers(learner: Learner, learn: Examples, ask: Examples, after: Ints) -> tuple[Floats2, Floats2]:
+def with_own_answers(run: Run, learn: Examples, ask: Examples, after: Ints) -> tuple[Floats2, Floats2]:
     """For each row that it learns, just before it does, and for those that it is asked."""
     if ask is learn:
-        return (answers := learner.run(learn, learn, after)), answers
+        return (answers := run(learn, learn, after)), answers
     moments = np.append(np.arange(len(learn)), after)
     order = np.argsort(moments, kind="stable")
-    answers = learner.run(learn, Examples.joined([learn.unlabelled(), ask]).take(order), moments[order])
+    answers = run(learn, Examples.joined([learn.unlabelled(), ask]).take(order), moments[order])
     answers = answers[np.argsort(order)]
     return answers[: len(learn)], answers[len(learn) :]
 

@@ -3,14 +3,18 @@
 import zipfile
 from typing import Annotated
 
+import numpy as np
+
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
+from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import ReadsFiles
 from workbench.models.classify.bayes_learner import BayesModel
 from workbench.models.classify.boosting.model import BoostedModel
+from workbench.models.classify.budget import code_of
 from workbench.models.classify.c45 import C45Tree
 from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
@@ -18,9 +22,11 @@ from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.knn import KnnModel
 from workbench.models.classify.model_file import read_head, read_model, refusing_damage
 from workbench.models.classify.predictions import (
+    LIKELIEST,
     PREDICTED,
     PROBABLE,
     TABLES,
+    Decision,
     Predictions,
     as_table,
     check_alike,
@@ -59,16 +65,26 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         self.reads = [path := site.path(params.path)]
         self._head = head = read_head(path)
         check_alike(
-            [it for it in head.fields if it.name not in head.left_out], path.name, as_table(site.inputs["rows"]), "path"
+            [it for it in head.fields if it.name not in head.usage.left_out],
+            path.name,
+            as_table(site.inputs["rows"]),
+            "path",
         )
         self._encoder = Encoder(head.fields, head.target, is_numeric=head.is_numeric)
-        self._predictions, self._predicted = Predictions(self._encoder, site.inputs["rows"], site), 0
+        self._predictions = Predictions(
+            self._encoder, site.inputs["rows"], site, ranks_certain=head.usage.ranks_certain
+        )
+        self._predicted = 0
         self.streams = dict(self._predictions.streams)
         self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'
-        if head.left_out:
-            self.notes["identifiers"] = f"Left out, as they seemed to identify rows: {listing(head.left_out)}."
+        if head.usage.left_out:
+            self.notes["identifiers"] = f"Left out, as they seemed to identify rows: {listing(head.usage.left_out)}."
+        if cut := head.usage.cut:
+            share = f"{100 * cut.false_alarms:g}%"
+            self.notes["positive"] = f'Predicts "{cut.positive}" as was set for {share} of false alarms.'
 
     def open(self) -> None:
+        load_kernels(Predictions.__module__)
         path, kinds = self.reads[0], _REGRESSORS if self._head.is_numeric else _CLASSIFIERS
         model, self._bytes = read_model(path, self._head, self._encoder, kinds)
         with refusing_damage(path), zipfile.ZipFile(path) as archive:
@@ -96,7 +112,10 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
 
     def _take(self, wide: Batches) -> Batches:
         asked, head = wide["rows"], self._head
-        rows = with_missing(asked.rows, self._encoder.fields, head.left_out) if head.left_out else asked.rows
+        rows = with_missing(asked.rows, self._encoder.fields, head.usage.left_out)
         answers = self._predict(self._encoder.encode(rows, learn=False))
         self._predicted += len(asked)
-        return self._predictions.of(asked, asked.row_numbers, answers, in_full="probabilities" in self.site.wired)
+        decision, in_full = LIKELIEST, "probabilities" in self.site.wired
+        if saved := head.usage.cut:
+            decision = Decision(code_of(saved.positive, head.classes), np.full(len(asked), saved.log_odds))
+        return self._predictions.of(asked, asked.row_numbers, answers, decision, in_full=in_full)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
 from workbench.core.base.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.box.box import Batches, total_bytes
@@ -15,12 +16,14 @@ from workbench.core.rows.columns import as_matrix, is_number
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.vocabulary import Vocabulary
 from workbench.core.rows.windows import Spans, Windows
+from workbench.models.classify.budget import SUREST, Budget, absence_note, budget_for, code_of, require_positive
 from workbench.models.classify.examples import MAX_CLASSES
 from workbench.models.classify.predictions import require_labels
 from workbench.models.evaluation import auc
 from workbench.models.scoring import (
     BY_CLASS,
     EvaluateParams,
+    RareClass,
     Report,
     Scorer,
     Standing,
@@ -34,6 +37,8 @@ _MEASURES = (*_OWN, *_BASELINES.values())
 _EACH, _AUC = len(_MEASURES), _MEASURES.index("auc")
 _HITS, _PREDICTED, _ACTUAL = range(3)
 _MAJORITY, _LAST_LABEL = range(2)
+_NEARLY_ALL, _FEWEST_TO_JUDGE = 0.85, 50
+_CURVE_POINTS = 200
 _REPORTS_AT_ONCE = 200
 """When each has a line for every class."""
 
@@ -86,21 +91,23 @@ def _guess(guesses: Ints, tallies: Ints2, actual: int) -> int:
 
 
 @inlined
-def _measure(counts: _Counts, classes: Ints, out: Floats) -> None:
-    """Precision, recall and F1 are plain means over the classes that occur or are predicted. AUC is left out."""
+def _measure(counts: _Counts, classes: Ints, averaged: Ints, out: Floats) -> None:
+    """Precision, recall and F1 are plain means over those `averaged` that occur or are predicted. AUC is left out."""
     tallies = counts.tallies
     rows = hits = chance = precision = recall = f1 = present = log_recall = occurring = 0.0
-    for label in classes:
+    for label in averaged:
         right, predicted, actual = tallies[label, _HITS], tallies[label, _PREDICTED], tallies[label, _ACTUAL]
         if predicted + actual:
             present += 1
-            rows += actual
-            hits += right
-            chance += float(predicted) * actual
             precision += right / max(predicted, 1)
             recall += right / max(actual, 1)
             f1 += 2 * right / (predicted + actual)
+    for label in classes:
+        right, predicted, actual = tallies[label, _HITS], tallies[label, _PREDICTED], tallies[label, _ACTUAL]
         if actual:
+            rows += actual
+            hits += right
+            chance += float(predicted) * actual
             occurring += 1
             log_recall += np.log(right / actual)
     repeats = counts.baselines[_LAST_LABEL]
@@ -117,6 +124,7 @@ def _score(
     overall: _Counts,
     guesses: Ints,
     classes: Ints,
+    averaged: Ints,
     rows: _Rows,
     counted: int,
     firsts: Ints,
@@ -138,14 +146,18 @@ def _score(
         for row in range(dropped, firsts[report]):
             _tally(window, rows, row, -1)
         counted, dropped = stops[report], max(dropped, firsts[report])
-        _measure(window, classes, scores[report, :_EACH])
-        _measure(overall, classes, scores[report, _EACH:])
+        _measure(window, classes, averaged, scores[report, :_EACH])
+        _measure(overall, classes, averaged, scores[report, _EACH:])
         for line in range(report * len(classes), min((report + 1) * len(classes), len(by_class))):
             label = classes[line % len(classes)]
             for column in range(3):
                 by_class[line, column] = window.tallies[label, column]
                 by_class[line, 3 + column] = overall.tallies[label, column]
     return scores
+
+
+def _bare(label: str) -> str:
+    return label.strip(" .'\"").casefold()
 
 
 def _class_measures(tallies: Ints2) -> list[pa.Array]:
@@ -156,7 +168,7 @@ def _class_measures(tallies: Ints2) -> list[pa.Array]:
     return [*(pa.array(part / np.maximum(whole, 1), mask=is_absent) for part, whole in shares), pa.array(actual)]
 
 
-@stateful("prediction scorer")
+@stateful("prediction scorer", version=2, upgrade=lambda fields, _: fields | {"budget": None, "last_other": -1})
 class PredictionScorer(Scorer):
     """A null prediction is wrong. A row whose true class is missing takes up room in the window but is not scored."""
 
@@ -176,6 +188,9 @@ class PredictionScorer(Scorer):
     _latest: Annotated[Floats, Field("latest", shape=(2,))]
     """The accuracy and precision of the last window."""
     _so_far: Annotated[Floats, Field("so_far", shape=(_EACH,))]
+    _budget: Annotated[Budget | None, Field("budget")]
+    _last_other: Annotated[int, Field("last_other", least=-1, below="scored classes")]
+    """With a budget: the latest label that was not the positive one."""
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         require_labels(stream)
@@ -195,6 +210,16 @@ class PredictionScorer(Scorer):
         """The classes' codes, which themselves depend on batching."""
         self._auc = None
         self._latest, self._so_far = np.full(2, np.nan), np.full(_EACH, np.nan)
+        require_positive(params.positive, params.false_alarms)
+        if params.false_alarms and not self._has_confidence:
+            raise BoxError(f'false_alarms needs the column "confidence", which {stream.name} lacks', "false_alarms")
+        self._budget, self._last_other = None, -1
+        self.heed(params)
+
+    def heed(self, params: EvaluateParams) -> None:
+        """Take the parameters that may change during a run."""
+        self._positive, self._false_alarms = params.positive, params.false_alarms
+        self._budget = budget_for(params.positive if params.false_alarms else None, self._budget)
 
     @sizes
     def _sizes(self) -> dict[str, int]:
@@ -212,14 +237,16 @@ class PredictionScorer(Scorer):
     @property
     def nbytes(self) -> int:
         areas = self._auc.nbytes if self._auc else 0
-        return areas + total_bytes(self._windows, self._classes, *self._tails, *self._window, *self._overall)
+        return areas + total_bytes(
+            *filter(None, [self._budget]), self._windows, self._classes, *self._tails, *self._window, *self._overall
+        )
 
     @property
     def held_from(self) -> int | None:
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__, auc.__name__, Vocabulary.__module__)
+        load_kernels(__name__, auc.__name__, Budget.__module__, Vocabulary.__module__)
         self._auc = auc.Auc(is_windowed=self._windows.window is not None) if self._has_confidence else None
 
     def cuts(self, results: Batch) -> list[int]:
@@ -229,7 +256,7 @@ class PredictionScorer(Scorer):
     def add(self, arrived: Batches) -> list[Report]:
         batch = arrived["results"]
         predicted, actual = (self._classes.encode(batch.rows.column(n)) for n in ("prediction", "actual"))
-        confidence = as_matrix(batch.rows, ["confidence"]).ravel() if self._auc else np.empty(0)
+        confidence = as_matrix(batch.rows, ["confidence"]).ravel() if self._auc or self._budget else np.empty(0)
         return [self._scored(self._windows.add(batch), predicted, actual, confidence)]
 
     def finish(self) -> list[Report]:
@@ -246,6 +273,36 @@ class PredictionScorer(Scorer):
         scores = dict(zip(_MEASURES, self._so_far.tolist(), strict=True))
         baselines = {name: {"accuracy": scores.pop(column)} for name, column in _BASELINES.items()}
         return Standing(int(self._overall.tallies[:, _ACTUAL].sum()), scores, baselines)
+
+    def rare_class(self) -> RareClass | None:
+        if (code := self._rare_code()) < 0:
+            return None
+        (hits, predicted, actual), rows = self._overall.tallies[code].tolist(), self.standing().rows
+        shares = (actual, rows), (hits, predicted), (hits, actual), (2 * hits, predicted + actual)
+        measures = [part / whole if whole else np.nan for part, whole in (*shares, (predicted - hits, rows - actual))]
+        return RareClass(self._classes.texts[code], *measures)
+
+    def trade_off(self) -> Floats2 | None:
+        if not self._auc or (code := self._rare_code()) < 0 or not self._overall.tallies[code, _ACTUAL]:
+            return None
+        hits, false_alarms = self._auc.rows_from_surest(code)
+        at = np.unique(np.searchsorted(hits, np.linspace(1, hits[-1], _CURVE_POINTS)))
+        return np.column_stack((hits[at] / hits[-1], hits[at] / (hits + false_alarms)[at]))
+
+    def warning(self) -> str:
+        _, predicted, actual = self._overall.tallies.T
+        texts, known = self._classes.texts, self._by_name.tolist()
+        unsaid = [texts[code] for code in known if actual[code] and not predicted[code]]
+        untrue = [texts[code] for code in known if predicted[code] and not actual[code]]
+        if (predicted * actual).any():  # some labels do match, so only another spelling is worth a word
+            both = set(map(_bare, unsaid)) & set(map(_bare, untrue))
+            unsaid, untrue = ([text for text in each if _bare(text) in both] for each in (unsaid, untrue))
+        if unsaid and untrue:
+            theirs, ours = (listing([f'"{text}"' for text in each], 4) for each in (unsaid, untrue))
+            return f"The labels do not match: the rows have {theirs} where {self.model} predicts {ours}."
+        if self._positive is not None and actual.any() and self._rare_code() < 0:
+            return absence_note(self._positive, texts)
+        return ""
 
     def confusions(self) -> list[Confusion]:
         order = self._by_name
@@ -264,6 +321,35 @@ class PredictionScorer(Scorer):
         measures = [*_class_measures(tallies[lines, :3]), *_class_measures(tallies[lines, 3:])]
         return [pa.repeat(self._label, len(lines)), names, *measures], lines
 
+    def _averaged(self) -> Ints:
+        if self._positive is None:
+            return self._by_name
+        return self._by_name[self._by_name == code_of(self._positive, self._classes.texts)]
+
+    def _rare_code(self) -> int:
+        """The positive class; or else the second commonest, if the commonest has nearly all the rows; or else -1."""
+        if self._positive is not None:
+            return code_of(self._positive, self._classes.texts)
+        rows = self._overall.tallies[self._by_name, _ACTUAL]
+        if np.count_nonzero(rows) < 2 or rows.sum() < _FEWEST_TO_JUDGE or rows.max() < _NEARLY_ALL * rows.sum():
+            return -1
+        return int(self._by_name[np.argsort(-rows, kind="stable")[1]])
+
+    def _decided(self, predicted: Codes, actual: Codes, confidence: Floats) -> Codes:
+        """What the budget makes of the predictions. An alarm that it withdraws becomes the last other label."""
+        if not self._budget or not self._false_alarms:
+            return predicted
+        positive, confidence = code_of(self._budget.positive, self._classes.texts), np.clip(confidence, 0, 1)
+        with np.errstate(divide="ignore"):
+            odds = np.clip(np.log(confidence) - np.log1p(-confidence), -SUREST, SUREST)
+        odds = np.where(predicted < 0, np.nan, np.where(predicted == positive, odds, -odds))
+        is_other = (actual >= 0) & (actual != positive)
+        cuts = self._budget.add(odds, is_other, self._false_alarms).running[:-1]
+        others = np.append(self._last_other, actual[is_other])
+        self._last_other, latest = int(others[-1]), others[np.cumsum(is_other) - is_other]
+        decided = np.where(odds > cuts, positive, np.where((odds <= cuts) & (predicted == positive), latest, predicted))
+        return decided.astype(np.int32)
+
     def _admit_classes(self) -> None:
         if new := len(self._classes) - len(self._by_name):
             self._window, self._overall = self._window.widened(new), self._overall.widened(new)
@@ -277,7 +363,8 @@ class PredictionScorer(Scorer):
         """After the reports that are due comes a line for the rows so far, which is not reported."""
         self._admit_classes()
         windows, origin, counted = self._windows, self._tails[0].first, self._tails[0].stop
-        for tail, entries in zip(self._tails, _Rows(predicted, actual, np.zeros(len(actual), np.uint8)), strict=True):
+        decided = self._decided(predicted, actual, confidence)
+        for tail, entries in zip(self._tails, _Rows(decided, actual, np.zeros(len(actual), np.uint8)), strict=True):
             tail.append(np.asarray(entries))
         firsts, stops = np.append(spans.first, windows.oldest), np.append(spans.stop, windows.seen)
         by_class = np.empty((len(spans) * len(self._by_name) if self.reports_classes else 0, 6), np.int64)
@@ -286,6 +373,7 @@ class PredictionScorer(Scorer):
             self._overall,
             self._guesses,
             self._by_name,
+            self._averaged(),
             _Rows(*(tail.kept() for tail in self._tails)),
             counted - origin,
             firsts - origin,

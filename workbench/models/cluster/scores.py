@@ -6,21 +6,22 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, total_bytes
-from workbench.core.rows import hashes
+from workbench.core.rows import draws, hashes
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_matrix, require
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.vocabulary import MISSING
-from workbench.core.rows.windows import Spans, Windows
+from workbench.core.rows.windows import AT_END, AUTO, Spans, Windows
 from workbench.models.cluster.clusterer import Clustered
 from workbench.models.cluster.methods import features
 from workbench.models.cluster.methods.clustering import NOISE
 from workbench.models.cluster.methods.features import Features
 from workbench.models.cluster.points import identifiers_among
-from workbench.models.scoring import EvaluateParams, Report, Scorer, amount, percent
+from workbench.models.scoring import EvaluateParams, Report, Scorer, amount, percent, window_of
 
 _MEASURES = ("purity", "silhouette", "adjusted_rand", "squared_error")
 _FEW_LABELS = 10
@@ -28,6 +29,9 @@ _NO_CLUSTER = NOISE - 1
 
 SILHOUETTE_ROWS = 1000
 """The silhouette takes time in the square of its rows, so a larger window is sampled."""
+
+SCORED_ROWS = 100_000
+"""A whole input with more is scored on a random sample of so many."""
 
 
 @kernel
@@ -59,7 +63,7 @@ def _silhouette(columns: Floats2, ends: Ints) -> float:
     return score / count
 
 
-@stateful("cluster scorer")
+@stateful("cluster scorer", version=2, upgrade=lambda fields, _: fields | {"lots": np.empty(0)})
 class ClusterScorer(Scorer):
     """Rows without a cluster are not scored. Noise is one more group against labels, but has no distances to score.
 
@@ -74,6 +78,8 @@ class ClusterScorer(Scorer):
     _clusters: Annotated[Tail, Field("clusters")]
     _labels: Annotated[Tail, Field("labels")]
     _latest: Annotated[Floats | None, Field("latest", shape=(len(_MEASURES),))]
+    _lots: Annotated[Floats, Field("lots", shape=(None,), least=0, most=1)]
+    """Of a whole input, the three tails have only the rows that may be in the sample. This has a draw for each."""
 
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         assert isinstance(stream.about, Clustered)
@@ -82,32 +88,37 @@ class ClusterScorer(Scorer):
         self._target = params.target or next(reversed(self._about.texts), None)
         self._is_guess = params.target is None
         charted = [*(["purity"] if self._target else []), *(["silhouette"] if self._is_guess else [])]
-        self.windows = self._windows = Windows(params.window, params.slide or params.window or 1000, stream)
+        self.is_whole = params.window == AUTO and params.slide is None and not stream.is_open_ended
+        window = None if self.is_whole else window_of(params)
+        slide = AT_END if self.is_whole else params.slide or window or 1000
+        self.windows = self._windows = Windows(window, slide, stream)
         super().__init__(stream.of, _MEASURES, charted, self._windows.columns)
         self.drawn = (*charted, "adjusted_rand") if self._target else tuple(charted)
         self._points = Tail(np.float64, len(self._about.columns))
         self._clusters, self._labels = Tail(np.int64), Tail(np.int64)
-        self._latest = None
+        self._latest, self._lots = None, np.empty(0)
 
     @after_restore
     def _check(self) -> None:
+        first, stop = (0, len(self._lots)) if self.is_whole else (self._windows.oldest, self._windows.seen)
         for name, tail in (("points", self._points), ("clusters", self._clusters), ("labels", self._labels)):
-            insist(tail.covers(self._windows.oldest, self._windows.seen), name)
+            insist(tail.covers(first, stop), name)
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(self._windows, self._points, self._clusters, self._labels)
+        return total_bytes(self._windows, self._points, self._clusters, self._labels, self._lots)
 
     @property
     def held_from(self) -> int | None:
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__, features.__name__, hashes.__name__)
+        load_kernels(__name__, draws.__name__, features.__name__, hashes.__name__)
 
     def add(self, arrived: Batches) -> list[Report] | Iterator[Report]:
         batch = arrived["results"]
-        self._windows.check_size()
+        if not self.is_whole:
+            self._windows.check_size()
         for tail in (self._points, self._clusters, self._labels):
             tail.forget(self._windows.oldest)
         self._points.append(as_matrix(batch.rows, self._about.columns))
@@ -115,28 +126,44 @@ class ClusterScorer(Scorer):
         self._labels.append(
             _fingerprints(batch.rows.column(self._target)) if self._target else np.full(len(batch), MISSING)
         )
+        if self.is_whole:
+            self._lots = np.append(self._lots, draws.for_positions(self._windows.seen + np.arange(len(batch))))
+            if len(self._lots) > 2 * SCORED_ROWS:
+                self._thin()
         due = self._windows.add(batch)
         return (self._score(due[index]) for index in range(len(due))) if len(due) else []
 
     def finish(self) -> list[Report]:
+        if len(self._lots) > SCORED_ROWS:
+            self._thin()
         last = self._windows.flush()
         return [self._score(last)] if len(last) else []
 
     def summary(self) -> str:
         if self._latest is None:
-            return "no window scored yet"
+            return "scores the whole input, at its end" if self.is_whole else "no window scored yet"
         purity, silhouette, adjusted_rand, squared_error = self._latest
         labelled = f'purity {percent(purity)} against "{self._target}", adjusted Rand index {_index(adjusted_rand)}, '
         distances = f"squared error {amount(squared_error)} and silhouette {_index(silhouette)}"
-        return f"{'' if np.isnan(purity) else labelled}{distances} in the last window"
+        scope = f"over {count(self._windows.seen, 'row')}" if self.is_whole else "in the last window"
+        if 0 < len(self._lots) < self._windows.seen:
+            scope += f", from a sample of {len(self._lots):,}"
+        return f"{'' if np.isnan(purity) else labelled}{distances} {scope}"
 
     def latest(self) -> dict[str, float]:
         return dict(zip(_MEASURES, [np.nan] * len(_MEASURES) if self._latest is None else self._latest, strict=True))
 
+    def _thin(self) -> None:
+        """The sample is the rows with the lowest lots."""
+        kept = np.sort(np.argpartition(self._lots, SCORED_ROWS)[:SCORED_ROWS])
+        tails = Tail(np.float64, len(self._about.columns)), Tail(np.int64), Tail(np.int64)
+        for new, old in zip(tails, (self._points, self._clusters, self._labels), strict=True):
+            new.append(old.kept()[kept])
+        (self._points, self._clusters, self._labels), self._lots = tails, self._lots[kept]
+
     def _score(self, span: Spans) -> Report:
-        points, clusters, labels = (
-            tail.between(span.first[0], span.stop[0]) for tail in (self._points, self._clusters, self._labels)
-        )
+        first, stop = (0, len(self._lots)) if self.is_whole else (span.first[0], span.stop[0])
+        points, clusters, labels = (tail.between(first, stop) for tail in (self._points, self._clusters, self._labels))
         both = (clusters != _NO_CLUSTER) & (labels != MISSING)
         distinct, labels = np.unique(labels, return_inverse=True)
         if self._is_guess and len(distinct) > max(_FEW_LABELS, len(labels) / 2):  # names or identifiers, not groups

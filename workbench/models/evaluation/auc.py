@@ -321,6 +321,16 @@ class Auc:
             tail.forget(tail.first + int((firsts if self._is_windowed else stops)[-1] - origin))
         return areas
 
+    def rows_from_surest(self, code: int) -> tuple[Ints, Ints]:
+        """The rows of a class, and of the other, up to each bin, starting from where that class is likeliest."""
+        label, bins = int(code == self._classes[0]), self._overall.bins
+        nodes = (_BINS + np.arange(_BINS)) >> 3 * np.arange(_LEVELS)[:, None]
+        own, other = (
+            np.append(bins[2 * (nodes >> 3) + each, nodes & 7].sum(axis=0), self._overall.rows[each])
+            for each in (label, 1 - label)
+        )
+        return (own[-1] - own[::-1], other[-1] - other[::-1]) if label else (own, other)
+
     def _make_room(self, more: int) -> None:
         keys, nodes, links, pool = self._trees
         if (needed := 1 + pool[_USED] + more) > len(keys):

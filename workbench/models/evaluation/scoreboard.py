@@ -17,6 +17,7 @@ from workbench.models.scoring import Scorer, Standing, amount, percent
 
 _ALIKE = 0.01
 _MOST_NAMED = 12
+_OF_RARE = ("precision", "recall", "f1", "false_alarms")
 
 
 def _are_alike(one: Standing, other: Standing) -> bool:
@@ -53,10 +54,12 @@ class Scoreboard:
     def summary(self) -> str:
         if not (groups := self._groups()):
             return "; ".join(self._labelled(each, each.summary()) for each in self._scorers)
-        return ". ".join(
-            "; ".join([self._ranking(group) if self._is_race else self._first.summary(), *self._verdicts(group)])
-            for group in groups
-        )
+        warnings = "".join(f"{warning} " for each in self._scorers if (warning := each.warning()))
+        rare, standings = self._rare_classes(), []
+        for group in groups:
+            verdicts = [] if rare else self._verdicts(group)  # a baseline can be accurate by missing every rare row
+            standings.append("; ".join([self._ranking(group) if self._is_race else self._first.summary(), *verdicts]))
+        return warnings + "; ".join([*rare, ". ".join(standings)])
 
     def views(self) -> list[View]:
         views: list[View] = [self._curves()]
@@ -67,7 +70,33 @@ class Scoreboard:
             views.insert(1 if self._is_race else len(views), Table("Side by side", self._table(), self._is_race))
         if classes := [rows for scorer in self._scorers if (rows := scorer.by_class()) is not None]:
             views.append(Table("By class", pa.concat_batches(classes)))
-        return views
+        return [*self._trade_offs(), *views]
+
+    def _rare_classes(self) -> list[str]:
+        """How each model has done on its rare class, the best first."""
+        found = [(each, rare) for each in self._scorers if (rare := each.rare_class())]
+        return [
+            self._labelled(
+                scorer,
+                f'precision {percent(rare.precision)} and recall {percent(rare.recall)} for "{rare.label}" '
+                f"({rare.share:.1%} of rows), with {percent(rare.false_alarms)} false alarms",
+            )
+            for scorer, rare in sorted(found, key=lambda each: -np.nan_to_num(each[1].f1))
+        ]
+
+    def _trade_offs(self) -> list[Curves]:
+        lines: dict[Hashable, Line] = {}
+        marks = []
+        for place, scorer in enumerate(self._scorers):
+            if (rare := scorer.rare_class()) and (points := scorer.trade_off()) is not None:
+                label = self._labelled(scorer, f'precision for "{rare.label}"')
+                lines[label] = Line(label, points * [100, 1], place)
+                marks.append((round(100 * rare.recall, 1), scorer.model))
+        return (
+            [Curves("Precision and recall", "recall (%)", lines, marks=tuple(sorted(marks)), has_latest=False)]
+            if lines
+            else []
+        )
 
     def _history(self, model: str) -> Series:
         return self._histories[[scorer.model for scorer in self._scorers].index(model)]
@@ -139,9 +168,13 @@ class Scoreboard:
     def _table(self) -> pa.RecordBatch:
         """The scores over all rows so far, or for itemsets and clusters, in the last window."""
         entries: list[tuple[str, dict[str, float]]] = []
-        for scorer in self._scorers:
+        rares = [rare for scorer in self._scorers if (rare := scorer.rare_class())]
+        for place, scorer in enumerate(self._scorers):
             if standing := scorer.standing():
-                entries.append((scorer.model, standing.scores | {"rows": standing.rows}))
+                lead = (
+                    {name: getattr(rares[place], name) for name in _OF_RARE} if len(rares) == len(self._scorers) else {}
+                )
+                entries.append((scorer.model, lead | standing.scores | lead | {"rows": standing.rows}))
             else:
                 latest = self._history(scorer.model).points[-1:, 1:].ravel().tolist()
                 entries.append((scorer.model, scorer.latest() or dict(zip(self._kept, latest, strict=False))))

@@ -112,7 +112,8 @@ class BoostedTrees(Windowed[BoostedTreesParams], ClassifierBox[BoostedTreesParam
         return 3 * params.trees * (1 if block else 40)
 
     def passes_per_row(self) -> int:
-        refits = 0 if self.order.by == "port" else 3 * self.rows_covered() // self.rows_a_slide()
+        is_fitted_once = self.order.by == "port" and self.params.positive is None
+        refits = 0 if is_fitted_once else 3 * self.rows_covered() // self.rows_a_slide()
         return self.params.trees * (1 + refits)
 
     def views(self) -> list[View]:
