@@ -1,8 +1,9 @@
 """Files that could pass for something else."""
 
 import io
+import json
 import uuid
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 
 import numpy as np
@@ -356,3 +357,63 @@ def test_rows_of_words_under_numbered_columns_are_not_all_taken_for_a_header(rea
 def test_a_product_whose_small_count_is_by_chance_a_sum_is_kept(read):
     found = read("product,qty\nCrest,1\nOral-B,1\nColgate Total,2\nSensodyne,5\nAim,3\n", "x.csv")
     assert whole(found)["qty"] == [1, 1, 2, 5, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("<!DOCTYPE html><html><title>403 Forbidden</title></html>", 'a web page ("403 Forbidden")'),
+        ("\n<html>\n<body>\n<h1>Bad, very bad</h1>\n</body>\n</html>\n", "a web page"),
+        ('<?xml version="1.0"?>\n<Error><Message>Access Denied</Message></Error>', "Access Denied"),
+        ("404: Not Found", "error message"),
+        ('{"message": "Bad credentials", "status": "401"}', "error message"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS"),
+    ],
+)
+def test_what_a_failed_download_leaves_is_refused_alone_or_among_other_files(refusal, tmp_path, content, cause):
+    assert cause in refusal(content, "b.csv")
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    assert cause in problems({"file": box("read_file", path="*.csv")}, folder=tmp_path)[0]
+
+
+@pytest.mark.parametrize("ids", ["", ",".join(f'"{{""ImportId"":""QID{n}""}}"' for n in range(3)) + "\n"])
+def test_the_questions_under_the_names_of_a_survey_are_no_row(read, ids):
+    found = whole(read(f"ResponseId,Q1,Q2\nResponse ID,How old are you?,Rate us\n{ids}R_1a,30,4\nR_2b,31,5\n"))
+    assert found == {"ResponseId": ["R_1a", "R_2b"], "Q1": [30, 31], "Q2": [4, 5]}
+
+
+@pytest.mark.parametrize("day", [date(2024, 1, 31), datetime(2024, 1, 31), "2024-01-31"])
+@pytest.mark.parametrize("clock", [time(8, 30), "08:30:00"])
+def test_a_date_and_a_time_of_day_in_parquet_are_the_time(tmp_path, day, clock):
+    pyarrow.parquet.write_table(pa.table({"Date": [day], "Time": [clock], "n": [1.0]}), tmp_path / "x.parquet")
+    found = whole(read_path(tmp_path, "x.parquet"))
+    assert found == {"Date": [date(2024, 1, 31)], "Time": [datetime(2024, 1, 31, 8, 30)], "n": [1]}
+
+
+@pytest.mark.parametrize("gap", ["\n", ",\nStaff,\n"])
+def test_a_second_table_is_found_however_far_down_and_wherever_the_blocks_end(read, refusal, monkeypatch, gap):
+    monkeypatch.setattr(text, "START_BYTES", 1000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 80)
+    for rows in range(1100, 1112):
+        content = "item,n\n" + "tea,1.5\n" * rows + f"{gap}who,age\n" + "Ann,30\n" * 30
+        assert "set skip to 0 for the first" in refusal(content)
+    assert whole(read(content, skip=0))["n"] == [1.5] * rows
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_that_holds_arrays_of_one_length_is_a_table(read, monkeypatch, indent):
+    monkeypatch.setattr(text, "START_BYTES", 1000)
+    steps, levels = list(range(200)), [at / 2 for at in range(200)]
+    series = [{"label": "level", "raw": levels}, {"label": "flow", "raw": steps}]
+    for document, expected in (
+        ({"n": 200, "time": {"at": steps}, "series": series}, {"time.at": steps, "level": levels, "flow": steps}),
+        ({"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}, {"a": [1, 2], "b": ["x", "y"]}),
+        ({"data": [{"n": 1, "v": [1, 2, 3]}, {"n": 2, "v": [4, 5, 6]}]}, {"n": [1, 2], "v": [[*"123"], [*"456"]]}),
+        ({"items": ["tea", "jam"]}, {"items": [["tea", "jam"]]}),
+    ):
+        assert whole(read(json.dumps(document, indent=indent), "x.json")) == expected
+
+
+def test_a_public_series_in_json_has_a_row_for_each_step(data):
+    found = whole(read_path(data / "series/tcpd", "run_log.json"))
+    assert (len(found["Pace"]), found["time.raw"][0]) == (376, datetime(2018, 7, 31, 18, 22, 28))

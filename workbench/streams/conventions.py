@@ -16,10 +16,13 @@ FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 TOTAL = r"(?i:\b(?:(?:grand |sub[- ]?|sous-)?total[es]?|totaal|(?:zwischen|gesamt)?summe|gesamt|sum)\b)"
 """What the label of a row of totals holds."""
 
+ALL = r"(?i:all|overall|insgesamt)\b"
+"""What such a label may start with instead."""
+
 MISREAD = (
     r"""^$|^[\s\pZ\x0b\x1c-\x1f\x85\x{feff}0-9+−.$€£¥₹%\[{#-]|[\s\pZ\x0b\x1c-\x1f\x85]$|[",;|\t\r\n]|^sep=|^[=@].*'$"""
     rf"|^(?:{'|'.join(map(re.escape, NO_NUMBER))}|true|false|(?i:inf|infinity))$"
-    rf"|{TOTAL}|^[A-Za-z]{{3,9}}\.?[-/ ]+[0-9]"
+    rf"|{TOTAL}|^{ALL}|^[A-Za-z]{{3,9}}\.?[-/ ]+[0-9]"
 )
 """Text that could be taken for something else. We write it in quotes, and no other text."""
 

@@ -16,6 +16,7 @@ from workbench.streams.files.contents import Contents, Files, Stretch, read_ahea
 from workbench.streams.reading.tables.layout import Parsed, differences, unique_names
 from workbench.streams.reading.tables.retype import Retyper
 from workbench.streams.reading.values.arrow_types import is_wide_whole, narrowed, plain_values
+from workbench.streams.reading.values.infer import Inference
 
 _BATCH_CELLS = 1_000_000
 _SAMPLE_ROWS = 1000
@@ -36,6 +37,8 @@ class ParquetFiles(Contents):
         self.findings.add("Parquet", format="parquet")
         sample = self._conformed(_plain(next(_batches(paths[0], _SAMPLE_ROWS))[0], self._whole), paths[0].name)
         self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
+        if not self.options.literal:
+            self._retyper.join_clock(sample, Inference(self.options, self.calendar, self.findings))
         self.schema = self._retyper.schema
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:

@@ -112,7 +112,7 @@ class Sheets(Tables):
                         records, following = records + following, []
                     share = (number + min(1, (line - 1 + len(records)) / height)) / len(sheets)
                     block = Block(b"", line, is_last=not following, values=records)
-                    yield self.with_totals(Job(table, block, name)), share
+                    yield self.as_surveyed(Job(table, block, name)), share
                     records, line = following, line + len(records)
 
     def _adapted(self, records: list[list[Any]], name: str) -> Table:

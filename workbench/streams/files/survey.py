@@ -21,6 +21,7 @@ from workbench.core.box.pacing import PacedParams
 from workbench.core.rows.columns import is_number
 from workbench.streams.files.contents import Contents, Files
 from workbench.streams.reading.options import Options
+from workbench.streams.reading.tables.headers import UP_TO, several_tables
 from workbench.streams.reading.tables.layout import MAX_COLUMNS, Job, Layout
 from workbench.streams.reading.tables.table import Table
 from workbench.streams.reading.tables.totals import find_totals, may_have_labels
@@ -74,8 +75,11 @@ class Survey:
     encodings: dict[str, str] = field(default_factory=dict)
     totals: dict[str, Ints] = field(default_factory=dict)
     """By file, the lines of its totals."""
-    has_labels: bool = False
-    """Whether it has a word such as Total."""
+    doubts: dict[str, Ints] = field(default_factory=dict)
+    """By file, the lines of the rows that only look like totals."""
+    ends: dict[str, int] = field(default_factory=dict)
+    """By file, the line where another table starts."""
+    may_have_totals: bool = False
 
     def add(self, later: Tallies) -> None:
         for name, tally in later.items():
@@ -114,26 +118,37 @@ class Tables(Contents):
         self.schema, self.findings = self.layout.schema, self.layout.findings
         if options.guess_from == "all rows" and self.survey.share < 1 and self.survey.tallies:
             self.findings.add("with types from the first part of the input (a run looks at all of it first)")
-        if totals := self.survey.totals:
-            lines = [
-                f"{line}" + (f" of {name}" if len(files) > 1 else "") for name in totals for line in totals[name][:21]
-            ]
-            rows = count(sum(map(len, totals.values())), "row")
-            self.findings.add(f"{rows} of totals left out (line {listing(lines, 20)}; set footer to 0 to keep them)")
-            if self.findings.guesses.get("footer") == "0":
-                del self.findings.guesses["footer"]
+        for line in list(self.survey.ends.values())[:1]:
+            self.findings.add(UP_TO.format(line))
+        for found, remark in (
+            (self.survey.totals, "{} of totals left out (line {}; set footer to 0 to keep them)"),
+            (self.survey.doubts, "{} kept that may be totals, though the sums do not prove it (line {})"),
+        ):
+            lines = [f"{it}" + (f" of {name}" if len(files) > 1 else "") for name in found for it in found[name][:21]]
+            rows = count(sum(map(len, found.values())), "row")
+            self.findings.add(remark.format(rows, listing(lines, 20)) if lines else "")
+        if self.survey.totals and self.findings.guesses.get("footer") == "0":
+            del self.findings.guesses["footer"]
 
-    def with_totals(self, job: Job) -> Job:
-        """A subclass passes each of its jobs through this."""
-        if not self._adds_up or not isinstance(table := job.layout, Table):
+    def as_surveyed(self, job: Job) -> Job:
+        """With its file's totals and end. A subclass passes each of its jobs through this."""
+        if not isinstance(table := job.layout, Table):
             return job
-        footer = replace(table.footer, totals=self.survey.totals.get(job.origin, np.empty(0, np.int64)))
+        totals = self.survey.totals.get(job.origin, np.empty(0, np.int64)) if self._adds_up else None
+        footer = replace(table.footer, totals=totals, end=self.survey.ends.get(job.origin, table.footer.end))
         return replace(job, layout=replace(table, footer=footer))
 
     @property
+    def _may_have_furniture(self) -> bool:
+        """Whether totals or another table may stand among the rows. Not so in JSON, logs or a workbook of ours."""
+        table, options = self.layout, self.options
+        if not isinstance(table, Table) or "skip" not in table.findings.guesses or table.options.literal:
+            return False
+        return options.guess_from == "all rows" and not self.is_growing and table.footer.rows == options.footer
+
+    @property
     def _adds_up(self) -> bool:
-        may_have_totals = isinstance(self.layout, Table) and self.layout.footer.rows != 0 and not self.options.literal
-        return may_have_totals and self.options.guess_from == "all rows" and not self.is_growing
+        return self._may_have_furniture and self.options.footer != 0
 
     def is_known_in_order(self, column: str) -> bool:
         tally = self.survey.tallies.get(column) or self.survey.tallies.get((column,))
@@ -147,43 +162,82 @@ class Tables(Contents):
         ends_at = time.monotonic() + seconds
         jobs = self.all_jobs(files)
 
-        def look(job: Job) -> tuple[Tallies, bool]:
-            return job.tally(), self._adds_up and not found.has_labels and may_have_labels(job.block)
+        def look(job: Job, before: Job | None) -> tuple[Job, Job | None, Tallies, bool]:
+            table: Any = job.layout
+            is_open = self._adds_up and not (found.may_have_totals or job.block.fault)
+            may_be = is_open and (may_have_labels(job.block) or table.may_have_total(job.block, is_first=not before))
+            return job, before, job.tally(), may_be
 
-        works = ((functools.partial(look, job.without_kernels() if is_check else job), share) for job, share in jobs)
-        with closing(jobs), closing(in_parallel(works, 1 if is_check else _WORKERS)) as results:
-            for (tallies, has_labels), share in results:
+        def works() -> Iterator[tuple[Callable[[], Any], float | None]]:
+            before = None
+            for job, share in jobs:
+                job = job.without_kernels() if is_check else job
+                yield functools.partial(look, job, before if before and before.origin == job.origin else None), share
+                before = job
+
+        had_gaps = False
+        with closing(jobs), closing(in_parallel(works(), 1 if is_check else _WORKERS)) as results:
+            for (job, before, tallies, may_have_totals), share in results:
                 found.add(tallies)
-                found.has_labels |= has_labels
+                found.may_have_totals |= may_have_totals
+                has_gaps = self._may_have_furniture and _has_gaps(job, tallies)
+                if (has_gaps or had_gaps) and job.origin not in found.ends:
+                    found.ends |= self._end_in(job, before)
+                had_gaps = has_gaps
                 site.occasion.on_progress(site.name, share)
                 if time.monotonic() > ends_at:
                     return replace(found, share=min(share or 0.0, 0.99))
         return found
 
-    def _remembered(self, files: Files, site: Site) -> Survey:
-        known = _surveys.get(key := _surveys.key(files, self.options, _NOT_FOR_TALLIES))
-        if known is None or (known.share < 1 and not site.occasion.is_check):
-            return _surveys.keep(key, self._without_totals(self.surveyed(files, site), files, site))
-        return known
+    def _end_in(self, job: Job, before: Job | None) -> dict[str, int]:
+        """Unless `skip` has chosen a table, another is refused."""
+        table: Any = job.layout
+        if (
+            table.footer.end
+            or job.block.fault
+            or not (other := table.next_table_in(job.block, before and before.block))
+        ):
+            return {}
+        if self.options.skip is None:
+            raise several_tables(job.origin, int(table.findings.guesses["skip"]) + 1, other[-1])
+        return {job.origin: other.start}
 
-    def _without_totals(self, found: Survey, files: Files, site: Site) -> Survey:
-        """Only an input with a word such as Total is added up. If that finds totals, the rest is surveyed again."""
-        if not (self._adds_up and found.share == 1 and found.has_labels):
-            return found
+    def _remembered(self, files: Files, site: Site) -> Survey:
+        """The input is surveyed again once it is known where its tables end, and again without its totals."""
+        known = _surveys.get(key := _surveys.key(files, self.options, _NOT_FOR_TALLIES))
+        if known is not None and (known.share == 1 or site.occasion.is_check):
+            return known
+        found = self.surveyed(files, site)
+        if ends := found.ends:
+            self.survey = found
+            found = replace(self.surveyed(files, site), ends=ends)
+        if found.share == 1 and found.may_have_totals:
+            self.survey = found = self._added_up(found, files, site)
+            if found.totals:
+                found = replace(self.surveyed(files, site), totals=found.totals, doubts=found.doubts, ends=ends)
+        return _surveys.keep(key, found)
+
+    def _added_up(self, found: Survey, files: Files, site: Site) -> Survey:
         typed: Any = self._typed(found.tallies, self.options, {})
-        numbers, totals = [it for it in typed.columns if is_number(it.field.type)], {}
+        numbers = [it for it in typed.columns if is_number(it.field.type)]
         for name, path in files.items() if numbers else ():
             jobs: Iterator[Any] = (job for job, _ in self.jobs(path, name) if not job.block.fault)
             blocks = ((it.layout, (it.without_kernels() if site.occasion.is_check else it).block) for it in jobs)
-            if len(lines := find_totals(table.summands(block, numbers) for table, block in blocks)):
-                totals[name] = lines
-        self.survey = replace(found, totals=totals)
-        return replace(self.surveyed(files, site), totals=totals) if totals else found
+            totals, found.doubts[name] = find_totals(table.summands(block, numbers) for table, block in blocks)
+            if len(totals):
+                found.totals[name] = totals
+        return found
 
     def _typed(self, tallies: Tallies, options: Options, kept: Mapping[str, str]) -> Layout:
         findings = Findings(list(self.layout.findings.remarks), dict(self.layout.findings.guesses))
         is_all = self.survey.share == 1 and options.guess_from == "all rows" and not self.is_growing
         return self.layout.typed(tallies, Inference(options, self.calendar, findings, None, kept, is_all))
+
+
+def _has_gaps(job: Job, tallies: Tallies) -> bool:
+    """Whether a line may be blank or a banner: no column after the first is filled throughout."""
+    lines = job.block.count_lines()
+    return len(tallies) > 1 and all(tally.counts.total() < lines for tally in list(tallies.values())[1:])
 
 
 def in_parallel(

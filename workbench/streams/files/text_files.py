@@ -83,7 +83,7 @@ class TextFiles(Tables):
                         and not job.block.data.isascii()
                     ):
                         self._late[name] = guess_encoding(job.block.data)
-                    yield self.with_totals(job), share
+                    yield self.as_surveyed(job), share
 
     def lines_above(self, path: Path) -> int:
         """How many lines of a file come before its rows."""

@@ -6,6 +6,8 @@ import pydantic
 
 from workbench.core.box.params import Params, param
 
+MOST_SKIPPED = 1000
+
 
 def _guess(help: str, null: str = "guess", **limits: Any) -> Any:
     return param(None, help, null=null, rare=True, **limits)
@@ -48,7 +50,7 @@ class Options(ValueOptions):
     delimiter: str | None = _guess('The character between values; "tab" and "space" work too.')
     encoding: str | None = _guess("Such as utf-8, cp1252 or utf-16.")
     line_end: Literal["LF", "CRLF", "CR"] | None = _guess("What ends a line.")
-    skip: int | None = _guess("How many lines stand above the table.", least=0, most=1000)
+    skip: int | None = _guess("How many lines stand above the table.", least=0, most=MOST_SKIPPED)
     units: int | None = _guess("How many rows, such as one of units, stand under the header.", least=0, most=100)
     footer: int | None = _guess(
         "How many rows of totals or notes stand below the table. With 0, subtotals are kept too.", least=0, most=100

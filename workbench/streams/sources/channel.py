@@ -9,7 +9,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import encoding_sample, guess_encoding
 from workbench.core.base.state import Field, record
-from workbench.streams.reading.formats.guess import guess_layout
+from workbench.streams.reading.formats.guess import guess_layout, refuse_if_no_data
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.splitting import text
 from workbench.streams.reading.splitting.blocks import Block, Cutter, Unfinished
@@ -129,6 +129,7 @@ class Channel:
         decoder = functools.partial(Decoder, data, self.name, self.encoding, self._options.line_end)
         decoded = decoder().decode(data, is_whole).decode(errors="replace")
         start = Start(decoded, self.name, is_whole, self._is_live and (self._of_many or not self.has_ended))
+        refuse_if_no_data(start, self._options)
         return start, decoder()
 
     def _use(self, layout: Layout, decoder: Decoder) -> Layout:

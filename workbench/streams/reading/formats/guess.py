@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from http import HTTPStatus
 from itertools import takewhile
 
 from workbench.core.base.errors import BoxError
@@ -31,6 +32,17 @@ _OTHER_FORMATS = (
 )
 """A line of each, the share of lines that must be like it, and its name. All could pass for tables or baskets."""
 
+_STATUS = "|".join(re.escape(it.phrase) for it in HTTPStatus if it >= 400)
+_NO_DATA = (
+    (r"(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|title|h1|meta|script|br)\b", "a web page"),
+    (r"<\?xml|<error>", "XML, for read_xml"),
+    (rf"(http\S* )?(error\W*)?([45]\d\d\W*(error\W*)?)?({_STATUS}|access denied)\W*\Z", "a server's error message"),
+    (r"version https://git-lfs", "a Git LFS pointer"),
+    (r"%PDF-", "a PDF"),
+)
+"""The start of what a failed download leaves, and its name. All could pass for a header with few rows or none."""
+_JSON_ERROR = re.compile(r'\s*\{(?=[^\[]*"(errors?|message|detail)"\s*:)(?!.*\}\s*\{).*\}\s*', re.DOTALL)
+
 
 def check_options(options: Options) -> None:
     """Refuse what is wrong whatever the text."""
@@ -40,6 +52,19 @@ def check_options(options: Options) -> None:
     text.check_encoding(options.encoding)
     if options.pattern is not None:
         logs.compiled(options.pattern)
+
+
+def refuse_if_no_data(start: Start, options: Options) -> None:
+    if options.literal or options.skip or options.pattern:
+        return
+    body = start.text[:5000].lstrip()
+    kinds = [name for pattern, name in _NO_DATA if re.match(pattern, body, re.IGNORECASE | re.DOTALL)]
+    if re.search(r"(?i)\.[ct]sv$", start.name) and _JSON_ERROR.fullmatch(body):
+        kinds.append("a server's error message")
+    if kinds and not start.is_live:
+        title = re.search(r"(?i)<(?:title|h1|message)[^>]*>([^<]+)", body)
+        said = " ".join((title[1] if title else body).split())[:80]
+        raise BoxError(f'{start.name} is not a table but {kinds[0]} ("{said}"); did its download fail?', "path")
 
 
 def guess_layout(start: Start, options: Options, calendar: Calendar, format: str | None) -> Layout:

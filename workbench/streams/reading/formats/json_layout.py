@@ -15,6 +15,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.rows.columns import ITEMS
 from workbench.streams.reading.formats import baskets
+from workbench.streams.reading.formats.json_columns import ColumnsCutter, columns_in
 from workbench.streams.reading.formats.json_document import Document, DocumentCutter, find_records
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.splitting.blocks import Block, Cutter, count_lines
@@ -47,12 +48,13 @@ class JsonLayout(Table):
     paths: Sequence[Path] = ()
     written: pa.Schema | None = None
     signed: Collection[str] = ()
+    is_by_column: bool = False
 
     def __post_init__(self) -> None:
         self.schema = pa.schema(column.field for column in self.columns) if self.columns else baskets.SCHEMA
 
     def cutter(self) -> Cutter:
-        return Cutter(self.skip_lines) if self.document is None else DocumentCutter(self.document)
+        return _cutter(self.document, self.skip_lines, self.is_by_column)
 
     def adapt(self, start: Start) -> Layout:
         if self.document is None:
@@ -170,15 +172,19 @@ def looks_like_json(text: str) -> bool:
 
 
 def guess_json(start: Start, options: Options, format: str | None) -> JsonLayout:
-    document = None if format == "jsonl" else find_records(start, options.records)
-    cutter = Cutter(options.skip or 0) if document is None else DocumentCutter(document)
+    is_open = format in (None, "json") and options.records is None and not (options.literal or start.is_live)
+    is_by_column = is_open and start.is_whole and start.text.lstrip()[0] == "{" and bool(columns_in(start.text))
+    document = None if format == "jsonl" or is_by_column else find_records(start, options.records)
+    cutter = _cutter(document, options.skip or 0, is_by_column)
     blocks = [block for block in cutter.cut(start.text.encode(), is_last=start.is_whole) if not block.fault]
     _, _, values, faults = _decode(blocks[0]) if blocks else ([], [], [], {})
     values = [value for record, value in enumerate(values) if record not in faults]
     if not values:
         raise NeedsMore(f"{start.name} has no JSON record{f': {faults[0]}' if faults else ''}", "path")
     findings = Findings()
-    findings.add("JSON Lines" if document is None else "JSON", format="jsonl" if document is None else "json")
+    is_lines = document is None and not is_by_column
+    findings.add("JSON Lines" if is_lines else "JSON", format="jsonl" if is_lines else "json")
+    findings.add("its longest arrays as columns (set records to none for one row)" if is_by_column else "")
     if document is not None and document.key is not None:
         findings.add(f'the rows in "{document.key}"', records=document.key)
         findings.add(f"not {listing(document.others)} (set records to choose)" if document.others else "")
@@ -197,10 +203,15 @@ def guess_json(start: Start, options: Options, format: str | None) -> JsonLayout
         keeps_empty=True,
         trusts_quotes=options.missing is None,
         document=document,
+        is_by_column=is_by_column,
         paths=list(found),
         written=_written(found),
         signed={name for name in _names(found) if json.dumps(name, ensure_ascii=False) in signed},
     )
+
+
+def _cutter(document: Document | None, skip_lines: int, is_by_column: bool) -> Cutter:
+    return ColumnsCutter() if is_by_column else Cutter(skip_lines) if document is None else DocumentCutter(document)
 
 
 def _guess_arrays(

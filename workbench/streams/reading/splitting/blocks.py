@@ -1,7 +1,7 @@
 """Cutting text that comes in pieces into blocks of whole records."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,19 @@ class Block:
         lines, numbers = self.lines()
         filled = [pair for pair in zip(lines.to_pylist(), numbers.tolist(), strict=True) if pair[0].strip()]
         return [line for line, _ in filled], [number for _, number in filled]
+
+    def count_lines(self) -> int:
+        return len(self.values) or count_lines(self.data)
+
+    def head(self, lines: int) -> "Block":
+        data = b"".join(self.data[: 1 << 16].splitlines(keepends=True)[:lines])
+        return replace(self, data=data[: data.rfind(b"\n") + 1] or b"\n", values=self.values[:lines], is_last=False)
+
+    def tail(self, lines: int) -> "Block":
+        """It may start within a quoted value."""
+        pieces, values = self.data[-(1 << 16) :].split(b"\n")[len(self.data) > 1 << 16 :], self.values[-lines:]
+        tail = replace(self, data=b"\n".join(pieces[-lines - 1 :]) or b"\n", values=values)
+        return replace(tail, first_line=self.first_line + self.count_lines() - tail.count_lines())
 
     def in_parts(self, most_lines: int) -> Iterator["Block"]:
         """For formats with a record a line, where a short line may stand for a wide row."""

@@ -113,9 +113,9 @@ def plain_numbers(
 
 @functools.lru_cache(64)
 def suspects(marks: tuple[str, ...]) -> Bytes:
-    """By length and first byte, the cells that may be a mark, or start with a space or an apostrophe."""
+    """By length and first byte, the cells that may be a mark, or start with a space, an apostrophe or =."""
     found = np.zeros((16, 256), np.uint8)
-    found[0] = found[:, [*range(33), ord("'"), 0xC2, 0xE1, 0xE2, 0xE3]] = 1  # the last four start other spaces
+    found[0] = found[:, [*range(33), *b"'=", 0xC2, 0xE1, 0xE2, 0xE3]] = 1  # the last four start other spaces
     for mark in filter(None, map(str.encode, marks)):
         found[min(len(mark), 15), mark[0]] = 1
     return found.ravel()

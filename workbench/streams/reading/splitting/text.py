@@ -52,7 +52,8 @@ def is_enough(start: bytes) -> bool:
     if not START_BYTES <= len(start) < MAX_RECORD_BYTES:
         return len(start) >= MAX_RECORD_BYTES
     is_in_arff_header = (lower := start.lower()).count(b"\n@attribute") > 1 and b"\n@data" not in lower
-    return max(map(start.count, (b"\n", b"\r", b"},", b"],"))) >= START_LINES and not is_in_arff_header
+    line_ends = (b"\n{",) if re.match(rb'\W{0,3}\{\s*\n\s*"', start) else (b"\n", b"\r")  # one JSON object may go on
+    return max(map(start.count, (*line_ends, b"},", b"],"))) >= START_LINES and not is_in_arff_header
 
 
 def check_encoding(encoding: str | None) -> None:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
 from workbench.core.base.errors import BoxError
+from workbench.streams.reading.options import MOST_SKIPPED
 from workbench.streams.reading.splitting.grid import Row
 from workbench.streams.reading.values.infer import NO_VALUE
 from workbench.streams.reading.values.numerals import is_numeric
 from workbench.streams.reading.values.spellings import may_be_time
+
+UP_TO = "up to another table on line {:,}"
 
 _MOST_ROWS, _MOST_PLACES, _SAMPLE_ROWS = 100, 50, 500
 _DIGIT = re.compile(r"\d")
@@ -30,6 +33,9 @@ def names_and_units(rows: Sequence[Row], trusts_quotes: bool, source: str, *, st
     A table's rows have their numbers and dates at the same places. The header ends with the last row that has words
     there, before any row of the table has come.
     """
+    for at, row in enumerate(rows[2:_MOST_ROWS]):
+        if all(cell.startswith('{"ImportId"') for cell in row.cells):  # under Qualtrics's names and questions
+            return range(at, at + 3)
     kinds = [_kinds(row, trusts_quotes) for row in rows[:_SAMPLE_ROWS]]
     usual = max(reversed((times := Counter(kinds)).keys()), key=lambda it: times[it] * it.count("1"))
     places = [place for place, kind in enumerate(usual) if kind == "1"]
@@ -42,6 +48,13 @@ def names_and_units(rows: Sequence[Row], trusts_quotes: bool, source: str, *, st
     def is_units(at: int) -> bool:
         cells = [cell for cell in rows[at].cells if cell not in NO_VALUE]
         return 2 * sum(map(bool, map(_UNIT.fullmatch, cells))) > len(cells)
+
+    def is_gloss(at: int) -> bool:
+        """Whether it spells out the names above it, as the questions of a survey do."""
+        names, own = ([re.sub(r"[\W_]", "", it).casefold() for it in row.cells] for row in rows[at - 1 : at + 1])
+        echoes = names != own and any(name == cell != "" for name, cell in zip(names, own, strict=False))
+        asks = any(re.search(r"\w \w+\?$", cell) for place, cell in enumerate(rows[at].cells) if place in places)
+        return "1" not in kinds[at] and (echoes or asks)
 
     def is_heading(at: int) -> bool:
         cells, own = rows[at].cells, kinds[at].ljust(len(usual))
@@ -57,6 +70,7 @@ def names_and_units(rows: Sequence[Row], trusts_quotes: bool, source: str, *, st
             is_names
             or lacks_labels
             or is_units(at)
+            or is_gloss(at)
             or (at > 1 and is_units(at - 1))
             or rows[at - 1].cells[0].startswith("#")
         )
@@ -68,7 +82,7 @@ def names_and_units(rows: Sequence[Row], trusts_quotes: bool, source: str, *, st
     def down_from(names: int) -> range:
         """One row that has a label as the others do, and no units, is a row with stray words."""
         is_row = last == names + 1 and ("a", "a") in zip(kinds[last], usual, strict=False) and not is_units(last)
-        return range(names, last + (not is_row))
+        return range(names, last + (not is_row or is_gloss(last)))
 
     if starts_with_names:
         return down_from(0)
@@ -117,6 +131,12 @@ def next_table(rows: Sequence[Row]) -> range | None:
             ):
                 return range(top, at + 1)
     return None
+
+
+def several_tables(source: str, one: int, two: int) -> BoxError:
+    """With the lines of their names."""
+    cure = f"or {two - 1} to choose" if two - 1 <= MOST_SKIPPED else "for the first, or split the file"
+    return BoxError(f"{source} has several tables, as on lines {one} and {two:,}; set skip to {one - 1} {cure}", "skip")
 
 
 def is_preamble(rows: Sequence[Row]) -> bool:

@@ -4,13 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.rows.columns import as_text, is_number, is_time
+from workbench.core.rows.columns import TIME, as_text, is_number, is_time
 from workbench.streams.reading.options import ValueOptions
 from workbench.streams.reading.tables.layout import MisfitCell, Parsed, Rejection
-from workbench.streams.reading.values.column import Column
+from workbench.streams.reading.values.column import Column, clock_column, of_type
 from workbench.streams.reading.values.dates import Calendar, Dates
 from workbench.streams.reading.values.infer import Findings, Inference, Sample, asked_types
-from workbench.streams.reading.values.tally import tally_of
+from workbench.streams.reading.values.tally import Tally, tally_of
+
+_DAY = r"^\d{4}-\d\d-\d\d(?:[T ]00:00:00(?:\.0+)?)?$"
 
 
 class Retyper:
@@ -33,6 +35,21 @@ class Retyper:
                 cells = Sample(name, tally_of(_spelt(values).drop_null().to_pylist()))
                 (self._columns[name],) = Inference(options, calendar, findings).columns([cells])
         self.schema = self.apply(sample.slice(0, 0), 1).rows.schema
+
+    def join_clock(self, sample: pa.RecordBatch, inference: Inference) -> None:
+        """Read times of day as a clock, if there is a column of days for it. Those may be stored as text or as
+        midnights.
+        """
+        rows, days, samples = self.apply(sample, 1, rejects=False).rows, {}, []
+        for name, values in zip(rows.schema.names, rows.columns, strict=True):
+            is_open = values.type in (pa.string(), TIME) and name not in self._columns
+            samples.append(Sample(name, tally_of(cells := as_text(values).drop_null()) if is_open else Tally()))
+            if is_open and pc.all(pc.match_substring_regex(cells, _DAY)).as_py():
+                days[name] = of_type(name, pa.date32(), inference.calendar)
+        types = [pa.date32() if it.name in days else it.type for it in rows.schema]
+        if (place := inference.find_clock(samples, types)) is not None:
+            self._columns |= days | {samples[place].name: clock_column(samples[place].name, ("",))}
+            self.schema = self.apply(sample.slice(0, 0), 1).rows.schema
 
     def apply(self, rows: pa.RecordBatch, first_line: int, *, rejects: bool = True) -> Parsed:
         given, reasons, listed = rows, dict[int, str](), list[MisfitCell]()

@@ -17,9 +17,9 @@ from workbench.streams.reading.options import Options
 from workbench.streams.reading.splitting.grid import Row
 from workbench.streams.reading.splitting.text import NeedsMore, Start
 from workbench.streams.reading.tables.footer import Footer
-from workbench.streams.reading.tables.headers import is_preamble, names_and_units, next_table
+from workbench.streams.reading.tables.headers import UP_TO, is_preamble, names_and_units, next_table, several_tables
 from workbench.streams.reading.tables.table import Table
-from workbench.streams.reading.values.column import unguarded
+from workbench.streams.reading.values.column import QUOTED, unguarded
 from workbench.streams.reading.values.infer import Findings
 from workbench.streams.reading.values.numerals import is_numeric
 from workbench.streams.reading.values.spellings import looks_like_date
@@ -108,11 +108,9 @@ def _without_furniture(
     block = None if is_plain else names_and_units(own, is_exact, start.name, starts_with_names=not is_open)
     first = block.start if block else _count_title_rows(own, options.literal) if is_open else 0
     if other and is_open:
-        one, two = rows[first].line, rows[other[-1]].line
-        cure = f"set skip to {one - 1} or {two - 1} to choose"
-        raise BoxError(f"{start.name} has several tables, as on lines {one} and {two}; {cure}", "skip")
+        raise several_tables(start.name, rows[first].line, rows[other[-1]].line)
     end = rows[other.start].line if other else None
-    findings.add(f"up to another table on line {end:,}" if end else "")
+    findings.add(UP_TO.format(end) if end else "")
     body = first + options.units + 1 if options.units and options.header is not False else first + 1
     body = block.stop if block and options.units is None else body
     return [own[first], *own[body:]], own[first + 1 : body], end
@@ -125,9 +123,8 @@ def _name_cells(
     widths = Counter(len(row.cells) for row in rows[header:] or rows)
     usual, names = widths.most_common(1)[0][0], list(rows[0].cells) if header else []
     if delimiter:
-        names = unguarded(
-            pa.array(names, pa.string()), np.array([*map(bool, rows[0].quoted)])[: len(names)]
-        ).to_pylist()
+        bare = pa.array([QUOTED.sub(r"\1", name) for name in names], pa.string())
+        names = unguarded(bare, np.array([*map(bool, rows[0].quoted)])[: len(names)]).to_pylist()
     named = max((place + 1 for place, name in enumerate(names) if name), default=0)
     if header and usual > len(names) and any(row.cells[-1] for row in rows[1:] if len(row.cells) == usual):
         if widths[len(names)] and delimiter:  # some rows do fit the header, so the others have a delimiter too many

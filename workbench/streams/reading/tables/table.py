@@ -18,14 +18,15 @@ from workbench.streams.reading.splitting.grid import Grid, Mask, Row, grid_of_va
 from workbench.streams.reading.tables.footer import Footer
 from workbench.streams.reading.tables.headers import is_banner, next_table, units_among
 from workbench.streams.reading.tables.layout import Layout, MisfitCell, Parsed, Rejection, differences, unique_names
-from workbench.streams.reading.tables.totals import labels_in
-from workbench.streams.reading.values.column import Column, unguarded
+from workbench.streams.reading.tables.totals import Summands, labels_in, stands_out
+from workbench.streams.reading.values.column import Column, unguarded, unwrapped
 from workbench.streams.reading.values.infer import Inference, MayBe, Sample
 from workbench.streams.reading.values.tally import Tallies, Tally, tallies_of
 
 ABSENT = -1
 """The place of a column that this file lacks."""
 
+_NEAR, _MOST_GAPS = 50, 200
 _NO_FOOTER = Footer(0)
 _NO_RECORDS = np.empty(0, np.int64)
 
@@ -169,17 +170,39 @@ class Table(Layout):
         """For a later file, which starts with these rows."""
         rows = [row for row in rows if row.line >= header.line]
         units = units_among(rows[1:], self._lines_of("units"))
-        other = next_table(rows) if self.footer.end else None
-        footer = replace(self.footer, end=rows[other.start].line if other else None)
-        return replace(self, skip_lines=[header, *units][-1].last_line, footer=footer)
+        return replace(self, skip_lines=[header, *units][-1].last_line, footer=replace(self.footer, end=None))
 
-    def summands(self, block: Block, numbers: Sequence[Column]) -> tuple[Ints, Floats, Mask, dict[int, str]]:
-        """As `find_totals` takes them, for these columns."""
+    def may_have_total(self, block: Block, *, is_first: bool) -> bool:
+        """Whether the table's first row or its last is in this block, and may be the sum of the others."""
+        ends = [(block.head(_NEAR), 1)] if is_first else []
+        ends += [(block.tail(_NEAR), -1)] if block.is_last else []
+        grids = [(self.split(it), it.is_last, step) for it, step in ends]
+        return any(
+            stands_out(grid.rows(np.flatnonzero(self._sorted(grid, is_last)[0] & grid.filled_records()))[::step])
+            for grid, is_last, step in grids
+        )
+
+    def next_table_in(self, block: Block, before: Block | None) -> range | None:
+        """The lines from the banner to the names of another table. Only what follows a gap is looked at."""
+        if before is not None:
+            tail = before.tail(_NEAR)
+            block = replace(tail, data=tail.data + block.data, values=[*tail.values, *block.values])
+        filled = (grid := self.split(block)).per_record(grid.filled())
+        offsets, text = grid.buffers
+        digits = grid.per_record(grid.filled() & (text[offsets[:-1]] - np.uint8(ord("0")) < 10))
+        for at in np.flatnonzero((filled[:-1] < 2) & (filled[1:] > 1) & (digits[1:] == 0))[:_MOST_GAPS].tolist():
+            near = [row for row in grid.rows(range(len(grid))[max(0, at - 10) : at + 5]) if any(row.cells)]
+            rows = [Row(-1, -1, list(self.header), ()), *near]
+            if (other := next_table(rows)) and other.start > 1 and rows[other[-1]].line == grid.lines[at + 1]:
+                return range(rows[other.start].line, rows[other[-1]].line + 1)
+        return None
+
+    def summands(self, block: Block, numbers: Sequence[Column]) -> Summands:
         is_row = self._sorted(grid := self.split(block), block.is_last)[0]
         places, kernels = self._places_by_name, block.uses_kernels
         arrays = [self._values(grid, places.get(it.field.name, ABSENT), it, None, kernels)[0] for it in numbers]
         values = np.column_stack([it.to_numpy(zero_copy_only=False).astype(np.float64) for it in arrays])
-        return grid.lines, values, is_row, labels_in(grid, is_row, self.trusts_quotes)
+        return Summands(grid.lines, values, is_row, labels_in(grid, is_row, self.trusts_quotes))
 
     def _lines_of(self, parameter: str) -> int:
         """As was set or guessed for the first file."""
@@ -211,6 +234,7 @@ class Table(Layout):
             texts, quoted = grid.column(place)
             values, misfits = column.convert(texts, verbatim := quoted & self.trusts_quotes)
             if self.is_guarded and values.type == pa.string():
+                values = values if self.options.literal else unwrapped(values)
                 values = unguarded(values, verbatim | (self.options.marks == "by spelling"))
         return values, np.flatnonzero(misfits)
 

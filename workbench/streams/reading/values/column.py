@@ -22,6 +22,9 @@ from workbench.streams.reading.values.numerals import PADDED, POINT, Numerals
 NO_TEXT = ("", "?", "\\N", "#N/A", "NULL")
 """A text column keeps the likes of NA and None, which may be real values."""
 
+QUOTED = re.compile(r'^="([^"]+)"$')
+"""A formula by which an export keeps a spreadsheet from taking text for a number."""
+
 _TRUTHS = ("false", "true", "0", "1")
 
 
@@ -136,6 +139,14 @@ def unguarded(cells: pa.Array, is_guard: Mask | bool) -> pa.Array:
     is_label = pc.match_substring_regex(cells, "(?s)^'[^'].*'$").fill_null(False).to_numpy(zero_copy_only=False)
     bare = pc.replace_substring_regex(cells, f"(?s)^'({FORMULA})", r"\1")
     return pc.if_else(pa.array(is_label & np.logical_not(is_guard)), cells, bare)
+
+
+def unwrapped(cells: pa.Array) -> pa.Array:
+    """With ="02134" as 02134, and ="" as missing."""
+    if not pc.starts_with(cells, '="').true_count:
+        return cells
+    bare = pc.replace_substring_regex(cells, QUOTED.pattern, r"\1")
+    return pc.if_else(pc.equal(cells, text_scalar('=""')), text_scalar(None), bare)
 
 
 def as_list(cell: str) -> list[str | None] | None:

@@ -25,7 +25,7 @@ from workbench.core.rows.columns import (
 )
 from workbench.streams.reading.options import Options, ValueOptions
 from workbench.streams.reading.values import spellings
-from workbench.streams.reading.values.column import NO_TEXT, Column, as_list, clock_column, with_missing
+from workbench.streams.reading.values.column import NO_TEXT, QUOTED, Column, as_list, clock_column, with_missing
 from workbench.streams.reading.values.dates import Calendar, Dates, can_be, clock_dates, guess_dates
 from workbench.streams.reading.values.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals, is_numeric
 from workbench.streams.reading.values.tally import Tally
@@ -35,12 +35,19 @@ _NUMBERS = TYPE_PARAMETERS[1:3]
 _WHOLE = re.compile(r"[+-]?[0-9]+")
 _DIGIT = re.compile(r"[+-]?[0-9]")
 _IDENTIFIER = re.compile(rf"{PADDED}|\+[0-9]{{7,}}")
-_PART_NUMBER = re.compile(r"[0-9]+E[0-9]+")
+_PART_NUMBER = re.compile(r"[0-9]+[eE][0-9]+")
+_KEY_NAME = re.compile(r"(?i:(\b|_)(id|key|no|nr|ref|sku|zip|plz|isbn|ean|upc)|code|\w.?number)\.?$|[a-z](I[dD]|No)$")
+_FAULT = re.compile(
+    r"(?i)\W|err|fail|fault|miss|unk|inv|bad|off|over|under|low?$|hi(gh)?$|cal|time|no|n[acdr]$|nil|tb[acd]|dn[fs]|.*\s"
+)
+"""The start of what stands where there is no measurement, as against a code such as POST."""
 _CODE = re.compile(r"(?=.*[0-9])(?:[^\W_]+(?:[-_/.][^\W_]+)*|[A-Z0-9]+(?: [A-Z0-9]+)+)")
 _AMOUNT = re.compile(rf"-?[{UNITS}]? ?(?:{POINT.pattern}|{COMMA.pattern})(?: ?[{UNITS}°]| [^\W\d]{{1,3}})?")
 _TIME_NAME = re.compile(r"(?i)time|clock|zeit|heure|hora")
 _SPAN_NAME = re.compile(r"(?i)duration|elapsed|length|spent|total|lap\b|pace|wait|dauer")
-_STRAY_SHARE, _STRAY_SHARE_OF_DATES = 0.05, 0.1
+_NO_AMOUNT = re.compile(r"\D*|[<>≤≥].*|(?i:e|err|error|f|fault)[-_ :]?\d+")
+"""A word, a bound such as <5, or an error code such as E01."""
+_STRAY_SHARE, _STRAY_SHARE_OF_DATES, _WORD_SHARE = 0.05, 0.1, 0.1
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
 NO_VALUE = frozenset((*NO_NUMBER, *_SPREADSHEET_ERRORS, ".", "--", "–", "—", "n.a.", "N.A.", "none", "NaT", "<NA>"))
 
@@ -125,8 +132,8 @@ class Inference:
         for sample, column in zip(samples, columns, strict=True):
             if self.has_seen_all and sample.name in self._asked:
                 self._refuse_if_nothing_fits(column, sample.tally)
-        if isinstance(self.options, Options) and not self.options.time:
-            self._find_clock(samples, columns)
+        if (clock := self.find_clock(samples, [it.field.type for it in columns])) is not None:
+            columns[clock] = clock_column(samples[clock].name, self._marks)
         texts = [it for it, column in zip(samples, columns, strict=True) if column.field.type == pa.string()]
         quoted = [it.name for it in texts if it.may_be < MayBe.NUMBERS and self._fitting(it.tally, is_numeric, 0)]
         if quoted := [name for name in quoted if name not in self._asked]:
@@ -168,11 +175,15 @@ class Inference:
         return fitting, strays
 
     def _fitting(self, tally: Tally, fits: Callable[[str], object], share: float, *, but: bool = False) -> Counter[str]:
-        """The cells that fit, if strays are no more than this share, all `but` the commonest word if they are fewer."""
+        """The cells that fit, if strays are no more than this share. That is all `but` the commonest word and a
+        tenth of other words, if the strays are the fewer.
+        """
         fitting, strays = self._sorted(tally, fits)
-        words = [times for cell, times in strays.items() if not re.search(r"\d", cell)]
-        excused = max(words, default=int(fitting.total() > 3)) if but and fitting.total() > strays.total() else 0
-        return fitting if strays.total() - excused <= share * (fitting.total() + strays.total()) else Counter()
+        words = [times for cell, times in strays.items() if _NO_AMOUNT.fullmatch(cell)]
+        cells, excused = fitting.total() + strays.total(), 0.0
+        if but and fitting.total() > strays.total():
+            excused = min(sum(words), max(words) + max(1, _WORD_SHARE * cells)) if words else fitting.total() > 3
+        return fitting if strays.total() - excused <= share * cells else Counter()
 
     def _column(self, sample: Sample, numerals: Numerals, other_days: Sequence[str]) -> Column:
         name, tally, may_be = sample
@@ -251,11 +262,10 @@ class Inference:
         if any(len(cell) > 15 and _WHOLE.fullmatch(cell) and abs(int(cell)) >= EXACT_LIMIT for cell in numbers):
             fits = are_whole and all(-(2**63) <= int(cell) < 2**63 for cell in numbers)
             column_type = pa.int64() if fits else pa.float64() if is_certain else pa.string()
-        is_code = any(map(_IDENTIFIER.fullmatch, numbers)) or all(map(_PART_NUMBER.fullmatch, numbers))
-        is_code = is_code or (are_whole and any(map(_CODE.fullmatch, strays)))
         is_measured = any(len(cell) > 1 for cell in numbers)  # as against grades such as 2, 4 and "more"
         if not is_certain and (
-            is_code or not self._fitting(sample.tally, numerals.matches, _STRAY_SHARE, but=is_measured)
+            _are_codes(name, numbers, strays)
+            or not self._fitting(sample.tally, numerals.matches, _STRAY_SHARE, but=is_measured)
         ):
             return Column(pa.field(name, pa.string()))
         self._describe(name, numerals, set("".join(numbers)))
@@ -278,11 +288,11 @@ class Inference:
         is_spelt_so = self._fitting(tally, spellings.TIME_OF_DAY.fullmatch, _STRAY_SHARE_OF_DATES, but=True)
         return bool(is_spelt_so) and can_be(clock_dates(), hours)
 
-    def _find_clock(self, samples: Sequence[Sample], columns: list[Column]) -> None:
+    def find_clock(self, samples: Sequence[Sample], types: Sequence[pa.DataType]) -> int | None:
         """If the only dates have no time of day, a column beside them or named as a time may have it."""
-        dated = [place for place, column in enumerate(columns) if is_time(column.field.type)]
-        if len(dated) != 1 or columns[dated[0]].field.type != pa.date32():
-            return
+        dated = [place for place, it in enumerate(types) if is_time(it)]
+        if getattr(self.options, "time", True) or len(dated) != 1 or types[dated[0]] != pa.date32():
+            return None
         clocks = {
             place: name
             for place, (name, tally, may_be) in enumerate(samples)
@@ -293,8 +303,9 @@ class Inference:
         beside = [place for place in named if abs(place - dated[0]) == 1]
         if len(chosen := beside or named) == 1 and (len(clocks) == len(beside) or _TIME_NAME.search(clocks[chosen[0]])):
             name, date = clocks[chosen[0]], samples[dated[0]].name
-            columns[chosen[0]] = clock_column(name, self._marks)
             self.findings.add(f'"{name}" on the day in "{date}" as the time', time=f"{name}, {date}")
+            return chosen[0]
+        return None
 
     def _with_marks(self, column: Column, tally: Tally, marks: Sequence[str]) -> Column:
         """A file that writes N/A for a missing number means the same by it in text. NA may be a name, unless it alone
@@ -308,6 +319,22 @@ class Inference:
         names = ["none"] if is_bare or self.options.marks == "by spelling" else ["none", "na"]
         shared = [mark for mark in marks if mark not in column.marks and len(mark) > 1 and mark.lower() not in names]
         return replace(column, marks=(*column.marks, *shared))
+
+
+def _are_codes(name: str, numbers: Counter[str], strays: Counter[str]) -> bool:
+    """Whether a column's numbers name things, so that what is not a plain number does too."""
+    parts = list(filter(_PART_NUMBER.fullmatch, numbers))
+    if any(map(_IDENTIFIER.fullmatch, numbers)) or any(map(QUOTED.fullmatch, strays)):
+        return True
+    if (strays or parts) and _KEY_NAME.search(name):
+        return True
+    if not all(_WHOLE.fullmatch(cell) or cell in parts for cell in numbers):
+        return False
+    if any(map(_CODE.fullmatch, strays)) or any(not re.fullmatch(r"\de\d\d?", cell) for cell in parts):
+        return True
+    words = [cell for cell in strays if cell.isupper() and not _FAULT.match(cell)]
+    is_one_width = any(len(cell) > 3 and times > 0.9 * numbers.total() for cell, times in numbers.items())
+    return 2 * len(words) > len(strays) and (len(words) > 1 or is_one_width)
 
 
 def _why_not_numbers(cells: Counter[str], numerals: Numerals) -> str | None:
