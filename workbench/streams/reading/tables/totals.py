@@ -147,7 +147,7 @@ def _agrees(own: Floats, run: Floats, grain: Ints, *, is_exact: Mask | bool) -> 
     rounding = np.minimum(unit * np.minimum((rows + 1) / 2, np.sqrt(rows + 1)), _MOST_ROUNDING * abs(own))
     hidden = np.where(rows - gaps > np.maximum(1, gaps - 1), 3 * gaps * sums / np.maximum(1, rows - gaps), 0).clip(0)
     is_near = (own >= sums - rounding) & (own <= sums + rounding + hidden) & (rows > 1)
-    return np.isclose(own, sums, 1e-9, 1e-7) | (is_near & np.logical_not(is_exact))
+    return np.isclose(own, sums, 1e-9, (unit / 10).clip(1e-7, 1e-3)) | (is_near & np.logical_not(is_exact))
 
 
 def _is_beyond_chance(own: Floats, agrees: Mask, grain: Ints, rows: float, *, is_bare: bool) -> bool:
