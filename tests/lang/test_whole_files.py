@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.harness import box, endless, plan_of, problems, run
+from tests.harness import box, endless, plan_of, problems, run, running
 from tests.lang.test_queries import AGGREGATES, CODES, ROWS, by_duckdb
 from tests.lang.texts import problem_of, rows_of, run_text
 from workbench.conformance.crashes import Story
@@ -25,6 +25,9 @@ def on_disk(monkeypatch):
     [
         "SELECT class, count(*), sum(Y), median(x) FROM s GROUP BY ALL ORDER BY 1",
         "SELECT count(*) FROM s",
+        "SELECT n, y / sum(y) OVER (), count(*) OVER (PARTITION BY class), row_number() OVER () FROM s ORDER BY n",
+        "SELECT class, sum(n) / sum(sum(n)) OVER () FROM s GROUP BY class ORDER BY 1",
+        "SELECT max(y) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) FROM s",
         "SELECT geomean(n + 1) FROM s",
         "SELECT * FROM s ORDER BY y, n",
         "SELECT count(DISTINCT s) FROM s",
@@ -46,6 +49,27 @@ def test_what_a_whole_query_keeps_in_memory_does_not_grow_and_survives_a_crash(o
     crashed = story.run(batch_rows=20, saves_at=200, crashes_at=280)
     assert crashed.box("it").state_bytes() < ROWS.nbytes / 4
     assert story.run()["it"] == run(boxes)["it"]
+
+
+def test_an_over_without_a_frame_covers_the_rows_so_far_if_they_never_end_or_if_asked():
+    rows, query = pa.table({"x": [1, 2, 3]}), "SELECT sum(x) OVER () AS total FROM s"
+    for source, using, totals in (
+        (rows, {}, [6, 6, 6]),
+        (rows, {"frameless": "rows so far"}, [1, 3, 6]),
+        (endless(rows), {}, [1, 3, 6]),
+    ):
+        assert run({"s": source, "it": box("sql", "s", query=query, **using)}).column("it", "total") == totals
+
+
+def test_a_whole_query_shows_its_answer_for_the_rows_so_far(on_disk, monkeypatch):
+    monkeypatch.setattr(whole_stream, "_REST", -1)
+    boxes = {"s": pa.table({"n": np.arange(100)}), "it": box("sql", "s", query="SELECT count(*) AS n FROM s")}
+    with running(boxes, batch_rows=25) as flow:
+        shown = []
+        while not flow["it"]:
+            flow.engine.step()
+            shown += [view.rows["n"][0].as_py() for view in flow.box("it").views()]
+        assert list(dict.fromkeys(shown))[:3] == [25, 50, 75] and flow.column("it", "n") == [100]
 
 
 def test_an_aggregate_that_cannot_go_to_disk_is_given_more_memory(monkeypatch):

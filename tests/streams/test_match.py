@@ -263,3 +263,21 @@ def test_jumbled_expressions_run_or_are_refused_with_a_place():
         except RunError as error:
             assert re.match("it: (define|measures): ", str(error)), using
     assert ran > 15
+
+
+@pytest.mark.parametrize("start", [7, 2**53 - 2, 1_700_000_000_123_456_789, -(2**62) - 77])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "n = A.n + 1",
+        "abs(A.n - n) * 3 = 3",
+        "greatest(n, A.n) - least(n, A.n) = 1",
+        "-n + coalesce(A.n, n) = -1",
+        "CASE WHEN n > A.n THEN n ELSE 0 END - 1 = A.n",
+        "(n - 1) % A.n = 0",
+    ],
+)
+def test_whole_numbers_of_different_rows_are_worked_with_exactly(start, condition):
+    rows = pa.table({"n": [start + step for step in (0, 3, 4, 9, 9, 11, 12)]})
+    pairs = found(rows, pattern="A B", define=f"B AS {condition}", measures="A.n AS a")
+    assert pairs == [(start + 3,), (start + 11,)]

@@ -10,10 +10,17 @@ from workbench.core.box.params import param
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, is_blank, is_number, require, type_name
 from workbench.core.rows.hashes import hashed
+from workbench.core.rows.timeline import time_column, time_type
 
 
 def column_param(help: str) -> str | None:
     return param(None, help, null="a model's errors, or else the last column of numbers", role="column")
+
+
+def series_ports(stream: Stream) -> dict[str, str | None]:
+    """The `timed_ports` of a box that reads its rows as a series. A model's results keep the model's order."""
+    is_series = time_type(stream) is not None and stream.kind not in (Kind.PREDICTIONS, Kind.SCORES)
+    return {"rows": time_column(stream)} if is_series and not stream.is_open_ended else {}
 
 
 class Watched:

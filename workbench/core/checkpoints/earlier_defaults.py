@@ -22,6 +22,7 @@ _CLUSTERING = {"clusters": 5, "fit": "stream"}
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "read_xml": {"as_written": True},
+        "sql": {"frameless": "rows so far"},
         "histogram": {"slide": 1000},
         "count_ones": {"window": 10_000, "slide": 100},
         "discretize": {"warm_up": 1000},

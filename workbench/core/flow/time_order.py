@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.box.box import Box
+from workbench.core.box.marks import Changes
 from workbench.core.box.params import SORT_FIELD, durations_in
 from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, NumbersRows, ReadsUpstream, as_role
 from workbench.core.box.source import Source
@@ -30,7 +31,7 @@ class TimeOrder(NamedTuple):
 def time_orders(name: str, plan: "Plan") -> list[TimeOrder]:
     """For a box that has just been built and wired. This also says in its notes what will be sorted."""
     box, wiring = plan.boxes[name], plan.wiring[name]
-    inputs, timed = box.site.inputs, _timed_ports(box)
+    inputs, timed = box.site.inputs, _timed_ports(box, plan)
     groups: dict[str, dict[str, str | None]] = {}
     for port in (port for port in timed if not inputs[port].is_open_ended):
         # Rows that take turns by number stay in step only if they are numbered together.
@@ -50,16 +51,20 @@ def time_orders(name: str, plan: "Plan") -> list[TimeOrder]:
     return [*orders, *_borrowed(name, plan)]
 
 
-def _timed_ports(box: Box[Any]) -> Mapping[str, str | None]:
+def _timed_ports(box: Box[Any], plan: "Plan") -> Mapping[str, str | None]:
     order = box.order
     if not getattr(box.params, SORT_FIELD, False):
         return {}
     if isinstance(box, GoesByTime):
         return box.timed_ports
-    if order.by != "time" and not durations_in(box.params):
+    # Changes that were found in order of time have their places in that order, so the other rows must take it too.
+    changes = {port: it.about.box for port, it in box.site.inputs.items() if isinstance(it.about, Changes)}
+    placed = [port for port, by in changes.items() if any(not it.known for it in plan.time_orders.get(by, ()))]
+    placed = placed if order.by == "row" and len(changes) < len(box.site.inputs) else []
+    if order.by != "time" and not durations_in(box.params) and not placed:
         return {}
     ports = order.read_first if order.by == "port" else box.site.inputs
-    streams = {port: box.site.inputs[port] for port in ports if port not in order.loaded}
+    streams = {port: box.site.inputs[port] for port in ports if port not in (*order.loaded, *placed)}
     return {port: time_column(stream) for port, stream in streams.items() if time_type(stream) is not None}
 
 

@@ -14,8 +14,9 @@ from workbench.core.base.kernels import Floats2, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, seed_param, slide_param, window_param
-from workbench.core.box.roles import KeepsOrder
+from workbench.core.box.roles import GoesByTime, KeepsOrder
 from workbench.core.box.views import View
+from workbench.core.box.watched import series_ports
 from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows import draws, hashes
 from workbench.core.rows.batch import Batch, Kind, Stream
@@ -55,7 +56,7 @@ class AnomalyParams(Params):
 
 
 @stateful("anomaly")
-class Anomaly(KeepsOrder, Box[AnomalyParams]):
+class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
     """Scores how unusual each row is, and says which columns stand out.
 
     It needs no labels, and takes numbers and categories at any scale. A row's score grows with its distance from the
@@ -85,6 +86,7 @@ class Anomaly(KeepsOrder, Box[AnomalyParams]):
         super().__init__(params, site)
         stream = site.inputs["rows"]
         chosen = choose(stream, params.columns, params.ignore)
+        self.timed_ports = series_ports(stream)
         if isinstance(params.window, int) and params.window < LEAST_ROWS:
             raise BoxError(f"window must be at least {LEAST_ROWS} rows, to show what is usual", "window")
         self._numbers = [name for name in chosen if is_number(stream.schema.field(name).type)]

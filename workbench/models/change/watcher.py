@@ -12,11 +12,11 @@ from workbench.core.base.kernels import Floats, Ints, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.marks import MOST_MARKS, Changes
-from workbench.core.box.params import Params
-from workbench.core.box.roles import KeepsOrder
+from workbench.core.box.params import Params, sort_param
+from workbench.core.box.roles import GoesByTime, KeepsOrder
 from workbench.core.box.trace import Trace
 from workbench.core.box.views import Curves, Line, Table, View
-from workbench.core.box.watched import Watched
+from workbench.core.box.watched import Watched, series_ports
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import Batch, Stream, no_rows
 from workbench.core.rows.columns import as_text, followed_by
@@ -32,13 +32,14 @@ class WatcherParams(Params):
     """Each box declares `column` again, to have it first in its form."""
 
     column: str | None
+    sort_by_time: bool = sort_param()
 
 
 P = TypeVar("P", bound=WatcherParams)
 
 
-@stateful("watcher")
-class Watcher(KeepsOrder, Box[P]):
+@stateful("watcher", version=2, upgrade=lambda fields, _: fields | {"places": []})
+class Watcher(GoesByTime, KeepsOrder, Box[P]):
     """A subclass supplies its `Detector`."""
 
     family = "Watch"
@@ -51,6 +52,8 @@ class Watcher(KeepsOrder, Box[P]):
     _lacking: Annotated[int, Field("lacking")]
     _changes: Annotated[int, Field("changes")]
     _newest_first: Annotated[pa.RecordBatch, Field("latest")]
+    _places: Annotated[list[int], Field("places")]
+    """Where each of those is on the curve, which is not its `row` if the rows have been put in order of time."""
     _traces: Annotated[dict[str, Trace], Field("traces", make=lambda _: Trace())]
     _correlation: Annotated["_Autocorrelation", Field("correlation")]
     _known: Annotated[dict[float, str], Field("known")]
@@ -64,6 +67,7 @@ class Watcher(KeepsOrder, Box[P]):
         self.watched = watched = Watched(stream, params.column, self.cure)
         self.guesses |= {"column": watched.name} if params.column is None else {}
         self.detector, self._time = self.make_detector(), time_column(stream)
+        self.timed_ports = series_ports(stream)
         own = {"row": pa.int64(), "direction": pa.string(), "before": pa.float64(), "after": pa.float64()}
         own |= {"category": pa.string()} if watched.of_categories else {}
         self._schema = followed_by(list(pa.schema(own)), [stream.schema.field(self._time)] if self._time else [])
@@ -74,7 +78,7 @@ class Watcher(KeepsOrder, Box[P]):
             time=self._schema.names[-1] if self._time else None,
             hidden_time=stream.hidden_time,
         )
-        self._traces, self._known, self._drawn = {}, {}, {}
+        self._traces, self._known, self._drawn, self._places = {}, {}, {}, []
         self._values = self._lacking = self._changes = 0
         self._newest_first, self._correlation = no_rows(self._schema), _Autocorrelation()
 
@@ -87,6 +91,8 @@ class Watcher(KeepsOrder, Box[P]):
         insist(list(self._known) == known, "known")
         insist(len(self._drawn) <= _MOST_DRAWN, "drawn")
         insist(not any(column.null_count for column in self._newest_first.columns[:4]), "latest")
+        self._places = self._places or self._newest_first["row"].to_pylist()
+        insist(len(self._places) == len(self._newest_first), "places")
 
     def open(self) -> None:
         self.detector.load()
@@ -102,13 +108,14 @@ class Watcher(KeepsOrder, Box[P]):
         self._tally(batch, values)
         if not len(at):
             return {}
-        columns = [batch.position[at], np.where(detector.rises, "up", "down"), detector.before, detector.after]
+        columns = [batch.row_numbers[at], np.where(detector.rises, "up", "down"), detector.before, detector.after]
         if categories is not None:
             columns.append(categories)
         if self._time:
             columns.append(batch.rows.column(self._time).take(at))
         rows = pa.record_batch([pa.array(column) for column in columns], schema=self._schema)
         self._newest_first = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])[:MOST_MARKS]
+        self._places = [*batch.position[at][::-1][:MOST_MARKS].tolist(), *self._places][:MOST_MARKS]
         return {"changes": batch.derived(rows, at)}
 
     def state_bytes(self) -> int:
@@ -120,8 +127,9 @@ class Watcher(KeepsOrder, Box[P]):
             label = name if are_shares or trace.stretch == 1 else f"{name} (mean of each {trace.stretch:,})"
             lines[name] = Line(label, trace.means(), len(lines))
         unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
-        marks = tuple(zip(*(self._newest_first[name].to_pylist()[::-1] for name in ("row", "direction")), strict=True))
-        curves = Curves("Over time", "row", lines, unit, scale, from_zero=are_shares, changes=marks)
+        marks = tuple(zip(self._places, self._newest_first["direction"].to_pylist(), strict=True))[::-1]
+        axis = "row, in order of time" if "sorted" in self.notes else "row"
+        curves = Curves("Over time", axis, lines, unit, scale, from_zero=are_shares, changes=marks)
         return [curves, Table("Latest", self._newest_first, is_result=True)]
 
     def summary(self) -> str:

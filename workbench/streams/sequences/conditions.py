@@ -128,7 +128,8 @@ class Conditions:
             np.array([instruction for code in codes for instruction in code], np.int64).reshape(-1, 3),
             np.array(self._updates, np.int64).reshape(-1, 5),
             np.array(self._blank),
-            np.zeros(1 + max(map(len, codes))),
+            np.zeros(depth := 1 + max(map(len, codes))),
+            np.zeros(depth),
             self._keyed,
         )
 
@@ -147,7 +148,7 @@ class Conditions:
     def _refusal(self, node: Tree, message: str) -> ClauseError:
         return ClauseError(message, node.get("place", self._start))
 
-    def _value(self, node: Tree, *, exact: bool = False) -> Sort:
+    def _value(self, node: Tree) -> Sort:
         """Emit the code that leaves a node's value on the stack."""
         if node.get("literal", {}).get("kind") == "NULL_LITERAL":
             self._emit(vm.NULL)
@@ -157,8 +158,10 @@ class Conditions:
             if sort == "interval" and self.terms.has_months(sql, "define"):
                 raise self._refusal(node, "months and years differ in length; between rows, use days or weeks")
             register = vm.THIS_ROW if row == CURRENT else self.register(row, "define")
-            self._emit(vm.TERM, register, self.terms.column(sql, "define", exact=exact))
-            return sort if sort != "big" else "text" if exact else "number"
+            self._emit(vm.TERM, register, self.terms.column(sql, "define"))
+            if sort == "big":
+                self._emit(vm.REST, register, self.terms.column(f"({sql}) & {vm.LOW_BITS - 1}", "define"))
+            return "number" if sort == "big" else sort
         if reference := node.get("reference"):
             self.is_nested |= bool(reference.nested)
             operation = {"closes": vm.CLOSES, "inside": vm.INSIDE}.get(reference.nested, vm.TOTAL)
@@ -176,9 +179,7 @@ class Conditions:
             value, *options = node["children"]
             return self._chain(vm.OR, [filled("a = b", a=value, b=option) for option in options], node)
         if kind in _COMPARISONS:
-            sides = node["left"], node["right"]
-            exact = all(_row_of(side) and self.terms.sort_of(row_sql(side), "define") == "big" for side in sides)
-            sort = self._common([self._value(side, exact=exact) for side in sides], node)
+            sort = self._common([self._value(node["left"]), self._value(node["right"])], node)
             self._emit(*_COMPARISONS[kind], sort == "text")
             return "number"
         if kind == "CASE_EXPR":

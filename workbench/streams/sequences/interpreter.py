@@ -1,7 +1,8 @@
 """The per-row part of conditions and aggregates: a stack machine over floats, in which NaN is null.
 
 A partial match is a line of floats, whose registers hold totals and the slots of kept rows. Slot 0 is a row of nulls.
-A text is the number of its place in `RowArrays.texts`.
+A text is the number of its place in `RowArrays.texts`. A whole number that no float can hold is the nearest float, and
+its difference from that on a second stack.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Bytes, Floats, Floats2, Ints, Ints2, inlined
+from workbench.core.rows.columns import EXACT_LIMIT
 
 STATE, START, TRAIL, REGISTERS = range(4)
 """The columns of a partial match."""
@@ -17,9 +19,12 @@ STATE, START, TRAIL, REGISTERS = range(4)
 PARTITION, BEFORE, ORDINAL, TIME, READING, ORDER, CLOSED_AT, PARENT, FACTS = range(9)
 """The columns of `facts`. CLOSED_AT is the ordinal of the row that closes this one, or 0 if it opens nothing."""
 
-TERM, TOTAL, CLOSES, INSIDE, NULL, TRUTH, NOT, IS_NULL, NEGATE, ABS, SQRT, LN, SCALE, IF = range(14)
-ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, POWER, LEAST, GREATEST, COALESCE, AND, OR, COMPARE, DISTINCT = range(14, 27)
+TERM, TOTAL, CLOSES, INSIDE, NULL, TRUTH, NOT, IS_NULL, NEGATE, ABS, SQRT, LN, SCALE, IF, REST = range(15)
+ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, POWER, LEAST, GREATEST, COALESCE, AND, OR, COMPARE, DISTINCT = range(15, 28)
 """An instruction is one of these and two operands. From ADD on, they take two values."""
+
+LOW_BITS = 4096
+"""REST reads a term that has a whole number modulo this, which is over twice as much as rounding can change it."""
 
 BELOW, EQUAL, ABOVE = 1, 2, 4
 """COMPARE's first operand is the sum of the outcomes that make it true. Its second says whether they are texts."""
@@ -51,6 +56,7 @@ class Bytecode(NamedTuple):
     updates: Ints2
     blank: Floats
     stack: Floats
+    rests: Floats
     keyed: int
 
 
@@ -124,14 +130,37 @@ def combined(rows: RowArrays, operation: int, first: int, is_text: int, a: float
 
 
 @inlined
+def exactly(
+    operation: int, first: int, a: float, a_rest: float, b: float, b_rest: float, rough: float
+) -> tuple[float, float]:
+    """The result and its rest, where `combined` has given a `rough` one of numbers that may be too large for it."""
+    if operation >= COMPARE and a == b:
+        return 1.0 if first & (BELOW if a_rest < b_rest else ABOVE if a_rest > b_rest else EQUAL) else 0.0, 0.0
+    if operation in (LEAST, GREATEST) and a == b:
+        return a, min(a_rest, b_rest) if operation == LEAST else max(a_rest, b_rest)
+    if LEAST <= operation <= COALESCE:
+        return rough, a_rest if rough == a else b_rest
+    fits = abs(a) < 2.0**63 and abs(b) < 2.0**63 and abs(rough) < 2.0**63 - LOW_BITS and a % 1 == 0 and b % 1 == 0
+    if not fits or operation > MODULO or operation == DIVIDE:
+        return rough, 0.0
+    x, y = int(a) + int(a_rest), int(b) + int(b_rest)
+    if operation == MODULO:
+        whole = abs(x) % abs(y) * (-1 if x < 0 else 1)
+    else:
+        whole = x + y if operation == ADD else x - y if operation == SUBTRACT else x * y
+    return float(whole), float(whole - int(float(whole)))
+
+
+@inlined
 def holds(program: Bytecode, rows: RowArrays, lines: Floats2, line: int, variable: int, slot: int) -> bool:
     """Whether the variable's code is true of a partial match that has just taken the row."""
-    stack, top = program.stack, 0
+    stack, rests, top = program.stack, program.rests, 0
     stack[0] = 1.0
     for at in range(program.code_starts[variable], program.code_starts[variable + 1]):
         operation, first, second = program.code[at, 0], program.code[at, 1], program.code[at, 2]
         if operation <= NULL:
             top += 1
+            rests[top] = 0.0
             if operation == TERM:
                 stack[top] = rows.values[slot if first == THIS_ROW else int(lines[line, first]), second]
             elif operation == TOTAL:
@@ -144,22 +173,31 @@ def holds(program: Bytecode, rows: RowArrays, lines: Floats2, line: int, variabl
                 stack[top] = closed_at == now if operation == CLOSES else closed_at > now and opener != slot
         elif operation >= ADD:
             top -= 1
-            stack[top] = combined(rows, operation, first, second, stack[top], stack[top + 1])
+            a, b = stack[top], stack[top + 1]
+            stack[top] = rough = combined(rows, operation, first, second, a, b)
+            if abs(a) >= EXACT_LIMIT or abs(b) >= EXACT_LIMIT or abs(rough) >= EXACT_LIMIT:
+                stack[top], rests[top] = exactly(operation, first, a, rests[top], b, rests[top + 1], rough)
+        elif operation == REST:
+            if abs(stack[top]) >= EXACT_LIMIT:
+                low = rows.values[slot if first == THIS_ROW else int(lines[line, first]), second]
+                rests[top] = (low - stack[top] % LOW_BITS + LOW_BITS / 2) % LOW_BITS - LOW_BITS / 2
         elif operation == IF:
             top -= 2
-            stack[top] = stack[top + 1] if stack[top] == 1 else stack[top + 2]
-        elif operation == TRUTH:
-            stack[top] = 1.0 if abs(stack[top]) > 0 else stack[top]
-        elif operation == NOT:
-            stack[top] = 1 - stack[top]
-        elif operation == IS_NULL:
-            stack[top] = math.isnan(stack[top])
-        elif operation == NEGATE:
-            stack[top] = -stack[top]
-        elif operation == ABS:
-            stack[top] = abs(stack[top])
-        elif operation == SCALE:
-            stack[top] /= first
+            chosen = top + 1 if stack[top] == 1 else top + 2
+            stack[top], rests[top] = stack[chosen], rests[chosen]
+        elif operation in (NEGATE, ABS):
+            if operation == NEGATE or stack[top] < 0:
+                stack[top], rests[top] = -stack[top], -rests[top]
         else:
-            stack[top] = np.sqrt(stack[top]) if operation == SQRT else np.log(stack[top])
+            rests[top] = 0.0
+            if operation == TRUTH:
+                stack[top] = 1.0 if abs(stack[top]) > 0 else stack[top]
+            elif operation == NOT:
+                stack[top] = 1 - stack[top]
+            elif operation == IS_NULL:
+                stack[top] = math.isnan(stack[top])
+            elif operation == SCALE:
+                stack[top] /= first
+            else:
+                stack[top] = np.sqrt(stack[top]) if operation == SQRT else np.log(stack[top])
     return stack[top] == 1

@@ -11,8 +11,9 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
-from workbench.core.box.params import Params, param, window_param
+from workbench.core.box.params import SORT_FIELD, Params, param, window_param
 from workbench.core.box.roles import GoesByTime, NeedsEveryRow
+from workbench.core.box.watched import series_ports
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import BEFORE_ALL_TIME, is_number, is_time, require, table_stream, type_name
 from workbench.core.rows.timeline import require_time, sort_keys, time_column, time_type, times_of
@@ -48,7 +49,7 @@ class MatchParams(Params):
     order_by: str | None = param(
         None,
         "The column in whose order each partition's rows come. An input that ends is sorted by it.",
-        null="the time, if within needs it",
+        null="the time of an input that ends, or if within needs it",
         role="column",
         rare=True,
     )
@@ -126,7 +127,9 @@ class Match(GoesByTime, NeedsEveryRow, SqlBox[MatchParams]):
                 raise BoxError(f'order_by needs numbers or dates, and "{order_by}" is {type_name(kind)}', "order_by")
         self._time = time_column(stream)
         self._time_type = require_time(stream, "within") if self._rules.span else time_type(stream)
-        self.timed_ports = {"rows": order_by or self._time} if order_by or self._rules.span else {}
+        self.timed_ports = series_ports(stream) if getattr(self.params, SORT_FIELD) else {}
+        if order_by or self._rules.span:
+            self.timed_ports = {"rows": order_by or self._time}
 
     def open(self) -> None:
         load_kernels(search.__name__)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sta
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, sort_param
 from workbench.core.box.roles import AnswersOnce, GoesByTime, Interruptible, KeepsOrder, NumbersRows
-from workbench.core.box.views import View
+from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
@@ -24,7 +25,7 @@ from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
 from workbench.streams.sql.gathering import NONE_GATHERED, GatheredBatches
 from workbench.streams.sql.plans import QueryPlan, RowByRowPlan
-from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, is_standard
+from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, window_kinds
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at
 from workbench.streams.sql.whole_stream import WholeStreamPlan
@@ -60,6 +61,9 @@ def _select_list(query: Bound) -> list[Tokens]:
 class SqlParams(Params):
     query: str = param("SELECT * FROM rows", "One SELECT, in CSL.", role="sql", lines=True)
     columns: list[str] = param([], "New names for its columns, in order.", rare=True)
+    frameless: Literal["all rows", "rows so far"] = param(
+        "all rows", "What an OVER without a frame covers, if the input ends. Otherwise it is those so far.", rare=True
+    )
     last_window: LastWindow = last_window_param()
     sort_by_time: bool = sort_param()
 
@@ -172,17 +176,24 @@ class Sql(AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBo
         return self._plan.nbytes + tables + self._database.nbytes + self._gathered.nbytes
 
     def views(self) -> list[View]:
+        if isinstance(self._plan, WholeStreamPlan) and (rows := self._plan.so_far()) is not None:
+            return [Table("So far", pa.record_batch(rows.columns, schema=self._schema), is_result=True)]
         return self._database.views()
 
     def _plan_for(self, query: Bound, stream: Stream) -> QueryPlan:
-        known = self._database.aggregates
-        try:
-            if any(calls(query.tokens, known)):
-                return WindowedPlan(query, stream, self._database, ends_full=self.params.last_window == "full")
-        except ClauseError:
-            words = {token.word for token in query.tokens}
-            if stream.is_open_ended or words & {"SLIDE", *map(str.upper, known)} or not is_standard(query.tokens):
-                raise
+        known, kinds = self._database.aggregates, window_kinds(query.tokens)
+        called = {token.word for token, after in pairwise(query.tokens) if after.text == "("}
+        can_wait = not (stream.is_open_ended or called & set(map(str.upper, known)))
+        if "bare" in kinds and not (can_wait and self.params.frameless == "all rows"):
+            kinds = kinds - {"bare"} | {"stream"}
+            self.guesses["frameless"] = "rows so far"
+        if {"bare", "stream"} <= kinds:
+            raise BoxError(
+                f"{FIELD} has an OVER of all rows, which is standard SQL; give ORDER BY to each that has a frame", FIELD
+            )
+        is_standard = can_wait and kinds and "stream" not in kinds
+        if not is_standard and any(calls(query.tokens, known)):
+            return WindowedPlan(query, stream, self._database, ends_full=self.params.last_window == "full")
         statement = Statement(joined(query.tokens))
         if not (reason := statement.why_it_waits(STREAM)):
             return RowByRowPlan(query, stream)

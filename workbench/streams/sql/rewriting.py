@@ -84,11 +84,16 @@ class Call(NamedTuple):
     offset: int
 
 
-def is_standard(tokens: Tokens) -> bool:
-    """Every OVER has ORDER BY, which none of CSL's has, so each can have its meaning in standard SQL."""
-    windows = (Cursor(tokens[at + 1 :]) for at, token in enumerate(tokens) if token.word == "OVER")
-    found = [not it.sees("(") or any(token.word == "ORDER" for token in it.inside().tokens) for it in windows]
-    return bool(found) and all(found)
+def window_kinds(tokens: Tokens) -> set[str]:
+    """Each OVER is "standard" if CSL cannot say it, is "bare" if it has no frame, and is otherwise a "stream" one."""
+    kinds = set()
+    for window in (Cursor(tokens[at + 1 :]) for at, token in enumerate(tokens) if token.word == "OVER"):
+        words = {token.word for token in window.inside().tokens} if window.sees("(") else None
+        if words is None or words & {"ORDER", "FOLLOWING"}:
+            kinds.add("standard")
+        else:
+            kinds.add("stream" if words & {"PRECEDING", "SLIDE"} else "bare")
+    return kinds
 
 
 def calls(tokens: Tokens, aggregates: Collection[str]) -> Iterator[Call]:

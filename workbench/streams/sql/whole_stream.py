@@ -1,11 +1,15 @@
 """Running a query on the whole of a stream that ends, in memory that does not grow with the stream."""
 
+import math
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from typing import Annotated
 
 import pyarrow as pa
 
+from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.scratch import Scratch
@@ -20,17 +24,22 @@ _CHUNK_ROWS = 16_384
 """DuckDB is given chunks of this size whatever the batches were, since its sums and samples may depend on them."""
 _MEMORY_LIMITS = (256_000_000, 1_000_000_000, 4_000_000_000)
 """DuckDB sorts, groups and joins on disk within the first. It cannot do that for aggregates such as `list`."""
+_ROWS_SHOWN = 2000
+_REST = 9
+"""The answer so far is worked out again only after this many times as long as it took."""
 
 
 class _HeldTable:
     """Held rows as a table that DuckDB can scan any number of times."""
 
-    def __init__(self, held: HeldRows, schema: pa.Schema) -> None:
-        self._held, self.schema = held, schema
+    def __init__(self, held: HeldRows, schema: pa.Schema, *newest: pa.RecordBatch) -> None:
+        self._held, self.schema, self._newest = held, schema, [rows.select(schema.names) for rows in newest]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         chunks = (it.rows.slice(at, _CHUNK_ROWS) for it in self._held for at in range(0, len(it), _CHUNK_ROWS))
-        return pa.RecordBatchReader.from_batches(self.schema, chunks).__arrow_c_stream__(requested_schema)
+        return pa.RecordBatchReader.from_batches(self.schema, chain(chunks, self._newest)).__arrow_c_stream__(
+            requested_schema
+        )
 
 
 @stateful("whole stream plan", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
@@ -41,9 +50,12 @@ class WholeStreamPlan(QueryPlan):
     _rows: Annotated[list[pa.RecordBatch], Field("rows", schema=lambda self: self._rows[0].schema)]
     """The rows that do not fill a chunk yet, with all their columns. The first batch has none."""
     _waiting: Annotated[int, UNSAVED]
+    _shown: Annotated[tuple[pa.RecordBatch | None, int, float], UNSAVED]
+    """The answer so far, how many rows it is of, and when it may next be worked out."""
 
     def __init__(self, statement: Statement, stream: Stream) -> None:
-        self.statements, self._rows, self.held_from = [statement], [no_rows(stream.schema)], 1
+        self.statements = [statement, Statement(statement.text)]  # the second gives the answer so far
+        self._rows, self.held_from, self._shown = [no_rows(stream.schema)], 1, (None, 0, 0.0)
         self._schema = pa.schema(map(stream.schema.field, statement.columns_used(stream.schema.names)))
         self._held, self._waiting = HeldRows(Stream(self._schema)), 0
         self._resources = ExitStack()
@@ -69,9 +81,21 @@ class WholeStreamPlan(QueryPlan):
             self._rows.append(batch.rows)
             self._hold(self._waiting - self._waiting % _CHUNK_ROWS)
 
+    def so_far(self) -> pa.RecordBatch | None:
+        """The start of the answer for the rows so far. A query that fails on them keeps the answer that it had."""
+        shown, covered, due = self._shown
+        if (rows := self._held.rows + self._waiting) > covered and (began := time.perf_counter()) >= due:
+            self.statements[1].give({STREAM: _HeldTable(self._held, self._schema, *self._rows)})
+            with suppress(BoxError), ExitStack() as stack:
+                stack.callback((scratch := Scratch()).remove)
+                database = stack.enter_context(closing(new_database(_MEMORY_LIMITS[0], scratch.folder, 0)))
+                shown = next(self.statements[1].stream_from(database, _ROWS_SHOWN), None)
+            self._shown = shown, rows, began + (1 + _REST) * (time.perf_counter() - began)
+        return shown
+
     def finish(self) -> Iterator[Batch]:
         self._hold(self._waiting)
-        (statement,), given = self.statements, 0
+        statement, given, self._shown = self.statements[0], 0, (None, 0, math.inf)
         statement.give({STREAM: _HeldTable(self._held, self._schema)})
         self._resources.callback((scratch := Scratch()).remove)
         for limit in _MEMORY_LIMITS:
