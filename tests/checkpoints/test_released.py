@@ -23,8 +23,10 @@ from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-REWORDED = {"swim": ["summary"], "rules": ["summary"]}
+REWORDED = {"swim": ["summary"], "rules": ["summary"], "join": ["summary"]}
 """By type of box: which of its "summary", "notes" and "views" now say things otherwise than they did when recorded."""
+NEW_VIEWS = {"sql": ["So far"]}
+"""By type of box: the titles of views that it had not when recorded."""
 
 
 def record(path, checkout=FIXTURES.parents[1]):
@@ -74,6 +76,8 @@ def assert_resumes_as_recorded(scene, before=lambda copy: None):
     for seen in (found, expected):
         for what in REWORDED.get(scenes.boxes_of(scene)["it"]["run"], ()):
             del seen["shown at once"][what], seen["shown at the end"][what]
+    for title in NEW_VIEWS.get(scenes.boxes_of(scene)["it"]["run"], ()):
+        found["shown at once"]["views"].pop(title, None)
     for what in expected:
         assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
 

@@ -203,3 +203,44 @@ def test_more_rows_with_one_number_than_an_epoch_holds_are_all_kept(tmp_path):
     history.archive()
     history.close()
     assert len(pq.read_table(tmp_path / "archive")) == 150
+
+
+def keep_table(folder, **columns):
+    pq.write_table(pa.table(columns), folder / "in.parquet")
+    return run(flow(path="in.parquet"), folder=folder)["late"]
+
+
+@pytest.mark.parametrize("first", [0, 30])
+def test_an_export_may_gain_a_column_and_reorder_the_others(first, tmp_path):
+    keep_table(tmp_path, id=range(50), v=range(50))
+    for ids in (range(first, 80), range(first, 80), range(60, 90)):
+        past = keep_table(tmp_path, v=ids, shop=[f"s{n}" for n in ids], id=ids)
+        assert past["id"].to_pylist() == past["v"].to_pylist() == list(range(ids.stop))
+        assert past["shop"].to_pylist() == [None] * first + [f"s{n}" for n in range(first, ids.stop)]
+
+
+@pytest.mark.parametrize(("odd", "wide"), [("0.5", float), ("C7", str)])
+def test_a_column_may_widen_and_a_later_export_be_narrow_again(odd, wide, tmp_path):
+    keep(tmp_path, range(50))
+    keep(tmp_path, [*range(20, 60), *(f"{n},{odd}" for n in range(60, 90)), *range(90, 120)])
+    export(tmp_path, range(100, 150))
+    values = run(flow(), folder=tmp_path).column("late", "v")
+    assert values == [wide(odd if 60 <= n < 90 else n * 37 % 101) for n in range(150)]
+
+
+def test_an_empty_column_may_fill_and_a_refused_export_does_not_change_the_columns(tmp_path):
+    keep(tmp_path, [f"{n}," for n in range(20)])
+    assert keep(tmp_path, [*(f"{n}," for n in range(10, 20)), *range(20, 40)]) == list(range(40))
+    with pytest.raises(RunError, match="correction"):
+        keep_table(tmp_path, id=range(20, 40), v=[-1 if n == 30 else n * 37 % 101 for n in range(20, 40)], z=range(20))
+    assert keep(tmp_path, range(30, 50)) == list(range(50))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("old", "new"), [((0, 3000), (2000, 5000)), ((0, 1375), (1352, 7952))])
+def test_a_source_that_repeats_whole_stretches_is_kept_once_where_exports_overlap(old, new, step, data, tmp_path):
+    header, *lines = (data / "phishing.csv").read_text().splitlines()
+    for first, stop in (old, new):
+        (tmp_path / "in.csv").write_text("\n".join([header, *lines[first:stop][::step], ""]))
+        run(flow(), folder=tmp_path)
+    assert len(kept(tmp_path, "row")) == new[1]

@@ -23,6 +23,10 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "read_xml": {"as_written": True},
         "sql": {"frameless": "rows so far"},
+        "history": {"key": []},
+        "join": {"key_guess": "shared"},
+        "lookup": {"key_guess": "shared"},
+        "baskets": {"key": []},
         "histogram": {"slide": 1000},
         "count_ones": {"window": 10_000, "slide": 100},
         "discretize": {"warm_up": 1000},

@@ -39,10 +39,12 @@ def outline(plan: Plan) -> dict[str, Any]:
 
 def outline_of(head: Head, catalog: Catalog) -> dict[str, Any]:
     """The outline in a checkpoint, with the defaults that have changed since spelt out, as `outline` has them."""
-    boxes = head.flow["boxes"]
-    settled = {
-        name: it | {"using": settings_of(it["run"], head.edition, catalog) | it["using"]} for name, it in boxes.items()
-    }
+
+    def settings(run: str) -> dict[str, Any]:
+        free = catalog[run].free_parameters() if run in catalog else set()
+        return {name: it for name, it in settings_of(run, head.edition, catalog).items() if name not in free}
+
+    settled = {name: it | {"using": settings(it["run"]) | it["using"]} for name, it in head.flow["boxes"].items()}
     return head.flow | {"boxes": settled}
 
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Bulk
+from workbench.core.history.columns import conformed
 from workbench.core.rows import draws
 
 _NAME = re.compile(r"([0-9]{15,19})-([0-9]{15,19})-([0-9]+)\.parquet")
@@ -149,7 +150,7 @@ class Epoch:
             raise BoxError(f"cannot read {self.path}: {error}; delete it to go on without its rows") from None
         chunks = (groups[each].column(at) for each in wanted for at in range(footer.num_columns))
         nbytes = footer.serialized_size + sum(chunk.total_compressed_size for chunk in chunks)
-        return _ranked(rows.cast(self.schema), low - edges[wanted[0]], high - edges[wanted[0]]), nbytes
+        return _ranked(conformed(rows, self.schema), low - edges[wanted[0]], high - edges[wanted[0]]), nbytes
 
     def _footer(self, file: BinaryIO) -> Any:
         """Left to itself, pyarrow reads the last 64 kB, which may be far more than the sample."""

@@ -1,6 +1,6 @@
 """The join box."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -13,16 +13,17 @@ from workbench.core.base.kernels import Ints, Ints2, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, sort_param, window_param
-from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NumbersRows
+from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
-from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_time, table_stream
+from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, table_stream
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.tail import RowTail, Tail
 from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
 from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
 from workbench.streams.combine import pairs
-from workbench.streams.combine.matching import key_columns
+from workbench.streams.combine.matching import KeyGuess, key_columns, key_guess_param
+from workbench.streams.combine.partnered import PartneredRows
 from workbench.streams.combine.whole_join import MAX_BYTES, JoinInput, WholeJoin
 
 _USUAL_WINDOW = 1000
@@ -30,9 +31,7 @@ _PORTS = ("left", "right")
 
 
 class JoinParams(Params):
-    key: list[str] | None = param(
-        None, "The columns to match on.", null="those that both have; dates only if there are no others", role="column"
-    )
+    key: list[str] | None = param(None, "The columns to match on.", null="guess", role="column")
     right_key: list[str] | None = param(None, "Their names on the right.", null="the same", role="offered")
     window: Extent = window_param(
         AUTO,
@@ -46,6 +45,7 @@ class JoinParams(Params):
     order: Literal["row", "time", "arrival"] | None = param(
         None, "How the two sides take turns: by row number, by time, or as they come.", null="what suits the inputs"
     )
+    key_guess: KeyGuess = key_guess_param()
     sort_by_time: bool = sort_param()
 
 
@@ -78,8 +78,8 @@ class _JoinSide:
             tail.forget(before)
 
 
-@stateful("join", version=2, upgrade=lambda fields, _: fields | {"whole": None})
-class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
+@stateful("join", version=3, upgrade=lambda fields, _: {"whole": None, "partnered": None} | fields)
+class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParams]):
     """Pairs the rows of two streams that have the same key.
 
     With no `window`, an input that ends is read first, and each row of the other is paired with all its partners there.
@@ -102,6 +102,8 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
     _pairs: Annotated[int, Field("pairs")]
     _late: Annotated[int, Field("late")]
     _whole: Annotated[WholeJoin | None, Field("whole")]
+    _partnered: Annotated[tuple[PartneredRows, PartneredRows] | None, Field("partnered")]
+    """None if the run began before they were counted."""
     _newest: Annotated[Ints2, UNSAVED]
     """For each key, its newest row on each side."""
     _room: Annotated[int, UNSAVED]
@@ -111,15 +113,24 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
         super().__init__(params, site)
         left, right = (site.inputs[port] for port in _PORTS)
         self.choices["right_key"] = right.schema.names
-        shared = [column for column in left.schema if column.name in right.schema.names]
-        dates = [column.name for column in shared if is_time(column.type)]
-        left_out = dates if len(dates) < len(shared) else []
-        key, right_key = key_columns(left, right, params.key, params.right_key, "right_key", set(left_out))
+        # Only a join of every pair of a whole input can tell that a key needed the details that were left out.
+        is_checked = (
+            params.window == AUTO and params.match == "all" and not (left.is_open_ended and right.is_open_ended)
+        )
+        self._key = key, right_key, left_out = key_columns(
+            left,
+            right,
+            params.key,
+            params.right_key,
+            "right_key",
+            params.key_guess,
+            ("dates", "details") if is_checked else ("dates",),
+        )
         self._window = _USUAL_WINDOW if params.window == AUTO else params.window
         self._span = span_of(self._window)
         is_timed = self._span or self._common_time(None) is not None
         by = params.order or ("time" if is_timed and not site.has_one_source else site.usual_order())
-        self.guesses |= {"key": listing(key), "order": by}
+        self.guesses |= {"key": str(self._key), "order": by}
         self._time = self._common_time("window" if self._span else "order" if by == "time" else None)
         others = [column for column in right.schema if column.name not in right_key]
         self._sides = (_JoinSide(left, key, left.schema.names), _JoinSide(right, right_key, [c.name for c in others]))
@@ -132,7 +143,7 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
         self._keys, self._room = Keys(nulls_match=False), 1000
         self._newest = np.empty((0, 2), np.int64)
         self._pairs = self._late = 0
-        self._whole = None
+        self._whole, self._partnered = None, (PartneredRows(), PartneredRows())
         if params.window == AUTO and not right.is_open_ended:
             self._join_whole(1, by, left_out)
         elif params.window == AUTO and not left.is_open_ended and params.match == "all":
@@ -145,8 +156,7 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
                     "To keep the order, rows wait for the quieter side. For no wait, set order to arrival."
                 )
 
-    def _join_whole(self, table: int, by: str, dates: list[str]) -> None:
-        """`dates` are the columns that both sides have, and that a guessed key leaves out."""
+    def _join_whole(self, table: int, by: str, left_out: Sequence[str]) -> None:
         params, site, ambiguity = self.params, self.site, ""
         left, right = (
             JoinInput(site.inputs[port], it.key, it.columns) for port, it in zip(_PORTS, self._sides, strict=True)
@@ -158,13 +168,18 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
         else:
             latest = "last" if params.match == "latest" else None
             del self.guesses["order"]
-        if dates and not (latest or params.key or params.right_key):
+        if left_out and not latest:
             ambiguity = (
-                f"{listing(left.key)} repeats on both sides, and both have {listing(dates)} too; "
+                f"{listing(left.key)} repeats on both sides, and both have {listing(list(left_out))} too; "
                 "set key to say whether those must be equal, or set match to latest"
             )
         self._whole = WholeJoin(
-            (left, right), table, self._schema, latest=latest, is_timed=self._time is not None, ambiguity=ambiguity
+            (left, right),
+            table,
+            self._schema,
+            latest=latest,
+            is_timed=self._time is not None,
+            ambiguity=ambiguity,
         )
         self.guesses["window"] = f"all of {site.inputs[_PORTS[table]].name}"
         self.order = Order("port", (_PORTS[table], _PORTS[1 - table]))
@@ -199,6 +214,8 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
             insist(side.rows.first <= first and side.rows.stop == stop, "rows")
             for name, tail, is_kept in (("times", side.times, self._time), ("readings", side.readings, self._span)):
                 insist((tail.first, tail.stop) == ((first, stop) if is_kept else (0, 0)), name)
+            reached = self._whole.taken[at] if self._whole and self.site.inputs[_PORTS[at]].is_open_ended else first
+            insist(not self._partnered or 8 * self._partnered[at].forgotten <= reached, "partnered")
             side.chain = Tail(np.int64, first=first)
             side.chain.append(pairs.link(np.full(len(codes), at), codes, self._newest, np.full(2, first))[1])
 
@@ -207,6 +224,8 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
         if self._whole:
             for side, batch in batches.items():
                 yield from map(self._counted, self._whole.add(side, batch))
+                if self._partnered and self.site.inputs[_PORTS[side]].is_open_ended:
+                    self._partnered[side].forget(self._whole.taken[side])
         if self._whole or not batches:
             return
         position = np.concatenate([batch.position for batch in batches.values()])
@@ -225,7 +244,13 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
         self._forget()
 
     def finish(self) -> Iterator[Batches]:
-        return map(self._counted, self._whole.finish() if self._whole else ())
+        if not self._whole:
+            return
+        yield from map(self._counted, self._whole.finish())
+        params, has_ended = self.params, not any(it.is_open_ended for it in self.site.inputs.values())
+        is_guessed = not (params.key or params.right_key) and params.key_guess == "likely"
+        if is_guessed and has_ended and all(self._whole.taken) and not (self._pairs or self.is_cut_short):
+            raise BoxError(f"no row found a partner by the key that was guessed, {self._key}; set key", "key")
 
     def held_from(self, output: str) -> int | None:
         if self._whole:
@@ -237,10 +262,21 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
 
     def summary(self) -> str:
         left, right = self._whole.taken if self._whole else (side.codes.stop for side in self._sides)
-        return f"made {count(self._pairs, 'pair')} of {count(left, 'row')} on the left and {right:,} on the right"
+        rows = f"{count(left, 'row')} on the left and {right:,} on the right"
+        made = f"made {count(self._pairs, 'pair')} by {self._key}, of {rows}"
+        if self._partnered is None:
+            return made
+        alone = left - self._partnered[0].count, right - self._partnered[1].count
+        return f"{made}; {alone[0]:,} on the left and {alone[1]:,} on the right have no partner" if any(alone) else made
+
+    def _mark(self, ends: Sequence[Ints]) -> None:
+        for partnered, numbers in zip(self._partnered or (), ends, strict=False):
+            partnered.mark(numbers)
 
     def _counted(self, made: Batch | None) -> Batches:
         self._pairs += len(made or ())
+        while self._whole and self._whole.paired:
+            self._mark(self._whole.paired.pop())
         return {"pairs": made} if made else {}
 
     def _take(self, batches: dict[int, Batch], sides: Ints, turn: Ints) -> tuple[Ints, Ints, Ints]:
@@ -292,6 +328,7 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
             if self._span:
                 is_near = (time - self._span < np.minimum(left, right)) & (time != BEFORE_ALL_TIME)
                 ends, position, time = ends[:, is_near], position[is_near], time[is_near]
+        self._mark(list(ends))
         parts = list(zip(self._sides, ends, strict=True))
         columns = [column for side, at in parts if side.columns for column in side.rows.take(at).columns]
         rows, self._pairs = pa.record_batch(columns, schema=self._schema), self._pairs + len(position)
@@ -307,6 +344,8 @@ class Join(KeepsOrder, NeedsEveryRow, NumbersRows, Box[JoinParams]):
             if side.codes.stop - side.codes.first > MAX_WINDOW or side.nbytes > MAX_BYTES:
                 most = f"{MAX_WINDOW:,} rows or {size(MAX_BYTES)}"
                 raise BoxError(f"it would have to keep over {most} of one side; set a smaller window", "window")
+        for partnered, side in zip(self._partnered or (), self._sides, strict=False):
+            partnered.forget(side.codes.first)
         if len(self._keys) > self._room:
             kept = np.zeros(len(self._keys) + 1, np.bool_)
             for side in self._sides:

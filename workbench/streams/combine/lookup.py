@@ -15,18 +15,19 @@ from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import followed_by, require, table_stream, to_show
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail
-from workbench.streams.combine.matching import key_columns
+from workbench.streams.combine.matching import KeyGuess, key_columns, key_guess_param
 
 MAX_KEYS = 5_000_000
 
 
 class LookupParams(Params):
-    key: list[str] | None = param(None, "The columns to match on.", null="those that both have", role="column")
+    key: list[str] | None = param(None, "The columns to match on.", null="guess", role="column")
     table_key: list[str] | None = param(None, "Their names in the table.", null="the same", role="offered")
     columns: list[str] | None = param(None, "The table's columns to add.", null="all others", role="offered")
     unmatched: Literal["keep", "drop"] = param(
         "keep", "What becomes of a row whose key is not in the table.", live=True
     )
+    key_guess: KeyGuess = key_guess_param()
 
 
 @stateful("lookup")
@@ -65,8 +66,8 @@ class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams
         if table.endless:
             raise BoxError(f"{table.name} never ends, so it cannot be a table; use join, with match set to latest")
         self.choices = dict.fromkeys(("table_key", "columns"), table.schema.names)
-        self._key, self._table_key = key_columns(stream, table, params.key, params.table_key, "table_key", set())
-        self.guesses["key"] = listing(self._key)
+        key = key_columns(stream, table, params.key, params.table_key, "table_key", params.key_guess)
+        self._key, self._table_key, self.guesses["key"] = key.ours, key.theirs, str(key)
         require(table, params.columns or (), "columns")
         others = [name for name in table.schema.names if name not in self._table_key]
         self._added = list(dict.fromkeys(params.columns or others))

@@ -52,6 +52,8 @@ class WholeJoin:
     """
 
     taken: Annotated[tuple[int, int], Field("taken")]
+    paired: Annotated[list[list[Ints]], UNSAVED]
+    """The numbers of the left and the right rows of the newest pairs. The owner takes them out after every step."""
     _held: Annotated[tuple[HeldRows, HeldRows], Field("held")]
     _index: Annotated["_Index | None", UNSAVED]
 
@@ -65,6 +67,7 @@ class WholeJoin:
         is_timed: bool,
         ambiguity: str,
     ) -> None:
+        self.paired = []
         self._sides, self._table, self._schema = sides, table, schema
         self._latest, self._is_timed, self._ambiguity = latest, is_timed, ambiguity
         self._schemas = [pa.schema([*_OWN, *map(it.stream.schema.field, it.columns)]) for it in sides]
@@ -144,6 +147,7 @@ class WholeJoin:
 
     def _joined(self, ends: tuple[Batch, Batch]) -> Batch:
         """Pairs have the positions of the stream's rows, and the time of their later row."""
+        self.paired.append([key_of(end, _NUMBER) for end in ends])
         columns = [column for end in ends for column in end.rows.columns[len(_OWN) :]]
         time = np.maximum(*(key_of(end, _TIME) for end in ends)) if self._is_timed else None
         stream = ends[1 - self._table]

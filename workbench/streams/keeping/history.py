@@ -29,13 +29,14 @@ from workbench.core.box.roles import (
 )
 from workbench.core.box.source import Source
 from workbench.core.history import store
+from workbench.core.history.columns import conformed
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.epochs import Epoch
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import lock_on
-from workbench.core.rows.batch import END, Batch, Kind, concatenate
+from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate
 from workbench.core.rows.columns import require, type_name
 from workbench.streams.keeping import ledger
 from workbench.streams.keeping.ledger import InputOrigin, Ledger, NumberedPiece
@@ -113,12 +114,12 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
         super().__init__(params, site)
         self._folder = site.path(params.path or f"{site.name}.history")
         self._quota = store.parse_quota(params.quota)
-        self.streams["rows"] = stream = site.inputs["rows"]
+        stream = site.inputs["rows"]
+        self.streams["rows"] = stream = replace(stream, schema=self._load_ledger(stream)[1])
         self._schema = store.stored_schema(stream)
         require(stream, params.key or [], "key")
         if params.key and stream.is_open_ended:
             raise BoxError("rows can be matched by a key only if the input ends", "key")
-        self._load_ledger()
         if not params.path:
             self.notes["folder"] = f"Keeps its past in {self._folder.name}. Set path before you rename the box."
         self.writes = [self._folder]
@@ -156,7 +157,13 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             self._opened.enter_context(lock_on(self._folder))
         except Timeout:
             raise BoxError(f"another run is using {self._folder}", "path") from None
-        self._ledger = self._load_ledger()
+        self._ledger, columns = self._load_ledger(stream := self.streams["rows"])
+        if columns != stream.schema:
+            raise BoxError(f"another run has just changed the columns of {self._folder}; run again", "path")
+        if self._ledger.schema != self._schema:  # a crash may have left an open epoch, which has the old columns
+            old = pa.schema(list(self._ledger.schema)[len(self._schema) - len(columns) :])
+            time = stream.time if stream.time in old.names else None
+            store.History(self._folder, replace(stream, schema=old, time=time), END).close()
         if not self._ledger.origins:
             self._ledger.save(self._folder)  # first, or a crash would leave a folder that is not known as ours
         self._history = history = store.History(self._folder, self.streams["rows"], self._quota)
@@ -206,9 +213,11 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
                 self.notes["new"] = _ALL_NEW
 
     def process(self, arrived: Batches) -> Output:
+        batch, schema = arrived["rows"].part(0), self.streams["rows"].schema
+        batch = batch if batch.rows.schema == schema else replace(batch, rows=conformed(batch.rows, schema))
         if self._has_resumed and self._held.rows:
-            return self._take_again(arrived["rows"].part(0))
-        self._has_resumed, given = False, self._take(arrived["rows"].part(0))
+            return self._take_again(batch)
+        self._has_resumed, given = False, self._take(batch)
         return chain([given], self.finish()) if self._held.rows and self.streams["rows"].is_open_ended else given
 
     def finish(self) -> Iterator[Batches]:
@@ -270,17 +279,24 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             return self._highest + 1
         return max(self._emitted + 1, 0 if frontier == END else self.number_for(frontier))
 
-    def _load_ledger(self) -> Ledger:
-        folder = self._folder
+    def _load_ledger(self, stream: Stream) -> tuple[Ledger, pa.Schema]:
+        """With the columns that hold both the stream's rows and those kept."""
+        folder, stored = self._folder, store.stored_schema(stream)
         if folder.exists() and not folder.is_dir():
             raise BoxError(f"{folder} is a file, and a history needs a folder", "path")
         if (found := Ledger.load(folder)) is None:
             if folder.exists() and any(each.name != "lock" and each.name[0] != "." for each in folder.iterdir()):
                 raise BoxError(f"{folder} holds other files and no {ledger.NAME}; choose a new folder", "path")
-            return Ledger(self._schema)
-        if found.schema != self._schema:
-            raise BoxError(f"{folder} {_unlike(found.schema, self._schema)}, or choose another path", "path")
-        return found
+            return Ledger(stored), stream.schema
+        if (columns := found.columns_with(stream)) is None:
+            raise BoxError(f"{folder} {_unlike(found.schema, stored)}, or choose another path", "path")
+        return found, columns
+
+    def _adopt_columns(self) -> None:
+        """Only when rows are about to be stored, so that a run that is refused changes nothing."""
+        if not self._ledger.schema.equals(self._schema, check_metadata=True):
+            self._ledger.added, self._ledger.schema = self._ledger.added_with(self._schema), self._schema
+            self._ledger.save(self._folder)
 
     def _number_afresh(self, position: int) -> None:
         self._renumber(NumberedPiece(position, max(0, self._highest + 1 - position)))
@@ -374,6 +390,7 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             later = next(iter(history.overlapping(first + 1, batch.last_position)), None)
         if self._has_unmet_rows:
             return batch.part(0, 0)
+        self._adopt_columns()
         history.place(batch := batch.split(later.first)[0] if later else batch)
         self._stored += len(batch)
         return batch
@@ -412,8 +429,12 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             return is_passed & self._origin.owns(numbers)
 
         is_resumed = self.recovery is not None and self.recovery.is_resuming
+        names, added_columns = self.streams["rows"].schema.names, self._ledger.added_with(self._schema)
+        compared = [
+            it for it, kept in zip(names, self._schema.names[-len(names) :], strict=True) if kept not in added_columns
+        ]
         merger = yield from plan_merger(
-            history, held, self.params.key, self._ledger, self._origin, is_met, is_resumed=is_resumed
+            history, held, self.params.key, compared, self._ledger, self._origin, is_met, is_resumed=is_resumed
         )
         if merger.lowest < self._recalled_to and merger.lowest != self._emitted:
             raise BoxError("a box has had some of the input's rows as its past; run it once without start_from")
@@ -423,6 +444,7 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
             shift = max(shift, self._highest + 1 - start)
         self._is_newest = first + shift > self._highest or merger.ceiling == END
         is_closed = last + shift < self._highest and not self.streams["rows"].is_open_ended
+        self._adopt_columns()
         self._renumber(NumberedPiece(start, shift, last + shift + 1 if is_closed else END))
         added = (replace(batch, position=batch.position + shift) for batch in held)
         yield from ({} for _ in history.revise(merger.known, added, first + shift, last + shift))
@@ -436,8 +458,6 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
 def _unlike(kept: pa.Schema, given: pa.Schema) -> str:
     was, now = ([f"{it.name} ({type_name(it.type)})" for it in each] for each in (kept, given))
     only_was, only_now = ([it for it in one if it not in other] for one, other in ((was, now), (now, was)))
-    if not only_was and not only_now:
-        return "keeps these columns in another order; reorder them with a select box"
     parts = [f"keeps {listing(only_was)}, which the input lacks"] if only_was else []
     if only_now:
         parts.append(f"lacks the input's {listing(only_now)}")

@@ -15,7 +15,9 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, record
-from workbench.core.rows.batch import END
+from workbench.core.history.columns import wider
+from workbench.core.history.store import stored_schema
+from workbench.core.rows.batch import END, Stream
 
 FORMAT_VERSION = 1
 NAME = "history.json"
@@ -74,6 +76,8 @@ class Ledger:
 
     schema: pa.Schema
     origins: list[InputOrigin] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    """The columns that the oldest rows lack, and which therefore cannot tell rows apart."""
 
     @classmethod
     def load(cls, folder: Path) -> "Ledger | None":
@@ -85,7 +89,8 @@ class Ledger:
                 InputOrigin(it["beginnings"], [NumberedPiece(**each) for each in it["pieces"]])
                 for it in saved["origins"]
             ]
-            return cls(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"]))), origins)
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"])))
+            return cls(schema, origins, list(saved.get("added", ())))
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, KeyError, OSError, pa.ArrowException) as error:
@@ -95,7 +100,29 @@ class Ledger:
         schema = base64.b64encode(self.schema.serialize()).decode()
         with Replacement(folder / NAME) as file:
             saved = {"version": FORMAT_VERSION, "schema": schema, "origins": list(map(asdict, self.origins))}
-            file.write(json.dumps(saved).encode())
+            file.write(json.dumps(saved | {"added": self.added}).encode())
+
+    def columns_with(self, given: Stream) -> pa.Schema | None:
+        """An input's columns, each wide enough for the rows kept too. None if it lacks one, or has another kind."""
+        stored = stored_schema(given)
+        own = len(stored) - len(given.schema)
+        columns = [
+            wider(self.schema.field(name), it) if name in self.schema.names else it
+            for name, it in zip(stored.names[own:], given.schema, strict=True)
+        ]
+        if (
+            any(it is None for it in columns)
+            or self.schema.names[:own] != stored.names[:own]
+            or set(self.schema.names) - set(stored.names)
+        ):
+            return None
+        return pa.schema(
+            [it.with_name(name) for it, name in zip(columns, given.schema.names, strict=True) if it is not None],
+            given.schema.metadata,
+        )
+
+    def added_with(self, stored: pa.Schema) -> list[str]:
+        return [name for name in stored.names if name in self.added or name not in self.schema.names]
 
     def origin_like(self, beginnings: list[list[str]], oldest: int) -> InputOrigin:
         """The origin with these beginnings, which may be new. Others with no row from `oldest` on are forgotten."""

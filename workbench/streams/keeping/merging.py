@@ -52,16 +52,20 @@ def plan_merger(
     history: History,
     held: HeldRows,
     key: list[str] | None,
+    compared: list[str],
     ledger: Ledger,
     origin: InputOrigin,
     is_met: Callable[[Ints], Flags],
     *,
     is_resumed: bool,
 ) -> Generator[Batches, None, Merger]:
-    """It changes nothing, and yields between steps. Rows that the run `is_met` already are not looked at again."""
+    """It changes nothing, and yields between steps. Rows that the run `is_met` already are not looked at again.
+
+    Without a `key`, rows are equal if they are in the columns `compared`.
+    """
     load_kernels(overlap.__name__)
-    new = yield from _hashes_of(held, key)
-    found = yield from _candidates(history, np.sort(new), key, is_met)
+    new = yield from _hashes_of(held, key, compared)
+    found = yield from _candidates(history, np.sort(new), key or compared, is_met)
     numbers, old = (np.concatenate([np.empty(0, np.int64), *(it[at] for it in found)]) for at in (2, 3))
     if key:
         partners = overlap.pair_equals(old, new)
@@ -78,7 +82,7 @@ def plan_merger(
             raise BoxError(
                 f"the input has rows that are kept already, but its row {position:,} is not the one kept in that "
                 "place, and may be a correction of it or another row. Set key to the columns that tell one row from "
-                "another, and corrected rows will replace the old. Nothing has been changed",
+                "another, and corrected rows will replace the old; or to [], if all are new. Nothing has been changed",
                 "key",
             )
     taken = np.sort(partners[partners >= 0])
@@ -99,10 +103,10 @@ def _hashes(batch: Batch, key: list[str] | None) -> Ints:
     return overlap.row_hashes(batch.rows.select(key) if key else batch.rows)
 
 
-def _hashes_of(held: HeldRows, key: list[str] | None) -> Generator[Batches, None, Ints]:
+def _hashes_of(held: HeldRows, key: list[str] | None, compared: list[str]) -> Generator[Batches, None, Ints]:
     keys, wholes = [], []
     for batch in held:
-        keys.append(_hashes(batch, key))
+        keys.append(_hashes(batch, key or compared))
         wholes.append(_hashes(batch, None) if key else keys[-1])
         yield {}
     hashes = np.concatenate(keys)
@@ -112,7 +116,7 @@ def _hashes_of(held: HeldRows, key: list[str] | None) -> Generator[Batches, None
 
 
 def _candidates(
-    history: History, wanted: Ints, key: list[str] | None, is_met: Callable[[Ints], Flags]
+    history: History, wanted: Ints, key: list[str], is_met: Callable[[Ints], Flags]
 ) -> Generator[Batches, None, list[_Candidates]]:
     """The rows that the run has not met. The first and the last stand for an epoch with none that is `wanted`."""
     found, rows = deque[_Candidates](), 0

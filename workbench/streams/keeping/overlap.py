@@ -6,6 +6,7 @@ explain it. The measure of chance is how often the input repeats itself.
 - A run of rows that both have is paired, if it is four times as long as the runs that the input repeats.
 - So is a shorter one with which the one ends and the other begins.
 - Rows in any order are paired if far more of the rare ones are in both than are twice in either.
+- If there are no such pairs or they do not fit together, but the one ends as the other begins, only that run is paired.
 
 It takes O(n log n) time, and about 60 bytes for each row.
 """
@@ -73,7 +74,15 @@ def pair(old: Ints, new: Ints, seams: Ints, replaced: Ints) -> Pairing:
         is_taken[taken] = True
     if len(replaced) and partners[0] < 0 and not is_taken[replaced[0]]:
         return Pairing(partners, 0)
-    return Pairing(partners, _doubt(partners, np.flatnonzero((partners >= 0) & ~is_sure), is_taken, seams))
+    doubt = _doubt(partners, np.flatnonzero((partners >= 0) & ~is_sure), is_taken, seams)
+    if len(replaced) or (doubt is None and is_taken.any()):
+        return Pairing(partners, doubt)
+    if rows := _joint(old, new):
+        return Pairing(np.append(np.arange(len(old) - rows, len(old)), np.full(len(new) - rows, -1)))
+    newest = int(seams[-1]) if len(seams) else 0
+    if rows := _joint(old[newest:][::-1], new[::-1]):
+        return Pairing(np.append(np.full(len(new) - rows, -1), np.arange(newest, newest + rows)))
+    return Pairing(partners, doubt)
 
 
 def is_among(values: Ints, ordered: Ints) -> Flags:
@@ -123,6 +132,17 @@ def _anchors(old: Ints, new: Ints, seams: Ints) -> tuple[Ints, Ints]:
     ]
     short = np.array(joints[:1], np.int64).reshape(-1, 2)
     return np.append(found, short[:, 0]), np.append(firsts[np.searchsorted(runs, old_runs[found])], short[:, 1])
+
+
+def _joint(old: Ints, new: Ints) -> int:
+    """How many rows the old end with and the new begin with, if the new do not repeat its first half."""
+    length = _SAFETY
+    while length <= len(new) and ((runs := _runs(new, length)) == runs[0]).sum() > 1:
+        length *= 2
+    if (length := 2 * length) > min(len(old), len(new)) or np.count_nonzero(np.diff(new[:length])) < _SAFETY + 1:
+        return 0
+    starts = np.flatnonzero(_runs(old, length) == _runs(new[:length], length)).tolist()
+    return next((len(old) - at for at in starts if np.array_equal(old[at:], new[: len(old) - at])), 0)
 
 
 @kernel
