@@ -139,7 +139,9 @@ def test_a_loaded_flow_takes_data_in_place_of_its_source_and_keeps_its_time_colu
     results = flow.run()
     assert results["daily"]["count"].to_pylist() == [2, 1] and flow.run()["daily"] == results["daily"]
     assert list(results.report["boxes"]) == ["in", "daily"]
-    assert results.views("daily")["Last window"] == results["daily"][1:]
+    views, names = results.views("daily"), results["daily"].column_names
+    assert next(iter(views)) == "Windows" and views["Windows"].column_names[0] == "window_start_time"
+    assert views["Windows"].select(names) == results["daily"] and views["Last window"] == views["Windows"][1:]
 
 
 def test_a_built_flow_is_saved_with_paths_that_lead_to_the_same_files(tmp_path, monkeypatch):

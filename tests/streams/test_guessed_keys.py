@@ -45,13 +45,23 @@ def test_a_join_guesses_its_key_and_says_so(left, right, names, key):
         ("id customer_id", "id", "may be customer_id = id or id; set key"),
         ("order_id customer_id", "id", "may be order_id = id or customer_id = id; set key"),
         ("n amount", "m amount", "only measurements in common (amount); set key"),
-        ("'code'", "code", 'is text in a, but "code" is number in b'),
     ],
 )
 def test_a_key_that_names_cannot_settle_is_asked_for(left, right, reason):
     boxes = joining(ones(left), ones(right))
     assert reason in problems(boxes)[0]
     assert reason in problems(boxes | {"it": box("lookup", {"rows": "a", "table": "b"})})[0]
+
+
+@pytest.mark.parametrize(
+    ("codes", "reason"), [(["100", "007"], '"007" would not equal'), (["C7"], "text with numbers")]
+)
+@pytest.mark.parametrize("kind", ["join", "lookup"])
+def test_a_guess_compares_text_with_numbers_only_if_they_are_spelt_alike(kind, codes, reason):
+    it = {"it": box("lookup", {"rows": "a", "table": "b"})} if kind == "lookup" else {}
+    assert len(run(joining({"code": [7]}, {"code": ["7", "C7"]}) | it)["it"]) == 1
+    with pytest.raises(RunError, match=reason):
+        run(joining({"code": [7, 100]}, {"code": codes}) | it)
 
 
 def test_a_guess_that_the_rows_belie_fails_the_run():
@@ -91,7 +101,7 @@ def test_a_join_counts_the_rows_without_a_partner(how, tmp_path, small_budget, m
 )
 def test_baskets_guesses_its_key_and_item(key, item, others, tmp_path, monkeypatch):
     monkeypatch.setattr(basket_columns, "_TRIAL_ROWS", 3)
-    rows = pa.table({**dict.fromkeys(others, list("vwxyz")), key: [1, 2, 1, 3, 2], item: list("abcab")})
+    rows = pa.table({**{name: list("vwxyz") for name in others}, key: [1, 2, 1, 3, 2], item: list("abcab")})
     outcome = run({"rows": rows, "it": box("baskets", "rows")}, batch_rows=2)
     assert outcome.column("it", "items") == [["a", "c"], ["b"], ["a"]]
     assert outcome.box("it").summary() == f"made 3 baskets of 5 rows by {key}, with items from {item}"

@@ -102,7 +102,9 @@ def test_one_basket_of_40_items_gives_1560_rules_on_screen_and_in_each_export(an
     results, grid = analyst.tab.results, analyst.tab.results.pane.grid
     assert results.pane.count.text() == "1,560 rows"
     grid.scrollToBottom()
-    assert grid.columnWidth(0) - 12 >= grid.fontMetrics().horizontalAdvance(grid.rows.value(1559, 0)) > 500
+    lines = grid.rowHeight(1559) // grid.fontMetrics().height()
+    assert lines * grid.columnWidth(0) >= grid.fontMetrics().horizontalAdvance(grid.rows.value(1559, 0)) > 500
+    assert grid.columnViewportPosition(3) <= grid.viewport().width(), "its confidence and lift are in sight"
 
     pick_file(path := tmp_path / "rules.csv")
     analyst.export(results.export, "All 1,560 rows", path)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRect, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QPainter, QResizeEvent
+from PySide6.QtGui import QFontMetrics, QGuiApplication, QKeyEvent, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyle,
@@ -18,7 +18,7 @@ from PySide6.QtWidgets import (
 
 from workbench.core.base import figures
 from workbench.core.base.kernels import Ints
-from workbench.core.rows.columns import ARROW, holds_rules, is_number, to_show
+from workbench.core.rows.columns import holds_rules, is_number, to_show
 from workbench.gui.widgets import theme
 from workbench.streams.writing import lines
 
@@ -29,7 +29,7 @@ RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
 """The flags for drawing a text, and a number."""
-_WIDEST_COLUMN, _WIDEST_RULE = 180, 20_000
+_WIDEST_COLUMN, _NARROWEST_RULE = 180, 140
 COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
 MOST_COPIED = 100_000
@@ -42,12 +42,14 @@ class RowsModel(QAbstractTableModel):
     order: Ints | None = None
     length = 0
     numeric: tuple[bool, ...] = ()
+    rule_column: int | None = None
 
     def show(self, rows: pa.Table, order: Ints | None) -> bool:
         """Show a table, and return whether its columns differ from the last one's. If not, the selection stays."""
         length, is_other = len(rows if order is None else order), rows.schema != self.rows.schema
         if is_other:
             self.beginResetModel()
+            self.rule_column = rows.schema.names.index("rule") if holds_rules(rows.schema) else None
             self.numeric, finish = tuple(map(is_number, rows.schema.types)), self.endResetModel
         elif length > self.length:
             self.beginInsertRows(TOP, self.length, length - 1)
@@ -88,6 +90,12 @@ def _text(value: Any, *, has_bar: bool) -> str:
     return figures.cell(value)[:_LONGEST_TEXT]
 
 
+def _wrapping(text: str, metrics: QFontMetrics, width: int) -> int:
+    """The flags that break a text between words, or anywhere if one is too long."""
+    fits = all(metrics.horizontalAdvance(word) <= width for word in text.split())
+    return int(Qt.AlignmentFlag.AlignVCenter | (Qt.TextFlag.TextWordWrap if fits else Qt.TextFlag.TextWrapAnywhere))
+
+
 class _Cells(QStyledItemDelegate):
     """Paints each cell with one call into Python, where Qt's own delegate would make seven."""
 
@@ -110,6 +118,9 @@ class _Cells(QStyledItemDelegate):
             painter.fillRect(bar, theme.faded(theme.SERIES[4], 0.45))
         area.adjust(6, 0, -6, 0)
         painter.setPen(colours.card if is_selected else colours.text)
+        if column == rows.rule_column:
+            painter.drawText(area, _wrapping(text, self._metrics, area.width()), text)
+            return
         painter.drawText(
             area, _FLAGS[rows.numeric[column]], shown := self._metrics.elidedText(text, _ELIDE, area.width())
         )
@@ -152,7 +163,6 @@ class RowGrid(QTableView):
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
         header.setSectionsClickable(True)
         header.setResizeContentsPrecision(20)
-        header.setMaximumSectionSize(_WIDEST_RULE)
         self.verticalScrollBar().valueChanged.connect(self._fit_rules)
 
     def show_rows(self, rows: pa.Table, order: Ints | None = None) -> None:
@@ -202,15 +212,21 @@ class RowGrid(QTableView):
             self.setColumnWidth(column, self.columnWidth(column) + spare // len(columns))
 
     def _fit_rules(self) -> None:
-        """Widen a column of rules to hold those in sight, since a rule without its end says nothing."""
-        rows, top = self.rows, self.verticalScrollBar().value()
-        if not holds_rules(rows.rows.schema):
+        """Show all of each rule in sight, and its first measures too. A rule that is too long for that is wrapped."""
+        rows, top, metrics = self.rows, self.verticalScrollBar().value(), self.fontMetrics()
+        if (column := rows.rule_column) is None:
             return
-        in_sight = range(top, rows.length)[: self.height() // self.verticalHeader().defaultSectionSize() + 1]
-        for column, kind in enumerate(rows.rows.schema.types):
-            texts = [rows.value(row, column) or "" for row in in_sight] if kind == pa.string() else []
-            widths = [self.fontMetrics().horizontalAdvance(text[:_LONGEST_TEXT]) for text in texts if ARROW in text]
-            self.setColumnWidth(column, max([self.columnWidth(column), *(width + 16 for width in widths)]))
+        usual = self.verticalHeader().defaultSectionSize()
+        in_sight = range(top, rows.length)[: self.height() // usual + 1]
+        texts = {row: _text(rows.value(row, column), has_bar=False) for row in in_sight}
+        edges = np.cumsum([self.columnWidth(it) for it in range(rows.columnCount()) if it != column][: column + 3])
+        rooms = self.viewport().width() - edges[-2:]
+        room = int(rooms[-1] if rooms[-1] >= 2 * _WIDEST_COLUMN else max(rooms[0], _NARROWEST_RULE))
+        needed = max([self.columnWidth(column), *(metrics.horizontalAdvance(text) + 16 for text in texts.values())])
+        self.setColumnWidth(column, width := min(needed, room))
+        for row, text in texts.items():
+            wrapped = metrics.boundingRect(QRect(0, 0, width - 12, 0), _wrapping(text, metrics, width - 12), text)
+            self.setRowHeight(row, max(usual, wrapped.height() + 5))
 
     def _copy(self, places: Ints) -> None:
         """Copy rows as a spreadsheet takes them: tabs between cells, and nothing that it would evaluate."""

@@ -34,7 +34,7 @@ from workbench.core.history.sorting import (
     key_of,
     only_keys,
 )
-from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail, Tail
@@ -52,6 +52,7 @@ _LEAST_ROOM = 200
 """Groups that have left the window are evicted once there are this many in all."""
 _GROUPS_SHOWN = 2000
 """The most groups that are shown before the end of an input that is reported whole."""
+_ROWS_SHOWN = 10_000
 
 
 class AggregateParams(Params):
@@ -76,7 +77,7 @@ class AggregateParams(Params):
     weight: float | None = weight_param()
 
 
-@stateful("aggregate", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
+@stateful("aggregate", version=3, upgrade=lambda fields, _: {"held": NONE_HELD, "shown": None, "unshown": 0} | fields)
 class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a whole file or a window.
 
@@ -106,6 +107,9 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
     _held: Annotated[HeldRows, Field("held")]
     """The groups and values before those that are kept, if the input is reported whole."""
     _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda self: self._schema)]
+    _shown: Annotated[pa.RecordBatch | None, Field("shown", schema=lambda self: self._schema)]
+    """The newest rows of all the reports, if the input ends and has several, and next how many came before those."""
+    _unshown: Annotated[int, Field("unshown")]
     _reports: Annotated[int, Field("reports")]
     _panes: Annotated[Panes, UNSAVED]
     _room: Annotated[int, UNSAVED]
@@ -136,7 +140,8 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
         self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)
         self._kept = (Tail(np.int64), Tail(np.float64, len(self._columns)), Tail(np.float64))
         self._held = HeldRows(Stream(only_keys(np.empty(0, np.int64), *self._kept[1].kept().T).rows.schema))
-        self._latest = None
+        self._latest, self._unshown = None, 0
+        self._shown = None if self.is_whole or stream.is_open_ended else no_rows(self._schema)
         self._reports, self._room = 0, _LEAST_ROOM
 
     def _measured(self, stream: Stream) -> list[str]:
@@ -211,7 +216,15 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
 
     def views(self) -> list[View]:
         rows = self._so_far() if self.is_whole and self._latest is None and self._windows.seen else self._latest
-        return [] if rows is None else [Table("All rows" if self.is_whole else "Last window", rows, is_result=True)]
+        if rows is None:
+            return []
+        if self.is_whole:
+            return [Table("All rows", rows, is_result=True)]
+        names = sorted(self._schema.names, key=lambda name: name != self._windows.time)
+        last = Table("Last window", rows.select(names), is_result=self._shown is None)
+        if self._shown is None:
+            return [last]
+        return [Table("Windows", self._shown.select(names), is_result=True, earlier=self._unshown), last]
 
     def summary(self) -> str:
         rows = count(self._windows.seen, "row")
@@ -300,6 +313,9 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
             own = self._quantiles(done, groups, ends) if ranked is None else ranked[groups]
             report = done.report(self._schema, self._in_order(lines, groups, own, lengths), lengths)
             self._reports, self._latest = self._reports + len(done), report.rows.slice(len(report) - lengths[-1])
+            if self._shown is not None:
+                self._unshown += max(0, len(self._shown) + len(report) - _ROWS_SHOWN)
+                self._shown = pa.concat_batches([self._shown, report.rows[-_ROWS_SHOWN:]])[-_ROWS_SHOWN:]
             yield {"groups": report}
 
     def _in_order(self, lines: Floats2, groups: Ints, ranked: Floats2, lengths: Ints) -> list[pa.Array]:

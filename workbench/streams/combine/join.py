@@ -117,7 +117,7 @@ class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParam
         is_checked = (
             params.window == AUTO and params.match == "all" and not (left.is_open_ended and right.is_open_ended)
         )
-        self._key = key, right_key, left_out = key_columns(
+        self._key = key, right_key, left_out, _ = key_columns(
             left,
             right,
             params.key,
@@ -221,6 +221,8 @@ class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParam
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
         batches = {_PORTS.index(port): arrived[port] for port in self.order.ports if len(arrived.get(port, ()))}
+        for side, batch in batches.items():
+            self._key.check_spelling(side, batch.rows)
         if self._whole:
             for side, batch in batches.items():
                 yield from map(self._counted, self._whole.add(side, batch))
@@ -244,13 +246,16 @@ class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParam
         self._forget()
 
     def finish(self) -> Iterator[Batches]:
-        if not self._whole:
-            return
-        yield from map(self._counted, self._whole.finish())
+        yield from map(self._counted, self._whole.finish() if self._whole else ())
         params, has_ended = self.params, not any(it.is_open_ended for it in self.site.inputs.values())
         is_guessed = not (params.key or params.right_key) and params.key_guess == "likely"
-        if is_guessed and has_ended and all(self._whole.taken) and not (self._pairs or self.is_cut_short):
-            raise BoxError(f"no row found a partner by the key that was guessed, {self._key}; set key", "key")
+        is_in_doubt = is_guessed and (self._whole or self._key.texts) and has_ended and not self.is_cut_short
+        if is_in_doubt and all(self._taken) and not self._pairs:
+            raise self._key.found_nothing()
+
+    @property
+    def _taken(self) -> tuple[int, int]:
+        return self._whole.taken if self._whole else (self._sides[0].codes.stop, self._sides[1].codes.stop)
 
     def held_from(self, output: str) -> int | None:
         if self._whole:
@@ -261,7 +266,7 @@ class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParam
         return self._whole.nbytes if self._whole else total_bytes(*self._sides, self._keys, self._newest)
 
     def summary(self) -> str:
-        left, right = self._whole.taken if self._whole else (side.codes.stop for side in self._sides)
+        left, right = self._taken
         rows = f"{count(left, 'row')} on the left and {right:,} on the right"
         made = f"made {count(self._pairs, 'pair')} by {self._key}, of {rows}"
         if self._partnered is None:

@@ -10,7 +10,7 @@ from workbench.core.base.figures import cell, count, listing
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NumbersRows, Sheddable
+from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Sheddable
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import followed_by, require, table_stream, to_show
 from workbench.core.rows.keys import Keys, first_appearances
@@ -31,7 +31,7 @@ class LookupParams(Params):
 
 
 @stateful("lookup")
-class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams]):
+class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[LookupParams]):
     """Adds to each row the columns that a table has for its key.
 
     The table is read first, and whole. If it has a key twice, the first is used, and the box says so. Keys are compared
@@ -66,7 +66,7 @@ class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams
         if table.endless:
             raise BoxError(f"{table.name} never ends, so it cannot be a table; use join, with match set to latest")
         self.choices = dict.fromkeys(("table_key", "columns"), table.schema.names)
-        key = key_columns(stream, table, params.key, params.table_key, "table_key", params.key_guess)
+        self._match = key = key_columns(stream, table, params.key, params.table_key, "table_key", params.key_guess)
         self._key, self._table_key, self.guesses["key"] = key.ours, key.theirs, str(key)
         require(table, params.columns or (), "columns")
         others = [name for name in table.schema.names if name not in self._table_key]
@@ -93,9 +93,17 @@ class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NumbersRows, Box[LookupParams
         return self._old_names.get(column) if column else column
 
     def process(self, arrived: Batches) -> Batches:
+        for port, batch in arrived.items():
+            self._match.check_spelling(int(port == "table"), batch.rows)
         if "table" in arrived:
             self._learn(arrived["table"].rows)
         return {"rows": self._extended(arrived["rows"])} if "rows" in arrived else {}
+
+    def finish(self) -> Batches:
+        has_ended = not (self.site.inputs["rows"].is_open_ended or self.is_cut_short)
+        if self._match.texts and has_ended and len(self._keys) and 0 < self._taken == self._missed:
+            raise self._match.found_nothing()
+        return {}
 
     def state_bytes(self) -> int:
         return total_bytes(self._keys, self._table)

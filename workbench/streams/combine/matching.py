@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
@@ -16,6 +17,7 @@ from workbench.core.rows.sampling import MARK
 KeyGuess = Literal["likely", "shared"]
 
 _IDENTIFIER = re.compile(r"(?:^|_)(?:id|key|uuid|code|sku|no|nr|number)$")
+_PADDED_NUMBER = r"^(0\d+|\s+\d+\s*|\d+\s+|\d+\.\d*0)$"
 _PERIOD = re.compile(r"(?:^|_)(?:year|quarter|month|week|day|date|hour|time|period)$")
 _MEASURE = re.compile(
     r"(?:^|_)(?:amount|amt|price|cost|total|sum|mean|value|qty|quantity|count|score|balance|revenue|sales)$"
@@ -33,6 +35,21 @@ class Key(NamedTuple):
     ours: list[str]
     theirs: list[str]
     left_out: Sequence[str] = ()
+    texts: Sequence[tuple[int, str]] = ()
+    """The side, 0 or 1, and the name of each column of text that a guess compares with numbers."""
+
+    def check_spelling(self, side: int, rows: pa.RecordBatch) -> None:
+        for name in (name for its, name in self.texts if its == side):
+            if len(odd := rows.column(name).filter(pc.match_substring_regex(rows.column(name), _PADDED_NUMBER))):
+                raise BoxError(
+                    f'the guessed key compares "{name}" with numbers, which "{odd[0]}" would not equal; read both '
+                    "as text or both as numbers, or set key",
+                    "key",
+                )
+
+    def found_nothing(self) -> BoxError:
+        why = ", which compares text with numbers" if self.texts else ""
+        return BoxError(f"no row found a partner by the key that was guessed, {self}{why}; set key", "key")
 
     def __str__(self) -> str:
         return listing([a if a == b else f"{a} = {b}" for a, b in zip(self.ours, self.theirs, strict=True)])
@@ -57,17 +74,17 @@ def key_columns(
     if len(found.theirs) != len(found.ours):
         raise BoxError(f"{other_field} must name as many columns as key", other_field)
     for ours, theirs in zip(map(one.schema.field, found.ours), map(other.schema.field, found.theirs), strict=True):
-        if is_blank(ours) or is_blank(theirs):
-            continue
-        unlike = (
-            f'"{ours.name}" is {type_name(ours.type)} in {one.name}, but "{theirs.name}" is '
-            f"{type_name(theirs.type)} in {other.name}"
-        )
         zones = {bool(getattr(column.type, "tz", None)) for column in (ours, theirs)}
-        if is_time(ours.type) != is_time(theirs.type) or len(zones) > 1:
-            raise BoxError(f"{unlike}, so they would never be equal", "key")
+        if (is_time(ours.type) != is_time(theirs.type) or len(zones) > 1) and not (is_blank(ours) or is_blank(theirs)):
+            raise BoxError(
+                f'"{ours.name}" is {type_name(ours.type)} in {one.name}, but "{theirs.name}" is '
+                f"{type_name(theirs.type)} in {other.name}, so they would never be equal",
+                "key",
+            )
         if key is None and not other_key and guess == "likely" and is_number(ours.type) != is_number(theirs.type):
-            raise BoxError(f'{unlike}, and 7 is not "007"; set key, to these if they are spelt alike', "key")
+            side, text = (1, theirs) if is_number(ours.type) else (0, ours)
+            if text.type == pa.string() and not is_blank(text):
+                found = found._replace(texts=(*found.texts, (side, text.name)))
     return found
 
 

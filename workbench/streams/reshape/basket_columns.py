@@ -16,7 +16,7 @@ from workbench.streams.reshape.wide_baskets import WideBaskets
 _TRIAL_ROWS = 100_000
 _NUMBER = "(id|no|nr|num|number|code|key)"
 _BASKET = f"(transaction|trans|txn|invoice|order|basket|receipt|ticket|bill|cart|session|visit)s?{_NUMBER}?|tid|saleid"
-_SHOPPER = f"(customer|member|user|client|shopper){_NUMBER}?"
+_SHOPPER = f"(customer|user|client|shopper){_NUMBER}?|member{_NUMBER}"
 _THING = "(item|product|article|goods|sku)s?"
 _ITEM = (f"{_THING}(name|title|description|desc)", _THING, "description", f"({_THING}|stock){_NUMBER}")
 """The most readable first."""
@@ -26,8 +26,8 @@ def guessed_item(stream: Stream) -> str | None:
     """A column that is named as one, or else the only text beside a column that is named as a basket's."""
     columns = [column for column in stream.schema if not is_time(column.type) and not pa.types.is_list(column.type)]
     texts, names = [it.name for it in columns if it.type == pa.string()], [it.name for it in columns]
-    others = [name for name in texts if name != _named(names, _BASKET, _SHOPPER)]
-    alone = others[0] if len(others) == 1 and len(names) == 2 else None
+    basket = _named(names, _BASKET)
+    alone = next((name for name in texts if name != basket), None) if basket and len(names) == 2 else None
     return _named(texts, *_ITEM) or _named(names, *_ITEM) or alone
 
 
