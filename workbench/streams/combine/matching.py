@@ -62,9 +62,9 @@ def key_columns(
     other_key: Sequence[str] | None,
     other_field: str,
     guess: KeyGuess,
-    leaves_out: Collection[Literal["dates", "details"]] = (),
+    leaves_out: Collection[str] = (),
 ) -> Key:
-    """A guess `leaves_out` dates if it has other columns, and details if it has an identifier."""
+    """A guess `leaves_out` "dates" if it has other columns, and "details" if it has an identifier."""
     if key is None and not other_key:
         found = _guessed(one, other, other_field, guess, leaves_out)
     else:
