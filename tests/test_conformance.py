@@ -97,6 +97,7 @@ def test_input_is_left_alone(case, tmp_path):
 @every_case
 def test_memory_levels_off(case, tmp_path, monkeypatch):
     monkeypatch.setattr(read_file, "ThreadPoolExecutor", WaitingPool)
+    monkeypatch.setattr("workbench.streams.combine.aggregate._ROWS_SHOWN", 100)  # or it would level off only later
     check_memory_levels_off(case, tmp_path)
 
 

@@ -174,7 +174,7 @@ def test_a_condition_between_two_rows_means_what_it_does_in_duckdb(condition):
             "time": [datetime.datetime(2026, 1, 1) + each for each in hours],
         }
     )
-    it = box("match", "rows", pattern="A B", define=f"B AS {condition}", skip="to next row")
+    it = box("match", "rows", pattern="A B", define=f"B AS {condition}", skip="to next row", sort_by_time=False)
     with duckdb.connect() as database:
         database.register("t", rows)
         expected = database.sql(

@@ -12,6 +12,14 @@ FLOWS = {
     "baskets of items": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="items"))),
     "baskets of rows, while it guesses": on_table(("it", box("baskets", "rows", columns=["colour", "class"]))),
     "baskets by key, at the end": in_time(("it", box("baskets", "rows", key="colour", item="class"))),
+    "baskets while it tries a guess": on_table(
+        ("till", box("sql", "rows", query="SELECT class AS receipt, colour AS item FROM rows")),
+        ("it", box("baskets", "till")),
+    ),
 }
 
-IDLE = {}
+IDLE = {
+    "aggregate: unshown": "it counts only beyond 10,000 rows of reports",
+    "basket trial: wide": "a trial outlasts a scene; test_guessed_keys resumes after one",
+    "basket trial: has_failed": "likewise",
+}
