@@ -38,4 +38,4 @@ FLOWS = {
     "two_windows of many categories": watching(colours, "two_windows", window=100, threshold=0.6),
 }
 
-IDLE = {}
+IDLE = {"watcher: places": "They differ from the rows only after a sort, which models/test_series_order.py shows"}

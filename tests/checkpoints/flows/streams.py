@@ -19,7 +19,7 @@ FLOWS = {
 }
 
 IDLE = {
-    "aggregate: unshown": "it counts only beyond 10,000 rows of reports",
-    "basket trial: wide": "a trial outlasts a scene; test_guessed_keys resumes after one",
-    "basket trial: has_failed": "likewise",
+    "aggregate: unshown": "It counts only beyond 10,000 rows of reports",
+    "basket trial: wide": "A trial outlasts a scene, so streams/test_guessed_keys.py resumes after one",
+    "basket trial: has_failed": "Likewise",
 }
