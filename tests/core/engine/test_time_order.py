@@ -17,7 +17,7 @@ SORTED = timed(SECONDS, **{it: table(ROWS)[it] for it in ("x", "y", "colour", "c
 BASKETS = timed(SECONDS, items=shopping(ROWS)["items"])
 MIXED = np.random.default_rng(1).permutation(ROWS)
 MINUTES = {"window": "2 min", "slide": "1 min"}
-HALVES = {"halves": box("split", "rows", where="y > 1")}
+HALVES = {"halves": box("split", "rows", where="y > 1", holdout=False)}
 PER_MINUTE = box("aggregate", "rows", window="1 min", measures="count")
 
 FLOWS = {
