@@ -77,10 +77,10 @@ class Boosting(Refitted):
 
 
 class BoostedTrees(Windowed[BoostedTreesParams], ClassifierBox[BoostedTreesParams]):
-    """Predicts a number or a class with gradient-boosted trees, grown afresh from the window at every slide.
+    """Predicts a number or a class with gradient-boosted trees.
 
-    It is often the most accurate learner on a table, and needs no scaling or encoding of its columns. Before the first
-    slide, it is grown after 1, 2, 4, … rows.
+    It is often the most accurate learner on a table, and needs no scaling or encoding of its columns. The trees are
+    grown afresh from the window at every slide, and before the first, after 1, 2, 4, … rows.
     """
 
     name = "boosted_trees"
