@@ -31,7 +31,8 @@ FLOWS = {
         "tuples": box("verticalize", "rows", ignore="time"),
         "it": box("naive_bayes", "tuples", **MINUTES),
     },
-    "two ports": HALVES | {"it": box("naive_bayes", {"learn": "halves", "classify": "halves.rest"}, **MINUTES)},
+    "two ports": HALVES
+    | {"it": box("naive_bayes", {"learn": "halves", "classify": "halves.rest"}, order="row", **MINUTES)},
     "evaluate": {
         "told": box("sql", "rows", query="SELECT y AS prediction, x AS actual FROM rows"),
         "it": box("evaluate", "told", **MINUTES),
