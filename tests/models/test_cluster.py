@@ -63,20 +63,18 @@ def test_a_row_with_a_missing_value_is_counted_and_gets_no_cluster():
 
 
 @pytest.mark.parametrize("values", [[1.0], [1.0, 9.0], [4.0] * 500, [None] * 300, [None] * 450 + [1.0, 2.0] * 200])
-@pytest.mark.parametrize("batch_rows", [7, 10_000])
-def test_too_few_or_equal_or_missing_points_still_give_every_row_once(values, batch_rows):
+@pytest.mark.parametrize(("batch_rows", "number"), [(7, 5), (7, "auto"), (10_000, 5), (10_000, "auto")])
+def test_too_few_or_equal_or_missing_points_still_give_every_row_once(values, batch_rows, number):
     boxes = {
         "rows": pa.table({"x": pa.array(values, pa.float64())}),
-        "k": box("stream_kmeans", "rows"),
+        "k": box("stream_kmeans", "rows", clusters=number),
         "e": box("evaluate", "k"),
     }
     outcome = run(boxes, batch_rows=batch_rows)
     assert outcome.column("k", "row") == list(range(1, len(values) + 1))
-    assert (
-        len(set(zip(values, outcome.column("k", "cluster"), strict=True)))
-        == len(set(outcome.column("k", "cluster")))
-        == len(set(values))
-    )
+    found, are_too_few_to_part = outcome.column("k", "cluster"), number == "auto" and len(values) < 4
+    assert len(set(zip(values, found, strict=True))) == len(set(values))
+    assert len(set(found)) == (1 if are_too_few_to_part else len(set(values)))
 
 
 def test_input_columns_follow_ours_and_are_renamed_on_a_clash():
@@ -98,8 +96,8 @@ def test_text_alone_cannot_be_clustered():
 
 def test_purity_and_silhouette_equal_scikit_learns():
     rows = blobs(1500, spread=0.2)
-    boxes = {"rows": rows, "k": box("stream_kmeans", "rows", scale=False), "score": box("evaluate", "k", window=400)}
-    outcome = run(boxes)
+    kmeans = box("stream_kmeans", "rows", clusters=5, scale=False)
+    outcome = run({"rows": rows, "k": kmeans, "score": box("evaluate", "k", window=400)})
     assert outcome.column("score", "window_end") == [400, 800, 1200, 1500]
     for score in outcome["score"].to_pylist():
         window = outcome["k"][score["window_start"] - 1 : score["window_end"]]
