@@ -1,4 +1,4 @@
-"""`workbench run`, `check` and `convert`."""
+"""`workbench run`, `check`, `convert` and `prepare`."""
 
 import signal
 import sys
@@ -22,9 +22,11 @@ from workbench.core.flow.flow import Flow, starts_from_flow
 from workbench.core.run.snapshot import Snapshot, State
 from workbench.core.run.steerable import Steerable
 from workbench.distributed import new_run
+from workbench.preparation.compilers import Compilers
 from workbench.sharing.page import OUTPUT_ROWS, page
 
 DONE, FAILED, WRONG = range(3)
+_POLL_SECONDS = 0.2
 
 
 def load(name: str, settings: Sequence[str]) -> Flow:
@@ -54,6 +56,22 @@ def convert(source: str, target: Path) -> int:
     if target.exists() and not documents.looks_like_flow(target):
         raise FlowError(f"{target} is there already, and is not a flow")
     documents.store(documents.load(path), target)
+    return DONE
+
+
+def prepare() -> int:
+    with closing(Compilers()) as compilers, terminal.ProgressLine() as line:
+        try:
+            compilers.want(())
+            while not compilers.wait(_POLL_SECONDS):
+                if (progress := compilers.progress).is_compiling:
+                    line.say(f"Compiling: {progress.done} of {progress.total} modules are ready")
+        except KeyboardInterrupt:
+            return FAILED
+    if compilers.failure:
+        terminal.complain([compilers.failure])
+        return FAILED
+    print(f"All {compilers.progress.total} modules of kernels are compiled.")
     return DONE
 
 

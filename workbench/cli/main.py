@@ -29,7 +29,7 @@ from workbench.plugins import discovery
 from workbench.schema import flow_schema
 from workbench.sharing.unpacking import is_archive
 
-_COMMANDS = ("run", "check", "boxes", "convert", "schema")
+_COMMANDS = ("run", "check", "boxes", "convert", "schema", "prepare")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -64,6 +64,8 @@ def _dispatch(arguments: list[str]) -> int:
     if options.command == "schema":
         print(json.dumps(flow_schema(CATALOG), indent=2))
         return 0
+    if options.command == "prepare":
+        return commands.prepare()
     if options.command == "boxes":
         print(reference.describe_box(options.name) if options.name else reference.list_boxes())
         return 0
@@ -122,7 +124,7 @@ def _open_window(name: str | None, plugins: list[Path]) -> int:
         return commands.run(commands.load(examples.FIRST, []))
     from workbench.gui.app import open_window
 
-    return open_window(None if name is None else examples.locate(name), plugins=plugins)
+    return open_window(None if name is None else examples.locate(name), plugins=plugins, prepares=True)
 
 
 def _plugin_parser() -> argparse.ArgumentParser:
@@ -136,7 +138,7 @@ def _plugin_parser() -> argparse.ArgumentParser:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench",
-        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema} ...",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema,prepare} ...",
         parents=[_plugin_parser()],
         description="Mine data streams. Without a command, opens the window.",
         epilog=f"FLOW is a flow file, MMDL text or an example: {', '.join(examples.examples())}.",
@@ -175,6 +177,7 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("flow", metavar="IN", help="a .mmdl or .json file, or the name of an example")
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write: .json or .mmdl")
     subparsers.add_parser("schema", help="print a JSON Schema for flow files")
+    subparsers.add_parser("prepare", help="compile every box now, on all cores, so that no run has to wait")
     return parser
 
 

@@ -57,12 +57,19 @@ class ProgressLine:
             print(plain(remark), file=sys.stderr, flush=True)
             self._told.add(remark)
         self._tell_alerts(snapshot)
-        pause = min(max(_LOG_SECONDS, (self._shown_at - self._began) / 30), _LONGEST_LOG_SECONDS)
         is_early = snapshot.state is State.RUNNING and snapshot.seconds < 0.05
-        if snapshot.state.is_over or is_early or not (self._is_live or time.monotonic() - self._shown_at >= pause):
+        if not snapshot.state.is_over and not is_early and self._is_due:
+            self.say(_preparation(snapshot.activity) if snapshot.state is State.PREPARING else status(snapshot))
+
+    @property
+    def _is_due(self) -> bool:
+        pause = min(max(_LOG_SECONDS, (self._shown_at - self._began) / 30), _LONGEST_LOG_SECONDS)
+        return self._is_live or time.monotonic() - self._shown_at >= pause
+
+    def say(self, line: str) -> None:
+        if not self._is_due:
             return
         self._shown_at = time.monotonic()
-        line = _preparation(snapshot.activity) if snapshot.state is State.PREPARING else status(snapshot)
         if self._is_live:
             line = line[: shutil.get_terminal_size().columns - 1]
             self._width = max(self._width, len(line))

@@ -10,6 +10,7 @@ from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
 from workbench.core.run.steerable import RUN_THREAD
+from workbench.gui.window.compiling import CompilingBar
 from workbench.gui.window.garbage import collect_here
 from workbench.gui.window.main_window import Window
 
@@ -18,11 +19,16 @@ _SWITCH_SECONDS = 0.0002
 
 
 def open_window(
-    path: Path | None, shown: Callable[[Window], None] = lambda window: None, plugins: Sequence[Path] = ()
+    path: Path | None,
+    shown: Callable[[Window], None] = lambda window: None,
+    plugins: Sequence[Path] = (),
+    *,
+    prepares: bool = False,
 ) -> int:
     """Run the application until the window is closed.
 
-    `shown` is called once the window is on screen. `plugins` are folders of plug-ins.
+    `shown` is called once the window is on screen. `plugins` are folders of plug-ins. With `prepares`, other
+    processes compile the kernels meanwhile.
     """
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = QApplication(sys.argv[:1])
@@ -37,6 +43,9 @@ def open_window(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close_unasked))
     window.closed.connect(app.quit)
+    if prepares:
+        window.statusBar().addPermanentWidget(compiling := CompilingBar(window.tabs))
+        window.closed.connect(compiling.shut)
     shown(window)
     status = app.exec()
     for thread in threading.enumerate():

@@ -1,15 +1,15 @@
 """Compiled kernels on disk: one checksummed file for each variant of a kernel, named by the digest of its inputs.
 
-There is no index, so processes need no lock: a file appears whole, by renaming, and two that write the same name write
-equivalent code. A file that is missing, unreadable or damaged is a miss, and is replaced after compiling.
+There is no index, so reading needs no lock: a file appears whole, by renaming, and two processes that write the same
+name write equivalent code. A file that is missing, unreadable or damaged is a miss, and is replaced after compiling.
 """
 
 import hashlib
 import os
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 VARIANTS_KEPT = 12
@@ -17,6 +17,8 @@ VARIANTS_KEPT = 12
 DAYS_KEPT = 90
 """How long an unused file stays. This clears away kernels that were renamed or removed."""
 
+_PATIENCE_SECONDS = 180
+"""No kernel takes so long to compile, so a process that holds its lock for longer has been suspended."""
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -40,6 +42,31 @@ class CacheEntry:
                     os.utime(folder / self._name)  # pruning goes by the time of last use
                 return content
         return None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Wait until no other process is compiling this entry, and keep the others waiting meanwhile.
+
+        The system lets go of the lock however its holder ends. Where no lock can be had, nobody waits.
+        """
+        from filelock import FileLock, Timeout
+
+        for folder in self._folders:
+            lock = FileLock(path := folder / f"{self._name}.lock", timeout=_PATIENCE_SECONDS)
+            try:
+                lock.acquire()
+            except Timeout:
+                break
+            except OSError:
+                continue
+            try:
+                yield
+            finally:
+                lock.release()
+                with suppress(OSError):
+                    path.unlink()  # whoever locks a new file of this name will find the entry written
+            return
+        yield
 
     def write(self, content: bytes) -> None:
         """Store the bytes if any folder can take them. If none can, the next process compiles the kernel again."""

@@ -14,7 +14,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from types import FunctionType
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class _Identity(NamedTuple):
+    """All that decides a kernel's code, and where that code is cached."""
+
+    signature: tuple[Any, ...]
+    inputs: Digest
+    digest: str
+    entry: CacheEntry
+
+
 class _Kernel:
     """A function marked with `@kernel`, and its compiled form once that is loaded."""
 
@@ -55,6 +64,16 @@ class _Kernel:
         self.digest = ""
         self.used_modules: set[str] = set()
 
+    def identify(self, resolve: Callable[[Any], object]) -> _Identity:
+        from workbench.core.base import numba_private
+
+        function = self.function
+        signature = numba_private.signature_of(function)
+        inputs = Digest(function, resolve)
+        digest = inputs.hex(list(map(numba_private.describe, signature)), numba_private.toolchain())
+        entry = CacheEntry(numba_private.cache_folders(function), f"{function.__module__}.{function.__name__}", digest)
+        return _Identity(signature, inputs, digest, entry)
+
     def load(self) -> None:
         """Take the code from the cache or compile it, after that of the kernels which it calls."""
         if self.compiled is not None:
@@ -62,18 +81,21 @@ class _Kernel:
         from workbench.core.base import numba_private
 
         function = self.function
-        signature = numba_private.signature_of(function)
-        inputs = Digest(function, _resolve)
-        digest = inputs.hex(list(map(numba_private.describe, signature)), numba_private.toolchain())
-        entry = CacheEntry(numba_private.cache_folders(function), f"{function.__module__}.{function.__name__}", digest)
+        signature, inputs, digest, entry = self.identify(_resolve)
         compiled = numba_private.kernel_dispatcher(function, digest)
-        saved = entry.read()
-        if saved is None or not numba_private.load(compiled, signature, saved):
-            for callee in inputs.functions:
-                if callee in _inlined:
-                    _prepare_inlined(callee)
-            if saved := numba_private.compile_kernel(compiled, signature):
-                entry.write(saved)
+
+        def take_from_cache() -> bool:
+            saved = entry.read()
+            return saved is not None and numba_private.load(compiled, signature, saved)
+
+        if not take_from_cache():
+            with entry.claimed():  # the kernels that it calls are loaded, so no process holds two locks
+                if not take_from_cache():
+                    for callee in inputs.functions:
+                        if callee in _inlined:
+                            _prepare_inlined(callee)
+                    if saved := numba_private.compile_kernel(compiled, signature):
+                        entry.write(saved)
         numba_private.redirect(self.wrapper, compiled)
         self.digest, self.used_modules, self.compiled = digest, inputs.modules, compiled
         _kernels[id(compiled)] = self
@@ -119,6 +141,33 @@ def load_kernels(*modules: str) -> None:
             _waiting.pop(module, None)  # only now, so that a failure to compile is reported again
             for marked in kernels:
                 load_kernels(*sorted(marked.used_modules))
+
+
+def has_kernels(module: str) -> bool:
+    """Whether an imported module has kernels of its own, loaded or not."""
+    return bool(_kernels_of(module))
+
+
+def is_cached(module: str) -> bool:
+    """Whether the cache has every kernel of an imported module. This loads none of them."""
+    return all(marked.identify(_resolve_unloaded).entry.read() is not None for marked in _kernels_of(module))
+
+
+def fill_cache(module: str) -> None:
+    """Compile what the cache lacks of an imported module's own kernels, and of those that they call."""
+    with _lock:
+        for marked in _kernels_of(module):
+            marked.load()
+
+
+def _kernels_of(module: str) -> list[_Kernel]:
+    return [marked for marked in dict.fromkeys(list(_kernels.values())) if marked.function.__module__ == module]
+
+
+def _resolve_unloaded(value: Any) -> object:
+    if marked := _kernels.get(id(value)):
+        return marked.digest or marked.identify(_resolve_unloaded).digest
+    return _resolve(value)
 
 
 def _resolve(value: Any) -> object:

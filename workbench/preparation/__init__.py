@@ -1,0 +1,1 @@
+"""Compiling kernels before a run needs them, in other processes."""

@@ -1,0 +1,50 @@
+"""Which modules of kernels a box may need, and which to compile first."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from itertools import chain
+from types import ModuleType
+
+from workbench.catalog import CATALOG
+from workbench.core.base.kernels import has_kernels
+from workbench.core.flow.flow import BoxSpec, Flow
+
+_OWN = "workbench."
+_COMMONEST = ("read_file", "naive_bayes", "evaluate", "bagging", "swim", "itemsets", "rules", "stream_kmeans")
+
+
+def kinds_in(flow: Flow) -> list[str]:
+    """The kinds of box that a flow runs, also within its model types, and those that a parameter names as a member."""
+    specs, names = list(flow.boxes.values()), list[object]()
+    for definition in flow.model_types.values():
+        specs += [BoxSpec("sql")] if isinstance(definition, str) else definition.boxes.values()
+    for spec in (spec for spec in specs if spec.run in CATALOG):
+        defaults = {name: field.default for name, field in CATALOG[spec.run].params_model.model_fields.items()}
+        names += [spec.run, *{**defaults, **spec.using}.values()]
+    return list(dict.fromkeys(name for name in names if isinstance(name, str) and name in CATALOG))
+
+
+def modules_of(boxes: Iterable[str]) -> list[str]:
+    """The modules of kernels that these kinds of box import.
+
+    Boxes with few come first, since a box with many, such as evaluate, uses only some of them in any one flow.
+    """
+    each = sorted((_imported_by(CATALOG[name].__module__) for name in boxes if name in CATALOG), key=len)
+    return list(dict.fromkeys(chain(*each)))
+
+
+def every_module() -> list[str]:
+    """Every built-in module of kernels, those of the commonest boxes first."""
+    return list(dict.fromkeys(modules_of(_COMMONEST) + modules_of(CATALOG)))
+
+
+@functools.cache
+def _imported_by(start: str) -> tuple[str, ...]:
+    """The built-in modules of kernels that a module leads to, with the nearest first."""
+    reached = [start] if start.startswith(_OWN) else []
+    for module in reached:  # the list grows as it is read
+        values = list(vars(sys.modules[module]).values())
+        homes = (it.__name__ if isinstance(it, ModuleType) else getattr(it, "__module__", None) for it in values)
+        reached += [home for home in dict.fromkeys(map(str, homes)) if home.startswith(_OWN) and home not in reached]
+    return tuple(filter(has_kernels, reached))
