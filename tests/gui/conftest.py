@@ -27,13 +27,15 @@ class Analyst:
         self.qtbot.mouseRelease(widget, self.left, pos=end)
 
     def add(self, run, x, y):
-        from PySide6.QtCore import QPoint, Qt
+        from PySide6.QtCore import QPoint
 
         palette = self.tab.box_list
-        (item,) = palette.findItems(run, Qt.MatchFlag.MatchExactly)
+        palette.search.setText(run)
+        (item,) = palette.selectedItems()
         palette.scrollToItem(item)
         end = palette.viewport().mapFromGlobal(self.tab.canvas.viewport().mapToGlobal(QPoint(x, y)))
         self.drag(palette.viewport(), palette.visualItemRect(item).center(), end)
+        palette.search.clear()
 
     def point_of(self, name):
         canvas = self.tab.canvas

@@ -15,6 +15,7 @@ from tests.harness import box
 from workbench.catalog import CATALOG
 from workbench.core.flow.flow_file import load_flow, to_text
 from workbench.gui.canvas.picker import Picker
+from workbench.gui.canvas.titles import title
 from workbench.gui.forms.editors import LineEditor
 from workbench.gui.results.scatter import ScatterPane
 
@@ -56,7 +57,7 @@ def pull(analyst, name):
 
 
 def pick(analyst, popup, run):
-    (item,) = popup.list.findItems(run, Qt.MatchFlag.MatchExactly)
+    (item,) = popup.list.findItems(title(run), Qt.MatchFlag.MatchExactly)
     popup.list.scrollToItem(item)
     analyst.qtbot.mouseClick(popup.list.viewport(), analyst.left, pos=popup.list.visualItemRect(item).center())
     analyst.wait(lambda: analyst.document.is_checked)
@@ -113,7 +114,7 @@ def test_itemsets_to_a_file_take_six_gestures(analyst, tmp_path):
     drop_file(analyst, tmp_path / "till.txt")
     popup = pull(analyst, "till")
     offered = [popup.list.item(row).text() for row in range(popup.list.count())]
-    assert "naive_bayes" not in offered and "read_file" not in offered
+    assert "SWIM" in offered and "Naive Bayes" not in offered and "Read a file" not in offered
     pick(analyst, popup, "swim")
     pick(analyst, pull(analyst, "swim"), "write_file")
     analyst.press("run")

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication
 from tests.harness import box
 from workbench.core.rows.columns import ARROW
 from workbench.gui.canvas.picker import Picker
+from workbench.gui.canvas.titles import title
 
 
 class Gestures(QObject):
@@ -49,7 +50,7 @@ def add_after_selection(analyst, run):
     analyst.wait(lambda: analyst.tab and analyst.document.flow.boxes and analyst.document.is_checked)
     analyst.shortcut("Ctrl+B")
     choices = next(picker for picker in analyst.window.findChildren(Picker) if picker.isVisible()).list
-    (item,) = choices.findItems(run, Qt.MatchFlag.MatchExactly)
+    (item,) = choices.findItems(title(run), Qt.MatchFlag.MatchExactly)
     place = choices.visualItemRect(item).center()
     assert choices.viewport().rect().contains(place)
     analyst.qtbot.mouseClick(choices.viewport(), analyst.left, pos=place)

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGrap
 
 from workbench.core.box.box import Box
 from workbench.gui.canvas.face import Face
+from workbench.gui.canvas.titles import title
 from workbench.gui.widgets import theme
 
 WIDTH = 176
@@ -142,7 +143,7 @@ class BoxItem(QGraphicsRectItem):
         colours, face, small = theme.colours(), self.face, font(11)
         link_colour = colours.error if face.link.endswith("retrying") else colours.accent
         kind = QRectF(42, 22, _NAME_WIDTH - 14 if face.icon else _NAME_WIDTH, 15)
-        _write(painter, face.link or self.run, kind, small, link_colour if face.link else colours.muted)
+        _write(painter, face.link or title(self.run), kind, small, link_colour if face.link else colours.muted)
         if face.icon:
             painter.drawPixmap(QRect(WIDTH - 21, 22, 15, 15), _glyph(face.icon, getattr(colours, face.tone)))
         for port in self.shown():

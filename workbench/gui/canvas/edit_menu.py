@@ -13,6 +13,7 @@ from workbench.core.flow.flow import Arrow, BoxSpec, Flow
 from workbench.core.flow.flow_file import to_text
 from workbench.gui.canvas.box_item import WIDTH
 from workbench.gui.canvas.picker import Option, Picker
+from workbench.gui.canvas.titles import STARTERS, is_generator, title
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.editing import drawing
 from workbench.gui.editing.document import FlowDocument
@@ -119,14 +120,21 @@ class EditMenu(QMenu):
     def _offer_boxes(self, at: QPointF | None, end: ArrowEnd | None) -> None:
         document = self._document
         catalog = document.catalog
-        runs = catalog if end is None else drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
+        if end is None:
+            runs = sorted(dict.fromkeys([*STARTERS, *catalog]), key=is_generator)
+        else:
+            runs = drawing.kinds_that_fit(end, document.flow, document.findings.outputs)
         left = WIDTH / 2 if end is None else 0 if end.is_output else WIDTH
         place = None if at is None else (at.x() - left, at.y() - 50)
         prompt = "Add a box" if end is None else f"Add a box {'after' if end.is_output else 'before'} {end.box}"
-        options = [Option(run, catalog[run], partial(self.add_box, run, place, end)) for run in runs]
+        options = [Option(title(run), catalog[run], partial(self.add_box, run, place, end)) for run in runs]
         if end is not None:
             options += [
-                Option(f"{run}, via {', '.join(way)}", catalog[run], partial(self._add_chain, (*way, run), place, end))
+                Option(
+                    f"{title(run)}, via {', '.join(way)}",
+                    catalog[run],
+                    partial(self._add_chain, (*way, run), place, end),
+                )
                 for run, way in drawing.detours(end, document.flow, document.findings.outputs).items()
             ]
         self._pick(prompt, options, at)

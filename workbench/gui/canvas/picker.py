@@ -1,6 +1,5 @@
 """A list that pops up and narrows as one types."""
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QListWidgetItem, QVBoxLayout, QWidget
 
 from workbench.core.box.box import Box
+from workbench.gui.canvas.titles import rank
 from workbench.gui.widgets import theme
 
 _STEPS = {Qt.Key.Key_Down: 1, Qt.Key.Key_Up: -1, Qt.Key.Key_PageDown: 8, Qt.Key.Key_PageUp: -8}
@@ -20,26 +20,6 @@ class Option(NamedTuple):
     label: str
     kind: type[Box[Any]]
     choose: Callable[[], object]
-
-
-def rank(query: str, label: str, box: type[Box[Any]]) -> int | None:
-    """How well a box matches a search, or None if it does not. Lower is better.
-
-    Words that start the label come first, then words in it, in what the box gives, in its help, and in its reference.
-    """
-    words = _folded(query).split()
-    if _folded(label).startswith(" ".join(words)):
-        return 0
-    gives = box.outputs[0].name if box.outputs else ""
-    about = ("", gives, f"{box.family} {box.help()}", " ".join((inspect.getdoc(box) or "").split()))
-    places = (f"{label} {text}" for text in about)
-    return next(
-        (at for at, text in enumerate(places, 1) if all(f" {word}" in f" {_folded(text)}" for word in words)), None
-    )
-
-
-def _folded(text: str) -> str:
-    return text.casefold().replace("_", " ").replace("-", "")
 
 
 class Picker(QFrame):
