@@ -1,5 +1,6 @@
 """A compiling process. It reads a module's name from each line of its input, and answers in lines."""
 
+import gc
 import os
 import queue
 import sys
@@ -7,6 +8,7 @@ import threading
 from importlib import import_module
 
 from workbench.core.base.errors import explain
+from workbench.core.base.imports import hidden
 from workbench.core.base.kernels import fill_cache, is_cached
 
 COMPILING, READY = "compiling", "ready"
@@ -14,6 +16,7 @@ COMPILING, READY = "compiling", "ready"
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the compiler makes many objects, and keeps most of them
     modules: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(modules,), daemon=True).start()
     while True:
@@ -32,7 +35,8 @@ def _listen(modules: queue.SimpleQueue[str]) -> None:
 
 
 def _prepare(module: str) -> str:
-    import_module(module)
+    with hidden("pandas"):  # pyarrow would load it
+        import_module(module)
     if is_cached(module):
         return READY
     print(COMPILING, flush=True)

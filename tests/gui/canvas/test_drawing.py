@@ -163,7 +163,7 @@ def test_a_box_dropped_on_an_arrow_goes_into_it_if_it_fits(analyst, tmp_path, ru
     before, middle = arrows(analyst), (analyst.point_of("b") + analyst.point_of("c")) / 2
     analyst.add(run, middle.x(), middle.y())
     assert arrows(analyst) == (expected or before)
-    assert overlaps(analyst) == (expected is None)
+    assert not overlaps(analyst)
     analyst.document.history.undo()
     assert (arrows(analyst), len(analyst.document.flow.boxes)) == (before, 3)
 

@@ -33,6 +33,11 @@ class Graph:
         order = self._nx.lexicographical_topological_sort(groups, lambda group: self._place[members[group][0]])
         return [name for group in order for name in members[group]]
 
+    def components(self) -> list[set[str]]:
+        """The groups of boxes that arrows join, in the order of their first boxes."""
+        groups = self._nx.weakly_connected_components(self._graph)
+        return sorted(groups, key=lambda group: min(map(self._place.__getitem__, group)))
+
     def cycles(self) -> Iterator[tuple[set[str], list[str]]]:
         """Each group of boxes that all lead to each other, with one cycle through it."""
         for group in self._nx.strongly_connected_components(self._graph):

@@ -1,7 +1,6 @@
 """How a box and its ports look on the canvas."""
 
 import functools
-from collections.abc import Collection, Sequence
 from typing import Any
 
 from PySide6.QtCore import QPointF, QRect, QRectF, Qt
@@ -11,11 +10,11 @@ from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGrap
 from workbench.core.box.box import Box
 from workbench.gui.canvas.face import Face
 from workbench.gui.canvas.titles import title
+from workbench.gui.editing.cards import FOOT, HEAD, Card
 from workbench.gui.widgets import theme
 
 WIDTH = 176
 _NAME_WIDTH = WIDTH - 48
-_HEAD, _PORT_STEP, _FOOT = 42, 15, 38
 _INSET, _TAG = 11, 12
 _LEGIBLE = 0.4
 """Below this zoom, only names are written."""
@@ -54,49 +53,38 @@ class PortItem(QGraphicsRectItem):
 class BoxItem(QGraphicsRectItem):
     """A card with a name, ports, and two lines for its figures or its problem."""
 
-    def __init__(
-        self,
-        name: str,
-        box: type[Box[Any]] | None,
-        run: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        folded: Collection[str] = (),
-    ) -> None:
-        """The `folded` ports come last, and show only while the box is selected."""
+    def __init__(self, name: str, box: type[Box[Any]] | None, run: str, card: Card) -> None:
         super().__init__()
-        self.name, self.kind, self.run = name, box, run
+        self.name, self.kind, self.run, self.card = name, box, run, card
         self.face = Face()
         self._name_font = _font_to_fit(name)
-        self.inputs = {port: PortItem(self, port, is_output=False) for port in inputs}
-        self.outputs = {port: PortItem(self, port, is_output=True) for port in outputs}
-        self.folded = set(folded)
-        self._fit()
+        self.inputs = {port: PortItem(self, port, is_output=False) for port in card.inputs}
+        self.outputs = {port: PortItem(self, port, is_output=True) for port in card.outputs}
+        self._outline = QRectF(0, 0, WIDTH, card.height)
+        self.setRect(self._outline.adjusted(-8, -_TAG, 8, 2))
+        self._show_ports()
         self._icon = _glyph(box.icon if box else "help-box-outline", theme.family_colour(box.family if box else ""))
         for ports, x, declared in (
             (self.inputs, 0, box.inputs if box else ()),
             (self.outputs, WIDTH, box.outputs if box else ()),
         ):
             helps = {port.name: f"{port.name}: {port.help}" for port in declared}
-            for index, port in enumerate(ports.values()):
-                port.setPos(x, _HEAD + _PORT_STEP * (index + 0.5))
+            for port in ports.values():
+                port.setPos(x, card.depth_of(port.name, is_output=port.is_output))
                 port.setToolTip(theme.tip(helps.get(port.name, port.name)))
         self.setFlags(QGraphicsItem.GraphicsItemFlag.ItemIsMovable | QGraphicsItem.GraphicsItemFlag.ItemIsSelectable)
         self.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
 
     def itemChange(self, change: QGraphicsItem.GraphicsItemChange, value: Any) -> Any:
-        if change == QGraphicsItem.GraphicsItemChange.ItemSelectedHasChanged and self.folded:
-            self._fit()
+        if change == QGraphicsItem.GraphicsItemChange.ItemSelectedHasChanged and self.card.folded:
+            self._show_ports()
         return value
 
     def shown(self, *sides: dict[str, PortItem]) -> list[PortItem]:
         ports = (port for side in sides or (self.inputs, self.outputs) for port in side.values())
-        return [port for port in ports if self.isSelected() or port.name not in self.folded]
+        return [port for port in ports if self.isSelected() or port.name not in self.card.folded]
 
-    def _fit(self) -> None:
-        lines = max(2, len(self.shown(self.inputs)), len(self.shown(self.outputs)))
-        self._card = QRectF(0, 0, WIDTH, _HEAD + _PORT_STEP * lines + _FOOT)
-        self.setRect(self._card.adjusted(-8, -_TAG, 8, 2))
+    def _show_ports(self) -> None:
         self.setZValue(self.isSelected())
         for port in (*self.inputs.values(), *self.outputs.values()):
             port.setVisible(port in self.shown())
@@ -113,15 +101,15 @@ class BoxItem(QGraphicsRectItem):
         edge = colours.error if face.problem else colours.warning if face.is_bottleneck else colours.line
         painter.setPen(QPen(QColor(colours.accent if is_selected else edge), 2.2 if is_selected else 1.3))
         painter.setBrush(QColor(colours.error_ground if face.problem else colours.card))
-        painter.drawRoundedRect(self._card, 8, 8)
+        painter.drawRoundedRect(self._outline, 8, 8)
         painter.drawPixmap(QRect(9, 8, 26, 26), self._icon)
         _write(painter, self.name, QRectF(42, 5, _NAME_WIDTH, 18), self._name_font, colours.text)
         for port in self.shown():
             painter.setPen(QPen(QColor(colours.line if port.fits is False else colours.muted), 1.5))
             painter.setBrush(QColor(colours.accent if port.fits else colours.card))
             painter.drawEllipse(QPointF(port.pos()), *[7 if port.fits else 5] * 2)
-        _bar(painter, _HEAD - 3, face.progress, colours.accent)
-        _bar(painter, self._card.bottom() - 7, face.busy, colours.warning if face.is_bottleneck else colours.muted)
+        _bar(painter, HEAD - 3, face.progress, colours.accent)
+        _bar(painter, self._outline.bottom() - 7, face.busy, colours.warning if face.is_bottleneck else colours.muted)
         if painter.worldTransform().m11() >= _LEGIBLE or widget is None:
             self._paint_words(painter)
         if face.worker:
@@ -146,11 +134,16 @@ class BoxItem(QGraphicsRectItem):
         _write(painter, face.link or title(self.run), kind, small, link_colour if face.link else colours.muted)
         if face.icon:
             painter.drawPixmap(QRect(WIDTH - 21, 22, 15, 15), _glyph(face.icon, getattr(colours, face.tone)))
-        for port in self.shown():
+        upper = QRectF(_INSET, self._outline.bottom() - FOOT, WIDTH - 2 * _INSET, 15)
+        lower = upper.translated(0, 15)
+        by_foot = [port for port in self.shown() if port.y() > upper.top()]
+        # Ports beside the foot are named while it has nothing else to say, or an arrow is looking for them.
+        names_foot = any(port.fits for port in by_foot) or not (face.problem or face.count)
+        for port in (port for port in self.shown() if names_foot or port not in by_foot):
             area = QRectF(WIDTH / 2 if port.is_output else _INSET, port.y() - 8, WIDTH / 2 - _INSET, 16)
             _write(painter, port.name, area, small, colours.muted, right=port.is_output)
-        upper = QRectF(_INSET, self._card.bottom() - _FOOT, WIDTH - 2 * _INSET, 15)
-        lower = upper.translated(0, 15)
+        if names_foot:
+            return
         if face.problem:
             for area, text in zip((upper, lower), _two_lines(face.problem, upper.width()), strict=True):
                 _write(painter, text, area, small, colours.error)

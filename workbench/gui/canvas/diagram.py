@@ -1,6 +1,5 @@
 """The items that stand for a document's flow, kept in line with it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from workbench.gui.canvas.arrow_item import ArrowItem
 from workbench.gui.canvas.box_item import BoxItem
 from workbench.gui.canvas.face import face_of
 from workbench.gui.canvas.note_item import NoteItem
+from workbench.gui.editing.cards import cards_of
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import spliced, with_room_for
 
@@ -158,30 +158,18 @@ class Diagram(QGraphicsScene):
         flow = self._document.flow
         arrows = [arrow for arrow in flow.arrows(self._document.catalog) if arrow.source in flow.boxes]
         with QSignalBlocker(self):
-            self._redraw_boxes(arrows)
+            self._redraw_boxes()
             self._redraw_arrows(arrows)
             self._redraw_notes()
         self.selected.emit()
 
-    def _redraw_boxes(self, arrows: list[Arrow]) -> None:
-        """Ports that are wired but not declared are drawn too, so that a wrong arrow can be seen and deleted."""
+    def _redraw_boxes(self) -> None:
         flow, old, self.boxes = self._document.flow, self.boxes, {}
         catalog = self._document.catalog
-        wired_in, wired_out = defaultdict(list), defaultdict(list)
-        for arrow in arrows:
-            wired_in[arrow.target].append(arrow.input)
-            wired_out[arrow.source].append(arrow.output)
-        for name, spec in flow.boxes.items():
-            kind, box = catalog.get(spec.run), old.get(name)
-            declared = (kind.inputs, kind.outputs) if kind else ((), ())
-            folded = {port.name for side in declared for port in side if port.rare}
-            folded -= {*wired_in[name], *wired_out[name]}
-            inputs, outputs = (
-                sorted(dict.fromkeys([*(port.name for port in side), *wired[name]]), key=folded.__contains__)
-                for side, wired in zip(declared, (wired_in, wired_out), strict=True)
-            )
-            looks = (kind, spec.run, inputs, outputs, folded)
-            if box is None or (box.kind, box.run, list(box.inputs), list(box.outputs), box.folded) != looks:
+        for name, card in cards_of(flow).items():
+            run, box = flow.boxes[name].run, old.get(name)
+            looks = (catalog.get(run), run, card)
+            if box is None or (box.kind, box.run, box.card) != looks:
                 was_selected, box = box is not None and box.isSelected(), BoxItem(name, *looks)
                 box.setSelected(was_selected)
                 self.addItem(box)

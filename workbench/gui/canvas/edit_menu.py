@@ -1,7 +1,7 @@
 """The Edit menu, and the gestures on the canvas that add boxes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from PySide6.QtCore import QPoint, QPointF, Qt, Signal
@@ -16,9 +16,10 @@ from workbench.gui.canvas.picker import Option, Picker
 from workbench.gui.canvas.titles import STARTERS, is_generator, title
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.editing import drawing
+from workbench.gui.editing.cards import Point
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import ArrowEnd
-from workbench.gui.editing.layout import ROW
+from workbench.gui.editing.layout import ROW, moved_clear
 from workbench.gui.storage import trust
 from workbench.streams.files.read_file import ReadFile
 
@@ -59,7 +60,7 @@ class EditMenu(QMenu):
         canvas.box_wanted.connect(self._offer_boxes, Qt.ConnectionType.QueuedConnection)
         canvas.menu_wanted.connect(self._pop_up)
 
-    def add_box(self, run: str, at: drawing.Point | None = None, end: ArrowEnd | None = None) -> None:
+    def add_box(self, run: str, at: Point | None = None, end: ArrowEnd | None = None) -> None:
         document = self._document
         self._grow(f"add {run}", drawing.with_new_box(document.flow, BoxSpec(run), at, end, document.findings.outputs))
 
@@ -77,11 +78,11 @@ class EditMenu(QMenu):
     def _add(self, text: str, keys: str | QKeySequence.StandardKey, slot: Callable[[], object]) -> None:
         self.addAction(text, lambda: slot()).setShortcut(QKeySequence(keys))
 
-    def _grow(self, what: str, flow: Flow) -> None:
-        """Make an edit that adds boxes or notes, and select them."""
+    def _grow(self, what: str, flow: Flow, *, keeps_shape: bool = False) -> None:
+        """Make an edit that adds boxes or notes, and select them. Each box makes way, unless they keep their shape."""
         before = self._document.flow
-        self._document.edit(what, flow)
         added = [name for name in flow.boxes if name not in before.boxes]
+        self._document.edit(what, flow if keeps_shape else reduce(moved_clear, added, flow))
         self._diagram.select(*added, notes=range(len(before.canvas_notes), len(flow.canvas_notes)))
         self._canvas.reveal()
         self._canvas.setFocus()
@@ -139,7 +140,7 @@ class EditMenu(QMenu):
             ]
         self._pick(prompt, options, at)
 
-    def _add_chain(self, runs: tuple[str, ...], at: drawing.Point | None, end: ArrowEnd) -> None:
+    def _add_chain(self, runs: tuple[str, ...], at: Point | None, end: ArrowEnd) -> None:
         """Add a chain of boxes. The first is selected, since its settings decide what the others see."""
         document = self._document
         flow = drawing.with_new_chain(document.flow, runs, at, end, document.findings.outputs)
@@ -195,7 +196,7 @@ class EditMenu(QMenu):
     def _paste(self) -> None:
         try:
             part = drawing.parsed(QGuiApplication.clipboard().text(), self._document.flow.folder)
-            self._grow("paste", drawing.pasted(self._document.flow, part))
+            self._grow("paste", drawing.pasted(self._document.flow, part), keeps_shape=True)
             self._document.is_foreign |= not trust.is_own(part)
         except FlowError as error:
             self.refused.emit(f"Cannot paste that: {error}.")
@@ -203,7 +204,7 @@ class EditMenu(QMenu):
     def _duplicate(self) -> None:
         """Copy the selected boxes. The copies read the same streams, so other settings can be tried beside them."""
         try:
-            self._grow("duplicate", drawing.joined(self._document.flow, self._selected()))
+            self._grow("duplicate", drawing.joined(self._document.flow, self._selected()), keeps_shape=True)
         except FlowError as error:
             self.refused.emit(f"Cannot duplicate that: {error}.")
 

@@ -38,7 +38,7 @@ class Palette(QListWidget):
         """The palette's owner places `search` above the list, and `help` below it."""
         self.help.setMargin(5)
         self.help.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.help.setFixedHeight(4 * self.help.fontMetrics().lineSpacing() + 10)
+        self.help.setFixedHeight(5 * self.help.fontMetrics().lineSpacing() + 10)
         self.itemSelectionChanged.connect(self._explain_selection)
         self.itemClicked.connect(self._fold)
         self.search.textChanged.connect(self._fill)

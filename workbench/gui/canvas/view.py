@@ -25,8 +25,10 @@ from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.canvas.note_item import NoteItem
 from workbench.gui.canvas.wiring import WiringGesture
+from workbench.gui.editing.cards import Card
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import with_new_box
+from workbench.gui.editing.layout import moved_clear
 from workbench.gui.widgets import theme
 
 _ZOOM_RANGE = (0.1, 2.5)
@@ -102,7 +104,7 @@ class Canvas(QGraphicsView):
         if self._dragged_box is None:
             kind = self._document.catalog[run]
             inputs, outputs = ([port.name for port in side if not port.rare] for side in (kind.inputs, kind.outputs))
-            self._dragged_box = BoxItem(run, kind, run, inputs, outputs)
+            self._dragged_box = BoxItem(run, kind, run, Card(inputs, outputs))
             self._dragged_box.setOpacity(0.6)
             self.diagram.addItem(self._dragged_box)
         self._dragged_box.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
@@ -119,7 +121,7 @@ class Canvas(QGraphicsView):
         self.diagram.light(None)
         if self.viewport().rect().contains(self.viewport().mapFromGlobal(screen_point)):
             self._is_fitted = False
-            self._document.edit(f"add {run}", flow)
+            self._document.edit(f"add {run}", moved_clear(flow, name))
             self.diagram.select(name)
             self.setFocus()
             if flow.boxes[name].on:
