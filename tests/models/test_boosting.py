@@ -2,9 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+import workbench
 from tests.harness import box, problems, run
 from tests.models.test_classify import accuracy, learn_then_classify
 from tests.models.test_guarded_regression import errors
@@ -62,6 +64,25 @@ def test_a_files_single_digits_are_classes_unless_it_is_told_otherwise(tmp_path)
         return run(boxes, folder=tmp_path).column("m", "prediction")[-1]
 
     assert last() == "1" and last(predicts="number") == pytest.approx(1, abs=0.01) and last(target="x") > 10
+
+
+@pytest.mark.parametrize("form", ["parquet", "table", "rows"])
+@pytest.mark.parametrize(("last", "kind"), [(1, "string"), (1.0, "string"), (12, "double"), (1.5, "double")])
+def test_so_are_those_of_parquet_and_of_the_callers_data(form, last, kind, tmp_path):
+    rows = pa.table({"x": np.arange(1201) % 20, "y": [at % 20 // 10 for at in range(1200)] + [last]})
+    flow = workbench.Flow()
+    if form == "parquet":
+        pq.write_table(rows, tmp_path / "in.parquet", row_group_size=500)
+        flow.add("rows", "read_file", path=str(tmp_path / "in.parquet"))
+    else:
+        flow.feed("rows", rows if form == "table" else rows.to_pylist())
+    found = flow.add("m", "boosted_trees", on="rows", trees=1).run("m")["m"]
+    assert found["prediction"].type == kind
+
+
+def test_a_positive_class_tells_that_a_feed_has_classes():
+    flow = workbench.Flow().feed("rows", ({"x": at % 20, "y": at % 20 // 10} for at in range(300)))
+    assert flow.add("m", "boosted_trees", on="rows", positive="1").run("m")["m"]["prediction"][-1].as_py() == "1"
 
 
 def test_its_view_ranks_the_columns():

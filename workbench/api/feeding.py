@@ -4,6 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from itertools import chain, groupby
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream, numbered
-from workbench.core.rows.columns import is_time, require, table_stream, type_name
+from workbench.core.rows.columns import is_number, is_time, require, table_stream, type_name, with_digits
 from workbench.core.rows.timeline import never_falls
 
 ROWS_AHEAD = 4096
@@ -50,19 +51,26 @@ class FedData:
             prefix = list(pieces) if is_listed else tables.prefix_of(pieces)
             self.schema, pieces = tables.schema_of(prefix) if prefix else None, chain(prefix, pieces)
         self._pieces, self._is_spent = pieces, False
+        if self.schema is not None and self._can_be_looked_through:
+            numbers = pa.schema(column for column in self.schema if is_number(column.type))
+            with suppress(BoxError):  # the run will say in which row
+                self.schema = with_digits(self.schema, self._parts(numbers))
+
+    @property
+    def _can_be_looked_through(self) -> bool:
+        """Only a table or a list can, before the run."""
+        return not self._is_once and isinstance(self._data, Sized)
+
+    def _parts(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for is_row, pieces in groupby(tables.pieces_of(self._data), lambda piece: isinstance(piece, Mapping)):
+            for rows in [list(pieces)] if is_row else pieces:
+                yield tables.conformed(rows, schema, 0, is_chosen=True)
 
     def is_in_order(self, column: str) -> bool:
-        """Only a table or a list can be looked through before the run."""
-        if self._is_once or self.schema is None or not isinstance(self._data, Sized):
+        if self.schema is None or not self._can_be_looked_through:
             return False
-        schema = pa.schema([self.schema.field(column)])
-        parts = (
-            tables.conformed(rows, schema, 0, is_chosen=True)
-            for is_row, pieces in groupby(tables.pieces_of(self._data), lambda piece: isinstance(piece, Mapping))
-            for rows in ([list(pieces)] if is_row else pieces)
-        )
         try:
-            return never_falls(parts, column)
+            return never_falls(self._parts(pa.schema([self.schema.field(column)])), column)
         except BoxError:  # the run will say in which row
             return False
 

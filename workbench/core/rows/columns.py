@@ -61,6 +61,21 @@ def of_digits(column: pa.Field) -> pa.Field:
     return column.with_metadata({"digits": ""})
 
 
+def with_digits(schema: pa.Schema, parts: Iterable[pa.RecordBatch]) -> pa.Schema:
+    """Mark the columns that have only single digits in `parts`, which are read no further than need be."""
+    names, filled = {column.name for column in schema if is_number(column.type)}, set[str]()
+    for rows in parts:
+        for name in names & set(rows.schema.names):
+            values = rows.column(name).drop_null().to_numpy()
+            if len(values) and not (values.min() >= -9 and values.max() <= 9 and (values == np.rint(values)).all()):
+                names.remove(name)
+            elif len(values):
+                filled.add(name)
+        if not names:
+            break
+    return pa.schema(of_digits(column) if column.name in names & filled else column for column in schema)
+
+
 def has_digits(column: pa.Field) -> bool:
     return b"digits" in (column.metadata or {})
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Container, Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.box.box import Site
 from workbench.core.rows.batch import no_rows
-from workbench.core.rows.columns import TIME, as_text, is_number, is_time, type_name
+from workbench.core.rows.columns import TIME, as_text, has_digits, is_number, is_time, type_name, with_digits
 from workbench.streams.files.contents import Contents, Files, Stretch, read_ahead
 from workbench.streams.reading.tables.layout import Parsed, differences, unique_names
 from workbench.streams.reading.tables.retype import Retyper
@@ -20,6 +21,7 @@ from workbench.streams.reading.values.infer import Inference
 
 _BATCH_CELLS = 1_000_000
 _SAMPLE_ROWS = 1000
+_DIGITS = range(-9, 10)
 
 
 class ParquetFiles(Contents):
@@ -39,7 +41,9 @@ class ParquetFiles(Contents):
         self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
         if not self.options.literal:
             self._retyper.join_clock(sample, Inference(self.options, self.calendar, self.findings))
-        self.schema = self._retyper.schema
+        self.schema = with_digits(self._retyper.schema, [self._retyper.apply(sample, 1).rows])
+        if wider := _beyond_digits(paths, {column.name for column in self.schema if has_digits(column)}):
+            self.schema = pa.schema(it.remove_metadata() if it.name in wider else it for it in self.schema)
 
     def jobs(self, path: Path, name: str, *, start_only: bool = False) -> Iterator[Stretch]:
         jobs = self._jobs(path, name, start_only)
@@ -100,6 +104,21 @@ def _whole_columns(paths: Sequence[Path]) -> set[str]:
             columns = (each for name in rows.schema.names for each in _flat(name, rows.column(name)))
             others |= {name for name, values in columns if is_wide_whole(narrowed(values).type)}
     return wide - others
+
+
+def _beyond_digits(paths: Sequence[Path], names: set[str]) -> set[str]:
+    """Those of these columns whose least and greatest values, as the files state them, are not all single digits."""
+    import pyarrow.parquet
+
+    wider = set[str]()
+    for path in paths if names else ():
+        about = pyarrow.parquet.read_metadata(path)
+        places = {at: name for at in range(about.num_columns) if (name := about.schema.column(at).path) in names}
+        for group, at in product(range(about.num_row_groups), places):
+            stated = about.row_group(group).column(at).statistics
+            if stated and stated.has_min_max and not (stated.min in _DIGITS and stated.max in _DIGITS):
+                wider.add(places[at])
+    return wider
 
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:

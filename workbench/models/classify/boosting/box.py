@@ -90,7 +90,8 @@ class BoostedTrees(Windowed[BoostedTreesParams], ClassifierBox[BoostedTreesParam
     learner: Boosting
 
     def __init__(self, params: BoostedTreesParams, site: Site) -> None:
-        is_numeric = params.predicts == "number" if params.predicts else has_amounts(params, site)
+        seems_numeric = params.positive is None and has_amounts(params, site)
+        is_numeric = params.predicts == "number" if params.predicts else seems_numeric
         super().__init__(params, site, is_numeric=is_numeric)
         if self._has_numbers_for_labels and not params.predicts:
             taken, other = ("amounts", "class") if is_numeric else ("classes", "number")
