@@ -36,7 +36,7 @@ def flows(folder, seconds):
         "Forest, SWIM and CluStream, on generated rows": {
             "rows": box("generate_agrawal", rows=None, seconds=seconds),
             "forest": box("adaptive_forest", "rows"),
-            "groups": box("clustream", "rows", clusters=5),
+            "groups": box("clustream", "rows", clusters=5, fit="stream"),
             "baskets": box("generate_baskets", rows=None, seconds=seconds),
             "sets": box("swim", "baskets", window=50_000, support=0.005),
         },

@@ -38,7 +38,7 @@ def flows() -> dict[str, tuple[Path, dict]]:
         "SWIM": (Path(os.environ["WORKBENCH_DATA"], "T10I4D100K.dat"), swim),
         "CluStream": (
             generated("generate_blobs", 500_000, dimensions=10),
-            {"it": box("clustream", "source", clusters=5)},
+            {"it": box("clustream", "source", clusters=5, horizon=5000)},
         ),
     }
 

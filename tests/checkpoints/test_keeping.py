@@ -222,7 +222,7 @@ def test_thirty_days_take_no_more_memory_or_disk_than_fifteen(tmp_path):
         "bayes": box("naive_bayes", "kept", window=2000),
         "score": box("evaluate", "bayes", window=1000),
         "hourly": box("aggregate", "rows", window="1 h", slide="1 h", by="kind"),
-        "groups": box("clustream", "rows", clusters=3),
+        "groups": box("clustream", "rows", clusters=3, fit="stream"),
         "change": box("cusum", "rows", column="x"),
         "out": box("write_file", "bayes", path="out/it.csv", roll="1 day", keep=3),
     }

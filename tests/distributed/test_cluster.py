@@ -15,6 +15,7 @@ from tests.harness import box
 from tests.streams.test_feeds import free_port
 from workbench.catalog import CATALOG
 from workbench.core.checkpoints.checkpointer import Checkpoints
+from workbench.core.checkpoints.earlier_defaults import as_in
 from workbench.core.flow.flow import Terms
 from workbench.core.flow.flow_file import from_json
 from workbench.core.run.snapshot import Phase, State
@@ -190,7 +191,7 @@ def test_a_cluster_resumes_a_run_that_the_first_release_stopped_on_a_cluster(clu
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "cluster_run_v1.zip") as archive:
         archive.extractall(tmp_path)
     boxes = json.loads((tmp_path / "flow.json").read_text())["boxes"]
-    new_run(flow_of(boxes, tmp_path / "here"), CATALOG, None).execute()
+    new_run(as_in(1, flow_of(boxes, tmp_path / "here"), CATALOG), CATALOG, None).execute()
     assert outputs(tmp_path) != outputs(tmp_path / "here")
     checkpoints = Checkpoints(tmp_path / "saved")
     last = new_run(flow_of(boxes, tmp_path), CATALOG, cluster.address, checkpoints=checkpoints).execute()
@@ -215,7 +216,7 @@ def test_outputs_are_the_local_ones_after_moves_a_stop_and_the_death_of_a_worker
             "both": box("union", ["rows", "more"]),
             "bayes": box("naive_bayes", "both"),
             "score": box("evaluate", "bayes"),
-            "groups": box("clustream", "more", clusters=5),
+            "groups": box("clustream", "more", clusters=5, fit="stream"),
             "table": box("write_file", "groups", path="out/groups.sqlite"),
             **written("bayes", "score"),
         }

@@ -4,11 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn import datasets, metrics
+from sklearn.cluster import DBSCAN
 
 from tests.core.engine.test_edits import Live
 from tests.harness import box, problems, run
-from tests.models.test_cluster_family import ALL, PORTS, TAKE_CLUSTERS, as_table, blobs, clustered, labels
+from tests.models.test_cluster_family import ALL, PORTS, TAKE_CLUSTERS, as_points, as_table, blobs, clustered, labels
 from workbench.core.box.box import Ending
+from workbench.models.cluster.methods import counting
 
 agreement = metrics.adjusted_rand_score
 EACH_WAY = [("birch", "whole"), ("k_median", "whole"), *((name, "stream") for name in TAKE_CLUSTERS)]
@@ -29,6 +31,13 @@ def test_the_groups_of_public_sets_are_found_without_their_number(file, data):
     rows, truth = public(data, file)
     for name, fit in EACH_WAY:
         assert agreement(truth, labels(name, rows, fit=fit)) >= 0.9, (name, fit)
+
+
+@pytest.mark.parametrize("file", ["D31.arff", "R15.arff", "s-set1.arff"])
+def test_leader_finds_them_too_in_any_order(file, data):
+    rows, truth = public(data, file)
+    found, order = labels("leader", rows), np.argsort(truth, kind="stable")
+    assert agreement(truth, found) >= 0.9 and (labels("leader", rows.take(order)) == found[order]).all()
 
 
 @pytest.mark.parametrize(("file", "groups", "least"), [("D31.arff", 31, 0.65), ("R15.arff", 15, 0.9)])
@@ -53,14 +62,29 @@ def test_even_or_slanted_points_are_one_cluster_and_rounding_makes_none():
         assert set(labels("stream_kmeans", as_table(points))) == {0}
     points, truth = three_blobs()
     assert agreement(truth, labels("stream_kmeans", as_table(points.round()))) > 0.99
+    assert "use dbscan" in clustered("birch", as_table(draw.random((500, 2)))).box("it").notes["clusters"]
 
 
-@pytest.mark.parametrize("clusters", [3, "auto"])
-@pytest.mark.parametrize(("name", "fit"), EACH_WAY)
-def test_a_stray_point_is_an_outlier_and_holds_no_cluster(name, fit, clusters):
+@pytest.mark.parametrize("name", TAKE_CLUSTERS)
+def test_a_steady_stream_is_seldom_counted_and_a_small_new_group_at_once(name, monkeypatch):
+    counts, groups_in = [], counting.groups_in
+    monkeypatch.setattr(counting, "groups_in", lambda *given: counts.append(1) or groups_in(*given))
+    points, _ = three_blobs(22_000)
+    points[20_000::25] = np.random.default_rng(0).normal(10, 1, (80, 2))
+    outcome = clustered(name, as_table(points), slide=500)
+    ends = outcome.column("it.clusters", "window_end")
+    assert (ends.count(20_000), ends.count(21_000)) == (3, 4) and len(counts) < len(set(ends)) / 3
+    assert outcome["it"] == clustered(name, as_table(points), 777, slide=500)["it"]
+
+
+@pytest.mark.parametrize(
+    ("name", "using"),
+    [("leader", {}), *((name, {"fit": fit, "clusters": it}) for name, fit in EACH_WAY for it in (3, "auto"))],
+)
+def test_a_stray_point_is_an_outlier_and_holds_no_cluster(name, using):
     points, truth = three_blobs()
     points[[0, 1500]] = (9999, 9999), (3, -1e9)
-    outcome = clustered(name, as_table(points), clusters=clusters, fit=fit)
+    outcome = clustered(name, as_table(points), **using)
     assert agreement(truth, outcome.column("it", "cluster")) > 0.99
     assert {1, 1501} <= set(outcome.column("it.outliers", "row"))
 
@@ -77,7 +101,7 @@ def test_a_column_that_counts_up_is_left_out_unless_it_is_named(name, using):
 
 
 @pytest.mark.parametrize(
-    ("name", "using"), [*((name, {}) for name in [*TAKE_CLUSTERS, "dbscan"]), ("stream_kmeans", {"clusters": 3})]
+    ("name", "using"), [*((name, {}) for name in ALL), ("clustream", {"clusters": 3}), ("dbscan", {"radius": 0.8})]
 )
 def test_a_sorted_file_is_labelled_and_shown_whole(name, using):
     points, truth = three_blobs(6000)
@@ -88,6 +112,34 @@ def test_a_sorted_file_is_labelled_and_shown_whole(name, using):
         assert outcome.column("it.clusters", "weight") == np.bincount(found[found >= 0]).tolist()
         assert outcome.windows("it.clusters") == [(1, 6000, 6000)]
         assert set(outcome.box("it").views()[0].groups) >= {0, 1, 2}
+
+
+@pytest.mark.parametrize("name", ["stream_kmeans", "dbscan", "leader"])
+def test_the_view_follows_a_file_as_it_is_read_and_changes_no_output(name):
+    points, truth = three_blobs(6000)
+    rows = as_table(points[np.argsort(truth, kind="stable")]).append_column("n", pa.array(np.arange(6000)))
+    flow, drawn = Live({"rows": rows, "it": box(name, "rows")}, batch_rows=1000), []
+    while flow.engine.step() is not None:
+        if not flow.batches["it"] and (views := flow.box("it").views()):
+            assert views[0].columns == ("x1", "x2")
+            drawn.append((len(views[0].points), len(views[0].centres)))
+    flow.engine.close(Ending.DONE)
+    assert drawn[0][0] == 1000 and {(2000, 2), (2000, 3)} <= set(drawn)
+    assert flow.column("it", "cluster") == labels(name, rows).tolist()
+
+
+def test_whole_leaders_are_a_given_radius_apart_and_cover_every_row():
+    points, _ = three_blobs(500)
+    outcome = clustered("leader", as_table(points), radius=1.5, fit="whole")
+    leaders = as_points(outcome["it.clusters"])
+    assert metrics.pairwise_distances(leaders)[np.triu_indices(len(leaders), 1)].min() >= 1.5
+    assert np.linalg.norm(points - leaders[outcome.column("it", "cluster")], axis=1).max() < 1.5
+
+
+def test_dbscan_with_a_radius_takes_all_of_a_narrow_file():
+    points = np.random.default_rng(0).random((12_000, 2))
+    found = labels("dbscan", as_table(points), radius=0.012)
+    assert ((found < 0) == (DBSCAN(0.012, min_samples=10).fit_predict(points) < 0)).all()
 
 
 def test_a_file_larger_than_its_sample_gives_the_same_for_any_batch_size(monkeypatch):

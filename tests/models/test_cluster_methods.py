@@ -306,7 +306,7 @@ def test_a_full_disk_is_reported_in_plain_words(monkeypatch):
         pytest.skip("this system has no device that is always full")
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: full.open("r+b", buffering=0))
     with pytest.raises(RunError, match=r"cannot write a snapshot in .*: No space left on device; free some space"):
-        clustered("clustream", blobs(), clusters=5)
+        clustered("clustream", blobs(), clusters=5, fit="stream")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -94,6 +94,11 @@ FLOWS = {
         ("it", box("k_median_leaf", "leaf", clusters=2, slide=17)),
     ),
     "birch of a whole input": clustering("birch", on(wandering)),
+    "leader of a whole input that has ended": lambda rows, _: {
+        "short": wandering(60),
+        "it": box("leader", "short"),
+        "rows": table(rows),
+    },
     "clustream of a whole input that has ended": lambda rows, _: {
         "short": wandering(60),
         "it": box("clustream", "short"),

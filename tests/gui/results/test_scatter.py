@@ -29,13 +29,17 @@ def test_a_projection_is_scikit_learns_and_keeps_its_bearings(scale):
 
 
 def test_a_picture_has_a_projection_with_microclusters_unless_columns_are_chosen():
-    view = scatter_of("clustream", clusters=4)
+    view = scatter_of("clustream", clusters=4, fit="stream")
     whole, chosen = (draw(view, "svg", columns).decode() for columns in ((), ("x3", "x5")))
     assert ">projection 1<" in whole and ">microclusters<" in whole and ">x5<" in chosen and "projection" not in chosen
 
 
 def test_the_window_draws_microclusters_noise_and_a_projection(analyst, tmp_path, pick_file):
-    boxes = {"g": BLOBS, "tree": box("birch", "g", clusters=4, fit="stream"), "dense": box("dbscan", "g", radius=0.07)}
+    boxes = {
+        "g": BLOBS,
+        "tree": box("birch", "g", clusters=4, fit="stream"),
+        "dense": box("dbscan", "g", radius=0.07, fit="stream"),
+    }
     analyst.open(tmp_path / "flow.json", boxes)
     analyst.run()
     analyst.click("tree")

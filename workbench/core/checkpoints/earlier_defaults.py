@@ -37,6 +37,7 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "contrast": {"support": 0.01, "window": 10_000},
         **dict.fromkeys(("stream_kmeans", "window_kmeans", "clustream", "birch", "k_median"), _CLUSTERING),
         "k_median_leaf": {"clusters": 5},
+        "leader": {"fit": "stream"},
         "dbscan": {"fit": "stream", "part_peaks": False},
         "split": {"holdout": False},
         "linear_regression": {"safeguards": False},

@@ -11,8 +11,8 @@ from workbench.models.cluster.methods.cf_tree import CFTree
 from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.counting import DETAIL, MOST_FOUND
 from workbench.models.cluster.params import (
+    ClustererParams,
     Clusters,
-    ColumnsParams,
     Fit,
     centres_slide_param,
     check_microclusters,
@@ -32,7 +32,7 @@ from workbench.models.cluster.params import (
 _EACH, _LEAST = 20, 200
 
 
-class BirchParams(ColumnsParams):
+class BirchParams(ClustererParams):
     clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()

@@ -26,14 +26,14 @@ from workbench.models.cluster.lineage import Event, Lineage
 from workbench.models.cluster.methods import clustering, counting, features, kmeans, nearest, strays
 from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
 from workbench.models.cluster.methods.window_kmeans import WindowKMeans
-from workbench.models.cluster.params import ColumnsParams, number_in
+from workbench.models.cluster.params import ClustererParams, number_in
 from workbench.models.cluster.points import Points
-from workbench.models.cluster.whole import has_moving_groups, sample_of
+from workbench.models.cluster.whole import Preview, Sample, has_moving_groups
 
 SHOWN = 2000
 _SHOWN_OF_WHOLE = 5000
 _EVENTS_SHOWN = 200
-_STREAM_SETTINGS = ("slide", "window", "half_life", "horizon")
+_STREAM_SETTINGS = ("slide", "window", "half_life", "horizon", "max_clusters")
 _WARM_UP_PER_CLUSTER = 20
 _LONGEST_FIRST_SLIDE = 1000
 _LONGEST_TIMED_WAIT = 200
@@ -41,13 +41,14 @@ _LONGEST_TIMED_WAIT = 200
 
 _EVENT = [pa.field("event", pa.string()), pa.field("cluster", pa.int64()), pa.field("other", pa.int64())]
 _MANY_OUTLIERS = (
-    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, {}, since "
-    "each is labelled by the clusters so far."
+    "Over a fifth of the rows were far from every cluster when they came. If the rows are sorted by group, set fit to "
+    '"whole", since each is labelled by the clusters so far.'
 )
 _MOVING = 'The groups move, so each row was labelled by the clusters of its time. For one model, set fit to "whole".'
+_ONE = "No round groups stand apart. For groups of other shapes use dbscan, or set clusters to cut the rows anyway."
 _NO_LABELS = np.empty(0, np.int64), np.empty(0)
 
-P = TypeVar("P", bound=ColumnsParams)
+P = TypeVar("P", bound=ClustererParams)
 M = TypeVar("M", bound=ClusteringMethod)
 
 
@@ -103,7 +104,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     shows_microclusters: ClassVar[bool] = False
     """The evidence for its clusters is a summary, and so worth drawing."""
     by_medians: ClassVar[bool] = False
-    sampled_rows: ClassVar[int] = 50_000
+    sampled_rows = 50_000
     """The most that a model of a whole input is made from."""
 
     windows: Annotated[Windows, Field("windows")]
@@ -136,6 +137,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         if self.finds_number:
             self.guesses["clusters"] = "found from the rows"
         self._method = None
+        self._preview: Preview | None = None
         self.updated = self.labelled = self._released = self._outliers = 0
         self._held, self._unreported, self._latest_events = [], [], deque(maxlen=_EVENTS_SHOWN)
         self._labels: list[tuple[Ints, Floats]] = []
@@ -155,7 +157,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         insist(sum(map(len, held)) == seen - labelled and are_consecutive(held), "held")
         insist([batch.fits(self.site.inputs["rows"]) for batch in held], "held")
         insist(self.points.covers(min(self._oldest_needed(), labelled), updated, seen), "points")
-        insist(not self.is_whole or (hasattr(self.params, "fit") and not self.windows.timeline), "is_whole")
+        insist(not (self.is_whole and self.windows.timeline), "is_whole")
         insist(self.lineage.current is None or type(self.lineage.current) is self.method.finds, "lineage")
         if self.standing()[0] is None and not self.keeps_window and labelled < updated:
             insist(not len(self.points.between(labelled, updated)), "updated")
@@ -185,10 +187,10 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         raise NotImplementedError
 
     def fit_whole(self, points: Floats2) -> Clustering:
-        """One model of a whole input's points. With them all at hand, no summary is needed."""
+        """One model of a whole input's points, which changes no state. With them all at hand, no summary is needed."""
         seed = getattr(self.params, "seed", 0)
         method = WindowKMeans(self.clusters, seed, scaled=self.scaled, by_medians=self.by_medians)
-        return method.learn(points[~strays.strays_among(points)] if self.points.screens else points)
+        return method.learn(self.points.usual(points))
 
     def update(self, first: int, stop: int) -> None:
         """Give the method these records, which are a slide or else a window, and `adopt` the clusters that it finds."""
@@ -244,6 +246,8 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     def process(self, arrived: Batches) -> Output:
         if self.is_whole:
             self._whole.add(arrived["rows"])
+            if self._preview:
+                self._preview.add(arrived["rows"])
             return {}
         if self._whole.rows:
             self._whole.add(arrived["rows"])
@@ -260,8 +264,6 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         self._whole.clear()
 
     def _fits_whole(self, stream: Stream) -> bool:
-        if not hasattr(self.params, "fit"):
-            return False
         given = [name for name in _STREAM_SETTINGS if name in self.params.model_fields_set]
         if self.params.fit is None:
             is_whole = self.prefers_whole and not given and not stream.is_open_ended
@@ -282,7 +284,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     def _label_whole(self) -> Iterator[Batches]:
         """It leaves the rows held if no one model fits them."""
         points, windows, start = self.points, self.windows, self._whole.first_position
-        points.judge(sample := sample_of(self._whole, points.columns, self.sampled_rows))
+        points.judge(sample := Sample(self._whole, points.columns, self.sampled_rows).points)
         yield {}
         found = self.fit_whole(points.screened(sample)) if len(sample) else None
         if found is None or ("fit" in self.guesses and has_moving_groups(found)):
@@ -290,6 +292,8 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
             self.is_whole = False
             return
         self.adopt(found)
+        if self.finds_number and len(found.centres) == 1:
+            self.notes["clusters"] = _ONE
         numbers, sizes = self.lineage.numbers, np.zeros(len(found.centres))
         for batch in in_pieces(self._whole.drain()):
             points.add(batch, self.updated)
@@ -330,16 +334,21 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
 
     def views(self) -> list[View]:
         found, numbers = self.standing()
+        title, points, used = "Recent points", self.points.latest(SHOWN), self.points.used
+        if self.is_whole and found is not None:
+            title, points = "Points", found.evidence.means
+            points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_SHOWN_OF_WHOLE])]
+        elif self.is_whole and self._whole.rows:
+            preview = self._preview = self._preview or Preview(self._whole, self.points, SHOWN)
+            preview.refresh(self.fit_whole)
+            found, numbers = preview.lineage.current, preview.lineage.numbers
+            title, points, used = "Points", preview.points, preview.used
         if found is None:
             return []
-        points, used = self.points.latest(SHOWN), self.points.used
-        if self.is_whole:
-            points = found.evidence.means
-            points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_SHOWN_OF_WHOLE])]
         owners, distances = found.assign(points)
         shown = slice(None if self.shows_microclusters and not self.is_whole else 0)
         scatter = Scatter(
-            "Points" if self.is_whole else "Recent points",
+            title,
             tuple(self.points.columns[at] for at in used),
             points.take(used, axis=1),
             _numbered(owners, numbers),
@@ -350,6 +359,8 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
             found.evidence.weights[shown],
             np.sqrt(found.scales[used]),
         )
+        if self.is_whole and self.lineage.current is None:
+            return [scatter]
         names = self.streams["clusters"].schema.names[: -len(self.windows.columns)]
         rows, events = zip(*reversed(self._latest_events), strict=True) if self._latest_events else ((), ())
         schema = pa.schema([pa.field("row", pa.int64()), *_EVENT])
@@ -362,7 +373,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     def summary(self) -> str:
         found, _ = self.standing()
         if self.is_whole and found is None:
-            return f"clusters the whole input, and has read {count(self._whole.rows, 'row')}"
+            return f"clusters the whole input at its end, and has read {count(self._whole.rows, 'row')}"
         clusters = count(int(np.count_nonzero(found.weights)), "cluster") if found else "no clusters yet"
         columns = [self.points.columns[at] for at in self.points.used]
         about = f"{clusters} over {count(self.windows.seen, 'row')} of {listing(columns)}"
@@ -486,8 +497,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         self._outliers += len(far := origins[is_far])
         self.notes.pop("outliers", None)
         if self.reuses_numbers and not self.is_whole and self._outliers > max(20, self._released / 5):
-            cure = 'set fit to "whole"' if hasattr(self.params, "fit") else "shuffle them"
-            self.notes["outliers"] = _MANY_OUTLIERS.format(cure)
+            self.notes["outliers"] = _MANY_OUTLIERS
         if len(far) and "outliers" in self.site.wired:
             distance = pa.array(distances[is_far], mask=np.isinf(distances[is_far]))
             columns = [batch.row_numbers[far], numbers[is_far], distance, *batch.rows.take(far).columns]

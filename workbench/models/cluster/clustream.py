@@ -25,8 +25,8 @@ from workbench.models.cluster.methods.counting import DETAIL, MOST_FOUND
 from workbench.models.cluster.methods.features import Features
 from workbench.models.cluster.methods.snapshots import Moment
 from workbench.models.cluster.params import (
+    ClustererParams,
     Clusters,
-    ColumnsParams,
     Fit,
     centres_slide_param,
     check_microclusters,
@@ -42,7 +42,7 @@ from workbench.models.cluster.params import (
 _EACH, _LEAST = 10, 100
 
 
-class CluStreamParams(ColumnsParams):
+class CluStreamParams(ClustererParams):
     clusters: Clusters = clusters_param(live=True)
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()
@@ -80,7 +80,8 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
 
     Rows are summarised in microclusters, of which a snapshot goes to disk after every slide. Old snapshots are thinned
     out. To look back over `horizon`, it subtracts the last snapshot before that and runs k-means on what is left. A
-    change of `horizon` or `clusters` is answered at once, without reading any row again.
+    change of `horizon` or `clusters` is answered at once, without reading any row again. An input that ends is
+    clustered as a whole, unless `horizon` is set.
     """
 
     name = "clustream"
@@ -130,11 +131,6 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
             seed=params.seed,
             scaled=self.scaled,
         )
-
-    @property
-    def prefers_whole(self) -> bool:
-        """With a number of clusters, it is there to be asked about horizons."""
-        return self.finds_number
 
     def close(self, ending: Ending) -> None:
         super().close(ending)

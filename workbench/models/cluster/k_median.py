@@ -24,6 +24,7 @@ from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.k_median import FOR_ANY_NUMBER, PER_CLUSTER, KMedian
 from workbench.models.cluster.params import (
     MOST_CLUSTERS,
+    ClustererParams,
     Clusters,
     ColumnsParams,
     Fit,
@@ -150,7 +151,7 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
         return {"medians": concatenate(reports)} if reports else {}
 
 
-class KMedianParams(ColumnsParams):
+class KMedianParams(ClustererParams):
     clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()

@@ -37,6 +37,10 @@ def fit_param() -> Any:
     return param(None, help, null="whole, if the input ends")
 
 
+class ClustererParams(ColumnsParams):
+    fit: Fit | None = fit_param()
+
+
 def number_in(clusters: Clusters) -> int | None:
     """None if it is to be found."""
     return clusters if isinstance(clusters, int) else None

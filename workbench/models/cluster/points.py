@@ -134,6 +134,10 @@ class Points:
             points[:, self.left_out] = 0
         return points
 
+    def usual(self, points: Floats2) -> Floats2:
+        """Those of a whole input's points that may shape its clusters."""
+        return points[~strays_among(points)] if self.screens else points
+
     def without_strays(self, first: int, stop: int) -> tuple[Floats2, NDArray[np.bool_] | slice]:
         """The points among these records that may shape the clusters, and which of all their points those are."""
         points = self.between(first, stop)

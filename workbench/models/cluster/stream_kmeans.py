@@ -8,8 +8,8 @@ from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.stream_kmeans import POINTS_PER_CLUSTER, StreamKMeans
 from workbench.models.cluster.params import (
+    ClustererParams,
     Clusters,
-    ColumnsParams,
     Fit,
     centres_slide_param,
     clusters_param,
@@ -22,7 +22,7 @@ from workbench.models.cluster.params import (
 )
 
 
-class StreamKMeansParams(ColumnsParams):
+class StreamKMeansParams(ClustererParams):
     clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()

@@ -9,8 +9,8 @@ from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.window_kmeans import WindowKMeans
 from workbench.models.cluster.params import (
+    ClustererParams,
     Clusters,
-    ColumnsParams,
     Fit,
     clusters_param,
     columns_param,
@@ -25,7 +25,7 @@ from workbench.models.cluster.params import (
 _USUAL_SLIDE = 500
 
 
-class WindowKMeansParams(ColumnsParams):
+class WindowKMeansParams(ClustererParams):
     clusters: Clusters = clusters_param()
     columns: list[str] | None = columns_param()
     ignore: list[str] = ignore_param()

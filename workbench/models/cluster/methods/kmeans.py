@@ -16,7 +16,10 @@ from workbench.models.cluster.methods.features import Features
 _MOST_ROUNDS = 30
 _FIRST_STARTS, _LATER_STARTS = 10, 3
 _NO_STARTS = np.empty((0, 0, 0))
-_RECOUNT_ROWS = 1000
+
+_RECOUNT_EVERY = 25
+_WORTH_A_RECOUNT = np.array([1.25, 1.1, 1.3, 1.5])
+"""The factor by which each of the `_signs` may change before the clusters are counted again."""
 
 _WORTH_A_JUMP = 0.9
 """A fresh start replaces the current centres only if its cost is below this share of theirs."""
@@ -210,7 +213,27 @@ def refined(lines: Features, scales: Floats, size: int) -> Features:
     return groups.take(groups.weights > 0)
 
 
-@stateful("centre search")
+@kernel
+def _signs(lines: Features, centres: Floats2, scales: Floats) -> Floats:
+    """What changes when groups come, go, meet or part.
+
+    That is the rows, their mean squared error, the squared gap between the closest centres, and the lightest cluster.
+    """
+    owners, gaps = nearest.nearest(lines.means, centres, scales)
+    weights, signs = np.zeros(len(centres)), np.array([0.0, 0.0, np.inf, np.inf])
+    for line in range(len(owners)):
+        weights[owners[line]] += lines.weights[line]
+        signs[0] += lines.weights[line]
+        signs[1] += lines.weights[line] * gaps[line] + features.spread(lines, line, scales)
+    for one in range(len(centres)):
+        signs[3] = min(signs[3], weights[one])
+        for other in range(one):
+            signs[2] = min(signs[2], features.distance(centres, one, centres, other, scales))
+    signs[1], signs[2] = signs[1] / signs[0], signs[2] if len(centres) > 1 else 0.0
+    return signs
+
+
+@stateful("centre search", version=2, upgrade=lambda fields, _: fields | {"counted": None})
 class CentreSearch:
     """Finds centres again and again, as the points change. Its draws depend only on how often it has been asked.
 
@@ -219,34 +242,26 @@ class CentreSearch:
 
     _searches: Annotated[int, Field("searches")]
     _centres: Annotated[Floats2 | None, Field("centres", shape=(None, "columns"))]
+    _counted: Annotated[Floats | None, Field("counted", shape=(len(_WORTH_A_RECOUNT),))]
+    """The `_signs` when the number of clusters was last found."""
 
     def __init__(self, seed: int, *, trials: int = 3, by_medians: bool = False) -> None:
         self._seed, self._trials, self._by_medians = seed, trials, by_medians
         self._searches = 0
-        self._centres = None
+        self._centres = self._counted = None
 
     def follow(self, lines: Features, scales: Floats, clusters: int | None, rows: float | None = None) -> Floats2:
         """The centres carry on from the last ones, and in their order, unless a fresh start is much better.
 
         Without a number of `clusters`, it finds one. The weights count independent rows, unless `rows` says how many.
         """
-        weights, points, _ = lines
         if clusters is None:
-            few = lines if len(weights) <= counting.DETAIL else refined(lines, scales, counting.DETAIL)
-            starts = counting.groups_in(few, scales, rows or float(weights.sum()))
-            self._centres = _cluster(points, weights, scales, _NO_STARTS, starts, self._by_medians)
+            self._centres = self._follow_any_number(lines, scales, rows)
             return self._centres
+        (weights, points, _), self._counted = lines, None
         current = self._centres if self._centres is not None and len(self._centres) == clusters else points[:0]
         chance = self._chance(_LATER_STARTS if len(current) else _FIRST_STARTS, clusters)
         self._centres = _cluster(points, weights, scales, chance, current, self._by_medians)
-        return self._centres
-
-    def carry_on(self, lines: Features, scales: Floats, fresh_rows: int) -> Floats2:
-        """As `follow` without a number. That is costly to find, so after few `fresh_rows` it is usually kept."""
-        self._searches += 1
-        if self._centres is None or not len(self._centres) or not self._searches % max(1, _RECOUNT_ROWS // fresh_rows):
-            return self.follow(lines, scales, None)
-        self._centres = _cluster(lines.means, lines.weights, scales, _NO_STARTS, self._centres, self._by_medians)
         return self._centres
 
     def once(self, points: Floats2, weights: Floats, scales: Floats, size: int) -> tuple[Floats2, Floats]:
@@ -254,6 +269,21 @@ class CentreSearch:
         centres = _cluster(points, weights, scales, self._chance(1, size), points[:0], self._by_medians)
         totals = np.bincount(nearest.nearest(points, centres, scales)[0], weights, size).astype(np.float64)
         return centres[totals > 0], totals[totals > 0]
+
+    def _follow_any_number(self, lines: Features, scales: Floats, rows: float | None) -> Floats2:
+        """The number is costly to find, so it is mostly kept while the clusters fit as they did."""
+        (weights, points, _), then = lines, self._counted
+        self._searches += 1
+        if then is not None and self._centres is not None and len(self._centres) and self._searches % _RECOUNT_EVERY:
+            centres = _cluster(points, weights, scales, _NO_STARTS, self._centres, self._by_medians)
+            now = _signs(lines, centres, scales)
+            if (np.maximum(now, then) <= _WORTH_A_RECOUNT * np.minimum(now, then)).all():
+                return centres
+        few = lines if len(weights) <= counting.DETAIL else refined(lines, scales, counting.DETAIL)
+        starts = counting.groups_in(few, scales, rows or float(weights.sum()))
+        centres = _cluster(points, weights, scales, _NO_STARTS, starts, self._by_medians)
+        self._counted = _signs(lines, centres, scales)
+        return centres
 
     def _chance(self, starts: int, clusters: int) -> Floats3:
         self._searches += 1

@@ -1,19 +1,21 @@
 """The leader algorithm (Späth, 1980): a point joins the nearest leader within a radius, or becomes one."""
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, insist, record, stateful
-from workbench.models.cluster.methods import features, kd_tree, nearest
-from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
+from workbench.models.cluster.methods import features, kd_tree, kmeans, nearest
+from workbench.models.cluster.methods.clustering import OUTLIER_RADII, Clustering, ClusteringMethod
 from workbench.models.cluster.methods.features import HEAVIEST, Features
 
 LIKELY_CLUSTERS = 25
 """The number of clusters that the search for a radius is sized for."""
 
 _MOST_SAMPLED, _NEIGHBOURS, _ISOLATED = 2000, 5, 0.05
+_CROWD = 20
 _LEADERS, _FOUNDED, _ROWS = range(3)
 """The tally: how many leaders there are, how many there have been, and how many rows have come."""
 INSIDE = np.nextafter(1.0, 0.0)
@@ -70,6 +72,28 @@ def _natural_radius(places: Floats2) -> float:
     even_fall = (taken / (taken + 1)) ** (1 / places.shape[1])  # what points without groups would show
     sharpest = np.divide(after, before * even_fall, out=np.full_like(after, np.inf), where=before > 0).argmin()
     return float(0.75 * before[sharpest] + 0.25 * after[sharpest])
+
+
+def leaders_of_all(points: Floats2, radius: float | None, *, scaled: bool) -> Clustering:
+    """One model of all these points, whatever their order.
+
+    Those in the thickest crowds lead, as in Butina's (1999). Without a `radius`, the most central of each group does.
+    """
+    points = points[np.lexsort(points.T)]
+    rows = Features.of(points)
+    scales = features.scales_of(rows, scaled=scaled)
+    if radius is None:
+        centres = kmeans.CentreSearch(0).follow(rows, scales, None)
+        leaders = points[np.unique(nearest.nearest(centres, points, scales)[0])]
+        radius = OUTLIER_RADII * float(np.sqrt(nearest.nearest(points, leaders, scales)[1].mean()))
+    else:
+        places = nearest.placed(points, points[0], scales)
+        crowd = kd_tree.tree_of(places[:: len(places) // _MOST_SAMPLED + 1].copy())
+        points = points[np.argsort(kd_tree.neighbours(crowd, places, _CROWD)[0], kind="stable")]
+        method = Leader(len(scales), len(points), radius, scaled=False)
+        method.scales = scales
+        leaders = points[method.follow(points)[1] > INSIDE]
+    return replace(Clustering.around(leaders, rows, scales), radii=np.full(len(leaders), radius))
 
 
 @stateful("leader")

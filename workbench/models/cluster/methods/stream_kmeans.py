@@ -45,8 +45,4 @@ class StreamKMeans(ClusteringMethod):
         size = POINTS_PER_CLUSTER * self._clusters if self._clusters else counting.DETAIL
         parts, scales = _fold(*self._summary, points, share, self._scaled, size)
         summary = self._summary = Features(*parts)
-        if self._clusters is None:
-            centres = self._search.carry_on(summary, scales, len(points))
-        else:
-            centres = self._search.follow(summary, scales, self._clusters)
-        return Clustering.around(centres, summary, scales)
+        return Clustering.around(self._search.follow(summary, scales, self._clusters), summary, scales)
