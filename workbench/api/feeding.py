@@ -58,8 +58,8 @@ class FedData:
 
     @property
     def _can_be_looked_through(self) -> bool:
-        """Only a table or a list can, before the run."""
-        return not self._is_once and isinstance(self._data, Sized)
+        """Only a table or a list can, before the run. A database's relation has a length too, but is a query."""
+        return not self._is_once and isinstance(self._data, Sized) and not hasattr(self._data, "fetchall")
 
     def _parts(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for is_row, pieces in groupby(tables.pieces_of(self._data), lambda piece: isinstance(piece, Mapping)):

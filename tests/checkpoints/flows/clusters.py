@@ -107,6 +107,7 @@ FLOWS = {
     "stream_kmeans finding the number, beside an identifier": clustering(
         "stream_kmeans", on(lambda rows: numbered(wandering(1900))), slide=130
     ),
+    "k_median between counts": clustering("k_median", on(lambda rows: steady(1500)), slide=50, half_life=300),
     "anomaly of too few rows": in_time(("it", box("anomaly", "rows", window="10 s", slide=50))),
     "anomaly with a past": on(with_a_job)(("it", box("anomaly", "rows", threshold=1, window=40, slide=35, past=500))),
     "anomaly with tails": on(with_wild_values)(("it", box("anomaly", "rows", threshold=1.5, slide=400))),
