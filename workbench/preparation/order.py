@@ -28,10 +28,11 @@ def kinds_in(flow: Flow) -> list[str]:
 def modules_of(boxes: Iterable[str]) -> list[str]:
     """The modules of kernels that these kinds of box import.
 
-    Boxes with few come first, since a box with many, such as evaluate, uses only some of them in any one flow.
+    Each box's nearest module comes first, since that tends to take longest. Then boxes with few modules go before
+    those with many, such as evaluate, which use only some of them in any one flow.
     """
     each = sorted((_imported_by(CATALOG[name].__module__) for name in boxes if name in CATALOG), key=len)
-    return list(dict.fromkeys(chain(*each)))
+    return list(dict.fromkeys(chain(*(modules[:1] for modules in each), *each)))
 
 
 def every_module() -> list[str]:

@@ -38,8 +38,10 @@ class CompilingBar(QWidget):
         self._compilers.close()
 
     def _follow(self) -> None:
-        tab = self._tabs.tab
-        flow, is_running = tab.document.flow if tab else None, any(it.controls.is_running for it in self._tabs.flows)
+        tab, is_running = self._tabs.tab, any(it.controls.is_running for it in self._tabs.flows)
+        snapshot = tab.controls.snapshot if tab and tab.controls.is_running else None
+        is_under_way = snapshot is not None and snapshot.state is not State.PREPARING  # so it has all that it needs
+        flow = tab.document.flow if tab and not is_under_way else None
         if self._asked != (flow, is_running):
             self._asked = (flow, is_running)
             spare = 0 if is_running else min(max(1, cores() - 1), _MOST_PROCESSES)
@@ -47,7 +49,7 @@ class CompilingBar(QWidget):
         done, total, is_for_wanted, is_compiling = self._compilers.progress
         if not is_for_wanted:
             doing = "Compiling the other boxes, once"
-        elif tab and tab.controls.snapshot and tab.controls.snapshot.state is State.PREPARING:
+        elif snapshot:
             doing = "Run is waiting for its boxes to compile, once"
         else:
             doing = "Compiling the boxes on the canvas, once"
