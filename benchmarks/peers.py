@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 CACHE = Path(__file__).resolve().parent / ".cache"
 CAPYMOA = "capymoa==0.15.1"
+MOA_BAGGING = "meta.AccuracyWeightedEnsemble -l bayes.NaiveBayes -n 15 -c 500"
 MOA_FOREST = "meta.AdaptiveRandomForest -s 10"
 
 _STARTER = """
@@ -77,16 +78,25 @@ def agrawal(rows: int) -> Path:
     return path
 
 
-def moa_classifier(learner: str, path: Path, rows: int) -> Timing:
-    def task(limit: int) -> str:
-        return (
-            f"EvaluatePrequential -l ({learner}) -s (ArffFileStream -f {path.name}) "
-            f"-e BasicClassificationPerformanceEvaluator -f {rows} -i {limit}"
-        )
+def _prequential(learner: str, path: Path, rows: int) -> Ran:
+    return moa(
+        f"EvaluatePrequential -l ({learner}) -s (ArffFileStream -f {path.name}) "
+        f"-e BasicClassificationPerformanceEvaluator -f {rows} -i {rows}"
+    )
 
-    start_up, (whole, output, peak) = moa(task(1)).seconds, moa(task(rows))
-    *_, last = csv.DictReader(io.StringIO(output.strip()))
-    return Timing(rows, whole - start_up, whole, f"{float(last['classifications correct (percent)']):.2f}% right", peak)
+
+def _percent_right(ran: Ran) -> float:
+    *_, last = csv.DictReader(io.StringIO(ran.output.strip()))
+    return float(last["classifications correct (percent)"])
+
+
+def moa_accuracy(learner: str, path: Path) -> float:
+    return _percent_right(_prequential(learner, path, 10**9))
+
+
+def moa_classifier(learner: str, path: Path, rows: int) -> Timing:
+    start_up, ran = _prequential(learner, path, 1).seconds, _prequential(learner, path, rows)
+    return Timing(rows, ran.seconds - start_up, ran.seconds, f"{_percent_right(ran):.2f}% right", ran.peak)
 
 
 def workbench(path: Path, boxes: dict[str, Any]) -> tuple[dict[str, Any], Ran]:

@@ -16,6 +16,7 @@ from driving import box, rows_of
 from entrants import CLUSTERS, JUDGED_ROWS, WIDTH
 from peers import (
     CACHE,
+    MOA_BAGGING,
     MOA_FOREST,
     Timing,
     agrawal,
@@ -30,7 +31,6 @@ from sklearn.metrics import adjusted_rand_score
 
 HEAD = ("Work", "Peer", "Ratio of rates (range)", "Aim", "Rows/s", "Whole process, s", "Peak MB", "Result")
 
-MOA_BAGGING = "meta.AccuracyWeightedEnsemble -l bayes.NaiveBayes -n 15 -c 500"
 _HERE = Path(__file__).resolve().parent
 _WHOLE_FILE = 10**6
 

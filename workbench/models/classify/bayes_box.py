@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site
-from workbench.core.box.params import slide_param
+from workbench.core.box.params import param, slide_param
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.windows import Extent, Spans, Windows
@@ -35,14 +35,16 @@ _MODEL = Port("model", "A count for each column, value and label.", (Kind.ROWS,)
 class NaiveBayesParams(WindowedParams):
     window: Extent | None = model_window(5000)
     slide: Extent = slide_param(1, "How often the model is brought up to date, and the model port reports.")
+    textbook: bool = param(False, "Take every column of numbers as Gaussian, however badly that fits.", rare=True)
 
 
 @stateful("naive bayes box")
 class NaiveBayes(Windowed[NaiveBayesParams], ClassifierBox[NaiveBayesParams]):
     """Predicts a class with Naive Bayes over a sliding window.
 
-    Categories are counted, with Laplace smoothing, and numbers are taken as Gaussian. Missing values are passed over.
-    The `model` port gives the table of counts after every slide, so raise `slide` when you wire it.
+    Categories are counted, with Laplace smoothing. Each column of numbers is taken as Gaussian or counted in bins,
+    whichever tells the classes better. Missing values are passed over. The `model` port gives the table of counts
+    after every slide, so raise `slide` when you wire it.
     """
 
     name = "naive_bayes"
@@ -63,11 +65,12 @@ class NaiveBayes(Windowed[NaiveBayesParams], ClassifierBox[NaiveBayesParams]):
         insist(self._reports.seen == self.learnt, "reports")
 
     def new_learner(self) -> BayesLearner:
-        return BayesLearner(self.encoder, self.window, self.params.slide)
+        return BayesLearner(self.encoder, self.window, self.params.slide, has_bins=not self.params.textbook)
 
     @classmethod
     def new_member(cls, encoder: Encoder, params: NaiveBayesParams, seed: int, *, is_for_block: bool) -> BayesLearner:
-        return BayesLearner(encoder) if is_for_block else BayesLearner(encoder, params.window, params.slide)
+        extents = (None, 1) if is_for_block else (params.window, params.slide)
+        return BayesLearner(encoder, *extents, has_bins=not params.textbook)
 
     def before_learning(self, batch: Batch) -> None:
         if self._reports.seen < self.learnt:  # the model port may yet be wired

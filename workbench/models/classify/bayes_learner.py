@@ -1,16 +1,20 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
-from typing import Annotated, NamedTuple
+from itertools import compress
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import listing
 from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
-from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Extent
+from workbench.models.classify import bayes_bins
+from workbench.models.classify.bayes_bins import KEY_BITS, Bins
 from workbench.models.classify.bayes_vectorised import BayesScratch, predict_many
 from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
@@ -23,12 +27,16 @@ from workbench.models.classify.naive_bayes import (
     expire,
     fit_gaussians,
     fit_normalisers,
+    list_gaussians,
     predict,
 )
 
 _REFIT_WINDOWS = 8
 _FEW, _MANY = 16, 256
 """Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
+_CHOICE_ROWS = 1024
+"""Bins or Gaussians are chosen again once this many more rows are learnt, or an eighth more if that is fewer."""
+_MOST_BIN_COUNTS = 100_000_000
 _MOMENTS = ("slots", "classes", "number columns")
 
 
@@ -48,16 +56,19 @@ def _run(
     """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
 
     The history starts at row `origin` of the stream. A window is so many rows, or begins where `firsts` says for each
-    row of the history; with neither, nothing is forgotten. `progress` has the rows learnt, those forgotten, and those
-    forgotten at the last refit.
+    row of the history; with neither, nothing is forgotten. `progress` has the rows learnt, those forgotten, those
+    forgotten at the last refit, and how many must be learnt for the next choice of bins.
     """
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
-    fit = Fit(np.empty_like(counts.n), np.empty_like(counts.n), np.empty_like(exponents), np.empty_like(exponents))
+    gaussians, work = np.empty(numbers.shape[1] + 1, np.int64), (np.empty_like(exponents), exponents)
+    gaussian, priors = np.empty((2, *counts.n.shape)), np.empty((2, len(exponents)))
+    fit = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians)
+    list_gaussians(counts, fit, False)
     many = _MANY if len(goals) >= _FEW else 0
     lanes, known = np.empty((numbers.shape[1], many)), np.empty((categories.shape[1], many), np.int32)
     both, sums = np.empty((2, len(exponents), many)), np.empty((2, many))
-    scratch = BayesScratch(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64))
+    scratch = BayesScratch(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64), work)
     asked, is_fitted = 0, False
     while True:
         for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
@@ -71,6 +82,12 @@ def _run(
         if asked == len(goals):
             break
         if not is_fitted:
+            if len(counts.bins.is_binned) and learnt >= progress[3]:
+                list_gaussians(counts, fit, True)
+                fit_gaussians(counts, fit, len(exponents))
+                bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
+                list_gaussians(counts, fit, False)
+                progress[3] = learnt + 1 + min(learnt // 8, _CHOICE_ROWS)
             if len(exponents) == 2:  # loops of a known length compile to far less
                 fit_gaussians(counts, fit, 2)
             else:
@@ -81,7 +98,7 @@ def _run(
         while stop < min(len(goals), asked + _MANY) and goals[stop] <= learnt:
             stop += 1
         if stop - asked < _FEW:
-            predict(counts, fit, numbers, categories, Index(asked), exponents, out)
+            predict(counts, fit, numbers, categories, Index(asked), work, out)
             asked += 1
         else:
             predict_many(counts, fit, numbers[asked:stop], categories[asked:stop], scratch, out[asked:stop])
@@ -90,7 +107,22 @@ def _run(
     return out
 
 
-@record("bayes")
+def _check_size(classes: int, size: int, what: str, most: int) -> None:
+    if classes * size > most:
+        raise BoxError(f"{classes:,} classes × {size:,} {what} is over {most:,}; ignore a column", "ignore")
+
+
+def _without_bins(fields: dict[str, Any], _: int) -> dict[str, Any]:
+    slots, classes = np.shape(fields["rows"])
+    none = {"bin_keys": np.zeros((slots, 0), np.int64), "is_binned": np.zeros((slots, 0), np.int32)}
+    return fields | none | {"in_bin": np.zeros((slots, 0, classes))}
+
+
+def _with_next_choice(fields: dict[str, Any], _: int) -> dict[str, Any]:
+    return fields | {"progress": np.pad(fields["progress"], ((0, 0), (0, 1)))}
+
+
+@record("bayes", version=2, upgrade=_without_bins)
 class BayesModel(NamedTuple):
     """The `Counts` of each slot. They may lack the newest classes and categories, until a row is learnt or asked."""
 
@@ -103,20 +135,31 @@ class BayesModel(NamedTuple):
     mean: Annotated[Floats3, Field("mean", shape=_MOMENTS)]
     squares: Annotated[Floats3, Field("squares", shape=_MOMENTS)]
     peak_squares: Annotated[Floats3, Field("peak_squares", shape=_MOMENTS)]
+    bin_keys: Annotated[Ints2, Field("bin_keys", shape=("slots", "bins"))]
+    in_bin: Annotated[Floats3, Field("in_bin", shape=("slots", "bins", "classes"), least=0)]
+    is_binned: Annotated[Codes2, Field("is_binned", shape=("slots", None), most=1)]
 
     @classmethod
-    def empty(cls, encoder: Encoder) -> "BayesModel":
-        (classes, values), columns = encoder.sizes, len(encoder.category_columns)
-        if classes * values > MAX_COUNTS:
-            raise BoxError(
-                f"{classes:,} classes × {values:,} categories is over {MAX_COUNTS:,}; ignore a column", "ignore"
-            )
+    def empty(cls, encoder: Encoder, binnable: int, bins: int = 0) -> "BayesModel":
+        """`binnable` is the number of columns of numbers, or 0 for the textbook's model."""
+        (classes, values), columns, lines = encoder.sizes, len(encoder.category_columns), max(bins, binnable)
+        _check_size(classes, values, "categories", MAX_COUNTS)
+        _check_size(classes, lines, "bins", _MOST_BIN_COUNTS)
         moments = [(1, classes, len(encoder.number_columns))] * 4
         shapes = [(1, classes), (1, classes, values), (1, values), (1, classes, columns), (1, columns), *moments]
-        return cls._make(map(np.zeros, shapes))
+        bins_of = np.zeros((1, lines), np.int64), np.zeros((1, lines, classes)), np.zeros((1, binnable), np.int32)
+        return cls._make([*map(np.zeros, shapes), *bins_of])
+
+    @after_restore
+    def _check(self) -> None:
+        binnable = self.is_binned.shape[1]
+        insist(binnable in (0, self.n.shape[2]) and binnable <= self.bin_keys.shape[1], "is_binned")
+        insist(within(self.bin_keys >> KEY_BITS, 0, binnable), "bin_keys")
 
     def of_slot(self, slot: int) -> Counts:
-        return Counts._make([array[slot] for array in self])
+        *counts, keys, in_bin, is_binned = (array[slot] for array in self)
+        bins = Bins(keys, in_bin, in_bin.sum(axis=1), bayes_bins.hashed(keys, len(is_binned)), is_binned)
+        return Counts._make([*counts, bins])
 
     def predictor(self, encoder: Encoder) -> Predict:
         insist(self.with_value.shape[1:] == encoder.sizes, "with_value")
@@ -124,7 +167,7 @@ class BayesModel(NamedTuple):
         return learner.predict
 
 
-@stateful("bayes learner")
+@stateful("bayes learner", version=2, upgrade=_with_next_choice)
 class BayesLearner(WindowedLearner):
     """The model of the last `window` rows (None: all), brought up to date after every `slide`.
 
@@ -132,7 +175,7 @@ class BayesLearner(WindowedLearner):
     """
 
     _model: Annotated[BayesModel, Field("model")]
-    _progress: Annotated[Ints2, Field("progress", shape=("slots", 3))]
+    _progress: Annotated[Ints2, Field("progress", shape=("slots", 4))]
     _rows: Annotated[ExampleTail | None, Field("rows")]
     """The rows that have yet to be counted in or out. None if each row is counted in at once, and stays."""
     _firsts: Annotated[Tail, Field("firsts")]
@@ -141,21 +184,23 @@ class BayesLearner(WindowedLearner):
     """With a time: how many rows it may learn, now and after each row expected. Between runs, it has learnt them."""
     _lead: Annotated[int, UNSAVED]
 
-    def __init__(self, encoder: Encoder, window: Extent | None = None, slide: Extent = 1) -> None:
+    def __init__(
+        self, encoder: Encoder, window: Extent | None = None, slide: Extent = 1, *, has_bins: bool = True
+    ) -> None:
         super().__init__(encoder)
         load_kernels(__name__)
         self._is_timed = isinstance(window, str) or isinstance(slide, str)
         self._window = window if isinstance(window, int) else 0
         self._forgets = window is not None
         self._slide = slide if isinstance(slide, int) else 1
-        self._progress = np.zeros((1, 3), np.int64)
+        self._progress = np.zeros((1, 4), np.int64)
         self._rows = ExampleTail(encoder) if window or self._slide > 1 or self._is_timed else None
         self._firsts, self._ready, self._lead = Tail(np.int64), np.zeros(1, np.int64), 0
-        self.hold(BayesModel.empty(encoder))
+        self.hold(BayesModel.empty(encoder, len(encoder.number_columns) if has_bins else 0))
 
     @after_restore
     def _check(self) -> None:
-        (learnt, forgotten, _), rows, firsts = self._progress[0], self._rows, self._firsts
+        (learnt, forgotten, *_), rows, firsts = self._progress[0], self._rows, self._firsts
         self.hold(self._model)
         insist(np.less_equal(self.counts.with_value.shape, self.encoder.sizes), "model")
         insist(forgotten <= (learnt if self._forgets else 0) and learnt <= self.seen, "progress")
@@ -174,6 +219,13 @@ class BayesLearner(WindowedLearner):
 
     def hold(self, model: BayesModel) -> None:
         self._model, self.counts = model, model.of_slot(0)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        if not len(is_binned := self.counts.bins.is_binned):
+            return {}
+        binned = list(compress(self.encoder.number_columns, is_binned))
+        return {"bins": f"Counted in bins, not being Gaussian: {listing(binned)}." if binned else ""}
 
     def expect(self, firsts: Ints, ready: Ints, *, tested_first: bool) -> None:
         self._firsts.append(firsts)
@@ -216,7 +268,8 @@ class BayesLearner(WindowedLearner):
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
         self._grow()
-        learnt, forgotten, _ = (progress := self._progress[0]).tolist()
+        self._add_bins(learn)
+        learnt, forgotten, *_ = (progress := self._progress[0]).tolist()
         rows, origin, firsts = learn, learnt, NO_ROWS
         if self._rows is not None:
             self._rows.forget(forgotten if self._forgets else learnt)
@@ -227,11 +280,23 @@ class BayesLearner(WindowedLearner):
         history, asked = (rows.numbers, rows.categories, rows.labels), (ask.numbers, ask.categories)
         return _run(self.counts, history, origin, progress, self._window, firsts, *asked, goals, last_goal)
 
+    def _add_bins(self, learn: Examples) -> None:
+        if len((bins := self.counts.bins).is_binned):
+            keys = bayes_bins.with_bins_for(bins.keys, bins.table, learn.numbers)
+            if len(keys) > len(bins.keys):
+                self._add_lines(keys)
+
+    def _add_lines(self, keys: Ints) -> None:
+        _check_size(len(self.counts.rows), len(keys), "bins", _MOST_BIN_COUNTS)
+        in_bin = np.zeros((1, len(keys), len(self.counts.rows)))
+        in_bin[:, : self._model.in_bin.shape[1]] = self._model.in_bin
+        self.hold(self._model._replace(bin_keys=keys[None], in_bin=in_bin))
+
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""
         if self.counts.with_value.shape == self.encoder.sizes:
             return
-        wider = BayesModel.empty(self.encoder)
+        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
         for small, large in zip(self._model, wider, strict=True):
             large[tuple(map(slice, small.shape))] = small
         self.hold(wider)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Codes2, Floats, Floats2, Index, Ints, inlined
-from workbench.models.classify.naive_bayes import Counts, Fit, likelihood
+from workbench.models.classify import bayes_bins
+from workbench.models.classify.naive_bayes import Counts, Fit, Likelihoods, likelihood
 
 
 class BayesScratch(NamedTuple):
@@ -18,6 +19,7 @@ class BayesScratch(NamedTuple):
     tops: Floats
     totals: Floats
     behind: Ints
+    one_row: Likelihoods
 
 
 @inlined
@@ -28,7 +30,8 @@ def _likelihoods(
     factors, exponents, odd = scratch.factors[label], scratch.exponents[label], 0
     for row in range(len(numbers)):
         factors[row], exponents[row] = fit.factor[label], 0.0
-    for column in range(numbers.shape[1]):
+    for at in range(fit.gaussians[-1]):
+        column = fit.gaussians[at]
         centre, sharpness = fit.centre[label, column], fit.sharpness[label, column]
         for row in range(len(numbers)):
             exponents[row] += ((scratch.lanes[column, row] - centre) * sharpness) ** 2
@@ -53,7 +56,7 @@ def predict_many(
     counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, scratch: BayesScratch, out: Floats2
 ) -> None:
     """The rows in which a class is `behind` are listed without a branch, which the processor would mispredict."""
-    lanes, known, factors, exponents, tops, totals, behind = scratch
+    lanes, known, factors, exponents, tops, totals, behind, (binned_factors, binned_exponents) = scratch
     for column in range(numbers.shape[1]):
         for row in range(len(out)):
             lanes[column, row] = numbers[row, column]
@@ -66,6 +69,14 @@ def predict_many(
     for label in range(len(counts.rows)):
         if counts.rows[label] > 0:
             _likelihoods(counts, fit, numbers, categories, label, scratch)
+    if fit.gaussians[-1] < numbers.shape[1]:
+        for row in range(len(out)):
+            bayes_bins.likelihoods(counts.bins, numbers, Index(row), binned_factors, binned_exponents)
+            for label in range(len(counts.rows)):
+                factors[label, row] *= binned_factors[label]
+                exponents[label, row] += binned_exponents[label]
+    for label in range(len(counts.rows)):
+        if counts.rows[label] > 0:
             for row in range(len(out)):
                 tops[row] = exponents[label, row] if exponents[label, row] > tops[row] else tops[row]
     for label in range(len(counts.rows)):

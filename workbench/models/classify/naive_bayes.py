@@ -1,8 +1,8 @@
 """Naive Bayes, with counts that rows can join and leave.
 
-A category's likelihood is its Laplace-smoothed share of the class, and a number's is Gaussian. A missing value, a
-category not in the window and a column that is constant in the window all count for nothing. Learning a row takes
-time in its columns, and predicting one in columns × classes.
+A category's likelihood is its Laplace-smoothed share of the class. A number's is Gaussian, unless `bayes_bins.py` has
+chosen bins for its column. A missing value, a category not in the window and a column that is constant in the window
+all count for nothing. Learning a row takes time in its columns, and predicting one in columns × classes.
 
 `bayes_learner.py` moves the window, and `bayes_box.py` has the box.
 """
@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, inlined
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined
+from workbench.models.classify import bayes_bins
+from workbench.models.classify.bayes_bins import Bins
 
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
@@ -21,6 +23,8 @@ _TINY = 1e-250
 
 History = tuple[Floats2, Codes2, Codes]
 """The numbers, categories and labels of consecutive rows."""
+Likelihoods = tuple[Floats, Floats]
+"""Room for each class's factor and exponent."""
 
 
 class Counts(NamedTuple):
@@ -39,6 +43,7 @@ class Counts(NamedTuple):
     squares: Floats2
     """Squared distances from the mean."""
     peak_squares: Floats2
+    bins: Bins
 
 
 class Fit(NamedTuple):
@@ -52,6 +57,8 @@ class Fit(NamedTuple):
     sharpness: Floats2
     factor: Floats
     exponent: Floats
+    gaussians: Ints
+    """The columns that are Gaussian, and in its last entry how many they are."""
 
 
 @inlined
@@ -97,6 +104,7 @@ def count(counts: Counts, history: History, row: int, change: float) -> None:
     if labels[row] >= 0:
         label = Index(labels[row])
         _tally(counts, categories, Index(row), label, change)
+        bayes_bins.tally(counts.bins, numbers, Index(row), label, change)
         for column in range(numbers.shape[1]):
             if not np.isnan(numbers[row, column]):
                 _move_moments(counts, label, column, numbers[row, column], change)
@@ -116,22 +124,39 @@ def expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: 
 
 
 @inlined
-def fit_gaussians(counts: Counts, fit: Fit, classes: int) -> None:
-    """A class with under two values borrows the column's variance, and with none its mean too."""
+def list_gaussians(counts: Counts, fit: Fit, takes_all: bool) -> None:
+    found = 0
     for column in range(counts.n.shape[1]):
-        n = origin = offsets = squares = 0.0
+        if takes_all or not len(counts.bins.is_binned) or not counts.bins.is_binned[column]:
+            fit.gaussians[found], found = column, found + 1
+    fit.gaussians[-1] = found
+
+
+@inlined
+def fit_gaussians(counts: Counts, fit: Fit, classes: int) -> None:
+    """Each class is given one more row, with the variance that classes have on average. One without values is average.
+
+    In the textbook's model, which has no bins, a class with under two values borrows the column's variance instead.
+    """
+    for at in range(fit.gaussians[-1]):
+        column = Index(fit.gaussians[at])
+        n = origin = offsets = squares = within = 0.0
         for label in range(classes):
             origin = origin if n else counts.mean[label, column]
             offset = counts.mean[label, column] - origin
             n += counts.n[label, column]
             offsets += counts.n[label, column] * offset
             squares += counts.squares[label, column] + counts.n[label, column] * offset * offset
+            within += counts.squares[label, column]
         share = 1 / max(n, 1.0)
         overall = squares * share - (offsets * share) ** 2
+        added = 1.0 if len(counts.bins.is_binned) else 0.0
+        usual = added * (within + overall) / (n + 1)
         for label in range(classes):
             seen = counts.n[label, column]
-            own = max(counts.squares[label, column], VARIANCE_FLOOR * overall * seen) if seen > 1 else overall
-            fit.sharpness[label, column] = np.sqrt(max(seen, 1.0) / own) if overall > _TINY else 0.0
+            rows = seen + added
+            own = max(counts.squares[label, column] + usual, VARIANCE_FLOOR * overall * rows) if rows > 1 else overall
+            fit.sharpness[label, column] = np.sqrt(max(rows, 1.0) / own) if overall > _TINY else 0.0
             fit.centre[label, column] = counts.mean[label, column] if seen else origin + offsets * share
 
 
@@ -145,13 +170,14 @@ def fit_normalisers(counts: Counts, fit: Fit) -> None:
     """Each class's prior, times the normalising term of each useful column."""
     for label in range(len(counts.rows)):
         factor, exponent = counts.rows[label], 0.0
-        for column in range(fit.sharpness.shape[1]):
+        for at in range(fit.gaussians[-1]):
+            column = Index(fit.gaussians[at])
             if fit.sharpness[label, column] > 0:
                 factor, exponent = _in_range(factor * fit.sharpness[label, column], exponent)
-        for column in range(len(counts.distinct)):
-            if counts.distinct[column] > 1:
+        for place in range(len(counts.distinct)):
+            if counts.distinct[place] > 1:
                 factor, exponent = _in_range(
-                    factor / (counts.with_column[label, column] + counts.distinct[column]), exponent
+                    factor / (counts.with_column[label, place] + counts.distinct[place]), exponent
                 )
         fit.factor[label], fit.exponent[label] = factor, exponent
 
@@ -160,20 +186,21 @@ def fit_normalisers(counts: Counts, fit: Fit) -> None:
 def likelihood(
     counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, label: int
 ) -> tuple[float, float]:
-    """Where a value is missing or unknown, its column's normalising term is taken out again."""
+    """Of all but the binned columns. Where a value is missing or unknown, its normalising term is taken out again."""
     factor, exponent, squares = fit.factor[label], fit.exponent[label], 0.0
-    for column in range(numbers.shape[1]):
+    for at in range(fit.gaussians[-1]):
+        column = Index(fit.gaussians[at])
         if not np.isnan(numbers[row, column]):
             squares += ((numbers[row, column] - fit.centre[label, column]) * fit.sharpness[label, column]) ** 2
         elif fit.sharpness[label, column] > 0:
             factor, exponent = _in_range(factor / fit.sharpness[label, column], exponent)
-    for column in range(categories.shape[1]):
-        if counts.distinct[column] > 1:
-            value = categories[row, column]
+    for place in range(categories.shape[1]):
+        if counts.distinct[place] > 1:
+            value = categories[row, place]
             if value >= 0 and counts.value_total[Index(value)] > 0:
                 factor *= counts.with_value[label, Index(value)] + 1
             else:
-                factor *= counts.with_column[label, column] + counts.distinct[column]
+                factor *= counts.with_column[label, place] + counts.distinct[place]
             if factor > 1e100:
                 factor, exponent = _in_range(factor, exponent)
     return factor, exponent - 0.5 * min(squares, 1e300)
@@ -181,13 +208,15 @@ def likelihood(
 
 @inlined
 def predict(
-    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, exponents: Floats, out: Floats2
+    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, work: Likelihoods, out: Floats2
 ) -> None:
-    """Bayes' rule: each class's share of the likelihoods, in `out[row]`. `exponents` is scratch space."""
-    classes, top = len(counts.rows), -np.inf
+    """Bayes' rule: each class's share of the likelihoods, in `out[row]`."""
+    (factors, exponents), classes, top = work, len(counts.rows), -np.inf
+    bayes_bins.likelihoods(counts.bins, numbers, row, factors, exponents)
     for label in range(classes):
         if counts.rows[label] > 0:
-            out[row, label], exponents[label] = likelihood(counts, fit, numbers, categories, row, label)
+            factor, exponent = likelihood(counts, fit, numbers, categories, row, label)
+            out[row, label], exponents[label] = factor * factors[label], exponent + exponents[label]
             top = max(top, exponents[label])
     total = 0.0
     for label in range(classes):

@@ -14,7 +14,7 @@ from workbench.models.change import adwin
 from workbench.models.change.adwin import Adwins, PackedAdwins
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding import growth, nodes
-from workbench.models.classify.hoeffding.growth import MAX_DEPTH, REPLACED, RankedRows, SplitRules, Trees, Workspace
+from workbench.models.classify.hoeffding.growth import MAX_DEPTH, REPLACED, RankedRows, SplitRules, Trees
 from workbench.models.classify.hoeffding.nodes import AGE, LOSSES, NODES, NONE, RETURNED, RIVAL, WINS, TreeNodes
 from workbench.models.classify.hoeffding.pool import SLOT, padded
 from workbench.models.classify.hoeffding.tree import HoeffdingTree
@@ -111,8 +111,8 @@ def _grow(
     reserve: int,
     votes: Floats2,
 ) -> int:
-    work = Workspace(np.empty(votes.shape[1]), np.empty(votes.shape[1]), np.empty(MAX_DEPTH, np.int64))
-    rivals_work = Workspace(work.factors, work.scores, np.empty(MAX_DEPTH, np.int64))
+    work = growth.workspace(votes.shape[1])
+    rivals_work = growth.workspace(votes.shape[1])
     is_rival_wrong, sizes, most = np.zeros(MAX_DEPTH, np.bool_), trees.nodes.sizes, 2 * rules.max_leaves
     for at in range(first, len(votes)):
         row = Index(at)
@@ -123,12 +123,12 @@ def _grow(
         growth.vote(trees, slot, end, work, votes[row])
         if not is_labelled:
             continue
-        growth.train(trees, slot, end, rows, row, rules, sizes[slot] < rules.max_leaves)
+        growth.train(trees, slot, end, rows, row, rules, sizes[slot] < rules.max_leaves, work)
         for step in range(end.passed):
             rival = trees.nodes.links[Index(work.path[step]), RIVAL]
             if rival != NONE:
                 rivals_end = growth.visit(trees, rival, rows, row, 1.0, rivals_work)
-                growth.train(trees, slot, rivals_end, rows, row, rules, sizes[slot] < most)
+                growth.train(trees, slot, rivals_end, rows, row, rules, sizes[slot] < most, rivals_work)
                 is_rival_wrong[step] = rivals_end.is_wrong
         for step in range(end.passed):
             if _adapt(trees, windows, slot, work.path[step], end.is_wrong, is_rival_wrong[step], most):

@@ -17,6 +17,7 @@ from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.adaptive_tree import AdaptiveTree
 from workbench.models.classify.hoeffding.forest import AdaptiveForest, ForestRules
 from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, SplitRules
+from workbench.models.classify.hoeffding.leanings import OWN_RANKS
 from workbench.models.classify.hoeffding.leaves import PRIOR
 from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, CUT, LEAF, NONE, SIBLING, VALUE
 from workbench.models.classify.hoeffding.pool import SLOT, TreePool
@@ -25,6 +26,8 @@ from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.tree_view import Branch, tree_view
 
 _MOST_CURVES = 16
+_TREE_BINS, _FOREST_BINS = 16, 4
+"""A forest has many more leaves, each with few rows."""
 
 
 def _grace(default: int) -> Any:
@@ -39,6 +42,12 @@ def _tie() -> Any:
     return param(0.05, "τ: gains this close are a tie, which the leaf splits on.", least=0, most=1, rare=True)
 
 
+def _textbook() -> Any:
+    return param(
+        False, "Take all numbers as Gaussian, and a column's categories after its first 256 as missing.", rare=True
+    )
+
+
 def _max_leaves(default: int) -> Any:
     return param(default, "A tree stops growing at this many leaves, which go on learning.", least=1, most=10**6)
 
@@ -49,6 +58,7 @@ class TreeParams(PredictorParams):
     grace: int = _grace(200)
     doubt: float = _delta(1e-7)
     tie: float = _tie()
+    textbook: bool = _textbook()
 
 
 class HoeffdingTreeBox(ClassifierBox[TreeParams]):
@@ -98,6 +108,7 @@ class ForestParams(PredictorParams):
     tie: float = _tie()
     warning: float = param(0.01, "ADWIN's δ for starting a background tree.", above=0, most=1, rare=True)
     drift: float = param(0.001, "ADWIN's δ for replacing a tree.", above=0, most=1, rare=True)
+    textbook: bool = _textbook()
 
 
 @stateful("forest box")
@@ -167,7 +178,8 @@ class AdaptiveForestBox(ClassifierBox[ForestParams]):
 
 
 def _split_rules(params: TreeParams | ForestParams) -> SplitRules:
-    return SplitRules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves)
+    bins = 0 if params.textbook else _TREE_BINS if isinstance(params, TreeParams) else _FOREST_BINS
+    return SplitRules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves, bins)
 
 
 def _view(title: str, pool: TreePool) -> View:
@@ -177,6 +189,9 @@ def _view(title: str, pool: TreePool) -> View:
         column, value = int(nodes.links[parent, COLUMN]), int(nodes.links[child, VALUE])
         if (place := column - len(encoder.number_columns)) < 0:
             return Branch.above(child, encoder.number_columns[column], nodes.figures[parent, CUT], value > 0)
+        if value >= OWN_RANKS:
+            others = f"(others, leaning to {encoder.classes.texts[value - OWN_RANKS]})"
+            return Branch.equal(child, encoder.category_columns[place], others)
         return Branch.equal(child, encoder.category_columns[place], names(place).get(value))
 
     def branches(node: int) -> list[Branch]:

@@ -20,7 +20,6 @@ from workbench.models.classify.ensembles import shares
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth, leaves, nodes
 from workbench.models.classify.hoeffding.growth import (
-    MAX_DEPTH,
     REPLACED,
     RIGHT,
     TRIED,
@@ -156,7 +155,7 @@ def _take_turn(
 
 
 def _forget(tree: ForestTree, _: int, kept: NDArray[np.bool_]) -> None:
-    tree.pool.ranks.forget(kept)
+    tree.pool.forget(kept)
 
 
 @inlined
@@ -194,6 +193,7 @@ def _train(
     draw: float,
     rules: SplitRules,
     may_grow: bool,
+    work: Workspace,
 ) -> None:
     """As `growth.train`, but with a weight, and a leaf chooses its columns at its first row."""
     node = growth.node_to_teach(trees, slot, end, rows.labels[row], weight, may_grow)
@@ -202,7 +202,7 @@ def _train(
         _choose_columns(trees.leaves.marks[leaf], own, slot, draw)
     leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), weight)
     if may_grow:
-        growth.try_split(trees, slot, node, end.depth, rules)
+        growth.try_split(trees, slot, node, end.depth, rules, work)
 
 
 @inlined
@@ -244,7 +244,7 @@ def _grow(
     reserve: int,
     votes: Floats2,
 ) -> int:
-    work = Workspace(np.empty(votes.shape[1]), np.empty(votes.shape[1]), np.empty(MAX_DEPTH, np.int64))
+    work = growth.workspace(votes.shape[1])
     root, sizes = trees.nodes.roots[slot], trees.nodes.sizes
     for at in range(first, len(votes)):
         row = Index(at)
@@ -257,12 +257,22 @@ def _grow(
             continue
         _note_values(own.has_had_value, slot, rows, row)
         if weight:
-            _train(trees, own, slot, end, rows, row, weight, draw, rules, sizes[slot] < rules.max_leaves)
+            _train(trees, own, slot, end, rows, row, weight, draw, rules, sizes[slot] < rules.max_leaves, work)
             background = trees.nodes.links[root, RIVAL]
             if background != NONE:
                 its_end = growth.visit(trees, background, rows, row, weight, work)
                 _train(
-                    trees, own, slot, its_end, rows, row, weight, draw / 2, rules, sizes[slot] < 2 * rules.max_leaves
+                    trees,
+                    own,
+                    slot,
+                    its_end,
+                    rows,
+                    row,
+                    weight,
+                    draw / 2,
+                    rules,
+                    sizes[slot] < 2 * rules.max_leaves,
+                    work,
                 )
         _adapt(trees, own, slot, end.is_wrong)
     return len(votes)

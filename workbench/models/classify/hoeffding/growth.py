@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel
-from workbench.models.classify.hoeffding import leaves, nodes
+from workbench.models.classify.hoeffding import leaves, nodes, predicting, splitting
 from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, TRIED_AT, WEIGHT, Leaves
 from workbench.models.classify.hoeffding.nodes import COLUMN, LEAF, LEAVES, NODES, NONE, TRAFFIC, TreeNodes
+from workbench.models.classify.hoeffding.predicting import Likelihoods
 
 MAX_DEPTH = 60
 RIGHT, TRIED, REPLACED, RECORDS = range(4)
@@ -27,6 +28,8 @@ class SplitRules(NamedTuple):
     delta: float
     tie: float
     max_leaves: int
+    bins: int
+    """Of a leaf's histograms. With none, the tree is the textbook's in every way."""
     dispersion: float = 1.0
     """How many times as much the counts vary as rows alone would make them."""
 
@@ -42,8 +45,7 @@ class RankedRows(NamedTuple):
 class Workspace(NamedTuple):
     """What a visit leaves behind: a score for each class, and up to MAX_DEPTH of the nodes that it passed."""
 
-    factors: Floats
-    scores: Floats
+    likelihoods: Likelihoods
     path: Ints
 
 
@@ -60,6 +62,12 @@ class Visit(NamedTuple):
     commonest: int
     likeliest: int
     is_wrong: bool
+
+
+@kernel
+def workspace(classes: int) -> Workspace:
+    likelihoods = Likelihoods(np.empty(classes, np.int64), np.empty(classes), np.empty(classes))
+    return Workspace(likelihoods, np.empty(MAX_DEPTH, np.int64))
 
 
 @inlined
@@ -84,8 +92,8 @@ def visit(trees: Trees, top: int, rows: RankedRows, row: Index, weight: float, w
             trees.nodes.figures[Index(child), TRAFFIC] += weight
         node, depth = child, depth + 1
     leaf = Index(links[Index(node), LEAF])
-    leaves.bayes(trees.leaves, leaf, rows.numbers, rows.ranks, row, work.factors, work.scores)
-    commonest, likeliest = leaves.choices(trees.leaves, leaf, work.scores)
+    predicting.bayes(trees.leaves, leaf, rows.numbers, rows.ranks, row, work.likelihoods)
+    commonest, likeliest = predicting.choices(trees.leaves, leaf, work.likelihoods.scores)
     chosen = likeliest if trees.leaves.marks[leaf, BAYES_LEAD] >= 0 else commonest
     return Visit(node, depth, passed, graft, category, commonest, likeliest, chosen != rows.labels[row])
 
@@ -94,9 +102,8 @@ def visit(trees: Trees, top: int, rows: RankedRows, row: Index, weight: float, w
 def vote(trees: Trees, slot: int, end: Visit, work: Workspace, votes: Floats) -> None:
     """A tree's say is its accuracy so far."""
     say = (trees.records[slot, RIGHT] + 1) / (trees.records[slot, TRIED] + 2)
-    leaves.add_vote(
-        trees.leaves, Index(trees.nodes.links[Index(end.node), LEAF]), end.likeliest, work.scores, say, votes
-    )
+    leaf = Index(trees.nodes.links[Index(end.node), LEAF])
+    predicting.add_vote(trees.leaves, leaf, end.likeliest, work.likelihoods.scores, say, votes)
 
 
 @inlined
@@ -112,24 +119,35 @@ def node_to_teach(trees: Trees, slot: int, end: Visit, label: int, weight: float
 
 
 @inlined
-def try_split(trees: Trees, slot: int, node: int, depth: int, rules: SplitRules) -> None:
+def try_split(trees: Trees, slot: int, node: int, depth: int, rules: SplitRules, work: Workspace) -> None:
     """Once in each grace period."""
     marks, leaf = trees.leaves.marks, Index(trees.nodes.links[Index(node), LEAF])
     if marks[leaf, WEIGHT] - marks[leaf, TRIED_AT] >= rules.grace:
         marks[leaf, TRIED_AT] = marks[leaf, WEIGHT]
-        column, cut = leaves.best_split(trees.leaves, leaf, rules.delta, rules.tie, rules.dispersion)
+        column, cut = splitting.best_split(
+            trees.leaves, leaf, rules.delta, rules.tie, rules.dispersion, work.likelihoods.seen
+        )
         if column >= 0 and depth < MAX_DEPTH:
             nodes.split(trees.nodes, trees.leaves, slot, node, column, cut)
 
 
 @inlined
-def train(trees: Trees, slot: int, end: Visit, rows: RankedRows, row: Index, rules: SplitRules, may_grow: bool) -> None:
+def train(
+    trees: Trees,
+    slot: int,
+    end: Visit,
+    rows: RankedRows,
+    row: Index,
+    rules: SplitRules,
+    may_grow: bool,
+    work: Workspace,
+) -> None:
     """Learn a labelled row once, where its visit ended."""
     node = node_to_teach(trees, slot, end, rows.labels[row], 1.0, may_grow)
     leaf = Index(trees.nodes.links[Index(node), LEAF])
     leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), 1.0)
     if may_grow:
-        try_split(trees, slot, node, end.depth, rules)
+        try_split(trees, slot, node, end.depth, rules, work)
 
 
 @kernel

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.base.kernels import Codes, Codes2, Floats2, Index, Ints, inlined, kernel
-from workbench.models.classify.hoeffding.leaves import COUNT, PRIOR, Leaves, below, clear
+from workbench.models.classify.hoeffding.leaves import COUNT, PRIOR, Leaves, clear
+from workbench.models.classify.hoeffding.splitting import below
 
 NONE = -1
 COLUMN, CHILD, SIBLING, VALUE, LEAF, RIVAL, LINKS = range(7)

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Codes, Codes2, Floats2, Floats3, Floats4, Index, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, insist, record
-from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.hoeffding import growth
-from workbench.models.classify.hoeffding.growth import MAX_DEPTH, RECORDS, RankedRows, Trees, Workspace
+from workbench.models.classify.hoeffding.growth import RECORDS, RankedRows, Trees
+from workbench.models.classify.hoeffding.histograms import Histograms
+from workbench.models.classify.hoeffding.leanings import OWN_RANKS
 from workbench.models.classify.hoeffding.leaves import COUNT, MARKS, MOMENTS, Leaves
 from workbench.models.classify.hoeffding.nodes import (
     CHILD,
@@ -27,12 +29,26 @@ from workbench.models.classify.hoeffding.nodes import (
 from workbench.models.classify.learner import Predict
 from workbench.models.classify.ranks import Ranks
 
-MOST_CATEGORIES = 256
-"""Of one column."""
 _TO_NODES = [CHILD, SIBLING, RIVAL]
+_OF_LEAVES = ("marks", "classes", "moments", "counts", "anchors", "in_bin")
 
 
-@record("hoeffding")
+def arrays_of(leaves: Leaves) -> list[NDArray[Any]]:
+    """Those that have a line for each leaf."""
+    return [leaves.marks, leaves.classes, leaves.moments, leaves.counts, *leaves.histograms]
+
+
+def leaves_of(arrays: Sequence[NDArray[Any]], offsets: Ints) -> Leaves:
+    marks, classes, moments, counts, anchors, in_bin = arrays
+    return Leaves(marks, classes, moments, counts, offsets, Histograms(anchors, in_bin))
+
+
+def _without_histograms(fields: dict[str, Any], _: int) -> dict[str, Any]:
+    leaves, _, labels = np.shape(fields["classes"])
+    return fields | {"anchors": np.zeros((leaves, 0, 1, 2)), "in_bin": np.zeros((leaves, 0, 1, labels))}
+
+
+@record("hoeffding", version=2, upgrade=_without_histograms)
 class PackedTrees(NamedTuple):
     """The arrays of `Trees`. As a trained model, it predicts by the votes of all its trees."""
 
@@ -40,6 +56,8 @@ class PackedTrees(NamedTuple):
     classes: Annotated[Floats3, Field("classes", shape=("leaves", 2, "labels"), least=0)]
     moments: Annotated[Floats4, Field("moments", shape=("leaves", "columns", "labels", MOMENTS))]
     counts: Annotated[Floats3, Field("counts", shape=("leaves", None, "labels"), least=0)]
+    anchors: Annotated[Floats4, Field("anchors", shape=("leaves", "binnable", "lines", 2))]
+    in_bin: Annotated[Floats4, Field("in_bin", shape=("leaves", "binnable", "lines", "labels"), least=0)]
     links: Annotated[Codes2, Field("links", shape=("nodes", LINKS), least=NONE)]
     figures: Annotated[Floats2, Field("figures", shape=("nodes", FIGURES))]
     records: Annotated[Floats2, Field("records", shape=(None, RECORDS), least=0, most=2**53)]
@@ -57,11 +75,11 @@ class PackedTrees(NamedTuple):
         sizes = np.bincount(slots[links[order, LEAF] != NONE])
         stock = np.array([[len(links), 0], [len(self.marks), 0]], np.int32)
         nodes = TreeNodes(links, self.figures, stock, np.zeros((len(links), 2), np.int32), roots, sizes)
-        return Trees(nodes, Leaves(self.marks, self.classes, self.moments, self.counts, self.offsets), self.records)
+        return Trees(nodes, leaves_of([getattr(self, name) for name in _OF_LEAVES], self.offsets), self.records)
 
     def predictor(self, encoder: Encoder) -> Predict:
         load_kernels(__name__)
-        trees, ranks, classes = self.unpacked(encoder), Ranks(encoder, MOST_CATEGORIES), len(encoder.classes)
+        trees, ranks, classes = self.unpacked(encoder), Ranks(encoder, OWN_RANKS), len(encoder.classes)
         insist(self.classes.shape[2] >= classes, "classes")
         assert self.ranks is not None
         ranks.adopt(self.ranks, np.diff(self.offsets))
@@ -77,10 +95,12 @@ class PackedTrees(NamedTuple):
     def _check_leaves(self, encoder: Encoder) -> None:
         columns, widths = len(encoder.columns), np.diff(self.offsets)
         insist(len(widths) == len(encoder.category_columns) and self.offsets[0] == 0, "offsets")
-        insist((widths >= 0) & (widths <= MOST_CATEGORIES), "offsets")
+        insist((widths >= 0) & (widths <= OWN_RANKS + MAX_CLASSES), "offsets")
         insist(self.marks.shape[1] == MARKS + columns, "marks")
         insist(1 <= self.classes.shape[2] <= max(1, len(encoder.classes)), "classes")
         insist(self.moments[..., COUNT] >= 0, "moments")
+        _, binnable, lines, _ = self.anchors.shape
+        insist(not binnable or (binnable == len(encoder.number_columns) and lines > 2), "anchors")
         insist(self.counts.shape[1] == self.offsets[-1], "counts")
 
     def _check_links(self) -> None:
@@ -101,9 +121,8 @@ def packed(trees: Trees, order: Ints) -> PackedTrees:
     links[:, _TO_NODES] = places[links[:, _TO_NODES]]
     used = links[is_leaf := links[:, LEAF] != NONE, LEAF]
     links[is_leaf, LEAF] = np.arange(len(used))
-    marks, classes, moments, counts = (array[used] for array in trees.leaves[:-1])
-    figures = trees.nodes.figures[order]
-    return PackedTrees(marks, classes, moments, counts, links, figures, trees.records, trees.leaves.offsets)
+    leaves, figures = [array[used] for array in arrays_of(trees.leaves)], trees.nodes.figures[order]
+    return PackedTrees._make([*leaves, links, figures, trees.records, trees.leaves.offsets, None])
 
 
 def joined(trees: Sequence[PackedTrees]) -> PackedTrees:
@@ -120,14 +139,14 @@ def joined(trees: Sequence[PackedTrees]) -> PackedTrees:
     def roots_first(arrays: list[NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate([*(each[:1] for each in arrays), *(each[1:] for each in arrays)])
 
-    names = ("marks", "classes", "moments", "counts", "records")
+    names = (*_OF_LEAVES, "records")
     stacked = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in names}
     return trees[0]._replace(links=roots_first(all_links), figures=roots_first([it.figures for it in trees]), **stacked)
 
 
 @kernel
 def _vote_all(trees: Trees, rows: RankedRows, votes: Floats2) -> None:
-    work = Workspace(np.empty(votes.shape[1]), np.empty(votes.shape[1]), np.empty(MAX_DEPTH, np.int64))
+    work = growth.workspace(votes.shape[1])
     for row in range(len(votes)):
         for slot, root in enumerate(trees.nodes.roots):
             growth.vote(trees, slot, growth.visit(trees, root, rows, Index(row), 0.0, work), work, votes[row])

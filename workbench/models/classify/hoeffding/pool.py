@@ -1,5 +1,6 @@
 """The arrays that Hoeffding trees live in, which grow as nodes, classes and categories are needed."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ from workbench.core.base.state import UNSAVED, Field, insist, stateful
 from workbench.core.box.box import total_bytes
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding.growth import RECORDS, RankedRows, SplitRules, Trees
-from workbench.models.classify.hoeffding.leaves import MARKS, MOMENTS, Leaves
+from workbench.models.classify.hoeffding.leanings import OWN_RANKS, Leanings
+from workbench.models.classify.hoeffding.leaves import MARKS, MOMENTS
 from workbench.models.classify.hoeffding.nodes import (
     FIGURES,
     LEAF,
@@ -23,7 +25,7 @@ from workbench.models.classify.hoeffding.nodes import (
     TreeNodes,
     breadth_first,
 )
-from workbench.models.classify.hoeffding.packed import MOST_CATEGORIES, PackedTrees, packed
+from workbench.models.classify.hoeffding.packed import PackedTrees, arrays_of, leaves_of, packed
 from workbench.models.classify.ranks import Ranks
 
 SLOT = 0
@@ -48,32 +50,38 @@ def check_size(nbytes: int) -> None:
         )
 
 
-@stateful("tree pool")
+@stateful("tree pool", version=2, upgrade=lambda fields, _: fields | {"leanings": None})
 class TreePool:
     """Kernels cannot enlarge an array, so they stop when stock is low, and go on once the pool has made more."""
 
     ranks: Annotated[Ranks, Field("ranks")]
+    _leanings: Annotated[Leanings | None, Field("leanings")]
     trees: Annotated[Trees, UNSAVED]
 
     def __init__(self, encoder: Encoder, rules: SplitRules) -> None:
-        self.encoder, self.rules, self.ranks = encoder, rules, Ranks(encoder, MOST_CATEGORIES)
+        self.encoder, self.rules, self.ranks = encoder, rules, Ranks(encoder, OWN_RANKS)
+        self._leanings = Leanings(encoder) if rules.bins else None
         links, columns = np.full((1, LINKS), NONE, np.int32), len(encoder.columns)
         links[0, LEAF] = 0
         stock, spare = np.array([[1, 0], [1, 0]], np.int32), np.zeros((1, 2), np.int32)
         nodes = TreeNodes(links, np.zeros((1, FIGURES)), stock, spare, np.zeros(1, np.int32), np.ones(1, np.int64))
-        shapes = ((MARKS + columns,), (2, 1), (columns, 1, MOMENTS), (0, 1))
-        leaves = Leaves._make([*(np.zeros((1, *shape)) for shape in shapes), np.append(0, self.ranks.sizes)])
+        bins = (len(encoder.number_columns) if rules.bins else 0, rules.bins + 1)
+        shapes = ((MARKS + columns,), (2, 1), (columns, 1, MOMENTS), (0, 1), (*bins, 2), (*bins, 1))
+        leaves = leaves_of([np.zeros((1, *shape)) for shape in shapes], np.append(0, self.ranks.sizes))
         self.trees = Trees(nodes, leaves, np.zeros((1, RECORDS)))
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(*self.trees.nodes, *self.trees.leaves, self.trees.records, self.ranks)
+        nodes, leaves, records = self.trees
+        leanings = self._leanings.nbytes if self._leanings else 0
+        return total_bytes(*nodes, *arrays_of(leaves), leaves.offsets, records, self.ranks) + leanings
 
     @property
     def notes(self) -> dict[str, str]:
+        notes = {} if self._leanings else self.ranks.notes
         if self.trees.nodes.sizes.max() < self.rules.max_leaves:
-            return self.ranks.notes
-        return self.ranks.notes | {"full": "A tree has reached max_leaves, and stopped growing."}
+            return notes
+        return notes | {"full": "A tree has reached max_leaves, and stopped growing."}
 
     @property
     def _stored(self) -> Annotated[PackedTrees, Field("trees")]:
@@ -91,6 +99,8 @@ class TreePool:
     def votes(self, examples: Examples, grow: Grow, splits_a_row: int) -> Floats2:
         """Run `grow` over all the examples. One row may cause so many splits, and plant as many rivals."""
         rows = RankedRows(examples.numbers, self.ranks.of(examples.categories), examples.labels)
+        if self._leanings:
+            self._leanings.pool(rows.ranks, examples)
         self._widen()
         votes, done = np.zeros((len(examples), self.trees.leaves.classes.shape[2])), 0
         reserve = splits_a_row * (2 + int(np.diff(self.trees.leaves.offsets).max(initial=2)))
@@ -102,22 +112,31 @@ class TreePool:
         """As a trained model, which has no use for rivals."""
         self.ranks.of(self.encoder.nothing.categories)
         self._widen()
-        return packed(self.trees, self.nodes_in_use(with_rivals=False))._replace(ranks=self.ranks.table)
+        table = self._leanings.filled(self.ranks.table) if self._leanings else self.ranks.table
+        return packed(self.trees, self.nodes_in_use(with_rivals=False))._replace(ranks=table)
+
+    def forget(self, kept: NDArray[np.bool_]) -> None:
+        self.ranks.forget(kept)
+        if self._leanings:
+            self._leanings.forget(kept)
 
     def _widen(self) -> None:
         """Make room for classes and categories that have appeared."""
         leaves, classes = self.trees.leaves, max(1, len(self.encoder.classes))
         widths, wanted = np.diff(leaves.offsets), self.ranks.sizes
+        if self._leanings:
+            wanted = np.where(wanted == OWN_RANKS, OWN_RANKS + classes, wanted)
         if classes == leaves.classes.shape[2] and (wanted <= widths).all():
             return
-        grown = np.where(wanted > widths, np.minimum(np.maximum(wanted, widths * 3 // 2), MOST_CATEGORIES), widths)
+        grown = np.where(wanted > widths, np.maximum(wanted, np.minimum(widths * 3 // 2, OWN_RANKS)), widths)
         offsets: Ints = np.append(0, np.cumsum(grown))
         self._check_size(len(leaves.marks), int(offsets[-1]), classes)
         counts = np.zeros((len(leaves.marks), offsets[-1], classes))
         moved = np.arange(leaves.offsets[-1]) + np.repeat((offsets - leaves.offsets)[:-1], widths)
         counts[:, moved, : leaves.counts.shape[2]] = leaves.counts
-        wider = (padded(it, *it.shape[:2], classes) for it in (leaves.classes, leaves.moments))
-        self.trees = self.trees._replace(leaves=Leaves._make([leaves.marks, *wider, counts, offsets]))
+        wider, (anchors, in_bin) = (padded(it, *it.shape[:2], classes) for it in leaves[1:3]), leaves.histograms
+        arrays = [leaves.marks, *wider, counts, anchors, padded(in_bin, *in_bin.shape[:3], classes)]
+        self.trees = self.trees._replace(leaves=leaves_of(arrays, offsets))
 
     def _restock(self, reserve: int) -> None:
         nodes, leaves, records = self.trees
@@ -128,7 +147,7 @@ class TreePool:
         )
         self._check_size(for_leaves, *leaves.counts.shape[1:])
         if for_leaves > len(leaves.marks):
-            leaves = Leaves._make([*(padded(it, for_leaves) for it in leaves[:-1]), leaves.offsets])
+            leaves = leaves_of([padded(it, for_leaves) for it in arrays_of(leaves)], leaves.offsets)
         nodes = nodes._replace(
             links=padded(nodes.links, for_nodes),
             figures=padded(nodes.figures, for_nodes),
@@ -137,4 +156,5 @@ class TreePool:
         self.trees = Trees(nodes, leaves, records)
 
     def _check_size(self, leaves: int, categories: int, classes: int) -> None:
-        check_size(8 * leaves * classes * (categories + MOMENTS * len(self.encoder.columns)))
+        bins = math.prod(self.trees.leaves.histograms.anchors.shape[1:3])
+        check_size(8 * leaves * classes * (categories + bins + MOMENTS * len(self.encoder.columns)))

@@ -12,7 +12,7 @@ from workbench.core.base.kernels import Floats2, Index, kernel, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth
-from workbench.models.classify.hoeffding.growth import MAX_DEPTH, RankedRows, SplitRules, Trees, Workspace
+from workbench.models.classify.hoeffding.growth import RankedRows, SplitRules, Trees
 from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.hoeffding.pool import SLOT, TreePool
 from workbench.models.classify.learner import RowByRow
@@ -42,7 +42,7 @@ class HoeffdingTree(RowByRow):
         return votes
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
-        self.pool.ranks.forget(kept)
+        self.pool.forget(kept)
 
     def saved(self) -> PackedTrees:
         return self.pool.saved()
@@ -55,7 +55,7 @@ class HoeffdingTree(RowByRow):
 def _grow(
     trees: Trees, slot: int, rules: SplitRules, rows: RankedRows, first: int, reserve: int, votes: Floats2
 ) -> int:
-    work = Workspace(np.empty(votes.shape[1]), np.empty(votes.shape[1]), np.empty(MAX_DEPTH, np.int64))
+    work = growth.workspace(votes.shape[1])
     for at in range(first, len(votes)):
         row = Index(at)
         is_labelled = rows.labels[row] >= 0
@@ -64,5 +64,5 @@ def _grow(
         end = growth.visit(trees, trees.nodes.roots[slot], rows, row, 1.0 if is_labelled else 0.0, work)
         growth.vote(trees, slot, end, work, votes[row])
         if is_labelled:
-            growth.train(trees, slot, end, rows, row, rules, trees.nodes.sizes[slot] < rules.max_leaves)
+            growth.train(trees, slot, end, rows, row, rules, trees.nodes.sizes[slot] < rules.max_leaves, work)
     return len(votes)

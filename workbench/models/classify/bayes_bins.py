@@ -1,0 +1,183 @@
+"""Naive Bayes' counts of numbers in bins, for columns that no Gaussian fits: mostly zero, long-tailed or many-humped.
+
+A number's bin is its sign and its first four binary digits, so there are eight to each doubling. A number with no
+further digits, such as 0, 1 or 12, has a bin to itself. The bins do not depend on the data, so rows can leave them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.base.kernels import Codes, Floats, Floats2, Index, Ints, inlined, kernel
+
+KEY_BITS = 16
+_DROPPED_BITS = 65 - KEY_BITS
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MARGIN = 3.0
+"""The logarithm of how many times likelier the bins must make the window's classes than the Gaussians do."""
+
+
+class Bins(NamedTuple):
+    """There is a line for each column's total, and then one for each bin that has had a row."""
+
+    keys: Ints
+    """A bin's column, followed by KEY_BITS for its place. Those of the totals are not read."""
+    counts: Floats2
+    """By line and class."""
+    totals: Floats
+    table: Codes
+    """The lines of the bins, hashed by key. An empty entry is 0."""
+    is_binned: Codes
+    """For each column of numbers. It is empty if all are always Gaussian."""
+
+
+@inlined
+def _key(column: int, x: float) -> int:
+    bits = np.float64(x + 0.0).view(np.uint64)  # adding 0 makes -0 into 0
+    has_more_digits = (bits << np.uint64(64 - _DROPPED_BITS)) != 0
+    return column << KEY_BITS | int(np.int64(bits >> np.uint64(_DROPPED_BITS))) << 1 | int(has_more_digits)
+
+
+@inlined
+def _entry(keys: Ints, table: Codes, key: int) -> Index:
+    """Where the key is in the table, or would go."""
+    last = Index(len(table) - 1)
+    at = (np.uint64(key) * _MIXER >> np.uint64(36)) & last
+    while table[at] and keys[Index(table[at])] != key:
+        at = (at + Index(1)) & last
+    return at
+
+
+@inlined
+def _line(bins: Bins, column: int, x: float) -> Index:
+    """0 if the number has no bin."""
+    return Index(bins.table[_entry(bins.keys, bins.table, _key(column, x))])
+
+
+@kernel
+def hashed(keys: Ints, columns: int) -> Codes:
+    """A table for these keys, with room for at least as many again."""
+    size = 256
+    while size < 4 * len(keys):
+        size *= 2
+    table = np.zeros(size, np.int32)
+    for line in range(columns, len(keys)):
+        table[_entry(keys, table, keys[line])] = line
+    return table
+
+
+@kernel
+def with_bins_for(keys: Ints, table: Codes, numbers: Floats2) -> Ints:
+    """The keys, once each of the numbers has a bin. If there are more, the table has to be made again."""
+    lines, row = len(keys), 0
+    while row < len(numbers):
+        if lines + numbers.shape[1] > len(table) // 2:
+            table = hashed(keys[:lines], numbers.shape[1])
+        room = np.empty(len(table) // 2, np.int64)
+        room[:lines] = keys[:lines]
+        keys = room
+        row, lines = _add_bins(keys, table, numbers, row, lines)
+    return keys[:lines].copy()
+
+
+@inlined
+def _add_bins(keys: Ints, table: Codes, numbers: Floats2, first: int, lines: int) -> tuple[int, int]:
+    """As far as `keys` has room. Returns the next row, and how many lines there are."""
+    for row in range(first, len(numbers)):
+        if lines + numbers.shape[1] > len(keys):
+            return row, lines
+        for column in range(numbers.shape[1]):
+            if not np.isnan(numbers[row, column]):
+                key = _key(column, numbers[row, column])
+                at = _entry(keys, table, key)
+                if not table[at]:
+                    keys[lines], table[at], lines = key, lines, lines + 1
+    return len(numbers), lines
+
+
+@inlined
+def edges(key: int) -> tuple[float, float]:
+    """A bin's least and greatest number."""
+    digits = np.uint64((key & (1 << KEY_BITS) - 1) >> 1)
+    near = np.uint64(digits << np.uint64(_DROPPED_BITS)).view(np.float64)
+    far = np.uint64(digits + np.uint64(key & 1) << np.uint64(_DROPPED_BITS)).view(np.float64)
+    return float(min(near, far)), float(max(near, far))
+
+
+@inlined
+def tally(bins: Bins, numbers: Floats2, row: Index, label: Index, change: float) -> None:
+    for column in range(len(bins.is_binned)):
+        if not np.isnan(numbers[row, column]):
+            for line in (Index(column), _line(bins, column, numbers[row, column])):
+                bins.counts[line, label] += change
+                bins.totals[line] += change
+
+
+@inlined
+def likelihoods(bins: Bins, numbers: Floats2, row: Index, factors: Floats, exponents: Floats) -> None:
+    """Of the row's binned columns, for each class, as factor × e^exponent.
+
+    Each class is given one more row, spread over the bins as all rows are. An empty bin counts for nothing.
+    """
+    for label in range(len(factors)):
+        factors[label], exponents[label] = 1.0, 0.0
+    least = 1.0
+    for column in range(len(bins.is_binned)):
+        if not bins.is_binned[column] or np.isnan(numbers[row, column]):
+            continue
+        line = _line(bins, column, numbers[row, column])
+        if line and 0 < bins.totals[line] < bins.totals[column]:
+            share = bins.totals[line] / bins.totals[column]
+            for label in range(len(factors)):
+                factors[label] *= (bins.counts[line, label] + share) / (bins.counts[column, label] + 1)
+            least *= share / (bins.totals[column] + 1)
+            if least < 1e-50:  # no factor has fallen by more than this
+                least = 1.0
+                for label in range(len(factors)):
+                    if factors[label] < 1e-50:
+                        factors[label], exponents[label] = 1.0, exponents[label] + np.log(factors[label])
+
+
+@inlined
+def _gaussian_share(low: float, high: float, centre: float, sharpness: float) -> float:
+    """Between the edges. In a bin of one number it is in proportion to the density."""
+    near, far = (low - centre) * sharpness / np.sqrt(2), (high - centre) * sharpness / np.sqrt(2)
+    if low == high:
+        return sharpness * np.exp(-near * near)
+    return math.erfc(near) - math.erfc(far) if near > 0 else math.erfc(-far) - math.erfc(-near)
+
+
+@inlined
+def _lead_in_bin(bins: Bins, line: int, centre: Floats2, sharpness: Floats2, weights: Floats) -> float:
+    """The log-likelihood of the classes of a bin's rows by its other rows, less that by the Gaussians."""
+    column, (low, high), total = bins.keys[line] >> KEY_BITS, edges(bins.keys[line]), 0.0
+    for label in range(len(weights)):
+        weights[label] = bins.counts[column, label]
+        if weights[label]:
+            weights[label] *= _gaussian_share(low, high, centre[label, column], sharpness[label, column])
+        total += weights[label]
+    lead, rows = 0.0, bins.totals[column]
+    for label in range(len(weights)):
+        if bins.counts[line, label]:
+            prior = bins.counts[column, label] / rows
+            by_bin = (bins.counts[line, label] - 1 + prior) / bins.totals[line]
+            by_gaussians = ((weights[label] / total if total > 0 else 0.0) * rows + prior) / (rows + 1)
+            lead += bins.counts[line, label] * np.log(by_bin / by_gaussians)
+    return lead
+
+
+@kernel
+def choose(bins: Bins, centre: Floats2, sharpness: Floats2) -> None:
+    """Bin a column if most of its numbers have bins to themselves, or if the bins tell its rows' classes better."""
+    columns = len(bins.is_binned)
+    alone, leads, weights = np.zeros(columns), np.zeros(columns), np.empty(bins.counts.shape[1])
+    for line in range(columns, len(bins.keys)):
+        if not bins.keys[line] & 1:
+            alone[bins.keys[line] >> KEY_BITS] += bins.totals[line]
+    for line in range(columns, len(bins.keys)):
+        column = bins.keys[line] >> KEY_BITS
+        if bins.totals[line] and 2 * alone[column] <= bins.totals[column] > bins.totals[line]:
+            leads[column] += _lead_in_bin(bins, line, centre, sharpness, weights)
+    for column in range(columns):
+        bins.is_binned[column] = 2 * alone[column] > bins.totals[column] or leads[column] > _MARGIN

@@ -1,0 +1,132 @@
+"""A leaf's small histogram of each column of numbers, for those that no Gaussian fits.
+
+The first few different numbers that a leaf sees in a column are its anchors, and a later one counts with the nearest.
+So the bins follow the leaf's own rows, on any scale, and a number that is common has one to itself.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.base.kernels import Floats, Floats4, Index, Ints, inlined
+
+_REPEATS = 0.3
+"""A column's histogram takes the place of its Gaussians once this share of its numbers have equalled an anchor."""
+ANCHOR, IN_BIN = 0, 1
+REPEATED = ANCHOR
+"""In the last line, which is of the whole column: the weight that has equalled an anchor that was there already."""
+
+
+class Histograms(NamedTuple):
+    """By leaf, column and line. The bins are in order, and after them is a line for the whole column.
+
+    A textbook tree has neither columns nor bins.
+    """
+
+    anchors: Floats4
+    """A bin's ANCHOR and the weight that is IN_BIN, which is 0 if the bin is not in use."""
+    counts: Floats4
+    """By class."""
+
+
+@inlined
+def size(histograms: Histograms) -> int:
+    """How many bins a column has, which is also the line of the whole column."""
+    return histograms.anchors.shape[2] - 1
+
+
+@inlined
+def clear(histograms: Histograms, leaf: int) -> None:
+    for column in range(histograms.anchors.shape[1]):
+        for line in range(histograms.anchors.shape[2]):
+            histograms.anchors[leaf, column, line, ANCHOR] = histograms.anchors[leaf, column, line, IN_BIN] = 0
+            for label in range(histograms.counts.shape[3]):
+                histograms.counts[leaf, column, line, label] = 0
+
+
+@inlined
+def is_used(histograms: Histograms, leaf: Index, column: int) -> bool:
+    """Whether the column's numbers repeat too often to be Gaussian."""
+    if column >= histograms.anchors.shape[1]:
+        return False
+    whole = histograms.anchors[leaf, column, size(histograms)]
+    return whole[REPEATED] > _REPEATS * whole[IN_BIN]
+
+
+@inlined
+def cut_after(histograms: Histograms, leaf: Index, column: int, line: int) -> float:
+    """Where a bin ends, which is at infinity for the last."""
+    anchors = histograms.anchors
+    if line + 1 == size(histograms) or not anchors[leaf, column, line + 1, IN_BIN]:
+        return np.inf
+    low, high = anchors[leaf, column, line, ANCHOR], anchors[leaf, column, line + 1, ANCHOR]
+    middle = (low + high) / 2
+    return middle if middle < high else low
+
+
+@inlined
+def _nearest(histograms: Histograms, leaf: Index, column: int, x: float) -> Index:
+    line = 0
+    while x > cut_after(histograms, leaf, column, line):
+        line += 1
+    return Index(line)
+
+
+@inlined
+def _insert(histograms: Histograms, leaf: Index, column: int, x: float) -> Index:
+    """An empty bin with this anchor, in its place. The last bin must be out of use."""
+    anchors, counts, line = histograms.anchors, histograms.counts, 0
+    while anchors[leaf, column, line, IN_BIN] and line < size(histograms) - 1:
+        line += 1
+    while line and anchors[leaf, column, line - 1, ANCHOR] > x:
+        for figure in (ANCHOR, IN_BIN):
+            anchors[leaf, column, line, figure] = anchors[leaf, column, line - 1, figure]
+        for label in range(counts.shape[3]):
+            counts[leaf, column, line, label] = counts[leaf, column, line - 1, label]
+        line -= 1
+    anchors[leaf, column, line, ANCHOR], anchors[leaf, column, line, IN_BIN] = x, 0
+    for label in range(counts.shape[3]):
+        counts[leaf, column, line, label] = 0
+    return Index(line)
+
+
+@inlined
+def learn(histograms: Histograms, leaf: Index, column: int, x: float, label: Index, weight: float) -> None:
+    anchors = histograms.anchors
+    if column >= anchors.shape[1]:
+        return
+    line = _nearest(histograms, leaf, column, x)
+    if anchors[leaf, column, line, ANCHOR] == x and anchors[leaf, column, line, IN_BIN]:
+        anchors[leaf, column, size(histograms), REPEATED] += weight
+    elif not anchors[leaf, column, size(histograms) - 1, IN_BIN]:
+        line = _insert(histograms, leaf, column, x)
+    for each in (line, Index(size(histograms))):
+        anchors[leaf, column, each, IN_BIN] += weight
+        histograms.counts[leaf, column, each, label] += weight
+
+
+@inlined
+def weigh(
+    histograms: Histograms, leaf: Index, column: int, x: float, seen: Ints, classes: int, factors: Floats
+) -> None:
+    """Multiply the factor of each of the `classes` that are `seen` by the square of its share of rows in the bin of x.
+
+    Each class is given one more row, spread over the bins as all rows are.
+    """
+    anchors, counts, whole = histograms.anchors[leaf, column], histograms.counts[leaf, column], size(histograms)
+    if anchors[1, IN_BIN]:
+        line = _nearest(histograms, leaf, column, x)
+        usual = anchors[line, IN_BIN] / anchors[whole, IN_BIN]
+        for at in range(classes):
+            label = Index(seen[at])
+            factors[label] *= ((counts[line, label] + usual) / (counts[whole, label] + 1)) ** 2
+
+
+@inlined
+def below(histograms: Histograms, leaf: Index, column: int, label: int, cut: float) -> float:
+    """The weight of a class in the bins whose anchors are at or below a cut."""
+    weight = 0.0
+    for line in range(size(histograms)):
+        if histograms.anchors[leaf, column, line, ANCHOR] <= cut:
+            weight += histograms.counts[leaf, column, line, label]
+    return weight

@@ -1,0 +1,135 @@
+"""Where a leaf would split, and whether it has seen enough to do so."""
+
+import math
+
+import numpy as np
+
+from workbench.core.base.kernels import Index, Ints, inlined
+from workbench.models.classify.hoeffding import histograms
+from workbench.models.classify.hoeffding.leaves import (
+    BAYES_LEAD,
+    COUNT,
+    DISTINCT,
+    LEAST,
+    MARKS,
+    MEAN,
+    MOST,
+    SEEN,
+    SQUARES,
+    WEIGHT,
+    Leaves,
+    extent,
+    is_textbook,
+    list_seen,
+    total,
+)
+
+_CUTS = 10
+_LEAST_BRANCH = 0.01
+
+
+@inlined
+def _xlogx(x: float) -> float:
+    return x * np.log2(x) if x > 0 else 0.0
+
+
+@inlined
+def below(leaves: Leaves, leaf: Index, column: int, label: int, cut: float) -> float:
+    """The weight of a class at or below a cut, by the histogram, or taking it to be Gaussian within its range."""
+    if histograms.is_used(leaves.histograms, leaf, column):
+        return histograms.below(leaves.histograms, leaf, column, label, cut)
+    count = leaves.moments[leaf, column, label, COUNT]
+    if not count or cut < leaves.moments[leaf, column, label, LEAST]:
+        return 0.0
+    if cut >= leaves.moments[leaf, column, label, MOST]:
+        return count
+    width = np.sqrt(2 * max(leaves.moments[leaf, column, label, SQUARES], 1e-300) / max(count - 1, 1.0))
+    return count * 0.5 * math.erfc((leaves.moments[leaf, column, label, MEAN] - cut) / width)
+
+
+@inlined
+def _number_split(
+    leaves: Leaves, leaf: Index, column: int, known: float, seen: Ints, classes: int
+) -> tuple[float, float]:
+    """The least entropy left by a cut, times the weight, and that cut."""
+    least, most, _ = extent(leaves, leaf, column, seen, classes)
+    lowest, best = np.inf, 0.0
+    if not most > least:
+        return lowest, best
+    is_binned = histograms.is_used(leaves.histograms, leaf, column)
+    for step in range(histograms.size(leaves.histograms) if is_binned else _CUTS):
+        cut, left, terms = least + (most - least) * (step + 1) / (_CUTS + 1), 0.0, 0.0
+        if is_binned:
+            cut = histograms.cut_after(leaves.histograms, leaf, column, step)
+        if cut == np.inf:
+            break
+        for label in seen[:classes]:
+            part = below(leaves, leaf, column, label, cut)
+            left += part
+            terms += _xlogx(part) + _xlogx(leaves.moments[leaf, column, label, COUNT] - part)
+        entropy = _xlogx(left) + _xlogx(known - left) - terms
+        if entropy < lowest and min(left, known - left) > _LEAST_BRANCH * known:
+            lowest, best = entropy, cut
+    return lowest, best
+
+
+@inlined
+def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> float:
+    """As `_number_split`, with a branch for each category."""
+    entropy, large, largest = 0.0, 0, 0.0
+    for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
+        weight = total(leaves, leaf, Index(value))
+        if weight:
+            entropy, largest = entropy + _xlogx(weight), max(largest, weight)
+            large += weight > _LEAST_BRANCH * known
+            for label in range(leaves.counts.shape[2]):
+                entropy -= _xlogx(leaves.counts[leaf, value, label])
+    divides = large > 1 if is_textbook(leaves) else known - largest > _LEAST_BRANCH * known
+    return entropy if divides else np.inf
+
+
+@inlined
+def _is_stuck(leaves: Leaves, leaf: Index) -> bool:
+    """Whether a leaf still makes more mistakes than its Naive Bayes saves, which a split would have to learn again."""
+    most = 0.0
+    for label in range(leaves.classes.shape[2]):
+        most = max(most, leaves.classes[leaf, SEEN, label])
+    return leaves.marks[leaf, WEIGHT] - most > 2 * leaves.marks[leaf, BAYES_LEAD]
+
+
+@inlined
+def best_split(
+    leaves: Leaves, leaf: Index, delta: float, tie: float, dispersion: float, seen: Ints
+) -> tuple[int, float]:
+    """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1.
+
+    Beyond the textbook, a leaf that is stuck splits once the bound says that a split is better than none. Resampling
+    makes counts vary `dispersion` times as much as rows alone would. `seen` is for rough work.
+    """
+    weight, present = leaves.marks[leaf, WEIGHT], list_seen(leaves, leaf, seen)
+    if present < 2:
+        return -1, 0.0
+    first_category = leaves.moments.shape[1] - (len(leaves.offsets) - 1)
+    chosen, chosen_cut, best, second = -1, 0.0, 1e-9, 0.0
+    for column in range(leaves.moments.shape[1]):
+        known = terms = cut = 0.0
+        if leaves.marks[leaf, MARKS + column]:
+            continue
+        for label in seen[:present]:
+            known += leaves.moments[leaf, column, label, COUNT]
+            terms += _xlogx(leaves.moments[leaf, column, label, COUNT])
+        if column < first_category:
+            entropy, cut = _number_split(leaves, leaf, column, known, seen, present)
+        else:
+            # Each branch beyond two gains this much by chance alone, which would favour columns of many categories.
+            luck = dispersion * (leaves.moments[leaf, column, 0, DISTINCT] - 2) * (present - 1) / (2 * np.log(2))
+            entropy = _category_split(leaves, leaf, column - first_category, known) + luck
+        gain = (_xlogx(known) - terms - entropy) / weight
+        second = max(second, min(gain, best))
+        if gain > best:
+            chosen, chosen_cut, best = column, cut, gain
+    bound = np.log2(present) * np.sqrt(-np.log(delta) / (2 * weight))
+    is_sure = best - second > bound or bound < tie
+    return chosen if is_sure or (
+        not is_textbook(leaves) and best > bound and _is_stuck(leaves, leaf)
+    ) else -1, chosen_cut
