@@ -13,6 +13,8 @@ from workbench.core.base.errors import RunError
 from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.examples import Encoder
 
+TEXTBOOK = {"textbook": True, "screen": False}
+
 
 def predict(rows, model="naive_bayes", **using):
     return run({"rows": rows, "model": box(model, "rows", **using)})["model"]
@@ -56,7 +58,7 @@ def assert_equals_refit(rows, predictions, at, window, slide=1):
 @pytest.mark.parametrize(("window", "slide"), [(None, 1), (40, 1), (3, 1), (1, 1), (50, 20), (10, 35), (None, 30)])
 def test_bayes_equals_a_refit_on_each_window(window, slide):
     rows = table(300)
-    assert_equals_refit(rows, predict(rows, window=window, slide=slide), range(300), window, slide)
+    assert_equals_refit(rows, predict(rows, window=window, slide=slide, **TEXTBOOK), range(300), window, slide)
 
 
 def test_bayes_does_not_drift_in_a_long_run_with_a_huge_offset_and_outliers():
@@ -65,7 +67,7 @@ def test_bayes_does_not_drift_in_a_long_run_with_a_huge_offset_and_outliers():
     x = 1.7e9 + draw.normal(label)
     x[199_300], x[::50_001] = 1e15, -1e12
     rows = pa.table({"x": x, "class": np.array(["a", "b"])[label]})
-    assert_equals_refit(rows, predict(rows, window=333), range(199_640, 200_000, 9), 333)
+    assert_equals_refit(rows, predict(rows, window=333, **TEXTBOOK), range(199_640, 200_000, 9), 333)
 
 
 @pytest.mark.parametrize("kind", ["numbers", "categories"])
@@ -83,7 +85,7 @@ def test_bayes_equals_scikit_learn(kind):
     boxes = {
         "train": rows[:500],
         "test": rows[500:],
-        "model": box("naive_bayes", {"learn": "train", "classify": "test"}),
+        "model": box("naive_bayes", {"learn": "train", "classify": "test"}, **TEXTBOOK),
     }
     outcome = run(boxes)
     theirs = (GaussianNB(var_smoothing=0) if kind == "numbers" else CategoricalNB()).fit(x[:500], label[:500])
@@ -166,7 +168,7 @@ def test_bagging_weighs_members_by_their_error_on_the_newest_block():
         {
             "train": rows,
             "test": table(20, 5),
-            "model": box("bagging", {"learn": "train", "classify": "test"}, block=block),
+            "model": box("bagging", {"learn": "train", "classify": "test"}, block=block, settings={"textbook": True}),
         }
     )
     listed = rows.to_pylist()
@@ -226,9 +228,9 @@ def test_electricity_scores_are_moas(data):
         {
             "prices": box("read_file", path=str(data / "electricity.arff")),
             "vertical": box("verticalize", "prices", target="class"),
-            "wide": box("naive_bayes", "prices", window=None),
-            "tall": box("naive_bayes", "vertical", window=None),
-            "bagging": box("bagging", "prices", members=15, block=500),
+            "wide": box("naive_bayes", "prices", window=None, **TEXTBOOK),
+            "tall": box("naive_bayes", "vertical", window=None, **TEXTBOOK),
+            "bagging": box("bagging", "prices", members=15, block=500, settings={"textbook": True}, screen=False),
         }
     )
     assert outcome["wide"] == outcome["tall"]

@@ -95,7 +95,7 @@ def test_what_is_not_a_model_or_does_not_fit_is_named(tmp_path):
     original, path = (tmp_path / "m.model").read_bytes(), tmp_path / "m.model"
     assert 'no column "x"' in problems(scoring(table(5).drop_columns("x")), folder=tmp_path)[0]
     assert '"x" is number in m.model' in problems(scoring(table(1).set_column(0, "x", [["a"]])), folder=tmp_path)[0]
-    rewritten(original, path, lambda _, data: data.replace(b'model": 1', b'model": 2'))
+    rewritten(original, path, lambda _, data: data.replace(b'model": 2', b'model": 3'))
     assert "later version" in problems(scoring(table(5)), folder=tmp_path)[0]
     for content in (b"", b"a,b\n1,2", original[:-30]):
         path.write_bytes(content)

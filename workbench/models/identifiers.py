@@ -67,9 +67,15 @@ def identifies(name: str, values: pa.Array, *, by_counting: bool = True) -> bool
     if len(values) < fewest or len(pc.unique(values)) < (1 - REPEATS) * len(values):
         return False
     if not is_numeric:
-        return bool(np.mean(pc.count_substring_regex(values, r"\S+")) < _WORDS_OF_FREE_TEXT)
+        return not is_free_text(values)
     numbers = values.to_numpy().astype(np.float64)
     return bool((numbers == np.rint(numbers)).all()) and (is_named or (by_counting and _counts_up(numbers)))
+
+
+def is_free_text(values: pa.Array) -> bool:
+    """Several words to a value, and most values different. None may be missing."""
+    words = np.mean(pc.count_substring_regex(values, r"\S+"))
+    return bool(words >= _WORDS_OF_FREE_TEXT) and 2 * len(pc.unique(values)) > len(values)
 
 
 def left_out_note(names: list[str]) -> str:

@@ -48,6 +48,21 @@ def shops(rows):
     return pa.table({"shop": shop.astype(str), "x": x, "y": y})
 
 
+def remarks(rows, since=0):
+    """Free text, from a row on, whose first word tells the amount and the class."""
+    words = np.random.default_rng(0).integers(0, 30, (rows, 4))
+    texts = pa.array([" ".join(f"w{word}" for word in each) for each in words], mask=np.arange(rows) < since)
+    return pa.table({"text": texts, "y": words[:, 0] * 1.0, "class": np.where(words[:, 0] < 12, "up", "down")})
+
+
+def long_tailed(rows):
+    draw = np.random.default_rng(0)
+    label = draw.integers(0, 2, rows)
+    return pa.table(
+        {"x": draw.lognormal(2 * label, 3), "y": draw.lognormal(label / 4, 0.8), "class": label.astype(str)}
+    )
+
+
 def each_second(rows):
     return rows.add_column(0, "time", pa.array(np.arange(len(rows)) * 10**6).cast(pa.timestamp("us")))
 
@@ -81,6 +96,12 @@ FLOWS = {
         m=box("sink", "it.model"),
     ),
     "naive_bayes with outliers": on(with_outliers(), box("naive_bayes", "rows", window=100)),
+    "naive_bayes with bins": on(long_tailed(1500), box("naive_bayes", "rows", window=800)),
+    "learner with words": on(remarks(400), box("naive_bayes", "rows", ignore=["y"])),
+    "learner about to judge words": on(remarks(400, 230), box("knn", "rows", ignore=["y"])),
+    "learner with words for an amount": on(
+        remarks(400), box("linear_regression", "rows", target="y", ignore=["class"])
+    ),
     "decision_tree between slides of time": on(
         each_second(table(450)), box("decision_tree", {"learn": "rows", "classify": "rows"}, slide="200 s")
     ),

@@ -26,6 +26,13 @@ def reversing(*turns):
     )
 
 
+def with_shops():
+    draw = np.random.default_rng(0)
+    shop, visits = draw.integers(0, 400, 1500), draw.poisson(2, 1500)
+    label = (shop % 3 == 0) ^ (draw.random(1500) < 0.1 * visits)
+    return pa.table({"shop": shop.astype(str), "visits": visits * 1.0, "class": label.astype(str)})
+
+
 def learning(run, *turns, **using):
     """About a tenth of the rows are predicted, and the checkpoint is at about row 900."""
     return lambda *_: {
@@ -38,6 +45,7 @@ def learning(run, *turns, **using):
 FLOWS = {
     "hoeffding_tree before a new category": learning("hoeffding_tree", grace=60),
     "hoeffding_tree with rivals": learning("hoeffding_tree", 400, 830, adaptive=True, max_leaves=12),
+    "hoeffding_tree with pools": lambda *_: {"rows": with_shops(), "it": box("hoeffding_tree", "rows")},
     "hoeffding_tree in bagging": on_table(
         ("it", box("bagging", "rows", learner="hoeffding_tree", settings=EAGER, members=2, block=80))
     ),

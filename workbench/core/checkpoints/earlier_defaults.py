@@ -40,6 +40,7 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "leader": {"fit": "stream"},
         "dbscan": {"fit": "stream", "part_peaks": False},
         "split": {"holdout": False},
+        **{run: {"textbook": True} for run in ("naive_bayes", "hoeffding_tree", "adaptive_forest")},
         "linear_regression": {"safeguards": False},
         "rules": {"sort_by": "confidence"},
         "read_file": _READING,
@@ -76,10 +77,24 @@ def settings_of(run: str, edition: int, catalog: Catalog) -> dict[str, Any]:
     return settings
 
 
+def for_members(run: str, using: Mapping[str, Any], edition: int) -> dict[str, Any]:
+    """What an ensemble's settings become, so that its members keep their own defaults too."""
+    if run != "bagging" or not isinstance(given := using.get("settings", {}), Mapping):
+        return {}
+    member, settings = str(using.get("learner", "naive_bayes")), dict[str, Any]()
+    for each in range(EDITION - 1, edition - 1, -1):
+        settings |= REPLACED[each].get(member, {})
+    settings |= dict(given) | for_members(member, given, edition)
+    return {"settings": settings} if settings else {}
+
+
 def as_in(edition: int, flow: Flow, catalog: Catalog) -> Flow:
     def settled(boxes: Mapping[str, BoxSpec]) -> dict[str, BoxSpec]:
         return {
-            name: replace(it, using=settings_of(it.run, edition, catalog) | dict(it.using))
+            name: replace(
+                it,
+                using=settings_of(it.run, edition, catalog) | dict(it.using) | for_members(it.run, it.using, edition),
+            )
             for name, it in boxes.items()
         }
 

@@ -10,7 +10,7 @@ from workbench.core.base.figures import listing
 from workbench.core.box.box import Box, Catalog, Site
 from workbench.core.box.params import validate
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.earlier_defaults import settings_of
+from workbench.core.checkpoints.earlier_defaults import for_members, settings_of
 from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan
 from workbench.core.rows.columns import is_blank, type_name
@@ -40,11 +40,12 @@ def outline(plan: Plan) -> dict[str, Any]:
 def outline_of(head: Head, catalog: Catalog) -> dict[str, Any]:
     """The outline in a checkpoint, with the defaults that have changed since spelt out, as `outline` has them."""
 
-    def settings(run: str) -> dict[str, Any]:
+    def settings(run: str, using: dict[str, Any]) -> dict[str, Any]:
         free = catalog[run].free_parameters() if run in catalog else set()
-        return {name: it for name, it in settings_of(run, head.edition, catalog).items() if name not in free}
+        earlier = {name: it for name, it in settings_of(run, head.edition, catalog).items() if name not in free}
+        return earlier | using | for_members(run, using, head.edition)
 
-    settled = {name: it | {"using": settings(it["run"]) | it["using"]} for name, it in head.flow["boxes"].items()}
+    settled = {name: it | {"using": settings(it["run"], it["using"])} for name, it in head.flow["boxes"].items()}
     return head.flow | {"boxes": settled}
 
 

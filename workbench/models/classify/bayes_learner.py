@@ -35,7 +35,7 @@ _REFIT_WINDOWS = 8
 _FEW, _MANY = 16, 256
 """Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
 _CHOICE_ROWS = 1024
-"""Bins or Gaussians are chosen again once this many more rows are learnt, or an eighth more if that is fewer."""
+"""Bins or Gaussians are chosen again once this many more rows are learnt, or an eighth of the window if fewer."""
 _MOST_BIN_COUNTS = 100_000_000
 _MOMENTS = ("slots", "classes", "number columns")
 
@@ -87,7 +87,7 @@ def _run(
                 fit_gaussians(counts, fit, len(exponents))
                 bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
                 list_gaussians(counts, fit, False)
-                progress[3] = learnt + 1 + min(learnt // 8, _CHOICE_ROWS)
+                progress[3] = learnt + 1 + min((learnt - forgotten) // 8, _CHOICE_ROWS)
             if len(exponents) == 2:  # loops of a known length compile to far less
                 fit_gaussians(counts, fit, 2)
             else:
@@ -296,7 +296,7 @@ class BayesLearner(WindowedLearner):
         """Make room for classes and categories that have appeared."""
         if self.counts.with_value.shape == self.encoder.sizes:
             return
-        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
+        wider: Any = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
         for small, large in zip(self._model, wider, strict=True):
             large[tuple(map(slice, small.shape))] = small
         self.hold(wider)

@@ -7,10 +7,10 @@ and its arrays are the fields. A file holds one slot, so its arrays have no axis
 import json
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +22,11 @@ from workbench.core.base.state_tree import restored, snapshot
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.columns import is_blank, is_number
 from workbench.models.classify.ensembles import Vote
-from workbench.models.classify.examples import Encoder
+from workbench.models.classify.examples import MAX_CLASSES, Encoder
 from workbench.models.classify.learner import TrainedModel
+from workbench.models.classify.words import CELLS, WordCounts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEAD, _CATEGORIES, _MARK = "model.json", "categories.json", "workbench model"
 _MOST_BYTES, _MOST_JSON_BYTES = 4_000_000_000, 100_000_000
 
@@ -50,8 +51,18 @@ class Usage(pydantic.BaseModel):
 
     left_out: list[str] = []
     """The columns that seemed to identify rows. The model is given no values of theirs."""
+    limits: dict[str, tuple[pydantic.FiniteFloat, pydantic.FiniteFloat]] = {}
+    """A number beyond those of its column is drawn in to them."""
     cut: SavedCut | None = None
     ranks_certain: bool = False
+
+
+class _SavedWords(pydantic.BaseModel):
+    sizes: dict[str, pydantic.NonNegativeInt]
+    """The words of each class."""
+    order: tuple[Annotated[int, pydantic.Field(ge=0, le=MAX_CLASSES)], Literal[0, 1]]
+    counts: str
+    """The entry of the zip that has the counts of words."""
 
 
 class ModelHead(pydantic.BaseModel):
@@ -63,6 +74,8 @@ class ModelHead(pydantic.BaseModel):
     """Each is number, text, or blank if it had no value."""
     classes: list[str]
     usage: Usage = Usage()
+    words: dict[str, _SavedWords] = {}
+    """For each column of free text."""
     model: _Part
 
     @property
@@ -73,16 +86,25 @@ class ModelHead(pydantic.BaseModel):
         ]
 
 
-def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: TrainedModel, usage: Usage) -> None:
+def write_model(
+    file: BinaryIO,
+    box: str,
+    rows: int,
+    encoder: Encoder,
+    model: TrainedModel,
+    usage: Usage,
+    words: Mapping[str, WordCounts],
+) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+
+        def put(array: Any) -> str:
+            with archive.open(name := f"{len(archive.namelist())}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)
+            return name
 
         def store(model: TrainedModel) -> _Part:
             [(key, arrays)] = snapshot(model).items()
-            entries = {name: f"{len(archive.namelist()) + at}.npy" for at, name in enumerate(arrays)}
-            for name, array in arrays.items():
-                with archive.open(entries[name], "w", force_zip64=True) as entry:
-                    array = array[0] if name in _with_slots(type(model)) else array
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
+            entries = {name: put(it[0] if name in _with_slots(type(model)) else it) for name, it in arrays.items()}
             members = model.members if isinstance(model, Vote) else ()
             return _Part(kind=key.removesuffix("/1"), arrays=entries, members=list(map(store, members)))
 
@@ -97,6 +119,14 @@ def write_model(file: BinaryIO, box: str, rows: int, encoder: Encoder, model: Tr
             columns=kinds,
             classes=encoder.classes.texts,
             usage=usage,
+            words={
+                name: _SavedWords(
+                    sizes=dict(zip(it.classes, it.sizes.tolist(), strict=True)),
+                    order=it.order.tolist(),
+                    counts=put(it.counts),
+                )
+                for name, it in words.items()
+            },
             model=store(model),
         )
         archive.writestr(_HEAD, json.dumps({_MARK: FORMAT_VERSION, **head.model_dump()}, indent=1))
@@ -128,13 +158,9 @@ def read_model(path: Path, head: ModelHead, encoder: Encoder, kinds: Collection[
     """The model, which must be of these `kinds`, and its bytes. It also teaches a new encoder the model's codes."""
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
 
-        def array(name: str) -> Any:
-            with archive.open(name) as entry:
-                return np.lib.format.read_array(entry, allow_pickle=False)
-
         def load(part: _Part) -> tuple[TrainedModel, int]:
             tag, _, version = part.kind.partition("/")
-            arrays = {name: array(entry) for name, entry in part.arrays.items()}
+            arrays = {name: _array(archive, entry) for name, entry in part.arrays.items()}
             insist((kind := TAGGED.get(tag, object)) in kinds, f'the kind "{part.kind}"')
             arrays |= {name: arrays[name][None] for name in _with_slots(kind) & arrays.keys()}
             model = restored(kind, {f"{tag}/{version or 1}": arrays}, **encoder.dimensions)
@@ -146,6 +172,22 @@ def read_model(path: Path, head: ModelHead, encoder: Encoder, kinds: Collection[
         columns, texts = pydantic.TypeAdapter(tuple[list[str], list[str]]).validate_python(_json(archive, _CATEGORIES))
         encoder.adopt(head.classes, columns, texts)
         return load(head.model)
+
+
+def read_words(path: Path, head: ModelHead) -> dict[str, WordCounts]:
+    found = {}
+    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+        for name, saved in head.words.items():
+            counts, sizes = _array(archive, saved.counts), list(saved.sizes.values())
+            insist(head.columns.get(name) in ("text", "blank") and sum(sizes) < 2**62, "words")
+            insist(counts.dtype == np.int32 and counts.shape == (CELLS,) and counts.min() >= 0, "words")
+            found[name] = WordCounts(counts, np.array(sizes, np.int64), np.array(saved.order), list(saved.sizes))
+    return found
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(name) as entry:
+        return np.lib.format.read_array(entry, allow_pickle=False)
 
 
 def _with_slots(kind: type) -> set[str]:

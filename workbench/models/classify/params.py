@@ -25,7 +25,11 @@ class PredictorParams(Params):
         "A rare class, to predict as often as false_alarms allows.", "predict the likeliest class"
     )
     false_alarms: float | None = false_alarms_param(f"{USUAL_FALSE_ALARMS}, if positive is set")
-    screen: bool = param(True, "Leave out columns that identify rows. Named columns are always used.", rare=True)
+    screen: bool = param(
+        True,
+        "Leave out identifiers that columns does not name, take free text as words, and draw in wild values.",
+        rare=True,
+    )
     rank_certain: bool = param(
         True, "Move a confidence by up to 1e-10, so that those which would round to 1 keep their order.", rare=True
     )

@@ -40,7 +40,9 @@ from workbench.models.classify.predictions import (
 )
 from workbench.models.classify.resets import Watchdog, with_own_answers
 from workbench.models.classify.screen import Screen
+from workbench.models.classify.wild_values import Tamer
 from workbench.models.classify.wiring import Wiring
+from workbench.models.classify.words import Words
 from workbench.models.identifiers import Identifiers, left_out_note
 
 _MANY_CLASSES, _MANY_FRACTIONS = 50, 10
@@ -53,7 +55,9 @@ CHECKED = Port(
 P = TypeVar("P", bound=PredictorParams)
 
 
-@stateful("learner box", version=2, upgrade=lambda fields, _: fields | {"screen": None, "budget": None})
+@stateful(
+    "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
+)
 class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
@@ -86,6 +90,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """With labels wired: the predictions of the rows that may yet get one."""
     _identifiers: Annotated[Identifiers, Field("identifiers")]
     _screen: Annotated[Screen | None, Field("screen")]
+    _words: Annotated[Words | None, Field("words")]
+    _tamer: Annotated[Tamer | None, Field("tamer")]
     _budget: Annotated[Budget | None, Field("budget")]
     learnt: Annotated[int, Field("learnt")]
     _forgotten: Annotated[int, Field("forgotten")]
@@ -155,7 +161,14 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
 
     def open(self) -> None:
         load_kernels(Predictions.__module__, Budget.__module__)
-        self.learner = self.new_learner()
+        self.learner, encoder = self.new_learner(), self.encoder
+        self._words = self._tamer = None
+        if self.params.screen and not encoder.keeps_asked_texts:  # a user's own classifier gets values as they are
+            if any(column.type == pa.string() for column in encoder.fields):
+                load_kernels(Words.__module__)
+                self._words = Words(encoder.fields, encoder.target, is_for_amounts=encoder.is_numeric)
+            if encoder.number_columns and not encoder.is_numeric:
+                self._tamer = Tamer(encoder.number_columns)
         self._watchdog = Watchdog(self.params.reset_on) if self.params.reset_on else None
         if isinstance(self._late, Matcher):
             load_kernels(Matcher.__module__)
@@ -215,7 +228,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             return
         with Replacement(target, is_costly=True) as file:
             self.learner.conclude()
-            write_model(file, self.name, self.rows_in_model(), self.encoder, self.learner.saved(), self._usage())
+            model, words = self.learner.saved(), self._words.models() if self._words else {}
+            write_model(file, self.name, self.rows_in_model(), self.encoder, model, self._usage(), words)
         self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
     def held_from(self, output: str) -> int | None:
@@ -255,7 +269,10 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
 
     def state_bytes(self) -> int:
         return total_bytes(
-            self.encoder, self.learner, self._unchecked, *filter(None, (self._late, self._screen, self._budget))
+            self.encoder,
+            self.learner,
+            self._unchecked,
+            *filter(None, (self._late, self._screen, self._words, self._budget)),
         )
 
     def summary(self) -> str:
@@ -293,6 +310,11 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
             self.notes.pop("identifiers", None)
             if left_out := self._screen.left_out:
                 self.notes["identifiers"] = left_out_note(left_out)
+        if self._words:
+            lesson = self._words.read(lesson)
+            self.notes.pop("words", None)
+            if texts := list(self._words.models()):
+                self.notes["words"] = f"Taken as words, being free text: {listing(texts)}."
         return lesson
 
     def _evict(self) -> None:
@@ -339,6 +361,10 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
 
     def _decided(self, taught: Batch, learn: Examples, ask: Examples, after: Ints) -> tuple[Floats2, Decision]:
         """A budget is learnt from the model's answer for each learn row, just before it learns that row."""
+        if self._tamer:
+            self._tamer.tame(learn, ask, after)
+            if wild := self._tamer.drawn_in:
+                self.notes["wild"] = f"Drew in {count(wild, 'wild value')} to three ranges beyond its column's range."
         if not (budget := self._budget):
             return self._run(taught, learn, ask, after), LIKELIEST
         own, answers = with_own_answers(partial(self._run, taught), learn, ask, after)
@@ -354,6 +380,7 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
 
     def _usage(self) -> Usage:
         usage = Usage(left_out=self._screen.left_out if self._screen else [], ranks_certain=self.params.rank_certain)
+        usage.limits = self._tamer.limits() if self._tamer else {}
         if self._budget and not np.isnan(cut := self._budget.settled_cut(self._false_alarms)):
             usage.cut = SavedCut(positive=self._budget.positive, false_alarms=self._false_alarms, log_odds=cut)
         return usage

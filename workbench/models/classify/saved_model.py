@@ -20,7 +20,7 @@ from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.knn import KnnModel
-from workbench.models.classify.model_file import read_head, read_model, refusing_damage
+from workbench.models.classify.model_file import read_head, read_model, read_words, refusing_damage
 from workbench.models.classify.predictions import (
     LIKELIEST,
     PREDICTED,
@@ -87,6 +87,8 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         load_kernels(Predictions.__module__)
         path, kinds = self.reads[0], _REGRESSORS if self._head.is_numeric else _CLASSIFIERS
         model, self._bytes = read_model(path, self._head, self._encoder, kinds)
+        self._words = read_words(path, self._head)
+        load_kernels(*{type(each).__module__ for each in self._words.values()})
         with refusing_damage(path), zipfile.ZipFile(path) as archive:
             self._predict = model.predictor(self._encoder)
             self._checksums = [entry.CRC for entry in archive.infolist()]
@@ -105,7 +107,7 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         return in_steps(self._take, rows, 1 + min(self._bytes // 16, 100_000))
 
     def state_bytes(self) -> int:
-        return self._bytes + self._encoder.nbytes
+        return self._bytes + self._encoder.nbytes + sum(each.counts.nbytes for each in self._words.values())
 
     def summary(self) -> str:
         return f"predicted {count(self._predicted, 'row')}"
@@ -113,7 +115,12 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
     def _take(self, wide: Batches) -> Batches:
         asked, head = wide["rows"], self._head
         rows = with_missing(asked.rows, self._encoder.fields, head.usage.left_out)
-        answers = self._predict(self._encoder.encode(rows, learn=False))
+        for name, words in self._words.items():
+            rows = rows.set_column(rows.schema.get_field_index(name), name, words.suggestions(rows.column(name)))
+        examples = self._encoder.encode(rows, learn=False)
+        for values, name in zip(examples.numbers.T, self._encoder.number_columns, strict=False):
+            values.clip(*head.usage.limits.get(name, (-np.inf, np.inf)), out=values)
+        answers = self._predict(examples)
         self._predicted += len(asked)
         decision, in_full = LIKELIEST, "probabilities" in self.site.wired
         if saved := head.usage.cut:

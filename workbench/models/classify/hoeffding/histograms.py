@@ -12,6 +12,8 @@ from workbench.core.base.kernels import Floats, Floats4, Index, Ints, inlined
 
 _REPEATS = 0.3
 """A column's histogram takes the place of its Gaussians once this share of its numbers have equalled an anchor."""
+_WILD, _FOR_GOOD = 100.0, 1e300
+"""It also does so if one anchor widens the span of the others this many times."""
 ANCHOR, IN_BIN = 0, 1
 REPEATED = ANCHOR
 """In the last line, which is of the whole column: the weight that has equalled an anchor that was there already."""
@@ -46,7 +48,7 @@ def clear(histograms: Histograms, leaf: int) -> None:
 
 @inlined
 def is_used(histograms: Histograms, leaf: Index, column: int) -> bool:
-    """Whether the column's numbers repeat too often to be Gaussian."""
+    """Whether the column's numbers repeat too often to be Gaussian, or have a wild one."""
     if column >= histograms.anchors.shape[1]:
         return False
     whole = histograms.anchors[leaf, column, size(histograms)]
@@ -91,18 +93,27 @@ def _insert(histograms: Histograms, leaf: Index, column: int, x: float) -> Index
 
 
 @inlined
+def _has_wild_anchor(histograms: Histograms, leaf: Index, column: int) -> bool:
+    anchors, last = histograms.anchors[leaf, column], size(histograms) - 1
+    rest = min(anchors[last, ANCHOR] - anchors[1, ANCHOR], anchors[last - 1, ANCHOR] - anchors[0, ANCHOR])
+    return anchors[last, IN_BIN] > 0 and anchors[last, ANCHOR] - anchors[0, ANCHOR] > _WILD * rest
+
+
+@inlined
 def learn(histograms: Histograms, leaf: Index, column: int, x: float, label: Index, weight: float) -> None:
     anchors = histograms.anchors
     if column >= anchors.shape[1]:
         return
-    line = _nearest(histograms, leaf, column, x)
+    line, is_new = _nearest(histograms, leaf, column, x), False
     if anchors[leaf, column, line, ANCHOR] == x and anchors[leaf, column, line, IN_BIN]:
         anchors[leaf, column, size(histograms), REPEATED] += weight
     elif not anchors[leaf, column, size(histograms) - 1, IN_BIN]:
-        line = _insert(histograms, leaf, column, x)
+        line, is_new = _insert(histograms, leaf, column, x), True
     for each in (line, Index(size(histograms))):
         anchors[leaf, column, each, IN_BIN] += weight
         histograms.counts[leaf, column, each, label] += weight
+    if is_new and _has_wild_anchor(histograms, leaf, column):
+        anchors[leaf, column, size(histograms), REPEATED] = _FOR_GOOD
 
 
 @inlined

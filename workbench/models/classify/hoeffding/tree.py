@@ -13,6 +13,7 @@ from workbench.core.base.state import Field, stateful
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth
 from workbench.models.classify.hoeffding.growth import RankedRows, SplitRules, Trees
+from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, PRIOR, SEEN
 from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.hoeffding.pool import SLOT, TreePool
 from workbench.models.classify.learner import RowByRow
@@ -40,6 +41,13 @@ class HoeffdingTree(RowByRow):
     def test_then_train(self, examples: Examples) -> Floats2:
         growth.normalize(votes := self.pool.votes(examples, self._grow, self.splits_a_row))
         return votes
+
+    def conclude(self) -> None:
+        """A leaf that has only inherited its commonest class answers by its prior, as a file may be sorted by class."""
+        if self.pool.rules.bins:
+            marks, classes = self.pool.trees.leaves[:2]
+            is_inherited = classes[np.arange(len(classes)), SEEN, classes[:, PRIOR].argmax(axis=1)] == 0
+            marks[is_inherited, BAYES_LEAD] = -1
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         self.pool.forget(kept)
