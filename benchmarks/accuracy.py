@@ -2,7 +2,8 @@
 
     python benchmarks/accuracy.py [--rows N] [--only REGEX]
 
-Needs Java, as run.py does. It adds the labelled files of the folder named by WORKBENCH_DATA.
+Needs Java, as run.py does. It adds the labelled files in the folder named by WORKBENCH_DATA, and jobs.py.
+The first row of a stream is not scored: there is no model yet, and MOA guesses the first class.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import jobs
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,7 +69,11 @@ def as_arff(table: pa.Table, path: Path) -> Path:
 
 def our_accuracy(table: pa.Table, learner: str, using: dict[str, object]) -> float:
     answers = workbench.Flow().feed("rows", table).add("model", learner, on="rows", **using).run("model")["model"]
-    return 100 * pc.sum(pc.equal(answers["prediction"], answers["actual"]), min_count=0).as_py() / len(answers)
+    return 100 * pc.sum(pc.equal(answers["prediction"], answers["actual"]), min_count=0).as_py() / (len(answers) - 1)
+
+
+def their_accuracy(learner: str, path: Path, rows: int) -> float:
+    return (moa_accuracy(learner, path) * rows - 100) / (rows - 1)
 
 
 def main() -> None:
@@ -80,11 +86,16 @@ def main() -> None:
     for title, table in streams(options.rows):
         if re.search(options.only, title):
             path = as_arff(table, CACHE / "accuracy.arff")
-            pairs = [(our_accuracy(table, *ours), moa_accuracy(moas, path)) for *ours, moas in LEARNERS.values()]
+            pairs = [
+                (our_accuracy(table, *ours), their_accuracy(moas, path, len(table)))
+                for *ours, moas in LEARNERS.values()
+            ]
             leads.append([ours - moas for ours, moas in pairs])
             print(f"| {title} | {' | '.join(f'{ours:.1f}; {moas:.1f}' for ours, moas in pairs)} |", flush=True)
     for title, measure in (("Mean lead", np.mean), ("Least lead", np.min)):
         print(f"| {title} | {' | '.join(f'{lead:+.1f}' for lead in measure(leads, axis=0))} |")
+    if "WORKBENCH_DATA" in os.environ and not options.only:
+        jobs.main()
 
 
 if __name__ == "__main__":

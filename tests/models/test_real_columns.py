@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 
 from tests.harness import box, run
 from tests.models.test_classify import accuracy, learn_then_classify, predict
+from workbench.models.classify.hoeffding import pool
 
 FOUR = ["naive_bayes", "bagging", "hoeffding_tree", "adaptive_forest"]
 
@@ -164,6 +165,19 @@ def test_a_forest_takes_up_each_new_class_of_a_sorted_stream_at_once():
     points = np.random.default_rng(0).normal(10 * np.array([label % 4, label // 4]))
     rows = pa.table({"x": points[0], "y": points[1], "class": label.astype(str)})
     assert accuracy(predict(rows, "adaptive_forest")) > 0.94
+
+
+def test_a_tree_stops_growing_within_its_memory_at_the_same_row_in_any_batches(monkeypatch):
+    monkeypatch.setattr(pool, "_GROWTH_BYTES", 30_000)
+    points = np.random.default_rng(0).random((2, 4000))
+    label = (points * 6).astype(int).sum(axis=0) % np.where(np.arange(4000) < 3000, 2, 5)
+    boxes = {
+        "rows": pa.table({"x": points[0], "y": points[1], "class": label.astype(str)}),
+        "it": box("hoeffding_tree", "rows", grace=10, tie=0.5),
+    }
+    whole = run(boxes)
+    assert "has 24 leaves" in whole.box("it").summary() and "its share of" in whole.box("it").notes["full"]
+    assert run(boxes, batch_rows=50)["it"] == whole["it"]
 
 
 def test_a_training_file_of_text_that_is_sorted_by_class_teaches_every_class():

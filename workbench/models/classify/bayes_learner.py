@@ -1,5 +1,6 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
+from collections.abc import Iterable
 from itertools import compress
 from typing import Annotated, Any, NamedTuple
 
@@ -296,7 +297,8 @@ class BayesLearner(WindowedLearner):
         """Make room for classes and categories that have appeared."""
         if self.counts.with_value.shape == self.encoder.sizes:
             return
-        wider: Any = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
-        for small, large in zip(self._model, wider, strict=True):
+        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
+        pairs: Iterable[tuple[Any, Any]] = zip(self._model, wider, strict=True)
+        for small, large in pairs:
             large[tuple(map(slice, small.shape))] = small
         self.hold(wider)

@@ -80,8 +80,8 @@ class ForestTree:
     """By slot and column."""
     _windows: Annotated[Adwins, UNSAVED]
 
-    def __init__(self, encoder: Encoder, split_rules: SplitRules, rules: ForestRules) -> None:
-        self.pool, self._rules = TreePool(encoder, split_rules._replace(dispersion=1 + _RESAMPLING)), rules
+    def __init__(self, encoder: Encoder, split_rules: SplitRules, rules: ForestRules, members: int) -> None:
+        self.pool, self._rules = TreePool(encoder, split_rules._replace(dispersion=1 + _RESAMPLING), members), rules
         self._has_had_value = np.zeros((1, len(encoder.columns)), np.int32)
         self._windows = adwin.empty(_WINDOWS, of_flags=True)
 
@@ -113,7 +113,7 @@ class AdaptiveForest(RowByRow):
     def __init__(self, encoder: Encoder, split_rules: SplitRules, rules: ForestRules, members: int, seed: int) -> None:
         super().__init__(encoder)
         load_kernels(draws.__name__, __name__)
-        self.trees = ShardedList((ForestTree(encoder, split_rules, rules) for _ in range(members)), encoder)
+        self.trees = ShardedList((ForestTree(encoder, split_rules, rules, members) for _ in range(members)), encoder)
         self._seed, self._learnt = seed, 0
         self._gather_reports()
 

@@ -31,6 +31,8 @@ from workbench.models.classify.ranks import Ranks
 SLOT = 0
 """A pool has a tree for each slot, and there is one slot."""
 _MOST_BYTES = 2_000_000_000
+_GROWTH_BYTES = 500_000_000
+"""Trees stop growing once their leaves take so much for numbers. Rivals, categories and later classes take more."""
 
 Grow = Callable[[RankedRows, int, int, Floats2], int]
 """`grow(rows, first, reserve, votes)` votes on and learns the rows from `first`. It returns the row where it stopped,
@@ -50,16 +52,20 @@ def check_size(nbytes: int) -> None:
         )
 
 
-@stateful("tree pool", version=2, upgrade=lambda fields, _: fields | {"leanings": None})
+@stateful("tree pool", version=2, upgrade=lambda fields, _: fields | {"leanings": None, "classes": 0})
 class TreePool:
     """Kernels cannot enlarge an array, so they stop when stock is low, and go on once the pool has made more."""
 
     ranks: Annotated[Ranks, Field("ranks")]
     _leanings: Annotated[Leanings | None, Field("leanings")]
+    _classes: Annotated[int, Field("classes", most="known classes")]
+    """How many the rows so far have had. The encoder may be ahead, by the rest of a batch."""
     trees: Annotated[Trees, UNSAVED]
 
-    def __init__(self, encoder: Encoder, rules: SplitRules) -> None:
-        self.encoder, self.rules, self.ranks = encoder, rules, Ranks(encoder, OWN_RANKS)
+    def __init__(self, encoder: Encoder, rules: SplitRules, trees: int = 1) -> None:
+        """It is one of so many `trees`, which share the limit on memory."""
+        self._classes, self._budget = 0, _GROWTH_BYTES // trees
+        self.encoder, self._rules, self.ranks = encoder, rules, Ranks(encoder, OWN_RANKS)
         self._leanings = Leanings(encoder) if rules.bins else None
         links, columns = np.full((1, LINKS), NONE, np.int32), len(encoder.columns)
         links[0, LEAF] = 0
@@ -69,6 +75,14 @@ class TreePool:
         shapes = ((MARKS + columns,), (2, 1), (columns, 1, MOMENTS), (0, 1), (*bins, 2), (*bins, 1))
         leaves = leaves_of([np.zeros((1, *shape)) for shape in shapes], np.append(0, self.ranks.sizes))
         self.trees = Trees(nodes, leaves, np.zeros((1, RECORDS)))
+
+    @property
+    def rules(self) -> SplitRules:
+        rules, numbers = self._rules, len(self.encoder.number_columns)
+        if not (rules.bins and numbers):
+            return rules
+        a_leaf = 8 * numbers * ((rules.bins + 1) * (self._classes + 2) + MOMENTS * self._classes)
+        return rules._replace(max_leaves=min(rules.max_leaves, self._budget // a_leaf))
 
     @property
     def nbytes(self) -> int:
@@ -81,7 +95,8 @@ class TreePool:
         notes = {} if self._leanings else self.ranks.notes
         if self.trees.nodes.sizes.max() < self.rules.max_leaves:
             return notes
-        return notes | {"full": "A tree has reached max_leaves, and stopped growing."}
+        limit = "max_leaves" if self.rules == self._rules else f"its share of {_GROWTH_BYTES // 10**6} MB"
+        return notes | {"full": f"A tree has reached {limit}, and stopped growing."}
 
     @property
     def _stored(self) -> Annotated[PackedTrees, Field("trees")]:
@@ -104,8 +119,11 @@ class TreePool:
         self._widen()
         votes, done = np.zeros((len(examples), self.trees.leaves.classes.shape[2])), 0
         reserve = splits_a_row * (2 + int(np.diff(self.trees.leaves.offsets).max(initial=2)))
-        while (done := grow(rows, done, reserve, votes)) < len(votes):
-            self._restock(reserve)
+        while done < len(votes):
+            self._classes = max(self._classes, int(rows.labels[done]) + 1)
+            stop = done + (int((rows.labels[done:] >= self._classes).argmax()) or len(votes) - done)
+            while (done := grow(rows, done, reserve, votes[:stop])) < stop:
+                self._restock(reserve)
         return votes[:, : len(self.encoder.classes)]
 
     def saved(self) -> PackedTrees:
