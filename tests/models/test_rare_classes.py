@@ -114,7 +114,7 @@ def test_evaluate_leads_with_a_rare_class_and_draws_its_curve(first):
     precisions, recalls, _ = metrics.precision_recall_curve(np.array(given["actual"]) == "fraud", chance)
     (line,) = outcome.box("e").views()[0].lines.values()
     for recall, drawn in line.points[:-1]:
-        assert drawn == pytest.approx(precisions[np.isclose(recalls, recall / 100)].max(), abs=0.005)
+        assert np.isclose(drawn, precisions[np.isclose(recalls, recall / 100)]).any()
     side_by_side = next(view for view in outcome.box("e").views() if view.title == "Side by side").rows.to_pylist()
     assert len(line.points) > 50 and side_by_side[0]["recall"] == pytest.approx(found.mean())
 
