@@ -45,7 +45,7 @@ def rate(rows, work):
 
 
 def streaming(name, clusters):
-    return ({} if name == "leader" else {"fit": "stream"}) | ({"clusters": clusters} if name in TAKE_CLUSTERS else {})
+    return {"fit": "stream"} | ({"clusters": clusters} if name in TAKE_CLUSTERS else {})
 
 
 def ours(name, rows):
@@ -125,19 +125,21 @@ def by_silhouette(points):
 
 
 def unaided():
-    """With nothing set, and with only `fit`: the number of clusters found, and the adjusted Rand index."""
-    ways = [("stream_kmeans", {}), ("dbscan", {}), *((name, {"fit": "stream"}) for name in TAKE_CLUSTERS)]
+    """With nothing set, and with only `fit`: the clusters found and the adjusted Rand index, shuffled and sorted."""
+    ways = [(name, {}) for name in ("stream_kmeans", "k_median", "leader", "dbscan")]
+    ways += [(name, {"fit": "stream"}) for name in TAKE_CLUSTERS]
     titles = [f"`{name}`, {using.get('fit', 'whole')}" for name, using in ways]
-    print(f"| Shuffled | {' | '.join(titles)} | scikit-learn, by silhouette |\n|---|---|{'---|' * len(ways)}")
-    for file in ("D31.arff", "R15.arff", "s-set1.arff", "iris.csv"):
-        rows = public(file)
-        rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
-        truth, points = rows.columns[-1].to_pylist(), rows.select(rows.schema.names[:-1])
-        flows = ({"rows": box("given"), "it": box(name, "rows", **using)} for name, using in ways)
-        labels = [rows_of(flow, catalog_with(points))["cluster"].to_numpy() for flow in flows]
-        labels.append(by_silhouette(np.column_stack(points.columns)))
-        cells = [f"{len(set(each) - {-1})}: {metrics.adjusted_rand_score(truth, each):.2f}" for each in labels]
-        print(f"| {file} | {' | '.join(cells)} |", flush=True)
+    print(f"| File | {' | '.join(titles)} | scikit-learn, by silhouette |\n|---|---|{'---|' * len(ways)}")
+    for file in ("D31.arff", "R15.arff", "s-set1.arff", "cluto-t4-8k.arff", "iris.csv"):
+        shuffled = public(file)
+        shuffled = shuffled.take(np.random.default_rng(0).permutation(len(shuffled)))
+        for order, rows in (("shuffled", shuffled), ("sorted", shuffled.sort_by(shuffled.schema.names[-1]))):
+            truth, points = rows.columns[-1].to_pylist(), rows.select(rows.schema.names[:-1])
+            flows = ({"rows": box("given"), "it": box(name, "rows", **using)} for name, using in ways)
+            labels = [rows_of(flow, catalog_with(points))["cluster"].to_numpy() for flow in flows]
+            labels += [by_silhouette(np.column_stack(points.columns))] if rows is shuffled else []
+            cells = [f"{len(set(each) - {-1})}: {metrics.adjusted_rand_score(truth, each):.2f}" for each in labels]
+            print(f"| {file}, {order} | {' | '.join(cells)} |", flush=True)
 
 
 def hierarchy(rows, folder):
