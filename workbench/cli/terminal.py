@@ -125,7 +125,7 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:
         print("Stopped." if last.saved_at is None else "Stopped. The same command goes on from the checkpoint.")
-    if last.peak_spill_bytes:
+    if last.peak_spill_bytes and last.reached_budget:
         print(f"The queues reached their budget, and up to {figures.size(last.peak_spill_bytes)} waited on disk.")
     elif last.reached_budget:
         print("The queues reached their budget, so paced sources had to wait.")

@@ -10,8 +10,10 @@ from tests.harness import Clock, box, drive, plan_of, sized
 from workbench.core.box.box import Box, Port
 from workbench.core.box.params import Params, param
 from workbench.core.engine.engine import Engine
+from workbench.core.engine.meter import Meter
 from workbench.core.engine.scheduler import REFERENCE_ROWS, Scheduler
 from workbench.core.flow.flow import Policy
+from workbench.core.history.spill import Disk
 from workbench.core.rows.batch import Batch, Stream
 from workbench.streams.generators.generator import Generator, GeneratorParams
 
@@ -38,13 +40,21 @@ class Numbers(Generator):
 
 
 def simulate(
-    boxes, k, batch_rows=REFERENCE_ROWS, watch=None, policy=Policy.POOL, prepare=lambda engine: None, **options
+    boxes,
+    k,
+    batch_rows=REFERENCE_ROWS,
+    watch=None,
+    policy=Policy.POOL,
+    prepare=lambda engine: None,
+    disk_seconds=1e-4,
+    **options,
 ):
     """Returns the engine, and for each box the time and the rows of everything it emitted."""
     clock, log = Clock(), {name: [] for name in boxes}
 
     class Costly(Box):
         params_model = CostParams
+        seen = 0
         inputs = (Port("a", ""), Port("b", "", required=False))
         outputs = (Port("rows", ""),)
 
@@ -59,13 +69,24 @@ def simulate(
 
         def part(self, position):
             clock.time += self.params.fixed / self.params.pieces + self.params.per_row * len(position)
-            count = round(len(position) * self.params.selectivity)
-            kept = position[np.arange(count) * len(position) // max(count, 1)]
+            made = np.floor((self.seen + np.arange(len(position) + 1)) * self.params.selectivity + 1e-6).astype(int)
+            kept, self.seen = np.repeat(position, np.diff(made)), self.seen + len(position)
             log[self.site.name].append((clock.time, kept.tolist()))
             return {"rows": Batch(pa.record_batch([kept], schema=SCHEMA), kept)}
 
+    class SlowDisk(Disk):
+        def write(self, batch):
+            clock.time += disk_seconds
+            return super().write(batch)
+
+        def read(self, place):
+            clock.time += disk_seconds
+            return super().read(place)
+
     plan = plan_of(boxes, extra={"costly": Costly, "numbers": Numbers})
-    engine = Engine(plan, k=k, policy=policy, batch_rows=batch_rows, clock=clock, **options)
+    engine = Engine(plan, k=k, policy=policy, batch_rows=batch_rows, clock=clock, disk=SlowDisk(), **options)
+    engine.parking.meter = Meter()
+    engine.parking.meter.record(16 * batch_rows, disk_seconds, 1, 0, 1)
     prepare(engine)
     engine.listeners += [lambda *event: watch(engine, *event)] if watch else []
     drive(engine, clock)
@@ -169,7 +190,7 @@ def test_nothing_is_borrowed_for_a_box_that_would_grow_the_queues():
         "doubling": box("costly", "source", per_row=1e-6, selectivity=2),
         "dear": box("costly", "doubling", per_row=1e-4),
     }
-    assert simulate(boxes, 500)[1] == simulate(boxes, 0)[1]
+    assert simulate(boxes, 500, disk_seconds=0)[1] == simulate(boxes, 0)[1]
 
 
 @pytest.mark.parametrize("slowness", [1, 8])

@@ -110,13 +110,28 @@ def test_forecasts_are_near_the_truth_on_random_graphs_without_merges():
     assert len(errors) > 15 and sum(error < 0.1 for error in errors) >= 0.9 * len(errors)
 
 
-@pytest.mark.parametrize(
-    "change", [{"source": box("numbers", rows=50_000)}, {"cheap": box("costly", "source", per_row=1e-4)}]
-)
-def test_k_is_said_to_change_nothing_without_a_backlog_or_a_cheap_selective_box(change):
-    boxes = {name: spec for name, spec in (BURSTS | change).items() if name != "middling"}
-    boxes["dear"] = box("costly", "cheap", per_row=1e-4)
-    assert not finished(forecast(load_of(boxes), 0, Policy.POOL)).helps
+def test_k_is_said_to_change_nothing_for_sources_that_are_read_on_demand():
+    boxes = {name: box("numbers", rows=100_000) for name in "ab"}
+    boxes |= {f"dear_{name}": box("costly", name, per_row=1e-4) for name in "ab"}
+    found = finished(forecast(load_of(boxes, batch_rows=20_000), 0, Policy.POOL))
+    assert not found.helps and len({outcome[1:] for outcome in found.outcomes}) == 1
+
+
+def test_the_forecast_knows_what_parking_saves():
+    boxes = {"source": box("numbers", rows=100_000, rate=100_000), "dear": box("costly", "source", per_row=1e-4)}
+    found = finished(forecast(load_of(boxes), 0, Policy.POOL))
+    assert found.saves_memory and found.best().k >= 320
+    for outcome in found.outcomes[3::3]:
+        assert outcome.peak_queue_bytes == pytest.approx(simulate(boxes, outcome.k)[0].peak_queue_bytes, rel=0.05)
+
+
+@pytest.mark.parametrize("k", [0, 300])
+def test_the_forecast_knows_what_gathering_saves_whether_or_not_rows_were_gathered(k):
+    boxes = {"source": box("numbers", rows=6000, rate=2000), "dear": box("costly", "source", fixed=2e-3)}
+    found = finished(forecast(load_of(boxes, k), k, Policy.POOL))
+    fifo, best = found.outcomes[0], found.best()
+    assert not found.saves_memory and best.work < fifo.work / 3 and fifo.worst_response < 0.02
+    assert 0 < found.best(0.1).k < best.k and simulate(boxes, found.best(0.1).k)[0].response.longest <= 0.1
 
 
 def test_terms_are_saved_only_when_they_are_not_the_usual(tmp_path):

@@ -95,6 +95,8 @@ class Pace:
         self._params = params
         self.batch_rows = batch_rows
         """The most in a batch. A change applies from the next delivery."""
+        self.may_gather = params.load is None
+        """Larger batches would change the capacity that a `load` follows."""
         self._random = random.Random(seed)
         self._rate = params.rate
         self._start = 0.0
@@ -113,6 +115,16 @@ class Pace:
         self._start = now
         if self._rate is not None:
             self._schedule(self._rate)
+
+    def gather(self, until: float) -> None:
+        """Add to the next delivery the later ones that are due by then, as far as a batch and the burst allow."""
+        if self._rate is not None and self.due is not None:
+            deliveries = min(1 + int((until - self.due) * self._rate / self.rows), self.batch_rows // self.rows)
+            self.rows = min(max(1, deliveries) * self.rows, self._spell_rows(self._rate) - self._sent)
+
+    def span(self, rows: int) -> float | None:
+        """The seconds in which these rows came, if the timetable says."""
+        return None if self._rate is None else max(1, rows) / self._rate
 
     def delivered(self, rows: int, lag: float) -> None:
         """Move on by `rows`. When the flow lags, batches grow, since large ones cost less a row.

@@ -84,6 +84,11 @@ class Alerts(Ticks, TakesAnyColumns):
     alert: Callable[[str], None] = staticmethod(lambda text: None)
     """Puts a line before the analyst, in the window or the terminal. The engine sets it before `open`."""
 
+    @property
+    def minds_silence(self) -> bool:
+        """Whether it would take rows that k holds back for a gap in the stream."""
+        return False
+
 
 class Interruptible:
     """One of the box's steps may take long, and can be cut off."""

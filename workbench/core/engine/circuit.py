@@ -64,6 +64,10 @@ class Circuit:
         return {each.target.name for each in self._catch_ups if not each.is_over}
 
     @property
+    def minds_silence(self) -> bool:
+        return any(isinstance(node.box, Alerts) and node.box.minds_silence for node in self.working)
+
+    @property
     def has_alert_boxes(self) -> bool:
         return bool(self._watchdogs) or any(isinstance(node.box, Alerts) for node in self.opened)
 

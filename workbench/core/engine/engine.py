@@ -11,10 +11,12 @@ from workbench.core.box.roles import Alerts, Ticks
 from workbench.core.box.source import Source
 from workbench.core.engine.alerts import AlertLog
 from workbench.core.engine.circuit import Circuit
+from workbench.core.engine.gathering import plan_hold
 from workbench.core.engine.guard import Guard
-from workbench.core.engine.intake import Inlet, Intake
+from workbench.core.engine.intake import Inlet, Intake, Read
 from workbench.core.engine.meter import ResponseTimes
 from workbench.core.engine.node import Node
+from workbench.core.engine.parking import Parking
 from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
 from workbench.core.engine.scheduler import Scheduler
@@ -107,6 +109,7 @@ class Engine:
         caught_up = origin.caught_up if origin else set()
         self._circuit = Circuit(plan.checked(), self.queues, self._intake, self._guard, peers, self.began, caught_up)
         self.scheduler = Scheduler(self._circuit.working, k, policy)
+        self.parking = Parking(self.queues, self.scheduler, clock)
 
     @property
     def now(self) -> float:
@@ -156,6 +159,15 @@ class Engine:
     @property
     def sources(self) -> list[Source[Any]]:
         return [node.box for node in self.nodes.values() if isinstance(node.box, Source)]
+
+    @property
+    def inlets(self) -> list[Inlet]:
+        return self._intake.inlets
+
+    @property
+    def may_gather(self) -> bool:
+        """Rows that are held would look like a backlog to the shedder, and like a silence to an alert."""
+        return self.shedder.within is None and not self._circuit.minds_silence
 
     def progress(self) -> dict[str, float]:
         """How far each source has got, or each box with the past, of those that are still going and can tell."""
@@ -292,11 +304,13 @@ class Engine:
         if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
             self.shedder.update(self.nodes.values(), now, reached)
         if head is not None:
+            self._spend_on_backlog(head)
             node = self.scheduler.choose(head)
             if self.before_work is not None:
                 self.before_work(node)
             key = node.key
             assert key is not None
+            self._fetch(node)
             seconds = self._work(node)
             if node is not head:
                 self.scheduler.borrow(key, seconds)
@@ -304,8 +318,31 @@ class Engine:
         if not self._intake.inlets:
             return None
         now = self.now
+        if self._intake.next_wake(now) > now:
+            self._rest(now)
         wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
         return min(wait, _TICK_SECONDS) if self._circuit.has_alert_boxes else wait
+
+    def _rest(self, now: float) -> None:
+        """Idle time repays what k has spent, but for the rows that are being held."""
+        inlets, scheduler = self._intake.inlets, self.scheduler
+        waited = max((now - inlet.due(now) for inlet in inlets if inlet.hold), default=0.0)
+        hold, delay = plan_hold(inlets, scheduler) if scheduler.k and self.may_gather else (0.0, 0.0)
+        self._intake.gather_for(hold)
+        scheduler.rest(delay + max(0.0, waited - hold))
+        self.parking.rest()
+
+    def _spend_on_backlog(self, head: Node) -> None:
+        if self.scheduler.k:
+            self.parking.park(head)
+        else:
+            self._intake.gather_for(0.0)
+
+    def _fetch(self, node: Node) -> None:
+        try:
+            self.parking.fetch(node)
+        except OSError as error:
+            raise _BoxFailed(node, error) from error
 
     def _prepare(self, box: Box[Any], node: Node | None = None) -> None:
         """Give a box what it needs before it opens. A watchdog has no node."""
@@ -344,7 +381,8 @@ class Engine:
             if inlet is None or inlet.wake > now:
                 break
             self._take(inlet, head)
-            head = self.scheduler.head()
+            if (head := self.scheduler.head()) is not None:
+                self._spend_on_backlog(head)
         return head
 
     def _take(self, inlet: Inlet, head: Node | None) -> None:
@@ -355,6 +393,8 @@ class Engine:
 
     def _read(self, inlet: Inlet, head: Node | None) -> None:
         node, pace, source, began = inlet.node, inlet.pace, inlet.source, self.now
+        if held := inlet.gathers_for:
+            pace.gather(min(began, inlet.ends_at))
         try:
             with self._guard.inside(node):
                 output = None if inlet.due(began) > inlet.ends_at else source.read(pace.rows)
@@ -369,12 +409,14 @@ class Engine:
                 self.rows += rows
             node.meter.count_in(rows)
             node.outputs.move_past(output)
-            self._intake.measured(inlet, rows, self._emit(node, output, due))
+            self._intake.measured(inlet, rows, sum((queued := self._emit(node, output, due)).values()))
+            inlet.last_read = Read(began, seconds, rows, queued, pace.span(rows) or held + pace.tick, held > 0)
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
-            pace.delivered(rows, max(self._peers.lag, began - (due if head is None else head.next_message.due)))
+            lag = max(self._peers.lag, began - (due if head is None else head.next_message.due))
+            pace.delivered(rows, lag - inlet.hold)
             if source.pacing.load is not None and not self.shedder.is_active:
-                seconds += sum(batch.nbytes * node.cost_onward(port) for port, batch in output.items())
+                seconds += sum(nbytes * node.cost_onward(port) for port, nbytes in queued.items())
                 pace.measured(rows, seconds, self.last_active)
             self._poll(inlet, self.last_active)
             inlet.rest(began)
@@ -424,7 +466,7 @@ class Engine:
         except Exception as error:
             raise _BoxFailed(node, error) from error
         seconds = self._charge(node, began)
-        job.charge(seconds, self._emit(node, output, job.due))
+        job.charge(seconds, sum(self._emit(node, output, job.due).values()))
         if job.is_done:
             node.meter.count_in(sum(rows for _, rows in job.taken))
             if job.rows_in and not node.merge.ended:
@@ -442,8 +484,8 @@ class Engine:
         node.meter.charge(seconds := self.last_active - began)
         return seconds
 
-    def _emit(self, node: Node, output: Batches, due: float) -> int:
-        """Give a step's output to the peers, the listeners and the node's readers. Returns the bytes queued."""
+    def _emit(self, node: Node, output: Batches, due: float) -> dict[str, int]:
+        """Give a step's output to the peers, the listeners and the node's readers. Returns what `send` does."""
         self._peers.send(node, output, due)
         for index, port in enumerate(node.edges.readers):
             if (batch := output.get(port)) is not None and not batch.is_empty:
@@ -459,7 +501,7 @@ class Engine:
         if queues.is_over_budget or queues.why_full:
             head = self.scheduler.head()
             queues.spill(head.key[0][0] if head and head.key else None)
-            self.reached_budget |= bool(queues.on_disk)
+            self.reached_budget |= queues.on_disk > queues.parked
         queues.note_peak()
 
 

@@ -6,6 +6,7 @@
   holds it back, and another source's backlog cannot starve it.
 - A source whose rows would only pile up at a merge waits, unless a merge is waiting for it.
 - A live source delivers nothing before its rows are ready. One that pushes them counts as paced.
+- Rows that follow each other closely may be held, so that they gather into one batch.
 - A source waits while any box downstream of it waits to learn its columns.
 """
 
@@ -14,7 +15,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.core.box.pacing import Pace, PacedParams
 from workbench.core.box.source import Source
@@ -30,6 +31,17 @@ _PACED_SHARE, _UNPACED_SHARE = 0.1, 0.25
 """The share of the budget that one batch from every source may take, so that one more seldom passes it."""
 
 
+class Read(NamedTuple):
+    """One read from a source: when it began, and what it cost and gave. Its rows came within `span` seconds."""
+
+    began: float
+    seconds: float
+    rows: int
+    nbytes: dict[str, int]
+    span: float
+    was_held: bool
+
+
 @dataclass(eq=False)
 class Inlet:
     """A source, or a proxy, that has not ended. `ready` is when its next rows are there to be read."""
@@ -43,6 +55,9 @@ class Inlet:
     rests_until: float = 0.0
     """Rows that trickle in before this are gathered into one batch."""
     is_held: bool = False
+    hold: float = 0.0
+    """How long k lets rows gather."""
+    last_read: Read | None = None
 
     @property
     def ends_at(self) -> float:
@@ -57,7 +72,17 @@ class Inlet:
         """When the inlet next needs attention: for its rows, or to end."""
         if (self.is_held and self.source.streams) or self.source.asks_for_checkpoint:
             return math.inf
-        return min(max(self.pace.due or 0.0, self.ready, self.rests_until), self.ends_at)
+        return min(max(self.due(0.0) + self.gathers_for, self.rests_until), self.ends_at)
+
+    @property
+    def may_gather(self) -> bool:
+        """A proxy's batches are made elsewhere."""
+        return self.is_paced and self.pace.may_gather and not self.node.is_proxy
+
+    @property
+    def gathers_for(self) -> float:
+        """Rows that come after a lull are not held, since no others may follow."""
+        return self.hold if self.hold and self.last_read and self.due(0.0) < self.last_read.began + self.hold else 0.0
 
     def due(self, now: float) -> float:
         """When the next rows should be delivered. Rows that are read on demand are due when they are asked for."""
@@ -80,7 +105,7 @@ class Inlet:
         """A new timetable starts now, so rows that were overdue by the old one no longer are."""
         before, self.pacing = self.pacing, self.source.pacing
         if before.model_dump(include=_TIMETABLE) != self.pacing.model_dump(include=_TIMETABLE):
-            self.pace = timetable()
+            self.pace, self.hold, self.last_read = timetable(), 0.0, None
 
     def hold_for(self, waiting: list[str]) -> None:
         """Deliver nothing while any of these boxes is yet to be built."""
@@ -115,6 +140,10 @@ class Intake:
     def shut(self, is_shut: bool) -> None:
         """While the intake is shut only proxies deliver, so that the queues drain."""
         self._is_shut = is_shut
+
+    def gather_for(self, hold: float) -> None:
+        for inlet in self.inlets:
+            inlet.hold = hold if inlet.may_gather else 0.0
 
     def retune(self, node: Node, now: float) -> None:
         for inlet in self.inlets:

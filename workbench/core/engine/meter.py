@@ -73,6 +73,9 @@ class Meter:
         scaled = seconds * rows / seen_rows
         return min(seconds, scaled), max(seconds, scaled)
 
+    def likely_cost(self, rows: int) -> float:
+        return math.sqrt(math.prod(self.cost(rows)))
+
 
 def _blend(old: float, new: float) -> float:
     return _MEMORY * old + (1 - _MEMORY) * new

@@ -206,9 +206,9 @@ class Node:
             why = box.notes.get("rejected", "")
             raise BoxError(f"it rejected every row that it was given ({rows_in:,}). {why}".rstrip(". "))
 
-    def send(self, output: Batches, due: float) -> int:
-        """Queue each port's batch, or its bare frontier, for the port's readers. Returns the bytes queued."""
-        queued = 0
+    def send(self, output: Batches, due: float) -> dict[str, int]:
+        """Queue each port's batch, or its bare frontier, for the port's readers. Returns the bytes queued on each."""
+        queued = {}
         for port, edges in self.edges.readers.items():
             if (batch := output.get(port)) is not None and batch.is_empty:
                 batch = None
@@ -216,8 +216,9 @@ class Node:
                 continue
             payload = None
             if batch is not None:
-                payload = self._queues.put(batch, len(edges), self.stamp[0])
-                queued += payload.nbytes
+                is_paced = any(each.is_paced for each in self.lineage)  # or there is no backlog to park
+                payload = self._queues.put(batch, len(edges), self.stamp[0], may_park=is_paced)
+                queued[port] = payload.nbytes
             for edge in edges:
                 if self.job is None and not edge.is_parting:
                     frontier = self.outputs.frontiers[port]

@@ -1,4 +1,4 @@
-"""Where queued batches are kept: in memory within the budget, and on disk beyond it."""
+"""Where queued batches are kept: in memory within the budget, and on disk beyond it or when k parks them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,21 +29,28 @@ class QueuedBatch:
     readers: int
     arrival: int | None
     place: Any = None
+    fetch_seconds: float | None = None
+    """While it is parked, what has been set aside for reading it back."""
 
 
 class Queues:
-    """`nbytes` are in memory and `on_disk` are not. `why_full` says why nothing more can go to disk just now."""
+    """`nbytes` are in memory and `on_disk` are not. `why_full` says why nothing more can spill just now.
+
+    Of the bytes on disk, those that k has `parked` hold sources back as if they were in memory.
+    """
 
     def __init__(self, budget: int = DEFAULT_MEMORY, disk: Disk | None = None) -> None:
         self.budget = budget
-        self.nbytes = self.peak = self.on_disk = self.peak_on_disk = 0
+        self.nbytes = self.peak = self.on_disk = self.peak_on_disk = self.parked = 0
         self.why_full = ""
         self._disk = disk or Disk()
         self._in_memory: dict[QueuedBatch, None] = {}
+        self._may_park: dict[QueuedBatch, None] = {}
+        self._parked_batches = 0
 
     @property
     def is_crowded(self) -> bool:
-        return self._load > _CROWDED * self.budget
+        return self._load + self._parked_load > _CROWDED * self.budget
 
     @property
     def is_over_budget(self) -> bool:
@@ -53,13 +60,20 @@ class Queues:
     def _load(self) -> int:
         return self.nbytes + _BATCH_OVERHEAD * len(self._in_memory)
 
-    def put(self, batch: Batch, readers: int = 1, arrival: int | None = None) -> QueuedBatch:
+    @property
+    def _parked_load(self) -> int:
+        return self.parked + _BATCH_OVERHEAD * self._parked_batches
+
+    def put(self, batch: Batch, readers: int = 1, arrival: int | None = None, *, may_park: bool = False) -> QueuedBatch:
         queued = QueuedBatch(batch, len(batch), batch.nbytes, readers, arrival)
         self._in_memory[queued] = None
         self.nbytes += queued.nbytes
+        if may_park and queued.nbytes > _BATCH_OVERHEAD:
+            self._may_park[queued] = None
         return queued
 
     def read(self, queued: QueuedBatch) -> Batch:
+        self._may_park.pop(queued, None)
         return self._disk.read(queued.place) if queued.batch is None else queued.batch
 
     def free(self, queued: QueuedBatch | None) -> None:
@@ -69,11 +83,27 @@ class Queues:
         if queued.readers:
             return
         if queued.batch is None:
-            self._disk.free(queued.place)
-            self.on_disk -= queued.nbytes
+            self._leave_disk(queued)
         else:
-            del self._in_memory[queued]
-            self.nbytes -= queued.nbytes
+            self._leave_memory(queued)
+
+    def next_to_park(self, in_hand: int) -> QueuedBatch | None:
+        """The newest batch that no box has begun on, if it is of a later arrival than the one `in_hand`."""
+        if self._parked_load > self.budget:
+            return None
+        return next((each for each in reversed(self._may_park) if (each.arrival or 0) > in_hand), None)
+
+    def park(self, queued: QueuedBatch, fetch_seconds: float) -> None:
+        """Raises OSError if there is no room."""
+        self._write(queued)
+        queued.fetch_seconds = fetch_seconds
+        self.parked, self._parked_batches = self.parked + queued.nbytes, self._parked_batches + 1
+
+    def fetch(self, queued: QueuedBatch) -> None:
+        queued.batch = self._disk.read(queued.place)
+        self._leave_disk(queued)
+        self._in_memory[queued] = None
+        self.nbytes += queued.nbytes
 
     def note_peak(self) -> None:
         self.peak = max(self.peak, self.nbytes)
@@ -83,16 +113,32 @@ class Queues:
         self.why_full = ""
         while self.is_over_budget:
             newest = (each for each in reversed(self._in_memory) if each.arrival is None or each.arrival != in_hand)
-            if (queued := next(newest, None)) is None or queued.batch is None:
+            if (queued := next(newest, None)) is None:
                 break
             try:
-                queued.place, queued.batch = self._disk.write(queued.batch), None
+                self._write(queued)
             except OSError as error:
                 self.why_full = explain(error)
                 break
-            del self._in_memory[queued]
-            self.nbytes, self.on_disk = self.nbytes - queued.nbytes, self.on_disk + queued.nbytes
-        self.peak_on_disk = max(self.peak_on_disk, self.on_disk)
 
     def close(self) -> None:
         self._disk.close()
+
+    def _write(self, queued: QueuedBatch) -> None:
+        assert queued.batch is not None
+        queued.place, queued.batch = self._disk.write(queued.batch), None
+        self._leave_memory(queued)
+        self.on_disk += queued.nbytes
+        self.peak_on_disk = max(self.peak_on_disk, self.on_disk)
+
+    def _leave_memory(self, queued: QueuedBatch) -> None:
+        del self._in_memory[queued]
+        self._may_park.pop(queued, None)
+        self.nbytes -= queued.nbytes
+
+    def _leave_disk(self, queued: QueuedBatch) -> None:
+        self._disk.free(queued.place)
+        self.on_disk -= queued.nbytes
+        if queued.fetch_seconds is not None:
+            queued.fetch_seconds = None
+            self.parked, self._parked_batches = self.parked - queued.nbytes, self._parked_batches - 1

@@ -1,8 +1,8 @@
-"""What each k would cost in response time and save in memory, on the load that a run has lately had."""
+"""What each k would cost in response time and save in memory or work, on the load that a run has lately had."""
 
 import time
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from workbench.core.engine.engine import Engine
@@ -11,10 +11,13 @@ from workbench.core.run.replay import Load, Outcome, Recorder, replay
 
 KS = (0, 1, 3, 10, 20, 40, 80, 160, 320, 640, 1000)
 _WORTHWHILE, _TRIFLE = 0.05, 100_000
-"""A smaller share of the queues, or fewer bytes, is not worth waiting for."""
+"""A smaller share of the queues or of the work, or fewer bytes, is not worth waiting for."""
 
 _LEAST_REST, _REST_FOR_WORK = 1.5, 6
 """The rest between forecasts: this many seconds, or this many times as long as the last one took to work out."""
+
+_CALM_REST_FOR_WORK, _CALM_SECONDS = 50, 0.1
+"""While k is set and the engine is never busy for this long, forecasts are rarer, or they would use what k saves."""
 
 _SLICE, _BUSY_GAP = 0.002, 0.06
 """A forecast is worked on for this long at a time, and if the engine is never idle, this far apart."""
@@ -30,9 +33,22 @@ class Forecast:
     def helps(self) -> bool:
         return self.best().k > 0
 
+    @property
+    def saves_memory(self) -> bool:
+        return self._least_memory(self.outcomes).k > 0
+
     def best(self, within: float = float("inf")) -> Outcome:
-        """The least k that saves about as much as any whose worst response is `within` these seconds, or else 0."""
+        """The least k that saves about as much as any whose worst response is `within` these seconds, or else 0.
+
+        What is to be saved is memory if any can be, and otherwise work.
+        """
         allowed = [outcome for outcome in self.outcomes if outcome.worst_response <= within] or [self.outcomes[0]]
+        if self.saves_memory:
+            return self._least_memory(allowed)
+        enough = min(outcome.work for outcome in allowed) + _WORTHWHILE * self.outcomes[0].work
+        return next(outcome for outcome in allowed if outcome.work <= enough)
+
+    def _least_memory(self, allowed: Sequence[Outcome]) -> Outcome:
         least = min(outcome.peak_queue_bytes for outcome in allowed)
         enough = least + max(_WORTHWHILE * self.outcomes[0].peak_queue_bytes, _TRIFLE)
         return next(outcome for outcome in allowed if outcome.peak_queue_bytes <= enough)
@@ -40,12 +56,11 @@ class Forecast:
 
 def forecast(load: Load, k: int, policy: Policy) -> Generator[None, None, Forecast]:
     """`k` is the run's own. A backlog older than the replay can explain is added to every response."""
-    greatest, outcomes = (yield from replay(load, KS[-1], policy)), []
-    # A k with tickets to spare does what the greatest did. A box's quota may be any part of k.
-    enough = 1.5 * greatest.most_on_loan if policy is Policy.POOL or not greatest.most_on_loan else KS[-1]
-    for each in KS:
-        is_other = each < min(enough, KS[-1])
-        outcomes.append((yield from replay(load, each, policy)) if is_other else greatest._replace(k=each))
+    fifo = yield from replay(load, 0, policy)
+    greatest, outcomes = (yield from replay(load, KS[-1], policy)), [fifo]
+    for each in KS[1:-1]:  # if the greatest k finds no use, no other does
+        outcomes.append(fifo._replace(k=each) if greatest[1:] == fifo[1:] else (yield from replay(load, each, policy)))
+    outcomes.append(greatest)
     older = max(0.0, load.waited - max(outcome.worst_response for outcome in outcomes if outcome.k <= k))
     return Forecast(
         tuple(
@@ -62,13 +77,18 @@ class Forecaster:
         self._engine, self._recorder = engine, Recorder(engine)
         self._work: Generator[None, None, Forecast] | None = None
         self._due, self._spent, self._worked_at = _LEAST_REST, 0.0, 0.0
+        self._idle_at = self._calm_until = 0.0
 
     def use(self, spare: float) -> float:
         """Given how long the engine has nothing to do, returns how long it may now wait."""
         engine, began = self._engine, time.perf_counter()
         if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
             self._finish(None)
-        if self._work is None and engine.now >= self._due and engine.response.rows:
+        if spare:
+            self._idle_at = engine.now + spare
+        if not engine.scheduler.k or engine.now > self._idle_at + _CALM_SECONDS:
+            self._calm_until = 0.0
+        if self._work is None and engine.now >= max(self._due, self._calm_until) and engine.response.rows:
             self._work, self._spent = (
                 forecast(self._recorder.recent(), engine.scheduler.k, engine.scheduler.policy),
                 0.0,
@@ -90,3 +110,5 @@ class Forecaster:
     def _finish(self, found: Forecast | None) -> None:
         self.latest, self._work = found, None
         self._due = self._engine.now + max(_LEAST_REST, _REST_FOR_WORK * self._spent)
+        if found is not None and not found.saves_memory:
+            self._calm_until = self._engine.now + _CALM_REST_FOR_WORK * self._spent

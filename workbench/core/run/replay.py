@@ -1,13 +1,16 @@
 """A run's recent load, played again through the real engine on a virtual clock.
 
 Each box has a stand-in that takes as long as it lately has, and passes on as large a share of rows and bytes. Rows
-are only counted, never made. A box with several inputs takes them as they come.
+are only counted, never made. A box with several inputs takes them as they come. Rows that k let gather are recorded
+as they would have come without it.
 """
 
 import copy
+import math
 from collections import Counter, deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +19,10 @@ import pyarrow as pa
 
 from workbench.core.base.graph import Graph
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site
-from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.pacing import TICK, Pace, PacedParams
 from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
+from workbench.core.engine.intake import Inlet
 from workbench.core.engine.meter import Meter
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan
@@ -36,7 +40,10 @@ _NO_ROWS = pa.record_batch({})
 
 
 class Arrival(NamedTuple):
-    """`seconds` is what reading it cost, and `sizes` has the rows and bytes on each port."""
+    """`seconds` is what reading it cost, and `sizes` has the rows and bytes on each port.
+
+    Reading n arrivals at once is taken to cost the root of n times as much as reading one.
+    """
 
     source: str
     due: float
@@ -51,26 +58,31 @@ class _Costs(NamedTuple):
     wiring: Mapping[str, tuple[str, str]]
     yields: Mapping[str, float]
     can_wait: bool
+    may_gather: bool
 
 
 @dataclass(frozen=True)
 class Load:
-    """A copy of a run's recent load. `waited` is how long the oldest work then queued had been due."""
+    """A copy of a run's recent load. `waited` is how long the oldest work then queued had been due.
+
+    `parking` has what the disk costs, unless no source is paced, so that nothing would be parked.
+    """
 
     arrivals: Sequence[Arrival]
     boxes: Mapping[str, _Costs]
     memory: int
     waited: float
+    parking: Meter | None
 
 
 class Outcome(NamedTuple):
-    """Response times are in seconds. `most_on_loan` is in time steps."""
+    """Response times are in seconds. So is `work`, the time taken by the boxes and by parking."""
 
     k: int
     mean_response: float
     worst_response: float
     peak_queue_bytes: int
-    most_on_loan: float
+    work: float
 
 
 class Recorder:
@@ -79,6 +91,7 @@ class Recorder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._arrivals: deque[Arrival] = deque(maxlen=MOST_STEPS)
+        self._gathering: set[str] = set()
         self._rows_out: Counter[tuple[int, str]] = Counter()
         engine.listeners.append(self._count)
         engine.arrival_listeners.append(self._arrive)
@@ -95,6 +108,7 @@ class Recorder:
             {name: self._costs(node) for name, node in nodes.items()},
             engine.queues.budget,
             engine.now - head.next_message.due if head else 0.0,
+            copy.deepcopy(engine.parking.meter) if any(node.is_paced for node in nodes.values()) else None,
         )
 
     def _costs(self, node: Node) -> _Costs:
@@ -102,7 +116,8 @@ class Recorder:
         yields = {port: self._rows_out[node.index, port] / max(1, node.meter.rows_in) for port in read}
         can_wait = not isinstance(node.box, Source) or node.box.can_wait
         wiring = {} if node.is_proxy else dict(self._engine.plan.wiring[node.name])
-        return _Costs(copy.deepcopy(node.meter), wiring, yields, can_wait)
+        may_gather = node.name in self._gathering and self._engine.may_gather
+        return _Costs(copy.deepcopy(node.meter), wiring, yields, can_wait, may_gather)
 
     def _count(self, node: Node, port: str, batch: Batch) -> None:
         self._rows_out[node.index, port] += len(batch)
@@ -113,7 +128,24 @@ class Recorder:
             for port, batch in output.items()
             if node.edges.readers[port] and len(batch)
         }
-        self._arrivals.append(Arrival(node.name, due, seconds, sizes))
+        inlet = next(each for each in self._engine.inlets if each.node is node)
+        (self._gathering.add if inlet.may_gather else self._gathering.discard)(node.name)
+        parts, apart = _deliveries(inlet)
+        for part in range(parts):
+            own = {port: (_part(rows, part, parts), nbytes // parts) for port, (rows, nbytes) in sizes.items()}
+            self._arrivals.append(Arrival(node.name, due + part * apart, seconds / math.sqrt(parts), own))
+
+
+def _deliveries(inlet: Inlet) -> tuple[int, float]:
+    """In how many deliveries the rows of the last read would have come at k = 0, and how far apart."""
+    if (read := inlet.last_read) is None or not read.was_held:
+        return 1, 0.0
+    parts = max(1, min(read.rows, round(read.span / TICK)))
+    return parts, read.span / parts
+
+
+def _part(whole: int, part: int, parts: int) -> int:
+    return whole * (part + 1) // parts - whole * part // parts
 
 
 def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]:
@@ -125,29 +157,37 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
     for name, costs in load.boxes.items():
         own = [each._replace(due=each.due - start) for each in load.arrivals if each.source == name]
         plan.boxes[name] = _SimulatedBox(costs, clock) if costs.wiring else _SimulatedSource(costs, clock, own)
-    engine = Engine(plan, k=k, policy=policy, memory=load.memory, disk=_NoDisk(), clock=lambda: clock.time)
-    most_on_loan = 0.0
+    disk = _NoDisk(load.parking, clock)
+    engine = Engine(plan, k=k, policy=policy, memory=load.memory, disk=disk, clock=lambda: clock.time)
+    if load.parking is None:
+        engine.parking.least_backlog = math.inf
+    else:
+        engine.parking.meter.copy_from(load.parking)
     for name, node in engine.nodes.items():
         node.meter.copy_from(load.boxes[name].meter)
     list(engine.open())
+    idle = 0.0
     while (wait := engine.step()) is not None:
         if wait:
-            clock.time += wait + 1e-9
-        most_on_loan = max(most_on_loan, engine.scheduler.on_loan)
+            clock.time, idle = clock.time + wait + 1e-9, idle + wait + 1e-9
         yield
     engine.close(Ending.DONE)
-    steps = most_on_loan / engine.scheduler.time_step if most_on_loan else 0.0
-    return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, steps)
+    return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, clock.time - idle)
 
 
 class _NoDisk(Disk):
-    """A disk that takes no time, and never fills."""
+    """A disk that never fills, and takes as long to read as the real one has lately taken to write."""
+
+    def __init__(self, meter: Meter | None, clock: "_VirtualTime") -> None:
+        super().__init__()
+        self._meter, self._clock = meter, clock
 
     def write(self, batch: Batch) -> Batch:
+        self._clock.time += self._meter.likely_cost(batch.nbytes) if self._meter else 0.0
         return batch
 
     def read(self, place: Batch) -> Batch:
-        return place
+        return self.write(place)
 
     def free(self, place: Batch) -> None:
         pass
@@ -191,7 +231,7 @@ class _SimulatedBox(_Simulated):
         meter, rows = self.costs.meter, sum(map(len, arrived.values()))
         if not meter.measured:
             return {}
-        seconds, nbytes = sum(meter.cost(rows)) / 2, sum(batch.nbytes for batch in arrived.values())
+        seconds, nbytes = meter.likely_cost(rows), sum(batch.nbytes for batch in arrived.values())
         if not (pieces := min(round(meter.steps) - 1, _MOST_PIECES)):
             return self._piece(rows, nbytes, seconds)
         return (self._piece(rows / pieces, nbytes / pieces, seconds / pieces) for _ in range(pieces))
@@ -207,11 +247,18 @@ class _SimulatedBox(_Simulated):
 
 
 class _Timetable(Pace):
-    def __init__(self, arrivals: deque[Arrival]) -> None:
+    """Its `rows` count arrivals."""
+
+    def __init__(self, arrivals: deque[Arrival], may_gather: bool) -> None:
         super().__init__(PacedParams(), 1, 0)
+        self.may_gather = may_gather
         self._arrivals, self.due = arrivals, arrivals[0].due if arrivals else 0.0
 
+    def gather(self, until: float) -> None:
+        self.rows = max(1, len(list(takewhile(lambda each: each.due <= until, self._arrivals))))
+
     def delivered(self, rows: int, lag: float) -> None:
+        self.rows = 1
         self.due = self._arrivals[0].due if self._arrivals else self.due
 
 
@@ -221,7 +268,7 @@ class _SimulatedSource(_Simulated, Source[Any]):
         self._arrivals = deque(arrivals)
 
     def timetable(self, batch_rows: int, seed: int) -> Pace:
-        return _Timetable(self._arrivals)
+        return _Timetable(self._arrivals, self.costs.may_gather)
 
     @property
     def is_spent(self) -> bool:
@@ -230,6 +277,7 @@ class _SimulatedSource(_Simulated, Source[Any]):
     def read(self, limit: int) -> Batches | None:
         if not self._arrivals:
             return None
-        arrival = self._arrivals.popleft()
-        self.clock.time += arrival.seconds
-        return {port: _batch(*size) for port, size in arrival.sizes.items() if port in self.costs.yields}
+        arrivals = [self._arrivals.popleft() for _ in range(limit)]
+        self.clock.time += sum(each.seconds for each in arrivals) / math.sqrt(limit)
+        sizes = {port: [each.sizes[port] for each in arrivals if port in each.sizes] for port in self.costs.yields}
+        return {port: _batch(*map(sum, zip(*each, strict=True))) for port, each in sizes.items() if each}

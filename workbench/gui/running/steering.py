@@ -14,9 +14,9 @@ from workbench.gui.widgets import dialogs, theme
 
 _TRAVEL, _CURVE = 1000, 3
 _K_HELP = (
-    "With a backlog, the engine may run cheap, selective boxes ahead of their turn to shrink the queues. No result "
-    "comes more than k time steps later for it, and none changes. A time step is the costliest box's time for 1,000 "
-    "rows. Without a backlog, k does nothing."
+    "No result comes more than k time steps later than at k = 0, and none changes. A time step is the costliest "
+    "box's time for 1,000 rows. Under a backlog the engine spends that delay on smaller queues, and under a light "
+    "load on larger batches, which take less work."
 )
 _SHED_HELP = (
     "When rows come faster than the flow can take them, give models and aggregates a sample, so as to respond within "
@@ -34,7 +34,7 @@ def _share_of_travel(k: int) -> float:
 
 
 class _ForecastChart(QWidget):
-    """The forecast mean response time and peak of the queues, along the slider's scale, each from zero to its most."""
+    """The forecast mean response time and what k saves, along the slider's scale, each from zero to its most."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,13 +45,13 @@ class _ForecastChart(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         if self.forecast is None:
             return
-        ks, responses, _, queues, _ = zip(*self.forecast.outcomes, strict=True)
+        ks, responses, _, queues, work = zip(*self.forecast.outcomes, strict=True)
         width, height = self.width() - 4, self.height() - 4
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.fillRect(self.rect(), theme.colours().card)
             painter.fillRect(round(1 + width * _share_of_travel(self.k)), 0, 2, self.height(), theme.colours().line)
-            for colour, values in enumerate((responses, queues)):
+            for colour, values in enumerate((responses, queues if self.forecast.saves_memory else work)):
                 painter.setPen(QPen(theme.series_colour(colour), 1.8))
                 heights = 2 + height * (1 - np.array(values) / (max(values) or 1))
                 painter.drawPolyline(
@@ -94,7 +94,9 @@ class Steering(QWidget):
         self.sheds.setToolTip(theme.tip(_SHED_HELP))
         for widget in (self.keeps, self.within):
             widget.setToolTip(
-                theme.tip("Choose the k that saves most memory with no response forecast to take longer.")
+                theme.tip(
+                    "Choose the k that saves most memory, or else work, with no response forecast to take longer."
+                )
             )
         self.show_terms(terms)
         for spin in (self.number, self.within):
@@ -172,18 +174,23 @@ def _verdict(forecast: Forecast, k: int, within_ms: int | None) -> str:
     fifo = forecast.outcomes[0]
     if within_ms is not None and 1000 * fifo.worst_response > within_ms:
         return f"Even at k = 0, a response takes up to {figures.duration(fifo.worst_response)}."
-    if not forecast.helps:
+    if all(each[1:] == fifo[1:] for each in forecast.outcomes):
         return "On the recent load, k would change nothing."
-    ks, responses, _, queues, _ = zip(*forecast.outcomes, strict=True)
+    if not forecast.helps:
+        return "On the recent load, k would save little."
+    ks, responses, _, queues, work = zip(*forecast.outcomes, strict=True)
     at = k or forecast.best().k
-    later, saved = np.interp(at, ks, responses) - fifo.mean_response, 1 - np.interp(at, ks, queues) / queues[0]
-    return f"Forecast for k = {at}: queues {-saved:+.0%}, mean response {1000 * later:+,.0f} ms."
+    what, amounts = ("queues", queues) if forecast.saves_memory else ("work", work)
+    later, change = np.interp(at, ks, responses) - fifo.mean_response, np.interp(at, ks, amounts) / amounts[0] - 1
+    return f"Forecast for k = {at}: {what} {change:+.0%}, mean response {1000 * later:+,.0f} ms."
 
 
 def _table(forecast: Forecast) -> str:
     lines = (
         f"k = {each.k}: response {figures.duration(each.mean_response)}, at worst "
-        f"{figures.duration(each.worst_response)}; queues {figures.size(each.peak_queue_bytes)}"
+        f"{figures.duration(each.worst_response)}; queues {figures.size(each.peak_queue_bytes)}; "
+        f"work {figures.duration(each.work)}"
         for each in forecast.outcomes
     )
-    return "\n".join(["Mean response (blue) and peak queues (orange), from replaying the recent load:", *lines])
+    saved = "peak queues" if forecast.saves_memory else "work"
+    return "\n".join([f"Mean response (blue) and {saved} (orange), from replaying the recent load:", *lines])

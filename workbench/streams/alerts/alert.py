@@ -233,6 +233,10 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
                 self._send("condition", texts, pa.array(batch.position[fired]), suppressed[suppressed >= 0])
         return {}
 
+    @property
+    def minds_silence(self) -> bool:
+        return self.params.silence is not None
+
     def tick(self, now: float) -> None:
         self._now, silence = now, self.params.silence
         if self._has_news:

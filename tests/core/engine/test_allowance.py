@@ -1,0 +1,146 @@
+"""Parking and gathering, on the virtual clock: what they save, and that with loans they keep within k."""
+
+import errno
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from tests.core.engine.test_scheduler import random_flow, simulate
+from tests.harness import Clock, box, run, running, send, sized
+from workbench.core.box import pacing
+from workbench.core.engine import parking, scheduler
+from workbench.core.engine.scheduler import REFERENCE_ROWS, Scheduler
+from workbench.core.flow.flow import Policy
+from workbench.core.history.spill import Disk
+
+BACKLOG = {
+    "source": box("numbers", rows=300_000, rate=150_000),
+    **{name: box("costly", "source", per_row=5e-6) for name in ("one", "two", "three")},
+}
+TRICKLE = {
+    "source": box("numbers", rows=None, rate=2000, seconds=3),
+    "first": box("costly", "source", fixed=1e-3, per_row=1e-6),
+    "second": box("costly", "first", fixed=1e-3, per_row=1e-6),
+}
+
+
+def rows_and_times(emitted):
+    rows = [row for _, rows in emitted for row in rows]
+    return rows, np.repeat([at for at, _ in emitted], [len(rows) for _, rows in emitted])
+
+
+def work(engine):
+    return sum(node.meter.seconds for node in engine.nodes.values())
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """A small k asks for all that the greatest does, so only the allowance holds it back. Lag stretches no batch."""
+    monkeypatch.setattr(Scheduler, "reach", 1.0)
+    monkeypatch.setattr(parking, "LEAST_BACKLOG", 0)
+    monkeypatch.setattr(scheduler, "_WASTE", 1)
+    monkeypatch.setattr(pacing, "_LONGEST_TICK", pacing.TICK)
+
+
+def lateness(seed, policy=Policy.POOL):
+    """The most that a row came later than under FIFO, as a share of the allowance; and the uses that k was put to.
+
+    Bursts are followed by a trickle, which goes through boxes of its own.
+    """
+    draw, (boxes, k, batch_rows), uses = random.Random(-seed), random_flow(seed), set()
+    boxes["trickle"], last = box("numbers", rows=None, rate=draw.choice([300, 1000]), seconds=1.5), "trickle"
+    for name in ("near", "far")[: draw.randint(1, 2)]:
+        boxes[name], last = box("costly", last, fixed=draw.uniform(0, 1e-3), per_row=draw.uniform(1e-5, 1e-4)), name
+    costs = [spec["using"] for spec in boxes.values() if spec["run"] == "costly"]
+    step = max(cost["fixed"] + cost["per_row"] * REFERENCE_ROWS for cost in costs)
+
+    def watch(engine, *_):
+        found = {"loans": engine.scheduler.on_loan, "parking": engine.queues.parked}
+        found["gathering"] = any(inlet.last_read and inlet.last_read.was_held for inlet in engine.inlets)
+        uses.update(filter(found.get, found))
+
+    _, fifo = simulate(boxes, 0, batch_rows)
+    engine, log = simulate(boxes, k, batch_rows, watch, policy, disk_seconds=step * draw.choice([0.02, 0.1]))
+    assert (engine.queue_bytes, engine.queues.on_disk, engine.queues.parked) == (0, 0, 0)
+    delay = 0.0
+    for name in boxes:
+        (rows, late), (same, early) = rows_and_times(log[name]), rows_and_times(fifo[name])
+        assert rows == same, f"seed {seed}"
+        delay = max(delay, np.max(late - early, initial=0.0))
+    return delay / (k * step), uses
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_with_all_three_uses_no_row_changes_or_is_more_than_k_steps_late(policy, eager):
+    results = {seed: lateness(seed, policy) for seed in range(sized(30, 300))}
+    assert {seed: share for seed, (share, _) in results.items() if share > 1 + 1e-6} == {}
+    assert sum(len(uses) == 3 for _, uses in results.values()) >= len(results) / 15, "too few had all three uses"
+    assert sum(share > 0.5 for share, _ in results.values()) >= len(results) / 5, "too few came near the bound"
+
+
+def test_that_check_catches_a_scheduler_that_forgets_to_charge_for_parking(eager, monkeypatch):
+    monkeypatch.setattr(Scheduler, "spend", lambda self, seconds: None)
+    assert any(lateness(seed)[0] > 1 + 1e-6 for seed in range(30))
+
+
+def test_and_one_that_holds_rows_for_longer_than_it_may(eager, monkeypatch):
+    monkeypatch.setattr("workbench.core.engine.gathering._SHARE", 2)
+    assert any(lateness(seed)[0] > 1 + 1e-6 for seed in range(30))
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_a_backlog_that_three_boxes_share_shrinks_steadily_along_the_slider(policy):
+    engines = [simulate(BACKLOG, k, policy=policy)[0] for k in (0, 16, 125, 422, 1000)]
+    peaks = [engine.peak_queue_bytes / engines[0].peak_queue_bytes for engine in engines]
+    assert all(0.1 < more - less < 0.35 for more, less in pairwise(peaks)) and peaks[-1] < 0.15
+    assert not any(engine.reached_budget for engine in engines)
+
+
+def test_parked_rows_hold_a_source_back_as_if_they_were_in_memory():
+    engine, _ = simulate(BACKLOG, 1000, memory=1_000_000)
+    assert engine.reached_budget and 0 < engine.queues.peak_on_disk < 1_000_000
+
+
+def test_without_room_on_disk_a_backlog_stays_in_memory(monkeypatch):
+    def full(self, charge):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Disk, "_with_room", full)
+    (engine, log), (fifo, same) = (simulate(BACKLOG, k, disk_seconds=0) for k in (1000, 0))
+    assert log == same and engine.peak_queue_bytes == fifo.peak_queue_bytes and not engine.queues.why_full
+
+
+def test_a_trickle_takes_less_work_and_longer_as_k_grows():
+    engines = [simulate(TRICKLE, k)[0] for k in (0, 50, 300)]
+    assert work(engines[0]) > work(engines[1]) > work(engines[2]) and work(engines[2]) < work(engines[0]) / 5
+    assert engines[0].response.longest < 0.02 < engines[1].response.longest < engines[2].response.longest
+    assert len({engine.rows for engine in engines}) == 1
+
+
+def test_rows_that_come_far_apart_are_not_held():
+    engine, _ = simulate(TRICKLE | {"source": box("numbers", rows=5, rate=1)}, 1000)
+    assert engine.response.longest < 0.01
+
+
+def test_rows_are_not_held_where_they_could_be_shed():
+    engine, _ = simulate(TRICKLE, 1000, prepare=lambda engine: setattr(engine.shedder, "within", 1.0))
+    assert engine.response.longest < 0.01
+
+
+@pytest.mark.parametrize(("watch", "is_held"), [({"silence": "1 s"}, False), ({"when": "false"}, True)])
+def test_rows_are_not_held_where_an_alert_could_take_that_for_silence(watch, is_held):
+    boxes = {"g": box("generate_blobs", rows=200, rate=200), "a": box("alert", "g", **watch)}
+    assert (run(boxes, k=1000, clock=Clock(1e-4)).engine.response.longest > 0.05) == is_held
+
+
+def test_a_feeds_rows_gather_and_all_come():
+    clock = Clock(1e-4)
+    with running({"feed": box("read_tcp", port=0), "out": box("sink", "feed")}, k=1000, clock=clock) as flow:
+        (inlet,), held = flow.engine.inlets, []
+        flow.engine.arrival_listeners.append(lambda *_: held.append(inlet.last_read.was_held))
+        for number in range(1, 4):
+            send(flow, "feed", b'{"n": %d}\n' % number)
+            flow.until(lambda number=number: flow.engine.rows == number and flow.engine.step() > 0)
+        assert any(held) and flow.column("feed", "n") == [1, 2, 3]
