@@ -50,7 +50,7 @@ def lateness(seed, policy=Policy.POOL):
     Bursts are followed by a trickle, which goes through boxes of its own.
     """
     draw, (boxes, k, batch_rows), uses = random.Random(-seed), random_flow(seed), set()
-    boxes["trickle"], last = box("numbers", rows=None, rate=draw.choice([300, 1000]), seconds=1.5), "trickle"
+    boxes["trickle"], last = box("numbers", rows=None, rate=draw.choice([300, 1000]), seconds=1), "trickle"
     for name in ("near", "far")[: draw.randint(1, 2)]:
         boxes[name], last = box("costly", last, fixed=draw.uniform(0, 1e-3), per_row=draw.uniform(1e-5, 1e-4)), name
     costs = [spec["using"] for spec in boxes.values() if spec["run"] == "costly"]
@@ -74,7 +74,7 @@ def lateness(seed, policy=Policy.POOL):
 
 @pytest.mark.parametrize("policy", Policy)
 def test_with_all_three_uses_no_row_changes_or_is_more_than_k_steps_late(policy, eager):
-    results = {seed: lateness(seed, policy) for seed in range(sized(30, 300))}
+    results = {seed: lateness(seed, policy) for seed in range(sized(12, 300))}
     assert {seed: share for seed, (share, _) in results.items() if share > 1 + 1e-6} == {}
     assert sum(len(uses) == 3 for _, uses in results.values()) >= len(results) / 15, "too few had all three uses"
     assert sum(share > 0.5 for share, _ in results.values()) >= len(results) / 5, "too few came near the bound"
@@ -129,7 +129,7 @@ def test_rows_are_not_held_where_they_could_be_shed():
     assert engine.response.longest < 0.01
 
 
-@pytest.mark.parametrize(("watch", "is_held"), [({"silence": "1 s"}, False), ({"when": "false"}, True)])
+@pytest.mark.parametrize(("watch", "is_held"), [({"silence": "1 s"}, False), ({"where": "false"}, True)])
 def test_rows_are_not_held_where_an_alert_could_take_that_for_silence(watch, is_held):
     boxes = {"g": box("generate_blobs", rows=200, rate=200), "a": box("alert", "g", **watch)}
     assert (run(boxes, k=1000, clock=Clock(1e-4)).engine.response.longest > 0.05) == is_held

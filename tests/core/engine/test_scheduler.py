@@ -69,7 +69,7 @@ def simulate(
 
         def part(self, position):
             clock.time += self.params.fixed / self.params.pieces + self.params.per_row * len(position)
-            made = np.floor((self.seen + np.arange(len(position) + 1)) * self.params.selectivity + 1e-6).astype(int)
+            made = np.floor((self.seen + np.arange(len(position) + 1)) * self.params.selectivity + 0.501).astype(int)
             kept, self.seen = np.repeat(position, np.diff(made)), self.seen + len(position)
             log[self.site.name].append((clock.time, kept.tolist()))
             return {"rows": Batch(pa.record_batch([kept], schema=SCHEMA), kept)}

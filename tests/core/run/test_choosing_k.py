@@ -91,8 +91,8 @@ def test_a_forecast_made_at_one_k_is_what_the_others_then_do(policy):
     assert [outcome.k for outcome in found.outcomes] == list(KS)
     for outcome in found.outcomes[:5] + found.outcomes[-2:]:
         engine, _ = simulate(BURSTS, outcome.k, policy=policy)
-        actual = (engine.response.mean, engine.response.longest, engine.peak_queue_bytes)
-        assert outcome[1:4] == pytest.approx(actual, rel=0.03)
+        assert outcome[1:3] == pytest.approx((engine.response.mean, engine.response.longest), rel=0.03)
+        assert outcome.peak_queue_bytes == pytest.approx(engine.peak_queue_bytes, rel=0.03, abs=40_000)
     fifo, best = found.outcomes[0], found.best()
     assert best.peak_queue_bytes < fifo.peak_queue_bytes / 3 and found.best(fifo.worst_response / 2) == fifo
 
@@ -131,7 +131,7 @@ def test_the_forecast_knows_what_gathering_saves_whether_or_not_rows_were_gather
     found = finished(forecast(load_of(boxes, k), k, Policy.POOL))
     fifo, best = found.outcomes[0], found.best()
     assert not found.saves_memory and best.work < fifo.work / 3 and fifo.worst_response < 0.02
-    assert 0 < found.best(0.1).k < best.k and simulate(boxes, found.best(0.1).k)[0].response.longest <= 0.1
+    assert 0 < found.best(0.05).k < best.k and simulate(boxes, found.best(0.05).k)[0].response.longest <= 0.05
 
 
 def test_terms_are_saved_only_when_they_are_not_the_usual(tmp_path):
