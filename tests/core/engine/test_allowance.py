@@ -135,12 +135,16 @@ def test_rows_are_not_held_where_an_alert_could_take_that_for_silence(watch, is_
     assert (run(boxes, k=1000, clock=Clock(1e-4)).engine.response.longest > 0.05) == is_held
 
 
-def test_a_feeds_rows_gather_and_all_come():
+def test_a_feeds_rows_are_held_but_not_lost_at_a_stop():
     clock = Clock(1e-4)
     with running({"feed": box("read_tcp", port=0), "out": box("sink", "feed")}, k=1000, clock=clock) as flow:
-        (inlet,), held = flow.engine.inlets, []
-        flow.engine.arrival_listeners.append(lambda *_: held.append(inlet.last_read.was_held))
-        for number in range(1, 4):
-            send(flow, "feed", b'{"n": %d}\n' % number)
-            flow.until(lambda number=number: flow.engine.rows == number and flow.engine.step() > 0)
-        assert any(held) and flow.column("feed", "n") == [1, 2, 3]
+        engine, (inlet,) = flow.engine, flow.engine.inlets
+        send(flow, "feed", b'{"n": 1}\n')
+        flow.until(lambda: inlet.hold)
+        clock.tick = 0
+        send(flow, "feed", b'{"n": 2}\n')
+        flow.until(lambda: inlet.gathers_for)
+        assert engine.step() > 0 and engine.rows == 1
+        clock.time += pacing.TICK
+        engine.release_held_rows(lambda: False)
+        assert engine.nodes["out"].meter.rows_in == 2

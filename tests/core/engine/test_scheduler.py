@@ -1,5 +1,6 @@
 """RTOS-k on the virtual clock, with boxes whose costs are known exactly."""
 
+import math
 import random
 
 import numpy as np
@@ -138,7 +139,8 @@ def delay_in_steps(seed, policy=Policy.POOL):
     boxes, k, batch_rows = random_flow(seed)
     costs = [spec["using"] for spec in boxes.values() if spec["run"] == "costly"]
     step = max(cost["fixed"] + cost["per_row"] * REFERENCE_ROWS for cost in costs)
-    (_, fifo), (engine, log) = simulate(boxes, 0, batch_rows), simulate(boxes, k, batch_rows, policy=policy)
+    _, fifo = simulate(boxes, 0, batch_rows)
+    engine, log = simulate(boxes, k, batch_rows, policy=policy, disk_seconds=math.inf)  # all of k is left for loans
     assert engine.queue_bytes == 0
     delay = 0.0
     for name in boxes:

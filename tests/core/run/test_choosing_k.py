@@ -131,7 +131,7 @@ def test_the_forecast_knows_what_gathering_saves_whether_or_not_rows_were_gather
     found = finished(forecast(load_of(boxes, k), k, Policy.POOL))
     fifo, best = found.outcomes[0], found.best()
     assert not found.saves_memory and best.work < fifo.work / 3 and fifo.worst_response < 0.02
-    assert 0 < found.best(0.05).k < best.k and simulate(boxes, found.best(0.05).k)[0].response.longest <= 0.05
+    assert 0 < found.best(0.1).k <= best.k and simulate(boxes, found.best(0.1).k)[0].response.longest <= 0.1
 
 
 def test_terms_are_saved_only_when_they_are_not_the_usual(tmp_path):

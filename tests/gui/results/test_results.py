@@ -250,20 +250,19 @@ def test_the_window_fits_a_small_screen_whatever_is_selected(analyst, tmp_path):
         assert analyst.window.minimumSizeHint().width() <= 1346 and analyst.window.minimumSizeHint().height() <= 700
 
 
-def test_the_window_says_when_k_would_change_nothing_and_saves_its_terms(analyst, tmp_path):
+def test_the_window_says_what_k_costs_and_buys_and_saves_its_terms(analyst, tmp_path):
     analyst.open(tmp_path / "flow.json", {"g": box("generate_blobs", rows=None, rate=100), "f": box("filter", "g")})
     steering = analyst.tab.controls.steering
-    steering.number.setValue(50)
+    steering.number.setValue(1000)
     analyst.run("running")
-    analyst.wait(lambda: "k would change nothing" in steering.words.text())
+    analyst.wait(lambda: "Forecast for k = 1000: work -" in steering.words.text())
     assert "ms later" in steering.words.text()
     steering.keeps.click()
+    steering.within.setValue(1)
     steering.quotas.trigger()
     analyst.wait(lambda: steering.number.value() == analyst.tab.controls.shown.k == 0)
     analyst.shortcut("Ctrl+S")
-    assert (
-        load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1000, None, False) and not steering.slider.isEnabled()
-    )
+    assert load_flow(tmp_path / "flow.json").terms[1:] == ("quotas", 1, None, False) and not steering.slider.isEnabled()
 
 
 def test_an_ensembles_form_has_its_members_own_settings(analyst, tmp_path):

@@ -202,6 +202,17 @@ class Engine:
             self._circuit.fail(failure.node, failure.problem)
             return 0.0
 
+    def release_held_rows(self, gives_up: Callable[[], bool]) -> None:
+        """Before a stop, deal with the live rows that k is holding, which would otherwise be lost for its sake."""
+        now = self.now
+        held = [each for each in self.inlets if each.source.live and each.gathers_for and each.due(now) <= now]
+        if held and self.scheduler.head() is None:
+            self._intake.gather_for(0.0)
+            self.step()
+            self.shut_intake()
+            while self.scheduler.head() and not gives_up():
+                self.step()
+
     def shut_intake(self, is_shut: bool = True) -> None:
         self._intake.shut(is_shut)
 

@@ -1,4 +1,4 @@
-"""Batches on disk, for queues that are over their budget."""
+"""Batches on disk, for queues that are over their budget or that k has parked."""
 
 import os
 import shutil

@@ -221,6 +221,8 @@ class Run(Steerable):
             if forecaster is not None:
                 wait, monitor.forecast = forecaster.use(wait), forecaster.latest
             requests.obey(min(wait, PUBLISH_SECONDS / 2, max(0.0, until_due)))
+        if not requests.clock.is_paused:
+            engine.release_held_rows(requests.is_past_deadline)
         if self._checkpointer is not None:
             publish(replace(_shown(engine, monitor, State.RUNNING, requests.watched), activity="saving a checkpoint"))
             self._checkpointer.save_at_stop(engine, requests.is_past_deadline)
