@@ -33,6 +33,12 @@ def with_outliers():
     return pa.table({"y": y, "class": ["up", "down"] * 300})
 
 
+def ever_wilder(rows):
+    at = np.arange(rows)
+    y = np.where(at % 10, np.random.default_rng(0).normal(size=rows), 3.0 ** (at / 10))
+    return pa.table({"y": y, "class": np.where(y > 0, "up", "down")})
+
+
 def crowded():
     """Its classes times its categories pass the limit at row 500, and then after every 250."""
     words = pa.array(np.arange(900).astype(str))
@@ -95,7 +101,10 @@ FLOWS = {
         early=box("filter", "rows", where="id < 100"),
         m=box("sink", "it.model"),
     ),
-    "naive_bayes with outliers": on(with_outliers(), box("naive_bayes", "rows", window=100)),
+    "naive_bayes with outliers": on(
+        with_outliers(), box("naive_bayes", "rows", window=100, textbook=True, screen=False)
+    ),
+    "learner with wild values": on(ever_wilder(600), box("naive_bayes", "rows")),
     "naive_bayes with bins": on(long_tailed(1500), box("naive_bayes", "rows", window=800)),
     "learner with words": on(remarks(400), box("naive_bayes", "rows", ignore=["y"])),
     "learner about to judge words": on(remarks(400, 230), box("knn", "rows", ignore=["y"])),

@@ -54,4 +54,7 @@ FLOWS = {
     ),
 }
 
-IDLE = {"hoeffding: ranks": "only a model file has it"}
+IDLE = {
+    "hoeffding: ranks": "only a model file has it",
+    "tree pool: classes": "it matters only to a tree that has taken 500 MB",
+}

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Codes, Codes2, Floats, kernel
+from workbench.core.base.kernels import Codes, Codes2, Floats, Ints, kernel
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.vocabulary import MISSING
@@ -16,16 +16,19 @@ OWN_RANKS = 256
 
 
 @kernel
-def _pool(ranks: Codes2, categories: Codes2, labels: Codes, favourites: Codes, leads: Floats, sizes: Floats) -> None:
-    """Give each category without a rank that of its pool, and then let the row vote, as in Boyer and Moore's count.
+def _pool(
+    ranks: Codes2, categories: Codes2, labels: Codes, full: Ints, favourites: Codes, leads: Floats, sizes: Floats
+) -> None:
+    """In the `full` columns, give each category without a rank that of its pool, and then let the row vote.
 
-    A vote weighs the inverse of its class's share of the rows, so that categories can lean to a rare class.
+    It is Boyer and Moore's vote. Each weighs the inverse of its class's share, so categories can lean to a rare class.
     """
     rows = sizes.sum()
     for row, label in enumerate(labels):
         if label >= 0:
             rows, sizes[label] = rows + 1, sizes[label] + 1
-        for place, code in enumerate(categories[row]):
+        for place in full:
+            code = categories[row, place]
             if code < 0 or ranks[row, place] >= 0:
                 continue
             if favourites[code] >= 0:
@@ -57,11 +60,15 @@ class Leanings:
     def nbytes(self) -> int:
         return total_bytes(self._favourites, self._leads, self._sizes)
 
-    def pool(self, ranks: Codes2, examples: Examples) -> None:
-        """Fill in the `ranks` of the examples' pooled categories, each by the rows before it."""
+    def pool(self, ranks: Codes2, examples: Examples, sizes: Ints) -> None:
+        """Fill in the `ranks` of the examples' pooled categories, each by the rows before it.
+
+        `sizes` has how many ranks each column has given out.
+        """
         if ranks.size:
             self._catch_up()
-            _pool(ranks, examples.categories, examples.labels, self._favourites, self._leads, self._sizes)
+            full = np.flatnonzero(sizes == OWN_RANKS)
+            _pool(ranks, examples.categories, examples.labels, full, self._favourites, self._leads, self._sizes)
 
     def filled(self, table: Codes) -> Codes:
         """A table of `Ranks`, with those of the pools as they stand."""

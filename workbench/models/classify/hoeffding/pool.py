@@ -115,7 +115,7 @@ class TreePool:
         """Run `grow` over all the examples. One row may cause so many splits, and plant as many rivals."""
         rows = RankedRows(examples.numbers, self.ranks.of(examples.categories), examples.labels)
         if self._leanings:
-            self._leanings.pool(rows.ranks, examples)
+            self._leanings.pool(rows.ranks, examples, self.ranks.sizes)
         self._widen()
         votes, done = np.zeros((len(examples), self.trees.leaves.classes.shape[2])), 0
         reserve = splits_a_row * (2 + int(np.diff(self.trees.leaves.offsets).max(initial=2)))

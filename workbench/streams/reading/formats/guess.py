@@ -34,7 +34,8 @@ _OTHER_FORMATS = (
 
 _STATUS = "|".join(re.escape(it.phrase) for it in HTTPStatus if it >= 400)
 _NO_DATA = (
-    (r"(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|title|h1|meta|script|br)\b", "a web page"),
+    (r"(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body)\b", "a web page"),
+    (r"<(title|h1|meta|script|br)\b(?![^\n]*[,;\t][^>\n]*(\n|\Z))", "a web page"),  # unless more names follow
     (r"<\?xml|<error>", "XML, for read_xml"),
     (rf"(http\S* )?(error\W*)?([45]\d\d\W*(error\W*)?)?({_STATUS}|access denied)\W*\Z", "a server's error message"),
     (r"version https://git-lfs", "a Git LFS pointer"),
