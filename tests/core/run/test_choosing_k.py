@@ -125,6 +125,19 @@ def test_the_forecast_knows_what_parking_saves():
         assert outcome.peak_queue_bytes == pytest.approx(simulate(boxes, outcome.k)[0].peak_queue_bytes, rel=0.05)
 
 
+def test_k_is_known_to_shrink_a_backlog_that_is_older_than_the_replay(monkeypatch):
+    def note(engine):
+        recorder = Recorder(engine)
+        engine.arrival_listeners.append(lambda *_: engine.rows == 90_000 and loads.append(recorder.recent()))
+
+    monkeypatch.setattr("workbench.core.run.replay.RECENT_SECONDS", 0)
+    loads = []
+    boxes = {"source": box("numbers", rows=100_000, rate=100_000), "dear": box("costly", "source", per_row=1e-4)}
+    simulate(boxes, 0, prepare=note)
+    found = finished(forecast(loads[0], 0, Policy.POOL))
+    assert found.saves_memory and found.outcomes[0].peak_queue_bytes == pytest.approx(16 * 80_000, rel=0.05)
+
+
 @pytest.mark.parametrize("k", [0, 300])
 def test_the_forecast_knows_what_gathering_saves_whether_or_not_rows_were_gathered(k):
     boxes = {"source": box("numbers", rows=6000, rate=2000), "dear": box("costly", "source", fixed=2e-3)}

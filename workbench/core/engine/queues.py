@@ -93,6 +93,10 @@ class Queues:
             return None
         return next((each for each in reversed(self._may_park) if (each.arrival or 0) > in_hand), None)
 
+    def backlog(self, in_hand: int) -> int:
+        """The bytes that are parked, or could be."""
+        return self.parked + sum(each.nbytes for each in self._may_park if (each.arrival or 0) > in_hand)
+
     def park(self, queued: QueuedBatch, fetch_seconds: float) -> None:
         """Raises OSError if there is no room."""
         self._write(queued)

@@ -29,6 +29,11 @@ _WASTE = 4
 """Parking adds work, so it goes before work ahead of its turn only if it frees bytes this many times as fast."""
 
 
+def reach_of(k: int) -> float:
+    """How far k is along its range, from 0 to 1. Small values get most of it, as they do on the slider."""
+    return math.cbrt(k / MAX_K)
+
+
 class Scheduler:
     """Chooses the next node to step. A choice takes time linear in the number of boxes, times the depth if k > 0."""
 
@@ -50,8 +55,7 @@ class Scheduler:
 
     @property
     def reach(self) -> float:
-        """How far k is along its range, from 0 to 1. Small values get most of it, as they do on the slider."""
-        return math.cbrt(self.k / MAX_K)
+        return reach_of(self.k)
 
     def head(self) -> Node | None:
         """The node that FIFO would step."""

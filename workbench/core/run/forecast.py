@@ -6,6 +6,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from workbench.core.engine.engine import Engine
+from workbench.core.engine.parking import LEAST_BACKLOG
+from workbench.core.engine.scheduler import reach_of
 from workbench.core.flow.flow import Policy
 from workbench.core.run.replay import Load, Outcome, Recorder, replay
 
@@ -55,12 +57,20 @@ class Forecast:
 
 
 def forecast(load: Load, k: int, policy: Policy) -> Generator[None, None, Forecast]:
-    """`k` is the run's own. A backlog older than the replay can explain is added to every response."""
+    """`k` is the run's own. A backlog older than the replay can explain is added to every response.
+
+    It is added to the queues too, less the share that each k would park.
+    """
     fifo = yield from replay(load, 0, policy)
     greatest, outcomes = (yield from replay(load, KS[-1], policy)), [fifo]
     for each in KS[1:-1]:  # if the greatest k finds no use, no other does
         outcomes.append(fifo._replace(k=each) if greatest[1:] == fifo[1:] else (yield from replay(load, each, policy)))
     outcomes.append(greatest)
+    if load.backlog > max(LEAST_BACKLOG, fifo.peak_queue_bytes):
+        unexplained = load.backlog - fifo.peak_queue_bytes
+        outcomes = [
+            o._replace(peak_queue_bytes=o.peak_queue_bytes + round(unexplained * (1 - reach_of(o.k)))) for o in outcomes
+        ]
     older = max(0.0, load.waited - max(outcome.worst_response for outcome in outcomes if outcome.k <= k))
     return Forecast(
         tuple(

@@ -66,6 +66,7 @@ class Load:
     """A copy of a run's recent load. `waited` is how long the oldest work then queued had been due.
 
     `parking` has what the disk costs, unless no source is paced, so that nothing would be parked.
+    `backlog` is the bytes that were then parked, or could have been.
     """
 
     arrivals: Sequence[Arrival]
@@ -73,6 +74,7 @@ class Load:
     memory: int
     waited: float
     parking: Meter | None
+    backlog: int
 
 
 class Outcome(NamedTuple):
@@ -109,6 +111,7 @@ class Recorder:
             engine.queues.budget,
             engine.now - head.next_message.due if head else 0.0,
             copy.deepcopy(engine.parking.meter) if any(node.is_paced for node in nodes.values()) else None,
+            engine.queues.backlog(head.key[0][0] if head and head.key else 0),
         )
 
     def _costs(self, node: Node) -> _Costs:
