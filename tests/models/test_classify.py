@@ -168,7 +168,13 @@ def test_bagging_weighs_members_by_their_error_on_the_newest_block():
         {
             "train": rows,
             "test": table(20, 5),
-            "model": box("bagging", {"learn": "train", "classify": "test"}, block=block, settings={"textbook": True}),
+            "model": box(
+                "bagging",
+                {"learn": "train", "classify": "test"},
+                block=block,
+                shuffle_training=False,
+                settings={"textbook": True},
+            ),
         }
     )
     listed = rows.to_pylist()
@@ -247,9 +253,11 @@ def learn_then_classify(train, test, model, **using):
 @pytest.mark.parametrize("leftover", [1, 2, 3, 249])
 def test_a_few_rows_after_the_last_block_do_not_overthrow_the_ensemble(leftover):
     rows = run({"g": box("generate_classes", rows=4000, drift=None)})["g"]
-    assert learn_then_classify(rows[: 3000 + leftover], rows[3500:], "bagging") == learn_then_classify(
-        rows[:3000], rows[3500:], "bagging"
+    with_them, without = (
+        learn_then_classify(rows[:stop], rows[3500:], "bagging", shuffle_training=False)
+        for stop in (3000 + leftover, 3000)
     )
+    assert with_them == without
 
 
 def test_a_training_file_is_used_whole_unless_a_window_is_set():

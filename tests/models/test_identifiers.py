@@ -98,7 +98,8 @@ def test_a_holdout_is_tested_on_a_model_of_all_the_training_rows(sides):
     outcome = run(flow | {"kept": box("select", "s", ignore=["y"])}, batch_rows=50)
     apart = {"learn": outcome[sides[0]], "classify": outcome[sides[1]]}
     expected = run(apart | {"m": box("naive_bayes", {port: port for port in apart})})["m"]
-    assert outcome["m"].drop_columns("row") == expected.drop_columns("row")
+    assert outcome["m"]["prediction"] == expected["prediction"]
+    assert outcome.column("m", "confidence") == pytest.approx(expected["confidence"].to_pylist())
 
 
 def test_the_test_rows_of_a_holdout_wait_on_disk():

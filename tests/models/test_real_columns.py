@@ -180,9 +180,35 @@ def test_a_tree_stops_growing_within_its_memory_at_the_same_row_in_any_batches(m
     assert run(boxes, batch_rows=50)["it"] == whole["it"]
 
 
-def test_a_training_file_of_text_that_is_sorted_by_class_teaches_every_class():
-    train = messages(1500).sort_by("class")
-    assert accuracy(learn_then_classify(train, messages(300, 1), "naive_bayes")) > 0.9
+@pytest.mark.parametrize("model", [*FOUR, "boosted_trees"])
+def test_a_training_file_that_is_sorted_by_class_teaches_every_class(model):
+    assert accuracy(learn_then_classify(messages(1500).sort_by("class"), messages(300, 1), model)) > 0.9
+
+
+def test_a_counter_is_left_out_of_a_training_file_that_is_sorted_and_then_shuffled():
+    train, test = (messages(rows, rows).sort_by("class") for rows in (1500, 300))
+    train, test = (it.add_column(0, "line", [np.arange(len(it)) * 1.0]) for it in (train, test))
+    assert accuracy(learn_then_classify(train, test, "decision_tree")) > 0.9
+
+
+def test_a_budget_of_false_alarms_holds_after_a_training_file_that_is_sorted():
+    train, test = messages(3000).sort_by("class"), messages(900, 1)
+    found = learn_then_classify(train, test, "naive_bayes", positive="2", false_alarms=0.05)
+    alarms, is_positive = (np.asarray(found[name]) == "2" for name in ("prediction", "actual"))
+    assert alarms[~is_positive].mean() <= 0.05 and alarms[is_positive].mean() > 0.9
+
+
+def test_words_of_a_sorted_stream_that_is_not_shuffled_teach_every_class():
+    train, test = messages(1500).sort_by("class"), messages(300, 1)
+    assert accuracy(learn_then_classify(train, test, "naive_bayes", shuffle_training=False)) > 0.9
+
+
+def test_text_without_spaces_is_taken_a_character_at_a_time():
+    draw = np.random.default_rng(0)
+    label = draw.integers(0, 2, 600)
+    codes = 0x4E00 + np.column_stack([draw.integers(0, 60, (600, 8)), 100 + 10 * label + draw.integers(0, 10, 600)])
+    rows = pa.table({"text": ["".join(map(chr, each)) for each in codes], "class": label.astype(str)})
+    assert accuracy(predict(rows)[400:]) > 0.9
 
 
 @pytest.mark.parametrize(("model", "least"), list(zip(FOUR, (0.93, 0.926, 0.939, 0.977), strict=True)))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.figures import listing
-from workbench.core.base.kernels import Floats
+from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.rows.columns import is_number
 
@@ -21,6 +21,8 @@ REPEATS = 0.02
 _FEWEST_NUMBERS, _FEWEST_TEXTS = 12, 48
 _STEPS_OF_ONE = 10
 _WORDS_OF_FREE_TEXT = 3
+_WORD = r"[\x{3000}-\x{9fff}]{1,2}|[^\s\x{3000}-\x{9fff}]+"
+"""Chinese and Japanese have no spaces, and about two characters to a word."""
 _NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$|^(?:row|serial|unnamed: 0)$)|[a-z]I[dD]$")
 
 
@@ -55,11 +57,12 @@ class Identifiers:
         return {"identifiers": f"Seem to identify rows, so consider ignore: {listing(found)}."} if found else {}
 
 
-def identifies(name: str, values: pa.Array, *, by_counting: bool = True) -> bool:
+def identifies(name: str, values: pa.Array, *, by_counting: bool = True, rows: Ints | None = None) -> bool:
     """Hardly any value comes twice; and it is text but not free text, or whole numbers that count up or are so named.
 
-    Without a telling name, a few values are not enough.
+    Without a telling name, a few values are not enough. If they may have been shuffled, `rows` has their row numbers.
     """
+    places = (np.arange(len(values)) if rows is None else rows)[np.asarray(values.is_valid())]
     values, is_named, is_numeric = values.drop_null(), bool(_NAME.search(name)), is_number(values.type)
     if not is_numeric and values.type != pa.string():
         return False
@@ -69,12 +72,12 @@ def identifies(name: str, values: pa.Array, *, by_counting: bool = True) -> bool
     if not is_numeric:
         return not is_free_text(values)
     numbers = values.to_numpy().astype(np.float64)
-    return bool((numbers == np.rint(numbers)).all()) and (is_named or (by_counting and _counts_up(numbers)))
+    return bool((numbers == np.rint(numbers)).all()) and (is_named or (by_counting and _counts_up(numbers, places)))
 
 
 def is_free_text(values: pa.Array) -> bool:
     """Several words to a value, and most values different. None may be missing."""
-    words = np.mean(pc.count_substring_regex(values, r"\S+"))
+    words = np.mean(pc.count_substring_regex(values, _WORD))
     return bool(words >= _WORDS_OF_FREE_TEXT) and 2 * len(pc.unique(values)) > len(values)
 
 
@@ -82,7 +85,8 @@ def left_out_note(names: list[str]) -> str:
     return f"Left out, as they seem to identify rows: {listing(names)}. Set columns to use them."
 
 
-def _counts_up(numbers: Floats) -> bool:
+def _counts_up(numbers: Floats, rows: Ints) -> bool:
     """Rows may have been dropped. A sorted measurement that rose by 1 so often would also have had ties."""
-    steps = np.diff(numbers)
-    return bool((steps > 0).all() and (steps == 1).sum() >= min(len(steps) / 4, _STEPS_OF_ONE))
+    steps = np.diff(numbers[np.argsort(rows, kind="stable")])
+    is_one_a_row = (steps == 1) | (steps == np.diff(np.sort(rows)))
+    return bool((steps > 0).all() and is_one_a_row.sum() >= min(len(steps) / 4, _STEPS_OF_ONE))

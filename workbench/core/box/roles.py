@@ -154,6 +154,12 @@ class GoesByTime:
     """For each such port, its column of times or numbers, or None for its hidden time."""
 
 
+class Shuffles:
+    """The box takes an input that ends in a random order, which is the same in every run."""
+
+    shuffled_port: str | None = None
+
+
 class KeepsOrder:
     """The box gives rows in the order of its last input, or of its `numbering_port`, with their values as they were.
 

@@ -57,6 +57,7 @@ REPLACED_EVERYWHERE: dict[int, dict[str, tuple[Any, Any]]] = {
         "last_window": ("rest", "full"),
         SORT_FIELD: (True, False),
         "screen": (True, False),
+        "shuffle_training": (True, False),
         "rank_certain": (True, False),
     }
 }

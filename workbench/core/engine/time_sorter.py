@@ -14,6 +14,7 @@ from workbench.core.engine.progress import SortedPort
 from workbench.core.flow.time_order import TimeOrder
 from workbench.core.history.held_rows import HeldRows
 from workbench.core.history.sorting import ExternalSort, aligned, in_pieces, key_of, keyed, only_keys, unkeyed
+from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.timeline import NO_KEY, sort_keys
 
@@ -62,9 +63,9 @@ class TimeSorter:
         """Hold the rows if the sorter `is_holding`, and otherwise note how far they have got."""
         if self.is_holding:
             self._held[port].add(batch)
-            if self._passed_before[port] == NO_KEY:
+            if self._passed_before[port] == NO_KEY or self.order.is_random:
                 return
-        times = sort_keys(batch, self.order.columns[port])
+        times = self._keys(port, batch)
         if ((times < self._passed_before[port]) & (times != NO_KEY)).any():
             raise BoxError(
                 f"new rows of {self.order.streams[port].name} are older than some that were dealt with before the "
@@ -89,7 +90,7 @@ class TimeSorter:
                 stack.callback(own.clear)
                 latest = self._passed[port]
                 for batch in in_pieces(self._held[port].drain()):
-                    times = sort_keys(batch, self.order.columns[port])
+                    times = self._keys(port, batch)
                     newest = np.maximum.accumulate(np.maximum(times, latest))
                     times, latest = np.where(times == NO_KEY, newest, times), int(newest[-1])
                     sort.add(keyed(batch, times, batch.position))
@@ -108,6 +109,11 @@ class TimeSorter:
                     for (at, part), own in zip(parts.items(), ranks, strict=True)
                 }
                 yield Stretch(batches, max(int(key_of(part)[-1]) for part in parts.values()), int(given[-1]))
+
+    def _keys(self, port: str, batch: Batch) -> Ints:
+        if self.order.is_random:
+            return (draws.for_positions(batch.position) * 2.0**52).astype(np.int64)
+        return sort_keys(batch, self.order.columns[port])
 
     def clear(self) -> None:
         for held in self._held.values():

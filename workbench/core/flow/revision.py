@@ -131,7 +131,7 @@ def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: C
 
 
 def _sorting(plan: Plan, name: str) -> list[object]:
-    return [(order.columns, order.known) for order in plan.time_orders.get(name, ())]
+    return [(order.columns, order.known, order.is_random) for order in plan.time_orders.get(name, ())]
 
 
 def _shape(stream: Stream) -> Stream:

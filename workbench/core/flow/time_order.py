@@ -8,7 +8,7 @@ from workbench.core.base.figures import listing
 from workbench.core.box.box import Box
 from workbench.core.box.marks import Changes
 from workbench.core.box.params import SORT_FIELD, durations_in
-from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, NumbersRows, ReadsUpstream, as_role
+from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, NumbersRows, ReadsUpstream, Shuffles, as_role
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.timeline import time_column, time_type
@@ -26,6 +26,8 @@ class TimeOrder(NamedTuple):
     columns: Mapping[str, str | None]
     streams: Mapping[str, Stream]
     known: bool
+    is_random: bool = False
+    """The rows go by a draw for each position instead."""
 
 
 def time_orders(name: str, plan: "Plan") -> list[TimeOrder]:
@@ -48,6 +50,8 @@ def time_orders(name: str, plan: "Plan") -> list[TimeOrder]:
             raise BoxError(f"its inputs must be sorted by time together, but {untimed[0].name} has no time; keep it")
     if unsorted := [it.name for order in orders if not order.known for it in order.streams.values()]:
         box.notes["sorted"] = f"Puts {listing(unsorted)} in order of time first, so its results come at the end."
+    if not orders and (shuffled := as_role(box, Shuffles).shuffled_port):
+        orders.append(TimeOrder({shuffled: None}, {shuffled: inputs[shuffled]}, known=False, is_random=True))
     return [*orders, *_borrowed(name, plan)]
 
 
@@ -76,7 +80,7 @@ def _borrowed(name: str, plan: "Plan") -> list[TimeOrder]:
         for other in sorted(plan.graph.upstream(name))
         for order in plan.time_orders.get(other, ())
         for its in order.columns
-        if plan.wiring[other][its] == plan.wiring[name][port]
+        if not order.is_random and plan.wiring[other][its] == plan.wiring[name][port]
     }
     return list(found.values())
 

@@ -198,7 +198,8 @@ class Monitor:
 
     def _summary(self, node: Node) -> str:
         if rows := node.rows_to_sort:
-            return f"putting {count(rows, 'row')} in order of time"
+            order = "a random order" if node.sorters[0].order.is_random else "order of time"
+            return f"putting {count(rows, 'row')} in {order}"
         return self._ask(node, node.box.summary, "")
 
     def _state_bytes(self, node: Node) -> int:

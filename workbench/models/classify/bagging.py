@@ -78,7 +78,7 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
         ]
         self.choices |= {f"settings {name}": offered for name, offered in member.member_choices().items()}
         self._cost = member.member_cost(settings, params.block if is_by_blocks else None)
-        if self.order.by == "port" and is_by_blocks:
+        if self.order.by == "port" and is_by_blocks and not self.shuffled_port:
             self.notes["order"] = (
                 f"The last block of {site.inputs['learn'].name} judges the members: do not sort it by class."
             )

@@ -40,6 +40,9 @@ class PredictorParams(Params):
         "go by row, classify first on a tie.",
         null="automatic",
     )
+    shuffle_training: bool = param(
+        True, "Shuffle a learn stream that is read first, unless a window is set, as it may be sorted.", rare=True
+    )
     save: str | None = param(
         None,
         "A file to save the model in when the run ends, for a saved_model box.",

@@ -18,7 +18,7 @@ from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.params import Params
-from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Target, WritesFiles
+from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Shuffles, Target, WritesFiles
 from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
@@ -58,7 +58,7 @@ P = TypeVar("P", bound=PredictorParams)
 @stateful(
     "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
 )
-class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
+class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
     family = "Classify"
@@ -111,6 +111,8 @@ class Predictor(Sheddable, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
         self._tables, self._has_numbers_for_labels = wiring.tables, wiring.has_numbers_for_labels
         self._late = wiring.late_labels()
         self.order = wiring.order()
+        if wiring.may_shuffle():
+            self.shuffled_port = "learn"
         self.notes |= wiring.notes()
         self.numbering_port = "classify" if "classify" in self._tables else "learn"
         self.renumbers = "labels" in self._tables

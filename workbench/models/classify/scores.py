@@ -266,7 +266,9 @@ class PredictionScorer(Scorer):
     def summary(self) -> str:
         if not (rows := self.standing().rows):
             return "no labelled rows to score"
-        latest = f"; in the last window, accuracy {percent(self._latest[0])} and precision {percent(self._latest[1])}"
+        latest = f"; in the last window, accuracy {percent(self._latest[0])}"
+        if not self.rare_class():  # beside the rare class's own precision, the mean over classes would mislead
+            latest += f" and precision {percent(self._latest[1])}"
         return f"accuracy {self._so_far[0]:.2%} over {rows:,} rows" + ("" if np.isnan(self._latest[0]) else latest)
 
     def standing(self) -> Standing:

@@ -30,16 +30,19 @@ class Screen:
 
     _first: Annotated[pa.RecordBatch, Field("first")]
     """The first rows, without the values of columns that can no longer be left out."""
+    _rows: Annotated[Ints, Field("rows", shape=(None,))]
+    """Their numbers, which are out of order if they were shuffled."""
     _spare: Annotated[Ints, Field("spare", shape=AS_OPENED, least=-1)]
     """For each column that is left out, how many more repeats it may have. The others have -1."""
 
     def __init__(self, columns: Sequence[pa.Field], *, is_for_amounts: bool) -> None:
         self._first, self._by_counting = no_rows(pa.schema(columns)), not is_for_amounts
         self._names, self._spare = self._first.schema.names, np.full(len(columns), -1, np.int64)
+        self._rows = np.empty(0, np.int64)
 
     @after_restore
     def _check(self) -> None:
-        insist(len(self._first) <= ENOUGH, "first")
+        insist(len(self._rows) == len(self._first) <= ENOUGH, "first")
 
     @property
     def nbytes(self) -> int:
@@ -53,11 +56,11 @@ class Screen:
         learn, ask, after = lesson
         if len(self._first) == ENOUGH and self._spare.max() < 0:
             return lesson
-        is_out = self._watch(learn.rows.select(self._names))
+        is_out = self._watch(learn.rows.select(self._names), learn.row_numbers)
         screened = self._blanked(learn, is_out[1:])
         return Lesson(screened, screened if ask is learn else self._blanked(ask, is_out[after]), after)
 
-    def _watch(self, rows: pa.RecordBatch) -> Flags:
+    def _watch(self, rows: pa.RecordBatch, numbers: Ints) -> Flags:
         """Which columns are left out before these rows, and after each."""
         is_out, seen, done = np.zeros((len(rows) + 1, len(self._names)), np.bool_), len(self._first), 0
         is_out[0] = self._spare >= 0
@@ -68,6 +71,7 @@ class Screen:
                 is_out[done + 1 : stop + 1, column], self._spare[column] = spare >= 0, max(spare[-1], -1)
             if len(self._first) < ENOUGH:
                 self._first = pa.concat_batches([self._first, part])
+                self._rows = np.append(self._rows, numbers[done:stop])
                 if len(self._first) in _JUDGED_AT:
                     self._judge()
             is_out[stop], done = self._spare >= 0, stop
@@ -84,7 +88,7 @@ class Screen:
         first = self._first
         self._spare[:] = -1
         for column, (name, values) in enumerate(zip(self._names, first.columns, strict=True)):
-            if identifies(name, values, by_counting=self._by_counting):
+            if identifies(name, values, by_counting=self._by_counting, rows=self._rows):
                 known = values.drop_null()
                 self._spare[column] = int(REPEATS * len(known)) - (len(known) - len(known.unique()))
         if self._spare.min() >= 0:

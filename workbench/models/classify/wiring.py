@@ -66,6 +66,14 @@ class Wiring:
             raise BoxError("reset needs changes in the source of learn, and the inputs taken by row or arrival")
         return Order("row", (*(order.ports or ["learn"]), "reset"))
 
+    def may_shuffle(self) -> bool:
+        """A window, a member's too, asks for the last rows. And reports on the model name the rows that they cover."""
+        params, site = self._params, self._site
+        windows = (params.model_dump(exclude_unset=True), getattr(params, "settings", {}))
+        has_window = any(it.get("window") is not None for it in windows if isinstance(it, dict))
+        is_whole = self.order().by == "port" and not has_window and not self.tables["learn"].is_open_ended
+        return params.shuffle_training and is_whole and "model" not in site.wired
+
     def _order_of_rows(self) -> Order:
         chosen, site, learn = self._params.order, self._site, self.tables["learn"]
         if "labels" in self.tables:

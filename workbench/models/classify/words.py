@@ -47,10 +47,21 @@ class _Texts(NamedTuple):
 
 
 @inlined
+def _begins_ideograph(byte: int) -> bool:
+    """The first of the three bytes of a Chinese or Japanese character."""
+    return 0xE3 <= byte <= 0xE9
+
+
+@inlined
+def _is_in_word(byte: int) -> bool:
+    return (byte > 127 and not _begins_ideograph(byte)) or 97 <= byte <= 122 or 48 <= byte <= 57
+
+
+@inlined
 def _next_word(data: Text, at: int, stop: int) -> tuple[np.uint64, int]:
     """The hash of a run of letters and digits, or of one other sign, and where it ends. It is 0 for a space."""
-    code, first, digits = np.uint64(0), at, 0
-    while at < stop and (data[at] > 127 or 97 <= data[at] <= 122 or 48 <= data[at] <= 57):
+    code, first, digits, is_ideograph = np.uint64(0), at, 0, _begins_ideograph(data[at])
+    while at < stop and (at < first + 3 if is_ideograph else _is_in_word(data[at])):
         code, digits, at = (code + np.uint64(data[at])) * _MIXER, digits + (data[at] <= 57), at + 1
     if at == first:
         return np.uint64(data[at]) if data[at] > 32 else np.uint64(0), at + 1
