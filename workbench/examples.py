@@ -4,7 +4,7 @@ from pathlib import Path
 
 from workbench.core.base.errors import FlowError, suggest
 
-FIRST = "bursts"
+FIRST = "tour"
 """What a first start shows."""
 
 _PACKAGE = Path(__file__).resolve().parent
