@@ -35,7 +35,7 @@ class MergedAlerts:
 
 
 def combined(statuses: Mapping[str, WorkerStatus], plan: Plan, state: State, alerts: MergedAlerts) -> Snapshot:
-    """Memory is summed over the workers, and so are its peaks."""
+    """Memory, its peaks and processor use are summed over the workers."""
     parts, response = [each.snapshot for each in statuses.values()], ResponseTimes()
     for worker, status in statuses.items():
         alerts.add(worker, status.snapshot.alerts)
@@ -66,6 +66,7 @@ def combined(statuses: Mapping[str, WorkerStatus], plan: Plan, state: State, ale
         views={name: views[name] for name in order if name in views},
         response=_curves([part.response for part in parts], adds=False),
         memory=_curves([part.memory for part in parts], adds=True),
+        processor=_curves([part.processor for part in parts], adds=True),
         scores=dict(sorted((it for part in parts for it in part.scores.items()), key=lambda it: it[0])),
     )
     return folded(whole, plan.expansion)

@@ -31,7 +31,7 @@ def has_data(chart):
     return chart.curves and all(np.isfinite(curve.getData()[1]).sum() > 2 for curve in chart.curves.values())
 
 
-def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_three_charts(analyst, monkeypatch):
+def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_four_charts(analyst, monkeypatch):
     tab, stepped, step = analyst.tab, set(), Engine.step
     monkeypatch.setattr(
         Engine, "step", lambda self: stepped.add((threading.current_thread().name, self.scheduler.k)) or step(self)
@@ -50,10 +50,15 @@ def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_three_charts(analy
     slider = tab.controls.steering.slider
     analyst.drag(slider, QPoint(6, slider.height() // 2), QPoint(slider.width() * 3 // 4, slider.height() // 2))
     k = tab.controls.steering.number.value()
-    charts = (tab.charts.response, tab.charts.memory, tab.charts.precision)
+    charts = (tab.charts.response, tab.charts.memory, tab.charts.precision, tab.charts.processor)
     analyst.wait(lambda: all(has_data(chart) and f"k={k}" in dict(chart.marks.keys()).values() for chart in charts))
     assert k > 100 and ("engine", k) in stepped and {thread for thread, _ in stepped} == {"engine"}
-    assert list(tab.charts.memory.curves)[:3] == ["queues", "model state", "process"]
+    assert set(tab.charts.memory.curves) - {"on disk"} == {"queues"} and "process" in analyst.window.sizes.text()
+    assert list(tab.charts.precision.curves) == [("naive_bayes", "precision")]
+    assert list(tab.charts.processor.curves) == ["engine"] and tab.charts.processor.curves["engine"].getData()[1].any()
+    tab.charts.in_full.click()
+    assert {"queues", "model state", "process"} <= set(tab.charts.memory.curves)
+    assert list(tab.charts.processor.curves) == ["engine", "process"]
     assert list(tab.charts.precision.curves) == [("naive_bayes", "precision"), ("naive_bayes", "accuracy")]
 
     analyst.click("naive_bayes")
@@ -84,6 +89,8 @@ def test_itemsets_and_clusters_show_their_results_and_get_a_curve_each(analyst, 
     analyst.qtbot.mouseClick(tab.charts.measure, analyst.left)
     analyst.press("run")
     analyst.wait_for("done")
+    assert set(tab.charts.precision.curves) == {("swim", "precision"), ("k", "purity")}
+    tab.charts.in_full.click()
     assert set(tab.charts.precision.curves) == {
         ("swim", "precision"),
         ("swim", "recall"),

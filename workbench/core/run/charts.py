@@ -1,36 +1,51 @@
 """A run's own figures as views, for the window and the exported page alike."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.figures import size
+from workbench.core.base.kernels import Floats2
 from workbench.core.box.marks import Marks
 from workbench.core.box.views import Curves, Line, Table
 from workbench.core.run.snapshot import Scores, Snapshot
 
+_APART_FROM_K = ("model state", "process")
 
-def run_charts(snapshot: Snapshot) -> tuple[Curves, Curves, Curves]:
-    """Response time, memory and precision."""
+
+def run_charts(snapshot: Snapshot, *, in_full: bool = True) -> tuple[Curves, Curves, Curves, Curves]:
+    """Response time, memory, precision and processor use.
+
+    Unless `in_full`, they have only what k governs, and one measure of each model.
+    """
     marks = tuple((at, f"k={k}") for at, k in snapshot.k_marks)
-    response, memory = (
-        {
-            name: Line(name, points, at, right=name in ("process", "on disk"))
-            for at, (name, points) in enumerate(curves.items())
+
+    def lines(curves: Mapping[str, Floats2], right: Collection[str] = ()) -> dict[Hashable, Line]:
+        return {
+            name: Line(name, points, colour, dashed=name == "on disk", right=name in right)
+            for colour, (name, points) in enumerate(curves.items())
+            if in_full or name not in _APART_FROM_K
         }
-        for curves in (snapshot.response, snapshot.memory)
-    )
+
     precision: dict[Hashable, Line] = {}
     for colour, (model, scores) in enumerate(snapshot.scores.items()):
-        for index, measure in enumerate(scores.charted):
+        for index, measure in enumerate(scores.charted if in_full else scores.charted[:1]):
             label = measure if len(snapshot.scores) == 1 else f"{model}: {measure}"
             points = scores.curve(scores.by_seconds, measure)
             precision[model, measure] = Line(label, points, colour, dashed=index > 0)
     return (
-        Curves("Response time", "seconds", dict(response.items()), "ms", 1e3, marks),
-        Curves("Memory", "seconds", dict(memory.items()), "MB", 1e-6, marks),
+        Curves("Response time", "seconds", lines(snapshot.response), "ms", 1e3, marks),
+        Curves("Memory", "seconds", lines(snapshot.memory, right=("process",)), "MB", 1e-6, marks),
         Curves("Precision", "seconds", precision, marks=marks, changes=_changes_by_seconds(snapshot)),
+        Curves("Processor", "seconds", lines(snapshot.processor), "cores", 1.0, marks),
     )
+
+
+def other_memory(snapshot: Snapshot) -> str:
+    """The latest sizes of what k does not govern."""
+    curves = {name: snapshot.memory[name] for name in _APART_FROM_K if len(snapshot.memory.get(name, ()))}
+    return "  ·  ".join(f"{name} {size(int(points[-1, 1]))}" for name, points in curves.items())
 
 
 def _changes_by_seconds(snapshot: Snapshot) -> Marks:

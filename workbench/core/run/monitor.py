@@ -1,5 +1,6 @@
 """Watching an engine: chart histories, each box's state and latest rows, and snapshots of them."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -30,6 +31,7 @@ _Totals = dict[str, tuple[int, float]]
 MAX_K_MARKS = 200
 _ONE_DRAG_SECONDS = 0.25
 _RECENT_SECONDS = 2.0
+_PROCESSOR_SECONDS = 0.4
 _IDLE_SECONDS = 0.2
 """After this long with nothing to do, the response time curve gets a gap."""
 
@@ -60,6 +62,8 @@ class Monitor:
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
+        self._processor = {"engine": Series(), "process": Series()}
+        self._clocks = (time.perf_counter(), time.thread_time(), time.process_time())
         self._scores: dict[tuple[str, str], tuple[str, ScoreHistory]] = {}
         """A label and a history for each stream of scores and model in it."""
         self._find_scores()
@@ -129,6 +133,15 @@ class Monitor:
             self._memory.setdefault("on disk", Series()).extend(now, engine.queues.on_disk)
         self._memory["process"].extend(now, self._process.memory_info().rss)
         self._highest_queue = 0
+        if last or time.perf_counter() - self._clocks[0] >= min(_PROCESSOR_SECONDS, max(0.02, now - engine.began)):
+            self._sample_processor(now)
+
+    def _sample_processor(self, now: float) -> None:
+        """The cores in use since the last such sample. That goes by the wall's clock, which a pause does not stop."""
+        before, self._clocks = self._clocks, (time.perf_counter(), time.thread_time(), time.process_time())
+        elapsed, *used = np.subtract(self._clocks, before)
+        for series, seconds in zip(self._processor.values(), used, strict=True):
+            series.extend(now, max(0.0, seconds) / max(elapsed, 0.02))
 
     def snapshot(self, state: State, viewed: list[str]) -> Snapshot:
         engine = self._engine
@@ -157,6 +170,7 @@ class Monitor:
             views=views,
             response={"latest": self._response.points, "mean at this k": self._mean_response.points},
             memory={name: series.points for name, series in self._memory.items()},
+            processor={name: series.points for name, series in self._processor.items()},
             scores={label: scores[key] for key, (label, _) in self._scores.items()},
             k_marks=tuple(self._k_marks),
         )

@@ -98,8 +98,9 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Curves are arrays of (seconds, value). A run that is going on has `problems` if some of its branches failed.
+    """Curves are arrays of (seconds, value), and those of the `processor` are in cores.
 
+    A run that is going on has `problems` if some of its branches failed.
     `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
     `edits` counts the edits that the run has dealt with, and `refusal` says why it could not apply the last.
     `remarks` say how the run resumed, and `saved_at` is the second of its last checkpoint. A run that was refused
@@ -133,6 +134,7 @@ class Snapshot:
     views: Mapping[str, list[View]] = field(default_factory=dict)
     response: Mapping[str, Floats2] = field(default_factory=dict)
     memory: Mapping[str, Floats2] = field(default_factory=dict)
+    processor: Mapping[str, Floats2] = field(default_factory=dict)
     scores: Mapping[str, Scores] = field(default_factory=dict)
     k_marks: tuple[tuple[float, int], ...] = ()
 

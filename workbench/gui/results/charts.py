@@ -1,4 +1,4 @@
-"""What stands under the canvas: the three live charts, the operator chart, and models side by side."""
+"""What stands under the canvas: the live charts, the operator chart, and models side by side."""
 
 from collections.abc import Callable
 from functools import partial
@@ -57,12 +57,14 @@ class Charts(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.response, self.memory, self.precision, self.compared = (CurvesPane() for _ in range(4))
-        self._live = (self.response, self.memory, self.precision)
+        self.response, self.memory, self.precision, self.processor, self.compared = (CurvesPane() for _ in range(5))
+        self._live = (self.response, self.memory, self.precision, self.processor)
         self.operators, self.scores = TablePane(bars=True), TablePane(bars=True)
         self.scores_title = theme.label(charts.latest_scores(Snapshot()).title, bold=True)
         self.measure = QPushButton(theme.icon("bullseye-arrow"), "Measure precision")
         self.measure.setToolTip("Add an evaluate box to each model that has none")
+        self.in_full = QCheckBox("More curves")
+        self.in_full.setToolTip("Add the models' state, the whole process, and each model's second measure")
         self.under = QCheckBox("Show the last run")
         self.under.setToolTip("Lay the last run's curves faintly under this one's")
         self.compared_by = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
@@ -83,7 +85,7 @@ class Charts(QWidget):
             self.tabs.addTab(name)
             pages.addWidget(_side_by_side(parts))
         self.tabs.currentChanged.connect(pages.setCurrentIndex)
-        for signal in (self.tabs.currentChanged, self.under.toggled, self.compared_by.activated):
+        for signal in (self.tabs.currentChanged, self.in_full.toggled, self.under.toggled, self.compared_by.activated):
             signal.connect(self.changed)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -91,7 +93,7 @@ class Charts(QWidget):
         column.addLayout(head := QHBoxLayout())
         head.setContentsMargins(6, 0, 6, 0)
         head.setSpacing(10)
-        for widget in (self.tabs, self.measure, self.under):
+        for widget in (self.tabs, self.measure, self.in_full, self.under):
             head.addWidget(widget, int(widget is self.tabs))
         column.addWidget(pages, 1)
 
@@ -102,8 +104,9 @@ class Charts(QWidget):
         return [self._draw_operators if self.tabs.currentIndex() == 1 else self._draw_comparison]
 
     def _draw_live(self, index: int, snapshot: Snapshot, last: Snapshot | None) -> None:
-        self._live[index].lay_under(charts.run_charts(last)[index] if last else None)
-        self._live[index].show_view(charts.run_charts(snapshot)[index])
+        views = partial(charts.run_charts, in_full=self.in_full.isChecked())
+        self._live[index].lay_under(views(last)[index] if last else None)
+        self._live[index].show_view(views(snapshot)[index])
 
     def _draw_operators(self, snapshot: Snapshot, last: Snapshot | None) -> None:
         self.operators.show_view(charts.operators(snapshot))

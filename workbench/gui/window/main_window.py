@@ -9,6 +9,7 @@ from PySide6.QtGui import QActionGroup, QCloseEvent, QIcon, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu
 
 from workbench import examples
+from workbench.core.run.charts import other_memory
 from workbench.core.run.snapshot import State
 from workbench.gui.storage.places import settings
 from workbench.gui.widgets import dialogs, theme
@@ -37,8 +38,10 @@ class Window(QMainWindow):
         self.file_menu.insertSeparator(self.file_menu.actions()[-2])
         self.status = theme.label(role=theme.MUTED)
         self.status.setWordWrap(False)
+        self.sizes = theme.label(role=theme.MUTED, wraps=False)
         self._keeps_copies = self._is_closed = False
         self.statusBar().addWidget(self.status, 1)
+        self.statusBar().addPermanentWidget(self.sizes)
         self.setCentralWidget(self.tabs)
         self.setWindowIcon(QIcon(str(examples.SHIPPED / "assets" / "icon.svg")))
         self.resize(1346, 710)
@@ -114,3 +117,4 @@ class Window(QMainWindow):
         )
         self.setWindowModified(tab is not None and not tab.document.history.isClean())
         self.status.setText("Ready" if snapshot is None or snapshot.state is State.REFUSED else snapshot.headline)
+        self.sizes.setText(other_memory(snapshot) if snapshot else "")
