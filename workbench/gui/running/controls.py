@@ -16,6 +16,7 @@ from workbench.distributed import new_run
 from workbench.gui.editing.document import FlowDocument, Version
 from workbench.gui.editing.drawing import without_strays
 from workbench.gui.running.admission import Admission
+from workbench.gui.running.file_pace import FilePace
 from workbench.gui.running.live_edits import LiveEdits
 from workbench.gui.running.setup import RunSetup
 from workbench.gui.running.steering import Steering
@@ -65,6 +66,8 @@ class RunControls(QToolBar):
         self.run_action.triggered.connect(lambda: self.start())
         self.pause_action.triggered.connect(self._pause)
         self.stop_action.triggered.connect(self._stop)
+        self.pace = FilePace(document)
+        self.addWidget(self.pace)
         self.addSeparator()
         self.steering = Steering(document.flow.terms)
         self.steering.changed.connect(self._steer)

@@ -40,7 +40,7 @@ class _ForecastChart(QWidget):
         super().__init__()
         self.forecast: Forecast | None = None
         self.k = 0
-        self.setFixedSize(96, 28)
+        self.setFixedSize(72, 28)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if self.forecast is None:
@@ -71,7 +71,7 @@ class Steering(QWidget):
         self.slider.setRange(0, _TRAVEL)
         self.slider.setSingleStep(25)
         self.slider.setPageStep(100)
-        self.slider.setFixedWidth(170)
+        self.slider.setFixedWidth(140)
         self.number = QSpinBox(maximum=MAX_K, prefix="k = ")
         self.keeps = QCheckBox("Respond within")
         self.within = QSpinBox(minimum=1, maximum=MAX_RESPONSE_MS, suffix=" ms", singleStep=100)

@@ -39,6 +39,7 @@ class FlowTab(QWidget):
         self.edit_menu, self.run_menu = EditMenu(self, document, self.canvas), QMenu("&Run", self)
         self.run_menu.addActions([self.controls.run_action, self.controls.pause_action, self.controls.stop_action])
         self.run_menu.addSeparator()
+        self.run_menu.addMenu(self.controls.pace.choices)
         self.run_menu.addAction(self.controls.steering.quotas)
         self.run_menu.addAction(self.controls.steering.budget)
         self.run_menu.addSeparator()
