@@ -44,7 +44,7 @@ def answer(monkeypatch):
 def test_a_first_start_shows_an_example_and_a_later_one_the_start_screen(new_analyst, tmp_path):
     first = new_analyst()
     first.window.begin(None)
-    assert "Bursts" in first.window.windowTitle() and not first.tab.controls.is_running
+    assert "Six boxes" in first.window.windowTitle() and not first.tab.controls.is_running
     first.open(tmp_path / "mine.json", ENDLESS)
     later = new_analyst()
     later.window.begin(None)
