@@ -1,4 +1,4 @@
-"""Make docs/window.png from the real window: the bursts example, with k raised half way through."""
+"""Make docs/window.png from the real window: the first example, with k raised half way through."""
 
 import sys
 from pathlib import Path
@@ -10,17 +10,17 @@ from workbench.gui.app import open_window
 def run_and_photograph(window):
     def steer():
         snapshot = tab.controls.snapshot
-        if snapshot.seconds > 8:
-            tab.controls.steering.number.setValue(200)
+        if snapshot.seconds > 9:
+            tab.controls.steering.number.setValue(500)
         if (
-            snapshot.seconds > 13 and any(arrow.gauge[1] for arrow in tab.diagram.arrows.values())
-        ) or snapshot.seconds > 15:
+            snapshot.seconds > 17 and any(arrow.gauge[1] for arrow in tab.diagram.arrows.values())
+        ) or snapshot.seconds > 19:
             window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / "window.png"))
             tab.controls.updated.disconnect(steer)
             window.close()
 
     tab = window.tabs.tab
-    tab.diagram.select("ensemble")
+    tab.diagram.select("groups")
     tab.controls.updated.connect(steer)
     tab.controls.run_action.trigger()
 
