@@ -94,6 +94,7 @@ def test_input_is_left_alone(case, tmp_path):
     check_input_is_left_alone(case, tmp_path)
 
 
+@pytest.mark.slow
 @every_case
 def test_memory_levels_off(case, tmp_path, monkeypatch):
     monkeypatch.setattr(read_file, "ThreadPoolExecutor", WaitingPool)

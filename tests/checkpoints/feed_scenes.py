@@ -157,6 +157,9 @@ class Scene:
         (folder / "inodes.json").write_text(json.dumps(inodes))
         return folder
 
+    def is_done(self, it, count):
+        return self.count(it) >= count
+
     def resumed(self, scene, count=float("inf"), patience=30):
         """All that can be seen once "it" has dealt with `count` rows, or the time is up. It works on a copy."""
         with tempfile.TemporaryDirectory() as other, self._serving() as (server, address):
@@ -165,7 +168,7 @@ class Scene:
             with self.watching(server) as messages, live(folder, self.boxes(address), Ending.STOPPED) as flow:
                 self.after(flow, folder, server)
                 it, gives_up_at = flow.box("it"), time.monotonic() + patience
-                flow.until(lambda: self.count(it) >= count or time.monotonic() > gives_up_at, patience + 30)
+                flow.until(lambda: self.is_done(it, count) or time.monotonic() > gives_up_at, patience + 30)
                 flow.save_last()
                 seen = {"count": self.count(it), "summary": it.summary(), "messages": messages(), "guesses": it.guesses}
                 seen["notes"] = {topic: note for topic, note in it.notes.items() if topic != "unfinished"}
@@ -276,9 +279,15 @@ class Tcp(Scene):
     def after(self, flow, folder, server):
         send(flow, "it", b"word;n\ne;5,5\nf;6,5\nthe last;12")
 
+    def is_done(self, it, count):
+        """The last line is dealt with only once the connection is seen to be closed."""
+        return super().is_done(it, count) and "footer" in it.notes
+
 
 class TcpNonsense(Tcp):
     """The first client begins with what is not text, so no columns are guessed from the rows that it goes on with."""
+
+    is_done = Scene.is_done
 
     def before(self, flow, folder, server):
         with socket.create_connection(("127.0.0.1", flow.box("it").port)) as client:

@@ -135,13 +135,13 @@ def test_a_resumed_run_keeps_its_columns_when_the_file_that_showed_them_has_gone
 
 
 def test_an_added_stray_is_missing_but_an_added_code_is_refused(tmp_path):
-    flow, rows = {"it": box("read_file", path="in.csv")}, "n,zip\n" + "1,90210\n" * 30
+    flow, rows = {"it": box("read_file", path="in.csv")}, "n,area\n" + "1,90210\n" * 30
     for content in (rows, rows + "2,unknown\n"):
         (tmp_path / "in.csv").write_text(content)
         last = weekly(tmp_path, flow).box("it")
     assert last.summary() == "read 31 rows; 1 value did not fit"
     (tmp_path / "in.csv").write_text(content + "3,02134\n")
-    with pytest.raises(CannotResume, match=r"had zip \(number\), and now has zip \(text\).*start afresh"):
+    with pytest.raises(CannotResume, match=r"had area \(number\), and now has area \(text\).*start afresh"):
         weekly(tmp_path, flow)
 
 
