@@ -160,6 +160,7 @@ def idle(reason, fields_by_tag):
 
 IDLE = {
     "learner box: began_late": "Only a live edit sets it.",
+    "identifier screen: rows": "They matter only to shuffled rows, which are all learnt between two checkpoints.",
     "waiting rows: is_weighted": "Only shedding gives rows weights.",
     "windowed learner box: slides": "It decides only how much work makes a step.",
     "scikit-learn learner: notes": "The box has them too, unless this is a member that has yet to lead its ensemble.",

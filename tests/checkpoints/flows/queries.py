@@ -93,7 +93,7 @@ FLOWS = {
     "composite": composite,
     "match long ago": long_ago(box("match", "rows", by="class", within="20 s", skip="to last B", **RISE)),
     "match every row of long runs": long_ago(box("match", "rows", by="class", all_rows=True, measures=STEPS, **RISE)),
-    "match that stops early": stopping_early(box("match", "rows", pattern="A+")),
+    "match that stops early": stopping_early(box("match", "rows", pattern="A+", sort_by_time=False)),
 }
 
 IDLE = {"gathered batches: batches": "It takes batches of over 1,024 rows, which tests/lang/test_whole_files.py shows"}
