@@ -47,11 +47,12 @@ def test_a_saved_regression_keeps_the_terms_of_many_columns_with_gaps(tmp_path):
     assert run(scoring(rows), folder=tmp_path).column("m", "prediction") == expected
 
 
-def test_models_of_format_1_predict_as_they_did(tmp_path):
-    shutil.unpack_archive(FIXTURE, tmp_path)
+@pytest.mark.parametrize(("version", "models"), [(1, 9), (2, 3)])
+def test_models_of_each_format_predict_as_they_did(version, models, tmp_path):
+    shutil.unpack_archive(FIXTURE.with_name(f"models_v{version}.zip"), tmp_path)
     recorded = json.loads((tmp_path / "expected.json").read_text())
     rows = pa.Table.from_pylist(recorded.pop("rows"))
-    assert len(recorded) == 9
+    assert len(recorded) == models
     for name, expected in recorded.items():
         assert run(scoring(rows, name), folder=tmp_path).column("m", "prediction") == pytest.approx(expected), name
 
