@@ -90,6 +90,7 @@ def test_output_is_the_same_for_every_k_and_batch_size(case, tmp_path):
 
 
 @every_case
+@pytest.mark.slow
 def test_input_is_left_alone(case, tmp_path):
     check_input_is_left_alone(case, tmp_path)
 
@@ -108,6 +109,7 @@ def test_empty_input_gives_empty_output(case, tmp_path):
 
 
 @every_case
+@pytest.mark.slow
 def test_looking_at_a_box_changes_nothing(case, tmp_path):
     check_looking_changes_nothing(case, tmp_path)
 

@@ -111,6 +111,7 @@ def undeclared(folder, monkeypatch):
     return differences(saved, found[-1])
 
 
+@pytest.mark.slow
 @every_flow
 def test_a_restored_box_is_the_box_that_was_saved(name, tmp_path, monkeypatch):
     assert undeclared(scenes.lay_out(FLOWS[name], tmp_path / "it"), monkeypatch) == []

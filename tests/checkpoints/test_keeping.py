@@ -177,6 +177,7 @@ def test_a_quota_that_is_too_small_is_named(tmp_path):
     keeping.end(engine)
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_at_any_moment_leaves_the_outputs_of_an_unbroken_one(tmp_path):
     differing, kills, _ = crashes.trial("baskets", tmp_path, 2, random.Random(1), rows=6000, seconds=0.8)
     assert (differing, kills) == ([], 2)
@@ -215,6 +216,7 @@ class Sensor(Source):
         return {"rows": Batch(pa.record_batch(columns, schema=self.streams["rows"].schema), numbers * 40_000)}
 
 
+@pytest.mark.slow
 def test_thirty_days_take_no_more_memory_or_disk_than_fifteen(tmp_path):
     flow = {
         "rows": box("sensor"),

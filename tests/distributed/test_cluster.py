@@ -90,6 +90,7 @@ def started(flow, cluster, **options):
         run.join()
 
 
+@pytest.mark.slow
 def test_a_file_is_sorted_and_joined_whole_on_another_worker(cluster, tmp_path):
     lines = "".join(f"{at},2025-03-{1 + at * 7 % 10:02}\n" for at in range(3000))
     boxes = {
@@ -107,6 +108,7 @@ def test_a_file_is_sorted_and_joined_whole_on_another_worker(cluster, tmp_path):
     ] * 10
 
 
+@pytest.mark.slow
 def test_members_and_counting_are_shared_with_an_idle_worker_and_change_nothing(cluster, tmp_path, monkeypatch):
     from workbench.distributed.attempt import Attempt
 
@@ -208,6 +210,7 @@ def test_a_finished_last_line_and_a_fresh_start_double_no_appended_row(cluster, 
         assert (tmp_path / "out.csv").read_text().split() == ["a,b", "1,20", "3,40", last.strip()]
 
 
+@pytest.mark.slow
 def test_outputs_are_the_local_ones_after_moves_a_stop_and_the_death_of_a_worker(cluster, tmp_path, monkeypatch):
     def boxes(**pace):
         return {

@@ -226,6 +226,7 @@ def test_what_cannot_be_watched_is_refused_with_the_cure(it, words):
     assert words in "".join(problems(boxes))
 
 
+@pytest.mark.slow
 def test_changes_are_marked_on_the_curves_of_models_of_the_same_source_only():
     boxes = {name: box("generate_classes", rows=6000, drift=3000, rate=1000) for name in ("a", "b")}
     boxes |= {"model": box("naive_bayes", "a"), "other": box("naive_bayes", "b"), "watch": box("cusum", "model")}

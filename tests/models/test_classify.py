@@ -275,6 +275,7 @@ def test_a_column_left_empty_in_the_file_to_classify_is_missing_values(tmp_path)
 
 
 @pytest.mark.parametrize("model", ["naive_bayes", "bagging"])
+@pytest.mark.slow
 def test_a_costly_batch_is_spread_over_steps_with_the_same_result(model):
     boxes = {"g": box("generate_classes", rows=2500, classes=100, numbers=200), "m": box(model, "g")}
     outcome = run(boxes)

@@ -25,6 +25,7 @@ Y = X @ [1, 0.01, 100]
 def test_a_scikit_learn_classifier_predicts_as_it_does_alone():
     label = (np.sign(Y[0]) * Y < 0).astype(int)
     rows, using = as_table(X, label.astype(str)), {"arguments": {"n_estimators": "7"}, "seed": 3, "standardize": False}
+    using["shuffle_training"] = False
     found = learn_then_classify(rows[:500], rows[500:], "scikit_learn", estimator="RandomForestClassifier", **using)
     peer = RandomForestClassifier(7, random_state=3).fit(X[:500], label[:500])
     assert found["confidence"].to_pylist() == peer.predict_proba(X[500:]).max(axis=1).tolist()

@@ -120,6 +120,7 @@ def check_against_brute_force(seeds):
     return fruitful
 
 
+@pytest.mark.slow
 def test_random_patterns_and_conditions_match_as_brute_force_does():
     assert check_against_brute_force(range(45 * ROUNDS)) > 25 * ROUNDS
 

@@ -71,6 +71,7 @@ def test_at_any_budget_no_flow_is_stuck_and_no_row_is_lost_or_moved(monkeypatch)
     assert sum(on_disk > 0 for _, on_disk in results.values()) >= len(results) * 2 / 3, "too few spilled to test it"
 
 
+@pytest.mark.slow
 def test_nor_when_the_disk_has_little_room():
     assert not any(differs_through_a_spill(seed, Disk(limit=300_000))[0] for seed in range(sized(3, 6)))
 

@@ -71,13 +71,13 @@ def table(tmp_path):
     return tmp_path / "sales.2024.csv"
 
 
-def test_accuracy_over_time_takes_five_gestures(analyst, table):
+def test_a_models_score_over_time_takes_five_gestures(analyst, table):
     drop_file(analyst, table)
     pick(analyst, pull(analyst, "sales"), "naive_bayes")
     analyst.qtbot.mouseClick(analyst.tab.charts.measure, analyst.left)
     analyst.press("run")
     analyst.wait_for("done")
-    curve = analyst.tab.charts.precision.view.lines["naive_bayes", "accuracy"].points
+    curve = analyst.tab.charts.precision.view.lines["naive_bayes", "precision"].points
     assert len(curve) > 1 and curve[-1, 1] > 0.95
 
 

@@ -114,6 +114,7 @@ sys.exit(open_window(Path(sys.argv[1]), lambda window: window.tabs.tab.edit_menu
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it moves the settings by XDG_CONFIG_HOME")
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])
+@pytest.mark.slow
 def test_unsaved_work_comes_back_after_the_process_is_killed(new_analyst, tmp_path, how):
     (path := tmp_path / "mine.json").write_text(saved := json.dumps({"mmdl": 1, "boxes": ENDLESS}))
     analyst, environment = new_analyst(), os.environ | {"XDG_CONFIG_HOME": str(tmp_path / "settings")}

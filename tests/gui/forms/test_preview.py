@@ -74,6 +74,7 @@ def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
         analyst.wait(lambda: boxes["in"].face.count == "1 rejected of 2")
 
 
+@pytest.mark.slow
 def test_a_file_of_five_million_rows_is_previewed_run_and_stopped(analyst, tmp_path):
     (tmp_path / "x.csv").write_text("x,class\n" + "1,a\n2,b\n" * 2_500_000)
     analyst.open(
