@@ -64,7 +64,16 @@ class Connects:
     is_networked = False
     """What the box `uses` are addresses, which a flow from elsewhere may not use unasked."""
     link = ""
-    """The state of the connection, in a word or two."""
+    """The state of the connection, in a word or two. Any thread may set it.
+
+    While there is none it must be "connecting", or end in "retrying", as in "cut off; retrying". The window, the log,
+    the metrics and the health check all go by that.
+    """
+
+
+def is_down(link: str) -> bool:
+    """Whether the `link` of a box that `Connects` says that it has no connection."""
+    return link == "connecting" or link.endswith("retrying")
 
 
 class Ticks:
