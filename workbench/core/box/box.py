@@ -18,6 +18,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
+import pyarrow as pa
+
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
@@ -103,7 +105,10 @@ class Stopped(BaseException):
 
 @dataclass(frozen=True)
 class Site:
-    """Where a box stands in its flow. `sources` names the source behind each input; `wired`, the outputs in use."""
+    """Where a box stands in its flow. `sources` names the source behind each input; `wired`, the outputs in use.
+
+    `first_rows` reads those of the source behind an input, if it ends. Boxes in between may have changed them.
+    """
 
     name: str
     folder: Path
@@ -112,6 +117,7 @@ class Site:
     sources: Mapping[str, str] = field(default_factory=dict)
     wired: frozenset[str] = frozenset()
     occasion: Occasion = RUN
+    first_rows: Callable[[str], pa.Table | None] = field(default=lambda port: None, compare=False)
 
     @property
     def has_one_source(self) -> bool:

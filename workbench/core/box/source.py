@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Self
 
+import pyarrow as pa
+
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Box, P
 from workbench.core.box.pacing import Pace, PacedParams
@@ -79,6 +81,10 @@ class Source(Box[P]):
     def preview(self) -> list[Table]:
         """The source's first rows, those rejected among them and the values that did not fit, found without a run."""
         return []
+
+    def first_rows(self) -> pa.Table | None:
+        """The rows of the preview, for guesses. It changes nothing, even during a run."""
+        return None
 
     @property
     def is_spent(self) -> bool:

@@ -205,7 +205,10 @@ def _build(name: str, plan: Plan) -> None:
         return
     wired = frozenset(plan.wired_outputs.get(name, ()))
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
-    site = Site(name, flow.folder, catalog, inputs, sources, wired, plan.occasion)
+    behind = {port: plan.boxes[source] for port, source in sources.items()}
+    site = Site(
+        name, flow.folder, catalog, inputs, sources, wired, plan.occasion, functools.partial(_first_rows, behind)
+    )
     box = plan.boxes[name] = plan.make(box_type, params, site)
     plan.wiring[name] = wiring | {
         port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()
@@ -217,6 +220,10 @@ def _build(name: str, plan: Plan) -> None:
     except BoxError:
         del plan.boxes[name]
         raise
+
+
+def _first_rows(behind: Mapping[str, Box[Any]], port: str) -> pa.Table | None:
+    return source.first_rows() if isinstance(source := behind[port], Source) else None
 
 
 def _check_in_step(box: Box[Any], plan: Plan) -> None:
@@ -252,7 +259,9 @@ def _completed(name: str, output: str, plan: Plan) -> Stream:
         endless, live = any(stream.endless for stream in inputs), any(stream.live for stream in inputs)
     spelt = name if output == box.outputs[0].name else f"{name}.{output}"
     sides = box.streams[output].sides.union(*(stream.sides for stream in box.site.inputs.values()))
-    box.streams[output] = replace(box.streams[output], name=spelt, endless=endless, live=live, sides=sides)
+    stream, given = box.streams[output], (it.keys for it in box.site.inputs.values())
+    keys = stream.keys or next((it for it in given if it and set(it) <= set(stream.schema.names)), ())
+    box.streams[output] = replace(stream, name=spelt, endless=endless, live=live, sides=sides, keys=keys)
     return box.streams[output]
 
 

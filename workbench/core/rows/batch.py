@@ -43,6 +43,7 @@ class Stream:
     `charted` names the columns to draw on the precision chart, and `of` the model that they describe.
     Predictions that come before their labels name the stream that they are `scored_as`.
     `time` names the column that says when each row happened. Rows that have lost it may carry a `hidden_time`.
+    `keys` names the columns that tell its series apart, if the box that made it went `by` some.
     `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
     `sides` has each box that set the rows apart as one side of a holdout, and its output. The compiler passes them on.
     The compiler fills in `name` (as an `on` would spell it), `endless`, and `live` for rows that come when they will.
@@ -57,6 +58,7 @@ class Stream:
     scored_as: str = ""
     time: str | None = None
     hidden_time: pa.DataType | None = None
+    keys: tuple[str, ...] = ()
     draws: int = 0
     sides: frozenset[tuple[str, str]] = frozenset()
     name: str = ""

@@ -132,8 +132,8 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
         keys = [stream.schema.field(name) for name in self._by]
         renamed = list(followed_by([*own, *windows.columns], keys))[len(own) + len(windows.columns) :]
         self._schema, self._key_schema = pa.schema([*renamed, *own, *windows.columns]), pa.schema(keys)
-        bounds = tuple(column.name for column in windows.columns)
-        self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=windows.time)
+        bounds, names = (tuple(column.name for column in it) for it in (windows.columns, renamed))
+        self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=windows.time, keys=names)
         self.streams["late"] = replace(stream, kind=Kind.ROWS, about=None, charted=())
         # A last window of rows may begin in the middle of a pane.
         self._keeps_rows = bool(self._shares or windows.rows)

@@ -228,10 +228,15 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         return True
 
     def beginning(self) -> list[str]:
-        if self._is_pipe or self.params.start == "end":
-            return []
+        rows = None if self._is_pipe or self.params.start == "end" else self._start()
+        return [] if rows is None else [digest(*row) for row in zip(*map(to_show, rows.columns), strict=True)]
+
+    def first_rows(self) -> pa.Table | None:
+        return None if self.live else self._start()
+
+    def _start(self) -> pa.Table | None:
         tables = ReadFile(self.params, self.site, is_preview=True).preview()  # this one may be in mid-read
-        return [digest(*row) for row in zip(*map(to_show, tables[0].rows.columns), strict=True)] if tables else []
+        return tables[0].table() if tables else None
 
     def open(self) -> None:
         super().open()
