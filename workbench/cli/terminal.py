@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from workbench.core.base import figures
 from workbench.core.base.errors import Problem
-from workbench.core.box.views import Table
+from workbench.core.box.views import ByKey, Table
 from workbench.core.rows.columns import ARROW, holds_rules, is_number, to_show
 from workbench.core.run.snapshot import Phase, Snapshot, State
 
@@ -121,6 +121,8 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
         for view in last.views[name]:
             if isinstance(view, Table) and view.is_result and view.rows.num_rows:
                 _print_table(view)
+            elif isinstance(view, ByKey):
+                _print_table(Table(view.title, view.rows))
     for name in last.waiting:
         print(plain(f"{name}: did not start, because no row came"))
     if last.state is State.STOPPED:

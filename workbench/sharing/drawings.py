@@ -10,11 +10,22 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.core.base.kernels import Floats2
-from workbench.core.box.views import CHANGE_COLOUR, COLOURS, Curves, Drawn, Histogram, RulePlot, Scatter
+from workbench.core.base.kernels import Floats, Floats2
+from workbench.core.box.views import (
+    ALARM_COLOUR,
+    CHANGE_COLOUR,
+    COLOURS,
+    Curves,
+    Drawn,
+    Histogram,
+    OverTime,
+    RulePlot,
+    Scatter,
+)
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -48,6 +59,8 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
         axes.yaxis.set_major_formatter(FuncFormatter(_tick))
         if isinstance(view, Curves):
             _curves(view, axes)
+        elif isinstance(view, OverTime):
+            _over_time(view, axes)
         elif isinstance(view, Scatter):
             view = view if columns or len(view.columns) < 3 else view.projected(view.plane())
             _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
@@ -107,6 +120,27 @@ def _curves(view: Curves, axes: Axes) -> None:
     axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))
     axes.locator_params("x", nbins=5)
+    _legend(axes, named)
+
+
+def _over_time(view: OverTime, axes: Axes) -> None:
+    def placed(x: Floats) -> Any:
+        return (x * 1e6).astype("datetime64[us]") if view.is_timed else x
+
+    x, y = view.line()
+    named: list[tuple[Any, str]] = [(axes.plot(placed(x), y, color=COLOURS[0], linewidth=0.7)[0], view.column)]
+    for (x, expected, low, high), colour, label in ((view.band().T, 6, "expected"), (view.ahead.T, 1, "forecast")):
+        if len(x):
+            axes.fill_between(placed(x), low, high, color=COLOURS[colour], alpha=0.25, linewidth=0)
+            named.append((axes.plot(placed(x), expected, color=COLOURS[colour], linewidth=1, zorder=1)[0], label))
+    if view.marks:
+        x, y = np.array([mark[:2] for mark in view.marks]).T
+        named.append((axes.scatter(placed(x), y, s=40, fc="none", ec=ALARM_COLOUR, zorder=3), view.marks_are))
+    if view.is_timed:
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        axes.set(xlabel="row")
     _legend(axes, named)
 
 

@@ -15,7 +15,19 @@ import pyarrow as pa
 from workbench.catalog import catalog_of
 from workbench.core.base import figures
 from workbench.core.box.box import Site
-from workbench.core.box.views import Confusion, Curves, Drawn, Histogram, RulePlot, Scatter, Table, Tree, View
+from workbench.core.box.views import (
+    ByKey,
+    Confusion,
+    Curves,
+    Drawn,
+    Histogram,
+    OverTime,
+    RulePlot,
+    Scatter,
+    Table,
+    Tree,
+    View,
+)
 from workbench.core.flow.flow import Flow
 from workbench.core.rows.columns import is_number, to_show
 from workbench.core.run import charts
@@ -26,6 +38,7 @@ OUTPUT_ROWS = 100
 TABLE_ROWS = 1000
 _COLUMNS = 50
 _HISTOGRAMS = 12
+_KEYS = 4
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -109,8 +122,12 @@ def _views(views: Iterable[View]) -> str:
 
 
 def _parts(view: View) -> Iterator[str]:
-    if isinstance(view, Curves | Scatter | RulePlot):
+    if isinstance(view, Curves | OverTime | Scatter | RulePlot):
         yield _drawing(view, ())
+    elif isinstance(view, ByKey):
+        yield _table(Table(view.title, view.rows, earlier=view.keys - len(view.rows)))
+        for key, own in zip(_cells(view.rows[:_KEYS]), view.views, strict=False):
+            yield from _parts(replace(own, title=key[0]))
     elif isinstance(view, Histogram):
         yield from (_drawing(view, [column]) for column in islice(view.columns, _HISTOGRAMS))
     elif isinstance(view, Tree):

@@ -73,7 +73,7 @@ def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -
         return named
     (rows,), time = first.combine_chunks().to_batches(), time_column(stream)
     seen = [name for name in candidates if name in rows.schema.names]
-    if time in rows.schema.names and _distinct(rows, [time]) < 0.75 * len(rows):
+    if time and time in rows.schema.names and _distinct(rows, [time]) < 0.75 * len(rows):
         recurring = [name for name in seen if _distinct(rows, [time]) < 3 or _distinct(rows, [name]) < len(rows)]
         for names in itertools.chain(*(itertools.combinations(recurring, size) for size in (1, 2))):
             if _distinct(rows, [time, *names]) > 0.98 * len(rows) and _are_regular(rows, time, names):

@@ -4,7 +4,7 @@ Each can give all that it shows as a table, which is how it is exported.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from workbench.core.base.figures import cell
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2
 from workbench.core.base.state import Field, stateful
-from workbench.core.rows.columns import followed_by
+from workbench.core.rows.columns import TIME, followed_by
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
 """Okabe and Ito's colours, which people with colour blindness can tell apart."""
@@ -22,9 +22,10 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8
 SHADES = ("#5560c8", "#1f8fb0", "#3aa868", "#e69f00", "#d5401f")
 """Shades from low to high, for a light ground or a dark one."""
 
-CHANGE_COLOUR = "#9470dc"
+CHANGE_COLOUR, ALARM_COLOUR = "#9470dc", "#d5401f"
 
 MOST_PLOTTED = 5000
+MOST_KEYS = 250
 
 _PROJECTION_ROUNDS = 12
 
@@ -82,6 +83,42 @@ class Curves:
         owners = np.repeat(np.arange(len(lines)), [len(line.points) for line in lines])
         columns = [labels.take(owners), pa.array(x), pa.array(y * self.scale, from_pandas=True)]
         return pa.table(columns, names=["curve", self.x_label, f"value ({self.unit})" if self.unit else "value"])
+
+
+@dataclass(frozen=True)
+class OverTime:
+    """A series by its time, in seconds since 1970 on the wall clock, or else by row.
+
+    A line of `points` is a stretch of rows: its x, the least and greatest value, and the expected value, low and high.
+    A line of `ahead` is an x with those last three. Each of the `marks` is an x, a value, and what happened there.
+    """
+
+    title: str
+    column: str
+    is_timed: bool
+    points: Floats2
+    ahead: Floats2 = field(default_factory=lambda: np.empty((0, 4)))
+    marks: tuple[tuple[float, float, str], ...] = ()
+    marks_are: str = "incident"
+
+    def line(self) -> tuple[Floats, Floats]:
+        """The x and y of a line through both extremes of each stretch, so that no spike is thinned away."""
+        x, least, greatest = self.points[:, :3].T
+        rises = np.diff(least + greatest, prepend=0) >= 0
+        return x.repeat(2), np.where(rises, (least, greatest), (greatest, least)).T.ravel()
+
+    def band(self) -> Floats2:
+        """Each x that has an expected value, with that, the low and the high."""
+        return self.points[:, [0, 3, 4, 5]][~np.isnan(self.points[:, 3])]
+
+    def spell(self, x: float) -> str:
+        return str(np.datetime64(round(x), "s")).replace("T", " ") if self.is_timed else f"row {x:,.0f}"
+
+    def table(self) -> pa.Table:
+        x, *values = np.vstack((self.points, np.insert(self.ahead, [1, 1], np.nan, axis=1))).T
+        first = {"time": pa.array((x * 1e6).astype(np.int64), TIME)} if self.is_timed else {"row": x.astype(np.int64)}
+        names = ("least", "greatest", "expected", "low", "high")
+        return pa.table(first | {name: pa.array(it, from_pandas=True) for name, it in zip(names, values, strict=True)})
 
 
 @dataclass(frozen=True)
@@ -235,10 +272,27 @@ class Confusion:
         )
 
 
-Drawn = Curves | Scatter | RulePlot | Histogram
+Drawn = Curves | OverTime | Scatter | RulePlot | Histogram
 """The views that can be exported as pictures."""
 
-View = Table | Drawn | Tree | Confusion
+
+@dataclass(frozen=True)
+class ByKey:
+    """A row for each of up to MOST_KEYS of a box's `keys`, the worst first. The first column names the key.
+
+    `views` has one view for each of the first rows.
+    """
+
+    title: str
+    rows: pa.RecordBatch
+    views: tuple["View", ...]
+    keys: int
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches([self.rows])
+
+
+View = Table | Drawn | Tree | Confusion | ByKey
 
 
 @stateful("series")

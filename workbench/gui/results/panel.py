@@ -6,11 +6,13 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
-from workbench.core.box.views import Confusion, Curves, Histogram, RulePlot, Scatter, Table, Tree, View
+from workbench.core.box.views import ByKey, Confusion, Curves, Histogram, OverTime, RulePlot, Scatter, Table, Tree, View
+from workbench.gui.results.by_key import ByKeyPane
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
 from workbench.gui.results.histogram import HistogramPane
+from workbench.gui.results.over_time import OverTimePane
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.rule_plot import RulePlotPane
 from workbench.gui.results.scatter import ScatterPane
@@ -21,6 +23,8 @@ from workbench.gui.widgets import theme
 _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Table: TablePane,
     Curves: CurvesPane,
+    OverTime: OverTimePane,
+    ByKey: lambda: ByKeyPane(_PANES),
     Scatter: ScatterPane,
     RulePlot: RulePlotPane,
     Histogram: HistogramPane,

@@ -29,8 +29,10 @@ class Plot(pg.PlotWidget):
     recoloured = Signal()
     plotItem: pg.PlotItem = None
 
-    def __init__(self) -> None:
-        super().__init__(enableMenu=False, axisItems={side: _Axis(side) for side in _SIDES})
+    def __init__(self, *, is_timed: bool = False) -> None:
+        """If it `is_timed`, x is in seconds since 1970 on the wall clock."""
+        axes = {side: _Axis(side) for side in _SIDES} | ({"bottom": pg.DateAxisItem(utcOffset=0)} if is_timed else {})
+        super().__init__(enableMenu=False, axisItems=axes)
         self.pointer: QPointF | None = None
         self.hideButtons()
         self.plotItem.hideAxis("right")

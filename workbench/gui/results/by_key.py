@@ -1,0 +1,67 @@
+"""A box's keys, the worst first, beside the view of the one that is chosen."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from PySide6.QtCore import QModelIndex, QSignalBlocker, Qt
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
+
+from workbench.core.base.figures import count
+from workbench.core.box.views import ByKey
+from workbench.gui.results.export import Offer, as_data
+from workbench.gui.results.pane import Pane
+from workbench.gui.widgets import theme
+from workbench.gui.widgets.grid import RowGrid
+
+
+class ByKeyPane(Pane[ByKey]):
+    """It shows the worst key until the analyst chooses one, and then follows that one up and down the list."""
+
+    def __init__(self, makers: Mapping[type, Callable[[], Pane[Any]]]) -> None:
+        super().__init__()
+        self.grid, self.count = RowGrid(), theme.label(role=theme.MUTED, wraps=False, points=-1)
+        self.pane: Pane[Any] | None = None
+        self._makers, self._panes = makers, dict[type, Pane[Any]]()
+        self._chosen: object = None
+        self._stack = QStackedWidget()
+        self._stack.addWidget(QWidget())
+        self.grid.setSelectionMode(RowGrid.SelectionMode.SingleSelection)
+        self.grid.selectionModel().currentRowChanged.connect(self._choose)
+        self._halves = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False)
+        self._halves.addWidget(theme.stack(QWidget(), (self.grid, 1), (self.count, 0)))
+        self._halves.addWidget(self._stack)
+        self._halves.setSizes([3000, 7000])
+        self.column.addWidget(self._halves)
+
+    def start_afresh(self, *, is_running: bool) -> None:
+        self._chosen = None
+        for pane in self._panes.values():
+            pane.start_afresh(is_running=is_running)
+
+    def offers(self) -> list[Offer]:
+        keys = [as_data(self.view.title, self.view.table, "The list of keys…")] if self.view else []
+        return keys + (self.pane.offers() if self.pane else [])
+
+    def draw(self, view: ByKey) -> None:
+        keys = view.rows.column(0).to_pylist()
+        row = keys.index(self._chosen) if self._chosen in keys else 0
+        self.grid.show_rows(view.table())
+        if self.grid.currentIndex().row() != row:
+            with QSignalBlocker(self.grid.selectionModel()):
+                self.grid.selectRow(row)
+        self.count.setText(
+            count(view.keys, "key") if len(keys) == view.keys else f"{len(keys):,} of {view.keys:,} keys"
+        )
+        own = view.views[row] if row < len(view.views) else None
+        if own is not None and type(own) not in self._panes:
+            self._stack.addWidget(self._panes.setdefault(type(own), self._makers[type(own)]()))
+        self.pane = self._panes.get(type(own))
+        self._stack.setCurrentWidget(self.pane or self._stack.widget(0))
+        if self.pane is not None:
+            self.pane.show_view(own)
+
+    def _choose(self, current: QModelIndex) -> None:
+        if self.view is not None and current.isValid() and self.grid.hasFocus():
+            self.start_afresh(is_running=False)
+            self._chosen = self.view.rows.column(0)[current.row()].as_py()
+            self.redraw()
