@@ -10,7 +10,6 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -32,6 +31,7 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "workbench",
     "font.size": 9,
+    "date.converter": "concise",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
@@ -136,10 +136,7 @@ def _over_time(view: OverTime, axes: Axes) -> None:
     if view.marks:
         x, y = np.array([mark[:2] for mark in view.marks]).T
         named.append((axes.scatter(placed(x), y, s=40, fc="none", ec=ALARM_COLOUR, zorder=3), view.marks_are))
-    if view.is_timed:
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    else:
+    if not view.is_timed:
         axes.set(xlabel="row")
     _legend(axes, named)
 

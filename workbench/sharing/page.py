@@ -125,7 +125,7 @@ def _parts(view: View) -> Iterator[str]:
     if isinstance(view, Curves | OverTime | Scatter | RulePlot):
         yield _drawing(view, ())
     elif isinstance(view, ByKey):
-        yield _table(Table(view.title, view.rows, earlier=view.keys - len(view.rows)))
+        yield _table(Table(view.title, view.rows))
         for key, own in zip(_cells(view.rows[:_KEYS]), view.views, strict=False):
             yield from _parts(replace(own, title=key[0]))
     elif isinstance(view, Histogram):

@@ -23,8 +23,8 @@ class ByKeyPane(Pane[ByKey]):
         self.pane: Pane[Any] | None = None
         self._makers, self._panes = makers, dict[type, Pane[Any]]()
         self._chosen: object = None
-        self._stack = QStackedWidget()
-        self._stack.addWidget(QWidget())
+        self._stack, self._blank = QStackedWidget(), QWidget()
+        self._stack.addWidget(self._blank)
         self.grid.setSelectionMode(RowGrid.SelectionMode.SingleSelection)
         self.grid.selectionModel().currentRowChanged.connect(self._choose)
         self._halves = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False)
@@ -49,19 +49,17 @@ class ByKeyPane(Pane[ByKey]):
         if self.grid.currentIndex().row() != row:
             with QSignalBlocker(self.grid.selectionModel()):
                 self.grid.selectRow(row)
-        self.count.setText(
-            count(view.keys, "key") if len(keys) == view.keys else f"{len(keys):,} of {view.keys:,} keys"
-        )
+        self.count.setText((f"{len(keys):,} of " if len(keys) < view.keys else "") + count(view.keys, "key"))
         own = view.views[row] if row < len(view.views) else None
         if own is not None and type(own) not in self._panes:
             self._stack.addWidget(self._panes.setdefault(type(own), self._makers[type(own)]()))
         self.pane = self._panes.get(type(own))
-        self._stack.setCurrentWidget(self.pane or self._stack.widget(0))
+        self._stack.setCurrentWidget(self.pane or self._blank)
         if self.pane is not None:
             self.pane.show_view(own)
 
     def _choose(self, current: QModelIndex) -> None:
-        if self.view is not None and current.isValid() and self.grid.hasFocus():
+        if self.view is not None and current.isValid():
             self.start_afresh(is_running=False)
             self._chosen = self.view.rows.column(0)[current.row()].as_py()
             self.redraw()
