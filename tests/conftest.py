@@ -1,8 +1,11 @@
 import gc
+import json
 import os
 import sys
 import threading
+import uuid
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -35,11 +38,49 @@ def kernels_shared_out(request, tmp_path_factory):
                 load_kernels(module)
 
 
+@pytest.fixture(autouse=True)
+def own_settings(tmp_path_factory, monkeypatch):
+    """No test sees the secrets or the leave of the user, or of another test."""
+    folder = tmp_path_factory.getbasetemp() / "settings" / uuid.uuid4().hex
+    monkeypatch.setenv("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME", str(folder))
+
+
 @pytest.fixture
 def data():
     if not os.environ.get("WORKBENCH_DATA"):
         pytest.skip("WORKBENCH_DATA does not name a folder of public data sets")
     return Path(os.environ["WORKBENCH_DATA"]).absolute()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A web server on loopback. It answers with each of `statuses` in turn, and then with 200."""
+    monkeypatch.setattr("workbench.streams.alerts.webhook.PAUSES", (0.01, 0.01))
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            it.posts.append((self.path, self.headers["Content-Type"], body))
+            it.may_answer.wait(10)
+            self.send_response(it.statuses.pop(0) if it.statuses else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as it:
+        it.posts, it.statuses, it.may_answer, it.address = (
+            [],
+            [],
+            threading.Event(),
+            f"http://127.0.0.1:{it.server_port}",
+        )
+        it.may_answer.set()
+        threading.Thread(target=it.serve_forever, args=(0.01,)).start()
+        yield it
+        it.may_answer.set()
+        it.shutdown()
 
 
 @pytest.fixture

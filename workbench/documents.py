@@ -1,8 +1,12 @@
 """Flows in files, as JSON or as MMDL text."""
 
+import zipfile
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import FlowError
@@ -14,6 +18,8 @@ from workbench.core.sql.tokens import ClauseError
 from workbench.lang.cursor import located
 from workbench.lang.reading import SUFFIX, read_text
 from workbench.lang.writing import write_text
+
+ARCHIVED_NAME, ARCHIVE_MARK = "flow.json", b"stream-mining-workbench archive"
 
 
 def is_text(path: Path) -> bool:
@@ -50,7 +56,17 @@ def load_with_text(path: Path, more: Catalog | None = None) -> Loaded:
         if path.suffix.lower() in (".json", SUFFIX) or not path.is_file() or looks_like_flow(path):
             raise
         raise FlowError(f"{error}. If it is data, read it with a read_file box, or drop it on the window") from None
-    return Loaded(flow, next(iter(texts), None))
+    return Loaded(replace(flow, from_archive=True) if _is_unzipped(path) else flow, next(iter(texts), None))
+
+
+def _is_unzipped(path: Path) -> bool:
+    """Version 0.1 did not mark the flows in its archives, but such an archive may still lie beside its flow."""
+    folder = path.absolute().parent
+    for archive in (*folder.glob("*.zip"), *folder.parent.glob("*.zip")) if path.name == ARCHIVED_NAME else ():
+        with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(archive) as packed:
+            if packed.comment.startswith(ARCHIVE_MARK) and crc32(path.read_bytes()) == packed.getinfo(path.name).CRC:
+                return True
+    return False
 
 
 def from_text(text: str, folder: Path, more: Catalog | None = None) -> Flow:

@@ -27,6 +27,7 @@ def flow_schema(catalog: Catalog) -> Schema:
     flow = {
         "mmdl": {"description": "The format version.", "type": "integer", "minimum": 1, "maximum": FORMAT_VERSION},
         "name": _TEXT,
+        "from_archive": {"description": "It was packed for sharing, and needs leave to run.", "type": "boolean"},
         "k": {"type": "integer", "minimum": 0, "maximum": MAX_K},
         "policy": {"enum": list(map(str, Policy))},
         "respond_within_ms": {"type": ["integer", "null"], "minimum": 1, "maximum": MAX_RESPONSE_MS},

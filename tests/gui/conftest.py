@@ -1,6 +1,7 @@
 """A window, and an analyst who works it with mouse and key events."""
 
 import json
+import os
 
 import pytest
 
@@ -134,6 +135,7 @@ def new_analyst(qtbot, tmp_path, monkeypatch):
     for dialog in (QMessageBox, QDialog):
         monkeypatch.setattr(dialog, "exec", lambda it: pytest.fail(f"unexpected: {getattr(it, 'text', list)()}"))
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path / "settings"))
+    monkeypatch.setenv("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME", str(tmp_path / "settings"))
     yield open_window
     for window in windows:
         window.close_unasked()

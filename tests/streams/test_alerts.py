@@ -1,50 +1,16 @@
 import csv
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, run, running, send, timed
-from workbench.streams.alerts import webhook
 
 HEAT = timed([0, 10, 20, 59, 60, 61, 200], room=list("abaabab"), temp=[50, 51, 20, 52, 53, 54, None])
 
 
 def alerts(outcome):
     return [alert.text for alert in outcome.engine.alerts]
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """On loopback. It answers with each of `statuses` in turn, and then with 200."""
-    monkeypatch.setattr(webhook, "PAUSES", (0.01, 0.01))
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            it.posts.append((self.path, self.headers["Content-Type"], body))
-            it.may_answer.wait(10)
-            self.send_response(it.statuses.pop(0) if it.statuses else 200)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as it:
-        it.posts, it.statuses, it.may_answer, it.address = (
-            [],
-            [],
-            threading.Event(),
-            f"http://127.0.0.1:{it.server_port}",
-        )
-        it.may_answer.set()
-        threading.Thread(target=it.serve_forever, args=(0.01,)).start()
-        yield it
-        it.may_answer.set()
-        it.shutdown()
 
 
 @pytest.mark.parametrize("batch_rows", [1, 100])

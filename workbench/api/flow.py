@@ -39,6 +39,7 @@ class Flow:
             self._adopt(box)
         empty = {"mmdl": flow_file.FORMAT_VERSION, "boxes": {}}
         self._flow = loading.load(empty if source is None else source, self._own)
+        self._stranger = loading.stranger_in(source, self._flow)
 
     def __repr__(self) -> str:
         return f"<Flow: {', '.join(self._flow.boxes) or 'no boxes'}>"
@@ -122,7 +123,9 @@ class Flow:
                 raise FlowError(f'a stream is named by text, such as "bayes" or "bayes.model", not by {stream!r}')
         read = {arrow.source for arrow in flow.arrows(catalog)}
         giving = [name for name, spec in flow.boxes.items() if spec.run in catalog and catalog[spec.run].outputs]
-        tapped = TappedFlow(flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows)
+        tapped = TappedFlow(
+            flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows, self._stranger
+        )
         for name, data in self._fed.items():
             try:
                 data.prepare()
@@ -138,9 +141,8 @@ def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[s
     folder. Raises FlowError if the flow is wrong, and RunError if the run fails.
     """
     loaded = loading.load(flow, {})
-    return (
-        TappedFlow(loaded, loading.catalog_for(loaded, {}), (), k, DEFAULT_BATCH_ROWS).collect(keep_going=False).report
-    )
+    catalog, stranger = loading.catalog_for(loaded, {}), loading.stranger_in(flow, loaded)
+    return TappedFlow(loaded, catalog, (), k, DEFAULT_BATCH_ROWS, stranger).collect(keep_going=False).report
 
 
 def _feed_type(name: str) -> str:

@@ -10,7 +10,7 @@ from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import BoxError, FlowError
 from workbench.core.box.box import Catalog
-from workbench.core.flow import flow_file
+from workbench.core.flow import flow_file, trust
 from workbench.core.flow.flow import Flow
 from workbench.plugins import discovery
 from workbench.plugins.bases import Plugin
@@ -24,6 +24,12 @@ def load(flow: str | Path | Mapping[str, Any], own: Catalog) -> Flow:
         return flow_file.from_json(dict(flow), Path.cwd())
     _install_plugins()
     return documents.load(examples.locate(flow), own)
+
+
+def stranger_in(source: object, flow: Flow) -> trust.Stranger | None:
+    """`flow` is as it was loaded from `source`."""
+    is_foreign = isinstance(source, str | Path) and flow.from_archive and not trust.is_own(flow)
+    return trust.Stranger(Path(str(source)).absolute()) if is_foreign else None
 
 
 def catalog_for(flow: Flow, own: Catalog) -> Catalog:

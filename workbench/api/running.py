@@ -15,6 +15,7 @@ from workbench.core.box.params import Params
 from workbench.core.engine.engine import MAX_BATCH_ROWS
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import MAX_K, BoxSpec, Flow
+from workbench.core.flow.trust import Stranger
 from workbench.core.run.run import Run
 from workbench.core.run.snapshot import Snapshot, State, report
 
@@ -57,7 +58,15 @@ class Results(Mapping[str, pa.Table]):
 class TappedFlow:
     """A flow with a box on each wanted stream, ready to run once."""
 
-    def __init__(self, flow: Flow, catalog: Catalog, streams: Sequence[str], k: int | None, batch_rows: int) -> None:
+    def __init__(
+        self,
+        flow: Flow,
+        catalog: Catalog,
+        streams: Sequence[str],
+        k: int | None,
+        batch_rows: int,
+        stranger: Stranger | None,
+    ) -> None:
         if k is not None and not (isinstance(k, int) and 0 <= k <= MAX_K):
             raise FlowError(f"k must be a whole number from 0 to {MAX_K:,}")
         if not (isinstance(batch_rows, int) and 1 <= batch_rows <= MAX_BATCH_ROWS):
@@ -65,14 +74,14 @@ class TappedFlow:
         self._flow, self._catalog, self._batch_rows = flow.with_k(k), catalog, batch_rows
         self._taps = {flow.free_name(f"result {at}"): stream for at, stream in enumerate(dict.fromkeys(streams), 1)}
         self._schemas = {stream: pa.schema([]) for stream in streams}
-        self._has_lost_a_stream = False
+        self._has_lost_a_stream, self._stranger = False, stranger
 
     def collect(self, *, keep_going: bool) -> Results:
         def admit(plan: Plan) -> nullcontext[None]:
             for tap, stream in self._taps.items():
                 if tap in plan.boxes and plan.inputs[tap]["rows"].endless:
                     raise FlowError(f"{stream} never ends, so it cannot be one table; take it with stream()")
-            return nullcontext()
+            return self._admit(plan)
 
         batches: dict[str, list[pa.RecordBatch]] = {stream: [] for stream in self._schemas}
         last = self._run(lambda stream, rows: batches[stream].append(rows), admit=admit).execute()
@@ -83,7 +92,7 @@ class TappedFlow:
     def follow(self) -> Generator[tuple[str, pa.Table], None, None]:
         """Yield each stream's rows as they come. The engine waits while the caller is behind."""
         ready: BoundedQueue[tuple[str, pa.RecordBatch]] = BoundedQueue(_ROWS_AHEAD)
-        run = self._run(lambda stream, rows: ready.put((stream, rows), len(rows)))
+        run = self._run(lambda stream, rows: ready.put((stream, rows), len(rows)), admit=self._admit)
 
         def execute() -> None:
             try:
@@ -102,6 +111,9 @@ class TappedFlow:
             ready.close()
             thread.join()
         self._judged(run.snapshot, keep_going=False)
+
+    def _admit(self, plan: Plan) -> nullcontext[None]:
+        return self._stranger.admit(plan) if self._stranger else nullcontext()
 
     def _run(self, give: Callable[[str, pa.RecordBatch], object], **options: Any) -> Run:
         tapped = self

@@ -11,6 +11,7 @@ from typing import Any
 from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.cli import records, terminal
+from workbench.core.base.addresses import redacted
 from workbench.core.base.errors import FlowError, suggest
 from workbench.core.base.figures import count
 from workbench.core.base.files import same_file
@@ -30,13 +31,16 @@ _POLL_SECONDS = 0.2
 
 
 def load(name: str, settings: Sequence[str]) -> Flow:
+    return with_settings(documents.load(examples.locate(name)), settings)
+
+
+def with_settings(flow: Flow, settings: Sequence[str]) -> Flow:
     """A flow with its `--set` options applied."""
-    flow = documents.load(examples.locate(name))
     for setting in settings:
         where, equals, text = setting.partition("=")
         box, dot, key = where.partition(".")
         if not (equals and dot):
-            raise FlowError(f'--set takes BOX.PARAM=VALUE, not "{setting}"')
+            raise FlowError(f'--set takes BOX.PARAM=VALUE, not "{redacted(setting)}"')
         if box not in flow.boxes:
             raise FlowError(f'--set: no box named "{box}"{suggest(box, flow.boxes)}')
         box_type = catalog_of(flow).get(flow.boxes[box].run)

@@ -6,13 +6,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from workbench import examples
 from workbench.catalog import CATALOG
-from workbench.cli import commands, records, reference
+from workbench.cli import commands, leave, records, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
@@ -29,7 +30,7 @@ from workbench.plugins import discovery
 from workbench.schema import flow_schema
 from workbench.sharing.unpacking import is_archive
 
-_COMMANDS = ("run", "check", "boxes", "convert", "schema", "prepare")
+_COMMANDS = ("run", "check", "boxes", "convert", "schema", "prepare", "trust", "secret")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -71,9 +72,19 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     if options.command == "convert":
         return commands.convert(options.flow, options.out)
-    flow = commands.load(options.flow, options.set)
+    if options.command == "secret":
+        leave.secret(options.action, options.name, options.servers, in_clear=options.in_clear)
+        return 0
+    written, path = commands.load(options.flow, []), examples.locate(options.flow)
+    flow = commands.with_settings(written, options.set)
+    stranger = leave.stranger_in(written, path, flow)
+    if options.command == "trust":
+        leave.grant(flow, stranger, path)
+        return 0
     if options.command == "check":
         return commands.check(flow)
+    if stranger:
+        leave.ask(flow, stranger)
     terms = flow.with_k(options.k).terms
     terms = terms._replace(
         policy=Policy(options.policy or terms.policy),
@@ -88,6 +99,7 @@ def _dispatch(arguments: list[str]) -> int:
         batch_rows=options.batch,
         checkpoints=_checkpoints(options),
         spill=options.spill,
+        admit=stranger.admit if stranger else nullcontext,
     )
 
 
@@ -138,7 +150,7 @@ def _plugin_parser() -> argparse.ArgumentParser:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench",
-        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema,prepare} ...",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema,prepare,trust,secret} ...",
         parents=[_plugin_parser()],
         description="Mine data streams. Without a command, opens the window.",
         epilog=f"FLOW is a flow file, MMDL text or an example: {', '.join(examples.examples())}.",
@@ -147,7 +159,8 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(dest="command", required=True, prog="workbench")
     run = subparsers.add_parser("run", help="run a flow without a window", allow_abbrev=False)
     check = subparsers.add_parser("check", help="validate a flow, and list the files and addresses that it would touch")
-    for command in (run, check):
+    trust = subparsers.add_parser("trust", help="list what a flow from elsewhere would touch, and give it leave")
+    for command in (run, check, trust):
         command.add_argument("flow", metavar="FLOW", help="a flow file, or the name of an example")
         command.add_argument(
             "--set", action="append", default=[], metavar="BOX.PARAM=VALUE", help="change a parameter; repeatable"
@@ -178,7 +191,19 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write: .json or .mmdl")
     subparsers.add_parser("schema", help="print a JSON Schema for flow files")
     subparsers.add_parser("prepare", help="compile every box now, on all cores, so that no run has to wait")
+    _add_secret(subparsers.add_parser("secret", help="set, list or remove the secrets that flows refer to by name"))
     return parser
+
+
+def _add_secret(secret: argparse.ArgumentParser) -> None:
+    secret.set_defaults(name="", servers=None, in_clear=False)
+    actions = secret.add_subparsers(dest="action", required=True)
+    setting = actions.add_parser("set", help="store a secret, which is typed or comes on standard input")
+    setting.add_argument("--for", dest="servers", metavar="HOST:PORT", help="the server that a password is for")
+    setting.add_argument("--in-clear", action="store_true", help="let it leave this machine unencrypted")
+    for action in (setting, actions.add_parser("remove", help="forget a secret")):
+        action.add_argument("name", metavar="NAME")
+    actions.add_parser("list", help="list the secrets' names, and what each is for")
 
 
 def _add_unattended(run: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from workbench.core.base.addresses import redacted
 from workbench.core.base.figures import parse_duration
 from workbench.core.sql.tokens import ClauseError, Token, tokens_of
 
@@ -21,7 +22,7 @@ def place(text: str, offset: int) -> tuple[int, int]:
 
 
 def located(error: ClauseError, text: str) -> str:
-    return "line {}, column {}: {}".format(*place(text, error.offset), error)
+    return "line {}, column {}: {}".format(*place(text, error.offset), redacted(str(error)))
 
 
 def joined(parts: Iterable[Token | str]) -> str:

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from enum import StrEnum
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -16,6 +17,7 @@ from workbench.core.base.files import Replacement, portable, same_file
 from workbench.core.box.box import Site
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.flow_file import to_text
+from workbench.core.flow.withholding import without_secrets
 from workbench.sharing.progress import Progress, unwatched
 from workbench.sharing.samples import first_lines, sample
 from workbench.sharing.unpacking import BLOCK, COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES
@@ -39,9 +41,10 @@ def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatc
                 raise FlowError(f"cannot write {path}, because the flow reads it")
             if len(packer.files) >= MOST_FILES:
                 raise FlowError(f"an archive holds fewer than {MOST_FILES:,} data files, not {len(packer.files):,}")
+            shared = without_secrets(packer.flow, catalog_of(flow), keep=True)
             with Replacement(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
                 packed.comment = COMMENT % FORMAT_VERSION
-                packed.writestr(FLOW_NAME, to_text(packer.flow))
+                packed.writestr(FLOW_NAME, to_text(replace(shared, from_archive=True)))
                 _copy(packer.files, packed, progress)
     except (OSError, sqlite3.Error) as error:
         raise FlowError(f"cannot make {path}: {explain(error) if isinstance(error, OSError) else error}") from None

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from workbench.catalog import catalog_of
 from workbench.core.base import figures
+from workbench.core.base.addresses import redacted
 from workbench.core.box.box import Site
 from workbench.core.box.views import (
     ByKey,
@@ -29,6 +30,7 @@ from workbench.core.box.views import (
     View,
 )
 from workbench.core.flow.flow import Flow
+from workbench.core.flow.withholding import without_secrets
 from workbench.core.rows.columns import is_number, to_show
 from workbench.core.run import charts
 from workbench.core.run.snapshot import Snapshot
@@ -71,6 +73,7 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
 
     The boxes go from last to first, so that results come before raw rows. Files are named without their folders.
     """
+    flow = without_secrets(flow, catalog_of(flow))
     private = _without_folders(flow)
     title = escape(flow.name or "A run")
     own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
@@ -109,7 +112,7 @@ def _statement(name: str, flow: Flow) -> str:
     spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
     streams = [stream for each in spec.wiring(catalog_of(flow)).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
-    settings = re.sub(r'(https?://[^/?#"]*)[/?#][^"]+', r"\1/…", settings)  # the rest of an address is often a secret
+    settings = redacted(settings)  # the rest of an address is often a secret
     return spec.run + (f" on {', '.join(streams)}" if streams else "") + (f" ({settings})" if settings else "")
 
 

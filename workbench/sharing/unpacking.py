@@ -7,18 +7,20 @@ import stat
 import tempfile
 import zipfile
 import zlib
+from dataclasses import replace
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 from workbench.core.base.errors import FlowError
 from workbench.core.base.figures import size
 from workbench.core.base.files import portable
-from workbench.core.flow.flow_file import load_flow
+from workbench.core.flow.flow_file import load_flow, save_flow
+from workbench.documents import ARCHIVE_MARK, ARCHIVED_NAME
 from workbench.sharing.progress import Progress, unwatched
 
 FORMAT_VERSION = 1
-COMMENT = b"stream-mining-workbench archive %d"
-FLOW_NAME = "flow.json"
+COMMENT = ARCHIVE_MARK + b" %d"
+FLOW_NAME = ARCHIVED_NAME
 DATA_FOLDER = "data"
 MOST_FILES = 10_000
 MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 200, 100_000_000
@@ -57,7 +59,8 @@ def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
                         while block := source.read(BLOCK):
                             done += target.write(block)
                             progress(done / total)
-                load_flow(draft / FLOW_NAME, shown_as=FLOW_NAME)
+                if not (flow := load_flow(draft / FLOW_NAME, shown_as=FLOW_NAME)).from_archive:
+                    save_flow(replace(flow, from_archive=True), draft / FLOW_NAME)
                 folders = (into / (path.stem if n == 1 else f"{path.stem} ({n})") for n in count(1))
                 return draft.rename(next(folder for folder in folders if not folder.exists())) / FLOW_NAME
     except FlowError as error:

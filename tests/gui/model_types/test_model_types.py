@@ -14,11 +14,11 @@ from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
+from workbench.core.flow import trust
 from workbench.core.flow.flow_file import to_json
 from workbench.gui.editing import drawing
 from workbench.gui.editing.layout import laid_out
 from workbench.gui.model_types.grouping import grouped, interface_items, ungrouped
-from workbench.gui.storage import trust
 
 CHAIN = {
     "sea": box("generate_classes", rows=300),

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -90,11 +91,11 @@ class Replacement:
     If it `is_costly` to make again, and cannot be put in place, it keeps the hidden name, which a BoxError then gives.
     """
 
-    def __init__(self, target: Path, *, is_costly: bool = False) -> None:
+    def __init__(self, target: Path, *, is_costly: bool = False, mode: int = 0o666) -> None:
         self._is_costly, self._is_kept = is_costly, False
         self.target = target.resolve()
         self._draft = draft_beside(self.target)
-        self.file: BinaryIO = self._draft.open("xb")
+        self.file: BinaryIO = open(self._draft, "xb", opener=partial(os.open, mode=mode))  # noqa: SIM115
 
     def publish(self) -> None:
         sync(self.file)

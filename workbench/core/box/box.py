@@ -20,6 +20,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, T
 
 import pyarrow as pa
 
+from workbench.core.base.addresses import with_variables
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
@@ -134,7 +135,7 @@ class Site:
     def path(self, written: str) -> Path:
         """The file that a path in the flow means. Either slash separates folders, so flows move between systems."""
         try:
-            path = Path(written.replace("\\", "/"))
+            path = Path(with_variables(written, "path").replace("\\", "/"))
             path = self.folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
             path.resolve()
         except (OSError, RuntimeError, ValueError) as error:

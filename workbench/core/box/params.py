@@ -13,11 +13,12 @@ from typing import Any, Literal, TypeVar
 
 import pydantic
 
+from workbench.core.base.addresses import with_variables
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import parse_duration
 from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
 
-Role = Literal["column", "offered", "input file", "output file", "sql"]
+Role = Literal["column", "offered", "input file", "output file", "sql", "address", "secret address", "password"]
 Contents = Literal["table", "model", "folder"]
 
 SORT_FIELD = "sort_by_time"
@@ -81,6 +82,8 @@ def param(
     `null` says what null means. `role` picks the form's editor; a box puts `offered` values in its `choices`.
     A path `holds` some kind of file. With `box_type`, the value names a box of that type, and another parameter may
     hold the `settings_of` that one.
+    An `address` may name variables, and is a secret if it holds a password. A `secret address` or a `password` is
+    always one; see `secrets.py`.
     Text may have several `lines`. The form folds `rare` parameters away until one is set. A `live` one can
     change without restarting its box.
     """
@@ -206,6 +209,10 @@ class Parameter:
         return self.role in ("input file", "output file")
 
     @property
+    def may_be_secret(self) -> bool:
+        return self.type is str and self.role in ("address", "secret address", "password")
+
+    @property
     def allowed(self) -> str:
         """What it accepts, in words."""
         names = {
@@ -306,6 +313,8 @@ def validate(model: type[P], using: Mapping[str, Any]) -> P:
     for name, value in using.items():
         if name not in declared:
             raise BoxError(f'unknown parameter "{name}"{suggest(name, declared)}', name)
+        if declared[name].role == "address" and isinstance(value, str) and "${" in value:
+            value = declared[name].parse(with_variables(value, name))
         if declared[name].type is int and isinstance(value, float) and value.is_integer():
             value = int(value)
         elif declared[name].type is list and isinstance(value, str | int | float):
@@ -317,5 +326,7 @@ def validate(model: type[P], using: Mapping[str, Any]) -> P:
         parameter = declared[str(error.errors()[0]["loc"][0])]
         if parameter.name not in using:
             raise BoxError(f"{parameter.name} is not set", parameter.name) from None
+        if parameter.may_be_secret:
+            raise BoxError(f"{parameter.name} must be {parameter.allowed}", parameter.name) from None
         given = json.dumps(using[parameter.name], ensure_ascii=False, default=repr)[:60]
         raise BoxError(f"{parameter.name} must be {parameter.allowed}, not {given}", parameter.name) from None

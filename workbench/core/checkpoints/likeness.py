@@ -13,6 +13,7 @@ from workbench.core.box.source import Source
 from workbench.core.checkpoints.earlier_defaults import for_members, settings_of
 from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan
+from workbench.core.flow.withholding import settings_without_secrets
 from workbench.core.rows.columns import is_blank, type_name
 
 _UNSET = "as by default"
@@ -26,7 +27,7 @@ def outline(plan: Plan) -> dict[str, Any]:
         params, free = validate(kind.params_model, spec.using), kind.free_parameters()
         using = params.model_dump(exclude_defaults=True, exclude=free)
         using |= params.model_dump(include=set(settings_of(spec.run, 1, plan.catalog)), exclude=free)
-        boxes[name] = {"run": spec.run, "on": {}, "using": using}
+        boxes[name] = {"run": spec.run, "on": {}, "using": settings_without_secrets(spec.run, using, plan.catalog)}
     for arrow in flow.arrows(plan.catalog):
         boxes[arrow.target]["on"].setdefault(arrow.input, []).append(f"{arrow.source}.{arrow.output}")
     for name, parameter, path in flow.paths(plan.catalog):
@@ -43,7 +44,7 @@ def outline_of(head: Head, catalog: Catalog) -> dict[str, Any]:
     def settings(run: str, using: dict[str, Any]) -> dict[str, Any]:
         free = catalog[run].free_parameters() if run in catalog else set()
         earlier = {name: it for name, it in settings_of(run, head.edition, catalog).items() if name not in free}
-        return earlier | using | for_members(run, using, head.edition)
+        return earlier | settings_without_secrets(run, using, catalog) | for_members(run, using, head.edition)
 
     settled = {name: it | {"using": settings(it["run"], it["using"])} for name, it in head.flow["boxes"].items()}
     return head.flow | {"boxes": settled}

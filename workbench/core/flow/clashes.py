@@ -7,16 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from workbench.core.base import settings
 from workbench.core.base.errors import Problem
 from workbench.core.base.files import same_file
 from workbench.core.box.box import Box
 from workbench.core.box.roles import ReadsFiles, WritesFiles
+
+_ENVIRONMENT = re.compile("/proc/.*/environ")
 
 
 def file_clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
     """A problem for each box that would write what another reads, or what an earlier one writes."""
     readers = {name: box for name, box in boxes.items() if isinstance(box, ReadsFiles)}
     writers = {name: box for name, box in boxes.items() if isinstance(box, WritesFiles) and box.writes}
+    yield from _private_files(readers, writers)
     read, written = _FileIndex(), _FileIndex()
     for name, reader in readers.items() if writers else ():
         read.add(name, reader.reads)
@@ -28,6 +32,18 @@ def file_clashes(boxes: Mapping[str, Box[Any]]) -> Iterator[Problem]:
         if uses:
             yield Problem(name, f"cannot write {writer.writes[0]}, because {uses[0]}", "path")
         written.add(name, paths)
+
+
+def _private_files(readers: Mapping[str, ReadsFiles], writers: Mapping[str, WritesFiles]) -> Iterator[Problem]:
+    """No box may touch the files that hold the user's secrets and leave, or read a process's environment."""
+    private = {(settings.folder() / name).resolve() for name in (settings.SECRETS, settings.TRUSTED)}
+    touched = [
+        *((name, it.reads) for name, it in readers.items()),
+        *((name, it.writes) for name, it in writers.items()),
+    ]
+    for name, paths in touched:
+        if found := [it for it in map(Path.resolve, paths) if it in private or _ENVIRONMENT.fullmatch(str(it))]:
+            yield Problem(name, f"a flow cannot use {found[0]}, which is private", "path")
 
 
 class _FileIndex:

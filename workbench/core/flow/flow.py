@@ -118,6 +118,8 @@ class Flow:
     canvas_notes: tuple[Note, ...] = ()
     aggregates: Mapping[str, str] = field(default_factory=dict)
     model_types: Mapping[str, Composite | str] = field(default_factory=dict)
+    from_archive: bool = False
+    """It was packed for sharing, so a run with nobody to ask takes it for a stranger's."""
 
     def arrows(self, catalog: Catalog) -> Iterator[Arrow]:
         """Every wire as written, with default ports spelt out where the box is known."""
@@ -227,8 +229,8 @@ def rounded(at: tuple[float, float]) -> tuple[float, float]:
 
 
 def starts_from_flow(written: str) -> bool:
-    """False for standard input, and for a path that starts from the home folder."""
-    return written != "-" and not written.startswith("~/")
+    """False for standard input, and for a path that starts from the home folder or a variable."""
+    return written != "-" and not written.startswith(("~/", "${"))
 
 
 def check_box_name(name: str, others: list[str]) -> None:

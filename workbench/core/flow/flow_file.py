@@ -29,6 +29,7 @@ FORMAT_VERSION = 1
 FLOW_KEYS = (
     "mmdl",
     "name",
+    "from_archive",
     "k",
     "policy",
     "respond_within_ms",
@@ -106,6 +107,7 @@ def from_json(document: Any, folder: Path) -> Flow:
         raise FlowError(f"it holds a value that JSON cannot: {error}") from None
     for key in ("name", "notes"):
         _expect(isinstance(document.get(key, ""), str), f'"{key}" must be text')
+    _expect(isinstance(document.get("from_archive", False), bool), '"from_archive" must be true or false')
     aggregates, types = document.get("aggregates", {}), document.get("model_types", {})
     _expect(_maps_to(aggregates, _is_text), '"aggregates" must be an object that maps names to their text')
     _expect(isinstance(types, dict), '"model_types" must be an object that maps names to model types')
@@ -123,6 +125,7 @@ def from_json(document: Any, folder: Path) -> Flow:
         canvas_notes=tuple(Note(note["text"], tuple(note["at"])) for note in notes),
         aggregates=aggregates,
         model_types={name: it if isinstance(it, str) else _composite(name, it) for name, it in types.items()},
+        from_archive=document.get("from_archive", False),
     )
 
 
@@ -131,6 +134,7 @@ def to_json(flow: Flow) -> dict[str, Any]:
     terms = flow.terms._asdict() | {"memory": flow.terms.memory and exact_size(flow.terms.memory)}
     entries = {
         "name": flow.name,
+        "from_archive": flow.from_archive,
         **{key: it for key, it in terms.items() if key == "k" or it != getattr(Terms(), key)},
         "notes": flow.notes,
         "aggregates": flow.aggregates,

@@ -9,8 +9,10 @@ from PySide6.QtGui import QCursor, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
 from workbench.core.base.errors import FlowError
+from workbench.core.flow import trust
 from workbench.core.flow.flow import Arrow, BoxSpec, Flow
 from workbench.core.flow.flow_file import to_text
+from workbench.core.flow.withholding import without_secrets
 from workbench.gui.canvas.box_item import WIDTH
 from workbench.gui.canvas.picker import Option, Picker
 from workbench.gui.canvas.titles import STARTERS, is_generator, title
@@ -20,7 +22,6 @@ from workbench.gui.editing.cards import Point
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import ArrowEnd
 from workbench.gui.editing.layout import ROW, moved_clear
-from workbench.gui.storage import trust
 from workbench.streams.files.read_file import ReadFile
 
 
@@ -183,7 +184,7 @@ class EditMenu(QMenu):
         Picker(self._canvas, prompt, options).pop_up(view.mapToGlobal(point))
 
     def _copy(self) -> None:
-        part = drawing.detached(self._selected())
+        part = without_secrets(drawing.detached(self._selected()), self._document.catalog, keep=True)
         if part.boxes or part.canvas_notes:
             QGuiApplication.clipboard().setText(to_text(part))
             if not self._document.is_foreign:

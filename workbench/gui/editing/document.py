@@ -15,12 +15,12 @@ from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.core.base.files import portable, save
 from workbench.core.box.box import Catalog
+from workbench.core.flow import trust
 from workbench.core.flow.flow import BoxSpec, Flow, Terms
 from workbench.core.flow.flow_file import save_flow
 from workbench.gui.editing.findings import FlowFindings, check
 from workbench.gui.editing.layout import laid_out
 from workbench.gui.editing.relinking import new_places
-from workbench.gui.storage import trust
 from workbench.lang.writing import reworded, write_text
 from workbench.models.evaluate import Evaluate
 from workbench.sharing.unpacking import FLOW_NAME
@@ -62,6 +62,7 @@ class FlowDocument(QObject):
         self._identities: Mapping[str, object] = {name: object() for name in flow.boxes}
         self._moves: list[tuple[Path, bool]] = []
         """Each folder that the flow was saved to, and whether its outputs followed."""
+        self._located: tuple[Path, ...] = ()
         self.findings = FlowFindings()
         self.history = QUndoStack(self)
         self.is_checked = self._is_closed = False
@@ -85,6 +86,10 @@ class FlowDocument(QObject):
     @property
     def catalog(self) -> Catalog:
         return catalog_of(self.flow)
+
+    @property
+    def stranger(self) -> trust.Stranger | None:
+        return trust.Stranger(self.path, self._located) if self.is_foreign else None
 
     @property
     def text(self) -> str:
@@ -193,6 +198,7 @@ class FlowDocument(QObject):
         for missing, path in new_places(self.findings.missing, chosen).items():
             if missing.box in flow.boxes:
                 flow = flow.with_param(missing.box, missing.parameter, self.spelling(path))
+                self._located += (path,)
         self.edit("relink", flow)
         self.recheck()
 

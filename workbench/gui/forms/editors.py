@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMen
 
 from workbench.catalog import CATALOG
 from workbench.core.box.params import Parameter
+from workbench.core.box.secrets import is_secret
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.widgets import dialogs, theme
 from workbench.gui.widgets.code_edit import CodeEdit
@@ -58,6 +59,8 @@ def editor_for(parameter: Parameter, document: FlowDocument) -> Editor:
         return ChoiceEditor(parameter)
     if parameter.lines:
         return SqlEditor(parameter)
+    if parameter.may_be_secret:
+        return SecretEditor(parameter)
     return FileEditor(parameter, document) if parameter.is_file else LineEditor(parameter)
 
 
@@ -219,6 +222,18 @@ class LineEditor(Editor):
             )
         else:
             self.edited.emit(column)
+
+
+class SecretEditor(LineEditor):
+    """It shows a secret's name, and dots in place of a secret itself, which then cannot be copied either."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter)
+        self.line.textChanged.connect(self._conceal)
+
+    def _conceal(self, text: str) -> None:
+        is_hidden = is_secret(self.parameter.role, text) and text != self.parameter.null
+        self.line.setEchoMode(QLineEdit.EchoMode.Password if is_hidden else QLineEdit.EchoMode.Normal)
 
 
 class SqlEditor(Editor):

@@ -22,11 +22,13 @@ from workbench.catalog import CATALOG
 from workbench.core.base.errors import FlowError
 from workbench.core.box.box import Box
 from workbench.core.box.params import describe
+from workbench.core.box.secrets import is_secret
 from workbench.core.box.source import Source
 from workbench.core.rows.vertical import as_wide
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.forms.editors import DEFAULT, Editor, FileEditor, LineField, editor_for, explained
 from workbench.gui.forms.members import MemberSettings
+from workbench.gui.forms.secrets import kept_by_name
 from workbench.gui.widgets import theme
 from workbench.streams.sources.reader import Reader
 
@@ -219,11 +221,18 @@ class BoxForm(Form):
     def _store(self, name: str, value: Any) -> None:
         flow = self.document.flow
         if self.box in flow.boxes:
+            if isinstance(value, str) and is_secret(self._declared[name].role, value):
+                value = kept_by_name(self, flow, self.box, self._declared[name], value)
+                if value is None:
+                    self.refresh()
+                    return
             changed = flow.without_param(self.box, name) if value is DEFAULT else flow.with_param(self.box, name, value)
             for other in self._declared.values():
                 if other.settings_of == name and changed != flow:  # they were another box's
                     changed = changed.without_param(self.box, other.name)
             self.document.edit(f"set {name}", changed)
+            if self._declared[name].may_be_secret:  # the flow may be as it was, and only the secret new
+                self.document.recheck()
 
     def _rename(self) -> None:
         name = self.name.text().strip()

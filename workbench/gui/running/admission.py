@@ -8,7 +8,6 @@ from workbench.core.base.errors import FlowError, Problem
 from workbench.core.box.roles import Target, WritesFiles, as_role
 from workbench.core.flow.compiler import Plan
 from workbench.gui.editing.document import FlowDocument
-from workbench.gui.storage import trust
 
 _writing: dict["Admission", set[Target]] = {}
 """The files and tables of every tab's run."""
@@ -24,7 +23,7 @@ class Admission:
 
     def follow(self, document: FlowDocument) -> None:
         """Take the document's present path and origin, since it may have been saved elsewhere during the run."""
-        self._path, self._is_foreign = document.path, document.is_foreign
+        self._stranger = document.stranger
 
     @contextmanager
     def admit(self, plan: Plan) -> Iterator[None]:
@@ -43,9 +42,6 @@ class Admission:
                 _writing.pop(self, None)
 
     def _check_permission(self, plan: Plan) -> None:
-        if self._is_foreign:
-            asked, harmless = trust.reach(plan, self._path)
-            if not trust.is_allowed(self._path, asked):
-                self.to_ask = asked
-                raise FlowError("This flow comes from elsewhere, and needs your leave.")
-            trust.allow(self._path, harmless)  # so that it may replace what it has itself written
+        if self._stranger and (asked := self._stranger.wants(plan)):
+            self.to_ask = asked
+            raise FlowError("This flow comes from elsewhere, and needs your leave.")

@@ -7,7 +7,9 @@ from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QToolBar
 
+from workbench.core.base.errors import FlowError
 from workbench.core.box.views import Curves
+from workbench.core.flow import trust
 from workbench.core.flow.flow import Flow, Terms
 from workbench.core.run.recent import MOST_ROWS
 from workbench.core.run.snapshot import Snapshot
@@ -20,7 +22,6 @@ from workbench.gui.running.file_pace import FilePace
 from workbench.gui.running.live_edits import LiveEdits
 from workbench.gui.running.setup import RunSetup
 from workbench.gui.running.steering import Steering
-from workbench.gui.storage import trust
 from workbench.gui.widgets import dialogs, theme
 from workbench.gui.widgets.focus import commit_typing
 
@@ -177,7 +178,11 @@ class RunControls(QToolBar):
     def _ask_permission(self) -> None:
         asked, self._admission.to_ask, was_running = self._admission.to_ask, {}, self.is_running
         if asked and dialogs.may_reach(self, list(asked.values())):
-            trust.allow(self._document.path, asked)
+            try:
+                trust.allow(self._document.path, asked)
+            except FlowError as error:
+                dialogs.tell(self, str(error))
+                return
             if was_running:
                 self._offer_edits(again=True)
             else:

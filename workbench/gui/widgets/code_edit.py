@@ -178,6 +178,16 @@ class CodeEdit(QPlainTextEdit):
         super().resizeEvent(event)
         self._gutter.setGeometry(self.contentsRect())
 
+    def createMimeDataFromSelection(self) -> QMimeData:
+        data = super().createMimeDataFromSelection()
+        if (text := self.for_copying(data.text())) != data.text():
+            data.clear()
+            data.setText(text)
+        return data
+
+    def for_copying(self, text: str) -> str:
+        return text
+
     def insertFromMimeData(self, source: QMimeData) -> None:
         if not (QGuiApplication.clipboard().ownsClipboard() and source.text() == QGuiApplication.clipboard().text()):
             self.imported.emit()

@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.core.base.errors import FlowError
+from workbench.core.flow import trust
 from workbench.gui.widgets import theme
 
 TITLE = "Stream Mining Workbench"
@@ -122,5 +123,4 @@ class Question(QDialog):
 def may_reach(parent: QWidget, lines: Sequence[str]) -> bool:
     listed = QPlainTextEdit(readOnly=True)
     listed.setPlainText("\n".join("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines))
-    words = "This flow was not made on this machine. Run it only if you expect it to do all of this:"
-    return Question(parent, words, [listed], "Allow and run", is_risky=True).is_agreed()
+    return Question(parent, trust.QUESTION, [listed], "Allow and run", is_risky=True).is_agreed()

@@ -8,6 +8,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
 from workbench.catalog import catalog_of
+from workbench.core.flow.withholding import text_without_secrets
 from workbench.core.sql.tokens import ClauseError
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.running.controls import RunControls
@@ -20,6 +21,15 @@ from workbench.lang.reading import ParsedText, read_text
 
 _PAUSE_MS = 500
 _HINT = "CREATE STREAM baskets AS RUN generate_baskets;\nRUN swim ON baskets USING (support = 0.05);"
+
+
+class _FlowCode(CodeEdit):
+    def __init__(self, document: FlowDocument) -> None:
+        super().__init__(is_numbered=True)
+        self._flow_document = document
+
+    def for_copying(self, text: str) -> str:
+        return text_without_secrets(text, self._flow_document.flow, self._flow_document.catalog)
 
 
 class TextView(QWidget):
@@ -39,7 +49,7 @@ class TextView(QWidget):
         self._error: ClauseError | None = None
         self._is_applying = self._is_shut = False
         self._undo_group, self._seen = object(), ""
-        self.code, self.banner = CodeEdit(is_numbered=True), Banner()
+        self.code, self.banner = _FlowCode(document), Banner()
         self.code.setFrameShape(QFrame.Shape.NoFrame)
         self.code.setPlaceholderText(_HINT)
         self.status = theme.label(role=theme.MUTED, points=-1)

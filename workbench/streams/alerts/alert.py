@@ -73,8 +73,10 @@ class AlertParams(Params):
     path: str | None = param(None, "A .csv or .jsonl file to add each alert to.", null="no file", role="output file")
     webhook: str | None = param(
         None,
-        f"An address to post each alert to as JSON, or ${webhook.VARIABLE} for the one in that environment variable.",
+        "An address to post each alert to as JSON. Typed in the window, it goes to your settings, and the flow has "
+        f"only its name, as secret:NAME. ${webhook.VARIABLE} means the one in that environment variable.",
         null="none",
+        role="secret address",
     )
 
 

@@ -4,7 +4,9 @@ import json
 import os
 from urllib.parse import urlsplit
 
+from workbench.core.base.addresses import is_loopback
 from workbench.core.base.errors import BoxError
+from workbench.core.box.secrets import Destination, address_in, check_encrypted
 from workbench.streams.alerts.sender import Message, Transient
 
 VARIABLE = "WORKBENCH_WEBHOOK"
@@ -16,10 +18,10 @@ class Webhook:
     """The rest of an address is often a secret, so only its `origin` is ever shown."""
 
     def __init__(self, written: str) -> None:
-        is_variable = written.startswith("$")
+        is_variable = written.startswith("$") and not written.startswith("${")
         if is_variable and not written[1:].startswith(VARIABLE):
             raise BoxError(f"the name of a webhook's variable must start with {VARIABLE}", "webhook")
-        self._address = os.environ.get(written[1:], "").strip() if is_variable else written.strip()
+        self._address = (os.environ.get(written[1:], "") if is_variable else address_in(written, "webhook")).strip()
         if not self._address and is_variable:
             raise BoxError(f"the environment variable {written[1:]} is not set", "webhook")
         try:
@@ -32,7 +34,8 @@ class Webhook:
         if "@" in parts.netloc:
             raise BoxError("a webhook's address cannot hold a user or password; put a token in its path", "webhook")
         self.origin = f"{parts.scheme}://{parts.netloc}"
-        self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        self._is_local = is_loopback(parts.hostname or "")
+        check_encrypted(written, Destination.of_url(self._address), "webhook")
 
     def post(self, message: Message) -> None:
         """A redirect is not followed, since the analyst has allowed only this address."""

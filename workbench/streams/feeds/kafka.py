@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import secrets
 from collections import deque
@@ -14,8 +13,9 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Site
-from workbench.core.box.params import Params, param
+from workbench.core.box.params import param
 from workbench.core.box.roles import Connects
+from workbench.core.box.secrets import Destination, Login, LoginParams, password_param
 from workbench.core.rows.columns import as_text, require
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
@@ -29,12 +29,16 @@ _LOG = logging.getLogger(__name__)
 _LOG.addHandler(logging.NullHandler())
 
 
-class _BrokerParams(Params):
+class _BrokerParams(LoginParams):
     topic: str = param("workbench", "The topic.")
-    servers: str = param("127.0.0.1:9092", "Brokers to start from, with commas between.")
-    user: str | None = param(None, f"The password is taken from the variable {PASSWORD}.", null="none", rare=True)
+    servers: str = param("127.0.0.1:9092", "Brokers to start from, with commas between.", role="address")
+    user: str | None = param(None, "Who to log in as.", null="none", rare=True)
+    password: str | None = password_param(PASSWORD)
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = param("PLAIN", "How to log in.", rare=True)
     tls: bool = param(False, "Encrypt, and check the brokers' certificates.", rare=True)
+
+    def destination(self) -> Destination:
+        return Destination.of(self.servers, is_encrypted=self.tls)
 
 
 class ReadKafkaParams(_BrokerParams, FeedParams):
@@ -63,7 +67,8 @@ class _Connection:
             raise BoxError("servers is empty", "servers")
         self._box, self._params = box, params
         self.address = f"kafka://{params.servers}/{params.topic}"
-        box.uses = [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
+        self._login = Login(None, []) if params.user is None else params.login(params.password, PASSWORD, self.address)
+        box.uses = self._login.uses
         self.refusal = ""
 
     def settings(self) -> dict[str, Any]:
@@ -72,10 +77,10 @@ class _Connection:
         login = {
             "sasl.mechanism": params.mechanism,
             "sasl.username": params.user,
-            "sasl.password": os.environ.get(PASSWORD),
+            "sasl.password": self._login.password,
         }
         if params.user and not login["sasl.password"]:
-            raise BoxError(f"user is set, but the variable {PASSWORD} is not", "user")
+            raise BoxError(f"user is set, but neither password nor the variable {PASSWORD} is", "user")
         return (login if params.user else {}) | {
             "bootstrap.servers": params.servers,
             "security.protocol": ("sasl_" if params.user else "") + ("ssl" if params.tls else "plaintext"),

@@ -1,6 +1,5 @@
 """The read_mqtt and write_mqtt boxes."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -11,8 +10,9 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.extras import from_extra
 from workbench.core.base.state import after_restore
 from workbench.core.box.box import Site
-from workbench.core.box.params import Params, param
+from workbench.core.box.params import param
 from workbench.core.box.roles import Connects
+from workbench.core.box.secrets import Destination, Login, LoginParams, password_param
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
 from workbench.streams.sources.inbox import Inbox, Piece
@@ -21,13 +21,17 @@ PASSWORD = "WORKBENCH_MQTT_PASSWORD"
 _KEEP_ALIVE_SECONDS = 10
 
 
-class _BrokerParams(Params):
+class _BrokerParams(LoginParams):
     topic: str = param("workbench", "The topic. For reading, + stands for one level and # for the rest.")
-    host: str = param("127.0.0.1", "The broker's address.")
-    port: int = param(1883, "The broker's port.", least=1, most=65_535)
+    host: str = param("127.0.0.1", "The broker's address.", role="address")
+    port: int = param(1883, "The broker's port.", least=1, most=65_535, role="address")
     qos: int = param(1, "0 is at most once, 1 at least once, 2 exactly once.", least=0, most=2, rare=True)
-    user: str | None = param(None, f"The password is taken from the variable {PASSWORD}.", null="none", rare=True)
+    user: str | None = param(None, "Who to log in as.", null="none", rare=True)
+    password: str | None = password_param(PASSWORD)
     tls: bool = param(False, "Encrypt, and check the broker's certificate.", rare=True)
+
+    def destination(self) -> Destination:
+        return Destination.of(f"{self.host}:{self.port}", is_encrypted=self.tls)
 
 
 class ReadMqttParams(_BrokerParams, FeedParams):
@@ -53,7 +57,8 @@ class _Connection:
             raise BoxError("host is empty", "host")
         self._box, self._params = box, params
         self.address = f"{'mqtts' if params.tls else 'mqtt'}://{params.host}:{params.port}/{params.topic}"
-        box.uses = [] if params.user is None else [f"sends the password in {PASSWORD} to {self.address}"]
+        self._login = Login(None, []) if params.user is None else params.login(params.password, PASSWORD, self.address)
+        box.uses = self._login.uses
         self.refusal = ""
         self.on_connect: Callable[[], object] = lambda: setattr(box, "link", "connected")
         self.client = client = paho.Client(
@@ -68,7 +73,7 @@ class _Connection:
     def start(self) -> None:
         params = self._params
         if params.user is not None:
-            self.client.username_pw_set(params.user, os.environ.get(PASSWORD))
+            self.client.username_pw_set(params.user, self._login.password)
         if params.tls:
             self.client.tls_set()
         self._box.link = "connecting"
@@ -88,7 +93,7 @@ class _Connection:
         if not reason.is_failure:
             self.on_connect()
         elif reason != "Server unavailable":
-            self.refusal = f"{str(reason).lower()}; set user, and the password in {PASSWORD}"
+            self.refusal = f"{str(reason).lower()}; set user, and password or the variable {PASSWORD}"
 
 
 class ReadMqtt(Feed[ReadMqttParams]):

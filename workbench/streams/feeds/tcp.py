@@ -17,9 +17,13 @@ _PIECE_BYTES = 1 << 18
 
 
 class ReadTcpParams(FeedParams):
-    port: int = param(9000, "The port to listen on. With 0, a free one is chosen.", least=0, most=65_535)
+    port: int = param(
+        9000, "The port to listen on. With 0, a free one is chosen.", least=0, most=65_535, role="address"
+    )
     host: str = param(
-        "127.0.0.1", "The address to listen on. With 0.0.0.0, anyone who can reach this machine can send."
+        "127.0.0.1",
+        "The address to listen on. With 0.0.0.0, anyone who can reach this machine can send.",
+        role="address",
     )
 
 

@@ -112,7 +112,7 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
 
     def __init__(self, params: HistoryParams, site: Site) -> None:
         super().__init__(params, site)
-        self._folder = site.path(params.path or f"{site.name}.history")
+        self._folder = site.path(params.path or f"./{site.name}.history")
         self._quota = store.parse_quota(params.quota)
         stream = site.inputs["rows"]
         self.streams["rows"] = stream = replace(stream, schema=self._load_ledger(stream)[1])
