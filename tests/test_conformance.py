@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.cases import CASES
+from tests.cases import CASES, keyed
 from tests.cases.flows import on_table, shopping, table, timed
 from tests.harness import Outcome, baskets, box, drive, plan_of, run, sized
 from workbench.catalog import CATALOG
 from workbench.conformance import checks
 from workbench.core.base.errors import FlowError
 from workbench.core.box.box import Box, Port
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import Params, describe
 from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
@@ -27,7 +28,9 @@ from workbench.streams.files import read_file
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 """What these give depends on the network, so tests/streams/test_feeds.py checks them against real servers."""
 
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+every_case = pytest.mark.parametrize(
+    "case", [pytest.param(it, id=name, marks=[pytest.mark.slow] * (name in keyed.CASES)) for name, it in CASES.items()]
+)
 
 
 def written(path):
@@ -80,8 +83,32 @@ def check_resuming_changes_nothing(case, folder, extra=None):
     checks.resuming_changes_nothing(subject(lambda rows, folder: once, folder, extra))
 
 
+def check_by_equals_separate_runs(case, folder, extra=None):
+    checks.by_equals_separate_runs(subject(keyed.keyed(case), folder, extra))
+
+
 def test_every_box_has_a_case(tmp_path):
     assert {case(10, tmp_path)["it"]["run"] for case in CASES.values()} == set(CATALOG) - FEEDS
+
+
+NOT_BY_KEY = ("naive_bayes vertical", "evaluate itemsets")
+"""These are refused."""
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("naive_bayes", "leader", "swim")))
+        for name in CATALOG
+        if keyed.goes_by_key(name) or name.endswith("rules")
+    ],
+)
+def test_by_equals_separate_runs(name, tmp_path):
+    cases = (it for title, it in keyed.PLAIN.items() if title not in NOT_BY_KEY and title != "saved_model")
+    own = [it for it in cases if it(0, tmp_path)["it"]["run"] == name]
+    assert own
+    for case in own[: sized(1, None)]:
+        check_by_equals_separate_runs(case, tmp_path)
 
 
 @every_case
@@ -227,6 +254,22 @@ class Forgetful(Faulty):
     def process(self, arrived):
         batch, self.kept = arrived["rows"], [*self.kept, *arrived["rows"].position]
         return {"rows": batch.keep(np.arange(len(self.kept))[-len(batch) :] % 7 == 0)}
+
+
+class OneCountForAllKeys(Faulty):
+    params_model = ByParams
+
+    def __init__(self, params, site):
+        super().__init__(params, site)
+        self.streams["rows"] = replace(site.inputs["rows"], keys=tuple(params.by))
+
+    process = Forgetful.process
+
+
+def test_the_check_of_by_catches_a_box_whose_keys_share_a_model(tmp_path):
+    case = on_table(("it", box("faulty", "rows", by=["unit"])))
+    with pytest.raises(AssertionError, match="when that is alone"):
+        check_by_equals_separate_runs(case, tmp_path, {"faulty": OneCountForAllKeys})
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.conformance.crashes import Story
+from workbench.conformance.one_key import with_one_key
 from workbench.core.box.roles import WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, Engine
@@ -133,6 +134,24 @@ def resuming_changes_nothing(subject: Subject) -> None:
         as_role(box, WritesFiles).writes or box.summary() == summary,
         f'it says "{box.summary()}" after a resume, not "{summary}"',
     )
+
+
+def by_equals_separate_runs(subject: Subject) -> None:
+    """For a flow whose sources have the key columns. A key is alone when they give only its rows, without those."""
+    together = _run(subject, batch_rows=100)
+    streams, plan = together.box(subject.box).streams, subject.plan(subject.rows, {})
+    _expect(all(it.keys for it in streams.values()), "an output does not name its key columns")
+    names = list(next(iter(streams.values())).keys)
+    keys = {tuple(it.values()) for stream in streams.values() for it in together[stream.name].select(names).to_pylist()}
+    _expect(len(keys) > 1, "fewer than two keys had any output")
+    for key in sorted(keys, key=repr):
+        alone = Recording(Engine(with_one_key(plan, dict(zip(names, key, strict=True)))))
+        drive(alone.engine)
+        for stream in streams.values():
+            rows = together[stream.name].to_pylist()
+            own = [row for row in rows if tuple(map(row.pop, names)) == key]
+            found, expected = ({f"row of {stream.name}": it} for it in (own, alone[stream.name].to_pylist()))
+            _expect_same(found, expected, f"for the key {key}", "when that is alone")
 
 
 def _run(

@@ -1,14 +1,17 @@
 """The evaluate box."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Self
+
+import numpy as np
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
-from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, total_bytes
+from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, each_piece, total_bytes
+from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
 from workbench.core.box.roles import AnswersOnce, ReadsUpstream
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream
@@ -24,7 +27,7 @@ from workbench.models.scoring import EvaluateParams, Report, Scorer, window_of
 
 
 @stateful("evaluate")
-class Evaluate(AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
+class Evaluate(GoesByKey, AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
     """Measures how good models are, side by side, and draws them on the precision chart.
 
     For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the
@@ -94,6 +97,20 @@ class Evaluate(AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
         self.streams["classes"] = Stream(first.class_schema, Kind.SCORES, of=of, time=time)
         self._heed_wiring()
 
+    @classmethod
+    def keys_for(cls, params: EvaluateParams, site: Site) -> Sequence[str]:
+        """Predictions can be scored together, but one key's clusters or itemsets have nothing to do with another's."""
+        keyed = (it for it in site.inputs.values() if it.kind is not Kind.PREDICTIONS)
+        own = [name for it in keyed for name in it.keys if name in it.bookkeeping]
+        return list(dict.fromkeys((*own, *(params.by or ()))))
+
+    def releases(self, arrived: Batches) -> Ints:
+        windows = ((self._scorers[port].windows, batch) for port, batch in arrived.items())
+        return np.concatenate([NO_POSITIONS, *(it.turning_points(batch) for it, batch in windows if it)])
+
+    def concern(self) -> float:
+        return self._board.concern()
+
     def open(self) -> None:
         for scorer in self._scorers.values():
             scorer.open()
@@ -138,8 +155,7 @@ class Evaluate(AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
         for position in (*cuts, END):
             halves = {port: batch.split(position) for port, batch in rest.items()}
             rest = {port: later for port, (_, later) in halves.items()}
-            output = self._take({port: now for port, (now, _) in halves.items() if not now.is_empty})
-            yield from [output] if isinstance(output, dict) else output
+            yield from each_piece(self._take({port: now for port, (now, _) in halves.items() if not now.is_empty}))
 
     def _take(self, arrived: Batches) -> Output:
         work: list[tuple[Scorer, Iterable[Report], Batch | None]] = []

@@ -9,7 +9,8 @@ import pyarrow as pa
 from workbench.core.base.kernels import Floats2, Ints
 from workbench.core.base.state import UNSAVED
 from workbench.core.box.box import Batches
-from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
+from workbench.core.box.by import ByParams
+from workbench.core.box.params import LastWindow, last_window_param, param, slide_param, window_param
 from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import text_scalar
@@ -23,7 +24,7 @@ BY_CLASS = pa.schema(
 )
 
 
-class EvaluateParams(Params):
+class EvaluateParams(ByParams):
     window: Extent | None = window_param(
         AUTO,
         "How many recent rows each score covers: by default 1,000, or all the clustered rows of an input that ends. "
@@ -39,6 +40,12 @@ class EvaluateParams(Params):
         "The class that precision, recall and f1 are of.", "the mean of the classes"
     )
     false_alarms: float | None = false_alarms_param("score the predictions as they are")
+    by: list[str] | None = param(
+        None,
+        "Score each value of these columns apart.",
+        null="predictions together, clusters by their keys",
+        role="column",
+    )
     last_window: LastWindow = last_window_param()
     target: str | None = param(
         None, "For clusters, the column with each row's true group.", null="the last text column, if any", role="column"

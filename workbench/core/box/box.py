@@ -152,6 +152,10 @@ def total_bytes(*parts: Sized) -> int:
     return sum(part.nbytes for part in parts)
 
 
+def each_piece(output: Output) -> Iterator[Batches]:
+    return iter([output]) if isinstance(output, dict) else output
+
+
 def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row: int) -> Output:
     """Apply `take` to a costly batch in parts, so that Stop and k need not wait. Work is in inner-loop rounds."""
     rows = max(1, _WORK_PER_STEP // work_per_row)

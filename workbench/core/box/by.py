@@ -14,7 +14,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.box.box import Box
 from workbench.core.box.params import Params, param
 from workbench.core.rows.batch import Kind, Stream
-from workbench.core.rows.columns import as_matrix, is_number, require
+from workbench.core.rows.columns import as_matrix, is_number, require, type_name
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.slots import BYTES_A_KEY, Slots
 from workbench.core.rows.timeline import time_column
@@ -47,14 +47,32 @@ class ByParams(Params):
 def slots_for(box: Box[Any], bytes_a_key: int, watched: Sequence[str] = (), port: str = "rows") -> Slots:
     """The slots for a box's `ByParams`. If it must guess, it goes by the columns that it has `watched`."""
     params, stream = box.params, box.site.inputs[port]
-    if (budget := parse_size(params.key_memory)) is None:
-        raise BoxError(f'key_memory must be a size, such as 500MB, not "{params.key_memory}"', "key_memory")
     if (by := params.by) is None and (by := guess_by(stream, box.site.first_rows(port), watched)):
         box.guesses["by"] = ", ".join(by)
-    require(stream, by, "by")
     for name in set(by) & set(watched):
         raise BoxError(f'column "{name}" cannot both be modelled and tell the models apart', "by")
-    return Slots([stream.schema.field(name) for name in dict.fromkeys(by)], budget // (bytes_a_key + BYTES_A_KEY))
+    return Slots(key_fields([stream], by), keys_within(params, bytes_a_key))
+
+
+def keys_within(params: Any, bytes_a_key: int) -> int:
+    if (budget := parse_size(params.key_memory)) is None:
+        raise BoxError(f'key_memory must be a size, such as 500MB, not "{params.key_memory}"', "key_memory")
+    return budget // (bytes_a_key + BYTES_A_KEY)
+
+
+def key_fields(streams: Sequence[Stream], by: Sequence[str]) -> list[pa.Field]:
+    """The columns of `by`, which all these streams must have alike."""
+    first = streams[0]
+    for stream in streams:
+        require(stream, by, "by")
+        for name in by:
+            one, other = (it.schema.field(name).type for it in (first, stream))
+            if one != other:
+                both = f"{type_name(one)} in {first.name} but {type_name(other)} in {stream.name}"
+                raise BoxError(f'column "{name}" is {both}', "by")
+            if pa.types.is_list(one):
+                raise BoxError(f'column "{name}" has lists, which cannot be keys', "by")
+    return [first.schema.field(name) for name in dict.fromkeys(by)]
 
 
 def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.box.box import Batches, Box, Output
+from workbench.core.box.box import Batches, Box, Output, each_piece
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.messages import Stamp, Task
 from workbench.core.engine.time_sorter import TimeSorter
@@ -104,11 +104,7 @@ class Job:
 
     def _process_all(self, release: Release) -> Iterator[Batches]:
         while release:
-            yield from _pieces(self._process(release))
+            yield from each_piece(self._process(release))
             release = self.merge.release()
         if self.merge.ended and self.may_finish:
-            yield from _pieces(self.box.finish())
-
-
-def _pieces(output: Output) -> Iterator[Batches]:
-    return iter([output]) if isinstance(output, dict) else output
+            yield from each_piece(self.box.finish())

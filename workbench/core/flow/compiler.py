@@ -12,6 +12,7 @@ from workbench.core.base.graph import Graph
 from workbench.core.box.box import RUN, Box, Catalog, Occasion, Port, Site
 from workbench.core.box.model_types import Placeholder
 from workbench.core.box.params import Params, validate
+from workbench.core.box.per_key import type_to_build
 from workbench.core.box.roles import (
     STANDARD_INPUT,
     Connects,
@@ -209,7 +210,7 @@ def _build(name: str, plan: Plan) -> None:
     site = Site(
         name, flow.folder, catalog, inputs, sources, wired, plan.occasion, functools.partial(_first_rows, behind)
     )
-    box = plan.boxes[name] = plan.make(box_type, params, site)
+    box = plan.boxes[name] = plan.make(type_to_build(box_type, params, site), params, site)
     plan.wiring[name] = wiring | {
         port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()
     }

@@ -8,6 +8,7 @@ from workbench.core.base.figures import listing
 from workbench.core.box.box import Box
 from workbench.core.box.marks import Changes
 from workbench.core.box.params import SORT_FIELD, durations_in
+from workbench.core.box.per_key import PerKey
 from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, NumbersRows, ReadsUpstream, Shuffles, as_role
 from workbench.core.box.source import Source
 from workbench.core.rows.batch import Stream
@@ -95,7 +96,7 @@ def _is_in_order(plan: "Plan", name: str, output: str, column: str) -> bool:
     port = numbering.numbering_port or list(inputs)[-1]
     is_passed_on = isinstance(box, KeepsOrder) and column in inputs[port].schema.names
     if column == box.streams[output].time == "window_start_time" and len(inputs) == 1 and not is_passed_on:
-        return True
+        return not isinstance(box, PerKey)  # a key's window ends only when its own next row comes
     if isinstance(box, KeepsOrder):
         if column == box.sorted_by:
             return True

@@ -99,6 +99,11 @@ class Batch:
     time: Annotated[Ints | None, Field("time", shape=("batch rows",), least=None)] = None
     source_row: Annotated[Ints | None, Field("source_row", shape=("batch rows",))] = None
 
+    @classmethod
+    def none_of(cls, stream: Stream) -> "Batch":
+        none = np.empty(0, np.int64)
+        return cls(no_rows(stream.schema), none, time=None if stream.hidden_time is None else none)
+
     def __len__(self) -> int:
         return len(self.position)
 

@@ -226,6 +226,13 @@ class Windows:
         cuts = [0, *(1 + np.flatnonzero(np.diff(reports // MAX_SLIDES))).tolist(), len(batch)]
         yield from (batch.part(first, stop) for first, stop in pairwise(cuts))
 
+    def turning_points(self, batch: Batch) -> Ints:
+        """The positions of the rows, if they came next, that would show a slide of time to be over."""
+        if self.timeline is None or not self._step or not len(batch):
+            return _NONE
+        readings = np.append(self.timeline.latest, self.timeline.read(batch)[0])
+        return batch.position[np.diff(readings // self._step) > 0]
+
     def add(self, batch: Batch, *, is_heard: bool = True) -> Spans:
         """Count these records, and return the reports that they complete, unless nobody would hear them."""
         seen, before = self.seen, self.timeline.latest if self.timeline else 0

@@ -6,9 +6,11 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
+from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import param, slide_param
+from workbench.core.box.per_key import NO_POSITIONS
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.windows import Extent, Spans, Windows
@@ -91,6 +93,11 @@ class NaiveBayes(Windowed[NaiveBayesParams], ClassifierBox[NaiveBayesParams]):
 
     def views(self) -> list[View]:
         return [Table("Counts", self._counts())]
+
+    def releases(self, arrived: Batches) -> Ints:
+        if not self.is_reporting() or (learn := arrived.get("learn")) is None:
+            return NO_POSITIONS
+        return learn.position if self.params.delay and self._reports.timeline else self._reports.turning_points(learn)
 
     def is_reporting(self) -> bool:
         return "model" in self.site.wired

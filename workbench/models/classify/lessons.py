@@ -1,11 +1,13 @@
 """Rows to learn and rows to predict, and how they take turns."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Ints
-from workbench.core.rows.batch import Batch
+from workbench.core.box.box import Batches
+from workbench.core.rows.batch import END, Batch
 
 
 class Lesson(NamedTuple):
@@ -29,3 +31,14 @@ class Lesson(NamedTuple):
             Lesson(now, self.ask.part(0, asked), self.after[:asked]),
             Lesson(later, self.ask.part(asked), self.after[asked:] - learnt),
         )
+
+
+def between_resets(arrived: Batches) -> Iterator[tuple[Batches, Batch | None]]:
+    """The rows up to each position that has resets, with those resets, and last the rows that follow."""
+    rest = {port: batch for port, batch in arrived.items() if port != "reset"}
+    resets = arrived.get("reset")
+    for row in (*([] if resets is None else np.unique(resets.position).tolist()), None):
+        halves = {port: batch.split(END if row is None else row + 1) for port, batch in rest.items()}
+        rest = {port: later for port, (_, later) in halves.items()}
+        now = {port: batch for port, (batch, _) in halves.items() if len(batch)}
+        yield now, None if row is None or resets is None else resets.keep(resets.position == row)

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from workbench.core.box.params import Params, param, weight_param
+from workbench.core.box.by import ByParams
+from workbench.core.box.params import param, weight_param
 from workbench.core.rows.windows import MAX_WINDOW, Extent
 
 USUAL_FALSE_ALARMS = 0.01
@@ -17,7 +18,7 @@ def false_alarms_param(null: str) -> Any:
     return param(None, help, above=0, most=1, null=null, live=True)
 
 
-class PredictorParams(Params):
+class PredictorParams(ByParams):
     target: str | None = param(None, "The column to predict.", null="the last", role="column")
     columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +16,18 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
-from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.params import Params
+from workbench.core.box.per_key import GoesByKey, standing_for
 from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Shuffles, Target, WritesFiles
-from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate, no_rows, numbered
+from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
+from workbench.models.classify.by_key import LearnerPerKey
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
 from workbench.models.classify.late_labels import Delay, Matcher
 from workbench.models.classify.learner import NO_ROWS, Learner
-from workbench.models.classify.lessons import Lesson
+from workbench.models.classify.lessons import Lesson, between_resets
 from workbench.models.classify.model_file import SavedCut, Usage, write_model
 from workbench.models.classify.params import USUAL_FALSE_ALARMS, PredictorParams
 from workbench.models.classify.predictions import (
@@ -58,7 +60,7 @@ P = TypeVar("P", bound=PredictorParams)
 @stateful(
     "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
 )
-class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
+class Predictor(GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
     family = "Classify"
@@ -150,6 +152,10 @@ class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, B
         if isinstance(late := self._late, Matcher):
             insist(self._unchecked.first <= max(late.oldest, 0) and self._unchecked.stop == late.position, "unchecked")
 
+    @classmethod
+    def keyed_type(cls, params: P, site: Site) -> type[Box[Any]]:
+        return standing_for(LearnerPerKey, cls)
+
     def new_learner(self) -> Learner:
         raise NotImplementedError
 
@@ -192,15 +198,11 @@ class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, B
         self.notes["resets"] = f"Started afresh {count(self._resets, 'time')}, last after row {row:,}."
 
     def _between_resets(self, arrived: Batches) -> Iterator[Batches]:
-        rest = {port: batch for port, batch in arrived.items() if port != "reset"}
-        for row in (*np.unique(arrived["reset"].position).tolist(), None):
-            halves = {port: batch.split(END if row is None else row + 1) for port, batch in rest.items()}
-            rest = {port: later for port, (_, later) in halves.items()}
-            if now := {port: batch for port, (batch, _) in halves.items() if len(batch)}:
-                made = self._process(now)
-                yield from [made] if isinstance(made, dict) else made
-            if row is not None:
-                self.restart(row)
+        for rows, resets in between_resets(arrived):
+            if rows:
+                yield from each_piece(self._process(rows))
+            if resets is not None:
+                self.restart(resets.last_position)
 
     def _process(self, arrived: Batches) -> Output:
         wide = {port: widened(batch, self.site.inputs[port]) for port, batch in arrived.items()}
@@ -214,7 +216,7 @@ class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, B
 
     def finish(self) -> Iterator[Batches]:
         if isinstance(self._late, Delay):
-            rest = self._screened(Lesson(self._late.rest(), self._nothing("learn"), NO_ROWS))
+            rest = self._screened(Lesson(self._late.rest(), Batch.none_of(self._tables["learn"]), NO_ROWS))
             yield from self.take_and_report(rest) if self.is_reporting() else [self.take(rest)]
         self.learner.conclude()
         self.notes |= self._identifiers.verdict()
@@ -284,13 +286,8 @@ class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, B
         learnt += f" of {count(len(classes), 'class', 'classes')}"
         return f"{learnt} ({listing(classes, 4)}) and predicted {self._predicted:,}" if classes else learnt
 
-    def _nothing(self, port: str) -> Batch:
-        stream = self._tables[port]
-        batch = numbered(no_rows(stream.schema), 0)
-        return batch if stream.hidden_time is None else replace(batch, time=NO_ROWS)
-
     def _lesson(self, wide: Batches) -> Lesson:
-        wide = {port: wide[port] if port in wide else self._nothing(port) for port in self._tables}
+        wide = {port: wide[port] if port in wide else Batch.none_of(it) for port, it in self._tables.items()}
         learn = wide["learn"]
         self.notes |= self._identifiers.watch(learn.rows)
         if isinstance(self._late, Matcher):
@@ -402,8 +399,12 @@ class Predictor(Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, B
         if made:
             self._unchecked.append(made["predictions"].rows)
         rows, self._to_check = np.split(self._to_check, [len(taught)])
-        columns = [*self._unchecked.take(rows).columns[:-1], self._predictions.actual(taught)]
-        return {"checked": Batch(pa.record_batch(columns, schema=self._predictions.schema), taught.position)}
+        return {"checked": self.checked(self._unchecked.take(rows), taught)}
+
+    def checked(self, predictions: pa.RecordBatch, taught: Batch) -> Batch:
+        """The predictions of these rows, now with their labels."""
+        at = predictions.schema.get_field_index("actual")
+        return Batch(predictions.set_column(at, "actual", self._predictions.actual(taught)), taught.position)
 
 
 def _are_measurements(numbers: list[str]) -> bool:

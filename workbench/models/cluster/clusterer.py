@@ -12,15 +12,16 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
-from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, in_steps, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
+from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
 from workbench.core.box.roles import AnswersOnce, KeepsOrder
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import in_pieces
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
-from workbench.core.rows.columns import followed_by
-from workbench.core.rows.windows import Spans, Windows
+from workbench.core.rows.columns import as_matrix, followed_by
+from workbench.core.rows.windows import AT_END, Spans, Windows
 from workbench.models.cluster import lineage
 from workbench.models.cluster.lineage import Event, Lineage
 from workbench.models.cluster.methods import clustering, counting, features, kmeans, nearest, strays
@@ -70,7 +71,7 @@ def warm_up_for(clusters: int | None, windows: Windows, stream: Stream) -> int:
 
 
 @stateful("clusterer", version=2, upgrade=lambda fields, _: fields | {"is_whole": False, "whole": NONE_HELD})
-class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
+class Clusterer(GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     """A subclass builds a method, which is given points at the end of the warm-up and of each slide.
 
     Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand. If it
@@ -254,6 +255,17 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
             return self._stream_held()
         return in_steps(self._take, arrived, self.work_per_row())
 
+    def releases(self, arrived: Batches) -> Ints:
+        batch, windows = arrived["rows"], self.windows
+        if self.is_whole:
+            return NO_POSITIONS
+        records = windows.seen + self._whole.rows + np.arange(1, len(batch) + 1)
+        is_complete = np.isnan(as_matrix(batch.rows, self.points.columns)).sum(axis=1) == 0
+        stops = (records == self._warm_up) | (records % (windows.every or AT_END) == 0)
+        if not self.is_ready or self.labels_late:  # rows with gaps go on at once, unless a complete one waits
+            stops[1:] |= is_complete[1:] & ~is_complete[:-1]
+        return np.append(batch.position[stops], windows.turning_points(batch))
+
     def finish(self) -> Iterator[Batches]:
         if self.is_whole and self._whole.rows:
             yield from self._label_whole()
@@ -278,8 +290,7 @@ class Clusterer(AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     def _stream_held(self) -> Iterator[Batches]:
         """Follow the rows that were held for a model of the whole, which is no longer wanted."""
         for batch in in_pieces(self._whole.drain()):
-            output = in_steps(self._take, {"rows": batch}, self.work_per_row())
-            yield from [output] if isinstance(output, dict) else output
+            yield from each_piece(in_steps(self._take, {"rows": batch}, self.work_per_row()))
 
     def _label_whole(self) -> Iterator[Batches]:
         """It leaves the rows held if no one model fits them."""

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from workbench.core.base.errors import BoxError
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import Params, param, slide_param
 from workbench.core.rows.windows import AUTO, Extent
 from workbench.models.cluster.methods.counting import DETAIL
@@ -37,7 +38,7 @@ def fit_param() -> Any:
     return param(None, help, null="whole, if the input ends")
 
 
-class ClustererParams(ColumnsParams):
+class ClustererParams(ColumnsParams, ByParams):
     fit: Fit | None = fit_param()
 
 

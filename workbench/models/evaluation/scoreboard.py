@@ -61,6 +61,11 @@ class Scoreboard:
             standings.append("; ".join([self._ranking(group) if self._is_race else self._first.summary(), *verdicts]))
         return warnings + "; ".join([*rare, ". ".join(standings)])
 
+    def concern(self) -> float:
+        """How badly the first model has done."""
+        score = standing.scores[self._measure] if (standing := self._first.standing()) and standing.rows else np.nan
+        return -np.inf if np.isnan(score) else -self._merit(score)
+
     def views(self) -> list[View]:
         views: list[View] = [self._curves()]
         for scorer in self._scorers:

@@ -5,6 +5,7 @@ from typing import Self
 
 from workbench.core.base.figures import count, size
 from workbench.core.box.box import Port, Site
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import param
 from workbench.core.history.store import parse_quota, quota_param
 from workbench.core.rows.batch import Kind
@@ -19,7 +20,7 @@ from workbench.models.patterns.support import MOST_SPLITS
 _MOST_PENDING = 32_768
 
 
-class ItemsetsParams(ConstraintParams):
+class ItemsetsParams(ConstraintParams, ByParams):
     support: float | None = support_param("The least share of all the baskets so far that an itemset must be in.")
     slide: Extent = whole_slide_param()
     exact: bool = param(False, "At each slide, count new candidates in all of the past, not in a sample.", live=True)

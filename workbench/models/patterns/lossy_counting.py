@@ -7,6 +7,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import load_kernels
 from workbench.core.box.box import Port, Site
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import param
 from workbench.core.rows.batch import Kind
 from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows, extents_for
@@ -26,7 +27,7 @@ from workbench.models.patterns.query import (
 _LEAST_ERROR = BUCKETS / MAX_WINDOW
 
 
-class LossyCountingParams(ConstraintParams):
+class LossyCountingParams(ConstraintParams, ByParams):
     support: float | None = support_param(
         "Every itemset in at least this share of all the baskets so far is reported. With a slide, the default is 0.01."
     )

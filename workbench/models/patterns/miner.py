@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.base.kernels import load_kernels
+from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import slide_param
+from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
@@ -77,7 +78,7 @@ _ADDED_IN_2 = {"chooser": NOT_CHOSEN, "covered": None}
 
 
 @stateful("miner", version=2, upgrade=lambda fields, _: fields | _ADDED_IN_2)
-class Miner(AnswersOnce, Box[P]):
+class Miner(GoesByKey, AnswersOnce, Box[P]):
     """Reports at every slide, or once for a whole input. New terms hold from the next batch on."""
 
     family = "Patterns"
@@ -152,6 +153,12 @@ class Miner(AnswersOnce, Box[P]):
             return self._hold(batch)
         self._take(baskets)
         return self._steps(batch)
+
+    def releases(self, arrived: Batches) -> Ints:
+        batch = arrived["baskets"]
+        if self.is_whole:
+            return batch.position[-self._windows.seen % _FIRST_SO_FAR :: _FIRST_SO_FAR]
+        return self._windows.turning_points(batch)
 
     def finish(self) -> Output:
         if self.is_whole:

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from workbench.core.base.figures import count
 from workbench.core.box.box import Port, Site
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import slide_param, weight_param, window_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.batch import Kind
@@ -13,7 +14,7 @@ from workbench.models.patterns.query import ConstraintParams, MiningTerms, Repor
 from workbench.models.patterns.sliding import SlidingMiner
 
 
-class SwimParams(ConstraintParams):
+class SwimParams(ConstraintParams, ByParams):
     support: float | None = support_param("The least share of a window's baskets that an itemset must be in.")
     window: Extent | None = window_param(10_000, "How many recent baskets each report covers.")
     slide: Extent = slide_param(1000, "How often to report. If it is left unset, a window of time is its own slide.")

@@ -14,7 +14,15 @@ from workbench.core.box.params import Params, param
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Kind, no_rows
 from workbench.models.rules.past_rules import CHANGES, MAX_REMEMBERED, MEASURES, NAMING, PastRules
-from workbench.models.rules.reports import WindowReport, framed, own_columns, refuse_clashes, reports_in, thresholds_of
+from workbench.models.rules.reports import (
+    FollowsKeys,
+    WindowReport,
+    framed,
+    own_columns,
+    refuse_clashes,
+    reports_in,
+    thresholds_of,
+)
 from workbench.models.rules.views import rule_table
 
 _CHANGE = pa.field("change", pa.string())
@@ -37,7 +45,7 @@ class NewParams(Params):
 
 
 @stateful("new rules")
-class NewRules(Box[NewParams]):
+class NewRules(FollowsKeys, Box[NewParams]):
     """Reports only the rules that are new, gone or changed against past windows.
 
     Every rule of the first report is new. After that, a rule is new or gone at once if it stands, or stood, above the

@@ -18,7 +18,15 @@ from workbench.models.patterns.preview import PREVIEW_TITLE
 from workbench.models.rules import trie
 from workbench.models.rules.chance import critical_score
 from workbench.models.rules.pruning import prune
-from workbench.models.rules.reports import WindowReport, framed, own_columns, refuse_clashes, reports_in, thresholds_of
+from workbench.models.rules.reports import (
+    FollowsKeys,
+    WindowReport,
+    framed,
+    own_columns,
+    refuse_clashes,
+    reports_in,
+    thresholds_of,
+)
 from workbench.models.rules.views import rule_views, summary_tree
 
 _ADDED = [pa.field("chi_square", pa.float64()), pa.field("follows", pa.string())]
@@ -31,7 +39,7 @@ class PruneParams(Params):
 
 
 @stateful("prune rules")
-class PruneRules(Box[PruneParams]):
+class PruneRules(FollowsKeys, Box[PruneParams]):
     """Drops the rules that are no better than a more general one, and summarizes the rest.
 
     A rule stays if a chi-square test finds its consequent commoner in its baskets than in all others, and than in the

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints2
 from workbench.core.base.state import Field, record
+from workbench.core.box.box import Site
+from workbench.core.box.per_key import GoesByKey
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
 from workbench.core.rows.sampling import MARK
@@ -39,6 +41,14 @@ def thresholds_of(stream: Stream) -> Thresholds:
     if not isinstance(stream.about, Thresholds):
         raise BoxError(f"it needs whole reports of rules, which {stream.name} does not give; wire it to a rules box")
     return stream.about
+
+
+class FollowsKeys(GoesByKey):
+    """The box takes the reports of each key apart, if its miner goes by keys."""
+
+    @classmethod
+    def keys_for(cls, params: Any, site: Site) -> Sequence[str]:
+        return next(iter(site.inputs.values())).keys
 
 
 class RuleCounts(NamedTuple):

@@ -22,7 +22,7 @@ from workbench.models.patterns.preview import PREVIEW_TITLE, Preview
 from workbench.models.patterns.query import USUAL_CONFIDENCE, ItemsetQuery
 from workbench.models.rules import trie
 from workbench.models.rules.derivation import ESTIMATED, RULES, TABLES, Derivation, SortBy, TooManyRules, derive
-from workbench.models.rules.reports import Thresholds, WindowReport, framed, reports_in, thresholds_of
+from workbench.models.rules.reports import FollowsKeys, Thresholds, WindowReport, framed, reports_in, thresholds_of
 from workbench.models.rules.views import rule_views
 
 _EXPORTED_AS = {"sets": "Sets", "supports": "Supports", "rule_ids": "Rules"}
@@ -51,7 +51,7 @@ class RulesParams(Params):
 
 
 @stateful("rules")
-class Rules(NoticesRemoval, Box[RulesParams]):
+class Rules(FollowsKeys, NoticesRemoval, Box[RulesParams]):
     """Turns frequent itemsets into association rules, such as tea, jam → scones.
 
     Each report of the miner gives one of rules, the strongest first. Conviction is infinite for a rule that never

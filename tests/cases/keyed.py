@@ -1,0 +1,43 @@
+"""The cases of the boxes that have a model for each key, with keys."""
+
+import numpy as np
+import pyarrow as pa
+
+from tests.cases import change, classify, cluster, patterns, streams
+from tests.cases.flows import in_time, on_baskets, on_table
+from tests.harness import box
+from workbench.catalog import CATALOG
+
+
+def goes_by_key(run):
+    return run in CATALOG and "key_memory" in CATALOG[run].params_model.model_fields
+
+
+def with_units(rows, units=3):
+    """One key is missing, and the last is rare."""
+    unit = np.minimum(*np.random.default_rng(7).integers(0, units, (2, 100_000)))[np.arange(len(rows)) % 100_000]
+    return rows.append_column("unit", pa.array(unit, mask=unit == 1).cast(pa.string()))
+
+
+def keyed(case, units=3, **using):
+    def by_unit(it):
+        if isinstance(it, pa.Table):
+            return with_units(it, units)
+        return it | {"using": it["using"] | {"by": ["unit"]} | using} if goes_by_key(it["run"]) else it
+
+    return lambda rows, folder: {name: by_unit(it) for name, it in case(rows, folder).items()}
+
+
+PLAIN = streams.CASES | classify.CASES | patterns.CASES | cluster.CASES | change.CASES
+PLAIN |= {
+    "clusters of the whole": cluster.clustering("stream_kmeans", clusters=2),
+    "itemsets of the whole": on_baskets(("it", box("itemsets", "rows", support=0.1))),
+    "evaluate amounts": on_table(("m", box("linear_regression", "rows", target="y")), ("it", box("evaluate", "m"))),
+    "a delay in time": in_time(
+        ("it", box("naive_bayes", "rows", delay="9 s", slide="1 min")), ("m", box("sink", "it.model"))
+    ),
+}
+
+_OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules", "evaluate in time")
+CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
+CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")
