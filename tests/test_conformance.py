@@ -18,6 +18,7 @@ from workbench.core.base.errors import FlowError
 from workbench.core.box.box import Box, Port
 from workbench.core.box.by import ByParams
 from workbench.core.box.params import Params, describe
+from workbench.core.box.roles import ReadsColumns
 from workbench.core.box.source import Source
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
@@ -76,6 +77,10 @@ def check_empty_input_gives_empty_output(case, folder, extra=None):
 
 def check_looking_changes_nothing(case, folder, extra=None):
     checks.looking_changes_nothing(replace(subject(case, folder, extra), rows=sized(200, 333)))
+
+
+def check_unread_columns_change_nothing(case, folder, extra=None):
+    checks.unread_columns_change_nothing(replace(subject(case, folder, extra), rows=sized(200, 333)))
 
 
 def check_resuming_changes_nothing(case, folder, extra=None):
@@ -141,6 +146,12 @@ def test_empty_input_gives_empty_output(case, tmp_path):
 @pytest.mark.slow
 def test_looking_at_a_box_changes_nothing(case, tmp_path):
     check_looking_changes_nothing(case, tmp_path)
+
+
+@every_case
+@pytest.mark.slow
+def test_a_box_does_not_miss_the_columns_that_it_says_it_does_not_read(case, tmp_path):
+    check_unread_columns_change_nothing(case, tmp_path)
 
 
 @every_case
@@ -272,6 +283,13 @@ def test_the_check_of_by_catches_a_box_whose_keys_share_a_model(tmp_path):
         check_by_equals_separate_runs(case, tmp_path, {"faulty": OneCountForAllKeys})
 
 
+class Peeper(ReadsColumns, Faulty):
+    columns_read, passing_outputs = {"rows": ()}, ("rows",)
+
+    def process(self, arrived):
+        return {"rows": arrived["rows"].keep(np.asarray(arrived["rows"].rows["x"].is_valid()))}
+
+
 @pytest.mark.parametrize(
     ("check", "faulty"),
     [
@@ -281,6 +299,7 @@ def test_the_check_of_by_catches_a_box_whose_keys_share_a_model(tmp_path):
         (check_empty_input_gives_empty_output, Inventor),
         (check_looking_changes_nothing, Shy),
         (check_resuming_changes_nothing, Forgetful),
+        (check_unread_columns_change_nothing, Peeper),
     ],
 )
 def test_each_check_catches_a_box_that_breaks_its_promise(check, faulty, tmp_path):

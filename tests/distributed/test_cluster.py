@@ -91,6 +91,17 @@ def started(flow, cluster, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("takes_edits", [False, True])
+def test_the_columns_that_are_needed_reach_another_worker(cluster, tmp_path, takes_edits):
+    (tmp_path / "in.csv").write_text("id,note,n\n" + "".join(f"{at},remark {at},{at % 7}\n" for at in range(700)))
+    boxes = {side: box("read_file", path="../in.csv", worker=side) for side in ("east", "west")}
+    boxes |= {"both": box("union", ["east", "west"]), "sum": box("aggregate", "both", columns="n", measures="sum")}
+    flow = flow_of(boxes | written("sum"), tmp_path / "there")
+    new_run(flow, CATALOG, cluster.address, takes_edits=takes_edits).execute()
+    assert (tmp_path / "there/out/sum.csv").read_text().splitlines()[1].startswith("4200,")
+
+
+@pytest.mark.slow
 def test_a_file_is_sorted_and_joined_whole_on_another_worker(cluster, tmp_path):
     lines = "".join(f"{at},2025-03-{1 + at * 7 % 10:02}\n" for at in range(3000))
     boxes = {

@@ -136,7 +136,7 @@ class TappedFlow:
         taps = {name: BoxSpec("to the caller", stream) for name, stream in self._taps.items()}
         flow = replace(self._flow, boxes={**self._flow.boxes, **taps})
         catalog = {**self._catalog, "to the caller": Tap} if taps else self._catalog
-        return Run(flow, catalog, batch_rows=self._batch_rows, **options)
+        return Run(flow, catalog, batch_rows=self._batch_rows, takes_edits=False, **options)
 
     def _judged(self, last: Snapshot, *, keep_going: bool) -> Snapshot:
         """The last snapshot without the taps, as the caller sees it. Raises if the run was refused or failed."""

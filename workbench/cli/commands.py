@@ -94,7 +94,8 @@ def check(flow: Flow) -> int:
 
 def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None = None, **options: Any) -> int:
     """`options` are those of a `Run`."""
-    runner = new_run(flow, catalog_of(flow), cluster, kept_rows=OUTPUT_ROWS if kept.html else 0, **options)
+    kept_rows = OUTPUT_ROWS if kept.html else 0
+    runner = new_run(flow, catalog_of(flow), cluster, kept_rows=kept_rows, takes_edits=False, **options)
     records.check(kept, flow, runner.options.checkpoints, is_here=cluster is None)
     report = records.ReportFile(kept.report) if kept.report else None
     log = records.LogFile(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None

@@ -1,13 +1,14 @@
 """The checks. Each raises AssertionError if the box breaks its promise."""
 
+import functools
 import gc
 import shutil
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ import pyarrow as pa
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.conformance.crashes import Story
 from workbench.conformance.one_key import with_one_key
-from workbench.core.box.roles import WritesFiles, as_role
+from workbench.core.base.figures import listing
+from workbench.core.box.roles import ITS_TIME, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, Engine
+from workbench.core.engine.unread import Unread
 from workbench.core.flow.compiler import Plan
+from workbench.core.flow.needs import everything_in, needed_at
 from workbench.core.rows.batch import Batch
 
 Everything = dict[str, list[Any]]
@@ -113,6 +117,44 @@ def looking_changes_nothing(subject: Subject) -> None:
     box = watched.box(subject.box)
     drive(watched.engine, after_step=lambda: (box.views(), box.summary(), box.state_bytes()))
     _expect_same(_everything(subject, watched), expected, "when it is looked at", "when it is not")
+
+
+def unread_columns_change_nothing(subject: Subject) -> bool:
+    """The box is asked for all of its outputs, for none, and for some single columns. Returns whether it spared any."""
+
+    def run_without(unread: Unread) -> tuple[Recording, object]:
+        run = Recording(Engine(subject.plan(subject.rows, {}), batch_rows=100))
+        for node in run.engine.nodes.values():
+            node.unread = unread if node.name == subject.box else {}
+        drive(run.engine)
+        box = run.box(subject.box)
+        return run, (box.summary(), box.notes, box.rejected, repr([view.table().to_pylist() for view in box.views()]))
+
+    def given_in(run: Recording, wanted: Mapping[str, Collection[str]]) -> Everything:
+        found = _everything(subject, run)
+        for port, stream in box.streams.items():
+            names, batches = wanted.get(port, ()), run.batches[stream.name]
+            found[f"row of {port}"] = [{it: row[it] for it in row if it in names} for row in found[f"row of {port}"]]
+            times = (batch.time.tolist() for batch in batches if batch.time is not None and ITS_TIME in names)
+            found[f"time of {port}"] = [] if stream.hidden_time is None else list(chain(*times))
+        return found
+
+    plan = subject.plan(subject.rows, {})
+    box = plan.boxes[subject.box]
+    whole = {port: everything_in(stream) for port, stream in box.streams.items()}
+    demands = [whole, {}, *({port: {name}} for port in whole for name in sorted(whole[port]))]
+    run_once = functools.cache(lambda unread: run_without(dict(unread)))
+    for wanted in demands:
+        unread = {
+            port: frozenset(stream.schema.names) - needed_at(plan, subject.box, port, wanted)
+            for port, stream in box.site.inputs.items()
+        }
+        if any(unread.values()):
+            how = f"without {listing(sorted(frozenset().union(*unread.values())))}"
+            (expected, shown), (found, shown_now) = run_once(()), run_once(tuple(unread.items()))
+            _expect_same(given_in(found, wanted), given_in(expected, wanted), how, "with every column")
+            _expect(shown_now == shown, f"it shows something else {how}")
+    return run_once.cache_info().currsize > 0
 
 
 def resuming_changes_nothing(subject: Subject) -> None:

@@ -39,6 +39,7 @@ class WorkerSettings(NamedTuple):
     kept_rows: int
     spill: int
     forecasts: bool
+    is_watched: bool
 
 
 class Survey(NamedTuple):
@@ -120,6 +121,7 @@ class Commands:
         plan = compile_flow(flow, self._catalog(flow, plugins), make=self._factory, occasion=self._occasion).checked()
         self._start, self._settings, self.forecasts = start, settings, settings.forecasts
         options = {"batch_rows": settings.batch_rows, "disk": Disk(settings.spill), "clock": self._clock}
+        options["is_watched"] = settings.is_watched
         self.exchange = Exchange(
             plan, self._links, self._here, workers, peers, wake=self._wake, origin=start, **options
         )

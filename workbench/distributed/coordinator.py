@@ -107,8 +107,8 @@ class ClusterRun(Steerable):
             self.admit(attempt.plan)
             self._keeping = self._keep(attempt, stack)
         self.note_sources([box for box in attempt.plan.boxes.values() if isinstance(box, Source)])
-        batch_rows, kept_rows, forecasts, _, spill = self.options
-        settings = WorkerSettings(batch_rows, min(kept_rows, MOST_KEPT_ROWS), spill, forecasts)
+        batch_rows, kept_rows, forecasts, _, spill, is_watched = self.options
+        settings = WorkerSettings(batch_rows, min(kept_rows, MOST_KEPT_ROWS), spill, forecasts, is_watched)
         attempt.open(self._keeping, settings)
         if not self.has_begun and self._keeping is not None:
             self._remarks += self._keeping.notes

@@ -69,7 +69,10 @@ class Exchange(Peers):
         frontiers, now = dict(node.outputs.frontiers), self.engine.now
         if node.job is not None:
             frontiers |= {port: batch.last_position for port, batch in filled.items()}
-        parts = {port: packed(filled[port]) for port in filled.keys() & set().union(*destinations.values())}
+        sent = {port: filled[port] for port in filled.keys() & set().union(*destinations.values())}
+        if not self.engine.is_watched:  # or an edit might give them a new reader while they are on their way
+            sent = {port: node.narrowed(port, batch) for port, batch in sent.items()}
+        parts = {port: packed(batch) for port, batch in sent.items()}
         is_last = node.is_finished and node.job is None
         for worker, ports in destinations.items():
             own = {port: parts[port] for port in parts if port in ports}

@@ -12,7 +12,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, each_piece, total_bytes
 from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
-from workbench.core.box.roles import AnswersOnce, ReadsUpstream
+from workbench.core.box.roles import AnswersOnce, ReadsColumns, ReadsUpstream
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream
 from workbench.core.rows.columns import is_number, type_name
@@ -27,7 +27,7 @@ from workbench.models.scoring import EvaluateParams, Report, Scorer, window_of
 
 
 @stateful("evaluate")
-class Evaluate(GoesByKey, AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
+class Evaluate(ReadsColumns, GoesByKey, AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
     """Measures how good models are, side by side, and draws them on the precision chart.
 
     For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the
@@ -75,6 +75,9 @@ class Evaluate(GoesByKey, AnswersOnce, ReadsUpstream, Box[EvaluateParams]):
         self.is_whole = any(scorer.is_whole for scorer in scorers)
         if params.window == AUTO and first.windows:
             self.guesses["window"] = "the whole input" if self.is_whole else f"{window_of(params):,} rows"
+        self.columns_read = {
+            port: it.columns_read or site.inputs[port].schema.names for port, it in self._scorers.items()
+        }
         self._board, self._report_order = Scoreboard(scorers), ReportOrder()
         self._ports = {
             port: {"results": port} | {name: port.replace("results", name) for name in scorer.extra_inputs}

@@ -119,6 +119,8 @@ class Scorer:
         self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *bounds])
         self.class_schema = pa.schema([*BY_CLASS, *bounds])
         self.extra_inputs: dict[str, str] = {}
+        self.columns_read: list[str] | None = None
+        """Unless it reads all those of its results."""
         self.notes = {}
 
     @property

@@ -17,7 +17,15 @@ from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Site, each_piece
 from workbench.core.box.by import key_fields, keys_within
 from workbench.core.box.params import Params
-from workbench.core.box.roles import AnswersOnce, NoticesRemoval, ReadsUpstream, Sheddable, Shuffles, as_role
+from workbench.core.box.roles import (
+    AnswersOnce,
+    NoticesRemoval,
+    ReadsColumns,
+    ReadsUpstream,
+    Sheddable,
+    Shuffles,
+    as_role,
+)
 from workbench.core.box.turns import Piece, Turns, merged, reports_of, turns_by_slot
 from workbench.core.box.views import MOST_KEYS, ByKey, Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
@@ -73,7 +81,7 @@ def standing_for(base: type[Box[Any]], kind: Any) -> type[Box[Any]]:
 
 
 @stateful("box for each key")
-class PerKey(Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[Any]):
+class PerKey(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[Any]):
     """Each key's box gets the key's rows at their own positions, without the key columns, which outputs get back.
 
     An output takes the position of the row that brought it about, so a quiet key holds up no other. Its `row` and its
@@ -113,6 +121,10 @@ class PerKey(Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[Any]):
         self.order, self.choices, self.notes = box.order, box.choices, dict(box.notes)
         self.guesses |= box.guesses
         self.shuffled_port, self.is_whole = as_role(box, Shuffles).shuffled_port, as_role(box, AnswersOnce).is_whole
+        if (own := self._own_site.inputs).keys() == site.inputs.keys():
+            role = as_role(box, ReadsColumns)
+            self.columns_read = {port: [*names, *its] for port, its in role.columns_read.items()}
+            self.columns_passed = {(it, port): own[port].schema.names for it in role.passing_outputs for port in own}
         self.boxes, self._rows, self._position, self._reached = [], [], 0, dict.fromkeys(self.streams, 0)
 
     @after_restore

@@ -184,6 +184,21 @@ class KeepsOrder:
         return column
 
 
+class ReadsColumns:
+    """The box needs only some columns of the inputs in `columns_read`, and may be given missing values in the rest.
+
+    Of those inputs it needs what is listed, what its column parameters name or were guessed to be, its time if a
+    parameter is a duration or it goes by time, and what it passes on for a later box.
+    """
+
+    columns_read: Mapping[str, Collection[str]] = {}
+    """For each input, the other columns that its results or its views depend on. One may be ITS_TIME."""
+    passing_outputs: tuple[str, ...] = ()
+    """The outputs that end with all the columns of its input, whatever they are called there."""
+    columns_passed: Mapping[tuple[str, str], Sequence[str | None]] = {}
+    """Instead, for an output and an input: the column that is behind each of the output's last ones, or None."""
+
+
 class ReadsUpstream:
     """The box also reads streams from further upstream than its arrows."""
 

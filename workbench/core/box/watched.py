@@ -32,7 +32,7 @@ class Watched:
 
     def __init__(self, stream: Stream, column: str | None, cure: str | None) -> None:
         self.is_errors = column is None and stream.kind is Kind.PREDICTIONS
-        self.of_categories = False
+        self.of_categories, self.columns = False, ["prediction", "actual"]
         if self.is_errors:
             if stream.scored_as:
                 raise BoxError(f"the rows of {stream.name} come before their labels; wire it to {stream.scored_as}")
@@ -41,7 +41,8 @@ class Watched:
             self.name = f"the {'absolute error' if self._is_regression else 'error rate'} of {stream.of or stream.name}"
             return
         self.name = _usual(stream, cure) if column is None else column
-        require(stream, [self.name], "column")
+        self.columns = [self.name]
+        require(stream, self.columns, "column")
         field = stream.schema.field(self.name)
         self.of_categories = not _is_amount(field.type) and not (cure and is_blank(field))
         if self.of_categories and cure:

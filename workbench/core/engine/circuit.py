@@ -21,6 +21,7 @@ from workbench.core.engine.intake import Intake
 from workbench.core.engine.node import Node
 from workbench.core.engine.peers import Peers
 from workbench.core.engine.queues import Queues
+from workbench.core.engine.unread import Unread, unread_by_box
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.revision import Revision
 from workbench.core.history.keeper import Keeper
@@ -38,9 +39,18 @@ class Circuit:
     """
 
     def __init__(
-        self, plan: Plan, queues: Queues, intake: Intake, guard: Guard, peers: Peers, now: float, caught_up: set[str]
+        self,
+        plan: Plan,
+        queues: Queues,
+        intake: Intake,
+        guard: Guard,
+        peers: Peers,
+        now: float,
+        caught_up: set[str],
+        *,
+        is_watched: bool,
     ) -> None:
-        self.plan = plan
+        self.plan, self._is_watched = plan, is_watched
         self.nodes: dict[str, Node] = {}
         self.working: list[Node] = []
         self.opened: list[Node] = []
@@ -272,11 +282,12 @@ class Circuit:
     def _add_nodes(self, now: float, *, rewire: bool = False) -> list[Node]:
         """Give a node to each box of the plan that has none."""
         plan, added = self.plan, []
+        unread = unread_by_box(plan, plan.boxes.keys() - self.nodes.keys(), is_watched=self._is_watched)
         for rank, name in enumerate(plan.graph.in_order()):
             if name not in plan.boxes or name in plan.given_up:
                 continue
             if is_new := name not in self.nodes:
-                added.append(self._add_node(name, now))
+                added.append(self._add_node(name, now, unread[name]))
             node = self.nodes[name]
             node.edges.set_rank(rank)
             if is_new or rewire:
@@ -288,7 +299,7 @@ class Circuit:
         self._renew_inlets()
         return added
 
-    def _add_node(self, name: str, now: float) -> Node:
+    def _add_node(self, name: str, now: float, unread: Unread) -> Node:
         plan, is_proxy = self.plan, not self._peers.is_local(name)
         box = plan.boxes[name]
         is_marked = plan.marks and as_role(box, Sheddable).sensitivity
@@ -302,6 +313,7 @@ class Circuit:
             shut=() if is_proxy or name in self._caught_up else plan.routes.get(name, ()),
             marks={port: plan.stream(name, port).schema.field(0) for port in box.streams} if is_marked else None,
             time_orders=plan.time_orders.get(name, ()),
+            unread=unread,
             predecessor=next((each for each in reversed(self.working) if each.name == name), None),
             is_proxy=is_proxy,
         )

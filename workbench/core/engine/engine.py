@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from workbench.core.base import figures
-from workbench.core.base.errors import BoxError, Problem, RunError
+from workbench.core.base.errors import BoxError, FlowError, Problem, RunError
 from workbench.core.box.box import Batches, Box, Catalog, Ending
 from workbench.core.box.roles import Alerts, Ticks
 from workbench.core.box.source import Source
@@ -67,7 +67,8 @@ class Engine:
 
     `memory` is the queue budget in bytes. Each of the `listeners` is told of every batch emitted. Live
     sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
-    With `peers`, the engine runs only some of the plan's boxes.
+    With `peers`, the engine runs only some of the plan's boxes. Unless it `is_watched`, an output has only the columns
+    that later boxes need, so its rows are not for showing or for a checkpoint, and the flow cannot be edited.
 
     A box that fails joins `failures`. It is `halted`, with the boxes after it and those that served only these, and
     the rest go on. `close` raises the first failure.
@@ -86,7 +87,9 @@ class Engine:
         wake: Callable[[], None] = lambda: None,
         origin: StartingPoint | None = None,
         peers: Peers = NO_PEERS,
+        is_watched: bool = True,
     ) -> None:
+        self.is_watched = is_watched
         self.queues = Queues(memory, disk)
         self.shedder = Shedder()
         self.listeners: list[Listener] = []
@@ -107,7 +110,9 @@ class Engine:
         self._ticked_at = 0.0
         self._guard, self._intake = Guard(), Intake(batch_rows, self.queues, peers)
         caught_up = origin.caught_up if origin else set()
-        self._circuit = Circuit(plan.checked(), self.queues, self._intake, self._guard, peers, self.began, caught_up)
+        self._circuit = Circuit(
+            plan.checked(), self.queues, self._intake, self._guard, peers, self.began, caught_up, is_watched=is_watched
+        )
         self.scheduler = Scheduler(self._circuit.working, k, policy)
         self.parking = Parking(self.queues, self.scheduler, clock)
 
@@ -245,6 +250,8 @@ class Engine:
 
     def revise(self, flow: Flow, catalog: Catalog | None = None) -> Revision:
         """What it would take to run this flow from now on. Raises FlowError."""
+        if not self.is_watched:
+            raise FlowError("this run was started to go on as it is, so an edit takes a new run")
         return revise(self.plan, flow, catalog or self.plan.catalog, self.stages())
 
     def apply(self, revision: Revision) -> None:

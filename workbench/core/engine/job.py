@@ -8,6 +8,7 @@ from workbench.core.box.box import Batches, Box, Output, each_piece
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.messages import Stamp, Task
 from workbench.core.engine.time_sorter import TimeSorter
+from workbench.core.engine.unread import filled_in
 from workbench.core.rows.batch import END, Batch, concatenate
 
 
@@ -100,7 +101,9 @@ class Job:
                     self.taken.append((due, len(batch)))
                     dues.append(due)
         self.due = min(dues, default=self.task.message.due)
-        return self.box.process({port: concatenate([batch for batch, _ in held]) for port, held in release.items()})
+        inputs = self.box.site.inputs
+        whole = {port: [filled_in(batch, inputs.get(port)) for batch, _ in held] for port, held in release.items()}
+        return self.box.process({port: concatenate(batches) for port, batches in whole.items()})
 
     def _process_all(self, release: Release) -> Iterator[Batches]:
         while release:

@@ -31,6 +31,7 @@ from workbench.core.engine.progress import Progress
 from workbench.core.engine.queues import Queues
 from workbench.core.engine.sampler import InputSampler
 from workbench.core.engine.time_sorter import TimeSorter
+from workbench.core.engine.unread import Unread, filled_in, without
 from workbench.core.flow.time_order import TimeOrder
 from workbench.core.rows.batch import END, Batch
 
@@ -53,12 +54,14 @@ class Node:
         shut: Iterable[str] = (),
         marks: Mapping[str, pa.Field] | None = None,
         time_orders: Iterable[TimeOrder] = (),
+        unread: Unread | None = None,
         predecessor: "Node | None" = None,
         is_proxy: bool = False,
         is_retiring: bool = False,
     ) -> None:
         self.name, self.index, self._queues = name, index, queues
         self.edges = Edges(port.name for port in box.outputs)
+        self.unread = unread or {}
         self.job: Job | None = None
         self.key: Key | None = None
         """The place in FIFO order of the node's next step, or None when it has nothing to do."""
@@ -178,7 +181,7 @@ class Node:
             self.meter.count_in(rows - len(batch))
         for sorter in (each for each in self.sorters if task.port in each.order.columns):
             if batch is not None:
-                sorter.take(task.port, batch)
+                sorter.take(task.port, batch := filled_in(batch, self.box.site.inputs.get(task.port)))
             if sorter.is_holding and self._has_handed_over:
                 return job, job.first_step(None)
             if sorter.is_holding:
@@ -217,7 +220,7 @@ class Node:
             payload = None
             if batch is not None:
                 is_paced = any(each.is_paced for each in self.lineage)  # or there is no backlog to park
-                payload = self._queues.put(batch, len(edges), self.stamp[0], may_park=is_paced)
+                payload = self._queues.put(self.narrowed(port, batch), len(edges), self.stamp[0], may_park=is_paced)
                 queued[port] = payload.nbytes
             for edge in edges:
                 if self.job is None and not edge.is_parting:
@@ -226,6 +229,11 @@ class Node:
                     frontier = 0 if batch is None else batch.last_position
                 edge.node.receive(edge, EdgeMessage(payload, frontier, due, self.arrived), self.stamp)
         return queued
+
+    def narrowed(self, port: str, batch: Batch) -> Batch:
+        """An output's batch without the columns that none of its readers needs."""
+        unread = (edge.node.unread.get(edge.port, frozenset()) for edge in self.edges.readers[port])
+        return without(batch, frozenset.intersection(*unread))
 
     def send_end(self, edge: Edge) -> None:
         edge.node.receive(edge, EdgeMessage(None, END, self.arrived, self.arrived), self.stamp)
@@ -319,10 +327,11 @@ class Node:
 
     def progress(self) -> Progress:
         """What a checkpoint needs beside the state of the box. The node must be between jobs."""
-        meter, outputs = self.meter, self.outputs
+        meter, outputs, inputs = self.meter, self.outputs, self.box.site.inputs
+        held = self.merge.held_batches()
         return Progress(
             taken_to=self.merge.frontiers,
-            held=self.merge.held_batches(),
+            held={port: [filled_in(batch, inputs.get(port)) for batch in held[port]] for port in held},
             given_to=outputs.frontiers,
             has_ended=outputs.have_ended,
             shifts=outputs.shifts,

@@ -134,6 +134,7 @@ class Run(Steerable):
                 memory=self.requests.terms.memory or DEFAULT_MEMORY,
                 clock=self.requests.clock,
                 wake=self.requests.wake,
+                is_watched=self.options.is_watched,
             )
             self.note_sources(engine.sources)
             self._engine = engine

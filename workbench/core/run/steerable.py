@@ -37,6 +37,8 @@ class RunOptions(NamedTuple):
     forecasts: bool
     checkpoints: Checkpoints | None
     spill: int
+    is_watched: bool
+    """The run may be edited or resumed, or the rows of its outputs shown."""
 
 
 class Steerable:
@@ -45,6 +47,7 @@ class Steerable:
     Any thread, or a signal handler, may give commands and read `snapshot`. Commands apply between engine steps.
     The run takes place within `admit`, which may refuse its plan, and is entered again for each edit.
     Snapshots have a forecast if the run `forecasts`, or if it starts with a response time to keep.
+    One that never `takes_edits` can leave more columns out of its queues.
 
     A subclass drives the run in `carry_out`. It follows `options` and `requests`, and sets `has_begun`.
     """
@@ -60,9 +63,11 @@ class Steerable:
         admit: Callable[[Plan], AbstractContextManager[object]] = nullcontext,
         checkpoints: Checkpoints | None = None,
         spill: int = MAX_SPILL_BYTES,
+        takes_edits: bool = True,
     ) -> None:
         forecasts = forecasts or flow.terms.respond_within_ms is not None
-        self.options = RunOptions(batch_rows, kept_rows, forecasts, checkpoints, spill)
+        is_watched = takes_edits or kept_rows > 0 or checkpoints is not None
+        self.options = RunOptions(batch_rows, kept_rows, forecasts, checkpoints, spill, is_watched)
         self._edition = checkpoints.edition() if checkpoints else EDITION
         self.requests = Requests(as_in(self._edition, flow, catalog), catalog)
         self.snapshot = Snapshot(activity="checking the flow")

@@ -79,7 +79,8 @@ class Expression:
         self._connection = connect()
         self._bound: tuple[Slot, Any] | None = None
         try:
-            self.columns = _columns(self._parse(text), stream, field) or stream.schema.names[:1]
+            self.columns_read = _columns(self._parse(text), stream, field)
+            self.columns = self.columns_read or stream.schema.names[:1]
             self.type = self._evaluate(no_rows(stream.schema)).type
         except RecursionError:
             raise BoxError(f"{field} is nested too deeply", field) from None

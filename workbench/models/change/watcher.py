@@ -13,7 +13,7 @@ from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.marks import MOST_MARKS, Changes
 from workbench.core.box.params import Params, sort_param
-from workbench.core.box.roles import GoesByTime, KeepsOrder
+from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, ReadsColumns
 from workbench.core.box.trace import Trace
 from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.box.watched import Watched, series_ports
@@ -39,7 +39,7 @@ P = TypeVar("P", bound=WatcherParams)
 
 
 @stateful("watcher", version=2, upgrade=lambda fields, _: fields | {"places": []})
-class Watcher(GoesByTime, KeepsOrder, Box[P]):
+class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
     """A subclass supplies its `Detector`."""
 
     family = "Watch"
@@ -68,6 +68,7 @@ class Watcher(GoesByTime, KeepsOrder, Box[P]):
         self.guesses |= {"column": watched.name} if params.column is None else {}
         self.detector, self._time = self.make_detector(), time_column(stream)
         self.timed_ports = series_ports(stream)
+        self.columns_read = {"rows": [*watched.columns, ITS_TIME]}
         own = {"row": pa.int64(), "direction": pa.string(), "before": pa.float64(), "after": pa.float64()}
         own |= {"category": pa.string()} if watched.of_categories else {}
         self._schema = followed_by(list(pa.schema(own)), [stream.schema.field(self._time)] if self._time else [])

@@ -19,7 +19,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sta
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.params import Params
 from workbench.core.box.per_key import GoesByKey, standing_for
-from workbench.core.box.roles import NoticesRemoval, NumbersRows, Sheddable, Shuffles, Target, WritesFiles
+from workbench.core.box.roles import NoticesRemoval, NumbersRows, ReadsColumns, Sheddable, Shuffles, Target, WritesFiles
 from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
@@ -60,7 +60,7 @@ P = TypeVar("P", bound=PredictorParams)
 @stateful(
     "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
 )
-class Predictor(GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
+class Predictor(ReadsColumns, GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
     family = "Classify"
@@ -111,6 +111,8 @@ class Predictor(GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, Notice
         super().__init__(params, site)
         wiring = Wiring(params, site, is_numeric=is_numeric)
         self._tables, self._has_numbers_for_labels = wiring.tables, wiring.has_numbers_for_labels
+        names = [wiring.target, *(column.name for column in wiring.columns)]
+        self.columns_read = {port: names for port, stream in site.inputs.items() if stream.kind is not Kind.VERTICAL}
         self._late = wiring.late_labels()
         self.order = wiring.order()
         if wiring.may_shuffle():

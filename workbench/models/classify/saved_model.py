@@ -11,7 +11,8 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import ReadsFiles
+from workbench.core.box.roles import ReadsColumns, ReadsFiles
+from workbench.core.rows.batch import Kind
 from workbench.models.classify.bayes_learner import BayesModel
 from workbench.models.classify.boosting.model import BoostedModel
 from workbench.models.classify.budget import code_of
@@ -44,7 +45,7 @@ class SavedModelParams(Params):
 
 
 @stateful("saved model box")
-class SavedModel(ReadsFiles, Box[SavedModelParams]):
+class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
     """Predicts with a model that was trained and saved in another flow.
 
     The rows need the columns that it was trained on, in any order. If they have its target too, `evaluate` can score
@@ -74,6 +75,8 @@ class SavedModel(ReadsFiles, Box[SavedModelParams]):
         self._predictions = Predictions(
             self._encoder, site.inputs["rows"], site, ranks_certain=head.usage.ranks_certain
         )
+        if site.inputs["rows"].kind is not Kind.VERTICAL:
+            self.columns_read = {"rows": [head.target, *(column.name for column in head.fields)]}
         self._predicted = 0
         self.streams = dict(self._predictions.streams)
         self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'

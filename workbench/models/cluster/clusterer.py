@@ -14,7 +14,7 @@ from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kern
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
-from workbench.core.box.roles import AnswersOnce, KeepsOrder
+from workbench.core.box.roles import AnswersOnce, KeepsOrder, ReadsColumns
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import in_pieces
@@ -71,7 +71,7 @@ def warm_up_for(clusters: int | None, windows: Windows, stream: Stream) -> int:
 
 
 @stateful("clusterer", version=2, upgrade=lambda fields, _: fields | {"is_whole": False, "whole": NONE_HELD})
-class Clusterer(GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
+class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
     """A subclass builds a method, which is given points at the end of the warm-up and of each slide.
 
     Rows are held during the warm-up. From then on each is labelled at once, by the clusters as they stand. If it
@@ -131,6 +131,7 @@ class Clusterer(GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generic[P, M]):
         stream = site.inputs["rows"]
         self.windows, self.scaled, self._warm_up = windows, scaled, warm_up
         self.points = Points(stream, params, takes_weights=takes_weights)
+        self.columns_read, self.passing_outputs = {"rows": self.points.columns_read}, ("rows", "outliers")
         self.notes |= self.points.notes
         self.lineage = Lineage(reuses=self.reuses_numbers)
         self._describe_outputs(stream)

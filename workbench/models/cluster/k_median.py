@@ -12,7 +12,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps, total_bytes
 from workbench.core.box.params import param, seed_param, slide_param, weight_param
-from workbench.core.box.roles import RunsNearInput, Sheddable
+from workbench.core.box.roles import ReadsColumns, RunsNearInput, Sheddable
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Kind, Stream, concatenate
 from workbench.core.rows.columns import followed_by
@@ -50,7 +50,7 @@ class KMedianLeafParams(ColumnsParams):
 
 
 @stateful("k median leaf")
-class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
+class KMedianLeafBox(ReadsColumns, RunsNearInput, Box[KMedianLeafParams]):
     """Reduces each slide of one stream to a few weighted medians, for k_median.
 
     It gives two medians for each of `clusters`, or 100 if the root is to find their number.
@@ -79,6 +79,7 @@ class KMedianLeafBox(RunsNearInput, Box[KMedianLeafParams]):
         self._points, self._positions = Points(stream, params, takes_weights=True), Tail(np.int64)
         self._windows = windows = Windows(params.slide, params.slide, stream)
         self.notes |= self._points.notes
+        self.columns_read = {"rows": self._points.columns_read}
         ours = [pa.field(STANDS_FOR, pa.float64()), *windows.columns]
         median = list(followed_by(ours, [pa.field(name, pa.float64()) for name in self._points.columns]))[len(ours) :]
         schema = pa.schema([ours[0], *median, *windows.columns])

@@ -59,6 +59,7 @@ class Points:
         self._weights = Tail(np.float64) if takes_weights and has_weights(stream) else None
         spare = [STANDS_FOR] if self._weights else []
         self.columns = choose_numbers(stream, params.columns, [*params.ignore, *spare])
+        self.columns_read = [*self.columns, *spare]
         used = {*params.ignore, *spare, *stream.bookkeeping, *self.columns}
         others = [] if params.columns else [name for name in stream.schema.names if name not in used]
         self.notes = {"text": f"Left out, not being numbers: {listing(others)}."} if others else {}

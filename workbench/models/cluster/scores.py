@@ -93,6 +93,7 @@ class ClusterScorer(Scorer):
         slide = AT_END if self.is_whole else params.slide or window or 1000
         self.windows = self._windows = Windows(window, slide, stream)
         super().__init__(stream.of, _MEASURES, charted, self._windows.columns)
+        self.columns_read = ["cluster", *self._about.columns, *filter(None, [self._target])]
         self.drawn = (*charted, "adjusted_rand") if self._target else tuple(charted)
         self._points = Tail(np.float64, len(self._about.columns))
         self._clusters, self._labels = Tail(np.int64), Tail(np.int64)

@@ -19,7 +19,7 @@ from workbench.core.box.params import (
     slide_param,
     window_param,
 )
-from workbench.core.box.roles import AnswersOnce
+from workbench.core.box.roles import AnswersOnce, ReadsColumns
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
@@ -48,7 +48,7 @@ class CountOnesParams(Params):
 
 
 @stateful("count ones")
-class CountOnes(AnswersOnce, SqlBox[CountOnesParams]):
+class CountOnes(ReadsColumns, AnswersOnce, SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
     For a window it keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of
@@ -83,6 +83,7 @@ class CountOnes(AnswersOnce, SqlBox[CountOnesParams]):
             self._test = Watched(stream, params.column, "set where to a condition instead")
             self._subject = "wrongly predicted" if self._test.is_errors else f"with {self._test.name} true or not 0"
             self.guesses |= {"column": self._test.name} if params.column is None else {}
+        self.columns_read = {"rows": self._test.columns}
         self._windows = windows = (
             LandmarkWindows(window, slide, stream, ends_full=params.last_window == "full")
             if isinstance(window, int)

@@ -14,7 +14,7 @@ from workbench.core.base.state import Field, after_restore, insist, record, size
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
-from workbench.core.box.roles import AnswersOnce
+from workbench.core.box.roles import AnswersOnce, ReadsColumns
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -55,7 +55,7 @@ class _Estimated(NamedTuple):
 
 
 @stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
-class HistogramBox(AnswersOnce, Box[HistogramParams]):
+class HistogramBox(ReadsColumns, AnswersOnce, Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
@@ -85,6 +85,7 @@ class HistogramBox(AnswersOnce, Box[HistogramParams]):
         stream = site.inputs["rows"]
         self._watched = Watched(stream, params.column, "to count categories, use aggregate")
         self.guesses |= {"column": self._watched.name} if params.column is None else {}
+        self.columns_read = {"rows": self._watched.columns}
         if not all(0 <= share <= 1 for share in params.quantiles) or len(params.quantiles) > _MOST_QUANTILES:
             raise BoxError(f"quantiles must be up to {_MOST_QUANTILES} numbers from 0 to 1, such as 0.5", "quantiles")
         if params.between and (len(params.between) != 2 or params.between[0] > params.between[1]):

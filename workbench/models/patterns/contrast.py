@@ -14,7 +14,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, total_bytes
 from workbench.core.box.params import param, slide_param, window_param
-from workbench.core.box.roles import AnswersOnce, NumbersRows
+from workbench.core.box.roles import AnswersOnce, NumbersRows, ReadsColumns
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import ITEMS
@@ -67,7 +67,7 @@ class ContrastParams(ConstraintParams):
 
 
 @stateful("contrast", version=2, upgrade=lambda fields, _: fields | {"wholes": []})
-class Contrast(AnswersOnce, NumbersRows, Box[ContrastParams]):
+class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
     """Finds the itemsets whose support differs significantly between two streams of baskets.
 
     Inputs that end are compared once and whole. Every set that is frequent on either side gets Fisher's exact test, and
@@ -115,6 +115,7 @@ class Contrast(AnswersOnce, NumbersRows, Box[ContrastParams]):
         types = [require_time(site.inputs[port], field) for port in _PORTS if is_timed or by == "time"]
         if len({bool(each.tz) for each in types}) > 1:
             raise BoxError("only one side's times have a zone; set timezone on both sources", field)
+        self.columns_read = dict.fromkeys(_PORTS, ("items",))
         self._times = {port: time_column(site.inputs[port]) for port in _PORTS}
         self.order, self.renumbers = Order(by, _PORTS, self._times), by != "row"
         both = Stream(_TURNS, hidden_time=types[0] if is_timed else None)

@@ -17,7 +17,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sta
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import slide_param
 from workbench.core.box.per_key import GoesByKey
-from workbench.core.box.roles import AnswersOnce
+from workbench.core.box.roles import AnswersOnce, ReadsColumns
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import ITEMS
@@ -78,7 +78,7 @@ _ADDED_IN_2 = {"chooser": NOT_CHOSEN, "covered": None}
 
 
 @stateful("miner", version=2, upgrade=lambda fields, _: fields | _ADDED_IN_2)
-class Miner(GoesByKey, AnswersOnce, Box[P]):
+class Miner(ReadsColumns, GoesByKey, AnswersOnce, Box[P]):
     """Reports at every slide, or once for a whole input. New terms hold from the next batch on."""
 
     family = "Patterns"
@@ -106,6 +106,7 @@ class Miner(GoesByKey, AnswersOnce, Box[P]):
         """If it `chooses`, the terms' support is only a start. With `top`, their number of sets is settled anyway."""
         super().__init__(params, site)
         baskets, is_chosen = site.inputs["baskets"], chooses and not terms.top
+        self.columns_read = {"baskets": ["items"]}
         self.guesses |= extents.guesses
         if getattr(params, "support", None) is None:
             self.guesses["support"] = "chosen for the baskets" if is_chosen else f"{terms.support:g}"

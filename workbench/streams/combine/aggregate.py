@@ -23,7 +23,7 @@ from workbench.core.box.params import (
     weight_param,
     window_param,
 )
-from workbench.core.box.roles import AnswersOnce, Sheddable
+from workbench.core.box.roles import AnswersOnce, ReadsColumns, Sheddable
 from workbench.core.box.views import Table, View
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
@@ -78,7 +78,7 @@ class AggregateParams(Params):
 
 
 @stateful("aggregate", version=3, upgrade=lambda fields, _: {"held": NONE_HELD, "shown": None, "unshown": 0} | fields)
-class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
+class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a whole file or a window.
 
     Each report has a row for each group, sorted by group, with `count` and a column such as `price_mean` for each
@@ -135,6 +135,7 @@ class AggregateGroups(AnswersOnce, Sheddable, Box[AggregateParams]):
         bounds, names = (tuple(column.name for column in it) for it in (windows.columns, renamed))
         self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=windows.time, keys=names)
         self.streams["late"] = replace(stream, kind=Kind.ROWS, about=None, charted=())
+        self.columns_read, self.passing_outputs = {"rows": self._columns}, ("late",) if windows.timeline else ()
         # A last window of rows may begin in the middle of a pane.
         self._keeps_rows = bool(self._shares or windows.rows)
         self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)

@@ -13,7 +13,7 @@ from workbench.core.base.kernels import Ints, Ints2, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param, sort_param, window_param
-from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows
+from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, ReadsColumns
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, table_stream
@@ -79,7 +79,7 @@ class _JoinSide:
 
 
 @stateful("join", version=3, upgrade=lambda fields, _: {"whole": None, "partnered": None} | fields)
-class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParams]):
+class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParams]):
     """Pairs the rows of two streams that have the same key.
 
     With no `window`, an input that ends is read first, and each row of the other is paired with all its partners there.
@@ -138,6 +138,12 @@ class Join(KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[JoinParam
         self.order = Order(by, _PORTS[::-1] if params.match == "latest" else _PORTS, times)
         self.renumbers, self._has_one_clock = by != "row", by == "time" or site.has_one_source
         self._schema = followed_by(list(left.schema), others, "_right")
+        time = [] if self._time is None else [ITS_TIME]
+        self.columns_read = {"left": [*key, *time], "right": [*right_key, *time]}
+        self.columns_passed = {
+            ("pairs", "left"): [*left.schema.names, *[None] * len(others)],
+            ("pairs", "right"): [column.name for column in others],
+        }
         joined = table_stream(self._schema, None, max(left.draws, right.draws))
         self.streams["pairs"] = replace(joined, bookkeeping=left.bookkeeping, hidden_time=self._time)
         self._keys, self._room = Keys(nulls_match=False), 1000

@@ -10,7 +10,7 @@ from workbench.core.base.figures import cell, count, listing
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, Sheddable
+from workbench.core.box.roles import KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, ReadsColumns, Sheddable
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
 from workbench.core.rows.columns import followed_by, require, table_stream, to_show
 from workbench.core.rows.keys import Keys, first_appearances
@@ -31,7 +31,7 @@ class LookupParams(Params):
 
 
 @stateful("lookup")
-class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[LookupParams]):
+class Lookup(ReadsColumns, KeepsOrder, Sheddable, NeedsEveryRow, NoticesRemoval, NumbersRows, Box[LookupParams]):
     """Adds to each row the columns that a table has for its key.
 
     The table is read first, and whole. If it has a key twice, the first is used, and the box says so. Keys are compared
@@ -80,6 +80,11 @@ class Lookup(KeepsOrder, Sheddable, NeedsEveryRow, NoticesRemoval, NumbersRows, 
             hidden_time=stream.hidden_time,
         )
         self._old_names = {new: old for old, new in names.items()}
+        self.columns_read = {"rows": self._key, "table": self._table_key}
+        self.columns_passed = {
+            ("rows", "rows"): stream.schema.names,
+            ("rows", "table"): [*self._added, *[None] * len(stream.schema)],
+        }
         self.order = Order("port", ("table", "rows"))
         self._keys, self._table = Keys(nulls_match=False), RowTail(pa.schema(added))
         self._taken = self._missed = self._repeats = 0

@@ -13,7 +13,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import ITS_TIME, KeepsOrder, NumbersRows
+from workbench.core.box.roles import ITS_TIME, KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -41,7 +41,7 @@ class ReorderParams(Params):
 
 
 @stateful("reorder", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
-class Reorder(KeepsOrder, NumbersRows, Box[ReorderParams]):
+class Reorder(ReadsColumns, KeepsOrder, NumbersRows, Box[ReorderParams]):
     """Puts rows in order of time, so that windows of time lose no live row that comes late.
 
     It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,
@@ -75,6 +75,7 @@ class Reorder(KeepsOrder, NumbersRows, Box[ReorderParams]):
             if not is_time(stream.schema.field(params.time).type):
                 raise BoxError(f'column "{params.time}" is not dates; retype it with select', "time")
         self._column = params.time or time_column(stream)
+        self.columns_read, self.passing_outputs = {"rows": [self._column or ITS_TIME]}, ("rows",)
         lateness = _OPEN_ENDED_LATENESS if params.lateness is None and stream.is_open_ended else params.lateness
         self._lateness = None if lateness is None else round(seconds_in(lateness) * SECOND)
         plain = table_stream(stream.schema, self._column, stream.draws)

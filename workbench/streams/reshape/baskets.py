@@ -12,7 +12,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, NumbersRows
+from workbench.core.box.roles import KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.rows.batch import Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import ITEMS, choose, followed_by, require
 from workbench.streams.reshape.basket_columns import Trial, guessed_item, guessed_key
@@ -46,7 +46,7 @@ class BasketsParams(Params):
 
 
 @stateful("baskets", version=2, upgrade=lambda fields, _: fields | {"trial": None})
-class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
+class MakeBaskets(ReadsColumns, KeepsOrder, NumbersRows, Box[BasketsParams]):
     """Turns a table into baskets.
 
     With `key` and `item`, each row is one item of a basket, and a basket's rows need not be adjacent. They are guessed
@@ -110,6 +110,10 @@ class MakeBaskets(KeepsOrder, NumbersRows, Box[BasketsParams]):
             "baskets": Stream(schema, Kind.BASKETS, time=time),
             "rejected": replace(stream, kind=Kind.ROWS, about=None),
         }
+        wide = self._trial.wide if self._trial else self._maker
+        items = (wide.columns or ["items"]) if isinstance(wide, WideBaskets) else []
+        self.columns_read = {"rows": [*key, *filter(None, [item]), *items]}
+        self.columns_passed, self.passing_outputs = {("baskets", "rows"): passed}, ("rejected",) if item else ()
         self._made = self._taken = 0
 
     def _key_and_item(self, stream: Stream) -> tuple[list[str], str | None]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, Sheddable
+from workbench.core.box.roles import KeepsOrder, ReadsColumns, Sheddable
 from workbench.core.rows.batch import Kind, no_rows
 from workbench.core.rows.columns import is_time, table_stream, type_name
 from workbench.core.sql.expressions import Expression, SqlBox
@@ -20,7 +20,7 @@ class ComputeParams(Params):
     formula: str = param("1", "A SQL expression, such as: price * quantity", role="sql", live=True)
 
 
-class Compute(KeepsOrder, Sheddable, SqlBox[ComputeParams]):
+class Compute(ReadsColumns, KeepsOrder, Sheddable, SqlBox[ComputeParams]):
     """Adds a column that is worked out from each row by a SQL expression.
 
     The dialect is DuckDB's: try `ln(price)`, `hour(time)` or `CASE WHEN age < 18 THEN 'child' ELSE 'adult' END`. The
@@ -43,6 +43,8 @@ class Compute(KeepsOrder, Sheddable, SqlBox[ComputeParams]):
             raise BoxError("the new column needs a name", "column")
         self._expression = Expression(params.formula, stream, "formula")
         self._place = stream.schema.get_field_index(params.column)
+        self.columns_read = {"rows": self._expression.columns_read}
+        self.columns_passed = {("rows", "rows"): list(map(self.column_behind, stream.schema.names))}
         schema = self._extended(no_rows(stream.schema)).schema
         time = stream.time if stream.time and is_time(schema.field(stream.time).type) else None
         is_plain = self._place >= 0 or stream.kind is Kind.ROWS

@@ -7,7 +7,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, Sheddable
+from workbench.core.box.roles import KeepsOrder, ReadsColumns, Sheddable
 from workbench.core.sql.expressions import Condition, SqlBox
 
 
@@ -16,7 +16,7 @@ class FilterParams(Params):
 
 
 @stateful("filter")
-class Filter(KeepsOrder, Sheddable, SqlBox[FilterParams]):
+class Filter(ReadsColumns, KeepsOrder, Sheddable, SqlBox[FilterParams]):
     """Keeps the rows for which a SQL condition is true.
 
     The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For
@@ -31,6 +31,7 @@ class Filter(KeepsOrder, Sheddable, SqlBox[FilterParams]):
     inputs = (Port("rows", "Any stream."),)
     outputs = (Port("rows", "Those that pass, with the same columns."),)
     sampled_port = "rows"
+    passing_outputs = ("rows",)
 
     _taken: Annotated[int, Field("taken")]
     _kept: Annotated[int, Field("kept")]
@@ -39,6 +40,7 @@ class Filter(KeepsOrder, Sheddable, SqlBox[FilterParams]):
         super().__init__(params, site)
         stream = site.inputs["rows"]
         self._condition = Condition(params.where.strip() or "true", stream, "where")
+        self.columns_read = {"rows": self._condition.columns_read}
         self._taken = self._kept = 0
         self.streams["rows"] = replace(stream, charted=())
 

@@ -9,7 +9,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, total_bytes
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import AnswersOnce, KeepsOrder
+from workbench.core.box.roles import AnswersOnce, KeepsOrder, ReadsColumns
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
     in_pieces,
@@ -82,7 +82,7 @@ P = TypeVar("P", bound=ScalerParams)
 
 
 @stateful("scaler")
-class Scaler(AnswersOnce, KeepsOrder, Box[P]):
+class Scaler(ReadsColumns, AnswersOnce, KeepsOrder, Box[P]):
     """A box that replaces columns of numbers. It `learn`s once, from its prefix, before any row is `changed`."""
 
     family = "Reshape"
@@ -95,6 +95,7 @@ class Scaler(AnswersOnce, KeepsOrder, Box[P]):
         super().__init__(params, site)
         stream = site.inputs["rows"]
         self.columns = choose_numbers(stream, params.columns, params.ignore)
+        self.columns_read, self.passing_outputs = {"rows": self.columns}, ("rows",)
         self.prefix = Prefix(warm_up, stream)
         self.is_whole = self.prefix.is_whole
         if warm_up is None:

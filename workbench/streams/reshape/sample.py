@@ -11,7 +11,7 @@ from workbench.core.base.kernels import Floats, Ints, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.params import Params, at_most_one, param, seed_param
-from workbench.core.box.roles import KeepsOrder
+from workbench.core.box.roles import KeepsOrder, ReadsColumns
 from workbench.core.rows import draws
 from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, concatenate
 from workbench.core.sql.expressions import Condition, SqlBox
@@ -55,7 +55,7 @@ class SampleParams(Params):
 
 
 @stateful("sample")
-class SampleRows(KeepsOrder, Box[SampleParams]):
+class SampleRows(ReadsColumns, KeepsOrder, Box[SampleParams]):
     """Keeps a random share of the rows, every nth, or a fixed number.
 
     The same seed keeps the same rows, in their order.
@@ -84,6 +84,7 @@ class SampleRows(KeepsOrder, Box[SampleParams]):
                 f"a fixed number needs whole rows and an end, which {stream.name} lacks; set fraction", "rows"
             )
         self._records = _RecordDraws(stream, params.seed)
+        self.columns_read, self.passing_outputs = {"rows": ()}, ("rows",)
         self._kept = 0
         self._held = []
         self._lots = []
@@ -159,7 +160,7 @@ class SplitParams(Params):
 
 
 @stateful("split")
-class Split(KeepsOrder, SqlBox[SplitParams]):
+class Split(ReadsColumns, KeepsOrder, SqlBox[SplitParams]):
     """Sends each row one of two ways: at random, by its place, or by a condition.
 
     Every row goes to exactly one output. Wire `rows` to a classifier's `learn` and `rest` to its `classify` to test
@@ -183,6 +184,8 @@ class Split(KeepsOrder, SqlBox[SplitParams]):
         at_most_one(params, "fraction", "first", "where")
         self._condition = None if params.where is None else Condition(params.where, stream, "where")
         self._records = _RecordDraws(stream, params.seed)
+        self.columns_read = {"rows": self._condition.columns_read if self._condition else ()}
+        self.passing_outputs = ("rows", "rest")
         self._chosen = self._others = 0
         for port in ("rows", "rest"):
             sides = frozenset([(site.name, port)] if params.holdout else [])

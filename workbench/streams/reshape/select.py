@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import KeepsOrder, Sheddable
+from workbench.core.box.roles import KeepsOrder, ReadsColumns, Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import is_time, require, table_stream
 from workbench.streams.reading.options import ValueOptions
@@ -35,7 +35,7 @@ class SelectParams(Params):
     date_format: str | None = param(None, "How dates are spelt, as in %d%m%Y.", null="the usual ways", rare=True)
 
 
-class Select(KeepsOrder, Sheddable, Box[SelectParams]):
+class Select(ReadsColumns, KeepsOrder, Sheddable, Box[SelectParams]):
     """Chooses, orders, renames and retypes columns.
 
     A number that becomes text is a category to the models. A number that becomes a date counts seconds since 1970.
@@ -74,6 +74,7 @@ class Select(KeepsOrder, Sheddable, Box[SelectParams]):
         options = ValueOptions.model_validate(
             asked | params.model_dump(include={"decimal", "date_order", "date_format"})
         )
+        self.columns_read, self.columns_passed = {"rows": list(params.retype)}, {("rows", "rows"): self._kept}
         empty = no_rows(stream.schema).select(self._kept)
         self._retyper = Retyper(empty, options, Calendar(), Findings())
         fields = {

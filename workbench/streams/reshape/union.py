@@ -10,7 +10,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site
 from workbench.core.box.params import Params, param, sort_param
-from workbench.core.box.roles import KeepsOrder, NumbersRows
+from workbench.core.box.roles import KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
 
@@ -24,7 +24,7 @@ class UnionParams(Params):
 
 
 @stateful("union")
-class Union(KeepsOrder, NumbersRows, Box[UnionParams]):
+class Union(ReadsColumns, KeepsOrder, NumbersRows, Box[UnionParams]):
     """Merges several streams into one.
 
     Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source
@@ -76,6 +76,8 @@ class Union(KeepsOrder, NumbersRows, Box[UnionParams]):
         joined = table_stream(schema, time, max(stream.draws for stream in streams))
         self.streams["rows"] = replace(joined, bookkeeping=tuple({name: 0 for s in streams for name in s.bookkeeping}))
         self.sorted_by = time if by == "time" and params.sort_by_time else None
+        self.columns_read = dict.fromkeys(site.inputs, ())
+        self.columns_passed = {("rows", port): names for port in site.inputs}
         self._rows = 0
 
     def column_behind(self, column: str) -> str | None:

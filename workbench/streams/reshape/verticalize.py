@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from workbench.core.box.box import Batches, Box, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Sheddable
+from workbench.core.box.roles import ReadsColumns, Sheddable
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import choose, choose_target, followed_by
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
@@ -20,7 +20,7 @@ class VerticalizeParams(Params):
     all: bool = param(False, 'Add a last column whose value is always "All", so that counting it counts the labels.')
 
 
-class Verticalize(Sheddable, Box[VerticalizeParams]):
+class Verticalize(ReadsColumns, Sheddable, Box[VerticalizeParams]):
     """Turns each row into one tuple for each of its values.
 
     A tuple has `row`, `col` (from 1), `name`, `val` (a category), `num` (a number) and `label`. A missing value has
@@ -40,12 +40,14 @@ class Verticalize(Sheddable, Box[VerticalizeParams]):
         stream = site.inputs["rows"]
         self._form: Verticalized | None = None
         self._all = followed_by(list(stream.schema), [pa.field("All", pa.string())]).field(-1)
+        self.columns_read = {"rows": ["items"]}
         if stream.kind is not Kind.BASKETS:
             target = choose_target(stream, params.target, params.ignore)
             columns = [
                 stream.schema.field(name) for name in choose(stream, params.columns, params.ignore, target, dates=True)
             ]
             self._form = Verticalized((*columns, *([self._all] if params.all else [])), stream.schema.field(target))
+            self.columns_read = {"rows": [*(column.name for column in columns), target]}
         self._time = time_column(stream)
         self.streams["tuples"] = Stream(VERTICAL_SCHEMA, Kind.VERTICAL, self._form, hidden_time=time_type(stream))
 

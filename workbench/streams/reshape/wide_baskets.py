@@ -58,7 +58,7 @@ class WideBaskets:
     def __init__(
         self, stream: Stream, columns: Sequence[str], passed: Sequence[str], values: str | None, notes: dict[str, str]
     ) -> None:
-        self._columns, self._passed, self._values, self._notes = columns, passed, values, notes
+        self.columns, self._passed, self._values, self._notes = columns, passed, values, notes
         self._prefix = Prefix(None if values is None and columns else 1, stream)
         self._schema, self._flags, self._slots = stream.schema, set(), set()
 
@@ -87,13 +87,13 @@ class WideBaskets:
         self._prefix.whole.clear()
 
     def _baskets(self, batch: Batch) -> list[pa.Array]:
-        items = self._items(batch.rows) if self._columns else batch.rows.column("items")
+        items = self._items(batch.rows) if self.columns else batch.rows.column("items")
         return [items, *map(batch.rows.column, self._passed)]
 
     def _items(self, rows: pa.RecordBatch) -> pa.Array:
         known: dict[str, int] = {}
-        codes = np.empty((len(rows), len(self._columns)), np.int32)
-        for place, name in enumerate(self._columns):
+        codes = np.empty((len(rows), len(self.columns)), np.int32)
+        for place, name in enumerate(self.columns):
             distinct = rows.column(name).dictionary_encode(null_encoding="encode")
             is_amount = is_number(distinct.dictionary.type)
             items = [self._item(name, text, is_amount) for text in as_text(distinct.dictionary).to_pylist()]
@@ -114,13 +114,13 @@ class WideBaskets:
 
     def _learn(self, batches: Iterable[Batch]) -> None:
         if self._values is not None:
-            self._flags = set(self._columns if self._values == "flags" else ())
-            self._slots = set(self._columns if self._values == "items" else ())
+            self._flags = set(self.columns if self._values == "flags" else ())
+            self._slots = set(self.columns if self._values == "items" else ())
             return
-        seen: dict[str, set[str]] = {name: set() for name in self._columns}
-        first: dict[str, list[str]] = {name: [] for name in self._columns}
-        amounts = {name: _Amounts() for name in self._columns if is_number(self._schema.field(name).type)}
-        for name, values in ((name, batch.rows.column(name)) for batch in batches for name in self._columns):
+        seen: dict[str, set[str]] = {name: set() for name in self.columns}
+        first: dict[str, list[str]] = {name: [] for name in self.columns}
+        amounts = {name: _Amounts() for name in self.columns if is_number(self._schema.field(name).type)}
+        for name, values in ((name, batch.rows.column(name)) for batch in batches for name in self.columns):
             first[name] += as_text(values[: _SLOT_ROWS - len(first[name])]).fill_null("").to_pylist()
             if name in amounts:
                 amounts[name].add(values.fill_null(0).to_numpy())

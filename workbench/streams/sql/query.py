@@ -12,7 +12,7 @@ from workbench.core.base.figures import listing
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, sort_param
-from workbench.core.box.roles import AnswersOnce, GoesByTime, Interruptible, KeepsOrder, NumbersRows
+from workbench.core.box.roles import AnswersOnce, GoesByTime, Interruptible, KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
@@ -69,7 +69,7 @@ class SqlParams(Params):
 
 
 @stateful("sql", version=2, upgrade=lambda fields, _: fields | {"gathered": NONE_GATHERED})
-class Sql(AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
+class Sql(ReadsColumns, AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
@@ -112,6 +112,11 @@ class Sql(AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBo
         self.timed_ports = {"rows": self._time} if isinstance(self._plan, WindowedPlan) and self._plan.is_timed else {}
         self.renumbers = self.is_whole = isinstance(self._plan, WholeStreamPlan)
         self._read_each_run = set() if self.renumbers else set(query.ports)
+        self.columns_read = {
+            port: {name for it in self._plan.statements for name in it.columns_used(its.schema.names, to_bind=False)}
+            for port, its in site.inputs.items()
+            if port == "rows" or not self._database.aggregates
+        }
         self._give_tables()
         self._table_size, self._gathered = None, GatheredBatches(stream)
         self._schema = schema = self._named(self._plan.schema())

@@ -86,13 +86,13 @@ class Statement:
         with suppress(duckdb.ConnectionException):  # the database of `stream_from` has been closed
             self._connection.interrupt()
 
-    def columns_used(self, names: Sequence[str]) -> list[str]:
-        """Those of a table's columns that the query may need, and at least one."""
+    def columns_used(self, names: Sequence[str], *, to_bind: bool = True) -> list[str]:
+        """Those of a table's columns that the query may read. `to_bind`, it needs one, and those that * leaves out."""
         nodes = list(walk(self.node))
         spelt = {it.lower() for node in nodes for it in (*node.get("column_names", ()), *node.get("using_columns", ()))}
         bare = {node["column_names"][0].lower() for node in nodes if len(node.get("column_names", ())) == 1}
         takes_whole_rows = any(
-            node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+            node.get("class") == "POSITIONAL_REFERENCE"
             or node.get("ref_type") == "NATURAL"
             or node.get("type") == "PIVOT"
             or node.get("column_name_alias")
@@ -101,7 +101,10 @@ class Statement:
         )
         if takes_whole_rows or len({name.lower() for name in names}) < len(names):
             return list(names)
-        return [name for name in names if name.lower() in spelt] or list(names[:1])
+        stars = [node for node in nodes if node.get("class") == "STAR"]
+        left_out = [set() if to_bind else {str(it).lower() for it in star["exclude_list"]} for star in stars]
+        used = [name for name in names if name.lower() in spelt or any(name.lower() not in it for it in left_out)]
+        return used or list(names[:1] if to_bind else ())
 
     def why_it_waits(self, stream: str) -> str:
         """What in it needs all of a stream's rows before it can give any, if anything does."""
