@@ -124,19 +124,17 @@ def test_a_checkpoint_of_a_later_version_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "named"),
+    ("flow", "named"),
     [
-        ({"bayes": box("naive_bayes", "rows", window=50)}, "bayes: window was as by default, and is now 50, so"),
-        ({"bayes": box("knn", "rows")}, "bayes: it was a naive_bayes box"),
-        ({"out": box("write_file", "rows")}, "out: it has been wired differently"),
-        ({"more": box("sink", "rows")}, "the box more has been added"),
+        ({"other": box("generate_sea")}, "the box other has been added, so the run cannot resume"),
+        (LEARNING | {"bayes": box("naive_bayes", "rows", target="none")}, 'bayes: no column "none"'),
     ],
 )
-def test_a_changed_flow_is_named_before_anything_is_overwritten(change, named, tmp_path):
+def test_another_flow_or_a_wrong_edit_is_named_before_anything_is_overwritten(flow, named, tmp_path):
     story(tmp_path).run(batch_rows=10, stops_at=100)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
-    with pytest.raises(CannotResume, match=re.escape(named)):
-        story(tmp_path, LEARNING | change).run()
+    with pytest.raises(FlowError, match=re.escape(named)):
+        story(tmp_path, flow).run()
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
 

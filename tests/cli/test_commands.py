@@ -42,7 +42,8 @@ def test_run_writes_outputs_a_report_and_a_summary(folder, capsys):
     report = json.loads(Path("report.json").read_text())
     assert report["rows"] == 3 and report["seconds"] > 0 and report["peak_queue_bytes"] > 0
     assert list(report["response_ms"]) == ["mean", "p50", "p99", "max"]
-    assert list(report["boxes"]["nb"]) == ["rows_in", "rows_out", "rejected", "shed", "seconds", "state_bytes"]
+    figures = ["rows_in", "rows_out", "rejected", "late", "shed", "seconds", "state_bytes", "last_row_age_seconds"]
+    assert list(report["boxes"]["nb"]) == ["state", *figures] and not report["faults"]
     assert len(Path("out.csv").read_text().splitlines()) == 4
     assert "score: accuracy 33.33% over 3 rows" in capsys.readouterr().out
 

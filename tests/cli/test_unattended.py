@@ -48,11 +48,13 @@ def test_a_signal_saves_a_checkpoint_and_the_report_and_log_keep_up_meanwhile(nu
     assert "INFO Done; 20,000 rows" in logs[0].read_text() and not list(Path().glob("out.partial*"))
 
 
-def test_a_changed_flow_is_refused_until_it_starts_afresh(capsys):
+def test_another_flow_is_refused_until_it_starts_afresh(capsys):
     save(ticking(5))
     run = ["run", "flow.json", "--checkpoint", "saved"]
-    assert [main(run), main([*run, "--set", "in.seed=2"])] == [0, 2] and "With --afresh" in capsys.readouterr().err
-    assert main([*run, "--set", "in.seed=2", "--afresh"]) == 0 and "Resumed" not in capsys.readouterr().err
+    assert main(run) == 0
+    save({"other": box("generate_sea", rows=5)})
+    assert main(run) == 2 and "With --afresh" in capsys.readouterr().err
+    assert main([*run, "--afresh"]) == 0 and "Resumed" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,7 @@ def test_a_changed_flow_is_refused_until_it_starts_afresh(capsys):
         (["--checkpoint", "flow.json"], "it is not a folder"),
         (["--log", "out.csv"], "--log would overwrite out.csv"),
         (["--log", "a", "--report", "a"], "--report and --log need different files"),
+        (["--watch", "--set", "in.rows=x"], "rows must be"),
         (["--cluster", "local:0"], "a cluster is local:1 to local:64"),
         (["--cluster", "local:1", "--shed"], "cannot shed load on a cluster"),
         (["--cluster", "local:1"], "a cluster needs the cluster extra; to get it"),

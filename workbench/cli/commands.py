@@ -1,16 +1,18 @@
 """`workbench run`, `check`, `convert` and `prepare`."""
 
+import logging
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from workbench import documents, examples
 from workbench.catalog import catalog_of
 from workbench.cli import records, terminal
+from workbench.cli.watching import FlowFile, Watcher
 from workbench.core.base.addresses import redacted
 from workbench.core.base.errors import FlowError, suggest
 from workbench.core.base.figures import count
@@ -92,21 +94,20 @@ def check(flow: Flow) -> int:
     return DONE
 
 
-def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None = None, **options: Any) -> int:
+def run(
+    flow: Flow,
+    kept: records.Records = records.NONE,
+    *,
+    cluster: str | None = None,
+    watched: FlowFile | None = None,
+    **options: Any,
+) -> int:
     """`options` are those of a `Run`."""
     kept_rows = OUTPUT_ROWS if kept.html else 0
-    runner = new_run(flow, catalog_of(flow), cluster, kept_rows=kept_rows, takes_edits=False, **options)
+    runner = new_run(flow, catalog_of(flow), cluster, kept_rows=kept_rows, takes_edits=bool(watched), **options)
     records.check(kept, flow, runner.options.checkpoints, is_here=cluster is None)
-    report = records.ReportFile(kept.report) if kept.report else None
-    log = records.LogFile(kept.log, kept.log_bytes, flow.name or "the flow") if kept.log else None
-    with _stopping_on_signals(runner), terminal.ProgressLine() as progress, closing(log) if log else nullcontext():
-
-        def show(snapshot: Snapshot) -> None:
-            for each in (progress, report, log):
-                if each is not None:
-                    each.show(snapshot)
-
-        last = runner.execute(show)
+    report = records.ReportFile(kept.report, lambda: runner.is_open_ended) if kept.report else None
+    last = _attended(runner, kept, report, watched)
     if last.unresumable:
         print("With --afresh, the run starts from the beginning and the checkpoints are discarded.", file=sys.stderr)
     if last.state is State.REFUSED:
@@ -120,6 +121,53 @@ def run(flow: Flow, kept: records.Records = records.NONE, *, cluster: str | None
         is_whole &= records.publish(kept.html, page(flow, last))
     terminal.summarise(last, flow.terms.respond_within_ms)
     return DONE if is_whole else FAILED
+
+
+def _attended(
+    runner: Steerable, kept: records.Records, report: records.ReportFile | None, watched: FlowFile | None
+) -> Snapshot:
+    """Execute a run, showing each snapshot to all that follow it."""
+
+    def say(line: str, level: int) -> None:
+        progress.tell(f"error: {line}" if level == logging.ERROR else line)
+        if log is not None:
+            log.say(line, level)
+
+    def show(snapshot: Snapshot) -> None:
+        for each in (progress, report, log, server, watcher):
+            if each is not None:
+                each.show(snapshot)
+        if snapshot.state is State.RUNNING and not runner.is_stopped and (why := _why_give_up(runner, snapshot)):
+            say(f"The run ends so that it can be restarted, since {why}.", logging.ERROR)
+            runner.stop()
+
+    with ExitStack() as stack:
+        log = server = None
+        if kept.metrics:
+            from workbench.cli.health import HealthServer
+
+            server = stack.enter_context(closing(HealthServer(*kept.metrics)))
+        if kept.log:
+            name = runner.requests.flow.name or "the flow"
+            log = stack.enter_context(closing(records.LogFile(kept.log, kept.log_bytes, name)))
+        stack.enter_context(_stopping_on_signals(runner))
+        progress = stack.enter_context(terminal.ProgressLine())
+        watcher = Watcher(watched, runner, say) if watched else None
+        if server is not None:
+            say(
+                f"Serving /metrics and /health on port {server.server_port} of {server.server_address[0]!s}.",
+                logging.INFO,
+            )
+        return runner.execute(show)
+
+
+def _why_give_up(runner: Steerable, snapshot: Snapshot) -> str:
+    """Other branches go on after a failure, but not for ever if what they do would be undone or never seen."""
+    if not (snapshot.problems and runner.is_open_ended):
+        return ""
+    if runner.options.checkpoints is not None:
+        return "it can save no more checkpoints"
+    return "it has no output left" if snapshot.has_lost_its_outputs else ""
 
 
 @contextmanager

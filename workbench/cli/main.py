@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from workbench.cli import commands, leave, records, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
+from workbench.cli.watching import FlowFile
 from workbench.core.base.errors import FlowError, suggest
 from workbench.core.base.figures import parse_duration, parse_size
 from workbench.core.checkpoints.checkpointer import DEFAULT_SECONDS, Checkpoints
@@ -75,7 +77,9 @@ def _dispatch(arguments: list[str]) -> int:
     if options.command == "secret":
         leave.secret(options.action, options.name, options.servers, in_clear=options.in_clear)
         return 0
-    written, path = commands.load(options.flow, []), examples.locate(options.flow)
+    path, is_watched = examples.locate(options.flow), options.command == "run" and options.watch
+    watched = FlowFile(path, partial(commands.load, options.flow, options.set)) if is_watched else None
+    written = commands.load(options.flow, [])
     flow = commands.with_settings(written, options.set)
     stranger = leave.stranger_in(written, path, flow)
     if options.command == "trust":
@@ -94,7 +98,8 @@ def _dispatch(arguments: list[str]) -> int:
     )
     return commands.run(
         replace(flow, terms=terms),
-        records.Records(options.report, options.html, options.log, options.log_size),
+        records.Records(options.report, options.html, options.log, options.log_size, options.metrics),
+        watched=watched,
         cluster=options.cluster,
         batch_rows=options.batch,
         checkpoints=_checkpoints(options),
@@ -215,7 +220,16 @@ def _add_unattended(run: argparse.ArgumentParser) -> None:
     add("--spill", type=_size, default=MAX_SPILL_BYTES, metavar="SIZE", help="the most disk for queues (20GB)")
     add("--log", type=Path, metavar="FILE", help=f"add events and figures to this file, and rotate it over {LOG_FILES}")
     add("--log-size", type=_size, default=LOG_BYTES, metavar="SIZE", help="of each log file (10MB)")
+    add("--watch", action="store_true", help="apply each valid save of the flow file to the running flow")
+    add("--metrics", type=_address, metavar="[HOST:]PORT", help="serve /metrics and /health, by default on loopback")
     add("--cluster", metavar="local:N|ADDRESS", help="run on N new Dask workers, or on those of a Dask scheduler")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65_535:
+        raise argparse.ArgumentTypeError(f"must be a port such as 9464, or a host and a port, not {text}")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _duration(text: str) -> float:

@@ -6,6 +6,7 @@ import logging
 import logging.handlers
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ class Records(NamedTuple):
     html: Path | None = None
     log: Path | None = None
     log_bytes: int = LOG_BYTES
+    metrics: tuple[str, int] | None = None
+    """The host and port to serve them on."""
 
 
 NONE = Records()
@@ -83,19 +86,26 @@ def publish(path: Path, data: bytes) -> bool:
 
 
 class ReportFile:
-    """The report is written afresh every ten seconds. A run that fails sooner leaves an earlier report as it was."""
+    """The report is written afresh every ten seconds, and for a service whenever its faults change.
 
-    def __init__(self, path: Path) -> None:
+    Any other run that fails sooner leaves an earlier report as it was.
+    """
+
+    def __init__(self, path: Path, is_service: Callable[[], bool]) -> None:
         self._path, self._due, self._is_ours = path, time.monotonic() + _REPORT_SECONDS, False
+        self._is_service = is_service
+        self._faults: list[str] | None = None
 
     def show(self, snapshot: Snapshot) -> None:
-        if snapshot.boxes and not snapshot.state.is_over and time.monotonic() >= self._due:
-            self._due, self._is_ours = time.monotonic() + _REPORT_SECONDS, True
+        is_due = time.monotonic() >= self._due or (self._is_service() and snapshot.faults != self._faults)
+        if snapshot.boxes and not snapshot.state.is_over and is_due:
+            self._due, self._is_ours, self._faults = time.monotonic() + _REPORT_SECONDS, True, snapshot.faults
             with suppress(OSError), Replacement(self._path) as file:  # the last one will say what is wrong
                 file.write(_as_json(snapshot))
 
     def end(self, last: Snapshot) -> bool:
-        return publish(self._path, _as_json(last)) if self._is_ours or not last.problems else True
+        is_wanted = self._is_ours or self._is_service() or not last.problems
+        return publish(self._path, _as_json(last)) if is_wanted else True
 
 
 def _as_json(snapshot: Snapshot) -> bytes:
@@ -120,23 +130,28 @@ class LogFile:
         self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
         self._told: set[Problem | str] = set()
         self._notes: dict[str, tuple[str, ...]] = {}
+        self._links: dict[str, bool] = {}
         self._alerts, self._due = 0, 0.0
-        self._say(f"Started {name}.")
+        self.say(f"Started {name}.")
 
     def show(self, snapshot: Snapshot) -> None:
         events: list[Problem | str] = [*snapshot.remarks, *snapshot.problems]
         for event in (it for it in events if it not in self._told):
-            self._say(str(event), logging.ERROR if isinstance(event, Problem) else logging.INFO)
+            self.say(str(event), logging.ERROR if isinstance(event, Problem) else logging.INFO)
             self._told.add(event)
         for alert in (alert for alert in snapshot.alerts if alert.number > self._alerts):
             if skipped := alert.number - self._alerts - 1:
-                self._say(f"{figures.count(skipped, 'alert')} not shown", logging.WARNING)
-            self._say(f"{alert.box}: {alert.text}", logging.WARNING)
+                self.say(f"{figures.count(skipped, 'alert')} not shown", logging.WARNING)
+            self.say(f"{alert.box}: {alert.text}", logging.WARNING)
             self._alerts = alert.number
+        for name, box in snapshot.boxes.items():
+            if box.is_connected not in (None, self._links.get(name)) and not snapshot.state.is_over:
+                self._links[name] = bool(box.is_connected)
+                self.say(f"{name}: {box.link}", logging.INFO if box.is_connected else logging.WARNING)
         if snapshot.state.is_over or (snapshot.state is State.RUNNING and time.monotonic() >= self._due):
             self._due = time.monotonic() + _LOG_SECONDS
             self._tell_boxes(snapshot)
-            self._say(snapshot.headline.replace("  ·  ", "; ") if snapshot.state.is_over else terminal.status(snapshot))
+            self.say(snapshot.headline.replace("  ·  ", "; ") if snapshot.state.is_over else terminal.status(snapshot))
 
     def close(self) -> None:
         with suppress(OSError):
@@ -145,10 +160,10 @@ class LogFile:
     def _tell_boxes(self, snapshot: Snapshot) -> None:
         for name, box in snapshot.boxes.items():
             for note in (note for note in box.notes if note not in self._notes.get(name, ())):
-                self._say(f"{name}: {note}")
+                self.say(f"{name}: {note}")
             self._notes[name] = box.notes
             if snapshot.state.is_over and box.summary:
-                self._say(f"{name}: {box.summary}")
+                self.say(f"{name}: {box.summary}")
 
-    def _say(self, text: str, level: int = logging.INFO) -> None:
+    def say(self, text: str, level: int = logging.INFO) -> None:
         self._file.handle(logging.LogRecord("workbench", level, "", 0, terminal.plain(text), None, None))

@@ -53,13 +53,16 @@ class ProgressLine:
             complain(untold)
             self._told.update(untold)
         for remark in (remark for remark in snapshot.remarks if remark not in self._told):
-            self._erase()
-            print(plain(remark), file=sys.stderr, flush=True)
+            self.tell(remark)
             self._told.add(remark)
         self._tell_alerts(snapshot)
         is_early = snapshot.state is State.RUNNING and snapshot.seconds < 0.05
         if not snapshot.state.is_over and not is_early and self._is_due:
             self.say(_preparation(snapshot.activity) if snapshot.state is State.PREPARING else status(snapshot))
+
+    def tell(self, line: str) -> None:
+        self._erase()
+        print(plain(line), file=sys.stderr, flush=True)
 
     @property
     def _is_due(self) -> bool:
@@ -104,7 +107,15 @@ def status(snapshot: Snapshot) -> str:
         line += ", shedding"
     if left := [box.seconds_left for box in snapshot.boxes.values() if box.seconds_left is not None]:
         line += f", {figures.time_left(max(left))}"
-    line += "".join(plain(f"; {name}: {box.link}") for name, box in snapshot.boxes.items() if box.link)
+    for word in ("rejected", "late"):
+        if rows := sum(getattr(box, word) for box in snapshot.boxes.values()):
+            line += f", {rows:,} {word}"
+    for what, second in (("row", snapshot.last_row_at), ("checkpoint", snapshot.saved_at)):
+        if (age := snapshot.since(second)) is not None and age >= 1:
+            line += f", last {what} {age:,.0f} s ago"
+    for name, box in snapshot.boxes.items():
+        if state := box.phase if box.phase is Phase.FAILED else box.link:
+            line += plain(f"; {name}: {state}")
     return f"{line}; {snapshot.activity}" if snapshot.activity else line
 
 

@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from workbench.conformance.bench import Clock, Recording
-from workbench.core.box.box import Ending, Occasion
-from workbench.core.box.roles import ReadsFiles
+from workbench.core.box.box import Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
 from workbench.core.checkpoints.earlier_defaults import as_in
+from workbench.core.checkpoints.edited import Edit
 from workbench.core.engine.engine import Engine
-from workbench.core.flow.compiler import Plan, compile_flow
+from workbench.core.flow.compiler import Plan
 from workbench.core.rows.batch import Batch
 
 
-def as_resumed(plan: Plan, asked: Checkpoints) -> Plan:
-    """The plan with the defaults and the columns of the run that it would resume, checked."""
-    flow, kept = as_in(asked.edition(), plan.flow, plan.catalog), asked.kept_columns()
-    has_changed = (
-        flow != plan.flow or any(isinstance(plan.boxes.get(name), ReadsFiles) for name in kept) or plan.problems
-    )
-    return (compile_flow(flow, plan.catalog, occasion=Occasion(kept=kept)) if has_changed else plan).checked()
+def as_resumed(plan: Plan, asked: Checkpoints) -> tuple[Plan, Edit | None]:
+    """As `plan_for`, with the defaults of the run that it would resume."""
+    if not asked.kept_columns():
+        return plan.checked(), None
+    return asked.plan_for(as_in(asked.edition(), plan.flow, plan.catalog), plan.catalog)
 
 
 class Story:
@@ -30,6 +28,8 @@ class Story:
 
     def __init__(self, plan: Callable[[], Plan], folder: Path) -> None:
         self._plan, self._folder = plan, folder
+        self.notes: list[str] = []
+        """How the last run began."""
         self._emitted: dict[str, list[Batch]] = defaultdict(list)
 
     def run(
@@ -44,11 +44,13 @@ class Story:
     ) -> Recording:
         """The moments are in rows read. At a crash, the boxes let go of their files and tidy nothing."""
         asked, clock, ending = Checkpoints(self._folder, math.inf, afresh=afresh), Clock(tick), Ending.SUSPENDED
-        keeping = Checkpointer(asked, plan := as_resumed(self._plan(), asked))
+        plan, edit = as_resumed(self._plan(), asked)
+        keeping = Checkpointer(asked, plan, edit)
         run = Recording(engine := Engine(plan, clock=clock, origin=keeping.origin, **options))
         try:
             list(engine.open())
             keeping.begin(engine)
+            self.notes = keeping.notes
             run.batches = self._emitted = self._up_to_checkpoint(engine)
             while engine.rows < min(crashes_at, stops_at) and (wait := engine.step()) is not None:
                 clock.time += wait + 1e-12

@@ -31,8 +31,12 @@ def test_run_goes_on_from_stop_and_a_changed_flow_can_start_afresh(analyst, new_
     begins_after = run_and_stop().rows
     assert run_and_stop().remarks == (f"Resumed after {begins_after:,} rows.",)
     analyst.set("bayes", window="77")
+    begins_after = 0
+    assert "Starting afresh: bayes." in run_and_stop().remarks[1]
+    for path in (tmp_path / "flow.checkpoints").glob("*.checkpoint"):
+        path.write_bytes(b"damaged")
     analyst.run("refused")
-    assert controls.snapshot.unresumable and "window was as by default" in controls.snapshot.problems[0].message
+    assert controls.snapshot.unresumable
     controls.setup.afresh.trigger()
     analyst.wait_for("running")
     assert not controls.snapshot.remarks

@@ -225,6 +225,12 @@ class Box(Generic[P]):
     def _saved_notes(self, notes: dict[str, str]) -> None:
         self.notes |= notes
 
+    @property
+    def late(self) -> int:
+        """How many rows have come late. A box that counts them begins its note "late" with that number."""
+        number = self.notes.get("late", "").partition(" row")[0].replace(",", "")
+        return int(number) if number.isdecimal() else 0
+
     @classmethod
     def help(cls) -> str:
         return (cls.__doc__ or "").strip().splitlines()[0]

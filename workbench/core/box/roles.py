@@ -249,6 +249,9 @@ class Recovers:
     def go_on(self) -> None:
         """Every box has been restored, so this one may undo what it wrote after the checkpoint, or start to listen."""
 
+    def at_checkpoint(self) -> None:
+        """The box's state is about to be taken for a checkpoint. This must change none of its later output."""
+
     def extent(self) -> int | None:
         """How much there is now of an output that others may add to, by which to tell that they have."""
         return None

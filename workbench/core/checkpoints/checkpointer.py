@@ -4,23 +4,28 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.base.errors import FlowError, Problem
 from workbench.core.base.figures import count
+from workbench.core.box.box import RUN, Catalog, Occasion
 from workbench.core.box.roles import ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.cuts import Cut, Cuts
 from workbench.core.checkpoints.earlier_defaults import EDITION
+from workbench.core.checkpoints.edited import Edit, edit_since
 from workbench.core.checkpoints.likeness import outline, types_in
 from workbench.core.checkpoints.resuming import Growth, Start
 from workbench.core.checkpoints.store import DEFAULT_QUOTA, CannotResume, Damaged, Head, Store, newest_head
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
-from workbench.core.flow.compiler import Plan
+from workbench.core.flow.compiler import Plan, compile_flow
+from workbench.core.flow.flow import Flow
+from workbench.core.flow.revision import Revision
 
 DEFAULT_SECONDS = 10.0
 
@@ -46,6 +51,22 @@ class Checkpoints(NamedTuple):
         head = None if self.afresh else newest_head(self.folder)
         return {name: types_in(head.boxes[name].columns) for name in head.sources if name in head.boxes} if head else {}
 
+    def plan_for(self, flow: Flow, catalog: Catalog, occasion: Occasion = RUN) -> tuple[Plan, Edit | None]:
+        """The plan that a run on this folder is to open, and the edit that then makes it this flow, if it needs one."""
+        occasion = replace(occasion, kept=self.kept_columns())
+        head = None if self.afresh else newest_head(self.folder)
+        edit = edit_since(head, flow, catalog, occasion) if head else None
+        return edit.earlier if edit else compile_flow(flow, catalog, occasion=occasion).checked(), edit
+
+    def check(self, plan: Plan) -> None:
+        """Raises FlowError if the plan's checkpoints cannot be kept here."""
+        if problems := unsavable(plan):
+            raise FlowError(*problems)
+        for name, box in plan.known.items():
+            lock = self.folder.resolve() / "lock"
+            if as_role(box, ReadsFiles).would_read(lock) or as_role(box, WritesFiles).would_write(lock):
+                raise FlowError(f"{self.folder} cannot hold checkpoints, because {name} uses its files")
+
 
 def unsavable(plan: Plan) -> list[Problem]:
     reasons = {
@@ -58,12 +79,7 @@ class Keeping:
     """What checkpointing has in common on one machine and on many. `notes` say how the run began."""
 
     def __init__(self, asked: Checkpoints, plan: Plan, *, lasts: bool = True) -> None:
-        if problems := unsavable(plan):
-            raise FlowError(*problems)
-        for name, box in plan.known.items():
-            lock = asked.folder.resolve() / "lock"
-            if as_role(box, ReadsFiles).would_read(lock) or as_role(box, WritesFiles).would_write(lock):
-                raise FlowError(f"{asked.folder} cannot hold checkpoints, because {name} uses its files")
+        asked.check(plan)
         self.store = Store(asked.folder, asked.quota, afresh=asked.afresh)
         self.notes: list[str] = []
         self.saved_at: float | None = None
@@ -72,11 +88,11 @@ class Keeping:
         self._number: int | None = None
         self._due = 0.0
 
-    def start(self, plan: Plan, growth_of: Callable[[str, bytes], Growth]) -> Start:
+    def start(self, plan: Plan, growth_of: Callable[[str, bytes], Growth], edit: Edit | None = None) -> Start:
         store = self.store
         with self.explained():
             if self.saved_at is None:
-                self._number, self.notes = resuming.choose(store, plan, growth_of)
+                self._number, self.notes = resuming.choose(store, plan, growth_of, edit)
             else:  # a worker has been lost
                 self._number = max(store.heads)
             if self._number is None:
@@ -86,7 +102,7 @@ class Keeping:
         at_end = ", where the last run ended. To run them again, start afresh" if head.is_final else ""
         self.notes = [f"Resumed after {count(head.rows, 'row')}{at_end}.", *self.notes]
         claims = Claims.of(head, extents := store.extents(), head.flow["boxes"])
-        return Start(self._token, self.lasts, head, states, store.fetch, extents, claims)
+        return Start(self._token, self.lasts, head, states, store.fetch, extents, claims, edit=edit)
 
     def _discarded(self, plan: Plan) -> Claims | None:
         if not (heads := list(self.store.last_heads())):
@@ -146,7 +162,7 @@ class Keeping:
 class Checkpointer(Keeping):
     """The checkpoints of a run on one engine, which must be made with this `origin`. Used on that engine's thread."""
 
-    def __init__(self, asked: Checkpoints, plan: Plan) -> None:
+    def __init__(self, asked: Checkpoints, plan: Plan, edit: Edit | None = None) -> None:
         def growth_of(name: str, state: bytes) -> Growth:
             source = plan.boxes[name]
             assert isinstance(source, Source)
@@ -156,13 +172,16 @@ class Checkpointer(Keeping):
         self._cuts: Cuts | None = None
         self._boxes = 0
         try:
-            self.origin = self.start(plan, growth_of)
+            self.origin = self.start(plan, growth_of, edit)
         except BaseException:
             self.store.close()
             raise
 
-    def begin(self, engine: Engine) -> None:
-        """Call this once the engine is open. The first checkpoint precedes any row, so all output can be undone."""
+    def begin(self, engine: Engine, admit: Callable[[Plan], None] = lambda plan: None) -> None:
+        """Call this once the engine is open. The first checkpoint precedes any row, so all output can be undone.
+
+        `admit` may refuse the plan of a flow that has been edited.
+        """
 
         def at_end(node: Node) -> None:
             sources = [it for it in engine.nodes.values() if isinstance(it.box, Source)]
@@ -172,12 +191,30 @@ class Checkpointer(Keeping):
         with self.explained():
             restored = self.origin.restore_sources(engine) + self.origin.restore_others(engine)
             self.origin.take_back(engine)
+            if revision := self.origin.edit and engine.revise(self.origin.edit.flow):
+                self._asked.check(revision.plan)
+                admit(revision.plan)
             self.commit_to_start()
             resuming.go_on(restored)
+        if revision:
+            self._apply(revision, engine)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
         engine.at_end = at_end
         self.tend(engine)
         engine.restart_clock()
+
+    def _apply(self, revision: Revision, engine: Engine) -> None:
+        """The boxes that leave do their last work now. A fault in that may be just what the edit mends."""
+        self.origin.states.clear()
+        self.origin.edit = None
+        self.notes.append(f"The flow has been edited since. {revision.in_words()}")
+        engine.apply(revision)
+        engine.shut_intake()
+        while engine.scheduler.head():
+            engine.step()
+        engine.shut_intake(False)
+        for name in [name for name in engine.failures if name not in engine.plan.flow.boxes]:
+            self.notes.append(f"What a box held from before the edit is lost: {engine.failures.pop(name)}.")
 
     def tend(self, engine: Engine) -> None:
         """Call this between steps. A checkpoint is also due when boxes have joined or left."""

@@ -36,6 +36,7 @@ class Cut:
         """Raises RunError."""
         began = time.perf_counter()
         try:
+            as_role(node.box, Recovers).at_checkpoint()
             tree = {"box": snapshot(node.box), "node": snapshot(node.progress())}
             self.states[node.name], bulk = pack(tree, keep)
         except RunError:

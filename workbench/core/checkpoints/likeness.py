@@ -13,6 +13,7 @@ from workbench.core.box.source import Source
 from workbench.core.checkpoints.earlier_defaults import for_members, settings_of
 from workbench.core.checkpoints.store import Head
 from workbench.core.flow.compiler import Plan
+from workbench.core.flow.flow import Flow
 from workbench.core.flow.withholding import settings_without_secrets
 from workbench.core.rows.columns import is_blank, type_name
 
@@ -20,22 +21,26 @@ _UNSET = "as by default"
 
 
 def outline(plan: Plan) -> dict[str, Any]:
-    """All that a flow's outputs depend on, as JSON. So it has no k, pace, note or position."""
-    flow, boxes = plan.flow, dict[str, dict[str, Any]]()
+    return outline_for(plan.flow, plan.catalog, marks=plan.marks)
+
+
+def outline_for(flow: Flow, catalog: Catalog, *, marks: bool) -> dict[str, Any]:
+    """All that an expanded flow's outputs depend on, as JSON. So it has no k, pace, note or position."""
+    boxes: dict[str, dict[str, Any]] = {}
     for name, spec in flow.boxes.items():
-        kind = plan.catalog[spec.run]
+        kind = catalog[spec.run]
         params, free = validate(kind.params_model, spec.using), kind.free_parameters()
         using = params.model_dump(exclude_defaults=True, exclude=free)
-        using |= params.model_dump(include=set(settings_of(spec.run, 1, plan.catalog)), exclude=free)
-        boxes[name] = {"run": spec.run, "on": {}, "using": settings_without_secrets(spec.run, using, plan.catalog)}
-    for arrow in flow.arrows(plan.catalog):
+        using |= params.model_dump(include=set(settings_of(spec.run, 1, catalog)), exclude=free)
+        boxes[name] = {"run": spec.run, "on": {}, "using": settings_without_secrets(spec.run, using, catalog)}
+    for arrow in flow.arrows(catalog):
         boxes[arrow.target]["on"].setdefault(arrow.input, []).append(f"{arrow.source}.{arrow.output}")
-    for name, parameter, path in flow.paths(plan.catalog):
+    for name, parameter, path in flow.paths(catalog):
         if path != "-":
-            boxes[name]["using"][parameter.name] = flow.spelling(Site(name, flow.folder, plan.catalog).path(path))
+            boxes[name]["using"][parameter.name] = flow.spelling(Site(name, flow.folder, catalog).path(path))
     texts = {**flow.aggregates, **{name: it for name, it in flow.model_types.items() if isinstance(it, str)}}
     definitions = {name: " ".join(text.split()) for name, text in texts.items()}
-    return json.loads(json.dumps({"boxes": boxes, "definitions": definitions, "shed": plan.marks}))
+    return json.loads(json.dumps({"boxes": boxes, "definitions": definitions, "shed": marks}))
 
 
 def outline_of(head: Head, catalog: Catalog) -> dict[str, Any]:

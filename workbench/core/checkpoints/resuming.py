@@ -13,6 +13,7 @@ from workbench.core.box.box import Box, Ending
 from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import LastRowGrew, Source
 from workbench.core.checkpoints.claims import Claims
+from workbench.core.checkpoints.edited import Edit
 from workbench.core.checkpoints.likeness import changes, columns_of, other_columns, outline, outline_of
 from workbench.core.checkpoints.packing import Fetch, unpack
 from workbench.core.checkpoints.store import CannotResume, Damaged, Head, Store
@@ -35,7 +36,7 @@ class Growth(Enum):
 class Start:
     """Where an engine's boxes start from. Without a `head`, that is the beginning. `states` empties as they do.
 
-    A run that starts afresh has the claims of the `discarded` runs.
+    A run that starts afresh has the claims of the `discarded` runs. One whose flow was edited has that `edit`.
     """
 
     token: str
@@ -46,6 +47,7 @@ class Start:
     extents: Mapping[str, int] = field(default_factory=dict)
     claims: Claims = field(default_factory=Claims)
     discarded: Claims | None = None
+    edit: Edit | None = None
 
     @property
     def seconds(self) -> float:
@@ -63,6 +65,8 @@ class Start:
     def tell(self, node: Node) -> None:
         sources = (it.box for it in node.lineage if isinstance(it.box, Source))
         is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
+        if (edit := self.edit) and (node.name in edit.removed or any(it.name in edit.replaced for it in node.lineage)):
+            is_replayed = False
         extent = self.extents.get(node.name) if is_resuming else None
         claim = self.claims.renew(node) if self.lasts else None
         as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent, claim)
@@ -74,12 +78,16 @@ class Start:
         if engine.failures:
             raise FlowError(*engine.failures.values())
         nodes = [it for it in engine.nodes.values() if it.name in self.states and isinstance(it.box, Source)]
+        replaced = self.edit.replaced if self.edit else ()
         for node in nodes:
+            if node.name in replaced and node.box.streams:  # only its columns are wanted
+                del self.states[node.name]
+                continue
             with _refusing(node.name):
                 self.put_back(node)
             if node.is_finished:
                 engine.forget_source(node)
-        return nodes
+        return [node for node in nodes if node.name not in replaced]
 
     def restore_others(self, engine: Engine) -> list[Node]:
         """Restore the other boxes, some of which can be built only now that a source has its columns back."""
@@ -128,15 +136,21 @@ def growth_since(source: Source[Any], state: bytes) -> Growth:
             copy.close(Ending.STOPPED)
 
 
-def choose(store: Store, plan: Plan, growth_of: Callable[[str, bytes], Growth]) -> tuple[int | None, list[str]]:
+def choose(
+    store: Store, plan: Plan, growth_of: Callable[[str, bytes], Growth], edit: Edit | None
+) -> tuple[int | None, list[str]]:
     """The newest checkpoint, or else one from before the end of a source that has grown. Also what to say of it."""
     if not store.heads:
         return None, []
     newest = store.heads[number := max(store.heads)]
-    if found := list(changes(outline_of(newest, plan.catalog), outline(plan))):
+    then, now = outline_of(newest, plan.catalog), outline(plan)
+    if edit is not None:  # its plan lacks the boxes that could not be brought back
+        then = now | {"boxes": {name: it for name, it in then["boxes"].items() if name in now["boxes"]}}
+    if found := list(changes(then, now)):
         raise CannotResume(*found[:_MOST_TOLD])
     notes = [f"{name} is damaged, so the one before it is used." for name in store.damaged if name > f"{number:09}"]
-    sources = {name: box for name in newest.sources if isinstance(box := plan.boxes[name], Source)}
+    going_on = [name for name in newest.sources if edit is None or name not in edit.replaced]
+    sources = {name: box for name in going_on if isinstance(box := plan.boxes.get(name), Source)}
     for name, source in sources.items():
         if change := other_columns(newest.boxes[name].columns, columns_of(source)):
             raise CannotResume(Problem(name, change))

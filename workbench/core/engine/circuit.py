@@ -136,7 +136,8 @@ class Circuit:
 
     def apply(self, revision: Revision, now: float) -> None:
         self._caught_up = set()
-        self._started_by_edit |= revision.plan.flow.boxes.keys() - revision.kept.keys() - self.plan.waiting.keys()
+        if any(node.meter.rows_in for node in self.working):  # or they have missed nothing
+            self._started_by_edit |= revision.plan.flow.boxes.keys() - revision.kept.keys() - self.plan.waiting.keys()
         old, self.plan, self._edits = dict(self.nodes), revision.plan, self._edits + 1
         halted = {name for name in old if name in self.plan.given_up}
         leaving = [node for name, node in old.items() if name not in revision.kept and name not in halted]

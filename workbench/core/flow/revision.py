@@ -23,6 +23,13 @@ class Revision:
     plan: Plan
     kept: Mapping[str, Box[Any]]
 
+    def in_words(self) -> str:
+        plan = self.plan
+        fresh = [name for name in plan.boxes if name not in self.kept and name not in plan.given_up]
+        if not (names := list(dict.fromkeys(map(plan.expansion.owner, fresh)))):
+            return "Every box keeps its state."
+        return f"Starting afresh: {', '.join(names)}.{' The other boxes keep their state.' if self.kept else ''}"
+
 
 class BoxStages(NamedTuple):
     """Names of boxes. A box has `begun` once it has emitted rows, and is `loading` while it reads a port first.

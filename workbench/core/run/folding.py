@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from workbench.core.box.roles import is_down
 from workbench.core.box.views import Table, View
 from workbench.core.flow.composites import Expansion
 from workbench.core.flow.flow import Arrow
@@ -38,7 +39,7 @@ def _status(name: str, parts: dict[str, BoxStatus], expansion: Expansion) -> Box
         return [parts[box] for box in boxes if box in parts] or list(parts.values())
 
     first, last, each = max(at(expansion.inputs), key=lambda it: it.rows_in), at(expansion.outputs)[0], parts.values()
-    added = ("rejected", "seconds", "busy", "tickets", "state_bytes", "shed")
+    added = ("rejected", "late", "seconds", "busy", "tickets", "state_bytes", "shed")
     sums: dict[str, Any] = {figure: sum(getattr(it, figure) for it in each) for figure in added}
     return replace(
         first,
@@ -48,6 +49,8 @@ def _status(name: str, parts: dict[str, BoxStatus], expansion: Expansion) -> Box
         queued=Queued(*map(sum, zip(*(it.queued for it in each), strict=True))),
         notes=tuple(f"{expansion.part(box)}: {note}" for box, it in parts.items() for note in it.notes),
         worker=", ".join(dict.fromkeys(it.worker for it in each)),
+        link=next(iter(sorted((it.link for it in each if it.link), key=is_down, reverse=True)), ""),
+        is_output=any(it.is_output for it in each),
         share=min(it.share for it in each),
         is_sampled=any(it.is_sampled for it in each),
         **sums,

@@ -12,7 +12,8 @@ import psutil
 from workbench.core.base.errors import explain
 from workbench.core.base.figures import count, listing
 from workbench.core.box.marks import MOST_MARKS, Changes
-from workbench.core.box.roles import Connects, as_role
+from workbench.core.box.roles import Connects, as_role, has_effects
+from workbench.core.box.source import Source
 from workbench.core.box.views import Curves, Series, Table, View
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
@@ -76,6 +77,8 @@ class Monitor:
         self._responses_sampled = (0, 0.0)
         self._highest_queue = self._unbroken_samples = 0
         self._first_rows_at: dict[str, float] = {}
+        self._last_rows = {name: (node.meter.rows_in, engine.began) for name, node in engine.nodes.items()}
+        """How many rows each box had taken at the last snapshot, and when that number last changed."""
         self._first_shares = engine.progress() if engine.began else {}
         engine.listeners.append(self._note)
 
@@ -188,6 +191,8 @@ class Monitor:
             box, meter, (rows, seconds) = node.box, node.meter, before.get(name, (0, 0.0))
             share, reading = shares.get(name), now - self._first_rows_at.get(name, now)
             gained = (share or 0.0) - self._first_shares.get(name, 0.0)
+            if self._last_rows.get(name, (None,))[0] != meter.rows_in:
+                self._last_rows[name] = (meter.rows_in, now)
             statuses[name] = BoxStatus(
                 phase=self._phase(node, state, is_active=meter.rows_in > rows or node.key is not None),
                 rows_in=meter.rows_in,
@@ -205,6 +210,10 @@ class Monitor:
                 share=node.sampler.share if state is State.RUNNING else 1.0,
                 shed=node.sampler.shed,
                 is_sampled=any(each.sampler.shed for each in node.lineage),
+                late=box.late,
+                last_row_at=self._last_rows[name][1],
+                is_source=isinstance(box, Source),
+                is_output=bool(box.inputs) and has_effects(box),
                 progress=share,
                 seconds_left=reading * (1 - share) / gained if share and gained > 0 and reading else None,
             )

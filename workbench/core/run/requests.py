@@ -25,6 +25,7 @@ class Requests:
         self.watched: list[str] = []
         self.edits: list[tuple[Flow, Catalog]] = []
         self.edits_done, self.refusal = 0, tuple[Problem, ...]()
+        self.effect = ""
         self.is_stopping = False
         self.stop_deadline = math.inf
         """From this reading of `perf_counter` on, Stop no longer waits for the queues to drain. It is set at once."""
@@ -80,9 +81,9 @@ class Requests:
         while self._askers:
             self._askers.pop().put(full_snapshot())
 
-    def accept_edit(self) -> None:
+    def accept_edit(self, effect: str = "") -> None:
         """The oldest edit has been applied."""
-        (self.flow, self.catalog), self.refusal = self.edits.pop(0), ()
+        (self.flow, self.catalog), self.refusal, self.effect = self.edits.pop(0), (), effect
         self.edits_done += 1
 
     def refuse_edit(self, problems: Iterable[Problem]) -> None:

@@ -1,6 +1,5 @@
 """One run of a flow: compile it, drive the engine, obey commands and publish snapshots."""
 
-import math
 import queue
 import threading
 import time
@@ -12,7 +11,8 @@ from typing import Any
 from workbench.core.base.errors import FlowError, Problem, RunError, explain
 from workbench.core.box.box import Box, Catalog, Ending, Occasion, Stopped
 from workbench.core.box.source import Source
-from workbench.core.checkpoints.checkpointer import Checkpointer, unsavable
+from workbench.core.checkpoints.checkpointer import Checkpointer
+from workbench.core.checkpoints.edited import Edit
 from workbench.core.checkpoints.store import CannotResume
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.guard import Abandoned
@@ -82,7 +82,7 @@ class Run(Steerable):
             compile_flow(replace(new, boxes=boxes), catalog, occasion=Occasion(on_progress=self._heed_stop))
 
     def _heed_stop(self, *_: object) -> None:
-        if self.requests.stop_deadline < math.inf or self.snapshot.state.is_over:
+        if self.is_stopped or self.snapshot.state.is_over:
             raise Stopped
 
     def _supervise(self, worker: threading.Thread, ends: queue.SimpleQueue[Snapshot]) -> Snapshot:
@@ -97,7 +97,7 @@ class Run(Steerable):
                     return Snapshot(State.STOPPED)
                 return self._conclude(self._engine, Ending.STOPPED if self._monitor else Ending.FAILED)
 
-    def _compiled(self, publish: Callable[[Snapshot], None]) -> Plan:
+    def _compiled(self, publish: Callable[[Snapshot], None]) -> tuple[Plan, Edit | None]:
         """Sources may take long over this. Nothing is open yet, so Stop need not wait for them."""
         due = time.perf_counter() + PUBLISH_SECONDS
 
@@ -110,21 +110,23 @@ class Run(Steerable):
 
         self._is_compiling = True
         try:
-            asked = self.options.checkpoints
-            occasion = Occasion(on_progress=on_progress, kept=asked.kept_columns() if asked else {})
-            plan = compile_flow(self.requests.flow, self.requests.catalog, occasion=occasion).checked()
+            flow, catalog, occasion = self.requests.flow, self.requests.catalog, Occasion(on_progress=on_progress)
+            if (asked := self.options.checkpoints) is None:
+                compiled: tuple[Plan, Edit | None] = compile_flow(flow, catalog, occasion=occasion).checked(), None
+            else:
+                compiled = asked.plan_for(flow, catalog, occasion)
         finally:
             self._is_compiling = False
         if self.requests.is_past_deadline():
             raise Stopped
-        return plan
+        return compiled
 
     def _work(self, publish: Callable[[Snapshot], None], end: Callable[[Snapshot], None]) -> None:
         try:
-            plan = self._compiled(publish)
+            plan, edit = self._compiled(publish)
             self.admit(plan)
             if self.options.checkpoints is not None:
-                self._checkpointer = Checkpointer(self.options.checkpoints, plan)
+                self._checkpointer = Checkpointer(self.options.checkpoints, plan, edit)
             engine = Engine(
                 plan,
                 origin=self._checkpointer.origin if self._checkpointer else None,
@@ -159,7 +161,8 @@ class Run(Steerable):
                     return self._conclude(engine, Ending.FAILED)
             if self._checkpointer is not None:
                 publish(Snapshot(activity="resuming" if self._checkpointer.origin.head else "saving a checkpoint"))
-                self._checkpointer.begin(engine)
+                self._checkpointer.begin(engine, self.admit)
+                self.note_sources(engine.sources)
             self._monitor, self.has_begun = Monitor(engine, self.options.kept_rows), True
             ending = self._loop(engine, self._monitor, publish)
         except RunError as error:  # there can be no checkpoint
@@ -181,8 +184,8 @@ class Run(Steerable):
     def _apply_edit(self, engine: Engine, monitor: Monitor) -> None:
         try:
             revision, before = engine.revise(*self.requests.edits[0]), dict(engine.nodes)
-            if self.options.checkpoints is not None and (problems := unsavable(revision.plan)):
-                raise FlowError(*problems)
+            if self.options.checkpoints is not None:
+                self.options.checkpoints.check(revision.plan)
             self.admit(revision.plan)
         except FlowError as error:
             self.requests.refuse_edit(map(engine.plan.expansion.blame, error.problems))
@@ -192,7 +195,7 @@ class Run(Steerable):
                 self._checkpointer.after_edit()
             monitor.after_edit(before)
             self.note_sources(engine.sources)
-            self.requests.accept_edit()
+            self.requests.accept_edit(revision.in_words())
 
     def _loop(self, engine: Engine, monitor: Monitor, publish: Callable[[Snapshot], None]) -> Ending:
         def shown(boxes: list[str] | None = None) -> Snapshot:

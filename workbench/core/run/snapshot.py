@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from workbench.core.base import figures
 from workbench.core.base.errors import Problem
 from workbench.core.base.kernels import Floats2
+from workbench.core.box.roles import is_down
 from workbench.core.box.views import View
 from workbench.core.engine.alerts import RaisedAlert
 from workbench.core.flow.flow import Arrow
@@ -54,7 +55,8 @@ class BoxStatus:
 
     `tickets` are the time steps that the box has on loan. Only a source that knows its end has `progress`, from 0 to 1.
     The box now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
-    On a cluster it has a `worker`.
+    On a cluster it has a `worker`. It `is_output` if it writes or sends something. `last_row_at` is the second at
+    which it last took a row, or else at which this run began.
     """
 
     phase: Phase
@@ -76,6 +78,17 @@ class BoxStatus:
     shed: int = 0
     is_sampled: bool = False
     worker: str = ""
+    late: int = 0
+    last_row_at: float = 0.0
+    is_source: bool = False
+    is_output: bool = False
+
+    @property
+    def is_connected(self) -> bool | None:
+        """None if the box has no connection to keep, or has no more use for it."""
+        if not self.link or self.phase in (Phase.DONE, Phase.STOPPED):
+            return None
+        return not is_down(self.link) and self.phase not in (Phase.FAILED, Phase.HALTED)
 
 
 class Scores(NamedTuple):
@@ -102,7 +115,8 @@ class Snapshot:
 
     A run that is going on has `problems` if some of its branches failed.
     `waiting` names the boxes that have not started, because their source has given no row to learn its columns from.
-    `edits` counts the edits that the run has dealt with, and `refusal` says why it could not apply the last.
+    `edits` counts the edits that the run has dealt with, and `refusal` says why it could not apply the last, or
+    else `effect` which boxes that started afresh.
     `remarks` say how the run resumed, and `saved_at` is the second of its last checkpoint. A run that was refused
     may be `unresumable`, and so could start afresh.
     """
@@ -127,6 +141,7 @@ class Snapshot:
     unresumable: bool = False
     edits: int = 0
     refusal: tuple[Problem, ...] = ()
+    effect: str = ""
     response_ms: Mapping[str, float] = field(default_factory=dict)
     boxes: Mapping[str, BoxStatus] = field(default_factory=dict)
     queues: Mapping[Arrow, Queued] = field(default_factory=dict)
@@ -159,6 +174,25 @@ class Snapshot:
         return "  ·  ".join(parts)
 
     @property
+    def last_row_at(self) -> float | None:
+        return max((box.last_row_at for box in self.boxes.values() if box.is_source), default=None)
+
+    def since(self, second: float | None) -> float | None:
+        return None if second is None else max(0.0, self.seconds - second)
+
+    @property
+    def faults(self) -> list[str]:
+        """What keeps the run from doing all of its job just now."""
+        cut_off = {name: box for name, box in self.boxes.items() if box.is_connected is False and is_down(box.link)}
+        links = [f"{name}: {box.link}" for name, box in cut_off.items()]
+        return [*map(str, self.problems), *links, *filter(None, [self.why_full])]
+
+    @property
+    def has_lost_its_outputs(self) -> bool:
+        phases = {box.phase for box in self.boxes.values() if box.is_output}
+        return bool(phases) and phases <= {Phase.FAILED, Phase.HALTED} and not self.waiting
+
+    @property
     def is_saturated(self) -> bool:
         """The boxes are at work most of the time."""
         return sum(status.busy for status in self.boxes.values()) > _SATURATED_SHARE
@@ -173,20 +207,27 @@ class Snapshot:
 def report(snapshot: Snapshot) -> dict[str, Any]:
     """The figures of a run, as `workbench run --report` writes them."""
     return {
-        "state": snapshot.state.value,
+        "state": "degraded" if snapshot.problems and not snapshot.state.is_over else snapshot.state.value,
+        "faults": snapshot.faults,
         "rows": snapshot.rows,
         "seconds": snapshot.seconds,
+        "last_row_age_seconds": snapshot.since(snapshot.last_row_at),
+        "checkpoint_age_seconds": snapshot.since(snapshot.saved_at),
         "response_ms": dict(snapshot.response_ms),
         "peak_queue_bytes": snapshot.peak_queue_bytes,
         "peak_spill_bytes": snapshot.peak_spill_bytes,
         "boxes": {
             name: {
+                "state": box.phase.value,
                 "rows_in": box.rows_in,
                 "rows_out": box.rows_out,
                 "rejected": box.rejected,
+                "late": box.late,
                 "shed": box.shed,
                 "seconds": box.seconds,
                 "state_bytes": box.state_bytes,
+                "last_row_age_seconds": snapshot.since(box.last_row_at),
+                **({"connection": box.link} if box.link else {}),
                 **({"worker": box.worker} if box.worker else {}),
             }
             for name, box in snapshot.boxes.items()

@@ -1,5 +1,6 @@
 """The commands that a run takes and the snapshots that it gives, on one machine or many."""
 
+import math
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -76,6 +77,11 @@ class Steerable:
         self._thread: threading.Thread | None = None
         self._preparer = ThreadPoolExecutor(1, "preparer")
 
+    @property
+    def is_stopped(self) -> bool:
+        """Stop has been asked for."""
+        return self.requests.stop_deadline < math.inf
+
     def start(self) -> None:
         self._thread = threading.Thread(target=self.execute, name=RUN_THREAD)
         self._thread.start()
@@ -124,7 +130,10 @@ class Steerable:
         """Run to the end and return the last snapshot, whose state and problems say how it went."""
 
         def publish(snapshot: Snapshot) -> None:
-            self.snapshot = replace(snapshot, edits=self.requests.edits_done, refusal=self.requests.refusal)
+            requests = self.requests
+            self.snapshot = replace(
+                snapshot, edits=requests.edits_done, refusal=requests.refusal, effect=requests.effect
+            )
             on_snapshot(self.snapshot)
 
         try:

@@ -46,7 +46,7 @@ class PredictorParams(ByParams):
     )
     save: str | None = param(
         None,
-        "A file to save the model in when the run ends, for a saved_model box.",
+        "A file to save the model in at the end and at each checkpoint, for a saved_model box.",
         null="none",
         role="output file",
         holds="model",

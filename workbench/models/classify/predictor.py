@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -16,10 +17,20 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.base.state_tree import restore, snapshot
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.params import Params
 from workbench.core.box.per_key import GoesByKey, standing_for
-from workbench.core.box.roles import NoticesRemoval, NumbersRows, ReadsColumns, Sheddable, Shuffles, Target, WritesFiles
+from workbench.core.box.roles import (
+    NoticesRemoval,
+    NumbersRows,
+    ReadsColumns,
+    Recovers,
+    Sheddable,
+    Shuffles,
+    Target,
+    WritesFiles,
+)
 from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
@@ -60,7 +71,9 @@ P = TypeVar("P", bound=PredictorParams)
 @stateful(
     "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
 )
-class Predictor(ReadsColumns, GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, NoticesRemoval, Box[P]):
+class Predictor(
+    ReadsColumns, GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, Recovers, NoticesRemoval, Box[P]
+):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
     family = "Classify"
@@ -227,16 +240,34 @@ class Predictor(ReadsColumns, GoesByKey, Sheddable, Shuffles, NumbersRows, Write
         if (target := self._target_file) is None or ending is Ending.SUSPENDED:
             return
         is_partial = ending is Ending.STOPPED or self.is_cut_short or self._began_late
-        is_partial &= not self._tables["learn"].is_open_ended
-        is_partial |= ending is Ending.FLAWED
+        is_partial = (is_partial and not self._may_save_early) or ending is Ending.FLAWED
         if ending is Ending.FAILED or not self.learnt or (is_partial and target.exists()):
-            self.notes["saved"] = f"Saved no model in {target}, since the run did not end with all its rows learnt."
+            if "saved early" not in self.notes:
+                self.notes["saved"] = f"Saved no model in {target}, since the run did not end with all its rows learnt."
             return
+        self._save(target)
+        self.notes.pop("saved early", None)
+        self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
+
+    def at_checkpoint(self) -> None:
+        """A copy is saved, since a learner that has concluded may not go on as it would have."""
+        is_wanted = self.learnt and self.recovery and self.recovery.lasts
+        if is_wanted and (target := self._target_file) and (self._may_save_early or not target.exists()):
+            self.notes["saved early"] = f"Saves its model in {target} at each checkpoint."
+            (copy := type(self)(self.params, self.site)).open()
+            restore(copy, deepcopy(snapshot(self)))
+            copy._save(target)
+
+    @property
+    def _may_save_early(self) -> bool:
+        """The model of part of an input that ends replaces only one that this run has saved."""
+        return self._tables["learn"].is_open_ended or "saved early" in self.notes
+
+    def _save(self, target: Path) -> None:
         with Replacement(target, is_costly=True) as file:
             self.learner.conclude()
             model, words = self.learner.saved(), self._words.models() if self._words else {}
             write_model(file, self.name, self.rows_in_model(), self.encoder, model, self._usage(), words)
-        self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
     def held_from(self, output: str) -> int | None:
         if self._late is None:
