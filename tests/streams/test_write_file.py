@@ -63,9 +63,9 @@ def test_csv_reads_back_with_pythons_own_reader(tmp_path_factory, rows):
 
 
 def test_text_that_looks_like_a_formula_stays_text_and_reads_back_the_same(tmp_path):
-    values = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "'=x", "-1", "+", "<=50K", "it's"]
+    values = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "'=x", " =1+1", "\n\xa0@x", "-1", "+", "<=50K", "it's"]
     rows = pa.table({"=name": values, "n": [-1.0] * len(values)})
-    lines = write(rows, tmp_path / "x.csv").splitlines()
+    lines = write(rows, tmp_path / "x.csv").splitlines(keepends=True)
     assert [cells[0] for cells in csv.reader(lines)] == [
         "'=name",
         "'=1+1",
@@ -73,7 +73,9 @@ def test_text_that_looks_like_a_formula_stays_text_and_reads_back_the_same(tmp_p
         "'-2+3",
         "'+cmd",
         "''=x",
-        *values[5:],
+        "' =1+1",
+        "'\n\xa0@x",
+        *values[7:],
     ]
     assert run({"file": box("read_file", path=str(tmp_path / "x.csv"))})["file"] == rows
 

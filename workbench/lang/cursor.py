@@ -30,7 +30,8 @@ def joined(parts: Iterable[Token | str]) -> str:
     pieces, stop = list[str](), -1
     for part in parts:
         if isinstance(part, str):
-            pieces, stop = [*pieces, " ", part], -1
+            pieces += [" ", part]
+            stop = -1
         else:
             pieces += [part.text] if part.start == stop else [" ", part.text]
             stop = part.stop

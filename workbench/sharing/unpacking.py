@@ -1,6 +1,5 @@
 """Opening an archive that anyone may have made. It can only ever fill a new folder with plain files."""
 
-import lzma
 import re
 import shutil
 import stat
@@ -14,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from workbench.core.base.errors import FlowError
 from workbench.core.base.figures import size
 from workbench.core.base.files import portable
+from workbench.core.base.zips import ZipReader
 from workbench.core.flow.flow_file import load_flow, save_flow
 from workbench.documents import ARCHIVE_MARK, ARCHIVED_NAME
 from workbench.sharing.progress import Progress, unwatched
@@ -27,7 +27,7 @@ MOST_GROWTH, ALWAYS_ALLOWED_BYTES = 200, 100_000_000
 """An archive may unpack to this many times its size, or else to this many bytes."""
 
 BLOCK = 1 << 20
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, UnicodeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def is_archive(path: Path) -> bool:
@@ -35,7 +35,7 @@ def is_archive(path: Path) -> bool:
     try:
         if not path.is_file():
             return False
-        with zipfile.ZipFile(path) as archive:
+        with ZipReader(path) as archive:
             return _root(archive) is not None
     except (OSError, *_DAMAGE):
         return False
@@ -44,7 +44,7 @@ def is_archive(path: Path) -> bool:
 def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
     """Makes a folder in `into`, named after the archive, and returns the flow file there. Raises FlowError."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with ZipReader(path) as archive:
             members = _members(archive)
             total = sum(member.file_size for member in members.values())
             if total > (most := max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * path.stat().st_size)):

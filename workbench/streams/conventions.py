@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from workbench.core.rows.columns import ITEMS, NO_NUMBER, TIME
 
-FORMULA = r"'*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
+FORMULA = r"'*[\s\x0b\pZ]*(?:[=@\t\r].|[+-].*[^0-9.eE+-]|[+-].*[0-9.][+-])"
 """Text that a spreadsheet would evaluate. It is written after an apostrophe, which reading takes off again."""
 
 TOTAL = r"(?i:\b(?:(?:grand |sub[- ]?|sous-)?total[es]?|totaal|(?:zwischen|gesamt)?summe|gesamt|sum)\b)"

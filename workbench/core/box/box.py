@@ -83,7 +83,7 @@ class Order:
 class Occasion:
     """What a flow is compiled for. For a run, a source may go through its whole input to learn its columns.
 
-    In a check it may take only so many `seconds` over that, and must compile no kernel. Meanwhile a source
+    In a check the sources share so many `seconds` for that, and must compile no kernel. Meanwhile a source
     calls `on_progress` with its name and its share done, if it knows that; to stop it, this raises `Stopped`.
     For a run that resumes, `kept` has each source's columns and the names of their types.
     """
@@ -97,7 +97,7 @@ class Occasion:
         return self.seconds < math.inf
 
 
-CHECK, RUN = Occasion(seconds=20.0), Occasion()
+CHECK, RUN = Occasion(seconds=10.0), Occasion()
 
 
 class Stopped(BaseException):

@@ -16,6 +16,7 @@ from filelock import Timeout
 from workbench.core.base.errors import FlowError, Problem, RunError
 from workbench.core.base.figures import size
 from workbench.core.base.files import Replacement, sync_folder
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.roles import Claim
 from workbench.core.checkpoints.earlier_defaults import EDITION
 from workbench.core.history.scratch import lock_on
@@ -125,7 +126,7 @@ class Store:
         """For starting afresh: the heads in the folder, newest first, with None for one that cannot be read."""
         for path in sorted(self._matching(_NAME), key=lambda path: -int(path.stem)):
             head = None
-            with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+            with suppress(*_DAMAGE), ZipReader(path) as archive:
                 head = Head.model_validate_json(archive.read(_HEAD))
             yield head
 
@@ -188,7 +189,7 @@ class Store:
         sound: set[str] = set()
         for path in sorted(self._matching(_NAME), key=lambda path: int(path.stem)):
             try:
-                with zipfile.ZipFile(path) as archive:
+                with ZipReader(path) as archive:
                     if (saved := json.loads(archive.read(_HEAD)))[_MARK] > FORMAT_VERSION:
                         raise FlowError(f"{path} was saved by a later version of the workbench")
                     head = Head.model_validate(saved)
@@ -255,7 +256,7 @@ class Store:
 def newest_head(folder: Path) -> Head | None:
     """That of the last whole checkpoint in a folder. It takes no lock."""
     for path in sorted(folder.glob("*.checkpoint"), reverse=True):
-        with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        with suppress(*_DAMAGE), ZipReader(path) as archive:
             return Head.model_validate_json(archive.read(_HEAD))
     return None
 

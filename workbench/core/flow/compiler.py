@@ -1,7 +1,9 @@
 """From a flow to a checked graph of boxes. It changes nothing."""
 
 import functools
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +11,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.base.graph import Graph
+from workbench.core.base.trials import trying_first
 from workbench.core.box.box import RUN, Box, Catalog, Occasion, Port, Site
 from workbench.core.box.model_types import Placeholder
 from workbench.core.box.params import Params, validate
@@ -32,6 +35,9 @@ from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.sampling import marked_stream
+
+LONGEST_CHECK = 14
+"""After this many seconds of work, a check takes up no further box."""
 
 Make = Callable[[type[Box[Any]], Params, Site], Box[Any]]
 
@@ -108,9 +114,14 @@ class Plan:
     def build(self) -> None:
         """Build what can now be built. A box has at most one problem, and none for a fault upstream of it."""
         self.waiting, self.stand_ins = {}, {}
+        began, worked = time.monotonic(), time.process_time()
         for name in self.to_build:
+            taken = time.monotonic() - began
+            if self.occasion.is_check and min(taken, time.process_time() - worked) > LONGEST_CHECK:
+                self.problems.append(Problem(name, f"the check stopped here, after {LONGEST_CHECK} s of work"))
+                break
             try:
-                _build(name, self)
+                _build(name, self, replace(self.occasion, seconds=max(0.0, self.occasion.seconds - taken)))
             except Exception as error:
                 self.problems.append(Problem.of(name, error))
         for name, box in self.boxes.items():
@@ -140,7 +151,8 @@ def compile_flow(
         plan.problems.append(Problem(None, "the flow has no boxes"))
     caught = _report_cycles(plan)
     plan.to_build = [name for name in plan.graph.in_order() if name not in caught and name not in plan.boxes]
-    plan.build()
+    with trying_first() if occasion.is_check else nullcontext():
+        plan.build()
     return plan
 
 
@@ -169,7 +181,7 @@ def _report_cycles(plan: Plan) -> set[str]:
     return caught
 
 
-def _build(name: str, plan: Plan) -> None:
+def _build(name: str, plan: Plan, occasion: Occasion) -> None:
     flow, catalog = plan.flow, plan.catalog
     spec = flow.boxes[name]
     if spec.run not in catalog:
@@ -207,9 +219,7 @@ def _build(name: str, plan: Plan) -> None:
     wired = frozenset(plan.wired_outputs.get(name, ()))
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     behind = {port: plan.boxes[source] for port, source in sources.items()}
-    site = Site(
-        name, flow.folder, catalog, inputs, sources, wired, plan.occasion, functools.partial(_first_rows, behind)
-    )
+    site = Site(name, flow.folder, catalog, inputs, sources, wired, occasion, functools.partial(_first_rows, behind))
     box = plan.boxes[name] = plan.make(type_to_build(box_type, params, site), params, site)
     plan.wiring[name] = wiring | {
         port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()

@@ -44,7 +44,7 @@ FLOW_KEYS = (
 )
 BOX_KEYS = ("run", "on", "using")
 TYPE_KEYS = ("notes", "inputs", "outputs", "parameters", "boxes", "canvas")
-MAX_BYTES = 10_000_000
+MAX_BYTES, MAX_DEFINED_CHARACTERS = 10_000_000, 1_000_000
 
 
 def parse_json(text: str, folder: Path) -> Flow:
@@ -111,6 +111,7 @@ def from_json(document: Any, folder: Path) -> Flow:
     aggregates, types = document.get("aggregates", {}), document.get("model_types", {})
     _expect(_maps_to(aggregates, _is_text), '"aggregates" must be an object that maps names to their text')
     _expect(isinstance(types, dict), '"model_types" must be an object that maps names to model types')
+    _check_size([*aggregates.values(), *types.values()])
     notes = document.get("canvas_notes", [])
     is_listed = isinstance(notes, list) and len(notes) <= MAX_BOXES and all(map(_is_note, notes))
     _expect(is_listed, f'"canvas_notes" must be a list of up to {MAX_BOXES:,} like {{"text": "…", "at": [x, y]}}')
@@ -183,6 +184,15 @@ def _statements(boxes: Mapping[str, BoxSpec]) -> dict[str, Any]:
 def _type_json(composite: Composite) -> dict[str, Any]:
     entries = {key: getattr(composite, key) for key in TYPE_KEYS} | {"boxes": _statements(composite.boxes)}
     return {key: it for key, it in entries.items() if it or key == "boxes"}
+
+
+def _check_size(definitions: list[Any]) -> None:
+    """Every definition is read when a flow is opened, whether it is used or not."""
+    boxes = [it["boxes"] for it in definitions if isinstance(it, dict) and isinstance(it.get("boxes"), dict)]
+    fits = max(len(definitions), sum(map(len, boxes))) <= MAX_BOXES
+    _expect(fits, f"a flow has at most {MAX_BOXES:,} aggregates and model types, and as many boxes in those")
+    fits = sum(map(len, filter(_is_text, definitions))) <= MAX_DEFINED_CHARACTERS
+    _expect(fits, f"its aggregates and model types have over {MAX_DEFINED_CHARACTERS:,} characters")
 
 
 def _composite(name: str, document: Any) -> Composite:

@@ -4,7 +4,6 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -17,7 +16,10 @@ from workbench.core.box.box import Box
 from workbench.core.box.params import Params
 from workbench.core.rows.batch import Stream, no_rows
 from workbench.core.rows.columns import require
+from workbench.core.sql.databases import connect, try_first
 from workbench.core.sql.tokens import ClauseError
+
+MAX_CHARACTERS = 500_000
 
 _CLOCK_FUNCTIONS = frozenset(
     {
@@ -81,6 +83,8 @@ class Expression:
         try:
             self.columns_read = _columns(self._parse(text), stream, field)
             self.columns = self.columns_read or stream.schema.names[:1]
+            used = pa.schema(map(stream.schema.field, self.columns))
+            try_first(f"SELECT {self._text} FROM rows", field, {"rows": used}, rows=1)
             self.type = self._evaluate(no_rows(stream.schema)).type
         except RecursionError:
             raise BoxError(f"{field} is nested too deeply", field) from None
@@ -112,13 +116,8 @@ class Expression:
 
     def _parse(self, text: str) -> list[dict[str, Any]]:
         """The nodes of the expression's syntax tree."""
-
-        def tree(condition: str) -> dict[str, Any]:
-            query = f"SELECT 1 WHERE {condition}"
-            return json.loads(self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
-
         # Text that parses both bare and in brackets cannot close the brackets, so it is one expression.
-        bare, bracketed = tree(text), tree(self._text)
+        bare, bracketed = (serialized(f"SELECT 1 WHERE {it}", self._field) for it in (text, self._text))
         if bare["error"] or bracketed["error"]:
             reason = bare.get("error_message") or "expected one expression and nothing after it"
             raise BoxError(f"{self._field} is not valid SQL: {reason}", self._field)
@@ -231,31 +230,6 @@ def _functions() -> _Functions:
     return _Functions(unsteady, with_macros(*aggregates), with_macros("unnest", "unlist"))
 
 
-def connect() -> Any:
-    return _database().cursor()
-
-
-@functools.cache
-def _database() -> Any:
-    return _locked({"temp_directory": ""})
-
-
-def new_database(memory: int, folder: Path, disk: int) -> Any:
-    """A database that keeps within so many bytes of `memory`, by using so many of `disk` in a folder."""
-    return _locked({"memory_limit": f"{memory}B", "temp_directory": str(folder), "max_temp_directory_size": f"{disk}B"})
-
-
-def _locked(settings: dict[str, str]) -> Any:
-    import duckdb
-
-    closed = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
-    connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False), **settings})
-    connection.execute(
-        "SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
-    ).fetchall()
-    return connection
-
-
 def tree_of(text: str) -> dict[str, Any]:
     """DuckDB's syntax tree of one expression, with locations in bytes. Raises ClauseError, with an offset in bytes."""
     before = "SELECT 1 WHERE ("
@@ -280,5 +254,8 @@ def deserialized(tree: dict[str, Any]) -> str:
     return connect().execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0]
 
 
-def serialized(query: str) -> dict[str, Any]:
-    return json.loads(connect().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
+def serialized(query: str, field: str | None = None) -> dict[str, Any]:
+    if len(query) > MAX_CHARACTERS:
+        raise BoxError(f"{field or 'its SQL'} has over {MAX_CHARACTERS:,} characters; put long lists in a table", field)
+    try_first(parsing := "SELECT json_serialize_sql(?)", field, values=[query])
+    return json.loads(connect().execute(parsing, [query]).fetchall()[0][0])

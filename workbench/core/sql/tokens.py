@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-MAX_DEPTH = 50
+MAX_DEPTH, MAX_TOKENS = 50, 300_000
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+|--[^\n]*|/\*.*?\*/)
@@ -63,6 +63,8 @@ def tokens_of(text: str) -> list[Token]:
             raise ClauseError(f"this {spelt} closes nothing", start)
         if kind != "space":
             tokens.append(Token(kind, spelt, start, len(opened)))
+        if len(tokens) > MAX_TOKENS:
+            raise ClauseError(f"the text has over {MAX_TOKENS:,} words and signs; put long lists in a file", start)
         if spelt in _CLOSERS:
             opened.append(tokens[-1])
             if len(opened) > MAX_DEPTH:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import BoxError, FlowError, Problem
+from workbench.core.base.trials import trying_first
 from workbench.core.box.box import CHECK, Site
 from workbench.core.box.source import Source
 from workbench.core.box.views import Table
@@ -45,6 +46,7 @@ class FlowFindings:
         return next((problem for problem in self.problems if problem.box == box), None)
 
 
+@trying_first()
 def check(flow: Flow, previewed: str | None) -> FlowFindings:
     try:
         plan = compile_flow(flow, catalog_of(flow), occasion=CHECK)

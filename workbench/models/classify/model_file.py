@@ -5,6 +5,7 @@ and its arrays are the fields. A file holds one slot, so its arrays have no axis
 """
 
 import json
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -19,6 +20,7 @@ import pydantic
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import TAGGED, insist, sections_of
 from workbench.core.base.state_tree import restored, snapshot
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.columns import is_blank, is_number
 from workbench.models.classify.ensembles import Vote
@@ -29,6 +31,8 @@ from workbench.models.classify.words import CELLS, WordCounts
 FORMAT_VERSION = 2
 _HEAD, _CATEGORIES, _MARK = "model.json", "categories.json", "workbench model"
 _MOST_BYTES, _MOST_JSON_BYTES = 4_000_000_000, 100_000_000
+_JSON_GROWTH, _SMALL_JSON_BYTES = 100, 5_000_000
+"""JSON may unpack to this many times its size, or else to this many bytes."""
 
 
 class _Part(pydantic.BaseModel):
@@ -141,12 +145,12 @@ def refusing_damage(path: Path) -> Iterator[None]:
         raise BoxError(f"cannot read {path}: {error.strerror or error}", "path") from None
     except (zipfile.BadZipFile, zlib.error, pydantic.ValidationError, KeyError, EOFError, RuntimeError, TypeError):
         raise BoxError(f"{path} is not a saved model, or is damaged; a learner's save makes one", "path") from None
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, ArithmeticError, SyntaxError, tokenize.TokenError) as error:
         raise BoxError(f"{path} is damaged: {error}", "path") from None
 
 
 def read_head(path: Path) -> ModelHead:
-    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+    with refusing_damage(path), ZipReader(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
             raise BoxError(f"{path} would unpack to over 4 GB", "path")
         if (head := _json(archive, _HEAD))[_MARK] > FORMAT_VERSION:
@@ -156,7 +160,7 @@ def read_head(path: Path) -> ModelHead:
 
 def read_model(path: Path, head: ModelHead, encoder: Encoder, kinds: Collection[type]) -> tuple[TrainedModel, int]:
     """The model, which must be of these `kinds`, and its bytes. It also teaches a new encoder the model's codes."""
-    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+    with refusing_damage(path), ZipReader(path) as archive:
 
         def load(part: _Part) -> tuple[TrainedModel, int]:
             tag, _, version = part.kind.partition("/")
@@ -176,7 +180,7 @@ def read_model(path: Path, head: ModelHead, encoder: Encoder, kinds: Collection[
 
 def read_words(path: Path, head: ModelHead) -> dict[str, WordCounts]:
     found = {}
-    with refusing_damage(path), zipfile.ZipFile(path) as archive:
+    with refusing_damage(path), ZipReader(path) as archive:
         for name, saved in head.words.items():
             counts, sizes = _array(archive, saved.counts), list(saved.sizes.values())
             insist(head.columns.get(name) in ("text", "blank") and sum(sizes) < 2**62, "words")
@@ -197,5 +201,6 @@ def _with_slots(kind: type) -> set[str]:
 
 
 def _json(archive: zipfile.ZipFile, name: str) -> Any:
-    insist(archive.getinfo(name).file_size <= _MOST_JSON_BYTES, name)
+    entry = archive.getinfo(name)
+    insist(entry.file_size <= min(_MOST_JSON_BYTES, max(_SMALL_JSON_BYTES, _JSON_GROWTH * entry.compress_size)), name)
     return json.loads(archive.read(name))

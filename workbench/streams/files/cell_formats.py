@@ -4,13 +4,14 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.parsers import expat
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import size
 
 MAX_STYLES_BYTES = 32_000_000
 
+_DEEPEST = 30
 _DECORATION = re.compile(r'\[[^\]]*\]|;.*|[\\"]')
 _CODE = re.compile(r"(?:[A-Z]+[- ]?)?0[-/ 0]{0,30}0")
 _NUMBER = (
@@ -25,14 +26,29 @@ def code_formats(archive: zipfile.ZipFile, path: Path) -> dict[bytes, str]:
     xml = archive.read("xl/styles.xml")
     if b"formatCode" not in xml:
         return {}
+    codes, used, within = dict[str | None, str](), list[str | None](), list[str]()
+
+    def enter(name: str, attributes: dict[str, str]) -> None:
+        if within[1:] == ["numFmts"]:
+            codes[attributes.get("numFmtId")] = _DECORATION.sub("", attributes.get("formatCode", "")[:255])
+        elif within[1:] == ["cellXfs"]:
+            used.append(attributes.get("numFmtId"))
+        within.append(name.rpartition(":")[2])
+        if len(within) > _DEEPEST:
+            refuse()
+
+    def refuse(*_: object) -> None:
+        raise expat.ExpatError("they have entities, or are nested too deeply")
+
+    parser = expat.ParserCreate()  # a tree of them would take thirty times their size
+    parser.StartElementHandler, parser.EndElementHandler = enter, lambda _: within.pop()
+    parser.EntityDeclHandler = refuse
     try:
-        styles = ElementTree.fromstring(xml)
-    except ElementTree.ParseError as error:
+        parser.Parse(xml, True)
+    except (expat.ExpatError, LookupError, ValueError) as error:
         raise BoxError(f"the styles of {path.name} are damaged: {error}", "path") from None
-    shown = {it.get("numFmtId"): it.get("formatCode", "") for it in styles.iterfind("{*}numFmts/*")}
-    codes = {number: _DECORATION.sub("", it) for number, it in shown.items()}
-    used = (codes.get(it.get("numFmtId"), "") for it in styles.iterfind("{*}cellXfs/*"))
-    return {b"%d" % style: code for style, code in enumerate(used) if _CODE.fullmatch(code) and " 000" not in code[:5]}
+    codes = {number: code for number, code in codes.items() if _CODE.fullmatch(code) and " 000" not in code[:5]}
+    return {b"%d" % style: codes[number] for style, number in enumerate(used) if number in codes}
 
 
 def with_codes(xml: bytes, formats: Mapping[bytes, str]) -> bytes:

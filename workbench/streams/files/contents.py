@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.box import Site
 from workbench.streams.files.originals import Original
 from workbench.streams.reading.options import Options
@@ -90,7 +91,7 @@ def binary_format(path: Path) -> str | None:
         start = file.read(16)
     if start.startswith(b"PK\x03\x04"):
         try:
-            with zipfile.ZipFile(path) as archive:
+            with ZipReader(path) as archive:
                 return "xlsx" if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()) else None
         except zipfile.BadZipFile:
             return "xlsx" if path.suffix.lower() == ".xlsx" else None

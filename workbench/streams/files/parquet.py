@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Container, Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
+from workbench.core.base.trials import TooCostly, trial
 from workbench.core.box.box import Site
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import TIME, as_text, has_digits, is_number, is_time, type_name, with_digits
@@ -29,15 +30,19 @@ class ParquetFiles(Contents):
         """The columns are those of all the files. One whose types differ between them is floats, or else text."""
         paths = list(files.values())[: 1 if self.options.guess_from == "the start" else None]
         types: dict[str, pa.DataType] = {}
+        try:
+            trial(_first_batch, paths[0])
+        except TooCostly as cost:
+            raise BoxError(f"reading the first rows of {paths[0].name} takes {cost}", "path") from None
         for number, path in enumerate(paths):
             site.occasion.on_progress(site.name, number / len(paths))
             for name, stored in _types(path).items():
                 types[name] = _common(types.get(name, stored), stored)
-        self._whole = set() if self.options.literal else _whole_columns(paths)
+        self._whole = set() if self.options.literal else _whole_columns(paths, is_check=site.occasion.is_check)
         types |= dict.fromkeys(self._whole, pa.int64())
         self._stored = pa.schema({name: pa.string() if it == pa.null() else it for name, it in types.items()})
         self.findings.add("Parquet", format="parquet")
-        sample = self._conformed(_plain(next(_batches(paths[0], _SAMPLE_ROWS))[0], self._whole), paths[0].name)
+        sample = self._conformed(_plain(_first_batch(paths[0]), self._whole), paths[0].name)
         self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
         if not self.options.literal:
             self._retyper.join_clock(sample, Inference(self.options, self.calendar, self.findings))
@@ -78,6 +83,10 @@ class ParquetFiles(Contents):
         return pa.record_batch(arrays, self._stored)
 
 
+def _first_batch(path: Path) -> pa.RecordBatch:
+    return next(_batches(path, _SAMPLE_ROWS))[0]
+
+
 def _types(path: Path) -> dict[str, pa.DataType]:
     """Ours, from the file's description alone. A column that is stored without a type has none."""
     empty = next(_batches(path, 0))[0]
@@ -85,7 +94,7 @@ def _types(path: Path) -> dict[str, pa.DataType]:
     return {column.name: pa.null() if column.name in untyped else column.type for column in _plain(empty).schema}
 
 
-def _whole_columns(paths: Sequence[Path]) -> set[str]:
+def _whole_columns(paths: Sequence[Path], *, is_check: bool) -> set[str]:
     """Those whose type, such as decimal(38, 0), allows more than 64 bits, and whose values all fit."""
     wide, others = set[str](), set[str]()
     for path in paths:
@@ -100,7 +109,7 @@ def _whole_columns(paths: Sequence[Path]) -> set[str]:
             name for name, it in types.items() if name not in own and not pa.types.is_integer(it) and it != pa.null()
         }
         wide.update(own)
-        for rows, _ in _batches(path, _BATCH_CELLS // len(own), own) if own else ():
+        for rows, _ in islice(_batches(path, _BATCH_CELLS // len(own), own), 5 if is_check else None) if own else ():
             columns = (each for name in rows.schema.names for each in _flat(name, rows.column(name)))
             others |= {name for name, values in columns if is_wide_whole(narrowed(values).type)}
     return wide - others

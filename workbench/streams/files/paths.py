@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.trials import TooCostly, trial
 
 _WILD = re.compile(r"[*?]|\[.+\]")
 
@@ -45,7 +46,11 @@ class Paths:
         if not self.is_many:
             return [self.path] if self.path.is_file() else []
         try:
-            matches = [path for path in self.folder.glob("/".join(self._parts)) if path.is_file()]
+            if len(self._parts) > 1:
+                trial(_files_like, self.folder, self._parts, more_seconds=2)
+            matches = _files_like(self.folder, self._parts)
+        except TooCostly as cost:
+            raise BoxError(f"looking for {self.path} takes {cost}; narrow the pattern", "path") from None
         except ValueError as error:
             raise BoxError(f"{self.path} is not a usable pattern: {error}", "path") from None
         return sorted(
@@ -89,6 +94,10 @@ class Paths:
         path = Path(name)
         leads_out = path.anchor or (".." in path.parts and ".." not in self._parts)
         return self.folder / path if not leads_out and _match(path.parts, self._parts) else None
+
+
+def _files_like(folder: Path, pattern: Sequence[str]) -> list[Path]:
+    return [path for path in folder.glob("/".join(pattern)) if path.is_file()]
 
 
 def _match(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,8 @@ from typing import IO, Any
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import listing, size
+from workbench.core.base.trials import TooCostly, trial
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.box import Site
 from workbench.streams.conventions import AUTHOR, SHEET
 from workbench.streams.files.cell_formats import code_formats, with_codes
@@ -31,14 +33,19 @@ from workbench.streams.reading.values.dates import Calendar
 from workbench.streams.reading.values.infer import MayBe
 from workbench.streams.reading.values.tally import Tally
 
-MAX_UNPACKED_BYTES = 2_000_000_000
-MAX_CELLS = 100_000_000
+MAX_UNPACKED_BYTES, MOST_GROWTH = 2_000_000_000, 100
+MAX_OTHER_BYTES = 300_000_000
+"""Of the parts that are not sheets, such as the shared texts. Those are always read whole."""
+SPARSE_CELLS = 10_000_000
+"""A sheet may span this many cells, or else one for each byte of its XML."""
 
 _START_XML_BYTES, _XML_BYTES_A_SECOND = 1 << 20, 3 << 20
+_PACKED_BYTES_A_SECOND, _LONGEST_XML = 500_000, 64_000_000
 _COVER_ROWS = 5
 """A sheet with one column no longer than this is passed over if another has a table."""
 
 _AS_TEXT = re.compile(r"\[.*\]|-?inf|-?[1-9][0-9]{15,18}", re.DOTALL)
+_SHEETS = "xl/worksheets/"
 _START_CELLS = 50_000
 _BLOCK_CELLS = 100_000
 
@@ -174,10 +181,23 @@ def _workbook(path: Path, start: bytes | None) -> Iterator[Any]:
     import python_calamine
 
     try:
+        packed = min(path.stat().st_size, 100_000_000)
+        trial(_load, start or path, more_seconds=packed / _PACKED_BYTES_A_SECOND, more_bytes=20 * packed)
         with python_calamine.load_workbook(str(path) if start is None else io.BytesIO(start)) as book:
             yield _Book(book)
+    except TooCostly as cost:
+        raise BoxError(f"opening {path.name} takes {cost}; save the table as CSV", "path") from None
     except python_calamine.CalamineError as error:
         raise BoxError(f"cannot read {path.name} as a workbook: {error}", "path") from None
+
+
+def _load(workbook: Path | bytes) -> None:
+    import python_calamine
+
+    with python_calamine.load_workbook(io.BytesIO(workbook) if isinstance(workbook, bytes) else workbook) as book:
+        for name in book.sheet_names:
+            with suppress(python_calamine.CalamineError):
+                book.get_sheet_by_name(name)
 
 
 class _Book:
@@ -200,22 +220,24 @@ def _copied(path: Path, sheet_bytes: int | None, is_literal: bool) -> tuple[bool
     """
     copy, is_cut = io.BytesIO(), False
     try:
-        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as short:
-            if (unpacked := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
-                raise BoxError(
-                    f"{path.name} unpacks to {size(unpacked)}; the most is {size(MAX_UNPACKED_BYTES)}", "path"
-                )
+        with ZipReader(path) as archive, zipfile.ZipFile(copy, "w") as short:
+            most = min(MAX_UNPACKED_BYTES, _LONGEST_XML + MOST_GROWTH * path.stat().st_size)
+            if (unpacked := sum(member.file_size for member in archive.infolist())) > most:
+                raise BoxError(f"{path.name} unpacks to {size(unpacked)}; its limit is {size(most)}", "path")
             names = archive.namelist()
             formats = code_formats(archive, path) if "xl/styles.xml" in names and not is_literal else {}
             if "xl/workbook.xml" not in names or not (sheet_bytes or formats):
                 return False, None, False
-            for name in (name for name in dict.fromkeys(names) if name.endswith((".xml", ".rels"))):
+            parts = {name: archive.getinfo(name).file_size for name in names if name.endswith((".xml", ".rels"))}
+            if sheet_bytes and sum(parts[it] for it in parts if not it.startswith(_SHEETS)) > MAX_OTHER_BYTES:
+                raise BoxError(f"the texts and styles of {path.name} take over {size(MAX_OTHER_BYTES)}", "path")
+            for name in parts:
                 with archive.open(name) as member, short.open(name, "w") as written:
-                    if not name.startswith("xl/worksheets/"):
+                    if not name.startswith(_SHEETS):
                         shutil.copyfileobj(member, written)
                         continue
-                    for xml in _whole_rows(member):
-                        _check_extent(xml, path, is_part=archive.getinfo(name).file_size > len(xml))
+                    for xml in _whole_rows(member, path):
+                        _check_extent(xml, path, parts[name])
                         written.write(with_codes(xml, formats))
                         sheet_bytes = sheet_bytes and max(
                             1, sheet_bytes - _START_XML_BYTES
@@ -238,25 +260,25 @@ def _copied(path: Path, sheet_bytes: int | None, is_literal: bool) -> tuple[bool
     return is_own, copy.getvalue(), is_cut
 
 
-def _whole_rows(sheet: IO[bytes]) -> Iterator[bytes]:
+def _whole_rows(sheet: IO[bytes], path: Path) -> Iterator[bytes]:
     """A sheet's XML in pieces of at least ten rows. Each but the last ends with a row."""
     xml = sheet.read(_START_XML_BYTES)
-    while more := sheet.read(_START_XML_BYTES if b"row>" in xml else len(xml)):
-        if xml.count(b"row>") >= 10:
-            end = [found.end() for found in re.finditer(rb"</(?:\w+:)?row>", xml)][-1:] or [len(xml)]
-            yield xml[: end[0]]
-            xml = xml[end[0] :]
+    while more := sheet.read(max(_START_XML_BYTES, len(xml) // 2)):
+        if len(ends := [found.end() for found in re.finditer(rb"</(?:\w+:)?row>", xml)]) >= 10:
+            yield xml[: ends[-1]]
+            xml = xml[ends[-1] :]
+        if len(xml) > _LONGEST_XML:
+            raise BoxError(f"a sheet of {path.name} has over {size(_LONGEST_XML)} in or around ten rows", "path")
         xml += more
     yield xml
 
 
-def _check_extent(xml: bytes, path: Path, *, is_part: bool) -> None:
+def _check_extent(xml: bytes, path: Path, sheet_bytes: int) -> None:
     """Calamine makes room for every cell up to the last that holds anything, and aborts if it cannot."""
-    cells = re.findall(rb'c r="([A-Z]{1,3})([0-9]{1,7})"[^>]*[^/]>', xml)
-    stated = re.findall(rb'dimension ref="\w+:([A-Z]{1,3})([0-9]{1,7})"', xml) if is_part else []
+    cells = re.findall(rb'c r="([A-Z]{1,3})([0-9]{1,7})"[^<>]*(?<!/)>', xml)
+    stated = re.findall(rb'dimension ref="\w+:([A-Z]{1,3})([0-9]{1,7})"', xml) if sheet_bytes > len(xml) else []
     letters = max((column for column, _ in cells + stated), key=lambda column: (len(column), column), default=b"")
     columns = functools.reduce(lambda number, letter: 26 * number + letter - 64, letters, 0)
-    if columns * (rows := max((int(row) for _, row in cells + stated), default=0)) > MAX_CELLS:
-        raise BoxError(
-            f"a sheet of {path.name} reaches to {letters.decode()}{rows}; the most is {MAX_CELLS:,} cells", "path"
-        )
+    if columns * (rows := max((int(row) for _, row in cells + stated), default=0)) > max(SPARSE_CELLS, sheet_bytes):
+        reach = f"a sheet of {path.name} reaches to {letters.decode()}{rows}"
+        raise BoxError(f"{reach}, and is nearly all empty; delete what lies far from the table", "path")

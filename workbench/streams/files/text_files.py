@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import guess_encoding
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.box import Site
 from workbench.streams.files.contents import Files, binary_format, read_ahead
 from workbench.streams.files.survey import Survey, Tables
@@ -170,12 +171,12 @@ def unpacked(raw: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
         start, file = raw.peek(10)[:10], raw
         try:
             if start.startswith(b"PK\x03\x04"):
-                archive = stack.enter_context(zipfile.ZipFile(raw))
+                archive = stack.enter_context(ZipReader(raw))
                 yield stack.enter_context(archive.open(_only_member(archive, path)))
             else:
                 opener = next((opener for mark, opener in _OPENERS.items() if re.match(mark, start)), None)
                 yield file if opener is None else stack.enter_context(opener(raw))
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             if not _is_compressed(start):
                 raise
             raise BoxError(f"{path.name} is damaged or cut short: {error}", "path") from None

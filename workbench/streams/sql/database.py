@@ -4,7 +4,7 @@ import math
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import repeat
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED, Field, insist, stateful
+from workbench.core.base.trials import TooCostly, trial
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_text, is_number, is_time, type_name
@@ -25,6 +26,9 @@ from workbench.streams.sql.table import Keyed
 Row = tuple[object, ...]
 
 _MOST_BYTES, _LONGEST_VALUE, _SHOWN_ROWS = 1_000_000_000, 10_000_000, 1000
+_MOST_STATEMENTS = 5000
+_FEW_SELECTS = 3
+"""SQLite writes out a subquery wherever it is used, so each further one may multiply a statement's size."""
 _WRITING = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _MATHEMATICS = {"ln": math.log, "log": math.log10, "exp": math.exp, "sqrt": math.sqrt, "pow": math.pow}
@@ -88,6 +92,13 @@ class AggregateDatabase:
     def check(self, statement: str, values: int) -> None:
         """Raises sqlite3.Error."""
         self._count += 1  # a statement that is found in the cache is not authorized again
+        if self._count > _MOST_STATEMENTS:
+            raise BoxError(f"with every call written out, the aggregates have over {_MOST_STATEMENTS:,} statements")
+        if statement.upper().count("SELECT") > _FEW_SELECTS:
+            try:
+                trial(_prepare, self._ours("SELECT sql FROM sqlite_master WHERE type = 'table'"), statement, values)
+            except TooCostly as cost:
+                raise sqlite3.Error(f"even without rows, this takes {cost}") from None
         self.execute(f"EXPLAIN {statement} -- {self._count}", [None] * values).fetchall()
 
     def views(self) -> list[View]:
@@ -157,6 +168,13 @@ class AggregateDatabase:
             return sqlite3.SQLITE_OK if name != "load_extension" and self._clock.allows(name) else sqlite3.SQLITE_DENY
         is_allowed = self._is_ours or (action in (*_READING, *_WRITING) and not is_internal)
         return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY
+
+
+def _prepare(tables: list[tuple[str]], statement: str, values: int) -> None:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        _add_mathematics(connection)
+        connection.executescript(";".join(creation for (creation,) in tables))
+        connection.execute(f"EXPLAIN {statement}", [None] * values).fetchall()
 
 
 def _add_mathematics(connection: sqlite3.Connection) -> None:

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED
+from workbench.core.sql.databases import connect, try_first
 from workbench.core.sql.expressions import (
     ArrowRows,
     Slot,
     aggregate_functions,
-    connect,
     deserialized,
     refuse_clock_words,
     refuse_unsteady,
@@ -39,7 +39,7 @@ class Statement:
         self._slots = {}
         self._bound: Any = None
         try:
-            if (tree := serialized(text))["error"] or len(tree["statements"]) != 1:
+            if (tree := serialized(text, FIELD))["error"] or len(tree["statements"]) != 1:
                 raise BoxError(f"{FIELD} is not valid SQL: {tree.get('error_message', 'it must be one SELECT')}", FIELD)
             self.node = tree["statements"][0]["node"]
             nodes = list(walk(self.node))
@@ -63,9 +63,9 @@ class Statement:
     def run(self) -> pa.RecordBatch:
         with _explained():
             if self._bound is None:
-                refuse_clock_words(
-                    self.node, [it for slot in self._slots.values() for it in slot.rows.schema.names], FIELD
-                )
+                schemas = {name: slot.rows.schema for name, slot in self._slots.items()}
+                refuse_clock_words(self.node, [name for schema in schemas.values() for name in schema.names], FIELD)
+                try_first(self.text, FIELD, schemas)
                 self._bound = self._connection.sql(self.text)
             found = self._bound.to_arrow_table()
         columns = (it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in found.columns)

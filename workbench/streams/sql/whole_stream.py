@@ -15,7 +15,7 @@ from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.spill import MAX_SPILL_BYTES
 from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
-from workbench.core.sql.expressions import new_database
+from workbench.core.sql.databases import new_database
 from workbench.streams.sql.plans import QueryPlan
 from workbench.streams.sql.rewriting import STREAM
 from workbench.streams.sql.statement import OutOfMemory, Statement

@@ -16,6 +16,7 @@ from workbench.streams.reading.splitting.blocks import Block, Cutter, Unfinished
 
 _QUOTE, _BACKSLASH, _COMMA, _LINE_FEED, _SPACE = b'"\\,\n '
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
+_DEEPEST = 1000
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:\s*\[(?=\s*[\[{\]]))?|[\[\]{}]')
 
 
@@ -68,7 +69,7 @@ def _arrays(body: str) -> Iterator[tuple[str, range]]:
             outer = 0
             if body[first : token.start()].strip():
                 yield name, range(first, token.start())
-        if not depth:
+        if not 0 < depth < _DEEPEST:
             return
     if outer:
         yield name, range(first, 2 * len(body))  # it goes on past the start

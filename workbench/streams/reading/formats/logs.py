@@ -86,8 +86,15 @@ def looks_like_log(lines: Sequence[str], rows: Sequence[Sequence[str]], delimite
     lines = [line for line in lines[:200] if line.strip() and not line.startswith(("#", " ", "\t"))]
     width, times = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     is_even = times >= 0.9 * len(rows)
-    if not lines or (
-        is_even and len(rows[0]) == width and not re.search(r"\d|^$", "".join(rows[0])) and not _ENTRY.match(lines[0])
+    if (
+        not lines
+        or not rows
+        or (
+            is_even
+            and len(rows[0]) == width
+            and not re.search(r"\d|^$", "".join(rows[0]))
+            and not _ENTRY.match(lines[0])
+        )
     ):
         return False
     entries = [line for line in lines if _ENTRY.match(line)]
