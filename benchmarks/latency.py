@@ -1,6 +1,6 @@
 """How long a single row on a quiet feed takes to be painted in the window.
 
-    python benchmarks/latency.py [--rows N]
+    python benchmarks/latency.py [--rows N] [--checkpoints]
 
 Each row goes through a filter, whose result is on show. Needs a display. MQTT is measured if mosquitto is installed,
 and Kafka on librdkafka's mock cluster.
@@ -24,6 +24,7 @@ from window import spin
 
 from workbench.core.flow.flow_file import from_json
 from workbench.gui.editing.document import FlowDocument
+from workbench.gui.running.setup import RunChoices
 from workbench.gui.widgets.grid import RowGrid
 from workbench.gui.window.main_window import Window
 
@@ -95,13 +96,14 @@ def kafka(folder, stack):
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
-def measure(window, watcher, feed, rows):
+def measure(window, watcher, feed, rows, is_logged):
     """The delay of each row. The first also has the columns learnt and the filter built."""
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         run, using, connect = feed(Path(name), stack)
         boxes = {"feed": {"run": run, "using": using}, "filter": {"run": "filter", "on": "feed"}}
         tab = window.tabs.add(FlowDocument(from_json({"mmdl": 1, "boxes": boxes}, Path(name))))
         tab.diagram.select("filter")
+        tab.controls.setup.choice = RunChoices("saved" if is_logged else "")
         tab.controls.run_action.trigger()
         while not tab.controls.shown.boxes:
             spin(0.1)
@@ -122,14 +124,15 @@ def measure(window, watcher, feed, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=41)
-    rows = parser.parse_args().rows
+    parser.add_argument("--checkpoints", action="store_true", help="so that TCP and MQTT log their rows")
+    asked = parser.parse_args()
     application = QApplication([])
     window = Window()
     window.show()
     application.installEventFilter(watcher := Watcher())
     print("| Feed | Median | Slowest | The first row |\n|---|---|---|---|")
     for feed in (followed, tcp, *([mqtt] if MOSQUITTO else []), kafka):
-        first, *later = measure(window, watcher, feed, rows)
+        first, *later = measure(window, watcher, feed, asked.rows, asked.checkpoints)
         print(
             f"| {feed.__name__} | {statistics.median(later):.0f} ms | {max(later):.0f} ms | {first:.0f} ms |",
             flush=True,

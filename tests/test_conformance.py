@@ -27,7 +27,7 @@ from workbench.sharing.tables import save_table
 from workbench.streams.files import read_file
 
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
-"""What these give depends on the network, so tests/streams/test_feeds.py checks them against real servers."""
+"""What these give depends on the network, so tests/streams/test_feed_conformance.py checks them on real connections."""
 
 every_case = pytest.mark.parametrize(
     "case", [pytest.param(it, id=name, marks=[pytest.mark.slow] * (name in keyed.CASES)) for name, it in CASES.items()]

@@ -37,14 +37,17 @@ def live(folder, boxes, ending=Ending.SUSPENDED, **options):
     keeping = Checkpointer(asked, plan)
     flow = Outcome(Engine(plan, origin=keeping.origin, **options))
     flow.save = lambda: (keeping.make_due(), keeping.tend(flow.engine), flow.idle(0.01), keeping.tend(flow.engine))
+    flow.tend = lambda: keeping.tend(flow.engine)
     flow.save_last = lambda: keeping.save_at_stop(flow.engine)
     try:
         list(flow.engine.open())
         keeping.begin(flow.engine)
         yield flow
     finally:
-        flow.engine.close(ending)
-        keeping.end(None)
+        try:
+            flow.engine.close(ending)
+        finally:
+            keeping.end(None)
 
 
 class Broker(Mosquitto):
@@ -153,6 +156,7 @@ class Scene:
             with live(folder, self.boxes(address), batch_rows=self.batch_rows) as flow:
                 self.before(flow, folder, server)
                 flow.save_last()
+        shutil.rmtree(folder / "saved" / "logs", ignore_errors=True)  # a release had lost what came after that
         inodes = {it.name: it.stat().st_ino for it in folder.glob("in/*")}
         (folder / "inodes.json").write_text(json.dumps(inodes))
         return folder

@@ -1,20 +1,18 @@
 """TCP with real sockets, MQTT with a real mosquitto, and Kafka with librdkafka's mock cluster, all on loopback."""
 
 import json
-import os
-import shutil
 import socket
 import struct
-import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, running
+from tests.streams.brokers import Mosquitto, free_port, installed
 from workbench.core.base.errors import RunError
 from workbench.streams.reading.splitting import text
 
@@ -27,11 +25,6 @@ def connect(flow):
 
 def listening(folder=None, **using):
     return running({"in": box("read_tcp", port=0, **using), "f": box("filter", "in")}, folder=folder)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def test_clients_send_at_once_with_or_without_a_header():
@@ -60,7 +53,7 @@ def test_an_example_gives_the_columns_before_the_run_and_a_huge_line_costs_only_
         client.sendall(b'{"n": 2}\n' + b"x" * 100_000)
         flow.until_rows("in.rejected", 1)
         client.sendall(b'xx\n{"n": 3, "t": "b"}\n')
-        assert flow.until_rows("f", 2).to_pydict() == {"n": [2, 3], "t": [None, "b"]}
+        assert flow.until_rows("f", 2).select([0, 1]).to_pydict() == {"n": [2, 3], "t": [None, "b"]}
         assert flow.column("in.rejected", "line") == [2]
 
 
@@ -124,35 +117,9 @@ def test_a_missing_extra_is_named(name, module, monkeypatch):
     assert f"the {name[5:]} extra; to get it, run" in problems({"in": box(name)})[0]
 
 
-class Mosquitto:
-    def __init__(self, program, folder):
-        self.port, self._program, self._settings = free_port(), program, folder / "mosquitto.conf"
-
-    def start(self, anonymous="true"):
-        self._settings.write_text(
-            f"listener {self.port} 127.0.0.1\nallow_anonymous {anonymous}\nmax_queued_messages 0\n"
-        )
-        self._process = subprocess.Popen([self._program, "-c", self._settings], stderr=subprocess.DEVNULL)
-        while self._process.poll() is None:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                return
-            time.sleep(0.02)
-        pytest.fail("mosquitto did not start")
-
-    def stop(self):
-        self._process.terminate()
-        self._process.wait()
-
-    def publish(self, topic, message):
-        pytest.importorskip("paho.mqtt.publish").single(topic, message, 1, hostname="127.0.0.1", port=self.port)
-
-
 @pytest.fixture
 def mosquitto(tmp_path):
-    pytest.importorskip("paho.mqtt")
-    if not (program := shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip("mosquitto is not installed")
-    broker = Mosquitto(program, tmp_path)
+    broker = Mosquitto(installed(), tmp_path)
     broker.start()
     yield broker
     broker.stop()
@@ -162,9 +129,9 @@ def until_link(flow, name, word):
     flow.until(lambda: word in flow.box(name).link)
 
 
-def sit_until(condition):
+def sit_until(condition, seconds=30):
     """Wait without stepping the flow."""
-    gives_up_at = time.monotonic() + 30
+    gives_up_at = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < gives_up_at, "it never happened"
         time.sleep(0.01)
@@ -181,7 +148,7 @@ def test_rows_go_through_mqtt_unchanged(mosquitto, format, qos):
     with running({"in": box("read_mqtt", port=mosquitto.port, qos=qos)}) as flow:
         until_link(flow, "in", "connected")
         assert send(ROWS, "write_mqtt", port=mosquitto.port, format=format, qos=qos).startswith("sent 2,500 rows")
-        assert flow.until_rows("in", len(ROWS)).rename_columns(ROWS.column_names) == ROWS
+        assert flow.until_rows("in", len(ROWS)).select([0, 1]).rename_columns(ROWS.column_names) == ROWS
 
 
 def test_a_first_message_of_words_is_a_row(mosquitto):
@@ -189,7 +156,7 @@ def test_a_first_message_of_words_is_a_row(mosquitto):
         until_link(flow, "in", "connected")
         for message in ("ON", "OFF"):
             mosquitto.publish("workbench", message)
-        assert flow.until_rows("in", 2).to_pydict() == {"column1": ["ON", "OFF"]}
+        assert flow.until_rows("in", 2)["text"].to_pylist() == ["ON", "OFF"]
 
 
 def test_mqtt_shows_its_state_and_reconnects(mosquitto):
@@ -202,7 +169,8 @@ def test_mqtt_shows_its_state_and_reconnects(mosquitto):
         mosquitto.start()
         until_link(flow, "in", "connected")
         mosquitto.publish("room/b", '[{"n": 2}, {"n": 3}]')
-        assert flow.until_rows("in", 3).to_pydict() == {"topic": ["room/a", "room/b", "room/b"], "n": [1, 2, 3]}
+        rows = flow.until_rows("in", 3).select([0, 1])
+        assert rows.to_pydict() == {"topic": ["room/a", "room/b", "room/b"], "n": [1, 2, 3]}
 
 
 def test_a_named_mqtt_client_gets_what_it_missed_or_did_not_deal_with(mosquitto):
@@ -287,7 +255,7 @@ def test_rows_go_through_kafka_unchanged_and_a_group_goes_on_where_it_stopped(ka
     for part in (rows, rows.slice(0, 3)):
         send(part, "write_kafka", servers=kafka, key="key")
         with running({"in": box("read_kafka", servers=kafka, group="g")}) as flow:
-            assert flow.until_rows("in", len(part)) == part
+            assert flow.until_rows("in", len(part)).drop_columns("other_fields") == part
             until_link(flow, "in", "connected")
             flow.idle(0.05)
 

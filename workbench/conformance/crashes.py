@@ -9,7 +9,7 @@ from typing import Any
 from workbench.conformance.bench import Clock, Recording
 from workbench.core.box.box import Ending
 from workbench.core.checkpoints.checkpointer import Checkpointer, Checkpoints
-from workbench.core.checkpoints.earlier_defaults import as_in
+from workbench.core.checkpoints.earlier_defaults import EDITION, as_in
 from workbench.core.checkpoints.edited import Edit
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.compiler import Plan
@@ -18,7 +18,7 @@ from workbench.core.rows.batch import Batch
 
 def as_resumed(plan: Plan, asked: Checkpoints) -> tuple[Plan, Edit | None]:
     """As `plan_for`, with the defaults of the run that it would resume."""
-    if not asked.kept_columns():
+    if not asked.kept_columns() and asked.edition() == EDITION:
         return plan.checked(), None
     return asked.plan_for(as_in(asked.edition(), plan.flow, plan.catalog), plan.catalog)
 

@@ -13,7 +13,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site, total_bytes
 from workbench.core.box.params import Params
-from workbench.core.box.roles import AnswersOnce
+from workbench.core.box.roles import AnswersOnce, HearsHeartbeats
 from workbench.core.box.views import Curves, Line, Series, Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, followed_by, is_number, require
@@ -26,7 +26,7 @@ _WINDOWS_AT_ONCE = 2000
 
 
 @stateful("plug-in aggregate")
-class Aggregating(AnswersOnce, Adapter):
+class Aggregating(AnswersOnce, HearsHeartbeats, Adapter):
     outputs = (Port("groups", "The columns of by, its own, window_start and window_end.", (Kind.ROWS,)),)
 
     _windows: Annotated[Windows, Field("windows")]
@@ -47,6 +47,7 @@ class Aggregating(AnswersOnce, Adapter):
         self.guesses |= guesses
         self.is_whole = extents.is_whole
         self._windows = windows = Windows(window, slide, stream, ends_full=self.params.last_window == "full")
+        self.wants_heartbeats = windows.wants_heartbeats
         bounds = tuple(column.name for column in windows.columns)
         for column in (column for column in self.made if column.name in bounds):
             raise self.declared.place.fault(f'it cannot give a column "{column.name}", since its window does')
@@ -73,6 +74,9 @@ class Aggregating(AnswersOnce, Adapter):
             if self._rows.nbytes > MAX_BYTES:
                 raise BoxError(f"it would have to keep over {size(MAX_BYTES)}; set a smaller window", "window")
         self.notes |= self._windows.notes
+
+    def hear_heartbeat(self, stamp: int) -> Iterator[Batches]:
+        return self._reports_of(self._windows.hear(stamp))
 
     def finish(self) -> Iterator[Batches]:
         yield from self._reports_of(self._windows.flush())

@@ -22,6 +22,7 @@ _PACING = {*PacedParams.model_fields, "speed"}
 _MOST_BYTES = 1 << 24
 _TRIES = 8
 """How many tries there are at finding the sample's last line, since titles, the header and empty lines are not rows."""
+_FOLLOWING = ("follow", "start", "arrival", "distinct")
 
 
 def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxSpec]:
@@ -31,7 +32,7 @@ def sample(name: str, flow: Flow, first: Path, folder: Path) -> tuple[Path, BoxS
     rows are written as Parquet. Raises FlowError.
     """
     spec = flow.boxes[name]
-    spec = replace(spec, using={key: value for key, value in spec.using.items() if key not in ("follow", "start")})
+    spec = replace(spec, using={key: value for key, value in spec.using.items() if key not in _FOLLOWING})
     rows, box = _first_rows(name, spec, flow.folder, SAMPLE_ROWS)
     stream, format = box.streams["rows"], box.guesses.get("format", spec.using.get("format"))
     if is_plain_text(first) and format != "json":  # a document may hold far more than its rows

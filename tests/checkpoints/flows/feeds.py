@@ -33,3 +33,34 @@ IDLE |= {
     "json document: in_array": "it is asked only at a clean end, which no text that a resume has taken up can have",
     "unfinished record: bytes_to_skip": "a document's rows would have to start beyond the first 2 MiB that are read",
 }
+
+_SHOWN_ELSEWHERE = {
+    "test_feed_log.py": {"live input": "logged_to early", "delivery": "origins stamps", "rows read ahead": "stamps"},
+    "test_feed_fields.py": {"distinct rows": "rows dropped"},
+    "test_mqtt_cases.py": {"redeliveries": "by_serial by_topic retained"},
+    "test_clock.py": {
+        "live input": "heartbeat",
+        "holding": "frontier reached learnt rows marked",
+        "silence": "heard length",
+        "leaps": "recent floor",
+        "timeline": "wild",
+    },
+}
+IDLE |= {
+    f"{tag}: {field}": f"only a live stream needs it; see {file}"
+    for file, tags in _SHOWN_ELSEWHERE.items()
+    for tag, fields in tags.items()
+    for field in fields.split()
+}
+IDLE |= dict.fromkeys(
+    (
+        "live input: redeliveries",
+        "live input: distinct",
+        "distinct rows: keys",
+        "delivery: parsed",
+        "aggregate: stragglers",
+        "stragglers: holding",
+        "stragglers: positions",
+    ),
+    "it holds parts that only a live stream has",
+)

@@ -14,11 +14,12 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
-from workbench.core.box.box import Batches, Box, Ending, Site, each_piece
+from workbench.core.box.box import Batches, Box, Ending, Output, Site, each_piece
 from workbench.core.box.by import key_fields, keys_within
 from workbench.core.box.params import Params
 from workbench.core.box.roles import (
     AnswersOnce,
+    HearsHeartbeats,
     NoticesRemoval,
     ReadsColumns,
     ReadsUpstream,
@@ -81,7 +82,7 @@ def standing_for(base: type[Box[Any]], kind: Any) -> type[Box[Any]]:
 
 
 @stateful("box for each key")
-class PerKey(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[Any]):
+class PerKey(ReadsColumns, HearsHeartbeats, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[Any]):
     """Each key's box gets the key's rows at their own positions, without the key columns, which outputs get back.
 
     An output takes the position of the row that brought it about, so a quiet key holds up no other. Its `row` and its
@@ -125,6 +126,7 @@ class PerKey(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box
             role = as_role(box, ReadsColumns)
             self.columns_read = {port: [*names, *its] for port, its in role.columns_read.items()}
             self.columns_passed = {(it, port): own[port].schema.names for it in role.passing_outputs for port in own}
+        self.wants_heartbeats = as_role(box, HearsHeartbeats).wants_heartbeats
         self.boxes, self._rows, self._position, self._reached = [], [], 0, dict.fromkeys(self.streams, 0)
 
     @after_restore
@@ -170,6 +172,14 @@ class PerKey(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box
             yield from islice(chain.from_iterable(work), _PIECES_A_STEP, None, _PIECES_A_STEP)
             done, self._position = done + len(part), max(self._position, part.last_position)
             yield self._output(pieces, keys, turns.keys.position)
+
+    def hear_heartbeat(self, stamp: int) -> Iterator[Batches]:
+        pieces: Pieces = defaultdict(list)
+        for slot, box in enumerate(self.boxes):
+            if output := as_role(box, HearsHeartbeats).hear_heartbeat(stamp):
+                with self.speaking_for(box, self.slots.values, slot):
+                    yield from self._collect(output, slot, 0, pieces)
+        yield self._output(pieces, self.slots.values, None)
 
     def finish(self) -> Iterator[Batches]:
         return self._finished(list(enumerate(self.boxes)), self.slots.values, None)
@@ -253,15 +263,19 @@ class PerKey(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box
         for slot, box in boxes:
             as_role(box, NoticesRemoval).is_cut_short = self.is_cut_short or at is not None
             with self.speaking_for(box, keys, slot):
-                for made in each_piece(box.finish()):
-                    for port, batch in made.items():
-                        floor = max(PerKey.held_from(self, port) or 0, at or 0)
-                        ends = (np.maximum(it, floor) for it in (batch.position, batch.windows[:, 1]))
-                        pieces[port].append(Piece(slot, batch, *ends))
-                    yield {}
+                yield from self._collect(box.finish(), slot, at or 0, pieces)
             if at is not None:
                 box.close(Ending.DONE)
         yield self._output(pieces, keys, None)
+
+    def _collect(self, output: Output, slot: int, at: int, pieces: Pieces) -> Iterator[Batches]:
+        """For what no row has brought about."""
+        for made in each_piece(output):
+            for port, batch in made.items():
+                floor = max(PerKey.held_from(self, port) or 0, at)
+                ends = (np.maximum(it, floor) for it in (batch.position, batch.windows[:, 1]))
+                pieces[port].append(Piece(slot, batch, *ends))
+            yield {}
 
     def _output(self, pieces: Pieces, keys: pa.RecordBatch, positions: Ints | None) -> Batches:
         output = {}

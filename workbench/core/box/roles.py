@@ -3,11 +3,13 @@
 A role's defaults do nothing, so the rest of the program asks any box through `as_role`, without testing its type.
 """
 
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from workbench.core.box.box import Box, Catalog
+from workbench.core.base.files import portable
+from workbench.core.box.box import Box, Catalog, Output
 
 R = TypeVar("R")
 
@@ -81,6 +83,20 @@ class Ticks:
 
     def tick(self, now: float) -> None:
         """Called about ten times a second, rows or no rows, with the seconds since the run began."""
+
+
+class HearsHeartbeats:
+    """The box waits for time to pass on a live input, and must not wait for ever if no row comes.
+
+    A live source sends a heartbeat four times a second, while it is connected. Heartbeats have their places among the
+    rows, and are logged with them, so the box reads no clock and a resume repeats what it did.
+    """
+
+    wants_heartbeats = False
+
+    def hear_heartbeat(self, stamp: int) -> Output:
+        """The box has had all the rows that had arrived by this time, in microseconds since 1970."""
+        return {}
 
 
 class TakesAnyColumns:
@@ -221,6 +237,17 @@ class Claim(NamedTuple):
     beginnings: list[list[str]]
 
 
+class LogRoom(NamedTuple):
+    """Where a source may log the rows that it cannot ask for again. If the run `is_afresh`, those there are spent."""
+
+    folder: Path
+    quota: int
+    is_afresh: bool = False
+
+    def of(self, source: str) -> "LogRoom":
+        return self._replace(folder=self.folder / f"{portable(source)[:50]}-{zlib.crc32(source.encode()):08x}")
+
+
 class Recovery(NamedTuple):
     """What a box is told, before it opens, in a run that saves checkpoints.
 
@@ -234,6 +261,7 @@ class Recovery(NamedTuple):
     is_resuming: bool = False
     extent: int | None = None
     claim: Claim | None = None
+    log: LogRoom | None = None
 
 
 class Recovers:
@@ -251,6 +279,13 @@ class Recovers:
 
     def at_checkpoint(self) -> None:
         """The box's state is about to be taken for a checkpoint. This must change none of its later output."""
+
+    def when_saved(self) -> Callable[[], None]:
+        """Called as a source's state is taken. What it returns is called once that checkpoint is on disk, if ever.
+
+        Every box has then dealt with all the rows that the sources had given. A cluster does not call this.
+        """
+        return lambda: None
 
     def extent(self) -> int | None:
         """How much there is now of an output that others may add to, by which to tell that they have."""

@@ -27,7 +27,9 @@ class Source(Box[P]):
     pushes = False
     """The source's rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
     asks_for_checkpoint = False
-    """Its one row that is left may be half written, so a resume may have to read it again. The engine clears this."""
+    """A checkpoint must come before its next row, as when that may be half written. The engine clears this."""
+    gives_heartbeats = False
+    """Whether a box after the source would hear them. The engine sets this."""
     wake: Callable[[], None] = staticmethod(lambda: None)
     """Any thread may call this to wake an idle engine."""
 
@@ -39,6 +41,11 @@ class Source(Box[P]):
     def can_replay(self) -> bool:
         """Whether, after a resume, the source gives again the rows that followed the checkpoint."""
         return not self.live
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the source does that from a log, which it leaves to any successor."""
+        return False
 
     @property
     def pacing(self) -> PacedParams:
@@ -73,6 +80,19 @@ class Source(Box[P]):
     def ready_at(self, now: float) -> float:
         """When the next rows, or the end, came or will come, on the clock that reads `now`. Infinite if unknown."""
         return 0.0
+
+    def take_heartbeat(self) -> int:
+        """After a read: if not 0, a time in microseconds since 1970. All that had arrived by then has been given."""
+        return 0
+
+    @property
+    def replays_from(self) -> int:
+        """When its next rows arrived, if an earlier run logged them. Such rows are read in that order. Otherwise 0."""
+        return 0
+
+    def wind_down(self) -> bool:
+        """Before a stop. Whether it must be read again, to acknowledge the rows that it has given. It takes no more."""
+        return False
 
     def progress(self) -> float | None:
         """The share of its rows that the source has given, if it can tell."""

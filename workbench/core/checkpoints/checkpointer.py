@@ -11,7 +11,7 @@ from typing import NamedTuple
 from workbench.core.base.errors import FlowError, Problem
 from workbench.core.base.figures import count
 from workbench.core.box.box import RUN, Catalog, Occasion
-from workbench.core.box.roles import ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
+from workbench.core.box.roles import LogRoom, ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.claims import Claims
@@ -28,6 +28,9 @@ from workbench.core.flow.flow import Flow
 from workbench.core.flow.revision import Revision
 
 DEFAULT_SECONDS = 10.0
+
+_LOGS_IN_QUOTA = 10
+"""The log of each source may take this fraction of the checkpoints' quota, beside them."""
 
 _SHARE = 0.04
 """Checkpoints come less often than asked if they would take more of the time than this."""
@@ -176,6 +179,7 @@ class Checkpointer(Keeping):
         except BaseException:
             self.store.close()
             raise
+        self.origin.logs = self._logs = LogRoom(asked.folder / "logs", asked.quota // _LOGS_IN_QUOTA, asked.afresh)
 
     def begin(self, engine: Engine, admit: Callable[[Plan], None] = lambda plan: None) -> None:
         """Call this once the engine is open. The first checkpoint precedes any row, so all output can be undone.
@@ -185,7 +189,8 @@ class Checkpointer(Keeping):
 
         def at_end(node: Node) -> None:
             sources = [it for it in engine.nodes.values() if isinstance(it.box, Source)]
-            cuts.begin(is_final=all(it.is_finished or it is node for it in sources))
+            goes_on = isinstance(node.box, Source) and node.box.live and node.box.asks_for_checkpoint
+            cuts.begin(is_final=not goes_on and all(it.is_finished or it is node for it in sources))
             engine.end_source(node)
 
         with self.explained():
@@ -200,6 +205,7 @@ class Checkpointer(Keeping):
             self._apply(revision, engine)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
         engine.at_end = at_end
+        self.origin.logs = self._logs._replace(is_afresh=False)
         self.tend(engine)
         engine.restart_clock()
 

@@ -60,6 +60,8 @@ class Cuts:
     def __init__(self, engine: Engine, keep: Keep, complete: Callable[[Cut], None]) -> None:
         self._engine, self._keep, self._complete = engine, keep, complete
         self._open: list[tuple[int, Cut, set[Node]]] = []
+        self._when_saved: list[list[Callable[[], None]]] = []
+        """For each open cut."""
         engine.before_work = self._before
 
     @property
@@ -72,9 +74,10 @@ class Cuts:
         if not engine.is_settled:
             return False
         cut = Cut(engine.now if engine.arrivals else engine.began, engine.rows, engine.has_begun, is_final)
-        for node in engine.nodes.values():
-            if isinstance(node.box, Source):
-                cut.add(node, self._keep)
+        sources = [node for node in engine.nodes.values() if isinstance(node.box, Source)]
+        for node in sources:
+            cut.add(node, self._keep)
+        self._when_saved.append([as_role(node.box, Recovers).when_saved() for node in sources])
         self._open.append((engine.arrivals, cut, {it for it in engine.nodes.values() if it.name not in cut.boxes}))
         self.advance()
         return True
@@ -91,10 +94,14 @@ class Cuts:
             for node in sorted(waiting, key=lambda node: node.edges.rank):
                 cut.add(node, self._keep)
             del self._open[0]
+            when_saved = self._when_saved.pop(0)
             self._complete(cut)
+            for call in when_saved:
+                call()
 
     def drop(self) -> None:
         self._open.clear()
+        self._when_saved.clear()
 
     def _before(self, node: Node) -> None:
         for arrival, cut, waiting in self._open:

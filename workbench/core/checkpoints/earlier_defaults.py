@@ -17,12 +17,14 @@ from workbench.core.rows.windows import AUTO
 EDITION = 2
 
 _READING = {"guess_from": "the start", "misfits": "reject", "marks": "by spelling", "literal": True}
+_FEEDS = _READING | {"clock": False, "fields": "the first"}
 _CLUSTERING = {"clusters": 5, "fit": "stream"}
 
 REPLACED: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "read_xml": {"as_written": True},
         "sql": {"frameless": "rows so far"},
+        "aggregate": {"lateness": 0},
         "history": {"key": []},
         "join": {"key_guess": "shared"},
         "lookup": {"key_guess": "shared"},
@@ -43,10 +45,10 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         **{run: {"textbook": True} for run in ("naive_bayes", "hoeffding_tree", "adaptive_forest")},
         "linear_regression": {"safeguards": False},
         "rules": {"sort_by": "confidence"},
-        "read_file": _READING,
-        "read_tcp": _READING,
-        "read_mqtt": _READING,
-        "read_kafka": _READING,
+        "read_file": _READING | {"clock": False},
+        "read_tcp": _FEEDS,
+        "read_mqtt": _FEEDS,
+        "read_kafka": _FEEDS,
     }
 }
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""

@@ -10,7 +10,7 @@ from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.state import Misfit, insist
 from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
-from workbench.core.box.roles import Recovers, Recovery, WritesFiles, as_role
+from workbench.core.box.roles import LogRoom, Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import LastRowGrew, Source
 from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.edited import Edit
@@ -48,6 +48,7 @@ class Start:
     claims: Claims = field(default_factory=Claims)
     discarded: Claims | None = None
     edit: Edit | None = None
+    logs: LogRoom | None = None
 
     @property
     def seconds(self) -> float:
@@ -65,11 +66,13 @@ class Start:
     def tell(self, node: Node) -> None:
         sources = (it.box for it in node.lineage if isinstance(it.box, Source))
         is_replayed, is_resuming = all(it.can_replay for it in sources), node.name in self.states
-        if (edit := self.edit) and (node.name in edit.removed or any(it.name in edit.replaced for it in node.lineage)):
+        if (edit := self.edit) and (node.name in edit.removed or any(_loses_rows(it, edit) for it in node.lineage)):
             is_replayed = False
         extent = self.extents.get(node.name) if is_resuming else None
         claim = self.claims.renew(node) if self.lasts else None
-        as_role(node.box, Recovers).recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent, claim)
+        log = self.logs.of(node.name) if self.logs and isinstance(node.box, Source) else None
+        recovery = Recovery(self.token, is_replayed, self.lasts, is_resuming, extent, claim, log)
+        as_role(node.box, Recovers).recovery = recovery
 
     def restore_sources(self, engine: Engine) -> list[Node]:
         """Restore an open engine's sources, changing no file. Returns the nodes to `go_on`, or raises CannotResume."""
@@ -112,6 +115,14 @@ class Start:
         if change := other_columns(entry.columns, columns_of(node.box)):
             raise CannotResume(Problem(node.name, change))
         node.resume(_restore(node.box, self.states.pop(node.name), self.fetch, entry.bulk))
+
+
+def _loses_rows(node: Node, edit: Edit) -> bool:
+    """Whether an edit replaces a source by one that will not replay its log."""
+    if node.name not in edit.replaced:
+        return False
+    successor = edit.flow.boxes.get(node.name)
+    return not (isinstance(node.box, Source) and node.box.is_logged and successor and successor.run == node.box.name)
 
 
 def go_on(nodes: list[Node]) -> None:

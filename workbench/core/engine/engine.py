@@ -208,7 +208,12 @@ class Engine:
             return 0.0
 
     def release_held_rows(self, gives_up: Callable[[], bool]) -> None:
-        """Before a stop, deal with the live rows that k is holding, which would otherwise be lost for its sake."""
+        """Before a stop, deal with the live rows that k is holding, which would otherwise be lost for its sake,
+        and with those that are yet to be acknowledged, which would come again.
+        """
+        while [each for each in self.inlets if each.source.wind_down()] and not gives_up():
+            if self.step() != 0:
+                break
         now = self.now
         held = [each for each in self.inlets if each.source.live and each.gathers_for and each.due(now) <= now]
         if held and self.scheduler.head() is None:
@@ -427,7 +432,8 @@ class Engine:
                 self.rows += rows
             node.meter.count_in(rows)
             node.outputs.move_past(output)
-            self._intake.measured(inlet, rows, sum((queued := self._emit(node, output, due)).values()))
+            queued = self._emit(node, output, due, source.take_heartbeat())
+            self._intake.measured(inlet, rows, sum(queued.values()))
             inlet.last_read = Read(began, seconds, rows, queued, pace.span(rows) or held + pace.tick, held > 0)
             for listener in self.arrival_listeners:
                 listener(node, due, seconds, output)
@@ -484,7 +490,7 @@ class Engine:
         except Exception as error:
             raise _BoxFailed(node, error) from error
         seconds = self._charge(node, began)
-        job.charge(seconds, sum(self._emit(node, output, job.due).values()))
+        job.charge(seconds, sum(self._emit(node, output, job.due, job.heartbeat if job.is_done else 0).values()))
         if job.is_done:
             node.meter.count_in(sum(rows for _, rows in job.taken))
             if job.rows_in and not node.merge.ended:
@@ -502,7 +508,7 @@ class Engine:
         node.meter.charge(seconds := self.last_active - began)
         return seconds
 
-    def _emit(self, node: Node, output: Batches, due: float) -> dict[str, int]:
+    def _emit(self, node: Node, output: Batches, due: float, heartbeat: int = 0) -> dict[str, int]:
         """Give a step's output to the peers, the listeners and the node's readers. Returns what `send` does."""
         self._peers.send(node, output, due)
         for index, port in enumerate(node.edges.readers):
@@ -512,7 +518,7 @@ class Engine:
                 node.outputs.count(port)
                 for listener in self.listeners:
                     listener(node, port, batch)
-        return node.send(output, due)
+        return node.send(output, due, heartbeat)
 
     def _keep_budget(self) -> None:
         queues = self.queues

@@ -18,6 +18,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from workbench.core.box.pacing import Pace, PacedParams
+from workbench.core.box.roles import HearsHeartbeats, as_role
 from workbench.core.box.source import Source
 from workbench.core.engine.node import Node
 from workbench.core.engine.peers import Peers
@@ -151,8 +152,10 @@ class Intake:
                 inlet.retune(partial(self._timetable, node, inlet.source, now))
 
     def hold_for(self, plan: Plan) -> None:
-        """Hold the sources of boxes that are yet to be built."""
+        """Hold the sources of boxes that are yet to be built, and tell each source whether to give heartbeats."""
+        hearers = [name for name, box in plan.boxes.items() if as_role(box, HearsHeartbeats).wants_heartbeats]
         for inlet in self.inlets:
+            inlet.source.gives_heartbeats = any(inlet.node.name in plan.graph.upstream(name) for name in hearers)
             inlet.hold_for([name for name in plan.waiting if inlet.node.name in plan.graph.upstream(name)])
 
     def measured(self, inlet: Inlet, rows: int, nbytes: int) -> None:
@@ -169,7 +172,7 @@ class Intake:
         if paced and self._queues.is_crowded:
             pressing = [] if self._queues.why_full else [inlet for inlet in paced if not inlet.source.can_wait]
             paced = pressing + self._on_demand(paced, head)
-        return min(paced, key=lambda inlet: inlet.wake, default=None)
+        return min(paced, key=lambda inlet: (inlet.wake, inlet.source.replays_from), default=None)
 
     def next_unpaced(self, head: Node | None, now: float) -> Inlet | None:
         """The unpaced source that has waited longest, of those that may deliver now."""

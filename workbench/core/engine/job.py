@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.core.box.box import Batches, Box, Output, each_piece
+from workbench.core.box.roles import HearsHeartbeats, as_role
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.messages import Stamp, Task
 from workbench.core.engine.time_sorter import TimeSorter
@@ -50,7 +51,14 @@ class Job:
             output = self._process_all(release)
         elif release:
             output = self._process(release)
+        if message.heartbeat and (hearer := as_role(self.box, HearsHeartbeats)).wants_heartbeats:
+            output = self._then_hear(output, hearer)
         return self._begin(output)
+
+    @property
+    def heartbeat(self) -> int:
+        """The message's, unless rows that came before it are still held in the merge."""
+        return 0 if self.merge.ended or self.merge.holding() else self.task.message.heartbeat
 
     def first_step_of_sort(self, sorter: TimeSorter, rows: int) -> Batches:
         """The message's `rows` have gone to a sorter that holds them."""
@@ -76,6 +84,11 @@ class Job:
             return output
         self._pieces = output
         return self.next_step()
+
+    def _then_hear(self, output: Output, hearer: HearsHeartbeats) -> Iterator[Batches]:
+        yield from each_piece(output)
+        if self.heartbeat:
+            yield from each_piece(hearer.hear_heartbeat(self.heartbeat))
 
     def _process_sorted(self, sorter: TimeSorter) -> Iterator[Batches]:
         due = self.task.message.due

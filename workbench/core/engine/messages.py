@@ -27,6 +27,8 @@ class EdgeMessage(NamedTuple):
     due: float
     arrived: float
     callback: Callable[[], None] | None = None
+    heartbeat: int = 0
+    """That of a live source, which follows the batch."""
 
 
 class Task(NamedTuple):

@@ -209,7 +209,7 @@ class Node:
             why = box.notes.get("rejected", "")
             raise BoxError(f"it rejected every row that it was given ({rows_in:,}). {why}".rstrip(". "))
 
-    def send(self, output: Batches, due: float) -> dict[str, int]:
+    def send(self, output: Batches, due: float, heartbeat: int = 0) -> dict[str, int]:
         """Queue each port's batch, or its bare frontier, for the port's readers. Returns the bytes queued on each."""
         queued = {}
         for port, edges in self.edges.readers.items():
@@ -227,7 +227,8 @@ class Node:
                     frontier = self.outputs.frontiers[port]
                 else:  # more rows may follow, from this job or from the port's next writer
                     frontier = 0 if batch is None else batch.last_position
-                edge.node.receive(edge, EdgeMessage(payload, frontier, due, self.arrived), self.stamp)
+                message = EdgeMessage(payload, frontier, due, self.arrived, heartbeat=heartbeat)
+                edge.node.receive(edge, message, self.stamp)
         return queued
 
     def narrowed(self, port: str, batch: Batch) -> Batch:

@@ -35,6 +35,7 @@ from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.sampling import marked_stream
+from workbench.core.rows.timeline import timed_as
 
 LONGEST_CHECK = 14
 """After this many seconds of work, a check takes up no further box."""
@@ -268,6 +269,7 @@ def _completed(name: str, output: str, plan: Plan) -> Stream:
     else:
         inputs = box.site.inputs.values()
         endless, live = any(stream.endless for stream in inputs), any(stream.live for stream in inputs)
+        box.streams[output] = timed_as(box.streams[output], inputs)
     spelt = name if output == box.outputs[0].name else f"{name}.{output}"
     sides = box.streams[output].sides.union(*(stream.sides for stream in box.site.inputs.values()))
     stream, given = box.streams[output], (it.keys for it in box.site.inputs.values())

@@ -43,6 +43,7 @@ class Stream:
     `charted` names the columns to draw on the precision chart, and `of` the model that they describe.
     Predictions that come before their labels name the stream that they are `scored_as`.
     `time` names the column that says when each row happened. Rows that have lost it may carry a `hidden_time`.
+    That is `by_arrival` if it says when live rows came, since they have no dates of their own.
     `keys` names the columns that tell its series apart, if the box that made it went `by` some.
     `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
     `sides` has each box that set the rows apart as one side of a holdout, and its output. The compiler passes them on.
@@ -58,6 +59,7 @@ class Stream:
     scored_as: str = ""
     time: str | None = None
     hidden_time: pa.DataType | None = None
+    by_arrival: bool = False
     keys: tuple[str, ...] = ()
     draws: int = 0
     sides: frozenset[tuple[str, str]] = frozenset()
@@ -202,6 +204,6 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         np.concatenate([batch.position for batch in batches]),
         np.concatenate([batch.windows for batch in batches]),
         np.concatenate([batch.weights() for batch in batches]) if is_weighted else None,
-        np.concatenate(times) if times else None,
+        np.concatenate(times) if times and sum(map(len, times)) == sum(map(len, batches)) else None,
         np.concatenate([batch.row_numbers for batch in batches]) if is_sorted else None,
     )

@@ -56,6 +56,15 @@ def is_blank(column: pa.Field) -> bool:
     return b"blank" in (column.metadata or {})
 
 
+def other_fields() -> pa.Field:
+    """A column with a JSON object of the fields that have no column of their own. Writers of JSON unpack it."""
+    return pa.field("other_fields", pa.string(), metadata={"fields": ""})
+
+
+def holds_fields(column: pa.Field) -> bool:
+    return column.type == pa.string() and b"fields" in (column.metadata or {})
+
+
 def of_digits(column: pa.Field) -> pa.Field:
     """Mark a column of numbers in which a whole file has only single digits."""
     return column.with_metadata({"digits": ""})
@@ -144,7 +153,9 @@ def choose_numbers(stream: Stream, columns: Sequence[str] | None, ignore: Sequen
 def choose_target(stream: Stream, target: str | None, ignore: Sequence[str]) -> str:
     """The column to predict: the one named, or else the last that is not ignored."""
     if target is None:
-        target = next((name for name in reversed(stream.schema.names) if name not in ignore), stream.schema.names[-1])
+        added = {it.name for it in stream.schema if holds_fields(it) or is_time(it.type)} & {*stream.bookkeeping}
+        others = [name for name in stream.schema.names if name not in ignore and name not in added]
+        target = (others or stream.schema.names)[-1]
     require(stream, [target], "target")
     if pa.types.is_list(stream.schema.field(target).type):
         raise BoxError(f'column "{target}" holds lists, so it cannot be the target', "target")

@@ -15,8 +15,9 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
+from workbench.core.rows.lateness import NO_SILENCE, Leaps, Silence, no_leaps, usual_lateness
+from workbench.core.rows.lateness import SECOND as SECOND
 
-SECOND = 1_000_000
 NO_KEY = -(2**63) + 1
 """What `sort_keys` gives for a missing value. It is below every other key."""
 _HOUR, _WEEK = 3600 * SECOND, 604_800 * SECOND
@@ -31,6 +32,16 @@ def time_column(stream: Stream) -> str | None:
     """The one that it declares, or else its only column of dates."""
     dates = _dates(stream) if stream.hidden_time is None else []
     return stream.time or (dates[0] if len(dates) == 1 else None)
+
+
+def timed_as(stream: Stream, inputs: Iterable[Stream]) -> Stream:
+    """A box's output goes by arrival if its live inputs do, unless the box has given the rows dates."""
+    live = [it.by_arrival for it in inputs if it.live]
+    if stream.hidden_time is None or not (live and all(live)):
+        return replace(stream, by_arrival=False)
+    if stream.time or set(_dates(stream)) - set(stream.bookkeeping):
+        return replace(stream, hidden_time=None, by_arrival=False)
+    return replace(stream, by_arrival=True)
 
 
 def time_type(stream: Stream) -> pa.DataType | None:
@@ -84,12 +95,14 @@ def with_hidden_time(batch: Batch, column: str | None) -> Batch:
     return batch if column is None else replace(batch, time=times_of(batch, column))
 
 
-@stateful("timeline")
+@stateful("timeline", version=2, upgrade=lambda it, _: it | {"silence": NO_SILENCE, "leaps": no_leaps(2), "wild": 0})
 class Timeline:
     """Gives each row a reading: the latest time so far, in microseconds, on a clock that fits the calendar.
 
     Windows begin and end at multiples of `grain` on that clock. A row is late if an earlier row has passed such an
     edge after it, or, when windows are not `aligned`, if it is a whole grain behind.
+
+    On a live stream, silence can pass an edge too, and a lone time that is over a week ahead counts as none.
     """
 
     latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
@@ -98,12 +111,18 @@ class Timeline:
     untimed: Annotated[int, Field("untimed")]
     _most_behind: Annotated[int, Field("most_behind")]
     _origin: Annotated[int, Field("origin", least=-_HOUR, most=_FIRST_MONDAY)]
+    _wild: Annotated[int, Field("wild")]
+    _silence: Annotated[Silence, Field("silence")]
+    _leaps: Annotated[Leaps, Field("leaps")]
 
     def __init__(self, stream: Stream, field: str, grain: int, *, aligned: int = 0) -> None:
         """`aligned` is the slide, if that is a time."""
         self.type, self._column = require_time(stream, field), time_column(stream)
         self.latest = self._latest_instant = BEFORE_ALL_TIME
-        self.late = self.untimed = self._most_behind = 0
+        self.late = self.untimed = self._most_behind = self._wild = 0
+        self._silence, self._leaps = Silence(), Leaps(max(_WEEK, 100 * grain), 2)
+        self._doubts, self._lateness = stream.live and not stream.by_arrival, usual_lateness(stream, aligned)
+        self.wants_heartbeats = stream.live and bool(aligned)
         self._grain, self._is_aligned = grain, bool(aligned)
         self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK else 0
         # A day may have 23 or 25 hours, but an hour that the wall clock repeats is two windows.
@@ -111,7 +130,7 @@ class Timeline:
 
     def read(self, batch: Batch) -> tuple[Ints, NDArray[np.bool_]]:
         """Each row's reading, and whether it is late or has no time. This changes nothing."""
-        instants = times_of(batch, self._column)
+        instants = self._instants(batch)
         has_time = instants != BEFORE_ALL_TIME
         own = np.where(has_time, self._on_clock(instants, has_time), BEFORE_ALL_TIME)
         readings = np.maximum.accumulate(np.maximum(own, self.latest))
@@ -125,22 +144,49 @@ class Timeline:
         readings, is_late = self.read(batch)
         self.count_late(batch, is_late)
         self.latest = int(readings[-1])
-        self._latest_instant = int(times_of(batch, self._column).max(initial=self._latest_instant))
+        self._latest_instant = int(self._instants(batch, moves_on=True).max(initial=self._latest_instant))
+        self._silence.end()
         return readings
+
+    def hear(self, stamp: int) -> int:
+        """For a heartbeat: the reading before which no more rows are to be expected."""
+        now = self._latest_instant + self._silence.hear(stamp)
+        self._leaps.floor = max(self._leaps.floor, now)
+        return self.reading_at(now - self._lateness)
+
+    def reading_at(self, instant: int) -> int:
+        if self.latest == BEFORE_ALL_TIME or instant <= self._latest_instant:
+            return self.latest
+        return max(self.latest, int(self._on_clock(np.array([instant]), np.array([True]))[0]))
+
+    def close_at(self, reading: int) -> None:
+        """The windows that end by this reading have been reported without a later row."""
+        self.latest = reading
+
+    def _instants(self, batch: Batch, *, moves_on: bool = False) -> Ints:
+        instants = times_of(batch, self._column)
+        if not self._doubts:
+            return instants
+        is_wild = self._leaps.doubts(instants, moves_on=moves_on)
+        if self._latest_instant == BEFORE_ALL_TIME:  # the first time has nothing to be ahead of
+            is_wild[np.argmax(instants != BEFORE_ALL_TIME)] = False
+        self._wild += int(is_wild.sum()) if moves_on else 0
+        return np.where(is_wild, BEFORE_ALL_TIME, instants)
 
     def count_late(self, batch: Batch, is_late: NDArray[np.bool_]) -> None:
         if is_late.any():
-            instants = times_of(batch, self._column)
+            instants = self._instants(batch)
             behind = np.maximum.accumulate(np.maximum(instants, self._latest_instant)) - instants
             was_timed = is_late & (instants != BEFORE_ALL_TIME)
             self.late, self.untimed = self.late + int(was_timed.sum()), self.untimed + int((is_late ^ was_timed).sum())
             self._most_behind = int(behind[was_timed].max(initial=self._most_behind))
 
-    def note(self, fate: str) -> dict[str, str]:
+    def note(self, fate: str, cure: str = "put a reorder box first") -> dict[str, str]:
         """A note on the rows that were late or had no time. `fate` says what became of them."""
         late = f"{count(self.late, 'row')} came late, by up to {period(self._most_behind / SECOND)}"
-        notes = {"late": f"{late}: {fate}. To wait for late rows, put a reorder box first."} if self.late else {}
-        return notes | ({"untimed": f"{count(self.untimed, 'row')} had no time: {fate}."} if self.untimed else {})
+        notes = {"late": f"{late}: {fate}. To wait for late rows, {cure}."} if self.late else {}
+        lack = "no time, or one far ahead of the rest" if self._wild else "no time"
+        return notes | ({"untimed": f"{count(self.untimed, 'row')} had {lack}: {fate}."} if self.untimed else {})
 
     def times(self, readings: Ints) -> pa.Array:
         ticks = pa.array(readings + self._origin, mask=readings < BEFORE_ALL_TIME // 2)

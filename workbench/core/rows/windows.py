@@ -122,6 +122,9 @@ class Spans:
         )
 
 
+_NO_SPANS = Spans(_NONE, _NONE, _NONE, _NONE)
+
+
 def window_columns(time: pa.DataType | None) -> list[pa.Field]:
     rows = [pa.field(name, pa.int64()) for name in ("window_start", "window_end")]
     return rows + [pa.field(name, time) for name in ("window_start_time", "window_end_time") if time is not None]
@@ -131,8 +134,9 @@ def window_columns(time: pa.DataType | None) -> list[pa.Field]:
 class Windows:
     """Counts records, and says when a report is due: after every `slide`, over the last `window` (None: all).
 
-    A slide of time ends when a later row comes. A window without rows has no report, and unless it `repeats`, nor has
-    a slide without new ones. A late row counts as though it had the latest time.
+    A slide of time ends when a later row comes, or after some silence on a live stream. A window without rows has no
+    report, and unless it `repeats`, nor has a slide without new ones. A late row counts as though it had the latest
+    time.
 
     At the end of the input, a window of rows that is no longer than its slide has only the rows since the last report,
     unless it `ends_full`.
@@ -210,7 +214,12 @@ class Windows:
     @property
     def held_from(self) -> int | None:
         """The position that a last report would have if the input ended now, or None if there would be none."""
-        return self._last_position if self.seen > self._reported else None
+        is_repeating = self._repeats and self._span > self._step > 0 and self.seen > self.oldest
+        return self._last_position if self.seen > self._reported or is_repeating else None
+
+    @property
+    def wants_heartbeats(self) -> bool:
+        return self.timeline is not None and self.timeline.wants_heartbeats
 
     @property
     def notes(self) -> dict[str, str]:
@@ -246,7 +255,7 @@ class Windows:
         if not is_heard:
             stop = until = end = _NONE
         elif self._step:
-            stop, until = self._crossings(np.append(before, readings), seen)
+            stop, until = self._due(np.append(before, readings), seen)
             end = np.append(self._last_position, batch.position)[stop - seen]
         else:
             stop = np.arange((seen // self.every + 1) * self.every, self.seen + 1, self.every)
@@ -254,6 +263,22 @@ class Windows:
         self._last_position = int(batch.position[-1])
         self.oldest = int(self._firsts(np.array([self.seen]), self._until(readings[-1:]))[0])
         return self._spans(stop, until, end)
+
+    def hear(self, stamp: int) -> Spans:
+        """The reports that a heartbeat completes."""
+        assert self.timeline is not None
+        return self.close_before(self.timeline.hear(stamp))
+
+    def close_before(self, reading: int) -> Spans:
+        """The reports of the windows that end by this reading. Rows for later windows can still come in time."""
+        assert self.timeline is not None
+        if self.held_from is None or reading // self._step == self.timeline.latest // self._step:
+            return _NO_SPANS
+        stop, until = self._due(np.array([self.timeline.latest, reading]), self.seen)
+        if len(stop):
+            self.timeline.close_at(int(until[-1]))
+            self.oldest = int(self._firsts(stop[-1:], self._until(until[-1:]))[0])
+        return self._spans(stop, until, np.full(len(stop), self._last_position))
 
     def flush(self) -> Spans:
         """The report at the end of input, if records have come since the last one."""
@@ -294,7 +319,10 @@ class Windows:
         if self.window is None:
             begins = slice(0 if self.seen else 1)
         elif self._span and self._step:
-            begins = np.flatnonzero(np.diff(readings // self._grain, prepend=before // self._grain - (not self.seen)))
+            marked = (
+                self._marks.kept()[-1:] // self._grain if self.seen > self.oldest else readings[:1] // self._grain - 1
+            )
+            begins = np.flatnonzero(np.diff(readings // self._grain, prepend=marked))
         gone = self._mark_of(np.array([self.oldest]))[0]
         for tail in (self._positions, self._records, self._marks):
             tail.forget(gone)
@@ -319,6 +347,12 @@ class Windows:
         if not len(records):
             return stop
         return np.where(at < len(records), np.minimum(records[np.minimum(at, len(records) - 1)], stop), stop)
+
+    def _due(self, readings: Ints, seen: int) -> tuple[Ints, Ints]:
+        """As `_crossings`, but for those without a report, which the clock passes if it has moved without a row."""
+        stop, until = self._crossings(readings, seen)
+        has_news = (self._firsts(stop, until) < stop) if self._span and self._repeats else stop > self._reported
+        return stop[has_news], until[has_news]
 
     def _crossings(self, readings: Ints, seen: int) -> tuple[Ints, Ints]:
         """The records before each end of a slide that is passed, and its reading. `readings` starts a row early."""

@@ -19,7 +19,7 @@ from workbench.core.box.params import (
     slide_param,
     window_param,
 )
-from workbench.core.box.roles import AnswersOnce, ReadsColumns
+from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.rows.batch import Batch, Stream
@@ -48,7 +48,7 @@ class CountOnesParams(Params):
 
 
 @stateful("count ones")
-class CountOnes(ReadsColumns, AnswersOnce, SqlBox[CountOnesParams]):
+class CountOnes(ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
     For a window it keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of
@@ -94,6 +94,7 @@ class CountOnes(ReadsColumns, AnswersOnce, SqlBox[CountOnesParams]):
         self._histogram = ExponentialHistogram(params.error, window if isinstance(window, int) else 2**62)
         self._schema, self._shares, self._latest = pa.schema([*_COLUMNS, *windows.columns]), Series(), "no report yet"
         self.streams["counts"] = Stream(self._schema, time=windows.time)
+        self.wants_heartbeats = windows.wants_heartbeats
 
     def open(self) -> None:
         self._histogram.load()
@@ -101,9 +102,14 @@ class CountOnes(ReadsColumns, AnswersOnce, SqlBox[CountOnesParams]):
     def process(self, arrived: Batches) -> Output:
         return (self._take(part) for part in self._windows.parts(arrived["rows"]) if len(part))
 
+    def hear_heartbeat(self, stamp: int) -> Output:
+        return self._report(due) if len(due := self._windows.hear(stamp)) else {}
+
     def finish(self) -> Output:
-        last = self._windows.flush()
-        return self._emit(last, self._histogram.count(SLOT, _NONE, _NONE, last.first, last.stop))
+        return self._report(self._windows.flush())
+
+    def _report(self, due: Spans) -> Batches:
+        return self._emit(due, self._histogram.count(SLOT, _NONE, _NONE, due.first, due.stop))
 
     def held_from(self, output: str) -> int | None:
         return self._windows.held_from

@@ -14,7 +14,7 @@ from workbench.core.base.state import Field, after_restore, insist, record, size
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
-from workbench.core.box.roles import AnswersOnce, ReadsColumns
+from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -55,7 +55,7 @@ class _Estimated(NamedTuple):
 
 
 @stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
-class HistogramBox(ReadsColumns, AnswersOnce, Box[HistogramParams]):
+class HistogramBox(ReadsColumns, HearsHeartbeats, AnswersOnce, Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
@@ -96,6 +96,7 @@ class HistogramBox(ReadsColumns, AnswersOnce, Box[HistogramParams]):
         self.guesses |= guesses
         self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
         self.is_whole, self._answer = extents.is_whole, None
+        self.wants_heartbeats = windows.wants_heartbeats
         self._held = HeldRows(Stream(only_keys(np.empty(0)).rows.schema))
         kind = EqualWidth if params.method == "equal_width" else EqualFrequency
         self._buckets = MovingHistogram(kind(params.buckets, has_window=params.window is not None))
@@ -120,6 +121,10 @@ class HistogramBox(ReadsColumns, AnswersOnce, Box[HistogramParams]):
 
     def process(self, arrived: Batches) -> Output:
         return (output for part in self._windows.parts(arrived["rows"]) if len(part) for output in self._take(part))
+
+    def hear_heartbeat(self, stamp: int) -> Output:
+        due = self._windows.hear(stamp)
+        return self._emit(due, list(map(self._report, due.first.tolist()))) if len(due) else {}
 
     def finish(self) -> Iterator[Batches]:
         if self._held.rows:

@@ -47,6 +47,9 @@ class LandmarkWindows(Windows):
         self._landmarks.append(np.column_stack((batch.position[noted], readings[noted])))
         return self._shortened(super().add(batch, is_heard=is_heard))
 
+    def close_before(self, reading: int) -> Spans:
+        return self._shortened(due) if len(due := super().close_before(reading)) else due
+
     def flush(self) -> Spans:
         earliest = self._reported if self._tumbles else 0
         return self._shortened(super().flush(), earliest)

@@ -17,7 +17,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sta
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import slide_param
 from workbench.core.box.per_key import GoesByKey
-from workbench.core.box.roles import AnswersOnce, ReadsColumns
+from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import ITEMS
@@ -78,7 +78,7 @@ _ADDED_IN_2 = {"chooser": NOT_CHOSEN, "covered": None}
 
 
 @stateful("miner", version=2, upgrade=lambda fields, _: fields | _ADDED_IN_2)
-class Miner(ReadsColumns, GoesByKey, AnswersOnce, Box[P]):
+class Miner(ReadsColumns, GoesByKey, HearsHeartbeats, AnswersOnce, Box[P]):
     """Reports at every slide, or once for a whole input. New terms hold from the next batch on."""
 
     family = "Patterns"
@@ -115,6 +115,7 @@ class Miner(ReadsColumns, GoesByKey, AnswersOnce, Box[P]):
             baskets.name, extents.slide, terms, is_chosen, Preview(site.name), f"{site.name}.{SO_FAR.name}"
         )
         self._windows = windows = Windows(extents.window, extents.slide, baskets)
+        self.wants_heartbeats = windows.wants_heartbeats
         self._schema = pa.schema([*list(_ITEMSETS)[: 3 + self.estimates], *windows.columns])
         self._latest, self._views, self._unseen, self._overdue = None, [], Unseen(), ""
         self._covered = self._preview = None
@@ -160,6 +161,10 @@ class Miner(ReadsColumns, GoesByKey, AnswersOnce, Box[P]):
         if self.is_whole:
             return batch.position[-self._windows.seen % _FIRST_SO_FAR :: _FIRST_SO_FAR]
         return self._windows.turning_points(batch)
+
+    def hear_heartbeat(self, stamp: int) -> Output:
+        due = self._windows.hear(stamp)
+        return (piece for index in range(len(due)) for piece in self._report(due[index])) if len(due) else {}
 
     def finish(self) -> Output:
         if self.is_whole:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.rows.batch import Stream
-from workbench.core.rows.columns import as_text, require, text_scalar
+from workbench.core.rows.columns import as_text, holds_fields, require, text_scalar
 
 _SHOWN_COLUMNS = 6
 _LONGEST = 1000
@@ -17,7 +17,8 @@ class Wording:
 
     def __init__(self, template: str | None, stream: Stream, first: list[str]) -> None:
         if template is None:
-            names = list(dict.fromkeys([*first, *stream.schema.names]))[:_SHOWN_COLUMNS]
+            own = [it.name for it in stream.schema if not holds_fields(it)]
+            names = list(dict.fromkeys([*first, *own]))[:_SHOWN_COLUMNS]
             self._parts = [
                 part for at, name in enumerate(names) for part in (f", {name} = " if at else f"{name} = ", name)
             ]

@@ -3,27 +3,29 @@
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError, suggest
-from workbench.core.base.figures import count, size
+from workbench.core.base.figures import count, period, size
 from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sizes, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, total_bytes
 from workbench.core.box.params import (
     LastWindow,
     Params,
+    duration_param,
     last_window_param,
     param,
+    seconds_in,
     slide_param,
     weight_param,
     window_param,
 )
-from workbench.core.box.roles import AnswersOnce, ReadsColumns, Sheddable
+from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns, Sheddable
 from workbench.core.box.views import Table, View
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
@@ -38,9 +40,11 @@ from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail, Tail
-from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for
+from workbench.core.rows.timeline import SECOND
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, span_of
 from workbench.streams.combine import panes, quantiles
 from workbench.streams.combine.panes import PaneRows, Panes, SavedPanes
+from workbench.streams.combine.stragglers import Stragglers
 
 MAX_GROUPS = 1_000_000
 MAX_BYTES = 2_000_000_000
@@ -74,17 +78,25 @@ class AggregateParams(Params):
         null="the window",
     )
     last_window: LastWindow = last_window_param()
+    lateness: float | str | None = duration_param(
+        None,
+        "How long a window of time waits for the late rows of a live stream.",
+        null="half a slide, from 5 s to 1 min, and longer if rows prove later",
+    )
     weight: float | None = weight_param()
 
 
-@stateful("aggregate", version=3, upgrade=lambda fields, _: {"held": NONE_HELD, "shown": None, "unshown": 0} | fields)
-class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]):
+_ADDED: dict[str, Any] = {"held": NONE_HELD, "shown": None, "unshown": 0, "stragglers": None}
+
+
+@stateful("aggregate", version=4, upgrade=lambda fields, _: _ADDED | fields)
+class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a whole file or a window.
 
     Each report has a row for each group, sorted by group, with `count` and a column such as `price_mean` for each
     column and measure. Missing values are passed over, but are a group of their own in `by`. `deviation` is that of a
-    sample. Quantiles are exact, and linear between ranks. With windows of time, a row that has no time, or is late on a
-    live stream, is left out and goes to `late`.
+    sample. Quantiles are exact, and linear between ranks. With windows of time, a row that has no time, or is later on
+    a live stream than `lateness`, is left out and goes to `late`.
     """
 
     name = "aggregate"
@@ -99,6 +111,7 @@ class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]
     sampled_port, sensitivity = "rows", 1.0
 
     _windows: Annotated[Windows, Field("windows")]
+    _stragglers: Annotated[Stragglers | None, Field("stragglers")]
     _keys: Annotated[Keys, Field("keys")]
     _key_rows: Annotated[RowTail, Field("key_rows")]
     """Each group's values of `by`."""
@@ -125,8 +138,13 @@ class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]
         self._columns = self._measured(stream)
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide)
         self.guesses |= guesses
-        self.is_whole = extents.is_whole
-        self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
+        self.is_whole, in_order = extents.is_whole, replace(stream, live=False)
+        self._windows = windows = Windows(window, slide, in_order, ends_full=params.last_window == "full")
+        self._stragglers = None
+        if stream.live and windows.timeline and params.lateness != 0:
+            lateness = None if params.lateness is None else round(seconds_in(params.lateness) * SECOND)
+            self._stragglers, self.wants_heartbeats = Stragglers(stream, span_of(slide), lateness), True
+            self._tell_lateness()
         own = [pa.field("count", pa.int64())] if "count" in measures else []
         own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
         keys = [stream.schema.field(name) for name in self._by]
@@ -187,11 +205,36 @@ class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]
         insist(all(within(key_of(batch), 0, groups) for batch in self._held), "held")
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
-        batch, timeline = arrived["rows"].part(0), self._windows.timeline
+        if self._stragglers is None or not len(batch := arrived["rows"].part(0)):
+            return self._count(arrived["rows"].part(0))
+        self._stragglers.add(batch)
+        self._tell_lateness()
+        if self._stragglers.nbytes > MAX_BYTES:
+            raise BoxError(f"it would have to hold over {size(MAX_BYTES)}; set a shorter lateness", "lateness")
+        return self._count(self._stragglers.release())
+
+    def hear_heartbeat(self, stamp: int) -> Iterator[Batches]:
+        timeline = self._windows.timeline
+        assert self._stragglers is not None and timeline is not None
+        self._stragglers.holding.hear(stamp)
+        yield from self._count(self._stragglers.release())
+        if not self._windows.every:
+            due = self._windows.close_before(timeline.reading_at(self._stragglers.holding.frontier))
+            if len(due):
+                yield from self._reports_of(self._kept_from(self._windows.seen), due)
+
+    def _tell_lateness(self) -> None:
+        if self._stragglers is not None and self.params.lateness is None:
+            self.guesses["lateness"] = period(self._stragglers.holding.lateness / SECOND)
+
+    def _count(self, batch: Batch | None) -> Iterator[Batches]:
+        if batch is None:
+            return
+        timeline = self._windows.timeline
         if timeline and len(batch) and (is_late := timeline.read(batch)[1]).any():
             timeline.count_late(batch, is_late)
             self.rejected += int(is_late.sum())
-            self.notes |= timeline.note("left out")
+            self.notes |= timeline.note("left out", "raise lateness" if self._stragglers else "put a reorder box first")
             yield {"late": batch.keep(is_late)}
             batch = batch.keep(~is_late)
         if len(batch):
@@ -199,21 +242,27 @@ class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]
                 yield from self._take(part)
 
     def finish(self) -> Iterator[Batches]:
+        if self._stragglers is not None:
+            yield from self._count(self._stragglers.release(is_all=True))
         ranked = (yield from self._quantiles_on_disk()) if self._held.rows else None
         last, first = self._windows.flush(), self._windows.seen
         if len(last) and self._windows.rows:
             first = int(last.first[0])
             self._panes = Panes(len(self._columns), first)
+        yield from self._reports_of(self._kept_from(first), last, ranked)
+
+    def _kept_from(self, first: int) -> PaneRows:
         groups, values, weights = (tail.kept()[first - tail.first :] for tail in self._kept)
-        rows = PaneRows(first, groups, values, weights, np.zeros_like(groups))
-        self._panes.make_room(rows, len(self._keys))
-        yield from self._reports_of(rows, last, ranked)
+        self._panes.make_room(rows := PaneRows(first, groups, values, weights, np.zeros_like(groups)), len(self._keys))
+        return rows
 
     def held_from(self, output: str) -> int | None:
-        return self._windows.held_from if output == "groups" else None
+        waiting = self._stragglers.held_from if self._stragglers else None
+        return (self._windows.held_from if output == "groups" else None) or waiting
 
     def state_bytes(self) -> int:
-        return total_bytes(self._windows, self._panes, self._keys, self._key_rows, self._held, *self._kept)
+        waiting = self._stragglers.nbytes if self._stragglers else 0
+        return waiting + total_bytes(self._windows, self._panes, self._keys, self._key_rows, self._held, *self._kept)
 
     def views(self) -> list[View]:
         rows = self._so_far() if self.is_whole and self._latest is None and self._windows.seen else self._latest
@@ -228,7 +277,7 @@ class AggregateGroups(ReadsColumns, AnswersOnce, Sheddable, Box[AggregateParams]
         return [Table("Windows", self._shown.select(names), is_result=True, earlier=self._unshown), last]
 
     def summary(self) -> str:
-        rows = count(self._windows.seen, "row")
+        rows = count(self._windows.seen + len(self._stragglers.holding if self._stragglers else ()), "row")
         if self.is_whole:
             return f"{count(len(self._keys), 'group')} in {f'{rows} so far' if self._latest is None else f'all {rows}'}"
         if self._latest is None:

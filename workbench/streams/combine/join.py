@@ -128,7 +128,7 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
         )
         self._window = _USUAL_WINDOW if params.window == AUTO else params.window
         self._span = span_of(self._window)
-        is_timed = self._span or self._common_time(None) is not None
+        is_timed = (self._span or self._common_time(None) is not None) and not (left.by_arrival or right.by_arrival)
         by = params.order or ("time" if is_timed and not site.has_one_source else site.usual_order())
         self.guesses |= {"key": str(self._key), "order": by}
         self._time = self._common_time("window" if self._span else "order" if by == "time" else None)
@@ -198,6 +198,8 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
     def _common_time(self, needed_by: str | None) -> pa.DataType | None:
         streams = self.site.inputs.values()
         types = [require_time(stream, needed_by) if needed_by else time_type(stream) for stream in streams]
+        if not needed_by and len({stream.by_arrival for stream in streams}) > 1:
+            return None
         if len({each and bool(each.tz) for each in types}) == 1:
             return types[0]
         if needed_by:

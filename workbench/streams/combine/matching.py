@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.box.params import param
 from workbench.core.rows.batch import Stream
-from workbench.core.rows.columns import is_blank, is_number, is_time, require, type_name
+from workbench.core.rows.columns import holds_fields, is_blank, is_number, is_time, require, type_name
 from workbench.core.rows.sampling import MARK
 
 KeyGuess = Literal["likely", "shared"]
@@ -89,7 +89,7 @@ def key_columns(
 
 
 def _guessed(one: Stream, other: Stream, other_field: str, guess: KeyGuess, leaves_out: Collection[str]) -> Key:
-    marks = {name for name in one.bookkeeping if name.startswith(MARK)}
+    marks = {name for name in one.bookkeeping if name.startswith(MARK) or holds_fields(one.schema.field(name))}
     alike = {_letters(name): name for name in other.schema.names} if guess == "likely" else {}
     partners = {name: name if name in other.schema.names else alike.get(_letters(name)) for name in one.schema.names}
     shared = {ours: theirs for ours, theirs in partners.items() if theirs is not None and ours not in marks}

@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Annotated
-
-import numpy as np
+from typing import Annotated, Any
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, period, size
 from workbench.core.base.kernels import Ints
-from workbench.core.base.state import Field, after_restore, insist, stateful
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import ITS_TIME, KeepsOrder, NumbersRows, ReadsColumns
+from workbench.core.box.roles import ITS_TIME, HearsHeartbeats, KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -22,9 +20,10 @@ from workbench.core.history.sorting import (
     keyed,
     unkeyed,
 )
-from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, are_consecutive, by_position
-from workbench.core.rows.columns import BEFORE_ALL_TIME, is_time, require, table_stream
-from workbench.core.rows.timeline import SECOND, require_time, time_column, times_of
+from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind
+from workbench.core.rows.columns import is_time, require, table_stream
+from workbench.core.rows.timeline import SECOND, require_time, time_column
+from workbench.streams.combine.holding import Holding, holding_of
 
 MAX_BYTES = 1_500_000_000
 """The most that may wait for a `lateness`. Without one, rows wait on disk."""
@@ -40,13 +39,21 @@ class ReorderParams(Params):
     time: str | None = param(None, "The column of dates to go by.", null="the stream's time", role="column")
 
 
-@stateful("reorder", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD})
-class Reorder(ReadsColumns, KeepsOrder, NumbersRows, Box[ReorderParams]):
+def _upgraded(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    if version == 1:
+        return fields | {"held": NONE_HELD}
+    others = {name: it for name, it in fields.items() if name not in ("runs", "latest")}
+    return others | {"holding": holding_of(fields["runs"], fields["latest"])}
+
+
+@stateful("reorder", version=3, upgrade=_upgraded)
+class Reorder(ReadsColumns, HearsHeartbeats, KeepsOrder, NumbersRows, Box[ReorderParams]):
     """Puts rows in order of time, so that windows of time lose no live row that comes late.
 
-    It holds each row until one has come that is `lateness` newer. A row that is later than that is passed on at once,
-    and counted. With no `lateness`, it sorts the whole of an input that ends, on disk if need be. Rows of equal time
-    keep their order, and one without a time goes with the newest. They are numbered afresh.
+    It holds each row until one has come that is `lateness` newer, or a live stream has been quiet for the rest of that
+    time. A row that is later than that is passed on at once, and counted. With no `lateness`, it sorts the whole of an
+    input that ends, on disk if need be. Rows of equal time keep their order, and one without a time goes with the
+    newest. They are numbered afresh.
     """
 
     name = "reorder"
@@ -57,7 +64,7 @@ class Reorder(ReadsColumns, KeepsOrder, NumbersRows, Box[ReorderParams]):
     outputs = (Port("rows", "The same rows, in order.", (Kind.ROWS, Kind.BASKETS)),)
     renumbers = True
 
-    _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    _holding: Annotated[Holding, Field("holding")]
     _passed: Annotated[int, Field("passed")]
     _behind: Annotated[int, Field("behind")]
     _too_late: Annotated[int, Field("too_late")]
@@ -80,55 +87,32 @@ class Reorder(ReadsColumns, KeepsOrder, NumbersRows, Box[ReorderParams]):
         self._lateness = None if lateness is None else round(seconds_in(lateness) * SECOND)
         plain = table_stream(stream.schema, self._column, stream.draws)
         self.streams["rows"] = replace(plain, bookkeeping=stream.bookkeeping, hidden_time=stream.hidden_time)
-        self._runs: list[Batch] = []
-        """Each is sorted, with its rows' times for positions, and is less than half as long as the one before."""
+        self._holding, self.wants_heartbeats = Holding(stream, self._column, self._lateness), stream.live
         self._held = HeldRows(self.streams["rows"])
         self.sorted_by = (self._column or ITS_TIME) if self._lateness is None else None
-        self._latest = BEFORE_ALL_TIME
         self._passed = self._behind = self._too_late = self._most_behind = 0
 
-    @property
-    def _saved_runs(
-        self,
-    ) -> Annotated[
-        list[tuple[int, Batch]], Field("runs", least=BEFORE_ALL_TIME, schema=lambda self: self.streams["rows"].schema)
-    ]:
-        """Each run's first time, and the run with its times counted from that, since no position may be negative."""
-        return [(int(run.position[0]), replace(run, position=run.position - run.position[0])) for run in self._runs]
-
-    @_saved_runs.setter
-    def _saved_runs(self, runs: list[tuple[int, Batch]]) -> None:
-        self._runs = [replace(run, position=first + run.position) for first, run in runs]
-
-    @after_restore
-    def _check(self) -> None:
-        insist([are_consecutive([run]) and run.fits(self.streams["rows"]) for run in self._runs], "runs")
-
     def process(self, arrived: Batches) -> Output:
-        batch = arrived["rows"].part(0)
+        batch, holding = arrived["rows"].part(0), self._holding
         if not len(batch):
             return {}
-        times = times_of(batch, self._column)
-        latest = np.maximum.accumulate(np.maximum(times, self._latest))
-        times, self._latest = np.where(times == BEFORE_ALL_TIME, latest, times), int(latest[-1])
-        self._behind += int((times < latest).sum())
-        if self._lateness is not None:
-            self._note_late(latest - times, self._lateness)
-            times = np.maximum(times, latest - self._lateness)
-        parts = [replace(batch, position=times)]
-        while self._runs and len(self._runs[-1]) < 2 * sum(map(len, parts)):
-            parts.insert(0, self._runs.pop())
-        self._runs.append(by_position(parts))
-        if self._lateness is None and total_bytes(*self._runs) > held_rows.BUDGET:
-            for run in self._runs:
+        behind, too_late = holding.add(batch)
+        self._behind += int((behind > 0).sum())
+        self._note_late(too_late)
+        if self._lateness is None and holding.nbytes > held_rows.BUDGET:
+            for run in holding.runs:
                 self._held.add(run)
-            self._runs = []
+            holding.runs = []
         if self.state_bytes() > MAX_BYTES:
             raise BoxError(f"it would have to hold over {size(MAX_BYTES)}; set a shorter lateness", "lateness")
-        return {} if self._lateness is None else self._release(self._latest - self._lateness + 1)
+        return {} if self._lateness is None else self._release()
+
+    def hear_heartbeat(self, stamp: int) -> Output:
+        self._holding.hear(stamp)
+        return self._release()
 
     def finish(self) -> Iterator[Batches]:
-        runs, self._runs = self._runs, []
+        runs, self._holding.runs = self._holding.runs, []
         with ExternalSort() as sort:
             for run in chain(self._held.drain(), runs):
                 sort.add(keyed(run, run.position))
@@ -142,25 +126,22 @@ class Reorder(ReadsColumns, KeepsOrder, NumbersRows, Box[ReorderParams]):
         return self._passed + 1
 
     def state_bytes(self) -> int:
-        return total_bytes(*self._runs, self._held)
+        return total_bytes(self._holding, self._held)
 
     def summary(self) -> str:
-        held = f"; holds {rows:,}" if (rows := self._held.rows + sum(map(len, self._runs))) else ""
+        held = f"; holds {rows:,}" if (rows := self._held.rows + len(self._holding)) else ""
         return f"passed on {count(self._passed, 'row')}{held}; {self._behind:,} came out of order"
 
-    def _note_late(self, behind: Ints, lateness: int) -> None:
-        if too_late := int((behind > lateness).sum()):
-            self._too_late, self._most_behind = self._too_late + too_late, max(self._most_behind, int(behind.max()))
+    def _note_late(self, behind: Ints) -> None:
+        if len(behind):
+            self._too_late, self._most_behind = self._too_late + len(behind), max(self._most_behind, int(behind.max()))
             self.notes["late"] = (
                 f"{count(self._too_late, 'row')} came too late to be put in order, by up to "
                 f"{period(self._most_behind / SECOND)}; raise lateness."
             )
 
-    def _release(self, before: int) -> Iterator[Batches]:
-        halves = [run.split(before) for run in self._runs]
-        self._runs = [later for _, later in halves if len(later)]
-        if halves:
-            yield from self._passed_on(in_pieces([by_position([now for now, _ in halves])]))
+    def _release(self) -> Output:
+        return {} if (due := self._holding.release()) is None else self._passed_on(in_pieces([due]))
 
     def _passed_on(self, pieces: Iterable[Batch]) -> Iterator[Batches]:
         for piece in pieces:

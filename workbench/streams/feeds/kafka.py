@@ -20,7 +20,8 @@ from workbench.core.rows.columns import as_text, require
 from workbench.streams.conventions import digest
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
-from workbench.streams.sources.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox
+from workbench.streams.sources.pieces import Piece
 
 PASSWORD = "WORKBENCH_KAFKA_PASSWORD"
 
@@ -119,6 +120,7 @@ class ReadKafka(Feed[ReadKafkaParams]):
     name = "read_kafka"
     icon = "apache-kafka"
     params_model = ReadKafkaParams
+    has_own_past = True
 
     _first_message: Annotated[list[str], Field("beginning")]
 
@@ -134,10 +136,6 @@ class ReadKafka(Feed[ReadKafkaParams]):
     @property
     def can_wait(self) -> bool:
         """The broker keeps what has not been read."""
-        return True
-
-    @property
-    def can_replay(self) -> bool:
         return True
 
     @property

@@ -3,6 +3,9 @@
 import os
 import selectors
 import socket
+import struct
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from workbench.core.base.errors import BoxError
@@ -10,10 +13,13 @@ from workbench.core.base.figures import count
 from workbench.core.box.box import Ending, Site
 from workbench.core.box.params import param
 from workbench.streams.feeds.feed import Feed, FeedParams
-from workbench.streams.sources.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox
+from workbench.streams.sources.pieces import Piece
 
 MAX_CLIENTS = 500
 _PIECE_BYTES = 1 << 18
+_RESET, _ORDERLY = (struct.pack("hh" if os.name == "nt" else "ii", is_on, 0) for is_on in (1, 0))
+"""How a connection ends. An orderly end tells the client that its rows are safe, so a crash must not give one."""
 
 
 class ReadTcpParams(FeedParams):
@@ -72,17 +78,18 @@ class ReadTcp(Feed[ReadTcpParams]):
         with self._server, selectors.DefaultSelector() as selector:
             selector.register(self._server, selectors.EVENT_READ)
             clients: dict[socket.socket, str] = {}
-            while not inbox.closing.is_set():
-                for key, _ in selector.select(0.05):
-                    if key.data is None:
-                        self._accept(selector, clients, inbox)
-                    elif not _relay(key.data, clients[key.data], inbox):
-                        selector.unregister(key.data)
-                        del clients[key.data]
-                        key.data.close()
-                    self._show(len(clients))
-            for client in clients:
-                client.close()
+            try:
+                while not inbox.closing.is_set():
+                    for key, _ in selector.select(0.05):
+                        if key.data is None:
+                            self._accept(selector, clients, inbox)
+                        elif not _relay(key.data, clients[key.data], inbox):
+                            selector.unregister(key.fd)
+                            del clients[key.data]
+                        self._show(len(clients))
+            finally:
+                for client in clients:
+                    client.close()
 
     def _accept(self, selector: selectors.BaseSelector, clients: dict[socket.socket, str], inbox: Inbox) -> None:
         try:
@@ -96,6 +103,7 @@ class ReadTcp(Feed[ReadTcpParams]):
             return
         client.setblocking(True)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
         clients[client] = f"{address[0]}:{address[1]}"
         selector.register(client, selectors.EVENT_READ, client)
 
@@ -109,6 +117,14 @@ def _relay(client: socket.socket, origin: str, inbox: Inbox) -> bool:
         data = client.recv(_PIECE_BYTES)
     except OSError:
         inbox.put(Piece(origin, b"", is_last=True, is_cut=True))
+        client.close()
         return False
-    inbox.put(Piece(origin, data, is_last=not data))
+    inbox.put(Piece(origin, data, is_last=not data, receipt=None if data or not inbox.log else partial(_part, client)))
+    if not data and not inbox.log:
+        _part(client)
     return bool(data)
+
+
+def _part(client: socket.socket) -> None:
+    with client, suppress(OSError):
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _ORDERLY)

@@ -13,7 +13,8 @@ from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.streams.files.paths import Paths
 from workbench.streams.files.text_files import is_plain_text
 from workbench.streams.reading.splitting import text
-from workbench.streams.sources.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox
+from workbench.streams.sources.pieces import Piece
 
 _POLL_SECONDS = 0.015
 _GRACE_SECONDS = 5.0

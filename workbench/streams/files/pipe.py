@@ -3,13 +3,15 @@
 import os
 import select
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.core.base.errors import BoxError
 from workbench.streams.reading.splitting import text
-from workbench.streams.sources.inbox import Inbox, Piece
+from workbench.streams.sources.inbox import Inbox
+from workbench.streams.sources.pieces import Piece
 
 _GZIP = 16 + zlib.MAX_WBITS
 _READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -22,15 +24,16 @@ def pump(path: Path | None, inbox: Inbox) -> None:
     if path is None and sys.stdin is None:
         raise BoxError("there is no standard input to read", "path")
     descriptor = os.dup(sys.stdin.fileno()) if path is None else os.open(path, _READ_AT_ONCE)
+    origin = f"{name}\0{time.time_ns()}"  # the log may hold what an earlier run read
     try:
         held = b""
         for data, more_is_there in _unpacked(_pieces(descriptor, inbox), name):
             # What is there at once goes on together, so that a short file comes with its end, as if it were on disk.
             held += data
             if not more_is_there or len(held) > text.BLOCK_BYTES:
-                inbox.put(Piece(name, held))
+                inbox.put(Piece(origin, held))
                 held = b""
-        inbox.put(Piece(name, held, is_last=True))
+        inbox.put(Piece(origin, held, is_last=True, is_cut=inbox.closing.is_set()))
     finally:
         os.close(descriptor)
 

@@ -21,7 +21,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
 from workbench.core.box.box import Batches, Ending, Site
 from workbench.core.box.pacing import PacedParams, check_pace
 from workbench.core.box.params import param
-from workbench.core.box.roles import STANDARD_INPUT, Connects, ReadsFiles, Ticks
+from workbench.core.box.roles import STANDARD_INPUT, ReadsFiles, Ticks
 from workbench.core.box.source import LastRowGrew
 from workbench.core.box.views import Table
 from workbench.core.rows.batch import Batch, no_rows
@@ -40,10 +40,10 @@ from workbench.streams.files.sheets import Sheets
 from workbench.streams.files.sqlite import Databases
 from workbench.streams.files.survey import Memory, in_parallel
 from workbench.streams.files.text_files import TextFiles, is_plain_text
-from workbench.streams.reading.options import Options
 from workbench.streams.reading.splitting.text import NeedsMore
 from workbench.streams.reading.tables.layout import Parsed
-from workbench.streams.sources.reader import Reader
+from workbench.streams.sources.listener import Listener
+from workbench.streams.sources.options import LiveOptions
 
 _PARSERS = 2
 _BLOCKS_AHEAD = 3
@@ -51,7 +51,7 @@ _BLOCKS_AHEAD = 3
 _orders = Memory[bool]()
 
 
-class ReadFileParams(Options, PacedParams):
+class ReadFileParams(LiveOptions, PacedParams):
     path: str = param(
         ...,
         "A file, a folder, a pattern such as logs/*.csv, or - for standard input. It is relative to the flow file.",
@@ -78,7 +78,7 @@ class ReadFileParams(Options, PacedParams):
 
 
 @stateful("read file")
-class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
+class ReadFile(ReadsFiles, Ticks, Listener[ReadFileParams]):
     """Reads a table, baskets or a log from a file, a folder or standard input.
 
     It takes CSV, ARFF, baskets, JSON, JSON Lines, Parquet, workbooks, SQLite and log lines, compressed or not. The
@@ -114,6 +114,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         self._is_pipe = self._is_stdin or paths.path.is_fifo()
         self.live = self._is_pipe or params.follow
         self.endless = params.follow and not self._is_pipe and params.seconds is None
+        self.has_own_past = not self._is_pipe
         self.has_many_origins = paths.is_many
         self.pushes = params.speed is not None
         self._contents: Contents | None = None
@@ -133,6 +134,9 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
             self.reads = [paths.path]
         else:
             self._look_at_files()
+        for field in ("arrival", "distinct"):
+            if getattr(params, field) and not self.live:
+                raise BoxError(f"{field} is only for a pipe or a file that is followed", field)
         if self.live and (params.speed or params.format in ("parquet", "xlsx", "sqlite")):
             field = "speed" if params.speed else "format"
             raise BoxError(f"{field} cannot be {getattr(params, field)} for a pipe or a file that is followed", field)
@@ -171,7 +175,10 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         if paths.is_many and not params.follow and not params.literal:
             self._partitions = Partitions(self._files, self._contents)
             schema = self._partitions.added(no_rows(schema), "").schema
-        self.announce(schema, findings, paths.path.name)
+        if isinstance(self._contents, TextFiles) and params.follow:
+            self.announce_layout(self._contents.layout, findings, paths.path.name)
+        else:
+            self.announce(schema, findings, paths.path.name)
 
     def timed(self, parsed: Parsed) -> tuple[pa.RecordBatch, int]:
         if self._partitions is not None:
@@ -265,10 +272,6 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
         return super().free_parameters() | {"speed"}
 
     @property
-    def can_replay(self) -> bool:
-        return not self._is_pipe
-
-    @property
     def _saved_readings(self) -> Annotated[dict[str, Reading], Field("files")]:
         """The names are only ever looked up among those of the files that `path` matches."""
         return self._readings | self._reading(is_whole=self.is_spent)
@@ -329,7 +332,7 @@ class ReadFile(ReadsFiles, Connects, Ticks, Reader[ReadFileParams]):
     def go_on(self) -> None:
         if self._follower is not None and self._live is not None:
             for end in self._follower.go_on_from(self.places):
-                self._live.inbox.put(end)
+                self._live.inbox.add(end)
         super().go_on()
         if not self.live:
             self._load()

@@ -115,6 +115,9 @@ class KeepHistory(WritesFiles, NeedsEveryRow, NumbersRows, Ticks, Recovers, Keep
         self._folder = site.path(params.path or f"./{site.name}.history")
         self._quota = store.parse_quota(params.quota)
         stream = site.inputs["rows"]
+        found = Ledger.load(self._folder) if stream.by_arrival and self._folder.is_dir() else None
+        if found is not None and found.columns_with(stream) is None:  # it may have been begun without times of arrival
+            stream = replace(stream, hidden_time=None, by_arrival=False)
         self.streams["rows"] = stream = replace(stream, schema=self._load_ledger(stream)[1])
         self._schema = store.stored_schema(stream)
         require(stream, params.key or [], "key")

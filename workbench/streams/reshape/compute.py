@@ -49,6 +49,7 @@ class Compute(ReadsColumns, KeepsOrder, Sheddable, SqlBox[ComputeParams]):
         time = stream.time if stream.time and is_time(schema.field(stream.time).type) else None
         is_plain = self._place >= 0 or stream.kind is Kind.ROWS
         plain = replace(table_stream(schema, time, stream.draws), bookkeeping=stream.bookkeeping)
+        plain = replace(plain, hidden_time=stream.hidden_time) if stream.by_arrival else plain
         self.streams["rows"] = plain if is_plain else replace(stream, schema=schema, charted=())
 
     def retune(self, fresh: Self) -> None:

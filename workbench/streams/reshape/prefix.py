@@ -1,6 +1,7 @@
 """Holding rows back, to learn from them how to treat them and all that follow."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, TypeVar
 
 import pyarrow as pa
@@ -102,6 +103,8 @@ class Scaler(ReadsColumns, AnswersOnce, KeepsOrder, Box[P]):
             self.guesses["warm_up"] = "the whole input" if self.is_whole else count(self.prefix.rows, "row")
         schema = pa.schema(pa.field(c.name, new_type) if c.name in self.columns else c for c in stream.schema)
         self.streams["rows"] = Stream(schema, bookkeeping=stream.bookkeeping, time=stream.time, draws=stream.draws)
+        if stream.by_arrival:
+            self.streams["rows"] = replace(self.streams["rows"], hidden_time=stream.hidden_time)
 
     @property
     def waiting(self) -> str:
@@ -148,4 +151,4 @@ class Scaler(ReadsColumns, AnswersOnce, KeepsOrder, Box[P]):
         arrays = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
         arrays.update(zip(self.columns, self.changed(batch.rows), strict=True))
         rows = pa.record_batch(list(arrays.values()), schema=self.streams["rows"].schema)
-        return {"rows": Batch(rows, batch.position, source_row=batch.source_row)}
+        return {"rows": Batch(rows, batch.position, time=batch.time, source_row=batch.source_row)}

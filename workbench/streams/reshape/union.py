@@ -74,6 +74,8 @@ class Union(ReadsColumns, KeepsOrder, NumbersRows, Box[UnionParams]):
         schema = pa.schema([*([pa.field(params.origin, pa.string())] if params.origin else []), *self._fields])
         time = streams[0].time if len(set(times.values())) == 1 else None
         joined = table_stream(schema, time, max(stream.draws for stream in streams))
+        if all(stream.by_arrival for stream in streams):
+            joined = replace(joined, hidden_time=streams[0].hidden_time)
         self.streams["rows"] = replace(joined, bookkeeping=tuple({name: 0 for s in streams for name in s.bookkeeping}))
         self.sorted_by = time if by == "time" and params.sort_by_time else None
         self.columns_read = dict.fromkeys(site.inputs, ())
@@ -105,7 +107,9 @@ class Union(ReadsColumns, KeepsOrder, NumbersRows, Box[UnionParams]):
             except pa.ArrowException as error:
                 hint = f" Whole numbers from {EXACT_LIMIT:,} on must be text." if is_number(values.type) else ""
                 raise BoxError(f'column "{column.name}" of {source} does not fit the others: {error}.{hint}') from None
-        return replace(batch.part(0), rows=pa.record_batch(arrays, schema=self.streams["rows"].schema), time=None)
+        stream = self.streams["rows"]
+        time = None if stream.hidden_time is None else batch.time
+        return replace(batch.part(0), rows=pa.record_batch(arrays, schema=stream.schema), time=time)
 
 
 def _common(name: str, streams: list[Stream]) -> pa.Field:

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -10,11 +10,10 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
-from workbench.core.base.kernels import load_kernels
+from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
-from workbench.core.box.box import Batches, Ending, Port, Site
+from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.roles import Recovers
 from workbench.core.box.source import Source
 from workbench.core.box.views import Table, View
@@ -24,11 +23,9 @@ from workbench.streams.reading.formats import arff_rows, json_document
 from workbench.streams.reading.formats.guess import check_options
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.splitting import cells, delimited
-from workbench.streams.reading.tables.layout import REJECTED_SCHEMA, Job, Layout, MisfitCell, Parsed
+from workbench.streams.reading.tables.layout import REJECTED_SCHEMA, Job, MisfitCell, Parsed
 from workbench.streams.reading.values.dates import Calendar
 from workbench.streams.reading.values.infer import TYPE_PARAMETERS, Findings
-from workbench.streams.sources.channel import Channel
-from workbench.streams.sources.inbox import Inbox
 from workbench.streams.sources.live import Live
 from workbench.streams.sources.timing import Timing, check_timing
 
@@ -38,16 +35,18 @@ PREVIEW_ROWS = 200
 LISTED_MISFITS = 1000
 
 
-@record("rows read ahead")
+@record("rows read ahead", version=2, upgrade=lambda fields, _: fields | {"stamps": None})
 class _Waiting(NamedTuple):
     """Loaded, but not yet handed on. The rows have the positions that the rejections' `row` leaves free."""
 
     rows: Annotated[pa.RecordBatch, Field("rows")]
     rejected: Annotated[pa.RecordBatch, Field("rejected", schema=lambda _: REJECTED_SCHEMA)]
+    stamps: Annotated[Ints | None, Field("stamps", shape=(None,))]
 
     @after_restore
     def _check_rejected(self) -> None:
         insist([not column.null_count for column in self.rejected.columns], "rejected")
+        insist(self.stamps is None or len(self.stamps) == len(self.rows), "stamps")
 
 
 _MISFITS = pa.schema({"row": pa.int64(), "line": pa.int64(), "column": pa.string(), "text": pa.string()})
@@ -56,9 +55,7 @@ _NO_MISFITS: dict[str, Any] = {"misfit_counts": {"keys": [], "values": []}, "mis
 
 @stateful("reader", version=2, upgrade=lambda fields, _: fields | _NO_MISFITS)
 class Reader(Recovers, Source[P]):
-    """A subclass calls `announce` if it knows its columns before the run. A live one then calls `listen`, and any
-    other `load` whenever it `is_drained`.
-    """
+    """A subclass calls `announce` once it knows its columns, and `load` whenever it `is_drained`."""
 
     outputs = (
         Port("rows", "Rows or baskets.", (Kind.ROWS, Kind.BASKETS)),
@@ -80,7 +77,6 @@ class Reader(Recovers, Source[P]):
     loaded: Annotated[tuple[Batch, ...], UNSAVED]
     """The rows and the rejections that are yet to be handed on."""
     _loaded_to: Annotated[int, UNSAVED]
-    _loaded_at: Annotated[float, UNSAVED]
 
     def __init__(self, params: P, site: Site) -> None:
         super().__init__(params, site)
@@ -92,59 +88,17 @@ class Reader(Recovers, Source[P]):
         self._loaded_to = 0
         self._timing: Timing | None = None
         self._live = None
-        self._loaded_at = 0.0
         self._layout_notes: dict[str, str] = {}
 
     def open(self) -> None:
         load_kernels(delimited.__name__, cells.__name__, arff_rows.__name__, json_document.__name__)
-
-    def listen(
-        self,
-        pump: Callable[[Inbox], None],
-        layout: Layout | None,
-        format: str | None,
-        *,
-        first: str | None = None,
-        is_pipe: bool = False,
-        places: Mapping[Any, Any] | None = None,
-    ) -> None:
-        """Without a layout, it is guessed from the first rows to come."""
-
-        def guess(channel: Channel) -> Layout:
-            guessed = channel.guess(self.calendar(datetime.date.today()), format)
-            self.announce(guessed.schema, guessed.findings, channel.name)
-            return guessed
-
-        self._live = Live(Inbox(pump, self.wake), self.params, guess, self.notes, layout, first=first, is_pipe=is_pipe)
-        self._live.places |= places or {}
-        if not self.is_resuming:
-            self._live.inbox.start()
-
-    @property
-    def is_resuming(self) -> bool:
-        return self.recovery is not None and self.recovery.is_resuming
-
-    @property
-    def has_saved_columns(self) -> bool:
-        """Whether it is live and will resume. It then waits for the columns that its checkpoint has."""
-        return self.live and bool(self.site.occasion.kept.get(self.site.name))
-
-    @property
-    def places(self) -> dict[Any, Any]:
-        """Where a pump is to go on from. The subclass that has the pump declares them."""
-        return self._live.places if self._live else {}
-
-    @places.setter
-    def places(self, places: dict[Any, Any]) -> None:
-        if self._live is not None:
-            self._live.places = places
 
     @property
     def _waiting(self) -> Annotated[_Waiting | None, Field("waiting", schema=lambda _: None)]:
         """Any source but a live one loads these rows again."""
         if self._live is None or not any(map(len, self.loaded)):
             return None
-        return _Waiting(*(batch.rows for batch in self.loaded))
+        return _Waiting(self.loaded[0].rows, self.loaded[1].rows, self.loaded[0].time)
 
     @_waiting.setter
     def _waiting(self, saved: _Waiting | None) -> None:
@@ -153,7 +107,7 @@ class Reader(Recovers, Source[P]):
             self._loaded_to += len(saved.rows) + len(saved.rejected)
             positions, at = np.arange(self.position, self._loaded_to) + 1, np.array(saved.rejected["row"])
             insist(np.diff([self.position, *at, self._loaded_to + 1]) > 0, "rejected")
-            self.loaded = (Batch(saved.rows, np.setdiff1d(positions, at)), Batch(saved.rejected, at))
+            self.loaded = (Batch(saved.rows, np.setdiff1d(positions, at), time=saved.stamps), Batch(saved.rejected, at))
 
     @property
     def _saved_misfits_ahead(self) -> Annotated[list[MisfitCell], Field("misfits_ahead")]:
@@ -162,43 +116,6 @@ class Reader(Recovers, Source[P]):
     @_saved_misfits_ahead.setter
     def _saved_misfits_ahead(self, saved: list[MisfitCell]) -> None:
         self._misfits_ahead = deque(saved)
-
-    @after_restore
-    def _take_up_columns(self) -> None:
-        if (layout := self._live.layout if self._live else None) is not None:
-            if not self.streams:
-                self.announce(layout.schema, layout.findings, self.site.name)
-            if Timing(layout.schema, self.params, self.site.name).stream.schema != self.streams["rows"].schema:
-                raise BoxError("its columns are not of the types that they were")
-        if self.loaded:
-            insist(layout is not None and self.loaded[0].rows.schema == self.streams["rows"].schema, "waiting")
-        self.notes |= self._layout_notes  # the saved ones may count fewer files
-
-    def go_on(self) -> None:
-        if self._live is not None:
-            if not self.can_replay:
-                self._live.hang_up()
-            self._live.inbox.start()
-
-    def ready_at(self, now: float) -> float:
-        assert self._live is not None
-        if self.is_drained:
-            self._loaded_at = max(0.0, now + self._live.wait())
-        return self._loaded_at
-
-    @property
-    def is_spent(self) -> bool:
-        return self._live is not None and self.is_drained and self._live.has_ended
-
-    def read(self, limit: int) -> Batches | None:
-        assert self._live is not None
-        if self.is_drained and (job := self._live.next_job()):
-            self.load(job())
-        return {} if self.is_drained else self.hand_on(limit)
-
-    def close(self, ending: Ending) -> None:
-        if self._live is not None:
-            self._live.inbox.close()
 
     @property
     def is_drained(self) -> bool:
@@ -222,10 +139,14 @@ class Reader(Recovers, Source[P]):
         self.streams = {"rows": stream, "rejected": Stream(REJECTED_SCHEMA)}
 
     def load(self, parsed: Parsed) -> None:
-        self.loaded = self.finished(parsed).numbered_after(self.position)
+        self.load_finished(self.finished(parsed, self.timed(parsed)), None)
+
+    def load_finished(self, parsed: Parsed, stamps: Ints | None) -> None:
+        rows, rejected = parsed.numbered_after(self.position)
+        self.loaded = (replace(rows, time=stamps), rejected)
         self._loaded_to += len(parsed)
         self._misfits_ahead = deque(
-            it._replace(place=self.position + 1 + it.place, origin=parsed.origin) for it in parsed.misfits
+            it._replace(place=self.position + 1 + it.place, origin=it.origin or parsed.origin) for it in parsed.misfits
         )
 
     def pass_over(self, records: int, parsed: Parsed) -> tuple[Batch, ...]:
@@ -280,7 +201,7 @@ class Reader(Recovers, Source[P]):
     def preview_of(self, jobs: Iterable[Callable[[], Parsed]]) -> list[Table]:
         empty = Parsed(no_rows(self.streams["rows"].schema))
         quick = (job.without_kernels() if isinstance(job, Job) else job for job in islice(jobs, 3))
-        parsed = next((self.finished(found) for job in quick if len(found := job())), empty)
+        parsed = next((self.finished(found, self.timed(found)) for job in quick if len(found := job())), empty)
         rows, rejected = (batch.rows.slice(0, PREVIEW_ROWS) for batch in parsed.numbered_after(0))
         misfits = [it._replace(place=it.place + 1, origin=parsed.origin) for it in parsed.misfits[:PREVIEW_ROWS]]
         return [Table("Rows", rows), Table("Rejected", rejected), Table("Did not fit", self._listing(misfits))]
@@ -303,14 +224,11 @@ class Reader(Recovers, Source[P]):
         if rows:
             self.notes["untimed"] = self._timing.note(self._untimed)
 
-    def finished(self, parsed: Parsed) -> Parsed:
+    def finished(self, parsed: Parsed, timed: tuple[pa.RecordBatch, int]) -> Parsed:
         self.notes |= parsed.notes
-        rows, untimed = self.timed(parsed)
+        rows, untimed = timed
         self._count_untimed(untimed)
-        if self.has_many_origins and parsed.origin:
-            named = [each._replace(reason=f"{each.reason} (in {parsed.origin})") for each in parsed.rejections]
-            parsed = replace(parsed, rejections=named)
-        return replace(parsed, rows=rows)
+        return replace(parsed.naming_its_origin() if self.has_many_origins else parsed, rows=rows)
 
 
 def _types(schema: pa.Schema) -> str:

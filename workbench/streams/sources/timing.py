@@ -55,7 +55,7 @@ class Timing:
         lack = "has no date" if self._is_clock_first else "is no time of day"
         return f'"{first}" is missing in {count(untimed, "row")} where "{second}" {lack}.'
 
-    def apply(self, rows: pa.RecordBatch, origin: str) -> tuple[pa.RecordBatch, int]:
+    def apply(self, rows: pa.RecordBatch, origin: str | pa.Array) -> tuple[pa.RecordBatch, int]:
         """Also returns how many rows had only the first half of their time."""
         options, untimed = self._options, 0
         if len(self._names) == 2:
@@ -73,5 +73,6 @@ class Timing:
             if options.timezone and pa.types.is_timestamp(column.type):
                 rows = rows.set_column(index, column.name, in_zone(rows.column(index), options.timezone))
         if options.origin:
-            rows = rows.add_column(0, options.origin, pa.repeat(text_scalar(origin), rows.num_rows))
+            origins = pa.repeat(text_scalar(origin), rows.num_rows) if isinstance(origin, str) else origin
+            rows = rows.add_column(0, options.origin, origins)
         return rows, untimed

@@ -22,6 +22,7 @@ class QueryPlan:
 
     statements: Sequence[Statement]
     nbytes = 0
+    wants_heartbeats = False
     held_from: int | None = None
     notes: Mapping[str, str] = {}
 
@@ -39,6 +40,10 @@ class QueryPlan:
     def process(self, batch: Batch) -> Batch | None:
         """The rest of the work, on some of the rows that `select` gave."""
         return batch
+
+    def hear(self, stamp: int) -> Batch | None:
+        """The results that a heartbeat completes, if it `wants_heartbeats`."""
+        return None
 
     def finish(self) -> Iterator[Batch]:
         return iter(())

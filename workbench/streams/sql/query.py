@@ -12,7 +12,15 @@ from workbench.core.base.figures import listing
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Order, Output, Port, Site, in_steps
 from workbench.core.box.params import LastWindow, Params, last_window_param, param, sort_param
-from workbench.core.box.roles import AnswersOnce, GoesByTime, Interruptible, KeepsOrder, NumbersRows, ReadsColumns
+from workbench.core.box.roles import (
+    AnswersOnce,
+    GoesByTime,
+    HearsHeartbeats,
+    Interruptible,
+    KeepsOrder,
+    NumbersRows,
+    ReadsColumns,
+)
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
@@ -69,7 +77,9 @@ class SqlParams(Params):
 
 
 @stateful("sql", version=2, upgrade=lambda fields, _: fields | {"gathered": NONE_GATHERED})
-class Sql(ReadsColumns, AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]):
+class Sql(
+    ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, KeepsOrder, NumbersRows, Interruptible, SqlBox[SqlParams]
+):
     """Runs a continuous query: SELECT with WHERE, joins to tables, and windows.
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
@@ -110,6 +120,7 @@ class Sql(ReadsColumns, AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interr
             raise BoxError(f"{FIELD}, {located(error, params.query)}", FIELD) from None
         self._items = [] if self.params.columns or query.has_joins else _select_list(query)
         self.timed_ports = {"rows": self._time} if isinstance(self._plan, WindowedPlan) and self._plan.is_timed else {}
+        self.wants_heartbeats = self._plan.wants_heartbeats
         self.renumbers = self.is_whole = isinstance(self._plan, WholeStreamPlan)
         self._read_each_run = set() if self.renumbers else set(query.ports)
         self.columns_read = {
@@ -157,6 +168,9 @@ class Sql(ReadsColumns, AnswersOnce, GoesByTime, KeepsOrder, NumbersRows, Interr
             return {}
         due = self._gathered.add(arrived["rows"], *(self._table_size or self._give_tables()))
         return {} if due is None else self._run(due)
+
+    def hear_heartbeat(self, stamp: int) -> Output:
+        return self._emit(self._plan.hear(stamp)) if self._gathered.held_from is None else {}
 
     def finish(self) -> Iterator[Batches]:
         self._give_tables()

@@ -65,7 +65,9 @@ class Reporter(Protocol):
     def add(self, keys: pa.RecordBatch, times: Ints, arguments: Sequence[pa.Array], seen: int) -> Made: ...
 
     def finish(self, tumbles: bool) -> Made:
-        """If the window `tumbles`, the last reports have no row that an earlier one had."""
+        """If the window `tumbles`, the last reports have no row that an earlier one had. A slide of time may
+        be finished like this before the next.
+        """
 
     def awaited(self) -> Ints:
         """The numbers of the rows that a later result may go with."""
@@ -200,6 +202,7 @@ class StandardReporter:
         if tumbles:
             running.drop_reported(state, which)
         until, out = (self._now // step + 1) * step if step else self._now + 1, self._room_for(len(which))
+        state.progress[TOUCHED] = 0
         return self._made(out, running.end_slide(state, self._rule, which, until, 0, out, 0))
 
     def awaited(self) -> Ints:

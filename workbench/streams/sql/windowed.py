@@ -67,6 +67,7 @@ class WindowedPlan(QueryPlan):
         )
         self.is_timed = self._timeline is not None
         window, slide = call.frame or Frame()
+        self._step, self.wants_heartbeats = span_of(slide), bool(self._timeline and self._timeline.wants_heartbeats)
         self._tumbles = not ends_full and isinstance(window, int) and isinstance(slide, int) and window <= slide
         self._late = Statement(f"SELECT {', '.join(late)}, {keep} AS {_KEEP} FROM {STREAM}")
         self.statements = [*self._early.statements, self._late]
@@ -122,6 +123,15 @@ class WindowedPlan(QueryPlan):
         self._last = batch.keep(np.arange(len(batch)) == len(batch) - 1)
         self.held_from = self._last.last_position if len(awaited) else None
         return result
+
+    def hear(self, stamp: int) -> Batch | None:
+        assert self._timeline is not None
+        edge = (self._timeline.latest // self._step + 1) * self._step
+        if self._timeline.hear(stamp) < edge or self.held_from is None:
+            return None
+        self._timeline.close_at(edge)
+        self.held_from = None
+        return self._result(self._reporter.finish(False), self._held, self._last)
 
     def finish(self) -> Iterator[Batch]:
         yield self._result(self._reporter.finish(self._tumbles), self._held, self._last)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.rows.columns import EXACT_LIMIT, as_text, is_number, number_text, text_scalar
+from workbench.core.rows.columns import EXACT_LIMIT, as_text, holds_fields, is_number, number_text, text_scalar
 from workbench.streams.conventions import FORMULA, LOOKALIKE, MISREAD, signed_place
 
 _ARFF_ESCAPES = {"\\": "\\", "'": "'", "\n": "n", "\r": "r", "\t": "t", '"': '"', "%": "%"}
@@ -36,6 +36,9 @@ def csv_lines(rows: pa.RecordBatch, delimiter: str, guard: bool) -> pa.Array:
 def json_lines(rows: pa.RecordBatch) -> pa.Array:
     parts: list[str | pa.Array] = []
     for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        if parts and holds_fields(rows.schema.field(name)):
+            parts.append(_join(",", pc.utf8_slice_codeunits(column, 1, -1)).fill_null(text_scalar("")))
+            continue
         key = f"{',' if parts else '{'}{json.dumps(name, ensure_ascii=False)}:"
         values = _json_values(column)
         if column.type == pa.string() and _has_any(column, b"0123456789fF"):

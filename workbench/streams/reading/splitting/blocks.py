@@ -124,6 +124,8 @@ class Cutter:
 
 def count_lines(data: bytes) -> int:
     """Several times faster than `bytes.count`. Small pieces stay in the processor's cache, and need no new pages."""
+    if len(data) < 4096:
+        return data.count(b"\n")
     whole, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(int(np.count_nonzero(whole[at : at + step] == _LINE_FEED)) for at in range(0, len(whole), step))
 

@@ -62,6 +62,10 @@ class Parsed:
     def __len__(self) -> int:
         return self.rows.num_rows + len(self.rejections)
 
+    def naming_its_origin(self) -> "Parsed":
+        named = [it._replace(reason=f"{it.reason} (in {self.origin})") for it in self.rejections]
+        return replace(self, rejections=named) if self.origin else self
+
     def numbered_after(self, position: int) -> tuple[Batch, Batch]:
         """Rows and rejections as batches. Both count towards position, so `row` is a record's place in the file."""
         positions = np.arange(position + 1, position + 1 + len(self))
