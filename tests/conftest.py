@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import sized
+from tests.postgres import Server, programs
 from workbench.core.base.kernels import load_kernels
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -81,6 +82,21 @@ def server(monkeypatch):
         yield it
         it.may_answer.set()
         it.shutdown()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    pytest.importorskip("psycopg")
+    if not programs():
+        pytest.skip("PostgreSQL's server is not installed")
+    with Server() as it:
+        yield it
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """An empty database."""
+    return postgres_server.new_database()
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """What every box promises. A new box must add a case in tests/cases."""
 
 import re
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +38,9 @@ every_case = pytest.mark.parametrize(
 
 def written(path):
     """Alerts say when they were sent, and a history begins a new file at each run."""
+    if path.suffix == ".db":
+        with closing(sqlite3.connect(path)) as database:
+            return sorted(map(repr, database.execute("SELECT * FROM it")))
     if path.is_dir():
         rows = [row for each in path.glob("archive/*") for row in pq.read_table(each).to_pylist()]
         return repr(sorted(rows, key=lambda row: row["row"])).strip("[]")
@@ -211,7 +216,7 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
     if name in ("cusum", "two_windows", "adwin"):
         boxes = {"rows": pa.table({"x": [0.0] * 2000 + [1.0] * 2000}), "it": boxes["it"]}
-    if name in ("read_file", "read_xml", "saved_model"):  # a path has no default
+    if name in ("read_file", "read_xml", "saved_model", "read_database", "write_database"):  # a path has no default
         boxes |= CASES[name](300, tmp_path)
     if name == "linear_regression":
         boxes["rows"] = table(300).select(["x", "colour", "y"])

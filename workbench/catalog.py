@@ -16,6 +16,7 @@ from workbench.core.flow.flow import Flow
 
 _HOMES = {
     "read_file": "streams.files.read_file:ReadFile",
+    "read_database": "streams.databases.read_database:ReadDatabase",
     "read_xml": "streams.sequences.read_xml:ReadXml",
     "generate_classes": "streams.generators.classes:GenerateClasses",
     "generate_sea": "streams.generators.sea:GenerateSea",
@@ -75,6 +76,7 @@ _HOMES = {
     "anomaly": "models.anomaly.anomaly:Anomaly",
     "evaluate": "models.evaluate:Evaluate",
     "write_file": "streams.writing.write_file:WriteFile",
+    "write_database": "streams.databases.write_database:WriteDatabase",
     "alert": "streams.alerts.alert:SendAlerts",
     "read_tcp": "streams.feeds.tcp:ReadTcp",
     "read_mqtt": "streams.feeds.mqtt:ReadMqtt",

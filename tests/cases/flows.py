@@ -2,6 +2,8 @@
 
 import functools
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +45,22 @@ def from_file(rows, folder):
     lines = ("x,oops,extra" if row % 97 == 50 else f"{row / 8},v{row % 7}" for row in range(rows))
     (folder / "in.csv").write_text("\n".join(["number,text", *lines]))
     return {"it": box("read_file", path="in.csv")}
+
+
+def from_database(rows, folder):
+    (folder / "in.db").unlink(missing_ok=True)
+    with closing(sqlite3.connect(folder / "in.db")) as database, database:
+        database.execute("CREATE TABLE t (number REAL, text TEXT)")
+        database.executemany("INSERT INTO t VALUES (?, ?)", ((row / 8, f"v{row % 7}") for row in range(rows)))
+    return {"it": box("read_database", url="sqlite:///in.db")}
+
+
+def to_database(**using):
+    def flow(rows, folder):
+        (folder / "out.db").unlink(missing_ok=True)
+        return on_table(("it", box("write_database", "rows", url="sqlite:///out.db", **using)))(rows, folder)
+
+    return flow
 
 
 def thinned(name, rows):

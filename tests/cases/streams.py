@@ -2,12 +2,14 @@ from tests.cases.flows import (
     MEASURES,
     MINUTES,
     alerting,
+    from_database,
     from_file,
     in_time,
     on_baskets,
     on_both,
     on_table,
     remembering,
+    to_database,
     two_in_time,
     with_table,
 )
@@ -23,6 +25,7 @@ def with_query(query):
 
 CASES = {
     "read_file": from_file,
+    "read_database": from_database,
     "generate_classes": lambda rows, _: {"it": box("generate_classes", rows=rows, drift=100, drift_width=30)},
     "generate_sea": lambda rows, _: {"it": box("generate_sea", rows=rows, drift=100, drift_width=30)},
     "generate_agrawal": lambda rows, _: {"it": box("generate_agrawal", rows=rows, drift=100, drift_width=30)},
@@ -66,6 +69,8 @@ CASES = {
     "baskets by key": on_table(("it", box("baskets", "rows", key="y", item="class", within=20))),
     "baskets whose keys recur": on_table(("it", box("baskets", "rows", key="colour", item="class", within=200))),
     "baskets of rows": on_table(("it", box("baskets", "rows", columns=["colour", "class"], values="categories"))),
+    "write_database": to_database(),
+    "write_database by key": to_database(key=["colour", "class"]),
     "write_file arff": on_table(("it", box("write_file", "rows", path="out.arff"))),
     "write_file csv": on_table(("it", box("write_file", "rows", path="out.csv"))),
     "write_file jsonl": on_baskets(("it", box("write_file", "rows", path="out.jsonl"))),

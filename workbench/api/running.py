@@ -136,6 +136,7 @@ class TappedFlow:
         taps = {name: BoxSpec("to the caller", stream) for name, stream in self._taps.items()}
         flow = replace(self._flow, boxes={**self._flow.boxes, **taps})
         catalog = {**self._catalog, "to the caller": Tap} if taps else self._catalog
+        flow = self._stranger.restrained(flow, catalog) if self._stranger else flow
         return Run(flow, catalog, batch_rows=self._batch_rows, takes_edits=False, **options)
 
     def _judged(self, last: Snapshot, *, keep_going: bool) -> Snapshot:

@@ -30,11 +30,15 @@ def stranger_in(flow: Flow, path: Path, as_set: Flow) -> Stranger | None:
     return Stranger(path.absolute(), tuple(chosen))
 
 
+def restrained(flow: Flow, stranger: Stranger | None) -> Flow:
+    return stranger.restrained(flow, catalog_of(flow)) if stranger else flow
+
+
 def ask(flow: Flow, stranger: Stranger) -> None:
     """At a terminal, ask for any leave that the flow lacks. Raises FlowError if the answer is no."""
     if not _is_attended():
         return
-    plan = _plan(flow)
+    plan = _plan(restrained(flow, stranger))
     if not plan.problems and (asked := stranger.wants(plan)):
         print(trust.QUESTION, *(f"  {plain(line)}" for line in asked.values()), sep="\n")
         try:
@@ -49,7 +53,7 @@ def ask(flow: Flow, stranger: Stranger) -> None:
 
 def grant(flow: Flow, stranger: Stranger | None, path: Path) -> None:
     """`workbench trust`."""
-    asked, harmless = (stranger or Stranger(path)).reach(_plan(flow).checked())
+    asked, harmless = (stranger or Stranger(path)).reach(_plan(restrained(flow, stranger)).checked())
     trust.allow(path, [*asked, *harmless])
     lines = ["It now has leave for this:", *(f"  {plain(line)}" for line in asked.values())]
     print("\n".join(lines) if asked else "It does nothing that needs leave.")

@@ -86,9 +86,11 @@ def _dispatch(arguments: list[str]) -> int:
         leave.grant(flow, stranger, path)
         return 0
     if options.command == "check":
-        return commands.check(flow)
+        return commands.check(leave.restrained(flow, stranger))
     if stranger:
         leave.ask(flow, stranger)
+    if flow.from_archive:
+        flow = leave.restrained(flow, stranger)
     terms = flow.with_k(options.k).terms
     terms = terms._replace(
         policy=Policy(options.policy or terms.policy),

@@ -19,6 +19,11 @@ FLOWS = {
 }
 
 IDLE = {
+    **dict.fromkeys(
+        ["read database: seen", "followed rows: floor", "followed rows: rows", "write database: held"],
+        "only a live source has any; shown in test_databases.py",
+    ),
+    "write database: run": "it matters only after rows that no checkpoint has; shown in test_databases.py",
     "aggregate: unshown": "It counts only beyond 10,000 rows of reports",
     "basket trial: wide": "A trial outlasts a scene, so streams/test_guessed_keys.py resumes after one",
     "basket trial: has_failed": "Likewise",

@@ -30,6 +30,13 @@ def with_variables(written: str, field: str) -> str:
     return re.sub(r"\$\{(\w+)\}", value, written)
 
 
+def file_in(address: str) -> str | None:
+    """The path in a database's address, if that is sqlite:///PATH or just a path."""
+    if address.startswith("sqlite:///"):
+        return address.removeprefix("sqlite:///")
+    return None if ":" in address[2:] or "=" in address or re.fullmatch(r"\$\{\w+\}", address) else address
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -104,6 +104,10 @@ class Stopped(BaseException):
     """The run was stopped before its first row. This is no fault of a box, so nothing must take it for one."""
 
 
+Servers = Literal["any", "local", "none"]
+"""Those that a box's constructor may connect to. It runs before a stranger's flow has been asked about."""
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a box stands in its flow. `sources` names the source behind each input; `wired`, the outputs in use.
@@ -119,6 +123,7 @@ class Site:
     wired: frozenset[str] = frozenset()
     occasion: Occasion = RUN
     first_rows: Callable[[str], pa.Table | None] = field(default=lambda port: None, compare=False)
+    may_connect: Servers = "any"
 
     @property
     def has_one_source(self) -> bool:

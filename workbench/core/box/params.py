@@ -46,6 +46,7 @@ class _Hints:
     unit: str
     null: str
     role: Role | None
+    or_file: Role | None
     holds: Contents
     box_type: type | None
     settings_of: str
@@ -69,6 +70,7 @@ def param(
     most: float | None = None,
     null: str = "",
     role: Role | None = None,
+    or_file: Role | None = None,
     holds: Contents = "table",
     box_type: type | None = None,
     settings_of: str = "",
@@ -83,13 +85,27 @@ def param(
     A path `holds` some kind of file. With `box_type`, the value names a box of that type, and another parameter may
     hold the `settings_of` that one.
     An `address` may name variables, and is a secret if it holds a password. A `secret address` or a `password` is
-    always one; see `secrets.py`.
+    always one; see `secrets.py`. A database's address that names a file has the role `or_file` instead.
     Text may have several `lines`. The form folds `rare` parameters away until one is set. A `live` one can
     change without restarting its box.
     """
     or_auto = default == AUTO
     hints = _Hints(
-        unit, null, role, holds, box_type, settings_of, lines, rare, live, or_duration, or_auto, least, above, most
+        unit,
+        null,
+        role,
+        or_file,
+        holds,
+        box_type,
+        settings_of,
+        lines,
+        rare,
+        live,
+        or_duration,
+        or_auto,
+        least,
+        above,
+        most,
     )
     field = pydantic.Field(default, description=help)
     field.metadata += [hints, pydantic.AfterValidator(functools.partial(_within_limits, hints))]
@@ -192,6 +208,7 @@ class Parameter:
     unit: str
     null: str
     role: Role | None
+    or_file: Role | None
     holds: Contents
     box_type: builtins.type | None
     settings_of: str
@@ -291,6 +308,7 @@ def describe(model: type[Params]) -> dict[str, Parameter]:
             unit=hints.unit,
             null=hints.null,
             role=hints.role,
+            or_file=hints.or_file,
             holds=hints.holds,
             box_type=hints.box_type,
             settings_of=hints.settings_of,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.core.base.errors import BoxError, FlowError, Problem
-from workbench.core.box.roles import Claim, ReadsFiles, Recovers, WritesFiles, as_role
+from workbench.core.box.roles import Claim, Connects, ReadsFiles, Recovers, WritesFiles, as_role
 from workbench.core.box.source import Source
 from workbench.core.checkpoints.store import Head
 from workbench.core.engine.node import Node
@@ -111,6 +111,8 @@ def _sources(node: Node) -> list[Source[Any]]:
 def _output_of(node: Node) -> str:
     """Its name from the flow's folder, which may be moved."""
     writer = as_role(node.box, WritesFiles)
+    if not writer.writes:
+        return as_role(node.box, Connects).uses[-1].removeprefix("writes ")
     path = os.path.relpath(writer.writes[0], node.box.site.folder)
     return path if writer.table is None else f'table "{writer.table}" of {path}'
 

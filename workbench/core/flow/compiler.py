@@ -220,7 +220,8 @@ def _build(name: str, plan: Plan, occasion: Occasion) -> None:
     wired = frozenset(plan.wired_outputs.get(name, ()))
     sources = {port: _source_behind(source, plan) for port, (source, _) in wiring.items()}
     behind = {port: plan.boxes[source] for port, source in sources.items()}
-    site = Site(name, flow.folder, catalog, inputs, sources, wired, occasion, functools.partial(_first_rows, behind))
+    first_rows = functools.partial(_first_rows, behind)
+    site = Site(name, flow.folder, catalog, inputs, sources, wired, occasion, first_rows, flow.may_connect)
     box = plan.boxes[name] = plan.make(type_to_build(box_type, params, site), params, site)
     plan.wiring[name] = wiring | {
         port: flow.resolve(stream, catalog) for port, stream in as_role(box, ReadsUpstream).extra_inputs.items()

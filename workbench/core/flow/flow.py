@@ -7,9 +7,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from workbench.core.base.addresses import file_in
 from workbench.core.base.errors import FlowError
 from workbench.core.base.graph import Graph
-from workbench.core.box.box import Catalog
+from workbench.core.box.box import Catalog, Servers
 from workbench.core.box.params import Parameter, describe
 
 MAX_BOXES = 2_000
@@ -120,6 +121,8 @@ class Flow:
     model_types: Mapping[str, Composite | str] = field(default_factory=dict)
     from_archive: bool = False
     """It was packed for sharing, so a run with nobody to ask takes it for a stranger's."""
+    may_connect: Servers = field(default="any", compare=False, repr=False)
+    """This is not saved. See `Stranger.restrained`."""
 
     def arrows(self, catalog: Catalog) -> Iterator[Arrow]:
         """Every wire as written, with default ports spelt out where the box is known."""
@@ -144,6 +147,8 @@ class Flow:
                 continue
             for parameter in describe(catalog[spec.run].params_model).values():
                 path = spec.using.get(parameter.name)
+                if parameter.or_file and isinstance(path, str) and (file := file_in(path)):
+                    parameter, path = replace(parameter, role=parameter.or_file), file
                 if parameter.is_file and isinstance(path, str) and path and path.isprintable():
                     yield name, parameter, path
 

@@ -6,15 +6,17 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.base import settings
 from workbench.core.base.errors import BoxError, FlowError
-from workbench.core.box.box import Site
+from workbench.core.box.box import Catalog, Site
 from workbench.core.box.roles import Connects, ReadsFiles, WritesFiles, as_role
 from workbench.core.box.secrets import UNENCRYPTED
 from workbench.core.flow.compiler import Plan
+from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.flow_file import to_json
 
@@ -44,6 +46,13 @@ class Stranger(NamedTuple):
         with suppress(FlowError):
             allow(self.path, harmless)  # so that it may replace what it has itself written
         return {}
+
+    def restrained(self, flow: Flow, catalog: Catalog) -> Flow:
+        """The flow, such that compiling it sends nothing to a server that it has no leave for."""
+        with suppress(FlowError):  # it will not compile either
+            if is_allowed(self.path, _logins(expand(flow, catalog).flow)):
+                return flow
+        return replace(flow, may_connect="none" if flow.from_archive else "local")
 
     def admit(self, plan: Plan) -> nullcontext[None]:
         """The `admit` of a run that has nobody to ask. Only a flow from an archive is surely not the user's own."""
@@ -85,6 +94,7 @@ class Stranger(NamedTuple):
                 else:
                     more = " and other files" if len(files) > 1 else ""
                     reads[f"read {files[0]}"] = f"{name} reads {files[0]}{more}"
+        harmless += _logins(plan.flow)
         return asked | (reads if carries_off or plan.flow.from_archive else {}), harmless
 
 
@@ -99,6 +109,15 @@ def is_allowed(flow_path: Path | None, keys: Iterable[str]) -> bool:
 def allow(flow_path: Path | None, keys: Iterable[str]) -> None:
     """Raises FlowError."""
     _record(_leave(flow_path, key) for key in keys)
+
+
+def _logins(flow: Flow) -> list[str]:
+    """A key for each box that might connect as it is compiled. These are recorded once the whole flow has leave."""
+    return [
+        f"connect {it.run} {[it.using['url'], it.using.get('password')]}"
+        for it in flow.boxes.values()
+        if "url" in it.using
+    ]
 
 
 def _named_paths(plan: Plan) -> dict[tuple[str, str | None], list[Path]]:

@@ -12,6 +12,7 @@ STARTERS = ("read_file", "verticalize", "naive_bayes", "bagging", "swim", "items
 _CLASSIFIER = "classifier classification predict prediction supervised"
 TITLES = {
     "read_file": ("Read a file", "open load import data csv tsv excel xlsx spreadsheet json parquet arff sqlite log"),
+    "read_database": ("Read a database", "postgresql postgres sqlite sql table query follow live"),
     "read_xml": ("Read XML", "open load import tags"),
     "generate_classes": ("Labelled rows", "synthetic"),
     "generate_sea": ("SEA concepts", "synthetic"),
@@ -71,6 +72,7 @@ TITLES = {
     "anomaly": ("Anomalies", "outliers detection detector novelty unusual odd fraud spikes"),
     "evaluate": ("Evaluate", "accuracy precision recall f1 auc roc kappa confusion matrix score metrics prequential"),
     "write_file": ("Write a file", "save export output sink csv excel xlsx json parquet arff sqlite"),
+    "write_database": ("Write a database", "postgresql postgres sqlite sql table insert upsert sink"),
     "alert": ("Alert", "alarm notify notification warn threshold"),
     "read_tcp": ("Read TCP", "socket network live listen"),
     "read_mqtt": ("Read MQTT", "iot sensors broker subscribe live"),

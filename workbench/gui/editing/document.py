@@ -91,6 +91,10 @@ class FlowDocument(QObject):
     def stranger(self) -> trust.Stranger | None:
         return trust.Stranger(self.path, self._located) if self.is_foreign else None
 
+    def restrained(self, flow: Flow) -> Flow:
+        """A version of the flow, as it may be compiled."""
+        return self.stranger.restrained(flow, self.catalog) if self.stranger else flow
+
     @property
     def text(self) -> str:
         """The flow as MMDL: the analyst's own text, for as long as that describes the flow."""
@@ -227,7 +231,7 @@ class FlowDocument(QObject):
         self._checks += 1
         self.is_checked = False
         if not self._is_closed:
-            self._checker.submit(self._check, self._checks, self.flow, self._previewed)
+            self._checker.submit(self._check, self._checks, self.restrained(self.flow), self._previewed)
 
     def preview(self, box: str | None) -> None:
         """Have the findings include this source's first rows."""

@@ -116,7 +116,7 @@ class RunControls(QToolBar):
             self.ran, self._is_afresh = self._document.version, afresh
             self._admission = Admission(self._document)
             self._run = new_run(
-                without_strays(self.ran.flow),
+                self._document.restrained(without_strays(self.ran.flow)),
                 self._document.catalog,
                 self.setup.cluster,
                 checkpoints=self.setup.checkpoints(afresh=afresh),

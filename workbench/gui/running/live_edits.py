@@ -43,7 +43,8 @@ class LiveEdits:
         if document.changed_since(ran):
             self._sent, self._count = _under_old_names(document, ran), self._count + 1
             self._sent_at = time.perf_counter()
-            self._run.edit(_without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting}), document.catalog)
+            flow = _without_new_strays(self._sent.flow, {*snapshot.boxes, *snapshot.waiting})
+            self._run.edit(document.restrained(flow), document.catalog)
 
     def outcome(self, snapshot: Snapshot) -> Version | None:
         """The flow that now runs, if this snapshot is the first to show it."""

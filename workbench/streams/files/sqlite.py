@@ -30,11 +30,11 @@ _SAMPLE_ROWS = 1000
 _BLOCK_CELLS = 100_000
 _CHECKED_CELLS = 1_000_000
 _BYTES_A_SECOND = 5_000_000
-_TYPES = {declared: column_type for column_type, declared in SQLITE_TYPES.items()}
+DECLARED_TYPES = {declared: column_type for column_type, declared in SQLITE_TYPES.items()}
 
 
 @dataclass(kw_only=True)
-class _Rows(Table):
+class StoredRows(Table):
     """SQLite lets any column hold anything, so a `declared` type is believed only if every kind of value fits it."""
 
     declared: Mapping[str, pa.DataType | None]
@@ -95,13 +95,15 @@ class Databases(Tables):
             self.choices["table"] = tables = [name for (name,) in listed if not name.startswith("sqlite_")]
             self._name = _chosen(table, tables, path)
             self._checked_rows = -1
-            _try_first(path, self._name)
+            try_first(path, self._name)
             query = "SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden != 1"
-            declared = {name: _TYPES.get(stated.upper()) for name, stated in database.execute(query, [self._name])}
+            declared = {
+                name: DECLARED_TYPES.get(stated.upper()) for name, stated in database.execute(query, [self._name])
+            }
         others = [name for name in tables if name != self._name]
         self.findings.add(f'SQLite table "{self._name}"', format="sqlite", table=self._name)
         self.findings.add(f"not {listing(others)} (set table to choose)" if others and table is None else "")
-        self.layout = _Rows.untyped(
+        self.layout = StoredRows.untyped(
             list(declared),
             options=options,
             findings=self.findings,
@@ -115,7 +117,7 @@ class Databases(Tables):
 
     def surveyed(self, files: Files, site: Site) -> Survey:
         """Of rows that SQLite has to work out, a check reads only those that it has tried."""
-        if not site.occasion.is_check or not [path for path in files.values() if _try_first(path, self._name)]:
+        if not site.occasion.is_check or not [path for path in files.values() if try_first(path, self._name)]:
             return super().surveyed(files, site)
         self._checked_rows = _checked_rows(self.layout.width)
         found, self._checked_rows = super().surveyed(files, site), -1
@@ -141,21 +143,26 @@ def _length(database: sqlite3.Connection, table: str) -> int | None:
     return database.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
 
 
-def _try_first(path: Path, table: str) -> bool:
+def try_first(path: Path, table: str, query: str | None = None) -> bool:
     """Whether a table's rows are worked out, as a view's are. A check refuses those that are too costly, or endless."""
     with _connected(path) as database:
         is_stored = database.execute("SELECT 1 FROM sqlite_master WHERE name = ? AND rootpage", [table]).fetchone()
         generated = "SELECT 1 FROM pragma_table_xinfo(?) WHERE hidden = 2"
-        if is_stored and not database.execute(generated, [table]).fetchone():
+        if is_stored and query is None and not database.execute(generated, [table]).fetchone():
             return False
     try:
-        trial(_work_out, path, table, more_seconds=min(path.stat().st_size / _BYTES_A_SECOND, 60))
+        trial(
+            _work_out,
+            path,
+            quoted(table) if query is None else f"({query}\n)",
+            more_seconds=min(path.stat().st_size / _BYTES_A_SECOND, 60),
+        )
     except TooCostly as cost:
-        raise BoxError(f'working out "{table}" of {path.name} takes {cost}', "table") from None
+        raise BoxError(f'working out "{table}" of {path.name} takes {cost}', "query" if query else "table") from None
     return True
 
 
-def _work_out(path: Path, table: str) -> None:
+def _work_out(path: Path, source: str) -> None:
     """The rows that a check may read. Only a recursive view can be endless, so only that is gone through."""
     actions = set[int]()
 
@@ -165,10 +172,10 @@ def _work_out(path: Path, table: str) -> None:
 
     with _connected(path) as database:
         database.set_authorizer(note)
-        cursor = database.execute(f"SELECT * FROM {quoted(table)}")
+        cursor = database.execute(f"SELECT * FROM {source}")
         marshal.dumps(cursor.fetchmany(_checked_rows(len(cursor.description))))  # a check holds them twice as well
         if sqlite3.SQLITE_RECURSIVE in actions:
-            database.execute(f"SELECT count(*) FROM {quoted(table)}").fetchall()
+            database.execute(f"SELECT count(*) FROM {source}").fetchall()
 
 
 def _checked_rows(width: int) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import re
 import secrets
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -31,6 +32,14 @@ def length_of(path: Path, table: str) -> int:
         return 0
     with closing(sqlite3.connect(path)) as connection:
         return connection.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
+
+
+def records_of(rows: pa.RecordBatch) -> Iterator[tuple[object, ...]]:
+    """With the values that SQLite is to store."""
+    columns = (
+        c if is_number(c.type) or c.type in (pa.bool_(), pa.string()) else lines.cell_texts(c) for c in rows.columns
+    )
+    return zip(*(column.to_pylist() for column in columns), strict=True)
 
 
 class Database(Shelf):
@@ -192,12 +201,9 @@ class _TableWriter(Writer):
         self._connection, self._insert = connection, insert
 
     def write(self, rows: pa.RecordBatch) -> None:
-        columns = [
-            c if is_number(c.type) or c.type in (pa.bool_(), pa.string()) else lines.cell_texts(c) for c in rows.columns
-        ]
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            self._connection.executemany(self._insert, zip(*(column.to_pylist() for column in columns), strict=True))
+            self._connection.executemany(self._insert, records_of(rows))
 
     def seal(self) -> None:
         """Every batch has been committed."""

@@ -1,0 +1,1 @@
+"""The boxes that read and write tables of PostgreSQL and SQLite."""
