@@ -184,6 +184,15 @@ def test_following_gives_each_row_once_though_keys_tie_or_come_late_and_rows_cha
     assert len(flow["it"]) == 6
 
 
+@slow
+def test_a_window_of_time_closes_while_a_followed_table_is_quiet(tmp_path):
+    (db := SqliteFile(tmp_path / "it.db")).run("CREATE TABLE t AS SELECT 1 AS id UNION SELECT 2")
+    with running(
+        reading(db, follow="id") | {"sums": box("aggregate", "it", columns="id", measures=["sum"], window="100 ms")}
+    ) as flow:
+        assert flow.until_rows("sums", 1)["id_sum"].to_pylist() == [3]
+
+
 def test_following_resumes_among_rows_that_tie_and_finds_one_that_came_late_meanwhile(db, tmp_path, monkeypatch):
     monkeypatch.setattr(read_database, "LEAST_KEPT", 4)
     db.run("CREATE TABLE t (at timestamp, id integer)")

@@ -96,8 +96,14 @@ class Page(NamedTuple):
     spare: Key | None
 
 
+NO_PAGE = Page([], None, None)
+
+
 class Follower:
-    """The looks that one connection takes. `seen` must have each page before the next is asked for."""
+    """The looks that one connection takes. `seen` must have each page before the next is asked for.
+
+    An empty page means that there is no row to wait for.
+    """
 
     def __init__(
         self, session: Session, selection: Selection, column: str, seen: Seen, say: Callable[[str], object]
@@ -119,6 +125,8 @@ class Follower:
                 settled = None if self._settled is None else min(self._settled, records[-1][-1])
                 yield Page(records, settled, None if is_written else records[-1][-1])
             else:
+                if not self._overdue:
+                    yield NO_PAGE
                 closing.wait(max(_POLL_SECONDS, _REST * (time.perf_counter() - began)))
 
     def _look(self, closing: threading.Event) -> list[Record]:

@@ -25,7 +25,16 @@ from workbench.core.box.source import Source
 from workbench.core.rows.batch import Batch, Kind
 from workbench.core.rows.columns import is_time, require, table_stream
 from workbench.streams.conventions import digest
-from workbench.streams.databases.following import LEAST_KEPT, MOST_KEPT, ROW_BYTES, Follower, Page, Seen, row_digest
+from workbench.streams.databases.following import (
+    LEAST_KEPT,
+    MOST_KEPT,
+    NO_PAGE,
+    ROW_BYTES,
+    Follower,
+    Page,
+    Seen,
+    row_digest,
+)
 from workbench.streams.databases.params import DatabaseParams, url_param
 from workbench.streams.databases.postgres import PASSWORD
 from workbench.streams.databases.session import Lost, Record, Selection, Session
@@ -35,7 +44,6 @@ T = TypeVar("T")
 
 CHECK_SECONDS = 8.0
 _RETRY_SECONDS = 0.5
-_NO_PAGE = Page([], None, None)
 
 
 class ReadDatabaseParams(DatabaseParams, PacedParams):
@@ -47,6 +55,9 @@ class ReadDatabaseParams(DatabaseParams, PacedParams):
         None, "A column that grows, such as an id or a time, by which to wait for new rows.", null="no", role="offered"
     )
     time: str | None = param(None, "The column with each row's time.", null="guess", role="offered", rare=True)
+    clock: bool = param(
+        True, "Followed rows without dates go by their arrival, and windows of time close while none come.", rare=True
+    )
 
 
 @stateful("read database")
@@ -72,6 +83,7 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
     _rows: Annotated[pa.RecordBatch | None, UNSAVED]
     _given: Annotated[int, UNSAVED]
     _arrived: Annotated[float, UNSAVED]
+    _heartbeat: Annotated[int, UNSAVED]
 
     def __init__(self, params: ReadDatabaseParams, site: Site) -> None:
         super().__init__(params, site)
@@ -84,7 +96,8 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
         self.uses = [] if database.file else [*database.uses, f"reads from {database.address}"]
         self.reads = [database.file] if database.file else []
         self._position, self._sum, self._seen = 0, 0, Seen()
-        self._page, self._rows, self._given, self._arrived = _NO_PAGE, None, 0, 0.0
+        self._page, self._rows, self._given, self._arrived = NO_PAGE, None, 0, 0.0
+        self._heartbeat, self._has_new_readers = 0, False
         self._selection: Selection | None = None
         self._session: Session | None = None
         self._looking: Session | None = None
@@ -153,6 +166,8 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
         require(replace(stream, name=self._database.address), [column] if column else [], "time")
         if column and not is_time(selection.schema.field(column).type):
             raise BoxError(f'column "{column}" cannot be the time, because it is not read as dates', "time")
+        if self.live and self.params.clock and not any(map(is_time, selection.schema.types)):
+            stream = replace(stream, hidden_time=pa.timestamp("us", "UTC"), by_arrival=True)
         self.choices |= dict.fromkeys(("follow", "time"), selection.schema.names)
         self.notes.pop("columns", None)
         self._selection, self.streams = selection, {"rows": stream}
@@ -235,11 +250,16 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
             self.link = "connected"
             self._say("")
             for page in follower.pages(self._closing):
-                self._is_taken.clear()
-                self._arrived, self._page = time.perf_counter(), page
-                self.wake()
-                if not self._closing.is_set():
-                    self._is_taken.wait()
+                self._arrived = time.perf_counter()
+                if page.records:
+                    self._is_taken.clear()
+                    self._page, self._heartbeat = page, 0
+                    self.wake()
+                    if not self._closing.is_set():
+                        self._is_taken.wait()
+                elif self.gives_heartbeats and self.params.clock:
+                    self._heartbeat = time.time_ns() // 1000
+                    self.wake()
 
     def _say(self, trouble: str) -> None:
         if trouble:
@@ -250,13 +270,23 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
     def ready_at(self, now: float) -> float:
         if self._selection is not None and not self.streams:
             self._announce(self._selection)
+            self._has_new_readers = self.recovery is not None
         if self._failure is not None:
             raise self._failure
         if not self.live:
             return 0.0
-        return max(0.0, now - (time.perf_counter() - self._arrived)) if self._page.records else math.inf
+        is_ready = self._page.records or self._heartbeat
+        return max(0.0, now - (time.perf_counter() - self._arrived)) if is_ready else math.inf
+
+    def take_heartbeat(self) -> int:
+        heartbeat, self._heartbeat = self._heartbeat, 0
+        return heartbeat
 
     def read(self, limit: int) -> Batches | None:
+        """Boxes that have just been built are saved before their first row, so that a resume can take that back."""
+        if self._has_new_readers:
+            self._has_new_readers, self.asks_for_checkpoint = False, True
+            return {}
         if not (self._page.records if self.live else self._turn_page()):
             return {} if self.live else None
         assert self._selection is not None
@@ -265,7 +295,8 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
             for column in misfits:
                 self.notes[f"misfits in {column}"] = f'Values that do not fit the type of "{column}" are missing.'
         rows = self._rows.slice(self._given, limit)
-        batch = Batch(rows, np.arange(len(rows)) + self._position + 1)
+        times = np.full(len(rows), time.time_ns() // 1000) if self.streams["rows"].by_arrival else None
+        batch = Batch(rows, np.arange(len(rows)) + self._position + 1, time=times)
         self._take(limit)
         return {"rows": batch}
 
@@ -282,7 +313,7 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
         if self._given == len(page.records):
             self._seen.forget(page.settled, LEAST_KEPT)
             self._seen.forget(page.spare, MOST_KEPT)
-            self._page, self._rows, self._given = _NO_PAGE, None, 0
+            self._page, self._rows, self._given = NO_PAGE, None, 0
             self._is_taken.set()
 
     def interrupt(self) -> None:
