@@ -64,7 +64,8 @@ def server(monkeypatch):
             it.posts.append((self.path, self.headers["Content-Type"], body))
             it.may_answer.wait(10)
             self.send_response(it.statuses.pop(0) if it.statuses else 200)
-            self.send_header("Location", "/elsewhere")
+            for name, value in it.headers.items():
+                self.send_header(name, value)
             self.end_headers()
 
         def log_message(self, *_):
@@ -77,6 +78,7 @@ def server(monkeypatch):
             threading.Event(),
             f"http://127.0.0.1:{it.server_port}",
         )
+        it.headers = {"Location": "/elsewhere"}
         it.may_answer.set()
         threading.Thread(target=it.serve_forever, args=(0.01,)).start()
         yield it

@@ -80,9 +80,9 @@ _HOMES = {
     "alert": "streams.alerts.alert:SendAlerts",
     "read_tcp": "streams.feeds.tcp:ReadTcp",
     "read_mqtt": "streams.feeds.mqtt:ReadMqtt",
-    "read_kafka": "streams.feeds.kafka:ReadKafka",
+    "read_kafka": "streams.feeds.kafka.reading:ReadKafka",
     "write_mqtt": "streams.feeds.mqtt:WriteMqtt",
-    "write_kafka": "streams.feeds.kafka:WriteKafka",
+    "write_kafka": "streams.feeds.kafka.writing:WriteKafka",
 }
 
 

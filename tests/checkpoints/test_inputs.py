@@ -287,7 +287,7 @@ def test_kafka_gives_each_row_once_across_a_crash(using, kafka, tmp_path):  # no
         producer.flush(10)
 
     producer, topic = pytest.importorskip("confluent_kafka").Producer({"bootstrap.servers": kafka}), f"t{len(using)}"
-    flow = logged(box("read_kafka", servers=kafka, topic=topic, **using))
+    flow = logged(box("read_kafka", servers=kafka, topic=topic, fields="the first", **using))
     produce(range(10))
     with live(tmp_path, flow) as first:
         until_written(first, tmp_path, 9)

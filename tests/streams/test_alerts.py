@@ -1,10 +1,15 @@
 import csv
 import json
+import time
+from email.utils import formatdate
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, run, running, send, timed
+from workbench.streams.alerts import payloads
+from workbench.streams.feeds import web
 
 HEAT = timed([0, 10, 20, 59, 60, 61, 200], room=list("abaabab"), temp=[50, 51, 20, 52, 53, 54, None])
 
@@ -87,6 +92,54 @@ def test_an_alert_that_cannot_be_delivered_is_reported_and_the_run_goes_on(serve
     why = f"did not reach the webhook: {server.address} answered {statuses[0]}"
     assert len(server.posts) == posts and outcome.box("it").notes["the webhook"] == f"1 alert {why}."
     assert alerts(outcome)[-1] == f"an alert {why}"
+
+
+def test_a_webhook_is_tried_as_often_as_it_asks_and_not_before(server):
+    server.statuses, server.headers = [429] * 5, {"Retry-After": "0"}
+    boxes = {"rows": HEAT[:1], "it": box("alert", "rows", webhook=server.address)}
+    assert "the webhook" not in run(boxes).box("it").notes and len(server.posts) == 6
+    server.statuses, server.headers = [503], {"Retry-After": "600"}
+    with running(boxes) as flow:
+        flow.until(lambda: len(server.posts) == 7)
+        flow.idle(0.1)
+    assert len(server.posts) == 7
+
+
+def test_retry_after_may_be_a_date_or_nonsense(server):
+    def seconds(header):
+        server.statuses, server.headers = [429], {"Retry-After": header}
+        with pytest.raises(web.Transient) as caught:
+            web.request(server.address, {}, b"{}")
+        return caught.value.seconds
+
+    assert 500 < seconds(formatdate(time.time() + 600, usegmt=True)) <= 600 and seconds(formatdate(0)) == 0
+    assert [seconds(it) for it in ("soon", "-1", "nan", "1.5")] == [None, None, None, 1.5]
+
+
+def test_text_stays_text_in_slack_and_teams(server):
+    for format in ("slack", "teams"):
+        it = box("alert", "rows", message="{a}", webhook=server.address, webhook_format=format)
+        run({"rows": pa.table({"a": ["<!channel> & [*b*](c)"]}), "it": it})
+    slack, teams = (body for *_, body in server.posts)
+    escaped = "it: &lt;!channel&gt; &amp; [*b*](c)"
+    assert (slack["text"], slack["mrkdwn"]) == (escaped, False)
+    assert [it["text"] for it in slack["blocks"]] == [{"type": "plain_text", "text": escaped, "emoji": False}]
+    (attachment,) = teams["attachments"]
+    assert (teams["type"], attachment["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    assert attachment["content"]["body"][0]["inlines"] == [{"type": "TextRun", "text": "it: <!channel> & [*b*](c)"}]
+
+
+@pytest.mark.parametrize(
+    ("place", "format"),
+    [
+        ("hooks.slack.com/services/T/B/x", "slack"),
+        ("hooks.slack.com/triggers/T/1/x", "json"),
+        ("a.1.environment.api.powerplatform.com:443/powerautomate/x", "teams"),
+        ("example.org/a.webhook.office.com/x", "json"),
+    ],
+)
+def test_the_format_of_a_webhook_is_guessed_from_its_address(place, format):
+    assert payloads.format_for(urlsplit(f"https://{place}")) == format
 
 
 def test_a_webhook_that_hangs_holds_up_neither_the_flow_nor_stop(server):

@@ -37,6 +37,7 @@ IDLE |= {
 _SHOWN_ELSEWHERE = {
     "test_feed_log.py": {"live input": "logged_to early", "delivery": "origins stamps", "rows read ahead": "stamps"},
     "test_feed_fields.py": {"distinct rows": "rows dropped"},
+    "test_kafka.py": {"read kafka": "checksums missed key"},
     "test_mqtt_cases.py": {"redeliveries": "by_serial by_topic retained"},
     "test_clock.py": {
         "live input": "heartbeat",

@@ -78,6 +78,27 @@ def is_down(link: str) -> bool:
     return link == "connecting" or link.endswith("retrying")
 
 
+class Delivers:
+    """The box can tell whether its rows have got to where it sends them, or are still with it.
+
+    Any other box that `has_effects` is taken to have delivered them only once it has closed.
+    """
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        return False
+
+
+class Commits:
+    """The source tells its broker which rows are safe, so it is closed after all the other boxes."""
+
+    safe_below: Callable[[], int] = staticmethod(lambda: 0)
+    """The position below which every output has the source's rows, but for any that are still queued.
+
+    It is 0 if a box after the source has failed, or has rows yet to deliver. The engine sets it before `open`.
+    """
+
+
 class Ticks:
     """The box has work to do as time passes."""
 

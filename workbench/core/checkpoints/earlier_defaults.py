@@ -48,7 +48,9 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "read_file": _READING | {"clock": False},
         "read_tcp": _FEEDS,
         "read_mqtt": _FEEDS,
-        "read_kafka": _FEEDS,
+        "read_kafka": _FEEDS | {"key": None},
+        "write_kafka": {"partitioner": "crc32"},
+        "alert": {"webhook_format": "json"},
     }
 }
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""

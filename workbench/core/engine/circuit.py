@@ -7,11 +7,23 @@ Its readers take all that it sends before anything from their new writers.
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Protocol
 
 from workbench.core.base.errors import Problem
 from workbench.core.box.box import Box, Ending
-from workbench.core.box.roles import Alerts, AnswersOnce, Sheddable, Target, WritesFiles, as_role
+from workbench.core.box.roles import (
+    Alerts,
+    AnswersOnce,
+    Commits,
+    Delivers,
+    NumbersRows,
+    Sheddable,
+    Target,
+    WritesFiles,
+    as_role,
+    has_effects,
+)
 from workbench.core.box.source import Source
 from workbench.core.engine.alerts import Watchdogs
 from workbench.core.engine.catch_up import CatchUp
@@ -53,6 +65,7 @@ class Circuit:
         self.plan, self._is_watched = plan, is_watched
         self.nodes: dict[str, Node] = {}
         self.working: list[Node] = []
+        self._is_closing = False
         self.opened: list[Node] = []
         self.failures: dict[str | None, Problem] = {}
         self._queues, self._intake, self._guard, self._peers = queues, intake, guard, peers
@@ -97,7 +110,8 @@ class Circuit:
         """If one box fails to close, the rest replace nothing. An abandoned box is left alone."""
         if self.failures and ending not in (Ending.FAILED, Ending.SUSPENDED):
             ending = Ending.FLAWED
-        for node in sorted(self.opened, key=lambda node: not as_role(node.box, WritesFiles).closes_first):
+        self._is_closing = True
+        for node in sorted(self.opened, key=_turn_to_close):
             if not self._close(node, ending) and ending not in (Ending.FAILED, Ending.SUSPENDED):
                 ending = Ending.FLAWED
         self._watchdogs.close(ending)
@@ -255,6 +269,8 @@ class Circuit:
         self.opened.append(node)
         try:
             self._prepare(node.box, node)
+            if isinstance(node.box, Commits):
+                node.box.safe_below = partial(self._safe_below, node)
             with self._guard.inside(node):
                 if node.name in self._started_by_edit and isinstance(node.box, WritesFiles):
                     others = (as_role(each.box, WritesFiles).targets for each in self.working if each is not node)
@@ -266,6 +282,21 @@ class Circuit:
         except Exception as error:
             self.fail(node, Problem.of(node.name, error))
 
+    def _safe_below(self, source: Node) -> int:
+        def is_behind(node: Node) -> bool:
+            if isinstance(node.box, Delivers) and not node.is_proxy:
+                return node.box.has_undelivered_rows
+            return has_effects(node.box) and (not self._is_closing if node.is_proxy else node in self.opened)
+
+        plan, later = self.plan, [node for node in self.working if source in node.edges.ancestors]
+        has_failed = source.name in plan.flow.boxes and plan.graph.downstream(source.name) & plan.given_up
+        if has_failed or any(node.merge.holding() or is_behind(node) for node in later):
+            return 0
+        boxes = (node.box for node in later if not (node.is_proxy or node.is_finished))
+        in_step = (it for it in boxes if {*it.site.sources.values()} == {source.name})
+        held = (it.held_from(port) for it in in_step if not as_role(it, NumbersRows).renumbers for port in it.streams)
+        return min((position for position in held if position is not None), default=END)
+
     def _close(self, node: Node, ending: Ending) -> bool:
         self.opened.remove(node)
         if node is self._guard.abandoned:
@@ -276,6 +307,8 @@ class Circuit:
             self.failures[_blamed(node)] = Problem.of(node.name, error)  # it may say where earlier rows have gone
             return False
         finally:
+            if isinstance(node.box, Commits):  # or the box would keep the run alive
+                vars(node.box).pop("safe_below", None)
             if node.meter.rows_in:
                 self._written |= as_role(node.box, WritesFiles).targets
         return True
@@ -356,6 +389,10 @@ def _end_retiring_readers(node: Node) -> None:
     for edge in node.edges.outgoing:
         if edge.node.is_retiring and not edge.is_parting and not node.is_finished:
             node.send_end(edge)
+
+
+def _turn_to_close(node: Node) -> tuple[bool, bool]:
+    return isinstance(node.box, Commits), not as_role(node.box, WritesFiles).closes_first
 
 
 def _blamed(node: Node) -> str:

@@ -16,7 +16,7 @@ from workbench.core.base.kernels import Ints, Ints2, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import Alerts, Connects, Recovers, WritesFiles
+from workbench.core.box.roles import Alerts, Connects, Delivers, Recovers, WritesFiles
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME, require
@@ -25,6 +25,7 @@ from workbench.core.rows.tail import RowTail
 from workbench.core.rows.timeline import SECOND, time_column, time_type, times_of
 from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.streams.alerts import desktop, webhook
+from workbench.streams.alerts.payloads import Format
 from workbench.streams.alerts.sender import MOST_WAITING, AlertSender
 from workbench.streams.alerts.wording import Wording
 from workbench.streams.writing import aside, lines, marks, text_writers
@@ -78,6 +79,9 @@ class AlertParams(Params):
         null="none",
         role="secret address",
     )
+    webhook_format: Format | None = param(
+        None, "Post the alert's own JSON, or a message for Slack or Teams.", null="by the address", rare=True
+    )
 
 
 @kernel
@@ -94,7 +98,7 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
 
 
 @stateful("alert")
-class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
+class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     """Tells you when a row meets a condition, or when rows stop coming.
 
     An alert always shows in the window or the terminal, and can also go to the desktop, a file and a webhook. It has
@@ -139,10 +143,12 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
                 Wording(params.message, stream, params.by + (condition.columns if condition else [])),
             )
         self._time, self._is_timed = time_column(stream), time_type(stream) is not None
-        self._webhook = None if params.webhook is None else webhook.Webhook(params.webhook)
+        self._webhook = None if params.webhook is None else webhook.Webhook(params.webhook, params.webhook_format)
         if self._webhook is not None:
             self.is_networked = True
             self.uses = [f"posts alerts to {self._webhook.origin}"]
+            if params.webhook_format is None:
+                self.guesses["webhook_format"] = self._webhook.format
         if params.desktop and (reason := desktop.why_not()):
             self.notes["the desktop"] = reason
         self._header, self._mark = b"", Mark()
@@ -278,6 +284,10 @@ class SendAlerts(Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
                 "Alerts", self._fired.take(newest_first).select(["text", "time", "row", "suppressed"]), is_result=True
             )
         ]
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        return any(sender.waiting for sender in self._senders.values())
 
     def summary(self) -> str:
         return f"fired {count(self._fired.stop, 'time')}; the cool-down suppressed {self._suppressed:,}"

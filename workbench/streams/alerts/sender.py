@@ -5,19 +5,20 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from workbench.core.base.errors import BoxError, explain
+from workbench.core.base.errors import explain
+from workbench.streams.feeds.web import Transient
 
 MOST_WAITING = 1000
+LONGEST_RETRY_SECONDS = 3600.0
 
 Message = dict[str, Any]
 
 
-class Transient(BoxError):
-    """A delivery failed in a way that may pass."""
-
-
 class AlertSender:
-    """Delivers in order. After a `Transient` error it tries again, once for each of `pauses`."""
+    """Delivers in order. After a `Transient` error it tries again, once for each of `pauses`.
+
+    If the receiver says how long to wait, it waits that long instead, as often as it is asked to, for up to an hour.
+    """
 
     def __init__(self, deliver: Callable[[Message], None], pauses: Iterable[float] = ()) -> None:
         self.failed = self.refused = 0
@@ -60,18 +61,19 @@ class AlertSender:
                 self._changed.notify_all()
 
     def _try(self, message: Message) -> bool:
-        for pause in (*self._pauses, None):
+        pauses, patience = iter(self._pauses), LONGEST_RETRY_SECONDS
+        while True:
             try:
                 self._deliver(message)
             except Exception as error:
-                self.error = explain(error)
+                self.error, pause = explain(error), None
+                if isinstance(error, Transient) and error.seconds is None:
+                    pause = next(pauses, None)
+                elif isinstance(error, Transient) and error.seconds is not None and patience > 0:
+                    pause = min(max(error.seconds, *self._pauses[:1]), LONGEST_RETRY_SECONDS)
+                    patience -= pause
                 with self._changed:
-                    if (
-                        pause is None
-                        or not isinstance(error, Transient)
-                        or self._changed.wait_for(lambda: self._is_closed, pause)
-                    ):
-                        break
+                    if pause is None or self._changed.wait_for(lambda: self._is_closed, pause):
+                        return False
             else:
                 return True
-        return False

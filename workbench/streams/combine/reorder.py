@@ -11,7 +11,7 @@ from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import ITS_TIME, HearsHeartbeats, KeepsOrder, NumbersRows, ReadsColumns
+from workbench.core.box.roles import ITS_TIME, Delivers, HearsHeartbeats, KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import (
@@ -47,7 +47,7 @@ def _upgraded(fields: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 @stateful("reorder", version=3, upgrade=_upgraded)
-class Reorder(ReadsColumns, HearsHeartbeats, KeepsOrder, NumbersRows, Box[ReorderParams]):
+class Reorder(Delivers, ReadsColumns, HearsHeartbeats, KeepsOrder, NumbersRows, Box[ReorderParams]):
     """Puts rows in order of time, so that windows of time lose no live row that comes late.
 
     It holds each row until one has come that is `lateness` newer, or a live stream has been quiet for the rest of that
@@ -121,6 +121,10 @@ class Reorder(ReadsColumns, HearsHeartbeats, KeepsOrder, NumbersRows, Box[Reorde
 
     def close(self, ending: Ending) -> None:
         self._held.clear()
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        return bool(self._held.rows or len(self._holding))
 
     def held_from(self, output: str) -> int | None:
         return self._passed + 1

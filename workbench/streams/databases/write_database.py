@@ -16,7 +16,7 @@ from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.pacing import worker_param
 from workbench.core.box.params import param
-from workbench.core.box.roles import Connects, Interruptible, Recovers, TakesAnyColumns, Ticks, WritesFiles
+from workbench.core.box.roles import Connects, Delivers, Interruptible, Recovers, TakesAnyColumns, Ticks, WritesFiles
 from workbench.core.box.secrets import password_param
 from workbench.core.rows.columns import require
 from workbench.streams.databases.params import DatabaseParams, url_param
@@ -41,7 +41,9 @@ class WriteDatabaseParams(DatabaseParams):
 
 
 @stateful("write database")
-class WriteDatabase(Connects, WritesFiles, Recovers, Ticks, Interruptible, TakesAnyColumns, Box[WriteDatabaseParams]):
+class WriteDatabase(
+    Delivers, Connects, WritesFiles, Recovers, Ticks, Interruptible, TakesAnyColumns, Box[WriteDatabaseParams]
+):
     """Adds rows to a table of PostgreSQL or SQLite, or updates them by a key.
 
     Rows from an endless or live source are committed as they come, and wait while the server is away. The same goes
@@ -157,6 +159,10 @@ class WriteDatabase(Connects, WritesFiles, Recovers, Ticks, Interruptible, Takes
                 self._forget_journal(self._target)
         finally:
             self._disconnect("closed")
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        return bool(self._held) or not self._is_direct
 
     def state_bytes(self) -> int:
         return sum(rows.nbytes for rows in self._held)

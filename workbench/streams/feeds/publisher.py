@@ -10,7 +10,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Connects, Recovers, TakesAnyColumns, Ticks
+from workbench.core.box.roles import Connects, Delivers, Recovers, TakesAnyColumns, Ticks
 from workbench.streams.writing import lines
 
 MAX_UNCONFIRMED = 10_000
@@ -36,7 +36,7 @@ P = TypeVar("P", bound=PublisherParams)
 
 
 @stateful("publisher")
-class Publisher(Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
+class Publisher(Delivers, Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
     """While the broker is away, messages wait in memory. When too many do, the flow waits with them."""
 
     family = "Feeds"
@@ -120,6 +120,10 @@ class Publisher(Connects, Ticks, Recovers, TakesAnyColumns, Box[P]):
                 self.attend(0.01)
         finally:
             self.disconnect()
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        return self.confirmed < self.sent
 
     def summary(self) -> str:
         waiting = f"; {self.sent - self.confirmed:,} not confirmed" if self.confirmed < self.sent else ""

@@ -83,7 +83,7 @@ class MakeBaskets(ReadsColumns, KeepsOrder, NumbersRows, Box[BasketsParams]):
         super().__init__(params, site)
         stream = site.inputs["rows"]
         require(stream, params.key or (), "key")
-        require(stream, filter(None, [params.item]), "item")
+        require(stream, [] if params.item is None else [params.item], "item")
         self._guessed = ""
         key, item = self._key_and_item(stream)
         self._key = key

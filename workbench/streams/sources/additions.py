@@ -27,12 +27,13 @@ class Additions:
         self.is_loose, self._options, self._of_origins = is_loose, options, of_origins
         self.parsed = read.append(pa.field("", pa.string())) if is_loose else read
         self._time = pa.timestamp("us", options.timezone or "UTC")
-        self._dates = [it.name for it in read if is_time(it.type)]
-        first = [pa.field(name, pa.string()) for name in of_origins(pa.array([], pa.string()))]
+        first = [pa.field(name, it.type) for name, it in of_origins(pa.array([], pa.string())).items()]
         last = [pa.field(options.arrival, self._time)] if options.arrival else []
         last += [other_fields()] if is_loose else []
         added = list(followed_by(list(read), first + last))[len(read) :]
         self.schema = pa.schema([*added[: len(first)], *read, *added[len(first) :]])
+        own, sent = ([it.name for it in fields if is_time(it.type)] for fields in (read, added[: len(first)]))
+        self._dates, self._adds_dates = own or sent, bool(sent or options.arrival)
         self._bookkeeping = tuple(it.name for it in added[len(first) :])
 
     def apply(self, rows: pa.RecordBatch, origins: pa.Array, stamps: Ints | None) -> pa.RecordBatch:
@@ -49,7 +50,7 @@ class Additions:
         """Rows that have no dates of their own go by their arrival."""
         require(stream, self._options.distinct, "distinct")
         stream = replace(stream, bookkeeping=self._bookkeeping)
-        if stream.time is None and len(self._dates) == 1 and self._options.arrival:
+        if stream.time is None and len(self._dates) == 1 and self._adds_dates:
             return replace(stream, time=self._dates[0])
         if stream.time is None and not self._dates and self._options.clock:
             return replace(stream, hidden_time=self._time, by_arrival=True)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, size
@@ -224,7 +225,8 @@ class Listener(Connects, NoticesRemoval, Reader[P]):
         parsed, origins, stamps = delivery
         origins = pa.repeat(text_scalar(parsed.origin), len(parsed.rows)) if origins is None else origins
         rows = self._additions.apply(parsed.rows, origins, stamps)
-        parsed = self.finished(parsed, self._timing.apply(rows, origins))
+        names = pc.replace_substring_regex(origins, r"(?s)\x00.*", "") if self.params.origin else origins
+        parsed = self.finished(parsed, self._timing.apply(rows, names))
         if self._live.distinct is not None and (repeats := self._live.distinct.repeats_in(parsed.rows)).any():
             places = np.delete(np.arange(len(parsed)), [it.place for it in parsed.rejections])
             parsed = taken(parsed, np.delete(np.arange(len(parsed)), places[repeats]))

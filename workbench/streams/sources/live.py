@@ -256,7 +256,7 @@ class Live:
             elif piece.origin == HANG_UP:
                 for origin in [origin for origin, it in self._channels.items() if not it.has_ended]:
                     self._feed(piece._replace(origin=origin, is_last=True, is_cut=True))
-            elif self._redeliveries.is_new(piece) if piece.topic else piece.data or piece.is_last or not piece.places:
+            elif (piece.data or piece.is_last) if piece.places else not piece.topic or self._redeliveries.is_new(piece):
                 self._feed(piece)
         self._make_jobs()
 

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     places: Mapping[Any, Any] | None = None
     """Where its pump would go on, in each file or partition that has moved. None is for one that has gone."""
     topic: str = ""
-    """If the piece is one whole message, the topic that it was sent to."""
+    """If the piece is one whole message, the topic that it was sent to. As with an origin, more may follow."""
     serial: int = 0
     """The broker's number for the message, which it has again if it `is_resent`."""
     is_resent: bool = False

@@ -21,7 +21,16 @@ from workbench.core.box import box
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, in_steps
 from workbench.core.box.pacing import worker_param
 from workbench.core.box.params import Params, param
-from workbench.core.box.roles import Connects, NoticesRemoval, Recovers, TakesAnyColumns, Target, Ticks, WritesFiles
+from workbench.core.box.roles import (
+    Connects,
+    Delivers,
+    NoticesRemoval,
+    Recovers,
+    TakesAnyColumns,
+    Target,
+    Ticks,
+    WritesFiles,
+)
 from workbench.streams.writing import aside, lines, text_writers
 from workbench.streams.writing.database import Database, has_table, length_of
 from workbench.streams.writing.folder import Folder
@@ -57,7 +66,9 @@ class WriteFileParams(Params):
 
 
 @stateful("write file")
-class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAnyColumns, Box[WriteFileParams]):
+class WriteFile(
+    Delivers, WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAnyColumns, Box[WriteFileParams]
+):
     """Writes rows as CSV, JSON Lines, Parquet, ARFF, xlsx or a SQLite table.
 
     A run that fails leaves an earlier file as it was. If you stop a run that would have ended by itself, the rows so
@@ -302,6 +313,11 @@ class WriteFile(WritesFiles, Connects, Ticks, Recovers, NoticesRemoval, TakesAny
         if self._first_part and (parts := self._parts.files_from(self._first_part)):
             self._where = aside.move_away(parts, self._path, "partial", 0).place
             self.notes["stopped"] = f"The run failed, so its files were moved to {self._where}."
+
+    @property
+    def has_undelivered_rows(self) -> bool:
+        is_drafted = self._output is not None and self._output.rows > 0 and not self._output.is_direct
+        return is_drafted or ("stopped" in self.notes and self._written > 0)
 
     def summary(self) -> str:
         files = self._closed_files + (self._output is not None)

@@ -1,0 +1,1 @@
+"""The read_kafka and write_kafka boxes."""
