@@ -108,6 +108,11 @@ def box(run, on=None, **using):
     return {"run": run, "on": on, "using": using}
 
 
+def failing(on):
+    """A built-in box that fails at its second row."""
+    return box("match", on, pattern="A B", skip="to A", measures="COUNT(*) AS n")
+
+
 def baskets(lists):
     return pa.table({"items": pa.array([list(map(str, items)) for items in lists], ITEMS)})
 

@@ -6,7 +6,7 @@ It cannot see what depends on other boxes or on data, such as a column's name. `
 import re
 from typing import Any
 
-from workbench.core.base.figures import DURATION_PATTERN, SIZE_PATTERN
+from workbench.core.base.figures import DURATION_PATTERN, MONTHS_PATTERN, SIZE_PATTERN
 from workbench.core.box.box import Box, Catalog
 from workbench.core.box.params import Parameter, describe
 from workbench.core.flow.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
@@ -107,7 +107,8 @@ def _parameter(parameter: Parameter) -> Schema:
     if parameter.name == "positive":  # a class may be written as the value that it is
         types += ["number", "boolean"]
     if parameter.or_duration:
-        types, schema["pattern"] = [*types, "string"], _either_case(DURATION_PATTERN)
+        pattern = f"(?:{DURATION_PATTERN}|{MONTHS_PATTERN})" if parameter.unit == "rows" else DURATION_PATTERN
+        types, schema["pattern"] = [*types, "string"], _either_case(pattern)
         schema["pattern"] += f"|^{AUTO}$" if parameter.default == AUTO else ""
     elif parameter.default == AUTO and parameter.type is int:
         types, schema["pattern"] = [*types, "string"], f"^{AUTO}$"

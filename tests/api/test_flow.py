@@ -153,7 +153,9 @@ def test_a_built_flow_is_saved_with_paths_that_lead_to_the_same_files(tmp_path, 
 
 
 def test_other_branches_give_their_results_if_it_is_to_keep_going():
-    flow = Flow().feed("in", TABLE).add("good", "select", on="in").add("bad", "filter", on="in", where="kind::INT > 0")
+    flow = (
+        Flow().feed("in", TABLE).add("good", "select", on="in").add("bad", "match", on="in", pattern="A B", skip="to A")
+    )
     results = flow.run(keep_going=True)
     assert results["good"] == TABLE and list(results.failures) == ["bad"]
     with pytest.raises(RunError, match=r"^bad: "):
@@ -184,7 +186,9 @@ def test_an_endless_iterator_is_read_only_so_far_ahead_and_let_go():
 
 
 def test_an_endless_stream_raises_when_a_branch_that_it_takes_fails():
-    flow = Flow().feed("in", itertools.repeat(TABLE), live=True).add("bad", "filter", on="in", where="kind::INT > 0")
+    flow = (
+        Flow().feed("in", itertools.repeat(TABLE), live=True).add("bad", "match", on="in", pattern="A B", skip="to A")
+    )
     with pytest.raises(RunError, match=r"^bad: "):
         for _ in flow.stream("in", "bad"):
             pass

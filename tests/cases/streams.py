@@ -61,6 +61,7 @@ CASES = {
     "join": on_both(("it", box("join", {"left": "some", "right": "rows"}, key="class", window=5))),
     "join in time": two_in_time(box("join", {"left": "a", "right": "b"}, key="colour", window="15 s")),
     "lookup": with_table,
+    "aggregate in sessions": in_time(("it", box("aggregate", "rows", by="class", measures=MEASURES, gap="3 s"))),
     "alert": alerting,
     "reorder": in_time(("it", box("reorder", "rows", lateness="4 min"))),
     "history": remembering,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import workbench
-from tests.harness import box
+from tests.harness import box, failing
 from workbench import documents, examples
 from workbench.catalog import CATALOG
 from workbench.cli import reference
@@ -85,7 +85,7 @@ def test_a_path_given_with_set_starts_from_the_current_folder(folder):
         (["run", "flow.json", "--report", "flow.json"], 2, "would overwrite"),
         (["run", "flow.json", "--html", "in.csv"], 2, "--html would overwrite"),
         (["run", "flow.json", "--html", "x", "--report", "x"], 2, "different files"),
-        (["run", "failing.json", "--report", "report.json"], 1, "in: where:"),
+        (["run", "failing.json", "--report", "report.json"], 1, "in: it rejected every row"),
         (["rnu", "flow.json"], 2, 'did you mean "run"'),
         (["boxes", "swm"], 2, 'did you mean "swim"'),
     ],
@@ -108,11 +108,11 @@ def test_a_bad_option_is_refused(folder, capsys, option):
 
 
 def test_a_failed_branch_gives_status_one_while_the_others_finish(folder, capsys):
-    save(GOOD | {"bad": box("filter", "in", where="y::INT > 0"), "new": box("write_file", "nb")})
+    save(GOOD | {"bad": failing("in"), "new": box("write_file", "nb")})
     assert main(["run", "flow.json", "--html", "page.html"]) == 1
     output = capsys.readouterr()
-    assert output.err.count("error: bad: where:") == 1 and "Another branch failed, so out.csv was not" in output.out
-    assert Path("out.csv").read_text() == "precious" and "bad: where:" in Path("page.html").read_text()
+    assert output.err.count("error: bad: ") == 1 and "Another branch failed, so out.csv was not" in output.out
+    assert Path("out.csv").read_text() == "precious" and "the row to skip to" in Path("page.html").read_text()
     assert Path("out.partial.csv").read_text() == Path("new.csv").read_text() != ""
 
 

@@ -16,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cli.test_commands import save
-from tests.harness import box, plan_of, timed
+from tests.harness import box, failing, plan_of, timed
 from workbench.cli.health import HealthServer
 from workbench.cli.main import main
 from workbench.core.base.errors import Problem
@@ -112,13 +112,13 @@ def test_a_service_that_cannot_do_its_job_exits_with_1(options, why, capsys):
         {
             "in": box("generate_sea", rows=None, rate=2000),
             "bayes": box("naive_bayes", "in"),
-            "huge": box("sql", "in", query="SELECT CAST(1e30 AS HUGEINT) AS n FROM rows"),
-            "out": box("write_file", "huge"),
+            "frail": failing("in"),
+            "out": box("write_file", "frail"),
         }
     )
     assert main(["run", "flow.json", "--report", "report.json", *options]) == 1 and why in capsys.readouterr().err
     found = json.loads(Path("report.json").read_text())
-    assert found["state"] == found["boxes"]["huge"]["state"] == "failed" and "too large" in found["faults"][0]
+    assert found["state"] == found["boxes"]["frail"]["state"] == "failed" and "skip" in found["faults"][0]
 
 
 @pytest.mark.slow
@@ -155,15 +155,15 @@ def test_a_service_is_steered_by_its_file_killed_changed_and_forgets_nothing():
         assert (found["k"], found["box_rejected_total read"], found["healthy"]) == (7, 1, 1)
         assert Path("bayes.model").exists()
     add_rows(range(201, 301))
-    save(flow(49, huge=box("sql", "read", query="SELECT CAST(n * 1e30 AS HUGEINT) FROM rows")))
+    save(flow(49, frail=failing("read")))
     with service(*options) as process:
         assert process.wait(120) == 1
-    assert json.loads(Path("report.json").read_text())["boxes"]["huge"]["state"] == "failed"
-    save(flow(49, huge=box("sql", "read", query="SELECT n FROM rows")))
+    assert json.loads(Path("report.json").read_text())["boxes"]["frail"]["state"] == "failed"
+    save(flow(49, frail=box("sql", "read", query="SELECT n FROM rows")))
     with service(*options) as process:
         has_taken(299)
         process.send_signal(signal.SIGTERM)
-        assert process.wait(120) == 0 and said("Starting afresh: huge. The other") and said("learnt 299 rows")
+        assert process.wait(120) == 0 and said("Starting afresh: frail. The other") and said("learnt 299 rows")
     rows = [int(line.partition(",")[0]) for line in Path("out.csv").read_text().splitlines()[1:]]
     assert rows == [n for n in range(1, 301) if n != 150]
     assert [json.loads(it)["row"] for it in Path("alerts.jsonl").read_text().splitlines()] == [48, 49, 98, 99, 149, 199]

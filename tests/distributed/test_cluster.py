@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from scripts.crashes import outputs
-from tests.harness import box
+from tests.harness import box, failing
 from tests.streams.test_feeds import free_port
 from workbench.catalog import CATALOG
 from workbench.core.checkpoints.checkpointer import Checkpoints
@@ -189,7 +189,7 @@ def test_k_edits_pause_and_views_work_across_workers(cluster, tmp_path):
 def test_a_failure_on_one_worker_halts_its_branch_on_the_other_and_a_missing_worker_is_named(cluster, tmp_path):
     boxes = {
         "rows": box("generate_classes", rows=3000, worker="east"),
-        "bad": box("compute", "rows", column="n", formula="CAST(CASE WHEN x1 > 1 THEN 'no' ELSE '1' END AS INT)"),
+        "bad": failing("rows"),
         "lost": box("write_file", "bad", worker="west"),
         "sound": box("write_file", "rows", worker="west"),
     }

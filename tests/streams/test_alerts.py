@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, run, running, send, timed
+from workbench.conformance.crashes import Story
 from workbench.streams.alerts import payloads
 from workbench.streams.feeds import web
 
@@ -24,8 +25,9 @@ def test_the_cool_down_goes_by_the_rows_own_time_and_counts_what_it_suppresses(b
         it = box("alert", "rows", where="temp > 40", message="{room} is at {temp}", **using)
         return alerts(run({"rows": HEAT, "it": it}, batch_rows=batch_rows))
 
-    assert fired() == ["a is at 50", "b is at 53 (and 2 more in the cool-down)"]
-    assert fired(by="room") == ["a is at 50", "b is at 51", "a is at 54 (and 1 more in the cool-down)"]
+    before = "had matched in the cool-down of the alert before"
+    assert fired() == ["a is at 50", f"b is at 53 (2 earlier rows {before})"]
+    assert fired(by="room") == ["a is at 50", "b is at 51", f"a is at 54 (1 earlier row {before})"]
     assert len(fired(cooldown=0)) == 5
 
 
@@ -48,6 +50,47 @@ def test_a_silence_fires_once_each_time_and_not_after_the_end():
     outcome = run(boxes | {"longer": box("generate_blobs", rows=100, rate=1)})
     assert alerts(outcome) == ["no row has come from g for 5 s"] * 2
     assert [alert.seconds for alert in outcome.engine.alerts] == pytest.approx([6, 27], abs=0.3)
+
+
+@pytest.mark.parametrize("pace", [None, {"rate": 100}])
+def test_every_match_in_a_file_without_times_is_written_whatever_the_speed(pace, tmp_path):
+    flow = {"rows": pa.table({"n": range(200)}), "it": box("alert", "rows", where="n % 2 = 0", path="alerts.jsonl")}
+    run(flow, folder=tmp_path, pace=pace)
+    assert [json.loads(it)["row"] for it in (tmp_path / "alerts.jsonl").read_text().splitlines()] == [*range(1, 200, 2)]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_a_file_in_any_order_shows_each_sensor_that_stopped_across_a_crash(batch_rows, tmp_path):
+    seconds = {"a": range(0, 200, 10), "b": [0, 10, 20, 90, 100], "c": range(0, 200, 30)}
+    rows = timed([it for own in seconds.values() for it in own], sensor=[it for it in seconds for _ in seconds[it]])
+    flow = {"rows": rows, "it": box("alert", "rows", by="sensor", silence="30 s", path="alerts.jsonl")}
+    story = Story(lambda: plan_of(flow, folder=tmp_path), tmp_path / "saved")
+    story.run(batch_rows=3, saves_at=21, crashes_at=27)
+    assert alerts(story.run(batch_rows=batch_rows)) == ["no row with sensor = b has come from rows for 30 s"] * 2
+    assert [json.loads(it)["row"] for it in (tmp_path / "alerts.jsonl").read_text().splitlines()] == [23, 25]
+
+
+@pytest.mark.slow
+def test_when_one_of_two_sensors_on_a_feed_stops_the_alert_names_it():
+    with running({"feed": box("read_tcp", port=0), "it": box("alert", "feed", by="sensor", silence=1.0)}) as flow:
+        send(flow, "feed", b'{"sensor": "a"}\n{"sensor": "b"}\n')
+        while "no row with sensor = b has come from feed for 1 s" not in alerts(flow):
+            assert flow.engine.now < 30
+            send(flow, "feed", b'{"sensor": "a"}\n')
+            flow.idle(0.05)
+    assert flow.box("it").views()[0].rows["row"].to_pylist().count(2) == 1
+
+
+def test_alerts_that_wait_for_a_webhook_survive_a_crash_and_are_not_sent_after_a_good_end(server, tmp_path):
+    flow = {"rows": pa.table({"n": range(20)}), "it": box("alert", "rows", where="n < 5", webhook=server.address)}
+    story = Story(lambda: plan_of(flow), tmp_path)
+    server.may_answer.clear()
+    story.run(batch_rows=2, saves_at=10, crashes_at=16)
+    server.may_answer.set()
+    story.run()
+    flow["rows"] = pa.table({"n": range(30)})
+    story.run()
+    assert [body["row"] for _, _, body in server.posts] == [1, 1, 2, 3, 4, 5]
 
 
 def test_a_feed_that_never_sends_a_row_is_silent_too(tmp_path):

@@ -9,7 +9,6 @@ from scipy.stats import kstest
 from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, StandardScaler
 
 from tests.harness import baskets, box, problems, run
-from workbench.core.base.errors import RunError
 
 ROWS = pa.table({"Price": [5.0, None, 20.0], "home town": ["Oslo", "it's", None], "class": [1.0, 0.0, 1.0]})
 
@@ -63,8 +62,8 @@ def test_a_condition_that_is_wrong_or_looks_beyond_its_row_is_refused(where, mes
 
 
 def test_a_condition_that_fails_on_a_value_names_it():
-    with pytest.raises(RunError, match=r"f: where: .*Oslo"):
-        run({"rows": ROWS, "f": box("filter", "rows", where='"home town"::INT > 1')})
+    found = run({"rows": ROWS, "f": box("filter", "rows", where='"home town"::INT > 1')})
+    assert "Oslo" in found.box("f").notes["rejected"]
 
 
 def test_verticalize_gives_a_tuple_for_each_value():

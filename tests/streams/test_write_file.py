@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import arff
 
+from tests.core.engine.test_failures import Faulty
 from tests.harness import box, endless, plan_of, problems, run, running
 from workbench.core.base.errors import RunError
 from workbench.core.box.box import Ending
@@ -204,11 +205,12 @@ def test_a_full_disk_never_costs_the_earlier_output(tmp_path, ending, append, is
 def test_a_failed_endless_run_restores_the_earlier_output_and_keeps_its_own_rows(tmp_path, ending):
     path = tmp_path / f"x.{ending}"
     save(numbers(0, 3), path)
-    failing = box("filter", "rows", where="CASE WHEN n < 20 THEN true ELSE t::INT > 0 END")
+    failing = box("faulty", "rows", when="process", after=11)
     with pytest.raises(RunError):
         run(
             {"rows": endless(numbers(10, 30)), "f": failing, "out": box("write_file", "f", path=str(path))},
             batch_rows=10,
+            extra={"faulty": Faulty},
         )
     partial = stored(path, table="out_partial") if ending == "sqlite" else stored(tmp_path / f"x.partial.{ending}")
     assert (stored(path, table="out"), partial) == ([0, 1, 2], list(range(10, 20)))
@@ -277,18 +279,19 @@ def test_a_run_that_fails_late_has_replaced_and_pruned_nothing(tmp_path):
 
 
 def test_a_failed_run_takes_its_rolled_files_out_so_that_its_repeat_doubles_no_row(tmp_path):
-    def attempt(where):
+    def attempt(**fault):
         rolled = box("write_file", "some", roll="5 rows")
         run(
-            {"rows": numbers(0, 20), "some": box("filter", "rows", where=where), "x": rolled},
+            {"rows": numbers(0, 20), "some": box("faulty", "rows", **fault), "x": rolled},
+            extra={"faulty": Faulty},
             folder=tmp_path,
             batch_rows=4,
         )
 
     save(numbers(-3, 0), tmp_path / "x.csv", roll="5 rows")
     with pytest.raises(RunError):
-        attempt("CASE WHEN n < 12 THEN true ELSE t::INT > 0 END")
-    attempt("true")
+        attempt(when="process", after=13)
+    attempt()
     assert stored(tmp_path / "x-part*.csv") == list(range(-3, 20))
     assert stored(tmp_path / "x.csv.partial") == list(range(10))
 

@@ -86,19 +86,29 @@ class Flow:
         return self
 
     def run(
-        self, *streams: str, k: int | None = None, batch_rows: int = DEFAULT_BATCH_ROWS, keep_going: bool = False
+        self,
+        *streams: str,
+        k: int | None = None,
+        batch_rows: int = DEFAULT_BATCH_ROWS,
+        keep_going: bool = False,
+        checkpoint: str | Path | None = None,
     ) -> Results:
         """Run to the end, and return these streams, or by default the first output of each box that nothing reads.
 
         If a box fails, RunError is raised once the other branches have ended, unless it is to `keep_going`.
+        With a `checkpoint` folder, it goes on from the last run there, and returns only the rows since.
         """
-        return self._tapped(streams, k, batch_rows).collect(keep_going=keep_going)
+        return self._tapped(streams, k, batch_rows, checkpoint).collect(keep_going=keep_going)
 
     def stream(
-        self, *streams: str, k: int | None = None, batch_rows: int = DEFAULT_BATCH_ROWS
+        self,
+        *streams: str,
+        k: int | None = None,
+        batch_rows: int = DEFAULT_BATCH_ROWS,
+        checkpoint: str | Path | None = None,
     ) -> Generator[tuple[str, pa.Table], None, None]:
         """As `run`, but yield the name of a stream and its next rows, as they come. Closing this stops the run."""
-        yield from self._tapped(streams, k, batch_rows).follow()
+        yield from self._tapped(streams, k, batch_rows, checkpoint).follow()
 
     def save(self, path: str | Path) -> None:
         """Write a flow file, or MMDL text if its name ends in .mmdl. Its paths still lead to the same files."""
@@ -116,16 +126,17 @@ class Flow:
         sources = {_feed_type(name): source_of(data) for name, data in self._fed.items()}
         return {**loading.catalog_for(self._flow, self._own), **sources}
 
-    def _tapped(self, streams: Sequence[str], k: int | None, batch_rows: int) -> TappedFlow:
+    def _tapped(
+        self, streams: Sequence[str], k: int | None, batch_rows: int, checkpoint: str | Path | None
+    ) -> TappedFlow:
         flow, catalog = self._flow, self._catalog()
         for stream in streams:
             if not isinstance(stream, str):
                 raise FlowError(f'a stream is named by text, such as "bayes" or "bayes.model", not by {stream!r}')
         read = {arrow.source for arrow in flow.arrows(catalog)}
         giving = [name for name, spec in flow.boxes.items() if spec.run in catalog and catalog[spec.run].outputs]
-        tapped = TappedFlow(
-            flow, catalog, streams or [name for name in giving if name not in read], k, batch_rows, self._stranger
-        )
+        streams = streams or [name for name in giving if name not in read]
+        tapped = TappedFlow(flow, catalog, streams, k, batch_rows, self._stranger, checkpoint)
         for name, data in self._fed.items():
             try:
                 data.prepare()
@@ -134,15 +145,18 @@ class Flow:
         return tapped
 
 
-def run(flow: str | Path | Mapping[str, Any], *, k: int | None = None) -> dict[str, Any]:
+def run(
+    flow: str | Path | Mapping[str, Any], *, k: int | None = None, checkpoint: str | Path | None = None
+) -> dict[str, Any]:
     """Run a flow to its end, and return what `workbench run --report` would write.
 
     `flow` is a flow file, the name of an example, or a flow as a dictionary, whose paths start from the current
-    folder. Raises FlowError if the flow is wrong, and RunError if the run fails.
+    folder. With a `checkpoint` folder, it goes on from the last run there. Raises FlowError if the flow is wrong, and
+    RunError if the run fails.
     """
     loaded = loading.load(flow, {})
     catalog, stranger = loading.catalog_for(loaded, {}), loading.stranger_in(flow, loaded)
-    return TappedFlow(loaded, catalog, (), k, DEFAULT_BATCH_ROWS, stranger).collect(keep_going=False).report
+    return TappedFlow(loaded, catalog, (), k, DEFAULT_BATCH_ROWS, stranger, checkpoint).collect(keep_going=False).report
 
 
 def _feed_type(name: str) -> str:

@@ -24,7 +24,7 @@ from workbench.core.base.figures import parse_duration, parse_size
 from workbench.core.checkpoints.checkpointer import DEFAULT_SECONDS, Checkpoints
 from workbench.core.checkpoints.store import DEFAULT_QUOTA
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS, MAX_BATCH_ROWS
-from workbench.core.flow.flow import MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.flow.flow import MAX_K, MAX_RESPONSE_MS, Flow, Policy
 from workbench.core.history.spill import MAX_SPILL_BYTES
 from workbench.core.run.run import is_box_at_work
 from workbench.gui.display import why_no_window
@@ -78,7 +78,7 @@ def _dispatch(arguments: list[str]) -> int:
         leave.secret(options.action, options.name, options.servers, in_clear=options.in_clear)
         return 0
     path, is_watched = examples.locate(options.flow), options.command == "run" and options.watch
-    watched = FlowFile(path, partial(commands.load, options.flow, options.set)) if is_watched else None
+    watched = FlowFile(path, partial(_saved, path, options.set)) if is_watched else None
     written = commands.load(options.flow, [])
     flow = commands.with_settings(written, options.set)
     stranger = leave.stranger_in(written, path, flow)
@@ -108,6 +108,12 @@ def _dispatch(arguments: list[str]) -> int:
         spill=options.spill,
         admit=stranger.admit if stranger else nullcontext,
     )
+
+
+def _saved(path: Path, settings: Sequence[str]) -> Flow:
+    """A watched flow as it is now. Nobody is there to give it more leave."""
+    flow = commands.with_settings(written := commands.load(str(path), []), settings)
+    return leave.restrained(flow, leave.stranger_in(written, path, flow)) if flow.from_archive else flow
 
 
 def _checkpoints(options: argparse.Namespace) -> Checkpoints | None:

@@ -145,6 +145,8 @@ class LogFile:
             self.say(f"{alert.box}: {alert.text}", logging.WARNING)
             self._alerts = alert.number
         for name, box in snapshot.boxes.items():
+            if not box.link and self._links.pop(name, None) is False:
+                self.say(f"{name}: no longer retrying")
             if box.is_connected not in (None, self._links.get(name)) and not snapshot.state.is_over:
                 self._links[name] = bool(box.is_connected)
                 self.say(f"{name}: {box.link}", logging.INFO if box.is_connected else logging.WARNING)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from workbench.core.rows.windows import MAX_WINDOW, Extent, span_of
+from workbench.core.rows.windows import MAX_WINDOW, Extent, in_months, span_of
 from workbench.core.sql.tokens import ClauseError, Token
 from workbench.lang.cursor import Cursor, Tokens, is_name
 
@@ -91,6 +91,7 @@ def read_window(cursor: Cursor) -> tuple[Tokens, Frame]:
 
 def _extent(cursor: Cursor, least: int) -> Extent:
     offset, _ = cursor.offset, cursor.takes("INTERVAL")
-    if (type(value := cursor.value()) is int and least <= value < MAX_WINDOW) or 1000 <= span_of(value) < 2**55:
+    is_rows = type(value := cursor.value()) is int and least <= value < MAX_WINDOW
+    if is_rows or (not in_months(value) and 1000 <= span_of(value) < 2**55):
         return value
     raise ClauseError(f"expected {least} to {MAX_WINDOW - 1:,} rows, or a duration such as 10 MINUTES", offset)

@@ -80,9 +80,18 @@ FLOWS = {
     "reorder at the end": long_ago(box("reorder", "rows")),
     "alert long ago": long_ago(box("alert", "rows", where="y > 1", by="colour", cooldown="1 min")),
     "alert between silences": in_silences(1),
+    "alert on the silence of groups": long_ago(box("alert", "rows", by="colour", silence="4 s")),
+    "aggregate in sessions that are open at the end": lambda rows, _: {
+        "all": before_1970(rows),
+        "rows": box("filter", "all", where=f"epoch(time) < {rows // 4 - 10_000}"),
+        "it": unsorted(box("aggregate", "rows", by="colour", measures=MEASURES, gap="1 min")),
+    },
     "alert before a silence": falling_silent,
     "alert as a silence breaks": breaking_a_silence,
     "alert on rows that have lost their times": losing_times,
 }
 
-IDLE = {}
+IDLE = {
+    "silences: heartbeat": "It takes a live feed, and the next heartbeat replaces it.",
+    "alert: pending": "It takes a webhook that is slow to answer, which the tests of alerts have.",
+}

@@ -91,7 +91,7 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message, tmp_path):
         (
             box("naive_bayes", "rows", slide=True),
             "slide must be a whole number of rows from 1 to 10,000,000, "
-            'or a duration such as "10 min" (ms, s, min, h, days, weeks), not true',
+            'or a duration such as "10 min" (ms, s, min, h, days, weeks, months), not true',
         ),
         (
             box("swim", "shop", support=0),

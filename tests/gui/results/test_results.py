@@ -13,7 +13,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QTreeWidget
 
-from tests.harness import box
+from tests.harness import box, failing
 from workbench.core.box.views import Table
 from workbench.core.flow.flow import Arrow
 from workbench.core.flow.flow_file import load_flow
@@ -46,7 +46,7 @@ def test_a_running_flow_shows_rates_queues_progress_and_its_bottleneck(analyst, 
 
 
 def test_a_failed_box_is_marked_while_the_other_branch_goes_on(analyst, tmp_path):
-    boxes = {"g": box("generate_blobs", rows=None, rate=1000), "bad": box("filter", "g", where="blob::INT > 0")}
+    boxes = {"g": box("generate_blobs", rows=None, rate=1000), "bad": failing("g")}
     analyst.open(tmp_path / "flow.json", boxes | {"after": box("sample", "bad"), "good": box("sample", "g")})
     analyst.run("running")
     analyst.wait(analyst.problems)

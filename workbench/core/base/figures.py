@@ -14,11 +14,13 @@ _SECONDS = {
     "d|days?": 86_400,
     "weeks?": 604_800,
 }
+_MONTHS = {"months?": 1, "quarters?": 3, "years?": 12}
 _AMOUNT = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
 SIZE_PATTERN = f" *{_AMOUNT}(?:{'|'.join(_BYTES)})B? *"
 DURATION_PATTERN = f"{_AMOUNT}(?:{'|'.join(_SECONDS)})"
 """What `parse_size` and `parse_duration` accept, in either case."""
+MONTHS_PATTERN = f"([1-9][0-9]?) ?({'|'.join(_MONTHS)})"
 
 
 def parse_size(text: str) -> int | None:
@@ -37,6 +39,12 @@ def parse_duration(text: str) -> float | None:
     """The seconds meant by the likes of 10 min."""
     matches = ((re.fullmatch(f"{_AMOUNT}(?:{unit})", text.lower()), seconds) for unit, seconds in _SECONDS.items())
     return next((float(match[1]) * seconds for match, seconds in matches if match), None)
+
+
+def parse_months(text: str) -> int:
+    """The calendar months meant by the likes of 1 quarter, or 0."""
+    match = re.fullmatch(MONTHS_PATTERN, text.lower())
+    return int(match[1]) * _MONTHS[f"{match[2].removesuffix('s')}s?"] if match else 0
 
 
 def cell(value: Any) -> str:

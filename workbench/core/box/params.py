@@ -15,13 +15,13 @@ import pydantic
 
 from workbench.core.base.addresses import with_variables
 from workbench.core.base.errors import BoxError, suggest
-from workbench.core.base.figures import parse_duration
-from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
+from workbench.core.base.figures import parse_duration, parse_months
+from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, clock_span
 
 Role = Literal["column", "offered", "input file", "output file", "sql", "address", "secret address", "password"]
 Contents = Literal["table", "model", "folder"]
 
-SORT_FIELD = "sort_by_time"
+SORT_FIELD, QUIET_FIELD = "sort_by_time", "wait_for_quiet"
 
 _SHORTEST, _LONGEST = 0.001, 100 * 366 * 86_400
 
@@ -118,6 +118,7 @@ def _within_limits(hints: _Hints, value: Any) -> Any:
     if isinstance(value, str) and hints.or_duration:
         seconds = parse_duration(value)
         fits = seconds is not None and (_SHORTEST <= seconds <= _LONGEST or seconds == hints.least == 0)
+        fits = fits or (hints.unit == "rows" and parse_months(value) > 0)
     else:
         limits = ((hints.least, operator.ge), (hints.above, operator.gt), (hints.most, operator.le))
         fits = value is None or all(limit is None or holds(value, limit) for limit, holds in limits)
@@ -162,6 +163,11 @@ def seed_param() -> Any:
     return param(1, "The same seed gives the same random choices.", least=0, most=2**63 - 1)
 
 
+def quiet_param() -> Any:
+    """The QUIET_FIELD of a box that may merge its inputs by time."""
+    return param(False, "With no order set, hold rows for a quiet live input, to keep the order of time.", rare=True)
+
+
 def sort_param() -> Any:
     """The SORT_FIELD of a box that may go by time without having a window."""
     return param(True, "To go by time, first put an input that ends in order. If not, rows may be late.", rare=True)
@@ -179,7 +185,7 @@ def with_engine_params(model: type[P]) -> type[P]:
 
 def durations_in(params: Params) -> list[str]:
     """The parameters that could count rows, and are set to a duration."""
-    return [name for name in _extents_of(type(params)) if span_of(getattr(params, name))]
+    return [name for name in _extents_of(type(params)) if clock_span(getattr(params, name))]
 
 
 def _extents_of(model: type[Params]) -> list[str]:
@@ -250,7 +256,8 @@ class Parameter:
         elif self.above is not None:
             words += f" above {self.above:,}" + ("" if most is None else f" and at most {most:,}")
         if self.or_duration:
-            words += ', or a duration such as "10 min" (ms, s, min, h, days, weeks)'
+            months = ", months" if self.name in ("window", "slide") else ""
+            words += f', or a duration such as "10 min" (ms, s, min, h, days, weeks{months})'
         if self.default == AUTO and not self.choices and self.type is not str:
             words += f', or "{AUTO}"'
         return words + (f", or null ({self.null})" if self.nullable else "")

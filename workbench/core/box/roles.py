@@ -298,8 +298,11 @@ class Recovers:
     def go_on(self) -> None:
         """Every box has been restored, so this one may undo what it wrote after the checkpoint, or start to listen."""
 
-    def at_checkpoint(self) -> None:
-        """The box's state is about to be taken for a checkpoint. This must change none of its later output."""
+    def at_checkpoint(self, *, is_final: bool) -> None:
+        """The box's state is about to be taken for a checkpoint. This must change none of its later output.
+
+        If that `is_final`, the last source is about to end.
+        """
 
     def when_saved(self) -> Callable[[], None]:
         """Called as a source's state is taken. What it returns is called once that checkpoint is on disk, if ever.

@@ -24,6 +24,8 @@ class Source(Box[P]):
     endless = False
     live = False
     """The source's rows come from outside, when they will."""
+    is_fed = False
+    """Each run hands the source its rows anew, so a resume expects more without looking."""
     pushes = False
     """The source's rows join the queues as soon as they are ready, whether or not the flow has dealt with the last."""
     asks_for_checkpoint = False

@@ -36,7 +36,7 @@ class Cut:
         """Raises RunError."""
         began = time.perf_counter()
         try:
-            as_role(node.box, Recovers).at_checkpoint()
+            as_role(node.box, Recovers).at_checkpoint(is_final=self.is_final)
             tree = {"box": snapshot(node.box), "node": snapshot(node.progress())}
             self.states[node.name], bulk = pack(tree, keep)
         except RunError:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.core.box.box import Catalog
-from workbench.core.box.params import SORT_FIELD, describe
+from workbench.core.box.params import QUIET_FIELD, SORT_FIELD, describe
 from workbench.core.flow.composites import Instance
 from workbench.core.flow.flow import BoxSpec, Composite, Flow
 from workbench.core.rows.windows import AUTO
@@ -50,7 +50,7 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "read_mqtt": _FEEDS,
         "read_kafka": _FEEDS | {"key": None},
         "write_kafka": {"partitioner": "crc32"},
-        "alert": {"webhook_format": "json"},
+        "alert": {"cooldown": "1 min", "silence_of": "the stream", "webhook_format": "json"},
     }
 }
 """For each earlier edition and type of box: the settings, as JSON, that give the behaviour which the next changed."""
@@ -59,6 +59,7 @@ REPLACED_EVERYWHERE: dict[int, dict[str, tuple[Any, Any]]] = {
     1: {
         "window": (AUTO, 1000),
         "last_window": ("rest", "full"),
+        QUIET_FIELD: (False, True),
         SORT_FIELD: (True, False),
         "screen": (True, False),
         "shuffle_training": (True, False),

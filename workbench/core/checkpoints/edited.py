@@ -54,6 +54,8 @@ def edit_since(head: Head, flow: Flow, catalog: Catalog, occasion: Occasion) -> 
             restarted.add(name)
     earlier = replace(expanded, boxes=specs)
     unfit = _redefined(then, now, catalog) | _with_other_files(earlier, expanded, catalog)
+    if flow.from_archive:  # to be built, a source may log in to a server for which the flow has no leave
+        unfit |= {name for name in restarted if not specs[name].on}
     while True:
         gone = unfit.union(*map(earlier.graph(catalog).downstream, unfit))
         earlier = replace(earlier, boxes={name: it for name, it in earlier.boxes.items() if name not in gone})

@@ -169,7 +169,7 @@ def choose(
     states = store.states(number) if asked else {}
     for name in asked:
         source, has_ended = sources[name], newest.boxes[name].has_ended
-        growth = Growth.ROWS if source.live else growth_of(name, states[name])
+        growth = Growth.ROWS if source.live or source.is_fed else growth_of(name, states[name])
         is_timed = source.live or source.pacing.seconds is not None
         has_more = growth is Growth.ROWS and has_ended and (newest.is_final or not is_timed)
         if not (has_more or growth is Growth.LAST_ROW):

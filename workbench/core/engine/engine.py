@@ -19,6 +19,7 @@ from workbench.core.engine.node import Node
 from workbench.core.engine.parking import Parking
 from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
+from workbench.core.engine.quiet_inputs import QuietInputs
 from workbench.core.engine.scheduler import Scheduler
 from workbench.core.engine.shedding import Shedder
 from workbench.core.flow.compiler import Plan
@@ -107,7 +108,7 @@ class Engine:
         self.last_active = self.began
         self._clock, self._wake, self._peers = clock, wake, peers
         self._origin, self._zero = origin, clock() - self.began
-        self._ticked_at = 0.0
+        self._ticked_at, self._quiet = 0.0, QuietInputs()
         self._guard, self._intake = Guard(), Intake(batch_rows, self.queues, peers)
         caught_up = origin.caught_up if origin else set()
         self._circuit = Circuit(
@@ -385,6 +386,9 @@ class Engine:
                 except Exception as error:
                     raise _BoxFailed(node, error) from error
         self._circuit.tick_watchdogs(now)
+        for node, port in self._quiet.overdue(self._intake.merges, self.inlets, now):
+            self.arrivals += 1
+            node.pass_over(port, self.arrivals, now)
         self._keep_budget()
 
     def _poll(self, inlet: Inlet, now: float) -> None:

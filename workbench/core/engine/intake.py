@@ -122,7 +122,7 @@ class Intake:
     def __init__(self, batch_rows: int, queues: Queues, peers: Peers) -> None:
         self.inlets: list[Inlet] = []
         self._is_shut = False
-        self._merges: list[Node] = []
+        self.merges: list[Node] = []
         self._batch_rows, self._queues, self._peers = batch_rows, queues, peers
 
     def add(self, node: Node, now: float) -> None:
@@ -131,7 +131,7 @@ class Intake:
         if isinstance(source := node.box, Source):
             self.inlets.append(Inlet(node, source, self._timetable(node, source, now), source.pacing, now, ready=now))
         elif node.is_merge:
-            self._merges.append(node)
+            self.merges.append(node)
 
     def add_proxy(self, proxy: Node) -> None:
         self.remove(proxy)
@@ -164,7 +164,7 @@ class Intake:
 
     def remove(self, node: Node) -> None:
         self.inlets = [inlet for inlet in self.inlets if inlet.node is not node]
-        self._merges = [merge for merge in self._merges if merge is not node]
+        self.merges = [merge for merge in self.merges if merge is not node]
 
     def next_paced(self, head: Node | None) -> Inlet | None:
         """The paced source that is due first, of those that may deliver."""
@@ -212,7 +212,7 @@ class Intake:
         """The boxes whose rows a merge holds, and those that a merge is waiting for."""
         held: set[Node] = set()
         awaited: set[Node] = set()
-        for node in (node for node in self._merges if not node.is_retiring):
+        for node in (node for node in self.merges if not node.is_retiring):
             for ports, upstream in ((node.merge.holding(), held), (node.merge.awaited(), awaited)):
                 for port in ports:
                     upstream.update(node.edges.writers[port].lineage)

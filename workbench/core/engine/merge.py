@@ -36,6 +36,7 @@ class Merge:
         self._first = set(self.ports[:-1] if order.by == "port" else order.loaded)
         self._frontier = dict.fromkeys(self.ports, 0)
         self._held: dict[str, deque[_Held]] = {port: deque() for port in self.ports}
+        self._passed_over: set[str] = set()
         self.rows_on = dict.fromkeys(self.ports, 0)
         self.bytes_on = dict.fromkeys(self.ports, 0)
 
@@ -76,6 +77,10 @@ class Merge:
             if other != port and self._limit_from(other, port) <= self._held[port][0].first
         ]
 
+    def pass_over(self, port: str) -> None:
+        """Hold no rows for this port until it has caught up with the others. Till then its own may come late."""
+        self._passed_over.add(port)
+
     def push(self, port: str, batch: Batch | None, frontier: int, due: float) -> Release:
         """Take a batch, and release the first of what may now go."""
         reached = self._frontier[port]
@@ -86,6 +91,8 @@ class Merge:
         elif batch is not None and len(batch) and batch.position[0] < reached:  # its writer has just been replaced
             batch = replace(batch, position=np.maximum(batch.position, reached))
         self._frontier[port] = max(frontier, reached)
+        if batch is not None and all(it <= self._frontier[port] or it == END for it in self._frontier.values()):
+            self._passed_over.discard(port)
         if batch is not None and not batch.is_empty:
             if len(self.ports) == 1:
                 return {port: [(batch, due)]}
@@ -143,7 +150,7 @@ class Merge:
         other_first = self.ports.index(other) < self.ports.index(port)
         if frontier != END and (other in self._first or port in self._first):
             return 0 if other_first else END
-        if frontier == END or self._by == "arrival":
+        if frontier == END or self._by == "arrival" or other in self._passed_over:
             return END
         return frontier if other_first else frontier + 1
 

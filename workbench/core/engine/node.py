@@ -132,6 +132,11 @@ class Node:
             self.inbox.push(port, message, stamp)
             self._update_key()
 
+    def pass_over(self, port: str, arrival: int, now: float) -> None:
+        """Let go of the rows that wait for a quiet input."""
+        self.merge.pass_over(port)
+        self.enqueue(port, EdgeMessage(None, 0, now, now), (arrival,))
+
     def part_from(self, edge: Edge) -> None:
         """A parting edge has brought its last message."""
         for deferred in self.inbox.stop_waiting_for(edge):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from workbench.core.base.figures import parse_duration
+from workbench.core.base.figures import parse_duration, parse_months
 from workbench.core.box.box import Box
 from workbench.core.box.params import describe
 from workbench.core.box.roles import ITS_TIME, GoesByTime, ReadsColumns, as_role
@@ -90,5 +90,5 @@ def _times(plan: Plan, name: str, port: str) -> Iterator[str]:
     orders += [order.columns for order in plan.time_orders.get(name, ()) if not order.is_random]
     yield from (order[port] or ITS_TIME for order in orders if port in order)
     values = [each for _, value in box.params for each in (value.values() if isinstance(value, dict) else [value])]
-    if any(isinstance(value, str) and parse_duration(value) is not None for value in values):
+    if any(isinstance(it, str) and (parse_duration(it) is not None or parse_months(it)) for it in values):
         yield ITS_TIME

@@ -22,6 +22,8 @@ NO_KEY = -(2**63) + 1
 """What `sort_keys` gives for a missing value. It is below every other key."""
 _HOUR, _WEEK = 3600 * SECOND, 604_800 * SECOND
 _FIRST_MONDAY = 4 * 24 * _HOUR
+MONTH = 31 * 24 * _HOUR
+"""On a clock that goes by months, each has this length, and the days that it lacks are skipped."""
 
 
 def _dates(stream: Stream) -> list[str]:
@@ -95,6 +97,20 @@ def with_hidden_time(batch: Batch, column: str | None) -> Batch:
     return batch if column is None else replace(batch, time=times_of(batch, column))
 
 
+def _start_of(months: Ints) -> Ints:
+    return months.astype("datetime64[M]").astype("datetime64[us]").view(np.int64)
+
+
+def _in_months(instants: Ints) -> Ints:
+    months = instants.astype("datetime64[us]").astype("datetime64[M]").view(np.int64)
+    return months * MONTH + (instants - _start_of(months))
+
+
+def _from_months(readings: Ints) -> Ints:
+    months, rest = np.divmod(readings, MONTH)
+    return np.minimum(_start_of(months) + rest, _start_of(months + 1))
+
+
 @stateful("timeline", version=2, upgrade=lambda it, _: it | {"silence": NO_SILENCE, "leaps": no_leaps(2), "wild": 0})
 class Timeline:
     """Gives each row a reading: the latest time so far, in microseconds, on a clock that fits the calendar.
@@ -115,7 +131,7 @@ class Timeline:
     _silence: Annotated[Silence, Field("silence")]
     _leaps: Annotated[Leaps, Field("leaps")]
 
-    def __init__(self, stream: Stream, field: str, grain: int, *, aligned: int = 0) -> None:
+    def __init__(self, stream: Stream, field: str, grain: int, *, aligned: int = 0, by_month: bool = False) -> None:
         """`aligned` is the slide, if that is a time."""
         self.type, self._column = require_time(stream, field), time_column(stream)
         self.latest = self._latest_instant = BEFORE_ALL_TIME
@@ -124,9 +140,10 @@ class Timeline:
         self._doubts, self._lateness = stream.live and not stream.by_arrival, usual_lateness(stream, aligned)
         self.wants_heartbeats = stream.live and bool(aligned)
         self._grain, self._is_aligned = grain, bool(aligned)
-        self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK else 0
+        self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK and not by_month else 0
         # A day may have 23 or 25 hours, but an hour that the wall clock repeats is two windows.
         self._by_wall = bool(aligned and self.type.tz and _HOUR % aligned)
+        self._by_month = by_month
 
     def read(self, batch: Batch) -> tuple[Ints, NDArray[np.bool_]]:
         """Each row's reading, and whether it is late or has no time. This changes nothing."""
@@ -189,7 +206,8 @@ class Timeline:
         return notes | ({"untimed": f"{count(self.untimed, 'row')} had {lack}: {fate}."} if self.untimed else {})
 
     def times(self, readings: Ints) -> pa.Array:
-        ticks = pa.array(readings + self._origin, mask=readings < BEFORE_ALL_TIME // 2)
+        instants = _from_months(readings) if self._by_month else readings + self._origin
+        ticks = pa.array(instants, mask=readings < BEFORE_ALL_TIME // 2)
         if self._by_wall:
             return pc.assume_timezone(ticks.cast(TIME), self.type.tz, ambiguous="earliest", nonexistent="latest")
         return ticks.cast(self.type)
@@ -200,7 +218,7 @@ class Timeline:
         elif self._is_aligned and self.type.tz and self.latest == BEFORE_ALL_TIME and has_time.any():
             first = instants[has_time][:1]  # in some zones the hour begins at half past
             self._origin = -int((self._wall(first) - first)[0] % _HOUR)
-        return instants - self._origin
+        return _in_months(instants) if self._by_month else instants - self._origin
 
     def _wall(self, instants: Ints) -> Ints:
         return microseconds(pc.local_timestamp(pa.array(instants).cast(self.type)), BEFORE_ALL_TIME)

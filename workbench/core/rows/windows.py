@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import parse_duration
+from workbench.core.base.figures import parse_duration, parse_months
 from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.tail import Tail
-from workbench.core.rows.timeline import SECOND, Timeline
+from workbench.core.rows.timeline import MONTH, SECOND, Timeline
 
 MAX_WINDOW = 10_000_000
 """The most records that any box keeps."""
@@ -38,7 +38,18 @@ _NONE: Ints = np.empty(0, np.int64)
 
 def span_of(extent: Extent | None) -> int:
     """The microseconds in a duration, or 0."""
+    if in_months(extent):
+        raise BoxError(f'months differ in length, so "{extent}" will not do here; give it in days')
     return round((parse_duration(extent) or 0) * SECOND) if isinstance(extent, str) else 0
+
+
+def in_months(extent: Extent | None) -> int:
+    return parse_months(extent) if isinstance(extent, str) else 0
+
+
+def clock_span(extent: Extent | None) -> int:
+    """The length of a duration, which may be calendar months, on the clock of a `Timeline`. Otherwise 0."""
+    return in_months(extent) * MONTH or span_of(extent)
 
 
 def in_words(extent: Extent | None) -> str:
@@ -167,14 +178,19 @@ class Windows:
         self.window = window
         self.rows = window if isinstance(window, int) else None
         """The window, if it counts rows."""
-        self._span, self._step = span_of(window), span_of(slide)
+        self._span, self._step = clock_span(window), clock_span(slide)
+        by_month = bool(in_months(window) or in_months(slide))
+        if self._span and self._step and bool(in_months(window)) != bool(in_months(slide)):
+            raise BoxError("months differ in length, so give both window and slide in months, or neither", "slide")
         self.every = slide if isinstance(slide, int) else 0
         """The slide, if it counts rows."""
         if self._span > MAX_SLIDES * self._step > 0:
             raise BoxError(f"a window may be at most {MAX_SLIDES:,} slides long; raise slide", "slide")
         self._grain = math.gcd(self._span, self._step)
         field = "window" if self._span else "slide"
-        self.timeline = Timeline(stream, field, self._grain, aligned=self._step) if self._grain else None
+        self.timeline = None
+        if self._grain:
+            self.timeline = Timeline(stream, field, self._grain, aligned=self._step, by_month=by_month)
         self.columns = window_columns(self.timeline and self.timeline.type)
         self.time = self.columns[2].name if self.timeline else None
         """The column that says when a report happened."""

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.core.box.box import Box
+from workbench.core.box.box import Batches, Box
 from workbench.core.box.params import Params
-from workbench.core.rows.batch import Stream, no_rows
+from workbench.core.rows.batch import Batch, Stream, no_rows
 from workbench.core.rows.columns import require
+from workbench.core.sql.bad_rows import REJECTED, BadValue, Faults, error_for, find_faults, reject
 from workbench.core.sql.databases import connect, try_first
 from workbench.core.sql.tokens import ClauseError
 
@@ -95,6 +96,15 @@ class Expression:
             raise BoxError(f"{self._field} must give one answer for each row", self._field)
         return result.combine_chunks()
 
+    def attempt(self, rows: pa.RecordBatch) -> tuple[pa.Array, Faults | None]:
+        """As `evaluate`, but the value is missing for each row on which it fails."""
+        try:
+            return self.evaluate(rows), None
+        except BadValue:
+            faults = find_faults(self._evaluate, rows, self.columns)
+        values = self.evaluate(rows.filter(pa.array(~faults.is_bad)))
+        return values.take(pa.array(np.cumsum(~faults.is_bad) - 1, mask=faults.is_bad)), faults
+
     def _evaluate(self, rows: pa.RecordBatch) -> pa.ChunkedArray:
         import duckdb
 
@@ -112,7 +122,7 @@ class Expression:
             reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
             texts = [name for name in self.columns if rows.schema.field(name).type == pa.string()]
             hint = f" (text columns here: {listing(texts)})" if texts and "VARCHAR" in reason else ""
-            raise BoxError(f"{self._field}: {reason}{hint}", self._field) from None
+            raise error_for(error)(f"{self._field}: {reason}{hint}", self._field) from None
 
     def _parse(self, text: str) -> list[dict[str, Any]]:
         """The nodes of the expression's syntax tree."""
@@ -130,9 +140,11 @@ class Condition(Expression):
         if self.type != pa.bool_():
             raise BoxError(f"{field} must be true or false for each row, as in price > 10", field)
 
-    def test(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
-        """As in SQL, a row whose result is null does not pass."""
-        return self.evaluate(rows).fill_null(pa.scalar(False, pa.bool_())).to_numpy(zero_copy_only=False)
+    def test(self, batch: Batch, box: Box[Any]) -> tuple[NDArray[np.bool_], Batches]:
+        """As in SQL, a row whose result is null does not pass. Nor does a bad one, which the box rejects."""
+        values, faults = self.attempt(batch.rows)
+        passes = values.fill_null(pa.scalar(False, pa.bool_())).to_numpy(zero_copy_only=False)
+        return passes, {} if faults is None else {REJECTED.name: reject(box, batch, faults)}
 
 
 def _columns(nodes: list[dict[str, Any]], stream: Stream, field: str) -> list[str]:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from workbench.core.box.by import ByParams
-from workbench.core.box.params import param, weight_param
+from workbench.core.box.params import param, quiet_param, weight_param
 from workbench.core.rows.windows import MAX_WINDOW, Extent
 
 USUAL_FALSE_ALARMS = 0.01
@@ -41,6 +41,7 @@ class PredictorParams(ByParams):
         "go by row, classify first on a tie.",
         null="automatic",
     )
+    wait_for_quiet: bool = quiet_param()
     shuffle_training: bool = param(
         True, "Shuffle a learn stream that is read first, unless a window is set, as it may be sorted.", rare=True
     )

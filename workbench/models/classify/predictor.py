@@ -249,7 +249,7 @@ class Predictor(
         self.notes.pop("saved early", None)
         self.notes["saved"] = f"Saved the model of {count(self.rows_in_model(), 'row')} in {target}."
 
-    def at_checkpoint(self) -> None:
+    def at_checkpoint(self, *, is_final: bool) -> None:
         """A copy is saved, since a learner that has concluded may not go on as it would have."""
         is_wanted = self.learnt and self.recovery and self.recovery.lasts
         if is_wanted and (target := self._target_file) and (self._may_save_early or not target.exists()):

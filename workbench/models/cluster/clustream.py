@@ -17,7 +17,7 @@ from workbench.core.rows.batch import Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
-from workbench.core.rows.windows import Extent, Spans, Windows
+from workbench.core.rows.windows import Extent, Spans, Windows, span_of
 from workbench.models.cluster.clusterer import Clusterer, warm_up_for
 from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.clustream import CluStream
@@ -104,7 +104,7 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
         warm_up = max(warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]), 2 * self._first_size)
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale)
         check_microclusters(params.microclusters, number_in(params.clusters))
-        if isinstance(params.horizon, str):
+        if span_of(params.horizon):
             require_time(stream, "horizon")
         self._has_time, self._time_column = time_type(stream) is not None, time_column(stream)
         self._quota = parse_quota(params.quota)

@@ -123,11 +123,13 @@ class CountOnes(ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesPara
     def summary(self) -> str:
         return self._latest
 
-    def _is_one(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
-        return self._test.test(rows) if isinstance(self._test, Condition) else np.abs(self._test.values(rows)) > 0
+    def _is_one(self, batch: Batch) -> NDArray[np.bool_]:
+        if isinstance(self._test, Condition):
+            return self._test.test(batch, self)[0]
+        return np.abs(self._test.values(batch.rows)) > 0
 
     def _take(self, batch: Batch) -> Batches:
-        ones, seen = np.flatnonzero(self._is_one(batch.rows)), self._windows.seen
+        ones, seen = np.flatnonzero(self._is_one(batch)), self._windows.seen
         due = self._windows.add(batch)
         begins, _ = self._windows.schedule(len(batch))
         self.notes |= self._windows.notes

@@ -13,7 +13,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Order, Output, Port, Site, total_bytes
-from workbench.core.box.params import param, slide_param, window_param
+from workbench.core.box.params import param, quiet_param, slide_param, window_param
 from workbench.core.box.roles import AnswersOnce, NumbersRows, ReadsColumns
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
@@ -64,6 +64,7 @@ class ContrastParams(ConstraintParams):
     order: Literal["row", "time", "arrival"] | None = param(
         None, "How the sides take turns: by row number, by time, or as they come.", null="what suits them", rare=True
     )
+    wait_for_quiet: bool = quiet_param()
 
 
 @stateful("contrast", version=2, upgrade=lambda fields, _: fields | {"wholes": []})

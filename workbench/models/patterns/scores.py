@@ -16,7 +16,7 @@ from workbench.core.box.box import Batches
 from workbench.core.rows.batch import Batch, Stream, concatenate
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.tail import Tail
-from workbench.core.rows.windows import Extent, Spans, span_of, window_columns
+from workbench.core.rows.windows import Extent, Spans, clock_span, window_columns
 from workbench.models.patterns import counting, recount
 from workbench.models.patterns.answers import as_sets, keys_of
 from workbench.models.patterns.baskets import BasketTail
@@ -179,5 +179,5 @@ def _slides_in(slide: Extent, miners: Extent) -> int:
     if isinstance(slide, int) and isinstance(miners, int):
         return max(1, slide // miners)
     if isinstance(slide, str) and isinstance(miners, str):
-        return max(1, span_of(slide) // span_of(miners))
+        return max(1, clock_span(slide) // clock_span(miners))
     raise BoxError(f"slide must be {'a duration' if isinstance(miners, str) else 'rows'}, as the miner's is", "slide")

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, BinaryIO, Self
+from typing import Annotated, BinaryIO, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,10 @@ from workbench.core.base.figures import count, period
 from workbench.core.base.kernels import Ints, Ints2, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Ending, Port, Site, total_bytes
-from workbench.core.box.params import Params, duration_param, param, seconds_in
-from workbench.core.box.roles import Alerts, Connects, Delivers, Recovers, WritesFiles
+from workbench.core.box.params import Params, duration_param, param, seconds_in, sort_param
+from workbench.core.box.roles import Alerts, Connects, Delivers, GoesByTime, HearsHeartbeats, Recovers, WritesFiles
 from workbench.core.box.views import Table, View
-from workbench.core.rows.batch import Batch
+from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, require
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.tail import RowTail
@@ -27,7 +27,8 @@ from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.streams.alerts import desktop, webhook
 from workbench.streams.alerts.payloads import Format
 from workbench.streams.alerts.sender import MOST_WAITING, AlertSender
-from workbench.streams.alerts.wording import Wording
+from workbench.streams.alerts.silences import Fallen, Silences
+from workbench.streams.alerts.wording import Wording, with_suppressed
 from workbench.streams.writing import aside, lines, marks, text_writers
 from workbench.streams.writing.folder import Folder
 from workbench.streams.writing.marks import Mark
@@ -50,6 +51,9 @@ _FIRED_AT, _SUPPRESSED = range(2)
 _NEVER = BEFORE_ALL_TIME - 1
 _SHOWN, _ANNOUNCED, _ON_DESKTOP = 1000, 200, 5
 _LAST_WAIT, _LAST_CHANCE = 15.0, 0.25
+_USUAL_COOLDOWN = 60.0
+_PAUSES_OF_A_SERVICE = (5.0, 10.0, *[30.0] * 120)
+_ADDED_FIELDS: dict[str, object] = {"silences": None, "pending": {"keys": [], "values": []}}
 
 
 class AlertParams(Params):
@@ -61,12 +65,17 @@ class AlertParams(Params):
         live=True,
     )
     silence: float | str | None = duration_param(
-        None, "Fire when no row has come for this long.", least=0.1, null="never", live=True
+        None, "Fire when no row, or none of a group, has come for this long.", least=0.1, null="never", live=True
     )
-    cooldown: float | str = duration_param("1 min", "After firing on a row, stay quiet for this long.", live=True)
-    by: list[str] = param(
-        [], "Columns that give each of their groups a cool-down of its own.", role="column", rare=True
+    cooldown: float | str | None = duration_param(
+        None,
+        "After firing on a row, stay quiet for this long.",
+        null="1 min, or none if the input ends and has no times",
+        live=True,
     )
+    by: list[str] = param([], "Columns whose groups each have their own cool-down and silence.", role="column")
+    silence_of: Literal["each group", "the stream"] = param("each group", "Whose silence counts, with by.", rare=True)
+    sort_by_time: bool = sort_param()
     message: str | None = param(
         None, "The text, in which {price} stands for that column's value.", null="the first columns", live=True
     )
@@ -97,13 +106,14 @@ def _fire(groups: Ints, clock: Ints, cooldown: int, states: Ints2) -> Ints:
     return fired
 
 
-@stateful("alert")
-class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
+@stateful("alert", version=2, upgrade=lambda fields, _: _ADDED_FIELDS | fields)
+class SendAlerts(Delivers, Alerts, GoesByTime, HearsHeartbeats, Connects, WritesFiles, Recovers, SqlBox[AlertParams]):
     """Tells you when a row meets a condition, or when rows stop coming.
 
     An alert always shows in the window or the terminal, and can also go to the desktop, a file and a webhook. It has
     `time`, `box`, `reason`, `text`, `row`, and how many the cool-down `suppressed` before it. The cool-down goes
-    by the rows' own time if they have one, and otherwise by the clock. A silence fires once, however long it lasts.
+    by the rows' own time if they have one, and otherwise by the clock. A silence fires once, however long it lasts,
+    and with `by` names the group that has stopped.
     """
 
     name = "alert"
@@ -127,6 +137,10 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
     """Rows have come since the last tick."""
     _is_armed: Annotated[bool, Field("is_armed")]
     """The present silence has not yet fired."""
+    _silences: Annotated[Silences | None, Field("silences")]
+    _unsent: Annotated[dict[str, list[str]], UNSAVED]
+    """The alerts, as JSON, that each sender had yet to deliver at the checkpoint that the run resumes from."""
+    _gives_up_at: Annotated[float | None, UNSAVED]
     _mark: Annotated[Mark, UNSAVED]
     """How far the file had got at the checkpoint that the run resumes from."""
     _senders: Annotated[dict[str, AlertSender], UNSAVED]
@@ -136,13 +150,21 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
         stream = site.inputs["rows"]
         self._rule: tuple[Condition | None, Wording] | None = None
         if len(stream.schema) and (params.where or params.silence is None):
-            require(stream, params.by, "by")
             condition = Condition(params.where, stream, "where") if params.where else None
             self._rule = (
                 condition,
                 Wording(params.message, stream, params.by + (condition.columns if condition else [])),
             )
         self._time, self._is_timed = time_column(stream), time_type(stream) is not None
+        self._silences, self._unsent, self._gives_up_at = None, {}, None
+        self._is_silence_timed = self._is_timed and not stream.live
+        if len(stream.schema) and params.by:
+            require(stream, params.by, "by")
+            if params.silence_of == "each group":
+                self._silences = Silences(stream, list(dict.fromkeys(params.by)))
+        if self._silences is not None and params.silence is not None:
+            self.timed_ports = {"rows": self._time} if self._is_silence_timed else {}
+            self.wants_heartbeats = stream.live
         self._webhook = None if params.webhook is None else webhook.Webhook(params.webhook, params.webhook_format)
         if self._webhook is not None:
             self.is_networked = True
@@ -176,10 +198,12 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
-        self._rule = fresh._rule
+        self._rule, self.wants_heartbeats = fresh._rule, fresh.wants_heartbeats
+        if self._silences is not None and self.params.silence is None:  # no group is heard from now on
+            self._silences.clear()
 
     def open(self) -> None:
-        load_kernels(__name__)
+        load_kernels(__name__, Silences.__module__)
         for path in self.writes:
             with self._explained():
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -189,7 +213,8 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
                 file.write(self._header if not size else b"" if file.read(1) == b"\n" else b"\n")
                 file.flush()
         if self._webhook is not None:
-            self._senders["the webhook"] = AlertSender(self._webhook.post, webhook.PAUSES)
+            more = _PAUSES_OF_A_SERVICE if self.site.inputs["rows"].is_open_ended else ()
+            self._senders["the webhook"] = AlertSender(self._webhook.post, (*webhook.PAUSES, *more))
         if self.params.desktop and not desktop.why_not():
             self._senders["the desktop"] = AlertSender(desktop.notify)
 
@@ -202,6 +227,24 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
     def _saved_mark(self, mark: Mark) -> None:
         self._mark = mark
 
+    @property
+    def _pending(self) -> Annotated[dict[str, list[str]], Field("pending")]:
+        return {name: list(map(json.dumps, sender.pending())) for name, sender in self._senders.items()}
+
+    @_pending.setter
+    def _pending(self, pending: dict[str, list[str]]) -> None:
+        self._unsent = pending
+
+    def at_checkpoint(self, *, is_final: bool) -> None:
+        """What is delivered after the checkpoint will be sent again by the next run."""
+        for sender in self._senders.values():
+            sender.wait(max(0.0, self._last_wait()) if is_final else _LAST_CHANCE)
+
+    def _last_wait(self) -> float:
+        """The seconds that are left for deliveries at the end."""
+        self._gives_up_at = self._gives_up_at or time.perf_counter() + _LAST_WAIT
+        return self._gives_up_at - time.perf_counter()
+
     @after_restore
     def _check(self) -> None:
         insist(len(self._states) == len(self._keys), "states")
@@ -209,6 +252,8 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
 
     def go_on(self) -> None:
         assert self.recovery is not None
+        for name, sender in self._senders.items():
+            sender.post(list(map(json.loads, self._unsent.pop(name, []))))
         if self._file and self.recovery.is_replayed and (self.recovery.extent or 0) <= (self.extent() or 0):
             with self._explained():
                 if marks.holds(self.writes[0], self._mark):
@@ -231,10 +276,13 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]
         self._has_news |= bool(len(batch))
+        if self._silences is not None and self._silence and len(batch):
+            times = times_of(batch, self._time) if self._is_silence_timed else np.zeros(len(batch), np.int64)
+            self._tell(self._silences.hear(batch, times, self._silence))
         if self._rule is not None and len(batch):
             condition, wording = self._rule
             clock = self._clock(batch)
-            hits = np.arange(len(batch)) if condition is None else np.flatnonzero(condition.test(batch.rows))
+            hits = np.arange(len(batch)) if condition is None else np.flatnonzero(condition.test(batch, self)[0])
             suppressed = self._cooled(batch.rows.take(hits), clock[hits]) if len(hits) else hits
             if len(fired := hits[suppressed >= 0]):
                 texts = wording.of(batch.rows.take(fired))
@@ -245,10 +293,31 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
     def minds_silence(self) -> bool:
         return self.params.silence is not None
 
+    @property
+    def _silence(self) -> int:
+        return round(seconds_in(self.params.silence or 0) * SECOND)
+
+    def _tell(self, fallen: Fallen) -> None:
+        if len(fallen.rows):
+            stream = self.site.inputs["rows"].name
+            groups = Wording(None, Stream(fallen.groups.schema), []).of(fallen.groups).to_pylist()
+            texts = [f"no row with {it} has come from {stream} for {period(self._silence / SECOND)}" for it in groups]
+            self._send("silence", pa.array(texts), pa.array(fallen.rows), np.zeros_like(fallen.rows))
+
+    def hear_heartbeat(self, stamp: int) -> Batches:
+        """Once it has had a row, the stream as a whole is silent only while its feed is cut off."""
+        assert self._silences is not None
+        self._tell(self._silences.hear_heartbeat(stamp, self._silence))
+        self._has_news |= self._silences.clock != BEFORE_ALL_TIME
+        return {}
+
     def tick(self, now: float) -> None:
-        self._now, silence = now, self.params.silence
+        passed, self._now, silence = now - (self._now or now), now, self.params.silence
         if self._has_news:
             self._has_news, self._is_armed, self._quiet_since = False, True, now
+        if (groups := self._silences) and not (self._is_silence_timed or groups.heartbeat):
+            self._is_armed = False  # each group will be named
+            self._tell(groups.wait(round(passed * SECOND), self._silence))
         if self._is_armed and silence is not None and now - self._quiet_since >= seconds_in(silence):
             self._is_armed = False
             text = f"no row has come from {self.site.inputs['rows'].name} for {period(seconds_in(silence))}"
@@ -257,17 +326,21 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
 
     def finish(self) -> Iterator[Batches]:
         self._has_news = self._is_armed = False
-        gives_up_at = time.perf_counter() + _LAST_WAIT
+        if self._silences is not None:
+            self._silences.clear()
         for sender in self._senders.values():
-            while sender.waiting and time.perf_counter() < gives_up_at:
+            while sender.waiting and self._last_wait() > 0:
                 sender.wait(0.01)
                 yield {}
 
     def close(self, ending: Ending) -> None:
-        for sender in self._senders.values():
-            sender.wait(_LAST_CHANCE)
+        is_kept = self.recovery is not None and self.recovery.lasts
+        for name, sender in self._senders.items():
+            sender.wait(0.0 if is_kept and ending is Ending.STOPPED else _LAST_CHANCE)
             sender.close()
-        self._note_deliveries(is_over=True)
+            if is_kept and sender.waiting:
+                self.notes[f"unsent to {name}"] = f"The next run will send {count(sender.waiting, 'alert')} to {name}."
+        self._note_deliveries(is_over=not is_kept)
         if self._file is not None:
             with self._explained():
                 self._file.close()
@@ -275,7 +348,7 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
             del self.notes["discarded"]
 
     def state_bytes(self) -> int:
-        return total_bytes(self._keys, self._states, self._fired)
+        return total_bytes(self._keys, self._states, self._fired, *filter(None, [self._silences]))
 
     def views(self) -> list[View]:
         newest_first = np.arange(self._fired.stop - 1, max(0, self._fired.stop - _SHOWN) - 1, -1)
@@ -301,7 +374,8 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
         return clock
 
     def _cooled(self, rows: pa.RecordBatch, clock: Ints) -> Ints:
-        cooldown = round(seconds_in(self.params.cooldown) * SECOND)
+        usual = _USUAL_COOLDOWN if self._is_timed or self.site.inputs["rows"].is_open_ended else 0.0
+        cooldown = round(seconds_in(usual if self.params.cooldown is None else self.params.cooldown) * SECOND)
         if len(self._keys) > self._room:
             kept = (np.abs(self._states[:, _FIRED_AT] - clock[0]) < cooldown) | (self._states[:, _SUPPRESSED] > 0)
             if kept.sum() > MAX_KEYS:
@@ -324,7 +398,7 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
         self._fired.append(alerts)
         self._fired.forget(self._fired.stop - _SHOWN)
         for text, more in zip(texts[-_ANNOUNCED:].to_pylist(), suppressed[-_ANNOUNCED:].tolist(), strict=True):
-            self.alert(f"{text} (and {more:,} more in the cool-down)" if more else text)
+            self.alert(with_suppressed(text, more))
         for name, sender in self._senders.items():
             posted = alerts.slice(0, (_ON_DESKTOP if name == "the desktop" else MOST_WAITING) - sender.waiting)
             sender.refused += len(alerts) - len(posted)
@@ -337,6 +411,7 @@ class SendAlerts(Delivers, Alerts, Connects, WritesFiles, Recovers, SqlBox[Alert
                 self._file.flush()
 
     def _note_deliveries(self, *, is_over: bool = False) -> None:
+        self.link = "webhook failed; retrying" if any(it.is_retrying for it in self._senders.values()) else ""
         for name, sender in self._senders.items():
             if lost := sender.failed + sender.refused + (sender.waiting if is_over else 0):
                 why = sender.error or ("they came too fast" if sender.refused else "the run ended first")

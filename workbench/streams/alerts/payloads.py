@@ -7,6 +7,7 @@ from typing import Literal
 from urllib.parse import SplitResult
 
 from workbench.streams.alerts.sender import Message
+from workbench.streams.alerts.wording import with_suppressed
 
 Format = Literal["json", "slack", "teams"]
 
@@ -23,8 +24,7 @@ def format_for(address: SplitResult) -> Format:
 
 
 def _line(alert: Message) -> str:
-    more = f" (and {alert['suppressed']:,} more in the cool-down)" if alert.get("suppressed") else ""
-    return f"{alert['box']}: {alert['text']}{more}"
+    return f"{alert['box']}: {with_suppressed(alert['text'], alert.get('suppressed', 0))}"
 
 
 def _for_slack(alert: Message) -> Message:

@@ -23,7 +23,7 @@ class AlertSender:
     def __init__(self, deliver: Callable[[Message], None], pauses: Iterable[float] = ()) -> None:
         self.failed = self.refused = 0
         """`refused` found too many waiting. Only the engine's thread counts those."""
-        self.error = ""
+        self.error, self.is_retrying = "", False
         self._deliver, self._pauses = deliver, tuple(pauses)
         self._waiting: deque[Message] = deque()
         self._changed = threading.Condition()
@@ -33,6 +33,10 @@ class AlertSender:
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    def pending(self) -> list[Message]:
+        with self._changed:
+            return list(self._waiting)
 
     def post(self, messages: list[Message]) -> None:
         with self._changed:
@@ -56,7 +60,7 @@ class AlertSender:
                     return
             is_delivered = self._try(self._waiting[0])
             with self._changed:
-                self.failed += not is_delivered
+                self.failed, self.is_retrying = self.failed + (not is_delivered), False
                 self._waiting.popleft()
                 self._changed.notify_all()
 
@@ -73,6 +77,7 @@ class AlertSender:
                     pause = min(max(error.seconds, *self._pauses[:1]), LONGEST_RETRY_SECONDS)
                     patience -= pause
                 with self._changed:
+                    self.is_retrying = pause is not None
                     if pause is None or self._changed.wait_for(lambda: self._is_closed, pause):
                         return False
             else:

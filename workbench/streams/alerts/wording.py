@@ -5,11 +5,16 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from workbench.core.base.figures import count
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_text, holds_fields, require, text_scalar
 
 _SHOWN_COLUMNS = 6
 _LONGEST = 1000
+
+
+def with_suppressed(text: str, rows: int) -> str:
+    return f"{text} ({count(rows, 'earlier row')} had matched in the cool-down of the alert before)" if rows else text
 
 
 class Wording:

@@ -1,6 +1,5 @@
 """The aggregate box."""
 
-import re
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Annotated, Any
@@ -9,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, period, size
-from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
+from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sizes, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, total_bytes
 from workbench.core.box.params import (
@@ -25,7 +24,7 @@ from workbench.core.box.params import (
     weight_param,
     window_param,
 )
-from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns, Sheddable
+from workbench.core.box.roles import AnswersOnce, GoesByTime, HearsHeartbeats, ReadsColumns, Sheddable
 from workbench.core.box.views import Table, View
 from workbench.core.history import held_rows
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
@@ -37,20 +36,28 @@ from workbench.core.history.sorting import (
     only_keys,
 )
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, no_rows
-from workbench.core.rows.columns import as_matrix, as_text, choose_numbers, followed_by, is_number, require
+from workbench.core.rows.columns import (
+    BEFORE_ALL_TIME,
+    as_matrix,
+    as_text,
+    choose_numbers,
+    followed_by,
+    is_number,
+    require,
+)
 from workbench.core.rows.keys import Keys, first_appearances
 from workbench.core.rows.tail import RowTail, Tail
-from workbench.core.rows.timeline import SECOND
-from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, span_of
-from workbench.streams.combine import panes, quantiles
+from workbench.core.rows.timeline import SECOND, time_column
+from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, clock_span, extents_for
+from workbench.streams.combine import quantiles
+from workbench.streams.combine.measures import OFFERED, GroupMeasures
 from workbench.streams.combine.panes import PaneRows, Panes, SavedPanes
+from workbench.streams.combine.sessions import EndedSessions, Sessions
 from workbench.streams.combine.stragglers import Stragglers
 
 MAX_GROUPS = 1_000_000
 MAX_BYTES = 2_000_000_000
 
-_MEASURES = ("count", "sum", "mean", "deviation", "min", "max", "median")
-_OFFERED = (*_MEASURES, "p25", "p75", "p95", "p99")
 _QUANTILE_WORK = 2_000_000
 _LEAST_ROOM = 200
 """Groups that have left the window are evicted once there are this many in all."""
@@ -77,6 +84,9 @@ class AggregateParams(Params):
         "endless stream.",
         null="the window",
     )
+    gap: float | str | None = duration_param(
+        None, "Report sessions: a group's ends once it has had no row for longer than this.", least=0.001, null="none"
+    )
     last_window: LastWindow = last_window_param()
     lateness: float | str | None = duration_param(
         None,
@@ -86,17 +96,17 @@ class AggregateParams(Params):
     weight: float | None = weight_param()
 
 
-_ADDED: dict[str, Any] = {"held": NONE_HELD, "shown": None, "unshown": 0, "stragglers": None}
+_ADDED: dict[str, Any] = {"held": NONE_HELD, "shown": None, "unshown": 0, "stragglers": None, "sessions": None}
 
 
-@stateful("aggregate", version=4, upgrade=lambda fields, _: _ADDED | fields)
-class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box[AggregateParams]):
+@stateful("aggregate", version=5, upgrade=lambda fields, _: _ADDED | fields)
+class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sheddable, Box[AggregateParams]):
     """Counts, sums and averages groups of rows over a whole file or a window.
 
     Each report has a row for each group, sorted by group, with `count` and a column such as `price_mean` for each
     column and measure. Missing values are passed over, but are a group of their own in `by`. `deviation` is that of a
     sample. Quantiles are exact, and linear between ranks. With windows of time, a row that has no time, or is later on
-    a live stream than `lateness`, is left out and goes to `late`.
+    a live stream than `lateness`, is left out and goes to `late`. With a `gap`, each row is a session.
     """
 
     name = "aggregate"
@@ -112,6 +122,8 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
 
     _windows: Annotated[Windows, Field("windows")]
     _stragglers: Annotated[Stragglers | None, Field("stragglers")]
+    _sessions: Annotated[Sessions | None, Field("sessions")]
+    """With a gap, these take the place of the windows."""
     _keys: Annotated[Keys, Field("keys")]
     _key_rows: Annotated[RowTail, Field("key_rows")]
     """Each group's values of `by`."""
@@ -131,31 +143,33 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
         super().__init__(params, site)
         stream = site.inputs["rows"]
         require(stream, params.by, "by")
-        self.choices["measures"] = list(_OFFERED)
-        self._by, measures = list(dict.fromkeys(params.by)), list(dict.fromkeys(params.measures))
-        self._shares = {name: _share(name) for name in measures if name not in _MEASURES or name == "median"}
-        self._measures = [name for name in measures if name != "count"]
+        self.choices["measures"] = list(OFFERED)
+        self._by, self._measures = list(dict.fromkeys(params.by)), GroupMeasures(params.measures)
+        self._shares = self._measures.shares
         self._columns = self._measured(stream)
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide)
-        self.guesses |= guesses
-        self.is_whole, in_order = extents.is_whole, replace(stream, live=False)
+        in_order, gap = replace(stream, live=False), round(seconds_in(params.gap or 0) * SECOND)
+        if gap and (params.window not in (AUTO, None) or params.slide is not None):
+            raise BoxError("sessions end by themselves, so set gap or else window and slide", "gap")
+        self.guesses |= {} if gap else guesses
+        self.is_whole = extents.is_whole and not gap
+        self._sessions = Sessions(gap, in_order, self._by, len(self._columns), self._shares) if gap else None
         self._windows = windows = Windows(window, slide, in_order, ends_full=params.last_window == "full")
-        self._stragglers = None
-        if stream.live and windows.timeline and params.lateness != 0:
+        self._stragglers, cutter = None, self._cutter
+        self.timed_ports = {"rows": time_column(stream)} if cutter.timeline else {}
+        if stream.live and cutter.timeline and params.lateness != 0:
             lateness = None if params.lateness is None else round(seconds_in(params.lateness) * SECOND)
-            self._stragglers, self.wants_heartbeats = Stragglers(stream, span_of(slide), lateness), True
+            self._stragglers, self.wants_heartbeats = Stragglers(stream, gap or clock_span(slide), lateness), True
             self._tell_lateness()
-        own = [pa.field("count", pa.int64())] if "count" in measures else []
-        own += [pa.field(f"{column}_{name}", pa.float64()) for column in self._columns for name in self._measures]
-        keys = [stream.schema.field(name) for name in self._by]
-        renamed = list(followed_by([*own, *windows.columns], keys))[len(own) + len(windows.columns) :]
-        self._schema, self._key_schema = pa.schema([*renamed, *own, *windows.columns]), pa.schema(keys)
-        bounds, names = (tuple(column.name for column in it) for it in (windows.columns, renamed))
-        self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=windows.time, keys=names)
+        own, keys = self._measures.fields(self._columns), [stream.schema.field(name) for name in self._by]
+        renamed = list(followed_by([*own, *cutter.columns], keys))[len(own) + len(cutter.columns) :]
+        self._schema, self._key_schema = pa.schema([*renamed, *own, *cutter.columns]), pa.schema(keys)
+        bounds, names = (tuple(column.name for column in it) for it in (cutter.columns, renamed))
+        self.streams["groups"] = Stream(self._schema, bookkeeping=bounds, time=cutter.time, keys=names)
         self.streams["late"] = replace(stream, kind=Kind.ROWS, about=None, charted=())
-        self.columns_read, self.passing_outputs = {"rows": self._columns}, ("late",) if windows.timeline else ()
+        self.columns_read, self.passing_outputs = {"rows": self._columns}, ("late",) if cutter.timeline else ()
         # A last window of rows may begin in the middle of a pane.
-        self._keeps_rows = bool(self._shares or windows.rows)
+        self._keeps_rows = bool(len(self._shares) or windows.rows)
         self._keys, self._key_rows = Keys(nulls_match=True), RowTail(self._key_schema)
         self._kept = (Tail(np.int64), Tail(np.float64, len(self._columns)), Tail(np.float64))
         self._held = HeldRows(Stream(only_keys(np.empty(0, np.int64), *self._kept[1].kept().T).rows.schema))
@@ -163,12 +177,16 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
         self._shown = None if self.is_whole or stream.is_open_ended else no_rows(self._schema)
         self._reports, self._room = 0, _LEAST_ROOM
 
+    @property
+    def _cutter(self) -> Windows | Sessions:
+        return self._windows if self._sessions is None else self._sessions
+
     def _measured(self, stream: Stream) -> list[str]:
         params = self.params
         has_numbers = any(
             is_number(c.type) and c.name not in (*self._by, *params.ignore, *stream.bookkeeping) for c in stream.schema
         )
-        if not self._measures or not (has_numbers or params.columns or "measures" in params.model_fields_set):
+        if not self._measures.names or not (has_numbers or params.columns or "measures" in params.model_fields_set):
             if "count" not in params.measures:
                 raise BoxError("choose at least one measure", "measures")
             return []
@@ -176,8 +194,10 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
 
     def open(self) -> None:
         self._panes = Panes(len(self._columns))
-        if self._shares:
+        if len(self._shares):
             load_kernels(quantiles.__name__)
+        if self._sessions is not None:
+            load_kernels(Sessions.__module__)
 
     def close(self, ending: Ending) -> None:
         self._held.clear()
@@ -214,11 +234,13 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
         return self._count(self._stragglers.release())
 
     def hear_heartbeat(self, stamp: int) -> Iterator[Batches]:
-        timeline = self._windows.timeline
+        timeline = self._cutter.timeline
         assert self._stragglers is not None and timeline is not None
         self._stragglers.holding.hear(stamp)
         yield from self._count(self._stragglers.release())
-        if not self._windows.every:
+        if self._sessions is not None:
+            yield self._report_sessions(self._sessions.end_by(self._stragglers.holding.frontier))
+        elif not self._windows.every:
             due = self._windows.close_before(timeline.reading_at(self._stragglers.holding.frontier))
             if len(due):
                 yield from self._reports_of(self._kept_from(self._windows.seen), due)
@@ -230,20 +252,25 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
     def _count(self, batch: Batch | None) -> Iterator[Batches]:
         if batch is None:
             return
-        timeline = self._windows.timeline
+        timeline = self._cutter.timeline
         if timeline and len(batch) and (is_late := timeline.read(batch)[1]).any():
             timeline.count_late(batch, is_late)
             self.rejected += int(is_late.sum())
             self.notes |= timeline.note("left out", "raise lateness" if self._stragglers else "put a reorder box first")
             yield {"late": batch.keep(is_late)}
             batch = batch.keep(~is_late)
-        if len(batch):
+        if len(batch) and self._sessions is not None:
+            yield self._report_sessions(self._sessions.add(batch, as_matrix(batch.rows, self._columns)))
+        elif len(batch):
             for part in self._windows.parts(batch):
                 yield from self._take(part)
 
     def finish(self) -> Iterator[Batches]:
         if self._stragglers is not None:
             yield from self._count(self._stragglers.release(is_all=True))
+        if self._sessions is not None:
+            yield self._report_sessions(self._sessions.end_by(-BEFORE_ALL_TIME))
+            return
         ranked = (yield from self._quantiles_on_disk()) if self._held.rows else None
         last, first = self._windows.flush(), self._windows.seen
         if len(last) and self._windows.rows:
@@ -258,11 +285,11 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
 
     def held_from(self, output: str) -> int | None:
         waiting = self._stragglers.held_from if self._stragglers else None
-        return (self._windows.held_from if output == "groups" else None) or waiting
+        return (self._cutter.held_from if output == "groups" else None) or waiting
 
     def state_bytes(self) -> int:
         waiting = self._stragglers.nbytes if self._stragglers else 0
-        return waiting + total_bytes(self._windows, self._panes, self._keys, self._key_rows, self._held, *self._kept)
+        return waiting + total_bytes(self._cutter, self._panes, self._keys, self._key_rows, self._held, *self._kept)
 
     def views(self) -> list[View]:
         rows = self._so_far() if self.is_whole and self._latest is None and self._windows.seen else self._latest
@@ -270,14 +297,16 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
             return []
         if self.is_whole:
             return [Table("All rows", rows, is_result=True)]
-        names = sorted(self._schema.names, key=lambda name: name != self._windows.time)
+        names = sorted(self._schema.names, key=lambda name: name != self._cutter.time)
         last = Table("Last window", rows.select(names), is_result=self._shown is None)
         if self._shown is None:
             return [last]
         return [Table("Windows", self._shown.select(names), is_result=True, earlier=self._unshown), last]
 
     def summary(self) -> str:
-        rows = count(self._windows.seen + len(self._stragglers.holding if self._stragglers else ()), "row")
+        rows = count(self._cutter.seen + len(self._stragglers.holding if self._stragglers else ()), "row")
+        if self._sessions is not None:
+            return f"{count(self._reports, 'session')} in {rows}; {len(self._sessions):,} open"
         if self.is_whole:
             return f"{count(len(self._keys), 'group')} in {f'{rows} so far' if self._latest is None else f'all {rows}'}"
         if self._latest is None:
@@ -336,7 +365,7 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
                 np.add.at(counts, slot, 1)
                 sort.add(only_keys(slot.astype(np.min_scalar_type(slots)), values[rows, columns]))
                 yield {}
-            found = yield from exact_quantiles(sort, counts, np.array([*self._shares.values()]))
+            found = yield from exact_quantiles(sort, counts, self._shares)
         return found.reshape(len(self._keys), -1)
 
     def _stay_in_bounds(self) -> None:
@@ -363,15 +392,25 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
             own = self._quantiles(done, groups, ends) if ranked is None else ranked[groups]
             report = done.report(self._schema, self._in_order(lines, groups, own, lengths), lengths)
             self._reports, self._latest = self._reports + len(done), report.rows.slice(len(report) - lengths[-1])
-            if self._shown is not None:
-                self._unshown += max(0, len(self._shown) + len(report) - _ROWS_SHOWN)
-                self._shown = pa.concat_batches([self._shown, report.rows[-_ROWS_SHOWN:]])[-_ROWS_SHOWN:]
-            yield {"groups": report}
+            yield self._show(report)
+
+    def _report_sessions(self, ended: EndedSessions) -> Batches:
+        if not len(ended.position):
+            return {}
+        columns = [*ended.keys, *self._measures.of(ended.statistics, ended.ranked), *ended.bounds]
+        rows = pa.record_batch(columns, schema=self._schema)
+        self._reports, self._latest = self._reports + len(rows), rows[-1:]
+        return self._show(Batch(rows, ended.position))
+
+    def _show(self, report: Batch) -> Batches:
+        if self._shown is not None:
+            self._unshown += max(0, len(self._shown) + len(report) - _ROWS_SHOWN)
+            self._shown = pa.concat_batches([self._shown, report.rows[-_ROWS_SHOWN:]])[-_ROWS_SHOWN:]
+        return {"groups": report}
 
     def _in_order(self, lines: Floats2, groups: Ints, ranked: Floats2, lengths: Ints) -> list[pa.Array]:
         """The keys and the measures of reports with so many lines each, sorted by group within a report."""
-        columns = [pa.array(np.rint(lines[:, -1]).astype(np.int64))] if "count" in self.params.measures else []
-        columns += [pa.array(values, from_pandas=True) for values in self._measures_of(lines, ranked)]
+        columns = self._measures.of(lines, ranked)
         if not self._by:
             return columns
         keys = self._key_rows.take(groups).columns
@@ -384,36 +423,8 @@ class AggregateGroups(ReadsColumns, AnswersOnce, HearsHeartbeats, Sheddable, Box
         return [column.take(order) for column in (*keys, *columns)]
 
     def _quantiles(self, spans: Spans, groups: Ints, ends: Ints) -> Floats2:
-        if not self._shares:
+        if not len(self._shares):
             return np.empty((0, 0))
         codes, values, _ = self._kept
         bounds = (np.maximum(spans.first - codes.first, 0), spans.stop - codes.first)
-        shares = np.array([*self._shares.values()])
-        return quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, shares, len(self._keys))
-
-    def _measures_of(self, lines: Floats2, ranked: Floats2) -> Iterator[Floats]:
-        for column in range(len(self._columns)):
-            for name in self._measures:
-                if name in self._shares:
-                    yield ranked[:, column * len(self._shares) + list(self._shares).index(name)]
-                else:
-                    yield _measure(name, lines[:, column * panes.STATISTICS :].T)
-
-
-def _share(name: str) -> float:
-    if name == "median":
-        return 0.5
-    if not re.fullmatch(r"p(100|[0-9]{1,2}(\.[0-9]+)?)", name):
-        raise BoxError(f'unknown measure "{name}"{suggest(name, _OFFERED)}', "measures")
-    return float(name[1:]) / 100
-
-
-def _measure(name: str, statistics: Floats2) -> Floats:
-    """NaN where there are too few values."""
-    values = np.where(statistics[panes.COUNT] > (name == "deviation"), statistics[panes.COUNT], np.nan)
-    if name == "deviation":
-        return np.sqrt(statistics[panes.SQUARES] / (values - 1))
-    if name == "mean":
-        return statistics[panes.SUM] / values
-    plain = statistics[{"sum": panes.SUM, "min": panes.LEAST, "max": panes.MOST}[name]]
-    return np.where(np.isnan(values), np.nan, plain)
+        return quantiles.quantiles(values.kept(), codes.kept(), *bounds, groups, ends, self._shares, len(self._keys))

@@ -12,7 +12,7 @@ from workbench.core.base.figures import count, listing, size
 from workbench.core.base.kernels import Ints, Ints2, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, Box, Ending, Order, Port, Site, total_bytes
-from workbench.core.box.params import Params, param, sort_param, window_param
+from workbench.core.box.params import Params, param, quiet_param, sort_param, window_param
 from workbench.core.box.roles import ITS_TIME, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows, ReadsColumns
 from workbench.core.rows import hashes
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
@@ -45,6 +45,7 @@ class JoinParams(Params):
     order: Literal["row", "time", "arrival"] | None = param(
         None, "How the two sides take turns: by row number, by time, or as they come.", null="what suits the inputs"
     )
+    wait_for_quiet: bool = quiet_param()
     key_guess: KeyGuess = key_guess_param()
     sort_by_time: bool = sort_param()
 

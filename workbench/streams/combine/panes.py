@@ -83,6 +83,15 @@ def _join(
     into[entry, at + MOST] = max(into[entry, at + MOST], most)
 
 
+@inlined
+def _add_row(statistics: Floats2, entry: int, values: Floats2, row: int, weight: float) -> None:
+    statistics[entry, -1] += weight
+    for column in range(values.shape[1]):
+        x = values[row, column]
+        if not np.isnan(x):
+            _join(statistics, entry, column * STATISTICS, weight, weight * x, x, 0.0, x, x)
+
+
 @kernel
 def _fold(entries: Entries, rows: PaneRows, stop: int) -> None:
     statistics, labels, cursor, newest, _ = entries
@@ -95,13 +104,22 @@ def _fold(entries: Entries, rows: PaneRows, stop: int) -> None:
             labels[newest[group], _GROUP], labels[newest[group], _BORN] = group, rows.origin + row
             _clear(statistics, newest[group])
             cursor[_TAIL] += 1
-        entry = newest[group]
-        statistics[entry, -1] += weight
-        for column in range(rows.values.shape[1]):
-            x = rows.values[row, column]
-            if not np.isnan(x):
-                _join(statistics, entry, column * STATISTICS, weight, weight * x, x, 0.0, x, x)
+        _add_row(statistics, newest[group], rows.values, row, weight)
     cursor[_FOLDED] = max(cursor[_FOLDED], stop)
+
+
+@kernel
+def fold_each(statistics: Floats2, entries: Ints, values: Floats2, weights: Floats) -> None:
+    """Fold each row into the entry that is given for it."""
+    for row in range(len(entries)):
+        _add_row(statistics, entries[row], values, row, weights[row])
+
+
+def blank(entries: int, columns: int) -> Floats2:
+    """The statistics of no rows."""
+    one = np.zeros(STATISTICS)
+    one[[LEAST, MOST]] = np.inf, -np.inf
+    return np.tile(np.append(np.tile(one, columns), 0.0), (entries, 1))
 
 
 @kernel

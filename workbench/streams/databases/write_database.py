@@ -99,7 +99,7 @@ class WriteDatabase(
         """With a key, writing a row again does no harm."""
         return self.recovery is not None and not self.params.key
 
-    def at_checkpoint(self) -> None:
+    def at_checkpoint(self, *, is_final: bool) -> None:
         self._try_writing()
         self._saved_at.append(self._commits)
 

@@ -8,6 +8,7 @@ from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import KeepsOrder, ReadsColumns, Sheddable
+from workbench.core.sql.bad_rows import REJECTED, REJECTIONS
 from workbench.core.sql.expressions import Condition, SqlBox
 
 
@@ -21,7 +22,7 @@ class Filter(ReadsColumns, KeepsOrder, Sheddable, SqlBox[FilterParams]):
 
     The dialect is DuckDB's. Put text in 'single quotes', and column names that have spaces in "double quotes". For
     baskets and itemsets, try `list_contains(items, 'tea')` or `len(items) > 1`. A row whose condition is null, as
-    with a missing value, is dropped.
+    with a missing value, is dropped. One for which it fails, as a cast may, is rejected.
     """
 
     name = "filter"
@@ -29,7 +30,7 @@ class Filter(ReadsColumns, KeepsOrder, Sheddable, SqlBox[FilterParams]):
     icon = "filter-outline"
     params_model = FilterParams
     inputs = (Port("rows", "Any stream."),)
-    outputs = (Port("rows", "Those that pass, with the same columns."),)
+    outputs = (Port("rows", "Those that pass, with the same columns."), REJECTED)
     sampled_port = "rows"
     passing_outputs = ("rows",)
 
@@ -43,6 +44,7 @@ class Filter(ReadsColumns, KeepsOrder, Sheddable, SqlBox[FilterParams]):
         self.columns_read = {"rows": self._condition.columns_read}
         self._taken = self._kept = 0
         self.streams["rows"] = replace(stream, charted=())
+        self.streams["rejected"] = REJECTIONS
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -50,10 +52,11 @@ class Filter(ReadsColumns, KeepsOrder, Sheddable, SqlBox[FilterParams]):
 
     def process(self, arrived: Batches) -> Batches:
         batch = arrived["rows"]
-        kept = batch.keep(self._condition.test(batch.rows))
+        passes, rejected = self._condition.test(batch, self)
+        kept = batch.keep(passes)
         self._taken += len(batch)
         self._kept += len(kept)
-        return {"rows": kept}
+        return {"rows": kept, **rejected}
 
     def summary(self) -> str:
         return f"kept {self._kept:,} of {count(self._taken, 'row')}"

@@ -198,7 +198,7 @@ class Split(ReadsColumns, KeepsOrder, SqlBox[SplitParams]):
         batch, params = arrived["rows"], self.params
         numbers = self._records.number(batch)
         if self._condition is not None:
-            chosen = self._condition.test(batch.rows)
+            chosen = self._condition.test(batch, self)[0]
         elif params.first is not None:
             chosen = numbers < params.first
         else:

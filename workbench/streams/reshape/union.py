@@ -9,7 +9,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Port, Site
-from workbench.core.box.params import Params, param, sort_param
+from workbench.core.box.params import Params, param, quiet_param, sort_param
 from workbench.core.box.roles import KeepsOrder, NumbersRows, ReadsColumns
 from workbench.core.rows.batch import Batch, Kind, Stream, by_position
 from workbench.core.rows.columns import EXACT_LIMIT, is_blank, is_number, is_time, table_stream, text_scalar, type_name
@@ -19,6 +19,7 @@ class UnionParams(Params):
     order: Literal["row", "time", "in_turn", "arrival"] | None = param(
         None, "By row number, by time, all of each input in turn, or as they come.", null="what suits the inputs"
     )
+    wait_for_quiet: bool = quiet_param()
     origin: str | None = param(None, "Adds a column of this name with each row's stream.", null="no such column")
     sort_by_time: bool = sort_param()
 
@@ -29,7 +30,7 @@ class Union(ReadsColumns, KeepsOrder, NumbersRows, Box[UnionParams]):
 
     Columns are matched by name, and one that a stream lacks is missing in its rows. By default, streams of one source
     keep its order, streams with time columns merge by time, live ones by arrival, and others by row number. In any
-    order but `row`, the rows are numbered afresh.
+    order but `row`, the rows are numbered afresh. A live input that has no rows to give is not waited for.
     """
 
     name = "union"
@@ -58,10 +59,9 @@ class Union(ReadsColumns, KeepsOrder, NumbersRows, Box[UnionParams]):
             raise BoxError(f"{untimed[0]} has no time column; set time on its source", "order")
         if by == "in_turn" and (endless := [stream.name for stream in streams[:-1] if stream.endless]):
             raise BoxError(f"{endless[0]} never ends, so the streams after it would never have their turn", "order")
-        if by != "arrival" and not site.has_one_source and any(stream.live for stream in streams):
-            self.notes["order"] = (
-                "To keep the order, rows wait for the quietest input. For no wait, set order to arrival."
-            )
+        waits = params.order or (params.wait_for_quiet and by == "time")
+        if waits and by != "arrival" and not site.has_one_source and any(stream.live for stream in streams):
+            self.notes["order"] = "To keep the order, rows wait for the quietest input. For no wait, leave order unset."
         times = {port: stream.time for port, stream in site.inputs.items()}
         self.order = Order("port" if by == "in_turn" else by, tuple(site.inputs), times)
         self.renumbers = by != "row"

@@ -139,6 +139,7 @@ class Match(GoesByTime, NeedsEveryRow, SqlBox[MatchParams]):
         assert self._matcher is not None
         if not len(batch := arrived["rows"]):
             return
+        self._conditions.terms.faults.clear()  # a resume finds those of the kept rows again
         own = times_of(batch, self._time) if self._time_type else np.full(len(batch), BEFORE_ALL_TIME)
         readings = np.maximum.accumulate(np.maximum(own, self._latest))
         times, first = np.where(own == BEFORE_ALL_TIME, readings, own), len(self._matcher.rows)
@@ -146,11 +147,14 @@ class Match(GoesByTime, NeedsEveryRow, SqlBox[MatchParams]):
             yield self._output(found, batch.position, readings, first)
         self._taken, self._position, self._latest = self._taken + len(batch), int(batch.position[-1]), int(readings[-1])
         self._write_notes(self._matcher)
+        self._count_faults()
 
     def finish(self) -> Iterator[Batches]:
+        self._conditions.terms.faults.clear()
         assert self._matcher is not None
         for found in self._matcher.finish():
             yield self._output(found, np.array([self._position]), np.array([self._latest]), len(self._matcher.rows))
+        self._count_faults()
 
     def held_from(self, output: str) -> int | None:
         """What the end of the stream decides has the position of the last row."""
@@ -174,6 +178,11 @@ class Match(GoesByTime, NeedsEveryRow, SqlBox[MatchParams]):
             return {}
         at, rows = found.decided_at - first, self._measures.of(found, self._matcher.rows)
         return {"matches": Batch(rows, positions[at], time=readings[at] if self._time_type else None)}
+
+    def _count_faults(self) -> None:
+        if faults := self._conditions.terms.faults:
+            self.rejected = min(self.rejected + len(faults), self._taken)
+            self.notes.setdefault("rejected", f"What cannot be worked out is missing. The first fault: {faults[0]}.")
 
     def _write_notes(self, matcher: PatternMatcher) -> None:
         if matcher.late:

@@ -30,6 +30,7 @@ class Measures:
             raise ClauseError(f"there are over {MAX_MEASURES} measures", given[MAX_MEASURES][1][0].start)
         if not (given or leading or trailing):
             raise ClauseError("a match needs a column, such as COUNT(*) AS length", 0)
+        self._faults = conditions.terms.faults
         self._variables = pa.array(scope.variables, pa.string())
         self._registers: dict[Reference, int] = {}
         measured: dict[str, Tree] = {}
@@ -74,7 +75,9 @@ class Measures:
         computed = iter(())
         if self._query is not None:
             inputs = {name: value(reference) for name, reference in self._inputs.items()} or {"#": found.number}
-            computed = iter(self._query.evaluate(pa.record_batch(inputs)).flatten())
+            values, faults = self._query.attempt(pa.record_batch(inputs))
+            computed = iter(values.flatten())
+            self._faults += faults.reasons.to_pylist() if faults else []
         columns = [next(computed) if reference is None else value(reference) for reference in self._columns]
         plain = [
             each if each.type == kind else plain_values(each)

@@ -33,6 +33,8 @@ class RowTerms:
         self._queries: list[tuple[Expression, list[int]]] = []
         self.texts: list[int] = []
         """The columns that hold texts."""
+        self.faults: list[str] = []
+        """A reason for each row whose terms could not be worked out, and so are missing. The box empties it."""
 
     def __len__(self) -> int:
         return len(self._columns)
@@ -81,7 +83,9 @@ class RowTerms:
         """The numbers, with a gap for each column of texts, and those texts."""
         results = {column: cells.column(label) for column, label in self._plain.items()}
         for query, columns in self._queries:
-            results.update(zip(columns, query.evaluate(cells).flatten(), strict=True))
+            found, faults = query.attempt(cells)
+            results.update(zip(columns, found.flatten(), strict=True))
+            self.faults += faults.reasons.to_pylist() if faults else []
         values, texts = np.empty((len(cells), len(self))), {column: results.pop(column) for column in self.texts}
         for column, numbers in results.items():
             values[:, column] = numbers.to_numpy(zero_copy_only=False)

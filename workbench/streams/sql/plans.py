@@ -1,6 +1,7 @@
 """What the ways to run a query share, and the simplest of them: row by row."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,24 @@ import pyarrow.compute as pc
 
 from workbench.core.base.state import stateful
 from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
+from workbench.core.sql.bad_rows import Faults
 from workbench.lang.cursor import joined
 from workbench.lang.queries import clauses
 from workbench.streams.sql.rewriting import STREAM, Bound
 from workbench.streams.sql.statement import Statement
 
 AT = "__at"
+
+
+class BadRows(NamedTuple):
+    """Rows that a plan has found to be bad only after it had taken them."""
+
+    batch: Batch
+    faults: Faults
+
+
+def _with_places(batch: Batch) -> pa.RecordBatch:
+    return batch.rows.append_column(AT, pa.array(np.arange(len(batch))))
 
 
 @stateful("query plan")
@@ -34,8 +47,12 @@ class QueryPlan:
         raise NotImplementedError
 
     def select(self, batch: Batch) -> Batch:
-        """The part of the work that reads the tables, and keeps no state."""
+        """The part of the work that reads the tables, and keeps no state. It may raise BadValue."""
         return batch
+
+    def faults_in(self, batch: Batch) -> Faults:
+        """The rows for which `select` does that."""
+        return self.statements[0].faults_in(STREAM, _with_places(batch), but_for=AT)
 
     def process(self, batch: Batch) -> Batch | None:
         """The rest of the work, on some of the rows that `select` gave."""
@@ -45,7 +62,7 @@ class QueryPlan:
         """The results that a heartbeat completes, if it `wants_heartbeats`."""
         return None
 
-    def finish(self) -> Iterator[Batch]:
+    def finish(self) -> Iterator[Batch | BadRows]:
         return iter(())
 
     def close(self) -> None:
@@ -68,7 +85,7 @@ class RowByRowPlan(QueryPlan):
 
     def select(self, batch: Batch) -> Batch:
         (statement,) = self.statements
-        statement.give({STREAM: batch.rows.append_column(AT, pa.array(np.arange(len(batch))))})
+        statement.give({STREAM: _with_places(batch)})
         found = statement.run()
         keys, names = found.columns[self._hidden], found.schema.names[: -len(self._order)]
         rows = found.select([at for at, name in enumerate(names) if not name.startswith(AT)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Annotated, ClassVar, Literal
 
 import pyarrow as pa
@@ -25,6 +25,7 @@ from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream, no_rows
 from workbench.core.rows.columns import table_stream
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
+from workbench.core.sql.bad_rows import REJECTED, REJECTIONS, BadValue, reject
 from workbench.core.sql.expressions import SqlBox
 from workbench.core.sql.tokens import ClauseError, between_commas
 from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
@@ -32,7 +33,7 @@ from workbench.lang.cursor import Cursor, Tokens, in_quotes, joined, located
 from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
 from workbench.streams.sql.gathering import NONE_GATHERED, GatheredBatches
-from workbench.streams.sql.plans import QueryPlan, RowByRowPlan
+from workbench.streams.sql.plans import BadRows, QueryPlan, RowByRowPlan
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, window_kinds
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.table import TABLES, tables_at
@@ -84,6 +85,7 @@ class Sql(
 
     The dialect is DuckDB's, with `TABLE(verticalize(…))` and `OVER (PARTITION BY … ROWS n PRECEDING SLIDE n)`. It
     can call the flow's own aggregates. A table goes by the name of its box, and any other name means the stream.
+    A row for which the query fails, as a cast may, is rejected.
     """
 
     name = "sql"
@@ -91,7 +93,7 @@ class Sql(
     icon = "database-search-outline"
     params_model = SqlParams
     inputs = (Port("rows", "The stream that it reads."), TABLES)
-    outputs = (Port("rows", "What it selects."),)
+    outputs = (Port("rows", "What it selects."), REJECTED)
     numbering_port = "rows"
     aggregates: ClassVar[Mapping[str, str]] = {}
     """A flow that has some has a subclass of its own."""
@@ -139,6 +141,7 @@ class Sql(
             keeps_time = self._time in schema.names and schema.field(self._time) == stream.schema.field(self._time)
             if keeps_time or self.renumbers:
                 self.streams["rows"] = replace(made, time=self._time if keeps_time else None, hidden_time=None)
+        self.streams["rejected"] = REJECTIONS
         self._keeps_windows = is_plain and schema == stream.schema
         if changed := [name for name in self._ports if name.casefold() in self._database.written]:
             self.notes["copy"] = f"Changes its own copy of {listing(changed)}. To share a table, use a model type."
@@ -176,7 +179,10 @@ class Sql(
         self._give_tables()
         if (rest := self._gathered.take()) is not None:
             yield from [output] if isinstance(output := self._run(rest), dict) else output
-        yield from map(self._emit, self._plan.finish())
+        for made in self._plan.finish():
+            yield (
+                {"rejected": reject(self, *made, is_numbered=False)} if isinstance(made, BadRows) else self._emit(made)
+            )
 
     def interrupt(self) -> None:
         self._database.interrupt()
@@ -243,10 +249,16 @@ class Sql(
         return self._table_size
 
     def _run(self, batch: Batch) -> Output:
-        selected = self._plan.select(with_hidden_time(batch if self._keeps_windows else batch.part(0), self._time))
+        batch = with_hidden_time(batch if self._keeps_windows else batch.part(0), self._time)
+        try:
+            selected, rejected = self._plan.select(batch), None
+        except BadValue:
+            faults = self._plan.faults_in(batch)
+            selected, rejected = self._plan.select(batch.keep(~faults.is_bad)), reject(self, batch, faults)
         self._gathered.fan_out = len(selected) / max(1, len(batch))
         runs_statements = self._database.aggregates and isinstance(self._plan, WindowedPlan)
-        return in_steps(self._take, {"rows": selected}, STATEMENT_COST if runs_statements else _ROW_COST)
+        made = in_steps(self._take, {"rows": selected}, STATEMENT_COST if runs_statements else _ROW_COST)
+        return made if rejected is None else chain([{"rejected": rejected}], [made] if isinstance(made, dict) else made)
 
     def _take(self, selected: Batches) -> Batches:
         made = self._emit(self._plan.process(selected["rows"]))
@@ -254,6 +266,11 @@ class Sql(
         return made
 
     def _emit(self, batch: Batch | None) -> Batches:
+        if isinstance(self._plan, WindowedPlan) and (reasons := self._plan.left_out):
+            self.notes.setdefault(
+                "left out", f"Results that cannot be worked out are left out. The first: {reasons[0]}."
+            )
+            reasons.clear()
         if batch is None:
             return {}
         time = None if self.streams["rows"].hidden_time is None else batch.time

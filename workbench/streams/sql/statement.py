@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED
+from workbench.core.sql.bad_rows import BadValue, Faults, error_for, find_faults
 from workbench.core.sql.databases import connect, try_first
 from workbench.core.sql.expressions import (
     ArrowRows,
@@ -71,6 +72,15 @@ class Statement:
         columns = (it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in found.columns)
         return pa.record_batch(list(map(_plain, columns)), names=found.column_names)
 
+    def faults_in(self, table: str, rows: pa.RecordBatch, *, but_for: str = "") -> Faults:
+        """Those of a table's rows on which the statement fails. The column `but_for` has no part in that."""
+
+        def attempt(part: pa.RecordBatch) -> None:
+            self.give({table: part})
+            self.run()
+
+        return find_faults(attempt, rows, self.columns_used([it for it in rows.schema.names if it != but_for]))
+
     def stream_from(self, database: Any, rows: int) -> Iterator[pa.RecordBatch]:
         """Move to another database, and give the result so many rows at a time. Raises OutOfMemory."""
         self._connection, self._bound = database, None
@@ -129,7 +139,7 @@ def _plain(values: pa.Array) -> pa.Array:
     try:
         return values.cast(pa.int64())
     except pa.ArrowInvalid:
-        raise BoxError(f"{FIELD}: a whole number is too large for 64 bits; cast it to DOUBLE or TEXT", FIELD) from None
+        raise BadValue(f"{FIELD}: a whole number is too large for 64 bits; cast it to DOUBLE or TEXT", FIELD) from None
 
 
 def _leads(source: dict[str, Any], stream: str) -> bool:
@@ -179,4 +189,4 @@ def _explained() -> Iterator[None]:
         reason = " ".join(line for line in lines if '"__' not in line or line is lines[0]).split("Error: ", 1)[-1]
         if "Out of Memory" in str(error):
             raise OutOfMemory(f"{FIELD} needs too much memory or disk: {reason[:300]}", FIELD) from None
-        raise BoxError(f"{FIELD}: {reason[:300]}", FIELD) from None
+        raise error_for(error)(f"{FIELD}: {reason[:300]}", FIELD) from None

@@ -7,7 +7,9 @@ from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
@@ -15,8 +17,9 @@ from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.scratch import Scratch
 from workbench.core.history.spill import MAX_SPILL_BYTES
 from workbench.core.rows.batch import Batch, Stream, no_rows, numbered
+from workbench.core.sql.bad_rows import BadValue, Faults
 from workbench.core.sql.databases import new_database
-from workbench.streams.sql.plans import QueryPlan
+from workbench.streams.sql.plans import BadRows, QueryPlan
 from workbench.streams.sql.rewriting import STREAM
 from workbench.streams.sql.statement import OutOfMemory, Statement
 
@@ -25,6 +28,7 @@ _CHUNK_ROWS = 16_384
 _MEMORY_LIMITS = (256_000_000, 1_000_000_000, 4_000_000_000)
 """DuckDB sorts, groups and joins on disk within the first. It cannot do that for aggregates such as `list`."""
 _ROWS_SHOWN = 2000
+_UNREADABLE = "(convert|parse) string|field format|field value out of range|Malformed JSON|with value '"
 _REST = 9
 """The answer so far is worked out again only after this many times as long as it took."""
 
@@ -93,9 +97,33 @@ class WholeStreamPlan(QueryPlan):
             self._shown = shown, rows, began + (1 + _REST) * (time.perf_counter() - began)
         return shown
 
-    def finish(self) -> Iterator[Batch]:
+    def finish(self) -> Iterator[Batch | BadRows]:
         self._hold(self._waiting)
-        statement, given, self._shown = self.statements[0], 0, (None, 0, math.inf)
+        self._shown, given = (None, 0, math.inf), 0
+        try:
+            for batch in self._results():
+                yield batch
+                given += len(batch)
+        except BadValue:
+            yield from self._sift()
+            yield from (batch.split(given + 1)[1] for batch in self._results())
+        self.close()
+
+    def _sift(self) -> Iterator[BadRows]:
+        """Take out the rows with text that cannot be read. Any other fault of a row alone may not be the whole's."""
+        sound = HeldRows(Stream(self._schema))
+        self._resources.callback(sound.clear)
+        for held in self._held.drain():
+            for chunk in (held.part(at, at + _CHUNK_ROWS) for at in range(0, len(held), _CHUNK_ROWS)):
+                is_bad, reasons, texts = self.statements[1].faults_in(STREAM, chunk.rows)
+                is_text = pc.match_substring_regex(reasons, _UNREADABLE)
+                is_bad = np.isin(np.arange(len(chunk)), np.flatnonzero(is_bad)[np.asarray(is_text)])
+                sound.add(chunk.keep(~is_bad))
+                yield BadRows(chunk, Faults(is_bad, reasons.filter(is_text), texts.filter(is_text)))
+        self._held = sound
+
+    def _results(self) -> Iterator[Batch]:
+        statement, given = self.statements[0], 0
         statement.give({STREAM: _HeldTable(self._held, self._schema)})
         self._resources.callback((scratch := Scratch()).remove)
         for limit in _MEMORY_LIMITS:
@@ -109,7 +137,6 @@ class WholeStreamPlan(QueryPlan):
                 if given or limit == _MEMORY_LIMITS[-1]:
                     raise
                 database.close()
-        self.close()
 
     def close(self) -> None:
         self._resources.close()

@@ -14,6 +14,7 @@ from workbench.core.base.state import UNSAVED, Field, after_restore, insist, sta
 from workbench.core.rows.batch import Batch, Stream, no_rows
 from workbench.core.rows.timeline import Timeline
 from workbench.core.rows.windows import span_of
+from workbench.core.sql.bad_rows import BadValue
 from workbench.core.sql.expressions import text_of, tree_of, walk
 from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
@@ -44,6 +45,8 @@ class WindowedPlan(QueryPlan):
     _last: Annotated[Batch, Field("last", schema=lambda self: None)]
     """The newest row. What is given at the end has its position and time."""
     notes: Annotated[Mapping[str, str], UNSAVED]
+    left_out: Annotated[list[str], UNSAVED]
+    """A reason for each result that could not be worked out. The box empties it."""
 
     def __init__(self, query: Bound, stream: Stream, database: AggregateDatabase, *, ends_full: bool) -> None:
         parts, self._aggregates, self._stream = clauses(query.tokens), database.aggregates, stream
@@ -77,7 +80,7 @@ class WindowedPlan(QueryPlan):
                 call.offset,
             )
         self._seen, self._last = 0, Batch(no_rows(stream.schema), np.zeros(0, np.int64))
-        self._numbers = np.zeros(0, np.int64)
+        self._numbers, self.left_out = np.zeros(0, np.int64), []
 
     @after_restore
     def _check(self) -> None:
@@ -140,8 +143,8 @@ class WindowedPlan(QueryPlan):
         rows = rows.take(np.searchsorted(self._numbers, made.rows))
         carried = _named(rows, _COLUMN)
         names = [*carried.schema.names, *(f"{_RESULT}{at}" for at in range(len(made.columns)))]
-        self._late.give({STREAM: pa.record_batch([*carried.columns, *made.columns], names=names)})
-        late, columns, names = self._late.run(), list[pa.Array](), list[str]()
+        late = self._run_late(pa.record_batch([*carried.columns, *made.columns], names=names))
+        columns, names = list[pa.Array](), list[str]()
         for name, values in zip(rows.schema.names, rows.columns, strict=True):
             if name.startswith(_SLOT):
                 name, values = late.schema.names[at := int(name.removeprefix(_SLOT))], late.column(at)
@@ -150,6 +153,17 @@ class WindowedPlan(QueryPlan):
         result = due.derived(pa.record_batch(columns, names=names), made.due)
         kept = late.column(_KEEP).cast(pa.bool_()).fill_null(False)
         return result if kept.true_count == len(kept) else result.keep(kept.to_numpy(zero_copy_only=False))
+
+    def _run_late(self, results: pa.RecordBatch) -> pa.RecordBatch:
+        """A result that cannot be worked out is all missing, and so is not kept."""
+        self._late.give({STREAM: results})
+        try:
+            return self._late.run()
+        except BadValue:
+            faults = self._late.faults_in(STREAM, results)
+        self.left_out += faults.reasons.to_pylist()
+        self._late.give({STREAM: results.filter(pa.array(~faults.is_bad))})
+        return self._late.run().take(pa.array(np.cumsum(~faults.is_bad) - 1, mask=faults.is_bad))
 
     def _with_results(self, item: Tokens) -> list[str]:
         """What the late query selects for an item. There is nothing if it has no aggregate."""
