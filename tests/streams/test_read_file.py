@@ -220,7 +220,7 @@ def test_a_check_and_a_run_split_any_text_alike_wherever_it_is_cut(written, deli
     assert rows(whole, True) == rows(whole, False) == rows(pieces + cutter.cut(data[at:], is_last=True), True)
 
 
-_CELLS = '1|07|-2.5|x|| y |"1"|"07"|"a,b"|"a""b"|"a\nb"|""| "z"|a"b|"c\\"d"|"'
+_CELLS = '1|07|-2.5|x|| y |"1"|"07"|"a,b"|"a""b"|"a\nb"|""| "z"|"z" |\t7|a"b|"c\\"d"|"'
 
 
 @settings(max_examples=sized(200, 3000))
@@ -293,7 +293,7 @@ def test_a_file_that_cannot_be_read_is_refused_before_the_run(tmp_path, name, co
 
 
 words = st.text("ab ,;\"\n='é", min_size=1, max_size=6).map(str.strip).filter(bool).map("w{}".format)
-numbers = st.floats(-1e15, 1e15) | st.integers(-999, 999).map(float)
+numbers = st.floats(-1e15, 1e15) | st.integers(-998, 999).map(float)
 tables = st.lists(st.tuples(st.none() | numbers, words, st.none() | words), min_size=1, max_size=30)
 
 

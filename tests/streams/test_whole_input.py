@@ -99,10 +99,39 @@ def test_a_stray_cell_is_missing_counted_and_listed(read, usual, stray):
 
 
 def test_a_long_outage_leaves_measurements_numbers_but_grades_stay_text(read):
-    outcome = read(lines(level=["offline"] * 1100 + [20.5] * 1200, doors=["more"] * 1100 + [4] * 1200))
+    outcome = read(lines(level=["offline"] * 1100 + [20.5] * 1198 + ["ERR"] * 2, doors=["more"] * 1100 + [4] * 1200))
     assert outcome["file"].schema.types == [pa.float64(), pa.string()]
     (listed,) = outcome.box("file").views()
-    assert len(listed.rows) == 1000 and '1,100 in "level"' in outcome.box("file").notes["misfits"]
+    assert listed.rows["text"].to_pylist() == ["offline"] * 1000 + ["ERR"]
+    assert '1,102 in "level"' in outcome.box("file").notes["misfits"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("usual", "late", "using", "is_missing"),
+    [
+        ([20.5, -3.5], -9999, {}, True),
+        ([1013, 998], -999, {}, True),
+        ([0.5, 2], -999.9, {}, True),
+        ([20.5, -3.5], -9999, {"missing": []}, False),
+        ([20.5, -3.5], -9999, {"marks": "by spelling"}, False),
+        ([20.5, -350], -999, {}, False),
+        ([999, -20], -999, {}, False),
+        ([20.5, 7], -998, {}, False),
+    ],
+)
+def test_nines_far_below_all_other_values_are_missing(read, ending, usual, late, using, is_missing):
+    values = usual * 150 + [late, usual[0]] * 150
+    content = lines(values) if ending == "csv" else "".join(f'{{"it": {it}}}\n' for it in values)
+    outcome = read(content, f"x.{ending}", **using)
+    assert outcome.column("file", "it") == [None if it == late and is_missing else it for it in values]
+    assert outcome.box("file").guesses.get("missing") == (str(late) if is_missing else None)
+
+
+@pytest.mark.parametrize("others", [[], [-999, -998]])
+def test_nines_that_come_once_or_beside_a_neighbour_are_numbers(read, others):
+    values = [5] * MANY + [-999, *others] + [5] * MANY
+    assert read(lines(values)).column("file", "it") == values
 
 
 def test_a_type_that_is_set_and_fits_no_value_is_refused(tmp_path):

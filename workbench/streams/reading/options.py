@@ -29,7 +29,8 @@ class ValueOptions(Params):
     missing: list[str] | None = _guess("What marks a missing value, beside an empty cell.", null="the usual marks")
     marks: Literal["by meaning", "by spelling"] = param(
         "by meaning",
-        "By spelling, a missing -999 is not -999.0, NA among numbers is missing in text too, and '-1' is -1'.",
+        "By spelling, -999 is missing only if named, and is not -999.0; NA among numbers is missing in text too; and "
+        "'-1' is -1'.",
         rare=True,
     )
 

@@ -32,7 +32,8 @@ from workbench.streams.sources.timing import Timing, check_timing
 P = TypeVar("P", bound=Options)
 
 PREVIEW_ROWS = 200
-LISTED_MISFITS = 1000
+LISTED_MISFITS, _MOST_LISTED = 1000, 20_000
+"""Past the first number, a value is listed only the first time that it comes in its column."""
 
 
 @record("rows read ahead", version=2, upgrade=lambda fields, _: fields | {"stamps": None})
@@ -173,10 +174,12 @@ class Reader(Recovers, Source[P]):
 
     def _count_misfits(self) -> None:
         counts, ahead, before = self._misfit_counts, self._misfits_ahead, len(self._misfits_ahead)
+        known = {(it.column, it.text) for it in self._misfits} if ahead and len(self._misfits) < _MOST_LISTED else set()
         while ahead and ahead[0].place <= self.position:
             cell = ahead.popleft()
             counts[cell.column] = counts.get(cell.column, 0) + 1
-            if len(self._misfits) < LISTED_MISFITS:
+            if len(self._misfits) < (LISTED_MISFITS if (cell.column, cell.text) in known else _MOST_LISTED):
+                known.add((cell.column, cell.text))
                 self._misfits.append(cell)
         if len(ahead) < before:
             first, each = self._misfits[0], [f'{times:,} in "{name[:30]}"' for name, times in counts.items()]
@@ -190,7 +193,8 @@ class Reader(Recovers, Source[P]):
         if not self._misfits:
             return []
         is_all = sum(self._misfit_counts.values()) == len(self._misfits)
-        title = "Values that did not fit" if is_all else f"The first {len(self._misfits):,} values that did not fit"
+        left_out = ", without later repeats" if len(self._misfits) < _MOST_LISTED else f": the first {_MOST_LISTED:,}"
+        title = f"Values that did not fit{'' if is_all else left_out}"
         return [Table(title, self._listing(self._misfits), is_result=True)]
 
     def _listing(self, misfits: Sequence[MisfitCell]) -> pa.RecordBatch:

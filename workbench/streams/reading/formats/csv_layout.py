@@ -69,7 +69,6 @@ class CsvLayout(Table):
             or block.is_last
             or self.footer.may_be_anywhere
             or self.delimiter == " "
-            or len(block.data) < 8
             or not is_utf8(block.data)
         ):
             return None

@@ -26,7 +26,7 @@ from workbench.streams.reading.tables.layout import MAX_COLUMNS, MAX_DEPTH, Layo
 from workbench.streams.reading.tables.table import Table
 from workbench.streams.reading.values.infer import Findings, Inference, MayBe, asked_types
 from workbench.streams.reading.values.numerals import is_exact
-from workbench.streams.reading.values.tally import Tallies, Tally, tally_of
+from workbench.streams.reading.values.tally import NINES, Tallies, Tally, tally_of
 
 Path = tuple[str, ...]
 
@@ -86,7 +86,8 @@ class JsonLayout(Table):
         found = {path: found.get(path, Tally()) for path in paths.values()}
         columns = self.inferred(dict(zip(paths, found.values(), strict=True)), inference)
         layout = replace(self, columns=columns, width=len(paths), places=range(len(paths)), paths=list(found))
-        return replace(layout, written=None if self.options.missing else _written(found), findings=inference.findings)
+        has_marks = self.options.missing or any(column.no_numbers for column in columns)
+        return replace(layout, written=None if has_marks else _written(found), findings=inference.findings)
 
     def may_be(self, name: str, tallies: Mapping[str, Tally]) -> MayBe:
         if not self.paths or tallies[name].cells(quoted=False) or not tallies[name].counts:
@@ -238,16 +239,18 @@ def _tallies(values: Iterable[Any]) -> Tallies:
 
 
 def _tally(values: pa.Array) -> Tally:
-    """Of values that pyarrow has parsed. The largest whole number and the largest other stand for all numbers."""
+    """Of values that pyarrow has parsed. The extremes of the whole numbers and of the others stand for all."""
     if (values := values.drop_null()).type == pa.string() or not len(values):
         return tally_of(values)
     tally = Tally()
     if values.type != pa.float64():
         tally.count("[]" if values.type == ITEMS else "true", False, len(values))
         return tally
-    sizes = np.abs(values.to_numpy())
-    for alike in filter(len, (sizes[is_whole := sizes == np.floor(sizes)], sizes[~is_whole])):
-        tally.count(cell_text(float(alike.max())) or "", False, len(alike))
+    if NINES.fullmatch(str((numbers := values.to_numpy()).min())):
+        return tally_of(numbers.tolist())
+    for alike in filter(len, (numbers[is_whole := numbers == np.floor(numbers)], numbers[~is_whole])):
+        tally.count(cell_text(float(alike.min())) or "", False, 1)
+        tally.count(cell_text(float(alike.max())) or "", False, len(alike) - 1)
     return tally
 
 

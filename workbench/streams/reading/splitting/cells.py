@@ -1,7 +1,4 @@
-"""Kernels over the cells of a grid. Each record has those from its entry in `starts` to its entry in `stops`.
-
-The text of the cells must have eight bytes to spare, since it is read a word at a time.
-"""
+"""Kernels over the `buffers` and `starts` of a grid. They read its text a word of eight bytes at a time."""
 
 import functools
 
@@ -10,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from workbench.core.base.intrinsics import popcount
 from workbench.core.base.kernels import Bytes, Codes, Floats2, Index, Ints, Offsets, Text, inlined, kernel
-from workbench.streams.reading.splitting.delimited import ONES, Words, not_below_ten
+from workbench.streams.reading.splitting.delimited import ONES, not_digits
 
 _ZERO, _NINE, _MINUS, _SPACE = b"09- "
 _POWERS = np.array([float(10**power) for power in range(23)])
@@ -18,6 +15,15 @@ _POWERS = np.array([float(10**power) for power in range(23)])
 
 _TILE = 256
 """So many records stay in the processor's cache while each of their columns is dealt with."""
+
+
+@inlined
+def _span(offsets: Offsets, starts: Ints, record: int, place: int) -> tuple[int, int]:
+    """Where a record's cell starts, and its length. One that it lacks is empty."""
+    cell = starts[Index(record)] + place
+    if cell >= starts[Index(record + 1)]:
+        return 0, 0
+    return offsets[Index(cell)], offsets[Index(cell + 1)] - offsets[Index(cell)]
 
 
 @inlined
@@ -49,25 +55,30 @@ def _quotient(number: int, power: float) -> float:
 
 @inlined
 def _short_number(word: np.uint64, length: int, decimal: int) -> float:
-    """From the one to eight characters at the start of a word, all at once."""
-    apart = (word ^ (ONES * np.uint64(_ZERO))) << np.uint64(64 - 8 * length)
-    mark = not_below_ten(apart) >> np.uint64(7)
+    """From up to eight characters at the start of a word. It has no branch, so that several are done at a time."""
+    is_negative = word & np.uint64(255) == np.uint64(_MINUS)
+    word, size = word >> np.uint64(8 * is_negative), length - is_negative
+    is_odd = (size < 1) | (length > 8) | (not_digits(word) & np.uint64(1) != 0)
+    is_odd |= (size > 1) & (word & np.uint64(0xF0FF) == np.uint64(0x3030))
+    shift = np.uint64(64 - 8 * size) & np.uint64(63)
+    apart, mark = (word ^ ONES * np.uint64(_ZERO)) << shift, not_digits(word) << shift
     before = mark - np.uint64(mark != 0)
     after = ~(before | mark * np.uint64(255))
-    is_padded = (length > 1) & (word & np.uint64(0xF0FF) == np.uint64(0x3030))
-    if is_padded | (mark & before != 0) | (apart & ~after & ~before != mark * np.uint64(decimal ^ _ZERO)):
-        return np.nan
+    is_odd |= (mark & before != 0) | ((apart ^ ONES * np.uint64(decimal ^ _ZERO)) & ~(after | before) != 0)
     digits = apart & after | (apart & before) << np.uint64(8)
     digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
     digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    number = np.int64((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
-    return number / _POWERS[Index((popcount(after) >> 3) & 7)]
+    number = np.int32(digits * np.uint64(10_000) + (digits >> np.uint64(32)))
+    places = popcount(after) >> 3
+    power = (10.0 if places & 1 else 1.0) * (100.0 if places & 2 else 1.0) * (1e4 if places & 4 else 1.0)
+    return np.nan if is_odd else number / (-power if is_negative else power)
 
 
 @inlined
-def _long_number(text: Text, first: int, stop: int, decimal: int) -> float:
+def _long_number(text: Text, at: int, stop: int, decimal: int) -> float:
+    first = at + (text[Index(at)] == _MINUS)
     point, number = _digits(text, first, stop, 0)
-    if point - first > 15 or (point - first > 1 and text[Index(first)] == _ZERO):
+    if not 0 < point - first <= 15 or (point - first > 1 and text[Index(first)] == _ZERO):
         return np.nan
     value = float(number)
     if point < stop:
@@ -75,40 +86,31 @@ def _long_number(text: Text, first: int, stop: int, decimal: int) -> float:
         if text[Index(point)] != decimal or end < stop or end - point > len(_POWERS):
             return np.nan
         value = _quotient(number, _POWERS[Index(end - point - 1)])
-    return value
-
-
-@inlined
-def _plain_number(text: Text, words: Words, at: int, stop: int, decimal: int) -> float:
-    is_negative = text[Index(at)] == _MINUS
-    first = at + is_negative
-    if first >= stop or not _ZERO <= text[Index(first)] <= _NINE:
-        return np.nan
-    if stop - first <= 8:
-        value = _short_number(words[Index(first)], stop - first, decimal)
-    else:
-        value = _long_number(text, first, stop, decimal)
-    return -value if is_negative else value
+    return -value if first > at else value
 
 
 @kernel
-def plain_numbers(
-    offsets: Offsets, text: Text, starts: Ints, stops: Ints, places: Ints, decimals: Bytes
-) -> tuple[Floats2, Ints]:
-    """For each place, the values of cells such as -12.5 and NaN for any others, and how many those others are."""
+def plain_numbers(offsets: Offsets, text: Text, starts: Ints, places: Ints, decimals: Bytes) -> Floats2:
+    """For each place, the values of cells such as -12.5, and NaN for any others."""
     words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
-    values, others = np.empty((len(places), len(starts))), np.zeros(len(places), np.int64)
-    for tile in range(0, len(starts), _TILE):
+    values, heads, lengths = (
+        np.empty((len(places), len(starts) - 1)),
+        np.empty(_TILE, np.uint64),
+        np.empty(_TILE, np.int64),
+    )
+    for tile in range(0, len(starts) - 1, _TILE):
         for column in range(len(places)):
-            place, decimal, own = places[column], decimals[column], values[column]
-            for record in range(tile, min(tile + _TILE, len(starts))):
-                cell, value = starts[Index(record)] + place, np.nan
-                if cell < stops[Index(record)]:
-                    value = _plain_number(text, words, offsets[Index(cell)], offsets[Index(cell + 1)], decimal)
-                own[Index(record)] = value
-                if value != value:
-                    others[column] += 1
-    return values, others
+            place, decimal, own, longest = places[column], decimals[column], values[column, tile : tile + _TILE], 0
+            for at in range(len(own)):
+                first, length = _span(offsets, starts, tile + at, place)
+                heads[at], lengths[at], longest = words[Index(first)], length, max(longest, length)
+            for at in range(len(own)):
+                own[at] = _short_number(heads[at], lengths[at], decimal)
+            for at in range(len(own) if longest > 8 else 0):
+                first, length = _span(offsets, starts, tile + at, place)
+                if length > 8:
+                    own[at] = _long_number(text, first, first + length, decimal)
+    return values
 
 
 @functools.lru_cache(64)
@@ -122,22 +124,16 @@ def suspects(marks: tuple[str, ...]) -> Bytes:
 
 
 @kernel
-def gather(
-    offsets: Offsets, text: Text, starts: Ints, stops: Ints, place: int, suspect: Bytes
-) -> tuple[Codes, Bytes, bool]:
+def gather(offsets: Offsets, text: Text, starts: Ints, place: int, suspect: Bytes) -> tuple[Codes, Bytes, bool]:
     """The cells at one place, and whether they are clean: none is `suspect`, or may end in a space."""
-    firsts, ends = np.zeros(len(starts), np.int32), np.zeros(len(starts) + 1, np.int32)
-    size = 0
-    for record in range(len(starts)):
-        cell = starts[record] + place
-        if cell < stops[record]:
-            firsts[record] = offsets[Index(cell)]
-            size += offsets[Index(cell + 1)] - offsets[Index(cell)]
-        ends[record + 1] = size
+    firsts, ends, size = np.empty(len(starts) - 1, np.int32), np.zeros(len(starts), np.int32), 0
+    for record in range(len(firsts)):
+        firsts[record], length = _span(offsets, starts, record, place)
+        ends[record + 1] = size = size + length
     out, doubts = np.empty(size + 8, np.uint8), 0
     words = as_strided(text[:0].view(np.uint64), (len(text) - 7,), (1,))
     out_words = as_strided(out[:0].view(np.uint64), (size + 1,), (1,))
-    for record in range(len(starts)):
+    for record in range(len(firsts)):
         first, to, length, at = firsts[record], ends[record], ends[record + 1] - ends[record], 0
         while at < length:
             out_words[Index(to + at)] = words[Index(first + at)]

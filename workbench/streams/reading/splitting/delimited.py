@@ -1,4 +1,4 @@
-"""The kernels that split delimited text and survey it, by the rules that `records.py` states."""
+"""The kernels that split delimited text and survey it. Both take it cell by cell from `_copy_cell`."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,9 +22,10 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inlined
-def not_below_ten(word: np.uint64) -> np.uint64:
-    """The high bit of each such byte."""
-    return ((word & ~_HIGH_BITS) + ONES * np.uint64(0x76) | word) & _HIGH_BITS
+def not_digits(word: np.uint64) -> np.uint64:
+    """The lowest bit of each such byte."""
+    apart = word ^ ONES * np.uint64(_ZERO)
+    return (((apart & ~_HIGH_BITS) + ONES * np.uint64(0x76) | apart) & _HIGH_BITS) >> np.uint64(7)
 
 
 @inlined
@@ -110,6 +111,26 @@ def _unquote(
     return end if end >= 0 else _OPEN if lines else _LITERAL, grown, 0
 
 
+@inlined
+def _copy_cell(
+    data: Text, words: Words, at: int, delimiter: int, out: Bytes, out_words: Words, size: int
+) -> tuple[int, int, int, int, bool]:
+    """Copy the next value, by the rules that `records.py` states. Returns where its cell starts and ends, the size of
+    `out`, the value's line feeds and whether it was quoted. The end is `_OPEN` if its quote is never closed.
+    """
+    while _is_blank(data[Index(at)], delimiter):
+        at += 1
+    if data[Index(at)] == _QUOTE:
+        end, grown, feeds = _unquote(data, words, at, delimiter, out, out_words, size)
+        if end != _LITERAL:
+            return at, end, grown, feeds, True
+    length = _copy_to(delimiter, data, words, at, out, out_words, size)
+    end = at + length
+    while length and _is_blank(data[Index(at + length - 1)], delimiter):
+        length -= 1
+    return at, end, size + length, 0, False
+
+
 @kernel
 def split(data: Text, delimiter: int) -> Tokens:
     """The text must end in a line feed. That of the cells has eight bytes to spare."""
@@ -125,18 +146,9 @@ def split(data: Text, delimiter: int) -> Tokens:
     out_words = as_strided(out[:0].view(np.uint64), (len(data) + 1,), (1,))
     at = size = cells = record = line = offsets[0] = 0
     while at < len(data):
-        while _is_blank(data[Index(at)], delimiter):
-            at += 1
-        end, grown = _LITERAL, size
-        if data[Index(at)] == _QUOTE:
-            end, grown, feeds = _unquote(data, words, at, delimiter, out, out_words, size)
+        at, end, grown, feeds, is_quoted = _copy_cell(data, words, at, delimiter, out, out_words, size)
+        if is_quoted:
             quoted[Index(cells)], line = end >= 0, line + feeds
-        if end == _LITERAL:
-            length = _copy_to(delimiter, data, words, at, out, out_words, size)
-            end = at + length
-            while length and _is_blank(data[Index(at + length - 1)], delimiter):
-                length -= 1
-            grown = size + length
         if end == _OPEN:
             quoted[starts[record] : cells] = 0
             cells, end = starts[record], at
@@ -154,17 +166,15 @@ def split(data: Text, delimiter: int) -> Tokens:
 
 
 @inlined
-def _shape_to(mark: int, words: Words, at: int, key: np.uint64) -> tuple[int, np.uint64]:
-    """Where the next `mark` or line feed is, and a hash of `key` and the bytes before that, with each digit as 0."""
+def _shape(words: Words, at: int, stop: int, key: np.uint64) -> np.uint64:
+    """A hash of `key` and some bytes, with each digit as 0."""
     while True:
-        last = len(words) - 1
-        word = words[Index(at)] if at <= last else words[last] >> np.uint64(8 * (at - last))
-        digits = (not_below_ten(word ^ (ONES * np.uint64(_ZERO))) ^ _HIGH_BITS) >> np.uint64(7)
-        before = _before(mark, word)
-        key = ((key ^ key >> np.uint64(32)) + (word & before & ~(digits * np.uint64(15)))) * _MIXER
-        if np.int64(before) >= 0:
-            return at + (popcount(before) >> 3), key
-        at += 8
+        word = words[Index(at)]
+        word &= ~((not_digits(word) ^ ONES) * np.uint64(15))
+        word &= ~np.uint64(0) if stop - at >= 8 else (np.uint64(1) << np.uint64(8 * (stop - at))) - np.uint64(1)
+        at, key = at + 8, ((key ^ key >> np.uint64(32)) + word) * _MIXER
+        if at >= stop:
+            return key
 
 
 @inlined
@@ -178,54 +188,43 @@ def _is_less(data: Text, words: Words, at: int, stop: int, other: int) -> bool:
 
 
 @kernel
-def survey(data: Text, delimiter: int, least: int, width: int, most_shapes: int) -> tuple[Ints2, Ints]:
-    """The shapes at each place, as `tally.py` has them: the place, where the first such cell starts and stops, and how
-    many there are. Also, at each place, where the last cell starts if the cells never decrease, and otherwise -1.
+def survey(data: Text, delimiter: int, least: int, width: int, most_shapes: int) -> tuple[Bytes, Ints2, Ints]:
+    """The shapes at each place, as `tally.py` has them. It keeps the text of only the first cell of each.
 
-    It finds none unless each record has from `least` to `width` cells, and each quoted value exactly fills its cell.
-    The text must be eight bytes long. Shapes are told apart by a hash of 64 bits.
+    Returns that text, and for each shape its place, where its text starts and stops, whether it is quoted and how many
+    cells have it. Also, at each place, where the last cell starts if the cells never decrease, and otherwise -1.
+
+    It finds none unless each record has from `least` to `width` cells. Shapes are told apart by a hash of 64 bits.
     """
-    words = as_strided(data[:0].view(np.uint64), (len(data) - 7,), (1,))
-    room = min(width * most_shapes, len(data))
-    bits = int(np.log2(room)) + 3
-    keys, entries, found = np.zeros(1 << bits, np.uint64), np.empty(1 << bits, np.int32), np.zeros((room, 4), np.int64)
+    out, room = np.empty(len(data) + 8, np.uint8), min(width * most_shapes, len(data))
+    words = as_strided(data[:0].view(np.uint64), (max(0, len(data) - 7),), (1,))
+    out_words, bits = as_strided(out[:0].view(np.uint64), (len(data) + 1,), (1,)), int(np.log2(room)) + 3
+    keys, entries, found = np.zeros(1 << bits, np.uint64), np.empty(1 << bits, np.int32), np.zeros((room, 5), np.int64)
     lasts, known, newest = np.full(width, len(data)), np.zeros(width, np.int64), np.zeros(width, np.int64)
-    at = place = size = 0
+    at = place = size = kept = 0
     while at < len(data):
-        while data[Index(at)] == _SPACE:
-            at += 1
-        first, salt = at, np.uint64(4 * place + 4)
-        if data[Index(at)] == _QUOTE:
-            key = (salt + np.uint64(2 + (data[Index(at + 1)] == _ZERO))) * _MIXER
-            while at + 1 < len(data):
-                at, key = _shape_to(_QUOTE, words, at + 1, key + np.uint64(data[Index(at)]))
-                if data[Index(at)] == _QUOTE:
-                    at += 1
-                    if data[Index(at)] != _QUOTE:
-                        break
-            else:  # it is never closed
-                return found[:0], lasts
-            if data[Index(at)] not in (delimiter, _LINE_FEED):
-                return found[:0], lasts
-        else:
-            at, key = _shape_to(delimiter, words, at, (salt + np.uint64(data[Index(at)] == _ZERO)) * _MIXER)
+        first, at, stop, _, is_quoted = _copy_cell(data, words, at, delimiter, out, out_words, kept)
+        if at == _OPEN:
+            return out, found[:0], lasts
+        salt = np.uint64(4 * place + 4 + 2 * is_quoted + (data[Index(first + is_quoted)] == _ZERO))
+        key = _shape(out_words, kept, stop, salt * _MIXER)
         slot = key >> np.uint64(64 - bits)
         while keys[slot] != key and keys[slot] != 0:
             slot = (slot + Index(1)) & Index(len(keys) - 1)
         if keys[slot] == 0 and known[place] < most_shapes:
             keys[slot], entries[slot], newest[place] = key, size, size
-            found[size, 0], found[size, 1], found[size, 2] = place, first, at
-            size, known[place] = size + 1, known[place] + 1
-        found[Index(entries[slot] if keys[slot] == key else newest[place]), 3] += 1
+            found[size, 0], found[size, 1], found[size, 2], found[size, 3] = place, kept, stop, is_quoted
+            size, kept, known[place] = size + 1, stop, known[place] + 1
+        found[Index(entries[slot] if keys[slot] == key else newest[place]), 4] += 1
         last = lasts[Index(place)]
         if last >= 0:
             lasts[Index(place)] = -1 if last < first and _is_less(data, words, first, at, last) else first
         place += 1
         if data[Index(at)] == _LINE_FEED:
             if place < least and (place > 1 or at > first):
-                return found[:0], lasts
+                return out, found[:0], lasts
             place = 0
         elif place == width:
-            return found[:0], lasts
+            return out, found[:0], lasts
         at += 1
-    return found[:size], lasts
+    return out, found[:size], lasts

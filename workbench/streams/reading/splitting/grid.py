@@ -68,7 +68,7 @@ class Grid:
     def gathered(self, place: int, marks: Sequence[str]) -> tuple[pa.Array, bool]:
         """As `column`, by a kernel, with empty cells for those lacking. Also whether all are clean."""
         suspects = cells.suspects(tuple(marks))
-        offsets, text, is_clean = cells.gather(*self.buffers, self.starts[:-1], self.starts[1:], place, suspects)
+        offsets, text, is_clean = cells.gather(*self.buffers, self.starts, place, suspects)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
         return pa.Array.from_buffers(pa.string(), len(self), buffers), is_clean
 
@@ -91,10 +91,12 @@ class Grid:
         ]
 
     def records_with(self, place: int, cell: str) -> Ints:
-        """Those that have this cell, which is not empty, at this place. Most are ruled out by its first byte."""
-        offsets, text = self.buffers
-        firsts = offsets.take(self.starts[:-1] + place, mode="clip")
-        near = np.flatnonzero(text.take(firsts, mode="clip") == cell.encode()[0]) if cell else self.starts[:0]
+        """Those that have this cell, which is not empty, at this place. Most are ruled out by length or first byte."""
+        (offsets, text), wanted, index = self.buffers, cell.encode(), self.starts[:-1] + place
+        firsts = offsets.take(index, mode="clip")
+        near = np.flatnonzero(offsets.take(index + 1, mode="clip") - firsts == (len(wanted) or -1))
+        if not len(near := near[text[firsts[near]] == ord(wanted[:1] or b" ")]):
+            return near
         is_same = pc.is_in(self.column(place, near)[0], pa.array([cell], pa.string()))
         return near[is_same.to_numpy(zero_copy_only=False)]
 
@@ -102,8 +104,13 @@ class Grid:
         """Which cells hold anything."""
         return np.diff(self.buffers[0]) > 0
 
+    def initials(self) -> Bytes:
+        """The first byte of each cell, or 0."""
+        offsets, text = self.buffers
+        return text[offsets[:-1]] * self.filled()
+
     def filled_records(self) -> Mask:
-        return np.diff(self.buffers[0][self.starts]) > 0
+        return np.diff(self.buffers[0].take(self.starts)) > 0
 
     def per_record(self, marked: Mask) -> Ints:
         """How many of each record's cells are marked."""

@@ -135,7 +135,8 @@ class Table(Layout):
     def rows_of(self, grid: Grid, block: Block) -> Parsed:
         plain = self._plain_numbers(grid) if block.uses_kernels else {}
         named = [place for place, name in enumerate(self.header) if place in plain and name[:1].isalpha()]
-        are_rows = not (block.is_last or self.footer.may_be_anywhere) and any(not plain[place][1] for place in named)
+        has_numbers = any(not np.isnan(plain[place]).any() for place in named)
+        are_rows = has_numbers and not (block.is_last or self.footer.may_be_anywhere)
         is_row, reasons, notes = self._sorted(grid, block.is_last, are_rows=are_rows)
         arrays, misfits = [], []
         for place, column in zip(self.places, self.columns, strict=True):
@@ -188,8 +189,7 @@ class Table(Layout):
             tail = before.tail(_NEAR)
             block = replace(tail, data=tail.data + block.data, values=[*tail.values, *block.values])
         filled = (grid := self.split(block)).per_record(grid.filled())
-        offsets, text = grid.buffers
-        digits = grid.per_record(grid.filled() & (text[offsets[:-1]] - np.uint8(ord("0")) < 10))
+        digits = grid.per_record(grid.initials() - np.uint8(ord("0")) < 10)
         for at in np.flatnonzero((filled[:-1] < 2) & (filled[1:] > 1) & (digits[1:] == 0))[:_MOST_GAPS].tolist():
             near = [row for row in grid.rows(range(len(grid))[max(0, at - 10) : at + 5]) if any(row.cells)]
             rows = [Row(-1, -1, list(self.header), ()), *near]
@@ -208,25 +208,23 @@ class Table(Layout):
         """As was set or guessed for the first file."""
         return int(self.findings.guesses.get(parameter, 0))
 
-    def _plain_numbers(self, grid: Grid) -> dict[int, tuple[Floats, int]]:
+    def _plain_numbers(self, grid: Grid) -> dict[int, Floats]:
         """By place, what the kernel makes of a column of numbers."""
         pairs = zip(self.places, self.columns, strict=True)
         marks = {place: ord(it.numerals.decimal) for place, it in pairs if place != ABSENT and it.reads_plainly}
         places, decimals = np.array(list(marks), np.int64), np.array(list(marks.values()), np.uint8)
-        values, others = cells.plain_numbers(*grid.buffers, grid.starts[:-1], grid.starts[1:], places, decimals)
-        return dict(zip(marks, zip(values, others.tolist(), strict=True), strict=True))
+        return dict(zip(marks, cells.plain_numbers(*grid.buffers, grid.starts, places, decimals), strict=True))
 
     def _values(
-        self, grid: Grid, place: int, column: Column, plain: tuple[Floats, int] | None, uses_kernels: bool
+        self, grid: Grid, place: int, column: Column, plain: Floats | None, uses_kernels: bool
     ) -> tuple[pa.Array, Ints]:
         """A column's values, and the records whose cells did not fit."""
         if place == ABSENT:
             return pa.nulls(len(grid), column.field.type), _NO_RECORDS
         if plain is not None:
-            if not plain[1] and not column.no_numbers:
-                return pa.Array.from_buffers(pa.float64(), len(grid), [None, pa.py_buffer(plain[0])]), _NO_RECORDS
-            others = np.flatnonzero(np.isnan(plain[0]))
-            return column.completed(plain[0], others, grid.column(place, others)[0])
+            if not len(others := np.flatnonzero(np.isnan(plain))) and not column.no_numbers:
+                return pa.Array.from_buffers(pa.float64(), len(grid), [None, pa.py_buffer(plain)]), _NO_RECORDS
+            return column.completed(plain, others, grid.column(place, others)[0])
         texts, is_clean = grid.gathered(place, column.marks) if uses_kernels else (None, False)
         if is_clean:
             values, misfits = column.convert(texts, is_clean=True)

@@ -1,5 +1,6 @@
 """Telling the type of each column from the tally of its cells."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +29,7 @@ from workbench.streams.reading.values import spellings
 from workbench.streams.reading.values.column import NO_TEXT, QUOTED, Column, as_list, clock_column, with_missing
 from workbench.streams.reading.values.dates import Calendar, Dates, can_be, clock_dates, guess_dates
 from workbench.streams.reading.values.numerals import COMMA, PADDED, POINT, UNITS, Numerals, guess_numerals, is_numeric
-from workbench.streams.reading.values.tally import Tally
+from workbench.streams.reading.values.tally import NINES, Tally
 
 TYPE_PARAMETERS = ("text_columns", "number_columns", "whole_columns", "date_columns")
 _NUMBERS = TYPE_PARAMETERS[1:3]
@@ -141,6 +142,10 @@ class Inference:
         seen = [it.tally.cells().keys() & column.marks for it, column in zip(samples, columns, strict=True)]
         if marks := sorted(set().union(*seen, filter(is_numeric, self.options.missing or ())) - {""}):
             self.findings.add(f"{listing(marks)} as missing", missing=", ".join(marks))
+        for mark in sorted({it for column in columns for it in column.no_numbers if self.options.missing is None}):
+            names = listing([f'"{it.field.name}"' for it in columns if mark in it.no_numbers])
+            stated = filter(None, [self.findings.guesses.get("missing"), f"{mark:.15g}"])
+            self.findings.add(f"{mark:.15g} in {names} as missing (set missing to keep it)", missing=", ".join(stated))
         return [self._with_marks(column, it.tally, marks) for it, column in zip(samples, columns, strict=True)]
 
     def _refuse_if_nothing_fits(self, column: Column, tally: Tally) -> None:
@@ -270,7 +275,9 @@ class Inference:
             return Column(pa.field(name, pa.string()))
         self._describe(name, numerals, set("".join(numbers)))
         column_type = pa.int64() if asked == "whole_columns" else column_type
-        return Column(pa.field(name, column_type), self._marks, numerals, drops_zeros=bool(asked))
+        column = Column(pa.field(name, column_type), self._marks, numerals, drops_zeros=bool(asked))
+        is_open = self.has_seen_all and self.options.missing is None and self.options.marks == "by meaning"
+        return replace(column, no_numbers=_far_nines(numbers, numerals)) if is_open else column
 
     def _describe(self, name: str, numerals: Numerals, characters: set[str]) -> None:
         findings = self.findings
@@ -335,6 +342,22 @@ def _are_codes(name: str, numbers: Counter[str], strays: Counter[str]) -> bool:
     words = [cell for cell in strays if cell.isupper() and not _FAULT.match(cell)]
     is_one_width = any(len(cell) > 3 and times > 0.9 * numbers.total() for cell, times in numbers.items())
     return 2 * len(words) > len(strays) and (len(words) > 1 or is_one_width)
+
+
+def _far_nines(numbers: Counter[str], numerals: Numerals) -> list[float]:
+    """Numbers such as -999 that recur among ten or more others, with no other negative number as long.
+
+    Where values have either sign, as in a ledger, no positive one may be as long either.
+    """
+    if not (nines := list(filter(NINES.fullmatch, numbers))):
+        return []
+    values = dict(zip(numbers, numerals.parse(pa.array(list(numbers)), pa.float64()).to_pylist(), strict=True))
+    marks, times = {values.pop(cell) for cell in nines}, sum(numbers[cell] for cell in nines)
+    if times < 2 or numbers.total() - times < 10 or None in (*marks, *values.values()):
+        return []
+    length = 10 ** int(math.log10(-max(marks)))
+    is_far = min(values.values()) >= 0 or max(map(abs, values.values())) < length
+    return sorted(marks) if is_far else []
 
 
 def _why_not_numbers(cells: Counter[str], numerals: Numerals) -> str | None:

@@ -2,7 +2,7 @@
 
 Cells have the same *shape* if they differ only in their digits, and alike in being quoted and in starting with 0. One
 example stands for all the cells of its shape, since they are all spelt the same way. Past a limit, further shapes are
-counted with the last one kept.
+counted with the last one kept. An example is one of the `NINES` only if every cell of its shape is.
 """
 
 import functools
@@ -31,6 +31,9 @@ Tallies = dict[Any, "Tally"]
 
 _MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 200, 50_000, 100
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+NINES = re.compile(r"-9{3,9}(?:[.,](?:0+|9+))?")
+"""What instruments and models write for a missing number."""
+
 _LONG = re.compile(r"[+-]?1{16,19}")
 _SORTABLE = re.compile(r"1111-11-11(?:[T ]11:11(?::11(?:\.1+)?)?Z?)?")
 
@@ -64,7 +67,7 @@ class Tally:
         if cell or is_quoted:
             shape = (_spelling(cell), is_quoted)
             self.counts[shape] += times
-            self.examples[shape] = max(cell, self.examples.get(shape, ""))
+            self.examples[shape] = _better(cell, self.examples.get(shape, cell))
 
     def add(self, later: "Tally") -> None:
         if not self.counts:
@@ -74,12 +77,17 @@ class Tally:
             self.span = (self.span[0], later.span[1]) if follows and self.span and later.span else None
         for shape, times in later.counts.items():
             self.counts[shape] += times
-            self.examples[shape] = max(later.examples[shape], self.examples.get(shape, ""))
+            self.examples[shape] = _better(cell := later.examples[shape], self.examples.get(shape, cell))
         if len(self.counts) > _MOST_SHAPES:
             kept, total = Counter(dict(self.counts.most_common(_MOST_SHAPES))), self.counts.total()
             kept[next(reversed(kept))] += total - kept.total()
             self.counts, self.examples = kept, {shape: self.examples[shape] for shape in kept}
         self.days |= islice(later.days.items(), max(0, _MOST_DAYS - len(self.days)))
+
+
+def _better(one: str, other: str) -> str:
+    """Of two examples of one shape."""
+    return max(one, other, key=lambda cell: (not NINES.fullmatch(cell), cell))
 
 
 def _spelling(cell: str) -> str:
@@ -102,7 +110,7 @@ def tallies_of(grid: Grid, records: Ints, width: int) -> list[Tally]:
     offsets, text = grid.buffers
     ones = [None, pa.py_buffer(offsets), pa.py_buffer(text.tobytes().translate(_ONES))]
     codes = pa.Array.from_buffers(pa.binary(), len(grid.cells), ones).dictionary_encode().indices.to_numpy()
-    shapes = 4 * codes.astype(np.int64) + 2 * ((text[offsets[:-1]] == ord("0")) & grid.filled()) + grid.quoted
+    shapes = 4 * codes.astype(np.int64) + 2 * (grid.initials() == ord("0")) + grid.quoted
     sizes = np.minimum(np.diff(grid.starts)[records], width)
     places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     index = np.repeat(grid.starts[records], sizes) + places
@@ -124,14 +132,10 @@ def tallies_of(grid: Grid, records: Ints, width: int) -> list[Tally]:
 def tallies_of_text(data: bytes, delimiter: str, widths: range, split: Callable[[], Grid]) -> list[Tally] | None:
     """The same from delimited text, by a kernel. None unless it is regular, with a width among `widths`."""
     text = np.frombuffer(data, np.uint8)
-    found, lasts = delimited.survey(text, ord(delimiter), widths[0], widths[-1], _MOST_SHAPES)
+    examples, found, lasts = delimited.survey(text, ord(delimiter), widths[0], widths[-1], _MOST_SHAPES)
     tallies, split = [Tally() for _ in range(widths[-1])], functools.cache(split)
-    for place, first, stop, times in found.tolist():
-        cell = data[first:stop].decode()
-        if cell.startswith(("\t", "\r")):
-            return None
-        is_quoted = cell.startswith('"')
-        tallies[place].count(cell[1:-1].replace('""', '"') if is_quoted else cell.rstrip(" \t\r"), is_quoted, times)
+    for place, first, stop, is_quoted, times in found.tolist():
+        tallies[place].count(examples[first:stop].tobytes().decode(), bool(is_quoted), times)
     shapes_at = np.bincount(found[:, 0], minlength=len(tallies))
     for place, (tally, last) in enumerate(zip(tallies, lasts.tolist(), strict=True)):
         if not all(_SORTABLE.fullmatch(shape) for shape, _ in tally.counts) or shapes_at[place] > 1:
@@ -153,15 +157,21 @@ def _has_more_to_tell(shape: str) -> bool:
     return bool("1" in shape and (_LONG.fullmatch(shape) or spellings.may_be_time(shape.strip())))
 
 
+def _alike(cells: pa.Array, shape: Shape) -> pa.Array:
+    return cells.filter(pc.match_substring_regex(cells, "^" + re.escape(shape[0]).replace("1", r"\d") + "$"))
+
+
 def _look_closer(tally: Tally, cells: Callable[[], pa.Array]) -> None:
     """Add what shapes do not tell. A long number's example is the largest, since that may not be exact."""
+    for shape, example in tally.examples.items():
+        if NINES.fullmatch(example):
+            tally.examples[shape] = functools.reduce(_better, _alike(cells(), shape).unique().to_pylist())
     if not (telling := [shape for shape in tally.counts if _has_more_to_tell(shape[0])]):
         return
     if len(column := cells()) > tally.counts.total():
         column = column.filter(pc.binary_length(column).cast(pa.bool_()))
     for shape in filter(lambda it: _LONG.fullmatch(it[0]), telling):
-        alike = pc.match_substring_regex(column, "^" + re.escape(shape[0]).replace("1", r"\d") + "$")
-        tally.examples[shape] = pc.max(column.filter(alike)).as_py()
+        tally.examples[shape] = pc.max(_alike(column, shape)).as_py()
     if not (dated := [shape for shape, _ in telling if not _LONG.fullmatch(shape)]):
         return
     if all(map(_SORTABLE.fullmatch, dated)):
