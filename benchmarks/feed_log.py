@@ -27,7 +27,7 @@ from workbench.core.checkpoints.checkpointer import Checkpoints
 from workbench.core.run.run import Run
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
-ROWS = {"read_tcp": 2_000_000, "read_mqtt": 30_000}
+ROWS = {"read_tcp": 2_000_000, "read_mqtt": 20_000}
 
 
 def row(number):

@@ -201,34 +201,43 @@ class ReadMqtt(Feed[ReadMqttParams]):
             client.on_unsubscribe = lambda *_: is_answered.set()
             client.manual_ack_set(is_manual)
 
-        connection.on_connect = self._subscribe
+        earlier = self._topic.filter if self.log is None else self.log.first("topic", self._topic.filter)
+        connection.on_connect = partial(self._subscribe, earlier)
         connection.start(prepare, self._session())
         try:
             while not inbox.closing.wait(0.1):
                 connection.check()
             if is_manual and self.link == "connected":  # an answer shows that the broker has our acknowledgements
+                is_answered.clear()
                 connection.client.unsubscribe(f"{self._topic.example}/-")
                 is_answered.wait(1)
         finally:
             connection.stop()
 
     def _session(self) -> _Session:
+        name = f"workbench{secrets.token_hex(7)}"
         if self.params.client_id:
             return _Session(self.params.client_id, _FOR_EVER, lasts=True)
         if self.log is not None:
-            return _Session(f"workbench{self.log.identity()}", _FOR_A_MONTH, lasts=True)
-        return _Session(f"workbench{secrets.token_hex(7)}", _FOR_A_WHILE)
+            return _Session(self.log.first("client", name), _FOR_A_MONTH, lasts=True)
+        return _Session(name, _FOR_A_WHILE)
 
-    def _subscribe(self) -> None:
-        """At QoS 2, paho would confirm a message that it has only in memory. Redeliveries are known anyway."""
+    def _subscribe(self, earlier: str) -> None:
+        """At QoS 2, paho would confirm a message that it has only in memory. Redeliveries are known anyway.
+
+        A mark tells this subscription from others of the session. It slows every message, so it is used sparingly.
+        """
         connection, topic, qos = self._connection, self._topic.filter, min(self.params.qos, 1)
-        if not connection.is_modern:
+        if connection.is_modern:
+            options = connection.paho.SubscribeOptions(qos, retainHandling=1)  # only to a subscription that is new
+            mark = connection.properties("SUBSCRIBE", SubscriptionIdentifier=1 + zlib.crc32(topic.encode()) % 2**27)
+            may_mark = getattr(connection.limits, "SubscriptionIdentifierAvailable", True)
+            is_marked = may_mark and (self.params.client_id or earlier != topic)
+            connection.client.subscribe(topic, options=options, properties=mark if is_marked else None)
+        else:
             connection.client.subscribe(topic, qos)
-            return
-        options = connection.paho.SubscribeOptions(qos, retainHandling=1)  # only to a subscription that is new
-        mark = connection.properties("SUBSCRIBE", SubscriptionIdentifier=1 + zlib.crc32(topic.encode()) % 2**27)
-        is_marked = self._session().lasts and getattr(connection.limits, "SubscriptionIdentifierAvailable", True)
-        connection.client.subscribe(topic, options=options, properties=mark if is_marked else None)
+        if earlier != topic:
+            connection.client.unsubscribe(earlier)
 
     def _subscribed(self, client: Any, data: Any, number: int, reasons: list[Any], properties: Any) -> None:
         self._connection.refusal = "the subscription is not allowed" if reasons[0].is_failure else ""

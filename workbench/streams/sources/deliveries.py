@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, record
 from workbench.streams.reading.tables.layout import Job, Parsed
+from workbench.streams.sources.pieces import Piece
 
 _MOST_CELLS = 4_000_000
 
@@ -28,12 +30,11 @@ class Delivery(NamedTuple):
 
 
 class Share(NamedTuple):
-    """A block of so many `lines`, which was completed by a piece with this origin or topic, and this stamp."""
+    """A block of so many `lines`, with the piece that completed it, or with a message for each line."""
 
     job: Job
     lines: int
-    origin: str
-    stamp: int
+    pieces: Sequence[Piece]
 
 
 def in_lots(shares: Sequence[Share]) -> Iterator[Sequence[Share]]:
@@ -57,11 +58,13 @@ def delivery_of(shares: Sequence[Share], parse: Callable[[Job], Parsed]) -> Deli
             runs.append(run := [])
             open_runs[channel] = run
         run.append(at)
-    parts = [part for run in runs for part in _parsed(shares, run, parse)]
+    pieces = [piece for share in shares for piece in share.pieces]
+    stops = list(accumulate(len(share.pieces) for share in shares))
+    parts = [part for run in runs for part in _parsed([(shares[at], stops[at]) for at in run], parse)]
     parsed, owners = parts[0] if len(parts) == 1 else _in_order(parts)
     owners = np.delete(owners, [it.place for it in parsed.rejections])
-    origins = pa.array([it.origin for it in shares], pa.string()).take(owners)
-    return Delivery(parsed, origins, np.array([it.stamp for it in shares], np.int64)[owners])
+    origins = pa.array([it.topic or it.origin.partition("\0")[0] for it in pieces], pa.string()).take(owners)
+    return Delivery(parsed, origins, np.array([it.stamp for it in pieces], np.int64)[owners])
 
 
 def taken(parsed: Parsed, records: Ints) -> Parsed:
@@ -80,15 +83,21 @@ def _adjoin(earlier: Share, later: Share) -> bool:
     return not is_odd and one.first_line + earlier.lines == other.first_line
 
 
-def _parsed(shares: Sequence[Share], run: list[int], parse: Callable[[Job], Parsed]) -> Iterator[tuple[Parsed, Ints]]:
-    """Each with the share of each of its records. Where a line is not a record, as with a header, halves are tried."""
-    job, lines = shares[run[0]].job, [shares[at].lines for at in run]
-    parsed = parse(replace(job, block=replace(job.block, data=b"".join([shares[at].job.block.data for at in run]))))
-    if len(run) == 1 or len(parsed) == sum(lines):
-        yield parsed, np.repeat(run, lines if run[1:] else len(parsed))
+def _parsed(run: list[tuple[Share, int]], parse: Callable[[Job], Parsed]) -> Iterator[tuple[Parsed, Ints]]:
+    """Each share comes with the number after its last piece's, and each result with the piece of each record.
+
+    Where a line is not a record, as with a header, halves are tried.
+    """
+    job = run[0][0].job
+    parsed = parse(replace(job, block=replace(job.block, data=b"".join([it.job.block.data for it, _ in run]))))
+    if len(parsed) == sum(it.lines for it, _ in run):
+        owners = [at for it, stop in run for at in range(stop - len(it.pieces), stop)]
+        yield parsed, np.repeat(owners, [it.lines // len(it.pieces) for it, _ in run for _ in it.pieces])
+    elif len(run) == 1:
+        yield parsed, np.full(len(parsed), run[0][1] - 1)
     else:
-        yield from _parsed(shares, run[: len(run) // 2], parse)
-        yield from _parsed(shares, run[len(run) // 2 :], parse)
+        yield from _parsed(run[: len(run) // 2], parse)
+        yield from _parsed(run[len(run) // 2 :], parse)
 
 
 def _in_order(parts: list[tuple[Parsed, Ints]]) -> tuple[Parsed, Ints]:

@@ -16,6 +16,7 @@ from workbench.streams.sources.channel import Channel, ChannelProgress
 from workbench.streams.sources.deliveries import Delivery, Share, delivery_of, in_lots
 from workbench.streams.sources.inbox import Inbox
 from workbench.streams.sources.learnt import TextFormat, format_of, layout_from
+from workbench.streams.sources.loose_json import is_loose
 from workbench.streams.sources.options import LiveOptions
 from workbench.streams.sources.pieces import HANG_UP, HEARTBEAT, Piece
 from workbench.streams.sources.repeats import Distinct, Redeliveries
@@ -246,7 +247,8 @@ class Live:
         )
         if self.inbox.log is None:
             self._receipts += [piece.receipt for piece in taken if piece.receipt]
-        for piece in taken:
+        fresh = [it for it in taken if it.places or not it.topic or self._redeliveries.is_new(it)]
+        for piece in () if self._take_objects(fresh) else fresh:
             if self._open_quotes:
                 self._close_quotes(piece)
             if piece.places:
@@ -256,9 +258,23 @@ class Live:
             elif piece.origin == HANG_UP:
                 for origin in [origin for origin, it in self._channels.items() if not it.has_ended]:
                     self._feed(piece._replace(origin=origin, is_last=True, is_cut=True))
-            elif (piece.data or piece.is_last) if piece.places else not piece.topic or self._redeliveries.is_new(piece):
+            elif piece.data or piece.is_last or not piece.places:
                 self._feed(piece)
         self._make_jobs()
+
+    def _take_objects(self, pieces: list[Piece]) -> bool:
+        """A short cut for the usual messages, each of which is one line of JSON. False if these are others."""
+        channel = self._channels.get(pieces[0].origin) if pieces else None
+        if channel is None or channel.layout is None or not is_loose(channel.layout):
+            return False
+        origin, data = pieces[0].origin, b"".join([it.data for it in pieces])
+        if not all(it.topic and it.origin == origin and it.data[:1] == b"{" and not it.places for it in pieces):
+            return False
+        if data.count(b"\n") != len(pieces) or b"\r" in data:
+            return False
+        channel.gather(data)
+        self._take(channel, pieces)
+        return True
 
     def _make_jobs(self) -> None:
         shares, self._shares = self._shares, []
@@ -275,7 +291,7 @@ class Live:
             self._early.append(piece)
             return
         if channel.layout is not None or self._adopt(channel):
-            self._take(channel, piece)
+            self._take(channel, [piece])
         earlier = self._open_quotes.pop(piece.origin, (0, piece))
         if channel.has_ended:
             self._forget(piece.origin)
@@ -296,14 +312,17 @@ class Live:
             self._refuse(channel, error)
         return True
 
-    def _take(self, channel: Channel, piece: Piece, *, closes_quotes: bool = False) -> None:
+    def _take(self, channel: Channel, pieces: list[Piece], *, closes_quotes: bool = False) -> None:
+        """The channel has gathered one piece, or several that are a line each."""
         try:
             jobs = channel.take(closes_quotes=closes_quotes)
         except BoxError as error:
             self._refuse(channel, error)
             jobs = channel.take()
         for job in jobs:
-            self._shares.append(Share(job, job.block.count_lines(), piece.topic or channel.name, piece.stamp))
+            lines = job.block.count_lines()
+            self._shares.append(Share(job, lines, pieces[: max(1, lines)]))
+            pieces = pieces[lines:] or pieces[-1:]
 
     def _refuse(self, channel: Channel, error: BoxError) -> None:
         assert self._layout is not None
@@ -316,7 +335,7 @@ class Live:
             it for it, (_, since) in self._open_quotes.items() if now.arrived > since.arrived + _QUOTE_PATIENCE
         ]:
             piece = self._open_quotes.pop(origin)[1]
-            self._take(self._channels[origin], piece._replace(stamp=now.stamp), closes_quotes=True)
+            self._take(self._channels[origin], [piece._replace(stamp=now.stamp)], closes_quotes=True)
 
     def _forget(self, origin: str) -> None:
         del self._channels[origin]

@@ -5,7 +5,6 @@ nothing is ever written after a torn record.
 """
 
 import os
-import secrets
 import struct
 import threading
 import zlib
@@ -52,11 +51,11 @@ class Log:
     def nbytes(self) -> int:
         return self.end - min(self._starts[:1], default=self.end)
 
-    def identity(self) -> str:
-        """A random name that lasts as long as the folder."""
-        if not (name := self._recall("identity")).isalnum():
-            self._note("identity", name := secrets.token_hex(7))
-        return name
+    def first(self, name: str, value: str) -> str:
+        """The value that was first given for this name, by any run on the folder."""
+        if not (known := self._recall(name)):
+            self._note(name, value)
+        return known or value
 
     def open(self, start: int, on_loss: Callable[[], None]) -> Iterator[Piece]:
         """Returns the pieces that follow `start`. Those that are added from now on are not among them."""
@@ -180,7 +179,7 @@ class Log:
 
     def _recall(self, name: str) -> str:
         try:
-            return (self._folder / name).read_text("ascii")
+            return (self._folder / name).read_text("utf-8")
         except (OSError, ValueError):
             return ""
 
