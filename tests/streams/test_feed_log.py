@@ -90,6 +90,22 @@ def test_a_pipe_is_logged_and_the_line_that_a_crash_cut_is_rejected(tmp_path):
     assert written(tmp_path) == [1, 2, 4]
 
 
+def test_a_pipe_that_failed_on_the_wrong_input_can_be_resumed_on_the_right_one(tmp_path):
+    def given(data, rows):
+        with live(tmp_path, BOXES | {"in": box("read_file", path="pipe")}) as flow:
+            pipe.write(data)
+            until_written(flow, rows)
+            flow.save_last()
+
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR), "wb", 0) as pipe:
+        given(b"n,day\n1,13/01/2024\n", 1)
+        with pytest.raises(RunError, match="day"):
+            given(b"n,day\n9,01/14/2024\n", 2)
+        given(b"n,day\n2,15/01/2024\n", 2)
+    assert written(tmp_path) == [1, 2]
+
+
 def test_the_logs_of_two_feeds_are_replayed_in_step(tmp_path, monkeypatch):
     monkeypatch.setattr("workbench.streams.sources.inbox.HEARTBEAT_SECONDS", 1e-6)
     (tmp_path / "like.jsonl").write_text('{"n": 1}\n')

@@ -124,7 +124,7 @@ def test_kills_lose_no_row_of_a_tcp_client_that_was_answered(serve):
                 client.sendall("".join(f"{row}\n" for _, row in rows).encode())
                 client.shutdown(socket.SHUT_WR)
                 return client.recv(1) == b""
-        except ConnectionRefusedError:
+        except OSError:
             return False
 
     service, rows = serve(box("read_tcp", port=(port := free_port()))), readings(6000)
@@ -245,6 +245,22 @@ def test_a_first_message_that_is_not_text_costs_only_itself(broker):
         flow.until(lambda: "unread" in flow.box("in").notes)
         broker.publish("home/hall", "5")
         assert flow.until_rows("in", 1)["value"].to_pylist() == [5] and flow.box("in").rejected == 1
+
+
+@only_plain
+def test_a_feed_that_is_resumed_before_it_knows_its_columns_still_learns_them(broker, tmp_path):
+    with live(tmp_path, reading(broker)) as flow:
+        until_link(flow, "in", "connected")
+        broker.publish("workbench", "unavailable")
+        flow.until(lambda: "unread" in flow.box("in").notes)
+        flow.save_last()
+    with live(tmp_path, reading(broker)) as flow:
+        until_link(flow, "in", "connected")
+        broker.publish("workbench", "5")
+        assert flow.until_rows("in", 2).select([0, 1]).to_pydict() == {
+            "value": [None, 5],
+            "text": ["unavailable", None],
+        }
 
 
 @only_plain

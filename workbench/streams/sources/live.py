@@ -82,6 +82,8 @@ class Live:
         self._redeliveries, self._is_winding_down = Redeliveries(), False
         self._options, self._guess, self._parse, self._notes = options, guess, parse, notes
         self._layout, self._first, self._is_pipe = layout, first, is_pipe
+        self._is_strict = is_pipe
+        """It fails for what it cannot read. A replay must not, or no resume could get past that."""
         self._channels: dict[str, Channel] = {}
         self._unreadable, self._early = set(), []
         self._shares: list[Share] = []
@@ -234,17 +236,20 @@ class Live:
                 self._forget(origin)
             return
         is_final = channel.has_ended or not may_mend
-        if text.is_enough(channel.gathered) or (is_final and self._is_pipe) or not (may_mend or error.field == "path"):
+        if (
+            text.is_enough(channel.gathered)
+            or (is_final and self._is_strict)
+            or not (may_mend or error.field == "path")
+        ):
             raise error
         self._notes["unread"] = f"The columns are not known yet: {error}."
         if is_final:
             self._unreadable.add(origin)
 
     def _gather(self) -> None:
-        taken = self.inbox.take()
-        self._arrived, self.logged_to = (
-            (taken[0].arrived, taken[-1].logged_to) if taken else (self._arrived, self.logged_to)
-        )
+        self._is_strict = self._is_pipe and self.inbox.replayed is None
+        if taken := self.inbox.take():
+            self._arrived, self.logged_to = taken[0].arrived, taken[-1].logged_to
         if self.inbox.log is None:
             self._receipts += [piece.receipt for piece in taken if piece.receipt]
         fresh = [it for it in taken if it.places or not it.topic or self._redeliveries.is_new(it)]
@@ -285,6 +290,8 @@ class Live:
             if len(self._channels) >= _MOST_CHANNELS:
                 self._forget(next(iter(self._channels)))
             channel = self._add_channel(piece.origin)
+        elif channel.has_ended:  # a topic goes on after a hang-up
+            self._unreadable.discard(piece.origin)
         channel.gather(piece.data, is_last=piece.is_last)
         channel.is_cut = piece.is_cut
         if self._layout is None:
@@ -326,16 +333,15 @@ class Live:
 
     def _refuse(self, channel: Channel, error: BoxError) -> None:
         assert self._layout is not None
-        if self._is_pipe:
+        if self._is_strict:
             raise error
         channel.refuse(self._layout.schema, str(error))
 
     def _close_quotes(self, now: Piece) -> None:
-        for origin in [
-            it for it, (_, since) in self._open_quotes.items() if now.arrived > since.arrived + _QUOTE_PATIENCE
-        ]:
-            piece = self._open_quotes.pop(origin)[1]
-            self._take(self._channels[origin], [piece._replace(stamp=now.stamp)], closes_quotes=True)
+        for origin, (_, since) in list(self._open_quotes.items()):
+            if now.arrived > since.arrived + _QUOTE_PATIENCE:
+                del self._open_quotes[origin]
+                self._take(self._channels[origin], [since._replace(stamp=now.stamp)], closes_quotes=True)
 
     def _forget(self, origin: str) -> None:
         del self._channels[origin]
