@@ -83,12 +83,13 @@ def test_a_history_added_in_mid_run_is_completed_by_the_next_run(tmp_path):
 
 def test_a_feed_goes_on_from_run_to_run_even_if_it_repeats_itself(tmp_path):
     boxes = {"rows": box("read_tcp", port=0), "kept": box("history", "rows"), "late": box("filter", "kept", **PAST)}
+    (tmp_path / "like.jsonl").write_text('{"n": 1}\n')
     for times in (1, 2):
         with running(boxes, folder=tmp_path) as flow:
             send(flow, "rows", b'{"n": 1}\n{"n": 2}\n')
             assert flow.until_rows("late", 2 * times)["n"].to_pylist() == [1, 2] * times
             with pytest.raises(RunError, match="another run is using"):
-                run({"rows": pa.table({"n": [1.0]}), "kept": KEPT["kept"]}, folder=tmp_path)
+                run({"rows": box("read_tcp", port=0, example="like.jsonl"), "kept": KEPT["kept"]}, folder=tmp_path)
     assert archived(tmp_path, "row") == [1, 2, 3, 4]
 
 

@@ -69,7 +69,7 @@ def test_a_feed_shows_its_state_and_its_first_row(analyst, tmp_path):
     with socket.create_connection(("127.0.0.1", int(boxes["in"].face.link.split()[-1]))) as client:
         client.sendall(b'{"n": 21}\n')
         analyst.wait(lambda: boxes["twice"].face.count == "1 row" and results.tabs.count())
-        assert results.pane.grid.model().rows.to_pylist() == [{"computed": 42, "n": 21}]
+        assert results.pane.grid.model().rows.to_pylist() == [{"computed": 42, "n": 21, "other_fields": None}]
         client.sendall(b"oops\n")
         analyst.wait(lambda: boxes["in"].face.count == "1 rejected of 2")
 
