@@ -118,7 +118,8 @@ def measure(window, watcher, feed, rows, is_logged):
         while tab.controls.is_running:
             spin(0.1)
         window.tabs.close_tab(tab)
-    return [1000 * (watcher.painted[number] - at) for number, at in enumerate(sent)]
+    shown = [min(at for last, at in watcher.painted.items() if last >= number) for number in range(rows)]
+    return [1000 * (painted - at) for painted, at in zip(shown, sent, strict=True)]
 
 
 def main():

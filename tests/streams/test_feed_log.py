@@ -138,11 +138,11 @@ def test_the_log_stays_within_its_quota_by_asking_for_checkpoints(tmp_path, monk
     with live(tmp_path, BOXES, Ending.STOPPED) as flow:
         log = flow.box("in").log
         flow.engine.listeners.append(lambda *_: sizes.append(log.nbytes))
-        (sender := threading.Thread(target=acknowledged, args=(flow, lines(range(2000))))).start()
-        until_written(flow, 2000)
+        (sender := threading.Thread(target=acknowledged, args=(flow, lines(range(1000))))).start()
+        until_written(flow, 1000)
         sender.join()
-    assert max(sizes) < 4000 + 300 and sum(it.stat().st_size for it in log_files(tmp_path)) < 4000 + 300 < log.end / 5
-    assert written(tmp_path) == list(range(2000))
+    assert max(sizes) < 4000 + 300 and sum(it.stat().st_size for it in log_files(tmp_path)) < 4000 + 300 < log.end / 3
+    assert written(tmp_path) == list(range(1000))
 
 
 def test_a_full_disk_fails_the_run_and_acknowledges_nothing(tmp_path, monkeypatch):

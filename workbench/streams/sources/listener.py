@@ -191,7 +191,8 @@ class Listener(Connects, NoticesRemoval, Reader[P]):
             return {}
         if self.is_drained and (job := self._live.next_job()):
             self._load_delivery(job())
-        if self.log is not None and 4 * (self._live.logged_to - self._asked_at) > self.log.quota:
+        unsaved = self._live.logged_to - self._asked_at
+        if self.log is not None and unsaved > (0 if self._live.inbox.is_log_full else self.log.quota // 4):
             self._asked_at, self.asks_for_checkpoint = self._live.logged_to, True
         return {} if self.is_drained else self.hand_on(limit)
 
