@@ -17,7 +17,6 @@ from workbench.catalog import catalog_of
 from workbench.cli.main import main
 from workbench.core.base.errors import FlowError
 from workbench.core.flow.compiler import compile_flow
-from workbench.core.flow.flow import BoxSpec
 from workbench.core.flow.flow_file import from_json, parse_json, to_text
 from workbench.core.sql.tokens import tokens_of
 from workbench.lang.locating import problem_offset
@@ -78,9 +77,9 @@ def test_definitions_of_version_one_run(name):
 def test_ones_own_words_survive_a_change_of_settings_but_not_of_boxes(text):
     then = documents.from_text(text, HERE)
     now = replace(then.with_k(7), name="it's", canvas={"s": (1, 2)})
-    assert "-- mine" in (again := reworded(text, then, now)) and documents.from_text(again, HERE) == now
-    assert documents.from_text(reworded(again, now, then), HERE) == then
-    assert reworded(text, then, then.with_box("t", BoxSpec("filter"))) is None
+    assert "-- mine" in (again := reworded(text, then, now, catalog_of)) and documents.from_text(again, HERE) == now
+    assert documents.from_text(reworded(again, now, then, catalog_of), HERE) == then
+    assert reworded(text, then, replace(then, aggregates={"mine": ""}), catalog_of) is None
 
 
 @pytest.mark.parametrize(

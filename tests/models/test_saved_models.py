@@ -14,7 +14,8 @@ from tests.harness import box, problems, run
 from tests.models.test_learners import LEARNERS, each_of
 from workbench.core.base.errors import FlowError, RunError
 from workbench.core.flow.flow_file import from_json
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
+from workbench.sharing.uses import IncludedData
 
 SAVED = LEARNERS | {"linear_regression": ("linear_regression", {"target": "y"})}
 SAVED["boosted numbers"] = ("boosted_trees", {"target": "y", "trees": 10})

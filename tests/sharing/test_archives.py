@@ -12,9 +12,10 @@ import workbench
 from tests.harness import box, run
 from workbench.core.base.errors import FlowError
 from workbench.core.flow.flow_file import from_json, load_flow
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
 from workbench.sharing.tables import save_table
 from workbench.sharing.unpacking import is_archive, unpack
+from workbench.sharing.uses import IncludedData
 
 ROWS = pa.table({"n": np.arange(3000.0), "t": [f"two\nlines {n}" if n % 100 == 0 else f"t{n}" for n in range(3000)]})
 

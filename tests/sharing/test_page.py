@@ -32,7 +32,10 @@ def test_a_page_has_every_kind_of_view_and_keeps_users_text_as_text(tmp_path, mo
     assert main(["run", "flow.json", "--html", "out/page.html"]) == 0
     page = Page((tmp_path / "out" / "page.html").read_text())
     assert not {"script", "b", "img", "link"} & set(page.tags) and all(link[0] == "#" for link in page.links)
-    assert page.tags.count("svg") == 4 + 2 + 1 + 1 + 2, "the run's charts, scores, weights, a scatter and histograms"
+    assert page.tags.count("svg") == 1 + 4 + 2 + 1 + 1 + 2, "flow, charts, scores, weights, scatter and histograms"
+    assert page.tags.index("svg") < page.tags.index("table") and page.tags.count("a") == len(boxes), (
+        "the picture is first"
+    )
     wanted = {"Confusion", "Commonest, as a tree", "Operators", "the last 100 of 2,500 rows", "_e: accuracy"}
     assert wanted | {NASTY, NASTY[:-1], "<b>: accuracy"} <= set(page.texts)
 

@@ -15,7 +15,8 @@ from workbench.cli.main import main
 from workbench.core.base import secret_store
 from workbench.core.flow.flow_file import from_json, to_text
 from workbench.core.flow.withholding import without_secrets
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
+from workbench.sharing.uses import IncludedData
 
 TOKEN = "T0KEN"
 ROWS = box("read_file", path="in.csv")

@@ -18,8 +18,9 @@ from workbench.cli.main import main
 from workbench.core.base import settings
 from workbench.core.base.errors import FlowError
 from workbench.core.flow import trust
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
 from workbench.sharing.unpacking import unpack
+from workbench.sharing.uses import IncludedData
 
 ROWS = box("generate_sea", rows=3)
 FAR = {"g": ROWS, "out": box("write_file", "g", path="../far.csv")}

@@ -24,7 +24,8 @@ from workbench.core.base import secret_store
 from workbench.core.base.secret_store import Secret
 from workbench.core.box.roles import is_down
 from workbench.core.rows.columns import ITEMS, TIME
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
+from workbench.sharing.uses import IncludedData
 from workbench.streams.databases import following, read_database
 from workbench.streams.databases.postgres import _Session
 from workbench.streams.databases.session import Lost

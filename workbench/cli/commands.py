@@ -106,7 +106,7 @@ def run(
     kept_rows = OUTPUT_ROWS if kept.html else 0
     runner = new_run(flow, catalog_of(flow), cluster, kept_rows=kept_rows, takes_edits=bool(watched), **options)
     records.check(kept, flow, runner.options.checkpoints, is_here=cluster is None)
-    report = records.ReportFile(kept.report, lambda: runner.is_open_ended) if kept.report else None
+    report = records.ReportFile(kept.report, flow, lambda: runner.is_open_ended) if kept.report else None
     last = _attended(runner, kept, report, watched)
     if last.unresumable:
         print("With --afresh, the run starts from the beginning and the checkpoints are discarded.", file=sys.stderr)
@@ -148,8 +148,7 @@ def _attended(
 
             server = stack.enter_context(closing(HealthServer(*kept.metrics)))
         if kept.log:
-            name = runner.requests.flow.name or "the flow"
-            log = stack.enter_context(closing(records.LogFile(kept.log, kept.log_bytes, name)))
+            log = stack.enter_context(closing(records.LogFile(kept.log, kept.log_bytes, runner.requests.flow)))
         stack.enter_context(_stopping_on_signals(runner))
         progress = stack.enter_context(terminal.ProgressLine())
         watcher = Watcher(watched, runner, say) if watched else None

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from workbench import examples
 from workbench.catalog import CATALOG
-from workbench.cli import commands, leave, records, reference
+from workbench.cli import archives, commands, leave, records, reference
 from workbench.cli.commands import WRONG
 from workbench.cli.records import LOG_BYTES, LOG_FILES
 from workbench.cli.terminal import complain, plain
@@ -32,7 +32,7 @@ from workbench.plugins import discovery
 from workbench.schema import flow_schema
 from workbench.sharing.unpacking import is_archive
 
-_COMMANDS = ("run", "check", "boxes", "convert", "schema", "prepare", "trust", "secret")
+_COMMANDS = ("run", "check", "boxes", "convert", "schema", "prepare", "pack", "trust", "secret")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -77,10 +77,20 @@ def _dispatch(arguments: list[str]) -> int:
     if options.command == "secret":
         leave.secret(options.action, options.name, options.servers, in_clear=options.in_clear)
         return 0
-    path, is_watched = examples.locate(options.flow), options.command == "run" and options.watch
+    path = examples.locate(options.flow)
+    if is_archive(path) and options.command in ("check", "pack"):
+        with archives.unpacked_for_now(path) as unpacked:
+            return _with_flow(options, unpacked)
+    return _with_flow(options, archives.unpacked_beside(path) if is_archive(path) else path)
+
+
+def _with_flow(options: argparse.Namespace, path: Path) -> int:
+    flow = commands.with_settings(written := commands.load(str(path), []), options.set)
+    if options.command == "pack":
+        archives.pack_flow(flow, options.out, options.data)
+        return 0
+    is_watched = options.command == "run" and options.watch
     watched = FlowFile(path, partial(_saved, path, options.set)) if is_watched else None
-    written = commands.load(options.flow, [])
-    flow = commands.with_settings(written, options.set)
     stranger = leave.stranger_in(written, path, flow)
     if options.command == "trust":
         leave.grant(flow, stranger, path)
@@ -163,7 +173,7 @@ def _plugin_parser() -> argparse.ArgumentParser:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench",
-        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema,prepare,trust,secret} ...",
+        usage="workbench [FLOW]\n       workbench {run,check,boxes,convert,schema,prepare,pack,trust,secret} ...",
         parents=[_plugin_parser()],
         description="Mine data streams. Without a command, opens the window.",
         epilog=f"FLOW is a flow file, MMDL text or an example: {', '.join(examples.examples())}.",
@@ -173,11 +183,14 @@ def _parser() -> argparse.ArgumentParser:
     run = subparsers.add_parser("run", help="run a flow without a window", allow_abbrev=False)
     check = subparsers.add_parser("check", help="validate a flow, and list the files and addresses that it would touch")
     trust = subparsers.add_parser("trust", help="list what a flow from elsewhere would touch, and give it leave")
-    for command in (run, check, trust):
-        command.add_argument("flow", metavar="FLOW", help="a flow file, or the name of an example")
+    pack = subparsers.add_parser("pack", help="make an archive of a flow, to share")
+    for command in (run, check, trust, pack):
+        command.add_argument("flow", metavar="FLOW", help="a flow file, an archive, or the name of an example")
         command.add_argument(
             "--set", action="append", default=[], metavar="BOX.PARAM=VALUE", help="change a parameter; repeatable"
         )
+    pack.add_argument("out", metavar="OUT", type=Path, help="the archive to write, such as flow.zip")
+    pack.add_argument("--data", choices=("none", "sample", "all"), default="none", help="the rows to include (none)")
     delay = run.add_mutually_exclusive_group()
     delay.add_argument("--k", type=_whole(0, MAX_K), metavar="N", help="time steps of delay to trade for queue memory")
     delay.add_argument(

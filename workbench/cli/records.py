@@ -23,6 +23,7 @@ from workbench.core.checkpoints.checkpointer import Checkpoints
 from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow import Flow
 from workbench.core.run.snapshot import Snapshot, State, report
+from workbench.sharing.folders import without_folders
 
 LOG_BYTES, LOG_FILES = 10_000_000, 5
 
@@ -91,9 +92,9 @@ class ReportFile:
     Any other run that fails sooner leaves an earlier report as it was.
     """
 
-    def __init__(self, path: Path, is_service: Callable[[], bool]) -> None:
+    def __init__(self, path: Path, flow: Flow, is_service: Callable[[], bool]) -> None:
         self._path, self._due, self._is_ours = path, time.monotonic() + _REPORT_SECONDS, False
-        self._is_service = is_service
+        self._is_service, self._private = is_service, without_folders(flow)
         self._faults: list[str] | None = None
 
     def show(self, snapshot: Snapshot) -> None:
@@ -101,15 +102,15 @@ class ReportFile:
         if snapshot.boxes and not snapshot.state.is_over and is_due:
             self._due, self._is_ours, self._faults = time.monotonic() + _REPORT_SECONDS, True, snapshot.faults
             with suppress(OSError), Replacement(self._path) as file:  # the last one will say what is wrong
-                file.write(_as_json(snapshot))
+                file.write(self._as_json(snapshot))
 
     def end(self, last: Snapshot) -> bool:
         is_wanted = self._is_ours or self._is_service() or not last.problems
-        return publish(self._path, _as_json(last)) if is_wanted else True
+        return publish(self._path, self._as_json(last)) if is_wanted else True
 
-
-def _as_json(snapshot: Snapshot) -> bytes:
-    return json.dumps(report(snapshot), indent=2).encode() + b"\n"
+    def _as_json(self, snapshot: Snapshot) -> bytes:
+        faults = list(map(self._private, snapshot.faults))
+        return json.dumps(report(snapshot) | {"faults": faults}, indent=2).encode() + b"\n"
 
 
 class _File(logging.handlers.RotatingFileHandler):
@@ -123,16 +124,20 @@ class _File(logging.handlers.RotatingFileHandler):
 
 
 class LogFile:
-    """The log has each event as it comes, and each minute the figures and any note that has changed."""
+    """The log has each event as it comes, and each minute the figures and any note that has changed.
 
-    def __init__(self, path: Path, nbytes: int, name: str) -> None:
+    It may be sent to others, so it names no folder.
+    """
+
+    def __init__(self, path: Path, nbytes: int, flow: Flow) -> None:
         self._file = _File(path, maxBytes=nbytes, backupCount=LOG_FILES - 1, encoding="utf-8", delay=True)
         self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
         self._told: set[Problem | str] = set()
         self._notes: dict[str, tuple[str, ...]] = {}
         self._links: dict[str, bool] = {}
         self._alerts, self._due = 0, 0.0
-        self.say(f"Started {name}.")
+        self._private = without_folders(flow)
+        self.say(f"Started {flow.name or 'the flow'}.")
 
     def show(self, snapshot: Snapshot) -> None:
         events: list[Problem | str] = [*snapshot.remarks, *snapshot.problems]
@@ -161,11 +166,11 @@ class LogFile:
 
     def _tell_boxes(self, snapshot: Snapshot) -> None:
         for name, box in snapshot.boxes.items():
-            for note in (note for note in box.notes if note not in self._notes.get(name, ())):
+            for note in (note for note in box.shared_notes if note not in self._notes.get(name, ())):
                 self.say(f"{name}: {note}")
-            self._notes[name] = box.notes
+            self._notes[name] = box.shared_notes
             if snapshot.state.is_over and box.summary:
                 self.say(f"{name}: {box.summary}")
 
     def say(self, text: str, level: int = logging.INFO) -> None:
-        self._file.handle(logging.LogRecord("workbench", level, "", 0, terminal.plain(text), None, None))
+        self._file.handle(logging.LogRecord("workbench", level, "", 0, terminal.plain(self._private(text)), None, None))

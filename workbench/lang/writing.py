@@ -17,6 +17,7 @@ from workbench.lang.reading import CatalogOf, read_text
 _RESERVED = {"AS", "ON", "WITH", "USING", "RUN", "SELECT", "KEEPING", "TYPE", "AND"}
 _WIDTH = 100
 _LAST = ("canvas", "canvas_notes")
+_DEFINITIONS = ("aggregates", "model_types")
 
 
 def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
@@ -30,12 +31,17 @@ def write_text(flow: Flow, catalog_of: CatalogOf) -> str:
     return text
 
 
-def reworded(text: str, then: Flow, now: Flow) -> str | None:
-    """Someone's own text of a flow, brought up to date, if it needs no more than other SET statements."""
+def reworded(text: str, then: Flow, now: Flow, catalog_of: CatalogOf) -> str | None:
+    """Someone's own text of a flow, brought up to date, if only its SET statements and boxes need to change."""
     before, after = flow_file.to_json(then), flow_file.to_json(now)
     changed = [key for key in before | after if json.dumps(before.get(key)) != json.dumps(after.get(key))]
-    if not set(changed) <= set(flow_file.FLOW_KEYS) - {"boxes", "aggregates", "model_types"}:
+    if not set(changed) <= set(flow_file.FLOW_KEYS) - set(_DEFINITIONS):
         return None
+    if "boxes" in changed:
+        changed.remove("boxes")
+        if (with_boxes := _with_boxes(text, then, now, catalog_of)) is None:
+            return None
+        text = with_boxes
     for key in changed:
         cursor, statement = Cursor.of(text), f"SET {key} = {_value(after[key])};" if key in after else ""
         cursor.until(f"SET {key.upper()} =", f"SET '{key.upper()}' =", f'SET "{key.upper()}" =')
@@ -47,6 +53,26 @@ def reworded(text: str, then: Flow, now: Flow) -> str | None:
             stop = len(text) if is_ended else cursor.tokens[-1].stop
             text = f"{text[:stop]}{'' if is_ended else ';'}{text[stop:]}".rstrip("\n") + f"\n{statement}\n"
     return text
+
+
+def _with_boxes(text: str, then: Flow, now: Flow, catalog_of: CatalogOf) -> str | None:
+    """The text with a new statement for each box that has changed, if it then reads back as it should."""
+    printer = _FlowPrinter(now, catalog_of(now), has_queries=True, has_definitions=True)
+    with suppress(ClauseError):
+        offsets, tokens = read_text(text, now.folder, catalog_of).offsets, Cursor.of(text).tokens
+        ends = [token.stop for token in tokens if token.text == ";" and not token.depth]
+        changed = (name for name in offsets if repr(then.boxes.get(name)) != repr(now.boxes.get(name)))
+        for name in sorted(changed, key=offsets.__getitem__, reverse=True):
+            after = max((end for end in ends if end <= offsets[name]), default=0)
+            start = next(token.start for token in tokens if token.start >= after)
+            stop = next((end for end in ends if end > offsets[name]), tokens[-1].stop)
+            text = text[:start] + "\n".join(printer.statements(now.boxes, {name})) + text[stop:]
+        if added := now.boxes.keys() - then.boxes.keys():
+            text = "\n".join([text.rstrip("\n"), *printer.statements(now.boxes, added), ""])
+        read, wanted = (flow_file.to_json(it) for it in (read_text(text, now.folder, catalog_of).flow, now))
+        if all(json.dumps(read.get(key)) == json.dumps(wanted.get(key)) for key in ("boxes", *_DEFINITIONS)):
+            return text
+    return None
 
 
 def _value(value: Any) -> str:
@@ -77,7 +103,7 @@ class _FlowPrinter:
         self._flow, self._catalog, self._has_queries = flow, catalog, has_queries
         self._elsewhere = {"mmdl", "boxes", *_LAST}
         if has_definitions:
-            self._elsewhere |= {"aggregates", "model_types"}
+            self._elsewhere |= set(_DEFINITIONS)
 
     def lines(self) -> Iterator[str]:
         flow, document = self._flow, flow_file.to_json(self._flow)
@@ -89,7 +115,7 @@ class _FlowPrinter:
             for name, it in flow.model_types.items():
                 yield f"\n{it if isinstance(it, str) else self._composite(name, it)};"
         yield ""
-        yield from self._statements(flow.boxes)
+        yield from self.statements(flow.boxes)
         yield ""
         yield from (f"SET {key} = {_value(document[key])};" for key in _LAST if key in document)
 
@@ -103,14 +129,14 @@ class _FlowPrinter:
             pairs = [f"{_name(key)} = {ends(it)}" for key, it in getattr(composite, part).items()]
             if pairs:
                 parts.append(f"  {part.upper()} ({', '.join(pairs)})")
-        statements = (it if "\n" in it else indent(it, "    ") for it in self._statements(composite.boxes))
+        statements = (it if "\n" in it else indent(it, "    ") for it in self.statements(composite.boxes))
         parts.append("\n".join(["  BOXES (", *statements, "  )"]))
         if composite.canvas:
             parts.append(f"  CANVAS {_value(composite.canvas)}")
         return f"CREATE MODEL TYPE {_name(name)} {{\n" + ",\n".join(parts) + "\n}"
 
-    def _statements(self, boxes: Mapping[str, BoxSpec]) -> Iterator[str]:
-        for name, spec in boxes.items():
+    def statements(self, boxes: Mapping[str, BoxSpec], only: Collection[str] | None = None) -> Iterator[str]:
+        for name, spec in ((name, spec) for name, spec in boxes.items() if only is None or name in only):
             own, using = _name(name), spec.using
             is_plain = self._has_queries and not spec.unknown and all(isinstance(it, str) for it in using.values())
             if is_plain and spec.run == "table" and list(using) == ["columns", "values"]:

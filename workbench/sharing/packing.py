@@ -5,9 +5,8 @@ import sqlite3
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from enum import StrEnum
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -18,27 +17,23 @@ from workbench.core.box.box import Site
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.flow_file import to_text
 from workbench.core.flow.withholding import without_secrets
+from workbench.sharing.narrowing import narrowed
 from workbench.sharing.progress import Progress, unwatched
-from workbench.sharing.samples import first_lines, sample
+from workbench.sharing.samples import first_lines
 from workbench.sharing.unpacking import BLOCK, COMMENT, DATA_FOLDER, FLOW_NAME, FORMAT_VERSION, MOST_FILES
+from workbench.sharing.uses import IncludedData
 from workbench.streams.files.contents import binary_format
 from workbench.streams.files.paths import Paths
-from workbench.streams.files.read_file import ReadFile
-
-
-class IncludedData(StrEnum):
-    NONE = "none"
-    SAMPLE = "sample"
-    ALL = "all"
 
 
 def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatched) -> None:
     """Write an archive, whole or not at all. Its flow reads and writes only in its own folder. Raises FlowError."""
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            packer = _Packer(flow, data, Path(scratch))
-            if any(same_file(path, file) for file in packer.read):
+            if any(same_file(path, file) for file in _read_by(flow)):
                 raise FlowError(f"cannot write {path}, because the flow reads it")
+            ready = (flow, set[str]()) if data is IncludedData.NONE else narrowed(flow, data, Path(scratch), progress)
+            packer = _Packer(*ready, data, Path(scratch))
             if len(packer.files) >= MOST_FILES:
                 raise FlowError(f"an archive holds fewer than {MOST_FILES:,} data files, not {len(packer.files):,}")
             shared = without_secrets(packer.flow, catalog_of(flow), keep=True)
@@ -48,6 +43,13 @@ def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatc
                 _copy(packer.files, packed, progress)
     except (OSError, sqlite3.Error) as error:
         raise FlowError(f"cannot make {path}: {explain(error) if isinstance(error, OSError) else error}") from None
+
+
+def _read_by(flow: Flow) -> Iterator[Path]:
+    for box, parameter, written in flow.paths(catalog_of(flow)):
+        if parameter.role == "input file":
+            with suppress(BoxError):  # the packer will say why
+                yield from Paths(Site(box, flow.folder, catalog_of(flow)).path(written)).found()
 
 
 def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: Progress) -> None:
@@ -63,12 +65,11 @@ def _copy(files: dict[PurePosixPath, Path], packed: zipfile.ZipFile, progress: P
 
 
 class _Packer:
-    """Works out the `flow` to pack, and the file behind each member. `read` are the files that the flow reads."""
+    """Works out the `flow` to pack, and the file behind each member. Boxes that are `ready` need no sample taken."""
 
-    def __init__(self, flow: Flow, data: IncludedData, scratch: Path) -> None:
+    def __init__(self, flow: Flow, ready: set[str], data: IncludedData, scratch: Path) -> None:
         self.flow = flow
         self.files: dict[PurePosixPath, Path] = {}
-        self.read: list[Path] = []
         self._original, self._data, self._scratch = flow, data, scratch
         self._places: dict[Path, PurePosixPath] = {}
         for box, parameter, written in flow.paths(catalog_of(flow)):
@@ -79,7 +80,7 @@ class _Packer:
                 place = (
                     self._output(path)
                     if parameter.role == "output file"
-                    else self._input(box, Paths(path), can_be_cut=parameter.holds == "table")
+                    else self._input(box, Paths(path), can_be_cut=parameter.holds == "table" and box not in ready)
                 )
             except BoxError as error:
                 raise FlowError(Problem.of(box, error)) from None
@@ -93,7 +94,6 @@ class _Packer:
 
     def _input(self, box: str, paths: Paths, *, can_be_cut: bool) -> PurePosixPath:
         spec, found = self.flow.boxes[box], paths.found()
-        self.read += found
         if (
             not found
             and self._data is not IncludedData.NONE
@@ -102,18 +102,13 @@ class _Packer:
         ):
             paths.existing()
         if found and self._data is IncludedData.SAMPLE and can_be_cut:
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            is_file = spec.run == ReadFile.name
-            file, spec = (
-                sample(box, self._original, found[0], folder) if is_file else (first_lines(found[0], folder), spec)
-            )
-            self.flow = self.flow.with_box(box, spec)
+            file = first_lines(found[0], Path(tempfile.mkdtemp(dir=self._scratch)))
             self.files[place := self._place(file, PurePosixPath(DATA_FOLDER, file.name))] = file
             return place
         top = paths.folder if paths.is_many else paths.path
-        if paths.is_many and not found and paths.path != top:  # the folders that are missing are no business of theirs
-            return PurePosixPath(DATA_FOLDER, paths.path.name)
-        place = self._place(top, PurePosixPath(DATA_FOLDER, top.resolve().name if paths.is_many else top.name))
+        place = self._place(top, PurePosixPath(DATA_FOLDER, box if paths.is_many else top.name))
+        if paths.is_many and (not found or self._data is IncludedData.NONE):  # so no folder need be named
+            return PurePosixPath(glob.escape(str(place)), paths.path.name if glob.has_magic(paths.path.name) else "*")
         if self._data is not IncludedData.NONE:
             for file in found:
                 member = place.joinpath(*map(portable, file.relative_to(top).parts))

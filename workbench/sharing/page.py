@@ -1,11 +1,8 @@
 """A run's charts and results as one HTML page, which has no script and fetches nothing."""
 
 import json
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from html import escape
 from itertools import islice
 from pathlib import PureWindowsPath
@@ -15,7 +12,6 @@ import pyarrow as pa
 from workbench.catalog import catalog_of
 from workbench.core.base import figures
 from workbench.core.base.addresses import redacted
-from workbench.core.box.box import Site
 from workbench.core.box.views import (
     ByKey,
     Confusion,
@@ -34,6 +30,8 @@ from workbench.core.flow.withholding import without_secrets
 from workbench.core.rows.columns import is_number, to_show
 from workbench.core.run import charts
 from workbench.core.run.snapshot import Snapshot
+from workbench.sharing.diagram import diagram
+from workbench.sharing.folders import without_folders
 from workbench.sharing.progress import Progress, unwatched
 
 OUTPUT_ROWS = 100
@@ -58,6 +56,14 @@ small, .muted { color: #5c6672; font-weight: 400 }
 .views { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem; margin-top: 1rem }
 .views > div { max-width: 100% }
 svg { width: 24rem; max-width: 100%; height: auto }
+.picture { overflow-x: auto; margin-top: 1rem }
+.flow { font-size: 12px; fill: #1d232b }
+.flow rect { fill: #f7f8fa; stroke: #9aa3af }
+.flow .note { fill: #fff8d6; stroke: #e0d38e }
+.flow .arrow { fill: none; stroke: #5c6672; stroke-width: 1.5 }
+.flow .head, .flow .small { fill: #5c6672; font-size: 11px }
+.flow .name { font-size: 14px; font-weight: 600 }
+.flow .end { text-anchor: end }
 .scroll { max-height: 20rem; overflow: auto; scrollbar-gutter: stable }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .6rem; text-align: left; white-space: pre }
@@ -69,12 +75,9 @@ tbody tr:nth-child(even) { background: #f7f8fa }
 
 
 def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> bytes:
-    """A run as HTML.
-
-    The boxes go from last to first, so that results come before raw rows. Files are named without their folders.
-    """
+    """A run as HTML, with its boxes from last to first. It has no rows of a source, and names no folder."""
     flow = without_secrets(flow, catalog_of(flow))
-    private = _without_folders(flow)
+    private = without_folders(flow)
     title = escape(flow.name or "A run")
     own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
     if snapshot.scores:
@@ -84,31 +87,36 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
         _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k}", "muted"),
         *(_paragraph(private(str(problem)), "problem") for problem in snapshot.problems),
         _paragraph(flow.notes),
-        *(_paragraph(note.text) for note in flow.canvas_notes),
+        f'<div class="picture">{diagram(flow)}</div>',
         _views([*own, charts.operators(snapshot)]),
     ]
+    numbers = {name: number for number, name in enumerate(flow.boxes)}
     for done, (name, status) in enumerate(reversed(list(snapshot.boxes.items()))):
         progress(done / len(snapshot.boxes))
         parts += [
-            f"<h2>{escape(name)} <small>{escape(_statement(name, flow))}</small></h2>",
+            f'<h2 id="box{numbers.get(name)}">{escape(name)} <small>{escape(_statement(name, flow))}</small></h2>',
             _paragraph(private(status.summary)),
-            _paragraph(private("\n".join(status.notes)), "muted"),
-            _views(snapshot.views.get(name, ())),
+            _paragraph(private("\n".join(status.shared_notes)) if not status.is_source else "", "muted"),
+            _views(shared_views(snapshot, name)),
         ]
     return "\n".join([*filter(None, parts), "</html>\n"]).encode(errors="replace")
 
 
-def _without_folders(flow: Flow) -> Callable[[str], str]:
-    paths = [
-        flow.folder / "file",
-        *(Site(box, flow.folder, catalog_of(flow)).path(path) for box, _, path in flow.paths(catalog_of(flow))),
-    ]
-    folders = {f"{each.parent}{os.sep}" for path in paths for each in (path, path.resolve()) if each.parent.name}
-    return partial(re.compile("|".join(map(re.escape, sorted(folders, key=len, reverse=True)))).sub, "")
+def shared_views(snapshot: Snapshot, box: str) -> list[View]:
+    views = snapshot.views.get(box, ())
+    return [view for view in views if not isinstance(view, Table) or (view.is_shared and len(view.rows))]
+
+
+def shown_part(view: Table) -> pa.Table:
+    """The end of an output, or the start of any other table."""
+    table = view.table()
+    rows = table.slice(max(0, len(table) - OUTPUT_ROWS)) if view.output else table.slice(0, TABLE_ROWS)
+    return rows.select(range(min(_COLUMNS, table.num_columns)))
 
 
 def _statement(name: str, flow: Flow) -> str:
-    files = {key.name: PureWindowsPath(path).name for box, key, path in flow.paths(catalog_of(flow)) if box == name}
+    paths = {key.name: path for box, key, path in flow.paths(catalog_of(flow)) if box == name}
+    files = {key: file.name if (file := PureWindowsPath(path)).suffix else "…" for key, path in paths.items()}
     spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
     streams = [stream for each in spec.wiring(catalog_of(flow)).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
@@ -155,10 +163,7 @@ def _drawing(view: Drawn, columns: Sequence[str]) -> str:
 
 
 def _table(view: Table) -> str:
-    """The HTML for the end of an output, or for the start of any other table."""
-    table, total = view.table(), len(view.rows) + view.earlier
-    shown = table.slice(max(0, len(table) - OUTPUT_ROWS)) if view.output else table.slice(0, TABLE_ROWS)
-    shown = shown.select(range(min(_COLUMNS, table.num_columns)))
+    shown, table, total = shown_part(view), view.rows, len(view.rows) + view.earlier
     cuts = []
     if len(shown) < total:
         cuts.append(f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows")

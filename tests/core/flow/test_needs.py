@@ -15,6 +15,7 @@ from workbench.core.flow.needs import needs_of
 MINUTE = {"window": "1 min"}
 NAMED = {"columns": ["x", "colour"], "target": "class"}
 ALL = "time note x y colour class"
+REST = "time x y colour class"
 SLOW = pytest.mark.slow
 
 
@@ -37,15 +38,16 @@ TO_CODES = box("lookup", {"rows": "rows", "table": "codes"})
 FLOWS = {
     "select": ([box("select", ignore=["note", "time"], rename={"x": "z"})], "x y colour class"),
     "renamed": ([box("select", rename={"x": "y", "y": "x"}, retype={"class": "text"}), SUM_OF_Y], "x class"),
+    "rejected": ([box("select", ignore="note", retype={"colour": "number"}), box("filter", "step1.rejected")], REST),
     "filter": ([box("filter", where="x > 0"), SUM_OF_Y], "x y"),
     "filter alone": ([box("filter", where="x > 0")], ALL),
     "compute": ([box("compute", column="y", formula="x + 1"), SUM_OF_Y], "x"),
-    "masked": ([box("compute", column="note", formula="'none'")], "time x y colour class"),
+    "masked": ([box("compute", column="note", formula="'none'")], REST),
     "count": ([box("sample", every=2), box("aggregate", measures=["count"])], ""),
     "split": ([box("split", where="x > 0"), box("standardize", columns=["y"]), SUM_OF_Y], "x y"),
     "sql": ([box("sql", query="SELECT y FROM rows WHERE X > 0")], "x y"),
     "sql of all": ([box("sql", query="SELECT colour, count(*) FROM rows GROUP BY 1 ORDER BY 1")], "colour"),
-    "sql but one": ([box("sql", query="SELECT * EXCLUDE (note) FROM rows")], "time x y colour class"),
+    "sql but one": ([box("sql", query="SELECT * EXCLUDE (note) FROM rows")], REST),
     "sql window": ([box("sql", query="SELECT avg(y) OVER (PARTITION BY class ROWS 9 PRECEDING) FROM t")], "y class"),
     "sql, then time": ([box("sql", query="SELECT y FROM rows"), box("histogram", **MINUTE)], "time y"),
     "aggregate": ([box("aggregate", by=["colour"])], "x y colour"),

@@ -10,8 +10,8 @@ from tests.harness import box
 from workbench import documents, examples
 from workbench.catalog import CATALOG, catalog_of
 from workbench.core.flow.flow_file import from_json
-from workbench.gui.editing.cards import cards_of
 from workbench.gui.editing.drawing import tidied
+from workbench.layout.cards import cards_of
 
 TWO_SOURCES = {
     "rows": box("generate_classes"),

@@ -156,7 +156,7 @@ def test_locating_one_missing_file_relinks_its_neighbours_and_keeps_settings(
         (tmp_path / "new" / name).write_text("n\n1\n")
     paths = {"a": written, "b": "old/more/b.csv", "lost": "elsewhere/a.csv"}
     analyst.open(tmp_path / "flow.json", {n: box("read_file", path=path, rate=50) for n, path in paths.items()})
-    assert len(analyst.problems()) == 3 and analyst.tab.banner.text().endswith("and 2 more.")
+    assert len(analyst.problems()) == 3 and all(it in analyst.tab.banner.text() for it in ("a.csv", "b.csv"))
     pick_file(tmp_path / "new" / "a.csv")
     analyst.qtbot.mouseClick(analyst.tab.banner.button, analyst.left)
     assert list(analyst.problems()) == ["lost"] and analyst.document.history.count() == 1

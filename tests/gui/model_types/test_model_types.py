@@ -17,8 +17,8 @@ from workbench.core.box.params import describe
 from workbench.core.flow import trust
 from workbench.core.flow.flow_file import to_json
 from workbench.gui.editing import drawing
-from workbench.gui.editing.layout import laid_out
 from workbench.gui.model_types.grouping import grouped, interface_items, ungrouped
+from workbench.layout.places import laid_out
 
 CHAIN = {
     "sea": box("generate_classes", rows=300),

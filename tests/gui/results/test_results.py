@@ -11,7 +11,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QApplication, QTreeWidget
+from PySide6.QtWidgets import QApplication, QDialog, QTreeWidget
 
 from tests.harness import box, failing
 from workbench.core.box.views import Table
@@ -203,11 +203,12 @@ def test_models_are_compared_with_each_other_and_with_the_last_run(analyst, tmp_
     assert f"nb {100 * now[9, 1]:.1f} (last run {100 * first[9, 1]:.1f})" in read_out
 
 
-def test_the_results_of_a_flow_that_is_still_running_export_as_a_page(analyst, tmp_path, pick_file):
+def test_the_results_of_a_flow_that_is_still_running_export_as_a_page(analyst, tmp_path, pick_file, monkeypatch):
     analyst.open(tmp_path / "flow.json", MODELS | {"g": box("generate_classes", rows=None, rate=5000)})
     analyst.run("running")
     analyst.wait(lambda: analyst.tab.controls.shown.rows > 1000)
     pick_file(tmp_path / "page")
+    monkeypatch.setattr(QDialog, "exec", lambda dialog: QDialog.DialogCode.Accepted)
     analyst.shortcut("Ctrl+Shift+E")
     analyst.wait((tmp_path / "page.html").exists)
     assert (tmp_path / "page.html").read_text().count("Confusion") == 2 and analyst.tab.controls.is_running

@@ -4,6 +4,8 @@ import pytest
 
 pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
+from dataclasses import replace
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMessageBox
 
@@ -53,9 +55,12 @@ def test_a_text_file_is_saved_in_its_own_words_or_only_after_asking(analyst, tmp
     analyst.window.tabs.take([path], None)
     assert analyst.window.tabs.save(analyst.tab) and path.read_text() == text
     analyst.document.edit("set", analyst.document.flow.with_param("s", "rows", 5))
+    assert analyst.window.tabs.save(analyst.tab) and path.read_text().startswith("-- mine\nCREATE STREAM s")
+    one = "AGGREGATE one(v REAL) : REAL { ITERATE: { INSERT INTO RETURN VALUES (1) } }"
+    analyst.document.edit("define", replace(analyst.document.flow, aggregates={"one": one}))
     for button, is_saved in ((QMessageBox.StandardButton.No, False), (QMessageBox.StandardButton.Yes, True)):
         monkeypatch.setattr(QMessageBox, "exec", lambda _, button=button: button)
-        assert analyst.window.tabs.save(analyst.tab) == is_saved == ("rows = 5" in path.read_text())
+        assert analyst.window.tabs.save(analyst.tab) == is_saved == (one in path.read_text())
 
 
 def test_during_a_run_text_waits_to_be_handed_over(analyst):

@@ -243,6 +243,12 @@ class ReadsUpstream:
     """The streams, by the port that takes each. They are not drawn or saved."""
 
 
+class NeedsExtra:
+    """The box uses a library that is installed on request. `extra` has a module of that, and the extra's name."""
+
+    extra: ClassVar[tuple[str, str]]
+
+
 class RunsNearInput:
     """On a cluster, the box runs where its rows arrive."""
 

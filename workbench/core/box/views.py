@@ -44,6 +44,8 @@ class Table:
     output: str = ""
     earlier: int = 0
     linked: Mapping[str, Callable[[], pa.Table]] | None = None
+    is_shared: bool = True
+    """It may go on a page, unlike the rows of a source."""
 
     def table(self) -> pa.Table:
         return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches([self.rows])

@@ -30,6 +30,7 @@ from workbench.core.flow.clashes import file_clashes
 from workbench.core.flow.composites import Expansion, expand
 from workbench.core.flow.flow import Arrow, Flow
 from workbench.core.flow.flow_file import BOX_KEYS, FLOW_KEYS
+from workbench.core.flow.lacks import lacking_extras, lacking_files
 from workbench.core.flow.time_order import TimeOrder, time_orders
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
@@ -113,7 +114,7 @@ class Plan:
         self.to_build = list(self.waiting)
 
     def build(self) -> None:
-        """Build what can now be built. A box has at most one problem, and none for a fault upstream of it."""
+        """Build what can now be built. A box has one problem beside what it lacks, and none for a fault upstream."""
         self.waiting, self.stand_ins = {}, {}
         began, worked = time.monotonic(), time.process_time()
         for name in self.to_build:
@@ -128,8 +129,16 @@ class Plan:
         for name, box in self.boxes.items():
             for output in box.streams:
                 _completed(name, output, self)
+        self._tell_lacks([name for name in self.to_build if name not in self.boxes and name not in self.silent])
         self.to_build = list(self.waiting)
         self.problems += _clashes(self.known)
+
+    def _tell_lacks(self, unbuilt: list[str]) -> None:
+        """Or they would come to light one after another, as each box before them was put right."""
+        lacks = [problem for _, problem in lacking_extras(self.flow, self.catalog, unbuilt)]
+        lacks += lacking_files(self.flow, self.catalog, unbuilt) if self.problems or lacks else ()
+        told = {(problem.box, said) for problem in self.problems for said in (problem.message, problem.field) if said}
+        self.problems += [it for it in lacks if not {(it.box, it.message), (it.box, it.field)} & told]
 
 
 def compile_flow(
@@ -186,7 +195,8 @@ def _build(name: str, plan: Plan, occasion: Occasion) -> None:
     flow, catalog = plan.flow, plan.catalog
     spec = flow.boxes[name]
     if spec.run not in catalog:
-        raise BoxError(f'unknown box "{spec.run}"{suggest(spec.run, catalog)}')
+        hint = suggest(spec.run, catalog)
+        raise BoxError(f'unknown box "{spec.run}"{hint if "did you" in hint else "; install the plug-in that has it"}')
     for key in spec.unknown:
         raise BoxError(f'unknown key "{key}"{suggest(key, BOX_KEYS)}')
     if issubclass(box_type := catalog[spec.run], Placeholder) and box_type.fault:

@@ -27,6 +27,14 @@ def everything_in(stream: Stream) -> set[str]:
     return {*stream.schema.names, ITS_TIME}
 
 
+def results_of(plan: Plan) -> Wanted:
+    """What a flow is for, beside its boxes' views and effects: the first output of each box that nothing reads."""
+    last = {name: box for name, box in plan.boxes.items() if box.streams and not plan.wired_outputs.get(name)}
+    return {
+        (name, box.outputs[0].name): plan.stream(name, box.outputs[0].name).schema.names for name, box in last.items()
+    }
+
+
 def needs_of(plan: Plan, wanted: Wanted) -> Needs:
     """What the boxes need for their own views and effects, and to give what is `wanted`."""
     needs = Needs({}, defaultdict(set, {output: set(columns) for output, columns in wanted.items()}))

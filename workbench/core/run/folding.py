@@ -48,6 +48,7 @@ def _status(name: str, parts: dict[str, BoxStatus], expansion: Expansion) -> Box
         summary=last.summary,
         queued=Queued(*map(sum, zip(*(it.queued for it in each), strict=True))),
         notes=tuple(f"{expansion.part(box)}: {note}" for box, it in parts.items() for note in it.notes),
+        shared_notes=tuple(f"{expansion.part(box)}: {note}" for box, it in parts.items() for note in it.shared_notes),
         worker=", ".join(dict.fromkeys(it.worker for it in each)),
         link=next(iter(sorted((it.link for it in each if it.link), key=is_down, reverse=True)), ""),
         is_output=any(it.is_output for it in each),

@@ -20,6 +20,7 @@ from workbench.core.engine.node import Node
 from workbench.core.flow.flow import Arrow
 from workbench.core.rows.batch import Batch
 from workbench.core.run.charts import changes_by_row
+from workbench.core.run.discretion import Discretion
 from workbench.core.run.forecast import Forecast
 from workbench.core.run.recent import RecentRows
 from workbench.core.run.score_history import ScoreHistory, scored_in
@@ -59,6 +60,7 @@ class Monitor:
     def __init__(self, engine: Engine, kept_rows: int) -> None:
         self._engine = engine
         self.forecast: Forecast | None = None
+        self._discretion = Discretion(engine.plan)
         self._process = psutil.Process()
         self._response, self._mean_response = Series(), Series()
         self._responses_before_k = (0, 0.0)
@@ -148,6 +150,8 @@ class Monitor:
 
     def snapshot(self, state: State, viewed: list[str]) -> Snapshot:
         engine = self._engine
+        if not self._discretion.suits(engine.plan):
+            self._discretion = Discretion(engine.plan)
         seconds = engine.last_active if state is State.DONE else engine.now
         scores = {key: history.scores(self._changes_behind(*key)) for key, (_, history) in self._scores.items()}
         views = {name: self._views(engine.nodes[name], scores) for name in viewed if name in engine.nodes}
@@ -205,7 +209,8 @@ class Monitor:
                 tickets=engine.scheduler.on_loan_to(node) / step if step and not state.is_over else 0.0,
                 state_bytes=self._state_bytes(node),
                 summary=self._summary(node),
-                notes=(*_engine_notes(node, engine), *box.notes.copy().values()),  # a reader's thread may be adding one
+                notes=(notes := (*_engine_notes(node, engine), *box.notes.copy().values())),  # a feed may be adding one
+                shared_notes=tuple(self._discretion.note(name, note) for note in notes),
                 link=as_role(box, Connects).link,
                 share=node.sampler.share if state is State.RUNNING else 1.0,
                 shed=node.sampler.shed,
@@ -300,9 +305,14 @@ class Monitor:
         outputs = {stream.name for stream in node.box.streams.values()}
         if changes := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
             own = [replace(view, changes=changes) if isinstance(view, Curves) else view for view in own]
+        if not node.box.inputs:
+            own = [replace(view, is_shared=False) if isinstance(view, Table) else view for view in own]
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
         latest: list[View] = [
-            view for port in node.edges.readers if self._recent and (view := self._recent.view(node.name, port))
+            view
+            for port in node.edges.readers
+            if self._recent
+            and (view := self._recent.view(node.name, port, is_shared=self._discretion.is_result(node.name, port)))
         ]
         return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 

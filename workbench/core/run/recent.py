@@ -49,12 +49,14 @@ class RecentRows:
         for key in [key for key in self._kept if key[0] == box]:
             self.nbytes -= self._kept.pop(key).nbytes
 
-    def view(self, box: str, port: str) -> Table | None:
+    def view(self, box: str, port: str, *, is_shared: bool = True) -> Table | None:
         """The view is the same object until more rows come."""
         kept = self._kept.get((box, port))
-        if kept is not None and kept.view is None:
+        if kept is not None and (kept.view is None or kept.view.is_shared != is_shared):
             rows = pa.Table.from_batches([rows for rows, _ in kept.chunks]).slice(max(0, kept.rows - self._most_rows))
-            kept.view = Table(port.capitalize(), rows, output=port, earlier=kept.emitted - len(rows))
+            kept.view = Table(
+                port.capitalize(), rows, output=port, earlier=kept.emitted - len(rows), is_shared=is_shared
+            )
         return None if kept is None else kept.view
 
     def _drop_oldest(self, kept: _Kept) -> None:

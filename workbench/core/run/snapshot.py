@@ -82,6 +82,8 @@ class BoxStatus:
     last_row_at: float = 0.0
     is_source: bool = False
     is_output: bool = False
+    shared_notes: tuple[str, ...] = ()
+    """The notes as a page or a log has them."""
 
     @property
     def is_connected(self) -> bool | None:

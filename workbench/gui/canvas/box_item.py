@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QStyleOptionGrap
 from workbench.core.box.box import Box
 from workbench.gui.canvas.face import Face
 from workbench.gui.canvas.titles import title
-from workbench.gui.editing.cards import FOOT, HEAD, Card
 from workbench.gui.widgets import theme
+from workbench.layout.cards import FOOT, HEAD, Card
 
 WIDTH = 176
 _NAME_WIDTH = WIDTH - 48

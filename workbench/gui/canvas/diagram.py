@@ -12,9 +12,9 @@ from workbench.gui.canvas.arrow_item import ArrowItem
 from workbench.gui.canvas.box_item import BoxItem
 from workbench.gui.canvas.face import face_of
 from workbench.gui.canvas.note_item import NoteItem
-from workbench.gui.editing.cards import cards_of
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import spliced, with_room_for
+from workbench.layout.cards import cards_of
 
 _REACH = 3_000_000
 

@@ -18,10 +18,10 @@ from workbench.gui.canvas.picker import Option, Picker
 from workbench.gui.canvas.titles import STARTERS, is_generator, title
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.editing import drawing
-from workbench.gui.editing.cards import Point
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import ArrowEnd
-from workbench.gui.editing.layout import ROW, moved_clear
+from workbench.layout.cards import Point
+from workbench.layout.places import ROW, moved_clear
 from workbench.streams.files.read_file import ReadFile
 
 

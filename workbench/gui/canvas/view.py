@@ -25,11 +25,11 @@ from workbench.gui.canvas.box_item import WIDTH, BoxItem, PortItem
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.canvas.note_item import NoteItem
 from workbench.gui.canvas.wiring import WiringGesture
-from workbench.gui.editing.cards import Card
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import with_new_box
-from workbench.gui.editing.layout import moved_clear
 from workbench.gui.widgets import theme
+from workbench.layout.cards import Card
+from workbench.layout.places import moved_clear
 
 _ZOOM_RANGE = (0.1, 2.5)
 _NUDGE = 20

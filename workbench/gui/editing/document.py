@@ -19,9 +19,9 @@ from workbench.core.flow import trust
 from workbench.core.flow.flow import BoxSpec, Flow, Terms
 from workbench.core.flow.flow_file import save_flow
 from workbench.gui.editing.findings import FlowFindings, check
-from workbench.gui.editing.layout import laid_out
 from workbench.gui.editing.relinking import new_places
 from workbench.lang.writing import reworded, write_text
+from workbench.layout.places import laid_out
 from workbench.models.evaluate import Evaluate
 from workbench.sharing.unpacking import FLOW_NAME
 from workbench.streams.sql.query import Sql
@@ -249,7 +249,7 @@ class FlowDocument(QObject):
         self._show(replace(self._moved(version), terms=self.flow.terms))
 
     def _own_words(self, flow: Flow) -> str | None:
-        return next(filter(None, (reworded(text, then, flow) for text, then in self._typed)), None)
+        return next(filter(None, (reworded(text, then, flow, catalog_of) for text, then in self._typed)), None)
 
     def _moved(self, version: Version) -> Flow:
         flow = version.flow

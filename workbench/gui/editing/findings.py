@@ -11,9 +11,10 @@ from workbench.core.base.trials import trying_first
 from workbench.core.box.box import CHECK, Site
 from workbench.core.box.source import Source
 from workbench.core.box.views import Table
-from workbench.core.flow.compiler import compile_flow
+from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.composites import End
 from workbench.core.flow.flow import Flow
+from workbench.core.flow.lacks import lacking_extras, unknown_boxes
 from workbench.core.rows.batch import Stream
 from workbench.gui.editing.relinking import MissingFile, missing_files
 from workbench.streams.files.paths import Paths
@@ -41,6 +42,8 @@ class FlowFindings:
     preview: Sequence[Table] = ()
     first_lines: Sequence[str] = ()
     missing: Sequence[MissingFile] = ()
+    uninstalled: Sequence[str] = ()
+    """The extras and plug-ins that the flow needs, in words."""
 
     def problem(self, box: str | None) -> Problem | None:
         return next((problem for problem in self.problems if problem.box == box), None)
@@ -72,7 +75,15 @@ def check(flow: Flow, previewed: str | None) -> FlowFindings:
         preview=preview,
         first_lines=_first_lines(flow, previewed) if previewed in flow.boxes and previewed else (),
         missing=missing_files(flow, problems),
+        uninstalled=_uninstalled(flow, plan),
     )
+
+
+def _uninstalled(flow: Flow, plan: Plan) -> list[str]:
+    faulty = {problem.box for problem in plan.problems if problem.box in plan.flow.boxes and problem.box}
+    extras = sorted({extra for extra, _ in lacking_extras(plan.flow, plan.catalog, faulty)})
+    plugins = (f'a plug-in with the box "{kind}"' for kind in unknown_boxes(flow, plan.catalog))
+    return [*(f"the {extra} extra" for extra in extras), *plugins]
 
 
 def _with_instances(found: Mapping[str, Mapping[str, T]], ends: Mapping[End, list[End]]) -> dict[str, Mapping[str, T]]:

@@ -10,7 +10,7 @@ from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
 from workbench.core.flow.flow import Arrow, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
-from workbench.gui.editing.layout import NEAR_X, laid_out
+from workbench.layout.places import NEAR_X, laid_out
 
 SIDES = ("inputs", "outputs", "parameters")
 

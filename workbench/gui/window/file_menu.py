@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QMenu, QRadioButton, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from workbench import examples
 from workbench.core.base.errors import FlowError
@@ -16,18 +16,13 @@ from workbench.gui.results.export import Offer, export
 from workbench.gui.storage.places import recent_flows
 from workbench.gui.widgets import dialogs, theme
 from workbench.gui.widgets.focus import commit_typing
+from workbench.gui.window.share_dialogs import data_to_share, may_write_page
 from workbench.gui.window.tab import FlowTab
 from workbench.gui.window.tabs import Tabs
-from workbench.sharing.packing import IncludedData, pack
+from workbench.sharing.packing import pack
 from workbench.sharing.page import page
-from workbench.sharing.samples import SAMPLE_ROWS
 
 _FLOW_FILES = "Flows and archives (*.json *.mmdl *.zip);;All files (*)"
-_SHARING = {
-    IncludedData.NONE: "No data. Whoever opens it locates their own",
-    IncludedData.SAMPLE: f"A sample: the first {SAMPLE_ROWS:,} rows of each source",
-    IncludedData.ALL: "All of it: every file that the flow reads, whole",
-}
 
 
 class FileMenu(QMenu):
@@ -97,19 +92,18 @@ class FileMenu(QMenu):
 
     def _share(self, tab: FlowTab) -> None:
         commit_typing()
-        choices = {data: QRadioButton(words) for data, words in _SHARING.items()}
-        choices[IncludedData.NONE].setChecked(True)
-        words = "The flow goes into one zip archive, which opens in the workbench. Which of its data should go with it?"
-        if dialogs.Question(tab, words, list(choices.values()), "Export…", is_risky=False).is_agreed():
-            data, flow = next(data for data, button in choices.items() if button.isChecked()), tab.document.flow
+        if data := data_to_share(tab, flow := tab.document.flow):
             kinds = {"Archive (*.zip)": ".zip"}
             export(tab, Offer("", tab.document.stem, kinds, lambda path, progress: pack(flow, path, data, progress)))
 
     def _page(self, tab: FlowTab) -> None:
-        flow, snapshot = tab.controls.shown_version.flow, tab.controls.in_full()
+        flow, snapshot = tab.controls.shown_version.flow, cache(tab.controls.in_full())
         flow = replace(flow, name=flow.name or tab.document.stem)
-        kinds = {"Web page, with the last rows of every box (*.html)": ".html"}
-        export(tab, Offer("", tab.document.stem, kinds, lambda path, told: save(page(flow, snapshot(), told), path)))
+        if may_write_page(tab, snapshot):
+            kinds = {"Web page (*.html)": ".html"}
+            export(
+                tab, Offer("", tab.document.stem, kinds, lambda path, told: save(page(flow, snapshot(), told), path))
+            )
 
     def _picture(self, tab: FlowTab) -> None:
         suggestion = tab.document.flow.folder / tab.document.stem

@@ -8,11 +8,12 @@ from PySide6.QtCore import QEvent, QObject, QTimer, Signal
 from PySide6.QtWidgets import QApplication
 
 from workbench.core.base.errors import Problem
+from workbench.core.base.figures import listing
 from workbench.core.box.views import Table
 from workbench.core.run.snapshot import Phase, Snapshot, State
 from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.editing.document import FlowDocument
-from workbench.gui.editing.findings import WAITING
+from workbench.gui.editing.findings import WAITING, FlowFindings
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import ResultPanel
 from workbench.gui.running.controls import RunControls
@@ -179,9 +180,8 @@ class Presenter(QObject):
         self._note_changes()
         if self._complaint:
             say(self._complaint, is_error=True)
-        elif missing and not self._controls.is_running:
-            others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            say(f"Cannot find {missing[0].path.name}{others}.", is_error=True, offer=("Locate…", self._relink))
+        elif (lacks := _lacks(self._document.findings)) and not self._controls.is_running:
+            say(lacks, is_error=True, offer=("Locate…", self._relink) if missing else None)
         elif alerts := self._new_alerts(self._dismissed):
             _, seconds, box, text = self._controls.shown.alerts[-1]
             others = f"  ·  {alerts - 1:,} earlier" if alerts > 1 else ""
@@ -255,6 +255,14 @@ class Presenter(QObject):
         title, start = f"Locate {self._document.findings.missing[0].path.name}", self._document.flow.folder
         if chosen := dialogs.file_to_open(self._banner, title, start, dialogs.DATA_FILES):
             self._document.relink(chosen)
+
+
+def _lacks(findings: FlowFindings) -> str:
+    files = list(dict.fromkeys(it.path.name for it in findings.missing))
+    needed = (
+        f"This flow needs {', '.join(findings.uninstalled)}; its red boxes say more. " if findings.uninstalled else ""
+    )
+    return (needed + (f"Cannot find {listing(files, 12)}." if files else "")).strip()
 
 
 def _complaint(snapshot: Snapshot, problems: list[Problem]) -> str:

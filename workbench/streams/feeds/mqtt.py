@@ -18,7 +18,7 @@ from workbench.core.base.extras import from_extra
 from workbench.core.base.state import after_restore
 from workbench.core.box.box import Site
 from workbench.core.box.params import param
-from workbench.core.box.roles import Connects
+from workbench.core.box.roles import Connects, NeedsExtra
 from workbench.core.box.secrets import Destination, Login, LoginParams, password_param
 from workbench.streams.feeds.feed import Feed, FeedParams, as_lines
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
@@ -164,7 +164,7 @@ class _Connection:
         self._box.link, self._was_turned_away = "cut off; retrying", True
 
 
-class ReadMqtt(Feed[ReadMqttParams]):
+class ReadMqtt(NeedsExtra, Feed[ReadMqttParams]):
     """Subscribes to an MQTT topic.
 
     A message holds one or more rows of JSON or CSV, or a bare value. The box shows the state of its connection, and
@@ -173,6 +173,7 @@ class ReadMqtt(Feed[ReadMqttParams]):
     """
 
     name = "read_mqtt"
+    extra = ("paho.mqtt.client", "mqtt")
     icon = "access-point"
     params_model = ReadMqttParams
 
@@ -277,7 +278,7 @@ class ReadMqtt(Feed[ReadMqttParams]):
             self._connection.client.ack(message, 1)
 
 
-class WriteMqtt(Publisher[WriteMqttParams]):
+class WriteMqtt(NeedsExtra, Publisher[WriteMqttParams]):
     """Publishes each row to an MQTT topic.
 
     Rows wait while the broker is away, unless `qos` is 0. A run ends only when the broker has confirmed them all. It
@@ -285,6 +286,7 @@ class WriteMqtt(Publisher[WriteMqttParams]):
     """
 
     name = "write_mqtt"
+    extra = ("paho.mqtt.client", "mqtt")
     icon = "broadcast"
     params_model = WriteMqttParams
 

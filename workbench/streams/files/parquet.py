@@ -15,6 +15,7 @@ from workbench.core.box.box import Site
 from workbench.core.rows.batch import no_rows
 from workbench.core.rows.columns import TIME, as_text, has_digits, is_number, is_time, type_name, with_digits
 from workbench.streams.files.contents import Contents, Files, Stretch, read_ahead
+from workbench.streams.files.extract_marks import Rejected, marked_as_in, rejected_in, with_rejected
 from workbench.streams.reading.tables.layout import Parsed, differences, unique_names
 from workbench.streams.reading.tables.retype import Retyper
 from workbench.streams.reading.values.arrow_types import is_wide_whole, narrowed, plain_values
@@ -44,6 +45,9 @@ class ParquetFiles(Contents):
         self.findings.add("Parquet", format="parquet")
         sample = self._conformed(_plain(_first_batch(paths[0]), self._whole), paths[0].name)
         self._retyper = Retyper(sample, self.options, self.calendar, self.findings)
+        if len(paths) == 1 and rejected_in(paths[0]) is not None:
+            self.schema = marked_as_in(paths[0], self._retyper.schema)
+            return
         if not self.options.literal:
             self._retyper.join_clock(sample, Inference(self.options, self.calendar, self.findings))
         self.schema = with_digits(self._retyper.schema, [self._retyper.apply(sample, 1).rows])
@@ -55,15 +59,16 @@ class ParquetFiles(Contents):
         return jobs if start_only else read_ahead(jobs)
 
     def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
-        line = 1
+        line, rejected = 1, None
         for rows, total in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
-            yield functools.partial(self._parse, rows, line, name), (line - 1 + len(rows)) / max(1, total)
+            rejected = (rejected_in(path) or []) if rejected is None else rejected
+            yield functools.partial(self._parse, rows, line, name, rejected), (line - 1 + len(rows)) / max(1, total)
             line += len(rows)
 
-    def _parse(self, stored: pa.RecordBatch, line: int, name: str) -> Parsed:
+    def _parse(self, stored: pa.RecordBatch, line: int, name: str, rejected: Sequence[Rejected]) -> Parsed:
         notes = differences(self._stored.names, (rows := _plain(stored, self._whole)).schema.names, name)
         parsed = self._retyper.apply(self._conformed(rows, name), line, rejects=self.options.misfits == "reject")
-        return replace(parsed, notes=notes, origin=name)
+        return replace(with_rejected(parsed, line - 1, rejected), notes=notes, origin=name)
 
     def _conformed(self, rows: pa.RecordBatch, name: str) -> pa.RecordBatch:
         if rows.schema == self._stored:

@@ -74,7 +74,9 @@ class Select(ReadsColumns, KeepsOrder, Sheddable, Box[SelectParams]):
         options = ValueOptions.model_validate(
             asked | params.model_dump(include={"decimal", "date_order", "date_format"})
         )
-        self.columns_read, self.columns_passed = {"rows": list(params.retype)}, {("rows", "rows"): self._kept}
+        quotes_rows = params.retype and "rejected" in site.wired
+        self.columns_read = {"rows": self._kept if quotes_rows else list(params.retype)}
+        self.columns_passed = {("rows", "rows"): self._kept}
         empty = no_rows(stream.schema).select(self._kept)
         self._retyper = Retyper(empty, options, Calendar(), Findings())
         fields = {

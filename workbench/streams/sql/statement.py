@@ -79,7 +79,8 @@ class Statement:
             self.give({table: part})
             self.run()
 
-        return find_faults(attempt, rows, self.columns_used([it for it in rows.schema.names if it != but_for]))
+        names = [it for it in rows.schema.names if it != but_for]
+        return find_faults(attempt, rows, self.columns_used(names, to_bind=False) or names[:1])
 
     def stream_from(self, database: Any, rows: int) -> Iterator[pa.RecordBatch]:
         """Move to another database, and give the result so many rows at a time. Raises OutOfMemory."""

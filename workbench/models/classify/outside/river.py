@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.core.base.extras import from_extra
 from workbench.core.base.kernels import Floats2
 from workbench.core.box.box import Catalog, Site
-from workbench.core.box.roles import MayBeUnsavable
+from workbench.core.box.roles import MayBeUnsavable, NeedsExtra
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.learner import RowByRow
 from workbench.models.classify.outside.estimators import (
@@ -107,7 +107,7 @@ class RiverParams(OutsideParams):
     estimator: str = estimator_param("HoeffdingAdaptiveTreeClassifier")
 
 
-class River(MayBeUnsavable, Outside[RiverParams]):
+class River(NeedsExtra, MayBeUnsavable, Outside[RiverParams]):
     """Predicts with a River classifier or regressor, which learns a row at a time.
 
     Missing values are left out of its rows. Trees and forests that classify get the columns as they are. For the
@@ -115,6 +115,7 @@ class River(MayBeUnsavable, Outside[RiverParams]):
     """
 
     name = "river"
+    extra = ("river", "river")
     icon = "waves"
     params_model = RiverParams
 

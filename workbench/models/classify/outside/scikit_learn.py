@@ -14,6 +14,7 @@ from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import Site
 from workbench.core.box.params import slide_param
+from workbench.core.box.roles import NeedsExtra
 from workbench.core.rows.vocabulary import MISSING, renumbered
 from workbench.core.rows.windows import Extent
 from workbench.models.classify.examples import Encoder, Examples
@@ -171,7 +172,7 @@ class ScikitParams(OutsideParams, WindowedParams):
     slide: Extent = slide_param(1000, "How often it is fitted again.")
 
 
-class ScikitLearn(Windowed[ScikitParams], Outside[ScikitParams]):
+class ScikitLearn(NeedsExtra, Windowed[ScikitParams], Outside[ScikitParams]):
     """Predicts with a scikit-learn classifier or regressor, fitted at every slide.
 
     A missing number is given the window's mean, and each of a column's 50 commonest categories becomes a column of 0
@@ -179,6 +180,7 @@ class ScikitLearn(Windowed[ScikitParams], Outside[ScikitParams]):
     """
 
     name = "scikit_learn"
+    extra = ("sklearn.utils", "scikit-learn")
     icon = "flask-outline"
     params_model = ScikitParams
 

@@ -16,7 +16,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED, Field, insist, stateful
 from workbench.core.box.box import Ending, Site
 from workbench.core.box.params import param
-from workbench.core.box.roles import Commits, Ticks
+from workbench.core.box.roles import Commits, NeedsExtra, Ticks
 from workbench.core.rows.columns import text_scalar
 from workbench.core.rows.windows import AUTO
 from workbench.streams.conventions import digest
@@ -68,7 +68,7 @@ def _with_checksums(fields: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 @stateful("read kafka", version=2, upgrade=_with_checksums)
-class ReadKafka(Commits, Ticks, Feed[ReadKafkaParams]):
+class ReadKafka(NeedsExtra, Commits, Ticks, Feed[ReadKafkaParams]):
     """Consumes a Kafka topic.
 
     A message holds one or more rows of JSON or CSV, or a record of Avro whose schema is in a registry. The box keeps
@@ -77,6 +77,7 @@ class ReadKafka(Commits, Ticks, Feed[ReadKafkaParams]):
     """
 
     name = "read_kafka"
+    extra = ("confluent_kafka", "kafka")
     icon = "apache-kafka"
     params_model = ReadKafkaParams
     has_own_past = True

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from workbench.core.base.errors import BoxError
 from workbench.core.box.box import Batches, Site
 from workbench.core.box.params import param
+from workbench.core.box.roles import NeedsExtra
 from workbench.core.rows.columns import as_text, require
 from workbench.streams.feeds.kafka.connection import BrokerParams, Connection
 from workbench.streams.feeds.publisher import Publisher, PublisherParams
@@ -21,13 +22,14 @@ class WriteKafkaParams(BrokerParams, PublisherParams):
     )
 
 
-class WriteKafka(Publisher[WriteKafkaParams]):
+class WriteKafka(NeedsExtra, Publisher[WriteKafkaParams]):
     """Produces each row to a Kafka topic.
 
     Rows wait while the brokers are away. A run ends only when they have confirmed them all. It needs the `kafka` extra.
     """
 
     name = "write_kafka"
+    extra = ("confluent_kafka", "kafka")
     icon = "apache-kafka"
     params_model = WriteKafkaParams
 

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from workbench.core.base.graph import Graph
 from workbench.core.flow.flow import Arrow
-from workbench.gui.editing.cards import COLUMN, GAP, Card, Point
+from workbench.layout.cards import COLUMN, GAP, Card, Point
 
 _SWEEPS = 4
 _LONGEST_LANE = 8

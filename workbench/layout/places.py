@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from workbench.catalog import catalog_of
 from workbench.core.flow.flow import Flow
-from workbench.gui.editing.cards import COLUMN, Card, Point, cards_of
-from workbench.gui.editing.tidy import tidy_places
+from workbench.layout.cards import COLUMN, Card, Point, cards_of
+from workbench.layout.tidy import tidy_places
 
 ROW = 140
 NEAR_X, NEAR_Y = COLUMN - 40, ROW - 20

@@ -1,0 +1,1 @@
+"""Where the boxes of a flow stand in a picture of it."""
