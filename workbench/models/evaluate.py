@@ -32,9 +32,10 @@ class Evaluate(ReadsColumns, GoesByKey, AnswersOnce, ReadsUpstream, Box[Evaluate
 
     For classifiers: `accuracy`, `precision`, `recall`, `f1`, `kappa`, `temporal_kappa`, `g_mean` and `auc`, beside the
     majority and repeat-the-last-label baselines. For regression: `mae`, `rmse` and `r2`, beside the running mean and
-    the last value. Each is over the window, and with `overall_` before its name, over all rows so far. For itemsets:
-    `precision` and `recall` against an exact recount of sampled windows, by a separate method. For clusters:
-    `squared_error` and `silhouette`, and `purity` and `adjusted_rand` if the rows have labels.
+    the last value, or for a forecast the seasonal naive one. Each is over the window, and with `overall_` before its
+    name, over all rows so far. For itemsets: `precision` and `recall` against an exact recount of sampled windows, by a
+    separate method. For clusters: `squared_error` and `silhouette`, and `purity` and `adjusted_rand` if the rows have
+    labels.
 
     When a class is rare, the summary leads with its precision and recall, and their trade-off is drawn.
     """

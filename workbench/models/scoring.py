@@ -96,11 +96,11 @@ class Scorer:
     Each subclass declares all its own state, its `windows` included.
     """
 
-    subject: ClassVar[str]
+    subject: str
     """What its models do, for a message."""
     compared: ClassVar[str] = ""
     """The measure by which models and baselines are ranked."""
-    baselines: ClassVar[tuple[tuple[str, str], ...]] = ()
+    baselines: tuple[tuple[str, str], ...] = ()
     """The name of each, and its column for that measure."""
     windows: Windows | None = None
     amounts: tuple[str, ...] = ()

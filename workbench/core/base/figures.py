@@ -63,6 +63,12 @@ def cell(value: Any) -> str:
     return ", ".join(map(cell, value)) if isinstance(value, list) else str(value)
 
 
+def rough(value: float, gap: float) -> str:
+    """A number with just the digits that show a gap of this size."""
+    decimals = 1 - math.floor(math.log10(abs(gap))) if 0 < abs(gap) < math.inf else 6
+    return f"{round(value, max(0, decimals)) + 0.0:,.15g}"
+
+
 def count(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 

@@ -84,7 +84,7 @@ def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -
     if stream.keys or stream.kind in (Kind.PREDICTIONS, Kind.SCORES):
         return [name for name in stream.keys if name not in watched]
     others = [it for it in stream.schema if it.name not in {*watched, *stream.bookkeeping}]
-    candidates = [it.name for it in others if _may_be_key(it)]
+    candidates = [it.name for it in others if may_be_key(it)]
     candidates = sorted(candidates, key=lambda name: not _NAMES_A_SERIES.fullmatch(name))[:_MOST_CANDIDATES]
     named = [name for name in candidates if _NAMES_A_SERIES.fullmatch(name)]
     if first is None or len(first) < _FEWEST_ROWS:
@@ -101,7 +101,7 @@ def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -
     return named or [name for name in plain if any(_explains(rows, name, it) for it in amounts)][:1]
 
 
-def _may_be_key(column: pa.Field) -> bool:
+def may_be_key(column: pa.Field) -> bool:
     if is_number(column.type):
         return bool(_NAMES_A_SERIES.fullmatch(column.name) or _NAMES_A_CODE.fullmatch(column.name))
     return column.type == pa.string()

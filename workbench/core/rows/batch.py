@@ -74,6 +74,11 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Forecasts:
+    """What a stream of predictions is `about` if they are of a series, and its column `naive` is their baseline."""
+
+
+@dataclass(frozen=True)
 class Scored:
     """What a stream of scores is `about`: those in its column `model`, and the measures that are not shares."""
 

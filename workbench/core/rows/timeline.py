@@ -92,6 +92,18 @@ def never_falls(parts: Iterable[pa.RecordBatch], column: str) -> bool:
     return True
 
 
+def on_wall_clock(instants: Ints, kind: pa.DataType) -> Ints:
+    """What a clock on the wall reads at these instants of a type of time."""
+    return microseconds(pc.local_timestamp(pa.array(instants).cast(kind)), BEFORE_ALL_TIME) if kind.tz else instants
+
+
+def from_wall_clock(readings: Ints, kind: pa.DataType) -> Ints:
+    if not kind.tz:
+        return readings
+    times = pc.assume_timezone(pa.array(readings).cast(TIME), kind.tz, ambiguous="earliest", nonexistent="latest")
+    return microseconds(times, BEFORE_ALL_TIME)
+
+
 def with_hidden_time(batch: Batch, column: str | None) -> Batch:
     """Keep a time column as the hidden time, for a box whose output will lack that column."""
     return batch if column is None else replace(batch, time=times_of(batch, column))
@@ -221,4 +233,4 @@ class Timeline:
         return _in_months(instants) if self._by_month else instants - self._origin
 
     def _wall(self, instants: Ints) -> Ints:
-        return microseconds(pc.local_timestamp(pa.array(instants).cast(self.type)), BEFORE_ALL_TIME)
+        return on_wall_clock(instants, self.type)

@@ -13,7 +13,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel, load_kernels
 from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful, within
 from workbench.core.box.box import Batches, total_bytes
-from workbench.core.rows.batch import Stream
+from workbench.core.rows.batch import Forecasts, Stream
 from workbench.core.rows.columns import as_matrix
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import Spans, Windows
@@ -22,8 +22,8 @@ from workbench.models.scoring import EvaluateParams, Report, Scorer, Standing, a
 
 _OWN = ("mae", "rmse", "r2")
 _BASELINES = {"running-mean baseline": "running_mean", "last-value baseline": "last_value"}
-_MEASURES = (*_OWN, *(f"{baseline}_{error}" for baseline in _BASELINES.values() for error in _OWN[:2]))
-_EACH = len(_MEASURES)
+_FORECAST_BASELINES = {"running-mean baseline": "running_mean", "seasonal naive baseline": "seasonal_naive"}
+_EACH = len(_OWN) + 2 * len(_BASELINES)
 
 # A line of sums. The target's mean is `_ANCHOR`, one of its values, plus `_OFFSET`, which keeps the digits of a target
 # that is far from 0. `_SPREAD` is its squared deviations. The model and the two baselines each have absolute and
@@ -66,6 +66,7 @@ def _measure(sums: Floats2, line: int, scores: Floats2, report: int, at: int) ->
 def _lines(past: Floats, values: Floats2) -> tuple[Floats2, int]:
     """The sums of each pair of prediction and actual by itself, and how many have only the latter.
 
+    A third column of `values` is a forecast's naive guess, which stands in for the previous value.
     `past` is what the baselines know: how many rows were labelled, the first, the total above that, and the previous.
     """
     lines, unpredicted = np.zeros((len(values), _WIDTH)), 0
@@ -80,7 +81,8 @@ def _lines(past: Floats, values: Floats2) -> tuple[Floats2, int]:
         else:
             lines[row, _ROWS], lines[row, _ANCHOR], lines[row, _GUESSES] = 1, actual, past[_LABELLED] > 0
             from_mean = actual - past[_FIRST] - past[_TOTAL] / max(past[_LABELLED], 1)
-            for column, error in ((_MODEL, actual - predicted), (_MEAN, from_mean), (_LAST, actual - past[_PREVIOUS])):
+            naive = values[row, 2] if values.shape[1] > 2 else past[_PREVIOUS]
+            for column, error in ((_MODEL, actual - predicted), (_MEAN, from_mean), (_LAST, actual - naive)):
                 lines[row, column], lines[row, column + 1] = abs(error), error * error
         past[_LABELLED] += 1
         past[_TOTAL] += actual - past[_FIRST]
@@ -115,9 +117,7 @@ def _score(sums: Floats2, lines: Floats2, counted: int, pivot: int, firsts: Ints
 class RegressionScorer(Scorer):
     """A row that lacks either number takes up room in the window but is not scored. It keeps 88 bytes a row."""
 
-    subject = "predicts numbers"
     compared = "rmse"
-    baselines = tuple((name, f"{column}_rmse") for name, column in _BASELINES.items())
 
     _windows: Annotated[Windows, Field("windows")]
     _lines: Annotated[Tail, Field("lines")]
@@ -130,7 +130,13 @@ class RegressionScorer(Scorer):
     def __init__(self, params: EvaluateParams, stream: Stream) -> None:
         require_labels(stream)
         self.windows = self._windows = prediction_windows(params, stream)
-        measures = (*_MEASURES, *(f"overall_{measure}" for measure in _MEASURES))
+        is_forecast = isinstance(stream.about, Forecasts) and "naive" in stream.schema.names
+        self._columns = ("prediction", "actual", "naive") if is_forecast else ("prediction", "actual")
+        self._baselines = _FORECAST_BASELINES if is_forecast else _BASELINES
+        self.subject = "forecasts a series" if is_forecast else "predicts numbers"
+        self.baselines = tuple((name, f"{column}_rmse") for name, column in self._baselines.items())
+        self._measures = (*_OWN, *(f"{column}_{error}" for column in self._baselines.values() for error in _OWN[:2]))
+        measures = (*self._measures, *(f"overall_{measure}" for measure in self._measures))
         super().__init__(stream.of, measures, ("r2",), self._windows.columns)
         self.amounts = tuple(measure for measure in measures if not measure.endswith("r2"))
         self.drawn = ("rmse", "mae")
@@ -160,7 +166,7 @@ class RegressionScorer(Scorer):
 
     def add(self, arrived: Batches) -> list[Report]:
         batch, counted = arrived["results"], self._windows.seen
-        lines, unpredicted = _lines(self._past, as_matrix(batch.rows, ("prediction", "actual")))
+        lines, unpredicted = _lines(self._past, as_matrix(batch.rows, self._columns))
         self._lines.append(lines)
         self._unpredicted += unpredicted
         if unpredicted:
@@ -179,9 +185,10 @@ class RegressionScorer(Scorer):
         return f"RMSE {rmse} over {count(rows, 'row')}, MAE {mae} and R² {r2}{latest}"
 
     def standing(self) -> Standing:
-        overall = dict(zip(_MEASURES, self._overall.tolist(), strict=True))
+        overall = dict(zip(self._measures, self._overall.tolist(), strict=True))
         baselines = {
-            name: {error: overall[f"{column}_{error}"] for error in _OWN[:2]} for name, column in _BASELINES.items()
+            name: {error: overall[f"{column}_{error}"] for error in _OWN[:2]}
+            for name, column in self._baselines.items()
         }
         return Standing(int(self._sums[_OVERALL, _ROWS]), {name: overall[name] for name in _OWN}, baselines)
 

@@ -1,0 +1,28 @@
+"""The state of the boxes that follow series."""
+
+import numpy as np
+import pyarrow as pa
+
+from tests.harness import box
+
+
+def following(run, **using):
+    """Two keys with a cycle. One has a spike, and one a shift just before the checkpoint."""
+
+    def flow(rows, _):
+        at, draw = np.arange(2 * rows), np.random.default_rng(0)
+        values = 5 * np.sin(at / 16 * 2 * np.pi) + draw.normal(0, 0.3, len(at)) + 9 * (at > 1.18 * rows) * (at % 2)
+        values += 30 * (at == 2 * int(0.4 * rows)) + 4 * (at > 0.6 * rows) * (at % 2)
+        table = pa.table({"unit": np.array(["a", "b"])[at % 2], "x": pa.array(values, mask=at % 41 == 7)})
+        return {"rows": table, "it": box(run, "rows", by=["unit"], **using)}
+
+    return flow
+
+
+FLOWS = {
+    "incidents in a cycle": following("incidents"),
+    "changes in a cycle": following("changes"),
+    "forecast of a cycle": following("forecast", horizon=4),
+}
+
+IDLE = {}

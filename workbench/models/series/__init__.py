@@ -1,0 +1,1 @@
+"""Boxes that follow series over time: incidents, changes and forecasts."""

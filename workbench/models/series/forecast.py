@@ -1,0 +1,102 @@
+"""The forecast box."""
+
+import numpy as np
+import pyarrow as pa
+
+from workbench.core.base.figures import count, parse_duration, rough
+from workbench.core.base.kernels import Floats, Floats2, Ints
+from workbench.core.box.box import Batches, Output, Port, Site
+from workbench.core.box.params import param
+from workbench.core.rows.batch import Batch, Forecasts, Kind
+from workbench.core.rows.timeline import require_time
+from workbench.models.series.forecaster import NAIVE, Forecaster
+from workbench.models.series.method import Readings
+from workbench.models.series.series_box import SeriesBox, SeriesParams, usual_column
+
+_BAND = dict.fromkeys(("prediction", "low", "high"), pa.float64())
+_KEYS_A_STEP = 500
+
+
+class ForecastParams(SeriesParams):
+    column: str | None = param(None, "The column to forecast.", null="the last amount", role="column")
+    horizon: int | str = param(1, "How far ahead.", unit="steps", least=1, most=10**9, or_duration=True)
+    coverage: float = param(0.9, "The share of actual values that the band should hold.", least=0.1, most=0.999)
+
+
+class Forecast(SeriesBox[ForecastParams]):
+    """Predicts a series some steps or some time ahead, with a band.
+
+    It finds the series' step and cycles by itself, and keeps learning. Each row gets the prediction that was made a
+    `horizon` earlier, so `evaluate` can score it, beside the `naive` forecast: the value a whole cycle before. `ahead`
+    has the coming steps, when the input ends or, on a feed, once every horizon.
+    """
+
+    name = "forecast"
+    icon = "chart-bell-curve-cumulative"
+    params_model = ForecastParams
+    outputs = (
+        Port("predictions", "row, any keys and time, prediction, low, high, actual and naive.", (Kind.PREDICTIONS,)),
+        Port("ahead", "Any keys and time, step, prediction, low and high, for each coming step."),
+    )
+    ranked_by = "error over naive"
+
+    method: Forecaster
+
+    def __init__(self, params: ForecastParams, site: Site) -> None:
+        super().__init__(params, site)
+        stream, horizon = site.inputs["rows"], params.horizon
+        if isinstance(horizon, str):
+            require_time(stream, "horizon")
+        steps, seconds = (0, parse_duration(horizon) or 0.0) if isinstance(horizon, str) else (horizon, 0.0)
+        self.follow(Forecaster(steps, seconds, params.coverage), [params.column or usual_column(stream, params.by)])
+        self.guesses |= {} if params.column else {"column": self.names[0]}
+        own = _BAND | {"actual": pa.float64(), "naive": pa.float64()}
+        self.streams["predictions"] = self.stream_of(own, kind=Kind.PREDICTIONS, about=Forecasts(), of=site.name)
+        self.streams["ahead"] = self.stream_of({"step": pa.int64(), **_BAND}, has_row=False)
+
+    def take(self, batch: Batch, readings: Readings) -> Batches:
+        looks_ahead = self.site.inputs["rows"].is_open_ended and "ahead" in self.site.wired
+        forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
+        self.draw(readings, forecasts)
+        own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE])
+        rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
+        output = {"predictions": self.placed(batch, np.arange(len(batch)), rows)}
+        if len(at):
+            output["ahead"] = self.placed(batch, at, self._coming(readings.series[at], at, coming))
+        return output
+
+    def finish(self) -> Output:
+        for first in range(0, self.series_count, _KEYS_A_STEP):
+            keys = np.arange(first, min(first + _KEYS_A_STEP, self.series_count))
+            coming = [self.method.ahead(series) for series in keys.tolist()]
+            series = keys.repeat(list(map(len, coming)))
+            rows = self._coming(series, series, np.concatenate(coming))
+            yield {"ahead": Batch(rows, np.full(len(rows), self.position))}
+
+    def held_from(self, output: str) -> int | None:
+        return self.position if output == "ahead" else None
+
+    def badness(self) -> Floats:
+        return self.method.errors_over_naive()
+
+    def ahead_of(self, series: int) -> Floats2:
+        coming = np.roll(self.method.ahead(series, to_draw=True), 1, axis=1)
+        if not self.time_type and len(coming):  # the key's own rows become rows of the source, at its usual spacing
+            seen, last = self.reached(series)
+            coming[:, 0] *= last / seen
+        return coming
+
+    def summary(self) -> str:
+        horizon = self.params.horizon
+        summary = f"{horizon if isinstance(horizon, str) else count(horizon, 'step')} ahead of {self.subject()}"
+        scored, error, naive, covered = self.method.totals()
+        if not scored:
+            return f"{summary}, which is too few to predict"
+        errors = f"mean error {rough(error, error / 10)}, where the naive forecast has {rough(naive, naive / 10)}"
+        return f"{summary}: {errors}" + ("" if np.isnan(covered) else f"; the band held {covered:.0%}")
+
+    def _coming(self, series: Ints, groups: Ints, coming: Floats2) -> pa.RecordBatch:
+        """`groups` ascend, and are the same for the steps of one forecast."""
+        steps = np.arange(len(groups)) - np.searchsorted(groups, groups) + 1
+        instants = self.instants_at(self.method.on_calendar(series, coming[:, NAIVE])) if self.time_type else steps
+        return self.rows_of("ahead", series, None, instants, steps, *coming.T[:NAIVE])
