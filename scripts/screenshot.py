@@ -1,13 +1,33 @@
-"""Make docs/window.png from the real window: the first example, with k raised half way through."""
+"""Make a picture of the real window for docs/: window, the first example with k raised half way, or series."""
 
 import sys
 from pathlib import Path
+
+from PySide6.QtCore import QTimer
 
 from workbench import examples
 from workbench.gui.app import open_window
 
 
-def run_and_photograph(window):
+def photograph(window, name):
+    window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / f"{name}.png"))
+    window.close()
+
+
+def show_fleet(window):
+    def wait():
+        if tab.controls.snapshot.state.name == "DONE":
+            tab.controls.updated.disconnect(wait)
+            QTimer.singleShot(1500, lambda: photograph(window, "series"))
+
+    tab = window.tabs.tab
+    tab.diagram.select("faults")
+    tab.results.enlarge.click()
+    tab.controls.updated.connect(wait)
+    tab.controls.run_action.trigger()
+
+
+def show_tour(window):
     def steer():
         snapshot = tab.controls.snapshot
         if snapshot.seconds > 9:
@@ -15,9 +35,8 @@ def run_and_photograph(window):
         if (
             snapshot.seconds > 17 and any(arrow.gauge[1] for arrow in tab.diagram.arrows.values())
         ) or snapshot.seconds > 19:
-            window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / "window.png"))
             tab.controls.updated.disconnect(steer)
-            window.close()
+            photograph(window, "window")
 
     tab = window.tabs.tab
     tab.diagram.select("groups")
@@ -25,4 +44,5 @@ def run_and_photograph(window):
     tab.controls.run_action.trigger()
 
 
-sys.exit(open_window(examples.locate(examples.FIRST), run_and_photograph))
+example, show = ("fleet", show_fleet) if sys.argv[1:] == ["series"] else (examples.FIRST, show_tour)
+sys.exit(open_window(examples.locate(example), show))

@@ -214,7 +214,7 @@ def test_a_box_runs_on_its_defaults_once_wired(name, tmp_path):
     if name.endswith("rules"):
         boxes |= {"itemsets": box("swim", "shopping"), "found": box("rules", "itemsets")}
     boxes["it"] = box(name, None if issubclass(it, Source) else feeds.get(name, "rows"))
-    if name in ("cusum", "two_windows", "adwin"):
+    if name in ("cusum", "two_windows", "adwin", "incidents", "changes"):
         boxes = {"rows": pa.table({"x": [0.0] * 2000 + [1.0] * 2000}), "it": boxes["it"]}
     if name in ("read_file", "read_xml", "saved_model", "read_database", "write_database"):  # a path has no default
         boxes |= CASES[name](300, tmp_path)

@@ -52,7 +52,7 @@ def test_every_fault_of_a_fleet_file_is_found_with_its_sensor_and_nothing_set(tm
     for number, (sensor, step) in enumerate(faults):
         assert [at for name, at in found if name == f"s{sensor}" and 0 <= at - step <= (0 if number < 20 else 12)]
     assert len(found) < 35
-    (keys,) = done.box("it").views()
+    keys, _ = done.box("it").views()
     assert set(keys.rows["key"].to_pylist()[:20]) == {f"s{sensor}" for sensor, _ in faults[:20]}
     assert keys.views[0].points[:, 2].max() == keys.views[0].marks[-1][1]
 

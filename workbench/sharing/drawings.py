@@ -129,6 +129,9 @@ def _over_time(view: OverTime, axes: Axes) -> None:
 
     x, y = view.line()
     named: list[tuple[Any, str]] = [(axes.plot(placed(x), y, color=COLOURS[0], linewidth=0.7)[0], view.column)]
+    values = np.concatenate((y, view.ahead[:, 1:].ravel()))
+    if len(values := values[np.isfinite(values)]) and (margin := np.ptp(values) / 10):
+        axes.set_ylim(values.min() - margin, values.max() + margin)  # a young series has a very wide band
     for (x, expected, low, high), colour, label in ((view.band().T, 6, "expected"), (view.ahead.T, 1, "forecast")):
         if len(x):
             axes.fill_between(placed(x), low, high, color=COLOURS[colour], alpha=0.25, linewidth=0)

@@ -116,6 +116,11 @@ class OverTime:
     def spell(self, x: float) -> str:
         return str(np.datetime64(round(x), "s")).replace("T", " ") if self.is_timed else f"row {x:,.0f}"
 
+    def span(self) -> str:
+        """A label for the x axis, whose ticks may show only days or hours."""
+        days = (self.spell(x)[:10] for x in (*self.points[:1, 0], *self.points[-1:, 0]))
+        return " to ".join(dict.fromkeys(days)) if self.is_timed else "row"
+
     def table(self) -> pa.Table:
         x, *values = np.vstack((self.points, np.insert(self.ahead, [1, 1], np.nan, axis=1))).T
         first = {"time": pa.array((x * 1e6).astype(np.int64), TIME)} if self.is_timed else {"row": x.astype(np.int64)}

@@ -14,8 +14,13 @@ from workbench.core.flow import flow_file
 from workbench.core.flow.compiler import refusal
 from workbench.core.flow.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
 from workbench.core.rows.batch import Kind, Stream
+from workbench.core.rows.timeline import time_column
+from workbench.gui.editing.cards import COLUMN, Point
+from workbench.gui.editing.layout import NEAR_X, NEAR_Y, ROW, laid_out
 from workbench.layout.cards import COLUMN, Point
 from workbench.layout.places import NEAR_X, NEAR_Y, ROW, laid_out
+
+_FOR_SERIES = ("incidents", "changes", "forecast")
 
 Outputs = Mapping[str, Mapping[str, Stream]]
 """The streams of each box that has been checked, by port."""
@@ -55,7 +60,7 @@ def arrows_that_fit(
 def kinds_that_fit(end: ArrowEnd, flow: Flow, outputs: Outputs) -> list[str]:
     """The kinds of box that could be added at the other end. Nobody adds a source for its rejected rows.
 
-    Those made for just this kind of stream come first.
+    Those made for just this kind of stream come first, and then those for a series if the rows have times.
     """
     name = flow.free_name("new")
     pair, catalog = replace(flow, boxes={end.box: replace(flow.boxes[end.box], on=None)}), catalog_of(flow)
@@ -67,6 +72,9 @@ def kinds_that_fit(end: ArrowEnd, flow: Flow, outputs: Outputs) -> list[str]:
         for run, arrow in firsts.items()
         if arrow and (end.is_output or arrow.output == catalog[run].outputs[0].name)
     ]
+    stream = outputs.get(end.box, {}).get(end.port) if end.is_output else None
+    if stream is not None and time_column(stream):
+        fitting.sort(key=lambda run: run not in _FOR_SERIES)
     return sorted(fitting, key=lambda run: end.is_output and Kind.ROWS in (catalog[run].inputs[0].kinds or Kind))
 
 

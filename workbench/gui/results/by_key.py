@@ -30,7 +30,7 @@ class ByKeyPane(Pane[ByKey]):
         self._halves = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False)
         self._halves.addWidget(theme.stack(QWidget(), (self.grid, 1), (self.count, 0)))
         self._halves.addWidget(self._stack)
-        self._halves.setSizes([3000, 7000])
+        self._halves.setSizes([3300, 6700])
         self.column.addWidget(self._halves)
 
     def start_afresh(self, *, is_running: bool) -> None:

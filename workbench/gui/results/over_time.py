@@ -4,7 +4,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
-from workbench.core.base.figures import cell, count
+from workbench.core.base.figures import count, rough
 from workbench.core.base.kernels import Floats2
 from workbench.core.box.views import ALARM_COLOUR, OverTime
 from workbench.gui.results.export import Offer, as_drawing
@@ -19,7 +19,7 @@ _NEAR = 0.015
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else cell(float(f"{value:.4g}"))
+    return rough(value, value / 100)
 
 
 class _Band:
@@ -28,7 +28,7 @@ class _Band:
     def __init__(self, plot: Plot, colour: int) -> None:
         self.middle, self._low, self._high = pg.PlotCurveItem(), pg.PlotCurveItem(), pg.PlotCurveItem()
         self._fill, self._colour = pg.FillBetweenItem(self._low, self._high), colour
-        plot.addItem(self._fill)
+        plot.addItem(self._fill, ignoreBounds=True)  # a young series has a very wide band
         plot.addItem(self.middle)
 
     def show(self, lines: Floats2) -> None:
@@ -58,17 +58,18 @@ class OverTimePane(Pane[OverTime]):
 
     def draw(self, view: OverTime) -> None:
         if self.plot is None or view.is_timed != self._is_timed:
-            self._make_plot(view.is_timed)
+            self.plot = self._new_plot(view.is_timed)
         self.band.show(view.band())
         self.ahead.show(view.ahead)
         self.values.setData(*view.line(), pen=pg.mkPen(theme.series_colour(_VALUES)))
         self.marks.setData([x for x, _, _ in view.marks], [y for _, y, _ in view.marks])
+        self.plot.setLabel("bottom", view.span())
         self._read_out()
 
-    def _make_plot(self, is_timed: bool) -> None:
+    def _new_plot(self, is_timed: bool) -> Plot:
         if self.plot is not None:
             self.plot.deleteLater()
-        self.plot, self._is_timed = (plot := Plot(is_timed=is_timed)), is_timed
+        plot, self._is_timed = Plot(is_timed=is_timed), is_timed
         self.band, self.ahead, self.values = _Band(plot, _EXPECTED), _Band(plot, _FORECAST), pg.PlotCurveItem()
         self.marks = pg.ScatterPlotItem(size=11, pen=pg.mkPen(ALARM_COLOUR, width=2), brush=None)
         plot.addItem(self.values)
@@ -78,6 +79,7 @@ class OverTimePane(Pane[OverTime]):
         plot.pointed.connect(self._read_out)
         plot.recoloured.connect(self.redraw)
         self.column.insertWidget(0, plot, 1)
+        return plot
 
     def _read_out(self) -> None:
         if (view := self.view) is None or self.plot is None:

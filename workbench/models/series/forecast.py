@@ -1,12 +1,15 @@
 """The forecast box."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count, parse_duration, rough
 from workbench.core.base.kernels import Floats, Floats2, Ints
-from workbench.core.box.box import Batches, Output, Port, Site
+from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.params import param
+from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Forecasts, Kind
 from workbench.core.rows.timeline import require_time
 from workbench.models.series.forecaster import NAIVE, Forecaster
@@ -65,7 +68,7 @@ class Forecast(SeriesBox[ForecastParams]):
             output["ahead"] = self.placed(batch, at, self._coming(readings.series[at], at, coming))
         return output
 
-    def finish(self) -> Output:
+    def finish(self) -> Iterator[Batches]:
         for first in range(0, self.series_count, _KEYS_A_STEP):
             keys = np.arange(first, min(first + _KEYS_A_STEP, self.series_count))
             coming = [self.method.ahead(series) for series in keys.tolist()]
@@ -75,6 +78,12 @@ class Forecast(SeriesBox[ForecastParams]):
 
     def held_from(self, output: str) -> int | None:
         return self.position if output == "ahead" else None
+
+    def views(self) -> list[View]:
+        if self.slots.names:
+            return super().views()
+        series = np.zeros(len(coming := self.method.ahead(0)), np.int64)
+        return [*super().views(), Table("Coming steps", self._coming(series, series, coming), is_result=True)]
 
     def badness(self) -> Floats:
         return self.method.errors_over_naive()

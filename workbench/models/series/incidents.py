@@ -37,7 +37,7 @@ class Incidents(SeriesBox[IncidentsParams]):
     params_model = IncidentsParams
     outputs = (
         Port("incidents", "row, any keys and time, column, value, expected and reason, as each begins."),
-        Port("ended", "Each again when it is over, with last_row, any end_time, and its peak.", rare=True),
+        Port("ended", "Each again when it is over, with last_row, any end_time, and its peak."),
         Port("rows", "Every reading, with expected, low, high and a score that is above 1 in an incident.", rare=True),
     )
     marks_are, ranked_by = "incident", "highest score"

@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from workbench.core.base.kernels import Floats, Ints, load_kernels
 from workbench.core.base.state import Field, stateful
+from workbench.core.box.box import total_bytes
 from workbench.core.rows.slots import rearranged
 from workbench.models.series.grid import PERIOD, SHORTER, Grids, no_grids
 
@@ -40,13 +41,13 @@ class SeriesMethod:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self.grids, *self.own))
+        return total_bytes(*self.grids, *self.own)
 
     def load(self) -> None:
         load_kernels(type(self).__module__)
 
     def rearrange(self, kept: Ints, room: int) -> None:
-        records = (self.grids, self.own)
+        records: tuple[Any, Any] = (self.grids, self.own)
         self.grids, self.own = (type(it)(*(rearranged(array, kept, room) for array in it)) for it in records)
 
     def cycles(self, series: int) -> list[float]:

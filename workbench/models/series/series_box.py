@@ -14,7 +14,7 @@ from workbench.core.box.box import Batches, Box, Output, Port
 from workbench.core.box.by import ByParams, by_param, may_be_key, slots_for
 from workbench.core.box.params import param, sort_param
 from workbench.core.box.roles import ITS_TIME, GoesByTime, ReadsColumns
-from workbench.core.box.views import MOST_KEYS, ByKey, OverTime, View
+from workbench.core.box.views import MOST_KEYS, ByKey, OverTime, Table, View
 from workbench.core.box.watched import Watched, series_ports
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_number
@@ -148,7 +148,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
 
     def mark(self, series: Ints, x: Floats, y: Floats, words: list[str]) -> None:
         np.add.at(self._tallies[:, _MARKS], series, 1)
-        self._marks = np.concatenate((self._marks, np.column_stack((series, x, y))))[-_MOST_MARKS:]
+        self._marks = np.concatenate((self._marks, np.column_stack((series.astype(np.float64), x, y))))[-_MOST_MARKS:]
         self._words, self.marked = [*self._words, *words][-_MOST_MARKS:], self.marked + len(words)
 
     def raise_badness(self, series: Ints, badness: Floats) -> None:
@@ -169,14 +169,23 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         return sum(it.nbytes for it in (self.slots, self.method, self._tallies, self._marks, *self._pictures))
 
     def views(self) -> list[View]:
-        if not self.slots.names and len(self.names) == 1:
-            return [self._picture(0)]
+        is_one = not self.slots.names and len(self.names) == 1
+        return [self._picture(0) if is_one else self._by_key(), *([self._latest()] if self.marks_are else [])]
+
+    def _latest(self) -> Table:
+        series, x, _ = self._marks[::-1][:MOST_KEYS].T
+        columns: dict[str, Any] = {"series": pa.array(self.labels(series.astype(np.int64)), pa.string())}
+        columns |= {"time": self.as_times(self.instants_at(x))} if self.time_type else {"row": x.astype(np.int64)}
+        words = pa.array(self._words[::-1][:MOST_KEYS], pa.string())
+        return Table("Latest", pa.record_batch(columns | {self.marks_are: words}), is_result=True)
+
+    def _by_key(self) -> ByKey:
         worst = self.worst(MOST_KEYS)
         columns: dict[str, Any] = {"key": pa.array(self.labels(worst), pa.string())}
         columns |= {f"{self.marks_are}s": self._tallies[worst, _MARKS].astype(np.int64)} if self.marks_are else {}
         columns |= {self.ranked_by: self.badness()[worst].round(2), "rows": self._tallies[worst, _ROWS].astype(int)}
         views = tuple(map(self._picture, worst.tolist()))
-        return [ByKey("Over time", pa.record_batch(columns), views, self.series_count)]
+        return ByKey("Over time", pa.record_batch(columns), views, self.series_count)
 
     @property
     def series_count(self) -> int:
@@ -193,16 +202,15 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         return [f"{key}: {column}" for key, column in zip(keys, columns, strict=True)] if self.names[1:] else keys
 
     def summary(self) -> str:
-        """It ends with where the marks are."""
         found = count(self.marked, self.marks_are) if self.marked else f"no {self.marks_are}"
         summary = f"{found} in {self.subject()}"
         if self.marked and self.series_count > 1:
             marked = int(np.count_nonzero(self._tallies[:, _MARKS]))
             return f"{summary}; {marked:,} of the series have some, worst {listing(self.labels(self.worst(1)))}"
-        return f"{summary}; the last {self._words[-1]}" if self._words else summary
+        return summary
 
     def subject(self) -> str:
-        keys = f" of {count(len(self.slots), 'key')}" if self.slots.names else ""
+        keys = f", by {listing(self.slots.names)} ({count(len(self.slots), 'key')})" if self.slots.names else ""
         cycles = " and ".join(map(self._spell, self.method.cycles(0))) if self.series_count == 1 else ""
         return f"{listing(self.names)} over {count(self._values, 'value')}{keys}" + (
             f", which repeats in {cycles}" if cycles else ""
@@ -215,7 +223,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
 
     def _picture(self, series: int) -> OverTime:
         own = np.flatnonzero(self._marks[:, _SERIES] == series).tolist()
-        marks = tuple((*self._marks[at, _X:].tolist(), self._words[at]) for at in own)
+        marks = tuple((float(self._marks[at, _X]), float(self._marks[at, _Y]), self._words[at]) for at in own)
         name, points = self.names[series % len(self.names)], self._pictures.of(series)
         return OverTime("Over time", name, bool(self.time_type), points, self.ahead_of(series), marks, self.marks_are)
 
