@@ -15,8 +15,6 @@ from workbench.core.flow.compiler import refusal
 from workbench.core.flow.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.timeline import time_column
-from workbench.gui.editing.cards import COLUMN, Point
-from workbench.gui.editing.layout import NEAR_X, NEAR_Y, ROW, laid_out
 from workbench.layout.cards import COLUMN, Point
 from workbench.layout.places import NEAR_X, NEAR_Y, ROW, laid_out
 
