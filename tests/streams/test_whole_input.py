@@ -128,6 +128,14 @@ def test_nines_far_below_all_other_values_are_missing(read, ending, usual, late,
     assert outcome.box("file").guesses.get("missing") == (str(late) if is_missing else None)
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [*((it, None) for it in ('"-9,999.00"', "-9 999", "−9999", "(9999)", "9999-", "-9.999e+03")), ("-9.999", -9.999)],
+)
+def test_nines_are_told_by_their_value_not_their_spelling(read, cell, value):
+    assert read(lines([2.5, 0.5, cell] * 10)).column("file", "it") == [2.5, 0.5, value] * 10
+
+
 @pytest.mark.parametrize("others", [[], [-999, -998]])
 def test_nines_that_come_once_or_beside_a_neighbour_are_numbers(read, others):
     values = [5] * MANY + [-999, *others] + [5] * MANY

@@ -349,11 +349,12 @@ def _far_nines(numbers: Counter[str], numerals: Numerals) -> list[float]:
 
     Where values have either sign, as in a ledger, no positive one may be as long either.
     """
-    if not (nines := list(filter(NINES.fullmatch, numbers))):
+    if not any(map(NINES.fullmatch, numbers)):
         return []
     values = dict(zip(numbers, numerals.parse(pa.array(list(numbers)), pa.float64()).to_pylist(), strict=True))
+    nines = [cell for cell in numbers if NINES.fullmatch(cell) and re.match("-9{3,9}[.]", str(values[cell]))]
     marks, times = {values.pop(cell) for cell in nines}, sum(numbers[cell] for cell in nines)
-    if times < 2 or numbers.total() - times < 10 or None in (*marks, *values.values()):
+    if times < 2 or numbers.total() - times < 10 or None in values.values():
         return []
     length = 10 ** int(math.log10(-max(marks)))
     is_far = min(values.values()) >= 0 or max(map(abs, values.values())) < length

@@ -31,8 +31,8 @@ Tallies = dict[Any, "Tally"]
 
 _MOST_SHAPES, _MOST_DAYS, _MOST_CHARACTERS = 200, 50_000, 100
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
-NINES = re.compile(r"-9{3,9}(?:[.,](?:0+|9+))?")
-"""What instruments and models write for a missing number."""
+NINES = re.compile(r"(?:[-−(]|(?=.*-$))(?:9[.,'\s]?){3,12}0*(?:[eE]\+?\d+)?[-)]?")
+"""A negative number that is all nines, however it is spelt. Instruments write the likes of -9999 for a missing one."""
 
 _LONG = re.compile(r"[+-]?1{16,19}")
 _SORTABLE = re.compile(r"1111-11-11(?:[T ]11:11(?::11(?:\.1+)?)?Z?)?")
