@@ -275,6 +275,7 @@ USUAL = [
     "endless rows",
     "an endless line",
     "deep JSON objects",
+    "endless JSON objects",
     "one long value in Parquet",
 ]
 """The rest are for a thorough run."""

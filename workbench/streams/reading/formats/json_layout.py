@@ -240,7 +240,9 @@ def _tallies(values: Iterable[Any]) -> Tallies:
 
 def _tally(values: pa.Array) -> Tally:
     """Of values that pyarrow has parsed. The extremes of the whole numbers and of the others stand for all."""
-    if (values := values.drop_null()).type == pa.string() or not len(values):
+    if not len(values := values.drop_null()):
+        return Tally()
+    if values.type == pa.string():
         return tally_of(values)
     tally = Tally()
     if values.type != pa.float64():
