@@ -33,8 +33,8 @@ from workbench.streams.reading.splitting import text
 def live(folder, boxes, ending=Ending.SUSPENDED, **options):
     """On the real clock. Leaving it is a crash, unless it is given another ending."""
     asked, plan = Checkpoints(folder / "saved", 1000), plan_of(boxes, folder=folder)
-    plan = crashes.as_resumed(plan, asked)[0] if hasattr(crashes, "as_resumed") else plan.checked()
-    keeping = Checkpointer(asked, plan)
+    plan, *edit = crashes.as_resumed(plan, asked) if hasattr(crashes, "as_resumed") else [plan.checked()]
+    keeping = Checkpointer(asked, plan, *edit)
     flow = Outcome(Engine(plan, origin=keeping.origin, **options))
     flow.save = lambda: (keeping.make_due(), keeping.tend(flow.engine), flow.idle(0.01), keeping.tend(flow.engine))
     flow.tend = lambda: keeping.tend(flow.engine)

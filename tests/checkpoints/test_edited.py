@@ -9,7 +9,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from tests.harness import box, endless, plan_of, run
+from tests.checkpoints.feed_scenes import live
+from tests.harness import box, endless, plan_of, run, send
 from workbench.conformance.crashes import Story
 
 N = np.arange(400)
@@ -88,6 +89,25 @@ def test_a_source_may_be_replaced_even_if_its_file_has_gone(tmp_path):
     last = story.run()
     assert "Starting afresh: file, end." in story.notes[1] and last.box("bayes").learnt == 400
     assert last.batches["file"][-1].rows["m"].to_pylist() == [7, 8]
+
+
+@pytest.mark.slow
+def test_a_feed_that_is_changed_after_a_crash_gives_each_logged_row_once(tmp_path):
+    def flow(**using):
+        return {"in": box("read_tcp", port=0, **using), "out": box("write_file", "in", path="out.csv", append=True)}
+
+    def feed(running, numbers):
+        send(running, "in", "".join(f'{{"n": {n}}}\n' for n in numbers).encode())
+        path = tmp_path / "out.csv"
+        running.until(lambda: path.exists() and f"\n{numbers[-1]}," in path.read_text())
+
+    with live(tmp_path, flow()) as first:
+        feed(first, range(10))
+        first.save()  # this completes the checkpoint that has the first rows still in the source
+        feed(first, range(10, 20))
+    with live(tmp_path, flow(format="jsonl")) as second:
+        feed(second, range(20, 30))
+    assert column(tmp_path / "out.csv", "n") == list(range(30))
 
 
 def test_a_checkpoint_cannot_lead_a_writer_out_of_the_folder(tmp_path):

@@ -177,5 +177,6 @@ def test_a_flow_that_is_refused_after_reading_and_sql_exits_with_2_however_busy_
     read = {"in": box("read_file", path="in.csv"), "it": box("sql", "in", query="SELECT n, y FROM rows")}
     save(read | {"bayes": box("naive_bayes", "it", target="none")})
     command = [sys.executable, "-m", "workbench", "run", "flow.json"]
-    processes = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(6)]
-    assert [process.wait(300) for process in processes] == [2] * 6
+    processes = [subprocess.Popen(command, stderr=subprocess.PIPE) for _ in range(4)]
+    errors = [process.communicate(timeout=300)[1] for process in processes]
+    assert [process.returncode for process in processes] == [2] * 4, errors

@@ -25,7 +25,6 @@ from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.flow import Flow
-from workbench.core.flow.revision import Revision
 
 DEFAULT_SECONDS = 10.0
 
@@ -196,23 +195,25 @@ class Checkpointer(Keeping):
         with self.explained():
             restored = self.origin.restore_sources(engine) + self.origin.restore_others(engine)
             self.origin.take_back(engine)
-            if revision := self.origin.edit and engine.revise(self.origin.edit.flow):
-                self._asked.check(revision.plan)
-                admit(revision.plan)
+            if edit := self.origin.edit:
+                self._asked.check(plan := engine.revise(edit.flow).plan)
+                admit(plan)
             self.commit_to_start()
             resuming.go_on(restored)
-        if revision:
-            self._apply(revision, engine)
+        if edit:
+            self._apply(edit, engine)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
         engine.at_end = at_end
         self.origin.logs = self._logs._replace(is_afresh=False)
         self.tend(engine)
         engine.restart_clock()
 
-    def _apply(self, revision: Revision, engine: Engine) -> None:
+    def _apply(self, edit: Edit, engine: Engine) -> None:
         """The boxes that leave do their last work now. A fault in that may be just what the edit mends."""
         self.origin.states.clear()
         self.origin.edit = None
+        engine.empty_sources(edit.replaced)
+        revision = engine.revise(edit.flow)
         self.notes.append(f"The flow has been edited since. {revision.in_words()}")
         engine.apply(revision)
         engine.shut_intake()

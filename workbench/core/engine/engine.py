@@ -1,7 +1,7 @@
 """The engine: one synchronous `step` over a compiled flow, on a clock that it is given."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol
 
 from workbench.core.base import figures
@@ -223,6 +223,17 @@ class Engine:
             self.shut_intake()
             while self.scheduler.head() and not gives_up():
                 self.step()
+
+    def empty_sources(self, names: Collection[str]) -> None:
+        """Take the rows that these sources have in hand, if they are live. They must not be listening for more."""
+        for inlet in [it for it in self.inlets if it.node.name in names and it.source.live]:
+            inlet.source.gives_heartbeats = False
+            try:
+                self._poll(inlet, self.now)
+                while inlet in self.inlets and not inlet.is_held and inlet.ready <= self.now:
+                    self._read(inlet, self.scheduler.head())
+            except _BoxFailed as failure:
+                self._circuit.fail(failure.node, failure.problem)
 
     def shut_intake(self, is_shut: bool = True) -> None:
         self._intake.shut(is_shut)

@@ -22,10 +22,12 @@ class Revision:
 
     plan: Plan
     kept: Mapping[str, Box[Any]]
+    were_waiting: Collection[str]
 
     def in_words(self) -> str:
         plan = self.plan
-        fresh = [name for name in plan.boxes if name not in self.kept and name not in plan.given_up]
+        fresh = [*plan.boxes, *(name for name in plan.waiting if name not in self.were_waiting)]
+        fresh = [name for name in fresh if name not in self.kept and name not in plan.given_up]
         if not (names := list(dict.fromkeys(map(plan.expansion.owner, fresh)))):
             return "Every box keeps its state."
         return f"Starting afresh: {', '.join(names)}.{' The other boxes keep their state.' if self.kept else ''}"
@@ -77,7 +79,7 @@ def revise(old: Plan, written: Flow, catalog: Catalog, stages: BoxStages) -> Rev
                 kept[name] = box
         if not (again := _to_read_again(plan, kept, stages)):
             plan.boxes |= {name: old.boxes[name] for name in kept}
-            return Revision(plan, kept)
+            return Revision(plan, kept, set(old.waiting))
         going_on = {name: box for name, box in going_on.items() if name not in again}
 
 

@@ -89,7 +89,9 @@ class Run(Steerable):
         """A kernel cannot be interrupted, so a box that holds up Stop is left to end by itself."""
         while True:
             with suppress(queue.Empty):
-                return ends.get(timeout=PUBLISH_SECONDS / 2)
+                last = ends.get(timeout=PUBLISH_SECONDS / 2)
+                worker.join()  # it is freeing its boxes, and DuckDB aborts the process if Python shuts down meanwhile
+                return last
             is_overdue = time.perf_counter() > self.requests.stop_deadline + STOP_PATIENCE
             if is_overdue and (self._is_compiling or (self._engine and self._engine.abandon())):
                 _left_behind[:] = [*filter(threading.Thread.is_alive, _left_behind), worker]
