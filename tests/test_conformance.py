@@ -94,7 +94,9 @@ def check_resuming_changes_nothing(case, folder, extra=None):
 
 
 def check_by_equals_separate_runs(case, folder, extra=None):
-    checks.by_equals_separate_runs(subject(keyed.keyed(case), folder, extra))
+    is_late = case is CASES["evaluate clusters"]  # it has a key's first rows at the row that ended their warm-up
+    bounds = ["window_start", "window_end"] if is_late else []
+    checks.by_equals_separate_runs(subject(keyed.keyed(case), folder, extra), but_for=bounds)
 
 
 def test_every_box_has_a_case(tmp_path):

@@ -33,11 +33,15 @@ PLAIN |= {
     "clusters of the whole": cluster.clustering("stream_kmeans", clusters=2),
     "itemsets of the whole": on_baskets(("it", box("itemsets", "rows", support=0.1))),
     "evaluate amounts": on_table(("m", box("linear_regression", "rows", target="y")), ("it", box("evaluate", "m"))),
+    "linear_regression of numbers": on_table(
+        ("it", box("linear_regression", "rows", target="y", ignore=["colour", "class"], window=40, slide=3))
+    ),
     "a delay in time": in_time(
         ("it", box("naive_bayes", "rows", delay="9 s", slide="1 min")), ("m", box("sink", "it.model"))
     ),
 }
 
 _OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules", "evaluate in time")
+_OF_EACH_KIND += ("naive_bayes", "linear_regression of numbers")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
 CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")

@@ -148,6 +148,40 @@ def test_members_and_counting_are_shared_with_an_idle_worker_and_change_nothing(
     assert cpu_seconds(cluster, "west") - before > 0.1
 
 
+@pytest.mark.slow
+def test_keys_are_shared_out_and_evicted_as_on_one_machine(cluster, tmp_path, monkeypatch):
+    from workbench.distributed.attempt import Attempt
+
+    def helping(attempt, gives_up):
+        attempt.spare_workers = ("west",)
+
+    (tmp_path / "here").mkdir()
+    for folder in (tmp_path, tmp_path / "here"):
+        (folder / "in.csv").write_text(
+            "unit,x\n" + "".join(f"u{at // 300 + at % 5},{at * at % 97 / 7}\n" for at in range(3000))
+        )
+    boxes = {
+        "rows": box("read_file", path="in.csv", rate=1000, worker="east"),
+        "groups": box("stream_kmeans", "rows", clusters=2, slide=20, by=["unit"], key_memory="9MB"),
+        **written("groups"),
+    }
+    monkeypatch.setattr("workbench.distributed.coordinator._FIRST_BALANCE", 0.0)
+    monkeypatch.setattr("workbench.distributed.attempt._GUESSED_CROSSING", 1000.0)
+    monkeypatch.setattr(Attempt, "balance", helping)
+    here = new_run(flow_of(boxes, tmp_path / "here"), CATALOG, None).execute()
+    before, options = cpu_seconds(cluster, "west"), {"checkpoints": Checkpoints(tmp_path / "saved", 1.0)}
+    with started(flow_of(boxes, tmp_path), cluster, **options) as run:
+        run.watch("groups")
+        until(run, lambda it: it.views.get("groups") and it.boxes["groups"].rows_in > 1000)
+    assert run.snapshot.state is State.STOPPED, run.snapshot.problems
+    last = new_run(flow_of(boxes, tmp_path), CATALOG, cluster.address, **options).execute()
+    assert last.state is State.DONE and {it.worker for it in last.boxes.values()} == {"east"}
+    assert outputs(tmp_path) == outputs(tmp_path / "here")
+    assert last.boxes["groups"].summary == here.boxes["groups"].summary
+    assert "dropped" in str(last.boxes["groups"].notes)
+    assert cpu_seconds(cluster, "west") - before > 0.3
+
+
 def cpu_seconds(cluster, name):
     import psutil
 

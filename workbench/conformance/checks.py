@@ -178,8 +178,11 @@ def resuming_changes_nothing(subject: Subject) -> None:
     )
 
 
-def by_equals_separate_runs(subject: Subject) -> None:
-    """For a flow whose sources have the key columns. A key is alone when they give only its rows, without those."""
+def by_equals_separate_runs(subject: Subject, *, but_for: Collection[str] = ()) -> None:
+    """For a flow whose sources have the key columns. A key is alone when they give only its rows, without those.
+
+    The columns `but_for` may differ.
+    """
     together = _run(subject, batch_rows=100)
     streams, plan = together.box(subject.box).streams, subject.plan(subject.rows, {})
     _expect(all(it.keys for it in streams.values()), "an output does not name its key columns")
@@ -190,9 +193,9 @@ def by_equals_separate_runs(subject: Subject) -> None:
         alone = Recording(Engine(with_one_key(plan, dict(zip(names, key, strict=True)))))
         drive(alone.engine)
         for stream in streams.values():
-            rows = together[stream.name].to_pylist()
+            rows, lone = (it[stream.name].drop_columns(list(but_for)).to_pylist() for it in (together, alone))
             own = [row for row in rows if tuple(map(row.pop, names)) == key]
-            found, expected = ({f"row of {stream.name}": it} for it in (own, alone[stream.name].to_pylist()))
+            found, expected = ({f"row of {stream.name}": it} for it in (own, lone))
             _expect_same(found, expected, f"for the key {key}", "when that is alone")
 
 

@@ -26,6 +26,8 @@ class WorkerLost(BaseException):
 
 
 class RemotePool(pool.Pool):
+    is_remote = True
+
     def __init__(self, ask: Ask) -> None:
         self.spare_workers: Sequence[str] = ()
         self._ask = ask

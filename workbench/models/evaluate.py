@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Order, Output, Port, Site, each_piece, total_bytes
-from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
+from workbench.core.box.keyed import NO_POSITIONS, GoesByKey
 from workbench.core.box.roles import AnswersOnce, ReadsColumns, ReadsUpstream
 from workbench.core.box.views import View
 from workbench.core.rows.batch import END, Batch, Kind, Scored, Stream

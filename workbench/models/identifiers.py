@@ -18,9 +18,9 @@ ENOUGH = 500
 REPEATS = 0.02
 """The share of an identifier's values that may have come before."""
 
-_FEWEST_NUMBERS, _FEWEST_TEXTS = 12, 48
-_STEPS_OF_ONE = 10
-_WORDS_OF_FREE_TEXT = 3
+FEWEST_NUMBERS, FEWEST_TEXTS = 12, 48
+STEPS_OF_ONE = 10
+WORDS_OF_FREE_TEXT = 3
 _WORD = r"[\x{3000}-\x{9fff}]{1,2}|[^\s\x{3000}-\x{9fff}]+"
 """Chinese and Japanese have no spaces, and about two characters to a word."""
 _NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|key|uuid|index|no|nr|number)\W*$|^(?:row|serial|unnamed: 0)$)|[a-z]I[dD]$")
@@ -63,10 +63,10 @@ def identifies(name: str, values: pa.Array, *, by_counting: bool = True, rows: I
     Without a telling name, a few values are not enough. If they may have been shuffled, `rows` has their row numbers.
     """
     places = (np.arange(len(values)) if rows is None else rows)[np.asarray(values.is_valid())]
-    values, is_named, is_numeric = values.drop_null(), bool(_NAME.search(name)), is_number(values.type)
+    values, is_named, is_numeric = values.drop_null(), is_named_like_identifier(name), is_number(values.type)
     if not is_numeric and values.type != pa.string():
         return False
-    fewest = 1 if is_named else _FEWEST_NUMBERS if is_numeric else _FEWEST_TEXTS
+    fewest = 1 if is_named else FEWEST_NUMBERS if is_numeric else FEWEST_TEXTS
     if len(values) < fewest or len(pc.unique(values)) < (1 - REPEATS) * len(values):
         return False
     if not is_numeric:
@@ -75,10 +75,18 @@ def identifies(name: str, values: pa.Array, *, by_counting: bool = True, rows: I
     return bool((numbers == np.rint(numbers)).all()) and (is_named or (by_counting and _counts_up(numbers, places)))
 
 
+def is_named_like_identifier(name: str) -> bool:
+    return bool(_NAME.search(name))
+
+
+def words_in(values: pa.Array) -> Ints:
+    return np.asarray(pc.count_substring_regex(values, _WORD), np.int64)
+
+
 def is_free_text(values: pa.Array) -> bool:
     """Several words to a value, and most values different. None may be missing."""
-    words = np.mean(pc.count_substring_regex(values, _WORD))
-    return bool(words >= _WORDS_OF_FREE_TEXT) and 2 * len(pc.unique(values)) > len(values)
+    words = np.mean(words_in(values))
+    return bool(words >= WORDS_OF_FREE_TEXT) and 2 * len(pc.unique(values)) > len(values)
 
 
 def left_out_note(names: list[str]) -> str:
@@ -89,4 +97,4 @@ def _counts_up(numbers: Floats, rows: Ints) -> bool:
     """Rows may have been dropped. A sorted measurement that rose by 1 so often would also have had ties."""
     steps = np.diff(numbers[np.argsort(rows, kind="stable")])
     is_one_a_row = (steps == 1) | (steps == np.diff(np.sort(rows)))
-    return bool((steps > 0).all() and is_one_a_row.sum() >= min(len(steps) / 4, _STEPS_OF_ONE))
+    return bool((steps > 0).all() and is_one_a_row.sum() >= min(len(steps) / 4, STEPS_OF_ONE))

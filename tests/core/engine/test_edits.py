@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from tests.cases.flows import shopping, table
+from tests.cases.keyed import with_units
 from tests.core.engine.test_failures import Faulty
 from tests.harness import Clock, Outcome, box, endless, plan_of, running, send, sized, timed
 from workbench.core.base.errors import FlowError
@@ -54,6 +55,18 @@ class Live(Outcome):
         self.engine.close(Ending.DONE)
         assert (self.engine.queue_bytes, self.engine.queues.on_disk) == (0, 0)
         return self
+
+
+def test_a_live_parameter_reaches_the_box_of_every_key():
+    def miner(support):
+        return box("swim", "rows", by=["unit"], support=support, window=50, slide=50)
+
+    live = Live({"rows": with_units(shopping(2000)), "it": miner(0.05)})
+    live.until_reports("it", 6)
+    assert "it" in live.edit(it=miner(0.3))
+    rows = live.finish()["it"].to_pylist()
+    assert min(it["support"] for it in rows[:20]) < 0.3
+    assert all(it["support"] >= 0.3 for it in rows if it["window_end"] > 1000)
 
 
 def test_a_live_parameter_applies_at_once_and_restarts_nothing():

@@ -80,6 +80,10 @@ class Bulk:
     read: Callable[[], bytes]
     key: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may not be able to read them where they are."""
+        return Bulk, (functools.partial(bytes, self.read()),)
+
 
 class Misfit(ValueError):
     """Stored state is not what its class declares. `place` has the fields that lead to the fault."""

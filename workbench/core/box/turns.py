@@ -20,16 +20,17 @@ class Turns:
 
     def __init__(self, arrived: Batches, keys: pa.Schema) -> None:
         """The ports come in the order that settles ties."""
-        self._ports = {port: replace(it, rows=it.rows.drop_columns(keys.names)) for port, it in arrived.items()}
+        self.ports = {port: replace(it.part(0), rows=it.rows.drop_columns(keys.names)) for port, it in arrived.items()}
         self._starts = np.cumsum([0, *map(len, arrived.values())])
         rows = [pa.record_batch(it.rows.select(keys.names).columns, schema=keys) for it in arrived.values()]
         position = np.concatenate([it.position for it in arrived.values()])
-        self._order = np.argsort(position, kind="stable")
-        self.keys = Batch(pa.concat_batches(rows).take(self._order), position[self._order])
+        self.order = np.argsort(position, kind="stable")
+        """Each turn's place among the rows of all the ports, one after another."""
+        self.keys = Batch(pa.concat_batches(rows).take(self.order), position[self.order])
 
     def rows(self, turns: Ints) -> Batches:
-        places, found = self._order[turns], {}
-        for (port, batch), (start, stop) in zip(self._ports.items(), pairwise(self._starts), strict=True):
+        places, found = self.order[turns], {}
+        for (port, batch), (start, stop) in zip(self.ports.items(), pairwise(self._starts), strict=True):
             if len(own := places[(start <= places) & (places < stop)] - start):
                 found[port] = batch.derived(batch.rows.take(own), own)
         return found

@@ -117,7 +117,11 @@ def _is_as_it_was(old: Plan, flow: Flow, name: str, changes: Mapping[str, set[st
 def _can_go_on(old: Plan, plan: Plan, name: str, kept: Collection[str], ended: Collection[str]) -> bool:
     """A box can go on if its inputs look as they did, and their rows go on being numbered where they left off."""
     before, now = old.boxes.get(name), plan.boxes[name]
-    if before is None or (before.order, before.site.sources) != (now.order, now.site.sources):
+    if (
+        before is None
+        or type(before) is not type(now)
+        or (before.order, before.site.sources) != (now.order, now.site.sources)
+    ):
         return False
     if old.wiring[name].keys() != plan.wiring[name].keys() or before.streams.keys() != now.streams.keys():
         return False

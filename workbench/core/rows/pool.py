@@ -38,6 +38,9 @@ class Worker(Protocol):
 class Pool:
     """The workers that a thread may share its work with. This base class has none."""
 
+    is_remote = False
+    """Its workers are other processes, so they can share work that holds the GIL."""
+
     def workers(self, seconds: float) -> Sequence[Worker]:
         """The workers that are worth asking to share so many seconds of work."""
         return ()
@@ -102,6 +105,11 @@ class ShardedList(Generic[T]):
     def __getitem__(self, number: int) -> T:
         """The member may be a copy, so it is to be read and not changed."""
         return next((it.fetch([number])[number] for own, it in self._shards if number in own), self._members[number])
+
+    @property
+    def held_here(self) -> list[T]:
+        """Its own members, and old copies of the others."""
+        return self._members
 
     def gathered(self) -> list[T]:
         """All the members. Some may be copies, so they are to be read and not changed."""

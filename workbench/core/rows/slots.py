@@ -73,7 +73,7 @@ class Slots:
     def _index(self) -> None:
         insist(len(self) <= self.room == len(self._last_seen) <= self.most, "room")
         if self.names:
-            self._hashes = rearranged(_hashed(self.values), np.arange(len(self)), self.room)
+            self._hashes = rearranged(hashed(self.values), np.arange(len(self)), self.room)
             self._table = _indexed(self._hashes, len(self))
 
     def assign(self, batch: Batch, rearrange: Rearrange) -> Iterator[tuple[Batch, Ints]]:
@@ -82,7 +82,7 @@ class Slots:
             yield batch, np.zeros(len(batch), np.int64)
             return
         keys = batch.rows.select(self.names)
-        hashes, slots, firsts = _hashed(keys), np.empty(len(batch), np.int64), np.empty(len(batch), np.int64)
+        hashes, slots, firsts = hashed(keys), np.empty(len(batch), np.int64), np.empty(len(batch), np.int64)
         start = stop = 0
         while stop < len(batch):
             arrays = (self._table, self._hashes, self._last_seen)
@@ -97,11 +97,16 @@ class Slots:
                 continue
             if stop > start:
                 yield batch.part(start, stop), slots[start:stop]
-            start, quiet = stop, -(-self.most // _EVICTED_SHARE)
-            self.evicted += quiet
-            self._keep(np.sort(np.argsort(self._last_seen)[quiet:]), self.room, rearrange)
+            start = stop
+            self.evict(rearrange)
         self._rows += len(batch)
         yield batch.part(start) if start else batch, slots[start:]
+
+    def evict(self, rearrange: Rearrange) -> None:
+        """The eighth of the keys that have been quiet longest."""
+        quiet = -(-len(self) // _EVICTED_SHARE)
+        self.evicted += quiet
+        self._keep(np.sort(np.argsort(self._last_seen[: len(self)])[quiet:]), self.room, rearrange)
 
     def labels(self, slots: Ints) -> list[str]:
         """These slots' keys, as they are shown."""
@@ -120,7 +125,7 @@ class Slots:
         rearrange(kept, room)
 
 
-def _hashed(keys: pa.RecordBatch) -> Ints:
+def hashed(keys: pa.RecordBatch) -> Ints:
     hashes = np.zeros(len(keys), np.int64)
     for column in keys.columns if len(keys) else ():
         _mix_words(hashes, np.asarray(column.is_null()).astype(np.int64))

@@ -33,14 +33,14 @@ class Bins(NamedTuple):
 
 
 @inlined
-def _key(column: int, x: float) -> int:
+def key_of(column: int, x: float) -> int:
     bits = np.float64(x + 0.0).view(np.uint64)  # adding 0 makes -0 into 0
     has_more_digits = (bits << np.uint64(64 - _DROPPED_BITS)) != 0
     return column << KEY_BITS | int(np.int64(bits >> np.uint64(_DROPPED_BITS))) << 1 | int(has_more_digits)
 
 
 @inlined
-def _entry(keys: Ints, table: Codes, key: int) -> Index:
+def entry_for(keys: Ints, table: Codes, key: int) -> Index:
     """Where the key is in the table, or would go."""
     last = Index(len(table) - 1)
     at = (np.uint64(key) * _MIXER >> np.uint64(36)) & last
@@ -52,7 +52,7 @@ def _entry(keys: Ints, table: Codes, key: int) -> Index:
 @inlined
 def _line(bins: Bins, column: int, x: float) -> Index:
     """0 if the number has no bin."""
-    return Index(bins.table[_entry(bins.keys, bins.table, _key(column, x))])
+    return Index(bins.table[entry_for(bins.keys, bins.table, key_of(column, x))])
 
 
 @kernel
@@ -63,7 +63,7 @@ def hashed(keys: Ints, columns: int) -> Codes:
         size *= 2
     table = np.zeros(size, np.int32)
     for line in range(columns, len(keys)):
-        table[_entry(keys, table, keys[line])] = line
+        table[entry_for(keys, table, keys[line])] = line
     return table
 
 
@@ -89,8 +89,8 @@ def _add_bins(keys: Ints, table: Codes, numbers: Floats2, first: int, lines: int
             return row, lines
         for column in range(numbers.shape[1]):
             if not np.isnan(numbers[row, column]):
-                key = _key(column, numbers[row, column])
-                at = _entry(keys, table, key)
+                key = key_of(column, numbers[row, column])
+                at = entry_for(keys, table, key)
                 if not table[at]:
                     keys[lines], table[at], lines = key, lines, lines + 1
     return len(numbers), lines

@@ -9,8 +9,8 @@ import pyarrow as pa
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.keyed import NO_POSITIONS
 from workbench.core.box.params import param, slide_param
-from workbench.core.box.per_key import NO_POSITIONS
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.windows import Extent, Spans, Windows
@@ -18,6 +18,7 @@ from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.classifier_box import ClassifierBox
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.lessons import Lesson
+from workbench.models.classify.slotted.bayes import SlotBayes
 from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
 
 _COUNTS = pa.schema(
@@ -68,6 +69,10 @@ class NaiveBayes(Windowed[NaiveBayesParams], ClassifierBox[NaiveBayesParams]):
 
     def new_learner(self) -> BayesLearner:
         return BayesLearner(self.encoder, self.window, self.params.slide, has_bins=not self.params.textbook)
+
+    def new_slot_learner(self) -> SlotBayes | None:
+        has_bins = not self.params.textbook
+        return None if self.is_reporting() else SlotBayes(self.encoder, self.row_extent(), has_bins=has_bins)
 
     @classmethod
     def new_member(cls, encoder: Encoder, params: NaiveBayesParams, seed: int, *, is_for_block: bool) -> BayesLearner:

@@ -24,19 +24,16 @@ from workbench.models.classify.naive_bayes import (
     Counts,
     Fit,
     History,
-    count,
-    expire,
+    advance,
     fit_gaussians,
     fit_normalisers,
     list_gaussians,
+    next_choice,
     predict,
 )
 
-_REFIT_WINDOWS = 8
 _FEW, _MANY = 16, 256
 """Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
-_CHOICE_ROWS = 1024
-"""Bins or Gaussians are chosen again once this many more rows are learnt, or an eighth of the window if fewer."""
 _MOST_BIN_COUNTS = 100_000_000
 _MOMENTS = ("slots", "classes", "number columns")
 
@@ -56,9 +53,8 @@ def _run(
 ) -> Floats2:
     """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
 
-    The history starts at row `origin` of the stream. A window is so many rows, or begins where `firsts` says for each
-    row of the history; with neither, nothing is forgotten. `progress` has the rows learnt, those forgotten, those
-    forgotten at the last refit, and how many must be learnt for the next choice of bins.
+    `progress` has the rows learnt, those forgotten, those forgotten at the last refit, and how many must be learnt for
+    the next choice of bins.
     """
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
@@ -72,14 +68,10 @@ def _run(
     scratch = BayesScratch(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64), work)
     asked, is_fitted = 0, False
     while True:
-        for row in range(learnt, goals[asked] if asked < len(goals) else last_goal):
-            count(counts, history, row - origin, 1.0)
-            first = firsts[row - origin] if len(firsts) else row + 1 - window if window else 0
-            while forgotten < first:
-                is_refit_due = forgotten - refitted >= _REFIT_WINDOWS * (row - forgotten)
-                expire(counts, history, forgotten - origin, row + 1 - origin, is_refit_due)
-                forgotten, refitted = forgotten + 1, forgotten if is_refit_due else refitted
-            learnt, is_fitted = row + 1, False
+        goal = goals[asked] if asked < len(goals) else last_goal
+        if goal > learnt:
+            forgotten, refitted = advance(counts, history, origin, window, firsts, learnt, forgotten, refitted, goal)
+            learnt, is_fitted = goal, False
         if asked == len(goals):
             break
         if not is_fitted:
@@ -88,7 +80,7 @@ def _run(
                 fit_gaussians(counts, fit, len(exponents))
                 bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
                 list_gaussians(counts, fit, False)
-                progress[3] = learnt + 1 + min((learnt - forgotten) // 8, _CHOICE_ROWS)
+                progress[3] = next_choice(learnt, forgotten)
             if len(exponents) == 2:  # loops of a known length compile to far less
                 fit_gaussians(counts, fit, 2)
             else:
@@ -285,20 +277,19 @@ class BayesLearner(WindowedLearner):
         if len((bins := self.counts.bins).is_binned):
             keys = bayes_bins.with_bins_for(bins.keys, bins.table, learn.numbers)
             if len(keys) > len(bins.keys):
-                self._add_lines(keys)
-
-    def _add_lines(self, keys: Ints) -> None:
-        _check_size(len(self.counts.rows), len(keys), "bins", _MOST_BIN_COUNTS)
-        in_bin = np.zeros((1, len(keys), len(self.counts.rows)))
-        in_bin[:, : self._model.in_bin.shape[1]] = self._model.in_bin
-        self.hold(self._model._replace(bin_keys=keys[None], in_bin=in_bin))
+                self._widen(len(keys))
+                self._model.bin_keys[0] = keys
+                self.hold(self._model)
 
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""
-        if self.counts.with_value.shape == self.encoder.sizes:
-            return
-        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
+        if self.counts.with_value.shape != self.encoder.sizes:
+            self._widen(len(self.counts.bins.keys))
+            self.hold(self._model)
+
+    def _widen(self, bins: int) -> None:
+        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), bins)
         pairs: Iterable[tuple[Any, Any]] = zip(self._model, wider, strict=True)
         for small, large in pairs:
             large[tuple(map(slice, small.shape))] = small
-        self.hold(wider)
+        self._model = wider

@@ -167,16 +167,7 @@ class Encoder:
             categories[:, index] = (
                 -2 - self._asked.encode(texts) if is_kept else self.categories.encode(texts, name, learn=learn)
             )
-        numbers = as_matrix(
-            rows, [*self.number_columns, self.target] if self.is_numeric and learn else self.number_columns
-        )
-        if not learn:
-            numbers = np.column_stack([numbers, np.full(len(rows), np.nan)]) if self.is_numeric else numbers
-            labels = np.full(rows.num_rows, MISSING, np.int32)
-        elif self.is_numeric:
-            labels = np.where(np.isnan(numbers[:, -1]), MISSING, 0).astype(np.int32)
-        else:
-            labels = self.classes.encode(as_text(rows.column(self.target)))
+        numbers, labels = self.numbers_and_labels(rows, learn=learn)
         self.sizes = (len(self.classes), len(self.categories))
         if learn and self._last_seen is not None and self.category_columns:
             if self.sizes[1] >= len(self._last_seen):
@@ -184,6 +175,17 @@ class Encoder:
             np.maximum.at(self._last_seen, categories, self._rows + np.arange(rows.num_rows)[:, None])
             self._rows += rows.num_rows
         return Examples(numbers, categories, labels)
+
+    def numbers_and_labels(self, rows: pa.RecordBatch, *, learn: bool) -> tuple[Floats2, Codes]:
+        numbers = as_matrix(
+            rows, [*self.number_columns, self.target] if self.is_numeric and learn else self.number_columns
+        )
+        if not learn:
+            numbers = np.column_stack([numbers, np.full(len(rows), np.nan)]) if self.is_numeric else numbers
+            return numbers, np.full(rows.num_rows, MISSING, np.int32)
+        if self.is_numeric:
+            return numbers, np.where(np.isnan(numbers[:, -1]), MISSING, 0).astype(np.int32)
+        return numbers, self.classes.encode(as_text(rows.column(self.target)))
 
     def texts_of(self, codes: Codes) -> pa.Array:
         known, each = self.categories.texts, codes.tolist()

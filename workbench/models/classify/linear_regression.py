@@ -11,6 +11,7 @@ from workbench.core.rows.windows import Extent
 from workbench.models.classify.guarded_regression import GuardedRegression
 from workbench.models.classify.predictor import CHECKED
 from workbench.models.classify.regression_learner import BLOCKS, MOST_CATEGORIES, RegressionLearner
+from workbench.models.classify.slotted.regression import SlotRegression
 from workbench.models.classify.windowed import Windowed, WindowedParams, model_window
 
 
@@ -47,6 +48,11 @@ class LinearRegression(Windowed[RegressionParams]):
         if self.params.safeguards:
             return GuardedRegression(self.encoder, self.window, self.params.slide, learns_first=self.order.by == "port")
         return RegressionLearner(self.encoder, self.window, self.params.slide)
+
+    def new_slot_learner(self) -> SlotRegression | None:
+        if self.encoder.category_columns:
+            return None
+        return SlotRegression(self.encoder, self.row_extent(), is_guarded=self.params.safeguards)
 
     def passes_per_row(self) -> int:
         to_come = 0 if self.learnt else MOST_CATEGORIES * len(self.encoder.category_columns)

@@ -18,6 +18,8 @@ from workbench.models.classify.bayes_bins import Bins
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
 
+_REFIT_WINDOWS = 8
+_CHOICE_ROWS = 1024
 _CANCELLED = 1e-6
 _TINY = 1e-250
 
@@ -121,6 +123,39 @@ def expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: 
     for column in range(numbers.shape[1]):
         if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
             _refit(counts, numbers, labels, old + 1, stop, column)
+
+
+@inlined
+def advance(
+    counts: Counts,
+    history: History,
+    origin: int,
+    window: int,
+    firsts: Ints,
+    learnt: int,
+    forgotten: int,
+    refitted: int,
+    goal: int,
+) -> tuple[int, int]:
+    """Count in the rows from `learnt` to `goal`. Returns how many have been forgotten, now and at the last refit.
+
+    The history starts at row `origin` of the stream. A window is so many rows, or begins where `firsts` says for each
+    row of the history; with neither, nothing is forgotten.
+    """
+    for row in range(learnt, goal):
+        count(counts, history, row - origin, 1.0)
+        first = firsts[row - origin] if len(firsts) else row + 1 - window if window else 0
+        while forgotten < first:
+            is_refit_due = forgotten - refitted >= _REFIT_WINDOWS * (row - forgotten)
+            expire(counts, history, forgotten - origin, row + 1 - origin, is_refit_due)
+            forgotten, refitted = forgotten + 1, forgotten if is_refit_due else refitted
+    return forgotten, refitted
+
+
+@inlined
+def next_choice(learnt: int, forgotten: int) -> int:
+    """Bins or Gaussians are chosen again after an eighth of the window, or sooner if that is long."""
+    return learnt + 1 + min((learnt - forgotten) // 8, _CHOICE_ROWS)
 
 
 @inlined

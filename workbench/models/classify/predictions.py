@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, inlined, kernel
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, is_blank, is_number, require, type_name
@@ -104,20 +104,34 @@ class Predictions:
             "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked)),
         }
 
-    def of(self, asked: Batch, rows: Ints, answers: Floats2, decision: Decision, *, in_full: bool) -> Batches:
-        """`rows` are the numbers to give them. `in_full` adds the probabilities."""
+    def of(
+        self,
+        asked: Batch,
+        rows: Ints,
+        answers: Floats2,
+        decision: Decision,
+        *,
+        in_full: bool,
+        classes: Codes2 | None = None,
+    ) -> Batches:
+        """`rows` are the numbers to give them. `in_full` adds the probabilities.
+
+        If the rows' models number their classes each in its own way, `classes` has the encoder's code for each answer.
+        """
         asked = with_hidden_time(asked.part(0), self._time)
         best, confidence = np.empty(0, np.int32), np.empty(0)
         if self._encoder.is_numeric:
             columns = [pa.array(answers[:, 0], from_pandas=True)]
         else:
             best, confidence = _decide(np.ascontiguousarray(answers), *decision, self._ranks_certain)
-            columns = [self._encoder.classes.decode(best), pa.array(confidence, mask=best < 0)]
+            codes = best if classes is None else np.where(best < 0, best, classes[np.arange(len(best)), best])
+            columns = [self._encoder.classes.decode(codes), pa.array(confidence, mask=best < 0)]
         made = {"predictions": asked.derived(pa.record_batch([rows, *columns, self.actual(asked)], schema=self.schema))}
         if in_full:
             row, code = np.nonzero(answers * (not self._encoder.is_numeric) > 0)
             chances = np.where(code == best[row], confidence[row], answers[row, code])
-            columns = [rows[row], self._encoder.classes.decode(code.astype(np.int32)), chances]
+            codes = code.astype(np.int32) if classes is None else classes[row, code]
+            columns = [rows[row], self._encoder.classes.decode(codes), chances]
             made["probabilities"] = asked.derived(pa.record_batch(columns, schema=_PROBABILITIES), row)
         return made
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,8 @@ from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.base.state_tree import restore, snapshot
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
+from workbench.core.box.keyed import GoesByKey, Keyed, standing_for
 from workbench.core.box.params import Params
-from workbench.core.box.per_key import GoesByKey, standing_for
 from workbench.core.box.roles import (
     NoticesRemoval,
     NumbersRows,
@@ -53,6 +53,8 @@ from workbench.models.classify.predictions import (
 )
 from workbench.models.classify.resets import Watchdog, with_own_answers
 from workbench.models.classify.screen import Screen
+from workbench.models.classify.slotted.box import SlottedLearner, suits_slots
+from workbench.models.classify.slotted.method import SlotLearner
 from workbench.models.classify.wild_values import Tamer
 from workbench.models.classify.wiring import Wiring
 from workbench.models.classify.words import Words
@@ -136,11 +138,11 @@ class Predictor(
         self.is_tested_first = "classify" not in self._tables and not self._late
         evicts = self._tables["learn"].is_open_ended
         self.encoder = Encoder(wiring.columns, wiring.target, evicts=evicts, is_numeric=is_numeric)
-        self._predictions = Predictions(
+        self.predictions = Predictions(
             self.encoder, site.inputs[self.numbering_port], site, ranks_certain=params.rank_certain
         )
-        streams = self._predictions.streams | {
-            "checked": Stream(self._predictions.schema, Kind.PREDICTIONS, of=site.name)
+        streams = self.predictions.streams | {
+            "checked": Stream(self.predictions.schema, Kind.PREDICTIONS, of=site.name)
         }
         if self.renumbers:
             streams["predictions"] = replace(streams["predictions"], scored_as=f"{site.name}.checked")
@@ -150,7 +152,7 @@ class Predictor(
         if params.save:
             self.writes, self.closes_first = [site.path(params.save)], True
         self._target_file: Path | None = None
-        self._unchecked = RowTail(self._predictions.schema)
+        self._unchecked = RowTail(self.predictions.schema)
         self._identifiers = Identifiers([] if params.screen else wiring.columns)
         is_screened = params.screen and not params.columns
         self._screen = Screen(wiring.columns, is_for_amounts=is_numeric) if is_screened else None
@@ -168,8 +170,16 @@ class Predictor(
             insist(self._unchecked.first <= max(late.oldest, 0) and self._unchecked.stop == late.position, "unchecked")
 
     @classmethod
-    def keyed_type(cls, params: P, site: Site) -> type[Box[Any]]:
-        return standing_for(LearnerPerKey, cls)
+    def keyed_base(cls, params: P, site: Site) -> type[Keyed]:
+        pattern = cast(Keyed, standing_for(LearnerPerKey, cls)(params, site)).pattern
+        return SlottedLearner if "reset" not in site.inputs and suits_slots(pattern) else LearnerPerKey
+
+    def new_slot_learner(self) -> SlotLearner | None:
+        """Its method for many keys at once, if it has one for these parameters and columns."""
+        return None
+
+    def can_move(self) -> bool:
+        return self.learner.can_move
 
     def new_learner(self) -> Learner:
         raise NotImplementedError
@@ -375,7 +385,7 @@ class Predictor(
             (answers, decision), rows = self._decided(taught, learn, ask, after), asked.row_numbers
             if self.renumbers:
                 rows, self._row_numbers = np.split(self._row_numbers, [len(asked)])
-            made = self._predictions.of(asked, rows, answers, decision, in_full="probabilities" in self.site.wired)
+            made = self.predictions.of(asked, rows, answers, decision, in_full="probabilities" in self.site.wired)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
         if self._has_numbers_for_labels and _are_measurements(self.encoder.classes.texts):
@@ -437,7 +447,7 @@ class Predictor(
     def checked(self, predictions: pa.RecordBatch, taught: Batch) -> Batch:
         """The predictions of these rows, now with their labels."""
         at = predictions.schema.get_field_index("actual")
-        return Batch(predictions.set_column(at, "actual", self._predictions.actual(taught)), taught.position)
+        return Batch(predictions.set_column(at, "actual", self.predictions.actual(taught)), taught.position)
 
 
 def _are_measurements(numbers: list[str]) -> bool:

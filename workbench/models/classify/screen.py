@@ -16,7 +16,7 @@ from workbench.core.rows.batch import Batch, no_rows
 from workbench.models.classify.lessons import Lesson
 from workbench.models.identifiers import ENOUGH, REPEATS, identifies
 
-_JUDGED_AT = (1, 12, 24, 48, 100, 200, ENOUGH)
+JUDGED_AT = (1, 12, 24, 48, 100, 200, ENOUGH)
 
 Flags = NDArray[np.bool_]
 
@@ -64,7 +64,7 @@ class Screen:
         """Which columns are left out before these rows, and after each."""
         is_out, seen, done = np.zeros((len(rows) + 1, len(self._names)), np.bool_), len(self._first), 0
         is_out[0] = self._spare >= 0
-        for stop in sorted({len(rows), *(at - seen for at in _JUDGED_AT if seen < at < seen + len(rows))} - {0}):
+        for stop in sorted({len(rows), *(at - seen for at in JUDGED_AT if seen < at < seen + len(rows))} - {0}):
             part = rows[done:stop]
             for column in np.flatnonzero(self._spare >= 0).tolist():
                 spare = self._spare[column] - np.cumsum(self._repeats(column, part.column(column)))
@@ -72,7 +72,7 @@ class Screen:
             if len(self._first) < ENOUGH:
                 self._first = pa.concat_batches([self._first, part])
                 self._rows = np.append(self._rows, numbers[done:stop])
-                if len(self._first) in _JUDGED_AT:
+                if len(self._first) in JUDGED_AT:
                     self._judge()
             is_out[stop], done = self._spare >= 0, stop
         return is_out

@@ -16,14 +16,14 @@ _RANGES = 3.0
 
 
 @inlined
-def _is_wild(value: float, low: float, high: float) -> bool:
+def is_wild(value: float, low: float, high: float) -> bool:
     return high > low and (value > high + _RANGES * (high - low) or value < low - _RANGES * (high - low))
 
 
 @kernel
 def _beyond(values: Floats, low: float, high: float, flags: Codes) -> None:
     for row in range(len(values)):
-        flags[row] = _is_wild(values[row], low, high)
+        flags[row] = is_wild(values[row], low, high)
 
 
 def wild_among(values: Floats) -> NDArray[np.bool_]:
@@ -36,13 +36,13 @@ def wild_among(values: Floats) -> NDArray[np.bool_]:
 
 
 @inlined
-def _range(extremes: Floats4, column: int) -> tuple[float, float]:
+def range_of(extremes: Floats4, column: int) -> tuple[float, float]:
     low = -max(extremes[0, column, 0, DEPTH - 1], extremes[1, column, 0, DEPTH - 1])
     return low, max(extremes[0, column, 1, DEPTH - 1], extremes[1, column, 1, DEPTH - 1])
 
 
 @inlined
-def _note(extremes: Floats4, block: int, column: int, number: float) -> None:
+def note(extremes: Floats4, block: int, column: int, number: float) -> None:
     for side in range(2):
         value, at = number * (2 * side - 1), DEPTH
         while at and value > extremes[block, column, side, at - 1]:
@@ -67,16 +67,16 @@ def screen(extremes: Floats4, numbers: Floats2, labels: Codes, seen: int) -> Cod
         if labels[row] < 0:
             continue
         for column in range(numbers.shape[1]):
-            low, high = _range(extremes, column)
-            if seen + row >= FEWEST and _is_wild(numbers[row, column], low, high):
+            low, high = range_of(extremes, column)
+            if seen + row >= FEWEST and is_wild(numbers[row, column], low, high):
                 flags[row] = 1
-            _note(extremes, block, column, numbers[row, column])
+            note(extremes, block, column, numbers[row, column])
     return flags
 
 
 @inlined
 def _limits(extremes: Floats4, column: int, seen: int) -> tuple[float, float]:
-    low, high = _range(extremes, column)
+    low, high = range_of(extremes, column)
     if seen < FEWEST or not high > low:
         return -np.inf, np.inf
     return low - _RANGES * (high - low), high + _RANGES * (high - low)
@@ -92,7 +92,7 @@ def _draw_in(extremes: Floats4, numbers: Floats2, row: int, column: int, seen: i
 
 
 @kernel
-def _tame(extremes: Floats4, seen: int, learn: Floats2, ask: Floats2, after: Ints) -> int:
+def tame(extremes: Floats4, seen: int, learn: Floats2, ask: Floats2, after: Ints) -> int:
     """Draw in the wild values of both, each by the rows of `learn` before it. Returns how many `learn` had."""
     done = drawn_in = 0
     for row in range(len(learn) + 1):
@@ -107,7 +107,7 @@ def _tame(extremes: Floats4, seen: int, learn: Floats2, ask: Floats2, after: Int
             value = learn[row, column]
             if value < -extremes[block, column, 0, DEPTH - 1] or value > extremes[block, column, 1, DEPTH - 1]:
                 drawn_in += _draw_in(extremes, learn, row, column, seen + row)
-                _note(extremes, block, column, value)
+                note(extremes, block, column, value)
         if (seen + row + 1) % BLOCK == 0:
             extremes[1 - block].fill(-np.inf)
     return drawn_in
@@ -137,7 +137,7 @@ class Tamer:
     def tame(self, learn: Examples, ask: Examples, after: Ints) -> None:
         """In place. The arguments are those of `Learner.run`."""
         asked = after[:0] if ask is learn else after
-        self.drawn_in += _tame(self._extremes, self._seen, learn.numbers, ask.numbers, asked)
+        self.drawn_in += tame(self._extremes, self._seen, learn.numbers, ask.numbers, asked)
         self._seen += len(learn)
 
     def limits(self) -> dict[str, tuple[float, float]]:

@@ -12,6 +12,7 @@ from workbench.core.rows.windows import Extent, Windows, in_words
 from workbench.models.classify.learner import WindowedLearner
 from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.predictor import Predictor
+from workbench.models.classify.slotted.method import RowExtent
 
 
 def model_window(default: int) -> Any:
@@ -51,6 +52,10 @@ class Windowed(Predictor[P]):
     def _check_windows(self) -> None:
         insist(self._windows.seen == (self.learner.seen if self._windows.timeline else 0), "windows")
         insist(self.learner.seen == self.learnt - self._forgotten, "learnt")
+
+    def row_extent(self) -> RowExtent:
+        """In rows. A learn stream that is read first is learnt to its end, whatever the slide."""
+        return RowExtent(int(self.window or 0), 1 if self.order.by == "port" else int(self.params.slide))
 
     def restart(self, row: int) -> None:
         super().restart(row)

@@ -13,7 +13,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
-from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
+from workbench.core.box.keyed import NO_POSITIONS, GoesByKey
 from workbench.core.box.roles import AnswersOnce, KeepsOrder, ReadsColumns
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.history.held_rows import NONE_HELD, HeldRows

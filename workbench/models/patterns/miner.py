@@ -15,8 +15,8 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
+from workbench.core.box.keyed import GoesByKey
 from workbench.core.box.params import slide_param
-from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Kind, Stream

@@ -12,7 +12,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Ints2
 from workbench.core.base.state import Field, record
 from workbench.core.box.box import Site
-from workbench.core.box.per_key import GoesByKey
+from workbench.core.box.keyed import GoesByKey
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, microseconds, text_scalar
 from workbench.core.rows.sampling import MARK

@@ -1,6 +1,5 @@
 """The hoeffding_tree and adaptive_forest boxes."""
 
-import functools
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,13 +16,11 @@ from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.adaptive_tree import AdaptiveTree
 from workbench.models.classify.hoeffding.forest import AdaptiveForest, ForestRules
 from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, SplitRules
-from workbench.models.classify.hoeffding.leanings import OWN_RANKS
-from workbench.models.classify.hoeffding.leaves import PRIOR
-from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, CUT, LEAF, NONE, SIBLING, VALUE
-from workbench.models.classify.hoeffding.pool import SLOT, TreePool
+from workbench.models.classify.hoeffding.pool import SLOT
 from workbench.models.classify.hoeffding.tree import HoeffdingTree
+from workbench.models.classify.hoeffding.view import view_of
 from workbench.models.classify.params import PredictorParams
-from workbench.models.classify.tree_view import Branch, tree_view
+from workbench.models.classify.slotted.tree import SlotTrees
 
 _MOST_CURVES = 16
 _TREE_BINS, _FOREST_BINS = 16, 4
@@ -80,6 +77,10 @@ class HoeffdingTreeBox(ClassifierBox[TreeParams]):
     def new_learner(self) -> HoeffdingTree:
         return self.new_member(self.encoder, self.params, 0, is_for_block=False)
 
+    def new_slot_learner(self) -> SlotTrees | None:
+        is_plain = not (self.params.adaptive or self.encoder.category_columns)
+        return SlotTrees(self.encoder, _split_rules(self.params)) if is_plain else None
+
     @classmethod
     def new_member(cls, encoder: Encoder, params: TreeParams, seed: int, *, is_for_block: bool) -> HoeffdingTree:
         return (AdaptiveTree if params.adaptive else HoeffdingTree)(encoder, _split_rules(params))
@@ -88,7 +89,7 @@ class HoeffdingTreeBox(ClassifierBox[TreeParams]):
         return 3
 
     def views(self) -> list[View]:
-        return [_view("Tree", self.learner.pool)]
+        return [view_of("Tree", self.learner.pool)]
 
     def summary(self) -> str:
         nodes, _, records = self.learner.pool.trees
@@ -166,7 +167,7 @@ class AdaptiveForestBox(ClassifierBox[ForestParams]):
         return [
             Table("Members", pa.record_batch(columns)),
             Curves("Weights", "row", dict(enumerate(lines))),
-            _view("Weightiest tree", self.learner.trees[int(shares.argmax())].pool),
+            view_of("Weightiest tree", self.learner.trees[int(shares.argmax())].pool),
         ]
 
     def _records(self) -> Floats2:
@@ -180,28 +181,3 @@ class AdaptiveForestBox(ClassifierBox[ForestParams]):
 def _split_rules(params: TreeParams | ForestParams) -> SplitRules:
     bins = 0 if params.textbook else _TREE_BINS if isinstance(params, TreeParams) else _FOREST_BINS
     return SplitRules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves, bins)
-
-
-def _view(title: str, pool: TreePool) -> View:
-    encoder, (nodes, leaves, _), names = pool.encoder, pool.trees, functools.cache(pool.ranks.names)
-
-    def branch(parent: int, child: int) -> Branch:
-        column, value = int(nodes.links[parent, COLUMN]), int(nodes.links[child, VALUE])
-        if (place := column - len(encoder.number_columns)) < 0:
-            return Branch.above(child, encoder.number_columns[column], nodes.figures[parent, CUT], value > 0)
-        if value >= OWN_RANKS:
-            others = f"(others, leaning to {encoder.classes.texts[value - OWN_RANKS]})"
-            return Branch.equal(child, encoder.category_columns[place], others)
-        return Branch.equal(child, encoder.category_columns[place], names(place).get(value))
-
-    def branches(node: int) -> list[Branch]:
-        newest_first, child = [], int(nodes.links[node, CHILD])
-        while child != NONE:
-            newest_first.append(branch(node, child))
-            child = int(nodes.links[child, SIBLING])
-        return newest_first[::-1]
-
-    def classes(node: int) -> Floats | None:
-        return None if nodes.links[node, LEAF] == NONE else leaves.classes[nodes.links[node, LEAF], PRIOR]
-
-    return tree_view(title, int(nodes.roots[SLOT]), branches, classes, encoder.classes.texts)

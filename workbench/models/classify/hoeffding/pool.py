@@ -14,7 +14,7 @@ from workbench.core.box.box import total_bytes
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding.growth import RECORDS, RankedRows, SplitRules, Trees
 from workbench.models.classify.hoeffding.leanings import OWN_RANKS, Leanings
-from workbench.models.classify.hoeffding.leaves import MARKS, MOMENTS
+from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, MARKS, MOMENTS, PRIOR, SEEN
 from workbench.models.classify.hoeffding.nodes import (
     FIGURES,
     LEAF,
@@ -29,7 +29,7 @@ from workbench.models.classify.hoeffding.packed import PackedTrees, arrays_of, l
 from workbench.models.classify.ranks import Ranks
 
 SLOT = 0
-"""A pool has a tree for each slot, and there is one slot."""
+"""A pool has a tree for each slot. Without keys, there is just this one."""
 _MOST_BYTES = 2_000_000_000
 _GROWTH_BYTES = 500_000_000
 """Trees stop growing once their leaves take so much for numbers. Rivals, categories and later classes take more."""
@@ -132,6 +132,13 @@ class TreePool:
         self._widen()
         table = self._leanings.filled(self.ranks.table) if self._leanings else self.ranks.table
         return packed(self.trees, self.nodes_in_use(with_rivals=False))._replace(ranks=table)
+
+    def conclude(self) -> None:
+        """A leaf that has only inherited its commonest class answers by its prior, as a file may be sorted by class."""
+        if self.rules.bins:
+            marks, classes = self.trees.leaves[:2]
+            is_inherited = classes[np.arange(len(classes)), SEEN, classes[:, PRIOR].argmax(axis=1)] == 0
+            marks[is_inherited, BAYES_LEAD] = -1
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         self.ranks.forget(kept)

@@ -8,12 +8,11 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Floats2, Index, kernel, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, Index, inlined, kernel, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth
-from workbench.models.classify.hoeffding.growth import RankedRows, SplitRules, Trees
-from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, PRIOR, SEEN
+from workbench.models.classify.hoeffding.growth import RankedRows, SplitRules, Trees, Workspace
 from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.hoeffding.pool import SLOT, TreePool
 from workbench.models.classify.learner import RowByRow
@@ -43,11 +42,7 @@ class HoeffdingTree(RowByRow):
         return votes
 
     def conclude(self) -> None:
-        """A leaf that has only inherited its commonest class answers by its prior, as a file may be sorted by class."""
-        if self.pool.rules.bins:
-            marks, classes = self.pool.trees.leaves[:2]
-            is_inherited = classes[np.arange(len(classes)), SEEN, classes[:, PRIOR].argmax(axis=1)] == 0
-            marks[is_inherited, BAYES_LEAD] = -1
+        self.pool.conclude()
 
     def forget(self, kept: NDArray[np.bool_]) -> None:
         self.pool.forget(kept)
@@ -66,11 +61,18 @@ def _grow(
     work = growth.workspace(votes.shape[1])
     for at in range(first, len(votes)):
         row = Index(at)
-        is_labelled = rows.labels[row] >= 0
-        if is_labelled and not growth.has_room(trees, reserve):
+        if rows.labels[row] >= 0 and not growth.has_room(trees, reserve):
             return at
-        end = growth.visit(trees, trees.nodes.roots[slot], rows, row, 1.0 if is_labelled else 0.0, work)
-        growth.vote(trees, slot, end, work, votes[row])
-        if is_labelled:
-            growth.train(trees, slot, end, rows, row, rules, trees.nodes.sizes[slot] < rules.max_leaves, work)
+        test_then_train(trees, slot, rules, rows, row, work, votes[row])
     return len(votes)
+
+
+@inlined
+def test_then_train(
+    trees: Trees, slot: int, rules: SplitRules, rows: RankedRows, row: Index, work: Workspace, votes: Floats
+) -> None:
+    is_labelled = rows.labels[row] >= 0
+    end = growth.visit(trees, trees.nodes.roots[slot], rows, row, 1.0 if is_labelled else 0.0, work)
+    growth.vote(trees, slot, end, work, votes)
+    if is_labelled:
+        growth.train(trees, slot, end, rows, row, rules, trees.nodes.sizes[slot] < rules.max_leaves, work)
