@@ -32,6 +32,7 @@ PLAIN = streams.CASES | classify.CASES | patterns.CASES | cluster.CASES | change
 PLAIN |= {
     "clusters of the whole": cluster.clustering("stream_kmeans", clusters=2),
     "itemsets of the whole": on_baskets(("it", box("itemsets", "rows", support=0.1))),
+    "standardize the whole": on_table(("it", box("standardize", "rows"))),
     "evaluate amounts": on_table(("m", box("linear_regression", "rows", target="y")), ("it", box("evaluate", "m"))),
     "linear_regression of numbers": on_table(
         ("it", box("linear_regression", "rows", target="y", ignore=["colour", "class"], window=40, slide=3))
@@ -43,5 +44,8 @@ PLAIN |= {
 
 _OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules", "evaluate in time")
 _OF_EACH_KIND += ("naive_bayes", "linear_regression of numbers")
+_OF_EACH_KIND += ("cusum of errors", "adwin", "two_windows of categories", "anomaly", "histogram in time", "count_ones")
+_OF_EACH_KIND += ("standardize", "standardize the whole")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
 CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")
+CASES["two_windows, with keys evicted"] = keyed(PLAIN["two_windows"], units=4, key_memory="23kB")

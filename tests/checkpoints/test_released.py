@@ -23,7 +23,7 @@ from workbench.core.checkpoints.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-REWORDED = {"swim": ["summary"], "rules": ["summary"], "join": ["summary"], "leader": ["notes"]}
+REWORDED = {"swim": ["summary"], "rules": ["summary"], "join": ["summary"], "leader": ["notes"], "cusum": ["notes"]}
 """By type of box: which of its "summary", "notes" and "views" now say things otherwise than they did when recorded."""
 NEW_VIEWS = {"sql": ["So far"]}
 """By type of box: the titles of views that it had not when recorded."""

@@ -14,7 +14,7 @@ def sensors(rows=3000, width=4, seed=0):
     return {f"x{at}": draw.normal(size=rows) for at in range(width)} | {"kind": draw.choice(["aa", "bb", "cc"], rows)}
 
 
-def judge(columns, **using):
+def judge(columns, /, **using):
     return run({"rows": pa.table(columns), "it": box("anomaly", "rows", **using)})
 
 
@@ -25,8 +25,8 @@ def found(outcome):
 def test_scores_follow_scikit_learns_distances_to_the_nearest_rows():
     draw = np.random.default_rng(0)
     window, rows = draw.normal(size=(POINTS - 1, 5)) * [1, 10, 100, 0.1, 1], draw.normal(size=(50, 5))
-    model = NeighbourSample(5, 5, 1, drops_counters=True)
-    model.learn(SLOT, window, 0)
+    model = NeighbourSample(5, 5, 1, safeguards=True)
+    model.learn(SLOT, window, 0, np.zeros(5, np.bool_))
     search = NearestNeighbors(n_neighbors=NEAREST, metric="manhattan").fit(window / window.std(axis=0))
     usual, far = np.sort(search.kneighbors()[0].mean(axis=1))[[127, 229]]
     distances = search.kneighbors(rows / window.std(axis=0))[0].mean(axis=1)
@@ -61,7 +61,7 @@ def test_units_offsets_counters_and_identifiers_do_not_matter():
     assert found(dressed) == found(plain) and 2501 in found(plain)
     assert dressed.column("it", "score")[32:] == pytest.approx(plain.column("it", "score")[32:], abs=1e-3)
     assert dressed.box("it").notes == {
-        "counters": "Left out unless named in columns, as they only rise or fall: serial."
+        "counters": "Judged only where they go back or leap, as they only rise or fall: serial."
     }
 
 
@@ -86,6 +86,65 @@ def test_categories_alone_will_do():
     columns = {"kind": sensors()["kind"], "flag": np.arange(3000) % 2 == 0}
     columns["kind"][2000] = "zz"
     assert found(judge(columns)) == {2001: "kind"}
+
+
+@pytest.mark.parametrize("level", [21.0, 0.0])
+def test_the_flicker_of_a_coarse_reading_is_no_anomaly(level):
+    for seed in range(4):
+        values = level + np.random.default_rng(seed).choice([0, 0.1, -0.1], 3000, p=[0.96, 0.02, 0.02])
+        values[1500] = 35
+        anomalies = found(judge({"x": values}))
+        assert [row for row in anomalies if level or row > 256] == [1501]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("using", [{}, {"columns": ["meter"]}], ids=str)
+def test_a_meter_is_odd_where_it_leaps_or_goes_back(sign, using):
+    values = 5000 + np.cumsum(np.random.default_rng(0).exponential(size=4000))
+    values[700] = 99_999
+    values[1495:1505] -= 300
+    values[3000:] -= values[3000]
+    outcome = judge({"meter": sign * values}, **using)
+    assert list(found(outcome)) == [701, 1496, 3001] and None not in outcome.column("it", "score")[32:]
+
+
+@pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.parametrize("minutes", [1, 5, 30, 60])
+def test_hours_and_weekdays_are_not_odd_for_being_new(kind, minutes):
+    hours = np.arange(0, 9 * 24 * 60, minutes) // 60
+    values = np.random.default_rng(0).normal(size=len(hours))
+    values[-20] = 40
+    anomalies = found(
+        judge({"hour": (hours % 24).astype(kind), "weekday": (hours // 24 % 7).astype(kind), "x": values})
+    )
+    assert anomalies[len(hours) - 19] == "x" and len(anomalies) <= 2 + len(hours) / 500
+
+
+@pytest.mark.parametrize("start", [2010, 2480])
+def test_a_new_category_that_keeps_coming_is_odd_only_at_first(start):
+    columns = sensors(5000, 1)
+    columns["kind"][start::3] = "zz"
+    anomalies = found(judge(columns))
+    assert anomalies[start + 1] == "kind" and len(anomalies) < 10
+
+
+def fleet(count, rows):
+    """Each sensor has its own level and daily cycle."""
+    draw, at = np.random.default_rng(0), np.arange(rows)[:, None]
+    values = draw.uniform(0, 500, count) + 4 * np.sin(2 * np.pi * (at / 288 + draw.random(count)))
+    return np.tile([f"s{it}" for it in range(count)], rows), (values + draw.normal(size=values.shape)).ravel()
+
+
+@pytest.mark.parametrize("count", [10, pytest.param(200, marks=pytest.mark.slow)])
+def test_interleaved_sensors_are_each_judged_by_their_own_rows(count):
+    names, values = fleet(count, 1200)
+    spikes = np.random.default_rng(1).choice(np.arange(300 * count, len(values)), count // 10, replace=False)
+    values[spikes] += 20
+    outcome = judge({"sensor": names, "value": values})
+    anomalies = dict(zip(*(outcome.column("it.anomalies", it) for it in ("row", "sensor")), strict=True))
+    assert [anomalies.get(it + 1) for it in spikes] == names[spikes].tolist() and len(anomalies) < count / 2
+    assert outcome.box("it").guesses == {"by": "sensor"}
+    assert outcome.box("it").views()[0].rows["sensor"][0].as_py() in anomalies.values()
 
 
 def monthly():

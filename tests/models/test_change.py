@@ -1,7 +1,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from scipy import stats
+from scipy import signal, stats
 from scipy.spatial.distance import jensenshannon
 
 from tests.core.run.test_monitor import snapshots
@@ -203,10 +203,89 @@ def test_wired_to_predictions_it_watches_the_errors(name, learner):
     assert outcome.batches["it"][0].time[0] == (first["row"] - 1) * 10**6
 
 
-def test_a_change_has_its_time_and_a_cycle_is_pointed_out():
-    outcome = run({"rows": timed(range(9000), x=np.sin(np.arange(9000) / 80)), "it": box("cusum", "rows")})
+def test_a_change_has_its_time_and_a_cycle_changes_only_if_rows_are_taken_as_independent():
+    rows = timed(range(9000), x=np.sin(np.arange(9000) / 80))
+    outcome = run({"rows": rows, "it": box("cusum", "rows", independent=True), "usual": box("cusum", "rows")})
     assert outcome["it"]["time"].cast(pa.int64()).to_pylist() == [10**6 * (r - 1) for r in outcome.column("it", "row")]
-    assert "correlation 1.00" in outcome.box("it").notes["alike"]
+    assert len(outcome["it"]) > 100 and not len(outcome["usual"])
+
+
+def wandering(coefficient, rows=100_000, seed=0):
+    return signal.lfilter([1], [1, -coefficient], np.random.default_rng(seed).normal(size=rows))
+
+
+@every_detector
+def test_a_wandering_series_raises_at_most_five_alarms(name):
+    series = {coefficient: wandering(coefficient) for coefficient in (0.2, 0.5, 0.9, 0.99, 1)}
+    for period in (24, 288, 1440, 10_080):
+        for noise in (0.1, 0.3, 1):
+            series[period, noise] = np.sin(2 * np.pi * np.arange(100_000) / period) + noise * wandering(0, seed=period)
+    alarms = {kind: len(DETECTORS[name]().watch(values)) for kind, values in series.items()}
+    assert max(alarms.values()) <= 5, alarms
+
+
+@every_detector
+def test_a_step_in_a_wandering_series_is_found(name):
+    for values, step in ((wandering(0.9, 6000), -10), (np.sin(np.arange(6000) / 4) + wandering(0, 6000) / 5, 1.5)):
+        detector = DETECTORS[name]()
+        (at,) = detector.watch(values + np.repeat([0, step], 3000))
+        assert 3000 < at < 3200 and detector.after - detector.before == pytest.approx(step, rel=0.6)
+
+
+def test_two_windows_finds_a_new_spread_in_a_wandering_series():
+    (at,) = TwoWindows().watch(wandering(0.7, 6000) * np.repeat([1, 3], 3000))
+    assert 3000 < at < 3300
+
+
+@every_detector
+@pytest.mark.parametrize(("step", "rows"), [(1, 500), (3, 100), (10, 40)])
+def test_frequent_steps_among_independent_rows_are_not_taken_for_wandering(name, step, rows):
+    assert 38 <= len(DETECTORS[name]().watch(steps(*[0, step] * 20, rows=rows))) <= 40
+
+
+@every_detector
+def test_a_step_within_the_first_rows_is_one_change(name):
+    (change,) = changes(name, np.repeat([660, 575], [20, 600]) + 2 * wandering(0, 620))
+    assert change["row"] < 40 and (change["before"], change["after"]) == pytest.approx((660, 575), abs=15)
+
+
+@every_detector
+def test_the_strata_of_a_well_are_found(name, data):
+    at = DETECTORS[name]().watch(np.loadtxt(data / "well_log.txt"))
+    strata = np.array([1070, 1685, 1866, 2047, 2409, 2469, 2531, 2591, 2772])
+    assert all(((at >= it) & (at < it + 30)).any() for it in strata) and len(at) < 20
+
+
+def fleet(rows=1000):
+    """Sensor 7 falls once, and sensor 3 rises and falls."""
+    values = 50 * np.arange(20) + np.random.default_rng(0).normal(size=(rows, 20))
+    values[500:, 7] -= 8
+    values[300:700, 3] += 8
+    return timed(np.arange(rows).repeat(20), x=values.ravel(), sensor_id=np.tile(np.arange(20), rows))
+
+
+@every_detector
+def test_interleaved_series_are_told_apart_and_listed_worst_first(name):
+    outcome = run({"rows": fleet(), "it": box(name, "rows")})
+    it = outcome.box("it")
+    assert it.guesses == {"column": "x", "by": "sensor_id"} and outcome.column("it", "sensor_id") == [3, 7, 3]
+    assert "3 changes in x over 20,000 rows, in 2 of 20 keys of sensor_id" in it.summary()
+    keys, _ = it.views()
+    assert keys.rows["sensor_id"].to_pylist()[:3] == ["3", "7", "0"] and len(keys.views) == keys.keys == 20
+    fallen = keys.views[1]
+    ((second, level, _),) = fallen.marks
+    assert second == outcome["it"]["time"].cast(pa.int64())[1].as_py() / 1e6 and level < 349
+    assert fallen.points[[0, -1], 1] == pytest.approx([350, 342], abs=3)
+
+
+def test_a_quiet_key_is_evicted_and_begins_afresh():
+    keys = np.repeat(["a", "b", "c", "d", "a"], 300)
+    rows = pa.table({"key": keys, "x": steps(0, 0, 0, 0, 9, rows=300)})
+    roomy, tight = (
+        run({"rows": rows, "it": box("cusum", "rows", by=["key"], key_memory=it)}) for it in ("1MB", "10kB")
+    )
+    assert roomy.column("it", "key") == ["a"] and not roomy.box("it").notes
+    assert not len(tight["it"]) and "3 quiet keys" in tight.box("it").notes["evicted"]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,16 @@ def colours(rows):
     return np.where(draw.random(len(at)) < np.where(at < 1.15 * rows, 0.6, 0), "red", rare)
 
 
+def kinds(rows):
+    """Around the checkpoint, one is rare as ever, one is new and keeps coming, and one is away for a while."""
+    at = np.arange(2 * rows)
+    is_away = (at > 0.75 * rows) & (at < 1.3 * rows)
+    whens = [at % 25 == 0, (at > 0.9 * rows) & (at % 10 == 3), (at % 7 < 2) & ~is_away]
+    return np.select(whens, ["rare", "new", "away"], "usual")
+
+
 FLOWS = {
+    "anomaly of categories that come and go": watching(kinds, "anomaly"),
     "cusum during a shift": watching(levels, "cusum"),
     "cusum of a cycle": watching(waves, "cusum", threshold=2),
     "adwin during a shift": watching(levels, "adwin", delta=0.1),
@@ -39,3 +48,6 @@ FLOWS = {
 }
 
 IDLE = {"watcher: places": "They differ from the rows only after a sort, which models/test_series_order.py shows"}
+IDLE |= dict.fromkeys(
+    ("series pictures: counts", "series pictures: points"), "Only the view of a chosen key shows them"
+)

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ def by_param(*, guessed: bool = False) -> Any:
     return param([], help, role="column", rare=True)
 
 
-def key_memory_param() -> Any:
-    return param("1GB", "Past this, the keys that have been quiet longest lose their models.", rare=True)
+def key_memory_param(default: str = "1GB") -> Any:
+    return param(default, "Past this, the keys that have been quiet longest lose their models.", rare=True)
 
 
 class ByParams(Params):
@@ -52,6 +53,14 @@ def slots_for(box: Box[Any], bytes_a_key: int, watched: Sequence[str] = (), port
     for name in set(by) & set(watched):
         raise BoxError(f'column "{name}" cannot both be modelled and tell the models apart', "by")
     return Slots(key_fields([stream], by), keys_within(params, bytes_a_key))
+
+
+def apart_from_keys(stream: Stream, by: Sequence[str] | None) -> Stream:
+    """For choosing the columns to model, which are neither keys nor, if `by` is to be guessed, numbered things."""
+    numbers = [it for it in stream.schema if is_number(it.type) and it.name not in stream.bookkeeping]
+    codes = [it.name for it in numbers if _may_be_key(it)]
+    keys = by if by is not None else [*stream.keys, *(codes if len(codes) < len(numbers) else ())]
+    return replace(stream, bookkeeping=(*stream.bookkeeping, *keys))
 
 
 def keys_within(params: Any, bytes_a_key: int) -> int:
@@ -79,7 +88,7 @@ def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -
     """The columns that tell series apart. `first` has the first rows of the source, if they are known.
 
     Where rows share times, these are the fewest that tell such rows apart. Otherwise it is a column whose name says
-    so, or one by which each value is much nearer to the last of its key than to the row before.
+    so, or one by which, in half the watched columns, a value is much nearer to its key's last than to the row before.
     """
     if stream.keys or stream.kind in (Kind.PREDICTIONS, Kind.SCORES):
         return [name for name in stream.keys if name not in watched]
@@ -98,7 +107,8 @@ def guess_by(stream: Stream, first: pa.Table | None, watched: Collection[str]) -
                 return list(names)
     amounts = [name for name in watched if name in rows.schema.names and is_number(rows.schema.field(name).type)]
     plain = [name for name in seen if not _NAMES_A_SEASON.fullmatch(name)]
-    return named or [name for name in plain if any(_explains(rows, name, it) for it in amounts)][:1]
+    explaining = (name for name in plain if 2 * sum(_explains(rows, name, it) for it in amounts) >= len(amounts) > 0)
+    return named or list(itertools.islice(explaining, 1))
 
 
 def may_be_key(column: pa.Field) -> bool:

@@ -33,6 +33,8 @@ REPLACED: dict[int, dict[str, dict[str, Any]]] = {
         "count_ones": {"window": 10_000, "slide": 100},
         "discretize": {"warm_up": 1000},
         "standardize": {"warm_up": 1000},
+        **{run: {"by": [], "independent": True} for run in ("cusum", "adwin", "two_windows")},
+        "anomaly": {"by": [], "safeguards": False},
         "swim": {"support": 0.01},
         "itemsets": {"support": 0.01, "slide": 1000},
         "lossy_counting": {"support": 0.01, "slide": 1000},

@@ -110,8 +110,7 @@ class Slots:
 
     def labels(self, slots: Ints) -> list[str]:
         """These slots' keys, as they are shown."""
-        columns = [as_text(it).fill_null(text_scalar("(none)")) for it in self.values.take(slots).columns]
-        return [", ".join(key) for key in zip(*map(to_show, columns), strict=True)]
+        return labels_of(self.values.take(slots))
 
     def note(self) -> dict[str, str]:
         limit = f"There is room for {count(self.most, 'key')}; to keep more, raise key_memory."
@@ -123,6 +122,11 @@ class Slots:
         self._hashes, self._last_seen = (rearranged(it, kept, room) for it in (self._hashes, self._last_seen))
         self._table = _indexed(self._hashes, len(kept))
         rearrange(kept, room)
+
+
+def labels_of(keys: pa.RecordBatch) -> list[str]:
+    columns = [as_text(it).fill_null(text_scalar("(none)")) for it in keys.columns]
+    return [", ".join(key) for key in zip(*map(to_show, columns), strict=True)]
 
 
 def hashed(keys: pa.RecordBatch) -> Ints:

@@ -1,7 +1,8 @@
 """The anomaly box."""
 
-from collections.abc import Iterator
-from typing import Annotated, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,9 @@ from workbench.core.base.figures import count, listing, size
 from workbench.core.base.kernels import Floats2, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
-from workbench.core.box.params import Params, param, seed_param, slide_param, window_param
+from workbench.core.box.by import ByParams, apart_from_keys, by_param, guess_by
+from workbench.core.box.params import param, seed_param, slide_param, window_param
+from workbench.core.box.per_key import GoesByKey, PerKey, standing_for
 from workbench.core.box.roles import GoesByTime, KeepsOrder
 from workbench.core.box.views import View
 from workbench.core.box.watched import series_ports
@@ -23,9 +26,10 @@ from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import LARGEST, as_matrix, choose, followed_by, is_number, text_scalar
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
-from workbench.models.anomaly import neighbours, precedents
+from workbench.models.anomaly import allowances, neighbours, precedents, scales
+from workbench.models.anomaly.allowances import Allowances
 from workbench.models.anomaly.findings import AnomalyFindings
-from workbench.models.anomaly.neighbours import LEAST_ROWS, SLOT, NeighbourSample
+from workbench.models.anomaly.neighbours import LEAST_ROWS, MEASURED, SLOT, NeighbourSample, sample_of
 from workbench.models.anomaly.precedents import ENOUGH, Precedents
 
 _EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
@@ -37,9 +41,10 @@ _CLOSE = 0.25
 """In a column that stands out, a precedent may be at most this share of the neighbours' gap away."""
 
 
-class AnomalyParams(Params):
+class AnomalyParams(ByParams):
     columns: list[str] | None = param(None, "The columns to judge by.", null="all but dates", role="column")
     ignore: list[str] = param([], "Columns to leave out, such as a label.", role="column")
+    by: list[str] | None = by_param(guessed=True)
     threshold: float = param(3.0, "A row with a higher score is a suspect.", least=0, most=1000, live=True)
     window: Extent = window_param(5000, "The recent rows that say what is usual.")
     slide: Extent = slide_param(500, "How often it learns from them again.")
@@ -52,11 +57,23 @@ class AnomalyParams(Params):
         null="every suspect is an anomaly",
     )
     quota: str = quota_param(rare=True)
+    safeguards: bool = param(
+        True, "Allow for meters, coarse readings, and values that are new only because few rows have come.", rare=True
+    )
     seed: int = seed_param()
 
 
-@stateful("anomaly")
-class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
+class _AnomalyPerKey(GoesByTime, KeepsOrder, PerKey):
+    def __init__(self, params: AnomalyParams, site: Site) -> None:
+        super().__init__(params, site)
+        self.timed_ports = series_ports(site.inputs["rows"])
+
+    def summary(self) -> str:
+        return f"{count(int(sum(it.concern() for it in self.boxes)), 'anomaly', 'anomalies')} in {super().summary()}"
+
+
+@stateful("anomaly", version=2, upgrade=lambda fields, _: fields | {"allowances": None})
+class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
     """Scores how unusual each row is, and says which columns stand out.
 
     It needs no labels, and takes numbers and categories at any scale. A row's score grows with its distance from the
@@ -78,6 +95,7 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
     _windows: Annotated[Windows, Field("windows")]
     _rows: Annotated[Tail, Field("rows")]
     _method: Annotated[NeighbourSample | None, Field("method")]
+    _allowances: Annotated[Allowances | None, Field("allowances")]
     _findings: Annotated[AnomalyFindings, Field("findings")]
     _past: Annotated[Precedents | None, Field("past")]
     _cleared: Annotated[int, Field("cleared")]
@@ -105,6 +123,27 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
         self._quota, self._windows = parse_quota(params.quota), Windows(params.window, params.slide, stream)
         self._rows, self._findings = Tail(np.float64, len(self._names)), AnomalyFindings(self._names, self._schema)
         self._method, self._past, self._cleared = None, None, 0
+        self._allowances = Allowances(len(chosen), len(self._numbers), params.seed) if params.safeguards else None
+        self.bytes_a_key = 50_000 + 16 * len(chosen) * (
+            MEASURED + (params.window if isinstance(params.window, int) else 5000)
+        )
+
+    @classmethod
+    def keys_for(cls, params: AnomalyParams, site: Site) -> Sequence[str]:
+        if params.by is not None:
+            return params.by
+        stream = site.inputs["rows"]
+        stream = replace(stream, bookkeeping=(*stream.bookkeeping, *params.ignore))
+        chosen = choose(apart_from_keys(stream, None), params.columns, params.ignore)
+        numbers = [name for name in chosen if is_number(stream.schema.field(name).type)]
+        return guess_by(stream, site.first_rows("rows"), params.columns or numbers) if numbers else ()
+
+    @classmethod
+    def keyed_type(cls, params: AnomalyParams, site: Site) -> type[Box[Any]]:
+        return standing_for(_AnomalyPerKey, cls)
+
+    def concern(self) -> float:
+        return self._findings.anomalies
 
     @after_restore
     def _check(self) -> None:
@@ -114,9 +153,9 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
         insist(~(np.abs(self._rows.kept()) > LARGEST), "rows")
 
     def open(self) -> None:
-        load_kernels(neighbours.__name__, hashes.__name__, draws.__name__)
+        load_kernels(neighbours.__name__, allowances.__name__, hashes.__name__, draws.__name__)
         params, width = self.params, len(self._names)
-        self._method = NeighbourSample(width, len(self._numbers), params.seed, drops_counters=params.columns is None)
+        self._method = NeighbourSample(width, len(self._numbers), params.seed, safeguards=params.safeguards)
         if params.past:
             load_kernels(precedents.__name__)
             self._past = Precedents(width, self._quota)
@@ -136,7 +175,8 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
         return (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
 
     def state_bytes(self) -> int:
-        return total_bytes(self._rows, self._windows, self._findings, *[self._method] if self._method else [])
+        learnt = (it.nbytes for it in (self._method, self._allowances) if it is not None)
+        return total_bytes(self._rows, self._windows, self._findings) + sum(learnt)
 
     def views(self) -> list[View]:
         return self._findings.views(self.params.threshold)
@@ -183,17 +223,24 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
         if stop - first < LEAST_ROWS:
             return
         assert self._method is not None
-        is_counter = self._method.learn(SLOT, self._rows.between(first, stop), stop)
+        window, params = self._rows.between(first, stop), self.params
+        if self._allowances:
+            is_meter, fate = self._allowances.learn(window, stop), "Judged only where they go back or leap"
+        else:
+            sample, fate = sample_of(window, MEASURED, params.seed, stop), "Left out unless named in columns"
+            is_meter = scales.counters(sample[:, : len(self._numbers)]) & (params.columns is None)
+        self._method.learn(SLOT, window, stop, is_meter)
         self.notes.pop("counters", None)
-        if counters := [self._numbers[at] for at in np.flatnonzero(is_counter)]:
-            self.notes["counters"] = (
-                f"Left out unless named in columns, as they only rise or fall: {listing(counters)}."
-            )
+        if meters := [self._numbers[at] for at in np.flatnonzero(is_meter)]:
+            self.notes["counters"] = f"{fate}, as they only rise or fall: {listing(meters)}."
 
     def _judge(self, batch: Batch, rows: Floats2) -> Batches:
         method, past = self._method, self._past
         assert method is not None
+        given, rows = rows, self._allowances.applied(rows) if self._allowances else rows
         scores = method.scores(SLOT, rows)
+        if method.has_learnt(SLOT):
+            scores[np.isnan(rows).all(axis=1) & ~np.isnan(given).all(axis=1)] = 0
         is_suspect = scores > self.params.threshold
         is_anomaly, alike = is_suspect.copy(), np.zeros(len(rows), np.int64)
         stands_out, is_named = pa.nulls(len(rows), pa.string()), np.zeros((0, len(self._names)), np.bool_)
@@ -201,9 +248,11 @@ class Anomaly(GoesByTime, KeepsOrder, Box[AnomalyParams]):
             parts = method.blame(SLOT, suspects)
             stands_out, is_named = self._standing_out(parts, is_suspect)
             if past is not None:
-                limits, scales = np.where(is_named, _CLOSE * parts, np.inf), method.scales(SLOT)
+                limits = np.where(is_named, _CLOSE * parts, np.inf)
                 reach = method.distance_for(SLOT, self.params.threshold)
-                found, alike[is_suspect] = past.count(suspects, limits, scales, reach, self.params.past or 0)
+                found, alike[is_suspect] = past.count(
+                    suspects, limits, method.scales(SLOT), reach, self.params.past or 0
+                )
                 is_anomaly[is_suspect] = found < ENOUGH
                 self._cleared += int((found >= ENOUGH).sum())
         own = [batch.row_numbers, pa.array(scores, from_pandas=True), is_anomaly, stands_out]

@@ -22,7 +22,7 @@ class AnomalyFindings:
     """`names` are the columns that are judged, and `schema` is that of the anomalies."""
 
     _scored: Annotated[int, Field("scored")]
-    _anomalies: Annotated[int, Field("anomalies")]
+    anomalies: Annotated[int, Field("anomalies")]
     _blamed: Annotated[Ints, Field("blamed", shape=AS_OPENED)]
     _trace: Annotated[Trace, Field("scores")]
     _cleared: Annotated[Trace, Field("cleared")]
@@ -31,11 +31,11 @@ class AnomalyFindings:
     def __init__(self, names: list[str], schema: pa.Schema) -> None:
         self._names, self._schema, self._blamed = names, schema, np.zeros(len(names), np.int64)
         self._trace, self._cleared, self._highest = Trace(), Trace(), None
-        self._scored = self._anomalies = 0
+        self._scored = self.anomalies = 0
 
     @after_restore
     def _check(self) -> None:
-        insist(self._anomalies <= self._scored, "anomalies")
+        insist(self.anomalies <= self._scored, "anomalies")
         insist(self._highest is None or not self._highest.column("score").null_count, "highest")
 
     @property
@@ -48,15 +48,15 @@ class AnomalyFindings:
         """`blamed` says in how many of the anomalies each column stands out."""
         self._trace.extend(positions, np.where(is_cleared, 0, scores))
         self._cleared.extend(positions, np.where(is_cleared | np.isnan(scores), scores, 0))
-        self._scored, self._anomalies = self._scored + int((~np.isnan(scores)).sum()), self._anomalies + len(anomalies)
+        self._scored, self.anomalies = self._scored + int((~np.isnan(scores)).sum()), self.anomalies + len(anomalies)
         if len(anomalies):
             self._blamed += blamed
             rows = anomalies if self._highest is None else pa.concat_batches([self._highest, anomalies])
             self._highest = rows.take(np.argsort(-rows.column("score").to_numpy(), kind="stable")[:_MOST_LISTED])
 
     def summary(self) -> str:
-        share = f" ({cell(round(100 * self._anomalies / self._scored, 2))}%)" if self._anomalies else ""
-        return f"{count(self._anomalies, 'anomaly', 'anomalies')}{share} in {count(self._scored, 'row')}"
+        share = f" ({cell(round(100 * self.anomalies / self._scored, 2))}%)" if self.anomalies else ""
+        return f"{count(self.anomalies, 'anomaly', 'anomalies')}{share} in {count(self._scored, 'row')}"
 
     def views(self, threshold: float) -> list[View]:
         peaks, stretch = self._trace.peaks(), self._trace.stretch

@@ -22,7 +22,7 @@ POINTS, NEAREST, LEAST_ROWS = 256, 10, 32
 SLOTS, SLOT = 1, 0
 """The method's arrays have a leading axis, with a slot for each stream of rows that it judges. A box uses one."""
 
-_MEASURED = 1024
+MEASURED = 1024
 """The rows from which columns are scaled."""
 _FARTHEST = 30.0
 """No number counts as more deviations from its centre."""
@@ -43,23 +43,23 @@ class NeighbourSample:
     any value is beyond its own column's tail.
     """
 
-    _rows: Annotated[Ints, Field("rows", shape=AS_OPENED, most=_MEASURED)]
+    _rows: Annotated[Ints, Field("rows", shape=AS_OPENED, most=MEASURED)]
     """These six are the `Scales` of each slot. One that has learnt nothing has no rows."""
     _centres: Annotated[Floats2, Field("centres", shape=AS_OPENED)]
     _deviations: Annotated[Floats2, Field("deviations", shape=AS_OPENED)]
     _tails: Annotated[Floats4, Field("tails", shape=AS_OPENED)]
     _keys: Annotated[Floats3, Field("keys", shape=AS_OPENED)]
-    _costs: Annotated[Floats3, Field("costs", shape=AS_OPENED, least=0, most=_MEASURED)]
-    _points: Annotated[Singles3, Field("points", shape=AS_OPENED, least=-_FARTHEST, most=_MEASURED)]
+    _costs: Annotated[Floats3, Field("costs", shape=AS_OPENED, least=0, most=MEASURED)]
+    _points: Annotated[Singles3, Field("points", shape=AS_OPENED, least=-_FARTHEST, most=MEASURED)]
     _usual: Annotated[Floats, Field("usual", shape=AS_OPENED)]
     _spread: Annotated[Floats, Field("spread", shape=AS_OPENED)]
 
-    def __init__(self, width: int, numbers: int, seed: int, *, drops_counters: bool) -> None:
-        self._numbers, self._seed, self._drops_counters = numbers, seed, drops_counters
+    def __init__(self, width: int, numbers: int, seed: int, *, safeguards: bool) -> None:
+        self._numbers, self._seed, self._safeguards = numbers, seed, safeguards
         self._rows, self._usual, self._spread = np.zeros(SLOTS, np.int64), np.zeros(SLOTS), np.zeros(SLOTS)
         self._centres, self._deviations = np.zeros((SLOTS, numbers)), np.zeros((SLOTS, numbers))
         self._tails, self._points = np.zeros((SLOTS, numbers, 2, 2)), np.zeros((SLOTS, width, POINTS), np.float32)
-        categories = (SLOTS, width - numbers, _MEASURED + 1)
+        categories = (SLOTS, width - numbers, MEASURED + 1)
         self._keys, self._costs = np.full(categories, np.inf), np.zeros(categories)
 
     @after_restore
@@ -78,11 +78,15 @@ class NeighbourSample:
         arrays = self._centres[slot], self._deviations[slot], self._tails[slot], self._keys[slot], self._costs[slot]
         return Scales(*arrays, int(self._rows[slot]))
 
-    def learn(self, slot: int, window: Floats2, turn: int) -> NDArray[np.bool_]:
-        """Start afresh from a window of at least `LEAST_ROWS`. Returns which numbers it leaves out as counters."""
-        measured, points = (_sample(window, size, self._seed, turn) for size in (_MEASURED, POINTS))
-        counters = scaling.counters(measured[:, : self._numbers]) & self._drops_counters
-        scales = scaling.measure(measured, self._numbers, counters, _MEASURED + 1)
+    def learn(self, slot: int, window: Floats2, turn: int, meters: NDArray[np.bool_]) -> None:
+        """Start afresh from a window of at least `LEAST_ROWS`. Without safeguards, the `meters` are left out.
+
+        With them, any value that a meter has is a fault, and is scored as if a constant had moved.
+        """
+        measured, points = (sample_of(window, size, self._seed, turn) for size in (MEASURED, POINTS))
+        for sample in (measured, points):
+            sample[:, np.flatnonzero(meters)] = 0 if self._safeguards else np.nan
+        scales = scaling.measure(measured, self._numbers, MEASURED + 1, safeguards=self._safeguards)
         self._centres[slot], self._deviations[slot], self._tails[slot] = scales[:3]
         self._keys[slot], self._costs[slot], self._rows[slot] = scales[3:]
         self._points[slot] = _laid_out(points, scales)
@@ -90,7 +94,6 @@ class NeighbourSample:
         own = np.sort(own[~np.isnan(own)])
         usual, far = (own[int(share * len(own))] if len(own) else 0.0 for share in (0.5, 0.9))
         self._usual[slot], self._spread[slot] = usual, far - usual + _LEAST_SPREAD
-        return counters
 
     def scores(self, slot: int, rows: Floats2) -> Floats:
         """NaN for a row without any value, and for every row until the slot has learnt."""
@@ -108,7 +111,7 @@ class NeighbourSample:
         return _blame(rows, self._points[slot], self.scales(slot))
 
 
-def _sample(window: Floats2, size: int, seed: int, turn: int) -> Floats2:
+def sample_of(window: Floats2, size: int, seed: int, turn: int) -> Floats2:
     """One row from each of `size` equal stretches."""
     if len(window) <= size:
         return window.copy()

@@ -16,6 +16,9 @@ _ORDINARY_COST = 7.0
 """Only a category that is new, in a column where new ones are not seen, costs over 3 more."""
 _MISMATCH, _RARITY = 2.0, 0.1
 """In squares. Two values of a standardized column differ by 2 on average, and a rare category differs by more."""
+SLIGHT = 0.05
+"""A reading's last digit is taken to be worth no more than this share of it, until it is seen to flicker."""
+_FLICKER, _LEAST_FOR_CONSTANTS = 0.01, 512
 
 
 class Scales(NamedTuple):
@@ -35,20 +38,58 @@ class Scales(NamedTuple):
     rows: int
 
 
-def measure(sample: Floats2, numbers: int, left_out: NDArray[np.bool_], room: int) -> Scales:
-    """`left_out` says which of the columns of `numbers` are not to be used. `room` is the length of a line of keys."""
-    ordered = np.sort(np.ascontiguousarray(sample.T), axis=1)
+def measure(sample: Floats2, numbers: int, room: int, *, safeguards: bool) -> Scales:
+    """`room` is the length of a line of keys."""
+    columns = np.ascontiguousarray(sample.T)
+    ordered = np.sort(columns, axis=1)
     known = (~np.isnan(ordered)).sum(axis=1)
-    known[:numbers][left_out] = 0
-    return Scales(
-        *_spreads(ordered[:numbers], known), *_rarities(ordered[numbers:], known[numbers:], room), len(sample)
-    )
+    lines = range(numbers, len(columns))
+    lone = np.array([stretches(columns[it], ordered[it])[1] if safeguards else 0 for it in lines], np.int64)
+    rarities = _rarities(ordered[numbers:], known[numbers:], lone, room)
+    return Scales(*_spreads(ordered[:numbers], known, safeguards), *rarities, len(sample))
 
 
 def counters(sample: Floats2) -> NDArray[np.bool_]:
     """Columns that only ever move one way, as a serial number does. Every new row would be far from the old in them."""
     rises, falls = ((test(sample[1:], sample[:-1])).mean(axis=0) for test in (np.greater, np.less))
     return (np.maximum(rises, falls) > 0.5) & (np.minimum(rises, falls) == 0)
+
+
+@kernel
+def stretches(values: Floats, ordered: Floats) -> tuple[int, int]:
+    """How many runs of equal values there are, and how many values have no equal outside their run. NaN is skipped."""
+    runs = lone = length = 0
+    last = np.nan
+    for at in range(len(values) + 1):
+        value = values[at] if at < len(values) else np.inf
+        if value == last:
+            length += 1
+        elif not np.isnan(value):
+            beyond = np.searchsorted(ordered, last) + length
+            if length and (beyond == len(ordered) or ordered[beyond] != last):
+                lone += length
+            runs, length, last = runs + 1, 1, value
+    return runs - 1, lone
+
+
+@inlined
+def resolution(ordered: Floats) -> float:
+    """The least gap between values that differ."""
+    least = np.inf
+    for at in range(1, len(ordered)):
+        if ordered[at] > ordered[at - 1]:
+            least = min(least, ordered[at] - ordered[at - 1])
+    return least
+
+
+@inlined
+def _least_deviation(ordered: Floats) -> float:
+    """One step of a coarse reading is never more than a deviation. But a lone wild value shows no step."""
+    middle, others = ordered[len(ordered) // 2], 0
+    for value in ordered:
+        others += value != middle
+    flickers = others > max(2.0, _FLICKER * len(ordered))
+    return min(resolution(ordered), np.inf if flickers else SLIGHT * abs(middle)) if others else 0.0
 
 
 @inlined
@@ -64,7 +105,7 @@ def _moments(values: Floats, count: int, trimmed: int) -> tuple[float, float]:
 
 
 @kernel
-def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats, Floats3]:
+def _spreads(ordered: Floats2, known: Ints, safeguards: bool) -> tuple[Floats, Floats, Floats3]:
     """A few wild values may not inflate a deviation without limit, or they would hide all others in their column."""
     centres, deviations = np.zeros(len(ordered)), np.full(len(ordered), np.nan)
     tails = np.full((len(ordered), 2, 2), np.nan)
@@ -72,7 +113,8 @@ def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats, Floats3]:
         if known[column] > 2:
             centres[column], inner = _moments(values, known[column], 1 + int(_TRIMMED * known[column]))
             whole = _moments(values, known[column], 0)[1]
-            deviation = min(whole, _MOST_INFLATION * inner) if inner else whole
+            least = _least_deviation(values[: known[column]]) if safeguards else 0.0
+            deviation = max(least, min(whole, _MOST_INFLATION * inner) if inner else whole)
             deviations[column] = deviation if deviation > _ROUNDING * abs(centres[column]) else 0.0
             if known[column] < _LEAST_FOR_TAILS or not deviations[column]:
                 continue
@@ -80,16 +122,17 @@ def _spreads(ordered: Floats2, known: Ints) -> tuple[Floats, Floats, Floats3]:
                 end = values[known[column] - 2 if side else 1]
                 before = values[known[column] - _TAIL if side else _TAIL - 1]
                 tails[column, side, _END] = abs(end - centres[column]) / deviation
-                tails[column, side, _SPACING] = max(abs(end - before), inner or whole) / deviation
+                tails[column, side, _SPACING] = max(abs(end - before), inner or whole, least) / deviation
     return centres, deviations, tails
 
 
 @kernel
-def _rarities(ordered: Floats2, known: Ints, room: int) -> tuple[Floats2, Floats2]:
+def _rarities(ordered: Floats2, known: Ints, lone: Ints, room: int) -> tuple[Floats2, Floats2]:
     """A category's rarity is the share of rows whose own is as rare or rarer.
 
     As Good and Turing have it, a new one is as likely as all those seen once. So in a column of identifiers, where
-    every value is new, none stands out.
+    every value is new, none stands out. The `lone` rows, whose category has come in one run only, count as seen once
+    too, as weekdays do in the first week, unless the column has long been constant.
     """
     shape = (len(ordered), room)
     keys, costs = np.full(shape, np.inf), np.zeros(shape)
@@ -105,9 +148,10 @@ def _rarities(ordered: Floats2, known: Ints, room: int) -> tuple[Floats2, Floats
         for count in counts[:used]:
             rarer[count] += count
         rarer = np.cumsum(rarer)
+        once = max(rarer[1], lone[column] if used > 1 or known[column] <= _LEAST_FOR_CONSTANTS else 0)
         for at in range(used + 1):
-            share = (rarer[max(1, counts[at])] + 1) / (known[column] + 1)
-            costs[column, at] = np.sqrt(_MISMATCH * (1 - rarer[1] / known[column]) + _RARITY * (1 / share - 1))
+            share = (max(once, rarer[counts[at]]) + 1) / (known[column] + 1)
+            costs[column, at] = np.sqrt(_MISMATCH * (1 - once / known[column]) + _RARITY * (1 / share - 1))
     return keys, costs
 
 

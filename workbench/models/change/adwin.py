@@ -13,9 +13,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats2, Floats3, Index, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Floats4, Index, Ints, Ints2, inlined, kernel
 from workbench.core.base.state import UNSAVED, Field, insist, record, stateful
-from workbench.models.change.detector import SLOT, SLOTS, Detector
+from workbench.core.rows.slots import rearranged
+from workbench.models.change import wandering
+from workbench.models.change.detector import EVIDENCE, Detector
+from workbench.models.change.wandering import Rule
 
 DELTA = 0.002
 
@@ -75,9 +78,9 @@ class Adwin(Detector):
 
     _windows: Annotated[Adwins, UNSAVED]
 
-    def __init__(self, delta: float = DELTA) -> None:
-        self._delta = delta
-        super().__init__()
+    def __init__(self, delta: float = DELTA, *, independent: bool = False) -> None:
+        self._delta, self._windows = delta, empty(1, of_flags=False)
+        super().__init__(EVIDENCE + float(np.log(DELTA / delta)), independent=independent)
 
     @property
     def nbytes(self) -> int:
@@ -85,8 +88,9 @@ class Adwin(Detector):
 
     @property
     def width(self) -> int:
-        buckets, waiting = self._windows.sizes[SLOT]
-        return int(self._windows.buckets[SLOT, :buckets, _COUNT].sum() + waiting)
+        """Of the first slot's window."""
+        buckets, waiting = self._windows.sizes[0]
+        return int(self._windows.buckets[0, :buckets, _COUNT].sum() + waiting)
 
     @property
     def _stored(self) -> Annotated[PackedAdwins, Field("windows")]:
@@ -94,14 +98,14 @@ class Adwin(Detector):
 
     @_stored.setter
     def _stored(self, stored: PackedAdwins) -> None:
-        self._windows = unpacked(stored, SLOTS, of_flags=False)
+        self._windows = unpacked(stored, self.room, of_flags=False)
 
-    def reset(self) -> None:
-        super().reset()
-        self._windows = empty(SLOTS, of_flags=False)
+    def rearrange(self, kept: Ints, room: int) -> None:
+        super().rearrange(kept, room)
+        self._windows = Adwins._make(rearranged(array, kept, room) for array in self._windows)
 
-    def _scan(self, values: Floats, found: Floats2) -> int:
-        return _scan(self._windows, SLOT, values, self._delta, found)
+    def _scan(self, slots: Ints, values: Floats, found: Floats2) -> int:
+        return _scan(self._windows, self._moves, slots, values, self._delta, self._rule, found)
 
 
 @inlined
@@ -233,7 +237,7 @@ def add_flag(windows: Adwins, slot: Index, flag: bool, delta: float) -> float:
 
 
 @inlined
-def add_value(windows: Adwins, slot: int, value: float, delta: float) -> tuple[bool, float, float]:
+def add_value(windows: Adwins, slot: Index, value: float, delta: float) -> tuple[bool, float, float]:
     """Whether the window has been cut, and if so the means before and after the cut."""
     windows.waiting[slot, windows.sizes[slot, _WAITING]] = value
     windows.sizes[slot, _WAITING] += 1
@@ -252,12 +256,18 @@ def add_value(windows: Adwins, slot: int, value: float, delta: float) -> tuple[b
 
 
 @kernel
-def _scan(windows: Adwins, slot: int, values: Floats, delta: float, found: Floats2) -> int:
+def _scan(
+    windows: Adwins, moves: Floats4, slots: Ints, values: Floats, delta: float, rule: Rule, found: Floats2
+) -> int:
     changes = 0
     for at, value in enumerate(values):
         if not np.isnan(value):
+            slot = Index(slots[at])
             has_changed, before, after = add_value(windows, slot, value, delta)
-            if has_changed:
+            shown, before, after = wandering.judge(moves, slot, value, rule, has_changed, before, after)
+            if shown == wandering.MOVED:
+                clear(windows, slot)
+            if shown:
                 found[changes] = float(at), before, after, np.nan
                 changes += 1
     return changes

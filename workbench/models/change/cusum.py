@@ -9,11 +9,14 @@ from typing import Annotated
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats2, Floats3, inlined, kernel
-from workbench.core.base.state import AS_OPENED, Field, stateful
-from workbench.models.change.detector import SLOT, SLOTS, Detector
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Floats4, Index, Ints, inlined, kernel
+from workbench.core.base.state import Field, stateful
+from workbench.core.rows.slots import rearranged
+from workbench.models.change import wandering
+from workbench.models.change.detector import EVIDENCE, Detector
+from workbench.models.change.wandering import Rule
 
-SHIFT, THRESHOLD = 0.25, 15.0
+SHIFT, THRESHOLD = 0.25, EVIDENCE
 
 _SIZES = 3
 """There is a sum up and a sum down for the shift, for twice that, and so on."""
@@ -30,23 +33,24 @@ _RATIO, _EXPECTED, _ALLOWANCE, _RUN, _RUN_TOTAL, _BASE = range(6)
 class Cusum(Detector):
     """`shift` is the smallest to look for, in standard deviations, and `threshold` a log likelihood ratio."""
 
-    _levels: Annotated[Floats2, Field("levels", shape=AS_OPENED)]
-    _sums: Annotated[Floats3, Field("sums", shape=AS_OPENED)]
+    _levels: Annotated[Floats2, Field("levels", shape=("slots", ...))]
+    _sums: Annotated[Floats3, Field("sums", shape=("slots", ...))]
 
-    def __init__(self, shift: float = SHIFT, threshold: float = THRESHOLD) -> None:
+    def __init__(self, shift: float = SHIFT, threshold: float = THRESHOLD, *, independent: bool = False) -> None:
         self._shift, self._most = shift, float(np.exp(threshold))
-        super().__init__()
+        self._levels, self._sums = np.zeros((1, _SQUARES + 1)), np.zeros((1, 2 * _SIZES, _BASE + 1))
+        super().__init__(threshold, independent=independent)
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + self._levels.nbytes + self._sums.nbytes
 
-    def reset(self) -> None:
-        super().reset()
-        self._levels, self._sums = np.zeros((SLOTS, _SQUARES + 1)), np.zeros((SLOTS, 2 * _SIZES, _BASE + 1))
+    def rearrange(self, kept: Ints, room: int) -> None:
+        super().rearrange(kept, room)
+        self._levels, self._sums = rearranged(self._levels, kept, room), rearranged(self._sums, kept, room)
 
-    def _scan(self, values: Floats, found: Floats2) -> int:
-        return _scan(self._levels, self._sums, SLOT, values, self._shift, self._most, found)
+    def _scan(self, slots: Ints, values: Floats, found: Floats2) -> int:
+        return _scan(self._levels, self._sums, self._moves, slots, values, self._shift, self._most, self._rule, found)
 
 
 @inlined
@@ -85,6 +89,11 @@ def _highest(sums: Floats2) -> int:
 
 
 @inlined
+def _clear(level: Floats) -> None:
+    level[_COUNT] = level[_MEAN] = level[_SQUARES] = 0
+
+
+@inlined
 def _add(level: Floats, sums: Floats2, value: float, shift: float, most: float) -> tuple[bool, float, float]:
     """To one slot. Whether there is a change, and if so the means before and after it."""
     if level[_COUNT] == _WARM_UP:
@@ -98,7 +107,7 @@ def _add(level: Floats, sums: Floats2, value: float, shift: float, most: float) 
             up, down = up * up, down * down
         highest = _highest(sums)
         if sums[highest, _RATIO] > most:
-            level[_COUNT] = level[_MEAN] = level[_SQUARES] = 0
+            _clear(level)
             return True, sums[highest, _BASE], sums[highest, _RUN_TOTAL] / sums[highest, _RUN]
     gap = value - level[_MEAN]
     level[_COUNT] += 1
@@ -108,12 +117,25 @@ def _add(level: Floats, sums: Floats2, value: float, shift: float, most: float) 
 
 
 @kernel
-def _scan(levels: Floats2, sums: Floats3, slot: int, values: Floats, shift: float, most: float, found: Floats2) -> int:
+def _scan(
+    levels: Floats2,
+    sums: Floats3,
+    moves: Floats4,
+    slots: Ints,
+    values: Floats,
+    shift: float,
+    most: float,
+    rule: Rule,
+    found: Floats2,
+) -> int:
     changes = 0
     for at, value in enumerate(values):
         if not np.isnan(value):
+            slot = Index(slots[at])
             has_changed, before, after = _add(levels[slot], sums[slot], value, shift, most)
-            if has_changed:
+            shown, before, after = wandering.judge(moves, slot, value, rule, has_changed, before, after)
+            if shown:
+                _clear(levels[slot])
                 found[changes] = float(at), before, after, np.nan
                 changes += 1
     return changes

@@ -9,4 +9,4 @@ from workbench.models.change.two_windows import TwoWindows
 
 __all__ = ["DETECTORS", "Detector"]
 
-DETECTORS: Mapping[str, Callable[[], Detector]] = {"cusum": Cusum, "two_windows": TwoWindows, "adwin": Adwin}
+DETECTORS: Mapping[str, Callable[..., Detector]] = {"cusum": Cusum, "two_windows": TwoWindows, "adwin": Adwin}

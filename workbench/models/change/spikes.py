@@ -4,8 +4,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
-from workbench.core.base.state import AS_OPENED, Field, record
+from workbench.core.base.kernels import Floats, Floats2, Index, Ints, inlined, kernel
+from workbench.core.base.state import Field, record
+from workbench.core.rows.slots import rearranged
 
 _PROBES = 8
 """The first values only show the range, as there is nothing yet to judge them by."""
@@ -18,16 +19,19 @@ _LOW, _HIGH, _EARLIER_LOW, _EARLIER_HIGH = range(4)
 class Ranges(NamedTuple):
     """For each slot: how many values it has seen, and the extremes of this block of them and of the one before."""
 
-    seen: Annotated[Ints, Field("seen", shape=AS_OPENED)]
-    extremes: Annotated[Floats2, Field("extremes", shape=AS_OPENED)]
+    seen: Annotated[Ints, Field("seen", shape=("slots",))]
+    extremes: Annotated[Floats2, Field("extremes", shape=("slots", 4))]
+
+    def rearranged(self, kept: Ints, room: int) -> "Ranges":
+        return Ranges(rearranged(self.seen, kept, room), rearranged(self.extremes, kept, room, no_ranges().extremes))
 
 
-def no_ranges(slots: int) -> Ranges:
-    return Ranges(np.zeros(slots, np.int64), np.tile([np.inf, -np.inf], (slots, 2)))
+def no_ranges() -> Ranges:
+    return Ranges(np.zeros(1, np.int64), np.tile([np.inf, -np.inf], (1, 2)))
 
 
 @inlined
-def _clamped(ranges: Ranges, slot: int, value: float) -> float:
+def _clamped(ranges: Ranges, slot: Index, value: float) -> float:
     """The value, pulled in to within one range of the range of the last block or two. NaN if it is passed over."""
     if not abs(value) <= _LARGEST:
         return np.nan
@@ -44,6 +48,6 @@ def _clamped(ranges: Ranges, slot: int, value: float) -> float:
 
 
 @kernel
-def clamp(ranges: Ranges, slot: int, values: Floats) -> None:
+def clamp(ranges: Ranges, slots: Ints, values: Floats) -> None:
     for at in range(len(values)):
-        values[at] = _clamped(ranges, slot, values[at])
+        values[at] = _clamped(ranges, Index(slots[at]), values[at])

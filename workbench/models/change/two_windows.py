@@ -7,10 +7,14 @@ value takes constant time, however long the windows are.
 from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
-from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, stateful
-from workbench.models.change.detector import SLOT, SLOTS, Detector
+from workbench.core.base.kernels import Floats, Floats2, Floats4, Index, Ints, Ints2, inlined, kernel
+from workbench.core.base.state import UNSAVED, Field, after_restore, stateful
+from workbench.core.rows.slots import rearranged
+from workbench.models.change import wandering
+from workbench.models.change.detector import EVIDENCE, Detector
+from workbench.models.change.wandering import Rule
 
 Distance = Literal["jensen_shannon", "total_variation", "kolmogorov_smirnov"]
 
@@ -23,6 +27,8 @@ _QUANTILES, _LEAST_A_QUANTILE = 10, 10
 _STEP = 8
 _DELTA, _DELTA_IN_DEVIATIONS = 1e-6, 4.753
 """The chance that one test of steady values passes the threshold, and the Gaussian quantile that goes with it."""
+
+Bytes2 = Annotated[NDArray[np.uint8], "uint8", 2]
 
 
 class _Test(NamedTuple):
@@ -41,7 +47,7 @@ class _WindowPairs(NamedTuple):
     key_counts: Ints
     old_counts: Ints2
     old_totals: Floats
-    bins: Ints2
+    bins: Bytes2
     new_counts: Ints2
 
 
@@ -53,16 +59,18 @@ class TwoWindows(Detector):
     None is set from the sizes of the windows.
     """
 
-    _seen: Annotated[Ints, Field("seen", shape=AS_OPENED, most=2**62)]
+    _tracks = 2
+
+    _seen: Annotated[Ints, Field("seen", shape=("slots", ...), most=2**62)]
     """Since the last change."""
-    _recent: Annotated[Floats2, Field("recent", shape=AS_OPENED)]
+    _recent: Annotated[Floats2, Field("recent", shape=("slots", ...))]
     """A ring."""
-    _keys: Annotated[Floats2, Field("keys", shape=AS_OPENED)]
+    _keys: Annotated[Floats2, Field("keys", shape=("slots", ...))]
     """The upper edge of each bin but the last, or the category that owns it."""
-    _key_counts: Annotated[Ints, Field("key_counts", shape=AS_OPENED, most=_OWN_BINS)]
-    _old_counts: Annotated[Ints2, Field("old_counts", shape=AS_OPENED)]
-    _old_totals: Annotated[Floats, Field("old_totals", shape=AS_OPENED)]
-    _bins: Annotated[Ints2, UNSAVED]
+    _key_counts: Annotated[Ints, Field("key_counts", shape=("slots", ...), most=_OWN_BINS)]
+    _old_counts: Annotated[Ints2, Field("old_counts", shape=("slots", ...))]
+    _old_totals: Annotated[Floats, Field("old_totals", shape=("slots", ...))]
+    _bins: Annotated[Bytes2, UNSAVED]
     """Of each recent value, once the ring is full."""
     _new_counts: Annotated[Ints2, UNSAVED]
 
@@ -74,16 +82,17 @@ class TwoWindows(Detector):
         threshold: float | None = None,
         *,
         of_categories: bool = False,
+        independent: bool = False,
     ) -> None:
         self._window, self.of_categories = window, of_categories
         kind = get_args(Distance).index(distance)
         self._test = _Test(max(window, reference), kind, float(threshold or 0), of_categories)
-        super().__init__()
-
-    @property
-    def known_categories(self) -> Floats:
-        """The categories that have bins of their own."""
-        return self._keys[SLOT, : self._key_counts[SLOT]]
+        self._seen, self._key_counts = np.zeros((2, 1), np.int64)
+        self._recent, self._bins = np.zeros((1, window)), np.zeros((1, window), np.uint8)
+        self._keys, self._old_totals = np.zeros((1, _OWN_BINS)), np.zeros(1)
+        self._old_counts, self._new_counts = np.zeros((2, 1, _BINS), np.int64)
+        super().__init__(EVIDENCE, independent=independent)
+        self._rule = self._rule._replace(is_slow=not threshold)
 
     @property
     def fewest_values(self) -> int:
@@ -98,19 +107,23 @@ class TwoWindows(Detector):
         old, new = (self._old_counts, self._old_totals), (self._bins, self._new_counts)
         return _WindowPairs(self._seen, self._recent, self._keys, self._key_counts, *old, *new)
 
-    def reset(self) -> None:
-        super().reset()
-        self._seen, self._key_counts = np.zeros((2, SLOTS), np.int64)
-        self._recent, self._bins = np.zeros((SLOTS, self._window)), np.zeros((SLOTS, self._window), np.int64)
-        self._keys, self._old_totals = np.zeros((SLOTS, _OWN_BINS)), np.zeros(SLOTS)
-        self._old_counts, self._new_counts = np.zeros((2, SLOTS, _BINS), np.int64)
+    def known_categories(self, slots: Ints) -> Floats:
+        """The categories that have bins of their own."""
+        return self._keys[slots][np.arange(_OWN_BINS) < self._key_counts[slots, None]]
+
+    def rearrange(self, kept: Ints, room: int) -> None:
+        super().rearrange(kept, room)
+        pairs = _WindowPairs._make(rearranged(array, kept, room) for array in self._pairs)
+        self._seen, self._recent, self._keys, self._key_counts = pairs[:4]
+        self._old_counts, self._old_totals, self._bins, self._new_counts = pairs[4:]
 
     @after_restore
     def _recount(self) -> None:
+        self._bins, self._new_counts = np.zeros(self._recent.shape, np.uint8), np.zeros_like(self._old_counts)
         _count_full_rings(self._pairs, self.of_categories)
 
-    def _scan(self, values: Floats, found: Floats2) -> int:
-        return _scan(self._pairs, SLOT, values, self._test, found)
+    def _scan(self, slots: Ints, values: Floats, found: Floats2) -> int:
+        return _scan(self._pairs, self._moves, slots, values, self._test, self._rule, found)
 
 
 @inlined
@@ -130,7 +143,7 @@ def _set_edges(ordered: Floats, keys: Floats) -> int:
 
 
 @inlined
-def _bin_of(pairs: _WindowPairs, slot: int, value: float, of_categories: bool) -> int:
+def _bin_of(pairs: _WindowPairs, slot: Index, value: float, of_categories: bool) -> int:
     """A new category gets a bin of its own, if one is left."""
     keys, used = pairs.keys[slot], pairs.key_counts[slot]
     if not of_categories:
@@ -196,14 +209,14 @@ def _most_moved(olds: Ints, news: Ints, old: int, new: int) -> int:
 
 
 @inlined
-def _count_ring(pairs: _WindowPairs, slot: int, of_categories: bool) -> None:
+def _count_ring(pairs: _WindowPairs, slot: Index, of_categories: bool) -> None:
     for at in range(pairs.recent.shape[1]):
         pairs.bins[slot, at] = _bin_of(pairs, slot, pairs.recent[slot, at], of_categories)
         pairs.new_counts[slot, pairs.bins[slot, at]] += 1
 
 
 @inlined
-def _slide(pairs: _WindowPairs, slot: int, value: float, test: _Test) -> None:
+def _slide(pairs: _WindowPairs, slot: Index, value: float, test: _Test) -> None:
     """The oldest value of a full ring makes way, and joins the reference unless that is full too."""
     recent, bins = pairs.recent[slot], pairs.bins[slot]
     place = pairs.seen[slot] % len(recent)
@@ -216,7 +229,7 @@ def _slide(pairs: _WindowPairs, slot: int, value: float, test: _Test) -> None:
 
 
 @inlined
-def _have_parted(pairs: _WindowPairs, slot: int, old: int, new: int, test: _Test) -> bool:
+def _have_parted(pairs: _WindowPairs, slot: Index, old: int, new: int, test: _Test) -> bool:
     olds, news = pairs.old_counts[slot], pairs.new_counts[slot]
     bins = _BINS if pairs.key_counts[slot] == _OWN_BINS else pairs.key_counts[slot] + 1
     threshold = test.threshold or _beyond_chance(olds, news, bins, old, new, test.distance)
@@ -224,7 +237,7 @@ def _have_parted(pairs: _WindowPairs, slot: int, old: int, new: int, test: _Test
 
 
 @inlined
-def _change(pairs: _WindowPairs, slot: int, old: int, new: int, of_categories: bool) -> tuple[float, float, float]:
+def _change(pairs: _WindowPairs, slot: Index, old: int, new: int, of_categories: bool) -> tuple[float, float, float]:
     """The levels before and after, and the category that they are of."""
     if not of_categories:
         return pairs.old_totals[slot] / old, pairs.recent[slot].mean(), np.nan
@@ -234,7 +247,7 @@ def _change(pairs: _WindowPairs, slot: int, old: int, new: int, of_categories: b
 
 
 @inlined
-def _clear(pairs: _WindowPairs, slot: int) -> None:
+def _clear(pairs: _WindowPairs, slot: Index) -> None:
     pairs.seen[slot] = pairs.key_counts[slot] = pairs.old_totals[slot] = 0
     for at in range(_BINS):
         pairs.old_counts[slot, at] = pairs.new_counts[slot, at] = 0
@@ -242,33 +255,46 @@ def _clear(pairs: _WindowPairs, slot: int) -> None:
 
 @kernel
 def _count_full_rings(pairs: _WindowPairs, of_categories: bool) -> None:
-    pairs.new_counts[:] = 0
     for slot in range(len(pairs.seen)):
         if pairs.seen[slot] >= pairs.recent.shape[1]:
-            _count_ring(pairs, slot, of_categories)
+            _count_ring(pairs, Index(slot), of_categories)
+
+
+@inlined
+def _add(pairs: _WindowPairs, slot: Index, value: float, test: _Test) -> int:
+    """Returns how many values the reference then has."""
+    new = pairs.recent.shape[1]
+    if pairs.seen[slot] >= new:
+        _slide(pairs, slot, value, test)
+    else:
+        pairs.recent[slot, pairs.seen[slot]] = value
+        if test.of_categories:  # so that it is known from its first row
+            _bin_of(pairs, slot, value, True)
+    pairs.seen[slot] += 1
+    return int(min(pairs.seen[slot] - new, test.reference))
 
 
 @kernel
-def _scan(pairs: _WindowPairs, slot: int, values: Floats, test: _Test, found: Floats2) -> int:
+def _scan(
+    pairs: _WindowPairs, moves: Floats4, slots: Ints, values: Floats, test: _Test, rule: Rule, found: Floats2
+) -> int:
     changes, new = 0, pairs.recent.shape[1]
     for at, value in enumerate(values):
         if np.isnan(value):
             continue
-        if pairs.seen[slot] >= new:
-            _slide(pairs, slot, value, test)
-        else:
-            pairs.recent[slot, pairs.seen[slot]] = value
-            if test.of_categories:  # so that it is known from its first row
-                _bin_of(pairs, slot, value, True)
-        pairs.seen[slot] += 1
-        if pairs.seen[slot] == new:
+        slot, before, after, category = Index(slots[at]), np.nan, np.nan, np.nan
+        old = _add(pairs, slot, value, test)
+        if not old:
             if not test.of_categories:
                 pairs.key_counts[slot] = _set_edges(np.sort(pairs.recent[slot]), pairs.keys[slot])
             _count_ring(pairs, slot, test.of_categories)
-        old = min(pairs.seen[slot] - new, test.reference)
-        if old >= new and not pairs.seen[slot] % _STEP and _have_parted(pairs, slot, old, new, test):
+        has_changed = old >= new and not pairs.seen[slot] % _STEP and _have_parted(pairs, slot, old, new, test)
+        if has_changed:
             before, after, category = _change(pairs, slot, old, new, test.of_categories)
+        shown, before, after = wandering.judge(moves, slot, value, rule, has_changed, before, after)
+        if has_changed or shown:
+            _clear(pairs, slot)
+        if shown:
             found[changes] = float(at), before, after, category
             changes += 1
-            _clear(pairs, slot)
     return changes

@@ -30,7 +30,7 @@ class CusumWatcher(Watcher[CusumParams]):
     params_model = CusumParams
 
     def make_detector(self) -> cusum.Cusum:
-        return cusum.Cusum(self.params.shift, self.params.threshold)
+        return cusum.Cusum(self.params.shift, self.params.threshold, independent=self.params.independent)
 
 
 class AdwinParams(WatcherParams):
@@ -52,10 +52,11 @@ class AdwinWatcher(Watcher[AdwinParams]):
     detector: adwin.Adwin
 
     def make_detector(self) -> adwin.Adwin:
-        return adwin.Adwin(self.params.delta)
+        return adwin.Adwin(self.params.delta, independent=self.params.independent)
 
     def summary(self) -> str:
-        return f"{super().summary()}; the window has {self.detector.width:,}"
+        width = "" if self.streams["changes"].keys else f"; the window has {self.detector.width:,}"
+        return super().summary() + width
 
 
 class TwoWindowsParams(WatcherParams):
@@ -85,7 +86,7 @@ class TwoWindowsWatcher(Watcher[TwoWindowsParams]):
     name = "two_windows"
     icon = "compare-horizontal"
     params_model = TwoWindowsParams
-    outputs = (Port("changes", "row, direction, before, after, for text its category, and any time."),)
+    outputs = (Port("changes", "row, any keys, direction, before, after, for text its category, and any time."),)
     cure = None
 
     def make_detector(self) -> two_windows.TwoWindows:
@@ -93,5 +94,10 @@ class TwoWindowsWatcher(Watcher[TwoWindowsParams]):
         if of_categories and params.distance == "kolmogorov_smirnov":
             raise BoxError(f'{params.distance} needs an order, which "{self.watched.name}" lacks', "distance")
         return two_windows.TwoWindows(
-            params.window, params.reference, params.distance, params.threshold, of_categories=of_categories
+            params.window,
+            params.reference,
+            params.distance,
+            params.threshold,
+            of_categories=of_categories,
+            independent=params.independent,
         )

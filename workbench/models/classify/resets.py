@@ -23,7 +23,7 @@ class Watchdog:
     detector: Annotated[Detector, Field("detector")]
 
     def __init__(self, detector: str) -> None:
-        self.detector = DETECTORS[detector]()
+        self.detector = DETECTORS[detector](independent=True)
         self.detector.load()
 
     def run(

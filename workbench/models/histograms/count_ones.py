@@ -10,15 +10,16 @@ from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Ints, Ints2
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
+from workbench.core.box.by import ByParams
 from workbench.core.box.params import (
     LastWindow,
-    Params,
     at_most_one,
     last_window_param,
     param,
     slide_param,
     window_param,
 )
+from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param
@@ -34,7 +35,7 @@ _NONE: Ints = np.empty(0, np.int64)
 _COLUMNS = pa.schema({"count": pa.float64(), "share": pa.float64(), "least": pa.int64(), "most": pa.int64()})
 
 
-class CountOnesParams(Params):
+class CountOnesParams(ByParams):
     column: str | None = column_param("Count the rows in which this column is true, or not 0.")
     where: str | None = param(
         None, "Or count those that meet a SQL condition, such as: status >= 500", null="use column", role="sql"
@@ -48,7 +49,7 @@ class CountOnesParams(Params):
 
 
 @stateful("count ones")
-class CountOnes(ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesParams]):
+class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesParams]):
     """Counts the rows of a long window that meet a condition, in very little memory.
 
     For a window it keeps an exponential histogram in place of the rows, so `count` is an estimate, within `error` of
@@ -93,6 +94,7 @@ class CountOnes(ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesPara
             self.notes["memory"] = "It has to keep the time of each row. To spare that, make slide a duration too."
         self._histogram = ExponentialHistogram(params.error, window if isinstance(window, int) else 2**62)
         self._schema, self._shares, self._latest = pa.schema([*_COLUMNS, *windows.columns]), Series(), "no report yet"
+        self.bytes_a_key = 60_000 + self._histogram.nbytes
         self.streams["counts"] = Stream(self._schema, time=windows.time)
         self.wants_heartbeats = windows.wants_heartbeats
 
@@ -104,6 +106,12 @@ class CountOnes(ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[CountOnesPara
 
     def hear_heartbeat(self, stamp: int) -> Output:
         return self._report(due) if len(due := self._windows.hear(stamp)) else {}
+
+    def releases(self, arrived: Batches) -> Ints:
+        return self._windows.turning_points(arrived["rows"])
+
+    def concern(self) -> float:
+        return float(self._shares.points[-1:, 1].sum())
 
     def finish(self) -> Output:
         return self._report(self._windows.flush())

@@ -13,7 +13,9 @@ from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
-from workbench.core.box.params import LastWindow, Params, last_window_param, param, slide_param, window_param
+from workbench.core.box.by import ByParams
+from workbench.core.box.params import LastWindow, last_window_param, param, slide_param, window_param
+from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
@@ -34,7 +36,7 @@ _MOST_QUANTILES = 100
 _NEGLIGIBLE = 1e-12
 
 
-class HistogramParams(Params):
+class HistogramParams(ByParams):
     column: str | None = column_param("The column of numbers to count.")
     method: Literal["equal_width", "equal_frequency"] = param(
         "equal_width", "Buckets of one width, or with about the same number of rows, which suits a long tail."
@@ -55,7 +57,7 @@ class _Estimated(NamedTuple):
 
 
 @stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
-class HistogramBox(ReadsColumns, HearsHeartbeats, AnswersOnce, Box[HistogramParams]):
+class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[HistogramParams]):
     """Draws the distribution of a column as it changes, and estimates its quantiles.
 
     With `equal_width`, the buckets have round edges and exact counts, and their range follows the values. With
@@ -100,7 +102,7 @@ class HistogramBox(ReadsColumns, HearsHeartbeats, AnswersOnce, Box[HistogramPara
         self._held = HeldRows(Stream(only_keys(np.empty(0)).rows.schema))
         kind = EqualWidth if params.method == "equal_width" else EqualFrequency
         self._buckets = MovingHistogram(kind(params.buckets, has_window=params.window is not None))
-        self._lacking = 0
+        self._lacking, self.bytes_a_key = 0, 100_000 + 32 * (window if isinstance(window, int) else 0)
         for port, columns in {
             "buckets": {"low": pa.float64(), "high": pa.float64(), "count": pa.int64()},
             "estimates": {"count": pa.int64()} | dict.fromkeys(self._estimated, pa.float64()),
@@ -125,6 +127,9 @@ class HistogramBox(ReadsColumns, HearsHeartbeats, AnswersOnce, Box[HistogramPara
     def hear_heartbeat(self, stamp: int) -> Output:
         due = self._windows.hear(stamp)
         return self._emit(due, list(map(self._report, due.first.tolist()))) if len(due) else {}
+
+    def releases(self, arrived: Batches) -> Ints:
+        return self._windows.turning_points(arrived["rows"])
 
     def finish(self) -> Iterator[Batches]:
         if self._held.rows:

@@ -50,6 +50,10 @@ class Prefix:
         return total_bytes(*self.held, self.whole)
 
     @property
+    def lacking(self) -> int:
+        return self.rows - self._count
+
+    @property
     def first_position(self) -> int | None:
         return int(self.held[0].position[0]) if self.held else self.whole.first_position
 

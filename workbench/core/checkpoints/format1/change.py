@@ -3,9 +3,7 @@
 import numpy as np
 
 from workbench.core.checkpoints.format1.reading import Old
-from workbench.core.checkpoints.format1.rules import BOXES, CLASSES, Sections, copied, rule, section
-
-copied(CLASSES, "models.change.watcher:_Neighbours", "autocorrelation", "_count _first _last _total _squares _steps")
+from workbench.core.checkpoints.format1.rules import BOXES, CLASSES, Sections, rule, section
 
 
 @rule(BOXES, "cusum", "adwin", "two_windows")
@@ -15,7 +13,7 @@ def _watcher(old: Old) -> Sections:
         old,
         "detector _values _lacking _changes _traces",
         latest=old._newest_first,
-        correlation=old._neighbours,
+        correlation=None,
         known=vars(old).get("_names", {}),
         drawn=vars(old).get("_drawn", {}),
     )
