@@ -9,6 +9,7 @@ CASES = {
     "histogram": on_table(("it", box("histogram", "rows", column="x", slide=40, between=[0, 1]))),
     "histogram in time": in_time(("it", box("histogram", "rows", column="x", method="equal_frequency", **MINUTES))),
     "count_ones": in_time(("it", box("count_ones", "rows", where="x > 0", window=90, slide="40 s", error=0.2))),
+    "cusum": in_time(("it", box("cusum", "rows", column="x", threshold=1))),
     "cusum of errors": in_time(("m", box("naive_bayes", "rows", window=100)), ("it", box("cusum", "m", threshold=2))),
     "adwin": in_time(("it", box("adwin", "rows", column="x", delta=0.5))),
     "two_windows": on_table(("it", box("two_windows", "rows", column="x", window=20, threshold=0.4))),

@@ -48,4 +48,4 @@ _OF_EACH_KIND += ("cusum of errors", "adwin", "two_windows of categories", "anom
 _OF_EACH_KIND += ("standardize", "standardize the whole")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
 CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")
-CASES["two_windows, with keys evicted"] = keyed(PLAIN["two_windows"], units=4, key_memory="23kB")
+CASES["cusum, with keys evicted"] = keyed(PLAIN["cusum"], units=5, key_memory="14kB")
