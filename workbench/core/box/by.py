@@ -58,7 +58,7 @@ def slots_for(box: Box[Any], bytes_a_key: int, watched: Sequence[str] = (), port
 def apart_from_keys(stream: Stream, by: Sequence[str] | None) -> Stream:
     """For choosing the columns to model, which are neither keys nor, if `by` is to be guessed, numbered things."""
     numbers = [it for it in stream.schema if is_number(it.type) and it.name not in stream.bookkeeping]
-    codes = [it.name for it in numbers if _may_be_key(it)]
+    codes = [it.name for it in numbers if may_be_key(it)]
     keys = by if by is not None else [*stream.keys, *(codes if len(codes) < len(numbers) else ())]
     return replace(stream, bookkeeping=(*stream.bookkeeping, *keys))
 
