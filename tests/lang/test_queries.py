@@ -151,8 +151,9 @@ def test_the_stream_may_go_by_any_name_but_a_tables():
     ("query", "reason"),
     [
         ("SELECT colur FROM s", "colour"),
-        ("SELECT median(x) OVER (ROWS 5 PRECEDING) FROM s", "line 1, column 8: median cannot have a window"),
-        ("SELECT sum(x) OVER (ROWS 5 PRECEDING), sum(y) OVER (ROWS 6 PRECEDING) FROM s", "one window"),
+        ("SELECT medain(x) OVER (ROWS 5 PRECEDING) FROM s", "line 1, column 8: medain cannot have a window"),
+        ("SELECT median(x) OVER (ROWS UNBOUNDED PRECEDING) FROM s", "median keeps the rows of its window"),
+        ("SELECT sum(x) OVER (SLIDE 5), sum(y) OVER (SLIDE 6) FROM s", "one window"),
         ("SELECT sum(x) OVER (ROWS 5 PRECEDING), sum(y) FROM s", "cannot go with a window"),
         ("SELECT sum(x) OVER (RANGE 5 MINUTES PRECEDING) FROM s", "has no time column"),
         ("SELECT sum(x) OVER (ROWS 99M PRECEDING) FROM s", "expected 0 to 9,999,999 rows"),

@@ -67,11 +67,11 @@ def clauses(tokens: Tokens) -> dict[str, Tokens]:
     return found
 
 
-def read_window(cursor: Cursor) -> tuple[Tokens, Frame]:
-    """What stands within OVER (…): the partition and the frame."""
+def read_window(cursor: Cursor) -> tuple[Tokens, str, Frame]:
+    """What stands within OVER (…): the partition, any column of ORDER BY, and the frame."""
     keys = cursor.until("ORDER BY", "ROWS", "RANGE", "SLIDE") if cursor.takes("PARTITION BY") else ()
-    if cursor.sees("ORDER BY"):
-        raise ClauseError("rows are taken in the stream's order, so leave out ORDER BY", cursor.offset)
+    if order := cursor.name("the stream's time column") if cursor.takes("ORDER BY") else "":
+        cursor.takes("ASC")
     window = slide = None
     if unit := cursor.takes("ROWS", "RANGE"):
         is_between = cursor.takes("BETWEEN")
@@ -86,7 +86,7 @@ def read_window(cursor: Cursor) -> tuple[Tokens, Frame]:
     if cursor.takes("SLIDE"):
         slide = _extent(cursor, 1)
     cursor.done("ROWS, RANGE, SLIDE or )")
-    return keys, Frame(window, slide)
+    return keys, order, Frame(window, slide)
 
 
 def _extent(cursor: Cursor, least: int) -> Extent:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from tests.cases.flows import in_time
 from tests.harness import box
 
 
@@ -19,7 +20,11 @@ def following(run, **using):
     return flow
 
 
+FEATURES = """SELECT lag(x) OVER (PARTITION BY class), sum(y) OVER (ROWS 9 PRECEDING),
+    count(DISTINCT colour) OVER (PARTITION BY class RANGE 1 MINUTE PRECEDING) FROM rows"""
+
 FLOWS = {
+    "features of each row": in_time(("it", box("sql", "rows", query=FEATURES, frameless="rows so far"))),
     "incidents in a cycle": following("incidents"),
     "changes in a cycle": following("changes"),
     "forecast of a cycle": following("forecast", horizon=4),

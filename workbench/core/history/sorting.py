@@ -123,11 +123,11 @@ def aligned(streams: Sequence[Iterable[Batch]], keys: int, *, whole_ties: bool =
         yield parts
 
 
-def values_at(values: ExternalSort, ranks: Ints) -> Generator[Batches, None, Floats]:
+def values_at(pieces: Iterable[Batch], ranks: Ints) -> Generator[Batches, None, Floats]:
     """The last column's value at each rank, from 0. It yields between pieces, so that a box can `yield from` it."""
     order = np.argsort(ranks)
     wanted, found, before = ranks[order], np.full(len(ranks), np.nan), 0
-    for piece in values.merged():
+    for piece in pieces:
         first, stop = np.searchsorted(wanted, [before, before + len(piece)])
         found[order[first:stop]] = key_of(piece, -1)[wanted[first:stop] - before]
         before += len(piece)
@@ -136,13 +136,29 @@ def values_at(values: ExternalSort, ranks: Ints) -> Generator[Batches, None, Flo
 
 
 def exact_quantiles(values: ExternalSort, counts: Ints, shares: Floats) -> Generator[Batches, None, Floats2]:
-    """Each share of each group, linear between ranks. The groups have `counts` values, and sort one after another."""
+    """Each share of each group, linear between ranks. The groups have `counts` values, and sort one after another.
+
+    For a share below 0 it gives the number of different values.
+    """
     last, starts = np.maximum(counts - 1, 0)[:, None], (np.cumsum(counts) - counts)[:, None]
-    places = last * shares
+    places, distinct = last * np.maximum(shares, 0), np.zeros(len(counts))
     below = places.astype(np.int64)
-    found = yield from values_at(values, np.ravel([starts + below, starts + np.minimum(below + 1, last)]))
+    pieces = _counting_distinct(values.merged(), distinct) if (shares < 0).any() else values.merged()
+    found = yield from values_at(pieces, np.ravel([starts + below, starts + np.minimum(below + 1, last)]))
     lower, upper = found.reshape(2, *places.shape)
-    return np.where(counts[:, None] > 0, lower + (places - below) * (upper - lower), np.nan)
+    between = np.where(counts[:, None] > 0, lower + (places - below) * (upper - lower), np.nan)
+    return np.where(shares < 0, distinct[:, None], between)
+
+
+def _counting_distinct(pieces: Iterable[Batch], counts: Floats) -> Iterator[Batch]:
+    """The same pieces, whose first key is a group and whose last is a value."""
+    group, value = -1, np.nan
+    for piece in filter(len, pieces):
+        groups, values = key_of(piece).astype(np.int64), key_of(piece, -1)
+        is_new = (np.diff(groups, prepend=group) != 0) | (values != np.append(value, values[:-1]))
+        np.add.at(counts, groups[is_new], 1)
+        group, value = groups[-1], values[-1]
+        yield piece
 
 
 def _sorted(batch: Batch, keys: int) -> Batch:

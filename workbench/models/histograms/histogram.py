@@ -169,7 +169,7 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
                 sort.add(batch)
                 between += int(((key_of(batch) >= low) & (key_of(batch) <= high)).sum())
                 yield {}
-            found = yield from values_at(sort, np.minimum(np.concatenate([below, below + 1, cuts]), total - 1))
+            found = yield from values_at(sort.merged(), np.minimum(np.concatenate([below, below + 1, cuts]), total - 1))
         lower, upper, edges = np.split(found, [len(below), 2 * len(below)])
         estimates = np.append(lower + (places - below) * (upper - lower), [between] if self.params.between else [])
         if self.params.method == "equal_width":

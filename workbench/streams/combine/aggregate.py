@@ -40,6 +40,7 @@ from workbench.core.rows.columns import (
     BEFORE_ALL_TIME,
     as_matrix,
     as_text,
+    choose,
     choose_numbers,
     followed_by,
     is_number,
@@ -50,7 +51,7 @@ from workbench.core.rows.tail import RowTail, Tail
 from workbench.core.rows.timeline import SECOND, time_column
 from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, clock_span, extents_for
 from workbench.streams.combine import quantiles
-from workbench.streams.combine.measures import OFFERED, GroupMeasures
+from workbench.streams.combine.measures import OFFERED, GroupMeasures, highest
 from workbench.streams.combine.panes import PaneRows, Panes, SavedPanes
 from workbench.streams.combine.sessions import EndedSessions, Sessions
 from workbench.streams.combine.stragglers import Stragglers
@@ -70,10 +71,17 @@ class AggregateParams(Params):
     by: list[str] = param([], "The columns to group by.", role="column")
     measures: list[str] = param(
         ["count", "mean"],
-        "Any of count, sum, mean, deviation, min, max, median, and percentiles such as p95.",
+        "Any of count, sum, mean, deviation, min, max, distinct, median, and percentiles such as p95.",
         role="offered",
     )
     columns: list[str] | None = param(None, "The columns to measure.", null="all that are numbers", role="column")
+    top: int | None = param(
+        None,
+        "Of each report, keep the groups that are highest in its first measure: so many for each value of the columns "
+        "of by before the last.",
+        least=1,
+        null="all",
+    )
     ignore: list[str] = param([], "Columns to leave out.", role="column", rare=True)
     window: Extent | None = window_param(
         AUTO, "What each report covers. By default that is all of an input that ends, or else 1,000 rows."
@@ -149,6 +157,8 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
         self._columns = self._measured(stream)
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide)
         in_order, gap = replace(stream, live=False), round(seconds_in(params.gap or 0) * SECOND)
+        if params.top and (gap or not self._by):
+            raise BoxError("top ranks the groups of a report, so it needs by, and no gap", "top")
         if gap and (params.window not in (AUTO, None) or params.slide is not None):
             raise BoxError("sessions end by themselves, so set gap or else window and slide", "gap")
         self.guesses |= {} if gap else guesses
@@ -161,7 +171,10 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
             lateness = None if params.lateness is None else round(seconds_in(params.lateness) * SECOND)
             self._stragglers, self.wants_heartbeats = Stragglers(stream, gap or clock_span(slide), lateness), True
             self._tell_lateness()
-        own, keys = self._measures.fields(self._columns), [stream.schema.field(name) for name in self._by]
+        own, keys = (
+            self._measures.fields(list(map(stream.schema.field, self._columns))),
+            [stream.schema.field(name) for name in self._by],
+        )
         renamed = list(followed_by([*own, *cutter.columns], keys))[len(own) + len(cutter.columns) :]
         self._schema, self._key_schema = pa.schema([*renamed, *own, *cutter.columns]), pa.schema(keys)
         bounds, names = (tuple(column.name for column in it) for it in (cutter.columns, renamed))
@@ -183,6 +196,8 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
 
     def _measured(self, stream: Stream) -> list[str]:
         params = self.params
+        if "distinct" in self._measures.names:
+            return choose(stream, params.columns, [*params.ignore, *([] if params.columns else self._by)])
         has_numbers = any(
             is_number(c.type) and c.name not in (*self._by, *params.ignore, *stream.bookkeeping) for c in stream.schema
         )
@@ -260,7 +275,7 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
             yield {"late": batch.keep(is_late)}
             batch = batch.keep(~is_late)
         if len(batch) and self._sessions is not None:
-            yield self._report_sessions(self._sessions.add(batch, as_matrix(batch.rows, self._columns)))
+            yield self._report_sessions(self._sessions.add(batch, self._measures.matrix(batch.rows)))
         elif len(batch):
             for part in self._windows.parts(batch):
                 yield from self._take(part)
@@ -327,9 +342,7 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
         if self._by and len(self._keys) > known:
             self._key_rows.append(batch.rows.select(self._by).take(first_appearances(groups, known)))
         origin, due = windows.seen, windows.add(batch)
-        rows = PaneRows(
-            origin, groups, as_matrix(batch.rows, self._columns), batch.weights(), windows.panes(len(batch))
-        )
+        rows = PaneRows(origin, groups, self._measures.matrix(batch.rows), batch.weights(), windows.panes(len(batch)))
         if self._keeps_rows:
             for tail, entries in zip(self._kept, (rows.groups, rows.values, rows.weights), strict=True):
                 tail.append(entries)
@@ -390,7 +403,10 @@ class AggregateGroups(ReadsColumns, AnswersOnce, GoesByTime, HearsHeartbeats, Sh
             lines, groups, ends = self._panes.report(rows, due.first[:most], due.stop[:most])
             done, due, lengths = due[: len(ends)], due[len(ends) :], np.diff(ends, prepend=0)
             own = self._quantiles(done, groups, ends) if ranked is None else ranked[groups]
-            report = done.report(self._schema, self._in_order(lines, groups, own, lengths), lengths)
+            columns = self._in_order(lines, groups, own, lengths)
+            if self.params.top:
+                columns, lengths = highest(columns, lengths, len(self._by), self._measures.first, self.params.top)
+            report = done.report(self._schema, columns, lengths)
             self._reports, self._latest = self._reports + len(done), report.rows.slice(len(report) - lengths[-1])
             yield self._show(report)
 

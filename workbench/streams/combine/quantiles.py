@@ -1,8 +1,11 @@
-"""Exact quantiles of each group in a window, in time linear in its rows."""
+"""Exact quantiles of each group in a window, in time linear in its rows, and counts of different values."""
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints, inlined, kernel
+
+DISTINCT = -1.0
+"""In place of a share."""
 
 
 @inlined
@@ -39,6 +42,15 @@ def _quantile(values: Floats, first: int, stop: int, share: float) -> float:
 
 
 @kernel
+def _distinct(values: Floats) -> float:
+    values.sort()
+    found = 0
+    for at in range(len(values)):
+        found += not at or values[at] != values[at - 1]
+    return float(found)
+
+
+@kernel
 def quantiles(
     values: Floats2, groups: Ints, firsts: Ints, stops: Ints, owners: Ints, ends: Ints, shares: Floats, codes: int
 ) -> Floats2:
@@ -69,5 +81,9 @@ def quantiles(
                     filled[line] += 1
             for line in range(began, ends[window]):
                 for at, share in enumerate(shares):
-                    out[line, column * len(shares) + at] = _quantile(gathered, starts[line], filled[line], share)
+                    if share == DISTINCT:
+                        found = _distinct(gathered[starts[line] : filled[line]])
+                    else:
+                        found = _quantile(gathered, starts[line], filled[line], share)
+                    out[line, column * len(shares) + at] = found
     return out

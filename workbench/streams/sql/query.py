@@ -32,6 +32,7 @@ from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, joined, located
 from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
+from workbench.streams.sql.features import WIDEST_FRAME
 from workbench.streams.sql.gathering import NONE_GATHERED, GatheredBatches
 from workbench.streams.sql.plans import BadRows, QueryPlan, RowByRowPlan
 from workbench.streams.sql.rewriting import STREAM, Bound, bound, calls, window_kinds
@@ -218,7 +219,7 @@ class Sql(
             )
         is_standard = can_wait and kinds and "stream" not in kinds
         if not is_standard and any(calls(query.tokens, known)):
-            return WindowedPlan(query, stream, self._database, ends_full=self.params.last_window == "full")
+            return WindowedPlan(query, stream, self._database, self._time, ends_full=self.params.last_window == "full")
         statement = Statement(joined(query.tokens))
         if not (reason := statement.why_it_waits(STREAM)):
             return RowByRowPlan(query, stream)
@@ -256,8 +257,10 @@ class Sql(
             faults = self._plan.faults_in(batch)
             selected, rejected = self._plan.select(batch.keep(~faults.is_bad)), reject(self, batch, faults)
         self._gathered.fan_out = len(selected) / max(1, len(batch))
-        runs_statements = self._database.aggregates and isinstance(self._plan, WindowedPlan)
-        made = in_steps(self._take, {"rows": selected}, STATEMENT_COST if runs_statements else _ROW_COST)
+        cost = _ROW_COST
+        if isinstance(self._plan, WindowedPlan):
+            cost = WIDEST_FRAME if self._plan.has_features else STATEMENT_COST if self._database.aggregates else cost
+        made = in_steps(self._take, {"rows": selected}, cost)
         return made if rejected is None else chain([{"rejected": rejected}], [made] if isinstance(made, dict) else made)
 
     def _take(self, selected: Batches) -> Batches:

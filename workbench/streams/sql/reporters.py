@@ -14,9 +14,11 @@ from workbench.core.box.box import total_bytes
 from workbench.core.rows.columns import BEFORE_ALL_TIME, as_text
 from workbench.core.rows.keys import Keys
 from workbench.core.rows.windows import MAX_WINDOW, span_of
+from workbench.lang.cursor import joined
 from workbench.lang.queries import Frame
 from workbench.streams.sql import running
 from workbench.streams.sql.database import as_columns, as_rows
+from workbench.streams.sql.rewriting import Call
 from workbench.streams.sql.running import (
     COUNT,
     FREE,
@@ -112,6 +114,14 @@ class UserReporter:
         return Made(np.array(due, np.int64), np.array([row for row, _ in made], np.int64), columns)
 
 
+def number_for(call: Call) -> str:
+    """The SQL of what a `StandardReporter` is given for one of its FUNCTIONS."""
+    value = joined(call.arguments[0])
+    if call.name == "count":
+        return "1" if value == "*" else f"CASE WHEN ({value}) IS NOT NULL THEN 1 END"
+    return f"CAST(({value}) * 1 AS DOUBLE)"
+
+
 def _larger(array: NDArray[Any], size: int) -> NDArray[Any]:
     return np.concatenate([array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)])
 
@@ -126,10 +136,10 @@ class StandardReporter:
     _swept: Annotated[int, UNSAVED]
     """How many partitions the last sweep left."""
 
-    def __init__(self, functions: Sequence[str], frame: Frame) -> None:
+    def __init__(self, functions: Sequence[str], frame: Frame, span: int) -> None:
         window, slide = frame
         rows, every = (it if isinstance(it, int) else 0 for it in (window, 1 if slide is None else slide))
-        self._functions, self._rule = functions, Rule(rows, span_of(window), every, span_of(slide))
+        self._functions, self._rule = functions, Rule(rows, span, every, span_of(slide))
         self._keeps_rows = bool(self._rule.rows or self._rule.span)
         self._keys, self._now, self._swept, width = Keys(nulls_match=True), 0, 0, len(functions)
         self._state = WindowQueues(

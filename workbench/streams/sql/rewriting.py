@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from workbench.core.base.errors import suggest
+from workbench.core.rows.windows import span_of
 from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, joined, match_name
 from workbench.lang.queries import Frame, mentions, read_window
@@ -78,10 +79,16 @@ class Call(NamedTuple):
     name: str
     arguments: list[Tokens]
     keys: list[str]
+    order: str
     frame: Frame | None
     first: int
     stop: int
     offset: int
+
+    @property
+    def span(self) -> int:
+        """In microseconds. With ORDER BY, as in standard SQL, a row that is exactly so much older is within it."""
+        return span + bool(self.order) if self.frame and (span := span_of(self.frame.window)) else 0
 
 
 def window_kinds(tokens: Tokens) -> set[str]:
@@ -107,10 +114,10 @@ def calls(tokens: Tokens, aggregates: Collection[str]) -> Iterator[Call]:
         own, arguments = match_name(token.name, aggregates), cursor.inside().tokens
         if cursor.sees("FILTER (") and any(it.word == "OVER" for it in tokens[cursor.at :]):
             raise ClauseError("a window cannot have FILTER; use CASE WHEN within the aggregate", cursor.offset)
-        keys, frame = read_window(cursor.inside()) if cursor.takes("OVER") else ((), None)
+        keys, order, frame = read_window(cursor.inside()) if cursor.takes("OVER") else ((), "", None)
         if own or frame:
             listed: list[Tokens] = list(between_commas(arguments))
             partition = list(map(joined, between_commas(keys)))
-            yield Call(own or token.name.lower(), listed, partition, frame, first, cursor.at, token.start)
+            yield Call(own or token.name.lower(), listed, partition, order, frame, first, cursor.at, token.start)
         else:
             cursor.at = first + 1

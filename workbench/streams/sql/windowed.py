@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.errors import BoxError, suggest
+from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.rows.batch import Batch, Stream, no_rows
@@ -20,8 +20,9 @@ from workbench.core.sql.tokens import ClauseError, Token, between_commas
 from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
 from workbench.lang.queries import Frame, clauses
 from workbench.streams.sql.database import AggregateDatabase
+from workbench.streams.sql.features import FeatureReporter, is_running, spelling
 from workbench.streams.sql.plans import QueryPlan, RowByRowPlan
-from workbench.streams.sql.reporters import FUNCTIONS, Made, Reporter, StandardReporter, UserReporter
+from workbench.streams.sql.reporters import Made, Reporter, StandardReporter, UserReporter, number_for
 from workbench.streams.sql.rewriting import STREAM, Bound, Call, calls
 from workbench.streams.sql.statement import FIELD, Statement
 from workbench.streams.sql.task import RunningTask
@@ -48,7 +49,9 @@ class WindowedPlan(QueryPlan):
     left_out: Annotated[list[str], UNSAVED]
     """A reason for each result that could not be worked out. The box empties it."""
 
-    def __init__(self, query: Bound, stream: Stream, database: AggregateDatabase, *, ends_full: bool) -> None:
+    def __init__(
+        self, query: Bound, stream: Stream, database: AggregateDatabase, time: str | None, *, ends_full: bool
+    ) -> None:
         parts, self._aggregates, self._stream = clauses(query.tokens), database.aggregates, stream
         for clause in parts.keys() - {"SELECT", "FROM", "WHERE", "GROUP BY", "HAVING"}:
             raise ClauseError(f"{clause} cannot go with a window; put it in a query of its own", parts[clause][0].start)
@@ -62,13 +65,22 @@ class WindowedPlan(QueryPlan):
         keep = self._expression(parts["HAVING"], self._aliases) if "HAVING" in parts else "true"
         call, groups = self._calls[0], list(map(joined, between_commas(parts.get("GROUP BY", ()))))
         self._reporter, arguments = self._reporter_for(stream, database)
-        named = ((_KEY, [*groups, *call.keys]), (_ARGUMENT, arguments), (_COLUMN, self._carried))
+        self.has_features = isinstance(self._reporter, FeatureReporter)
+        named = (
+            (_KEY, groups if self.has_features else [*groups, *call.keys]),
+            (_ARGUMENT, arguments),
+            (_COLUMN, self._carried),
+        )
         early += [f"{text} AS {prefix}{at}" for prefix, texts in named for at, text in enumerate(texts)]
         self._early, self._timeline = (
             RowByRowPlan(query, stream, ", ".join(early)),
-            timeline_for(call.frame, stream, FIELD),
+            timeline_for(next((it.frame for it in self._calls if it.span), call.frame), stream, FIELD),
         )
-        self.is_timed = self._timeline is not None
+        ordered = [it for it in self._calls if it.order]
+        for other in (it for it in ordered if it.order.casefold() != (time or "").casefold()):
+            by_time = f', or order by "{time}"' if time else ""
+            raise ClauseError(f"rows are taken in the stream's order, so leave out ORDER BY{by_time}", other.offset)
+        self.is_timed = self._timeline is not None or bool(ordered)
         window, slide = call.frame or Frame()
         self._step, self.wants_heartbeats = span_of(slide), bool(self._timeline and self._timeline.wants_heartbeats)
         self._tumbles = not ends_full and isinstance(window, int) and isinstance(slide, int) and window <= slide
@@ -101,11 +113,13 @@ class WindowedPlan(QueryPlan):
         try:
             self._held = no_rows(self._early.schema())
         except BoxError as error:
-            if isinstance(self._reporter, StandardReporter) and (
+            if not isinstance(self._reporter, UserReporter) and (
                 found := re.search(r"'\*\((.+), INTEGER_LITERAL", str(error))
             ):
                 raise BoxError(f"{FIELD}: a window's aggregates take numbers, not {found[1]}", FIELD) from None
             raise
+        if isinstance(self._reporter, FeatureReporter):
+            self._reporter.expect(_named(self._held, _ARGUMENT).schema.types)
         return self._result(self._reporter.finish(self._tumbles), self._held, self._last).rows.schema
 
     def select(self, batch: Batch) -> Batch:
@@ -191,7 +205,8 @@ class WindowedPlan(QueryPlan):
         found, before = list(calls(tokens, self._aggregates)), len(self._calls)
         self._calls += found
         for at, call in reversed(list(enumerate(found, before))):
-            parts[call.first : call.stop] = [f"{_RESULT}{0 if call.name in self._aggregates else at}"]
+            is_own = call.name in self._aggregates
+            parts[call.first : call.stop] = [f"{_RESULT}0" if is_own else spelling(call, f"{_RESULT}{at}")]
         try:
             tree = tree_of(joined(parts))
         except ClauseError as error:
@@ -211,16 +226,20 @@ class WindowedPlan(QueryPlan):
 
     def _reporter_for(self, stream: Stream, database: AggregateDatabase) -> tuple[Reporter, list[str]]:
         first, *others = self._calls
+        are_alike = len({(it.frame, it.span, *it.keys) for it in self._calls}) == 1 and all(
+            map(is_running, self._calls)
+        )
+        if not any(it.name in self._aggregates for it in self._calls):
+            if are_alike:
+                names = [it.name for it in self._calls]
+                return StandardReporter(names, first.frame or Frame(), first.span), list(map(number_for, self._calls))
+            return (features := FeatureReporter(self._calls)), features.arguments
         for call in others:
             is_same = (call.name, list(map(joined, call.arguments))) == (first.name, list(map(joined, first.arguments)))
-            if (call.frame, call.keys) != (first.frame, first.keys) or (
-                {call.name, first.name} & self._aggregates.keys() and not is_same
-            ):
-                raise ClauseError("a query has one window, and one of the flow's own aggregates at most", call.offset)
-        if first.name not in self._aggregates:
-            return StandardReporter([it.name for it in self._calls], first.frame or Frame()), list(
-                map(_number, self._calls)
-            )
+            if (call.frame, call.keys) != (first.frame, first.keys) or not is_same:
+                raise ClauseError(
+                    "with one of the flow's own aggregates, a query has one window and no other", call.offset
+                )
         task = RunningTask(aggregate := self._aggregates[first.name], first.frame, database)
         if len(first.arguments) != len(aggregate.parameters):
             raise ClauseError(f"{first.name} takes ({', '.join(aggregate.parameters.names)})", first.offset)
@@ -232,17 +251,6 @@ class WindowedPlan(QueryPlan):
 def waits_for_ever(what: str, stream: Stream) -> str:
     fix = "give each aggregate a window, as in OVER (PARTITION BY key ROWS 999 PRECEDING SLIDE 1000)"
     return f"{what} waits for the end of {stream.name}, which may never come; {fix}"
-
-
-def _number(call: Call) -> str:
-    if call.name not in FUNCTIONS:
-        raise ClauseError(f"{call.name} cannot have a window{suggest(call.name, FUNCTIONS)}", call.offset)
-    if len(call.arguments) != 1 or call.arguments[0][0].word == "DISTINCT":
-        raise ClauseError(f"over a window, {call.name} takes one value, without DISTINCT", call.offset)
-    value = joined(call.arguments[0])
-    if call.name == "count":
-        return "1" if value == "*" else f"CASE WHEN ({value}) IS NOT NULL THEN 1 END"
-    return f"CAST(({value}) * 1 AS DOUBLE)"
 
 
 def _named(rows: pa.RecordBatch, prefix: str) -> pa.RecordBatch:
