@@ -31,7 +31,7 @@ FEATURES = f"""SELECT k, x - lag(x) OVER ({BY_KEY}) AS change, lag(word, 2, 'non
 def test_features_on_an_endless_stream_are_those_of_standard_sql(batch_rows):
     found = run({"s": endless(ROWS), "it": box("sql", "s", query=FEATURES)}, batch_rows=batch_rows)["it"]
     (connection := duckdb.connect()).register("s", ROWS)
-    expected = connection.execute(f"{FEATURES} ORDER BY time").to_arrow_table()
+    expected = connection.sql(f"{FEATURES} ORDER BY time").to_arrow_table()
     assert found.to_pylist() == [pytest.approx(row) for row in expected.to_pylist()]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,9 @@ from workbench.core.base.kernels import Floats2, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams, apart_from_keys, by_param, guess_by
+from workbench.core.box.keyed import GoesByKey
 from workbench.core.box.params import param, seed_param, slide_param, window_param
-from workbench.core.box.per_key import GoesByKey, PerKey, standing_for
+from workbench.core.box.per_key import PerKey
 from workbench.core.box.roles import GoesByTime, KeepsOrder
 from workbench.core.box.views import View
 from workbench.core.box.watched import series_ports
@@ -69,7 +70,8 @@ class _AnomalyPerKey(GoesByTime, KeepsOrder, PerKey):
         self.timed_ports = series_ports(site.inputs["rows"])
 
     def summary(self) -> str:
-        return f"{count(int(sum(it.concern() for it in self.boxes)), 'anomaly', 'anomalies')} in {super().summary()}"
+        found = int(sum(concern for concern, _ in self._measured()))
+        return f"{count(found, 'anomaly', 'anomalies')} in {super().summary()}"
 
 
 @stateful("anomaly", version=2, upgrade=lambda fields, _: fields | {"allowances": None})
@@ -139,8 +141,8 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         return guess_by(stream, site.first_rows("rows"), params.columns or numbers) if numbers else ()
 
     @classmethod
-    def keyed_type(cls, params: AnomalyParams, site: Site) -> type[Box[Any]]:
-        return standing_for(_AnomalyPerKey, cls)
+    def keyed_base(cls, params: AnomalyParams, site: Site) -> type[PerKey]:
+        return _AnomalyPerKey
 
     def concern(self) -> float:
         return self._findings.anomalies

@@ -12,9 +12,9 @@ from workbench.core.base.kernels import Floats, Ints, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.by import ByParams, apart_from_keys, by_param, key_memory_param, slots_for
+from workbench.core.box.keyed import beside_keys, with_keys
 from workbench.core.box.marks import MOST_MARKS, Changes
 from workbench.core.box.params import param, sort_param
-from workbench.core.box.per_key import beside_keys, with_keys
 from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, ReadsColumns
 from workbench.core.box.trace import Trace
 from workbench.core.box.views import Curves, Line, Table, View

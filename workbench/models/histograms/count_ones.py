@@ -11,6 +11,7 @@ from workbench.core.base.kernels import Ints, Ints2
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams
+from workbench.core.box.keyed import GoesByKey
 from workbench.core.box.params import (
     LastWindow,
     at_most_one,
@@ -19,7 +20,6 @@ from workbench.core.box.params import (
     slide_param,
     window_param,
 )
-from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.views import Curves, Line, Series, View
 from workbench.core.box.watched import Watched, column_param

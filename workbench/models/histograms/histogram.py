@@ -14,8 +14,8 @@ from workbench.core.base.state import Field, after_restore, insist, record, size
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams
+from workbench.core.box.keyed import GoesByKey
 from workbench.core.box.params import LastWindow, last_window_param, param, slide_param, window_param
-from workbench.core.box.per_key import GoesByKey
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows

@@ -13,8 +13,8 @@ from workbench.core.base.kernels import Floats2, Floats3, Ints, kernel, load_ker
 from workbench.core.base.state import Field, sizes, stateful
 from workbench.core.box.box import Batches, Site
 from workbench.core.box.by import ByParams, apart_from_keys, slots_for
+from workbench.core.box.keyed import NO_POSITIONS, GoesByKey
 from workbench.core.box.params import param
-from workbench.core.box.per_key import NO_POSITIONS, GoesByKey
 from workbench.core.box.views import MOST_KEYS, ByKey, Table, View
 from workbench.core.rows.batch import Batch, numbered
 from workbench.core.rows.columns import as_matrix
