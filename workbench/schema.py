@@ -9,7 +9,7 @@ from typing import Any
 from workbench.core.base.figures import DURATION_PATTERN, MONTHS_PATTERN, SIZE_PATTERN
 from workbench.core.box.box import Box, Catalog
 from workbench.core.box.params import Parameter, describe
-from workbench.core.flow.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_RESPONSE_MS, Policy
+from workbench.core.flow.flow import MAX_BOXES, MAX_COORDINATE, MAX_K, MAX_PINS, MAX_RESPONSE_MS, Policy
 from workbench.core.flow.flow_file import FORMAT_VERSION
 from workbench.core.rows.windows import AUTO
 
@@ -24,6 +24,7 @@ def flow_schema(catalog: Catalog) -> Schema:
     """A box that runs something unknown is valid, since that may be a model type or a plug-in."""
     coordinate = {"type": "number", "minimum": -MAX_COORDINATE, "maximum": MAX_COORDINATE}
     note = _record({"text": _TEXT, "at": _ref("point")}, "text", "at")
+    pin = dict.fromkeys(("box", "view", "title", "note"), _TEXT) | {"beside": {"type": "boolean"}, "columns": _TEXTS}
     flow = {
         "mmdl": {"description": "The format version.", "type": "integer", "minimum": 1, "maximum": FORMAT_VERSION},
         "name": _TEXT,
@@ -39,6 +40,7 @@ def flow_schema(catalog: Catalog) -> Schema:
         "boxes": _ref("boxes"),
         "canvas": _ref("canvas"),
         "canvas_notes": {"type": "array", "maxItems": MAX_BOXES, "items": note},
+        "pins": {"description": "The Results tab.", "type": "array", "maxItems": MAX_PINS, "items": _record(pin)},
     }
     model_type = {
         "boxes": _ref("model_boxes"),

@@ -16,7 +16,7 @@ from workbench.lang.reading import CatalogOf, read_text
 
 _RESERVED = {"AS", "ON", "WITH", "USING", "RUN", "SELECT", "KEEPING", "TYPE", "AND"}
 _WIDTH = 100
-_LAST = ("canvas", "canvas_notes")
+_LAST = ("canvas", "canvas_notes", "pins")
 _DEFINITIONS = ("aggregates", "model_types")
 
 

@@ -1,7 +1,7 @@
 """A flow as plain, immutable data. Each edit returns a new flow. It may be wrong: the compiler says how."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +14,7 @@ from workbench.core.box.box import Catalog, Servers
 from workbench.core.box.params import Parameter, describe
 
 MAX_BOXES = 2_000
+MAX_PINS = 50
 MAX_K = 1000
 MAX_RESPONSE_MS = 3_600_000
 MAX_COORDINATE = 1_000_000
@@ -90,6 +91,22 @@ class Note(NamedTuple):
     at: tuple[float, float]
 
 
+class Pin(NamedTuple):
+    """A view that stands on the Results tab and on the page.
+
+    `view` is the title of one of the box's views, or "" for its first. Without a `box`, it names a chart of the run
+    itself. A pin stands `beside` the one before it, or else begins a new row. `columns` are those that a scatter or
+    a histogram draws.
+    """
+
+    box: str = ""
+    view: str = ""
+    title: str = ""
+    note: str = ""
+    beside: bool = False
+    columns: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Composite:
     """A model type that is made of boxes. Its ports and parameters stand for theirs, each spelt `box.name`."""
@@ -121,6 +138,7 @@ class Flow:
     model_types: Mapping[str, Composite | str] = field(default_factory=dict)
     from_archive: bool = False
     """It was packed for sharing, so a run with nobody to ask takes it for a stranger's."""
+    pins: tuple[Pin, ...] = ()
     may_connect: Servers = field(default="any", compare=False, repr=False)
     """This is not saved. See `Stranger.restrained`."""
 
@@ -167,6 +185,17 @@ class Flow:
     def with_positions(self, positions: Mapping[str, tuple[float, float]]) -> "Flow":
         return replace(self, canvas={**self.canvas, **{name: rounded(at) for name, at in positions.items()}})
 
+    def pin_rows(self) -> list[list[Pin]]:
+        rows: list[list[Pin]] = []
+        for pin in self.pins:
+            if not (pin.beside and rows):
+                rows.append([])
+            rows[-1].append(pin)
+        return rows
+
+    def with_pin_rows(self, rows: Iterable[Iterable[Pin]]) -> "Flow":
+        return replace(self, pins=tuple(pin._replace(beside=at > 0) for row in rows for at, pin in enumerate(row)))
+
     def with_param(self, box: str, name: str, value: Any) -> "Flow":
         return self.with_box(box, replace(self.boxes[box], using={**self.boxes[box].using, name: value}))
 
@@ -196,7 +225,7 @@ class Flow:
             if arrow.source == name:
                 flow = flow.without_arrow(arrow, catalog)
         return replace(
-            flow,
+            flow.with_pin_rows([pin for pin in row if pin.box != name] for row in flow.pin_rows()),
             boxes={key: spec for key, spec in flow.boxes.items() if key != name},
             canvas={key: at for key, at in flow.canvas.items() if key != name},
         )
@@ -205,7 +234,9 @@ class Flow:
         check_box_name(new, [name for name in self.boxes if name != old])
         names = {old: new}
         boxes = {names.get(name, name): spec.after_renaming(names, catalog) for name, spec in self.boxes.items()}
-        return replace(self, boxes=boxes, canvas={names.get(name, name): at for name, at in self.canvas.items()})
+        canvas = {names.get(name, name): at for name, at in self.canvas.items()}
+        pins = tuple(pin._replace(box=names.get(pin.box, pin.box)) for pin in self.pins)
+        return replace(self, boxes=boxes, canvas=canvas, pins=pins)
 
     def moved_to(self, folder: Path, catalog: Catalog, *, outputs_follow: bool = False) -> "Flow":
         """The same flow as seen from another folder: its paths still lead to the same files.

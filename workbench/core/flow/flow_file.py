@@ -15,11 +15,13 @@ from workbench.core.flow.flow import (
     MAX_BOXES,
     MAX_COORDINATE,
     MAX_K,
+    MAX_PINS,
     MAX_RESPONSE_MS,
     BoxSpec,
     Composite,
     Flow,
     Note,
+    Pin,
     Policy,
     Terms,
     check_box_name,
@@ -41,6 +43,7 @@ FLOW_KEYS = (
     "boxes",
     "canvas",
     "canvas_notes",
+    "pins",
 )
 BOX_KEYS = ("run", "on", "using")
 TYPE_KEYS = ("notes", "inputs", "outputs", "parameters", "boxes", "canvas")
@@ -127,6 +130,7 @@ def from_json(document: Any, folder: Path) -> Flow:
         aggregates=aggregates,
         model_types={name: it if isinstance(it, str) else _composite(name, it) for name, it in types.items()},
         from_archive=document.get("from_archive", False),
+        pins=_pins(document),
     )
 
 
@@ -143,6 +147,7 @@ def to_json(flow: Flow) -> dict[str, Any]:
         "boxes": _statements(flow.boxes),
         "canvas": flow.canvas,
         "canvas_notes": [note._asdict() for note in flow.canvas_notes],
+        "pins": [{key: it for key, it in pin._asdict().items() if it} for pin in flow.pins],
     }
     return (
         {"mmdl": FORMAT_VERSION}
@@ -159,8 +164,8 @@ def to_text(flow: Flow) -> str:
 
     def block(value: Any, path: tuple[str, ...]) -> str:
         indent, is_type = "  " * len(path), path[:1] == ("model_types",) and isinstance(value, dict)
-        if path == ("canvas_notes",):
-            return "[\n" + ",\n".join(f"    {dump(note)}" for note in value) + "\n  ]"
+        if path in (("canvas_notes",), ("pins",)):
+            return "[\n" + ",\n".join(f"    {dump(each)}" for each in value) + "\n  ]"
         is_spread = path in ((), ("aggregates",), ("boxes",), ("canvas",))
         if not value or not (is_spread or (is_type and path[2:] in ((), ("boxes",)))):
             return dump(value)
@@ -225,6 +230,25 @@ def _boxes(document: dict[str, Any]) -> dict[str, BoxSpec]:
 def _canvas(document: dict[str, Any]) -> dict[str, tuple[float, float]]:
     _expect(_maps_to(canvas := document.get("canvas", {}), _is_point), '"canvas" must map box names to [x, y]')
     return {name: (x, y) for name, (x, y) in canvas.items()}
+
+
+def _pins(document: dict[str, Any]) -> tuple[Pin, ...]:
+    """A pin may name a box that the flow lacks, as when the box's statement has been edited by hand."""
+    pins = document.get("pins", [])
+    is_listed = isinstance(pins, list) and len(pins) <= MAX_PINS and all(isinstance(pin, dict) for pin in pins)
+    _expect(is_listed, f'"pins" must be a list of up to {MAX_PINS} like {{"box": "…", "view": "…"}}')
+    for number, pin in enumerate(pins, 1):
+        for key, value in pin.items():
+            _expect(key in Pin._fields, f'pin {number}: unknown key "{key}"{suggest(key, Pin._fields)}')
+            if key == "beside":
+                _expect(isinstance(value, bool), f'pin {number}: "beside" must be true or false')
+            elif key == "columns":
+                is_names = isinstance(value, list | tuple) and all(map(_is_text, value))
+                _expect(is_names, f'pin {number}: "columns" must be a list of names')
+            else:
+                _expect(_is_text(value), f'pin {number}: "{key}" must be text')
+        _expect(bool(pin.get("box") or pin.get("view")), f'pin {number}: it needs a "box" or a "view"')
+    return tuple(Pin(**pin | {"columns": tuple(pin.get("columns", ()))}) for pin in pins)
 
 
 def _terms(document: dict[str, Any]) -> Terms:

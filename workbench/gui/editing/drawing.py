@@ -12,7 +12,7 @@ from workbench.core.base.errors import FlowError
 from workbench.core.base.graph import Graph
 from workbench.core.flow import flow_file
 from workbench.core.flow.compiler import refusal
-from workbench.core.flow.flow import MAX_BOXES, Arrow, BoxSpec, Flow, Terms, rounded
+from workbench.core.flow.flow import MAX_BOXES, MAX_PINS, Arrow, BoxSpec, Flow, Terms, rounded
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.timeline import time_column
 from workbench.layout.cards import COLUMN, Point
@@ -162,6 +162,7 @@ def part_of(flow: Flow, boxes: Collection[str], notes: Collection[int]) -> Flow:
         boxes={name: spec for name, spec in flow.boxes.items() if name in boxes},
         canvas={name: at for name, at in flow.canvas.items() if name in boxes},
         canvas_notes=tuple(flow.canvas_notes[index] for index in notes),
+        pins=(),
     )
     return without_unused_definitions(replace(part, name="", terms=Terms(), notes="", unknown={}))
 
@@ -220,7 +221,7 @@ def _drop_to_clear(places: list[Point], taken: set[Point]) -> float:
 
 
 def joined(flow: Flow, part: Flow) -> Flow:
-    """The flow with a part's boxes and notes added last, renamed and moved where they clash. Raises FlowError."""
+    """The flow with a part's boxes, notes and pins added last, renamed and moved where they clash. Raises FlowError."""
     if max(len(flow.boxes) + len(part.boxes), len(flow.canvas_notes) + len(part.canvas_notes)) > MAX_BOXES:
         raise FlowError(f"a flow has at most {MAX_BOXES:,} boxes, and as many notes")
     for kind, own, new in (
@@ -245,4 +246,5 @@ def joined(flow: Flow, part: Flow) -> Flow:
     places = [(x, y + drop) for x, y in places]
     notes = (n._replace(at=rounded(at)) for n, at in zip(part.canvas_notes, places[len(names) :], strict=True))
     flow = flow.with_positions(dict(zip(names.values(), places, strict=False)))
-    return replace(flow, canvas_notes=(*flow.canvas_notes, *notes))
+    pins = (*flow.pins, *(pin._replace(box=names.get(pin.box, pin.box)) for pin in part.pins))
+    return replace(flow, canvas_notes=(*flow.canvas_notes, *notes), pins=tuple(dict.fromkeys(pins))[:MAX_PINS])
