@@ -5,6 +5,7 @@ CASES = {
     "incidents": in_time(("it", box("incidents", "rows", sensitivity=4))),
     "changes": on_table(("it", box("changes", "rows", column="y", sensitivity=10))),
     "forecast": in_time(("it", box("forecast", "rows", column="x", horizon=3))),
+    "forecast that carries": in_time(("it", box("forecast", "rows", column="x", carry="all"))),
     "anomaly": in_time(("it", box("anomaly", "rows", threshold=1, window="2 min", slide=100))),
     "histogram": on_table(("it", box("histogram", "rows", column="x", slide=40, between=[0, 1]))),
     "histogram in time": in_time(("it", box("histogram", "rows", column="x", method="equal_frequency", **MINUTES))),

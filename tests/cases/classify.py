@@ -15,7 +15,7 @@ SMALL_TREES = {"max_leaves": 5, "grace": 10, "doubt": 0.1}
 def with_saved_model(rows, folder):
     if not (folder / "saved.model").exists():
         run({"rows": table(200), "model": box("knn", "rows", save="saved.model")}, folder=folder)
-    return on_table(("it", box("saved_model", "rows", path="saved.model")))(rows, folder)
+    return on_table(("it", box("saved_model", "rows", path="saved.model", carry="x")))(rows, folder)
 
 
 CASES = {
@@ -46,6 +46,12 @@ CASES = {
     "labels by key": on_table(
         ("known", box("select", "rows", columns=["y", "class"])),
         ("it", box("naive_bayes", {"learn": "rows", "labels": "known"}, key=["y"], window=50, patience=30)),
+        ("c", box("sink", "it.checked")),
+    ),
+    "carrying": on_table(("it", box("naive_bayes", "rows", window=40, delay=9, ignore=["y"], carry="all"))),
+    "carrying to late labels": on_table(
+        ("known", box("select", "rows", columns=["y", "class"])),
+        ("it", box("naive_bayes", {"learn": "rows", "labels": "known"}, key=["y"], window=50, patience=30, carry="y")),
         ("c", box("sink", "it.checked")),
     ),
     "reset by a port": in_time(

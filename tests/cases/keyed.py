@@ -43,7 +43,7 @@ PLAIN |= {
 }
 
 _OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules", "evaluate in time")
-_OF_EACH_KIND += ("naive_bayes", "linear_regression of numbers")
+_OF_EACH_KIND += ("carrying", "carrying to late labels", "naive_bayes", "linear_regression of numbers")
 _OF_EACH_KIND += ("cusum of errors", "adwin", "two_windows of categories", "anomaly", "histogram in time", "count_ones")
 _OF_EACH_KIND += ("standardize", "standardize the whole")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}

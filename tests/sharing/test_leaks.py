@@ -166,6 +166,15 @@ def test_rejected_rows_keep_their_places_and_their_text_only_if_the_flow_reads_i
     assert results(sent, folder) == results(boxes, tmp_path) and sent["in"]["using"]["path"].endswith(".parquet")
 
 
+@pytest.mark.parametrize("carry", ["all", ["who", "x"]], ids=str)
+def test_a_column_that_is_carried_to_no_reader_is_in_neither_the_archive_nor_the_page(tmp_path, carry):
+    boxes = {"in": box("read_file", **stored(people(), tmp_path / MARK, "jsonl"))}
+    boxes |= {"bayes": box("naive_bayes", "in", ignore=["who", "pay"], carry=carry), "it": box("evaluate", "bayes")}
+    archive, sent, folder = packed(boxes, tmp_path)
+    assert main(["run", saved(boxes, tmp_path / MARK), "--html", str(page := tmp_path / "page.html")]) == 0
+    assert is_clean(archive) and is_clean(page) and results(sent, folder) == results(boxes, tmp_path)
+
+
 def test_a_column_that_a_box_names_but_does_not_use_stays_without_its_values(tmp_path):
     boxes = {"in": box("read_file", **stored(people().drop(["pay"]), tmp_path, "jsonl"))}
     boxes |= {"but": box("sql", "in", query="SELECT * EXCLUDE (who) FROM rows"), "it": box("filter", "but")}

@@ -96,6 +96,7 @@ class Keyed(ReadsColumns, Sheddable, Shuffles, AnswersOnce, NoticesRemoval, Box[
             role = as_role(box, ReadsColumns)
             self.columns_read = {port: [*names, *its] for port, its in role.columns_read.items()}
             self.columns_passed = {(it, port): own[port].schema.names for it in role.passing_outputs for port in own}
+            self.columns_passed |= role.columns_passed
 
     def dealt_inputs(self) -> dict[str, Stream]:
         """The inputs whose rows go to the boxes of their keys."""

@@ -83,9 +83,9 @@ def needed_at(plan: Plan, name: str, port: str, given: Mapping[str, Collection[s
 
 
 def _named(box: Box[Any], stream: Stream) -> Iterator[str]:
-    """The columns that its column parameters are set to, or were guessed to be."""
+    """The columns that its column parameters are set to, or were guessed to be. What it carries, it only passes on."""
     for parameter in describe(box.params_model).values():
-        if parameter.role == "column" and parameter.name != "ignore":
+        if parameter.role == "column" and parameter.name not in ("ignore", "carry"):
             value, guess = getattr(box.params, parameter.name), f", {box.guesses.get(parameter.name, '')}, "
             yield from [value] if isinstance(value, str) else value or ()
             yield from (name for name in stream.schema.names if f", {name}, " in guess)

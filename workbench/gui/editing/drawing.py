@@ -10,6 +10,7 @@ from typing import NamedTuple
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import FlowError
 from workbench.core.base.graph import Graph
+from workbench.core.box.carry import ALL, carries
 from workbench.core.flow import flow_file
 from workbench.core.flow.compiler import refusal
 from workbench.core.flow.flow import MAX_BOXES, MAX_PINS, Arrow, BoxSpec, Flow, Terms, rounded
@@ -108,7 +109,9 @@ def with_new_box(
     flow: Flow, spec: BoxSpec, at: Point | None, end: ArrowEnd | None, outputs: Outputs, name: str = ""
 ) -> Flow:
     """The flow with a new last box, which is wired to `end` if it fits, and laid out if it has no place."""
-    name = flow.free_name(name or spec.run)
+    name, declared = flow.free_name(name or spec.run), catalog_of(flow).get(spec.run)
+    if declared and carries(declared.params_model):
+        spec = replace(spec, using={"carry": ALL, **spec.using})
     flow = flow.with_box(name, spec)
     if end is not None and (arrow := next(arrows_that_fit(end, [name], flow, outputs), None)):
         flow = flow.with_arrow(arrow, catalog_of(flow))

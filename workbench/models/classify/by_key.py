@@ -43,6 +43,8 @@ class KeyedLearner(NumbersRows, Keyed):
         self._unchecked = RowTail(self.streams["predictions"].schema)
         if order:
             self.order = order
+            if carried := self.pattern.predictions.carried.names:
+                self.columns_passed = {(output, "learn"): carried for output in ("predictions", "checked")}
             self.streams["predictions"] = replace(self.streams["predictions"], scored_as=f"{site.name}.checked")
 
     @after_restore

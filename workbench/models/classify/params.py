@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from workbench.core.box.by import ByParams
+from workbench.core.box.carry import carry_param
 from workbench.core.box.params import param, quiet_param, weight_param
 from workbench.core.rows.windows import MAX_WINDOW, Extent
 
@@ -22,6 +23,7 @@ class PredictorParams(ByParams):
     target: str | None = param(None, "The column to predict.", null="the last", role="column")
     columns: list[str] | None = param(None, "The columns to predict from.", null="all", role="column")
     ignore: list[str] = param([], "Columns to leave out.", role="column")
+    carry: list[str] = carry_param()
     positive: str | int | float | bool | None = positive_param(
         "A rare class, to predict as often as false_alarms allows.", "predict the likeliest class"
     )

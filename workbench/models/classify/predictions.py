@@ -1,5 +1,6 @@
 """A learner's answers as rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
 from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.carry import Carried
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, as_text, is_blank, is_number, require, type_name
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
@@ -17,7 +19,7 @@ from workbench.models.classify.budget import SUREST
 from workbench.models.classify.examples import Encoder
 
 TABLES = (Kind.ROWS, Kind.VERTICAL, Kind.CLUSTERS)
-PREDICTED = Port("predictions", "row, prediction, confidence and actual.", (Kind.PREDICTIONS,))
+PREDICTED = Port("predictions", "row, prediction, confidence, actual and what is carried.", (Kind.PREDICTIONS,))
 PROBABLE = Port("probabilities", "row, label and probability, for each class that has any.", (Kind.ROWS,), rare=True)
 
 _CLASSES = pa.schema({"row": pa.int64(), "prediction": pa.string(), "confidence": pa.float64(), "actual": pa.string()})
@@ -96,17 +98,23 @@ def _decide(answers: Floats2, positive: int, cuts: Floats, ranks_certain: bool) 
 
 
 class Predictions:
-    def __init__(self, encoder: Encoder, asked: Stream, site: Site, *, ranks_certain: bool) -> None:
+    def __init__(
+        self, encoder: Encoder, asked: Stream, site: Site, carry: Sequence[str], *, ranks_certain: bool
+    ) -> None:
         self._encoder, self._time, self._ranks_certain = encoder, time_column(asked), ranks_certain
-        self.schema = _NUMBERS if encoder.is_numeric else _CLASSES
+        self.carried = Carried(carry, as_table(asked), shown=[encoder.target])
+        own = _NUMBERS if encoder.is_numeric else _CLASSES
+        predictions = self.carried.after(Stream(own, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked)))
+        self.schema = predictions.schema
         self.streams = {
-            "predictions": Stream(self.schema, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked)),
+            "predictions": predictions,
             "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked)),
         }
 
     def of(
         self,
         asked: Batch,
+        given: pa.RecordBatch,
         rows: Ints,
         answers: Floats2,
         decision: Decision,
@@ -114,7 +122,7 @@ class Predictions:
         in_full: bool,
         classes: Codes2 | None = None,
     ) -> Batches:
-        """`rows` are the numbers to give them. `in_full` adds the probabilities.
+        """`given` has the rows as they came, and `rows` the numbers to give them. `in_full` adds the probabilities.
 
         If the rows' models number their classes each in its own way, `classes` has the encoder's code for each answer.
         """
@@ -126,7 +134,8 @@ class Predictions:
             best, confidence = _decide(np.ascontiguousarray(answers), *decision, self._ranks_certain)
             codes = best if classes is None else np.where(best < 0, best, classes[np.arange(len(best)), best])
             columns = [self._encoder.classes.decode(codes), pa.array(confidence, mask=best < 0)]
-        made = {"predictions": asked.derived(pa.record_batch([rows, *columns, self.actual(asked)], schema=self.schema))}
+        columns = [rows, *columns, self.actual(asked), *self.carried.columns(given)]
+        made = {"predictions": asked.derived(pa.record_batch(columns, schema=self.schema))}
         if in_full:
             row, code = np.nonzero(answers * (not self._encoder.is_numeric) > 0)
             chances = np.where(code == best[row], confidence[row], answers[row, code])

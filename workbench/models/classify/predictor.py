@@ -31,7 +31,7 @@ from workbench.core.box.roles import (
     Target,
     WritesFiles,
 )
-from workbench.core.rows.batch import Batch, Kind, Stream, concatenate
+from workbench.core.rows.batch import Batch, Kind, concatenate
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
 from workbench.models.classify.by_key import LearnerPerKey
@@ -121,6 +121,8 @@ class Predictor(
     _to_check: Annotated[Ints, UNSAVED]
     _row_numbers: Annotated[Ints, UNSAVED]
     """With labels wired, for what remains of the lesson: the rows that it learns, and the numbers of those asked."""
+    _given: Annotated[pa.RecordBatch, UNSAVED]
+    """What remains of the lesson's rows to predict, as they were before they were screened."""
 
     def __init__(self, params: P, site: Site, *, is_numeric: bool = False) -> None:
         super().__init__(params, site)
@@ -139,11 +141,12 @@ class Predictor(
         evicts = self._tables["learn"].is_open_ended
         self.encoder = Encoder(wiring.columns, wiring.target, evicts=evicts, is_numeric=is_numeric)
         self.predictions = Predictions(
-            self.encoder, site.inputs[self.numbering_port], site, ranks_certain=params.rank_certain
+            self.encoder, site.inputs[self.numbering_port], site, params.carry, ranks_certain=params.rank_certain
         )
-        streams = self.predictions.streams | {
-            "checked": Stream(self.predictions.schema, Kind.PREDICTIONS, of=site.name)
-        }
+        streams = dict(self.predictions.streams)
+        streams["checked"] = replace(streams["predictions"], hidden_time=None)
+        if carried := self.predictions.carried.names:
+            self.columns_passed = {(output, self.numbering_port): carried for output in ("predictions", "checked")}
         if self.renumbers:
             streams["predictions"] = replace(streams["predictions"], scored_as=f"{site.name}.checked")
         self.streams |= {port.name: streams[port.name] for port in self.outputs if port.name in streams}
@@ -347,6 +350,7 @@ class Predictor(
         return Lesson(learn, ask, np.searchsorted(learn.position, ask.position))
 
     def _screened(self, lesson: Lesson) -> Lesson:
+        self._given = lesson.ask.rows
         if self._screen:
             lesson = self._screen.screened(lesson)
             self.notes.pop("identifiers", None)
@@ -385,7 +389,9 @@ class Predictor(
             (answers, decision), rows = self._decided(taught, learn, ask, after), asked.row_numbers
             if self.renumbers:
                 rows, self._row_numbers = np.split(self._row_numbers, [len(asked)])
-            made = self.predictions.of(asked, rows, answers, decision, in_full="probabilities" in self.site.wired)
+            given, self._given = self._given[: len(asked)], self._given[len(asked) :]
+            in_full = "probabilities" in self.site.wired
+            made = self.predictions.of(asked, given, rows, answers, decision, in_full=in_full)
             self._predicted += len(asked)
         self.notes |= self.learner.notes
         if self._has_numbers_for_labels and _are_measurements(self.encoder.classes.texts):

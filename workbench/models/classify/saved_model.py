@@ -10,6 +10,7 @@ from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
+from workbench.core.box.carry import carry_param
 from workbench.core.box.params import Params, param
 from workbench.core.box.roles import ReadsColumns, ReadsFiles
 from workbench.core.rows.batch import Kind
@@ -42,6 +43,7 @@ _REGRESSORS = (BoostedModel, LinearModel)
 
 class SavedModelParams(Params):
     path: str = param(..., "A file that a learner's save has made.", role="input file", holds="model")
+    carry: list[str] = carry_param()
 
 
 @stateful("saved model box")
@@ -73,10 +75,12 @@ class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
         )
         self._encoder = Encoder(head.fields, head.target, is_numeric=head.is_numeric)
         self._predictions = Predictions(
-            self._encoder, site.inputs["rows"], site, ranks_certain=head.usage.ranks_certain
+            self._encoder, site.inputs["rows"], site, params.carry, ranks_certain=head.usage.ranks_certain
         )
         if site.inputs["rows"].kind is not Kind.VERTICAL:
             self.columns_read = {"rows": [head.target, *(column.name for column in head.fields)]}
+        if carried := self._predictions.carried.names:
+            self.columns_passed = {("predictions", "rows"): carried}
         self._predicted = 0
         self.streams = dict(self._predictions.streams)
         self.notes["model"] = f'Predicts "{head.target}" by {head.box}, with a model of {count(head.rows, "row")}.'
@@ -128,4 +132,4 @@ class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
         decision, in_full = LIKELIEST, "probabilities" in self.site.wired
         if saved := head.usage.cut:
             decision = Decision(code_of(saved.positive, head.classes), np.full(len(asked), saved.log_odds))
-        return self._predictions.of(asked, asked.row_numbers, answers, decision, in_full=in_full)
+        return self._predictions.of(asked, asked.rows, asked.row_numbers, answers, decision, in_full=in_full)

@@ -14,6 +14,7 @@ from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import as_matrix, is_number
 from workbench.core.rows.tail import Tail
+from workbench.core.rows.timeline import time_column
 from workbench.core.rows.vocabulary import Vocabulary
 from workbench.core.rows.windows import Spans, Windows
 from workbench.models.classify.budget import SUREST, Budget, absence_note, budget_for, code_of, require_positive
@@ -200,6 +201,7 @@ class PredictionScorer(Scorer):
         super().__init__(stream.of, columns, ("precision", "accuracy"), self._windows.columns)
         self._places = [[*_MEASURES, *overall].index(name) for name in columns]
         self._has_confidence = any(each.name == "confidence" and is_number(each.type) for each in stream.schema)
+        self.columns_read = ["prediction", "actual", "confidence", *filter(None, [time_column(stream)])]
         self._classes = Vocabulary(2 * MAX_CLASSES, lambda _: BoxError(f"there are over {2 * MAX_CLASSES:,} classes"))
         self._tails = (Tail(np.int32), Tail(np.int32), Tail(np.uint8))
         self._window, self._overall = (

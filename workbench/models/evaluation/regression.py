@@ -16,6 +16,7 @@ from workbench.core.box.box import Batches, total_bytes
 from workbench.core.rows.batch import Forecasts, Stream
 from workbench.core.rows.columns import as_matrix
 from workbench.core.rows.tail import Tail
+from workbench.core.rows.timeline import time_column
 from workbench.core.rows.windows import Spans, Windows
 from workbench.models.classify.predictions import require_labels
 from workbench.models.scoring import EvaluateParams, Report, Scorer, Standing, amount, prediction_windows
@@ -138,6 +139,7 @@ class RegressionScorer(Scorer):
         self._measures = (*_OWN, *(f"{column}_{error}" for column in self._baselines.values() for error in _OWN[:2]))
         measures = (*self._measures, *(f"overall_{measure}" for measure in self._measures))
         super().__init__(stream.of, measures, ("r2",), self._windows.columns)
+        self.columns_read = [*self._columns, *filter(None, [time_column(stream)])]
         self.amounts = tuple(measure for measure in measures if not measure.endswith("r2"))
         self.drawn = ("rmse", "mae")
         self._lines, self._sums, self._past = Tail(np.float64, _WIDTH), np.zeros((3, _WIDTH)), np.zeros(4)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from workbench.core.base.figures import count, parse_duration, rough
 from workbench.core.base.kernels import Floats, Floats2, Ints
 from workbench.core.box.box import Batches, Port, Site
+from workbench.core.box.carry import Carried, carry_param
 from workbench.core.box.params import param
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Batch, Forecasts, Kind
@@ -24,6 +25,7 @@ class ForecastParams(SeriesParams):
     column: str | None = param(None, "The column to forecast.", null="the last amount", role="column")
     horizon: int | str = param(1, "How far ahead.", unit="steps", least=1, most=10**9, or_duration=True)
     coverage: float = param(0.9, "The share of actual values that the band should hold.", least=0.1, most=0.999)
+    carry: list[str] = carry_param()
 
 
 class Forecast(SeriesBox[ForecastParams]):
@@ -55,13 +57,16 @@ class Forecast(SeriesBox[ForecastParams]):
         self.guesses |= {} if params.column else {"column": self.names[0]}
         own = _BAND | {"actual": pa.float64(), "naive": pa.float64()}
         self.streams["predictions"] = self.stream_of(own, kind=Kind.PREDICTIONS, about=Forecasts(), of=site.name)
+        self._carried = Carried(params.carry, stream, shown=[*self.slots.names, self.time, *self.names])
+        self.streams["predictions"] = self._carried.after(self.streams["predictions"])
+        self.columns_passed = {("predictions", "rows"): self._carried.names} if self._carried.names else {}
         self.streams["ahead"] = self.stream_of({"step": pa.int64(), **_BAND}, has_row=False)
 
     def take(self, batch: Batch, readings: Readings) -> Batches:
         looks_ahead = self.site.inputs["rows"].is_open_ended and "ahead" in self.site.wired
         forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
         self.draw(readings, forecasts)
-        own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE])
+        own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE], *self._carried.columns(batch.rows))
         rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
         output = {"predictions": self.placed(batch, np.arange(len(batch)), rows)}
         if len(at):

@@ -198,7 +198,9 @@ class SlottedLearner(KeyedLearner):
 
     def _output(self, asked: Batch, keys: pa.RecordBatch, answers: Floats2, slots: Ints) -> Batches:
         classes, in_full = self._preparer and self._preparer.classes_of(slots), "probabilities" in self.site.wired
-        made = self._predictions.of(asked, asked.row_numbers, answers, LIKELIEST, in_full=in_full, classes=classes)
+        made = self._predictions.of(
+            asked, asked.rows, asked.row_numbers, answers, LIKELIEST, in_full=in_full, classes=classes
+        )
         own = {"predictions": keys} | ({"probabilities": keys.take(np.nonzero(answers > 0)[0])} if in_full else {})
         return {
             port: replace(it, rows=beside_keys(it.rows, own[port], self.streams[port])) for port, it in made.items()
