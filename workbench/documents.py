@@ -1,9 +1,11 @@
 """Flows in files, as JSON or as MMDL text."""
 
+import re
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
@@ -11,6 +13,7 @@ from zlib import crc32
 from workbench.catalog import catalog_of
 from workbench.core.base.errors import FlowError
 from workbench.core.base.files import save
+from workbench.core.base.zips import ZipReader
 from workbench.core.box.box import Catalog
 from workbench.core.flow import flow_file
 from workbench.core.flow.flow import Flow
@@ -20,6 +23,7 @@ from workbench.lang.reading import SUFFIX, read_text
 from workbench.lang.writing import write_text
 
 ARCHIVED_NAME, ARCHIVE_MARK = "flow.json", b"stream-mining-workbench archive"
+_MOST_ARCHIVES = 1000
 
 
 def is_text(path: Path) -> bool:
@@ -60,13 +64,29 @@ def load_with_text(path: Path, more: Catalog | None = None) -> Loaded:
 
 
 def _is_unzipped(path: Path) -> bool:
-    """Version 0.1 did not mark the flows in its archives, but such an archive may still lie beside its flow."""
-    folder = path.absolute().parent
-    for archive in (*folder.glob("*.zip"), *folder.parent.glob("*.zip")) if path.name == ARCHIVED_NAME else ():
-        with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(archive) as packed:
-            if packed.comment.startswith(ARCHIVE_MARK) and crc32(path.read_bytes()) == packed.getinfo(path.name).CRC:
-                return True
+    """A flow that version 0.1 packed, or that was zipped by hand, has no mark. But its archive may still lie nearby."""
+    if path.name != ARCHIVED_NAME:
+        return False
+    nearby = (archive for folder in path.absolute().parents[:3] for archive in folder.glob("*.zip"))
+    return any(_came_out_of(archive, path) for archive in islice(nearby, _MOST_ARCHIVES))
+
+
+def _came_out_of(archive: Path, path: Path) -> bool:
+    """An archive that is younger than the file, and that the workbench did not make, is the user's copy of it."""
+    with suppress(OSError, zipfile.BadZipFile):
+        if archive.is_file():
+            with ZipReader(archive) as packed:
+                root = root_of(packed)
+                if root is not None and crc32(path.read_bytes()) == packed.getinfo(root + ARCHIVED_NAME).CRC:
+                    is_older = archive.stat().st_mtime <= path.stat().st_ctime  # unzipping sets mtime back, not ctime
+                    return is_older or packed.comment.startswith(ARCHIVE_MARK)
     return False
+
+
+def root_of(archive: zipfile.ZipFile) -> str | None:
+    """The prefix of the members' names, if it holds a flow. Someone may have unpacked it and zipped its folder."""
+    roots = (re.fullmatch(rf"([^/]+/)?{re.escape(ARCHIVED_NAME)}", name) for name in archive.namelist())
+    return min((match[1] or "" for match in roots if match), key=len, default=None)
 
 
 def from_text(text: str, folder: Path, more: Catalog | None = None) -> Flow:

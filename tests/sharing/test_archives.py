@@ -76,6 +76,13 @@ def test_namesakes_patterns_and_outputs_each_get_a_place_of_their_own(home):
     assert len(list(folder.glob("data/**/*.*"))) == 4
 
 
+def test_outputs_lose_their_folders_and_take_no_name_that_is_in_use(home):
+    paths = {"a": "north/x.csv", "b": "south/x.csv", "c": "north/plain.csv", "d": "north/flow.json"}
+    boxes = {"in": box("generate_sea", rows=3), "plain": box("write_file", "in")}
+    boxes, _ = sent(home, boxes | {it: box("write_file", "in", path=paths[it]) for it in paths}, IncludedData.NONE)
+    assert [boxes[it]["using"]["path"] for it in paths] == ["x.csv", "x_2.csv", "plain_2.csv", "flow_2.json"]
+
+
 def test_an_archive_without_data_keeps_the_settings_and_needs_no_files(home):
     boxes, folder = sent(home, {"in": box("read_file", path="gone.csv", skip=2)}, IncludedData.NONE)
     assert boxes["in"]["using"] == {"path": "data/gone.csv", "skip": 2} and len(list(folder.iterdir())) == 1

@@ -215,6 +215,50 @@ def test_a_source_within_an_instance_is_narrowed_too(tmp_path):
     assert is_clean(archive) and (tmp_path / "sent/x.csv").read_bytes() == (tmp_path / "x.csv").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "it",
+    [
+        box("incidents", "in", column="x", by="town", sensitivity=10),
+        box("changes", "in", column="x", by="town", sensitivity=10),
+        box("forecast", "in", column="x", by="town"),
+        box("histogram", "in", column="x", by="town"),
+        box("stream_kmeans", "in", columns=["x"], by="town", clusters=2),
+    ],
+    ids=lambda it: it["run"],
+)
+@pytest.mark.slow
+def test_a_box_with_keys_needs_only_its_keys_its_columns_and_the_time(tmp_path, it):
+    rows = people(600).set_column(2, "born", pa.array(range(600), pa.timestamp("s")))
+    boxes = {"in": box("read_database", url=stored(rows, tmp_path / MARK, "sqlite")["path"], table="in"), "own": it}
+    boxes["it"] = (
+        box("select", "own", columns=["town", "cluster"]) if "clusters" in it["using"] else box("filter", "own")
+    )
+    archive, sent, folder = packed(boxes, tmp_path)
+    assert is_clean(archive) and {"x", "town"} <= set(pq.read_schema(folder / "data/in.parquet").names) <= {
+        "x",
+        "town",
+        "born",
+    }
+    assert results(sent, folder) == results(boxes, tmp_path) and len(results(sent, folder)[0])
+
+
+def test_the_folder_of_a_database_cannot_hide_in_a_model_type(tmp_path, capsys):
+    inner = {"rows": box("generate_sea", rows=3), "store": box("write_database", "rows", url=f"{MARK}/out.db")}
+    flow = {"mmdl": 1, "model_types": {"kind": {"boxes": inner}}, "boxes": {"it": box("kind")}}
+    (tmp_path / "flow.json").write_text(json.dumps(flow))
+    assert main(["check", str(tmp_path / "flow.json")]) == 2 and "url of its own" in capsys.readouterr().err
+
+
+def test_typed_rows_and_addresses_are_listed_for_an_archive_and_the_rows_are_in_no_page(tmp_path, capsys):
+    boxes = {"in": box("table", values=f"('{MARK}', 2.5)"), "it": box("aggregate", "in", columns="amount")}
+    assert main(["run", saved(boxes, tmp_path), "--html", str(page := tmp_path / "page.html")]) == 0 and is_clean(page)
+    boxes["tell"] = box("alert", "it", webhook=f"https://hooks.example/{MARK}")
+    packed(boxes | {"feed": box("read_tcp", host="localhost")}, tmp_path, "none")
+    listed = capsys.readouterr().out
+    for line in ("in: the rows that are typed", 'tell: the name of the secret "tell-webhook"', "the address localhost"):
+        assert line in listed
+
+
 def random_flow(draw, folder):
     """It never uses who, pay or the folders' team, though they pass through some of its boxes."""
     passing = [
@@ -236,9 +280,18 @@ def random_flow(draw, folder):
         [box("baskets", columns=["town", "class"]), box("itemsets", support=0.1)],
         [box("histogram", column="x")],
         [box("cusum", column="x")],
+        [box("cusum", column="x", by="town")],
+        [box("incidents", column="x", by="town", sensitivity=10)],
+        [box("changes", column="x", by="class")],
+        [box("forecast", column="size", by="town")],
+        [box("naive_bayes", columns=["x"], target="class", by="town"), box("evaluate")],
+        [box("histogram", column="x", by="town")],
         [box("leader", columns=["x", "size"]), box("evaluate", target="class")],
     ]
-    boxes, before = {"in": box("read_file", **stored(people(), folder / MARK, draw.choice(FORMATS)))}, "in"
+    using = stored(people(), folder / MARK, draw.choice([*FORMATS, "sqlite"]))
+    is_database = "table" in using and draw.random() < 0.7
+    source = box("read_database", url=using["path"], table="in") if is_database else box("read_file", **using)
+    boxes, before = {"in": source}, "in"
     steps = [passing[at] for at in sorted(draw.sample(range(len(passing)), draw.randrange(4)))] + draw.choice(endings)
     for at, step in enumerate(steps):
         on = {"rows": before, "table": "towns"} if step["run"] == "lookup" else before
@@ -248,6 +301,7 @@ def random_flow(draw, folder):
             save_table(towns, folder / "towns.csv")
             boxes["towns"] = box("read_file", path="towns.csv")
     boxes["out"] = box("write_file", before, path=str(folder.parent / f"{MARK} too" / "result.jsonl"))
+    boxes["store"] = box("write_database", before, url=f"sqlite:///{MARK} within/result.db")
     boxes["tell"] = box("alert", before, where="false", webhook=f"https://hooks.example/{MARK}")
     return boxes
 

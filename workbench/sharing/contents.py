@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 from workbench.catalog import catalog_of
 from workbench.core.base.figures import count
+from workbench.core.box.params import describe
+from workbench.core.box.secrets import name_in
 from workbench.core.box.views import Table
+from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
+from workbench.core.flow.withholding import without_secrets
 from workbench.core.run.snapshot import Snapshot
 from workbench.sharing.narrowing import planned
 from workbench.sharing.page import shared_views, shown_part
@@ -18,8 +22,9 @@ _MOST_NAMED = 200
 def archive_contents(flow: Flow, data: IncludedData) -> list[str]:
     """This reads the flow's files, as a check does. Raises FlowError."""
     lines = [f"The flow: {count(len(flow.boxes), 'box', 'boxes')}, with their settings and its notes."]
+    lines += _in_settings(without_secrets(flow, catalog_of(flow)))
     if data is IncludedData.NONE:
-        lines.append("No rows. It names the files that the flow reads, but not your folders.")
+        lines.append("No rows of its files. It names the files that the flow reads and writes, but not your folders.")
         return lines
     uses = uses_in(plan := planned(flow))
     for name, use in uses.items():
@@ -41,6 +46,20 @@ def page_contents(snapshot: Snapshot) -> list[str]:
             what = "" if rows is None else f": {count(len(rows), 'row')} of {_named(rows.schema.names)}"
             lines.append(f"    {view.title}{what}")
     return lines
+
+
+def _in_settings(flow: Flow) -> Iterator[str]:
+    """What somebody might not expect settings to give away."""
+    catalog = catalog_of(flow)
+    for name, spec in expand(flow, catalog).flow.boxes.items():
+        if spec.run == "table":
+            yield f"{name}: the rows that are typed into it"
+        for key, parameter in describe(catalog[spec.run].params_model).items() if spec.run in catalog else ():
+            written = spec.using.get(key)
+            if parameter.may_be_secret and (secret := name_in(written)):
+                yield f'{name}: the name of the secret "{secret}", and not the secret'
+            elif parameter.may_be_secret and written and not parameter.names_a_file(written):
+                yield f"{name}: the address {written}"
 
 
 def _source(name: str, use: SourceUse, data: IncludedData) -> Iterator[str]:

@@ -25,6 +25,9 @@ from workbench.sharing.uses import IncludedData
 from workbench.streams.files.contents import binary_format
 from workbench.streams.files.paths import Paths
 
+_DEFAULT_ENDINGS = {"write_file": ".csv", "history": ".history"}
+"""The boxes that are given no path write beside the flow, under their own names."""
+
 
 def pack(flow: Flow, path: Path, data: IncludedData, progress: Progress = unwatched) -> None:
     """Write an archive, whole or not at all. Its flow reads and writes only in its own folder. Raises FlowError."""
@@ -70,8 +73,9 @@ class _Packer:
     def __init__(self, flow: Flow, ready: set[str], data: IncludedData, scratch: Path) -> None:
         self.flow = flow
         self.files: dict[PurePosixPath, Path] = {}
-        self._original, self._data, self._scratch = flow, data, scratch
+        self._data, self._scratch = data, scratch
         self._places: dict[Path, PurePosixPath] = {}
+        self._taken = {FLOW_NAME, DATA_FOLDER, *map(str.casefold, _default_outputs(flow))}
         for box, parameter, written in flow.paths(catalog_of(flow)):
             if written in ("-", "/dev/stdin"):
                 continue
@@ -87,10 +91,8 @@ class _Packer:
             self.flow = self.flow.with_param(box, parameter.name, str(place))
 
     def _output(self, path: Path) -> PurePosixPath:
-        folder = self._original.folder.resolve()
-        inside = path.resolve().relative_to(folder).parts if path.resolve().is_relative_to(folder) else ()
-        is_plain = inside and inside[0].casefold() != DATA_FOLDER
-        return self._place(path, PurePosixPath(*inside) if is_plain else PurePosixPath(path.name))
+        """Beside the flow, so that no folder is named."""
+        return self._place(path, PurePosixPath(path.name))
 
     def _input(self, box: str, paths: Paths, *, can_be_cut: bool) -> PurePosixPath:
         spec, found = self.flow.boxes[box], paths.found()
@@ -122,9 +124,10 @@ class _Packer:
 
     def _place(self, path: Path, wanted: PurePosixPath) -> PurePosixPath:
         """A file's place in the archive, which is the same for the same file and never that of another."""
-        wanted, taken = PurePosixPath(*map(portable, wanted.parts)), {str(p).casefold() for p in self._places.values()}
-        free = (place for place in _numbered(wanted) if str(place).casefold() not in taken)
-        return self._places.setdefault(path.resolve(), next(free))
+        places = _numbered(PurePosixPath(*map(portable, wanted.parts)))
+        free = next(place for place in places if str(place).casefold() not in self._taken)
+        self._taken.add(str(place := self._places.setdefault(path.resolve(), free)).casefold())
+        return place
 
     def _settled(self, file: Path) -> Path:
         """The file to pack. A database in use has rows in its journal, so SQLite makes a copy of it."""
@@ -137,6 +140,12 @@ class _Packer:
         ):
             source.backup(target)
         return copy
+
+
+def _default_outputs(flow: Flow) -> Iterator[str]:
+    for name, spec in flow.boxes.items():
+        if spec.run in _DEFAULT_ENDINGS and not spec.using.get("path"):
+            yield name + _DEFAULT_ENDINGS[spec.run]
 
 
 def _numbered(path: PurePosixPath) -> Iterator[PurePosixPath]:

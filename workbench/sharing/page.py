@@ -118,6 +118,8 @@ def _statement(name: str, flow: Flow) -> str:
     paths = {key.name: path for box, key, path in flow.paths(catalog_of(flow)) if box == name}
     files = {key: file.name if (file := PureWindowsPath(path)).suffix else "…" for key, path in paths.items()}
     spec = replace(flow.boxes[name], using={**flow.boxes[name].using, **files})
+    if spec.run == "table":  # its rows are a source's like any other
+        spec = replace(spec, using={key: value for key, value in spec.using.items() if key != "values"})
     streams = [stream for each in spec.wiring(catalog_of(flow)).values() for stream in each]
     settings = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.using.items())
     settings = redacted(settings)  # the rest of an address is often a secret

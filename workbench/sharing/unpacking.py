@@ -15,7 +15,7 @@ from workbench.core.base.figures import size
 from workbench.core.base.files import portable
 from workbench.core.base.zips import ZipReader
 from workbench.core.flow.flow_file import load_flow, save_flow
-from workbench.documents import ARCHIVE_MARK, ARCHIVED_NAME
+from workbench.documents import ARCHIVE_MARK, ARCHIVED_NAME, root_of
 from workbench.sharing.progress import Progress, unwatched
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ def is_archive(path: Path) -> bool:
         if not path.is_file():
             return False
         with ZipReader(path) as archive:
-            return _root(archive) is not None
+            return root_of(archive) is not None
     except (OSError, *_DAMAGE):
         return False
 
@@ -71,18 +71,12 @@ def unpack(path: Path, into: Path, progress: Progress = unwatched) -> Path:
         raise FlowError(f"cannot unpack {path.name} into {into}: {error.strerror or error}") from None
 
 
-def _root(archive: zipfile.ZipFile) -> str | None:
-    """The prefix of the members' names. Someone may have unpacked the archive and zipped its folder."""
-    roots = (re.fullmatch(rf"([^/]+/)?{re.escape(FLOW_NAME)}", name) for name in archive.namelist())
-    return min((match[1] or "" for match in roots if match), key=len, default=None)
-
-
 def _members(archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
     """The flow and its data, by where they go. Anything else is left in the archive."""
     stated = re.fullmatch(COMMENT.replace(b"%d", rb"(\d{1,9})"), archive.comment)
     if stated and int(stated[1]) > FORMAT_VERSION:
         raise FlowError(f"it has format version {int(stated[1])}, so it needs a newer workbench")
-    if (root := _root(archive)) is None:
+    if (root := root_of(archive)) is None:
         raise FlowError(f"it has no {FLOW_NAME}")
     if len(archive.infolist()) > MOST_FILES:
         raise FlowError(f"it holds more than {MOST_FILES:,} files")

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import pydantic
 
-from workbench.core.base.addresses import with_variables
+from workbench.core.base.addresses import file_in, with_variables
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import parse_duration, parse_months
 from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, clock_span
@@ -230,6 +230,10 @@ class Parameter:
     @property
     def is_file(self) -> bool:
         return self.role in ("input file", "output file")
+
+    def names_a_file(self, written: Any) -> bool:
+        is_database = self.or_file is not None and isinstance(written, str) and file_in(written) is not None
+        return bool(written) and (self.is_file or is_database)
 
     @property
     def may_be_secret(self) -> bool:

@@ -100,7 +100,7 @@ def _check_boxes(composite: Composite, catalog: Catalog) -> None:
     """Paths belong to the instance, which is what is moved, relinked and packed."""
     for box, spec in composite.boxes.items():
         for name, parameter in describe(_kind_of(box, composite, catalog).params_model).items():
-            if parameter.is_file and spec.using.get(name):
+            if parameter.names_a_file(spec.using.get(name)):
                 raise BoxError(f"{box} has a {name} of its own; make that a parameter, and set it on the instance")
         for stream in (stream for streams in spec.wiring(catalog).values() for stream in streams):
             _port(stream, composite, "outputs", catalog)

@@ -72,7 +72,7 @@ def _interface_items_of(box: str, flow: Flow, boxes: Collection[str]) -> Iterato
             "outputs", box, port.name, port.name, is_needed or (is_last and port is kind.outputs[0]), is_needed
         )
     for name, parameter in describe(kind.params_model).items():
-        is_needed = parameter.is_file and (parameter.required or bool(spec.using.get(name)))
+        is_needed = (parameter.is_file and parameter.required) or parameter.names_a_file(spec.using.get(name))
         if name != FIELD:
             yield InterfaceItem("parameters", box, name, name, is_needed or name in spec.using, is_needed)
 
