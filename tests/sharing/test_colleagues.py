@@ -21,6 +21,9 @@ LACKING = {
     "model": box("saved_model", "in", path="gone.model"),
     "learn": box("river", "in"),
     "own": box("their_box", "in"),
+    "store": box("write_database", "in", url="secret:shop"),
+    "local": box("write_database", "in", url="here.db"),
+    "out": box("write_file", "in", path="${WORKBENCH_VAR_SITE}.csv"),
 }
 
 
@@ -69,10 +72,12 @@ def test_a_released_archive_runs(flow):
 
 @pytest.mark.parametrize("command", ["check", "run"])
 def test_every_extra_plug_in_and_file_that_is_lacking_is_told_at_once(flow, command, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "river", None)
+    for module in ("river", "psycopg"):
+        monkeypatch.setitem(sys.modules, module, None)
     assert main([command, flow(LACKING)]) == 2
     told = capsys.readouterr().err
-    assert [told.count(it) for it in ("gone.csv", "gone.model", "the river extra", "the plug-in")] == [1] * 4
+    lacks = ("gone.csv", "gone.model", "river extra", "postgres extra", "the plug-in", "secret set shop", "_VAR_SITE")
+    assert [told.count(it) for it in lacks] == [1] * len(lacks)
 
 
 def changed_lines(before, after):

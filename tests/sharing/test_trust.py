@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import select
+import shutil
 import socket
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -72,6 +74,38 @@ def test_a_flow_from_an_archive_sends_and_overwrites_nothing_without_leave(is_un
         "far.csv, which exists",
     ):
         assert doing in said
+
+
+@pytest.mark.parametrize("within", ["", "theirs"])
+def test_a_flow_that_was_zipped_and_unzipped_by_hand_needs_leave_but_a_backup_changes_nothing(within):
+    flow = save(FAR)
+    archive = shutil.make_archive("sent", "zip", "." if within else "theirs", within or None)
+    os.utime(archive, (later := time.time() + 60, later))
+    assert main(["run", flow]) == 0
+    os.utime(archive, (0, 0))
+    shutil.unpack_archive(archive, "here")
+    unzipped = str(Path("here", within, "flow.json"))
+    Path("far.csv").unlink()
+    assert main(["run", unzipped]) == 2 and not list(Path().rglob("far.csv"))
+    assert main(["trust", unzipped]) == main(["run", unzipped]) == 0
+
+
+def test_a_check_sends_the_password_of_the_environment_to_no_port_that_a_stranger_names(monkeypatch, capsys):
+    pytest.importorskip("psycopg")
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"postgresql://127.0.0.1:{server.getsockname()[1]}/db"
+        assert main(["check", save({"in": box("read_database", url=url)})]) == 0
+        assert not select.select([server], [], [], 0)[0] and "password in PGPASSWORD" in capsys.readouterr().out
+
+
+def test_at_a_terminal_a_flow_whose_check_fails_does_not_run_unasked(monkeypatch, capsys):
+    """A check has limits that a run does not."""
+    monkeypatch.setattr("workbench.cli.leave._is_attended", lambda: True)
+    monkeypatch.setattr("workbench.core.flow.compiler.LONGEST_CHECK", -1)
+    assert main(["run", save(FAR)]) == 2 and not Path("far.csv").exists()
+    assert "needs your leave" in capsys.readouterr().err
+    assert main(["run", save({"g": ROWS, "out": box("write_file", "g")})]) == 0
 
 
 def test_leave_covers_what_was_listed_and_no_more(capsys, tmp_path):

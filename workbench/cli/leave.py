@@ -34,12 +34,14 @@ def restrained(flow: Flow, stranger: Stranger | None) -> Flow:
     return stranger.restrained(flow, catalog_of(flow)) if stranger else flow
 
 
-def ask(flow: Flow, stranger: Stranger) -> None:
+def ask(flow: Flow, stranger: Stranger) -> Stranger:
     """At a terminal, ask for any leave that the flow lacks. Raises FlowError if the answer is no."""
     if not _is_attended():
-        return
+        return stranger
     plan = _plan(restrained(flow, stranger))
-    if not plan.problems and (asked := stranger.wants(plan)):
+    if plan.problems:
+        return stranger._replace(was_not_asked=True)
+    if asked := stranger.wants(plan):
         print(trust.QUESTION, *(f"  {plain(line)}" for line in asked.values()), sep="\n")
         try:
             answer = input("Allow and run? [y/N] ")
@@ -49,6 +51,7 @@ def ask(flow: Flow, stranger: Stranger) -> None:
             raise FlowError("the flow was not run")
         trust.allow(stranger.path, asked)
         stranger.wants(plan)
+    return stranger
 
 
 def grant(flow: Flow, stranger: Stranger | None, path: Path) -> None:

@@ -98,8 +98,8 @@ def _with_flow(options: argparse.Namespace, path: Path) -> int:
     if options.command == "check":
         return commands.check(leave.restrained(flow, stranger))
     if stranger:
-        leave.ask(flow, stranger)
-    if flow.from_archive:
+        stranger = leave.ask(flow, stranger)
+    if stranger and stranger.is_held_back(flow):
         flow = leave.restrained(flow, stranger)
     terms = flow.with_k(options.k).terms
     terms = terms._replace(

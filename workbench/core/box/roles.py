@@ -248,6 +248,11 @@ class NeedsExtra:
 
     extra: ClassVar[tuple[str, str]]
 
+    @classmethod
+    def needs_extra(cls, using: Mapping[str, Any]) -> bool:
+        """With these parameters, as they are written."""
+        return True
+
 
 class RunsNearInput:
     """On a cluster, the box runs where its rows arrive."""

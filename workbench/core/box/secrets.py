@@ -59,14 +59,14 @@ class Destination(NamedTuple):
 def address_in(written: str, field: str) -> str:
     """The address that a parameter gives or names. Its box must then call `check_encrypted`, and never show it."""
     if (name := name_in(written)) is not None:
-        if (secret := _stored(name, field)).servers:
+        if (secret := stored(name, field)).servers:
             raise BoxError(f'the secret "{name}" is a password, not an address', field)
         written = secret.value
     return with_variables(written, field)
 
 
 def check_encrypted(written: str, destination: Destination, field: str) -> None:
-    if (name := name_in(written)) is not None and destination.is_exposed and not _stored(name, field).in_clear:
+    if (name := name_in(written)) is not None and destination.is_exposed and not stored(name, field).in_clear:
         raise BoxError(
             f'the secret "{name}" would go unencrypted to {", ".join(destination.servers)}; encrypt the connection, or '
             "allow that when you type the secret again (with workbench secret set, by --in-clear)",
@@ -74,7 +74,7 @@ def check_encrypted(written: str, destination: Destination, field: str) -> None:
         )
 
 
-def _stored(name: str, field: str, option: str = "") -> Secret:
+def stored(name: str, field: str, option: str = "") -> Secret:
     if (secret := secret_store.stored().get(name)) is None:
         command = f"workbench secret set {name}{option}"
         raise BoxError(f'the secret "{name}" is not set here; type it into the form, or run: {command}', field)
@@ -112,7 +112,7 @@ class LoginParams(Params):
         if (name := name_in(written)) is None:
             raise BoxError(f"a flow holds no password; type it into the form, or give {REFERENCE}NAME", "password")
         servers = ",".join(destination.servers)
-        secret = _stored(name, "password", f" --for {servers}")
+        secret = stored(name, "password", f" --for {servers}")
         if not set(destination.servers) <= set(secret.servers):
             owner = f"is for {','.join(secret.servers)}" if secret.servers else "is an address"
             raise BoxError(f'the secret "{name}" {owner}, so it is not sent to {servers}; type that one\'s', "password")

@@ -30,7 +30,7 @@ from workbench.core.flow.clashes import file_clashes
 from workbench.core.flow.composites import Expansion, expand
 from workbench.core.flow.flow import Arrow, Flow
 from workbench.core.flow.flow_file import BOX_KEYS, FLOW_KEYS
-from workbench.core.flow.lacks import lacking_extras, lacking_files
+from workbench.core.flow.lacks import lacking_extras, lacking_files, lacking_settings
 from workbench.core.flow.time_order import TimeOrder, time_orders
 from workbench.core.history.keeper import Keeper
 from workbench.core.history.routes import Route, routes_to
@@ -136,7 +136,9 @@ class Plan:
     def _tell_lacks(self, unbuilt: list[str]) -> None:
         """Or they would come to light one after another, as each box before them was put right."""
         lacks = [problem for _, problem in lacking_extras(self.flow, self.catalog, unbuilt)]
-        lacks += lacking_files(self.flow, self.catalog, unbuilt) if self.problems or lacks else ()
+        if self.problems or lacks:
+            lacks += lacking_files(self.flow, self.catalog, unbuilt)
+            lacks += lacking_settings(self.flow, self.catalog, unbuilt)
         told = {(problem.box, said) for problem in self.problems for said in (problem.message, problem.field) if said}
         self.problems += [it for it in lacks if not {(it.box, it.message), (it.box, it.field)} & told]
 

@@ -4,16 +4,20 @@ import glob
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from workbench.core.base.addresses import with_variables
 from workbench.core.base.errors import BoxError, Problem
 from workbench.core.base.extras import from_extra
 from workbench.core.box.box import Catalog, Site
+from workbench.core.box.params import describe
 from workbench.core.box.roles import NeedsExtra
+from workbench.core.box.secrets import name_in, stored
 from workbench.core.flow.flow import Composite, Flow
 
 
 def lacking_extras(flow: Flow, catalog: Catalog, boxes: Collection[str]) -> Iterator[tuple[str, Problem]]:
     for name in boxes:
-        if (kind := catalog.get(flow.boxes[name].run)) and issubclass(kind, NeedsExtra):
+        kind = catalog.get((spec := flow.boxes[name]).run)
+        if kind and issubclass(kind, NeedsExtra) and kind.needs_extra(spec.using):
             try:
                 from_extra(*kind.extra)
             except BoxError as error:
@@ -28,6 +32,21 @@ def lacking_files(flow: Flow, catalog: Catalog, boxes: Collection[str]) -> Itera
             with suppress(BoxError, OSError):
                 if not (path := Site(name, flow.folder, catalog).path(written)).exists():
                     yield Problem(name, f"no file {path}", parameter.name)
+
+
+def lacking_settings(flow: Flow, catalog: Catalog, boxes: Collection[str]) -> Iterator[Problem]:
+    """Secrets and environment variables."""
+    for name in (name for name in boxes if flow.boxes[name].run in catalog):
+        spec = flow.boxes[name]
+        for key, parameter in describe(catalog[spec.run].params_model).items():
+            written = spec.using.get(key)
+            try:
+                if parameter.may_be_secret and (secret := name_in(written)):
+                    stored(secret, key, " --for HOST:PORT" if parameter.role == "password" else "")
+                elif isinstance(written, str) and (parameter.is_file or parameter.role == "address"):
+                    with_variables(written, key)
+            except BoxError as error:
+                yield Problem.of(name, error)
 
 
 def unknown_boxes(flow: Flow, catalog: Catalog) -> list[str]:

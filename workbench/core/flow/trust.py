@@ -37,6 +37,12 @@ class Stranger(NamedTuple):
 
     path: Path | None
     chosen: tuple[Path, ...] = ()
+    was_not_asked: bool = False
+    """Somebody was there to ask, but the check that would list what it does failed. The run's own might not."""
+
+    def is_held_back(self, flow: Flow) -> bool:
+        """Whether a run that asks nobody needs leave. Only a flow from an archive is surely not the user's own."""
+        return flow.from_archive or self.was_not_asked
 
     def wants(self, plan: Plan) -> dict[str, str]:
         """All that needs leave, as a sentence for each key, unless there is leave for all of it."""
@@ -55,10 +61,11 @@ class Stranger(NamedTuple):
         return replace(flow, may_connect="none" if flow.from_archive else "local")
 
     def admit(self, plan: Plan) -> nullcontext[None]:
-        """The `admit` of a run that has nobody to ask. Only a flow from an archive is surely not the user's own."""
-        if plan.flow.from_archive and (asked := self.wants(plan)):
+        """The `admit` of a run that has nobody to ask."""
+        if self.is_held_back(plan.flow) and (asked := self.wants(plan)):
+            origin = "came from an archive" if plan.flow.from_archive else "could not be checked beforehand"
             advice = f"to give it, run: workbench trust {shlex.quote(str(self.path))}"
-            raise FlowError(f"this flow came from an archive, and needs your leave for this; {advice}", *asked.values())
+            raise FlowError(f"this flow {origin}, and needs your leave for this; {advice}", *asked.values())
         return nullcontext()
 
     def reach(self, plan: Plan) -> tuple[dict[str, str], list[str]]:

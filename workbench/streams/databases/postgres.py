@@ -22,6 +22,7 @@ from workbench.streams.reading.tables.layout import unique_names
 from workbench.streams.reading.values.arrow_types import plain_values
 
 PASSWORD = "PGPASSWORD"
+EXTRA = ("psycopg", "postgres")
 
 _INSTANT = pa.timestamp("us", "UTC")
 _LONGEST_NAME = 63
@@ -62,7 +63,7 @@ _WRITE_AS |= {pa.date32(): "date", TIME: "timestamp", ITEMS: "text[]"}
 
 class Postgres(Database):
     def __init__(self, url: str) -> None:
-        self._psycopg: Any = from_extra("psycopg", "postgres")
+        self._psycopg: Any = from_extra(*EXTRA)
         self._options = options = self._parsed(url)
         self.password: str | None = options.pop("password", None)
         hosts = options.setdefault("host", os.environ.get("PGHOST", "")).split(",")
@@ -73,7 +74,7 @@ class Postgres(Database):
         )
         is_encrypted = options.get("sslmode", os.environ.get("PGSSLMODE")) in ("require", "verify-ca", "verify-full")
         self.destination = Destination.of(servers, is_encrypted=is_encrypted)
-        self.is_local = not self.destination._replace(is_encrypted=False).is_exposed
+        self.may_be_asked = not self.destination._replace(is_encrypted=False).is_exposed
         user = f"{options['user']}@" if "user" in options else ""
         self.address = f"postgresql://{user}{servers}/{options.get('dbname', '')}"
 

@@ -35,7 +35,7 @@ from workbench.streams.databases.following import (
     Seen,
     row_digest,
 )
-from workbench.streams.databases.params import DatabaseParams, url_param
+from workbench.streams.databases.params import DatabaseParams, NeedsPostgres, url_param
 from workbench.streams.databases.postgres import PASSWORD
 from workbench.streams.databases.session import Lost, Record, Selection, Session
 from workbench.streams.sources.reader import PREVIEW_ROWS
@@ -61,7 +61,7 @@ class ReadDatabaseParams(DatabaseParams, PacedParams):
 
 
 @stateful("read database")
-class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDatabaseParams]):
+class ReadDatabase(NeedsPostgres, Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDatabaseParams]):
     """Reads a table or a query from PostgreSQL or SQLite.
 
     With `follow` it goes on to read rows as they are added, each once, and reconnects by itself. PostgreSQL needs the
@@ -106,7 +106,7 @@ class ReadDatabase(Connects, ReadsFiles, Recovers, Interruptible, Source[ReadDat
         self._closing, self._is_taken = threading.Event(), threading.Event()
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
-        if database.file or site.may_connect == "any" or (site.may_connect == "local" and database.is_local):
+        if database.file or site.may_connect == "any" or (site.may_connect == "local" and database.may_be_asked):
             self._describe()
         else:
             self.notes["columns"] = "It connects, and finds its columns, once the flow has leave to run."

@@ -134,7 +134,8 @@ class Database:
     address: str
     uses: Sequence[str] = ()
     file: Path | None = None
-    is_local = True
+    may_be_asked = True
+    """Whether a flow without leave may have its query described. That must tell nothing to another machine or user."""
 
     def connect(self, *, writes: bool) -> Session:
         raise NotImplementedError

@@ -19,7 +19,7 @@ from workbench.core.box.params import param
 from workbench.core.box.roles import Connects, Delivers, Interruptible, Recovers, TakesAnyColumns, Ticks, WritesFiles
 from workbench.core.box.secrets import password_param
 from workbench.core.rows.columns import require
-from workbench.streams.databases.params import DatabaseParams, url_param
+from workbench.streams.databases.params import DatabaseParams, NeedsPostgres, url_param
 from workbench.streams.databases.postgres import PASSWORD
 from workbench.streams.databases.session import PAGE_ROWS, Lost
 from workbench.streams.databases.target import Target
@@ -42,7 +42,15 @@ class WriteDatabaseParams(DatabaseParams):
 
 @stateful("write database")
 class WriteDatabase(
-    Delivers, Connects, WritesFiles, Recovers, Ticks, Interruptible, TakesAnyColumns, Box[WriteDatabaseParams]
+    NeedsPostgres,
+    Delivers,
+    Connects,
+    WritesFiles,
+    Recovers,
+    Ticks,
+    Interruptible,
+    TakesAnyColumns,
+    Box[WriteDatabaseParams],
 ):
     """Adds rows to a table of PostgreSQL or SQLite, or updates them by a key.
 
