@@ -10,7 +10,6 @@ from pathlib import PureWindowsPath
 import pyarrow as pa
 
 from workbench.catalog import catalog_of
-from workbench.core.base import figures
 from workbench.core.base.addresses import redacted
 from workbench.core.box.views import (
     ByKey,
@@ -27,7 +26,8 @@ from workbench.core.box.views import (
 )
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.withholding import without_secrets
-from workbench.core.rows.columns import is_number, to_show
+from workbench.core.rows.columns import is_number
+from workbench.core.rows.shown import cell_texts, reading_order
 from workbench.core.run import charts
 from workbench.core.run.snapshot import Snapshot
 from workbench.sharing.diagram import diagram
@@ -108,10 +108,13 @@ def shared_views(snapshot: Snapshot, box: str) -> list[View]:
 
 
 def shown_part(view: Table) -> pa.Table:
-    """The end of an output, or the start of any other table."""
-    table = view.table()
-    rows = table.slice(max(0, len(table) - OUTPUT_ROWS)) if view.output else table.slice(0, TABLE_ROWS)
-    return rows.select(range(min(_COLUMNS, table.num_columns)))
+    """The end of an output, unless its latest answer is longer than that. The start of any other table."""
+    rows = view.table()
+    if view.lead is not None:
+        rows = view.lead
+    elif view.output:
+        rows = rows.slice(max(0, len(rows) - OUTPUT_ROWS))
+    return rows.slice(0, TABLE_ROWS).select(reading_order(rows.schema)[:_COLUMNS])
 
 
 def _statement(name: str, flow: Flow) -> str:
@@ -139,7 +142,7 @@ def _parts(view: View) -> Iterator[str]:
         yield _drawing(view, ())
     elif isinstance(view, ByKey):
         yield _table(Table(view.title, view.rows))
-        for key, own in zip(_cells(view.rows[:_KEYS]), view.views, strict=False):
+        for key, own in zip(cell_texts(view.rows[:_KEYS]), view.views, strict=False):
             yield from _parts(replace(own, title=key[0]))
     elif isinstance(view, Histogram):
         yield from (_drawing(view, [column]) for column in islice(view.columns, _HISTOGRAMS))
@@ -167,21 +170,19 @@ def _drawing(view: Drawn, columns: Sequence[str]) -> str:
 def _table(view: Table) -> str:
     shown, table, total = shown_part(view), view.rows, len(view.rows) + view.earlier
     cuts = []
-    if len(shown) < total:
-        cuts.append(f"the {'last' if view.output else 'first'} {len(shown):,} of {total:,} rows")
+    if view.lead is not None and view.latest < total:
+        cuts.append(f"the first {len(shown):,} of the latest {view.latest:,} rows")
+    elif len(shown) < total:
+        cuts.append(f"the {'last' if view.output and view.lead is None else 'first'} {len(shown):,} of {total:,} rows")
     if table.num_columns > _COLUMNS:
         cuts.append(f"{_COLUMNS} of {table.num_columns:,} columns")
-    rows = _cells(shown)
+    rows = cell_texts(shown)
     return _grid(view.title, ", ".join(cuts), shown.schema.names, list(map(is_number, shown.schema.types)), rows)
-
-
-def _cells(rows: pa.Table | pa.RecordBatch) -> list[tuple[str, ...]]:
-    return list(zip(*(map(figures.cell, to_show(column)) for column in rows.columns), strict=True))
 
 
 def _tree(view: Tree) -> str:
     children, rows = view.children(), []
-    cells = _cells(view.rows)
+    cells = cell_texts(view.rows)
     ahead = [(node, 0) for node in reversed(children[-1])]
     while ahead:
         node, depth = ahead.pop()

@@ -1,9 +1,10 @@
-"""Tables in memory as a file, in any format that write_file has."""
+"""Tables as a file, in any format that write_file has."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,14 +17,26 @@ from workbench.streams.writing.write_file import WriteFile, WriteFileParams
 _BATCH_ROWS = 16_384
 
 
-def save_table(table: pa.Table, path: Path, progress: Progress = unwatched) -> None:
+class InParts(NamedTuple):
+    """A table that may be too large for memory. It has about `length` rows."""
+
+    schema: pa.Schema
+    parts: Iterable[pa.RecordBatch]
+    length: int
+
+
+def save_table(table: pa.Table | InParts, path: Path, progress: Progress = unwatched) -> None:
     """Write a table, whole or not at all. In SQLite, the table is named after the file. Raises FlowError."""
     save_tables({path.stem: table}, path, progress)
 
 
-def save_tables(tables: Mapping[str, pa.Table], path: Path, progress: Progress = unwatched) -> None:
+def save_tables(tables: Mapping[str, pa.Table | InParts], path: Path, progress: Progress = unwatched) -> None:
     """Write tables. Nothing is replaced until all are written. Only SQLite holds more than one. Raises FlowError."""
-    ending, done, total = Ending.FAILED, 0, sum(map(len, tables.values()))
+    tables = {
+        name: it if isinstance(it, InParts) else InParts(it.schema, it.to_batches(), len(it))
+        for name, it in tables.items()
+    }
+    ending, done, total = Ending.FAILED, 0, sum(table.length for table in tables.values())
     try:
         sites = (Site(name, path.parent, {}, {"rows": Stream(table.schema)}) for name, table in tables.items())
         writers = [WriteFile(WriteFileParams(path=path.name), site) for site in sites]
@@ -33,7 +46,7 @@ def save_tables(tables: Mapping[str, pa.Table], path: Path, progress: Progress =
             for writer, table in zip(writers, tables.values(), strict=True):
                 opened.callback(lambda writer: writer.close(ending), writer)
                 writer.open()
-                for rows in table.to_batches(_BATCH_ROWS):
+                for rows in _batches(table):
                     progress(done / max(1, total))
                     deque(writer.process({"rows": numbered(rows, done)}), maxlen=0)
                     done += len(rows)
@@ -42,3 +55,7 @@ def save_tables(tables: Mapping[str, pa.Table], path: Path, progress: Progress =
             ending = Ending.DONE
     except BoxError as error:
         raise FlowError(str(error)) from None
+
+
+def _batches(table: InParts) -> Iterable[pa.RecordBatch]:
+    return (part.slice(at, _BATCH_ROWS) for part in table.parts for at in range(0, len(part), _BATCH_ROWS))

@@ -12,9 +12,11 @@ from tests.cases.flows import table
 from tests.harness import Clock, Sink, baskets, box, drive, plan_of, run, slow_sink
 from workbench.core.engine.engine import Engine
 from workbench.core.flow.flow import Arrow
+from workbench.core.rows.batch import Stream, numbered
 from workbench.core.run import charts
+from workbench.core.run import recent as recent_module
 from workbench.core.run.monitor import Monitor
-from workbench.core.run.recent import RecentRows
+from workbench.core.run.recent import EVERY_ROW, RecentRows
 from workbench.core.run.snapshot import State
 from workbench.sharing.tables import save_table
 from workbench.streams.reading.splitting import text
@@ -48,6 +50,19 @@ def test_rates_shares_and_queues_are_those_of_a_flow_with_known_costs():
     assert (operators[1]["selectivity"], operators[2]["rows/s at work"]) == pytest.approx((0.5, 10_000), rel=0.01)
 
 
+def test_progress_is_that_of_the_slowest_branch_even_once_the_source_has_ended():
+    clock = Clock()
+    boxes = {"g": box("generate_blobs", rows=100_000, rate=50_000), "half": box("sample", "g", fraction=0.5)}
+    boxes |= {"fast": box("filter", "g"), "slow": box("slow", "half")}
+    seen, last = snapshots(boxes, clock, extra=slow_sink(clock, 2e-4), batch_rows=1000)
+    seen = [it for it in seen if 0.5 < it.seconds < last.seconds - 0.5]
+    assert any(it.boxes["g"].rows_out == 100_000 and it.boxes["slow"].rows_in < 15_000 for it in seen)
+    for snapshot in seen:
+        source = snapshot.boxes["g"]
+        assert source.progress == pytest.approx(snapshot.boxes["slow"].rows_in / 50_000, abs=0.02)
+        assert source.seconds_left == pytest.approx(last.seconds - snapshot.seconds, rel=0.2, abs=0.3)
+
+
 def test_each_arrow_has_its_own_queue_and_loans_add_up_to_at_most_k():
     def check(engine, snapshot):
         for arrow, queued in snapshot.queues.items():
@@ -77,16 +92,43 @@ def test_a_file_knows_how_far_it_has_got(tmp_path, monkeypatch, name):
     assert len(shares) > 5 and max(abs(told - true) for told, true in shares) < 0.1
 
 
+def add_numbers(recent, port, first, rows, **about):
+    numbers = pa.record_batch({"n": np.arange(first, first + rows)})
+    recent.add("box", port, numbered(numbers, first), Stream(numbers.schema, **about))
+
+
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 9000)), max_size=30), st.sampled_from([10**5, 10**9]))
 def test_recent_rows_are_the_latest_and_keep_to_their_limits(batches, budget):
     recent, emitted = RecentRows(10_000, budget), {"a": 0, "b": 0}
     for port, rows in batches:
-        recent.add("box", port, pa.record_batch({"n": np.arange(emitted[port], emitted[port] + rows)}))
+        add_numbers(recent, port, emitted[port], rows)
         emitted[port] += rows
         view = recent.view("box", port)
         assert np.array_equal(view.rows["n"], np.arange(view.earlier, emitted[port]))
         assert len(view.rows) == min(10_000, emitted[port]) or budget < 10**9
         assert recent.nbytes <= max(budget, 2 * 8 * 9000)
+
+
+def test_rows_that_memory_lets_go_of_are_read_back_from_disk_as_they_stood():
+    recent = RecentRows(EVERY_ROW, 100_000)
+    for first in range(0, 100_000, 5000):
+        add_numbers(recent, "rows", first, 5000)
+        add_numbers(recent, "endless", first, 5000, endless=True)
+    view = recent.view("box", "rows")
+    add_numbers(recent, "rows", 100_000, 50_000)
+    assert view.earlier > 80_000 and recent.view("box", "endless").every_row is None
+    assert np.array_equal(pa.Table.from_batches(view.every_row())["n"], np.arange(100_000))
+
+
+def test_an_output_that_outgrows_the_room_on_disk_does_not_claim_every_row(monkeypatch):
+    monkeypatch.setattr(recent_module, "room_for_spools", lambda: 1_000_000)
+    recent = RecentRows(EVERY_ROW, 100_000)
+    for first in range(0, 100_000, 5000):
+        add_numbers(recent, "large", first, 5000)
+        if first < 20_000:
+            add_numbers(recent, "small", first, 5000)
+    assert recent.view("box", "large").every_row is None
+    assert sum(map(len, recent.view("box", "small").every_row())) == 20_000
 
 
 def test_a_box_that_cannot_show_its_result_says_so_and_runs_on():
@@ -102,7 +144,7 @@ def test_a_box_that_cannot_show_its_result_says_so_and_runs_on():
 def test_a_trickle_is_kept_in_few_chunks():
     recent = RecentRows(10**6)
     for number in range(5000):
-        recent.add("box", "rows", pa.record_batch({"n": [number]}))
+        add_numbers(recent, "rows", number, 1)
     assert recent.view("box", "rows").rows["n"].num_chunks < 15
 
 

@@ -63,6 +63,18 @@ def cell(value: Any) -> str:
     return ", ".join(map(cell, value)) if isinstance(value, list) else str(value)
 
 
+def percentage(share: float) -> str:
+    """With one decimal, or as many more as tell it from 0% and from 100%."""
+    if not math.isfinite(share):
+        return str(share)
+    decimals = 1
+    if 0 < abs(share) < 0.01:
+        decimals = -1 - math.floor(math.log10(abs(share)))
+    elif 0.999 < share < 1:
+        decimals = -2 - math.floor(math.log10(1 - share))
+    return f"{share:.{min(decimals, 5)}%}"
+
+
 def rough(value: float, gap: float) -> str:
     """A number with just the digits that show a gap of this size."""
     decimals = 1 - math.floor(math.log10(abs(gap))) if 0 < abs(gap) < math.inf else 6

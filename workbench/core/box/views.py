@@ -3,7 +3,7 @@
 Each can give all that it shows as a table, which is how it is exported.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
@@ -46,6 +46,12 @@ class Table:
     linked: Mapping[str, Callable[[], pa.Table]] | None = None
     is_shared: bool = True
     """It may go on a page, unlike the rows of a source."""
+    latest: int = 0
+    """How many of an output's last rows came as one answer, such as a ranking, which is read from its top."""
+    lead: pa.Table | None = None
+    """The first rows of that answer, if it is long."""
+    every_row: Callable[[], Iterator[pa.RecordBatch]] | None = None
+    """Reads the earlier rows and then these, on any thread, if the earlier ones were kept on disk."""
 
     def table(self) -> pa.Table:
         return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches([self.rows])
@@ -294,6 +300,7 @@ class ByKey:
     rows: pa.RecordBatch
     views: tuple["View", ...]
     keys: int
+    keys_are: str = "key"
 
     def table(self) -> pa.Table:
         return pa.Table.from_batches([self.rows])

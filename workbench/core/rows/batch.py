@@ -45,6 +45,7 @@ class Stream:
     `time` names the column that says when each row happened. Rows that have lost it may carry a `hidden_time`.
     That is `by_arrival` if it says when live rows came, since they have no dates of their own.
     `keys` names the columns that tell its series apart, if the box that made it went `by` some.
+    `shares` names columns to show as percentages, beside those that its kind implies.
     `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
     `sides` has each box that set the rows apart as one side of a holdout, and its output. The compiler passes them on.
     The compiler fills in `name` (as an `on` would spell it), `endless`, and `live` for rows that come when they will.
@@ -61,6 +62,7 @@ class Stream:
     hidden_time: pa.DataType | None = None
     by_arrival: bool = False
     keys: tuple[str, ...] = ()
+    shares: tuple[str, ...] = ()
     draws: int = 0
     sides: frozenset[tuple[str, str]] = frozenset()
     name: str = ""

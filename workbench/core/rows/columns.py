@@ -47,6 +47,15 @@ def holds_rules(schema: pa.Schema) -> bool:
     return types.get("rule") == pa.string() and all(types.get(side) == ITEMS for side in SIDES)
 
 
+def as_share(column: pa.Field) -> pa.Field:
+    """A column of a view whose values, from 0 to 1, are shown as percentages."""
+    return column.with_metadata({"share": ""})
+
+
+def is_share(column: pa.Field) -> bool:
+    return pa.types.is_floating(column.type) and b"share" in (column.metadata or {})
+
+
 def blank(name: str) -> pa.Field:
     """A column with no values to tell its type by. It is text, but may stand in for numbers."""
     return pa.field(name, pa.string(), metadata={"blank": ""})

@@ -19,11 +19,13 @@ from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.flow import Arrow
 from workbench.core.rows.batch import Batch
+from workbench.core.run.branches import slowest_progress
 from workbench.core.run.charts import changes_by_row
 from workbench.core.run.discretion import Discretion
 from workbench.core.run.forecast import Forecast
 from workbench.core.run.recent import RecentRows
 from workbench.core.run.score_history import ScoreHistory, scored_in
+from workbench.core.run.shares import view_with_shares
 from workbench.core.run.snapshot import BoxStatus, Phase, Queued, Scores, Snapshot, State
 
 T = TypeVar("T")
@@ -75,6 +77,8 @@ class Monitor:
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
         self._changes: dict[str, deque[int]] = {}
         """For each detector, the rows of its latest changes."""
+        self._marked: dict[str, list[tuple[View, View]]] = {}
+        """Each box's last views, as it gave them and with their shares marked."""
         self._sampled_at = -1.0
         self._responses_sampled = (0, 0.0)
         self._highest_queue = self._unbroken_samples = 0
@@ -102,6 +106,7 @@ class Monitor:
         for name in (name for name, node in before.items() if nodes.get(name) is not node):
             self._first_rows_at.pop(name, None)
             self._changes.pop(name, None)
+            self._marked.pop(name, None)
             self._first_shares.pop(name, None)
             for _, totals in self._totals:
                 totals.pop(name, None)
@@ -190,7 +195,7 @@ class Monitor:
         engine, statuses = self._engine, {}
         since, before = (0.0, _Totals()) if state.is_over else self._totals_a_while_ago(now)
         elapsed, step = max(now - since, 1e-9), engine.scheduler.time_step
-        shares = {} if state.is_over else engine.progress()
+        shares = {} if state.is_over else slowest_progress(engine)
         for name, node in engine.nodes.items():
             box, meter, (rows, seconds) = node.box, node.meter, before.get(name, (0, 0.0))
             share, reading = shares.get(name), now - self._first_rows_at.get(name, now)
@@ -301,7 +306,7 @@ class Monitor:
 
     def _views(self, node: Node, scores: Mapping[tuple[str, str], Scores]) -> list[View]:
         """A box's results and drawings first, then each output's latest rows, then the tables of its model."""
-        own = self._ask(node, node.box.views, list[View]())
+        own = self._own_views(node)
         outputs = {stream.name for stream in node.box.streams.values()}
         if changes := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
             own = [replace(view, changes=changes) if isinstance(view, Curves) else view for view in own]
@@ -316,14 +321,21 @@ class Monitor:
         ]
         return [view for view in own if not isinstance(view, Table) or view.is_result] + latest + details
 
+    def _own_views(self, node: Node) -> list[View]:
+        """A view that the box gives again stays the same object, so that the window does not draw it again."""
+        known, streams = {id(given): it for given, it in self._marked.get(node.name, ())}, node.box.streams.values()
+        views = self._ask(node, node.box.views, list[View]())
+        self._marked[node.name] = [(view, known.get(id(view)) or view_with_shares(view, streams)) for view in views]
+        return [marked for _, marked in self._marked[node.name]]
+
     def _note(self, node: Node, port: str, batch: Batch) -> None:
         if node.is_retiring:
             return
         if node.name not in self._first_rows_at:
             self._first_rows_at[node.name] = self._engine.now
-        if self._recent is not None:
-            self._recent.add(node.name, port, batch.rows)
         stream = node.box.streams[port]
+        if self._recent is not None:
+            self._recent.add(node.name, port, batch, stream)
         if isinstance(stream.about, Changes) and stream.about.box == node.name:
             self._changes.setdefault(node.name, deque(maxlen=MOST_MARKS)).extend(batch.position[-MOST_MARKS:].tolist())
         if stream.charted and len(batch):

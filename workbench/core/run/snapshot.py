@@ -53,7 +53,8 @@ class Queued(NamedTuple):
 class BoxStatus:
     """`rate` (rows a second) and `busy` (its share of the time) are recent, or those of the whole run once it is over.
 
-    `tickets` are the time steps that the box has on loan. Only a source that knows its end has `progress`, from 0 to 1.
+    `tickets` are the time steps that the box has on loan. Only a source that knows its end has `progress`, from 0 to 1,
+    which is that of the slowest branch after it.
     The box now takes a `share` of its input. It `is_sampled` if it, or a box before it, has `shed` rows.
     On a cluster it has a `worker`. It `is_output` if it writes or sends something. `last_row_at` is the second at
     which it last took a row, or else at which this run began.

@@ -105,9 +105,9 @@ class Steerable:
         with suppress(RuntimeError):  # the run is over
             self._preparer.submit(prepare)
 
-    def watch(self, box: str | None) -> None:
-        """Choose the box whose views go into snapshots. The last snapshot has those of every box."""
-        self.requests.watch([] if box is None else [box])
+    def watch(self, *boxes: str | None) -> None:
+        """Choose the boxes whose views go into snapshots. The last snapshot has those of every box."""
+        self.requests.watch([box for box in boxes if box is not None])
 
     def in_full(self) -> Snapshot:
         """Waits for a snapshot with the views of every box."""

@@ -49,7 +49,7 @@ class ByKeyPane(Pane[ByKey]):
         if self.grid.currentIndex().row() != row:
             with QSignalBlocker(self.grid.selectionModel()):
                 self.grid.selectRow(row)
-        self.count.setText((f"{len(keys):,} of " if len(keys) < view.keys else "") + count(view.keys, "key"))
+        self.count.setText((f"{len(keys):,} of " if len(keys) < view.keys else "") + count(view.keys, view.keys_are))
         own = view.views[row] if row < len(view.views) else None
         if own is not None and type(own) not in self._panes:
             self._stack.addWidget(self._panes.setdefault(type(own), self._makers[type(own)]()))

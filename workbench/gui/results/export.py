@@ -14,7 +14,7 @@ from workbench.gui.storage import places
 from workbench.gui.widgets import dialogs, theme
 from workbench.gui.widgets.tasks import with_progress
 from workbench.sharing.progress import Progress
-from workbench.sharing.tables import save_table, save_tables
+from workbench.sharing.tables import InParts, save_table, save_tables
 
 
 class Offer(NamedTuple):
@@ -26,7 +26,7 @@ class Offer(NamedTuple):
     write: Callable[[Path, Progress], object]
 
 
-def as_data(name: str, table: Callable[[], pa.Table], label: str = "Its data…") -> Offer:
+def as_data(name: str, table: Callable[[], pa.Table | InParts], label: str = "Its data…") -> Offer:
     return Offer(label, name, dialogs.TABLE_FILES, lambda path, progress: save_table(table(), path, progress))
 
 

@@ -1,5 +1,6 @@
 """Searching, sorting and counting the rows of a table. Arrow does the work, without holding the GIL."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.core.base import figures
 from workbench.core.base.kernels import Ints
 from workbench.core.box.views import Histogram
-from workbench.core.rows.columns import is_number, text_scalar, to_show
+from workbench.core.rows.columns import is_number, is_share, text_scalar, to_show
 from workbench.gui.results.item_filter import with_items
 from workbench.streams.writing.lines import cell_texts
 
@@ -55,13 +56,22 @@ def distributions(title: str, table: pa.Table) -> Histogram:
 def _with_word(rows: pa.Table, word: str) -> NDArray[np.bool_]:
     """Which rows have a word in any of their cells."""
     found = np.zeros(len(rows), bool)
-    for column in rows.columns:
+    for field, column in zip(rows.schema, rows.columns, strict=True):
+        if is_share(field):
+            found |= _is_percentage(column, word)
         if not is_number(column.type) or set(word.lower()) <= _NUMERALS:
             matches = pc.match_substring(_texts(column), word, ignore_case=word.lower() != word.upper())
             found |= matches.fill_null(False).to_numpy(zero_copy_only=False)
         if pa.types.is_floating(column.type):
             found |= _is_shown_as(column, word)
     return found
+
+
+def _is_percentage(shares: pa.ChunkedArray, word: str) -> NDArray[np.bool_] | bool:
+    """Which shares round to this word, such as 12.5%, at the decimals that it has."""
+    if not (match := re.fullmatch(r"(-?[0-9]{1,3}(?:\.([0-9]{1,9}))?)%?", word)):
+        return False
+    return np.abs(100 * shares.to_numpy() - float(match[1])) <= 0.5 * 10 ** -len(match[2] or "") + 1e-12
 
 
 def _is_shown_as(numbers: pa.ChunkedArray, word: str) -> NDArray[np.bool_] | bool:

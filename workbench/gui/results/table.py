@@ -19,6 +19,7 @@ from workbench.gui.results.queries import RowQuery, answer, distributions
 from workbench.gui.widgets import theme
 from workbench.gui.widgets.grid import RowGrid
 from workbench.gui.widgets.tasks import BackgroundTask
+from workbench.sharing.tables import InParts
 
 _REST = 3
 """While rows keep coming, a query is answered again only after this many times as long as it took."""
@@ -32,8 +33,22 @@ class _QueryResult(NamedTuple):
     items: list[str] | None = None
 
 
+def _every_row(view: Table, query: RowQuery | None = None) -> InParts:
+    """All of an output, or the rows that have a query's words, read from the disk a part at a time."""
+
+    def found(part: pa.RecordBatch) -> pa.RecordBatch:
+        return part.take(answer(pa.Table.from_batches([part]), RowQuery(query.words), items)) if query else part
+
+    assert view.every_row is not None
+    items = item_filter.items_in(view.table()) if query and holds_rules(view.rows.schema) else None
+    return InParts(view.rows.schema, map(found, view.every_row()), len(view.rows) + view.earlier)
+
+
 class TablePane(Pane[Table]):
-    """A table with a search field. Scrolled to its end, it follows an output. Elsewhere, the rows in sight stay."""
+    """A table with a search field. It follows an output, unless the analyst has scrolled away from where it ends.
+
+    An answer of many rows, such as a ranking, is followed to its first row.
+    """
 
     def __init__(self, *, bars: bool = False) -> None:
         super().__init__()
@@ -93,10 +108,17 @@ class TablePane(Pane[Table]):
         view, query, order, histogram, _ = self._shown
         if histogram is not None and self.histogram is not None:
             return self.histogram.offers()
-        rows = figures.count(len(view.rows), "row")
-        offers = [as_data(view.title, view.table, f"{'The last' if view.earlier else 'All'} {rows}…")]
+        kept, is_on_disk = len(view.rows), bool(view.earlier and view.every_row)
+        if is_on_disk:
+            offers = [as_data(view.title, lambda: _every_row(view), f"All {kept + view.earlier:,} rows…")]
+        else:
+            label = f"{'The last' if view.earlier else 'All'} {figures.count(kept, 'row')}…"
+            offers = [as_data(view.title, view.table, label)]
+        if is_on_disk and query.words:
+            offers.append(as_data(view.title, lambda: _every_row(view, query), "All those that the search finds…"))
         if order is not None:
-            label = f"The {figures.count(len(order), 'row')} found…" if query.words else "The same, as sorted…"
+            label = f"The {figures.count(len(order), 'row')} found" if query.words else "The same, as sorted"
+            label += f", of the last {kept:,}…" if view.earlier else "…"
             offers.append(as_data(view.title, lambda: view.table().take(order), label))
         return offers + ([as_database(view.title, view.linked)] if view.linked else [])
 
@@ -150,10 +172,11 @@ class TablePane(Pane[Table]):
         else:
             dropped = view.earlier - before.view.earlier if found.order is None else 0
             place = bar.value() - dropped
-            follows = bar.value() == bar.maximum() and found.query.column < 0 and (self._follows or bar.value() > 0)
+            is_at_end = bar.value() in (bar.maximum(), self._end_of(before))
+            follows = is_at_end and found.query.column < 0 and (self._follows or bar.value() > 0)
         self.grid.show_rows(view.table(), found.order)
         self.grid.updateGeometries()
-        bar.setValue(bar.maximum() if follows and view.output else place)
+        bar.setValue(self._end_of(found) if follows and view.output else place)
         self._show_count(found)
         if found.items is not None:
             self.completer.offer(found.items)
@@ -164,10 +187,18 @@ class TablePane(Pane[Table]):
             self.histogram.show_view(found.histogram)
         self._stack.setCurrentIndex(int(found.histogram is not None))
 
+    def _end_of(self, found: _QueryResult) -> int:
+        """The scroll position at which the latest answer begins, or the last rows are in sight."""
+        first = len(found.view.rows) - found.view.latest
+        if found.order is not None:
+            first = int(found.order.searchsorted(first))
+        return max(0, min(first, self.grid.verticalScrollBar().maximum()))
+
     def _show_count(self, found: _QueryResult) -> None:
         kept, earlier = len(found.view.rows), found.view.earlier
         whole = f"the last {kept:,}" if earlier else figures.count(kept, "row")
         self.count.setText(
             f"{len(found.order):,} of {whole}" if found.order is not None and found.query.words else whole
         )
-        self.count.setToolTip(f"Of {kept + earlier:,} rows. To keep them all, wire a write_file." if earlier else "")
+        advice = "An export has them all." if found.view.every_row else "To keep them all, wire a write_file."
+        self.count.setToolTip(f"Of {kept + earlier:,} rows. {advice}" if earlier else "")

@@ -3,9 +3,9 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from workbench.core.base import figures
 from workbench.core.box.views import Tree
 from workbench.core.rows.columns import is_number
+from workbench.core.rows.shown import cell_texts
 from workbench.gui.results.pane import Pane
 from workbench.gui.widgets.grid import RIGHT
 
@@ -56,8 +56,8 @@ class TreePane(Pane[Tree]):
             return
         rows = self.view.rows.take(nodes)
         numeric = [at for at, kind in enumerate(rows.schema.types) if is_number(kind)]
-        for child, *values in zip(nodes, *(column.to_pylist() for column in rows.columns), strict=True):
-            item = QTreeWidgetItem(parent, list(map(figures.cell, values)))
+        for child, texts in zip(nodes, cell_texts(rows), strict=True):
+            item = QTreeWidgetItem(parent, list(texts))
             item.setData(0, _NODE, child)
             for at in numeric:
                 item.setTextAlignment(at, RIGHT)

@@ -11,7 +11,7 @@ from workbench.core.base.errors import FlowError
 from workbench.core.box.views import Curves
 from workbench.core.flow import trust
 from workbench.core.flow.flow import Flow, Terms
-from workbench.core.run.recent import MOST_ROWS
+from workbench.core.run.recent import EVERY_ROW
 from workbench.core.run.snapshot import Snapshot
 from workbench.core.run.steerable import Steerable
 from workbench.distributed import new_run
@@ -56,7 +56,7 @@ class RunControls(QToolBar):
         self._document = document
         self._run: Steerable | None = None
         self.edits: LiveEdits | None = None
-        self._watched: str | None = None
+        self._watched: tuple[str | None, ...] = ()
         self._is_paused = self._is_afresh = False
         self.setup = RunSetup(document, self)
         self.setup.afresh.triggered.connect(lambda: self.start(afresh=True))
@@ -86,10 +86,11 @@ class RunControls(QToolBar):
     def shows_this_run(self) -> bool:
         return self.shown_version is self.ran
 
-    def watch(self, box: str | None) -> None:
-        self._watched = box
+    def watch(self, *boxes: str | None) -> None:
+        self._watched = boxes
         if self._run is not None:
-            self._run.watch(self._document.names_in(self.ran).get(box or ""))
+            names = self._document.names_in(self.ran)
+            self._run.watch(*(names.get(box or "") for box in boxes))
 
     def in_full(self) -> Callable[[], Snapshot]:
         """A function that gives every box's results. It may wait for the engine, so call it on another thread."""
@@ -120,12 +121,12 @@ class RunControls(QToolBar):
                 self._document.catalog,
                 self.setup.cluster,
                 checkpoints=self.setup.checkpoints(afresh=afresh),
-                kept_rows=MOST_ROWS,
+                kept_rows=EVERY_ROW,
                 forecasts=True,
                 admit=self._admission.admit,
             )
             self.edits = LiveEdits(self._document, self._run)
-            self._run.watch(self._watched)
+            self._run.watch(*self._watched)
             self._run.start()
             self._timer.start()
         self._run.pause(False)
@@ -158,7 +159,7 @@ class RunControls(QToolBar):
         self.snapshot = self._run.snapshot
         if self.edits is not None and (edited := self.edits.outcome(self.snapshot)):
             self.ran = self.shown_version = edited
-            self.watch(self._watched)
+            self.watch(*self._watched)
         if self.snapshot.boxes:
             if not self.shows_this_run:
                 self.runs += 1

@@ -16,9 +16,9 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from workbench.core.base import figures
 from workbench.core.base.kernels import Ints
 from workbench.core.rows.columns import holds_rules, is_number, to_show
+from workbench.core.rows.shown import Speller, reading_order, spellers
 from workbench.gui.widgets import theme
 from workbench.streams.writing import lines
 
@@ -30,6 +30,8 @@ _SELECTED, _ELIDE = QStyle.StateFlag.State_Selected, Qt.TextElideMode.ElideRight
 _FLAGS = tuple(int(side | Qt.TextFlag.TextSingleLine) for side in (Qt.AlignmentFlag.AlignVCenter, RIGHT))
 """The flags for drawing a text, and a number."""
 _WIDEST_COLUMN, _NARROWEST_RULE = 180, 140
+_WIDEST_TEXT = 600
+"""A column of text may be this wide where the table has room to spare."""
 COLUMNS_SIZED = 30
 _LONGEST_TEXT = 1000
 MOST_COPIED = 100_000
@@ -43,10 +45,12 @@ class RowsModel(QAbstractTableModel):
     length = 0
     numeric: tuple[bool, ...] = ()
     rule_column: int | None = None
+    _spellers: tuple[Speller, ...] = ()
 
     def show(self, rows: pa.Table, order: Ints | None) -> bool:
         """Show a table, and return whether its columns differ from the last one's. If not, the selection stays."""
-        length, is_other = len(rows if order is None else order), rows.schema != self.rows.schema
+        length = len(rows if order is None else order)
+        is_other = not rows.schema.equals(self.rows.schema, check_metadata=True)
         if is_other:
             self.beginResetModel()
             self.rule_column = rows.schema.names.index("rule") if holds_rules(rows.schema) else None
@@ -59,13 +63,19 @@ class RowsModel(QAbstractTableModel):
             finish = self.endRemoveRows
         else:
             finish = None
-        self.rows, self.order, self.length = rows, order, length
+        self.rows, self.order, self.length, self._spellers = rows, order, length, tuple(spellers(rows))
         if finish:
             finish()
         return is_other
 
     def value(self, row: int, column: int) -> Any:
         return to_show(self.rows.column(column).slice(row if self.order is None else int(self.order[row]), 1))[0]
+
+    def text(self, row: int, column: int, *, has_bar: bool = False) -> str:
+        value = self.value(row, column)
+        if has_bar and isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:,.5g}"
+        return self._spellers[column](value)[:_LONGEST_TEXT]
 
     def rowCount(self, parent: ModelIndex = TOP) -> int:
         return self.length
@@ -75,19 +85,13 @@ class RowsModel(QAbstractTableModel):
 
     def data(self, index: ModelIndex, role: int = DISPLAY) -> Any:
         if role in (DISPLAY, TIP):
-            text = figures.cell(self.value(index.row(), index.column()))[:_LONGEST_TEXT]
+            text = self.text(index.row(), index.column())
             return text if role == DISPLAY else theme.tip(text)
         return None
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = DISPLAY) -> Any:
         is_name = role == DISPLAY and orientation == Qt.Orientation.Horizontal
         return self.rows.field(section).name if is_name else None
-
-
-def _text(value: Any, *, has_bar: bool) -> str:
-    if has_bar and isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:,.5g}"
-    return figures.cell(value)[:_LONGEST_TEXT]
 
 
 def _wrapping(text: str, metrics: QFontMetrics, width: int) -> int:
@@ -108,11 +112,10 @@ class _Cells(QStyledItemDelegate):
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: ModelIndex) -> None:
         rows, area, column, colours = self.rows, option.rect, index.column(), theme.colours()
-        value = rows.value(index.row(), column)
         if is_selected := _SELECTED in option.state:
             painter.fillRect(area, colours.accent)
-        text = _text(value, has_bar=self.has_bars)
-        if self.has_bars and isinstance(value, float):
+        text = rows.text(index.row(), column, has_bar=self.has_bars)
+        if self.has_bars and isinstance(value := rows.value(index.row(), column), float):
             share = value / pc.max(rows.rows.column(column)).as_py() if value > 0 else 0
             bar = QRect(area.x() + 4, area.y() + 2, round((area.width() - 8) * share), area.height() - 4)
             painter.fillRect(bar, theme.faded(theme.SERIES[4], 0.45))
@@ -124,7 +127,7 @@ class _Cells(QStyledItemDelegate):
         painter.drawText(
             area, _FLAGS[rows.numeric[column]], shown := self._metrics.elidedText(text, _ELIDE, area.width())
         )
-        if shown != text and (rows.numeric[column] or self.has_bars):
+        if shown != text:
             self.cut.emit(column, self._metrics.horizontalAdvance(text) + 16)
 
 
@@ -169,6 +172,10 @@ class RowGrid(QTableView):
         was_empty = not self.rows.length
         is_other = self.rows.show(rows, order)
         self.viewport().update()
+        if is_other:
+            header = self.horizontalHeader()
+            for place, column in enumerate(reading_order(rows.schema)):
+                header.moveSection(header.visualIndex(column), place)
         if is_other or was_empty:
             self._needed.clear()
             if self.rows.length:
@@ -218,7 +225,7 @@ class RowGrid(QTableView):
             return
         usual = self.verticalHeader().defaultSectionSize()
         in_sight = range(top, rows.length)[: self.height() // usual + 1]
-        texts = {row: _text(rows.value(row, column), has_bar=False) for row in in_sight}
+        texts = {row: rows.text(row, column) for row in in_sight}
         edges = np.cumsum([self.columnWidth(it) for it in range(rows.columnCount()) if it != column][: column + 3])
         rooms = self.viewport().width() - edges[-2:]
         room = int(rooms[-1] if rooms[-1] >= 2 * _WIDEST_COLUMN else max(rooms[0], _NARROWEST_RULE))
@@ -238,14 +245,23 @@ class RowGrid(QTableView):
         """Size a column to fit its first rows and its last."""
         rows, field, measure = self.rows, self.rows.rows.field(column), self.fontMetrics().horizontalAdvance
         sampled = [*range(min(20, rows.length)), rows.length - 1]
-        texts = (_text(rows.value(row, column), has_bar=self._has_bars)[:60] for row in sampled)
+        texts = (rows.text(row, column, has_bar=self._has_bars)[:60] for row in sampled)
         wanted = _WIDEST_COLUMN if pa.types.is_list(field.type) else max(map(measure, texts))
         heading = max(map(measure, field.name.split("\n"))) + (10 if self._has_bars else 24)
         self.setColumnWidth(column, max(min(wanted + 16, _WIDEST_COLUMN), heading))
         self._needed.pop(column, None)
 
     def _widen(self, column: int, width: int) -> None:
-        """Widen a column whose number was cut short. Each width is set once, so the analyst can still narrow it."""
-        if (width := min(width, 2 * _WIDEST_COLUMN)) > self._needed.get(column, 0):
+        """Widen a column whose cell was cut short. Each width is set once, so the analyst can still narrow it.
+
+        A number gets what it needs. Text gets the room that is spare, or else up to half of the table.
+        """
+        if column >= self.rows.columnCount():
+            return
+        most, room = 2 * _WIDEST_COLUMN, self.viewport().width()
+        if not (self.rows.numeric[column] or self._has_bars):
+            spare = room - self.horizontalHeader().length()
+            most = min(max(self.columnWidth(column) + spare, room // 2), _WIDEST_TEXT)
+        if (width := min(width, most)) > self._needed.get(column, 0):
             self._needed[column] = width
             self.setColumnWidth(column, max(width, self.columnWidth(column)))

@@ -1,6 +1,7 @@
 """A learner's answers as rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -107,8 +108,8 @@ class Predictions:
         predictions = self.carried.after(Stream(own, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked)))
         self.schema = predictions.schema
         self.streams = {
-            "predictions": predictions,
-            "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked)),
+            "predictions": replace(predictions, shares=() if encoder.is_numeric else ("confidence",)),
+            "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked), shares=("probability",)),
         }
 
     def of(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 from workbench.core.base.figures import count, listing
 from workbench.core.base.kernels import Floats2
 from workbench.core.base.state import Field, stateful
-from workbench.core.box.views import Curves, Line, Series, Table, View
+from workbench.core.box.views import ByKey, Confusion, Curves, Line, Series, Table, View
 from workbench.core.rows.batch import Batch
 from workbench.models.scoring import Scorer, Standing, amount, percent
 
@@ -68,14 +67,25 @@ class Scoreboard:
 
     def views(self) -> list[View]:
         views: list[View] = [self._curves()]
-        for scorer in self._scorers:
-            suffix = f": {scorer.model}" if self._is_race else ""
-            views += [replace(view, title=view.title + suffix) for view in scorer.confusions()]
+        views += self._confusions() if self._is_race else self._first.confusions()
         if self._is_race or self._first.baselines:
             views.insert(1 if self._is_race else len(views), Table("Side by side", self._table(), self._is_race))
         if classes := [rows for scorer in self._scorers if (rows := scorer.by_class()) is not None]:
             views.append(Table("By class", pa.concat_batches(classes)))
         return [*self._trade_offs(), *views]
+
+    def _confusions(self) -> list[ByKey]:
+        """However many models there are, each kind of matrix makes one view, with a list of the models."""
+        matrices: dict[str, dict[str, Confusion]] = {}
+        for scorer in self._scorers:
+            for view in scorer.confusions():
+                matrices.setdefault(view.title, {})[scorer.model] = view
+        views = []
+        for title, own in matrices.items():
+            accuracy = [np.trace(view.counts) / max(1, view.counts.sum()) for view in own.values()]
+            rows = pa.record_batch({"model": list(own), "accuracy": accuracy})
+            views.append(ByKey(title, rows, tuple(own.values()), len(own), "model"))
+        return views
 
     def _rare_classes(self) -> list[str]:
         """How each model has done on its rare class, the best first."""

@@ -95,7 +95,7 @@ class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[Co
         self._histogram = ExponentialHistogram(params.error, window if isinstance(window, int) else 2**62)
         self._schema, self._shares, self._latest = pa.schema([*_COLUMNS, *windows.columns]), Series(), "no report yet"
         self.bytes_a_key = 60_000 + self._histogram.nbytes
-        self.streams["counts"] = Stream(self._schema, time=windows.time)
+        self.streams["counts"] = Stream(self._schema, time=windows.time, shares=("share",))
         self.wants_heartbeats = windows.wants_heartbeats
 
     def open(self) -> None:
