@@ -27,7 +27,8 @@ def test_the_window_lists_what_an_archive_and_a_page_will_hold_before_either_is_
 
 
 def test_the_window_names_all_that_a_flow_lacks_at_once(analyst, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "river", None)
+    for module in ("river", "psycopg"):
+        monkeypatch.setitem(sys.modules, module, None)
     analyst.open(tmp_path / "f.json", LACKING)
-    assert analyst.problems().keys() == LACKING.keys()
-    assert all(it in analyst.tab.banner.text() for it in ("river extra", '"their_box"', "gone.csv", "gone.model"))
+    assert analyst.problems().keys() == LACKING.keys() - {"local"}
+    assert all(it in analyst.tab.banner.text() for it in ("river extra", "postgres extra", '"their_box"', "gone.csv", "gone.model"))
