@@ -42,13 +42,13 @@ class Mosquitto:
     def log(self):
         return (self._folder / "mosquitto.log").read_text()
 
-    def start(self, anonymous="true"):
+    def start(self, anonymous="true", more_settings=()):
         settings = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", "max_queued_messages 0"]
         settings += ["set_tcp_nodelay true"]
         settings += ["acl_file topics", "log_type notice", "log_type subscribe", "log_type error"]
         secured = ["password_file passwords", "certfile certificate.pem", "keyfile key.pem"]
         settings += secured if self._is_secured else [f"allow_anonymous {anonymous}"]
-        (self._folder / "mosquitto.conf").write_text("\n".join([*settings, ""]))
+        (self._folder / "mosquitto.conf").write_text("\n".join([*settings, *more_settings, ""]))
         with (self._folder / "mosquitto.log").open("w") as log:
             self._process = subprocess.Popen([self._program, "-c", "mosquitto.conf"], cwd=self._folder, stderr=log)
         while self._process.poll() is None:

@@ -254,6 +254,7 @@ class ReadMqtt(NeedsExtra, Feed[ReadMqttParams]):
             if receipt is not None:
                 receipt()
             return
+        self.link = "connected"  # a session's backlog comes ahead of the answer to the subscription
         self._last, lines = heard, as_lines(payload)
         # A topic may have a header of its own, and what is not text must not keep the columns from being learnt.
         is_apart = (self.params.origin and lines[:1] != b"{" and _DELIMITER.search(lines)) or b"\0" in lines
