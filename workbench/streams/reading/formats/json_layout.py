@@ -307,7 +307,9 @@ def _decode(block: Block) -> tuple[list[bytes], list[int], list[Any], dict[int, 
         except RecursionError:
             faults[record] = _TOO_DEEP
         except ValueError as error:
-            where = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            where = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                where = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
             faults[record] = f"it is not JSON ({where})"
         values.append(value)
     return lines, numbers, values, faults
