@@ -77,6 +77,7 @@ _HOMES = {
     "two_windows": "models.change.watchers:TwoWindowsWatcher",
     "adwin": "models.change.watchers:AdwinWatcher",
     "anomaly": "models.anomaly.anomaly:Anomaly",
+    "chart": "models.chart.box:ChartBox",
     "evaluate": "models.evaluate:Evaluate",
     "write_file": "streams.writing.write_file:WriteFile",
     "write_database": "streams.databases.write_database:WriteDatabase",

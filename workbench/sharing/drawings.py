@@ -1,19 +1,16 @@
 """Views as SVG or PNG. Matplotlib is slow to import, so import this only to use it."""
 
-import io
-import threading
-import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from workbench.core.base.kernels import Floats, Floats2
+from workbench.core.box.chart import Chart
+from workbench.core.box.pictures import group_colour, printable, rendered
 from workbench.core.box.views import (
     ALARM_COLOUR,
     CHANGE_COLOUR,
@@ -25,25 +22,13 @@ from workbench.core.box.views import (
     RulePlot,
     Scatter,
 )
+from workbench.models.chart.picture import picture
 
-_STYLE: Any = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "workbench",
-    "font.size": 9,
-    "date.converter": "concise",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titleweight": "bold",
-    "legend.frameon": False,
-}
 _MOST_NAMED = 16
 _MOST_NUMBERED = 24
 _LABEL_GROUND = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.9}
 _MOST_BARS = 100
 _FEW_RULES = 200
-_lock = threading.Lock()
 
 
 def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
@@ -51,32 +36,25 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
 
     `columns` are the two of a scatter, or the one of a histogram. The default is a projection, or the first column.
     """
-    with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        figure = Figure(figsize=(4.8, 3.2), layout="constrained")
-        axes = figure.add_subplot()
-        axes.set_title(_printable(view.title))
-        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
-        if isinstance(view, Curves):
-            _curves(view, axes)
-        elif isinstance(view, OverTime):
-            _over_time(view, axes)
-        elif isinstance(view, Scatter):
-            view = view if columns or len(view.columns) < 3 else view.projected(view.plane())
-            _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
-        elif isinstance(view, RulePlot):
-            _rules(view, axes)
-        else:
-            _histogram(view, axes, columns[0] if columns else next(iter(view.columns)))
-        buffer = io.BytesIO()
-        blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(buffer, format=format, dpi=250, metadata=blank if format == "svg" else None)
-    return buffer.getvalue()
+    if isinstance(view, Chart):
+        return picture(view, format)
+    return rendered(partial(_paint, view, columns), format)
 
 
-def _printable(text: str) -> str:
-    """The start of a text, without the control characters that XML cannot hold."""
-    return "".join(filter(str.isprintable, text[:60]))
+def _paint(view: Drawn, columns: Sequence[str], axes: Axes) -> None:
+    axes.set_title(printable(view.title))
+    axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+    if isinstance(view, Curves):
+        _curves(view, axes)
+    elif isinstance(view, OverTime):
+        _over_time(view, axes)
+    elif isinstance(view, Scatter):
+        view = view if columns or len(view.columns) < 3 else view.projected(view.plane())
+        _scatter(view, axes, *(columns or (view.columns * 2)[:2]))
+    elif isinstance(view, RulePlot):
+        _rules(view, axes)
+    elif isinstance(view, Histogram):
+        _histogram(view, axes, columns[0] if columns else next(iter(view.columns)))
 
 
 def _tick(value: float, _: int) -> str:
@@ -87,7 +65,7 @@ def _legend(axes: Axes, named: list[tuple[Any, str]], across: int = 4) -> None:
     if named := named[:_MOST_NAMED]:
         handles, labels = zip(*named, strict=True)
         columns = 2 if max(map(len, labels)) > 14 else across
-        axes.figure.legend(handles, list(map(_printable, labels)), loc="outside lower left", ncols=columns)
+        axes.figure.legend(handles, list(map(printable, labels)), loc="outside lower left", ncols=columns)
 
 
 def _curves(view: Curves, axes: Axes) -> None:
@@ -117,7 +95,7 @@ def _curves(view: Curves, axes: Axes) -> None:
         if view.from_zero:
             each.set_ylim((max(least, -100), 102) if view.unit == "%" else (least, most))
     right.spines["right"].set_visible(right is not axes)
-    axes.set(xlabel=_printable(view.x_label), ylabel=view.unit, xlim=(0, None))
+    axes.set(xlabel=printable(view.x_label), ylabel=view.unit, xlim=(0, None))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))
     axes.locator_params("x", nbins=5)
     _legend(axes, named)
@@ -144,19 +122,12 @@ def _over_time(view: OverTime, axes: Axes) -> None:
     _legend(axes, named)
 
 
-def _group_colour(group: int) -> tuple[float, ...]:
-    """The colour of a group. Past the last, the colours come again, darker and then lighter, as in the window."""
-    turn, place = divmod(group, len(COLOURS))
-    hue, saturation, value = rgb_to_hsv(to_rgb(COLOURS[place])) * (1, 1, (1, 1 / 1.5, 1 / 0.7)[turn % 3])
-    return tuple(hsv_to_rgb((hue, max(0, saturation - max(0, value - 1)), min(value, 1))))
-
-
 def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
     places, named = [view.columns.index(x), view.columns.index(y)], []
     opacity = 0.4 if len(view.weights) else 1.0  # or the points would hide the microclusters
     for group in np.unique(view.groups[~view.outliers]).tolist():
         across, up = view.points[(view.groups == group) & ~view.outliers][:, places].T
-        dots = axes.scatter(across, up, s=6, color=_group_colour(group), alpha=opacity, linewidths=0)
+        dots = axes.scatter(across, up, s=6, color=group_colour(group), alpha=opacity, linewidths=0)
         named.append((dots, str(group)))
     marks: list[tuple[str, Floats2, dict[str, Any]]] = [
         (
@@ -173,9 +144,9 @@ def _scatter(view: Scatter, axes: Axes, x: str, y: str) -> None:
             named.insert(0, (axes.scatter(across, up, **style), label))
     if len(view.numbers) <= _MOST_NUMBERED:
         for number, centre in zip(view.numbers.tolist(), view.centres[:, places], strict=True):
-            look: Any = {"color": _group_colour(number), "fontweight": "bold", "bbox": _LABEL_GROUND}
+            look: Any = {"color": group_colour(number), "fontweight": "bold", "bbox": _LABEL_GROUND}
             axes.annotate(str(number), centre, xytext=(5, 5), textcoords="offset points", **look)
-    axes.set(xlabel=_printable(x), ylabel=_printable(y))
+    axes.set(xlabel=printable(x), ylabel=printable(y))
     _legend(axes, named)
 
 
@@ -195,13 +166,13 @@ def _histogram(view: Histogram, axes: Axes, column: str) -> None:
     if view.edges is not None:
         heights, measure = view.heights()
         axes.bar(view.edges[:-1], heights, np.diff(view.edges), align="edge", color=COLOURS[0], ec="white", lw=0.3)
-        axes.set(xlabel=_printable(column), ylabel=measure)
+        axes.set(xlabel=printable(column), ylabel=measure)
         return
     if len(counts) > _MOST_BARS:
         axes.stairs(counts, fill=True, color=COLOURS[0])
     else:
         axes.bar(np.arange(len(counts)) + 0.5, counts, color=COLOURS[0])
     labelled = np.arange(0, len(counts), len(counts) // _MOST_NAMED + 1)
-    labels = list(map(_printable, ranges.take(labelled).to_pylist()))
+    labels = list(map(printable, ranges.take(labelled).to_pylist()))
     axes.set_xticks(labelled + 0.5, labels, rotation=30, horizontalalignment="right")
-    axes.set(xlabel=_printable(column), ylabel="rows")
+    axes.set(xlabel=printable(column), ylabel="rows")

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from workbench.catalog import catalog_of
 from workbench.core.base.addresses import redacted
+from workbench.core.box.chart import Chart
 from workbench.core.box.views import (
     ByKey,
     Confusion,
@@ -138,7 +139,7 @@ def _views(views: Iterable[View]) -> str:
 
 
 def _parts(view: View) -> Iterator[str]:
-    if isinstance(view, Curves | OverTime | Scatter | RulePlot):
+    if isinstance(view, Chart | Curves | OverTime | Scatter | RulePlot):
         yield _drawing(view, ())
     elif isinstance(view, ByKey):
         yield _table(Table(view.title, view.rows))

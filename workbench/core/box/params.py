@@ -19,7 +19,7 @@ from workbench.core.base.figures import parse_duration, parse_months
 from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, clock_span
 
 Role = Literal["column", "offered", "input file", "output file", "sql", "address", "secret address", "password"]
-Contents = Literal["table", "model", "folder"]
+Contents = Literal["table", "model", "folder", "picture"]
 
 SORT_FIELD, QUIET_FIELD = "sort_by_time", "wait_for_quiet"
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from workbench.core.base.figures import cell
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2
 from workbench.core.base.state import Field, stateful
+from workbench.core.box.chart import Chart
 from workbench.core.rows.columns import TIME, followed_by
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
@@ -285,7 +286,7 @@ class Confusion:
         )
 
 
-Drawn = Curves | OverTime | Scatter | RulePlot | Histogram
+Drawn = Chart | Curves | OverTime | Scatter | RulePlot | Histogram
 """The views that can be exported as pictures."""
 
 

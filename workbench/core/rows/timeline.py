@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, period
-from workbench.core.base.kernels import Ints
+from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
@@ -95,6 +95,14 @@ def never_falls(parts: Iterable[pa.RecordBatch], column: str) -> bool:
 def on_wall_clock(instants: Ints, kind: pa.DataType) -> Ints:
     """What a clock on the wall reads at these instants of a type of time."""
     return microseconds(pc.local_timestamp(pa.array(instants).cast(kind)), BEFORE_ALL_TIME) if kind.tz else instants
+
+
+def wall_seconds(batch: Batch, stream: Stream, column: str | None) -> Floats:
+    """Each row's time as it is drawn: in seconds since 1970 on the wall clock, or NaN. None is the hidden time."""
+    kind, ticks = stream.hidden_time if column is None else stream.schema.field(column).type, times_of(batch, column)
+    known = ticks != BEFORE_ALL_TIME
+    wall = on_wall_clock(np.where(known, ticks, 0), kind) if pa.types.is_timestamp(kind) else ticks
+    return np.where(known, wall / SECOND, np.nan)
 
 
 def from_wall_clock(readings: Ints, kind: pa.DataType) -> Ints:

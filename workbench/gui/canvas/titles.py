@@ -6,7 +6,17 @@ from typing import Any
 
 from workbench.core.box.box import Box
 
-STARTERS = ("read_file", "verticalize", "naive_bayes", "bagging", "swim", "itemsets", "stream_kmeans", "evaluate")
+STARTERS = (
+    "read_file",
+    "chart",
+    "verticalize",
+    "naive_bayes",
+    "bagging",
+    "swim",
+    "itemsets",
+    "stream_kmeans",
+    "evaluate",
+)
 """The boxes that head the palette."""
 
 _CLASSIFIER = "classifier classification predict prediction supervised"
@@ -73,6 +83,7 @@ TITLES = {
     "two_windows": ("Distribution changes", "change detection detector kolmogorov smirnov ks data drift"),
     "adwin": ("ADWIN drift", "concept change detection detector adaptive windowing"),
     "anomaly": ("Anomalies", "outliers detection detector novelty unusual odd fraud spikes"),
+    "chart": ("Chart", "plot graph draw line bar scatter histogram heat map heatmap picture png svg visualize time"),
     "evaluate": ("Evaluate", "accuracy precision recall f1 auc roc kappa confusion matrix score metrics prequential"),
     "write_file": ("Write a file", "save export output sink csv excel xlsx json parquet arff sqlite"),
     "write_database": ("Write a database", "postgresql postgres sqlite sql table insert upsert sink"),

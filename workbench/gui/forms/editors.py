@@ -282,7 +282,8 @@ class FileEditor(LineEditor):
         elif self.parameter.role == "input file":
             path = dialogs.file_to_open(self, "Read", start, dialogs.MODELS if is_model else dialogs.DATA_FILES)
         else:
-            path = dialogs.file_to_write(self, "Write", start, dialogs.MODEL_FILES if is_model else dialogs.TABLE_FILES)
+            kinds = {"model": dialogs.MODEL_FILES, "picture": dialogs.PICTURE_FILES}
+            path = dialogs.file_to_write(self, "Write", start, kinds.get(self.parameter.holds, dialogs.TABLE_FILES))
         if path:
             self.edited.emit(self.parse(str(path)))
             self.browsed.emit()

@@ -191,7 +191,7 @@ class BoxForm(Form):
                 offered = self._offered.get(name, [])
             self._offered[name] = offered
             if stream is not None and role in ("sql", "column"):
-                offered = (stream if role == "sql" else as_wide(stream)).schema.names
+                offered = [*(stream if role == "sql" else as_wide(stream)).schema.names, *offered]
             if isinstance(editor, MemberSettings):
                 chosen_by = self._declared[editor.parameter.settings_of]
                 editor.show_member(spec.using.get(chosen_by.name, chosen_by.default), choices)

@@ -6,6 +6,7 @@ from PySide6.QtGui import QColor
 
 from workbench.core.base.figures import count, rough
 from workbench.core.base.kernels import Floats2
+from workbench.core.box.axis import Axis
 from workbench.core.box.views import ALARM_COLOUR, OverTime
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
@@ -45,31 +46,8 @@ class OverTimePane(Pane[OverTime]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plot: Plot | None = None
-        self.legend, self._is_timed = Legend(), False
-        self.column.addWidget(self.legend)
-
-    def start_afresh(self, *, is_running: bool) -> None:
-        if self.plot is not None:
-            self.plot.enableAutoRange()
-
-    def offers(self) -> list[Offer]:
-        return as_drawing(self.view) if self.view and len(self.view.points) else []
-
-    def draw(self, view: OverTime) -> None:
-        if self.plot is None or view.is_timed != self._is_timed:
-            self.plot = self._new_plot(view.is_timed)
-        self.band.show(view.band())
-        self.ahead.show(view.ahead)
-        self.values.setData(*view.line(), pen=pg.mkPen(theme.series_colour(_VALUES)))
-        self.marks.setData([x for x, _, _ in view.marks], [y for _, y, _ in view.marks])
-        self.plot.setLabel("bottom", view.span())
-        self._read_out()
-
-    def _new_plot(self, is_timed: bool) -> Plot:
-        if self.plot is not None:
-            self.plot.deleteLater()
-        plot, self._is_timed = Plot(is_timed=is_timed), is_timed
+        self.plot = plot = Plot()
+        self.legend = Legend()
         self.band, self.ahead, self.values = _Band(plot, _EXPECTED), _Band(plot, _FORECAST), pg.PlotCurveItem()
         self.marks = pg.ScatterPlotItem(size=11, pen=pg.mkPen(ALARM_COLOUR, width=2), brush=None)
         plot.addItem(self.values)
@@ -78,11 +56,26 @@ class OverTimePane(Pane[OverTime]):
         plot.setAutoVisible(y=True)
         plot.pointed.connect(self._read_out)
         plot.recoloured.connect(self.redraw)
-        self.column.insertWidget(0, plot, 1)
-        return plot
+        plot.double_clicked.connect(plot.enableAutoRange)
+        self.column.addWidget(plot, 1)
+        self.column.addWidget(self.legend)
+
+    def start_afresh(self, *, is_running: bool) -> None:
+        self.plot.enableAutoRange()
+
+    def offers(self) -> list[Offer]:
+        return as_drawing(self.view) if self.view and len(self.view.points) else []
+
+    def draw(self, view: OverTime) -> None:
+        self.band.show(view.band())
+        self.ahead.show(view.ahead)
+        self.values.setData(*view.line(), pen=pg.mkPen(theme.series_colour(_VALUES)))
+        self.marks.setData([x for x, _, _ in view.marks], [y for _, y, _ in view.marks])
+        self.plot.describe("bottom", Axis("", view.is_timed), view.span())
+        self._read_out()
 
     def _read_out(self) -> None:
-        if (view := self.view) is None or self.plot is None:
+        if (view := self.view) is None:
             return
         values, expected, forecast = (theme.series_colour(it) for it in (_VALUES, _EXPECTED, _FORECAST))
         if self.plot.pointer is None or not len(view.points):

@@ -6,8 +6,10 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
+from workbench.core.box.chart import Chart
 from workbench.core.box.views import ByKey, Confusion, Curves, Histogram, OverTime, RulePlot, Scatter, Table, Tree, View
 from workbench.gui.results.by_key import ByKeyPane
+from workbench.gui.results.chart import ChartPane
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
@@ -22,6 +24,7 @@ from workbench.gui.widgets import theme
 
 _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Table: TablePane,
+    Chart: ChartPane,
     Curves: CurvesPane,
     OverTime: OverTimePane,
     ByKey: lambda: ByKeyPane(_PANES),

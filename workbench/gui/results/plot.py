@@ -1,20 +1,56 @@
 """A pyqtgraph plot in the theme's colours, which says where the pointer is."""
 
+import html
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Signal
 from PySide6.QtGui import QMouseEvent
 
+from workbench.core.box.axis import Axis
 from workbench.gui.widgets import theme
 
 _SIDES = ("left", "bottom", "right")
+_FIRST_DATE, _LAST_DATE = -6.2e10, 2.5e11
+_PIXELS_A_LOG_TICK = 45
 
 
-class _Axis(pg.AxisItem):
+class _Axis(pg.DateAxisItem):
+    """An axis of numbers, of their logs, or of seconds since 1970 on the wall clock."""
+
+    def __init__(self, side: str) -> None:
+        super().__init__(side, utcOffset=0)
+        self.kind = Axis("")
+
+    def linkToView(self, view: pg.ViewBox) -> None:
+        """An axis of dates would hold the view to the years that a calendar has, even while it shows numbers."""
+        pg.AxisItem.linkToView(self, view)
+
+    def tickValues(self, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
+        if self.kind.is_time:
+            return super().tickValues(max(low, _FIRST_DATE), min(high, _LAST_DATE), pixels)
+        if not self.kind.is_log:
+            levels = pg.AxisItem.tickValues(self, low, high, pixels)
+            return [it for it in levels if it[0] >= 1 or not self.kind.is_whole] or levels
+        low, high = max(low, -300), min(high, 300)
+        if high - low < 1:
+            _, values = pg.AxisItem.tickValues(self, 10**low, 10**high, pixels)[0]
+            return [(1.0, [math.log10(it) for it in values])]
+        decades_a_tick = _PIXELS_A_LOG_TICK * (high - low) / max(1, pixels)
+        powers = range(math.floor(low), math.ceil(high) + 1, math.ceil(decades_a_tick))
+        leads = (1, 2, 5) if decades_a_tick < 0.4 else (1,)
+        return [(1.0, [at for power in powers for lead in leads if low <= (at := power + math.log10(lead)) <= high])]
+
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
-        """The labels of the ticks, which are never in scientific notation."""
+        """The labels of the ticks, which on a plain scale are never in scientific notation."""
+        if self.kind.is_time:
+            return super().tickStrings(values, scale, spacing)
+        if self.kind.is_log:
+            return [f"{10**value:,.9g}" for value in values]
+        if self.kind.is_years:
+            return [f"{value:g}" for value in values]
         step = spacing * scale
         unit, suffix = (1e6, "M") if step >= 1e5 else (1e3, "k") if step >= 5e3 else (1, "")
         decimals = max(6, 1 - math.floor(math.log10(step))) if step > 0 else 6
@@ -27,12 +63,11 @@ class Plot(pg.PlotWidget):
 
     pointed = Signal()
     recoloured = Signal()
+    double_clicked = Signal()
     plotItem: pg.PlotItem = None
 
-    def __init__(self, *, is_timed: bool = False) -> None:
-        """If it `is_timed`, x is in seconds since 1970 on the wall clock."""
-        axes = {side: _Axis(side) for side in _SIDES} | ({"bottom": pg.DateAxisItem(utcOffset=0)} if is_timed else {})
-        super().__init__(enableMenu=False, axisItems=axes)
+    def __init__(self) -> None:
+        super().__init__(enableMenu=False, axisItems={side: _Axis(side) for side in _SIDES})
         self.pointer: QPointF | None = None
         self.hideButtons()
         self.plotItem.hideAxis("right")
@@ -43,6 +78,17 @@ class Plot(pg.PlotWidget):
             self.getAxis(side).enableAutoSIPrefix(False)
             self.getAxis(side).setStyle(maxTickLevel=1, hideOverlappingLabels=8 if side == "bottom" else False)
         self._recolour()
+
+    def describe(self, side: str, kind: Axis, label: str) -> None:
+        """Say what an axis has, and label it in plain text. It is redrawn only if that changes it."""
+        axis, label = self.getAxis(side), html.escape(label)
+        kind = replace(kind, names=None, grain=0.0, lumped=0.0)
+        if (kind, label) != (axis.kind, axis.labelText):
+            axis.kind = kind
+            axis.setLabel(label)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.double_clicked.emit()
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)
