@@ -92,9 +92,9 @@ class Axis:
     def is_amount(self) -> bool:
         return self.names is None and not self.is_time
 
-    def placed(self, values: V) -> V:
+    def placed(self, values: Floats) -> Floats:
         """Where values are drawn. On a log scale, those that are not above 0 have NaN."""
-        return np.log10(np.where(np.greater(values, 0), values, np.nan)) if self.is_log else values
+        return np.log10(np.where(values > 0, values, np.nan)) if self.is_log else values
 
     def value_at(self, place: V) -> V:
         return 10.0 ** np.clip(place, -300, 300) if self.is_log else place
@@ -114,14 +114,14 @@ class Axis:
     def ranges(self, low: float, high: float, most: int) -> Ranges:
         """About `most` or fewer, which cover these places. Each name is a range of its own."""
         if self.names is not None:
-            return Ranges(np.arange(max(1, len(self.names)) + 1) - 0.5, 1.0, are_single_values=True)
+            return Ranges(np.arange(max(1, len(self.names)) + 1, dtype=float) - 0.5, 1.0, are_single_values=True)
         least = max((high - low) / most, self.grain * (1 - 1e-6), 1e-12 * max(abs(low), abs(high)))
         if self.is_time:
             return _of_time(low, high, least or DAY)
         least = max(least, 1.0) if self.is_whole and not self.is_log else least or 1.0
         steps = (lead * 10.0 ** (math.floor(math.log10(least)) + power) for power in (0, 1, 2) for lead in (1, 2, 5))
         step = next(it for it in steps if it >= least and _is_multiple(it, self.lumped))
-        edges = np.arange(math.floor(low / step + NUDGE), math.floor(high / step + NUDGE) + 2) * step
+        edges = np.arange(math.floor(low / step + NUDGE), math.floor(high / step + NUDGE) + 2, dtype=float) * step
         if self.is_whole and step == 1 and not self.is_log:
             return Ranges(edges - 0.5, step, are_single_values=True)
         return Ranges(self.value_at(edges), step)

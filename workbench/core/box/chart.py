@@ -57,7 +57,7 @@ class Tiles(NamedTuple):
         """The values of the lowest and highest shade, and whether to go by logs, lest one crowd hide all the rest."""
         known = self.values[~np.isnan(self.values)]
         low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 1.0)
-        return low, high if high > low else low + 1, is_count and len(known) > 0 and high > 30 * np.median(known)
+        return low, high if high > low else low + 1, is_count and len(known) > 0 and high > 30 * float(np.median(known))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ class Chart:
         strokes = []
         for group in range(len(self.groups)):
             own = self.line_of(group)
-            first, stop = np.searchsorted(own[:, 0], span[0]), np.searchsorted(own[:, 0], span[1], "right")
+            first, stop = np.searchsorted(own[:, 0], (span[0], np.nextafter(span[1], np.inf))).tolist()
             inside = first + extremes(own[first:stop, 0], own[first:stop, 1], pixels)
             kept = np.concatenate((np.arange(max(0, first - 1), first), inside, np.arange(stop, len(own))[:1]))
             shortest = max(_GAP_STEPS * self._long_step(own[:, 0]), _GAP_SHARE * (span[1] - span[0]))

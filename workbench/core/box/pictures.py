@@ -45,7 +45,7 @@ def printable(text: str, most: int = 60) -> str:
     return "".join(filter(str.isprintable, text if len(text) <= most else text[: most - 1] + "…"))
 
 
-def group_colour(group: int) -> tuple[float, ...]:
+def group_colour(group: int) -> tuple[float, float, float]:
     """The colour of a group. Past the last, the colours come again, darker and then lighter, as in the window."""
     turn, place = divmod(group, len(COLOURS))
     hue, saturation, value = rgb_to_hsv(to_rgb(COLOURS[place])) * (1, 1, (1, 1 / 1.5, 1 / 0.7)[turn % 3])

@@ -1,6 +1,7 @@
 """Choosing whatever the analyst has left unset of a chart's kind and columns, and checking the rest."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -86,7 +87,11 @@ class _Columns:
 
 def choose(params: ChartParams, stream: Stream, first: pa.Table | None) -> Choice:
     is_plain = params.colour == NO_COLOUR and NO_COLOUR not in stream.schema.names
-    given = {"x": [params.x], "y": params.y or [], "colour": [] if is_plain else [params.colour]}
+    given: dict[str, Sequence[str | None]] = {
+        "x": [params.x],
+        "y": params.y or [],
+        "colour": [] if is_plain else [params.colour],
+    }
     for field, names in given.items():
         require(stream, [it for it in names if it is not None], field)
     columns, y = _Columns(stream, first), None if params.y is None else list(dict.fromkeys(params.y))

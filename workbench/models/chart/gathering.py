@@ -133,7 +133,7 @@ class Gathering:
         values = self._names[GROUP].known
         names = [f"{value}: {y}" for value in values for y in ys] if width > 1 else values
         names = names[: int(self._cells.steps[GROUP])]
-        return arranged(names, numbers, np.bincount(numbers, cells[:, ROWS]), MOST_GROUPS)
+        return arranged(names, numbers, _sums(numbers, cells[:, ROWS]), MOST_GROUPS)
 
     def _axis(self, cells: Floats2, axis: int, label: str, *, is_mean: bool = False) -> Axis:
         """On an axis of names, this changes each of the cells' numbers to its place among those that are shown."""
@@ -141,7 +141,7 @@ class Gathering:
         values = cells[:, axis]
         if scale is Scale.NAMES:
             numbers, known = values.astype(np.int64), self._names[axis].known[: int(step)]
-            rows, totals = (np.bincount(numbers, cells[:, it]) for it in (ROWS, TOTAL))
+            rows, totals = (_sums(numbers, cells[:, it]) for it in (ROWS, TOTAL))
             if self._choice.kind == "line":
                 names, places = (
                     (*known, *([OTHERS] if (numbers >= step).any() else [])),
@@ -174,6 +174,10 @@ def _numbers(rows: pa.RecordBatch, name: str) -> Floats:
     if pa.types.is_boolean(values.type):
         return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return as_matrix(rows, [name])[:, 0]
+
+
+def _sums(numbers: Ints, values: Floats) -> Floats:
+    return np.bincount(numbers, values).astype(np.float64)
 
 
 def _through_extremes(group: Ints, cells: Floats2) -> tuple[Ints, Floats2]:

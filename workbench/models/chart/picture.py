@@ -53,7 +53,7 @@ def _spans(chart: Chart) -> tuple[Span, Span]:
     return chart.zoom or (chart.span(0), chart.span(1))
 
 
-def _colour(chart: Chart, group: int) -> tuple[float, ...]:
+def _colour(chart: Chart, group: int) -> tuple[float, float, float]:
     return group_colour(chart.colour_of(group))
 
 
