@@ -78,6 +78,7 @@ _HOMES = {
     "adwin": "models.change.watchers:AdwinWatcher",
     "anomaly": "models.anomaly.anomaly:Anomaly",
     "chart": "models.chart.box:ChartBox",
+    "profile": "models.profile.box:ProfileColumns",
     "evaluate": "models.evaluate:Evaluate",
     "write_file": "streams.writing.write_file:WriteFile",
     "write_database": "streams.databases.write_database:WriteDatabase",

@@ -55,7 +55,8 @@ class SourceUse:
 
     @property
     def files(self) -> list[Path]:
-        return list(as_role(self.box, ReadsFiles).reads)
+        """Those with its rows."""
+        return [it for it in as_role(self.box, ReadsFiles).reads if it != getattr(self.box, "names_file", None)]
 
     @property
     def unused(self) -> list[str]:
@@ -69,7 +70,9 @@ class SourceUse:
     @property
     def is_whole(self) -> bool:
         """Its files are text that holds nothing but rows, all of which the flow uses, and lie in one folder."""
-        if self.unused or not all(map(is_plain_text, self.files)):
+        if self.unused or self.setting("ignore") or self.setting("names_from"):
+            return False
+        if not all(map(is_plain_text, self.files)):
             return False
         if not self.is_example:
             paths = Paths(self.box.site.path(self.setting("path")))

@@ -18,6 +18,7 @@ FLOWS = {
     "histogram from a sample": on_table(
         ("it", box("histogram", "rows", column="x", method="equal_frequency", buckets=6, slide=45))
     ),
+    "profile of the first rows": on_table(("first", box("split", "rows", first=20)), ("it", box("profile", "first"))),
     "histogram with ties": with_ties,
     "count_ones of a duration": in_time(("it", box("count_ones", "rows", where="x > 0", error=0.3, **MINUTES))),
     "count_ones of rare ones": on_table(

@@ -84,6 +84,7 @@ TITLES = {
     "adwin": ("ADWIN drift", "concept change detection detector adaptive windowing"),
     "anomaly": ("Anomalies", "outliers detection detector novelty unusual odd fraud spikes"),
     "chart": ("Chart", "plot graph draw line bar scatter histogram heat map heatmap picture png svg visualize time"),
+    "profile": ("Profile columns", "describe summary statistics explore missing quality relevance rank leakage"),
     "evaluate": ("Evaluate", "accuracy precision recall f1 auc roc kappa confusion matrix score metrics prequential"),
     "write_file": ("Write a file", "save export output sink csv excel xlsx json parquet arff sqlite"),
     "write_database": ("Write a database", "postgresql postgres sqlite sql table insert upsert sink"),

@@ -28,6 +28,7 @@ from workbench.core.rows.batch import Batch, no_rows
 from workbench.core.rows.columns import BEFORE_ALL_TIME, microseconds, to_show
 from workbench.streams.conventions import digest
 from workbench.streams.files import pipe, readings
+from workbench.streams.files.column_names import names_in
 from workbench.streams.files.contents import Contents, binary_format, give_way
 from workbench.streams.files.follow import FilePlace, Follower
 from workbench.streams.files.originals import Original, blaming_changes, check_all
@@ -66,6 +67,13 @@ class ReadFileParams(LiveOptions, PacedParams):
     table: str | None = param(
         None, "The table or view of a SQLite database.", null="the first", role="offered", rare=True
     )
+    names_from: str | None = param(
+        None,
+        "A second file that lists the names of the columns, such as a .names file.",
+        null="none",
+        role="input file",
+        rare=True,
+    )
     follow: bool = param(False, "Keep reading as the file grows, or as files appear in the folder.")
     start: Literal["beginning", "end"] = param("beginning", "Where following starts.", rare=True)
     speed: float | None = param(
@@ -75,6 +83,10 @@ class ReadFileParams(LiveOptions, PacedParams):
         null="no replay",
         rare=True,
     )
+
+    @property
+    def may_lack_names(self) -> bool:
+        return self.names_from is not None
 
 
 @stateful("read file")
@@ -106,6 +118,11 @@ class ReadFile(ReadsFiles, Ticks, Listener[ReadFileParams]):
     _now: Annotated[float, UNSAVED]
 
     def __init__(self, params: ReadFileParams, site: Site, *, is_preview: bool = False) -> None:
+        self.names_file = None if params.names_from is None else site.path(params.names_from)
+        if self.names_file is not None and not is_preview:
+            if params.names:
+                raise BoxError("set names or names_from, not both", "names_from")
+            params = params.model_copy(update={"names": names_in(self.names_file)})
         super().__init__(params, site)
         check_pace(params)
         _check(params)
@@ -134,6 +151,10 @@ class ReadFile(ReadsFiles, Ticks, Listener[ReadFileParams]):
             self.reads = [paths.path]
         else:
             self._look_at_files()
+        if self.names_file is not None:
+            self.reads = [*self.reads, self.names_file]
+            if self.streams and not any(name in self.choices["time"] for name in params.names):
+                raise BoxError("the file names its own columns; if that first row is data, set header", "names_from")
         for field in ("arrival", "distinct"):
             if getattr(params, field) and not self.live:
                 raise BoxError(f"{field} is only for a pipe or a file that is followed", field)

@@ -41,6 +41,7 @@ _TICK_SECONDS = 0.02
 """A file that is written twice within one tick of the file system's clock keeps its stamp."""
 
 _NOT_FOR_TALLIES = {*TYPE_PARAMETERS, *PacedParams.model_fields, "time", "timezone", "date_order", "missing", "speed"}
+_NOT_FOR_TALLIES |= {"missing_in", "ignore"}
 
 
 class Memory(Generic[T]):

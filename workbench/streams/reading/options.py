@@ -82,6 +82,15 @@ class Options(ValueOptions):
     timezone: str | None = param(
         None, "The zone of times that state none, such as Europe/Oslo.", null="leave them as they are", rare=True
     )
+    missing_in: dict[str, str] = param(
+        {}, "Numbers that mean missing in one column only, as in age=999. Put a space between two.", rare=True
+    )
+    ignore: list[str] = param([], "Columns to leave out.", role="column", rare=True)
     origin: str | None = param(
         None, "Adds a column of this name with each row's file, client or topic.", null="no such column", rare=True
     )
+
+    @property
+    def may_lack_names(self) -> bool:
+        """Whether `names` may stop short of the last columns."""
+        return False

@@ -132,7 +132,7 @@ class Reader(Recovers, Source[P]):
         self._timing = Timing(schema, self.params, source)
         stream = self._timing.stream
         self.guesses |= findings.guesses
-        self.choices |= dict.fromkeys(("time", *TYPE_PARAMETERS), schema.names)
+        self.choices |= dict.fromkeys(("time", "ignore", *TYPE_PARAMETERS), schema.names)
         self._layout_notes = {"layout": f"Read as {', '.join(findings.remarks)}."}
         if types := _types(stream.schema):
             self._layout_notes["types"] = types

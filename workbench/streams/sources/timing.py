@@ -1,12 +1,13 @@
-"""The last step of reading: the time column, the time zone and the column of origins."""
+"""The last step of reading: the time column, the time zone, the column of origins, and what is left out."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
 from workbench.core.rows.batch import Stream, no_rows
-from workbench.core.rows.columns import TIME, as_text, is_time, require, table_stream, text_scalar
+from workbench.core.rows.columns import TIME, as_text, is_number, is_time, require, table_stream, text_scalar
 from workbench.streams.reading.options import Options
 from workbench.streams.reading.values import spellings
 from workbench.streams.reading.values.column import is_clock
@@ -47,6 +48,12 @@ class Timing:
             if len(dates) != 1:
                 raise BoxError(f'column "{clock}" has times of day, so time must also name a column of dates', "time")
             self._names = [clock, *dates]
+        self._marks = _marks(read, options)
+        require(read, options.ignore, "ignore")
+        if set(self._names[:1]) & set(options.ignore):
+            raise BoxError(f'column "{self._names[0]}" is the time, so it cannot be left out', "ignore")
+        if options.ignore and set(schema.names) <= set(options.ignore):
+            raise BoxError(f"no columns of {source} are left", "ignore")
         empty, _ = self.apply(no_rows(schema), "")
         self.stream = table_stream(empty.schema, time=self._names[0] if self._names else None)
 
@@ -72,7 +79,26 @@ class Timing:
         for index, column in enumerate(rows.schema if options.timezone else ()):
             if options.timezone and pa.types.is_timestamp(column.type):
                 rows = rows.set_column(index, column.name, in_zone(rows.column(index), options.timezone))
+        for name, marks in self._marks.items():
+            at, values = rows.schema.get_field_index(name), rows.column(name)
+            is_mark = pa.array(np.isin(values.to_numpy(zero_copy_only=False), marks))
+            rows = rows.set_column(at, rows.schema.field(at), pc.if_else(is_mark, pa.scalar(None, values.type), values))
+        if options.ignore:
+            rows = rows.drop_columns(list(dict.fromkeys(options.ignore)))
         if options.origin:
             origins = pa.repeat(text_scalar(origin), rows.num_rows) if isinstance(origin, str) else origin
             rows = rows.add_column(0, options.origin, origins)
         return rows, untimed
+
+
+def _marks(read: Stream, options: Options) -> dict[str, list[float]]:
+    require(read, options.missing_in, "missing_in")
+    marks = {}
+    for name, written in options.missing_in.items():
+        if not is_number(read.schema.field(name).type):
+            raise BoxError(f'column "{name}" is not of numbers; name its marks in missing', "missing_in")
+        try:
+            marks[name] = [float(each) for each in written.split()]
+        except ValueError:
+            raise BoxError(f'"{written}" is not a number; write it as in {name}=-200', "missing_in") from None
+    return marks

@@ -70,11 +70,11 @@ def guess_table(
     rows = rows[: max(1, len(rows) - below)]
     names, width, named = _name_cells(rows, header, delimiter, findings)
     if options.names and not header:
-        if len(options.names) != width:
-            raise BoxError(
-                f"{len(options.names)} columns are named, but the rows of {start.name} have {width}", "names"
-            )
-        names = options.names
+        if len(options.names) > width or (len(options.names) < width and not options.may_lack_names):
+            field = "names_from" if options.may_lack_names else "names"
+            raise BoxError(f"{len(options.names)} columns are named, but the rows of {start.name} have {width}", field)
+        names = [*options.names, *names[len(options.names) :]]
+        findings.add(f"only the first {len(options.names)} columns named" if len(options.names) < width else "")
     short = sum(len(row.cells) < named for row in rows)
     pads = options.short_rows == "pad" or (options.short_rows is None and short >= max(3, _SHORT_SHARE * len(rows)))
     findings.add("short rows padded" if pads and short else "", short_rows="pad" if pads else "reject")

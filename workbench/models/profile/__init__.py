@@ -1,0 +1,1 @@
+"""Describing each column of a stream, and finding what would mislead a model."""
