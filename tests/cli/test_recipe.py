@@ -83,6 +83,7 @@ def test_the_recipe_goes_from_a_broker_to_an_alert_through_an_edit_a_kill_and_an
         broker.start()
         until(lambda: health(port) == 200)
         assert metrics(port)["rows_total"] == 5
+        until(lambda: Path("minutes.csv").exists() and "roof" in Path("minutes.csv").read_text())  # on a quiet feed
         process.send_signal(signal.SIGTERM)
         assert process.wait(120) == 0
     assert alerts() == ["lab is at 35.5", "attic is at 27", "roof is at 40"]
