@@ -181,7 +181,7 @@ def test_checkpoints(tmp_path):
             store = Store(tmp_path)
             store.close()
             try:
-                unpack(store.states(1)["it"])
+                list(map(unpack, store.states(1).values()))
             except Misfit as error:
                 assert "cannot be read" in str(error)
 

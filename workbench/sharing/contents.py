@@ -6,7 +6,7 @@ from workbench.catalog import catalog_of
 from workbench.core.base.figures import count
 from workbench.core.box.params import describe
 from workbench.core.box.secrets import name_in
-from workbench.core.box.views import Table
+from workbench.core.box.views import ByKey, Table
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.withholding import without_secrets
@@ -44,6 +44,8 @@ def page_contents(snapshot: Snapshot) -> list[str]:
         for view in views:
             rows = shown_part(view) if isinstance(view, Table) else None
             what = "" if rows is None else f": {count(len(rows), 'row')} of {_named(rows.schema.names)}"
+            if isinstance(view, ByKey):
+                what = f": the names and figures of {count(len(view.rows), 'key')}"
             lines.append(f"    {view.title}{what}")
     return lines
 

@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import pydantic
+
 from workbench.core.base import settings
 from workbench.core.base.errors import BoxError
 from workbench.core.base.files import Replacement
@@ -36,13 +38,12 @@ def path() -> Path:
 def stored() -> dict[str, Secret]:
     """Raises BoxError, as all of these do."""
     try:
-        records = json.loads(path().read_bytes())
-        return {name: Secret(it["value"], tuple(it["servers"]), it["in_clear"]) for name, it in records.items()}
+        return pydantic.TypeAdapter(dict[str, Secret]).validate_json(path().read_bytes(), strict=True)
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise BoxError(f"cannot read {path()}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError:  # its message would quote a secret
         raise BoxError(f"{path()} is damaged; mend it or delete it") from None
 
 

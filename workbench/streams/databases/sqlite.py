@@ -115,7 +115,7 @@ class _Session(Session):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             raise (Lost if "is locked" in str(error) else BoxError)(f"{self._file.name}: {error}") from None
 
 

@@ -198,7 +198,7 @@ def _connected(path: Path, on_step: Callable[[], None] | None = None) -> Iterato
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             database.set_progress_handler(on_step, 1_000_000)
             yield database
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # a damaged name spoils SQLite's own message
         if on_step is not None:  # SQLite has swallowed what it raised
             on_step()
         raise BoxError(f"cannot read {path.name} as SQLite: {error}", "path") from None

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
@@ -31,6 +32,10 @@ class NumberedPiece:
     position: Annotated[int, Field("position")]
     shift: Annotated[int, Field("shift", most=END // 2)]
     stop: Annotated[int, Field("stop", least=1)] = END
+
+    @property
+    def is_in_range(self) -> bool:
+        return 0 <= self.position <= END // 2 and abs(self.shift) <= END // 2 and 1 <= self.stop <= END
 
 
 @record("history origin")
@@ -85,14 +90,15 @@ class Ledger:
             saved = json.loads((folder / NAME).read_bytes())
             if saved["version"] > FORMAT_VERSION:
                 raise BoxError(f"{folder} was written by a newer workbench", "path")
-            origins = [
-                InputOrigin(it["beginnings"], [NumberedPiece(**each) for each in it["pieces"]])
-                for it in saved["origins"]
-            ]
+            origins = pydantic.TypeAdapter(list[InputOrigin]).validate_python(saved["origins"])
+            if not all(piece.is_in_range for origin in origins for piece in origin.pieces):
+                raise ValueError("a row's number is out of range")
             schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["schema"])))
-            return cls(schema, origins, list(saved.get("added", ())))
+            return cls(schema, origins, pydantic.TypeAdapter(list[str]).validate_python(saved.get("added", [])))
         except FileNotFoundError:
             return None
+        except (pydantic.ValidationError, RecursionError):
+            raise BoxError(f"{folder / NAME} is damaged; choose another path", "path") from None
         except (ValueError, TypeError, KeyError, OSError, pa.ArrowException) as error:
             raise BoxError(f"cannot read {folder / NAME} ({error}); choose another path", "path") from None
 
