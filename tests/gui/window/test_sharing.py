@@ -31,4 +31,5 @@ def test_the_window_names_all_that_a_flow_lacks_at_once(analyst, tmp_path, monke
         monkeypatch.setitem(sys.modules, module, None)
     analyst.open(tmp_path / "f.json", LACKING)
     assert analyst.problems().keys() == LACKING.keys() - {"local"}
-    assert all(it in analyst.tab.banner.text() for it in ("river extra", "postgres extra", '"their_box"', "gone.csv", "gone.model"))
+    lacks = ("river extra", "postgres extra", '"their_box"', "gone.csv", "gone.model")
+    assert all(it in analyst.tab.banner.text() for it in lacks)

@@ -17,6 +17,7 @@ from workbench.streams.reading.values.infer import Findings, Inference
 from workbench.streams.reading.values.tally import Tallies
 
 MAX_COLUMNS = 10_000
+_LONGEST_NAME = 100_000
 MAX_DEPTH = 32
 REJECTED_SCHEMA = pa.schema({"row": pa.int64(), "line": pa.int64(), "reason": pa.string(), "text": pa.string()})
 
@@ -162,6 +163,8 @@ def unique_names(names: Sequence[str]) -> list[str]:
     """An unnamed column is called after its place, and a repeated name gets a number."""
     if len(names) > MAX_COLUMNS:
         raise BoxError(f"there are {len(names):,} columns; the most is {MAX_COLUMNS:,}", "path")
+    if (longest := max(map(len, names), default=0)) > _LONGEST_NAME:
+        raise BoxError(f"a column's name has {longest:,} characters; the most is {_LONGEST_NAME:,}", "path")
     taken, unique = set(names), dict[str, None]()
     for place, name in enumerate(names, 1):
         wanted, number = name or f"column{place}", 1
