@@ -24,7 +24,7 @@ def flow_schema(catalog: Catalog) -> Schema:
     """A box that runs something unknown is valid, since that may be a model type or a plug-in."""
     coordinate = {"type": "number", "minimum": -MAX_COORDINATE, "maximum": MAX_COORDINATE}
     note = _record({"text": _TEXT, "at": _ref("point")}, "text", "at")
-    pin = dict.fromkeys(("box", "view", "title", "note"), _TEXT) | {"beside": {"type": "boolean"}, "columns": _TEXTS}
+    pin = dict.fromkeys(("box", "view", "title", "note"), _TEXT) | {"beside": {"type": "boolean"}, "chosen": _TEXTS}
     flow = {
         "mmdl": {"description": "The format version.", "type": "integer", "minimum": 1, "maximum": FORMAT_VERSION},
         "name": _TEXT,

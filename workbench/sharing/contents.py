@@ -6,10 +6,11 @@ from workbench.catalog import catalog_of
 from workbench.core.base.figures import count
 from workbench.core.box.params import describe
 from workbench.core.box.secrets import name_in
-from workbench.core.box.views import ByKey, Table
+from workbench.core.box.views import ByKey, Table, View
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.flow.withholding import without_secrets
+from workbench.core.run.pinned import heading, pinned_view
 from workbench.core.run.snapshot import Snapshot
 from workbench.sharing.narrowing import planned
 from workbench.sharing.page import shared_views, shown_part
@@ -37,17 +38,25 @@ def archive_contents(flow: Flow, data: IncludedData) -> list[str]:
     return lines
 
 
-def page_contents(snapshot: Snapshot) -> list[str]:
+def page_contents(flow: Flow, snapshot: Snapshot) -> list[str]:
+    if flow.pins:
+        pinned = ((pin, pinned_view(pin, snapshot)) for pin in flow.pins)
+        lines = [f"    {heading(pin, view)}{_rows_in(view)}" for pin, view in pinned]
+        return ["The flow's picture, notes and settings, and the views on the Results tab:", *lines]
     lines = ["The flow's picture, notes and settings, and its charts. No rows of its sources."]
     for name in reversed(list(snapshot.boxes)):
         lines += [name] if (views := shared_views(snapshot, name)) else []
-        for view in views:
-            rows = shown_part(view) if isinstance(view, Table) else None
-            what = "" if rows is None else f": {count(len(rows), 'row')} of {_named(rows.schema.names)}"
-            if isinstance(view, ByKey):
-                what = f": the names and figures of {count(len(view.rows), 'key')}"
-            lines.append(f"    {view.title}{what}")
+        lines += [f"    {view.title}{_rows_in(view)}" for view in views]
     return lines
+
+
+def _rows_in(view: View | None) -> str:
+    if isinstance(view, ByKey):
+        return f": the names and figures of {count(len(view.rows), view.keys_are)}"
+    if not isinstance(view, Table):
+        return "" if view else ": nothing to show"
+    rows, caution = shown_part(view), "" if view.is_shared else ". These are rows of your data"
+    return f": {count(len(rows), 'row')} of {_named(rows.schema.names)}{caution}"
 
 
 def _in_settings(flow: Flow) -> Iterator[str]:

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter
 
 from workbench.core.base.kernels import Floats, Floats2
 from workbench.core.box.chart import Chart
-from workbench.core.box.pictures import group_colour, printable, rendered
+from workbench.core.box.pictures import USUAL_INCHES, group_colour, printable, rendered
 from workbench.core.box.views import (
     ALARM_COLOUR,
     CHANGE_COLOUR,
@@ -31,14 +31,14 @@ _MOST_BARS = 100
 _FEW_RULES = 200
 
 
-def draw(view: Drawn, format: str, columns: Sequence[str] = ()) -> bytes:
+def draw(view: Drawn, format: str, columns: Sequence[str] = (), inches: tuple[float, float] | None = None) -> bytes:
     """A picture of a view, as the bytes of a file.
 
     `columns` are the two of a scatter, or the one of a histogram. The default is a projection, or the first column.
     """
     if isinstance(view, Chart):
-        return picture(view, format)
-    return rendered(partial(_paint, view, columns), format)
+        return picture(view, format, inches[0]) if inches else picture(view, format)
+    return rendered(partial(_paint, view, columns), format, inches or USUAL_INCHES)
 
 
 def _paint(view: Drawn, columns: Sequence[str], axes: Axes) -> None:

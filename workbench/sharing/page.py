@@ -1,10 +1,9 @@
 """A run's charts and results as one HTML page, which has no script and fetches nothing."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from html import escape
-from itertools import islice
 from pathlib import PureWindowsPath
 
 import pyarrow as pa
@@ -25,11 +24,12 @@ from workbench.core.box.views import (
     Tree,
     View,
 )
-from workbench.core.flow.flow import Flow
+from workbench.core.flow.flow import Flow, Pin
 from workbench.core.flow.withholding import without_secrets
 from workbench.core.rows.columns import is_number
 from workbench.core.rows.shown import cell_texts, reading_order
 from workbench.core.run import charts
+from workbench.core.run.pinned import heading, pinned_view
 from workbench.core.run.snapshot import Snapshot
 from workbench.sharing.diagram import diagram
 from workbench.sharing.folders import without_folders
@@ -40,6 +40,8 @@ TABLE_ROWS = 1000
 _COLUMNS = 50
 _HISTOGRAMS = 12
 _KEYS = 4
+_ROW_INCHES, _LEAST_INCHES, _PINNED_INCHES = 10.5, 3.5, 3.3
+"""The width that a row of pinned pictures shares, the least width of one, and their height."""
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -71,12 +73,21 @@ th, td { padding: .15rem .6rem; text-align: left; white-space: pre }
 thead th { position: sticky; top: 0; background: #eceef2 }
 tbody tr:nth-child(even) { background: #f7f8fa }
 .number { text-align: right }
+.pins { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1rem }
+.pins section { flex: 1 1 20rem; min-width: 0; border: 1px solid #d5d9e0; border-radius: 6px; padding: .7rem 1rem }
+.pins h2 { font-size: 1.1em; border: 0; padding: 0; margin: 0; overflow-wrap: anywhere }
+.pins svg, .pins table { width: 100% }
+details { margin-top: 2rem }
+summary { color: #5c6672; cursor: pointer }
 </style>
 """
 
 
 def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> bytes:
-    """A run as HTML, with its boxes from last to first. It has no rows of a source, and names no folder."""
+    """A run as HTML. It names no folder, and has no rows of a source unless they are pinned.
+
+    If the flow has pins, it shows those views alone. If not, it has the results of every box, from last to first.
+    """
     flow = without_secrets(flow, catalog_of(flow))
     private = without_folders(flow)
     title = escape(flow.name or "A run")
@@ -88,18 +99,23 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
         _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k}", "muted"),
         *(_paragraph(private(str(problem)), "problem") for problem in snapshot.problems),
         _paragraph(flow.notes),
-        f'<div class="picture">{diagram(flow)}</div>',
-        _views([*own, charts.operators(snapshot)]),
     ]
+    if flow.pins:
+        parts += [*_pinned_rows(flow, snapshot, private, progress), "<details><summary>How this was made</summary>"]
+    parts.append(f'<div class="picture">{diagram(flow)}</div>')
+    if not flow.pins:
+        parts.append(_views([*own, charts.operators(snapshot)]))
     numbers = {name: number for number, name in enumerate(flow.boxes)}
     for done, (name, status) in enumerate(reversed(list(snapshot.boxes.items()))):
-        progress(done / len(snapshot.boxes))
+        progress(1.0 if flow.pins else done / len(snapshot.boxes))
         parts += [
             f'<h2 id="box{numbers.get(name)}">{escape(name)} <small>{escape(_statement(name, flow))}</small></h2>',
             _paragraph(private(status.summary)),
             _paragraph(private("\n".join(status.shared_notes)) if not status.is_source else "", "muted"),
-            _views(shared_views(snapshot, name)),
+            "" if flow.pins else _views(shared_views(snapshot, name)),
         ]
+    if flow.pins:
+        parts.append("</details>")
     return "\n".join([*filter(None, parts), "</html>\n"]).encode(errors="replace")
 
 
@@ -116,6 +132,22 @@ def shown_part(view: Table) -> pa.Table:
     elif view.output:
         rows = rows.slice(max(0, len(rows) - OUTPUT_ROWS))
     return rows.slice(0, TABLE_ROWS).select(reading_order(rows.schema)[:_COLUMNS])
+
+
+def _pinned_rows(flow: Flow, snapshot: Snapshot, private: Callable[[str], str], progress: Progress) -> Iterator[str]:
+    """As on the Results tab, a box's summary stands over the first of its pins."""
+    summaries = {name: private(status.summary) for name, status in snapshot.boxes.items()}
+    for done, row in enumerate(rows := flow.pin_rows()):
+        progress(done / len(rows))
+        inches = (max(_LEAST_INCHES, _ROW_INCHES / len(row)), _PINNED_INCHES)
+        sections = (_pinned(pin, pinned_view(pin, snapshot), summaries.pop(pin.box, ""), inches) for pin in row)
+        yield f'<div class="pins">{"".join(sections)}</div>'
+
+
+def _pinned(pin: Pin, view: View | None, summary: str, inches: tuple[float, float]) -> str:
+    body = "".join(_parts(replace(view, title=""), pin.chosen, inches)) if view else ""
+    parts = (_paragraph(summary, "muted"), body or _paragraph("Nothing to show.", "muted"), _paragraph(pin.note))
+    return f"<section><h2>{escape(heading(pin, view))}</h2>{''.join(parts)}</section>"
 
 
 def _statement(name: str, flow: Flow) -> str:
@@ -138,15 +170,20 @@ def _views(views: Iterable[View]) -> str:
     return f'<div class="views">{"".join(f"<div>{part}</div>" for view in views for part in _parts(view))}</div>'
 
 
-def _parts(view: View) -> Iterator[str]:
-    if isinstance(view, Chart | Curves | OverTime | Scatter | RulePlot):
-        yield _drawing(view, ())
+def _parts(view: View, chosen: Sequence[str] = (), inches: tuple[float, float] | None = None) -> Iterator[str]:
+    """Of the columns or keys that a view offers, it shows those `chosen`, or else the first few."""
+    if isinstance(view, Scatter):
+        yield _drawing(view, chosen if len(chosen) == 2 and set(chosen) <= set(view.columns) else (), inches)
+    elif isinstance(view, Chart | Curves | OverTime | RulePlot):
+        yield _drawing(view, (), inches)
     elif isinstance(view, ByKey):
         yield _table(Table(view.title, view.rows))
-        for key, own in zip(cell_texts(view.rows[:_KEYS]), view.views, strict=False):
-            yield from _parts(replace(own, title=key[0]))
+        keys = [(texts[0], own) for texts, own in zip(cell_texts(view.rows), view.views, strict=False)]
+        for key, own in [it for it in keys if it[0] in chosen] or keys[:_KEYS]:
+            yield from _parts(replace(own, title=key), (), inches)
     elif isinstance(view, Histogram):
-        yield from (_drawing(view, [column]) for column in islice(view.columns, _HISTOGRAMS))
+        columns = [column for column in view.columns if column in chosen] or list(view.columns)
+        yield from (_drawing(view, [column], inches) for column in columns[:_HISTOGRAMS])
     elif isinstance(view, Tree):
         yield _tree(view)
     elif isinstance(view, Confusion) and len(view.classes) < _COLUMNS:
@@ -161,10 +198,10 @@ def _parts(view: View) -> Iterator[str]:
         yield _table(view)
 
 
-def _drawing(view: Drawn, columns: Sequence[str]) -> str:
+def _drawing(view: Drawn, columns: Sequence[str], inches: tuple[float, float] | None) -> str:
     from workbench.sharing.drawings import draw
 
-    svg = draw(view, "svg", columns).decode()
+    svg = draw(view, "svg", columns, inches).decode()
     return svg[svg.index("<svg") :]
 
 

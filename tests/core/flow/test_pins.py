@@ -15,7 +15,7 @@ BOXES = {"rows": BoxSpec("sea"), "bayes": BoxSpec("naive_bayes", "rows"), "score
 PINS = (
     Pin(view="Precision"),
     Pin("score", "Confusion", "Who's <b>wrong</b>", "Two\nlines"),
-    Pin("rows", beside=True, columns=("a", "b")),
+    Pin("rows", beside=True, chosen=("a", "b")),
 )
 FLOW = Flow(BOXES, pins=PINS)
 
@@ -46,7 +46,7 @@ def test_a_deleted_box_takes_its_pins_and_leaves_the_rows_apart():
         ([{"box": "a", "titel": ""}], 'pin 1: unknown key "titel"; did you mean "title"'),
         ([{"box": "a"}, {"box": 1}], 'pin 2: "box" must be text'),
         ([{"box": "a", "beside": 1}], "true or false"),
-        ([{"box": "a", "columns": "x"}], "list of names"),
+        ([{"box": "a", "chosen": "x"}], "list of names"),
         ([{"title": "a"}], 'needs a "box" or a "view"'),
     ],
 )

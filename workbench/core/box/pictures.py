@@ -25,10 +25,11 @@ _STYLE: Any = {
     "axes.titleweight": "bold",
     "legend.frameon": False,
 }
+USUAL_INCHES = (4.8, 3.2)
 _lock = threading.Lock()
 
 
-def rendered(paint: Callable[[Axes], None], format: str, inches: tuple[float, float] = (4.8, 3.2)) -> bytes:
+def rendered(paint: Callable[[Axes], None], format: str, inches: tuple[float, float] = USUAL_INCHES) -> bytes:
     """The bytes of a PNG or SVG file, which are the same whenever it is made. It needs no display."""
     with _lock, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")

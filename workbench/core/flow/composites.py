@@ -15,7 +15,7 @@ from workbench.core.base.errors import BoxError, FlowError, Problem, suggest
 from workbench.core.box.box import Box, Catalog, Port
 from workbench.core.box.model_types import WITHIN, Placeholder, faulty_type
 from workbench.core.box.params import SORT_FIELD, Params, describe
-from workbench.core.flow.flow import MAX_BOXES, BoxSpec, Composite, Flow
+from workbench.core.flow.flow import MAX_BOXES, BoxSpec, Composite, Flow, Pin
 from workbench.core.history.past import FIELD
 
 MAX_INSTANCES = 100
@@ -192,7 +192,8 @@ def _replace(name: str, expansion: Expansion, catalog: Catalog) -> None:
         for each, own_spec in (inner if box == name else {box: it}).items():
             wiring = {port: list(map(led_inside, streams)) for port, streams in own_spec.wiring(catalog).items()}
             boxes[each] = own_spec.rewired(wiring, catalog)
-    expansion.flow = _without_idle(replace(flow, boxes=boxes), set(inner), catalog)
+    pins = tuple(pin_without(pin, name, names) for pin in flow.pins)
+    expansion.flow = _without_idle(replace(flow, boxes=boxes, pins=pins), set(inner), catalog)
     owner = expansion.owners.pop(name, name)
     expansion.owners |= {box: owner for box in inner if box in expansion.flow.boxes}
     for known, own_ends in zip(
@@ -203,6 +204,22 @@ def _replace(name: str, expansion: Expansion, catalog: Catalog) -> None:
                 new for box, own in ends for new in (own_ends.get(own, []) if box == name else [(box, own)])
             ]
         known |= {(name, own): ends for own, ends in own_ends.items() if owner == name}
+
+
+def pin_within(pin: Pin, instance: str, parts: Mapping[str, str]) -> Pin:
+    """A pin once some boxes have become the `parts` of an instance, whose views are titled "part: view"."""
+    return pin._replace(box=instance, view=f"{parts[pin.box]}: {pin.view}") if pin.box in parts else pin
+
+
+def pin_without(pin: Pin, instance: str, boxes: Mapping[str, str]) -> Pin:
+    """A pin once the parts of an instance have become `boxes`."""
+    if pin.box != instance:
+        return pin
+    for part, box in boxes.items():
+        for start in (f"{part}: ", part + WITHIN):
+            if pin.view.startswith(start):
+                return pin._replace(box=box, view=pin.view.removeprefix(start))
+    return pin._replace(box=list(boxes.values())[-1]) if boxes else pin
 
 
 def _without_idle(flow: Flow, inner: set[str], catalog: Catalog) -> Flow:

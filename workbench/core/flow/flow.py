@@ -95,8 +95,8 @@ class Pin(NamedTuple):
     """A view that stands on the Results tab and on the page.
 
     `view` is the title of one of the box's views, or "" for its first. Without a `box`, it names a chart of the run
-    itself. A pin stands `beside` the one before it, or else begins a new row. `columns` are those that a scatter or
-    a histogram draws.
+    itself. A pin stands `beside` the one before it, or else begins a new row. `chosen` has what is picked within the
+    view: the columns of a scatter or a histogram, or one of its keys.
     """
 
     box: str = ""
@@ -104,7 +104,7 @@ class Pin(NamedTuple):
     title: str = ""
     note: str = ""
     beside: bool = False
-    columns: tuple[str, ...] = ()
+    chosen: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

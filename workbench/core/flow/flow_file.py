@@ -242,13 +242,13 @@ def _pins(document: dict[str, Any]) -> tuple[Pin, ...]:
             _expect(key in Pin._fields, f'pin {number}: unknown key "{key}"{suggest(key, Pin._fields)}')
             if key == "beside":
                 _expect(isinstance(value, bool), f'pin {number}: "beside" must be true or false')
-            elif key == "columns":
+            elif key == "chosen":
                 is_names = isinstance(value, list | tuple) and all(map(_is_text, value))
-                _expect(is_names, f'pin {number}: "columns" must be a list of names')
+                _expect(is_names, f'pin {number}: "chosen" must be a list of names')
             else:
                 _expect(_is_text(value), f'pin {number}: "{key}" must be text')
         _expect(bool(pin.get("box") or pin.get("view")), f'pin {number}: it needs a "box" or a "view"')
-    return tuple(Pin(**pin | {"columns": tuple(pin.get("columns", ()))}) for pin in pins)
+    return tuple(Pin(**pin | {"chosen": tuple(pin.get("chosen", ()))}) for pin in pins)
 
 
 def _terms(document: dict[str, Any]) -> Terms:

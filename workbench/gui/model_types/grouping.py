@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from workbench.catalog import CATALOG, catalog_of
 from workbench.core.base.errors import FlowError
 from workbench.core.box.params import describe
+from workbench.core.flow.composites import pin_within, pin_without
 from workbench.core.flow.flow import Arrow, BoxSpec, Composite, Flow
 from workbench.core.history.past import FIELD
 from workbench.layout.places import NEAR_X, laid_out
@@ -161,7 +162,10 @@ def grouped(
                 {port: list(map(led_outside, own)) for port, own in it.wiring(catalog).items()}, catalog
             )
     canvas = {box: opened.moved.get(at, at) if opened else at for box, at in flow.canvas.items() if box not in boxes}
-    return replace(outer, boxes=made, canvas=canvas | {instance: min(flow.canvas[box] for box in boxes)}), instance
+    canvas[instance] = min(flow.canvas[box] for box in boxes)
+    parts = dict(zip(inner.boxes, composite.boxes, strict=True))
+    pins = tuple(pin_within(pin, instance, parts) for pin in flow.pins)
+    return replace(outer, boxes=made, canvas=canvas, pins=pins), instance
 
 
 def _cut_loose(
@@ -261,6 +265,7 @@ def ungrouped(flow: Flow, instance: str) -> tuple[Flow, OpenedInstance]:
     made = _with_boxes_at(made, instance, {names[box]: places[box] for box in names})
     read = {arrow.output for arrow in flow.arrows(catalog) if arrow.source == instance}
     moved = {made.canvas[box]: at for box, at in flow.canvas.items()}
+    made = replace(made, pins=tuple(pin_without(pin, instance, names) for pin in flow.pins))
     return made.without_box(instance, catalog), OpenedInstance(
         instance, spec, {name: box for box, name in names.items()}, read, moved
     )

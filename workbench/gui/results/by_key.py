@@ -38,6 +38,13 @@ class ByKeyPane(Pane[ByKey]):
         for pane in self._panes.values():
             pane.start_afresh(is_running=is_running)
 
+    def chosen(self) -> tuple[str, ...]:
+        return () if self._chosen is None else (str(self._chosen),)
+
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        self._chosen = chosen[0] if chosen else None
+        self.redraw()
+
     def offers(self) -> list[Offer]:
         keys = [as_data(self.view.title, self.view.table, "The list of keys…")] if self.view else []
         return keys + (self.pane.offers() if self.pane else [])
@@ -63,3 +70,4 @@ class ByKeyPane(Pane[ByKey]):
             self.start_afresh(is_running=False)
             self._chosen = self.view.rows.column(0)[current.row()].as_py()
             self.redraw()
+            self.chose.emit()

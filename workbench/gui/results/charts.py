@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -21,6 +21,7 @@ from workbench.core.run.snapshot import Snapshot
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
 from workbench.gui.results.pane import Pane
+from workbench.gui.results.strip import Sparks
 from workbench.gui.results.table import TablePane
 from workbench.gui.widgets import theme
 
@@ -30,13 +31,17 @@ _OPERATORS = (
 )
 
 
-def _titled(title: QWidget, pane: Pane[Curves] | TablePane) -> QWidget:
+def _titled(title: QWidget, pane: Pane[Curves] | TablePane, pin: Callable[[str], object]) -> QWidget:
+    pins = theme.tool_button("pin-outline", "Pin this chart to the Results tab")
+    pins.clicked.connect(lambda: pane.view and pane.view.title and pin(pane.view.title))
     column = QVBoxLayout(whole := QWidget())
     column.setContentsMargins(0, 0, 0, 0)
     column.setSpacing(0)
     column.addLayout(head := QHBoxLayout())
     head.addWidget(title, 0 if isinstance(title, QComboBox) else 100)
     head.addStretch(1)
+    head.setSpacing(0)
+    head.addWidget(pins)
     head.addWidget(export_button(pane.offers))
     column.addWidget(pane, 1)
     return whole
@@ -52,8 +57,11 @@ def _side_by_side(parts: dict[QWidget, int]) -> QWidget:
 
 
 class Charts(QWidget):
+    """The `strip` stands elsewhere, and is all that shows of the charts unless `unfold` is checked."""
+
     changed = Signal()
     """The analyst wants something else drawn."""
+    pin_wanted = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,22 +78,34 @@ class Charts(QWidget):
         self.compared_by = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.compared_by.setPlaceholderText("No model has been scored yet")
         self.tabs, pages = QTabBar(expanding=False, drawBase=False), QStackedWidget()
-        titled = []
+        self.strip, self.sparks = QWidget(), Sparks()
+        self.unfold = theme.tool_button("chart-line", "Show or fold the charts of the run (Ctrl+J)")
+        self.unfold.setText("Charts")
+        self.unfold.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.unfold.setCheckable(True)
+        self.unfold.toggled.connect(self.sparks.setHidden)
+        self.sparks.clicked.connect(self.unfold.toggle)
+        line = QHBoxLayout(self.strip)
+        line.setContentsMargins(0, 0, 4, 0)
+        for part in (self.sparks, self.measure, self.unfold):
+            line.addWidget(part)
+        titled, pin = [], self.pin_wanted.emit
         for pane, view in zip(self._live, charts.run_charts(Snapshot()), strict=True):
             pane.names_unit = False
-            titled.append(_titled(theme.label(f"{view.title} ({view.unit})", bold=True), pane))
+            titled.append(_titled(theme.label(f"{view.title} ({view.unit})", bold=True), pane, pin))
         for name, parts in {
             "Charts": dict.fromkeys(titled, 1),
-            "Operators": {_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators): 1},
+            "Operators": {_titled(theme.label(_OPERATORS, theme.MUTED, points=-1), self.operators, pin): 1},
             "Compare models": {
-                _titled(self.compared_by, self.compared): 3,
-                _titled(self.scores_title, self.scores): 5,
+                _titled(self.compared_by, self.compared, pin): 3,
+                _titled(self.scores_title, self.scores, pin): 5,
             },
         }.items():
             self.tabs.addTab(name)
             pages.addWidget(_side_by_side(parts))
         self.tabs.currentChanged.connect(pages.setCurrentIndex)
-        for signal in (self.tabs.currentChanged, self.in_full.toggled, self.under.toggled, self.compared_by.activated):
+        toggles = (self.in_full.toggled, self.under.toggled, self.unfold.toggled)
+        for signal in (self.tabs.currentChanged, self.compared_by.activated, *toggles):
             signal.connect(self.changed)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -93,15 +113,20 @@ class Charts(QWidget):
         column.addLayout(head := QHBoxLayout())
         head.setContentsMargins(6, 0, 6, 0)
         head.setSpacing(10)
-        for widget in (self.tabs, self.measure, self.in_full, self.under):
+        for widget in (self.tabs, self.in_full, self.under):
             head.addWidget(widget, int(widget is self.tabs))
         column.addWidget(pages, 1)
 
     def pieces(self) -> list[Callable[[Snapshot, Snapshot | None], None]]:
         """Functions that each redraw one part of the page on show, given this run's snapshot and the last run's."""
+        if not self.unfold.isChecked():
+            return [self._draw_sparks]
         if self.tabs.currentIndex() == 0:
             return [partial(self._draw_live, index) for index in range(len(self._live))]
         return [self._draw_operators if self.tabs.currentIndex() == 1 else self._draw_comparison]
+
+    def _draw_sparks(self, snapshot: Snapshot, last: Snapshot | None) -> None:
+        self.sparks.show_charts(charts.run_charts(snapshot, in_full=False))
 
     def _draw_live(self, index: int, snapshot: Snapshot, last: Snapshot | None) -> None:
         views = partial(charts.run_charts, in_full=self.in_full.isChecked())

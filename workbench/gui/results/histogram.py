@@ -29,8 +29,16 @@ class HistogramPane(Pane[Histogram]):
         self.plot.getAxis("bottom").setStyle(textFillLimits=[(0, 1)])
         self.plot.pointed.connect(self._read_out)
         self.choice.activated.connect(self.redraw)
+        self.choice.activated.connect(self.chose)
         for widget in (self.choice, self.plot, self.legend):
             self.column.addWidget(widget, int(widget is self.plot))
+
+    def chosen(self) -> tuple[str, ...]:
+        return (self.choice.currentText(),)
+
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        self.choice.setCurrentIndex(max(0, self.choice.findText(chosen[0])) if chosen else 0)
+        self.redraw()
 
     def offers(self) -> list[Offer]:
         return as_drawing(self.view, [self.choice.currentText()]) if self.view else []

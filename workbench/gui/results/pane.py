@@ -2,6 +2,7 @@
 
 from typing import Generic, TypeVar
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from workbench.core.box.views import View
@@ -12,6 +13,9 @@ V = TypeVar("V", bound=View)
 
 class Pane(QWidget, Generic[V]):
     """The widget that draws one kind of view. A subclass fills `column` and implements `draw`."""
+
+    chose = Signal()
+    """The analyst has changed what is `chosen`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,6 +38,17 @@ class Pane(QWidget, Generic[V]):
 
     def start_afresh(self, *, is_running: bool) -> None:
         """Forget what the analyst chose, since the next view is another box's or another run's."""
+
+    def chosen(self) -> tuple[str, ...]:
+        """What the analyst has picked within the view, for a pin to keep."""
+        return ()
+
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        """Pick these again, as far as the view still has them."""
+
+    def why_not_pinned(self) -> str:
+        """A pin must not share more than is on show."""
+        return ""
 
     def offers(self) -> list[Offer]:
         return [] if self.view is None else [as_data(self.view.title, self.view.table)]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from workbench.core.box.chart import Chart
@@ -35,6 +36,8 @@ _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Confusion: ConfusionPane,
 }
 _LONGEST_LINE = 400
+_WIDE = 760
+"""From this width on, the tabs stand beside the title."""
 
 
 class ResultPanel(QWidget):
@@ -46,6 +49,8 @@ class ResultPanel(QWidget):
         self.title, self.summary = theme.label("Result", bold=True), theme.label(points=-1)
         self.summary.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.export = export_button(lambda: self.pane.offers() if self.pane else [])
+        self.pin = theme.tool_button("pin-outline", "Pin this view to the Results tab (Ctrl+Shift+P)")
+        self.pin.setCheckable(True)
         self.enlarge = theme.tool_button("arrow-expand", "Enlarge the result (Ctrl+M)")
         self.enlarge.setCheckable(True)
         self.tabs = QTabBar(expanding=False, drawBase=False)
@@ -59,14 +64,19 @@ class ResultPanel(QWidget):
         self._subject: Hashable = None
         self._drawn: Hashable = None
         self._is_running = False
-        column = QVBoxLayout(self)
-        column.setContentsMargins(9, 0, 6, 2)
-        column.setSpacing(3)
-        column.addLayout(head := QHBoxLayout())
-        for widget in (self.title, self.export, self.enlarge):
-            head.addWidget(widget, int(widget is self.title))
+        self.column, self.head = QVBoxLayout(self), QHBoxLayout()
+        self.column.setContentsMargins(9, 0, 6, 2)
+        self.column.setSpacing(3)
+        self.column.addLayout(self.head)
+        for widget in (self.title, self.pin, self.export, self.enlarge):
+            self.head.addWidget(widget, int(widget is self.title))
         for part in (self.summary, self.tabs, self._stack):
-            column.addWidget(part, int(part is self._stack))
+            self.column.addWidget(part, int(part is self._stack))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if (is_wide := self.width() >= _WIDE) != (self.head.indexOf(self.tabs) >= 0):
+            (self.column if is_wide else self.head).removeWidget(self.tabs)
+            (self.head if is_wide else self.column).insertWidget(1 if is_wide else 2, self.tabs)
 
     def show_words(self, title: str, lines: Sequence[str]) -> None:
         self.title.setText(title)

@@ -46,17 +46,28 @@ class ScatterPane(Pane[Scatter]):
         for name, axis in zip("xy", self._axes, strict=True):
             axis.setMinimumWidth(60)
             axis.activated.connect(self.redraw)
+            axis.activated.connect(self.chose)
             pickers.addWidget(theme.label(name, wraps=False))
             pickers.addWidget(axis, 1)
         self.projection = QCheckBox("Projection")
         self.projection.setToolTip("Show all the columns at once, by their first two principal components")
         self.projection.clicked.connect(self.redraw)
+        self.projection.clicked.connect(self.chose)
         pickers.addWidget(self.projection)
         self.column.addWidget(self.plot, 1)
         self.column.addWidget(self.legend)
 
     def start_afresh(self, *, is_running: bool) -> None:
         self._plane = None
+
+    def chosen(self) -> tuple[str, ...]:
+        return () if self._is_projected() else tuple(axis.currentText() for axis in self._axes)
+
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        self.projection.setChecked(len(chosen) != 2 or not set(chosen) <= set(self._columns))
+        for axis, column in zip(self._axes, chosen, strict=False):
+            axis.setCurrentText(column)
+        self.redraw()
 
     def offers(self) -> list[Offer]:
         if self.view is None or self.shown is None:

@@ -102,6 +102,17 @@ class TablePane(Pane[Table]):
         if not self._rested.isActive():
             self._refresh()
 
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        self.search.hide()
+        self.as_histogram.hide()
+
+    def why_not_pinned(self) -> str:
+        if self.as_histogram.isChecked():
+            return "A pin would show the table's rows. To pin a histogram, wire a chart box and pin that."
+        if self.search.text().strip():
+            return "A pin would show the rows that the search leaves out. Clear it, or wire a filter box and pin that."
+        return ""
+
     def offers(self) -> list[Offer]:
         if self._shown is None:
             return []

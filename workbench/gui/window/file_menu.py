@@ -97,9 +97,10 @@ class FileMenu(QMenu):
             export(tab, Offer("", tab.document.stem, kinds, lambda path, progress: pack(flow, path, data, progress)))
 
     def _page(self, tab: FlowTab) -> None:
-        flow, snapshot = tab.controls.shown_version.flow, cache(tab.controls.in_full())
-        flow = replace(flow, name=flow.name or tab.document.stem)
-        if may_write_page(tab, snapshot):
+        commit_typing()
+        flow, snapshot, now = tab.controls.shown_version.flow, cache(tab.controls.in_full()), tab.document.flow
+        flow = replace(flow, name=now.name or tab.document.stem, notes=now.notes, pins=tab.pins.as_run())
+        if may_write_page(tab, flow, snapshot):
             kinds = {"Web page (*.html)": ".html"}
             export(
                 tab, Offer("", tab.document.stem, kinds, lambda path, told: save(page(flow, snapshot(), told), path))

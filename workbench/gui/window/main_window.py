@@ -89,9 +89,12 @@ class Window(QMainWindow):
         menu.actions()[-1].setShortcuts([QKeySequence(keys.ZoomIn), QKeySequence("Ctrl+=")])
         add("Zoom &out", keys.ZoomOut, lambda tab: tab.canvas.zoom(1 / 1.2))
         add("&Fit the flow", "Ctrl+0", lambda tab: tab.canvas.fit())
-        add("Te&xt or canvas", "Ctrl+U", lambda tab: tab.views.setCurrentIndex(1 - tab.views.currentIndex()))
+        add("Te&xt or canvas", "Ctrl+U", lambda tab: tab.show_or_leave(tab.text))
+        add("&Results or canvas", "Ctrl+Shift+R", lambda tab: tab.show_or_leave(tab.board))
         add("&Search the boxes", keys.Find, lambda tab: tab.box_list.search.setFocus())
         add("&Enlarge the result", "Ctrl+M", lambda tab: tab.results.enlarge.toggle())
+        add("&Pin the result", "Ctrl+Shift+P", lambda tab: tab.results.pin.click())
+        add("Show or fold the &charts", "Ctrl+J", lambda tab: tab.charts.unfold.toggle())
         menu.addSeparator()
         themes, group = menu.addMenu("&Theme"), QActionGroup(menu)
         for name in theme.THEMES:

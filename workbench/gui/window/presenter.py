@@ -19,6 +19,7 @@ from workbench.gui.results.panel import ResultPanel
 from workbench.gui.running.controls import RunControls
 from workbench.gui.widgets import dialogs
 from workbench.gui.widgets.banner import Banner
+from workbench.gui.window.pins import Pins
 from workbench.gui.window.redraws import Redraw, RedrawLoop
 
 _COMPLAINT_MS = 6000
@@ -40,10 +41,11 @@ class Presenter(QObject):
         charts: Charts,
         results: ResultPanel,
         banner: Banner,
+        pins: Pins,
     ) -> None:
         super().__init__(document)
         self._document, self._controls, self._diagram = document, controls, diagram
-        self._charts, self._results, self._banner = charts, results, banner
+        self._charts, self._results, self._banner, self._pins = charts, results, banner, pins
         self._notice = self._complaint = ""
         self._dismissed = self._announced = (0, 0)
         """The run and the number of the last alert that was dismissed, and of the last that was announced."""
@@ -57,6 +59,7 @@ class Presenter(QObject):
         controls.updated.connect(self._show_run)
         controls.installEventFilter(self)
         charts.changed.connect(self._show_all)
+        pins.changed.connect(self._show_selection)
         diagram.selected.connect(self._show_selection)
         document.changed.connect(self._show_flow)
         document.checked.connect(self._show_findings)
@@ -114,6 +117,7 @@ class Presenter(QObject):
             self._charts.under.setEnabled(self._controls.last is not None)
             for draw in self._charts.pieces():
                 self._show_chart(draw)
+            self._pins.show_all()
 
     def _show_chart(self, draw: Callable[[Snapshot, Snapshot | None], None]) -> None:
         draw(self._controls.shown, self._controls.last if self._charts.under.isChecked() else None)
@@ -135,7 +139,9 @@ class Presenter(QObject):
                 self._show_result()
 
     def _pieces(self) -> Iterator[Redraw]:
-        if self._is_seen:
+        if self._is_seen and self._pins.is_seen:
+            yield from self._pins.pieces()
+        elif self._is_seen:
             yield self._show_result
             yield from (partial(self._show_chart, draw) for draw in self._charts.pieces())
             names = self._diagram.boxes_in_sight()
@@ -154,7 +160,7 @@ class Presenter(QObject):
 
     def _show_selection(self) -> None:
         arrow = self._diagram.selected_arrow()
-        self._controls.watch(arrow.source if arrow else self._diagram.selection())
+        self._controls.watch(arrow.source if arrow else self._diagram.selection(), *self._pins.watched())
         self._show_result()
 
     def _problems_of_run(self) -> list[Problem]:
@@ -246,6 +252,7 @@ class Presenter(QObject):
             last = controls.last.views.get(before, ()) if controls.last and self._charts.under.isChecked() else ()
             results.show_words(f"Result of {box}", [*failed, summary, *status.notes])
             results.show_views(views, subject, last, is_running=controls.is_running)
+        self._pins.show_button(arrow.source if arrow else box)
 
     def _how_to_see(self, what: str) -> str:
         is_left_out = self._controls.is_running and self._controls.shows_this_run

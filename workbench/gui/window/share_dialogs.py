@@ -52,8 +52,8 @@ def data_to_share(parent: QWidget, flow: Flow) -> IncludedData | None:
     return next(data for data, button in choices.items() if button.isChecked()) if question.is_agreed() else None
 
 
-def may_write_page(parent: QWidget, snapshot: Callable[[], Snapshot]) -> bool:
+def may_write_page(parent: QWidget, flow: Flow, snapshot: Callable[[], Snapshot]) -> bool:
     contents = Contents()
     question = dialogs.Question(parent, "The page will hold:", [contents], "Export…", is_risky=False)
-    contents.work_out(lambda: page_contents(snapshot()), question)
+    contents.work_out(lambda: page_contents(flow, snapshot()), question)
     return question.is_agreed()

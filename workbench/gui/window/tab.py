@@ -5,6 +5,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QTabWidget, QWidget
 
+from workbench.core.flow.flow import Flow, Terms
 from workbench.gui.canvas.edit_menu import EditMenu
 from workbench.gui.canvas.palette import Palette
 from workbench.gui.canvas.view import Canvas
@@ -13,12 +14,14 @@ from workbench.gui.editing.recovery import Autosave, RecoveryCopy
 from workbench.gui.forms.preview import Preview
 from workbench.gui.forms.settings import SettingsPanel, can_preview
 from workbench.gui.model_types.editing import TypeEditing
+from workbench.gui.results.board import Board
 from workbench.gui.results.charts import Charts
 from workbench.gui.results.panel import ResultPanel
 from workbench.gui.running.controls import RunControls
 from workbench.gui.widgets import theme
 from workbench.gui.widgets.banner import Banner
 from workbench.gui.widgets.focus import commit_typing
+from workbench.gui.window.pins import Pins
 from workbench.gui.window.presenter import Presenter
 from workbench.gui.window.text_view import TextView
 
@@ -46,8 +49,13 @@ class FlowTab(QWidget):
         self.run_menu.addActions([self.controls.setup.choose, self.controls.setup.afresh])
         self.text, self.types = TextView(document, self.controls), TypeEditing(document, self.canvas)
         self._autosave = Autosave(document, copy or RecoveryCopy())
+        self.board = Board(document)
+        self.pins = Pins(document, self.controls, self.board, self.results)
+        self.charts.unfold.setChecked(_is_about_speed(document.flow))
         self._arrange()
-        self.presenter = Presenter(document, self.controls, self.diagram, self.charts, self.results, self.banner)
+        self.presenter = Presenter(
+            document, self.controls, self.diagram, self.charts, self.results, self.banner, self.pins
+        )
         self.setFocusProxy(self.canvas)
 
         self.box_list.dragged.connect(self.canvas.hover)
@@ -67,6 +75,10 @@ class FlowTab(QWidget):
         self.controls.updated.connect(self._show_running)
         self.charts.measure.clicked.connect(self._measure_precision)
         self.results.enlarge.toggled.connect(self._enlarge)
+        self.charts.unfold.toggled.connect(self._share_room)
+        self.charts.pin_wanted.connect(self.pins.pin_chart)
+        self.pins.refused.connect(self.presenter.complain)
+        document.changed.connect(self._count_pins)
         QTimer.singleShot(_FIRST_CHECK_MS, document, document.recheck)
         self._show_settings()
 
@@ -80,6 +92,7 @@ class FlowTab(QWidget):
         self.text.shut()
         self.controls.abandon()
         self.results.show_views(())
+        self.board.let_go()
         self._autosave.close(keep=keep_copy)
         self.document.close()
         self.document.history.blockSignals(True)
@@ -87,6 +100,9 @@ class FlowTab(QWidget):
         for plot in self.findChildren(pg.PlotWidget):  # one that is still open at exit crashes PySide
             if plot.plotItem is not None:
                 plot.close()
+
+    def show_or_leave(self, view: QWidget) -> None:
+        self.views.setCurrentWidget(self.canvas if self.views.currentWidget() is view else view)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:
@@ -100,41 +116,68 @@ class FlowTab(QWidget):
         self.views = QTabWidget(documentMode=True, tabPosition=QTabWidget.TabPosition.South)
         self.views.addTab(self.canvas, "Canvas")
         self.views.addTab(self.text, "Text")
+        self.views.addTab(self.board, "Results")
+        self.views.setCornerWidget(self.charts.strip, Qt.Corner.BottomRightCorner)
         self.views.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         drawing = theme.stack(
             QWidget(), (self.views, 1), (self.text.banner, 0), (self.types.banner, 0), (self.banner, 0)
         )
-        middle = _split(Qt.Orientation.Vertical, (drawing, 355, 1), (self.charts, 250, 1))
-        side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self.results, 340, 1))
-        self._columns = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (middle, 820, 1), (side, 355, 0))
+        self._upper = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (drawing, 820, 1))
+        self._lower, self._beside = theme.stack(QWidget(), (self.charts, 1)), theme.stack(QWidget())
+        self._left = _split(Qt.Orientation.Vertical, (self._upper, 330, 1), (self._lower, 285, 1))
+        self._side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self._beside, 340, 1))
+        self._columns = _split(Qt.Orientation.Horizontal, (self._left, 1000, 1), (self._side, 345, 0))
         self._usual_sizes = self._columns.sizes()
         theme.stack(self, (self.controls, 0), (self._columns, 1))
+        self._share_room()
+        self._count_pins()
+
+    def _share_room(self) -> None:
+        """The result stands under the canvas. It moves to the side to be enlarged, or if the charts are unfolded.
+
+        The Results tab takes all the room. The text takes that of the palette, and until there is a run, that below.
+        """
+        shown, is_large = self.views.currentWidget(), self.results.enlarge.isChecked()
+        is_aside = is_large or self.charts.unfold.isChecked()
+        holder = self._beside if is_aside else self._lower
+        if self.results.parentWidget() is not holder and (layout := holder.layout()) is not None:
+            layout.addWidget(self.results)
+        has_lower = shown is self.canvas or (shown is self.text and self.controls.snapshot is not None)
+        for widget, is_shown in (
+            (self._boxes, shown is self.canvas and not is_large),
+            (self.settings, not is_large),
+            (self.charts, is_aside),
+            (self.charts.strip, shown is not self.board and not is_large),
+            (self._lower, has_lower and not is_large),
+            (self._beside, is_aside),
+            (self._side, shown is not self.board),
+        ):
+            widget.setVisible(is_shown)
 
     def _enlarge(self, is_large: bool) -> None:
         """The result takes the room of all but a strip of the canvas, on which to pick another box."""
         if is_large:
-            self._usual_sizes = self._columns.sizes()
-        for widget in (self._boxes, self.settings, self.charts):
-            widget.setVisible(not is_large)
-        self._columns.setSizes([0, self.width() // 3, 2 * self.width() // 3] if is_large else self._usual_sizes)
+            self._usual_sizes = self._columns.sizes() if self._side.isVisible() else self._usual_sizes
+        self._share_room()
+        self._columns.setSizes([self.width() // 3, 2 * self.width() // 3] if is_large else self._usual_sizes)
         self.canvas.reveal()
+
+    def _count_pins(self) -> None:
+        pins = len(self.document.flow.pins)
+        self.views.setTabText(self.views.indexOf(self.board), f"Results ({pins})" if pins else "Results")
 
     def _show_settings(self) -> None:
         self.settings.show_box(self.diagram.selection())
 
     def _show_running(self) -> None:
         self.settings.show_running(self.controls.is_running)
-        self.charts.setHidden(self.results.enlarge.isChecked())
+        self._share_room()
 
     def _show_view(self) -> None:
-        """The text takes the room of the palette, and until there is a run, that of the charts."""
-        is_canvas = self.views.currentWidget() is self.canvas
-        if not self.results.enlarge.isChecked():
-            self._boxes.setVisible(is_canvas)
-            self.charts.setVisible(is_canvas or self.controls.snapshot is not None)
-        if is_canvas:
+        self._share_room()
+        if self.views.currentWidget() is self.canvas:
             self.canvas.reveal()
-        (self.canvas if is_canvas else self.text).setFocus()
+        self.views.currentWidget().setFocus()
 
     def _look_inside(self, box: str) -> None:
         """Show a reader's first rows, or an instance's model type."""
@@ -154,6 +197,11 @@ class FlowTab(QWidget):
     def _measure_precision(self) -> None:
         self.document.score_models()
         self.canvas.reveal()
+
+
+def _is_about_speed(flow: Flow) -> bool:
+    """Whether the charts of the engine matter to a flow, since it is steered or its rows come at a set pace."""
+    return flow.terms != Terms() or any(spec.using.keys() & {"rate", "load", "speed"} for spec in flow.boxes.values())
 
 
 def _split(orientation: Qt.Orientation, *parts: tuple[QWidget, int, int]) -> QSplitter:

@@ -20,10 +20,10 @@ _PIXELS, _MOST_BARS, _MOST_TICKS, _MOST_FIGURES = 1000, 40, 30, 150
 _MUTED, _GRID = "#5c6672", "#e3e6ea"
 
 
-def picture(chart: Chart, format: str) -> bytes:
+def picture(chart: Chart, format: str, width: float = _WIDTH) -> bytes:
     bars = min(len(chart.x.names or ()), _MOST_BARS) if chart.has_named_bars else 0
     height = max(_HEIGHT if not bars else 2.5, 1.2 + _HEIGHT_OF_A_BAR * bars * (1 if chart.is_stacked else 1.5))
-    return rendered(partial(_paint, chart), format, (_WIDTH, height))
+    return rendered(partial(_paint, chart), format, (width, height))
 
 
 def _paint(chart: Chart, axes: Axes) -> None:
