@@ -106,7 +106,11 @@ def _over_time(view: OverTime, axes: Axes) -> None:
         return (x * 1e6).astype("datetime64[us]") if view.is_timed else x
 
     x, y = view.line()
-    named: list[tuple[Any, str]] = [(axes.plot(placed(x), y, color=COLOURS[0], linewidth=0.7)[0], view.column)]
+    named: list[tuple[Any, str]] = []
+    if len(x):
+        named.append((axes.plot(placed(x), y, color=COLOURS[0], linewidth=0.7)[0], view.column))
+    else:
+        axes.set(ylabel=printable(view.column))
     values = np.concatenate((y, view.ahead[:, 1:].ravel()))
     if len(values := values[np.isfinite(values)]) and (margin := np.ptp(values) / 10):
         axes.set_ylim(values.min() - margin, values.max() + margin)  # a young series has a very wide band

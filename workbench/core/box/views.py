@@ -125,7 +125,8 @@ class OverTime:
 
     def span(self) -> str:
         """A label for the x axis, whose ticks may show only days or hours."""
-        days = (self.spell(x)[:10] for x in (*self.points[:1, 0], *self.points[-1:, 0]))
+        x = (self.points if len(self.points) else self.ahead)[:, 0]
+        days = (self.spell(end)[:10] for end in (*x[:1], *x[-1:]))
         return " to ".join(dict.fromkeys(days)) if self.is_timed else "row"
 
     def table(self) -> pa.Table:

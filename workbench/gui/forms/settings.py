@@ -26,6 +26,7 @@ from workbench.core.box.secrets import is_secret
 from workbench.core.box.source import Source
 from workbench.core.rows.vertical import as_wide
 from workbench.gui.editing.document import FlowDocument
+from workbench.gui.editing.tuning import tunable
 from workbench.gui.forms.editors import DEFAULT, Editor, FileEditor, LineField, editor_for, explained
 from workbench.gui.forms.members import MemberSettings
 from workbench.gui.forms.secrets import kept_by_name
@@ -132,6 +133,7 @@ class BoxForm(Form):
 
     renamed = Signal(str)
     inside_wanted = Signal(str)
+    tuning_wanted = Signal(str)
 
     def __init__(self, document: FlowDocument, box: str, *, is_in_preview: bool = False) -> None:
         super().__init__(document)
@@ -170,6 +172,10 @@ class BoxForm(Form):
             if isinstance(editor, FileEditor) and can_preview(self.run):
                 editor.browsed.connect(self.preview.click)
         self.rows.addRow(self.more)
+        self.tune = QPushButton(theme.icon("tune-variant"), "Try several values…", autoDefault=False)
+        self.tune.clicked.connect(lambda: self.tuning_wanted.emit(self.box))
+        self.rows.addRow(self.tune)
+        self.rows.setRowVisible(self.tune, bool(tunable(document.flow, box)))
         self.rows.setRowVisible(self.preview, can_preview(self.run) and not is_in_preview)
         self.rows.setRowVisible(self.more, any(parameter.rare for parameter in self._declared.values()))
         for widget in (self.name, about):
@@ -252,6 +258,7 @@ class SettingsPanel(QWidget):
 
     renamed = Signal(str)
     inside_wanted = Signal(str)
+    tuning_wanted = Signal(str)
 
     def __init__(self, document: FlowDocument) -> None:
         super().__init__()
@@ -291,6 +298,7 @@ class SettingsPanel(QWidget):
             if isinstance(self.form, BoxForm):
                 self.form.renamed.connect(self.renamed)
                 self.form.inside_wanted.connect(self.inside_wanted)
+                self.form.tuning_wanted.connect(self.tuning_wanted)
             self._area.setWidget(self.form)
         self._refresh()
 

@@ -26,10 +26,10 @@ def _figure(value: float) -> str:
 class _Band:
     """An expected value between its low and its high."""
 
-    def __init__(self, plot: Plot, colour: int) -> None:
+    def __init__(self, plot: Plot, colour: int, *, must_fit: bool) -> None:
         self.middle, self._low, self._high = pg.PlotCurveItem(), pg.PlotCurveItem(), pg.PlotCurveItem()
         self._fill, self._colour = pg.FillBetweenItem(self._low, self._high), colour
-        plot.addItem(self._fill, ignoreBounds=True)  # a young series has a very wide band
+        plot.addItem(self._fill, ignoreBounds=not must_fit)
         plot.addItem(self.middle)
 
     def show(self, lines: Floats2) -> None:
@@ -48,7 +48,8 @@ class OverTimePane(Pane[OverTime]):
         super().__init__()
         self.plot = plot = Plot()
         self.legend = Legend()
-        self.band, self.ahead, self.values = _Band(plot, _EXPECTED), _Band(plot, _FORECAST), pg.PlotCurveItem()
+        self.band = _Band(plot, _EXPECTED, must_fit=False)  # a young series has a very wide one
+        self.ahead, self.values = _Band(plot, _FORECAST, must_fit=True), pg.PlotCurveItem()
         self.marks = pg.ScatterPlotItem(size=11, pen=pg.mkPen(ALARM_COLOUR, width=2), brush=None)
         plot.addItem(self.values)
         plot.addItem(self.marks)
@@ -64,7 +65,7 @@ class OverTimePane(Pane[OverTime]):
         self.plot.enableAutoRange()
 
     def offers(self) -> list[Offer]:
-        return as_drawing(self.view) if self.view and len(self.view.points) else []
+        return as_drawing(self.view) if self.view and len(self.view.points) + len(self.view.ahead) else []
 
     def draw(self, view: OverTime) -> None:
         self.band.show(view.band())
@@ -78,8 +79,8 @@ class OverTimePane(Pane[OverTime]):
         if (view := self.view) is None:
             return
         values, expected, forecast = (theme.series_colour(it) for it in (_VALUES, _EXPECTED, _FORECAST))
-        if self.plot.pointer is None or not len(view.points):
-            entries = [entry(view.column, "━", values)]
+        if self.plot.pointer is None or not len(view.points) + len(view.ahead):
+            entries = [entry(view.column, "━", values) if len(view.points) else entry(f"{view.column}:")]
             entries += [entry("expected", "━", expected)] if len(view.band()) else []
             entries += [entry("forecast", "━", forecast)] if len(view.ahead) else []
             entries += [entry(count(len(view.marks), view.marks_are), "○", QColor(ALARM_COLOUR))] if view.marks else []

@@ -24,6 +24,7 @@ from workbench.gui.widgets.focus import commit_typing
 from workbench.gui.window.pins import Pins
 from workbench.gui.window.presenter import Presenter
 from workbench.gui.window.text_view import TextView
+from workbench.gui.window.tuning_dialog import TuningDialog
 
 _FIRST_CHECK_MS = 30
 """The delay before the first check, which would otherwise take the GIL from the tab's first painting."""
@@ -69,6 +70,7 @@ class FlowTab(QWidget):
         self.edit_menu.rename_wanted.connect(self.settings.edit_name)
         self.settings.renamed.connect(self.diagram.select)
         self.settings.inside_wanted.connect(self._look_inside)
+        self.settings.tuning_wanted.connect(self._tune)
         self.edit_menu.type_wanted.connect(self.types.make)
         self.text.box_chosen.connect(self.diagram.select)
         self.views.currentChanged.connect(self._show_view)
@@ -91,6 +93,8 @@ class FlowTab(QWidget):
         self.presenter.close()
         self.text.shut()
         self.controls.abandon()
+        for dialog in self.findChildren(TuningDialog):
+            dialog.stop()
         self.results.show_views(())
         self.board.let_go()
         self._autosave.close(keep=keep_copy)
@@ -175,6 +179,7 @@ class FlowTab(QWidget):
 
     def _show_view(self) -> None:
         self._share_room()
+        self.pins.changed.emit()
         if self.views.currentWidget() is self.canvas:
             self.canvas.reveal()
         self.views.currentWidget().setFocus()
@@ -193,6 +198,11 @@ class FlowTab(QWidget):
         elif run in flow.model_types:
             self.views.setCurrentWidget(self.text)
             self.text.show_type(run)
+
+    def _tune(self, box: str) -> None:
+        commit_typing()
+        if box in self.document.flow.boxes:
+            TuningDialog(self.document, box, self).show()
 
     def _measure_precision(self) -> None:
         self.document.score_models()

@@ -1,6 +1,7 @@
 """The forecast box."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from workbench.core.base.kernels import Floats, Floats2, Ints
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.carry import Carried, carry_param
 from workbench.core.box.params import param
-from workbench.core.box.views import Table, View
+from workbench.core.box.views import ByKey, OverTime, Table, View
 from workbench.core.rows.batch import Batch, Forecasts, Kind
 from workbench.core.rows.timeline import require_time
 from workbench.models.series.forecaster import NAIVE, Forecaster
@@ -26,6 +27,14 @@ class ForecastParams(SeriesParams):
     horizon: int | str = param(1, "How far ahead.", unit="steps", least=1, most=10**9, or_duration=True)
     coverage: float = param(0.9, "The share of actual values that the band should hold.", least=0.1, most=0.999)
     carry: list[str] = carry_param()
+
+
+def _only_ahead(view: View) -> View:
+    """Beside a long past, the steps ahead are too narrow to read."""
+    if isinstance(view, ByKey):
+        return replace(view, title="Forecast", views=tuple(map(_only_ahead, view.views)))
+    assert isinstance(view, OverTime)
+    return replace(view, title="Forecast", points=view.points[:0])
 
 
 class Forecast(SeriesBox[ForecastParams]):
@@ -85,10 +94,13 @@ class Forecast(SeriesBox[ForecastParams]):
         return self.position if output == "ahead" else None
 
     def views(self) -> list[View]:
+        views = super().views()
+        if self.params.horizon != 1:
+            views.insert(0, _only_ahead(views[0]))
         if self.slots.names:
-            return super().views()
+            return views
         series = np.zeros(len(coming := self.method.ahead(0)), np.int64)
-        return [*super().views(), Table("Coming steps", self._coming(series, series, coming), is_result=True)]
+        return [*views, Table("Coming steps", self._coming(series, series, coming), is_result=True)]
 
     def badness(self) -> Floats:
         return self.method.errors_over_naive()
