@@ -183,3 +183,12 @@ def test_the_charts_fold_to_a_strip_and_leave_their_room_to_the_result(analyst, 
     assert tab.results.width() * tab.results.height() > 0.3 * tab.width() * tab.height()
     analyst.qtbot.mouseClick(tab.charts.unfold, analyst.left)
     assert tab.charts.precision.isVisible() and tab.charts.precision.view.lines and tab.results.pane.isVisible()
+
+
+def test_steering_unfolds_the_charts_until_the_analyst_folds_them(analyst):
+    charts, k = analyst.tab.charts, analyst.tab.controls.steering.number
+    k.setValue(5)
+    assert charts.isVisible()
+    analyst.shortcut("Ctrl+J")
+    k.setValue(50)
+    assert not charts.isVisible()

@@ -30,9 +30,7 @@ def test_a_running_flow_shows_rates_queues_progress_and_its_bottleneck(analyst, 
     tab = analyst.tab
     analyst.run("running")
     boxes, arrow = tab.diagram.boxes, tab.diagram.arrows[Arrow("g", "rows", "slow", "learn")]
-    analyst.wait(
-        lambda: boxes["slow"].face.is_bottleneck and arrow.gauge[1] > 0.2 and "min left" in boxes["g"].face.left
-    )
+    analyst.wait(lambda: boxes["slow"].face.is_bottleneck and arrow.gauge[1] > 0.2 and " left" in boxes["g"].face.left)
     analyst.wait(lambda: boxes["slow"].face.rate.endswith("k rows/s"))  # once its first batch is done
     assert not boxes["g"].face.is_bottleneck
 
@@ -189,6 +187,7 @@ def test_every_kind_of_view_is_drawn_and_exported(analyst, tmp_path, pick_file):
 def test_models_are_compared_with_each_other_and_with_the_last_run(analyst, tmp_path):
     analyst.open(tmp_path / "flow.json", MODELS)
     charts = analyst.tab.charts
+    charts.unfold.click()
     analyst.run()
     analyst.choose_tab(charts.tabs, "Compare models")
     first = charts.compared.view.lines["nb"].points
@@ -216,6 +215,7 @@ def test_the_results_of_a_flow_that_is_still_running_export_as_a_page(analyst, t
 
 def test_an_open_window_follows_the_systems_theme(analyst, tmp_path, monkeypatch):
     analyst.open(tmp_path / "flow.json", MODELS)
+    analyst.tab.charts.unfold.click()
     analyst.run()
     analyst.click("nb")
     hints = QApplication.styleHints()

@@ -46,6 +46,9 @@ def test_a_ranking_opens_at_its_top_with_columns_that_fit_and_so_does_its_page(a
     analyst.run()
     grid = table_of(analyst, "best").grid
     assert first_row(grid) == {"name": names[-1], "total": "29999"}
+    analyst.tab.results.show_views(())
+    analyst.tab.results.show_views(analyst.tab.controls.shown.views["best"], is_running=True)
+    assert first_row(grid)["total"] == "29999", "while other boxes still run, too"
     analyst.wait(lambda: grid.columnWidth(0) > grid.fontMetrics().horizontalAdvance(names[-1]) + 12)
     texts = page_texts(tmp_path)
     assert names[-1] in texts and names[0] not in texts and "the first 100 of 30,000 rows" in texts

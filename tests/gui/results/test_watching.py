@@ -17,6 +17,7 @@ def test_changes_are_drawn_and_named_under_the_pointer_and_buckets_are_to_scale(
     boxes |= {"score": box("evaluate", "nb"), "watch": box("cusum", "nb")}
     boxes |= {"far": box("compute", "g", column="x4", formula="x4 + 1e6"), "level": box("adwin", "far")}
     analyst.open(tmp_path / "flow.json", boxes | {"bars": box("histogram", "g", method="equal_frequency")})
+    analyst.tab.charts.unfold.click()
     analyst.run()
     results = analyst.tab.results
     analyst.wait(lambda: len(analyst.tab.charts.precision.changes.getData()[0]))

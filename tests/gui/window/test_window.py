@@ -220,7 +220,7 @@ def test_columns_are_offered_from_upstream_and_a_bad_value_is_explained_in_place
 def test_users_text_is_never_taken_for_markup(analyst, tmp_path):
     boxes = {"g": box("generate_classes", rows=2000), "<b>x": box("naive_bayes", "g"), "<i>y": box("bagging", "g")}
     analyst.open(tmp_path / "flow.json", boxes)
-    analyst.document.score_models()
+    analyst.tab.charts.measure.click()
     analyst.press("run")
     analyst.wait_for("done")
     analyst.set("<b>x", target="<h1>big")
@@ -251,11 +251,14 @@ def test_results_outlive_an_edit_and_a_refused_run_and_say_that_they_are_old(ana
     analyst.wait_for("refused")
     analyst.click("nb")
     assert analyst.tab.results.summary.text().startswith("Before your change: learnt 2,000")
+    analyst.tab.charts.unfold.click()
     assert analyst.tab.charts.memory.curves
 
 
 @pytest.mark.parametrize(("count", "scrolls"), [(4, False), (30, True)])
 def test_a_long_legend_grows_and_then_scrolls_instead_of_being_cut_off(analyst, count, scrolls):
+    analyst.tab.charts.unfold.click()
+    analyst.qtbot.wait(1)
     chart, points = analyst.tab.charts.precision, np.array([[0, 0.5], [1, 0.6]])
     chart.show_view(curves(*(Line(f"naive_bayes_{index}: precision", points, index) for index in range(count))))
     analyst.qtbot.wait(50)

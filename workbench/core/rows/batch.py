@@ -46,6 +46,7 @@ class Stream:
     That is `by_arrival` if it says when live rows came, since they have no dates of their own.
     `keys` names the columns that tell its series apart, if the box that made it went `by` some.
     `shares` names columns to show as percentages, beside those that its kind implies.
+    If it `is_one_answer`, such as a ranking, it is shown from its first row and not its last.
     `draws` counts the random choices that the rows have been through, so that the next can be independent of them.
     `sides` has each box that set the rows apart as one side of a holdout, and its output. The compiler passes them on.
     The compiler fills in `name` (as an `on` would spell it), `endless`, and `live` for rows that come when they will.
@@ -63,6 +64,7 @@ class Stream:
     by_arrival: bool = False
     keys: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()
+    is_one_answer: bool = False
     draws: int = 0
     sides: frozenset[tuple[str, str]] = frozenset()
     name: str = ""

@@ -35,7 +35,7 @@ class _Kept:
     emitted: int = 0
     position: int = -1
     latest: int = 0
-    """How many rows have the last `position`."""
+    """How many rows came as the latest answer: all those with the last `position`, as a rule."""
     lead: list[pa.RecordBatch] = field(default_factory=list)
     """The first LEAD_ROWS of those."""
     view: Table | None = None
@@ -43,7 +43,7 @@ class _Kept:
     def note_latest(self, batch: Batch) -> None:
         if not len(batch):
             return
-        if (position := int(batch.position[-1])) != self.position:
+        if (position := 0 if self.stream.is_one_answer else int(batch.position[-1])) != self.position:
             self.position, self.latest, self.lead = position, 0, []
         first = int(np.searchsorted(batch.position, position))
         if self.latest < LEAD_ROWS:

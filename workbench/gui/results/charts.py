@@ -78,13 +78,14 @@ class Charts(QWidget):
         self.compared_by = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.compared_by.setPlaceholderText("No model has been scored yet")
         self.tabs, pages = QTabBar(expanding=False, drawBase=False), QStackedWidget()
-        self.strip, self.sparks = QWidget(), Sparks()
+        self.strip, self.sparks, self._is_fold_chosen = QWidget(), Sparks(), False
         self.unfold = theme.tool_button("chart-line", "Show or fold the charts of the run (Ctrl+J)")
         self.unfold.setText("Charts")
         self.unfold.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.unfold.setCheckable(True)
         self.unfold.toggled.connect(self.sparks.setHidden)
-        self.sparks.clicked.connect(self.unfold.toggle)
+        self.sparks.clicked.connect(self.unfold.click)
+        self.unfold.clicked.connect(lambda: setattr(self, "_is_fold_chosen", True))
         line = QHBoxLayout(self.strip)
         line.setContentsMargins(0, 0, 4, 0)
         for part in (self.sparks, self.measure, self.unfold):
@@ -116,6 +117,11 @@ class Charts(QWidget):
         for widget in (self.tabs, self.in_full, self.under):
             head.addWidget(widget, int(widget is self.tabs))
         column.addWidget(pages, 1)
+
+    def offer(self) -> None:
+        """Unfold, unless the analyst has folded or unfolded the charts before."""
+        if not self._is_fold_chosen:
+            self.unfold.setChecked(True)
 
     def pieces(self) -> list[Callable[[Snapshot, Snapshot | None], None]]:
         """Functions that each redraw one part of the page on show, given this run's snapshot and the last run's."""

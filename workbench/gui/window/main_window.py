@@ -94,7 +94,7 @@ class Window(QMainWindow):
         add("&Search the boxes", keys.Find, lambda tab: tab.box_list.search.setFocus())
         add("&Enlarge the result", "Ctrl+M", lambda tab: tab.results.enlarge.toggle())
         add("&Pin the result", "Ctrl+Shift+P", lambda tab: tab.results.pin.click())
-        add("Show or fold the &charts", "Ctrl+J", lambda tab: tab.charts.unfold.toggle())
+        add("Show or fold the &charts", "Ctrl+J", lambda tab: tab.charts.unfold.click())
         menu.addSeparator()
         themes, group = menu.addMenu("&Theme"), QActionGroup(menu)
         for name in theme.THEMES:

@@ -52,7 +52,7 @@ class FlowTab(QWidget):
         self._autosave = Autosave(document, copy or RecoveryCopy())
         self.board = Board(document)
         self.pins = Pins(document, self.controls, self.board, self.results)
-        self.charts.unfold.setChecked(_is_about_speed(document.flow))
+        self._offer_charts()
         self._arrange()
         self.presenter = Presenter(
             document, self.controls, self.diagram, self.charts, self.results, self.banner, self.pins
@@ -81,6 +81,8 @@ class FlowTab(QWidget):
         self.charts.pin_wanted.connect(self.pins.pin_chart)
         self.pins.refused.connect(self.presenter.complain)
         document.changed.connect(self._count_pins)
+        document.changed.connect(self._offer_charts)
+        self.controls.steering.changed.connect(self._offer_charts)
         QTimer.singleShot(_FIRST_CHECK_MS, document, document.recheck)
         self._show_settings()
 
@@ -128,7 +130,7 @@ class FlowTab(QWidget):
         )
         self._upper = _split(Qt.Orientation.Horizontal, (self._boxes, 170, 0), (drawing, 820, 1))
         self._lower, self._beside = theme.stack(QWidget(), (self.charts, 1)), theme.stack(QWidget())
-        self._left = _split(Qt.Orientation.Vertical, (self._upper, 330, 1), (self._lower, 285, 1))
+        self._left = _split(Qt.Orientation.Vertical, (self._upper, 340, 1), (self._lower, 275, 1))
         self._side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self._beside, 340, 1))
         self._columns = _split(Qt.Orientation.Horizontal, (self._left, 1000, 1), (self._side, 345, 0))
         self._usual_sizes = self._columns.sizes()
@@ -165,6 +167,10 @@ class FlowTab(QWidget):
         self._share_room()
         self._columns.setSizes([self.width() // 3, 2 * self.width() // 3] if is_large else self._usual_sizes)
         self.canvas.reveal()
+
+    def _offer_charts(self) -> None:
+        if _is_about_speed(self.document.flow):
+            self.charts.offer()
 
     def _count_pins(self) -> None:
         pins = len(self.document.flow.pins)
@@ -206,6 +212,7 @@ class FlowTab(QWidget):
 
     def _measure_precision(self) -> None:
         self.document.score_models()
+        self.charts.offer()
         self.canvas.reveal()
 
 

@@ -142,6 +142,8 @@ class Sql(
             keeps_time = self._time in schema.names and schema.field(self._time) == stream.schema.field(self._time)
             if keeps_time or self.renumbers:
                 self.streams["rows"] = replace(made, time=self._time if keeps_time else None, hidden_time=None)
+        if isinstance(self._plan, WholeStreamPlan):
+            self.streams["rows"] = replace(self.streams["rows"], is_one_answer=True)
         self.streams["rejected"] = REJECTIONS
         self._keeps_windows = is_plain and schema == stream.schema
         if changed := [name for name in self._ports if name.casefold() in self._database.written]:
