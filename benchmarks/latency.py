@@ -1,6 +1,6 @@
 """How long a single row on a quiet feed takes to be painted in the window.
 
-    python benchmarks/latency.py [--rows N] [--checkpoints]
+    python benchmarks/latency.py [--rows N] [--checkpoints] [followed] [tcp] [mqtt] [kafka]
 
 Each row goes through a filter, whose result is on show. Needs a display. MQTT is measured if mosquitto is installed,
 and Kafka on librdkafka's mock cluster.
@@ -124,6 +124,7 @@ def measure(window, watcher, feed, rows, is_logged):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("feeds", nargs="*")
     parser.add_argument("--rows", type=int, default=41)
     parser.add_argument("--checkpoints", action="store_true", help="so that TCP and MQTT log their rows")
     asked = parser.parse_args()
@@ -133,6 +134,8 @@ def main():
     application.installEventFilter(watcher := Watcher())
     print("| Feed | Median | Slowest | The first row |\n|---|---|---|---|")
     for feed in (followed, tcp, *([mqtt] if MOSQUITTO else []), kafka):
+        if asked.feeds and feed.__name__ not in asked.feeds:
+            continue
         first, *later = measure(window, watcher, feed, asked.rows, asked.checkpoints)
         print(
             f"| {feed.__name__} | {statistics.median(later):.0f} ms | {max(later):.0f} ms | {first:.0f} ms |",

@@ -141,7 +141,7 @@ def test_the_log_stays_within_its_quota_by_asking_for_checkpoints(tmp_path, monk
         (sender := threading.Thread(target=acknowledged, args=(flow, lines(range(1000))))).start()
         until_written(flow, 1000)
         sender.join()
-    assert max(sizes) < 4000 + 300 and sum(it.stat().st_size for it in log_files(tmp_path)) < 4000 + 300 < log.end / 3
+    assert max(sizes) <= 4000 and sum(it.stat().st_size for it in log_files(tmp_path)) <= 4000 < log.end / 3
     assert written(tmp_path) == list(range(1000))
 
 

@@ -49,7 +49,7 @@ class Inbox:
 
     @property
     def is_log_full(self) -> bool:
-        return self.log is not None and self.log.nbytes >= self.log.quota and self.log.error is None
+        return self.log is not None and self.log.is_full and self.log.error is None
 
     def put(self, piece: Piece) -> None:
         with self._room:

@@ -169,7 +169,7 @@ class Listener(Connects, NoticesRemoval, Reader[P]):
             until_beat = self._beats_at - moment
         if inbox.is_log_full and self.log is not None:
             self.notes["log full"] = (
-                f"Held senders back until a checkpoint, since its log reached {size(self.log.quota)}."
+                f"Held senders back until a checkpoint, to keep its log within {size(self.log.quota)}."
             )
         if self.is_drained:
             self._loaded_at = max(0.0, now + min(self._live.wait(), until_beat))

@@ -51,6 +51,11 @@ class Log:
     def nbytes(self) -> int:
         return self.end - min(self._starts[:1], default=self.end)
 
+    @property
+    def is_full(self) -> bool:
+        """An eighth of the quota is kept for the piece that fills it, whose size is not known beforehand."""
+        return self.nbytes >= self.quota - self.quota // 8
+
     def first(self, name: str, value: str) -> str:
         """The value that was first given for this name, by any run on the folder."""
         if not (known := self._recall(name)):
@@ -86,7 +91,7 @@ class Log:
                 raise self._failed(error) from None
         if piece.receipt is not None and not self._is_urgent.is_set():
             self._is_urgent.set()
-        if not self._is_due.is_set() and (piece.origin != HEARTBEAT or self.nbytes > self.quota):
+        if not self._is_due.is_set() and (piece.origin != HEARTBEAT or self.is_full):
             self._is_due.set()
         return self.end
 
