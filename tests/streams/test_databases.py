@@ -21,6 +21,7 @@ from workbench import documents
 from workbench.cli.main import main
 from workbench.conformance.crashes import Story
 from workbench.core.base import secret_store
+from workbench.core.base.errors import RunError
 from workbench.core.base.secret_store import Secret
 from workbench.core.box.roles import is_down
 from workbench.core.rows.columns import ITEMS, TIME
@@ -140,6 +141,26 @@ def test_a_run_that_is_stopped_adds_nothing_unless_its_input_is_endless(db):
         with running(writing(db, box("generate_sea", rows=rows)), batch_rows=5000) as flow:
             flow.until(lambda: "20,000" in flow.box("it").summary())
         assert db.run("SELECT count(*) FROM t") == [(written,)]
+
+
+def test_a_row_that_the_table_refuses_costs_only_itself_on_an_endless_stream_even_across_a_crash(db, tmp_path):
+    db.run("CREATE TABLE t (n integer UNIQUE NOT NULL CHECK (n < 1000), odd boolean)")
+    rows = pa.table({"n": [2**40, *range(150), 7, None, 149, *range(150, 300), 1000]})
+    story = Story(lambda: plan_of(writing(db, endless(rows)), pace={"rate": 100}), tmp_path / "saved")
+    story.run(batch_rows=10, saves_at=100, crashes_at=200)
+    story.run(batch_rows=30)
+    assert sorted(n for (n,) in db.run("SELECT n FROM t")) == list(range(300))
+    db.run("DELETE FROM t")
+    it = run(writing(db, endless(rows))).box("it")
+    assert it.rejected == 5 and "wrote 300 rows" in it.summary() and "Left out 5 rows" in it.notes["refused"]
+
+
+@pytest.mark.parametrize("rows", [pa.table({"n": [1, -1]}), endless(pa.table({"n": [1, *[-1] * 120]}))])
+def test_refusals_fail_a_run_that_ends_or_one_in_which_they_keep_coming(db, rows):
+    db.run("CREATE TABLE t (n integer CHECK (n > 0))")
+    with pytest.raises(RunError, match=r"(?i)check constraint"):
+        run(writing(db, rows))
+    assert db.run("SELECT * FROM t") == []
 
 
 def test_a_resume_takes_back_its_own_rows_and_no_others(db, tmp_path):

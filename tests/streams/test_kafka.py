@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.checkpoints.feed_scenes import live
-from tests.harness import box, problems, run, running
+from tests.harness import box, endless, problems, run, running
 from tests.streams.kafka_mock import Cluster, Registry
 from tests.streams.test_feeds import sit_until
 from workbench.core.base.errors import RunError
@@ -326,3 +326,13 @@ def test_keys_go_to_the_partitions_that_java_would_choose():
         run({"rows": pa.table({"k": list(hashes)}), "it": box("write_kafka", "rows", servers=cluster.servers, key="k")})
         found = {it.key().decode(): it.partition() for it in cluster.messages(7)}
     assert found == {key: (murmur2 & 0x7FFFFFFF) % 7 for key, murmur2 in hashes.items()}
+
+
+def test_a_row_that_is_too_large_costs_only_itself_on_an_endless_stream():
+    rows = pa.table({"text": ["a", "b" * 2_000_000, "c"]})
+    with closing(Cluster(1)) as cluster:
+        it = box("write_kafka", "rows", servers=cluster.servers, format="csv")
+        assert run({"rows": endless(rows), "it": it}).box("it").rejected == 1
+        assert sorted(message.value() for message in cluster.messages(1)) == [b"a", b"c"]
+        with pytest.raises(RunError, match="cannot send a row of 2,000,000 bytes"):
+            run({"rows": rows, "it": it})

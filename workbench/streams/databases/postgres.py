@@ -17,7 +17,7 @@ from workbench.core.box.box import Site
 from workbench.core.box.secrets import Destination
 from workbench.core.rows.columns import ITEMS, TIME, text_scalar
 from workbench.streams.conventions import quoted
-from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Selection, Session, literal
+from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Refused, Selection, Session, literal
 from workbench.streams.reading.tables.layout import unique_names
 from workbench.streams.reading.values.arrow_types import plain_values
 
@@ -244,6 +244,8 @@ class _Session(Session):
             yield
         except self._psycopg.Error as error:
             why = error.diag.message_primary or str(error).splitlines()[0]
+            if isinstance(error, self._psycopg.DataError | self._psycopg.IntegrityError):
+                raise Refused(f"{self._address}: {why}") from None
             may_pass = self._connection.closed or error.sqlstate in ("55P03", "40P01", "40001")  # held up by others
             raise (Lost if may_pass else BoxError)(f"{self._address}: {why}") from None
 

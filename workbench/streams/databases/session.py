@@ -22,6 +22,10 @@ class Lost(BoxError):
     """The database cannot be reached or is busy, which may pass."""
 
 
+class Refused(BoxError):
+    """A value does not fit its column, or breaks a constraint."""
+
+
 class Selection(NamedTuple):
     """The rows of a table or query: SELECT `columns` FROM `source`, in an `order` that is the same next time.
 

@@ -14,7 +14,7 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Site
 from workbench.core.rows.columns import TIME
 from workbench.streams.conventions import SQLITE_TYPES, quoted
-from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Selection, Session, literal
+from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Refused, Selection, Session, literal
 from workbench.streams.files.sqlite import DECLARED_TYPES, StoredRows, try_first
 from workbench.streams.files.survey import Tables
 from workbench.streams.reading.options import Options
@@ -115,6 +115,8 @@ class _Session(Session):
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except sqlite3.IntegrityError as error:
+            raise Refused(f"{self._file.name}: {error}") from None
         except (sqlite3.Error, UnicodeDecodeError) as error:
             raise (Lost if "is locked" in str(error) else BoxError)(f"{self._file.name}: {error}") from None
 

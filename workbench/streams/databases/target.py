@@ -1,7 +1,8 @@
 """The statements that write a table. Rows go to a temporary table first, and from there to the target at once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.streams.conventions import quoted
-from workbench.streams.databases.session import ORDINAL, STAGING, Session, literal
+from workbench.streams.databases.session import ORDINAL, STAGING, Refused, Session, literal
 
 JOURNAL = "workbench_journal"
 """For each recent commit of each run with checkpoints, the digests of the rows that it added."""
@@ -53,6 +54,27 @@ class Target:
                 self._update(" AND ".join((f"({has_gap})", *same)))
         run(f"INSERT INTO {self._name} ({self._listed}) SELECT {self._listed} FROM {STAGING} ORDER BY {ordinal}")
         run(f"{self.session.emptying} {STAGING}")
+
+    def refused_among(self, rows: pa.RecordBatch, most: int) -> list[int]:
+        """The places of up to `most` rows that the table will not take after those before them. Nothing is kept."""
+        self.session.run("SAVEPOINT trial")
+        places = list(islice(self._refused(rows, 0), most))
+        self.session.run("ROLLBACK TO trial")
+        return places
+
+    def _refused(self, rows: pa.RecordBatch, first: int) -> Iterator[int]:
+        self.session.run("SAVEPOINT part")
+        try:
+            self.stage(rows)
+            self.publish()
+        except Refused:
+            self.session.run("ROLLBACK TO part")
+            if half := len(rows) // 2:
+                yield from self._refused(rows[:half], first)
+                yield from self._refused(rows[half:], first + half)
+            else:
+                yield first
+        self.session.run("RELEASE part")
 
     def _update(self, match: str) -> None:
         if changes := ", ".join(f"{it} = s.{it}" for it in self._columns if it not in self._key):

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from itertools import chain
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
@@ -21,12 +22,14 @@ from workbench.core.box.secrets import password_param
 from workbench.core.rows.columns import require
 from workbench.streams.databases.params import DatabaseParams, NeedsPostgres, url_param
 from workbench.streams.databases.postgres import PASSWORD
-from workbench.streams.databases.session import PAGE_ROWS, Lost
+from workbench.streams.databases.session import PAGE_ROWS, Lost, Refused
 from workbench.streams.databases.target import Target
 
 MOST_HELD = 5 * PAGE_ROWS
 _RETRY_SECONDS = 0.5
 _CHECKPOINTS_UNDONE = 4
+_MOST_REFUSED, _ROWS_PER_REFUSAL = 100, 10
+"""A table that refuses more than so many rows, and more than one in so many, does not suit the stream."""
 
 
 class WriteDatabaseParams(DatabaseParams):
@@ -78,6 +81,8 @@ class WriteDatabase(
     """The id of a transaction whose commit was not answered, and its number of rows."""
     _must_undo: Annotated[bool, UNSAVED]
     _retry_at: Annotated[float, UNSAVED]
+    _recently_refused: Annotated[float, UNSAVED]
+    """Each row that is refused adds one, and the rows that are written wear it down."""
 
     def __init__(self, params: WriteDatabaseParams, site: Site) -> None:
         super().__init__(params, site)
@@ -92,7 +97,7 @@ class WriteDatabase(
         self.writes = [database.file] if database.file else []
         self._run, self._commits, self._written, self._held = secrets.token_hex(8), 0, 0, []
         self._target, self._in_doubt, self._must_undo, self._retry_at = None, None, False, 0.0
-        self._saved_at = deque(maxlen=_CHECKPOINTS_UNDONE)
+        self._saved_at, self._recently_refused = deque(maxlen=_CHECKPOINTS_UNDONE), 0.0
 
     @classmethod
     def free_parameters(cls) -> set[str]:
@@ -206,7 +211,7 @@ class WriteDatabase(
                     self._catch_up(target)
                 self._must_undo, self._in_doubt = False, None
             if self._held:
-                self._write(target, pa.concat_batches(self._held))
+                self._write_held(target)
         except Lost as error:
             if not self._is_direct:
                 raise
@@ -229,6 +234,28 @@ class WriteDatabase(
         target, self._target, self.link = self._target, None, link
         if target is not None:
             target.session.close()
+
+    def _write_held(self, target: Target) -> None:
+        """On a stream without an end, one bad row must not stop all that follow it, at every restart."""
+        rows = pa.concat_batches(self._held)
+        try:
+            self._write(target, rows)
+        except Refused as error:
+            if not self._stream.is_open_ended:
+                raise
+            self._in_doubt, room = None, _MOST_REFUSED - int(self._recently_refused) + len(rows) // _ROWS_PER_REFUSAL
+            with target.session.transaction(self._run):
+                places = target.refused_among(rows, room + 1)
+            if not 0 < len(places) <= room:
+                raise
+            self.rejected += len(places)
+            self._recently_refused += len(places)
+            self.notes["refused"] = f"Left out {count(self.rejected, 'row')} that the table refused. {error}."
+            rest = rows.take(np.delete(np.arange(len(rows)), places))
+            self._held = [rest] if len(rest) else []
+            if self._held:
+                self._write(target, rest)
+        self._recently_refused = max(0.0, self._recently_refused - len(rows) / _ROWS_PER_REFUSAL)
 
     def _write(self, target: Target, rows: pa.RecordBatch) -> None:
         with target.session.transaction(self._run):

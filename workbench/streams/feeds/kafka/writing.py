@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.figures import count
 from workbench.core.box.box import Batches, Site
 from workbench.core.box.params import param
 from workbench.core.box.roles import NeedsExtra
@@ -52,10 +53,15 @@ class WriteKafka(NeedsExtra, Publisher[WriteKafkaParams]):
         return super().keys(arrived) if key is None else as_text(arrived["rows"].rows.column(key)).to_pylist()
 
     def send(self, message: bytes, key: str | None) -> None:
+        library = self._connection.library
         try:
             self._producer.produce(self.params.topic, message, key)
-        except (self._connection.library.KafkaException, BufferError) as error:
-            raise BoxError(f"cannot send a row of {len(message):,} bytes to {self.address}: {error}") from None
+        except (library.KafkaException, BufferError) as error:
+            is_too_large = error.args[0] == library.KafkaError.MSG_SIZE_TOO_LARGE
+            if not (is_too_large and self.site.inputs["rows"].is_open_ended):
+                raise BoxError(f"cannot send a row of {len(message):,} bytes to {self.address}: {error}") from None
+            self.sent, self.rejected = self.sent - 1, self.rejected + 1
+            self.notes["large"] = f"Left out {count(self.rejected, 'row')} too large for one message."
 
     def attend(self, seconds: float) -> None:
         self._producer.poll(seconds)
