@@ -44,6 +44,16 @@ def test_ten_thousand_rows_do_not_wait_for_the_fifty_first_of_a_quiet_feed(it, p
         assert len(flow.until_rows(port, then)) == then
 
 
+@pytest.mark.parametrize("using", [{}, {"order": "time"}, {"order": "arrival"}])
+def test_one_time_far_ahead_neither_holds_up_a_join_nor_empties_it(using, tmp_path):
+    it = box("join", {"left": "busy", "right": "quiet"}, key="id", window="3 h", **using)
+    with beside_a_feed(tmp_path, it) as flow:
+        send(
+            flow, "quiet", (lines([0, 10], "fraud") + lines([3 * 10**9], "fraud") + lines([20, 9000], "fraud")).encode()
+        )
+        assert sorted(flow.until_rows("it", 4)["id"].to_pylist()) == ["t0", "t10", "t20", "t9000"]
+
+
 @pytest.mark.parametrize("using", [{"order": "time"}, {"wait_for_quiet": True}])
 def test_rows_wait_if_that_is_asked_for(using, tmp_path):
     with beside_a_feed(tmp_path, box("union", ["busy", "quiet"], **using)) as flow:

@@ -1,7 +1,9 @@
 """Lining up the inputs of a box, so that it sees their rows in an order that does not depend on timing."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
+from time import time_ns
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from workbench.core.box.box import Order
 from workbench.core.engine.queues import QueuedBatch, Queues
 from workbench.core.rows.batch import END, Batch
 from workbench.core.rows.columns import BEFORE_ALL_TIME
+from workbench.core.rows.lateness import WEEK, Leaps
 from workbench.core.rows.timeline import times_of
 
 _RELEASE_BYTES = 4_000_000
@@ -30,13 +33,14 @@ Release = dict[str, list[tuple[Batch, float]]]
 class Merge:
     """Holds each port's rows until the other ports' frontiers show that nothing can still come before them."""
 
-    def __init__(self, order: Order, ports: list[str], queues: Queues) -> None:
+    def __init__(self, order: Order, ports: list[str], queues: Queues, live: Iterable[str] = ()) -> None:
         self._by, self._times, self._queues = order.by, order.times, queues
         self.ports = [port for port in dict.fromkeys((*order.loaded, *order.ports, *ports)) if port in ports]
         self._first = set(self.ports[:-1] if order.by == "port" else order.loaded)
         self._frontier = dict.fromkeys(self.ports, 0)
         self._held: dict[str, deque[_Held]] = {port: deque() for port in self.ports}
         self._passed_over: set[str] = set()
+        self._leaps = {port: Leaps(WEEK, 2) for port in live}
         self.rows_on = dict.fromkeys(self.ports, 0)
         self.bytes_on = dict.fromkeys(self.ports, 0)
 
@@ -137,8 +141,15 @@ class Merge:
             self.rows_on[port] = self.bytes_on[port] = 0
 
     def _by_time(self, port: str, batch: Batch) -> Batch:
-        """A row that is late, or has no time, stays right behind the one before it."""
-        times = times_of(batch, self._times[port]) - BEFORE_ALL_TIME
+        """A row that is late, or has no time, stays right behind the one before it.
+
+        So does a live row with a lone time far in the future, behind which all the rest would wait.
+        """
+        times = times_of(batch, self._times[port])
+        if (leaps := self._leaps.get(port)) is not None:
+            leaps.floor = max(leaps.floor, time_ns() // 1000)
+            times = leaps.believed(times)
+        times = times - BEFORE_ALL_TIME
         return replace(batch.part(0), position=np.maximum.accumulate(np.maximum(times, self._frontier[port])))
 
     def _limit(self, port: str) -> int:

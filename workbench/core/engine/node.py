@@ -79,7 +79,8 @@ class Node:
 
     def _build_parts(self, box: Box[Any], ports: list[str], shut: Iterable[str], marks: Mapping[str, pa.Field]) -> None:
         self.box, self.extra_inputs = box, as_role(box, ReadsUpstream).extra_inputs
-        self.merge = Merge(box.order, ports, self._queues)
+        live = [port for port, stream in box.site.inputs.items() if stream.live]
+        self.merge = Merge(box.order, ports, self._queues, live)
         self.inbox = NodeInbox(self.merge.ports, self._queues, shut)
         self.sampler, self.outputs, self.meter = InputSampler(box, marks), Outputs(box), Meter()
 

@@ -12,6 +12,7 @@ from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import BEFORE_ALL_TIME
 
 SECOND = 1_000_000
+WEEK = 604_800 * SECOND
 
 
 def usual_lateness(stream: Stream, slide: int) -> int:
@@ -65,6 +66,12 @@ class Leaps:
             if moves_on:
                 self.recent, self.floor = run[len(own) :].copy(), int(floors[-1])
         return doubted
+
+    def believed(self, times: Ints) -> Ints:
+        """Move on past these times, and leave out the doubted ones. The first of all has nothing to be ahead of."""
+        if self.floor == BEFORE_ALL_TIME and len(times):
+            self.floor = int(times[np.argmax(times != BEFORE_ALL_TIME)])
+        return np.where(self.doubts(times, moves_on=True), BEFORE_ALL_TIME, times)
 
 
 def no_leaps(witnesses: int) -> dict[str, object]:

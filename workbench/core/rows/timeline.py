@@ -15,12 +15,12 @@ from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
-from workbench.core.rows.lateness import NO_SILENCE, Leaps, Silence, no_leaps, usual_lateness
+from workbench.core.rows.lateness import NO_SILENCE, WEEK, Leaps, Silence, no_leaps, usual_lateness
 from workbench.core.rows.lateness import SECOND as SECOND
 
 NO_KEY = -(2**63) + 1
 """What `sort_keys` gives for a missing value. It is below every other key."""
-_HOUR, _WEEK = 3600 * SECOND, 604_800 * SECOND
+_HOUR = 3600 * SECOND
 _FIRST_MONDAY = 4 * 24 * _HOUR
 MONTH = 31 * 24 * _HOUR
 """On a clock that goes by months, each has this length, and the days that it lacks are skipped."""
@@ -156,11 +156,11 @@ class Timeline:
         self.type, self._column = require_time(stream, field), time_column(stream)
         self.latest = self._latest_instant = BEFORE_ALL_TIME
         self.late = self.untimed = self._most_behind = self._wild = 0
-        self._silence, self._leaps = Silence(), Leaps(max(_WEEK, 100 * grain), 2)
+        self._silence, self._leaps = Silence(), Leaps(max(WEEK, 100 * grain), 2)
         self._doubts, self._lateness = stream.live and not stream.by_arrival, usual_lateness(stream, aligned)
         self.wants_heartbeats = stream.live and bool(aligned)
         self._grain, self._is_aligned = grain, bool(aligned)
-        self._origin = _FIRST_MONDAY if aligned and not aligned % _WEEK and not by_month else 0
+        self._origin = _FIRST_MONDAY if aligned and not aligned % WEEK and not by_month else 0
         # A day may have 23 or 25 hours, but an hour that the wall clock repeats is two windows.
         self._by_wall = bool(aligned and self.type.tz and _HOUR % aligned)
         self._by_month = by_month

@@ -18,6 +18,7 @@ from workbench.core.rows import hashes
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream, numbered
 from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, table_stream
 from workbench.core.rows.keys import Keys
+from workbench.core.rows.lateness import WEEK, Leaps
 from workbench.core.rows.tail import RowTail, Tail
 from workbench.core.rows.timeline import require_time, time_column, time_type, times_of
 from workbench.core.rows.windows import AUTO, MAX_WINDOW, Extent, span_of
@@ -105,6 +106,8 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
     _whole: Annotated[WholeJoin | None, Field("whole")]
     _partnered: Annotated[tuple[PartneredRows, PartneredRows] | None, Field("partnered")]
     """None if the run began before they were counted."""
+    _leaps: Annotated[dict[int, Leaps], UNSAVED]
+    """For each live side with a window of time, which a lone time far ahead would empty for good."""
     _newest: Annotated[Ints2, UNSAVED]
     """For each key, its newest row on each side."""
     _room: Annotated[int, UNSAVED]
@@ -150,6 +153,8 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
         self._keys, self._room = Keys(nulls_match=False), 1000
         self._newest = np.empty((0, 2), np.int64)
         self._pairs = self._late = 0
+        far = max(WEEK, 100 * self._span)
+        self._leaps = {at: Leaps(far, 2) for at, side in enumerate((left, right)) if side.live and self._span}
         self._whole, self._partnered = None, (PartneredRows(), PartneredRows())
         if params.window == AUTO and not right.is_open_ended:
             self._join_whole(1, by, left_out)
@@ -225,6 +230,9 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
                 insist((tail.first, tail.stop) == ((first, stop) if is_kept else (0, 0)), name)
             reached = self._whole.taken[at] if self._whole and self.site.inputs[_PORTS[at]].is_open_ended else first
             insist(not self._partnered or 8 * self._partnered[at].forgotten <= reached, "partnered")
+            if at in self._leaps:
+                self._leaps[at].floor = side.latest
+                self._leaps[at].believed(side.times.kept()[-1:])
             side.chain = Tail(np.int64, first=first)
             side.chain.append(pairs.link(np.full(len(codes), at), codes, self._newest, np.full(2, first))[1])
 
@@ -319,6 +327,8 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
     def _floors(self, sides: Ints, times: Ints) -> Ints:
         """A row is kept until the other side's clock is a window past its own."""
         readings, floors = np.empty_like(times), np.empty_like(times)
+        for at, leaps in self._leaps.items():
+            times[sides == at] = leaps.believed(times[sides == at])
         for at, side in enumerate(self._sides):
             moves = np.where((sides == at) | self._has_one_clock, times, BEFORE_ALL_TIME)
             clock = np.maximum.accumulate(np.maximum(moves, side.latest))
@@ -329,7 +339,7 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
         self._late += int((times < readings).sum())
         if self._late:
             self.notes["late"] = (
-                f"{count(self._late, 'row')} came late or had no time, and may have missed partners. "
+                f"{count(self._late, 'row')} came late, or had no time or one far ahead, and may have missed partners. "
                 "To wait for late rows, put a reorder box first."
             )
         return floors
