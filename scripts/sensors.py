@@ -35,7 +35,7 @@ from tests.streams.brokers import PASSWORD, Mosquitto, installed
 
 SENSORS = 200
 FIRST_READING, BETWEEN_READINGS = datetime(2026, 1, 1), timedelta(seconds=20)
-AT_ONCE, PAUSE_SECONDS, PATIENCE_SECONDS = 20, 0.02, 300
+AT_ONCE, PAUSE_SECONDS, PATIENCE_SECONDS = 20, 0.1, 300
 KEEPING_BROKER = ("persistence true", "log_type debug")
 COLUMNS = ("sensor", "window_start_time", "count", "level_sum")
 
@@ -162,8 +162,9 @@ def trial(folder, kills, restarts, seed=1, tell=lambda line: None):
         broker.stop()
         deliveries += broker.log.count("Sending PUBLISH")
 
-    def rows_in_table():
-        return database.run(f"SELECT {', '.join(COLUMNS)} FROM totals")
+    def latest_minute():
+        time.sleep(0.2)
+        return database.run("SELECT max(window_start_time) FROM totals")[0][0] or datetime.min
 
     with ExitStack() as stack:
         database = stack.enter_context(postgres.Server()).new_database()
@@ -203,10 +204,12 @@ def trial(folder, kills, restarts, seed=1, tell=lambda line: None):
         last_minute = max(minute for _, minute in sensors.levels)
         service.until(service.has_saved, "a checkpoint")
         service.until(lambda: database.run("SELECT to_regclass('totals')")[0][0], "the table")
-        service.until(lambda: time.sleep(0.2) or any(row[1] >= last_minute for row in rows_in_table()), "the end")
+        while (reached := latest_minute()) < last_minute:
+            service.until(lambda reached=reached: latest_minute() > reached, "another minute")
         service.stop()
         in_files = pq.read_table(sorted(folder.glob("out/*.parquet")), columns=list(COLUMNS)).to_pydict().values()
-        found = {"Parquet": zip(*in_files, strict=True), "PostgreSQL": rows_in_table()}
+        in_table = database.run(f"SELECT {', '.join(COLUMNS)} FROM totals")
+        found = {"Parquet": zip(*in_files, strict=True), "PostgreSQL": in_table}
     wrong = {name: wrong_rows(expected, (it for it in rows if it[0] != "closing")) for name, rows in found.items()}
     acknowledged = sum(map(len, sensors.levels.values()))
     return Outcome(acknowledged, deliveries - acknowledged - 1, torn, wrong)  # one closed the last minute

@@ -68,6 +68,7 @@ def test_the_recipe_goes_from_a_broker_to_an_alert_through_an_edit_a_kill_and_an
     follow_recipe(broker, f"{server.address}/chat", port := free_port())
     with unit_started():
         until(lambda: health(port) == 200)
+        broker.publish("plant/hall/temp", '{"status": "online"}')
         broker.publish_all([("plant/hall/temp", "28"), ("plant/lab/temp", "unavailable"), ("plant/lab/temp", "35.5")])
         assert until(alerts) == ["lab is at 35.5"]
         Path("rooms.json").write_text(Path("rooms.json").read_text().replace("> 30", "> 25"))
@@ -82,7 +83,7 @@ def test_the_recipe_goes_from_a_broker_to_an_alert_through_an_edit_a_kill_and_an
         until(lambda: health(port) == 503)
         broker.start()
         until(lambda: health(port) == 200)
-        assert metrics(port)["rows_total"] == 5
+        assert metrics(port)["rows_total"] == 6
         until(lambda: Path("minutes.csv").exists() and "roof" in Path("minutes.csv").read_text())  # on a quiet feed
         process.send_signal(signal.SIGTERM)
         assert process.wait(120) == 0
@@ -90,7 +91,7 @@ def test_the_recipe_goes_from_a_broker_to_an_alert_through_an_edit_a_kill_and_an
     with Path("minutes.csv").open() as file:
         minutes = list(csv.DictReader(file))
     counted = [row["room"] for row in minutes for _ in range(int(row["count"]))]
-    assert sorted(counted) == ["attic", "hall", "lab", "lab", "roof"]
+    assert sorted(counted) == ["attic", "hall", "hall", "lab", "lab", "roof"]
     assert sorted(float(row["value_mean"]) for row in minutes if row["value_mean"]) == [27, 28, 35.5, 40]
 
 

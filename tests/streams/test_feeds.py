@@ -100,7 +100,11 @@ def test_a_feed_is_on_loopback_by_default_and_says_when_its_port_is_taken():
 
 def test_a_mistake_that_shows_only_with_the_first_row_fails_the_run_by_name():
     boxes = {"in": box("read_tcp", port=0), "f": box("filter", "in", where="m > 1")}
-    with pytest.raises(RunError, match='f: no column "m"'), running(boxes) as flow, connect(flow) as client:
+    with (
+        pytest.raises(RunError, match=r'f: no column "m".*number_columns'),
+        running(boxes) as flow,
+        connect(flow) as client,
+    ):
         client.sendall(b'{"n": 1}\n')
         flow.until(lambda: False)
 

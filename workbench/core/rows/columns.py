@@ -118,7 +118,10 @@ def require(stream: Stream, names: Iterable[str], field: str) -> None:
     known = set(stream.schema.names)
     for name in names:
         if name not in known:
-            raise BoxError(f'no column "{name}" in {stream.name}{suggest(name, stream.schema.names)}', field)
+            hint = suggest(name, stream.schema.names)
+            if any(map(holds_fields, stream.schema)):
+                hint += "; if only later rows have it, name it in the feed's number_columns or text_columns"
+            raise BoxError(f'no column "{name}" in {stream.name}{hint}', field)
 
 
 def choose(
