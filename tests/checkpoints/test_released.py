@@ -27,6 +27,8 @@ REWORDED = {"swim": ["summary"], "rules": ["summary"], "join": ["summary"], "lea
 """By type of box: which of its "summary", "notes" and "views" now say things otherwise than they did when recorded."""
 NEW_VIEWS = {"sql": ["So far"]}
 """By type of box: the titles of views that it had not when recorded."""
+NEW_CURVES = (": least", ": greatest")
+"""The endings of the names of curves that no view had when recorded."""
 
 
 def record(path, checkout=FIXTURES.parents[1]):
@@ -78,6 +80,10 @@ def assert_resumes_as_recorded(scene, before=lambda copy: None):
             del seen["shown at once"][what], seen["shown at the end"][what]
     for title in NEW_VIEWS.get(scenes.boxes_of(scene)["it"]["run"], ()):
         found["shown at once"]["views"].pop(title, None)
+    for rows in (
+        rows for when in ("shown at once", "shown at the end") for rows in found[when].get("views", {}).values()
+    ):
+        rows[:] = [row for row in rows if not str(row.get("curve")).endswith(NEW_CURVES)]
     for what in expected:
         assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
 

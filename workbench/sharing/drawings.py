@@ -1,6 +1,7 @@
 """Views as SVG or PNG. Matplotlib is slow to import, so import this only to use it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from workbench.core.base.kernels import Floats, Floats2
+from workbench.core.base.kernels import Floats2
 from workbench.core.box.chart import Chart
-from workbench.core.box.pictures import USUAL_INCHES, group_colour, printable, rendered
+from workbench.core.box.pictures import USUAL_INCHES, group_colour, label_times, printable, rendered
 from workbench.core.box.views import (
     ALARM_COLOUR,
     CHANGE_COLOUR,
     COLOURS,
+    MANY_CHANGES,
     Curves,
     Drawn,
     Histogram,
@@ -27,7 +29,7 @@ from workbench.models.chart.picture import picture
 _MOST_NAMED = 16
 _MOST_NUMBERED = 24
 _LABEL_GROUND = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.9}
-_MOST_BARS = 100
+_DATES = 7
 _FEW_RULES = 200
 
 
@@ -36,6 +38,8 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = (), inches: tuple[fl
 
     `columns` are the two of a scatter, or the one of a histogram. The default is a projection, or the first column.
     """
+    if isinstance(view, Histogram) and not view.scale_of(column := columns[0] if columns else next(iter(view.columns))):
+        view = replace(view.named_bars(column), title=f"{view.title}: {column}")
     if isinstance(view, Chart):
         return picture(view, format, inches[0]) if inches else picture(view, format)
     return rendered(partial(_paint, view, columns), format, inches or USUAL_INCHES)
@@ -81,9 +85,26 @@ def _curves(view: Curves, axes: Axes) -> None:
             linewidth=1 if line.dashed else 1.5,
             marker="o" if len(x) == 1 else "",
         )
+        if line.band is not None:
+            x, least, greatest = (line.band * (1, view.scale, view.scale)).T
+            axes.fill_between(x, least, greatest, fc=(drawn.get_color(), 0.25), ec=drawn.get_color(), linewidth=0.5)
         named.append((drawn, f"{line.label} (right axis)" if line.right else line.label))
-    changes = [axes.axvline(at, color=CHANGE_COLOUR, linewidth=0.7, zorder=1) for at, _ in view.changes]
-    named += [(line, "change") for line in changes[:1]]
+    if view.changes:
+        look: Any = {
+            "color": CHANGE_COLOUR,
+            "alpha": 0.5,
+            "linewidth": 0.7,
+            "zorder": 0,
+            "transform": axes.get_xaxis_transform(),
+        }
+        named.append(
+            (
+                axes.vlines(
+                    [at for at, _ in view.changes], 0, 1 if len(view.changes) <= MANY_CHANGES else 0.06, **look
+                ),
+                "change",
+            )
+        )
     for at, label in view.marks:
         axes.axvline(at, color="grey", linestyle=":", linewidth=1)
         axes.annotate(label, (at, 0.96), xycoords=("data", "axes fraction"), color="grey")
@@ -95,20 +116,21 @@ def _curves(view: Curves, axes: Axes) -> None:
         if view.from_zero:
             each.set_ylim((max(least, -100), 102) if view.unit == "%" else (least, most))
     right.spines["right"].set_visible(right is not axes)
-    axes.set(xlabel=printable(view.x_label), ylabel=view.unit, xlim=(0, None))
-    axes.xaxis.set_major_formatter(FuncFormatter(_tick))
-    axes.locator_params("x", nbins=5)
+    axes.set(xlabel=printable(view.x_label), ylabel=view.unit)
+    if view.is_timed:
+        label_times(axes, "x", view.span(), _DATES)
+    else:
+        axes.set(xlim=(0, None))
+        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.locator_params("x", nbins=5)
     _legend(axes, named)
 
 
 def _over_time(view: OverTime, axes: Axes) -> None:
-    def placed(x: Floats) -> Any:
-        return (x * 1e6).astype("datetime64[us]") if view.is_timed else x
-
     x, y = view.line()
     named: list[tuple[Any, str]] = []
     if len(x):
-        named.append((axes.plot(placed(x), y, color=COLOURS[0], linewidth=0.7)[0], view.column))
+        named.append((axes.plot(x, y, color=COLOURS[0], linewidth=0.7)[0], view.column))
     else:
         axes.set(ylabel=printable(view.column))
     values = np.concatenate((y, view.ahead[:, 1:].ravel()))
@@ -116,13 +138,14 @@ def _over_time(view: OverTime, axes: Axes) -> None:
         axes.set_ylim(values.min() - margin, values.max() + margin)  # a young series has a very wide band
     for (x, expected, low, high), colour, label in ((view.band().T, 6, "expected"), (view.ahead.T, 1, "forecast")):
         if len(x):
-            axes.fill_between(placed(x), low, high, color=COLOURS[colour], alpha=0.25, linewidth=0)
-            named.append((axes.plot(placed(x), expected, color=COLOURS[colour], linewidth=1, zorder=1)[0], label))
+            axes.fill_between(x, low, high, color=COLOURS[colour], alpha=0.25, linewidth=0)
+            named.append((axes.plot(x, expected, color=COLOURS[colour], linewidth=1, zorder=1)[0], label))
     if view.marks:
         x, y = np.array([mark[:2] for mark in view.marks]).T
-        named.append((axes.scatter(placed(x), y, s=40, fc="none", ec=ALARM_COLOUR, zorder=3), view.marks_are))
-    if not view.is_timed:
-        axes.set(xlabel="row")
+        named.append((axes.scatter(x, y, s=40, fc="none", ec=ALARM_COLOUR, zorder=3), view.marks_are))
+    axes.set(xlabel="row")
+    if view.is_timed and len(times := np.concatenate((view.points[:, 0], view.ahead[:, 0]))):
+        label_times(axes, "x", (times.min(), times.max()), _DATES)
     _legend(axes, named)
 
 
@@ -166,17 +189,12 @@ def _rules(view: RulePlot, axes: Axes) -> None:
 
 
 def _histogram(view: Histogram, axes: Axes, column: str) -> None:
-    ranges, counts = view.columns[column]
-    if view.edges is not None:
-        heights, measure = view.heights()
-        axes.bar(view.edges[:-1], heights, np.diff(view.edges), align="edge", color=COLOURS[0], ec="white", lw=0.3)
-        axes.set(xlabel=printable(column), ylabel=measure)
-        return
-    if len(counts) > _MOST_BARS:
-        axes.stairs(counts, fill=True, color=COLOURS[0])
-    else:
-        axes.bar(np.arange(len(counts)) + 0.5, counts, color=COLOURS[0])
-    labelled = np.arange(0, len(counts), len(counts) // _MOST_NAMED + 1)
-    labels = list(map(printable, ranges.take(labelled).to_pylist()))
-    axes.set_xticks(labelled + 0.5, labels, rotation=30, horizontalalignment="right")
-    axes.set(xlabel=printable(column), ylabel="rows")
+    scale = view.scale_of(column)
+    assert scale is not None
+    axis, edges, heights, measure = scale
+    axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=COLOURS[0], ec="white", lw=0.3)
+    axes.hlines(heights[heights > 0], edges[:-1][heights > 0], edges[1:][heights > 0], COLOURS[0], zorder=3)
+    axes.set(xlabel=printable(column), ylabel=measure)
+    axes.set_title(view.undrawn(column), loc="right", fontsize="small", fontweight="normal")
+    if axis.is_time:
+        label_times(axes, "x", (edges[0], edges[-1] - 1e-3), _DATES)

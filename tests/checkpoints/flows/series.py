@@ -23,7 +23,14 @@ def following(run, **using):
 FEATURES = """SELECT lag(x) OVER (PARTITION BY class), sum(y) OVER (ROWS 9 PRECEDING),
     count(DISTINCT colour) OVER (PARTITION BY class RANGE 1 MINUTE PRECEDING) FROM rows"""
 
+
+def charting(rows, _):
+    table = pa.table({"x": pa.array(np.sin(np.arange(rows)), mask=np.arange(rows) % 41 == 7)})
+    return {"rows": table, "it": box("chart", "rows")}
+
+
 FLOWS = {
+    "chart with gaps": charting,
     "features of each row": in_time(("it", box("sql", "rows", query=FEATURES, frameless="rows so far"))),
     "incidents in a cycle": following("incidents"),
     "changes in a cycle": following("changes"),

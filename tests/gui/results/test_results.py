@@ -116,7 +116,7 @@ def test_numbers_are_found_as_they_are_shown_and_any_date_can_be_shown(analyst):
     analyst.tab.results.show_views([Table("Rows", table)])
     rows = analyst.tab.results.pane.grid.rows
     assert [answer(table, RowQuery((rows.index(row, 0).data(),))).tolist() for row in (0, 1)] == [[0], [1]]
-    assert rows.index(2, 1).data().startswith("10183-") and len(distributions("", table).columns["day"][1]) == 3
+    assert rows.index(2, 1).data().startswith("10183-") and distributions("", table).columns["day"][1].sum() == 3
 
 
 def test_a_growing_table_is_followed_at_its_end_and_holds_still_elsewhere(analyst):

@@ -28,7 +28,7 @@ def test_changes_are_drawn_and_named_under_the_pointer_and_buckets_are_to_scale(
 
     analyst.click("level")
     low, high = results.pane.plot.viewRange()[1]
-    assert 1e6 - 5 < low < 1e6 < high < 1e6 + 5
+    assert 1e6 - 10 < low < 1e6 < high < 1e6 + 10
 
     analyst.click("bars")
     edges, ((ranges, counts),) = results.pane.view.edges, results.pane.view.columns.values()

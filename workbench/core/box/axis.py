@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import datetime, time, timedelta
 from typing import TypeVar
 
 import numpy as np
@@ -16,7 +17,10 @@ DAY = 86_400.0
 _WEEK, _MONTH, _FIRST_MONDAY = 7 * DAY, 30.436875 * DAY, 4 * DAY
 CLOCK_STEPS = (1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, DAY)
 """In seconds. Each is a multiple of the one before."""
-_MONTH_STEPS = (1, 3, *(12 * lead * 10**power for power in range(6) for lead in (1, 2, 5)))
+_FIRST_DATE, _LAST_DATE = -6.2e10, 2.5e11
+"""Nearly those of Python's calendar."""
+_MONTH_NAMES = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH_STEPS = (1, 3, 6, *(12 * lead * 10**power for power in range(6) for lead in (1, 2, 5)))
 _UNITS = {"year": 12 * _MONTH, "month": _MONTH, "week": _WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 NUDGE = 1e-9
 """A share of a range's width, by which 0.3 falls in the range from 0.3 although 0.3 / 0.1 is below 3."""
@@ -115,7 +119,10 @@ class Axis:
         """About `most` or fewer, which cover these places. Each name is a range of its own."""
         if self.names is not None:
             return Ranges(np.arange(max(1, len(self.names)) + 1, dtype=float) - 0.5, 1.0, are_single_values=True)
-        least = max((high - low) / most, self.grain * (1 - 1e-6), 1e-12 * max(abs(low), abs(high)))
+        grain = self.grain
+        if self.is_time and DAY < grain < 28 * DAY and not self.lumped:
+            grain = _WEEK if grain >= _WEEK else DAY
+        least = max((high - low) / most, grain * (1 - 1e-6), 1e-12 * max(abs(low), abs(high)))
         if self.is_time:
             return _of_time(low, high, least or DAY)
         least = max(least, 1.0) if self.is_whole and not self.is_log else least or 1.0
@@ -144,6 +151,36 @@ class Axis:
         unit = next((name for name, it in _UNITS.items() if ranges.step >= it), "second")
         number = round(ranges.step / _UNITS[unit], 6)
         return f" per {unit}" if number == 1 else f" per {number:g} {unit}s"
+
+
+def time_ticks(low: float, high: float, most: float) -> dict[float, str]:
+    """About `most` round times with their labels. The first of a day names that day, and so on for years."""
+    low, high = max(low, _FIRST_DATE), min(high, _LAST_DATE)
+    if low >= high:
+        return {}
+    least = max((high - low) / max(2, most), 1e-3)
+    if DAY < least <= 15 * DAY:  # the same days of each month
+        days = _of_time(low, high, DAY).edges
+        step = next(it for it in (2, 4, 7, 15) if it * DAY >= least)
+        dates = np.array([_moment(it).day for it in days.tolist()])
+        times, step = days[((dates - 1) % step == 0) & (dates + step * 0.7 <= 31)], step * DAY
+    else:
+        ranges = _of_time(low, high, least)
+        times, step = ranges.edges, ranges.step
+    return {it: _tick_label(_moment(it), step) for it in times.tolist() if low <= it <= high}
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime(1970, 1, 1) + timedelta(seconds=round(seconds, 4))
+
+
+def _tick_label(moment: datetime, step: float) -> str:
+    month = _MONTH_NAMES[moment.month - 1]
+    if step >= _MONTH:
+        return month if moment.month > 1 else str(moment.year)
+    if moment.time() == time(0):
+        return f"{moment.day} {month}"
+    return moment.time().isoformat("minutes" if step >= 60 else "seconds" if step >= 1 else "milliseconds")
 
 
 def _is_multiple(step: float, of: float) -> bool:

@@ -107,6 +107,13 @@ class Chart:
         low, high = float(np.fmin.reduce(places, initial=np.inf)), float(np.fmax.reduce(places, initial=-np.inf))
         return (low, high) if low <= high else (0.0, 1.0)
 
+    def within(self, axis: int, span: Span | None) -> Span:
+        """As much of a span as has points, or else all that has."""
+        low, high = self.span(axis)
+        if span is None or span[0] >= high or span[1] <= low:
+            return low, high
+        return max(low, span[0]), min(high, span[1])
+
     def line_of(self, group: int) -> Floats2:
         first, stop = np.searchsorted(self.group, (group, group + 1))
         return self.places[first:stop]
@@ -120,7 +127,7 @@ class Chart:
             inside = first + extremes(own[first:stop, 0], own[first:stop, 1], pixels)
             kept = np.concatenate((np.arange(max(0, first - 1), first), inside, np.arange(stop, len(own))[:1]))
             shortest = max(_GAP_STEPS * self._long_step(own[:, 0]), _GAP_SHARE * (span[1] - span[0]))
-            gaps = np.flatnonzero(np.diff(own[kept, 0]) > shortest) + 1
+            gaps = np.flatnonzero((np.diff(own[kept, 0]) > shortest) & (np.diff(kept) == 1)) + 1
             points = np.insert(own[kept], gaps, np.nan, axis=0)
             strokes.append(Stroke(group, points, own[kept] if len(kept) <= _FEW_POINTS else _lone(points)))
         return strokes
@@ -159,9 +166,7 @@ class Chart:
 
     def _ranges(self, axis: int, span: Span | None) -> Ranges:
         """A histogram of few rows has few ranges, or it would show only noise."""
-        low, high = self.span(axis)
-        if span is not None and span[0] < high and span[1] > low:
-            low, high = max(low, span[0]), min(high, span[1])
+        low, high = self.within(axis, span)
         most = _MOST_RANGES if self.kind == "bar" else int(np.clip(2 * self.rows.sum() ** 0.5, 12, _MOST_RANGES))
         return (self.x, self.y)[axis].ranges(low, high, most)
 

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-MOST_MARKS = 200
-"""Only this many of a detector's latest changes are drawn."""
+import numpy as np
+
+from workbench.core.base.kernels import Ints
+
+_MOST_MARKS = 2048
 
 Marks = tuple[tuple[float, str], ...]
 
@@ -13,3 +16,13 @@ class Changes:
     """What a stream is `about` if each of its rows is a change that this box has found."""
 
     box: str
+
+
+def told_apart(rows: Ints) -> Ints:
+    """The places of those rows of changes that are worth a mark, however many there are. The rows ascend.
+
+    They are the first in each stretch of about a thousandth of the rows so far, so no part of a curve is falsely quiet.
+    Stretches only ever merge, so it makes no difference how often this is applied.
+    """
+    stretches = rows >> (int(rows.max(initial=0)) // _MOST_MARKS).bit_length()
+    return np.flatnonzero(np.diff(stretches, prepend=-1))

@@ -11,14 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 
+from workbench.core.box.axis import spell_days, time_ticks
 from workbench.core.box.views import COLOURS
 
+MUTED = "#5c6672"
 _STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "workbench",
     "font.size": 9,
-    "date.converter": "concise",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
@@ -44,6 +45,14 @@ def rendered(paint: Callable[[Axes], None], format: str, inches: tuple[float, fl
 def printable(text: str, most: int = 60) -> str:
     """The start of a text, without the control characters that XML cannot hold."""
     return "".join(filter(str.isprintable, text if len(text) <= most else text[: most - 1] + "…"))
+
+
+def label_times(axes: Axes, side: str, span: tuple[float, float], ticks: int) -> None:
+    """For an axis of seconds since 1970, once all is drawn. `span` has the first and the last time of the data."""
+    own = getattr(axes, f"{side}axis")
+    labels = time_ticks(min(own.get_view_interval()), max(own.get_view_interval()), ticks)
+    own.set_ticks(list(labels), list(labels.values()))
+    own.set_label_text(spell_days(*span), color=MUTED)
 
 
 def group_colour(group: int) -> tuple[float, float, float]:

@@ -1,18 +1,22 @@
 """A noisy series as a curve of bounded length."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Ints
-from workbench.core.base.state import Field, after_restore, insist, stateful
+from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 
 _MOST_POINTS = 512
 
 
-@stateful("trace")
+def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    return fields | {"lowest": None}
+
+
+@stateful("trace", version=2, upgrade=_upgrade)
 class Trace:
-    """The mean and the highest of each stretch of values. Stretches start as `least` values, and double when too many.
+    """The mean and extremes of each stretch of values. Stretches start as `least` values, and double when too many.
 
     Thinning would keep the noise and lose the level, or a spike.
     """
@@ -22,10 +26,21 @@ class Trace:
     _sums: Annotated[Floats, Field("sums", shape=(_MOST_POINTS,))]
     _highest: Annotated[Floats, Field("highest", shape=(_MOST_POINTS,))]
     _ends: Annotated[Floats, Field("ends", shape=(_MOST_POINTS,))]
+    _lowest: Annotated[Floats, UNSAVED]
 
     def __init__(self, least: int = 1) -> None:
         self.stretch, self._seen = least, 0
-        self._sums, self._highest, self._ends = np.zeros((3, _MOST_POINTS))
+        self._sums, self._lowest, self._highest, self._ends = np.zeros((4, _MOST_POINTS))
+
+    @property
+    def _saved_lowest(self) -> Annotated[Floats | None, Field("lowest", shape=(_MOST_POINTS,))]:
+        return self._lowest
+
+    @_saved_lowest.setter
+    def _saved_lowest(self, lowest: Floats | None) -> None:
+        """An earlier version kept none, so its means must do."""
+        counts = np.clip(self._seen - self.stretch * np.arange(_MOST_POINTS, dtype=np.float64), 1, self.stretch)
+        self._lowest = self._sums / counts if lowest is None else lowest
 
     @after_restore
     def _check(self) -> None:
@@ -33,7 +48,7 @@ class Trace:
 
     @property
     def nbytes(self) -> int:
-        return 3 * self._sums.nbytes
+        return 4 * self._sums.nbytes
 
     def extend(self, positions: Ints, values: Floats) -> None:
         """NaN is passed over."""
@@ -45,11 +60,12 @@ class Trace:
             self._halve()
         first, begun = divmod(self._seen, self.stretch)
         starts = np.maximum(np.arange(-begun, len(values), self.stretch), 0)
-        sums, highest = np.add.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        sums, lowest, highest = (it.reduceat(values, starts) for it in (np.add, np.minimum, np.maximum))
         if begun:
             sums[0], highest[0] = sums[0] + self._sums[first], max(highest[0], self._highest[first])
+            lowest[0] = min(lowest[0], self._lowest[first])
         places = slice(first, first + len(starts))
-        self._sums[places], self._highest[places] = sums, highest
+        self._sums[places], self._lowest[places], self._highest[places] = sums, lowest, highest
         self._ends[places] = positions[np.append(starts[1:], len(values)) - 1]
         self._seen += len(values)
 
@@ -63,8 +79,14 @@ class Trace:
         points = -(-self._seen // self.stretch)
         return np.column_stack((self._ends[:points], self._highest[:points]))
 
+    def band(self) -> Floats2 | None:
+        """The `band` of a line through the means, unless those are the values themselves."""
+        ends, highest = self.peaks().T
+        return None if self.stretch == 1 else np.column_stack((ends, self._lowest[: len(ends)], highest))
+
     def _halve(self) -> None:
         used = -(-self._seen // self.stretch)
-        for field, merge in ((self._sums, np.add), (self._highest, np.maximum), (self._ends, np.maximum)):
+        fields = (self._sums, self._lowest, self._highest, self._ends)
+        for field, merge in zip(fields, (np.add, np.minimum, np.maximum, np.maximum), strict=True):
             field[: (used + 1) // 2] = merge.reduceat(field[:used], np.arange(0, used, 2))
         self.stretch *= 2

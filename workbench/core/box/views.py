@@ -14,7 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from workbench.core.base.figures import cell
 from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2
 from workbench.core.base.state import Field, stateful
+from workbench.core.box.axis import Axis, Ranges
 from workbench.core.box.chart import Chart
+from workbench.core.box.marks import Marks
+from workbench.core.box.thinning import extremes, spread
 from workbench.core.rows.columns import TIME, followed_by
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b8a800")
@@ -27,6 +30,8 @@ CHANGE_COLOUR, ALARM_COLOUR = "#9470dc", "#d5401f"
 
 MOST_PLOTTED = 5000
 MOST_KEYS = 250
+MANY_CHANGES = 50
+"""More than this are marked along the foot of a chart, or they would hide its curves."""
 
 _PROJECTION_ROUNDS = 12
 
@@ -59,13 +64,17 @@ class Table:
 
 
 class Line(NamedTuple):
-    """An array of (x, y). On the `right` axis it has a scale of its own, so that it does not flatten smaller lines."""
+    """An array of (x, y). On the `right` axis it has a scale of its own, so that it does not flatten smaller lines.
+
+    If its points are means, `band` has an x with the least and the greatest value for each stretch of rows.
+    """
 
     label: str
     points: Floats2
     colour: int = 0
     dashed: bool = False
     right: bool = False
+    band: Floats2 | None = None
 
 
 @dataclass(frozen=True)
@@ -84,13 +93,45 @@ class Curves:
     """Points of x at which a change was found. They may be many, so each is named only under the pointer."""
     has_latest: bool = True
     """If false, x is not a time, and a line's last value says no more than any other."""
+    is_timed: bool = False
+    """x is in seconds since 1970 on the wall clock."""
+
+    def by_time(self, knots: Floats2 | None) -> "Curves":
+        """These curves by time, if they go by row, and the `knots` have the time of their rows from the first on."""
+        starts = [line.points[0, 0] for line in self.lines.values() if len(line.points)]
+        if knots is None or not self.x_label.startswith("row") or min(starts, default=-1) < knots[0, 0] - 1:
+            return self
+
+        def timed(points: Floats2) -> Floats2:
+            return np.column_stack((np.interp(points[:, 0], knots[:, 0], knots[:, 1]), points[:, 1:]))
+
+        def timed_marks(marks: Marks) -> Marks:
+            times = timed(np.array([at for at, _ in marks], np.float64)[:, None])[:, 0].tolist()
+            return tuple(zip(times, (words for _, words in marks), strict=True))
+
+        lines = {
+            name: line._replace(points=timed(line.points), band=None if line.band is None else timed(line.band))
+            for name, line in self.lines.items()
+        }
+        marks, changes = timed_marks(self.marks), timed_marks(self.changes)
+        return replace(self, x_label="time", lines=lines, marks=marks, changes=changes, is_timed=True)
+
+    def span(self) -> tuple[float, float]:
+        """The least and the greatest x."""
+        arrays = [it for line in self.lines.values() for it in (line.points, line.band) if it is not None and len(it)]
+        x = np.concatenate([it[:, 0] for it in arrays] or [np.zeros(1)])
+        return float(x.min()), float(x.max())
 
     def table(self) -> pa.Table:
-        lines = self.lines.values()
-        x, y = np.concatenate([np.empty((0, 2)), *(line.points for line in lines)]).T
-        labels = pa.array([line.label for line in lines], pa.string())
-        owners = np.repeat(np.arange(len(lines)), [len(line.points) for line in lines])
-        columns = [labels.take(owners), pa.array(x), pa.array(y * self.scale, from_pandas=True)]
+        curves = []
+        for line in self.lines.values():
+            curves.append((line.label, line.points))
+            if line.band is not None:
+                curves += [(f"{line.label}: least", line.band[:, :2]), (f"{line.label}: greatest", line.band[:, ::2])]
+        x, y = np.concatenate([np.empty((0, 2)), *(points for _, points in curves)]).T
+        labels = pa.array([label for label, _ in curves], pa.string())
+        owners = np.repeat(np.arange(len(curves)), [len(points) for _, points in curves])
+        columns = [labels.take(owners), Axis("", self.is_timed).column(x), pa.array(y * self.scale, from_pandas=True)]
         return pa.table(columns, names=["curve", self.x_label, f"value ({self.unit})" if self.unit else "value"])
 
 
@@ -109,6 +150,8 @@ class OverTime:
     ahead: Floats2 = field(default_factory=lambda: np.empty((0, 4)))
     marks: tuple[tuple[float, float, str], ...] = ()
     marks_are: str = "incident"
+    marked: int = 0
+    """How many there have been, if that is more than the marks. One mark then stands for those close to it."""
 
     def line(self) -> tuple[Floats, Floats]:
         """The x and y of a line through both extremes of each stretch, so that no spike is thinned away."""
@@ -208,8 +251,11 @@ class RulePlot:
         return f"{MOST_PLOTTED:,} of {len(self.rows):,} rules" if len(self.rows) > MOST_PLOTTED else ""
 
     def bands(self) -> list[tuple[str, str, pa.RecordBatch]]:
-        """A label, a shade and the rules to draw, for like-sized ranges of lift. Too many are thinned evenly."""
-        rows = self.rows.take(np.linspace(0, len(self.rows) - 1, min(len(self.rows), MOST_PLOTTED)).astype(np.int64))
+        """A label, a shade and the rules to draw, for like-sized ranges of lift. Thinning keeps the strays."""
+        rows = self.rows
+        if len(rows) > MOST_PLOTTED:
+            measures = np.column_stack([rows.column(it).to_numpy() for it in ("support", "confidence", "lift")])
+            rows = rows.take(spread(measures, np.ones(len(rows)), MOST_PLOTTED))
         if not len(lift := rows.column("lift").to_numpy()):
             return []
         edges = [_rounded(edge) for edge in np.quantile(lift, np.arange(1, len(SHADES)) / len(SHADES))]
@@ -233,6 +279,28 @@ class Histogram:
     columns: Mapping[str, tuple[pa.Array, Ints]]
     edges: NDArray[np.float64] | None = None
     """The edges of a lone column's ranges, to draw them to scale. They ascend strictly."""
+    scales: Mapping[str, tuple[Axis, Ranges]] = field(default_factory=dict)
+    """Instead, for each column of numbers or times: its first ranges. Any others, such as "(missing)", have no bar."""
+
+    def scale_of(self, column: str) -> tuple[Axis, Floats, Floats, str] | None:
+        """The axis, the edges and heights of the bars, and what those measure; or None if each bar needs its name."""
+        if self.edges is not None:
+            return Axis(column), self.edges, *self.heights()
+        if column not in self.scales:
+            return None
+        axis, ranges = self.scales[column]
+        return axis, ranges.edges, self.columns[column][1][: len(ranges)].astype(np.float64), f"rows{axis.per(ranges)}"
+
+    def named_bars(self, column: str) -> Chart:
+        names, counts = self.columns[column]
+        axis, rows = Axis(column, names=tuple(names.to_pylist())), counts.astype(np.float64)
+        points, group = np.column_stack((np.arange(len(rows)), rows)), np.zeros(len(rows), np.int64)
+        return Chart(self.title, "bar", axis, Axis("rows"), ("rows",), group, points, np.ones(len(rows)), rows)
+
+    def undrawn(self, column: str) -> str:
+        (names, counts), scale = self.columns[column], self.scale_of(column)
+        rest = range(len(counts) if scale is None else len(scale[2]), len(counts))
+        return ", ".join(f"{counts[at]:,} {names[at].as_py().strip('()')}" for at in rest)
 
     def heights(self) -> tuple[NDArray[np.float64], str]:
         """The heights of bars between the `edges`, whose areas stand for their rows, and what they measure."""
@@ -313,7 +381,7 @@ View = Table | Drawn | Tree | Confusion | ByKey
 
 @stateful("series")
 class Series:
-    """The history of `width` values against x, in bounded memory. When full, it is thinned to half, evenly in x."""
+    """The history of `width` values against x, in bounded memory. When full, it is thinned to its extremes."""
 
     points: Annotated[Floats2, Field("points", shape=(None, ...))]
     """Replaced at each change and never altered, so it is safe to share."""
@@ -325,7 +393,10 @@ class Series:
     def extend(self, x: ArrayLike, y: ArrayLike) -> None:
         points = np.concatenate((self.points, np.column_stack((x, y))))
         if len(points) > self._capacity:
-            along = (points[:, 0] - points[0, 0]) / (points[-1, 0] - points[0, 0] or 1)
-            _, first_in_bin = np.unique((along * (self._capacity // 2)).astype(np.int64), return_index=True)
-            points = points[np.union1d(first_in_bin, len(points) - 1)]
+            stretches = self._capacity // 4
+            while (
+                len(kept := extremes(points[:, 0], points[:, 1:], stretches)) > 0.7 * self._capacity and stretches > 1
+            ):
+                stretches = stretches * 2 // 3
+            points = points[kept]
         self.points = points

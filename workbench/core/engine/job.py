@@ -8,6 +8,7 @@ from workbench.core.box.box import Batches, Box, Output, each_piece
 from workbench.core.box.roles import HearsHeartbeats, as_role
 from workbench.core.engine.merge import Merge, Release
 from workbench.core.engine.messages import Stamp, Task
+from workbench.core.engine.row_times import RowTimes
 from workbench.core.engine.time_sorter import TimeSorter
 from workbench.core.engine.unread import filled_in
 from workbench.core.rows.batch import END, Batch, concatenate
@@ -25,6 +26,7 @@ class Job:
     rank: int
     box: Box[Any]
     merge: Merge
+    row_times: RowTimes
     uncounted: Collection[str]
     may_finish: bool
     """If false, the end of the input is not the end of the stream, so the box's `finish` is not called."""
@@ -116,7 +118,8 @@ class Job:
         self.due = min(dues, default=self.task.message.due)
         inputs = self.box.site.inputs
         whole = {port: [filled_in(batch, inputs.get(port)) for batch, _ in held] for port, held in release.items()}
-        return self.box.process({port: concatenate(batches) for port, batches in whole.items()})
+        self.row_times.note(arrived := {port: concatenate(batches) for port, batches in whole.items()})
+        return self.box.process(arrived)
 
     def _process_all(self, release: Release) -> Iterator[Batches]:
         while release:

@@ -29,6 +29,7 @@ from workbench.core.engine.meter import Meter
 from workbench.core.engine.outputs import Outputs
 from workbench.core.engine.progress import Progress
 from workbench.core.engine.queues import Queues
+from workbench.core.engine.row_times import RowTimes
 from workbench.core.engine.sampler import InputSampler
 from workbench.core.engine.time_sorter import TimeSorter
 from workbench.core.engine.unread import Unread, filled_in, without
@@ -81,6 +82,7 @@ class Node:
         self.box, self.extra_inputs = box, as_role(box, ReadsUpstream).extra_inputs
         live = [port for port, stream in box.site.inputs.items() if stream.live]
         self.merge = Merge(box.order, ports, self._queues, live)
+        self.row_times = RowTimes(box)
         self.inbox = NodeInbox(self.merge.ports, self._queues, shut)
         self.sampler, self.outputs, self.meter = InputSampler(box, marks), Outputs(box), Meter()
 
@@ -179,7 +181,15 @@ class Node:
         sorted_ports = [port for each in self.sorters if each.is_holding for port in each.order.columns]
         uncounted = (*self.extra_inputs, *sorted_ports)
         job = self.job = Job(
-            task, self.stamp, self.edges.rank, self.box, self.merge, uncounted, self._may_finish, message.due
+            task,
+            self.stamp,
+            self.edges.rank,
+            self.box,
+            self.merge,
+            self.row_times,
+            uncounted,
+            self._may_finish,
+            message.due,
         )
         batch = None if message.payload is None else self._queues.read(message.payload)
         if batch is not None and sampler.share < 1 and task.port == sampler.port and task.port not in sorted_ports:

@@ -1,6 +1,7 @@
 """A run's own figures as views, for the window and the exported page alike."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +71,10 @@ def _amounts(snapshot: Snapshot) -> set[str]:
 
 
 def comparison(snapshot: Snapshot, measure: str) -> Curves:
-    """Every model that has this measure, by row, in its colour of the precision chart."""
+    """Every model that has this measure, in its colour of the precision chart.
+
+    They go by time if all their rows have times, and otherwise by row.
+    """
     lines: dict[Hashable, Line] = {
         model: Line(model, scores.curve(scores.by_row, measure), colour)
         for colour, (model, scores) in enumerate(snapshot.scores.items())
@@ -78,7 +82,18 @@ def comparison(snapshot: Snapshot, measure: str) -> Curves:
     }
     unit, scale = ("", 1.0) if measure in _amounts(snapshot) else ("%", 100.0)
     changes = changes_by_row(scores for scores in snapshot.scores.values() if measure in scores.measures)
-    return Curves(measure, "row", lines, unit, scale, changes=changes)
+    by_row = Curves(measure, "row", lines, unit, scale, changes=changes)
+    timed = [
+        replace(by_row, lines={model: lines[model]}, changes=changes_by_row([scores])).by_time(scores.knots)
+        for model, scores in snapshot.scores.items()
+        if model in lines and len(scores.by_row)
+    ]
+    if not timed or not all(it.is_timed for it in timed):
+        return by_row
+    changes = tuple(sorted({change for it in timed for change in it.changes}))
+    return replace(
+        timed[0], lines=lines | {model: it.lines[model] for it in timed for model in it.lines}, changes=changes
+    )
 
 
 def latest_scores(snapshot: Snapshot) -> Table:

@@ -11,10 +11,11 @@ import psutil
 
 from workbench.core.base.errors import explain
 from workbench.core.base.figures import count, listing
-from workbench.core.box.marks import MOST_MARKS, Changes
+from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.box.marks import Changes, told_apart
 from workbench.core.box.roles import Connects, as_role, has_effects
 from workbench.core.box.source import Source
-from workbench.core.box.views import Curves, Series, Table, View
+from workbench.core.box.views import ByKey, Curves, Series, Table, View
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.node import Node
 from workbench.core.flow.flow import Arrow
@@ -56,6 +57,12 @@ def _engine_notes(node: Node, engine: Engine) -> Iterator[str]:
         yield f"Its results are from a sample{before}.{scaled}"
 
 
+def _by_time(view: View, knots: Floats2) -> View:
+    if isinstance(view, ByKey) and view.views and isinstance(view.views[0], Curves):
+        return replace(view, views=tuple(_by_time(own, knots) for own in view.views))
+    return view.by_time(knots) if isinstance(view, Curves) else view
+
+
 class Monitor:
     """A monitor lives on the engine's thread, and keeps up to `kept_rows` of each output."""
 
@@ -75,8 +82,8 @@ class Monitor:
         self._recent = RecentRows(kept_rows) if kept_rows else None
         self._totals: deque[tuple[float, _Totals]] = deque([(engine.began, self._totals_now())])
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
-        self._changes: dict[str, deque[int]] = {}
-        """For each detector, the rows of its latest changes."""
+        self._changes: dict[str, Ints] = {}
+        """For each detector, the rows of the changes that are marked."""
         self._marked: dict[str, list[tuple[View, View]]] = {}
         """Each box's last views, as it gave them and with their shares marked."""
         self._sampled_at = -1.0
@@ -158,7 +165,10 @@ class Monitor:
         if not self._discretion.suits(engine.plan):
             self._discretion = Discretion(engine.plan)
         seconds = engine.last_active if state is State.DONE else engine.now
-        scores = {key: history.scores(self._changes_behind(*key)) for key, (_, history) in self._scores.items()}
+        scores = {
+            key: history.scores(self._changes_behind(*key))._replace(knots=self._knots_of(key[0]))
+            for key, (_, history) in self._scores.items()
+        }
         views = {name: self._views(engine.nodes[name], scores) for name in viewed if name in engine.nodes}
         return Snapshot(
             state=state,
@@ -290,6 +300,10 @@ class Monitor:
                 label = model if times_scored[model] == 1 else f"{model} ({stream.name})"
                 self._scores[stream.name, model] = (label, ScoreHistory(stream, model, self._engine.now))
 
+    def _knots_of(self, scores: str) -> Floats2 | None:
+        node = self._engine.nodes.get(scores.partition(".")[0])
+        return None if node is None else node.row_times.knots()
+
     def _changes_behind(self, scores: str, model: str) -> list[tuple[int, str]]:
         """The changes that were found in rows of the same source as a scored model's."""
         nodes = self._engine.nodes
@@ -301,7 +315,7 @@ class Monitor:
             (row, detector)
             for detector, rows in self._changes.items()
             if detector in nodes and own & set(nodes[detector].box.site.sources.values())
-            for row in rows
+            for row in rows.tolist()
         ]
 
     def _views(self, node: Node, scores: Mapping[tuple[str, str], Scores]) -> list[View]:
@@ -310,6 +324,8 @@ class Monitor:
         outputs = {stream.name for stream in node.box.streams.values()}
         if changes := changes_by_row(each for (stream, _), each in scores.items() if stream in outputs):
             own = [replace(view, changes=changes) if isinstance(view, Curves) else view for view in own]
+        if any(isinstance(view, Curves | ByKey) for view in own) and (knots := node.row_times.knots()) is not None:
+            own = [_by_time(view, knots) for view in own]
         if not node.box.inputs:
             own = [replace(view, is_shared=False) if isinstance(view, Table) else view for view in own]
         details: list[View] = [view for view in own if isinstance(view, Table) and not view.is_result]
@@ -337,7 +353,8 @@ class Monitor:
         if self._recent is not None:
             self._recent.add(node.name, port, batch, stream)
         if isinstance(stream.about, Changes) and stream.about.box == node.name:
-            self._changes.setdefault(node.name, deque(maxlen=MOST_MARKS)).extend(batch.position[-MOST_MARKS:].tolist())
+            rows = np.append(self._changes.get(node.name, batch.position[:0]), batch.position)
+            self._changes[node.name] = rows[told_apart(rows)]
         if stream.charted and len(batch):
             for model in (models := scored_in(stream).models):
                 if (stream.name, model) not in self._scores:

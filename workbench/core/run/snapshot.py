@@ -107,6 +107,8 @@ class Scores(NamedTuple):
     amounts: tuple[str, ...] = ()
     changes: tuple[tuple[int, float, str], ...] = ()
     """The changes found in the rows scored so far, each as its row, its second and its detector."""
+    knots: Floats2 | None = None
+    """Some rows and when they happened, if the rows have times and are in their order."""
 
     def curve(self, history: Floats2, measure: str) -> Floats2:
         return history[:, [0, 1 + self.measures.index(measure)]]

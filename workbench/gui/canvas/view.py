@@ -26,7 +26,7 @@ from workbench.gui.canvas.diagram import Diagram
 from workbench.gui.canvas.note_item import NoteItem
 from workbench.gui.canvas.wiring import WiringGesture
 from workbench.gui.editing.document import FlowDocument
-from workbench.gui.editing.drawing import with_new_box
+from workbench.gui.editing.drawing import ArrowEnd, with_new_box
 from workbench.gui.widgets import theme
 from workbench.layout.cards import Card
 from workbench.layout.places import moved_clear
@@ -100,7 +100,10 @@ class Canvas(QGraphicsView):
         self._is_fitted = False
 
     def hover(self, run: str, screen_point: QPoint) -> Flow:
-        """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be."""
+        """Show where a box that is being dragged from the palette would land. Returns the flow as it would then be.
+
+        Over another box, it goes after that one, wired to its first output.
+        """
         if self._dragged_box is None:
             kind = self._document.catalog[run]
             inputs, outputs = ([port.name for port in side if not port.rare] for side in (kind.inputs, kind.outputs))
@@ -109,6 +112,13 @@ class Canvas(QGraphicsView):
             self.diagram.addItem(self._dragged_box)
         self._dragged_box.setPos(self.mapToScene(self.viewport().mapFromGlobal(screen_point)) - QPointF(WIDTH / 2, 30))
         flow, at = self._document.flow, (self._dragged_box.x(), self._dragged_box.y())
+        under = self._item_at(QPointF(self.viewport().mapFromGlobal(screen_point)))
+        if isinstance(under, BoxItem) and under.outputs:
+            end = ArrowEnd(under.name, next(iter(under.outputs)), True)
+            after = with_new_box(flow, BoxSpec(run), None, end, self._document.findings.outputs)
+            if after.boxes[flow.free_name(run)].on:
+                self.diagram.light(None)
+                return after
         return self.diagram.splice(
             with_new_box(flow, BoxSpec(run), at, None, {}), flow.free_name(run), self._dragged_box
         )
@@ -264,4 +274,5 @@ class Canvas(QGraphicsView):
             self._wiring = None
 
     def _item_at(self, point: QPointF) -> PortItem | BoxItem | None:
-        return next((item for item in self.items(point.toPoint()) if isinstance(item, PortItem | BoxItem)), None)
+        items = (item for item in self.items(point.toPoint()) if item.topLevelItem() is not self._dragged_box)
+        return next((item for item in items if isinstance(item, PortItem | BoxItem)), None)

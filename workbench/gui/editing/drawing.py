@@ -19,7 +19,7 @@ from workbench.core.rows.timeline import time_column
 from workbench.layout.cards import COLUMN, Point
 from workbench.layout.places import NEAR_X, NEAR_Y, ROW, laid_out
 
-_FOR_SERIES = ("incidents", "changes", "forecast")
+_FOR_SERIES = ("chart", "incidents", "changes", "forecast")
 
 Outputs = Mapping[str, Mapping[str, Stream]]
 """The streams of each box that has been checked, by port."""

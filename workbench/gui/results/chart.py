@@ -85,13 +85,13 @@ class ChartPane(Pane[Chart]):
         if self._zoom is not None:
             across, up = self._zoom[0], self._zoom[1] if layer.zooms_up else up
         self.plot.setMouseEnabled(True, layer.zooms_up)
+        self.plot.showGrid(y=chart.kind != "heatmap", alpha=0.25)
         self.plot.invertY(chart.y.names is not None)
         self.plot.setRange(xRange=across, yRange=up, padding=0)
         for side, axis, span, index in (("bottom", chart.x, across, 0), ("left", chart.y, up, 1)):
-            first, last = chart.span(index)
             label = axis.label + (layer.per if index else "")
             if axis.is_time and len(chart.points):
-                label += f", {spell_days(min(last, max(first, span[0])), max(first, min(last, span[1])))}"
+                label += f", {spell_days(*chart.within(index, span))}"
             self.plot.describe(side, axis, label)
             self.plot.getAxis(side).setTicks(self._names_on(side, axis, span))
 

@@ -83,7 +83,9 @@ class OverTimePane(Pane[OverTime]):
             entries = [entry(view.column, "━", values) if len(view.points) else entry(f"{view.column}:")]
             entries += [entry("expected", "━", expected)] if len(view.band()) else []
             entries += [entry("forecast", "━", forecast)] if len(view.ahead) else []
-            entries += [entry(count(len(view.marks), view.marks_are), "○", QColor(ALARM_COLOUR))] if view.marks else []
+            marks = count(max(len(view.marks), view.marked), view.marks_are)
+            marks += f", of which {len(view.marks):,} are marked" if view.marked > len(view.marks) else ""
+            entries += [entry(marks, "○", QColor(ALARM_COLOUR))] if view.marks or view.marked else []
             self.legend.show_entries(entries)
             return
         at, (left, right) = self.plot.pointer.x(), self.plot.viewRange()[0]

@@ -9,34 +9,35 @@ import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Signal
 from PySide6.QtGui import QMouseEvent
 
-from workbench.core.box.axis import Axis
+from workbench.core.box.axis import Axis, time_ticks
 from workbench.gui.widgets import theme
 
 _SIDES = ("left", "bottom", "right")
-_FIRST_DATE, _LAST_DATE = -6.2e10, 2.5e11
-_PIXELS_A_LOG_TICK = 45
+_PIXELS_A_LOG_TICK, _PIXELS_A_DATE = 45, 62
 
 
-class _Axis(pg.DateAxisItem):
+class _Axis(pg.AxisItem):
     """An axis of numbers, of their logs, or of seconds since 1970 on the wall clock."""
 
     def __init__(self, side: str) -> None:
-        super().__init__(side, utcOffset=0)
+        super().__init__(side)
         self.kind = Axis("")
-
-    def linkToView(self, view: pg.ViewBox) -> None:
-        """An axis of dates would hold the view to the years that a calendar has, even while it shows numbers."""
-        pg.AxisItem.linkToView(self, view)
+        self._dates: dict[float, str] = {}
+        self._least_step = 1.0
 
     def tickValues(self, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
+        low, high = sorted((low, high))
         if self.kind.is_time:
-            return super().tickValues(max(low, _FIRST_DATE), min(high, _LAST_DATE), pixels)
+            self._dates = time_ticks(low, high, pixels / _PIXELS_A_DATE)
+            return [(1.0, list(self._dates))]
         if not self.kind.is_log:
-            levels = pg.AxisItem.tickValues(self, low, high, pixels)
-            return [it for it in levels if it[0] >= 1 or not self.kind.is_whole] or levels
+            levels = super().tickValues(low, high, pixels)
+            levels = [it for it in levels if it[0] >= 1 or not self.kind.is_whole] or levels
+            self._least_step = min((step for step, _ in levels), default=1.0)
+            return levels
         low, high = max(low, -300), min(high, 300)
         if high - low < 1:
-            _, values = pg.AxisItem.tickValues(self, 10**low, 10**high, pixels)[0]
+            _, values = super().tickValues(10**low, 10**high, pixels)[0]
             return [(1.0, [math.log10(it) for it in values])]
         decades_a_tick = _PIXELS_A_LOG_TICK * (high - low) / max(1, pixels)
         powers = range(math.floor(low), math.ceil(high) + 1, math.ceil(decades_a_tick))
@@ -46,12 +47,12 @@ class _Axis(pg.DateAxisItem):
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
         """The labels of the ticks, which on a plain scale are never in scientific notation."""
         if self.kind.is_time:
-            return super().tickStrings(values, scale, spacing)
+            return [self._dates.get(value, "") for value in values]
         if self.kind.is_log:
             return [f"{10**value:,.9g}" for value in values]
         if self.kind.is_years:
             return [f"{value:g}" for value in values]
-        step = spacing * scale
+        step = self._least_step * scale
         unit, suffix = (1e6, "M") if step >= 1e5 else (1e3, "k") if step >= 5e3 else (1, "")
         decimals = max(6, 1 - math.floor(math.log10(step))) if step > 0 else 6
         texts = (f"{value * scale / unit:,.{decimals}f}".rstrip("0").rstrip(".") for value in values)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from workbench.core.base import figures
 from workbench.core.base.kernels import Ints
+from workbench.core.box.axis import Axis, Ranges
 from workbench.core.box.views import Histogram
-from workbench.core.rows.columns import is_number, is_share, text_scalar, to_show
+from workbench.core.rows.columns import LARGEST, TIME, is_number, is_share, is_time, text_scalar, to_show
 from workbench.gui.results.item_filter import with_items
 from workbench.streams.writing.lines import cell_texts
 
-_BINS = 24
+_BINS, _TIME_BINS = 24, 60
 _MOST_COLUMNS = 100
 _NUMERALS = set("0123456789.+-einfa")
 
@@ -48,9 +49,19 @@ def answer(table: pa.Table, query: RowQuery, items: list[str] | None = None) -> 
 
 
 def distributions(title: str, table: pa.Table) -> Histogram:
-    """A histogram of each column: equal ranges for numbers, and otherwise the commonest values or items."""
-    columns = zip(table.schema.names[:_MOST_COLUMNS], table.columns, strict=False)
-    return Histogram(title, {name: _distribution(column) for name, column in columns})
+    """A histogram of each column: round ranges for numbers and times, and otherwise the commonest values or items."""
+    columns, scales = {}, {}
+    for name, column in zip(table.schema.names[:_MOST_COLUMNS], table.columns, strict=False):
+        values = (pc.list_flatten(column) if pa.types.is_list(column.type) else column).drop_null()
+        if is_number(values.type) or is_time(values.type):
+            labels, counts, scale = _ranges(name, values)
+            scales |= {name: scale} if scale else {}
+        else:
+            labels, counts = _commonest(values)
+        if column.null_count:
+            labels, counts = [*labels, "(missing)"], [*counts, column.null_count]
+        columns[name] = (pa.array(labels, pa.string()), np.array(counts, np.int64))
+    return Histogram(title, columns, scales=scales)
 
 
 def _with_word(rows: pa.Table, word: str) -> NDArray[np.bool_]:
@@ -92,29 +103,26 @@ def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([cell_texts(chunk) for chunk in column.chunks], pa.string())
 
 
-def _distribution(column: pa.ChunkedArray) -> tuple[pa.Array, Ints]:
-    values = (pc.list_flatten(column) if pa.types.is_list(column.type) else column).drop_null()
-    labels, counts = _ranges(values) if is_number(values.type) else _commonest(values)
-    if column.null_count:
-        labels, counts = [*labels, "(missing)"], [*counts, column.null_count]
-    return pa.array(labels, pa.string()), np.array(counts, np.int64)
-
-
-def _ranges(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:
-    numbers = values.cast(pa.float64(), safe=False).to_numpy()
-    finite = numbers[np.isfinite(numbers)]
-    if len(np.unique(finite[:1000])) <= _BINS and len((distinct := np.unique(finite, return_counts=True))[0]) <= _BINS:
-        labels, counts = list(map(figures.cell, distinct[0].tolist())), distinct[1].tolist()
+def _ranges(name: str, values: pa.ChunkedArray) -> tuple[list[str], list[int], tuple[Axis, Ranges] | None]:
+    """A few distinct numbers have a bar each, and no scale."""
+    if is_timed := is_time(values.type):
+        times = pc.local_timestamp(values) if pa.types.is_timestamp(values.type) else values
+        numbers = times.cast(TIME, safe=False).cast(pa.int64()).to_numpy() / 1e6
     else:
-        low, high = finite.min(), finite.max()
-        rough = high / _BINS - low / _BINS
-        step = next(s for s in np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(rough)) if s >= rough)
-        bins = np.floor(finite / step + 1e-9)
-        counts = np.bincount((bins - bins.min()).astype(np.int64)).tolist()
-        edges = [f"{edge:.15g}" for edge in (bins.min() + np.arange(len(counts) + 1)) * step]
-        labels = [f"{edges[at]} to {edges[at + 1]}" for at in range(len(counts))]
-    others = len(numbers) - len(finite)
-    return ([*labels, "(not finite)"], [*counts, others]) if others else (labels, counts)
+        numbers = values.cast(pa.float64(), safe=False).to_numpy()
+    finite, scale = numbers[np.abs(numbers) <= LARGEST], None
+    if not len(finite) or (not is_timed and len(np.unique(finite[:1000])) <= _BINS and len(np.unique(finite)) <= _BINS):
+        distinct, rows = np.unique(finite, return_counts=True)
+        labels = list(map(figures.cell, distinct.tolist()))
+    else:
+        grain = float(gaps.min()) if is_timed and len(gaps := np.diff(np.unique(finite))) else 0.0
+        axis = Axis(name, is_timed, is_whole=bool((finite == np.rint(finite)).all()), grain=grain)
+        ranges = axis.ranges(finite.min(), finite.max(), _TIME_BINS if is_timed else _BINS)
+        rows, scale = np.bincount(ranges.of(finite), minlength=len(ranges)), (axis, ranges)
+        labels = [axis.spell_range(ranges, at) for at in range(len(ranges))]
+    if others := len(numbers) - len(finite):
+        return [*labels, "(too large, or not finite)"], [*rows.tolist(), others], scale
+    return labels, rows.tolist(), scale
 
 
 def _commonest(values: pa.ChunkedArray) -> tuple[list[str], list[int]]:

@@ -1,5 +1,6 @@
 """What a detector shows of each key."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.figures import cell
-from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, Ints2, kernel, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.views import MOST_KEYS, ByKey, OverTime
 from workbench.core.rows.batch import Batch
@@ -29,7 +30,7 @@ class KeyHistories:
 
     _counts: Annotated[Ints2, Field("counts", shape=("series", _LAST_ROW + 1))]
     _marks: Annotated[Floats3, Field("marks", shape=("series", _MARKS, 3))]
-    """A ring of changes, each with its x and the levels before and after."""
+    """A ring of changes, each with its x and the levels before and after. When it is full, they are kept spread out."""
     _pictures: Annotated[Pictures, Field("pictures")]
 
     def __init__(self, time: str | None) -> None:
@@ -83,14 +84,31 @@ class KeyHistories:
     def _series(self, slot: int, column: str) -> OverTime:
         changes = self._marks[slot, : min(_MARKS, self._counts[slot, _CHANGES])].tolist()
         marks = sorted((x, new, f"from {cell(old)} to {cell(new)}") for x, old, new in changes if not np.isnan(x))
-        points = self._pictures.of(slot)
-        return OverTime("Over time", column, self._time is not None, points, marks=tuple(marks), marks_are="change")
+        view = OverTime("Over time", column, self._time is not None, self._pictures.of(slot), marks=tuple(marks))
+        return replace(view, marks_are="change", marked=int(self._counts[slot, _CHANGES]))
 
 
 def _seconds(times: pa.Array) -> Floats:
     """Since 1970 on the wall clock, or NaN."""
     times = pc.local_timestamp(times) if pa.types.is_timestamp(times.type) else times
     return times.cast(TIME).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+
+
+@inlined
+def _make_room(marks: Floats2, place: int, newest: float) -> None:
+    """Free this place, at the cost of the mark that leaves the shortest gap. The earliest always stays."""
+    spare, shortest = place, np.inf
+    for at in range(_MARKS):
+        before, after = -np.inf, newest
+        for other in range(_MARKS):
+            if other != at and marks[other, 0] <= marks[at, 0]:
+                before = max(before, marks[other, 0])
+            elif other != at:
+                after = min(after, marks[other, 0])
+        if after - before < shortest:
+            spare, shortest = at, after - before
+    for field in range(3):
+        marks[spare, field] = marks[place, field]
 
 
 @kernel
@@ -100,6 +118,8 @@ def _count(
     for at, slot in enumerate(slots):
         counts[slot, _VALUES] += not np.isnan(values[at])
     for at, slot in enumerate(changed):
+        if counts[slot, _CHANGES] >= _MARKS:
+            _make_room(marks[slot], counts[slot, _CHANGES] % _MARKS, changes[at, 0])
         for field in range(3):
             marks[slot, counts[slot, _CHANGES] % _MARKS, field] = changes[at, field]
         counts[slot, _CHANGES] += 1

@@ -13,7 +13,7 @@ from workbench.core.base.state import Field, after_restore, insist, sizes, state
 from workbench.core.box.box import Batches, Box, Port, Site, total_bytes
 from workbench.core.box.by import ByParams, apart_from_keys, by_param, key_memory_param, slots_for
 from workbench.core.box.keyed import beside_keys, with_keys
-from workbench.core.box.marks import MOST_MARKS, Changes
+from workbench.core.box.marks import Changes, told_apart
 from workbench.core.box.params import param, sort_param
 from workbench.core.box.roles import ITS_TIME, GoesByTime, KeepsOrder, ReadsColumns
 from workbench.core.box.trace import Trace
@@ -29,7 +29,7 @@ from workbench.models.change.detector import Detector
 from workbench.models.change.key_histories import KeyHistories
 from workbench.models.series import pictures
 
-_FLAGS_A_POINT, _MOST_DRAWN = 50, 6
+_FLAGS_A_POINT, _MOST_DRAWN, _MOST_LISTED = 50, 6, 200
 _NAMES_A_KEY = 64
 """More than a detector knows at once."""
 
@@ -52,10 +52,12 @@ P = TypeVar("P", bound=WatcherParams)
 def _upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
     if version == 1:
         return fields | {"places": []}
+    if version == 3:
+        return fields | {"directions": []}
     return {name: it for name, it in fields.items() if name != "correlation"} | {"slots": None, "histories": None}
 
 
-@stateful("watcher", version=3, upgrade=_upgrade)
+@stateful("watcher", version=4, upgrade=_upgrade)
 class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
     """A subclass supplies its `Detector`."""
 
@@ -73,7 +75,8 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
     _changes: Annotated[int, Field("changes")]
     _newest_first: Annotated[pa.RecordBatch, Field("latest")]
     _places: Annotated[list[int], Field("places")]
-    """Where each of those is on the curve, which is not its `row` if the rows have been put in order of time."""
+    _directions: Annotated[list[str], Field("directions")]
+    """Of the changes that are marked, newest first. A place is not a `row` if the rows were put in order of time."""
     _traces: Annotated[dict[str, Trace], Field("traces", make=lambda _: Trace())]
     _known: Annotated[dict[float, str], Field("known")]
     """The names of the detector's known categories, and maybe of some earlier ones, by their hashes."""
@@ -105,7 +108,7 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
             self._slots, self._histories = slots, KeyHistories(self._time if is_timed else None)
             changes = with_keys(changes, list(slots.values.schema))
         self.streams["changes"] = changes
-        self._traces, self._known, self._drawn, self._places = {}, {}, {}, []
+        self._traces, self._known, self._drawn, self._places, self._directions = {}, {}, {}, [], []
         self._values = self._lacking = self._changes = 0
         self._newest_first = no_rows(changes.schema)
 
@@ -124,7 +127,8 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
         insist(len(self._drawn) <= _MOST_DRAWN, "drawn")
         insist(not any(self._newest_first[name].null_count for name in self._schema.names[:4]), "latest")
         self._places = self._places or self._newest_first["row"].to_pylist()
-        insist(len(self._places) == len(self._newest_first), "places")
+        self._directions = self._directions or self._newest_first["direction"].to_pylist()
+        insist(len(self._places) == len(self._directions), "places")
 
     def open(self) -> None:
         self.detector.load()
@@ -156,9 +160,10 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
         are_shares, lines = self.watched.of_categories, dict[Hashable, Line]()
         for name, trace in self._traces.items():
             label = name if are_shares or trace.stretch == 1 else f"{name} (mean of each {trace.stretch:,})"
-            lines[name] = Line(label, trace.means(), len(lines))
+            band = None if are_shares or self.watched.is_errors else trace.band()
+            lines[name] = Line(label, trace.means(), len(lines), band=band)
         unit, scale = ("%", 100.0) if are_shares else ("", 1.0)
-        marks = tuple(zip(self._places, self._newest_first["direction"].to_pylist(), strict=True))[::-1]
+        marks = tuple(zip(self._places, self._directions, strict=True))[::-1]
         axis = "row, in order of time" if "sorted" in self.notes else "row"
         curves = Curves("Over time", axis, lines, unit, scale, from_zero=are_shares, changes=marks)
         return [curves, latest]
@@ -207,8 +212,10 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
         rows = pa.record_batch([*map(pa.array, columns), *categories, *times], schema=self._schema)
         if self._slots is not None:
             rows = beside_keys(rows, batch.rows.select(self._slots.names).take(at), self.streams["changes"])
-        self._newest_first = pa.concat_batches([rows[-MOST_MARKS:][::-1], self._newest_first])[:MOST_MARKS]
-        self._places = [*batch.position[at][::-1][:MOST_MARKS].tolist(), *self._places][:MOST_MARKS]
+        self._newest_first = pa.concat_batches([rows[-_MOST_LISTED:][::-1], self._newest_first])[:_MOST_LISTED]
+        places = np.append(np.array(self._places[::-1], np.int64), batch.position[at])
+        directions, kept = [*self._directions[::-1], *rows["direction"].to_pylist()], told_apart(places)[::-1]
+        self._places, self._directions = places[kept].tolist(), [directions[it] for it in kept.tolist()]
         return batch.derived(rows, at)
 
     def _all_known(self) -> Floats:

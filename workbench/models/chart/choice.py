@@ -21,6 +21,7 @@ MOST_GROUPS = 12
 NO_COLOUR = "none"
 _OWN_COLUMNS = ("row", "window_start", "window_end")
 _NAMES_A_CLASS = re.compile(r"(?i)class|label|target|cluster|group|outcome|result")
+_MEASURE = re.compile(r"_(sum|mean|min|max|median|deviation)$")
 _NAMES_A_TIME = re.compile(r"(?i)t|time|timestamp|year|step|epoch|seconds?|day|week|month|period")
 
 
@@ -46,10 +47,11 @@ class _Columns:
         numbers = [it for it in plain if is_number(it.type) and it.name not in (self.time, *stream.keys)]
         self.classes = [it.name for it in numbers if _NAMES_A_CLASS.fullmatch(it.name) and self.has_few(it.name)]
         amounts = [it.name for it in numbers if not may_be_key(it) and not self._numbers_rows(it.name)]
-        amounts = [name for name in amounts if name not in self.classes] or [it.name for it in numbers]
+        amounts = [name for name in amounts if name not in self.classes]
+        texts = [it.name for it in plain if self.type_of(it.name) == "names"]
+        amounts = amounts or [it.name for it in numbers if not texts]
         self.amounts = [name for name in amounts if self.distinct(name) != 1] or amounts
         self.measured = [name for name in self.amounts if (self.distinct(name) or np.inf) > MOST_GROUPS]
-        texts = [it.name for it in plain if self.type_of(it.name) == "names"]
         self.texts = list(dict.fromkeys([*stream.keys, *texts]))
 
     def type_of(self, name: str) -> Literal["time", "number", "names"]:
@@ -82,7 +84,14 @@ class _Columns:
         return None
 
     def _numbers_rows(self, name: str) -> bool:
-        return is_named_like_identifier(name) or ((values := self.seen(name)) is not None and identifies(name, values))
+        """Or receipts, whose number stays for a few rows and then goes up by one."""
+        if is_named_like_identifier(_MEASURE.sub("", name)):
+            return True
+        if (values := self.seen(name)) is None:
+            return False
+        steps = np.diff(values.to_numpy().astype(np.float64))
+        counts_up = (steps >= 0).all() and (steps == 1).sum() >= max(MOST_GROUPS, 0.9 * (steps > 0).sum())
+        return identifies(name, values) or bool(counts_up)
 
 
 def choose(params: ChartParams, stream: Stream, first: pa.Table | None) -> Choice:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import count, listing
+from workbench.core.base.figures import count, listing, period
 from workbench.core.base.kernels import Floats, Floats2, Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful, within
 from workbench.core.box.axis import Axis
@@ -114,6 +114,11 @@ class Gathering:
             up = Axis(amount if self._has_bars else listing(ys), is_log=self._params.log_y)
         else:
             up = self._axis(cells, Y, listing(ys))
+        if kind == "line" and self._params.measure:
+            cells[:, Y] = cells[:, HIGHEST] = cells[:, TOTAL] / (cells[:, ROWS] if measure == "mean" else 1)
+            cells[:, X_OF_HIGHEST] = cells[:, X]
+            each = period(across.lumped) if across.is_time else f"{across.lumped:g}"
+            up = replace(up, label=f"{measure} of {up.label}" + (f" in each {each}" if across.lumped else ""))
         if kind == "line":
             group, cells = _through_extremes(group, cells)
         colour = colour if kind != "heatmap" else None

@@ -18,7 +18,7 @@ class ChartParams(Params):
     )
     title: str | None = param(None, "The heading of the picture.", null="what is drawn", live=True)
     measure: Literal["sum", "mean"] | None = param(
-        None, "What a bar or a tile shows of its rows' values.", null="sum for bars, mean for tiles"
+        None, "What to show of the rows in a bar or a tile, or at one x of a line.", null="what suits the kind"
     )
     log_x: bool = param(False, "Give x a log scale.", rare=True)
     log_y: bool = param(False, "Give y a log scale.", rare=True)

@@ -9,15 +9,14 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from workbench.core.base.kernels import Floats
-from workbench.core.box.axis import Axis, spell_briefly
+from workbench.core.box.axis import spell_briefly
 from workbench.core.box.chart import OTHERS, Chart, Span
-from workbench.core.box.pictures import group_colour, printable, rendered
+from workbench.core.box.pictures import MUTED, group_colour, label_times, printable, rendered
 
 _WIDTH, _HEIGHT, _HEIGHT_OF_A_BAR = 8.0, 4.5, 0.19
 """In inches."""
 _PIXELS, _MOST_BARS, _MOST_TICKS, _MOST_FIGURES = 1000, 40, 30, 150
-_MUTED, _GRID = "#5c6672", "#e3e6ea"
+_GRID = "#e3e6ea"
 
 
 def picture(chart: Chart, format: str, width: float = _WIDTH) -> bytes:
@@ -33,7 +32,7 @@ def _paint(chart: Chart, axes: Axes) -> None:
     axes.tick_params(which="both", color="#9aa3af")
     caveats = [chart.caveat]
     if not len(chart.points):
-        axes.text(0.5, 0.5, "No rows", color=_MUTED, ha="center", transform=axes.transAxes)
+        axes.text(0.5, 0.5, "No rows", color=MUTED, ha="center", transform=axes.transAxes)
         axes.set(xticks=[], yticks=[])
         return
     if chart.has_named_bars:
@@ -46,7 +45,7 @@ def _paint(chart: Chart, axes: Axes) -> None:
         look: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left", "handlelength": 1}
         axes.legend(patches, labels, title=printable(chart.colour, 28), **look)
     if caveat := " ".join(filter(None, caveats)):
-        axes.figure.supxlabel(printable(caveat, 140), x=0.01, ha="left", color=_MUTED, fontsize=8)
+        axes.figure.supxlabel(printable(caveat, 140), x=0.01, ha="left", color=MUTED, fontsize=8)
 
 
 def _spans(chart: Chart) -> tuple[Span, Span]:
@@ -57,17 +56,12 @@ def _colour(chart: Chart, group: int) -> tuple[float, float, float]:
     return group_colour(chart.colour_of(group))
 
 
-def _given(axis: Axis, values: Floats) -> Any:
-    """Values as Matplotlib takes them. It counts time in days."""
-    return values / 86_400 if axis.is_time else values
-
-
-def _label(axes: Axes, side: str, axis: Axis, per: str = "") -> None:
-    own = getattr(axes, f"{side}axis")
+def _label(axes: Axes, side: str, chart: Chart, index: int, per: str = "") -> None:
+    own, axis = getattr(axes, f"{side}axis"), (chart.x, chart.y)[index]
     if axis.is_time:
-        own.axis_date()
+        label_times(axes, side, chart.within(index, chart.zoom[index] if chart.zoom else None), 10)
         return
-    own.set_label_text(printable(axis.label) + per, color=_MUTED)
+    own.set_label_text(printable(axis.label) + per, color=MUTED)
     if axis.names is not None:
         places = range(0, len(axis.names), -(-len(axis.names) // _MOST_TICKS))
         labels = [printable(axis.names[at], 24) for at in places]
@@ -93,13 +87,13 @@ def _lines(chart: Chart, axes: Axes) -> None:
             (points.T, {"lw": 0.7 if len(points) > 400 else 1.5}),
             (dots.T, {"ls": "", "marker": "."}),
         ):
-            axes.plot(_given(chart.x, chart.x.value_at(x)), chart.y.value_at(y), **look, **style)
+            axes.plot(chart.x.value_at(x), chart.y.value_at(y), **look, **style)
     axes.margins(x=0.01)
     if chart.zoom:
-        axes.set_xlim(*_given(chart.x, chart.x.value_at(np.array(chart.zoom[0]))))
+        axes.set_xlim(*chart.x.value_at(np.array(chart.zoom[0])))
     axes.grid(axis="y", color=_GRID)
-    _label(axes, "x", chart.x)
-    _label(axes, "y", chart.y)
+    _label(axes, "x", chart, 0)
+    _label(axes, "y", chart, 1)
 
 
 def _dots(chart: Chart, axes: Axes) -> None:
@@ -108,21 +102,21 @@ def _dots(chart: Chart, axes: Axes) -> None:
     x, y = chart.points[shown].T
     size, opacity = (22, 0.85) if len(shown) < 1000 else (7, 0.6)
     look: Any = {"s": size, "alpha": opacity, "linewidths": 0, "rasterized": len(shown) >= 1000}
-    axes.scatter(_given(chart.x, x), _given(chart.y, y), c=colours, **look)
+    axes.scatter(x, y, c=colours, **look)
     axes.grid(color=_GRID)
-    _label(axes, "x", chart.x)
-    _label(axes, "y", chart.y)
+    _label(axes, "x", chart, 0)
+    _label(axes, "y", chart, 1)
 
 
 def _bars(chart: Chart, axes: Axes) -> None:
     bars = chart.bars(_spans(chart)[0])
-    left, right = (_given(chart.x, chart.x.value_at(it)) for it in (bars.left, bars.right))
+    left, right = (chart.x.value_at(it) for it in (bars.left, bars.right))
     colours = [_colour(chart, group) for group in bars.group.tolist()]
     axes.bar(left, bars.value, right - left, bars.base, align="edge", color=colours, ec=colours, lw=0.5, zorder=3)
     axes.margins(x=0.01)
     axes.grid(axis="y", color=_GRID)
-    _label(axes, "x", chart.x)
-    _label(axes, "y", chart.y, chart.x.per(bars.ranges))
+    _label(axes, "x", chart, 0)
+    _label(axes, "y", chart, 1, chart.x.per(bars.ranges))
 
 
 def _named_bars(chart: Chart, axes: Axes) -> str:
@@ -134,13 +128,13 @@ def _named_bars(chart: Chart, axes: Axes) -> str:
     drawn = axes.barh(left, value, right - left, base, align="edge", color=colours)
     if len(chart.groups) == 1:
         axes.bar_label(drawn, list(map(spell_briefly, value)), padding=3)
-    labels = [printable(name, 45) for name in names[:_MOST_BARS]]
+    labels = [printable(name, 60) for name in names[:_MOST_BARS]]
     axes.set_yticks(range(len(labels)), labels)
     axes.tick_params("y", length=0)
     axes.margins(x=0.1)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(axis="x", color=_GRID)
-    _label(axes, "x", chart.y)
+    _label(axes, "x", chart, 1)
     more = " or more" if names[-1] == OTHERS else ""
     return f"The first {len(labels)} bars of {len(names):,}{more}." if len(names) > len(labels) else ""
 
@@ -149,17 +143,17 @@ def _tiles(chart: Chart, axes: Axes) -> None:
     tiles = chart.tiles(*_spans(chart))
     low, high, is_log = tiles.shading(is_count=chart.shade == "rows")
     norm = (LogNorm if is_log else Normalize)(low, high)
-    x, y = _given(chart.x, tiles.across.edges), _given(chart.y, tiles.up.edges)
+    x, y = tiles.across.edges, tiles.up.edges
     mesh = axes.pcolormesh(x, y, tiles.values.T, norm=norm, cmap="viridis", rasterized=tiles.values.size > 1000)
     scale = axes.figure.colorbar(mesh, ax=axes, format=FuncFormatter(lambda value, _: f"{value:,.10g}"), pad=0.02)
-    scale.set_label(printable(chart.shade), color=_MUTED)
+    scale.set_label(printable(chart.shade), color=MUTED)
     scale.minorticks_off()
     if tiles.values.size <= _MOST_FIGURES and len(tiles.across) <= 12:
         for across, up in np.argwhere(~np.isnan(tiles.values)):
             value, middle = tiles.values[across, up], (x[across : across + 2].mean(), y[up : up + 2].mean())
             words = spell_briefly(value)
             axes.text(*middle, words, ha="center", va="center", color="black" if norm(value) > 0.6 else "white")
-    _label(axes, "x", chart.x)
-    _label(axes, "y", chart.y)
+    _label(axes, "x", chart, 0)
+    _label(axes, "y", chart, 1)
     if chart.y.names is not None:
         axes.invert_yaxis()

@@ -11,6 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, kernel, load_kernels
 from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
+from workbench.core.box.thinning import extremes
 from workbench.core.rows import draws
 from workbench.core.rows.pool import ShardedList
 from workbench.models.classify.example_tail import ExampleTail
@@ -173,7 +174,8 @@ class BlockEnsemble(Learner):
         for member, merit in zip(self.members, merits, strict=True):
             member.weight = merit / total
             if len(member.weights) >= 50:
-                member.weights = member.weights[::2]
+                rows, weights = np.array(member.weights).T
+                member.weights = [member.weights[at] for at in extremes(rows, weights, 8)]
             member.weights.append((seen, member.weight))
 
     def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:

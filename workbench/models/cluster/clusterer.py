@@ -15,6 +15,7 @@ from workbench.core.base.state import Field, after_restore, insist, sizes, state
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.keyed import NO_POSITIONS, GoesByKey
 from workbench.core.box.roles import AnswersOnce, KeepsOrder, ReadsColumns
+from workbench.core.box.thinning import spread
 from workbench.core.box.views import Scatter, Table, View
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
 from workbench.core.history.sorting import in_pieces
@@ -349,7 +350,7 @@ class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generi
         title, points, used = "Recent points", self.points.latest(SHOWN), self.points.used
         if self.is_whole and found is not None:
             title, points = "Points", found.evidence.means
-            points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_SHOWN_OF_WHOLE])]
+            points = points[spread(points.take(used, axis=1), np.ones(len(points)), _SHOWN_OF_WHOLE)]
         elif self.is_whole and self._whole.rows:
             preview = self._preview = self._preview or Preview(self._whole, self.points, SHOWN)
             preview.refresh(self.fit_whole)

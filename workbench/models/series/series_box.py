@@ -14,6 +14,7 @@ from workbench.core.box.box import Batches, Box, Output, Port
 from workbench.core.box.by import ByParams, by_param, may_be_key, slots_for
 from workbench.core.box.params import param, sort_param
 from workbench.core.box.roles import ITS_TIME, GoesByTime, ReadsColumns
+from workbench.core.box.thinning import one_in_each
 from workbench.core.box.views import MOST_KEYS, ByKey, OverTime, Table, View
 from workbench.core.box.watched import Watched, series_ports
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
@@ -70,7 +71,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
     _pictures: Annotated[Pictures, Field("pictures")]
     _tallies: Annotated[Floats2, Field("tallies", shape=("series", _BADNESS + 1), least=0, most=2.0**62)]
     _marks: Annotated[Floats2, Field("marks", shape=("marks", _Y + 1))]
-    """The latest ones."""
+    """The latest ones, and of the earlier as many as leave no stretch of a series falsely quiet."""
     _words: Annotated[list[str], Field("words", shape=("marks",))]
     _values: Annotated[int, Field("values")]
     _lacking: Annotated[int, Field("lacking")]
@@ -148,8 +149,13 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
 
     def mark(self, series: Ints, x: Floats, y: Floats, words: list[str]) -> None:
         np.add.at(self._tallies[:, _MARKS], series, 1)
-        self._marks = np.concatenate((self._marks, np.column_stack((series.astype(np.float64), x, y))))[-_MOST_MARKS:]
-        self._words, self.marked = [*self._words, *words][-_MOST_MARKS:], self.marked + len(words)
+        self._marks = np.concatenate((self._marks, np.column_stack((series.astype(np.float64), x, y))))
+        self._words, self.marked = [*self._words, *words], self.marked + len(words)
+        if len(self._marks) > _MOST_MARKS:
+            earlier = self._marks[:-MOST_KEYS]
+            spaced = one_in_each(earlier[:, _X], earlier[:, _SERIES].astype(np.int64), _MOST_MARKS * 3 // 4)
+            kept = np.append(spaced, np.arange(len(earlier), len(self._marks)))
+            self._marks, self._words = self._marks[kept], [self._words[at] for at in kept.tolist()]
 
     def raise_badness(self, series: Ints, badness: Floats) -> None:
         np.fmax.at(self._tallies[:, _BADNESS], series, np.minimum(badness, 1e9))
@@ -225,7 +231,8 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         own = np.flatnonzero(self._marks[:, _SERIES] == series).tolist()
         marks = tuple((float(self._marks[at, _X]), float(self._marks[at, _Y]), self._words[at]) for at in own)
         name, points = self.names[series % len(self.names)], self._pictures.of(series)
-        return OverTime("Over time", name, bool(self.time_type), points, self.ahead_of(series), marks, self.marks_are)
+        view = OverTime("Over time", name, bool(self.time_type), points, self.ahead_of(series), marks, self.marks_are)
+        return replace(view, marked=int(self._tallies[series, _MARKS]))
 
     def _readings(self, batch: Batch, slots: Ints) -> Readings:
         width = len(self.names)
