@@ -80,6 +80,16 @@ def test_every_extra_plug_in_and_file_that_is_lacking_is_told_at_once(flow, comm
     assert [told.count(it) for it in lacks] == [1] * len(lacks)
 
 
+def test_a_flow_in_text_opens_without_its_plug_ins_and_names_them_all(flow, capsys):
+    Path("flow.mmdl").write_text(
+        "CREATE STREAM a AS RUN read_file USING (path = 'gone.csv');\n"
+        "CREATE STREAM b AS RUN their_box ON a;\nCREATE STREAM c AS RUN also_theirs ON b;"
+    )
+    assert main(["check", "flow.mmdl"]) == 2
+    told = capsys.readouterr().err
+    assert "gone.csv" in told and told.count("install the plug-in") == 2
+
+
 def changed_lines(before, after):
     return [line for line in difflib.ndiff(before.splitlines(), after.splitlines()) if line[0] in "+-"]
 

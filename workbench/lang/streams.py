@@ -172,7 +172,9 @@ class StreamStatements:
             return self._sql(source_of(made.tokens, self._text), made.tokens, made.columns, 0)
         run = self._kind(made)
         if run not in self._catalog and made.what not in made.exact:
-            raise ClauseError(f'unknown box "{run}"{suggest(run, self._catalog)}', made.offset)
+            hint = suggest(run, self._catalog)
+            if "did you mean" in hint:  # any other may be a plug-in's, and is told with all else that is lacking
+                raise ClauseError(f'unknown box "{run}"{hint}', made.offset)
         on: Any = made.on
         if isinstance(on, dict):
             ports = [port.name for port in self._catalog[run].inputs] if run in self._catalog else []
