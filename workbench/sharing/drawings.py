@@ -132,7 +132,7 @@ def _over_time(view: OverTime, axes: Axes) -> None:
     if len(x):
         named.append((axes.plot(x, y, color=COLOURS[0], linewidth=0.7)[0], view.column))
     else:
-        axes.set(ylabel=printable(view.column))
+        axes.set(ylabel=printable(view.column), xmargin=0)  # or the axis could be dated by the day after
     values = np.concatenate((y, view.ahead[:, 1:].ravel()))
     if len(values := values[np.isfinite(values)]) and (margin := np.ptp(values) / 10):
         axes.set_ylim(values.min() - margin, values.max() + margin)  # a young series has a very wide band

@@ -30,7 +30,7 @@ from workbench.core.rows.columns import is_number
 from workbench.core.rows.shown import cell_texts, reading_order
 from workbench.core.run import charts
 from workbench.core.run.pinned import heading, pinned_view
-from workbench.core.run.snapshot import Snapshot
+from workbench.core.run.snapshot import Snapshot, State
 from workbench.sharing.diagram import diagram
 from workbench.sharing.folders import without_folders
 from workbench.sharing.progress import Progress, unwatched
@@ -94,14 +94,16 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
     own: list[View] = [chart for chart in charts.run_charts(snapshot) if chart.lines]
     if snapshot.scores:
         own.append(charts.latest_scores(snapshot))
+    headline = _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k}", "muted")
     parts = [
         f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>",
-        _paragraph(f"{snapshot.headline}  ·  k = {snapshot.k}", "muted"),
+        "" if flow.pins and snapshot.state is State.DONE else headline,
         *(_paragraph(private(str(problem)), "problem") for problem in snapshot.problems),
         _paragraph(flow.notes),
     ]
     if flow.pins:
         parts += [*_pinned_rows(flow, snapshot, private, progress), "<details><summary>How this was made</summary>"]
+        parts.append(headline)
     parts.append(f'<div class="picture">{diagram(flow)}</div>')
     if not flow.pins:
         parts.append(_views([*own, charts.operators(snapshot)]))

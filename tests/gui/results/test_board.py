@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication, QDialog
 from tests.harness import box
 from tests.sharing.test_page import Page
 from workbench import documents
-from workbench.core.flow.flow import Pin
+from workbench.core.flow.flow import BoxSpec, Pin
 from workbench.gui.window.share_dialogs import Contents
 
 MODEL = {"rows": box("generate_classes", rows=600), "nb": box("naive_bayes", "rows"), "score": box("evaluate", "nb")}
@@ -158,6 +158,21 @@ def test_a_page_has_a_sources_rows_only_once_all_that_it_shows_is_pinned(analyst
     analyst.qtbot.mouseClick(results.pin, analyst.left)
     texts, listed = export_page(analyst, tmp_path / "second.html", pick_file, monkeypatch)
     assert "Beta Secret" in texts and "2 rows of name, paid. These are rows of your data" in listed
+
+
+def test_an_answer_that_is_pinned_before_it_is_whole_stays_pinned(analyst, tmp_path):
+    query = "SELECT class, count(*) AS n FROM rows GROUP BY class ORDER BY n DESC"
+    boxes = {"rows": box("generate_classes", rows=10**6, rate=1000), "top": box("sql", "rows", query=query)}
+    analyst.open(tmp_path / "flow.json", boxes)
+    analyst.run("running")
+    pin(analyst, "top", "So far")
+    analyst.press("stop")
+    analyst.wait_for("stopped")
+    analyst.document.edit(
+        "shorten", analyst.document.flow.with_box("rows", BoxSpec("generate_classes", using={"rows": 99}))
+    )
+    analyst.run()
+    assert sum(open_board(analyst).tiles[0].pane.view.rows["n"].to_pylist()) == 99
 
 
 def test_a_pin_keeps_the_columns_that_were_chosen(analyst, tmp_path, pick_file, monkeypatch):

@@ -38,7 +38,9 @@ def heading(pin: Pin, view: View | None) -> str:
     """The pin's own title, or else one made of its box and its view."""
     if isinstance(view, Chart) and view.title:
         return pin.title or view.title
-    return pin.title or ": ".join(filter(None, (pin.box, view.title if view else pin.view)))
+    title = view.title if view else pin.view
+    names = [title] if title.casefold() == pin.box.casefold() else [pin.box, title]
+    return pin.title or ": ".join(filter(None, names))
 
 
 def _plain(title: str) -> str:

@@ -23,8 +23,8 @@ _OF_KIND = {
 
 def with_shares(rows: Rows, streams: Collection[Stream]) -> Rows:
     """Rows that were made by the box that gives these streams. Nothing is copied."""
-    names = [re.escape(name) for stream in streams for name in stream.shares]
-    patterns = [*names, *(_OF_KIND[stream.kind] for stream in streams if stream.kind in _OF_KIND)]
+    patterns: list[str] = [re.escape(name) for stream in streams for name in stream.shares]
+    patterns += [_OF_KIND[stream.kind] for stream in streams if stream.kind in _OF_KIND]
     for at, column in enumerate(rows.schema if patterns else ()):
         if pa.types.is_floating(column.type) and re.fullmatch("|".join(patterns), column.name):
             rows = rows.set_column(at, as_share(column), rows.column(at))

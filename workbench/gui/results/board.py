@@ -26,11 +26,13 @@ class Board(QScrollArea):
     """`tiles` are in the order of the flow's pins. They are made only once the board has been seen."""
 
     def __init__(self, document: FlowDocument) -> None:
-        super().__init__(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        super().__init__(widgetResizable=True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
         self.tiles: list[Tile] = []
         self._document = document
         self._shape: list[int] = []
-        self.setWidget(whole := QWidget())
+        self._whole = whole = QWidget()
+        self.setWidget(whole)
         self.hint = theme.label(_HINT, theme.MUTED, points=1)
         self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._rows = QVBoxLayout(whole)
@@ -93,7 +95,7 @@ class Board(QScrollArea):
 
     def _landing(self, screen_point: QPoint) -> tuple[Side, Tile]:
         """The nearest tile, and the side of it at which a tile would land."""
-        point = self.mark.parentWidget().mapFromGlobal(screen_point)
+        point = self._whole.mapFromGlobal(screen_point)
         tile = min(self.tiles, key=lambda it: _distance(it.geometry(), point))
         down = (point.y() - tile.y()) / tile.height()
         if _EDGE < down < 1 - _EDGE:
@@ -101,7 +103,7 @@ class Board(QScrollArea):
         return "above" if down < 0.5 else "below", tile
 
     def _show_mark(self, screen_point: QPoint) -> None:
-        (side, tile), whole = self._landing(screen_point), self.mark.parentWidget()
+        (side, tile), whole = self._landing(screen_point), self._whole
         area, before, after = tile.geometry(), -(_GAP + _MARK) // 2, (_GAP - _MARK) // 2 + 1
         if side in ("left", "right"):
             x = area.left() + before if side == "left" else area.right() + after

@@ -9,7 +9,7 @@ from workbench.core.base.figures import rough
 from workbench.core.box.views import Curves
 from workbench.gui.widgets import theme
 
-_CURVE, _FIGURE, _POINTS = 30, 68, 30
+_CURVE, _FIGURE, _POINTS = 22, 64, 22
 
 
 class Sparks(QWidget):

@@ -19,7 +19,8 @@ class Caption(QPlainTextEdit):
     """Text that is typed in place, and grows to a few lines. Undo and redo are the flow's."""
 
     def __init__(self, *, is_title: bool) -> None:
-        super().__init__(frameShape=QFrame.Shape.NoFrame, tabChangesFocus=True, undoRedoEnabled=False)
+        super().__init__(tabChangesFocus=True, undoRedoEnabled=False)
+        self.setFrameShape(QFrame.Shape.NoFrame)
         self._is_title = is_title
         self.setFont(theme.label(bold=is_title, points=int(is_title)).font())
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)

@@ -14,6 +14,7 @@ from workbench.gui.results.board import Board
 from workbench.gui.results.panel import ResultPanel
 from workbench.gui.running.controls import RunControls
 from workbench.gui.window.redraws import Redraw
+from workbench.models.patterns.preview import PREVIEW_TITLE
 
 _NOT_RUN = "."
 """Stands for a box that the run did not have. No box has a dot in its name."""
@@ -82,7 +83,8 @@ class Pins(QObject):
         pane = self._results.pane
         if self._box is None or pane is None or pane.view is None:
             return None
-        return Pin(self._box, pane.view.title, chosen=pane.chosen())
+        is_passing = pane.view.title == PREVIEW_TITLE  # the answer takes its place as the box's first view
+        return Pin(self._box, "" if is_passing else pane.view.title, chosen=pane.chosen())
 
     def _place_of(self, pin: Pin) -> int | None:
         """A pin that names no view has its box's first."""

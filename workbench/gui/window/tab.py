@@ -124,6 +124,7 @@ class FlowTab(QWidget):
         self.views.addTab(self.text, "Text")
         self.views.addTab(self.board, "Results")
         self.views.setCornerWidget(self.charts.strip, Qt.Corner.BottomRightCorner)
+        self.views.setUsesScrollButtons(False)
         self.views.tabBar().setFocusPolicy(Qt.FocusPolicy.NoFocus)
         drawing = theme.stack(
             QWidget(), (self.views, 1), (self.text.banner, 0), (self.types.banner, 0), (self.banner, 0)

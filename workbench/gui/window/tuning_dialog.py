@@ -37,20 +37,21 @@ class TuningDialog(QDialog):
         super().__init__(parent, modal=True)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Try several values")
-        self.resize(760, 380)
+        self.resize(840, 380)
         self._document, self._box, self._declared = document, box, tuning.tunable(document.flow, box)
         self._running: tuple[Run, tuning.Trial] | None = None
         self.parameter, self.values, self.go = QComboBox(), QLineEdit(), QPushButton("Try them and keep the best")
         self.parameter.addItems(list(self._declared))
         self.go.setDefault(True)
         self.help, self.verdict, self.grid = theme.label(role=theme.MUTED), theme.label(bold=True), RowGrid()
-        self.progress = QProgressBar(visible=False)
+        self.progress = QProgressBar()
+        self.progress.hide()
         close = QPushButton("Close", autoDefault=False)
         column, first, last = QVBoxLayout(self), QHBoxLayout(), QHBoxLayout()
         for widget in (self.parameter, self.values, self.go):
             first.addWidget(widget, int(widget is self.values))
-        for widget in (self.verdict, self.progress, close):
-            last.addWidget(widget, int(widget is not close))
+        for part in (self.verdict, self.progress, close):
+            last.addWidget(part, int(part is not close))
         column.addLayout(first)
         column.addWidget(self.help)
         column.addWidget(self.grid, 1)
