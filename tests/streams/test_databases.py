@@ -15,6 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from tests.checkpoints.feed_scenes import live
 from tests.harness import box, endless, plan_of, problems, run, running
 from tests.postgres import PASSWORD
 from workbench import documents
@@ -278,6 +279,21 @@ def test_both_boxes_outlast_the_server_and_say_how_they_stand(postgres):
         server.start()
         flow.until(lambda: flow.box("it").link == flow.box("copy").link == "connected")
     assert postgres.run("SELECT id FROM copy ORDER BY id") == postgres.run("SELECT id FROM t ORDER BY id")
+
+
+@slow
+def test_a_resume_while_the_server_is_away_exits_with_1_so_that_it_is_tried_again(postgres, capsys):
+    postgres.run("CREATE TABLE t AS SELECT generate_series(1, 3) AS id")
+    boxes = reading(postgres, table="t", follow="id") | {"out": box("write_file", "it", path="out.csv")}
+    with live(Path.cwd(), boxes) as flow:
+        ids(flow, 3)
+        flow.save()
+    postgres.server.stop()
+    assert main(["run", save(boxes), "--checkpoint", "saved"]) == 1 and "cannot connect" in capsys.readouterr().err
+    postgres.server.start()
+    postgres.run("INSERT INTO t VALUES (4)")
+    with live(Path.cwd(), boxes) as flow:
+        assert ids(flow, 1) == [4]
 
 
 @slow
