@@ -128,13 +128,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["cost", "quota", "screen"])
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--scale", type=float, default=1.0, help="times the usual number of rows")
+    parser.add_argument("--scale", type=float, default=1.0, help="times the usual number of rows, for the cost")
     asked = parser.parse_args()
-    floods = {
-        run: LOT * math.ceil(rows * asked.scale / LOT) for run, rows in ROWS.items() if MOSQUITTO or run != "read_mqtt"
-    }
+    floods = {run: rows for run, rows in ROWS.items() if MOSQUITTO or run != "read_mqtt"}
     if "cost" in asked.parts:
-        cost(floods, asked.repeats)
+        cost({run: LOT * math.ceil(rows * asked.scale / LOT) for run, rows in floods.items()}, asked.repeats)
     if "quota" in asked.parts:
         quota(floods)
     if "screen" in asked.parts:
