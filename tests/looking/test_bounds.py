@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 
@@ -42,7 +43,10 @@ def checked(make, folder, occasion=CHECK):
 
 def capped(*arguments):
     """What Python prints. The caps are on all its processes, and on processor time, whatever the load."""
-    with psutil.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with (
+        tempfile.TemporaryFile() as printed,  # a pipe would fill
+        psutil.Popen([sys.executable, *arguments], stdout=printed, stderr=subprocess.STDOUT) as process,
+    ):
         try:
             while process.poll() is None:
                 with suppress(psutil.Error):
@@ -54,7 +58,8 @@ def capped(*arguments):
             with suppress(psutil.Error):
                 for each in [*process.children(), process]:
                     each.kill()
-        return process.stdout.read().decode()
+        printed.seek(0)
+        return printed.read().decode()
 
 
 @pytest.mark.slow
