@@ -35,12 +35,17 @@ def without(spec: BoxSpec, *names: str) -> BoxSpec:
     return replace(spec, using={key: value for key, value in spec.using.items() if key not in names})
 
 
+def as_read(spec: BoxSpec) -> BoxSpec:
+    return without(spec, *_PACING, *FOLLOWING)
+
+
 def records_of(
     name: str, spec: BoxSpec, folder: Path, most: int | None, progress: Progress = unwatched
 ) -> Generator[Batches, None, None]:
     """What a source gives, up to its `most`th record, without its pacing and without following. Raises FlowError."""
-    flow = Flow({name: without(spec, *_PACING, *FOLLOWING)}, folder=folder)
-    engine = Engine(compile_flow(flow, CATALOG, occasion=CHECK if most else RUN), batch_rows=most or DEFAULT_BATCH_ROWS)
+    flow = Flow({name: as_read(spec)}, folder=folder)
+    plan = compile_flow(flow, CATALOG, occasion=CHECK if most else RUN)
+    engine = Engine(plan, batch_rows=min(most or END, DEFAULT_BATCH_ROWS))
     given: list[Batches] = []
     engine.arrival_listeners.append(lambda node, due, seconds, output: given.append(output))
     try:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from workbench.catalog import catalog_of
 from workbench.core.base.addresses import redacted
 from workbench.core.box.chart import Chart
+from workbench.core.box.profiles import Profile
 from workbench.core.box.views import (
     ByKey,
     Confusion,
@@ -33,6 +34,7 @@ from workbench.core.run.pinned import heading, pinned_view
 from workbench.core.run.snapshot import Snapshot, State
 from workbench.sharing.diagram import diagram
 from workbench.sharing.folders import without_folders
+from workbench.sharing.profile_table import profile_table
 from workbench.sharing.progress import Progress, unwatched
 
 OUTPUT_ROWS = 100
@@ -178,6 +180,8 @@ def _parts(view: View, chosen: Sequence[str] = (), inches: tuple[float, float] |
         yield _drawing(view, chosen if len(chosen) == 2 and set(chosen) <= set(view.columns) else (), inches)
     elif isinstance(view, Chart | Curves | OverTime | RulePlot):
         yield _drawing(view, (), inches)
+    elif isinstance(view, Profile):
+        yield profile_table(view)
     elif isinstance(view, ByKey):
         yield _table(Table(view.title, view.rows))
         keys = [(texts[0], own) for texts, own in zip(cell_texts(view.rows), view.views, strict=False)]

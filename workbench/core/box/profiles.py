@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from workbench.core.base.figures import count
 from workbench.core.base.kernels import Ints
 from workbench.core.box.views import Table
 
@@ -40,6 +41,20 @@ class Portrait(NamedTuple):
     is_ranges: bool
     relevance: float | None
     remarks: tuple[Remark, ...]
+
+    @property
+    def colour(self) -> int:
+        return 0 if self.is_ranges else 2
+
+    def shapes(self, width: float, height: float) -> list[tuple[float, float, float]]:
+        """The left edge, width and height of each bar in a picture of this size. A bar with any rows can be seen."""
+        step = width / max(len(self.bars), 4)
+        gap, tallest = min(step / 4, 1 if self.is_ranges else 3), self.bars.max(initial=1)
+        heights = (max(1.0, height * rows / tallest) if rows else 0.0 for rows in self.bars.tolist())
+        return [(at * step, step - gap, each) for at, each in enumerate(heights)]
+
+    def about_bar(self, at: int) -> str:
+        return f"{self.labels[at]}: {count(int(self.bars[at]), 'row')}"
 
 
 @dataclass(frozen=True)

@@ -66,11 +66,16 @@ class EditMenu(QMenu):
         self._grow(f"add {run}", drawing.with_new_box(document.flow, BoxSpec(run), at, end, document.findings.outputs))
 
     def add_readers(self, paths: list[Path], at: QPointF | None) -> None:
-        """Add a read_file box for each path, named after its file."""
+        """Add a read_file box for each path, named after its file. A .names file among tables names their columns."""
         document = self._document
         flow = document.flow
-        for row, path in enumerate(paths):
-            spec = BoxSpec(ReadFile.name, using={"path": document.spelling(path)})
+        tables = [path for path in paths if path.suffix.lower() != ".names"] or paths
+        lists = [path for path in paths if path not in tables]
+        for row, path in enumerate(tables):
+            using = {"path": document.spelling(path)}
+            for names in (it for it in lists if it.stem == path.name.partition(".")[0] or len(lists) == 1):
+                using["names_from"] = document.spelling(names)
+            spec = BoxSpec(ReadFile.name, using=using)
             name = "".join(filter(str.isprintable, path.name.partition(".")[0])).strip()
             place = None if at is None else (at.x() - WIDTH / 2, at.y() - 30 + row * ROW)
             flow = drawing.with_new_box(flow, spec, place, None, {}, name)

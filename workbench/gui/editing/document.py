@@ -50,6 +50,8 @@ class FlowDocument(QObject):
 
     changed = Signal()
     checked = Signal()
+    rank_wanted = Signal(str, object)
+    """Emitted by a view of a profile with its box, and the target that the analyst has chosen there, or None."""
     _check_done = Signal(int, object)
 
     def __init__(self, flow: Flow, path: Path | None = None, *, is_foreign: bool = False) -> None:

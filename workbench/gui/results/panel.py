@@ -8,6 +8,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from workbench.core.box.chart import Chart
+from workbench.core.box.profiles import Profile
 from workbench.core.box.views import ByKey, Confusion, Curves, Histogram, OverTime, RulePlot, Scatter, Table, Tree, View
 from workbench.gui.results.by_key import ByKeyPane
 from workbench.gui.results.chart import ChartPane
@@ -17,6 +18,7 @@ from workbench.gui.results.export import export_button
 from workbench.gui.results.histogram import HistogramPane
 from workbench.gui.results.over_time import OverTimePane
 from workbench.gui.results.pane import Pane
+from workbench.gui.results.profile import ProfilePane
 from workbench.gui.results.rule_plot import RulePlotPane
 from workbench.gui.results.scatter import ScatterPane
 from workbench.gui.results.table import TablePane
@@ -32,6 +34,7 @@ _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Scatter: ScatterPane,
     RulePlot: RulePlotPane,
     Histogram: HistogramPane,
+    Profile: ProfilePane,
     Tree: TreePane,
     Confusion: ConfusionPane,
 }

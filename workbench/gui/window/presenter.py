@@ -21,6 +21,7 @@ from workbench.gui.widgets import dialogs
 from workbench.gui.widgets.banner import Banner
 from workbench.gui.window.pins import Pins
 from workbench.gui.window.redraws import Redraw, RedrawLoop
+from workbench.gui.window.source_profiles import SourceProfiles
 
 _COMPLAINT_MS = 6000
 _SLOW_EDIT_SECONDS = 0.7
@@ -63,10 +64,13 @@ class Presenter(QObject):
         diagram.selected.connect(self._show_selection)
         document.changed.connect(self._show_flow)
         document.checked.connect(self._show_findings)
+        self.profiles = SourceProfiles(document, diagram)
+        self.profiles.changed.connect(self._show_result)
 
     def close(self) -> None:
         self._is_closed = True
         self._redraws.stop()
+        self.profiles.close()
 
     def notify(self, notice: str) -> None:
         """Show a notice in the banner until the flow is saved or run."""
@@ -231,18 +235,23 @@ class Presenter(QObject):
         controls, document, shown = self._controls, self._document, self._controls.shown
         then = document.names_in(controls.shown_version).get(arrow.source if arrow else box or "", "")
         views, subject = shown.views.get(then, []), (controls.runs, then)
+        profile, about_profile = self.profiles.of(box)
         self._note_changes()
         if arrow is not None:
             tables = [view for view in views if isinstance(view, Table) and view.output == arrow.output]
             nothing = "No row has come this way." if then in shown.boxes else self._how_to_see("its rows")
             results.show_words(f"Rows from {arrow.source} to {arrow.target}", [] if tables else [nothing])
             results.show_views(tables, subject, is_running=controls.is_running)
+        elif profile and box is not None and then not in shown.boxes:
+            notes = document.findings.notes.get(box, ())
+            results.show_words(f"Profile of {box}", [" ".join([about_profile, *notes[:1]])])
+            results.show_views(profile, (controls.runs, box))
         elif box is None or then not in shown.boxes:
             lines = ["Click a box to see its settings and its result, or an arrow to see its rows."]
             if then in shown.waiting and controls.is_running:
                 lines = [WAITING]
             elif box is not None:
-                lines = [*document.findings.notes.get(box, ()), self._how_to_see("its result")]
+                lines = [*document.findings.notes.get(box, ()), about_profile or self._how_to_see("its result")]
             results.show_words("Result", lines)
             results.show_views(())
         else:
@@ -251,7 +260,7 @@ class Presenter(QObject):
             failed = [f"Failed: {problem.message}" for problem in shown.problems if problem.box == then]
             last = controls.last.views.get(before, ()) if controls.last and self._charts.under.isChecked() else ()
             results.show_words(f"Result of {box}", [*failed, summary, *status.notes])
-            results.show_views(views, subject, last, is_running=controls.is_running)
+            results.show_views([*views, *profile], subject, last, is_running=controls.is_running)
         self._pins.show_button(arrow.source if arrow else box)
 
     def _how_to_see(self, what: str) -> str:

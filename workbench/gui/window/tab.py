@@ -23,6 +23,7 @@ from workbench.gui.widgets.banner import Banner
 from workbench.gui.widgets.focus import commit_typing
 from workbench.gui.window.pins import Pins
 from workbench.gui.window.presenter import Presenter
+from workbench.gui.window.questions import Questions
 from workbench.gui.window.text_view import TextView
 from workbench.gui.window.tuning_dialog import TuningDialog
 
@@ -58,6 +59,8 @@ class FlowTab(QWidget):
             document, self.controls, self.diagram, self.charts, self.results, self.banner, self.pins
         )
         self.setFocusProxy(self.canvas)
+        self.questions = Questions(document, self.canvas, self.presenter.profiles, self.controls)
+        self.questions.failed.connect(self.presenter.complain)
 
         self.box_list.dragged.connect(self.canvas.hover)
         self.box_list.dropped.connect(self.canvas.drop)

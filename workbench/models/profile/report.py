@@ -1,6 +1,5 @@
 """From a sketch and its review to a profile's table and pictures."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -117,20 +116,19 @@ def _portrait(line: dict[str, Any], review: Review) -> Portrait:
 
 
 def _ranges(values: Floats, counts: Floats, column_type: pa.DataType) -> tuple[Ints, list[str]]:
-    """Whole numbers get ranges of a whole width, so that none has more of them than the next."""
+    """Readings come in steps. Each range is a whole number of those, or else a smooth column would look like a comb."""
     low, high = np.quantile(values, [_TAIL, 1 - _TAIL], weights=counts, method="inverted_cdf")
     if len(values) <= _MOST_RANGES or high == low or 2 * (high - low) > values[-1] - values[0]:
         low, high = values[0], values[-1]
-    most = int(np.clip(2 * np.sqrt(counts.sum()), 2, _MOST_RANGES))
     if low == high:
         return np.rint([counts.sum()]).astype(np.int64), [_spelt(low, column_type)]
-    if is_number(column_type) and (values == np.rint(values)).all() and max(-low, high) < 1e15:
-        width = np.ceil((high - low + 1) / most)
-        edges = np.arange(low, high + width + 1, width)
-        ends = list(zip(edges[:-1], edges[1:] - 1, strict=True))
-        bars = np.histogram(values, edges - 0.5, weights=counts)[0]
-    else:
-        edges = np.unique(np.linspace(low, high, most + 1))
-        ends, bars = list(pairwise(edges)), np.histogram(values, edges, weights=counts)[0]
-    labels = [" to ".join(dict.fromkeys(_spelt(float(end), column_type) for end in pair)) for pair in ends]
-    return np.rint(bars).astype(np.int64), labels
+    is_inside = (low <= values) & (values <= high)
+    values, counts = values[is_inside], counts[is_inside]
+    step = max(float(np.quantile(np.diff(values), 0.25, method="lower")), (high - low) * 1e-9)
+    steps = np.rint((values - low) / step)
+    width = np.ceil((steps[-1] + 1) / int(np.clip(2 * np.sqrt(counts.sum()), 2, _MOST_RANGES)))
+    bars = np.bincount((steps // width).astype(np.int64), counts)
+    starts = low + step * width * np.arange(len(bars))
+    ends = np.minimum(starts + step * (width - 1), high)
+    labels = (dict.fromkeys(_spelt(float(it), column_type) for it in pair) for pair in zip(starts, ends, strict=True))
+    return np.rint(bars).astype(np.int64), list(map(" to ".join, labels))
