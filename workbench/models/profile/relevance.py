@@ -51,7 +51,7 @@ def relevance(column: Coded, target: Coded) -> float:
     if column.is_ordered and target.is_amounts and (rows := int(both.sum())) > 3:
         x, y = (it.ranks[both] - it.ranks[both].mean() for it in (column, target))
         if np.ptp(x) and np.ptp(y):
-            unexplained = (1 - (x @ y) ** 2 / ((x @ x) * (y @ y))) * (rows - 1) / (rows - 3)
+            unexplained = (1 - _dot(x, y) ** 2 / (_dot(x, x) * _dot(y, y))) * (rows - 1) / (rows - 3)
             best = max(best, float((1 - unexplained) * rows / target.is_known.sum()))
     return min(best, 1.0)
 
@@ -68,7 +68,7 @@ def _of_amounts(groups: Ints, target: Coded) -> Iterator[float]:
     others, their_sum = np.bincount(groups)[groups] - 1, np.bincount(groups, y)[groups] - y
     for prior in _PRIOR_ROWS:
         errors = y - their_sum / (others + prior)
-        yield float(1 - errors @ errors / (y @ y))
+        yield 1 - _dot(errors, errors) / _dot(y, y)
 
 
 def _of_classes(groups: Ints, target: Coded) -> Iterator[float]:
@@ -76,11 +76,16 @@ def _of_classes(groups: Ints, target: Coded) -> Iterator[float]:
     classes = target.codes[target.is_known]
     cells, counts = np.unique(groups * (target.distinct + 1) + classes, return_counts=True)
     (group, label), shares = np.divmod(cells, target.distinct + 1), np.bincount(classes) / len(classes)
-    share, alike = shares[label], shares @ shares
+    share, alike = shares[label], _dot(shares, shares)
     others = np.bincount(group, counts)[group] - 1
     squares = np.bincount(group, counts**2)[group] - 2 * counts + 1
     overlap = np.bincount(group, counts * share)[group] - share
     for prior in _PRIOR_ROWS:
         length = (squares + 2 * prior * overlap + prior**2 * alike) / (others + prior) ** 2
         errors = length - 2 * (counts - 1 + prior * share) / (others + prior) + 1
-        yield float(1 - counts @ errors / (len(classes) * (1 - alike)))
+        yield 1 - _dot(errors, counts) / (len(classes) * (1 - alike))
+
+
+def _dot(one: Floats, other: Floats | Ints) -> float:
+    """BLAS would share this among threads, which is slower here and rounds by the number of cores."""
+    return float((one * other).sum())

@@ -41,18 +41,20 @@ def _sums(columns: Mapping[str, Floats]) -> Iterator[tuple[str, tuple[str, ...]]
         return
     spreads = np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 0)
     scaled = (table - table.mean(axis=0)) / np.where(spreads > 0, spreads, 1)
-    products, free = scaled.T @ scaled + 1e-9 * np.eye(len(names)), list[int]()
+    products, free = scaled.T @ scaled, list[int]()
     for column in np.flatnonzero(spreads).tolist():
         weights = np.zeros(len(names))
-        weights[free] = np.linalg.solve(products[np.ix_(free, free)], products[free, column])
-        weights[free] *= spreads[column] / spreads[free]
+        weights[free] = products[free, column] * spreads[column] / spreads[free]
         weights[column] = -1
         signs = np.rint(weights)
         below, above = np.flatnonzero(signs < 0), np.flatnonzero(signs > 0)
         total, parts = (below, above) if len(below) == 1 else (above, below)
         if len(total) == 1 and len(parts) and _adds_up(table[:, total[0]], table[:, parts]):
             yield names[total[0]], tuple(names[part] for part in parts)
-        else:
+        elif products[column, column] > 1e-9 * len(table):
+            pivot = products[column] / products[column, column]  # a step of Gauss-Jordan leaves the later ones' weights
+            products -= np.outer(products[:, column], pivot)
+            products[column] = pivot
             free.append(column)
 
 
