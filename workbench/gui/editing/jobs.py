@@ -45,10 +45,11 @@ class Job(NamedTuple):
 
 
 class Built(NamedTuple):
-    """A flow with a job's boxes, and the one of them that has the answer."""
+    """A flow with a job's boxes, and the one of them that has the answer. That is in its `view`, or else its first."""
 
     flow: Flow
     answer: str
+    view: str
 
 
 class Jobs:
@@ -197,6 +198,10 @@ class Jobs:
             chain.add("model", run, **using)
             chain.say("The model predicts each row before it learns from it.")
         chain.add("score", "evaluate")
+        if not is_amounts:
+            chain.view = "Confusion"
+        elif is_split:
+            chain.view = "Side by side"
 
     def _find_rules(self, chain: "_Chain") -> None:
         if self._stream.kind is not Kind.BASKETS:
@@ -234,6 +239,7 @@ class _Chain:
 
     def __init__(self, flow: Flow, source: str, review: Review) -> None:
         self._flow, self._source, self._last, self._review, self._said = flow, source, source, review, list[str]()
+        self.view = ""
         mends = (it.mend for remarks in review.remarks.values() for it in remarks if it.kind == "marker")
         for mend in dict.fromkeys(it for it in mends if it and it.is_sure):
             if flow.boxes[source].run == "read_file":
@@ -267,4 +273,4 @@ class _Chain:
         if self._said:
             x, y = flow.canvas[self._source]
             flow = replace(flow, canvas_notes=(*flow.canvas_notes, Note("\n".join(self._said), (x, y + ROW))))
-        return Built(flow, self._last)
+        return Built(flow, self._last, self.view)

@@ -102,6 +102,10 @@ class ResultPanel(QWidget):
         self.export.setEnabled(bool(views))
         self._draw()
 
+    def prefer(self, title: str) -> None:
+        """Open the next result at the view with this title, if it has one."""
+        self._chosen = title
+
     def _choose(self, index: int) -> None:
         self._chosen = self._views[index].title
         self._draw()

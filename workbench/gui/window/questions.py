@@ -33,6 +33,7 @@ _MARGIN, _WIDEST_WORDS, _MOST_CHOICES = 8, 230, 200
 class Questions(QFrame):
     """A click on one of its `buttons` adds that job's boxes, as one edit, and runs them."""
 
+    view_wanted = Signal(str)
     failed = Signal(str)
 
     def __init__(self, document: FlowDocument, canvas: Canvas, profiles: SourceProfiles, controls: RunControls) -> None:
@@ -128,6 +129,7 @@ class Questions(QFrame):
 
     def _run(self, job: Job, built: Built) -> None:
         self._document.edit(job.words[0].lower() + job.words[1:], built.flow)
+        self.view_wanted.emit(built.view)
         self._canvas.diagram.select(built.answer)
         self._canvas.fit()
         self._canvas.setFocus()

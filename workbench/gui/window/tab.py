@@ -60,6 +60,7 @@ class FlowTab(QWidget):
         )
         self.setFocusProxy(self.canvas)
         self.questions = Questions(document, self.canvas, self.presenter.profiles, self.controls)
+        self.questions.view_wanted.connect(self.results.prefer)
         self.questions.failed.connect(self.presenter.complain)
 
         self.box_list.dragged.connect(self.canvas.hover)
