@@ -20,7 +20,7 @@ from workbench.gui.app import open_window
 
 def photograph(window, name):
     window.grab().save(str(Path(__file__).resolve().parents[1] / "docs" / f"{name}.png"))
-    window.close_unasked()
+    window.close()
 
 
 def show_fleet(window):
@@ -93,6 +93,7 @@ def drop_file(window, name):
             next(it for it in tab.questions.buttons if it.text() == "Predict rides").click()
             yield lambda: tab.controls.snapshot and tab.controls.snapshot.state.is_over
         yield from [lambda: True] * 10
+        tab.document.history.setClean()
         photograph(window, name)
 
 

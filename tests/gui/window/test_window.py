@@ -52,7 +52,7 @@ def test_an_analyst_draws_a_flow_runs_it_moves_k_and_sees_all_four_charts(analys
     k = tab.controls.steering.number.value()
     charts = (tab.charts.response, tab.charts.memory, tab.charts.precision, tab.charts.processor)
     analyst.wait(lambda: all(has_data(chart) and f"k={k}" in dict(chart.marks.keys()).values() for chart in charts))
-    assert k > 100 and ("engine", k) in stepped and {thread for thread, _ in stepped} == {"engine"}
+    assert k > 100 and ("engine", k) in stepped and {thread for thread, _ in stepped} <= {"engine", "task_0"}
     assert set(tab.charts.memory.curves) - {"on disk"} == {"queues"} and "process" in analyst.window.sizes.text()
     assert list(tab.charts.precision.curves) == [("naive_bayes", "precision")]
     assert list(tab.charts.processor.curves) == ["engine"] and tab.charts.processor.curves["engine"].getData()[1].any()

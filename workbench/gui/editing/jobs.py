@@ -21,6 +21,7 @@ from workbench.models.profile.sketch import Sketch, as_numbers
 from workbench.streams.reshape.basket_columns import guessed_item, guessed_key
 
 _NAMES_A_TARGET = re.compile(r"(?i)\W*(.*[\W_])?(class|label|target|outcome|y)\W*")
+_NAMES_A_TIME = re.compile(r"(?i)minute|hour|hr|(week)?day|dow|week|month|mnth|quarter|season|year|yr|date|time|period")
 _MOST_CLASSES, _FEWEST_ROWS, _FEWEST_TO_SPLIT, _FEWEST_STEPS = 100, 10, 100, 14
 _MOST_BOOSTED_CLASSES = 10
 """Boosting grows trees for each class, so past this a forest is far quicker."""
@@ -63,7 +64,8 @@ class Jobs:
             name for name in self._types if not review.has(name, *unusable) and not is_time(self._types[name])
         ]
         self._numbers = [name for name in self._usable if is_number(self._types[name])]
-        self._amounts = [name for name in self._numbers if review.coded[name].is_amounts]
+        self._calendar = [name for name in self._numbers if _NAMES_A_TIME.fullmatch(name)]
+        self._amounts = [name for name in self._numbers if review.coded[name].is_amounts and name not in self._calendar]
         self._time = time_column(self._stream)
         self._step = self._span = 0.0
         self._period = ""
@@ -113,8 +115,8 @@ class Jobs:
         return [Job("predict", f"Predict {name}", name) for name in dict.fromkeys([best, *targets])]
 
     def _is_series(self) -> bool:
-        """A table without times is one if its only column of use is of amounts."""
-        is_lone = self._time is None and len(self._usable) == len(self._amounts) == 1
+        """A table without times is one if it has one column of amounts, and nothing else but the likes of a year."""
+        is_lone = self._time is None and len(self._usable) - len(self._calendar) == len(self._amounts) == 1
         return bool(self._step) or (is_lone and self._sketch.rows >= _FEWEST_STEPS)
 
     def _forecasts(self) -> list[Job]:
