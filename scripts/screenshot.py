@@ -1,6 +1,7 @@
 """Make a picture of the real window for docs/: window, the first example with k raised half way, or series.
 
-dropped, profile and question show a dropped file, its profile and the answer to a job.
+dropped, profile and question show a dropped file, its profile and the answer to a job. mistakes and network show
+the rows behind a confusion matrix, and rules.
 """
 
 import contextlib
@@ -73,11 +74,56 @@ def write_rentals(path):
     return path
 
 
+def write_loans(path):
+    """Made up: debts, arrears and a short time in a job make a loan likelier to be late."""
+    draw, rows = np.random.default_rng(0), 6000
+    income, debt = draw.lognormal(10.6, 0.4, rows).round(-2), draw.gamma(2, 7000, rows).round(-2)
+    years, arrears = draw.poisson(draw.gamma(2, 3, rows)), draw.poisson(0.4, rows)
+    home = draw.choice(["owns", "rents"], rows)
+    risk = 4 * debt / income + 0.9 * arrears - 0.15 * years + 0.6 * (home == "rents") + draw.normal(0, 0.5, rows)
+    columns = {"loan": [f"L{10_000 + at}" for at in range(rows)], "income": income, "debt": debt, "years in job": years}
+    csv.write_csv(
+        pa.table(columns | {"arrears": arrears, "home": home, "outcome": np.where(risk > 2, "late", "paid")}), path
+    )
+    return path
+
+
+def write_sales(path):
+    """Made up: each customer comes for one thing, and may take what goes with it."""
+    goes_with = dict.fromkeys(
+        ("croissant", "brownie", "muffin", "toast", "bagel", "cinnamon bun", "flapjack"), "coffee"
+    )
+    goes_with |= dict.fromkeys(("scone", "shortbread", "lemon cake", "crumpet", "teacake", "fruit loaf"), "tea")
+    goes_with |= {"soup": "roll", "salad": "juice", "jam": "scone", "postcard": "stamp"}
+    draw, lines = np.random.default_rng(0), []
+    chances = dict(zip(goes_with, draw.uniform(0.55, 0.95, len(goes_with)), strict=True))
+    for receipt, item in enumerate(draw.choice(list(goes_with), 4000).tolist()):
+        lines.append({"Transaction": receipt, "Item": item})
+        if draw.random() < chances[item]:
+            lines.append({"Transaction": receipt, "Item": goes_with[item]})
+    csv.write_csv(pa.Table.from_pylist(lines), path)
+    return path
+
+
+MADE_UP = {"mistakes": ("loans", write_loans), "network": ("sales", write_sales)}
+JOBS = {"question": "Predict rides", "mistakes": "Predict outcome", "network": "What goes together"}
+
+
+def open_mistake(matrix):
+    matrix.table.clicked.emit(matrix.table.model().index(1, 0))
+    yield lambda: matrix.behind.is_settled
+    rows = matrix.behind.table
+    rows.grid.selectRow(1)
+    rows.grid.clicked.emit(rows.grid.rows.index(1, 0))
+    yield lambda: rows.why.is_settled
+
+
 def drop_file(window, name):
     """Yields what it waits for."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copy(examples.SHIPPED / "assets" / "pumps.csv", folder)
-        path = Path("pumps.csv") if name == "dropped" else write_rentals(Path("rentals.csv"))
+        stem, write = MADE_UP.get(name, ("rentals", write_rentals))
+        path = Path("pumps.csv") if name == "dropped" else write(Path(f"{stem}.csv"))
         for earlier in window.tabs.flows:
             window.tabs.close_tab(earlier)
         tab = window.tabs.new()
@@ -89,9 +135,15 @@ def drop_file(window, name):
             tab.document.rank_wanted.emit(path.stem, "rides")
             yield lambda: profiles.found.view.target
             tab.results.enlarge.click()
-        elif name == "question":
-            next(it for it in tab.questions.buttons if it.text() == "Predict rides").click()
-            yield lambda: tab.controls.snapshot and tab.controls.snapshot.state.is_over
+        elif name in JOBS:
+            next(it for it in tab.questions.buttons if it.text() == JOBS[name]).click()
+            yield lambda: tab.controls.snapshot and tab.controls.snapshot.state.is_over and tab.results.pane
+        if name == "mistakes":
+            yield from open_mistake(tab.results.pane)
+        elif name == "network":
+            tabs = tab.results.tabs
+            tabs.setCurrentIndex([tabs.tabText(at) for at in range(tabs.count())].index("Network"))
+            tab.results.enlarge.click()
         yield from [lambda: True] * 10
         tab.document.history.setClean()
         photograph(window, name)
@@ -111,7 +163,7 @@ def show_drop(window):
 
 
 wanted = next(iter(sys.argv[1:]), "window")
-if wanted in ("dropped", "profile", "question"):
+if wanted in ("dropped", "profile", *JOBS):
     sys.exit(open_window(None, show_drop))
 example, show = ("fleet", show_fleet) if wanted == "series" else (examples.FIRST, show_tour)
 sys.exit(open_window(examples.locate(example), show))

@@ -22,6 +22,10 @@ CASES = {
         ("some", box("filter", "rows", where="list_contains(items, '3')")),
         ("it", box("contrast", {"left": "rows", "right": "some"}, **SWIM)),
     ),
+    "contrast within one stream": on_baskets(
+        ("marked", box("compute", "rows", column="has_3", formula="list_contains(items, '3')")),
+        ("it", box("contrast", "marked", split="has_3", **SWIM)),
+    ),
     "rules": on_baskets(("m", box("swim", "rows", **RULES)), ("it", box("rules", "m", confidence=0.3))),
     "prune_rules": on_rules(box("prune_rules", "r", significance=0.5)),
     "new_rules": on_rules(box("new_rules", "r", significance=0.9, patience=2)),

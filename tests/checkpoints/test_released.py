@@ -29,6 +29,8 @@ NEW_VIEWS = {"sql": ["So far"]}
 """By type of box: the titles of views that it had not when recorded."""
 NEW_CURVES = (": least", ": greatest")
 """The endings of the names of curves that no view had when recorded."""
+ADDED_VIEWS = ("Network", "Clusters", "Differences")
+"""The titles of views that boxes of rules, of clusters and of contrasts have gained beside their recorded ones."""
 
 
 def record(path, checkout=FIXTURES.parents[1]):
@@ -84,6 +86,9 @@ def assert_resumes_as_recorded(scene, before=lambda copy: None):
         rows for when in ("shown at once", "shown at the end") for rows in found[when].get("views", {}).values()
     ):
         rows[:] = [row for row in rows if not str(row.get("curve")).endswith(NEW_CURVES)]
+    for title in ADDED_VIEWS:
+        for when in ("shown at once", "shown at the end"):
+            found[when].get("views", {}).pop(title, None)
     for what in expected:
         assert repr(found[what]) == repr(expected[what]) or found[what] == roughly(expected[what]), what
 

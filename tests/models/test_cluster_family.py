@@ -115,7 +115,7 @@ def test_too_few_or_equal_or_missing_or_extreme_points_give_every_row_once(name)
         pairs = set(zip(values, small.column("it", "cluster"), strict=True))
         assert len(pairs) == len(set(values)), "equal points share a cluster"
         assert all(small[f"it.{port}"] == large[f"it.{port}"] for port in PORTS)
-        assert isinstance(small.box("it").summary(), str) and len(small.box("it").views()) in (0, 3)
+        assert isinstance(small.box("it").summary(), str) and len(small.box("it").views()) in (0, 4)
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -220,7 +220,7 @@ def test_dbscan_reports_births_merges_splits_and_deaths_and_never_reuses_a_numbe
         ("death", 2, None, 3000),
     ]
     assert set(np.array(outcome.column("it", "cluster"))[np.hypot(*as_points(rows).T) < 0.5]) == {0}
-    assert outcome.box("it").views()[2].rows.to_pylist()[0] == {
+    assert outcome.box("it").views()[-1].rows.to_pylist()[0] == {
         "row": 3000,
         "event": "death",
         "cluster": 2,

@@ -7,6 +7,7 @@ from scipy.stats import fisher_exact
 from tests.core.engine.test_edits import Live
 from tests.harness import baskets, box, problems, run, timed
 from tests.models.test_patterns import brute_force
+from workbench.core.base.errors import RunError
 
 
 def shoppers(seed, count, keen=0.0):
@@ -79,3 +80,60 @@ def test_a_side_without_baskets_gives_a_note_and_costs_no_memory():
         assert "no basket on the right" in outcome.box("it").notes["empty"]
         held.append(outcome.box("it").state_bytes())
     assert held[1] <= held[0]
+
+
+def in_towns(left, right, elsewhere=()):
+    """The baskets of the towns take turns."""
+    towns = [*["Oslo"] * len(left), *["Bergen"] * len(right), *["Bodø"] * len(elsewhere)]
+    table = baskets([*left, *right, *elsewhere]).append_column("town", [towns])
+    return table.take(np.random.default_rng(0).permutation(len(table)))
+
+
+@pytest.mark.parametrize("sides", [["Oslo", "Bergen"], ["Oslo"]], ids=str)
+def test_one_stream_that_is_split_by_a_column_gives_what_two_streams_do(sides):
+    left, right, elsewhere = shoppers(1, 300, keen=0.4), shoppers(2, 200), shoppers(3, 100)
+    it = box("contrast", "in", split="town", sides=sides, support=0.1)
+    split = run({"in": in_towns(left, right, elsewhere), "it": it}, batch_rows=37)
+    apart = run(flow(left, right if len(sides) == 2 else right + elsewhere, support=0.1))["it"]
+    names = apart.schema.names[:7]
+    assert len(apart) > 0 and split["it"].select(names) == apart.select(names)
+    other = "Bergen" if len(sides) == 2 else "not Oslo"
+    assert split.column("it", "more_in") == ["Oslo" if it > 0 else other for it in split.column("it", "difference")]
+    assert ("neither" in split.box("it").notes) == (len(sides) == 2)
+    assert split.box("it").views()[0].rows.schema.names[:4] == ["items", "more in", "in Oslo", f"in {other}"]
+
+
+def test_the_sides_are_named_after_their_sources_unless_they_are_given_names():
+    left, right = shoppers(1, 300), shoppers(2, 300, keen=0.5)
+    usual, named = run(flow(left, right)), run(flow(left, right, sides=["weekday", "weekend"]))
+    assert "between a and b" in usual.box("it").summary() and "more_in" not in usual["it"].schema.names
+    assert usual.box("it").views()[0].rows["more in"][0].as_py() == "b"
+    assert named.column("it", "more_in")[0] == "weekend"
+
+
+def test_the_two_values_of_a_column_in_a_file_are_its_sides(tmp_path):
+    (tmp_path / "in.csv").write_text("town,tea,jam\n" + "Oslo,1,1\nBergen,0,1\n" * 30)
+    boxes = {"in": box("read_file", path="in.csv"), "made": box("baskets", "in", key="town", values="flags")}
+    outcome = run(boxes | {"it": box("contrast", "made", split="town")}, folder=tmp_path)
+    assert "between Oslo and Bergen" in outcome.box("it").summary() and set(outcome.column("it", "more_in")) == {"Oslo"}
+
+
+def test_a_third_value_is_refused_unless_the_sides_are_given():
+    with pytest.raises(RunError, match=r'"town" has more than two values.*set sides'):
+        run({"in": in_towns([[1]], [[2]], [[3]]), "it": box("contrast", "in", split="town")})
+
+
+@pytest.mark.parametrize(
+    ("on", "using", "words"),
+    [
+        ("in", {}, "wire baskets to right, or set split"),
+        ({"left": "in", "right": "in"}, {"split": "town"}, "split is for one stream"),
+        ("in", {"split": "twon"}, 'did you mean "town"'),
+        ("in", {"split": "items"}, "has lists"),
+        ("in", {"split": "town", "sides": ["Oslo", "Oslo"]}, "that differ"),
+        ({"left": "in", "right": "in"}, {"sides": ["Oslo"]}, "two names"),
+    ],
+)
+def test_sides_that_cannot_be_told_apart_are_refused(on, using, words):
+    (problem,) = problems({"in": in_towns([[1]], [[2]], [[3]]), "it": box("contrast", on, **using)})
+    assert words in problem

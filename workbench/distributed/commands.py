@@ -150,7 +150,7 @@ class Commands:
     def go_on(self) -> None:
         assert self.engine is not None
         resuming.go_on(self._restored)
-        self._monitor = Monitor(self.engine, self._settings.kept_rows)
+        self._monitor = Monitor(self.engine, self._settings.kept_rows, is_local=False)
         self._monitor.sample(last=True)
 
     def begin(self) -> Any:

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from workbench.core.base.kernels import Floats2
 from workbench.core.box.chart import Chart
+from workbench.core.box.network import Network
 from workbench.core.box.pictures import USUAL_INCHES, group_colour, label_times, printable, rendered
 from workbench.core.box.views import (
     ALARM_COLOUR,
@@ -25,6 +26,7 @@ from workbench.core.box.views import (
     Scatter,
 )
 from workbench.models.chart.picture import picture
+from workbench.sharing.network_drawing import INCHES, paint_network
 
 _MOST_NAMED = 16
 _MOST_NUMBERED = 24
@@ -42,6 +44,8 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = (), inches: tuple[fl
         view = replace(view.named_bars(column), title=f"{view.title}: {column}")
     if isinstance(view, Chart):
         return picture(view, format, inches[0]) if inches else picture(view, format)
+    if isinstance(view, Network):
+        return rendered(partial(paint_network, view), format, inches or INCHES)
     return rendered(partial(_paint, view, columns), format, inches or USUAL_INCHES)
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from workbench.catalog import catalog_of
 from workbench.core.base.addresses import redacted
 from workbench.core.box.chart import Chart
+from workbench.core.box.network import Network
 from workbench.core.box.profiles import Profile
 from workbench.core.box.views import (
     ByKey,
@@ -19,6 +20,7 @@ from workbench.core.box.views import (
     Drawn,
     Histogram,
     OverTime,
+    Ranking,
     RulePlot,
     Scatter,
     Table,
@@ -61,6 +63,7 @@ small, .muted { color: #5c6672; font-weight: 400 }
 .views { display: flex; flex-wrap: wrap; gap: 1rem 1.5rem; margin-top: 1rem }
 .views > div { max-width: 100% }
 svg { width: 24rem; max-width: 100%; height: auto }
+.wide svg { width: 40rem }
 .picture { overflow-x: auto; margin-top: 1rem }
 .flow { font-size: 12px; fill: #1d232b }
 .flow rect { fill: #f7f8fa; stroke: #9aa3af }
@@ -182,6 +185,12 @@ def _parts(view: View, chosen: Sequence[str] = (), inches: tuple[float, float] |
         yield _drawing(view, (), inches)
     elif isinstance(view, Profile):
         yield profile_table(view)
+    elif isinstance(view, Network):
+        if len(view.rows):
+            drawing = _drawing(view.about(chosen) if chosen else view, (), inches)
+            yield drawing if inches else f'<div class="wide">{drawing}</div>'
+    elif isinstance(view, Ranking):
+        yield _table(Table(view.title, view.table()))
     elif isinstance(view, ByKey):
         yield _table(Table(view.title, view.rows))
         keys = [(texts[0], own) for texts, own in zip(cell_texts(view.rows), view.views, strict=False)]

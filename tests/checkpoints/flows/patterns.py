@@ -83,6 +83,11 @@ FLOWS = {
         ("it", box("contrast", {"left": "rows", "right": "some"}, support=0.2, window="10 min", slide="2 min")),
         make=shopping,
     ),
+    "contrast within one stream": given(
+        lambda: [["first"], *shifting(700)],
+        ("marked", box("compute", "rows", column="side", formula="list_contains(items, '3') OR items[1] = 'first'")),
+        ("it", box("contrast", "marked", split="side", support=0.1, window=100, slide=90)),
+    ),
     "contrast with floods": given(
         floods, ("it", box("contrast", {"left": "rows", "right": "rows"}, support=0.005, window=600, slide=50))
     ),

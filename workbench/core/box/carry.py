@@ -40,5 +40,9 @@ class Carried:
         added = [new for new, old in pairs if old in self._stream.bookkeeping]
         return replace(own, schema=schema, bookkeeping=(*own.bookkeeping, *added))
 
+    def names_in(self, output: Stream) -> dict[str, str]:
+        """What the output that `after` gave calls each."""
+        return dict(zip(reversed(self.names), reversed(output.schema.names), strict=False))
+
     def columns(self, rows: pa.RecordBatch) -> list[pa.Array]:
         return [rows.column(name) for name in self.names]

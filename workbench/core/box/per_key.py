@@ -135,7 +135,9 @@ class PerKey(HearsHeartbeats, Keyed):
         results = self._boxes.ask(methodcaller("summary"), numbers)
         columns = [self.slots.labels(slots), [self._rows[it] for it in slots], results]
         rows = pa.record_batch(columns, names=[", ".join(self.slots.names), "rows", "result"])
-        own = [{it.title: it for it in each} for each in self._boxes.ask(methodcaller("views"), numbers[:_MOST_VIEWED])]
+        viewed = self._boxes.ask(methodcaller("views"), numbers[:_MOST_VIEWED])
+        keys = self.slots.values.take(slots[:_MOST_VIEWED]).to_pylist()
+        own = [{it.title: _of_key(it, key) for it in each} for each, key in zip(viewed, keys, strict=True)]
         return [
             ByKey(title, rows, tuple(it.get(title, Table(title, pa.table({}))) for it in own), len(self._numbers))
             for title in dict.fromkeys(title for views in own for title in views)
@@ -252,6 +254,11 @@ def _unprompted(output: Output, slot: int, floors: dict[str, int]) -> Generator[
             pieces.append((port, Piece(slot, batch, *ends)))
         yield
     return pieces
+
+
+def _of_key(view: Any, key: dict[str, Any]) -> View:
+    behind = getattr(view, "behind", None)
+    return view if behind is None else replace(view, behind=replace(behind, key=key))
 
 
 def _measure(box: Any) -> tuple[float, int]:

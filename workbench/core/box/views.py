@@ -17,6 +17,8 @@ from workbench.core.base.state import Field, stateful
 from workbench.core.box.axis import Axis, Ranges
 from workbench.core.box.chart import Chart
 from workbench.core.box.marks import Marks
+from workbench.core.box.network import Network
+from workbench.core.box.reasons import Behind, Explainer
 from workbench.core.box.thinning import extremes, spread
 from workbench.core.rows.columns import TIME, followed_by
 
@@ -50,6 +52,9 @@ class Table:
     output: str = ""
     earlier: int = 0
     linked: Mapping[str, Callable[[], pa.Table]] | None = None
+    behind: Behind | None = field(default=None, kw_only=True)
+    explainer: Explainer | None = field(default=None, kw_only=True, compare=False)
+    """The model whose predictions the rows are."""
     is_shared: bool = True
     """It may go on a page, unlike the rows of a source."""
     latest: int = 0
@@ -197,6 +202,9 @@ class Scatter:
     microclusters: Floats2
     weights: Floats
     factors: Floats
+    descriptions: Mapping[int, str] = field(default_factory=dict)
+    """What sets each group apart."""
+    behind: Behind | None = None
 
     def table(self) -> pa.Table:
         schema = followed_by([pa.field("group", pa.int64())], [pa.field(name, pa.float64()) for name in self.columns])
@@ -238,13 +246,14 @@ class Scatter:
 
 @dataclass(frozen=True)
 class RulePlot:
-    """Rules by their support and confidence, shaded by lift. `rows` has those columns and `rule`."""
+    """Rules by their support and confidence, shaded by lift. `rows` has those columns and `rule`, among others."""
 
     title: str
     rows: pa.RecordBatch
+    behind: Behind | None = None
 
     def table(self) -> pa.Table:
-        return pa.Table.from_batches([self.rows])
+        return pa.Table.from_batches([self.rows.select(["rule", "support", "confidence", "lift"])])
 
     @property
     def caveat(self) -> str:
@@ -258,13 +267,21 @@ class RulePlot:
             rows = rows.take(spread(measures, np.ones(len(rows)), MOST_PLOTTED))
         if not len(lift := rows.column("lift").to_numpy()):
             return []
-        edges = [_rounded(edge) for edge in np.quantile(lift, np.arange(1, len(SHADES)) / len(SHADES))]
-        bands, labelled = np.searchsorted(edges, lift, "right"), []
+        bands, labelled = _bands_of(lift), []
         for band in np.unique(bands).tolist():
             within = lift[bands == band]
             label = "–".join(dict.fromkeys(cell(_rounded(end)) for end in (within.min(), within.max())))
             labelled.append((label, SHADES[band], rows.filter(pa.array(bands == band))))
         return labelled
+
+    def shades(self) -> list[str]:
+        """Of each rule, as `bands` has them if there are not too many."""
+        return [SHADES[it] for it in _bands_of(self.rows.column("lift").to_numpy())] if len(self.rows) else []
+
+
+def _bands_of(lift: Floats) -> Ints:
+    edges = [_rounded(edge) for edge in np.quantile(lift, np.arange(1, len(SHADES)) / len(SHADES))]
+    return np.searchsorted(edges, lift, "right")
 
 
 def _rounded(number: float) -> float:
@@ -346,6 +363,7 @@ class Confusion:
     title: str
     classes: tuple[str, ...]
     counts: Ints2
+    behind: Behind | None = None
 
     def table(self) -> pa.Table:
         actual, predicted = np.nonzero(self.counts)
@@ -355,7 +373,18 @@ class Confusion:
         )
 
 
-Drawn = Chart | Curves | OverTime | Scatter | RulePlot | Histogram
+@dataclass(frozen=True)
+class Ranking:
+    """A model's columns, by how much they move its answers. Making its table takes a while."""
+
+    title: str
+    explainer: Explainer
+
+    def table(self) -> pa.Table:
+        return self.explainer.ranking()
+
+
+Drawn = Chart | Curves | OverTime | Scatter | RulePlot | Network | Histogram
 """The views that can be exported as pictures."""
 
 
@@ -376,7 +405,7 @@ class ByKey:
         return pa.Table.from_batches([self.rows])
 
 
-View = Table | Drawn | Tree | Confusion | ByKey
+View = Table | Drawn | Tree | Confusion | Ranking | ByKey
 
 
 @stateful("series")

@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from workbench.core.run.branches import slowest_progress
 from workbench.core.run.charts import changes_by_row
 from workbench.core.run.discretion import Discretion
 from workbench.core.run.forecast import Forecast
+from workbench.core.run.openings import Openings
 from workbench.core.run.recent import RecentRows
 from workbench.core.run.score_history import ScoreHistory, scored_in
 from workbench.core.run.shares import view_with_shares
@@ -64,9 +66,12 @@ def _by_time(view: View, knots: Floats2) -> View:
 
 
 class Monitor:
-    """A monitor lives on the engine's thread, and keeps up to `kept_rows` of each output."""
+    """A monitor lives on the engine's thread, and keeps up to `kept_rows` of each output.
 
-    def __init__(self, engine: Engine, kept_rows: int) -> None:
+    Views are given the rows and models behind them only if it `is_local`, since those are too large to send.
+    """
+
+    def __init__(self, engine: Engine, kept_rows: int, *, is_local: bool = True) -> None:
         self._engine = engine
         self.forecast: Forecast | None = None
         self._discretion = Discretion(engine.plan)
@@ -80,6 +85,7 @@ class Monitor:
         """A label and a history for each stream of scores and model in it."""
         self._find_scores()
         self._recent = RecentRows(kept_rows) if kept_rows else None
+        self._openings = Openings(engine, self._recent) if self._recent and is_local else None
         self._totals: deque[tuple[float, _Totals]] = deque([(engine.began, self._totals_now())])
         self._k_marks: deque[tuple[float, int]] = deque(maxlen=MAX_K_MARKS)
         self._changes: dict[str, Ints] = {}
@@ -119,6 +125,8 @@ class Monitor:
                 totals.pop(name, None)
             if self._recent is not None:
                 self._recent.forget(name)
+            if self._openings is not None:
+                self._openings.forget(name)
         streams = {stream.name: stream for node in nodes.values() for stream in node.box.streams.values()}
         known = {**self._scores, **(histories or {})}
         self._scores = {key: each for key, each in known.items() if each[1].suits(streams.get(key[0]))}
@@ -170,6 +178,11 @@ class Monitor:
             for key, (_, history) in self._scores.items()
         }
         views = {name: self._views(engine.nodes[name], scores) for name in viewed if name in engine.nodes}
+        if self._openings is not None:
+            for name, own in views.items():
+                opened = partial(self._openings.added_to, engine.nodes[name], own, is_last=state.is_over)
+                views[name] = self._ask(engine.nodes[name], opened, own)
+            self._openings.let_go()
         return Snapshot(
             state=state,
             problems=tuple(engine.failures.values()),

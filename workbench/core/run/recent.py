@@ -103,6 +103,11 @@ class RecentRows:
             )
         return None if kept is None else kept.view
 
+    def latest(self, box: str, port: str) -> Table | None:
+        """The view for those who want only its rows."""
+        kept = self._kept.get((box, port))
+        return None if kept is None else kept.view or self.view(box, port)
+
     def _drop_oldest(self, kept: _Kept) -> None:
         rows, nbytes = kept.chunks.popleft()
         kept.view, kept.rows, kept.nbytes = None, kept.rows - len(rows), kept.nbytes - nbytes

@@ -60,6 +60,7 @@ class ByKeyPane(Pane[ByKey]):
         own = view.views[row] if row < len(view.views) else None
         if own is not None and type(own) not in self._panes:
             self._stack.addWidget(self._panes.setdefault(type(own), self._makers[type(own)]()))
+            self._panes[type(own)].wants_room.connect(self.wants_room)
         self.pane = self._panes.get(type(own))
         self._stack.setCurrentWidget(self.pane or self._blank)
         if self.pane is not None:

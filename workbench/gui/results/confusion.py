@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QAbstractTableModel, Qt
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, Qt
 from PySide6.QtWidgets import QTableView
 
+from workbench.core.box.reasons import Pick
 from workbench.core.box.views import Confusion
 from workbench.gui.results.pane import Pane
+from workbench.gui.results.rows_behind import RowsDrawer, can_open
 from workbench.gui.widgets import theme
 from workbench.gui.widgets.grid import ALIGNMENT, COLUMNS_SIZED, DISPLAY, RIGHT, TIP, TOP, ModelIndex
 
@@ -48,10 +50,38 @@ class ConfusionPane(Pane[Confusion]):
         self.table.setTabKeyNavigation(False)
         self.table.setModel(self._counts)
         self.table.setSelectionMode(QTableView.SelectionMode.NoSelection)
-        self.column.addWidget(theme.label("All rows so far: actual ↓, predicted →", theme.MUTED, points=-1))
+        self.remark, self.behind = theme.label(role=theme.MUTED, points=-1), RowsDrawer()
+        self.column.addWidget(self.remark)
         self.column.addWidget(self.table, 1)
+        self.behind.attach(self, self.table, Qt.Orientation.Vertical)
+        self.table.clicked.connect(self._open_cell)
+        self.table.activated.connect(self._open_cell)
+        self.table.verticalHeader().sectionClicked.connect(self._open_mistakes)
+
+    def start_afresh(self, *, is_running: bool) -> None:
+        self.behind.shut()
+
+    def _open_cell(self, index: QModelIndex) -> None:
+        view = self._counts.view
+        actual, predicted = view.classes[index.row()], (*view.classes, None)[index.column()]
+        words = f"Rows of {actual} " + ("with no prediction" if predicted is None else f"predicted as {predicted}")
+        rows = int(view.counts[index.row(), index.column()])
+        self._open(Pick(words, {"actual": actual, "prediction": predicted}, counted=rows))
+
+    def _open_mistakes(self, place: int) -> None:
+        view = self._counts.view
+        actual, rows = view.classes[place], int(view.counts[place].sum() - view.counts[place, place])
+        self._open(
+            Pick(f"Rows of {actual} not predicted as such", {"actual": actual}, {"prediction": actual}, counted=rows)
+        )
+
+    def _open(self, pick: Pick) -> None:
+        if can_open(view := self._counts.view) and view.behind is not None:
+            self.behind.show_rows(view.behind, pick)
 
     def draw(self, view: Confusion) -> None:
+        hint = " Click a cell for its rows, or a class on the left for its mistakes." if can_open(view) else ""
+        self.remark.setText(f"Actual ↓, predicted →.{hint}")
         if view.classes != self._counts.view.classes:
             self._counts.beginResetModel()
             self._counts.view = view

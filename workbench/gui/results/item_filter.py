@@ -24,9 +24,7 @@ def items_in(rules: pa.Table) -> list[str]:
 
 def with_items(rules: pa.Table, typed: str, items: list[str]) -> NDArray[np.bool_]:
     """Which rules have every item typed. `items` are all those in them."""
-    spellings: dict[str, list[str]] = {}
-    for item in items:
-        spellings.setdefault(_folded(item), []).append(item)
+    spellings = _spellings(items)
     halves = [typed] if _folded(typed) in spellings else re.split(_ARROWS, typed, maxsplit=1)
     kept = np.ones(len(rules), bool)
     for half, sides in zip(halves, [SIDES] if len(halves) == 1 else [SIDES[:1], SIDES[1:]], strict=True):
@@ -36,6 +34,19 @@ def with_items(rules: pa.Table, typed: str, items: list[str]) -> NDArray[np.bool
                 found[pc.list_parent_indices(lists).filter(pc.is_in(pc.list_flatten(lists), wanted)).to_numpy()] = True
             kept &= found
     return kept
+
+
+def named(typed: str, items: list[str]) -> list[str]:
+    """The items in a typed text, as `items` spells them. A name that is none of those stays too."""
+    spellings = _spellings(items)
+    return [item for name in _names(typed, spellings) for item in spellings.get(name, [name])]
+
+
+def _spellings(items: list[str]) -> dict[str, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    for item in items:
+        spellings.setdefault(_folded(item), []).append(item)
+    return spellings
 
 
 def _folded(text: str) -> str:

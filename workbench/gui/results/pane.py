@@ -16,6 +16,8 @@ class Pane(QWidget, Generic[V]):
 
     chose = Signal()
     """The analyst has changed what is `chosen`."""
+    wants_room = Signal()
+    """It has opened a drawer."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -8,26 +8,41 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QTabBar, QVBoxLayout, QWidget
 
 from workbench.core.box.chart import Chart
+from workbench.core.box.network import Network
 from workbench.core.box.profiles import Profile
-from workbench.core.box.views import ByKey, Confusion, Curves, Histogram, OverTime, RulePlot, Scatter, Table, Tree, View
+from workbench.core.box.views import (
+    ByKey,
+    Confusion,
+    Curves,
+    Histogram,
+    OverTime,
+    Ranking,
+    RulePlot,
+    Scatter,
+    Table,
+    Tree,
+    View,
+)
 from workbench.gui.results.by_key import ByKeyPane
 from workbench.gui.results.chart import ChartPane
 from workbench.gui.results.confusion import ConfusionPane
 from workbench.gui.results.curves import CurvesPane
 from workbench.gui.results.export import export_button
 from workbench.gui.results.histogram import HistogramPane
+from workbench.gui.results.network import NetworkPane
 from workbench.gui.results.over_time import OverTimePane
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.profile import ProfilePane
+from workbench.gui.results.rows_behind import OpeningTablePane
 from workbench.gui.results.rule_plot import RulePlotPane
 from workbench.gui.results.scatter import ScatterPane
-from workbench.gui.results.table import TablePane
 from workbench.gui.results.tree import TreePane
+from workbench.gui.results.why import RankingPane
 from workbench.gui.widgets import theme
 
 _PANES: dict[type, Callable[[], Pane[Any]]] = {
-    Table: TablePane,
     Chart: ChartPane,
+    Table: OpeningTablePane,
     Curves: CurvesPane,
     OverTime: OverTimePane,
     ByKey: lambda: ByKeyPane(_PANES),
@@ -37,6 +52,8 @@ _PANES: dict[type, Callable[[], Pane[Any]]] = {
     Profile: ProfilePane,
     Tree: TreePane,
     Confusion: ConfusionPane,
+    Network: NetworkPane,
+    Ranking: RankingPane,
 }
 _LONGEST_LINE = 400
 _WIDE = 760
@@ -106,6 +123,9 @@ class ResultPanel(QWidget):
         """Open the next result at the view with this title, if it has one."""
         self._chosen = title
 
+    def _make_room(self) -> None:
+        self.enlarge.setChecked(True)
+
     def _choose(self, index: int) -> None:
         self._chosen = self._views[index].title
         self._draw()
@@ -123,6 +143,7 @@ class ResultPanel(QWidget):
         if type(view) not in self._panes:
             self._stack.addWidget(made := self._panes.setdefault(type(view), _PANES[type(view)]()))
             made.start_afresh(is_running=self._is_running)
+            made.wants_room.connect(self._make_room)
         self.pane = pane = self._panes[type(view)]
         self._stack.setCurrentWidget(pane)
         if isinstance(pane, CurvesPane):

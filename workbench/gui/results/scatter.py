@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout
+from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QWidget
 
 from workbench.core.base import figures
 from workbench.core.base.kernels import Floats2
@@ -11,6 +13,7 @@ from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
 from workbench.gui.results.pane import Pane
 from workbench.gui.results.plot import Plot
+from workbench.gui.results.rows_behind import RowsDrawer, can_open, rows_of_cluster
 from workbench.gui.widgets import theme
 
 _NEAR_PIXELS = 12
@@ -54,11 +57,14 @@ class ScatterPane(Pane[Scatter]):
         self.projection.clicked.connect(self.redraw)
         self.projection.clicked.connect(self.chose)
         pickers.addWidget(self.projection)
-        self.column.addWidget(self.plot, 1)
-        self.column.addWidget(self.legend)
+        self.column.addWidget(above := theme.stack(QWidget(), (self.plot, 1), (self.legend, 0)), 1)
+        self.behind = RowsDrawer()
+        self.behind.attach(self, above, Qt.Orientation.Vertical)
+        self.plot.scene().sigMouseClicked.connect(self._open)
 
     def start_afresh(self, *, is_running: bool) -> None:
         self._plane = None
+        self.behind.shut()
 
     def chosen(self) -> tuple[str, ...]:
         return () if self._is_projected() else tuple(axis.currentText() for axis in self._axes)
@@ -127,24 +133,33 @@ class ScatterPane(Pane[Scatter]):
                 item.fill = pg.mkBrush(theme.faded(theme.colours().card, 0.9))
                 item.setPos(*centres[at])
 
+    def _nearest(self, points: Floats2) -> int | None:
+        """The place of the point that the pointer is on."""
+        if (pointer := self.plot.pointer) is None or not len(points):
+            return None
+        offsets = (points[:, self._places()] - (pointer.x(), pointer.y())) / self.plot.plotItem.vb.viewPixelSize()
+        distances = np.hypot(*offsets.T)
+        return int(distances.argmin()) if distances.min() <= _NEAR_PIXELS else None
+
+    def _open(self, click: MouseClickEvent) -> None:
+        self.plot.pointer = self.plot.plotItem.vb.mapSceneToView(click.scenePos())
+        view = self.shown
+        if view is None or view.behind is None or not can_open(view):
+            return
+        if (nearest := self._nearest(np.concatenate((view.centres, view.points)))) is not None:
+            group = int(np.append(view.numbers, view.groups)[nearest])
+            self.behind.show_rows(view.behind, rows_of_cluster(group, view.descriptions.get(group)))
+
     def _read_out(self) -> None:
         if (view := self.shown) is None:
             return
-        places, pointer = self._places(), self.plot.pointer
-        if pointer is not None and len(view.points):
-            offsets = (view.points[:, places] - (pointer.x(), pointer.y())) / self.plot.plotItem.vb.viewPixelSize()
-            distances = np.hypot(*offsets.T)
-            if distances[nearest := distances.argmin()] <= _NEAR_PIXELS:
-                group = int(view.groups[nearest])
-                name = "noise" if group < 0 else f"{group}, outlier" if view.outliers[nearest] else str(group)
-                mark = (
-                    entry(f"✖ {name}:")
-                    if view.outliers[nearest]
-                    else entry(f"{name}:", "●", theme.series_colour(group))
-                )
-                values = (entry(f"{view.columns[at]} {figures.cell(view.points[nearest, at])}") for at in places)
-                self.legend.show_entries([mark, *values])
-                return
+        if (nearest := self._nearest(view.points)) is not None:
+            group, is_outlier = int(view.groups[nearest]), view.outliers[nearest]
+            name = "noise" if group < 0 else f"{group}, outlier" if is_outlier else str(group)
+            mark = entry(f"✖ {name}:") if is_outlier else entry(f"{name}:", "●", theme.series_colour(group))
+            values = (entry(f"{view.columns[at]} {figures.cell(view.points[nearest, at])}") for at in self._places())
+            self.legend.show_entries([mark, *values])
+            return
         numbers = np.sort(view.numbers)[:_MOST_NAMED].tolist()
         marks = ["…"] if len(view.numbers) > _MOST_NAMED else []
         marks += ["✚ centres", "✖ outliers"]

@@ -16,7 +16,7 @@ from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.classify.classifier_box import ClassifierBox, MethodHost
 from workbench.models.classify.ensembles import FOLDS, BlockEnsemble, OnlineEnsemble
 from workbench.models.classify.examples import Encoder
-from workbench.models.classify.learner import Learner
+from workbench.models.classify.learner import Learner, Predict, TrainedModel
 from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.windowed import Windowed
 
@@ -70,6 +70,7 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
         self._recipe = self.recipe(params, site.catalog)
         self.host = self.host_of(self._recipe)
         member, settings = _member(params, site.catalog)
+        self._can_be_copied = member.can_be_saved
         if params.save and not member.can_be_saved:
             raise BoxError(f"an ensemble of {params.learner} cannot be saved, since that would take a pickle", "save")
         is_by_blocks = params.mode == "blocks"
@@ -82,6 +83,9 @@ class Bagging(MayBeUnsavable, ClassifierBox[BaggingParams]):
             self.notes["order"] = (
                 f"The last block of {site.inputs['learn'].name} judges the members: do not sort it by class."
             )
+
+    def copy_of_model(self) -> tuple[Encoder, TrainedModel | Predict] | None:
+        return super().copy_of_model() if self._can_be_copied else None
 
     def new_learner(self) -> Learner:
         learns_whole_file = self.order.by == "port" and "window" not in self.params.settings

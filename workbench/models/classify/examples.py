@@ -153,6 +153,12 @@ class Encoder:
         self.categories.replace(columns, categories)
         self._take_stock()
 
+    def copy(self) -> "Encoder":
+        """Its codes as they stand, for a model that learns no more."""
+        copy = Encoder(self.fields, self.target, is_numeric=self.is_numeric)
+        copy.adopt(list(self.classes.texts), list(self.categories.columns), list(self.categories.texts))
+        return copy
+
     def owners(self, first: int = 0) -> Ints:
         """For each category from the code `first` on, the place of its column among the `category_columns`."""
         place = {name: at for at, name in enumerate(self.category_columns)}

@@ -106,7 +106,7 @@ class Predictions:
         self.carried = Carried(carry, as_table(asked), shown=[encoder.target])
         own = _NUMBERS if encoder.is_numeric else _CLASSES
         predictions = self.carried.after(Stream(own, Kind.PREDICTIONS, of=site.name, hidden_time=time_type(asked)))
-        self.schema = predictions.schema
+        self.schema, self.carried_as = predictions.schema, self.carried.names_in(predictions)
         self.streams = {
             "predictions": replace(predictions, shares=() if encoder.is_numeric else ("confidence",)),
             "probabilities": Stream(_PROBABILITIES, hidden_time=time_type(asked), shares=("probability",)),

@@ -1,7 +1,7 @@
 """The learner box. It encodes rows, gives them to its method in turn, and saves the model."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,7 @@ from workbench.core.base.state_tree import restore, snapshot
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.keyed import GoesByKey, Keyed, standing_for
 from workbench.core.box.params import Params
+from workbench.core.box.reasons import Explainer, Explains
 from workbench.core.box.roles import (
     NoticesRemoval,
     NumbersRows,
@@ -36,8 +37,10 @@ from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
 from workbench.models.classify.by_key import LearnerPerKey
 from workbench.models.classify.examples import MAX_CLASSES, Encoder, Examples
+from workbench.models.classify.explainer import ModelExplainer
+from workbench.models.classify.fixed_model import FixedModel
 from workbench.models.classify.late_labels import Delay, Matcher
-from workbench.models.classify.learner import NO_ROWS, Learner
+from workbench.models.classify.learner import NO_ROWS, Learner, Predict, TrainedModel
 from workbench.models.classify.lessons import Lesson, between_resets
 from workbench.models.classify.model_file import SavedCut, Usage, write_model
 from workbench.models.classify.params import USUAL_FALSE_ALARMS, PredictorParams
@@ -74,7 +77,7 @@ P = TypeVar("P", bound=PredictorParams)
     "learner box", version=2, upgrade=lambda fields, _: fields | dict.fromkeys(("screen", "words", "tamer", "budget"))
 )
 class Predictor(
-    ReadsColumns, GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, Recovers, NoticesRemoval, Box[P]
+    ReadsColumns, Explains, GoesByKey, Sheddable, Shuffles, NumbersRows, WritesFiles, Recovers, NoticesRemoval, Box[P]
 ):
     """Supplies the ports, encoding, order, late labels, resets and saving. A subclass supplies its `Learner`."""
 
@@ -281,6 +284,21 @@ class Predictor(
             self.learner.conclude()
             model, words = self.learner.saved(), self._words.models() if self._words else {}
             write_model(file, self.name, self.rows_in_model(), self.encoder, model, self._usage(), words)
+
+    def explainer(self, seen: Sequence[pa.Table]) -> Explainer | None:
+        if not self.learnt or (copies := self.copy_of_model()) is None:
+            return None
+        fixed = FixedModel(*copies, deepcopy(self._words.models()) if self._words else {}, self._usage())
+        model, is_final = (
+            f"the model after {count(self.learnt, 'row')}",
+            self.order.by == "port" and self._predicted > 0,
+        )
+        explainer = ModelExplainer(fixed, seen, self.predictions.carried_as, model, is_the_same=is_final)
+        return explainer if explainer.has_rows else None
+
+    def copy_of_model(self) -> tuple[Encoder, TrainedModel | Predict] | None:
+        """The part that predicts, with its codes, unless it cannot be copied."""
+        return (self.encoder.copy(), deepcopy(self.learner.saved())) if self.can_be_saved else None
 
     def held_from(self, output: str) -> int | None:
         if self._late is None:

@@ -1,9 +1,12 @@
 """The saved_model box."""
 
 import zipfile
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Annotated
 
 import numpy as np
+import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing
@@ -12,6 +15,7 @@ from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Box, Output, Port, Site, in_steps
 from workbench.core.box.carry import carry_param
 from workbench.core.box.params import Params, param
+from workbench.core.box.reasons import Explainer, Explains
 from workbench.core.box.roles import ReadsColumns, ReadsFiles
 from workbench.core.rows.batch import Kind
 from workbench.models.classify.bayes_learner import BayesModel
@@ -20,6 +24,8 @@ from workbench.models.classify.budget import code_of
 from workbench.models.classify.c45 import C45Tree
 from workbench.models.classify.ensembles import Vote
 from workbench.models.classify.examples import Encoder
+from workbench.models.classify.explainer import ModelExplainer
+from workbench.models.classify.fixed_model import FixedModel
 from workbench.models.classify.hoeffding.packed import PackedTrees
 from workbench.models.classify.knn import KnnModel
 from workbench.models.classify.model_file import read_head, read_model, read_words, refusing_damage
@@ -35,7 +41,6 @@ from workbench.models.classify.predictions import (
     widened,
 )
 from workbench.models.classify.regression_learner import LinearModel
-from workbench.models.classify.screen import with_missing
 
 _CLASSIFIERS = (BayesModel, BoostedModel, C45Tree, KnnModel, PackedTrees, Vote)
 _REGRESSORS = (BoostedModel, LinearModel)
@@ -47,7 +52,7 @@ class SavedModelParams(Params):
 
 
 @stateful("saved model box")
-class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
+class SavedModel(ReadsColumns, Explains, ReadsFiles, Box[SavedModelParams]):
     """Predicts with a model that was trained and saved in another flow.
 
     The rows need the columns that it was trained on, in any order. If they have its target too, `evaluate` can score
@@ -97,7 +102,8 @@ class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
         self._words = read_words(path, self._head)
         load_kernels(*{type(each).__module__ for each in self._words.values()})
         with refusing_damage(path), zipfile.ZipFile(path) as archive:
-            self._predict = model.predictor(self._encoder)
+            self._fixed = FixedModel(self._encoder, model, self._words, self._head.usage)
+            self._predict = self._fixed.predict
             self._checksums = [entry.CRC for entry in archive.infolist()]
 
     @property
@@ -119,15 +125,14 @@ class SavedModel(ReadsColumns, ReadsFiles, Box[SavedModelParams]):
     def summary(self) -> str:
         return f"predicted {count(self._predicted, 'row')}"
 
+    def explainer(self, seen: Sequence[pa.Table]) -> Explainer | None:
+        fixed = FixedModel(self._encoder.copy(), deepcopy(self._fixed.model), self._words, self._head.usage)
+        explainer = ModelExplainer(fixed, seen, self._predictions.carried_as, "the saved model", is_the_same=True)
+        return explainer if explainer.has_rows else None
+
     def _take(self, wide: Batches) -> Batches:
         asked, head = wide["rows"], self._head
-        rows = with_missing(asked.rows, self._encoder.fields, head.usage.left_out)
-        for name, words in self._words.items():
-            rows = rows.set_column(rows.schema.get_field_index(name), name, words.suggestions(rows.column(name)))
-        examples = self._encoder.encode(rows, learn=False)
-        for values, name in zip(examples.numbers.T, self._encoder.number_columns, strict=False):
-            values.clip(*head.usage.limits.get(name, (-np.inf, np.inf)), out=values)
-        answers = self._predict(examples)
+        answers = self._predict(self._fixed.examples(asked.rows))
         self._predicted += len(asked)
         decision, in_full = LIKELIEST, "probabilities" in self.site.wired
         if saved := head.usage.cut:

@@ -10,6 +10,7 @@ from workbench.core.base.figures import listing
 from workbench.core.base.kernels import Bytes, Codes, Floats, Floats2, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful, within
 from workbench.core.box.box import Batches, total_bytes
+from workbench.core.box.reasons import Behind
 from workbench.core.box.views import Confusion
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import as_matrix, is_number
@@ -201,6 +202,7 @@ class PredictionScorer(Scorer):
         super().__init__(stream.of, columns, ("precision", "accuracy"), self._windows.columns)
         self._places = [[*_MEASURES, *overall].index(name) for name in columns]
         self._has_confidence = any(each.name == "confidence" and is_number(each.type) for each in stream.schema)
+        self._stream = stream.name
         self.columns_read = ["prediction", "actual", "confidence", *filter(None, [time_column(stream)])]
         self._classes = Vocabulary(2 * MAX_CLASSES, lambda _: BoxError(f"there are over {2 * MAX_CLASSES:,} classes"))
         self._tails = (Tail(np.int32), Tail(np.int32), Tail(np.uint8))
@@ -312,7 +314,8 @@ class PredictionScorer(Scorer):
         order = self._by_name
         classes, cells = tuple(self._classes.texts[code] for code in order), np.ix_(order, np.append(order + 1, 0))
         scopes = {"Confusion": self._overall} | ({"Recent confusion": self._window} if self._windows.window else {})
-        return [Confusion(title, classes, counts.confusion[cells]) for title, counts in scopes.items() if classes]
+        behind = None if self._false_alarms else Behind(self._stream)  # a budget changes the predictions
+        return [Confusion(title, classes, it.confusion[cells], behind) for title, it in scopes.items() if classes]
 
     def by_class(self) -> pa.RecordBatch:
         tallies = np.hstack((self._window.tallies, self._overall.tallies))[self._by_name]

@@ -14,6 +14,7 @@ from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kern
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
 from workbench.core.box.keyed import NO_POSITIONS, GoesByKey
+from workbench.core.box.reasons import Behind
 from workbench.core.box.roles import AnswersOnce, KeepsOrder, ReadsColumns
 from workbench.core.box.thinning import spread
 from workbench.core.box.views import Scatter, Table, View
@@ -24,6 +25,7 @@ from workbench.core.rows.batch import Batch, Kind, Stream, are_consecutive, conc
 from workbench.core.rows.columns import as_matrix, followed_by
 from workbench.core.rows.windows import AT_END, Spans, Windows
 from workbench.models.cluster import lineage
+from workbench.models.cluster.descriptions import description_table, descriptions
 from workbench.models.cluster.lineage import Event, Lineage
 from workbench.models.cluster.methods import clustering, counting, features, kmeans, nearest, strays
 from workbench.models.cluster.methods.clustering import Clustering, ClusteringMethod
@@ -360,26 +362,33 @@ class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generi
             return []
         owners, distances = found.assign(points)
         shown = slice(None if self.shows_microclusters and not self.is_whole else 0)
+        columns, groups = tuple(self.points.columns[at] for at in used), _numbered(owners, numbers)
+        described = descriptions(columns, points := points.take(used, axis=1), groups)
+        behind = Behind(Kind.CLUSTERS)
         scatter = Scatter(
             title,
-            tuple(self.points.columns[at] for at in used),
-            points.take(used, axis=1),
-            _numbered(owners, numbers),
+            columns,
+            points,
+            groups,
             found.centres[found.weights > 0].take(used, axis=1),
             numbers[found.weights > 0],
             distances > self.reach,
             found.evidence.means[shown].take(used, axis=1),
             found.evidence.weights[shown],
             np.sqrt(found.scales[used]),
+            described,
+            behind,
         )
         if self.is_whole and self.lineage.current is None:
             return [scatter]
         names = self.streams["clusters"].schema.names[: -len(self.windows.columns)]
         rows, events = zip(*reversed(self._latest_events), strict=True) if self._latest_events else ((), ())
         schema = pa.schema([pa.field("row", pa.int64()), *_EVENT])
+        centres = pa.record_batch(_centre_columns(found, numbers, used), names=names)
         return [
             scatter,
-            Table("Centres", pa.record_batch(_centre_columns(found, numbers, used), names=names), is_result=True),
+            Table("Clusters", description_table(described, numbers, found.weights), is_result=True, behind=behind),
+            Table("Centres", centres, is_result=True, behind=behind),
             Table("Latest events", pa.record_batch([list(rows), *_event_columns(events)], schema=schema)),
         ]
 

@@ -27,10 +27,10 @@ from workbench.models.patterns.differences import ContrastSide, Differences, dif
 from workbench.models.patterns.miner import EARLY_COUNT, Unseen, as_steps, baskets_port
 from workbench.models.patterns.preview import GROWTH, PREVIEW_BASKETS, PREVIEW_TITLE
 from workbench.models.patterns.query import USUAL_SUPPORT, ConstraintParams, MiningTerms, support_param
+from workbench.models.patterns.sides import MORE_IN, PORTS, Sides
 from workbench.models.patterns.support import MOST_SETS, support_within
 from workbench.models.patterns.whole import WholeMiner
 
-_PORTS = ("left", "right")
 _MEASURES = ("support_left", "support_right", "difference", "p_value")
 _CONTRASTS = pa.schema(
     {"items": ITEMS, **dict.fromkeys(_MEASURES, pa.float64()), "count_left": pa.int64(), "count_right": pa.int64()}
@@ -41,6 +41,12 @@ _TURNS = pa.schema({"side": pa.int64()})
 
 
 class ContrastParams(ConstraintParams):
+    split: str | None = param(
+        None, "A column of left that tells two sides apart, in place of wiring right.", null="none", role="column"
+    )
+    sides: list[str] = param(
+        [], "With split: two of its values, or one to compare with the rest. Otherwise, names for left and right."
+    )
     support: float | None = support_param(
         "The least share of the baskets, on either side, that a set must be in. By default that is 0.01, or more if "
         "the sets would be too many."
@@ -67,27 +73,29 @@ class ContrastParams(ConstraintParams):
     wait_for_quiet: bool = quiet_param()
 
 
-@stateful("contrast", version=2, upgrade=lambda fields, _: fields | {"wholes": []})
+@stateful("contrast", version=3, upgrade=lambda fields, _: {"wholes": [], "split": None} | fields)
 class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
-    """Finds the itemsets whose support differs significantly between two streams of baskets.
+    """Finds the itemsets whose support differs significantly between two streams of baskets, or two parts of one.
 
     Inputs that end are compared once and whole. Every set that is frequent on either side gets Fisher's exact test, and
     `p_value` is adjusted for how many were tested, by Holm's method. `difference` is the left's support less the
     right's, and the widest gaps come first. In any order but `row`, `window_start` and `window_end` count the baskets
-    of both sides.
+    of both sides. With `split` or `sides` set, `more_in` names the side that has more of each set.
     """
 
     name = "contrast"
     family = "Patterns"
     icon = "compare-horizontal"
     params_model = ContrastParams
-    inputs = (baskets_port("left"), baskets_port("right", "Others to compare them with."))
+    inputs = (baskets_port("left"), replace(baskets_port("right", "Others to compare them with."), required=False))
     outputs = (Port("contrasts", f"{', '.join(_CONTRASTS.names)} and the window.", (Kind.ROWS,)),)
 
     _windows: Annotated[Windows, Field("windows")]
     _sides: Annotated[list[ContrastSide], Field("sides")]
     _wholes: Annotated[list[WholeMiner], Field("wholes")]
     """For whole inputs, in place of the sides."""
+    _split: Annotated[Sides | None, Field("split")]
+    """The sides again, if they are parts of one stream, since only then do rows change them."""
     _unseen: Annotated[Unseen, Field("unseen")]
     _latest: Annotated[pa.RecordBatch | None, Field("latest", schema=lambda _: _CONTRASTS)]
     _tested: Annotated[int, Field("tested")]
@@ -98,6 +106,10 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
     def __init__(self, params: ContrastParams, site: Site) -> None:
         super().__init__(params, site)
         self._terms = MiningTerms.of(params, params.support)
+        self._named = named = Sides(params.split, params.sides, site)
+        self._split = named if params.split else None
+        if not params.sides:
+            self.guesses["sides"] = "its two values" if params.split else ", ".join(named.names)
         window, slide = params.window, params.slide
         if slide == AUTO and window != AUTO:
             slide = window if isinstance(window, str) else _USUAL_SLIDE
@@ -112,16 +124,18 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
         by = self.guesses["order"] = params.order or (
             "row" if extents.is_whole else "time" if is_timed and not site.has_one_source else site.usual_order()
         )
+        if params.split and by != "row":
+            raise BoxError("with split, the baskets come in their own order; unset order", "order")
         field = "window" if isinstance(window, str) else "slide" if is_timed else "order"
-        types = [require_time(site.inputs[port], field) for port in _PORTS if is_timed or by == "time"]
+        types = [require_time(named.streams[port], field) for port in PORTS if is_timed or by == "time"]
         if len({bool(each.tz) for each in types}) > 1:
             raise BoxError("only one side's times have a zone; set timezone on both sources", field)
-        self.columns_read = dict.fromkeys(_PORTS, ("items",))
-        self._times = {port: time_column(site.inputs[port]) for port in _PORTS}
-        self.order, self.renumbers = Order(by, _PORTS, self._times), by != "row"
+        self.columns_read = dict.fromkeys(site.inputs, ("items",))
+        self._times = {port: time_column(named.streams[port]) for port in PORTS}
+        self.order, self.renumbers = Order() if params.split else Order(by, PORTS, self._times), by != "row"
         both = Stream(_TURNS, hidden_time=types[0] if is_timed else None)
         self._windows = windows = Windows(window if isinstance(window, str) else None, slide, both)
-        self._schema = pa.schema([*_CONTRASTS, *windows.columns])
+        self._schema = pa.schema([*_CONTRASTS, *([MORE_IN] if params.split or params.sides else []), *windows.columns])
         self.streams["contrasts"] = Stream(self._schema, time=windows.time)
         self._unseen = Unseen()
         self._latest, self._preview, self._sides, self._wholes = None, [], [], []
@@ -130,9 +144,11 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
     def open(self) -> None:
         load_kernels(fisher.__name__)
         if self.is_whole:
-            self._wholes = [WholeMiner() for _ in _PORTS]
+            self._wholes = [WholeMiner() for _ in PORTS]
         else:
-            self._sides = [ContrastSide(self._rows, is_open_ended=self.site.inputs[it].is_open_ended) for it in _PORTS]
+            self._sides = [
+                ContrastSide(self._rows, is_open_ended=it.is_open_ended) for it in self._named.streams.values()
+            ]
 
     def close(self, ending: Ending) -> None:
         for miner in self._wholes:
@@ -149,11 +165,14 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
         self._terms, self._previewed = fresh._terms, 0
 
     def process(self, arrived: Batches) -> Iterator[Batches]:
-        ports = [port for port in _PORTS if port in arrived]
+        arrived = self._named.of(arrived)
+        if self._named.has_left_out:
+            self.notes["neither"] = f'Left out the baskets whose "{self.params.split}" is of neither side.'
+        ports = [port for port in PORTS if port in arrived]
         both = by_position([self._turns(port, arrived[port]) for port in ports])
         both, seen = both.numbered_after(self._windows.seen) if self.renumbers else both, self._windows.seen
         for port in ports:
-            side, baskets = _PORTS.index(port), arrived[port].rows.column("items")
+            side, baskets = PORTS.index(port), arrived[port].rows.column("items")
             self._unseen.watch(self._terms, baskets)
             if self.is_whole:
                 self._wholes[side].add(baskets)
@@ -178,11 +197,12 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
 
     def views(self) -> list[View]:
         if self._latest is not None:
-            return [Table("Last report", self._latest, is_result=True)]
+            named = Table("Differences", self._named.named(self._latest), is_result=True)
+            return [named, Table("Last report", self._latest)]
         if self._wholes and all(it.held for it in self._wholes) and self._windows.seen > GROWTH * self._previewed:
             self._previewed = self._windows.seen
             with suppress(TooManyItemsets):
-                self._preview = [Table(PREVIEW_TITLE, self._estimate(), is_result=True)]
+                self._preview = [Table(PREVIEW_TITLE, self._named.named(self._estimate()), is_result=True)]
         return self._preview
 
     def summary(self) -> str:
@@ -190,7 +210,9 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
         if self._latest is None:
             return f"{baskets} so far; it reports at the end" if self._wholes else "no report yet"
         found = f"{len(self._latest):,} of the {count(self._tested, 'itemset')} tested"
-        return f"{found} differ, in all {baskets}" if self._wholes else f"the last report has {found}"
+        if not self._wholes:
+            return f"the last report has {found}"
+        return f"{found} differ between {' and '.join(self._named.names)}, in all {baskets}"
 
     def _estimate(self) -> pa.RecordBatch:
         """The differences so far between samples of two whole inputs, without their counts."""
@@ -222,7 +244,7 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
         return (yield from self._differences(sides, terms))
 
     def _turns(self, port: str, batch: Batch) -> Batch:
-        sides = pa.record_batch([np.full(len(batch), _PORTS.index(port))], schema=_TURNS)
+        sides = pa.record_batch([np.full(len(batch), PORTS.index(port))], schema=_TURNS)
         return Batch(sides, batch.position, time=times_of(batch, self._times[port]) if self._windows.timeline else None)
 
     def _report(self, span: Spans, *, is_last: bool = False) -> Iterator[Batches]:
@@ -231,7 +253,9 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
         sizes = [len(window) for _, window in sides]
         self.notes.pop("empty", None)
         if 0 in sizes:
-            self.notes["empty"] = f"Nothing to compare: the window has no basket on the {_PORTS[sizes.index(0)]}."
+            empty = sizes.index(0)
+            where = f'of "{self._named.names[empty]}"' if self.params.split else f"on the {PORTS[empty]}"
+            self.notes["empty"] = f"Nothing to compare: the window has no basket {where}."
             for side in self._sides:
                 side.miner.skip_to(side.turns.first)
             return
@@ -245,7 +269,10 @@ class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
             return
         start = min((side.positions.kept()[0] for side in self._sides), default=span.start[0])
         covered = replace(span, first=span.stop - sum(sizes), start=np.array([start]))
-        batch = covered.report(self._schema, [found.sets, *found.measures], len(found.sets))
+        columns = [found.sets, *found.measures]
+        if MORE_IN in self._schema:
+            columns.append(self._named.more_in(found.measures[_MEASURES.index("difference")]))
+        batch = covered.report(self._schema, columns, len(found.sets))
         self._unseen.tell(self.notes)
         self._latest, self._tested = batch.rows.select(_CONTRASTS.names), found.tested
         yield {"contrasts": batch}

@@ -6,25 +6,29 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Ints
+from workbench.core.box.network import Network
+from workbench.core.box.reasons import Behind
 from workbench.core.box.views import RulePlot, Table, Tree, View
+from workbench.core.rows.batch import Kind
 from workbench.core.rows.columns import SIDES
 
 Linked = Mapping[str, Callable[[], pa.Table]]
 
 _FIRST = ("change", "rule", "confidence", "lift", "support", "window_end")
 _LEADERS, _FOLLOWERS = 500, 5000
+_BASKETS = Behind(Kind.BASKETS)
 
 
 def rule_table(title: str, rows: pa.RecordBatch, linked: Linked | None = None) -> Table:
     """With what an analyst reads first on the left, where a narrow table shows it."""
     names = rows.schema.names
     shown = [*(name for name in _FIRST if name in names), *(name for name in names if name not in _FIRST + SIDES)]
-    return Table(title, rows.select([*shown, *SIDES]), is_result=True, linked=linked)
+    return Table(title, rows.select([*shown, *SIDES]), is_result=True, linked=linked, behind=_BASKETS)
 
 
 def rule_views(title: str, rows: pa.RecordBatch, linked: Linked | None = None) -> list[View]:
-    plot = RulePlot("Plot", rows.select(["rule", "support", "confidence", "lift"]))
-    return [rule_table(title, rows, linked), plot]
+    drawn = rows.select(["rule", "support", "confidence", "lift", *SIDES])
+    return [rule_table(title, rows, linked), RulePlot("Plot", drawn, _BASKETS), Network("Network", drawn, _BASKETS)]
 
 
 def summary_tree(rows: pa.RecordBatch, leaders: Ints) -> Tree:

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Catalog
 from workbench.core.box.params import param, seed_param
 from workbench.models.classify.classifier_box import ClassifierBox
+from workbench.models.classify.examples import Encoder
+from workbench.models.classify.learner import Predict
 from workbench.models.classify.params import PredictorParams
 
 MOST_CATEGORIES = 50
@@ -93,6 +96,10 @@ P = TypeVar("P", bound=OutsideParams)
 
 class Outside(ClassifierBox[P]):
     can_be_saved = False
+
+    def copy_of_model(self) -> tuple[Encoder, Predict]:
+        learner = deepcopy(self.learner, {id(self.encoder): (encoder := self.encoder.copy())})
+        return encoder, learner.predict
 
     @classmethod
     def estimators(cls) -> Mapping[str, tuple[type, bool]]:
