@@ -20,12 +20,18 @@ from workbench.core.flow.compiler import compile_flow
 from workbench.core.flow.flow_file import from_json
 
 BOXES = {
-    "cusum": {},
-    "adwin": {},
-    "two_windows": {},
+    "cusum": {"column": "value"},
+    "adwin": {"column": "value"},
+    "two_windows": {"column": "value"},
+    "incidents": {"column": "value"},
+    "changes": {"column": "value"},
+    "forecast": {"column": "value"},
+    "naive_bayes": {"target": "state", "columns": ["value", "load"]},
+    "hoeffding_tree": {"target": "state", "columns": ["value", "load"]},
+    "linear_regression": {"target": "value", "columns": ["load"]},
     "standardize": {},
-    "anomaly": {},
-    "histogram": {},
+    "anomaly": {"columns": ["value"]},
+    "histogram": {"column": "value"},
     "count_ones": {"where": "value > 250"},
 }
 """Each with its settings, apart from `by`."""
@@ -37,7 +43,9 @@ def write_fleet(path, rows, keys):
     cycle = np.sin(2 * np.pi * (minute / 1440 + draw.random(keys)[sensor]))
     value = draw.uniform(0, 500, keys)[sensor] + 4 * cycle + draw.normal(size=rows)
     names = pa.array([f"sensor {it}" for it in range(keys)]).take(sensor)
-    pq.write_table(pa.table({"time": pa.array(60 * minute, pa.timestamp("s")), "sensor": names, "value": value}), path)
+    columns = {"time": pa.array(60 * minute, pa.timestamp("s")), "sensor": names, "value": value}
+    state = pa.array(["idle", "busy"]).take((cycle > 0).astype(int))
+    pq.write_table(pa.table(columns | {"load": cycle + draw.normal(size=rows), "state": state}), path)
 
 
 def measure(name, path, keys):

@@ -53,9 +53,10 @@ def incidents(data):
     for corpus in ("nab", "cloud"):
         folder, scores, alarms = data / "series" / corpus, [], []
         for name, windows in json.loads((folder / "windows.json").read_text()).items():
-            times = pyarrow.csv.read_csv(folder / name)["timestamp"].to_numpy()
+            series = pyarrow.csv.read_csv(folder / name).select(["timestamp", "value"])  # some have their labels too
+            times = series["timestamp"].to_numpy()
             rows = [[int(np.argmax(times == np.datetime64(end))) for end in window] for window in windows]
-            alarms.append(through("incidents", folder / name)[0]["row"].to_numpy() - 1)
+            alarms.append(through("incidents", series)[0]["row"].to_numpy() - 1)
             scores.append(nab_points(alarms[-1], rows, len(times)))
         points, windows = np.sum(scores, axis=0)
         print(

@@ -32,6 +32,10 @@ PLAIN = streams.CASES | classify.CASES | patterns.CASES | cluster.CASES | change
 PLAIN |= {
     "clusters of the whole": cluster.clustering("stream_kmeans", clusters=2),
     "itemsets of the whole": on_baskets(("it", box("itemsets", "rows", support=0.1))),
+    "anomaly in rows": on_table(("it", box("anomaly", "rows", threshold=1, window=50, slide=20))),
+    "histogram of the whole": on_table(("it", box("histogram", "rows", column="x", between=[0, 1]))),
+    "equal shares of the whole": on_table(("it", box("histogram", "rows", column="x", method="equal_frequency"))),
+    "count_ones of the whole": on_table(("it", box("count_ones", "rows", where="x > 0"))),
     "standardize the whole": on_table(("it", box("standardize", "rows"))),
     "evaluate amounts": on_table(("m", box("linear_regression", "rows", target="y")), ("it", box("evaluate", "m"))),
     "linear_regression of numbers": on_table(
@@ -45,7 +49,8 @@ PLAIN |= {
 _OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules", "evaluate in time")
 _OF_EACH_KIND += ("carrying", "carrying to late labels", "naive_bayes", "linear_regression of numbers")
 _OF_EACH_KIND += ("cusum of errors", "adwin", "two_windows of categories", "anomaly", "histogram in time", "count_ones")
-_OF_EACH_KIND += ("standardize", "standardize the whole")
+_OF_EACH_KIND += ("standardize", "standardize the whole", "anomaly in rows", "count_ones of the whole")
+_OF_EACH_KIND += ("histogram of the whole", "equal shares of the whole")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
 CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")
 CASES["cusum, with keys evicted"] = keyed(PLAIN["cusum"], units=5, key_memory="14kB")

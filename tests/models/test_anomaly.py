@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from tests.harness import box, problems, run, timed
-from workbench.models.anomaly.neighbours import NEAREST, POINTS, SLOT, NeighbourSample
+from workbench.models.anomaly.neighbours import NEAREST, POINTS, NeighbourSample
 
 
 def sensors(rows=3000, width=4, seed=0):
@@ -26,12 +26,14 @@ def test_scores_follow_scikit_learns_distances_to_the_nearest_rows():
     draw = np.random.default_rng(0)
     window, rows = draw.normal(size=(POINTS - 1, 5)) * [1, 10, 100, 0.1, 1], draw.normal(size=(50, 5))
     model = NeighbourSample(5, 5, 1, safeguards=True)
-    model.learn(SLOT, window, 0, np.zeros(5, np.bool_))
+    model.learn(0, window, 0, np.zeros(5, np.bool_))
     search = NearestNeighbors(n_neighbors=NEAREST, metric="manhattan").fit(window / window.std(axis=0))
     usual, far = np.sort(search.kneighbors()[0].mean(axis=1))[[127, 229]]
     distances = search.kneighbors(rows / window.std(axis=0))[0].mean(axis=1)
-    assert model.scores(SLOT, rows) == pytest.approx((distances - usual) / (far + 0.4 - usual), abs=1e-4)
-    assert model.blame(SLOT, rows).sum(axis=1) == pytest.approx(distances, abs=1e-4)
+    assert model.scores(np.zeros(50, np.int64), rows) == pytest.approx(
+        (distances - usual) / (far + 0.4 - usual), abs=1e-4
+    )
+    assert model.blame(np.zeros(50, np.int64), rows).sum(axis=1) == pytest.approx(distances, abs=1e-4)
 
 
 @pytest.mark.parametrize("width", [1, 4, 40])
@@ -196,3 +198,15 @@ def test_attacks_on_a_network_are_ranked_at_least_as_well_as_by_rivers_trees(dat
         trees.learn_one(record)
     ours = judge(rows).column("it", "score")
     assert roc_auc_score(is_attack[250:], ours[250:]) >= roc_auc_score(is_attack[250:], theirs[250:]) > 0.9
+
+
+def test_keys_whose_windows_outgrow_the_budget_are_evicted_whatever_the_batches(monkeypatch):
+    monkeypatch.setattr("workbench.core.rows.slots.RECKONED_EVERY", 100)
+    at = np.arange(6000)
+    rows = pa.table({"unit": at // 400 + at % 3, "x": np.random.default_rng(0).normal(size=len(at))})
+    boxes = {"rows": rows, "it": box("anomaly", "rows", by=["unit"], key_memory="50kB")}
+    one, other = run(boxes), run(boxes, batch_rows=77)
+    assert one["it"].equals(other["it"])
+    assert "quiet keys were dropped" in one.box("it").notes["evicted"] and 2 < len(one.box("it").slots) < 10
+    alone = run({"rows": rows.filter(rows["unit"].to_numpy() == 14).select(["x"]), "it": box("anomaly", "rows")})
+    assert [it["score"] for it in one["it"].to_pylist() if it["unit"] == 14] == alone.column("it", "score")

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, problems, run, timed, windows_by_hand
+from workbench.core.base.errors import RunError
 from workbench.core.base.state_tree import restore, snapshot
 from workbench.models.histograms.buckets import SLOT, MovingHistogram
 from workbench.models.histograms.equal_frequency import SAMPLE, EqualFrequency
@@ -192,3 +193,29 @@ def test_with_gaps_a_long_windows_start_is_within_a_landmark_whatever_the_batche
 )
 def test_bad_settings_are_refused_with_the_cure(it, words):
     assert words in "".join(problems({"rows": pa.table({"x": [1.0], "name": ["a"]}), "it": it}))
+
+
+@pytest.mark.parametrize("method", ["equal_width", "equal_frequency"])
+def test_each_of_many_keys_of_a_file_gets_numpys_histogram_and_quantiles(method):
+    draw = np.random.default_rng(0)
+    unit = draw.integers(0, 15_000, 150_000)
+    values = (draw.lognormal(size=len(unit)) * 10.0 ** (unit % 7 - 3) - unit % 5).round(5)
+    rows = pa.table({"unit": unit, "x": pa.array(values, mask=unit == 3)})
+    done = run({"rows": rows, "it": box("histogram", "rows", by=["unit"], column="x", method=method, buckets=6)})
+    buckets, estimates = done["it"].to_pandas(), done["it.estimates"].to_pandas().set_index("unit")
+    assert len(estimates) == len(set(unit)) and estimates.loc[3, "count"] == 0 and 3 not in buckets.unit.values
+    for key in range(4, 15_000, 211):
+        own, found = values[unit == key], buckets[buckets.unit == key]
+        assert estimates.loc[key, ["p25", "p50", "p75"]].tolist() == pytest.approx(np.quantile(own, [0.25, 0.5, 0.75]))
+        assert found["count"].tolist() == np.histogram(own, [*found.low, found.high.iloc[-1]])[0].tolist()
+    (view,) = done.box("it").views()
+    assert (
+        view.keys == len(estimates)
+        and view.views[0].table()["count"].to_numpy().sum() == view.rows["values"][0].as_py()
+    )
+
+
+def test_more_keys_than_a_whole_report_has_room_for_are_refused():
+    rows = pa.table({"unit": np.arange(500), "x": np.arange(500) % 2})
+    with pytest.raises(RunError, match=r"room for only .* keys; raise key_memory"):
+        run({"rows": rows, "it": box("count_ones", "rows", by=["unit"], column="x", key_memory="10kB")})

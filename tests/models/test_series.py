@@ -124,6 +124,14 @@ def test_a_spike_that_comes_every_day_soon_stops_being_an_incident():
     assert 1 <= len(rows) <= 6 and max(rows) < 2000
 
 
+def test_a_nightly_job_of_the_first_day_is_raised_again_only_if_it_grows():
+    values = noise(3000)
+    values[np.arange(200, 2900, 288) + np.random.default_rng(0).integers(-5, 5, 10)] = [30] * 4 + [60] + [30] * 5
+    values[700] = 25
+    rows = through("incidents", hourly(values, np.arange(3000) / 12)).column("it", "row")
+    assert [row // 288 for row in rows] == [0, 2, 4] and 701 in rows
+
+
 @pytest.mark.parametrize(
     ("values", "began", "of", "direction"),
     [

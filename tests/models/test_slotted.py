@@ -7,7 +7,6 @@ import pytest
 from tests.harness import box, plan_of, run
 from workbench.models.classify.by_key import LearnerPerKey
 from workbench.models.classify.predictor import Predictor
-from workbench.models.classify.slotted import box as slotted
 from workbench.models.classify.slotted.box import SlottedLearner
 
 
@@ -96,7 +95,7 @@ def test_slots_give_what_a_box_for_each_key_does(name, using, wiring, monkeypatc
     ("name", "using"), [("naive_bayes", BAYES), ("linear_regression", LINEAR), ("hoeffding_tree", TREE)]
 )
 def test_models_that_grow_past_the_budget_evict_quiet_keys_whatever_the_batches(name, using, monkeypatch):
-    monkeypatch.setattr(slotted, "RECKONED_EVERY", 100)
+    monkeypatch.setattr("workbench.core.rows.slots.RECKONED_EVERY", 100)
     rows = fleet(3000).set_column(0, "unit", pa.array(np.arange(3000) // 200 + np.arange(3000) % 3))
     boxes = {"rows": rows, "it": box(name, "rows", by=["unit"], key_memory="300kB", **using)}
     one, other = run(boxes), run(boxes, batch_rows=77)

@@ -24,11 +24,13 @@ FLOWS = {
     ),
     "trees in slots": keyed(with_identifiers(box("hoeffding_tree", "rows", ignore=["colour"], grace=10, doubt=0.1))),
     "slots that outgrow their budget": keyed(on_table(("it", box("naive_bayes", "rows"))), units=9, key_memory="5kB"),
+    "anomaly in slots": keyed(on_table(("it", box("anomaly", "rows", threshold=1, window=50, slide=20)))),
+    "whole histograms by key": keyed(on_table(("it", box("histogram", "rows", column="x")))),
+    "whole counts by key": keyed(on_table(("it", box("count_ones", "rows", where="x > 0")))),
     "whole clusters by key": keyed(on_table(("it", box("leader", "rows")))),
 }
 
 IDLE = {
     "box for each key: position": "The next row sets it again.",
     "slot screen: is_over": "It saves work, and matters only for a key that has had 500 rows of free text.",
-    "slotted learner: rows": "It matters only at the 8,192nd row.",
 }

@@ -1,6 +1,7 @@
 """A slot for each key of `by`: its place on the first axis of a method's arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -20,6 +21,9 @@ Rearrange = Callable[[Ints, int], None]
 
 BYTES_A_KEY = 64
 """About what `Slots` itself takes."""
+
+RECKONED_EVERY = 8192
+"""Where models grow with their rows, quiet keys are evicted after every so many rows, until the rest fit."""
 
 _EVICTED_SHARE = 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -98,11 +102,21 @@ class Slots:
             if stop > start:
                 yield batch.part(start, stop), slots[start:stop]
             start = stop
-            self.evict(rearrange)
+            self._evict(rearrange)
         self._rows += len(batch)
         yield batch.part(start) if start else batch, slots[start:]
 
-    def evict(self, rearrange: Rearrange) -> None:
+    def assign_growing(
+        self, batch: Batch, rearrange: Rearrange, is_too_large: Callable[[], bool]
+    ) -> Iterator[tuple[Batch, Ints]]:
+        """As `assign`, for models that grow with their rows."""
+        cuts = range(RECKONED_EVERY - self._rows % RECKONED_EVERY, len(batch), RECKONED_EVERY)
+        for start, stop in pairwise([0, *cuts, len(batch)]):
+            yield from self.assign(batch.part(start, stop), rearrange)
+            while self._rows % RECKONED_EVERY == 0 and len(self) > 1 and is_too_large():
+                self._evict(rearrange)
+
+    def _evict(self, rearrange: Rearrange) -> None:
         """The eighth of the keys that have been quiet longest."""
         quiet = -(-len(self) // _EVICTED_SHARE)
         self.evicted += quiet
@@ -112,8 +126,8 @@ class Slots:
         """These slots' keys, as they are shown."""
         return labels_of(self.values.take(slots))
 
-    def note(self) -> dict[str, str]:
-        limit = f"There is room for {count(self.most, 'key')}; to keep more, raise key_memory."
+    def note(self, cure: str = "") -> dict[str, str]:
+        limit = cure or f"There is room for {count(self.most, 'key')}; to keep more, raise key_memory."
         lost = f"The models of {count(self.evicted, 'quiet key')} were dropped, and begin afresh if they come again."
         return {"evicted": f"{lost} {limit}"} if self.evicted else {}
 

@@ -11,8 +11,9 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, inlined, kernel
-from workbench.core.base.state import AS_OPENED, Field, stateful
+from workbench.core.base.kernels import Floats, Floats2, Floats3, Floats4, Ints, inlined, kernel
+from workbench.core.base.state import Field, stateful
+from workbench.core.rows.slots import rearranged
 from workbench.models.anomaly.neighbours import MEASURED, POINTS, sample_of
 from workbench.models.anomaly.scales import SLIGHT, resolution, stretches
 
@@ -22,6 +23,7 @@ _KIND, _LAST, _ANCHOR, _LOW, _HIGH, _STEP = range(6)
 
 A meter's low and high are the limits of its steps.
 """
+_UNSEEN = (_PLAIN, np.nan, np.nan, 0, 0, 0)
 _LEAP, _CREEP = 10.0, 4.0
 """In a meter's largest usual steps, and in another number's mean steps."""
 _CATEGORY, _SIGHTINGS, _SHARE = range(3)
@@ -30,29 +32,37 @@ _PLACES, _RARE, _FREE_SIGHTINGS, _SURGE = 251, 0.05, 3, 4.0
 
 @stateful("allowances")
 class Allowances:
-    """For rows of `width` columns, of which the first are `numbers` and the rest hashed categories."""
+    """For rows of `width` columns, of which the first are `numbers` and the rest hashed categories.
 
-    _columns: Annotated[Floats2, Field("columns", shape=AS_OPENED)]
-    _categories: Annotated[Floats2, Field("categories", shape=AS_OPENED)]
+    Each stream of rows has a slot. The owner gives the size "room".
+    """
+
+    _columns: Annotated[Floats3, Field("columns", shape=("room", ...))]
+    _categories: Annotated[Floats3, Field("categories", shape=("room", ...))]
     """A sample of each column of categories."""
-    _sighted: Annotated[Floats3, Field("sighted", shape=AS_OPENED)]
+    _sighted: Annotated[Floats4, Field("sighted", shape=("room", ...))]
     """Categories that have come since the sample was drawn, placed by their hashes."""
-    _since: Annotated[int, Field("since")]
+    _since: Annotated[Ints, Field("since", shape=("room",))]
 
     def __init__(self, width: int, numbers: int, seed: int) -> None:
-        self._numbers, self._seed, self._since = numbers, seed, 0
-        self._columns = np.tile([_PLAIN, np.nan, np.nan, 0, 0, 0], (width, 1))
-        self._categories = np.full((width - numbers, POINTS), np.nan)
-        self._sighted = np.full((width - numbers, _PLACES, _SHARE + 1), np.nan)
+        self._numbers, self._seed, self._since = numbers, seed, np.zeros(1, np.int64)
+        self._columns = np.tile(_UNSEEN, (1, width, 1))
+        self._categories = np.full((1, width - numbers, POINTS), np.nan)
+        self._sighted = np.full((1, width - numbers, _PLACES, _SHARE + 1), np.nan)
 
     @property
     def nbytes(self) -> int:
-        return self._columns.nbytes + self._categories.nbytes + self._sighted.nbytes
+        return self._columns.nbytes + self._categories.nbytes + self._sighted.nbytes + self._since.nbytes
 
-    def learn(self, window: Floats2, turn: int) -> NDArray[np.bool_]:
+    def keep(self, kept: Ints, room: int) -> None:
+        self._columns, self._since = rearranged(self._columns, kept, room, _UNSEEN), rearranged(self._since, kept, room)
+        self._categories = rearranged(self._categories, kept, room, np.nan)
+        self._sighted = rearranged(self._sighted, kept, room, np.nan)
+
+    def learn(self, slot: int, window: Floats2, turn: int) -> NDArray[np.bool_]:
         """Returns which of the numbers are meters."""
         measured, points = (sample_of(window, size, self._seed, turn) for size in (MEASURED, POINTS))
-        numbers = self._columns[: self._numbers]
+        numbers = self._columns[slot, : self._numbers]
         samples, latest = (np.ascontiguousarray(it[:, : self._numbers].T) for it in (measured, window[-MEASURED:]))
         was_meter = numbers[:, _KIND] == _METER
         signs = _learn(numbers, samples, np.sort(samples, axis=1), latest)
@@ -61,15 +71,14 @@ class Allowances:
             spared = 1 + len(steps) // 100
             numbers[at, [_LOW, _HIGH]] = np.sort(signs[at] * _LEAP * np.array([min(0, steps[spared]), steps[~spared]]))
             numbers[at, _ANCHOR] = numbers[at, _ANCHOR] if was_meter[at] else np.nan
-        self._categories[:], self._sighted[:], self._since = np.nan, np.nan, 0
-        self._categories[:, : len(points)] = points[:, self._numbers :].T
+        self._categories[slot], self._sighted[slot], self._since[slot] = np.nan, np.nan, 0
+        self._categories[slot, :, : len(points)] = points[:, self._numbers :].T
         return signs.astype(np.bool_)
 
-    def applied(self, rows: Floats2) -> Floats2:
+    def applied(self, slots: Ints, rows: Floats2) -> Floats2:
         """The rows as they are to be scored. It must be given every row, in order."""
         rows = rows.copy()
-        _apply(rows, self._columns, self._categories, self._sighted, self._since)
-        self._since += len(rows)
+        _apply(slots, rows, self._columns, self._categories, self._sighted, self._since)
         return rows
 
 
@@ -169,15 +178,16 @@ def _of_category(own: Floats, sample: Floats, sighted: Floats2, value: float, si
 
 
 @kernel
-def _apply(rows: Floats2, columns: Floats2, categories: Floats2, sighted: Floats3, since: int) -> None:
-    numbers = len(columns) - len(categories)
-    for at, row in enumerate(rows):
-        for column, own in enumerate(columns):
-            value, line = row[column], column - numbers
+def _apply(slots: Ints, rows: Floats2, columns: Floats3, categories: Floats3, sighted: Floats4, since: Ints) -> None:
+    numbers = columns.shape[1] - categories.shape[1]
+    for at, slot in enumerate(slots):
+        for column in range(columns.shape[1]):
+            own, value, line = columns[slot, column], rows[at, column], column - numbers
             if np.isnan(value):
                 continue
             if line < 0:
-                row[column] = _of_number(own, value)
+                rows[at, column] = _of_number(own, value)
             else:
-                row[column] = _of_category(own, categories[line], sighted[line], value, since + at)
+                rows[at, column] = _of_category(own, categories[slot, line], sighted[slot, line], value, since[slot])
             own[_LAST] = value
+        since[slot] += 1

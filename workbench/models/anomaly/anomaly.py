@@ -6,38 +6,34 @@ from typing import Annotated, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import count, listing, size
+from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats2, load_kernels
-from workbench.core.base.state import Field, after_restore, insist, stateful
+from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams, apart_from_keys, by_param, guess_by
-from workbench.core.box.keyed import GoesByKey
+from workbench.core.box.keyed import GoesByKey, Keyed
 from workbench.core.box.params import param, seed_param, slide_param, window_param
 from workbench.core.box.per_key import PerKey
 from workbench.core.box.roles import GoesByTime, KeepsOrder
 from workbench.core.box.views import View
 from workbench.core.box.watched import series_ports
 from workbench.core.history.store import parse_quota, quota_param
-from workbench.core.rows import draws, hashes
 from workbench.core.rows.batch import Batch, Kind, Stream
-from workbench.core.rows.columns import LARGEST, as_matrix, choose, followed_by, is_number, text_scalar
+from workbench.core.rows.columns import LARGEST, choose, followed_by, is_number
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import MAX_WINDOW, Extent, Windows
-from workbench.models.anomaly import allowances, neighbours, precedents, scales
+from workbench.models.anomaly import precedents
 from workbench.models.anomaly.allowances import Allowances
 from workbench.models.anomaly.findings import AnomalyFindings
-from workbench.models.anomaly.neighbours import LEAST_ROWS, MEASURED, SLOT, NeighbourSample, sample_of
+from workbench.models.anomaly.judge import Judge
+from workbench.models.anomaly.neighbours import EARLY_TURNS, LEAST_ROWS, MEASURED, NeighbourSample
 from workbench.models.anomaly.precedents import ENOUGH, Precedents
+from workbench.models.anomaly.slotted import SlottedAnomaly
 
-_EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
-"""It also learns after this many rows, so that scores need not wait for the first slide."""
+_SLOT = 0
 _ROWS_A_STEP = 4096
-_MOST_NAMED, _NOTABLE = 3, 0.5
-"""A column stands out if its part of the distance is this much of the greatest."""
 _CLOSE = 0.25
 """In a column that stands out, a precedent may be at most this share of the neighbours' gap away."""
 
@@ -96,7 +92,7 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
 
     _windows: Annotated[Windows, Field("windows")]
     _rows: Annotated[Tail, Field("rows")]
-    _method: Annotated[NeighbourSample | None, Field("method")]
+    _method: Annotated[NeighbourSample, Field("method")]
     _allowances: Annotated[Allowances | None, Field("allowances")]
     _findings: Annotated[AnomalyFindings, Field("findings")]
     _past: Annotated[Precedents | None, Field("past")]
@@ -105,12 +101,10 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
     def __init__(self, params: AnomalyParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        chosen = choose(stream, params.columns, params.ignore)
+        self.judge = judge = Judge(stream, params)
         self.timed_ports = series_ports(stream)
         if isinstance(params.window, int) and params.window < LEAST_ROWS:
             raise BoxError(f"window must be at least {LEAST_ROWS} rows, to show what is usual", "window")
-        self._numbers = [name for name in chosen if is_number(stream.schema.field(name).type)]
-        self._names = self._numbers + [name for name in chosen if name not in self._numbers]
         own = {"row": pa.int64(), "score": pa.float64(), "anomaly": pa.bool_(), "stands_out": pa.string()}
         own |= {"precedents": pa.int64()} if params.past else {}
         self._schema = followed_by(list(pa.schema(own)), list(stream.schema))
@@ -123,12 +117,10 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
             draws=stream.draws,
         )
         self._quota, self._windows = parse_quota(params.quota), Windows(params.window, params.slide, stream)
-        self._rows, self._findings = Tail(np.float64, len(self._names)), AnomalyFindings(self._names, self._schema)
-        self._method, self._past, self._cleared = None, None, 0
-        self._allowances = Allowances(len(chosen), len(self._numbers), params.seed) if params.safeguards else None
-        self.bytes_a_key = 50_000 + 16 * len(chosen) * (
-            MEASURED + (params.window if isinstance(params.window, int) else 5000)
-        )
+        self._rows, self._findings = Tail(np.float64, len(judge.names)), AnomalyFindings(judge.names, self._schema)
+        self._method, self._allowances, self._past, self._cleared = judge.method, judge.allowances, None, 0
+        kept = params.window if isinstance(params.window, int) else 5000
+        self.bytes_a_key = 50_000 + 16 * len(judge.names) * (MEASURED + kept)
 
     @classmethod
     def keys_for(cls, params: AnomalyParams, site: Site) -> Sequence[str]:
@@ -141,11 +133,16 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         return guess_by(stream, site.first_rows("rows"), params.columns or numbers) if numbers else ()
 
     @classmethod
-    def keyed_base(cls, params: AnomalyParams, site: Site) -> type[PerKey]:
-        return _AnomalyPerKey
+    def keyed_base(cls, params: AnomalyParams, site: Site) -> type[Keyed]:
+        counts_rows = isinstance(params.window, int) and isinstance(params.slide, int)
+        return SlottedAnomaly if counts_rows and not params.past else _AnomalyPerKey
 
     def concern(self) -> float:
         return self._findings.anomalies
+
+    @sizes
+    def _sizes(self) -> dict[str, int]:
+        return {"room": 1}
 
     @after_restore
     def _check(self) -> None:
@@ -155,12 +152,10 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         insist(~(np.abs(self._rows.kept()) > LARGEST), "rows")
 
     def open(self) -> None:
-        load_kernels(neighbours.__name__, allowances.__name__, hashes.__name__, draws.__name__)
-        params, width = self.params, len(self._names)
-        self._method = NeighbourSample(width, len(self._numbers), params.seed, safeguards=params.safeguards)
-        if params.past:
+        self.judge.load()
+        if self.params.past:
             load_kernels(precedents.__name__)
-            self._past = Precedents(width, self._quota)
+            self._past = Precedents(len(self.judge.names), self._quota)
 
     def retune(self, fresh: Self) -> None:
         super().retune(fresh)
@@ -177,14 +172,13 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         return (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
 
     def state_bytes(self) -> int:
-        learnt = (it.nbytes for it in (self._method, self._allowances) if it is not None)
-        return total_bytes(self._rows, self._windows, self._findings) + sum(learnt)
+        return total_bytes(self._rows, self._windows, self._findings, self.judge)
 
     def views(self) -> list[View]:
         return self._findings.views(self.params.threshold)
 
     def summary(self) -> str:
-        if self._method is None or not self._method.has_learnt(SLOT):
+        if not self._method.have_learnt(np.array([_SLOT]))[0]:
             return f"no scores until a window has {LEAST_ROWS} rows"
         if (past := self._past) is None:
             return self._findings.summary()
@@ -196,8 +190,7 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
     def _take(self, batch: Batch) -> Iterator[Batches]:
         """Score each row by what was learnt at the last turn before it."""
         windows, seen = self._windows, self._windows.seen
-        categories = [hashes.hashed(batch.rows.column(name)) for name in self._names[len(self._numbers) :]]
-        rows = np.ascontiguousarray(np.column_stack([as_matrix(batch.rows, self._numbers), *categories]))
+        rows = self.judge.encoded(batch)
         self._rows.append(rows)
         due = windows.add(batch)
         windows.check_size()
@@ -206,7 +199,7 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         self.notes |= windows.notes
         stops, fullest = np.unique(due.stop, return_index=True)  # a gap in time ends several windows at one row
         turns, done = list(zip(stops.tolist(), due.first[fullest].tolist(), strict=True)), 0
-        if early := [stop for stop in _EARLY_TURNS if seen < stop <= windows.seen]:
+        if early := [stop for stop in EARLY_TURNS if seen < stop <= windows.seen]:
             firsts, _ = windows.schedule(len(batch))
             turns += [(stop, int(firsts[stop - 1 - seen])) for stop in early]
         for stop, first in [*sorted(turns), (windows.seen, None)]:
@@ -222,41 +215,25 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
             past.place(self._rows.between(past.placed, first))
             if past.history.dropped:
                 self.notes["dropped"] = f"The oldest {count(past.history.dropped, 'row')} did not fit in quota."
-        if stop - first < LEAST_ROWS:
-            return
-        assert self._method is not None
-        window, params = self._rows.between(first, stop), self.params
-        if self._allowances:
-            is_meter, fate = self._allowances.learn(window, stop), "Judged only where they go back or leap"
-        else:
-            sample, fate = sample_of(window, MEASURED, params.seed, stop), "Left out unless named in columns"
-            is_meter = scales.counters(sample[:, : len(self._numbers)]) & (params.columns is None)
-        self._method.learn(SLOT, window, stop, is_meter)
-        self.notes.pop("counters", None)
-        if meters := [self._numbers[at] for at in np.flatnonzero(is_meter)]:
-            self.notes["counters"] = f"{fate}, as they only rise or fall: {listing(meters)}."
+        if stop - first >= LEAST_ROWS:
+            self.notes.pop("counters", None)
+            self.notes |= self.judge.learn(_SLOT, self._rows.between(first, stop), stop)
 
     def _judge(self, batch: Batch, rows: Floats2) -> Batches:
-        method, past = self._method, self._past
-        assert method is not None
-        given, rows = rows, self._allowances.applied(rows) if self._allowances else rows
-        scores = method.scores(SLOT, rows)
-        if method.has_learnt(SLOT):
-            scores[np.isnan(rows).all(axis=1) & ~np.isnan(given).all(axis=1)] = 0
+        method, past, slots = self._method, self._past, np.full(len(rows), _SLOT)
+        scores, rows = self.judge.score(slots, rows)
         is_suspect = scores > self.params.threshold
         is_anomaly, alike = is_suspect.copy(), np.zeros(len(rows), np.int64)
-        stands_out, is_named = pa.nulls(len(rows), pa.string()), np.zeros((0, len(self._names)), np.bool_)
-        if len(suspects := rows[is_suspect]):
-            parts = method.blame(SLOT, suspects)
-            stands_out, is_named = self._standing_out(parts, is_suspect)
-            if past is not None:
-                limits = np.where(is_named, _CLOSE * parts, np.inf)
-                reach = method.distance_for(SLOT, self.params.threshold)
-                found, alike[is_suspect] = past.count(
-                    suspects, limits, method.scales(SLOT), reach, self.params.past or 0
-                )
-                is_anomaly[is_suspect] = found < ENOUGH
-                self._cleared += int((found >= ENOUGH).sum())
+        parts = method.blame(slots[is_suspect], suspects := rows[is_suspect])
+        stands_out, is_named = self.judge.standing_out(parts, is_suspect)
+        if past is not None and len(suspects):
+            limits, reach = (
+                np.where(is_named, _CLOSE * parts, np.inf),
+                method.distance_for(_SLOT, self.params.threshold),
+            )
+            found, alike[is_suspect] = past.count(suspects, limits, method.scales(_SLOT), reach, self.params.past or 0)
+            is_anomaly[is_suspect] = found < ENOUGH
+            self._cleared += int((found >= ENOUGH).sum())
         own = [batch.row_numbers, pa.array(scores, from_pandas=True), is_anomaly, stands_out]
         own += [pa.array(alike, mask=~is_suspect)] if past else []
         judged = batch.derived(pa.record_batch([*own, *batch.rows.columns], schema=self._schema))
@@ -264,15 +241,3 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
         blamed = is_named[is_anomaly[is_suspect]].sum(axis=0)
         self._findings.add(batch.position, scores, anomalies.rows, blamed, is_suspect & ~is_anomaly)
         return {"rows": judged, "anomalies": anomalies}
-
-    def _standing_out(self, parts: Floats2, is_suspect: NDArray[np.bool_]) -> tuple[pa.Array, NDArray[np.bool_]]:
-        """The names for each row, the chief first, and for each suspect which columns those are."""
-        places = np.argsort(-parts, axis=1, kind="stable")[:, :_MOST_NAMED]
-        ranked = np.take_along_axis(parts, places, axis=1)
-        is_notable, is_named = ranked >= _NOTABLE * ranked[:, :1], np.zeros(parts.shape, np.bool_)
-        np.put_along_axis(is_named, places, is_notable, axis=1)
-        ends = np.zeros(len(is_suspect) + 1, np.int32)
-        ends[1:][is_suspect] = is_notable.sum(axis=1)
-        names = pa.array(self._names, pa.string()).take(places[is_notable])
-        lists = pa.ListArray.from_arrays(np.cumsum(ends, dtype=np.int32), names, mask=pa.array(~is_suspect))
-        return pc.binary_join(lists, text_scalar(", ")), is_named

@@ -45,9 +45,12 @@ class AnomalyFindings:
     def add(
         self, positions: Ints, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints, is_cleared: NDArray[np.bool_]
     ) -> None:
-        """`blamed` says in how many of the anomalies each column stands out."""
         self._trace.extend(positions, np.where(is_cleared, 0, scores))
         self._cleared.extend(positions, np.where(is_cleared | np.isnan(scores), scores, 0))
+        self.count(scores, anomalies, blamed)
+
+    def count(self, scores: Floats, anomalies: pa.RecordBatch, blamed: Ints) -> None:
+        """`blamed` says in how many of the anomalies each column stands out."""
         self._scored, self.anomalies = self._scored + int((~np.isnan(scores)).sum()), self.anomalies + len(anomalies)
         if len(anomalies):
             self._blamed += blamed
@@ -66,9 +69,11 @@ class AnomalyFindings:
         }
         if (cleared := self._cleared.peaks())[:, 1].any():
             lines["cleared"] = Line("cleared by the past", cleared, 6, True)
-        views: list[View] = [Curves("Over time", "row", lines, "", 1.0)]
-        if self._highest is not None:
-            order = np.argsort(-self._blamed, kind="stable")[: min(_MOST_BARS, np.count_nonzero(self._blamed))]
-            bars = {"columns that stand out": (pa.array(self._names, pa.string()).take(order), self._blamed[order])}
-            views += [Table("Highest", self._highest, is_result=True), Histogram("Why", bars)]
-        return views
+        return [Curves("Over time", "row", lines, "", 1.0), *self.details()]
+
+    def details(self) -> list[View]:
+        if self._highest is None:
+            return []
+        order = np.argsort(-self._blamed, kind="stable")[: min(_MOST_BARS, np.count_nonzero(self._blamed))]
+        bars = {"columns that stand out": (pa.array(self._names, pa.string()).take(order), self._blamed[order])}
+        return [Table("Highest", self._highest, is_result=True), Histogram("Why", bars)]

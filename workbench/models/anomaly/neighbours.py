@@ -6,21 +6,22 @@ gives a distance that can be divided among the columns: the sum of their gaps, w
 ruled by one column with a long tail. A row takes time in `POINTS` times the columns.
 """
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Floats, Floats2, Floats3, Floats4, Ints, inlined, kernel
-from workbench.core.base.state import AS_OPENED, Field, after_restore, insist, stateful
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.rows import draws
+from workbench.core.rows.slots import rearranged
 from workbench.models.anomaly import scales as scaling
 from workbench.models.anomaly.scales import Scales
 
 POINTS, NEAREST, LEAST_ROWS = 256, 10, 32
 
-SLOTS, SLOT = 1, 0
-"""The method's arrays have a leading axis, with a slot for each stream of rows that it judges. A box uses one."""
+EARLY_TURNS = (LEAST_ROWS, 64, 128, 256, 512)
+"""A box also learns after this many rows, so that scores need not wait for the first slide."""
 
 MEASURED = 1024
 """The rows from which columns are scaled."""
@@ -34,6 +35,20 @@ Singles2 = Annotated[NDArray[np.float32], "float32", 2]
 Singles3 = Annotated[NDArray[np.float32], "float32", 3]
 
 
+class _Samples(NamedTuple):
+    """What kernels take of a `NeighbourSample`."""
+
+    centres: Floats2
+    deviations: Floats2
+    tails: Floats4
+    keys: Floats3
+    costs: Floats3
+    rows: Ints
+    points: Singles3
+    usual: Floats
+    spread: Floats
+
+
 @stateful("neighbour sample")
 class NeighbourSample:
     """Judges rows of `width` columns, of which the first are `numbers` and the rest hashed categories.
@@ -41,25 +56,27 @@ class NeighbourSample:
     A score is how much further a row is from its neighbours than the median row, in units of how much further the
     ninetieth in a hundred is. Among many columns one wild value adds little to that, so the score is at least how far
     any value is beyond its own column's tail.
+
+    Each stream of rows has a slot. The owner gives the size "room".
     """
 
-    _rows: Annotated[Ints, Field("rows", shape=AS_OPENED, most=MEASURED)]
+    _rows: Annotated[Ints, Field("rows", shape=("room", ...), most=MEASURED)]
     """These six are the `Scales` of each slot. One that has learnt nothing has no rows."""
-    _centres: Annotated[Floats2, Field("centres", shape=AS_OPENED)]
-    _deviations: Annotated[Floats2, Field("deviations", shape=AS_OPENED)]
-    _tails: Annotated[Floats4, Field("tails", shape=AS_OPENED)]
-    _keys: Annotated[Floats3, Field("keys", shape=AS_OPENED)]
-    _costs: Annotated[Floats3, Field("costs", shape=AS_OPENED, least=0, most=MEASURED)]
-    _points: Annotated[Singles3, Field("points", shape=AS_OPENED, least=-_FARTHEST, most=MEASURED)]
-    _usual: Annotated[Floats, Field("usual", shape=AS_OPENED)]
-    _spread: Annotated[Floats, Field("spread", shape=AS_OPENED)]
+    _centres: Annotated[Floats2, Field("centres", shape=("room", ...))]
+    _deviations: Annotated[Floats2, Field("deviations", shape=("room", ...))]
+    _tails: Annotated[Floats4, Field("tails", shape=("room", ...))]
+    _keys: Annotated[Floats3, Field("keys", shape=("room", ...))]
+    _costs: Annotated[Floats3, Field("costs", shape=("room", ...), least=0, most=MEASURED)]
+    _points: Annotated[Singles3, Field("points", shape=("room", ...), least=-_FARTHEST, most=MEASURED)]
+    _usual: Annotated[Floats, Field("usual", shape=("room", ...))]
+    _spread: Annotated[Floats, Field("spread", shape=("room", ...))]
 
     def __init__(self, width: int, numbers: int, seed: int, *, safeguards: bool) -> None:
         self._numbers, self._seed, self._safeguards = numbers, seed, safeguards
-        self._rows, self._usual, self._spread = np.zeros(SLOTS, np.int64), np.zeros(SLOTS), np.zeros(SLOTS)
-        self._centres, self._deviations = np.zeros((SLOTS, numbers)), np.zeros((SLOTS, numbers))
-        self._tails, self._points = np.zeros((SLOTS, numbers, 2, 2)), np.zeros((SLOTS, width, POINTS), np.float32)
-        categories = (SLOTS, width - numbers, MEASURED + 1)
+        self._rows, self._usual, self._spread = np.zeros(1, np.int64), np.zeros(1), np.zeros(1)
+        self._centres, self._deviations = np.zeros((1, numbers)), np.zeros((1, numbers))
+        self._tails, self._points = np.zeros((1, numbers, 2, 2)), np.zeros((1, width, POINTS), np.float32)
+        categories = (1, width - numbers, MEASURED + 1)
         self._keys, self._costs = np.full(categories, np.inf), np.zeros(categories)
 
     @after_restore
@@ -71,8 +88,15 @@ class NeighbourSample:
     def nbytes(self) -> int:
         return self._points.nbytes + 6 * self._centres.nbytes + 2 * self._keys.nbytes
 
-    def has_learnt(self, slot: int) -> bool:
-        return bool(self._rows[slot])
+    def keep(self, kept: Ints, room: int) -> None:
+        self._rows, self._usual = rearranged(self._rows, kept, room), rearranged(self._usual, kept, room)
+        self._spread, self._points = rearranged(self._spread, kept, room), rearranged(self._points, kept, room)
+        self._centres, self._tails = rearranged(self._centres, kept, room), rearranged(self._tails, kept, room)
+        self._deviations, self._costs = rearranged(self._deviations, kept, room), rearranged(self._costs, kept, room)
+        self._keys = rearranged(self._keys, kept, room, np.inf)
+
+    def have_learnt(self, slots: Ints) -> NDArray[np.bool_]:
+        return self._rows[slots] > 0
 
     def scales(self, slot: int) -> Scales:
         arrays = self._centres[slot], self._deviations[slot], self._tails[slot], self._keys[slot], self._costs[slot]
@@ -95,20 +119,20 @@ class NeighbourSample:
         usual, far = (own[int(share * len(own))] if len(own) else 0.0 for share in (0.5, 0.9))
         self._usual[slot], self._spread[slot] = usual, far - usual + _LEAST_SPREAD
 
-    def scores(self, slot: int, rows: Floats2) -> Floats:
-        """NaN for a row without any value, and for every row until the slot has learnt."""
-        if not self.has_learnt(slot):
-            return np.full(len(rows), np.nan)
-        scales = self.scales(slot)
-        distances = _distances(rows, self._points[slot], scales, 0)
-        return np.maximum((distances - self._usual[slot]) / self._spread[slot], _excesses(rows, scales))
+    def scores(self, slots: Ints, rows: Floats2) -> Floats:
+        """NaN for a row without any value, and for every row until its slot has learnt."""
+        return _scores(self._samples(), slots, rows)
 
     def distance_for(self, slot: int, score: float) -> float:
         return float(self._usual[slot] + score * self._spread[slot])
 
-    def blame(self, slot: int, rows: Floats2) -> Floats2:
+    def blame(self, slots: Ints, rows: Floats2) -> Floats2:
         """Each column's part of the distance from each row to its neighbours."""
-        return _blame(rows, self._points[slot], self.scales(slot))
+        return _blame(self._samples(), slots, rows)
+
+    def _samples(self) -> _Samples:
+        scales = self._centres, self._deviations, self._tails, self._keys, self._costs, self._rows
+        return _Samples(*scales, self._points, self._usual, self._spread)
 
 
 def sample_of(window: Floats2, size: int, seed: int, turn: int) -> Floats2:
@@ -202,24 +226,49 @@ def _distances(rows: Floats2, points: Singles2, scales: Scales, skipped: int) ->
     return distances
 
 
-@kernel
-def _excesses(rows: Floats2, scales: Scales) -> Floats:
-    """The greatest excess in each row, if any is above 0."""
-    greatest = np.full(len(rows), -np.inf)
-    for at, row in enumerate(rows):
-        for column, value in enumerate(row):
-            code, cost = _coded(value, column, scales)
-            excess = scaling.excess(code, cost, column, scales)
-            if excess > max(0.0, greatest[at]):
-                greatest[at] = excess
+@inlined
+def _greatest_excess(row: Floats, scales: Scales) -> float:
+    """Minus infinity, if none is above 0."""
+    greatest = -np.inf
+    for column, value in enumerate(row):
+        code, cost = _coded(value, column, scales)
+        excess = scaling.excess(code, cost, column, scales)
+        if excess > max(0.0, greatest):
+            greatest = excess
     return greatest
 
 
 @kernel
-def _blame(rows: Floats2, points: Singles2, scales: Scales) -> Floats2:
-    parts, (size, count) = np.zeros(rows.shape), _numbers_of_points(scales)
-    gaps, nearest = np.empty(size, np.float32), np.empty(count, np.int64)
+def _scales_of(samples: _Samples, slot: int) -> Scales:
+    centres, deviations, tails = samples.centres[slot], samples.deviations[slot], samples.tails[slot]
+    return Scales(centres, deviations, tails, samples.keys[slot], samples.costs[slot], samples.rows[slot])
+
+
+@kernel
+def _scores(samples: _Samples, slots: Ints, rows: Floats2) -> Floats:
+    """Rows are taken in runs of one slot."""
+    scores, stop = np.full(len(rows), np.nan), 0
+    while stop < len(rows):
+        first, slot = stop, slots[stop]
+        while stop < len(rows) and slots[stop] == slot:
+            stop += 1
+        if not samples.rows[slot]:
+            continue
+        scales = _scales_of(samples, slot)
+        for at, distance in enumerate(_distances(rows[first:stop], samples.points[slot], scales, 0), first):
+            if not np.isnan(distance):
+                excess = _greatest_excess(rows[at], scales)
+                scores[at] = max((distance - samples.usual[slot]) / samples.spread[slot], excess)
+    return scores
+
+
+@kernel
+def _blame(samples: _Samples, slots: Ints, rows: Floats2) -> Floats2:
+    parts = np.zeros(rows.shape)
     for at, row in enumerate(rows):
+        scales, points = _scales_of(samples, slots[at]), samples.points[slots[at]]
+        size, count = _numbers_of_points(scales)
+        gaps, nearest = np.empty(size, np.float32), np.empty(count, np.int64)
         _measure(row, points, scales, gaps)
         _find_nearest(gaps, nearest)
         for column in range(len(row)):

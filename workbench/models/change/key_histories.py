@@ -5,14 +5,12 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from workbench.core.base.figures import cell
 from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, Ints2, inlined, kernel, load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.views import MOST_KEYS, ByKey, OverTime
-from workbench.core.rows.batch import Batch
-from workbench.core.rows.columns import TIME
+from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.slots import Slots, rearranged
 from workbench.models.change.detector import Detector
 from workbench.models.series import pictures
@@ -33,8 +31,8 @@ class KeyHistories:
     """A ring of changes, each with its x and the levels before and after. When it is full, they are kept spread out."""
     _pictures: Annotated[Pictures, Field("pictures")]
 
-    def __init__(self, time: str | None) -> None:
-        self._time, self._pictures = time, pictures.no_pictures(1)
+    def __init__(self, stream: Stream, time: str | None) -> None:
+        self._stream, self._time, self._pictures = stream, time, pictures.no_pictures(1)
         self._counts, self._marks = np.zeros((1, _LAST_ROW + 1), np.int64), np.zeros((1, _MARKS, 3))
 
     @property
@@ -58,7 +56,7 @@ class KeyHistories:
 
     def add(self, batch: Batch, slots: Ints, values: Floats, at: Ints, detector: Detector) -> None:
         """The detector has just found changes `at` these rows."""
-        x = batch.position.astype(np.float64) if self._time is None else _seconds(batch.rows.column(self._time))
+        x = pictures.places(batch, self._stream, self._time)
         changes = np.column_stack((x[at], detector.before, detector.after))
         _count(self._counts, self._marks, slots, values, slots[at], batch.row_numbers[at], changes)
         if not detector.of_categories:
@@ -86,12 +84,6 @@ class KeyHistories:
         marks = sorted((x, new, f"from {cell(old)} to {cell(new)}") for x, old, new in changes if not np.isnan(x))
         view = OverTime("Over time", column, self._time is not None, self._pictures.of(slot), marks=tuple(marks))
         return replace(view, marks_are="change", marked=int(self._counts[slot, _CHANGES]))
-
-
-def _seconds(times: pa.Array) -> Floats:
-    """Since 1970 on the wall clock, or NaN."""
-    times = pc.local_timestamp(times) if pa.types.is_timestamp(times.type) else times
-    return times.cast(TIME).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
 
 
 @inlined

@@ -105,7 +105,7 @@ class Watcher(ReadsColumns, GoesByTime, KeepsOrder, Box[P]):
         self._slots = self._histories = None
         if slots.names:
             is_timed = self._time is not None and is_time(stream.schema.field(self._time).type)
-            self._slots, self._histories = slots, KeyHistories(self._time if is_timed else None)
+            self._slots, self._histories = slots, KeyHistories(stream, self._time if is_timed else None)
             changes = with_keys(changes, list(slots.values.schema))
         self.streams["changes"] = changes
         self._traces, self._known, self._drawn, self._places, self._directions = {}, {}, {}, [], []

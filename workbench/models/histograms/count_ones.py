@@ -1,6 +1,6 @@
 """The count_ones box."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from workbench.core.base.figures import cell, count
 from workbench.core.base.kernels import Ints, Ints2
 from workbench.core.base.state import Field, stateful
-from workbench.core.box.box import Batches, Output, Port, Site, total_bytes
+from workbench.core.box.box import Batches, Box, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams
-from workbench.core.box.keyed import GoesByKey
+from workbench.core.box.keyed import GoesByKey, Keyed
 from workbench.core.box.params import (
     LastWindow,
     at_most_one,
@@ -29,6 +29,7 @@ from workbench.core.sql.expressions import Condition, SqlBox
 from workbench.models.histograms.buckets import SLOT
 from workbench.models.histograms.exponential import ExponentialHistogram
 from workbench.models.histograms.landmarks import LandmarkWindows
+from workbench.models.histograms.whole_by_key import WholeCounts
 
 _USUAL_SLIDE = 100
 _NONE: Ints = np.empty(0, np.int64)
@@ -79,10 +80,10 @@ class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[Co
         self._window, self.is_whole = window, extents.is_whole
         self._test: Condition | Watched
         if where := (params.where or "").strip():
-            self._test, self._subject = Condition(where, stream, "where"), f"where {' '.join(where.split())}"
+            self._test, self.subject = Condition(where, stream, "where"), f"where {' '.join(where.split())}"
         else:
             self._test = Watched(stream, params.column, "set where to a condition instead")
-            self._subject = "wrongly predicted" if self._test.is_errors else f"with {self._test.name} true or not 0"
+            self.subject = "wrongly predicted" if self._test.is_errors else f"with {self._test.name} true or not 0"
             self.guesses |= {"column": self._test.name} if params.column is None else {}
         self.columns_read = {"rows": self._test.columns}
         self._windows = windows = (
@@ -97,6 +98,10 @@ class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[Co
         self.bytes_a_key = 60_000 + self._histogram.nbytes
         self.streams["counts"] = Stream(self._schema, time=windows.time, shares=("share",))
         self.wants_heartbeats = windows.wants_heartbeats
+
+    @classmethod
+    def keyed_base(cls, params: CountOnesParams, site: Site) -> type[Keyed] | None:
+        return WholeCounts if extents_for(site.inputs["rows"], params.window, params.slide).is_whole else None
 
     def open(self) -> None:
         self._histogram.load()
@@ -131,13 +136,13 @@ class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[Co
     def summary(self) -> str:
         return self._latest
 
-    def _is_one(self, batch: Batch) -> NDArray[np.bool_]:
+    def is_one(self, batch: Batch, rejecting: Box[Any]) -> NDArray[np.bool_]:
         if isinstance(self._test, Condition):
-            return self._test.test(batch, self)[0]
+            return self._test.test(batch, rejecting)[0]
         return np.abs(self._test.values(batch.rows)) > 0
 
     def _take(self, batch: Batch) -> Batches:
-        ones, seen = np.flatnonzero(self._is_one(batch)), self._windows.seen
+        ones, seen = np.flatnonzero(self.is_one(batch, self)), self._windows.seen
         due = self._windows.add(batch)
         begins, _ = self._windows.schedule(len(batch))
         self.notes |= self._windows.notes
@@ -163,4 +168,4 @@ class CountOnes(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, SqlBox[Co
     def _in_words(self, least: int, most: int, share: float, rows: str) -> str:
         ones = count(int(most), "row") if least == most else f"{least:,} to {most:,} rows"
         kept = "" if self.is_whole else f"; keeps {count(self._histogram.buckets(SLOT), 'bucket')}"
-        return f"{ones} ({cell(round(100 * float(share), 2))}%) {self._subject}, of {rows}{kept}"
+        return f"{ones} ({cell(round(100 * float(share), 2))}%) {self.subject}, of {rows}{kept}"

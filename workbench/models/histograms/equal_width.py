@@ -8,7 +8,7 @@ from typing import Annotated
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Ints, Ints2, inlined, kernel
+from workbench.core.base.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
 from workbench.core.base.state import AS_OPENED, Field, insist, stateful, within
 from workbench.models.histograms.buckets import NOTHING, SLOTS, BucketCounts, HistogramMethod
 
@@ -63,6 +63,11 @@ class EqualWidth(HistogramMethod):
 
     def count_between(self, slot: int, reading: BucketCounts, low: float, high: float) -> float:
         return _count_between(self._cells[slot], self._grids[slot], low, high)
+
+
+def round_edges(least: Floats, greatest: Floats, most: int) -> tuple[Floats2, Ints]:
+    """For each range, a line with the edges that `EqualWidth` would give its values, and how many buckets they make."""
+    return _round_edges(least, greatest, _RUNS, most)
 
 
 @inlined
@@ -181,14 +186,36 @@ def _advance(cells: Ints, grid: Ints, values: Floats, stop: int, firsts: Ints, s
 
 
 @kernel
-def _gather(cells: Ints, grid: Ints, runs: Ints, most: int) -> tuple[Floats, Ints]:
-    low, high, run = grid[_LOW], grid[_HIGH], runs[-1]
+def _edges(low: int, high: int, exponent: int, runs: Ints, most: int) -> tuple[Floats, int]:
+    """Those of the buckets over these cells, and the cells in one."""
+    run = runs[-1]
     for each in runs[::-1]:
         run = each if high // each - low // each < most else run
-    counts = np.zeros(high // run - low // run + 1, np.int64)
-    edges = np.empty(len(counts) + 1)
+    edges = np.empty(high // run - low // run + 2)
     for bucket in range(len(edges)):
-        edges[bucket] = _edge(float((low // run + bucket) * run), _power(grid[_EXPONENT]))
+        edges[bucket] = _edge(float((low // run + bucket) * run), _power(exponent))
+    return edges, run
+
+
+@kernel
+def _round_edges(least: Floats, greatest: Floats, runs: Ints, most: int) -> tuple[Floats2, Ints]:
+    edges, lengths = np.zeros((len(least), most + 1)), np.zeros(len(least), np.int64)
+    for at in range(len(least)):
+        if least[at] <= greatest[at]:
+            exponent = _finest(least[at], greatest[at])
+            low, high = int(_cell_of(least[at], _power(exponent))), int(_cell_of(greatest[at], _power(exponent)))
+            own, _ = _edges(low, high, exponent, runs, most)
+            for bucket, edge in enumerate(own):
+                edges[at, bucket] = edge
+            lengths[at] = len(own) - 1
+    return edges, lengths
+
+
+@kernel
+def _gather(cells: Ints, grid: Ints, runs: Ints, most: int) -> tuple[Floats, Ints]:
+    low, high = grid[_LOW], grid[_HIGH]
+    edges, run = _edges(low, high, grid[_EXPONENT], runs, most)
+    counts = np.zeros(len(edges) - 1, np.int64)
     for bucket in range(len(counts)):
         start = (low // run + bucket) * run
         for cell in range(max(low, start), min(high + 1, start + run)):

@@ -1,39 +1,36 @@
 """The histogram box."""
 
-from collections.abc import Generator, Iterator
-from itertools import pairwise
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.figures import cell, count
-from workbench.core.base.kernels import Floats, Ints
-from workbench.core.base.state import Field, after_restore, insist, record, sizes, stateful
+from workbench.core.base.figures import count
+from workbench.core.base.kernels import Floats, Ints, load_kernels
+from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box import views
 from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
 from workbench.core.box.by import ByParams
-from workbench.core.box.keyed import GoesByKey
+from workbench.core.box.keyed import GoesByKey, Keyed
 from workbench.core.box.params import LastWindow, last_window_param, param, slide_param, window_param
 from workbench.core.box.roles import AnswersOnce, HearsHeartbeats, ReadsColumns
 from workbench.core.box.watched import Watched, column_param
 from workbench.core.history.held_rows import NONE_HELD, HeldRows
-from workbench.core.history.sorting import (
-    ExternalSort,
-    key_of,
-    only_keys,
-    values_at,
-)
+from workbench.core.history.sorting import key_of, only_keys
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.windows import AUTO, Extent, Spans, Windows, extents_for, in_words
+from workbench.models.histograms import equal_width, exact
 from workbench.models.histograms.buckets import SLOT, BucketCounts, MovingHistogram
 from workbench.models.histograms.equal_frequency import EqualFrequency
 from workbench.models.histograms.equal_width import EqualWidth
+from workbench.models.histograms.exact import Reports
+from workbench.models.histograms.reports import Estimated, drawing, together
+from workbench.models.histograms.whole_by_key import WholeHistograms
 
 _REPORTS_A_STEP = 256
 _MOST_QUANTILES = 100
-_NEGLIGIBLE = 1e-12
 
 
 class HistogramParams(ByParams):
@@ -47,13 +44,6 @@ class HistogramParams(ByParams):
     last_window: LastWindow = last_window_param()
     quantiles: list[float] = param([0.25, 0.5, 0.75], "Shares of the rows, whose values to estimate.")
     between: list[float] = param([], "A low and a high value: the rows from one to the other are estimated too.")
-
-
-@record("histogram report")
-class _Estimated(NamedTuple):
-    edges: Annotated[Floats, Field("edges", shape=(None,))]
-    counts: Annotated[Ints, Field("counts", shape=(None,))]
-    estimates: Annotated[Floats, Field("estimates", shape=("estimates",))]
 
 
 @stateful("histogram", version=2, upgrade=lambda fields, _: fields | {"held": NONE_HELD, "answer": None})
@@ -79,21 +69,22 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
     _buckets: Annotated[MovingHistogram, Field("buckets")]
     _lacking: Annotated[int, Field("lacking")]
     _held: Annotated[HeldRows, Field("held")]
-    _answer: Annotated[_Estimated | None, Field("answer")]
+    _answer: Annotated[Estimated | None, Field("answer")]
     """These two are the values of an input that is reported whole, and then its report."""
 
     def __init__(self, params: HistogramParams, site: Site) -> None:
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        self._watched = Watched(stream, params.column, "to count categories, use aggregate")
-        self.guesses |= {"column": self._watched.name} if params.column is None else {}
-        self.columns_read = {"rows": self._watched.columns}
+        self.watched = Watched(stream, params.column, "to count categories, use aggregate")
+        self.guesses |= {"column": self.watched.name} if params.column is None else {}
+        self.columns_read = {"rows": self.watched.columns}
         if not all(0 <= share <= 1 for share in params.quantiles) or len(params.quantiles) > _MOST_QUANTILES:
             raise BoxError(f"quantiles must be up to {_MOST_QUANTILES} numbers from 0 to 1, such as 0.5", "quantiles")
         if params.between and (len(params.between) != 2 or params.between[0] > params.between[1]):
             raise BoxError("between must be two numbers, the lower first", "between")
-        self._quantiles = {f"p{round(100 * share, 6):g}".replace(".", "_"): share for share in params.quantiles}
-        self._estimated = [*self._quantiles, "count_between"] if params.between else list(self._quantiles)
+        quantiles = {f"p{round(100 * share, 6):g}".replace(".", "_"): share for share in params.quantiles}
+        self.estimated = [*quantiles, "count_between"] if params.between else list(quantiles)
+        self.shares = np.array(list(quantiles.values()), np.float64)
         window, slide, guesses = extents = extents_for(stream, params.window, params.slide, usual_slide=1000)
         self.guesses |= guesses
         self._windows = windows = Windows(window, slide, stream, ends_full=params.last_window == "full")
@@ -105,13 +96,17 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
         self._lacking, self.bytes_a_key = 0, 100_000 + 32 * (window if isinstance(window, int) else 0)
         for port, columns in {
             "buckets": {"low": pa.float64(), "high": pa.float64(), "count": pa.int64()},
-            "estimates": {"count": pa.int64()} | dict.fromkeys(self._estimated, pa.float64()),
+            "estimates": {"count": pa.int64()} | dict.fromkeys(self.estimated, pa.float64()),
         }.items():
             self.streams[port] = Stream(pa.schema([*pa.schema(columns), *windows.columns]), time=windows.time)
 
+    @classmethod
+    def keyed_base(cls, params: HistogramParams, site: Site) -> type[Keyed] | None:
+        return WholeHistograms if extents_for(site.inputs["rows"], params.window, params.slide).is_whole else None
+
     @sizes
     def _sizes(self) -> dict[str, int]:
-        return {"estimates": len(self._estimated)}
+        return {"estimates": len(self.estimated)}
 
     @after_restore
     def _check(self) -> None:
@@ -120,22 +115,25 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
 
     def open(self) -> None:
         self._buckets.method.load()
+        if self.is_whole:
+            load_kernels(exact.__name__, equal_width.__name__)
 
     def process(self, arrived: Batches) -> Output:
         return (output for part in self._windows.parts(arrived["rows"]) if len(part) for output in self._take(part))
 
     def hear_heartbeat(self, stamp: int) -> Output:
         due = self._windows.hear(stamp)
-        return self._emit(due, list(map(self._report, due.first.tolist()))) if len(due) else {}
+        return self.emit(due, together([*map(self._report, due.first.tolist())])) if len(due) else {}
 
     def releases(self, arrived: Batches) -> Ints:
         return self._windows.turning_points(arrived["rows"])
 
     def finish(self) -> Iterator[Batches]:
         if self._held.rows:
-            self._answer = yield from self._exact()
+            held = (only_keys(np.zeros(len(it), np.int64), key_of(it)) for it in self._held.drain())
+            self._answer = Estimated.of((yield from exact.exact_reports(held, 1, self.params, self.shares)), 0)
         if len(last := self._windows.flush()):
-            yield self._emit(last, [self._answer or self._report(int(last.first[0]))])
+            yield self.emit(last, together([self._answer or self._report(int(last.first[0]))]))
 
     def close(self, ending: Ending) -> None:
         self._held.clear()
@@ -147,38 +145,20 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
         return total_bytes(self._buckets, self._windows, self._held)
 
     def views(self) -> list[views.View]:
-        edges, counts, values = self._answer or self._now()
-        if not len(counts):
+        report = self._answer or self._now()
+        if not len(report.counts):
             return []
-        estimates = {"estimate": pa.array(self._estimated, pa.string()), "value": values}
-        return [_drawing(self._watched.name, edges, counts), views.Table("Now", pa.record_batch(estimates), True)]
+        estimates = {"estimate": pa.array(self.estimated, pa.string()), "value": report.estimates}
+        return [drawing(self.watched.name, report), views.Table("Now", pa.record_batch(estimates), True)]
 
     def summary(self) -> str:
         counts = (self._answer or self._buckets.read()).counts
-        values = f"{count(int(counts.sum()), 'value')} of {self._watched.name} in {in_words(self.params.window)}"
+        values = f"{count(int(counts.sum()), 'value')} of {self.watched.name} in {in_words(self.params.window)}"
         return f"{values}; {count(len(counts), 'bucket')}"
-
-    def _exact(self) -> Generator[Batches, None, _Estimated]:
-        """The report of the whole input. Buckets of equal width have exact counts already."""
-        total, between, (low, high) = self._held.rows, 0, self.params.between or (0, 0)
-        places = (total - 1) * np.array(list(self._quantiles.values()))
-        below, buckets = places.astype(np.int64), min(self.params.buckets, total)
-        cuts = np.arange(buckets + 1) * total // buckets
-        with ExternalSort() as sort:
-            for batch in self._held.drain():
-                sort.add(batch)
-                between += int(((key_of(batch) >= low) & (key_of(batch) <= high)).sum())
-                yield {}
-            found = yield from values_at(sort.merged(), np.minimum(np.concatenate([below, below + 1, cuts]), total - 1))
-        lower, upper, edges = np.split(found, [len(below), 2 * len(below)])
-        estimates = np.append(lower + (places - below) * (upper - lower), [between] if self.params.between else [])
-        if self.params.method == "equal_width":
-            return _Estimated(*self._buckets.read(), estimates)
-        return _Estimated(edges, np.diff(cuts), estimates)
 
     def _take(self, batch: Batch) -> Iterator[Batches]:
         buckets, windows, seen = self._buckets, self._windows, self._windows.seen
-        buckets.offer(values := self._watched.values(batch.rows))
+        buckets.offer(values := self.watched.values(batch.rows))
         if self.is_whole:
             self._held.add(only_keys(values[~np.isnan(values)]))
         due = windows.add(batch)
@@ -194,47 +174,33 @@ class HistogramBox(GoesByKey, ReadsColumns, HearsHeartbeats, AnswersOnce, Box[Hi
             for first, stop in zip(spans.first.tolist(), spans.stop.tolist(), strict=True):
                 buckets.add(firsts[buckets.stop - seen : stop - seen])
                 reports.append(self._report(first))
-            yield self._emit(spans, reports)
+            yield self.emit(spans, together(reports))
         buckets.add(firsts[buckets.stop - seen :])
 
-    def _report(self, first: int) -> _Estimated:
+    def _report(self, first: int) -> Estimated:
         self._buckets.expire(first)
         return self._now()
 
-    def _now(self) -> _Estimated:
+    def _now(self) -> Estimated:
         reading = self._buckets.read()
-        return _Estimated(*reading, self._estimates(reading))
+        return Estimated(*reading, self._estimates(reading))
 
     def _estimates(self, reading: BucketCounts) -> Floats:
-        shares, method = np.array(list(self._quantiles.values()), np.float64), self._buckets.method
+        shares, method = self.shares, self._buckets.method
         quantiles = method.quantiles(SLOT, reading, shares) if len(reading.counts) else np.full(len(shares), np.nan)
         if not self.params.between:
             return quantiles
         return np.append(quantiles, method.count_between(SLOT, reading, *self.params.between))
 
-    def _emit(self, spans: Spans, reports: list[_Estimated]) -> Batches:
-        estimates = np.array([each.estimates for each in reports])
-        lengths, scale = np.array([len(each.counts) for each in reports]), spans.scale
-        counts = np.concatenate([each.counts for each in reports])
-        totals = np.array([each.counts.sum() for each in reports])
-        if scale is not None:
-            counts, totals = (
-                np.rint(it).astype(np.int64) for it in (counts * np.repeat(scale, lengths), totals * scale)
-            )
-            estimates[:, len(self._quantiles) :] *= scale[:, None]
-        ends = [np.concatenate([each.edges[side] for each in reports]) for side in (slice(-1), slice(1, None))]
+    def emit(self, spans: Spans, reports: Reports) -> Batches:
+        edges, counts, lengths, estimates = reports
+        totals, is_used = counts.sum(axis=1), np.arange(counts.shape[1]) < lengths[:, None]
+        if (scale := spans.scale) is not None:
+            counts, totals = np.rint(counts * scale[:, None]).astype(np.int64), np.rint(totals * scale).astype(np.int64)
+            estimates[:, len(self.shares) :] *= scale[:, None]
+        buckets = [it[is_used] for it in (edges[:, :-1], edges[:, 1:], counts)]
         values = [pa.array(column, from_pandas=True) for column in estimates.T]
         return {
-            "buckets": spans.report(self.streams["buckets"].schema, [*ends, counts], lengths),
+            "buckets": spans.report(self.streams["buckets"].schema, buckets, lengths),
             "estimates": spans.report(self.streams["estimates"].schema, [totals, *values], 1),
         }
-
-
-def _drawing(name: str, edges: Floats, counts: Ints) -> views.Histogram:
-    """A bucket of one repeated value has no width to draw, so it joins the one before, or at the start the next."""
-    if edges[-1] - edges[0] <= _NEGLIGIBLE * abs(edges[0]) + 1e-290:
-        return views.Histogram("Histogram", {name: (pa.array([cell(float(edges[0]))]), counts.sum(keepdims=True))})
-    starts = np.append(0, np.flatnonzero(np.diff(edges) > _NEGLIGIBLE * (edges[-1] - edges[0]))[1:])
-    edges = np.append(edges[starts], edges[-1])
-    ranges = pa.array([f"{cell(low)} to {cell(high)}" for low, high in pairwise(edges.tolist())])
-    return views.Histogram("Histogram", {name: (ranges, np.add.reduceat(counts, starts))}, edges)

@@ -6,7 +6,9 @@ import numpy as np
 
 from workbench.core.base.kernels import Floats, Floats2, Floats3, Ints, Ints2, inlined, kernel
 from workbench.core.base.state import Field, after_restore, insist, record
+from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.slots import rearranged
+from workbench.core.rows.timeline import wall_seconds
 
 _FEWEST_POINTS, _MOST_POINTS, _POINTS_IN_ALL = 16, 1024, 2**18
 _X, _LEAST, _GREATEST, _EXPECTED, _LOW, _HIGH = range(6)
@@ -44,6 +46,11 @@ def points_for(series: int) -> int:
 
 def no_pictures(series: int) -> Pictures:
     return Pictures(np.zeros((series, 2), np.int64), np.zeros((series, points_for(series), _HIGH + 1)))
+
+
+def places(batch: Batch, stream: Stream, time: str | None) -> Floats:
+    """Each row's x: its time, which may be NaN, or else its position."""
+    return batch.position.astype(np.float64) if time is None else wall_seconds(batch, stream, time)
 
 
 @inlined

@@ -4,6 +4,7 @@ The expected value is a slow level plus the cycles. Four measures are watched: t
 from the last few values, and the distance's means over about 4 and 16 rows. A measure is surprising if it is beyond
 chance for its spread, and also beyond precedent: past its highest recent peak, or twice its sixth highest. The first
 rule keeps a spiky series quiet, and the second keeps a few great incidents from hiding the next. Peaks fade in weeks.
+What came in a series' first day may come every day, so at that hour in its first week only the highest peak counts.
 
 An incident lasts until the series has had no surprise for some hours. A meter that only rises is judged by its rate.
 """
@@ -30,7 +31,8 @@ _DEVIATIONS, _PAST_HIGHEST, _PAST_LOWEST, _PEAKS = 4.5, 1.2, 2.0, 6
 _WARM_UP, _YOUTH, _LEVEL_ROWS, _SPREAD_ROWS = 16, 50.0, 200, 1000
 _FADING, _FASTER, _FADING_ROWS, _UNTIMED_FADING = 56 * DAY, 4.0, (1000.0, 20_000.0), 8000.0
 """The time in which the highest peak fades to 1/e, how much faster the others do, and the limits on that in rows."""
-_REST, _REST_ROWS, _UNTIMED_REST = 4 * 3600.0, (4.0, 300.0), 24.0
+_HOUR = 3600.0
+_REST, _REST_ROWS, _UNTIMED_REST = 4 * _HOUR, (4.0, 300.0), 24.0
 _LINGERING = 0.6
 """An incident goes on while the score is above this."""
 _COARSE_STEPS, _COARSE_SHARE, _CYCLE_SHARE = 2.5, 0.05, 0.03
@@ -38,7 +40,7 @@ _COARSE_STEPS, _COARSE_SHARE, _CYCLE_SHARE = 2.5, 0.05, 0.03
 _STUCK_ROWS, _STUCK_ODDS, _METER_RISES = 12, 20.0, 20
 
 _RISES, _FALLS, _PREVIOUS, _PREVIOUS_TIME, _QUIET, _ROWS, _LEVEL, _RECENT, _SPREAD, _SWING = range(10)
-_LEAST_STEP, _LAST, _RUN, _LONGEST_RUN, _REPEATS, _BLOCK = range(10, 16)
+_LEAST_STEP, _LAST, _RUN, _LONGEST_RUN, _REPEATS, _BEGAN, _ROUTINE_HOURS, _BLOCK = range(10, 18)
 """Of a series. Those from _ROWS on begin again when it is found to be a meter, or not to be."""
 _NOW, _COUNT, _MEAN, _DEVIATION, _SIDES = range(5)
 """Of a measure. Each of the two sides then has its peak in this block of rows, and the highest earlier ones."""
@@ -80,21 +82,22 @@ def _peaks(measure: Floats, is_below: bool) -> int:
 
 
 @inlined
-def _limit(measure: Floats, span: float, is_below: bool, least: float) -> float:
+def _limit(measure: Floats, span: float, is_below: bool, least: float, is_routine: bool) -> float:
     """How far from its mean the measure may go. A young one has more room."""
     first, count = _peaks(measure, is_below) + 1, measure[_COUNT] + 1
     precedent = _PAST_HIGHEST * measure[first]
-    if span < _SPANS[LONG_MEAN] and measure[first + _PEAKS - 1]:
+    if span < _SPANS[LONG_MEAN] and measure[first + _PEAKS - 1] and not is_routine:
         precedent = min(precedent, _PAST_LOWEST * measure[first + _PEAKS - 1])
     by_chance = _DEVIATIONS * np.sqrt(np.pi / 2) * measure[_DEVIATION]
     return max(max(precedent, by_chance) * (1 + 2 * (span + 3) / count + (_YOUTH / count) ** 2), least)
 
 
 @inlined
-def _judge(measure: Floats, span: float, least: float) -> float:
+def _judge(measure: Floats, span: float, least: float, is_routine: bool) -> float:
     """The measure's distance from its mean, over its limit. Its mean and spread learn from it, up to that limit."""
     gap = measure[_NOW] - measure[_MEAN]
-    size, limit, is_ready = abs(gap), _limit(measure, span, gap < 0, least), measure[_COUNT] >= _WARM_UP + span
+    size, limit = abs(gap), _limit(measure, span, gap < 0, least, is_routine)
+    is_ready = measure[_COUNT] >= _WARM_UP + span
     tamed = min(size, limit) if is_ready and measure[_DEVIATION] else size
     measure[_COUNT] += 1
     weight = 1 / min(measure[_COUNT], _SPREAD_ROWS)
@@ -179,7 +182,17 @@ def _stuck(levels: Floats, value: float) -> float:
 
 
 @inlined
-def _score(levels: Floats, measures: Floats2, value: float, cycle: float, band: Floats, sensitivity: float) -> int:
+def _is_routine(levels: Floats, time: float) -> bool:
+    """Whether the first day had a surprise within an hour or so of this time. Those hours are kept as bits."""
+    hour, hours = int((time - levels[_BEGAN]) / _HOUR), int(levels[_ROUTINE_HOURS])
+    around = (hours << 1 | hours << 25 | hours >> 23) >> hour % 24 & 0b111
+    return 23 <= hour < 24 * (1 + _PEAKS) and around > 0
+
+
+@inlined
+def _score(
+    levels: Floats, measures: Floats2, value: float, cycle: float, band: Floats, sensitivity: float, is_routine: bool
+) -> int:
     """Fill in the band, and learn from the value. Returns the measure with the highest score."""
     if not levels[_ROWS]:
         levels[_LEVEL] = levels[_RECENT] = levels[_LAST] = value
@@ -190,13 +203,13 @@ def _score(levels: Floats, measures: Floats2, value: float, cycle: float, band: 
     least = max(coarse, _CYCLE_SHARE * levels[_SWING], 1e-6 * abs(levels[_LEVEL]))
     if measures[DISTANCE, _COUNT] > _WARM_UP:
         band[0] = cycle + levels[_LEVEL] + measures[DISTANCE, _MEAN]
-        band[1] = band[0] - _limit(measures[DISTANCE], 1.0, True, least) / sensitivity
-        band[2] = band[0] + _limit(measures[DISTANCE], 1.0, False, least) / sensitivity
+        band[1] = band[0] - _limit(measures[DISTANCE], 1.0, True, least, is_routine) / sensitivity
+        band[2] = band[0] + _limit(measures[DISTANCE], 1.0, False, least, is_routine) / sensitivity
     band[3], cause = _stuck(levels, value), STUCK
     for at in range(len(_SPANS)):
         now = value - cycle - levels[_RECENT] if at == JUMP else distance
         measures[at, _NOW] += (now - measures[at, _NOW]) * 2 / (_SPANS[at] + 1)
-        score = sensitivity * _judge(measures[at], _SPANS[at], least)
+        score = sensitivity * _judge(measures[at], _SPANS[at], least, is_routine)
         if score > band[3]:
             band[3], cause = score, at
     if cause == JUMP and band[3] > 1 and not (value < band[1] or value > band[2]):  # only the jump is surprising
@@ -222,7 +235,9 @@ def _watch(
             continue
         cycle = _cycle(grids, surprises, series, time, readings.is_timed)
         grid.put(grids, series, value)
-        cause = _score(levels, surprises.measures[series], value, cycle, band, sensitivity)
+        if not levels[_ROWS]:
+            levels[_BEGAN] = time
+        cause = _score(levels, surprises.measures[series], value, cycle, band, sensitivity, _is_routine(levels, time))
         for place in range(3):
             band[place] = base + scale * band[place]
         rest, fading = _UNTIMED_REST, _UNTIMED_FADING
@@ -240,6 +255,8 @@ def _watch(
             incident[PEAK], incident[SCORE] = readings.values[at], band[3]
         if band[3] > 1:
             incident[LAST_ROW], incident[LAST_INSTANT] = readings.rows[at], readings.instants[at]
+            if readings.is_timed and 0 <= time - levels[_BEGAN] < DAY:
+                levels[_ROUTINE_HOURS] = int(levels[_ROUTINE_HOURS]) | 1 << int((time - levels[_BEGAN]) / _HOUR)
         levels[_QUIET] = 0 if band[3] > _LINGERING else levels[_QUIET] + 1
         ends = incident[SCORE] > 0 and levels[_QUIET] > rest
         if begins or ends:

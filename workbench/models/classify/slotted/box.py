@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,9 +27,6 @@ from workbench.models.classify.slotted.method import ASK, LEARN, SlotLearner, St
 from workbench.models.classify.slotted.preparing import Preparer
 from workbench.models.classify.slotted.screen import SlotScreen
 from workbench.models.identifiers import is_free_text, left_out_note
-
-RECKONED_EVERY = 8192
-"""Models grow with their rows, so after every so many rows, quiet keys are evicted until the rest fit."""
 
 _LEARNT, _PREDICTED, _SCORED, _LOSS = range(4)
 _FIRST_TEXTS, _MOST_VIEWED = 24, 50
@@ -63,7 +59,6 @@ class SlottedLearner(KeyedLearner):
     _method: Annotated[SlotLearner, Field("method")]
     _screen: Annotated[SlotScreen | None, Field("screen")]
     _tallies: Annotated[Floats2, Field("tallies", shape=("room", 4), least=0)]
-    _rows: Annotated[int, Field("rows")]
 
     def __init__(self, params: PredictorParams, site: Site) -> None:
         super().__init__(params, site)
@@ -72,7 +67,7 @@ class SlottedLearner(KeyedLearner):
         self._screen = SlotScreen(self._encoder) if params.screen and not params.columns else None
         tamed = len(self._encoder.number_columns) if params.screen else 0
         self._preparer = None if self._encoder.is_numeric else Preparer(tamed)
-        self._tallies, self._rows = np.zeros((1, 4)), 0
+        self._tallies = np.zeros((1, 4))
         self.slots = Slots(self.key_fields, keys_within(params, self._bytes_a_slot))
 
     @sizes
@@ -97,21 +92,14 @@ class SlottedLearner(KeyedLearner):
         turns, done, answered = Turns(arrived, self.slots.values.schema), 0, 0
         steps, numbers, texts = self._encoded(turns)
         asked = turns.ports.get("learn" if self.pattern.is_tested_first else "classify")
-        cuts = range(RECKONED_EVERY - self._rows % RECKONED_EVERY, len(numbers), RECKONED_EVERY)
-        for start, stop in pairwise([0, *cuts, len(numbers)]):
-            for keys, slots in self.slots.assign(turns.keys.part(start, stop), self._keep):
-                now, done = slice(done, done + len(slots)), done + len(slots)
-                own = Steps._make([slots, *(it[now] for it in steps[1:])])
-                answers = self._take(own, numbers[now], [it[now] for it in texts])
-                if asked is not None and len(rows := np.flatnonzero(own.roles & ASK)):
-                    batch, answered = asked.part(answered, answered + len(rows)), answered + len(rows)
-                    yield self._output(batch, keys.rows.take(rows), answers[rows], slots[rows])
-            self._rows += stop - start
-            while self._rows % RECKONED_EVERY == 0 and self._is_too_large():
-                self.slots.evict(self._keep)
-            if evicted := self.slots.evicted:
-                lost = f"The models of {count(evicted, 'quiet key')} were dropped, and begin afresh if they come again."
-                self.notes["evicted"] = f"{lost} To keep more, raise key_memory or lower window."
+        for keys, slots in self.slots.assign_growing(turns.keys, self._keep, self._is_too_large):
+            now, done = slice(done, done + len(slots)), done + len(slots)
+            own = Steps._make([slots, *(it[now] for it in steps[1:])])
+            answers = self._take(own, numbers[now], [it[now] for it in texts])
+            if asked is not None and len(rows := np.flatnonzero(own.roles & ASK)):
+                batch, answered = asked.part(answered, answered + len(rows)), answered + len(rows)
+                yield self._output(batch, keys.rows.take(rows), answers[rows], slots[rows])
+        self.notes |= self.slots.note("To keep more, raise key_memory or lower window.")
 
     def state_bytes(self) -> int:
         return super().state_bytes() + total_bytes(self.slots, self._method, self._tallies, *self._guards)
@@ -148,7 +136,7 @@ class SlottedLearner(KeyedLearner):
 
     def _is_too_large(self) -> bool:
         keys, grown = len(self.slots), self._method.reckoned + (self._screen.firsts.reckoned if self._screen else 0)
-        return keys > max(1, keys_within(self.params, self._bytes_a_slot + grown // keys))
+        return keys > keys_within(self.params, self._bytes_a_slot + grown // keys)
 
     def _keep(self, kept: Ints, room: int) -> None:
         self._tallies = rearranged(self._tallies, kept, room)
