@@ -209,10 +209,7 @@ def test_each_of_many_keys_of_a_file_gets_numpys_histogram_and_quantiles(method)
         assert estimates.loc[key, ["p25", "p50", "p75"]].tolist() == pytest.approx(np.quantile(own, [0.25, 0.5, 0.75]))
         assert found["count"].tolist() == np.histogram(own, [*found.low, found.high.iloc[-1]])[0].tolist()
     (view,) = done.box("it").views()
-    assert (
-        view.keys == len(estimates)
-        and view.views[0].table()["count"].to_numpy().sum() == view.rows["values"][0].as_py()
-    )
+    assert view.keys == len(estimates) and view.views[0].columns["x"][1].sum() == view.rows["values"][0].as_py()
 
 
 def test_more_keys_than_a_whole_report_has_room_for_are_refused():
