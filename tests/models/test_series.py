@@ -170,6 +170,14 @@ def test_a_forecast_comes_near_the_noise_with_a_band_that_holds_what_it_says(hor
     assert np.abs(ahead.prediction - truth[3900 : 3900 + steps]).max() < 2.5
 
 
+def test_hours_in_a_column_of_their_own_are_part_of_the_time():
+    at = np.delete(np.arange(1500), np.s_[700:711])
+    values, days = daily(len(at), hours=at), (START + at * HOUR).astype("datetime64[D]")
+    apart = pa.table({"date": days, "x": values, "Hour": at % 24})
+    found, expected = (through("forecast", it, horizon="1 day")["it"] for it in (apart, hourly(values, at)))
+    assert found["prediction"].equals(expected["prediction"]) and found["date"].equals(expected["time"])
+
+
 def test_a_prediction_knows_nothing_of_the_rows_within_its_horizon():
     one, other = daily(500), daily(500)
     other[400:] += 50

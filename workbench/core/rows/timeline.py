@@ -1,5 +1,6 @@
 """When rows happened, read so that time never runs backwards."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated
@@ -24,6 +25,9 @@ _HOUR = 3600 * SECOND
 _FIRST_MONDAY = 4 * 24 * _HOUR
 MONTH = 31 * 24 * _HOUR
 """On a clock that goes by months, each has this length, and the days that it lacks are skipped."""
+_CALENDAR_PART = re.compile(
+    r"(?i)minute|hour|hr|(week)?day|dow|week|month|mnth|quarter|season|year|yr|date|time|period"
+)
 
 
 def _dates(stream: Stream) -> list[str]:
@@ -34,6 +38,20 @@ def time_column(stream: Stream) -> str | None:
     """The one that it declares, or else its only column of dates."""
     dates = _dates(stream) if stream.hidden_time is None else []
     return stream.time or (dates[0] if len(dates) == 1 else None)
+
+
+def names_the_calendar(name: str) -> bool:
+    return bool(_CALENDAR_PART.fullmatch(name))
+
+
+def parts_of_day(stream: Stream) -> dict[str, int]:
+    """Where the time is a bare date: any columns of whole hours and minutes, with the microseconds in one of each."""
+    if (time := time_column(stream)) is None or not pa.types.is_date(stream.schema.field(time).type):
+        return {}
+    whole = {it.name.lower(): it.name for it in stream.schema if pa.types.is_integer(it.type)}
+    if not (hours := whole.get("hour") or whole.get("hr")):
+        return {}
+    return {hours: 3600 * SECOND} | ({whole["minute"]: 60 * SECOND} if "minute" in whole else {})
 
 
 def timed_as(stream: Stream, inputs: Iterable[Stream]) -> Stream:

@@ -13,7 +13,7 @@ from workbench.core.box.carry import ALL
 from workbench.core.flow.flow import BoxSpec, Flow, Note
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.columns import is_number, is_time
-from workbench.core.rows.timeline import SECOND, time_column
+from workbench.core.rows.timeline import SECOND, names_the_calendar, time_column
 from workbench.gui.editing.mending import with_marker
 from workbench.layout.places import ROW, laid_out
 from workbench.models.profile.remarks import Review
@@ -21,7 +21,6 @@ from workbench.models.profile.sketch import Sketch, as_numbers
 from workbench.streams.reshape.basket_columns import guessed_item, guessed_key
 
 _NAMES_A_TARGET = re.compile(r"(?i)\W*(.*[\W_])?(class|label|target|outcome|y)\W*")
-_NAMES_A_TIME = re.compile(r"(?i)minute|hour|hr|(week)?day|dow|week|month|mnth|quarter|season|year|yr|date|time|period")
 _MOST_CLASSES, _FEWEST_ROWS, _FEWEST_TO_SPLIT, _FEWEST_STEPS = 100, 10, 100, 14
 _MOST_BOOSTED_CLASSES = 10
 """Boosting grows trees for each class, so past this a forest is far quicker."""
@@ -64,7 +63,7 @@ class Jobs:
             name for name in self._types if not review.has(name, *unusable) and not is_time(self._types[name])
         ]
         self._numbers = [name for name in self._usable if is_number(self._types[name])]
-        self._calendar = [name for name in self._numbers if _NAMES_A_TIME.fullmatch(name)]
+        self._calendar = [name for name in self._numbers if names_the_calendar(name)]
         self._amounts = [name for name in self._numbers if review.coded[name].is_amounts and name not in self._calendar]
         self._time = time_column(self._stream)
         self._step = self._span = 0.0

@@ -70,7 +70,7 @@ class _WholeByKey(Keyed):
         return total_bytes(self.slots, self._tallies)
 
     def _keep(self, kept: Ints, room: int) -> None:
-        if len(kept) < len(self.slots):
+        if self.slots.evicted:
             raise BoxError(f"there is room for only {count(self.slots.most, 'key')}; raise key_memory", "key_memory")
         self._tallies = rearranged(self._tallies, kept, room)
 

@@ -18,9 +18,18 @@ from workbench.core.box.thinning import one_in_each
 from workbench.core.box.views import MOST_KEYS, ByKey, OverTime, Table, View
 from workbench.core.box.watched import Watched, series_ports
 from workbench.core.rows.batch import NOT_VERTICAL, Batch, Kind, Stream
-from workbench.core.rows.columns import BEFORE_ALL_TIME, followed_by, is_number
+from workbench.core.rows.columns import BEFORE_ALL_TIME, as_matrix, followed_by, is_number
 from workbench.core.rows.slots import Slots, rearranged
-from workbench.core.rows.timeline import SECOND, from_wall_clock, on_wall_clock, time_column, time_type, times_of
+from workbench.core.rows.timeline import (
+    SECOND,
+    from_wall_clock,
+    names_the_calendar,
+    on_wall_clock,
+    parts_of_day,
+    time_column,
+    time_type,
+    times_of,
+)
 from workbench.models.series import pictures
 from workbench.models.series.grid import DAY, MONTH
 from workbench.models.series.method import Readings, SeriesMethod
@@ -50,7 +59,9 @@ def amounts_in(stream: Stream, by: Sequence[str] | None) -> list[str]:
     """The columns of numbers that are neither keys nor the product's own."""
     passed_over = {*stream.bookkeeping, *stream.keys, *(by or ()), "row", "window_start", "window_end"}
     numbers = [it for it in stream.schema if is_number(it.type) and it.name not in passed_over]
-    return [it.name for it in numbers if not may_be_key(it)] or [it.name for it in numbers]
+    calendar = [it for it in numbers if pa.types.is_integer(it.type) and names_the_calendar(it.name)]
+    amounts = [it for it in numbers if not may_be_key(it) and it not in calendar]
+    return [it.name for it in amounts or numbers]
 
 
 def usual_column(stream: Stream, by: Sequence[str] | None) -> str | None:
@@ -85,9 +96,9 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         self.watched = [Watched(stream, column, "this box needs amounts") for column in columns]
         self.names = [it.name for it in self.watched]
         self.slots = slots_for(self, len(columns) * (method.nbytes + pictures.LEAST_BYTES), self.names)
-        self.columns_read = {
-            "rows": [*(name for it in self.watched for name in it.columns), *self.slots.names, ITS_TIME]
-        }
+        self._parts_of_day = {name: it for name, it in parts_of_day(stream).items() if name not in self.slots.names}
+        watched = (name for it in self.watched for name in it.columns)
+        self.columns_read = {"rows": [*watched, *self.slots.names, *self._parts_of_day, ITS_TIME]}
         self.time, self.time_type, self.timed_ports = time_column(stream), time_type(stream), series_ports(stream)
         self.method, self._pictures, self._tallies = method, pictures.no_pictures(1), np.zeros((1, _BADNESS + 1))
         self._marks, self._words = np.empty((0, _Y + 1)), []
@@ -242,6 +253,8 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         if self.time_type:
             ticks = times_of(batch, self.time)
             known = ticks != BEFORE_ALL_TIME
+            for name, length in self._parts_of_day.items():
+                ticks = ticks + length * np.nan_to_num(as_matrix(batch.rows, [name])[:, 0]).clip(0, 60).astype(np.int64)
             wall = on_wall_clock(np.where(known, ticks, 0), self.time_type) / SECOND
             times, instants = (np.where(known, it, np.nan).repeat(width) for it in (wall, ticks))
         usable = np.isfinite(values) & ~np.isnan(times)
