@@ -6,7 +6,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
 from PySide6.QtCore import QPoint, Qt
 
-from tests.gui.results.test_profile import profile_on_show, rentals
+from tests.gui.results.test_profile import follow, profile_on_show, rentals
 from tests.gui.results.test_rules import drop, gestures  # noqa: F401
 from tests.models.test_profile import public
 from workbench import examples
@@ -127,6 +127,18 @@ def test_another_column_is_chosen_from_the_menu_of_a_job(new_analyst, tmp_path):
     answer(analyst)
     using = analyst.document.flow.boxes["model"].using
     assert (using["target"], using["ignore"]) == ("members", ["id", "rides"])
+
+
+def test_the_offer_follows_the_chosen_target_and_waits_for_a_mend(new_analyst, tmp_path):
+    analyst = new_analyst()
+    drop(analyst.window.tabs, rentals(tmp_path / "rentals.csv"))
+    analyst.qtbot.keyClicks(profile_on_show(analyst).target, "v")
+    assert "Predict visitors" in offers(analyst)
+    follow(analyst, "id", "Leave out of the source")
+    assert not any(button.isEnabled() for button in analyst.tab.questions.buttons)
+    analyst.qtbot.mouseClick(offers(analyst)["Predict visitors"], analyst.left, pos=QPoint(12, 8))
+    answer(analyst)
+    assert analyst.document.flow.boxes["model"].using["ignore"] == ["rides"]
 
 
 @pytest.mark.parametrize("is_dismissed", [True, False], ids=["dismissed", "passed over"])

@@ -17,10 +17,11 @@ _MODELS = ("Classify", "Cluster", "Watch")
 
 
 class Mending(NamedTuple):
-    """The mended flow, and the words for a button. If the flow is as it was, the words say what has been done."""
+    """The mended flow, and the words for a button. If the mend `is_done` already, they say that."""
 
     words: str
     flow: Flow
+    is_done: bool
 
 
 def mending(flow: Flow, findings: FlowFindings, box: str, mend: Mend) -> Mending | None:
@@ -119,4 +120,4 @@ def _resetting(flow: Flow, learners: list[str]) -> Mending | None:
 
 
 def _worded(flow: Flow, mended: Flow, to_do: str, done: str) -> Mending:
-    return Mending(done if mended == flow else to_do, mended)
+    return Mending(done, flow, True) if mended == flow else Mending(to_do, mended, False)

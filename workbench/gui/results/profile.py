@@ -216,6 +216,7 @@ class ProfilePane(Pane[Profile]):
         self._mendings: dict[Mend, Mending | None] = {}
         self.column.addLayout(row := QHBoxLayout())
         row.addWidget(theme.label("Rank by relevance to", theme.MUTED, wraps=False))
+        row.addSpacing(4)
         row.addWidget(self.target, 3)
         row.addStretch(0)
         self.column.addWidget(self.list, 1)
@@ -254,10 +255,9 @@ class ProfilePane(Pane[Profile]):
         return self._mendings.get(mend)
 
     def _offer(self, mend: Mend) -> tuple[str, bool]:
-        if (found := self._mending(mend)) is None or self._document is None:
+        if (found := self._mending(mend)) is None:
             return "", False
-        is_open = found.flow != self._document.flow
-        return found.words if is_open else f"✓ {found.words}", is_open
+        return f"✓ {found.words}" if found.is_done else found.words, not found.is_done
 
     def _mend(self, mend: Mend) -> None:
         self._mendings.clear()  # k may have been steered since

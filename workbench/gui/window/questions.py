@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QToolButton
+from PySide6.QtWidgets import QBoxLayout, QFrame, QHBoxLayout, QMenu, QSizePolicy, QToolButton
 
 from workbench.gui.canvas.view import Canvas
 from workbench.gui.editing.document import FlowDocument
@@ -50,11 +50,12 @@ class Questions(QFrame):
         self._row = QHBoxLayout(self)
         self._row.setContentsMargins(10, 4, 4, 4)
         self._row.addWidget(self.label)
-        self._row.addWidget(self.dismiss)
+        self._row.addWidget(self.dismiss, 0, Qt.AlignmentFlag.AlignRight)
         self.hide()
         canvas.installEventFilter(self)
         profiles.changed.connect(self._offer)
         document.changed.connect(self._offer)
+        document.checked.connect(self._offer)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize and self.isVisible():
@@ -68,13 +69,19 @@ class Questions(QFrame):
         return None if flow.graph(self._document.catalog).readers(box) else found.jobs
 
     def _offer(self) -> None:
+        """A column that the analyst has ranked the others by is the likeliest to be predicted or forecast."""
+        target = self._profiles.found.view.target if self._profiles.found else None
         offered = jobs.offered if (jobs := self._jobs()) else []
+        if target is not None:
+            offered = [sorted(each, key=lambda job: job.column != target) for each in offered]
         if offered != self._offered:
             for button in self.buttons:
                 self._row.removeWidget(button)
                 button.hide()
                 button.deleteLater()
             self._offered, self.buttons = offered, list(map(self._button, offered))
+        for button in self.buttons:
+            button.setEnabled(self._profiles.is_current)
         self.setVisible(bool(offered))
         self._place()
 
@@ -86,6 +93,7 @@ class Questions(QFrame):
             theme.caption(self.fontMetrics().elidedText(first.words, Qt.TextElideMode.ElideRight, _WIDEST_WORDS))
         )
         button.setToolTip(theme.tip(f"{first.words}\n{_HELP[first.question]}"))
+        button.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         button.clicked.connect(lambda: self._build(first))
         if len(jobs) > 1:
             button.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
@@ -97,8 +105,9 @@ class Questions(QFrame):
         return button
 
     def _place(self) -> None:
-        """On a narrow canvas the label gives way, and then the buttons shrink."""
-        room = self._canvas.width() - 2 * _MARGIN
+        """On a narrow canvas the label gives way, and then the buttons shrink. On a tall one they stand in a column."""
+        room, ways = self._canvas.width() - 2 * _MARGIN, QBoxLayout.Direction
+        self._row.setDirection(ways.TopToBottom if self._canvas.height() > room else ways.LeftToRight)
         self.label.show()
         self.label.setVisible(self._row.sizeHint().width() <= room)
         self.resize(min(self._row.sizeHint().width(), room), self.sizeHint().height())
@@ -110,7 +119,7 @@ class Questions(QFrame):
 
     def _build(self, job: Job) -> None:
         flow, source = self._document.flow, self._profiles.box
-        if (jobs := self._jobs()) is None or source is None or self._is_building:
+        if (jobs := self._jobs()) is None or source is None or self._is_building or not self._profiles.is_current:
             return
 
         def accept(built: Built) -> None:

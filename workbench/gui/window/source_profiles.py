@@ -31,6 +31,7 @@ class SourceProfiles(QObject):
         self.box: str | None = None
         self.found: SourceProfile | None = None
         self.status = ""
+        self._is_outdated = False
         self._kept: dict[str, SourceProfile] = {}
         self._targets: dict[str, str | None] = {}
         self._asked: tuple[str, str | None] | None = None
@@ -48,6 +49,11 @@ class SourceProfiles(QObject):
         if box is None or box != self.box:
             return [], ""
         return ([self.found.view], self.found.words) if self.found else ([], self.status)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether what was `found` is of the source as it now stands."""
+        return self._document.is_checked and not self._is_outdated
 
     @property
     def is_settled(self) -> bool:
@@ -84,6 +90,7 @@ class SourceProfiles(QObject):
             asked = repr((box, as_read(flow.boxes[box]), flow.folder)), self._target_for(box)
         if asked != self._asked:
             self._stop()
+            self._is_outdated = asked is not None and self.found is not self._kept.get(asked[0]) and box == self.box
             if asked is None or box != self.box:
                 self.found = self._kept.get(asked[0]) if asked else None
             self.box, self._asked, self.status = box if asked else None, asked, "Profiling…" if asked else ""
@@ -114,7 +121,7 @@ class SourceProfiles(QObject):
 
     def _show_early(self, asked: object, found: SourceProfile) -> None:
         if asked == self._asked and self._task is not None:
-            self.found = found
+            self.found, self._is_outdated = found, False
             self.changed.emit()
 
     def _accept(self, asked: tuple[str, str | None], found: SourceProfile | None) -> None:
@@ -128,5 +135,5 @@ class SourceProfiles(QObject):
 
     def _conclude(self, asked: object, found: SourceProfile | None, status: str) -> None:
         if asked is self._asked:
-            self._task, self.found, self.status = None, found, status
+            self._task, self.found, self.status, self._is_outdated = None, found, status, False
             self.changed.emit()
