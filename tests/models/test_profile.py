@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import baskets, box, endless, problems, run
+from workbench.cli.main import main
 from workbench.models.profile.relevance import Coded, explained
 from workbench.models.profile.sketch import Sketch
 
@@ -233,3 +235,18 @@ def test_public_tables_get_the_remarks_that_their_notes_call_for():
     _, bikes = profiled(box("read_file", path=public("bike_hour.csv")), target="cnt")
     assert "casual + registered" in bikes["casual"]["remarks"]
     assert bikes["instant"]["remarks"].startswith("Identifies")
+
+
+def test_a_picture_does_not_list_values_that_belong_to_single_rows():
+    rows = pa.table({"mail": [f"{at}@example.org" for at in range(40)], "sky": ["dry", "dry", "dry", "wet"] * 10})
+    mail, sky = profiled(rows)[0].box("it").views()[0].portraits
+    assert "@" not in repr(mail)
+    assert [sky.about_bar(at) for at in (0, 1)] == ["dry: 30 rows", "wet: 10 rows"]
+
+
+def test_the_command_prints_the_remarks(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text("id,x\n" + "".join(f"{at},{at % 3}\n" for at in range(30)))
+    boxes = {"in": box("read_file", path="in.csv"), "it": box("profile", "in")}
+    (tmp_path / "flow.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    assert main(["run", str(tmp_path / "flow.json")]) == 0
+    assert "  id (number): 0 to 29; median 14.5; 30 different\n      Identifies rows" in capsys.readouterr().out

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 
 from workbench.core.base import figures
 from workbench.core.base.errors import Problem
+from workbench.core.box.profiles import Profile
 from workbench.core.box.views import ByKey, Table
 from workbench.core.rows.columns import ARROW, holds_rules, is_number, to_show
 from workbench.core.run.snapshot import Phase, Snapshot, State
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _FOLDED_WIDTH = 8, 8, 22
+_PROFILED_COLUMNS = 50
 _RULE_COLUMNS = ("change", "rule", "confidence", "lift", "support", "count")
 _LOG_SECONDS, _LONGEST_LOG_SECONDS = 2.0, 600.0
 
@@ -130,7 +132,9 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
         for note in status.notes:
             print(f"  {plain(note)}")
         for view in last.views[name]:
-            if isinstance(view, Table) and view.is_result and view.rows.num_rows:
+            if isinstance(view, Profile):
+                _print_profile(view)
+            elif isinstance(view, Table) and view.is_result and view.rows.num_rows:
                 _print_table(view)
             elif isinstance(view, ByKey):
                 _print_table(Table(view.title, view.rows))
@@ -150,6 +154,16 @@ def summarise(last: Snapshot, within_ms: int | None) -> None:
         print(f"Response time: mean {mean}, p99 {p99}. Peak queues: {figures.size(last.peak_queue_bytes)}.")
         if within_ms is not None and last.response_ms["max"] > within_ms:
             print(f"The slowest response took {last.response_ms['max']:,.0f} ms, over the {within_ms:,} ms asked for.")
+
+
+def _print_profile(view: Profile) -> None:
+    for it in view.portraits[:_PROFILED_COLUMNS]:
+        relevance = "" if it.relevance is None else f", relevance {it.relevance:.0%}"
+        print(plain(f"  {it.column} ({it.type}{relevance}): {it.facts.replace(' · ', '; ')}"))
+        for remark in it.remarks:
+            print(plain(f"      {remark.words}"))
+    if (more := len(view.portraits) - _PROFILED_COLUMNS) > 0:
+        print(f"  and {figures.count(more, 'more column')}")
 
 
 def _print_table(view: Table) -> None:

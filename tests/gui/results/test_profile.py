@@ -135,6 +135,13 @@ def test_a_long_source_is_profiled_in_part_and_says_so(analyst, tmp_path, monkey
     assert analyst.tab.results.summary.text().startswith("The first 300 rows")
 
 
+def test_a_profile_says_how_many_rows_it_lacks(analyst, tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n" + "1,2\n" * 40 + "1,2,3\n" + "3,4\n" * 40)
+    analyst.window.tabs.take([tmp_path / "in.csv"], None)
+    profile_on_show(analyst)
+    assert analyst.tab.results.summary.text().startswith("80 rows of 2 columns. 1 other row could not be read")
+
+
 def test_a_feed_is_not_read_for_a_profile(analyst, tmp_path):
     rentals(tmp_path / "in.csv")
     boxes = {"tcp": box("read_tcp", port=0, example="in.csv"), "piped": box("read_file", path="-")}

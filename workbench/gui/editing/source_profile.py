@@ -1,7 +1,7 @@
 """The profile of a source, made without a box or a run. It reads, so it is not for the GUI thread."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.catalog import CATALOG
-from workbench.core.box.box import Site
+from workbench.core.base.figures import count
+from workbench.core.box.box import Batches, Site
 from workbench.core.box.profiles import Profile
 from workbench.core.box.source import Source
 from workbench.core.flow.flow import Flow
@@ -77,12 +78,22 @@ def profiled(
     def reviewed(sketch: Sketch, first: pa.RecordBatch, words: str) -> SourceProfile:
         review = _review(sketch, None)
         view = _view(sketch, review if target is None else _review(sketch, target), box)
+        if rejected:
+            words += f" {count(rejected, 'other row')} could not be read: see Preview."
         return SourceProfile(sketch, view, words, Jobs(stream, sketch, review, first), stamps)
 
+    def rows_of(records: Iterator[Batches]) -> Iterator[pa.RecordBatch]:
+        nonlocal rejected
+        port = CATALOG[flow.boxes[box].run].outputs[0].name
+        for given in records:
+            rejected += len(given.get("rejected", ()))
+            if port in given and len(given[port]):
+                yield given[port].rows
+
+    rejected = 0
     most = MOST_ENDLESS_ROWS if stream.endless and not stream.live else MOST_ROWS
-    port = CATALOG[flow.boxes[box].run].outputs[0].name
     with closing(records_of(box, flow.boxes[box], flow.folder, most, progress)) as records:
-        parts = (given[port].rows for given in records if port in given and len(given[port]))
+        parts = rows_of(records)
         if (first := next(parts, None)) is None:
             return None
         Sketch.load()

@@ -125,7 +125,7 @@ class Review:
 
     def _on_total(self, total: Total) -> Iterator[tuple[str, Remark]]:
         column, parts, is_product = total
-        sign = " × " if is_product else " + "
+        sign = " * " if is_product else " + "
         formula = sign.join(parts if len(parts) <= 6 else [*parts[:5], "…"])
         if column == self.target:
             mend = Mend("ignore", parts, is_sure=True)

@@ -109,8 +109,11 @@ def _portrait(line: dict[str, Any], review: Review) -> Portrait:
     else:
         order = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
         bars, labels = np.rint(counts[order]).astype(np.int64), values.take(order).to_pylist()
-        if len(bars) and counts.max() > counts.min():
-            facts.append(f"{labels[0][:30]} {share_of(min(bars[0], rows), rows)}")
+        if line["distinct"] > _MOST_VALUES and 2 * line["distinct"] > rows - line["missing"] and line["type"] != "list":
+            labels = ["one value"] * len(labels)  # they are single rows' own, such as people's names
+        elif len(bars) and counts.max() > counts.min():
+            commonest = labels[0] if len(labels[0]) <= 30 else f"{labels[0][:29]}…"
+            facts.append(f'"{" ".join(commonest.split())}" in {share_of(min(bars[0], rows), rows)}')
     facts_line, remarks = " · ".join(facts), tuple(review.remarks[name])
     return Portrait(name, line["type"], facts_line, bars, tuple(labels), is_ranges, line["relevance"], remarks)
 
