@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import baskets, box, failing, problems, run
+from tests.harness import baskets, box, failing, problems, run, running
 from workbench.core.base.errors import RunError
 from workbench.core.box.axis import Axis, time_ticks
 from workbench.models.chart import cells
@@ -249,6 +249,32 @@ def test_ticks_of_time_are_few_and_ranges_cover_their_span(low, length, most):
 
 def test_ticks_of_time_name_the_day_at_midnight():
     assert list(time_ticks(SECONDS - 3600, SECONDS + 3600, 2).values()) == ["23:00", "1 Mar", "01:00"]
+
+
+@pytest.mark.parametrize("kind", ["scatter", "heatmap"])
+def test_a_picture_holds_no_image_since_a_page_would_not_show_it(kind):
+    a, b = np.random.default_rng(0).normal(size=(2, 1500))
+    assert b"<image" not in draw(chart_of(pa.table({"a": a, "b": b}), kind=kind), "svg")
+
+
+def test_bars_over_years_stay_exact_once_days_have_been_lumped_together(few_cells):
+    days = np.arange(5000)
+    chart = chart_of(pa.table({"at": minutes(days * 1440)}))
+    bars = chart.bars()
+    assert chart.x.lumped > 86_400
+    assert bars.value.tolist() == np.histogram(SECONDS + days * 86_400, bars.ranges.edges)[0].tolist()
+
+
+def test_an_endless_stream_s_picture_is_written_as_it_goes_and_a_stopped_file_s_is_kept_apart(tmp_path):
+    boxes = {"g": box("generate_blobs", rows=None), "it": box("chart", "g", path="live.svg")}
+    boxes |= {"f": box("generate_blobs", rows=10**7), "part": box("chart", "f", path="whole.svg")}
+    with running(boxes, folder=tmp_path, batch_rows=50) as flow:
+        while "of 0 rows" in flow.box("it").summary():
+            flow.engine.step()
+        for name in ("it", "part"):
+            flow.box(name).tick(31.0)
+        assert [it.name for it in tmp_path.iterdir()] == ["live.svg"]
+    assert sorted(it.name for it in tmp_path.iterdir()) == ["live.svg", "whole.partial.svg"]
 
 
 def test_a_failed_run_leaves_the_earlier_picture(tmp_path):

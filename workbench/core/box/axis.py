@@ -123,6 +123,8 @@ class Axis:
         if self.is_time and DAY < grain < 28 * DAY and not self.lumped:
             grain = _WEEK if grain >= _WEEK else DAY
         least = max((high - low) / most, grain * (1 - 1e-6), 1e-12 * max(abs(low), abs(high)))
+        if self.is_time and self.lumped > DAY:  # weeks and months would cut through what has been lumped together
+            return _even(low, high, self.lumped * math.ceil(least / self.lumped))
         if self.is_time:
             return _of_time(low, high, least or DAY)
         least = max(least, 1.0) if self.is_whole and not self.is_log else least or 1.0
@@ -148,7 +150,7 @@ class Axis:
         """The likes of " per day", on an axis of time."""
         if not self.is_time:
             return ""
-        unit = next((name for name, it in _UNITS.items() if ranges.step >= it), "second")
+        unit = next((name for name, it in _UNITS.items() if ranges.step >= it and _is_multiple(ranges.step, it)), "second")
         number = round(ranges.step / _UNITS[unit], 6)
         return f" per {unit}" if number == 1 else f" per {number:g} {unit}s"
 
@@ -187,11 +189,14 @@ def _is_multiple(step: float, of: float) -> bool:
     return not of or abs(step / of - round(step / of)) < 1e-6
 
 
+def _even(low: float, high: float, step: float, origin: float = 0.0) -> Ranges:
+    return Ranges(origin + step * np.arange((low - origin) // step, (high - origin) // step + 2), step)
+
+
 def _of_time(low: float, high: float, least: float) -> Ranges:
     if least <= _WEEK:
         step = next(it for it in (*CLOCK_STEPS, _WEEK) if it >= least)
-        origin = _FIRST_MONDAY if step == _WEEK else 0.0
-        return Ranges(origin + step * np.arange((low - origin) // step, (high - origin) // step + 2), step)
+        return _even(low, high, step, _FIRST_MONDAY if step == _WEEK else 0.0)
     months = next(it for it in _MONTH_STEPS if it * 31 * DAY >= least)
     first, last = np.floor([low, high]).astype("datetime64[s]").astype("datetime64[M]").view(np.int64) + 12 * 1970
     starts = np.arange(first // months, last // months + 2) * months - 12 * 1970

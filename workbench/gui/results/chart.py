@@ -6,6 +6,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout
 
+from workbench.core.base.figures import count
 from workbench.core.box.axis import Axis, spell_days
 from workbench.core.box.chart import Chart, Span
 from workbench.gui.results.chart_layers import Columns, Dots, Layer, Lines, Shades, bar_words, key
@@ -126,7 +127,7 @@ class ChartPane(Pane[Chart]):
         if chart.has_named_bars:
             is_pointed = at is not None and at < len(self._bars.ranges) and len(chart.points)
             words, usual = bar_words(chart, self._bars, at or 0) if is_pointed else [], key(chart, "■")
-            usual.append(entry(f"{chart.y.label}, for each of {len(chart.x.names or ()):,} values of {chart.x.label}"))
+            usual.append(entry(f"{count(len(chart.x.names or ()), 'bar')}: {chart.y.label} for each {chart.x.label}"))
         else:
             words, usual = self.layer.words(chart, pointer) if pointer is not None else [], self.layer.key(chart)
             self._cursor.setVisible(pointer is not None and chart.kind == "line")

@@ -31,7 +31,7 @@ class NamedBars(QAbstractScrollArea):
         self._bars: Bars | None = None
         self._colours: Sequence[int] = ()
         self._ends: tuple[Floats, Floats] = (np.empty(0), np.empty(0))
-        """Of each bar, as shares of the width."""
+        """The lower and the upper of each bar."""
         self._side_by_side = 1
 
     def show_bars(self, names: Sequence[str], bars: Bars, colours: Sequence[int], *, is_log: bool = False) -> None:
@@ -42,8 +42,6 @@ class NamedBars(QAbstractScrollArea):
         if is_log:
             floor = ends[ends > 0].min(initial=np.inf) / 2 if (ends > 0).any() else 1.0
             ends = np.log10(np.maximum(ends, floor) / floor)
-        low, high = ends.min(initial=0), ends.max(initial=0)
-        ends = (ends - low) / (high - low or 1)
         self._ends = (ends.min(axis=0), ends.max(axis=0))
         self._fit()
 
@@ -81,6 +79,8 @@ class NamedBars(QAbstractScrollArea):
         longest = spell_briefly(-float(np.abs(bars.base + bars.value).max(initial=0)))
         start = widest + 2 * _MARGIN
         width = self.viewport().width() - start - max(45, metrics.horizontalAdvance(longest)) - 2 * _MARGIN
+        so_far = bars.at < shown.stop  # a last bar for all the rest would dwarf the first
+        low, high = self._ends[0][so_far].min(initial=0), self._ends[1][so_far].max(initial=0)
         for line, at in enumerate(shown):
             top, own = _MARGIN + line * height, np.flatnonzero(bars.at == at)
             if at == self.pointer:
@@ -89,7 +89,7 @@ class NamedBars(QAbstractScrollArea):
             painter.setPen(colours.text)
             beside = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
             painter.drawText(QRectF(_MARGIN, top, widest, height), beside, name)
-            left, right = (start + width * it[own] for it in self._ends)
+            left, right = (start + width * (it[own] - low) / (high - low or 1) for it in self._ends)
             for bar, x, until in zip(own.tolist(), left.tolist(), right.tolist(), strict=True):
                 y, thickness = top + (bars.left[bar] - at + 0.5) * height, (bars.right[bar] - bars.left[bar]) * height
                 colour = theme.series_colour(self._colours[bars.group[bar]])

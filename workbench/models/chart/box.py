@@ -12,7 +12,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
 from workbench.core.box.chart import Chart
-from workbench.core.box.roles import ITS_TIME, NoticesRemoval, ReadsColumns, Target, Ticks, WritesFiles
+from workbench.core.box.roles import ITS_TIME, AnswersOnce, NoticesRemoval, ReadsColumns, Target, Ticks, WritesFiles
 from workbench.core.box.views import View
 from workbench.core.rows.batch import NOT_VERTICAL
 from workbench.models.chart import cells
@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_PICTURES = 30.0
 
 
 @stateful("chart")
-class ChartBox(ReadsColumns, WritesFiles, Ticks, NoticesRemoval, Box[ChartParams]):
+class ChartBox(AnswersOnce, ReadsColumns, WritesFiles, Ticks, NoticesRemoval, Box[ChartParams]):
     """Draws a line, bar, scatter, histogram or heat map of any stream, and can write it as a picture.
 
     It chooses whatever is left unset to suit the columns. It takes any number of rows, in any order, in bounded memory,
@@ -48,6 +48,7 @@ class ChartBox(ReadsColumns, WritesFiles, Ticks, NoticesRemoval, Box[ChartParams
         self._stream = stream = site.inputs["rows"]
         self._choice = kind, x, y, colour = choose(params, stream, site.first_rows("rows"))
         self._gathering = Gathering(self._choice, params, stream)
+        self.is_whole = not stream.is_open_ended
         self._shown, self._written = None, (0, 0.0)
         chosen = {"kind": kind, "x": x or ("row" if stream.hidden_time is None else "time"), "y": ", ".join(y)}
         chosen["colour"] = colour or NO_COLOUR

@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, listing, period
 from workbench.core.base.kernels import Floats, Floats2, Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful, within
-from workbench.core.box.axis import Axis
+from workbench.core.box.axis import Axis, spell_number
 from workbench.core.box.chart import OTHERS, Chart
 from workbench.core.rows.batch import Batch, Kind, Stream
 from workbench.core.rows.columns import as_matrix, is_number, is_time
@@ -117,13 +117,12 @@ class Gathering:
         if kind == "line" and self._params.measure:
             cells[:, Y] = cells[:, HIGHEST] = cells[:, TOTAL] / (cells[:, ROWS] if measure == "mean" else 1)
             cells[:, X_OF_HIGHEST] = cells[:, X]
-            each = period(across.lumped) if across.is_time else f"{across.lumped:g}"
-            up = replace(up, label=f"{measure} of {up.label}" + (f" in each {each}" if across.lumped else ""))
+            up = replace(up, label=f"{measure} of {up.label}" + (f" in each {_width(across)}" if across.lumped else ""))
         if kind == "line":
             group, cells = _through_extremes(group, cells)
         colour = colour if kind != "heatmap" else None
         chart = Chart("", kind, across, up, groups, group, cells[:, X : Y + 1], cells[:, ROWS], cells[:, TOTAL])
-        chart = replace(chart, colour=colour or "", shade=amount, is_mean=is_mean, caveat=self._caveat())
+        chart = replace(chart, colour=colour or "", shade=amount, is_mean=is_mean, caveat=self._caveat(across))
         return replace(chart, title=_title(chart), is_stacked=not is_mean and len(ys) < 2)
 
     def _repeats(self, cells: Floats2) -> bool:
@@ -166,11 +165,13 @@ class Gathering:
         is_whole = bool((values == np.rint(values)).all())
         return Axis(label, scale is Scale.TIMES, is_log=is_log, is_whole=is_whole, grain=grain, lumped=step)
 
-    def _caveat(self) -> str:
+    def _caveat(self, across: Axis) -> str:
         columns = (self._choice.colour, self._choice.x, *self._choice.y[:1])
         for column, names, step in zip(columns, self._names, self._cells.steps, strict=False):
             if names.nbytes and len(names.known) >= step:
                 return f"Only the first {count(int(step), 'value')} of {column} are told apart."
+        if self._choice.kind == "line" and not self._params.measure and across.lumped and not across.is_log:
+            return f"The line goes through the lowest and highest value in each {_width(across)}."
         return ""
 
 
@@ -179,6 +180,10 @@ def _numbers(rows: pa.RecordBatch, name: str) -> Floats:
     if pa.types.is_boolean(values.type):
         return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return as_matrix(rows, [name])[:, 0]
+
+
+def _width(axis: Axis) -> str:
+    return period(axis.lumped) if axis.is_time else f"{spell_number(axis.lumped)} of {axis.label}"
 
 
 def _sums(numbers: Ints, values: Floats) -> Floats:

@@ -98,11 +98,10 @@ def _lines(chart: Chart, axes: Axes) -> None:
 
 def _dots(chart: Chart, axes: Axes) -> None:
     shown = chart.dots(*_spans(chart))
-    colours = np.array([_colour(chart, group) for group in range(len(chart.groups))])[chart.group[shown]]
-    x, y = chart.points[shown].T
-    size, opacity = (22, 0.85) if len(shown) < 1000 else (7, 0.6)
-    look: Any = {"s": size, "alpha": opacity, "linewidths": 0, "rasterized": len(shown) >= 1000}
-    axes.scatter(x, y, c=colours, **look)
+    size, opacity = (5, 0.85) if len(shown) < 1000 else (2.8, 0.6)
+    for group in np.argsort(-np.bincount(chart.group[shown], minlength=len(chart.groups)), kind="stable").tolist():
+        x, y = chart.points[shown[chart.group[shown] == group]].T
+        axes.plot(x, y, "o", color=_colour(chart, group), markersize=size, markeredgewidth=0, alpha=opacity)
     axes.grid(color=_GRID)
     _label(axes, "x", chart, 0)
     _label(axes, "y", chart, 1)
@@ -144,10 +143,12 @@ def _tiles(chart: Chart, axes: Axes) -> None:
     low, high, is_log = tiles.shading(is_count=chart.shade == "rows")
     norm = (LogNorm if is_log else Normalize)(low, high)
     x, y = tiles.across.edges, tiles.up.edges
-    mesh = axes.pcolormesh(x, y, tiles.values.T, norm=norm, cmap="viridis", rasterized=tiles.values.size > 1000)
+    mesh = axes.pcolormesh(x, y, tiles.values.T, norm=norm, cmap="viridis", ec="face", lw=0.2)
     scale = axes.figure.colorbar(mesh, ax=axes, format=FuncFormatter(lambda value, _: f"{value:,.10g}"), pad=0.02)
     scale.set_label(printable(chart.shade), color=MUTED)
     scale.minorticks_off()
+    if scale.solids is not None:
+        scale.solids.set(rasterized=False, edgecolor="face")  # a page may not load an image, even one within it
     if tiles.values.size <= _MOST_FIGURES and len(tiles.across) <= 12:
         for across, up in np.argwhere(~np.isnan(tiles.values)):
             value, middle = tiles.values[across, up], (x[across : across + 2].mean(), y[up : up + 2].mean())
