@@ -140,7 +140,17 @@ def long_cases() -> dict[str, Long]:
     }
     for name in (name for name in CATALOG if name.startswith("generate_")):
         cases[name] = Long(lambda _, name=name: {"it": box(name, rows=None)})
-    for name in ("select", "split", "union", "discretize", "standardize", "verticalize", "naive_bayes", "profile"):
+    for name in (
+        "select",
+        "split",
+        "union",
+        "discretize",
+        "standardize",
+        "verticalize",
+        "naive_bayes",
+        "profile",
+        "chart",
+    ):
         cases |= on(classes(), name)
     for name in ("stream_kmeans", "window_kmeans", "clustream", "birch", "leader", "k_median", "k_median_leaf"):
         cases |= on(blobs(), name, 20_000)

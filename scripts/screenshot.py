@@ -1,7 +1,7 @@
 """Make a picture of the real window for docs/: window, the first example with k raised half way, or series.
 
 dropped, profile and question show a dropped file, its profile and the answer to a job. mistakes and network show
-the rows behind a confusion matrix, and rules.
+the rows behind a confusion matrix, and rules. charts shows a chart of a dropped file.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from PySide6.QtCore import QTimer
 
 from workbench import examples
 from workbench.gui.app import open_window
+from workbench.gui.editing.drawing import ArrowEnd
 
 
 def photograph(window, name):
@@ -123,7 +124,7 @@ def drop_file(window, name):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copy(examples.SHIPPED / "assets" / "pumps.csv", folder)
         stem, write = MADE_UP.get(name, ("rentals", write_rentals))
-        path = Path("pumps.csv") if name == "dropped" else write(Path(f"{stem}.csv"))
+        path = Path("pumps.csv") if name in ("dropped", "charts") else write(Path(f"{stem}.csv"))
         for earlier in window.tabs.flows:
             window.tabs.close_tab(earlier)
         tab = window.tabs.new()
@@ -144,6 +145,11 @@ def drop_file(window, name):
             tabs = tab.results.tabs
             tabs.setCurrentIndex([tabs.tabText(at) for at in range(tabs.count())].index("Network"))
             tab.results.enlarge.click()
+        elif name == "charts":
+            tab.edit_menu.add_box("chart", None, ArrowEnd(path.stem, "rows", True))
+            yield lambda: tab.document.is_checked
+            tab.controls.run_action.trigger()
+            yield lambda: tab.controls.snapshot and tab.controls.snapshot.state.is_over
         yield from [lambda: True] * 10
         tab.document.history.setClean()
         photograph(window, name)
@@ -163,7 +169,7 @@ def show_drop(window):
 
 
 wanted = next(iter(sys.argv[1:]), "window")
-if wanted in ("dropped", "profile", *JOBS):
+if wanted in ("dropped", "profile", "charts", *JOBS):
     sys.exit(open_window(None, show_drop))
 example, show = ("fleet", show_fleet) if wanted == "series" else (examples.FIRST, show_tour)
 sys.exit(open_window(examples.locate(example), show))

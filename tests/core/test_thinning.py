@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import box, drive, plan_of, run
+from workbench.conformance.crashes import Story
 from workbench.core.box.marks import told_apart
 from workbench.core.box.thinning import extremes, spread
 from workbench.core.box.views import RulePlot, Series
@@ -71,11 +72,15 @@ def test_a_brief_fall_among_22000_readings_is_drawn_at_its_depth(detector):
     assert (drawn.min(), drawn.max()) == (2, 140) and b">140<" in draw(curves, "svg")
 
 
-def test_all_of_hundreds_of_changes_are_marked_on_the_detector_s_curve():
+def test_all_of_hundreds_of_changes_are_marked_on_the_detector_s_curve_even_after_a_resume(tmp_path):
     boxes = {"r": pa.table({"v": square_wave(60_000, 200)}), "it": box("cusum", "r", independent=True)}
     outcome = run(boxes, batch_rows=777)
     rows = outcome.column("it", "row")
-    assert len(rows) > 272 and [at for at, _ in outcome.box("it").views()[0].changes] == rows
+    marks = tuple(zip(rows, outcome.column("it", "direction"), strict=True))
+    assert len(rows) > 272 and outcome.box("it").views()[0].changes == marks
+    story = Story(lambda: plan_of(boxes), tmp_path)
+    story.run(batch_rows=1000, saves_at=55_000, crashes_at=58_000)
+    assert story.run(batch_rows=1000).box("it").views()[0].changes == marks
 
 
 def test_marks_are_bounded_and_leave_no_change_far_from_one():

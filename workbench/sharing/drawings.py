@@ -78,7 +78,7 @@ def _legend(axes: Axes, named: list[tuple[Any, str]], across: int = 4) -> None:
 
 def _curves(view: Curves, axes: Axes) -> None:
     right = axes.twinx() if any(line.right for line in view.lines.values()) else axes
-    named = []
+    named: list[tuple[Any, str]] = []
     for line in view.lines.values():
         x, y = line.points.T
         (drawn,) = (right if line.right else axes).plot(

@@ -181,7 +181,9 @@ def _parts(view: View, chosen: Sequence[str] = (), inches: tuple[float, float] |
     """Of the columns or keys that a view offers, it shows those `chosen`, or else the first few."""
     if isinstance(view, Scatter):
         yield _drawing(view, chosen if len(chosen) == 2 and set(chosen) <= set(view.columns) else (), inches)
-    elif isinstance(view, Chart | Curves | OverTime | RulePlot):
+    elif isinstance(view, Chart):
+        yield _drawing(view.scaled(chosen), (), inches)
+    elif isinstance(view, Curves | OverTime | RulePlot):
         yield _drawing(view, (), inches)
     elif isinstance(view, Profile):
         yield profile_table(view)

@@ -48,6 +48,7 @@ FLOWS = {
 }
 
 IDLE = {"watcher: places": "They differ from the rows only after a sort, which models/test_series_order.py shows"}
+IDLE["watcher: directions"] = "They only label the marks on a curve, as core/test_thinning.py shows after a resume"
 IDLE |= dict.fromkeys(
     ("series pictures: counts", "series pictures: points"), "Only the view of a chosen key shows them"
 )

@@ -20,6 +20,8 @@ from workbench.gui.results.histogram import HistogramPane
 from workbench.gui.results.queries import distributions
 from workbench.gui.widgets import theme
 
+pytestmark = pytest.mark.filterwarnings("error:Ignored exception")  # or pyqtgraph hides a failure to paint
+
 
 def shown(qtbot, pane, view, height=300):
     qtbot.addWidget(pane)
@@ -84,6 +86,7 @@ def test_the_wheel_shows_more_detail_and_a_double_click_shows_all_again(qtbot):
     pane = shown(qtbot, ChartPane(), chart)
     whole = pane.plot.viewRange()[0]
     assert len(pane.layer.strokes[0].points) < 3000
+    qtbot.waitUntil(lambda: pane.plot.grab().toImage().pixelColor(200, 100).hue() == theme.series_colour(0).hue())
     turn_wheel(pane.plot.viewport(), spot(pane.plot, SECONDS + 10**6, 50), 18)
     qtbot.waitUntil(lambda: set(np.diff(pane.layer.strokes[0].points[:, 0])) == {60})
     zoomed = pane.plot.viewRange()[0]
@@ -158,3 +161,25 @@ def test_a_curve_is_drawn_with_its_one_dip_and_by_time(qtbot):
     assert len(x) <= 600 and (x[y.argmin()], y.min()) == (SECONDS + 1234, 2)
     assert pane.plot.viewRange()[0][0] == SECONDS
     qtbot.waitUntil(lambda: "2024-03-01 00:1" in pointed(qtbot, pane, SECONDS + 900, 50))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [0, 1, 300])
+@pytest.mark.parametrize("kind", ["line", "bar", "scatter", "histogram", "heatmap"])
+def test_any_chart_can_be_zoomed_to_either_extreme_pointed_at_and_exported(qtbot, tmp_path, kind, rows):
+    at = np.arange(rows)
+    table = pa.table(
+        {"at": minutes(at), "a": 1.5 ** (at % 40), "b": at % 9 - 2, "name": pa.array(at % 50).cast(pa.string())}
+    )
+    for using in ({"x": "at"}, {"x": "a", "log_x": True}, {"x": "name"}):
+        view = chart_of(table, kind=kind, y=[] if kind == "histogram" else ["b"], **using)
+        pane = shown(qtbot, ChartPane(), view)
+        target = pane.named.viewport() if view.has_named_bars else pane.plot.viewport()
+        for notches in (0, 20, 100, 100, -100, -200, -200):
+            turn_wheel(target, target.rect().center(), notches)
+            pane.log.setChecked(notches % 200 == 0)
+            pane.redraw()
+            qtbot.mouseMove(target, target.rect().center() + QPoint(notches % 7, 1))
+            assert not pane.grab().isNull()
+        pane.offers()[1].write(tmp_path / "out.svg", None)
+        assert view.title in (tmp_path / "out.svg").read_text()

@@ -150,7 +150,9 @@ class Axis:
         """The likes of " per day", on an axis of time."""
         if not self.is_time:
             return ""
-        unit = next((name for name, it in _UNITS.items() if ranges.step >= it and _is_multiple(ranges.step, it)), "second")
+        unit = next(
+            (name for name, it in _UNITS.items() if ranges.step >= it and _is_multiple(ranges.step, it)), "second"
+        )
         number = round(ranges.step / _UNITS[unit], 6)
         return f" per {unit}" if number == 1 else f" per {number:g} {unit}s"
 
@@ -163,9 +165,9 @@ def time_ticks(low: float, high: float, most: float) -> dict[float, str]:
     least = max((high - low) / max(2, most), 1e-3)
     if DAY < least <= 15 * DAY:  # the same days of each month
         days = _of_time(low, high, DAY).edges
-        step = next(it for it in (2, 4, 7, 15) if it * DAY >= least)
+        every = next(it for it in (2, 4, 7, 15) if it * DAY >= least)
         dates = np.array([_moment(it).day for it in days.tolist()])
-        times, step = days[((dates - 1) % step == 0) & (dates + step * 0.7 <= 31)], step * DAY
+        times, step = days[((dates - 1) % every == 0) & (dates + every * 0.7 <= 31)], every * DAY
     else:
         ranges = _of_time(low, high, least)
         times, step = ranges.edges, ranges.step

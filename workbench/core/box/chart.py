@@ -3,7 +3,8 @@
 The window and the pictures both draw from `lines`, `dots`, `bars` and `tiles`. Each takes time linear in the points.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,7 @@ Span = tuple[float, float]
 """From one place on an axis to another."""
 
 OTHERS = "(others)"
+LOG, PLAIN = "log scale", "plain scale"
 _GREY = 6
 _MOST_DOTS, _MOST_RANGES, _FEW_POINTS = 8000, 60, 50
 _GAP_STEPS, _GAP_SHARE = 5, 0.004
@@ -92,6 +94,15 @@ class Chart:
     @property
     def has_named_bars(self) -> bool:
         return self.has_bars and self.x.names is not None
+
+    def scaled(self, chosen: Sequence[str]) -> "Chart":
+        """With the scale of y that the analyst chose in the window, if any: LOG or PLAIN."""
+        is_log = LOG in chosen or (self.y.is_log and PLAIN not in chosen)
+        return replace(self, y=replace(self.y, is_log=is_log)) if self.can_rescale and is_log != self.y.is_log else self
+
+    @property
+    def can_rescale(self) -> bool:
+        return self.y.is_amount and self.kind != "heatmap"
 
     def colour_of(self, group: int) -> int:
         """Grey is kept for the rest."""

@@ -311,7 +311,7 @@ class Histogram:
     def named_bars(self, column: str) -> Chart:
         names, counts = self.columns[column]
         axis, rows = Axis(column, names=tuple(names.to_pylist())), counts.astype(np.float64)
-        points, group = np.column_stack((np.arange(len(rows)), rows)), np.zeros(len(rows), np.int64)
+        points, group = np.column_stack((np.arange(len(rows), dtype=np.float64), rows)), np.zeros(len(rows), np.int64)
         return Chart(self.title, "bar", axis, Axis("rows"), ("rows",), group, points, np.ones(len(rows)), rows)
 
     def undrawn(self, column: str) -> str:

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout
 
 from workbench.core.base.figures import count
 from workbench.core.box.axis import Axis, spell_days
-from workbench.core.box.chart import Chart, Span
+from workbench.core.box.chart import LOG, PLAIN, Chart, Span
 from workbench.gui.results.chart_layers import Columns, Dots, Layer, Lines, Shades, bar_words, key
 from workbench.gui.results.export import Offer, as_drawing
 from workbench.gui.results.legend import Legend, entry
@@ -35,11 +35,15 @@ class ChartPane(Pane[Chart]):
         self.layer: Layer = columns
         self._zoom: tuple[Span, Span] | None = None
         self._subject: object = None
+        self._has_title = True
+        self._whole = ((0.0, 1.0), (0.0, 1.0))
+        self.log.clicked.connect(self.chose)
         self._cursor = pg.InfiniteLine(pen=theme.SERIES[6])
         self._soon = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self.plot.addItem(self._cursor, ignoreBounds=True)
         self.plot.disableAutoRange()
-        self.plot.getAxis("bottom").setStyle(textFillLimits=[(0, 0.9)])
+        self.plot.getAxis("bottom").setStyle(textFillLimits=[(0, 0.9)], hideOverlappingLabels=20)
+        self.plot.plotItem.layout.setContentsMargins(2, 8, 20, 3)
         self.title.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         for signal in (self._soon.timeout, self.plot.recoloured):
             signal.connect(self.redraw)
@@ -58,6 +62,17 @@ class ChartPane(Pane[Chart]):
     def start_afresh(self, *, is_running: bool) -> None:
         self._subject = None
 
+    def chosen(self) -> tuple[str, ...]:
+        if self.view is None or self.log.isChecked() == self.view.y.is_log:
+            return ()
+        return (LOG if self.log.isChecked() else PLAIN,)
+
+    def show_as_pinned(self, chosen: tuple[str, ...]) -> None:
+        """A pin has a heading of its own."""
+        self._has_title = False
+        self.log.setChecked(self.view is not None and self.view.scaled(chosen).y.is_log)
+        self.redraw()
+
     def offers(self) -> list[Offer]:
         return as_drawing(replace(self.shown, zoom=self._zoom)) if self.shown else []
 
@@ -65,16 +80,15 @@ class ChartPane(Pane[Chart]):
         if self._subject != (subject := (view.kind, view.x.label, view.x.is_log, view.y.is_log, view.shade)):
             self._subject, self._zoom = subject, None
             self.log.setChecked(view.y.is_log)
-        is_log = self.log.isChecked()
-        self.shown = chart = view if is_log == view.y.is_log else replace(view, y=replace(view.y, is_log=is_log))
-        self.title.setText(chart.title)
-        self.log.setVisible(chart.y.is_amount and chart.kind != "heatmap")
+        self.shown = chart = view.scaled(self.chosen())
+        self.title.setText(chart.title if self._has_title else "")
+        self.log.setVisible(chart.can_rescale)
         self.whole.setEnabled(self._zoom is not None)
         for widget in (self.plot, self.whole, self.named):
             widget.setVisible(chart.has_named_bars == (widget is self.named))
         if chart.has_named_bars:
             self._bars, colours = chart.bars(), list(map(chart.colour_of, range(len(chart.groups))))
-            self.named.show_bars(chart.x.names or (), self._bars, colours, is_log=is_log)
+            self.named.show_bars(chart.x.names or (), self._bars, colours, is_log=chart.y.is_log)
         else:
             self._plot(chart)
         self._read_out()
@@ -83,6 +97,9 @@ class ChartPane(Pane[Chart]):
         self.layer.hide()
         self.layer = layer = self._layers[chart.kind]
         across, up = layer.draw(chart, *self._zoom or (None, None))
+        if self._zoom is None:
+            self._whole = (across, up)
+        self._limit_zoom(chart, layer)
         if self._zoom is not None:
             across, up = self._zoom[0], self._zoom[1] if layer.zooms_up else up
         self.plot.setMouseEnabled(True, layer.zooms_up)
@@ -95,6 +112,16 @@ class ChartPane(Pane[Chart]):
                 label += f", {spell_days(*chart.within(index, span))}"
             self.plot.describe(side, axis, label)
             self.plot.getAxis(side).setTicks(self._names_on(side, axis, span))
+
+    def _limit_zoom(self, chart: Chart, layer: Layer) -> None:
+        """It goes no wider than the points, which may have spread since it began, and no finer than can be drawn."""
+        limits: dict[str, float | None] = dict.fromkeys(("yMin", "yMax", "minYRange"))
+        for index, name in enumerate("xy" if layer.zooms_up else "x"):
+            (low, high), (first, last) = self._whole[index], chart.span(index)
+            low, high = min(low, first), max(high, last)
+            finest = 1.0 if (chart.x, chart.y)[index].names is not None else max(1e-7 * (high - low), 1e-11 * abs(high))
+            limits |= {f"{name}Min": low, f"{name}Max": high, f"min{name.upper()}Range": min(finest, high - low)}
+        self.plot.setLimits(**limits)
 
     def _names_on(self, side: str, axis: Axis, span: Span) -> list[list[tuple[int, str]]] | None:
         """All that are in sight, cut short if need be; or as many as there is room for, until a zoom makes more."""
@@ -109,8 +136,16 @@ class ChartPane(Pane[Chart]):
 
     def _zoomed(self) -> None:
         (left, right), (bottom, top) = self.plot.viewRange()
-        self._zoom = ((left, right), (bottom, top))
+        is_whole = all(
+            now[1] - now[0] >= 0.999 * (limits[1] - limits[0])
+            for now, limits in zip(self.plot.viewRange(), self._limits(), strict=False)
+        )
+        self._zoom = None if is_whole else ((left, right), (bottom, top))
         self._redraw_soon()
+
+    def _limits(self) -> list[Span]:
+        limits = self.plot.plotItem.vb.state["limits"]
+        return [limits["xLimits"], limits["yLimits"]] if self.layer.zooms_up else [limits["xLimits"]]
 
     def _redraw_soon(self) -> None:
         if not self._soon.isActive():
@@ -129,7 +164,8 @@ class ChartPane(Pane[Chart]):
             words, usual = bar_words(chart, self._bars, at or 0) if is_pointed else [], key(chart, "■")
             usual.append(entry(f"{count(len(chart.x.names or ()), 'bar')}: {chart.y.label} for each {chart.x.label}"))
         else:
-            words, usual = self.layer.words(chart, pointer) if pointer is not None else [], self.layer.key(chart)
+            words = self.layer.words(chart, pointer) if pointer is not None and len(chart.points) else []
+            usual = self.layer.key(chart) if len(chart.points) else [entry("No rows to draw")]
             self._cursor.setVisible(pointer is not None and chart.kind == "line")
             self._cursor.setValue(0 if pointer is None else pointer.x())
         self.legend.show_entries(words or [*usual, entry(chart.caveat)])

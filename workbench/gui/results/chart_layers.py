@@ -83,10 +83,11 @@ class Lines(Layer):
     def draw(self, chart: Chart, across: Span | None, up: Span | None) -> tuple[Span, Span]:
         across = across or _padded(np.array(chart.span()), 0.01)
         self.strokes = chart.lines(across, max(100, self.plot.width() // (1 + len(chart.groups) // 4)))
+        is_smoothed = sum(float(np.nansum(np.abs(np.diff(it.points[:, 1])))) for it in self.strokes) < _most_ink(chart)
         for group, points, dots in self.strokes:
             line, colour = self._item(group, pg.PlotCurveItem), colour_of(chart, group)
             is_sparse = len(points) < _FEW_POINTS
-            line.setData(*points.T, connect="finite", pen=pg.mkPen(colour, width=1 + is_sparse), antialias=is_sparse)
+            line.setData(*points.T, connect="finite", pen=pg.mkPen(colour, width=1 + is_sparse), antialias=is_smoothed)
             line.setZValue(chart.groups[group] != OTHERS)
             self._item((group, "dots"), pg.ScatterPlotItem).setData(*dots.T, size=5, pen=None, brush=colour)
         x, y = np.concatenate([np.empty((0, 2)), *(it.points for it in self.strokes)]).T
@@ -94,13 +95,14 @@ class Lines(Layer):
         return across, _padded(y[is_inside] if is_inside.sum() > 1 else y)
 
     def words(self, chart: Chart, pointer: QPointF) -> list[str]:
-        """Of the drawn point that is nearest on the screen, so that a spike is easy to hit, and of those beside it."""
+        """Of the drawn point that is nearest on the screen, so that a spike is easy to hit, and then of the rest."""
         scale, place = np.array(self.plot.plotItem.vb.viewPixelSize()) * (1, 8), (pointer.x(), pointer.y())
         drawn = [(group, points[~np.isnan(points[:, 1])]) for group, points, _ in self.strokes]
         nearest = [(group, own[_distances(own, place, scale).argmin()]) for group, own in drawn if len(own)]
         if not nearest:
             return []
-        x = min((it for _, it in nearest), key=lambda it: _distances(it[None], place, scale)[0])[0]
+        nearest.sort(key=lambda it: _distances(it[1][None], place, scale)[0])
+        x = nearest[0][1][0]
         words = [entry(f"{'' if chart.x.is_time else f'{chart.x.label} '}{chart.x.spell(chart.x.value_at(x))}:")]
         for group, near in nearest:
             own = chart.line_of(group)
@@ -109,6 +111,12 @@ class Lines(Layer):
                 value = spell_number(chart.y.value_at(there[1]))
                 words.append(entry(f"{chart.groups[group][:40]} {value}", self.sign, colour_of(chart, group)))
         return words
+
+
+def _most_ink(chart: Chart) -> float:
+    """Lines that travel further up and down than this, in all, are too slow to smooth."""
+    low, high = chart.span(1)
+    return 200 * (high - low)
 
 
 def _distances(points: Floats2, place: tuple[float, float], scale: Floats) -> Floats:

@@ -74,7 +74,7 @@ class Plot(pg.PlotWidget):
         self.plotItem.hideAxis("right")
         self.setMouseEnabled(False, False)
         self.setMinimumSize(120, 70)
-        self.plotItem.layout.setContentsMargins(2, 8, 8, 0)
+        self.plotItem.layout.setContentsMargins(2, 8, 8, 3)
         for side in _SIDES:
             self.getAxis(side).enableAutoSIPrefix(False)
             self.getAxis(side).setStyle(maxTickLevel=1, hideOverlappingLabels=8 if side == "bottom" else False)

@@ -50,7 +50,7 @@ def answer(table: pa.Table, query: RowQuery, items: list[str] | None = None) -> 
 
 def distributions(title: str, table: pa.Table) -> Histogram:
     """A histogram of each column: round ranges for numbers and times, and otherwise the commonest values or items."""
-    columns, scales = {}, {}
+    columns, scales = {}, dict[str, tuple[Axis, Ranges]]()
     for name, column in zip(table.schema.names[:_MOST_COLUMNS], table.columns, strict=False):
         values = (pc.list_flatten(column) if pa.types.is_list(column.type) else column).drop_null()
         if is_number(values.type) or is_time(values.type):

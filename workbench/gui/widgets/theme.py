@@ -119,7 +119,7 @@ def _watch_system() -> bool:
 def series_colour(index: int) -> QColor:
     """The colour of a series. Past the last, the colours come again in other shades."""
     turn, place = divmod(index, len(SERIES))
-    shades = (100, 60, 130) if _current is DARK else (100, 150, 70)
+    shades = (100, 74, 130) if _current is DARK else (100, 150, 70)
     return QColor(_BLUE if not place and _current is DARK else SERIES[place]).darker(shades[turn % 3])
 
 

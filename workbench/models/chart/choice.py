@@ -164,7 +164,9 @@ def _x(columns: _Columns, kind: ChartKind, taken: set[str | None], y: list[str] 
     if kind == "bar":
         preferred = [it for it in texts if it in ("rule", "items", "itemset", *stream.keys)]
         recurring = [it for it in texts if columns.distinct(it) != 1 and not columns.labels_rows(it)]
-        return next(iter([*preferred, *recurring, *texts, *columns.classes]), columns.time) or next(reversed(amounts), None)
+        return next(iter([*preferred, *recurring, *texts, *columns.classes]), columns.time) or next(
+            reversed(amounts), None
+        )
     if kind == "heatmap" and "prediction" in texts:
         return "prediction"
     if kind == "heatmap" and y and columns.type_of(y[0]) == "names":

@@ -31,8 +31,16 @@ def _paint(chart: Chart, axes: Axes) -> None:
     axes.spines[["left", "bottom"]].set_color("#9aa3af")
     axes.tick_params(which="both", color="#9aa3af")
     caveats = [chart.caveat]
-    if not len(chart.points):
-        axes.text(0.5, 0.5, "No rows", color=MUTED, ha="center", transform=axes.transAxes)
+    heights = chart.bars().value if chart.has_bars else chart.points[:, 1]
+    if not len(heights) or (chart.y.is_log and heights.max() <= 0):
+        axes.text(
+            0.5,
+            0.5,
+            "Nothing above 0" if len(heights) else "No rows",
+            color=MUTED,
+            ha="center",
+            transform=axes.transAxes,
+        )
         axes.set(xticks=[], yticks=[])
         return
     if chart.has_named_bars:
