@@ -63,6 +63,16 @@ def test_progress_is_that_of_the_slowest_branch_even_once_the_source_has_ended()
         assert source.seconds_left == pytest.approx(last.seconds - snapshot.seconds, rel=0.2, abs=0.3)
 
 
+def test_progress_goes_on_while_a_box_takes_the_rows_that_were_sorted_for_it(tmp_path):
+    seconds = np.random.default_rng(0).permutation(200_000)
+    save_table(pa.table({"time": pa.array(seconds, pa.timestamp("s")), "x": seconds}), tmp_path / "x.parquet")
+    boxes = {"file": box("read_file", path="x.parquet"), "days": box("aggregate", "file", window="1 day")}
+    seen, _ = snapshots(boxes, Clock(1e-4), folder=tmp_path, batch_rows=10_000)
+    shares = [it.boxes["file"].progress for it in seen if it.boxes["file"].progress is not None]
+    assert all(later > earlier - 0.06 for earlier, later in itertools.pairwise(shares))
+    assert any(0.2 < share < 0.4 for share in shares) and any(0.6 < share < 0.95 for share in shares[-20:])
+
+
 def test_each_arrow_has_its_own_queue_and_loans_add_up_to_at_most_k():
     def check(engine, snapshot):
         for arrow, queued in snapshot.queues.items():

@@ -34,6 +34,8 @@ def _least_onward(node: Node, engine: Engine, known: dict[str, float]) -> float:
 
 def _taken(node: Node) -> float:
     """The share of the rows sent to a node that it has dealt with. One that waits to be sorted is half way there."""
-    taken, sorting = node.meter.rows_in, node.rows_to_sort
+    taken, sorting, job = node.meter.rows_in, node.rows_to_sort, node.job
+    if job and any(it.is_holding and not it.is_open and job.task.port in it.order.columns for it in node.sorters):
+        sorting = max(sorting, taken - job.rows_in)  # the box is being given the sorted rows, all in this one job
     queued = sum(node.queued(port)[0] for port in node.merge.ports if port not in node.extra_inputs)
-    return (taken + sorting / 2) / (taken + sorting + queued) if sorting or queued else 1.0
+    return max(0, taken - sorting / 2) / (taken + queued) if taken + queued else 1.0
