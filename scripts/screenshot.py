@@ -1,7 +1,7 @@
 """Make a picture of the real window for docs/: window, the first example with k raised half way, or series.
 
 dropped, profile and question show a dropped file, its profile and the answer to a job. mistakes and network show
-the rows behind a confusion matrix, and rules. charts shows a chart of a dropped file.
+the rows behind a confusion matrix, and rules. charts shows a chart of a dropped file, and results some pinned views.
 """
 
 import contextlib
@@ -108,6 +108,7 @@ def write_sales(path):
 
 MADE_UP = {"mistakes": ("loans", write_loans), "network": ("sales", write_sales)}
 JOBS = {"question": "Predict rides", "mistakes": "Predict outcome", "network": "What goes together"}
+JOBS |= {"results": "Forecast temperature"}
 
 
 def open_mistake(matrix):
@@ -119,12 +120,24 @@ def open_mistake(matrix):
     yield lambda: rows.why.is_settled
 
 
+def pin_forecast(tab):
+    tabs = tab.results.tabs
+    for title in ("Forecast", "Ahead", "Over time"):
+        tabs.setCurrentIndex([tabs.tabText(at) for at in range(tabs.count())].index(title))
+        tab.results.pin.click()
+    tab.show_or_leave(tab.board)
+    titles = ("Tomorrow's temperatures", "Hour by hour", "The last three weeks")
+    for tile, title in zip(tab.board.tiles, titles, strict=True):
+        tile.heading.setPlainText(title)
+    tab.board.tiles[0].note.setPlainText("Nine readings in ten should fall within the band.")
+
+
 def drop_file(window, name):
     """Yields what it waits for."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copy(examples.SHIPPED / "assets" / "pumps.csv", folder)
         stem, write = MADE_UP.get(name, ("rentals", write_rentals))
-        path = Path("pumps.csv") if name in ("dropped", "charts") else write(Path(f"{stem}.csv"))
+        path = Path("pumps.csv") if name in ("dropped", "charts", "results") else write(Path(f"{stem}.csv"))
         for earlier in window.tabs.flows:
             window.tabs.close_tab(earlier)
         tab = window.tabs.new()
@@ -150,6 +163,8 @@ def drop_file(window, name):
             yield lambda: tab.document.is_checked
             tab.controls.run_action.trigger()
             yield lambda: tab.controls.snapshot and tab.controls.snapshot.state.is_over
+        elif name == "results":
+            pin_forecast(tab)
         yield from [lambda: True] * 10
         tab.document.history.setClean()
         photograph(window, name)

@@ -1,19 +1,25 @@
 """The Results tab, and the page that is made of it."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 
-from PySide6.QtCore import QPoint
+from PySide6.QtCore import QPoint, QTimer
 from PySide6.QtWidgets import QApplication, QDialog
 
+from tests.gui.results.test_rules import drop, gestures  # noqa: F401
 from tests.harness import box
+from tests.models.test_profile import public
 from tests.sharing.test_page import Page
-from workbench import documents
+from workbench import documents, examples
 from workbench.core.flow.flow import BoxSpec, Pin
 from workbench.gui.window.share_dialogs import Contents
 
 MODEL = {"rows": box("generate_classes", rows=600), "nb": box("naive_bayes", "rows"), "score": box("evaluate", "nb")}
+PUMPS = examples.SHIPPED / "assets" / "pumps.csv"
+REAL_EXEC = QDialog.exec
 VIEWS = [("score", "Over time"), ("score", "Confusion"), ("nb", "Predictions")]
 
 
@@ -173,6 +179,48 @@ def test_an_answer_that_is_pinned_before_it_is_whole_stays_pinned(analyst, tmp_p
     )
     analyst.run()
     assert sum(open_board(analyst).tiles[0].pane.view.rows["n"].to_pylist()) == 99
+
+
+def test_pinning_a_sources_profile_adds_the_box_that_gives_it(analyst, tmp_path):
+    analyst.open(tmp_path / "flow.json", {"pumps": box("read_file", path=str(PUMPS))})
+    pin(analyst, "pumps")
+    assert analyst.document.flow.pins == (Pin("profile", "Profile"),) and analyst.tab.results.pin.isChecked()
+    analyst.run()
+    assert open_board(analyst).tiles[0].pane.view.rows["column"].to_pylist() == ["time", "pump", "temperature"]
+
+
+@pytest.mark.parametrize("is_public", [True, False], ids=["taxis", "made up"])
+def test_tomorrows_forecast_is_a_page_in_six_gestures(analyst, gestures, tmp_path, pick_file, is_public):  # noqa: F811
+    """The sixth is Save in the system's file dialog, which sends no event here."""
+
+    def agree():
+        if (question := QApplication.activeModalWidget()) and question.go.isEnabled():
+            analyst.qtbot.mouseClick(question.go, analyst.left)
+
+    times = pd.date_range(end="2015-01-31 23:30", periods=48 * 21, freq="30min")
+    values = 50 + 20 * np.sin(np.arange(len(times)) * np.pi / 24) + np.random.default_rng(0).normal(size=len(times))
+    pd.DataFrame({"time": times, "value": values}).to_csv(tmp_path / "load.csv", index=False)
+    drop(analyst.window.tabs, public("nyc_taxi.csv") if is_public else tmp_path / "load.csv")
+    analyst.wait(lambda: analyst.tab.questions.isVisible())
+    (job,) = (button for button in analyst.tab.questions.buttons if button.text() == "Forecast value")
+    analyst.qtbot.mouseClick(job, analyst.left, pos=QPoint(12, job.height() // 2))
+    analyst.wait_for("done")
+    analyst.qtbot.mouseClick(analyst.tab.results.pin, analyst.left)
+    pick_file(path := tmp_path / "tomorrow.html")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(QDialog, "exec", REAL_EXEC)
+        (timer := QTimer(analyst.tab, interval=20)).timeout.connect(agree)
+        timer.start()
+        analyst.shortcut("Ctrl+Shift+E")
+        timer.stop()
+    analyst.wait(path.exists)
+    assert len(gestures) + 1 == 6
+
+    view, page = analyst.tab.results.pane.view, Page(path.read_text())
+    assert [view.spell(x) for x in view.ahead[[0, -1], 0]] == ["2015-02-01 00:00:00", "2015-02-01 23:30:00"]
+    assert page.tags.count("section") == 1 and "table" not in page.tags
+    assert {"Forecast", "2015-Feb-01", "12:00"} <= set(page.texts)
+    assert any(text.startswith("1 day ahead of value") for text in page.texts)
 
 
 def test_a_pin_keeps_the_columns_that_were_chosen(analyst, tmp_path, pick_file, monkeypatch):

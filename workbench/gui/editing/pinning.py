@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Literal
 
 from workbench.core.base.errors import FlowError
-from workbench.core.flow.flow import MAX_PINS, Flow, Pin
+from workbench.core.flow.flow import MAX_PINS, BoxSpec, Flow, Pin
+from workbench.layout.places import laid_out
 
 Side = Literal["left", "right", "above", "below"]
 
@@ -21,6 +22,13 @@ def with_pin(flow: Flow, pin: Pin) -> Flow:
         raise FlowError(f"The Results tab holds at most {MAX_PINS} views.")
     rows = flow.pin_rows()
     return replace(flow, pins=(*flow.pins, pin._replace(beside=bool(rows) and len(rows[-1]) == 1)))
+
+
+def with_profile(flow: Flow, source: str, target: str | None) -> tuple[Flow, str]:
+    """The flow with a box that profiles a source, and its name. A page can have only the views that a run gives."""
+    wanted = BoxSpec("profile", source, {"target": target} if target else {})
+    name = next((name for name, spec in flow.boxes.items() if spec == wanted), flow.free_name("profile"))
+    return laid_out(flow.with_box(name, wanted)), name
 
 
 def with_pin_changed(flow: Flow, at: int, pin: Pin) -> Flow:

@@ -6,7 +6,8 @@ from functools import partial
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
 
 from workbench.core.base.errors import FlowError
-from workbench.core.flow.flow import Pin
+from workbench.core.box.profiles import Profile
+from workbench.core.flow.flow import Flow, Pin
 from workbench.core.run.pinned import heading, pinned_view
 from workbench.gui.editing import pinning
 from workbench.gui.editing.document import FlowDocument
@@ -77,14 +78,20 @@ class Pins(QObject):
 
     def pin_chart(self, title: str) -> None:
         if pinning.place_of(self._document.flow, pin := Pin(view=title)) is None:
-            self._add(pin)
+            self._add(pin, self._document.flow)
 
     def _on_show(self) -> Pin | None:
         pane = self._results.pane
         if self._box is None or pane is None or pane.view is None:
             return None
+        if isinstance(pane.view, Profile) and self._is_source(self._box):
+            return Pin(pinning.with_profile(self._document.flow, self._box, pane.view.target)[1], pane.view.title)
         is_passing = pane.view.title == PREVIEW_TITLE  # the answer takes its place as the box's first view
         return Pin(self._box, "" if is_passing else pane.view.title, chosen=pane.chosen())
+
+    def _is_source(self, box: str) -> bool:
+        spec = self._document.flow.boxes.get(box)
+        return spec is not None and not spec.on
 
     def _place_of(self, pin: Pin) -> int | None:
         """A pin that names no view has its box's first."""
@@ -107,13 +114,15 @@ class Pins(QObject):
             self._document.edit("unpin", pinning.without_pin(self._document.flow, at))
         elif reason := self._results.pane.why_not_pinned():
             self.refused.emit(reason)
+        elif self._box and pin.box != self._box and isinstance(view := self._results.pane.view, Profile):
+            self._add(pin, pinning.with_profile(self._document.flow, self._box, view.target)[0])
         else:
-            self._add(pin)
+            self._add(pin, self._document.flow)
         self._check_button()
 
-    def _add(self, pin: Pin) -> None:
+    def _add(self, pin: Pin, flow: Flow) -> None:
         try:
-            self._document.edit("pin", pinning.with_pin(self._document.flow, pin))
+            self._document.edit("pin", pinning.with_pin(flow, pin))
         except FlowError as error:
             self.refused.emit(str(error))
 
