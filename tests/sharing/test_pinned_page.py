@@ -42,6 +42,13 @@ def test_a_pin_whose_view_has_gone_does_not_fall_on_a_table_of_rows(path):
     assert page.texts.count("Nothing to show.") == 3 and "secret" not in str(page.texts)
 
 
+def test_a_pinned_answer_is_on_the_page_whole_and_in_its_order(path):
+    ranking = box("sql", "in", query='SELECT name FROM "in" ORDER BY name DESC')
+    path.write_text(json.dumps({"mmdl": 1, "boxes": {"in": BOXES["in"], "top": ranking}, "pins": [{"box": "top"}]}))
+    names = [text for text in page_of(path).texts if text.startswith("secret")]
+    assert names == sorted((f"secret{n}" for n in range(200)), reverse=True)
+
+
 def test_pins_travel_in_an_archive(path, tmp_path):
     before = page_of(path, [{"box": "score", "view": "Confusion", "note": "As sent"}])
     assert main(["pack", str(path), str(tmp_path / "sent.zip"), "--data", "all"]) == 0

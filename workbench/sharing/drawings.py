@@ -41,7 +41,7 @@ def draw(view: Drawn, format: str, columns: Sequence[str] = (), inches: tuple[fl
     `columns` are the two of a scatter, or the one of a histogram. The default is a projection, or the first column.
     """
     if isinstance(view, Histogram) and not view.scale_of(column := columns[0] if columns else next(iter(view.columns))):
-        view = replace(view.named_bars(column), title=f"{view.title}: {column}")
+        view = replace(view.named_bars(column), title=f"{view.title}: {column}" if view.title else column)
     if isinstance(view, Chart):
         return picture(view, format, inches[0]) if inches else picture(view, format)
     if isinstance(view, Network):
@@ -136,7 +136,7 @@ def _over_time(view: OverTime, axes: Axes) -> None:
     if len(x):
         named.append((axes.plot(x, y, color=COLOURS[0], linewidth=0.7)[0], view.column))
     else:
-        axes.set(ylabel=printable(view.column), xmargin=0)  # or the axis could be dated by the day after
+        axes.set(ylabel=printable(view.column))
     values = np.concatenate((y, view.ahead[:, 1:].ravel()))
     if len(values := values[np.isfinite(values)]) and (margin := np.ptp(values) / 10):
         axes.set_ylim(values.min() - margin, values.max() + margin)  # a young series has a very wide band

@@ -127,8 +127,14 @@ def page(flow: Flow, snapshot: Snapshot, progress: Progress = unwatched) -> byte
 
 
 def shared_views(snapshot: Snapshot, box: str) -> list[View]:
-    views = snapshot.views.get(box, ())
-    return [view for view in views if not isinstance(view, Table) or (view.is_shared and len(view.rows))]
+    """What a page without pins has of a box."""
+    views: list[View] = []
+    for view in snapshot.views.get(box, ()):
+        if not isinstance(view, Table):
+            views.append(view)
+        elif view.is_shared and len(view.rows):
+            views.append(view if view.lead is None else replace(view, lead=view.lead.slice(0, OUTPUT_ROWS)))
+    return views
 
 
 def shown_part(view: Table) -> pa.Table:
@@ -225,7 +231,9 @@ def _drawing(view: Drawn, columns: Sequence[str], inches: tuple[float, float] | 
 def _table(view: Table) -> str:
     shown, table, total = shown_part(view), view.rows, len(view.rows) + view.earlier
     cuts = []
-    if view.lead is not None and view.latest < total:
+    if view.lead is not None and len(shown) == view.latest < total:
+        cuts.append(f"the last {len(shown):,} of {total:,} rows")
+    elif view.lead is not None and view.latest < total:
         cuts.append(f"the first {len(shown):,} of the latest {view.latest:,} rows")
     elif len(shown) < total:
         cuts.append(f"the {'last' if view.output and view.lead is None else 'first'} {len(shown):,} of {total:,} rows")

@@ -95,6 +95,7 @@ def test_pinned_views_get_the_whole_window_and_are_arranged_by_dragging(analyst,
     assert rows_on(analyst) == [["Over time", "Confusion"], ["Predictions"]] and board.tiles[0] is curves
 
 
+@pytest.mark.slow
 def test_titles_and_notes_are_typed_in_place_undone_saved_and_put_on_the_page(
     analyst, board, tmp_path, pick_file, monkeypatch
 ):
@@ -120,6 +121,7 @@ def test_titles_and_notes_are_typed_in_place_undone_saved_and_put_on_the_page(
     assert [text for text in texts if text in wanted] == wanted and not {"Nothing to show.", "Operators"} & set(texts)
 
 
+@pytest.mark.slow
 def test_a_deleted_box_takes_its_views_until_that_is_undone(analyst, board):
     analyst.shortcut("Ctrl+Shift+R")
     analyst.click("score")
@@ -130,6 +132,7 @@ def test_a_deleted_box_takes_its_views_until_that_is_undone(analyst, board):
     assert rows_on(analyst) == [["Over time", "Confusion"], ["Predictions"]]
 
 
+@pytest.mark.slow
 def test_the_views_of_several_boxes_and_the_runs_own_charts_are_live(analyst, tmp_path):
     analyst.open(tmp_path / "flow.json", MODEL | {"rows": box("generate_classes", rows=None, rate=3000)})
     analyst.run("running")
@@ -166,6 +169,7 @@ def test_a_page_has_a_sources_rows_only_once_all_that_it_shows_is_pinned(analyst
     assert "Beta Secret" in texts and "2 rows of name, paid. These are rows of your data" in listed
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_pinned_before_it_is_whole_stays_pinned(analyst, tmp_path):
     query = "SELECT class, count(*) AS n FROM rows GROUP BY class ORDER BY n DESC"
     boxes = {"rows": box("generate_classes", rows=10**6, rate=1000), "top": box("sql", "rows", query=query)}
@@ -190,6 +194,7 @@ def test_pinning_a_sources_profile_adds_the_box_that_gives_it(analyst, tmp_path)
 
 
 @pytest.mark.parametrize("is_public", [True, False], ids=["taxis", "made up"])
+@pytest.mark.slow
 def test_tomorrows_forecast_is_a_page_in_six_gestures(analyst, gestures, tmp_path, pick_file, is_public):  # noqa: F811
     """The sixth is Save in the system's file dialog, which sends no event here."""
 
@@ -219,10 +224,11 @@ def test_tomorrows_forecast_is_a_page_in_six_gestures(analyst, gestures, tmp_pat
     view, page = analyst.tab.results.pane.view, Page(path.read_text())
     assert [view.spell(x) for x in view.ahead[[0, -1], 0]] == ["2015-02-01 00:00:00", "2015-02-01 23:30:00"]
     assert page.tags.count("section") == 1 and "table" not in page.tags
-    assert {"Forecast", "2015-Feb-01", "12:00"} <= set(page.texts)
+    assert {"Forecast", "2015-02-01", "12:00"} <= set(page.texts)
     assert any(text.startswith("1 day ahead of value") for text in page.texts)
 
 
+@pytest.mark.slow
 def test_a_pin_keeps_the_columns_that_were_chosen(analyst, tmp_path, pick_file, monkeypatch):
     analyst.open(tmp_path / "flow.json", {"rows": MODEL["rows"], "cut": box("discretize", "rows")})
     analyst.run()

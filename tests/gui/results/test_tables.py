@@ -36,6 +36,7 @@ def page_texts(tmp_path):
     return Page((tmp_path / "page.html").read_text()).texts
 
 
+@pytest.mark.slow
 def test_a_ranking_opens_at_its_top_with_columns_that_fit_and_so_does_its_page(analyst, tmp_path):
     names = [f"WHITE HANGING HEART TEA LIGHT HOLDER NO {n}" for n in range(30_000)]
     pa.csv.write_csv(pa.table({"name": names, "sold": np.arange(30_000)}), tmp_path / "sales.csv")
@@ -99,6 +100,7 @@ def test_a_small_share_is_not_shown_as_none_nor_a_large_one_as_all(share, text):
     assert percentage(share) == text
 
 
+@pytest.mark.slow
 def test_windows_lead_with_their_dates(analyst, tmp_path):
     analyst.open(tmp_path / "flow.json", {"pumps": PUMPS, "days": box("aggregate", "pumps", window="1 day")})
     analyst.run()

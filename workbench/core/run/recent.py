@@ -18,7 +18,8 @@ MOST_ROWS = 1_000_000
 MOST_BYTES = 250_000_000
 EVERY_ROW = sys.maxsize
 """As a number of rows to keep: MOST_ROWS in memory, and the older ones on disk."""
-LEAD_ROWS = 100
+LONG_ANSWER, LEAD_ROWS = 100, 1000
+"""An answer of more rows than the first keeps up to the second from its start, for a page."""
 
 _SMALL_ROWS, _SMALL_BYTES = 4096, 1_000_000
 
@@ -90,7 +91,7 @@ class RecentRows:
         if kept is not None and (kept.view is None or kept.view.is_shared != is_shared):
             chunks, spool = [rows for rows, _ in kept.chunks], kept.spool
             rows = pa.Table.from_batches(chunks).slice(max(0, kept.rows - self._most_rows))
-            lead = pa.Table.from_batches(kept.lead) if kept.latest > LEAD_ROWS else None
+            lead = pa.Table.from_batches(kept.lead) if kept.latest > LONG_ANSWER else None
             kept.view = Table(
                 port.capitalize(),
                 with_shares(rows, [kept.stream]),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from PySide6.QtCore import QModelIndex, QSignalBlocker, Qt
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
 
 from workbench.core.base.figures import count
@@ -31,7 +32,12 @@ class ByKeyPane(Pane[ByKey]):
         self._halves.addWidget(theme.stack(QWidget(), (self.grid, 1), (self.count, 0)))
         self._halves.addWidget(self._stack)
         self._halves.setSizes([3300, 6700])
+        self._is_split_by_hand = False
+        self._halves.splitterMoved.connect(lambda: setattr(self, "_is_split_by_hand", True))
         self.column.addWidget(self._halves)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._split()
 
     def start_afresh(self, *, is_running: bool) -> None:
         self._chosen = None
@@ -53,6 +59,7 @@ class ByKeyPane(Pane[ByKey]):
         keys = view.rows.column(0).to_pylist()
         row = keys.index(self._chosen) if self._chosen in keys else 0
         self.grid.show_rows(view.table())
+        self._split()
         if self.grid.currentIndex().row() != row:
             with QSignalBlocker(self.grid.selectionModel()):
                 self.grid.selectRow(row)
@@ -65,6 +72,13 @@ class ByKeyPane(Pane[ByKey]):
         self._stack.setCurrentWidget(self.pane or self._blank)
         if self.pane is not None:
             self.pane.show_view(own)
+
+    def _split(self) -> None:
+        """The list is as wide as its columns, up to two fifths of the pane."""
+        if not self._is_split_by_hand:
+            wanted = self.grid.horizontalHeader().length() + self.grid.verticalScrollBar().sizeHint().width() + 6
+            width = min(wanted, 2 * self.width() // 5)
+            self._halves.setSizes([width, self.width() - width - self._halves.handleWidth()])
 
     def _choose(self, current: QModelIndex) -> None:
         if self.view is not None and current.isValid():

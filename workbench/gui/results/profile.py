@@ -226,11 +226,6 @@ class ProfilePane(Pane[Profile]):
     def start_afresh(self, *, is_running: bool) -> None:
         self.list.scrollToTop()
 
-    def why_not_pinned(self) -> str:
-        if self.view is None or self.view.is_shared:
-            return ""
-        return "A source's own profile is no part of a run. Add a profile box after it, and pin that."
-
     def draw(self, view: Profile) -> None:
         if self._document is None and (document := _document_above(self)):
             self._document = document
