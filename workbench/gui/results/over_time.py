@@ -38,6 +38,7 @@ class _Band:
         self._low.setData(x, np.where(np.isnan(low), expected, low))
         self._high.setData(x, np.where(np.isnan(high), expected, high))
         self._fill.setBrush(theme.faded(colour, 0.25))
+        self._fill.setVisible(len(x) > 1)  # an empty one would draw the axes out to zero
         self.middle.setData(x, expected, pen=pg.mkPen(colour))
 
 
