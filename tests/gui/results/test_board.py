@@ -254,6 +254,16 @@ def test_the_charts_fold_to_a_strip_and_leave_their_room_to_the_result(analyst, 
     assert tab.charts.precision.isVisible() and tab.charts.precision.view.lines and tab.results.pane.isVisible()
 
 
+def test_the_settings_get_their_room_back_after_the_results_tab_and_an_enlarged_result(analyst):
+    tab, width = analyst.tab, analyst.tab.settings.width()
+    for _ in range(2):
+        tab.show_or_leave(tab.board)
+    for _ in range(2):
+        tab.results.enlarge.click()
+    analyst.qtbot.wait(10)
+    assert tab.settings.width() == pytest.approx(width, abs=8) and tab.results.width() > 900
+
+
 def test_steering_unfolds_the_charts_until_the_analyst_folds_them(analyst):
     charts, k = analyst.tab.charts, analyst.tab.controls.steering.number
     k.setValue(5)

@@ -138,7 +138,8 @@ class FlowTab(QWidget):
         self._left = _split(Qt.Orientation.Vertical, (self._upper, 340, 1), (self._lower, 275, 1))
         self._side = _split(Qt.Orientation.Vertical, (self.settings, 265, 1), (self._beside, 340, 1))
         self._columns = _split(Qt.Orientation.Horizontal, (self._left, 1000, 1), (self._side, 345, 0))
-        self._usual_sizes = self._columns.sizes()
+        self._usual_sizes = [1000, 345]
+        self._columns.splitterMoved.connect(self._note_sizes)
         theme.stack(self, (self.controls, 0), (self._columns, 1))
         self._share_room()
         self._count_pins()
@@ -167,11 +168,13 @@ class FlowTab(QWidget):
 
     def _enlarge(self, is_large: bool) -> None:
         """The result takes the room of all but a strip of the canvas, on which to pick another box."""
-        if is_large:
-            self._usual_sizes = self._columns.sizes() if self._side.isVisible() else self._usual_sizes
         self._share_room()
         self._columns.setSizes([self.width() // 3, 2 * self.width() // 3] if is_large else self._usual_sizes)
         self.canvas.reveal()
+
+    def _note_sizes(self) -> None:
+        if not self.results.enlarge.isChecked():
+            self._usual_sizes = self._columns.sizes()
 
     def _offer_charts(self) -> None:
         if _is_about_speed(self.document.flow):
