@@ -75,7 +75,7 @@ class ContrastParams(ConstraintParams):
 
 @stateful("contrast", version=3, upgrade=lambda fields, _: {"wholes": [], "split": None} | fields)
 class Contrast(ReadsColumns, AnswersOnce, NumbersRows, Box[ContrastParams]):
-    """Finds the itemsets whose support differs significantly between two streams of baskets, or two parts of one.
+    """Finds the itemsets whose support differs between two streams, or two parts of one.
 
     Inputs that end are compared once and whole. Every set that is frequent on either side gets Fisher's exact test, and
     `p_value` is adjusted for how many were tested, by Holm's method. `difference` is the left's support less the
