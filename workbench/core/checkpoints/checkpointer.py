@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core.base.errors import FlowError, Problem
+from workbench.core.base.errors import FlowError, Problem, RunError
 from workbench.core.base.figures import count
 from workbench.core.box.box import RUN, Catalog, Occasion
-from workbench.core.box.roles import LogRoom, ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
+from workbench.core.box.roles import Connects, LogRoom, ReadsFiles, Recovers, WritesFiles, as_role, why_unsavable
 from workbench.core.box.source import Source
 from workbench.core.checkpoints import resuming
 from workbench.core.checkpoints.claims import Claims
@@ -192,6 +192,8 @@ class Checkpointer(Keeping):
             cuts.begin(is_final=not goes_on and all(it.is_finished or it is node for it in sources))
             engine.end_source(node)
 
+        if self.origin.head is not None:
+            _fail_if_out_of_reach(engine)
         with self.explained():
             restored = self.origin.restore_sources(engine) + self.origin.restore_others(engine)
             self.origin.take_back(engine)
@@ -252,6 +254,13 @@ class Checkpointer(Keeping):
         """Call this once the engine is closed."""
         self.close(extents_of(engine) if engine and self._cuts else {})
         self._cuts = None
+
+
+def _fail_if_out_of_reach(engine: Engine) -> None:
+    """A server that is away, or a port that is taken, may pass. So it fails a resume, and does not refuse the flow."""
+    boxes = [engine.plan.boxes.get(name or "") for name in engine.failures]
+    if boxes and all(box is not None and as_role(box, Connects).is_networked for box in boxes):
+        raise RunError(next(iter(engine.failures.values())))
 
 
 def extents_of(engine: Engine) -> dict[str, int]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from workbench.core.base.errors import FlowError, Problem, RunError, explain
+from workbench.core.base.errors import FlowError, Problem, explain
 from workbench.core.base.state import Misfit, insist
 from workbench.core.base.state_tree import restore, restored
 from workbench.core.box.box import Box, Ending
-from workbench.core.box.roles import Connects, LogRoom, Recovers, Recovery, WritesFiles, as_role
+from workbench.core.box.roles import LogRoom, Recovers, Recovery, WritesFiles, as_role
 from workbench.core.box.source import LastRowGrew, Source
 from workbench.core.checkpoints.claims import Claims
 from workbench.core.checkpoints.edited import Edit
@@ -79,7 +79,7 @@ class Start:
         if self.head is None:
             return []
         if engine.failures:
-            raise _not_opened(engine)
+            raise FlowError(*engine.failures.values())
         nodes = [it for it in engine.nodes.values() if it.name in self.states and isinstance(it.box, Source)]
         replaced = self.edit.replaced if self.edit else ()
         for node in nodes:
@@ -115,14 +115,6 @@ class Start:
         if change := other_columns(entry.columns, columns_of(node.box)):
             raise CannotResume(Problem(node.name, change))
         node.resume(_restore(node.box, self.states.pop(node.name), self.fetch, entry.bulk))
-
-
-def _not_opened(engine: Engine) -> Exception:
-    """A server that is away, or a port that is taken, may pass, so it does not refuse the flow."""
-    boxes = (engine.plan.boxes.get(name or "") for name in engine.failures)
-    if all(box is not None and as_role(box, Connects).is_networked for box in boxes):
-        return RunError(next(iter(engine.failures.values())))
-    return FlowError(*engine.failures.values())
 
 
 def _loses_rows(node: Node, edit: Edit) -> bool:
