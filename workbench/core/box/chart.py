@@ -140,7 +140,8 @@ class Chart:
             shortest = max(_GAP_STEPS * self._long_step(own[:, 0]), _GAP_SHARE * (span[1] - span[0]))
             gaps = np.flatnonzero((np.diff(own[kept, 0]) > shortest) & (np.diff(kept) == 1)) + 1
             points = np.insert(own[kept], gaps, np.nan, axis=0)
-            strokes.append(Stroke(group, points, own[kept] if len(kept) <= _FEW_POINTS else _lone(points)))
+            dots = points[~np.isnan(points[:, 1])] if len(kept) <= _FEW_POINTS else _lone(points)
+            strokes.append(Stroke(group, points, dots))
         return strokes
 
     def _long_step(self, x: Floats) -> float:

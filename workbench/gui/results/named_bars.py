@@ -12,7 +12,7 @@ from workbench.core.box.axis import spell_briefly
 from workbench.core.box.chart import Bars
 from workbench.gui.widgets import theme
 
-_MARGIN, _TALLEST, _PIXELS_A_BAR = 6, 44, 7
+_MARGIN, _TALLEST, _PIXELS_A_BAR = 6, 44, 8
 _SHARE_FOR_NAMES = 0.45
 
 
@@ -55,7 +55,7 @@ class NamedBars(QAbstractScrollArea):
 
     def _height(self) -> float:
         room = self.viewport().height() - 2 * _MARGIN
-        return max(self._least_height(), min(_TALLEST, room / max(1, len(self.in_sight()))))
+        return max(self._least_height(), min(_TALLEST * self._side_by_side**0.5, room / max(1, len(self.in_sight()))))
 
     def _fit(self) -> None:
         fitting = max(1, (self.viewport().height() - 2 * _MARGIN) // self._least_height())
@@ -89,13 +89,16 @@ class NamedBars(QAbstractScrollArea):
             painter.setPen(colours.text)
             beside = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
             painter.drawText(QRectF(_MARGIN, top, widest, height), beside, name)
+            painter.setPen(colours.muted)
             left, right = (start + width * (it[own] - low) / (high - low or 1) for it in self._ends)
             for bar, x, until in zip(own.tolist(), left.tolist(), right.tolist(), strict=True):
                 y, thickness = top + (bars.left[bar] - at + 0.5) * height, (bars.right[bar] - bars.left[bar]) * height
                 colour = theme.series_colour(self._colours[bars.group[bar]])
                 painter.fillRect(QRectF(x, y, max(until - x, float(bars.value[bar] != 0)), thickness), colour)
+                if self._side_by_side > 1 and thickness >= 0.8 * metrics.height():
+                    place = QRectF(until + 4, y - 4, 200, thickness + 8)
+                    painter.drawText(place, Qt.AlignmentFlag.AlignVCenter, spell_briefly(float(bars.value[bar])))
             if len(own) and self._side_by_side == 1:
-                painter.setPen(colours.muted)
                 words = spell_briefly(float(bars.value[own].sum()))
                 painter.drawText(QRectF(right.max() + 4, top, 200, height), Qt.AlignmentFlag.AlignVCenter, words)
 

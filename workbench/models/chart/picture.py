@@ -110,6 +110,8 @@ def _dots(chart: Chart, axes: Axes) -> None:
     for group in np.argsort(-np.bincount(chart.group[shown], minlength=len(chart.groups)), kind="stable").tolist():
         x, y = chart.points[shown[chart.group[shown] == group]].T
         axes.plot(x, y, "o", color=_colour(chart, group), markersize=size, markeredgewidth=0, alpha=opacity)
+    across, up = (np.array(chart.within(index, span)) for index, span in enumerate(_spans(chart)))
+    axes.update_datalim(np.column_stack((chart.x.value_at(across), chart.y.value_at(up))))
     axes.grid(color=_GRID)
     _label(axes, "x", chart, 0)
     _label(axes, "y", chart, 1)
