@@ -86,6 +86,7 @@ def test_the_contents_list_every_page():
     [
         ("README.md", "evaluate: accuracy"),
         ("docs/tutorial.md", "jam → scone"),
+        ("docs/profile.md", "salary (number, relevance"),
         ("docs/install.md", "bayes: learnt 400 rows"),
         ("docs/unattended.md", "bayes: learnt 400 rows"),
         ("docs/flows.md", "save: wrote 400 rows"),

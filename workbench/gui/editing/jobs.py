@@ -218,8 +218,8 @@ class Jobs:
         column = job.column
         if self._period:
             measure = "count" if column is None else "mean" if self._is_steady else "sum"
-            using = {"window": f"1 {self._period}", "measures": [measure], "columns": [column] if column else []}
-            chain.add(f"per_{self._period}", "aggregate", **using)
+            window, columns = f"1 {self._period}", [column] if column else []
+            chain.add(f"per_{self._period}", "aggregate", window=window, measures=[measure], columns=columns)
             column = f"{column}_{measure}" if column else measure
         if job.question == "forecast":
             chain.add("forecast", "forecast", column=column, horizon=self._horizon())

@@ -51,7 +51,8 @@ class ColumnList(QListView):
 
     def __init__(self, offer: Callable[[Mend], tuple[str, bool]]) -> None:
         """`offer` gives the words for a mend, if any, and whether it is yet to be done."""
-        super().__init__(alternatingRowColors=True, resizeMode=QListView.ResizeMode.Adjust, wordWrap=True)
+        super().__init__(resizeMode=QListView.ResizeMode.Adjust, wordWrap=True)
+        self.setAlternatingRowColors(True)
         self.portraits: tuple[Portrait, ...] = ()
         self._offer, self._names = offer, QStringListModel(self)
         self.setModel(self._names)

@@ -50,7 +50,7 @@ def _numbered(lines: list[str]) -> list[str]:
 def _declared(lines: list[str]) -> list[str]:
     """Lines such as "age: continuous." One before them lists the classes, which come last, or names their column."""
     names = [match[1].strip() for match in map(_DECLARED.match, lines) if match]
-    if 2 * len(names) < len(lines):
+    if not names or 2 * len(names) < len(lines):
         return []
     first = lines[0].partition("|")[0].strip().rstrip(".")
     return [*names, "class"] if ":" not in first and "," in first else names
