@@ -141,7 +141,11 @@ def test_a_flow_is_built_by_keyboard_alone(analyst):
     assert json.loads(to_text(analyst.document.flow))["boxes"] == {
         "rows": {"run": "generate_classes"},
         "split": {"run": "split", "on": "rows", "using": {"fraction": 0.5}},
-        "naive_bayes": {"run": "naive_bayes", "on": {"learn": "split", "classify": "split.rest"}},
+        "naive_bayes": {
+            "run": "naive_bayes",
+            "on": {"learn": "split", "classify": "split.rest"},
+            "using": {"carry": "all"},
+        },
     }
 
 
