@@ -29,7 +29,7 @@ NEW_VIEWS = {"sql": ["So far"]}
 """By type of box: the titles of views that it had not when recorded."""
 NEW_CURVES = (": least", ": greatest")
 """The endings of the names of curves that no view had when recorded."""
-ADDED_VIEWS = ("Network", "Clusters", "Differences")
+ADDED_VIEWS = ("Network", "Descriptions", "Differences")
 """The titles of views that boxes of rules, of clusters and of contrasts have gained beside their recorded ones."""
 
 

@@ -196,7 +196,9 @@ def test_a_cluster_is_described_by_the_columns_that_set_it_apart_and_no_others()
 
 def test_a_clusterer_lists_its_clusters_and_has_the_rows_of_each():
     x = np.append(np.zeros(60), np.full(140, 50)) + np.random.default_rng(0).normal(size=200)
-    listed = looked_at({"in": pa.table({"x": x}), "it": box("stream_kmeans", "in", clusters=2)})[1]["it"]["Clusters"]
+    listed = looked_at({"in": pa.table({"x": x}), "it": box("stream_kmeans", "in", clusters=2)})[1]["it"][
+        "Descriptions"
+    ]
     large, small = listed.rows.to_pylist()
     assert (large["share"], small["share"]) == (0.7, 0.3) and small["what sets it apart"].startswith("low x")
     assert listed.behind.picked(Pick("", {"cluster": str(small["cluster"])}))["x"].to_pylist() == x[:60].tolist()

@@ -182,7 +182,7 @@ def test_a_cluster_opens_its_rows_from_the_plot_and_from_the_list(analyst, tmp_p
     assert rows_in(analyst, pane.behind)["row"].to_pylist() == list(range(1, 71))
     assert ": low x (" in pane.behind.heading.text()
 
-    pane = click_tab(analyst, "Clusters")
+    pane = click_tab(analyst, "Descriptions")
     click_cell(analyst, pane.grid, 0)
     assert rows_in(analyst, pane.behind)["row"].to_pylist() == list(range(71, 201))
 

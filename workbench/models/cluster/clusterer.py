@@ -387,7 +387,7 @@ class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generi
         centres = pa.record_batch(_centre_columns(found, numbers, used), names=names)
         return [
             scatter,
-            Table("Clusters", description_table(described, numbers, found.weights), is_result=True, behind=behind),
+            Table("Descriptions", description_table(described, numbers, found.weights), is_result=True, behind=behind),
             Table("Centres", centres, is_result=True, behind=behind),
             Table("Latest events", pa.record_batch([list(rows), *_event_columns(events)], schema=schema)),
         ]
