@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.harness import box, plan_of, problems, run
+from tests.harness import box, plan_of, problems, run, running
 from tests.models.test_profile import public
 from workbench.core.flow.flow import BoxSpec, Flow
 from workbench.documents import load
@@ -96,3 +96,11 @@ def test_an_archive_has_the_names_and_not_the_columns_that_the_source_leaves_out
     assert not any(b"smith" in it.read_bytes() for it in flow.folder.rglob("*") if it.is_file())
     rows = run({"in": box("read_file", **flow.boxes["in"].using)}, folder=flow.folder)["in"]
     assert rows.to_pydict() == {"age": [39, 50, 999], "class": ["low", "high", "low"]}
+
+
+def test_a_followed_file_takes_names_markers_and_columns_to_leave_out(tmp_path):
+    (tmp_path / "in.data").write_text(ROWS)
+    (tmp_path / "in.names").write_text("age,work,class")
+    using = {"names_from": "in.names", "ignore": ["work"], "missing_in": {"age": "999"}}
+    with running({"in": box("read_file", path="in.data", follow=True, **using)}, folder=tmp_path) as flow:
+        assert flow.until_rows("in", 3).to_pydict() == {"age": [39, 50, None], "class": ["low", "high", "low"]}
