@@ -75,6 +75,8 @@ def profiled(
             return known
         return known._replace(view=_view(known.sketch, _review(known.sketch, target), box))
 
+    rejected = 0
+
     def reviewed(sketch: Sketch, first: pa.RecordBatch, words: str) -> SourceProfile:
         review = _review(sketch, None)
         view = _view(sketch, review if target is None else _review(sketch, target), box)
@@ -90,7 +92,6 @@ def profiled(
             if port in given and len(given[port]):
                 yield given[port].rows
 
-    rejected = 0
     most = MOST_ENDLESS_ROWS if stream.endless and not stream.live else MOST_ROWS
     with closing(records_of(box, flow.boxes[box], flow.folder, most, progress)) as records:
         parts = rows_of(records)
