@@ -105,7 +105,8 @@ def test_a_search_finds_boxes_by_what_they_give(analyst, table):
     drop_file(analyst, table)
     popup = pull(analyst, "sales")
     popup.search.setText("change")
-    assert {popup.list.item(row).text() for row in range(3)} == set(map(title, ["cusum", "two_windows", "adwin"]))
+    finders = ["changes", "cusum", "two_windows", "adwin"]
+    assert {popup.list.item(row).text() for row in range(4)} == set(map(title, finders))
     popup.close()
 
 
