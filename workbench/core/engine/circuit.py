@@ -116,7 +116,7 @@ class Circuit:
                 ending = Ending.FLAWED
         self._watchdogs.close(ending)
         for node in self.working:  # they refer to each other, so their rows would wait for a collection
-            if node is not self._guard.abandoned:
+            if node not in self._guard.abandoned:
                 node.halt()
         self._catch_ups.clear()
         self._prepare = _leave_as_it_is
@@ -299,7 +299,7 @@ class Circuit:
 
     def _close(self, node: Node, ending: Ending) -> bool:
         self.opened.remove(node)
-        if node is self._guard.abandoned:
+        if node in self._guard.abandoned:
             return True
         try:
             node.box.close(ending)

@@ -14,14 +14,17 @@ from workbench.core.engine.circuit import Circuit
 from workbench.core.engine.gathering import plan_hold
 from workbench.core.engine.guard import Guard
 from workbench.core.engine.intake import Inlet, Intake, Read
+from workbench.core.engine.job import Job
 from workbench.core.engine.meter import ResponseTimes
-from workbench.core.engine.node import Node
+from workbench.core.engine.node import BoxFailed, Node
 from workbench.core.engine.parking import Parking
 from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
 from workbench.core.engine.quiet_inputs import QuietInputs
+from workbench.core.engine.rounds import Rounds, has_room
 from workbench.core.engine.scheduler import Scheduler
 from workbench.core.engine.shedding import Shedder
+from workbench.core.engine.threads import Outcome, Threads
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import Flow, Policy
 from workbench.core.flow.revision import BoxStages, Revision, revise
@@ -58,11 +61,6 @@ class StartingPoint(Protocol):
         """The node's box is about to open."""
 
 
-class _BoxFailed(Exception):
-    def __init__(self, node: Node, error: Exception) -> None:
-        self.node, self.problem = node, Problem.of(node.name, error)
-
-
 class Engine:
     """Runs a plan once: `open`, then `step` until it returns None, then `close`. Only `abandon` is for other threads.
 
@@ -70,6 +68,9 @@ class Engine:
     sources call `wake`, from any thread, when rows come. `nodes` grows when one of them learns its columns.
     With `peers`, the engine runs only some of the plan's boxes. Unless it `is_watched`, an output has only the columns
     that later boxes need, so its rows are not for showing or for a checkpoint, and the flow cannot be edited.
+
+    While its sources are all read on demand, it runs boxes on up to so many `threads`. None is running between steps,
+    and a step ends early when the caller `is_needed` elsewhere.
 
     A box that fails joins `failures`. It is `halted`, with the boxes after it and those that served only these, and
     the rest go on. `close` raises the first failure.
@@ -89,6 +90,8 @@ class Engine:
         origin: StartingPoint | None = None,
         peers: Peers = NO_PEERS,
         is_watched: bool = True,
+        threads: int = 1,
+        is_needed: Callable[[], bool] = lambda: False,
     ) -> None:
         self.is_watched = is_watched
         self.queues = Queues(memory, disk)
@@ -116,6 +119,8 @@ class Engine:
         )
         self.scheduler = Scheduler(self._circuit.working, k, policy)
         self.parking = Parking(self.queues, self.scheduler, clock)
+        self.threads = Threads(threads, self._guard)
+        self._rounds = Rounds(self.scheduler, self.threads, is_needed)
 
     @property
     def now(self) -> float:
@@ -151,7 +156,7 @@ class Engine:
         return self.plan.given_up
 
     @property
-    def abandoned(self) -> Node | None:
+    def abandoned(self) -> frozenset[Node]:
         return self._guard.abandoned
 
     @property
@@ -204,7 +209,7 @@ class Engine:
         self.has_begun = True
         try:
             return self._step()
-        except _BoxFailed as failure:
+        except BoxFailed as failure:
             self._circuit.fail(failure.node, failure.problem)
             return 0.0
 
@@ -232,7 +237,7 @@ class Engine:
                 self._poll(inlet, self.now)
                 while inlet in self.inlets and not inlet.is_held and inlet.ready <= self.now:
                     self._read(inlet, self.scheduler.head())
-            except _BoxFailed as failure:
+            except BoxFailed as failure:
                 self._circuit.fail(failure.node, failure.problem)
 
     def shut_intake(self, is_shut: bool = True) -> None:
@@ -276,11 +281,12 @@ class Engine:
         self._circuit.apply(revision, self.now)
 
     def abandon(self) -> bool:
-        """Give up the box that the engine's thread is in. If this returns true, the caller may close the engine."""
+        """Give up the boxes that are running. If this returns true, the caller may close the engine."""
         return self._guard.abandon()
 
     def close(self, ending: Ending) -> None:
         """Close every box that is open, but for one that was abandoned."""
+        self._rounds.close()
         self._circuit.close(ending)
         self.before_work = self.at_end = self._origin = None
         self.listeners.clear()
@@ -338,15 +344,17 @@ class Engine:
             head = self.scheduler.head()
         if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
             self.shedder.update(self.nodes.values(), now, reached)
+        if head is not None and self._may_share_out():
+            self._rounds.run(self._read_ahead, self._begin, self._conclude_outcome)
+            return 0.0
         if head is not None:
             self._spend_on_backlog(head)
             node = self.scheduler.choose(head)
-            if self.before_work is not None:
-                self.before_work(node)
+            if node in self._rounds.failures:
+                raise self._rounds.failures.pop(node)
             key = node.key
             assert key is not None
-            self._fetch(node)
-            seconds = self._work(node)
+            seconds = self._begin(node)
             if node is not head:
                 self.scheduler.borrow(key, seconds)
             return 0.0
@@ -357,6 +365,32 @@ class Engine:
             self._rest(now)
         wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
         return min(wait, _TICK_SECONDS) if self._circuit.has_alert_boxes else wait
+
+    def _may_share_out(self) -> bool:
+        """Pacing, k and its forecast all reckon with one thread."""
+        circuit = self._circuit
+        if self.threads.count < 2 or self._rounds.failures or circuit.is_changing or circuit.catching_up:
+            return False
+        if any(it.is_paced or it.source.live for it in self.inlets) or any(it.is_paced for it in circuit.working):
+            return False
+        return any(map(self.threads.suits, circuit.working))
+
+    def _read_ahead(self, head: Node | None) -> bool:
+        if inlet := self._intake.next_unpaced(head, self.now) or self._intake.next_ahead(has_room, self.now):
+            self._read(inlet, head)
+        return inlet is not None
+
+    def _begin(self, node: Node, may_hand_over: bool = False) -> float:
+        if self.before_work is not None:
+            self.before_work(node)
+        self._fetch(node)
+        return self._work(node, may_hand_over)
+
+    def _conclude_outcome(self, outcome: Outcome) -> None:
+        node, job, output, seconds = outcome
+        if isinstance(output, Exception):
+            raise BoxFailed(node, output) from output
+        self._conclude(node, job, output, self.now - seconds)
 
     def _rest(self, now: float) -> None:
         """Idle time repays what k has spent, but for the rows that are being held."""
@@ -377,7 +411,7 @@ class Engine:
         try:
             self.parking.fetch(node)
         except OSError as error:
-            raise _BoxFailed(node, error) from error
+            raise BoxFailed(node, error) from error
 
     def _prepare(self, box: Box[Any], node: Node | None = None) -> None:
         """Give a box what it needs before it opens. A watchdog has no node."""
@@ -395,7 +429,7 @@ class Engine:
                 try:
                     node.box.tick(now)
                 except Exception as error:
-                    raise _BoxFailed(node, error) from error
+                    raise BoxFailed(node, error) from error
         self._circuit.tick_watchdogs(now)
         for node, port in self._quiet.overdue(self._intake.merges, self.inlets, now):
             self.arrivals += 1
@@ -407,7 +441,7 @@ class Engine:
         try:
             inlet.poll(now)
         except Exception as error:
-            raise _BoxFailed(inlet.node, error) from error
+            raise BoxFailed(inlet.node, error) from error
         if inlet.source.streams and not had_columns:
             self._circuit.settle(now)
 
@@ -437,7 +471,7 @@ class Engine:
             with self._guard.inside(node):
                 output = None if inlet.due(began) > inlet.ends_at else source.read(pace.rows)
         except Exception as error:
-            raise _BoxFailed(node, error) from error
+            raise BoxFailed(node, error) from error
         seconds, due = self._charge(node, began), min(inlet.due(began), began)
         self.arrivals += 1
         node.note_arrival(self.arrivals, due, inlet.is_paced)
@@ -466,7 +500,7 @@ class Engine:
                 source.check_whole()
                 node.check_yield(node.meter.rows_in)
             except Exception as error:
-                raise _BoxFailed(node, error) from error
+                raise BoxFailed(node, error) from error
             self._intake.remove(node)
             (self.end_source if self.at_end is None or node.is_retiring else self.at_end)(node)
         self._keep_budget()
@@ -491,20 +525,31 @@ class Engine:
             self._poll(inlet, self.now)
         self._keep_budget()
 
-    def _work(self, node: Node) -> float:
+    def _work(self, node: Node, may_hand_over: bool) -> float:
         began = self.now
         if callback := node.take_callback():
             callback()
             return self.now - began
         try:
             with self._guard.inside(node):
-                job, output = node.step()
+                job, work = node.begin_step()
+                output = None if may_hand_over and not job.uses_queues else work()
+        except Exception as error:
+            raise BoxFailed(node, error) from error
+        if output is None:
+            self.threads.start(node, job, work)
+            return 0.0
+        return self._conclude(node, job, output, began)
+
+    def _conclude(self, node: Node, job: Job, output: Batches, began: float) -> float:
+        try:
             output = node.end_step(job, output)
             if self.queues.why_full and self.queues.nbytes > self.queues.budget + MAX_OVER_BUDGET:
                 _refuse_to_hold(node, self.queues.why_full)
         except Exception as error:
-            raise _BoxFailed(node, error) from error
+            raise BoxFailed(node, error) from error
         seconds = self._charge(node, began)
+        self.threads.note(node, seconds)
         job.charge(seconds, sum(self._emit(node, output, job.due, job.heartbeat if job.is_done else 0).values()))
         if job.is_done:
             node.meter.count_in(sum(rows for _, rows in job.taken))

@@ -1,4 +1,4 @@
-"""How Stop gives up a box that is in a long step, since a kernel cannot be interrupted."""
+"""How Stop gives up boxes that are in long steps, since a kernel cannot be interrupted."""
 
 import threading
 from typing import Self
@@ -8,20 +8,34 @@ from workbench.core.engine.node import Node
 
 
 class Abandoned(BaseException):
-    """Raised on the engine's thread when a box that was abandoned returns to it."""
+    """Raised on the engine's thread when it comes back to a run that has been given up."""
 
 
 class Guard:
     """The engine's thread runs a box's code `with guard.inside(node)`. Any thread may call `abandon`."""
 
     def __init__(self) -> None:
-        self.abandoned: Node | None = None
-        self._inside: Node | None = None
+        self.abandoned: frozenset[Node] = frozenset()
+        self._inside: list[Node] | None = None
+        """While the engine's thread leaves the engine alone: the box that it is in, if any."""
+        self._elsewhere: set[Node] = set()
         self._lock = threading.Lock()
 
     def inside(self, node: Node) -> Self:
-        self._inside = node
+        self._inside = [node]
         return self
+
+    def waiting(self) -> Self:
+        """For the boxes on other threads."""
+        self._inside = []
+        return self
+
+    def enter(self, node: Node) -> None:
+        """The node's box is about to run on another thread."""
+        self._elsewhere.add(node)
+
+    def leave(self, node: Node) -> None:
+        self._elsewhere.remove(node)
 
     def __enter__(self) -> None:
         pass
@@ -29,13 +43,15 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside = None
-            if self.abandoned is not None:
+            if self.abandoned:
                 raise Abandoned
 
     def abandon(self) -> bool:
-        """Give up the box that is running, if any is. A box that writes a file is spared, or the file would be lost."""
+        """Give up any boxes that are running. One that writes a file is spared, or the file would be lost."""
         with self._lock:
-            if self._inside is not None and not as_role(self._inside.box, WritesFiles).writes:
-                self.abandoned = self._inside
-                as_role(self._inside.box, Interruptible).interrupt()
-            return self.abandoned is not None
+            inside = self._inside
+            if inside is not None and not any(as_role(node.box, WritesFiles).writes for node in inside):
+                self.abandoned = frozenset((*inside, *self._elsewhere))
+                for node in self.abandoned:
+                    as_role(node.box, Interruptible).interrupt()
+            return bool(self.abandoned)

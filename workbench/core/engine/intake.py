@@ -179,6 +179,13 @@ class Intake:
         ready = [inlet for inlet in self._open if not inlet.is_paced and inlet.wake <= now]
         return min(self._on_demand(ready, head), key=lambda inlet: inlet.node.stamp, default=None)
 
+    def next_ahead(self, has_room: Callable[[Node], bool], now: float) -> Inlet | None:
+        """An unpaced source that may deliver before its last rows have been dealt with, to keep other cores busy."""
+        ready = [inlet for inlet in self._open if inlet.wake <= now and has_room(inlet.node)]
+        if self._queues.is_crowded:
+            return None
+        return min(self._on_demand(ready, None), key=lambda inlet: inlet.node.stamp, default=None)
+
     def next_wake(self, now: float) -> float:
         """When there will be rows to take in, with nothing queued."""
         if self.next_unpaced(None, now):

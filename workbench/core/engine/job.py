@@ -1,7 +1,8 @@
 """A box's work on one message, which may take several steps."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from workbench.core.box.box import Batches, Box, Output, each_piece
@@ -42,12 +43,18 @@ class Job:
     bytes_in: int = 0
     bytes_out: int = 0
     seconds: float = 0.0
+    uses_queues: bool = False
+    """Its steps may take rows that a merge or a sorter holds, so only the engine's thread may run them."""
     _pieces: Iterator[Batches] | None = None
 
-    def first_step(self, batch: Batch | None) -> Batches:
-        """`batch` has the message's rows."""
+    def first_step(self, batch: Batch | None) -> Callable[[], Batches]:
+        """`batch` has the message's rows. Returns the part of the step that runs the box."""
+        release = self.merge.push(self.task.port, batch, self.task.message.frontier, self.task.message.due)
+        self.uses_queues = self.merge.can_release
+        return partial(self._process_first, release)
+
+    def _process_first(self, release: Release) -> Batches:
         merge, message = self.merge, self.task.message
-        release = merge.push(self.task.port, batch, message.frontier, message.due)
         output: Output = {}
         if merge.ended or merge.can_release:
             output = self._process_all(release)
@@ -62,13 +69,14 @@ class Job:
         """The message's, unless rows that came before it are still held in the merge."""
         return 0 if self.merge.ended or self.merge.holding() else self.task.message.heartbeat
 
-    def first_step_of_sort(self, sorter: TimeSorter, rows: int) -> Batches:
+    def first_step_of_sort(self, sorter: TimeSorter, rows: int) -> Callable[[], Batches]:
         """The message's `rows` have gone to a sorter that holds them."""
         message = self.task.message
         if rows and self.task.port in self.box.site.inputs:
             self.taken.append((message.due, rows))
         is_complete = message.frontier == END and sorter.end(self.task.port)
-        return self._begin(self._process_sorted(sorter) if is_complete else {})
+        self.uses_queues = True
+        return partial(self._begin, self._process_sorted(sorter) if is_complete else {})
 
     def next_step(self) -> Batches:
         assert self._pieces is not None

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.errors import BoxError
+from workbench.core.base.errors import BoxError, Problem
 from workbench.core.base.state import insist
 from workbench.core.box.box import Batches, Box
 from workbench.core.box.roles import NoticesRemoval, ReadsUpstream, as_role
@@ -35,6 +35,11 @@ from workbench.core.engine.time_sorter import TimeSorter
 from workbench.core.engine.unread import Unread, filled_in, without
 from workbench.core.flow.time_order import TimeOrder
 from workbench.core.rows.batch import END, Batch
+
+
+class BoxFailed(Exception):
+    def __init__(self, node: "Node", error: Exception) -> None:
+        self.node, self.problem = node, Problem.of(node.name, error)
 
 
 class Node:
@@ -166,15 +171,15 @@ class Node:
         self._update_key()
         return task.message.callback
 
-    def step(self) -> tuple[Job, Batches]:
-        """Run the box for one step, which `end_step` must then conclude.
+    def begin_step(self) -> tuple[Job, Callable[[], Batches]]:
+        """Returns the job, and what runs the box for one step, which `end_step` must then conclude.
 
-        This changes no other node. All that it shares with them is `Queues`, which holds the batches that it reads.
+        Running it changes no other node. Unless the job `uses_queues`, any thread may do it.
         """
         assert self.key is not None
         self.stamp = self.key[0]
         if (job := self.job) is not None:
-            return job, job.next_step()
+            return job, job.next_step
         task = self.inbox.pop()
         message, sampler = task.message, self.sampler
         self.arrived = message.arrived

@@ -11,7 +11,7 @@ stays owed until the engine is idle.
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from workbench.core.engine.messages import Key
 from workbench.core.engine.node import Node
@@ -60,6 +60,11 @@ class Scheduler:
     def head(self) -> Node | None:
         """The node that FIFO would step."""
         return min((node for node in self._nodes if node.key), key=lambda node: node.key or (), default=None)
+
+    def ready(self, but_for: Collection[Node]) -> list[Node]:
+        """The nodes that could step now without changing what any box is given, in FIFO order."""
+        nodes = (node for node in self._nodes if node.key and node not in but_for and _may_go(node))
+        return sorted(nodes, key=lambda node: node.key or ())
 
     def choose(self, head: Node) -> Node:
         return self._steepest(head)[0]

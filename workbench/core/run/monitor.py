@@ -46,7 +46,7 @@ _IDLE_SECONDS = 0.2
 def _engine_notes(node: Node, engine: Engine) -> Iterator[str]:
     """What the engine has to say of a box."""
     sampler = node.sampler
-    if node is engine.abandoned:
+    if node in engine.abandoned:
         yield "It was stopped in the middle of a long step, so it has no result to show."
     if node.predecessor is not None:
         yield "It starts once the rows that came before the edit have been dealt with."
@@ -80,7 +80,7 @@ class Monitor:
         self._responses_before_k = (0, 0.0)
         self._memory = {name: Series() for name in ("queues", "model state", "process")}
         self._processor = {"engine": Series(), "process": Series()}
-        self._clocks = (time.perf_counter(), time.thread_time(), time.process_time())
+        self._clocks = self._read_clocks()
         self._scores: dict[tuple[str, str], tuple[str, ScoreHistory]] = {}
         """A label and a history for each stream of scores and model in it."""
         self._find_scores()
@@ -161,9 +161,12 @@ class Monitor:
         if last or time.perf_counter() - self._clocks[0] >= min(_PROCESSOR_SECONDS, max(0.02, now - engine.began)):
             self._sample_processor(now)
 
+    def _read_clocks(self) -> tuple[float, float, float]:
+        return time.perf_counter(), time.thread_time() + self._engine.threads.processor_seconds, time.process_time()
+
     def _sample_processor(self, now: float) -> None:
         """The cores in use since the last such sample. That goes by the wall's clock, which a pause does not stop."""
-        before, self._clocks = self._clocks, (time.perf_counter(), time.thread_time(), time.process_time())
+        before, self._clocks = self._clocks, self._read_clocks()
         elapsed, *used = np.subtract(self._clocks, before)
         for series, seconds in zip(self._processor.values(), used, strict=True):
             series.extend(now, max(0.0, seconds) / max(elapsed, 0.02))
@@ -294,7 +297,7 @@ class Monitor:
 
     def _ask(self, node: Node, question: Callable[[], T], otherwise: T) -> T:
         """A fault in showing a box must not end the run. A halted box may not even have been opened."""
-        if node.predecessor is not None or node is self._engine.abandoned:
+        if node.predecessor is not None or node in self._engine.abandoned:
             return otherwise
         try:
             return question()

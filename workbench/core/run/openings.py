@@ -99,7 +99,7 @@ class Openings:
         engine, node = self._engine, self._engine.nodes.get(name)
         if node is None or not isinstance(node.box, Explains):
             return None
-        if name in engine.halted or node.predecessor is not None or node is engine.abandoned:
+        if name in engine.halted or node.predecessor is not None or node in engine.abandoned:
             return None
         state, began = (node.meter.rows_in, node.meter.rows_out, node.is_finished), time.perf_counter()
         copy = self._copies.get(name)

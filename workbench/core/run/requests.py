@@ -57,6 +57,9 @@ class Requests:
         self.stop_deadline = min(self.stop_deadline, time.perf_counter() + (patience if is_first else 0.0))
         self._pending.put(partial(setattr, self, "is_stopping", True))
 
+    def are_waiting(self) -> bool:
+        return not self._pending.empty()
+
     def wake(self) -> None:
         """End a wait in `obey`."""
         if self._pending.empty():

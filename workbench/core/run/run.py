@@ -22,6 +22,7 @@ from workbench.core.flow.compiler import Plan, compile_flow
 from workbench.core.flow.composites import expand
 from workbench.core.flow.flow import Flow
 from workbench.core.history.spill import Disk
+from workbench.core.rows.pool import cores
 from workbench.core.run.folding import folded
 from workbench.core.run.forecast import Forecaster
 from workbench.core.run.monitor import Monitor
@@ -139,6 +140,8 @@ class Run(Steerable):
                 clock=self.requests.clock,
                 wake=self.requests.wake,
                 is_watched=self.options.is_watched,
+                threads=cores(),
+                is_needed=self.requests.are_waiting,
             )
             self.note_sources(engine.sources)
             self._engine = engine
@@ -146,9 +149,10 @@ class Run(Steerable):
         except Stopped:
             end(Snapshot(State.STOPPED))
         except Abandoned:
-            with suppress(Exception):
-                assert engine.abandoned is not None
-                engine.abandoned.box.close(Ending.STOPPED if engine.abandoned.meter.rows_in else Ending.FAILED)
+            engine.threads.outlast()
+            for node in engine.abandoned:
+                with suppress(Exception):
+                    node.box.close(Ending.STOPPED if node.meter.rows_in else Ending.FAILED)
         except FlowError as error:
             end(Snapshot(State.REFUSED, problems=error.problems, unresumable=isinstance(error, CannotResume)))
         except Exception as error:  # the window must hear of it, or it would wait for ever

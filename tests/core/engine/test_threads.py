@@ -1,0 +1,77 @@
+import threading
+
+import pytest
+
+from tests.cases.flows import table
+from tests.harness import box, failing, plan_of, run
+from workbench.conformance.bench import Clock, Recording, drive
+from workbench.core.base.errors import RunError
+from workbench.core.engine import threads
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.job import Job
+
+FLOW = {
+    "rows": table(3000),
+    "some": box("filter", "rows", where="x > -1"),
+    "bayes": box("naive_bayes", "some"),
+    "line": box("linear_regression", "rows", target="y"),
+    "other": box("naive_bayes", {"learn": "some", "classify": "rows"}, window=100),
+    "score": box("evaluate", ["bayes", "other"], slide=50),
+    "both": box("union", ["rows", "some"]),
+    "sums": box("aggregate", "both", by=["class"], window=70),
+}
+
+
+@pytest.fixture(autouse=True)
+def every_step_is_handed_over(monkeypatch):
+    monkeypatch.setattr(threads, "_LEAST_SECONDS", 0)
+
+
+@pytest.fixture
+def stepped(monkeypatch):
+    """The threads on which each box has run."""
+    found, process = {}, Job._process
+
+    def noting(job, release):
+        found.setdefault(job.box.site.name, set()).add(threading.current_thread())
+        return process(job, release)
+
+    monkeypatch.setattr(Job, "_process", noting)
+    return found
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_outputs_are_the_same_on_any_number_of_threads(count, stepped):
+    one, several = (run(FLOW, batch_rows=97, threads=it) for it in (1, count))
+    for name in FLOW:
+        assert one[name].equals(several[name]), name
+    assert len(set().union(*stepped.values())) > 2
+    assert not any(it.is_alive() for it in set().union(*stepped.values()) - {threading.current_thread()})
+
+
+def test_a_fast_branch_does_not_run_far_ahead_of_a_slow_one():
+    one, several = (run(FLOW, batch_rows=30, threads=it).engine.peak_queue_bytes for it in (1, 2))
+    assert several < 12 * one < FLOW["rows"].nbytes
+
+
+def test_boxes_that_write_or_are_the_users_own_stay_on_the_engines_thread(stepped, tmp_path):
+    flow = FLOW | {"out": box("write_file", "bayes", path="out.csv"), "own": box("sink", "bayes")}
+    run(flow, folder=tmp_path, batch_rows=97, threads=2)
+    assert stepped["out"] == stepped["own"] == {threading.current_thread()} != stepped["bayes"]
+
+
+def test_a_paced_flow_keeps_to_one_thread(stepped):
+    run(FLOW, pace={"rate": 100_000}, threads=2)
+    assert set().union(*stepped.values()) == {threading.current_thread()}
+
+
+def test_a_failure_leaves_the_same_rows_as_on_one_thread():
+    def until_failure(count):
+        late = box("filter", "rows", where="y > 1.5 AND x > 1.5")
+        flow = FLOW | {"late": late, "bad": failing("late"), "after": box("sink", "bad")}
+        recording = Recording(Engine(plan_of(flow), batch_rows=40, threads=count, clock=(clock := Clock())))
+        with pytest.raises(RunError, match="bad: "):
+            drive(recording.engine, clock)
+        return {name: recording.engine.nodes[name].meter.rows_out for name in ("bad", "bayes", "sums")}
+
+    assert until_failure(1) == until_failure(3)
