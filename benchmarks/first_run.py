@@ -63,7 +63,8 @@ def main():
     parser.add_argument("--window", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.window:
-        return press_run_after(options.look)
+        press_run_after(options.look)
+        return
     window = [sys.executable, __file__, "--window", "--look", str(options.look)]
     waits = [float(printed) for _ in range(options.rounds) for _, printed in in_new_home(window)]
     print(f"Seconds from Run to results, after a look of {options.look:g} s: {spread(waits)}", flush=True)

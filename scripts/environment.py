@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import subprocess
 import sys
 import venv
@@ -47,5 +48,7 @@ def hand_over(*arguments):
     """Become the environment's Python, so that signals and the exit status are its own."""
     command = [str(PYTHON), *arguments]
     if os.name == "nt":
+        # Ctrl-C goes to every process of the console. Unless this one ignores it, `call` kills the run.
+        signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call(command))
     os.execv(PYTHON, command)

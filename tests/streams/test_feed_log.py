@@ -194,7 +194,7 @@ def test_a_receipt_follows_the_flush_to_the_disk(tmp_path, monkeypatch):
     events, log = [], Log(tmp_path, 10**6)
     log.open(0, list)
     log.add(Piece("origin", b"first"), 1)
-    monkeypatch.setattr(logs.os, "fsync", lambda _: events.append(b"row" in next(tmp_path.glob("*.log")).read_bytes()))
+    monkeypatch.setattr("os.fsync", lambda _: events.append(b"row" in next(tmp_path.glob("*.log")).read_bytes()))
     log.add(Piece("origin", b"row", receipt=lambda: events.append("receipt")), 1)
     log.close()
     assert events[events.index("receipt") - 1] is True

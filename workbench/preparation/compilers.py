@@ -1,7 +1,6 @@
 """A pool of processes that fill the cache of kernels, a module at a time."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -9,14 +8,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from workbench.core.rows.pool import cores
 from workbench.preparation import order
 from workbench.preparation.worker import COMPILING, READY
 
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from workbench.preparation.worker import main; main()"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Progress(NamedTuple):

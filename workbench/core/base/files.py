@@ -6,6 +6,8 @@ import os
 import re
 import secrets
 import shutil
+import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -60,10 +62,21 @@ def move(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+def sync_handle(handle: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's cache. The call that does not is lacking on network shares."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(handle)
+
+
 def sync(file: BinaryIO) -> None:
     """Get every byte onto the disk, so that a full one is found out before any target is replaced."""
     file.flush()
-    os.fsync(file.fileno())
+    sync_handle(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
@@ -71,7 +84,7 @@ def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         handle = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(handle)
+            sync_handle(handle)
         finally:
             os.close(handle)
 

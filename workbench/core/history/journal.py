@@ -9,6 +9,7 @@ from typing import Annotated
 
 import pyarrow as pa
 
+from workbench.core.base.files import sync_handle
 from workbench.core.base.state import UNSAVED, Field, Misfit, stateful
 from workbench.core.rows.batch import no_rows
 
@@ -56,7 +57,7 @@ class Journal:
 
     def sync(self) -> None:
         if self._synced != self.nbytes:
-            os.fsync(self._file.fileno())
+            sync_handle(self._file.fileno())
             self._synced = self.nbytes
 
     def clear(self) -> None:

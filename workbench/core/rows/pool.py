@@ -52,7 +52,7 @@ class Pool:
 
 class _Threads(Pool):
     def workers(self, seconds: float) -> Sequence[Worker]:
-        return [_Thread()] * (min(cores(), int(seconds / _LEAST_SECONDS)) - 1)
+        return [_Thread()] * (min(cores(), _MOST_THREADS, int(seconds / _LEAST_SECONDS)) - 1)
 
 
 class _Thread:
@@ -151,12 +151,12 @@ class ShardedList(Generic[T]):
 
 @functools.cache
 def cores() -> int:
-    return min(_MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
 def _executor() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, cores() - 1), "pool", use, (Pool(),))
+    return ThreadPoolExecutor(max(1, min(cores(), _MOST_THREADS) - 1), "pool", use, (Pool(),))
 
 
 if hasattr(os, "register_at_fork"):  # a child would wait for its parent's threads

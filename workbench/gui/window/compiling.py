@@ -4,10 +4,11 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QWidget
 
 from workbench.core.flow.flow import Flow
+from workbench.core.rows.pool import cores
 from workbench.core.run.snapshot import State
 from workbench.gui.widgets import theme
 from workbench.gui.window.tabs import Tabs
-from workbench.preparation.compilers import Compilers, cores
+from workbench.preparation.compilers import Compilers
 from workbench.preparation.order import kinds_in
 
 _POLL_MS = 200

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.files import Replacement, sync, sync_folder
+from workbench.core.base.files import Replacement, sync, sync_folder, sync_handle
 from workbench.streams.sources.pieces import HEARTBEAT, Piece
 
 _FRAME = struct.Struct("<II")
@@ -144,7 +144,7 @@ class Log:
             else:
                 file.flush()
         if not file.closed:
-            os.fsync(file.fileno())
+            sync_handle(file.fileno())
         for receipt in receipts:
             receipt()
 
