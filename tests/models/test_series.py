@@ -216,6 +216,11 @@ def test_evaluate_scores_a_forecast_beside_the_seasonal_naive_one():
     assert last["overall_seasonal_naive_mae"] == pytest.approx((rows.naive - rows.actual).abs().mean())
 
 
+def test_a_forecast_of_no_rows_has_no_coming_steps():
+    done = through("forecast", hourly(np.empty(0)), horizon=3)
+    assert not len(done["it.ahead"]) and not len(done.box("it").views()[-1].table())
+
+
 def test_a_horizon_of_time_needs_times():
     (problem,) = problems({"rows": pa.table({"x": [1.0]}), "it": box("forecast", "rows", horizon="1 day")})
     assert "horizon needs to know when rows happened" in str(problem)

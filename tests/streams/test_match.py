@@ -261,7 +261,7 @@ def test_jumbled_expressions_run_or_are_refused_with_a_place():
             run({"rows": PRICES, "it": it})
             ran += 1
         except RunError as error:
-            assert re.match("it: (define|measures): ", str(error)), using
+            assert re.match("it: (it rejected every row .* fault: )?(define|measures): ", str(error)), using
     assert ran > 15
 
 

@@ -33,7 +33,7 @@ def kinds(rows):
     """Around the checkpoint, one is rare as ever, one is new and keeps coming, and one is away for a while."""
     at = np.arange(2 * rows)
     is_away = (at > 0.75 * rows) & (at < 1.3 * rows)
-    whens = [at % 25 == 0, (at > 0.9 * rows) & (at % 10 == 3), (at % 7 < 2) & ~is_away]
+    whens = [at % 25 == 0, (at > 0.9 * rows) & (at % 10 == 3), (at % np.where(at < rows, 40, 10) == 7) & ~is_away]
     return np.select(whens, ["rare", "new", "away"], "usual")
 
 

@@ -31,6 +31,7 @@ FLOWS = {
 }
 
 IDLE = {
+    "whole histograms: answers": "Only the view of a chosen key shows them.",
     "box for each key: position": "The next row sets it again.",
     "slot screen: is_over": "It saves work, and matters only for a key that has had 500 rows of free text.",
 }

@@ -20,6 +20,16 @@ def following(run, **using):
     return flow
 
 
+def smooth(rows, _):
+    """Its whole spread, from a great early step, is what keeps a slight one after the checkpoint from counting."""
+    at = np.arange(2 * rows)
+    values = np.convolve(np.random.default_rng(0).normal(size=len(at) + 4), np.ones(5) / 5, "valid")
+    return {
+        "rows": pa.table({"x": values + 90 * (at < 0.3 * rows) + 2 * (at > 1.5 * rows)}),
+        "it": box("changes", "rows"),
+    }
+
+
 FEATURES = """SELECT lag(x) OVER (PARTITION BY class), sum(y) OVER (ROWS 9 PRECEDING),
     count(DISTINCT colour) OVER (PARTITION BY class RANGE 1 MINUTE PRECEDING) FROM rows"""
 
@@ -34,7 +44,8 @@ FLOWS = {
     "features of each row": in_time(("it", box("sql", "rows", query=FEATURES, frameless="rows so far"))),
     "incidents in a cycle": following("incidents"),
     "changes in a cycle": following("changes"),
+    "changes in a smooth series": smooth,
     "forecast of a cycle": following("forecast", horizon=4),
 }
 
-IDLE = {}
+IDLE = {"series box: position": "The next row sets it again."}

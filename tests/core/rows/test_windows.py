@@ -94,7 +94,7 @@ def test_rows_far_apart_make_their_reports_in_steps():
             {"slide": "1 h"},
             "several columns of dates (a, b)",
         ),
-        (timed([1]), {"window": "1 month"}, 'or a duration such as "10 min"'),
+        (timed([1]), {"window": "1 fortnight"}, 'or a duration such as "10 min"'),
         (timed([1]), {"window": "0 s"}, "window must be"),
         (timed([1]), {"window": 0}, "window must be"),
         (timed([1]), {"window": "1 week", "slide": "1 s"}, "at most 100,000 slides"),

@@ -77,6 +77,7 @@ class Slots:
     def _index(self) -> None:
         insist(len(self) <= self.room == len(self._last_seen) <= self.most, "room")
         if self.names:
+            insist(not self._last_seen[len(self) :].any(), "values")
             self._hashes = rearranged(hashed(self.values), np.arange(len(self)), self.room)
             self._table = _indexed(self._hashes, len(self))
 

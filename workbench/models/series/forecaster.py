@@ -71,6 +71,7 @@ class Models(NamedTuple):
     @after_restore
     def _check(self) -> None:
         insist(self.lags[:, _STEPS] <= self.made.shape[1], "lags")
+        insist(np.isfinite(self.bands) & (np.abs(self.bands[:, [_SCORED, _BANDS, _HITS]]) < 2**53).all(), "bands")
 
 
 @stateful("forecaster")
@@ -99,9 +100,10 @@ class Forecaster(SeriesMethod):
     def ahead(self, series: int, *, to_draw: bool = False) -> Floats2:
         """The steps up to the horizon. A drawing goes on for at least a turn of the shorter cycle, or some steps."""
         steps, short = self.own.lags[series, [_STEPS, _SHORT]].tolist()
-        used = int(self.grids.counts[series, USED])
+        if not (used := int(self.grids.counts[series, USED])):
+            return np.empty((0, NAIVE + 1))
         steps = max(steps, min(short or used // 10, MOST_STEPS)) if to_draw else steps
-        return _ahead(self.grids, self.own, series, steps if used else 0, self._asked.coverage)
+        return _ahead(self.grids, self.own, series, steps, self._asked.coverage)
 
     def on_calendar(self, series: Ints, times: Floats) -> Floats:
         """Coming times, with those of series that go by months moved to the latest row's place in its month."""

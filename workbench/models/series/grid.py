@@ -24,7 +24,7 @@ USED, BINS, FILLED, OPENED, REVIEWED, _GAPS_SEEN, _STRIKES = range(7)
 search for cycles; gaps seen; checks in a row at which they were far from the step."""
 
 _KEPT_GAPS, _CHECK_EVERY, _MOST_STRIKES, _FAR = 15, 64, 4, 3.0
-_LARGEST = 1e30
+_LARGEST, _LONGEST = 1e30, 1e18
 _ROUND_STEPS = np.array(
     [unit * it for unit in (1e-3, 1e-2, 0.1) for it in (1, 2, 5)]
     + [unit * it for unit in (1, 60) for it in (1, 2, 3, 5, 10, 15, 20, 30)]
@@ -45,6 +45,7 @@ class Grids(NamedTuple):
     def _check(self) -> None:
         insist(self.counts[:, [USED, BINS]] <= (self.cells.shape[1], self.profiles.shape[1]), "counts")
         insist(np.isfinite(self.clocks) & (self.clocks[:, [WIDTH, STEP, PERIOD, SHORTER]] >= 0).all(), "clocks")
+        insist(np.abs(np.delete(self.clocks, [OFFSET, SCATTER], axis=1)) < _LONGEST, "clocks")
         insist((self.clocks[:, WIDTH] > 0) | (self.counts[:, USED] == 0), "clocks")
 
 

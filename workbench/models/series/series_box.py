@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.figures import count, listing, period, rough
 from workbench.core.base.kernels import Floats, Floats2, Ints, kernel, load_kernels
-from workbench.core.base.state import Field, sizes, stateful
+from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
 from workbench.core.box.box import Batches, Box, Output, Port
 from workbench.core.box.by import ByParams, by_param, may_be_key, slots_for
 from workbench.core.box.params import param, sort_param
@@ -136,6 +136,11 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
     def _sizes(self) -> dict[str, int]:
         series = self.slots.room * len(self.names)
         return {"series": series, "points": pictures.points_for(series)}
+
+    @after_restore
+    def _check_marks(self) -> None:
+        series, x, _ = self._marks.T
+        insist(np.isin(series, np.arange(self.series_count)) & (np.abs(x) < 2**53), "marks")
 
     def open(self) -> None:
         load_kernels(__name__, pictures.__name__)
