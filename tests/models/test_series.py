@@ -216,6 +216,13 @@ def test_evaluate_scores_a_forecast_beside_the_seasonal_naive_one():
     assert last["overall_seasonal_naive_mae"] == pytest.approx((rows.naive - rows.actual).abs().mean())
 
 
+def test_the_first_view_has_the_horizon_after_the_last_values_in_full():
+    values = daily(9000)
+    close_up, *_ = through("forecast", hourly(values), horizon="1 day").box("it").views()
+    assert close_up.points[:, 1].tolist() == values[-72:].tolist()
+    assert np.diff([close_up.points[-1, 0], *close_up.ahead[:, 0]]).tolist() == [3600] * 24
+
+
 def test_a_forecast_of_no_rows_has_no_coming_steps():
     done = through("forecast", hourly(np.empty(0)), horizon=3)
     assert not len(done["it.ahead"]) and not len(done.box("it").views()[-1].table())

@@ -224,7 +224,7 @@ def test_tomorrows_forecast_is_a_page_in_six_gestures(analyst, gestures, tmp_pat
     view, page = analyst.tab.results.pane.view, Page(path.read_text())
     assert [view.spell(x) for x in view.ahead[[0, -1], 0]] == ["2015-02-01 00:00:00", "2015-02-01 23:30:00"]
     assert page.tags.count("section") == 1 and "table" not in page.tags
-    assert {"Forecast", "2015-02-01", "12:00"} <= set(page.texts)
+    assert {"Forecast", "2015-01-29 to 2015-02-01"} <= set(page.texts)
     assert any(text.startswith("1 day ahead of value") for text in page.texts)
 
 

@@ -85,6 +85,13 @@ def test_a_series_gets_tomorrows_forecast(ask, tmp_path, is_public):
     assert len(ask.analyst.tab.results.pane.view.ahead) == 48
 
 
+def test_a_date_with_a_column_of_hours_is_forecast_by_the_hour(ask, tmp_path):
+    times = pd.date_range("2025-01-06", periods=24 * 30, freq="h")
+    rides = (50 + 20 * np.sin(times.hour * np.pi / 12) + np.random.default_rng(0).normal(size=len(times))).round(1)
+    pd.DataFrame({"date": times.date, "hr": times.hour, "rides": rides}).to_csv(tmp_path / "hours.csv", index=False)
+    assert ask(tmp_path / "hours.csv", "Forecast rides").startswith("1 day ahead of rides over 720 values")
+
+
 def till(path):
     draw, lines = np.random.default_rng(0), []
     for receipt, at in enumerate(np.sort(draw.integers(0, 40 * 86_400, 900))):

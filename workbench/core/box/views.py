@@ -173,7 +173,7 @@ class OverTime:
 
     def span(self) -> str:
         """A label for the x axis, whose ticks may show only days or hours."""
-        x = (self.points if len(self.points) else self.ahead)[:, 0]
+        x = np.append(self.points[:, 0], self.ahead[:, 0])
         days = (self.spell(end)[:10] for end in (*x[:1], *x[-1:]))
         return " to ".join(dict.fromkeys(days)) if self.is_timed else "row"
 

@@ -15,7 +15,7 @@ from workbench.core.base.figures import count, listing, period
 from workbench.core.base.kernels import Floats, Ints
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream, numbered
-from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_time, microseconds
+from workbench.core.rows.columns import BEFORE_ALL_TIME, TIME, is_number, is_time, microseconds
 from workbench.core.rows.lateness import NO_SILENCE, WEEK, Leaps, Silence, no_leaps, usual_lateness
 from workbench.core.rows.lateness import SECOND as SECOND
 
@@ -45,13 +45,13 @@ def names_the_calendar(name: str) -> bool:
 
 
 def parts_of_day(stream: Stream) -> dict[str, int]:
-    """Where the time is a bare date: any columns of whole hours and minutes, with the microseconds in one of each."""
+    """Where the time is a bare date: any columns of hours and minutes, with the microseconds in one of each."""
     if (time := time_column(stream)) is None or not pa.types.is_date(stream.schema.field(time).type):
         return {}
-    whole = {it.name.lower(): it.name for it in stream.schema if pa.types.is_integer(it.type)}
-    if not (hours := whole.get("hour") or whole.get("hr")):
+    numbers = {it.name.lower(): it.name for it in stream.schema if is_number(it.type)}
+    if not (hours := numbers.get("hour") or numbers.get("hr")):
         return {}
-    return {hours: 3600 * SECOND} | ({whole["minute"]: 60 * SECOND} if "minute" in whole else {})
+    return {hours: _HOUR} | ({numbers["minute"]: 60 * SECOND} if "minute" in numbers else {})
 
 
 def timed_as(stream: Stream, inputs: Iterable[Stream]) -> Stream:

@@ -1,5 +1,6 @@
 """The jobs that suit a source, going by its profile, and the boxes that do each. This needs no Qt."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -13,7 +14,7 @@ from workbench.core.box.carry import ALL
 from workbench.core.flow.flow import BoxSpec, Flow, Note
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.columns import is_number, is_time
-from workbench.core.rows.timeline import SECOND, names_the_calendar, time_column
+from workbench.core.rows.timeline import SECOND, names_the_calendar, parts_of_day, time_column
 from workbench.gui.editing.mending import with_marker
 from workbench.layout.places import ROW, laid_out
 from workbench.models.profile.remarks import Review
@@ -85,10 +86,13 @@ class Jobs:
             return
         gaps, self._span = np.diff(as_numbers(values)) / SECOND, (column.greatest - column.least) / SECOND
         self._step = float(np.median(gaps)) if column.is_exact else self._span / column.distinct
-        is_one_a_time = column.distinct > 0.8 * (self._sketch.rows - column.missing)
+        times_a_date = math.prod(len(self._review.frequencies[name][0]) or 1 for name in parts_of_day(self._stream))
+        is_one_a_time = column.distinct * times_a_date > 0.8 * (self._sketch.rows - column.missing)
         is_regular = np.isclose(gaps, gaps.min() * np.rint(gaps / gaps.min())).all() and gaps.min() > 0.9 * self._step
         has_kinds = len(self._numbers) < len(self._usable)
         is_series = is_one_a_time and (is_regular or not has_kinds)
+        if is_series:
+            self._step /= times_a_date
         if is_series and not self._amounts:  # small counts, which would otherwise pass for classes
             self._amounts = [name for name in self._numbers if not _NAMES_A_TARGET.fullmatch(name)] or self._numbers
         if not self._amounts or not (is_series or guess_by(self._stream, pa.table(first), self._amounts)):

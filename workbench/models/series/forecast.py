@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.figures import count, parse_duration, rough
 from workbench.core.base.kernels import Floats, Floats2, Ints
+from workbench.core.base.state import Field, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.carry import Carried, carry_param
 from workbench.core.box.params import param
@@ -19,6 +21,7 @@ from workbench.models.series.method import Readings
 from workbench.models.series.series_box import SeriesBox, SeriesParams, usual_column
 
 _BAND = dict.fromkeys(("prediction", "low", "high"), pa.float64())
+_MOST_RECENT, _HORIZONS_BACK = 8192, 3
 _KEYS_A_STEP = 500
 
 
@@ -29,14 +32,7 @@ class ForecastParams(SeriesParams):
     carry: list[str] = carry_param()
 
 
-def _only_ahead(view: View) -> View:
-    """Beside a long past, the steps ahead are too narrow to read."""
-    if isinstance(view, ByKey):
-        return replace(view, title="Forecast", views=tuple(map(_only_ahead, view.views)))
-    assert isinstance(view, OverTime)
-    return replace(view, title="Forecast", points=view.points[:0])
-
-
+@stateful("forecast")
 class Forecast(SeriesBox[ForecastParams]):
     """Predicts a series some steps or some time ahead, with a band.
 
@@ -55,6 +51,8 @@ class Forecast(SeriesBox[ForecastParams]):
     ranked_by = "error over naive"
 
     method: Forecaster
+    _recent: Annotated[Floats2, Field("recent", shape=(None, 3))]
+    """The series, x and value of the last readings, to draw in full before the coming steps."""
 
     def __init__(self, params: ForecastParams, site: Site) -> None:
         super().__init__(params, site)
@@ -62,6 +60,7 @@ class Forecast(SeriesBox[ForecastParams]):
         if isinstance(horizon, str):
             require_time(stream, "horizon")
         steps, seconds = (0, parse_duration(horizon) or 0.0) if isinstance(horizon, str) else (horizon, 0.0)
+        self._recent = np.empty((0, 3))
         self.follow(Forecaster(steps, seconds, params.coverage), [params.column or usual_column(stream, params.by)])
         self.guesses |= {} if params.column else {"column": self.names[0]}
         own = _BAND | {"actual": pa.float64(), "naive": pa.float64()}
@@ -75,6 +74,8 @@ class Forecast(SeriesBox[ForecastParams]):
         looks_ahead = self.site.inputs["rows"].is_open_ended and "ahead" in self.site.wired
         forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
         self.draw(readings, forecasts)
+        latest = np.column_stack((readings.series, readings.x, readings.values))[~np.isnan(readings.values)]
+        self._recent = np.concatenate((self._recent, latest[-_MOST_RECENT:]))[-_MOST_RECENT:]
         own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE], *self._carried.columns(batch.rows))
         rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
         output = {"predictions": self.placed(batch, np.arange(len(batch)), rows)}
@@ -96,7 +97,7 @@ class Forecast(SeriesBox[ForecastParams]):
     def views(self) -> list[View]:
         views = super().views()
         if self.params.horizon != 1:
-            views.insert(0, _only_ahead(views[0]))
+            views.insert(0, self._close_ups(views[0]))
         if self.slots.names:
             return views
         series = np.zeros(len(coming := self.method.ahead(0)), np.int64)
@@ -105,8 +106,26 @@ class Forecast(SeriesBox[ForecastParams]):
     def badness(self) -> Floats:
         return self.method.errors_over_naive()
 
-    def ahead_of(self, series: int) -> Floats2:
-        coming = np.roll(self.method.ahead(series, to_draw=True), 1, axis=1)
+    def rearrange(self, slots: Ints, room: int) -> None:
+        self._recent = self._recent[np.isin(self._recent[:, 0], slots)]
+        self._recent[:, 0] = np.searchsorted(slots, self._recent[:, 0])
+        super().rearrange(slots, room)
+
+    def _close_ups(self, whole: View) -> View:
+        """Beside a long past, the steps ahead are too narrow to read."""
+        if isinstance(whole, ByKey):
+            own = map(self._close_up, self.worst(len(whole.views)).tolist())
+            return replace(whole, title="Forecast", views=tuple(own))
+        return self._close_up(0)
+
+    def _close_up(self, series: int) -> OverTime:
+        ahead = self.ahead_of(series, to_draw=False)
+        _, x, values = self._recent[self._recent[:, 0] == series][-_HORIZONS_BACK * max(1, len(ahead)) :].T
+        points = np.column_stack((x, values, values, np.full((len(x), 3), np.nan)))
+        return OverTime("Forecast", self.names[0], bool(self.time_type), points, ahead)
+
+    def ahead_of(self, series: int, *, to_draw: bool = True) -> Floats2:
+        coming = np.roll(self.method.ahead(series, to_draw=to_draw), 1, axis=1)
         if not self.time_type and len(coming):  # the key's own rows become rows of the source, at its usual spacing
             seen, last = self.reached(series)
             coming[:, 0] *= last / seen

@@ -59,8 +59,7 @@ def amounts_in(stream: Stream, by: Sequence[str] | None) -> list[str]:
     """The columns of numbers that are neither keys nor the product's own."""
     passed_over = {*stream.bookkeeping, *stream.keys, *(by or ()), "row", "window_start", "window_end"}
     numbers = [it for it in stream.schema if is_number(it.type) and it.name not in passed_over]
-    calendar = [it for it in numbers if pa.types.is_integer(it.type) and names_the_calendar(it.name)]
-    amounts = [it for it in numbers if not may_be_key(it) and it not in calendar]
+    amounts = [it for it in numbers if not may_be_key(it) and not names_the_calendar(it.name)]
     return [it.name for it in amounts or numbers]
 
 
@@ -103,7 +102,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         self.method, self._pictures, self._tallies = method, pictures.no_pictures(1), np.zeros((1, _BADNESS + 1))
         self._marks, self._words = np.empty((0, _Y + 1)), []
         self._values = self._lacking = self.marked = self.position = 0
-        self._rearrange(np.arange(0), 1)
+        self.rearrange(np.arange(0), 1)
 
     def stream_of(self, own: Mapping[str, pa.DataType], *, has_row: bool = True, **facts: Any) -> Stream:
         """An output with `row`, the keys, any time, and then its `own` columns."""
@@ -150,7 +149,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
     def process(self, arrived: Batches) -> Output:
         batch, size = arrived["rows"], max(1, _READINGS_A_STEP // len(self.names))
         pieces = (batch.part(start, start + size) for start in range(0, len(batch), size))
-        parts = (part for piece in pieces for part in self.slots.assign(piece, self._rearrange))
+        parts = (part for piece in pieces for part in self.slots.assign(piece, self.rearrange))
         return (self.take(part, self._readings(part, slots)) for part, slots in parts)
 
     def take(self, batch: Batch, readings: Readings) -> Batches:
@@ -259,7 +258,8 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
             ticks = times_of(batch, self.time)
             known = ticks != BEFORE_ALL_TIME
             for name, length in self._parts_of_day.items():
-                ticks = ticks + length * np.nan_to_num(as_matrix(batch.rows, [name])[:, 0]).clip(0, 60).astype(np.int64)
+                amounts = np.nan_to_num(as_matrix(batch.rows, [name])[:, 0]).clip(0, 60)
+                ticks = ticks + (length * amounts).astype(np.int64)
             wall = on_wall_clock(np.where(known, ticks, 0), self.time_type) / SECOND
             times, instants = (np.where(known, it, np.nan).repeat(width) for it in (wall, ticks))
         usable = np.isfinite(values) & ~np.isnan(times)
@@ -269,7 +269,7 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         self.position, rows = int(batch.position[-1]), batch.row_numbers.astype(np.float64).repeat(width)
         return Readings(series, np.where(usable, values, np.nan), times, rows, instants, bool(self.time_type))
 
-    def _rearrange(self, slots: Ints, room: int) -> None:
+    def rearrange(self, slots: Ints, room: int) -> None:
         width = len(self.names)
         kept, room = (slots[:, None] * width + np.arange(width)).ravel(), room * width
         stays = np.isin(self._marks[:, _SERIES], kept)
