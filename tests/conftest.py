@@ -3,6 +3,7 @@ import json
 import os
 import sys
 import threading
+import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -114,6 +115,8 @@ def no_leaked_threads():
     before = set(threading.enumerate())
     yield
     for thread in {it for it in threading.enumerate() if not it.name.startswith("pool_")} - before:
+        while not thread.is_alive() and thread in threading.enumerate():  # another is in the midst of starting it
+            time.sleep(0.001)
         thread.join(5)
         assert not thread.is_alive(), f"{thread.name} is still running"
 

@@ -31,8 +31,11 @@ from workbench.streams.files import read_file
 FEEDS = {name for name, it in CATALOG.items() if it.family == "Feeds"}
 """What these give depends on the network, so tests/streams/test_feed_conformance.py checks them on real connections."""
 
+QUICK = {next((name for name in sorted(CASES) if name.startswith(run)), None) for run in CATALOG}
+"""The quick tests have one case for each box."""
+
 every_case = pytest.mark.parametrize(
-    "case", [pytest.param(it, id=name, marks=[pytest.mark.slow] * (name in keyed.CASES)) for name, it in CASES.items()]
+    "case", [pytest.param(it, id=name, marks=() if name in QUICK else pytest.mark.slow) for name, it in CASES.items()]
 )
 
 

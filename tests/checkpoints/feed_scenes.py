@@ -285,7 +285,7 @@ class Tcp(Scene):
 
     def is_done(self, it, count):
         """The last line is dealt with only once the connection is seen to be closed."""
-        return super().is_done(it, count) and "footer" in it.notes
+        return super().is_done(it, count) and ("footer" in it.notes or bool(it.params.example))
 
 
 class TcpNonsense(Tcp):

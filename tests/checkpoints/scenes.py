@@ -77,7 +77,13 @@ def resumed(folder, before=lambda copy: None):
 
 
 def shown(box):
-    views = {view.title: view.table().to_pylist() for view in box.views()}
+    views = {}
+    for view in box.views():
+        if getattr(view, "keys_are", "") == "model":  # the first release had a view for each
+            models = zip(view.rows["model"].to_pylist(), view.views, strict=True)
+            views |= {f"{view.title}: {model}": own.table().to_pylist() for model, own in models}
+        else:
+            views[view.title] = view.table().to_pylist()
     for alert in views.get("Alerts", ()):
         del alert["time"]  # by the wall clock
     return {"summary": box.summary(), "notes": box.notes, "rejected": box.rejected, "views": views}

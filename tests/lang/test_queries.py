@@ -54,6 +54,10 @@ def test_a_query_that_needs_all_rows_runs_on_a_stream_that_ends_and_is_refused_o
     assert "OVER (PARTITION BY" in refusal or "ORDER BY cannot go with a window" in refusal
 
 
+def test_an_endless_stream_cannot_be_put_in_another_order_for_a_window():
+    assert "leave out ORDER BY" in problem_of("SELECT lag(x) OVER (ORDER BY y) FROM s", s=endless(ROWS))
+
+
 def test_aggregates_over_rows_equal_duckdbs_window_functions():
     frame = "PARTITION BY class {} ROWS 9 PRECEDING"
     items = "n, y - avg(x) OVER ({0}), count(colour) OVER ({0}), stddev(x) OVER ({0}), min(x + 1) OVER ({0}) AS low"
@@ -161,8 +165,7 @@ def test_the_stream_may_go_by_any_name_but_a_tables():
         ("SELECT max(colour) OVER (SLIDE 2) FROM s", "take numbers, not VARCHAR"),
         ("SELECT sum(x) OVER (SLIDE 2) FROM s ORDER BY y", "ORDER BY cannot go with a window"),
         ("SELECT sum(x) OVER (ROWS UNBOUNDED PRECEDING) / sum(x) OVER () FROM s", "give ORDER BY to each"),
-        ("SELECT sum(x) OVER (SLIDE 2), lag(x) OVER () FROM s", "with SLIDE, a query has one window"),
-        ("SELECT sum(x) OVER (ORDER BY y ROWS 4 PRECEDING SLIDE 2) FROM s", "leave out ORDER BY"),
+        ("SELECT sum(x) OVER (SLIDE 2), lag(x) OVER (ORDER BY y) FROM s", "with SLIDE, a query has one window"),
         ("SELECT sum(x) OVER (RANGE 2 PRECEDING) FROM s", "write ROWS 9 PRECEDING"),
         ("SELECT sum(x) OVER (ROWS 2 MINUTES PRECEDING) FROM s", "write ROWS 9 PRECEDING"),
         ("SELECT sum(x) FILTER (WHERE y > 0) OVER (SLIDE 2) FROM s", "use CASE WHEN"),

@@ -257,6 +257,10 @@ def test_a_horizon_may_be_a_duration():
     assert (last["window_start"], last["weight"], last["x1"]) == (1701, 300, pytest.approx(1849.5))
 
 
+def centres_shown(it):
+    return next(view.rows for view in it.views() if view.title == "Centres")
+
+
 def test_horizon_and_clusters_change_at_once_while_it_runs_and_the_past_is_still_there():
     then, now = [(0, 0), (10, 0)], [(0, 10), (10, 10)]
     rows = phases(then, now, now, rows=3000)
@@ -265,11 +269,11 @@ def test_horizon_and_clusters_change_at_once_while_it_runs_and_the_past_is_still
         batch_rows=500,
     )
     flow.until_reports("it.clusters", 6)
-    before = flow.box("it").views()[1].rows
+    before = centres_shown(flow.box("it"))
     assert sorted(as_points(before).round().tolist()) == [list(each) for each in now]
 
     assert "it" in flow.edit(it=box("clustream", "rows", clusters=4, horizon=None))
-    after = flow.box("it").views()[1].rows
+    after = centres_shown(flow.box("it"))
     assert after["weight"].to_pylist() == [1500] * 4 and as_points(after)[:2] == pytest.approx(
         as_points(before), abs=0.05
     )

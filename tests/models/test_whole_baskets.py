@@ -67,7 +67,9 @@ def test_views_move_before_the_one_report_and_looking_changes_nothing(monkeypatc
                 shown.setdefault(name, {})[view.title, str(view.table().to_pylist()[:3])] = None
     for name, views in shown.items():
         titles = [title for title, _ in views]
-        assert titles.count("So far") >= 3 and titles[-1] == "Last report", name
+        assert titles.count("So far") >= 3 and titles[-1] == ("Differences" if name == "differ" else "Last report"), (
+            name
+        )
     unwatched = run(flow)
     assert len(shown) == 4 and all(outcome[name] == unwatched[name] for name in shown)
 

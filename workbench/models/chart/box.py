@@ -25,10 +25,11 @@ _SECONDS_BETWEEN_PICTURES = 30.0
 
 @stateful("chart")
 class ChartBox(AnswersOnce, ReadsColumns, WritesFiles, Ticks, NoticesRemoval, Box[ChartParams]):
-    """Draws a line, bar, scatter, histogram or heat map of any stream, and can write it as a picture.
+    """Draws any stream as a line, bars, a scatter, a histogram or a heat map.
 
     It chooses whatever is left unset to suit the columns. It takes any number of rows, in any order, in bounded memory,
-    and loses no spike. The picture is written when the run ends, and twice a minute for an endless or live source.
+    and loses no spike. With a `path`, it writes its picture when the run ends, and twice a minute for an endless or
+    live source.
     """
 
     name = "chart"

@@ -338,8 +338,9 @@ class Join(ReadsColumns, KeepsOrder, NeedsEveryRow, NoticesRemoval, NumbersRows,
             floors[sides == at] = _first_after(other, readings[sides == at] - self._span)
         self._late += int((times < readings).sum())
         if self._late:
+            fault = "came late, or had no time or one far ahead" if self._leaps else "came late or had no time"
             self.notes["late"] = (
-                f"{count(self._late, 'row')} came late, or had no time or one far ahead, and may have missed partners. "
+                f"{count(self._late, 'row')} {fault}, and may have missed partners. "
                 "To wait for late rows, put a reorder box first."
             )
         return floors
