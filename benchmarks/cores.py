@@ -14,7 +14,7 @@ from pathlib import Path
 from driving import box, drive, engine_of
 from peers import spread
 
-MODELS = ("naive_bayes", "hoeffding_tree", "bagging", "adaptive_forest", "boosted_trees")
+MODELS = ("naive_bayes", "hoeffding_tree", "bagging", "adaptive_forest", "knn")
 
 
 def flows(path):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import time
@@ -7,6 +8,7 @@ import psutil
 import pytest
 
 from tests.harness import box
+from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.cli.main import main
 from workbench.core.base import kernels
@@ -135,3 +137,24 @@ def test_every_kernel_is_prepared_and_a_flow_wants_only_its_own():
     assert kinds == ["read_file", "bagging", "naive_bayes", "knn"]
     wanted = order.modules_of(kinds)
     assert CATALOG["knn"].__module__ in wanted and not any("patterns" in module for module in wanted)
+
+
+LOADED_BY_THE_TOUR = """
+import json
+from tests.harness import run
+from workbench import examples
+from workbench.core.base import kernels
+
+boxes = json.loads(examples.locate(examples.FIRST).read_text())["boxes"]
+boxes["sensors"]["using"] = {"rows": 12_000, "numbers": 8}
+run(boxes)
+print(*{it.function.__module__ for it in kernels._kernels.values() if it.compiled})
+"""
+
+
+@pytest.mark.slow
+def test_the_modules_that_the_first_example_loads_are_compiled_before_any_other():
+    root = Path(__file__).parents[2]
+    loaded = subprocess.check_output([sys.executable, "-c", LOADED_BY_THE_TOUR], text=True, cwd=root).split()
+    flow = from_json(json.loads(examples.locate(examples.FIRST).read_text()), Path())
+    assert set(order.modules_of(order.kinds_in(flow))[: len(loaded)]) == set(loaded)

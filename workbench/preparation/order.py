@@ -1,6 +1,7 @@
 """Which modules of kernels a box may need, and which to compile first."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterable
 from itertools import chain
@@ -12,6 +13,11 @@ from workbench.core.flow.flow import BoxSpec, Flow
 
 _OWN = "workbench."
 _COMMONEST = ("read_file", "naive_bayes", "evaluate", "bagging", "swim", "itemsets", "rules", "stream_kmeans")
+_SELDOM = re.compile(
+    r"slotted|hoeffding|c45|spikes|late_labels|budget|methods\.counting|cluster\.scores|evaluation\.regression"
+    r"|rows\.(slots|hashes)|reading|patterns\.whole"
+)
+"""Modules that many boxes import, and load only for some parameters or inputs."""
 
 
 def kinds_in(flow: Flow) -> list[str]:
@@ -29,10 +35,11 @@ def modules_of(boxes: Iterable[str]) -> list[str]:
     """The modules of kernels that these kinds of box import.
 
     Each box's nearest module comes first, since that tends to take longest. Then boxes with few modules go before
-    those with many, such as evaluate, which use only some of them in any one flow.
+    those with many, such as evaluate, which use only some of them in any one flow. Those that are seldom loaded
+    come last.
     """
     each = sorted((_imported_by(CATALOG[name].__module__) for name in boxes if name in CATALOG), key=len)
-    return list(dict.fromkeys(chain(*(modules[:1] for modules in each), *each)))
+    return sorted(dict.fromkeys(chain(*(it[:1] for it in each), *each)), key=lambda it: bool(_SELDOM.search(it)))
 
 
 def every_module() -> list[str]:

@@ -199,7 +199,7 @@ class Predictor(
         self.notes.pop("positive", None)
 
     def open(self) -> None:
-        load_kernels(Predictions.__module__, Budget.__module__)
+        load_kernels(Predictions.__module__, *([Budget.__module__] if self._budget else []))
         self.learner, encoder = self.new_learner(), self.encoder
         self._words = self._tamer = None
         if self.params.screen and not encoder.keeps_asked_texts:  # a user's own classifier gets values as they are

@@ -250,7 +250,9 @@ class PredictionScorer(Scorer):
         return self._windows.held_from
 
     def open(self) -> None:
-        load_kernels(__name__, auc.__name__, Budget.__module__, Vocabulary.__module__)
+        load_kernels(__name__, auc.__name__, Vocabulary.__module__)
+        if self._budget:
+            load_kernels(Budget.__module__)
         self._auc = auc.Auc(is_windowed=self._windows.window is not None) if self._has_confidence else None
 
     def cuts(self, results: Batch) -> list[int]:

@@ -245,7 +245,9 @@ class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generi
 
     def open(self) -> None:
         self._method = self.new_method()
-        shared = (clustering, counting, draws, features, kmeans, lineage, nearest, strays)
+        shared = [clustering, draws, features, kmeans, lineage, nearest, strays]
+        if getattr(self.params, "clusters", "auto") == "auto":
+            shared.append(counting)
         load_kernels(__name__, type(self._method).__module__, *(module.__name__ for module in shared))
 
     def process(self, arrived: Batches) -> Output:
