@@ -142,7 +142,8 @@ def test_input_is_left_alone(case, tmp_path):
 def test_memory_levels_off(case, tmp_path, monkeypatch):
     monkeypatch.setattr(read_file, "ThreadPoolExecutor", WaitingPool)
     monkeypatch.setattr("workbench.streams.combine.aggregate._ROWS_SHOWN", 100)  # or it would level off only later
-    if case is CASES["bagging learning first"]:  # likewise, since it holds its training rows to shuffle them
+    holding = ["bagging learning first", *(name for name in CASES if "the whole" in name)]
+    if case in map(CASES.get, holding):  # likewise, since these hold their rows
         monkeypatch.setattr("workbench.core.history.held_rows.BUDGET", 20_000)
     check_memory_levels_off(case, tmp_path)
 

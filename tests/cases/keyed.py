@@ -46,12 +46,14 @@ PLAIN |= {
     ),
 }
 
-_OF_EACH_KIND = ("labels by key", "reset by a port", "dbscan", "swim in time", "rules")
+_OF_EACH_KIND = ("labels by key", "swim in time", "rules")
 _OF_EACH_KIND += ("carrying", "carrying to late labels", "naive_bayes", "linear_regression of numbers")
 _OF_EACH_KIND += ("cusum of errors", "adwin", "two_windows of categories", "anomaly", "histogram in time", "count_ones")
 _OF_EACH_KIND += ("standardize", "standardize the whole", "anomaly in rows", "count_ones of the whole")
 _OF_EACH_KIND += ("histogram of the whole", "equal shares of the whole")
 CASES = {f"{name}, by key": keyed(PLAIN[name]) for name in _OF_EACH_KIND}
+# With two keys, the rarer has filled its bounded histories by the time that memory is measured.
+CASES |= {f"{name}, by key": keyed(PLAIN[name], units=2) for name in ("reset by a port", "dbscan")}
 # Three keys chart as many points between them as one does at a third of the slide.
 CASES["evaluate in time, by key"] = keyed(
     in_time(
@@ -59,4 +61,4 @@ CASES["evaluate in time, by key"] = keyed(
     )
 )
 CASES["knn, with keys evicted"] = keyed(on_table(("it", box("knn", "rows", window=9))), units=4, key_memory="3.5MB")
-CASES["cusum, with keys evicted"] = keyed(PLAIN["cusum"], units=5, key_memory="14kB")
+CASES["cusum, with keys evicted"] = keyed(PLAIN["cusum"], units=5, key_memory="14kB", independent=True)

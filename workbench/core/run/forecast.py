@@ -94,6 +94,8 @@ class Forecaster:
         engine, began = self._engine, time.perf_counter()
         if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
             self._finish(None)
+        if self._is_outgrown():
+            self.latest, self._due, self._calm_until = None, 0.0, 0.0
         if spare:
             self._idle_at = engine.now + spare
         if not engine.scheduler.k or engine.now > self._idle_at + _CALM_SECONDS:
@@ -116,6 +118,13 @@ class Forecaster:
         self._worked_at = time.perf_counter()
         self._spent += self._worked_at - began
         return min(max(0.0, spare - (self._worked_at - began)), _SLICE)
+
+    def _is_outgrown(self) -> bool:
+        """Whether the forecast finds no memory to save, only because it is of a far lighter load than the present."""
+        if self.latest is None or self.latest.saves_memory:
+            return False
+        waiting = self._engine.queue_bytes + self._engine.queues.parked
+        return waiting > 3 * max(self.latest.outcomes[0].peak_queue_bytes, LEAST_BACKLOG)
 
     def _finish(self, found: Forecast | None) -> None:
         self.latest, self._work = found, None

@@ -1,4 +1,4 @@
-"""What is new to a sample of rows, but no anomaly. Such values are left out, or moved in, before a row is scored.
+"""What is new to a sample of rows, but no anomaly. Such values are left out before a row is scored.
 
 - A *meter* only rises or only falls, so it counts only where it goes back or leaps.
 - A number may creep out of the range seen so far, while the sample is young.
@@ -160,7 +160,7 @@ def _of_number(own: Floats, value: float) -> float:
         return value
     if is_repeat or abs(value - own[_ANCHOR]) <= own[_STEP]:
         own[_ANCHOR] = value
-        return np.nan if own[_KIND] == _IN_STRETCHES else min(max(value, own[_LOW]), own[_HIGH])
+        return np.nan
     return value
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.figures import count, parse_duration, rough
 from workbench.core.base.kernels import Floats, Floats2, Ints
-from workbench.core.base.state import Field, stateful
+from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.carry import Carried, carry_param
 from workbench.core.box.params import param
@@ -21,7 +21,7 @@ from workbench.models.series.method import Readings
 from workbench.models.series.series_box import SeriesBox, SeriesParams, usual_column
 
 _BAND = dict.fromkeys(("prediction", "low", "high"), pa.float64())
-_MOST_RECENT, _HORIZONS_BACK = 8192, 3
+_MOST_RECENT, _HORIZONS_BACK = 4096, 3
 _KEYS_A_STEP = 500
 
 
@@ -70,12 +70,16 @@ class Forecast(SeriesBox[ForecastParams]):
         self.columns_passed = {("predictions", "rows"): self._carried.names} if self._carried.names else {}
         self.streams["ahead"] = self.stream_of({"step": pa.int64(), **_BAND}, has_row=False)
 
+    @after_restore
+    def _check_recent(self) -> None:
+        insist(np.abs(self._recent[:, :2]) < 2**53, "recent")
+
     def take(self, batch: Batch, readings: Readings) -> Batches:
         looks_ahead = self.site.inputs["rows"].is_open_ended and "ahead" in self.site.wired
         forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
         self.draw(readings, forecasts)
         latest = np.column_stack((readings.series, readings.x, readings.values))[~np.isnan(readings.values)]
-        self._recent = np.concatenate((self._recent, latest[-_MOST_RECENT:]))[-_MOST_RECENT:]
+        self._recent = np.concatenate((self._recent, latest))[-_MOST_RECENT:].copy()
         own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE], *self._carried.columns(batch.rows))
         rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
         output = {"predictions": self.placed(batch, np.arange(len(batch)), rows)}

@@ -130,6 +130,7 @@ class SendAlerts(Delivers, Alerts, GoesByTime, HearsHeartbeats, Connects, Writes
     _fired: Annotated[RowTail, Field("fired")]
     _suppressed: Annotated[int, Field("suppressed")]
     _latest: Annotated[int, Field("latest", least=BEFORE_ALL_TIME)]
+    link: Annotated[str, UNSAVED]
     _now: Annotated[float, UNSAVED]
     """The time of the last tick. A run that resumes ticks before it gives any rows."""
     _quiet_since: Annotated[float, Field("quiet_since", least=0)]

@@ -7,6 +7,7 @@ nothing is ever written after a torn record.
 import os
 import struct
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -25,6 +26,8 @@ _HEAD = struct.Struct("<qIIH????")
 _LARGEST_FILE = 1 << 24
 _REST_SECONDS = 0.05
 """Between two flushes to the disk, unless a sender is waiting for one."""
+_LEAST_REST_SECONDS = 0.01
+"""Even then, since a flush for every few messages would cost more than reading them."""
 
 
 class Log:
@@ -127,6 +130,7 @@ class Log:
             except BoxError:  # it is kept as `error`
                 pass
             self.on_change()
+            time.sleep(0 if self._is_closing else _LEAST_REST_SECONDS)
         with self._lock, suppress(OSError):
             self._is_closed = True
             if self._file is not None:
