@@ -31,8 +31,8 @@ SCRIPTS = [
 """These only print. Their figures are on several pages."""
 GROUPS = {"headline": HEADLINE, "all": [*HEADLINE, "scaling", *SCRIPTS]}
 
-_TAKE_DATA = ("anomalies.py", "patterns.py", "rules.py")
-_NEED_DISPLAY = ("latency.py", "start.py", "window.py")
+_TAKE_DATA = ("anomalies.py", "patterns.py", "rules.py", "series.py")
+_NEED_DISPLAY = ("first_run.py", "latency.py", "start.py", "window.py")
 
 
 def shown(head: Sequence[str], lines: Iterable[list[str]]) -> page.Lines:

@@ -1,17 +1,21 @@
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.engine.test_scheduler import random_flow, simulate
-from tests.harness import box
+from tests.harness import box, plan_of
 from workbench.cli.main import main
+from workbench.conformance.bench import Clock
 from workbench.core.base.errors import FlowError
+from workbench.core.engine.engine import Engine
 from workbench.core.engine.quotas import Quotas
 from workbench.core.flow.flow import Policy, Terms
 from workbench.core.flow.flow_file import from_json, to_text
-from workbench.core.run.forecast import KS, Forecast, forecast
+from workbench.core.run.forecast import KS, Forecast, Forecaster, forecast
 from workbench.core.run.replay import Outcome, Recorder, replay
 
 WEIGHTS = st.lists(st.floats(0.01, 100), min_size=1, max_size=6)
@@ -174,3 +178,16 @@ def test_a_run_takes_the_least_k_that_saves_most_within_the_response_time(tmp_pa
     )
     assert main(["run", str(tmp_path / "f.json"), "--respond-within", within, "--batch", "1"]) == 0
     assert f"at k = {k}." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("foreseen_bytes", "is_kept"), [(1000, False), (10**9, True)])
+def test_a_forecast_of_no_saving_is_dropped_once_the_backlog_has_outgrown_it(foreseen_bytes, is_kept):
+    clock, rows = Clock(), pa.table({"x": np.zeros(500_000)})
+    engine = Engine(plan_of({"rows": rows, "it": box("sink", "rows")}, pace={"rate": 10**6}), clock=clock)
+    list(engine.open())
+    forecaster = Forecaster(engine)
+    forecaster.latest = stale = Forecast(tuple(Outcome(k, 0.1, 0.1, foreseen_bytes, 1.0) for k in KS))
+    clock.time += 1
+    engine.step()
+    forecaster.use(0.0)
+    assert engine.queue_bytes > 10**6 and (forecaster.latest is stale) == is_kept

@@ -21,6 +21,9 @@ _LEAST_REST, _REST_FOR_WORK = 1.5, 6
 _CALM_REST_FOR_WORK, _CALM_SECONDS = 50, 0.1
 """While k is set and the engine is never busy for this long, forecasts are rarer, or they would use what k saves."""
 
+_FIRST_STEPS = 600
+"""While there is no forecast to show, one is made from so few batches, to have it soon."""
+
 _SLICE, _BUSY_GAP = 0.002, 0.06
 """A forecast is worked on for this long at a time, and if the engine is never idle, this far apart."""
 
@@ -95,16 +98,14 @@ class Forecaster:
         if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
             self._finish(None)
         if self._is_outgrown():
-            self.latest, self._due, self._calm_until = None, 0.0, 0.0
+            self.latest, self._work, self._due, self._calm_until = None, None, 0.0, 0.0
         if spare:
             self._idle_at = engine.now + spare
         if not engine.scheduler.k or engine.now > self._idle_at + _CALM_SECONDS:
             self._calm_until = 0.0
         if self._work is None and engine.now >= max(self._due, self._calm_until) and engine.response.rows:
-            self._work, self._spent = (
-                forecast(self._recorder.recent(), engine.scheduler.k, engine.scheduler.policy),
-                0.0,
-            )
+            load = self._recorder.recent() if self.latest else self._recorder.recent(_FIRST_STEPS)
+            self._work, self._spent = forecast(load, engine.scheduler.k, engine.scheduler.policy), 0.0
         if self._work is None or (not spare and began < self._worked_at + _BUSY_GAP):
             return spare
         try:

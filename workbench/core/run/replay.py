@@ -98,7 +98,7 @@ class Recorder:
         engine.listeners.append(self._count)
         engine.arrival_listeners.append(self._arrive)
 
-    def recent(self) -> Load:
+    def recent(self, most_steps: int = MOST_STEPS) -> Load:
         engine, head = self._engine, self._engine.scheduler.head()
         nodes = {name: node for name, node in engine.nodes_and_proxies.items() if name not in engine.halted}
         latest = max((arrival.due for arrival in self._arrivals), default=0.0)
@@ -106,7 +106,7 @@ class Recorder:
         served = Counter(each.name for node in nodes.values() for each in node.lineage)
         steps = np.cumsum([served[each.source] for each in reversed(arrivals)])
         return Load(
-            arrivals[-max(1, int(np.searchsorted(steps, MOST_STEPS, "right"))) :],
+            arrivals[-max(1, int(np.searchsorted(steps, most_steps, "right"))) :],
             {name: self._costs(node) for name, node in nodes.items()},
             engine.queues.budget,
             engine.now - head.next_message.due if head else 0.0,
