@@ -142,6 +142,9 @@ def test_input_is_left_alone(case, tmp_path):
 def test_memory_levels_off(case, tmp_path, monkeypatch):
     monkeypatch.setattr(read_file, "ThreadPoolExecutor", WaitingPool)
     monkeypatch.setattr("workbench.streams.combine.aggregate._ROWS_SHOWN", 100)  # or it would level off only later
+    if case is CASES["dbscan, by key"]:  # likewise, since a rare key is slow to fill what it shows
+        monkeypatch.setattr("workbench.models.cluster.clusterer.SHOWN", 200)
+        monkeypatch.setattr("workbench.models.cluster.clusterer._EVENTS_SHOWN", 20)
     holding = ["bagging learning first", *(name for name in CASES if "the whole" in name)]
     if case in map(CASES.get, holding):  # likewise, since these hold their rows
         monkeypatch.setattr("workbench.core.history.held_rows.BUDGET", 20_000)

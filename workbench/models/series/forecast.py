@@ -79,7 +79,7 @@ class Forecast(SeriesBox[ForecastParams]):
         forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
         self.draw(readings, forecasts)
         latest = np.column_stack((readings.series, readings.x, readings.values))[~np.isnan(readings.values)]
-        self._recent = np.concatenate((self._recent, latest))[-_MOST_RECENT:].copy()
+        self._recent = np.concatenate((self._recent, latest))[-_MOST_RECENT:].astype(np.float64)
         own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE], *self._carried.columns(batch.rows))
         rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
         output = {"predictions": self.placed(batch, np.arange(len(batch)), rows)}
