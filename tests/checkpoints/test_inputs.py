@@ -280,6 +280,7 @@ def test_rows_from_tcp_that_were_written_after_the_checkpoint_are_kept(tmp_path)
 
 
 @pytest.mark.parametrize("using", [{}, {"group": "resumers"}])
+@pytest.mark.slow
 def test_kafka_gives_each_row_once_across_a_crash(using, kafka, tmp_path):  # noqa: F811
     def produce(numbers):
         for n in numbers:

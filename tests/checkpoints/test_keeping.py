@@ -182,6 +182,7 @@ def test_a_process_that_is_killed_at_any_moment_leaves_the_outputs_of_an_unbroke
 
 
 @pytest.mark.parametrize("example", examples.examples())
+@pytest.mark.slow
 def test_each_example_resumes_to_the_same_files(example, tmp_path):
     def story_in(folder):
         flow = documents.load(crashes.with_writers(example, tmp_path / folder, rows=400, seconds=0.001))

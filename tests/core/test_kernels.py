@@ -99,6 +99,7 @@ def cached(folder):
     return {path: path.stat().st_ino for path in sorted((folder / "cache").rglob("*.kernel"))}
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_again_when_any_name_that_it_uses_changes_and_only_then(tmp_path):
     def results(folder, number, heading=""):
         folder.mkdir(exist_ok=True)
@@ -118,6 +119,7 @@ def test_a_kernel_is_compiled_again_when_any_name_that_it_uses_changes_and_only_
     assert cached(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_damaged_files_are_replaced_even_by_two_processes_at_once(tmp_path):
     (tmp_path / "tiny.py").write_text(PRELUDE + kernels_returning({f"k{n}": n for n in range(5)}))
     code = "from tiny import *; print(k0(), k1(), k2(), k3(), k4())"
@@ -138,6 +140,7 @@ def test_damaged_files_are_replaced_even_by_two_processes_at_once(tmp_path):
     assert cached(tmp_path) == healed and list(healed) == paths
 
 
+@pytest.mark.slow
 def test_bounds_are_checked_on_request_and_both_variants_stay_cached(tmp_path):
     (tmp_path / "tiny.py").write_text(
         PRELUDE

@@ -87,6 +87,7 @@ def drifting(seed, count):
     st.sampled_from([20, 37, 64]),
     st.sampled_from([0.005, 0.02]),
 )
+@pytest.mark.slow
 def test_swim_stays_exact_while_items_come_and_go(seed, window, slide, support):
     assert_exact(drifting(seed, 1300), window, slide, support=support)
 
@@ -177,6 +178,7 @@ def test_whole_files_have_the_known_numbers_of_itemsets(data, name, support, exp
     ("window", "slide", "support", "max_length"),
     [(50_000, 1000, 0.0015, None), (20_000, 500, 0.0015, 3), (2000, 100, 0.02, None)],
 )
+@pytest.mark.slow
 def test_swim_equals_pyfim_on_its_windows(data, name, window, slide, support, max_length):
     fim = pytest.importorskip("fim", reason="pyfim is not installed; it needs a C compiler")
     lists, ends = [line.split() for line in (data / name).read_text().splitlines()], []

@@ -104,6 +104,7 @@ def test_an_ensemble_of_them_resumes_exactly(using, tmp_path):
     checks.resuming_changes_nothing(checks.Subject(lambda *_: plan_of(boxes, extra=extra(Counting)), "it"))
 
 
+@pytest.mark.slow
 def test_check_box_passes_a_sound_one():
     check_box(Counting, categories(300), smoothing=0.5)
 
@@ -286,6 +287,7 @@ def test_an_installed_one_is_scored_bagged_in_one_process_and_blamed_by_line(plu
     assert not psutil.pid_exists(int(voters.suffix[1:]))
 
 
+@pytest.mark.slow
 def test_an_installed_ensemble_resumes_exactly(plugins):
     (plugins / "last.py").write_text(INSTALLED)
     discovery.install(discovery.discover([plugins]))

@@ -149,6 +149,7 @@ def test_one_that_is_stuck_in_c_holds_up_no_snapshot_and_can_be_ended(ends_by, p
     assert not psutil.pid_exists(int(noted.read_text()))
 
 
+@pytest.mark.slow
 def test_a_resume_says_if_the_file_has_been_edited(plugins, tmp_path, capfd):
     (tmp_path / "in.csv").write_text("x,y\n1,a\n2,b\n")
     boxes = {"in": box("read_file", path="in.csv"), "it": box("count", "in")}

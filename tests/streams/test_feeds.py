@@ -191,6 +191,7 @@ def test_a_named_mqtt_client_gets_what_it_missed_or_did_not_deal_with(mosquitto)
         assert flow.until_rows("in", 2)["n"].to_pylist() == [2, 3]
 
 
+@pytest.mark.slow
 def test_rows_wait_for_an_mqtt_broker_that_is_away(mosquitto):
     mosquitto.stop()
     with pytest.raises(RunError, match="2,500 rows may not have arrived"):
@@ -203,6 +204,7 @@ def test_rows_wait_for_an_mqtt_broker_that_is_away(mosquitto):
 
 
 @pytest.mark.parametrize("was_connected", [False, True])
+@pytest.mark.slow
 def test_rows_sent_while_mqtt_connects_do_not_overtake_those_that_wait(mosquitto, was_connected):
     connecting, may_go_on, confirmed = threading.Event(), threading.Event(), []
 
@@ -254,6 +256,7 @@ def kafka():
     host.flush()
 
 
+@pytest.mark.slow
 def test_rows_go_through_kafka_unchanged_and_a_group_goes_on_where_it_stopped(kafka):
     rows = ROWS.append_column("key", pa.array(["same"] * len(ROWS)))
     for part in (rows, rows.slice(0, 3)):

@@ -320,6 +320,7 @@ def test_json_with_a_schema_needs_no_registry(cluster):
     assert "must be an address" in problems(reader(cluster, registry="file:///tmp"))[0]
 
 
+@pytest.mark.slow
 def test_keys_go_to_the_partitions_that_java_would_choose():
     hashes = {"21": -973932308, "foobar": -790332482, "a-little-bit-long-string": -985981536, "abc": 479470107}
     with closing(Cluster(7)) as cluster:

@@ -64,6 +64,7 @@ def differs_through_a_spill(seed, disk=None):
     return any(squeezed[name] != plain[name] for name in plain.streams), queues.peak_on_disk
 
 
+@pytest.mark.slow
 def test_at_any_budget_no_flow_is_stuck_and_no_row_is_lost_or_moved(monkeypatch):
     monkeypatch.setattr(merge, "_RELEASE_BYTES", 3000)
     results = {seed: differs_through_a_spill(seed) for seed in range(sized(9, 30))}

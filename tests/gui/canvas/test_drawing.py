@@ -204,6 +204,7 @@ def test_a_dropped_flow_opens_and_is_exported_as_a_picture(analyst, tmp_path, mo
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_edits_undo_redo_save_and_load(analyst, tmp_path, seed):
     analyst.open(tmp_path / "flow.json", CHAIN)
     draw, document, canvas = random.Random(seed), analyst.document, analyst.tab.canvas

@@ -298,6 +298,7 @@ sys.exit(main(["bursts"]))
 
 
 @pytest.mark.parametrize("state", ["preparing", "running"])
+@pytest.mark.slow
 def test_closing_the_window_in_mid_run_exits_with_status_zero(state, tmp_path):
     environment = os.environ | {"XDG_CONFIG_HOME": str(tmp_path)}
     done = subprocess.run(
