@@ -1,14 +1,20 @@
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
 from tests.cases.flows import table
 from tests.harness import box, failing, plan_of, run
+from workbench.catalog import CATALOG
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.core.base.errors import RunError
 from workbench.core.engine import threads
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.job import Job
+from workbench.core.flow.flow_file import from_json
+from workbench.core.run.run import Run, is_box_at_work
+from workbench.core.run.snapshot import State
 
 FLOW = {
     "rows": table(3000),
@@ -75,3 +81,28 @@ def test_a_failure_leaves_the_same_rows_as_on_one_thread():
         return {name: recording.engine.nodes[name].meter.rows_out for name in ("bad", "bayes", "sums")}
 
     assert until_failure(1) == until_failure(3)
+
+
+def test_stop_gives_up_boxes_that_are_stuck_on_other_threads(monkeypatch):
+    stuck, may_go_on, process = set(), threading.Event(), Job._process
+
+    def sticking(job, release):
+        stuck.add(job.box.site.name)
+        may_go_on.wait()
+        return process(job, release)
+
+    monkeypatch.setattr(Job, "_process", sticking)
+    monkeypatch.setattr("workbench.core.run.run.cores", lambda: 2)
+    boxes = {"rows": box("generate_classes"), **{name: box("naive_bayes", "rows") for name in ("one", "other")}}
+    running = Run(from_json({"mmdl": 1, "boxes": boxes}, Path()), CATALOG)
+    running.start()
+    try:
+        while len(stuck) < 2 and not running.snapshot.state.is_over:
+            time.sleep(0.01)
+        running.stop()
+        running.join()
+        assert running.snapshot.state is State.STOPPED and is_box_at_work()
+    finally:
+        may_go_on.set()
+    while is_box_at_work():
+        time.sleep(0.01)
