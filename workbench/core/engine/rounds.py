@@ -40,10 +40,9 @@ class Rounds:
         try:
             while True:
                 head = self._scheduler.head()
-                ready = [node for node in self._scheduler.ready(threads.busy) if node is head or has_room(node)]
                 if outcome := threads.finished(waits=False):
                     self._attempt(conclude, outcome)
-                elif ready:
+                elif ready := [it for it in self._scheduler.ready(threads.busy) if it is head or has_room(it)]:
                     node = next(filter(threads.suits, ready), ready[0])
                     self._attempt(begin, node, threads.suits(node))
                 elif not read(head):
