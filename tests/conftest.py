@@ -14,6 +14,7 @@ from hypothesis import settings
 
 from tests.harness import sized
 from tests.postgres import Server, programs
+from tests.streams.brokers import Mosquitto, installed
 from workbench.core.base.kernels import load_kernels
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -100,6 +101,14 @@ def postgres_server():
 def postgres(postgres_server):
     """An empty database."""
     return postgres_server.new_database()
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    broker = Mosquitto(installed(), tmp_path)
+    broker.start()
+    yield broker
+    broker.stop()
 
 
 @pytest.fixture

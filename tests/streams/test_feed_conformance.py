@@ -11,7 +11,6 @@ import pytest
 
 from tests.cases.flows import table
 from tests.harness import box, plan_of, running
-from tests.streams.brokers import Mosquitto, installed
 from tests.streams.kafka_mock import Cluster
 from tests.streams.test_feeds import sit_until, until_link
 from workbench.conformance import checks
@@ -50,14 +49,6 @@ def by_tcp(feed, lines):
         client.recv(1)
 
 
-@pytest.fixture
-def broker(tmp_path):
-    server = Mosquitto(installed(), tmp_path)
-    server.start()
-    yield server
-    server.stop()
-
-
 @pytest.fixture(params=["read_tcp", *(pytest.param(it, marks=pytest.mark.slow) for it in ("read_mqtt", "read_kafka"))])
 def subject(request, tmp_path):
     def by_mqtt(feed, lines):
@@ -66,7 +57,7 @@ def subject(request, tmp_path):
 
     kind, send, using = ReadTcp, by_tcp, {"port": 0}
     if request.param == "read_mqtt":
-        server = request.getfixturevalue("broker")
+        server = request.getfixturevalue("mosquitto")
         kind, send, using = ReadMqtt, by_mqtt, {"port": server.port}
     elif request.param == "read_kafka":
         request.addfinalizer((cluster := Cluster()).close)
@@ -95,11 +86,11 @@ def test_a_feed_conforms(check, subject):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("k", "batch_rows"), [(0, 1), (1000, 7), (3, 1000)])
-def test_write_mqtt_sends_the_same_for_every_k_and_batch_size(broker, k, batch_rows):
-    with running({"in": box("read_mqtt", port=broker.port)}) as heard:
+def test_write_mqtt_sends_the_same_for_every_k_and_batch_size(mosquitto, k, batch_rows):
+    with running({"in": box("read_mqtt", port=mosquitto.port)}) as heard:
         until_link(heard, "in", "connected")
         with running(
-            {"rows": table(60), "it": box("write_mqtt", "rows", port=broker.port)}, k=k, batch_rows=batch_rows
+            {"rows": table(60), "it": box("write_mqtt", "rows", port=mosquitto.port)}, k=k, batch_rows=batch_rows
         ) as flow:
             flow.until(lambda: False)
         assert heard.until_rows("in", 60).drop_columns("other_fields").to_pylist() == table(60).to_pylist()

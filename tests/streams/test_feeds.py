@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import box, plan_of, problems, running
-from tests.streams.brokers import Mosquitto, free_port, installed
+from tests.streams.brokers import free_port
 from workbench.core.base.errors import RunError
 from workbench.streams.reading.splitting import text
 
@@ -119,14 +119,6 @@ def test_a_silent_feed_ends_at_its_time_limit():
 def test_a_missing_extra_is_named(name, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     assert f"the {name[5:]} extra; to get it, run" in problems({"in": box(name)})[0]
-
-
-@pytest.fixture
-def mosquitto(tmp_path):
-    broker = Mosquitto(installed(), tmp_path)
-    broker.start()
-    yield broker
-    broker.stop()
 
 
 def until_link(flow, name, word):
