@@ -23,7 +23,8 @@ import pyarrow as pa
 import pytest
 
 from tests.harness import Outcome, box, plan_of, send
-from tests.streams.test_feeds import Mosquitto, sit_until, until_link
+from tests.streams.brokers import Mosquitto
+from tests.streams.test_feeds import sit_until, until_link
 from workbench.conformance import crashes
 from workbench.conformance.crashes import Checkpointer, Checkpoints, Ending, Engine
 from workbench.streams.reading.splitting import text
