@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from html import escape
 
 from workbench.catalog import catalog_of
+from workbench.core.base.figures import shortened
 from workbench.core.flow.flow import Flow, Note
 from workbench.layout.cards import FOOT, Card, Point, cards_of
 from workbench.layout.places import laid_out
@@ -45,7 +46,7 @@ def _height(card: Card) -> int:
 def _box(name: str, run: str, card: Card, at: Point) -> Iterator[str]:
     x, y = at
     yield f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_height(card)}" rx="7"/>'
-    yield _text(x + 10, y + 19, name if len(name) <= _NAME_LETTERS else f"{name[: _NAME_LETTERS - 1]}…", "name")
+    yield _text(x + 10, y + 19, shortened(name, _NAME_LETTERS), "name")
     yield _text(x + 10, y + 35, run, "small")
     for ports, is_output in ((card.inputs, False), (card.outputs, True)):
         for port in (port for port in ports if port not in card.folded):

@@ -106,8 +106,13 @@ def period(seconds: float) -> str:
     return f"{math.ceil(round(seconds / scale, 6))} {unit}"
 
 
+def shortened(text: str, most: int = 30) -> str:
+    """At most so many characters, the last of which is an ellipsis if any were cut."""
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+
+
 def listing(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join([*(name[:30] for name in names[:most]), *(["…"] if len(names) > most else [])])
+    return ", ".join([*map(shortened, names[:most]), *(["…"] if len(names) > most else [])])
 
 
 def size(nbytes: float) -> str:

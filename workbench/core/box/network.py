@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from workbench.core.base.figures import count
+from workbench.core.base.figures import count, shortened
 from workbench.core.base.kernels import Floats2, Ints
 from workbench.core.box.reasons import Behind
 from workbench.core.rows.columns import SIDES
@@ -118,7 +118,7 @@ class Network:
 
 
 def short_name(item: str) -> str:
-    return item if len(item) <= LONGEST_NAME else item[: LONGEST_NAME - 1] + "…"
+    return shortened(item, LONGEST_NAME)
 
 
 def _lengths(lists: pa.Array) -> Ints:

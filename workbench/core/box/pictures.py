@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb, rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 
+from workbench.core.base.figures import shortened
 from workbench.core.box.axis import spell_days, time_ticks
 from workbench.core.box.views import COLOURS
 
@@ -44,7 +45,7 @@ def rendered(paint: Callable[[Axes], None], format: str, inches: tuple[float, fl
 
 def printable(text: str, most: int = 60) -> str:
     """The start of a text, without the control characters that XML cannot hold."""
-    return "".join(filter(str.isprintable, text if len(text) <= most else text[: most - 1] + "…"))
+    return "".join(filter(str.isprintable, shortened(text, most)))
 
 
 def label_times(axes: Axes, side: str, span: tuple[float, float], ticks: int) -> None:

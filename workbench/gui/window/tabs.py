@@ -10,6 +10,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QTabBar, QTabWidget
 
 from workbench.core.base.errors import FlowError
+from workbench.core.base.figures import shortened
 from workbench.core.base.files import same_file
 from workbench.core.flow.flow import Flow
 from workbench.core.run.snapshot import State
@@ -179,7 +180,7 @@ class Tabs(QTabWidget):
         """Each tab says whether its flow is unsaved, and whether it is running, has failed or has an alert."""
         for index, tab in enumerate(self.flows, 1):
             document, icon = tab.document, "bell-ring" if tab.presenter.has_alerts else _state_icon(tab)
-            title = _shortened(document.title) + ("" if document.history.isClean() else " •")
+            title = shortened(document.title, _LONGEST_TITLE) + ("" if document.history.isClean() else " •")
             if self._marks.get(tab) != (title, icon):
                 self._marks[tab] = (title, icon)
                 self.setTabText(index, theme.caption(title))
@@ -191,10 +192,6 @@ class Tabs(QTabWidget):
                 )
                 self.setTabToolTip(index, theme.tip(str(document.path or document.title)))
         self.changed.emit()
-
-
-def _shortened(title: str) -> str:
-    return title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 1].rstrip() + "…"
 
 
 def _state_icon(tab: FlowTab) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from workbench.core.base.figures import cell, count
+from workbench.core.base.figures import cell, count, shortened
 from workbench.core.base.kernels import Floats, Ints
 from workbench.core.box.profiles import Portrait, Profile
 from workbench.core.rows.columns import ITEMS, as_text, is_number, is_time, type_name
@@ -112,7 +112,7 @@ def _portrait(line: dict[str, Any], review: Review) -> Portrait:
         if line["distinct"] > _MOST_VALUES and 2 * line["distinct"] > rows - line["missing"] and line["type"] != "list":
             labels = ["one value"] * len(labels)  # they are single rows' own, such as people's names
         elif len(bars) and counts.max() > counts.min():
-            commonest = labels[0] if len(labels[0]) <= 30 else f"{labels[0][:29]}…"
+            commonest = shortened(labels[0])
             facts.append(f'"{" ".join(commonest.split())}" in {share_of(min(bars[0], rows), rows)}')
     facts_line, remarks = " · ".join(facts), tuple(review.remarks[name])
     return Portrait(name, line["type"], facts_line, bars, tuple(labels), is_ranges, line["relevance"], remarks)
