@@ -42,10 +42,6 @@ def is_name(token: Token) -> bool:
     return token.kind in ("word", "quoted")
 
 
-def in_quotes(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def match_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that matches, in any case. Case counts only between names that differ in nothing else."""
     alike = [each for each in known if each.casefold() == name.casefold()]

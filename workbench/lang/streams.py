@@ -12,9 +12,9 @@ from workbench.core.box.box import Catalog
 from workbench.core.flow.flow import MAX_BOXES, BoxSpec, Flow, check_box_name
 from workbench.core.rows.columns import is_time
 from workbench.core.sql.recognize import using_of
-from workbench.core.sql.tokens import ClauseError, source_of
+from workbench.core.sql.tokens import ClauseError, in_quotes, source_of
 from workbench.lang.assembly import spelt_as_declared
-from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, match_name
+from workbench.lang.cursor import Cursor, Tokens, is_name, match_name
 from workbench.lang.queries import mentions
 from workbench.lang.statements import RunQuery, SelectQuery, Streams, read_query, read_using
 from workbench.lang.tables import read_layout

@@ -10,8 +10,8 @@ from typing import Any
 from workbench.core.box.box import Catalog
 from workbench.core.flow import flow_file
 from workbench.core.flow.flow import BoxSpec, Composite, Flow
-from workbench.core.sql.tokens import ClauseError
-from workbench.lang.cursor import Cursor, in_quotes, match_name
+from workbench.core.sql.tokens import ClauseError, in_quotes, text_literal
+from workbench.lang.cursor import Cursor, match_name
 from workbench.lang.reading import CatalogOf, read_text
 
 _RESERVED = {"AS", "ON", "WITH", "USING", "RUN", "SELECT", "KEEPING", "TYPE", "AND"}
@@ -77,7 +77,7 @@ def _with_boxes(text: str, then: Flow, now: Flow, catalog_of: CatalogOf) -> str 
 
 def _value(value: Any) -> str:
     if isinstance(value, str):
-        return "'" + value.replace("'", "''") + "'"
+        return text_literal(value)
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_value(key)}: {_value(it)}" for key, it in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -65,11 +65,6 @@ def signed_place(names: Sequence[str]) -> int | None:
     return next((place for place in bare if len(bare) > 1 and names[place].isidentifier()), None)
 
 
-def quoted(name: str) -> str:
-    """As the name of a table or column in SQL."""
-    return '"' + name.replace('"', '""') + '"'
-
-
 def digest(*values: object) -> str:
     """For `Source.beginning`."""
     return hashlib.blake2b(json.dumps(values, default=str, sort_keys=True).encode(), digest_size=6).hexdigest()

@@ -89,3 +89,12 @@ def between_commas(tokens: Sequence[Token]) -> list[list[Token]]:
 
 def source_of(tokens: Sequence[Token], text: str) -> str:
     return text[tokens[0].start : tokens[-1].stop]
+
+
+def in_quotes(name: str) -> str:
+    """As the name of a table or column in SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def text_literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

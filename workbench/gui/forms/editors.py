@@ -13,10 +13,10 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLineEdit, QMen
 from workbench.catalog import CATALOG
 from workbench.core.box.params import Parameter
 from workbench.core.box.secrets import is_secret
+from workbench.core.sql.tokens import in_quotes
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.widgets import dialogs, theme
 from workbench.gui.widgets.code_edit import CodeEdit
-from workbench.streams.conventions import quoted
 
 DEFAULT = object()
 """Stands for a parameter that the flow leaves unset."""
@@ -214,7 +214,7 @@ class LineEditor(Editor):
     def _pick(self, column: str) -> None:
         if self.parameter.role == "sql":
             self.line.setFocus()
-            self.line.insert(f"{quoted(column)} ")
+            self.line.insert(f"{in_quotes(column)} ")
         elif self.parameter.type is list:
             chosen = self._chosen()
             self.edited.emit(

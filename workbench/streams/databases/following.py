@@ -17,7 +17,7 @@ import xxhash
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import UNSAVED, Field, stateful
-from workbench.streams.conventions import quoted
+from workbench.core.sql.tokens import in_quotes
 from workbench.streams.databases.session import PAGE_ROWS, Key, Record, Selection, Session, literal
 
 LEAST_KEPT, MOST_KEPT = 2000, 200_000
@@ -108,7 +108,7 @@ class Follower:
     def __init__(
         self, session: Session, selection: Selection, column: str, seen: Seen, say: Callable[[str], object]
     ) -> None:
-        self._session, self._selection, self._column = session, selection, f"q.{quoted(column)}"
+        self._session, self._selection, self._column = session, selection, f"q.{in_quotes(column)}"
         self._seen, self._say = seen, say
         self._settled: Key | None = None
         self._pending: tuple[Key, set[str]] | None = None

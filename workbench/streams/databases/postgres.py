@@ -16,7 +16,7 @@ from workbench.core.base.extras import from_extra
 from workbench.core.box.box import Site
 from workbench.core.box.secrets import Destination
 from workbench.core.rows.columns import ITEMS, TIME, text_scalar
-from workbench.streams.conventions import quoted
+from workbench.core.sql.tokens import in_quotes
 from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Refused, Selection, Session, literal
 from workbench.streams.reading.tables.layout import unique_names
 from workbench.streams.reading.values.arrow_types import plain_values
@@ -162,7 +162,7 @@ class _Session(Session):
         if follow is not None:
             if follow not in names:
                 raise BoxError(f'there is no column "{follow}"{suggest(follow, names)}', "follow")
-            if (key := _KEYS.get(kinds[names.index(follow)], "").format(quoted(follow))) == "":
+            if (key := _KEYS.get(kinds[names.index(follow)], "").format(in_quotes(follow))) == "":
                 raise BoxError(f'"{follow}" cannot be followed, since it has no whole numbers or times', "follow")
         schema = pa.schema((name, _READ_AS[kind][1]) for name, kind in zip(names, kinds, strict=True))
         columns = ", ".join(_READ_AS[kind][0].format(_name(name)) for name, kind in zip(names, kinds, strict=True))
@@ -253,7 +253,7 @@ class _Session(Session):
 def _name(name: str) -> str:
     if len(name.encode()) > _LONGEST_NAME or "\0" in name or not name:
         raise BoxError(f'"{name}" cannot be a name in PostgreSQL, which takes 1 to {_LONGEST_NAME} bytes; rename it')
-    return quoted(name)
+    return in_quotes(name)
 
 
 def _kind(name: str, modifier: int) -> str:

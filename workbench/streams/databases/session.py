@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Site
+from workbench.core.sql.tokens import text_literal
 
 Record = tuple[Any, ...]
 Key = int | float | str
@@ -46,8 +47,8 @@ class Selection(NamedTuple):
 
 
 def literal(value: Key) -> str:
-    """As SQL. Users' names go through `quoted`, and their rows are never part of a statement."""
-    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
+    """As SQL. Users' names go through `in_quotes`, and their rows are never part of a statement."""
+    return text_literal(value) if isinstance(value, str) else repr(value)
 
 
 class Session:

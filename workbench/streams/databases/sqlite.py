@@ -13,7 +13,8 @@ import xxhash
 from workbench.core.base.errors import BoxError, suggest
 from workbench.core.box.box import Site
 from workbench.core.rows.columns import TIME
-from workbench.streams.conventions import SQLITE_TYPES, quoted
+from workbench.core.sql.tokens import in_quotes
+from workbench.streams.conventions import SQLITE_TYPES
 from workbench.streams.databases.session import PAGE_ROWS, Database, Lost, Record, Refused, Selection, Session, literal
 from workbench.streams.files.sqlite import DECLARED_TYPES, StoredRows, try_first
 from workbench.streams.files.survey import Tables
@@ -74,14 +75,14 @@ class _Session(Session):
         return [name for (name,) in listed if not name.startswith("sqlite_")]
 
     def name_of(self, table: str) -> str:
-        return quoted(table)
+        return in_quotes(table)
 
     def columns_of(self, table: str) -> list[str]:
         return [name for (name,) in self.run(f"SELECT name FROM pragma_table_info({literal(table)})")]
 
     def select(self, table: str | None, query: str | None, follow: str | None, site: Site) -> Selection:
         try_first(self._file, table or "the query", query)
-        query = f"SELECT * FROM {quoted(table)}" if table else query
+        query = f"SELECT * FROM {in_quotes(table)}" if table else query
         self.run(f"CREATE TEMP VIEW {_VIEW} AS {query}")  # only a query can be one, and it shows the declared types
         declared = {name: _type(it) for name, it in self.run(f"SELECT name, type FROM pragma_table_info('{_VIEW}')")}
         if follow is not None and follow not in declared:
@@ -94,7 +95,7 @@ class _Session(Session):
             parsed = Job(result.layout, Block(b"", 1, values=values), "").without_kernels()()
             return parsed.rows, {cell.column for cell in parsed.misfits}
 
-        return Selection(result.schema, "*", f"({query}\n) q", "", quoted(follow or ""), convert)
+        return Selection(result.schema, "*", f"({query}\n) q", "", in_quotes(follow or ""), convert)
 
     def type_of(self, column: pa.Field) -> str:
         return SQLITE_TYPES.get(column.type, "TIMESTAMPTZ")

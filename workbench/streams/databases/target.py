@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.streams.conventions import quoted
+from workbench.core.sql.tokens import in_quotes
 from workbench.streams.databases.session import ORDINAL, STAGING, Refused, Session, literal
 
 JOURNAL = "workbench_journal"
@@ -21,11 +21,11 @@ class Target:
 
     def __init__(self, session: Session, table: str, schema: pa.Schema, key: Sequence[str], *, journals: bool) -> None:
         self.session, self._name = session, session.name_of(table)
-        self._key, self._columns = list(map(quoted, key)), list(map(quoted, schema.names))
+        self._key, self._columns = list(map(in_quotes, key)), list(map(in_quotes, schema.names))
         self._listed, self._staged = ", ".join(self._columns), 0
         with session.transaction(JOURNAL):
             if not (known := session.columns_of(table)):
-                declared = [f"{quoted(column.name)} {session.type_of(column)}" for column in schema]
+                declared = [f"{in_quotes(column.name)} {session.type_of(column)}" for column in schema]
                 unique = [f"UNIQUE ({', '.join(self._key)})"] if key else []
                 session.run(f"CREATE TABLE {self._name} ({', '.join(declared + unique)})")
             elif extra := [name for name in schema.names if name not in known]:
@@ -34,7 +34,7 @@ class Target:
                 session.run(
                     f"CREATE TABLE {JOURNAL} (run text, number bigint, digests text, PRIMARY KEY (run, number))"
                 )
-            columns = f"CAST(0 AS bigint) AS {quoted(ORDINAL)}, {self._listed}"
+            columns = f"CAST(0 AS bigint) AS {in_quotes(ORDINAL)}, {self._listed}"
             session.run(f"CREATE TEMP TABLE {STAGING} AS SELECT {columns} FROM {self._name} LIMIT 0")
 
     def stage(self, rows: pa.RecordBatch) -> None:
@@ -43,7 +43,7 @@ class Target:
 
     def publish(self) -> None:
         """Move the staged rows to the target. Of those with one key, the last counts."""
-        run, ordinal = self.session.run, quoted(ORDINAL)
+        run, ordinal = self.session.run, in_quotes(ORDINAL)
         if self._key:
             latest = f"SELECT max({ordinal}) FROM {STAGING} GROUP BY {', '.join(self._key)}"
             run(f"DELETE FROM {STAGING} WHERE {ordinal} IN (SELECT {ordinal} FROM {STAGING} EXCEPT {latest})")

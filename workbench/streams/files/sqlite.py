@@ -13,7 +13,8 @@ from workbench.core.base.errors import BoxError, suggest
 from workbench.core.base.figures import listing
 from workbench.core.base.trials import TooCostly, trial
 from workbench.core.box.box import Site
-from workbench.streams.conventions import SQLITE_TYPES, quoted
+from workbench.core.sql.tokens import in_quotes
+from workbench.streams.conventions import SQLITE_TYPES
 from workbench.streams.files.contents import Files
 from workbench.streams.files.originals import Original, Stamp
 from workbench.streams.files.survey import Survey, Tables
@@ -80,7 +81,7 @@ class _OriginalTable(Original):
 
     def _pieces(self, length: int) -> Iterator[tuple[int, bytes]]:
         with _connected(self.path, self._on_step if length < 0 else None) as database:
-            cursor = database.execute(f"SELECT * FROM {quoted(self._table)} LIMIT ?", [length])
+            cursor = database.execute(f"SELECT * FROM {in_quotes(self._table)} LIMIT ?", [length])
             while records := cursor.fetchmany(_SAMPLE_ROWS):
                 yield len(records), marshal.dumps(records, 2)  # later versions depend on which values are shared
 
@@ -129,7 +130,7 @@ class Databases(Tables):
             total = None if start_only else _length(database, self._name)
             whole = self.originals[name].length if name in self.originals else self._checked_rows
             most = _SAMPLE_ROWS if start_only else whole
-            cursor, line = database.execute(f"SELECT * FROM {quoted(self._name)} LIMIT {most}"), 1
+            cursor, line = database.execute(f"SELECT * FROM {in_quotes(self._name)} LIMIT {most}"), 1
             table = self.layout.matched_to(unique_names([each[0] for each in cursor.description]), 0, name)
             while records := cursor.fetchmany(max(_SAMPLE_ROWS if start_only else 1, _BLOCK_CELLS // table.width)):
                 yield Job(table, Block(b"", line, values=records), name), total and (line - 1 + len(records)) / total
@@ -140,7 +141,7 @@ def _length(database: sqlite3.Connection, table: str) -> int | None:
     """None for a view, whose rows would have to be worked out twice."""
     if database.execute("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", [table]).fetchone():
         return None
-    return database.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
+    return database.execute(f"SELECT count(*) FROM {in_quotes(table)}").fetchone()[0]
 
 
 def try_first(path: Path, table: str, query: str | None = None) -> bool:
@@ -154,7 +155,7 @@ def try_first(path: Path, table: str, query: str | None = None) -> bool:
         trial(
             _work_out,
             path,
-            quoted(table) if query is None else f"({query}\n)",
+            in_quotes(table) if query is None else f"({query}\n)",
             more_seconds=min(path.stat().st_size / _BYTES_A_SECOND, 60),
         )
     except TooCostly as cost:

@@ -17,8 +17,7 @@ from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import is_number, require
 from workbench.core.sql.expressions import Expression, refuse_clock_words, text_of, tree_of
 from workbench.core.sql.recognize import variable_of
-from workbench.core.sql.tokens import ClauseError, Token
-from workbench.streams.conventions import quoted
+from workbench.core.sql.tokens import ClauseError, Token, in_quotes
 
 MAX_OFFSET = 100
 MAX_TOKENS = 5000
@@ -156,7 +155,7 @@ def references_in(tree: Any) -> Iterator[Reference]:
 
 def sql_of(tree: Tree, name_of: Callable[[Reference], str]) -> str:
     if "reference" in tree:
-        return quoted(name_of(tree["reference"]))
+        return in_quotes(name_of(tree["reference"]))
 
     def named(node: Tree) -> Tree | None:
         return {**_template("x"), "column_names": [name_of(node["reference"])]} if "reference" in node else None
@@ -207,7 +206,7 @@ class _Binder:
                 continue
             is_nested = [each.word for each in tokens[max(0, at - 2) : at]] in (["CLOSES", "("], ["INSIDE", "("])
             is_variable = token.kind == "word" and token.text.lower() in variables and (signs[:1] == ["."] or is_nested)
-            text = quoted(token.text) if is_variable else token.text  # it may be a keyword, such as END
+            text = in_quotes(token.text) if is_variable else token.text  # it may be a keyword, such as END
             if not following or following[0].start > token.stop:
                 text += " "
             self._sql += text

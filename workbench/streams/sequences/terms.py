@@ -9,7 +9,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats2
 from workbench.core.rows.columns import is_number
 from workbench.core.sql.expressions import Expression
-from workbench.streams.conventions import quoted
+from workbench.core.sql.tokens import in_quotes
 from workbench.streams.sequences.references import Scope
 
 MAX_TERMS = 200
@@ -55,7 +55,9 @@ class RowTerms:
         """If `exact`, a big number is given as a text that sorts as it does."""
         sort = self.sort_of(sql, field)
         is_text = sort == "text" or (exact and sort == "big")
-        plain = {quoted(cell.label): cell.label for cell, kind in self._scope.cells.items() if kind in _PLAIN}.get(sql)
+        plain = {in_quotes(cell.label): cell.label for cell, kind in self._scope.cells.items() if kind in _PLAIN}.get(
+            sql
+        )
         if sort == "big" and exact:
             sql = f"lpad((({sql})::HUGEINT + {2**63})::VARCHAR, 20, '0')"
         elif not is_text:

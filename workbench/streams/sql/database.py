@@ -16,9 +16,9 @@ from workbench.core.base.trials import TooCostly, trial
 from workbench.core.box.views import Table, View
 from workbench.core.rows.batch import Stream
 from workbench.core.rows.columns import as_text, is_number, is_time, type_name
-from workbench.core.sql.tokens import Token
+from workbench.core.sql.tokens import Token, in_quotes
 from workbench.lang.aggregates import AggregateDefinition
-from workbench.lang.cursor import in_quotes, joined
+from workbench.lang.cursor import joined
 from workbench.lang.tables import TableLayout
 from workbench.streams.sql.clock import ClockGuard
 from workbench.streams.sql.table import Keyed

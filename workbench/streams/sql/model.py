@@ -18,8 +18,8 @@ from workbench.core.box.views import View
 from workbench.core.rows.batch import Batch, Stream
 from workbench.core.rows.columns import followed_by
 from workbench.core.rows.timeline import Timeline, time_column, time_type, with_hidden_time
-from workbench.core.sql.tokens import ClauseError
-from workbench.lang.cursor import in_quotes, located, match_name
+from workbench.core.sql.tokens import ClauseError, in_quotes
+from workbench.lang.cursor import located, match_name
 from workbench.lang.model_types import OUTSTREAM, ModelType, TaskParameter, parse_model_type
 from workbench.lang.queries import Frame
 from workbench.lang.tables import TableLayout

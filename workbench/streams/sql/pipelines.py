@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from workbench.core.base.errors import BoxError
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.windows import MAX_WINDOW, span_of
-from workbench.core.sql.tokens import ClauseError, Token
+from workbench.core.sql.tokens import ClauseError, Token, in_quotes
 from workbench.lang.aggregates import AggregateDefinition
-from workbench.lang.cursor import in_quotes, match_name
+from workbench.lang.cursor import match_name
 from workbench.lang.model_types import INSTREAM, OUTSTREAM, ModelType, Step
 from workbench.lang.queries import Frame, mentions
 from workbench.lang.statements import RunQuery, SelectQuery

@@ -6,9 +6,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from workbench.core.base.errors import BoxError
-from workbench.core.sql.tokens import ClauseError, Token
+from workbench.core.sql.tokens import ClauseError, Token, in_quotes
 from workbench.lang.aggregates import EXPIRE, INITIALIZE, ITERATE, TERMINATE, AggregateDefinition
-from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, located, match_name, place
+from workbench.lang.cursor import Cursor, Tokens, is_name, located, match_name, place
 from workbench.lang.queries import mentions
 from workbench.streams.sql.clock import refuse_clock
 from workbench.streams.sql.database import AggregateDatabase, Row, for_sqlite, have_width

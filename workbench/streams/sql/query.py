@@ -27,9 +27,9 @@ from workbench.core.rows.columns import table_stream
 from workbench.core.rows.timeline import time_column, time_type, with_hidden_time
 from workbench.core.sql.bad_rows import REJECTED, REJECTIONS, BadValue, reject
 from workbench.core.sql.expressions import SqlBox
-from workbench.core.sql.tokens import ClauseError, between_commas
+from workbench.core.sql.tokens import ClauseError, between_commas, in_quotes
 from workbench.lang.aggregates import AggregateDefinition, parse_aggregate
-from workbench.lang.cursor import Cursor, Tokens, in_quotes, joined, located
+from workbench.lang.cursor import Cursor, Tokens, joined, located
 from workbench.lang.queries import clauses
 from workbench.streams.sql.database import AggregateDatabase
 from workbench.streams.sql.features import WIDEST_FRAME

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from workbench.core.base.errors import suggest
 from workbench.core.rows.windows import span_of
-from workbench.core.sql.tokens import ClauseError, Token, between_commas
-from workbench.lang.cursor import Cursor, Tokens, in_quotes, is_name, joined, match_name
+from workbench.core.sql.tokens import ClauseError, Token, between_commas, in_quotes
+from workbench.lang.cursor import Cursor, Tokens, is_name, joined, match_name
 from workbench.lang.queries import Frame, mentions, read_window
 
 STREAM = "__stream"

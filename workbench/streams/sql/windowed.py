@@ -16,8 +16,8 @@ from workbench.core.rows.timeline import Timeline
 from workbench.core.rows.windows import span_of
 from workbench.core.sql.bad_rows import BadValue
 from workbench.core.sql.expressions import text_of, tree_of, walk
-from workbench.core.sql.tokens import ClauseError, Token, between_commas
-from workbench.lang.cursor import Tokens, in_quotes, is_name, joined
+from workbench.core.sql.tokens import ClauseError, Token, between_commas, in_quotes
+from workbench.lang.cursor import Tokens, is_name, joined
 from workbench.lang.queries import Frame, clauses
 from workbench.streams.sql.database import AggregateDatabase
 from workbench.streams.sql.features import FeatureReporter, is_running, spelling

@@ -13,7 +13,8 @@ import pyarrow as pa
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
 from workbench.core.rows.columns import is_blank, is_number
-from workbench.streams.conventions import SQLITE_TYPES, digest, quoted
+from workbench.core.sql.tokens import in_quotes
+from workbench.streams.conventions import SQLITE_TYPES, digest
 from workbench.streams.writing import lines
 from workbench.streams.writing.marks import Mark
 from workbench.streams.writing.output import Shelf, Writer
@@ -31,7 +32,7 @@ def length_of(path: Path, table: str) -> int:
     if not path.exists() or not has_table(path, table):
         return 0
     with closing(sqlite3.connect(path)) as connection:
-        return connection.execute(f"SELECT count(*) FROM {quoted(table)}").fetchone()[0]
+        return connection.execute(f"SELECT count(*) FROM {in_quotes(table)}").fetchone()[0]
 
 
 def records_of(rows: pa.RecordBatch) -> Iterator[tuple[object, ...]]:
@@ -99,10 +100,10 @@ class Database(Shelf):
         return bool(self.columns(name))
 
     def writer(self, name: str) -> Writer:
-        columns = ", ".join(f"{quoted(c.name)} {SQLITE_TYPES.get(c.type, 'TIMESTAMPTZ')}" for c in self._schema)
-        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {quoted(name)} ({columns})")
+        columns = ", ".join(f"{in_quotes(c.name)} {SQLITE_TYPES.get(c.type, 'TIMESTAMPTZ')}" for c in self._schema)
+        self._connection.execute(f"CREATE TABLE IF NOT EXISTS {in_quotes(name)} ({columns})")
         marks = ", ".join("?" * len(self._schema))
-        return _TableWriter(self._connection, f"INSERT INTO {quoted(name)} ({self._listed}) VALUES ({marks})")
+        return _TableWriter(self._connection, f"INSERT INTO {in_quotes(name)} ({self._listed}) VALUES ({marks})")
 
     def move(self, name: str, onto: str) -> None:
         with self._connection:
@@ -122,7 +123,7 @@ class Database(Shelf):
         query = "SELECT sql FROM sqlite_master WHERE type IN ('index', 'trigger') AND tbl_name = ? COLLATE NOCASE"
         statements = [statement for (statement,) in self._connection.execute(query, [old]) if statement]
         self.remove(old)
-        self._connection.execute(f"ALTER TABLE {quoted(new)} RENAME TO {quoted(old)}")
+        self._connection.execute(f"ALTER TABLE {in_quotes(new)} RENAME TO {in_quotes(old)}")
         for statement in statements:
             try:
                 self._connection.execute(statement)
@@ -131,10 +132,10 @@ class Database(Shelf):
                     raise
 
     def merge(self, name: str, into: str) -> None:
-        self._connection.execute(f"INSERT INTO {quoted(into)} ({self._listed}) SELECT * FROM {quoted(name)}")
+        self._connection.execute(f"INSERT INTO {in_quotes(into)} ({self._listed}) SELECT * FROM {in_quotes(name)}")
 
     def remove(self, name: str) -> None:
-        self._connection.execute(f"DROP TABLE IF EXISTS {quoted(name)}")
+        self._connection.execute(f"DROP TABLE IF EXISTS {in_quotes(name)}")
 
     def _check_order(self) -> None:
         """That the target keeps its rows in the order that they come, so that the last can be taken out again."""
@@ -142,7 +143,7 @@ class Database(Shelf):
         ours, found = {name.casefold() for name in self._schema.names}, keys.fetchall()
         try:
             if found:
-                self._connection.execute(f"SELECT _rowid_ FROM {quoted(self.target)} LIMIT 0")
+                self._connection.execute(f"SELECT _rowid_ FROM {in_quotes(self.target)} LIMIT 0")
         except sqlite3.OperationalError:  # it is WITHOUT ROWID
             found = [(self._schema.names[0], "INTEGER")]
         if len(found) == 1 and found[0][1] == "INTEGER" and found[0][0].casefold() in ours:
@@ -156,7 +157,7 @@ class Database(Shelf):
         if not self.has(name):
             return Mark()
         self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-        (length,) = self._connection.execute(f"SELECT count(*) FROM {quoted(name)}").fetchone()
+        (length,) = self._connection.execute(f"SELECT count(*) FROM {in_quotes(name)}").fetchone()
         return Mark(length, self._row(name, "DESC", 0) or b"")
 
     def merged(self, rows: Mark, base: Mark) -> Mark:
@@ -168,17 +169,17 @@ class Database(Shelf):
         return (row := self._row(name, "ASC", mark.length - 1)) is not None and mark.tail in (b"", row)
 
     def cut(self, name: str, length: int, stop: int | None = None) -> None:
-        rows = f"SELECT _rowid_ FROM {quoted(name)} ORDER BY _rowid_ LIMIT ? OFFSET ?"
+        rows = f"SELECT _rowid_ FROM {in_quotes(name)} ORDER BY _rowid_ LIMIT ? OFFSET ?"
         limit = -1 if stop is None else max(0, stop - length)
-        self._connection.execute(f"DELETE FROM {quoted(name)} WHERE _rowid_ IN ({rows})", [limit, length])
+        self._connection.execute(f"DELETE FROM {in_quotes(name)} WHERE _rowid_ IN ({rows})", [limit, length])
 
     def copy(self, name: str, onto: str, length: int) -> None:
         self.writer(onto)
-        rows = f"SELECT {self._listed} FROM {quoted(name)} ORDER BY _rowid_ LIMIT ?"
-        self._connection.execute(f"INSERT INTO {quoted(onto)} {rows}", [length])
+        rows = f"SELECT {self._listed} FROM {in_quotes(name)} ORDER BY _rowid_ LIMIT ?"
+        self._connection.execute(f"INSERT INTO {in_quotes(onto)} {rows}", [length])
 
     def _row(self, name: str, order: str, place: int) -> bytes | None:
-        query = f"SELECT * FROM {quoted(name)} ORDER BY _rowid_ {order} LIMIT 1 OFFSET ?"
+        query = f"SELECT * FROM {in_quotes(name)} ORDER BY _rowid_ {order} LIMIT 1 OFFSET ?"
         rows = self._connection.execute(query, [place]).fetchall()
         return digest(*rows[0]).encode() if rows else None
 
@@ -193,7 +194,7 @@ class Database(Shelf):
 
     @property
     def _listed(self) -> str:
-        return ", ".join(map(quoted, self._schema.names))
+        return ", ".join(map(in_quotes, self._schema.names))
 
 
 class _TableWriter(Writer):
