@@ -1,11 +1,9 @@
 """The two places where a plug-in's code can run: in this process, or in one of its own."""
 
-import json
 import queue
 import re
 import signal
 import subprocess
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,12 +12,12 @@ from typing import Any, Protocol
 import psutil
 import pyarrow as pa
 
+from workbench.core.base.children import start_child
 from workbench.core.base.errors import BoxError
 from workbench.plugins.blame import CodePlace
 from workbench.plugins.instance import PluginInstances
 from workbench.plugins.wire import HostMessage, receive, send
 
-_BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from workbench.plugins.worker import main; main()"
 _SECONDS_TO_EXIT = 1.0
 
 
@@ -68,14 +66,7 @@ class Apart:
     """A process, and a thread that waits for it. On Linux it dies with the thread that made it."""
 
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps(list(map(str, sys.path)))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL if sys.__stderr__ is None else None,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        self._process = start_child("workbench.plugins.worker", "main", shows_errors=True)
         self._watched = psutil.Process(self._process.pid)
         self._requests: queue.SimpleQueue[tuple[HostMessage, CodePlace, Future[HostMessage]] | None] = (
             queue.SimpleQueue()

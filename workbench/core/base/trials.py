@@ -6,7 +6,6 @@ can be held to a limit meanwhile. What one has done within the limits in a trial
 
 import atexit
 import faulthandler
-import json
 import pickle
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.core.base.children import start_child
 from workbench.core.base.figures import size
 
 MOST_BYTES = 600_000_000
@@ -25,7 +25,6 @@ SECONDS, SECONDS_EACH = 3.0, 0.05
 """The processor time that the trials of one check share, and what each adds to that."""
 
 _POLL_SECONDS, _ORPHAN_SECONDS = 0.01, 600
-_BOOT = f"import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from {__name__} import serve; serve()"
 
 
 class TooCostly(Exception):
@@ -102,14 +101,7 @@ class _Process:
     def _sent(self, request: bytes) -> subprocess.Popen[bytes]:
         if self._child is None or self._child.poll() is not None:
             self._end()
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps(list(map(str, sys.path)))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            self._child = start_child(__name__, "serve")
         assert self._child.stdin is not None
         self._child.stdin.write(request)
         self._child.stdin.flush()
