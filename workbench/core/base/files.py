@@ -48,6 +48,14 @@ def same_file(one: Path, other: Path) -> bool:
     return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a box's `path` if no file could be made there. Folders that are missing can be made."""
+    if path.exists() and not path.is_file():
+        raise BoxError(f"cannot write {path}: it is not a file", "path")
+    if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
+        raise BoxError(f"cannot write {path}: {nearest} is not a folder", "path")
+
+
 def draft_beside(target: Path, token: str = "") -> Path:
     """A hidden name under which to write what will replace `target`."""
     if target.exists() and not os.access(target, os.W_OK):

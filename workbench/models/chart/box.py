@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
-from workbench.core.base.files import Replacement
+from workbench.core.base.files import Replacement, check_writable
 from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.box.box import Batches, Box, Ending, Port, Site
@@ -134,8 +134,5 @@ class ChartBox(AnswersOnce, ReadsColumns, WritesFiles, Ticks, NoticesRemoval, Bo
 def _checked(path: Path) -> Path:
     if path.suffix.lower() not in (".png", ".svg"):
         raise BoxError(f'cannot tell the format of "{path.name}"; end the name in .png or .svg', "path")
-    if path.exists() and not path.is_file():
-        raise BoxError(f"cannot write {path}: it is not a file", "path")
-    if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
-        raise BoxError(f"cannot write {path}: {nearest} is not a folder", "path")
+    check_writable(path)
     return path

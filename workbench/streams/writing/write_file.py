@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count
+from workbench.core.base.files import check_writable
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.box import box
 from workbench.core.box.box import Batches, Box, Ending, Port, Site, in_steps
@@ -126,10 +127,7 @@ class WriteFile(
         path, params, names = self._path, self.params, self._stream.schema.names
         if not self._format:
             raise BoxError(f'cannot tell the format of "{path.name}"; end the name in {_ENDINGS}', "path")
-        if path.exists() and not path.is_file():
-            raise BoxError(f"cannot write {path}: it is not a file", "path")
-        if not (nearest := next(folder for folder in path.absolute().parents if folder.exists())).is_dir():
-            raise BoxError(f"cannot write {path}: {nearest} is not a folder", "path")
+        check_writable(path)
         if params.keep is not None and params.roll is None:
             raise BoxError("keep counts rolled files, so it needs roll", "keep")
         if self._format == "sqlite" and len({name.lower() for name in names}) < len(names):
