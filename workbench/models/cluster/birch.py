@@ -5,7 +5,7 @@ from workbench.core.box.box import Site
 from workbench.core.box.params import param, seed_param, weight_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
-from workbench.models.cluster.clusterer import Clusterer, warm_up_for
+from workbench.models.cluster.clusterer import Clusterer
 from workbench.models.cluster.methods.birch import Birch
 from workbench.models.cluster.methods.cf_tree import CFTree
 from workbench.models.cluster.methods.clustering import Clustering
@@ -63,14 +63,8 @@ class BirchBox(Sheddable, Clusterer[BirchParams, Birch]):
 
     def __init__(self, params: BirchParams, site: Site) -> None:
         windows, scaled = Windows(None, params.slide, site.inputs["rows"]), is_scaled(params.scale, params.radius)
-        super().__init__(
-            params,
-            site,
-            windows,
-            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
-            scaled=scaled,
-        )
-        check_microclusters(params.microclusters, number_in(params.clusters))
+        super().__init__(params, site, windows, scaled=scaled)
+        check_microclusters(params.microclusters, self.clusters)
         self._most = params.microclusters or (max(_EACH * self.clusters, _LEAST) if self.clusters else DETAIL)
 
     def new_method(self) -> Birch:

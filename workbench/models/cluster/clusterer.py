@@ -128,11 +128,20 @@ class Clusterer(ReadsColumns, GoesByKey, AnswersOnce, KeepsOrder, Box[P], Generi
     _whole: Annotated[HeldRows, Field("whole")]
 
     def __init__(
-        self, params: P, site: Site, windows: Windows, *, warm_up: int, scaled: bool, takes_weights: bool = False
+        self,
+        params: P,
+        site: Site,
+        windows: Windows,
+        *,
+        scaled: bool,
+        warm_up: int | None = None,
+        takes_weights: bool = False,
     ) -> None:
+        """Without a `warm_up`, it waits for as many rows as suit its number of clusters."""
         super().__init__(params, site)
         stream = site.inputs["rows"]
-        self.windows, self.scaled, self._warm_up = windows, scaled, warm_up
+        self.windows, self.scaled = windows, scaled
+        self._warm_up = warm_up_for(self.clusters, windows, stream) if warm_up is None else warm_up
         self.points = Points(stream, params, takes_weights=takes_weights)
         self.columns_read, self.passing_outputs = {"rows": self.points.columns_read}, ("rows", "outliers")
         self.notes |= self.points.notes

@@ -101,9 +101,9 @@ class CluStreamBox(Sheddable, Clusterer[CluStreamParams, CluStream]):
         clusters = number_in(params.clusters)
         self._first_size = params.microclusters or (max(_EACH * clusters, _LEAST) if clusters else DETAIL)
         """The microclusters of a run that starts afresh."""
-        warm_up = max(warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]), 2 * self._first_size)
+        warm_up = max(warm_up_for(clusters, windows, stream), 2 * self._first_size)
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale)
-        check_microclusters(params.microclusters, number_in(params.clusters))
+        check_microclusters(params.microclusters, clusters)
         if span_of(params.horizon):
             require_time(stream, "horizon")
         self._has_time, self._time_column = time_type(stream) is not None, time_column(stream)

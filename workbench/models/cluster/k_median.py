@@ -18,7 +18,7 @@ from workbench.core.rows.batch import Kind, Stream, concatenate
 from workbench.core.rows.columns import followed_by
 from workbench.core.rows.tail import Tail
 from workbench.core.rows.windows import AUTO, Extent, Spans, Windows
-from workbench.models.cluster.clusterer import SHOWN, Clusterer, warm_up_for
+from workbench.models.cluster.clusterer import SHOWN, Clusterer
 from workbench.models.cluster.methods import features, kmeans, strays
 from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.k_median import FOR_ANY_NUMBER, PER_CLUSTER, KMedian
@@ -182,8 +182,7 @@ class KMedianBox(Sheddable, Clusterer[KMedianParams, KMedian]):
     def __init__(self, params: KMedianParams, site: Site) -> None:
         stream = site.inputs["rows"]
         windows = Windows(None, params.slide, stream)
-        clusters = number_in(params.clusters)
-        warm_up = warm_up_for(clusters, windows, site.inputs["rows"])
+        clusters, warm_up = number_in(params.clusters), None
         if has_weights(stream):
             warm_up = PER_CLUSTER * clusters if clusters else FOR_ANY_NUMBER
         super().__init__(params, site, windows, warm_up=warm_up, scaled=params.scale, takes_weights=True)
@@ -196,9 +195,7 @@ class KMedianBox(Sheddable, Clusterer[KMedianParams, KMedian]):
 
     def new_method(self) -> KMedian:
         params = self.params
-        return KMedian(
-            len(self.points.columns), number_in(params.clusters), params.half_life, params.seed, scaled=self.scaled
-        )
+        return KMedian(len(self.points.columns), self.clusters, params.half_life, params.seed, scaled=self.scaled)
 
     def update(self, first: int, stop: int) -> None:
         points, usual = self.points.without_strays(first, stop)

@@ -4,7 +4,7 @@ from workbench.core.box.box import Site
 from workbench.core.box.params import seed_param, weight_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows
-from workbench.models.cluster.clusterer import Clusterer, warm_up_for
+from workbench.models.cluster.clusterer import Clusterer
 from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.stream_kmeans import POINTS_PER_CLUSTER, StreamKMeans
 from workbench.models.cluster.params import (
@@ -17,7 +17,6 @@ from workbench.models.cluster.params import (
     fit_param,
     half_life_param,
     ignore_param,
-    number_in,
     scale_param,
 )
 
@@ -51,17 +50,11 @@ class StreamKMeansBox(Sheddable, Clusterer[StreamKMeansParams, StreamKMeans]):
 
     def __init__(self, params: StreamKMeansParams, site: Site) -> None:
         windows = Windows(None, params.slide, site.inputs["rows"])
-        super().__init__(
-            params,
-            site,
-            windows,
-            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
-            scaled=params.scale,
-        )
+        super().__init__(params, site, windows, scaled=params.scale)
 
     def new_method(self) -> StreamKMeans:
         params, width = self.params, len(self.points.columns)
-        return StreamKMeans(width, number_in(params.clusters), params.half_life, params.seed, scaled=self.scaled)
+        return StreamKMeans(width, self.clusters, params.half_life, params.seed, scaled=self.scaled)
 
     def work_per_row(self) -> int:
         each = POINTS_PER_CLUSTER * (self.clusters or MOST_FOUND) * (len(self.points.columns) + 4)

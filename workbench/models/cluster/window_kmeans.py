@@ -4,7 +4,7 @@ from workbench.core.box.box import Site
 from workbench.core.box.params import seed_param, weight_param, window_param
 from workbench.core.box.roles import Sheddable
 from workbench.core.rows.windows import Extent, Windows, in_words
-from workbench.models.cluster.clusterer import Clusterer, warm_up_for
+from workbench.models.cluster.clusterer import Clusterer
 from workbench.models.cluster.methods.clustering import Clustering
 from workbench.models.cluster.methods.counting import MOST_FOUND
 from workbench.models.cluster.methods.window_kmeans import WindowKMeans
@@ -16,7 +16,6 @@ from workbench.models.cluster.params import (
     columns_param,
     fit_param,
     ignore_param,
-    number_in,
     scale_param,
     slide_within,
     window_slide_param,
@@ -53,13 +52,7 @@ class WindowKMeansBox(Sheddable, Clusterer[WindowKMeansParams, WindowKMeans]):
     def __init__(self, params: WindowKMeansParams, site: Site) -> None:
         slide = slide_within(params.window, params.slide, _USUAL_SLIDE)
         windows = Windows(params.window, slide, site.inputs["rows"], repeats=False)
-        super().__init__(
-            params,
-            site,
-            windows,
-            warm_up=warm_up_for(number_in(params.clusters), windows, site.inputs["rows"]),
-            scaled=params.scale,
-        )
+        super().__init__(params, site, windows, scaled=params.scale)
 
     def new_method(self) -> WindowKMeans:
         return WindowKMeans(self.clusters, self.params.seed, scaled=self.scaled)

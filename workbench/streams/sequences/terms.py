@@ -55,9 +55,8 @@ class RowTerms:
         """If `exact`, a big number is given as a text that sorts as it does."""
         sort = self.sort_of(sql, field)
         is_text = sort == "text" or (exact and sort == "big")
-        plain = {in_quotes(cell.label): cell.label for cell, kind in self._scope.cells.items() if kind in _PLAIN}.get(
-            sql
-        )
+        labels = (cell.label for cell, kind in self._scope.cells.items() if kind in _PLAIN)
+        plain = next((label for label in labels if in_quotes(label) == sql), None)
         if sort == "big" and exact:
             sql = f"lpad((({sql})::HUGEINT + {2**63})::VARCHAR, 20, '0')"
         elif not is_text:
