@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from workbench.core.sql.recognize import ClauseError, using_of
+from workbench.core.sql.recognize import using_of
+from workbench.core.sql.tokens import ClauseError
 
 FULL = """
   PARTITION BY symbol, "trading floor"  -- a remark, with a ' in it

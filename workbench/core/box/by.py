@@ -45,10 +45,10 @@ class ByParams(Params):
     key_memory: str = key_memory_param()
 
 
-def slots_for(box: Box[Any], bytes_a_key: int, watched: Sequence[str] = (), port: str = "rows") -> Slots:
+def slots_for(box: Box[Any], bytes_a_key: int, watched: Sequence[str] = ()) -> Slots:
     """The slots for a box's `ByParams`. If it must guess, it goes by the columns that it has `watched`."""
-    params, stream = box.params, box.site.inputs[port]
-    if (by := params.by) is None and (by := guess_by(stream, box.site.first_rows(port), watched)):
+    params, stream = box.params, box.site.inputs["rows"]
+    if (by := params.by) is None and (by := guess_by(stream, box.site.first_rows("rows"), watched)):
         box.guesses["by"] = ", ".join(by)
     for name in set(by) & set(watched):
         raise BoxError(f'column "{name}" cannot both be modelled and tell the models apart', "by")

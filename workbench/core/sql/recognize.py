@@ -9,8 +9,6 @@ from workbench.core.rows.windows import MAX_WINDOW
 from workbench.core.sql.row_pattern import parse_pattern
 from workbench.core.sql.tokens import ClauseError, Token, between_commas, source_of, tokens_of
 
-__all__ = ["ClauseError", "definitions", "measures", "skip_target", "using_of", "variable_of"]
-
 PAST_LAST_ROW, TO_NEXT_ROW = "past last row", "to next row"
 
 _HEADINGS = (

@@ -36,8 +36,9 @@ class Log:
     `start` is where a source that has no saved state is to read from. Raises BoxError if the disk fails.
     """
 
-    def __init__(self, folder: Path, quota: int, on_change: Callable[[], None] = lambda: None) -> None:
-        self.quota, self.on_change = quota, on_change
+    def __init__(self, folder: Path, quota: int) -> None:
+        self.quota = quota
+        self.on_change: Callable[[], None] = lambda: None
         self.error: BoxError | None = None
         self._folder = folder
         self._starts = sorted(int(it.stem) for it in folder.glob("*.log") if it.stem.isdecimal())
