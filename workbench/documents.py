@@ -57,7 +57,7 @@ def load_with_text(path: Path, more: Catalog | None = None) -> Loaded:
     try:
         flow = flow_file.load_flow(path, parse=parse if is_text(path) else flow_file.parse_json)
     except FlowError as error:
-        if path.suffix.lower() in (".json", SUFFIX) or not path.is_file() or looks_like_flow(path):
+        if path.suffix.lower() in (".json", SUFFIX) or not path.exists() or looks_like_flow(path):
             raise
         raise FlowError(f"{error}. If it is data, read it with a read_file box, or drop it on the window") from None
     return Loaded(replace(flow, from_archive=True) if _is_unzipped(path) else flow, next(iter(texts), None))

@@ -75,6 +75,7 @@ def test_a_path_given_with_set_starts_from_the_current_folder(folder):
         (["run", "missing.json"], 2, "cannot open missing.json"),
         (["run", "burst"], 2, 'did you mean "bursts"'),
         (["run", "in.csv"], 2, "line 1, column 1: not valid JSON: Expecting value. If it is data, read it with"),
+        (["run", "."], 2, "If it is data, read it with a read_file box"),
         (["run", "unknown.json"], 2, 'nb: unknown box "naive_bays"'),
         (["check", "unknown.json"], 2, 'nb: unknown box "naive_bays"'),
         (["run", "flow.json", "--set", "in.path=gone.csv"], 2, "in: no file"),
