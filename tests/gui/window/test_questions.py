@@ -112,6 +112,16 @@ def test_a_tills_lines_get_rules(ask, tmp_path, is_public):
     assert ("Toast → Coffee" if is_public else "tea → scone") in rules.table()["rule"].to_pylist()
 
 
+@pytest.mark.parametrize(("sold", "returned", "baskets"), [(2, -1, 900), (-2, -1, 1200)], ids=["a till", "a stock"])
+def test_returns_are_not_taken_for_sales(ask, tmp_path, sold, returned, baskets):
+    sales = pd.read_csv(till(tmp_path / "till.csv")).assign(Qty=sold)
+    sales.loc[sales["receipt"] == 1, "Qty"] = None
+    returns = pd.DataFrame({"time": sales["time"].max(), "receipt": range(1000, 1300), "item": "tea", "Qty": returned})
+    pd.concat([sales, returns]).to_csv(tmp_path / "till.csv", index=False)
+    assert f"in all {baskets:,} baskets" in ask(tmp_path / "till.csv", "What goes together")
+    assert any("returns" in note.text for note in ask.analyst.document.flow.canvas_notes) == (sold > 0)
+
+
 def test_events_are_counted_by_the_day_before_they_are_forecast(ask, tmp_path):
     assert ask(till(tmp_path / "till.csv"), "Forecast rows per day").startswith("7 days ahead of count over 40 values")
 

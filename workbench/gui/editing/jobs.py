@@ -15,11 +15,12 @@ from workbench.core.flow.flow import BoxSpec, Flow, Note
 from workbench.core.rows.batch import Kind, Stream
 from workbench.core.rows.columns import is_number, is_time
 from workbench.core.rows.timeline import SECOND, names_the_calendar, parts_of_day, time_column
+from workbench.core.sql.tokens import in_quotes
 from workbench.gui.editing.mending import with_marker
 from workbench.layout.places import ROW, laid_out
 from workbench.models.profile.remarks import Review
 from workbench.models.profile.sketch import Sketch, as_numbers
-from workbench.streams.reshape.basket_columns import guessed_item, guessed_key
+from workbench.streams.reshape.basket_columns import guessed_item, guessed_key, guessed_quantity
 
 _NAMES_A_TARGET = re.compile(r"(?i)\W*(.*[\W_])?(class|label|target|outcome|y)\W*")
 _MOST_CLASSES, _FEWEST_ROWS, _FEWEST_TO_SPLIT, _FEWEST_STEPS = 100, 10, 100, 14
@@ -209,14 +210,27 @@ class Jobs:
             chain.view = "Side by side"
 
     def _find_rules(self, chain: "_Chain") -> None:
-        if self._stream.kind is not Kind.BASKETS:
+        if self._stream.kind is not Kind.BASKETS and self._has_item_lines():
+            self._leave_out_returns(chain)
+            chain.add("baskets", "baskets")
+        elif self._stream.kind is not Kind.BASKETS:
             flags = set(self._flags())
             others = [
                 name for name, (values, _) in self._review.frequencies.items() if len(values) and name not in flags
             ]
-            chain.add("baskets", "baskets", ignore=[] if self._has_item_lines() else others)
+            chain.add("baskets", "baskets", ignore=others)
         chain.add("itemsets", "itemsets")
         chain.add("rules", "rules")
+
+    def _leave_out_returns(self, chain: "_Chain") -> None:
+        """Baskets of returns would raise every lift. If the total is below 0, those lines are a stock's sales."""
+        if (quantity := guessed_quantity(self._stream)) is None:
+            return
+        column = self._sketch.columns[self._sketch.schema.get_field_index(quantity)]
+        if column.least <= 0 < column.total:
+            name = in_quotes(quantity)
+            chain.add("sold", "filter", where=f"{name} > 0 OR {name} IS NULL")
+            chain.say(f"Lines whose {quantity} is 0 or below are taken for returns, and left out.")
 
     def _watch(self, chain: "_Chain", job: Job) -> None:
         column = job.column

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from workbench.core.base.state import Field, stateful
 from workbench.core.rows.batch import Batch, Stream
-from workbench.core.rows.columns import as_text, is_time
+from workbench.core.rows.columns import as_text, is_number, is_time
 from workbench.core.rows.keys import key_texts
 from workbench.streams.reshape.prefix import Prefix
 from workbench.streams.reshape.wide_baskets import WideBaskets
@@ -20,6 +20,7 @@ _SHOPPER = f"(customer|user|client|shopper){_NUMBER}?|member{_NUMBER}"
 _THING = "(item|product|article|goods|sku)s?"
 _ITEM = (f"{_THING}(name|title|description|desc)", _THING, "description", f"({_THING}|stock){_NUMBER}")
 """The most readable first."""
+_QUANTITY = "(quantity|qty|units)(sold|ordered)?"
 
 
 def guessed_item(stream: Stream) -> str | None:
@@ -39,6 +40,11 @@ def guessed_key(stream: Stream, item: str) -> list[str]:
     if shopper := _named(names, _SHOPPER):
         return [shopper, *[column.name for column in stream.schema if is_time(column.type)][:1]]
     return names if len(names) == 1 and _named(names, f".*{_NUMBER}") else []
+
+
+def guessed_quantity(stream: Stream) -> str | None:
+    """A column of numbers that is named as how many of its item a row is for."""
+    return _named([column.name for column in stream.schema if is_number(column.type)], _QUANTITY)
 
 
 def _named(names: Sequence[str], *patterns: str) -> str | None:
