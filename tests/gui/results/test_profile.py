@@ -9,7 +9,7 @@ pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
 from PySide6.QtCore import QPoint
 
 from tests.gui.results.test_rules import drop, gestures  # noqa: F401
-from tests.harness import box
+from tests.harness import box, run
 from workbench.gui.editing import source_profile
 from workbench.gui.results.profile import ProfilePane
 from workbench.models.profile.sketch import Sketch
@@ -158,3 +158,19 @@ def test_a_names_file_that_is_dropped_with_a_table_names_its_columns(analyst, tm
     analyst.window.tabs.take([tmp_path / "pay.names", tmp_path / "pay.data"], None)
     assert list(lines(analyst)) == ["age", "class"]
     assert list(analyst.document.flow.boxes) == ["pay"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_one_drop", [False, True])
+def test_a_saved_model_that_is_dropped_scores_the_table(analyst, tmp_path, is_one_drop):
+    table, model = tmp_path / "pay.csv", tmp_path / "learnt.model"
+    table.write_text("age,pay\n" + "20,low\n21,low\n50,high\n51,high\n" * 10)
+    run({"in": box("read_file", path=str(table)), "nb": box("naive_bayes", "in", save=str(model))}, folder=tmp_path)
+    for paths in [[model, table]] if is_one_drop else [[table], [model]]:
+        analyst.window.tabs.take(paths, None)
+    analyst.wait(lambda: analyst.document.is_checked)
+    analyst.tab.controls.run_action.trigger()
+    analyst.wait_for("done")
+    shown = next(view for view in analyst.tab.controls.shown.views["learnt"] if getattr(view, "output", "")).table()
+    assert shown["prediction"].to_pylist() == ["low", "low", "high", "high"] * 10
+    assert "age" in shown.schema.names

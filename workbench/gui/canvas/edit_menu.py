@@ -20,6 +20,7 @@ from workbench.gui.canvas.view import Canvas
 from workbench.gui.editing import drawing
 from workbench.gui.editing.document import FlowDocument
 from workbench.gui.editing.drawing import ArrowEnd
+from workbench.gui.widgets.dialogs import MODEL_FILES
 from workbench.layout.cards import Point
 from workbench.layout.places import ROW, moved_clear
 from workbench.streams.files.read_file import ReadFile
@@ -65,20 +66,27 @@ class EditMenu(QMenu):
         document = self._document
         self._grow(f"add {run}", drawing.with_new_box(document.flow, BoxSpec(run), at, end, document.findings.outputs))
 
-    def add_readers(self, paths: list[Path], at: QPointF | None) -> None:
-        """Add a read_file box for each path, named after its file. A .names file among tables names their columns."""
+    def add_files(self, paths: list[Path], at: QPointF | None) -> None:
+        """Add a box for each path, named after its file. A .names file among tables names their columns.
+
+        A saved model is wired after the last table that came with it, or else after the selected box.
+        """
         document = self._document
-        flow = document.flow
-        tables = [path for path in paths if path.suffix.lower() != ".names"] or paths
-        lists = [path for path in paths if path not in tables]
+        flow, end = document.flow, self._selected_output()
+        models = [path for path in paths if path.suffix.lower() in MODEL_FILES.values()]
+        others = [path for path in paths if path not in models]
+        tables = [path for path in others if path.suffix.lower() != ".names"] or others
+        lists = [path for path in others if path not in tables]
         for row, path in enumerate(tables):
             using = {"path": document.spelling(path)}
             for names in (it for it in lists if it.stem == path.name.partition(".")[0] or len(lists) == 1):
                 using["names_from"] = document.spelling(names)
-            spec = BoxSpec(ReadFile.name, using=using)
-            name = "".join(filter(str.isprintable, path.name.partition(".")[0])).strip()
             place = None if at is None else (at.x() - WIDTH / 2, at.y() - 30 + row * ROW)
-            flow = drawing.with_new_box(flow, spec, place, None, {}, name)
+            flow = drawing.with_new_box(flow, BoxSpec(ReadFile.name, using=using), place, None, {}, _name_for(path))
+            end = drawing.last_output(flow)
+        for path in models:
+            spec = BoxSpec("saved_model", using={"path": document.spelling(path)})
+            flow = drawing.with_new_box(flow, spec, None, end, document.findings.outputs, _name_for(path))
         self._grow("add a file", flow)
 
     def _add(self, text: str, keys: str | QKeySequence.StandardKey, slot: Callable[[], object]) -> None:
@@ -223,3 +231,7 @@ class EditMenu(QMenu):
     def _tidy(self) -> None:
         self._document.edit("tidy the layout", drawing.tidied(self._document.flow))
         self._canvas.fit()
+
+
+def _name_for(path: Path) -> str:
+    return "".join(filter(str.isprintable, path.name.partition(".")[0])).strip()

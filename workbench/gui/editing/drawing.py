@@ -87,7 +87,7 @@ def detours(end: ArrowEnd, flow: Flow, outputs: Outputs) -> dict[str, tuple[str,
     for step in _TO_RULES:
         if step in fitting:
             flow, way = with_new_box(flow, BoxSpec(step), (0, 0), end, outputs), (*way, step)
-            fitting = kinds_that_fit(end := _last_output(flow), flow, outputs)
+            fitting = kinds_that_fit(end := last_output(flow), flow, outputs)
             ways |= {run: way for run in fitting if run not in ways and catalog[run].family == "Patterns"}
     return {run: way for run, way in ways.items() if way}
 
@@ -96,11 +96,11 @@ def with_new_chain(flow: Flow, runs: Iterable[str], at: Point | None, end: Arrow
     """The flow with a chain of new boxes. Each reads the one before it, and the first reads `end`."""
     for run in runs:
         flow = with_new_box(flow, BoxSpec(run), at, end, outputs)
-        at, end = None, _last_output(flow)
+        at, end = None, last_output(flow)
     return flow
 
 
-def _last_output(flow: Flow) -> ArrowEnd:
+def last_output(flow: Flow) -> ArrowEnd:
     name, spec = list(flow.boxes.items())[-1]
     return ArrowEnd(name, catalog_of(flow)[spec.run].outputs[0].name, True)
 

@@ -73,12 +73,12 @@ class Tabs(QTabWidget):
                 self.close_tab(spare)
 
     def take(self, paths: list[Path], at: QPointF | None) -> None:
-        """Take files that were dropped or chosen: flows are opened, and data files become boxes."""
+        """Take files that were dropped or chosen: flows are opened, and data files and models become boxes."""
         flows = [path for path in paths if looks_like_flow(path) or is_archive(path)]
         for path in flows:
             self.open(path)
         if not flows:
-            (self.tab or self.new()).edit_menu.add_readers(paths, at)
+            (self.tab or self.new()).edit_menu.add_files(paths, at)
 
     def recover(self) -> None:
         """Open the unsaved flows that a crash has left."""
