@@ -9,6 +9,8 @@ import importlib
 import pickle
 import sys
 import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any
@@ -16,9 +18,10 @@ from typing import Annotated, Any
 import llvmlite
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils, config, serialize
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
@@ -34,6 +37,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED_OPTIONS = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT", "DEBUG_NRT", "USING_SVML")
 """Those of numba's settings that change the code it makes. The processor's features are counted apart from these."""
+_LLVM_OPTIONS = ("-unroll-runtime=false", "-force-vector-interleave=1")
+"""Our loops are over a few classes or columns, so copies of their bodies would slow both them and the compiler."""
+_PYTHON_WRAPPER = "_ZN7cpython"
 _THIS_FILE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
@@ -121,14 +127,57 @@ def redirect(function: Any, dispatcher: Any) -> None:
 
 def compile_kernel(dispatcher: Any, signature: tuple[Any, ...]) -> bytes | None:
     """Compile a kernel. Return what `load` takes, or None if the code holds addresses that only this process has."""
-    _prepare_compiler()
     with global_compiler_lock:
-        dispatcher.compile(signature)
+        _prepare_compiler()
+        with _optimised_once():
+            dispatcher.compile(signature)
         dispatcher.disable_compile()
         result = dispatcher.overloads[signature]
+        for environment in result._find_referenced_environments():
+            result.library.codegen.set_env(environment.env_name, environment)
         if result.library.has_dynamic_globals or result.lifted:
             return None
         return serialize.dumps((signature, result._replace(type_annotation="")._reduce()))
+
+
+class _Library(JITCodeLibrary):
+    """The code of one function. Unless Python can call it, it is only ever linked into the code of a kernel.
+
+    numba would optimise such a part and make machine code of it, and then do both again in each function above it.
+    """
+
+    is_part = True
+
+    def _optimize_functions(self, module: Any) -> None:
+        for function in module.functions:
+            if function.name.startswith(_PYTHON_WRAPPER):  # it only unpacks the arguments, but is long
+                self.is_part = False
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
+        super()._optimize_functions(module)
+
+    def _optimize_final_module(self) -> None:
+        if not self.is_part:
+            super()._optimize_final_module()
+
+    def _finalize_final_module(self) -> None:
+        if self.is_part:
+            self._finalized = True
+        else:
+            super()._finalize_final_module()
+
+
+@contextmanager
+def _optimised_once() -> Iterator[None]:
+    """The caller must hold the compiler's lock, so that no code but a kernel's is compiled in this way."""
+    codegen = cpu_target.target_context.codegen()
+    set_env = codegen.set_env
+    codegen._library_class = _Library
+    codegen.set_env = lambda name, env: codegen._engine.is_symbol_defined(name) and set_env(name, env)
+    try:
+        yield
+    finally:
+        del codegen._library_class, codegen.set_env
 
 
 def load(dispatcher: Any, signature: tuple[Any, ...], saved: bytes) -> bool:
@@ -152,6 +201,9 @@ def load(dispatcher: Any, signature: tuple[Any, ...], saved: bytes) -> bool:
 def _prepare_compiler() -> None:
     with hidden("scipy.linalg"):  # numba would load it for matrix products, which no kernel has
         importlib.import_module("numba.np.arraymath")
+    rtsys.initialize(cpu_target.target_context)
+    for option in _LLVM_OPTIONS:
+        binding.set_option("workbench", option)
     extending.type_callable(popcount)(lambda context: lambda word: types.int64 if word == types.uint64 else None)
     extending.lower_builtin(popcount, types.uint64)(_lower_popcount)
     takes = (types.int64[:, ::1], types.uint64, types.uint64, types.int64)
