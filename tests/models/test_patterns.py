@@ -1,7 +1,7 @@
 import math
 from collections import Counter
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,7 +13,9 @@ from tests.harness import baskets, box, drive, plan_of, run, sized
 from workbench.core.base.errors import RunError
 from workbench.core.engine.engine import Engine
 from workbench.models.patterns import recount, window_index
+from workbench.models.patterns.baskets import BasketTail
 from workbench.models.patterns.lattice import Lattice
+from workbench.models.patterns.query import MiningTerms
 
 
 def brute_force(window, support, max_length=None, report="all"):
@@ -95,6 +97,19 @@ def test_swim_stays_exact_while_items_come_and_go(seed, window, slide, support):
 def test_swim_stays_exact_when_the_frequent_items_are_at_times_too_many_to_index(monkeypatch):
     monkeypatch.setattr(window_index, "MAX_SLOTS", 20)
     assert_exact(drifting(0, 1500), 400, 30, support=0.02)
+
+
+def test_a_lattice_stays_exact_when_windows_jump_and_the_least_count_rises_and_falls():
+    draw, names = np.random.default_rng(0), ["", "tea", "a name of several words", "é" * 4, "x" * 9, "jam"]
+    lists = [
+        list(compress(names, draw.random(6) < 0.6 * np.sin(at / 3000 + np.arange(6)) ** 2)) for at in range(20_000)
+    ]
+    (tail := BasketTail(is_open_ended=True)).add(baskets(lists)["items"].combine_chunks())
+    lattice = Lattice(tail, MiningTerms(0.1), None, 1)
+    steps = [(0, 9000, 0.1), (70, 9100, 0.1), (200, 9101, 0.03), (5000, 9500, 0.2), (5001, 9600, 0.18)]
+    for first, stop, support in [*steps, (9000, 19_000, 0.01), (18_500, 19_100, 0.05), (19_500, 20_000, 0.05)]:
+        items, counts = lattice.mine(first, stop, MiningTerms(support).least_count(stop - first))
+        assert dict(zip(map(tuple, items.to_pylist()), counts, strict=True)) == brute_force(lists[first:stop], support)
 
 
 def test_the_least_count_is_found_in_exact_arithmetic():

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Codes, Codes2, Ints, kernel, load_kernels
+from workbench.core.base.kernels import Bytes, Codes, Codes2, Index, Ints, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful, within
 from workbench.core.rows.columns import ITEMS
 from workbench.core.rows.tail import Tail
@@ -19,6 +19,7 @@ MAX_ITEMS = 1_000_000
 MAX_ITEMSETS = 2_000_000
 LONGEST_SET = MAX_ITEMSETS.bit_length()
 """A frequent set longer than this has too many subsets by itself."""
+_MOST_COPIED = 1 << 26
 
 
 class TooManyItemsets(BoxError):
@@ -52,7 +53,7 @@ class CodedSets(NamedTuple):
     counts: Ints
 
     def named(self, names: pa.StringArray) -> pa.ListArray:
-        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), names.take(self.items))
+        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), _taken(names, self.items))
 
     def by_length(self) -> Iterator[tuple[Ints, Codes2]]:
         """For each length that occurs, shortest first: the places of those sets, and a line of items for each."""
@@ -60,6 +61,38 @@ class CodedSets(NamedTuple):
         for length in np.flatnonzero(np.bincount(lengths)):
             places = np.flatnonzero(lengths == length)
             yield places, self.items[self.offsets[places, None] + np.arange(length)]
+
+
+@kernel
+def _copy_texts(starts: Codes, text: Bytes, places: Codes, out: Bytes, ends: Codes) -> None:
+    """Copies eight bytes at a time, which the compiler does in one move, so `text` and `out` need eight to spare."""
+    end = Index(0)
+    for index in range(len(places)):
+        at, stop = Index(starts[Index(places[index])]), Index(starts[Index(places[index] + 1)])
+        to, end = end, end + stop - at
+        while at < stop:
+            word = np.uint64(0)
+            for byte in range(8):
+                word |= np.uint64(text[at + Index(byte)]) << np.uint64(8 * byte)
+            for byte in range(8):
+                out[to + Index(byte)] = word >> np.uint64(8 * byte)
+            at, to = at + Index(8), to + Index(8)
+        ends[Index(index + 1)] = end
+
+
+def _taken(names: pa.StringArray, places: Codes) -> pa.StringArray:
+    """As `names.take`, which is slow for short texts. No name may be missing."""
+    if not len(names):
+        return names
+    starts = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset).copy()
+    size = int((starts[1:] - starts[:-1]).max()) * len(places)
+    if not 0 < size <= _MOST_COPIED:
+        return names.take(places)
+    text, out = np.frombuffer(names.buffers()[2], np.uint8), np.empty(size + 8, np.uint8)
+    ends = np.zeros(len(places) + 1, np.int32)
+    _copy_texts(starts, np.append(text, np.zeros(8, np.uint8)), places, out, ends)
+    out.resize(ends[-1], refcheck=False)
+    return pa.StringArray.from_buffers(len(places), pa.py_buffer(ends), pa.py_buffer(out))
 
 
 @kernel
@@ -225,4 +258,4 @@ class BasketTail:
         """Item codes in the order of their names, and those names."""
         texts = self.names.texts
         ordered = sorted(codes.tolist(), key=texts.__getitem__)
-        return np.array(ordered, np.int64), pa.array([texts[code] for code in ordered], pa.string())
+        return np.array(ordered, np.int64), pa.array(list(map(texts.__getitem__, ordered)), pa.string())

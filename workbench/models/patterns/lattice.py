@@ -5,13 +5,14 @@ The candidates are the window's own frequent sets and the sets just above them. 
 whole window at once, so every report is exact and none is delayed.
 """
 
+from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.intrinsics import popcount
-from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, inlined, kernel, load_kernels
+from workbench.core.base.kernels import Bits2, Bytes, Codes, Index, Ints, inlined, kernel, load_kernels
 from workbench.core.box.box import total_bytes
 from workbench.models.patterns.answers import as_sets
 from workbench.models.patterns.baskets import (
@@ -23,12 +24,12 @@ from workbench.models.patterns.baskets import (
     TooManyItemsets,
     coded,
 )
+from workbench.models.patterns.pairs import Pairs, cell_of, count_at
 from workbench.models.patterns.query import MiningTerms
 from workbench.models.patterns.window_index import WindowIndex
 
 _MAX_NODES = 4 * MAX_ITEMSETS
 _OUT_OF_NODES, _TOO_MANY = -1, -2
-_CHUNK = 64
 _NOTHING = CodedBaskets(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
@@ -46,32 +47,32 @@ class PrefixTree(NamedTuple):
     stop_child: Codes
 
 
-@kernel
-def _frequent_pairs(pairs: Codes2, rank_of_slot: Codes, ranks: int, least: int) -> Bits2:
-    """A line for each rank, with a bit set for each higher rank that it is frequent with."""
-    linked = np.zeros((ranks, (ranks + 63) // 64), np.uint64)
-    for slot in range(len(pairs)):
-        if rank_of_slot[slot] < 0:
-            continue
-        for chunk in range(slot + 1, len(pairs), _CHUNK):
-            first, stop, hits = Index(chunk), Index(min(chunk + _CHUNK, len(pairs))), np.int32(0)
-            for other in range(first, stop):  # vectorises, and nearly always finds nothing
-                hits |= np.int32(pairs[slot, other] >= np.int32(least))
-            if not hits:
-                continue
-            for other in range(first, stop):
-                if pairs[slot, other] >= least:
-                    low = min(rank_of_slot[slot], rank_of_slot[other])
-                    high = max(rank_of_slot[slot], rank_of_slot[other])
-                    linked[low, high >> 6] |= np.uint64(1) << np.uint64(high & 63)
-    return linked
+class _Walk(NamedTuple):
+    """What the search needs on its way. All but `was` have a line or an entry for each level of the path."""
+
+    was: Codes
+    """Each node's place in the old tree, or -1."""
+    in_window: Bits2
+    in_slide: Bits2
+    frequent_siblings: Bits2
+    path_slots: Codes
+    cursor: Ints
+    stop: Ints
+
+
+def _new_walk(capacity: int, *words: int) -> _Walk:
+    levels = LONGEST_SET + 2
+    in_window, in_slide, siblings = (np.empty((levels, width), np.uint64) for width in words)
+    in_window[0] = in_slide[0] = siblings[0] = 2**64 - 1
+    was, (cursor, stop) = np.full(capacity, -1, np.int32), np.empty((2, levels), np.int64)
+    return _Walk(was, in_window, in_slide, siblings, np.empty(levels, np.int32), cursor, stop)
 
 
 @inlined
 def _common(prefixes: Bits2, level: int, bits: Bits2, slot: int, first: int, stop: int) -> int:
     total = 0
     for word in range(Index(first), Index(stop)):
-        total += popcount(prefixes[level, word] & bits[slot, word])
+        total += popcount(prefixes[Index(level), word] & bits[Index(slot), word])
     return total
 
 
@@ -79,14 +80,16 @@ def _common(prefixes: Bits2, level: int, bits: Bits2, slot: int, first: int, sto
 def _intersect_path(prefixes: Bits2, ready: int, level: int, bits: Bits2, path_slots: Codes) -> None:
     """Make line `l` of `prefixes` the baskets with the first `l` items of the path, from line `ready` up to `level`."""
     for line in range(ready, level):
-        for word in range(prefixes.shape[1]):
-            prefixes[line + 1, word] = prefixes[line, word] & bits[path_slots[line], word]
+        slot = Index(path_slots[Index(line)])
+        for word in range(Index(prefixes.shape[1])):
+            prefixes[Index(line + 1), word] = prefixes[Index(line), word] & bits[slot, word]
 
 
 @inlined
 def _add_node(tree: PrefixTree, node: int, parent: int, item: int, count: int, length: int) -> None:
-    tree.item[node], tree.total[node], tree.parent[node], tree.length[node] = item, count, parent, length
-    tree.first_child[node] = tree.stop_child[node] = 0
+    at = Index(node)
+    tree.item[at], tree.total[at], tree.parent[at], tree.length[at] = item, count, parent, length
+    tree.first_child[at] = tree.stop_child[at] = 0
 
 
 @inlined
@@ -107,14 +110,14 @@ def _completing(pruned: CodedBaskets, slots: Codes, path_slots: Codes, length: i
 def _grow(
     tree: PrefixTree,
     visits: Codes,
+    walk: _Walk,
     old: PrefixTree,
     new_rank: Codes,
     slots: Codes,
     item_counts: Ints,
-    pairs: Codes2,
+    pairs: Pairs,
     linked: Bits2,
     bits: Bits2,
-    window_words: int,
     slide_bits: Bits2,
     arrived_words: int,
     least: int,
@@ -125,18 +128,14 @@ def _grow(
 
     Lists the frequent nodes in `visits`, in lexical order, and returns how many there are.
     """
-    ranks, capacity, levels = len(slots), len(tree.item), LONGEST_SET + 2
-    was = np.full(capacity, -1, np.int32)  # each node's place in the old tree
+    ranks, capacity = len(slots), len(tree.item)
+    was, in_window, in_slide, frequent_siblings, path_slots, cursor, stop = walk
     for rank in range(ranks):
         _add_node(tree, rank, -1, rank, item_counts[rank], 1)
     for old_rank in range(len(new_rank)):
         if new_rank[old_rank] >= 0:
             was[new_rank[old_rank]] = old_rank
-    everything = np.uint64(0xFFFFFFFFFFFFFFFF)
-    in_window = np.full((levels, window_words), everything)
-    in_slide = np.full((levels, slide_bits.shape[1]), everything)
-    frequent_siblings = np.full((levels, linked.shape[1]), everything)
-    path_slots, cursor, stop = np.empty(levels, np.int32), np.zeros(levels, np.int64), np.full(levels, ranks)
+    cursor[0], stop[0] = 0, ranks
     nodes, visited, level, window_ready, slide_ready = ranks, 0, 0, 0, 0
     while level >= 0:
         node = cursor[level]
@@ -177,7 +176,7 @@ def _grow(
                     was[nodes] = known
                 slot = slots[other]
                 if level == 0:
-                    count = pairs[min(slot, slots[item]), max(slot, slots[item])]
+                    count = count_at(pairs, cell_of(pairs.keys[slot], pairs.keys[slots[item]]))
                 elif was[nodes] >= 0:
                     _intersect_path(in_slide, slide_ready, level + 1, slide_bits, path_slots)
                     slide_ready = level + 1
@@ -186,7 +185,7 @@ def _grow(
                 else:
                     _intersect_path(in_window, window_ready, level + 1, bits, path_slots)
                     window_ready = level + 1
-                    count = _common(in_window, level + 1, bits, slot, 0, window_words)
+                    count = _common(in_window, level + 1, bits, slot, 0, in_window.shape[1])
                 if count >= least:
                     frequent_siblings[level + 1, word] |= lowest
                 _add_node(tree, nodes, node, other, count, level + 2)
@@ -200,14 +199,22 @@ def _grow(
 @inlined
 def _spell(tree: PrefixTree, node: int, out: Codes, at: int) -> None:
     while node >= 0:
-        out[at + tree.length[node] - 1] = tree.item[node]
-        node = tree.parent[node]
+        out[Index(at + tree.length[Index(node)] - 1)] = tree.item[Index(node)]
+        node = tree.parent[Index(node)]
+
+
+@inlined
+def _child(tree: PrefixTree, node: int, item: int) -> int:
+    low, high = tree.first_child[node], tree.stop_child[node]
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if tree.item[middle] < item else (low, middle)
+    return low
 
 
 @kernel
-def _undominated(tree: PrefixTree, frequent: Codes, maximal: bool) -> Codes:
-    """The sets with no frequent superset one item longer (`maximal`), or none with the same count (closed)."""
-    dominated, items = np.zeros(len(tree.item), np.bool_), np.empty(LONGEST_SET + 1, np.int32)
+def _mark_dominated(tree: PrefixTree, frequent: Codes, maximal: bool, items: Codes, dominated: Bytes) -> None:
+    """The sets with a frequent superset one item longer (`maximal`), or one with the same count (closed)."""
     for node in frequent:
         if tree.length[node] == 1:
             continue
@@ -215,25 +222,25 @@ def _undominated(tree: PrefixTree, frequent: Codes, maximal: bool) -> Codes:
         for left_out in range(tree.length[node]):
             subset = -1
             for place in range(tree.length[node]):
-                if place != left_out and subset < 0:
-                    subset = items[place]
-                elif place != left_out:
-                    first = tree.first_child[subset]
-                    subset = first + np.searchsorted(tree.item[first : tree.stop_child[subset]], items[place])
+                if place != left_out:
+                    subset = items[place] if subset < 0 else _child(tree, subset, items[place])
             dominated[subset] |= maximal or tree.total[subset] == tree.total[node]
-    return frequent[~dominated[frequent]]
 
 
 @kernel
-def _spell_all(tree: PrefixTree, nodes: Codes) -> tuple[Ints, Codes, Ints]:
-    """The nodes' sets, as the parts of a `CodedSets`."""
-    offsets, counts = np.zeros(len(nodes) + 1, np.int64), np.empty(len(nodes), np.int64)
+def _spell_all(tree: PrefixTree, nodes: Codes, offsets: Ints, items: Codes, counts: Ints) -> None:
+    """Fill in the parts of a `CodedSets`."""
     for index in range(len(nodes)):
-        offsets[index + 1], counts[index] = offsets[index] + tree.length[nodes[index]], tree.total[nodes[index]]
-    items = np.empty(offsets[-1], np.int32)
-    for index in range(len(nodes)):
-        _spell(tree, nodes[index], items, offsets[index])
-    return offsets, items, counts
+        node = nodes[index]
+        offsets[index + 1], counts[index] = offsets[index] + tree.length[node], tree.total[node]
+        _spell(tree, node, items, offsets[index])
+
+
+def _sets_of(tree: PrefixTree, nodes: Codes) -> CodedSets:
+    items = np.empty(tree.length.take(nodes).sum(), np.int32)
+    sets = CodedSets(np.zeros(len(nodes) + 1, np.int64), items, np.empty(len(nodes), np.int64))
+    _spell_all(tree, nodes, *sets)
+    return sets
 
 
 def _new_tree(capacity: int) -> PrefixTree:
@@ -250,6 +257,7 @@ class Lattice:
         self.terms = terms
         self._tree = _new_tree(0)
         self._codes: Ints = np.empty(0, np.int64)
+        self._names = pa.array([], pa.string())
 
     @property
     def nbytes(self) -> int:
@@ -261,31 +269,47 @@ class Lattice:
         old_codes, self._codes = self._codes, np.empty(0, np.int64)
         if (frequent := self.index.move(self._baskets, first, stop, least, left_out)) is None:
             return None
-        codes, names = self._baskets.by_name(frequent)
+        codes, names = self._ranked(frequent, old_codes)
         known = set(names.to_pylist() if terms.pruned else ())
         pruned = coded(as_sets(list(filter(known.issuperset, terms.pruned))), names) if known else _NOTHING
         nodes = self._regrow(codes, old_codes if self.index.slide_bits.shape[1] else old_codes[:0], least, pruned)
         if nodes is None:
             return None
-        self._codes, tree = codes, self._tree
+        self._codes, self._names, tree = codes, names, self._tree
         if terms.report != "all":
-            nodes = _undominated(tree, nodes, terms.report == "maximal")
-            nodes = nodes[tree.length[nodes] <= (terms.max_length or LONGEST_SET)]
-        sets = CodedSets(*_spell_all(tree, nodes))
+            dominated = np.zeros(len(tree.item), np.uint8)
+            _mark_dominated(tree, nodes, terms.report == "maximal", np.empty(LONGEST_SET + 1, np.int32), dominated)
+            nodes = nodes[(dominated[nodes] == 0) & (tree.length[nodes] <= (terms.max_length or LONGEST_SET))]
+        sets = _sets_of(tree, nodes)
         return sets.named(names), sets.counts
+
+    def _ranked(self, frequent: Ints, old_codes: Ints) -> tuple[Ints, pa.StringArray]:
+        """As `by_name`, but it sorts only the items that the last window lacked."""
+        is_new, texts = np.zeros(len(self.index.slot_of), np.bool_), self._baskets.names.texts
+        is_new[frequent] = True
+        stayed = np.flatnonzero(is_new[old_codes])
+        if len(stayed) == len(frequent) == len(old_codes) > 0:
+            return old_codes, self._names
+        is_new[old_codes] = False
+        (new, new_names), old = self._baskets.by_name(np.flatnonzero(is_new)), old_codes[stayed]
+        places = [bisect(old.data, texts[code], key=texts.__getitem__) for code in new.tolist()]
+        order = np.insert(stayed, places, len(old_codes) + np.arange(len(new)))
+        return np.append(old_codes, new)[order], pa.concat_arrays([self._names[: len(old_codes)], new_names]).take(
+            order
+        )
 
     def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: CodedBaskets) -> Codes | None:
         index = self.index
         slots = index.slot_of[codes]
-        rank_of_slot, rank_of_code = np.full(len(index.pairs), -1, np.int32), np.full_like(index.slot_of, -1)
-        rank_of_slot[slots] = rank_of_code[codes] = np.arange(len(codes))
-        linked = _frequent_pairs(index.pairs, rank_of_slot, len(codes), least)
+        linked, rank_of_code = index.linked(slots, least), np.full_like(index.slot_of, -1)
+        rank_of_code[codes] = np.arange(len(codes))
         capacity = max(len(self._tree.item), 4 * len(codes), 1024)
         while True:
             tree, visits = _new_tree(capacity), np.empty(capacity, np.int32)
             visited = _grow(
                 tree,
                 visits,
+                _new_walk(capacity, index.window_words, index.slide_bits.shape[1], linked.shape[1]),
                 self._tree,
                 rank_of_code[old_codes],
                 slots,
@@ -293,7 +317,6 @@ class Lattice:
                 index.pairs,
                 linked,
                 index.bits,
-                index.window_words,
                 index.slide_bits,
                 index.arrived_words,
                 least,
