@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.core.engine.test_edits import Live
 from tests.harness import baskets, box, problems, run
 from tests.models.test_patterns import brute_force, drifting, small_streams
 from workbench.core.base.errors import RunError
-from workbench.models.patterns import itemsets, singles
+from workbench.models.patterns import itemsets, sampling, singles
 
 MINERS = {"swim": {"window": None}, "itemsets": {"exact": True}, "lossy_counting": {"error": 1e-4}}
 """Settings with which each is exact over a short stream."""
@@ -168,6 +169,24 @@ def test_sampling_reads_part_of_the_past_and_marks_what_it_estimated():
         true = sum(map(set(map(int, row["items"])).issubset, sets))
         assert row["count"] == pytest.approx(true, rel=0.15 * row["estimated"])
     assert {row["estimated"] for row in last} == {True, False}
+
+
+def test_a_coded_copy_of_the_past_gives_the_same_samples_as_the_archive_and_goes_when_it_is_large(monkeypatch):
+    draw = np.random.default_rng(0)
+    lists = [(draw.integers(0, 8, 3) + at // 1500).tolist() for at in range(12_000)]
+    monkeypatch.setattr(sampling, "History", partial(sampling.History, epoch_rows=2500))
+
+    def mined(most_bytes):
+        monkeypatch.setattr(sampling, "_MOST_CODED_BYTES", most_bytes)
+        outcome = run(flow("itemsets", lists, slide=500, support=0.04, exact=False))
+        past = outcome.box("it").method.past
+        return outcome["it"], past.baskets_read, past.disk_bytes > past.history.nbytes
+
+    rows, read, has_copy = mined(0)
+    assert any(rows["estimated"].to_pylist())
+    assert not has_copy
+    assert mined(10**6) == (rows, read, True)
+    assert mined(150_000) == (rows, read, False)
 
 
 @pytest.mark.slow

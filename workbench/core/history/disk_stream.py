@@ -44,7 +44,7 @@ class DiskStream:
             rows, nbytes = part.read(low, high)
             return where(self._unpack(rows)), len(rows), nbytes
 
-        lows, highs = self._taken, np.maximum(self._taken, self._allotted(share))
+        lows, highs = self._taken, np.maximum(self._taken, allotted(self._sizes, share))
         self._taken = highs
         ahead: deque[Future[tuple[T, int, int]]] = deque()
         places = deque(np.flatnonzero(highs > lows).tolist())
@@ -66,13 +66,14 @@ class DiskStream:
             if isinstance(part, Epoch):
                 part.readers += change
 
-    def _allotted(self, share: float) -> Ints:
-        """How many rows each epoch gives. Strides are powers of two, so a larger sample visits the same and more."""
-        sizes, wanted = self._sizes, share * self.rows
-        if wanted >= self.rows:
-            return sizes
-        stride = 1 << int(np.log2(max(1.0, len(sizes) / max(_LEAST_VISITS, wanted / _ROWS_A_VISIT))))
-        while stride > 1 and sizes[_MIDDLING % stride :: stride].sum() < wanted:
-            stride //= 2
-        visited = np.cumsum(np.where(np.arange(len(sizes)) % stride == _MIDDLING % stride, sizes, 0))
-        return np.minimum(sizes, np.diff(np.floor(visited * (wanted / visited[-1]) + 0.5).astype(np.int64), prepend=0))
+
+def allotted(sizes: Ints, share: float) -> Ints:
+    """How many rows each epoch gives. Strides are powers of two, so a larger sample visits the same and more."""
+    rows = int(sizes.sum())
+    if (wanted := share * rows) >= rows:
+        return sizes
+    stride = 1 << int(np.log2(max(1.0, len(sizes) / max(_LEAST_VISITS, wanted / _ROWS_A_VISIT))))
+    while stride > 1 and sizes[_MIDDLING % stride :: stride].sum() < wanted:
+        stride //= 2
+    visited = np.cumsum(np.where(np.arange(len(sizes)) % stride == _MIDDLING % stride, sizes, 0))
+    return np.minimum(sizes, np.diff(np.floor(visited * (wanted / visited[-1]) + 0.5).astype(np.int64), prepend=0))

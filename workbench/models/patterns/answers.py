@@ -36,6 +36,9 @@ class FoundSets(NamedTuple):
         return FoundSets(self.items.take(places), self.counts[places], self.estimated[places])
 
 
+NO_SETS = FoundSets.exact(pa.array([], ITEMS), np.zeros(0, np.int64))
+
+
 class MiningMethod:
     """Takes baskets, numbered from 0, and finds the frequent itemsets of windows of them that never move back."""
 

@@ -20,6 +20,7 @@ MAX_ITEMSETS = 2_000_000
 LONGEST_SET = MAX_ITEMSETS.bit_length()
 """A frequent set longer than this has too many subsets by itself."""
 _MOST_COPIED = 1 << 26
+NO_NAMES = pa.array([], pa.string())
 
 
 class TooManyItemsets(BoxError):
@@ -116,9 +117,18 @@ def _stretch(lists: pa.ListArray, codes: Codes, known: int) -> CodedBaskets:
     return CodedBaskets(np.append(0, ends), items)
 
 
+def _or_missing(places: pa.Int32Array) -> Codes:
+    """With -1 for a null. Arrow's own way is slow to start."""
+    if not places.null_count:
+        return places.to_numpy().copy()
+    valid, data = places.buffers()
+    is_valid = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[places.offset :][: len(places)]
+    return np.frombuffer(data, np.int32, len(places), 4 * places.offset) | is_valid.view(np.int8) - np.int8(1)
+
+
 def places_in(texts: pa.StringArray, names: pa.StringArray) -> Codes:
     """Where each text stands among the names, or else -1."""
-    return pc.index_in(texts, names).fill_null(-1).to_numpy().copy()
+    return _or_missing(pc.index_in(texts, names))
 
 
 def coded(lists: pa.ListArray, names: pa.StringArray) -> CodedBaskets:
@@ -132,11 +142,17 @@ def coded_without(lists: pa.ListArray, left_out: Sequence[str]) -> CodedBaskets:
     return coded(lists, names.filter(pc.invert(pc.is_in(names, pa.array(left_out, pa.string())))))
 
 
+def with_codes(lists: pa.ListArray, known: pa.StringArray) -> tuple[pa.StringArray, CodedBaskets]:
+    """The `known` names followed by those that are new, and the lists with each item as its place among them."""
+    distinct = pa.concat_arrays([known, lists.flatten()]).dictionary_encode()
+    names, codes = distinct.dictionary, _or_missing(distinct.indices[len(known) :])
+    return names, _stretch(lists, codes, len(names))
+
+
 def tally(baskets: pa.ListArray) -> tuple[pa.StringArray, Ints]:
     """The baskets' items, and how many baskets have each."""
-    distinct = baskets.flatten().dictionary_encode()
-    names, codes = distinct.dictionary, distinct.indices.fill_null(-1).to_numpy().copy()
-    return names, np.bincount(_stretch(baskets, codes, len(names)).items, minlength=len(names))
+    names, (_, items) = with_codes(baskets, NO_NAMES)
+    return names, np.bincount(items, minlength=len(names))
 
 
 def are_names(names: pa.StringArray) -> bool:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from workbench.core.base.kernels import Codes, Codes2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
-from workbench.models.patterns import counting, levels, recount
+from workbench.models.patterns import coded_past, counting, levels, recount
 from workbench.models.patterns.answers import (
+    NO_SETS,
     SAMPLE_BASKETS,
     FoundSets,
     MiningMethod,
@@ -27,6 +28,7 @@ from workbench.models.patterns.answers import (
 )
 from workbench.models.patterns.baskets import (
     MAX_ITEMSETS,
+    NO_NAMES,
     BasketTail,
     CodedBaskets,
     Pending,
@@ -59,7 +61,7 @@ class _CandidateLevel(NamedTuple):
 
 @record("candidates")
 class _Candidates(NamedTuple):
-    names: Annotated[pa.Array, Field("names")] = levels.NO_NAMES
+    names: Annotated[pa.Array, Field("names")] = NO_NAMES
     frequent_items: Annotated[Codes, Field("frequent_items", shape=(None,))] = np.zeros(0, np.int32)
     longer: Annotated[tuple[_CandidateLevel, ...], Field("longer")] = ()
     pruned: Annotated[tuple[Codes, ...], Field("pruned", shape=(None, None), least=-1)] = ()
@@ -92,7 +94,7 @@ class Border(MiningMethod):
     """A flood is slow to count level by level, so an owner that would not use so many can say so."""
 
     def __init__(self, quota: int, *, is_exact: bool) -> None:
-        load_kernels(BasketTail.__module__, counting.__name__, levels.__name__, recount.__name__)
+        load_kernels(BasketTail.__module__, counting.__name__, levels.__name__, recount.__name__, coded_past.__name__)
         self.past, self._pending, self.singles = PastBaskets(quota), Pending(), ItemCounts()
         self.is_exact, self.is_from_scratch = is_exact, False
         self._candidates, self._search = _Candidates(), TopSearch()
@@ -101,7 +103,7 @@ class Border(MiningMethod):
     @property
     def nbytes(self) -> int:
         names, items, longer, _ = self._candidates
-        return total_bytes(self._pending, self.singles, names, items, *chain(*longer))
+        return total_bytes(self.past, self._pending, self.singles, names, items, *chain(*longer))
 
     @property
     def held(self) -> range:
@@ -177,6 +179,9 @@ class Border(MiningMethod):
             singles.standard_errors[:], singles.floor = 1, int(scale * singles.floor)
 
     def _count_accepted(self, baskets: pa.ListArray, terms: MiningTerms) -> Work[FoundSets]:
+        if not terms.accepted:
+            self._accepted = {}
+            return NO_SETS
         if new := [pattern for pattern in terms.accepted if pattern not in self._accepted]:
             if self.is_exact:
                 self.past.require_whole()
@@ -200,18 +205,19 @@ class Border(MiningMethod):
 
         def settle(paths: Codes2, counts: Ints, standard_errors: Ints, is_new: NDArray[np.bool_]) -> Work[None]:
             asked = np.flatnonzero(is_new | sampler.is_unsettled(counts, standard_errors))
-            counts[asked], standard_errors[asked] = yield from sampler.count(
-                paths[asked], count_paths(recent, len(names), paths[asked])
-            )
+            if len(asked):
+                in_recent = count_paths(recent, len(names), paths[asked])
+                counts[asked], standard_errors[asked] = yield from sampler.count(paths[asked], in_recent)
 
         paths, at = np.arange(len(names), dtype=np.int32)[:, None], places_in(names, singles.names)
         counts, standard_errors = singles.counts[at], singles.standard_errors[at]
         is_new = (singles.slack[at] > 0) & (counts + singles.slack[at] >= least)
         yield from settle(paths, counts, standard_errors, is_new)
         singles.counts[at], singles.standard_errors[at], singles.slack[at[is_new]] = counts, standard_errors, 0
-        kept = (counts >= least) | ((counts >= lapsed) & np.isin(old_place, old.frequent_items))
+        old_below = old.frequent_items[:, None]
+        kept = (counts >= least) | ((counts >= lapsed) & (levels.find(old_below, old_place[:, None]) >= 0))
         found, longer = [(paths[kept], counts[kept], standard_errors[kept] > 0)], []
-        pruned, old_below = tuple(levels.as_paths(terms.pruned, names)), old.frequent_items[:, None]
+        pruned = tuple(levels.as_paths(terms.pruned, names))
         for was in chain(old.longer, repeat(None)):
             if len(found) == terms.depth or not len(paths := levels.candidates(found[-1][0], pruned)):
                 break

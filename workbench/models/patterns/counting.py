@@ -20,11 +20,11 @@ def count_paths(baskets: CodedBaskets, kinds: int, paths: Codes2) -> Ints:
     """Each path is a set of items below `kinds`. Counts add up, so a pool shares out the baskets."""
     offsets, items = baskets
     workers = pool.current().workers(_SECONDS_A_WORD * len(paths) * len(offsets) / 64)
+    if not workers:
+        return _count(baskets, kinds, paths)
     edges = np.linspace(0, len(offsets) - 1, len(workers) + 2).astype(np.int64).tolist()
     own, *others = (
         CodedBaskets(offsets[first : stop + 1] - offsets[first], items[offsets[first] : offsets[stop]])
-        if workers
-        else baskets
         for first, stop in pairwise(edges)
     )
     counts = [worker.submit(_count_alone, part, kinds, paths) for worker, part in zip(workers, others, strict=True)]

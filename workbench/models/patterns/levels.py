@@ -17,7 +17,6 @@ from workbench.models.patterns.baskets import MAX_ITEMSETS, CodedSets, TooManyIt
 from workbench.models.patterns.query import MiningTerms, Pattern
 
 _MAX_CANDIDATES = 5 * MAX_ITEMSETS
-NO_NAMES = pa.array([], pa.string())
 MOST_COUNT = 2**53
 """No restored count may be higher, so that sums of counts cannot overflow."""
 
@@ -58,16 +57,30 @@ def _rows_of(level: Codes2, paths: Codes2, skip: int) -> Ints:
     return rows
 
 
+@inlined
+def _are_siblings(level: Codes2, row: int, other: int) -> bool:
+    is_sibling = True
+    for place in range(level.shape[1] - 1):
+        is_sibling &= level[row, place] == level[other, place]
+    return is_sibling
+
+
+@kernel
+def _sibling_pairs(level: Codes2) -> int:
+    pairs = elder = 0
+    for row in range(1, len(level)):
+        elder = elder + 1 if _are_siblings(level, row, row - 1) else 0
+        pairs += elder
+    return pairs
+
+
 @kernel
 def _join(level: Codes2, out: Codes2) -> int:
     """Fill `out` with the sets one item longer whose subsets are all in the level, and say how many it took."""
     filled, last = 0, level.shape[1] - 1
     for row in range(len(level)):
         for sibling in range(row + 1, len(level)):
-            is_sibling = True
-            for place in range(last):
-                is_sibling &= level[row, place] == level[sibling, place]
-            if not is_sibling or filled == len(out):
+            if not _are_siblings(level, row, sibling) or filled == len(out):
                 break
             for place in range(last + 1):
                 out[filled, place] = level[row, place]
@@ -89,13 +102,11 @@ def subsets(below: Codes2, paths: Codes2) -> list[Ints]:
 
 def candidates(level: Codes2, pruned: Sequence[Codes]) -> Codes2:
     """The level above, before counting."""
-    sizes = np.diff(np.flatnonzero((level[1:, :-1] != level[:-1, :-1]).any(axis=1)), prepend=-1, append=len(level) - 1)
-    most = int((sizes * (sizes - 1) // 2).sum())
-    out = np.empty((min(most, _MAX_CANDIDATES + 1), level.shape[1] + 1), np.int32)
+    out = np.empty((min(_sibling_pairs(level), _MAX_CANDIDATES + 1), level.shape[1] + 1), np.int32)
     if (filled := _join(level, out)) > _MAX_CANDIDATES:
         raise TooManyItemsets
     paths = out[:filled]
-    return paths if (kept := unpruned(paths, pruned)).all() else paths[kept]
+    return paths if not pruned or (kept := unpruned(paths, pruned)).all() else paths[kept]
 
 
 def unpruned(paths: Codes2, pruned: Sequence[Codes]) -> NDArray[np.bool_]:
@@ -107,6 +118,8 @@ def unpruned(paths: Codes2, pruned: Sequence[Codes]) -> NDArray[np.bool_]:
 
 def as_paths(patterns: Sequence[Pattern], names: pa.StringArray) -> list[Codes]:
     """An item that is not among the names is -1, which no level has."""
+    if not patterns:
+        return []
     flat = places_in(pa.array([item for pattern in patterns for item in pattern], pa.string()), names)
     return np.split(flat, np.cumsum([len(pattern) for pattern in patterns], dtype=np.int64))[:-1]
 
@@ -116,7 +129,8 @@ def in_order(paths: Codes2) -> Ints:
 
 
 def sorted_without(names: pa.StringArray, left_out: Sequence[str]) -> pa.StringArray:
-    return names.filter(pc.invert(pc.is_in(names, pa.array(left_out, pa.string())))).sort()
+    kept = names.filter(pc.invert(pc.is_in(names, pa.array(left_out, pa.string())))) if left_out else names
+    return kept.sort()
 
 
 def narrow(numbers: NDArray[Any]) -> Narrow:

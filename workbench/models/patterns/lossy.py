@@ -17,6 +17,7 @@ from workbench.models.patterns import levels, recount
 from workbench.models.patterns.answers import FoundSets, MiningMethod, TopSearch, Work, as_sets, at_once, with_accepted
 from workbench.models.patterns.baskets import (
     MAX_ITEMSETS,
+    NO_NAMES,
     BasketTail,
     Pending,
     TooManyItemsets,
@@ -46,7 +47,7 @@ class _SynopsisLevel(NamedTuple):
 class Synopsis(NamedTuple):
     """No set that it lacks has been in more than `floor` baskets."""
 
-    names: Annotated[pa.Array, Field("names")] = levels.NO_NAMES
+    names: Annotated[pa.Array, Field("names")] = NO_NAMES
     entries: Annotated[tuple[_SynopsisLevel, ...], Field("entries")] = ()
     floor: Annotated[int, Field("floor", most=MOST_COUNT)] = 0
 

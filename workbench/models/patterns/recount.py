@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Codes, Index, Ints, kernel
-from workbench.models.patterns.answers import FoundSets, TopSearch, as_sets, at_once, finished, with_accepted
+from workbench.models.patterns.answers import NO_SETS, FoundSets, TopSearch, as_sets, at_once, finished, with_accepted
 from workbench.models.patterns.baskets import (
     LONGEST_SET,
     MAX_ITEMSETS,
@@ -143,6 +143,8 @@ def counts_of(baskets: BasketTail, first: int, stop: int, sets: pa.ListArray) ->
 
 
 def accepted(baskets: BasketTail, first: int, stop: int, terms: MiningTerms) -> FoundSets:
+    if not terms.accepted:
+        return NO_SETS
     return FoundSets.exact(sets := as_sets(terms.accepted), counts_of(baskets, first, stop, sets))
 
 

@@ -1,8 +1,9 @@
 """Counting sets in a stream's past by progressive sampling, after section 5.1 of the disk-aware paper."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import count
 from typing import Annotated, TypeVar
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Codes2, Floats, Ints
-from workbench.core.base.state import Field, stateful
+from workbench.core.base.state import UNSAVED, Field, stateful
 from workbench.core.history.disk_stream import DiskStream
 from workbench.core.history.past import Past
 from workbench.core.history.scratch import Scratch
@@ -21,6 +22,7 @@ from workbench.core.rows.batch import Stream, numbered
 from workbench.core.rows.columns import ITEMS
 from workbench.models.patterns.answers import Work
 from workbench.models.patterns.baskets import CodedBaskets, coded
+from workbench.models.patterns.coded_past import CodedPast, CodedSamples
 from workbench.models.patterns.counting import count_paths
 
 T = TypeVar("T")
@@ -34,6 +36,7 @@ _FIRST_HITS, _FIRST_ROWS = 16, 1024
 _SIMILAR = 0.95
 _REPRESENTED = 4
 _KEPT_BYTES = 32_000_000
+_MOST_CODED_BYTES = 32_000_000
 _SCHEMA = pa.schema({"items": ITEMS})
 
 
@@ -43,12 +46,23 @@ class PastBaskets:
 
     history: Annotated[History, Field("history")]
     baskets_read: Annotated[int, Field("baskets_read")]
+    _coded: Annotated[CodedPast | None, UNSAVED]
+    _may_code: Annotated[bool, UNSAVED]
 
     def __init__(self, quota: int) -> None:
         self._scratch = Scratch()
         self.history = History(self._scratch.folder, Stream(_SCHEMA), quota, is_durable=False)
         self.baskets_read = 0
         self._streams: list[DiskStream] = []
+        self._coded, self._may_code = None, True
+
+    @property
+    def nbytes(self) -> int:
+        return self._coded.names.nbytes if self._coded else 0
+
+    @property
+    def disk_bytes(self) -> int:
+        return self.history.nbytes + (self._coded.disk_bytes if self._coded else 0)
 
     @property
     def total(self) -> int:
@@ -56,6 +70,22 @@ class PastBaskets:
 
     def place(self, baskets: pa.ListArray) -> None:
         self.history.place(numbered(pa.record_batch([baskets], schema=_SCHEMA), self.total))
+        self._code(baskets)
+
+    def samples(self, names: pa.StringArray) -> Work[Callable[[float], Iterable[CodedBaskets]]]:
+        """A function that reads on until it has given some share of the past, with only these items."""
+        if self._may_code and self._coded is None and self.baskets_read > self.total:  # so a copy will repay its cost
+            self._coded = CodedPast(self._scratch.folder)
+            with closing(self.history.extract(Past())) as whole:
+                for baskets in whole.read(1, lambda batch: batch.rows.column("items")):
+                    if not self._code(baskets):
+                        break
+                    yield
+        if self._coded is None:
+            return partial(self.stream().read, where=lambda batch: coded(batch.rows.column("items"), names))
+        sizes = [epoch.rows for epoch in self.history.epochs]
+        sizes = [size for size in (*sizes, self.total - sum(sizes)) if size]
+        return partial(self._read_coded, self._coded.samples(names, sizes))
 
     def stream(self) -> DiskStream:
         """All of the past, in a stream that stays open until `rest`."""
@@ -81,6 +111,21 @@ class PastBaskets:
         self.history.close()
         self._scratch.remove()
 
+    def _code(self, baskets: pa.ListArray) -> bool:
+        """Add to the copy, if there is one. It is given up for good once it is large, or the quota needs its room."""
+        if self._coded is not None:
+            self._coded.add(baskets)
+            is_large = self._coded.disk_bytes + self.nbytes > _MOST_CODED_BYTES
+            if is_large or self.history.dropped or self.disk_bytes > self.history.quota // 2:
+                self._coded.remove()
+                self._coded, self._may_code = None, False
+        return self._coded is not None
+
+    def _read_coded(self, samples: CodedSamples, share: float) -> list[CodedBaskets]:
+        baskets = samples.read(share)
+        self.baskets_read += baskets.size
+        return [baskets]
+
 
 class Sampler:
     """Judges sets of these `names` against a `least` count. Samples are kept, up to a limit, to serve each level."""
@@ -88,7 +133,7 @@ class Sampler:
     def __init__(self, past: PastBaskets, names: pa.StringArray, least: int, *, is_exact: bool) -> None:
         self._past, self._names, self._least, self._is_exact = past, names, least, is_exact
         self._finest = max(1, int(_FINEST * least))
-        self._stream: DiskStream | None = None
+        self._read: Callable[[float], Iterable[CodedBaskets]] | None = None
         self._rounds: list[list[CodedBaskets]] = []
         self._bytes = 0
 
@@ -105,8 +150,8 @@ class Sampler:
             return counts, standard_errors
         if self._is_exact:
             self._past.require_whole()
-        if self._stream is None or self._bytes > _KEPT_BYTES:
-            self._stream, self._rounds, self._bytes = self._past.stream(), [], 0
+        if self._read is None or self._bytes > _KEPT_BYTES:
+            self._read, self._rounds, self._bytes = (yield from self._past.samples(self._names)), [], 0
         wanted = kept if self._is_exact else max(_FIRST_ROWS, _FIRST_HITS * total / self._least)
         halvings = max(0, math.floor(math.log2(max(1, kept) / max(1, wanted))))
         active, taken, is_similar = np.arange(len(paths)), 0, False
@@ -130,12 +175,12 @@ class Sampler:
         return counts, standard_errors
 
     def _round(self, turn: int, share: float) -> Iterator[CodedBaskets]:
-        assert self._stream is not None
+        assert self._read is not None
         if turn < len(self._rounds):
             yield from self._rounds[turn]
             return
         self._rounds.append([])
-        for baskets in self._stream.read(share, lambda batch: coded(batch.rows.column("items"), self._names)):
+        for baskets in self._read(share):
             self._bytes += baskets.offsets.nbytes + baskets.items.nbytes
             if self._bytes <= _KEPT_BYTES:
                 self._rounds[turn].append(baskets)

@@ -4,13 +4,12 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from workbench.core.base.kernels import Ints
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.box.box import total_bytes
-from workbench.models.patterns.baskets import are_names, places_in, tally
-from workbench.models.patterns.levels import MOST_COUNT, NO_NAMES
+from workbench.models.patterns.baskets import NO_NAMES, are_names, with_codes
+from workbench.models.patterns.levels import MOST_COUNT
 
 _LEAST_ROOM = 4096
 _RARE = 0.1
@@ -59,11 +58,7 @@ class ItemCounts:
             )
             self._room = max(_LEAST_ROOM, 3 * len(self.names) // 2)
         self._baskets += len(baskets)
-        names, counts = tally(baskets)
-        places = places_in(self.names, names)
-        self.counts += np.append(counts, 0)[places]
-        new = np.delete(np.arange(len(names)), places[places >= 0])
-        self.names = pa.concat_arrays([self.names, pc.take(names, new)])
-        self.counts = np.append(self.counts, counts[new])
-        self.slack = np.append(self.slack, np.full(len(new), self.floor))
-        self.standard_errors = np.append(self.standard_errors, np.zeros_like(new))
+        self.names, (_, items) = with_codes(baskets, self.names)
+        new = np.zeros(len(self.names) - len(self.counts), np.int64)
+        self.counts = np.append(self.counts, new) + np.bincount(items, minlength=len(self.names))
+        self.slack, self.standard_errors = np.append(self.slack, new + self.floor), np.append(self.standard_errors, new)
