@@ -117,6 +117,7 @@ class Scorer:
         self.drawn = self.charted
         """On the box's own curves."""
         self.schema = pa.schema([("model", pa.string()), *((name, pa.float64()) for name in measures), *bounds])
+        self._no_report = Report(Batch.none_of(Stream(self.schema)), np.empty(0, np.int64))
         self.class_schema = pa.schema([*BY_CLASS, *bounds])
         self.extra_inputs: dict[str, str] = {}
         self.columns_read: list[str] | None = None
@@ -183,6 +184,8 @@ class Scorer:
 
     def report(self, spans: Spans, scores: Floats2) -> Report:
         """NaN marks a score that is not defined, and is written as null."""
+        if not len(spans):
+            return self._no_report
         values, rows = pa.array(scores.ravel("F"), pa.float64(), from_pandas=True), len(spans)
         columns = [pa.repeat(self._label, rows), *(values.slice(at * rows, rows) for at in range(scores.shape[1]))]
         return Report(spans.report(self.schema, columns, 1), spans.stop)

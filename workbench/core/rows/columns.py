@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.base.errors import BoxError, suggest
-from workbench.core.base.kernels import Floats2, Ints
+from workbench.core.base.kernels import Floats2, Ints, Offsets, Text
 from workbench.core.rows.batch import Kind, Stream
 
 ITEMS = pa.list_(pa.string())
@@ -31,6 +31,8 @@ EXACT_LIMIT = 2**53
 
 LARGEST = 1e140
 """No number in a matrix is further from 0."""
+
+_FLOAT = pa.float64()
 
 
 def is_number(column_type: pa.DataType) -> bool:
@@ -196,6 +198,8 @@ def text_scalar(text: str | None) -> pa.Scalar:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Values as category names."""
+    if values.type == pa.string():
+        return values
     if pa.types.is_timestamp(values.type):
         return time_text(values)
     if pa.types.is_list(values.type):
@@ -204,6 +208,12 @@ def as_text(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     distinct = values.dictionary_encode()
     return number_text(distinct.dictionary).take(distinct.indices)
+
+
+def buffers_of(texts: pa.Array) -> tuple[Offsets, Text]:
+    """Texts as a kernel takes them: where each begins and the last ends, and their bytes."""
+    _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in texts.buffers())
+    return np.frombuffer(offsets or bytes(4), np.int32, len(texts) + 1, 4 * texts.offset), np.frombuffer(data, np.uint8)
 
 
 def to_show(values: pa.Array | pa.ChunkedArray) -> list[Any]:
@@ -245,10 +255,15 @@ def number_text(numbers: pa.Array) -> pa.Array:
 
 def as_matrix(rows: pa.RecordBatch, names: Sequence[str]) -> Floats2:
     """Numeric columns side by side, with NaN for a missing value and for one whose square would overflow in a sum."""
-    matrix = np.empty((rows.num_rows, len(names)))
-    for index, name in enumerate(names):
-        values = rows.column(name)
-        matrix[:, index] = (values if is_number(values.type) else _parsed(values, name)).to_numpy(zero_copy_only=False)
+    if not len(rows) or not names:
+        return np.empty((len(rows), len(names)))
+    rows = rows.select(names)
+    for index, kind in enumerate(rows.schema.types):
+        if kind != _FLOAT:
+            values = rows.column(index)
+            values = values.cast(_FLOAT, safe=False) if is_number(kind) else _parsed(values, names[index])
+            rows = rows.set_column(index, names[index], values)
+    matrix = rows.to_tensor(null_to_nan=True).to_numpy()
     if np.fmax.reduce(matrix, None, initial=0) > LARGEST or np.fmin.reduce(matrix, None, initial=0) < -LARGEST:
         matrix[np.abs(matrix) > LARGEST] = np.nan
     return matrix

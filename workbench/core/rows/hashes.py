@@ -4,17 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.kernels import Floats, Offsets, Text, kernel
-from workbench.core.rows.columns import as_text
+from workbench.core.rows.columns import as_text, buffers_of
 
 
 def hashed(values: pa.Array) -> Floats:
     """A whole number below 2^52 for each value, the same in every run, and NaN for a missing one."""
     texts = as_text(values)
-    _, offsets, data = texts.buffers()
     if not len(texts):
         return np.empty(0)
-    ends = np.frombuffer(memoryview(offsets).toreadonly(), np.int32)[texts.offset : texts.offset + len(texts) + 1]
-    keys = _fnv(ends, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8))
+    keys = _fnv(*buffers_of(texts))
     if texts.null_count:
         keys[np.asarray(texts.is_null())] = np.nan
     return keys

@@ -12,7 +12,7 @@ from workbench.core.base.figures import count
 from workbench.core.base.kernels import Index, Ints, Offsets, Text, inlined, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.rows.batch import Batch, no_rows
-from workbench.core.rows.columns import as_text, is_number, text_scalar, to_show
+from workbench.core.rows.columns import as_text, buffers_of, is_number, text_scalar, to_show
 
 A = TypeVar("A", bound=NDArray[np.generic])
 
@@ -153,10 +153,7 @@ def hashed(keys: pa.RecordBatch) -> Ints:
             is_whole = pa.types.is_integer(column.type)
             _mix_words(hashes, numbers.astype(np.int64) if is_whole else (numbers + np.float64(0)).view(np.int64))
         else:
-            texts = as_text(column).fill_null(text_scalar(""))
-            _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in texts.buffers())
-            ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-            _mix_texts(hashes, ends, np.frombuffer(data, np.uint8))
+            _mix_texts(hashes, *buffers_of(as_text(column).fill_null(text_scalar(""))))
     return hashes
 
 

@@ -11,12 +11,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Codes, Index, Ints, Offsets, Text, inlined, kernel
+from workbench.core.base.kernels import Bits2, Codes, Index, Ints, Offsets, Text, inlined, kernel
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.rows.columns import buffers_of
 
 MISSING = -1
 _BYTES_PER_ENTRY = 120  # a dictionary slot, an integer and two list slots
-_SLOT_BITS, _LONGEST_KEY, _FEWEST_VALUES = 12, 15, 200
+_UNLISTED = -2
+_LONGEST_KEY, _MOST_SLOTS = 15, 1 << 16
+_LOW, _HIGH, _CODE, _SLOT = range(4)
+"""A slot has the key of a short text in two words, and its code plus 1."""
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_BYTES = np.array([256 ** min(size, 8) - 1 for size in range(16)], np.uint64)
 
@@ -39,70 +43,62 @@ def _word(data: Text, at: int) -> np.uint64:
     return word
 
 
+@inlined
+def _key(offsets: Offsets, data: Text, row: int) -> tuple[np.uint64, np.uint64]:
+    """The bytes and the length of a short text."""
+    at, size = offsets[row], offsets[row + 1] - offsets[row]
+    low, high = np.uint64(0), np.uint64(size) << np.uint64(56)
+    if at + 16 <= len(data):
+        low = _word(data, at) & _FIRST_BYTES[Index(size)]
+        return low, high | _word(data, at + 8) & _FIRST_BYTES[Index(max(size - 8, 0))]
+    for byte in range(size):
+        shifted = np.uint64(data[at + byte]) << np.uint64(8 * (byte & 7))
+        low, high = (low | shifted, high) if byte < 8 else (low, high | shifted)
+    return low, high
+
+
 @kernel
-def _number_short_texts(offsets: Offsets, data: Text, numbers: Codes, firsts: Ints) -> int:
-    """Number texts in order of first appearance, note the `firsts`, and return how many differ.
-
-    A text's key is its bytes and its length, in two words. Returns -1 at one too long for that, or too many.
-    """
-    slots, found = np.full(1 << _SLOT_BITS, -1, np.int32), 0
-    lows, highs = np.empty(len(firsts), np.uint64), np.empty(len(firsts), np.uint64)
-    for row in range(len(numbers)):
-        at, size = offsets[row], offsets[row + 1] - offsets[row]
-        if size > _LONGEST_KEY:
-            return -1
-        low, high = np.uint64(0), np.uint64(size) << np.uint64(56)
-        if at + 16 <= len(data):
-            low = _word(data, at) & _FIRST_BYTES[Index(size)]
-            high |= _word(data, at + 8) & _FIRST_BYTES[Index(max(size - 8, 0))]
-        else:
-            for byte in range(size):
-                shifted = np.uint64(data[at + byte]) << np.uint64(8 * (byte & 7))
-                low, high = (low | shifted, high) if byte < 8 else (low, high | shifted)
-        mixed = (low * _MIXER ^ high) * _MIXER
-        slot = (mixed ^ mixed >> np.uint64(32)) * _MIXER >> np.uint64(64 - _SLOT_BITS)
-        while slots[slot] >= 0 and (lows[Index(slots[slot])] != low or highs[Index(slots[slot])] != high):
-            slot = (slot + Index(1)) & Index(len(slots) - 1)
-        if slots[slot] < 0:
-            if found == len(firsts):
-                return -1
-            slots[slot], lows[found], highs[found], firsts[found] = found, low, high, row
-            found += 1
-        numbers[row] = slots[slot]
-    return found
-
-
-def _distinct(values: pa.Array) -> tuple[list[str], Codes]:
-    """The values in order of first appearance, and each one's place among them, which is MISSING for a null."""
-    if len(values) >= _FEWEST_VALUES and values.type == pa.string() and not values.null_count:
-        _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in values.buffers())
-        places, firsts = np.empty(len(values), np.int32), np.empty(1 << _SLOT_BITS - 2, np.int64)
-        starts = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
-        if (found := _number_short_texts(starts, np.frombuffer(data, np.uint8), places, firsts)) >= 0:
-            return values.take(firsts[:found]).to_pylist(), places
-    distinct = values.dictionary_encode()
-    indices = distinct.indices.fill_null(MISSING) if distinct.null_count else distinct.indices
-    return distinct.dictionary.to_pylist(), indices.to_numpy()
+def _look_up(offsets: Offsets, data: Text, slots: Bits2, codes: Codes, lists: bool) -> int:
+    """Fill in the `codes`, and return how many are _UNLISTED. If it `lists`, put those given in the slots instead."""
+    last, unlisted = Index(len(slots) - 1), 0
+    for row in range(len(codes)):
+        code = _UNLISTED
+        if offsets[row + 1] - offsets[row] <= _LONGEST_KEY:
+            low, high = _key(offsets, data, row)
+            mixed = (low * _MIXER ^ high) * _MIXER
+            slot = (mixed ^ mixed >> np.uint64(32)) * _MIXER >> np.uint64(40) & last
+            while slots[slot, _CODE] and (slots[slot, _LOW] != low or slots[slot, _HIGH] != high):
+                slot = (slot + Index(1)) & last
+            if lists:
+                slots[slot, _LOW], slots[slot, _HIGH], slots[slot, _CODE] = low, high, codes[row] + 1
+            code = np.int64(slots[slot, _CODE]) - 1 if slots[slot, _CODE] else _UNLISTED
+        if not lists:
+            codes[row], unlisted = code, unlisted + (code == _UNLISTED)
+    return unlisted
 
 
 @stateful("vocabulary")
 class Vocabulary:
     """Numbers the distinct values of one or more columns in order of first appearance.
 
-    Python touches each distinct value of a batch once, never each row. Past `limit` values it raises
-    `too_many(column)`, for the column that has the most. Without `too_many`, its owner must watch the limit.
+    A kernel looks up the short texts that have come before, and Python touches each other value of a batch once. Past
+    `limit` values it raises `too_many(column)`, for the column that has the most. Without `too_many`, its owner must
+    watch the limit.
     """
 
     texts: Annotated[list[str], Field("texts", shape=("codes",))]
     columns: Annotated[list[str], Field("columns", shape=("codes",))]
     _codes: Annotated[dict[str, dict[str, int]], UNSAVED]
+    _slots: Annotated[dict[str, Bits2], UNSAVED]
+    """For each column, a hash table of some of its first codes. It is never over half full."""
+    _decoder: Annotated[pa.Array | None, UNSAVED]
     nbytes: Annotated[int, UNSAVED]
 
     def __init__(self, limit: int, too_many: Callable[[str], BoxError] | None) -> None:
         self.texts = []
         self.columns = []
         self.nbytes = 0
-        self._codes = {}
+        self._codes, self._slots, self._decoder = {}, {}, None
         self._limit = limit
         self._too_many = too_many
 
@@ -111,8 +107,22 @@ class Vocabulary:
 
     def encode(self, values: pa.Array, column: str = "", *, learn: bool = True) -> Codes:
         """The code of each value. Nulls are MISSING, and so are new values unless `learn`."""
-        texts, places = _distinct(values)
-        known = self._codes.setdefault(column, {})
+        if (slots := self._slots.get(column)) is None or values.type != pa.string() or not len(values):
+            return self._encode_unlisted(values, column, learn)
+        codes = np.empty(len(values), np.int32)
+        unlisted = _look_up(*buffers_of(values), slots, codes, False)
+        if values.null_count:
+            codes[values.is_null().to_numpy(zero_copy_only=False)] = MISSING
+        if unlisted == len(values):
+            return self._encode_unlisted(values, column, learn)
+        if unlisted and len(rows := np.flatnonzero(codes == _UNLISTED)):
+            codes[rows] = self._encode_unlisted(values.take(rows), column, learn)
+        return codes
+
+    def _encode_unlisted(self, values: pa.Array, column: str, learn: bool) -> Codes:
+        distinct = values.dictionary_encode()
+        places = (distinct.indices.fill_null(MISSING) if distinct.null_count else distinct.indices).to_numpy()
+        texts, known = distinct.dictionary.to_pylist(), self._codes.setdefault(column, {})
         table = np.array([*map(known.get, texts, repeat(MISSING)), MISSING], np.int32)
         if learn and len(new := np.flatnonzero(table[:-1] == MISSING)):
             table[new] = np.arange(len(self.texts), len(self.texts) + len(new))
@@ -123,6 +133,10 @@ class Vocabulary:
             self.nbytes += sum(map(sys.getsizeof, fresh)) + _BYTES_PER_ENTRY * len(fresh)
             if len(self.texts) > self._limit and self._too_many:
                 raise self._too_many(Counter(self.columns).most_common(1)[0][0])
+        if texts and values.type == pa.string() and 2 * len(known) <= _MOST_SLOTS:
+            if 2 * len(known) > len(self._slots.get(column, ())) or column not in self._slots:
+                self._slots[column] = np.zeros((min(4 << len(known).bit_length(), _MOST_SLOTS), _SLOT), np.uint64)
+            _look_up(*buffers_of(distinct.dictionary), self._slots[column], table[:-1], True)
         return table.take(places)
 
     def newcomers(self, values: pa.Array, column: str = "") -> NDArray[np.bool_]:
@@ -146,12 +160,14 @@ class Vocabulary:
 
     @after_restore
     def _index(self) -> None:
-        self._codes = {column: {} for column in self.columns}
+        self._codes, self._slots, self._decoder = {column: {} for column in self.columns}, {}, None
         for code, (text, column) in enumerate(zip(self.texts, self.columns, strict=True)):
             self._codes[column][text] = code
         insist(sum(map(len, self._codes.values())) == len(self.texts), "texts")
         self.nbytes = sum(map(sys.getsizeof, self.texts)) + _BYTES_PER_ENTRY * len(self.texts)
 
     def decode(self, codes: Codes) -> pa.Array:
-        """The text of each code, null for MISSING. Costs time in the size of the vocabulary."""
-        return pa.array(self.texts, pa.string()).take(pa.array(codes, mask=codes < 0))
+        """The text of each code, null for MISSING. After a new value, it costs time in the size of the vocabulary."""
+        if self._decoder is None or len(self._decoder) < len(self.texts):
+            self._decoder = pa.array(self.texts, pa.string())
+        return self._decoder.take(pa.array(codes, mask=codes < 0))

@@ -49,6 +49,11 @@ class Learner:
         raise NotImplementedError
 
     @property
+    def density(self) -> float:
+        """About the share of the classes that a row is weighed against."""
+        return 1.0
+
+    @property
     def notes(self) -> dict[str, str]:
         return {}
 

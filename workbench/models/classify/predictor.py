@@ -1,5 +1,6 @@
 """The learner box. It encodes rows, gives them to its method in turn, and saves the model."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
@@ -240,7 +241,8 @@ class Predictor(
         classes = len(self.encoder.classes)
         if not classes and "learn" in wide and not self.encoder.is_numeric and "labels" not in self._tables:
             classes = len(wide["learn"].rows.column(self.encoder.target).unique())
-        work = self.passes_per_row() * (min(classes, MAX_CLASSES) + 1) * (len(self.encoder.columns) + 4)
+        weighed = math.ceil(min(classes, MAX_CLASSES) * self.learner.density)
+        work = self.passes_per_row() * (weighed + 1) * (len(self.encoder.columns) + 4)
         if self.is_reporting():
             return self.take_and_report(self._screened(self._lesson(wide)))
         return in_steps(lambda part: self.take(self._screened(self._lesson(part))), wide, work)
@@ -430,7 +432,9 @@ class Predictor(
         if self._tamer:
             self._tamer.tame(learn, ask, after)
             if wild := self._tamer.drawn_in:
-                self.notes["wild"] = f"Drew in {count(wild, 'wild value')} to three ranges beyond its column's range."
+                self.notes["wild"] = (
+                    f"Capped {count(wild, 'extreme value')}, at three times the column's usual range beyond that range."
+                )
         if not (budget := self._budget):
             return self._run(taught, learn, ask, after), LIKELIEST
         own, answers = with_own_answers(partial(self._run, taught), learn, ask, after)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from workbench.core.base.kernels import Codes, Floats, Index, Ints, Offsets, Text, inlined, kernel
 from workbench.core.base.state import Field, after_restore, insist, stateful
 from workbench.core.rows.batch import Batch
-from workbench.core.rows.columns import as_matrix, as_text
+from workbench.core.rows.columns import as_matrix, as_text, buffers_of
 from workbench.core.rows.vocabulary import MISSING, Vocabulary
 from workbench.models.classify.examples import MAX_CLASSES
 from workbench.models.classify.lessons import Lesson
@@ -146,10 +146,7 @@ def _halves(amounts: Floats, sums: Floats) -> Codes:
 
 
 def _in_lower_case(values: pa.Array) -> _Texts:
-    lower = pc.utf8_lower(as_text(values)).fill_null("")
-    _, offsets, data = (memoryview(buffer or b"").toreadonly() for buffer in lower.buffers())
-    starts = np.frombuffer(offsets or bytes(4), np.int32, len(lower) + 1, 4 * lower.offset)
-    return _Texts(starts, np.frombuffer(data, np.uint8))
+    return _Texts(*buffers_of(pc.utf8_lower(as_text(values)).fill_null("")))
 
 
 class WordCounts(NamedTuple):

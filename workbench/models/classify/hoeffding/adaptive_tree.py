@@ -15,7 +15,7 @@ from workbench.models.change.adwin import Adwins, PackedAdwins
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding import growth, nodes
 from workbench.models.classify.hoeffding.growth import MAX_DEPTH, REPLACED, RankedRows, SplitRules, Trees
-from workbench.models.classify.hoeffding.nodes import AGE, LOSSES, NODES, NONE, RETURNED, RIVAL, WINS, TreeNodes
+from workbench.models.classify.hoeffding.nodes import AGE, LOSSES, NODES, NONE, RETURNED, RIVAL, WINS
 from workbench.models.classify.hoeffding.pool import SLOT, padded
 from workbench.models.classify.hoeffding.tree import HoeffdingTree
 
@@ -71,10 +71,10 @@ def _judge(figures: Floats2, rival: int, is_wrong: bool, is_rival_wrong: bool) -
 
 
 @inlined
-def _drop_rival(shape: TreeNodes, windows: Adwins, slot: int, node: int) -> None:
+def _drop_rival(trees: Trees, windows: Adwins, slot: int, node: int) -> None:
     """The node is watched afresh, as will be those that become spare."""
-    spare_before = shape.stock[NODES, RETURNED]
-    nodes.drop_rival(shape, slot, node)
+    shape, spare_before = trees.nodes, trees.nodes.stock[NODES, RETURNED]
+    nodes.drop_rival(shape, trees.leaves, slot, node)
     adwin.clear(windows, node)
     for at in range(spare_before, shape.stock[NODES, RETURNED]):
         adwin.clear(windows, shape.spare[at, NODES])
@@ -96,7 +96,7 @@ def _adapt(
         nodes.swap_with_rival(shape, node)
         trees.records[slot, REPLACED] += 1
     if verdict != _UNDECIDED:
-        _drop_rival(shape, windows, slot, node)
+        _drop_rival(trees, windows, slot, node)
     return verdict == _WON
 
 

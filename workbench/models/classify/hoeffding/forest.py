@@ -18,7 +18,7 @@ from workbench.models.change import adwin
 from workbench.models.change.adwin import Adwins, PackedAdwins
 from workbench.models.classify.ensembles import shares
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.hoeffding import growth, leaves, nodes
+from workbench.models.classify.hoeffding import growth, nodes
 from workbench.models.classify.hoeffding.growth import (
     REPLACED,
     RIGHT,
@@ -54,6 +54,7 @@ class TreeReport(NamedTuple):
     record: Floats
     leaves: int
     has_rival: bool
+    density: float
     nbytes: int
     notes: dict[str, str]
 
@@ -101,7 +102,8 @@ class ForestTree:
         shape, _, records = self.pool.trees
         has_rival = bool(shape.links[shape.roots[SLOT], RIVAL] != NONE)
         nbytes = total_bytes(self.pool, self._has_had_value, *self._windows)
-        return TreeReport(records[SLOT].copy(), int(shape.sizes[SLOT]), has_rival, nbytes, self.pool.notes)
+        leaves, pool = int(shape.sizes[SLOT]), self.pool
+        return TreeReport(records[SLOT].copy(), leaves, has_rival, pool.density, nbytes, pool.notes)
 
 
 @stateful("adaptive forest")
@@ -124,6 +126,10 @@ class AdaptiveForest(RowByRow):
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.reports)
+
+    @property
+    def density(self) -> float:
+        return max(each.density for each in self.reports)
 
     @property
     def notes(self) -> dict[str, str]:
@@ -200,7 +206,7 @@ def _train(
     leaf = Index(trees.nodes.links[Index(node), LEAF])
     if not trees.leaves.marks[leaf, WEIGHT]:
         _choose_columns(trees.leaves.marks[leaf], own, slot, draw)
-    leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), weight)
+    growth.teach(trees, leaf, rows, row, weight)
     if may_grow:
         growth.try_split(trees, slot, node, end.depth, rules, work)
 
@@ -224,11 +230,11 @@ def _adapt(trees: Trees, own: _TreeState, slot: int, is_wrong: bool) -> None:
         if shape.links[root, RIVAL] == NONE:
             nodes.plant_rival(shape, trees.leaves, slot, root)
         nodes.swap_with_rival(shape, root)
-        nodes.drop_rival(shape, slot, root)
+        nodes.drop_rival(shape, trees.leaves, slot, root)
         record[RIGHT], record[TRIED], record[REPLACED] = 0, 0, record[REPLACED] + 1
     elif is_warned:
         if shape.links[root, RIVAL] != NONE:
-            nodes.drop_rival(shape, slot, root)
+            nodes.drop_rival(shape, trees.leaves, slot, root)
         nodes.plant_rival(shape, trees.leaves, slot, root)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel
 from workbench.models.classify.hoeffding import leaves, nodes, predicting, splitting
 from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, TRIED_AT, WEIGHT, Leaves
-from workbench.models.classify.hoeffding.nodes import COLUMN, LEAF, LEAVES, NODES, NONE, TRAFFIC, TreeNodes
+from workbench.models.classify.hoeffding.nodes import COLUMN, LEAF, LEAVES, NODES, NONE, TALLIES, TRAFFIC, TreeNodes
 from workbench.models.classify.hoeffding.predicting import Likelihoods
 
 MAX_DEPTH = 60
@@ -66,14 +66,17 @@ class Visit(NamedTuple):
 
 @kernel
 def workspace(classes: int) -> Workspace:
-    likelihoods = Likelihoods(np.empty(classes, np.int64), np.empty(classes), np.empty(classes))
+    likelihoods = Likelihoods(np.empty(classes, np.int64), np.empty(classes), np.empty(classes), np.empty(classes))
     return Workspace(likelihoods, np.empty(MAX_DEPTH, np.int64))
 
 
 @inlined
 def has_room(trees: Trees, reserve: int) -> bool:
-    spare_nodes = nodes.in_stock(trees.nodes, NODES, len(trees.nodes.links))
-    return min(spare_nodes, nodes.in_stock(trees.nodes, LEAVES, len(trees.leaves.marks))) >= reserve
+    return (
+        nodes.in_stock(trees.nodes, NODES, len(trees.nodes.links)) >= reserve
+        and nodes.in_stock(trees.nodes, LEAVES, len(trees.leaves.marks)) >= reserve
+        and nodes.in_stock(trees.nodes, TALLIES, len(trees.leaves.moments)) >= reserve
+    )
 
 
 @inlined
@@ -119,13 +122,19 @@ def node_to_teach(trees: Trees, slot: int, end: Visit, label: int, weight: float
 
 
 @inlined
+def teach(trees: Trees, leaf: Index, rows: RankedRows, row: Index, weight: float) -> None:
+    nodes.open_tally(trees.nodes, trees.leaves, leaf, Index(rows.labels[row]))
+    leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), weight)
+
+
+@inlined
 def try_split(trees: Trees, slot: int, node: int, depth: int, rules: SplitRules, work: Workspace) -> None:
     """Once in each grace period."""
     marks, leaf = trees.leaves.marks, Index(trees.nodes.links[Index(node), LEAF])
     if marks[leaf, WEIGHT] - marks[leaf, TRIED_AT] >= rules.grace:
         marks[leaf, TRIED_AT] = marks[leaf, WEIGHT]
         column, cut = splitting.best_split(
-            trees.leaves, leaf, rules.delta, rules.tie, rules.dispersion, work.likelihoods.seen
+            trees.leaves, leaf, rules.delta, rules.tie, rules.dispersion, work.likelihoods.tallies
         )
         if column >= 0 and depth < MAX_DEPTH:
             nodes.split(trees.nodes, trees.leaves, slot, node, column, cut)
@@ -144,8 +153,7 @@ def train(
 ) -> None:
     """Learn a labelled row once, where its visit ended."""
     node = node_to_teach(trees, slot, end, rows.labels[row], 1.0, may_grow)
-    leaf = Index(trees.nodes.links[Index(node), LEAF])
-    leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), 1.0)
+    teach(trees, Index(trees.nodes.links[Index(node), LEAF]), rows, row, 1.0)
     if may_grow:
         try_split(trees, slot, node, end.depth, rules, work)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Floats4, Index, Ints, inlined
+from workbench.core.base.kernels import Codes, Floats, Floats3, Floats4, Index, Ints, inlined
 
 _REPEATS = 0.3
 """A column's histogram takes the place of its Gaussians once this share of its numbers have equalled an anchor."""
@@ -20,30 +20,18 @@ REPEATED = ANCHOR
 
 
 class Histograms(NamedTuple):
-    """By leaf, column and line. The bins are in order, and after them is a line for the whole column.
-
-    A textbook tree has neither columns nor bins.
-    """
+    """A column's bins are in order, and after them is a line for the whole column. A textbook tree has no columns."""
 
     anchors: Floats4
-    """A bin's ANCHOR and the weight that is IN_BIN, which is 0 if the bin is not in use."""
-    counts: Floats4
-    """By class."""
+    """By leaf, column and line: a bin's ANCHOR and the weight that is IN_BIN, which is 0 if the bin is not in use."""
+    counts: Floats3
+    """By tally, column and line."""
 
 
 @inlined
 def size(histograms: Histograms) -> int:
     """How many bins a column has, which is also the line of the whole column."""
     return histograms.anchors.shape[2] - 1
-
-
-@inlined
-def clear(histograms: Histograms, leaf: int) -> None:
-    for column in range(histograms.anchors.shape[1]):
-        for line in range(histograms.anchors.shape[2]):
-            histograms.anchors[leaf, column, line, ANCHOR] = histograms.anchors[leaf, column, line, IN_BIN] = 0
-            for label in range(histograms.counts.shape[3]):
-                histograms.counts[leaf, column, line, label] = 0
 
 
 @inlined
@@ -75,20 +63,23 @@ def _nearest(histograms: Histograms, leaf: Index, column: int, x: float) -> Inde
 
 
 @inlined
-def _insert(histograms: Histograms, leaf: Index, column: int, x: float) -> Index:
+def _insert(histograms: Histograms, leaf: Index, tallies: Codes, column: int, x: float) -> Index:
     """An empty bin with this anchor, in its place. The last bin must be out of use."""
-    anchors, counts, line = histograms.anchors, histograms.counts, 0
-    while anchors[leaf, column, line, IN_BIN] and line < size(histograms) - 1:
-        line += 1
+    anchors, counts, last = histograms.anchors, histograms.counts, 0
+    while anchors[leaf, column, last, IN_BIN] and last < size(histograms) - 1:
+        last += 1
+    line = last
     while line and anchors[leaf, column, line - 1, ANCHOR] > x:
         for figure in (ANCHOR, IN_BIN):
             anchors[leaf, column, line, figure] = anchors[leaf, column, line - 1, figure]
-        for label in range(counts.shape[3]):
-            counts[leaf, column, line, label] = counts[leaf, column, line - 1, label]
         line -= 1
     anchors[leaf, column, line, ANCHOR], anchors[leaf, column, line, IN_BIN] = x, 0
-    for label in range(counts.shape[3]):
-        counts[leaf, column, line, label] = 0
+    for label in range(len(tallies)):
+        tally = Index(tallies[label])
+        if tally:
+            for later in range(last, line, -1):
+                counts[tally, column, later] = counts[tally, column, later - 1]
+            counts[tally, column, line] = 0
     return Index(line)
 
 
@@ -100,7 +91,10 @@ def _has_wild_anchor(histograms: Histograms, leaf: Index, column: int) -> bool:
 
 
 @inlined
-def learn(histograms: Histograms, leaf: Index, column: int, x: float, label: Index, weight: float) -> None:
+def learn(
+    histograms: Histograms, leaf: Index, tallies: Codes, column: int, x: float, tally: Index, weight: float
+) -> None:
+    """`tallies` are all those of the leaf, and `tally` is that of the row's class."""
     anchors = histograms.anchors
     if column >= anchors.shape[1]:
         return
@@ -108,36 +102,36 @@ def learn(histograms: Histograms, leaf: Index, column: int, x: float, label: Ind
     if anchors[leaf, column, line, ANCHOR] == x and anchors[leaf, column, line, IN_BIN]:
         anchors[leaf, column, size(histograms), REPEATED] += weight
     elif not anchors[leaf, column, size(histograms) - 1, IN_BIN]:
-        line, is_new = _insert(histograms, leaf, column, x), True
+        line, is_new = _insert(histograms, leaf, tallies, column, x), True
     for each in (line, Index(size(histograms))):
         anchors[leaf, column, each, IN_BIN] += weight
-        histograms.counts[leaf, column, each, label] += weight
+        histograms.counts[tally, column, each] += weight
     if is_new and _has_wild_anchor(histograms, leaf, column):
         anchors[leaf, column, size(histograms), REPEATED] = _FOR_GOOD
 
 
 @inlined
 def weigh(
-    histograms: Histograms, leaf: Index, column: int, x: float, seen: Ints, classes: int, factors: Floats
+    histograms: Histograms, leaf: Index, column: int, x: float, tallies: Ints, classes: int, factors: Floats
 ) -> None:
-    """Multiply the factor of each of the `classes` that are `seen` by the square of its share of rows in the bin of x.
+    """Multiply the factor of each of the first `classes` tallies by the square of its share of rows in the bin of x.
 
     Each class is given one more row, spread over the bins as all rows are.
     """
-    anchors, counts, whole = histograms.anchors[leaf, column], histograms.counts[leaf, column], size(histograms)
+    anchors, counts, whole = histograms.anchors[leaf, column], histograms.counts, Index(size(histograms))
     if anchors[1, IN_BIN]:
         line = _nearest(histograms, leaf, column, x)
         usual = anchors[line, IN_BIN] / anchors[whole, IN_BIN]
         for at in range(classes):
-            label = Index(seen[at])
-            factors[label] *= ((counts[line, label] + usual) / (counts[whole, label] + 1)) ** 2
+            tally = Index(tallies[at])
+            factors[at] *= ((counts[tally, column, line] + usual) / (counts[tally, column, whole] + 1)) ** 2
 
 
 @inlined
-def below(histograms: Histograms, leaf: Index, column: int, label: int, cut: float) -> float:
+def below(histograms: Histograms, leaf: Index, column: int, tally: Index, cut: float) -> float:
     """The weight of a class in the bins whose anchors are at or below a cut."""
     weight = 0.0
     for line in range(size(histograms)):
         if histograms.anchors[leaf, column, line, ANCHOR] <= cut:
-            weight += histograms.counts[leaf, column, line, label]
+            weight += histograms.counts[tally, column, line]
     return weight

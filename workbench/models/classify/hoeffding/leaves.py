@@ -1,32 +1,39 @@
-"""What a leaf knows of its rows."""
+"""What a leaf knows of its rows.
+
+Most leaves meet few of the classes, so a leaf has a tally of the columns only for each class that it has seen.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Codes2, Floats2, Floats3, Floats4, Index, Ints, inlined
+from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, inlined
 from workbench.models.classify.hoeffding import histograms
 from workbench.models.classify.hoeffding.histograms import Histograms
 
 PRIOR, SEEN = 0, 1
 COUNT, MEAN, SQUARES, LEAST, MOST, MOMENTS = range(6)
-DISTINCT = MEAN
-"""Of a category column, kept with its first class."""
+NO_TALLY = 0
+"""This tally is always empty, and stands for every class that a leaf has not seen."""
 WEIGHT, TRIED_AT, BAYES_LEAD, MARKS = range(4)
 """The marks of a leaf: the weight that it has learnt, that weight when it last tried to split, and how much more of it
 Naive Bayes has got right than the prior. After them comes one for each column, which is 1 if the leaf ignores it."""
 
 
 class Leaves(NamedTuple):
-    """Each array has a line for each leaf. Columns of numbers come first, and then those of categories."""
+    """Columns of numbers come first, and then those of categories."""
 
     marks: Floats2
     classes: Floats3
-    """The PRIOR of each class, which includes what the leaf inherited, and the weight that it has SEEN itself."""
-    moments: Floats4
-    """By column, class and figure."""
-    counts: Floats3
-    """By category and class. A column's categories begin at its `offsets`."""
+    """By leaf: the PRIOR of each class, which includes what the leaf inherited, and the weight that it has SEEN."""
+    tallies: Codes2
+    """By leaf and class."""
+    distinct: Floats2
+    """By leaf: how many categories each of their columns has had."""
+    moments: Floats3
+    """By tally, column and figure. A column of categories has only a COUNT."""
+    counts: Floats2
+    """By tally and category. A column's categories begin at its `offsets`."""
     offsets: Ints
     histograms: Histograms
 
@@ -38,70 +45,83 @@ def is_textbook(leaves: Leaves) -> bool:
 
 @inlined
 def clear(leaves: Leaves, leaf: int) -> None:
-    histograms.clear(leaves.histograms, leaf)
-    for mark in range(leaves.marks.shape[1]):
-        leaves.marks[leaf, mark] = 0
-    for label in range(leaves.classes.shape[2]):
-        leaves.classes[leaf, PRIOR, label] = leaves.classes[leaf, SEEN, label] = 0
-        for value in range(leaves.counts.shape[1]):
-            leaves.counts[leaf, value, label] = 0
-        for column in range(leaves.moments.shape[1]):
-            for figure in range(leaves.moments.shape[3]):
-                leaves.moments[leaf, column, label, figure] = 0
+    """Its tallies have been given back."""
+    leaves.marks[leaf].fill(0)
+    leaves.classes[leaf].fill(0)
+    leaves.distinct[leaf].fill(0)
+    leaves.histograms.anchors[leaf].fill(0)
+
+
+@inlined
+def clear_tally(leaves: Leaves, tally: int) -> None:
+    leaves.moments[tally].fill(0)
+    leaves.counts[tally].fill(0)
+    leaves.histograms.counts[tally].fill(0)
 
 
 @inlined
 def learn(
     leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, label: Index, weight: float
 ) -> None:
-    moments = leaves.moments
+    """The leaf must have a tally for the class."""
+    tallies = leaves.tallies[leaf]
+    tally = Index(tallies[label])
+    moments = leaves.moments[tally]
     leaves.marks[leaf, WEIGHT] += weight
     leaves.classes[leaf, PRIOR, label] += weight
     leaves.classes[leaf, SEEN, label] += weight
     for column in range(numbers.shape[1]):
         x = numbers[row, column]
         if not np.isnan(x) and not leaves.marks[leaf, MARKS + column]:
-            before, offset = moments[leaf, column, label, COUNT], x - moments[leaf, column, label, MEAN]
-            mean = moments[leaf, column, label, MEAN] + offset * weight / (before + weight) if before else x
-            moments[leaf, column, label, COUNT], moments[leaf, column, label, MEAN] = before + weight, mean
-            moments[leaf, column, label, SQUARES] += weight * offset * (x - mean)
-            moments[leaf, column, label, LEAST] = min(x, moments[leaf, column, label, LEAST]) if before else x
-            moments[leaf, column, label, MOST] = max(x, moments[leaf, column, label, MOST]) if before else x
-            histograms.learn(leaves.histograms, leaf, column, x, label, weight)
+            before, offset = moments[column, COUNT], x - moments[column, MEAN]
+            mean = moments[column, MEAN] + offset * weight / (before + weight) if before else x
+            moments[column, COUNT], moments[column, MEAN] = before + weight, mean
+            moments[column, SQUARES] += weight * offset * (x - mean)
+            moments[column, LEAST] = min(x, moments[column, LEAST]) if before else x
+            moments[column, MOST] = max(x, moments[column, MOST]) if before else x
+            histograms.learn(leaves.histograms, leaf, tallies, column, x, tally, weight)
     for place in range(ranks.shape[1]):
         own, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
         if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + own]:
-            if not leaves.counts[leaf, value, label]:
-                moments[leaf, own, 0, DISTINCT] += not total(leaves, leaf, value)
-            leaves.counts[leaf, value, label] += weight
-            moments[leaf, own, label, COUNT] += weight
+            if not leaves.counts[tally, value]:
+                leaves.distinct[leaf, place] += _is_new(leaves, leaf, value)
+            leaves.counts[tally, value] += weight
+            moments[own, COUNT] += weight
 
 
 @inlined
-def total(leaves: Leaves, leaf: Index, value: Index) -> float:
-    """The weight that has had a category."""
+def _is_new(leaves: Leaves, leaf: Index, value: Index) -> bool:
     weight = 0.0
-    for label in range(leaves.counts.shape[2]):
-        weight += leaves.counts[leaf, value, label]
-    return weight
+    for label in range(leaves.tallies.shape[1]):
+        weight += leaves.counts[Index(leaves.tallies[leaf, label]), value]
+    return not weight
 
 
 @inlined
-def list_seen(leaves: Leaves, leaf: Index, seen: Ints) -> int:
-    """Put the classes that a leaf has seen first in `seen`, and return how many they are."""
+def list_tallies(leaves: Leaves, leaf: Index, tallies: Ints) -> int:
+    """Put a leaf's tallies first in `tallies`, in the order of their classes, and return how many they are."""
     found = 0
-    for label in range(leaves.classes.shape[2]):
-        seen[Index(found)] = label
-        found += leaves.classes[leaf, SEEN, label] > 0
+    for label in range(leaves.tallies.shape[1]):
+        tallies[Index(found)] = leaves.tallies[leaf, label]
+        found += leaves.tallies[leaf, label] != NO_TALLY
     return found
 
 
 @inlined
-def extent(leaves: Leaves, leaf: Index, column: int, seen: Ints, classes: int) -> tuple[float, float, bool]:
-    """A column's least and greatest number, and whether each of the `classes` that are `seen` has had one."""
+def total(leaves: Leaves, value: Index, tallies: Ints, classes: int) -> float:
+    """The weight that has had a category, in the first `classes` of the `tallies`."""
+    weight = 0.0
+    for at in range(classes):
+        weight += leaves.counts[Index(tallies[at]), value]
+    return weight
+
+
+@inlined
+def extent(leaves: Leaves, column: int, tallies: Ints, classes: int) -> tuple[float, float, bool]:
+    """A column's least and greatest number in the first `classes` of the `tallies`, and whether each has had one."""
     least, most, is_whole = np.inf, -np.inf, True
     for at in range(classes):
-        figures = leaves.moments[leaf, column, Index(seen[at])]
+        figures = leaves.moments[Index(tallies[at]), column]
         if figures[COUNT]:
             least, most = min(least, figures[LEAST]), max(most, figures[MOST])
         else:

@@ -1,11 +1,11 @@
-"""The shape of trees, whose nodes and leaves are lent out from arrays that they share."""
+"""The shape of trees, whose nodes, leaves and tallies are lent out from arrays that they share."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.base.kernels import Codes, Codes2, Floats2, Index, Ints, inlined, kernel
-from workbench.models.classify.hoeffding.leaves import COUNT, PRIOR, Leaves, clear
+from workbench.models.classify.hoeffding.leaves import COUNT, NO_TALLY, PRIOR, Leaves, clear, clear_tally
 from workbench.models.classify.hoeffding.splitting import below
 
 NONE = -1
@@ -16,7 +16,7 @@ A RIVAL is the top of a subtree that learns beside the node, and may replace it.
 """
 CUT, TRAFFIC, WINS, LOSSES, AGE, FIGURES = range(6)
 """TRAFFIC is the weight that has gone to the node. The next three are of a rival, against its node."""
-NODES, LEAVES = 0, 1
+NODES, LEAVES, TALLIES, KINDS = range(4)
 USED, RETURNED = 0, 1
 
 
@@ -24,7 +24,7 @@ class TreeNodes(NamedTuple):
     links: Codes2
     figures: Floats2
     stock: Codes2
-    """For NODES and LEAVES: how many have ever been USED, and how many of those are RETURNED and `spare`."""
+    """For each of the KINDS: how many have ever been USED, and how many of those are RETURNED and `spare`."""
     spare: Codes2
     roots: Codes
     """Of the tree in each slot."""
@@ -67,6 +67,23 @@ def _borrow(nodes: TreeNodes, kind: int) -> int:
 def _give_back(nodes: TreeNodes, kind: int, number: int) -> None:
     nodes.spare[nodes.stock[kind, RETURNED], kind] = number
     nodes.stock[kind, RETURNED] += 1
+
+
+@inlined
+def open_tally(nodes: TreeNodes, leaves: Leaves, leaf: Index, label: Index) -> None:
+    if leaves.tallies[leaf, label] == NO_TALLY:
+        leaves.tallies[leaf, label] = _borrow(nodes, TALLIES)
+        clear_tally(leaves, leaves.tallies[leaf, label])
+
+
+@inlined
+def _shed(nodes: TreeNodes, leaves: Leaves, slot: int, leaf: int) -> None:
+    for label in range(leaves.tallies.shape[1]):
+        if leaves.tallies[leaf, label] != NO_TALLY:
+            _give_back(nodes, TALLIES, leaves.tallies[leaf, label])
+            leaves.tallies[leaf, label] = NO_TALLY
+    _give_back(nodes, LEAVES, leaf)
+    nodes.sizes[slot] -= 1
 
 
 @inlined
@@ -114,18 +131,18 @@ def split(nodes: TreeNodes, leaves: Leaves, slot: int, node: int, column: int, c
     for value in range(2 if place < 0 else leaves.offsets[place + 1] - leaves.offsets[place]):
         child = NONE
         for label in range(leaves.classes.shape[2]):
+            tally = Index(leaves.tallies[leaf, label])
             if place < 0:
-                share = below(leaves, Index(leaf), column, label, cut)
-                share = leaves.moments[leaf, column, label, COUNT] - share if value else share
+                share = below(leaves, Index(leaf), column, tally, cut)
+                share = leaves.moments[tally, column, COUNT] - share if value else share
             else:
-                share = leaves.counts[leaf, leaves.offsets[place] + value, label]
+                share = leaves.counts[tally, leaves.offsets[place] + value]
             if share > 0:
                 child = sprout(nodes, leaves, slot, node, value) if child == NONE else child
                 leaves.classes[nodes.links[child, LEAF], PRIOR, label] = share
                 nodes.figures[child, TRAFFIC] += share
     nodes.links[node, COLUMN], nodes.links[node, LEAF], nodes.figures[node, CUT] = column, NONE, cut
-    _give_back(nodes, LEAVES, leaf)
-    nodes.sizes[slot] -= 1
+    _shed(nodes, leaves, slot, leaf)
 
 
 @inlined
@@ -143,7 +160,7 @@ def swap_with_rival(nodes: TreeNodes, node: int) -> None:
 
 
 @inlined
-def drop_rival(nodes: TreeNodes, slot: int, node: int) -> None:
+def drop_rival(nodes: TreeNodes, leaves: Leaves, slot: int, node: int) -> None:
     """Give back the rival and all below it. The spare nodes serve as the queue of those to go through."""
     links, at = nodes.links, nodes.stock[NODES, RETURNED]
     _give_back(nodes, NODES, links[node, RIVAL])
@@ -151,8 +168,7 @@ def drop_rival(nodes: TreeNodes, slot: int, node: int) -> None:
     while at < nodes.stock[NODES, RETURNED]:
         gone, at = nodes.spare[at, NODES], at + 1
         if links[gone, LEAF] != NONE:
-            _give_back(nodes, LEAVES, links[gone, LEAF])
-            nodes.sizes[slot] -= 1
+            _shed(nodes, leaves, slot, links[gone, LEAF])
         for link in (CHILD, SIBLING, RIVAL):
             if links[gone, link] != NONE:
                 _give_back(nodes, NODES, links[gone, link])

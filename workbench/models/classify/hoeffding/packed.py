@@ -13,11 +13,12 @@ from workbench.models.classify.hoeffding import growth
 from workbench.models.classify.hoeffding.growth import RECORDS, RankedRows, Trees
 from workbench.models.classify.hoeffding.histograms import Histograms
 from workbench.models.classify.hoeffding.leanings import OWN_RANKS
-from workbench.models.classify.hoeffding.leaves import COUNT, MARKS, MOMENTS, Leaves
+from workbench.models.classify.hoeffding.leaves import COUNT, MARKS, MEAN, MOMENTS, NO_TALLY, SEEN, Leaves
 from workbench.models.classify.hoeffding.nodes import (
     CHILD,
     COLUMN,
     FIGURES,
+    KINDS,
     LEAF,
     LINKS,
     NONE,
@@ -30,34 +31,48 @@ from workbench.models.classify.learner import Predict
 from workbench.models.classify.ranks import Ranks
 
 _TO_NODES = [CHILD, SIBLING, RIVAL]
-_OF_LEAVES = ("marks", "classes", "moments", "counts", "anchors", "in_bin")
+_OF_LEAVES, _OF_TALLIES = ("marks", "classes", "distinct", "anchors"), ("moments", "counts", "in_bin")
+
+Arrays = Sequence[NDArray[Any]]
 
 
-def arrays_of(leaves: Leaves) -> list[NDArray[Any]]:
-    """Those that have a line for each leaf."""
-    return [leaves.marks, leaves.classes, leaves.moments, leaves.counts, *leaves.histograms]
+def by_leaf(leaves: Leaves) -> Arrays:
+    return [leaves.marks, leaves.classes, leaves.distinct, leaves.histograms.anchors]
 
 
-def leaves_of(arrays: Sequence[NDArray[Any]], offsets: Ints) -> Leaves:
-    marks, classes, moments, counts, anchors, in_bin = arrays
-    return Leaves(marks, classes, moments, counts, offsets, Histograms(anchors, in_bin))
+def by_tally(leaves: Leaves) -> Arrays:
+    return [leaves.moments, leaves.counts, leaves.histograms.counts]
 
 
-def _without_histograms(fields: dict[str, Any], _: int) -> dict[str, Any]:
+def leaves_of(of_leaves: Arrays, tallies: Codes2, of_tallies: Arrays, offsets: Ints) -> Leaves:
+    (marks, classes, distinct, anchors), (moments, counts, in_bin) = of_leaves, of_tallies
+    return Leaves(marks, classes, tallies, distinct, moments, counts, offsets, Histograms(anchors, in_bin))
+
+
+def _upgraded(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    """Version 1 had no histograms. In version 2 a leaf had room for every class, and kept `distinct` with the first."""
     leaves, _, labels = np.shape(fields["classes"])
-    return fields | {"anchors": np.zeros((leaves, 0, 1, 2)), "in_bin": np.zeros((leaves, 0, 1, labels))}
+    if version == 1:
+        return fields | {"anchors": np.zeros((leaves, 0, 1, 2)), "in_bin": np.zeros((leaves, 0, 1, labels))}
+    leaf, label = np.nonzero(fields["classes"][:, SEEN])
+    numbers = fields["moments"].shape[1] - (len(fields["offsets"]) - 1)
+    moments, distinct = fields["moments"][leaf, :, label], fields["moments"][:, numbers:, 0, MEAN].copy()
+    moments[:, numbers:, MEAN] = 0
+    counts, in_bin = (np.ascontiguousarray(fields[name][leaf, ..., label]) for name in ("counts", "in_bin"))
+    return fields | {"distinct": distinct, "moments": moments, "counts": counts, "in_bin": in_bin}
 
 
-@record("hoeffding", version=2, upgrade=_without_histograms)
+@record("hoeffding", version=3, upgrade=_upgraded)
 class PackedTrees(NamedTuple):
-    """The arrays of `Trees`. As a trained model, it predicts by the votes of all its trees."""
+    """The arrays of `Trees`, with the tallies in order of leaf and class. As a trained model, all its trees vote."""
 
     marks: Annotated[Floats2, Field("marks", shape=("leaves", None))]
     classes: Annotated[Floats3, Field("classes", shape=("leaves", 2, "labels"), least=0)]
-    moments: Annotated[Floats4, Field("moments", shape=("leaves", "columns", "labels", MOMENTS))]
-    counts: Annotated[Floats3, Field("counts", shape=("leaves", None, "labels"), least=0)]
+    distinct: Annotated[Floats2, Field("distinct", shape=("leaves", "category columns"), least=0)]
     anchors: Annotated[Floats4, Field("anchors", shape=("leaves", "binnable", "lines", 2))]
-    in_bin: Annotated[Floats4, Field("in_bin", shape=("leaves", "binnable", "lines", "labels"), least=0)]
+    moments: Annotated[Floats3, Field("moments", shape=("tallies", "columns", MOMENTS))]
+    counts: Annotated[Floats2, Field("counts", shape=("tallies", None), least=0)]
+    in_bin: Annotated[Floats3, Field("in_bin", shape=("tallies", "binnable", "lines"), least=0)]
     links: Annotated[Codes2, Field("links", shape=("nodes", LINKS), least=NONE)]
     figures: Annotated[Floats2, Field("figures", shape=("nodes", FIGURES))]
     records: Annotated[Floats2, Field("records", shape=(None, RECORDS), least=0, most=2**53)]
@@ -73,9 +88,13 @@ class PackedTrees(NamedTuple):
         order, slots = breadth_first(links, roots, True)
         insist(len(order) == len(links), "links")
         sizes = np.bincount(slots[links[order, LEAF] != NONE])
-        stock = np.array([[len(links), 0], [len(self.marks), 0]], np.int32)
-        nodes = TreeNodes(links, self.figures, stock, np.zeros((len(links), 2), np.int32), roots, sizes)
-        return Trees(nodes, leaves_of([getattr(self, name) for name in _OF_LEAVES], self.offsets), self.records)
+        is_seen, tallies = self.classes[:, SEEN] > 0, np.full(self.classes.shape[::2], NO_TALLY, np.int32)
+        tallies[is_seen] = 1 + np.arange(len(self.moments))
+        of_tallies = [np.insert(getattr(self, name), NO_TALLY, 0, axis=0) for name in _OF_TALLIES]
+        leaves = leaves_of([getattr(self, name) for name in _OF_LEAVES], tallies, of_tallies, self.offsets)
+        stock = np.array([[len(it), 0] for it in (links, leaves.marks, leaves.moments)], np.int32)
+        spare = np.zeros((stock.max(), KINDS), np.int32)
+        return Trees(TreeNodes(links, self.figures, stock, spare, roots, sizes), leaves, self.records)
 
     def predictor(self, encoder: Encoder) -> Predict:
         load_kernels(__name__)
@@ -99,6 +118,7 @@ class PackedTrees(NamedTuple):
         insist(self.marks.shape[1] == MARKS + columns, "marks")
         insist(1 <= self.classes.shape[2] <= max(1, len(encoder.classes)), "classes")
         insist(self.moments[..., COUNT] >= 0, "moments")
+        insist(len(self.moments) == (self.classes[:, SEEN] > 0).sum(), "moments")
         _, binnable, lines, _ = self.anchors.shape
         insist(not binnable or (binnable == len(encoder.number_columns) and lines > 2), "anchors")
         insist(self.counts.shape[1] == self.offsets[-1], "counts")
@@ -121,8 +141,9 @@ def packed(trees: Trees, order: Ints) -> PackedTrees:
     links[:, _TO_NODES] = places[links[:, _TO_NODES]]
     used = links[is_leaf := links[:, LEAF] != NONE, LEAF]
     links[is_leaf, LEAF] = np.arange(len(used))
-    leaves, figures = [array[used] for array in arrays_of(trees.leaves)], trees.nodes.figures[order]
-    return PackedTrees._make([*leaves, links, figures, trees.records, trees.leaves.offsets, None])
+    leaves, tallies = trees.leaves, trees.leaves.tallies[used]
+    arrays = [it[used] for it in by_leaf(leaves)] + [it[tallies[tallies != NO_TALLY]] for it in by_tally(leaves)]
+    return PackedTrees._make([*arrays, links, trees.nodes.figures[order], trees.records, leaves.offsets, None])
 
 
 def joined(trees: Sequence[PackedTrees]) -> PackedTrees:
@@ -139,7 +160,7 @@ def joined(trees: Sequence[PackedTrees]) -> PackedTrees:
     def roots_first(arrays: list[NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate([*(each[:1] for each in arrays), *(each[1:] for each in arrays)])
 
-    names = (*_OF_LEAVES, "records")
+    names = (*_OF_LEAVES, *_OF_TALLIES, "records")
     stacked = {name: np.concatenate([getattr(tree, name) for tree in trees]) for name in names}
     return trees[0]._replace(links=roots_first(all_links), figures=roots_first([it.figures for it in trees]), **stacked)
 

@@ -1,6 +1,5 @@
 """The arrays that Hoeffding trees live in, which grow as nodes, classes and categories are needed."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -17,29 +16,35 @@ from workbench.models.classify.hoeffding.leanings import OWN_RANKS, Leanings
 from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, MARKS, MOMENTS, PRIOR, SEEN
 from workbench.models.classify.hoeffding.nodes import (
     FIGURES,
+    KINDS,
     LEAF,
+    LEAVES,
     LINKS,
     NONE,
     RETURNED,
+    TALLIES,
     USED,
     TreeNodes,
     breadth_first,
 )
-from workbench.models.classify.hoeffding.packed import PackedTrees, arrays_of, leaves_of, packed
+from workbench.models.classify.hoeffding.packed import PackedTrees, by_leaf, by_tally, leaves_of, packed
 from workbench.models.classify.ranks import Ranks
 
 SLOT = 0
 """A pool has a tree for each slot. Without keys, there is just this one."""
 _MOST_BYTES = 2_000_000_000
 _GROWTH_BYTES = 500_000_000
-"""Trees stop growing once their leaves take so much for numbers. Rivals, categories and later classes take more."""
+"""Trees stop growing once their leaves would take so much for numbers, if each met every class."""
+_LEAST_DENSITY = 0.1
 
 Grow = Callable[[RankedRows, int, int, Floats2], int]
 """`grow(rows, first, reserve, votes)` votes on and learns the rows from `first`. It returns the row where it stopped,
-which is early if fewer than `reserve` nodes or leaves are in stock."""
+which is early if fewer than `reserve` nodes, leaves or tallies are in stock."""
 
 
 def padded(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    if array.shape[: len(shape)] == shape:
+        return array
     larger = np.zeros((*shape, *array.shape[len(shape) :]), array.dtype)
     larger[tuple(map(slice, array.shape))] = array
     return larger
@@ -69,11 +74,20 @@ class TreePool:
         self._leanings = Leanings(encoder) if rules.bins else None
         links, columns = np.full((1, LINKS), NONE, np.int32), len(encoder.columns)
         links[0, LEAF] = 0
-        stock, spare = np.array([[1, 0], [1, 0]], np.int32), np.zeros((1, 2), np.int32)
+        stock, spare = np.array([[1, 0]] * KINDS, np.int32), np.zeros((1, KINDS), np.int32)
         nodes = TreeNodes(links, np.zeros((1, FIGURES)), stock, spare, np.zeros(1, np.int32), np.ones(1, np.int64))
         bins = (len(encoder.number_columns) if rules.bins else 0, rules.bins + 1)
-        shapes = ((MARKS + columns,), (2, 1), (columns, 1, MOMENTS), (0, 1), (*bins, 2), (*bins, 1))
-        leaves = leaves_of([np.zeros((1, *shape)) for shape in shapes], np.append(0, self.ranks.sizes))
+        shapes = (
+            (MARKS + columns,),
+            (2, 1),
+            (len(encoder.category_columns),),
+            (*bins, 2),
+            (columns, MOMENTS),
+            (0,),
+            bins,
+        )
+        arrays = [np.zeros((1, *shape)) for shape in shapes]
+        leaves = leaves_of(arrays[:4], np.zeros((1, 1), np.int32), arrays[4:], np.append(0, self.ranks.sizes))
         self.trees = Trees(nodes, leaves, np.zeros((1, RECORDS)))
 
     @property
@@ -88,7 +102,13 @@ class TreePool:
     def nbytes(self) -> int:
         nodes, leaves, records = self.trees
         leanings = self._leanings.nbytes if self._leanings else 0
-        return total_bytes(*nodes, *arrays_of(leaves), leaves.offsets, records, self.ranks) + leanings
+        return total_bytes(*nodes, *leaves[:-1], *leaves.histograms, records, self.ranks) + leanings
+
+    @property
+    def density(self) -> float:
+        """About the share of the classes that a leaf has seen."""
+        in_use = self._in_use()
+        return max(_LEAST_DENSITY, min(1.0, in_use[TALLIES] / (in_use[LEAVES] * max(1, self._classes))))
 
     @property
     def notes(self) -> dict[str, str]:
@@ -155,31 +175,30 @@ class TreePool:
             return
         grown = np.where(wanted > widths, np.maximum(wanted, np.minimum(widths * 3 // 2, OWN_RANKS)), widths)
         offsets: Ints = np.append(0, np.cumsum(grown))
-        self._check_size(len(leaves.marks), int(offsets[-1]), classes)
-        counts = np.zeros((len(leaves.marks), offsets[-1], classes))
-        moved = np.arange(leaves.offsets[-1]) + np.repeat((offsets - leaves.offsets)[:-1], widths)
-        counts[:, moved, : leaves.counts.shape[2]] = leaves.counts
-        wider, (anchors, in_bin) = (padded(it, *it.shape[:2], classes) for it in leaves[1:3]), leaves.histograms
-        arrays = [leaves.marks, *wider, counts, anchors, padded(in_bin, *in_bin.shape[:3], classes)]
-        self.trees = self.trees._replace(leaves=leaves_of(arrays, offsets))
+        counts, (marks, priors, *others) = leaves.counts, by_leaf(leaves)
+        if (grown > widths).any():
+            check_size(self.nbytes + 8 * len(counts) * int(offsets[-1]) - counts.nbytes)
+            counts = np.zeros((len(counts), offsets[-1]))
+            for start, before, width in zip(offsets, leaves.offsets, widths, strict=False):
+                counts[:, start : start + width] = leaves.counts[:, before : before + width]
+        of_leaves = [marks, padded(priors, len(marks), 2, classes), *others]
+        wider = leaves_of(of_leaves, padded(leaves.tallies, len(marks), classes), by_tally(leaves), offsets)
+        self.trees = self.trees._replace(leaves=wider._replace(counts=counts))
+
+    def _in_use(self) -> list[int]:
+        stock = self.trees.nodes.stock
+        return (stock[:, USED] - stock[:, RETURNED]).tolist()
 
     def _restock(self, reserve: int) -> None:
         nodes, leaves, records = self.trees
-        in_use = (nodes.stock[:, USED] - nodes.stock[:, RETURNED]).tolist()
-        for_nodes, for_leaves = (
-            size if size - used >= reserve else used + reserve + used // 3 + 8
-            for size, used in zip((len(nodes.links), len(leaves.marks)), in_use, strict=True)
+        kinds = [[nodes.links, nodes.figures], [*by_leaf(leaves), leaves.tallies], by_tally(leaves)]
+        sizes = [
+            len(arrays[0]) if len(arrays[0]) - used >= reserve else used + reserve + used // 2 + 8
+            for arrays, used in zip(kinds, self._in_use(), strict=True)
+        ]
+        check_size(sum(size * it[:1].nbytes for arrays, size in zip(kinds, sizes, strict=True) for it in arrays))
+        (links, figures), (*of_leaves, tallies), of_tallies = (
+            [padded(it, size) for it in arrays] for arrays, size in zip(kinds, sizes, strict=True)
         )
-        self._check_size(for_leaves, *leaves.counts.shape[1:])
-        if for_leaves > len(leaves.marks):
-            leaves = leaves_of([padded(it, for_leaves) for it in arrays_of(leaves)], leaves.offsets)
-        nodes = nodes._replace(
-            links=padded(nodes.links, for_nodes),
-            figures=padded(nodes.figures, for_nodes),
-            spare=padded(nodes.spare, max(for_nodes, for_leaves)),
-        )
-        self.trees = Trees(nodes, leaves, records)
-
-    def _check_size(self, leaves: int, categories: int, classes: int) -> None:
-        bins = math.prod(self.trees.leaves.histograms.anchors.shape[1:3])
-        check_size(8 * leaves * classes * (categories + bins + MOMENTS * len(self.encoder.columns)))
+        nodes = nodes._replace(links=links, figures=figures, spare=padded(nodes.spare, max(sizes)))
+        self.trees = Trees(nodes, leaves_of(of_leaves, tallies, of_tallies, leaves.offsets), records)

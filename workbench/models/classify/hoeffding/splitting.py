@@ -9,7 +9,6 @@ from workbench.models.classify.hoeffding import histograms
 from workbench.models.classify.hoeffding.leaves import (
     BAYES_LEAD,
     COUNT,
-    DISTINCT,
     LEAST,
     MARKS,
     MEAN,
@@ -20,7 +19,7 @@ from workbench.models.classify.hoeffding.leaves import (
     Leaves,
     extent,
     is_textbook,
-    list_seen,
+    list_tallies,
     total,
 )
 
@@ -34,25 +33,25 @@ def _xlogx(x: float) -> float:
 
 
 @inlined
-def below(leaves: Leaves, leaf: Index, column: int, label: int, cut: float) -> float:
+def below(leaves: Leaves, leaf: Index, column: int, tally: Index, cut: float) -> float:
     """The weight of a class at or below a cut, by the histogram, or taking it to be Gaussian within its range."""
     if histograms.is_used(leaves.histograms, leaf, column):
-        return histograms.below(leaves.histograms, leaf, column, label, cut)
-    count = leaves.moments[leaf, column, label, COUNT]
-    if not count or cut < leaves.moments[leaf, column, label, LEAST]:
+        return histograms.below(leaves.histograms, leaf, column, tally, cut)
+    count = leaves.moments[tally, column, COUNT]
+    if not count or cut < leaves.moments[tally, column, LEAST]:
         return 0.0
-    if cut >= leaves.moments[leaf, column, label, MOST]:
+    if cut >= leaves.moments[tally, column, MOST]:
         return count
-    width = np.sqrt(2 * max(leaves.moments[leaf, column, label, SQUARES], 1e-300) / max(count - 1, 1.0))
-    return count * 0.5 * math.erfc((leaves.moments[leaf, column, label, MEAN] - cut) / width)
+    width = np.sqrt(2 * max(leaves.moments[tally, column, SQUARES], 1e-300) / max(count - 1, 1.0))
+    return count * 0.5 * math.erfc((leaves.moments[tally, column, MEAN] - cut) / width)
 
 
 @inlined
 def _number_split(
-    leaves: Leaves, leaf: Index, column: int, known: float, seen: Ints, classes: int
+    leaves: Leaves, leaf: Index, column: int, known: float, tallies: Ints, classes: int
 ) -> tuple[float, float]:
     """The least entropy left by a cut, times the weight, and that cut."""
-    least, most, _ = extent(leaves, leaf, column, seen, classes)
+    least, most, _ = extent(leaves, column, tallies, classes)
     lowest, best = np.inf, 0.0
     if not most > least:
         return lowest, best
@@ -63,10 +62,11 @@ def _number_split(
             cut = histograms.cut_after(leaves.histograms, leaf, column, step)
         if cut == np.inf:
             break
-        for label in seen[:classes]:
-            part = below(leaves, leaf, column, label, cut)
+        for at in range(classes):
+            tally = Index(tallies[at])
+            part = below(leaves, leaf, column, tally, cut)
             left += part
-            terms += _xlogx(part) + _xlogx(leaves.moments[leaf, column, label, COUNT] - part)
+            terms += _xlogx(part) + _xlogx(leaves.moments[tally, column, COUNT] - part)
         entropy = _xlogx(left) + _xlogx(known - left) - terms
         if entropy < lowest and min(left, known - left) > _LEAST_BRANCH * known:
             lowest, best = entropy, cut
@@ -74,16 +74,16 @@ def _number_split(
 
 
 @inlined
-def _category_split(leaves: Leaves, leaf: Index, place: int, known: float) -> float:
+def _category_split(leaves: Leaves, place: int, known: float, tallies: Ints, classes: int) -> float:
     """As `_number_split`, with a branch for each category."""
     entropy, large, largest = 0.0, 0, 0.0
     for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
-        weight = total(leaves, leaf, Index(value))
+        weight = total(leaves, Index(value), tallies, classes)
         if weight:
             entropy, largest = entropy + _xlogx(weight), max(largest, weight)
             large += weight > _LEAST_BRANCH * known
-            for label in range(leaves.counts.shape[2]):
-                entropy -= _xlogx(leaves.counts[leaf, value, label])
+            for at in range(classes):
+                entropy -= _xlogx(leaves.counts[Index(tallies[at]), value])
     divides = large > 1 if is_textbook(leaves) else known - largest > _LEAST_BRANCH * known
     return entropy if divides else np.inf
 
@@ -99,14 +99,14 @@ def _is_stuck(leaves: Leaves, leaf: Index) -> bool:
 
 @inlined
 def best_split(
-    leaves: Leaves, leaf: Index, delta: float, tie: float, dispersion: float, seen: Ints
+    leaves: Leaves, leaf: Index, delta: float, tie: float, dispersion: float, tallies: Ints
 ) -> tuple[int, float]:
     """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1.
 
     Beyond the textbook, a leaf that is stuck splits once the bound says that a split is better than none. Resampling
-    makes counts vary `dispersion` times as much as rows alone would. `seen` is for rough work.
+    makes counts vary `dispersion` times as much as rows alone would. `tallies` is for rough work.
     """
-    weight, present = leaves.marks[leaf, WEIGHT], list_seen(leaves, leaf, seen)
+    weight, present = leaves.marks[leaf, WEIGHT], list_tallies(leaves, leaf, tallies)
     if present < 2:
         return -1, 0.0
     first_category = leaves.moments.shape[1] - (len(leaves.offsets) - 1)
@@ -115,15 +115,17 @@ def best_split(
         known = terms = cut = 0.0
         if leaves.marks[leaf, MARKS + column]:
             continue
-        for label in seen[:present]:
-            known += leaves.moments[leaf, column, label, COUNT]
-            terms += _xlogx(leaves.moments[leaf, column, label, COUNT])
+        for at in range(present):
+            tally = Index(tallies[at])
+            known += leaves.moments[tally, column, COUNT]
+            terms += _xlogx(leaves.moments[tally, column, COUNT])
         if column < first_category:
-            entropy, cut = _number_split(leaves, leaf, column, known, seen, present)
+            entropy, cut = _number_split(leaves, leaf, column, known, tallies, present)
         else:
             # Each branch beyond two gains this much by chance alone, which would favour columns of many categories.
-            luck = dispersion * (leaves.moments[leaf, column, 0, DISTINCT] - 2) * (present - 1) / (2 * np.log(2))
-            entropy = _category_split(leaves, leaf, column - first_category, known) + luck
+            place = column - first_category
+            luck = dispersion * (leaves.distinct[leaf, place] - 2) * (present - 1) / (2 * np.log(2))
+            entropy = _category_split(leaves, place, known, tallies, present) + luck
         gain = (_xlogx(known) - terms - entropy) / weight
         second = max(second, min(gain, best))
         if gain > best:

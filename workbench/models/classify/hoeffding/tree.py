@@ -1,6 +1,7 @@
 """Domingos and Hulten's Hoeffding tree: a leaf splits once Hoeffding's bound says which column is best.
 
-A row takes time in step with the depth, and with columns × classes. So does a leaf's memory, without the depth.
+A row takes time in step with the depth, and with columns × the classes that its leaf has seen. So does a leaf's
+memory, without the depth.
 """
 
 from typing import Annotated
@@ -32,6 +33,10 @@ class HoeffdingTree(RowByRow):
     @property
     def nbytes(self) -> int:
         return self.pool.nbytes
+
+    @property
+    def density(self) -> float:
+        return self.pool.density
 
     @property
     def notes(self) -> dict[str, str]:

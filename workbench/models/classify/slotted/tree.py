@@ -11,7 +11,7 @@ from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.hoeffding import growth, nodes
 from workbench.models.classify.hoeffding.growth import RankedRows, SplitRules, Trees
 from workbench.models.classify.hoeffding.nodes import NONE
-from workbench.models.classify.hoeffding.packed import PackedTrees, arrays_of, packed
+from workbench.models.classify.hoeffding.packed import PackedTrees, by_leaf, by_tally, packed
 from workbench.models.classify.hoeffding.pool import TreePool, padded
 from workbench.models.classify.hoeffding.tree import test_then_train
 from workbench.models.classify.hoeffding.view import view_of
@@ -54,8 +54,10 @@ class SlotTrees(SlotLearner):
 
     @property
     def bytes_a_slot(self) -> int:
-        """With a third more for the stock."""
-        return (sum(it[:1].nbytes for it in arrays_of(self._pool.trees.leaves)) + _BYTES_OF_NODES) * 4 // 3
+        """Of a leaf that has met every class, with half as much again for the stock."""
+        leaves = self._pool.trees.leaves
+        own, a_tally = (sum(it[:1].nbytes for it in arrays) for arrays in (by_leaf(leaves), by_tally(leaves)))
+        return (own + leaves.tallies.shape[1] * (4 + a_tally) + _BYTES_OF_NODES) * 3 // 2
 
     @property
     def reckoned(self) -> int:
