@@ -14,8 +14,9 @@ from workbench.core.box.roles import MayBeUnsavable, why_unsavable
 from workbench.core.box.views import Curves, Line, Table, View
 from workbench.core.rows.windows import MAX_WINDOW
 from workbench.models.classify.classifier_box import ClassifierBox, MethodHost
-from workbench.models.classify.ensembles import FOLDS, BlockEnsemble, OnlineEnsemble
+from workbench.models.classify.ensembles import BlockEnsemble, OnlineEnsemble
 from workbench.models.classify.examples import Encoder
+from workbench.models.classify.jury import FOLDS
 from workbench.models.classify.learner import Learner, Predict, TrainedModel
 from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.windowed import Windowed

@@ -115,11 +115,14 @@ def tally(bins: Bins, numbers: Floats2, row: Index, label: Index, change: float)
 
 
 @inlined
-def likelihoods(bins: Bins, numbers: Floats2, row: Index, factors: Floats, exponents: Floats) -> None:
-    """Of the row's binned columns, for each class, as factor × e^exponent.
+def share(bins: Bins, line: Index, column: int, label: int, usual: float) -> float:
+    """Of a class's numbers, in a bin. It is given one more row, spread over the bins as is `usual` for all rows."""
+    return (bins.counts[line, label] + usual) / (bins.counts[column, label] + 1)
 
-    Each class is given one more row, spread over the bins as all rows are. An empty bin counts for nothing.
-    """
+
+@inlined
+def likelihoods(bins: Bins, numbers: Floats2, row: Index, factors: Floats, exponents: Floats) -> None:
+    """Of the row's binned columns, for each class, as factor × e^exponent. An empty bin counts for nothing."""
     for label in range(len(factors)):
         factors[label], exponents[label] = 1.0, 0.0
     least = 1.0
@@ -128,10 +131,10 @@ def likelihoods(bins: Bins, numbers: Floats2, row: Index, factors: Floats, expon
             continue
         line = _line(bins, column, numbers[row, column])
         if line and 0 < bins.totals[line] < bins.totals[column]:
-            share = bins.totals[line] / bins.totals[column]
+            usual = bins.totals[line] / bins.totals[column]
             for label in range(len(factors)):
-                factors[label] *= (bins.counts[line, label] + share) / (bins.counts[column, label] + 1)
-            least *= share / (bins.totals[column] + 1)
+                factors[label] *= share(bins, line, column, label, usual)
+            least *= usual / (bins.totals[column] + 1)
             if least < 1e-50:  # no factor has fallen by more than this
                 least = 1.0
                 for label in range(len(factors)):

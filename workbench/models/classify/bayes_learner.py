@@ -1,6 +1,6 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import compress
 from typing import Annotated, Any, NamedTuple
 
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
+from workbench.core.base.kernels import Codes, Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.tail import Tail
+from workbench.core.rows.vocabulary import MISSING
 from workbench.core.rows.windows import Extent
 from workbench.models.classify import bayes_bins
 from workbench.models.classify.bayes_bins import KEY_BITS, Bins
@@ -50,16 +51,17 @@ def _run(
     categories: Codes2,
     goals: Ints,
     last_goal: int,
+    gaussian: Floats3,
 ) -> Floats2:
     """Predict each row once the model has learnt its goal, a number of rows, and then learn on to `last_goal`.
 
     `progress` has the rows learnt, those forgotten, those forgotten at the last refit, and how many must be learnt for
-    the next choice of bins.
+    the next choice of bins. The centres and sharpnesses of the Gaussians are left in `gaussian`.
     """
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
     gaussians, work = np.empty(numbers.shape[1] + 1, np.int64), (np.empty_like(exponents), exponents)
-    gaussian, priors = np.empty((2, *counts.n.shape)), np.empty((2, len(exponents)))
+    priors = np.empty((2, len(exponents)))
     fit = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians)
     list_gaussians(counts, fit, False)
     many = _MANY if len(goals) >= _FEW else 0
@@ -234,10 +236,31 @@ class BayesLearner(WindowedLearner):
         return self._advance(learn, ask, goals, seen - seen % self._slide)
 
     def predict(self, examples: Examples) -> Floats2:
-        self._grow()
-        history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
-        goals = np.zeros(len(examples.labels), np.int64)
-        return _run(self.counts, history, 0, self._progress[0], 0, NO_ROWS, *history[:2], goals, 0)
+        return self._predict(examples)[0]
+
+    def gaussians(self) -> Floats3:
+        """The centres, and then the sharpnesses, by class and column. Those of a binned column are 0."""
+        nothing = self.encoder.nothing
+        numbers, categories = (np.zeros((1, it.shape[1]), it.dtype) for it in (nothing.numbers, nothing.categories))
+        fit = self._predict(Examples(numbers, categories - 1, np.zeros(1, np.int32)))[1]
+        fit[:, :, np.flatnonzero(self.counts.bins.is_binned)] = 0
+        return fit
+
+    def held_out(self, block: Examples, folds: Iterable[Ints]) -> Iterator[tuple[Floats2, Codes]]:
+        """For each fold of the rows that it has learnt: its probabilities by a model of the others, and its labels."""
+        *tallies, (keys, in_bin, totals, table, is_binned) = self.counts
+        *tallies, in_bin, totals, is_binned = arrays = [it.copy() for it in (*tallies, in_bin, totals, is_binned)]
+        counts, fit = Counts._make([*tallies, Bins(keys, in_bin, totals, table, is_binned)]), self._room_for_fit()
+        for fold in folds:
+            for array in arrays:
+                array.fill(0)
+            test, labels, progress = block.take(fold), block.labels.copy(), np.zeros(4, np.int64)
+            labels[fold] = MISSING
+            history, goals = (block.numbers, block.categories, labels), np.full(len(fold), len(block))
+            yield (
+                _run(counts, history, 0, progress, 0, NO_ROWS, test.numbers, test.categories, goals, 0, fit),
+                test.labels,
+            )
 
     def conclude(self) -> None:
         if self._progress[0, 0] < self.seen:
@@ -271,7 +294,17 @@ class BayesLearner(WindowedLearner):
             self._firsts.forget(origin)
             firsts = self._firsts.kept()
         history, asked = (rows.numbers, rows.categories, rows.labels), (ask.numbers, ask.categories)
-        return _run(self.counts, history, origin, progress, self._window, firsts, *asked, goals, last_goal)
+        fit = self._room_for_fit()
+        return _run(self.counts, history, origin, progress, self._window, firsts, *asked, goals, last_goal, fit)
+
+    def _predict(self, examples: Examples) -> tuple[Floats2, Floats3]:
+        self._grow()
+        history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
+        goals, fit = np.zeros(len(examples.labels), np.int64), self._room_for_fit()
+        return _run(self.counts, history, 0, self._progress[0], 0, NO_ROWS, *history[:2], goals, 0, fit), fit
+
+    def _room_for_fit(self) -> Floats3:
+        return np.empty((2, *self.counts.n.shape))
 
     def _add_bins(self, learn: Examples) -> None:
         if len((bins := self.counts.bins).is_binned):

@@ -1,6 +1,5 @@
 """Accuracy-weighted bagging, from section III-A of the Stream Mill paper, and Oza and Russell's online bagging."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
@@ -8,19 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
-from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, kernel, load_kernels
+from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
 from workbench.core.box.thinning import extremes
 from workbench.core.rows import draws
 from workbench.core.rows.pool import ShardedList
+from workbench.models.classify.bayes_jury import BayesJury
+from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import Encoder, Examples
+from workbench.models.classify.jury import Jury
 from workbench.models.classify.learner import Learner, Predict, TrainedModel, forget
 from workbench.models.classify.poisson import poisson
 
 MAX_ENSEMBLE_BYTES = 2_000_000_000
-FOLDS = 5
 
 NewMember = Callable[[int], Learner]
 """It takes a number that tells this member's random choices from the others'."""
@@ -65,24 +66,6 @@ class BlockMember:
         insist(len(self.weights), "weights")
 
 
-@kernel
-def _add_vote(votes: Floats2, weight: float, probabilities: Floats2, labels: Codes, misses: float) -> float:
-    """Add a member's probabilities to the votes, and return `misses` plus its squared error on the labelled rows."""
-    for row in range(len(labels)):
-        if labels[row] >= 0:
-            misses += (1 - probabilities[row, labels[row]]) ** 2
-        for label in range(votes.shape[1]):
-            votes[row, label] = min(votes[row, label] + weight * probabilities[row, label], 1.0)
-    return misses
-
-
-@functools.lru_cache(2)
-def _folds(rows: int) -> list[tuple[Ints, Ints]]:
-    """The rows of each fold, and the others."""
-    fold = np.arange(rows) % FOLDS
-    return [(np.flatnonzero(fold == each), np.flatnonzero(fold != each)) for each in range(min(FOLDS, rows))]
-
-
 @stateful("block ensemble")
 class BlockEnsemble(Learner):
     """Until the first block is full, a starter that learns row by row answers for it."""
@@ -95,10 +78,10 @@ class BlockEnsemble(Learner):
 
     def __init__(self, encoder: Encoder, new_member: NewMember, size: int, block: int) -> None:
         super().__init__(encoder)
-        load_kernels(__name__)
         self._new_member, self._size, self._block = new_member, size, block
         self.members, self._starter = [], new_member(0)
         self.can_move = self._starter.can_move
+        self._jury = (BayesJury if isinstance(self._starter, BayesLearner) else Jury)(encoder)
         self._waiting, self._blocks = ExampleTail(encoder), 0
 
     @after_restore
@@ -108,7 +91,7 @@ class BlockEnsemble(Learner):
 
     @property
     def nbytes(self) -> int:
-        return total_bytes(*self._learners, self._waiting)
+        return total_bytes(*self._learners, self._waiting, self._jury)
 
     @property
     def notes(self) -> dict[str, str]:
@@ -122,6 +105,7 @@ class BlockEnsemble(Learner):
         for learner in self._learners:
             learner.forget(kept)
         self._waiting.evict(kept)
+        self._jury.forget()
 
     def run(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
         out = np.zeros((len(ask), len(self.encoder.classes)))
@@ -137,7 +121,7 @@ class BlockEnsemble(Learner):
             first, answered = stop, until
         if answered < len(ask):
             rest = ask[answered:]
-            out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest, score=False)
+            out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest.unlabelled())
         return out
 
     def conclude(self) -> None:
@@ -161,7 +145,8 @@ class BlockEnsemble(Learner):
         self._blocks += 1
         self._starter = None
         newest = BlockMember(self._new_member, self._blocks)
-        newest.learner, newest.error = self._trained(block), self._cross_validate(block)
+        newest.learner = self._trained(block)
+        newest.error = self._jury.cross_validate(newest.learner, block, self._trained)
         newest.weights.append((seen, 0.0))
         self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
         _check_size(newest.learner.nbytes * len(self.members))
@@ -183,17 +168,16 @@ class BlockEnsemble(Learner):
         self._waiting.append(learn)
         if self._starter:
             return self._starter.run(learn, ask, after)
-        votes = self._vote(learn, score=True)
-        return votes if ask is learn else self._vote(ask, score=False)
+        votes = self._vote(learn)
+        return votes if ask is learn else self._vote(ask.unlabelled())
 
-    def _vote(self, examples: Examples, *, score: bool) -> Floats2:
-        votes = np.zeros((len(examples), len(self.encoder.classes)))
-        for member in self.members:
-            if score or member.weight:
-                probabilities = member.learner.predict(examples)
-                misses = _add_vote(votes, member.weight, probabilities, examples.labels, member.misses)
-                if score:
-                    member.misses = misses
+    def _vote(self, examples: Examples) -> Floats2:
+        """The members are also scored on the rows that have labels."""
+        members = self.members
+        weights, misses = np.array([it.weight for it in members]), np.array([it.misses for it in members])
+        votes = self._jury.vote([it.learner for it in members], weights, examples, misses)
+        for member, own in zip(members, misses.tolist(), strict=True):
+            member.misses = own
         return votes
 
     def _trained(self, examples: Examples) -> Learner:
@@ -201,15 +185,6 @@ class BlockEnsemble(Learner):
         learner.learn(examples)
         learner.conclude()
         return learner
-
-    def _cross_validate(self, block: Examples) -> float:
-        """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
-        squares = 0.0
-        for held_out, others in _folds(len(block)):
-            test = block.take(held_out)
-            probabilities = self._trained(block.take(others)).predict(test)
-            squares = _add_vote(probabilities, 0.0, probabilities, test.labels, squares)
-        return squares / len(block)
 
 
 @stateful("online ensemble")

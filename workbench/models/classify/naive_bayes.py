@@ -89,13 +89,18 @@ def _move_moments(counts: Counts, label: Index, column: int, x: float, change: f
 
 
 @inlined
-def _refit(counts: Counts, numbers: Floats2, labels: Codes, first: int, stop: int, column: int) -> None:
-    """Recompute a column's moments from the window, since subtraction leaves rounding errors behind."""
+def _refit(counts: Counts, history: History, first: int, stop: int, column: int, only: int) -> None:
+    """Recompute a column's moments from the window, since subtraction leaves rounding errors behind.
+
+    It is for `only` one class, or with -1 for all.
+    """
+    numbers, _, labels = history
     for label in range(len(counts.rows)):
-        counts.n[label, column] = counts.mean[label, column] = 0
-        counts.squares[label, column] = counts.peak_squares[label, column] = 0
-    for row in range(first, stop):
-        if labels[row] >= 0 and not np.isnan(numbers[row, column]):
+        if only < 0 or label == only:
+            counts.n[label, column] = counts.mean[label, column] = 0
+            counts.squares[label, column] = counts.peak_squares[label, column] = 0
+    for row in range(Index(first), Index(stop)):
+        if (labels[row] >= 0 if only < 0 else labels[row] == only) and not np.isnan(numbers[row, column]):
             _move_moments(counts, labels[row], column, numbers[row, column], 1.0)
 
 
@@ -122,7 +127,7 @@ def expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: 
     loser = max(labels[old], 0)
     for column in range(numbers.shape[1]):
         if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
-            _refit(counts, numbers, labels, old + 1, stop, column)
+            _refit(counts, history, old + 1, stop, column, -1 if is_refit_due else loser)
 
 
 @inlined
