@@ -89,7 +89,8 @@ def _curves(parts: Sequence[Mapping[str, Floats2]], *, adds: bool) -> dict[str, 
 
 def _forecast(forecasts: Sequence[Forecast]) -> Forecast | None:
     """Each worker replays its own load. A row is taken to wait on all of them in turn."""
-    outcomes = zip(*(each.outcomes for each in forecasts), strict=True)
+    ks = [{it.k for it in each.outcomes} for each in forecasts]
+    outcomes = zip(*([it for it in each.outcomes if all(it.k in own for own in ks)] for each in forecasts), strict=True)
     summed = (Outcome(own[0].k, *np.sum(own, axis=0)[1:].tolist()) for own in outcomes)
     return (
         Forecast(tuple(it._replace(peak_queue_bytes=int(it.peak_queue_bytes)) for it in summed)) if forecasts else None

@@ -2,6 +2,7 @@
 
 import errno
 import random
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,10 +11,16 @@ import pytest
 from tests.core.engine.test_scheduler import random_flow, simulate
 from tests.harness import Clock, box, run, running, send, sized
 from workbench.core.box import pacing
+from workbench.core.box.key_boxes import at_once
+from workbench.core.box.source import Source
 from workbench.core.engine import parking, scheduler
+from workbench.core.engine.engine import Engine
+from workbench.core.engine.rounds import Rounds
 from workbench.core.engine.scheduler import REFERENCE_ROWS, Scheduler
+from workbench.core.engine.threads import Outcome, Threads
 from workbench.core.flow.flow import Policy
 from workbench.core.history.spill import Disk
+from workbench.core.run.replay import Recorder, replay
 
 BACKLOG = {
     "source": box("numbers", rows=300_000, rate=150_000),
@@ -44,10 +51,47 @@ def eager(monkeypatch):
     monkeypatch.setattr(pacing, "_LONGEST_TICK", pacing.TICK)
 
 
-def lateness(seed, policy=Policy.POOL):
-    """The most that a row came later than under FIFO, as a share of the allowance; and the uses that k was put to.
+class VirtualThreads(Threads):
+    """A step is run at once. The clock is then put back, and the step counts as finished when it gets there again."""
 
-    Bursts are followed by a trickle, which goes through boxes of its own.
+    def __init__(self, count, guard, clock):
+        super().__init__(count, guard)
+        self._clock, self._running = clock, []
+
+    def suits(self, node):
+        return not isinstance(node.box, Source) and node.meter.measured
+
+    def start(self, node, job, work):
+        assert len(self.busy) < self.count
+        began, output = self._clock.time, work()
+        self._running.append((self._clock.time, Outcome(node, job, output, self._clock.time - began)))
+        self._clock.time = began
+        self.busy.add(node)
+
+    def finished(self, *, waits):
+        self._running.sort(key=lambda it: it[0])
+        if not self._running or not (waits or self._running[0][0] <= self._clock.time):
+            return None
+        ends, outcome = self._running.pop(0)
+        self._clock.time = max(self._clock.time, ends)
+        self.busy.remove(outcome.node)
+        return outcome
+
+
+@pytest.fixture
+def virtual_threads(monkeypatch):
+    def build(self, plan, **options):
+        monkeypatch.setattr("workbench.core.engine.engine.Threads", partial(VirtualThreads, clock=options["clock"]))
+        original(self, plan, **options)
+
+    original = Engine.__init__
+    monkeypatch.setattr(Engine, "__init__", build)
+
+
+def lateness(seed, policy=Policy.POOL, threads=1):
+    """The most that a row came later than under FIFO on one thread, as a share of the allowance.
+
+    It also gives the uses that k was put to. Bursts are followed by a trickle, which goes through boxes of its own.
     """
     draw, (boxes, k, batch_rows), uses = random.Random(-seed), random_flow(seed), set()
     boxes["trickle"], last = box("numbers", rows=None, rate=draw.choice([300, 1000]), seconds=1), "trickle"
@@ -59,10 +103,12 @@ def lateness(seed, policy=Policy.POOL):
     def watch(engine, *_):
         found = {"loans": engine.scheduler.on_loan, "parking": engine.queues.parked}
         found["gathering"] = any(inlet.last_read and inlet.last_read.was_held for inlet in engine.inlets)
+        found["threads"] = len(engine.threads.busy)
         uses.update(filter(found.get, found))
 
     _, fifo = simulate(boxes, 0, batch_rows)
-    engine, log = simulate(boxes, k, batch_rows, watch, policy, disk_seconds=step * draw.choice([0.02, 0.1]))
+    disk_seconds = step * draw.choice([0.02, 0.1])
+    engine, log = simulate(boxes, k, batch_rows, watch, policy, disk_seconds=disk_seconds, threads=threads)
     assert (engine.queue_bytes, engine.queues.on_disk, engine.queues.parked) == (0, 0, 0)
     delay = 0.0
     for name in boxes:
@@ -78,6 +124,39 @@ def test_with_all_three_uses_no_row_changes_or_is_more_than_k_steps_late(policy,
     assert {seed: share for seed, (share, _) in results.items() if share > 1 + 1e-6} == {}
     assert sum(len(uses) == 3 for _, uses in results.values()) >= len(results) / 15, "too few had all three uses"
     assert sum(share > 0.5 for share, _ in results.values()) >= len(results) / 5, "too few came near the bound"
+
+
+@pytest.mark.parametrize(("policy", "threads"), [(Policy.POOL, 2), (Policy.QUOTAS, 4)])
+def test_nor_on_several_threads(policy, threads, eager, virtual_threads):
+    results = {seed: lateness(seed, policy, threads) for seed in range(sized(8, 150))}
+    assert {seed: share for seed, (share, _) in results.items() if share > 1 + 1e-6} == {}
+    assert sum({"threads", "parking"} <= uses for _, uses in results.values()) >= len(results) / 5
+
+
+def test_that_check_catches_threads_that_leave_fifos_head_waiting(eager, virtual_threads, monkeypatch):
+    def newest_first(self, steps):
+        steps.take_in()
+        ready = self._scheduler.ready(self._threads.busy) if len(self._threads.busy) < self._threads.count else []
+        return bool(ready) and steps.begin(ready[-1], True) >= 0
+
+    monkeypatch.setattr(Rounds, "_begin_in_turn", newest_first)
+    assert any(lateness(seed, threads=2)[0] > 1 + 1e-6 for seed in range(30))
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_shorten_a_backlog_and_the_forecast_follows(threads, virtual_threads):
+    def measured_and_forecast(count):
+        def record(engine):
+            recorder = Recorder(engine)
+            engine.arrival_listeners.append(lambda *_: loads.append(recorder.recent()))
+
+        loads = []
+        engine, _ = simulate(boxes, 0, threads=count, prepare=record)
+        return engine.response.mean, at_once(replay(loads[-1], 0, Policy.POOL)).mean_response
+
+    boxes = {**BACKLOG, "source": box("numbers", rows=300_000, rate=300_000)}
+    (one, _), (several, forecast) = measured_and_forecast(1), measured_and_forecast(threads)
+    assert several < 0.5 * one and forecast == pytest.approx(several, rel=0.25)
 
 
 def test_that_check_catches_a_scheduler_that_forgets_to_charge_for_parking(eager, monkeypatch):

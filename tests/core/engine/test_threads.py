@@ -9,10 +9,12 @@ from tests.harness import box, failing, plan_of, run
 from workbench.catalog import CATALOG
 from workbench.conformance.bench import Clock, Recording, drive
 from workbench.core.base.errors import RunError
+from workbench.core.box import per_key
 from workbench.core.engine import threads
 from workbench.core.engine.engine import Engine
 from workbench.core.engine.job import Job
 from workbench.core.flow.flow_file import from_json
+from workbench.core.rows import pool
 from workbench.core.run.run import Run, is_box_at_work
 from workbench.core.run.snapshot import State
 
@@ -66,9 +68,41 @@ def test_boxes_that_write_or_are_the_users_own_stay_on_the_engines_thread(steppe
     assert stepped["out"] == stepped["own"] == {threading.current_thread()} != stepped["bayes"]
 
 
-def test_a_paced_flow_keeps_to_one_thread(stepped):
-    run(FLOW, pace={"rate": 100_000}, threads=2)
+def test_so_are_those_of_a_paced_flow(stepped):
+    one, several = (run(FLOW, pace={"rate": 100_000}, k=20, threads=it) for it in (1, 3))
+    assert all(one[name].equals(several[name]) for name in FLOW) and len(set().union(*stepped.values())) > 1
+
+
+def test_a_flow_that_is_paced_by_load_keeps_to_one_thread(stepped):
+    run(
+        {"rows": box("generate_classes", rows=3000, load=2), **dict.fromkeys("ab", box("naive_bayes", "rows"))},
+        threads=2,
+    )
     assert set().union(*stepped.values()) == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("model", ["adaptive_forest", "naive_bayes"])
+def test_keys_with_many_rows_are_shared_among_threads_with_the_same_outputs(model, monkeypatch):
+    def on(cores):
+        monkeypatch.setattr(pool, "cores", lambda: cores)
+        return run(flow, batch_rows=600)["model"]
+
+    def noting(*arguments):
+        used.add(threading.current_thread())
+        return give(*arguments)
+
+    keyed = box("compute", "rows", column="key", formula="(abs(x) * 100)::INT % 3")
+    flow = {
+        "rows": table(3000),
+        "keyed": keyed,
+        "model": box(model, "keyed", by=["key"], target="class", reset_on="adwin"),
+    }
+    used, give = set(), per_key._give
+    monkeypatch.setattr(per_key, "_give", noting)
+    monkeypatch.setattr(per_key, "_ROWS_FOR_THREADS", 100)
+    monkeypatch.setattr(pool, "_LEAST_SECONDS", 1e-9)
+    one = on(1)
+    assert len(used) == 1 and one.equals(on(2)) and len(used) > 1
 
 
 def test_a_failure_leaves_the_same_rows_as_on_one_thread():

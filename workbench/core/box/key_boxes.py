@@ -1,4 +1,4 @@
-"""The boxes of a `PerKey`. On a cluster, workers with little to do hold some of them."""
+"""The boxes of a `PerKey`. Other cores, or a cluster's workers with little to do, take some of them."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import replace
@@ -88,11 +88,14 @@ class KeyBoxes:
         self._groups = pool.ShardedList((_Group(self._shared) for _ in range(_GROUPS)), self._shared)
 
     def each(
-        self, work: Work[R], arguments: Mapping[int, Any], *, is_last: bool = False
+        self, work: Work[R], arguments: Mapping[int, Any], *, is_last: bool = False, is_heavy: bool = False
     ) -> Generator[None, None, dict[int, Done]]:
-        """For the box of each number, in their order. If the work `is_last`, the boxes are then closed."""
+        """For the box of each number, in their order. If the work `is_last`, the boxes are then closed.
+
+        Work that `is_heavy` is mostly in kernels, so threads can share it.
+        """
         found: dict[int, Done] = {}
-        if self._can_move and pool.current().is_remote and arguments:
+        if self._can_move and (is_heavy or pool.current().is_remote) and arguments:
             for own in self._groups.each(_do_own, work, arguments, is_last, version=self._version):
                 found |= own
             return {number: found[number] for number in arguments}

@@ -22,12 +22,15 @@ from workbench.core.box.params import Params
 from workbench.core.box.roles import HearsHeartbeats, NoticesRemoval, as_role
 from workbench.core.box.turns import Piece, Turns, merged, reports_of, turns_by_slot
 from workbench.core.box.views import MOST_KEYS, ByKey, Table, View
+from workbench.core.rows import pool
 from workbench.core.rows.batch import Batch, Kind
 from workbench.core.rows.slots import Slots
 
 MOST_BOXES = 10_000
 
 _MOST_VIEWED, _PIECES_A_STEP = 20, 8
+_ROWS_FOR_THREADS = 500
+"""With fewer rows for each key, most of the work is in Python, which only one thread can run at a time."""
 
 Pieces = list[tuple[str, Piece]]
 """Each with its port."""
@@ -107,7 +110,9 @@ class PerKey(HearsHeartbeats, Keyed):
             for slot, own in turns_by_slot(slots):
                 self._rows[slot] += len(own)
                 shares[slot] = (slot, turns, done + own, reports)
-            pieces = yield from self.each(_give, shares)
+            is_heavy = 1 < len(shares) <= len(part) // _ROWS_FOR_THREADS and pool.cores() > 1
+            numbers = {slot: self._numbers[slot] for slot in shares}
+            pieces = yield from self._each(_give, shares, numbers, keys, is_heavy=is_heavy)
             done, self._position = done + len(part), max(self._position, part.last_position)
             yield self._output(pieces, keys, turns.keys.position)
 
@@ -162,9 +167,11 @@ class PerKey(HearsHeartbeats, Keyed):
         keys: pa.RecordBatch,
         *,
         is_last: bool = False,
+        is_heavy: bool = False,
     ) -> Generator[Batches, None, list[Any]]:
         """What a box says meanwhile, in a note or an error, is said with its key."""
-        steps = self._boxes.each(work, {numbers[slot]: it for slot, it in arguments.items()}, is_last=is_last)
+        by_number = {numbers[slot]: it for slot, it in arguments.items()}
+        steps = self._boxes.each(work, by_number, is_last=is_last, is_heavy=is_heavy)
         try:
             while True:
                 for _ in range(_PIECES_A_STEP):

@@ -21,7 +21,7 @@ from workbench.core.engine.parking import Parking
 from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
 from workbench.core.engine.quiet_inputs import QuietInputs
-from workbench.core.engine.rounds import Rounds, has_room
+from workbench.core.engine.rounds import Rounds, Steps, has_room
 from workbench.core.engine.scheduler import Scheduler
 from workbench.core.engine.shedding import Shedder
 from workbench.core.engine.threads import Outcome, Threads
@@ -69,8 +69,8 @@ class Engine:
     With `peers`, the engine runs only some of the plan's boxes. Unless it `is_watched`, an output has only the columns
     that later boxes need, so its rows are not for showing or for a checkpoint, and the flow cannot be edited.
 
-    While its sources are all read on demand, it runs boxes on up to so many `threads`. None is running between steps,
-    and a step ends early when the caller `is_needed` elsewhere.
+    It runs boxes on up to so many `threads`. None is running between steps, and a step ends early when the caller
+    `is_needed` elsewhere.
 
     A box that fails joins `failures`. It is `halted`, with the boxes after it and those that served only these, and
     the rest go on. `close` raises the first failure.
@@ -174,6 +174,11 @@ class Engine:
     @property
     def inlets(self) -> list[Inlet]:
         return self._intake.inlets
+
+    @property
+    def speed_up(self) -> float:
+        """What its threads have lately gained over one."""
+        return self._rounds.speed_up
 
     @property
     def may_gather(self) -> bool:
@@ -331,32 +336,15 @@ class Engine:
     # One step
 
     def _step(self) -> float | None:
-        now = self.now
-        for inlet in self._intake.inlets:
-            if inlet.node.name not in self.halted:  # polling an earlier one may have led to a failure
-                self._poll(inlet, now)
-        if now - self._ticked_at >= _TICK_SECONDS:
-            self._tick(now)
-        self._peers.before_step(self._intake.inlets)
-        head = self._take_due_rows(now)
-        if unpaced := self._intake.next_unpaced(head, now):
-            self._take(unpaced, head)
-            head = self.scheduler.head()
-        if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
-            self.shedder.update(self.nodes.values(), now, reached)
-        if head is not None and self._may_share_out():
-            self._rounds.run(self._read_ahead, self._begin, self._conclude_outcome)
-            return 0.0
-        if head is not None:
-            self._spend_on_backlog(head)
-            node = self.scheduler.choose(head)
-            if node in self._rounds.failures:
+        if (head := self._take_in()) is not None:
+            steps = Steps(lambda: self.now, self._read_ahead, self._take_in, self._choose, self._begin, self._collect)
+            is_timed = self.threads.count > 1 and self._is_timed()
+            if self._may_share_out(is_timed):
+                self._rounds.run(steps, is_timed=is_timed)
+            elif (node := self._choose(head)) in self._rounds.failures:
                 raise self._rounds.failures.pop(node)
-            key = node.key
-            assert key is not None
-            seconds = self._begin(node)
-            if node is not head:
-                self.scheduler.borrow(key, seconds)
+            else:
+                self._rounds.take_turn(steps, node, head)
             return 0.0
         if not self._intake.inlets:
             return None
@@ -366,27 +354,55 @@ class Engine:
         wait = min(max(0.0, self._intake.next_wake(now) - now), _LONGEST_WAIT)
         return min(wait, _TICK_SECONDS) if self._circuit.has_alert_boxes else wait
 
-    def _may_share_out(self) -> bool:
-        """Pacing, k and its forecast all reckon with one thread."""
+    def _take_in(self) -> Node | None:
+        """Returns FIFO's head."""
+        now = self.now
+        for inlet in self._intake.inlets:
+            if inlet.node.name not in self.halted:  # polling an earlier one may have led to a failure
+                self._poll(inlet, now)
+        if now - self._ticked_at >= _TICK_SECONDS and not self.threads.busy:
+            self._tick(now)
+        self._peers.before_step(self._intake.inlets)
+        head = self._take_due_rows(now)
+        if unpaced := self._intake.next_unpaced(head, now):
+            self._take(unpaced, head)
+            head = self.scheduler.head()
+        if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
+            self.shedder.update(self.nodes.values(), now, reached)
+        return head
+
+    def _choose(self, head: Node) -> Node:
+        self._spend_on_backlog(head)
+        return self.scheduler.choose(head)
+
+    def _is_timed(self) -> bool:
+        return any(it.is_paced or it.source.live for it in self.inlets) or any(
+            it.is_paced for it in self._circuit.working
+        )
+
+    def _may_share_out(self, is_timed: bool) -> bool:
+        """Shedding, and a pace that is set by `load`, both measure the flow against one thread."""
         circuit = self._circuit
-        if self.threads.count < 2 or self._rounds.failures or circuit.is_changing or circuit.catching_up:
+        if self.threads.count < 2 or self._rounds.is_failure_waiting or circuit.is_changing or circuit.catching_up:
             return False
-        if any(it.is_paced or it.source.live for it in self.inlets) or any(it.is_paced for it in circuit.working):
+        if is_timed and (self.shedder.within is not None or self.shedder.is_active or self.plan.waiting):
             return False
-        return any(map(self.threads.suits, circuit.working))
+        if any(isinstance(it.box, Source) and it.box.pacing.load for it in circuit.working):
+            return False
+        return sum(map(self.threads.suits, circuit.working)) > is_timed
 
     def _read_ahead(self, head: Node | None) -> bool:
         if inlet := self._intake.next_unpaced(head, self.now) or self._intake.next_ahead(has_room, self.now):
             self._read(inlet, head)
         return inlet is not None
 
-    def _begin(self, node: Node, may_hand_over: bool = False) -> float:
+    def _begin(self, node: Node, may_hand_over: bool) -> float:
         if self.before_work is not None:
             self.before_work(node)
         self._fetch(node)
         return self._work(node, may_hand_over)
 
-    def _conclude_outcome(self, outcome: Outcome) -> None:
+    def _collect(self, outcome: Outcome) -> None:
         node, job, output, seconds = outcome
         if isinstance(output, Exception):
             raise BoxFailed(node, output) from output

@@ -18,7 +18,8 @@ class Guard:
         self.abandoned: frozenset[Node] = frozenset()
         self._inside: list[Node] | None = None
         """While the engine's thread leaves the engine alone: the box that it is in, if any."""
-        self._elsewhere: set[Node] = set()
+        self.elsewhere: set[Node] = set()
+        """The boxes that are on other threads."""
         self._lock = threading.Lock()
 
     def inside(self, node: Node) -> Self:
@@ -29,13 +30,6 @@ class Guard:
         """For the boxes on other threads."""
         self._inside = []
         return self
-
-    def enter(self, node: Node) -> None:
-        """The node's box is about to run on another thread."""
-        self._elsewhere.add(node)
-
-    def leave(self, node: Node) -> None:
-        self._elsewhere.remove(node)
 
     def __enter__(self) -> None:
         pass
@@ -51,7 +45,7 @@ class Guard:
         with self._lock:
             inside = self._inside
             if inside is not None and not any(as_role(node.box, WritesFiles).writes for node in inside):
-                self.abandoned = frozenset((*inside, *self._elsewhere))
+                self.abandoned = frozenset((*inside, *self.elsewhere))
                 for node in self.abandoned:
                     as_role(node.box, Interruptible).interrupt()
             return bool(self.abandoned)

@@ -44,17 +44,19 @@ class Threads:
 
     def __init__(self, count: int, guard: Guard) -> None:
         self.count, self._guard = count, guard
-        self.busy: set[Node] = set()
-        self.processor_seconds = 0.0
+        self.busy = guard.elsewhere
+        self.processor_seconds = self.step_seconds = 0.0
+        """The first is of its own threads, and the second the sum of the lengths of all steps."""
         self._waiting: queue.PriorityQueue[Any] = queue.PriorityQueue()
         self._done: queue.SimpleQueue[tuple[Outcome, float]] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._turns = itertools.count()
+        self._turns, self._awaited = itertools.count(), 0
         self._lately: dict[Node, float] = {}
         """About the longest of each node's last few steps."""
         self._may_leave: dict[Node, tuple[object, bool]] = {}
 
     def note(self, node: Node, seconds: float) -> None:
+        self.step_seconds += seconds
         self._lately[node] = max(seconds, self._lately.get(node, 0.0) * 0.7)
 
     def suits(self, node: Node) -> bool:
@@ -67,7 +69,7 @@ class Threads:
 
     def start(self, node: Node, job: Job, work: Callable[[], Batches]) -> None:
         self.busy.add(node)
-        self._guard.enter(node)
+        self._awaited += 1
         self._waiting.put((node.key, next(self._turns), (node, job, work)))
         if len(self._threads) < min(self.count, len(self.busy)):
             # A daemon, since a box that Stop has abandoned must not keep the process alive.
@@ -79,15 +81,15 @@ class Threads:
             return None
         with self._guard.waiting():
             outcome, seconds = self._done.get()
-            self.busy.remove(outcome.node)
-        self._guard.leave(outcome.node)
+            self._awaited -= 1
+        self.busy.remove(outcome.node)
         self.processor_seconds += seconds
         return outcome
 
     def outlast(self) -> None:
         """Wait for boxes that have been abandoned."""
-        while self.busy:
-            self.busy.remove(self._done.get()[0].node)
+        for _ in range(self._awaited):
+            self._done.get()
 
     def close(self) -> None:
         for _ in self._threads:

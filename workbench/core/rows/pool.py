@@ -123,10 +123,14 @@ class ShardedList(Generic[T]):
             self._deal(pool.workers(self._seconds)[: len(self) - 1])
         others, began = [it.call(function, arguments, version) for _, it in self._shards], time.thread_time()
         own = self._members[: self._shards[0][0].start if self._shards else None]
+        before = current()
         try:
+            if others and not before.is_remote:  # a member's own parts would wait for the threads that have the others
+                use(Pool())
             results = call_each(dict(enumerate(own)), function, arguments)
             self._seconds = (time.thread_time() - began) * len(self) / len(own)
         finally:
+            use(before)
             wait(others)
         return [*results.values(), *(result for each in others for result in each.result().values())]
 

@@ -9,7 +9,7 @@ from workbench.core.engine.engine import Engine
 from workbench.core.engine.parking import LEAST_BACKLOG
 from workbench.core.engine.scheduler import reach_of
 from workbench.core.flow.flow import Policy
-from workbench.core.run.replay import Load, Outcome, Recorder, replay
+from workbench.core.run.replay import MOST_STEPS, Load, Outcome, Recorder, replay
 
 KS = (0, 1, 3, 10, 20, 40, 80, 160, 320, 640, 1000)
 _WORTHWHILE, _TRIFLE = 0.05, 100_000
@@ -21,8 +21,8 @@ _LEAST_REST, _REST_FOR_WORK = 1.5, 6
 _CALM_REST_FOR_WORK, _CALM_SECONDS = 50, 0.1
 """While k is set and the engine is never busy for this long, forecasts are rarer, or they would use what k saves."""
 
-_FIRST_STEPS = 600
-"""While there is no forecast to show, one is made from so few batches, to have it soon."""
+_FIRST_STEPS, _FIRST_KS = 600, (0, 10, 160, 1000)
+"""While there is no forecast of the present load, one is made from so few batches and values of k, to have it soon."""
 
 _SLICE, _BUSY_GAP = 0.002, 0.06
 """A forecast is worked on for this long at a time, and if the engine is never idle, this far apart."""
@@ -30,7 +30,7 @@ _SLICE, _BUSY_GAP = 0.002, 0.06
 
 @dataclass(frozen=True)
 class Forecast:
-    """An outcome for each of `KS`."""
+    """An outcome for some of `KS`, with the first and the last."""
 
     outcomes: tuple[Outcome, ...]
 
@@ -59,14 +59,14 @@ class Forecast:
         return next(outcome for outcome in allowed if outcome.peak_queue_bytes <= enough)
 
 
-def forecast(load: Load, k: int, policy: Policy) -> Generator[None, None, Forecast]:
+def forecast(load: Load, k: int, policy: Policy, ks: Sequence[int] = KS) -> Generator[None, None, Forecast]:
     """`k` is the run's own. A backlog older than the replay can explain is added to every response.
 
     It is added to the queues too, less the share that each k would park.
     """
     fifo = yield from replay(load, 0, policy)
-    greatest, outcomes = (yield from replay(load, KS[-1], policy)), [fifo]
-    for each in KS[1:-1]:  # if the greatest k finds no use, no other does
+    greatest, outcomes = (yield from replay(load, ks[-1], policy)), [fifo]
+    for each in ks[1:-1]:  # if the greatest k finds no use, no other does
         outcomes.append(fifo._replace(k=each) if greatest[1:] == fifo[1:] else (yield from replay(load, each, policy)))
     outcomes.append(greatest)
     if load.backlog > max(LEAST_BACKLOG, fifo.peak_queue_bytes):
@@ -91,21 +91,24 @@ class Forecaster:
         self._work: Generator[None, None, Forecast] | None = None
         self._due, self._spent, self._worked_at = _LEAST_REST, 0.0, 0.0
         self._idle_at = self._calm_until = 0.0
+        self._is_hurried = False
 
     def use(self, spare: float) -> float:
         """Given how long the engine has nothing to do, returns how long it may now wait."""
         engine, began = self._engine, time.perf_counter()
         if engine.shedder.is_active:  # a replay would shed nothing, and so tell of another load
             self._finish(None)
-        if self._is_outgrown():
-            self.latest, self._work, self._due, self._calm_until = None, None, 0.0, 0.0
+        if self.latest and not self._is_hurried and self._is_outgrown(self.latest):
+            self.latest = self.latest if self.latest.saves_memory else None  # or it would say that k is of no use
+            self._is_hurried, self._work, self._due, self._calm_until = True, None, 0.0, 0.0
         if spare:
             self._idle_at = engine.now + spare
         if not engine.scheduler.k or engine.now > self._idle_at + _CALM_SECONDS:
             self._calm_until = 0.0
         if self._work is None and engine.now >= max(self._due, self._calm_until) and engine.response.rows:
-            load = self._recorder.recent() if self.latest else self._recorder.recent(_FIRST_STEPS)
-            self._work, self._spent = forecast(load, engine.scheduler.k, engine.scheduler.policy), 0.0
+            steps, ks = (_FIRST_STEPS, _FIRST_KS) if self._is_hurried or not self.latest else (MOST_STEPS, KS)
+            load = self._recorder.recent(steps)
+            self._work, self._spent = forecast(load, engine.scheduler.k, engine.scheduler.policy, ks), 0.0
         if self._work is None or (not spare and began < self._worked_at + _BUSY_GAP):
             return spare
         try:
@@ -120,15 +123,13 @@ class Forecaster:
         self._spent += self._worked_at - began
         return min(max(0.0, spare - (self._worked_at - began)), _SLICE)
 
-    def _is_outgrown(self) -> bool:
-        """Whether the forecast finds no memory to save, only because it is of a far lighter load than the present."""
-        if self.latest is None or self.latest.saves_memory:
-            return False
+    def _is_outgrown(self, latest: Forecast) -> bool:
+        """Whether it is of a far lighter load than the present."""
         waiting = self._engine.queue_bytes + self._engine.queues.parked
-        return waiting > 3 * max(self.latest.outcomes[0].peak_queue_bytes, LEAST_BACKLOG)
+        return waiting > 3 * max(latest.outcomes[0].peak_queue_bytes, LEAST_BACKLOG)
 
     def _finish(self, found: Forecast | None) -> None:
-        self.latest, self._work = found, None
+        self.latest, self._work, self._is_hurried = found, None, False
         self._due = self._engine.now + max(_LEAST_REST, _REST_FOR_WORK * self._spent)
         if found is not None and not found.saves_memory:
             self._calm_until = self._engine.now + _CALM_REST_FOR_WORK * self._spent

@@ -67,6 +67,7 @@ class Load:
 
     `parking` has what the disk costs, unless no source is paced, so that nothing would be parked.
     `backlog` is the bytes that were then parked, or could have been.
+    The replay has one thread, which is as many times as fast as the run's threads have had a `speed_up`.
     """
 
     arrivals: Sequence[Arrival]
@@ -75,6 +76,7 @@ class Load:
     waited: float
     parking: Meter | None
     backlog: int
+    speed_up: float = 1.0
 
 
 class Outcome(NamedTuple):
@@ -112,6 +114,7 @@ class Recorder:
             engine.now - head.next_message.due if head else 0.0,
             copy.deepcopy(engine.parking.meter) if any(node.is_paced for node in nodes.values()) else None,
             engine.queues.backlog(head.key[0][0] if head and head.key else 0),
+            engine.speed_up,
         )
 
     def _costs(self, node: Node) -> _Costs:
@@ -153,7 +156,7 @@ def _part(whole: int, part: int, parts: int) -> int:
 
 def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]:
     """Play a load from empty queues until its last arrival has been dealt with, yielding after every step."""
-    clock, start = _VirtualTime(), min((arrival.due for arrival in load.arrivals), default=0.0)
+    clock, start = _VirtualTime(load.speed_up), min((arrival.due for arrival in load.arrivals), default=0.0)
     edges = [(source, name) for name, costs in load.boxes.items() for source, _ in costs.wiring.values()]
     plan = Plan(Flow(), {}, Graph(load.boxes, edges), Expansion(Flow()))
     plan.wiring = {name: dict(costs.wiring) for name, costs in load.boxes.items()}
@@ -175,7 +178,8 @@ def replay(load: Load, k: int, policy: Policy) -> Generator[None, None, Outcome]
             clock.time, idle = clock.time + wait + 1e-9, idle + wait + 1e-9
         yield
     engine.close(Ending.DONE)
-    return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, clock.time - idle)
+    work = (clock.time - idle) * load.speed_up
+    return Outcome(k, engine.response.mean, engine.response.longest, engine.peak_queue_bytes, work)
 
 
 class _NoDisk(Disk):
@@ -196,8 +200,13 @@ class _NoDisk(Disk):
         pass
 
 
+@dataclass
 class _VirtualTime:
-    time = 0.0
+    speed_up: float
+    time: float = 0.0
+
+    def work(self, seconds: float) -> None:
+        self.time += seconds / self.speed_up
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,7 +250,7 @@ class _SimulatedBox(_Simulated):
 
     def _piece(self, rows: float, nbytes: float, seconds: float) -> Batches:
         meter, yields, output = self.costs.meter, self.costs.yields, {}
-        self.clock.time += seconds
+        self.clock.work(seconds)
         for port, share in yields.items():
             made, self._owed[port] = divmod(self._owed[port] + share * rows, 1)
             made_bytes = made * nbytes * meter.selectivity / rows / sum(yields.values()) if made else 0.0
@@ -281,6 +290,6 @@ class _SimulatedSource(_Simulated, Source[Any]):
         if not self._arrivals:
             return None
         arrivals = [self._arrivals.popleft() for _ in range(limit)]
-        self.clock.time += sum(each.seconds for each in arrivals) / math.sqrt(limit)
+        self.clock.work(sum(each.seconds for each in arrivals) / math.sqrt(limit))
         sizes = {port: [each.sizes[port] for each in arrivals if port in each.sizes] for port in self.costs.yields}
         return {port: _batch(*map(sum, zip(*each, strict=True))) for port, each in sizes.items() if each}
