@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from driving import box, drive, engine_of
 from river import anomaly, preprocessing, time_series
 
-FALSE_ALARM, MARGIN, SETTLED = 0.11, 5, 1500
+FALSE_ALARM, MARGIN, SETTLED, TURNS = 0.11, 5, 1500, 5
 
 
 def through(name, rows, **using):
@@ -113,29 +113,38 @@ def forecast(data):
             print(f"{name}, {horizon} ahead: {errors}; the 90% band holds {held:.1%}")
 
 
-def speed(data):
-    values = np.tile(pyarrow.csv.read_csv(data / "nyc_taxi.csv")["value"].to_numpy()[: 30 * 336].astype(float), 30)
-    rows = pa.table({"time": np.datetime64("2000-01-01", "us") + np.arange(len(values)) * 1800 * 10**6, "x": values})
-    trees, smoother = (
-        preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(),
-        time_series.HoltWinters(0.3, 0.1, 0.6, 48),
-    )
-
-    def half_space_trees(at, value):
+def half_space_trees(values):
+    trees = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees()
+    for value in values:
         trees.score_one({"x": value})
         trees.learn_one({"x": value})
 
-    def holt_winters(at, value):
-        smoother.learn_one(value)
-        return at > 48 and smoother.forecast(1)
 
-    for name, peer in (("incidents", half_space_trees), ("forecast", holt_winters)):
+def holt_winters(values):
+    """It is told the day's 48 steps, has the best of 24 settings tried on these rows, and makes no band."""
+    smoother, made = time_series.HoltWinters(1.0, 0.001, 0.05, 48), []
+    for at, value in enumerate(values):
+        smoother.learn_one(value)
+        made.append(smoother.forecast(1)[0] if at > 48 else np.nan)
+    return made
+
+
+def speed(data):
+    """Thirty weeks of half hours, thirty times over. Ours are read from Parquet, and River's are in a list."""
+    once = pyarrow.csv.read_csv(data / "nyc_taxi.csv")["value"].to_numpy()[: 30 * 336].astype(float)
+    values = np.tile(once, 30)
+    rows = pa.table({"time": np.datetime64("2000-01-01", "us") + np.arange(len(values)) * 1800 * 10**6, "x": values})
+    for name, peer, count in (("incidents", half_space_trees, 20_000), ("forecast", holt_winters, len(values))):
         through(name, rows[:1000])
-        ours, began = len(rows) / through(name, rows)[1], time.perf_counter()
-        for at, value in enumerate(values[:20_000].tolist()):
-            peer(at, value)
-        theirs = 20_000 / (time.perf_counter() - began)
+        ours, theirs, given = 0, 0, values[:count].tolist()
+        for _ in range(TURNS):
+            ours, began = max(ours, len(rows) / through(name, rows)[1]), time.perf_counter()
+            peer(given)
+            theirs = max(theirs, count / (time.perf_counter() - began))
         print(f"{name}: {ours:,.0f} rows/s; River's {peer.__name__} {theirs:,.0f}; {ours / theirs:.1f} times")
+    both = through("forecast", rows[: len(once)])[0]["prediction"].to_numpy(), [np.nan, *holt_winters(once[:-1])]
+    ours, theirs = np.abs(both - once)[:, SETTLED:].mean(axis=1)
+    print(f"Mean error one step ahead, in the first thirty weeks: {ours:,.0f}; River's {theirs:,.0f}")
 
 
 if __name__ == "__main__":

@@ -223,6 +223,17 @@ def test_the_first_view_has_the_horizon_after_the_last_values_in_full():
     assert np.diff([close_up.points[-1, 0], *close_up.ahead[:, 0]]).tolist() == [3600] * 24
 
 
+def test_the_views_share_one_working_out_of_the_coming_steps(monkeypatch):
+    done, asked = through("forecast", hourly(daily(500)), horizon=5), []
+    ahead = done.box("it").method.ahead
+    monkeypatch.setattr(done.box("it").method, "ahead", lambda *it, **how: asked.append(it) or ahead(*it, **how))
+    close_up, whole, table = done.box("it").views()
+    assert len(asked) == 1
+    assert (len(close_up.ahead), len(whole.ahead)) == (5, 24)
+    assert table.rows["prediction"].to_pylist() == close_up.ahead[:, 1].tolist() == ahead(0)[:, 0].tolist()
+    assert table.rows["time"].to_pylist() == (START + np.arange(500, 505) * HOUR).tolist()
+
+
 def test_a_forecast_of_no_rows_has_no_coming_steps():
     done = through("forecast", hourly(np.empty(0)), horizon=3)
     assert not len(done["it.ahead"]) and not len(done.box("it").views()[-1].table())

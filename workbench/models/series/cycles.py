@@ -9,7 +9,7 @@ The search is made again whenever the grid has grown by a quarter, at well under
 
 import numpy as np
 
-from workbench.core.base.kernels import Floats, Index, Singles, inlined, kernel
+from workbench.core.base.kernels import Floats, Singles, inlined, kernel
 from workbench.models.series import grid
 from workbench.models.series.grid import (
     BINS,
@@ -77,10 +77,13 @@ def _gain(values: Floats, period: float) -> tuple[float, float]:
             error = left[at] - (totals[owners[at]] - left[at]) / (counts[owners[at]] - 1)
             plain, cyclic, cells = plain + abs(left[at]), cyclic + abs(error), cells + 1
             squares, products, last = squares + error * error, products + error * last, error
-    if cells < 1.5 * bins * np.mean(counts > 0) or not plain > 0:
+    filled = shared = 0
+    for count in counts:
+        filled, shared = filled + (count > 0), shared + (count > 1)
+    if cells < 1.5 * bins * (filled / bins) or not plain > 0:
         return 0.0, 0.0
     alike = min(max(products / squares, 0.0), 0.98) if squares else 0.0
-    return np.log(plain / (cyclic + 1e-3 * plain)), (cells - np.sum(counts > 1)) * (1 - alike) / (1 + alike)
+    return np.log(plain / (cyclic + 1e-3 * plain)), (cells - shared) * (1 - alike) / (1 + alike)
 
 
 @inlined
@@ -119,18 +122,27 @@ def _profile(left: Floats, period: float) -> Singles:
     return profile
 
 
+@inlined
+def _add_products(values: Singles, sums: Singles) -> None:
+    """Of each of the first eight values with those at every lag after it. A sum is then stored only once for eight."""
+    a, b, c, d, e, f, g, h = values[0], values[1], values[2], values[3], values[4], values[5], values[6], values[7]
+    for lag in range(len(sums)):
+        early = a * values[lag] + b * values[lag + 1] + c * values[lag + 2] + d * values[lag + 3]
+        sums[lag] += early + (e * values[lag + 4] + f * values[lag + 5] + g * values[lag + 6] + h * values[lag + 7])
+
+
 @kernel
 def _strongest_lag(values: Floats) -> float:
     """The lag at which the autocorrelation has risen most from its lowest so far, once a trend is taken out."""
     left, size = _detrended(values, values, len(values) / 2), len(values)
-    known, sums = np.zeros(size + size // 2 + 1, np.float32), np.zeros(size // 2 + 1, np.float32)
-    scale = np.nanmax(np.abs(left))
+    known, sums = np.zeros(size + size // 2 + 1 + 8, np.float32), np.zeros(size // 2 + 1, np.float32)
+    scale = 0.0
+    for value in left:
+        scale = abs(value) if abs(value) > scale else scale
     for at in range(size):
         known[at] = 0.0 if np.isnan(left[at]) else left[at] / scale
-    for at in range(size):
-        value, later = known[at], known[at:]
-        for lag in range(min(len(sums), size - at)):
-            sums[Index(lag)] += value * later[Index(lag)]
+    for at in range(0, size, 8):
+        _add_products(known[at:], sums[: size - at])
     lowest, best, most = sums[0], 0, 0.0
     for lag in range(1, len(sums) - 1):
         lowest = min(lowest, sums[lag])
@@ -165,9 +177,11 @@ def _is_multiple(period: float, of: float) -> bool:
 def _best(values: Floats, periods: Floats, evidence: Floats, within: float) -> float:
     """The best candidate that has `within` in it, or 0. A multiple of an earlier one must do twice as well."""
     best, most = 0.0, _LEAST_GAIN
-    explained = max(0.0, _gain(values, within)[0]) if within else 0.0
+    explained = np.nan if within else 0.0  # worked out only if some candidate needs it
     for period, needed in zip(periods, evidence):  # noqa: B905
         if _SHORTEST <= period <= len(values) / 2 and (not within or _is_multiple(period, within)):
+            if np.isnan(explained):
+                explained = max(0.0, _gain(values, within)[0])
             gain, errors = _gain(values, period)
             gain -= explained
             lead = 1.0 if not best else 2.0 if _is_multiple(period, best) else 1.01

@@ -78,7 +78,8 @@ class Forecast(SeriesBox[ForecastParams]):
         looks_ahead = self.site.inputs["rows"].is_open_ended and "ahead" in self.site.wired
         forecasts, at, coming = self.method.predict(readings, looks_ahead=looks_ahead)
         self.draw(readings, forecasts)
-        latest = np.column_stack((readings.series, readings.x, readings.values))[~np.isnan(readings.values)]
+        last = np.flatnonzero(~np.isnan(readings.values))[-_MOST_RECENT:]
+        latest = np.column_stack((readings.series[last], readings.x[last], readings.values[last]))
         self._recent = np.concatenate((self._recent, latest))[-_MOST_RECENT:].astype(np.float64)
         own = (*forecasts.T[:NAIVE], readings.values, forecasts[:, NAIVE], *self._carried.columns(batch.rows))
         rows = self.rows_of("predictions", readings.series, readings.rows, readings.instants, *own)
@@ -99,12 +100,13 @@ class Forecast(SeriesBox[ForecastParams]):
         return self.position if output == "ahead" else None
 
     def views(self) -> list[View]:
-        views = super().views()
-        if self.params.horizon != 1:
-            views.insert(0, self._close_ups(views[0]))
-        if self.slots.names:
+        """The coming steps are worked out once, for the whole picture, and the other views take theirs from it."""
+        (whole,) = super().views()
+        views = [whole] if self.params.horizon == 1 else [self._close_ups(whole), whole]
+        if not isinstance(whole, OverTime):
             return views
-        series = np.zeros(len(coming := self.method.ahead(0)), np.int64)
+        coming = np.roll(whole.ahead[: self.method.horizon_of(0)], -1, axis=1)
+        series = np.zeros(len(coming), np.int64)
         return [*views, Table("Coming steps", self._coming(series, series, coming), is_result=True)]
 
     def badness(self) -> Floats:
@@ -118,18 +120,19 @@ class Forecast(SeriesBox[ForecastParams]):
     def _close_ups(self, whole: View) -> View:
         """Beside a long past, the steps ahead are too narrow to read."""
         if isinstance(whole, ByKey):
-            own = map(self._close_up, self.worst(len(whole.views)).tolist())
+            own = map(self._close_up, self.worst(len(whole.views)).tolist(), whole.views)
             return replace(whole, title="Forecast", views=tuple(own))
-        return self._close_up(0)
+        return self._close_up(0, whole)
 
-    def _close_up(self, series: int) -> OverTime:
-        ahead = self.ahead_of(series, to_draw=False)
+    def _close_up(self, series: int, whole: View) -> OverTime:
+        assert isinstance(whole, OverTime)
+        ahead = whole.ahead[: self.method.horizon_of(series)]
         _, x, values = self._recent[self._recent[:, 0] == series][-_HORIZONS_BACK * max(1, len(ahead)) :].T
         points = np.column_stack((x, values, values, np.full((len(x), 3), np.nan)))
         return OverTime("Forecast", self.names[0], bool(self.time_type), points, ahead)
 
-    def ahead_of(self, series: int, *, to_draw: bool = True) -> Floats2:
-        coming = np.roll(self.method.ahead(series, to_draw=to_draw), 1, axis=1)
+    def ahead_of(self, series: int) -> Floats2:
+        coming = np.roll(self.method.ahead(series, to_draw=True), 1, axis=1)
         if not self.time_type and len(coming):  # the key's own rows become rows of the source, at its usual spacing
             seen, last = self.reached(series)
             coming[:, 0] *= last / seen

@@ -105,6 +105,10 @@ class Forecaster(SeriesMethod):
         steps = max(steps, min(short or used // 10, MOST_STEPS)) if to_draw else steps
         return _ahead(self.grids, self.own, series, steps, self._asked.coverage)
 
+    def horizon_of(self, series: int) -> int:
+        """In steps of its grid."""
+        return int(self.own.lags[series, _STEPS])
+
     def on_calendar(self, series: Ints, times: Floats) -> Floats:
         """Coming times, with those of series that go by months moved to the latest row's place in its month."""
         clocks = self.grids.clocks[series]
@@ -142,20 +146,24 @@ def _add_cycle(cells: Singles, latest: int, steps: int, period: int, terms: Floa
     back += period if latest - back >= period else 0
     terms[first + 5], terms[first + 6] = cells[target - back] - base, cells[latest - back] - base
     turns = max(1, min(_TURNS, (latest - back) // period + 1))
+    at_target = at_latest = 0.0
     for turn in range(turns):
-        terms[first + 7] += (cells[target - back - turn * period] - base) / turns
-        terms[first + 8] += (cells[latest - back - turn * period] - base) / turns
+        at_target += cells[Index(target - back - turn * period)] - base
+        at_latest += cells[Index(latest - back - turn * period)] - base
+    terms[first + 7], terms[first + 8] = at_target / turns, at_latest / turns
 
 
 @inlined
 def _fill_terms(cells: Singles, latest: int, steps: int, lags: Ints, terms: Floats) -> None:
-    terms[:] = 0
+    for at in range(_TERMS):
+        terms[at] = 0
     base = cells[latest]
     terms[0], terms[1], terms[2] = 1.0, cells[max(0, latest - 1)] - base, cells[max(0, latest - 2)] - base
     for place, stride in enumerate((1, 3, 13)):
-        count = min(8, latest // stride + 1)
+        count, total = 8 if latest >= 7 * stride else latest // stride + 1, 0.0
         for at in range(count):
-            terms[3 + place] += (cells[latest - at * stride] - base) / count
+            total += cells[Index(latest - at * stride)] - base
+        terms[3 + place] = total / count
     _add_cycle(cells, latest, steps, lags[_SHORT], terms, _OWN_TERMS)
     _add_cycle(cells, latest, steps, lags[_LONG], terms, _OWN_TERMS + _CYCLE_TERMS)
 
@@ -171,32 +179,33 @@ def _change(regression: Floats2, terms: Floats) -> float:
 @kernel
 def _solve(regression: Floats2, forgotten: float) -> None:
     """Cholesky's method, with a ridge that is large while there are few cells. Then the sums forget a little."""
-    lower, weights = np.empty((_TERMS, _TERMS)), regression[_WEIGHTS]
+    upper, left, weights = np.empty((_TERMS, _TERMS)), np.empty(_TERMS), regression[_WEIGHTS]
     ridge = 1 + _RIDGE + _PRIOR_CELLS / max(1.0, regression[_FIT, _LEARNT]) ** 1.5 * _TERMS**0.5
     for row in range(_TERMS):
-        for column in range(row + 1):
-            left = regression[row, column] * (ridge if column == row else 1.0)
-            for at in range(column):
-                left -= lower[row, Index(at)] * lower[column, Index(at)]
-            lower[row, column] = left / lower[column, column] if column < row else np.sqrt(left) if left > 0 else np.inf
-            regression[row, column] *= 1 - forgotten
-        weights[row] = regression[_MOMENTS, row]
+        first, moment = row & ~3, regression[_MOMENTS, row]  # four go at once, so a few left of the diagonal do too
+        for column in range(first, _TERMS):
+            left[Index(column)] = regression[Index(column), row]
+            regression[Index(column), row] *= 1 - forgotten
+        left[row] *= ridge
         regression[_MOMENTS, row] *= 1 - forgotten
-        for at in range(row):
-            weights[row] -= lower[row, at] * weights[at]
-        weights[row] /= lower[row, row]
+        for above in range(row):
+            factor = upper[above, row]
+            moment -= factor * weights[above]
+            for column in range(first, _TERMS):
+                left[Index(column)] -= factor * upper[above, Index(column)]
+        pivot = np.sqrt(left[row]) if left[row] > 0 else np.inf
+        for column in range(first, _TERMS):
+            upper[row, Index(column)] = left[Index(column)] / pivot
+        upper[row, row], weights[row] = pivot, moment / pivot
     for row in range(_TERMS - 1, -1, -1):
         for at in range(row + 1, _TERMS):
-            weights[row] -= lower[at, row] * weights[at]
-        weights[row] /= lower[row, row]
+            weights[row] -= upper[row, Index(at)] * weights[Index(at)]
+        weights[row] /= upper[row, row]
 
 
-@kernel
-def _learn(regression: Floats2, cells: Singles, target: int, steps: int, lags: Ints, terms: Floats) -> None:
-    if target - steps < 0:
-        return
-    _fill_terms(cells, target - steps, steps, lags, terms)
-    fit, change = regression[_FIT], cells[target] - cells[target - steps]
+@inlined
+def _learn(regression: Floats2, change: float, terms: Floats, lags: Ints) -> None:
+    fit = regression[_FIT]
     error, size = abs(change - _change(regression, terms)), abs(change)
     for at in range(1, _TERMS):
         size = max(size, abs(terms[at]))
@@ -208,10 +217,20 @@ def _learn(regression: Floats2, cells: Singles, target: int, steps: int, lags: I
     for row in range(_TERMS if lags[_LONG] else _OWN_TERMS + _CYCLE_TERMS if lags[_SHORT] else _OWN_TERMS):
         weighted, line = weight * terms[row], regression[row]
         regression[_MOMENTS, row] += weighted * change
-        for column in range(_TERMS):
-            line[Index(column)] += weighted * terms[Index(column)]
-    if not fit[_LEARNT] % _SOLVE_EVERY or _FEWEST_ERRORS < fit[_LEARNT] < 2 * _SOLVE_EVERY:
-        _solve(regression, 0.0 if fit[_LEARNT] % _SOLVE_EVERY else _SOLVE_EVERY / _MEMORY)
+        for column in range((row | 3) + 1):  # only the lower half is read, and four go at once
+            line[column] += weighted * terms[column]
+    learnt = int(fit[_LEARNT])
+    if not learnt % _SOLVE_EVERY or _FEWEST_ERRORS < learnt < 2 * _SOLVE_EVERY:
+        _solve(regression, 0.0 if learnt % _SOLVE_EVERY else _SOLVE_EVERY / _MEMORY)
+
+
+@kernel
+def _learn_cells(
+    regression: Floats2, cells: Singles, first: int, stop: int, steps: int, lags: Ints, terms: Floats
+) -> None:
+    for target in range(max(first, steps), stop):
+        _fill_terms(cells, target - steps, steps, lags, terms)
+        _learn(regression, cells[target] - cells[target - steps], terms, lags)
 
 
 @inlined
@@ -231,22 +250,26 @@ def _write(line: Floats, band: Floats, middle: float, half_width: float) -> None
 def _calibrate(band: Floats, error: float, half_width: float, steps: int, coverage: float) -> None:
     """News of a miss comes a horizon late, and misses then come in runs, so a long horizon adapts slowly."""
     band[_SCORED] += 1
+    root = np.sqrt(np.sqrt(steps))
     tamed = min(error, _WILD_TERMS * band[_MEAN_ERROR] or np.inf)
-    band[_MEAN_ERROR] += (tamed - band[_MEAN_ERROR]) / min(band[_SCORED], _ERROR_CELLS * steps**0.75)
+    band[_MEAN_ERROR] += (tamed - band[_MEAN_ERROR]) / min(band[_SCORED], _ERROR_CELLS * steps / root)
     band[_ERRORS] += error
     band[_BANDS] += half_width >= 0
     band[_HITS] += error <= half_width
     if half_width > 0:
-        band[_LOG_FACTOR] += _ADAPTING / steps**0.25 * ((error > half_width) - (1 - coverage))
+        band[_LOG_FACTOR] += _ADAPTING / root * ((error > half_width) - (1 - coverage))
         band[_LOG_FACTOR] = min(max(band[_LOG_FACTOR], -5.0), 5.0)
 
 
 @inlined
-def _refit(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floats) -> None:
-    """Bring the horizon and the periods up to date. If they have changed, learn from all cells but the newest."""
+def _refit(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floats) -> bool:
+    """Bring the horizon and the periods up to date. If they have changed, learn from all cells but the newest.
+
+    Returns whether they or the cells have changed.
+    """
     clock, lags, cells = grids.clocks[series], models.lags[series], grids.cells[series]
     horizon = asked.seconds or asked.steps * clock[STEP]
-    counts = grids.counts[series]
+    counts, width = grids.counts[series], clock[WIDTH]
     while horizon / clock[WIDTH] > MOST_STEPS + 0.5 and grid.knows_step(grids, series) and counts[USED] > 1:
         grid.merge_pairs(grids, series)
     steps = int(min(max(horizon / clock[WIDTH] + 0.5, 1), models.made.shape[1]))
@@ -258,18 +281,24 @@ def _refit(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floa
             regression, ahead = models.regressions[series, kind], steps if kind == _HORIZON else 1
             regression[:] = 0
             first = ahead + _turns_back(ahead, max(short, long)) + 1  # the first cell that has all its terms
-            for target in range(first if first + _TERMS < counts[USED] else 0, counts[USED] - 1):
-                _learn(regression, cells, target, ahead, lags, terms)
+            first = first if first + _TERMS < counts[USED] else 0
+            _learn_cells(regression, cells, first, counts[USED] - 1, ahead, lags, terms)
+        return True
+    return clock[WIDTH] != width
 
 
-@kernel
-def _close(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floats) -> None:
-    """The newest cell is complete. Fill it in if it is empty, or else learn from it. Then predict the horizon."""
+@inlined
+def _close(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floats, has_terms: bool) -> None:
+    """The newest cell is complete. Fill it in if it is empty, or else learn from it. Then predict the horizon.
+
+    It leaves the `terms` of that prediction. If it `has_terms`, they are those that predict the newest cell.
+    """
     cells, lags, band = grids.cells[series], models.lags[series], models.bands[series]
     latest, next_fit = grids.counts[series, USED] - 1, models.regressions[series, _NEXT]
     is_empty, guess = np.isnan(cells[latest]), 0.0
     if latest:
-        _fill_terms(cells, latest - 1, 1, lags, terms)
+        if not has_terms:
+            _fill_terms(cells, latest - 1, 1, lags, terms)
         guess = cells[latest - 1] + _change(next_fit, terms)
     error = 0.0 if is_empty else abs(cells[latest] - guess)
     is_wild = error > max(_WILD_ERRORS * next_fit[_FIT, _ERROR], 3 * band[_WORST]) and latest > _ERROR_CELLS
@@ -277,10 +306,15 @@ def _close(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floa
     band[_WORST] = max(band[_WORST] * (1 - 1 / _MEMORY), error)
     if is_empty or lags[_WAS_WILD]:
         cells[latest] = min(max(guess, -1e30), 1e30)
-    _refit(grids, models, series, asked, terms)
+    is_refitted = _refit(grids, models, series, asked, terms)
     latest, steps = grids.counts[series, USED] - 1, lags[_STEPS]
-    for kind in range(0 if is_empty else 2 if steps > 1 else 1):
-        _learn(models.regressions[series, kind], cells, latest, steps if kind == _HORIZON else 1, lags, terms)
+    if latest and not is_empty:
+        if is_refitted:
+            _learn_cells(next_fit, cells, latest, latest + 1, 1, lags, terms)
+        else:
+            _learn(next_fit, cells[latest] - cells[latest - 1], terms, lags)
+        if steps > 1:
+            _learn_cells(models.regressions[series, _HORIZON], cells, latest, latest + 1, steps, lags, terms)
     _fill_terms(cells, latest, steps, lags, terms)
     target = grids.counts[series, OPENED] + steps
     made, change = models.made[series, target % steps], _change(models.regressions[series, int(steps > 1)], terms)
@@ -288,12 +322,19 @@ def _close(grids: Grids, models: Models, series: int, asked: _Asked, terms: Floa
     made[2] = _half_width(band, asked.coverage) if band[_SCORED] >= _FEWEST_ERRORS else np.nan
 
 
-@kernel
-def _predict(
-    grids: Grids, models: Models, readings: Readings, start: int, asked: _Asked, looks_ahead: bool, forecasts: Floats2
+@inlined
+def _follow(
+    grids: Grids,
+    models: Models,
+    readings: Readings,
+    start: int,
+    asked: _Asked,
+    looks_ahead: bool,
+    forecasts: Floats2,
+    terms: Floats,
 ) -> tuple[int, bool]:
-    """Returns how many readings are done, and whether it stopped because the last one's coming steps are due."""
-    terms = np.empty(_TERMS)
+    """The body of `_predict`. It is apart so that its many views of arrays cost no counting of references."""
+    closed = (-1, -1)  # the series and the cell that the terms predict
     for at in range(start, len(readings.series)):
         series, time, value = readings.series[at], readings.times[at], readings.values[at]
         counts, lags, line = grids.counts[series], models.lags[series], forecasts[at]
@@ -304,9 +345,11 @@ def _predict(
             lags[:], models.made[series, :, 0] = 0, 0
         while grid.is_ahead(grids, series, time):
             if counts[USED]:
-                _close(grids, models, series, asked, terms)
+                _close(grids, models, series, asked, terms, closed == (series, counts[USED] - 1))
+                closed = (series, counts[USED] if lags[_STEPS] == 1 else -1)
                 if cycles.is_due(grids, series):
                     cycles.review(grids, series, readings.is_timed)
+                    closed = (-1, -1)
             if grid.is_ahead(grids, series, time):  # cells may have been merged
                 grid.open_cell(grids, series)
                 lags[_SINCE_AHEAD] += 1
@@ -326,6 +369,14 @@ def _predict(
                 lags[_SINCE_AHEAD] = 0
                 return at + 1, True
     return len(readings.series), False
+
+
+@kernel
+def _predict(
+    grids: Grids, models: Models, readings: Readings, start: int, asked: _Asked, looks_ahead: bool, forecasts: Floats2
+) -> tuple[int, bool]:
+    """Returns how many readings are done, and whether it stopped because the last one's coming steps are due."""
+    return _follow(grids, models, readings, start, asked, looks_ahead, forecasts, np.empty(_TERMS))
 
 
 @kernel

@@ -122,10 +122,12 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         columns += [self.as_times(instants)] if self.time_type else []
         schema = self.streams[port].schema
         arrays = zip((*columns, *own), schema.types, strict=True)
-        return pa.record_batch([pa.array(it, kind, from_pandas=True) for it, kind in arrays], schema=schema)
+        return pa.record_batch([_as_column(it, kind) for it, kind in arrays], schema=schema)
 
     def as_times(self, instants: Floats) -> pa.Array:
-        return pa.array(np.nan_to_num(instants).astype(np.int64), mask=np.isnan(instants)).cast(self.time_type)
+        if (is_missing := np.isnan(instants)).any():
+            return pa.array(np.where(is_missing, 0, instants).astype(np.int64), mask=is_missing).cast(self.time_type)
+        return pa.array(instants.astype(np.int64)).cast(self.time_type)
 
     def instants_at(self, times: Floats) -> Floats:
         """From the `times` of readings."""
@@ -278,6 +280,14 @@ class SeriesBox(ReadsColumns, GoesByTime, Box[P]):
         self._pictures, self._tallies = self._pictures.rearranged(kept, room), rearranged(self._tallies, kept, room)
         self.method.rearrange(kept, room)
         self.notes |= self.slots.note()
+
+
+def _as_column(values: Any, kind: pa.DataType) -> pa.Array:
+    """NaN is missing. Arrow's own search for it is slow, so it is asked only if there is some."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        values = np.ascontiguousarray(values)
+        return pa.array(values, kind, from_pandas=bool(np.isnan(values).any()))
+    return pa.array(values, kind, from_pandas=True)
 
 
 @kernel
