@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 import venv
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / ".venv"
 PYTHON = FOLDER / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 LOCK = ROOT / "requirements.lock"
+FOR_DRAWING = ("matplotlib", "pyqtgraph", "PySide6", "qtawesome")
 
 
 def pip(*arguments):
@@ -19,7 +21,7 @@ def pip(*arguments):
     return subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode == 0
 
 
-def prepare(extra=""):
+def prepare(extra="", *, compiles=False):
     """Install the workbench, and perhaps an extra, at the locked versions. Does nothing if that is already done."""
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs before anything has checked the version
         sys.exit(f"The workbench needs Python 3.11 or later; this is {sys.version.split()[0]}.")
@@ -30,10 +32,31 @@ def prepare(extra=""):
     print("Installing into .venv. This takes a minute or two, once.", file=sys.stderr)
     if not PYTHON.exists() or subprocess.run([str(PYTHON), "-m", "pip", "--version"], capture_output=True).returncode:
         create()
-    if not pip("--constraint", LOCK.name, "--editable", f".[{extra}]" if extra else "."):
-        sys.exit("The installation failed; pip's reasons are above. Run the same command to try again.")
+    with compiling() if compiles else nullcontext():
+        install("--editable", f".[{extra}]" if extra else ".")
     stamp.write_text(wanted)
     return True
+
+
+def install(*arguments):
+    if not pip("--constraint", LOCK.name, *arguments):
+        sys.exit("The installation failed; pip's reasons are above. Run the same command to try again.")
+
+
+@contextmanager
+def compiling():
+    """Install what the boxes need, and compile them meanwhile. The window goes on from where this stops."""
+    import tomllib
+
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    install(*(it for it in needed if not it.startswith(FOR_DRAWING)))
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    code = "from workbench.cli.commands import prepare; prepare()"  # the command itself is not installed yet
+    with subprocess.Popen([str(PYTHON), "-c", code], cwd=ROOT, **quiet) as compiler:
+        try:
+            yield
+        finally:
+            compiler.kill()  # its own processes end with it
 
 
 def create():

@@ -4,5 +4,5 @@ import sys
 
 import environment
 
-environment.prepare()
+environment.prepare(compiles=True)
 environment.hand_over("-m", "workbench", *sys.argv[1:])

@@ -1,18 +1,15 @@
 """A pool of processes that fill the cache of kernels, a module at a time."""
 
-import json
 import subprocess
-import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from workbench.core.base.children import start_child
 from workbench.core.rows.pool import cores
-from workbench.preparation import order
+from workbench.preparation import order, worker
 from workbench.preparation.worker import COMPILING, READY
-
-_BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from workbench.preparation.worker import main; main()"
 
 
 class Progress(NamedTuple):
@@ -37,7 +34,7 @@ class Compilers:
         self._modules, self._wanted = order.every_module(), list[str]()
         self._taken, self._ready = set[str](), set[str]()
         self._has_missed = self._is_closed = False
-        self._working: set[subprocess.Popen[str]] = set()
+        self._working: set[subprocess.Popen[bytes]] = set()
         self._threads: list[threading.Thread] = []
         self._changed = threading.Condition()
 
@@ -86,15 +83,7 @@ class Compilers:
             module := self._take(len(self._working))
         ):
             try:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _BOOT, json.dumps(list(map(str, sys.path)))],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    text=True,
-                    start_new_session=True,  # Ctrl-Z would otherwise suspend it with a kernel's lock in hand
-                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-                )
+                process = start_child(worker.__name__, "main")  # so Ctrl-Z cannot suspend it with a lock in hand
             except OSError as error:
                 self.failure = f"cannot start a compiler: {error}"
                 return
@@ -104,7 +93,7 @@ class Compilers:
             )
             self._threads[-1].start()
 
-    def _serve(self, process: subprocess.Popen[str], module: str | None) -> None:
+    def _serve(self, process: subprocess.Popen[bytes], module: str | None) -> None:
         with suppress(OSError), process:  # leaving closes its input, which ends it, and waits for that
             while module is not None:
                 answer = self._ask(process, module)
@@ -117,12 +106,13 @@ class Compilers:
                         self._working.remove(process)
                         self._changed.notify_all()
 
-    def _ask(self, process: subprocess.Popen[str], module: str) -> str:
+    def _ask(self, process: subprocess.Popen[bytes], module: str) -> str:
         """The process's answer, which is empty if it has ended."""
         assert process.stdin is not None and process.stdout is not None
         with suppress(OSError):
-            print(module, file=process.stdin, flush=True)
-        while (answer := process.stdout.readline().strip()) == COMPILING:
+            process.stdin.write(f"{module}\n".encode())
+            process.stdin.flush()
+        while (answer := process.stdout.readline().decode(errors="replace").strip()) == COMPILING:
             with self._changed:
                 self._has_missed = True
                 self._start_processes()

@@ -75,7 +75,8 @@ def with_bins_for(keys: Ints, table: Codes, numbers: Floats2) -> Ints:
         if lines + numbers.shape[1] > len(table) // 2:
             table = hashed(keys[:lines], numbers.shape[1])
         room = np.empty(len(table) // 2, np.int64)
-        room[:lines] = keys[:lines]
+        for line in range(lines):  # assigning a slice would take seconds to compile
+            room[line] = keys[line]
         keys = room
         row, lines = _add_bins(keys, table, numbers, row, lines)
     return keys[:lines].copy()
