@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from driving import box, rows_of
-from peers import CACHE, MOA_BAGGING, MOA_FOREST, moa_accuracy
+from peers import CACHE, MOA_BAGGING, MOA_FOREST, as_arff, moa_accuracy
 
 import workbench
 
@@ -50,21 +50,6 @@ def streams(rows: int) -> Iterator[tuple[str, pa.Table]]:
         for manner, drift, width in (("steady", None, 0), ("abrupt", rows // 4, 0), ("gradual", rows // 4, rows // 10)):
             source = box(f"generate_{name}", rows=rows, drift=drift, drift_width=width)
             yield f"{name}, {manner}", pa.table(rows_of({"rows": source}))
-
-
-def as_arff(table: pa.Table, path: Path) -> Path:
-    """For MOA, with each category and class as a number."""
-    header, columns = ["@relation rows"], []
-    for at, column in enumerate(table.combine_chunks().columns):
-        if column.type == pa.float64() and at < table.num_columns - 1:
-            header.append(f"@attribute c{at} numeric")
-        else:
-            coded = column.chunk(0).cast(pa.string()).dictionary_encode()
-            header.append(f"@attribute c{at} {{{','.join(map(str, range(max(1, len(coded.dictionary)))))}}}")
-            column = coded.indices
-        columns.append(column.cast(pa.string()).fill_null("?"))
-    path.write_text("\n".join([*header, "@data", *pc.binary_join_element_wise(*columns, ",").to_pylist(), ""]))
-    return path
 
 
 def our_accuracy(table: pa.Table, learner: str, using: dict[str, object]) -> float:

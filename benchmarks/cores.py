@@ -2,7 +2,8 @@
 
     python benchmarks/cores.py [--repeats N] [--rows N]
 
-Each run is a process that may use only so many cores, and is timed from its first row to its last result.
+Each run is a process that may use only so many cores, and is timed from its first row to its last result. Shared
+cores seldom give all that they promise, so it also times as many one-core runs at once as there are cores.
 """
 
 import argparse
@@ -23,6 +24,7 @@ def flows(path):
     yield "Five independent models", rows | models | {f"{name}_score": box("evaluate", name) for name in MODELS}
     chain = {"scaled": box("standardize", "rows", warm_up=1000), "odd": box("anomaly", "scaled")}
     yield "Three stages", rows | chain | {"tree": box("hoeffding_tree", "odd", ignore=["stands_out"])}
+    yield "A tree for each key", rows | {"trees": box("hoeffding_tree", "rows", by=["c1"])}
 
 
 def seconds_on(cores, boxes):
@@ -35,10 +37,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--rows", type=int, default=300_000)
     options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
-    print(f"| Flow | Seconds on one core | {len(cores)} cores over one: median (range) |\n|---|---|---|")
+    print(f"| Flow | Seconds on one core | {len(cores)} cores over one: median (range) | Separate runs |")
+    print("|---|---|---|---|")
     with (
         tempfile.TemporaryDirectory() as folder,
-        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
+        multiprocessing.get_context("spawn").Pool(len(cores), maxtasksperchild=1) as pool,
     ):
         path = Path(folder, "rows.parquet")
         drive(
@@ -47,10 +50,14 @@ def main():
             )
         )
         for name, boxes in flows(path):
-            rounds = [
-                [pool.apply(seconds_on, (it, boxes)) for it in (cores[:1], cores)] for _ in range(options.repeats)
-            ]
-            print(f"| {name} | {min(one for one, _ in rounds):.1f} | {spread([one / many for one, many in rounds])} |")
+            ones, gains, ceilings = [], [], []
+            for _ in range(options.repeats):
+                one, many = (pool.apply(seconds_on, (it, boxes)) for it in (cores[:1], cores))
+                apart = pool.starmap(seconds_on, [([it], boxes) for it in cores], 1)
+                ones.append(one)
+                gains.append(one / many)
+                ceilings.append(sum(one / it for it in apart))
+            print(f"| {name} | {min(ones):.1f} | {spread(gains)} | {spread(ceilings)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from driving import box, catalog_with, flow_of, rows_of
+import pyarrow.parquet
+from driving import box, catalog_with, drive, engine_of, flow_of, rows_of
 from peers import CACHE, spread, timed
 
 from workbench.core.engine.engine import DEFAULT_BATCH_ROWS
@@ -36,6 +37,33 @@ def kernel(repeats: int, scale: float) -> Iterator[list[str]]:
         for place, against in ((1, "The same box in a plain loop"), (2, "Its kernel, on arrays made beforehand")):
             more = [each[0] / each[place] - 1 for each in rounds]
             yield [f"Time of `{name}` in the engine", against, spread(more, "+.0%"), "Under +10%"]
+
+
+def batch(repeats: int, scale: float) -> Iterator[list[str]]:
+    """What a box costs for a batch of so few rows that they do not count."""
+    rows = rows_of({"rows": box("generate_agrawal", rows=max(200, int(10_000 * scale)), drift=None)})
+    boxes = {
+        "rows": box("given"),
+        "naive_bayes": box("naive_bayes", "rows"),
+        "evaluate": box("evaluate", "naive_bayes"),
+    }
+    runs = [drive(engine_of(boxes, catalog_with(rows), batch_rows=10)).nodes for _ in range(1 + 2 * repeats)][1:]
+    for name in ("naive_bayes", "evaluate"):
+        each = [1000 * nodes[name].meter.seconds / (len(rows) / 10) for nodes in runs]
+        yield [f"Time of `{name}` for a batch of 10 rows", "", spread(each, ".2f", " ms"), "Under 0.33 ms"]
+
+
+def classes(repeats: int, scale: float) -> Iterator[list[str]]:
+    """Each class is a blob in ten columns."""
+    rows, draw = max(1000, int(50_000 * scale)), np.random.default_rng(0)
+    labels = draw.integers(0, 500, rows)
+    points = draw.normal(0, 3, (500, 10))[labels] + draw.normal(size=(rows, 10))
+    columns = {f"x{at}": it for at, it in enumerate(points.T)} | {"class": labels.astype(str)}
+    pyarrow.parquet.write_table(pyarrow.table(columns), CACHE / "classes.parquet")
+    boxes = {"file": box("read_file", path="classes.parquet"), "it": box("adaptive_forest", "file")}
+    (CACHE / "classes.json").write_text(json.dumps({"mmdl": 1, "boxes": boxes}))
+    peaks = [timed([sys.executable, "-m", "workbench", "run", "classes.json"]).peak / 1e6 for _ in range(2)]
+    yield [f"Whole process: a forest on {rows:,} rows of 500 classes", "", f"{peaks[-1]:,.0f} MB", ""]
 
 
 def _opened(flow, catalog):
@@ -82,4 +110,4 @@ def small(repeats: int, scale: float) -> Iterator[list[str]]:
     yield ["Whole process: read, predict and score 1,000 rows", "", spread(seconds[1:], ".2f", " s"), "Under 1.5 s"]
 
 
-OVERHEADS = {it.__name__: it for it in (kernel, window, small)}
+OVERHEADS = {it.__name__: it for it in (kernel, batch, classes, window, small)}

@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 CACHE = Path(__file__).resolve().parent / ".cache"
 CAPYMOA = "capymoa==0.15.1"
 MOA_BAGGING = "meta.AccuracyWeightedEnsemble -l bayes.NaiveBayes -n 15 -c 500"
@@ -75,6 +78,21 @@ def agrawal(rows: int) -> Path:
     path = CACHE / f"agrawal-{rows}.arff"
     if not path.exists():
         moa(f"WriteStreamToARFFFile -s generators.AgrawalGenerator -f {path.name} -m {rows}")
+    return path
+
+
+def as_arff(table: pa.Table, path: Path) -> Path:
+    """For MOA, with each category and class as a number."""
+    header, columns = ["@relation rows"], []
+    for at, column in enumerate(table.combine_chunks().columns):
+        if column.type == pa.float64() and at < table.num_columns - 1:
+            header.append(f"@attribute c{at} numeric")
+        else:
+            coded = column.chunk(0).cast(pa.string()).dictionary_encode()
+            header.append(f"@attribute c{at} {{{','.join(map(str, range(max(1, len(coded.dictionary)))))}}}")
+            column = coded.indices
+        columns.append(column.cast(pa.string()).fill_null("?"))
+    path.write_text("\n".join([*header, "@data", *pc.binary_join_element_wise(*columns, ",").to_pylist(), ""]))
     return path
 
 

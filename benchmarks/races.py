@@ -6,6 +6,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from peers import (
     MOA_FOREST,
     Timing,
     agrawal,
+    as_arff,
     moa_classifier,
     moa_jar,
     our_classifier,
@@ -84,19 +86,37 @@ def against_river(rows: int, name: str, work: str) -> Race:
     return Race("River", partial(entrant, "river", name, path), [ours])
 
 
+def intrusions(scale: float) -> list[Race]:
+    """The file is read several times over, or the race would be won before Java had warmed up."""
+    lines = Path(os.environ["WORKBENCH_DATA"], "nsl_kdd_train20.txt").read_text().splitlines()
+    lines = [line.rpartition(",")[0] for line in lines]  # the last column is not the class, but a measure of difficulty
+    races = []
+    for work, name, learner, times in (
+        ("Naive Bayes", "naive_bayes", "bayes.NaiveBayes", 8),
+        ("Hoeffding tree", "hoeffding_tree", "trees.HoeffdingTree", 8),
+        ("Forest of 10", "adaptive_forest", MOA_FOREST, 2),
+    ):
+        rows = int(len(lines) * times * scale)
+        (path := CACHE / f"intrusions-{rows}.csv").write_text("\n".join([*islice(cycle(lines), rows), ""]))
+        arff = as_arff(pyarrow.table(rows_of({"rows": box("read_file", path=str(path))})), path.with_suffix(".arff"))
+        ours = Entry(f"{work} on intrusions, {rows:,} rows", partial(our_classifier, name, {}, path), 8)
+        races.append(Race("MOA", partial(moa_classifier, learner, arff, rows), [ours]))
+    return races
+
+
 def bayes(scale: float) -> list[Race]:
-    lines = ("Naive Bayes from CSV", as_csv, 5), ("Naive Bayes from Parquet", as_parquet, 10)
+    lines = ("Naive Bayes from CSV", as_csv, 5), ("Naive Bayes from Parquet", as_parquet, 8)
     return [against_moa("bayes.NaiveBayes", int(1_000_000 * scale), "naive_bayes", {"window": None}, *lines)]
 
 
 def bagging(scale: float) -> list[Race]:
     using = {"members": 15, "block": 500}
-    return [against_moa(MOA_BAGGING, int(200_000 * scale), "bagging", using, ("Bagging", as_csv, 30))]
+    return [against_moa(MOA_BAGGING, int(200_000 * scale), "bagging", using, ("Bagging", as_csv, 25))]
 
 
 def tree(scale: float) -> list[Race]:
     name, work = "hoeffding_tree", "Hoeffding tree"
-    moa = against_moa("trees.HoeffdingTree", int(1_000_000 * scale), name, {}, (work, as_csv, 8))
+    moa = against_moa("trees.HoeffdingTree", int(1_000_000 * scale), name, {}, (work, as_csv, 6))
     return [moa, against_river(int(40_000 * scale), name, work)]
 
 
@@ -179,8 +199,8 @@ def clusters(scale: float) -> list[Race]:
     ]
 
 
-RACES = {it.__name__: it for it in (bayes, bagging, tree, forest, swim, itemsets, clustream, clusters)}
-NEED_DATA = ("swim", "itemsets")
+RACES = {it.__name__: it for it in (intrusions, bayes, bagging, tree, forest, swim, itemsets, clustream, clusters)}
+NEED_DATA = ("intrusions", "swim", "itemsets")
 
 
 def measure(name: str, repeats: int, scale: float) -> list[list[str]]:
