@@ -170,3 +170,16 @@ def test_stored_links_that_are_no_tree_are_refused(node, link, value):
     model.links[node, link] = value
     with pytest.raises(Misfit, match="links"):
         model.unpacked(it.encoder)
+
+
+def test_a_forests_leaves_take_room_only_for_the_classes_that_they_have_met():
+    def bytes_with(classes):
+        draw = np.random.default_rng(0)
+        label = np.append(np.arange(2, classes), draw.integers(0, 2, 3000))  # all but two come once, at the start
+        points = draw.normal(size=(len(label), 8)) + (label[:, None] == 1)
+        rows = pa.table({f"x{at}": it for at, it in enumerate(points.T)} | {"class": label.astype(str)})
+        forest = run({"rows": rows, "m": box("adaptive_forest", "rows", members=2)}).box("m").learner
+        return forest.nbytes / sum(len(tree.pool.trees.leaves.marks) for tree in forest.trees.gathered())
+
+    a_tally = 8 * 8 * 10
+    assert bytes_with(30) < bytes_with(2) + 28 * a_tally / 3

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
@@ -170,4 +171,7 @@ class Vocabulary:
         """The text of each code, null for MISSING. After a new value, it costs time in the size of the vocabulary."""
         if self._decoder is None or len(self._decoder) < len(self.texts):
             self._decoder = pa.array(self.texts, pa.string())
-        return self._decoder.take(pa.array(codes, mask=codes < 0))
+        is_missing = codes < 0
+        return pc.call_function(
+            "array_take", [self._decoder, pa.array(codes, mask=is_missing if is_missing.any() else None)]
+        )

@@ -383,6 +383,8 @@ class Windows:
     def _spans(self, stop: Ints, until: Ints, end: Ints, earliest: int = 0) -> Spans:
         if len(stop):
             self._reported = int(stop[-1])
+        elif not self.timeline and not self._weights.are_known:
+            return _NO_SPANS
         first, times = np.maximum(self._firsts(stop, until), earliest), None
         marks = self._mark_of(first) - self._positions.first
         if self.timeline:
@@ -408,6 +410,10 @@ class _Weights:
     def _check(self) -> None:
         insist((self._records.first, self._records.stop) == (self._extra.first, self._extra.stop), "extra")
         insist(not self._total or len(self._records.kept()), "total")
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self._total)
 
     def add(self, batch: Batch, seen: int, oldest: int) -> None:
         if batch.weight is not None:
