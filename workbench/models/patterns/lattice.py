@@ -294,9 +294,8 @@ class Lattice:
         (new, new_names), old = self._baskets.by_name(np.flatnonzero(is_new)), old_codes[stayed]
         places = [bisect(old.data, texts[code], key=texts.__getitem__) for code in new.tolist()]
         order = np.insert(stayed, places, len(old_codes) + np.arange(len(new)))
-        return np.append(old_codes, new)[order], pa.concat_arrays([self._names[: len(old_codes)], new_names]).take(
-            order
-        )
+        names = pa.concat_arrays([self._names[: len(old_codes)], new_names])
+        return np.append(old_codes, new)[order], names.take(order)
 
     def _regrow(self, codes: Ints, old_codes: Ints, least: int, pruned: CodedBaskets) -> Codes | None:
         index = self.index

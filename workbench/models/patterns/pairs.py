@@ -10,6 +10,7 @@ from workbench.core.base.kernels import Bits2, Codes, Codes2, Index, Ints, inlin
 
 SLOT_BITS = 16
 _SLOT_MASK = (1 << SLOT_BITS) - 1
+_LOW, _CARRIED = 127, 128
 _Bytes2 = Annotated[NDArray[np.uint8], "uint8", 2]
 
 
@@ -23,13 +24,13 @@ class Pairs(NamedTuple):
     """For each slot: a number that rises with every item given a slot, and in its low bits the slot itself."""
     low: _Bytes2
     high: Codes2
-    """A count is its `low` byte plus `high`. Only a carry touches the larger table, so the work stays in the cache."""
+    """A count is seven bits of `low`, plus `high` if the eighth is set. Few need the larger table, which is slow."""
     marks: Bits2
     """A bit for each count. Those of all counts that reach their owner's `floor` are set, and maybe others."""
 
 
 def no_pairs(slots: int) -> Pairs:
-    low, high = np.zeros((slots, slots), np.uint8), np.zeros((slots, slots), np.int32)
+    low, high = np.zeros((slots, slots), np.uint8), np.empty((slots, slots), np.int32)
     return Pairs(np.arange(slots), low, high, np.zeros((slots, (slots + 63) // 64), np.uint64))
 
 
@@ -52,22 +53,27 @@ def cell_of(key: int, other_key: int) -> np.uint32:
 @inlined
 def count_at(pairs: Pairs, cell: np.uint32) -> int:
     line, column = Index(cell >> SLOT_BITS), Index(cell & _SLOT_MASK)
-    return pairs.high[line, column] + pairs.low[line, column]
+    low = np.int64(pairs.low[line, column])
+    return pairs.high[line, column] + (low & _LOW) if low & _CARRIED else low
 
 
 @inlined
 def add_at(pairs: Pairs, cell: np.uint32, change: int, floor: int) -> None:
+    """The `change` is 1 or -1."""
     line, column = Index(cell >> SLOT_BITS), Index(cell & _SLOT_MASK)
-    pairs.low[line, column] = low = np.int64(pairs.low[line, column]) + change
-    if low >> 8:
-        pairs.high[line, column] += low & ~255
-    if low & 255 == floor & 255:
+    old = np.int64(pairs.low[line, column])
+    low = old + change
+    if (old ^ low) & _CARRIED:
+        pairs.high[line, column] = (pairs.high[line, column] if old & _CARRIED else 0) + change * _CARRIED
+        low = _CARRIED | low & _LOW
+    pairs.low[line, column] = low
+    if low & _LOW == floor & _LOW:
         pairs.marks[line, column >> Index(6)] |= bit_at(np.int64(column))
 
 
 def mark_from(pairs: Pairs, floor: int) -> None:
     """Set the marks afresh, for a floor that has fallen."""
-    marks = np.packbits(pairs.high + pairs.low >= floor, axis=1, bitorder="little")
+    marks = np.packbits(pairs.low >= min(floor, _CARRIED), axis=1, bitorder="little")
     pairs.marks.view(np.uint8)[:, : marks.shape[1]] = marks
 
 

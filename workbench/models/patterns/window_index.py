@@ -215,7 +215,7 @@ class WindowIndex:
             evicted = lapsed[np.argsort(self.item_counts[lapsed], kind="stable")[: len(new) - len(free)]]
             slots = self.slot_of[evicted]
             self.slot_of[evicted] = -1
-            self.bits[slots] = self.pairs.low[slots] = self.pairs.high[slots] = self.pairs.marks[slots] = 0
+            self.bits[slots] = self.pairs.low[slots] = self.pairs.marks[slots] = 0
             free = np.append(free, slots)
         new, slots = (
             new[np.argsort(-self.item_counts[new], kind="stable")],
