@@ -267,9 +267,9 @@ class Lattice:
         """The itemsets of the next window and their counts, or None if a tree cannot hold what leads to them."""
         terms, left_out = self.terms, self._baskets.codes_of(self.terms.left_out)
         old_codes, self._codes = self._codes, np.empty(0, np.int64)
-        if (frequent := self.index.move(self._baskets, first, stop, least, left_out)) is None:
+        if (indexed := self.index.move(self._baskets, first, stop, least, left_out)) is None:
             return None
-        codes, names = self._ranked(frequent, old_codes)
+        codes, names = self._ranked(indexed, old_codes)
         known = set(names.to_pylist() if terms.pruned else ())
         pruned = coded(as_sets(list(filter(known.issuperset, terms.pruned))), names) if known else _NOTHING
         nodes = self._regrow(codes, old_codes if self.index.slide_bits.shape[1] else old_codes[:0], least, pruned)
@@ -283,12 +283,12 @@ class Lattice:
         sets = _sets_of(tree, nodes)
         return sets.named(names), sets.counts
 
-    def _ranked(self, frequent: Ints, old_codes: Ints) -> tuple[Ints, pa.StringArray]:
+    def _ranked(self, indexed: Ints, old_codes: Ints) -> tuple[Ints, pa.StringArray]:
         """As `by_name`, but it sorts only the items that the last window lacked."""
         is_new, texts = np.zeros(len(self.index.slot_of), np.bool_), self._baskets.names.texts
-        is_new[frequent] = True
+        is_new[indexed] = True
         stayed = np.flatnonzero(is_new[old_codes])
-        if len(stayed) == len(frequent) == len(old_codes) > 0:
+        if len(stayed) == len(indexed) == len(old_codes) > 0:
             return old_codes, self._names
         is_new[old_codes] = False
         (new, new_names), old = self._baskets.by_name(np.flatnonzero(is_new)), old_codes[stayed]

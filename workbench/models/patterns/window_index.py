@@ -131,7 +131,10 @@ class WindowIndex:
         return min(self.bits.shape[1], words_for(self.stop))
 
     def move(self, baskets: BasketTail, first: int, stop: int, least: int, left_out: Codes) -> Ints | None:
-        """Cover baskets `first` to `stop`. Returns the items that occur `least` times, unless too many to index."""
+        """Cover baskets `first` to `stop`.
+
+        Returns the items with slots, among them all that occur `least` times, or None if those are too many.
+        """
         if not self.stop:
             self.first = self.stop = first
         if new_items := len(baskets.names) - len(self.slot_of):
@@ -154,10 +157,10 @@ class WindowIndex:
         self.first, self.stop = first, stop
         frequent = self.item_counts >= least
         frequent[left_out[left_out >= 0]] = False
-        return np.flatnonzero(frequent) if self._assign_slots(baskets, frequent) else None
+        return np.flatnonzero(self.slot_of >= 0) if self._assign_slots(baskets, frequent) else None
 
     def linked(self, slots: Codes, least: int) -> Bits2:
-        """Given the slots of all frequent items: a line for each, with a bit for each later one it is frequent with."""
+        """Given all slots in use: a line for each, with a bit for each later one that it is frequent with."""
         places, linked = np.full(len(self.bits), -1, np.int32), np.zeros((len(slots), words_for(len(slots))), np.uint64)
         places[slots] = np.arange(len(slots))
         link(self.pairs, self._floor, least, places, linked)

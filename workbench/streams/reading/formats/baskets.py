@@ -51,7 +51,10 @@ class BasketLayout(Layout):
 
 def baskets_of(grid: Grid, *, keeps_empty: bool, pads: bool = False, has_index: bool = False) -> Parsed:
     """Spaces around an item are dropped, and so are empty items."""
-    grid = replace(grid, cells=pc.utf8_trim_whitespace(grid.cells))
+    offsets, text = grid.buffers
+    text = text[offsets[0] : offsets[-1]]
+    if len(text) and (text.min() <= ord(" ") or text.max() > ord("~")):  # otherwise no space of any kind is there
+        grid = replace(grid, cells=pc.utf8_trim_whitespace(grid.cells))
     filled = grid.filled()
     if pads:
         filled &= ~pc.is_in(grid.cells, pa.array(PADDING)).to_numpy(zero_copy_only=False)
