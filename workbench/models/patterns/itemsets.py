@@ -63,7 +63,7 @@ class Itemsets(Miner[ItemsetsParams]):
         past, estimates = self.method.past, self._latest.column("estimated").true_count
         return (
             f"{super().summary()}, {estimates:,} of them estimated; counts {count(self.method.sets_held, 'set')}; "
-            f"has {size(past.disk_bytes)} on disk, and has read back {count(past.baskets_read, 'basket')}"
+            f"has {size(past.history.nbytes)} on disk, and has read back {count(past.baskets_read, 'basket')}"
         )
 
     def _streaming_method(self) -> Border:

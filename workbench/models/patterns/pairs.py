@@ -35,7 +35,7 @@ def no_pairs(slots: int) -> Pairs:
 
 
 @inlined
-def bit_at(place: int) -> np.uint64:
+def bit_at(place: int | np.int64) -> np.uint64:
     return np.uint64(1) << np.uint64(place & 63)
 
 
@@ -51,7 +51,7 @@ def cell_of(key: int, other_key: int) -> np.uint32:
 
 
 @inlined
-def count_at(pairs: Pairs, cell: np.uint32) -> int:
+def count_at(pairs: Pairs, cell: np.uint32) -> np.int64:
     line, column = Index(cell >> SLOT_BITS), Index(cell & _SLOT_MASK)
     low = np.int64(pairs.low[line, column])
     return pairs.high[line, column] + (low & _LOW) if low & _CARRIED else low

@@ -216,10 +216,10 @@ class WindowIndex:
         if len(free) < len(new):
             lapsed = holders[~frequent[holders]]
             evicted = lapsed[np.argsort(self.item_counts[lapsed], kind="stable")[: len(new) - len(free)]]
-            slots = self.slot_of[evicted]
+            freed = self.slot_of[evicted]
             self.slot_of[evicted] = -1
-            self.bits[slots] = self.pairs.low[slots] = self.pairs.marks[slots] = 0
-            free = np.append(free, slots)
+            self.bits[freed] = self.pairs.low[freed] = self.pairs.marks[freed] = 0
+            free = np.append(free, freed)
         new, slots = (
             new[np.argsort(-self.item_counts[new], kind="stable")],
             free[: len(new)],

@@ -77,9 +77,9 @@ def _gain(values: Floats, period: float) -> tuple[float, float]:
             error = left[at] - (totals[owners[at]] - left[at]) / (counts[owners[at]] - 1)
             plain, cyclic, cells = plain + abs(left[at]), cyclic + abs(error), cells + 1
             squares, products, last = squares + error * error, products + error * last, error
-    filled = shared = 0
+    filled = shared = 0.0
     for count in counts:
-        filled, shared = filled + (count > 0), shared + (count > 1)
+        filled, shared = filled + min(count, 1.0), shared + (1.0 if count > 1 else 0.0)
     if cells < 1.5 * bins * (filled / bins) or not plain > 0:
         return 0.0, 0.0
     alike = min(max(products / squares, 0.0), 0.98) if squares else 0.0
