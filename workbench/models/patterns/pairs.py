@@ -51,10 +51,10 @@ def cell_of(key: int, other_key: int) -> np.uint32:
 
 
 @inlined
-def count_at(pairs: Pairs, cell: np.uint32) -> np.int64:
+def count_at(pairs: Pairs, cell: np.uint32) -> int:
     line, column = Index(cell >> SLOT_BITS), Index(cell & _SLOT_MASK)
     low = np.int64(pairs.low[line, column])
-    return pairs.high[line, column] + (low & _LOW) if low & _CARRIED else low
+    return int(pairs.high[line, column] + (low & _LOW) if low & _CARRIED else low)
 
 
 @inlined

@@ -220,10 +220,8 @@ class WindowIndex:
             self.slot_of[evicted] = -1
             self.bits[freed] = self.pairs.low[freed] = self.pairs.marks[freed] = 0
             free = np.append(free, freed)
-        new, slots = (
-            new[np.argsort(-self.item_counts[new], kind="stable")],
-            free[: len(new)],
-        )  # common ones lie together
+        new = new[np.argsort(-self.item_counts[new], kind="stable")]  # so the counts of common ones lie together
+        slots = free[: len(new)]
         self.slot_of[new] = slots
         self.pairs.keys[slots] = (self._admitted + np.arange(len(new))) << SLOT_BITS | slots
         self._admitted += len(new)
