@@ -8,9 +8,11 @@ from PySide6.QtCore import QObject, QTimer
 
 Redraw = Callable[[], None]
 
-_SHORTEST_MS, _LONGEST_MS = 60, 180
-_SHARE = 0.06
+_SHORTEST_MS, _LONGEST_MS = 60, 400
+_SHARE = 0.05
 """The largest share of the time to spend on drawing while the engine is saturated."""
+_SLOWING = 1.3
+"""Ticks grow apart by at most this factor each, so the charts stay lively through a short burst."""
 
 
 class RedrawLoop(QObject):
@@ -39,7 +41,7 @@ class RedrawLoop(QObject):
         worked = time.thread_time()
         self._worked, self._cost = worked, 0.7 * self._cost + 0.3 * (worked - self._worked)
         wanted = 1000 * self._cost / _SHARE if self._is_engine_busy() else 0
-        self._timer.setInterval(round(min(max(wanted, _SHORTEST_MS), _LONGEST_MS)))
+        self._timer.setInterval(round(min(max(wanted, _SHORTEST_MS), _SLOWING * self._timer.interval(), _LONGEST_MS)))
         if not self._left:
             self._left.extend(self._pieces())
         if self._left:
