@@ -26,7 +26,6 @@ from workbench.core.run.snapshot import Snapshot, State
 from workbench.core.run.steerable import Steerable
 from workbench.distributed import new_run
 from workbench.preparation.compilers import Compilers
-from workbench.preparation.order import kinds_in
 from workbench.sharing.page import OUTPUT_ROWS, page
 
 DONE, FAILED, WRONG = range(3)
@@ -69,7 +68,7 @@ def convert(source: str, target: Path) -> int:
 def prepare() -> int:
     with closing(Compilers()) as compilers, terminal.ProgressLine() as line:
         try:
-            compilers.want(kinds_in(documents.load(examples.locate(examples.FIRST))))
+            compilers.want(())
             while not compilers.wait(_POLL_SECONDS):
                 if (progress := compilers.progress).is_compiling:
                     line.say(f"Compiling: {progress.done} of {progress.total} modules are ready")

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from itertools import chain
 from types import ModuleType
 
+from workbench import examples
 from workbench.catalog import CATALOG
 from workbench.core.base.kernels import has_kernels
 from workbench.core.flow.flow import BoxSpec, Flow
+from workbench.core.flow.flow_file import load_flow
 
 _OWN = "workbench."
 _COMMONEST = ("read_file", "naive_bayes", "evaluate", "bagging", "swim", "itemsets", "rules", "stream_kmeans")
@@ -43,8 +45,10 @@ def modules_of(boxes: Iterable[str]) -> list[str]:
 
 
 def every_module() -> list[str]:
-    """Every built-in module of kernels, those of the commonest boxes first."""
-    return list(dict.fromkeys(modules_of(_COMMONEST) + modules_of(CATALOG)))
+    """Every built-in module of kernels: those that the first example loads, and then those of the commonest boxes."""
+    first = modules_of(kinds_in(load_flow(examples.locate(examples.FIRST))))
+    loaded = [module for module in first if not _SELDOM.search(module)]
+    return list(dict.fromkeys(loaded + modules_of(_COMMONEST) + modules_of(CATALOG)))
 
 
 @functools.cache

@@ -72,7 +72,7 @@ def _look_up(offsets: Offsets, data: Text, slots: Bits2, codes: Codes, lists: bo
                 slot = (slot + Index(1)) & last
             if lists:
                 slots[slot, _LOW], slots[slot, _HIGH], slots[slot, _CODE] = low, high, codes[row] + 1
-            code = np.int64(slots[slot, _CODE]) - 1 if slots[slot, _CODE] else _UNLISTED
+            code = int(np.int64(slots[slot, _CODE])) - 1 if slots[slot, _CODE] else _UNLISTED
         if not lists:
             codes[row], unlisted = code, unlisted + (code == _UNLISTED)
     return unlisted

@@ -135,10 +135,11 @@ class BayesJury(Jury):
         self._seats: dict[Learner, int] = {}
         self._tables: _Tables | None = None
         self._classes = 0
+        self._owners: Ints = np.empty(0, np.int64)
 
     def vote(self, members: Sequence[Learner], weights: Floats, examples: Examples, misses: Floats) -> Floats2:
         votes, tables = self.encoder.no_answers(len(examples)), self._tables_of(cast(Sequence[BayesLearner], members))
-        is_gaussian = tables.gaussians[:, _SHARPNESS].any(axis=1).astype(np.int32)
+        is_gaussian = np.asarray(tables.gaussians[:, _SHARPNESS].any(axis=1), np.int32)
         seats = np.array([self._seats[it] for it in members], np.int64)
         _vote(
             tables, is_gaussian, seats, weights, (examples.numbers, examples.categories, examples.labels), misses, votes

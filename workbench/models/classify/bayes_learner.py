@@ -1,6 +1,7 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from itertools import compress
 from typing import Annotated, Any, NamedTuple
 
@@ -240,17 +241,16 @@ class BayesLearner(WindowedLearner):
 
     def gaussians(self) -> Floats3:
         """The centres, and then the sharpnesses, by class and column. Those of a binned column are 0."""
-        nothing = self.encoder.nothing
-        numbers, categories = (np.zeros((1, it.shape[1]), it.dtype) for it in (nothing.numbers, nothing.categories))
-        fit = self._predict(Examples(numbers, categories - 1, np.zeros(1, np.int32)))[1]
+        numbers = np.zeros((1, len(self.encoder.number_columns)))
+        categories = np.full((1, len(self.encoder.category_columns)), MISSING, np.int32)
+        fit = self._predict(Examples(numbers, categories, np.zeros(1, np.int32)))[1]
         fit[:, :, np.flatnonzero(self.counts.bins.is_binned)] = 0
         return fit
 
     def held_out(self, block: Examples, folds: Iterable[Ints]) -> Iterator[tuple[Floats2, Codes]]:
         """For each fold of the rows that it has learnt: its probabilities by a model of the others, and its labels."""
-        *tallies, (keys, in_bin, totals, table, is_binned) = self.counts
-        *tallies, in_bin, totals, is_binned = arrays = [it.copy() for it in (*tallies, in_bin, totals, is_binned)]
-        counts, fit = Counts._make([*tallies, Bins(keys, in_bin, totals, table, is_binned)]), self._room_for_fit()
+        counts, fit = deepcopy(self._model).of_slot(0), self._room_for_fit()
+        arrays: Any = (*counts[:-1], counts.bins.counts, counts.bins.totals, counts.bins.is_binned)
         for fold in folds:
             for array in arrays:
                 array.fill(0)

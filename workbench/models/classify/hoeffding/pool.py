@@ -27,7 +27,7 @@ from workbench.models.classify.hoeffding.nodes import (
     TreeNodes,
     breadth_first,
 )
-from workbench.models.classify.hoeffding.packed import PackedTrees, by_leaf, by_tally, leaves_of, packed
+from workbench.models.classify.hoeffding.packed import Arrays, PackedTrees, by_leaf, by_tally, leaves_of, packed
 from workbench.models.classify.ranks import Ranks
 
 SLOT = 0
@@ -191,7 +191,7 @@ class TreePool:
 
     def _restock(self, reserve: int) -> None:
         nodes, leaves, records = self.trees
-        kinds = [[nodes.links, nodes.figures], [*by_leaf(leaves), leaves.tallies], by_tally(leaves)]
+        kinds: list[Arrays] = [[nodes.links, nodes.figures], [*by_leaf(leaves), leaves.tallies], by_tally(leaves)]
         sizes = [
             len(arrays[0]) if len(arrays[0]) - used >= reserve else used + reserve + used // 2 + 8
             for arrays, used in zip(kinds, self._in_use(), strict=True)
