@@ -422,7 +422,7 @@ class Series:
     def extend(self, x: ArrayLike, y: ArrayLike) -> None:
         points = np.concatenate((self.points, np.column_stack((x, y))))
         if len(points) > self._capacity:
-            stretches = self._capacity // 4
+            stretches = max(1, self._capacity // (2 * points.shape[1]))  # each has two ends, and two points a value
             while (
                 len(kept := extremes(points[:, 0], points[:, 1:], stretches)) > 0.7 * self._capacity and stretches > 1
             ):
