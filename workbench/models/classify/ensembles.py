@@ -75,6 +75,7 @@ class BlockEnsemble(Learner):
     _waiting: Annotated[ExampleTail, Field("waiting")]
     """The rows of the block that is gathering."""
     _blocks: Annotated[int, Field("blocks")]
+    _jury: Annotated[Jury, UNSAVED]
 
     def __init__(self, encoder: Encoder, new_member: NewMember, size: int, block: int) -> None:
         super().__init__(encoder)
