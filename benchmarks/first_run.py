@@ -2,7 +2,8 @@
 
     python benchmarks/first_run.py [--look SECONDS] [--rounds N]
 
-Each round starts with no kernels and no settings. It needs a display.
+Each round starts with no kernels and no settings: once in a fresh clone of the last commit, which the start script
+installs, and once as installed here. It needs a display.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from peers import spread
 
@@ -56,6 +58,17 @@ def in_new_home(*commands):
             yield time.perf_counter() - began, done.stdout
 
 
+def wait_in_clone(look):
+    """The start script installs, and the window then opens at once, as it would without an argument."""
+    with tempfile.TemporaryDirectory() as clone:
+        subprocess.run(["git", "clone", "--quiet", Path(__file__).resolve().parents[1], clone], check=True)
+        python = Path(clone, ".venv", "Scripts" if os.name == "nt" else "bin", "python")
+        install = [sys.executable, Path(clone, "scripts", "start.py"), "--version"]
+        window = [python, Path(clone, "benchmarks", "first_run.py"), "--window", "--look", str(look)]
+        (installing, _), (_, printed) = in_new_home(install, window)
+        return installing, float(printed)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--look", type=float, default=20)
@@ -65,6 +78,8 @@ def main():
     if options.window:
         press_run_after(options.look)
         return
+    installs, waits = zip(*(wait_in_clone(options.look) for _ in range(options.rounds)), strict=True)
+    print(f"In a fresh clone, seconds to install: {spread(installs)}; from Run to results: {spread(waits)}", flush=True)
     window = [sys.executable, __file__, "--window", "--look", str(options.look)]
     waits = [float(printed) for _ in range(options.rounds) for _, printed in in_new_home(window)]
     print(f"Seconds from Run to results, after a look of {options.look:g} s: {spread(waits)}", flush=True)

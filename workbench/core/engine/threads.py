@@ -16,8 +16,8 @@ from workbench.core.engine.job import Job
 from workbench.core.engine.node import Node
 from workbench.core.rows.batch import END
 
-_LEAST_SECONDS = 0.001
-"""A shorter step is not worth handing to another thread."""
+_LEAST_SECONDS = 0.003
+"""A shorter step is mostly Python, and loses more to handing over the GIL than it gains from another thread."""
 _BUILT_IN = ("workbench.core.", "workbench.models.", "workbench.streams.")
 
 
