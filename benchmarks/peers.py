@@ -70,7 +70,8 @@ def moa_jar() -> Path:
 
 
 def moa(task: str) -> Ran:
-    return timed(["java", "-cp", moa_jar().name, "moa.DoTask", task])
+    """Without -S, MOA looks at its task once a second, which would round every time up."""
+    return timed(["java", "-cp", moa_jar().name, "moa.DoTask", f"{task} -S"])
 
 
 def agrawal(rows: int) -> Path:

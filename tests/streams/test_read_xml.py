@@ -130,7 +130,7 @@ LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
         (declaring("klingon"), 'declares the unknown encoding "klingon"'),
         (declaring("rot13"), 'declares the unknown encoding "rot13"'),
         (f"<{'a' * 1001}/>", "name has over 1,000 characters"),
-        (gzip.compress(BODY.encode())[:-20], "damaged or cut short"),
+        (gzip.compress(BODY.encode(), mtime=0)[:-20], "damaged or cut short"),
     ],
     ids=lambda each: str(each)[:20],
 )
