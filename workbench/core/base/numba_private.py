@@ -6,6 +6,7 @@ This file's text is part of every kernel's digest, so a change here compiles the
 import functools
 import hashlib
 import importlib
+import operator
 import pickle
 import sys
 import typing
@@ -24,13 +25,15 @@ from numba.core import cgutils, config, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.datamodel.models import PrimitiveModel
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
+from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.misc.appdirs import AppDirs
 
 from workbench.core.base.imports import hidden
-from workbench.core.base.intrinsics import add_after, popcount
+from workbench.core.base.intrinsics import LANES, add_after, all_lanes, lanes_of, popcount, put_lanes, where
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Reference counting (NRT) would cost an inlined function more than a row's arithmetic.
@@ -204,11 +207,9 @@ def _prepare_compiler() -> None:
     rtsys.initialize(cpu_target.target_context)
     for option in _LLVM_OPTIONS:
         binding.set_option("workbench", option)
-    extending.type_callable(popcount)(lambda context: lambda word: types.int64 if word == types.uint64 else None)
-    extending.lower_builtin(popcount, types.uint64)(_lower_popcount)
-    takes = (types.int64[:, ::1], types.uint64, types.uint64, types.int64)
-    extending.type_callable(add_after)(lambda context: lambda table, line, place, change: types.none(*takes))
-    extending.lower_builtin(add_after, *takes)(_lower_add_after)
+    _teach(popcount, [types.int64(types.uint64)], _lower_popcount)
+    _teach(add_after, [types.none(types.int64[:, ::1], types.uint64, types.uint64, types.int64)], _lower_add_after)
+    _teach_lanes()
 
 
 def _lower_popcount(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -222,10 +223,72 @@ def _lower_add_after(context: Any, builder: Any, signature: Any, arguments: Any)
         cgutils.get_item_pointer(context, builder, signature.args[0], array, [line, line.type(7)], boundscheck=True)
     eight = ir.VectorType(change.type, 8)
     lines = builder.bitcast(array.data, eight.as_pointer())
-    places, changes = (
-        builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), 8)(None))
-        for one in (builder.insert_element(eight(None), each, change.type(0)) for each in (place, change))
-    )
+    places, changes = _spread(builder, place), _spread(builder, change)
     added = builder.select(builder.icmp_signed(">", eight(list(range(8))), places), changes, eight(None))
     builder.store(builder.add(builder.load(at := builder.gep(lines, [line]), align=8), added), at, align=8)
     return context.get_dummy_value()
+
+
+class _Vector(types.Type):
+    """numba's type for `Lanes`, or for the result of comparing them."""
+
+    def __init__(self, name: str, entry: Any) -> None:
+        super().__init__(name)
+        self.vector = ir.VectorType(entry, LANES)
+
+
+_LANES, _FLAGS = _Vector("lanes", ir.DoubleType()), _Vector("flags of lanes", ir.IntType(1))
+_OPERATORS = {
+    **dict.fromkeys((operator.add, operator.iadd), (_LANES, ir.IRBuilder.fadd)),
+    **dict.fromkeys((operator.mul, operator.imul), (_LANES, ir.IRBuilder.fmul)),
+    operator.sub: (_LANES, ir.IRBuilder.fsub),
+    operator.truediv: (_LANES, ir.IRBuilder.fdiv),
+    operator.gt: (_FLAGS, lambda builder, *sides: builder.fcmp_ordered(">", *sides)),
+    operator.eq: (_FLAGS, lambda builder, *sides: builder.fcmp_ordered("==", *sides)),
+}
+
+
+def _teach_lanes() -> None:
+    extending.register_model(_Vector)(lambda manager, kind: PrimitiveModel(manager, kind, kind.vector))
+    line, number, place = types.Array(types.float64, 1, "A"), types.float64, types.int64
+    for function, (result, instruction) in _OPERATORS.items():
+        sides = (_LANES, _LANES), (_LANES, number), (number, _LANES)
+        _teach(function, [result(*it) for it in sides], _on_lanes(instruction))
+    branches = [_FLAGS, _LANES, _LANES], [_FLAGS, _LANES, number]
+    _teach(where, [_LANES(*it) for it in branches], _on_lanes(ir.IRBuilder.select))
+    _teach(where, [number(types.boolean, number, number)], lambda _, builder, __, given: builder.select(*given))
+    _teach(all_lanes, [_LANES(number)], _on_lanes(lambda _, lanes: lanes))
+    _teach(lanes_of, [_LANES(line, place)], _lower_masked)
+    _teach(put_lanes, [types.none(line, place, _LANES)], _lower_masked)
+
+
+def _teach(function: Any, signatures: list[Any], lower: Any) -> None:
+    infer_global(function)(type(function.__name__, (ConcreteTemplate,), {"key": function, "cases": signatures}))
+    for signature in signatures:
+        extending.lower_builtin(function, *signature.args)(lower)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    """A single value in every lane. A vector stays as it is."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    places = ir.VectorType(ir.IntType(32), LANES)(None)
+    one = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, places)
+
+
+def _on_lanes(instruction: Any) -> Any:
+    return lambda _, builder, __, given: instruction(builder, *(_spread(builder, it) for it in given))
+
+
+def _lower_masked(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """`lanes_of`, or with a third argument `put_lanes`. Neither touches memory past the line's end."""
+    line, first, *stored = arguments
+    array, places = context.make_array(signature.args[0])(context, builder, line), ir.VectorType(first.type, LANES)
+    left = builder.sub(builder.extract_value(array.shape, 0), first)
+    mask = builder.icmp_signed("<", places(list(range(LANES))), _spread(builder, left))
+    given = [*stored, builder.gep(array.data, [first]), mask, *([] if stored else [_LANES.vector(None)])]
+    kind = ir.FunctionType(ir.VoidType() if stored else _LANES.vector, [it.type for it in given])
+    name = f"llvm.masked.{'store' if stored else 'load'}.v{LANES}f64.p0"
+    result = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+    return context.get_dummy_value() if stored else result

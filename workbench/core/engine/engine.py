@@ -31,7 +31,7 @@ from workbench.core.flow.revision import BoxStages, Revision, revise
 from workbench.core.history.spill import Disk
 from workbench.core.rows.batch import Batch
 
-DEFAULT_BATCH_ROWS = 16_384
+DEFAULT_BATCH_ROWS = 32_768
 MAX_BATCH_ROWS = 10_000_000
 MAX_OVER_BUDGET = 2_000_000_000
 """How far rows that a box holds for another of its inputs may pass the budget, once they cannot spill."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.base.kernels import Codes, Floats, Floats2, Index, Ints, inlined, kernel
+from workbench.core.base.intrinsics import LANES, all_lanes, lanes_of, put_lanes
+from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel
 
 KEY_BITS = 16
 _DROPPED_BITS = 65 - KEY_BITS
@@ -32,6 +33,22 @@ class Bins(NamedTuple):
     """For each column of numbers. It is empty if all are always Gaussian."""
 
 
+class Likelihoods(NamedTuple):
+    """Room to work on one row. A class's likelihood is its factor × e^exponent."""
+
+    factors: Floats
+    exponents: Floats
+    useful: Codes2
+    """The line and the column of each number that tells something."""
+    usual: Floats
+    """The share of all rows that have each of those lines."""
+
+
+@kernel
+def room_for_likelihoods(classes: int, columns: int) -> Likelihoods:
+    return Likelihoods(np.empty(classes), np.empty(classes), np.empty((columns, 2), np.int32), np.empty(columns))
+
+
 @inlined
 def key_of(column: int, x: float) -> int:
     bits = np.float64(x + 0.0).view(np.uint64)  # adding 0 makes -0 into 0
@@ -50,9 +67,13 @@ def entry_for(keys: Ints, table: Codes, key: int) -> Index:
 
 
 @inlined
-def _line(bins: Bins, column: int, x: float) -> Index:
-    """0 if the number has no bin."""
-    return Index(bins.table[entry_for(bins.keys, bins.table, key_of(column, x))])
+def _line(bins: Bins, numbers: Floats2, lines: Codes2, row: Index, column: int) -> Index:
+    """0 if the number has no bin. `lines` has those of the last few `numbers`, which spares looking them up."""
+    first = Index(len(numbers) - len(lines))
+    if row >= first:
+        return Index(lines[row - first, column])
+    x = numbers[row, column]
+    return Index(0 if np.isnan(x) else bins.table[entry_for(bins.keys, bins.table, key_of(column, x))])
 
 
 @kernel
@@ -68,33 +89,36 @@ def hashed(keys: Ints, columns: int) -> Codes:
 
 
 @kernel
-def with_bins_for(keys: Ints, table: Codes, numbers: Floats2) -> Ints:
-    """The keys, once each of the numbers has a bin. If there are more, the table has to be made again."""
-    lines, row = len(keys), 0
+def with_bins_for(keys: Ints, table: Codes, numbers: Floats2, lines: Codes2) -> Ints:
+    """The keys, once each of the numbers has a bin, which is put in `lines`. More keys need a new table."""
+    used, row = len(keys), 0
     while row < len(numbers):
-        if lines + numbers.shape[1] > len(table) // 2:
-            table = hashed(keys[:lines], numbers.shape[1])
+        if used + numbers.shape[1] > len(table) // 2:
+            table = hashed(keys[:used], numbers.shape[1])
         room = np.empty(len(table) // 2, np.int64)
-        for line in range(lines):  # assigning a slice would take seconds to compile
+        for line in range(used):  # assigning a slice would take seconds to compile
             room[line] = keys[line]
         keys = room
-        row, lines = _add_bins(keys, table, numbers, row, lines)
-    return keys[:lines].copy()
+        row, used = _add_bins(keys, table, numbers, lines, row, used)
+    return keys[:used].copy()
 
 
 @inlined
-def _add_bins(keys: Ints, table: Codes, numbers: Floats2, first: int, lines: int) -> tuple[int, int]:
-    """As far as `keys` has room. Returns the next row, and how many lines there are."""
-    for row in range(first, len(numbers)):
-        if lines + numbers.shape[1] > len(keys):
-            return row, lines
+def _add_bins(keys: Ints, table: Codes, numbers: Floats2, lines: Codes2, first: int, used: int) -> tuple[int, int]:
+    """As far as `keys` has room. Returns the next row, and how many keys are used."""
+    for at in range(first, len(numbers)):
+        if used + numbers.shape[1] > len(keys):
+            return at, used
+        row = Index(at)
         for column in range(numbers.shape[1]):
+            lines[row, column] = 0
             if not np.isnan(numbers[row, column]):
                 key = key_of(column, numbers[row, column])
-                at = entry_for(keys, table, key)
-                if not table[at]:
-                    keys[lines], table[at], lines = key, lines, lines + 1
-    return len(numbers), lines
+                entry = entry_for(keys, table, key)
+                if not table[entry]:
+                    keys[used], table[entry], used = key, used, used + 1
+                lines[row, column] = table[entry]
+    return len(numbers), used
 
 
 @inlined
@@ -107,10 +131,11 @@ def edges(key: int) -> tuple[float, float]:
 
 
 @inlined
-def tally(bins: Bins, numbers: Floats2, row: Index, label: Index, change: float) -> None:
+def tally(bins: Bins, numbers: Floats2, lines: Codes2, row: Index, label: Index, change: float) -> None:
     for column in range(len(bins.is_binned)):
-        if not np.isnan(numbers[row, column]):
-            for line in (Index(column), _line(bins, column, numbers[row, column])):
+        own = _line(bins, numbers, lines, row, column)
+        if own:
+            for line in (Index(column), own):
                 bins.counts[line, label] += change
                 bins.totals[line] += change
 
@@ -122,25 +147,39 @@ def share(bins: Bins, line: Index, column: int, label: int, usual: float) -> flo
 
 
 @inlined
-def likelihoods(bins: Bins, numbers: Floats2, row: Index, factors: Floats, exponents: Floats) -> None:
-    """Of the row's binned columns, for each class, as factor × e^exponent. An empty bin counts for nothing."""
+def _multiply(bins: Bins, work: Likelihoods, listed: int) -> None:
+    """Each factor by its class's `share` of each line that is listed."""
+    factors, exponents, useful, usual = work
+    for first in range(0, len(factors), LANES):
+        above, below = all_lanes(1.0), all_lanes(1.0)
+        for at in range(listed):
+            above *= lanes_of(bins.counts[Index(useful[at, 0])], first) + usual[at]
+            below *= lanes_of(bins.counts[Index(useful[at, 1])], first) + 1.0
+        put_lanes(factors, first, lanes_of(factors, first) * (above / below))
     for label in range(len(factors)):
-        factors[label], exponents[label] = 1.0, 0.0
-    least = 1.0
+        if factors[label] < 1e-100:
+            factors[label], exponents[label] = 1.0, exponents[label] + np.log(factors[label])
+
+
+@inlined
+def likelihoods(bins: Bins, numbers: Floats2, lines: Codes2, row: Index, work: Likelihoods) -> None:
+    """Of the row's binned columns. An empty bin counts for nothing."""
+    for label in range(len(work.factors)):
+        work.factors[label], work.exponents[label] = 1.0, 0.0
+    listed, least, most = 0, 1.0, 1.0
     for column in range(len(bins.is_binned)):
-        if not bins.is_binned[column] or np.isnan(numbers[row, column]):
+        if not bins.is_binned[column]:
             continue
-        line = _line(bins, column, numbers[row, column])
+        line = _line(bins, numbers, lines, row, column)
         if line and 0 < bins.totals[line] < bins.totals[column]:
-            usual = bins.totals[line] / bins.totals[column]
-            for label in range(len(factors)):
-                factors[label] *= share(bins, line, column, label, usual)
-            least *= usual / (bins.totals[column] + 1)
-            if least < 1e-50:  # no factor has fallen by more than this
-                least = 1.0
-                for label in range(len(factors)):
-                    if factors[label] < 1e-50:
-                        factors[label], exponents[label] = 1.0, exponents[label] + np.log(factors[label])
+            usual = work.usual[Index(listed)] = bins.totals[line] / bins.totals[column]
+            work.useful[Index(listed), 0], work.useful[Index(listed), 1] = line, column
+            listed, least, most = listed + 1, least * usual, most * (bins.totals[column] + 1)
+            if least < 1e-170 * most:  # no product of these shares is below least / most
+                _multiply(bins, work, listed)
+                listed, least, most = 0, 1.0, 1.0
+    if listed:
+        _multiply(bins, work, listed)
 
 
 @inlined

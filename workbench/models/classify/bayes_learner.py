@@ -23,6 +23,7 @@ from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
 from workbench.models.classify.learner import NO_ROWS, Predict, WindowedLearner
 from workbench.models.classify.naive_bayes import (
+    Asked,
     Counts,
     Fit,
     History,
@@ -37,6 +38,7 @@ from workbench.models.classify.naive_bayes import (
 _FEW, _MANY = 16, 256
 """Rows that one and the same model predicts are taken `_MANY` at a time, unless there are under `_FEW`."""
 _MOST_BIN_COUNTS = 100_000_000
+_NO_LINES = np.empty((0, 0), np.int32)
 _MOMENTS = ("slots", "classes", "number columns")
 
 
@@ -48,8 +50,7 @@ def _run(
     progress: Ints,
     window: int,
     firsts: Ints,
-    numbers: Floats2,
-    categories: Codes2,
+    rows: Asked,
     goals: Ints,
     last_goal: int,
     gaussian: Floats3,
@@ -60,14 +61,14 @@ def _run(
     the next choice of bins. The centres and sharpnesses of the Gaussians are left in `gaussian`.
     """
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
-    out, exponents = np.zeros((len(goals), len(counts.rows))), np.empty(len(counts.rows))
-    gaussians, work = np.empty(numbers.shape[1] + 1, np.int64), (np.empty_like(exponents), exponents)
-    priors = np.empty((2, len(exponents)))
+    (numbers, lines, categories), classes = rows, len(counts.rows)
+    out, priors = np.zeros((len(goals), classes)), np.empty((2, classes))
+    gaussians, work = np.empty(numbers.shape[1] + 1, np.int64), bayes_bins.room_for_likelihoods(classes, numbers.shape[1])
     fit = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians)
     list_gaussians(counts, fit, False)
     many = _MANY if len(goals) >= _FEW else 0
     lanes, known = np.empty((numbers.shape[1], many)), np.empty((categories.shape[1], many), np.int32)
-    both, sums = np.empty((2, len(exponents), many)), np.empty((2, many))
+    both, sums = np.empty((2, classes, many)), np.empty((2, many))
     scratch = BayesScratch(lanes, known, both[0], both[1], sums[0], sums[1], np.empty(many, np.int64), work)
     asked, is_fitted = 0, False
     while True:
@@ -80,24 +81,25 @@ def _run(
         if not is_fitted:
             if len(counts.bins.is_binned) and learnt >= progress[3]:
                 list_gaussians(counts, fit, True)
-                fit_gaussians(counts, fit, len(exponents))
+                fit_gaussians(counts, fit, classes)
                 bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
                 list_gaussians(counts, fit, False)
                 progress[3] = next_choice(learnt, forgotten)
-            if len(exponents) == 2:  # loops of a known length compile to far less
+            if classes == 2:  # loops of a known length compile to far less
                 fit_gaussians(counts, fit, 2)
             else:
-                fit_gaussians(counts, fit, len(exponents))
+                fit_gaussians(counts, fit, classes)
             fit_normalisers(counts, fit)
             is_fitted = True
         stop = asked + 1
         while stop < min(len(goals), asked + _MANY) and goals[stop] <= learnt:
             stop += 1
         if stop - asked < _FEW:
-            predict(counts, fit, numbers, categories, Index(asked), work, out)
+            predict(counts, fit, rows, Index(asked), work, out)
             asked += 1
         else:
-            predict_many(counts, fit, numbers[asked:stop], categories[asked:stop], scratch, out[asked:stop])
+            some = numbers[asked:stop], lines[asked:stop], categories[asked:stop]
+            predict_many(counts, fit, some, scratch, out[asked:stop])
             asked = stop
     progress[0], progress[1], progress[2] = learnt, forgotten, refitted
     return out
@@ -249,6 +251,7 @@ class BayesLearner(WindowedLearner):
 
     def held_out(self, block: Examples, folds: Iterable[Ints]) -> Iterator[tuple[Floats2, Codes]]:
         """For each fold of the rows that it has learnt: its probabilities by a model of the others, and its labels."""
+        lines = self._add_bins(block)
         counts, fit = deepcopy(self._model).of_slot(0), self._room_for_fit()
         arrays: Any = (*counts[:-1], counts.bins.counts, counts.bins.totals, counts.bins.is_binned)
         for fold in folds:
@@ -256,11 +259,9 @@ class BayesLearner(WindowedLearner):
                 array.fill(0)
             test, labels, progress = block.take(fold), block.labels.copy(), np.zeros(4, np.int64)
             labels[fold] = MISSING
-            history, goals = (block.numbers, block.categories, labels), np.full(len(fold), len(block))
-            yield (
-                _run(counts, history, 0, progress, 0, NO_ROWS, test.numbers, test.categories, goals, 0, fit),
-                test.labels,
-            )
+            history, goals = (block.numbers, lines, block.categories, labels), np.full(len(fold), len(block))
+            asked = (test.numbers, lines.take(fold, axis=0), test.categories)
+            yield _run(counts, history, 0, progress, 0, NO_ROWS, asked, goals, 0, fit), test.labels
 
     def conclude(self) -> None:
         if self._progress[0, 0] < self.seen:
@@ -284,7 +285,7 @@ class BayesLearner(WindowedLearner):
 
     def _advance(self, learn: Examples, ask: Examples, goals: Ints, last_goal: int) -> Floats2:
         self._grow()
-        self._add_bins(learn)
+        lines = self._add_bins(learn)
         learnt, forgotten, *_ = (progress := self._progress[0]).tolist()
         rows, origin, firsts = learn, learnt, NO_ROWS
         if self._rows is not None:
@@ -293,26 +294,31 @@ class BayesLearner(WindowedLearner):
             rows, origin = self._rows.kept(), self._rows.first
             self._firsts.forget(origin)
             firsts = self._firsts.kept()
-        history, asked = (rows.numbers, rows.categories, rows.labels), (ask.numbers, ask.categories)
+        history = (rows.numbers, lines, rows.categories, rows.labels)
+        asked = (ask.numbers, lines if ask is learn else _NO_LINES, ask.categories)
         fit = self._room_for_fit()
-        return _run(self.counts, history, origin, progress, self._window, firsts, *asked, goals, last_goal, fit)
+        return _run(self.counts, history, origin, progress, self._window, firsts, asked, goals, last_goal, fit)
 
     def _predict(self, examples: Examples) -> tuple[Floats2, Floats3]:
         self._grow()
-        history = (examples.numbers, examples.categories, examples.labels)  # unread, since every goal is 0
+        history = (examples.numbers, _NO_LINES, examples.categories, examples.labels)  # unread, since every goal is 0
         goals, fit = np.zeros(len(examples.labels), np.int64), self._room_for_fit()
-        return _run(self.counts, history, 0, self._progress[0], 0, NO_ROWS, *history[:2], goals, 0, fit), fit
+        return _run(self.counts, history, 0, self._progress[0], 0, NO_ROWS, history[:3], goals, 0, fit), fit
 
     def _room_for_fit(self) -> Floats3:
         return np.empty((2, *self.counts.n.shape))
 
-    def _add_bins(self, learn: Examples) -> None:
-        if len((bins := self.counts.bins).is_binned):
-            keys = bayes_bins.with_bins_for(bins.keys, bins.table, learn.numbers)
+    def _add_bins(self, learn: Examples) -> Codes2:
+        """Returns the line of each number."""
+        bins = self.counts.bins
+        lines = np.empty((len(learn), len(bins.is_binned)), np.int32)
+        if lines.size:
+            keys = bayes_bins.with_bins_for(bins.keys, bins.table, learn.numbers, lines)
             if len(keys) > len(bins.keys):
                 self._widen(len(keys))
                 self._model.bin_keys[0] = keys
                 self.hold(self._model)
+        return lines
 
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""

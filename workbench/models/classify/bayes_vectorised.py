@@ -6,7 +6,8 @@ import numpy as np
 
 from workbench.core.base.kernels import Codes2, Floats, Floats2, Index, Ints, inlined
 from workbench.models.classify import bayes_bins
-from workbench.models.classify.naive_bayes import Counts, Fit, Likelihoods, likelihood
+from workbench.models.classify.bayes_bins import Likelihoods
+from workbench.models.classify.naive_bayes import Asked, Counts, Fit, likelihood
 
 
 class BayesScratch(NamedTuple):
@@ -52,11 +53,9 @@ def _likelihoods(
 
 
 @inlined
-def predict_many(
-    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, scratch: BayesScratch, out: Floats2
-) -> None:
+def predict_many(counts: Counts, fit: Fit, asked: Asked, scratch: BayesScratch, out: Floats2) -> None:
     """The rows in which a class is `behind` are listed without a branch, which the processor would mispredict."""
-    lanes, known, factors, exponents, tops, totals, behind, (binned_factors, binned_exponents) = scratch
+    (numbers, lines, categories), (lanes, known, factors, exponents, tops, totals, behind, binned) = asked, scratch
     for column in range(numbers.shape[1]):
         for row in range(len(out)):
             lanes[column, row] = numbers[row, column]
@@ -71,10 +70,10 @@ def predict_many(
             _likelihoods(counts, fit, numbers, categories, label, scratch)
     if fit.gaussians[-1] < numbers.shape[1]:
         for row in range(len(out)):
-            bayes_bins.likelihoods(counts.bins, numbers, Index(row), binned_factors, binned_exponents)
+            bayes_bins.likelihoods(counts.bins, numbers, lines, Index(row), binned)
             for label in range(len(counts.rows)):
-                factors[label, row] *= binned_factors[label]
-                exponents[label, row] += binned_exponents[label]
+                factors[label, row] *= binned.factors[label]
+                exponents[label, row] += binned.exponents[label]
     for label in range(len(counts.rows)):
         if counts.rows[label] > 0:
             for row in range(len(out)):

@@ -7,13 +7,14 @@ all count for nothing. Learning a row takes time in its columns, and predicting 
 `bayes_learner.py` moves the window, and `bayes_box.py` has the box.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.base.intrinsics import LANES, lanes_of, put_lanes, where
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined
 from workbench.models.classify import bayes_bins
-from workbench.models.classify.bayes_bins import Bins
+from workbench.models.classify.bayes_bins import Bins, Likelihoods
 
 VARIANCE_FLOOR = 1e-9
 """A class's variance in a column is at least this share of the column's own, so no column's scale affects another."""
@@ -23,10 +24,10 @@ _CHOICE_ROWS = 1024
 _CANCELLED = 1e-6
 _TINY = 1e-250
 
-History = tuple[Floats2, Codes2, Codes]
-"""The numbers, categories and labels of consecutive rows."""
-Likelihoods = tuple[Floats, Floats]
-"""Room for each class's factor and exponent."""
+History = tuple[Floats2, Codes2, Codes2, Codes]
+"""Of consecutive rows: the numbers, the lines of the bins of the last few, the categories and the labels."""
+Asked = tuple[Floats2, Codes2, Codes2]
+"""The same, without labels."""
 
 
 class Counts(NamedTuple):
@@ -78,56 +79,77 @@ def _tally(counts: Counts, categories: Codes2, row: Index, label: Index, change:
 
 
 @inlined
-def _move_moments(counts: Counts, label: Index, column: int, x: float, change: float) -> None:
-    """Welford's update, forwards or backwards."""
-    n = counts.n[label, column] = counts.n[label, column] + change
-    offset = x - counts.mean[label, column]
-    mean = counts.mean[label, column] + change * offset / n if n > 0 else 0.0
-    squares = counts.squares[label, column] + change * offset * (x - mean) if n > 0 else 0.0
-    counts.mean[label, column], counts.squares[label, column] = mean, squares
-    counts.peak_squares[label, column] = max(counts.peak_squares[label, column], squares)
+def _moved(n: Any, mean: Any, squares: Any, x: Any, change: float) -> tuple[Any, Any, Any]:
+    """Welford's update, forwards or backwards, of single numbers or of lanes."""
+    n, offset = n + change, x - mean
+    mean = where(n > 0.0, mean + change * offset / n, 0.0)
+    return n, mean, where(n > 0.0, squares + change * offset * (x - mean), 0.0)
 
 
 @inlined
-def _refit(counts: Counts, history: History, first: int, stop: int, column: int, only: int) -> None:
-    """Recompute a column's moments from the window, since subtraction leaves rounding errors behind.
+def _move_moments(counts: Counts, label: Index, numbers: Floats, change: float) -> None:
+    for first in range(0, len(numbers), LANES):
+        x, n = lanes_of(numbers, first), lanes_of(counts.n[label], first)
+        mean, squares = lanes_of(counts.mean[label], first), lanes_of(counts.squares[label], first)
+        moved, is_known, peak = _moved(n, mean, squares, x, change), x == x, lanes_of(counts.peak_squares[label], first)
+        squares = where(is_known, moved[2], squares)
+        put_lanes(counts.n[label], first, where(is_known, moved[0], n))
+        put_lanes(counts.mean[label], first, where(is_known, moved[1], mean))
+        put_lanes(counts.squares[label], first, squares)
+        put_lanes(counts.peak_squares[label], first, where(squares > peak, squares, peak))
 
-    It is for `only` one class, or with -1 for all.
-    """
-    numbers, _, labels = history
+
+@inlined
+def _refit(counts: Counts, history: History, first: int, stop: int) -> None:
+    """Recompute the moments from the window, since subtraction leaves rounding errors behind."""
+    numbers, _, _, labels = history
     for label in range(len(counts.rows)):
-        if only < 0 or label == only:
+        for column in range(numbers.shape[1]):
             counts.n[label, column] = counts.mean[label, column] = 0
             counts.squares[label, column] = counts.peak_squares[label, column] = 0
     for row in range(Index(first), Index(stop)):
-        if (labels[row] >= 0 if only < 0 else labels[row] == only) and not np.isnan(numbers[row, column]):
-            _move_moments(counts, labels[row], column, numbers[row, column], 1.0)
+        if labels[row] >= 0:
+            _move_moments(counts, Index(labels[row]), numbers[row], 1.0)
+
+
+@inlined
+def _refit_one(counts: Counts, history: History, first: int, stop: int, label: int, column: int) -> None:
+    numbers, _, _, labels = history
+    n = mean = squares = peak = 0.0
+    for row in range(Index(first), Index(stop)):
+        if labels[row] == label:
+            x = numbers[row, column]
+            if x == mean:  # as in a column that has only zeros left, which is the usual cause
+                n += 1
+            elif not np.isnan(x):
+                n, mean, squares = _moved(n, mean, squares, x, 1.0)
+                peak = max(peak, squares)
+    counts.n[label, column], counts.mean[label, column] = n, mean
+    counts.squares[label, column], counts.peak_squares[label, column] = squares, peak
 
 
 @inlined
 def count(counts: Counts, history: History, row: int, change: float) -> None:
     """Count a row of the history in, with a change of 1, or out with -1."""
-    numbers, categories, labels = history
+    numbers, lines, categories, labels = history
     if labels[row] >= 0:
         label = Index(labels[row])
         _tally(counts, categories, Index(row), label, change)
-        bayes_bins.tally(counts.bins, numbers, Index(row), label, change)
-        for column in range(numbers.shape[1]):
-            if not np.isnan(numbers[row, column]):
-                _move_moments(counts, label, column, numbers[row, column], change)
+        bayes_bins.tally(counts.bins, numbers, lines, Index(row), label, change)
+        _move_moments(counts, label, numbers[Index(row)], change)
 
 
 @inlined
 def expire(counts: Counts, history: History, old: int, stop: int, is_refit_due: bool) -> None:
     """Count row `old` of the history out. The rows after it stay, up to `stop`."""
-    numbers, _, labels = history
     count(counts, history, old, -1.0)
-    if not len(counts.rows):
-        return
-    loser = max(labels[old], 0)
-    for column in range(numbers.shape[1]):
-        if is_refit_due or counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
-            _refit(counts, history, old + 1, stop, column, -1 if is_refit_due else loser)
+    if is_refit_due:
+        _refit(counts, history, old + 1, stop)
+    elif len(counts.rows):
+        loser = max(history[3][old], 0)
+        for column in range(counts.n.shape[1]):
+            if counts.squares[loser, column] < _CANCELLED * counts.peak_squares[loser, column]:
+                _refit_one(counts, history, old + 1, stop, loser, column)
 
 
 @inlined
@@ -207,9 +229,11 @@ def _in_range(factor: float, exponent: float) -> tuple[float, float]:
 
 @inlined
 def fit_normalisers(counts: Counts, fit: Fit) -> None:
-    """Each class's prior, times the normalising term of each useful column."""
+    """The prior of each class that has rows, times the normalising term of each useful column."""
     for label in range(len(counts.rows)):
         factor, exponent = counts.rows[label], 0.0
+        if not factor:
+            continue
         for at in range(fit.gaussians[-1]):
             column = Index(fit.gaussians[at])
             if fit.sharpness[label, column] > 0:
@@ -247,12 +271,10 @@ def likelihood(
 
 
 @inlined
-def predict(
-    counts: Counts, fit: Fit, numbers: Floats2, categories: Codes2, row: Index, work: Likelihoods, out: Floats2
-) -> None:
+def predict(counts: Counts, fit: Fit, asked: Asked, row: Index, work: Likelihoods, out: Floats2) -> None:
     """Bayes' rule: each class's share of the likelihoods, in `out[row]`."""
-    (factors, exponents), classes, top = work, len(counts.rows), -np.inf
-    bayes_bins.likelihoods(counts.bins, numbers, row, factors, exponents)
+    (numbers, lines, categories), (factors, exponents, _, _), classes, top = asked, work, len(counts.rows), -np.inf
+    bayes_bins.likelihoods(counts.bins, numbers, lines, row, work)
     for label in range(classes):
         if counts.rows[label] > 0:
             factor, exponent = likelihood(counts, fit, numbers, categories, row, label)

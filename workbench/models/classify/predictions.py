@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.core.base.errors import BoxError
+from workbench.core.base.intrinsics import where
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Ints, inlined, kernel
 from workbench.core.box.box import Batches, Port, Site
 from workbench.core.box.carry import Carried
@@ -47,8 +48,7 @@ def _rest(answers: Floats2, row: int, label: int) -> float:
     """The probability of the other classes, which is exact even where that of `label` rounds to 1."""
     rest = 0.0
     for other in range(answers.shape[1]):
-        if other != label:
-            rest += answers[row, other]
+        rest += where(other != label, answers[row, other], 0.0)
     return rest
 
 

@@ -111,8 +111,8 @@ def _grow(
     reserve: int,
     votes: Floats2,
 ) -> int:
-    work = growth.workspace(votes.shape[1])
-    rivals_work = growth.workspace(votes.shape[1])
+    work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
+    rivals_work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
     is_rival_wrong, sizes, most = np.zeros(MAX_DEPTH, np.bool_), trees.nodes.sizes, 2 * rules.max_leaves
     for at in range(first, len(votes)):
         row = Index(at)

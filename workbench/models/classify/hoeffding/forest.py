@@ -206,7 +206,7 @@ def _train(
     leaf = Index(trees.nodes.links[Index(node), LEAF])
     if not trees.leaves.marks[leaf, WEIGHT]:
         _choose_columns(trees.leaves.marks[leaf], own, slot, draw)
-    growth.teach(trees, leaf, rows, row, weight)
+    growth.teach(trees, leaf, rows, row, weight, work)
     if may_grow:
         growth.try_split(trees, slot, node, end.depth, rules, work)
 
@@ -250,7 +250,7 @@ def _grow(
     reserve: int,
     votes: Floats2,
 ) -> int:
-    work = growth.workspace(votes.shape[1])
+    work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
     root, sizes = trees.nodes.roots[slot], trees.nodes.sizes
     for at in range(first, len(votes)):
         row = Index(at)

@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Index, Ints, inlined, kernel
 from workbench.models.classify.hoeffding import leaves, nodes, predicting, splitting
+from workbench.models.classify.hoeffding.histograms import Found
 from workbench.models.classify.hoeffding.leaves import BAYES_LEAD, TRIED_AT, WEIGHT, Leaves
 from workbench.models.classify.hoeffding.nodes import COLUMN, LEAF, LEAVES, NODES, NONE, TALLIES, TRAFFIC, TreeNodes
 from workbench.models.classify.hoeffding.predicting import Likelihoods
@@ -65,8 +66,10 @@ class Visit(NamedTuple):
 
 
 @kernel
-def workspace(classes: int) -> Workspace:
-    likelihoods = Likelihoods(np.empty(classes, np.int64), np.empty(classes), np.empty(classes), np.empty(classes))
+def workspace(classes: int, columns: int) -> Workspace:
+    places, each = np.empty((3, columns), np.int64), np.empty((3, classes))
+    found = Found(places[0], places[1], places[2], np.empty(columns))
+    likelihoods = Likelihoods(np.empty(classes, np.int64), each[0], each[1], each[2], found)
     return Workspace(likelihoods, np.empty(MAX_DEPTH, np.int64))
 
 
@@ -88,7 +91,7 @@ def visit(trees: Trees, top: int, rows: RankedRows, row: Index, weight: float, w
             work.path[Index(depth)], passed = node, depth + 1
         if links[Index(node), COLUMN] == NONE:
             break
-        child, unmet = nodes.child_for(trees.nodes, Index(node), rows.numbers, rows.ranks, row)
+        child, unmet = nodes.child_for(trees.nodes, Index(node), rows.numbers, rows.ranks, row, weight > 0)
         if unmet != NONE and graft == NONE:
             graft, category = node, unmet
         if graft == NONE:
@@ -122,9 +125,11 @@ def node_to_teach(trees: Trees, slot: int, end: Visit, label: int, weight: float
 
 
 @inlined
-def teach(trees: Trees, leaf: Index, rows: RankedRows, row: Index, weight: float) -> None:
-    nodes.open_tally(trees.nodes, trees.leaves, leaf, Index(rows.labels[row]))
-    leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, Index(rows.labels[row]), weight)
+def teach(trees: Trees, leaf: Index, rows: RankedRows, row: Index, weight: float, work: Workspace) -> None:
+    """The leaf is the one that the row has just visited, or a new one."""
+    label = Index(rows.labels[row])
+    nodes.open_tally(trees.nodes, trees.leaves, leaf, label)
+    leaves.learn(trees.leaves, leaf, rows.numbers, rows.ranks, row, label, weight, work.likelihoods.found)
 
 
 @inlined
@@ -153,7 +158,7 @@ def train(
 ) -> None:
     """Learn a labelled row once, where its visit ended."""
     node = node_to_teach(trees, slot, end, rows.labels[row], 1.0, may_grow)
-    teach(trees, Index(trees.nodes.links[Index(node), LEAF]), rows, row, 1.0)
+    teach(trees, Index(trees.nodes.links[Index(node), LEAF]), rows, row, 1.0, work)
     if may_grow:
         try_split(trees, slot, node, end.depth, rules, work)
 

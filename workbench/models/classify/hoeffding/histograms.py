@@ -14,6 +14,8 @@ _REPEATS = 0.3
 """A column's histogram takes the place of its Gaussians once this share of its numbers have equalled an anchor."""
 _WILD, _FOR_GOOD = 100.0, 1e300
 """It also does so if one anchor widens the span of the others this many times."""
+_AT_ONCE = 8
+"""So many shares can be multiplied without leaving the range of a float."""
 ANCHOR, IN_BIN = 0, 1
 REPEATED = ANCHOR
 """In the last line, which is of the whole column: the weight that has equalled an anchor that was there already."""
@@ -26,6 +28,17 @@ class Histograms(NamedTuple):
     """By leaf, column and line: a bin's ANCHOR and the weight that is IN_BIN, which is 0 if the bin is not in use."""
     counts: Floats3
     """By tally, column and line."""
+
+
+class Found(NamedTuple):
+    """Room for the bins of one row's numbers in one leaf."""
+
+    lines: Ints
+    """By column, or -1 if the number has not been looked for."""
+    cells: Ints
+    wholes: Ints
+    shares: Floats
+    """For each bin that tells something: its place and its column's in a tally's counts, and its share of all rows."""
 
 
 @inlined
@@ -56,10 +69,15 @@ def cut_after(histograms: Histograms, leaf: Index, column: int, line: int) -> fl
 
 @inlined
 def _nearest(histograms: Histograms, leaf: Index, column: int, x: float) -> Index:
-    line = 0
-    while x > cut_after(histograms, leaf, column, line):
-        line += 1
-    return Index(line)
+    """The bin of a number, by a binary search without branches."""
+    anchors, line, span = histograms.anchors[leaf, column], Index(0), Index(size(histograms))
+    if x <= anchors[0, ANCHOR]:
+        return line
+    while span > 1:
+        half = span >> Index(1)
+        line += half * Index((anchors[line + half, IN_BIN] > 0) & (x >= anchors[line + half, ANCHOR]))
+        span -= half
+    return line + Index(x > cut_after(histograms, leaf, column, np.int64(line)))
 
 
 @inlined
@@ -92,13 +110,14 @@ def _has_wild_anchor(histograms: Histograms, leaf: Index, column: int) -> bool:
 
 @inlined
 def learn(
-    histograms: Histograms, leaf: Index, tallies: Codes, column: int, x: float, tally: Index, weight: float
+    histograms: Histograms, leaf: Index, tallies: Codes, column: int, x: float, tally: Index, weight: float, found: Found
 ) -> None:
     """`tallies` are all those of the leaf, and `tally` is that of the row's class."""
     anchors = histograms.anchors
     if column >= anchors.shape[1]:
         return
-    line, is_new = _nearest(histograms, leaf, column, x), False
+    is_found, is_new = found.lines[column] >= 0 and anchors[leaf, column, 0, IN_BIN] > 0, False
+    line = Index(found.lines[column]) if is_found else _nearest(histograms, leaf, column, x)
     if anchors[leaf, column, line, ANCHOR] == x and anchors[leaf, column, line, IN_BIN]:
         anchors[leaf, column, size(histograms), REPEATED] += weight
     elif not anchors[leaf, column, size(histograms) - 1, IN_BIN]:
@@ -111,20 +130,31 @@ def learn(
 
 
 @inlined
-def weigh(
-    histograms: Histograms, leaf: Index, column: int, x: float, tallies: Ints, classes: int, factors: Floats
-) -> None:
-    """Multiply the factor of each of the first `classes` tallies by the square of its share of rows in the bin of x.
+def find(histograms: Histograms, leaf: Index, column: int, x: float, found: Found, listed: int) -> int:
+    """List the bin of a number, unless the column has no other. Returns how many are listed."""
+    anchors, at = histograms.anchors[leaf, column], Index(listed)
+    if not anchors[1, IN_BIN]:
+        return listed
+    line, first = _nearest(histograms, leaf, column, x), column * len(anchors)
+    found.lines[column], found.cells[at], found.wholes[at] = line, first + np.int64(line), first + size(histograms)
+    found.shares[at] = anchors[line, IN_BIN] / anchors[Index(size(histograms)), IN_BIN]
+    return listed + 1
+
+
+@inlined
+def weigh(histograms: Histograms, tally: Index, found: Found, listed: int) -> tuple[float, float]:
+    """The square of the product of a class's shares of some bins, as a factor and an exponent.
 
     Each class is given one more row, spread over the bins as all rows are.
     """
-    anchors, counts, whole = histograms.anchors[leaf, column], histograms.counts, Index(size(histograms))
-    if anchors[1, IN_BIN]:
-        line = _nearest(histograms, leaf, column, x)
-        usual = anchors[line, IN_BIN] / anchors[whole, IN_BIN]
-        for at in range(classes):
-            tally = Index(tallies[at])
-            factors[at] *= ((counts[tally, column, line] + usual) / (counts[tally, column, whole] + 1)) ** 2
+    counts, above, below, exponent = histograms.counts[tally].flat, 1.0, 1.0, 0.0
+    for first in range(0, listed, _AT_ONCE):
+        for at in range(Index(first), Index(min(first + _AT_ONCE, listed))):
+            above *= counts[Index(found.cells[at])] + found.shares[at]
+            below *= counts[Index(found.wholes[at])] + 1
+        if above < 1e-40 * below or below > 1e100:
+            above, below, exponent = 1.0, 1.0, exponent + 2 * np.log(above / below)
+    return (above / below) ** 2, exponent
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, inlined
 from workbench.models.classify.hoeffding import histograms
-from workbench.models.classify.hoeffding.histograms import Histograms
+from workbench.models.classify.hoeffding.histograms import Found, Histograms
 
 PRIOR, SEEN = 0, 1
 COUNT, MEAN, SQUARES, LEAST, MOST, MOMENTS = range(6)
@@ -61,7 +61,7 @@ def clear_tally(leaves: Leaves, tally: int) -> None:
 
 @inlined
 def learn(
-    leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, label: Index, weight: float
+    leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, label: Index, weight: float, found: Found
 ) -> None:
     """The leaf must have a tally for the class."""
     tallies = leaves.tallies[leaf]
@@ -79,7 +79,7 @@ def learn(
             moments[column, SQUARES] += weight * offset * (x - mean)
             moments[column, LEAST] = min(x, moments[column, LEAST]) if before else x
             moments[column, MOST] = max(x, moments[column, MOST]) if before else x
-            histograms.learn(leaves.histograms, leaf, tallies, column, x, tally, weight)
+            histograms.learn(leaves.histograms, leaf, tallies, column, x, tally, weight, found)
     for place in range(ranks.shape[1]):
         own, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
         if ranks[row, place] >= 0 and not leaves.marks[leaf, Index(MARKS) + own]:

@@ -167,7 +167,7 @@ def joined(trees: Sequence[PackedTrees]) -> PackedTrees:
 
 @kernel
 def _vote_all(trees: Trees, rows: RankedRows, votes: Floats2) -> None:
-    work = growth.workspace(votes.shape[1])
+    work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
     for row in range(len(votes)):
         for slot, root in enumerate(trees.nodes.roots):
             growth.vote(trees, slot, growth.visit(trees, root, rows, Index(row), 0.0, work), work, votes[row])

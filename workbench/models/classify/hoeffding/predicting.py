@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.core.base.kernels import Codes2, Floats, Floats2, Index, Ints, inlined
 from workbench.models.classify.hoeffding import histograms
+from workbench.models.classify.hoeffding.histograms import Found
 from workbench.models.classify.hoeffding.leaves import (
     BAYES_LEAD,
     COUNT,
@@ -37,12 +38,13 @@ class Likelihoods(NamedTuple):
     factors: Floats
     exponents: Floats
     scores: Floats
+    found: Found
 
 
 @inlined
 def _weigh_number(leaves: Leaves, column: int, x: float, work: Likelihoods, classes: int) -> None:
     """Unless it is the textbook's, each class is given one more row with the variance that is usual in a class."""
-    (tallies, factors, exponents, _), moments = work, leaves.moments
+    (tallies, factors, exponents, _, _), moments = work, leaves.moments
     least, most, is_whole = extent(leaves, column, tallies, classes)
     square = (most - least) ** 2
     if not (is_whole and most > least and square > 1e-280):
@@ -75,7 +77,7 @@ def _weigh_category(
 def _weigh(
     leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, work: Likelihoods, classes: int
 ) -> None:
-    tallies, factors, exponents, _ = work
+    (tallies, factors, exponents, _, found), listed = work, 0
     for column in range(leaves.moments.shape[1]):
         place = column - numbers.shape[1]
         if leaves.marks[leaf, MARKS + column] or (
@@ -86,20 +88,26 @@ def _weigh(
             value = Index(leaves.offsets[place] + ranks[row, place])
             _weigh_category(leaves, column, value, leaves.distinct[leaf, place], work, classes)
         elif histograms.is_used(leaves.histograms, leaf, column):
-            histograms.weigh(leaves.histograms, leaf, column, numbers[row, column], tallies, classes, factors)
+            listed = histograms.find(leaves.histograms, leaf, column, numbers[row, column], found, listed)
+            continue
         else:
             _weigh_number(leaves, column, numbers[row, column], work, classes)
         for at in range(classes):
             if factors[at] > 1e200 or 0 < factors[at] < 1e-200:
                 factors[at], exponents[at] = 1.0, exponents[at] + np.log(factors[at])
+    for at in range(classes if listed else 0):
+        factor, exponent = histograms.weigh(leaves.histograms, Index(tallies[at]), found, listed)
+        factors[at], exponents[at] = factors[at] * factor, exponents[at] + exponent
 
 
 @inlined
 def bayes(leaves: Leaves, leaf: Index, numbers: Floats2, ranks: Codes2, row: Index, work: Likelihoods) -> None:
     """Leave in the `scores` each class's log-likelihood, doubled, or -inf."""
-    (tallies, factors, exponents, scores), priors = work, leaves.classes[leaf, PRIOR]
+    (tallies, factors, exponents, scores, found), priors = work, leaves.classes[leaf, PRIOR]
     classes, own, inherited = list_tallies(leaves, leaf, tallies), 0.0, 0.0
     at = 0
+    for column in range(len(found.lines)):
+        found.lines[column] = -1
     for label in range(len(scores)):
         inherited += priors[label] - leaves.classes[leaf, SEEN, label]
         if leaves.tallies[leaf, label] != NO_TALLY:

@@ -63,7 +63,7 @@ class HoeffdingTree(RowByRow):
 def _grow(
     trees: Trees, slot: int, rules: SplitRules, rows: RankedRows, first: int, reserve: int, votes: Floats2
 ) -> int:
-    work = growth.workspace(votes.shape[1])
+    work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
     for at in range(first, len(votes)):
         row = Index(at)
         if rows.labels[row] >= 0 and not growth.has_room(trees, reserve):

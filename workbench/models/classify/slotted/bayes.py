@@ -117,10 +117,11 @@ def _run(
     columns, binnable = numbers.shape[1], models.is_binned.shape[1]
     gaussian, priors, gaussians = (
         np.empty((2, classes, columns)),
-        np.empty((4, classes)),
+        np.empty((2, classes)),
         np.empty(columns + 1, np.int64),
     )
-    fit, work = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians), (priors[2], priors[3])
+    fit, no_lines = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians), np.empty((0, 0), np.int32)
+    work = bayes_bins.room_for_likelihoods(classes, columns)
     for row in range(first, len(out)):
         slot, learns = steps.slots[row], steps.roles[row] & LEARN > 0
         progress = models.progress[slot]
@@ -155,7 +156,7 @@ def _run(
             list_gaussians(counts, fit, False)
             fit_gaussians(counts, fit, classes)
             fit_normalisers(counts, fit)
-            predict(counts, fit, numbers, categories, Index(row), work, out)
+            predict(counts, fit, (numbers, no_lines, categories), Index(row), work, out)
         if learns:
             start, end = history.spans[slot, START], history.spans[slot, START] + history.spans[slot, USED]
             for column in range(columns):
@@ -165,7 +166,8 @@ def _run(
             history.tags[end], history.spans[slot, USED] = steps.labels[row], end + 1 - start
             seen = progress[_ORIGIN] + history.spans[slot, USED]
             if seen % extent.slide == 0:
-                kept: Any = (history.floats[start:, :columns], history.ints[start:, columns:], history.tags[start:])
+                floats, ints = history.floats[start:, :columns], history.ints[start:, columns:]
+                kept: Any = (floats, no_lines, ints, history.tags[start:])
                 done = (progress[_LEARNT], progress[_FORGOTTEN], progress[_REFITTED])
                 progress[_FORGOTTEN], progress[_REFITTED] = advance(
                     counts, kept, progress[_ORIGIN], extent.window, no_firsts, *done, seen

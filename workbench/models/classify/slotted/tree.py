@@ -25,7 +25,7 @@ _BYTES_OF_NODES = 160
 def _grow(
     trees: Trees, slots: Ints, rules: SplitRules, rows: RankedRows, first: int, reserve: int, votes: Floats2
 ) -> int:
-    work = growth.workspace(votes.shape[1])
+    work = growth.workspace(votes.shape[1], rows.numbers.shape[1])
     for row in range(first, len(votes)):
         slot = slots[row]
         if not growth.has_room(trees, reserve):
