@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 LANES = 8
 Lanes = NDArray[np.float64]
-"""LANES numbers. A kernel keeps them in a vector register, and has + - * / > and == for them, and `where`."""
+"""LANES numbers. A kernel keeps them in a vector register, and has + - * / < > and == for them, and `where`."""
 
 
 def popcount(word: np.uint64) -> int:

@@ -243,6 +243,7 @@ _OPERATORS = {
     **dict.fromkeys((operator.mul, operator.imul), (_LANES, ir.IRBuilder.fmul)),
     operator.sub: (_LANES, ir.IRBuilder.fsub),
     operator.truediv: (_LANES, ir.IRBuilder.fdiv),
+    operator.lt: (_FLAGS, lambda builder, *sides: builder.fcmp_ordered("<", *sides)),
     operator.gt: (_FLAGS, lambda builder, *sides: builder.fcmp_ordered(">", *sides)),
     operator.eq: (_FLAGS, lambda builder, *sides: builder.fcmp_ordered("==", *sides)),
 }

@@ -9,13 +9,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from workbench.core.base.intrinsics import LANES, Lanes, lanes_of, put_lanes, where
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3, Index, Ints, inlined, kernel
 from workbench.core.box.box import total_bytes
 from workbench.models.classify import bayes_bins
 from workbench.models.classify.bayes_bins import KEY_BITS, entry_for, key_of
 from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.jury import Jury, add_vote, folds_of
+from workbench.models.classify.jury import Folds, Jury, add_vote
 from workbench.models.classify.learner import Learner
 from workbench.models.classify.naive_bayes import Counts
 
@@ -68,16 +69,19 @@ def _seat(tables: _Tables, lane: int, classes: int, counts: Counts, owners: Ints
 
 
 @inlined
-def _add_line(scores: Floats, table: Floats2, line: int) -> None:
-    for lane in range(len(scores)):
-        scores[lane] += table[Index(line), lane]
-
-
-@inlined
-def _add_gaussian(scores: Floats, figures: Floats2, x: float) -> None:
-    for lane in range(len(scores)):
-        square = ((x - figures[_CENTRE, lane]) * figures[_SHARPNESS, lane]) ** 2
-        scores[lane] += figures[_NORMALISER, lane] - 0.5 * (square if square < 1e290 else 1e290)
+def _scores(tables: _Tables, is_gaussian: Codes, numbers: Floats, lines: Codes, categories: Codes, first: int) -> Lanes:
+    """One row's log-likelihoods, in the lanes from `first`."""
+    scores = lanes_of(tables.priors, first)
+    for place in range(len(categories)):
+        if 0 <= categories[place] < len(tables.by_category):
+            scores += lanes_of(tables.by_category[Index(categories[place])], first)
+    for column in range(len(numbers)):
+        scores += lanes_of(tables.by_bin[Index(lines[column])], first)
+        if is_gaussian[column] and not np.isnan(numbers[column]):
+            figures = tables.gaussians[column]
+            apart = (numbers[column] - lanes_of(figures[_CENTRE], first)) * lanes_of(figures[_SHARPNESS], first)
+            scores += lanes_of(figures[_NORMALISER], first) - 0.5 * where(apart * apart < 1e290, apart * apart, 1e290)
+    return scores
 
 
 @inlined
@@ -87,7 +91,7 @@ def _to_probabilities(scores: Floats) -> None:
         top = scores[label] if scores[label] > top else top
     for label in range(len(scores)):
         behind = scores[label] - top
-        scores[label] = np.exp(behind) if behind > _UNDERFLOW else 0.0
+        scores[label] = 1.0 if behind == 0 else np.exp(behind) if behind > _UNDERFLOW else 0.0
         total += scores[label]
     for label in range(len(scores)):
         scores[label] /= total
@@ -103,23 +107,16 @@ def _vote(
     misses: Floats,
     votes: Floats2,
 ) -> None:
-    (numbers, categories, labels), scores, classes = rows, np.empty(len(tables.priors)), votes.shape[1]
+    (numbers, categories, labels), by_seat = rows, np.empty((len(seats), votes.shape[1]))
+    scores, lines = by_seat.reshape(by_seat.size), np.empty(numbers.shape[1], np.int32)
     for row in range(len(votes)):
-        for lane in range(len(scores)):
-            scores[lane] = tables.priors[lane]
-        for place in range(categories.shape[1]):
-            if 0 <= categories[row, place] < len(tables.by_category):
-                _add_line(scores, tables.by_category, categories[row, place])
-        for column in range(numbers.shape[1]):
+        for column in range(len(lines)):
             x = numbers[row, column]
-            if not np.isnan(x):
-                line = tables.lines[entry_for(tables.keys, tables.lines, key_of(column, x))]
-                if line:
-                    _add_line(scores, tables.by_bin, line)
-                if is_gaussian[column]:
-                    _add_gaussian(scores, tables.gaussians[column], x)
+            lines[column] = 0 if np.isnan(x) else tables.lines[entry_for(tables.keys, tables.lines, key_of(column, x))]
+        for first in range(0, len(scores), LANES):
+            put_lanes(scores, first, _scores(tables, is_gaussian, numbers[row], lines, categories[row], first))
         for member in range(len(seats)):
-            own = scores[seats[member] * classes : (seats[member] + 1) * classes]
+            own = by_seat[Index(seats[member])]
             _to_probabilities(own)
             misses[member] += add_vote(votes[row], weights[member], own, labels[row])
 
@@ -147,9 +144,9 @@ class BayesJury(Jury):
         return votes
 
     def _held_out(
-        self, newest: Learner, block: Examples, trained: Callable[[Examples], Learner]
-    ) -> Iterator[tuple[Floats2, Codes]]:
-        return cast(BayesLearner, newest).held_out(block, [fold for fold, _ in folds_of(len(block))])
+        self, newest: Learner, block: Examples, folds: Folds, trained: Callable[[Examples], Learner]
+    ) -> Iterator[Floats2]:
+        return cast(BayesLearner, newest).held_out(block, folds)
 
     def _tables_of(self, members: Sequence[BayesLearner]) -> _Tables:
         tables, (classes, _) = self._tables, self.encoder.sizes
@@ -157,10 +154,10 @@ class BayesJury(Jury):
             tables = self._empty(len(members))
         if not (new := [it for it in members if it not in self._seats]):
             return tables
-        keys = self._keys_with(tables.keys, new)
+        keys = _keys_with(tables, new)
         if len(keys) > 2 * sum(len(it.counts.bins.keys) for it in members) + 1:  # most are of members that have left
             tables, new = self._empty(len(members)), list(members)
-            keys = self._keys_with(tables.keys, new)
+            keys = _keys_with(tables, new)
         if len(keys) > len(tables.keys):
             by_bin = _lengthened(tables.by_bin, len(keys))
             tables = tables._replace(by_bin=by_bin, keys=keys, lines=bayes_bins.hashed(keys, 1))
@@ -182,9 +179,21 @@ class BayesJury(Jury):
         by_category, by_bin = np.zeros((0, lanes)), np.zeros((1, lanes))
         return _Tables(np.zeros(lanes), by_category, by_bin, gaussians, keys, bayes_bins.hashed(keys, 1))
 
-    def _keys_with(self, keys: Ints, members: Sequence[BayesLearner]) -> Ints:
-        own = [bins.keys[len(bins.is_binned) :] for bins in (it.counts.bins for it in members)]
-        return np.append(keys, np.array(sorted(set(np.concatenate(own).tolist()) - set(keys.tolist())), np.int64))
+
+def _keys_with(tables: _Tables, members: Sequence[BayesLearner]) -> Ints:
+    own = np.concatenate([bins.keys[len(bins.is_binned) :] for bins in (it.counts.bins for it in members)])
+    new = _unlisted(tables, own)
+    return np.append(tables.keys, np.unique(new)) if len(new) else tables.keys
+
+
+@kernel
+def _unlisted(tables: _Tables, keys: Ints) -> Ints:
+    """It uses up `keys`."""
+    found = 0
+    for key in keys:
+        if not tables.lines[entry_for(tables.keys, tables.lines, key)]:
+            keys[found], found = key, found + 1
+    return keys[:found]
 
 
 def _lengthened(table: Floats2, lines: int) -> Floats2:

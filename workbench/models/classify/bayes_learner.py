@@ -1,7 +1,6 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from itertools import compress
 from typing import Annotated, Any, NamedTuple
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import listing
-from workbench.core.base.kernels import Codes, Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
+from workbench.core.base.kernels import Codes2, Floats2, Floats3, Index, Ints, Ints2, kernel, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, record, stateful, within
 from workbench.core.box.box import total_bytes
 from workbench.core.rows.tail import Tail
@@ -21,6 +20,7 @@ from workbench.models.classify.bayes_bins import KEY_BITS, Bins
 from workbench.models.classify.bayes_vectorised import BayesScratch, predict_many
 from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
+from workbench.models.classify.jury import Folds
 from workbench.models.classify.learner import NO_ROWS, Predict, WindowedLearner
 from workbench.models.classify.naive_bayes import (
     Asked,
@@ -63,7 +63,10 @@ def _run(
     learnt, forgotten, refitted = progress[0], progress[1], progress[2]
     (numbers, lines, categories), classes = rows, len(counts.rows)
     out, priors = np.zeros((len(goals), classes)), np.empty((2, classes))
-    gaussians, work = np.empty(numbers.shape[1] + 1, np.int64), bayes_bins.room_for_likelihoods(classes, numbers.shape[1])
+    gaussians, work = (
+        np.empty(numbers.shape[1] + 1, np.int64),
+        bayes_bins.room_for_likelihoods(classes, numbers.shape[1]),
+    )
     fit = Fit(gaussian[0], gaussian[1], priors[0], priors[1], gaussians)
     list_gaussians(counts, fit, False)
     many = _MANY if len(goals) >= _FEW else 0
@@ -155,7 +158,7 @@ class BayesModel(NamedTuple):
         insist(within(self.bin_keys >> KEY_BITS, 0, binnable), "bin_keys")
 
     def of_slot(self, slot: int) -> Counts:
-        *counts, keys, in_bin, is_binned = (array[slot] for array in self)
+        *counts, keys, in_bin, is_binned = [array[slot] for array in self]
         bins = Bins(keys, in_bin, in_bin.sum(axis=1), bayes_bins.hashed(keys, len(is_binned)), is_binned)
         return Counts._make([*counts, bins])
 
@@ -249,19 +252,23 @@ class BayesLearner(WindowedLearner):
         fit[:, :, np.flatnonzero(self.counts.bins.is_binned)] = 0
         return fit
 
-    def held_out(self, block: Examples, folds: Iterable[Ints]) -> Iterator[tuple[Floats2, Codes]]:
-        """For each fold of the rows that it has learnt: its probabilities by a model of the others, and its labels."""
-        lines = self._add_bins(block)
-        counts, fit = deepcopy(self._model).of_slot(0), self._room_for_fit()
-        arrays: Any = (*counts[:-1], counts.bins.counts, counts.bins.totals, counts.bins.is_binned)
-        for fold in folds:
+    def held_out(self, block: Examples, folds: Folds) -> Iterator[Floats2]:
+        """For each fold of the rows that it has learnt: its probabilities by a model of the others."""
+        lines, (*own, bins), fit = self._add_bins(block), self.counts, self._room_for_fit()
+        arrays: Any = [np.empty(it.shape, it.dtype) for it in (*own, bins.counts, bins.totals, bins.is_binned)]
+        counts = Counts._make([*arrays[:-3], Bins(bins.keys, arrays[-3], arrays[-2], bins.table, arrays[-1])])
+        numbers, its_lines, categories = (it.take(folds.order, 0) for it in (block.numbers, lines, block.categories))
+        goals, progress = np.full(len(block), len(block)), np.zeros((len(folds.parts), 4), np.int64)
+        for part, labels, done in zip(
+            folds.parts, np.where(folds.is_held_out, MISSING, block.labels), progress, strict=True
+        ):
             for array in arrays:
                 array.fill(0)
-            test, labels, progress = block.take(fold), block.labels.copy(), np.zeros(4, np.int64)
-            labels[fold] = MISSING
-            history, goals = (block.numbers, lines, block.categories, labels), np.full(len(fold), len(block))
-            asked = (test.numbers, lines.take(fold, axis=0), test.categories)
-            yield _run(counts, history, 0, progress, 0, NO_ROWS, asked, goals, 0, fit), test.labels
+            history, asked = (
+                (block.numbers, lines, block.categories, labels),
+                (numbers[part], its_lines[part], categories[part]),
+            )
+            yield _run(counts, history, 0, done, 0, NO_ROWS, asked, goals[part], 0, fit)
 
     def conclude(self) -> None:
         if self._progress[0, 0] < self.seen:
@@ -315,20 +322,17 @@ class BayesLearner(WindowedLearner):
         if lines.size:
             keys = bayes_bins.with_bins_for(bins.keys, bins.table, learn.numbers, lines)
             if len(keys) > len(bins.keys):
-                self._widen(len(keys))
-                self._model.bin_keys[0] = keys
-                self.hold(self._model)
+                _check_size(len(self.counts.rows), len(keys), "bins", _MOST_BIN_COUNTS)
+                in_bin = np.zeros((1, len(keys), len(self.counts.rows)))
+                in_bin[0, : len(bins.keys)] = bins.counts
+                self.hold(self._model._replace(bin_keys=keys[None], in_bin=in_bin))
         return lines
 
     def _grow(self) -> None:
         """Make room for classes and categories that have appeared."""
         if self.counts.with_value.shape != self.encoder.sizes:
-            self._widen(len(self.counts.bins.keys))
-            self.hold(self._model)
-
-    def _widen(self, bins: int) -> None:
-        wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), bins)
-        pairs: Iterable[tuple[Any, Any]] = zip(self._model, wider, strict=True)
-        for small, large in pairs:
-            large[tuple(map(slice, small.shape))] = small
-        self._model = wider
+            wider = BayesModel.empty(self.encoder, len(self.counts.bins.is_binned), len(self.counts.bins.keys))
+            pairs: Iterable[tuple[Any, Any]] = zip(self._model, wider, strict=True)
+            for small, large in pairs:
+                large[tuple(map(slice, small.shape))] = small
+            self.hold(wider)

@@ -159,7 +159,7 @@ class BlockEnsemble(Learner):
         total = sum(merits)
         for member, merit in zip(self.members, merits, strict=True):
             member.weight = merit / total
-            if len(member.weights) >= 50:
+            if len(member.weights) >= 100:
                 rows, weights = np.array(member.weights).T
                 member.weights = [member.weights[at] for at in extremes(rows, weights, 8)]
             member.weights.append((seen, member.weight))

@@ -2,8 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.core.base.kernels import Codes, Floats, Floats2, Ints, inlined, kernel, load_kernels
 from workbench.models.classify.examples import Encoder, Examples
@@ -27,11 +30,19 @@ def _add_votes(votes: Floats2, weight: float, probabilities: Floats2, labels: Co
     return misses
 
 
+class Folds(NamedTuple):
+    """`order` has the rows of each fold in turn, at its slice of `parts`. `is_held_out` is by fold and row."""
+
+    order: Ints
+    parts: list[slice]
+    is_held_out: NDArray[np.bool_]
+
+
 @functools.lru_cache(2)
-def folds_of(rows: int) -> list[tuple[Ints, Ints]]:
-    """The rows of each fold, and the others."""
-    fold = np.arange(rows) % FOLDS
-    return [(np.flatnonzero(fold == each), np.flatnonzero(fold != each)) for each in range(min(FOLDS, rows))]
+def folds_of(rows: int) -> Folds:
+    is_held_out = np.arange(rows) % FOLDS == np.arange(min(FOLDS, rows))[:, None]
+    parts = list(starmap(slice, pairwise([0, *is_held_out.sum(axis=1).cumsum().tolist()])))
+    return Folds(np.nonzero(is_held_out)[1], parts, is_held_out)
 
 
 class Jury:
@@ -56,14 +67,12 @@ class Jury:
 
     def cross_validate(self, newest: Learner, block: Examples, trained: Callable[[Examples], Learner]) -> float:
         """The newest member has seen the block, so its error is taken from models that saw only the other folds."""
-        squares = 0.0
-        for probabilities, labels in self._held_out(newest, block, trained):
-            squares = _add_votes(probabilities, 0.0, probabilities, labels, squares)
-        return squares / len(block)
+        folds = folds_of(len(block))
+        probabilities = np.concatenate(list(self._held_out(newest, block, folds, trained)))
+        return _add_votes(probabilities, 0.0, probabilities, block.labels.take(folds.order), 0.0) / len(block)
 
     def _held_out(
-        self, newest: Learner, block: Examples, trained: Callable[[Examples], Learner]
-    ) -> Iterator[tuple[Floats2, Codes]]:
-        for held_out, others in folds_of(len(block)):
-            test = block.take(held_out)
-            yield trained(block.take(others)).predict(test), test.labels
+        self, newest: Learner, block: Examples, folds: Folds, trained: Callable[[Examples], Learner]
+    ) -> Iterator[Floats2]:
+        for is_held_out in folds.is_held_out:
+            yield trained(block.take(np.flatnonzero(~is_held_out))).predict(block.take(np.flatnonzero(is_held_out)))

@@ -110,7 +110,14 @@ def _has_wild_anchor(histograms: Histograms, leaf: Index, column: int) -> bool:
 
 @inlined
 def learn(
-    histograms: Histograms, leaf: Index, tallies: Codes, column: int, x: float, tally: Index, weight: float, found: Found
+    histograms: Histograms,
+    leaf: Index,
+    tallies: Codes,
+    column: int,
+    x: float,
+    tally: Index,
+    weight: float,
+    found: Found,
 ) -> None:
     """`tallies` are all those of the leaf, and `tally` is that of the row's class."""
     anchors = histograms.anchors

@@ -74,11 +74,14 @@ def learn(
         x = numbers[row, column]
         if not np.isnan(x) and not leaves.marks[leaf, MARKS + column]:
             before, offset = moments[column, COUNT], x - moments[column, MEAN]
-            mean = moments[column, MEAN] + offset * weight / (before + weight) if before else x
-            moments[column, COUNT], moments[column, MEAN] = before + weight, mean
-            moments[column, SQUARES] += weight * offset * (x - mean)
-            moments[column, LEAST] = min(x, moments[column, LEAST]) if before else x
-            moments[column, MOST] = max(x, moments[column, MOST]) if before else x
+            moments[column, COUNT] = before + weight
+            if not before:
+                moments[column, MEAN] = moments[column, LEAST] = moments[column, MOST] = x
+            elif offset:
+                mean = moments[column, MEAN] = moments[column, MEAN] + offset * weight / (before + weight)
+                moments[column, SQUARES] += weight * offset * (x - mean)
+                moments[column, LEAST] = min(x, moments[column, LEAST])
+                moments[column, MOST] = max(x, moments[column, MOST])
             histograms.learn(leaves.histograms, leaf, tallies, column, x, tally, weight, found)
     for place in range(ranks.shape[1]):
         own, value = Index(numbers.shape[1] + place), Index(leaves.offsets[place] + ranks[row, place])
