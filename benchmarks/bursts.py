@@ -56,8 +56,8 @@ def measure(boxes, k):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("k", type=int, nargs="*", default=[10, 100, 300, 1000])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("k", type=int, nargs="*", default=[100, 300, 1000])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="part of a flow's name")
     options = parser.parse_args()
     print("| Flow | k | Peak queues | Ratio: median (range) | Mean response | Ratio | Work for 1,000 rows | Ratio |")

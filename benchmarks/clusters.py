@@ -221,7 +221,7 @@ def figure_12(repeats, picture):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", default=["rates", "quality", "unaided", "figure"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--picture", type=Path, default=Path("clusters.png"))
     options = parser.parse_args()
     if "rates" in options.only:

@@ -35,7 +35,7 @@ def seconds_on(cores, boxes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=300_000)
+    parser.add_argument("--rows", type=int, default=200_000)
     options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
     print(f"| Flow | Seconds on one core | {len(cores)} cores over one: median (range) | Separate runs |")
     print("|---|---|---|---|")

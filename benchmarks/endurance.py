@@ -73,7 +73,7 @@ def stop(boxes, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=10)
+    parser.add_argument("--minutes", type=int, default=5)
     if minutes := parser.parse_args().minutes:
         memory(minutes)
     print("| Box | From Ctrl-C to exit: worst of three | Left in mid-step |\n|---|---|---|")

@@ -127,7 +127,7 @@ def quota(floods):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["cost", "quota", "screen"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1.0, help="times the usual number of rows, for the cost")
     asked = parser.parse_args()
     floods = {run: rows for run, rows in ROWS.items() if MOSQUITTO or run != "read_mqtt"}

@@ -67,7 +67,7 @@ def measure(name, path, keys):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("boxes", nargs="*", default=list(BOXES))
-    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--keys", type=int, nargs="+", default=[1, 100, 10_000, 100_000])
     arguments = parser.parse_args()
     print("Rows a second; bytes a key.")

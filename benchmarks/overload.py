@@ -90,7 +90,7 @@ def error(sums, truth):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--seconds", type=int, default=30)
     seconds = parser.parse_args().seconds
     unpaced, _, _ = run(flow(rows=300_000), shed=False)
     rate = 3 * round(unpaced.rows / unpaced.last_active)

@@ -95,7 +95,7 @@ def peak_bytes(path: Path, *, writes: bool) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
     CACHE.mkdir(exist_ok=True)
     print("| File | Rows a second | Ratio to `read_csv`: median (range) | Ratio to `open_csv` |\n|---|---|---|---|")

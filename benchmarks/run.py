@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and writes the tables and the plot of docs/performance.md.
+"""Runs the benchmarks, and writes the first tables and the pictures of docs/performance.md.
 
     WORKBENCH_DATA=FOLDER python benchmarks/run.py [--repeats N] [--scale SHARE] [NAME ...]
 
@@ -28,10 +28,11 @@ SCRIPTS = [
     for path in sorted(HERE.glob("*.py"))
     if path.stem not in ("run", "entrants", "release") and '__name__ == "__main__"' in path.read_text(encoding="utf-8")
 ]
-"""These only print. Their figures are on several pages."""
+"""These print their tables."""
 GROUPS = {"headline": HEADLINE, "all": [*HEADLINE, "scaling", *SCRIPTS]}
 
 _TAKE_DATA = ("anomalies.py", "patterns.py", "rules.py", "series.py")
+_DRAW = ("clusters.py", "figures.py", "patterns.py", "workers.py")
 _NEED_DISPLAY = ("first_run.py", "latency.py", "start.py", "window.py")
 
 
@@ -45,10 +46,17 @@ def shown(head: Sequence[str], lines: Iterable[list[str]]) -> page.Lines:
     return kept
 
 
-def run_script(name: str) -> int:
+def run_script(name: str, options: argparse.Namespace) -> int:
     print(f"\n{name}", flush=True)
     command = [sys.executable, str(HERE / name), *([os.environ["WORKBENCH_DATA"]] if name in _TAKE_DATA else [])]
-    return subprocess.run(overheads.with_display(command) if name in _NEED_DISPLAY else command, cwd=CACHE).returncode
+    if name in _DRAW and options.page:
+        command += ["--picture", str(options.page.resolve().with_name(name).with_suffix(".png"))]
+    if name == "start.py" and options.orange:
+        command += ["--orange", options.orange]
+    began = time.perf_counter()
+    status = subprocess.run(overheads.with_display(command) if name in _NEED_DISPLAY else command, cwd=CACHE).returncode
+    print(f"{name} {'failed after' if status else 'took'} {time.perf_counter() - began:.0f} s.", flush=True)
+    return status
 
 
 def chosen() -> tuple[list[str], argparse.Namespace]:
@@ -57,6 +65,7 @@ def chosen() -> tuple[list[str], argparse.Namespace]:
     parser.add_argument("--repeats", type=int, default=3, help="how often each side runs (%(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="a trial on this share of the rows")
     parser.add_argument("--page", type=Path, help="the page to write: docs/performance.md, or for a trial none")
+    parser.add_argument("--orange", metavar="PYTHON", help="for start.py: that of an environment with Orange3")
     options = parser.parse_args()
     if options.page is None and options.scale == 1:
         options.page = HERE.parent / "docs" / "performance.md"
@@ -88,7 +97,7 @@ def main() -> int:
         lines = shown(scaling.HEAD, scaling.measure(options.scale))
         if target:
             page.update(target, "scaling", scaling.HEAD, scaling.summary(lines), is_whole=True)
-    return max((run_script(name) != 0 for name in names if name in SCRIPTS), default=0)
+    return max((run_script(name, options) != 0 for name in names if name in SCRIPTS), default=0)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def start(command, title, home):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--orange", metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     ours = [sys.executable, "-m", "workbench"]
     programs = {"The start screen": (ours, "Workbench"), "A flow": ([*ours, "drift"], "Workbench")}

@@ -46,6 +46,23 @@ def test_bayes_in_bins_equals_counting_each_window_afresh(window, slide):
         assert found[at]["confidence"] == pytest.approx(max(expected.values())), at
 
 
+@pytest.mark.parametrize("model", ["naive_bayes", "hoeffding_tree"])
+def test_hundreds_of_binned_columns_and_many_classes_leave_no_likelihood_out_of_range(model):
+    """A class's shares multiply to far less than a float can hold. The tree is kept to one leaf."""
+    draw = np.random.default_rng(0)
+    label = np.arange(400) % 11
+    counts = np.where(draw.random((400, 600)) < 0.02, label[:, None], draw.integers(0, 11, (400, 600)))
+    rows = pa.table({f"x{at}": 1.0 * it for at, it in enumerate(counts.T)} | {"class": label.astype(str)})
+    using = {"grace": 1000} if model == "hoeffding_tree" else {}
+    found = predict(rows, model, screen=False, rank_certain=False, **using).to_pylist()
+    for at in range(380, 400):
+        is_alike, is_own = counts[:at] == counts[at], label[:at] == np.arange(11)[:, None]
+        usual, sizes = is_alike.mean(axis=0), is_own.sum(axis=1)
+        logs = np.log(sizes) + np.log((1.0 * is_own @ is_alike + usual) / (sizes[:, None] + 1)).sum(axis=1)
+        assert logs.max() < np.log(1e-308) and found[at]["prediction"] == str(logs.argmax())
+        assert found[at]["confidence"] == pytest.approx(1 / np.exp(logs - logs.max()).sum())
+
+
 def test_bayes_bins_only_the_columns_that_bins_suit_and_says_which():
     draw = np.random.default_rng(0)
     label = draw.integers(0, 2, 4000)

@@ -254,21 +254,18 @@ class BayesLearner(WindowedLearner):
 
     def held_out(self, block: Examples, folds: Folds) -> Iterator[Floats2]:
         """For each fold of the rows that it has learnt: its probabilities by a model of the others."""
-        lines, (*own, bins), fit = self._add_bins(block), self.counts, self._room_for_fit()
-        arrays: Any = [np.empty(it.shape, it.dtype) for it in (*own, bins.counts, bins.totals, bins.is_binned)]
+        lines, fit = self._add_bins(block), self._room_for_fit()
+        bins, test, test_lines = self.counts.bins, block.take(folds.order), lines.take(folds.order, axis=0)
+        own: Any = (*self.counts[:-1], bins.counts, bins.totals, bins.is_binned)
+        arrays = [np.empty(it.shape, it.dtype) for it in own]
         counts = Counts._make([*arrays[:-3], Bins(bins.keys, arrays[-3], arrays[-2], bins.table, arrays[-1])])
-        numbers, its_lines, categories = (it.take(folds.order, 0) for it in (block.numbers, lines, block.categories))
-        goals, progress = np.full(len(block), len(block)), np.zeros((len(folds.parts), 4), np.int64)
-        for part, labels, done in zip(
-            folds.parts, np.where(folds.is_held_out, MISSING, block.labels), progress, strict=True
-        ):
+        goals, labels = np.full(len(block), len(block)), np.where(folds.is_held_out, MISSING, block.labels)
+        for fold, part in enumerate(folds.parts):
             for array in arrays:
                 array.fill(0)
-            history, asked = (
-                (block.numbers, lines, block.categories, labels),
-                (numbers[part], its_lines[part], categories[part]),
-            )
-            yield _run(counts, history, 0, done, 0, NO_ROWS, asked, goals[part], 0, fit)
+            history = (block.numbers, lines, block.categories, labels[fold])
+            asked = (test.numbers[part], test_lines[part], test.categories[part])
+            yield _run(counts, history, 0, np.zeros(4, np.int64), 0, NO_ROWS, asked, goals[part], 0, fit)
 
     def conclude(self) -> None:
         if self._progress[0, 0] < self.seen:

@@ -86,8 +86,9 @@ def _decide(answers: Floats2, positive: int, cuts: Floats, ranks_certain: bool) 
         if not np.isnan(odds):
             most, barred = -1.0, positive
         for label in range(answers.shape[1]):
-            if answers[row, label] > most and label != barred:
-                best, most = label, answers[row, label]
+            chance = where(label != barred, answers[row, label], -1.0)
+            if chance > most:
+                best, most = label, chance
         if barred >= 0 and odds > cuts[row]:
             best, most = positive, answers[row, positive]
         if ranks_certain and most < _FAINT:

@@ -21,7 +21,7 @@ from workbench.streams.reading.tables.retype import Retyper
 from workbench.streams.reading.values.arrow_types import is_wide_whole, narrowed, plain_values
 from workbench.streams.reading.values.infer import Inference
 
-_BATCH_CELLS = 1_000_000
+_BATCH_CELLS, _BATCH_ROWS = 1_000_000, 32_768
 _SAMPLE_ROWS = 1000
 _DIGITS = range(-9, 10)
 
@@ -59,8 +59,8 @@ class ParquetFiles(Contents):
         return jobs if start_only else read_ahead(jobs)
 
     def _jobs(self, path: Path, name: str, start_only: bool) -> Generator[Stretch, None, None]:
-        line, rejected = 1, None
-        for rows, total in _batches(path, _SAMPLE_ROWS if start_only else max(1, _BATCH_CELLS // len(self.schema))):
+        line, rejected, most = 1, None, max(1, min(_BATCH_ROWS, _BATCH_CELLS // len(self.schema)))
+        for rows, total in _batches(path, _SAMPLE_ROWS if start_only else most):
             rejected = (rejected_in(path) or []) if rejected is None else rejected
             yield functools.partial(self._parse, rows, line, name, rejected), (line - 1 + len(rows)) / max(1, total)
             line += len(rows)

@@ -77,7 +77,7 @@ def _nearest(histograms: Histograms, leaf: Index, column: int, x: float) -> Inde
         half = span >> Index(1)
         line += half * Index((anchors[line + half, IN_BIN] > 0) & (x >= anchors[line + half, ANCHOR]))
         span -= half
-    return line + Index(x > cut_after(histograms, leaf, column, np.int64(line)))
+    return line + Index(x > cut_after(histograms, leaf, column, int(np.int64(line))))
 
 
 @inlined
