@@ -148,7 +148,8 @@ def test_the_exponential_histogram_keeps_its_error_bound_in_logarithmic_size(err
 
 def test_a_window_a_hundred_times_longer_takes_hardly_more_memory():
     rows = pa.table({"flag": np.random.default_rng(0).random(1_200_000) < 0.5})
-    short, long = (run({"rows": rows, "it": box("count_ones", "rows", window=n, slide=10**5)}) for n in (10**4, 10**6))
+    flows = ({"rows": rows, "it": box("count_ones", "rows", window=n, slide=10**5)} for n in (10**4, 10**6))
+    short, long = (run(it, batch_rows=16_384) for it in flows)  # the box has a buffer for the batch in hand
     assert long.box("it").state_bytes() < 1.2 * short.box("it").state_bytes() < 120_000
     last = long["it"].to_pylist()[-1]
     assert last["count"] == pytest.approx(rows["flag"][200_000:].to_numpy().sum(), rel=0.01)
