@@ -33,7 +33,7 @@ GROUPS = {"headline": HEADLINE, "all": [*HEADLINE, "scaling", *SCRIPTS]}
 
 _TAKE_DATA = ("anomalies.py", "patterns.py", "rules.py", "series.py")
 _DRAW = ("clusters.py", "figures.py", "patterns.py", "workers.py")
-_NEED_DISPLAY = ("first_run.py", "latency.py", "start.py", "window.py")
+_NEED_DISPLAY = ("feed_log.py", "first_run.py", "latency.py", "start.py", "window.py")
 
 
 def shown(head: Sequence[str], lines: Iterable[list[str]]) -> page.Lines:
