@@ -94,7 +94,7 @@ def with_display(command: list[str]) -> list[str]:
 
 def window(repeats: int, scale: float) -> Iterator[list[str]]:
     script, seconds = Path(__file__).resolve().with_name("window.py"), max(0.5, _WINDOW_SECONDS * scale)
-    output = timed(with_display([sys.executable, str(script), "--rates", str(repeats), str(seconds)])).output
+    output = timed(with_display([sys.executable, str(script), "--rates", str(1 + 2 * repeats), str(seconds)])).output
     for name, ratios in json.loads(output).items():
         lost = [ratio - 1 for ratio in ratios]
         yield [f"Rate with the window open: {name.lower()}", "No window", spread(lost, "+.0%"), "Over -10%"]

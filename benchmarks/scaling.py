@@ -22,8 +22,9 @@ _SLACK = 1.5
 """A growth is let pass up to this many times what the method needs."""
 _LEAST_BYTES, _MOST_PROCESS_GROWTH = 100_000, 30e6
 _BATCH_ROWS = 2000
-_APART = ("table", "read_file")
-"""The one has no stream to lengthen. The other parses ahead on other threads, so it is timed on whole files."""
+_APART = ("table", "read_database", "write_database", "read_file")
+"""The first has no stream to lengthen, and the next two leave their work to a database. The last parses ahead on other
+threads, so it is timed on whole files."""
 
 Boxes = dict[str, dict]
 
@@ -131,10 +132,12 @@ def long_cases() -> dict[str, Long]:
     with_time = then(with_time, "compute", column="time", formula="make_timestamp(n::BIGINT * 1000000)")
     codes = {"codes": box("table", columns="class TEXT, code INT", values="('class 1', 1), ('class 2', 2)")}
     lookup = codes | classes() | {"it": box("lookup", {"rows": "in", "table": "codes"})}
+    contrast = baskets() | {"it": box("contrast", {"left": "in", "right": "in"}, support=0.04, slide=2000)}
     cases = {
         "read_xml": Long(xml, 10_000),
         "saved_model": Long(saved),
         "lookup": Long(lambda _: lookup),
+        "contrast": Long(lambda _: contrast, 20_000),
         "history": Long(lambda folder: after(classes(), "history", path=str(folder / "history"))),
         "write_file": Long(lambda folder: after(classes(), "write_file", path=str(folder / "out.csv")), 20_000),
     }
@@ -156,7 +159,9 @@ def long_cases() -> dict[str, Long]:
         cases |= on(blobs(), name, 20_000)
     for name in ("histogram", "cusum", "two_windows", "adwin"):
         cases |= on(blobs(), name, column="x1")
-    for name in ("swim", "itemsets", "lossy_counting", "contrast"):
+    for name in ("incidents", "changes", "forecast"):
+        cases |= on(with_time, name, 10_000, by=[], **{"columns" if name == "incidents" else "column": "x1"})
+    for name in ("swim", "itemsets", "lossy_counting"):
         cases |= on(baskets(), name, 20_000, support=0.04, slide=2000)
     for each in (
         on(classes(), "filter", where="x1 > 0"),
