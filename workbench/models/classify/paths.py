@@ -48,7 +48,6 @@ def _through_hoeffding(tree: PackedTrees, encoder: Encoder, row: Examples) -> li
             value = int(tree.ranks[row.categories[0, column - numbers]])
         else:
             value = NONE if np.isnan(x := row.numbers[0, column]) else int(x > cut)
-        children.sort(key=lambda child: -links[child, VALUE])
         own = [child for child in children if links[child, VALUE] == value]
         steps.append(_test(encoder, row, column, cut) if own else _astray(encoder, column, "the busiest branch"))
         node = own[0] if own else children[int(tree.figures[children, TRAFFIC].argmax())]

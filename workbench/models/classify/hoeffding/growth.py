@@ -91,7 +91,7 @@ def visit(trees: Trees, top: int, rows: RankedRows, row: Index, weight: float, w
             work.path[Index(depth)], passed = node, depth + 1
         if links[Index(node), COLUMN] == NONE:
             break
-        child, unmet = nodes.child_for(trees.nodes, Index(node), rows.numbers, rows.ranks, row, weight > 0)
+        child, unmet = nodes.child_for(trees.nodes, Index(node), rows.numbers, rows.ranks, row)
         if unmet != NONE and graft == NONE:
             graft, category = node, unmet
         if graft == NONE:

@@ -10,7 +10,7 @@ from workbench.models.classify.hoeffding.splitting import below
 
 NONE = -1
 COLUMN, CHILD, SIBLING, VALUE, LEAF, RIVAL, LINKS = range(7)
-"""A node's children are a chain, whose order decides nothing. The VALUE of each is its category, or 1 above the cut.
+"""A node's children are a chain. The VALUE of each is its category, or 1 above the cut.
 
 A RIVAL is the top of a subtree that learns beside the node, and may replace it.
 """
@@ -103,39 +103,25 @@ def sprout(nodes: TreeNodes, leaves: Leaves, slot: int, parent: int, value: int)
 
 
 @inlined
-def child_for(
-    nodes: TreeNodes, node: Index, numbers: Floats2, ranks: Codes2, row: Index, learns: bool
-) -> tuple[int, int]:
-    """The child for a row, and NONE. Failing that, the heaviest child, and the row's category if it has one.
-
-    If it `learns`, a child that is far down the chain moves to its front, so common categories are soon found.
-    """
+def child_for(nodes: TreeNodes, node: Index, numbers: Floats2, ranks: Codes2, row: Index) -> tuple[int, int]:
+    """The child for a row, and NONE. Failing that, the heaviest child, and the row's category if it has one."""
     links, column = nodes.links, nodes.links[node, COLUMN]
     if column >= numbers.shape[1]:
         value = ranks[row, Index(column - numbers.shape[1])]
     else:
         x = numbers[row, Index(column)]
         value = NONE if np.isnan(x) else np.int32(x > nodes.figures[node, CUT])
-    first, before = links[node, CHILD], NONE
+    first = links[node, CHILD]
     child = first + (links[Index(first), VALUE] != value) * (links[Index(first), SIBLING] - first)  # without a branch
     while child != NONE and links[Index(child), VALUE] != value:
-        before, child = child, links[Index(child), SIBLING]
-    if child == NONE:
-        return _heaviest(nodes, first), value
-    if before != NONE and learns:
-        links[before, SIBLING], links[child, SIBLING], links[node, CHILD] = links[child, SIBLING], first, child
-    return child, NONE
-
-
-@inlined
-def _heaviest(nodes: TreeNodes, child: int) -> int:
-    """Of a chain. A tie goes to the highest value."""
-    (links, figures), heaviest = nodes[:2], child
+        child = links[Index(child), SIBLING]
+    if child != NONE:
+        return child, NONE
+    heaviest = child = links[node, CHILD]
     while child != NONE:
-        if (figures[child, TRAFFIC], links[child, VALUE]) > (figures[heaviest, TRAFFIC], links[heaviest, VALUE]):
-            heaviest = child
+        heaviest = child if nodes.figures[child, TRAFFIC] > nodes.figures[heaviest, TRAFFIC] else heaviest
         child = links[child, SIBLING]
-    return heaviest
+    return heaviest, value
 
 
 @inlined

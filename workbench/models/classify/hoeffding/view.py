@@ -25,11 +25,11 @@ def view_of(title: str, pool: TreePool, slot: int = SLOT, classes: list[str] | N
         return Branch.equal(child, encoder.category_columns[place], names(place).get(value))
 
     def branches(node: int) -> list[Branch]:
-        children, child = [], int(nodes.links[node, CHILD])
+        newest_first, child = [], int(nodes.links[node, CHILD])
         while child != NONE:
-            children.append(child)
+            newest_first.append(branch(node, child))
             child = int(nodes.links[child, SIBLING])
-        return [branch(node, it) for it in sorted(children, key=lambda it: nodes.links[it, VALUE])]
+        return newest_first[::-1]
 
     def at_leaf(node: int) -> Floats | None:
         return None if nodes.links[node, LEAF] == NONE else leaves.classes[nodes.links[node, LEAF], PRIOR]
