@@ -13,7 +13,7 @@ from workbench.core.base.intrinsics import LANES, Lanes, lanes_of, put_lanes, wh
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3, Index, Ints, inlined, kernel
 from workbench.core.box.box import total_bytes
 from workbench.models.classify import bayes_bins
-from workbench.models.classify.bayes_bins import KEY_BITS, entry_for, key_of
+from workbench.models.classify.bayes_bins import KEY_BITS, entry_for
 from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.examples import Encoder, Examples
 from workbench.models.classify.jury import Folds, Jury, add_vote
@@ -111,8 +111,7 @@ def _vote(
     scores, lines = by_seat.reshape(by_seat.size), np.empty(numbers.shape[1], np.int32)
     for row in range(len(votes)):
         for column in range(len(lines)):
-            x = numbers[row, column]
-            lines[column] = 0 if np.isnan(x) else tables.lines[entry_for(tables.keys, tables.lines, key_of(column, x))]
+            lines[column] = bayes_bins.look_up(tables.keys, tables.lines, column, numbers[row, column])
         for first in range(0, len(scores), LANES):
             put_lanes(scores, first, _scores(tables, is_gaussian, numbers[row], lines, categories[row], first))
         for member in range(len(seats)):
