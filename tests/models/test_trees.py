@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from river.tree import HoeffdingTreeClassifier
-from scipy.stats import entropy
+from scipy.stats import entropy, hypergeom
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.tree import DecisionTreeClassifier
 
@@ -16,6 +16,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Misfit
 from workbench.models.classify import c45
 from workbench.models.classify.hoeffding.nodes import CHILD, COLUMN, LEAF, NONE, RIVAL, SIBLING
+from workbench.models.classify.hoeffding.splitting import luck_in_cell
 
 
 def paths(tree):
@@ -183,3 +184,28 @@ def test_a_forests_leaves_take_room_only_for_the_classes_that_they_have_met():
 
     a_tally = 8 * 8 * 10
     assert bytes_with(30) < bytes_with(2) + 28 * a_tally / 3
+
+
+def test_a_tree_splits_on_a_telling_column_though_its_categories_and_the_classes_are_many():
+    draw = np.random.default_rng(0)
+    shop = draw.integers(0, 150, 6000)
+    side = draw.integers(0, 2, len(shop))
+    supplier = draw.integers(0, 150, (150, 2))[shop, side]  # neither column tells it alone
+    rows = pa.table({"shop": shop.astype(str), "side": side.astype(str), "y": supplier.astype(str)})
+    outcome = run({"rows": rows, "m": box("hoeffding_tree", "rows")})
+    assert outcome.box("m").views()[0].rows["if"][1].as_py().startswith("shop")
+    assert accuracy(outcome["m"][3000:]) > 0.95
+
+
+def test_a_tree_does_not_split_on_many_categories_that_tell_nothing_of_many_classes():
+    draw = np.random.default_rng(0)
+    till, label = draw.integers(0, [[200], [60]], (2, 8000)).astype(str)
+    assert len(tree_of(pa.table({"till": till, "x": draw.random(8000), "y": label}), "hoeffding_tree")) == 1
+
+
+@pytest.mark.parametrize(("rows", "most"), [(200, 3), (200, 30), (1000, 100), (1000, 900)])
+def test_the_gain_by_chance_in_a_cell_is_close_to_that_of_the_hypergeometric_distribution(rows, most):
+    for of_category, of_class in np.random.default_rng(0).integers(1, most + 1, (20, 2)).tolist():
+        x = np.arange(1, min(of_category, of_class) + 1)
+        exact = hypergeom.pmf(x, rows, of_category, of_class) @ (x * np.log(x * rows / (of_category * of_class)))
+        assert luck_in_cell(of_category, of_class, rows) == pytest.approx(exact, rel=0.06)

@@ -25,6 +25,7 @@ from workbench.models.classify.hoeffding.leaves import (
 
 _CUTS = 10
 _LEAST_BRANCH = 0.01
+_FEW_IN_CELL = 5
 
 
 @inlined
@@ -89,6 +90,41 @@ def _category_split(leaves: Leaves, place: int, known: float, tallies: Ints, cla
 
 
 @inlined
+def luck_in_cell(of_category: float, of_class: float, rows: float) -> float:
+    """The mean of x ln(x / expected), where x rows have both a category and a class that are unrelated.
+
+    It is `expected` times the mean of ln((1 + y) / expected), where y counts the `others` in a row's cell. The term
+    of y's variance is exact for a rare y and for a common one, and fitted in between.
+    """
+    expected, others = of_category * of_class / rows, max(of_category - 1, 0) * max(of_class - 1, 0) / max(rows - 1, 1)
+    variance = others * (1 - of_category / rows) * (1 - of_class / rows)
+    spread = variance / (2 * others**2 + 2.5 * others + 1 / (1 - np.log(2)))
+    return expected * (np.log((1 + others) / expected) - spread) if expected else 0.0
+
+
+@inlined
+def _luck(
+    leaves: Leaves, leaf: Index, column: int, place: int, dispersion: float, tallies: Ints, classes: int
+) -> float:
+    """What branches beyond two gain by chance alone, which would favour columns of many categories.
+
+    It is half a nat for each degree of freedom. That is far too much if the cells of categories and classes have few
+    rows, so beyond the textbook it is then summed by cell.
+    """
+    branches, rows = leaves.distinct[leaf, place], 0.0
+    for at in range(classes):
+        rows += leaves.moments[Index(tallies[at]), column, COUNT] / dispersion
+    if is_textbook(leaves) or not 0 < rows < _FEW_IN_CELL * branches * classes:
+        return dispersion * (branches - 2) * (classes - 1) / (2 * np.log(2))
+    nats = -(classes - 1) / 2
+    for value in range(leaves.offsets[place], leaves.offsets[place + 1]):
+        of_category = total(leaves, Index(value), tallies, classes) / dispersion
+        for at in range(classes if of_category else 0):
+            nats += luck_in_cell(of_category, leaves.moments[Index(tallies[at]), column, COUNT] / dispersion, rows)
+    return dispersion * nats / np.log(2)
+
+
+@inlined
 def _is_stuck(leaves: Leaves, leaf: Index) -> bool:
     """Whether a leaf still makes more mistakes than its Naive Bayes saves, which a split would have to learn again."""
     most = 0.0
@@ -103,8 +139,9 @@ def best_split(
 ) -> tuple[int, float]:
     """The column and cut, if Hoeffding's bound says that it is best or that the choice does not matter. Else -1.
 
-    Beyond the textbook, a leaf that is stuck splits once the bound says that a split is better than none. Resampling
-    makes counts vary `dispersion` times as much as rows alone would. `tallies` is for rough work.
+    Beyond the textbook, a leaf that is stuck splits once a split is surely better than none. That takes the bound for
+    two classes, and what further ones gain by chance. Resampling makes counts vary `dispersion` times as much as rows
+    alone would. `tallies` is for rough work.
     """
     weight, present = leaves.marks[leaf, WEIGHT], list_tallies(leaves, leaf, tallies)
     if present < 2:
@@ -122,16 +159,16 @@ def best_split(
         if column < first_category:
             entropy, cut = _number_split(leaves, leaf, column, known, tallies, present)
         else:
-            # Each branch beyond two gains this much by chance alone, which would favour columns of many categories.
             place = column - first_category
-            luck = dispersion * (leaves.distinct[leaf, place] - 2) * (present - 1) / (2 * np.log(2))
+            luck = _luck(leaves, leaf, column, place, dispersion, tallies, present)
             entropy = _category_split(leaves, place, known, tallies, present) + luck
         gain = (_xlogx(known) - terms - entropy) / weight
         second = max(second, min(gain, best))
         if gain > best:
             chosen, chosen_cut, best = column, cut, gain
-    bound = np.log2(present) * np.sqrt(-np.log(delta) / (2 * weight))
+    per_bit = np.sqrt(-np.log(delta) / (2 * weight))
+    bound = np.log2(present) * per_bit
     is_sure = best - second > bound or bound < tie
-    return chosen if is_sure or (
-        not is_textbook(leaves) and best > bound and _is_stuck(leaves, leaf)
-    ) else -1, chosen_cut
+    chance = dispersion * (present - 2) / (2 * np.log(2) * weight)
+    is_worth_it = not is_textbook(leaves) and best > min(bound, chance + per_bit) and _is_stuck(leaves, leaf)
+    return chosen if is_sure or is_worth_it else -1, chosen_cut
