@@ -30,12 +30,26 @@ def drifting_rows(seed, rows=900):
 
 
 @pytest.mark.parametrize("textbook", [False, True])
-@pytest.mark.parametrize("seed", range(3))
-def test_votes_are_those_of_the_members_asked_in_turn(seed, textbook, monkeypatch):
-    model = box("bagging", "rows", block=60, members=4, settings={"textbook": textbook})
+@pytest.mark.parametrize(("seed", "block"), [(0, 60), (1, 60), (2, 25)])
+def test_votes_are_those_of_the_members_asked_in_turn(seed, block, textbook, monkeypatch):
+    model = box("bagging", "rows", block=block, members=4, settings={"textbook": textbook})
     flow = {"rows": drifting_rows(seed), "model": model}
     together = run(flow, batch_rows=77)["model"]
-    monkeypatch.setattr(ensembles, "BayesJury", Jury)
+    monkeypatch.setattr(ensembles, "BayesJury", lambda encoder, _: Jury(encoder))
     in_turn = run(flow)["model"]
     assert together["prediction"].equals(in_turn["prediction"])
     assert together["confidence"].to_pylist()[60:] == pytest.approx(in_turn["confidence"].to_pylist()[60:], rel=1e-9)
+
+
+@pytest.mark.parametrize("block", [2, 7, 60])
+def test_members_and_their_weights_are_the_same_however_many_blocks_come_at_once(block):
+    flow = {"rows": drifting_rows(0, 400), "model": box("bagging", "rows", block=block, members=4)}
+    at_once, in_parts = run(flow), run(flow, batch_rows=13)
+    assert at_once["model"].equals(in_parts["model"]) and not np.isnan(at_once["model"]["confidence"][100:]).any()
+    for one, other in zip(*(it.box("model").learner.members for it in (at_once, in_parts)), strict=True):
+        assert (one.block, one.error, one.misses, one.weights) == (
+            other.block,
+            other.error,
+            other.misses,
+            other.weights,
+        )

@@ -67,6 +67,10 @@ class Tail:
     def forget(self, before: int) -> None:
         self.first = max(self.first, min(before, self.stop))
 
+    def begin_at(self, first: int) -> None:
+        """Forget every entry, and give the next one this index."""
+        self._origin = self.first = self.stop = first
+
 
 @stateful("row tail")
 class RowTail:

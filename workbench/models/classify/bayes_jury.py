@@ -4,7 +4,6 @@ Bins do not depend on the data, so one look-up of a number serves every member. 
 for each seat and class, along which vector instructions run.
 """
 
-from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,11 +13,22 @@ from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3,
 from workbench.core.box.box import total_bytes
 from workbench.models.classify import bayes_bins
 from workbench.models.classify.bayes_bins import KEY_BITS, entry_for
-from workbench.models.classify.bayes_learner import BayesLearner
-from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.jury import Folds, Jury, add_vote
-from workbench.models.classify.learner import Learner
-from workbench.models.classify.naive_bayes import Counts
+from workbench.models.classify.bayes_learner import BayesLearner, BayesModel
+from workbench.models.classify.examples import Encoder
+from workbench.models.classify.jury import (
+    FOLDS,
+    MEMBERS,
+    Bench,
+    Hearing,
+    Jury,
+    Train,
+    add_vote,
+    check_size,
+    close_block,
+    spare_seat,
+)
+from workbench.models.classify.learner import NO_ROWS, Learner
+from workbench.models.classify.naive_bayes import Counts, Fit, History, count, fit_gaussians, list_gaussians
 
 _CENTRE, _SHARPNESS, _NORMALISER, _FIGURES = range(4)
 _UNDERFLOW = -746.0
@@ -34,28 +44,31 @@ class _Tables(NamedTuple):
     keys: Ints
     lines: Codes
     """The key of each line of `by_bin`, and their hash table, as in `Bins`."""
+    owners: Ints
+    """The column of each category."""
+    is_gaussian: Codes
+    """For each column: whether any seat takes it so."""
 
 
 @kernel
-def _seat(tables: _Tables, lane: int, classes: int, counts: Counts, owners: Ints, fit: Floats3) -> None:
+def _seat(tables: _Tables, lane: int, classes: int, counts: Counts, fit: Floats3) -> None:
     """Write a member into the lanes from `lane` on. `fit` has the centres and sharpnesses of its Gaussians."""
-    bins, known = counts.bins, len(counts.rows)
+    bins, known, owners = counts.bins, len(counts.rows), tables.owners
     for label in range(classes):
         own = Index(lane + label)
         tables.priors[own] = np.log(counts.rows[label]) if label < known else -np.inf
         for line in range(len(tables.by_bin)):
             tables.by_bin[line, own] = 0.0
         for value in range(len(tables.by_category)):
-            share = 1.0
+            tables.by_category[value, own] = 0.0
             if label < known and value < len(counts.value_total) and counts.value_total[value] > 0:
                 distinct = counts.distinct[owners[value]]
                 if distinct > 1:
-                    share = (counts.with_value[label, value] + 1) / (
-                        counts.with_column[label, owners[value]] + distinct
-                    )
-            tables.by_category[value, own] = np.log(share)
+                    rows = counts.with_column[label, owners[value]] + distinct
+                    tables.by_category[value, own] = np.log((counts.with_value[label, value] + 1) / rows)
         for column in range(len(tables.gaussians)):
-            sharpness = fit[_SHARPNESS, label, column] if label < known else 0.0
+            is_binned = len(bins.is_binned) and bins.is_binned[column]
+            sharpness = fit[_SHARPNESS, label, column] if label < known and not is_binned else 0.0
             tables.gaussians[column, _CENTRE, own] = fit[_CENTRE, label, column] if sharpness else 0.0
             tables.gaussians[column, _SHARPNESS, own] = sharpness
             tables.gaussians[column, _NORMALISER, own] = np.log(sharpness) if sharpness else 0.0
@@ -66,18 +79,23 @@ def _seat(tables: _Tables, lane: int, classes: int, counts: Counts, owners: Ints
             usual = bins.totals[line] / bins.totals[column]
             for label in range(known):
                 tables.by_bin[shared, lane + label] = np.log(bayes_bins.share(bins, Index(line), column, label, usual))
+    for column in range(len(tables.gaussians)):
+        tables.is_gaussian[column] = False
+        for sharpness in tables.gaussians[column, _SHARPNESS]:
+            tables.is_gaussian[column] |= sharpness != 0
 
 
 @inlined
-def _scores(tables: _Tables, is_gaussian: Codes, numbers: Floats, lines: Codes, categories: Codes, first: int) -> Lanes:
+def _scores(tables: _Tables, rows: History, row: Index, first: int) -> Lanes:
     """One row's log-likelihoods, in the lanes from `first`."""
-    scores = lanes_of(tables.priors, first)
+    numbers, lines, categories, scores = rows[0][row], rows[1][row], rows[2][row], lanes_of(tables.priors, first)
     for place in range(len(categories)):
         if 0 <= categories[place] < len(tables.by_category):
             scores += lanes_of(tables.by_category[Index(categories[place])], first)
     for column in range(len(numbers)):
-        scores += lanes_of(tables.by_bin[Index(lines[column])], first)
-        if is_gaussian[column] and not np.isnan(numbers[column]):
+        if len(lines):
+            scores += lanes_of(tables.by_bin[Index(lines[column])], first)
+        if tables.is_gaussian[column] and not np.isnan(numbers[column]):
             figures = tables.gaussians[column]
             apart = (numbers[column] - lanes_of(figures[_CENTRE], first)) * lanes_of(figures[_SHARPNESS], first)
             scores += lanes_of(figures[_NORMALISER], first) - 0.5 * where(apart * apart < 1e290, apart * apart, 1e290)
@@ -94,105 +112,155 @@ def _to_probabilities(scores: Floats) -> None:
         scores[label] = 1.0 if behind == 0 else np.exp(behind) if behind > _UNDERFLOW else 0.0
         total += scores[label]
     for label in range(len(scores)):
-        scores[label] /= total
+        scores[label] /= max(total, 1.0)  # a model of no rows has a total of 0
+
+
+@inlined
+def _vote(
+    tables: _Tables, bench: Bench, places: Ints, rows: History, row: Index, scores: Floats, votes: Floats
+) -> None:
+    """`places` has the seat in the tables for each of the bench."""
+    for first in range(0, len(scores), LANES):
+        put_lanes(scores, first, _scores(tables, rows, row, first))
+    for at in range(bench.tallies[MEMBERS]):
+        seat = Index(bench.ranked[at])
+        lane = Index(places[seat] * len(votes))
+        own = scores[lane : lane + Index(len(votes))]
+        _to_probabilities(own)
+        bench.misses[seat] += add_vote(votes, bench.weights[seat], own, rows[3][row])
+
+
+@inlined
+def _train(counts: Counts, fit: Fit, rows: History, block: Ints, held_out: int) -> None:
+    """Afresh, on the rows of the `block` but for one fold."""
+    for line in (counts.rows, counts.value_total, counts.distinct, counts.bins.totals):
+        line.fill(0)
+    for table in (counts.with_value, counts.with_column, counts.n, counts.mean, counts.squares, counts.bins.counts):
+        table.fill(0)
+    for at in range(len(block)):
+        if at % FOLDS != held_out:
+            count(counts, rows, block[at], 1.0)
+    list_gaussians(counts, fit, True)
+    fit_gaussians(counts, fit, len(counts.rows))
+
+
+@inlined
+def _held_out_misses(tables: _Tables, lane: int, rows: History, block: Ints, fold: int, scores: Floats) -> float:
+    misses = 0.0
+    for at in range(fold, len(block), FOLDS):
+        for first in range(0, len(scores), LANES):
+            put_lanes(scores, first, _scores(tables, rows, Index(block[at]), lane + first))
+        _to_probabilities(scores)
+        misses += (1 - scores[rows[3][block[at]]]) ** 2
+    return misses
 
 
 @kernel
-def _vote(
-    tables: _Tables,
-    is_gaussian: Codes,
-    seats: Ints,
-    weights: Floats,
-    rows: tuple[Floats2, Codes2, Codes],
-    misses: Floats,
-    votes: Floats2,
+def _hear(
+    tables: _Tables, counts: Counts, bench: Bench, places: Ints, rows: History, stops: Ints, votes: Floats2
 ) -> None:
-    (numbers, categories, labels), by_seat = rows, np.empty((len(seats), votes.shape[1]))
-    scores, lines = by_seat.reshape(by_seat.size), np.empty(numbers.shape[1], np.int32)
-    for row in range(len(votes)):
-        for column in range(len(lines)):
-            lines[column] = bayes_bins.look_up(tables.keys, tables.lines, column, numbers[row, column])
-        for first in range(0, len(scores), LANES):
-            put_lanes(scores, first, _scores(tables, is_gaussian, numbers[row], lines, categories[row], first))
-        for member in range(len(seats)):
-            own = by_seat[Index(seats[member])]
-            _to_probabilities(own)
-            misses[member] += add_vote(votes[row], weights[member], own, labels[row])
+    """As `Jury.hear`, with `votes` for the last rows. Each fold's model takes the spare seat, and then the block's own.
+
+    `counts` is for rough work.
+    """
+    labels, classes, columns = rows[3], votes.shape[1], rows[0].shape[1]
+    scores, unused, gaussian = np.empty(len(tables.priors)), np.empty(0), np.empty((2, classes, columns))
+    fit = Fit(gaussian[0], gaussian[1], unused, unused, np.empty(columns + 1, np.int64))
+    labelled, first, heard = np.empty(stops[0] if len(stops) else 0, np.int64), 0, len(labels) - len(votes)
+    for closing in range(len(stops) + 1):
+        stop, found = stops[closing] if closing < len(stops) else len(labels), 0
+        for row in range(max(first, heard), stop):
+            _vote(tables, bench, places, rows, Index(row), scores, votes[Index(row - heard)])
+        for row in range(first, stop if closing < len(stops) else first):
+            labelled[found], found = row, found + (labels[row] >= 0)
+        if found:
+            block, seat = labelled[:found], spare_seat(bench)
+            for fold in range(FOLDS + 1):
+                _train(counts, fit, rows, block, fold)
+                if len(counts.bins.is_binned):
+                    bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
+                _seat(tables, places[seat] * classes, classes, counts, gaussian)
+                if fold < FOLDS:
+                    lane = places[seat] * classes
+                    bench.misses[seat] += _held_out_misses(tables, lane, rows, block, fold, scores[:classes])
+            close_block(bench, counts.rows, first, stop)
+        first = stop
 
 
 class BayesJury(Jury):
-    """A member keeps its seat while it stays, so only a new one has to be written into the tables."""
+    """One kernel hears all the blocks, and only the members that are left after it are made as learners."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    hears_many_blocks = True
+
+    def __init__(self, encoder: Encoder, pattern: BayesLearner) -> None:
         super().__init__(encoder)
+        self._binnable = len(pattern.counts.bins.is_binned)
         self.forget()
 
     def forget(self) -> None:
-        self._seats: dict[Learner, int] = {}
-        self._tables: _Tables | None = None
-        self._classes = 0
-        self._owners: Ints = np.empty(0, np.int64)
+        self._places: dict[Learner, int] = {}
+        """The seat of each member in the tables."""
+        self._seats = self._classes = 0
 
-    def vote(self, members: Sequence[Learner], weights: Floats, examples: Examples, misses: Floats) -> Floats2:
-        votes, tables = self.encoder.no_answers(len(examples)), self._tables_of(cast(Sequence[BayesLearner], members))
-        is_gaussian = np.asarray(tables.gaussians[:, _SHARPNESS].any(axis=1), np.int32)
-        seats = np.array([self._seats[it] for it in members], np.int64)
-        _vote(
-            tables, is_gaussian, seats, weights, (examples.numbers, examples.categories, examples.labels), misses, votes
+    def hear(self, hearing: Hearing, bench: Bench, learners: dict[int, Learner], train: Train) -> Floats2:
+        rows, heard, stops = hearing
+        votes = self.encoder.no_answers(len(rows) - heard)
+        if not len(self.encoder.classes):
+            return votes
+        self._seat_all(cast(list[BayesLearner], list(learners.values())), len(bench.ranked))
+        lines = self._make_room(rows.numbers)
+        taken = [self._places[it] for it in learners.values()]
+        places = np.array([*taken, *sorted(set(range(self._seats)) - set(taken))], np.int64)
+        _hear(
+            self._tables, self._counts, bench, places, (rows.numbers, lines, rows.categories, rows.labels), stops, votes
         )
+        if len(stops):
+            for seat in bench.seats:
+                if (number := int(bench.trained_on[seat])) >= 0:
+                    learners[seat] = train(hearing.block(*bench.spans[number]), number)
+                    cast(BayesLearner, learners[seat]).gaussians()  # it chooses its bins
+            self._places = {learners[seat]: int(places[seat]) for seat in bench.seats}
         return votes
 
-    def _held_out(
-        self, newest: Learner, block: Examples, folds: Folds, trained: Callable[[Examples], Learner]
-    ) -> Iterator[Floats2]:
-        return cast(BayesLearner, newest).held_out(block, folds)
+    def _seat_all(self, members: list[BayesLearner], seats: int) -> None:
+        """In new tables, unless the old ones will do."""
+        classes, own_keys = len(self.encoder.classes), [it.counts.bins.keys[self._binnable :] for it in members]
+        if seats <= self._seats and classes == self._classes:
+            is_stale = (
+                len(self._tables.keys) > 2 * sum(map(len, own_keys)) + self._binnable
+            )  # of members that have left
+            if not is_stale and all(it in self._places for it in members):
+                return
+        self._seats, self._classes, self._places = seats, classes, {it: at for at, it in enumerate(members)}
+        keys = np.append(np.zeros(self._binnable, np.int64), np.unique(np.concatenate([NO_ROWS, *own_keys])))
+        lanes, columns = seats * classes, len(self.encoder.number_columns)
+        none, gaussians = np.zeros((0, lanes)), np.zeros((columns, _FIGURES, lanes))
+        is_gaussian = np.zeros(columns, np.int32)
+        self._widen(_Tables(np.zeros(lanes), none, none, gaussians, keys, is_gaussian, NO_ROWS, is_gaussian), keys)
+        for place, member in enumerate(members):
+            fit = member.gaussians()
+            _seat(self._tables, place * classes, classes, member.counts, fit)
 
-    def _tables_of(self, members: Sequence[BayesLearner]) -> _Tables:
-        tables, (classes, _) = self._tables, self.encoder.sizes
-        if tables is None or (classes, len(members) * classes) != (self._classes, len(tables.priors)):
-            tables = self._empty(len(members))
-        if not (new := [it for it in members if it not in self._seats]):
-            return tables
-        keys = _keys_with(tables, new)
-        if len(keys) > 2 * sum(len(it.counts.bins.keys) for it in members) + 1:  # most are of members that have left
-            tables, new = self._empty(len(members)), list(members)
-            keys = _keys_with(tables, new)
-        if len(keys) > len(tables.keys):
-            by_bin = _lengthened(tables.by_bin, len(keys))
-            tables = tables._replace(by_bin=by_bin, keys=keys, lines=bayes_bins.hashed(keys, 1))
-        if len(self._owners) < len(self.encoder.categories):
-            self._owners = np.append(self._owners, self.encoder.owners(len(self._owners)))
-            tables = tables._replace(by_category=_lengthened(tables.by_category, len(self._owners)))
-        self._seats = {it: self._seats[it] for it in members if it in self._seats}
-        for member, seat in zip(new, sorted(set(range(len(members))) - set(self._seats.values())), strict=True):
-            self._seats[member], fit = seat, member.gaussians()
-            _seat(tables, seat * classes, classes, member.counts, self._owners, fit)
-        self._tables, self.nbytes = tables, total_bytes(*tables)
-        return tables
+    def _make_room(self, numbers: Floats2) -> Codes2:
+        """For new bins and categories. Returns the line of each number."""
+        tables, lines = self._tables, np.empty((len(numbers), self._binnable), np.int32)
+        keys = bayes_bins.with_bins_for(tables.keys, tables.lines, numbers, lines) if lines.size else tables.keys
+        if (len(keys), len(self.encoder.categories)) != (len(tables.keys), len(tables.owners)):
+            self._widen(tables, keys)
+        return lines
 
-    def _empty(self, seats: int) -> _Tables:
-        """The first line of the bins stands for none."""
-        self._seats, self._classes, self._owners = {}, len(self.encoder.classes), np.empty(0, np.int64)
-        lanes, keys = seats * self._classes, np.full(1, -1)
-        gaussians = np.zeros((len(self.encoder.number_columns), _FIGURES, lanes))
-        by_category, by_bin = np.zeros((0, lanes)), np.zeros((1, lanes))
-        return _Tables(np.zeros(lanes), by_category, by_bin, gaussians, keys, bayes_bins.hashed(keys, 1))
-
-
-def _keys_with(tables: _Tables, members: Sequence[BayesLearner]) -> Ints:
-    own = np.concatenate([bins.keys[len(bins.is_binned) :] for bins in (it.counts.bins for it in members)])
-    new = _unlisted(tables, own)
-    return np.append(tables.keys, np.unique(new)) if len(new) else tables.keys
-
-
-@kernel
-def _unlisted(tables: _Tables, keys: Ints) -> Ints:
-    """It uses up `keys`."""
-    found = 0
-    for key in keys:
-        if not tables.lines[entry_for(tables.keys, tables.lines, key)]:
-            keys[found], found = key, found + 1
-    return keys[:found]
+    def _widen(self, tables: _Tables, keys: Ints) -> None:
+        model = BayesModel.empty(self.encoder, self._binnable, len(keys))._replace(bin_keys=keys[None])
+        check_size(total_bytes(*model) * (self._seats - 1))
+        self._counts, owners = model.of_slot(0), np.append(tables.owners, self.encoder.owners(len(tables.owners)))
+        self._tables = tables._replace(
+            by_category=_lengthened(tables.by_category, len(owners)),
+            by_bin=_lengthened(tables.by_bin, len(keys)),
+            keys=keys,
+            lines=self._counts.bins.table,
+            owners=owners,
+        )
+        self.nbytes = total_bytes(*self._tables, *model)
 
 
 def _lengthened(table: Floats2, lines: int) -> Floats2:

@@ -1,6 +1,6 @@
 """Naive Bayes over a sliding window, exact for every row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import compress
 from typing import Annotated, Any, NamedTuple
 
@@ -20,7 +20,6 @@ from workbench.models.classify.bayes_bins import KEY_BITS, Bins
 from workbench.models.classify.bayes_vectorised import BayesScratch, predict_many
 from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import MAX_COUNTS, Encoder, Examples
-from workbench.models.classify.jury import Folds
 from workbench.models.classify.learner import NO_ROWS, Predict, WindowedLearner
 from workbench.models.classify.naive_bayes import (
     Asked,
@@ -245,27 +244,10 @@ class BayesLearner(WindowedLearner):
         return self._predict(examples)[0]
 
     def gaussians(self) -> Floats3:
-        """The centres, and then the sharpnesses, by class and column. Those of a binned column are 0."""
+        """The centres, and then the sharpnesses, by class and column. Those of a binned column mean nothing."""
         numbers = np.zeros((1, len(self.encoder.number_columns)))
         categories = np.full((1, len(self.encoder.category_columns)), MISSING, np.int32)
-        fit = self._predict(Examples(numbers, categories, np.zeros(1, np.int32)))[1]
-        fit[:, :, np.flatnonzero(self.counts.bins.is_binned)] = 0
-        return fit
-
-    def held_out(self, block: Examples, folds: Folds) -> Iterator[Floats2]:
-        """For each fold of the rows that it has learnt: its probabilities by a model of the others."""
-        lines, fit = self._add_bins(block), self._room_for_fit()
-        bins, test, test_lines = self.counts.bins, block.take(folds.order), lines.take(folds.order, axis=0)
-        own: Any = (*self.counts[:-1], bins.counts, bins.totals, bins.is_binned)
-        arrays = [np.empty(it.shape, it.dtype) for it in own]
-        counts = Counts._make([*arrays[:-3], Bins(bins.keys, arrays[-3], arrays[-2], bins.table, arrays[-1])])
-        goals, labels = np.full(len(block), len(block)), np.where(folds.is_held_out, MISSING, block.labels)
-        for fold, part in enumerate(folds.parts):
-            for array in arrays:
-                array.fill(0)
-            history = (block.numbers, lines, block.categories, labels[fold])
-            asked = (test.numbers[part], test_lines[part], test.categories[part])
-            yield _run(counts, history, 0, np.zeros(4, np.int64), 0, NO_ROWS, asked, goals[part], 0, fit)
+        return self._predict(Examples(numbers, categories, np.zeros(1, np.int32)))[1]
 
     def conclude(self) -> None:
         if self._progress[0, 0] < self.seen:

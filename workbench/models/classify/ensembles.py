@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Floats, Floats2, Ints, load_kernels
 from workbench.core.base.state import AS_OPENED, UNSAVED, Field, after_restore, insist, record, stateful
 from workbench.core.box.box import total_bytes
@@ -17,11 +16,11 @@ from workbench.models.classify.bayes_jury import BayesJury
 from workbench.models.classify.bayes_learner import BayesLearner
 from workbench.models.classify.example_tail import ExampleTail
 from workbench.models.classify.examples import Encoder, Examples
-from workbench.models.classify.jury import Jury
-from workbench.models.classify.learner import Learner, Predict, TrainedModel, forget
+from workbench.models.classify.jury import CLOSED, Bench, Hearing, Jury, check_size
+from workbench.models.classify.learner import NO_ROWS, Learner, Predict, TrainedModel, forget
 from workbench.models.classify.poisson import poisson
 
-MAX_ENSEMBLE_BYTES = 2_000_000_000
+_MOST_POINTS = 100
 
 NewMember = Callable[[int], Learner]
 """It takes a number that tells this member's random choices from the others'."""
@@ -61,6 +60,13 @@ class BlockMember:
         self.error = self.misses = self.weight = 0.0
         self.weights = []
 
+    def note_weights(self, rows: list[int], weights: list[float]) -> None:
+        for point in zip(rows, weights, strict=True):
+            if len(self.weights) >= _MOST_POINTS:
+                noted_rows, noted = np.array(self.weights).T
+                self.weights = [self.weights[at] for at in extremes(noted_rows, noted, 8)]
+            self.weights.append(point)
+
     @after_restore
     def _check(self) -> None:
         insist(len(self.weights), "weights")
@@ -82,7 +88,7 @@ class BlockEnsemble(Learner):
         self._new_member, self._size, self._block = new_member, size, block
         self.members, self._starter = [], new_member(0)
         self.can_move = self._starter.can_move
-        self._jury = (BayesJury if isinstance(self._starter, BayesLearner) else Jury)(encoder)
+        self._jury = BayesJury(encoder, self._starter) if isinstance(self._starter, BayesLearner) else Jury(encoder)
         self._waiting, self._blocks = ExampleTail(encoder), 0
 
     @after_restore
@@ -112,14 +118,15 @@ class BlockEnsemble(Learner):
         out = np.zeros((len(ask), len(self.encoder.classes)))
         first = answered = 0
         while first < len(learn):
-            stop = min(len(learn), first + self._block - len(self._waiting))
-            until = int(np.searchsorted(after, stop))
+            stop = first + self._block - len(self._waiting)
+            is_interrupted = ask is not learn and answered < len(ask) and after[answered] < len(learn)
+            if self.members and self._jury.hears_many_blocks and not is_interrupted:
+                stop = len(learn)
             part = learn[first:stop]
+            until = int(np.searchsorted(after, first + len(part)))
             asked = part if ask is learn else ask[answered:until]
             out[answered:until] = self._absorb(part, asked, after[answered:until] - first)
-            if len(self._waiting) == self._block:
-                self._close_block()
-            first, answered = stop, until
+            first, answered = first + len(part), until
         if answered < len(ask):
             rest = ask[answered:]
             out[answered:] = self._starter.predict(rest) if self._starter else self._vote(rest.unlabelled())
@@ -127,62 +134,61 @@ class BlockEnsemble(Learner):
 
     def conclude(self) -> None:
         """A few leftover rows would be a poor judge of the members, so under half a block is not used."""
-        if not self.members or 2 * len(self._waiting) >= self._block:
-            self._close_block()
+        if (rows := len(self._waiting)) and (not self.members or 2 * rows >= self._block):
+            self._hear(Hearing(self._waiting.kept(), rows, np.array([rows])))
+            self._waiting.forget(self._waiting.stop)
 
     def saved(self) -> Vote:
         voters = [member for member in self.members if member.weight]
         return _vote_of([member.learner for member in voters], [member.weight for member in voters])
 
-    def _close_block(self) -> None:
-        """Weigh every member on the block that has gathered, train one more on it, and keep the best."""
-        block, seen = self._waiting.kept(), self._waiting.stop
-        block = block.take(np.flatnonzero(block.labels >= 0))
-        self._waiting.forget(seen)
-        if not len(block):
-            return
-        for member in self.members:
-            member.error, member.misses = member.misses / len(block), 0.0
-        self._blocks += 1
-        self._starter = None
-        newest = BlockMember(self._new_member, self._blocks)
-        newest.learner = self._trained(block)
-        newest.error = self._jury.cross_validate(newest.learner, block, self._trained)
-        newest.weights.append((seen, 0.0))
-        self.members = sorted([newest, *self.members], key=lambda member: member.error)[: self._size]
-        _check_size(newest.learner.nbytes * len(self.members))
-        shares = np.bincount(block.labels) / len(block)
-        guessing = float((shares * (1 - shares) ** 2).sum())
-        merits = [max(0.0, guessing - member.error) for member in self.members]
-        if not merits[0]:  # none beats guessing, as in a block of one class, so the least bad speaks alone
-            merits[0] = 1.0
-        total = sum(merits)
-        for member, merit in zip(self.members, merits, strict=True):
-            member.weight = merit / total
-            if len(member.weights) >= 100:
-                rows, weights = np.array(member.weights).T
-                member.weights = [member.weights[at] for at in extremes(rows, weights, 8)]
-            member.weights.append((seen, member.weight))
-
     def _absorb(self, learn: Examples, ask: Examples, after: Ints) -> Floats2:
-        """Take rows that fit in the current block."""
-        self._waiting.append(learn)
+        """If there are no members, or other rows are asked, those to learn must fit in the current block."""
+        answers = None
         if self._starter:
-            return self._starter.run(learn, ask, after)
-        votes = self._vote(learn)
-        return votes if ask is learn else self._vote(ask.unlabelled())
+            answers = self._starter.run(learn, ask, after)
+        elif ask is not learn:
+            answers = self._vote(ask.unlabelled())
+        waiting = self._waiting
+        stops = np.arange(self._block, len(waiting) + len(learn) + 1, self._block)
+        if not len(stops):
+            votes = self._vote(learn)
+            waiting.append(learn)
+        else:
+            rows = Examples.joined([waiting.kept(), learn])
+            votes = self._hear(Hearing(rows, len(waiting), stops))
+            waiting.begin_at(waiting.first + int(stops[-1]))
+            waiting.append(rows[stops[-1] :])
+        return votes if answers is None else answers
 
-    def _vote(self, examples: Examples) -> Floats2:
+    def _vote(self, rows: Examples) -> Floats2:
         """The members are also scored on the rows that have labels."""
-        members = self.members
-        weights, misses = np.array([it.weight for it in members]), np.array([it.misses for it in members])
-        votes = self._jury.vote([it.learner for it in members], weights, examples, misses)
-        for member, own in zip(members, misses.tolist(), strict=True):
-            member.misses = own
+        if not self.members or not len(rows):
+            return self.encoder.no_answers(len(rows))
+        return self._hear(Hearing(rows, 0, NO_ROWS))
+
+    def _hear(self, hearing: Hearing) -> Floats2:
+        """If a block closes, the rows must begin with those that are waiting."""
+        members, learners = self.members, {seat: it.learner for seat, it in enumerate(self.members)}
+        bench = Bench.of([(it.error, it.misses, it.weight) for it in members], self._size, len(hearing.stops))
+        votes = self._jury.hear(hearing, bench, learners, self._trained)
+        closed, self.members = int(bench.tallies[CLOSED]), []
+        ends, history = (self._waiting.first + bench.spans[:closed, 1]).tolist(), bench.history[:closed].T.tolist()
+        figures = [it.tolist() for it in (bench.trained_on, bench.errors, bench.misses, bench.weights)]
+        for seat in bench.seats:
+            since, *standing = (it[seat] for it in figures)
+            member = members[seat] if since < 0 else BlockMember(self._new_member, self._blocks + since + 1)
+            if since >= 0:
+                member.learner, member.weights = learners[seat], [(ends[since], 0.0)]
+            member.error, member.misses, member.weight = standing
+            member.note_weights(ends[max(since, 0) :], history[seat][max(since, 0) :])
+            self.members.append(member)
+        if closed:
+            self._blocks, self._starter = self._blocks + closed, None
         return votes
 
-    def _trained(self, examples: Examples) -> Learner:
-        learner = self._new_member(self._blocks)
+    def _trained(self, examples: Examples, block: int) -> Learner:
+        learner = self._new_member(self._blocks + block + 1)
         learner.learn(examples)
         learner.conclude()
         return learner
@@ -232,7 +238,7 @@ class OnlineEnsemble(Learner):
         if votes[0].size:
             self.tried += (ask.labels >= 0).sum()
         self._seen, self._nbytes, self._notes = self._seen + len(learn), sum(sizes), notes[0]
-        _check_size(self.nbytes)
+        check_size(self.nbytes)
         return shares(sum(votes, self.encoder.no_answers(len(ask))))
 
     def conclude(self) -> None:
@@ -259,11 +265,6 @@ def _take_turn(
 def _conclude(member: Learner, _: int) -> dict[str, str]:
     member.conclude()
     return member.notes
-
-
-def _check_size(nbytes: int) -> None:
-    if nbytes > MAX_ENSEMBLE_BYTES:
-        raise BoxError("the members take over 2 GB; lower members, or ignore columns with many categories", "members")
 
 
 def shares(votes: Floats2) -> Floats2:

@@ -75,6 +75,10 @@ class ExampleTail:
         for tail in (self._numbers, self._categories, self._labels):
             tail.forget(before)
 
+    def begin_at(self, first: int) -> None:
+        for tail in (self._numbers, self._categories, self._labels):
+            tail.begin_at(first)
+
     def evict(self, kept: NDArray[np.bool_]) -> None:
         """Renumber the categories, of which only the `kept` remain."""
         self._categories.kept()[:] = renumbered(self._categories.kept(), kept)
