@@ -163,10 +163,10 @@ def each_piece(output: Output) -> Iterator[Batches]:
 
 def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row: int) -> Output:
     """Apply `take` to a costly batch in parts, so that Stop and k need not wait. Work is in inner-loop rounds."""
-    rows = max(1, _WORK_PER_STEP // work_per_row)
     longest = max(arrived.values(), key=len)
-    if len(longest) <= rows:
+    if (steps := min(round(len(longest) * work_per_row / _WORK_PER_STEP), len(longest))) <= 1:
         return take(arrived)
+    rows = -(-len(longest) // steps)
 
     def parts(rest: Batches) -> Iterator[Batches]:
         for position in (*longest.position[rows::rows].tolist(), END):

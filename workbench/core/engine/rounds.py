@@ -99,7 +99,7 @@ class Rounds:
         threads, head = self._threads, self._scheduler.head()
         if not (ready := [it for it in self._scheduler.ready(threads.busy) if it is head or has_room(it)]):
             return steps.read_ahead(head)
-        node = next(filter(threads.suits, ready), ready[0])
+        node = max(filter(threads.suits, ready), key=threads.lately, default=ready[0])  # it sets the pace
         self._attempt(steps.begin, node, threads.suits(node))
         return True
 

@@ -52,15 +52,18 @@ class Threads:
         self._threads: list[threading.Thread] = []
         self._turns, self._awaited = itertools.count(), 0
         self._lately: dict[Node, float] = {}
-        """About the longest of each node's last few steps."""
         self._may_leave: dict[Node, tuple[object, bool]] = {}
 
     def note(self, node: Node, seconds: float) -> None:
         self.step_seconds += seconds
-        self._lately[node] = max(seconds, self._lately.get(node, 0.0) * 0.7)
+        self._lately[node] = max(seconds, self.lately(node) * 0.7)
+
+    def lately(self, node: Node) -> float:
+        """About the longest of its last few steps."""
+        return self._lately.get(node, 0.0)
 
     def suits(self, node: Node) -> bool:
-        if self._lately.get(node, 0.0) < _LEAST_SECONDS:
+        if self.lately(node) < _LEAST_SECONDS:
             return False
         box = node.box
         if self._may_leave.get(node, (None,))[0] is not box.params:
