@@ -197,35 +197,52 @@ def _gaussian_share(low: float, high: float, centre: float, sharpness: float) ->
 
 
 @inlined
-def _lead_in_bin(bins: Bins, line: int, centre: Floats2, sharpness: Floats2, weights: Floats) -> float:
-    """The log-likelihood of the classes of a bin's rows by its other rows, less that by the Gaussians."""
-    column, (low, high), total = bins.keys[line] >> KEY_BITS, edges(bins.keys[line]), 0.0
+def _loss_by_bins(bins: Bins, line: int, column: int) -> float:
+    """The negated log-likelihood of the classes of a bin's rows, each by the bin's other rows."""
+    loss = 0.0
+    for label in range(bins.counts.shape[1]):
+        if bins.counts[line, label]:
+            prior = bins.counts[column, label] / bins.totals[column]
+            loss -= bins.counts[line, label] * np.log((bins.counts[line, label] - 1 + prior) / bins.totals[line])
+    return loss
+
+
+@inlined
+def _loss_by_gaussians(bins: Bins, line: int, column: int, centre: Floats2, sharpness: Floats2, weights: Floats) -> float:
+    (low, high), total = edges(bins.keys[line]), 0.0
     for label in range(len(weights)):
         weights[label] = bins.counts[column, label]
         if weights[label]:
             weights[label] *= _gaussian_share(low, high, centre[label, column], sharpness[label, column])
         total += weights[label]
-    lead, rows = 0.0, bins.totals[column]
+    loss, rows = 0.0, bins.totals[column]
     for label in range(len(weights)):
         if bins.counts[line, label]:
-            prior = bins.counts[column, label] / rows
-            by_bin = (bins.counts[line, label] - 1 + prior) / bins.totals[line]
-            by_gaussians = ((weights[label] / total if total > 0 else 0.0) * rows + prior) / (rows + 1)
-            lead += bins.counts[line, label] * np.log(by_bin / by_gaussians)
-    return lead
+            prior, own = bins.counts[column, label] / rows, weights[label] / total if total > 0 else 0.0
+            loss -= bins.counts[line, label] * np.log((own * rows + prior) / (rows + 1))
+    return loss
 
 
 @kernel
 def choose(bins: Bins, centre: Floats2, sharpness: Floats2) -> None:
-    """Bin a column if most of its numbers have bins to themselves, or if the bins tell its rows' classes better."""
+    """Bin a column if most of its numbers have bins to themselves, or if the bins tell its rows' classes better.
+
+    The Gaussians' loss is costly and only grows, so it is summed last, and only until the bins have won.
+    """
     columns = len(bins.is_binned)
     alone, leads, weights = np.zeros(columns), np.zeros(columns), np.empty(bins.counts.shape[1])
     for line in range(columns, len(bins.keys)):
         if not bins.keys[line] & 1:
             alone[bins.keys[line] >> KEY_BITS] += bins.totals[line]
-    for line in range(columns, len(bins.keys)):
-        column = bins.keys[line] >> KEY_BITS
-        if bins.totals[line] and 2 * alone[column] <= bins.totals[column] > bins.totals[line]:
-            leads[column] += _lead_in_bin(bins, line, centre, sharpness, weights)
     for column in range(columns):
-        bins.is_binned[column] = 2 * alone[column] > bins.totals[column] or leads[column] > _MARGIN
+        leads[column] = np.inf if 2 * alone[column] > bins.totals[column] else 0.0
+    for is_last in (False, True):
+        for line in range(columns, len(bins.keys)):
+            column = bins.keys[line] >> KEY_BITS
+            if 0 < bins.totals[line] < bins.totals[column] and leads[column] <= _MARGIN:
+                if is_last:
+                    leads[column] += _loss_by_gaussians(bins, line, column, centre, sharpness, weights)
+                else:
+                    leads[column] -= _loss_by_bins(bins, line, column)
+    for column in range(columns):
+        bins.is_binned[column] = leads[column] > _MARGIN

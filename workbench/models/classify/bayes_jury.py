@@ -116,18 +116,28 @@ def _to_probabilities(scores: Floats) -> None:
 
 
 @inlined
-def _vote(
-    tables: _Tables, bench: Bench, places: Ints, rows: History, row: Index, scores: Floats, votes: Floats
-) -> None:
+def _vote(bench: Bench, places: Ints, scores: Floats, actual: int, votes: Floats) -> None:
     """`places` has the seat in the tables for each of the bench."""
-    for first in range(0, len(scores), LANES):
-        put_lanes(scores, first, _scores(tables, rows, row, first))
     for at in range(bench.tallies[MEMBERS]):
         seat = Index(bench.ranked[at])
         lane = Index(places[seat] * len(votes))
         own = scores[lane : lane + Index(len(votes))]
         _to_probabilities(own)
-        bench.misses[seat] += add_vote(votes, bench.weights[seat], own, rows[3][row])
+        bench.misses[seat] += add_vote(votes, bench.weights[seat], own, actual)
+
+
+@inlined
+def _vote_on_two(bench: Bench, places: Ints, scores: Floats, actual: int, votes: Floats) -> None:
+    """As `_vote`, to the last bit, but without its loops over classes."""
+    first = second = 0.0
+    for at in range(bench.tallies[MEMBERS]):
+        seat = Index(bench.ranked[at])
+        lead = scores[Index(2 * places[seat])] - scores[Index(2 * places[seat] + 1)]
+        odds = np.exp(-abs(lead)) if -abs(lead) > _UNDERFLOW else 0.0
+        one, other = where(lead > 0, 1.0, odds) / (1 + odds), where(lead > 0, odds, 1.0) / (1 + odds)
+        first, second = first + bench.weights[seat] * one, second + bench.weights[seat] * other
+        bench.misses[seat] += (1 - where(actual == 0, one, other)) ** 2 if actual >= 0 else 0.0
+    votes[0], votes[1] = min(first, 1.0), min(second, 1.0)
 
 
 @inlined
@@ -170,7 +180,12 @@ def _hear(
     for closing in range(len(stops) + 1):
         stop, found = stops[closing] if closing < len(stops) else len(labels), 0
         for row in range(max(first, heard), stop):
-            _vote(tables, bench, places, rows, Index(row), scores, votes[Index(row - heard)])
+            for lane in range(0, len(scores), LANES):
+                put_lanes(scores, lane, _scores(tables, rows, Index(row), lane))
+            if classes == 2:
+                _vote_on_two(bench, places, scores, labels[row], votes[Index(row - heard)])
+            else:
+                _vote(bench, places, scores, labels[row], votes[Index(row - heard)])
         for row in range(first, stop if closing < len(stops) else first):
             labelled[found], found = row, found + (labels[row] >= 0)
         if found:

@@ -238,12 +238,13 @@ def fit_normalisers(counts: Counts, fit: Fit) -> None:
             column = Index(fit.gaussians[at])
             if fit.sharpness[label, column] > 0:
                 factor, exponent = _in_range(factor * fit.sharpness[label, column], exponent)
+        below = 1.0
         for place in range(len(counts.distinct)):
             if counts.distinct[place] > 1:
-                factor, exponent = _in_range(
-                    factor / (counts.with_column[label, place] + counts.distinct[place]), exponent
-                )
-        fit.factor[label], fit.exponent[label] = factor, exponent
+                below *= counts.with_column[label, place] + counts.distinct[place]
+                if below > 1e100:
+                    below, exponent = 1.0, exponent - np.log(below)
+        fit.factor[label], fit.exponent[label] = _in_range(factor / below, exponent)
 
 
 @inlined

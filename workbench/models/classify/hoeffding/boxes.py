@@ -16,6 +16,7 @@ from workbench.models.classify.examples import Encoder
 from workbench.models.classify.hoeffding.adaptive_tree import AdaptiveTree
 from workbench.models.classify.hoeffding.forest import AdaptiveForest, ForestRules
 from workbench.models.classify.hoeffding.growth import REPLACED, RIGHT, TRIED, SplitRules
+from workbench.models.classify.hoeffding.histograms import FOREST_BINS, TREE_BINS
 from workbench.models.classify.hoeffding.pool import SLOT
 from workbench.models.classify.hoeffding.tree import HoeffdingTree
 from workbench.models.classify.hoeffding.view import view_of
@@ -23,8 +24,6 @@ from workbench.models.classify.params import PredictorParams
 from workbench.models.classify.slotted.tree import SlotTrees
 
 _MOST_CURVES = 16
-_TREE_BINS, _FOREST_BINS = 16, 4
-"""A forest has many more leaves, each with few rows."""
 
 
 def _grace(default: int) -> Any:
@@ -179,5 +178,5 @@ class AdaptiveForestBox(ClassifierBox[ForestParams]):
 
 
 def _split_rules(params: TreeParams | ForestParams) -> SplitRules:
-    bins = 0 if params.textbook else _TREE_BINS if isinstance(params, TreeParams) else _FOREST_BINS
+    bins = 0 if params.textbook else TREE_BINS if isinstance(params, TreeParams) else FOREST_BINS
     return SplitRules(float(params.grace), float(params.doubt), float(params.tie), params.max_leaves, bins)

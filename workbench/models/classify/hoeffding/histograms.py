@@ -10,6 +10,8 @@ import numpy as np
 
 from workbench.core.base.kernels import Codes, Floats, Floats3, Floats4, Index, Ints, inlined
 
+TREE_BINS, FOREST_BINS = 16, 4
+"""A forest has many more leaves, each with few rows."""
 _REPEATS = 0.3
 """A column's histogram takes the place of its Gaussians once this share of its numbers have equalled an anchor."""
 _WILD, _FOR_GOOD = 100.0, 1e300
@@ -69,14 +71,16 @@ def cut_after(histograms: Histograms, leaf: Index, column: int, line: int) -> fl
 
 @inlined
 def _nearest(histograms: Histograms, leaf: Index, column: int, x: float) -> Index:
-    """The bin of a number, by a binary search without branches."""
-    anchors, line, span = histograms.anchors[leaf, column], Index(0), Index(size(histograms))
+    """The bin of a number. Counting the anchors below it is quicker than a search, whose steps wait for each other."""
+    anchors, line = histograms.anchors[leaf, column], Index(0)
     if x <= anchors[0, ANCHOR]:
         return line
-    while span > 1:
-        half = span >> Index(1)
-        line += half * Index((anchors[line + half, IN_BIN] > 0) & (x >= anchors[line + half, ANCHOR]))
-        span -= half
+    if size(histograms) == TREE_BINS and anchors[TREE_BINS - 1, IN_BIN]:  # a loop of a known length is unrolled
+        for later in range(1, TREE_BINS):
+            line += Index(x >= anchors[later, ANCHOR])
+    else:
+        for later in range(1, size(histograms)):
+            line += Index((anchors[later, IN_BIN] > 0) & (x >= anchors[later, ANCHOR]))
     return line + Index(x > cut_after(histograms, leaf, column, int(np.int64(line))))
 
 
