@@ -34,6 +34,7 @@ from workbench.core.engine.sampler import InputSampler
 from workbench.core.engine.time_sorter import TimeSorter
 from workbench.core.engine.unread import Unread, filled_in, without
 from workbench.core.flow.time_order import TimeOrder
+from workbench.core.rows import shared_texts
 from workbench.core.rows.batch import END, Batch
 
 
@@ -241,7 +242,10 @@ class Node:
             payload = None
             if batch is not None:
                 is_paced = any(each.is_paced for each in self.lineage)  # or there is no backlog to park
-                payload = self._queues.put(self.narrowed(port, batch), len(edges), self.stamp[0], may_park=is_paced)
+                batch = self.narrowed(port, batch)
+                if len(edges) > 1:
+                    shared_texts.share(batch.rows)
+                payload = self._queues.put(batch, len(edges), self.stamp[0], may_park=is_paced)
                 queued[port] = payload.nbytes
             for edge in edges:
                 if self.job is None and not edge.is_parting:

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from workbench.core.base.errors import BoxError
 from workbench.core.base.kernels import Bits2, Codes, Index, Ints, Offsets, Text, inlined, kernel
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
+from workbench.core.rows import shared_texts
 from workbench.core.rows.columns import buffers_of
 
 MISSING = -1
 _BYTES_PER_ENTRY = 120  # a dictionary slot, an integer and two list slots
 _UNLISTED = -2
+_TRIAL_ROWS = 512
 _LONGEST_KEY, _MOST_SLOTS = 15, 1 << 16
 _LOW, _HIGH, _CODE, _SLOT = range(4)
 """A slot has the key of a short text in two words, and its code plus 1."""
@@ -82,9 +84,9 @@ def _look_up(offsets: Offsets, data: Text, slots: Bits2, codes: Codes, lists: bo
 class Vocabulary:
     """Numbers the distinct values of one or more columns in order of first appearance.
 
-    A kernel looks up the short texts that have come before, and Python touches each other value of a batch once. Past
-    `limit` values it raises `too_many(column)`, for the column that has the most. Without `too_many`, its owner must
-    watch the limit.
+    A kernel looks up the short texts that have come before, and Python touches each other value of a batch once. Of a
+    batch that several boxes read, it looks up only the distinct texts. Past `limit` values it raises
+    `too_many(column)`, for the column that has the most. Without `too_many`, its owner must watch the limit.
     """
 
     texts: Annotated[list[str], Field("texts", shape=("codes",))]
@@ -108,6 +110,24 @@ class Vocabulary:
 
     def encode(self, values: pa.Array, column: str = "", *, learn: bool = True) -> Codes:
         """The code of each value. Nulls are MISSING, and so are new values unless `learn`."""
+        if (shared := shared_texts.coded(values, self._code_for_all)) is None:
+            return self._encode(values, column, learn)
+        table = self._encode(shared.texts, column, False)
+        codes: Codes = np.append(table, np.int32(MISSING))[shared.places]
+        if learn and (table == MISSING).any() and len(rows := np.flatnonzero(codes == MISSING)):
+            codes[rows] = self._encode(values.take(rows), column, True)
+        return codes
+
+    @classmethod
+    def _code_for_all(cls, values: pa.Array) -> shared_texts.Coded | None:
+        """Unless the first rows seldom repeat, when each box would have nearly as many texts to look up as before."""
+        (own := cls(len(values), None))._encode(values[:_TRIAL_ROWS], "", True)
+        if 2 * len(own) > _TRIAL_ROWS:
+            return None
+        places = own._encode(values, "", True)
+        return shared_texts.Coded(pa.array(own.texts, pa.string()), places)
+
+    def _encode(self, values: pa.Array, column: str, learn: bool) -> Codes:
         if (slots := self._slots.get(column)) is None or values.type != pa.string() or not len(values):
             return self._encode_unlisted(values, column, learn)
         codes = np.empty(len(values), np.int32)
