@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
@@ -26,7 +27,7 @@ from workbench.core.base.kernels import load_kernels
 from workbench.core.base.state import Field, stateful
 from workbench.core.box.params import Params, with_engine_params
 from workbench.core.box.views import View
-from workbench.core.rows.batch import END, Batch, Kind, Stream
+from workbench.core.rows.batch import END, Batch, Kind, Stream, concatenate
 
 P = TypeVar("P", bound=Params)
 
@@ -159,6 +160,13 @@ def total_bytes(*parts: Sized) -> int:
 
 def each_piece(output: Output) -> Iterator[Batches]:
     return iter([output]) if isinstance(output, dict) else output
+
+
+def gathered(pieces: Iterator[Batches], most: int) -> Iterator[Batches]:
+    """So many pieces as one. A step must be long to be worth another core, and so must the steps that it leads to."""
+    while some := list(islice(pieces, most)):
+        ports = dict.fromkeys(port for piece in some for port in piece)
+        yield {port: concatenate([piece[port] for piece in some if port in piece]) for port in ports}
 
 
 def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row: int) -> Output:

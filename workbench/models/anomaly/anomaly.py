@@ -11,7 +11,7 @@ from workbench.core.base.errors import BoxError
 from workbench.core.base.figures import count, size
 from workbench.core.base.kernels import Floats2, load_kernels
 from workbench.core.base.state import Field, after_restore, insist, sizes, stateful
-from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, gathered, total_bytes
 from workbench.core.box.by import ByParams, apart_from_keys, by_param, guess_by
 from workbench.core.box.keyed import GoesByKey, Keyed
 from workbench.core.box.params import param, seed_param, slide_param, window_param
@@ -33,7 +33,7 @@ from workbench.models.anomaly.precedents import ENOUGH, Precedents
 from workbench.models.anomaly.slotted import SlottedAnomaly
 
 _SLOT = 0
-_ROWS_A_STEP = 4096
+_ROWS_A_STEP, _TURNS_A_STEP = 4096, 8
 _CLOSE = 0.25
 """In a column that stands out, a precedent may be at most this share of the neighbours' gap away."""
 
@@ -169,7 +169,8 @@ class Anomaly(GoesByKey, GoesByTime, KeepsOrder, Box[AnomalyParams]):
     def process(self, arrived: Batches) -> Output:
         batch = arrived["rows"]
         parts = (batch.part(first, first + _ROWS_A_STEP) for first in range(0, len(batch), _ROWS_A_STEP))
-        return (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
+        pieces = (output for part in parts for each in self._windows.parts(part) for output in self._take(each))
+        return pieces if self._past else gathered(pieces, _TURNS_A_STEP)
 
     def state_bytes(self) -> int:
         return total_bytes(self._rows, self._windows, self._findings, self.judge)

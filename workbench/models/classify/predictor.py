@@ -19,7 +19,7 @@ from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.base.state_tree import restore, snapshot
-from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, in_steps, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, gathered, in_steps, total_bytes
 from workbench.core.box.keyed import GoesByKey, Keyed, standing_for
 from workbench.core.box.params import Params
 from workbench.core.box.reasons import Explainer, Explains
@@ -33,7 +33,7 @@ from workbench.core.box.roles import (
     Target,
     WritesFiles,
 )
-from workbench.core.rows.batch import Batch, Kind, concatenate
+from workbench.core.rows.batch import Batch, Kind
 from workbench.core.rows.tail import RowTail
 from workbench.models.classify.budget import Budget, absence_note, budget_for, code_of, require_positive
 from workbench.models.classify.by_key import LearnerPerKey
@@ -334,8 +334,7 @@ class Predictor(
             parts.append(self._take(now))
             self._evict()
         parts.append(self._take(lesson))
-        ports = {port for part in parts for port in part}
-        return {port: concatenate([part[port] for part in parts if port in part]) for port in sorted(ports)}
+        return next(gathered(iter(parts), len(parts)))
 
     def state_bytes(self) -> int:
         return total_bytes(
