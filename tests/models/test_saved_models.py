@@ -95,7 +95,8 @@ def test_a_model_with_altered_arrays_is_refused_or_runs_but_never_crashes(learne
 def test_what_is_not_a_model_or_does_not_fit_is_named(tmp_path):
     saving(lambda on, **using: box("knn", on, **using), tmp_path, 50)
     original, path = (tmp_path / "m.model").read_bytes(), tmp_path / "m.model"
-    assert 'no column "x"' in problems(scoring(table(5).drop_columns("x")), folder=tmp_path)[0]
+    lacking = problems(scoring(table(5).drop_columns("x")), folder=tmp_path)[0]
+    assert "the model needs every column" in lacking and 'no column "x"' in lacking
     assert '"x" is number in m.model' in problems(scoring(table(1).set_column(0, "x", [["a"]])), folder=tmp_path)[0]
     rewritten(original, path, lambda _, data: data.replace(b'model": 2', b'model": 3'))
     assert "later version" in problems(scoring(table(5)), folder=tmp_path)[0]

@@ -208,7 +208,9 @@ def _loss_by_bins(bins: Bins, line: int, column: int) -> float:
 
 
 @inlined
-def _loss_by_gaussians(bins: Bins, line: int, column: int, centre: Floats2, sharpness: Floats2, weights: Floats) -> float:
+def _loss_by_gaussians(
+    bins: Bins, line: int, column: int, centre: Floats2, sharpness: Floats2, weights: Floats
+) -> float:
     (low, high), total = edges(bins.keys[line]), 0.0
     for label in range(len(weights)):
         weights[label] = bins.counts[column, label]

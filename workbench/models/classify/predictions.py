@@ -170,7 +170,12 @@ def widened(batch: Batch, stream: Stream) -> Batch:
 
 
 def check_alike(columns: list[pa.Field], origin: str, asked: Stream, field: str) -> None:
-    require(asked, (column.name for column in columns), field)
+    try:
+        require(asked, (column.name for column in columns), field)
+    except BoxError as error:
+        raise BoxError(
+            f"the model needs every column that it learnt from in {origin}, but there is {error}", field
+        ) from None
     for column in columns:
         other = asked.schema.field(column.name)
         is_either_blank = is_blank(column) or is_blank(other)

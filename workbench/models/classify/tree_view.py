@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from workbench.core.box.views import Tree
+from workbench.core.rows.columns import as_share
 
 _MOST_NODES = 500
 
@@ -50,4 +51,5 @@ def tree_view(
         "share": pa.array([None if it is None else it.max() / it.sum() for it in ends], pa.float64()),
         "rows": pa.array([None if it is None else round(it.sum(), 1) for it in ends], pa.float64()),
     }
-    return Tree(title, pa.record_batch(columns), np.array(parents, np.int64))
+    fields = [as_share(it) if it.name == "share" else it for it in pa.record_batch(columns).schema]
+    return Tree(title, pa.record_batch(columns, schema=pa.schema(fields)), np.array(parents, np.int64))
