@@ -49,7 +49,7 @@ def flows(scratch):
 def measure(boxes, k):
     """Peak queue bytes, mean response in milliseconds, and the processor's milliseconds for 1,000 rows."""
     engine, times = engine_of(boxes, k=k), []
-    engine.arrival_listeners.append(lambda *_: times or times.append(time.process_time()))
+    engine.reader.listeners.append(lambda *_: times or times.append(time.process_time()))
     drive(engine)
     return engine.peak_queue_bytes, 1000 * engine.response.mean, 1e6 * (time.process_time() - times[0]) / engine.rows
 

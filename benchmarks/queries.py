@@ -28,7 +28,7 @@ def together(queries):
     """The seconds, and the longest that any query went without progress."""
     engine = engine_of({name: spec for each in queries for name, spec in each.items()})
     reads = {name: [0.0] for name in engine.nodes}
-    engine.arrival_listeners.append(lambda node, *_: reads[node.name].append(engine.now))
+    engine.reader.listeners.append(lambda node, *_: reads[node.name].append(engine.now))
     drive(engine)
     return engine.last_active, max(np.diff(times).max(initial=0) for times in reads.values())
 

@@ -94,7 +94,7 @@ def test_a_paced_source_makes_larger_batches_while_another_worker_is_behind():
     clock, sites, sizes = Clock(), {"rows": "a", "it": "a"}, []
     exchange = Exchange(plan, Links(lambda peer: None, lambda: None), "a", sites, ["b"], clock=clock)
     engine = exchange.engine
-    engine.arrival_listeners.append(lambda *told: sizes.append(len(told[-1]["rows"])))
+    engine.reader.listeners.append(lambda *told: sizes.append(len(told[-1]["rows"])))
     list(engine.open())
     while engine.rows < 900:
         clock.time += engine.step() + 1e-9

@@ -128,7 +128,7 @@ class Commands:
         engine = self.engine = self.exchange.engine
         list(engine.open())
         if start is not None and start.lasts:
-            engine.at_end = self.ending.append
+            engine.reader.at_end = self.ending.append
         self._restored = start.restore_sources(engine) if start else []
         return {
             node.name: SourceDescription.of(node.box, is_silent=not node.box.streams)
@@ -181,7 +181,7 @@ class Commands:
         for node in [node for node in self.ending if node.name in ending]:
             self.ending.remove(node)
             if engine.nodes.get(node.name) is node and node.name not in engine.halted:
-                engine.end_source(node)
+                engine.reader.end_source(node)
 
     def save(self, names: list[str] | None = None) -> tuple[Cut, BulkByKey, Any]:
         """Every worker must be drained. Boxes in `names` are about to move, and take their curves with them."""

@@ -135,7 +135,7 @@ class Exchange(Peers):
     def update_proxies(self, frontiers: Mapping[str, dict[str, int]], ended: Collection[str]) -> None:
         for name, node in self.engine.nodes_and_proxies.items():
             if node.is_proxy:
-                self.engine.update_proxy(node, frontiers.get(name), has_ended=name in ended)
+                self.engine.reader.update_proxy(node, frontiers.get(name), has_ended=name in ended)
 
     def place(self, sites: Mapping[str, str]) -> None:
         """Say where the boxes will run that an edit is about to start."""

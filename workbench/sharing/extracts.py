@@ -47,7 +47,7 @@ def records_of(
     plan = compile_flow(flow, CATALOG, occasion=CHECK if most else RUN)
     engine = Engine(plan, batch_rows=min(most or END, DEFAULT_BATCH_ROWS))
     given: list[Batches] = []
-    engine.arrival_listeners.append(lambda node, due, seconds, output: given.append(output))
+    engine.reader.listeners.append(lambda node, due, seconds, output: given.append(output))
     try:
         try:
             list(engine.open())

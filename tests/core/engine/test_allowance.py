@@ -148,7 +148,7 @@ def test_threads_shorten_a_backlog_and_the_forecast_follows(threads, virtual_thr
     def measured_and_forecast(count):
         def record(engine):
             recorder = Recorder(engine)
-            engine.arrival_listeners.append(lambda *_: loads.append(recorder.recent()))
+            engine.reader.listeners.append(lambda *_: loads.append(recorder.recent()))
 
         loads = []
         engine, _ = simulate(boxes, 0, threads=count, prepare=record)

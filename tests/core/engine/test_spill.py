@@ -12,8 +12,7 @@ from tests.cases.flows import table, timed
 from tests.core.engine.test_scheduler import random_flow, simulate
 from tests.harness import Clock, Outcome, box, drive, plan_of, run, running, send, sized, slow_sink
 from workbench.core.base.errors import RunError
-from workbench.core.engine import engine as engine_module
-from workbench.core.engine import merge
+from workbench.core.engine import merge, stepping
 from workbench.core.engine.engine import Engine
 from workbench.core.history import spill
 from workbench.core.history.spill import Disk
@@ -100,7 +99,7 @@ def test_three_times_too_many_rows_for_a_minute_stay_within_the_budget_and_all_a
     boxes = {"g": box("generate_blobs", rows=None, rate=30_000, seconds=60, can_wait=can_wait), "out": box("slow", "g")}
     engine = Engine(plan_of(boxes, extra=slow_sink(clock, 1e-4)), clock=clock, memory=1_000_000)
     read_until = []
-    engine.arrival_listeners.append(lambda *_: read_until.append(clock.time))
+    engine.reader.listeners.append(lambda *_: read_until.append(clock.time))
     drive(engine, clock)
     assert engine.peak_queue_bytes <= 1_000_000 and engine.nodes["out"].meter.rows_in == pytest.approx(
         1_800_000, abs=7500
@@ -129,7 +128,7 @@ def test_with_a_full_disk_sources_wait_and_a_merge_that_cannot_stops_in_words(mo
     boxes = {"g": box("generate_blobs", rows=50_000, rate=10**5, can_wait=False), "out": box("slow", "g")}
     engine = run(boxes, extra=slow_sink(clock, 1e-4), clock=clock, memory=200_000).engine
     assert engine.nodes["out"].meter.rows_in == 50_000 and engine.peak_queue_bytes < 230_000
-    monkeypatch.setattr(engine_module, "MAX_OVER_BUDGET", 10_000)
+    monkeypatch.setattr(stepping, "MAX_OVER_BUDGET", 10_000)
     boxes = {"a": table(5000), "m": box("naive_bayes", {"learn": "a", "classify": "a"}, order="learn_first")}
     with pytest.raises(RunError, match='on port "classify" while it waits for "learn", and No space left'):
         run(boxes, memory=1000, batch_rows=50)

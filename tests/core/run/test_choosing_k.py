@@ -132,7 +132,7 @@ def test_the_forecast_knows_what_parking_saves():
 def test_k_is_known_to_shrink_a_backlog_that_is_older_than_the_replay(monkeypatch):
     def note(engine):
         recorder = Recorder(engine)
-        engine.arrival_listeners.append(lambda *_: engine.rows == 90_000 and loads.append(recorder.recent()))
+        engine.reader.listeners.append(lambda *_: engine.rows == 90_000 and loads.append(recorder.recent()))
 
     monkeypatch.setattr("workbench.core.run.replay.RECENT_SECONDS", 0)
     loads = []

@@ -190,7 +190,7 @@ class Checkpointer(Keeping):
             sources = [it for it in engine.nodes.values() if isinstance(it.box, Source)]
             goes_on = isinstance(node.box, Source) and node.box.live and node.box.asks_for_checkpoint
             cuts.begin(is_final=not goes_on and all(it.is_finished or it is node for it in sources))
-            engine.end_source(node)
+            engine.reader.end_source(node)
 
         if self.origin.head is not None:
             _fail_if_out_of_reach(engine)
@@ -205,7 +205,7 @@ class Checkpointer(Keeping):
         if edit:
             self._apply(edit, engine)
         cuts = self._cuts = Cuts(engine, self.store.keep, lambda cut: self.save(cut, engine.plan))
-        engine.at_end = at_end
+        engine.reader.at_end = at_end
         self.origin.logs = self._logs._replace(is_afresh=False)
         self.tend(engine)
         engine.restart_clock()

@@ -73,12 +73,14 @@ class Cuts:
         engine = self._engine
         if not engine.is_settled:
             return False
-        cut = Cut(engine.now if engine.arrivals else engine.began, engine.rows, engine.has_begun, is_final)
+        cut = Cut(engine.now if engine.reader.arrivals else engine.began, engine.rows, engine.has_begun, is_final)
         sources = [node for node in engine.nodes.values() if isinstance(node.box, Source)]
         for node in sources:
             cut.add(node, self._keep)
         self._when_saved.append([as_role(node.box, Recovers).when_saved() for node in sources])
-        self._open.append((engine.arrivals, cut, {it for it in engine.nodes.values() if it.name not in cut.boxes}))
+        self._open.append(
+            (engine.reader.arrivals, cut, {it for it in engine.nodes.values() if it.name not in cut.boxes})
+        )
         self.advance()
         return True
 

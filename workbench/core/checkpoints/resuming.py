@@ -89,7 +89,7 @@ class Start:
             with _refusing(node.name):
                 self.put_back(node)
             if node.is_finished:
-                engine.forget_source(node)
+                engine.reader.forget_source(node)
         return [node for node in nodes if node.name not in replaced]
 
     def restore_others(self, engine: Engine) -> list[Node]:

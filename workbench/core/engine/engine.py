@@ -4,45 +4,39 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol
 
-from workbench.core.base import figures
-from workbench.core.base.errors import BoxError, FlowError, Problem, RunError
-from workbench.core.box.box import Batches, Box, Catalog, Ending
+from workbench.core.base.errors import FlowError, Problem, RunError
+from workbench.core.box.box import Box, Catalog, Ending
 from workbench.core.box.roles import Alerts, Ticks
 from workbench.core.box.source import Source
 from workbench.core.engine.alerts import AlertLog
 from workbench.core.engine.circuit import Circuit
 from workbench.core.engine.gathering import plan_hold
 from workbench.core.engine.guard import Guard
-from workbench.core.engine.intake import Inlet, Intake, Read
-from workbench.core.engine.job import Job
-from workbench.core.engine.meter import ResponseTimes
+from workbench.core.engine.intake import Inlet, Intake
 from workbench.core.engine.node import BoxFailed, Node
 from workbench.core.engine.parking import Parking
 from workbench.core.engine.peers import NO_PEERS, Peers
 from workbench.core.engine.queues import DEFAULT_MEMORY, Queues
 from workbench.core.engine.quiet_inputs import QuietInputs
+from workbench.core.engine.reading import Reader
 from workbench.core.engine.rounds import Rounds, Steps, has_room
 from workbench.core.engine.scheduler import Scheduler
 from workbench.core.engine.shedding import Shedder
-from workbench.core.engine.threads import Outcome, Threads
+from workbench.core.engine.stepping import Stepper
+from workbench.core.engine.threads import Threads
 from workbench.core.flow.compiler import Plan
 from workbench.core.flow.flow import Flow, Policy
 from workbench.core.flow.revision import BoxStages, Revision, revise
 from workbench.core.history.spill import Disk
-from workbench.core.rows.batch import Batch
 
 DEFAULT_BATCH_ROWS = 32_768
 MAX_BATCH_ROWS = 10_000_000
-MAX_OVER_BUDGET = 2_000_000_000
-"""How far rows that a box holds for another of its inputs may pass the budget, once they cannot spill."""
 
 _TICK_SECONDS = 0.1
 _LONGEST_WAIT = 3600.0
 
 _LONGEST_INTAKE = 0.05
 """After this many seconds of taking in overdue rows, a step does some work, so that a source cannot starve the flow."""
-
-Listener = Callable[[Node, str, Batch], None]
 
 
 class StartingPoint(Protocol):
@@ -59,6 +53,18 @@ class StartingPoint(Protocol):
 
     def tell(self, node: Node) -> None:
         """The node's box is about to open."""
+
+
+class _Stopwatch:
+    def __init__(self, clock: Callable[[], float], seconds: float) -> None:
+        self._clock = clock
+        self.set_to(seconds)
+
+    def set_to(self, seconds: float) -> None:
+        self._zero = self._clock() - seconds
+
+    def now(self) -> float:
+        return self._clock() - self._zero
 
 
 class Engine:
@@ -96,21 +102,12 @@ class Engine:
         self.is_watched = is_watched
         self.queues = Queues(memory, disk)
         self.shedder = Shedder()
-        self.listeners: list[Listener] = []
-        self.arrival_listeners: list[Callable[[Node, float, float, Batches], None]] = []
-        """Told when each read from a source was due, how long it took, and what it gave."""
-        self.response = ResponseTimes()
         self.alerts = AlertLog()
         self.before_work: Callable[[Node], None] | None = None
-        self.at_end: Callable[[Node], None] | None = None
-        """Told of a source that has no more rows, or asks for a checkpoint. It must see that `end_source` is called."""
-        self.rows, self.began = (origin.rows, origin.seconds) if origin else (0, 0.0)
-        self.arrivals = 0
+        self.began = origin.seconds if origin else 0.0
         self.has_begun = bool(origin and origin.caught_up)
-        self.reached_budget = False
-        self.last_active = self.began
-        self._clock, self._wake, self._peers = clock, wake, peers
-        self._origin, self._zero = origin, clock() - self.began
+        self._wake, self._peers, self._origin = wake, peers, origin
+        self._watch = watch = _Stopwatch(clock, self.began)
         self._ticked_at, self._quiet = 0.0, QuietInputs()
         self._guard, self._intake = Guard(), Intake(batch_rows, self.queues, peers)
         caught_up = origin.caught_up if origin else set()
@@ -121,11 +118,29 @@ class Engine:
         self.parking = Parking(self.queues, self.scheduler, clock)
         self.threads = Threads(threads, self._guard)
         self._rounds = Rounds(self.scheduler, self.threads, is_needed)
+        circuit, guard, rows = self._circuit, self._guard, origin.rows if origin else 0
+        self._stepper = stepper = Stepper(
+            circuit, self.queues, self.scheduler, self.threads, guard, peers, watch.now, self.began
+        )
+        self.reader = Reader(circuit, self._intake, stepper, self.queues, self.shedder, guard, peers, watch.now, rows)
+        self.listeners, self.response = stepper.listeners, stepper.response
 
     @property
     def now(self) -> float:
         """Seconds since the run began."""
-        return self._clock() - self._zero
+        return self._watch.now()
+
+    @property
+    def rows(self) -> int:
+        return self.reader.rows
+
+    @property
+    def last_active(self) -> float:
+        return self._stepper.last_active
+
+    @property
+    def reached_budget(self) -> bool:
+        return self._stepper.reached_budget
 
     @property
     def is_settled(self) -> bool:
@@ -200,11 +215,11 @@ class Engine:
 
     def restart_clock(self) -> None:
         """Call this before the first step, so that no row is late for what was done to prepare."""
-        self._zero = self._clock() - self.began
+        self._watch.set_to(self.began)
 
     def settle(self) -> None:
         """Build and open the boxes whose input columns have become known."""
-        self._circuit.settle(self.now if self.arrivals else self.began)
+        self._circuit.settle(self.now if self.reader.arrivals else self.began)
 
     def step(self) -> float | None:
         """Take in the rows that are due and do one piece of work.
@@ -239,34 +254,14 @@ class Engine:
         for inlet in [it for it in self.inlets if it.node.name in names and it.source.live]:
             inlet.source.gives_heartbeats = False
             try:
-                self._poll(inlet, self.now)
+                self.reader.poll(inlet, self.now)
                 while inlet in self.inlets and not inlet.is_held and inlet.ready <= self.now:
-                    self._read(inlet, self.scheduler.head())
+                    self.reader.read(inlet, self.scheduler.head())
             except BoxFailed as failure:
                 self._circuit.fail(failure.node, failure.problem)
 
     def shut_intake(self, is_shut: bool = True) -> None:
         self._intake.shut(is_shut)
-
-    def forget_source(self, node: Node) -> None:
-        self._intake.remove(node)
-        if not node.box.streams:
-            self.plan.silent.add(node.name)
-
-    def end_source(self, node: Node) -> None:
-        """Or let it go on, if it only asked for a checkpoint."""
-        if isinstance(node.box, Source) and node.box.asks_for_checkpoint:
-            node.box.asks_for_checkpoint = False
-            return
-        self.arrivals += 1
-        node.note_arrival(self.arrivals, node.arrived, node.is_paced)
-        node.outputs.end()
-        self.forget_source(node)
-        self._emit(node, {}, node.arrived)
-        if not node.box.streams:
-            self.settle()
-        if node.is_retiring:
-            self._circuit.retire(node)
 
     def stages(self) -> BoxStages:
         begun = {name for name, node in self.nodes.items() if node.meter.rows_out}
@@ -293,9 +288,9 @@ class Engine:
         """Close every box that is open, but for one that was abandoned."""
         self._rounds.close()
         self._circuit.close(ending)
-        self.before_work = self.at_end = self._origin = None
+        self.before_work = self.reader.at_end = self._origin = None
         self.listeners.clear()
-        self.arrival_listeners.clear()
+        self.reader.listeners.clear()
         self.queues.close()
         for node in self._circuit.working:  # or each would keep the run's rows alive until a collection
             vars(node.box).pop("alert", None)
@@ -318,14 +313,6 @@ class Engine:
             self._circuit.give_up(problem)
         self.failures.setdefault(problem.box, problem)
 
-    def update_proxy(self, proxy: Node, frontiers: dict[str, int] | None, *, has_ended: bool) -> None:
-        """Say how far a remote box has got. A proxy that nothing here reads gets no deliveries to tell it."""
-        if has_ended:
-            proxy.outputs.end()
-            self._intake.remove(proxy)
-        elif frontiers is not None:
-            proxy.outputs.move_to(frontiers)
-
     def relocate(self, node: Node) -> None:
         """`Peers.is_local` has changed for this box, while nothing is queued on any engine.
 
@@ -337,7 +324,9 @@ class Engine:
 
     def _step(self) -> float | None:
         if (head := self._take_in()) is not None:
-            steps = Steps(lambda: self.now, self._read_ahead, self._take_in, self._choose, self._begin, self._collect)
+            steps = Steps(
+                self._watch.now, self._read_ahead, self._take_in, self._choose, self._begin, self._stepper.collect
+            )
             is_timed = self.threads.count > 1 and self._is_timed()
             if self._may_share_out(is_timed):
                 self._rounds.run(steps, is_timed=is_timed)
@@ -359,13 +348,13 @@ class Engine:
         now = self.now
         for inlet in self._intake.inlets:
             if inlet.node.name not in self.halted:  # polling an earlier one may have led to a failure
-                self._poll(inlet, now)
+                self.reader.poll(inlet, now)
         if now - self._ticked_at >= _TICK_SECONDS and not self.threads.busy:
             self._tick(now)
         self._peers.before_step(self._intake.inlets)
         head = self._take_due_rows(now)
         if unpaced := self._intake.next_unpaced(head, now):
-            self._take(unpaced, head)
+            self.reader.take(unpaced, head)
             head = self.scheduler.head()
         if self.shedder.is_due(now, reached := head.next_message.arrived if head else now):
             self.shedder.update(self.nodes.values(), now, reached)
@@ -393,20 +382,14 @@ class Engine:
 
     def _read_ahead(self, head: Node | None) -> bool:
         if inlet := self._intake.next_unpaced(head, self.now) or self._intake.next_ahead(has_room, self.now):
-            self._read(inlet, head)
+            self.reader.read(inlet, head)
         return inlet is not None
 
     def _begin(self, node: Node, may_hand_over: bool) -> float:
         if self.before_work is not None:
             self.before_work(node)
         self._fetch(node)
-        return self._work(node, may_hand_over)
-
-    def _collect(self, outcome: Outcome) -> None:
-        node, job, output, seconds = outcome
-        if isinstance(output, Exception):
-            raise BoxFailed(node, output) from output
-        self._conclude(node, job, output, self.now - seconds)
+        return self._stepper.work(node, may_hand_over)
 
     def _rest(self, now: float) -> None:
         """Idle time repays what k has spent, but for the rows that are being held."""
@@ -448,18 +431,9 @@ class Engine:
                     raise BoxFailed(node, error) from error
         self._circuit.tick_watchdogs(now)
         for node, port in self._quiet.overdue(self._intake.merges, self.inlets, now):
-            self.arrivals += 1
-            node.pass_over(port, self.arrivals, now)
-        self._keep_budget()
-
-    def _poll(self, inlet: Inlet, now: float) -> None:
-        had_columns = bool(inlet.source.streams)
-        try:
-            inlet.poll(now)
-        except Exception as error:
-            raise BoxFailed(inlet.node, error) from error
-        if inlet.source.streams and not had_columns:
-            self._circuit.settle(now)
+            self.reader.arrivals += 1
+            node.pass_over(port, self.reader.arrivals, now)
+        self._stepper.keep_budget()
 
     def _take_due_rows(self, now: float) -> Node | None:
         """Returns FIFO's head as it then stands."""
@@ -468,144 +442,7 @@ class Engine:
             inlet = self._intake.next_paced(head)
             if inlet is None or inlet.wake > now:
                 break
-            self._take(inlet, head)
+            self.reader.take(inlet, head)
             if (head := self.scheduler.head()) is not None:
                 self._spend_on_backlog(head)
         return head
-
-    def _take(self, inlet: Inlet, head: Node | None) -> None:
-        if inlet.node.is_proxy:
-            self._receive(inlet)
-        else:
-            self._read(inlet, head)
-
-    def _read(self, inlet: Inlet, head: Node | None) -> None:
-        node, pace, source, began = inlet.node, inlet.pace, inlet.source, self.now
-        if held := inlet.gathers_for:
-            pace.gather(min(began, inlet.ends_at))
-        try:
-            with self._guard.inside(node):
-                output = None if inlet.due(began) > inlet.ends_at else source.read(pace.rows)
-        except Exception as error:
-            raise BoxFailed(node, error) from error
-        seconds, due = self._charge(node, began), min(inlet.due(began), began)
-        self.arrivals += 1
-        node.note_arrival(self.arrivals, due, inlet.is_paced)
-        if output is not None:
-            rows = sum(map(len, output.values()))
-            if not node.is_retiring:
-                self.rows += rows
-            node.meter.count_in(rows)
-            node.outputs.move_past(output)
-            queued = self._emit(node, output, due, source.take_heartbeat())
-            self._intake.measured(inlet, rows, sum(queued.values()))
-            inlet.last_read = Read(began, seconds, rows, queued, pace.span(rows) or held + pace.tick, held > 0)
-            for listener in self.arrival_listeners:
-                listener(node, due, seconds, output)
-            lag = max(self._peers.lag, began - (due if head is None else head.next_message.due))
-            pace.delivered(rows, lag - inlet.hold)
-            if source.pacing.load is not None and not self.shedder.is_active:
-                seconds += sum(nbytes * node.cost_onward(port) for port, nbytes in queued.items())
-                pace.measured(rows, seconds, self.last_active)
-            self._poll(inlet, self.last_active)
-            inlet.rest(began)
-        if source.asks_for_checkpoint:
-            (self.at_end or self.end_source)(node)
-        elif node.name not in self.halted and (output is None or source.is_spent):
-            try:
-                source.check_whole()
-                node.check_yield(node.meter.rows_in)
-            except Exception as error:
-                raise BoxFailed(node, error) from error
-            self._intake.remove(node)
-            (self.end_source if self.at_end is None or node.is_retiring else self.at_end)(node)
-        self._keep_budget()
-        self.reached_budget |= inlet.is_paced and source.can_wait and self.queues.is_crowded
-
-    def _receive(self, inlet: Inlet) -> None:
-        delivery = self._peers.receive(proxy := inlet.node)
-        self.arrivals += 1
-        proxy.note_arrival(self.arrivals, delivery.arrived, inlet.is_paced)
-        if delivery.has_retired:
-            self._circuit.retire_at_once(proxy)
-            return
-        proxy.outputs.move_to(delivery.frontiers)
-        proxy.send(delivery.batches, delivery.due)
-        for listener in self.arrival_listeners:
-            listener(proxy, delivery.sent, 0.0, delivery.batches)
-        if delivery.is_last:
-            self.update_proxy(proxy, None, has_ended=True)
-            if proxy.is_retiring:
-                self._circuit.retire(proxy)
-        else:
-            self._poll(inlet, self.now)
-        self._keep_budget()
-
-    def _work(self, node: Node, may_hand_over: bool) -> float:
-        began = self.now
-        if callback := node.take_callback():
-            callback()
-            return self.now - began
-        try:
-            with self._guard.inside(node):
-                job, work = node.begin_step()
-                output = None if may_hand_over and not job.uses_queues else work()
-        except Exception as error:
-            raise BoxFailed(node, error) from error
-        if output is None:
-            self.threads.start(node, job, work)
-            return 0.0
-        return self._conclude(node, job, output, began)
-
-    def _conclude(self, node: Node, job: Job, output: Batches, began: float) -> float:
-        try:
-            output = node.end_step(job, output)
-            if self.queues.why_full and self.queues.nbytes > self.queues.budget + MAX_OVER_BUDGET:
-                _refuse_to_hold(node, self.queues.why_full)
-        except Exception as error:
-            raise BoxFailed(node, error) from error
-        seconds = self._charge(node, began)
-        self.threads.note(node, seconds)
-        job.charge(seconds, sum(self._emit(node, output, job.due, job.heartbeat if job.is_done else 0).values()))
-        if job.is_done:
-            node.meter.count_in(sum(rows for _, rows in job.taken))
-            if job.rows_in and not node.merge.ended:
-                node.meter.record(job.rows_in, job.seconds, job.bytes_in, job.bytes_out, job.steps)
-            if node.edges.is_leaf:
-                for due, rows in job.taken:
-                    self.response.record(self.last_active - due, rows)
-            if node.is_retiring and node.is_finished:
-                self._circuit.retire(node)
-        self._keep_budget()
-        return seconds
-
-    def _charge(self, node: Node, began: float) -> float:
-        self.last_active = self.now
-        node.meter.charge(seconds := self.last_active - began)
-        return seconds
-
-    def _emit(self, node: Node, output: Batches, due: float, heartbeat: int = 0) -> dict[str, int]:
-        """Give a step's output to the peers, the listeners and the node's readers. Returns what `send` does."""
-        self._peers.send(node, output, due)
-        for index, port in enumerate(node.edges.readers):
-            if (batch := output.get(port)) is not None and not batch.is_empty:
-                if index == 0:
-                    node.meter.count_out(len(batch))
-                node.outputs.count(port)
-                for listener in self.listeners:
-                    listener(node, port, batch)
-        return node.send(output, due, heartbeat)
-
-    def _keep_budget(self) -> None:
-        queues = self.queues
-        if queues.is_over_budget or queues.why_full:
-            head = self.scheduler.head()
-            queues.spill(head.key[0][0] if head and head.key else None)
-            self.reached_budget |= queues.on_disk > queues.parked
-        queues.note_peak()
-
-
-def _refuse_to_hold(node: Node, why_full: str) -> None:
-    if (holding := node.merge.holding()) and (awaited := node.merge.awaited()):
-        held = figures.size(node.merge.bytes_on[holding[0]])
-        raise BoxError(f'holds {held} on port "{holding[0]}" while it waits for "{awaited[0]}", and {why_full}')

@@ -98,7 +98,7 @@ class Recorder:
         self._gathering: set[str] = set()
         self._rows_out: Counter[tuple[int, str]] = Counter()
         engine.listeners.append(self._count)
-        engine.arrival_listeners.append(self._arrive)
+        engine.reader.listeners.append(self._arrive)
 
     def recent(self, most_steps: int = MOST_STEPS) -> Load:
         engine, head = self._engine, self._engine.scheduler.head()
