@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, QTimer
 Redraw = Callable[[], None]
 
 _SHORTEST_MS, _LONGEST_MS = 60, 400
-_SHARE = 0.05
+_SHARE = 0.035
 """The largest share of the time to spend on drawing while the engine is saturated."""
 _SLOWING = 1.3
 """Ticks grow apart by at most this factor each, so the charts stay lively through a short burst."""
