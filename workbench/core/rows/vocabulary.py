@@ -110,7 +110,8 @@ class Vocabulary:
 
     def encode(self, values: pa.Array, column: str = "", *, learn: bool = True) -> Codes:
         """The code of each value. Nulls are MISSING, and so are new values unless `learn`."""
-        if (shared := shared_texts.coded(values, self._code_for_all)) is None:
+        shared = shared_texts.coded(values, self._code_for_all)
+        if shared is None or 4 * len(shared.texts) > len(values):
             return self._encode(values, column, learn)
         table = self._encode(shared.texts, column, False)
         codes: Codes = np.append(table, np.int32(MISSING))[shared.places]
@@ -122,7 +123,7 @@ class Vocabulary:
     def _code_for_all(cls, values: pa.Array) -> shared_texts.Coded | None:
         """Unless the first rows seldom repeat, when each box would have nearly as many texts to look up as before."""
         (own := cls(len(values), None))._encode(values[:_TRIAL_ROWS], "", True)
-        if 2 * len(own) > _TRIAL_ROWS:
+        if 2 * len(own) > _TRIAL_ROWS - values[:_TRIAL_ROWS].null_count:
             return None
         places = own._encode(values, "", True)
         return shared_texts.Coded(pa.array(own.texts, pa.string()), places)
