@@ -12,10 +12,9 @@ writing files or shedding load, is in `roles.py`.
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
@@ -162,11 +161,25 @@ def each_piece(output: Output) -> Iterator[Batches]:
     return iter([output]) if isinstance(output, dict) else output
 
 
+def as_one(pieces: Sequence[Batches]) -> Batches:
+    ports = dict.fromkeys(port for piece in pieces for port in piece)
+    return {port: concatenate([piece[port] for piece in pieces if port in piece]) for port in ports}
+
+
 def gathered(pieces: Iterator[Batches], most: int) -> Iterator[Batches]:
     """So many pieces as one. A step must be long to be worth another core, and so must the steps that it leads to."""
-    while some := list(islice(pieces, most)):
-        ports = dict.fromkeys(port for piece in some for port in piece)
-        yield {port: concatenate([piece[port] for piece in some if port in piece]) for port in ports}
+    some: list[Batches] = []
+    try:
+        for piece in pieces:
+            some.append(piece)
+            if len(some) == most:
+                whole, some = as_one(some), []
+                yield whole
+    except Exception:
+        yield as_one(some)  # the rows before a failure still go on
+        raise
+    if some:
+        yield as_one(some)
 
 
 def in_steps(take: Callable[[Batches], Batches], arrived: Batches, work_per_row: int) -> Output:

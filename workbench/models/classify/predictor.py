@@ -19,7 +19,7 @@ from workbench.core.base.files import Replacement
 from workbench.core.base.kernels import Floats2, Ints, load_kernels
 from workbench.core.base.state import UNSAVED, Field, after_restore, insist, stateful
 from workbench.core.base.state_tree import restore, snapshot
-from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, each_piece, gathered, in_steps, total_bytes
+from workbench.core.box.box import Batches, Box, Ending, Output, Port, Site, as_one, each_piece, in_steps, total_bytes
 from workbench.core.box.keyed import GoesByKey, Keyed, standing_for
 from workbench.core.box.params import Params
 from workbench.core.box.reasons import Explainer, Explains
@@ -334,7 +334,7 @@ class Predictor(
             parts.append(self._take(now))
             self._evict()
         parts.append(self._take(lesson))
-        return next(gathered(iter(parts), len(parts)))
+        return as_one(parts)
 
     def state_bytes(self) -> int:
         return total_bytes(
