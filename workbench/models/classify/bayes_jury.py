@@ -12,7 +12,7 @@ from workbench.core.base.intrinsics import LANES, Lanes, lanes_of, put_lanes, wh
 from workbench.core.base.kernels import Codes, Codes2, Floats, Floats2, Floats3, Index, Ints, inlined, kernel
 from workbench.core.box.box import total_bytes
 from workbench.models.classify import bayes_bins
-from workbench.models.classify.bayes_bins import KEY_BITS, entry_for
+from workbench.models.classify.bayes_bins import KEY_BITS, Likelihoods, entry_for
 from workbench.models.classify.bayes_learner import BayesLearner, BayesModel
 from workbench.models.classify.examples import Encoder
 from workbench.models.classify.jury import (
@@ -28,7 +28,16 @@ from workbench.models.classify.jury import (
     spare_seat,
 )
 from workbench.models.classify.learner import NO_ROWS, Learner
-from workbench.models.classify.naive_bayes import Counts, Fit, History, count, fit_gaussians, list_gaussians
+from workbench.models.classify.naive_bayes import (
+    Counts,
+    Fit,
+    History,
+    count,
+    fit_gaussians,
+    fit_normalisers,
+    list_gaussians,
+    predict,
+)
 
 _CENTRE, _SHARPNESS, _NORMALISER, _FIGURES = range(4)
 _UNDERFLOW = -746.0
@@ -57,21 +66,20 @@ def _seat(tables: _Tables, lane: int, classes: int, counts: Counts, fit: Floats3
     for label in range(classes):
         own = Index(lane + label)
         tables.priors[own] = np.log(counts.rows[label]) if label < known else -np.inf
-        for line in range(len(tables.by_bin)):
-            tables.by_bin[line, own] = 0.0
-        for value in range(len(tables.by_category)):
-            tables.by_category[value, own] = 0.0
-            if label < known and value < len(counts.value_total) and counts.value_total[value] > 0:
-                distinct = counts.distinct[owners[value]]
-                if distinct > 1:
-                    rows = counts.with_column[label, owners[value]] + distinct
-                    tables.by_category[value, own] = np.log((counts.with_value[label, value] + 1) / rows)
         for column in range(len(tables.gaussians)):
             is_binned = len(bins.is_binned) and bins.is_binned[column]
             sharpness = fit[_SHARPNESS, label, column] if label < known and not is_binned else 0.0
             tables.gaussians[column, _CENTRE, own] = fit[_CENTRE, label, column] if sharpness else 0.0
             tables.gaussians[column, _SHARPNESS, own] = sharpness
             tables.gaussians[column, _NORMALISER, own] = np.log(sharpness) if sharpness else 0.0
+    for table in (tables.by_bin, tables.by_category):
+        for line in range(len(table)):
+            table[line, lane : lane + classes].fill(0)
+    for value in range(min(len(counts.value_total), len(owners))):
+        if counts.value_total[value] > 0 and counts.distinct[owners[value]] > 1:
+            for label in range(known):
+                rows = counts.with_column[label, owners[value]] + counts.distinct[owners[value]]
+                tables.by_category[value, lane + label] = np.log((counts.with_value[label, value] + 1) / rows)
     for line in range(len(bins.is_binned), len(bins.keys)):
         column = bins.keys[line] >> KEY_BITS
         if bins.is_binned[column] and 0 < bins.totals[line] < bins.totals[column]:
@@ -112,7 +120,7 @@ def _to_probabilities(scores: Floats) -> None:
         scores[label] = 1.0 if behind == 0 else np.exp(behind) if behind > _UNDERFLOW else 0.0
         total += scores[label]
     for label in range(len(scores)):
-        scores[label] /= max(total, 1.0)  # a model of no rows has a total of 0
+        scores[label] /= total
 
 
 @inlined
@@ -155,13 +163,17 @@ def _train(counts: Counts, fit: Fit, rows: History, block: Ints, held_out: int) 
 
 
 @inlined
-def _held_out_misses(tables: _Tables, lane: int, rows: History, block: Ints, fold: int, scores: Floats) -> float:
-    misses = 0.0
-    for at in range(fold, len(block), FOLDS):
-        for first in range(0, len(scores), LANES):
-            put_lanes(scores, first, _scores(tables, rows, Index(block[at]), lane + first))
-        _to_probabilities(scores)
-        misses += (1 - scores[rows[3][block[at]]]) ** 2
+def _held_out_misses(counts: Counts, fit: Fit, rows: History, held_out: Ints, work: Likelihoods, out: Floats2) -> float:
+    """`work` and the one line of `out` are for rough work."""
+    (numbers, lines, categories, labels), misses = rows, 0.0
+    list_gaussians(counts, fit, False)
+    fit_normalisers(counts, fit)
+    for row in held_out:
+        out.fill(0)
+        predict(
+            counts, fit, (numbers[row : row + 1], lines[row : row + 1], categories[row : row + 1]), Index(0), work, out
+        )
+        misses += (1 - out[0, labels[row]]) ** 2
     return misses
 
 
@@ -169,13 +181,11 @@ def _held_out_misses(tables: _Tables, lane: int, rows: History, block: Ints, fol
 def _hear(
     tables: _Tables, counts: Counts, bench: Bench, places: Ints, rows: History, stops: Ints, votes: Floats2
 ) -> None:
-    """As `Jury.hear`, with `votes` for the last rows. Each fold's model takes the spare seat, and then the block's own.
-
-    `counts` is for rough work.
-    """
+    """As `Jury.hear`, with `votes` for the last rows. Every model is built in `counts`."""
     labels, classes, columns = rows[3], votes.shape[1], rows[0].shape[1]
-    scores, unused, gaussian = np.empty(len(tables.priors)), np.empty(0), np.empty((2, classes, columns))
-    fit = Fit(gaussian[0], gaussian[1], unused, unused, np.empty(columns + 1, np.int64))
+    scores, priors, gaussian = np.empty(len(tables.priors)), np.empty((2, classes)), np.empty((2, classes, columns))
+    fit = Fit(gaussian[0], gaussian[1], priors[0], priors[1], np.empty(columns + 1, np.int64))
+    work, out = bayes_bins.room_for_likelihoods(classes, columns), np.empty((1, classes))
     labelled, first, heard = np.empty(stops[0] if len(stops) else 0, np.int64), 0, len(labels) - len(votes)
     for closing in range(len(stops) + 1):
         stop, found = stops[closing] if closing < len(stops) else len(labels), 0
@@ -194,10 +204,9 @@ def _hear(
                 _train(counts, fit, rows, block, fold)
                 if len(counts.bins.is_binned):
                     bayes_bins.choose(counts.bins, fit.centre, fit.sharpness)
-                _seat(tables, places[seat] * classes, classes, counts, gaussian)
                 if fold < FOLDS:
-                    lane = places[seat] * classes
-                    bench.misses[seat] += _held_out_misses(tables, lane, rows, block, fold, scores[:classes])
+                    bench.misses[seat] += _held_out_misses(counts, fit, rows, block[fold::FOLDS], work, out)
+            _seat(tables, places[seat] * classes, classes, counts, gaussian)
             close_block(bench, counts.rows, first, stop)
         first = stop
 

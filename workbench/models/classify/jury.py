@@ -125,7 +125,10 @@ def close_block(bench: Bench, sizes: Floats, first: int, stop: int) -> None:
 
 def check_size(nbytes: int) -> None:
     if nbytes > MAX_ENSEMBLE_BYTES:
-        raise BoxError("the members take over 2 GB; lower members, or ignore columns with many categories", "members")
+        raise BoxError(
+            "the members take over 2 GB; lower members, or ignore columns, above all those with many categories",
+            "members",
+        )
 
 
 class Jury:
