@@ -30,7 +30,7 @@ LEARNERS = {
 }
 FILES = (
     *("nsl_kdd_train20.txt", "electricity.arff", "phishing.csv", "mammography.csv", "supermarket.arff"),
-    *("processed.cleveland.data", "iris.csv", "arff/labor.arff", "arff/weather.numeric.arff"),
+    *("processed.cleveland.data", "iris.csv", "arff/labor.arff", "arff/weather.numeric.arff", "flights-10k.json"),
     *("s-set1.arff", "cluto-t4-8k.arff", "D31.arff", "R15.arff"),
 )
 SORTED = ("mammography.csv", "iris.csv", "s-set1.arff", "cluto-t4-8k.arff", "D31.arff", "R15.arff")
@@ -43,6 +43,8 @@ def streams(rows: int) -> Iterator[tuple[str, pa.Table]]:
         table = pa.table(rows_of({"rows": box("read_file", path=str(Path(os.environ["WORKBENCH_DATA"], name)))}))
         if name.startswith("nsl_kdd"):  # its last column says how many of 21 learners got the row right
             table = table.remove_column(table.num_columns - 1)
+        if name.startswith("flights"):  # MOA would take the dates for categories
+            table = table.select(["delay", "distance", "destination", "origin"])
         yield Path(name).name, table
         if name in SORTED:
             yield f"{name}, shuffled", table.take(np.random.default_rng(0).permutation(len(table)))
