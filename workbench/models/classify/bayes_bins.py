@@ -67,18 +67,13 @@ def entry_for(keys: Ints, table: Codes, key: int) -> Index:
 
 
 @inlined
-def look_up(keys: Ints, table: Codes, column: int, x: float) -> int:
-    """The line of a number's bin, or 0 if it has none."""
-    return 0 if np.isnan(x) else table[entry_for(keys, table, key_of(column, x))]
-
-
-@inlined
 def _line(bins: Bins, numbers: Floats2, lines: Codes2, row: Index, column: int) -> Index:
-    """As `look_up`, unless the row is among the last few `numbers`, whose `lines` are known."""
+    """0 if the number has no bin. `lines` has those of the last few `numbers`, which spares looking them up."""
     first = Index(len(numbers) - len(lines))
     if row >= first:
         return Index(lines[row - first, column])
-    return Index(look_up(bins.keys, bins.table, column, numbers[row, column]))
+    x = numbers[row, column]
+    return Index(0 if np.isnan(x) else bins.table[entry_for(bins.keys, bins.table, key_of(column, x))])
 
 
 @kernel

@@ -250,17 +250,15 @@ class BayesJury(Jury):
         """In new tables, unless the old ones will do."""
         classes, own_keys = len(self.encoder.classes), [it.counts.bins.keys[self._binnable :] for it in members]
         if seats <= self._seats and classes == self._classes:
-            is_stale = (
-                len(self._tables.keys) > 2 * sum(map(len, own_keys)) + self._binnable
-            )  # of members that have left
-            if not is_stale and all(it in self._places for it in members):
+            most_keys = 2 * sum(map(len, own_keys)) + self._binnable  # past that, most are of members that have left
+            if len(self._tables.keys) <= most_keys and all(it in self._places for it in members):
                 return
         self._seats, self._classes, self._places = seats, classes, {it: at for at, it in enumerate(members)}
         keys = np.append(np.zeros(self._binnable, np.int64), np.unique(np.concatenate([NO_ROWS, *own_keys])))
         lanes, columns = seats * classes, len(self.encoder.number_columns)
         none, gaussians = np.zeros((0, lanes)), np.zeros((columns, _FIGURES, lanes))
-        is_gaussian = np.zeros(columns, np.int32)
-        self._widen(_Tables(np.zeros(lanes), none, none, gaussians, keys, is_gaussian, NO_ROWS, is_gaussian), keys)
+        unhashed, is_gaussian = np.empty(0, np.int32), np.zeros(columns, np.int32)
+        self._widen(_Tables(np.zeros(lanes), none, none, gaussians, NO_ROWS, unhashed, NO_ROWS, is_gaussian), keys)
         for place, member in enumerate(members):
             fit = member.gaussians()
             _seat(self._tables, place * classes, classes, member.counts, fit)
